@@ -1,0 +1,1 @@
+"""Reading results and outside formats. Nothing here starts MPI."""

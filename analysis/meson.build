@@ -1,0 +1,5 @@
+py.install_sources(
+  '__init__.py',
+  subdir: 'solvemeter/analysis',
+  preserve_path: true,
+)

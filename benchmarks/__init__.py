@@ -1,0 +1,1 @@
+"""The executables: the command line, one run, comparisons."""

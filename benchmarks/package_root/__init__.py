@@ -1,0 +1,56 @@
+"""Instrumented dense solvers for MPI. These names are the whole public API: see docs/python.md.
+
+They load on first use, so that reading a result never starts MPI.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from solvemeter.analysis.run import load_run as load_run
+    from solvemeter.harness.errors import HarnessError as HarnessError
+    from solvemeter.harness.session import Session as Session
+    from solvemeter.solvers.api import solve as solve
+    from solvemeter.solvers.driver import Solution as Solution
+    from solvemeter.solvers.errors import InputError as InputError
+    from solvemeter.solvers.errors import SingularMatrixError as SingularMatrixError
+    from solvemeter.solvers.errors import UnrecoverableError as UnrecoverableError
+    from solvemeter.solvers.observer import Observer as Observer
+    from solvemeter.solvers.observer import SimulatedLoss as SimulatedLoss
+    from solvemeter.solvers.plan import Checkpointing as Checkpointing
+    from solvemeter.solvers.systems.base import System as System
+    from solvemeter.solvers.systems.generated import GeneratedSystem as GeneratedSystem
+    from solvemeter.solvers.systems.stored import StoredSystem as StoredSystem
+    from solvemeter.solvers.verification import Verification as Verification
+    from solvemeter.solvers.verification import verify as verify
+
+_HOMES = {
+    "Checkpointing": "solvers.plan",
+    "GeneratedSystem": "solvers.systems.generated",
+    "HarnessError": "harness.errors",
+    "InputError": "solvers.errors",
+    "Observer": "solvers.observer",
+    "Session": "harness.session",
+    "SimulatedLoss": "solvers.observer",
+    "SingularMatrixError": "solvers.errors",
+    "Solution": "solvers.driver",
+    "StoredSystem": "solvers.systems.stored",
+    "System": "solvers.systems.base",
+    "UnrecoverableError": "solvers.errors",
+    "Verification": "solvers.verification",
+    "load_run": "analysis.run",
+    "solve": "solvers.api",
+    "verify": "solvers.verification",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'solvemeter' has no attribute {name!r}")
+    return getattr(import_module(f"solvemeter.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

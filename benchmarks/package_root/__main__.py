@@ -1,0 +1,3 @@
+from solvemeter.benchmarks.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Serial compute kernels. They release the GIL and know nothing of MPI."""

@@ -1,0 +1,3 @@
+from solvemeter.kernels.arrays import Doubles, Indices
+
+def fill_uniform(out: Doubles, rows: Indices, columns: Indices, seed: int, stream: int) -> None: ...

@@ -1,0 +1,168 @@
+"""Recursive LU of a tall panel with partial pivoting, alone or shared by a process column.
+
+Every rank of the column holds the same square top, above its own rows:
+
+    top         width × width     becomes L₁₁ and U₁₁
+    own rows    any × width       become this rank's part of L₂₁
+
+so the ranks run one serial algorithm and meet only to choose each pivot.
+"""
+
+from cython cimport floating
+from libc.float cimport DBL_MIN, FLT_MIN
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+
+from ._blas cimport index_of_largest, scal, subtract_gemm, subtract_gemv, trsm
+
+cdef enum:
+    LEAF_WIDTH = 4
+    # An offer is [size of the candidate, its row in the whole matrix, the row's entries].
+    OFFER_SIZE = 0
+    OFFER_ROW = 1
+    OFFER_ENTRIES = 2
+
+OFFER_HEADER = OFFER_ENTRIES
+
+
+cdef class Pivoting:
+    """Where the pivots of one panel may come from, and where they came from.
+
+    `row_numbers` has the number in the whole matrix of each row that may be a pivot; those rows
+    come first. `pivots` receives such numbers. With several ranks, `exchange()` must fill
+    `offers` with every rank's line of it, and one rank alone has `offers_top`.
+    """
+
+    cdef int64_t[::1] row_numbers, pivots
+    cdef double[:, ::1] offers
+    cdef object exchange
+    cdef Py_ssize_t rank
+    cdef bint shared, offers_top
+
+    def __init__(self, row_numbers, pivots, exchange=None, offers=None, rank=0, offers_top=True):
+        self.row_numbers, self.pivots = row_numbers, pivots
+        self.exchange, self.offers, self.rank = exchange, offers, rank
+        self.shared, self.offers_top = exchange is not None, offers_top
+
+
+cdef struct Shape:
+    Py_ssize_t rows, width, leading
+
+
+cdef inline void swap_rows(floating *a, Shape shape, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t column
+    for column in range(shape.width):
+        a[i], a[j] = a[j], a[i]
+        a += shape.leading
+
+
+cdef Py_ssize_t best_offer(Pivoting pivoting) noexcept nogil:
+    """The largest offer; among equals the first row, as in LAPACK."""
+    cdef Py_ssize_t rank, best = 0
+    cdef double size, best_size
+    for rank in range(1, pivoting.offers.shape[0]):
+        size, best_size = pivoting.offers[rank, OFFER_SIZE], pivoting.offers[best, OFFER_SIZE]
+        if best_size < 0 or size > best_size or (
+            size == best_size
+            and pivoting.offers[rank, OFFER_ROW] < pivoting.offers[best, OFFER_ROW]
+        ):
+            best = rank
+    return best
+
+
+cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j) except -1 nogil:
+    """Bring the largest entry of column j, on any rank, to row j."""
+    cdef Py_ssize_t first = j if pivoting.offers_top else shape.width
+    cdef Py_ssize_t candidates = pivoting.row_numbers.shape[0] - first
+    cdef Py_ssize_t own = -1, winner, row_in_top, column
+    cdef double *offer
+    if candidates > 0:
+        own = first + index_of_largest(candidates, a + first + j * shape.leading)
+    if not pivoting.shared:
+        pivoting.pivots[j] = pivoting.row_numbers[own]
+        swap_rows(a, shape, j, own)
+        return 0
+
+    offer = &pivoting.offers[pivoting.rank, 0]
+    offer[OFFER_SIZE] = -1
+    if own >= 0:
+        offer[OFFER_SIZE] = fabs(a[own + j * shape.leading])
+        offer[OFFER_ROW] = pivoting.row_numbers[own]
+        for column in range(shape.width):
+            offer[OFFER_ENTRIES + column] = a[own + column * shape.leading]
+    with gil:
+        pivoting.exchange()
+
+    winner = best_offer(pivoting)
+    offer = &pivoting.offers[winner, 0]
+    pivoting.pivots[j] = <int64_t> offer[OFFER_ROW]
+    row_in_top = pivoting.pivots[j] - pivoting.row_numbers[0]
+    if winner == pivoting.rank:
+        swap_rows(a, shape, j, own)
+        return 0
+    if row_in_top < shape.width:
+        swap_rows(a, shape, j, row_in_top)
+    for column in range(shape.width):
+        a[j + column * shape.leading] = <floating> offer[OFFER_ENTRIES + column]
+    return 0
+
+
+cdef inline void divide(Py_ssize_t count, floating *x, floating pivot) noexcept nogil:
+    cdef Py_ssize_t i
+    if fabs(pivot) >= (FLT_MIN if sizeof(floating) == sizeof(float) else DBL_MIN):
+        scal(count, <floating> (1 / pivot), x)
+    elif pivot != 0:  # Its reciprocal would overflow.
+        for i in range(count):
+            x[i] /= pivot
+
+
+cdef int factor_leaf(
+    floating *a, Shape shape, Pivoting pivoting, Py_ssize_t start, Py_ssize_t stop
+) except -1 nogil:
+    """Left-looking, so that each column is written once."""
+    cdef Py_ssize_t i, j, k
+    cdef floating *column
+    for j in range(start, stop):
+        column = a + j * shape.leading
+        for k in range(start, j):
+            for i in range(k + 1, j):
+                column[i] -= a[i + k * shape.leading] * column[k]
+        if j > start:
+            subtract_gemv(
+                "N", shape.rows - j, j - start, a + j + start * shape.leading, shape.leading,
+                column + start, 1, column + j, 1,
+            )
+        choose_pivot(a, shape, pivoting, j)
+        divide(shape.rows - j - 1, column + j + 1, column[j])
+    return 0
+
+
+cdef int factor_columns(
+    floating *a, Shape shape, Pivoting pivoting, Py_ssize_t start, Py_ssize_t stop
+) except -1 nogil:
+    if stop - start <= LEAF_WIDTH:
+        return factor_leaf(a, shape, pivoting, start, stop)
+    cdef Py_ssize_t left = ((stop - start) // 2 + LEAF_WIDTH - 1) // LEAF_WIDTH * LEAF_WIDTH
+    cdef Py_ssize_t middle = start + left, right = stop - middle, leading = shape.leading
+    cdef floating *a11 = a + start + start * leading
+    cdef floating *a12 = a + start + middle * leading
+    factor_columns(a, shape, pivoting, start, middle)
+    trsm("L", "L", "N", "U", left, right, a11, leading, a12, leading)
+    subtract_gemm(
+        "N", "N", shape.rows - middle, right, left,
+        a11 + left, leading, a12, leading, a12 + left, leading,
+    )
+    return factor_columns(a, shape, pivoting, middle, stop)
+
+
+def factor_panel(floating[:, :] panel, Pivoting pivoting):
+    """Overwrite `panel`, stored by columns, with its factors. A zero pivot stays in U₁₁."""
+    cdef Shape shape = Shape(panel.shape[0], panel.shape[1], panel.strides[1] // sizeof(floating))
+    if shape.width == 1:
+        shape.leading = shape.rows
+    if shape.rows > 1 and panel.strides[0] != sizeof(floating):
+        raise ValueError("the panel must be stored by columns")
+    if not shape.width == pivoting.pivots.shape[0] <= pivoting.row_numbers.shape[0] <= shape.rows:
+        raise ValueError("the pivots and row numbers do not match the panel")
+    with nogil:
+        factor_columns(&panel[0, 0], shape, pivoting, 0, shape.width)

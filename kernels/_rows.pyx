@@ -1,0 +1,97 @@
+"""Moving and scaling the rows of matrices that are stored by rows."""
+
+from cython cimport floating
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+cdef enum:
+    TILE = 16
+
+
+cdef int require_rows(floating[:, :] view) except -1:
+    if view.shape[0] and view.shape[1] > 1 and view.strides[1] != sizeof(floating):
+        raise ValueError("the matrix must be stored by rows")
+    return 0
+
+
+cdef int require_within(const int64_t[::1] rows, Py_ssize_t count) except -1:
+    cdef Py_ssize_t i
+    for i in range(rows.shape[0]):
+        if not 0 <= rows[i] < count:
+            raise IndexError(f"row {rows[i]} is outside a matrix of {count} rows")
+    return 0
+
+
+def swap_rows(floating[:, :] a, const int64_t[::1] partners):
+    """Swap row 0 with row partners[0], then row 1 with row partners[1], and so on."""
+    cdef Py_ssize_t i, j, columns = a.shape[1]
+    cdef floating *upper
+    cdef floating *lower
+    require_rows(a)
+    require_within(partners, a.shape[0])
+    with nogil:
+        for i in range(partners.shape[0] if columns else 0):
+            upper, lower = &a[i, 0], &a[partners[i], 0]
+            for j in range(columns):
+                upper[j], lower[j] = lower[j], upper[j]
+
+
+def copy_rows(
+    floating[:, :] target, const int64_t[::1] to_rows,
+    floating[:, :] source, const int64_t[::1] from_rows,
+):
+    """target[to_rows] = source[from_rows], without a temporary."""
+    cdef Py_ssize_t i, row_bytes = target.shape[1] * sizeof(floating)
+    if to_rows.shape[0] != from_rows.shape[0] or target.shape[1] != source.shape[1]:
+        raise ValueError("the shapes do not match")
+    require_rows(target)
+    require_rows(source)
+    require_within(to_rows, target.shape[0])
+    require_within(from_rows, source.shape[0])
+    with nogil:
+        for i in range(to_rows.shape[0] if row_bytes else 0):
+            memcpy(&target[to_rows[i], 0], &source[from_rows[i], 0], row_bytes)
+
+
+def copy_in_tiles(floating[:, :] target, floating[:, :] source):
+    """target[:] = source, where one is stored by rows and the other by columns."""
+    cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], tile, i, j
+    if target.shape[0] != rows or target.shape[1] != columns:
+        raise ValueError("the shapes do not match")
+    with nogil:
+        for tile in range((rows + TILE - 1) // TILE):
+            for j in range(columns):
+                for i in range(tile * TILE, min((tile + 1) * TILE, rows)):
+                    target[i, j] = source[i, j]
+
+
+def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):
+    """Write the largest magnitude of each row and each column, in one pass over `a`."""
+    cdef Py_ssize_t i, j, tile, lane, columns = a.shape[1], whole = columns // TILE * TILE
+    cdef floating lanes[TILE]
+    cdef floating size
+    cdef floating *row
+    if in_row.shape[0] != a.shape[0] or in_column.shape[0] != columns:
+        raise ValueError("the shapes do not match")
+    require_rows(a)
+    in_row[:] = 0
+    in_column[:] = 0
+    with nogil:
+        for i in range(a.shape[0] if columns else 0):
+            row = &a[i, 0]
+            for lane in range(TILE):
+                lanes[lane] = 0
+            # Separate lanes let the compiler vectorise a maximum.
+            for tile in range(whole // TILE):
+                for lane in range(TILE):
+                    j = tile * TILE + lane
+                    size = <floating> fabs(row[j])
+                    lanes[lane] = max(lanes[lane], size)
+                    in_column[j] = max(in_column[j], size)
+            for j in range(whole, columns):
+                size = <floating> fabs(row[j])
+                lanes[0] = max(lanes[0], size)
+                in_column[j] = max(in_column[j], size)
+            for lane in range(TILE):
+                in_row[i] = max(in_row[i], lanes[lane])

@@ -1,0 +1,15 @@
+foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows']
+  py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
+endforeach
+
+py.install_sources(
+  '__init__.py',
+  '_dense.pyi',
+  '_generate.pyi',
+  '_panel.pyi',
+  '_parity.pyi',
+  '_rows.pyi',
+  'arrays.py',
+  subdir: 'solvemeter/kernels',
+  preserve_path: true,
+)

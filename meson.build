@@ -1,0 +1,18 @@
+project(
+  'solvemeter', 'c', 'cython',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+py = import('python').find_installation(pure: false)
+
+add_project_arguments(
+  '-X', 'language_level=3,boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  language: 'cython',
+)
+
+subdir('kernels')
+subdir('solvers')
+subdir('harness')
+subdir('analysis')
+subdir('benchmarks')
