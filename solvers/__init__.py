@@ -1,0 +1,1 @@
+"""Distributed dense solvers. They work on any communicator, with or without the harness."""

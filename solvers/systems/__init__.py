@@ -1,0 +1,1 @@
+"""Linear systems: generated, read from files, or given by a program."""

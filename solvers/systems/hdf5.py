@@ -1,0 +1,66 @@
+"""A matrix in an HDF5 dataset."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from solvemeter.kernels.arrays import Doubles, Indices
+from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.systems.source import real_matrix_shape
+
+_CHUNK_CACHE_BYTES = 2**26
+
+
+class Hdf5Source:
+    """Without a `dataset`, it takes the only one, or the one with a usual name."""
+
+    resident_bytes = _CHUNK_CACHE_BYTES
+
+    def __init__(self, path: Path, dataset: str | None, usual_names: tuple[str, ...]) -> None:
+        try:
+            file = h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+        except OSError as error:
+            raise InputError(f"{path} is truncated, damaged or not HDF5 ({error})") from None
+        self._dataset = _choose_dataset(file, path, dataset, usual_names)
+        self.name = f"{path}:{self._dataset.name}"
+        self.shape = real_matrix_shape(self.name, self._dataset.shape or (), self._dataset.dtype)
+        # MATLAB writes by columns, so its matrices appear transposed.
+        self._is_transposed = "MATLAB_class" in self._dataset.attrs and self._dataset.ndim == 2
+        if self._is_transposed:
+            self.shape = self.shape[1], self.shape[0]
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return bool(h5py.is_hdf5(path))
+
+    def block(self, rows: Indices, columns: Indices) -> Doubles:
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return np.vstack([self._rows(run[0], run[-1] + 1)[:, columns] for run in runs])
+
+    def _rows(self, start: int, stop: int) -> Doubles:
+        try:
+            dataset = self._dataset
+            rows = dataset[:, start:stop].T if self._is_transposed else dataset[start:stop]
+        except OSError as error:
+            raise InputError(f"{self.name} is damaged ({error})") from None
+        return np.asarray(rows, np.float64).reshape(stop - start, -1)
+
+
+def _choose_dataset(
+    file: h5py.File, path: Path, wanted: str | None, usual_names: tuple[str, ...]
+) -> h5py.Dataset:
+    names: list[str] = []
+    file.visit(lambda name: names.append(name) if isinstance(file[name], h5py.Dataset) else None)
+    if wanted:
+        matches = [name for name in names if name == wanted.strip("/")]
+    elif len(names) == 1:
+        matches = names
+    else:
+        matches = [name for name in names if name.rpartition("/")[2].lower() in usual_names]
+    if len(matches) != 1:
+        problem = f"has no dataset {wanted}" if wanted else "does not say which dataset to use"
+        raise InputError(
+            f"{path} {problem}; name one as {path}:DATASET (it has: {', '.join(names[:10]) or 'none'})"
+        )
+    return file[matches[0]]

@@ -1,0 +1,98 @@
+"""The coefficients of IMe's checksums and of LU's parity. No MPI."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from solvemeter.kernels._parity import invert, multiply
+from solvemeter.kernels.arrays import Doubles
+
+_DRAWS = 24
+_LOSSES_TRIED_PER_SIZE = 120
+
+
+@cache
+def checksum_weights(spares: int, width: int) -> Doubles:
+    """w[spare, process column]: of several Gaussian draws, the one whose worst loss is mildest."""
+    if min(spares, width) == 1:
+        return np.ones((spares, width))
+    # RandomState's streams are frozen, so every NumPy release finds the same weights.
+    random = np.random.RandomState(spares * 1_000_003 + width)
+    losses = [
+        _square_submatrices(spares, width, size, random)
+        for size in range(1, min(spares, width, 8) + 1)
+    ]
+
+    def weakest_direction(weights: Doubles) -> float:
+        return min(np.linalg.svdvals(weights[loss])[:, -1].min() for loss in losses)
+
+    draws = random.standard_normal((_DRAWS, spares, width))
+    draws /= np.linalg.norm(draws, axis=2, keepdims=True)
+    best: Doubles = max(draws, key=weakest_direction)
+    return best
+
+
+def _square_submatrices(
+    spares: int, width: int, size: int, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Indices that pick all submatrices of one size or, where they are too many, a sample."""
+    if math.comb(spares, size) * math.comb(width, size) <= _LOSSES_TRIED_PER_SIZE:
+        choices = (itertools.combinations(range(count), size) for count in (spares, width))
+        rows, columns = np.array(list(itertools.product(*choices))).transpose(1, 0, 2)
+    else:
+        rows, columns = (
+            random.rand(_LOSSES_TRIED_PER_SIZE, count).argsort()[:, :size]
+            for count in (spares, width)
+        )
+    return rows[:, :, None], columns[:, None, :]
+
+
+def checksum_recipes(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles]:
+    """For each lost compute rank of a process row, the combination of the row that equals it.
+
+    Members of the row are numbered compute ranks first. Every surviving checksum is used.
+    """
+    spares, width = weights.shape
+    unknown = [member for member in lost if member < width]
+    usable = [spare for spare in range(spares) if width + spare not in lost]
+    # Each checksum says: spare - Σ w·(surviving ranks) = Σ w·(lost ranks).
+    remainders = np.hstack([-weights, np.identity(spares)])[usable]
+    remainders[:, unknown] = 0
+    recipes = np.linalg.pinv(weights[np.ix_(usable, unknown)]) @ remainders
+    return dict(zip(unknown, recipes, strict=True))
+
+
+def parity_weights(spare: int, compute_ranks: int) -> list[int]:
+    """A row of a Cauchy matrix over GF(2¹⁶), scaled so that the first spare's parity is plain XOR.
+
+    Every square submatrix of such a matrix is invertible.
+    """
+    return [
+        multiply(rank ^ compute_ranks, invert(rank ^ (compute_ranks + spare)))
+        for rank in range(compute_ranks)
+    ]
+
+
+def parity_recipes(compute_ranks: int, spares: int, lost: Sequence[int]) -> dict[int, list[int]]:
+    """For each lost rank, compute or spare, the combination of the survivors that equals it."""
+    # Each spare gives one equation: Σ w·(compute ranks) + spare = 0.
+    equations = [
+        parity_weights(spare, compute_ranks) + [int(other == spare) for other in range(spares)]
+        for spare in range(spares)
+    ]
+    solved: dict[int, list[int]] = {}
+    # Spares first: each then keeps its own equation.
+    for rank in sorted(lost, reverse=True):
+        pivot = equations.pop(next(i for i, equation in enumerate(equations) if equation[rank]))
+        inverse = invert(pivot[rank])
+        pivot = [multiply(inverse, term) for term in pivot]
+        for equation in [*equations, *solved.values()]:
+            factor = equation[rank]
+            equation[:] = [a ^ multiply(factor, b) for a, b in zip(equation, pivot, strict=True)]
+        solved[rank] = pivot
+    for rank, equation in solved.items():
+        equation[rank] = 0
+    return solved
