@@ -1,0 +1,1 @@
+"""Sources of hardware counters, and the choice among them."""

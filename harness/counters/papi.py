@@ -1,0 +1,58 @@
+"""Counters through PAPI."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.errors import Unavailable
+
+_NEWER_LIBPFM = "set SOLVEMETER_LIBPFM to a libpfm.so that knows this CPU"
+
+
+def start(events: Sequence[str]) -> Counting:
+    ffi, lib = _library()
+    values, event_set = ffi.new("long long[]", len(events)), ffi.new("int *", -1)
+
+    def check(code: int) -> None:
+        if code < 0:
+            raise Unavailable(ffi.string(lib.PAPI_strerror(code)).decode(), _NEWER_LIBPFM)
+
+    def close() -> None:
+        lib.PAPI_stop(event_set[0], values)
+        lib.PAPI_cleanup_eventset(event_set[0])
+        lib.PAPI_destroy_eventset(event_set)
+
+    check(lib.PAPI_create_eventset(event_set))
+    try:
+        for event in events:
+            check(lib.PAPI_add_named_event(event_set[0], event.encode()))
+        check(lib.PAPI_start(event_set[0]))
+        check(lib.PAPI_read(event_set[0], values))
+    except Unavailable:
+        close()
+        raise
+    reader = int(ffi.cast("uintptr_t", ffi.addressof(lib, "PAPI_read")))
+    return Counting(tuple(events), reader, event_set[0], close)
+
+
+@cache
+def _library() -> tuple[Any, Any]:
+    try:
+        # Loaded first, it takes the place of the old libpfm that python-papi bundles.
+        if libpfm := os.environ.get("SOLVEMETER_LIBPFM"):
+            ctypes.CDLL(libpfm, ctypes.RTLD_GLOBAL)
+        # pypapi's Python layer hides the error codes, and has no address to give to C.
+        from pypapi import papi_low
+        from pypapi._papi import ffi, lib
+
+        papi_low.library_init()
+    except Exception as error:
+        raise Unavailable(f"PAPI cannot be loaded: {error}", "install python-papi") from None
+    component = lib.PAPI_get_component_info(0)
+    if component and component.disabled:
+        reason = ffi.string(component.disabled_reason).decode(errors="replace")
+        raise Unavailable(f"PAPI is disabled: {reason}", _NEWER_LIBPFM)
+    return ffi, lib

@@ -1,0 +1,66 @@
+"""Counters straight from the kernel, which knows every CPU that it runs on."""
+
+import fcntl
+import os
+import re
+from collections.abc import Sequence
+
+from solvemeter.harness import perf_event
+from solvemeter.harness._burstlog import PERF_GROUP_READER
+from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.machine import cpu_description
+
+_HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
+_WRITES, _MISSES = 1 << 8, 1 << 16
+_ENABLE = 0x2400
+
+# The kernel's nearest generic event for each name; docs/counters.md says where they differ.
+_EVENTS = {
+    "PAPI_TOT_CYC": (_HARDWARE, 0),
+    "PAPI_TOT_INS": (_HARDWARE, 1),
+    "PAPI_L3_TCM": (_HARDWARE, 3),
+    "PAPI_BR_INS": (_HARDWARE, 4),
+    "PAPI_BR_MSP": (_HARDWARE, 5),
+    "PAPI_REF_CYC": (_HARDWARE, 9),
+    "PAPI_LD_INS": (_CACHE, 0),
+    "PAPI_SR_INS": (_CACHE, _WRITES),
+    "PAPI_L1_DCM": (_CACHE, _MISSES),
+    "PERF::CPU-CLOCK": (_SOFTWARE, 0),
+    "PERF::TASK-CLOCK": (_SOFTWARE, 1),
+    "PERF::PAGE-FAULTS": (_SOFTWARE, 2),
+    "PERF::MINOR-FAULTS": (_SOFTWARE, 5),
+    "PERF::MAJOR-FAULTS": (_SOFTWARE, 6),
+}
+# On AMD these count L2 misses and all L1 accesses, so they would stand under a wrong name.
+_MISLEADING_ON_AMD = ("PAPI_L3_TCM", "PAPI_LD_INS")
+
+
+def start(events: Sequence[str]) -> Counting:
+    descriptors: list[int] = []
+
+    def close() -> None:
+        while descriptors:
+            os.close(descriptors.pop())
+
+    try:
+        for event in events:
+            leader = descriptors[0] if descriptors else None
+            descriptors.append(perf_event.open_for_thread(*_encode(event.upper()), leader))
+        fcntl.ioctl(descriptors[0], _ENABLE, 0)
+        if not os.read(descriptors[0], 1024):
+            raise Unavailable("the CPU has too few counters free")
+    except Unavailable:
+        close()
+        raise
+    return Counting(tuple(events), PERF_GROUP_READER, descriptors[0], close)
+
+
+def _encode(event: str) -> tuple[int, int]:
+    if re.fullmatch("R[0-9A-F]{1,16}", event):
+        return _RAW, int(event[1:], 16)
+    if event not in _EVENTS:
+        raise Unavailable("the kernel has no generic event of this name")
+    if event in _MISLEADING_ON_AMD and "AuthenticAMD" in cpu_description("vendor_id"):
+        raise Unavailable("on AMD the kernel's generic event counts something else")
+    return _EVENTS[event]

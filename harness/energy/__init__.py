@@ -1,0 +1,1 @@
+"""From raw samples to joules: for a sensor, a node, and the whole job."""

@@ -1,0 +1,158 @@
+"""The energy of the whole job, added up one node at a time."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.energy.node import UPDATES_PER_PHASE, NodeEnergy, power_grid
+from solvemeter.harness.options import METERS
+
+ESTIMATE = "estimate"
+_LEAST_WINDOW_SECONDS = 0.1
+_NAMED_NODES = 3
+
+
+class JobEnergy:
+    """A node without a meter for its CPUs is estimated, which makes the job's total an estimate."""
+
+    def __init__(self, boundaries: Floats, watts_per_core: float) -> None:
+        self._boundaries, self._watts_per_core = boundaries, watts_per_core
+        self.interval_joules = np.zeros(len(boundaries) - 1)
+        self.too_short = np.zeros(len(boundaries) - 1, bool)
+        self._grid = power_grid(boundaries)
+        self._joules_on_grid = np.zeros(len(self._grid) - 1)
+        self._window_seconds = _LEAST_WINDOW_SECONDS
+        self._sources: set[str] = set()
+        self._scopes: set[str] = set()
+        self._idle_watts: list[float | None] = []
+        self._sharing: list[bool | None] = []
+        self._component_joules: dict[str, float] = defaultdict(float)
+        self._component_nodes: Counter[str] = Counter()
+        self._nodes_by_note: dict[str, list[str]] = defaultdict(list)
+
+    def add_node(
+        self, name: str, node: NodeEnergy, cpu_seconds: Floats | None, is_cpu_complete: bool = True
+    ) -> dict[str, Any]:
+        """Returns the node's rows of the energy table. `cpu_seconds` is the job's, by interval."""
+        parts = node.parts_of_total
+        rows = [
+            self._rows(
+                name, label, c.meter, c.joules, label in parts, c.too_short, c.filled_seconds
+            )
+            for label, c in node.components.items()
+        ]
+        for label, component in node.components.items():
+            self._component_joules[label] += float(component.joules.sum())
+            self._component_nodes[label] += 1
+        for component in (node.components[label] for label in parts):
+            self._sources.add(component.meter)
+            self.interval_joules += component.joules
+            self.too_short |= component.too_short
+            self._joules_on_grid += component.joules_on_grid
+            self._idle_watts.append(component.idle_watts)
+            window_seconds = UPDATES_PER_PHASE * component.update_seconds
+            self._window_seconds = max(self._window_seconds, window_seconds)
+        self._scopes.add("node" if parts == ["node"] else "components")
+
+        notes = list(node.notes)
+        if not node.is_measured:
+            self._sources.add(ESTIMATE)
+            unknown = np.full_like(self.interval_joules, np.nan)
+            joules = unknown if cpu_seconds is None else cpu_seconds * self._watts_per_core
+            self.interval_joules += joules
+            none = np.zeros_like(joules)
+            rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, none > 0, none))
+        elif parts != ["node"] and node.lost_components:
+            notes.append(f"the total lacks {', '.join(sorted(node.lost_components))}")
+        self._sharing.append(self._is_shared(node, cpu_seconds if is_cpu_complete else None))
+        if self._sharing[-1]:
+            notes.append("other work shared the node, and its meters count that too")
+        for note in notes:
+            self._nodes_by_note[note].append(name)
+        return {column: np.concatenate([part[column] for part in rows]) for column in rows[0]}
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self._sources) and ESTIMATE not in self._sources
+
+    def figures(self) -> dict[str, Any]:
+        seconds = float(self._boundaries[-1] - self._boundaries[0])
+        joules, measured = float(self.interval_joules.sum()), self.is_measured
+        idle_watts = None
+        if measured and None not in self._idle_watts:
+            idle_watts = sum(watts or 0 for watts in self._idle_watts)
+        sources = [source for source in (ESTIMATE, *METERS) if source in self._sources]
+        sharing = True if any(self._sharing) else None if None in self._sharing else False
+        return {
+            "energy_source": "+".join(sources),
+            "energy_measured": measured,
+            "energy_joules": joules,
+            "energy_scope": ("node" if self._scopes == {"node"} else "components")
+            if measured
+            else None,
+            "estimate_watts_per_core": None if measured else self._watts_per_core,
+            "component_joules": self._components_on_every_node(),
+            "mean_power_watts": joules / seconds if measured else None,
+            "peak_power_watts": self._peak_watts(seconds) if measured else None,
+            "idle_power_watts": idle_watts,
+            "energy_above_idle_joules": None
+            if idle_watts is None
+            else joules - idle_watts * seconds,
+            "node_shared": sharing,
+        }
+
+    def notes(self) -> list[str]:
+        notes = []
+        for note, nodes in self._nodes_by_note.items():
+            more = f" and {len(nodes) - _NAMED_NODES} more" if nodes[_NAMED_NODES:] else ""
+            notes.append(f"{', '.join(nodes[:_NAMED_NODES])}{more}: {note}")
+        return notes
+
+    def _components_on_every_node(self) -> dict[str, float | None]:
+        """A sum over some of the nodes would pass for the job's. GPUs need not be everywhere."""
+        return {
+            label: joules
+            if label.startswith("gpu") or self._component_nodes[label] == len(self._sharing)
+            else None
+            for label, joules in self._component_joules.items()
+        }
+
+    def _peak_watts(self, seconds: float) -> float | None:
+        windows = int(min(seconds / self._window_seconds, len(self._joules_on_grid)))
+        if windows < 1:
+            return None
+        edges = np.linspace(self._grid[0], self._grid[-1], windows + 1)
+        totals = np.interp(edges, self._grid, np.concatenate([[0], self._joules_on_grid.cumsum()]))
+        return float(np.diff(totals).max() * windows / seconds)
+
+    def _is_shared(self, node: NodeEnergy, cpu_seconds: Floats | None) -> bool | None:
+        if node.busy_cpu_seconds is None or cpu_seconds is None:
+            return None
+        own, seconds = cpu_seconds.sum(), self._boundaries[-1] - self._boundaries[0]
+        # The allowance covers daemons, the launcher, and the kernel's coarse accounting.
+        return bool(node.busy_cpu_seconds - own > 0.25 + 0.25 * seconds + 0.02 * own)
+
+    @staticmethod
+    def _rows(
+        node: str,
+        component: str,
+        source: str,
+        joules: Floats,
+        counted: bool,
+        short: Any,
+        filled: Any,
+    ) -> dict[str, Any]:
+        count = len(joules)
+        return {
+            "node": np.full(count, node, object),
+            "interval": np.arange(count),
+            "component": np.full(count, component, object),
+            "source": np.full(count, source, object),
+            "measured": np.full(count, source != ESTIMATE),
+            "in_total": np.full(count, counted),
+            "energy_joules": joules,
+            "too_short": short,
+            "filled_seconds": filled,
+        }

@@ -1,0 +1,106 @@
+"""Facts about this node and this process."""
+
+import os
+import platform
+import resource
+import socket
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from itertools import groupby
+from pathlib import Path
+
+import psutil
+from threadpoolctl import threadpool_info
+
+_PACKAGES = ("solvemeter", "numpy", "scipy", "mpi4py", "h5py", "python-papi")
+
+
+def node_name() -> str:
+    return os.environ.get("SOLVEMETER_NODE") or socket.gethostname()
+
+
+def sysfs() -> Path:
+    return Path(os.environ.get("SOLVEMETER_SYSFS") or "/sys")
+
+
+@cache
+def cpu_description(field: str = "model name") -> str:
+    return _field_of("/proc/cpuinfo", field) or platform.machine()
+
+
+def allowed_cpus() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may use."""
+    cpus = allowed_cpus()
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = len({_text(topology.format(cpu)) or cpu for cpu in cpus})
+    cores = min(cores, psutil.cpu_count(logical=False) or cores)
+    with suppress(ValueError):
+        quota, period = map(int, _text("/sys/fs/cgroup/cpu.max").split())
+        cores = min(cores, max(1, quota // period))
+    return cores
+
+
+def binding() -> str:
+    """The CPUs that this process may run on, as in `0-3,8`."""
+    runs = groupby(enumerate(allowed_cpus()), lambda pair: pair[1] - pair[0])
+    spans = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
+
+
+def available_memory_bytes() -> int:
+    """What is free on the node, or the limit of this job's control group if that is less."""
+    limits = [psutil.virtual_memory().available]
+    for line in _text("/proc/self/cgroup").splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller in ("", "memory"):
+            name = "memory.limit_in_bytes" if controller else "memory.max"
+            folders = (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents)
+            texts = (_text(Path("/sys/fs/cgroup", controller, folder, name)) for folder in folders)
+            limits += [int(text) for text in texts if text.isdecimal()]
+    return min(limits)
+
+
+def peak_memory_bytes() -> int:
+    # getrusage would report the launcher's peak if that was higher: it survives exec.
+    if kilobytes := _field_of("/proc/self/status", "VmHWM"):
+        return int(kilobytes.split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def blas() -> dict[str, str | int | None]:
+    """The BLAS behind SciPy, which the kernels call; NumPy may bring another."""
+    libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    library = min(libraries, key=lambda library: "numpy" in library["filepath"], default={})
+    return {
+        "blas": f"{library['internal_api']} {library['version']}" if library else None,
+        "blas_kernel": library.get("architecture"),
+        "blas_threads": library.get("num_threads"),
+    }
+
+
+def versions() -> dict[str, str]:
+    found = {"python_version": platform.python_version(), "system": platform.platform()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[f"{package.replace('-', '_')}_version"] = metadata.version(package)
+    return found
+
+
+def _field_of(path: str, field: str) -> str:
+    pairs = (line.partition(":") for line in _text(path).splitlines())
+    return next((value.strip() for key, _, value in pairs if key.strip() == field), "")
+
+
+def _text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,108 @@
+"""The interface of a meter."""
+
+import math
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.options import MeasurementOptions
+
+UNITS = {
+    "energy": "J",
+    "power": "W",
+    "temperature": "degC",
+    "fan": "rpm",
+    "utilisation": "%",
+    "epoch": "1",  # While it stays the same, the meter's counters have not restarted.
+}
+_COMMAND_TIMEOUT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One stream of readings, in the unit of its quantity.
+
+    Sensors of one meter with the same `component` add up. The components that may enter a total
+    are node, module, socket, cpu, memory and gpu0, gpu1...; any other is only reported.
+    """
+
+    name: str
+    quantity: str
+    component: str = ""
+    update_seconds: float = 0.0
+    wrap_joules: float | None = None
+    may_mirror: str = ""  # Sensors with the same text here may all show one counter.
+
+
+@dataclass(frozen=True)
+class Meter:
+    """`read` gives one value for each sensor, NaN where that failed."""
+
+    sensors: Sequence[Sensor]
+    read: Callable[[], Sequence[float]]
+    least_interval_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Search:
+    """`gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for every GPU."""
+
+    options: MeasurementOptions
+    gpus: str | None = None
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(4096).decode("utf-8-sig", "replace").strip()
+    except OSError:
+        return ""
+
+
+def read_number(path: Path, scale: float = 1.0) -> float:
+    """The number that a file begins with."""
+    try:
+        return float(read_text(path).split()[0]) * scale
+    except (ValueError, IndexError):
+        return math.nan
+
+
+def file_meter(
+    files: Sequence[tuple[Sensor, Path, float]], least_interval_seconds: float = 0.0
+) -> Meter:
+    """A meter of sysfs files, each with the factor that brings it to its sensor's unit."""
+    return Meter(
+        [sensor for sensor, _, _ in files],
+        lambda: [read_number(path, scale) for _, path, scale in files],
+        least_interval_seconds,
+    )
+
+
+def run_command(command: Sequence[str]) -> str:
+    """What the command prints. One that hangs is ended, with its children."""
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            output, complaint = process.communicate(timeout=_COMMAND_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise Unavailable(f"{command[0]} gave no answer") from None
+    if process.returncode:
+        first_line = complaint.decode(errors="replace").strip().partition("\n")[0]
+        raise Unavailable(f"{command[0]} failed: {first_line or f'exit {process.returncode}'}")
+    return output.decode("utf-8-sig", "replace")

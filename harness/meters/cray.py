@@ -1,0 +1,41 @@
+"""HPE Cray's pm_counters."""
+
+import re
+from collections.abc import Sequence
+
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.machine import sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number, read_text
+
+# Not `*_energy`: capped_energy and overshoot_energy are no components.
+_ENERGY_FILE = re.compile(r"(?:(cpu|memory)_|accel(\d*)_)?energy")
+_TRIES = 3
+
+
+def discover(search: Search) -> Meter:
+    root = sysfs() / "cray/pm_counters"
+    if not (root / "energy").exists():
+        raise Unavailable(f"no {root}", "only HPE Cray compute nodes have it")
+    scan_hz = read_number(root / "raw_scan_hz")
+    update_seconds = 1 / scan_hz if scan_hz > 0 else 0.1
+
+    sensors = [Sensor("startup", "epoch")] if (root / "startup").exists() else []
+    for name in sorted(path.name for path in root.iterdir()):
+        if name == "accel_energy" and (root / "accel0_energy").exists():
+            continue
+        if match := _ENERGY_FILE.fullmatch(name):
+            part, gpu = match.groups()
+            component = part or ("node" if gpu is None else f"gpu{gpu or 0}")
+            sensors.append(Sensor(name, "energy", component, update_seconds))
+        elif name.endswith("_temp"):
+            sensors.append(Sensor(name, "temperature"))
+    files = file_meter([(sensor, root / sensor.name, 1.0) for sensor in sensors])
+
+    def read_one_scan() -> Sequence[float]:
+        for _ in range(_TRIES):
+            freshness, values = read_text(root / "freshness"), files.read()
+            if read_text(root / "freshness") == freshness:
+                break
+        return values
+
+    return Meter(sensors, read_one_scan)

@@ -1,0 +1,33 @@
+"""The node's power from its own BMC, through IPMI DCMI."""
+
+import re
+import shutil
+
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
+
+_COMMAND = ("ipmitool", "dcmi", "power", "reading")
+
+
+def discover(search: Search) -> Meter:
+    if not shutil.which(_COMMAND[0]):
+        raise Unavailable("ipmitool is not installed", "install it, with access to /dev/ipmi0")
+    try:
+        parse_watts(run_command(_COMMAND))
+    except Unavailable as error:
+        raise Unavailable(str(error), error.remedy or "grant access to /dev/ipmi0") from None
+    return Meter(
+        [Sensor("dcmi", "power", "node", update_seconds=1.0)],
+        lambda: [parse_watts(run_command(_COMMAND))],
+        least_interval_seconds=1.0,
+    )
+
+
+def parse_watts(output: str) -> float:
+    watts = re.search(r"Instantaneous power reading:\s*(\d+)\s*Watts", output, re.IGNORECASE)
+    # A BMC that is not measuring prints plausible watts all the same.
+    if not re.search(r"Power reading state is:\s*activated", output, re.IGNORECASE):
+        raise Unavailable("the BMC's power reading is deactivated", "turn on DCMI power readings")
+    if not watts:
+        raise Unavailable("ipmitool printed no instantaneous power reading")
+    return float(watts[1])

@@ -1,0 +1,53 @@
+"""RAPL through perf's `power` PMU, where the kernel takes care of wraps."""
+
+import os
+import sys
+import weakref
+
+from solvemeter.harness import perf_event
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.machine import sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number, read_text
+from solvemeter.harness.meters.rapl import UPDATE_SECONDS
+
+_COMPONENTS = {"pkg": "cpu", "ram": "memory", "cores": "core", "gpu": "uncore", "psys": "platform"}
+
+
+def discover(search: Search) -> Meter:
+    pmu = sysfs() / "bus/event_source/devices/power"
+    events = {name: pmu / f"events/energy-{name}" for name in _COMPONENTS}
+    events = {name: path for name, path in events.items() if path.exists()}
+    if not events:
+        raise Unavailable(f"no energy events in {pmu}", "on bare metal, modprobe rapl")
+
+    sensors, counters = [], []
+    for name, path in events.items():
+        config = int(read_text(path).partition("=")[2], 0)
+        cpus = _cpus(read_text(pmu / "cpumask"))
+        for cpu in cpus[:1] if name == "psys" else cpus:
+            descriptor = perf_event.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
+            counters.append((descriptor, read_number(path.with_suffix(".scale"))))
+            package = read_text(
+                sysfs() / f"devices/system/cpu/cpu{cpu}/topology/physical_package_id"
+            )
+            sensors.append(
+                Sensor(
+                    f"{name}@cpu{cpu}",
+                    "energy",
+                    _COMPONENTS[name],
+                    UPDATE_SECONDS,
+                    may_mirror=f"{name}-{package}" if package else "",
+                )
+            )
+
+    def read() -> list[float]:
+        return [int.from_bytes(os.read(fd, 8), sys.byteorder) * scale for fd, scale in counters]
+
+    for descriptor, _ in counters:
+        weakref.finalize(read, os.close, descriptor)
+    return Meter(sensors, read)
+
+
+def _cpus(mask: str) -> list[int]:
+    spans = ([int(end) for end in part.split("-")] for part in mask.split(","))
+    return [cpu for span in spans for cpu in range(span[0], span[-1] + 1)]

@@ -1,0 +1,26 @@
+"""Every kind of meter, by name."""
+
+from collections.abc import Callable
+
+from solvemeter.harness.meters import cray, hwmon, ipmi, load, nvml, rapl, rapl_perf, site
+from solvemeter.harness.meters.base import Meter, Search
+
+Discovery = Callable[[Search], Meter]
+
+ENERGY_METERS: dict[str, Discovery] = {
+    "site": site.discover,
+    "cray": cray.discover,
+    "nvml": nvml.discover,
+    "rapl": rapl.discover,
+    "rapl-perf": rapl_perf.discover,
+    "hwmon": hwmon.discover,
+    "ipmi": ipmi.discover,
+}
+OTHER_METERS: dict[str, Discovery] = {"climate": hwmon.discover_climate, "load": load.discover}
+
+
+def chosen_meters(search: Search) -> dict[str, Discovery]:
+    names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
+    if search.options.meter_command:
+        names.append("site")
+    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS

@@ -1,0 +1,78 @@
+"""A site's own command, which prints lines such as `node 412 W` or `inlet 24.5 C`."""
+
+import math
+import re
+import shlex
+
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
+
+_UPDATE_SECONDS = 0.25
+_FORMAT = "print one reading a line, such as: node 412.5 W"
+_UNITS = {
+    "j": ("energy", 1.0),
+    "kj": ("energy", 1e3),
+    "wh": ("energy", 3600.0),
+    "kwh": ("energy", 3.6e6),
+    "w": ("power", 1.0),
+    "watts": ("power", 1.0),
+    "kw": ("power", 1e3),
+    "c": ("temperature", 1.0),
+    "°c": ("temperature", 1.0),
+    "rpm": ("fan", 1.0),
+    "%": ("utilisation", 1.0),
+}
+_GAP = r"[\s,;:=|\"]"
+_READING = re.compile(
+    rf"{_GAP}*([a-z][\w./-]*){_GAP}+([-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?){_GAP}*([a-z°%]+){_GAP}*"
+)
+_COMPONENT = re.compile(r"(node|cpu|memory)(\d*)|(gpu)(\d*)")
+
+
+def discover(search: Search) -> Meter:
+    command = shlex.split(search.options.meter_command or "")
+    if not command:
+        raise Unavailable("no command was given", "pass --meter-command")
+    output = run_command(command)
+    keys = list(parse_readings(output))
+    for line in output.splitlines():
+        if _COMPONENT.match(line.lower().strip(' "')) and not parse_readings(line):
+            raise Unavailable(f"cannot read the line {line.strip()!r}", _FORMAT)
+    if not keys:
+        raise Unavailable(f"{command[0]} printed no readings", _FORMAT)
+
+    def read() -> list[float]:
+        readings = parse_readings(run_command(command))
+        return [readings.get(key, math.nan) for key in keys]
+
+    sensors = [
+        Sensor(f"{name}/{quantity}", quantity, _component(name, quantity, keys), _UPDATE_SECONDS)
+        for name, quantity in keys
+    ]
+    return Meter(sensors, read, _UPDATE_SECONDS)
+
+
+def parse_readings(output: str) -> dict[tuple[str, str], float]:
+    """Values by name and quantity. Lines that are no readings are passed over.
+
+    >>> parse_readings("PDU 7\\nNode: 0.4 kW")
+    {('node', 'power'): 400.0}
+    """
+    readings = {}
+    for line in output.lower().splitlines():
+        if (match := _READING.fullmatch(line)) and match[3] in _UNITS:
+            quantity, scale = _UNITS[match[3]]
+            readings[match[1], quantity] = float(match[2]) * scale
+    return readings
+
+
+def _component(name: str, quantity: str, keys: list[tuple[str, str]]) -> str:
+    """Empty where the reading would count something a second time."""
+    match = _COMPONENT.fullmatch(name)
+    if not match or (quantity == "power" and (name, "energy") in keys):
+        return ""
+    if match[3]:
+        has_numbered = any(re.fullmatch(r"gpu\d+", other) for other, _ in keys)
+        return name if match[4] else "" if has_numbered else "gpu0"
+    has_whole = match[2] and ((match[1], "energy") in keys or (match[1], "power") in keys)
+    return "" if has_whole else match[1]

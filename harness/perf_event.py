@@ -1,0 +1,50 @@
+"""Linux's perf_event_open system call."""
+
+import ctypes
+import errno
+import os
+import platform
+import struct
+import sys
+
+from solvemeter.harness.errors import Unavailable
+
+_SYSTEM_CALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
+_ATTRIBUTES = struct.Struct("=IIQ16xQQ16x")  # type, size, config, read_format, flags
+_CLOSE_ON_EXEC = 8
+_READ_GROUP = 8
+_DISABLED, _PINNED, _USER_MODE_ONLY = 1, 4, 32 | 64
+
+
+def open_for_thread(kind: int, config: int, leader: int | None) -> int:
+    """A user-mode counter. A group is pinned: it counts all of the time, or cannot be read."""
+    flags = _USER_MODE_ONLY | (_DISABLED | _PINNED if leader is None else 0)
+    return _open(kind, config, _READ_GROUP, flags, 0, -1, -1 if leader is None else leader, 2)
+
+
+def open_for_cpu(kind: int, config: int, cpu: int) -> int:
+    return _open(kind, config, 0, 0, -1, cpu, -1, 0)
+
+
+def _open(
+    kind: int, config: int, read_format: int, flags: int, pid: int, cpu: int, group: int, level: int
+) -> int:
+    number = _SYSTEM_CALLS.get(platform.machine())
+    if number is None or sys.platform != "linux":
+        raise Unavailable("perf_event_open is not supported on this platform")
+    attributes = _ATTRIBUTES.pack(kind, _ATTRIBUTES.size, config, read_format, flags)
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
+        ctypes.c_long(number),
+        ctypes.create_string_buffer(attributes),
+        *map(ctypes.c_long, (pid, cpu, group, _CLOSE_ON_EXEC)),
+    )
+    if descriptor >= 0:
+        return descriptor
+    code = ctypes.get_errno()
+    if code in (errno.EACCES, errno.EPERM):
+        raise Unavailable("permission denied", f"set kernel.perf_event_paranoid to {level} or less")
+    if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
+        raise Unavailable(
+            "the kernel offers no such event here", "use bare metal, or a VM with a virtual PMU"
+        )
+    raise Unavailable(os.strerror(code))

@@ -1,0 +1,76 @@
+"""A node's raw samples as lines of JSON, which can be appended, piped, or cut off at any point."""
+
+import json
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+from solvemeter.harness.meters.base import Sensor
+
+
+@dataclass
+class Series:
+    """One sensor's readings, on its node's monotonic clock. A failed reading is NaN."""
+
+    meter: str
+    sensor: Sensor
+    times_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+def sensor_lines(meter: str, sensors: Sequence[Sensor]) -> Iterator[str]:
+    return (_line("sensor", meter, index, asdict(sensor)) for index, sensor in enumerate(sensors))
+
+
+def sample_line(meter: str, time_ns: int, values: Sequence[float]) -> str:
+    readings = [value if math.isfinite(value) else None for value in values]
+    return _line("sample", meter, time_ns, readings)
+
+
+def absence_line(meter: str, reason: str) -> str:
+    return _line("absent", meter, reason)
+
+
+def problem_line(meter: str, problem: str) -> str:
+    return _line("problem", meter, problem)
+
+
+def _line(*fields: object) -> str:
+    return json.dumps(fields, separators=(",", ":")) + "\n"
+
+
+class NodeSamples:
+    """What a log says. A sampler that took over from a dead one continues the same series."""
+
+    def __init__(self, lines: Iterable[str] = ()) -> None:
+        self.series: dict[tuple[str, str], Series] = {}
+        self.absent: dict[str, str] = {}
+        self.problems: dict[str, str] = {}
+        self._columns: dict[str, list[Series]] = {}
+        for line in lines:
+            self.add(line)
+
+    def add(self, line: str) -> int | None:
+        """Take in one line, unless it is torn. Returns the time of a sample."""
+        try:
+            record = json.loads(line)
+        except ValueError:
+            return None
+        match record:
+            case ["sample", meter, time_ns, values] if len(values) == len(self._of(meter)):
+                for series, value in zip(self._of(meter), values, strict=True):
+                    series.times_ns.append(time_ns)
+                    series.values.append(math.nan if value is None else value)
+                return int(time_ns)
+            case ["sensor", meter, index, fields]:
+                new = Series(meter, Sensor(**fields))
+                self._of(meter)[index:] = [self.series.setdefault((meter, new.sensor.name), new)]
+            case ["absent", meter, reason]:
+                self.absent[meter] = reason
+            case ["problem", meter, problem]:
+                self.problems[meter] = problem
+        return None
+
+    def _of(self, meter: str) -> list[Series]:
+        return self._columns.setdefault(meter, [])

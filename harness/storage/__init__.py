@@ -1,0 +1,1 @@
+"""The HDF5 files. Nothing here starts MPI."""

@@ -1,0 +1,152 @@
+"""The building blocks of every file: attributes, and tables with one dataset for each column."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from solvemeter.harness.errors import HarnessError
+from solvemeter.harness.storage.atomic import replacing
+
+RUN_FORMAT = "solvemeter-run"
+FORMAT_VERSIONS = {RUN_FORMAT: 1}
+
+Table = dict[str, NDArray[Any]]
+
+_UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B"}
+_LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
+
+
+@contextmanager
+def create_file(path: Path, file_format: str) -> Iterator[h5py.File]:
+    with (
+        replacing(path) as temporary,
+        h5py.File(temporary, "w", locking=False, track_order=True) as file,
+    ):
+        file.attrs.update(format=file_format, format_version=FORMAT_VERSIONS[file_format])
+        yield file
+
+
+@contextmanager
+def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
+    if not path.is_file():
+        raise HarnessError(f"there is no file {path}")
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError:
+        raise HarnessError(f"{path} is damaged, unreadable, or not an HDF5 file") from None
+    with file:
+        found = str(file.attrs.get("format"))
+        if found not in FORMAT_VERSIONS:
+            raise HarnessError(f"{path} was not written by solvemeter")
+        if found not in file_formats:
+            raise HarnessError(f"{path} is a {found} file; this needs {' or '.join(file_formats)}")
+        if file.attrs["format_version"] > FORMAT_VERSIONS[found]:
+            raise HarnessError(f"{path} is from a newer solvemeter; upgrade to read it")
+        try:
+            yield file
+        except (KeyError, OSError) as error:
+            raise HarnessError(f"{path} is damaged: {error}") from None
+
+
+def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -> None:
+    """A group of attributes. What is unknown is an empty attribute; a mapping is a subgroup."""
+    group = parent.create_group(name, track_order=True)
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            write_attributes(group, key, value)
+        elif value is None or (isinstance(value, float) and math.isnan(value)):
+            group.attrs[key] = h5py.Empty("f8")
+        elif isinstance(value, str | Path):
+            group.attrs[key] = _storable(str(value))
+        else:
+            group.attrs[key] = _as_array(value)
+
+
+def read_attributes(group: h5py.Group) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, h5py.Empty):
+            return None
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+    attributes = {key: plain(value) for key, value in group.attrs.items()}
+    return attributes | {name: read_attributes(child) for name, child in group.items()}
+
+
+class TableWriter:
+    """Appends rows. A column that some rows lack must be of floats, and reads NaN there."""
+
+    def __init__(self, parent: h5py.Group, name: str) -> None:
+        self._group = parent.create_group(name, track_order=True)
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self.rows = 0
+
+    def append(self, columns: Mapping[str, Any]) -> None:
+        arrays = {name: _as_array(values) for name, values in columns.items()}
+        count = len(next(iter(arrays.values()), ()))
+        for name, values in arrays.items():
+            if name not in self._datasets:
+                self._datasets[name] = self._create(name, values)
+        for name, dataset in self._datasets.items():
+            dataset.resize((self.rows + count,))
+            if name in arrays and count:
+                dataset[self.rows :] = arrays[name]
+        self.rows += count
+
+    def append_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.append({name: [row[name] for row in rows] for name in rows[0]})
+
+    def _create(self, name: str, values: NDArray[Any]) -> h5py.Dataset:
+        dataset = self._group.create_dataset(
+            name,
+            shape=(self.rows,),
+            maxshape=(None,),
+            dtype=values.dtype,
+            chunks=(min(max(len(values), _LEAST_CHUNK_ROWS), _MOST_CHUNK_ROWS),),
+            fillvalue=np.nan if values.dtype.kind == "f" else None,
+        )
+        if unit := "count" if name.startswith("counters/") else _UNITS.get(name.rpartition("_")[2]):
+            dataset.attrs["units"] = unit
+        return dataset
+
+
+def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
+    """An HDF5 enumeration: two bytes a row, which h5dump prints as names."""
+    members = {_storable(name): code for code, name in enumerate(names)}
+    return codes.astype(h5py.enum_dtype(members, np.int16))
+
+
+def read_table(group: h5py.Group) -> Table:
+    """Columns by name, with text as `str`. A subgroup's columns join under their own names."""
+    table: Table = {}
+    for name, item in group.items():
+        table |= read_table(item) if isinstance(item, h5py.Group) else {name: read_column(item)}
+    return table
+
+
+def read_column(dataset: h5py.Dataset) -> NDArray[Any]:
+    if members := dataset.dtype.kind != "b" and h5py.check_enum_dtype(dataset.dtype):
+        return np.array(sorted(members, key=members.get), object)[dataset[:]]
+    return np.asarray(dataset.asstr()[:] if h5py.check_string_dtype(dataset.dtype) else dataset[:])
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, list | tuple):
+        is_text = not values or any(isinstance(value, str) for value in values)
+        blank = "" if is_text else np.nan
+        values = np.array([blank if v is None else v for v in values], object if is_text else None)
+    array = np.asarray(values)
+    if array.dtype.kind in "OU":
+        return np.array([_storable(text) for text in array.tolist()], h5py.string_dtype())
+    return array
+
+
+def _storable(text: str) -> str:
+    """HDF5 strings are UTF-8 and end at a NUL; file names need be neither."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
