@@ -1,5 +1,6 @@
 py.install_sources(
   '__init__.py',
+  'run_file.py',
   subdir: 'solvemeter/analysis',
   preserve_path: true,
 )

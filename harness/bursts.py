@@ -66,9 +66,8 @@ class Bursts:
         counted = {event for each in self._repetitions for event in each.counting.events}
         reasons = {event: "" for members in self.counters.sets for event in members}
         for event in reasons.keys() - counted:
-            reasons[event] = (
-                f"it does not fit beside the others; {len(self.counters.sets)} repetitions count all"
-            )
+            sets = len(self.counters.sets)
+            reasons[event] = f"it does not fit beside the others; {sets} repetitions count all"
         return [
             {"event": event, "source": self.counters.source, "counted": not why, "reason": why}
             for event, why in (reasons | self.counters.refused).items()

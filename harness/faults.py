@@ -14,7 +14,7 @@ _FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint):(\d+)|([\d.e+-]+)(%?))
 
 @dataclass(frozen=True)
 class Fault:
-    """`ranks` are lost together at `when`: a "fraction" of the steps, a "step" or a "checkpoint"."""
+    """`ranks` are lost together at a "fraction" of the steps, a "step" or a "checkpoint"."""
 
     ranks: tuple[int, ...]
     unit: str

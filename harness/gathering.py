@@ -113,7 +113,9 @@ def _messages(
     """A process's report, its bursts, then None."""
     timeline, bursts = recorder.timeline, recorder.bursts
     samples = recorder.samples() if recorder.reads_meters else None
-    origin_ns = recorder.origin_ns
+    origin_ns, energy = recorder.origin_ns, None
+    if samples:
+        energy = account_node(samples, origin_ns, timeline.boundaries, timeline.idle_span)
     yield _Report(
         {
             "rank": rank,
@@ -132,7 +134,7 @@ def _messages(
         recorder.interval_cpu_seconds(),
         origin_ns,
         samples,
-        samples and account_node(samples, origin_ns, timeline.boundaries, timeline.idle_span),
+        energy,
     )
     shared_codes = np.array([phases.index(phase) for phase in bursts.phases])
     for table in bursts.tables(origin_ns):

@@ -10,6 +10,7 @@ from functools import cache
 from importlib import metadata
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import psutil
 from threadpoolctl import threadpool_info
@@ -56,8 +57,12 @@ def binding() -> str:
 
 
 def available_memory_bytes() -> int:
-    """What is free on the node, or the limit of this job's control group if that is less."""
-    limits = [psutil.virtual_memory().available]
+    return min(int(psutil.virtual_memory().available), total_memory_bytes())
+
+
+def total_memory_bytes() -> int:
+    """What the node has, or the limit of this job's control group if that is less."""
+    limits = [int(psutil.virtual_memory().total)]
     for line in _text("/proc/self/cgroup").splitlines():
         _, controller, group = line.split(":", 2)
         if controller in ("", "memory"):
@@ -75,10 +80,17 @@ def peak_memory_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def blas() -> dict[str, str | int | None]:
-    """The BLAS behind SciPy, which the kernels call; NumPy may bring another."""
+def blas(of_native_library: bool = False) -> dict[str, str | int | None]:
+    """The BLAS that the solve calls. Wheels of SciPy and NumPy each bring one of their own."""
+
+    def precedence(library: dict[str, Any]) -> tuple[bool, bool]:
+        folder = Path(library["filepath"]).parent.name
+        return folder.startswith("numpy"), folder.startswith("scipy") == of_native_library
+
     libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
-    library = min(libraries, key=lambda library: "numpy" in library["filepath"], default={})
+    library = min(libraries, key=precedence) if libraries else {}
+    if of_native_library and library and any(precedence(library)):
+        library = {}
     return {
         "blas": f"{library['internal_api']} {library['version']}" if library else None,
         "blas_kernel": library.get("architecture"),

@@ -4,8 +4,9 @@ import os
 import secrets
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 from mpi4py import MPI
@@ -28,8 +29,8 @@ class Recorder:
     so that another process can take over if it dies.
     """
 
-    def __init__(self, options: MeasurementOptions) -> None:
-        self.options, self.node, self.blas = options, machine.node_name(), machine.blas()
+    def __init__(self, options: MeasurementOptions, blas: Mapping[str, Any]) -> None:
+        self.options, self.node, self.blas = options, machine.node_name(), blas
         self.bursts = Bursts(options, whole_process=self.blas["blas_threads"] != 1)
         self.timeline = Timeline(time.time())
         self.origin_ns = time.monotonic_ns()

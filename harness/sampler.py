@@ -13,7 +13,7 @@ from solvemeter.harness.meters.registry import Discovery, chosen_meters
 
 _PATIENCE_SECONDS = 3.0
 _LEAST_GAP_SECONDS = 0.02
-# The interval grows with the run's age, to keep a day's samples small; no counter wraps in a second.
+# The interval grows with the run's age, to keep a day's samples few. No counter wraps in 1 s.
 _SAMPLES_PER_AGE, _SLOWEST_SECONDS = 2000, 1.0
 
 

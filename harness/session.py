@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from mpi4py import MPI
 
-from solvemeter.harness import wrapping
+from solvemeter.harness import machine, wrapping
 from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.gathering import Gathered, save_run
@@ -77,7 +77,7 @@ class Session(Observer):
             self._own_comm = self._given_comm.Dup()
             stack.callback(self._own_comm.Free)
             self._require_output()
-            self._recorder = Recorder(self._options)
+            self._recorder = Recorder(self._options, machine.blas())
             stack.callback(self._recorder.close)
             self._recorder.attach(self._own_comm)
             self._recorder.measure_idle(self._own_comm)

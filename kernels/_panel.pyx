@@ -50,8 +50,8 @@ cdef struct Shape:
 
 
 cdef inline void swap_rows(floating *a, Shape shape, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    cdef Py_ssize_t column
-    for column in range(shape.width):
+    cdef Py_ssize_t _
+    for _ in range(shape.width):
         a[i], a[j] = a[j], a[i]
         a += shape.leading
 

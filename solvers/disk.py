@@ -34,6 +34,13 @@ def clear_checkpoints(directory: Path) -> None:
         shutil.rmtree(path)
 
 
+def require_same_problem(plan: Plan, system_identity: str) -> None:
+    """Raise `InputError` if the plan's directory holds a checkpoint that it cannot resume."""
+    for path in checkpoints_in(Path(plan.checkpointing.directory or "")):
+        if manifest := _read_manifest(path):
+            _require_match(path, manifest, _describe_problem(plan, system_identity))
+
+
 class DiskCheckpoints:
     """Each compute rank writes its own file; rank 0 adds the manifest and renames the folder."""
 
@@ -42,15 +49,7 @@ class DiskCheckpoints:
     ) -> None:
         self._directory = Path(plan.checkpointing.directory or "")
         self._live_blocks = live_blocks
-        self._problem = {
-            "solver": plan.solver,
-            "size": plan.size,
-            "nrhs": plan.nrhs,
-            "precision": plan.precision,
-            "grid": "{}x{}".format(*plan.grid),
-            "block": plan.block,
-            "system": system_identity,
-        }
+        self._problem = _describe_problem(plan, system_identity)
 
     def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> None:
         comm, ledger = grid.comm, table.ledger
@@ -97,23 +96,38 @@ class DiskCheckpoints:
         return False
 
     def _read(self, path: Path, manifest: dict[str, Any], table: Table, grid: Grid) -> bool:
-        if manifest["format_version"] != FORMAT_VERSION:
-            raise InputError(f"the checkpoint {path} is from a newer solvemeter; upgrade to use it")
-        saved = manifest["checkpoint"]
-        for key, value in self._problem.items():
-            if saved["problem"][key] != value:
-                raise InputError(
-                    f"the checkpoint {path} is from another problem: its {key} is "
-                    f"{saved['problem'][key]}, not {value}; repeat the options of that run, "
-                    "or use another checkpoint directory"
-                )
-        ledger, rank = table.ledger, grid.comm.rank
+        _require_match(path, manifest, self._problem)
+        saved, ledger, rank = manifest["checkpoint"], table.ledger, grid.comm.rank
         ledger.step = saved["step"]
         ledger.smallest_pivot, ledger.largest_pivot = map(float.fromhex, saved["pivots"])
         return _read(path / _LEDGER, _arrays(ledger)) == saved["ledger_crc32"] and (
             grid.is_spare
             or _read(path / _rank_file(rank), self._live_blocks(table)) == saved["rank_crc32"][rank]
         )
+
+
+def _describe_problem(plan: Plan, system_identity: str) -> dict[str, Any]:
+    return {
+        "solver": plan.solver,
+        "size": plan.size,
+        "nrhs": plan.nrhs,
+        "precision": plan.precision,
+        "grid": "{}x{}".format(*plan.grid),
+        "block": plan.block,
+        "system": system_identity,
+    }
+
+
+def _require_match(path: Path, manifest: dict[str, Any], problem: dict[str, Any]) -> None:
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise InputError(f"the checkpoint {path} is from a newer solvemeter; upgrade to use it")
+    saved = manifest["checkpoint"]["problem"]
+    for key, value in problem.items():
+        if saved[key] != value:
+            raise InputError(
+                f"the checkpoint {path} is from another problem: its {key} is {saved[key]}, "
+                f"not {value}; repeat the options of that run, or use another checkpoint directory"
+            )
 
 
 def _rank_file(rank: int) -> str:

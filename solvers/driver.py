@@ -161,7 +161,8 @@ class _Solve:
             pipeline = Pipeline(table, grid, self.workspace, self._between_steps, confirm)
             self.method.eliminate(table, pipeline)
         else:
-            for table.ledger.step in range(table.ledger.step, plan.steps + 1):
+            for step in range(table.ledger.step, plan.steps + 1):
+                table.ledger.step = step
                 self._between_steps()
 
         # Like LAPACK, elimination goes on past a zero pivot, which keeps the spares in step.
@@ -178,6 +179,7 @@ class _Solve:
 
     def _between_steps(self) -> None:
         step = self.table.ledger.step
+        self.team.notice_deaths()
         if self.plan.takes_checkpoints and self.checkpoint_due <= step < self.plan.steps:
             self._checkpoint(step)
         self.observer.reach_step(step, self.plan.steps)

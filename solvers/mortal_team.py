@@ -50,6 +50,7 @@ class MortalTeam(Team):
         self.rank = comm.rank if comm.rank < plan.ranks and not spawned else None
         self.is_replacement = self.rank is None
         self.has_seen_death = spawned
+        self.standby_processes: list[int] = []
         self._is_over = self._owes_vote = False
         self._shortfall: UnrecoverableError | None = None
 
@@ -65,14 +66,14 @@ class MortalTeam(Team):
     def confirm(self) -> None:
         self.synchronise()
 
+    def notice_deaths(self) -> None:
+        if _count_dead(self.grid.comm):
+            raise MPI.Exception(MPI.ERR_PROC_FAILED)
+
     def await_place(self) -> bool:
         while self.rank is None and not self._is_over:
-            # A bare handle, so that a wrapped communicator does not record every poll.
-            everyone = MPI.Intracomm(self.everyone)
-            while not everyone.Is_revoked():
+            while _count_dead(self.everyone) < self.plan.ranks and not self.everyone.Is_revoked():
                 time.sleep(_STANDBY_POLL_SECONDS)
-                with suppress(MPI.Exception):
-                    everyone.Iprobe(everyone.rank)
             self._start_again()
         if self._shortfall:
             raise self._shortfall
@@ -154,6 +155,7 @@ class MortalTeam(Team):
         standby = [process for process, (rank, _) in enumerate(answers) if rank is None]
         if len(standby) < len(vacant):
             return _Roll(None, None, len(vacant) - len(standby), False)
+        self.standby_processes = standby[len(vacant) :]
         rank = dict(zip(standby, vacant, strict=False)).get(comm.rank, self.rank)
         return _Roll(rank, Grid(comm, self.plan, rank), 0, False)
 
@@ -166,6 +168,17 @@ def join_parents() -> MPI.Intracomm | None:
     """In a spawned process, the communicator of the team that it joins."""
     parents = MPI.Comm.Get_parent()
     return parents.Merge(high=True) if parents else None
+
+
+def _count_dead(comm: MPI.Intracomm) -> int:
+    # A bare handle, so that a wrapped communicator does not record every poll.
+    bare = MPI.Intracomm(comm)
+    with suppress(MPI.Exception):
+        bare.Iprobe(bare.rank)  # MPI hears of deaths only while it is called.
+    dead = bare.Get_failed()
+    count = dead.size
+    dead.free()
+    return count
 
 
 def _agree(comm: MPI.Intracomm, vote: bool) -> bool:

@@ -35,6 +35,9 @@ class Team:
     def confirm(self) -> None:
         """Return on every rank of the grid or on none. Without deaths, that takes no message."""
 
+    def notice_deaths(self) -> None:
+        """Raise `MPI.Exception` if a rank of the grid is known to be dead. It waits for nothing."""
+
     def await_place(self) -> bool:
         """Return True once this process has a place in the plan, or False if the solve is over."""
         return True

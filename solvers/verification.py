@@ -6,11 +6,10 @@ solver's layout: a mistake in that layout cannot cancel out.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import DTypeLike
 
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers import messages
@@ -63,7 +62,7 @@ def verify(system: System, x: Reals, comm: MPI.Intracomm) -> Verification:
     return Verification(residual, float(_largest(_largest(x - known) / _largest(known))))
 
 
-def check_entries(system: System, dtype: DTypeLike, comm: MPI.Intracomm) -> None:
+def check_entries(system: System, dtype: np.dtype[Any], comm: MPI.Intracomm) -> None:
     """Raise `InputError` on every rank unless all of A and b is finite in `dtype`. Collective."""
 
     def check_own_rows() -> None:
@@ -76,12 +75,16 @@ def check_entries(system: System, dtype: DTypeLike, comm: MPI.Intracomm) -> None
     collectively(comm, check_own_rows)
 
 
-def collectively(comm: MPI.Intracomm, action: Callable[[], Result]) -> Result:
-    """Run a local action. If it raises `InputError` on any rank, every rank raises the first."""
+def collectively(
+    comm: MPI.Intracomm,
+    action: Callable[[], Result],
+    complaints: tuple[type[Exception], ...] = (InputError,),
+) -> Result:
+    """Run a local action. If it complains on any rank, all raise the first as an `InputError`."""
     complaint = None
     try:
         result = action()
-    except InputError as error:
+    except complaints as error:
         complaint = str(error)
     first = comm.allreduce(comm.size if complaint is None else comm.rank, MPI.MIN)
     if first < comm.size:
@@ -104,8 +107,8 @@ def _largest(values: Reals) -> Doubles:
     return np.asarray(np.nan_to_num(abs(values).max(axis=0), nan=np.inf, posinf=np.inf))
 
 
-def _require_finite(what: str, block: Doubles, rows: Indices, dtype: DTypeLike) -> None:
-    usable = abs(block) <= np.finfo(np.dtype(dtype)).max
+def _require_finite(what: str, block: Doubles, rows: Indices, dtype: np.dtype[Any]) -> None:
+    usable = abs(block) <= np.finfo(dtype).max
     if usable.all():
         return
     row, column = np.argwhere(~usable)[0]

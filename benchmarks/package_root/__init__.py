@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from solvemeter.analysis.run import load_run as load_run
     from solvemeter.harness.errors import HarnessError as HarnessError
     from solvemeter.harness.session import Session as Session
     from solvemeter.solvers.api import solve as solve
@@ -38,7 +37,6 @@ _HOMES = {
     "System": "solvers.systems.base",
     "UnrecoverableError": "solvers.errors",
     "Verification": "solvers.verification",
-    "load_run": "analysis.run",
     "solve": "solvers.api",
     "verify": "solvers.verification",
 }

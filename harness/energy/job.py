@@ -84,15 +84,15 @@ class JobEnergy:
         if measured and None not in self._idle_watts:
             idle_watts = sum(watts or 0 for watts in self._idle_watts)
         sources = [source for source in (ESTIMATE, *METERS) if source in self._sources]
-        sharing = True if any(self._sharing) else None if None in self._sharing else False
+        sharing = any(self._sharing) or (False if set(self._sharing) == {False} else None)
         return {
-            "energy_source": "+".join(sources),
+            "energy_source": "+".join(sources) or None,
             "energy_measured": measured,
-            "energy_joules": joules,
+            "energy_joules": joules if sources else None,
             "energy_scope": ("node" if self._scopes == {"node"} else "components")
             if measured
             else None,
-            "estimate_watts_per_core": None if measured else self._watts_per_core,
+            "estimate_watts_per_core": self._watts_per_core if ESTIMATE in sources else None,
             "component_joules": self._components_on_every_node(),
             "mean_power_watts": joules / seconds if measured else None,
             "peak_power_watts": self._peak_watts(seconds) if measured else None,

@@ -65,7 +65,7 @@ def account_node(
     idle_span: tuple[float, float] | None = None,
     cpus: int | None = None,
 ) -> NodeEnergy:
-    """Energy between successive `boundaries`, in seconds since the node's clock read `origin_ns`."""
+    """Energy between successive `boundaries`, in seconds from the node's `origin_ns`."""
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in samples.series.values():

@@ -60,7 +60,6 @@ def _choose_dataset(
         matches = [name for name in names if name.rpartition("/")[2].lower() in usual_names]
     if len(matches) != 1:
         problem = f"has no dataset {wanted}" if wanted else "does not say which dataset to use"
-        raise InputError(
-            f"{path} {problem}; name one as {path}:DATASET (it has: {', '.join(names[:10]) or 'none'})"
-        )
+        listed = ", ".join(names[:10]) or "none"
+        raise InputError(f"{path} {problem}; name one as {path}:DATASET (it has: {listed})")
     return file[matches[0]]

@@ -1,0 +1,22 @@
+import click
+
+from solvemeter.benchmarks import mpi
+from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
+
+
+@click.command("rank")
+@click.argument("report")
+@click.argument("config")
+def command(report: str, config: str) -> int:
+    """Internal: one process of a run, started by solvemeter itself."""
+    mpi.load_library()
+    from solvemeter.benchmarks.run.rank import run_rank, started_mpi
+
+    reporter: Reporter = EventReporter()
+    if report != EventReporter.name:
+        from solvemeter.benchmarks.cli.summary import TerminalReporter
+
+        reporter = TerminalReporter(as_json=report == "json")
+    with started_mpi() as comm:
+        return run_rank(RunConfig.from_json(config), comm, reporter)

@@ -1,0 +1,81 @@
+"""The `solvemeter` command: its subcommands, and the one place where errors become messages."""
+
+import os
+import signal
+import sys
+import time
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from solvemeter.benchmarks.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
+
+# Each is imported when it is used: a rank never loads the analysis libraries.
+_COMMANDS = {
+    "run": "Solve one system, and measure it.",
+    "show": "Print a run's summary, phases and energy.",
+    "doctor": "Say what this machine offers, and how to get the rest.",
+    "measure": "Account for the energy of any command.",
+    "monitor": "Sample this node's sensors until stopped.",
+    "compare": "Time our solvers beside ScaLAPACK, HPL and DGEMM.",
+}
+_INTERNAL_COMMANDS = ("rank", "agent")
+# A launcher ends the job when any rank exits, so the others give the first time to speak.
+_FIRST_RANK_SECONDS = 5
+_ANALYSIS_LIBRARIES = ("jinja2", "matplotlib", "polars", "sklearn", "xgboost")
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in (*_COMMANDS, *_INTERNAL_COMMANDS):
+            return None
+        module = "import_" if name == "import" else name
+        return import_module(f"{__package__}.commands.{module}").command
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="solvemeter")
+def solvemeter() -> None:
+    """What a dense MPI solve costs in time, hardware counters and joules."""
+
+
+def main() -> NoReturn:
+    # An exit by exception lets children be ended and temporary files be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(solvemeter(prog_name="solvemeter", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except click.UsageError as error:
+        _fail(error.format_message(), BAD_INPUT)
+    except INPUT_ERRORS as error:
+        _fail(str(error), BAD_INPUT)
+    except ModuleNotFoundError as error:
+        if error.name not in _ANALYSIS_LIBRARIES:
+            raise
+        _fail(f"this needs {error.name}; run: pip install 'solvemeter[analysis]'", BAD_INPUT)
+    except click.Abort:
+        _fail("interrupted", 128 + signal.SIGINT)
+    except (OSError, MemoryError) as error:
+        if os.environ.get("SOLVEMETER_TRACEBACK"):
+            raise
+        _fail(str(error) or "out of memory", JOB_FAILED)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    from solvemeter.benchmarks import mpi
+
+    if mpi.launched_rank() == 0:
+        print(f"solvemeter: {message}", file=sys.stderr, flush=True)
+    else:
+        time.sleep(_FIRST_RANK_SECONDS)
+    sys.exit(exit_code)

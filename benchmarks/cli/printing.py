@@ -1,0 +1,91 @@
+"""Writing to the terminal. Users' text is never taken for markup."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+MISSING = "-"
+_UNLIMITED_WIDTH = 10_000
+
+
+def console(stderr: bool = False) -> Console:
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else _UNLIMITED_WIDTH
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr, flush=True)
+
+
+def print_json(document: Any) -> None:
+    def strict(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: strict(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [strict(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(strict(document), indent=2, default=str), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """The first `text_columns` are set to the left, and the others to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)
+
+
+def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for fact in facts:
+        table.add_row(*fact)
+    output = console(stderr)
+    with output.capture() as captured:
+        output.print(table)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n", file=output.file, flush=True)
+
+
+def progress_bar() -> Progress:
+    """It is drawn on a terminal only, and only when it is told to refresh."""
+    return Progress(
+        TextColumn("{task.description:<10}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+def number(value: float | None, unit: str = "") -> str:
+    """Three significant digits, or all of those before the point.
+
+    >>> number(0.012345, "s"), number(12345.6), number(None)
+    ('0.0123 s', '12,346', '-')
+    """
+    if value is None or math.isnan(value):
+        return MISSING
+    return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}} {unit}".rstrip()
+
+
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

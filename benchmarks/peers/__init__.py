@@ -1,0 +1,1 @@
+"""The programs and libraries that our solvers are compared with."""

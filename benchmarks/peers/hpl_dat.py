@@ -1,0 +1,64 @@
+"""HPL's input file, HPL.dat, which is read by line position and count."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from solvemeter.solvers.errors import InputError
+
+UNUSED_SETTINGS = (
+    "of HPL.dat, only the sizes, block sizes and grids apply; the output device, process mapping "
+    "(always by rows), threshold (always 16), panel factorisation, broadcast, look-ahead depth, "
+    "swapping, storage forms, equilibration and alignment do not"
+)
+_LARGEST_BYTES = 2**20
+_MOST_VALUES = 20  # HPL's own limit.
+
+
+@dataclass(frozen=True)
+class HplCases:
+    sizes: list[int]
+    blocks: list[int]
+    grids: list[tuple[int, int]]
+
+
+def read_hpl_dat(path: Path) -> HplCases:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    lines = content.decode(encoding, "replace").splitlines()
+
+    def values(line_number: int, what: str, count: int, least: int, most: int) -> list[int]:
+        line = lines[line_number - 1] if line_number <= len(lines) else ""
+        words = re.split(r"[\s,;]+", line.strip())[:count]
+        numbers = [int(word) for word in words if re.fullmatch("[0-9]{1,12}", word)]
+        if len(numbers) < count or not all(least <= number <= most for number in numbers):
+            amount = "a whole number" if count == 1 else f"{count} whole numbers"
+            raise InputError(
+                f"{path}, line {line_number}: expected {what}, {amount} from {least} to {most:,}, "
+                f"but found {line.strip()[:60]!r}; HPL.dat is read by line position"
+            )
+        return numbers
+
+    def counted(count_line: int, what: str, line_number: int) -> list[int]:
+        (count,) = values(count_line, f"the number of {what}", 1, 1, _MOST_VALUES)
+        return values(line_number, f"the {what}", count, 1, 10**8)
+
+    values(4, "the output device", 1, 0, 10**6)
+    sizes, blocks = counted(5, "sizes", 6), counted(7, "block sizes", 8)
+    values(9, "the process mapping", 1, 0, 1)
+    heights, widths = counted(10, "grids' heights", 11), counted(10, "grids' widths", 12)
+    return HplCases(sizes, blocks, list(zip(heights, widths, strict=True)))
+
+
+def format_hpl_dat(size: int, block: int, grid: tuple[int, int], depth: int) -> str:
+    """One case, with the panel settings that HPL's tuning notes recommend."""
+    lines = ["HPLinpack benchmark input file", "Written by solvemeter compare", "HPL.out", 6]
+    lines += [1, size, 1, block, 0, 1, *grid, 16.0]
+    lines += [1, 2, 1, 4, 1, 2, 1, 1]  # Right-looking leaves of 4 columns, in a Crout recursion.
+    lines += [1, 1, 1, depth, 2, block, 0, 0, 1, 8]  # Modified ring; mixed swapping.
+    lines += ["The rest is for hpcc", 0, 0, 0, 0]
+    return "".join(f"{line}\n" for line in lines)

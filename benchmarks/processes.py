@@ -1,0 +1,84 @@
+"""Starting other processes, and making sure that they end."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+import psutil
+
+from solvemeter.solvers.errors import InputError
+
+# -P keeps a folder named like one of our modules, in the working directory, from being imported.
+SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
+_GRACE_SECONDS = 3
+_PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def running(
+    command: Sequence[str], environment: Mapping[str, str] | None = None, **streams: Any
+) -> Iterator["subprocess.Popen[str]"]:
+    """A child that ends with the block, or with this process if that is killed."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
+    try:
+        process = subprocess.Popen(
+            command,
+            env=os.environ | dict(environment or {}),
+            text=True,
+            errors="replace",
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            **streams,
+        )
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            _end(process)
+
+
+@contextmanager
+def talking(
+    command: Sequence[str], environment: Mapping[str, str] | None = None, cwd: str | None = None
+) -> Iterator[tuple["subprocess.Popen[str]", "SimpleQueue[str | None]"]]:
+    """A child and the lines that it prints on either stream. None follows the last line."""
+    lines: SimpleQueue[str | None] = SimpleQueue()
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with running(command, environment, cwd=cwd, **streams) as process:
+
+        def listen() -> None:
+            assert process.stdout
+            with process.stdout:
+                for line in process.stdout:
+                    lines.put(line)
+            lines.put(None)
+
+        Thread(target=listen, daemon=True).start()
+        yield process, lines
+
+
+def descendants(process: "subprocess.Popen[str]", recursive: bool = True) -> list[psutil.Process]:
+    try:
+        return psutil.Process(process.pid).children(recursive)
+    except psutil.Error:
+        return []
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    family = descendants(process)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)
+    process.kill()
+    process.wait()
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()

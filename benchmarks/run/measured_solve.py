@@ -1,0 +1,171 @@
+"""What every process does in a run: solve, verify, and save."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.benchmarks.peers import scalapack
+from solvemeter.benchmarks.processes import SOLVEMETER
+from solvemeter.benchmarks.run.observer import RunObserver
+from solvemeter.benchmarks.run.preflight import Problem
+from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.benchmarks.run.result import (
+    SOLVING_PHASES,
+    Outcome,
+    Row,
+    describe_outcomes,
+)
+from solvemeter.benchmarks.run.watchdog import Watchdog
+from solvemeter.harness import machine
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.gathering import Gathered, save_run
+from solvemeter.harness.recorder import Recorder
+from solvemeter.harness.storage.atomic import replacing
+from solvemeter.harness.wrapping import wrap
+from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.driver import Solution, run_solve
+from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
+from solvemeter.solvers.mortal_team import MortalTeam
+from solvemeter.solvers.singularity import require_nonsingular
+from solvemeter.solvers.systems.stored import StoredSystem
+from solvemeter.solvers.team import Team
+from solvemeter.solvers.verification import RESIDUAL_LIMIT, verify
+
+
+class MeasuredSolve:
+    """`give_up` ends the job when a recovery stalls. `spawned` marks a process that joins late."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        comm: MPI.Intracomm,
+        reporter: Reporter,
+        give_up: Callable[[], None],
+        spawned: bool,
+    ) -> None:
+        self.config, self.system, self.plan = problem.config, problem.system, problem.plan
+        self.reporter, self.outcomes = reporter, list[Outcome]()
+        self.x: Reals | None = None
+        blas = machine.blas(of_native_library=self.plan.solver == "scalapack")
+        self.recorder = Recorder(self.config.measurement, blas)
+        if not spawned:
+            self.recorder.attach(comm)
+            self.recorder.measure_idle(comm)
+        self.team = self._mortal_team(comm, give_up, spawned) if self.config.kills else Team(wrap(comm), self.plan)
+
+    @property
+    def has_seen_death(self) -> bool:
+        return isinstance(self.team, MortalTeam) and self.team.has_seen_death
+
+    def run(self) -> bool:
+        """Returns whether it passed."""
+        try:
+            for repetition in range(self.config.repeat):
+                if repetition:
+                    self.recorder.next_repetition()
+                self.outcomes.append(self._solve_once())
+                if self.outcomes[-1].status != "passed":
+                    break
+            self.team.persist(self._save)
+        finally:
+            self.recorder.close()
+        if self.config.kills:
+            self.watchdog.stop()
+        if self.team.everyone.rank == 0:
+            self.reporter.finish(Path(self.config.output))
+        return self.outcomes[-1].status == "passed"
+
+    def _mortal_team(
+        self, comm: MPI.Intracomm, give_up: Callable[[], None], spawned: bool
+    ) -> MortalTeam:
+        def welcome(everyone: MPI.Intracomm) -> None:
+            self.watchdog.learn_processes(everyone)
+            self.recorder.attach(everyone)
+            self.observer.journal = everyone.bcast(self.observer.journal)
+
+        self.watchdog = Watchdog(
+            self.config.recovery_timeout_seconds, give_up, lambda: team.standby_processes
+        )
+        team = MortalTeam(
+            wrap(comm),
+            self.plan,
+            spawn_command=[*SOLVEMETER, "rank", self.reporter.name, self.config.to_json()],
+            spawned=spawned,
+            welcome=welcome,
+            deadline=self.watchdog.deadline,
+        )
+        return team
+
+    def _solve_once(self) -> Outcome:
+        team, faults = self.team, self.config.schedule(self.plan)
+        self.observer = RunObserver(team, self.recorder, self.reporter, faults, self.config.kills)
+        self.recorder.enter_phase("standby" if team.is_replacement else "generate")
+        team.assemble()
+        solve = scalapack.run_solve if self.plan.solver == "scalapack" else run_solve
+        try:
+            return self._judge(solve(self.system, team, self.observer))
+        except (SingularMatrixError, UnrecoverableError) as error:
+            status = "singular" if isinstance(error, SingularMatrixError) else "unrecoverable"
+            return Outcome(status, self.observer.journal, str(error))
+
+    def _judge(self, solution: Solution) -> Outcome:
+        self.observer.enter_phase("verify")
+        if isinstance(self.system, StoredSystem):
+            self.team.persist(lambda comm: require_nonsingular(self.system, solution, comm))
+        check = self.team.persist(lambda comm: verify(self.system, solution.x, comm))
+        self.x = solution.x if check.passed else None
+        error = f"the scaled residual is {check.residual:.3g}, not below {RESIDUAL_LIMIT:g}"
+        return Outcome(
+            "passed" if check.passed else "failed",
+            self.observer.journal,
+            None if check.passed else error,
+            check.residual,
+            check.relative_error,
+        )
+
+    def _save(self, comm: MPI.Intracomm) -> None:
+        rank, plan = self.team.rank, self.plan
+        standing_by = comm.scan(rank is None)
+        if rank is None:
+            rank, role = plan.ranks + standing_by - 1, "standby"
+        else:
+            role = "compute" if rank < plan.compute_ranks else "spare"
+        save_run(
+            self.recorder,
+            comm,
+            Path(self.config.output),
+            kind="solve",
+            rank=rank,
+            role=role,
+            configuration=self.config.record(),
+            describe=self._describe,
+            is_everyone_here=not self.has_seen_death,
+        )
+        if comm.rank == 0 and self.config.solution and self.outcomes[-1].status == "passed":
+            assert self.x is not None
+            with replacing(Path(self.config.solution)) as temporary, temporary.open("wb") as file:
+                np.save(file, self.x[:, 0] if plan.nrhs == 1 else self.x)
+
+    def _describe(self, gathered: Gathered) -> tuple[Row, list[str]]:
+        result = describe_outcomes(gathered.writer, self.plan, self.outcomes)
+        journal, timeline = self.outcomes[-1].journal, gathered.writer.timeline
+        notes = list(dict.fromkeys(journal.notes))
+
+        useful_seconds = gathered.useful_seconds(range(self.plan.compute_ranks), SOLVING_PHASES)
+        if self.has_seen_death or self.plan.solver == "scalapack":
+            useful_seconds = []
+        seconds = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)].sum()
+        result |= pop_efficiencies(useful_seconds, float(seconds))
+
+        killed = sorted({rank for loss in journal.losses for rank in loss.ranks})
+        result["ranks_with_lost_measurements"] = killed if self.config.kills else []
+        if self.has_seen_death:
+            whose = f"ranks {', '.join(map(str, killed))}" if killed else "a process"
+            notes.append(f"what {whose} had measured before dying was lost")
+        if journal.resumed_from_step is not None:
+            notes.append(f"resumed after step {journal.resumed_from_step}, so there is no rate")
+        if journal.pending and result["status"] == "passed":
+            notes.append(f"{len(journal.pending)} of the faults never came due")
+        return result, notes

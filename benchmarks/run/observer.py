@@ -1,0 +1,43 @@
+"""The solver's observer during a run: it feeds the recorder, the injector and the progress bar."""
+
+import time
+from collections.abc import Sequence
+
+from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.harness.faults import Fault
+from solvemeter.harness.injection import FaultInjector
+from solvemeter.harness.recorder import Recorder
+from solvemeter.solvers.team import Team
+
+_PROGRESS_GAP_SECONDS = 0.1
+
+
+class RunObserver(FaultInjector):
+    def __init__(
+        self, team: Team, recorder: Recorder, reporter: Reporter, faults: Sequence[Fault], kill: bool
+    ) -> None:
+        super().__init__(
+            faults,
+            kill=kill,
+            meet=team.synchronise,
+            rank=lambda: team.rank,
+            clock_seconds=recorder.now_seconds,
+        )
+        self._team, self._recorder, self._reporter = team, recorder, reporter
+        self._fraction_done = self._reported_at = 0.0
+
+    def enter_phase(self, name: str) -> None:
+        super().enter_phase(name)
+        self._recorder.enter_phase(name)
+        self._report()
+
+    def reach_step(self, step: int, steps: int) -> None:
+        self._fraction_done = 1 - (1 - step / steps) ** (3 if self._team.plan.solver == "lu" else 2)
+        if time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
+            self._report()
+        super().reach_step(step, steps)
+
+    def _report(self) -> None:
+        self._reported_at = time.monotonic()
+        if self._team.everyone.rank == 0:
+            self._reporter.progress(self.journal.phase, self._fraction_done)
