@@ -33,7 +33,10 @@ class RunFile:
         """Plain values, with None for what is missing."""
         columns = self.tables[table]
         return [
-            {name: None if value != value else value for name, value in zip(columns, row, strict=True)}
+            {
+                name: None if value != value else value
+                for name, value in zip(columns, row, strict=True)
+            }
             for row in zip(*(column.tolist() for column in columns.values()), strict=True)
         ]
 
@@ -58,7 +61,9 @@ class RunFile:
 def read_run(path: Path, tables: Iterable[str] | None = SMALL_TABLES) -> RunFile:
     """With `tables` of None, every table is read."""
     with open_file(path, RUN_FORMAT) as file:
-        names = [name for name in file if name not in _ATTRIBUTE_GROUPS] if tables is None else tables
+        names = (
+            [name for name in file if name not in _ATTRIBUTE_GROUPS] if tables is None else tables
+        )
         configuration, provenance, result = (read_attributes(file[g]) for g in _ATTRIBUTE_GROUPS)
         read = {name: read_table(file[name]) for name in names}
         return RunFile(file.attrs["kind"], configuration, provenance, result, read)

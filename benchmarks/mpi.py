@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,7 @@ from types import ModuleType
 import mpi4py
 
 from solvemeter.benchmarks.allocation import count_nodes
+from solvemeter.benchmarks.processes import output_of
 from solvemeter.harness.machine import usable_cores
 from solvemeter.solvers.errors import InputError
 
@@ -78,11 +80,15 @@ def find_mpiexec() -> list[str]:
     raise InputError(f"mpiexec was not found; {_INSTALL_MPI}")
 
 
-def plan_launch(ranks: int, threads: int = 1, ulfm: bool = False) -> Launch:
+def plan_launch(
+    ranks: int, threads: int = 1, ulfm: bool = False, other_mpiexec: Sequence[str] = ()
+) -> Launch:
     """Ranks get cores of their own where there are enough, and yield them where there are not."""
     is_open_mpi, is_local = vendor() == OPEN_MPI, count_nodes() == 1
+    if other_mpiexec:
+        is_open_mpi = "open-mpi" in output_of([*other_mpiexec, "--version"])
     fits = ranks * threads <= usable_cores()
-    command = [*find_mpiexec(), "-n", str(ranks)]
+    command = [*(other_mpiexec or find_mpiexec()), "-n", str(ranks)]
     environment = {"OPENBLAS_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads)}
     if not is_open_mpi:
         return Launch(command + (["-bind-to", f"core:{threads}"] if fits else []), environment)

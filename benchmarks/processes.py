@@ -19,11 +19,16 @@ from solvemeter.solvers.errors import InputError
 SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
 _GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
+_CAPTURED: dict[str, Any] = {
+    "stdin": subprocess.DEVNULL,
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.STDOUT,
+}
 
 
 @contextmanager
 def running(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, **streams: Any
+    command: Sequence[str], environment: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator["subprocess.Popen[str]"]:
     """A child that ends with the block, or with this process if that is killed."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
@@ -34,7 +39,7 @@ def running(
             text=True,
             errors="replace",
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            **streams,
+            **options,
         )
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
@@ -47,12 +52,11 @@ def running(
 
 @contextmanager
 def talking(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, cwd: str | None = None
+    command: Sequence[str], environment: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[tuple["subprocess.Popen[str]", "SimpleQueue[str | None]"]]:
     """A child and the lines that it prints on either stream. None follows the last line."""
     lines: SimpleQueue[str | None] = SimpleQueue()
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with running(command, environment, cwd=cwd, **streams) as process:
+    with running(command, environment, **_CAPTURED, **options) as process:
 
         def listen() -> None:
             assert process.stdout
@@ -63,6 +67,25 @@ def talking(
 
         Thread(target=listen, daemon=True).start()
         yield process, lines
+
+
+def output_of(
+    command: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    timeout_seconds: float | None = None,
+    **options: Any,
+) -> str:
+    """All that a command prints, whatever its exit code."""
+    with running(command, environment, **_CAPTURED, **options) as process:
+        try:
+            return process.communicate(timeout=timeout_seconds)[0]
+        except subprocess.TimeoutExpired:
+            return f"no answer in {timeout_seconds:g} s"
+
+
+def last_words(output: str) -> str:
+    """The end of a failed command's output, on one line."""
+    return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "it said nothing"
 
 
 def descendants(process: "subprocess.Popen[str]", recursive: bool = True) -> list[psutil.Process]:

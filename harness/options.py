@@ -2,7 +2,9 @@
 
 import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from solvemeter.harness.errors import HarnessError
 
@@ -53,3 +55,11 @@ class MeasurementOptions:
             shlex.split(self.meter_command or "")
         except ValueError as error:
             raise HarnessError(f"cannot read the meter command: {error}") from None
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "MeasurementOptions":
+        """From JSON or TOML, where tuples are lists."""
+        plain: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()
+        }
+        return cls(**plain)

@@ -2,6 +2,7 @@ py.install_sources(
   '__init__.py',
   'api.py',
   'checksums.py',
+  'complaints.py',
   'disk.py',
   'driver.py',
   'equilibration.py',

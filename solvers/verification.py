@@ -4,22 +4,21 @@ Both go through the system's own rows, shared evenly over any communicator, and 
 solver's layout: a mistake in that layout cannot cancel out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers import messages
+from solvemeter.solvers.complaints import collectively
 from solvemeter.solvers.errors import InputError
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.table import strips
 
 RESIDUAL_LIMIT = 16.0
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -73,23 +72,6 @@ def check_entries(system: System, dtype: np.dtype[Any], comm: MPI.Intracomm) -> 
             _require_finite("matrix", a, rows[strip], dtype)
 
     collectively(comm, check_own_rows)
-
-
-def collectively(
-    comm: MPI.Intracomm,
-    action: Callable[[], Result],
-    complaints: tuple[type[Exception], ...] = (InputError,),
-) -> Result:
-    """Run a local action. If it complains on any rank, all raise the first as an `InputError`."""
-    complaint = None
-    try:
-        result = action()
-    except complaints as error:
-        complaint = str(error)
-    first = comm.allreduce(comm.size if complaint is None else comm.rank, MPI.MIN)
-    if first < comm.size:
-        raise InputError(comm.bcast(complaint, first))
-    return result
 
 
 def _own_rows(system: System, comm: MPI.Intracomm) -> Indices:

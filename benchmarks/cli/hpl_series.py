@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks import mpi
 from solvemeter.benchmarks.cli import printing
-from solvemeter.benchmarks.errors import INPUT_ERRORS, JOB_FAILED, SUCCESS
+from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.peers.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.benchmarks.run.launch import launch, settle
@@ -20,7 +22,9 @@ from solvemeter.solvers.plan import count_spares
 
 def run_hpl_dat(path: Path, base: RunConfig, as_json: bool) -> int:
     if any((base.size, base.memory_share, base.matrix, base.grid, base.block)):
-        raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those options out")
+        raise InputError(
+            "--hpl-dat gives the sizes, block sizes and grids; leave those options out"
+        )
     if base.kills or base.checkpoint_dir or base.solution:
         raise InputError("--fault-mode kill, --checkpoint-dir and --solution are for single runs")
     cases = read_hpl_dat(path)
@@ -50,7 +54,7 @@ def _run_on_given_ranks(configs: list[RunConfig]) -> list[RunConfig]:
     """Like HPL, each case takes the first ranks. Returns the cases, on rank 0 alone."""
     mpi.load_library()
     from solvemeter.benchmarks.run.rank import run_rank, started_mpi
-    from solvemeter.solvers.verification import collectively
+    from solvemeter.solvers.complaints import collectively
 
     class Refusals(Reporter):
         def refuse(self, message: str) -> None:
@@ -64,19 +68,25 @@ def _run_on_given_ranks(configs: list[RunConfig]) -> list[RunConfig]:
         if (most := max(map(ranks_of, configs))) > world.size:
             raise InputError(f"HPL.dat's largest grid needs {most} ranks; the job has {world.size}")
         folder = world.bcast(Path(configs[0].output).parent)
-        collectively(world, lambda: world.rank or make_folder(folder))
+        collectively(world, lambda: make_folder(folder))
         configs = [replace(each, output=str(folder / Path(each.output).name)) for each in configs]
-        for config in configs:
-            takes_part = world.rank < ranks_of(config)
-            comm = world.Split(takes_part)
-            run = lambda: takes_part and run_rank(config, comm, Refusals())  # noqa: B023, E731
-            collectively(world, run, INPUT_ERRORS)
+
+        def take_part(config: RunConfig) -> None:
+            is_needed = world.rank < ranks_of(config)
+            comm: Any = world.Split(is_needed)
+            if is_needed:
+                run_rank(config, comm, Refusals())
             comm.Free()
+
+        for config in configs:
+            collectively(world, partial(take_part, config))
         return configs if world.rank == 0 else []
 
 
 def _print_results(configs: Sequence[RunConfig], as_json: bool) -> int:
-    results = [read_run(Path(each.output), ()).result | {"output": each.output} for each in configs]
+    results: list[dict[str, Any]] = [
+        read_run(Path(each.output), ()).result | {"output": each.output} for each in configs
+    ]
     printing.note(UNUSED_SETTINGS)
     if as_json:
         printing.print_json(results)
@@ -85,7 +95,12 @@ def _print_results(configs: Sequence[RunConfig], as_json: bool) -> int:
         printing.print_table(
             ["File", "Status", "Grid", "N", "NB", "Seconds", "Gflop/s", "Residual"],
             (
-                [row["output"], row["status"], row["grid"], *(printing.number(row[f]) for f in figures)]
+                [
+                    row["output"],
+                    row["status"],
+                    row["grid"],
+                    *(printing.number(row[f]) for f in figures),
+                ]
                 for row in results
             ),
             text_columns=3,

@@ -102,7 +102,7 @@ meter_options = stacked(
     click.option(
         "--watts-per-core",
         type=float,
-        help=f"For the estimate made without a meter.  [default: {MeasurementOptions.watts_per_core:g}]",
+        help=f"For estimates without a meter.  [default: {MeasurementOptions.watts_per_core:g}]",
     ),
     _as_measurement,
 )

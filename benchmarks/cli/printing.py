@@ -36,11 +36,15 @@ def print_json(document: Any) -> None:
     print(json.dumps(strict(document), indent=2, default=str), flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
+) -> None:
     """The first `text_columns` are set to the left, and the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+        table.add_column(
+            heading, justify="left" if index < text_columns else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*row)
     console().print(table)

@@ -32,9 +32,7 @@ class TerminalReporter(Reporter):
         self.close()
         run = read_run(output)
         if self._as_json:
-            for text in run.result["notes"]:
-                printing.note(text)
-            printing.print_json(run.result | {"output": str(output)})
+            print_result(run, output)
         else:
             print_summary(run, output)
         if self._as_json and run.result["error"]:
@@ -47,6 +45,12 @@ class TerminalReporter(Reporter):
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
+
+
+def print_result(run: RunFile, path: Path) -> None:
+    for text in run.result["notes"]:
+        printing.note(text)
+    printing.print_json(run.result | {"output": str(path)})
 
 
 def print_summary(run: RunFile, path: Path, stderr: bool = False) -> None:
@@ -84,7 +88,9 @@ def _solve_facts(run: RunFile) -> Facts:
             time += f" (median of {result['repetitions']}, spread {spread})"
         yield "Time", time
     faults = run.rows("faults")
-    yield from (("Fault", _describe_fault(fault, result["steps"])) for fault in faults[:_LISTED_FAULTS])
+    yield from (
+        ("Fault", _describe_fault(fault, result["steps"])) for fault in faults[:_LISTED_FAULTS]
+    )
     if faults[_LISTED_FAULTS:]:
         yield "", f"and {len(faults) - _LISTED_FAULTS} more"
 
@@ -104,7 +110,10 @@ def _other_facts(run: RunFile) -> Facts:
     if command := run.configuration.get("command"):
         yield "Command", shlex.join(command)
     yield "Status", ": ".join(filter(None, [result["status"], result.get("error")]))
-    yield "Time", f"{number(result['seconds'], 's')} on {counted(len(run.provenance['hosts']), 'node')}"
+    yield (
+        "Time",
+        f"{number(result['seconds'], 's')} on {counted(len(run.provenance['hosts']), 'node')}",
+    )
 
 
 def _energy_facts(result: dict[str, Any]) -> Facts:
@@ -148,7 +157,11 @@ def _print_phases(run: RunFile) -> None:
     printing.print_table(
         ["Phase", "Seconds", "Joules" if run.result["energy_measured"] else "Joules (estimate)"],
         (
-            [row["phase"], number(row["seconds"]), "*" * row["too_short"] + number(row["energy_joules"])]
+            [
+                row["phase"],
+                number(row["seconds"]),
+                "*" * row["too_short"] + number(row["energy_joules"]),
+            ]
             for row in phases
         ),
     )

@@ -1,6 +1,7 @@
 """HPL's input file, HPL.dat, which is read by line position and count."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,11 +55,17 @@ def read_hpl_dat(path: Path) -> HplCases:
     return HplCases(sizes, blocks, list(zip(heights, widths, strict=True)))
 
 
-def format_hpl_dat(size: int, block: int, grid: tuple[int, int], depth: int) -> str:
-    """One case, with the panel settings that HPL's tuning notes recommend."""
-    lines = ["HPLinpack benchmark input file", "Written by solvemeter compare", "HPL.out", 6]
-    lines += [1, size, 1, block, 0, 1, *grid, 16.0]
+def format_hpl_dat(
+    size: int, grid: tuple[int, int], blocks: Sequence[int], depths: Sequence[int]
+) -> str:
+    """With the panel settings that HPL's tuning notes recommend."""
+
+    def counted(values: Sequence[int]) -> list[object]:
+        return [len(values), " ".join(map(str, values))]
+
+    lines: list[object] = ["HPLinpack benchmark input file", "Written by solvemeter", "HPL.out", 6]
+    lines += [1, size, *counted(blocks), 0, 1, *grid, 16.0]
     lines += [1, 2, 1, 4, 1, 2, 1, 1]  # Right-looking leaves of 4 columns, in a Crout recursion.
-    lines += [1, 1, 1, depth, 2, block, 0, 0, 1, 8]  # Modified ring; mixed swapping.
+    lines += [1, 1, *counted(depths), 2, 64, 0, 0, 1, 8]  # Modified ring; mixed swapping.
     lines += ["The rest is for hpcc", 0, 0, 0, 0]
     return "".join(f"{line}\n" for line in lines)

@@ -1,11 +1,23 @@
-"""Finding ScaLAPACK, which is optional."""
+"""Finding ScaLAPACK and HPL, which are optional."""
 
 import ctypes
 import os
+import shutil
 from functools import cache
+from pathlib import Path
 
 from solvemeter.benchmarks import mpi
 from solvemeter.solvers.errors import InputError
+
+
+def find_hpl(given: str | None = None) -> str:
+    for name in [given] if given else ["xhpl", "hpcc"]:
+        if found := shutil.which(name):
+            return str(Path(found).absolute())
+    raise InputError(
+        f"HPL was not found{f' at {given}' if given else ''}; install hpcc, "
+        "or give compare the path of xhpl with --hpl"
+    )
 
 
 @cache

@@ -56,8 +56,6 @@ class RunConfig:
         _require_choice("fault mode", self.fault_mode, FAULT_MODES)
         require_count("the number of threads", self.threads, 1, 1024)
         require_count("the number of repetitions", self.repeat, 1, MOST_REPETITIONS)
-        if self.memory_share is not None and not 0 < self.memory_share < 1:
-            raise InputError("a share of memory must lie between 0% and 100%")
         if not 0 < self.recovery_timeout_seconds < math.inf:
             raise InputError("the recovery time-out must be a positive number of seconds")
         for text in self.faults:
@@ -96,7 +94,9 @@ class RunConfig:
     def schedule(self, plan: Plan) -> list[Fault]:
         """The faults in order. One that could never strike is refused."""
         faults = schedule_faults(self.faults, self.random_faults, self.fault_seed, plan.ranks)
-        checkpoints = (plan.steps - 1) // (1 if self.mtbf_seconds else plan.checkpoint_interval_steps)
+        checkpoints = (plan.steps - 1) // (
+            1 if self.mtbf_seconds else plan.checkpoint_interval_steps
+        )
         checkpoints *= plan.takes_checkpoints
         for fault in faults:
             if fault.unit == "step" and fault.when > plan.steps:

@@ -27,7 +27,9 @@ _MOST_STANDBY_RANKS = 8
 def launch(config: RunConfig, reporter: Reporter) -> None:
     """Afterwards the output exists, whatever became of the ranks. Raises `InputError`."""
     config, plan = settle(config)
-    command = mpi.plan_launch(plan.ranks + _count_standby(config, plan), config.threads, config.kills)
+    command = mpi.plan_launch(
+        plan.ranks + _count_standby(config, plan), config.threads, config.kills
+    )
     program = [*processes.SOLVEMETER, "rank", EventReporter.name, config.to_json()]
     # Killed ranks leave their temporary files behind; these go with the folder.
     with tempfile.TemporaryDirectory(prefix="solvemeter-", ignore_cleanup_errors=True) as scratch:
@@ -45,14 +47,17 @@ def default_grid(threads: int = 1) -> tuple[int, int]:
     return choose_grid("lu", max(1, machine.usable_cores() // threads) * count_nodes())
 
 
+def size_for_share(share: float, precision: str) -> int:
+    """The allocation's other nodes are taken to be like this one."""
+    return resources.size_for_memory(share, machine.total_memory_bytes() * count_nodes(), precision)
+
+
 def settle(config: RunConfig) -> tuple[RunConfig, Plan]:
     """Refuse what can be refused without starting a rank."""
     grid = config.grid or default_grid(config.threads)
     config = replace(config, grid=grid)
-    if config.memory_share:
-        job_bytes = machine.total_memory_bytes() * count_nodes()
-        size = resources.size_for_memory(config.memory_share * job_bytes, config.precision)
-        config = replace(config, size=size)
+    if config.memory_share is not None:
+        config = replace(config, size=size_for_share(config.memory_share, config.precision))
     ranks = grid[0] * grid[1] + count_spares(config.solver, grid, config.tolerance)
     system = config.open_system()
     plan = config.plan(system.size, system.nrhs, ranks)
@@ -81,7 +86,7 @@ def _follow(
     reporter: Reporter,
 ) -> str | None:
     """Relay the ranks' events. Returns what went wrong if they recorded nothing."""
-    chatter: deque[str] = deque(maxlen=12)
+    chatter: deque[str] = deque(maxlen=50)
     startup = _StartupWatch(mpiexec, config.recovery_timeout_seconds)
     while True:
         try:
@@ -91,7 +96,7 @@ def _follow(
                 return "one died while MPI was starting"
             line = "" if mpiexec.poll() is None else None
         if line is None:
-            return " ".join(chatter) or f"mpiexec's exit code was {mpiexec.wait()}"
+            return processes.last_words("".join(chatter))
         match parse_event(line):
             case ["progress", phase, fraction]:
                 startup.is_over = True
@@ -102,8 +107,8 @@ def _follow(
                 return None
             case ["refuse", message]:
                 raise InputError(message)
-            case _ if line.strip("- \n"):
-                chatter.append(line.strip())
+            case _ if line:
+                chatter.append(line)
 
 
 class _StartupWatch:

@@ -53,7 +53,11 @@ class MeasuredSolve:
         if not spawned:
             self.recorder.attach(comm)
             self.recorder.measure_idle(comm)
-        self.team = self._mortal_team(comm, give_up, spawned) if self.config.kills else Team(wrap(comm), self.plan)
+        self.team = (
+            self._mortal_team(comm, give_up, spawned)
+            if self.config.kills
+            else Team(wrap(comm), self.plan)
+        )
 
     @property
     def has_seen_death(self) -> bool:
@@ -162,8 +166,12 @@ class MeasuredSolve:
         killed = sorted({rank for loss in journal.losses for rank in loss.ranks})
         result["ranks_with_lost_measurements"] = killed if self.config.kills else []
         if self.has_seen_death:
-            whose = f"ranks {', '.join(map(str, killed))}" if killed else "a process"
-            notes.append(f"what {whose} had measured before dying was lost")
+            whose = "a process outside the solve"
+            if killed:
+                whose = f"rank{'s' * (len(killed) > 1)} {', '.join(map(str, killed))}"
+            notes.append(f"the bursts and CPU time of {whose} before dying were lost")
+            if not gathered.writer.energy.is_measured:
+                notes.append("the estimate of energy lacks that CPU time, and is too low")
         if journal.resumed_from_step is not None:
             notes.append(f"resumed after step {journal.resumed_from_step}, so there is no rate")
         if journal.pending and result["status"] == "passed":

@@ -14,7 +14,12 @@ _PROGRESS_GAP_SECONDS = 0.1
 
 class RunObserver(FaultInjector):
     def __init__(
-        self, team: Team, recorder: Recorder, reporter: Reporter, faults: Sequence[Fault], kill: bool
+        self,
+        team: Team,
+        recorder: Recorder,
+        reporter: Reporter,
+        faults: Sequence[Fault],
+        kill: bool,
     ) -> None:
         super().__init__(
             faults,

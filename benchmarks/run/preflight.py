@@ -14,11 +14,12 @@ from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.harness import machine
 from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.solvers import disk
+from solvemeter.solvers.complaints import collectively
 from solvemeter.solvers.errors import InputError
 from solvemeter.solvers.plan import Plan, count_spares
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.stored import StoredSystem
-from solvemeter.solvers.verification import check_entries, collectively
+from solvemeter.solvers.verification import check_entries
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ def prepare(config: RunConfig, comm: MPI.Intracomm) -> Problem:
     config = replace(config, output=comm.bcast(config.output))  # The default depends on the time.
     nodes = comm.allgather(machine.node_name())
     ranks_here = nodes.count(machine.node_name())
-    if config.memory_share:
+    if config.memory_share is not None and config.size is None:
         job_bytes = comm.size * comm.allreduce(machine.total_memory_bytes() // ranks_here, MPI.MIN)
-        size = resources.size_for_memory(config.memory_share * job_bytes, config.precision)
+        size = resources.size_for_memory(config.memory_share, job_bytes, config.precision)
         config = replace(config, size=size)
 
     def check_here() -> Problem:
@@ -65,7 +66,9 @@ def prepare(config: RunConfig, comm: MPI.Intracomm) -> Problem:
     if isinstance(problem.system, StoredSystem):
         check_entries(problem.system, problem.plan.dtype, comm)
     if config.checkpoint_dir is not None:
-        collectively(comm, lambda: comm.rank or _prepare_checkpoints(problem), INPUT_ERRORS)
+        collectively(
+            comm, lambda: None if comm.rank else _prepare_checkpoints(problem), INPUT_ERRORS
+        )
     return problem
 
 

@@ -89,7 +89,9 @@ class _Ending:
 
     def stall(self) -> NoReturn:
         seconds = self.config.recovery_timeout_seconds
-        self._end("unrecoverable", f"a process died, and the others did not regroup in {seconds:g} s")
+        self._end(
+            "unrecoverable", f"a process died, and the others did not regroup in {seconds:g} s"
+        )
 
     def _end(self, status: str, error: str) -> NoReturn:
         # If many ranks fail alike, the first ends the job before the others speak.

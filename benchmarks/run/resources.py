@@ -14,13 +14,15 @@ from solvemeter.solvers.plan import PRECISIONS, Plan
 _INTERPRETER_BYTES = 60 * 10**6
 
 
-def size_for_memory(matrix_bytes: float, precision: str) -> int:
+def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
     """The largest size whose matrix fits, rounded down to a multiple of common block sizes.
 
-    >>> size_for_memory(8e9, "double")
+    >>> size_for_memory(0.5, 16 * 10**9, "double")
     31488
     """
-    size = math.isqrt(int(matrix_bytes) // np.dtype(PRECISIONS[precision]).itemsize)
+    if not 0 < share < 1:
+        raise InputError("a share of memory must lie between 0% and 100%")
+    size = math.isqrt(int(share * memory_bytes) // np.dtype(PRECISIONS[precision]).itemsize)
     return size // 768 * 768 or max(1, size)
 
 

@@ -53,7 +53,7 @@ def describe_plan(plan: Plan) -> Row:
 
 
 def describe_outcomes(writer: RunWriter, plan: Plan, outcomes: Sequence[Outcome]) -> Row:
-    """Write the tables of repetitions and faults, and sum them up. Only the last can have failed."""
+    """Write the tables of repetitions and faults, and sum them up. Only the last can fail."""
     rows = [_repetition_row(writer, plan, *numbered) for numbered in enumerate(outcomes)]
     writer.tables["repetitions"].append_rows(rows)
     writer.tables["faults"].append_rows(_fault_rows(outcomes))
@@ -92,14 +92,18 @@ def describe_outcomes(writer: RunWriter, plan: Plan, outcomes: Sequence[Outcome]
         "resumed_from_step": last.journal.resumed_from_step,
         "solve_energy_joules": solve_joules,
         "solve_energy_too_short": too_short,
-        "gflops_per_watt": gigaflop / solve_joules if gigaflop and solve_joules and is_metered else None,
+        "gflops_per_watt": gigaflop / solve_joules
+        if gigaflop and solve_joules and is_metered
+        else None,
     }
 
 
 def solving_intervals(timeline: Timeline, repetition: int) -> list[int]:
     """Those of the solve itself. A loss before the protection stood makes it start again."""
     intervals: list[int] = []
-    for interval, (phase, number) in enumerate(zip(timeline.phases, timeline.repetitions, strict=True)):
+    for interval, (phase, number) in enumerate(
+        zip(timeline.phases, timeline.repetitions, strict=True)
+    ):
         if number == repetition and phase == "generate":
             intervals.clear()
         elif number == repetition and phase in SOLVING_PHASES:

@@ -55,6 +55,10 @@ class Search:
     options: MeasurementOptions
     gpus: str | None = None
 
+    @classmethod
+    def of_this_process(cls, options: MeasurementOptions) -> "Search":
+        return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
 
 def read_text(path: Path) -> str:
     try:

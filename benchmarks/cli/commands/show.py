@@ -16,6 +16,10 @@ def command(file: Path, as_json: bool) -> None:
     if not as_json:
         print_summary(run, file)
         return
-    tables = {"phases": run.phase_totals(), "faults": run.rows("faults"), "events": run.rows("events")}
+    tables = {
+        "phases": run.phase_totals(),
+        "faults": run.rows("faults"),
+        "events": run.rows("events"),
+    }
     context = {"configuration": run.configuration, "provenance": run.provenance}
     printing.print_json(run.result | tables | context)

@@ -1,0 +1,13 @@
+import json
+
+import click
+
+from solvemeter.benchmarks.nodes.agents import run_agent
+from solvemeter.harness.options import MeasurementOptions
+
+
+@click.command("agent")
+@click.argument("options")
+def command(options: str) -> None:
+    """Internal: one node's sampler, started by solvemeter measure."""
+    run_agent(MeasurementOptions.from_fields(json.loads(options)))

@@ -1,0 +1,25 @@
+from dataclasses import asdict
+
+import click
+
+from solvemeter.benchmarks.cli import options, printing
+from solvemeter.benchmarks.nodes.doctor import examine
+from solvemeter.harness.options import MeasurementOptions
+
+
+@click.command("doctor")
+@options.counter_options
+@options.meter_options
+@options.json_option
+def command(measurement: MeasurementOptions, as_json: bool) -> None:
+    """Say what this machine offers, and how to get the rest."""
+    findings = list(examine(measurement))
+    if as_json:
+        printing.print_json([asdict(finding) for finding in findings])
+        return
+    facts = []
+    for finding in findings:
+        facts.append((finding.name, f"{'yes' if finding.available else 'no '}  {finding.detail}"))
+        if finding.remedy:
+            facts.append(("", f"     remedy: {finding.remedy}"))
+    printing.print_facts(facts)

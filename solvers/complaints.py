@@ -1,0 +1,27 @@
+"""Bad input that one rank finds is raised on all, so that none is left waiting."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mpi4py import MPI
+
+from solvemeter.solvers.errors import InputError
+
+Result = TypeVar("Result")
+
+
+def collectively(
+    comm: MPI.Intracomm,
+    action: Callable[[], Result],
+    complaints: tuple[type[Exception], ...] = (InputError,),
+) -> Result:
+    """Run a local action. If it complains on any rank, all raise the first as an `InputError`."""
+    complaint = None
+    try:
+        result = action()
+    except complaints as error:
+        complaint = str(error)
+    first = comm.allreduce(comm.size if complaint is None else comm.rank, MPI.MIN)
+    if first < comm.size:
+        raise InputError(comm.bcast(complaint, first))
+    return result
