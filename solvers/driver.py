@@ -170,7 +170,7 @@ class _Solve:
             (table.ledger.smallest_pivot, table.ledger.largest_pivot)
         )
         if smallest == 0:
-            raise SingularMatrixError("the matrix is singular: elimination met a zero pivot")
+            raise SingularMatrixError.at_zero_pivot(plan.precision)
         x = np.zeros((plan.size, plan.nrhs))
         if not grid.is_spare:
             x = self.method.own_part_of_solution(table, grid)

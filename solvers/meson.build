@@ -20,6 +20,7 @@ py.install_sources(
   'pipeline.py',
   'plan.py',
   'protection.py',
+  'refinement.py',
   'schedule.py',
   'singularity.py',
   'swaps.py',

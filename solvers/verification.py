@@ -42,12 +42,8 @@ def verify(system: System, x: Reals, comm: MPI.Intracomm) -> Verification:
     """Check x, in double precision, against the rounding unit of x's own. Collective."""
     unit_roundoff = float(np.finfo(x.dtype).eps) / 2
     x, known = np.asarray(x, np.float64).reshape(system.size, system.nrhs), system.known_solution()
-    own_rows = _own_rows(system, comm)
-    own_rhs = system.rhs(own_rows)
-
     norms = np.zeros((3, system.nrhs))
-    for strip, a in _strips_of(system, own_rows):
-        b = a @ np.asarray(known) if own_rhs is None else own_rhs[strip]
+    for _, a, b in own_equations(system, comm):
         for norm, terms in zip(norms, (a @ x - b, b, abs(a).sum(axis=1)[:, None]), strict=True):
             np.maximum(norm, _largest(terms), out=norm)
     messages.reduce_to_all(comm, norms, MPI.MAX)
@@ -72,6 +68,16 @@ def check_entries(system: System, dtype: np.dtype[Any], comm: MPI.Intracomm) -> 
             _require_finite("matrix", a, rows[strip], dtype)
 
     collectively(comm, check_own_rows)
+
+
+def own_equations(
+    system: System, comm: MPI.Intracomm
+) -> Iterator[tuple[Indices, Doubles, Doubles]]:
+    """This rank's rows, a strip at a time: their numbers, and their parts of A and b."""
+    rows, known = _own_rows(system, comm), system.known_solution()
+    rhs = system.rhs(rows)
+    for strip, a in _strips_of(system, rows):
+        yield rows[strip], a, a @ np.asarray(known) if rhs is None else rhs[strip]
 
 
 def _own_rows(system: System, comm: MPI.Intracomm) -> Indices:

@@ -11,7 +11,7 @@ from solvemeter.kernels._parity import invert, multiply
 from solvemeter.kernels.arrays import Doubles
 
 _DRAWS = 24
-_LOSSES_TRIED_PER_SIZE = 120
+_LOSSES_TRIED_PER_SIZE = 500
 
 
 @cache

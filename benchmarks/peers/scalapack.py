@@ -59,7 +59,7 @@ def run_solve(system: System, team: Team, observer: Observer) -> Solution:
     largest = grid.comm.allreduce(float(pivots.max(initial=0)), MPI.MAX)
     team.conclude(None)
     if has_zero_pivot or not largest:
-        raise SingularMatrixError("the matrix is singular: elimination met a zero pivot")
+        raise SingularMatrixError.at_zero_pivot(plan.precision)
     return Solution(x, smallest / largest)
 
 

@@ -28,10 +28,11 @@ from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.driver import Solution, run_solve
 from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.solvers.mortal_team import MortalTeam
+from solvemeter.solvers.refinement import refine
 from solvemeter.solvers.singularity import require_nonsingular
 from solvemeter.solvers.systems.stored import StoredSystem
 from solvemeter.solvers.team import Team
-from solvemeter.solvers.verification import RESIDUAL_LIMIT, verify
+from solvemeter.solvers.verification import RESIDUAL_LIMIT, Verification, verify
 
 
 class MeasuredSolve:
@@ -47,7 +48,7 @@ class MeasuredSolve:
     ) -> None:
         self.config, self.system, self.plan = problem.config, problem.system, problem.plan
         self.reporter, self.outcomes = reporter, list[Outcome]()
-        self.x: Reals | None = None
+        self.x: Reals
         blas = machine.blas(of_native_library=self.plan.solver == "scalapack")
         self.recorder = Recorder(self.config.measurement, blas)
         if not spawned:
@@ -118,8 +119,17 @@ class MeasuredSolve:
         self.observer.enter_phase("verify")
         if isinstance(self.system, StoredSystem):
             self.team.persist(lambda comm: require_nonsingular(self.system, solution, comm))
-        check = self.team.persist(lambda comm: verify(self.system, solution.x, comm))
-        self.x = solution.x if check.passed else None
+        self.x = solution.x
+        check = self._verify()
+        if not check.passed and self.plan.solver == "ime" and self.observer.journal.losses:
+            self.observer.note(
+                f"recovery left a residual of {check.residual:.3g}, so x was refined"
+            )
+            self.observer.enter_phase("refine")
+            self.x = self.team.persist(
+                lambda comm: refine(self.system, solution.x, self.plan, comm)
+            )
+            check = self._verify()
         error = f"the scaled residual is {check.residual:.3g}, not below {RESIDUAL_LIMIT:g}"
         return Outcome(
             "passed" if check.passed else "failed",
@@ -128,6 +138,10 @@ class MeasuredSolve:
             check.residual,
             check.relative_error,
         )
+
+    def _verify(self) -> Verification:
+        self.observer.enter_phase("verify")
+        return self.team.persist(lambda comm: verify(self.system, self.x, comm))
 
     def _save(self, comm: MPI.Intracomm) -> None:
         rank, plan = self.team.rank, self.plan
@@ -148,7 +162,6 @@ class MeasuredSolve:
             is_everyone_here=not self.has_seen_death,
         )
         if comm.rank == 0 and self.config.solution and self.outcomes[-1].status == "passed":
-            assert self.x is not None
             with replacing(Path(self.config.solution)) as temporary, temporary.open("wb") as file:
                 np.save(file, self.x[:, 0] if plan.nrhs == 1 else self.x)
 

@@ -16,7 +16,7 @@ from solvemeter.harness.storage.run_file import RunWriter, create_run_file
 from solvemeter.harness.timeline import Timeline
 from solvemeter.solvers.plan import Plan, nominal_flops
 
-SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover")
+SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "refine")
 _UNKNOWN_AFTER_A_CRASH = (
     *("residual", "relative_error", "solve_seconds", "gflops"),
     *("faults_injected", "faults_recovered", "bursts", "counter_source"),

@@ -1,0 +1,134 @@
+"""Seeded random schedules of simulated faults. Every one must pass; LU must repeat its bits."""
+
+import random
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.harness.faults import Fault
+from solvemeter.harness.injection import FaultInjector
+from solvemeter.solvers.api import solve
+from solvemeter.solvers.errors import SingularMatrixError
+from solvemeter.solvers.plan import Checkpointing, Plan
+from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.generated import GeneratedSystem
+from solvemeter.solvers.systems.stored import StoredSystem
+from solvemeter.solvers.verification import RESIDUAL_LIMIT, verify
+
+_SINGULAR = "left out: singular in that precision, without faults"
+_GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4), (1, 8), (1, 12))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    system: System
+    name: str
+    plan: Plan
+    faults: list[Fault]
+
+
+def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
+    draw = random.Random(seed)
+    if matrices and draw.random() < 0.4:
+        path = draw.choice(matrices)
+        system, name = _open(path), path.name
+    else:
+        size, condition = draw.randint(2, 300), draw.choice([None, None, 10.0, 1e4])
+        system = GeneratedSystem(size, seed=seed, condition=condition, nrhs=draw.randint(1, 3))
+        name = system.identity()
+    while True:
+        solver, precision = draw.choice(["lu", "ime"]), draw.choice(["single", "double"])
+        block = draw.randint(-(-system.size // 24), -(-system.size // 2))
+        every = draw.choice([None, 1, 3]) if solver == "lu" else None
+        shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
+        plan = Plan(solver, system.size, system.nrhs, precision, *shape)
+        if plan.ranks <= most_ranks:
+            faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
+            return Schedule(system, name, plan, faults)
+
+
+def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
+    """As many ranks as the tolerance covers, more often than not."""
+    groups: dict[int, list[int]] = {}
+    for rank in range(plan.ranks):
+        position = plan.position(rank) if plan.solver == "ime" else None
+        groups.setdefault(position[0] if position else 0, []).append(rank)
+    count = draw.choice([plan.tolerance, draw.randint(1, plan.tolerance)])
+    victims = tuple(sorted(rank for group in groups.values() for rank in draw.sample(group, count)))
+    has_checkpoint = plan.keeps_parity and plan.checkpoint_interval_steps < plan.steps
+    if has_checkpoint and number == 0 and draw.random() < 0.3:
+        return Fault(victims, "checkpoint", 1)
+    return Fault(
+        victims, "step", draw.choice([0, plan.steps, *draw.choices(range(plan.steps), k=4)])
+    )
+
+
+@cache
+def _open(path: Path) -> System:
+    return StoredSystem(path)
+
+
+def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
+    """A verdict, and the scaled residual."""
+    system, plan = schedule.system, schedule.plan
+    shared = ("solver", "precision", "grid", "block", "tolerance", "checkpointing")
+    options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
+    try:
+        undisturbed = solve(system, comm, **options).x
+    except SingularMatrixError:
+        return _SINGULAR, 0
+    if not verify(system, undisturbed, comm).passed:
+        return "failed without faults", 0
+    injector = FaultInjector(
+        schedule.faults, kill=False, meet=comm.Barrier, rank=lambda: None, clock_seconds=time.time
+    )
+    x = solve(system, comm, observer=injector, **options).x
+    residual = verify(system, x, comm).residual
+    if injector.journal.pending:
+        return "a fault never struck", residual
+    if plan.solver == "lu" and not np.array_equal(x, undisturbed):
+        return "not bit-identical", residual
+    return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
+
+
+@click.command()
+@click.option("--schedules", default=1000, show_default=True)
+@click.option("--first-seed", default=0, show_default=True)
+@click.argument("matrices", nargs=-1, type=Path)
+def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
+    """Run under mpiexec; 24 ranks cover every tolerance."""
+    world, verdicts, worst = MPI.COMM_WORLD, Counter[str](), dict[str, float]()
+    for seed in range(first_seed, first_seed + schedules):
+        schedule = draw_schedule(seed, sorted(matrices), world.size)
+        plan = schedule.plan
+        comm: Any = world.Split(world.rank < plan.ranks)
+        if world.rank < plan.ranks:
+            verdict, residual = run_schedule(schedule, comm)
+            verdicts[verdict] += 1
+            kind = f"{plan.solver} {plan.precision}"
+            worst[kind] = max(residual, worst.get(kind, 0))
+            if verdict not in ("passed", _SINGULAR) and world.rank == 0:
+                print(
+                    f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}, {plan}", flush=True
+                )
+        comm.Free()
+        # Ranks that sit out must not take the cores from those at work.
+        barrier = world.Ibarrier()
+        while not barrier.Test():
+            time.sleep(0.005)
+    if world.rank == 0:
+        print(*(f"{count} {verdict}" for verdict, count in verdicts.items()), sep=", ")
+        print("largest residuals:", ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())))
+        sys.exit(verdicts["passed"] + verdicts[_SINGULAR] < schedules)
+
+
+if __name__ == "__main__":
+    main()
