@@ -127,6 +127,7 @@ def _messages(
             "blas_kernel": recorder.blas["blas_kernel"] or "",
             "counter_source": bursts.counters.source,
             "cpu_seconds": time.process_time(),
+            "mean_memory_bytes": recorder.mean_memory_bytes(),
             "peak_memory_bytes": machine.peak_memory_bytes(),
         },
         [{"rank": rank} | row for row in bursts.phase_rows()],

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import psutil
 from mpi4py import MPI
 
 from solvemeter.harness import machine
@@ -20,6 +21,8 @@ from solvemeter.harness.options import MeasurementOptions
 from solvemeter.harness.sample_log import NodeSamples
 from solvemeter.harness.sampler import Sampler
 from solvemeter.harness.timeline import Timeline
+
+_MEMORY_GAP_NS = 10**7
 
 
 class Recorder:
@@ -41,6 +44,7 @@ class Recorder:
         self._sampler: Sampler | None = None
         self._sample_file: TextIO | None = None
         self._cpu_marks: list[tuple[int, float]] = []
+        self._memory_marks = [(self.origin_ns, 0)]
 
     def attach(self, comm: MPI.Intracomm) -> None:
         """Take rank 0's clock and timeline. Collective; call it again if the processes change."""
@@ -99,6 +103,11 @@ class Recorder:
         marks_seconds = (marks_ns - self.origin_ns) / 1e9
         return np.diff(np.interp(self.timeline.boundaries, marks_seconds, cpu_seconds))
 
+    def mean_memory_bytes(self) -> float:
+        """Resident memory at the end of each phase, weighted by the phase's length."""
+        marks_ns, resident_bytes = np.array(self._memory_marks, float).T
+        return float(np.average(resident_bytes[1:], weights=np.diff(marks_ns)))
+
     def close(self) -> None:
         self.bursts.stop()
         self._stop_sampler()
@@ -111,7 +120,10 @@ class Recorder:
         return Path(tempfile.gettempdir(), f"solvemeter-{self._job_token}-{node}.samples")
 
     def _mark(self) -> None:
-        self._cpu_marks.append((time.monotonic_ns(), time.process_time()))
+        now_ns = time.monotonic_ns()
+        self._cpu_marks.append((now_ns, time.process_time()))
+        if now_ns - self._memory_marks[-1][0] > _MEMORY_GAP_NS or not self._memory_marks[1:]:
+            self._memory_marks.append((now_ns, psutil.Process().memory_info().rss))
         self._sample_now()
 
     def _sample_now(self) -> None:

@@ -97,10 +97,11 @@ cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j)
     offer = &pivoting.offers[winner, 0]
     pivoting.pivots[j] = <int64_t> offer[OFFER_ROW]
     row_in_top = pivoting.pivots[j] - pivoting.row_numbers[0]
-    if winner == pivoting.rank:
+    # The lower bounds hold unless a rank died during the exchange.
+    if winner == pivoting.rank and own >= 0:
         swap_rows(a, shape, j, own)
         return 0
-    if row_in_top < shape.width:
+    if 0 <= row_in_top < shape.width:
         swap_rows(a, shape, j, row_in_top)
     for column in range(shape.width):
         a[j + column * shape.leading] = <floating> offer[OFFER_ENTRIES + column]

@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import Protocol
 
 import numpy as np
-from mpi4py import MPI
 
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers import ime, lu, messages, schedule
@@ -100,12 +99,14 @@ class _Solve:
                 self._suffer(loss)
                 return None
             self.team.synchronise()
-        except MPI.Exception as failure:
+        except Exception as failure:
+            if not self.team.blames_death(failure):
+                raise
             self.observer.enter_phase("recover")
             # Messages that were under way may still arrive in its buffers.
             self.abandoned_workspaces.append(self.workspace)
             self.workspace = None
-            self.team.regroup(failure)
+            self.team.regroup()
             return None
         return outcome
 

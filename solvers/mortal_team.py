@@ -79,8 +79,10 @@ class MortalTeam(Team):
             raise self._shortfall
         return not self._is_over
 
-    def regroup(self, failure: MPI.Exception) -> None:
-        _require_death(failure)
+    def blames_death(self, failure: Exception) -> bool:
+        return _blames_death(failure, self.grid.comm)
+
+    def regroup(self) -> None:
         self.has_seen_death = True
         with self._deadline():
             for comm in self.grid.communicators():
@@ -111,8 +113,9 @@ class MortalTeam(Team):
                     self._welcome(self.everyone)
                 result = action(self.everyone)
                 succeeded = True
-            except MPI.Exception as failure:
-                _require_death(failure)
+            except Exception as failure:
+                if not _blames_death(failure, self.everyone):
+                    raise
                 self.everyone.Revoke()
             if _agree(self.everyone, succeeded):
                 return result
@@ -186,10 +189,16 @@ def _agree(comm: MPI.Intracomm, vote: bool) -> bool:
     try:
         return bool(comm.Agree(vote))
     except MPI.Exception as failure:
-        _require_death(failure)
+        if failure.Get_error_class() not in _DEATH_ERRORS:
+            raise
         return False
 
 
-def _require_death(failure: MPI.Exception) -> None:
-    if failure.Get_error_class() not in _DEATH_ERRORS:
-        raise failure
+def _blames_death(failure: Exception, comm: MPI.Intracomm) -> bool:
+    """A collective cut short by a death can return garbage and no error, so any error may follow.
+
+    The garbage does no harm: nothing is kept until an agreement has shown that all are alive.
+    """
+    if isinstance(failure, MPI.Exception) and failure.Get_error_class() in _DEATH_ERRORS:
+        return True
+    return _count_dead(comm) > 0 or comm.Is_revoked()

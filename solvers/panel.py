@@ -76,6 +76,9 @@ class Panels:
         # Its senders may read it while it is still on its way to the others.
         if grid.is_spare or not self._table.columns.owns(panel.start):
             self._wait(step % 2)
+        # Swapping with a finished row would spoil what no checkpoint restores.
+        if panel.pivot_rows.min() < panel.start:
+            raise MPI.Exception(MPI.ERR_TRUNCATE)
         return panel
 
     def progress(self) -> None:

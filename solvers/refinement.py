@@ -19,7 +19,8 @@ def refine(system: System, x: Reals, plan: Plan, comm: MPI.Intracomm) -> Reals:
     for rows, a, b in own_equations(system, comm):
         residual[rows] = b - a @ x
     messages.reduce_to_all(comm, residual)
-    team = Team(comm, make_plan(plan.solver, *x.shape, comm.size, precision=plan.precision))
+    unprotected = make_plan(plan.solver, plan.size, plan.nrhs, comm.size, precision=plan.precision)
+    team = Team(comm, unprotected)
     team.assemble()
     return x + run_solve(_Correction(system, residual), team, Observer()).x
 

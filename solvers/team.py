@@ -42,9 +42,12 @@ class Team:
         """Return True once this process has a place in the plan, or False if the solve is over."""
         return True
 
-    def regroup(self, failure: MPI.Exception) -> None:
-        """Fill the places of dead processes, after `failure` revealed one."""
-        raise failure
+    def blames_death(self, failure: Exception) -> bool:
+        """Whether the death of a process explains `failure`."""
+        return False
+
+    def regroup(self) -> None:
+        """Fill the places of dead processes."""
 
     def conclude(self, outcome: Result | None) -> Result | None:
         """End the solve, and give its outcome to the processes that had no place."""

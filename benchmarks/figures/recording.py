@@ -74,9 +74,7 @@ def main(size: int, rounds: int) -> None:
             print(f"one burst, {len(_EVENTS)} events from {source}: {burst_seconds * 1e6:.1f} µs")
             print(f"a million bursts, recorded and saved: {million_bytes / 1e6:.0f} MB")
             print(f"bursts' share of the solve: {burst_share:.3%}")
-            print(
-                f"sampler's share of a core ({result['energy_source']}): {median(sampler_shares):.3%}"
-            )
+            print(f"sampler's CPU share ({result['energy_source']}): {median(sampler_shares):.3%}")
             print(f"solve time, recorded / bare: {median(ratios):.3f}", end=" ")
             print(f"({min(ratios):.3f} to {max(ratios):.3f})")
 

@@ -51,7 +51,9 @@ def measure_command(
         timeline.end_seconds = now_seconds()
         sampled = finish(origin_ns)
 
-    cpu_seconds = usage.ru_utime + usage.ru_stime if nodes == 1 else None
+    # The tasks of srun are children of its daemon, so their CPU time is not in the command's.
+    has_all_cpu_time = nodes == 1 and Path(command[0]).name != "srun"
+    cpu_seconds = usage.ru_utime + usage.ru_stime if has_all_cpu_time else None
     sampled[0].job_cpu_seconds = cpu_seconds
     result = {
         "status": "failed" if exit_code else "completed",

@@ -1,6 +1,9 @@
 """Starting mpiexec for a run, and following it to a recorded end."""
 
+import os
+import re
 import subprocess
+import sys
 import tempfile
 import time
 from collections import deque
@@ -22,6 +25,7 @@ from solvemeter.solvers.plan import Plan, choose_grid, count_spares
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 3
 _MOST_STANDBY_RANKS = 8
+_STACK_FRAME = re.compile(r"\[\S+\] \[ ?\d+\] ")
 
 
 def launch(config: RunConfig, reporter: Reporter) -> None:
@@ -107,7 +111,9 @@ def _follow(
                 return None
             case ["refuse", message]:
                 raise InputError(message)
-            case _ if line:
+            case _ if line.strip() and os.environ.get("SOLVEMETER_TRACEBACK"):
+                sys.stderr.write(line)
+            case _ if line.strip() and not _STACK_FRAME.match(line):
                 chatter.append(line)
 
 

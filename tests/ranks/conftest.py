@@ -1,0 +1,49 @@
+import sys
+from contextlib import contextmanager
+
+import pytest
+from mpi4py import MPI
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.mpi)
+
+
+def pytest_runtest_logreport(report):
+    # The other ranks would wait for ever for one that failed.
+    if report.failed:
+        print(report.nodeid, report.longreprtext, sep="\n", file=sys.__stderr__, flush=True)
+        MPI.COMM_WORLD.Abort(1)
+
+
+@pytest.fixture
+def comm():
+    own = MPI.COMM_WORLD.Dup()
+    yield own
+    own.Free()
+
+
+@pytest.fixture
+def grids(comm):
+    return [(rows, comm.size // rows) for rows in range(1, comm.size + 1) if comm.size % rows == 0]
+
+
+@pytest.fixture
+def first_ranks(comm):
+    """A communicator of the first ranks, or None on the others."""
+
+    @contextmanager
+    def split(count):
+        if count > comm.size:
+            pytest.skip(f"it needs {count} ranks")
+        part = comm.Split(comm.rank < count)
+        yield part if comm.rank < count else None
+        part.Free()
+
+    return split
+
+
+@pytest.fixture
+def shared_folder(comm, tmp_path):
+    return comm.bcast(tmp_path)

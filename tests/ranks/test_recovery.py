@@ -1,0 +1,164 @@
+import shutil
+import time
+
+import numpy as np
+import pytest
+
+from solvemeter import (
+    Checkpointing,
+    GeneratedSystem,
+    InputError,
+    Observer,
+    UnrecoverableError,
+    solve,
+    verify,
+)
+from solvemeter.harness.faults import parse_fault
+from solvemeter.harness.injection import FaultInjector
+from solvemeter.solvers.disk import checkpoints_in
+from solvemeter.solvers.plan import count_spares
+
+from support.commands import FIXTURES
+
+both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
+
+
+class ReadOnce(GeneratedSystem):
+    """Its input is gone once the first step is reached."""
+
+    is_gone = False
+
+    def entries(self, rows, columns):
+        assert not self.is_gone
+        return super().entries(rows, columns)
+
+    def known_solution(self):
+        assert not self.is_gone
+        return super().known_solution()
+
+
+def solve_with_faults(comm, faults, **options):
+    system = ReadOnce(83, nrhs=2)
+
+    class Injector(FaultInjector):
+        def reach_step(self, step, steps):
+            system.is_gone = True
+            super().reach_step(step, steps)
+
+    injector = Injector(
+        [parse_fault(text) for text in faults],
+        kill=False,
+        meet=comm.Barrier,
+        rank=lambda: comm.rank,
+        clock_seconds=time.monotonic,
+    )
+    x = solve(system, comm, block=7, observer=injector, **options).x
+    system.is_gone = False
+    assert verify(system, x, comm).passed
+    assert not injector.journal.pending
+    return x, injector.journal.losses
+
+
+@both_solvers
+@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize(
+    ("grid", "tolerance"), [((1, 1), 1), ((1, 3), 1), ((2, 1), 2), ((1, 2), 4)]
+)
+def test_any_ranks_are_recovered_at_any_step_without_the_input(
+    first_ranks, solver, precision, grid, tolerance
+):
+    ranks = grid[0] * grid[1] + count_spares(solver, grid, tolerance)
+    options = {"solver": solver, "precision": precision, "grid": grid, "tolerance": tolerance}
+    with first_ranks(ranks) as comm:
+        if comm is None:
+            return
+        undisturbed, _ = solve_with_faults(comm, [], **options)
+        for first in range(ranks):
+            victims = ",".join(str((first + i) % ranks) for i in range(tolerance))
+            faults = [f"{victims}@{when}" for when in ("0", "step:2", "step:7", "step:7", "1")]
+            x, losses = solve_with_faults(comm, faults, **options)
+            if solver == "lu":
+                np.testing.assert_array_equal(x, undisturbed)
+            resumed_steps = {"lu": [0, 0, 6, 6, 9], "ime": [0, 2, 7, 7, 12]}
+            assert [loss.resumed_step for loss in losses] == resumed_steps[solver]
+
+
+def test_a_loss_during_a_checkpoint_falls_back_on_the_one_before(comm):
+    if comm.size < 2:
+        pytest.skip("it needs a spare")
+    undisturbed, _ = solve_with_faults(comm, [], tolerance=1)
+    for victim in range(comm.size):
+        x, (loss,) = solve_with_faults(comm, [f"{victim}@checkpoint:2"], tolerance=1)
+        assert (loss.step, loss.resumed_step, loss.during_checkpoint) == (6, 3, True)
+        np.testing.assert_array_equal(x, undisturbed)
+
+
+def test_ime_survives_its_tolerance_in_every_process_row_at_once(first_ranks):
+    with first_ranks(6) as comm:
+        if comm:
+            _, (loss,) = solve_with_faults(
+                comm, ["0,3@0.5"], solver="ime", grid=(2, 2), tolerance=1
+            )
+            assert loss.resumed_step == loss.step
+
+
+@both_solvers
+def test_more_losses_than_the_tolerance_are_unrecoverable(first_ranks, solver):
+    with first_ranks(3) as comm:
+        if comm:
+            with pytest.raises(UnrecoverableError, match="tolerance is 1"):
+                solve_with_faults(comm, ["0,1@0.5"], solver=solver, grid=(1, 2), tolerance=1)
+
+
+class Resumption(Observer):
+    step = None
+
+    def resume_at(self, step):
+        self.step = step
+
+
+def resume(comm, solver, folder, seed=0):
+    observer, saved = Resumption(), Checkpointing(2, directory=folder, resume=True)
+    system = GeneratedSystem(24, seed=seed)
+    x = solve(system, comm, solver=solver, block=4, checkpointing=saved, observer=observer).x
+    assert verify(system, x, comm).passed
+    return x, observer.step
+
+
+@both_solvers
+@pytest.mark.parametrize("damage", ["flipped bit", "cut short", "missing", "manifest"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, solver, damage):
+    whole, step = resume(comm, solver, shared_folder)
+    assert step is None
+    assert resume(comm, solver, shared_folder)[1] == 4
+    if comm.rank == 0:
+        name = "manifest.json" if damage == "manifest" else "ledger.bin"
+        newest = checkpoints_in(shared_folder)[0]
+        largest = max(newest.glob("rank-*"), key=lambda path: path.stat().st_size)
+        path = largest if damage in ("flipped bit", "cut short") else newest / name
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= damage != "cut short"
+        path.write_bytes(content[:-1] if damage == "cut short" else content)
+        if damage == "missing":
+            path.unlink()
+    comm.Barrier()
+    x, step = resume(comm, solver, shared_folder)
+    assert step == 2
+    np.testing.assert_array_equal(x, whole)
+
+
+@both_solvers
+def test_a_checkpoint_of_another_problem_is_refused(comm, shared_folder, solver):
+    resume(comm, solver, shared_folder)
+    with pytest.raises(InputError, match="another problem"):
+        resume(comm, solver, shared_folder, seed=1)
+
+
+@both_solvers
+def test_a_checkpoint_of_format_1_resumes(first_ranks, shared_folder, solver):
+    with first_ranks(2) as comm:
+        if comm:
+            if comm.rank == 0:
+                shutil.copytree(FIXTURES / f"checkpoint-v1-{solver}", shared_folder / "saved")
+            comm.Barrier()
+            assert resume(comm, solver, shared_folder / "saved")[1] == 4

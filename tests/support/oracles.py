@@ -1,0 +1,22 @@
+"""Answers that owe nothing to the code under test."""
+
+import numpy as np
+
+
+def dense(system):
+    everything = np.arange(system.size)
+    a, b = system.entries(everything, everything), system.rhs(everything)
+    return a, a @ system.known_solution() if b is None else b
+
+
+def textbook_ime(a, b):
+    """The inhibition method as first published: one level at a time, without pivoting."""
+    size, b, diagonal = len(a), np.array(b, float), np.diag(a)
+    table = np.hstack([np.diag(1 / diagonal), a.T / diagonal[:, None]])
+    e, k, x = table[:, :size], table[:, size:], np.zeros(size)
+    for level in reversed(range(size)):
+        x += b[level] * e[level]
+        for i in range(level):
+            b[i] -= k[level, i] * b[level]
+            table[i] = (table[i] - k[i, level] * table[level]) / (1 - k[i, level] * k[level, i])
+    return x
