@@ -1,5 +1,6 @@
 """Facts about this node and this process."""
 
+import getpass
 import os
 import platform
 import resource
@@ -20,6 +21,13 @@ _PACKAGES = ("solvemeter", "numpy", "scipy", "mpi4py", "h5py", "python-papi")
 
 def node_name() -> str:
     return os.environ.get("SOLVEMETER_NODE") or socket.gethostname()
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return str(os.getuid())
 
 
 def sysfs() -> Path:

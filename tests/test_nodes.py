@@ -118,7 +118,8 @@ def test_the_example_program_is_measured():
 
 
 def test_an_error_on_one_rank_of_a_session_ends_the_job():
-    program = "import solvemeter\nwith solvemeter.Session('a.h5') as s: s.comm.Barrier() if s.comm.rank else 1 / 0"
+    program = "import solvemeter\nwith solvemeter.Session('a.h5') as s:"
+    program += " s.comm.Barrier() if s.comm.rank else 1 / 0"
     done = python_on_ranks(2, "-c", program, timeout=60)
     assert done.returncode != 0
     assert "ZeroDivisionError" in done.stderr

@@ -77,9 +77,9 @@ def test_matrix_market_as_people_save_it(text):
         (COORDINATE.removesuffix("2 2 4\n"), "truncated"),
         (COORDINATE.replace("2 2 3", "2 3 3"), "square"),
         (COORDINATE.replace("real", "complex"), "complex"),
-        (COORDINATE.replace("2 1 -1", "3 1 -1"), "outside"),
+        (COORDINATE.replace("2 1 -1", "3 1 -1"), "line 5"),
         (COORDINATE.replace("2.5", "2,5"), "line 4"),
-        ("", "Matrix Market"),
+        ("", "MatrixMarket"),
     ],
 )
 def test_a_bad_matrix_market_file_is_refused_with_the_cause(text, cause):

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from solvemeter.analysis.loading import Data as Data
+    from solvemeter.analysis.loading import load as load
     from solvemeter.harness.errors import HarnessError as HarnessError
     from solvemeter.harness.session import Session as Session
     from solvemeter.solvers.api import solve as solve
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Checkpointing": "solvers.plan",
+    "Data": "analysis.loading",
     "GeneratedSystem": "solvers.systems.generated",
     "HarnessError": "harness.errors",
     "InputError": "solvers.errors",
@@ -37,6 +40,7 @@ _HOMES = {
     "System": "solvers.systems.base",
     "UnrecoverableError": "solvers.errors",
     "Verification": "solvers.verification",
+    "load": "analysis.loading",
     "solve": "solvers.api",
     "verify": "solvers.verification",
 }

@@ -42,6 +42,14 @@ class RunObserver(FaultInjector):
             self._report()
         super().reach_step(step, steps)
 
+    def lose_ranks(self, ranks: Sequence[int]) -> None:
+        super().lose_ranks(ranks)
+        # A fault that kills every rank leaves only standby processes, which did not see it strike.
+        plan, loss = self._team.plan, self.journal.losses[-1]
+        for fault in self.journal.pending if len(loss.ranks) == plan.ranks else ():
+            if fault.ranks == loss.ranks and not loss.injected:
+                loss.injected, loss.step = True, fault.step(plan.steps) or 0
+
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         if self._team.everyone.rank == 0:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.storage.atomic import replacing
 
-RUN_FORMAT = "solvemeter-run"
-FORMAT_VERSIONS = {RUN_FORMAT: 1}
+RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
+FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
 
 Table = dict[str, NDArray[Any]]
 
@@ -78,6 +78,11 @@ def read_attributes(group: h5py.Group) -> dict[str, Any]:
     return attributes | {name: read_attributes(child) for name, child in group.items()}
 
 
+def is_dataset(path: Path) -> bool:
+    with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
+        return bool(file.attrs["format"] == DATASET_FORMAT)
+
+
 class TableWriter:
     """Appends rows. A column that some rows lack must be of floats, and reads NaN there."""
 
@@ -111,9 +116,13 @@ class TableWriter:
             chunks=(min(max(len(values), _LEAST_CHUNK_ROWS), _MOST_CHUNK_ROWS),),
             fillvalue=np.nan if values.dtype.kind == "f" else None,
         )
-        if unit := "count" if name.startswith("counters/") else _UNITS.get(name.rpartition("_")[2]):
-            dataset.attrs["units"] = unit
+        label_units(dataset, name)
         return dataset
+
+
+def label_units(dataset: h5py.Dataset, name: str) -> None:
+    if unit := "count" if name.startswith("counters/") else _UNITS.get(name.rpartition("_")[2]):
+        dataset.attrs["units"] = unit
 
 
 def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:

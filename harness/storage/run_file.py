@@ -19,7 +19,7 @@ from solvemeter.harness.sample_log import NodeSamples
 from solvemeter.harness.storage.hdf5 import RUN_FORMAT, TableWriter, create_file, write_attributes
 from solvemeter.harness.timeline import Timeline
 
-_TABLES = (
+TABLES = (
     "phases",
     "ranks",
     "rank_phases",
@@ -37,7 +37,7 @@ _TABLES = (
 class RunWriter:
     def __init__(self, file: h5py.File, timeline: Timeline, options: MeasurementOptions) -> None:
         self._file, self.timeline, self._options = file, timeline, options
-        self.tables = {name: TableWriter(file, name) for name in _TABLES}
+        self.tables = {name: TableWriter(file, name) for name in TABLES}
         self.energy = JobEnergy(timeline.boundaries, options.watts_per_core)
         self._hosts: list[str] = []
         self._absences: dict[str, None] = {}
@@ -108,6 +108,7 @@ class RunWriter:
             )
         origin = datetime.fromtimestamp(timeline.origin_unix_seconds, UTC).isoformat()
         facts = {"clock_origin": origin, "hosts": self._hosts, "cpu": machine.cpu_description()}
+        facts["user"] = machine.user_name()
         write_attributes(self._file, "configuration", configuration)
         write_attributes(self._file, "provenance", facts | machine.versions() | dict(provenance))
         all_notes = [*notes, *self._absences, *energy.notes()]

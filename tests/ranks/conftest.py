@@ -5,6 +5,7 @@ import pytest
 from mpi4py import MPI
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.mpi)

@@ -1,0 +1,55 @@
+"""What follows from a run's bursts and their counters."""
+
+import numpy as np
+import polars as pl
+
+INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
+_LOADS, _STORES = "PAPI_LD_INS", "PAPI_SR_INS"
+
+#: Each is a counter over the sum of some others.
+RATIOS = {
+    "ipc": (INSTRUCTIONS, [CYCLES]),
+    "load_ratio": (_LOADS, [INSTRUCTIONS]),
+    "store_ratio": (_STORES, [INSTRUCTIONS]),
+    "branch_ratio": ("PAPI_BR_INS", [INSTRUCTIONS]),
+    "l1_misses_per_access": ("PAPI_L1_DCM", [_LOADS, _STORES]),
+    "l3_misses_per_access": ("PAPI_L3_TCM", [_LOADS, _STORES]),
+    "l1_misses_per_instruction": ("PAPI_L1_DCM", [INSTRUCTIONS]),
+    "l3_misses_per_instruction": ("PAPI_L3_TCM", [INSTRUCTIONS]),
+}
+
+
+def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
+    """Adds the `RATIOS`, null where a counter is missing, and `node_concurrency`."""
+    if bursts.is_empty():
+        return bursts
+
+    def ratio(counter: str, others: list[str]) -> pl.Expr:
+        if not {counter, *others} <= set(bursts.columns):
+            return pl.lit(None, pl.Float64)
+        total = pl.sum_horizontal(others, ignore_nulls=False)
+        return pl.when(total > 0).then(pl.col(counter) / total)
+
+    nodes = bursts["rank"].replace_strict(ranks["rank"], ranks["node"].rank("dense")).to_numpy()
+    starts, ends = bursts["start_seconds"].to_numpy(), bursts["end_seconds"].to_numpy()
+    concurrency = np.empty(len(bursts))
+    order = np.argsort(nodes, kind="stable")
+    for here in np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1):
+        concurrency[here] = mean_concurrency(starts[here], ends[here])
+    ratios = {name: ratio(*terms) for name, terms in RATIOS.items()}
+    return bursts.with_columns(**ratios, node_concurrency=pl.Series(concurrency, nan_to_null=True))
+
+
+def mean_concurrency(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each interval, the mean number of intervals open during it, itself included.
+
+    >>> mean_concurrency(np.array([0.0, 1.0]), np.array([4.0, 2.0])).tolist()
+    [1.25, 2.0]
+    """
+    times = np.concatenate([starts, ends])
+    order = np.argsort(times, kind="stable")
+    open_counts = np.cumsum(np.where(order < len(starts), 1, -1))
+    busy = np.empty(len(times))
+    busy[order] = np.concatenate([[0], np.cumsum(open_counts[:-1] * np.diff(times[order]))])
+    at_starts, at_ends = np.split(busy, 2)
+    return (at_ends - at_starts) / np.where(ends > starts, ends - starts, np.nan)

@@ -1,0 +1,1 @@
+"""Other programs' files, in and out. One module for each format."""

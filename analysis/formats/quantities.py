@@ -1,0 +1,49 @@
+"""Single values as schedulers print them. Each reader gives None for a blank, or a ValueError."""
+
+import math
+import re
+
+_BLANKS = ("", "-", "--", "unknown", "none", "n/a", "unlimited", "partition_limit", "invalid")
+_DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
+_SCALED = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?) *([kmgtp]?)(b|bytes|w|)[cn]?")
+
+
+def text_or_none(text: str | None) -> str | None:
+    return None if text is None or text.strip().lower() in _BLANKS else text.strip()
+
+
+def number(text: str | None) -> float | None:
+    if (given := text_or_none(text)) is None:
+        return None
+    if not re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", given) or math.isinf(float(given)):
+        raise ValueError(f"{given!r} is not a number")
+    return float(given)
+
+
+def seconds(text: str | None) -> float | None:
+    """
+    >>> seconds("1-02:00:03"), seconds("4090:56:03"), seconds("01:02.5"), seconds("7")
+    (93603.0, 14727363.0, 62.5, 7.0)
+    """
+    if match := _DURATION.fullmatch(text_or_none(text) or ""):
+        return sum(
+            float(n or 0) * unit
+            for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    try:
+        return number(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a duration") from None
+
+
+def scaled(text: str | None, base: int = 1024) -> float | None:
+    """A size in bytes; or, with a base of 1000, any amount.
+
+    >>> scaled("2kb"), scaled("1.5 MB"), scaled("4.58M", 1000)
+    (2048.0, 1572864.0, 4580000.0)
+    """
+    if (given := text_or_none(text)) is None:
+        return None
+    if not (match := _SCALED.fullmatch(given.lower())):
+        raise ValueError(f"{given!r} is not an amount")
+    return float(match[1]) * base ** "_kmgtp".index(match[2] or "_") * (8 if match[3] == "w" else 1)

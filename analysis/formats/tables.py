@@ -1,0 +1,45 @@
+"""A file's tables as CSV or Parquet."""
+
+from pathlib import Path
+
+import polars as pl
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.loading import load
+from solvemeter.harness.storage.atomic import replacing, require_writable
+from solvemeter.harness.storage.hdf5 import is_dataset
+
+
+def as_safe_csv(frame: pl.DataFrame) -> pl.DataFrame:
+    """An apostrophe goes before text that a spreadsheet would take for a formula."""
+    return frame.with_columns(pl.col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0"))
+
+
+def export_tables(
+    source: Path, output: Path, suffix: str, table: str | None, force: bool
+) -> list[Path]:
+    """One table into a file with the suffix, or every table into a folder. Returns the files."""
+    is_one_file = output.suffix.lower() == suffix or (table is not None and not output.is_dir())
+    if is_one_file and table is None:
+        has_bursts = not is_dataset(source) and load(source, ()).attributes["result"].get("bursts")
+        table = "bursts" if has_bursts else "jobs"
+    tables = load(source, None if table is None else [table]).tables
+    frames = {name: frame for name, frame in tables.items() if frame.columns}
+    if not frames:
+        raise DataError(f"{source} has no rows in a table {table!r}; export to a folder to see all")
+    if not is_one_file:
+        try:
+            output.mkdir(exist_ok=True)
+        except OSError as error:
+            raise DataError(f"cannot make the folder {output}: {error.strerror}") from None
+
+    paths = {name: output if is_one_file else output / f"{name}{suffix}" for name in frames}
+    for path in paths.values():
+        require_writable(path, force)
+    for name, path in paths.items():
+        with replacing(path) as temporary:
+            if suffix == ".csv":
+                as_safe_csv(frames[name]).write_csv(temporary)
+            else:
+                frames[name].write_parquet(temporary)
+    return list(paths.values())

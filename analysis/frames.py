@@ -1,0 +1,76 @@
+"""Data frames to and from the tables of our HDF5 files. Null in a frame is NaN or "" on disk."""
+
+from collections.abc import Collection
+
+import h5py
+import numpy as np
+import polars as pl
+
+from solvemeter.harness.storage.hdf5 import label_units, read_column
+
+_TYPES = {"text": pl.String, "count": pl.Int64, "real": pl.Float64, "flag": pl.Boolean}
+_SLICE_ROWS = 500_000
+# Up to this length, text is stored at a fixed width, which is many times quicker.
+_LONGEST_FIXED_BYTES = 64
+
+
+def write_frame(parent: h5py.Group, name: str, frame: pl.DataFrame) -> None:
+    """A column that is missing everywhere is left out."""
+    group = parent.create_group(name, track_order=True)
+    for column in frame.iter_columns():
+        if column.null_count() == len(column):
+            continue
+        kind = _kind_of(column.dtype)
+        dataset = group.create_dataset(column.name, (len(column),), _stored_type(column, kind))
+        dataset.attrs["kind"] = kind
+        label_units(dataset, column.name)
+        for start in range(0, len(column), _SLICE_ROWS):
+            part = column.slice(start, _SLICE_ROWS)
+            if kind == "text":
+                part = part.cast(pl.String).fill_null("").str.replace_all("\0", "").cast(pl.Binary)
+            values = part.to_numpy() if kind == "text" else part.cast(pl.Float64).to_numpy()
+            dataset[start : start + len(part)] = values.astype(dataset.dtype)
+
+
+def read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
+    """A subgroup's columns join under their own names."""
+    read: list[pl.Series] = []
+    for name, item in group.items():
+        if isinstance(item, h5py.Group):
+            read += read_frame(item, columns).get_columns()
+        elif columns is None or name in columns:
+            read.append(_read_series(item).alias(name))
+    return pl.DataFrame(read)
+
+
+def _read_series(dataset: h5py.Dataset) -> pl.Series:
+    if dataset.dtype.kind == "S":
+        starts = range(0, len(dataset), _SLICE_ROWS)
+        parts = (
+            pl.Series(dataset[at : at + _SLICE_ROWS].tolist(), dtype=pl.Binary) for at in starts
+        )
+        return pl.concat([part.cast(pl.String).replace("", None) for part in parts])
+    if members := dataset.dtype.kind != "b" and h5py.check_enum_dtype(dataset.dtype):
+        return pl.Series(sorted(members, key=members.get)).gather(dataset[:])
+    values = read_column(dataset)
+    if values.dtype == object:
+        return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
+    series = pl.Series(values, nan_to_null=True)
+    return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
+
+
+def _kind_of(dtype: pl.DataType) -> str:
+    if dtype == pl.Boolean:
+        return "flag"
+    return "count" if dtype.is_integer() else "real" if dtype.is_float() else "text"
+
+
+def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
+    if kind == "text":
+        longest = column.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()
+        return h5py.string_dtype(length=longest if longest <= _LONGEST_FIXED_BYTES else None)
+    if kind == "real" or column.has_nulls():
+        return np.dtype(np.float64)
+    return np.dtype(
+        np.int8 if kind == "flag" else np.int64 if column.abs().gt(2**31 - 1).any() else np.int32
+    )

@@ -1,0 +1,1 @@
+"""The one job table, which serves our runs, published data and scheduler logs."""
