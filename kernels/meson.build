@@ -1,4 +1,4 @@
-foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows']
+foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows', '_synthetic']
   py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
 endforeach
 
@@ -9,6 +9,7 @@ py.install_sources(
   '_panel.pyi',
   '_parity.pyi',
   '_rows.pyi',
+  '_synthetic.pyi',
   'arrays.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,

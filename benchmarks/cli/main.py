@@ -19,6 +19,14 @@ _COMMANDS = {
     "measure": "Account for the energy of any command.",
     "monitor": "Sample this node's sensors until stopped.",
     "compare": "Time our solvers beside ScaLAPACK, HPL and DGEMM.",
+    "campaign": "Plan, submit, follow and collect a sweep of jobs.",
+    "kernel": "Run one of the kernels that train the IPC model.",
+    "import": "Read published data, traces and scheduler logs.",
+    "export": "Write CSV, Parquet, Paraver or SWF.",
+    "history": "Filter and sort jobs, with energy by component.",
+    "report": "Write one self-contained HTML page.",
+    "train": "Fit and evaluate a model of jobs, or of bursts.",
+    "predict": "Use a saved model.",
 }
 _INTERNAL_COMMANDS = ("rank", "agent")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
@@ -65,6 +73,8 @@ def main() -> NoReturn:
         _fail(f"this needs {error.name}; run: pip install 'solvemeter[analysis]'", BAD_INPUT)
     except click.Abort:
         _fail("interrupted", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
     except (OSError, MemoryError) as error:
         if os.environ.get("SOLVEMETER_TRACEBACK"):
             raise

@@ -1,7 +1,7 @@
 """Options and value types that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from datetime import datetime
 from functools import wraps
@@ -12,6 +12,8 @@ from typing import Any
 import click
 
 from solvemeter.harness.options import COUNTER_SOURCES, METERS, MeasurementOptions
+from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.solvers.errors import InputError
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -54,6 +56,16 @@ def fresh_name(stem: str, suffix: str = ".h5") -> Path:
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(f"{stamp}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
     return next(path for path in candidates if not path.exists())
+
+
+def require_output(output: Path, force: bool, inputs: Iterable[Path]) -> None:
+    require_not_input(output, inputs)
+    require_writable(output, force)
+
+
+def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.resolve() in map(Path.resolve, inputs):
+        raise InputError(f"{output} is also an input; give the output a name of its own")
 
 
 def stacked(*decorators: Decorator) -> Decorator:

@@ -50,6 +50,23 @@ def print_table(
     console().print(table)
 
 
+def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """For long listings: one line a row however wide, and quick."""
+    lines = [headings, *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    is_text = [any(isinstance(row[index], str) for row in rows) for index in range(len(headings))]
+    form = "  ".join(
+        f"{{:{'<' if text else '>'}{width}}}" for text, width in zip(is_text, widths, strict=True)
+    )
+    print(*(form.format(*line).rstrip() for line in lines), sep="\n")
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 999 < abs(value) < 1e15 else f"{value:.4g}"
+    return MISSING if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+
+
 def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)

@@ -10,6 +10,7 @@ from solvemeter.analysis.run_file import RunFile, read_run
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.printing import counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_attributes
 
 Facts = Iterator[tuple[str, str]]
 _SOLVER_NAMES = {"lu": "LU", "ime": "IMe", "scalapack": "ScaLAPACK"}
@@ -45,6 +46,38 @@ class TerminalReporter(Reporter):
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
+
+
+def print_file(path: Path, as_json: bool) -> None:
+    if is_dataset(path):
+        _print_dataset(path, as_json)
+        return
+    run = read_run(path)
+    if as_json:
+        tables = {
+            "phases": run.phase_totals(),
+            **{name: run.rows(name) for name in ("faults", "events")},
+        }
+        context = {"configuration": run.configuration, "provenance": run.provenance}
+        printing.print_json(run.result | tables | context)
+    else:
+        print_summary(run, path)
+
+
+def _print_dataset(path: Path, as_json: bool) -> None:
+    with open_file(path, DATASET_FORMAT) as file:
+        about, tables = read_attributes(file["about"]), [name for name in file if name != "about"]
+    if as_json:
+        printing.print_json(about | {"tables": tables, "output": path})
+        return
+    statuses = ", ".join(f"{count:,} {status}" for status, count in about["statuses"].items())
+    facts = [
+        ("Jobs", f"{about['jobs']:,} from {about['source']}: {statuses}"),
+        ("Tables", ", ".join(tables)),
+    ]
+    printing.print_facts(
+        [*facts, *(("Note", text) for text in about["notes"]), ("File", str(path))]
+    )
 
 
 def print_result(run: RunFile, path: Path) -> None:

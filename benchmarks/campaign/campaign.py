@@ -1,0 +1,98 @@
+"""Where a campaign's jobs stand, and the steps that move them on."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from solvemeter.benchmarks.campaign.attempt import INTERRUPTED, SCRIPT, STARTED, Attempt
+from solvemeter.benchmarks.campaign.journal import Busy, Journal
+from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
+from solvemeter.benchmarks.campaign.script import job_script
+from solvemeter.benchmarks.campaign.settings import read_settings
+from solvemeter.benchmarks.campaign.sweep import Job, plan_jobs
+from solvemeter.solvers.errors import InputError
+
+_CANCEL_SECONDS = 300
+
+
+class Campaign:
+    def __init__(self, path: Path) -> None:
+        self.settings = read_settings(path)
+        self.jobs = plan_jobs(self.settings)
+        self.journal = Journal(self.settings.folder)
+        self.scheduler = SCHEDULERS[self.settings.site.scheduler]
+        self.cancel_request = self.settings.folder / "cancel"
+        self._live: dict[str, str] = {}
+
+    def script(self, job: Job) -> str:
+        attempt = self.journal.next_attempt(job.name)
+        return job_script(job, self.settings, attempt.label, attempt.folder)
+
+    def open_attempts(self) -> list[Attempt]:
+        return [attempt for attempt in self.journal.attempts.values() if attempt.status is None]
+
+    def status_of(self, job: Job) -> str:
+        """As of the last `refresh`."""
+        attempt = self.journal.attempts.get(job.name)
+        return (
+            "planned" if attempt is None else attempt.status or self._live.get(job.name, "queued")
+        )
+
+    def due_jobs(self, retried: Collection[str]) -> list[Job]:
+        return [
+            job for job in self.jobs if self.status_of(job) in ("planned", *INTERRUPTED, *retried)
+        ]
+
+    def refresh(self, record: bool) -> None:
+        """Ask the batch system. To `record` what has ended, the journal must be locked."""
+        attempts = self.open_attempts()
+        if attempts and self.journal.scheduler != self.settings.site.scheduler:
+            raise InputError(
+                f"jobs may still be with {self.journal.scheduler}; "
+                "set site.scheduler back, and cancel them"
+            )
+        queue = self.scheduler.poll(attempts) if attempts else {}
+        for attempt in attempts:
+            found_id, status = queue.get(attempt.label, (attempt.read(STARTED), None))
+            if record and found_id and not attempt.scheduler_id:
+                self.journal.accept(attempt, found_id)
+            if status is None:
+                status = attempt.final_status() if attempt.scheduler_id or found_id else "planned"
+                if record:
+                    self.journal.close(attempt, status)
+            self._live[attempt.job_name] = status
+
+    def submit(self, job: Job) -> None:
+        """Queue a job behind the last one that is still there. Raises `Refused`."""
+        earlier = self.open_attempts()
+        script, attempt = self.script(job), self.journal.next_attempt(job.name)
+        attempt = self.journal.begin(attempt, self.settings.site.scheduler)
+        attempt.folder.mkdir(parents=True, exist_ok=True)
+        (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
+        after_id = earlier[-1].scheduler_id if earlier else None
+        self.journal.accept(attempt, self.scheduler.submit(attempt, after_id, self.settings.site))
+        self._live.pop(job.name, None)
+
+    def withdraw(self) -> int:
+        """Take every job out of the queue, the last first so that none is set free. Locked."""
+        self.refresh(record=True)
+        attempts = self.open_attempts()[::-1]
+        self.scheduler.cancel(attempts)
+        for attempt in attempts:
+            has_result = attempt.recorded_status() not in (None, "failed")
+            self.journal.close(attempt, attempt.final_status() if has_result else "cancelled")
+        return len(attempts)
+
+    def cancel(self) -> int:
+        """Stop the submitter, on whichever host it runs, and withdraw the jobs."""
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        try:
+            while time.monotonic() < deadline:
+                with suppress(Busy), self.journal.locked():
+                    return self.withdraw()
+                self.cancel_request.touch()
+                time.sleep(0.1)
+        finally:
+            self.cancel_request.unlink(missing_ok=True)
+        raise InputError("the submitter does not stop; end it, and cancel again")

@@ -1,0 +1,103 @@
+"""A campaign's state: a file of events that is only appended to. See docs/formats.md."""
+
+import fcntl
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from solvemeter.benchmarks.campaign.attempt import Attempt
+from solvemeter.benchmarks.run.resources import make_folder
+from solvemeter.solvers.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class Busy(InputError):
+    pass
+
+
+class Journal:
+    """`attempts` has each job's latest. `scheduler` is that of the latest submission."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / "journal.jsonl"
+        self.attempts: dict[str, Attempt] = {}
+        self.last_job: str | None = None
+        self.scheduler: str | None = None
+        self._token = hashlib.sha256(os.fsencode(folder)).hexdigest()[:6]
+        self._replay()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The right to write. The system frees it when its holder dies."""
+        make_folder(self.folder)
+        with (self.folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Busy(f"another submitter is running the campaign in {self.folder}") from None
+            self._replay()
+            with self._path.open("a") as self._file:
+                # A crash may have torn the last line.
+                self._file.write("\n" if self._file.tell() else "")
+                self._record(event="open", format_version=FORMAT_VERSION)
+                yield
+
+    def next_attempt(self, job_name: str) -> Attempt:
+        number = self.attempts[job_name].number + 1 if job_name in self.attempts else 1
+        label = f"{job_name}-{self._token}-{number}"
+        return Attempt(job_name, number, label, self._folder_of(job_name, number), time.time())
+
+    def begin(self, attempt: Attempt, scheduler: str) -> Attempt:
+        """Before the submission, so that one cut short by a crash is looked for, not repeated."""
+        job = attempt.job_name
+        facts = {"number": attempt.number, "label": attempt.label, "scheduler": scheduler}
+        self._record(event="submitting", job=job, time=time.time(), after=self.last_job, **facts)
+        return self.attempts[job]
+
+    def accept(self, attempt: Attempt, scheduler_id: str) -> None:
+        self._record(event="submitted", job=attempt.job_name, id=scheduler_id)
+
+    def close(self, attempt: Attempt, status: str) -> None:
+        """The status "planned" says that it never reached the queue."""
+        self._record(event="ended", job=attempt.job_name, status=status)
+
+    def _record(self, **event: Any) -> None:
+        self._file.write(json.dumps(event) + "\n")
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._apply(event)
+
+    def _replay(self) -> None:
+        self.attempts.clear()
+        lines = self._path.read_text(errors="replace").splitlines() if self._path.exists() else []
+        for number, line in enumerate(lines, 1):
+            try:
+                self._apply(json.loads(line))
+            except json.JSONDecodeError:
+                continue
+            except (KeyError, TypeError):
+                raise InputError(f"{self._path} is damaged at line {number}") from None
+
+    def _apply(self, event: dict[str, Any]) -> None:
+        job = event.get("job", "") if isinstance(event, dict) else ""
+        if event["event"] == "open" and event["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self._path} is from a newer solvemeter; upgrade to use it")
+        if event["event"] == "submitting":
+            folder, self.scheduler = self._folder_of(job, event["number"]), event["scheduler"]
+            self.attempts.pop(job, None)  # So that the attempts stay in the order of submission.
+            self.attempts[job] = Attempt(
+                job, event["number"], event["label"], folder, event["time"], event["after"]
+            )
+        elif event["event"] == "submitted":
+            self.attempts[job].scheduler_id, self.last_job = event["id"], job
+        elif event["event"] == "ended":
+            self.attempts[job].status = event["status"]
+
+    def _folder_of(self, job_name: str, number: int) -> Path:
+        return self.folder / "jobs" / job_name / str(number)

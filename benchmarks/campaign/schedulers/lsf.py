@@ -1,0 +1,55 @@
+"""IBM Spectrum LSF."""
+
+import shlex
+from collections.abc import Sequence
+
+from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
+from solvemeter.benchmarks.campaign.schedulers.base import call, id_batches, id_in
+from solvemeter.benchmarks.campaign.settings import Site
+
+PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
+
+
+def directives(label: str, nodes: int, site: Site) -> list[str]:
+    named, minutes = {"q": site.queue, "P": site.account}, -(-site.wall_time // 60)
+    return [
+        f"-J {label}",
+        f"-n {nodes * site.cores_per_node}",
+        f'-R "span[ptile={site.cores_per_node}]"',
+        f"-W {minutes // 60}:{minutes % 60:02d}",
+        "-x",
+        "-rn",
+        f"-o {LOG}",
+        *(f"-{option} {shlex.quote(value)}" for option, value in named.items() if value),
+    ]
+
+
+def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
+    after = ["-w", f"ended({after_id})"] if after_id else []
+    # bsub reads directives only from its standard input.
+    answer = call("bsub", *after, cwd=attempt.folder, script=attempt.read(SCRIPT) + "\n")
+    return id_in(answer, r"Job <(\d+)> is submitted")
+
+
+def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
+    listing = call("bjobs", "-noheader", "-o", "jobid stat job_name", harmless="No unfinished job")
+    rows = (words for line in listing.splitlines() if len(words := line.split()) == 3)
+    return {
+        name: (job_id, "queued" if state in ("PEND", "PSUSP", "WAIT") else "running")
+        for job_id, state, name in rows
+        if state not in ("DONE", "EXIT")
+    }
+
+
+def cancel(attempts: Sequence[Attempt]) -> None:
+    for ids in id_batches(attempts):
+        call("bkill", *ids, harmless="already finished|No matching job")
+
+
+def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
+    """LSF writes its report into the job's output."""
+    from solvemeter.analysis.formats import lsf, text
+
+    logs = (log for attempt in attempts if (log := attempt.folder / LOG).exists())
+    reports = (job for log in logs for job in lsf.parse(log, text.Reading(skip_malformed=True)))
+    return {job["job_id"]: job["energy_joules"] or None for job in reports}

@@ -1,0 +1,85 @@
+"""Keeping a window of jobs in the queue until the campaign is over."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.schedulers.base import Refused
+from solvemeter.benchmarks.campaign.sweep import Job
+
+_LONGEST_BACKOFF_SECONDS = 300
+_NAP_SECONDS = 0.1
+
+
+@dataclass
+class Submitter:
+    """`progress` is called after each look at the queue."""
+
+    campaign: Campaign
+    progress: Callable[[], None]
+    note: Callable[[str], None]
+    _refused_job: Job | None = None
+
+    def run(self, retried: Collection[str], wait: bool) -> None:
+        """Each job gets one turn. Raises `Refused` if nothing is queued and nothing can be."""
+        campaign = self.campaign
+        with campaign.journal.locked():
+            campaign.cancel_request.unlink(missing_ok=True)
+            campaign.refresh(record=True)
+            try:
+                self._feed(deque(campaign.due_jobs(retried)), wait)
+            except KeyboardInterrupt:
+                # Ctrl-C frees this machine. Jobs in a real queue go on without their submitter.
+                if campaign.settings.site.scheduler == "local":
+                    campaign.withdraw()
+                raise
+
+    def _feed(self, due: deque[Job], wait: bool) -> None:
+        campaign, refusals, began = self.campaign, 0, time.monotonic()
+        while not campaign.cancel_request.exists():
+            try:
+                campaign.refresh(record=True)
+                self._fill_window(due)
+                refusals = 0
+            except Refused as refusal:
+                refusals += 1
+                # With jobs of ours in the queue, a refusal may be its limit, which will pass.
+                is_queued = any(attempt.scheduler_id for attempt in campaign.open_attempts())
+                if not is_queued and refusals > campaign.settings.site.submit_retries:
+                    raise
+                if refusals == 1:
+                    self.note(f"{refusal}; trying again")
+            self.progress()
+            is_queued = any(attempt.scheduler_id for attempt in campaign.open_attempts())
+            if (is_queued and not wait) or not (due or is_queued or self._refused_job):
+                return
+            # A young campaign is watched closely, and an old one spares the batch system.
+            pause_seconds = min(
+                0.5 + (time.monotonic() - began) / 30, campaign.scheduler.LONGEST_POLL_SECONDS
+            )
+            self._pause(
+                min(2 ** (refusals - 1), _LONGEST_BACKOFF_SECONDS)
+                if refusals and not is_queued
+                else pause_seconds
+            )
+
+    def _fill_window(self, due: deque[Job]) -> None:
+        campaign = self.campaign
+        # A submission that seemed to fail may have gone through; the queue has just told.
+        if self._refused_job and campaign.status_of(self._refused_job) == "planned":
+            due.appendleft(self._refused_job)
+        self._refused_job = None
+        window = min(campaign.settings.site.window, campaign.scheduler.MOST_QUEUED)
+        while (
+            due and len(campaign.open_attempts()) < window and not campaign.cancel_request.exists()
+        ):
+            self._refused_job = due.popleft()
+            campaign.submit(self._refused_job)
+            self._refused_job = None
+
+    def _pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self.campaign.cancel_request.exists():
+            time.sleep(_NAP_SECONDS)

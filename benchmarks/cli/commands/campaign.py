@@ -1,0 +1,159 @@
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from solvemeter.benchmarks.campaign.attempt import RETRIABLE, SUCCEEDED
+from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.schedulers.base import Refused
+from solvemeter.benchmarks.campaign.submitter import Submitter
+from solvemeter.benchmarks.cli import options, printing
+from solvemeter.benchmarks.cli.summary import print_file
+from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
+from solvemeter.solvers.errors import InputError
+
+_UNFINISHED = ("planned", "queued", "running")
+_LISTED_JOBS = 20
+_file_argument = click.argument("file", type=options.PATH)
+
+
+@click.group("campaign")
+def command() -> None:
+    """Plan, submit, follow and collect the sweep of a TOML file."""
+
+
+@command.command()
+@_file_argument
+@click.option(
+    "--script", "shown", metavar="JOB", help="Print the script of a job, by number or name."
+)
+@click.option("--scripts", is_flag=True, help="Print every job's script.")
+@options.json_option
+def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
+    """List the jobs, with their spare ranks and nodes."""
+    campaign = Campaign(file)
+    jobs = [
+        job for number, job in enumerate(campaign.jobs, 1) if shown in (None, str(number), job.name)
+    ]
+    if not jobs:
+        raise InputError(f"there is no job {shown}; they are numbered 1 to {len(campaign.jobs)}")
+    rows = [
+        job.specification() | ({"script": campaign.script(job)} if scripts or shown else {})
+        for job in jobs
+    ]
+    if as_json:
+        printing.print_json(rows)
+    elif scripts or shown:
+        print(*(row["script"] for row in rows), sep="\n", end="")
+    else:
+        always = ("name", "size", "ranks", "spare_ranks", "nodes")
+        keys = [key for key in rows[0] if key in always or len({row[key] for row in rows}) > 1]
+        printing.print_plain_table(
+            ["job", *keys], [[n, *(row[key] for key in keys)] for n, row in enumerate(rows, 1)]
+        )
+        print(printing.counted(len(rows), "job"))
+
+
+@command.command()
+@_file_argument
+@click.option(
+    "--retry",
+    type=options.choice(*RETRIABLE, "all"),
+    multiple=True,
+    help="Also run these again. Repeatable.",
+)
+@click.option("--no-wait", is_flag=True, help="Fill the window of queued jobs, and return.")
+@options.json_option
+def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> int:
+    """Run every job that has not had its turn. Give it again to resume."""
+    campaign = Campaign(file)
+    with _refusals_as_errors(), printing.progress_bar() as bar:
+        task = bar.add_task(campaign.settings.name, total=len(campaign.jobs))
+
+        def progress() -> None:
+            ended = sum(campaign.status_of(job) not in _UNFINISHED for job in campaign.jobs)
+            bar.update(task, completed=ended, refresh=True)
+
+        Submitter(campaign, progress, printing.note).run(
+            RETRIABLE if "all" in retry else retry, not no_wait
+        )
+    statuses = _print_status(campaign, as_json)
+    return (
+        SUCCESS if set(statuses) <= {*SUCCEEDED, *(_UNFINISHED if no_wait else ())} else JOB_FAILED
+    )
+
+
+@command.command()
+@_file_argument
+@options.json_option
+def status(file: Path, as_json: bool) -> None:
+    """Say how far the campaign is, and which jobs went wrong."""
+    campaign = Campaign(file)
+    with _refusals_as_errors():
+        campaign.refresh(record=False)
+    _print_status(campaign, as_json)
+
+
+@command.command()
+@_file_argument
+def cancel(file: Path) -> None:
+    """Stop the submitter, and take the jobs out of the queue. Results stay."""
+    with _refusals_as_errors():
+        print(f"cancelled {printing.counted(Campaign(file).cancel(), 'job')}")
+
+
+@command.command()
+@_file_argument
+@options.output_option("The dataset to write.  [default: the file's name, with .h5]")
+@options.force_option
+@options.json_option
+def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None:
+    """Write one dataset of every job, failures included."""
+    from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
+
+    output = output or Path(f"{file.stem}.h5")
+    options.require_output(output, force, [file])
+    collect_dataset(Campaign(file), output)
+    print_file(output, as_json)
+
+
+@contextmanager
+def _refusals_as_errors() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        print(f"solvemeter: {refusal}; nothing is lost, so try again", file=sys.stderr)
+        sys.exit(JOB_FAILED)
+
+
+def _print_status(campaign: Campaign, as_json: bool) -> Counter[str]:
+    rows = []
+    for job in campaign.jobs:
+        attempt = campaign.journal.attempts.get(job.name)
+        place = {
+            "job_id": attempt and attempt.scheduler_id,
+            "folder": attempt and str(attempt.folder),
+        }
+        rows.append({"name": job.name, "status": campaign.status_of(job), **place})
+    statuses = Counter(str(row["status"]) for row in rows)
+    ended = len(rows) - sum(statuses[status] for status in _UNFINISHED)
+    if as_json:
+        printing.print_json(
+            {"total": len(rows), "ended": ended, "statuses": statuses, "jobs": rows}
+        )
+        return statuses
+    troubled = [row for row in rows if row["status"] not in (*SUCCEEDED, *_UNFINISHED)]
+    facts = [
+        ("Campaign", campaign.settings.name),
+        (
+            "Progress",
+            f"{ended:,} of {len(rows):,} jobs ended ({ended * 100 // len(rows)}%)",
+        ),
+        ("Jobs", ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())),
+        *((str(row["status"]), str(row["folder"])) for row in troubled[:_LISTED_JOBS]),
+    ]
+    printing.print_facts(facts + [("", "--json lists the rest")] * bool(troubled[_LISTED_JOBS:]))
+    return statuses
