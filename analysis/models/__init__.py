@@ -1,0 +1,1 @@
+"""Predicting what a job will cost, and the IPC of a burst."""

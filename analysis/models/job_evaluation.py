@@ -1,0 +1,108 @@
+"""Testing predictors on jobs that they have not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.tree import DecisionTreeRegressor
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.jobs.dataset import read_jobs
+from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.jobs.selection import TARGETS, Selection, select_jobs
+from solvemeter.analysis.models.cost_model import CostModel, interval_factor
+from solvemeter.analysis.models.job_features import OPTIONAL, REQUIRED, Features
+
+#: The study's models, each with the depths that its grid search tries.
+STUDY_MODELS = {
+    "tree": (DecisionTreeRegressor, (4, 6, 8, 10, 12, 14, 16, 20)),
+    "forest": (RandomForestRegressor, (6, 10, 14, 20)),
+    "boosting": (GradientBoostingRegressor, (3, 5, 7, 9)),
+}
+LEAST_JOBS = 6
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`details` is the coverage of the default model's intervals, or the depth of another's trees."""
+
+    actual: np.ndarray
+    predicted: np.ndarray
+    details: dict[str, float | None]
+
+    @property
+    def errors_percent(self) -> np.ndarray:
+        return 100 * (self.predicted / self.actual - 1)
+
+    def scores(self) -> dict[str, float | None]:
+        errors = self.predicted - self.actual
+        return {
+            "rmse": float(np.sqrt(np.mean(errors**2))),
+            "mae": float(abs(errors).mean()),
+            "mape": float(abs(self.errors_percent).mean()),
+            "test_jobs": len(errors),
+        } | self.details
+
+
+def training_jobs(
+    paths: Sequence[Path], statuses: Sequence[str], conditions: Sequence[tuple[str, str]]
+) -> Selection:
+    jobs = with_columns_present(read_jobs(paths), *REQUIRED, *OPTIONAL)
+    for name, value in conditions:
+        if name not in jobs.columns:
+            raise DataError(f"the job table has no column {name}")
+        jobs = jobs.filter(pl.col(name) == pl.lit(value).cast(jobs[name].dtype, strict=False))
+    selection = select_jobs(jobs, statuses)
+    complete = selection.jobs.drop_nulls(REQUIRED)
+    if len(complete) < LEAST_JOBS:
+        raise DataError(
+            f"training needs {LEAST_JOBS} solver jobs with their settings, and there are "
+            f"{len(complete)} ({'; '.join(selection.notes)})"
+        )
+    if lacking := len(selection.jobs) - len(complete):
+        selection.notes.append(
+            f"of those used, jobs without a solver's settings, dropped: {lacking:,}"
+        )
+    return Selection(complete, selection.energy_is_estimate, selection.notes)
+
+
+def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarray]:
+    known = jobs.filter(pl.col(TARGETS[target].column) > 0)
+    return known, known[TARGETS[target].column].to_numpy()
+
+
+def evaluate(
+    model: str, target: str, jobs: pl.DataFrame, is_test: np.ndarray, seed: int
+) -> Evaluation | None:
+    """None where too few jobs have the target."""
+    (train, values), (test, actual) = (
+        with_target(jobs.filter(part), target) for part in (~is_test, is_test)
+    )
+    if len(train) < 2 or test.is_empty():
+        return None
+    features = Features.of(train)
+    if model in STUDY_MODELS:
+        kind, depths = STUDY_MODELS[model]
+        folds = KFold(min(5, len(train)), shuffle=True, random_state=seed)
+        search: Any = GridSearchCV(
+            kind(random_state=seed),
+            {"max_depth": depths},
+            scoring="neg_mean_absolute_error",
+            cv=folds,
+        )
+        search.fit(features.matrix(train), values)
+        return Evaluation(
+            actual,
+            search.predict(features.matrix(test)),
+            {"depth": search.best_params_["max_depth"]},
+        )
+
+    predicted = CostModel.fit(target, features, train, values).predict(test)
+    factor = interval_factor(target, features, train, values)
+    coverage = factor and float(100 * np.mean(abs(np.log(predicted / actual)) <= np.log(factor)))
+    return Evaluation(actual, predicted, {"coverage": coverage})

@@ -1,0 +1,69 @@
+"""What is known of a job before it runs, and ways to hold some jobs out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from solvemeter.analysis.errors import DataError
+
+SPLITS = ("random", "config", "size", "ranks")
+REQUIRED = ("solver", "precision", "size", "compute_ranks", "ranks", "nodes")
+OPTIONAL = ("tolerance", "faults", "placement", "condition", "block", "checkpoint_every")
+# Unless these were swept, they only repeat the others, and a user could not be asked for them.
+_ONLY_IF_SWEPT = ("block", "checkpoint_every")
+_TEST_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Features:
+    """For each feature, the values that training saw, the commonest first."""
+
+    seen: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, jobs: pl.DataFrame) -> "Features":
+        others = [name for name in (*REQUIRED, *OPTIONAL) if name not in _ONLY_IF_SWEPT]
+        swept = [
+            name
+            for name in _ONLY_IF_SWEPT
+            if jobs.n_unique([*others, name]) > jobs.n_unique(others)
+        ]
+        counts = (
+            jobs[name].value_counts().sort("count", name, descending=[True, False])
+            for name in others + swept
+        )
+        return cls({frame.columns[0]: frame.to_series().to_list() for frame in counts})
+
+    def matrix(self, jobs: pl.DataFrame) -> np.ndarray:
+        """Text becomes one column for each value. What is absent is -1, below every real value."""
+        columns = []
+        for name, values in self.seen.items():
+            if any(isinstance(value, str) for value in values):
+                columns += [jobs[name].eq_missing(value) for value in values]
+            else:
+                columns.append(jobs[name].cast(pl.Float64).fill_null(-1))
+        return np.column_stack(columns).astype(float)
+
+
+def configuration_numbers(jobs: pl.DataFrame) -> np.ndarray:
+    """Repetitions, and twins that differ only in condition number, share a number."""
+    keys = [name for name in (*REQUIRED, *OPTIONAL) if name != "condition"]
+    return jobs.select(pl.struct(keys).rank("dense") - 1).to_series().to_numpy()
+
+
+def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
+    """Which jobs are for the test."""
+    if split in ("size", "ranks"):
+        values = jobs["size" if split == "size" else "compute_ranks"].to_numpy()
+        is_test = values == values.max()
+    else:
+        groups = configuration_numbers(jobs) if split == "config" else np.arange(len(jobs))
+        places = np.random.RandomState(seed).permutation(groups.max() + 1)
+        is_test = places[groups] < _TEST_SHARE * len(places)
+    if (~is_test).sum() < 2:
+        raise DataError(
+            f"the split by {split} leaves too few jobs to train on; sweep more, or choose another --split"
+        )
+    return is_test

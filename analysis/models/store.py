@@ -1,0 +1,50 @@
+"""Models on disk, as JSON. The format is in docs/formats.md."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xgboost
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.harness.storage.atomic import replacing
+
+FORMAT, FORMAT_VERSION = "solvemeter-model", 1
+_LARGEST_BYTES = 2**28
+
+Fields = dict[str, Any]
+Model = TypeVar("Model")
+
+
+def save_model(path: Path, kind: str, fields: Fields) -> None:
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind, "model": fields}
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(document, allow_nan=False))
+
+
+def load_model(path: Path, kind: str, build: Callable[[Fields], Model]) -> Model:
+    try:
+        with path.open("rb") as file:
+            document = json.loads(file.read(_LARGEST_BYTES))
+        if document["format"] != FORMAT:
+            raise ValueError
+        if document["format_version"] > FORMAT_VERSION:
+            raise DataError(f"{path} is from a newer solvemeter; upgrade to use it")
+        if document["kind"] != kind:
+            raise DataError(f"{path} is a model for: solvemeter predict {document['kind']}")
+        return build(document["model"])
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from None
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise DataError(f"{path} is damaged, or not a model from solvemeter train") from None
+
+
+def trees_as_fields(booster: xgboost.Booster) -> Fields:
+    return json.loads(booster.save_raw("json"))
+
+
+def trees_from_fields(fields: Fields) -> xgboost.Booster:
+    return xgboost.Booster(model_file=bytearray(json.dumps(fields).encode()))

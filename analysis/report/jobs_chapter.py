@@ -1,0 +1,223 @@
+"""The report of many jobs: statistics, distributions, scaling and paired costs."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from solvemeter.analysis.jobs.schema import DIMENSIONS, count_values
+from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS, select_jobs
+from solvemeter.analysis.report.drawing import colour, histogram, logarithmic, new_figure
+from solvemeter.analysis.report.page import Block, Chapter
+
+COLUMNS = (
+    *DIMENSIONS,
+    "status",
+    "flags",
+    "solve_seconds",
+    "energy_measured",
+    *(t.column for t in TARGETS.values()),
+)
+# The study's published statistics include its superseded runs and those without metadata.
+_STATUSES = (*RAN_TO_THE_END, "superseded", "unknown")
+_USUAL_SPLITS = ("solver", "kernel", "nodes", "size", "placement", "precision", "tolerance")
+_MOST_GROUPS, _MOST_POINTS = 24, 20_000
+_SETTINGS = [name for name in DIMENSIONS if name not in ("nodes", "block")]
+
+
+def jobs_chapter(
+    title: str, jobs: pl.DataFrame, notes: Sequence[str], splits: Sequence[str]
+) -> Chapter:
+    selection = select_jobs(jobs, _STATUSES)
+    jobs = selection.jobs.with_columns(energy_wh=pl.col("energy_joules") / 3600)
+    labels = {target.column: f"{target.title} ({target.unit})" for target in TARGETS.values()}
+    labels = {
+        "energy_wh": "Energy (Wh, estimate)" if selection.energy_is_estimate else "Energy (Wh)"
+    } | labels
+    labels = {
+        column: label
+        for column, label in labels.items()
+        if column != "energy_joules" and jobs[column].count()
+    }
+    flags = count_values(jobs["flags"].str.split(" ").explode())
+    chapter = Chapter(
+        title, [*selection.notes, *[f"flags on the jobs used: {flags}"] * bool(flags), *notes]
+    )
+    if labels:
+        splits = splits or [
+            name for name in _USUAL_SPLITS if jobs[name].drop_nulls().n_unique() > 1
+        ]
+        chapter.blocks.extend([_statistics(jobs, labels), _distributions(jobs, labels)])
+        chapter.blocks.extend(_split_by(name, jobs, labels) for name in splits)
+        chapter.blocks.extend(
+            [*_energy_against_runtime(jobs, labels), *_scaling(jobs), *_paired_costs(jobs, labels)]
+        )
+    return chapter
+
+
+def _statistics(jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
+    rows = []
+    for column, label in labels.items():
+        values = jobs[column].drop_nulls()
+        quantiles = (values.quantile(share, "linear") for share in (0, 0.25, 0.5, 0.75, 1))
+        rows.append([label, len(values), values.mean(), values.std(), *quantiles])
+    return Block(
+        "Statistics",
+        "",
+        ["", "Jobs", "Mean", "Deviation", "Minimum", "25%", "Median", "75%", "Maximum"],
+        rows,
+    )
+
+
+def _distributions(jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
+    figure, panels = new_figure(len(labels))
+    for axes, (column, label) in zip(panels, labels.items(), strict=True):
+        histogram(axes, jobs[column].drop_nulls().to_numpy(), label)
+    return Block("Distributions", figure=figure)
+
+
+def _split_by(name: str, jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
+    counts = jobs[name].drop_nulls().value_counts(name="jobs").sort("jobs", name, descending=True)
+    values = counts[name].head(_MOST_GROUPS).sort().to_list()
+    names = [f"{value:g}" if isinstance(value, float) else str(value)[:20] for value in values]
+    figure, panels = new_figure(len(labels))
+    for axes, (column, label) in zip(panels, labels.items(), strict=True):
+        groups = [
+            jobs[column].filter(jobs[name] == value).drop_nulls().to_numpy() for value in values
+        ]
+        look = {"boxprops": {"facecolor": colour(4)}, "medianprops": {"color": "black"}}
+        axes.boxplot(groups, tick_labels=names, whis=(0, 100), patch_artist=True, **look)  # type: ignore[arg-type]
+        axes.set(xlabel=name, ylabel=label)
+        axes.tick_params("x", labelrotation=45 * (sum(map(len, names)) > 50))
+        low, high = jobs.select(low=pl.min(column), high=pl.max(column)).row(0)
+        if high > 30 * low > 0:
+            logarithmic(axes, "y")
+    text = "Boxes show quartiles, and whiskers the extremes."
+    text += f" These are the {_MOST_GROUPS} commonest of {len(counts):,} values." * (
+        len(counts) > _MOST_GROUPS
+    )
+    return Block(f"By {name}", text, figure=figure)
+
+
+def _energy_against_runtime(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]:
+    jobs = jobs.filter(pl.col("energy_wh") > 0, pl.col("runtime_seconds") > 0, pl.col("nodes") > 0)
+    if jobs.is_empty():
+        return
+    text = f"A random sample of {_MOST_POINTS:,} jobs." * (len(jobs) > _MOST_POINTS)
+    jobs = jobs.sample(min(len(jobs), _MOST_POINTS), seed=0).sort("solver")
+    figure, panels = new_figure(2, row_inches=3.4)
+    for axes, per_node in zip(panels, (False, True), strict=True):
+        for (solver,), own in jobs.group_by(
+            pl.coalesce("solver", "kernel", pl.lit("jobs")), maintain_order=True
+        ):
+            energy = own["energy_wh"] / own["nodes"] if per_node else own["energy_wh"]
+            size, alpha = (5, 0.4) if len(jobs) > 500 else (20, 0.8)
+            axes.scatter(
+                own["runtime_seconds"],
+                energy,
+                size,
+                alpha=alpha,
+                linewidths=0,
+                label=solver,
+                rasterized=True,
+            )
+        axes.set(xlabel="Runtime (s)", ylabel=labels["energy_wh"] + " per node" * per_node)
+        logarithmic(axes, "x")
+        logarithmic(axes, "y")
+        axes.legend(markerscale=2)
+    yield Block("Energy against runtime", text, figure=figure)
+
+
+def _scaling(jobs: pl.DataFrame) -> Iterator[Block]:
+    jobs = jobs.filter(
+        pl.col("solve_seconds") > 0, pl.col("tolerance") == pl.col("tolerance").min()
+    )
+    jobs = jobs.drop_nulls(["solver", "precision", "size", "compute_ranks"])
+    if jobs["compute_ranks"].n_unique() < 2:
+        return
+    medians = jobs.group_by("solver", "precision", "size", "compute_ranks").agg(
+        pl.median("solve_seconds")
+    )
+    cases = medians.sort("solver", "precision", "size", "compute_ranks").partition_by(
+        "solver", "precision"
+    )
+    sizes, ranks = (jobs[name].unique().sort().to_list() for name in ("size", "compute_ranks"))
+    figure, panels = new_figure(len(cases), row_inches=3.2)
+    for axes, case in zip(panels, cases, strict=True):
+        for (size,), line in case.group_by("size", maintain_order=True):
+            axes.plot(
+                line["compute_ranks"],
+                line["solve_seconds"],
+                "o-",
+                ms=3,
+                color=colour(sizes.index(size)),
+                label=size,
+            )
+        axes.set(
+            title=f"{case['solver'][0]}, {case['precision'][0]}",
+            xlabel="Compute ranks",
+            ylabel="Solve time (s)",
+        )
+        logarithmic(axes, "x")
+        logarithmic(axes, "y")
+        axes.set_xticks(ranks)
+        axes.legend(title="size", fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
+    yield Block(
+        "Scaling", f"Median solve time at a tolerance of {jobs['tolerance'][0]}.", figure=figure
+    )
+
+
+def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]:
+    """Each ratio is between configurations that differ in that one setting."""
+    jobs = jobs.filter(pl.col("status") != "superseded").drop_nulls(
+        ["solver", "tolerance", "faults"]
+    )
+    titles = {
+        "solve_seconds": "Solve time",
+        "runtime_seconds": "Runtime",
+        "energy_wh": labels.get("energy_wh", ""),
+    }
+    titles = {
+        c: title.replace(" (Wh)", "").replace("Wh, ", "")
+        for c, title in titles.items()
+        if jobs[c].count()
+    }
+    medians = jobs.group_by(_SETTINGS).agg(
+        pl.median(*titles), unrecovered=(pl.col("status") == "unrecovered").any()
+    )
+
+    def compare(
+        label: str, changed: str, ours: pl.DataFrame, base: pl.DataFrame
+    ) -> list[list[object]]:
+        keys = [
+            name
+            for name in _SETTINGS
+            if name != changed and (name != "checkpoint_every" or changed == "faults")
+        ]
+        pairs = ours.join(base, keys, nulls_equal=True, suffix="_base")
+        ratios = pairs.select(
+            (pl.col(c) / pl.col(f"{c}_base").replace(0, None)).median() for c in titles
+        ).row(0)
+        caveat = " (never recovered)" * bool(pairs["unrecovered"].any())
+        return [[label + caveat, len(pairs), *ratios]] if len(pairs) else []
+
+    rows, calm = [], medians.filter(faults=0)
+    solvers = sorted(medians["solver"].unique(), key=lambda name: (name == "ime", name))
+    for solver in solvers[1:]:
+        rows += compare(
+            f"{solver} / {solvers[0]}",
+            "solver",
+            calm.filter(solver=solver),
+            calm.filter(solver=solvers[0]),
+        )
+    for changed, pool, words in (
+        ("tolerance", calm, "tolerance {} / none"),
+        ("faults", medians, "{} lost / none lost"),
+    ):
+        varied = pool.filter(pl.col(changed) > 0).sort("solver", changed)
+        for (solver, value), ours in varied.group_by("solver", changed, maintain_order=True):
+            rows += compare(
+                f"{solver}, {words.format(value)}", changed, ours, pool.filter(pl.col(changed) == 0)
+            )
+    if rows:
+        text = "The median ratio between configurations that are the same in all else, apart from the nodes that they need."
+        yield Block("Paired costs", text, ["Comparison", "Pairs", *titles.values()], rows)

@@ -1,0 +1,63 @@
+"""What a report is made of, and how it becomes one HTML file."""
+
+import base64
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Block:
+    """A heading, with any of: a sentence, a table and a figure."""
+
+    title: str
+    text: str = ""
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()
+    figure: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    notes: Sequence[str] = ()
+    blocks: list[Block] = field(default_factory=list)
+
+
+def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
+    blocks = (block for chapter in chapters for block in chapter.blocks)
+    drawn = ((block.title, block.figure) for block in blocks if block.figure)
+    for number, (title, figure) in enumerate(drawn, 1):
+        yield f"{number:02d}-{re.sub('[^a-z0-9]+', '-', title.lower()).strip('-')}", figure
+
+
+def render(chapters: Sequence[Chapter]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(cell=_cell, png=_png)
+    template = (
+        resources.files("solvemeter.analysis.report").joinpath("page.html").read_text("utf-8")
+    )
+    return environment.from_string(template).render(chapters=chapters)
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "n/a"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.2f}" if 0.1 <= abs(value) < 1e9 else f"{value:.3g}"
+    return str(value)
+
+
+def _png(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

@@ -1,0 +1,140 @@
+"""The Parallel Workloads Archive's standard plots of a log."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from matplotlib.colors import LogNorm
+
+from solvemeter.analysis.formats.records import START, SUBMIT
+from solvemeter.analysis.formats.times import local_time
+from solvemeter.analysis.jobs.dataset import read_jobs
+from solvemeter.analysis.report.drawing import histogram, logarithmic, new_figure
+from solvemeter.analysis.report.page import Block, Chapter
+
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year": 365 * 86400}
+_MOST_PERIODS = 400
+
+
+def workload_chapter(path: Path, zone: str, machine_processors: int | None) -> Chapter:
+    jobs = read_jobs([path], [SUBMIT, START, "user", "processors", "runtime_seconds"])
+    jobs = jobs.select(
+        START, "user", "processors", "runtime_seconds", submit=pl.coalesce(SUBMIT, START)
+    )
+    timed, sized = jobs.drop_nulls("submit"), jobs.drop_nulls(["processors", "runtime_seconds"])
+    chapter = Chapter("Workload", [f"all {len(jobs):,} jobs count here, whatever their status"])
+    if len(timed):
+        chapter.blocks.extend([_cycles(timed, zone), _activity(timed)])
+    if len(sized):
+        chapter.blocks.append(_sizes(sized))
+    if len(loaded := sized.drop_nulls("submit")):
+        chapter.blocks.append(_load(loaded, machine_processors))
+    return chapter
+
+
+def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
+    moment = local_time(pl.col("submit"), zone).dt
+    hours = (
+        jobs.select((moment.weekday().cast(pl.Int32) - 1) * 24 + moment.hour())
+        .to_series()
+        .to_numpy()
+    )
+    by_hour = np.bincount(hours, minlength=7 * 24)
+    figure, (week, day) = new_figure(2)
+    week.stairs(by_hour, np.arange(7 * 24 + 1) / 24, fill=True)
+    week.set_xticks(np.arange(7) + 0.5, _DAYS)
+    week.set(ylabel="Jobs submitted, by hour")
+    day.stairs(by_hour.reshape(7, 24).sum(axis=0), fill=True)
+    day.set(xlabel="Hour of the day", ylabel="Jobs submitted", xticks=range(0, 25, 3))
+    return Block("Weekly and daily cycles", f"In the time zone {zone}.", figure=figure)
+
+
+def _periods(first: float, last: float) -> tuple[str, np.ndarray]:
+    name = next(
+        (name for name, seconds in _PERIODS.items() if last - first < _MOST_PERIODS * seconds),
+        "year",
+    )
+    return name, first + _PERIODS[name] * np.arange((last - first) // _PERIODS[name] + 2)
+
+
+def _activity(jobs: pl.DataFrame) -> Block:
+    submits = jobs["submit"].to_numpy()
+    period, edges = _periods(submits.min(), submits.max())
+    numbers = np.searchsorted(edges, submits, "right") - 1
+    active = jobs.select("user", number=numbers).drop_nulls().unique()["number"].to_numpy()
+    series = (
+        {"Jobs submitted": numbers, "Active users": active}
+        if len(active)
+        else {"Jobs submitted": numbers}
+    )
+    figure, panels = new_figure(len(series))
+    for axes, (label, values) in zip(panels, series.items(), strict=True):
+        axes.stairs(np.bincount(values, minlength=len(edges) - 1), fill=True)
+        axes.set(
+            xlabel=f"{period.capitalize()}s from the first submission",
+            ylabel=f"{label}, by {period}",
+        )
+    return Block("Burstiness and active users", figure=figure)
+
+
+def _sizes(jobs: pl.DataFrame) -> Block:
+    processors, seconds = (jobs[name].to_numpy() for name in ("processors", "runtime_seconds"))
+    figure, (sizes, runtimes, both) = new_figure(3, columns=3)
+    histogram(sizes, processors, "Processors")
+    histogram(runtimes, seconds, "Run time (s)")
+    points = np.maximum(seconds, 1), np.maximum(processors, 1)
+    bins = [np.geomspace(0.8 * values.min(), 1.25 * values.max(), 40) for values in points]
+    counts = np.histogram2d(*points, bins)[0]
+    figure.colorbar(
+        both.pcolormesh(*bins, counts.T, norm=LogNorm(1, max(10, counts.max()))),
+        label="Jobs",
+        format="%g",
+        ticks=10.0 ** np.arange(9),
+    ).minorticks_off()
+    both.set(xlabel="Run time (s)", ylabel="Processors")
+    logarithmic(both, "x")
+    logarithmic(both, "y")
+    return Block("Job sizes and run times", figure=figure)
+
+
+def _load(jobs: pl.DataFrame, machine_processors: int | None) -> Block:
+    submits, seconds, processors = (
+        jobs[name].to_numpy() for name in ("submit", "runtime_seconds", "processors")
+    )
+    has_starts = jobs[START].count() > 0
+    starts = jobs[START].to_numpy() if has_starts else submits
+    period, edges = _periods(submits.min(), max(submits.max(), np.nanmax(starts + seconds)))
+    figure, panels = new_figure(2)
+    for axes, title, begins in zip(
+        panels, ("Utilisation", "Offered load"), (starts, submits), strict=True
+    ):
+        known = np.isfinite(begins)
+        work = _work_until(begins[known], processors[known], edges) - _work_until(
+            (begins + seconds)[known], processors[known], edges
+        )
+        axes.stairs(
+            np.diff(work)
+            / np.diff(edges)
+            * (100 / machine_processors if machine_processors else 1),
+            fill=True,
+        )
+        unit = (
+            f"% of {machine_processors:,} processors" if machine_processors else "Processors in use"
+        )
+        axes.set(
+            title=title, xlabel=f"{period.capitalize()}s from the first submission", ylabel=unit
+        )
+    text = "Offered load is what would be in use if each job started when it was submitted."
+    text += " The log has no start times, so the two are the same." * (not has_starts)
+    return Block("Utilisation and offered load", text, figure=figure)
+
+
+def _work_until(times: np.ndarray, processors: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Processor-seconds up to each edge, if processors set to work at `times` never stopped."""
+    next_edges = np.searchsorted(edges, times)
+    at_work, offsets = (
+        np.bincount(next_edges, weights, len(edges))[: len(edges)].cumsum()
+        for weights in (processors, processors * (times - edges[0]))
+    )
+    return at_work * (edges - edges[0]) - offsets

@@ -1,0 +1,157 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS
+from solvemeter.analysis.models import ipc_evaluation
+from solvemeter.analysis.models.ipc import IpcModel, training_bursts
+from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, training_jobs
+from solvemeter.analysis.models.job_features import SPLITS, held_out
+from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.benchmarks.cli import options, printing
+from solvemeter.benchmarks.cli.printing import number
+from solvemeter.solvers.errors import InputError
+
+_MODELS = ("default", *STUDY_MODELS)
+_shared_options = options.stacked(
+    click.argument("files", type=options.PATH, nargs=-1, required=True),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of the splits."),
+    options.output_option("Save the model, fitted on all of the data, as JSON."),
+    options.force_option,
+    options.json_option,
+)
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not COLUMN=VALUE")
+    return name.strip(), value.strip()
+
+
+@click.group("train")
+def command() -> None:
+    """Fit and evaluate a model of jobs, or of bursts."""
+
+
+@command.command()
+@click.option("--split", type=options.choice(*SPLITS), default="config", show_default=True)
+@click.option(
+    "--model",
+    type=options.choice(*_MODELS, "all"),
+    default="default",
+    help="The others are the study's.",
+)
+@click.option(
+    "--status", "statuses", type=options.names, default=",".join(RAN_TO_THE_END), show_default=True
+)
+@click.option("--where", type=_condition, multiple=True, metavar="COLUMN=VALUE", help="Repeatable.")
+@click.option(
+    "--plot", type=options.PATH, metavar="FILE", help="Histograms of the errors: PNG or PDF."
+)
+@_shared_options
+def jobs(
+    files: Sequence[Path],
+    split: str,
+    model: str,
+    statuses: Sequence[str],
+    where: Sequence[tuple[str, str]],
+    plot: Path | None,
+    seed: int,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Predict energy, runtime and power from what is known before a job runs."""
+    if output and model in STUDY_MODELS:
+        raise InputError("the study's models are for comparison; only the default one can be saved")
+    if plot and plot.suffix.lower() not in (".png", ".pdf"):
+        raise InputError("--plot needs a name that ends in .png or .pdf")
+    for path in filter(None, (output, plot)):
+        options.require_output(path, force, files)
+    selection = training_jobs(files, statuses, where)
+    is_test = held_out(selection.jobs, split, seed)
+    for text in selection.notes:
+        printing.note(text)
+    evaluations = {
+        name: {target: evaluate(name, target, selection.jobs, is_test, seed) for target in TARGETS}
+        for name in (_MODELS if model == "all" else [model])
+    }
+    if output:
+        JobPredictor.fit(selection).save(output)
+    if plot:
+        from solvemeter.analysis.report.drawing import save_figure
+        from solvemeter.analysis.report.error_figure import error_histograms
+
+        save_figure(error_histograms(evaluations, selection.energy_is_estimate), plot)
+
+    scores: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in evaluations}
+    for name, by_target in evaluations.items():
+        for target, evaluation in by_target.items():
+            figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
+            is_estimate = target == "energy" and selection.energy_is_estimate
+            scores[name][target] = figures | {
+                "unit": TARGETS[target].unit,
+                "of_estimates": is_estimate,
+            }
+    if as_json:
+        printing.print_json(scores.get(model, scores))
+        return
+    print(f"Split by {split}: trained on {(~is_test).sum():,} jobs, tested on {is_test.sum():,}")
+    printing.print_table(
+        ["Model", "Target", "RMSE", "MAE", "MAPE %", "In the 90% interval, %", "Depth"],
+        (
+            [
+                name,
+                f"{target} ({row['unit']}{', estimate' * row['of_estimates']})",
+                *(number(row.get(key)) for key in ("rmse", "mae", "mape", "coverage", "depth")),
+            ]
+            for name, by_target in scores.items()
+            for target, row in by_target.items()
+        ),
+        text_columns=2,
+    )
+
+
+@command.command()
+@click.option(
+    "--test", "tests", type=options.PATH, multiple=True, help="Never trained on. Repeatable."
+)
+@_shared_options
+def ipc(
+    files: Sequence[Path],
+    tests: Sequence[Path],
+    seed: int,
+    output: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Predict a burst's IPC. FILES are runs, imported traces, or campaigns' folders."""
+    if output:
+        options.require_output(output, force, [*files, *tests])
+    if both := set(map(Path.resolve, tests)) & set(map(Path.resolve, files)):
+        raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
+    notes: list[str] = []
+    bursts, test_bursts = (
+        training_bursts(files, notes),
+        training_bursts(tests, notes) if tests else None,
+    )
+    for text in notes:
+        printing.note(text)
+    rows = list(ipc_evaluation.evaluate(bursts, test_bursts, seed))
+    if output:
+        IpcModel.fit(bursts).save(output)
+    if as_json:
+        printing.print_json(rows)
+        return
+    print("Errors in per cent: of IPC per burst, of IPC weighted by time, and of total useful time")
+    printing.print_table(
+        ["Evaluation", "Case", "Model", "Bursts", "Per burst", "By time", "Total time"],
+        (
+            [value if isinstance(value, str) else number(value) for value in row.values()]
+            for row in rows
+        ),
+        text_columns=3,
+    )
