@@ -15,7 +15,8 @@ def test_suite(ranks):
     done = python_on_ranks(ranks, *PYTEST, "--only-mpi", ROOT / "tests/ranks", timeout=400)
     assert done.returncode == 0, done.stderr + done.stdout
     assert " passed" in done.stdout
-    if os.environ.get("SOLVEMETER_TEST_NEEDS_PAPI"):
+    # Where the kernel lets perf count, and PAPI has a libpfm for this CPU, PAPI must count too.
+    if os.environ.get("SOLVEMETER_LIBPFM") and "perf:" not in done.stdout:
         assert "papi:" not in done.stdout
 
 

@@ -1,4 +1,4 @@
-"""The default predictor of one target: a cost formula that extrapolates, corrected by boosted trees."""
+"""The default predictor: a cost formula that extrapolates, corrected by boosted trees."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _ANY = "any"
 
 @dataclass(frozen=True)
 class CostModel:
-    """`formulas` has coefficients for each solver and precision, for each solver, and for any job."""
+    """`formulas` has coefficients by solver and precision, by solver, and for any job."""
 
     target: str
     features: Features

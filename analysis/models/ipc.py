@@ -59,7 +59,9 @@ class IpcModel:
     @classmethod
     def load(cls, path: Path) -> "IpcModel":
         def build(fields: Fields) -> "IpcModel":
-            return cls(**fields | {"trees": trees_from_fields(fields["trees"])})
+            return cls(
+                fields["features"], trees_from_fields(fields["trees"]), fields["cycles_per_second"]
+            )
 
         return load_model(path, "ipc", build)
 

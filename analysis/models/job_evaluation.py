@@ -29,7 +29,7 @@ LEAST_JOBS = 6
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`details` is the coverage of the default model's intervals, or the depth of another's trees."""
+    """`details` is the coverage of the default model's intervals, or another's depth."""
 
     actual: np.ndarray
     predicted: np.ndarray

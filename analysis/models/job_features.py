@@ -64,6 +64,6 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
         is_test = places[groups] < _TEST_SHARE * len(places)
     if (~is_test).sum() < 2:
         raise DataError(
-            f"the split by {split} leaves too few jobs to train on; sweep more, or choose another --split"
+            f"the split by {split} leaves too few jobs to train on; choose another --split"
         )
     return is_test

@@ -52,7 +52,8 @@ class JobPredictor:
                 name: CostModel.from_fields(name, features, each)
                 for name, each in fields["models"].items()
             }
-            return cls(**fields | {"features": features, "models": models})
+            fields.update(features=features, models=models)
+            return cls(**fields)
 
         return load_model(path, "jobs", build)
 

@@ -14,6 +14,7 @@ from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.harness.storage.hdf5 import is_dataset
 
 MOST_RUN_CHAPTERS = 12
+_LEAST_RUNS_FOR_STATISTICS = 4
 _LOGS = ("pbs", "sacct", "lsf", "netbatch", "swf")
 
 
@@ -32,7 +33,7 @@ def build_chapters(paths: Sequence[Path], splits: Sequence[str]) -> list[Chapter
             chapters.append(
                 workload_chapter(path, about["time_zone"], int(size[1]) if size else None)
             )
-    if runs[1:]:
+    if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
         notes = [f"only the first {MOST_RUN_CHAPTERS} runs have a chapter each"] * bool(
             runs[MOST_RUN_CHAPTERS:]
         )

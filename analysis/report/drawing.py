@@ -5,6 +5,8 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from cycler import cycler
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -17,7 +19,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b
 WIDTH_INCHES = 10
 matplotlib.rcParams.update(
     {
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.titlesize": 10,
@@ -74,8 +76,8 @@ def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
     axes.set(xlabel=label, ylabel="Jobs")
 
 
-def legend_above(figure: Figure, handles: Sequence[object], labels: Sequence[str]) -> None:
-    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 8))  # type: ignore[arg-type]
+def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 9))
 
 
 def save_figure(figure: Figure, path: Path) -> None:

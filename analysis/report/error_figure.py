@@ -21,7 +21,7 @@ def error_histograms(
         errors = {
             model: each.errors_percent for model, by in evaluations.items() if (each := by[target])
         }
-        reach = max(1, *(np.percentile(abs(values), 99) for values in errors.values()))
+        reach = max(1.0, *(float(np.percentile(abs(each), 99)) for each in errors.values()))
         for model, values in errors.items():
             bins = np.linspace(-reach, reach, int(np.clip(np.sqrt(len(values)), 8, 50)) + 1)
             label = f"{model}, MAPE {abs(values).mean():.1f}%"

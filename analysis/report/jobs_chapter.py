@@ -181,6 +181,8 @@ def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]
         for c, title in titles.items()
         if jobs[c].count()
     }
+    if not titles:
+        return
     medians = jobs.group_by(_SETTINGS).agg(
         pl.median(*titles), unrecovered=(pl.col("status") == "unrecovered").any()
     )
@@ -219,5 +221,5 @@ def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]
                 f"{solver}, {words.format(value)}", changed, ours, pool.filter(pl.col(changed) == 0)
             )
     if rows:
-        text = "The median ratio between configurations that are the same in all else, apart from the nodes that they need."
+        text = "The median ratio between configurations that differ in nothing else but nodes."
         yield Block("Paired costs", text, ["Comparison", "Pairs", *titles.values()], rows)

@@ -214,7 +214,10 @@ def _counters(data: Data) -> Iterator[Block]:
         )
 
     ratios = {name: ratio(*terms) for name, terms in RATIOS.items() if bursts[name].count()}
-    sums = [pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in counted]
+    sums = [
+        pl.when(pl.col(name).count() > 0).then(pl.col(name).sum().cast(pl.Int64))
+        for name in counted
+    ]
     phase = "phase" if "phase" in bursts.columns else pl.lit("all").alias("phase")
     table = bursts.group_by(phase, maintain_order=True).agg(*sums, **ratios)
     text = "Sums over the bursts in which each event was counted, and ratios of those sums."

@@ -1,7 +1,10 @@
 """What every rank did, over time."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
+from matplotlib.artist import Artist
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,7 +15,7 @@ from solvemeter.analysis.report.drawing import colour, legend_above, new_figure
 
 _COLUMNS = 1300
 _MPI_COLOUR, _FAULT_COLOUR = "#22262b", "#e0001a"
-_FAULT_MARK = {
+_FAULT_MARK: dict[str, Any] = {
     "marker": "X",
     "markersize": 10,
     "linestyle": "",
@@ -59,12 +62,12 @@ def draw_timeline(bursts: pl.DataFrame, faults: pl.DataFrame, phases: list[str])
         axes.hlines(np.arange(top) + 0.5, first, last, "white", linewidth=2)
     axes.set(xlabel="Time (s)", ylabel="Rank")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    key: dict[str, object] = {name: Patch(color=colour(i)) for i, name in enumerate(phases[:22])}
+    key: dict[str, Artist] = {name: Patch(color=colour(i)) for i, name in enumerate(phases[:22])}
     key["in MPI or waiting"] = Patch(color=_MPI_COLOUR)
     for fault in faults.iter_rows(named=True):
         ranks = [int(rank) for rank in fault["ranks"].split(",")]
-        axes.add_line(Line2D([fault["time_seconds"]] * len(ranks), ranks, **_FAULT_MARK))  # type: ignore[arg-type]
-        key["fault"] = Line2D([], [], **_FAULT_MARK)  # type: ignore[arg-type]
+        axes.add_line(Line2D([fault["time_seconds"]] * len(ranks), ranks, **_FAULT_MARK))
+        key["fault"] = Line2D([], [], **_FAULT_MARK)
     legend_above(figure, list(key.values()), list(key))
     return figure
 

@@ -1,0 +1,32 @@
+# Needs Python 3.11 or newer and a C compiler. All else, MPI included, goes into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+CODE := kernels solvers harness analysis benchmarks
+SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
+STAGE := build/stage/solvemeter
+
+.PHONY: demo install test lint
+
+demo: install
+	$(BIN)/solvemeter run --solver ime --size 4000 --grid 1x2 --tolerance 1 --fault 0@0.5 -o demo.h5 --force
+
+install: $(VENV)/installed
+
+test: install
+	$(BIN)/pytest
+
+# mypy reads the folders as they are installed: under one package.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/*.pyx
+	rm -rf $(STAGE) && mkdir -p $(STAGE) && cp -R $(CODE) $(STAGE)
+	mv $(STAGE)/benchmarks/package_root/* $(STAGE)
+	cd $(STAGE)/.. && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p solvemeter
+
+# Not editable: such an install rebuilds on import, and several ranks doing so at once corrupt it.
+$(VENV)/installed: $(SOURCES)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '.[openmpi,analysis,test,lint]'
+	touch $@

@@ -1,0 +1,40 @@
+"""Planning and collecting a campaign of 7,200 jobs, whose files are copies of one real job's."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import click
+
+from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.figures.commands import cost_of
+
+_SWEEP = "[dimensions]\nsize = 2000\ncompute_ranks = 2\nrepetitions = {}\n"
+_METER = '[measurement]\nmeter_command = "echo node 100 W"\n'
+
+
+@click.command()
+@click.option("--jobs", default=7200, show_default=True)
+def main(jobs: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "sweep.toml")
+        path.write_text(_SWEEP.format(1) + _METER)
+        cost_of("campaign", "submit", path)
+        path.write_text(_SWEEP.format(jobs) + _METER)
+        campaign = Campaign(path)
+        journal = campaign.journal
+        (original,) = journal.attempts.values()
+        with journal.locked():
+            for number, job in enumerate(campaign.jobs[1:]):
+                attempt = journal.begin(journal.next_attempt(job.name), "local")
+                shutil.copytree(original.folder, attempt.folder)
+                journal.accept(attempt, str(number))
+                journal.close(attempt, "passed")
+        seconds, gigabytes = cost_of("campaign", "collect", path, "-o", Path(folder, "all.h5"))
+        print(f"collecting {jobs:,} jobs: {seconds:.0f} s in {gigabytes:.2f} GB")
+    study = Path(__file__).parents[1] / "campaigns/c6enpls.toml"
+    print(f"planning the study: {cost_of('campaign', 'plan', study, '--json')[0]:.2f} s")
+
+
+if __name__ == "__main__":
+    main()

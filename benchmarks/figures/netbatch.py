@@ -1,0 +1,81 @@
+"""Converting a generated Netbatch log to SWF, at full size and at a tenth."""
+
+import gzip
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+import polars as pl
+
+from solvemeter.benchmarks.figures.commands import cost_of
+
+_MONTH_SECONDS, _BLOCK_JOBS = 30 * 86400, 100_000
+
+
+def generate(path: Path, jobs: int) -> None:
+    """Gzipped, with dates as text, out of order by up to an hour. One job in five is a rerun."""
+    draw = np.random.default_rng(0)
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        for first in range(0, jobs, _BLOCK_JOBS):
+            rows = np.arange(first, min(first + _BLOCK_JOBS, jobs))
+            is_rerun = rows % 5 == 4
+
+            def below(limit: int, count: int = len(rows)) -> np.ndarray:
+                return draw.integers(limit, size=count)
+
+            submit = 1351728000 + rows * _MONTH_SECONDS // jobs + below(3600) + 9000 * is_rerun
+            start, seconds = submit + below(900) - 5, below(4000)
+            dates = [
+                pl.from_epoch(pl.Series(t)).dt.strftime("%Y-%m-%d %H:%M:%S")
+                for t in (submit, start, start + seconds)
+            ]
+            names = [
+                kind + pl.Series(below(count)).cast(pl.String)
+                for kind, count in (("g", 30), ("u", 2000), ("cmd", 10**5), ("m", 10**4))
+            ]
+            cpu_seconds = [
+                (seconds * draw.random(len(rows)) * share).round(2) for share in (1, 0.1)
+            ]
+            columns = [
+                10**9 + rows - is_rerun,
+                *names[:3],
+                *dates,
+                below(20) // 19,
+                0 * rows,
+                seconds,
+                *cpu_seconds,
+            ]
+            columns += [
+                below(10**6),
+                below(10**7),
+                names[3],
+                1 + is_rerun,
+                dates[0],
+                1 + below(8),
+                (1 + below(4)) / 2,
+            ]
+            frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
+            file.write(frame.write_csv(include_header=False).encode())
+
+
+@click.command()
+@click.option("--jobs", default=13_000_000, show_default=True)
+def main(jobs: int) -> None:
+    totals = []
+    for count in (jobs // 10, jobs):
+        with tempfile.TemporaryDirectory() as folder:
+            log, table, swf = (Path(folder, name) for name in ("log.csv.gz", "jobs.h5", "log.swf"))
+            generate(log, count)
+            steps = [
+                cost_of("import", "netbatch", log, "-o", table),
+                cost_of("export", "swf", table, "-o", swf),
+            ]
+        totals.append(sum(seconds for seconds, _ in steps))
+        parts = " + ".join(f"{seconds:.0f} s in {gigabytes:.2f} GB" for seconds, gigabytes in steps)
+        print(f"{count:,} jobs, import + export: {parts}")
+    print(f"a tenth takes {totals[0] / totals[1]:.2f} of the time")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from solvemeter.benchmarks.campaign.campaign import Campaign
+
+from support.campaigns import (
+    AWKWARD,
+    assert_one_after_another,
+    collected,
+    install_stand_ins,
+    write_campaign,
+)
+from support.commands import FIXTURES, in_background, refusal, result_of, solvemeter, wait_until
+
+# The second job waits for as long as the file `hold` exists.
+HOLDS_SECOND = (
+    """setup = 'case $PWD in *-n22-*) while [ -e ../../../../hold ]; do sleep 0.1; done;; esac'"""
+)
+
+
+def statuses(command, path, **options):
+    return [job["status"] for job in result_of(f"campaign {command}", path, **options)["jobs"]]
+
+
+def attempts():
+    return sorted(
+        f"{path.parent.name.split('-')[1]}/{path.name}"
+        for path in Path().glob("sweep.campaign/jobs/*/*")
+    )
+
+
+def await_second_job():
+    return wait_until(
+        lambda: next(Path().glob("sweep.campaign/jobs/*-n22-*/1/started"), None)
+    ).parent
+
+
+def test_a_local_campaign_with_a_failure_becomes_a_dataset_in_an_awkward_folder():
+    dimensions = "size = 60\ncompute_ranks = 2\ntolerance = 1\nfaults = [2, 1]"
+    path = write_campaign(
+        dimensions, "[measurement]\nmeter_command = \"printf 'node 100 W'\"", AWKWARD
+    )
+    assert statuses("submit", path, exit_code=1) == ["unrecoverable", "passed"]
+    assert not list(Path().rglob("pwned"))
+
+    tables = collected(path)
+    assert {"specifications", "job_data", "samples", "results", "jobs"} <= set(tables)
+    jobs = tables["jobs"]
+    assert jobs.select("status", "ranks", "faults_recovered").rows() == [
+        ("unrecoverable", 3, 0),
+        ("passed", 3, 1),
+    ]
+    assert jobs["energy_joules"].to_list() == pytest.approx(
+        (100 * jobs["runtime_seconds"]).to_list()
+    )
+    assert (jobs["peak_memory_bytes"] >= jobs["mean_memory_bytes"]).all()
+    assert (jobs["turnaround_seconds"] > jobs["runtime_seconds"]).all()
+    assert len(jobs["binding"][0].split()) == 3
+    assert set(tables["sensors"]["job"]) == {0, 1}
+    assert_one_after_another(jobs)
+
+    solvemeter("export swf all.h5 -o all.swf")
+    first, second = (
+        line.split() for line in Path("all.swf").read_text().splitlines() if line[0] != ";"
+    )
+    assert (first[10], first[16], second[10], second[16]) == ("0", "-1", "1", "1")
+
+
+@pytest.mark.parametrize("mishap", ["ctrl-c", "submitter killed", "reboot", "cancel"])
+def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
+    path = write_campaign("size = [11, 22]\ncompute_ranks = 1", HOLDS_SECOND)
+    Path("hold").touch()
+    with in_background("campaign submit", path) as submitter:
+        folder = await_second_job()
+        assert "another submitter" in refusal("campaign submit", path)
+        if mishap == "cancel":
+            solvemeter("campaign cancel", path)
+        else:
+            submitter.send_signal(signal.SIGINT if mishap == "ctrl-c" else signal.SIGKILL)
+        submitter.wait(60)
+    if mishap == "reboot":
+        job = psutil.Process(int((folder / "lock").read_text()))
+        for process in [job, *job.children(recursive=True)]:
+            process.kill()
+    second = {"submitter killed": "running", "reboot": "vanished"}.get(mishap, "cancelled")
+    assert statuses("status", path) == ["passed", second]
+
+    Path("hold").unlink()
+    assert statuses("submit", path) == ["passed", "passed"]
+    assert attempts() == ["n11/1", "n22/1", *["n22/2"] * (second != "running")]
+
+
+def test_a_job_past_its_wall_time_has_its_own_status_and_can_be_retried():
+    path = write_campaign("size = 22\ncompute_ranks = 1", f"{HOLDS_SECOND}\nwall_time = '00:00:01'")
+    Path("hold").touch()
+    assert (
+        statuses("submit", path, exit_code=1)
+        == statuses("submit", path, exit_code=1)
+        == ["timeout"]
+    )
+    assert collected(path)["jobs"]["status"].to_list() == ["timeout"]
+    write_campaign("size = 22\ncompute_ranks = 1")
+    assert statuses("submit --retry timeout", path) == ["passed"]
+    assert attempts() == ["n22/1", "n22/2"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "status"), [("exit 0", "failed"), ("bash job.sh; exit", "requeued")]
+)
+def test_only_a_result_file_makes_a_success(setup, status):
+    path = write_campaign("size = 9", f"setup = '{setup}'")
+    assert statuses("submit", path, exit_code=1) == [status]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "chain"), [("pbs", "depend=afterany:100.server"), ("lsf", "ended(100)")]
+)
+def test_a_window_of_chained_jobs_under_stand_ins_that_refuse_and_lose_answers(
+    tmp_path, scheduler, chain
+):
+    env = install_stand_ins(tmp_path / "bin") | {"ANSWER_LOST_FOR": "2"}
+    site = f"scheduler = '{scheduler}'\ncores_per_node = 2\nwindow = 2"
+    path = write_campaign("size = [11, 22, 33]\ncompute_ranks = 1", site, AWKWARD)
+    assert statuses("submit", path, env=env) == ["passed"] * 3
+    queue = json.loads((tmp_path / "bin/queue.json").read_text())
+    assert (len(queue), max(job["ahead"] for job in queue)) == (3, 1)
+    assert chain in queue[1]["words"]
+    assert collected(path, env=env)["jobs"]["scheduler_energy_joules"].to_list() == [3600] * 3
+
+
+@pytest.mark.parametrize("scheduler", ["pbs", "lsf"])
+def test_no_wait_fills_the_window_and_cancel_empties_it(tmp_path, scheduler):
+    env = install_stand_ins(tmp_path / "bin") | {"QUEUE_IS_HELD": "1"}
+    path = write_campaign(
+        "size = [11, 22, 33]", f"scheduler = '{scheduler}'\ncores_per_node = 2\nwindow = 2"
+    )
+    assert statuses("submit --no-wait", path, env=env) == ["queued", "queued", "planned"]
+    solvemeter("campaign cancel", path, env=env)
+    assert not any(job["waits"] for job in json.loads((tmp_path / "bin/queue.json").read_text()))
+
+
+def test_a_journal_of_format_1_with_a_torn_line_still_names_its_jobs():
+    shutil.copytree(FIXTURES / "campaign-v1", "old")
+    Path("old/state").rename("old/sweep.campaign")
+    with Path("old/sweep.campaign/journal.jsonl").open("a") as journal:
+        journal.write('{"event": "subm')
+    campaign = Campaign(Path("old/sweep.toml"))
+    assert [campaign.status_of(job) for job in campaign.jobs] == ["passed", "unrecoverable"]

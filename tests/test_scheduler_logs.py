@@ -1,0 +1,180 @@
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from solvemeter.analysis.errors import DataError
+
+from support.commands import refusal, result_of, shared_data, solvemeter
+from support.logs import imported
+
+SACCT = """\
+JobID|JobName|User|State|Submit|Start|End|Elapsed|AllocCPUS|NodeList|ConsumedEnergyRaw
+1|=cmd()|ann|COMPLETED|2024-04-20T09:00:00|2024-04-20T10:00:00|2024-04-21T11:00:00|1-01:00:00|8|n[1-2]|9000
+1.batch|batch||COMPLETED|2024-04-20T10:00:00|2024-04-20T10:00:00|2024-04-21T11:00:00|1-01:00:00|4|n1|4000
+2|b|bob|CANCELLED by 7|2024-04-20T09:00:00|2024-04-20T12:00:00|2024-04-20T12:10:00|10:00|4|n2|0
+3|c|ann|RUNNING|2024-04-22T09:00:00|2024-04-22T09:00:00|Unknown|05:00|4|n3|700
+4|d|ann|TIMEOUT|2024-04-19T09:00:00|2024-04-19T09:00:00|2024-04-19T09:01:40|01:40|4|n3|20000
+"""
+QSTAT = """\
+Job Id: 7.server
+    Job_Name = a long
+\t name
+    Job_Owner = ann@login
+    job_state = F
+    Variable_List = A=one
+two
+    ctime = Sat Apr 20 09:00:00 2024
+    Exit_status = 0
+    resources_used.energy = 0.5
+    Resource_List.place = scatter:exclhost
+"""
+
+
+def test_sacct_steps_are_not_added_and_unknown_energy_is_not_zero():
+    jobs, _ = imported("sacct", SACCT, time_zone="Europe/Rome")
+    assert jobs.select("status", "runtime_seconds", "energy_joules", "flags").rows() == [
+        ("completed", 90000, 9000, "shared-node"),
+        ("cancelled", 600, None, "shared-node"),
+        ("running", 300, None, "energy-not-final"),
+        ("timeout", 100, 20000, None),
+    ]
+    assert jobs["start_unix_seconds"][0] == 1713600000
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        gzip.compress(SACCT.encode()),
+        SACCT.encode("utf-16"),
+        "\ufeffMy jobs\n\n" + SACCT.replace("\n", "\r\n\r\n"),
+        SACCT.replace("|", ";").replace("JobID", "JOBID"),
+        SACCT.replace("\n", "|\n"),
+        re.sub(r"(\d{4})-(\d\d)-(\d\d)T", r"\3/\2/\1 ", SACCT),
+    ],
+    ids=["gzip", "utf-16", "windows", "semicolons", "sacct -p", "day first"],
+)
+def test_a_log_as_people_save_it(saved):
+    assert imported("sacct", saved)[0].equals(imported("sacct", SACCT)[0])
+
+
+def test_ambiguous_dates_are_asked_about():
+    log = "JobID|Start\n1|03/04/2024 00:00:00\n"
+    with pytest.raises(DataError, match="--date-order"):
+        imported("sacct", log)
+    assert imported("sacct", log, date_order="dmy")[0]["start_unix_seconds"][0] == 1712102400
+
+
+def test_a_malformed_line_is_named_or_on_request_counted():
+    Path("log.txt").write_text(SACCT.replace("|10:00|", "|soon|"))
+    assert "log.txt, line 4: 'soon' is not a duration" in refusal("import sacct log.txt -o a.h5")
+    about = result_of("import sacct log.txt -o a.h5 --skip-malformed")
+    assert about["jobs"] == 3
+    assert any(note.startswith("malformed lines, skipped: 1") for note in about["notes"])
+
+
+@pytest.mark.parametrize("file_format", ["pbs", "sacct", "lsf", "netbatch", "swf"])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"hello\n", bytes(range(256)), gzip.compress(b"1" * 999)[:-9]],
+    ids=["empty", "words", "binary", "cut gzip"],
+)
+def test_what_is_no_log_is_refused(file_format, content):
+    with pytest.raises(DataError, match="log"):
+        imported(file_format, content)
+
+
+def test_qstat_as_text_and_as_json():
+    job = {"Job_Name": "a long name", "Job_Owner": "ann@login", "job_state": "F", "Exit_status": 0}
+    job |= {"ctime": "Sat Apr 20 09:00:00 2024", "resources_used": {"energy": 0.5}}
+    as_json = json.dumps(
+        {"Jobs": {"7.server": job | {"Resource_List": {"place": "scatter:exclhost"}}}}
+    )
+    for log in (QSTAT, as_json):
+        row = (
+            imported("pbs", log)[0]
+            .select("name", "user", "status", "energy_joules", "node_shared")
+            .row(0)
+        )
+        assert row == ("a long name", "ann", "completed", 1.8e6, False)
+
+
+def test_pbs_accounting_quotes_and_array_parents():
+    record = "04/20/2024 10:00:00;E;{};jobname='a \"b\"; c=d' end=1713607200 Exit_status=1 resources_used.x-ncar-energy=5\n"
+    jobs, _ = imported("pbs", record.format("8[].s") + record.format("8[1].s"))
+    assert jobs.select("job_id", "name", "status", "energy_joules").rows() == [
+        ("8[1].s", 'a "b"; c=d', "failed", 5)
+    ]
+
+
+def test_lsf_reports_with_their_jobs_own_output():
+    report = """Subject: Job {}: <a> in cluster <c> Exited
+Job was executed on host(s) <4*n1>, in queue <q>, as user <ann> in cluster <c> at Sat Apr 20 10:00:00 2024
+                            <2*n2>
+Started at Sat Apr 20 10:00:00 2024
+TERM_RUNLIMIT: job killed after reaching LSF run time limit.
+Exited with exit code 140.
+    Max Memory :                                 -
+    Run time :                                   60 sec.
+The output (if any) follows:
+    CPU time : 5 sec.
+"""
+    jobs, _ = imported("lsf", report.format(1) + report.format(2))
+    assert (
+        jobs.select("status", "exit_code", "processors", "runtime_seconds").rows()
+        == [("timeout", 140, 6, 60)] * 2
+    )
+    assert not {"cpu_seconds", "peak_memory_bytes"} & set(jobs.columns)
+
+
+@pytest.mark.parametrize(
+    ("file_format", "name", "count", "last"),
+    [
+        (
+            "pbs",
+            "pbs/casper-accounting.log",
+            5,
+            {"runtime_seconds": 2007, "cpu_seconds": 16, "peak_memory_bytes": 753360 * 1024},
+        ),
+        ("pbs", "pbs/qstat-f-pbspro.txt", 6, {"status": "queued"}),
+        (
+            "pbs",
+            "pbs/derecho-qstat-energy.txt",
+            1,
+            {"job_id": "4238938", "energy_joules": 2527, "memory_energy_joules": 1131},
+        ),
+        (
+            "pbs",
+            "pbs/derecho-qhist-long.txt",
+            1,
+            {"energy_joules": 5787, "gpu3_energy_joules": 612},
+        ),
+        ("pbs", "pbs/derecho-qhist-table.txt", 5, {"energy_joules": 3336310504}),
+        ("sacct", "sacct/archer2-steps.txt", 1, {"energy_joules": 4.58e6, "runtime_seconds": 8388}),
+    ],
+)
+def test_real_captures(file_format, name, count, last):
+    jobs, _ = imported(file_format, shared_data(f"meters/{name}"))
+    assert len(jobs) == count
+    assert jobs.row(-1, named=True).items() >= last.items()
+
+
+def test_history_filters_sorts_and_totals():
+    imported("sacct", SACCT)
+    chosen = result_of("history jobs.h5 -u ann -s energy-node -c job_id --totals --overhead 1.5")
+    assert [job["job_id"] for job in chosen["jobs"]] == ["4", "1", "3"]
+    sums = {"measured_energy_joules": 29000, "facility_overhead_estimate_joules": 14500}
+    assert (
+        chosen["totals"].items()
+        >= (sums | {"estimated_energy_joules": None, "jobs_without_energy": 1}).items()
+    )
+    period = "history jobs.h5 -p 20240420-20240421 --timezone UTC --status completed,timeout"
+    assert [job["job_id"] for job in result_of(period)] == ["1"]
+    assert re.search(
+        r"energy_joules +9000\n(.*\n)*energy_note +shared node",
+        solvemeter("history jobs.h5 -j 1 -l").stdout,
+    )
+    assert "'=cmd()" in solvemeter("history jobs.h5 --format csv").stdout
+    assert "did you mean energy_joules" in refusal("history jobs.h5 -s enrgy_joules")

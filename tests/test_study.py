@@ -1,0 +1,149 @@
+"""The C6EnPLS dataset, and the models of jobs."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
+from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
+from solvemeter.analysis.models.job_evaluation import evaluate, training_jobs
+from solvemeter.analysis.models.job_features import configuration_numbers, held_out
+from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.report.chapters import build_chapters
+
+from support.campaigns import write_campaign
+from support.commands import FIXTURES, refusal, result_of, shared_data
+from support.logs import imported
+
+STUDY = "c6enpls/CLEAN_C6EnPLS_dataset"
+
+
+def test_the_summary_tables_alone_give_the_published_statistics():
+    for table in shared_data(STUDY).glob("*.csv"):
+        shutil.copy(table, ".")
+    imported("c6enpls", Path())
+    statistics = build_chapters([Path("jobs.h5")], ["solver"])[0].blocks[0]
+    assert {row[0]: [round(row[i], 2) for i in (2, 3, 4, 6, 8)] for row in statistics.rows} == {
+        "Energy (Wh)": [77.73, 144.39, 0.73, 17.69, 2626.28],
+        "Peak power (W)": [2131.32, 1195.63, 280, 1900, 5700],
+        "Mean power (W)": [1960.72, 1064.42, 304, 1835.87, 4879.89],
+        "Runtime (s)": [142.07, 282.77, 6, 36, 9481],
+    }
+
+
+def test_raw_samples_give_the_published_energy_and_the_traps_are_flagged():
+    jobs, _ = imported("c6enpls", shared_data(STUDY))
+    with shared_data(f"{STUDY}/jobs_info.csv").open() as file:
+        published = {
+            row["jobid"]: float(row["energy_from_delta_e"]) for row in csv.DictReader(file)
+        }
+    raw = jobs.drop_nulls("sampled_energy_joules")
+    assert len(raw) == 28
+    assert (raw["sampled_energy_joules"] / 3.6e6).to_list() == pytest.approx(
+        [published[i] for i in raw["job_id"]], abs=1e-12
+    )
+    assert (raw["corrected_energy_joules"] < raw["energy_joules"]).all()
+    flags = dict(jobs["flags"].str.split(" ").explode().value_counts().rows())
+    expected = {
+        "unrecovered": 1600,
+        "unverified": 1800,
+        "peak-below-mean": 1703,
+        "superseded": 10,
+        "placement-mislabelled": 1114,
+    }
+    assert flags.items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("split", "limits"), [("config", (4.6, 4.9)), ("size", (5, 5)), ("ranks", (7, 7))]
+)
+def test_the_default_model_on_the_study(split, limits):
+    imported("c6enpls", shared_data(STUDY))
+    jobs = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ()).jobs
+    assert len(jobs) == 7200
+    for target, limit in zip(("energy", "runtime"), limits, strict=True):
+        scores = evaluate("default", target, jobs, held_out(jobs, split, 0), 0).scores()
+        assert scores["mape"] <= limit
+        assert split != "config" or 87 <= scores["coverage"] <= 93
+
+
+def write_jobs(path, **changes):
+    """A few dozen jobs whose runtime is 1 + n³/(p·10⁹) seconds, at 10 W a rank and 100 W a node."""
+    axes = {
+        "size": [1000, 1500, 2000, 3000, 4000],
+        "compute_ranks": [1, 2, 4, 8],
+        "condition": [1.0, 9.0],
+    }
+    jobs = pl.DataFrame({"solver": "lu", "precision": "double", "status": "passed", "nodes": 1})
+    for name, values in axes.items():
+        jobs = jobs.join(pl.DataFrame({name: values}), how="cross")
+    noise = np.random.default_rng(0).normal(1, 0.01, len(jobs))
+    runtime = (1 + pl.col("size") ** 3 / pl.col("compute_ranks") / 1e9) * pl.Series(noise)
+    energy = runtime * (100 + 10 * pl.col("compute_ranks"))
+    jobs = jobs.with_columns(
+        ranks="compute_ranks", runtime_seconds=runtime, energy_joules=energy, energy_measured=True
+    )
+    save_dataset(Path(path), Dataset("campaign", "UTC", {"jobs": jobs.with_columns(**changes)}))
+
+
+def test_a_model_of_few_jobs_is_saved_extrapolates_and_says_so():
+    write_jobs("jobs.h5")
+    scores = result_of("train jobs jobs.h5 --split size -o model.json --plot errors.png")
+    assert list(scores) == ["energy", "runtime", "mean_power", "peak_power"]
+    assert (scores["runtime"]["mape"] < 5, scores["peak_power"]["mape"]) == (True, None)
+    assert Path("errors.png").read_bytes().startswith(b"\x89PNG")
+
+    answer = result_of("predict jobs model.json --size 8000 --deadline 200")
+    best = answer["least_energy"]
+    assert best["compute_ranks"] == 8
+    assert best["runtime_seconds"]["low"] < 65 < best["runtime_seconds"]["high"] < 72
+    assert "size from 1000 to 4000" in best["warnings"][0]
+    assert (
+        result_of("predict jobs model.json --size 8000 --deadline 1", exit_code=1)["least_energy"]
+        is None
+    )
+
+    sweep = write_campaign("size = [1000, 2000]\ncompute_ranks = 1")
+    total = result_of("predict jobs model.json --campaign", sweep)["total"]
+    assert total["runtime_seconds"]["predicted"] == pytest.approx(11, rel=0.05)
+    assert "knows lu, not ime" in refusal("predict jobs model.json --size 9 --solver ime")
+
+
+def test_twins_stay_together_and_the_studys_models_choose_a_depth():
+    write_jobs("jobs.h5")
+    jobs = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ()).jobs
+    is_test, numbers = held_out(jobs, "config", 3), configuration_numbers(jobs)
+    assert (is_test.sum(), set(numbers[is_test]) & set(numbers[~is_test])) == (12, set())
+    scores = evaluate("tree", "runtime", jobs, held_out(jobs, "size", 0), 0).scores()
+    assert scores["depth"] >= 4
+    assert scores["mape"] > 30  # Trees cannot extrapolate.
+
+
+def test_failures_and_estimates_are_left_out_and_named():
+    status = pl.when(size=1000).then(pl.lit("failed")).otherwise("status")
+    write_jobs("jobs.h5", status=status, energy_measured=pl.col("size") != 2000)
+    selection = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ())
+    assert (len(selection.jobs), selection.jobs["energy_joules"].count()) == (32, 24)
+    assert "8 failed" in selection.notes[1]
+    assert "estimate" in selection.notes[2]
+
+
+def test_a_model_of_format_1_predicts_and_a_pickle_is_refused():
+    job = {
+        "solver": "lu",
+        "precision": "double",
+        "size": 2000,
+        "compute_ranks": 2,
+        "ranks": 2,
+        "nodes": 1,
+    }
+    (row,) = JobPredictor.load(FIXTURES / "model-v1-jobs.json").predict([job])
+    assert row["runtime_seconds"]["predicted"] == pytest.approx(5, rel=0.05)
+    Path("model.pkl").write_bytes(b"\x80\x04N.")
+    with pytest.raises(DataError, match="not a model"):
+        JobPredictor.load(Path("model.pkl"))
