@@ -20,7 +20,8 @@ def test_the_studys_campaign_has_its_jobs_with_their_ranks_and_nodes():
     jobs = result_of("campaign plan", SHIPPED / "c6enpls.toml")
     assert len(jobs) == len({job["name"] for job in jobs}) == 7200
     ours = ("size", "compute_ranks", "ranks", "nodes", "tolerance", "faults", "condition")
-    theirs = "matrix_size computing_proc total_proc number_of_nodes fault_tolerance fault_happened condition_n"
+    theirs = "matrix_size computing_proc total_proc number_of_nodes"
+    theirs += " fault_tolerance fault_happened condition_n"
     with shared_data("c6enpls/CLEAN_C6EnPLS_dataset/jobs_data.csv").open() as file:
         published = {
             (
@@ -73,8 +74,10 @@ def test_a_mistake_is_one_message_and_a_file_from_windows_is_no_mistake():
 
 
 def on_cluster(scheduler, more=""):
-    site = f"scheduler = '{scheduler}'\ncores_per_node = 48\nsockets_per_node = 2\nwall_time = '26:30:30'\n"
-    sweep = "size = 999\ncompute_ranks = 100\nsolver = 'ime'\ntolerance = 1\nplacement = ['fill', 'span']"
+    site = f"scheduler = '{scheduler}'\ncores_per_node = 48\nsockets_per_node = 2\n"
+    site += "wall_time = '26:30:30'\n"
+    sweep = "size = 999\ncompute_ranks = 100\nsolver = 'ime'\ntolerance = 1\n"
+    sweep += "placement = ['fill', 'span']"
     return Campaign(write_campaign(sweep, f"{site}queue = 'big'\naccount = 'a $(b)'\n{more}"))
 
 
@@ -83,11 +86,13 @@ def on_cluster(scheduler, more=""):
     [
         (
             "slurm",
-            "--nodes=3|--ntasks-per-node=48|--time=26:30:30|--exclusive|--partition=big|--account='a $(b)'",
+            "--nodes=3|--ntasks-per-node=48|--time=26:30:30|--exclusive|"
+            "--partition=big|--account='a $(b)'",
         ),
         (
             "pbs",
-            "-l select=3:ncpus=48:mpiprocs=48|-l place=scatter:excl|-l walltime=26:30:30|-q big|-A 'a $(b)'",
+            "-l select=3:ncpus=48:mpiprocs=48|-l place=scatter:excl|"
+            "-l walltime=26:30:30|-q big|-A 'a $(b)'",
         ),
         ("lsf", "-n 144|-R \"span[ptile=48]\"|-W 26:31|-x|-q big|-P 'a $(b)'"),
     ],

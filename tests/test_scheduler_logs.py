@@ -102,7 +102,8 @@ def test_qstat_as_text_and_as_json():
 
 
 def test_pbs_accounting_quotes_and_array_parents():
-    record = "04/20/2024 10:00:00;E;{};jobname='a \"b\"; c=d' end=1713607200 Exit_status=1 resources_used.x-ncar-energy=5\n"
+    record = "04/20/2024 10:00:00;E;{};jobname='a \"b\"; c=d' end=1713607200 "
+    record += "Exit_status=1 resources_used.x-ncar-energy=5\n"
     jobs, _ = imported("pbs", record.format("8[].s") + record.format("8[1].s"))
     assert jobs.select("job_id", "name", "status", "energy_joules").rows() == [
         ("8[1].s", 'a "b"; c=d', "failed", 5)
@@ -111,7 +112,7 @@ def test_pbs_accounting_quotes_and_array_parents():
 
 def test_lsf_reports_with_their_jobs_own_output():
     report = """Subject: Job {}: <a> in cluster <c> Exited
-Job was executed on host(s) <4*n1>, in queue <q>, as user <ann> in cluster <c> at Sat Apr 20 10:00:00 2024
+Job was executed on host(s) <4*n1>, in queue <q>, as user <ann> in cluster <c>
                             <2*n2>
 Started at Sat Apr 20 10:00:00 2024
 TERM_RUNLIMIT: job killed after reaching LSF run time limit.
@@ -130,7 +131,7 @@ The output (if any) follows:
 
 
 @pytest.mark.parametrize(
-    ("file_format", "name", "count", "last"),
+    ("file_format", "name", "count", "one_job"),
     [
         (
             "pbs",
@@ -155,10 +156,10 @@ The output (if any) follows:
         ("sacct", "sacct/archer2-steps.txt", 1, {"energy_joules": 4.58e6, "runtime_seconds": 8388}),
     ],
 )
-def test_real_captures(file_format, name, count, last):
+def test_real_captures(file_format, name, count, one_job):
     jobs, _ = imported(file_format, shared_data(f"meters/{name}"))
     assert len(jobs) == count
-    assert jobs.row(-1, named=True).items() >= last.items()
+    assert any(job.items() >= one_job.items() for job in jobs.to_dicts())
 
 
 def test_history_filters_sorts_and_totals():

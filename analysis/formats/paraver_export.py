@@ -38,7 +38,7 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     bursts = data.tables.get("bursts", pl.DataFrame())
     if bursts.is_empty():
         raise DataError(f"{source} has no bursts; give the file of a run")
-    ranks = data.tables["ranks"].sort("rank").with_row_index("task", 1)
+    ranks = data.tables["ranks"].select("rank", "node").sort("rank").with_row_index("task", 1)
     nodes = {name: len(tasks) for (name,), tasks in ranks.group_by("node", maintain_order=True)}
     ranks = ranks.with_columns(
         node_number=pl.col("node").replace_strict(list(nodes), list(range(1, len(nodes) + 1)))

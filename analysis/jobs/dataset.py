@@ -76,6 +76,6 @@ def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
             jobs = read_frame(file["jobs"], columns)
             if not jobs.columns:
                 jobs = pl.select(
-                    source=pl.repeat(None, file["about"].attrs["jobs"], dtype=pl.String)
+                    source=pl.repeat(None, int(file["about"].attrs["jobs"]), dtype=pl.String)
                 )
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)

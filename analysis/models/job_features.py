@@ -42,7 +42,7 @@ class Features:
         for name, values in self.seen.items():
             if any(isinstance(value, str) for value in values):
                 columns += [jobs[name].eq_missing(value) for value in values]
-            else:
+            elif values != [None]:
                 columns.append(jobs[name].cast(pl.Float64).fill_null(-1))
         return np.column_stack(columns).astype(float)
 

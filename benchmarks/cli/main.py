@@ -75,10 +75,12 @@ def main() -> NoReturn:
         _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
-    except (OSError, MemoryError) as error:
+    except Exception as error:
         if os.environ.get("SOLVEMETER_TRACEBACK"):
             raise
-        _fail(str(error) or "out of memory", JOB_FAILED)
+        if isinstance(error, OSError | MemoryError):
+            _fail(str(error) or "out of memory", JOB_FAILED)
+        _fail(f"internal error: {error!r}; SOLVEMETER_TRACEBACK=1 shows where", JOB_FAILED)
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:

@@ -42,12 +42,14 @@ else:
         job = waiting.pop(0)
         ids = {"PBS_JOBID": job["id"], "LSB_JOBID": job["id"]}
         with Path(job["cwd"], "output.log").open("w") as log:
-            subprocess.run(["bash", "-c", job["script"]], cwd="/", env=os.environ | ids, stdout=log, stderr=log)
+            command = ["bash", "-c", job["script"]]
+            subprocess.run(command, cwd="/", env=os.environ | ids, stdout=log, stderr=log)
             print(f"Subject: Job {job['id']}: <x> Done\nSuccessfully completed.", file=log)
             print("    Job Energy Consumption :    0.001 kWh", file=log)
         job["waits"] = False
     for job in waiting:
-        print(f"{job['id']} PEND {job['label']}" if name == "bjobs" else f"Job Id: {job['id']}\n    job_state = Q\n")
+        form = "{id} PEND {label}" if name == "bjobs" else "Job Id: {id}\n    job_state = Q\n"
+        print(form.format(**job))
 store.write_text(json.dumps(jobs))
 """
 

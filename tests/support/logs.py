@@ -8,7 +8,7 @@ from solvemeter.analysis.jobs.dataset import read_jobs, save_dataset
 
 
 def imported(file_format, source, output="jobs.h5", **options):
-    """The job table as it comes back from disk, and the notes. `source` is text, bytes or a path."""
+    """The job table as read back from disk, and the notes. `source` is text, bytes or a path."""
     if not isinstance(source, Path):
         Path("log").write_bytes(source if isinstance(source, bytes) else source.encode())
         source = Path("log")
