@@ -26,9 +26,11 @@ def write_frame(parent: h5py.Group, name: str, frame: pl.DataFrame) -> None:
         label_units(dataset, column.name)
         for start in range(0, len(column), _SLICE_ROWS):
             part = column.slice(start, _SLICE_ROWS)
-            if kind == "text":
-                part = part.cast(pl.String).fill_null("").str.replace_all("\0", "").cast(pl.Binary)
-            values = part.to_numpy() if kind == "text" else part.cast(pl.Float64).to_numpy()
+            values = (
+                _encoded(part, dataset.dtype)
+                if kind == "text"
+                else part.cast(pl.Float64).to_numpy()
+            )
             dataset[start : start + len(part)] = values.astype(dataset.dtype)
 
 
@@ -57,6 +59,17 @@ def _read_series(dataset: h5py.Dataset) -> pl.Series:
         return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
     series = pl.Series(values, nan_to_null=True)
     return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
+
+
+def _encoded(column: pl.Series, dtype: np.dtype[np.generic]) -> np.ndarray:
+    text = column.cast(pl.String).fill_null("").str.replace_all("\0", "", literal=True)
+    if (
+        dtype.kind == "S"
+        and len(packed := text.str.pad_end(dtype.itemsize, "\0").str.join().item().encode())
+        == len(text) * dtype.itemsize
+    ):
+        return np.frombuffer(packed, dtype)  # All ASCII: no Python object for each row.
+    return text.cast(pl.Binary).to_numpy()
 
 
 def _kind_of(dtype: pl.DataType) -> str:

@@ -4,6 +4,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,11 +88,18 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def line_blocks(path: Path) -> Iterator[pl.DataFrame]:
     """The lines that are not blank, many at a time, in the columns `line` and `text`."""
+
+    def read_block() -> pl.Series | None:
+        block = text.read(_BLOCK_CHARACTERS) + _read_line(text, path)
+        return pl.Series([block.removesuffix("\n")]).str.split("\n")[0] if block else None
+
     first_number = 1
-    with open_text(path) as text:
-        while block := text.read(_BLOCK_CHARACTERS) + _read_line(text, path):
-            lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0].alias("text")
-            numbered = lines.to_frame().with_row_index("line", first_number)
+    # The next block is unpacked while the caller works on this one.
+    with open_text(path) as text, ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(read_block)
+        while (lines := coming.result()) is not None:
+            coming = reader.submit(read_block)
+            numbered = lines.to_frame("text").with_row_index("line", first_number)
             yield numbered.filter(pl.col("text").str.contains(r"\S"))
             first_number += len(lines)
 

@@ -22,7 +22,17 @@ _DATES = (
     "%b %d %Y",
 )
 _AMBIGUOUS_DATES = {"mdy": ("%m/%d/%Y", "%m-%d-%Y"), "dmy": ("%d/%m/%Y", "%d-%m-%Y")}
-_CLOCKS = (" %H:%M:%S%.f", "T%H:%M:%S%.f", "-%H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+# Whole seconds come first: they are read much faster.
+_CLOCKS = (
+    " %H:%M:%S",
+    "T%H:%M:%S",
+    " %H:%M:%S%.f",
+    "T%H:%M:%S%.f",
+    "-%H:%M:%S",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+)
 _OTHERS = (
     "%a %b %d %H:%M:%S %Y",
     "%Y%m%d%H%M%S",
