@@ -60,6 +60,11 @@ def test_a_log_as_people_save_it(saved):
     assert imported("sacct", saved)[0].equals(imported("sacct", SACCT)[0])
 
 
+def test_a_thousands_separator_is_not_taken_for_a_decimal_point():
+    with pytest.raises(DataError, match="line 2"):
+        imported("sacct", SACCT.replace("|9000", "|9.000"))
+
+
 def test_ambiguous_dates_are_asked_about():
     log = "JobID|Start\n1|03/04/2024 00:00:00\n"
     with pytest.raises(DataError, match="--date-order"):

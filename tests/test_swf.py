@@ -76,6 +76,13 @@ def test_a_bad_netbatch_line_is_named(old, new, cause):
         imported("netbatch", NETBATCH.replace(f"{old},", f"{new},"))
 
 
+def test_netbatch_with_decimal_commas_and_a_row_of_totals():
+    saved = NETBATCH.replace(",", ";").replace("1.5", "1,5") + "Total" + ";" * 9 + "300" + ";" * 9
+    jobs, notes = imported("netbatch", saved, skip_malformed=True)
+    assert jobs["processors"].to_list() == [2, 2, 1]
+    assert "line 4: it has no times" in notes[-1]
+
+
 @pytest.mark.parametrize("name", ["nasa-ipsc-1993.swf", "hpc2n-2002.swf"])
 def test_real_logs_keep_every_field_and_their_header(name):
     imported("swf", shared_data(f"swf/{name}"))

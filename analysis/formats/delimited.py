@@ -59,8 +59,13 @@ def with_numbers(
     decimal_comma: bool = False,
 ) -> pl.DataFrame:
     """Turn text columns into real numbers. An infinite one becomes null."""
+    has_comma = pl.any_horizontal(pl.col(columns).str.contains(",", literal=True)).any()
+    decimal_comma = decimal_comma and frame.select(has_comma).item()
     for name in columns:
-        text = pl.col(name).str.replace(",", ".", literal=True) if decimal_comma else pl.col(name)
+        # Beside decimal commas, a point would mark thousands; such a number is refused.
+        text = (
+            pl.col(name).str.replace_many({",": ".", ".": ","}) if decimal_comma else pl.col(name)
+        )
         frame = frame.with_columns(number=text.cast(pl.Float64, strict=False))
         is_bad = pl.col("number").is_null() & pl.col(name).is_not_null()
         frame = reading.without(

@@ -64,6 +64,8 @@ def _blocks(path: Path, reading: Reading) -> Iterator[pl.DataFrame]:
             block, _NUMBERS, path, reading, decimal_comma=separator == ";"
         )
         block = with_times(block, _TIMES, path, reading)
+        has_no_time = pl.all_horizontal(pl.col(_TIMES).is_null())
+        block = reading.without(block, path, has_no_time, pl.lit("it has no times, so is no job"))
         # Each iteration is a job of its own, submitted at its own time.
         yield block.with_columns(
             submit=pl.coalesce("iteration_submit", "submit"),

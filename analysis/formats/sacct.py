@@ -111,7 +111,10 @@ def _job_of(fields: dict[str, str]) -> Row:
     job_id, nodes = first("jobid", "jobidraw") or "", first("nodelist") or ""
     if not job_id[:1].isdigit() or job_id.endswith("+"):
         raise ValueError(f"{job_id!r} is not a whole job id; sacct -P cuts nothing short")
-    joules = scaled(first("consumedenergyraw", "consumedenergy"), 1000)
+    energy = first("consumedenergyraw", "consumedenergy") or ""
+    if re.fullmatch(r"\d+\.\d{3}", energy):
+        raise ValueError(f"the energy {energy!r} may have a thousands separator; sacct prints none")
+    joules = scaled(energy, 1000)
     is_rounded = not first("consumedenergyraw") and (first("consumedenergy") or "0")[-1].isalpha()
     state = re.split("[ +]", (first("state") or "").lower())[0]
     known = (status for name, status in _STATES.items() if name.startswith(state))

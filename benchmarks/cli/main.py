@@ -1,5 +1,6 @@
 """The `solvemeter` command: its subcommands, and the one place where errors become messages."""
 
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,8 @@ def solvemeter() -> None:
 def main() -> NoReturn:
     # An exit by exception lets children be ended and temporary files be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(solvemeter(prog_name="solvemeter", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
