@@ -1,6 +1,6 @@
 """Reading the file of one run, with NumPy alone."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,12 +58,16 @@ class RunFile:
         return totals
 
 
-def read_run(path: Path, tables: Iterable[str] | None = SMALL_TABLES) -> RunFile:
-    """With `tables` of None, every table is read."""
+def read_run(
+    path: Path, tables: Iterable[str] | None = SMALL_TABLES, only: Collection[str] | None = None
+) -> RunFile:
+    """With `tables` of None, every table is read. `only` names the attributes and columns."""
     with open_file(path, RUN_FORMAT) as file:
         names = (
             [name for name in file if name not in _ATTRIBUTE_GROUPS] if tables is None else tables
         )
-        configuration, provenance, result = (read_attributes(file[g]) for g in _ATTRIBUTE_GROUPS)
-        read = {name: read_table(file[name]) for name in names}
+        configuration, provenance, result = (
+            read_attributes(file[g], only) for g in _ATTRIBUTE_GROUPS
+        )
+        read = {name: read_table(file[name], only) for name in names}
         return RunFile(file.attrs["kind"], configuration, provenance, result, read)

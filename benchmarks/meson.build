@@ -12,6 +12,7 @@ py.install_sources(
   'campaign/attempt.py',
   'campaign/campaign.py',
   'campaign/collect.py',
+  'campaign/findings.py',
   'campaign/journal.py',
   'campaign/launchers.py',
   'campaign/schedulers/__init__.py',

@@ -12,6 +12,14 @@ _OF_THE_RESULT = """status error exit_code solver size precision block tolerance
 _OF_THE_METERS = """energy_joules energy_source energy_measured mean_power_watts peak_power_watts
     node_shared"""
 
+#: All that these functions read. Reading no more makes a campaign's thousands of files quick.
+TIME_AND_ENERGY_NAMES = frozenset(f"{_OF_THE_METERS} seconds clock_origin hosts user".split())
+JOB_NAMES = TIME_AND_ENERGY_NAMES.union(
+    _OF_THE_RESULT.split(),
+    ("condition", "checkpoint_every", "faults_injected"),
+    ("rank", "binding", "mean_memory_bytes", "peak_memory_bytes"),
+)
+
 
 def job_of_run(run: RunFile, path: Path) -> Row:
     """`run` needs its table of ranks."""
@@ -26,7 +34,7 @@ def job_of_run(run: RunFile, path: Path) -> Row:
     row |= {key: run.configuration.get(key) for key in ("condition", "checkpoint_every")}
     row |= {"faults": run.result.get("faults_injected"), "processors": run.result.get("ranks")}
     row |= {"nodes": len(hosts) or None, "hosts": ",".join(hosts) or None}
-    if "pid" in ranks:
+    if "binding" in ranks:
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         row |= {key: float(ranks[key].sum()) for key in ("mean_memory_bytes", "peak_memory_bytes")}
     return row | time_and_energy(run)

@@ -1,6 +1,6 @@
 """One dataset from a campaign's folders."""
 
-from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import h5py
@@ -9,14 +9,14 @@ import polars as pl
 
 from solvemeter.analysis.formats.times import choose_zone
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
-from solvemeter.analysis.jobs.from_run import job_of_run, time_and_energy
 from solvemeter.analysis.jobs.schema import NOT_ENDED, Row, job_frame, with_columns_present
-from solvemeter.analysis.run_file import RunFile, read_run
-from solvemeter.benchmarks.campaign.attempt import RESULT, SAMPLES, Attempt
+from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.findings import read_findings
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.errors import INPUT_ERRORS
 from solvemeter.harness.errors import HarnessError
+from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.storage.hdf5 import Table, TableWriter
 
 _BLOCKS = {
@@ -25,6 +25,7 @@ _BLOCKS = {
         faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes runtime_seconds
         turnaround_seconds""",
 }
+_MOST_READERS = 4
 _BATCH_FILES = 200
 _BATCH_SAMPLES = 10**6
 
@@ -42,25 +43,22 @@ def collect(campaign: Campaign, output: Path) -> None:
     if dropped := len(attempts.keys() - row_of_job.keys()):
         dataset.notes.append(f"jobs that are no longer in the sweep, left out: {dropped:,}")
 
-    with creating_dataset(output, dataset) as file:
+    site, statuses = settings.site, [campaign.status_of(job) for job in campaign.jobs]
+    facts = {"queue": site.queue, "account": site.account, "requested_seconds": site.wall_time}
+    folders = [
+        None if status in NOT_ENDED else attempts[job.name].folder
+        for job, status in zip(campaign.jobs, statuses, strict=True)
+    ]
+    readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
+    with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
         samples, rows = _Samples(file), list[Row]()
-        for job in campaign.jobs:
-            row, attempt = {"status": campaign.status_of(job)}, attempts.get(job.name)
-            if attempt and row["status"] != "planned":
-                found = {} if row["status"] in NOT_ENDED else _findings(attempt, samples, len(rows))
-                row = found | _history(attempt, row_of_job) | row
-            facts = {
-                "source": "campaign",
-                "queue": settings.site.queue,
-                "account": settings.site.account,
-            }
-            rows.append(
-                job.specification()
-                | row
-                | job.specification()
-                | facts
-                | {"requested_seconds": settings.site.wall_time}
-            )
+        findings = pool.imap(read_findings, folders, chunksize=10)
+        for job, status, (row, sampled) in zip(campaign.jobs, statuses, findings, strict=True):
+            samples.add(len(rows), sampled)
+            if status != "planned":
+                row |= _history(attempts[job.name], row_of_job)
+            row |= {"source": "campaign", "status": status, **facts}
+            rows.append(row | job.specification())
         samples.flush()
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
 
@@ -72,42 +70,6 @@ def _history(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
         "preceding_row": row_of_job.get(attempt.preceding_job or ""),
         "exit_code": attempt.exit_code(),
     }
-
-
-def _findings(attempt: Attempt, samples: "_Samples", job_row: int) -> Row:
-    """The solver's results, with the time and energy of the whole job from the nodes' samplers."""
-    run, nodes = (
-        _read(attempt.folder / RESULT, "ranks"),
-        _read(attempt.folder / SAMPLES, "sensors", "samples"),
-    )
-    row = job_of_run(run, attempt.folder) if run else {}
-    if nodes:
-        samples.add(job_row, nodes)
-        whole_job = time_and_energy(nodes)
-        if not whole_job["energy_measured"] and row.get("cpu_seconds"):
-            # The ranks know their CPU time even where the launcher hides it from the samplers.
-            whole_job["energy_joules"] = (
-                row["cpu_seconds"] * nodes.result["estimate_watts_per_core"]
-            )
-        if whole_job["node_shared"] is None:
-            del whole_job["node_shared"]
-        of_run = {
-            key: value
-            for key, value in row.items()
-            if not key.endswith("_energy_joules") or key.startswith("solve")
-        }
-        row = (
-            of_run
-            | whole_job
-            | {"hosts": ",".join(nodes.provenance["hosts"]), "user": nodes.provenance["user"]}
-        )
-    return row
-
-
-def _read(path: Path, *tables: str) -> RunFile | None:
-    with suppress(HarnessError):
-        return read_run(path, tables)
-    return None
 
 
 def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[str, pl.DataFrame]:
@@ -133,6 +95,7 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
     )
     if estimated := jobs.filter(~pl.col("energy_measured"))["energy_joules"].count():
         notes.append(f"jobs whose energy is an estimate from CPU time: {estimated:,}")
+    jobs = jobs.select(*dict.fromkeys([*blocks["specifications"], *jobs.columns]))
     return {"jobs": jobs} | {name: jobs.select(columns) for name, columns in blocks.items()}
 
 
@@ -144,8 +107,8 @@ class _Samples:
         self._waiting: dict[str, list[Table]] = {name: [] for name in self._writers}
         self._sensor_count = self._waiting_samples = 0
 
-    def add(self, job_row: int, nodes: RunFile) -> None:
-        sensors, samples = nodes.tables["sensors"], nodes.tables["samples"]
+    def add(self, job_row: int, tables: dict[str, Table]) -> None:
+        sensors, samples = tables.get("sensors", {}), tables.get("samples")
         if not samples:
             return
         self._waiting["sensors"].append({"job": np.full(len(sensors["name"]), job_row)} | sensors)

@@ -161,9 +161,14 @@ def _job_at(point: dict[str, Any], site: Site) -> Job:
     }
     job = Job(**point | settled)
     if solver:
-        config = RunConfig("", **job.run_options())
-        config.schedule(config.plan(config.open_system().size, 1, ranks))
+        _require_runnable(ranks, **job.run_options())
     return job
+
+
+@cache
+def _require_runnable(ranks: int, **options: Any) -> None:
+    config = RunConfig("", **options)
+    config.schedule(config.plan(config.open_system().size, 1, ranks))
 
 
 @cache

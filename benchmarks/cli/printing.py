@@ -33,7 +33,11 @@ def print_json(document: Any) -> None:
             return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    print(json.dumps(strict(document), indent=2, default=str), flush=True)
+    if isinstance(document, list):  # One row a line: shorter, and many times quicker.
+        rows = (json.dumps(strict(row), default=str) for row in document)
+        print("[", ",\n".join(rows), "]", sep="\n", flush=True)
+    else:
+        print(json.dumps(strict(document), indent=2, default=str), flush=True)
 
 
 def print_table(

@@ -1,7 +1,7 @@
 """The building blocks of every file: attributes, and tables with one dataset for each column."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -68,13 +68,14 @@ def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -
             group.attrs[key] = _as_array(value)
 
 
-def read_attributes(group: h5py.Group) -> dict[str, Any]:
+def read_attributes(group: h5py.Group, only: Collection[str] | None = None) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, h5py.Empty):
             return None
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-    attributes = {key: plain(value) for key, value in group.attrs.items()}
+    stored = group.attrs
+    attributes = {key: plain(stored[key]) for key in stored if only is None or key in only}
     return attributes | {name: read_attributes(child) for name, child in group.items()}
 
 
@@ -131,10 +132,11 @@ def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
     return codes.astype(h5py.enum_dtype(members, np.int16))
 
 
-def read_table(group: h5py.Group) -> Table:
+def read_table(group: h5py.Group, only: Collection[str] | None = None) -> Table:
     """Columns by name, with text as `str`. A subgroup's columns join under their own names."""
     table: Table = {}
-    for name, item in group.items():
+    for name in (name for name in group if only is None or name in only):
+        item = group[name]
         table |= read_table(item) if isinstance(item, h5py.Group) else {name: read_column(item)}
     return table
 

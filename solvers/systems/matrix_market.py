@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
+import scipy  # It loads scipy.sparse on first use, which spares most runs the time.
 
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.errors import InputError
@@ -92,7 +92,7 @@ class MatrixMarketSource:
         self._count = int(sizes[2]) if self._is_sparse else dense_count
 
     @cached_property
-    def _matrix(self) -> Doubles | scipy.sparse.csr_array:
+    def _matrix(self) -> "Doubles | scipy.sparse.csr_array":
         batches = [np.empty((0, self._fields))]
         with self._lines() as lines:
             self._read_header(lines)
@@ -141,7 +141,7 @@ class MatrixMarketSource:
         places = numbers[:, :2]
         return bool(((places >= 1) & (places <= self.shape) & (places == places.round())).all())
 
-    def _sparse(self, numbers: Doubles) -> scipy.sparse.csr_array:
+    def _sparse(self, numbers: Doubles) -> "scipy.sparse.csr_array":
         """Repeated entries add up, as in the format's other readers."""
         rows, columns = numbers[:, :2].T.astype(np.int64) - 1
         values = numbers[:, 2] if self._fields == 3 else np.ones(len(numbers))
