@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
 CODE := kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
 STAGE := build/stage/solvemeter
