@@ -57,7 +57,10 @@ def logarithmic(axes: Axes, which: str) -> None:
 
 
 def plain_number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= unit:
+            return f"{value / unit:.3g}{suffix}"
+    return f"{value:.3g}"
 
 
 def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
