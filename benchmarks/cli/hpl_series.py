@@ -17,7 +17,6 @@ from solvemeter.benchmarks.run.launch import launch, settle
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.resources import make_folder
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import count_spares
 
 
 def run_hpl_dat(path: Path, base: RunConfig, as_json: bool) -> int:
@@ -61,8 +60,7 @@ def _run_on_given_ranks(configs: list[RunConfig]) -> list[RunConfig]:
             raise InputError(message)
 
     def ranks_of(config: RunConfig) -> int:
-        rows, columns = config.grid or (1, 1)
-        return rows * columns + count_spares(config.solver, (rows, columns), config.tolerance)
+        return config.ranks_on(config.grid or (1, 1))
 
     with started_mpi() as world:
         if (most := max(map(ranks_of, configs))) > world.size:

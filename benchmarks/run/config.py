@@ -8,7 +8,14 @@ from typing import Any
 from solvemeter.harness.faults import Fault, parse_fault, schedule_faults
 from solvemeter.harness.options import MeasurementOptions
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import PRECISIONS, Checkpointing, Plan, make_plan, require_count
+from solvemeter.solvers.plan import (
+    PRECISIONS,
+    Checkpointing,
+    Plan,
+    count_spares,
+    make_plan,
+    require_count,
+)
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 
@@ -66,6 +73,10 @@ class RunConfig:
     @property
     def kills(self) -> bool:
         return self.fault_mode == "kill"
+
+    def ranks_on(self, grid: tuple[int, int]) -> int:
+        """The grid's ranks and their spares."""
+        return grid[0] * grid[1] + count_spares(self.solver, grid, self.tolerance)
 
     def checkpointing(self) -> Checkpointing:
         return Checkpointing(

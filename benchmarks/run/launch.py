@@ -20,7 +20,7 @@ from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_e
 from solvemeter.benchmarks.run.result import record_crash
 from solvemeter.harness import machine
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import Plan, choose_grid, count_spares
+from solvemeter.solvers.plan import Plan, choose_grid
 
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 3
@@ -62,7 +62,7 @@ def settle(config: RunConfig) -> tuple[RunConfig, Plan]:
     config = replace(config, grid=grid)
     if config.memory_share is not None:
         config = replace(config, size=size_for_share(config.memory_share, config.precision))
-    ranks = grid[0] * grid[1] + count_spares(config.solver, grid, config.tolerance)
+    ranks = config.ranks_on(grid)
     system = config.open_system()
     plan = config.plan(system.size, system.nrhs, ranks)
     resources.require_memory(plan, -(-ranks // count_nodes()))

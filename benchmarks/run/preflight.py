@@ -16,7 +16,7 @@ from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.solvers import disk
 from solvemeter.solvers.complaints import collectively
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import Plan, count_spares
+from solvemeter.solvers.plan import Plan
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.stored import StoredSystem
 from solvemeter.solvers.verification import check_entries
@@ -34,9 +34,7 @@ class Problem:
     def of(cls, config: RunConfig, ranks: int) -> "Problem":
         if config.kills and config.grid:
             # Ranks past the plan's stand by.
-            rows, columns = config.grid
-            needed = rows * columns + count_spares(config.solver, config.grid, config.tolerance)
-            ranks = min(ranks, needed)
+            ranks = min(ranks, config.ranks_on(config.grid))
         system = config.open_system()
         plan = config.plan(system.size, system.nrhs, ranks)
         config.schedule(plan)
