@@ -3,9 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-CODE := kernels solvers harness analysis benchmarks
+CODE := src kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
-STAGE := build/stage/solvemeter
 
 .PHONY: demo install test lint
 
@@ -17,14 +16,11 @@ install: $(VENV)/installed
 test: install
 	$(BIN)/pytest
 
-# mypy reads the folders as they are installed: under one package.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/*.pyx
-	rm -rf $(STAGE) && mkdir -p $(STAGE) && cp -R $(CODE) $(STAGE)
-	mv $(STAGE)/benchmarks/package_root/* $(STAGE)
-	cd $(STAGE)/.. && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p solvemeter
+	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/recording/*.pyx
+	$(BIN)/mypy
 
 # Not editable: such an install rebuilds on import, and several ranks doing so at once corrupt it.
 $(VENV)/installed: $(SOURCES)

@@ -11,6 +11,13 @@ add_project_arguments(
   language: 'cython',
 )
 
+py.install_sources(
+  'src/solvemeter/__init__.py',
+  'src/solvemeter/__main__.py',
+  'src/solvemeter/py.typed',
+  subdir: 'solvemeter',
+)
+
 subdir('kernels')
 subdir('solvers')
 subdir('harness')

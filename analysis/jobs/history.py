@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats.records import END, START, SUBMIT
+from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT
 from solvemeter.analysis.jobs.schema import NOT_ENDED, Row
 
 DEFAULT_COLUMNS = (

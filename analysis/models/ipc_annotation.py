@@ -8,10 +8,10 @@ import polars as pl
 
 from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS
 from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats import paraver_export
-from solvemeter.analysis.formats.paraver import import_trace
-from solvemeter.analysis.formats.paraver_labels import companion
-from solvemeter.analysis.formats.text import Reading, numbered_lines
+from solvemeter.analysis.formats.paraver import exporting as paraver_export
+from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.paraver.labels import companion
+from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.models.ipc import IpcModel

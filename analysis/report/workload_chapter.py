@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
-from solvemeter.analysis.formats.records import START, SUBMIT
-from solvemeter.analysis.formats.times import local_time
+from solvemeter.analysis.formats.schedulers.records import START, SUBMIT
+from solvemeter.analysis.formats.text.times import local_time
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.report.drawing import histogram, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block, Chapter

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.formats.times import choose_zone
+from solvemeter.analysis.formats.text.times import choose_zone
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
 from solvemeter.analysis.jobs.schema import NOT_ENDED, Row, job_frame, with_columns_present
 from solvemeter.benchmarks.campaign.attempt import Attempt

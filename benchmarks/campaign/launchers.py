@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from solvemeter.benchmarks import mpi
 from solvemeter.benchmarks.campaign.settings import Site
 from solvemeter.benchmarks.campaign.sweep import Job
+from solvemeter.harness.launch import mpi
 
 
 def launch_words(job: Job, site: Site) -> list[str]:

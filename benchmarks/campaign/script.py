@@ -12,8 +12,8 @@ from solvemeter.benchmarks.campaign.launchers import launch_words
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.settings import Settings
 from solvemeter.benchmarks.campaign.sweep import Job
-from solvemeter.benchmarks.processes import SOLVEMETER
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.storage.configuration import MeasurementOptions
 
 _FLAGS = {"faults": "fault", "sample_seconds": "sample-interval", "idle_seconds": "idle"}
 _OF_RANKS_ALONE = ("events", "counter_source")

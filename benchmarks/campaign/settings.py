@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from solvemeter.benchmarks.run.config import SOLVERS
-from solvemeter.benchmarks.training_kernels import KERNEL_NAMES
+from solvemeter.benchmarks.run.training_kernels import KERNEL_NAMES
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.solvers.distribution.plan import PRECISIONS
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import PRECISIONS
 
 Check = Callable[[str, Any], Any]
 _LARGEST_FILE_BYTES = 10**6

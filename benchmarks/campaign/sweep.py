@@ -10,8 +10,8 @@ from typing import Any
 
 from solvemeter.benchmarks.campaign.settings import Settings, Site
 from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.solvers.distribution.plan import choose_grid, count_spares
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import choose_grid, count_spares
 
 MOST_COMBINATIONS = 100_000
 _DEFAULTS: dict[str, list[Any]] = {

@@ -87,7 +87,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from solvemeter.benchmarks import mpi
+    from solvemeter.harness.launch import mpi
 
     if mpi.launched_rank() == 0:
         print(f"solvemeter: {message}", file=sys.stderr, flush=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from solvemeter.harness.options import COUNTER_SOURCES, METERS, MeasurementOptions
 from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.harness.storage.configuration import COUNTER_SOURCES, METERS, MeasurementOptions
 from solvemeter.solvers.errors import InputError
 
 Command = Callable[..., Any]

@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 
-from solvemeter.benchmarks.processes import SOLVEMETER
+from solvemeter.harness.launch.processes import SOLVEMETER
 
 
 def cost_of(*words: object) -> tuple[float, float]:

@@ -11,9 +11,9 @@ from mpi4py import MPI
 
 from solvemeter.analysis.run_file import read_run
 from solvemeter.harness import machine
-from solvemeter.harness.session import Session
-from solvemeter.solvers.api import solve
+from solvemeter.harness.recording.session import Session
 from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 _BURSTS = 10**6

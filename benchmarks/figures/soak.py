@@ -13,15 +13,15 @@ import click
 import numpy as np
 from mpi4py import MPI
 
-from solvemeter.harness.faults import Fault
-from solvemeter.harness.injection import FaultInjector
-from solvemeter.solvers.api import solve
+from solvemeter.harness.faults.injection import FaultInjector
+from solvemeter.harness.faults.schedule import Fault
+from solvemeter.solvers.checks.verification import RESIDUAL_LIMIT, verify
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan
 from solvemeter.solvers.errors import SingularMatrixError
-from solvemeter.solvers.plan import Checkpointing, Plan
+from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
-from solvemeter.solvers.verification import RESIDUAL_LIMIT, verify
 
 _SINGULAR = "left out: singular in that precision, without faults"
 _GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4), (1, 8), (1, 12))

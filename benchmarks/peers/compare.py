@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from solvemeter.benchmarks.peers.contenders import Case, Contender, Timing
-from solvemeter.solvers.plan import nominal_flops
+from solvemeter.solvers.distribution.plan import nominal_flops
 
 GEMM = "gemm"
 _BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512)

@@ -10,7 +10,7 @@ from mpi4py import MPI
 from solvemeter.harness import machine
 from solvemeter.kernels._dense import subtract_product
 from solvemeter.kernels.arrays import allocate_matrix
-from solvemeter.solvers.plan import PRECISIONS
+from solvemeter.solvers.distribution.plan import PRECISIONS
 
 _LARGEST_ORDER = 3840  # The rate has long levelled off here.
 

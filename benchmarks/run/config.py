@@ -5,10 +5,9 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from solvemeter.harness.faults import Fault, parse_fault, schedule_faults
-from solvemeter.harness.options import MeasurementOptions
-from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import (
+from solvemeter.harness.faults.schedule import Fault, parse_fault, schedule_faults
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.solvers.distribution.plan import (
     PRECISIONS,
     Checkpointing,
     Plan,
@@ -16,6 +15,7 @@ from solvemeter.solvers.plan import (
     make_plan,
     require_count,
 )
+from solvemeter.solvers.errors import InputError
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 

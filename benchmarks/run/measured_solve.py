@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from solvemeter.benchmarks.peers import scalapack
-from solvemeter.benchmarks.processes import SOLVEMETER
 from solvemeter.benchmarks.run.observer import RunObserver
 from solvemeter.benchmarks.run.preflight import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
@@ -20,19 +18,21 @@ from solvemeter.benchmarks.run.result import (
 from solvemeter.benchmarks.run.watchdog import Watchdog
 from solvemeter.harness import machine
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.gathering import Gathered, save_run
-from solvemeter.harness.recorder import Recorder
+from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.recording.gathering import Gathered, save_run
+from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.recording.wrapping import wrap
 from solvemeter.harness.storage.atomic import replacing
-from solvemeter.harness.wrapping import wrap
 from solvemeter.kernels.arrays import Reals
-from solvemeter.solvers.driver import Solution, run_solve
+from solvemeter.solvers.checks.refinement import refine
+from solvemeter.solvers.checks.singularity import require_nonsingular
+from solvemeter.solvers.checks.verification import RESIDUAL_LIMIT, Verification, verify
 from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
-from solvemeter.solvers.mortal_team import MortalTeam
-from solvemeter.solvers.refinement import refine
-from solvemeter.solvers.singularity import require_nonsingular
+from solvemeter.solvers.methods import scalapack
+from solvemeter.solvers.methods.driver import Solution, run_solve
+from solvemeter.solvers.resilience.team import Team
+from solvemeter.solvers.resilience.ulfm import MortalTeam
 from solvemeter.solvers.systems.stored import StoredSystem
-from solvemeter.solvers.team import Team
-from solvemeter.solvers.verification import RESIDUAL_LIMIT, Verification, verify
 
 
 class MeasuredSolve:

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.faults import Fault
-from solvemeter.harness.injection import FaultInjector
-from solvemeter.harness.recorder import Recorder
-from solvemeter.solvers.team import Team
+from solvemeter.harness.faults.injection import FaultInjector
+from solvemeter.harness.faults.schedule import Fault
+from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.solvers.resilience.team import Team
 
 _PROGRESS_GAP_SECONDS = 0.1
 

@@ -6,20 +6,20 @@ from pathlib import Path
 
 from mpi4py import MPI
 
-from solvemeter.benchmarks import mpi
 from solvemeter.benchmarks.errors import INPUT_ERRORS
 from solvemeter.benchmarks.peers.libraries import load_scalapack
 from solvemeter.benchmarks.run import resources
 from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.harness import machine
+from solvemeter.harness.launch import mpi
 from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.solvers import disk
-from solvemeter.solvers.complaints import collectively
+from solvemeter.solvers.checks.verification import check_entries
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import Plan
+from solvemeter.solvers.resilience import disk
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.stored import StoredSystem
-from solvemeter.solvers.verification import check_entries
 
 
 @dataclass(frozen=True)

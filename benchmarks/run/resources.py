@@ -8,8 +8,8 @@ import numpy as np
 from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.harness import machine
 from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.solvers.distribution.plan import PRECISIONS, Plan
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import PRECISIONS, Plan
 
 _INTERPRETER_BYTES = 60 * 10**6
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from solvemeter.benchmarks.run.config import RunConfig
-from solvemeter.harness.injection import Journal
+from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.faults.injection import Journal
 from solvemeter.harness.storage.run_file import RunWriter, create_run_file
-from solvemeter.harness.timeline import Timeline
-from solvemeter.solvers.plan import Plan, nominal_flops
+from solvemeter.solvers.distribution.plan import Plan, nominal_flops
 
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "refine")
 _UNKNOWN_AFTER_A_CRASH = (

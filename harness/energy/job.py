@@ -7,7 +7,7 @@ import numpy as np
 
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import UPDATES_PER_PHASE, NodeEnergy, power_grid
-from solvemeter.harness.options import METERS
+from solvemeter.harness.storage.configuration import METERS
 
 ESTIMATE = "estimate"
 _LEAST_WINDOW_SECONDS = 0.1

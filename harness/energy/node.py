@@ -8,8 +8,8 @@ import psutil
 
 from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor, make_curve
 from solvemeter.harness.meters.load import CPU_SENSOR
-from solvemeter.harness.options import METERS
-from solvemeter.harness.sample_log import NodeSamples, Series
+from solvemeter.harness.meters.sample_log import NodeSamples, Series
+from solvemeter.harness.storage.configuration import METERS
 
 # A sensor is set aside if more of the run than this would have to be filled in.
 MOST_FILLED_SHARE = 0.1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.storage.configuration import MeasurementOptions
 
 UNITS = {
     "energy": "J",

@@ -4,7 +4,7 @@ import os
 import sys
 import weakref
 
-from solvemeter.harness import perf_event
+from solvemeter.harness.counters import perf_event
 from solvemeter.harness.errors import Unavailable
 from solvemeter.harness.machine import sysfs
 from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number, read_text

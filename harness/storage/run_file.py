@@ -13,11 +13,11 @@ from solvemeter.harness import machine
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import JobEnergy
 from solvemeter.harness.energy.node import NodeEnergy, seconds_of
+from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.base import UNITS
-from solvemeter.harness.options import MeasurementOptions
-from solvemeter.harness.sample_log import NodeSamples
+from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.hdf5 import RUN_FORMAT, TableWriter, create_file, write_attributes
-from solvemeter.harness.timeline import Timeline
 
 TABLES = (
     "phases",

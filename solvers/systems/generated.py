@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from solvemeter.kernels.arrays import Doubles, Indices
+from solvemeter.solvers.distribution.plan import LARGEST_NRHS, LARGEST_SIZE, require_count
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import LARGEST_NRHS, LARGEST_SIZE, require_count
 from solvemeter.solvers.systems.base import System, seeded_solution, uniform
 
 LARGEST_CONDITION = 1e15

@@ -13,10 +13,10 @@ from solvemeter import (
     solve,
     verify,
 )
-from solvemeter.harness.faults import parse_fault
-from solvemeter.harness.injection import FaultInjector
-from solvemeter.solvers.disk import checkpoints_in
-from solvemeter.solvers.plan import count_spares
+from solvemeter.harness.faults.injection import FaultInjector
+from solvemeter.harness.faults.schedule import parse_fault
+from solvemeter.solvers.distribution.plan import count_spares
+from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import FIXTURES
 

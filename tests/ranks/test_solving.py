@@ -6,9 +6,9 @@ import scipy.io
 import scipy.linalg
 
 from solvemeter import GeneratedSystem, InputError, SingularMatrixError, StoredSystem, solve, verify
-from solvemeter.solvers import messages
-from solvemeter.solvers.plan import make_plan
-from solvemeter.solvers.refinement import refine
+from solvemeter.solvers.checks.refinement import refine
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.plan import make_plan
 
 from support.commands import shared_data
 from support.oracles import dense, textbook_ime

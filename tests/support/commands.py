@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from solvemeter.benchmarks import mpi, processes
+from solvemeter.harness.launch import mpi, processes
 
 SOLVEMETER = processes.SOLVEMETER
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.settings import Site
-from solvemeter.benchmarks.processes import last_words
+from solvemeter.harness.launch.processes import last_words
 from solvemeter.solvers.errors import InputError
 
 _COMMAND_SECONDS = 120

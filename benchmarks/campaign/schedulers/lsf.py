@@ -48,7 +48,8 @@ def cancel(attempts: Sequence[Attempt]) -> None:
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
     """LSF writes its report into the job's output."""
-    from solvemeter.analysis.formats import lsf, text
+    from solvemeter.analysis.formats.schedulers import lsf
+    from solvemeter.analysis.formats.text import reading as text
 
     logs = (log for attempt in attempts if (log := attempt.folder / LOG).exists())
     reports = (job for log in logs for job in lsf.parse(log, text.Reading(skip_malformed=True)))

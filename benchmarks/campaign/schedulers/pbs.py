@@ -58,7 +58,7 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _describe(ids: Sequence[str], *options: str) -> Iterator[dict[str, Any]]:
-    from solvemeter.analysis.formats import pbs, pbs_attributes
+    from solvemeter.analysis.formats.schedulers import pbs, pbs_attributes
 
     listing = call("qstat", "-f", *options, *ids, harmless=_GONE) if ids else ""
     for _, job_id, attributes in pbs.parse_qstat(enumerate(listing.splitlines())):

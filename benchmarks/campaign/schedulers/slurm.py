@@ -48,7 +48,8 @@ def cancel(attempts: Sequence[Attempt]) -> None:
 
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
-    from solvemeter.analysis.formats import sacct, text
+    from solvemeter.analysis.formats.schedulers import sacct
+    from solvemeter.analysis.formats.text import reading as text
 
     joules: dict[str, float | None] = {}
     for ids in id_batches(attempts):

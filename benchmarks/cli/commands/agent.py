@@ -2,8 +2,8 @@ import json
 
 import click
 
-from solvemeter.benchmarks.nodes.agents import run_agent
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.nodes.agents import run_agent
+from solvemeter.harness.storage.configuration import MeasurementOptions
 
 
 @click.command("agent")

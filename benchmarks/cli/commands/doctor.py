@@ -3,8 +3,8 @@ from dataclasses import asdict
 import click
 
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.nodes.doctor import examine
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.benchmarks.doctor import examine
+from solvemeter.harness.storage.configuration import MeasurementOptions
 
 
 @click.command("doctor")

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.formats import paraver_export, swf_export
+from solvemeter.analysis.formats.paraver import exporting as paraver_export
+from solvemeter.analysis.formats.swf import exporting as swf_export
 from solvemeter.analysis.formats.tables import export_tables
 from solvemeter.benchmarks.cli import options, printing
 

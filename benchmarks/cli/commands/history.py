@@ -6,9 +6,9 @@ from typing import Any
 import click
 import polars as pl
 
-from solvemeter.analysis.formats.records import TIMES
+from solvemeter.analysis.formats.schedulers.records import TIMES
 from solvemeter.analysis.formats.tables import as_safe_csv
-from solvemeter.analysis.formats.times import choose_zone, local_time
+from solvemeter.analysis.formats.text.times import choose_zone, local_time
 from solvemeter.analysis.jobs import history
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.history import FACILITY

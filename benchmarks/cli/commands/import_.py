@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.formats.paraver import import_trace
-from solvemeter.analysis.formats.text import Reading
-from solvemeter.analysis.formats.times import choose_zone
+from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.times import choose_zone
 from solvemeter.analysis.jobs.dataset import save_dataset
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
@@ -52,7 +52,9 @@ def command(
     else:
         if file_format != "c6enpls":
             sources = tuple(file for source in sources for file in _files_in(source))
-        dataset = import_module(f"solvemeter.analysis.formats.{file_format}").read(sources, reading)
+        is_room = file_format in ("c6enpls", "swf")
+        module = f"{file_format}.importing" if is_room else f"schedulers.{file_format}"
+        dataset = import_module(f"solvemeter.analysis.formats.{module}").read(sources, reading)
         reading.count_skipped()
         save_dataset(output, dataset)
     print_file(output, as_json)

@@ -4,11 +4,11 @@ from pathlib import Path
 import click
 from threadpoolctl import threadpool_limits
 
-from solvemeter.benchmarks import mpi
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.benchmarks.training_kernels import KERNEL_NAMES, KERNELS
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.benchmarks.run.training_kernels import KERNEL_NAMES, KERNELS
+from solvemeter.harness.launch import mpi
+from solvemeter.harness.storage.configuration import MeasurementOptions
 
 
 @click.command("kernel")
@@ -24,7 +24,7 @@ def command(
     """Run one of the kernels that train the IPC model, alone or under a launcher."""
     mpi.load_library()
     from solvemeter.benchmarks.run.rank import started_mpi
-    from solvemeter.harness.session import Session
+    from solvemeter.harness.recording.session import Session
 
     with started_mpi() as world, threadpool_limits(1, "blas"):
         work = KERNELS[name](size)

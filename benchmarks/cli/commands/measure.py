@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 
 from solvemeter.analysis.run_file import read_run
-from solvemeter.benchmarks import mpi
-from solvemeter.benchmarks.allocation import count_nodes
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result, print_summary
-from solvemeter.benchmarks.nodes.measure import measure_command
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch.allocation import count_nodes
+from solvemeter.harness.nodes.measure import measure_command
 from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.solvers.errors import InputError
 
 

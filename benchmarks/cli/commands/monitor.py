@@ -9,9 +9,9 @@ import click
 from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_result, print_summary
-from solvemeter.benchmarks.nodes.monitor import run_monitor, stop_monitor
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.options import MeasurementOptions
+from solvemeter.harness.nodes.monitor import run_monitor, stop_monitor
+from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.solvers.errors import InputError
 
 

@@ -15,8 +15,8 @@ from solvemeter.benchmarks.campaign.sweep import MOST_COMBINATIONS, plan_jobs
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number
 from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
+from solvemeter.solvers.distribution.plan import LARGEST_SIZE, PRECISIONS, choose_grid, count_spares
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.plan import LARGEST_SIZE, PRECISIONS, choose_grid, count_spares
 
 _COUNT, _COUNT_OR_ZERO = click.IntRange(1, LARGEST_SIZE), click.IntRange(0, 10_000)
 _SETTINGS: dict[str, Any] = {

@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from solvemeter.analysis.run_file import read_run
-from solvemeter.benchmarks import mpi
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import TerminalReporter
 from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.config import DEFAULT_SIZE, FAULT_MODES, SOLVERS, RunConfig
 from solvemeter.benchmarks.run.launch import launch
-from solvemeter.solvers.plan import PRECISIONS
+from solvemeter.harness.launch import mpi
+from solvemeter.solvers.distribution.plan import PRECISIONS
 
 _system_options = options.stacked(
     click.option(
@@ -92,7 +92,7 @@ def command(
     name = output or options.fresh_name("run", "" if hpl_dat else ".h5")
     config = RunConfig(str(name), **given)
     if hpl_dat:
-        from solvemeter.benchmarks.cli.hpl_series import run_hpl_dat
+        from solvemeter.benchmarks.run.hpl_series import run_hpl_dat
 
         return run_hpl_dat(hpl_dat, config, as_json)
 

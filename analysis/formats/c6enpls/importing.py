@@ -1,0 +1,195 @@
+"""The C6EnPLS dataset (doi:10.3390/fi17050203): its summary tables, and its result files if any."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.formats.c6enpls import sensors as c6enpls_sensors
+from solvemeter.analysis.formats.schedulers import lsf
+from solvemeter.analysis.formats.schedulers.records import END, START, require_jobs
+from solvemeter.analysis.formats.text.delimited import read_headed
+from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.times import with_times
+from solvemeter.analysis.jobs.dataset import Dataset
+from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row, job_frame, with_flag
+
+# The study repeated these runs. Its full dataset keeps them under results/**/recovered/.
+_SUPERSEDED = [
+    "887340",
+    "890920",
+    "891473",
+    "909614",
+    "920081",
+    "922185",
+    "924509",
+    "925453",
+    "928990",
+    "929723",
+]
+_COUNTS = {
+    "matrix_size": "size",
+    "computing_proc": "compute_ranks",
+    "total_proc": "ranks",
+    "number_of_nodes": "nodes",
+    "fault_tolerance": "tolerance",
+    "fault_happened": "faults",
+    "blocking_factor": "block",
+    "repetition": "repetition",
+    "error_code": "exit_code",
+}
+_CHOICES = {
+    "algorithm": {"imeco": "ime", "spk": "scalapack"},
+    "precision": {"single": "single", "double": "double"},
+    "balanced": {"y": "span", "n": "fill"},
+    "rank_assignment": {"s": "span", "f": "fill"},
+}
+_OF_THE_REPORT = (
+    "cpu_seconds",
+    "mean_memory_bytes",
+    "peak_memory_bytes",
+    "turnaround_seconds",
+    "queue",
+    "user",
+)
+_HAS_RUN = pl.col("status").is_in(["completed", "unrecovered"])
+_TRAPS = {
+    "unrecovered": (
+        pl.col("status") == "unrecovered",
+        "ScaLAPACK jobs that never recovered from their faults, though LSF reported success",
+    ),
+    "superseded": (pl.col("status") == "superseded", "runs that the study repeated"),
+    "unverified": (
+        _HAS_RUN & (pl.col("solver") == "ime") & (pl.col("precision") == "single"),
+        "single-precision IMe jobs whose answer was not checked",
+    ),
+    "peak-below-mean": (
+        _HAS_RUN & (pl.col("peak_power_watts") < pl.col("mean_power_watts")),
+        "published peaks below the mean, since they add only the nodes sampled in one second",
+    ),
+    "energy-inflated": (
+        _HAS_RUN & (pl.col("runtime_seconds") <= 15),
+        "jobs of up to 15 s, whose energy is much inflated by samples past their ends",
+    ),
+    "placement-mislabelled": (
+        pl.col("placement") != pl.col("rank_assignment"),
+        "jobs that rank_assignment mislabels; their placement is taken from balanced",
+    ),
+    "no-metadata": (pl.col("solver").is_null(), "jobs with energy but no configuration"),
+}
+
+
+def read(paths: Sequence[Path], reading: Reading) -> Dataset:
+    folder, reading.time_zone = _find_folder(paths), "Europe/Rome"
+    jobs = _configurations(_table(folder, "jobs_data"), reading).join(
+        _published_figures(_table(folder, "jobs_info"), reading), "job_id", "full", coalesce=True
+    )
+    jobs = jobs.sort("job_id").with_columns(
+        pl.col("status").fill_null("unknown"), source=pl.lit("c6enpls")
+    )
+    for flag, (condition, meaning) in _TRAPS.items():
+        reading.count(jobs.select(condition.sum()).item(), f"{meaning} ({flag})")
+        jobs = with_flag(jobs, flag, condition)
+
+    tables = {"jobs": jobs.drop("rank_assignment")}
+    if reports := [
+        row for path in sorted(folder.glob("results/**/*.txt")) for row in _results(path, reading)
+    ]:
+        reading.count(len(reports), "jobs with result files")
+        tables["jobs"] = tables["jobs"].join(
+            job_frame(reports).unique("job_id"), "job_id", "left", maintain_order="left"
+        )
+    if sensor_files := sorted(folder.glob("sensors_data/*.csv*")):
+        tables["samples"] = samples = c6enpls_sensors.read_samples(sensor_files, reading)
+        figures = c6enpls_sensors.figures_from_samples(samples, jobs)
+        reading.count(len(figures), "jobs with raw samples, and so with corrected figures")
+        tables["jobs"] = tables["jobs"].join(figures, "job_id", "left", maintain_order="left")
+    return Dataset("c6enpls", reading.time_zone, tables, reading.notes)
+
+
+def _find_folder(paths: Sequence[Path]) -> Path:
+    folder = paths[0].parent if paths[0].is_file() else paths[0]
+    for found in (*folder.glob("jobs_data.csv*"), *sorted(folder.glob("*/jobs_data.csv*"))):
+        return found.parent
+    raise DataError(f"{folder} has no jobs_data.csv; give the folder of the C6EnPLS dataset")
+
+
+def _table(folder: Path, stem: str) -> Path:
+    return min(folder.glob(f"{stem}.csv*"), default=folder / f"{stem}.csv")
+
+
+def _read_table(
+    path: Path, texts: Sequence[str], numbers: Sequence[str], reading: Reading
+) -> pl.DataFrame:
+    table = require_jobs(
+        list(read_headed(path, ["jobid", *texts], numbers, reading)), [path], "jobs"
+    )
+    table = table.with_columns(job_id=pl.col("jobid").str.replace(r"\.0*$", ""))
+    is_bad = ~pl.col("job_id").is_first_distinct() | ~pl.col("job_id").str.contains(
+        r"^\d+$"
+    ).fill_null(False)
+    return reading.without(table, path, is_bad, pl.lit("the job id is repeated, or not a number"))
+
+
+def _configurations(path: Path, reading: Reading) -> pl.DataFrame:
+    numbers = [*_COUNTS, "condition_n", "runtime", "call_runtime", "req_whole_time"]
+    table = _read_table(
+        path, ["jobname", "nodes", "start_ts", "end_ts", *_CHOICES], numbers, reading
+    )
+    table = with_times(table, ["start_ts", "end_ts"], path, reading)
+    for name, meanings in _CHOICES.items():
+        value = pl.col(name).str.to_lowercase()
+        table = reading.without(
+            table, path, ~value.is_in(list(meanings)), pl.format(f"{name} is '{{}}'", name)
+        )
+        table = table.with_columns(value.replace_strict(meanings, default=None))
+    status = pl.col("error_code").replace_strict(
+        {0: "completed", -99: "unrecovered"}, default="failed"
+    )
+    return table.select(
+        "job_id",
+        "precision",
+        "rank_assignment",
+        name="jobname",
+        status=pl.when(pl.col("job_id").is_in(_SUPERSEDED))
+        .then(pl.lit("superseded"))
+        .otherwise(status),
+        solver="algorithm",
+        placement="balanced",
+        condition="condition_n",
+        **{ours: pl.col(theirs).cast(pl.Int64, strict=False) for theirs, ours in _COUNTS.items()},
+        hosts=pl.col("nodes").str.replace_all(r"\d+\*", "").str.replace_all(":", ","),
+        **{START: "start_ts", END: "end_ts"},
+        runtime_seconds="runtime",
+        requested_seconds=pl.col("req_whole_time") * 60,
+        solve_seconds="call_runtime",
+    ).with_columns(spare_ranks=pl.col("ranks") - pl.col("compute_ranks"), processors="ranks")
+
+
+def _published_figures(path: Path, reading: Reading) -> pl.DataFrame:
+    numbers = ["energy_from_delta_e", "mean_sys_power_from_delta_e", "max_sys_power"]
+    return _read_table(path, [], numbers, reading).select(
+        "job_id",
+        energy_joules=pl.col("energy_from_delta_e") * JOULES_PER_KWH,
+        energy_source=pl.lit("node meter"),
+        energy_measured=True,
+        mean_power_watts="mean_sys_power_from_delta_e",
+        peak_power_watts="max_sys_power",
+    )
+
+
+def _results(report: Path, reading: Reading) -> list[Row]:
+    """LSF's figures, and the solver's error from the table beside the report."""
+    folders = ("csv" if name == "txt" else name for name in report.parts)
+    table, error = Path(*folders).with_suffix(".csv"), None
+    for _, line in numbered_lines(table) if table.exists() else ():
+        if line.startswith("data,") and error is None:
+            error = (
+                pl.Series([line.rpartition(",")[2].strip()]).cast(pl.Float64, strict=False).item()
+            )
+    return [
+        {key: job[key] for key in ("job_id", *_OF_THE_REPORT)}
+        | {"relative_error": error if error and error > 0 else None}
+        for job in lsf.parse(report, reading)
+    ]

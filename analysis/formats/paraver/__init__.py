@@ -1,0 +1,1 @@
+"""Extrae's traces, in and out."""

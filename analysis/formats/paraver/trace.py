@@ -1,0 +1,116 @@
+"""The bursts of an Extrae trace, in a stream. A burst is one record of the running state."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.formats.paraver.labels import MPI_TYPES, RUNNING, read_labels
+from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+
+Thread = tuple[int, int, int]  # Application, task, thread.
+
+_HEADER = re.compile(r"#Paraver \(.*?\):(\d+)(_[num]?s)?:\d+(?:\(.*?\))?:\d+:(.*)", re.IGNORECASE)
+_TICK_SECONDS = {"_ns": 1e-9, "_us": 1e-6, "": 1e-6, "_ms": 1e-3, "_s": 1.0}
+# No core counts this fast. Extrae sometimes writes a time or an address in a counter's place.
+_MOST_EVENTS_PER_SECOND, _ALLOWANCE = 1e11, 10**7
+_UNSEEN_SECONDS = 100
+_MOST_THREADS = 10**6
+
+
+@dataclass(slots=True)
+class Burst:
+    """Times are in the trace's ticks. `counts` is None where they cannot be trusted."""
+
+    thread: Thread
+    line: int
+    begin: int
+    end: int
+    counts: dict[int, int] | None = field(default_factory=dict)
+    read_until: int = -1
+    call: int = 0
+
+
+class Trace:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self._reading, self.labels = path, reading, read_labels(path)
+        first_line = next((line for _, line in numbered_lines(path) if line.strip()), "")
+        if not (header := _HEADER.match(first_line.strip())):
+            raise DataError(f"{path} is not a Paraver trace: it does not start with #Paraver")
+        self.tick_seconds = _TICK_SECONDS[(header[2] or "").lower()]
+        self.seconds = int(header[1]) * self.tick_seconds
+        self.nodes: dict[Thread, str] = {}
+        for application, tasks in enumerate(re.findall(r"\d+\((.*?)\)", header[3]), 1):
+            for task, (threads, node) in enumerate(re.findall(r"(\d+):(\d+)", tasks), 1):
+                if len(self.nodes) + int(threads) > _MOST_THREADS:
+                    raise DataError(f"{path} has more than {_MOST_THREADS:,} threads")
+                names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
+                self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
+        self.tally = Counter[str]()
+        self._open: dict[Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
+        self._last_readings: dict[Thread, int] = {}
+
+    def bursts(self) -> Iterator[Burst]:
+        for number, line in numbered_lines(self.path):
+            kind = line.lstrip()[:2]
+            if kind not in ("1:", "2:"):
+                if kind and kind[0] != "#" and kind.lower() not in ("3:", "c:", "i:"):
+                    self._reading.reject(self.path, number, "it is no Paraver record")
+                continue
+            try:
+                _, _, application, task, thread_number, time, *rest = map(int, line.split(":"))
+                thread = application, task, thread_number
+                waiting = self._open[thread]
+                if len(rest) % 2 or not rest or (kind == "1:" and (rest[2:] or rest[0] < time)):
+                    raise ValueError
+            except (ValueError, KeyError):
+                cause = (
+                    "the record is cut short, is not of whole numbers, or names an unknown thread"
+                )
+                self._reading.reject(self.path, number, cause)
+                continue
+            while waiting and waiting[0].end < time:
+                yield self._closed(waiting.popleft())
+            if kind == "2:":
+                self._note_events(thread, time, rest)
+            elif rest[1] == RUNNING and rest[0] > time:
+                waiting.append(Burst(thread, number, time, rest[0]))
+        for waiting in self._open.values():
+            yield from map(self._closed, waiting)
+
+    def _note_events(self, thread: Thread, time: int, pairs: list[int]) -> None:
+        """A counter gives its increment since the thread's previous reading."""
+        waiting, counters = self._open[thread], self.labels.counters
+        burst = waiting[0] if waiting and waiting[0].begin < time else None
+        counts = {}
+        for event, value in zip(pairs[::2], pairs[1::2], strict=True):
+            if event in counters:
+                counts[event] = value
+            elif event in MPI_TYPES and value and burst and burst.end == time:
+                burst.call = value
+        if not counts:
+            return
+        previous, self._last_readings[thread] = self._last_readings.get(thread), time
+        # A cut trace does not show when the reading before its first was taken.
+        seconds = _UNSEEN_SECONDS if previous is None else (time - previous) * self.tick_seconds
+        limit = _ALLOWANCE + seconds * _MOST_EVENTS_PER_SECOND
+        absurd = sum(not 0 <= value <= limit for value in counts.values())
+        self.tally["absurd counter values, dropped with the rest of their reading"] += absurd
+        if burst is None or burst.counts is None:
+            return
+        if absurd or previous is None or previous < burst.begin:
+            burst.counts = None
+            return
+        burst.read_until = time
+        for event, value in counts.items():
+            burst.counts[event] = burst.counts.get(event, 0) + value
+
+    def _closed(self, burst: Burst) -> Burst:
+        if burst.read_until != burst.end:
+            burst.counts = None
+        self.tally["bursts without sound readings at both ends, so without counters"] += (
+            burst.counts is None
+        )
+        return burst

@@ -1,0 +1,105 @@
+"""LSF's job reports, as mailed or written to a job's output. A file may hold several."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.formats.schedulers import records
+from solvemeter.analysis.formats.text.quantities import number, scaled, text_or_none
+from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.jobs.dataset import Dataset
+from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row
+
+_SUBJECT = re.compile(r"\s*Subject: Job ([\d\[\]]+)", re.IGNORECASE)
+_OUTPUT = re.compile(r"\s*The output \(if any\)", re.IGNORECASE)
+_TIME = r"(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})"
+_JOULES = {"j": 1.0, "joule": 1.0, "joules": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": JOULES_PER_KWH}
+_ENDINGS = {
+    "successfully completed": "completed",
+    "term_runlimit": "timeout",
+    "term_owner": "cancelled",
+    "term_admin": "cancelled",
+    "term_requeue": "requeued",
+    "exited": "failed",
+}
+
+
+def read(paths: Sequence[Path], reading: Reading) -> Dataset:
+    frames = []
+    for path in paths:
+        rows = list(parse(path, reading))
+        if not rows and not reading.skipped_lines:
+            raise DataError(f"{path} is not an LSF job report: it has no line 'Subject: Job ...'")
+        frames += records.frames_of(rows, path, reading)
+    return records.scheduler_dataset("lsf", records.require_jobs(frames, paths, "reports"), reading)
+
+
+def parse(path: Path, reading: Reading) -> Iterator[Row]:
+    for line_number, report in _reports(path):
+        try:
+            yield {"line": line_number} | _job_of(report)
+        except ValueError as error:
+            reading.reject(path, line_number, f"in the report that starts here, {error}")
+
+
+def _reports(path: Path) -> Iterator[tuple[int, str]]:
+    """Each without the job's own script and output, which could say anything."""
+    start, kept, is_script = 0, list[str](), False
+    for line_number, line in numbered_lines(path):
+        if _SUBJECT.match(line) or _OUTPUT.match(line):
+            yield from [(start, "\n".join(kept))] if kept else []
+            start, kept, is_script = line_number, [line] if _SUBJECT.match(line) else [], False
+        elif line.strip() == "-" * 60:
+            is_script = not is_script
+        elif kept and not is_script:
+            kept.append(line)
+    yield from [(start, "\n".join(kept))] if kept else []
+
+
+def _job_of(report: str) -> Row:
+    def find(pattern: str) -> str | None:
+        match = re.search(pattern, report, re.IGNORECASE | re.MULTILINE)
+        return text_or_none(match[1]) if match else None
+
+    def usage(label: str) -> str | None:
+        return find(rf"^\s*{label}\s*:[ \t]*(.*?)(?: sec\.?)?[ \t]*$")
+
+    ending = find(rf"^\s*({'|'.join(_ENDINGS)})")
+    if not ending:
+        raise ValueError("nothing says how the job ended; it may be cut short")
+    status = _ENDINGS[ending.lower()]
+    places = re.findall(
+        r"(?:host\(s\)|^) *<(?:(\d+)\*)?([\w.-]+)>", report, re.MULTILINE | re.IGNORECASE
+    )
+    hosts = dict.fromkeys(host for _, host in places)
+    return {
+        "job_id": find(_SUBJECT.pattern),
+        "name": find(r"Subject: Job \S+ <(.*?)> (?:in cluster|Done|Exited)"),
+        "user": find("by user <([^>]*)>"),
+        "queue": find("in queue <([^>]*)>"),
+        "status": status,
+        "exit_code": 0 if status == "completed" else number(find(r"with exit code (\d+)")),
+        records.SUBMIT: find(f"was submitted .* at {_TIME}"),
+        records.START: find(f"Started at {_TIME}"),
+        records.END: find(f"(?:Terminated at|Results reported (?:at|on)) {_TIME}"),
+        "nodes": len(hosts) or None,
+        "hosts": ",".join(hosts) or None,
+        "processors": sum(int(slots or 1) for slots, _ in places) or None,
+        "runtime_seconds": number(usage("Run time")),
+        "turnaround_seconds": number(usage("Turnaround time")),
+        "cpu_seconds": number(usage("CPU time")),
+        "peak_memory_bytes": scaled(usage("Max Memory")),
+        "mean_memory_bytes": scaled(usage("Average Memory")),
+        "requested_memory_bytes": scaled(usage("Total Requested Memory")),
+        "energy_joules": _joules(usage(r"[\w ]*energy[\w ]*")),
+    }
+
+
+def _joules(text: str | None) -> float | None:
+    if text is None:
+        return None
+    amount, unit, *_ = *text.lower().split(), ""
+    if unit not in _JOULES:
+        raise ValueError(f"the energy {text!r} has no unit such as Joule or kWh")
+    return (number(amount) or 0) * _JOULES[unit]

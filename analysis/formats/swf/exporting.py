@@ -1,0 +1,170 @@
+"""Writing the Standard Workload Format 2.2 from any job table.
+
+The table is read a few columns at a time, so that tens of millions of jobs fit in memory.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from solvemeter.analysis.errors import DataError
+from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT
+from solvemeter.analysis.formats.swf.importing import FIELDS
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
+from solvemeter.analysis.jobs.schema import NOT_ENDED
+from solvemeter.analysis.loading import load
+from solvemeter.harness.storage.atomic import replacing
+
+_SLICE_ROWS = 250_000
+_STATUSES = {"passed": 1, "completed": 1, "cancelled": 5, "unknown": -1}
+_NO_FIELD = {
+    "peak_rss_bytes": "RSS",
+    "peak_virtual_bytes": "virtual memory",
+    "suspended_seconds": "suspended time",
+    "energy_joules": "energy",
+    "hosts": "machine names",
+    "solver": "solver settings and results",
+}
+
+
+def write(source: Path, output: Path) -> list[str]:
+    """Returns notes on what was changed or left out."""
+    data = load(source, ["swf", "swf_header"])
+    about = data.attributes.get("about", {"source": "run", "time_zone": "UTC", "notes": []})
+    if "swf" in data.tables:
+        header = [line for (line,) in data.tables["swf_header"].rows()] or ["; Version: 2.2"]
+        fields, notes = data.tables["swf"], []
+        order = fields.select(pl.arg_sort_by("submit", maintain_order=True)).to_series()
+        fields = fields[order]
+    else:
+        conversion = _Conversion(source)
+        fields = conversion.fields()
+        notes = [*about["notes"], *conversion.notes]
+        header = [
+            f"; {line}"
+            for line in conversion.header(fields, about["source"], about["time_zone"], notes)
+        ]
+
+    with replacing(output) as temporary, temporary.open("wb") as file:
+        file.write("".join(f"{line}\n" for line in header).encode("ascii", "backslashreplace"))
+        for part in fields.iter_slices(_SLICE_ROWS):
+            part.select(map(_plainest, part.select(FIELDS))).write_csv(
+                file, include_header=False, separator=" ", null_value="-1", float_scientific=False
+            )
+    return notes
+
+
+def _plainest(column: pl.Series) -> pl.Series:
+    """Whole numbers are written without a point, and none with an exponent."""
+    if not column.dtype.is_float() or (column == column.round()).all():
+        return column.cast(pl.Int64)
+    lines = column.to_frame().write_csv(
+        include_header=False, null_value="-1", float_scientific=False
+    )
+    return pl.Series([lines[:-1]]).str.split("\n")[0].str.strip_suffix(".0").alias(column.name)
+
+
+class _Conversion:
+    def __init__(self, source: Path) -> None:
+        self._source, self._tally = source, Reading()
+        self.notes = self._tally.notes
+        self._names: dict[str, list[str]] = {}
+        jobs = read_jobs([source], ["status", SUBMIT, START, "iteration"]).with_row_index("row")
+        self._rows = len(jobs)
+        jobs = jobs.filter(~pl.col("status").is_in(NOT_ENDED)).drop("status")
+        if jobs.is_empty():
+            raise DataError(f"{source} has no job that has ended")
+        self._tally.count(self._rows - len(jobs), "jobs that have not ended, left out")
+        lacks_submit = jobs[SUBMIT].is_null() & jobs[START].is_not_null()
+        self._tally.count(
+            lacks_submit.sum(), "jobs whose start stands in for an unknown submit time"
+        )
+        jobs = jobs.select("row", "iteration", submit=pl.coalesce(SUBMIT, START)).sort(
+            "submit", "iteration", "row"
+        )
+        self._order, self._submits = jobs["row"], jobs["submit"]
+        self._origin = self._submits.floor().drop_nulls().cast(pl.Int64).first()
+
+    def fields(self) -> pl.DataFrame:
+        processors = pl.col("processors").replace(0, None)
+        requested = pl.coalesce("requested_processors", "processors").replace(0, None)
+        memory = pl.coalesce("mean_memory_bytes", "peak_memory_bytes")
+        status = pl.col("status").replace_strict(_STATUSES, default=0, return_dtype=pl.Int8)
+        fields = {
+            "job": pl.int_range(1, len(self._order) + 1, dtype=pl.Int32, eager=True),
+            "submit": _narrow(self._submits - (self._origin or 0)),
+            "wait": self._field(pl.col("wait_seconds").clip(0)),
+            "run": self._field(pl.col("runtime_seconds").clip(0)),
+            "processors": self._field(processors),
+            "cpu_time": self._field(pl.col("cpu_seconds") / processors),
+            "memory": self._field((memory / processors / 1024).round()),
+            "requested_processors": self._field(pl.col("requested_processors")),
+            "requested_time": self._field(pl.col("requested_seconds")),
+            "requested_memory": self._field(
+                (pl.col("requested_memory_bytes") / requested / 1024).round()
+            ),
+            "status": self._field(status),
+            **{name: self._numbered(name) for name in FIELDS[11:16]},
+            **self._dependencies(),
+        }
+        lost = [what for name, what in _NO_FIELD.items() if name in job_columns(self._source)]
+        self.notes += [f"SWF has no field for {', '.join(lost)}"] if lost else []
+        return pl.DataFrame(fields)
+
+    def header(
+        self, fields: pl.DataFrame, source: str, zone: str, notes: list[str]
+    ) -> Iterator[str]:
+        yield from ("Version: 2.2", f"Conversion: solvemeter, from {source}")
+        yield from (f"MaxJobs: {len(fields)}", f"MaxRecords: {len(fields)}", "Preemption: No")
+        if isinstance(self._origin, int):
+            ends = pl.sum_horizontal(pl.col("submit", "wait", "run").cast(pl.Float64))
+            yield from (f"UnixStartTime: {self._origin}", f"TimeZoneString: {zone}")
+            for key, seconds in (("StartTime", 0), ("EndTime", fields.select(ends.max()).item())):
+                moment = datetime.fromtimestamp(self._origin + seconds, ZoneInfo(zone))
+                yield f"{key}: {moment:%a %b %d %H:%M:%S %Z %Y}"
+        for key in ("Queue", "Partition"):
+            names = self._names[key.lower()]
+            yield from [f"Max{key}s: {len(names)}"] if names else []
+            yield from (f"{key}: {n} {' '.join(name.split())}" for n, name in enumerate(names, 1))
+        yield from (f"Note: {' '.join(note.split())}" for note in notes)
+
+    def _ordered(self, expression: pl.Expr) -> pl.Series:
+        jobs = read_jobs([self._source], list(dict.fromkeys(expression.meta.root_names())))
+        return jobs.select(expression).to_series().gather(self._order)
+
+    def _field(self, expression: pl.Expr) -> pl.Series:
+        return _narrow(self._ordered(expression))
+
+    def _numbered(self, column: str) -> pl.Series:
+        """Names become numbers from 1, in order of appearance."""
+        expression = pl.coalesce(column, "solver") if column == "executable" else pl.col(column)
+        names = self._ordered(expression.cast(pl.Categorical))
+        distinct = names.drop_nulls().unique(maintain_order=True)
+        if column in ("queue", "partition"):
+            self._names[column] = distinct.to_list()
+        numbers = pl.int_range(1, len(distinct) + 1, dtype=pl.Int32, eager=True)
+        return names.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
+
+    def _dependencies(self) -> dict[str, pl.Series]:
+        position_of_row = pl.repeat(None, self._rows, dtype=pl.Int32, eager=True)
+        positions = pl.int_range(len(self._order), dtype=pl.Int32, eager=True)
+        position_of_row.scatter(self._order, positions)
+        preceding = position_of_row.gather(self._ordered(pl.col("preceding_row")))
+        is_later = (preceding >= positions).fill_null(False)
+        self._tally.count(is_later.sum(), "dependencies on a job submitted later, dropped")
+        preceding = preceding.set(is_later, None)
+        think = self._submits - self._ordered(pl.col(END)).gather(preceding)
+        self._tally.count(
+            (think < 0).sum(), "jobs submitted before their predecessor ended, with think time 0"
+        )
+        return {"preceding_job": preceding + 1, "think_time": _narrow(think.clip(0))}
+
+
+def _narrow(column: pl.Series) -> pl.Series:
+    column = column.round(3) if column.dtype.is_float() else column
+    whole = column.cast(pl.Int32, strict=False)
+    return whole if whole.eq_missing(column).all() else column

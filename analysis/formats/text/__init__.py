@@ -1,0 +1,1 @@
+"""Lines, fields, times and amounts, as people save them."""

@@ -1,0 +1,111 @@
+"""What this machine offers, why the rest is missing, and the remedy."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
+from solvemeter.harness import machine
+from solvemeter.harness.counters.selection import SOURCES, refusal
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.solvers.errors import InputError
+
+_LAUNCH_SECONDS = 60
+_COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    available: bool
+    detail: str
+    remedy: str | None = None
+
+
+def examine(options: MeasurementOptions) -> Iterator[Finding]:
+    checks: dict[str, Callable[[], str]] = {
+        "MPI": _library,
+        "mpiexec": _launcher,
+        "ULFM": _ulfm,
+        "BLAS": _blas,
+        "ScaLAPACK": lambda: str(load_scalapack()._name),
+        "HPL": find_hpl,
+    }
+    checks |= {f"counters: {name}": partial(_counters, name, options) for name in SOURCES}
+    search = Search.of_this_process(options)
+    for name, discover in (ENERGY_METERS | OTHER_METERS).items():
+        checks[f"meter: {name}"] = partial(_meter, discover, search)
+
+    for name, check in checks.items():
+        try:
+            yield Finding(name, True, check())
+        except Unavailable as error:
+            yield Finding(name, False, str(error), error.remedy or None)
+        except InputError as error:
+            cause, _, remedy = str(error).partition("; ")
+            yield Finding(name, False, cause, remedy or None)
+        except (OSError, ValueError) as error:
+            yield Finding(name, False, str(error))
+
+
+def _library() -> str:
+    name, version = mpi.load_library().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def _launcher(ulfm: bool = False) -> str:
+    launch = mpi.plan_launch(2, ulfm=ulfm)
+    command = [*launch.command, sys.executable, "-P", "-c", _COUNT_RANKS]
+    output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
+    if "ranks 2" not in output:
+        said = processes.last_words(output)
+        remedy = f"set SOLVEMETER_MPIEXEC to the launcher of {mpi.vendor()}"
+        raise Unavailable(f"{command[0]} did not start a job of 2 ranks: {said}", remedy)
+    return command[0]
+
+
+def _ulfm() -> str:
+    mpi.require_ulfm()
+    _launcher(ulfm=True)
+    return "--fault-mode kill can be used"
+
+
+def _blas() -> str:
+    import_module("scipy.linalg.cython_blas")
+    blas = machine.blas()
+    if blas["blas"] is None:
+        raise Unavailable("SciPy's BLAS is of an unknown kind", "set its threads to 1 yourself")
+    forced = " (forced by OPENBLAS_CORETYPE)" if os.environ.get("OPENBLAS_CORETYPE") else ""
+    return f"{blas['blas']}, kernel {blas['blas_kernel'] or 'unknown'}{forced}"
+
+
+def _counters(source: str, options: MeasurementOptions) -> str:
+    refusals = {event: refusal(SOURCES[source], [event]) for event in options.events}
+    counted = [event for event, why in refusals.items() if not why]
+    if not counted:
+        why = next(filter(None, refusals.values()), Unavailable("no event was asked for"))
+        if refusal(SOURCES[source], ["perf::TASK-CLOCK"]):
+            raise why
+        raise Unavailable(
+            f"only software events count, such as perf::TASK-CLOCK ({why})",
+            "use bare metal, or a VM with a virtual PMU",
+        )
+    absent = [f"{event} ({why})" for event, why in refusals.items() if why]
+    return ", ".join(counted) + (f"; not {', '.join(absent)}" if absent else "")
+
+
+def _meter(discover: Discovery, search: Search) -> str:
+    meter = discover(search)
+    readings = zip(meter.sensors, meter.read(), strict=True)
+    working = [sensor for sensor, value in readings if math.isfinite(value)]
+    if not working:
+        raise Unavailable("its sensors cannot be read", "check the permissions of their files")
+    return ", ".join(dict.fromkeys(sensor.component or sensor.quantity for sensor in working))

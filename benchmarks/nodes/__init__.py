@@ -1,1 +1,0 @@
-"""What works on whole nodes, without MPI ranks: measure, monitor and doctor."""

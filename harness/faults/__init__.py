@@ -1,0 +1,1 @@
+"""Losing ranks on purpose."""

@@ -1,0 +1,1 @@
+"""Starting processes: one module for each launcher."""

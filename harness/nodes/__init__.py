@@ -1,0 +1,1 @@
+"""What works on whole nodes, without MPI ranks: measure and monitor."""

@@ -1,0 +1,129 @@
+"""Sampling every node of an allocation.
+
+An agent on each node prints its samples, so the nodes need no shared folder and no open port.
+"""
+
+import json
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from queue import SimpleQueue
+
+import psutil
+
+from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.machine import node_name
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.nodes.node_run import SampledNode
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.solvers.errors import InputError
+
+_PREFIX = "@agent "
+_HEARTBEAT_SECONDS = 0.05
+_START_SECONDS, _LAST_SAMPLE_SECONDS = 120, 4
+
+
+def run_agent(options: MeasurementOptions) -> None:
+    """Print this node's samples and clock, until ended or no longer heard."""
+    identity = node_name(), os.getpid(), psutil.cpu_count()
+
+    def say(line: str | None) -> None:
+        os.write(1, f"{_PREFIX}{json.dumps([*identity, time.monotonic_ns(), line])}\n".encode())
+
+    Sampler(Search.of_this_process(options), say)
+    while True:
+        say(None)
+        time.sleep(_HEARTBEAT_SECONDS)
+
+
+def default_node_launcher(nodes: int) -> list[str]:
+    """A command that starts its arguments once on each node."""
+    if "SLURM_JOB_ID" in os.environ and shutil.which("srun"):
+        layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+        return ["srun", "--overlap", "--unbuffered", "--mpi=none", *layout]
+    if mpi.vendor() == mpi.OPEN_MPI:
+        return [*mpi.find_mpiexec(), "--map-by", "ppr:1:node", "--bind-to", "none"]
+    return [*mpi.find_mpiexec(), "-n", str(nodes), "-ppn", "1"]
+
+
+class Agents:
+    """The listening side. A second agent on a node is ignored, so that each node counts once."""
+
+    def __init__(self, lines: "SimpleQueue[str | None]") -> None:
+        self._nodes: dict[str, SampledNode] = {}
+        self._pids: dict[str, int] = {}
+        self._lags_ns: dict[str, int] = {}
+        self._sampling: set[str] = set()
+        self._chatter: deque[str] = deque(maxlen=5)
+        self._lock = threading.Lock()
+        self._listener = threading.Thread(target=self._listen, args=(lines,), daemon=True)
+        self._listener.start()
+
+    def await_nodes(self, count: int) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while len(self._sampling) < count:
+            if time.monotonic() > deadline or not self._listener.is_alive():
+                said = f" ({' '.join(self._chatter)})" if self._chatter else ""
+                raise InputError(
+                    f"only {len(self._sampling)} of {count} nodes could be sampled{said}; "
+                    "give a --node-launcher that starts one process on each"
+                )
+            time.sleep(_HEARTBEAT_SECONDS)
+
+    def finish(self, origin_ns: int) -> list[SampledNode]:
+        """Wait for a later sample of every sensor. `origin_ns` is the run's zero on this clock."""
+        ended_ns = time.monotonic_ns()
+        while time.monotonic_ns() - ended_ns < _LAST_SAMPLE_SECONDS * 1e9:
+            with self._lock:
+                if self._has_samples_after(ended_ns):
+                    break
+            time.sleep(_HEARTBEAT_SECONDS)
+        with self._lock:
+            nodes, self._nodes = self._nodes, {}
+        for name, node in nodes.items():
+            node.origin_ns = origin_ns - self._lags_ns[name]
+        return [nodes[name] for name in sorted(nodes)]
+
+    def _has_samples_after(self, time_ns: int) -> bool:
+        return all(
+            series.times_ns and series.times_ns[-1] + self._lags_ns[name] > time_ns
+            for name, node in self._nodes.items()
+            for series in node.samples.series.values()
+        )
+
+    def _listen(self, lines: "SimpleQueue[str | None]") -> None:
+        for text in iter(lines.get, None):
+            heard_ns = time.monotonic_ns()
+            try:
+                name, pid, cpus, said_ns, line = json.loads(text.partition(_PREFIX)[2])
+            except ValueError:
+                self._chatter.append(text.strip())
+                continue
+            if self._pids.setdefault(name, pid) != pid:
+                continue
+            with self._lock:
+                node = self._nodes.setdefault(name, SampledNode(name, cpus))
+                # The quickest line bounds the difference of the clocks best.
+                lag_ns = heard_ns - said_ns
+                self._lags_ns[name] = min(lag_ns, self._lags_ns.get(name, lag_ns))
+                if line is None:
+                    self._sampling.add(name)
+                else:
+                    node.samples.add(line)
+
+
+@contextmanager
+def sampling_nodes(
+    launcher: Sequence[str], count: int, options: MeasurementOptions
+) -> Iterator[Agents]:
+    command = [*launcher, *processes.SOLVEMETER, "agent", json.dumps(asdict(options))]
+    with processes.talking(command, start_new_session=True) as (_, lines):
+        agents = Agents(lines)
+        agents.await_nodes(count)
+        yield agents

@@ -1,0 +1,103 @@
+"""Start-to-end energy of any command."""
+
+import os
+import resource
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.launch import processes
+from solvemeter.harness.machine import node_name
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.nodes.agents import default_node_launcher, sampling_nodes
+from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.solvers.errors import InputError
+
+_Finish = Callable[[int], list[SampledNode]]
+
+
+def measure_command(
+    command: Sequence[str],
+    output: Path,
+    options: MeasurementOptions,
+    *,
+    nodes: int = 1,
+    node_launcher: Sequence[str] = (),
+    keep_stdout_clear: bool = False,
+) -> int:
+    """Run the command, write the file, and return the command's exit code as a shell would."""
+    if not shutil.which(command[0]):
+        raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
+    with _sampling(options, nodes, node_launcher) as finish:
+        origin_ns, timeline = time.monotonic_ns(), Timeline(time.time())
+
+        def now_seconds() -> float:
+            return (time.monotonic_ns() - origin_ns) / 1e9
+
+        if options.idle_seconds:
+            time.sleep(options.idle_seconds)
+            timeline.idle_span = 0, now_seconds()
+        timeline.begin("command", 0, now_seconds())
+        exit_code, usage = _run(command, keep_stdout_clear)
+        timeline.end_seconds = now_seconds()
+        sampled = finish(origin_ns)
+
+    # The tasks of srun are children of its daemon, so their CPU time is not in the command's.
+    has_all_cpu_time = nodes == 1 and Path(command[0]).name != "srun"
+    cpu_seconds = usage.ru_utime + usage.ru_stime if has_all_cpu_time else None
+    sampled[0].job_cpu_seconds = cpu_seconds
+    result = {
+        "status": "failed" if exit_code else "completed",
+        "error": f"the command's exit code was {exit_code}" if exit_code else None,
+        "exit_code": exit_code,
+        "cpu_seconds": cpu_seconds,
+    }
+    configuration = {"command": list(command)}
+    write_node_run(
+        output, "command", sampled, timeline, options, configuration=configuration, result=result
+    )
+    return exit_code
+
+
+@contextmanager
+def _sampling(
+    options: MeasurementOptions, nodes: int, launcher: Sequence[str]
+) -> Iterator[_Finish]:
+    if nodes > 1 or launcher:
+        with sampling_nodes(launcher or default_node_launcher(nodes), nodes, options) as agents:
+            yield agents.finish
+        return
+    node = SampledNode(node_name(), psutil.cpu_count() or 1)
+    sampler = Sampler(Search.of_this_process(options), node.samples.add)
+
+    def finish(origin_ns: int) -> list[SampledNode]:
+        sampler.stop()
+        node.origin_ns = origin_ns
+        return [node]
+
+    yield finish
+
+
+def _run(command: Sequence[str], keep_stdout_clear: bool) -> tuple[int, resource.struct_rusage]:
+    """A signal ends the command, not the measurement."""
+    with processes.running(command, stdout=sys.stderr if keep_stdout_clear else None) as process:
+
+        def pass_on(number: int, _: object) -> None:
+            # A terminal has sent its Ctrl-C to the command already.
+            if process.returncode is None and not (number == signal.SIGINT and os.isatty(0)):
+                os.kill(process.pid, number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, pass_on)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code, usage

@@ -1,0 +1,137 @@
+"""Everything that one process measures during a run."""
+
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import psutil
+from mpi4py import MPI
+
+from solvemeter.harness import machine
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.recording.bursts import Bursts
+from solvemeter.harness.recording.clock import find_origin_ns
+from solvemeter.harness.storage.configuration import MeasurementOptions
+
+_MEMORY_GAP_NS = 10**7
+
+
+class Recorder:
+    """Make one on each process and `attach` it; enter phases; `stop`; save it; `close`.
+
+    The first process of each node reads that node's meters. Its samples go to a file on the node,
+    so that another process can take over if it dies.
+    """
+
+    def __init__(self, options: MeasurementOptions, blas: Mapping[str, Any]) -> None:
+        self.options, self.node, self.blas = options, machine.node_name(), blas
+        self.bursts = Bursts(options, whole_process=self.blas["blas_threads"] != 1)
+        self.timeline = Timeline(time.time())
+        self.origin_ns = time.monotonic_ns()
+        self.repetition = 0
+        self.phase: str | None = None
+        self.reads_meters = False
+        self._job_token = secrets.token_hex(8)
+        self._sampler: Sampler | None = None
+        self._sample_file: TextIO | None = None
+        self._cpu_marks: list[tuple[int, float]] = []
+        self._memory_marks = [(self.origin_ns, 0)]
+
+    def attach(self, comm: MPI.Intracomm) -> None:
+        """Take rank 0's clock and timeline. Collective; call it again if the processes change."""
+        self._job_token, self.timeline = comm.bcast((self._job_token, self.timeline))
+        places = comm.allgather((self.node, os.environ.get("CUDA_VISIBLE_DEVICES")))
+        nodes = [node for node, _ in places]
+        self.origin_ns = find_origin_ns(comm, nodes, self.origin_ns)
+        self.reads_meters |= nodes.index(self.node) == comm.rank
+        if self.reads_meters and self._sampler is None:
+            visible = [gpus for node, gpus in places if node == self.node]
+            gpus = None if None in visible else ",".join(visible)
+            self._sample_file = self._sample_path.open("a", buffering=1)
+            self._sampler = Sampler(Search(self.options, gpus), self._sample_file.write)
+        comm.Barrier()
+
+    def now_seconds(self) -> float:
+        return (time.monotonic_ns() - self.origin_ns) / 1e9
+
+    def measure_idle(self, comm: MPI.Intracomm) -> None:
+        """Collective. The baseline lies before the first phase, so it adds nothing to the total."""
+        if self.options.idle_seconds:
+            self._sample_now()
+            began = self.now_seconds()
+            time.sleep(self.options.idle_seconds)
+            self._sample_now()
+            self.timeline.idle_span = began, self.now_seconds()
+            comm.Barrier()
+
+    def enter_phase(self, phase: str) -> None:
+        if phase != self.phase:
+            self._mark()
+            self.timeline.begin(phase, self.repetition, self.now_seconds())
+            self.bursts.enter_phase(phase, self.repetition)
+            self.phase = phase
+
+    def next_repetition(self) -> None:
+        self.repetition, self.phase = self.repetition + 1, None
+
+    def stop(self, comm: MPI.Intracomm) -> None:
+        """End the last phase, and take the last samples. Collective; may be called again."""
+        comm.Barrier()
+        self.bursts.stop()
+        if self.timeline.end_seconds is None:
+            self.timeline.end_seconds = self.now_seconds()
+            self._mark()
+        self.timeline = comm.bcast(self.timeline)
+        self._stop_sampler()
+
+    def samples(self) -> NodeSamples:
+        with self._sample_path.open() as lines:
+            return NodeSamples(lines)
+
+    def interval_cpu_seconds(self) -> Floats:
+        """This process's CPU time, all threads and time in MPI included, in each interval."""
+        marks_ns, cpu_seconds = np.array(self._cpu_marks).T
+        marks_seconds = (marks_ns - self.origin_ns) / 1e9
+        return np.diff(np.interp(self.timeline.boundaries, marks_seconds, cpu_seconds))
+
+    def mean_memory_bytes(self) -> float:
+        """Resident memory at the end of each phase, weighted by the phase's length."""
+        marks_ns, resident_bytes = np.array(self._memory_marks, float).T
+        return float(np.average(resident_bytes[1:], weights=np.diff(marks_ns)))
+
+    def close(self) -> None:
+        self.bursts.stop()
+        self._stop_sampler()
+        if self.reads_meters:
+            self._sample_path.unlink(missing_ok=True)
+
+    @property
+    def _sample_path(self) -> Path:
+        node = self.node.replace(os.sep, "_")
+        return Path(tempfile.gettempdir(), f"solvemeter-{self._job_token}-{node}.samples")
+
+    def _mark(self) -> None:
+        now_ns = time.monotonic_ns()
+        self._cpu_marks.append((now_ns, time.process_time()))
+        if now_ns - self._memory_marks[-1][0] > _MEMORY_GAP_NS or not self._memory_marks[1:]:
+            self._memory_marks.append((now_ns, psutil.Process().memory_info().rss))
+        self._sample_now()
+
+    def _sample_now(self) -> None:
+        if self._sampler:
+            self._sampler.sample_now()
+
+    def _stop_sampler(self) -> None:
+        if self._sampler and self._sample_file:
+            self._sampler.stop()
+            self._sample_file.close()
+        self._sampler = None

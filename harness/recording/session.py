@@ -1,0 +1,168 @@
+"""Measuring a user's own mpi4py program."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from mpi4py import MPI
+
+from solvemeter.harness import machine
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.errors import HarnessError
+from solvemeter.harness.recording import wrapping
+from solvemeter.harness.recording.gathering import Gathered, save_run
+from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.harness.storage.configuration import DEFAULT_EVENTS, MeasurementOptions
+from solvemeter.solvers.observer import Observer
+
+OUTSIDE_PHASES = "other"
+
+
+class Session(Observer):
+    """Records phases, bursts and energy while it is open, and writes `output` when it closes.
+
+    Every rank of `comm` opens one. Use `session.comm` for communication. Pass the session as the
+    `observer` of `solve` to record a solver's phases. An exception that leaves the block ends the
+    whole job, since the other ranks would wait for ever.
+
+        with Session("stencil.h5") as session:
+            with session.phase("sweep"):
+                session.comm.Barrier()
+    """
+
+    comm: MPI.Intracomm
+
+    def __init__(
+        self,
+        output: str | Path,
+        comm: MPI.Intracomm | None = None,
+        *,
+        force: bool = False,
+        parameters: Mapping[str, str | float | bool] | None = None,
+        events: Sequence[str] = DEFAULT_EVENTS,
+        counter_source: str = MeasurementOptions.counter_source,
+        meters: Sequence[str] | None = None,
+        meter_command: str | None = None,
+        sample_seconds: float = MeasurementOptions.sample_seconds,
+        idle_seconds: float = MeasurementOptions.idle_seconds,
+        watts_per_core: float = MeasurementOptions.watts_per_core,
+    ) -> None:
+        self._output, self._force = Path(output).absolute(), force
+        self._given_comm = MPI.COMM_WORLD if comm is None else comm
+        self._parameters = dict(parameters or {})
+        for name, value in self._parameters.items():
+            if not isinstance(value, str | int | float):
+                raise HarnessError(f"the parameter {name} must be text or a number")
+        self._options = MeasurementOptions(
+            tuple(events),
+            counter_source,
+            None if meters is None else tuple(meters),
+            meter_command,
+            sample_seconds,
+            idle_seconds,
+            watts_per_core,
+        )
+        self._notes: list[str] = []
+
+    def __enter__(self) -> Self:
+        if wrapping.log is not None:
+            raise HarnessError("a session is already open in this process")
+        with ExitStack() as stack:
+            # A communicator of its own keeps the session's messages apart from the program's.
+            self._own_comm = self._given_comm.Dup()
+            stack.callback(self._own_comm.Free)
+            self._require_output()
+            self._recorder = Recorder(self._options, machine.blas())
+            stack.callback(self._recorder.close)
+            self._recorder.attach(self._own_comm)
+            self._recorder.measure_idle(self._own_comm)
+            self._own_comm, self.comm = map(wrapping.wrap, (self._own_comm, self._given_comm))
+            stack.enter_context(wrapping.patched_module())
+            self.enter_phase(OUTSIDE_PHASES)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        with self._cleanup:
+            if error:
+                self._end_job(error)
+            try:
+                self._save(error)
+            except OSError as failure:
+                self._end_job(failure)
+                raise
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Count the block as `name`. Phases may repeat and nest; energy follows rank 0's."""
+        outer = self._recorder.phase or OUTSIDE_PHASES
+        self.enter_phase(name)
+        try:
+            yield
+        finally:
+            self.enter_phase(outer)
+
+    def enter_phase(self, name: str) -> None:
+        """Count what follows as `name`."""
+        if not isinstance(name, str) or not name:
+            raise HarnessError(f"a phase needs a name, not {name!r}")
+        self._recorder.enter_phase(name)
+
+    def note(self, text: str) -> None:
+        """Keep a remark in the file. Those of rank 0 are saved."""
+        self._notes.append(text)
+
+    def _require_output(self) -> None:
+        complaint = None
+        if self._own_comm.rank == 0:
+            try:
+                require_writable(self._output, self._force)
+            except HarnessError as error:
+                complaint = str(error).replace("--force", "force=True")
+        if complaint := self._own_comm.bcast(complaint):
+            raise HarnessError(complaint)
+
+    def _end_job(self, error: BaseException) -> None:
+        if self._own_comm.size > 1:
+            traceback.print_exception(error)
+            sys.stderr.flush()
+            self._own_comm.Abort(1)
+
+    def _save(self, error: BaseException | None) -> None:
+        comm = self._own_comm
+
+        def describe(gathered: Gathered) -> tuple[dict[str, Any], list[str]]:
+            phases = {row["phase"] for row in gathered.rank_phases}
+            useful_seconds = gathered.useful_seconds(range(comm.size), phases)
+            result = {
+                "status": "failed" if error else "completed",
+                "error": repr(error) if error else None,
+                "ranks": comm.size,
+            }
+            seconds = gathered.writer.timeline.seconds or 0
+            return result | pop_efficiencies(useful_seconds, seconds), self._notes
+
+        configuration = {"command": sys.argv, "parameters": self._parameters}
+        save_run(
+            self._recorder,
+            comm,
+            self._output,
+            kind="program",
+            rank=comm.rank,
+            role="compute",
+            configuration=configuration | asdict(self._options),
+            describe=describe,
+        )

@@ -1,0 +1,1 @@
+"""Judging a solution, and what follows from the verdict."""

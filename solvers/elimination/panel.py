@@ -1,0 +1,133 @@
+"""Factoring a panel down its process column and sending it along the process rows."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.kernels._panel import OFFER_HEADER, Pivoting, factor_panel
+from solvemeter.kernels._rows import copy_in_tiles
+from solvemeter.kernels.arrays import (
+    CACHE_LINE_BYTES,
+    Bytes,
+    Indices,
+    Reals,
+    allocate,
+    allocate_bytes,
+    leading_dimension,
+    poison,
+)
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.table import Table
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Columns `start` up to `stop`, factored on a copy. All of it is one message."""
+
+    start: int
+    stop: int
+    message: Bytes
+    pivot_rows: Indices
+    factors: Reals
+
+    @property
+    def width(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def lu11(self) -> Reals:
+        """L₁₁ below the diagonal, U₁₁ on and above it."""
+        return self.factors[: self.width]
+
+    @property
+    def l21(self) -> Reals:
+        """The rows of L₂₁ that this process row holds."""
+        return self.factors[self.width :]
+
+
+class Panels:
+    """Two buffers in turn: while one panel updates the table, the next is factored and travels."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        plan, block = table.plan, table.plan.block
+        height = leading_dimension(block + table.rows.count, plan.dtype)
+        capacity_bytes = _pivot_bytes(block) + height * block * plan.dtype.itemsize
+        self._buffers = [allocate_bytes(capacity_bytes) for _ in range(2)]
+        self._requests: list[list[MPI.Request]] = [[], []]
+        self._top = allocate(block * block, plan.dtype)
+        self._pivot_candidates = table.rows.owned()[table.rows.span(0, plan.size)]
+
+    def launch(self, grid: Grid, step: int) -> None:
+        """Factor the step's panel where it lives, and start it on its way."""
+        self._wait(step % 2)
+        panel, columns = self._panel(step), self._table.columns
+        if columns.owns(panel.start) and not grid.is_spare:
+            self._factor(grid, panel)
+        self._requests[step % 2] = messages.start_broadcast(
+            grid.along_row, panel.message, columns.owner(panel.start)
+        )
+
+    def receive(self, grid: Grid, step: int) -> Panel:
+        panel = self._panel(step)
+        # Its senders may read it while it is still on its way to the others.
+        if grid.is_spare or not self._table.columns.owns(panel.start):
+            self._wait(step % 2)
+        # Swapping with a finished row would spoil what no checkpoint restores.
+        if panel.pivot_rows.min() < panel.start:
+            raise MPI.Exception(MPI.ERR_TRUNCATE)
+        return panel
+
+    def progress(self) -> None:
+        """MPI need not move a non-blocking broadcast unless it is called."""
+        for requests in self._requests:
+            requests[:] = [request for request in requests if not request.Test()]
+
+    def drain(self) -> None:
+        self._wait(0)
+        self._wait(1)
+
+    def wipe(self) -> None:
+        poison(*self._buffers, self._top)
+
+    def _wait(self, slot: int) -> None:
+        while self._requests[slot]:
+            self._requests[slot].pop().Wait()
+
+    def _panel(self, step: int) -> Panel:
+        table, dtype = self._table, self._table.plan.dtype
+        start, stop = table.plan.panel_columns(step)
+        width = stop - start
+        height = width + table.rows.count - table.rows.before(stop)
+        leading, header_bytes = leading_dimension(height, dtype), _pivot_bytes(width)
+        message = self._buffers[step % 2][: header_bytes + leading * width * dtype.itemsize]
+        factors = message[header_bytes:].view(dtype).reshape(width, leading).T[:height]
+        return Panel(start, stop, message, message[: 8 * width].view(np.int64), factors)
+
+    def _factor(self, grid: Grid, panel: Panel) -> None:
+        rows, comm, width = self._table.rows, grid.along_column, panel.width
+        unfactored = self._table.local[:, self._table.columns.span(panel.start, panel.stop)]
+        top = self._top[: width * width].reshape(width, width)
+        if rows.owns(panel.start):
+            top[:] = unfactored[rows.span(panel.start, panel.stop)]
+        messages.broadcast(comm, top, rows.owner(panel.start))
+        copy_in_tiles(panel.lu11, top)
+        copy_in_tiles(panel.l21, unfactored[rows.span(panel.stop)])
+
+        below = self._pivot_candidates[rows.before(panel.stop) :]
+        row_numbers = np.concatenate([np.arange(panel.start, panel.stop), below])
+        offers = np.zeros((comm.size, OFFER_HEADER + width))
+        exchange = partial(comm.Allgather, MPI.IN_PLACE, offers) if comm.size > 1 else None
+        factor_panel(
+            panel.factors,
+            Pivoting(
+                row_numbers, panel.pivot_rows, exchange, offers, comm.rank, rows.owns(panel.start)
+            ),
+        )
+
+
+def _pivot_bytes(width: int) -> int:
+    return -(-8 * width // CACHE_LINE_BYTES) * CACHE_LINE_BYTES

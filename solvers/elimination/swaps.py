@@ -1,0 +1,129 @@
+"""Applying a panel's row interchanges to the table, in two messages a step.
+
+`fetch` communicates and leaves the table alone; `apply` changes the table and does not
+communicate. A rank that dies in between therefore leaves no half-swapped rows behind.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.kernels._rows import copy_rows, swap_rows
+from solvemeter.kernels.arrays import Indices, Reals, allocate, allocate_matrix, poison
+from solvemeter.solvers.distribution.layout import Axis
+from solvemeter.solvers.distribution.messages import row_datatype
+from solvemeter.solvers.distribution.table import Table
+from solvemeter.solvers.elimination.panel import Panel
+
+
+def net_moves(first_row: int, pivot_rows: Indices) -> tuple[Indices, Indices, Indices]:
+    """What a sequence of swaps amounts to.
+
+    Returns the rows that end in the top, in order; the rows that leave the top; and where they go.
+
+    >>> [moves.tolist() for moves in net_moves(0, np.array([5, 5]))]
+    [[5, 0], [1], [5]]
+    """
+    origin: dict[int, int] = {}
+    for row, pivot_row in enumerate(pivot_rows.tolist(), first_row):
+        origin[row], origin[pivot_row] = origin.get(pivot_row, pivot_row), origin.get(row, row)
+    rising = [origin.pop(row) for row in range(first_row, first_row + len(pivot_rows))]
+    return (
+        np.array(rising, np.int64),
+        np.array(list(origin.values()), np.int64),
+        np.array(list(origin), np.int64),
+    )
+
+
+class LocalSwaps:
+    """With one process row, every row is here."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def fetch(self, comm: MPI.Intracomm, panel: Panel, columns: slice) -> None:
+        pass
+
+    def apply(self, panel: Panel, columns: slice) -> Reals:
+        """Swap, and return the pivot rows."""
+        active = self._table.local[panel.start :, columns]
+        swap_rows(active, panel.pivot_rows - panel.start)
+        return active[: panel.width]
+
+    def wipe(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """Rows packed by the process row that they concern."""
+
+    rows: Reals
+    order: Indices
+    counts: list[int]
+    offsets: list[int]
+    own_slots: Indices
+    own_local_rows: Indices
+
+    @classmethod
+    def sort(cls, axis: Axis, global_rows: Indices, buffer: Reals, length: int) -> "_Parcel":
+        owners, local_rows = axis.locate(global_rows)
+        order = np.argsort(owners, kind="stable")
+        counts = np.bincount(owners, minlength=axis.processes)
+        own_slots = np.flatnonzero(owners[order] == axis.process)
+        rows = buffer[: len(order) * length].reshape(len(order), length)
+        offsets = np.cumsum(counts) - counts
+        return cls(
+            rows, order, counts.tolist(), offsets.tolist(), own_slots, local_rows[order[own_slots]]
+        )
+
+
+class DistributedSwaps:
+    """Pivot rows go to every process row; the rows that they displace go to the vacated places."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        block, length, dtype = table.plan.block, table.columns.count, table.plan.dtype
+        self._rising_buffer = allocate(block * length, dtype)
+        self._sinking_buffer = allocate(block * length, dtype)
+        self._pivot_rows = allocate_matrix(block, length, dtype)
+
+    def fetch(self, comm: MPI.Intracomm, panel: Panel, columns: slice) -> None:
+        axis, local = self._table.rows, self._table.local[:, columns]
+        rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
+        self._rising = rising = _Parcel.sort(axis, rising_rows, self._rising_buffer, local.shape[1])
+        self._sinking = sinking = _Parcel.sort(
+            axis, vacated_rows, self._sinking_buffer, local.shape[1]
+        )
+        if local.shape[1] == 0:
+            return
+
+        copy_rows(rising.rows, rising.own_slots, local, rising.own_local_rows)
+        root = axis.owner(panel.start)
+        if comm.rank == root:
+            leaving = axis.locate(sinking_rows[sinking.order])[1]
+            copy_rows(sinking.rows, np.arange(len(leaving)), local, leaving)
+        with row_datatype(local) as row:
+            comm.Allgatherv(MPI.IN_PLACE, [rising.rows, rising.counts, rising.offsets, row])
+            if comm.rank == root:
+                parcel = [sinking.rows, sinking.counts, sinking.offsets, row]
+                comm.Scatterv(parcel, MPI.IN_PLACE, root)
+            else:
+                first, count = sinking.offsets[comm.rank], sinking.counts[comm.rank]
+                comm.Scatterv(None, [sinking.rows[first : first + count], count, row], root)
+
+    def apply(self, panel: Panel, columns: slice) -> Reals:
+        """Swap, and return the pivot rows: in the table on their owner, a copy elsewhere."""
+        axis, local = self._table.rows, self._table.local[:, columns]
+        rising, sinking = self._rising, self._sinking
+        copy_rows(local, sinking.own_local_rows, sinking.rows, sinking.own_slots)
+        if axis.owns(panel.start):
+            pivot_rows = local[axis.span(panel.start, panel.stop)]
+        else:
+            pivot_rows = self._pivot_rows[: panel.width, columns]
+        copy_rows(pivot_rows, rising.order, rising.rows, np.arange(panel.width))
+        return pivot_rows
+
+    def wipe(self) -> None:
+        poison(self._rising_buffer, self._sinking_buffer, self._pivot_rows)

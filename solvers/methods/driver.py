@@ -1,0 +1,222 @@
+"""One solve from start to finish: load, protect, eliminate, and recover as often as it takes."""
+
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+import numpy as np
+
+from solvemeter.kernels.arrays import Doubles, Reals
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.table import Ledger, Table
+from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
+from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
+from solvemeter.solvers.methods import ime, lu
+from solvemeter.solvers.observer import Observer, SimulatedLoss
+from solvemeter.solvers.resilience import schedule
+from solvemeter.solvers.resilience.checksums import Checksums
+from solvemeter.solvers.resilience.disk import DiskCheckpoints
+from solvemeter.solvers.resilience.parity import Parity
+from solvemeter.solvers.resilience.protection import Protection
+from solvemeter.solvers.resilience.team import Team
+from solvemeter.solvers.systems.base import System
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`x` has one column per right-hand side, in the solve's precision, and is on every rank.
+
+    `pivot_ratio` is the smallest pivot over the largest; near zero it hints at singularity.
+    """
+
+    x: Reals
+    pivot_ratio: float
+
+
+class Method(Protocol):
+    """What `lu` and `ime` each provide."""
+
+    def load(self, table: Table, grid: Grid, system: System) -> None: ...
+    def prepare(self, table: Table, grid: Grid) -> None: ...
+    def eliminate(self, table: Table, pipeline: Pipeline) -> None: ...
+    def own_part_of_solution(self, table: Table, grid: Grid) -> Doubles: ...
+    def live_blocks(self, table: Table) -> list[Reals]: ...
+
+
+_METHODS: dict[str, tuple[Method, type[Protection]]] = {"lu": (lu, Parity), "ime": (ime, Checksums)}
+
+_Outcome = Solution | SingularMatrixError | UnrecoverableError
+
+
+class _Holding(Enum):
+    NOT_YET = auto()
+    STATE = auto()
+    NOTHING = auto()
+
+
+def run_solve(system: System, team: Team, observer: Observer) -> Solution:
+    """Solve on an assembled team. Its last phase is "verify", which is the caller's to fill."""
+    # An overflow shows as a failed residual; a warning from every rank would add nothing.
+    with np.errstate(all="ignore"):
+        outcome = team.conclude(_Solve(system, team, observer).run())
+    if isinstance(outcome, Solution):
+        return outcome
+    raise outcome or UnrecoverableError("every rank that knew the solution was lost")
+
+
+class _Solve:
+    def __init__(self, system: System, team: Team, observer: Observer) -> None:
+        self.system, self.team, self.observer, self.plan = system, team, observer, team.plan
+        self.method, self.protection_type = _METHODS[self.plan.solver]
+        self.holding = _Holding.NOTHING if team.is_replacement else _Holding.NOT_YET
+        self.disk = None
+        if self.plan.checkpointing.directory is not None:
+            self.disk = DiskCheckpoints(self.plan, system.identity(), self.method.live_blocks)
+        self.workspace: Workspace | None = None
+        self.abandoned_workspaces: list[Workspace | None] = []
+
+    def run(self) -> _Outcome | None:
+        try:
+            if not self.team.await_place():
+                return None
+            self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
+            self.table = Table(self.plan, self.team.grid.position)
+            protection_type = self.protection_type if self.plan.tolerance else Protection
+            self.protection = protection_type(self.table)
+            while (outcome := self._attempt()) is None:
+                self.team.await_place()
+        except UnrecoverableError as shortfall:
+            return shortfall
+        self.observer.enter_phase("verify")
+        return outcome
+
+    def _attempt(self) -> _Outcome | None:
+        """Run until the end, or until ranks are lost."""
+        try:
+            try:
+                outcome = self._reach_outcome()
+            except SimulatedLoss as loss:
+                self._suffer(loss)
+                return None
+            self.team.synchronise()
+        except Exception as failure:
+            if not self.team.blames_death(failure):
+                raise
+            self.observer.enter_phase("recover")
+            # Messages that were under way may still arrive in its buffers.
+            self.abandoned_workspaces.append(self.workspace)
+            self.workspace = None
+            self.team.regroup()
+            return None
+        return outcome
+
+    def _reach_outcome(self) -> _Outcome:
+        if self.workspace is None and self.team.grid.position:
+            self.workspace = Workspace(self.table)
+        holdings = self.team.grid.comm.allgather(self.holding)
+        lost = [rank for rank, holding in enumerate(holdings) if holding is _Holding.NOTHING]
+        if lost:
+            self.observer.lose_ranks(lost)
+        try:
+            if _Holding.NOT_YET in holdings:
+                self._start()
+            else:
+                self.protection.recover(self.team.grid, lost)
+                self.team.synchronise()
+            self.holding = _Holding.STATE
+            if lost:
+                self.observer.recover_at(self.table.ledger.step)
+            self.observer.enter_phase("solve")
+            return self._eliminate()
+        except (SingularMatrixError, UnrecoverableError) as error:
+            return error
+
+    def _start(self) -> None:
+        """The only place that reads the input."""
+        table, grid, observer = self.table, self.team.grid, self.observer
+        observer.enter_phase("generate")
+        table.ledger = Ledger.blank(self.plan.size)
+        resumed = False
+        if self.disk and self.plan.checkpointing.resume:
+            resumed = self.disk.restore(table, grid, observer)
+        if resumed:
+            observer.resume_at(table.ledger.step)
+        elif not grid.is_spare:
+            self.method.load(table, grid, self.system)
+        self.team.synchronise()
+
+        observer.enter_phase("encode" if self.plan.tolerance else "solve")
+        if not resumed:
+            self.method.prepare(table, grid)
+        if self.plan.tolerance:
+            self.protection.encode(grid)
+            self.team.synchronise()
+            self.protection.commit()
+
+    def _eliminate(self) -> Solution:
+        table, grid, plan = self.table, self.team.grid, self.plan
+        self.checkpoint_due = schedule.first_checkpoint_step(plan, table.ledger.step)
+        self.worked_since = table.ledger.step, time.perf_counter()
+        if self.workspace:
+            confirm = self.team.confirm if self.protection.needs_lockstep else lambda: None
+            pipeline = Pipeline(table, grid, self.workspace, self._between_steps, confirm)
+            self.method.eliminate(table, pipeline)
+        else:
+            for step in range(table.ledger.step, plan.steps + 1):
+                table.ledger.step = step
+                self._between_steps()
+
+        # Like LAPACK, elimination goes on past a zero pivot, which keeps the spares in step.
+        smallest, largest = grid.comm.bcast(
+            (table.ledger.smallest_pivot, table.ledger.largest_pivot)
+        )
+        if smallest == 0:
+            raise SingularMatrixError.at_zero_pivot(plan.precision)
+        x = np.zeros((plan.size, plan.nrhs))
+        if not grid.is_spare:
+            x = self.method.own_part_of_solution(table, grid)
+        messages.reduce_to_all(grid.comm, x)
+        return Solution(x.astype(plan.dtype), smallest / largest if largest else np.nan)
+
+    def _between_steps(self) -> None:
+        step = self.table.ledger.step
+        self.team.notice_deaths()
+        if self.plan.takes_checkpoints and self.checkpoint_due <= step < self.plan.steps:
+            self._checkpoint(step)
+        self.observer.reach_step(step, self.plan.steps)
+
+    def _checkpoint(self, step: int) -> None:
+        grid, halfway = self.team.grid, self.observer.reach_middle_of_checkpoint
+        self.team.synchronise()
+        self.observer.enter_phase("checkpoint")
+        began = time.perf_counter()
+        if self.disk:
+            self.protection.checkpoint(grid, lambda: None)
+            self.disk.write(self.table, grid, halfway)
+        else:
+            self.protection.checkpoint(grid, halfway)
+        self.team.synchronise()
+        self.protection.commit()
+
+        previous_step, work_began = self.worked_since
+        due = schedule.next_checkpoint_step(
+            self.plan, previous_step, step, began - work_began, time.perf_counter() - began
+        )
+        self.checkpoint_due = grid.comm.bcast(due)
+        self.worked_since = step, time.perf_counter()
+        self.observer.enter_phase("solve")
+
+    def _suffer(self, loss: SimulatedLoss) -> None:
+        """The process stands in for its own replacement."""
+        self.observer.enter_phase("inject")
+        if self.workspace:
+            self.workspace.panels.drain()
+        if self.team.rank in loss.ranks:
+            self.holding = _Holding.NOTHING
+            for state in (self.table, self.workspace, self.protection):
+                if state:
+                    state.wipe()
+        self.team.synchronise()
+        self.observer.enter_phase("recover")

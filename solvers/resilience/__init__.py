@@ -1,0 +1,1 @@
+"""Surviving the loss of ranks: checksums, parity, checkpoints on disk, and ULFM."""

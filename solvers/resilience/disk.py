@@ -1,0 +1,193 @@
+"""Checkpoints on disk, for a job that is killed whole. The format is in docs/formats.md."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.table import Ledger, Table, strips
+from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.observer import Observer
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_MANIFEST = "manifest.json"
+_LEDGER = "ledger.bin"
+
+
+def checkpoints_in(directory: Path) -> list[Path]:
+    """The checkpoints that were completed, newest first."""
+    return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
+
+
+def clear_checkpoints(directory: Path) -> None:
+    for path in checkpoints_in(directory):
+        shutil.rmtree(path)
+
+
+def require_same_problem(plan: Plan, system_identity: str) -> None:
+    """Raise `InputError` if the plan's directory holds a checkpoint that it cannot resume."""
+    for path in checkpoints_in(Path(plan.checkpointing.directory or "")):
+        if manifest := _read_manifest(path):
+            _require_match(path, manifest, _describe_problem(plan, system_identity))
+
+
+class DiskCheckpoints:
+    """Each compute rank writes its own file; rank 0 adds the manifest and renames the folder."""
+
+    def __init__(
+        self, plan: Plan, system_identity: str, live_blocks: Callable[[Table], list[Reals]]
+    ) -> None:
+        self._directory = Path(plan.checkpointing.directory or "")
+        self._live_blocks = live_blocks
+        self._problem = _describe_problem(plan, system_identity)
+
+    def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> None:
+        comm, ledger = grid.comm, table.ledger
+        final = self._directory / f"step-{ledger.step:09d}"
+        partial = self._directory / "step-partial"
+        checksum = None
+        if not grid.is_spare:
+            partial.mkdir(parents=True, exist_ok=True)
+            checksum = _write(partial / _rank_file(comm.rank), self._live_blocks(table))
+        halfway()
+        checksums = comm.gather(checksum)
+        if checksums is None:
+            return
+
+        body = {
+            "problem": self._problem,
+            "step": ledger.step,
+            "pivots": [ledger.smallest_pivot.hex(), ledger.largest_pivot.hex()],
+            "ledger_crc32": _write(partial / _LEDGER, _arrays(ledger)),
+            "rank_crc32": checksums[: table.plan.compute_ranks],
+        }
+        manifest = {"format_version": FORMAT_VERSION, "crc32": _checksum(body), "checkpoint": body}
+        _write(partial / _MANIFEST, [np.frombuffer(json.dumps(manifest).encode(), np.uint8)[None]])
+        # Anything at this step or later is damaged, or from before a rollback.
+        earlier = [path for path in checkpoints_in(self._directory) if path < final]
+        for path in set(checkpoints_in(self._directory)) - set(earlier):
+            shutil.rmtree(path)
+        partial.rename(final)
+        _flush_directory(final)
+        _flush_directory(self._directory)
+        for path in earlier[_KEPT - 1 :]:
+            shutil.rmtree(path)
+
+    def restore(self, table: Table, grid: Grid, observer: Observer) -> bool:
+        """Read the newest sound checkpoint into the table, if there is one."""
+        comm = grid.comm
+        for path in comm.bcast(checkpoints_in(self._directory) if comm.rank == 0 else None):
+            manifest = comm.bcast(_read_manifest(path) if comm.rank == 0 else None)
+            if manifest and comm.allreduce(not self._read(path, manifest, table, grid)) == 0:
+                return True
+            observer.note(f"the checkpoint {path} is damaged, and was passed over")
+        observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
+        table.ledger = Ledger.blank(table.plan.size)
+        return False
+
+    def _read(self, path: Path, manifest: dict[str, Any], table: Table, grid: Grid) -> bool:
+        _require_match(path, manifest, self._problem)
+        saved, ledger, rank = manifest["checkpoint"], table.ledger, grid.comm.rank
+        ledger.step = saved["step"]
+        ledger.smallest_pivot, ledger.largest_pivot = map(float.fromhex, saved["pivots"])
+        return _read(path / _LEDGER, _arrays(ledger)) == saved["ledger_crc32"] and (
+            grid.is_spare
+            or _read(path / _rank_file(rank), self._live_blocks(table)) == saved["rank_crc32"][rank]
+        )
+
+
+def _describe_problem(plan: Plan, system_identity: str) -> dict[str, Any]:
+    return {
+        "solver": plan.solver,
+        "size": plan.size,
+        "nrhs": plan.nrhs,
+        "precision": plan.precision,
+        "grid": "{}x{}".format(*plan.grid),
+        "block": plan.block,
+        "system": system_identity,
+    }
+
+
+def _require_match(path: Path, manifest: dict[str, Any], problem: dict[str, Any]) -> None:
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise InputError(f"the checkpoint {path} is from a newer solvemeter; upgrade to use it")
+    saved = manifest["checkpoint"]["problem"]
+    for key, value in problem.items():
+        if saved[key] != value:
+            raise InputError(
+                f"the checkpoint {path} is from another problem: its {key} is {saved[key]}, "
+                f"not {value}; repeat the options of that run, or use another checkpoint directory"
+            )
+
+
+def _rank_file(rank: int) -> str:
+    return f"rank-{rank:06d}.bin"
+
+
+def _arrays(ledger: Ledger) -> list[NDArray[Any]]:
+    return [ledger.row_order[None], ledger.unknown_scales[None]]
+
+
+def _checksum(body: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
+
+
+def _read_manifest(path: Path) -> dict[str, Any] | None:
+    try:
+        manifest: dict[str, Any] = json.loads((path / _MANIFEST).read_bytes())
+        is_newer = manifest["format_version"] > FORMAT_VERSION
+        return (
+            manifest if is_newer or manifest["crc32"] == _checksum(manifest["checkpoint"]) else None
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _in_strips(blocks: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    return (block[strip] for block in blocks if block.size for strip in strips(*block.shape))
+
+
+def _write(path: Path, blocks: Iterable[NDArray[Any]]) -> int:
+    checksum = 0
+    with path.open("wb") as file:
+        for strip in _in_strips(blocks):
+            data = np.ascontiguousarray(strip, strip.dtype.newbyteorder("<")).data
+            checksum = zlib.crc32(data, checksum)
+            file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    return checksum
+
+
+def _read(path: Path, blocks: Iterable[NDArray[Any]]) -> int | None:
+    """Fill the blocks and return their checksum, or None if the file has another length."""
+    checksum = 0
+    try:
+        with path.open("rb") as file:
+            for strip in _in_strips(blocks):
+                data = file.read(strip.nbytes)
+                if len(data) < strip.nbytes:
+                    return None
+                checksum = zlib.crc32(data, checksum)
+                strip[:] = np.frombuffer(data, strip.dtype.newbyteorder("<")).reshape(strip.shape)
+            return None if file.read(1) else checksum
+    except OSError:
+        return None
+
+
+def _flush_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

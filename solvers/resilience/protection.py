@@ -1,0 +1,50 @@
+"""What keeps a solve alive when ranks are lost."""
+
+from collections.abc import Callable, Sequence
+
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.table import Table
+from solvemeter.solvers.errors import UnrecoverableError
+
+
+class Protection:
+    """No protection at all, and the interface of the two real kinds. Every call is collective."""
+
+    #: Whether recovery needs all ranks at the same step.
+    needs_lockstep = False
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def encode(self, grid: Grid) -> None:
+        """Start protecting the table as it is now."""
+
+    def checkpoint(self, grid: Grid, halfway: Callable[[], None]) -> None:
+        """Save the table as it is now, without giving up the previous checkpoint."""
+        halfway()
+
+    def commit(self) -> None:
+        """Every rank has finished `encode` or `checkpoint`."""
+
+    def recover(self, grid: Grid, lost: Sequence[int]) -> None:
+        """Give every rank a whole table again, at one step, from what the others hold."""
+        raise UnrecoverableError(
+            f"{describe_ranks(lost)} lost, and the solve has no protection; give it a tolerance"
+        )
+
+    def wipe(self) -> None:
+        """Lose everything."""
+
+
+def describe_ranks(ranks: Sequence[int]) -> str:
+    """The subject and verb of a sentence.
+
+    >>> describe_ranks([2]), describe_ranks([0, 3])
+    ('rank 2 was', 'ranks 0, 3 were')
+    """
+    listed = ", ".join(map(str, ranks))
+    return f"rank {listed} was" if len(ranks) == 1 else f"ranks {listed} were"
+
+
+def first_survivor(grid: Grid, lost: Sequence[int]) -> int:
+    return next(rank for rank in range(grid.comm.size) if rank not in lost)

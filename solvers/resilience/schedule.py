@@ -1,0 +1,43 @@
+"""When the next checkpoint is due. No MPI."""
+
+import math
+
+from solvemeter.solvers.distribution.plan import Plan
+
+
+def daly_interval_seconds(checkpoint_seconds: float, mtbf_seconds: float) -> float:
+    """The work between checkpoints that minimises the expected run time.
+
+    Daly's higher-order form of Young's √(2δM): doi:10.1016/j.future.2004.11.016.
+    """
+    if checkpoint_seconds >= 2 * mtbf_seconds:
+        return mtbf_seconds
+    ratio = checkpoint_seconds / (2 * mtbf_seconds)
+    young = math.sqrt(2 * checkpoint_seconds * mtbf_seconds)
+    return young * (1 + math.sqrt(ratio) / 3 + ratio / 9) - checkpoint_seconds
+
+
+def first_checkpoint_step(plan: Plan, step: int) -> int:
+    """For a solve that starts, or starts again, after `step` steps."""
+    if plan.checkpointing.mtbf_seconds:
+        return step + 1  # It measures both the rate of work and the cost of a checkpoint.
+    return step + plan.checkpoint_interval_steps
+
+
+def next_checkpoint_step(
+    plan: Plan, previous_step: int, step: int, work_seconds: float, checkpoint_seconds: float
+) -> int:
+    """After a checkpoint at `step`. The steps since `previous_step` took `work_seconds`."""
+    if not plan.checkpointing.mtbf_seconds:
+        return step + plan.checkpoint_interval_steps
+
+    def work_left(after_step: int) -> float:
+        rows = plan.size - plan.panel_columns(after_step)[0]
+        return float(rows ** (3 if plan.solver == "lu" else 2))
+
+    seconds_per_work = work_seconds / (work_left(previous_step) - work_left(step))
+    interval_seconds = daly_interval_seconds(checkpoint_seconds, plan.checkpointing.mtbf_seconds)
+    for due in range(step + 1, plan.steps):
+        if (work_left(step) - work_left(due)) * seconds_per_work >= interval_seconds:
+            return due
+    return plan.steps

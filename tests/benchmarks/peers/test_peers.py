@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from solvemeter import InputError
+from solvemeter.benchmarks.peers.contenders import ContenderFailed, parse_hpl_output
+from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
+from solvemeter.benchmarks.run.hpl_dat import HplCases, format_hpl_dat, read_hpl_dat
+
+from support.commands import (
+    SOLVEMETER,
+    on_ranks,
+    refusal,
+    result_of,
+    shared_data,
+    solvemeter,
+    strict_json,
+)
+
+HPL_DAT = format_hpl_dat(60, (1, 2), [8, 16], [1])
+
+
+def require(find):
+    try:
+        find()
+    except InputError as absence:
+        pytest.skip(str(absence))
+
+
+@pytest.mark.parametrize(("precision", "grid"), [("double", "2x3"), ("single", "2x1")])
+def test_scalapack_solves_the_users_system(precision, grid):
+    require(load_scalapack)
+    a, b = np.random.default_rng(0).normal(size=(2, 37, 37))
+    np.save("a.npy", a)
+    np.save("b.npy", b[:, :11])
+    options = f"--precision {precision} --grid {grid} --block 5 --solution x.npy"
+    result = result_of(f"run --solver scalapack --matrix a.npy --rhs b.npy {options}")
+    np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[:, :11]), atol=1e-3)
+    assert result["parallel_efficiency"] is None
+    assert "one burst" in result["notes"][0]
+
+
+def test_scalapack_on_a_singular_matrix_and_on_ranks_that_own_nothing():
+    require(load_scalapack)
+    np.save("a.npy", np.ones((3, 3)))
+    assert result_of("run --solver scalapack --matrix a.npy", exit_code=1)["status"] == "singular"
+    assert result_of("run --solver scalapack --size 1 --grid 2x2")["status"] == "passed"
+
+
+def test_absent_scalapack_is_refused():
+    assert "install" in refusal("run --solver scalapack", env={"SOLVEMETER_SCALAPACK": "absent.so"})
+
+
+def test_compare_runs_every_contender():
+    require(load_scalapack)
+    require(find_hpl)
+    rows = result_of("compare --size 400 --block 50 --grid 1x2 --repeat 1", timeout=300)
+    assert [row["name"] for row in rows] == ["gemm", "lu", "ime", "scalapack", "hpl"]
+    assert rows[1]["ratios"]["hpl"] == pytest.approx(rows[1]["gflops"] / rows[4]["gflops"])
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "cases"),
+    [
+        ("netlib-default.dat", HplCases([29, 30, 34, 35], [1, 2, 3, 4], [(2, 2), (1, 4), (4, 1)])),
+        ("csd3-single.dat", HplCases([137472], [384], [(1, 1)])),
+        ("hpcc-ptrans.dat", HplCases([1000], [80], [(2, 2)])),
+    ],
+)
+def test_real_hpl_dat_files(name, cases):
+    assert read_hpl_dat(shared_data(f"hpl/{name}")) == cases
+
+
+def test_another_dialect_is_refused_with_its_line():
+    with pytest.raises(InputError, match="line 12"):
+        read_hpl_dat(shared_data("hpl/rochpl-mxp.dat"))
+
+
+def test_hpl_dat_is_read_by_position_and_count():
+    Path("HPL.dat").write_bytes(
+        b"\xef\xbb\xbf" + HPL_DAT.replace("\n60\n", "\n60 70 Ns\n").replace("\n", "\r\n").encode()
+    )
+    assert read_hpl_dat(Path("HPL.dat")) == HplCases([60], [8, 16], [(1, 2)])
+    Path("HPL.dat").write_text("\n" + HPL_DAT)
+    with pytest.raises(InputError, match="line 4"):
+        read_hpl_dat(Path("HPL.dat"))
+
+
+def test_hpls_output():
+    output = shared_data("hpl/netlib-2.3.out").read_text()
+    (timing,) = parse_hpl_output(output)
+    assert (timing.gflops, timing.block, timing.depth) == (832.95, 192, 1)
+    with pytest.raises(ContenderFailed):
+        parse_hpl_output(output.replace("PASSED", "FAILED"))
+
+
+def test_each_case_of_hpl_dat_is_run_with_or_without_a_launcher():
+    Path("HPL.dat").write_text(HPL_DAT)
+    done = solvemeter("run --hpl-dat HPL.dat -o own")
+    assert done.stdout.count("passed") == 2
+    assert "do not" in done.stderr
+    results = strict_json(on_ranks(3, *SOLVEMETER, "run", "--hpl-dat", "HPL.dat", "--json").stdout)
+    assert [(row["block"], row["ranks"], row["status"]) for row in results] == [
+        (8, 2, "passed"),
+        (16, 2, "passed"),
+    ]

@@ -1,0 +1,125 @@
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from solvemeter.analysis.run_file import read_run
+from solvemeter.harness.launch import mpi
+from solvemeter.solvers.resilience.disk import checkpoints_in
+
+from support.commands import (
+    SOLVEMETER,
+    in_background,
+    needs_ulfm,
+    on_ranks,
+    refusal,
+    result_of,
+    strict_json,
+    wait_until,
+)
+
+both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
+# Its disk checkpoints show from outside that it is under way, and make it last.
+SLOW_RUN = "--size 1200 --block 8 --grid 1x2 --checkpoint-dir saved --checkpoint-every 1"
+
+
+def await_checkpoints():
+    wait_until(lambda: len(checkpoints_in(Path("saved"))) > 1)
+
+
+def ranks_of(launcher):
+    (mpiexec,) = psutil.Process(launcher.pid).children()
+    return sorted(mpiexec.children(), key=lambda rank: int(rank.environ()["PMIX_RANK"]))
+
+
+def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
+    result = result_of("run --size 160 --block 10 --grid 1x2 --tolerance 2 --fault 0,3@0.7 -o a.h5")
+    assert (result["ranks"], result["faults_injected"], result["faults_recovered"]) == (4, 2, 2)
+    run = read_run(Path("a.h5"), None)
+    (fault,) = run.rows("faults")
+    assert (fault["ranks"], fault["step"], fault["redone_steps"]) == ("0,3", 11, 3)
+    assert min(fault["recovery_seconds"], fault["redone_seconds"]) > 0
+    seconds = {row["phase"]: row["seconds"] for row in run.phase_totals()}
+    solving = ("encode", "solve", "checkpoint", "recover")
+    assert result["solve_seconds"] == pytest.approx(sum(seconds[phase] for phase in solving))
+    assert set(solving) <= set(run.tables["bursts"]["phase"]) & set(run.tables["energy"]["phase"])
+
+
+def test_random_faults_and_dalys_interval():
+    result = result_of("run --size 200 --grid 1x2 --tolerance 1 --random-faults 5 --mtbf 0.01")
+    assert (result["status"], result["faults_recovered"]) == ("passed", 5)
+
+
+@pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
+@pytest.mark.parametrize("tolerance", [0, 1])
+def test_too_many_losses_are_recorded_as_unrecoverable(mode, tolerance):
+    options = f"--tolerance {tolerance} --fault 0,1@0.5 --fault-mode {mode}"
+    result = result_of(f"run --size 200 --grid 1x2 {options}", exit_code=1)
+    assert (result["status"], result["gflops"]) == ("unrecoverable", None)
+    assert (result["faults_injected"], result["faults_recovered"]) == (2, 0)
+
+
+@needs_ulfm
+@both_solvers
+def test_rank_0_really_dies_and_the_answer_is_that_of_a_simulated_loss(solver):
+    run = f"run --solver {solver} --size 300 --grid 2x1 --tolerance 1 --fault 0@0.4 --fault 2@0.8"
+    result_of(f"{run} --solution wiped.npy")
+    result = result_of(f"{run} --solution killed.npy --fault-mode kill")
+    assert (result["faults_recovered"], result["ranks_with_lost_measurements"]) == (2, [0, 2])
+    np.testing.assert_array_equal(np.load("killed.npy"), np.load("wiped.npy"))
+
+
+@needs_ulfm
+def test_under_a_launcher_a_replacement_is_spawned():
+    options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
+    done = on_ranks(3, *SOLVEMETER, "run", *options.split(), ulfm=True)
+    assert strict_json(done.stdout).items() >= {"status": "passed", "faults_recovered": 1}.items()
+
+
+def test_kill_mode_without_ulfm_is_refused():
+    done = on_ranks(2, *SOLVEMETER, "run", "--fault-mode", "kill")
+    remedy = "--with-ft ulfm" if mpi.vendor() == mpi.OPEN_MPI else "use Open MPI 5"
+    assert (done.returncode, done.stderr.count(remedy)) == (2, 1)
+
+
+@needs_ulfm
+@both_solvers
+def test_a_rank_killed_from_outside_is_replaced(solver):
+    with in_background(
+        f"run --solver {solver} {SLOW_RUN} --tolerance 1 --fault-mode kill --json"
+    ) as run:
+        await_checkpoints()
+        ranks_of(run)[1].kill()
+        result = strict_json(run.communicate(timeout=60)[0])
+    assert (run.returncode, result["faults_from_outside"], result["faults_recovered"]) == (0, 1, 1)
+
+
+@needs_ulfm
+def test_a_recovery_that_stalls_ends_in_a_recorded_failure():
+    with in_background(
+        f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --recovery-timeout 1 --json"
+    ) as run:
+        await_checkpoints()
+        ranks = ranks_of(run)
+        ranks[2].suspend()
+        ranks[1].kill()
+        result = strict_json(run.communicate(timeout=60)[0])
+    assert (run.returncode, result["status"]) == (1, "unrecoverable")
+    assert "did not regroup" in result["error"]
+
+
+@both_solvers
+def test_a_job_killed_whole_resumes_from_disk(solver):
+    with in_background(f"run --solver {solver} {SLOW_RUN} -o run.h5") as run:
+        await_checkpoints()
+        for process in [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]:
+            process.kill()
+        assert run.wait(10) == -signal.SIGKILL
+    again = f"run --solver {solver} {SLOW_RUN} -o run.h5 --checkpoint-every 100"
+    assert "--resume" in refusal(again)
+    assert "another problem" in refusal(f"{again} --resume --seed 1")
+    result = result_of(f"{again} --resume")
+    assert (result["status"], result["gflops"]) == ("passed", None)
+    assert result["resumed_from_step"] >= 2

@@ -1,0 +1,153 @@
+"""From samples to joules, through wraps and failing sensors."""
+
+import math
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from solvemeter.analysis.run_file import read_run
+from solvemeter.harness.energy.job import JobEnergy
+from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.meters import registry, sample_log, sampler
+from solvemeter.harness.meters.base import Meter, Search, Sensor
+from solvemeter.harness.storage.configuration import MeasurementOptions
+
+from support.commands import SOLVEMETER, execute, on_ranks, result_of, strict_json
+
+SECONDS = np.arange(0, 20.01, 0.05)
+BOUNDARIES = np.array([0.02, 3.33, 11.11, 19.97])
+
+
+def true_joules(seconds):
+    """Between 100 and 300 W."""
+    return 200 * seconds + 100 * np.sin(seconds)
+
+
+def node_with(values, wrap_joules=None, boundaries=BOUNDARIES, seconds=SECONDS, **options):
+    sensor = Sensor("package-0", "energy", "cpu", 0.001, wrap_joules)
+    samples = sample_log.NodeSamples(sample_log.sensor_lines("rapl", [sensor]))
+    for second, value in zip(seconds, values, strict=True):
+        samples.add(sample_log.sample_line("rapl", int(second * 1e9), [value]))
+    return account_node(samples, 0, boundaries, **options)
+
+
+@given(st.floats(40, 10_000), st.floats(0, 10_000))
+def test_any_number_of_wraps_is_undone(wrap_joules, offset):
+    node = node_with((true_joules(SECONDS) + offset) % wrap_joules, wrap_joules)
+    np.testing.assert_allclose(
+        node.components["cpu"].joules, np.diff(true_joules(BOUNDARIES)), rtol=1e-3
+    )
+    assert node.notes == []
+
+
+@given(st.integers(5, 380), st.sampled_from(["reset", "failed reads", "one zero", "one leap"]))
+def test_a_mishap_is_bridged_and_noted(index, mishap):
+    values = true_joules(SECONDS) + 100_000
+    if mishap == "reset":
+        values[index:] -= values[index]
+    elif mishap == "failed reads":
+        values[index : index + 10] = np.nan
+    else:
+        values[index] = 0 if mishap == "one zero" else 250_000
+    node = node_with(values, 262_143)
+    np.testing.assert_allclose(
+        node.components["cpu"].joules, np.diff(true_joules(BOUNDARIES)), rtol=0.01
+    )
+    assert bool(node.notes) == (mishap != "failed reads")
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (np.where(SECONDS < 9, SECONDS * 200, np.nan), "could not be read"),
+        (SECONDS * 0 + 5, "never advanced"),
+    ],
+)
+def test_a_sensor_that_vanishes_or_stands_still_gives_way_to_a_labelled_estimate(values, cause):
+    job = JobEnergy(BOUNDARIES, watts_per_core=10)
+    job.add_node("n1", node_with(values), np.diff(BOUNDARIES))
+    figures = job.figures()
+    assert (figures["energy_source"], figures["energy_measured"]) == ("estimate", False)
+    assert figures["energy_joules"] == pytest.approx(199.5)
+    assert cause in job.notes()[0]
+
+
+def test_peak_power_is_that_of_the_nodes_together_on_one_clock():
+    job = JobEnergy(BOUNDARIES, watts_per_core=10)
+    job.add_node("n1", node_with(true_joules(SECONDS)), None)
+    later = SECONDS + 0.013
+    job.add_node("n2", node_with(400 * later - true_joules(later), seconds=later), None)
+    figures = job.figures()
+    assert [figures["peak_power_watts"], figures["mean_power_watts"]] == pytest.approx(
+        [400, 400], rel=0.01
+    )
+    assert figures["energy_scope"] == "components"
+
+
+def test_short_phases_shared_nodes_and_idle_power():
+    boundaries = np.array([5, 5.002, 15])
+    node = node_with(
+        np.maximum(50 * SECONDS, 200 * SECONDS - 750), boundaries=boundaries, idle_span=(0, 5)
+    )
+    node.busy_cpu_seconds = 40
+    job = JobEnergy(boundaries, watts_per_core=10)
+    job.add_node("n1", node, np.array([0, 10.0]))
+    assert job.too_short.tolist() == [True, False]
+    assert job.figures()["node_shared"] is True
+    assert job.figures()["energy_above_idle_joules"] == pytest.approx(1500)
+
+
+def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
+    release, sensors = threading.Event(), [Sensor("s", "power", "node")]
+    reads = {"rapl": lambda: [release.wait(30)], "cray": lambda: [1 / 0], "ipmi": lambda: [9.0]}
+    for name, read in reads.items():
+        monkeypatch.setitem(registry.ENERGY_METERS, name, lambda _, read=read: Meter(sensors, read))
+    monkeypatch.setattr(sampler, "_PATIENCE_SECONDS", 0.3)
+    samples = sample_log.NodeSamples()
+    sampler.Sampler(Search(MeasurementOptions(meters=tuple(reads))), samples.add).stop()
+    release.set()
+    assert samples.problems == {"rapl": "a reading hung", "cray": "a read failed: division by zero"}
+    assert len(samples.series["ipmi", "s"].values) > 1
+
+
+PHASES_PROGRAM = """
+import time, solvemeter
+with solvemeter.Session("run.h5", sample_seconds=0.01) as session:
+    for name in "abc":
+        with session.phase(name):
+            began = time.monotonic()
+            time.sleep(2)
+        print(began, time.monotonic())
+"""
+
+
+def test_phases_are_within_one_per_cent_on_a_driven_tree_through_many_wraps(sysfs):
+    with sysfs.driven(true_joules, range_joules=90):
+        done = execute(sys.executable, "-c", PHASES_PROGRAM)
+    spans = np.array(done.stdout.split(), float).reshape(3, 2)
+    run = read_run(Path("run.h5"))
+    joules = {row["phase"]: row["energy_joules"] for row in run.phase_totals()}
+    assert [joules[name] for name in "abc"] == pytest.approx(
+        np.diff(true_joules(spans))[:, 0], rel=0.01
+    )
+    assert math.fsum(joules.values()) == pytest.approx(run.result["energy_joules"])
+
+
+def test_two_nodes_of_two_ranks_count_once_each():
+    as_node = 'SOLVEMETER_NODE=node$((${PMIX_RANK:-$PMI_RANK} / 2)) exec "$@"'
+    options = ["run", "--size", "300", "--json", "--meter-command", "echo node 100 W"]
+    result = strict_json(on_ranks(4, "sh", "-c", as_node, "sh", *SOLVEMETER, *options).stdout)
+    assert (result["energy_source"], result["energy_scope"]) == ("site", "node")
+    assert result["energy_joules"] == pytest.approx(200 * result["seconds"])
+
+
+def test_gflops_per_watt_comes_from_the_solve_alone(sysfs):
+    with sysfs.driven(lambda seconds: 100 * seconds):
+        result = result_of("run --size 3000 --grid 1x1 --idle 1 --meters rapl")
+    assert result["gflops_per_watt"] == pytest.approx(result["gflops"] / 100, rel=0.15)
+    assert result["idle_power_watts"] == pytest.approx(100, rel=0.05)

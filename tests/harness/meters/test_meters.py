@@ -1,0 +1,194 @@
+"""Each meter finds its sensors, and a node's components add up with nothing counted twice."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from solvemeter.harness.counters import perf_event
+from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.errors import Unavailable
+from solvemeter.harness.meters import cray, hwmon, ipmi, nvml, rapl, rapl_perf, sample_log, site
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.storage.configuration import MeasurementOptions
+
+from support.commands import shared_data, write_program
+
+SEARCH = Search(MeasurementOptions())
+
+
+def account(name, discover, set_time, search=SEARCH):
+    """Joules by component over ten seconds, and the components of the total."""
+    set_time(0)
+    meter = discover(search)
+    samples = sample_log.NodeSamples(sample_log.sensor_lines(name, meter.sensors))
+    for second in range(11):
+        set_time(second)
+        samples.add(sample_log.sample_line(name, second * 10**9, meter.read()))
+    node = account_node(samples, 0, np.array([0.0, 10.0]))
+    joules = {label: round(part.joules.sum()) for label, part in node.components.items()}
+    return joules, node.parts_of_total
+
+
+def test_rapl_counts_packages_and_memory_once(sysfs):
+    def set_time(t):
+        sysfs.zone(0, "package-0", 100 * t, range_joules=450)
+        sysfs.zone("0:0", "core", 70 * t)
+        sysfs.zone("0:1", "dram", 10 * t)
+        sysfs.zone("a", "package-1", 90 * t)
+        sysfs.zone("b", "psys", 300 * t)
+        sysfs.zone(0, "package-0", 100 * t, kind="intel-rapl-mmio")
+
+    joules, total = account("rapl", rapl.discover, set_time)
+    assert joules == {"cpu": 1900, "core": 700, "memory": 100, "platform": 3000}
+    assert sorted(total) == ["cpu", "memory"]
+
+
+@pytest.mark.parametrize(("second_die_watts", "expected"), [(100, 1000), (80, 1800)])
+def test_mirrored_dies_count_once_and_real_ones_add_up(sysfs, second_die_watts, expected):
+    def set_time(t):
+        sysfs.zone(0, "package-0-die-0", 100 * t)
+        sysfs.zone(1, "package-0-die-1", second_die_watts * t)
+
+    assert account("rapl", rapl.discover, set_time)[0] == {"cpu": expected}
+
+
+def test_a_captured_powercap_tree(sysfs):
+    shutil.copytree(shared_data("meters/powercap/procfs"), sysfs.root / "class/powercap")
+    meter = rapl.discover(SEARCH)
+    assert [sensor.component for sensor in meter.sensors] == ["cpu", "core", "cpu"]
+    package = sysfs.root / "class/powercap/intel-rapl:0"
+    assert meter.read()[0] == pytest.approx(int((package / "energy_uj").read_text()) / 1e6)
+
+
+def test_root_only_rapl_gets_the_remedy(sysfs, monkeypatch):
+    sysfs.zone(0, "package-0")
+    monkeypatch.setattr(os, "access", lambda *_: False)  # Root could read it whatever its mode.
+    with pytest.raises(Unavailable, match="root") as refusal:
+        rapl.discover(SEARCH)
+    assert "chmod" in refusal.value.remedy
+
+
+def test_the_power_pmu_is_opened_on_each_listed_cpu_and_scaled(sysfs, monkeypatch):
+    pmu = "bus/event_source/devices/power"
+    sysfs.write(pmu, type=23, cpumask="0,24")
+    sysfs.write(f"{pmu}/events", **{"energy-pkg": "event=0x02", "energy-pkg.scale": 2**-32})
+    opened = []
+
+    def open_for_cpu(*event):
+        opened.append(event)
+        reading, writing = os.pipe()
+        os.write(writing, (np.arange(11, dtype=np.uint64) * (50 << 32)).tobytes())
+        os.close(writing)
+        return reading
+
+    monkeypatch.setattr(perf_event, "open_for_cpu", open_for_cpu)
+    assert account("rapl-perf", rapl_perf.discover, lambda t: None)[0] == {"cpu": 1000}
+    assert opened == [(23, 2, 0), (23, 2, 24)]
+
+
+def test_crays_node_contains_its_components(sysfs):
+    def set_time(t):
+        watts = {"": 900, "cpu_": 200, "memory_": 80, "accel0_": 250, "accel1_": 240, "capped_": 5}
+        files = {
+            f"{name}energy": f"{12044825101 + w * t} J 78102138 us" for name, w in watts.items()
+        }
+        sysfs.write("cray/pm_counters", **files, freshness=t, startup=1, raw_scan_hz=10)
+
+    joules, total = account("cray", cray.discover, set_time)
+    assert joules == {"node": 9000, "cpu": 2000, "memory": 800, "gpu0": 2500, "gpu1": 2400}
+    assert total == ["node"]
+
+
+def test_hwmon_sums_sockets_and_integrates_power(sysfs):
+    def set_time(t):
+        labels = {"energy1_label": "Ecore000", "energy2_label": "Esocket0"}
+        sysfs.write(
+            "class/hwmon/hwmon0",
+            name="amd_energy",
+            energy1_input=5 * t * 10**6,
+            energy2_input=120 * t * 10**6,
+            **labels,
+        )
+        sysfs.write(
+            "class/hwmon/hwmon1/device", name="power_meter", power1_average=(200 + 20 * t) * 10**6
+        )
+
+    assert account("hwmon", hwmon.discover, set_time) == ({"cpu": 1200, "node": 3000}, ["node"])
+
+
+def test_graces_levels_are_never_added(sysfs):
+    for number, (level, watts) in enumerate([("Module", 600), ("Grace", 200), ("CPU", 120)]):
+        label = f"{level} Power Socket 0"
+        sysfs.write(
+            f"class/hwmon/hwmon{number}",
+            name="power_meter",
+            power1_oem_info=label,
+            power1_average=watts * 10**6,
+        )
+    joules, total = account("hwmon", hwmon.discover, lambda t: None)
+    assert (joules, total) == ({"module": 6000, "socket": 2000, "cpu": 1200}, ["module"])
+
+
+def test_temperatures_and_fans(sysfs):
+    sysfs.write("class/hwmon/hwmon0", name="board", temp1_input=45500, fan1_input=3000)
+    meter = hwmon.discover_climate(SEARCH)
+    readings = dict(zip((sensor.quantity for sensor in meter.sensors), meter.read(), strict=True))
+    assert readings == {"temperature": 45.5, "fan": 3000}
+
+
+def test_ipmi_takes_the_instantaneous_reading(tmp_path, monkeypatch):
+    lines = ["Instantaneous power reading:   312 Watts", "Minimum during sampling period: 90 Watts"]
+    script = "".join(
+        f"echo '    {line}'\n" for line in [*lines, "Power reading state is: activated"]
+    )
+    monkeypatch.setenv(
+        "PATH", str(write_program(tmp_path / "bin/ipmitool", f"#!/bin/sh\n{script}").parent)
+    )
+    assert account("ipmi", ipmi.discover, lambda t: None) == ({"node": 3120}, ["node"])
+
+
+def test_a_deactivated_bmc_is_not_believed():
+    with pytest.raises(Unavailable, match="deactivated"):
+        ipmi.parse_watts(shared_data("meters/ipmitool/openbmc-deactivated.txt").read_text())
+
+
+def test_nvml_reads_only_the_jobs_gpus_and_integrates_power_before_volta(monkeypatch):
+    now = {}
+
+    def unsupported(*_):
+        raise nvml.pynvml.NVMLError(nvml.pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    stand_ins = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 3,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu}abc",
+        "nvmlDeviceGetTotalEnergyConsumption": lambda gpu: (
+            unsupported() if gpu == 2 else 300_000 * now["t"]
+        ),
+        "nvmlDeviceGetPowerUsage": lambda gpu: 150_000,
+        "nvmlDeviceGetTemperature": unsupported,
+        "nvmlDeviceGetUtilizationRates": unsupported,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(nvml.pynvml, name, stand_in)
+    search = Search(MeasurementOptions(), gpus="1,GPU-2a")
+    joules, _ = account("nvml", nvml.discover, lambda t: now.update(t=t), search)
+    assert joules == {"gpu1": 3000, "gpu2": 1500}
+
+
+@pytest.mark.parametrize("line", ["node 400 W", "NODE,0.4,kW\r", "\ufeffPDU 7\n\nnode = 400W"])
+def test_a_site_command(tmp_path, line):
+    (tmp_path / "my readings").write_text(f"{line}\ncpu0 90 W\ncpu1 60 W\n")
+    search = Search(MeasurementOptions(meter_command="cat 'my readings'"))
+    assert account("site", site.discover, lambda t: None, search) == (
+        {"cpu": 1500, "node": 4000},
+        ["node"],
+    )
+
+
+def test_a_site_reading_that_cannot_be_read_is_named():
+    with pytest.raises(Unavailable, match="node 412,5 W"):
+        site.discover(Search(MeasurementOptions(meter_command="echo node 412,5 W")))

@@ -1,0 +1,130 @@
+"""measure, monitor, doctor, and a user's own program."""
+
+import shlex
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from solvemeter.analysis.run_file import read_run
+from solvemeter.harness.launch import mpi
+
+from support.commands import (
+    FIXTURES,
+    ROOT,
+    execute,
+    in_background,
+    python_on_ranks,
+    refusal,
+    result_of,
+    solvemeter,
+    strict_json,
+    wait_until,
+    write_program,
+)
+
+STEADY_METER = ("--meter-command", "printf 'node 100 W\\ncpu 60 W\\n'")
+
+
+def measure(*words, exit_code=0, **options):
+    done = solvemeter("measure --json", *STEADY_METER, *words, exit_code=exit_code, **options)
+    return strict_json(done.stdout)
+
+
+def test_measure_passes_on_the_exit_code_and_keeps_its_json_clean():
+    result = measure("--", "sh", "-c", "echo noise; sleep 0.5; exit 7", exit_code=7)
+    assert (result["exit_code"], result["energy_measured"]) == (7, True)
+    assert result["seconds"] >= 0.5
+    watts = {
+        name: joules / result["seconds"] for name, joules in result["component_joules"].items()
+    }
+    assert watts == pytest.approx({"node": 100, "cpu": 60})
+    assert result["energy_joules"] == result["component_joules"]["node"]
+
+
+def test_measure_leaves_the_commands_output_and_arguments_alone():
+    assert solvemeter("measure --", "echo", "$(date) 'a' --json").stdout == "$(date) 'a' --json\n"
+    assert "not found" in refusal("measure -- no-such-program")
+
+
+def test_measure_saves_what_it_has_when_a_scheduler_ends_the_job():
+    with in_background("measure -o job.h5 -- sh -c", "touch begun; exec sleep 60") as job:
+        wait_until(Path("begun").exists)
+        time.sleep(0.2)
+        job.terminate()
+        assert job.wait(30) == 128 + signal.SIGTERM
+    assert read_run(Path("job.h5")).result["status"] == "failed"
+
+
+def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
+    launcher = write_program(
+        tmp_path / "three agents",
+        '#!/bin/sh\nfor node in a b b; do SOLVEMETER_NODE=$node "$@" & done\nwait\n',
+    )
+    Path("nodes").write_text("a\na\nb\n")
+    options = ("-o", "job.h5", "--node-launcher", shlex.quote(str(launcher)), "--", "sleep", "0.5")
+    result = measure(*options, env={"PBS_NODEFILE": "nodes"})
+    assert result["energy_joules"] == pytest.approx(200 * result["seconds"])
+    assert read_run(Path("job.h5")).provenance["hosts"] == ["a", "b"]
+    assert "0 of 2 nodes" in refusal("measure --nodes 2 --node-launcher false -- true")
+
+
+def test_a_prologue_starts_the_monitor_and_an_epilogue_stops_it():
+    node = {"SOLVEMETER_NODE": "n7"}
+    solvemeter("monitor --detach --seconds 60 -o {node}.h5", *STEADY_METER, env=node)
+    assert "already" in refusal("monitor -o n7.h5")
+    result = result_of("monitor --stop -o {node}.h5", env=node)
+    assert (result["status"], result["mean_power_watts"]) == ("completed", pytest.approx(100))
+    assert [path.name for path in Path().iterdir()] == ["n7.h5"]
+
+
+def test_a_killed_monitor_loses_no_sample():
+    with in_background("monitor -o node.h5", *STEADY_METER) as monitor:
+        wait_until(Path("node.h5").exists)
+        monitor.kill()
+    taken = Path("node.h5.samples").read_text().count('["sample","site"')
+    assert read_run(Path("node.h5")).result["status"] == "running"
+    assert "--stop" in refusal("monitor -o node.h5")
+    assert result_of("monitor --stop -o node.h5")["status"] == "recovered"
+    assert (
+        read_run(Path("node.h5"), None).tables["samples"]["value"].tolist().count(100) >= taken > 2
+    )
+
+
+def test_a_journal_of_format_1_is_saved():
+    shutil.copy(FIXTURES / "monitor-v1.h5.samples", "node.h5.samples")
+    assert result_of("monitor --stop -o node.h5")["mean_power_watts"] == pytest.approx(100)
+
+
+def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
+    sysfs.zone(0, "package-0")
+    findings = {finding["name"]: finding for finding in result_of("doctor")}
+    assert all(findings[name]["available"] for name in ("MPI", "mpiexec", "BLAS", "meter: rapl"))
+    assert findings["ULFM"]["available"] == (mpi.vendor() == mpi.OPEN_MPI)
+    assert not findings["meter: cray"]["available"]
+    assert all(finding["available"] or finding["remedy"] for finding in findings.values())
+
+
+def test_the_example_program_is_measured():
+    done = python_on_ranks(2, ROOT / "docs/examples/heat.py")
+    assert done.returncode == 0, done.stderr
+    run = read_run(Path("heat.h5"), None)
+    assert {"exchange", "sweep"} <= set(run.tables["bursts"]["phase"])
+    assert (run.tables["bursts"]["call"] == "MPI_Sendrecv").sum() == 2 * 2 * 200
+    assert 0 < run.result["parallel_efficiency"] <= run.result["load_balance"] <= 1
+
+
+def test_an_error_on_one_rank_of_a_session_ends_the_job():
+    program = "import solvemeter\nwith solvemeter.Session('a.h5') as s:"
+    program += " s.comm.Barrier() if s.comm.rank else 1 / 0"
+    done = python_on_ranks(2, "-c", program, timeout=60)
+    assert done.returncode != 0
+    assert "ZeroDivisionError" in done.stderr
+
+
+def test_reading_results_starts_no_mpi():
+    program = "import sys, solvemeter.analysis.run_file; sys.exit('mpi4py.MPI' in sys.modules)"
+    assert execute(sys.executable, "-c", program).returncode == 0
