@@ -66,9 +66,9 @@ def _launcher(ulfm: bool = False) -> str:
     command = [*launch.command, sys.executable, "-P", "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
     if "ranks 2" not in output:
-        said = processes.last_words(output)
+        output_end = processes.output_tail(output)
         remedy = f"set SOLVEMETER_MPIEXEC to the launcher of {mpi.vendor()}"
-        raise Unavailable(f"{command[0]} did not start a job of 2 ranks: {said}", remedy)
+        raise Unavailable(f"{command[0]} did not start a job of 2 ranks: {output_end}", remedy)
     return command[0]
 
 

@@ -4,7 +4,7 @@ py.install_sources(
   'campaign/attempt.py',
   'campaign/campaign.py',
   'campaign/collect.py',
-  'campaign/findings.py',
+  'campaign/job_files.py',
   'campaign/journal.py',
   'campaign/launchers.py',
   'campaign/schedulers/__init__.py',

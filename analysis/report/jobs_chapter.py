@@ -202,17 +202,17 @@ def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]
         caveat = " (never recovered)" * bool(pairs["unrecovered"].any())
         return [[label + caveat, len(pairs), *ratios]] if len(pairs) else []
 
-    rows, calm = [], medians.filter(faults=0)
+    rows, fault_free = [], medians.filter(faults=0)
     solvers = sorted(medians["solver"].unique(), key=lambda name: (name == "ime", name))
     for solver in solvers[1:]:
         rows += compare(
             f"{solver} / {solvers[0]}",
             "solver",
-            calm.filter(solver=solver),
-            calm.filter(solver=solvers[0]),
+            fault_free.filter(solver=solver),
+            fault_free.filter(solver=solvers[0]),
         )
     for changed, pool, words in (
-        ("tolerance", calm, "tolerance {} / none"),
+        ("tolerance", fault_free, "tolerance {} / none"),
         ("faults", medians, "{} lost / none lost"),
     ):
         varied = pool.filter(pl.col(changed) > 0).sort("solver", changed)

@@ -12,7 +12,7 @@ from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
 from solvemeter.analysis.jobs.schema import NOT_ENDED, Row, job_frame, with_columns_present
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.benchmarks.campaign.findings import read_findings
+from solvemeter.benchmarks.campaign.job_files import read_job_files
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.errors import INPUT_ERRORS
 from solvemeter.harness.errors import HarnessError
@@ -52,8 +52,8 @@ def collect(campaign: Campaign, output: Path) -> None:
     readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
         samples, rows = _Samples(file), list[Row]()
-        findings = pool.imap(read_findings, folders, chunksize=10)
-        for job, status, (row, sampled) in zip(campaign.jobs, statuses, findings, strict=True):
+        contents = pool.imap(read_job_files, folders, chunksize=10)
+        for job, status, (row, sampled) in zip(campaign.jobs, statuses, contents, strict=True):
             samples.add(len(rows), sampled)
             if status != "planned":
                 row |= _history(attempts[job.name], row_of_job)

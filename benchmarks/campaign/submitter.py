@@ -10,7 +10,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.sweep import Job
 
 _LONGEST_BACKOFF_SECONDS = 300
-_NAP_SECONDS = 0.1
+_CANCEL_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -82,4 +82,4 @@ class Submitter:
     def _pause(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self.campaign.cancel_request.exists():
-            time.sleep(_NAP_SECONDS)
+            time.sleep(_CANCEL_POLL_SECONDS)

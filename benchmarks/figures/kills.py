@@ -16,12 +16,12 @@ from solvemeter.benchmarks.run.reporting import Reporter
 _SIZE = 2500
 
 
-class Assassin(Reporter):
+class RankKiller(Reporter):
     """Kills one of this process's ranks, a while after the run has begun."""
 
     def __init__(self, draw: random.Random, delay_seconds: float) -> None:
-        self._draw, self._timer = draw, threading.Timer(delay_seconds, self._strike)
-        self.struck_at: float | None = None
+        self._draw, self._timer = draw, threading.Timer(delay_seconds, self._kill)
+        self.killed_at: float | None = None
 
     def progress(self, phase: str, fraction: float) -> None:
         if self._timer.ident is None:
@@ -30,11 +30,11 @@ class Assassin(Reporter):
     def finish(self, output: object) -> None:
         self._timer.cancel()
 
-    def _strike(self) -> None:
+    def _kill(self) -> None:
         with suppress(psutil.Error, IndexError):
             (mpiexec,) = psutil.Process().children()
             self._draw.choice(mpiexec.children()).kill()
-            self.struck_at = time.monotonic()
+            self.killed_at = time.monotonic()
 
 
 def kill_by_schedule(draw: random.Random) -> RunFile:
@@ -52,11 +52,11 @@ def kill_by_schedule(draw: random.Random) -> RunFile:
     )
 
 
-def kill_from_outside(draw: random.Random, within_seconds: float) -> tuple[RunFile, Assassin]:
-    assassin = Assassin(draw, draw.uniform(0, within_seconds))
+def kill_from_outside(draw: random.Random, within_seconds: float) -> tuple[RunFile, RankKiller]:
+    killer = RankKiller(draw, draw.uniform(0, within_seconds))
     solver, grid = draw.choice(["lu", "ime"]), draw.choice([(1, 2), (2, 1), (2, 2)])
     options = {"solver": solver, "grid": grid, "tolerance": 1, "fault_mode": "kill"}
-    return run_once((), assassin, size=_SIZE, **options), assassin
+    return run_once((), killer, size=_SIZE, **options), killer
 
 
 @click.command()
@@ -72,9 +72,9 @@ def main(runs: int, seed: int) -> None:
     ]
     statuses, longest_seconds = Counter[str](), 0.0
     while statuses.total() < runs:
-        run, assassin = kill_from_outside(draw, whole_seconds)
-        if assassin.struck_at is not None:
-            longest_seconds = max(longest_seconds, time.monotonic() - assassin.struck_at)
+        run, killer = kill_from_outside(draw, whole_seconds)
+        if killer.killed_at is not None:
+            longest_seconds = max(longest_seconds, time.monotonic() - killer.killed_at)
             needed = "recovered" if run.result["faults_recovered"] else "no recovery needed"
             statuses[run.result["error"] or f"passed, {needed}"] += 1
     print("from outside:", dict(statuses))

@@ -36,22 +36,22 @@ def one_round(size: int) -> dict[str, float]:
     figures = {}
     for solver in ("ime", "lu"):
         plain = run_once(solver=solver, size=size, grid=_GRID)
-        guarded = run_once(solver=solver, size=size, grid=_GRID, tolerance=1)
-        struck = run_once(solver=solver, size=size, grid=_GRID, tolerance=1, faults=("0@0.3",))
+        protected = run_once(solver=solver, size=size, grid=_GRID, tolerance=1)
+        faulted = run_once(solver=solver, size=size, grid=_GRID, tolerance=1, faults=("0@0.3",))
         solve_seconds = plain.result["solve_seconds"]
-        work = compute_cpu_seconds(guarded, ("encode", "solve", "checkpoint"))
+        work = compute_cpu_seconds(protected, ("encode", "solve", "checkpoint"))
         figures[f"{solver}: a compute rank's CPU time, protected / plain"] = (
             work / compute_cpu_seconds(plain, ("solve",))
         )
         longest = max(
             row["end_seconds"] - row["start_seconds"]
-            for row in guarded.rows("phases")
+            for row in protected.rows("phases")
             if row["phase"] in ("encode", "checkpoint")
         )
         figures[f"{solver}: the longest encoding or checkpoint / solve"] = longest / solve_seconds
-        recovery_seconds = struck.rows("faults")[0]["recovery_seconds"]
+        recovery_seconds = faulted.rows("faults")[0]["recovery_seconds"]
         figures[f"{solver}: one recovery / solve"] = recovery_seconds / solve_seconds
-        figures[f"{solver}: peak memory, spare / compute rank"] = spare_memory_ratio(guarded)
+        figures[f"{solver}: peak memory, spare / compute rank"] = spare_memory_ratio(protected)
     return figures
 
 

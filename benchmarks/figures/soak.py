@@ -82,19 +82,23 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     shared = ("solver", "precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
     try:
-        undisturbed = solve(system, comm, **options).x
+        fault_free = solve(system, comm, **options).x
     except SingularMatrixError:
         return _SINGULAR, 0
-    if not verify(system, undisturbed, comm).passed:
+    if not verify(system, fault_free, comm).passed:
         return "failed without faults", 0
     injector = FaultInjector(
-        schedule.faults, kill=False, meet=comm.Barrier, rank=lambda: None, clock_seconds=time.time
+        schedule.faults,
+        kill=False,
+        barrier=comm.Barrier,
+        rank=lambda: None,
+        clock_seconds=time.time,
     )
     x = solve(system, comm, observer=injector, **options).x
     residual = verify(system, x, comm).residual
-    if injector.journal.pending:
+    if injector.log.pending:
         return "a fault never struck", residual
-    if plan.solver == "lu" and not np.array_equal(x, undisturbed):
+    if plan.solver == "lu" and not np.array_equal(x, fault_free):
         return "not bit-identical", residual
     return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
 

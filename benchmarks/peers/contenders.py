@@ -102,7 +102,7 @@ class Gemm:
         command = [*plan.command, *program, str(case.size), case.precision]
         output = processes.output_of(command, plan.environment)
         if not (found := re.search(r"^\{.*\}$", output, re.MULTILINE)):
-            raise ContenderFailed(f"GEMM failed: {processes.last_words(output)}")
+            raise ContenderFailed(f"GEMM failed: {processes.output_tail(output)}")
         report = json.loads(found[0])
         return [Timing(report["gflops"], None, report["blas"], report["blas_kernel"])]
 
@@ -142,7 +142,7 @@ class Hpl:
 def parse_hpl_output(output: str) -> list[Timing]:
     results = _HPL_RESULT.findall(output)
     if not results:
-        raise ContenderFailed(f"HPL gave no result: {processes.last_words(output)}")
+        raise ContenderFailed(f"HPL gave no result: {processes.output_tail(output)}")
     if any(verdict != "PASSED" for *_, verdict in results):
         raise ContenderFailed("HPL's residual check failed")
     kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)

@@ -38,11 +38,11 @@ def launch(config: RunConfig, reporter: Reporter) -> None:
     # Killed ranks leave their temporary files behind; these go with the folder.
     with tempfile.TemporaryDirectory(prefix="solvemeter-", ignore_cleanup_errors=True) as scratch:
         environment = command.environment | ({"TMPDIR": scratch} if _is_local() else {})
-        with processes.talking([*command.command, *program], environment) as (mpiexec, lines):
-            complaint = _follow(config, mpiexec, lines, reporter)
-    if complaint is not None:
+        with processes.streaming([*command.command, *program], environment) as (mpiexec, lines):
+            message = _follow(config, mpiexec, lines, reporter)
+    if message is not None:
         status = "unrecoverable" if config.kills else "failed"
-        record_crash(config, plan, status, f"the ranks ended without a result: {complaint}")
+        record_crash(config, plan, status, f"the ranks ended without a result: {message}")
     reporter.finish(Path(config.output))
 
 
@@ -90,7 +90,7 @@ def _follow(
     reporter: Reporter,
 ) -> str | None:
     """Relay the ranks' events. Returns what went wrong if they recorded nothing."""
-    chatter: deque[str] = deque(maxlen=50)
+    other_output: deque[str] = deque(maxlen=50)
     startup = _StartupWatch(mpiexec, config.recovery_timeout_seconds)
     while True:
         try:
@@ -100,7 +100,7 @@ def _follow(
                 return "one died while MPI was starting"
             line = "" if mpiexec.poll() is None else None
         if line is None:
-            return processes.last_words("".join(chatter))
+            return processes.output_tail("".join(other_output))
         match parse_event(line):
             case ["progress", phase, fraction]:
                 startup.is_over = True
@@ -114,14 +114,14 @@ def _follow(
             case _ if line.strip() and os.environ.get("SOLVEMETER_TRACEBACK"):
                 sys.stderr.write(line)
             case _ if line.strip() and not _STACK_FRAME.match(line):
-                chatter.append(line)
+                other_output.append(line)
 
 
 class _StartupWatch:
     """The ranks have a watchdog once they run. Until then, a death leaves the others waiting."""
 
-    def __init__(self, mpiexec: "subprocess.Popen[str]", patience_seconds: float) -> None:
-        self._mpiexec, self._patience_seconds = mpiexec, patience_seconds
+    def __init__(self, mpiexec: "subprocess.Popen[str]", timeout_seconds: float) -> None:
+        self._mpiexec, self._timeout_seconds = mpiexec, timeout_seconds
         self._most_processes, self._whole_at = 0, time.monotonic()
         self.is_over = False
 
@@ -131,4 +131,4 @@ class _StartupWatch:
         count = len(processes.descendants(self._mpiexec, recursive=False))
         if count >= self._most_processes:
             self._most_processes, self._whole_at = count, time.monotonic()
-        return time.monotonic() - self._whole_at > self._patience_seconds
+        return time.monotonic() - self._whole_at > self._timeout_seconds

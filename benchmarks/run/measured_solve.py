@@ -31,19 +31,19 @@ from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.solvers.methods import scalapack
 from solvemeter.solvers.methods.driver import Solution, run_solve
 from solvemeter.solvers.resilience.team import Team
-from solvemeter.solvers.resilience.ulfm import MortalTeam
+from solvemeter.solvers.resilience.ulfm import UlfmTeam
 from solvemeter.solvers.systems.stored import StoredSystem
 
 
 class MeasuredSolve:
-    """`give_up` ends the job when a recovery stalls. `spawned` marks a process that joins late."""
+    """`on_timeout` ends the job if a recovery stalls. A `spawned` process joins late."""
 
     def __init__(
         self,
         problem: Problem,
         comm: MPI.Intracomm,
         reporter: Reporter,
-        give_up: Callable[[], None],
+        on_timeout: Callable[[], None],
         spawned: bool,
     ) -> None:
         self.config, self.system, self.plan = problem.config, problem.system, problem.plan
@@ -55,14 +55,14 @@ class MeasuredSolve:
             self.recorder.attach(comm)
             self.recorder.measure_idle(comm)
         self.team = (
-            self._mortal_team(comm, give_up, spawned)
+            self._ulfm_team(comm, on_timeout, spawned)
             if self.config.kills
             else Team(wrap(comm), self.plan)
         )
 
     @property
-    def has_seen_death(self) -> bool:
-        return isinstance(self.team, MortalTeam) and self.team.has_seen_death
+    def has_lost_process(self) -> bool:
+        return isinstance(self.team, UlfmTeam) and self.team.has_lost_process
 
     def run(self) -> bool:
         """Returns whether it passed."""
@@ -73,7 +73,7 @@ class MeasuredSolve:
                 self.outcomes.append(self._solve_once())
                 if self.outcomes[-1].status != "passed":
                     break
-            self.team.persist(self._save)
+            self.team.run_collective(self._save)
         finally:
             self.recorder.close()
         if self.config.kills:
@@ -82,23 +82,23 @@ class MeasuredSolve:
             self.reporter.finish(Path(self.config.output))
         return self.outcomes[-1].status == "passed"
 
-    def _mortal_team(
-        self, comm: MPI.Intracomm, give_up: Callable[[], None], spawned: bool
-    ) -> MortalTeam:
-        def welcome(everyone: MPI.Intracomm) -> None:
+    def _ulfm_team(
+        self, comm: MPI.Intracomm, on_timeout: Callable[[], None], spawned: bool
+    ) -> UlfmTeam:
+        def on_change(everyone: MPI.Intracomm) -> None:
             self.watchdog.learn_processes(everyone)
             self.recorder.attach(everyone)
-            self.observer.journal = everyone.bcast(self.observer.journal)
+            self.observer.log = everyone.bcast(self.observer.log)
 
         self.watchdog = Watchdog(
-            self.config.recovery_timeout_seconds, give_up, lambda: team.standby_processes
+            self.config.recovery_timeout_seconds, on_timeout, lambda: team.standby_processes
         )
-        team = MortalTeam(
+        team = UlfmTeam(
             wrap(comm),
             self.plan,
             spawn_command=[*SOLVEMETER, "rank", self.reporter.name, self.config.to_json()],
             spawned=spawned,
-            welcome=welcome,
+            on_change=on_change,
             deadline=self.watchdog.deadline,
         )
         return team
@@ -113,27 +113,27 @@ class MeasuredSolve:
             return self._judge(solve(self.system, team, self.observer))
         except (SingularMatrixError, UnrecoverableError) as error:
             status = "singular" if isinstance(error, SingularMatrixError) else "unrecoverable"
-            return Outcome(status, self.observer.journal, str(error))
+            return Outcome(status, self.observer.log, str(error))
 
     def _judge(self, solution: Solution) -> Outcome:
         self.observer.enter_phase("verify")
         if isinstance(self.system, StoredSystem):
-            self.team.persist(lambda comm: require_nonsingular(self.system, solution, comm))
+            self.team.run_collective(lambda comm: require_nonsingular(self.system, solution, comm))
         self.x = solution.x
         check = self._verify()
-        if not check.passed and self.plan.solver == "ime" and self.observer.journal.losses:
+        if not check.passed and self.plan.solver == "ime" and self.observer.log.losses:
             self.observer.note(
                 f"recovery left a residual of {check.residual:.3g}, so x was refined"
             )
             self.observer.enter_phase("refine")
-            self.x = self.team.persist(
+            self.x = self.team.run_collective(
                 lambda comm: refine(self.system, solution.x, self.plan, comm)
             )
             check = self._verify()
         error = f"the scaled residual is {check.residual:.3g}, not below {RESIDUAL_LIMIT:g}"
         return Outcome(
             "passed" if check.passed else "failed",
-            self.observer.journal,
+            self.observer.log,
             None if check.passed else error,
             check.residual,
             check.relative_error,
@@ -141,7 +141,7 @@ class MeasuredSolve:
 
     def _verify(self) -> Verification:
         self.observer.enter_phase("verify")
-        return self.team.persist(lambda comm: verify(self.system, self.x, comm))
+        return self.team.run_collective(lambda comm: verify(self.system, self.x, comm))
 
     def _save(self, comm: MPI.Intracomm) -> None:
         rank, plan = self.team.rank, self.plan
@@ -159,7 +159,7 @@ class MeasuredSolve:
             role=role,
             configuration=self.config.record(),
             describe=self._describe,
-            is_everyone_here=not self.has_seen_death,
+            has_all_processes=not self.has_lost_process,
         )
         if comm.rank == 0 and self.config.solution and self.outcomes[-1].status == "passed":
             with replacing(Path(self.config.solution)) as temporary, temporary.open("wb") as file:
@@ -167,26 +167,26 @@ class MeasuredSolve:
 
     def _describe(self, gathered: Gathered) -> tuple[Row, list[str]]:
         result = describe_outcomes(gathered.writer, self.plan, self.outcomes)
-        journal, timeline = self.outcomes[-1].journal, gathered.writer.timeline
-        notes = list(dict.fromkeys(journal.notes))
+        log, timeline = self.outcomes[-1].log, gathered.writer.timeline
+        notes = list(dict.fromkeys(log.notes))
 
         useful_seconds = gathered.useful_seconds(range(self.plan.compute_ranks), SOLVING_PHASES)
-        if self.has_seen_death or self.plan.solver == "scalapack":
+        if self.has_lost_process or self.plan.solver == "scalapack":
             useful_seconds = []
         seconds = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)].sum()
         result |= pop_efficiencies(useful_seconds, float(seconds))
 
-        killed = sorted({rank for loss in journal.losses for rank in loss.ranks})
+        killed = sorted({rank for loss in log.losses for rank in loss.ranks})
         result["ranks_with_lost_measurements"] = killed if self.config.kills else []
-        if self.has_seen_death:
+        if self.has_lost_process:
             whose = "a process outside the solve"
             if killed:
                 whose = f"rank{'s' * (len(killed) > 1)} {', '.join(map(str, killed))}"
             notes.append(f"the bursts and CPU time of {whose} before dying were lost")
             if not gathered.writer.energy.is_measured:
                 notes.append("the estimate of energy lacks that CPU time, and is too low")
-        if journal.resumed_from_step is not None:
-            notes.append(f"resumed after step {journal.resumed_from_step}, so there is no rate")
-        if journal.pending and result["status"] == "passed":
-            notes.append(f"{len(journal.pending)} of the faults never came due")
+        if log.resumed_from_step is not None:
+            notes.append(f"resumed after step {log.resumed_from_step}, so there is no rate")
+        if log.pending and result["status"] == "passed":
+            notes.append(f"{len(log.pending)} of the faults never came due")
         return result, notes

@@ -24,7 +24,7 @@ class RunObserver(FaultInjector):
         super().__init__(
             faults,
             kill=kill,
-            meet=team.synchronise,
+            barrier=team.synchronise,
             rank=lambda: team.rank,
             clock_seconds=recorder.now_seconds,
         )
@@ -45,12 +45,12 @@ class RunObserver(FaultInjector):
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         super().lose_ranks(ranks)
         # A fault that kills every rank leaves only standby processes, which did not see it strike.
-        plan, loss = self._team.plan, self.journal.losses[-1]
-        for fault in self.journal.pending if len(loss.ranks) == plan.ranks else ():
+        plan, loss = self._team.plan, self.log.losses[-1]
+        for fault in self.log.pending if len(loss.ranks) == plan.ranks else ():
             if fault.ranks == loss.ranks and not loss.injected:
                 loss.injected, loss.step = True, fault.step(plan.steps) or 0
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         if self._team.everyone.rank == 0:
-            self._reporter.progress(self.journal.phase, self._fraction_done)
+            self._reporter.progress(self.log.phase, self._fraction_done)

@@ -36,7 +36,7 @@ def started_mpi() -> Iterator[MPI.Intracomm]:
 def run_rank(config: RunConfig, comm: MPI.Intracomm, reporter: Reporter) -> int:
     """Collective. Returns the exit code."""
     parents = join_parents()
-    ending = _Ending(config, comm, reporter)
+    abort = _Abort(config, comm, reporter)
     try:
         if parents:
             problem = Problem.of(config, sys.maxsize)
@@ -49,17 +49,17 @@ def run_rank(config: RunConfig, comm: MPI.Intracomm, reporter: Reporter) -> int:
             reporter.refuse(str(error))
         return BAD_INPUT
     except Exception as error:
-        ending.crash(error)
+        abort.crash(error)
 
-    ending.config, ending.plan = problem.config, problem.plan
+    abort.config, abort.plan = problem.config, problem.plan
     try:
         with threadpool_limits(config.threads, "blas"):
-            solve = MeasuredSolve(problem, parents or comm, reporter, ending.stall, bool(parents))
+            solve = MeasuredSolve(problem, parents or comm, reporter, abort.stall, bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
     except Exception as error:
-        ending.crash(error)
-    if solve.has_seen_death:
-        solve.team.persist(lambda everyone: None)  # An exit must not cut off the report.
+        abort.crash(error)
+    if solve.has_lost_process:
+        solve.team.run_collective(lambda everyone: None)  # An exit must not cut off the report.
         _exit_now(exit_code)  # MPI_Finalize can hang after a death.
     return exit_code
 
@@ -73,7 +73,7 @@ def _require_one_job() -> None:
         )
 
 
-class _Ending:
+class _Abort:
     """An error on one rank ends the whole job, with one message and a record."""
 
     def __init__(self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter) -> None:

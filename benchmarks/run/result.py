@@ -12,7 +12,7 @@ import numpy as np
 
 from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.harness.energy.timeline import Timeline
-from solvemeter.harness.faults.injection import Journal
+from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.storage.run_file import RunWriter, create_run_file
 from solvemeter.solvers.distribution.plan import Plan, nominal_flops
 
@@ -30,7 +30,7 @@ class Outcome:
     """How one repetition ended."""
 
     status: str
-    journal: Journal
+    log: FaultLog
     error: str | None = None
     residual: float | None = None
     relative_error: float | None = None
@@ -67,8 +67,8 @@ def describe_outcomes(writer: RunWriter, plan: Plan, outcomes: Sequence[Outcome]
         return None if None in values or math.inf in values else max(values)
 
     last, seconds = outcomes[-1], [row["solve_seconds"] for row in rows]
-    injected = [loss for each in outcomes for loss in each.journal.losses if loss.injected]
-    outside = [loss for each in outcomes for loss in each.journal.losses if not loss.injected]
+    injected = [loss for each in outcomes for loss in each.log.losses if loss.injected]
+    outside = [loss for each in outcomes for loss in each.log.losses if not loss.injected]
     solve_seconds, solve_joules = middle("solve_seconds"), middle("solve_energy_joules")
     gigaflop = nominal_flops(plan.size) / 1e9 if middle("gflops") else None
     too_short = any(row["too_short"] for row in rows)
@@ -89,7 +89,7 @@ def describe_outcomes(writer: RunWriter, plan: Plan, outcomes: Sequence[Outcome]
         "faults_recovered": sum(
             len(loss.ranks) for loss in injected + outside if loss.resumed_step is not None
         ),
-        "resumed_from_step": last.journal.resumed_from_step,
+        "resumed_from_step": last.log.resumed_from_step,
         "solve_energy_joules": solve_joules,
         "solve_energy_too_short": too_short,
         "gflops_per_watt": gigaflop / solve_joules
@@ -125,7 +125,7 @@ def _repetition_row(writer: RunWriter, plan: Plan, repetition: int, outcome: Out
     intervals = solving_intervals(writer.timeline, repetition)
     seconds = float(np.diff(writer.timeline.boundaries)[intervals].sum())
     is_finished = outcome.status in ("passed", "failed")
-    has_rate = outcome.status == "passed" and outcome.journal.resumed_from_step is None
+    has_rate = outcome.status == "passed" and outcome.log.resumed_from_step is None
     joules = float(writer.energy.interval_joules[intervals].sum())
     return {
         "repetition": repetition,
@@ -157,5 +157,5 @@ def _fault_rows(outcomes: Sequence[Outcome]) -> list[Row]:
             "redone_seconds": loss.redone_seconds,
         }
         for repetition, outcome in enumerate(outcomes)
-        for loss in outcome.journal.losses
+        for loss in outcome.log.losses
     ]

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.25
 
 
 class Watchdog:
-    """Calls `give_up` from its own thread after `patience_seconds` of unresolved trouble.
+    """Calls `on_timeout` from its own thread after `timeout_seconds` of unresolved trouble.
 
     Trouble is a stretch inside `deadline`, or the absence of a process of this node that MPI has
     not reported. `ignored` gives the processes that the solve does not need.
@@ -23,14 +23,18 @@ class Watchdog:
 
     def __init__(
         self,
-        patience_seconds: float,
-        give_up: Callable[[], None],
+        timeout_seconds: float,
+        on_timeout: Callable[[], None],
         ignored: Callable[[], Collection[int]],
     ) -> None:
-        self._patience_seconds, self._give_up, self._ignored = patience_seconds, give_up, ignored
+        self._timeout_seconds, self._on_timeout, self._ignored = (
+            timeout_seconds,
+            on_timeout,
+            ignored,
+        )
         self._neighbour_pids: dict[int, int] = {}
         self._open_deadlines = 0
-        self._calm_at = time.monotonic()
+        self._healthy_at = time.monotonic()
         self._stopped = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -54,6 +58,6 @@ class Watchdog:
         while not self._stopped.wait(_POLL_SECONDS):
             needed = (pid for i, pid in self._neighbour_pids.items() if i not in self._ignored())
             if not self._open_deadlines and all(map(psutil.pid_exists, needed)):
-                self._calm_at = time.monotonic()
-            elif time.monotonic() - self._calm_at > self._patience_seconds:
-                self._give_up()
+                self._healthy_at = time.monotonic()
+            elif time.monotonic() - self._healthy_at > self._timeout_seconds:
+                self._on_timeout()

@@ -51,7 +51,7 @@ def running(
 
 
 @contextmanager
-def talking(
+def streaming(
     command: Sequence[str], environment: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[tuple["subprocess.Popen[str]", "SimpleQueue[str | None]"]]:
     """A child and the lines that it prints on either stream. None follows the last line."""
@@ -83,7 +83,7 @@ def output_of(
             return f"no answer in {timeout_seconds:g} s"
 
 
-def last_words(output: str) -> str:
+def output_tail(output: str) -> str:
     """The end of a failed command's output, on one line."""
     return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "it said nothing"
 

@@ -101,12 +101,12 @@ def run_command(command: Sequence[str]) -> str:
         raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
     with process:
         try:
-            output, complaint = process.communicate(timeout=_COMMAND_TIMEOUT_SECONDS)
+            output, message = process.communicate(timeout=_COMMAND_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             raise Unavailable(f"{command[0]} gave no answer") from None
     if process.returncode:
-        first_line = complaint.decode(errors="replace").strip().partition("\n")[0]
+        first_line = message.decode(errors="replace").strip().partition("\n")[0]
         raise Unavailable(f"{command[0]} failed: {first_line or f'exit {process.returncode}'}")
     return output.decode("utf-8-sig", "replace")

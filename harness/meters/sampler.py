@@ -11,7 +11,7 @@ from solvemeter.harness.meters import sample_log
 from solvemeter.harness.meters.base import Meter, Search
 from solvemeter.harness.meters.registry import Discovery, chosen_meters
 
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 _LEAST_GAP_SECONDS = 0.02
 # The interval grows with the run's age, to keep a day's samples few. No counter wraps in 1 s.
 _SAMPLES_PER_AGE, _SLOWEST_SECONDS = 2000, 1.0
@@ -23,11 +23,11 @@ class Sampler:
     def __init__(self, search: Search, write: Callable[[str], object]) -> None:
         self._search, self._write, self._lock = search, write, threading.Lock()
         self._is_stopping = self._is_closed = False
-        self._paid_until = 0.0
+        self._budget_spent_until = 0.0
         self._pollers = {
             name: _Poller(self, name, discover) for name, discover in chosen_meters(search).items()
         }
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         for name, poller in self._pollers.items():
             if not poller.has_begun.wait(max(0, deadline - time.monotonic())):
                 self._emit(sample_log.problem_line(name, "its first reading was slow to come"))
@@ -36,10 +36,10 @@ class Sampler:
         """Ask the quick meters for an extra reading, as at a change of phase."""
         # Samples cost the program time, so one with thousands of phases gets a few at a time.
         now = time.monotonic()
-        self._paid_until = max(self._paid_until, now - 10 * _LEAST_GAP_SECONDS)
-        if self._paid_until > now:
+        self._budget_spent_until = max(self._budget_spent_until, now - 10 * _LEAST_GAP_SECONDS)
+        if self._budget_spent_until > now:
             return
-        self._paid_until += _LEAST_GAP_SECONDS
+        self._budget_spent_until += _LEAST_GAP_SECONDS
         for poller in self._pollers.values():
             if poller.is_quick:
                 poller.wake.set()
@@ -49,7 +49,7 @@ class Sampler:
         self._is_stopping = True
         for poller in self._pollers.values():
             poller.wake.set()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         for name, poller in self._pollers.items():
             poller.join(max(0, deadline - time.monotonic()))
             if poller.is_alive():

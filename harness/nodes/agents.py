@@ -33,12 +33,12 @@ def run_agent(options: MeasurementOptions) -> None:
     """Print this node's samples and clock, until ended or no longer heard."""
     identity = node_name(), os.getpid(), psutil.cpu_count()
 
-    def say(line: str | None) -> None:
+    def emit(line: str | None) -> None:
         os.write(1, f"{_PREFIX}{json.dumps([*identity, time.monotonic_ns(), line])}\n".encode())
 
-    Sampler(Search.of_this_process(options), say)
+    Sampler(Search.of_this_process(options), emit)
     while True:
-        say(None)
+        emit(None)
         time.sleep(_HEARTBEAT_SECONDS)
 
 
@@ -60,7 +60,7 @@ class Agents:
         self._pids: dict[str, int] = {}
         self._lags_ns: dict[str, int] = {}
         self._sampling: set[str] = set()
-        self._chatter: deque[str] = deque(maxlen=5)
+        self._other_output: deque[str] = deque(maxlen=5)
         self._lock = threading.Lock()
         self._listener = threading.Thread(target=self._listen, args=(lines,), daemon=True)
         self._listener.start()
@@ -69,9 +69,9 @@ class Agents:
         deadline = time.monotonic() + _START_SECONDS
         while len(self._sampling) < count:
             if time.monotonic() > deadline or not self._listener.is_alive():
-                said = f" ({' '.join(self._chatter)})" if self._chatter else ""
+                output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
-                    f"only {len(self._sampling)} of {count} nodes could be sampled{said}; "
+                    f"only {len(self._sampling)} of {count} nodes could be sampled{output_end}; "
                     "give a --node-launcher that starts one process on each"
                 )
             time.sleep(_HEARTBEAT_SECONDS)
@@ -99,18 +99,18 @@ class Agents:
 
     def _listen(self, lines: "SimpleQueue[str | None]") -> None:
         for text in iter(lines.get, None):
-            heard_ns = time.monotonic_ns()
+            received_ns = time.monotonic_ns()
             try:
-                name, pid, cpus, said_ns, line = json.loads(text.partition(_PREFIX)[2])
+                name, pid, cpus, sent_ns, line = json.loads(text.partition(_PREFIX)[2])
             except ValueError:
-                self._chatter.append(text.strip())
+                self._other_output.append(text.strip())
                 continue
             if self._pids.setdefault(name, pid) != pid:
                 continue
             with self._lock:
                 node = self._nodes.setdefault(name, SampledNode(name, cpus))
                 # The quickest line bounds the difference of the clocks best.
-                lag_ns = heard_ns - said_ns
+                lag_ns = received_ns - sent_ns
                 self._lags_ns[name] = min(lag_ns, self._lags_ns.get(name, lag_ns))
                 if line is None:
                     self._sampling.add(name)
@@ -123,7 +123,7 @@ def sampling_nodes(
     launcher: Sequence[str], count: int, options: MeasurementOptions
 ) -> Iterator[Agents]:
     command = [*launcher, *processes.SOLVEMETER, "agent", json.dumps(asdict(options))]
-    with processes.talking(command, start_new_session=True) as (_, lines):
+    with processes.streaming(command, start_new_session=True) as (_, lines):
         agents = Agents(lines)
         agents.await_nodes(count)
         yield agents

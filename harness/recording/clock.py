@@ -19,25 +19,25 @@ def find_origin_ns(comm: MPI.Intracomm, nodes: list[str], first_origin_ns: int) 
         position, reach = leaders.index(comm.rank), 1
         while reach < len(leaders):
             if position < reach and position + reach < len(leaders):
-                _tell_time(comm, leaders[position + reach], origin_ns)
+                _serve_time(comm, leaders[position + reach], origin_ns)
             elif reach <= position < 2 * reach:
-                origin_ns = _ask_time(comm, leaders[position - reach])
+                origin_ns = _request_time(comm, leaders[position - reach])
             reach *= 2
     return int(comm.allgather(origin_ns)[nodes.index(nodes[comm.rank])])
 
 
-def _tell_time(comm: MPI.Intracomm, pupil: int, origin_ns: int) -> None:
+def _serve_time(comm: MPI.Intracomm, client: int, origin_ns: int) -> None:
     for _ in range(_ROUND_TRIPS):
-        comm.recv(source=pupil)
-        comm.send(time.monotonic_ns() - origin_ns, pupil)
+        comm.recv(source=client)
+        comm.send(time.monotonic_ns() - origin_ns, client)
 
 
-def _ask_time(comm: MPI.Intracomm, teacher: int) -> int:
+def _request_time(comm: MPI.Intracomm, server: int) -> int:
     trips = []
     for _ in range(_ROUND_TRIPS):
         asked_ns = time.monotonic_ns()
-        comm.send(None, teacher)
-        job_ns = comm.recv(source=teacher)
+        comm.send(None, server)
+        job_ns = comm.recv(source=server)
         answered_ns = time.monotonic_ns()
         trips.append((answered_ns - asked_ns, (asked_ns + answered_ns) // 2 - job_ns))
     return int(min(trips)[1])

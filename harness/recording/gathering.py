@@ -64,7 +64,7 @@ def save_run(
     role: str,
     configuration: Mapping[str, Any],
     describe: Callable[[Gathered], tuple[Row, list[str]]],
-    is_everyone_here: bool = True,
+    has_all_processes: bool = True,
 ) -> None:
     """Collective. On the writer, `describe` gives the result and the notes, and may add tables."""
     recorder.stop(comm)
@@ -91,14 +91,14 @@ def save_run(
                     message["call"] = named_codes(message["call"], CALL_NAMES)
                     writer.tables["bursts"].append(message)
         for node, cpu_seconds in node_cpu.items():
-            writer.add_energy(node, node_energy[node], cpu_seconds, is_everyone_here)
+            writer.add_energy(node, node_energy[node], cpu_seconds, has_all_processes)
         writer.tables["ranks"].append_rows(gathered.ranks)
         writer.tables["rank_phases"].append_rows(gathered.rank_phases)
         writer.tables["events"].append_rows(list(gathered.events.values()))
 
         result, notes = describe(gathered)
         provenance = {"mpi": mpi_library(), **recorder.blas}
-        result |= _totals(gathered, is_everyone_here)
+        result |= _totals(gathered, has_all_processes)
         writer.finish(configuration, provenance, result, notes + _counter_notes(gathered, recorder))
 
 
@@ -156,12 +156,12 @@ def _add_report(gathered: Gathered, report: _Report) -> None:
         gathered.writer.add_samples(report.rank["node"], report.samples, report.origin_ns)
 
 
-def _totals(gathered: Gathered, is_everyone_here: bool) -> Row:
+def _totals(gathered: Gathered, has_all_processes: bool) -> Row:
     cpu_seconds = sum(rank["cpu_seconds"] for rank in gathered.ranks)
     return {
         "bursts": gathered.writer.tables["bursts"].rows,
         "counter_source": "+".join(sorted({rank["counter_source"] for rank in gathered.ranks})),
-        "cpu_seconds": cpu_seconds if is_everyone_here else None,
+        "cpu_seconds": cpu_seconds if has_all_processes else None,
         "peak_rank_memory_bytes": max(rank["peak_memory_bytes"] for rank in gathered.ranks),
     }
 

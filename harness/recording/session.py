@@ -126,14 +126,14 @@ class Session(Observer):
         self._notes.append(text)
 
     def _require_output(self) -> None:
-        complaint = None
+        message = None
         if self._own_comm.rank == 0:
             try:
                 require_writable(self._output, self._force)
             except HarnessError as error:
-                complaint = str(error).replace("--force", "force=True")
-        if complaint := self._own_comm.bcast(complaint):
-            raise HarnessError(complaint)
+                message = str(error).replace("--force", "force=True")
+        if message := self._own_comm.bcast(message):
+            raise HarnessError(message)
 
     def _end_job(self, error: BaseException) -> None:
         if self._own_comm.size > 1:

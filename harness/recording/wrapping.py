@@ -110,7 +110,7 @@ def _measured(cls: type, method: str) -> Callable[..., Any]:
     return staticmethod(call) if is_static else call
 
 
-class _StandsIn(type):
+class _InstanceOfBase(type):
     """Keeps `isinstance(request, MPI.Request)` true while the module is patched."""
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -118,6 +118,8 @@ class _StandsIn(type):
 
 
 _WRAPPERS: dict[type, Any] = {
-    cls: _StandsIn(cls.__name__, (cls,), {name: _measured(cls, name) for name in _calls_of(cls)})
+    cls: _InstanceOfBase(
+        cls.__name__, (cls,), {name: _measured(cls, name) for name in _calls_of(cls)}
+    )
     for cls in _CLASSES
 }

@@ -13,15 +13,15 @@ Result = TypeVar("Result")
 def collectively(
     comm: MPI.Intracomm,
     action: Callable[[], Result],
-    complaints: tuple[type[Exception], ...] = (InputError,),
+    errors: tuple[type[Exception], ...] = (InputError,),
 ) -> Result:
     """Run a local action. If it complains on any rank, all raise the first as an `InputError`."""
-    complaint = None
+    message = None
     try:
         result = action()
-    except complaints as error:
-        complaint = str(error)
-    first = comm.allreduce(comm.size if complaint is None else comm.rank, MPI.MIN)
+    except errors as error:
+        message = str(error)
+    first = comm.allreduce(comm.size if message is None else comm.rank, MPI.MIN)
     if first < comm.size:
-        raise InputError(comm.bcast(complaint, first))
+        raise InputError(comm.bcast(message, first))
     return result

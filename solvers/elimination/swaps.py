@@ -56,7 +56,7 @@ class LocalSwaps:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _PackedRows:
     """Rows packed by the process row that they concern."""
 
     rows: Reals
@@ -67,7 +67,7 @@ class _Parcel:
     own_local_rows: Indices
 
     @classmethod
-    def sort(cls, axis: Axis, global_rows: Indices, buffer: Reals, length: int) -> "_Parcel":
+    def sort(cls, axis: Axis, global_rows: Indices, buffer: Reals, length: int) -> "_PackedRows":
         owners, local_rows = axis.locate(global_rows)
         order = np.argsort(owners, kind="stable")
         counts = np.bincount(owners, minlength=axis.processes)
@@ -92,8 +92,10 @@ class DistributedSwaps:
     def fetch(self, comm: MPI.Intracomm, panel: Panel, columns: slice) -> None:
         axis, local = self._table.rows, self._table.local[:, columns]
         rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
-        self._rising = rising = _Parcel.sort(axis, rising_rows, self._rising_buffer, local.shape[1])
-        self._sinking = sinking = _Parcel.sort(
+        self._rising = rising = _PackedRows.sort(
+            axis, rising_rows, self._rising_buffer, local.shape[1]
+        )
+        self._sinking = sinking = _PackedRows.sort(
             axis, vacated_rows, self._sinking_buffer, local.shape[1]
         )
         if local.shape[1] == 0:
@@ -107,8 +109,8 @@ class DistributedSwaps:
         with row_datatype(local) as row:
             comm.Allgatherv(MPI.IN_PLACE, [rising.rows, rising.counts, rising.offsets, row])
             if comm.rank == root:
-                parcel = [sinking.rows, sinking.counts, sinking.offsets, row]
-                comm.Scatterv(parcel, MPI.IN_PLACE, root)
+                packed = [sinking.rows, sinking.counts, sinking.offsets, row]
+                comm.Scatterv(packed, MPI.IN_PLACE, root)
             else:
                 first, count = sinking.offsets[comm.rank], sinking.counts[comm.rank]
                 comm.Scatterv(None, [sinking.rows[first : first + count], count, row], root)

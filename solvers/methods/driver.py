@@ -50,10 +50,10 @@ _METHODS: dict[str, tuple[Method, type[Protection]]] = {"lu": (lu, Parity), "ime
 _Outcome = Solution | SingularMatrixError | UnrecoverableError
 
 
-class _Holding(Enum):
-    NOT_YET = auto()
-    STATE = auto()
-    NOTHING = auto()
+class _State(Enum):
+    NOT_LOADED = auto()
+    WHOLE = auto()
+    LOST = auto()
 
 
 def run_solve(system: System, team: Team, observer: Observer) -> Solution:
@@ -70,7 +70,7 @@ class _Solve:
     def __init__(self, system: System, team: Team, observer: Observer) -> None:
         self.system, self.team, self.observer, self.plan = system, team, observer, team.plan
         self.method, self.protection_type = _METHODS[self.plan.solver]
-        self.holding = _Holding.NOTHING if team.is_replacement else _Holding.NOT_YET
+        self.state = _State.LOST if team.is_replacement else _State.NOT_LOADED
         self.disk = None
         if self.plan.checkpointing.directory is not None:
             self.disk = DiskCheckpoints(self.plan, system.identity(), self.method.live_blocks)
@@ -79,16 +79,16 @@ class _Solve:
 
     def run(self) -> _Outcome | None:
         try:
-            if not self.team.await_place():
+            if not self.team.await_rank():
                 return None
             self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
             self.table = Table(self.plan, self.team.grid.position)
             protection_type = self.protection_type if self.plan.tolerance else Protection
             self.protection = protection_type(self.table)
             while (outcome := self._attempt()) is None:
-                self.team.await_place()
-        except UnrecoverableError as shortfall:
-            return shortfall
+                self.team.await_rank()
+        except UnrecoverableError as error:
+            return error
         self.observer.enter_phase("verify")
         return outcome
 
@@ -98,11 +98,11 @@ class _Solve:
             try:
                 outcome = self._reach_outcome()
             except SimulatedLoss as loss:
-                self._suffer(loss)
+                self._simulate_loss(loss)
                 return None
             self.team.synchronise()
         except Exception as failure:
-            if not self.team.blames_death(failure):
+            if not self.team.is_process_failure(failure):
                 raise
             self.observer.enter_phase("recover")
             # Messages that were under way may still arrive in its buffers.
@@ -115,17 +115,17 @@ class _Solve:
     def _reach_outcome(self) -> _Outcome:
         if self.workspace is None and self.team.grid.position:
             self.workspace = Workspace(self.table)
-        holdings = self.team.grid.comm.allgather(self.holding)
-        lost = [rank for rank, holding in enumerate(holdings) if holding is _Holding.NOTHING]
+        states = self.team.grid.comm.allgather(self.state)
+        lost = [rank for rank, state in enumerate(states) if state is _State.LOST]
         if lost:
             self.observer.lose_ranks(lost)
         try:
-            if _Holding.NOT_YET in holdings:
+            if _State.NOT_LOADED in states:
                 self._start()
             else:
                 self.protection.recover(self.team.grid, lost)
                 self.team.synchronise()
-            self.holding = _Holding.STATE
+            self.state = _State.WHOLE
             if lost:
                 self.observer.recover_at(self.table.ledger.step)
             self.observer.enter_phase("solve")
@@ -182,7 +182,7 @@ class _Solve:
 
     def _between_steps(self) -> None:
         step = self.table.ledger.step
-        self.team.notice_deaths()
+        self.team.detect_failures()
         if self.plan.takes_checkpoints and self.checkpoint_due <= step < self.plan.steps:
             self._checkpoint(step)
         self.observer.reach_step(step, self.plan.steps)
@@ -208,13 +208,13 @@ class _Solve:
         self.worked_since = step, time.perf_counter()
         self.observer.enter_phase("solve")
 
-    def _suffer(self, loss: SimulatedLoss) -> None:
+    def _simulate_loss(self, loss: SimulatedLoss) -> None:
         """The process stands in for its own replacement."""
         self.observer.enter_phase("inject")
         if self.workspace:
             self.workspace.panels.drain()
         if self.team.rank in loss.ranks:
-            self.holding = _Holding.NOTHING
+            self.state = _State.LOST
             for state in (self.table, self.workspace, self.protection):
                 if state:
                     state.wipe()

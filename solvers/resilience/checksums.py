@@ -15,7 +15,7 @@ from solvemeter.solvers.distribution.table import Table, strips
 from solvemeter.solvers.errors import UnrecoverableError
 from solvemeter.solvers.methods import ime
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
-from solvemeter.solvers.resilience.weights import checksum_recipes, checksum_weights
+from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
 
 
 class Checksums(Protection):
@@ -41,10 +41,10 @@ class Checksums(Protection):
         table.ledger = grid.comm.bcast(table.ledger, first_survivor(grid, lost))
 
         lost_here = [column for row, column in positions if row == table.rows.process]
-        recipes = checksum_recipes(self._weights, lost_here)
-        for member, recipe in recipes.items():
-            self._combine(grid, member, recipe)
-        if recipes and len(lost_here) < self._spares:
+        combinations = checksum_combinations(self._weights, lost_here)
+        for member, coefficients in combinations.items():
+            self._combine(grid, member, coefficients)
+        if combinations and len(lost_here) < self._spares:
             # Left alone, the sums would disagree with the rebuilt ranks by an amplified rounding
             # error, which the next recovery would amplify again.
             self._encode(grid, range(self._spares))
@@ -53,15 +53,15 @@ class Checksums(Protection):
 
     def _encode(self, grid: Grid, spares: Sequence[int]) -> None:
         for spare in spares:
-            recipe = np.pad(self._weights[spare], (0, self._spares))
-            self._combine(grid, self._width + spare, recipe)
+            coefficients = np.pad(self._weights[spare], (0, self._spares))
+            self._combine(grid, self._width + spare, coefficients)
 
-    def _combine(self, grid: Grid, target: int, recipe: Doubles) -> None:
-        """The live rows of member `target` ← Σ recipe[member]·(live rows of member)."""
+    def _combine(self, grid: Grid, target: int, coefficients: Doubles) -> None:
+        """The live rows of member `target` ← Σ coefficients[member]·(live rows of member)."""
         plan, comm = self.table.plan, grid.along_row
         (live,) = ime.live_blocks(self.table)
         own_length, full_length = live.shape[1], plan.axes(0, 0)[1].count
-        weight = plan.dtype.type(recipe[comm.rank])
+        weight = plan.dtype.type(coefficients[comm.rank])
         cuts = strips(len(live), full_length)
         buffer = np.zeros((cuts[0].stop if cuts else 0, full_length), plan.dtype)
         for strip in cuts:

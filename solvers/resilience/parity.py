@@ -21,11 +21,11 @@ from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Ledger, Table
 from solvemeter.solvers.errors import UnrecoverableError
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
-from solvemeter.solvers.resilience.weights import parity_recipes
+from solvemeter.solvers.resilience.weights import parity_combinations
 
 _CHUNK_BYTES = 256 * STRIPE_BYTES
 
-Recipes = dict[int, list[int]]
+Combinations = dict[int, list[int]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Parity(Protection):
         super().__init__(table)
         plan = table.plan
         spares = range(plan.compute_ranks, plan.ranks)
-        self._encoding = parity_recipes(plan.compute_ranks, plan.tolerance, spares)
+        self._encoding = parity_combinations(plan.compute_ranks, plan.tolerance, spares)
         self._slots = [allocate_bytes(self._segment_bytes(0, plan.size)) for _ in range(2)]
         self._chunk = allocate_bytes(_CHUNK_BYTES)
         self._finished_parity: dict[int, Bytes] = {}
@@ -80,13 +80,13 @@ class Parity(Protection):
                 f"{describe_ranks(lost)} lost together, but the tolerance is {plan.tolerance}"
             )
         self._committed = saved = grid.comm.bcast(self._committed, first_survivor(grid, lost))
-        recipes = parity_recipes(plan.compute_ranks, plan.tolerance, lost)
+        combinations = parity_combinations(plan.compute_ranks, plan.tolerance, lost)
         for start, stop in pairwise(saved.boundaries):
-            self._code_finished(grid, start, stop, self._slots[1 - saved.slot], recipes)
+            self._code_finished(grid, start, stop, self._slots[1 - saved.slot], combinations)
 
         start = saved.boundaries[-1]
         snapshot = self._slots[saved.slot][: self._segment_bytes(start, plan.size)]
-        self._combine(grid, snapshot, recipes)
+        self._combine(grid, snapshot, combinations)
         if not grid.is_spare:
             trailing = self._block(start, plan.size)
             trailing[:] = _as_matrix(snapshot, trailing)
@@ -97,34 +97,34 @@ class Parity(Protection):
         self._committed = self._pending = None
 
     def _code_finished(
-        self, grid: Grid, start: int, stop: int, scratch: Bytes, recipes: Recipes
+        self, grid: Grid, start: int, stop: int, scratch: Bytes, combinations: Combinations
     ) -> None:
-        """Compute a segment of finished rows, or its parity, on the ranks in `recipes`."""
-        length, is_target = self._segment_bytes(start, stop), grid.comm.rank in recipes
+        """Compute a segment of finished rows, or its parity, on the ranks in `combinations`."""
+        length, is_target = self._segment_bytes(start, stop), grid.comm.rank in combinations
         if grid.is_spare:
             if is_target:
                 self._finished_parity[start] = np.empty(length, np.uint8)
-            self._combine(grid, self._finished_parity[start], recipes)
+            self._combine(grid, self._finished_parity[start], combinations)
             return
         block, packed = self._block(start, stop), scratch[:length]
         if not is_target:
             _as_matrix(packed, block)[:] = block
             packed[block.nbytes :] = 0
-        self._combine(grid, packed, recipes)
+        self._combine(grid, packed, combinations)
         if is_target:
             block[:] = _as_matrix(packed, block)
 
-    def _combine(self, grid: Grid, segment: Bytes, recipes: Recipes) -> None:
-        """The segment of each rank in `recipes` ← Σ recipe[rank]·(segment of rank)."""
+    def _combine(self, grid: Grid, segment: Bytes, combinations: Combinations) -> None:
+        """The segment of each rank in `combinations` ← Σ coefficients[rank]·(segment of rank)."""
         comm = grid.comm
         for start in range(0, len(segment), _CHUNK_BYTES):
             own = segment[start : start + _CHUNK_BYTES]
             term = self._chunk[: len(own)]
-            for target, recipe in recipes.items():
-                if recipe[comm.rank] == 1:
+            for target, coefficients in combinations.items():
+                if coefficients[comm.rank] == 1:
                     messages.reduce_to(comm, own, target, MPI.BXOR)
                     continue
-                scale_stripes(term, own, recipe[comm.rank])
+                scale_stripes(term, own, coefficients[comm.rank])
                 messages.reduce_to(comm, term, target, MPI.BXOR)
                 if comm.rank == target:
                     own[:] = term

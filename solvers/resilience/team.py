@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class Team:
-    """Processes that never die, and the interface of those that may (`MortalTeam`).
+    """Processes that never die, and the interface of those that may (`UlfmTeam`).
 
     `rank` is this process's place in the plan, or None while it has none.
     """
@@ -35,14 +35,14 @@ class Team:
     def confirm(self) -> None:
         """Return on every rank of the grid or on none. Without deaths, that takes no message."""
 
-    def notice_deaths(self) -> None:
+    def detect_failures(self) -> None:
         """Raise `MPI.Exception` if a rank of the grid is known to be dead. It waits for nothing."""
 
-    def await_place(self) -> bool:
+    def await_rank(self) -> bool:
         """Return True once this process has a place in the plan, or False if the solve is over."""
         return True
 
-    def blames_death(self, failure: Exception) -> bool:
+    def is_process_failure(self, failure: Exception) -> bool:
         """Whether the death of a process explains `failure`."""
         return False
 
@@ -54,6 +54,6 @@ class Team:
         self.grid.release()
         return outcome
 
-    def persist(self, action: Callable[[MPI.Intracomm], Result]) -> Result:
+    def run_collective(self, action: Callable[[MPI.Intracomm], Result]) -> Result:
         """Carry out a collective action on all living processes, again if one dies meanwhile."""
         return action(self.everyone)

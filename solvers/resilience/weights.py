@@ -50,7 +50,7 @@ def _square_submatrices(
     return rows[:, :, None], columns[:, None, :]
 
 
-def checksum_recipes(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles]:
+def checksum_combinations(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles]:
     """For each lost compute rank of a process row, the combination of the row that equals it.
 
     Members of the row are numbered compute ranks first. Every surviving checksum is used.
@@ -61,8 +61,8 @@ def checksum_recipes(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles
     # Each checksum says: spare - Σ w·(surviving ranks) = Σ w·(lost ranks).
     remainders = np.hstack([-weights, np.identity(spares)])[usable]
     remainders[:, unknown] = 0
-    recipes = np.linalg.pinv(weights[np.ix_(usable, unknown)]) @ remainders
-    return dict(zip(unknown, recipes, strict=True))
+    combinations = np.linalg.pinv(weights[np.ix_(usable, unknown)]) @ remainders
+    return dict(zip(unknown, combinations, strict=True))
 
 
 def parity_weights(spare: int, compute_ranks: int) -> list[int]:
@@ -76,7 +76,9 @@ def parity_weights(spare: int, compute_ranks: int) -> list[int]:
     ]
 
 
-def parity_recipes(compute_ranks: int, spares: int, lost: Sequence[int]) -> dict[int, list[int]]:
+def parity_combinations(
+    compute_ranks: int, spares: int, lost: Sequence[int]
+) -> dict[int, list[int]]:
     """For each lost rank, compute or spare, the combination of the survivors that equals it."""
     # Each spare gives one equation: Σ w·(compute ranks) + spare = 0.
     equations = [

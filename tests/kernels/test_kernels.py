@@ -11,7 +11,7 @@ from solvemeter.kernels._rows import copy_rows, swap_rows
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.elimination.swaps import net_moves
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
-from solvemeter.solvers.resilience.weights import parity_recipes
+from solvemeter.solvers.resilience.weights import parity_combinations
 
 dtypes = st.sampled_from([np.float32, np.float64])
 lengths = st.integers(1, 90)
@@ -95,19 +95,19 @@ def test_net_moves_equal_the_swaps_in_turn(distances):
 
 @given(st.integers(1, 40), st.integers(1, 8), st.randoms())
 def test_parity_restores_any_losses_up_to_the_tolerance(compute_ranks, spares, random):
-    def combine(shares, recipes):
-        for target, recipe in recipes.items():
+    def combine(shares, combinations):
+        for target, coefficients in combinations.items():
             terms = np.zeros_like(shares)
-            for term, share, factor in zip(terms, shares, recipe, strict=True):
+            for term, share, factor in zip(terms, shares, coefficients, strict=True):
                 scale_stripes(term, share, factor)
             shares[target] = np.bitwise_xor.reduce(terms)
 
     ranks = compute_ranks + spares
     shares = np.random.default_rng(ranks).integers(256, size=(ranks, STRIPE_BYTES), dtype=np.uint8)
-    combine(shares, parity_recipes(compute_ranks, spares, range(compute_ranks, ranks)))
+    combine(shares, parity_combinations(compute_ranks, spares, range(compute_ranks, ranks)))
     damaged, lost = shares.copy(), sorted(random.sample(range(ranks), random.randint(1, spares)))
     damaged[lost] = 255
-    combine(damaged, parity_recipes(compute_ranks, spares, lost))
+    combine(damaged, parity_combinations(compute_ranks, spares, lost))
     np.testing.assert_array_equal(damaged, shares)
 
 

@@ -48,15 +48,15 @@ def solve_with_faults(comm, faults, **options):
     injector = Injector(
         [parse_fault(text) for text in faults],
         kill=False,
-        meet=comm.Barrier,
+        barrier=comm.Barrier,
         rank=lambda: comm.rank,
         clock_seconds=time.monotonic,
     )
     x = solve(system, comm, block=7, observer=injector, **options).x
     system.is_gone = False
     assert verify(system, x, comm).passed
-    assert not injector.journal.pending
-    return x, injector.journal.losses
+    assert not injector.log.pending
+    return x, injector.log.losses
 
 
 @both_solvers
@@ -72,13 +72,13 @@ def test_any_ranks_are_recovered_at_any_step_without_the_input(
     with first_ranks(ranks) as comm:
         if comm is None:
             return
-        undisturbed, _ = solve_with_faults(comm, [], **options)
+        fault_free, _ = solve_with_faults(comm, [], **options)
         for first in range(ranks):
             victims = ",".join(str((first + i) % ranks) for i in range(tolerance))
             faults = [f"{victims}@{when}" for when in ("0", "step:2", "step:7", "step:7", "1")]
             x, losses = solve_with_faults(comm, faults, **options)
             if solver == "lu":
-                np.testing.assert_array_equal(x, undisturbed)
+                np.testing.assert_array_equal(x, fault_free)
             resumed_steps = {"lu": [0, 0, 6, 6, 9], "ime": [0, 2, 7, 7, 12]}
             assert [loss.resumed_step for loss in losses] == resumed_steps[solver]
 
@@ -86,11 +86,11 @@ def test_any_ranks_are_recovered_at_any_step_without_the_input(
 def test_a_loss_during_a_checkpoint_falls_back_on_the_one_before(comm):
     if comm.size < 2:
         pytest.skip("it needs a spare")
-    undisturbed, _ = solve_with_faults(comm, [], tolerance=1)
+    fault_free, _ = solve_with_faults(comm, [], tolerance=1)
     for victim in range(comm.size):
         x, (loss,) = solve_with_faults(comm, [f"{victim}@checkpoint:2"], tolerance=1)
         assert (loss.step, loss.resumed_step, loss.during_checkpoint) == (6, 3, True)
-        np.testing.assert_array_equal(x, undisturbed)
+        np.testing.assert_array_equal(x, fault_free)
 
 
 def test_ime_survives_its_tolerance_in_every_process_row_at_once(first_ranks):

@@ -54,7 +54,7 @@ _OF_THE_REPORT = (
     "user",
 )
 _HAS_RUN = pl.col("status").is_in(["completed", "unrecovered"])
-_TRAPS = {
+_FLAGS = {
     "unrecovered": (
         pl.col("status") == "unrecovered",
         "ScaLAPACK jobs that never recovered from their faults, though LSF reported success",
@@ -88,7 +88,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     jobs = jobs.sort("job_id").with_columns(
         pl.col("status").fill_null("unknown"), source=pl.lit("c6enpls")
     )
-    for flag, (condition, meaning) in _TRAPS.items():
+    for flag, (condition, meaning) in _FLAGS.items():
         reading.count(jobs.select(condition.sum()).item(), f"{meaning} ({flag})")
         jobs = with_flag(jobs, flag, condition)
 

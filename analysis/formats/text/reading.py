@@ -30,11 +30,11 @@ class Reading:
     first_skipped: str = ""
 
     def reject(self, path: Path, line: int, cause: str, count: int = 1) -> None:
-        complaint = f"{path}, line {line}: {cause}"
+        message = f"{path}, line {line}: {cause}"
         if not self.skip_malformed:
-            raise DataError(f"{complaint}; --skip-malformed passes over such lines")
+            raise DataError(f"{message}; --skip-malformed passes over such lines")
         self.skipped_lines += count
-        self.first_skipped = self.first_skipped or complaint
+        self.first_skipped = self.first_skipped or message
 
     def without(
         self, frame: pl.DataFrame, path: Path, is_bad: pl.Expr | pl.Series, cause: pl.Expr

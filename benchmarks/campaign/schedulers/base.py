@@ -8,7 +8,7 @@ from typing import Protocol
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.settings import Site
-from solvemeter.harness.launch.processes import last_words
+from solvemeter.harness.launch.processes import output_tail
 from solvemeter.solvers.errors import InputError
 
 _COMMAND_SECONDS = 120
@@ -46,7 +46,7 @@ class Scheduler(Protocol):
 
 
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
-    """What a command prints. It may fail if each of its complaints matches `harmless`."""
+    """What a command prints. It may fail if each line of its error matches `harmless`."""
     try:
         done = subprocess.run(
             command,
@@ -63,10 +63,12 @@ def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str
         ) from None
     except subprocess.TimeoutExpired:
         raise Refused(f"{command[0]} gave no answer") from None
-    complaints = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
-    is_harmless = harmless and complaints and all(re.search(harmless, line) for line in complaints)
+    error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
+    is_harmless = (
+        harmless and error_lines and all(re.search(harmless, line) for line in error_lines)
+    )
     if done.returncode and not is_harmless:
-        raise Refused(f"{command[0]}: {last_words(done.stderr or done.stdout)}")
+        raise Refused(f"{command[0]}: {output_tail(done.stderr or done.stdout)}")
     return done.stdout
 
 

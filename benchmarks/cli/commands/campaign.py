@@ -145,7 +145,7 @@ def _print_status(campaign: Campaign, as_json: bool) -> Counter[str]:
             {"total": len(rows), "ended": ended, "statuses": statuses, "jobs": rows}
         )
         return statuses
-    troubled = [row for row in rows if row["status"] not in (*SUCCEEDED, *_UNFINISHED)]
+    unsuccessful = [row for row in rows if row["status"] not in (*SUCCEEDED, *_UNFINISHED)]
     facts = [
         ("Campaign", campaign.settings.name),
         (
@@ -153,7 +153,9 @@ def _print_status(campaign: Campaign, as_json: bool) -> Counter[str]:
             f"{ended:,} of {len(rows):,} jobs ended ({ended * 100 // len(rows)}%)",
         ),
         ("Jobs", ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())),
-        *((str(row["status"]), str(row["folder"])) for row in troubled[:_LISTED_JOBS]),
+        *((str(row["status"]), str(row["folder"])) for row in unsuccessful[:_LISTED_JOBS]),
     ]
-    printing.print_facts(facts + [("", "--json lists the rest")] * bool(troubled[_LISTED_JOBS:]))
+    printing.print_facts(
+        facts + [("", "--json lists the rest")] * bool(unsuccessful[_LISTED_JOBS:])
+    )
     return statuses

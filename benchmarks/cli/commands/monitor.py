@@ -51,16 +51,18 @@ def command(
 
 def _detach() -> Callable[[], None]:
     """Returns in a child. The parent waits for the call of what is returned, or for an error."""
-    listening, telling = os.pipe()
+    reading_end, writing_end = os.pipe()
     if child := os.fork():
-        os.close(telling)
-        sys.exit(0 if os.read(listening, 1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        os.close(writing_end)
+        sys.exit(
+            0 if os.read(reading_end, 1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        )
     os.setsid()
 
     def leave_terminal() -> None:
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nowhere, stream)
-        os.write(telling, b"1")
+        os.write(writing_end, b"1")
 
     return leave_terminal

@@ -107,7 +107,7 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
     reads = {"rapl": lambda: [release.wait(30)], "cray": lambda: [1 / 0], "ipmi": lambda: [9.0]}
     for name, read in reads.items():
         monkeypatch.setitem(registry.ENERGY_METERS, name, lambda _, read=read: Meter(sensors, read))
-    monkeypatch.setattr(sampler, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(sampler, "_TIMEOUT_SECONDS", 0.3)
     samples = sample_log.NodeSamples()
     sampler.Sampler(Search(MeasurementOptions(meters=tuple(reads))), samples.add).stop()
     release.set()

@@ -17,7 +17,7 @@ _OF_THE_NODES = from_run.TIME_AND_ENERGY_NAMES.union(
 )
 
 
-def read_findings(folder: Path | None) -> tuple[Row, dict[str, Table]]:
+def read_job_files(folder: Path | None) -> tuple[Row, dict[str, Table]]:
     """A row of the job table, and the tables of sensors and samples. Either may be empty."""
     if folder is None:
         return {}, {}
