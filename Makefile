@@ -19,7 +19,7 @@ test: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/recording/*.pyx
+	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/counters/*.pyx
 	$(BIN)/mypy
 
 # Not editable: such an install rebuilds on import, and several ranks doing so at once corrupt it.

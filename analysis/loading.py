@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from solvemeter.analysis.bursts import with_derived_columns
-from solvemeter.analysis.frames import read_frame
+from solvemeter.analysis.jobs.frames import read_frame
 from solvemeter.analysis.jobs.from_run import job_of_run
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.analysis.run_file import read_run

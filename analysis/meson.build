@@ -27,7 +27,7 @@ py.install_sources(
   'formats/text/quantities.py',
   'formats/text/reading.py',
   'formats/text/times.py',
-  'frames.py',
+  'jobs/frames.py',
   'jobs/__init__.py',
   'jobs/dataset.py',
   'jobs/from_run.py',

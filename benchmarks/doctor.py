@@ -12,7 +12,8 @@ from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
 from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import processes
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.storage.configuration import MeasurementOptions

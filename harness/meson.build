@@ -1,5 +1,5 @@
 py.extension_module(
-  '_burstlog', 'recording/_burstlog.pyx', install: true, subdir: 'solvemeter/harness/recording',
+  '_burstlog', 'counters/_burstlog.pyx', install: true, subdir: 'solvemeter/harness/counters',
 )
 
 py.install_sources(
@@ -22,7 +22,8 @@ py.install_sources(
   'faults/schedule.py',
   'launch/__init__.py',
   'launch/allocation.py',
-  'launch/mpi.py',
+  'launch/library.py',
+  'launch/launchers.py',
   'launch/processes.py',
   'machine.py',
   'meters/__init__.py',
@@ -44,7 +45,7 @@ py.install_sources(
   'nodes/monitor.py',
   'nodes/node_run.py',
   'recording/__init__.py',
-  'recording/_burstlog.pyi',
+  'counters/_burstlog.pyi',
   'recording/bursts.py',
   'recording/clock.py',
   'recording/gathering.py',

@@ -39,7 +39,7 @@ py.install_sources(
   'systems/hdf5.py',
   'systems/loading.py',
   'systems/matrix_market.py',
-  'systems/source.py',
+  'systems/arrays.py',
   'systems/stored.py',
   subdir: 'solvemeter/solvers',
   preserve_path: true,

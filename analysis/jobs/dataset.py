@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import polars as pl
 
-from solvemeter.analysis.frames import read_frame, write_frame
+from solvemeter.analysis.jobs.frames import read_frame, write_frame
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.harness.storage.hdf5 import (

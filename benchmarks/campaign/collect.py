@@ -14,7 +14,7 @@ from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.job_files import read_job_files
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
-from solvemeter.benchmarks.errors import INPUT_ERRORS
+from solvemeter.benchmarks.exit_codes import INPUT_ERRORS
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.storage.hdf5 import Table, TableWriter

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from solvemeter.benchmarks.campaign.attempt import ENDED, REQUEUED, RESULT, SAMPLES, STARTED
-from solvemeter.benchmarks.campaign.launchers import launch_words
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.settings import Settings
 from solvemeter.benchmarks.campaign.sweep import Job
+from solvemeter.harness.launch.launchers import launch_words
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.storage.configuration import MeasurementOptions
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from solvemeter.benchmarks.run.config import SOLVERS
+from solvemeter.benchmarks.run.problem import SOLVERS
 from solvemeter.benchmarks.run.training_kernels import KERNEL_NAMES
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.machine import usable_cores

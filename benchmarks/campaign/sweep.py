@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from solvemeter.benchmarks.campaign.settings import Settings, Site
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.solvers.distribution.plan import choose_grid, count_spares
 from solvemeter.solvers.errors import InputError
 

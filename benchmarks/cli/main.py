@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from solvemeter.benchmarks.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
+from solvemeter.benchmarks.exit_codes import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
 
 # Each is imported when it is used: a rank never loads the analysis libraries.
 _COMMANDS = {
@@ -87,7 +87,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from solvemeter.harness.launch import mpi
+    from solvemeter.harness.launch import library as mpi
 
     if mpi.launched_rank() == 0:
         print(f"solvemeter: {message}", file=sys.stderr, flush=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from solvemeter.analysis.run_file import RunFile, read_run
-from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.benchmarks.run.launch import launch
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
 
 

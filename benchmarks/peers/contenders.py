@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Protocol
 
 from solvemeter.analysis.run_file import read_run
-from solvemeter.benchmarks.run.config import RunConfig
 from solvemeter.benchmarks.run.hpl_dat import format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import processes
 
 _HPL_RESULT = re.compile(
     r"^W[RC](\d)\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+).*?\.{6} (PASSED|FAILED)",

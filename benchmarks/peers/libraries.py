@@ -6,7 +6,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.errors import InputError
 
 

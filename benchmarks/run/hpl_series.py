@@ -9,13 +9,13 @@ from typing import Any
 
 from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks.cli import printing
-from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import launch, settle
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.resources import make_folder
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.errors import InputError
 
 

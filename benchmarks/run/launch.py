@@ -13,11 +13,12 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from solvemeter.benchmarks.run import resources
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event
 from solvemeter.benchmarks.run.result import record_crash
 from solvemeter.harness import machine
-from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.allocation import count_nodes
 from solvemeter.solvers.distribution.plan import Plan, choose_grid
 from solvemeter.solvers.errors import InputError

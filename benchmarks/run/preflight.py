@@ -6,12 +6,12 @@ from pathlib import Path
 
 from mpi4py import MPI
 
-from solvemeter.benchmarks.errors import INPUT_ERRORS
+from solvemeter.benchmarks.exit_codes import INPUT_ERRORS
 from solvemeter.benchmarks.peers.libraries import load_scalapack
 from solvemeter.benchmarks.run import resources
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.harness import machine
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.solvers.checks.verification import check_entries
 from solvemeter.solvers.distribution.collective_errors import collectively

@@ -12,13 +12,13 @@ from typing import NoReturn
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 
-from solvemeter.benchmarks.errors import BAD_INPUT, JOB_FAILED, SUCCESS
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
 from solvemeter.benchmarks.run.preflight import Problem, prepare
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.result import record_crash
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.errors import InputError
 from solvemeter.solvers.resilience.ulfm import join_parents

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.harness import machine
 from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.solvers.distribution.plan import PRECISIONS, Plan

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.storage.run_file import RunWriter, create_run_file

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from solvemeter.harness.counters import perf_event
+from solvemeter.harness.counters._burstlog import PERF_GROUP_READER
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.errors import Unavailable
 from solvemeter.harness.machine import cpu_description
-from solvemeter.harness.recording._burstlog import PERF_GROUP_READER
 
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
 _WRITES, _MISSES = 1 << 8, 1 << 16

@@ -16,7 +16,8 @@ from queue import SimpleQueue
 
 import psutil
 
-from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import processes
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from solvemeter.harness.counters._burstlog import FIELDS, BurstLog
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.counters.selection import plan_counters
 from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.recording import wrapping
-from solvemeter.harness.recording._burstlog import FIELDS, BurstLog
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.hdf5 import Table
 

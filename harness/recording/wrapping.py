@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mpi4py import MPI
 
-from solvemeter.harness.recording._burstlog import BurstLog
+from solvemeter.harness.counters._burstlog import BurstLog
 
 Wrappable = TypeVar("Wrappable")
 

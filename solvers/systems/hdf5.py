@@ -7,7 +7,7 @@ import numpy as np
 
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.systems.source import real_matrix_shape
+from solvemeter.solvers.systems.arrays import real_matrix_shape
 
 _CHUNK_CACHE_BYTES = 2**26
 

@@ -11,10 +11,10 @@ from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution.plan import LARGEST_NRHS, LARGEST_SIZE, require_count
 from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.systems.arrays import ArraySource, Source, open_npy
 from solvemeter.solvers.systems.base import System, seeded_solution
 from solvemeter.solvers.systems.hdf5 import Hdf5Source
 from solvemeter.solvers.systems.matrix_market import MatrixMarketSource
-from solvemeter.solvers.systems.source import ArraySource, Source, open_npy
 
 
 class StoredSystem(System):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from solvemeter.harness.launch import mpi, processes
+from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import processes
 
 SOLVEMETER = processes.SOLVEMETER
 FIXTURES = Path(__file__).parents[1] / "fixtures"

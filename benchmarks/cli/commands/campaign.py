@@ -12,7 +12,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.submitter import Submitter
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.solvers.errors import InputError
 
 _UNFINISHED = ("planned", "queued", "running")

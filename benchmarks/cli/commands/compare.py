@@ -11,15 +11,15 @@ import click
 
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number, percent
-from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.peers import contenders as programs
 from solvemeter.benchmarks.peers.compare import GEMM, candidate_blocks, compare
 from solvemeter.benchmarks.peers.contenders import Case, Contender, MeasuredSolver
 from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
-from solvemeter.benchmarks.run.config import DEFAULT_SIZE, SOLVERS
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import default_grid, settle, size_for_share
-from solvemeter.harness.launch import mpi
+from solvemeter.benchmarks.run.problem import DEFAULT_SIZE, SOLVERS
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.distribution.plan import PRECISIONS
 from solvemeter.solvers.errors import InputError
 

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.run.training_kernels import KERNEL_NAMES, KERNELS
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.harness.storage.configuration import MeasurementOptions
 
 

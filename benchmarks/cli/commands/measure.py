@@ -6,7 +6,7 @@ import click
 from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result, print_summary
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.harness.launch.allocation import count_nodes
 from solvemeter.harness.nodes.measure import measure_command
 from solvemeter.harness.storage.atomic import require_writable

@@ -14,7 +14,7 @@ from solvemeter.benchmarks.campaign.settings import read_settings
 from solvemeter.benchmarks.campaign.sweep import MOST_COMBINATIONS, plan_jobs
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number
-from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.solvers.distribution.plan import LARGEST_SIZE, PRECISIONS, choose_grid, count_spares
 from solvemeter.solvers.errors import InputError
 

@@ -1,8 +1,8 @@
 import click
 
-from solvemeter.benchmarks.run.config import RunConfig
+from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 
 
 @click.command("rank")

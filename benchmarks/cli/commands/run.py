@@ -7,10 +7,10 @@ import click
 from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import TerminalReporter
-from solvemeter.benchmarks.errors import JOB_FAILED, SUCCESS
-from solvemeter.benchmarks.run.config import DEFAULT_SIZE, FAULT_MODES, SOLVERS, RunConfig
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.launch import launch
-from solvemeter.harness.launch import mpi
+from solvemeter.benchmarks.run.problem import DEFAULT_SIZE, FAULT_MODES, SOLVERS, RunConfig
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.distribution.plan import PRECISIONS
 
 _system_options = options.stacked(

@@ -8,7 +8,7 @@ import pytest
 
 from solvemeter import InputError
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.benchmarks.campaign.launchers import launch_words
+from solvemeter.harness.launch.launchers import launch_words
 
 from support.campaigns import write_campaign
 from support.commands import ROOT, refusal, result_of, shared_data

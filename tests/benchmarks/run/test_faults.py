@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from solvemeter.analysis.run_file import read_run
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import (

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from solvemeter.analysis.run_file import read_run
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 
 from support.commands import (
     FIXTURES,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from solvemeter.benchmarks.campaign.settings import Site
 from solvemeter.benchmarks.campaign.sweep import Job
-from solvemeter.harness.launch import mpi
+from solvemeter.harness.launch import library as mpi
 
 
 def launch_words(job: Job, site: Site) -> list[str]:
