@@ -13,8 +13,11 @@ add_project_arguments(
 
 py.install_sources(
   'src/solvemeter/__init__.py',
+  'src/solvemeter/__init__.pyi',
   'src/solvemeter/__main__.py',
+  'src/solvemeter/errors.py',
   'src/solvemeter/py.typed',
+  'src/solvemeter/text.py',
   subdir: 'solvemeter',
 )
 

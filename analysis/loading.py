@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict
 
 from solvemeter.analysis.bursts import with_derived_columns
-from solvemeter.analysis.jobs.frames import read_frame
-from solvemeter.analysis.jobs.from_run import job_of_run
-from solvemeter.analysis.jobs.schema import job_frame
-from solvemeter.analysis.run_file import read_run
-from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, RUN_FORMAT, open_file, read_attributes
-
-_ATTRIBUTE_GROUPS = ("configuration", "provenance", "result", "about")
+from solvemeter.analysis.jobs.dataset import read_dataset, read_jobs
+from solvemeter.analysis.jobs.frames import series_of
+from solvemeter.harness.storage.hdf5 import is_dataset, read_about
+from solvemeter.harness.storage.run_file import TABLES, read_run
 
 
 @dataclass(frozen=True)
@@ -33,17 +31,18 @@ class Data:
 def load(path: str | Path, tables: Collection[str] | None = None) -> Data:
     """Read a run or a dataset: every table, or those named. Raises `HarnessError`."""
     path = Path(path)
-    with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
-        kind = file.attrs.get("kind", "dataset")
-        attributes = {
-            name: read_attributes(file[name]) for name in _ATTRIBUTE_GROUPS if name in file
-        }
-        names = [name for name in file if name not in attributes]
-        frames = {
-            name: read_frame(file[name]) for name in names if tables is None or name in tables
-        }
-        if "bursts" in frames:
-            frames["bursts"] = with_derived_columns(frames["bursts"], read_frame(file["ranks"]))
-    if kind != "dataset" and (tables is None or "jobs" in tables):
-        frames["jobs"] = job_frame([job_of_run(read_run(path, ["ranks"]), path)])
-    return Data(kind, frames, attributes)
+    if is_dataset(path):
+        about = read_about(path)[0]
+        attributes = {"about": asdict(about) | {"notes": list(about.notes)}}
+        return Data("dataset", read_dataset(path, tables), attributes)
+    wanted = [*TABLES, "jobs"] if tables is None else tables
+    run = read_run(path, [*wanted, "ranks"])
+    frames = {
+        name: pl.DataFrame({column: series_of(values) for column, values in table.items()})
+        for name, table in run.tables.items()
+    }
+    if "bursts" in frames:
+        frames["bursts"] = with_derived_columns(frames["bursts"], frames["ranks"])
+    if "jobs" in wanted:
+        frames["jobs"] = read_jobs([path])
+    return Data(run.kind, {n: frame for n, frame in frames.items() if n in wanted}, run.attributes)

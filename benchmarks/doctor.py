@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 
-from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
+from solvemeter.benchmarks.peers.contenders import find_hpl
+from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
-from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.launch import library as mpi
-from solvemeter.harness.launch import processes
+from solvemeter.harness.launch import library, processes
+from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.methods.scalapack import load_scalapack
 
 _LAUNCH_SECONDS = 60
 _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"
@@ -32,14 +32,8 @@ class Finding:
 
 
 def examine(options: MeasurementOptions) -> Iterator[Finding]:
-    checks: dict[str, Callable[[], str]] = {
-        "MPI": _library,
-        "mpiexec": _launcher,
-        "ULFM": _ulfm,
-        "BLAS": _blas,
-        "ScaLAPACK": lambda: str(load_scalapack()._name),
-        "HPL": find_hpl,
-    }
+    checks: dict[str, Callable[[], str]] = {"MPI": _library, "mpiexec": _launcher, "ULFM": _ulfm}
+    checks |= {"BLAS": _blas, "ScaLAPACK": _scalapack, "HPL": find_hpl}
     checks |= {f"counters: {name}": partial(_counters, name, options) for name in SOURCES}
     search = Search.of_this_process(options)
     for name, discover in (ENERGY_METERS | OTHER_METERS).items():
@@ -58,34 +52,38 @@ def examine(options: MeasurementOptions) -> Iterator[Finding]:
 
 
 def _library() -> str:
-    name, version = mpi.load_library().get_vendor()
+    name, version = library.load_library().get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 
 
 def _launcher(ulfm: bool = False) -> str:
-    launch = mpi.plan_launch(2, ulfm=ulfm)
+    launch = plan_launch(Placement(2, ulfm=ulfm)).require_program()
     command = [*launch.command, sys.executable, "-P", "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
     if "ranks 2" not in output:
         output_end = processes.output_tail(output)
-        remedy = f"set SOLVEMETER_MPIEXEC to the launcher of {mpi.vendor()}"
+        remedy = f"set SOLVEMETER_MPIEXEC to the launcher of {library.vendor()}"
         raise Unavailable(f"{command[0]} did not start a job of 2 ranks: {output_end}", remedy)
     return command[0]
 
 
 def _ulfm() -> str:
-    mpi.require_ulfm()
+    library.require_ulfm()
     _launcher(ulfm=True)
     return "--fault-mode kill can be used"
 
 
+def _scalapack() -> str:
+    library.load_library()
+    return str(load_scalapack()._name)
+
+
 def _blas() -> str:
-    import_module("scipy.linalg.cython_blas")
     blas = machine.blas()
-    if blas["blas"] is None:
+    if blas.blas is None:
         raise Unavailable("SciPy's BLAS is of an unknown kind", "set its threads to 1 yourself")
     forced = " (forced by OPENBLAS_CORETYPE)" if os.environ.get("OPENBLAS_CORETYPE") else ""
-    return f"{blas['blas']}, kernel {blas['blas_kernel'] or 'unknown'}{forced}"
+    return f"{blas.blas}, kernel {blas.blas_kernel or 'unknown'}{forced}"
 
 
 def _counters(source: str, options: MeasurementOptions) -> str:
@@ -95,10 +93,8 @@ def _counters(source: str, options: MeasurementOptions) -> str:
         why = next(filter(None, refusals.values()), Unavailable("no event was asked for"))
         if refusal(SOURCES[source], ["perf::TASK-CLOCK"]):
             raise why
-        raise Unavailable(
-            f"only software events count, such as perf::TASK-CLOCK ({why})",
-            "use bare metal, or a VM with a virtual PMU",
-        )
+        reason = f"only software events count, such as perf::TASK-CLOCK ({why})"
+        raise Unavailable(reason, "use bare metal, or a VM with a virtual PMU")
     absent = [f"{event} ({why})" for event, why in refusals.items() if why]
     return ", ".join(counted) + (f"; not {', '.join(absent)}" if absent else "")
 

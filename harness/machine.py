@@ -16,6 +16,8 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_info
 
+from solvemeter.harness.storage.result import Blas, Provenance
+
 _PACKAGES = ("solvemeter", "numpy", "scipy", "mpi4py", "h5py", "python-papi")
 
 
@@ -49,10 +51,10 @@ def usable_cores() -> int:
     """The physical cores that this process may use."""
     cpus = allowed_cpus()
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = len({_text(topology.format(cpu)) or cpu for cpu in cpus})
+    cores = len({read_text(topology.format(cpu)) or cpu for cpu in cpus})
     cores = min(cores, psutil.cpu_count(logical=False) or cores)
     with suppress(ValueError):
-        quota, period = map(int, _text("/sys/fs/cgroup/cpu.max").split())
+        quota, period = map(int, read_text("/sys/fs/cgroup/cpu.max").split())
         cores = min(cores, max(1, quota // period))
     return cores
 
@@ -71,12 +73,12 @@ def available_memory_bytes() -> int:
 def total_memory_bytes() -> int:
     """What the node has, or the limit of this job's control group if that is less."""
     limits = [int(psutil.virtual_memory().total)]
-    for line in _text("/proc/self/cgroup").splitlines():
+    for line in read_text("/proc/self/cgroup").splitlines():
         _, controller, group = line.split(":", 2)
         if controller in ("", "memory"):
             name = "memory.limit_in_bytes" if controller else "memory.max"
             folders = (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents)
-            texts = (_text(Path("/sys/fs/cgroup", controller, folder, name)) for folder in folders)
+            texts = (read_text(Path("/sys/fs/cgroup", controller, f, name)) for f in folders)
             limits += [int(text) for text in texts if text.isdecimal()]
     return min(limits)
 
@@ -88,7 +90,7 @@ def peak_memory_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def blas(of_native_library: bool = False) -> dict[str, str | int | None]:
+def blas(of_native_library: bool = False) -> Blas:
     """The BLAS that the solve calls. Wheels of SciPy and NumPy each bring one of their own."""
 
     def precedence(library: dict[str, Any]) -> tuple[bool, bool]:
@@ -97,30 +99,29 @@ def blas(of_native_library: bool = False) -> dict[str, str | int | None]:
 
     libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
     library = min(libraries, key=precedence) if libraries else {}
-    if of_native_library and library and any(precedence(library)):
-        library = {}
-    return {
-        "blas": f"{library['internal_api']} {library['version']}" if library else None,
-        "blas_kernel": library.get("architecture"),
-        "blas_threads": library.get("num_threads"),
-    }
+    if not library or (of_native_library and any(precedence(library))):
+        return Blas()
+    name, kernel = f"{library['internal_api']} {library['version']}", library.get("architecture")
+    return Blas(blas=name, blas_kernel=kernel, blas_threads=library.get("num_threads"))
 
 
-def versions() -> dict[str, str]:
-    found = {"python_version": platform.python_version(), "system": platform.platform()}
+def provenance() -> Provenance:
+    versions: dict[str, Any] = {"python_version": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            found[f"{package.replace('-', '_')}_version"] = metadata.version(package)
-    return found
+            versions[f"{package.replace('-', '_')}_version"] = metadata.version(package)
+    cpu, system = cpu_description(), platform.platform()
+    return Provenance(user=user_name(), cpu=cpu, system=system, **versions)
 
 
 def _field_of(path: str, field: str) -> str:
-    pairs = (line.partition(":") for line in _text(path).splitlines())
+    pairs = (line.partition(":") for line in read_text(path).splitlines())
     return next((value.strip() for key, _, value in pairs if key.strip() == field), "")
 
 
-def _text(path: str | Path) -> str:
+def read_text(path: str | Path) -> str:
+    """A file of /sys or /proc; empty if it cannot be read."""
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text("utf-8-sig", "replace").strip()
     except OSError:
         return ""

@@ -3,14 +3,8 @@ foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows', '_synthetic
 endforeach
 
 py.install_sources(
-  '__init__.py',
-  '_dense.pyi',
-  '_generate.pyi',
-  '_panel.pyi',
-  '_parity.pyi',
-  '_rows.pyi',
-  '_synthetic.pyi',
-  'arrays.py',
+  '__init__.py', '_dense.pyi', '_generate.pyi', '_panel.pyi', '_parity.pyi', '_rows.pyi',
+  '_synthetic.pyi', 'arrays.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

@@ -7,10 +7,13 @@ from hypothesis import settings
 
 from support.sysfs import Sysfs
 
-IS_RANK = "--only-mpi" in sys.argv
-# The tests in ranks/ run under mpiexec, started by test_ranks.py. This process must not start MPI.
-collect_ignore = [] if IS_RANK else ["ranks"]
-mpi4py.rc.initialize = IS_RANK
+# Files named *_on_ranks.py run under mpiexec, started by test_ranks.py. Only they may start MPI.
+IS_RANK = mpi4py.rc.initialize = "--only-mpi" in sys.argv
+collect_ignore_glob = [] if IS_RANK else ["*_on_ranks.py"]
+# Tests run side by side, so neither an idle rank nor an idle thread may hold on to a core.
+os.environ.update(OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# Open MPI would spend a second of every start looking for networks.
+os.environ.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="^ofi,uct")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -12,7 +12,9 @@ PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 @pytest.mark.parametrize("ranks", [1, 2, 4, 6])
 def test_suite(ranks):
-    done = python_on_ranks(ranks, *PYTEST, "--only-mpi", ROOT / "tests/ranks", timeout=400)
+    files = sorted(ROOT.glob("tests/**/*_on_ranks.py"))
+    options = ("--only-mpi", "-p", "support.ranks", "-p", "no:xdist", "-p", "no:hypothesispytest")
+    done = python_on_ranks(ranks, *PYTEST, *options, *files, timeout=400)
     assert done.returncode == 0, done.stderr + done.stdout
     assert " passed" in done.stdout
     # Where the kernel lets perf count, and PAPI has a libpfm for this CPU, PAPI must count too.
@@ -28,6 +30,13 @@ def test_a_slice_of_the_soak(with_real_matrices):
         10, *soak, "--first-seed", 100 * with_real_matrices, *matrices, timeout=300
     )
     assert done.stdout.startswith("30 passed"), done.stdout + done.stderr
+
+
+def test_ranks_load_no_analysis_library():
+    program = "import sys, mpi4py; mpi4py.rc.initialize = False"
+    program += "; import solvemeter.benchmarks.cli.commands.run, solvemeter.benchmarks.run.rank"
+    loaded = execute(sys.executable, "-c", f"{program}; print(*sys.modules)").stdout.split()
+    assert {"h5py", "polars", "matplotlib", "sklearn", "xgboost"} & set(loaded) == {"h5py"}
 
 
 def test_the_examples_in_docstrings():

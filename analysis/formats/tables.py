@@ -4,10 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.loading import load
-from solvemeter.harness.storage.atomic import replacing, require_writable
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.run_file import read_run
 
 
 def as_safe_csv(frame: pl.DataFrame) -> pl.DataFrame:
@@ -21,17 +22,14 @@ def export_tables(
     """One table into a file with the suffix, or every table into a folder. Returns the files."""
     is_one_file = output.suffix.lower() == suffix or (table is not None and not output.is_dir())
     if is_one_file and table is None:
-        has_bursts = not is_dataset(source) and load(source, ()).attributes["result"].get("bursts")
+        has_bursts = not is_dataset(source) and getattr(read_run(source).result, "bursts", None)
         table = "bursts" if has_bursts else "jobs"
     tables = load(source, None if table is None else [table]).tables
     frames = {name: frame for name, frame in tables.items() if frame.columns}
     if not frames:
-        raise DataError(f"{source} has no rows in a table {table!r}; export to a folder to see all")
+        raise InputError(f"{source} has no rows in {table!r}; export to a folder to see all tables")
     if not is_one_file:
-        try:
-            output.mkdir(exist_ok=True)
-        except OSError as error:
-            raise DataError(f"cannot make the folder {output}: {error.strerror}") from None
+        make_folder(output)
 
     paths = {name: output if is_one_file else output / f"{name}{suffix}" for name in frames}
     for path in paths.values():

@@ -7,17 +7,15 @@ from pathlib import Path
 
 import h5py
 import polars as pl
+from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.frames import read_frame, write_frame
-from solvemeter.analysis.jobs.schema import with_columns_present
-from solvemeter.analysis.loading import load
-from solvemeter.harness.storage.hdf5 import (
-    DATASET_FORMAT,
-    create_file,
-    is_dataset,
-    open_file,
-    write_attributes,
-)
+from solvemeter.analysis.jobs.from_run import job_of_run
+from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
+from solvemeter.harness.storage import hdf5
+from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_about
+from solvemeter.harness.storage.result import About
+from solvemeter.harness.storage.run_file import read_run
 
 
 @dataclass
@@ -33,14 +31,14 @@ class Dataset:
 @contextmanager
 def creating_dataset(path: Path, dataset: Dataset) -> Iterator[h5py.File]:
     """The block may stream long tables into the file, and goes on filling `dataset`."""
-    with create_file(path, DATASET_FORMAT) as file:
+    with hdf5.create_file(path, DATASET_FORMAT) as file:
         yield file
         for name, frame in dataset.tables.items():
             write_frame(file, name, frame)
         jobs = dataset.tables["jobs"]
-        about = {"source": dataset.source, "time_zone": dataset.time_zone, "jobs": len(jobs)}
         statuses = dict(jobs["status"].value_counts().sort("count", descending=True).rows())
-        write_attributes(file, "about", about | {"statuses": statuses, "notes": dataset.notes})
+        about = About(dataset.source, dataset.time_zone, len(jobs), statuses, tuple(dataset.notes))
+        hdf5.write_attributes(file, "about", asdict(about))
 
 
 def save_dataset(path: Path, dataset: Dataset) -> None:
@@ -68,14 +66,18 @@ def job_columns(path: Path) -> list[str]:
         return list(file["jobs"])
 
 
+def read_dataset(
+    path: Path, tables: Collection[str] | None, columns: Collection[str] | None = None
+) -> dict[str, pl.DataFrame]:
+    """None stands for all."""
+    with open_file(path, DATASET_FORMAT) as file:
+        names = (name for name in file if name != "about" and (tables is None or name in tables))
+        return {name: read_frame(file[name], columns) for name in names}
+
+
 def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
     if not is_dataset(path):
-        jobs = load(path, ["jobs"]).tables["jobs"]
-    else:
-        with open_file(path, DATASET_FORMAT) as file:
-            jobs = read_frame(file["jobs"], columns)
-            if not jobs.columns:
-                jobs = pl.select(
-                    source=pl.repeat(None, int(file["about"].attrs["jobs"]), dtype=pl.String)
-                )
+        jobs = job_frame([job_of_run(read_run(path, ["ranks"]), path)])
+    elif not (jobs := read_dataset(path, ["jobs"], columns)["jobs"]).columns:
+        jobs = pl.select(source=pl.repeat(None, read_about(path)[0].jobs, dtype=pl.String))
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)

@@ -1,4 +1,4 @@
-"""Data frames to and from the tables of our HDF5 files. Null in a frame is NaN or "" on disk."""
+"""Data frames to and from the tables of a dataset. Null in a frame is NaN or "" on disk."""
 
 from collections.abc import Collection
 
@@ -26,38 +26,28 @@ def write_frame(parent: h5py.Group, name: str, frame: pl.DataFrame) -> None:
         label_units(dataset, column.name)
         for start in range(0, len(column), _SLICE_ROWS):
             part = column.slice(start, _SLICE_ROWS)
-            values = (
-                _encoded(part, dataset.dtype)
-                if kind == "text"
-                else part.cast(pl.Float64).to_numpy()
-            )
+            is_text = kind == "text"
+            values = _encoded(part, dataset.dtype) if is_text else part.cast(float).to_numpy()
             dataset[start : start + len(part)] = values.astype(dataset.dtype)
 
 
 def read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
-    """A subgroup's columns join under their own names."""
-    read: list[pl.Series] = []
-    for name, item in group.items():
-        if isinstance(item, h5py.Group):
-            read += read_frame(item, columns).get_columns()
-        elif columns is None or name in columns:
-            read.append(_read_series(item).alias(name))
-    return pl.DataFrame(read)
+    names = (name for name in group if columns is None or name in columns)
+    return pl.DataFrame({name: _read_series(group[name]) for name in names})
+
+
+def series_of(values: np.ndarray) -> pl.Series:
+    if values.dtype == object:
+        return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
+    return pl.Series(values, nan_to_null=True)
 
 
 def _read_series(dataset: h5py.Dataset) -> pl.Series:
     if dataset.dtype.kind == "S":
         starts = range(0, len(dataset), _SLICE_ROWS)
-        parts = (
-            pl.Series(dataset[at : at + _SLICE_ROWS].tolist(), dtype=pl.Binary) for at in starts
-        )
+        parts = (pl.Series(dataset[i : i + _SLICE_ROWS].tolist(), dtype=pl.Binary) for i in starts)
         return pl.concat([part.cast(pl.String).replace("", None) for part in parts])
-    if members := dataset.dtype.kind != "b" and h5py.check_enum_dtype(dataset.dtype):
-        return pl.Series(sorted(members, key=members.get)).gather(dataset[:])
-    values = read_column(dataset)
-    if values.dtype == object:
-        return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
-    series = pl.Series(values, nan_to_null=True)
+    series = series_of(read_column(dataset))
     return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
 
 
@@ -84,6 +74,5 @@ def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
         return h5py.string_dtype(length=longest if longest <= _LONGEST_FIXED_BYTES else None)
     if kind == "real" or column.has_nulls():
         return np.dtype(np.float64)
-    return np.dtype(
-        np.int8 if kind == "flag" else np.int64 if column.abs().gt(2**31 - 1).any() else np.int32
-    )
+    is_wide = kind == "count" and column.abs().gt(2**31 - 1).any()
+    return np.dtype(np.int8 if kind == "flag" else np.int64 if is_wide else np.int32)

@@ -1,52 +1,56 @@
-"""A run's file as one row of the job table."""
+"""A run's file as one row of the job table. Every field of its records reaches the row."""
 
+import json
+import shlex
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from solvemeter.analysis.jobs.schema import Row
-from solvemeter.analysis.run_file import RunFile
+from msgspec.structs import asdict
 
-_OF_THE_RESULT = """status error exit_code solver size precision block tolerance ranks compute_ranks
-    spare_ranks faults_recovered residual relative_error solve_seconds gflops cpu_seconds
-    solve_energy_joules"""
-_OF_THE_METERS = """energy_joules energy_source energy_measured mean_power_watts peak_power_watts
-    node_shared"""
+from solvemeter.analysis.jobs.schema import END, START, Row
+from solvemeter.harness.storage.result import Energy
+from solvemeter.harness.storage.run_file import RunFile
 
-#: All that these functions read. Reading no more makes a campaign's thousands of files quick.
-TIME_AND_ENERGY_NAMES = frozenset(f"{_OF_THE_METERS} seconds clock_origin hosts user".split())
-JOB_NAMES = TIME_AND_ENERGY_NAMES.union(
-    _OF_THE_RESULT.split(),
-    ("condition", "checkpoint_every", "faults_injected"),
-    ("rank", "binding", "mean_memory_bytes", "peak_memory_bytes"),
-)
+#: How a field that is not one value becomes text, if not with commas.
+_SPELLINGS: dict[str, Callable[[Any], str]] = {
+    "grid": lambda grid: "{}x{}".format(*grid),
+    "command": shlex.join,
+    "faults": " ".join,
+    "meters": lambda meters: ",".join(meters) or "none",
+    "notes": "; ".join,
+    "parameters": json.dumps,
+}
 
 
 def job_of_run(run: RunFile, path: Path) -> Row:
-    """`run` needs its table of ranks."""
-    ranks, hosts = run.tables["ranks"], run.provenance["hosts"]
-    row = {
-        "source": "run",
-        "job_id": path.stem,
-        "name": path.name,
-        "user": run.provenance.get("user"),
-    }
-    row |= {key: run.result.get(key) for key in _OF_THE_RESULT.split()}
-    row |= {key: run.configuration.get(key) for key in ("condition", "checkpoint_every")}
-    row |= {"faults": run.result.get("faults_injected"), "processors": run.result.get("ranks")}
-    row |= {"nodes": len(hosts) or None, "hosts": ",".join(hosts) or None}
-    if "binding" in ranks:
+    """`run` needs its table of ranks. What a run chose takes the place of what was left open."""
+    row: Row = {"source": "run", "job_id": path.stem, "name": path.name}
+    for record in (run.result, run.configuration, run.provenance):
+        for name, value in asdict(record).items():
+            if row.get(name) is None and name not in ("component_joules", "seconds"):
+                row[name] = _as_text(name, value) if isinstance(value, tuple | dict) else value
+    row["fault_schedule"], row["faults"] = row.get("faults"), row.get("faults_injected")
+    row["processors"] = row.get("ranks")
+    if "binding" in (ranks := run.tables["ranks"]):
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         row |= {key: float(ranks[key].sum()) for key in ("mean_memory_bytes", "peak_memory_bytes")}
     return row | time_and_energy(run)
 
 
 def time_and_energy(run: RunFile) -> Row:
-    row = {key: run.result.get(key) for key in _OF_THE_METERS.split()}
-    row |= {
-        f"{part}_energy_joules": j for part, j in run.result.get("component_joules", {}).items()
-    }
-    row["runtime_seconds"] = seconds = run.result["seconds"]
-    if seconds is not None and "clock_origin" in run.provenance:
-        start = datetime.fromisoformat(run.provenance["clock_origin"]).timestamp()
-        row |= {"start_unix_seconds": start, "end_unix_seconds": start + seconds}
+    """With where and when they were measured."""
+    result, origin, hosts = run.result, run.provenance.clock_origin, run.provenance.hosts
+    row = {name: getattr(result, name) for name in Energy.__struct_fields__}
+    row |= {f"{part}_energy_joules": joules for part, joules in row.pop("component_joules").items()}
+    row |= {"runtime_seconds": result.seconds, "clock_origin": origin, "user": run.provenance.user}
+    row |= {"hosts": ",".join(hosts) or None, "nodes": len(hosts) or None}
+    if result.seconds is not None and origin:
+        start = datetime.fromisoformat(origin).timestamp()
+        row |= {START: start, END: start + result.seconds}
     return row
+
+
+def _as_text(name: str, value: Any) -> str | None:
+    return (_SPELLINGS[name](value) if name in _SPELLINGS else ",".join(map(str, value))) or None

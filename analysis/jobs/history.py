@@ -3,28 +3,24 @@
 import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT
-from solvemeter.analysis.jobs.schema import NOT_ENDED, Row
+from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row
+from solvemeter.analysis.jobs.zones import local_time
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.result import NOT_ENDED
 
-DEFAULT_COLUMNS = (
-    "job_id",
-    "user",
-    "queue",
-    "solver",
-    "size",
-    "status",
-    "nodes",
-    "processors",
-    END,
-    "runtime_seconds",
-    "energy_joules",
-)
+_LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
+#: What qualifies a job's energy, and so is listed wherever that is.
+CAVEATS = ("energy_measured", "energy_scope", "node_shared")
+_TOTALLED = ("runtime_seconds", "energy_joules")
+_ALWAYS_READ = (*TIMES, *CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
 COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
 FACILITY = "facility_overhead_estimate_joules"
 _ALIASES = {
@@ -32,6 +28,73 @@ _ALIASES = {
     **{"elapsed": "runtime_seconds", "walltime": "requested_seconds", "numnodes": "nodes"},
     **{"numcpus": "processors", "memory": "peak_memory_bytes"},
 }
+
+
+@dataclass(frozen=True)
+class Query:
+    """The options of `solvemeter history`."""
+
+    ids: Sequence[str] | None
+    period: str | None
+    users: Sequence[str] | None
+    statuses: Sequence[str] | None
+    sort: str | None
+    reverse: bool
+    limit: int | None
+    columns: Sequence[str] | None
+    overhead: float | None
+
+
+def list_jobs(
+    files: Sequence[Path], query: Query, zone: str, every_column: bool
+) -> tuple[pl.DataFrame, Row]:
+    """The rows and columns to list, and the totals of all the jobs that were chosen."""
+    present = list(dict.fromkeys(name for path in files for name in job_columns(path)))
+    known, components = [*present, *_ALWAYS_READ], list(filter(COMPONENT.fullmatch, present))
+    if query.columns:
+        shown = [resolve_column(name, known) for name in query.columns]
+    elif every_column:
+        shown = [name for name in ("job_id", *present, "energy_joules") if name != "preceding_row"]
+    else:
+        shown = [name for name in (*_LABELS, "runtime_seconds") if name in present]
+        shown += ["energy_joules", *components]
+    sort = query.sort and resolve_column(query.sort, known)
+    needed = [*_ALWAYS_READ, *components, *shown, sort or "job_id"]
+    jobs = read_jobs(files, list(dict.fromkeys(needed)))
+
+    if query.ids and (jobs := jobs.filter(has_id(query.ids))).is_empty():
+        raise InputError(f"there is no job {', '.join(query.ids)} in these files")
+    if query.period:
+        jobs = jobs.filter(in_period(query.period, zone))
+    if query.users:
+        jobs = jobs.filter(pl.col("user").is_in(query.users))
+    if query.statuses:
+        jobs = jobs.filter(pl.col("status").is_in([status.lower() for status in query.statuses]))
+    order, descending = sort or pl.coalesce(TIMES[::-1]), bool(sort) != query.reverse
+    jobs = jobs.sort(order, descending=descending, nulls_last=True, maintain_order=True)
+    if query.overhead:
+        jobs = jobs.with_columns((pl.col("energy_joules") * (query.overhead - 1)).alias(FACILITY))
+        shown.append(FACILITY)
+    if any("energy" in name or "power" in name for name in shown):
+        shown += CAVEATS
+    return jobs.slice(0, query.limit).select(list(dict.fromkeys(shown))), totals(jobs)
+
+
+def for_people(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
+    """With local times, and the caveats in words."""
+    for name in set(TIMES) & set(jobs.columns):
+        jobs = jobs.with_columns(local_time(pl.col(name), zone).dt.strftime("%Y-%m-%d %H:%M:%S"))
+    jobs = jobs.rename(lambda name: name.removesuffix("_unix_seconds"))
+    if "energy_measured" not in jobs.columns:
+        return jobs
+    words = (
+        pl.when(~pl.col("energy_measured")).then(pl.lit("estimate")),
+        pl.when(energy_scope="components").then(pl.lit("components only")),
+        pl.when("node_shared").then(pl.lit("shared node")),
+    )
+    note = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
+    jobs = jobs.with_columns(energy_note=note).drop(CAVEATS)
+    return jobs if jobs["energy_note"].count() else jobs.drop("energy_note")
 
 
 def resolve_column(name: str, columns: Sequence[str]) -> str:
@@ -47,7 +110,7 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
             return plain + unit
     nearest = difflib.get_close_matches(plain, columns, 1)
     hint = f"did you mean {nearest[0]}?" if nearest else f"they have {', '.join(columns)}"
-    raise DataError(f"these jobs have no field {name!r}; {hint}")
+    raise InputError(f"these jobs have no field {name!r}; {hint}")
 
 
 def in_period(period: str, zone: str) -> pl.Expr:
@@ -56,24 +119,22 @@ def in_period(period: str, zone: str) -> pl.Expr:
     match = re.fullmatch(rf"{day}(?:\s*(?:-|\.\.|/|:)\s*{day})?", period.strip())
     try:
         numbers = [int(part) for part in match.groups() if part] if match else []
-        first, last = (
-            datetime(y, m, d, tzinfo=ZoneInfo(zone)) for y, m, d in (numbers[:3], numbers[-3:])
-        )
+        days = numbers[:3], numbers[-3:]
+        first, last = (datetime(y, m, d, tzinfo=ZoneInfo(zone)) for y, m, d in days)
         if last < first:
             raise ValueError
         span = first.timestamp(), (last + timedelta(days=1)).timestamp()
     except (ValueError, OverflowError):
-        raise DataError(
-            f"cannot read the period {period!r}; write 20240420 or 20240401-20240430"
-        ) from None
+        remedy = "write 20240420 or 20240401-20240430"
+        raise InputError(f"cannot read the period {period!r}; {remedy}") from None
     return pl.coalesce(END, START, SUBMIT).is_between(*span, closed="left")
 
 
 def has_id(ids: Sequence[str]) -> pl.Expr:
     """A PBS job may be named without its server, and one of ours by its name."""
     job_id = pl.col("job_id")
-    return pl.any_horizontal(
-        each.is_in(ids) for each in (job_id, job_id.str.replace(r"\..*", ""), pl.col("name"))
+    return (
+        job_id.is_in(ids) | job_id.str.replace(r"\..*", "").is_in(ids) | pl.col("name").is_in(ids)
     )
 
 
@@ -95,5 +156,6 @@ def totals(jobs: pl.DataFrame) -> Row:
         "estimated_energy_joules": total(estimated["energy_joules"]),
         **({FACILITY: total(jobs[FACILITY])} if FACILITY in jobs.columns else {}),
         "jobs_without_energy": jobs["energy_joules"].null_count(),
+        "jobs_with_energy_of_components_only": len(measured.filter(energy_scope="components")),
         "jobs_with_energy_of_shared_nodes": measured.filter("node_shared")["energy_joules"].count(),
     }

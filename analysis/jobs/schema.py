@@ -1,30 +1,34 @@
 """The columns of the job table. They are described in docs/formats.md."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
+from msgspec.inspect import BoolType, FloatType, IntType
+
+from solvemeter.harness.storage.configuration import JobSettings
+from solvemeter.harness.storage.result import Provenance
+from solvemeter.harness.storage.run_file import KINDS
+from solvemeter.harness.storage.settings import declarations
 
 Row = dict[str, Any]
 
-_TEXT = """source job_id name user group account queue partition executable status flags hosts
-    energy_source solver kernel precision placement binding error"""
-_COUNTS = """exit_code nodes processors requested_processors iteration preceding_row size ranks
-    compute_ranks spare_ranks tolerance faults faults_recovered block checkpoint_every repetition"""
-_FLAGS = "energy_measured node_shared"
-_TYPES: dict[str, type[pl.DataType]] = {
-    **dict.fromkeys(_TEXT.split(), pl.String),
-    **dict.fromkeys(_COUNTS.split(), pl.Int64),
-    **dict.fromkeys(_FLAGS.split(), pl.Boolean),
-}
-
-SUCCEEDED = ("passed", "completed")
-NOT_ENDED = ("planned", "queued", "running")
-#: What a campaign varies, and so all that is known of a job before it runs.
-DIMENSIONS = (
-    *("solver", "kernel", "size", "compute_ranks", "nodes", "precision", "tolerance", "faults"),
-    *("placement", "condition", "block", "checkpoint_every"),
+TIMES = SUBMIT, START, END = "submit_unix_seconds", "start_unix_seconds", "end_unix_seconds"
+#: Each field of these is a column.
+_RECORDS = (*KINDS.values(), (Provenance, JobSettings))
+_OTHER_TEXT = (
+    "source job_id name group account queue partition executable flags binding fault_schedule"
 )
+_OTHER_COUNTS = "processors requested_processors iteration preceding_row repetition"
+_BY_KIND: dict[type, Any] = {BoolType: pl.Boolean, IntType: pl.Int64, FloatType: pl.Float64}
+_TYPES: dict[str, type[pl.DataType]] = {
+    name: _BY_KIND.get(type(declared.kind), pl.String)
+    for record in chain(*_RECORDS)
+    for name, declared in declarations(record).items()
+}
+_TYPES |= dict.fromkeys(_OTHER_TEXT.split(), pl.String)
+_TYPES |= dict.fromkeys(_OTHER_COUNTS.split(), pl.Int64)
 JOULES_PER_KWH = 3.6e6
 
 
@@ -38,16 +42,13 @@ def job_frame(
 ) -> pl.DataFrame:
     names = dict.fromkeys(name for row in rows for name in row)
     schema = {name: (types or {}).get(name, type_of(name)) for name in names}
-    return pl.DataFrame(
-        {name: [row.get(name) for row in rows] for name in names}, schema, strict=False
-    )
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    return pl.DataFrame(columns, schema, strict=False)
 
 
 def with_columns_present(jobs: pl.DataFrame, *columns: str) -> pl.DataFrame:
     absent = (name for name in dict.fromkeys(columns) if name not in jobs.columns)
-    return jobs.with_columns(
-        pl.repeat(None, len(jobs), dtype=type_of(name)).alias(name) for name in absent
-    )
+    return jobs.with_columns(**{n: pl.repeat(None, len(jobs), dtype=type_of(n)) for n in absent})
 
 
 def with_flag(jobs: pl.DataFrame, flag: str, condition: pl.Expr) -> pl.DataFrame:
@@ -61,10 +62,6 @@ def count_values(column: pl.Series) -> str:
     >>> count_values(pl.Series(["a", "b", "b", None]))
     '2 b, 1 a'
     """
-    counts = (
-        column.alias("value")
-        .drop_nulls()
-        .value_counts()
-        .sort("count", "value", descending=[True, False])
-    )
+    counts = column.alias("value").drop_nulls().value_counts()
+    counts = counts.sort("count", "value", descending=[True, False])
     return ", ".join(f"{count:,} {value}" for value, count in counts.rows())

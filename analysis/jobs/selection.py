@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from solvemeter.analysis.jobs.schema import SUCCEEDED, count_values, with_columns_present
+from solvemeter.analysis.jobs.schema import count_values, with_columns_present
+from solvemeter.harness.storage.result import SUCCEEDED
 
 #: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")
@@ -26,27 +27,72 @@ TARGETS = {
 }
 
 
+_COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
+COLUMNS = (
+    *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
+    *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
+)
+
+
 @dataclass(frozen=True)
 class Selection:
-    """The energy of `jobs` is all measured, or all estimated."""
+    """Jobs that can be pooled. Their energy is all measured, with one scope, or all estimated.
+
+    `label` says what sets them apart from the other jobs of their table, if there are any.
+    """
 
     jobs: pl.DataFrame
+    label: str
     energy_is_estimate: bool
     notes: list[str]
 
 
-def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> Selection:
-    jobs = with_columns_present(
-        jobs, "energy_measured", *(target.column for target in TARGETS.values())
-    )
+def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> list[Selection]:
+    """One selection for each set of conditions, the largest first. There is at least one."""
+    jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
-    used, others = jobs.filter(is_wanted), jobs.filter(~is_wanted)
-    notes = [f"jobs used: {count_values(used['status']) or 'none'}"]
-    notes += [f"jobs left out: {count_values(others['status'])}"] * (not others.is_empty())
+    is_whole = pl.col("resumed_from_step").is_null()
+    notes = []
+    if others := count_values(jobs.filter(~is_wanted)["status"]):
+        notes.append(f"jobs left out: {others}")
+    if resumed := len(jobs.filter(is_wanted & ~is_whole)):
+        notes.append(f"jobs that resumed from a checkpoint, so are partial, left out: {resumed:,}")
 
-    is_estimate = pl.col("energy_joules").is_not_null() & ~pl.col("energy_measured").fill_null(
-        False
+    used = jobs.filter(is_wanted & is_whole)
+    conditions = _conditions(used)
+    if not (varied := [column for column in conditions if column.n_unique() > 1]):
+        return [_selection(used, "", notes)]
+    groups = sorted(used.group_by(varied, maintain_order=True), key=lambda group: -len(group[1]))
+    return [_selection(own, ", ".join(map(_describe, varied, key)), notes) for key, own in groups]
+
+
+def _conditions(jobs: pl.DataFrame) -> pl.DataFrame:
+    """What changes a job's figures, but is no dimension that a report or a model allows for."""
+
+    def commonest(column: pl.Expr) -> pl.Expr:
+        return column.drop_nulls().mode().sort().first()
+
+    blas, scope = pl.concat_str("blas", "blas_kernel", separator=" "), pl.col("energy_scope")
+    return jobs.select(
+        pl.col("nrhs", "repetitions").fill_null(1),
+        "cpu",
+        "mpi",
+        blas_threads=pl.coalesce("threads", "blas_threads", 1),
+        # A peer brings its own BLAS, so only a second one under the same solver sets jobs apart.
+        blas=pl.when(blas != commonest(blas).over("solver"))
+        .then(blas)
+        .otherwise(pl.lit("as usual")),
+        energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
     )
+
+
+def _describe(condition: pl.Series, value: object) -> str:
+    return f"{condition.name} {'unknown' if value is None else value}"
+
+
+def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selection:
+    notes = [f"jobs used: {count_values(used['status']) or 'none'}", *omissions]
+    is_estimate = pl.col("energy_joules").is_not_null() & pl.col("energy_measured").ne_missing(True)
     estimates = used.select(is_estimate.sum()).item()
     only_estimates = 0 < estimates == used["energy_joules"].count()
     if only_estimates:
@@ -54,4 +100,6 @@ def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> Selection:
     elif estimates:
         notes.append(f"jobs whose energy is only an estimate, left out of energy: {estimates:,}")
         used = used.with_columns(energy_joules=pl.when(~is_estimate).then("energy_joules"))
-    return Selection(used, only_estimates, notes)
+    if "components" in used["energy_scope"]:
+        notes.append("energy is the sum of the metered components, not that of whole nodes")
+    return Selection(used, label, only_estimates, notes)

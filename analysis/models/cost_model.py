@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import xgboost
 from scipy.optimize import nnls
+from sklearn.model_selection import GroupKFold
 
 from solvemeter.analysis.models.job_features import Features, configuration_numbers
 from solvemeter.analysis.models.store import Fields, trees_as_fields, trees_from_fields
@@ -58,22 +59,18 @@ def interval_factor(
     It is the conformal quantile of errors under cross-validation; None with too few jobs for one.
     """
     configurations = configuration_numbers(jobs)
-    folds = np.random.RandomState(0).permutation(configurations.max() + 1)[configurations] % _FOLDS
-    place = math.ceil(COVERAGE * (len(jobs) + 1))
-    if place > len(jobs) or folds.max() == 0:
+    folds, place = min(_FOLDS, configurations.max() + 1), math.ceil(COVERAGE * (len(jobs) + 1))
+    if place > len(jobs) or folds < 2:
         return None
-    errors = np.empty(len(jobs))
-    for fold in np.unique(folds):
-        is_out = folds == fold
-        model = CostModel.fit(target, features, jobs.filter(~is_out), values[~is_out])
-        errors[is_out] = abs(np.log(model.predict(jobs.filter(is_out)) / values[is_out]))
+    errors, splitter = np.empty(len(jobs)), GroupKFold(folds, shuffle=True, random_state=0)
+    for known, unseen in splitter.split(values, groups=configurations):
+        model = CostModel.fit(target, features, jobs[known], values[known])
+        errors[unseen] = abs(np.log(model.predict(jobs[unseen]) / values[unseen]))
     return float(np.exp(np.sort(errors)[place - 1]))
 
 
 def _terms(target: str, features: Features, jobs: pl.DataFrame) -> np.ndarray:
-    n, p, ranks, nodes = (
-        jobs.select("size", "compute_ranks", "ranks", "nodes").to_numpy().astype(float).T
-    )
+    n, p, ranks, nodes = jobs["size", "compute_ranks", "ranks", "nodes"].to_numpy().astype(float).T
     # Power grows with the nodes or, where all jobs had the same number, with the ranks at work.
     draws = [nodes] if features.seen["nodes"][1:] else [nodes, ranks]
     times = [n**0, p, n, n**2, n**2 / p, n**2 / np.sqrt(p), n**3 / p]
@@ -84,10 +81,8 @@ def _terms(target: str, features: Features, jobs: pl.DataFrame) -> np.ndarray:
 def _groupings(jobs: pl.DataFrame) -> list[np.ndarray]:
     """From the most general to the most particular."""
     particular = jobs["solver"] + " " + jobs["precision"]
-    return [
-        np.full(len(jobs), _ANY),
-        *(names.to_numpy().astype(str) for names in (jobs["solver"], particular)),
-    ]
+    named = (names.to_numpy().astype(str) for names in (jobs["solver"], particular))
+    return [np.full(len(jobs), _ANY), *named]
 
 
 def _fit_formula(terms: np.ndarray, values: np.ndarray) -> list[float]:

@@ -9,15 +9,9 @@ import polars as pl
 import xgboost
 
 from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS, RATIOS
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.loading import load
-from solvemeter.analysis.models.store import (
-    Fields,
-    load_model,
-    save_model,
-    trees_as_fields,
-    trees_from_fields,
-)
+from solvemeter.analysis.models import store
+from solvemeter.errors import InputError
 
 _MIX = ("load_ratio", "store_ratio", "branch_ratio")
 _CACHE = tuple(name for name in RATIOS if "misses" in name)
@@ -44,9 +38,8 @@ class IpcModel:
     def fit(cls, bursts: pl.DataFrame, features: Sequence[str] = ALL_FEATURES) -> "IpcModel":
         # The root is a compromise: long bursts make the run time, and short ones are the many.
         weights = bursts["seconds"].sqrt().to_numpy()
-        data = xgboost.DMatrix(
-            _matrix(bursts, features), bursts["ipc"].log(), weight=weights / weights.mean()
-        )
+        matrix, weights = _matrix(bursts, features), weights / weights.mean()
+        data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights)
         clock = bursts.select(pl.col(CYCLES).sum() / pl.col("seconds").sum()).item()
         return cls(list(features), xgboost.train(_BOOSTING, data, _TREES), clock)
 
@@ -54,34 +47,27 @@ class IpcModel:
         return np.exp(self.trees.inplace_predict(_matrix(bursts, self.features))).astype(float)
 
     def save(self, path: Path) -> None:
-        save_model(path, "ipc", vars(self) | {"trees": trees_as_fields(self.trees)})
+        store.save_model(path, "ipc", vars(self) | {"trees": store.trees_as_fields(self.trees)})
 
     @classmethod
     def load(cls, path: Path) -> "IpcModel":
-        def build(fields: Fields) -> "IpcModel":
-            return cls(
-                fields["features"], trees_from_fields(fields["trees"]), fields["cycles_per_second"]
-            )
+        def build(fields: store.Fields) -> "IpcModel":
+            trees = store.trees_from_fields(fields["trees"])
+            return cls(fields["features"], trees, fields["cycles_per_second"])
 
-        return load_model(path, "ipc", build)
+        return store.load_model(path, "ipc", build)
 
 
 def training_bursts(paths: Sequence[Path], notes: list[str]) -> pl.DataFrame:
     """Those with an IPC, each with its `trace` and `application`. A folder gives its runs."""
-    files = [
-        file
-        for path in paths
-        for file in (sorted(path.rglob("run.h5")) if path.is_dir() else [path])
-    ]
+    files = [file for path in paths for file in sorted(path.rglob("run.h5")) or [path]]
     frames = []
     for file in files:
         data = load(file, ["bursts"])
-        bursts, settings = (
-            data.tables.get("bursts", pl.DataFrame()),
-            data.attributes.get("configuration", {}),
-        )
+        bursts = data.tables.get("bursts", pl.DataFrame())
+        settings = data.attributes.get("configuration", {})
         if not {INSTRUCTIONS, CYCLES} <= set(bursts.columns):
-            raise DataError(
+            raise InputError(
                 f"{file} has no hardware counters: the model needs {INSTRUCTIONS} and {CYCLES} "
                 "for each burst; solvemeter doctor says whether a machine counts them"
             )
@@ -95,21 +81,11 @@ def training_bursts(paths: Sequence[Path], notes: list[str]) -> pl.DataFrame:
         if absent := [name for name in ALL_FEATURES if not usable[name].count()]:
             notes.append(f"{file}: its counters do not give {', '.join(absent)}")
         named = settings | settings.get("parameters", {})
-        labels = {
-            "trace": str(file),
-            "application": named.get("application") or named.get("solver") or file.stem,
-        }
-        frames.append(
-            usable.select(
-                *ALL_FEATURES,
-                "ipc",
-                CYCLES,
-                seconds=seconds,
-                **{k: pl.lit(str(v)) for k, v in labels.items()},
-            )
-        )
+        application = str(named.get("application") or named.get("solver") or file.stem)
+        labels = {"trace": pl.lit(str(file)), "application": pl.lit(application)}
+        frames.append(usable.select(*ALL_FEATURES, "ipc", CYCLES, seconds=seconds, **labels))
     if sum(map(len, frames)) < 20:
-        raise DataError("the files have fewer than 20 bursts with an IPC")
+        raise InputError("the files have fewer than 20 bursts with an IPC")
     return pl.concat(frames)
 
 

@@ -7,16 +7,17 @@ import h5py
 import polars as pl
 
 from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.paraver.labels import companion
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.models.ipc import IpcModel
 from solvemeter.analysis.models.ipc_evaluation import errors_percent
+from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import replacing
+from solvemeter.text import numbered_lines
 
 EVENT_TYPES = {
     92000001: "Predicted IPC (thousandths)",
@@ -41,48 +42,35 @@ def annotate(model: IpcModel, source: Path, output: Path, force: bool) -> Row:
             original = companion(trace, path.suffix)
             if original.exists() or addition:
                 with replacing(path) as temporary:
-                    temporary.write_bytes(
-                        (original.read_bytes() if original.exists() else b"") + addition.encode()
-                    )
+                    content = original.read_bytes() if original.exists() else b""
+                    temporary.write_bytes(content + addition.encode())
     judged = bursts.filter(pl.col("ipc") > 0)
     errors = errors_percent(judged, judged["predicted_ipc"].to_numpy()) if len(judged) else {}
-    return (
-        dict.fromkeys(("per_burst", "time_weighted", "total_time"))
-        | errors
-        | {"bursts": len(bursts), "output": str(prv)}
-    )
+    unknown = dict.fromkeys(("per_burst", "time_weighted", "total_time"))
+    return unknown | errors | {"bursts": len(bursts), "output": str(prv)}
 
 
 def _predict(model: IpcModel, bursts: pl.DataFrame, source: Path) -> pl.DataFrame:
     bursts = with_columns_present(bursts, INSTRUCTIONS, CYCLES).filter(pl.col(INSTRUCTIONS) > 0)
     if bursts.is_empty():
-        raise DataError(f"{source} has no hardware counters: a prediction needs {INSTRUCTIONS}")
+        raise InputError(f"{source} has no hardware counters: a prediction needs {INSTRUCTIONS}")
     bursts = bursts.with_columns(
         predicted_ipc=model.predict(bursts), seconds=pl.col("end_seconds") - pl.col("start_seconds")
     )
-    clock = (
-        pl.when(pl.col(CYCLES) > 0)
-        .then(pl.col(CYCLES) / pl.col("seconds"))
-        .otherwise(model.cycles_per_second)
-    )
-    return bursts.with_columns(
-        predicted_seconds=pl.col(INSTRUCTIONS) / pl.col("predicted_ipc") / clock
-    )
+    own_clock = pl.when(pl.col(CYCLES) > 0).then(pl.col(CYCLES) / pl.col("seconds"))
+    clock = own_clock.otherwise(model.cycles_per_second)
+    cycles = pl.col(INSTRUCTIONS) / pl.col("predicted_ipc")
+    return bursts.with_columns(predicted_seconds=cycles / clock)
 
 
 def _copy_with_events(trace: Path, output: Path, bursts: pl.DataFrame) -> None:
     """A burst's events follow its state record, and return to 0 at the thread's next state."""
     error = abs(pl.col("predicted_ipc") / pl.col("ipc") - 1)
     values = (pl.col("predicted_ipc") * 1000, pl.col("predicted_seconds") * 1e9, error * 1000)
-    pairs = [
-        pl.format(f"{n}:{{}}", v.round().cast(pl.Int64, strict=False))
-        for n, v in zip(EVENT_TYPES, values, strict=True)
-    ]
-    due = (
-        bursts.sort("line")
-        .select("line", pl.concat_str(pairs, separator=":", ignore_nulls=True).alias("events"))
-        .iter_rows()
-    )
+    whole = (value.round().cast(pl.Int64, strict=False) for value in values)
+    pairs = [pl.format(f"{n}:{{}}", value) for n, value in zip(EVENT_TYPES, whole, strict=True)]
+    joined = pl.concat_str(pairs, separator=":", ignore_nulls=True)
+    due = bursts.sort("line").select("line", events=joined).iter_rows()
     due_line, events = next(due)
     zeros, marked = ":".join(f"{number}:0" for number in EVENT_TYPES), set[str]()
     with output.open("w") as file:

@@ -1,11 +1,12 @@
 """Testing the IPC model beside a constant and a linear model, on bursts that it has not seen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GroupKFold, KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 
 from solvemeter.analysis.jobs.schema import Row
@@ -51,20 +52,18 @@ def errors_percent(bursts: pl.DataFrame, predicted: np.ndarray) -> Row:
 
 def evaluate(bursts: pl.DataFrame, tests: pl.DataFrame | None, seed: int) -> Iterator[Row]:
     """A row for each `evaluation`, its `case`, and `model`."""
-    folds = np.random.RandomState(seed).permutation(len(bursts)) % _FOLDS
+    folds = KFold(_FOLDS, shuffle=True, random_state=seed).split(bursts["ipc"])
     yield from _across("cross-validation", bursts, folds, np.full(len(bursts), f"{_FOLDS} folds"))
     for column in ("trace", "application"):
-        numbers = bursts[column].rank("dense").to_numpy()
-        if numbers.max() > 1:
-            yield from _across(
-                f"held-out {column}", bursts, numbers % _FOLDS, bursts[column].to_numpy()
-            )
+        if (count := bursts[column].n_unique()) > 1:
+            cases = bursts[column].to_numpy()
+            folds = GroupKFold(min(count, _FOLDS)).split(cases, groups=cases)
+            yield from _across(f"held-out {column}", bursts, folds, cases)
     for (trace,), test in () if tests is None else tests.group_by("trace", maintain_order=True):
         for name, predict in _MODELS.items():
             yield _row("test file", trace, name, test, predict(bursts, test))
 
-    is_test = folds < 0.3 * _FOLDS
-    train, test = bursts.filter(~is_test), bursts.filter(is_test)
+    train, test = train_test_split(bursts, test_size=0.3, random_state=seed)
     for name, features in FEATURE_SETS.items():
         yield _row("feature set", name, "xgboost", test, _boosted(train, test, features))
     for share in _TRAINING_SHARES:
@@ -73,22 +72,20 @@ def evaluate(bursts: pl.DataFrame, tests: pl.DataFrame | None, seed: int) -> Ite
 
 
 def _across(
-    evaluation: str, bursts: pl.DataFrame, folds: np.ndarray, cases: np.ndarray
+    evaluation: str, bursts: pl.DataFrame, folds: Iterable[Sequence[np.ndarray]], cases: np.ndarray
 ) -> Iterator[Row]:
     predictions = {name: np.empty(len(bursts)) for name in _MODELS}
-    for is_test in (folds == fold for fold in np.unique(folds)):
+    for known, unseen in folds:
         for name, predict in _MODELS.items():
-            predictions[name][is_test] = predict(bursts.filter(~is_test), bursts.filter(is_test))
+            predictions[name][unseen] = predict(bursts[known], bursts[unseen])
     for case in dict.fromkeys(cases.tolist()):
         for name, predicted in predictions.items():
-            yield _row(
-                evaluation, case, name, bursts.filter(cases == case), predicted[cases == case]
-            )
+            is_own = cases == case
+            yield _row(evaluation, case, name, bursts.filter(is_own), predicted[is_own])
 
 
 def _row(
     evaluation: str, case: str, model: str, bursts: pl.DataFrame, predicted: np.ndarray
 ) -> Row:
-    return {"evaluation": evaluation, "case": case, "model": model} | errors_percent(
-        bursts, predicted
-    )
+    labels = {"evaluation": evaluation, "case": case, "model": model}
+    return labels | errors_percent(bursts, predicted)

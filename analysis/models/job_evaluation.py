@@ -11,12 +11,12 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.tree import DecisionTreeRegressor
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.jobs.dataset import read_jobs
-from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.jobs.selection import TARGETS, Selection, select_jobs
 from solvemeter.analysis.models.cost_model import CostModel, interval_factor
 from solvemeter.analysis.models.job_features import OPTIONAL, REQUIRED, Features
+from solvemeter.errors import InputError
 
 #: The study's models, each with the depths that its grid search tries.
 STUDY_MODELS = {
@@ -55,20 +55,21 @@ def training_jobs(
     jobs = with_columns_present(read_jobs(paths), *REQUIRED, *OPTIONAL)
     for name, value in conditions:
         if name not in jobs.columns:
-            raise DataError(f"the job table has no column {name}")
+            raise InputError(f"the job table has no column {name}")
         jobs = jobs.filter(pl.col(name) == pl.lit(value).cast(jobs[name].dtype, strict=False))
-    selection = select_jobs(jobs, statuses)
-    complete = selection.jobs.drop_nulls(REQUIRED)
-    if len(complete) < LEAST_JOBS:
-        raise DataError(
+    selection, *others = select_jobs(jobs.drop_nulls(REQUIRED), statuses)
+    wanted = jobs.filter(pl.col("status").is_in(statuses))
+    if lacking := len(wanted) - len(wanted.drop_nulls(REQUIRED)):
+        selection.notes.append(f"jobs without a solver's settings, left out: {lacking:,}")
+    if others:
+        rest = ", or ".join(f"the {len(other.jobs):,} with {other.label}" for other in others)
+        selection.notes.append(f"only jobs with {selection.label} are used; --where picks {rest}")
+    if len(selection.jobs) < LEAST_JOBS:
+        raise InputError(
             f"training needs {LEAST_JOBS} solver jobs with their settings, and there are "
-            f"{len(complete)} ({'; '.join(selection.notes)})"
+            f"{len(selection.jobs)} ({'; '.join(selection.notes)})"
         )
-    if lacking := len(selection.jobs) - len(complete):
-        selection.notes.append(
-            f"of those used, jobs without a solver's settings, dropped: {lacking:,}"
-        )
-    return Selection(complete, selection.energy_is_estimate, selection.notes)
+    return selection
 
 
 def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarray]:
@@ -76,31 +77,29 @@ def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarr
     return known, known[TARGETS[target].column].to_numpy()
 
 
+def scores_of(evaluation: Evaluation | None, target: str, selection: Selection) -> Row:
+    figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
+    of_estimates = target == "energy" and selection.energy_is_estimate
+    return figures | {"unit": TARGETS[target].unit, "of_estimates": of_estimates}
+
+
 def evaluate(
     model: str, target: str, jobs: pl.DataFrame, is_test: np.ndarray, seed: int
 ) -> Evaluation | None:
     """None where too few jobs have the target."""
-    (train, values), (test, actual) = (
-        with_target(jobs.filter(part), target) for part in (~is_test, is_test)
-    )
+    train, values = with_target(jobs.filter(~is_test), target)
+    test, actual = with_target(jobs.filter(is_test), target)
     if len(train) < 2 or test.is_empty():
         return None
     features = Features.of(train)
     if model in STUDY_MODELS:
         kind, depths = STUDY_MODELS[model]
         folds = KFold(min(5, len(train)), shuffle=True, random_state=seed)
-        search: Any = GridSearchCV(
-            kind(random_state=seed),
-            {"max_depth": depths},
-            scoring="neg_mean_absolute_error",
-            cv=folds,
-        )
+        tree, grid = kind(random_state=seed), {"max_depth": depths}
+        search: Any = GridSearchCV(tree, grid, scoring="neg_mean_absolute_error", cv=folds)
         search.fit(features.matrix(train), values)
-        return Evaluation(
-            actual,
-            search.predict(features.matrix(test)),
-            {"depth": search.best_params_["max_depth"]},
-        )
+        depth = search.best_params_["max_depth"]
+        return Evaluation(actual, search.predict(features.matrix(test)), {"depth": depth})
 
     predicted = CostModel.fit(target, features, train, values).predict(test)
     factor = interval_factor(target, features, train, values)

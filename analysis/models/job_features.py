@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
+from solvemeter.errors import InputError
 
 SPLITS = ("random", "config", "size", "ranks")
 REQUIRED = ("solver", "precision", "size", "compute_ranks", "ranks", "nodes")
@@ -25,15 +25,10 @@ class Features:
     @classmethod
     def of(cls, jobs: pl.DataFrame) -> "Features":
         others = [name for name in (*REQUIRED, *OPTIONAL) if name not in _ONLY_IF_SWEPT]
-        swept = [
-            name
-            for name in _ONLY_IF_SWEPT
-            if jobs.n_unique([*others, name]) > jobs.n_unique(others)
-        ]
-        counts = (
-            jobs[name].value_counts().sort("count", name, descending=[True, False])
-            for name in others + swept
-        )
+        distinct = jobs.n_unique(others)
+        swept = [name for name in _ONLY_IF_SWEPT if jobs.n_unique([*others, name]) > distinct]
+        counts = (jobs[name].value_counts() for name in others + swept)
+        counts = (each.sort("count", each.columns[0], descending=[True, False]) for each in counts)
         return cls({frame.columns[0]: frame.to_series().to_list() for frame in counts})
 
     def matrix(self, jobs: pl.DataFrame) -> np.ndarray:
@@ -63,7 +58,5 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
         places = np.random.RandomState(seed).permutation(groups.max() + 1)
         is_test = places[groups] < _TEST_SHARE * len(places)
     if (~is_test).sum() < 2:
-        raise DataError(
-            f"the split by {split} leaves too few jobs to train on; choose another --split"
-        )
+        raise InputError(f"--split {split} leaves too few jobs to train on; choose another")
     return is_test

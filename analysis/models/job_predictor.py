@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.jobs.schema import Row, job_frame
 from solvemeter.analysis.jobs.selection import TARGETS, Selection
 from solvemeter.analysis.models.cost_model import CostModel, interval_factor
 from solvemeter.analysis.models.job_features import Features
 from solvemeter.analysis.models.store import Fields, load_model, save_model
+from solvemeter.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,8 @@ class JobPredictor:
                 models[name], factors[name] = CostModel.fit(*training), interval_factor(*training)
         fullest = math.ceil(jobs.select((pl.col("ranks") / pl.col("nodes")).max()).item())
         ranks_per_node = None if features.seen["nodes"] == [1] else fullest
-        return cls(
-            features, models, factors, ranks_per_node, selection.energy_is_estimate, selection.notes
-        )
+        provenance = selection.energy_is_estimate, selection.notes
+        return cls(features, models, factors, ranks_per_node, *provenance)
 
     def save(self, path: Path) -> None:
         models = {name: model.as_fields() for name, model in self.models.items()}
@@ -48,10 +47,8 @@ class JobPredictor:
     def load(cls, path: Path) -> "JobPredictor":
         def build(fields: Fields) -> "JobPredictor":
             features = Features(dict(fields["features"]))
-            models = {
-                name: CostModel.from_fields(name, features, each)
-                for name, each in fields["models"].items()
-            }
+            saved = fields["models"].items()
+            models = {name: CostModel.from_fields(name, features, each) for name, each in saved}
             fields.update(features=features, models=models)
             return cls(**fields)
 
@@ -65,13 +62,10 @@ class JobPredictor:
         if "scalapack" in seen["solver"] and "lu" not in seen["solver"]:
             jobs = jobs.with_columns(pl.col("solver").replace("lu", "scalapack"))
         if unknown := set(jobs["solver"]) - set(seen["solver"]):
-            raise DataError(f"the model knows {' and '.join(seen['solver'])}, not {unknown.pop()}")
+            raise InputError(f"the model knows {' and '.join(seen['solver'])}, not {unknown.pop()}")
         for name, target in TARGETS.items():
-            values = (
-                self.models[name].predict(jobs).tolist()
-                if name in self.models
-                else [None] * len(rows)
-            )
+            model = self.models.get(name)
+            values = model.predict(jobs).tolist() if model else [None] * len(rows)
             factor = self.factors.get(name)
             for row, value in zip(rows, values, strict=True):
                 bounds = (value / factor, value * factor) if value and factor else (None, None)
@@ -85,16 +79,12 @@ class JobPredictor:
             if value is None or not known or value in known:
                 continue
             if (name, value) == ("solver", "lu"):
-                warnings.append("extrapolating: training had no lu, so scalapack stands in for it")
+                warnings.append("no lu, so scalapack stands in for it")
             elif isinstance(value, str):
-                warnings.append(
-                    f"extrapolating: training had the {name} {' and '.join(known)} only"
-                )
+                warnings.append(f"the {name} {' and '.join(known)} only")
             elif not min(known) < value < max(known):
-                warnings.append(
-                    f"extrapolating: training had {name} from {min(known):g} to {max(known):g}"
-                )
-        return warnings
+                warnings.append(f"{name} from {min(known):g} to {max(known):g}")
+        return [f"extrapolating: training had {warning}" for warning in warnings]
 
 
 def total(predictions: list[Row]) -> Row:
@@ -113,11 +103,7 @@ def total(predictions: list[Row]) -> Row:
 def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
     """Among those whose whole interval of runtime meets the deadline."""
     if predictions[0]["energy_joules"]["predicted"] is None:
-        raise DataError("the model was trained on jobs without energy")
-    in_time = (
-        row
-        for row in predictions
-        if (row["runtime_seconds"]["high"] or row["runtime_seconds"]["predicted"])
-        <= deadline_seconds
-    )
+        raise InputError("the model was trained on jobs without energy")
+    runtimes = ((row, row["runtime_seconds"]) for row in predictions)
+    in_time = (row for row, t in runtimes if (t["high"] or t["predicted"]) <= deadline_seconds)
     return min(in_time, key=lambda row: row["energy_joules"]["predicted"], default=None)

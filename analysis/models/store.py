@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import xgboost
 
-from solvemeter.analysis.errors import DataError
+from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import replacing
 
 FORMAT, FORMAT_VERSION = "solvemeter-model", 1
@@ -30,16 +30,16 @@ def load_model(path: Path, kind: str, build: Callable[[Fields], Model]) -> Model
         if document["format"] != FORMAT:
             raise ValueError
         if document["format_version"] > FORMAT_VERSION:
-            raise DataError(f"{path} is from a newer solvemeter; upgrade to use it")
+            raise InputError(f"{path} is from a newer solvemeter; upgrade to use it")
         if document["kind"] != kind:
-            raise DataError(f"{path} is a model for: solvemeter predict {document['kind']}")
+            raise InputError(f"{path} is a model for: solvemeter predict {document['kind']}")
         return build(document["model"])
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
-    except DataError:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except InputError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise DataError(f"{path} is damaged, or not a model from solvemeter train") from None
+        raise InputError(f"{path} is damaged, or not a model from solvemeter train") from None
 
 
 def trees_as_fields(booster: xgboost.Booster) -> Fields:

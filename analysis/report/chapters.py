@@ -1,21 +1,24 @@
 """Which chapters some files get."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from solvemeter.analysis.formats.conversion import LOGS
+from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.history import resolve_column
-from solvemeter.analysis.loading import load
+from solvemeter.analysis.report.drawing import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
-from solvemeter.analysis.report.page import Chapter
+from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
-from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
+from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 
-MOST_RUN_CHAPTERS = 12
+MOST_CHAPTERS = 12
 _LEAST_RUNS_FOR_STATISTICS = 4
-_LOGS = ("pbs", "sacct", "lsf", "netbatch", "swf")
+# The study's published statistics include its superseded runs and those without metadata.
+_STATUSES = (*selection.RAN_TO_THE_END, "superseded", "unknown")
 
 
 def build_chapters(paths: Sequence[Path], splits: Sequence[str]) -> list[Chapter]:
@@ -24,30 +27,47 @@ def build_chapters(paths: Sequence[Path], splits: Sequence[str]) -> list[Chapter
     runs = [path for path in paths if path not in datasets]
     chapters = []
     for path in datasets:
-        data = load(path, ["swf_header"])
-        about = data.attributes["about"]
-        chapters.append(_of_jobs(f"{path.name}: {about['source']}", [path], about["notes"], splits))
-        if about["source"] in _LOGS:
-            header = str(data.tables["swf_header"].rows()) if data.tables else ""
-            size = re.search(r"MaxProcs: *(\d+)", header)
-            chapters.append(
-                workload_chapter(path, about["time_zone"], int(size[1]) if size else None)
-            )
+        about, _ = read_about(path)
+        chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, splits)
+        if about.source in LOGS:
+            chapters.append(workload_chapter(path, about.time_zone))
     if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
-        notes = [f"only the first {MOST_RUN_CHAPTERS} runs have a chapter each"] * bool(
-            runs[MOST_RUN_CHAPTERS:]
-        )
-        chapters.append(_of_jobs(f"{len(runs)} runs", runs, notes, splits))
-    return chapters + [run_chapter(path) for path in runs[:MOST_RUN_CHAPTERS]]
+        cut_short = f"only the first {MOST_CHAPTERS} runs have a chapter each"
+        notes = [cut_short] if runs[MOST_CHAPTERS:] else []
+        chapters += _of_jobs(f"{len(runs)} runs", runs, notes, splits)
+    return chapters + [run_chapter(path) for path in runs[:MOST_CHAPTERS]]
+
+
+def write_report(
+    chapters: Sequence[Chapter], output: Path, folder: Path | None, suffix: str, force: bool
+) -> None:
+    """With a `folder`, each figure is also a file there."""
+    if folder:
+        make_folder(folder)
+        figures = {folder / f"{name}.{suffix}": figure for name, figure in named_figures(chapters)}
+        for path in figures:
+            require_writable(path, force)
+        for path, figure in figures.items():
+            save_figure(figure, path)
+    with replacing(output) as temporary:
+        temporary.write_text(render(chapters), "utf-8", "backslashreplace")
 
 
 def _of_jobs(
     title: str, paths: Sequence[Path], notes: Sequence[str], splits: Sequence[str]
-) -> Chapter:
-    present = (
-        list(dict.fromkeys(name for path in paths for name in job_columns(path))) if splits else []
-    )
+) -> list[Chapter]:
+    """Jobs that cannot be compared get chapters of their own."""
+    present = list(dict.fromkeys(name for path in paths if splits for name in job_columns(path)))
     splits = [resolve_column(name, present) for name in splits]
-    return jobs_chapter(
-        title, read_jobs(paths, list(dict.fromkeys([*COLUMNS, *splits]))), notes, splits
-    )
+    jobs = read_jobs(paths, list(dict.fromkeys([*COLUMNS, *selection.COLUMNS, *splits])))
+    groups = selection.select_jobs(jobs, _STATUSES)
+    if groups[1:]:
+        shown = "only the largest have" if groups[MOST_CHAPTERS:] else "they have"
+        notes = [
+            f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown} chapters",
+            *notes,
+        ]
+    return [
+        jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, notes, splits)
+        for group in groups[:MOST_CHAPTERS]
+    ]

@@ -68,12 +68,11 @@ def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
     positive = values[values > 0]
     count = int(np.clip(np.sqrt(len(values)), 8, 50))
     if len(positive) and positive.max() > 30 * positive.min():
-        axes.stairs(
-            *np.histogram(positive, np.geomspace(positive.min(), positive.max(), count + 1)),
-            fill=True,
-        )
+        bins = np.geomspace(positive.min(), positive.max(), count + 1)
+        axes.stairs(*np.histogram(positive, bins), fill=True)
         logarithmic(axes, "x")
-        label += f"; {len(values) - len(positive):,} at 0 not shown" * (len(positive) < len(values))
+        if len(positive) < len(values):
+            label += f"; {len(values) - len(positive):,} at 0 not shown"
     else:
         axes.stairs(*np.histogram(values, count), fill=True)
     axes.set(xlabel=label, ylabel="Jobs")

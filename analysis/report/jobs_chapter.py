@@ -1,51 +1,38 @@
 """The report of many jobs: statistics, distributions, scaling and paired costs."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 
-from solvemeter.analysis.jobs.schema import DIMENSIONS, count_values
-from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS, select_jobs
+from solvemeter.analysis.jobs.schema import count_values
+from solvemeter.analysis.jobs.selection import TARGETS, Selection
 from solvemeter.analysis.report.drawing import colour, histogram, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block, Chapter
+from solvemeter.harness.storage.configuration import DIMENSIONS
 
-COLUMNS = (
-    *DIMENSIONS,
-    "status",
-    "flags",
-    "solve_seconds",
-    "energy_measured",
-    *(t.column for t in TARGETS.values()),
-)
-# The study's published statistics include its superseded runs and those without metadata.
-_STATUSES = (*RAN_TO_THE_END, "superseded", "unknown")
+# Settings that a campaign does not sweep, but in which the two of a pair must not differ either.
+_OTHER_SETTINGS = ("grid", "matrix", "fault_mode", "mtbf_seconds")
+COLUMNS = (*DIMENSIONS, *_OTHER_SETTINGS, "flags", "solve_seconds")
 _USUAL_SPLITS = ("solver", "kernel", "nodes", "size", "placement", "precision", "tolerance")
+_INTERVALS = ("checkpoint_every", "mtbf_seconds")
+_BASELINES = ("lu", "scalapack")  # The first that a table has is what the others are divided by.
 _MOST_GROUPS, _MOST_POINTS = 24, 20_000
-_SETTINGS = [name for name in DIMENSIONS if name not in ("nodes", "block")]
+_SETTINGS = [name for name in (*DIMENSIONS, *_OTHER_SETTINGS) if name not in ("nodes", "block")]
 
 
 def jobs_chapter(
-    title: str, jobs: pl.DataFrame, notes: Sequence[str], splits: Sequence[str]
+    title: str, selection: Selection, notes: Sequence[str], splits: Sequence[str]
 ) -> Chapter:
-    selection = select_jobs(jobs, _STATUSES)
     jobs = selection.jobs.with_columns(energy_wh=pl.col("energy_joules") / 3600)
-    labels = {target.column: f"{target.title} ({target.unit})" for target in TARGETS.values()}
-    labels = {
-        "energy_wh": "Energy (Wh, estimate)" if selection.energy_is_estimate else "Energy (Wh)"
-    } | labels
-    labels = {
-        column: label
-        for column, label in labels.items()
-        if column != "energy_joules" and jobs[column].count()
-    }
-    flags = count_values(jobs["flags"].str.split(" ").explode())
-    chapter = Chapter(
-        title, [*selection.notes, *[f"flags on the jobs used: {flags}"] * bool(flags), *notes]
-    )
+    labels = {"energy_wh": f"Energy (Wh{', estimate' if selection.energy_is_estimate else ''})"}
+    labels |= {t.column: f"{t.title} ({t.unit})" for name, t in TARGETS.items() if name != "energy"}
+    labels = {column: label for column, label in labels.items() if jobs[column].count()}
+    if flags := count_values(jobs["flags"].str.split(" ").explode()):
+        notes = [f"flags on the jobs used: {flags}", *notes]
+    chapter = Chapter(title, [*selection.notes, *notes])
     if labels:
-        splits = splits or [
-            name for name in _USUAL_SPLITS if jobs[name].drop_nulls().n_unique() > 1
-        ]
+        splits = splits or [n for n in _USUAL_SPLITS if jobs[n].drop_nulls().n_unique() > 1]
         chapter.blocks.extend([_statistics(jobs, labels), _distributions(jobs, labels)])
         chapter.blocks.extend(_split_by(name, jobs, labels) for name in splits)
         chapter.blocks.extend(
@@ -60,12 +47,8 @@ def _statistics(jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
         values = jobs[column].drop_nulls()
         quantiles = (values.quantile(share, "linear") for share in (0, 0.25, 0.5, 0.75, 1))
         rows.append([label, len(values), values.mean(), values.std(), *quantiles])
-    return Block(
-        "Statistics",
-        "",
-        ["", "Jobs", "Mean", "Deviation", "Minimum", "25%", "Median", "75%", "Maximum"],
-        rows,
-    )
+    headings = ["", "Jobs", "Mean", "Deviation", "Minimum", "25%", "Median", "75%", "Maximum"]
+    return Block("Statistics", "", headings, rows)
 
 
 def _distributions(jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
@@ -81,20 +64,17 @@ def _split_by(name: str, jobs: pl.DataFrame, labels: dict[str, str]) -> Block:
     names = [f"{value:g}" if isinstance(value, float) else str(value)[:20] for value in values]
     figure, panels = new_figure(len(labels))
     for axes, (column, label) in zip(panels, labels.items(), strict=True):
-        groups = [
-            jobs[column].filter(jobs[name] == value).drop_nulls().to_numpy() for value in values
-        ]
+        groups = [jobs[column].filter(jobs[name] == v).drop_nulls().to_numpy() for v in values]
         look = {"boxprops": {"facecolor": colour(4)}, "medianprops": {"color": "black"}}
         axes.boxplot(groups, tick_labels=names, whis=(0, 100), patch_artist=True, **look)  # type: ignore[arg-type]
         axes.set(xlabel=name, ylabel=label)
-        axes.tick_params("x", labelrotation=45 * (sum(map(len, names)) > 50))
+        axes.tick_params("x", labelrotation=45 if sum(map(len, names)) > 50 else 0)
         low, high = jobs.select(low=pl.min(column), high=pl.max(column)).row(0)
         if high > 30 * low > 0:
             logarithmic(axes, "y")
     text = "Boxes show quartiles, and whiskers the extremes."
-    text += f" These are the {_MOST_GROUPS} commonest of {len(counts):,} values." * (
-        len(counts) > _MOST_GROUPS
-    )
+    if len(counts) > _MOST_GROUPS:
+        text += f" These are the {_MOST_GROUPS} commonest of {len(counts):,} values."
     return Block(f"By {name}", text, figure=figure)
 
 
@@ -102,7 +82,7 @@ def _energy_against_runtime(jobs: pl.DataFrame, labels: dict[str, str]) -> Itera
     jobs = jobs.filter(pl.col("energy_wh") > 0, pl.col("runtime_seconds") > 0, pl.col("nodes") > 0)
     if jobs.is_empty():
         return
-    text = f"A random sample of {_MOST_POINTS:,} jobs." * (len(jobs) > _MOST_POINTS)
+    text = f"A random sample of {_MOST_POINTS:,} jobs." if len(jobs) > _MOST_POINTS else ""
     jobs = jobs.sample(min(len(jobs), _MOST_POINTS), seed=0).sort("solver")
     figure, panels = new_figure(2, row_inches=3.4)
     for axes, per_node in zip(panels, (False, True), strict=True):
@@ -111,16 +91,10 @@ def _energy_against_runtime(jobs: pl.DataFrame, labels: dict[str, str]) -> Itera
         ):
             energy = own["energy_wh"] / own["nodes"] if per_node else own["energy_wh"]
             size, alpha = (5, 0.4) if len(jobs) > 500 else (20, 0.8)
-            axes.scatter(
-                own["runtime_seconds"],
-                energy,
-                size,
-                alpha=alpha,
-                linewidths=0,
-                label=solver,
-                rasterized=True,
-            )
-        axes.set(xlabel="Runtime (s)", ylabel=labels["energy_wh"] + " per node" * per_node)
+            look: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": True}
+            axes.scatter(own["runtime_seconds"], energy, size, label=solver, **look)
+        suffix = " per node" if per_node else ""
+        axes.set(xlabel="Runtime (s)", ylabel=labels["energy_wh"] + suffix)
         logarithmic(axes, "x")
         logarithmic(axes, "y")
         axes.legend(markerscale=2)
@@ -128,59 +102,34 @@ def _energy_against_runtime(jobs: pl.DataFrame, labels: dict[str, str]) -> Itera
 
 
 def _scaling(jobs: pl.DataFrame) -> Iterator[Block]:
-    jobs = jobs.filter(
-        pl.col("solve_seconds") > 0, pl.col("tolerance") == pl.col("tolerance").min()
-    )
-    jobs = jobs.drop_nulls(["solver", "precision", "size", "compute_ranks"])
+    jobs = jobs.filter(pl.col("solve_seconds") > 0, pl.col("tolerance") == pl.min("tolerance"))
+    jobs = jobs.drop_nulls(keys := ["solver", "precision", "size", "compute_ranks"])
     if jobs["compute_ranks"].n_unique() < 2:
         return
-    medians = jobs.group_by("solver", "precision", "size", "compute_ranks").agg(
-        pl.median("solve_seconds")
-    )
-    cases = medians.sort("solver", "precision", "size", "compute_ranks").partition_by(
-        "solver", "precision"
-    )
+    medians = jobs.group_by(keys).agg(pl.median("solve_seconds"))
+    cases = medians.sort(keys).partition_by("solver", "precision")
     sizes, ranks = (jobs[name].unique().sort().to_list() for name in ("size", "compute_ranks"))
     figure, panels = new_figure(len(cases), row_inches=3.2)
     for axes, case in zip(panels, cases, strict=True):
         for (size,), line in case.group_by("size", maintain_order=True):
-            axes.plot(
-                line["compute_ranks"],
-                line["solve_seconds"],
-                "o-",
-                ms=3,
-                color=colour(sizes.index(size)),
-                label=size,
-            )
-        axes.set(
-            title=f"{case['solver'][0]}, {case['precision'][0]}",
-            xlabel="Compute ranks",
-            ylabel="Solve time (s)",
-        )
+            points = line["compute_ranks"], line["solve_seconds"]
+            axes.plot(*points, "o-", ms=3, color=colour(sizes.index(size)), label=size)
+        title = f"{case['solver'][0]}, {case['precision'][0]}"
+        axes.set(title=title, xlabel="Compute ranks", ylabel="Solve time (s)")
         logarithmic(axes, "x")
         logarithmic(axes, "y")
         axes.set_xticks(ranks)
         axes.legend(title="size", fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
-    yield Block(
-        "Scaling", f"Median solve time at a tolerance of {jobs['tolerance'][0]}.", figure=figure
-    )
+    text = f"Median solve time at a tolerance of {jobs['tolerance'][0]}."
+    yield Block("Scaling", text, figure=figure)
 
 
 def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]:
     """Each ratio is between configurations that differ in that one setting."""
-    jobs = jobs.filter(pl.col("status") != "superseded").drop_nulls(
-        ["solver", "tolerance", "faults"]
-    )
-    titles = {
-        "solve_seconds": "Solve time",
-        "runtime_seconds": "Runtime",
-        "energy_wh": labels.get("energy_wh", ""),
-    }
-    titles = {
-        c: title.replace(" (Wh)", "").replace("Wh, ", "")
-        for c, title in titles.items()
-        if jobs[c].count()
-    }
+    jobs = jobs.drop_nulls(["solver", "tolerance", "faults"]).remove(status="superseded")
+    energy = "Energy (estimate)" if "estimate" in labels.get("energy_wh", "") else "Energy"
+    titles = {"solve_seconds": "Solve time", "runtime_seconds": "Runtime", "energy_wh": energy}
+    titles = {column: title for column, title in titles.items() if jobs[column].count()}
     if not titles:
         return
     medians = jobs.group_by(_SETTINGS).agg(
@@ -190,36 +139,27 @@ def _paired_costs(jobs: pl.DataFrame, labels: dict[str, str]) -> Iterator[Block]
     def compare(
         label: str, changed: str, ours: pl.DataFrame, base: pl.DataFrame
     ) -> list[list[object]]:
-        keys = [
-            name
-            for name in _SETTINGS
-            if name != changed and (name != "checkpoint_every" or changed == "faults")
-        ]
+        free = [changed] if changed == "faults" else [changed, *_INTERVALS]
+        keys = [name for name in _SETTINGS if name not in free]
         pairs = ours.join(base, keys, nulls_equal=True, suffix="_base")
-        ratios = pairs.select(
-            (pl.col(c) / pl.col(f"{c}_base").replace(0, None)).median() for c in titles
-        ).row(0)
-        caveat = " (never recovered)" * bool(pairs["unrecovered"].any())
+        shares = (pl.col(c) / pl.col(f"{c}_base").replace(0, None) for c in titles)
+        ratios = pairs.select(shares).median().row(0)
+        caveat = " (never recovered)" if pairs["unrecovered"].any() else ""
         return [[label + caveat, len(pairs), *ratios]] if len(pairs) else []
 
     rows, fault_free = [], medians.filter(faults=0)
-    solvers = sorted(medians["solver"].unique(), key=lambda name: (name == "ime", name))
+    solvers = sorted(medians["solver"].unique(), key=lambda name: (name not in _BASELINES, name))
     for solver in solvers[1:]:
-        rows += compare(
-            f"{solver} / {solvers[0]}",
-            "solver",
-            fault_free.filter(solver=solver),
-            fault_free.filter(solver=solvers[0]),
-        )
+        ours, base = (fault_free.filter(solver=name) for name in (solver, solvers[0]))
+        rows += compare(f"{solver} / {solvers[0]}", "solver", ours, base)
     for changed, pool, words in (
         ("tolerance", fault_free, "tolerance {} / none"),
         ("faults", medians, "{} lost / none lost"),
     ):
         varied = pool.filter(pl.col(changed) > 0).sort("solver", changed)
         for (solver, value), ours in varied.group_by("solver", changed, maintain_order=True):
-            rows += compare(
-                f"{solver}, {words.format(value)}", changed, ours, pool.filter(pl.col(changed) == 0)
-            )
+            base = pool.filter(pl.col(changed) == 0)
+            rows += compare(f"{solver}, {words.format(value)}", changed, ours, base)
     if rows:
         text = "The median ratio between configurations that differ in nothing else but nodes."
         yield Block("Paired costs", text, ["Comparison", "Pairs", *titles.values()], rows)

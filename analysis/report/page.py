@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -41,9 +41,7 @@ def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
 def render(chapters: Sequence[Chapter]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(cell=_cell, png=_png)
-    template = (
-        resources.files("solvemeter.analysis.report").joinpath("page.html").read_text("utf-8")
-    )
+    template = Path(__file__).with_name("page.html").read_text("utf-8")
     return environment.from_string(template).render(chapters=chapters)
 
 

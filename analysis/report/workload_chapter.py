@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
-from solvemeter.analysis.formats.schedulers.records import START, SUBMIT
-from solvemeter.analysis.formats.text.times import local_time
-from solvemeter.analysis.jobs.dataset import read_jobs
+from solvemeter.analysis.jobs.dataset import read_dataset, read_jobs
+from solvemeter.analysis.jobs.schema import START, SUBMIT
+from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.analysis.report.drawing import histogram, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block, Chapter
 
@@ -17,11 +17,9 @@ _PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year":
 _MOST_PERIODS = 400
 
 
-def workload_chapter(path: Path, zone: str, machine_processors: int | None) -> Chapter:
+def workload_chapter(path: Path, zone: str) -> Chapter:
     jobs = read_jobs([path], [SUBMIT, START, "user", "processors", "runtime_seconds"])
-    jobs = jobs.select(
-        START, "user", "processors", "runtime_seconds", submit=pl.coalesce(SUBMIT, START)
-    )
+    jobs = jobs.with_columns(submit=pl.coalesce(SUBMIT, START)).drop(SUBMIT)
     timed, sized = jobs.drop_nulls("submit"), jobs.drop_nulls(["processors", "runtime_seconds"])
     chapter = Chapter("Workload", [f"all {len(jobs):,} jobs count here, whatever their status"])
     if len(timed):
@@ -29,17 +27,17 @@ def workload_chapter(path: Path, zone: str, machine_processors: int | None) -> C
     if len(sized):
         chapter.blocks.append(_sizes(sized))
     if len(loaded := sized.drop_nulls("submit")):
-        chapter.blocks.append(_load(loaded, machine_processors))
+        header = read_dataset(path, ["swf_header"]).get("swf_header", pl.DataFrame())
+        sizes = header.get_column("line", default=pl.Series(dtype=pl.String))
+        size = sizes.str.extract(r"MaxProcs: *(\d+)").drop_nulls()
+        chapter.blocks.append(_load(loaded, int(size[0]) if len(size) else None))
     return chapter
 
 
 def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
     moment = local_time(pl.col("submit"), zone).dt
-    hours = (
-        jobs.select((moment.weekday().cast(pl.Int32) - 1) * 24 + moment.hour())
-        .to_series()
-        .to_numpy()
-    )
+    hour_of_week = (moment.weekday().cast(pl.Int32) - 1) * 24 + moment.hour()
+    hours = jobs.select(hour_of_week).to_series().to_numpy()
     by_hour = np.bincount(hours, minlength=7 * 24)
     figure, (week, day) = new_figure(2)
     week.stairs(by_hour, np.arange(7 * 24 + 1) / 24, fill=True)
@@ -51,11 +49,13 @@ def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
 
 
 def _periods(first: float, last: float) -> tuple[str, np.ndarray]:
-    name = next(
-        (name for name, seconds in _PERIODS.items() if last - first < _MOST_PERIODS * seconds),
-        "year",
-    )
+    fitting = (name for name, seconds in _PERIODS.items() if last - first < _MOST_PERIODS * seconds)
+    name = next(fitting, "year")
     return name, first + _PERIODS[name] * np.arange((last - first) // _PERIODS[name] + 2)
+
+
+def _time_label(period: str) -> str:
+    return f"{period.capitalize()}s from the first submission"
 
 
 def _activity(jobs: pl.DataFrame) -> Block:
@@ -63,18 +63,11 @@ def _activity(jobs: pl.DataFrame) -> Block:
     period, edges = _periods(submits.min(), submits.max())
     numbers = np.searchsorted(edges, submits, "right") - 1
     active = jobs.select("user", number=numbers).drop_nulls().unique()["number"].to_numpy()
-    series = (
-        {"Jobs submitted": numbers, "Active users": active}
-        if len(active)
-        else {"Jobs submitted": numbers}
-    )
+    series = {"Jobs submitted": numbers} | ({"Active users": active} if len(active) else {})
     figure, panels = new_figure(len(series))
     for axes, (label, values) in zip(panels, series.items(), strict=True):
         axes.stairs(np.bincount(values, minlength=len(edges) - 1), fill=True)
-        axes.set(
-            xlabel=f"{period.capitalize()}s from the first submission",
-            ylabel=f"{label}, by {period}",
-        )
+        axes.set(xlabel=_time_label(period), ylabel=f"{label}, by {period}")
     return Block("Burstiness and active users", figure=figure)
 
 
@@ -86,12 +79,8 @@ def _sizes(jobs: pl.DataFrame) -> Block:
     points = np.maximum(seconds, 1), np.maximum(processors, 1)
     bins = [np.geomspace(0.8 * values.min(), 1.25 * values.max(), 40) for values in points]
     counts = np.histogram2d(*points, bins)[0]
-    figure.colorbar(
-        both.pcolormesh(*bins, counts.T, norm=LogNorm(1, max(10, counts.max()))),
-        label="Jobs",
-        format="%g",
-        ticks=10.0 ** np.arange(9),
-    ).minorticks_off()
+    mesh = both.pcolormesh(*bins, counts.T, norm=LogNorm(1, max(10, counts.max())))
+    figure.colorbar(mesh, label="Jobs", format="%g", ticks=10.0 ** np.arange(9)).minorticks_off()
     both.set(xlabel="Run time (s)", ylabel="Processors")
     logarithmic(both, "x")
     logarithmic(both, "y")
@@ -99,34 +88,23 @@ def _sizes(jobs: pl.DataFrame) -> Block:
 
 
 def _load(jobs: pl.DataFrame, machine_processors: int | None) -> Block:
-    submits, seconds, processors = (
-        jobs[name].to_numpy() for name in ("submit", "runtime_seconds", "processors")
-    )
+    submits, seconds, processors = jobs["submit", "runtime_seconds", "processors"].to_numpy().T
     has_starts = jobs[START].count() > 0
     starts = jobs[START].to_numpy() if has_starts else submits
     period, edges = _periods(submits.min(), max(submits.max(), np.nanmax(starts + seconds)))
+    unit, scale = "Processors in use", 1.0
+    if machine_processors:
+        unit, scale = f"% of {machine_processors:,} processors", 100 / machine_processors
     figure, panels = new_figure(2)
-    for axes, title, begins in zip(
-        panels, ("Utilisation", "Offered load"), (starts, submits), strict=True
-    ):
-        known = np.isfinite(begins)
-        work = _work_until(begins[known], processors[known], edges) - _work_until(
-            (begins + seconds)[known], processors[known], edges
-        )
-        axes.stairs(
-            np.diff(work)
-            / np.diff(edges)
-            * (100 / machine_processors if machine_processors else 1),
-            fill=True,
-        )
-        unit = (
-            f"% of {machine_processors:,} processors" if machine_processors else "Processors in use"
-        )
-        axes.set(
-            title=title, xlabel=f"{period.capitalize()}s from the first submission", ylabel=unit
-        )
+    beginnings = {"Utilisation": starts, "Offered load": submits}
+    for axes, (title, begins) in zip(panels, beginnings.items(), strict=True):
+        known, ends = np.isfinite(begins), begins + seconds
+        begun, ended = (_work_until(t[known], processors[known], edges) for t in (begins, ends))
+        axes.stairs(np.diff(begun - ended) / np.diff(edges) * scale, fill=True)
+        axes.set(title=title, xlabel=_time_label(period), ylabel=unit)
     text = "Offered load is what would be in use if each job started when it was submitted."
-    text += " The log has no start times, so the two are the same." * (not has_starts)
+    if not has_starts:
+        text += " The log has no start times, so the two are the same."
     return Block("Utilisation and offered load", text, figure=figure)
 
 

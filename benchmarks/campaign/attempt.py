@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from solvemeter.harness.errors import HarnessError
-from solvemeter.harness.storage.hdf5 import RUN_FORMAT, open_file
+from solvemeter.errors import HarnessError
+from solvemeter.harness.storage.result import SUCCEEDED
+from solvemeter.harness.storage.run_file import read_run
 
 SCRIPT, LOG, RESULT, SAMPLES = "job.sh", "output.log", "run.h5", "nodes.h5"
 STARTED, ENDED, REQUEUED = "started", "ended", "requeued"
 
-SUCCEEDED = ("passed", "completed")
 #: These never had their chance, so the next `submit` tries them again unasked.
 INTERRUPTED = ("vanished", "cancelled")
 RETRIABLE = ("timeout", "requeued", "failed", "singular", "unrecoverable")
@@ -46,8 +46,8 @@ class Attempt:
         return "failed" if recorded or (exit_code is not None and exit_code < 128) else "vanished"
 
     def recorded_status(self) -> str | None:
-        with suppress(HarnessError), open_file(self.folder / RESULT, RUN_FORMAT) as file:
-            return str(file["result"].attrs["status"])
+        with suppress(HarnessError):
+            return read_run(self.folder / RESULT).result.status
         return None
 
     def exit_code(self) -> int | None:

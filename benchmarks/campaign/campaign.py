@@ -11,7 +11,7 @@ from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.script import job_script
 from solvemeter.benchmarks.campaign.settings import read_settings
 from solvemeter.benchmarks.campaign.sweep import Job, plan_jobs
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
 
 _CANCEL_SECONDS = 300
 
@@ -35,23 +35,18 @@ class Campaign:
     def status_of(self, job: Job) -> str:
         """As of the last `refresh`."""
         attempt = self.journal.attempts.get(job.name)
-        return (
-            "planned" if attempt is None else attempt.status or self._live.get(job.name, "queued")
-        )
+        return attempt.status or self._live.get(job.name, "queued") if attempt else "planned"
 
     def due_jobs(self, retried: Collection[str]) -> list[Job]:
-        return [
-            job for job in self.jobs if self.status_of(job) in ("planned", *INTERRUPTED, *retried)
-        ]
+        due = "planned", *INTERRUPTED, *retried
+        return [job for job in self.jobs if self.status_of(job) in due]
 
     def refresh(self, record: bool) -> None:
         """Ask the batch system. To `record` what has ended, the journal must be locked."""
         attempts = self.open_attempts()
         if attempts and self.journal.scheduler != self.settings.site.scheduler:
-            raise InputError(
-                f"jobs may still be with {self.journal.scheduler}; "
-                "set site.scheduler back, and cancel them"
-            )
+            remedy = "set site.scheduler back, and cancel them"
+            raise InputError(f"jobs may still be with {self.journal.scheduler}; {remedy}")
         queue = self.scheduler.poll(attempts) if attempts else {}
         for attempt in attempts:
             found_id, status = queue.get(attempt.label, (attempt.read(STARTED), None))

@@ -1,5 +1,6 @@
 """One dataset from a campaign's folders."""
 
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -7,22 +8,22 @@ import h5py
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.formats.text.times import choose_zone
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
-from solvemeter.analysis.jobs.schema import NOT_ENDED, Row, job_frame, with_columns_present
+from solvemeter.analysis.jobs.schema import Row, job_frame, with_columns_present
+from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.job_files import read_job_files
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
-from solvemeter.benchmarks.exit_codes import INPUT_ERRORS
-from solvemeter.harness.errors import HarnessError
+from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.storage.hdf5 import Table, TableWriter
+from solvemeter.harness.storage.result import NOT_ENDED
 
 _BLOCKS = {
     "job_data": "job_id submit_unix_seconds start_unix_seconds end_unix_seconds hosts binding",
-    "results": """status exit_code error residual relative_error solve_seconds gflops
-        faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes runtime_seconds
+    "results": """status exit_code error residual backward_error relative_error solve_seconds
+        gflops faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes runtime_seconds
         turnaround_seconds""",
 }
 _MOST_READERS = 4
@@ -58,7 +59,8 @@ def collect(campaign: Campaign, output: Path) -> None:
             if status != "planned":
                 row |= _history(attempts[job.name], row_of_job)
             row |= {"source": "campaign", "status": status, **facts}
-            rows.append(row | job.specification())
+            # What the campaign left open, such as the block size, is what the run chose.
+            rows.append(row | {k: v for k, v in job.specification.items() if v is not None})
         samples.flush()
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
 
@@ -79,10 +81,10 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
     except (Refused, *INPUT_ERRORS) as error:
         scheduler_joules = {}
         notes.append(f"the scheduler gave no energy figures: {error}")
-    blocks = {"specifications": list(campaign.jobs[0].specification())}
-    blocks |= {name: ["name", *columns.split()] for name, columns in _BLOCKS.items()}
+    specifications = job_frame([job.specification for job in campaign.jobs])
+    blocks = {name: ["name", *columns.split()] for name, columns in _BLOCKS.items()}
     jobs = with_columns_present(
-        jobs, *blocks["job_data"], *blocks["results"], "energy_joules", "energy_measured"
+        jobs, *specifications.columns, *chain(*blocks.values()), "energy_joules", "energy_measured"
     )
     has_ended = ~pl.col("status").is_in(NOT_ENDED)
     jobs = jobs.with_columns(
@@ -95,8 +97,9 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
     )
     if estimated := jobs.filter(~pl.col("energy_measured"))["energy_joules"].count():
         notes.append(f"jobs whose energy is an estimate from CPU time: {estimated:,}")
-    jobs = jobs.select(*dict.fromkeys([*blocks["specifications"], *jobs.columns]))
-    return {"jobs": jobs} | {name: jobs.select(columns) for name, columns in blocks.items()}
+    jobs = jobs.select(*dict.fromkeys([*specifications.columns, *jobs.columns]))
+    tables = {"jobs": jobs, "specifications": specifications}
+    return tables | {name: jobs.select(columns) for name, columns in blocks.items()}
 
 
 class _Samples:
@@ -112,9 +115,8 @@ class _Samples:
         if not samples:
             return
         self._waiting["sensors"].append({"job": np.full(len(sensors["name"]), job_row)} | sensors)
-        self._waiting["samples"].append(
-            samples | {"sensor": samples["sensor"] + self._sensor_count}
-        )
+        samples["sensor"] += self._sensor_count
+        self._waiting["samples"].append(samples)
         self._sensor_count += len(sensors["name"])
         self._waiting_samples += len(samples["sensor"])
         if len(self._waiting["samples"]) >= _BATCH_FILES or self._waiting_samples >= _BATCH_SAMPLES:
@@ -123,8 +125,7 @@ class _Samples:
     def flush(self) -> None:
         for name, tables in self._waiting.items():
             if tables:
-                self._writers[name].append(
-                    {key: np.concatenate([t[key] for t in tables]) for key in tables[0]}
-                )
+                joined = {key: np.concatenate([t[key] for t in tables]) for key in tables[0]}
+                self._writers[name].append(joined)
             tables.clear()
         self._waiting_samples = 0

@@ -1,6 +1,5 @@
 """A campaign's state: a file of events that is only appended to. See docs/formats.md."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -11,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
-from solvemeter.benchmarks.run.resources import make_folder
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import make_folder, try_lock
 
 FORMAT_VERSION = 1
 
@@ -34,13 +33,11 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The right to write. The system frees it when its holder dies."""
+        """The right to write."""
         make_folder(self.folder)
         with (self.folder / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Busy(f"another submitter is running the campaign in {self.folder}") from None
+            if not try_lock(lock):
+                raise Busy(f"another submitter is running the campaign in {self.folder}")
             self._replay()
             with self._path.open("a") as self._file:
                 # A crash may have torn the last line.

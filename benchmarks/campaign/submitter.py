@@ -32,7 +32,7 @@ class Submitter:
                 self._feed(deque(campaign.due_jobs(retried)), wait)
             except KeyboardInterrupt:
                 # Ctrl-C frees this machine. Jobs in a real queue go on without their submitter.
-                if campaign.settings.site.scheduler == "local":
+                if campaign.settings.site.is_local:
                     campaign.withdraw()
                 raise
 
@@ -56,14 +56,11 @@ class Submitter:
             if (is_queued and not wait) or not (due or is_queued or self._refused_job):
                 return
             # A young campaign is watched closely, and an old one spares the batch system.
-            pause_seconds = min(
-                0.5 + (time.monotonic() - began) / 30, campaign.scheduler.LONGEST_POLL_SECONDS
-            )
-            self._pause(
-                min(2 ** (refusals - 1), _LONGEST_BACKOFF_SECONDS)
-                if refusals and not is_queued
-                else pause_seconds
-            )
+            age_seconds = time.monotonic() - began
+            pause_seconds = min(0.5 + age_seconds / 30, campaign.scheduler.LONGEST_POLL_SECONDS)
+            if refusals and not is_queued:
+                pause_seconds = min(2 ** (refusals - 1), _LONGEST_BACKOFF_SECONDS)
+            self._pause(pause_seconds)
 
     def _fill_window(self, due: deque[Job]) -> None:
         campaign = self.campaign

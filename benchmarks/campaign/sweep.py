@@ -4,173 +4,141 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 from typing import Any
 
-from solvemeter.benchmarks.campaign.settings import Settings, Site
-from solvemeter.benchmarks.run.problem import RunConfig
-from solvemeter.solvers.distribution.plan import choose_grid, count_spares
-from solvemeter.solvers.errors import InputError
+from solvemeter.benchmarks.campaign.settings import Axes, Settings
+from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.errors import INPUT_ERRORS, InputError
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.storage.configuration import DIMENSIONS, JobSettings, RunConfig
+from solvemeter.solvers.distribution.plan import choose_grid
+from solvemeter.solvers.methods import METHODS
 
 MOST_COMBINATIONS = 100_000
-_DEFAULTS: dict[str, list[Any]] = {
-    "repetition": [],  # Outermost, so that a drift of the machine does not fall on one setting.
-    "size": [],
-    "compute_ranks": [],
-    "nodes": ["fewest"],
-    "precision": ["double"],
-    "placement": ["fill"],
-    "condition": [None],
-    "block": ["auto"],
-    "tolerance": [0],
-    "faults": [0],
-    "checkpoint_every": ["auto"],
-    "solver": ["lu"],
-    "kernel": [None],
-}
+# The dimensions of the first release, in their order of sweeping: repetitions are outermost, so
+# that a drift of the machine does not fall on one setting. Job names rest on this list.
+_ALWAYS_IN_NAMES = (
+    *("repetition", "size", "compute_ranks", "nodes", "precision", "placement", "condition"),
+    *("block", "tolerance", "faults", "checkpoint_every", "solver", "kernel"),
+)
+_OF_A_KERNEL = {"kernel", "size", "compute_ranks", "nodes", "placement"}
+_OF_THE_RUN = [name for name in DIMENSIONS if name not in JobSettings.__struct_fields__]
 
 
 @dataclass(frozen=True)
 class Job:
-    """`faults` ranks, the first ones, are lost together after half of the steps."""
+    """`specification` is its row in the job table. With a `kernel`, it runs no solver."""
 
-    repetition: int
-    size: int
-    compute_ranks: int
-    nodes: int
-    precision: str
-    placement: str
-    condition: float | None
-    block: int | None
-    tolerance: int
-    faults: int
-    checkpoint_every: int | None
-    solver: str | None
+    name: str
+    specification: dict[str, Any]
+    run: RunConfig
     kernel: str | None
-    spare_ranks: int
-
-    @property
-    def ranks(self) -> int:
-        return self.compute_ranks + self.spare_ranks
-
-    @cached_property
-    def name(self) -> str:
-        """It depends on the settings alone, so a job keeps its results when the sweep is edited."""
-        settings = {key: value for key, value in vars(self).items() if value is not None}
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
-        return f"{self.solver or self.kernel}-n{self.size}-p{self.compute_ranks}-{digest[:10]}"
-
-    def specification(self) -> dict[str, Any]:
-        return {"name": self.name, "solver": self.solver, **vars(self), "ranks": self.ranks}
-
-    def run_options(self) -> dict[str, Any]:
-        """Fields of `RunConfig`."""
-        shared = (
-            "solver",
-            "size",
-            "precision",
-            "condition",
-            "block",
-            "tolerance",
-            "checkpoint_every",
-        )
-        victims = ",".join(map(str, range(self.faults)))
-        faults = (f"{victims}@0.5",) if victims else ()
-        return {name: getattr(self, name) for name in shared} | {
-            "grid": _grid(self.compute_ranks),
-            "faults": faults,
-        }
+    placement: Placement
 
 
 def plan_jobs(settings: Settings) -> list[Job]:
-    given = dict(settings.dimensions)
-    if "kernel" in given and (
-        extra := given.keys()
-        - {"kernel", "size", "compute_ranks", "nodes", "placement", "repetitions"}
-    ):
-        raise InputError(f"{settings.path}: dimensions.{min(extra)} does not apply to a kernel")
-    repetitions: Any = given.pop("repetitions", 1)
-    axes = _DEFAULTS | {"compute_ranks": [settings.site.cores_per_node]} | given
-    combinations = repetitions * math.prod(len(values) for values in axes.values() if values)
+    given, path = settings.dimensions, settings.path
+    if "kernel" in given and (extra := given.keys() - _OF_A_KERNEL):
+        raise InputError(f"{path}: dimensions.{min(extra)} does not apply to a kernel")
+    combinations = settings.repetitions * math.prod(map(len, given.values()))
     if combinations > MOST_COMBINATIONS:
         raise InputError(
-            f"{settings.path} sweeps {combinations:,} combinations, and the limit is "
+            f"{path} sweeps {combinations:,} combinations, and the limit is "
             f"{MOST_COMBINATIONS:,} jobs; split it into several campaigns"
         )
-    axes["repetition"] = list(range(1, repetitions + 1))
-    _require_meaningful_exclusions(settings, axes)
+    axes: Axes = {name: [] for name in _ALWAYS_IN_NAMES}
+    axes |= {name: [declared.default] for name, declared in DIMENSIONS.items()}
+    axes |= {"compute_ranks": [settings.site.cores_per_node], **given}
+    axes["repetition"] = list(range(1, settings.repetitions + 1))
+    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    for key, listed in (pair for exclusion in settings.exclusions for pair in exclusion.items()):
+        if not any(_matches(point, {key: listed}) for point in points):
+            swept = ", ".join(_spelt(key, value) for value in axes[key])
+            raise InputError(f"{path}: exclude.{key} has none of the swept values: {swept}")
 
-    jobs: dict[Job, None] = {}
-    for values in product(*axes.values()):
-        point = dict(zip(axes, values, strict=True))
+    jobs: dict[str, Job] = {}
+    for point in points:
         if any(_matches(point, exclusion) for exclusion in settings.exclusions):
             continue
         try:
-            jobs[_job_at(point, settings.site)] = None
-        except InputError as error:
-            varied = (key for key in given if axes[key][1:])
-            place = ", ".join(f"{key} = {point[key]}" for key in varied) or "these dimensions"
-            raise InputError(
-                f"{settings.path}: with {place}: {error}; change or exclude it"
-            ) from None
+            job = _job_at(point, settings.site)
+        except INPUT_ERRORS as error:
+            varied = (f"{key} = {_spelt(key, point[key])}" for key in given if given[key][1:])
+            place = ", ".join(varied) or "these dimensions"
+            raise InputError(f"{path}: with {place}: {error}; change or exclude it") from None
+        jobs.setdefault(job.name, job)
     if not jobs:
-        raise InputError(f"{settings.path}: the exclusions leave no job")
-    return list(jobs)
+        raise InputError(f"{path}: the exclusions leave no job")
+    return list(jobs.values())
 
 
-def _matches(point: dict[str, Any], exclusion: dict[str, list[Any]]) -> bool:
-    def values_of(key: str) -> tuple[Any, ...]:
-        return point[key], point["tolerance"] if point[key] == "tolerance" else point[key]
+def _spelt(key: str, value: Any) -> str:
+    dimension = DIMENSIONS[key].dimension
+    return dimension.unset if value is None and dimension else str(value)
 
+
+def _matches(point: dict[str, Any], exclusion: Axes) -> bool:
+    """As many faults as the tolerance match that word, and that number."""
     return all(
-        any(value in listed for value in values_of(key)) for key, listed in exclusion.items()
+        point[key] in listed or (key == "faults" and _faults_of(point) in listed)
+        for key, listed in exclusion.items()
     )
 
 
-def _require_meaningful_exclusions(settings: Settings, axes: dict[str, list[Any]]) -> None:
-    for exclusion in settings.exclusions:
-        for key, listed in exclusion.items():
-            swept = [*axes[key], *(axes["tolerance"] if "tolerance" in axes[key] else ())]
-            if not any(value in swept for value in listed):
-                raise InputError(
-                    f"{settings.path}: exclude.{key} has none of the swept values {swept}"
-                )
+def _faults_of(point: dict[str, Any]) -> int:
+    return point["tolerance"] if point["faults"] is None else point["faults"]
 
 
 def _job_at(point: dict[str, Any], site: Site) -> Job:
-    solver, tolerance = None if point["kernel"] else point["solver"], point["tolerance"]
-    spare_ranks = count_spares(solver or "", _grid(point["compute_ranks"]), tolerance)
+    method, grid = METHODS[point["solver"]], _grid(point["compute_ranks"])
+    spare_ranks = method.spare_ranks(grid, point["tolerance"])
     ranks = point["compute_ranks"] + spare_ranks
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // site.cores_per_node)
-    nodes = fewest_nodes if point["nodes"] == "fewest" else point["nodes"]
-    most_nodes = 1 if site.scheduler == "local" else ranks
-    if not fewest_nodes <= nodes <= most_nodes:
-        raise InputError(
-            f"{ranks} ranks cannot be placed on {nodes} nodes of {site.cores_per_node} cores here"
-        )
-    # Only LU with a tolerance takes checkpoints; for the others, the intervals are one job.
-    has_interval = solver == "lu" and tolerance and point["checkpoint_every"] != "auto"
-    settled = {
-        "solver": solver,
-        "nodes": nodes,
-        "spare_ranks": spare_ranks,
-        "faults": tolerance if point["faults"] == "tolerance" else point["faults"],
-        "block": None if point["block"] == "auto" else point["block"],
-        "checkpoint_every": point["checkpoint_every"] if has_interval else None,
+    nodes = point["nodes"] or fewest_nodes
+    if not fewest_nodes <= nodes <= (1 if site.is_local else ranks):
+        room = f"{nodes} nodes of {site.cores_per_node} cores"
+        raise InputError(f"{ranks} ranks cannot be placed on {room} here")
+    settings = point.copy()
+    settings.update(nodes=nodes, faults=_faults_of(point), spare_ranks=spare_ranks)
+    if not (method.keeps_snapshots and point["tolerance"]):
+        settings["checkpoint_every"] = None  # It takes none, so the intervals are one job.
+
+    # The first ranks are lost together, after half of the steps.
+    faults = (f"{','.join(map(str, range(settings['faults'])))}@0.5",) if settings["faults"] else ()
+    run = RunConfig(grid=grid, faults=faults, **{name: settings[name] for name in _OF_THE_RUN})
+    if point["kernel"]:
+        settings["solver"] = None
+    else:
+        _require_runnable(run)
+    name = _name_of(settings)
+    specification = {"name": name, "solver": settings["solver"], **settings, "ranks": ranks}
+    node = site.cores_per_node, site.sockets_per_node
+    placement = Placement(ranks, point["placement"], nodes, *node)
+    return Job(name, specification, run, point["kernel"], placement)
+
+
+def _name_of(settings: dict[str, Any]) -> str:
+    """It depends on the settings alone, so a job keeps its results when the sweep is edited.
+
+    A dimension that came later counts only off its default, so that no job is renamed.
+    """
+    later = DIMENSIONS.keys() - _ALWAYS_IN_NAMES
+    named = {
+        key: value
+        for key, value in settings.items()
+        if value != (DIMENSIONS[key].default if key in later else None)
     }
-    job = Job(**point | settled)
-    if solver:
-        _require_runnable(ranks, **job.run_options())
-    return job
+    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:10]
+    program = settings["solver"] or settings["kernel"]
+    return f"{program}-n{settings['size']}-p{settings['compute_ranks']}-{digest}"
 
 
 @cache
-def _require_runnable(ranks: int, **options: Any) -> None:
-    config = RunConfig("", **options)
-    config.schedule(config.plan(config.open_system().size, 1, ranks))
+def _require_runnable(run: RunConfig) -> None:
+    Problem.of(run)
 
 
-@cache
-def _grid(compute_ranks: int) -> tuple[int, int]:
-    return choose_grid("lu", compute_ranks)
+_grid = cache(choose_grid)

@@ -10,7 +10,9 @@ from typing import NoReturn
 
 import click
 
-from solvemeter.benchmarks.exit_codes import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
+from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED
+from solvemeter.errors import INPUT_ERRORS
+from solvemeter.harness.launch.allocation import launched_rank
 
 # Each is imported when it is used: a rank never loads the analysis libraries.
 _COMMANDS = {
@@ -32,7 +34,7 @@ _COMMANDS = {
 _INTERNAL_COMMANDS = ("rank", "agent")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
 _FIRST_RANK_SECONDS = 5
-_ANALYSIS_LIBRARIES = ("jinja2", "matplotlib", "polars", "sklearn", "xgboost")
+_ANALYSIS_LIBRARIES = "ClusterShell dateutil jinja2 matplotlib polars sklearn xgboost"
 
 
 class _LazyGroup(click.Group):
@@ -71,7 +73,7 @@ def main() -> NoReturn:
     except INPUT_ERRORS as error:
         _fail(str(error), BAD_INPUT)
     except ModuleNotFoundError as error:
-        if error.name not in _ANALYSIS_LIBRARIES:
+        if error.name not in _ANALYSIS_LIBRARIES.split():
             raise
         _fail(f"this needs {error.name}; run: pip install 'solvemeter[analysis]'", BAD_INPUT)
     except click.Abort:
@@ -87,9 +89,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from solvemeter.harness.launch import library as mpi
-
-    if mpi.launched_rank() == 0:
+    if launched_rank() == 0:
         print(f"solvemeter: {message}", file=sys.stderr, flush=True)
     else:
         time.sleep(_FIRST_RANK_SECONDS)

@@ -1,8 +1,7 @@
 """Options and value types that several commands share."""
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import fields
+from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import wraps
 from itertools import count
@@ -10,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import Struct, inspect
 
-from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.harness.storage.configuration import COUNTER_SOURCES, METERS, MeasurementOptions
-from solvemeter.solvers.errors import InputError
+from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -58,16 +56,6 @@ def fresh_name(stem: str, suffix: str = ".h5") -> Path:
     return next(path for path in candidates if not path.exists())
 
 
-def require_output(output: Path, force: bool, inputs: Iterable[Path]) -> None:
-    require_not_input(output, inputs)
-    require_writable(output, force)
-
-
-def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
-    if output.resolve() in map(Path.resolve, inputs):
-        raise InputError(f"{output} is also an input; give the output a name of its own")
-
-
 def stacked(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -77,44 +65,45 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _as_measurement(command: Command) -> Command:
-    @wraps(command)
-    def gathered(**options: Any) -> Any:
-        given = {field.name: options.pop(field.name, None) for field in fields(MeasurementOptions)}
-        chosen = {name: value for name, value in given.items() if value is not None}
-        return command(measurement=MeasurementOptions(**chosen), **options)
-
-    return gathered
+def click_type(declared: Declaration) -> Any:
+    kind = declared.kind
+    if isinstance(kind, inspect.LiteralType):
+        return choice(*map(str, kind.values))
+    return _PARSERS[type(kind)]
 
 
-counter_options = stacked(
-    click.option("--events", type=names, metavar="A,B", help="Counters, by their PAPI names."),
-    click.option("--counter-source", type=choice(*COUNTER_SOURCES), help="[default: auto]"),
-)
-idle_option = click.option(
-    "--idle", "idle_seconds", type=float, metavar="SECONDS", help="Measure idle power first."
-)
-#: The command receives these, and the counter and idle options, as one `measurement`.
-meter_options = stacked(
-    click.option(
-        "--meters",
-        "--meter",
-        type=names,
-        metavar="A,B",
-        help=f"Any of {', '.join(METERS)}; or none.  [default: all that are found]",
-    ),
-    click.option("--meter-command", metavar="COMMAND", help="Prints lines such as 'node 412 W'."),
-    click.option(
-        "--sample-interval",
-        "sample_seconds",
-        type=float,
-        metavar="SECONDS",
-        help=f"[default: {MeasurementOptions.sample_seconds}]",
-    ),
-    click.option(
-        "--watts-per-core",
-        type=float,
-        help=f"For estimates without a meter.  [default: {MeasurementOptions.watts_per_core:g}]",
-    ),
-    _as_measurement,
-)
+def flags_of(record: type[Struct], without: Collection[str] = (), **parsers: Any) -> Decorator:
+    """An option for each field that has a `Flag`. The command gets one record, as `settings`."""
+    declared = {n: d for n, d in declarations(record).items() if d.flag and n not in without}
+
+    def option(name: str, field: Declaration) -> Decorator:
+        flag = field.flag or Flag()
+        if isinstance(field.kind, inspect.BoolType):
+            return click.option(*field.flags, name, is_flag=True, help=flag.help)
+        parser = parsers.get(name, str if flag.is_repeated else click_type(field))
+        has_default = field.default and not isinstance(field.default, tuple)
+        text = flag.help + (f"  [default: {field.default}]" if has_default else "")
+        settings = {"type": parser, "multiple": flag.is_repeated, "metavar": flag.metavar}
+        return click.option(*field.flags, name, help=text, **settings)
+
+    def gather(command: Command) -> Command:
+        @wraps(command)
+        def with_record(**values: Any) -> Any:
+            given = {name: v for name in declared if (v := values.pop(name)) is not None}
+            if isinstance(given.get("size"), float):
+                given["memory_share"] = given.pop("size")
+            settings = settings_from(record, given, lambda n: declarations(record)[n].flags[0])
+            return command(settings=settings, **values)
+
+        return with_record
+
+    # A record's own fields come before those that it inherits.
+    inherited = getattr(record.__base__, "__struct_fields__", ())
+    ordered = sorted(declared.items(), key=lambda item: item[0] in inherited)
+    return stacked(*(option(*item) for item in ordered), gather)
+
+
+_PARSERS: dict[type, Any] = {
+    **{inspect.StrType: str, inspect.IntType: int, inspect.FloatType: float},
+    **{inspect.TupleType: grid, inspect.VarTupleType: names},
+}

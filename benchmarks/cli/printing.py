@@ -6,10 +6,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+from solvemeter.benchmarks.exit_codes import JOB_FAILED
 
 MISSING = "-"
 _UNLIMITED_WIDTH = 10_000
@@ -27,8 +31,9 @@ def note(text: str) -> None:
 
 def print_json(document: Any) -> None:
     def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
+        if isinstance(value, dict | Struct):
+            items = value if isinstance(value, dict) else asdict(value)
+            return {key: strict(item) for key, item in items.items()}
         if isinstance(value, list | tuple):
             return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -40,17 +45,22 @@ def print_json(document: Any) -> None:
         print(json.dumps(strict(document), indent=2, default=str), flush=True)
 
 
+def fail(message: str) -> int:
+    """Say why a job failed, and return the exit code for that."""
+    print(f"solvemeter: {message}", file=sys.stderr, flush=True)
+    return JOB_FAILED
+
+
 def print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
+    headings: Sequence[str], rows: Iterable[Iterable[Any]], text_columns: int = 1
 ) -> None:
     """The first `text_columns` are set to the left, and the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(
-            heading, justify="left" if index < text_columns else "right", overflow="fold"
-        )
+        side: Any = "left" if index < text_columns else "right"
+        table.add_column(heading, justify=side, overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*(value if isinstance(value, str) else number(value) for value in row))
     console().print(table)
 
 
@@ -59,9 +69,8 @@ def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) ->
     lines = [headings, *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     is_text = [any(isinstance(row[index], str) for row in rows) for index in range(len(headings))]
-    form = "  ".join(
-        f"{{:{'<' if text else '>'}{width}}}" for text, width in zip(is_text, widths, strict=True)
-    )
+    sides = ("<" if text else ">" for text in is_text)
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
     print(*(form.format(*line).rstrip() for line in lines), sep="\n")
 
 
@@ -85,16 +94,9 @@ def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
 
 def progress_bar() -> Progress:
     """It is drawn on a terminal only, and only when it is told to refresh."""
-    return Progress(
-        TextColumn("{task.description:<10}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
+    label, is_hidden = TextColumn("{task.description:<10}", markup=False), not sys.stderr.isatty()
+    columns, stderr = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()), console(True)
+    return Progress(*columns, console=stderr, auto_refresh=False, transient=True, disable=is_hidden)
 
 
 def number(value: float | None, unit: str = "") -> str:

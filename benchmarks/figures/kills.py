@@ -9,9 +9,9 @@ from contextlib import suppress
 import click
 import psutil
 
-from solvemeter.analysis.run_file import RunFile
 from solvemeter.benchmarks.figures.runs import run_once
 from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.harness.storage.run_file import RunFile
 
 _SIZE = 2500
 
@@ -42,21 +42,16 @@ def kill_by_schedule(draw: random.Random) -> RunFile:
     grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
     victims = [draw.sample(range(grid[0] * grid[1] + tolerance), tolerance) for _ in range(2)]
     faults = [f"{','.join(map(str, ranks))}@{draw.random():.3f}" for ranks in victims]
-    return run_once(
-        solver=draw.choice(["lu", "ime"]),
-        size=draw.randint(200, 900),
-        grid=grid,
-        tolerance=tolerance,
-        faults=tuple(faults[: draw.randint(1, 2)]),
-        fault_mode="kill",
-    )
+    solver, size = draw.choice(["lu", "ime"]), draw.randint(200, 900)
+    options = {"grid": grid, "tolerance": tolerance, "faults": tuple(faults[: draw.randint(1, 2)])}
+    return run_once(None, solver=solver, size=size, fault_mode="kill", **options)
 
 
 def kill_from_outside(draw: random.Random, within_seconds: float) -> tuple[RunFile, RankKiller]:
     killer = RankKiller(draw, draw.uniform(0, within_seconds))
     solver, grid = draw.choice(["lu", "ime"]), draw.choice([(1, 2), (2, 1), (2, 2)])
     options = {"solver": solver, "grid": grid, "tolerance": 1, "fault_mode": "kill"}
-    return run_once((), killer, size=_SIZE, **options), killer
+    return run_once(killer, size=_SIZE, **options), killer
 
 
 @click.command()
@@ -65,18 +60,16 @@ def kill_from_outside(draw: random.Random, within_seconds: float) -> tuple[RunFi
 def main(runs: int, seed: int) -> None:
     draw = random.Random(seed)
     results = [kill_by_schedule(draw).result for _ in range(runs)]
-    print("by schedule:", dict(Counter(result["status"] for result in results)))
+    print("by schedule:", dict(Counter(result.status for result in results)))
 
-    whole_seconds = run_once(size=_SIZE, grid=(2, 2), tolerance=1, fault_mode="kill").result[
-        "seconds"
-    ]
+    whole_seconds = run_once(size=_SIZE, grid=(2, 2), tolerance=1, fault_mode="kill").result.seconds
     statuses, longest_seconds = Counter[str](), 0.0
     while statuses.total() < runs:
-        run, killer = kill_from_outside(draw, whole_seconds)
+        run, killer = kill_from_outside(draw, whole_seconds or 0)
         if killer.killed_at is not None:
             longest_seconds = max(longest_seconds, time.monotonic() - killer.killed_at)
-            needed = "recovered" if run.result["faults_recovered"] else "no recovery needed"
-            statuses[run.result["error"] or f"passed, {needed}"] += 1
+            needed = "recovered" if run.solve.faults_recovered else "no recovery needed"
+            statuses[run.result.error or f"passed, {needed}"] += 1
     print("from outside:", dict(statuses))
     print(f"longest time from a kill to the end: {longest_seconds:.1f} s")
 

@@ -8,7 +8,7 @@ import click
 import numpy as np
 import polars as pl
 
-from solvemeter.benchmarks.figures.commands import cost_of
+from solvemeter.benchmarks.figures.runs import cost_of
 
 _MONTH_SECONDS, _BLOCK_JOBS = 30 * 86400, 100_000
 
@@ -26,35 +26,16 @@ def generate(path: Path, jobs: int) -> None:
 
             submit = 1351728000 + rows * _MONTH_SECONDS // jobs + below(3600) + 9000 * is_rerun
             start, seconds = submit + below(900) - 5, below(4000)
-            dates = [
-                pl.from_epoch(pl.Series(t)).dt.strftime("%Y-%m-%d %H:%M:%S")
-                for t in (submit, start, start + seconds)
-            ]
+            moments = (pl.from_epoch(pl.Series(t)) for t in (submit, start, start + seconds))
+            dates = [moment.dt.strftime("%Y-%m-%d %H:%M:%S") for moment in moments]
             names = [
                 kind + pl.Series(below(count)).cast(pl.String)
                 for kind, count in (("g", 30), ("u", 2000), ("cmd", 10**5), ("m", 10**4))
             ]
-            cpu_seconds = [
-                (seconds * draw.random(len(rows)) * share).round(2) for share in (1, 0.1)
-            ]
-            columns = [
-                10**9 + rows - is_rerun,
-                *names[:3],
-                *dates,
-                below(20) // 19,
-                0 * rows,
-                seconds,
-                *cpu_seconds,
-            ]
-            columns += [
-                below(10**6),
-                below(10**7),
-                names[3],
-                1 + is_rerun,
-                dates[0],
-                1 + below(8),
-                (1 + below(4)) / 2,
-            ]
+            cpu_seconds = [(seconds * draw.random(len(rows)) * part).round(2) for part in (1, 0.1)]
+            columns = [10**9 + rows - is_rerun, *names[:3], *dates, below(20) // 19, 0 * rows]
+            columns += [seconds, *cpu_seconds, below(10**6), below(10**7), names[3], 1 + is_rerun]
+            columns += [dates[0], 1 + below(8), (1 + below(4)) / 2]
             frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
             file.write(frame.write_csv(include_header=False).encode())
 
@@ -67,10 +48,8 @@ def main(jobs: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
             log, table, swf = (Path(folder, name) for name in ("log.csv.gz", "jobs.h5", "log.swf"))
             generate(log, count)
-            steps = [
-                cost_of("import", "netbatch", log, "-o", table),
-                cost_of("export", "swf", table, "-o", swf),
-            ]
+            steps = [cost_of("import", "netbatch", log, "-o", table)]
+            steps.append(cost_of("export", "swf", table, "-o", swf))
         totals.append(sum(seconds for seconds, _ in steps))
         parts = " + ".join(f"{seconds:.0f} s in {gigabytes:.2f} GB" for seconds, gigabytes in steps)
         print(f"{count:,} jobs, import + export: {parts}")

@@ -4,14 +4,16 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import cast
 
 import click
 import psutil
 from mpi4py import MPI
 
-from solvemeter.analysis.run_file import read_run
 from solvemeter.harness import machine
 from solvemeter.harness.recording.session import Session
+from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -51,14 +53,12 @@ def main(size: int, rounds: int) -> None:
     world = MPI.COMM_WORLD
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "run.h5")
-        bare_call_seconds, before_bytes = (
-            call_seconds(MPI.COMM_SELF),
-            psutil.Process().memory_info().rss,
-        )
+        bare_call_seconds = call_seconds(MPI.COMM_SELF)
+        before_bytes = psutil.Process().memory_info().rss
         with Session(output, MPI.COMM_SELF, events=_EVENTS) as session:
             burst_seconds = call_seconds(session.comm) - bare_call_seconds
         million_bytes = machine.peak_memory_bytes() - before_bytes
-        source = read_run(output, ()).result["counter_source"]
+        source = cast(ParallelResult, read_run(output).result).counter_source
 
         ratios, sampler_shares = [], []
         for _ in range(rounds):
@@ -69,12 +69,12 @@ def main(size: int, rounds: int) -> None:
                 others_cpu = time.process_time() - time.thread_time() - others_cpu
                 sampler_shares.append(others_cpu / (time.perf_counter() - began))
         if world.rank == 0:
-            result = read_run(output, ()).result
-            burst_share = result["bursts"] / world.size * burst_seconds / bare_seconds
+            result = cast(ParallelResult, read_run(output).result)
+            burst_share = (result.bursts or 0) / world.size * burst_seconds / bare_seconds
             print(f"one burst, {len(_EVENTS)} events from {source}: {burst_seconds * 1e6:.1f} µs")
             print(f"a million bursts, recorded and saved: {million_bytes / 1e6:.0f} MB")
             print(f"bursts' share of the solve: {burst_share:.3%}")
-            print(f"sampler's CPU share ({result['energy_source']}): {median(sampler_shares):.3%}")
+            print(f"sampler's CPU share ({result.energy_source}): {median(sampler_shares):.3%}")
             print(f"solve time, recorded / bare: {median(ratios):.3f}", end=" ")
             print(f"({min(ratios):.3f} to {max(ratios):.3f})")
 

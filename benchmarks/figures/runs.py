@@ -1,22 +1,32 @@
-"""Measured runs whose files are not kept."""
+"""Runs and commands for a figure. Their files are not kept."""
 
+import os
+import subprocess
 import tempfile
-from collections.abc import Iterable
+import time
 from pathlib import Path
 from typing import Any
 
-from solvemeter.analysis.run_file import RunFile, read_run
 from solvemeter.benchmarks.run.launch import launch
-from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.run_file import RunFile, read_run
 
 
-def run_once(
-    tables: Iterable[str] = ("ranks", "rank_phases", "phases", "faults"),
-    reporter: Reporter | None = None,
-    **fields: Any,
-) -> RunFile:
+def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "run.h5")
-        launch(RunConfig(str(output), **fields), reporter or Reporter())
-        return read_run(output, tables)
+        launch(RunConfig(output=str(output), **fields), reporter or Reporter())
+        return read_run(output, ("ranks", "rank_phases", "phases", "faults"))
+
+
+def cost_of(*words: object) -> tuple[float, float]:
+    """Seconds, and peak gigabytes."""
+    began = time.perf_counter()
+    process = subprocess.Popen([*SOLVEMETER, *map(str, words)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9

@@ -1,32 +1,24 @@
 """Messages, bytes, work and memory of each rank as the job grows, from the recorded MPI calls."""
 
-import math
 from statistics import fmean
 
 import click
 
-from solvemeter.benchmarks.cli.printing import number, print_table
+from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.harness.storage.rows import RankPhaseRow, RankRow
 
 
-def measure(solver: str, size: int, block: int, side: int) -> list[str]:
+def measure(solver: str, size: int, block: int, side: int) -> list[object]:
     run = run_once(solver=solver, size=size, block=block, grid=(side, side))
-    ranks = [row for row in run.rows("rank_phases") if row["phase"] == "solve"]
-    calls, sent_bytes, cpu_seconds = (
-        [row[key] for row in ranks]
-        for key in ("mpi_calls", "mpi_buffer_bytes", "useful_cpu_seconds")
-    )
-    memory_bytes = [row["peak_memory_bytes"] for row in run.rows("ranks")]
-    figures = (
-        side**2,
-        max(calls),
-        max(sent_bytes) / 1e6,
-        max(sent_bytes) / (8 * size**2 / math.sqrt(side**2)),
-        cpu_seconds[0] / fmean(cpu_seconds),
-        memory_bytes[0] / 1e6,
-        max(memory_bytes) / 1e6,
-    )
-    return [solver, *map(number, figures)]
+    ranks = [row for row in run.rows(RankPhaseRow) if row.phase == "solve"]
+    calls, sent_bytes = [row.mpi_calls for row in ranks], [row.mpi_buffer_bytes for row in ranks]
+    cpu_seconds = [row.useful_cpu_seconds for row in ranks]
+    memory_bytes = [row.peak_memory_bytes for row in run.rows(RankRow)]
+    messages = max(calls), max(sent_bytes) / 1e6, max(sent_bytes) / (8 * size**2 / side)
+    of_rank_0 = cpu_seconds[0] / fmean(cpu_seconds), memory_bytes[0] / 1e6
+    figures = side**2, *messages, *of_rank_0, max(memory_bytes) / 1e6
+    return [solver, *figures]
 
 
 @click.command()

@@ -13,11 +13,12 @@ import click
 import numpy as np
 from mpi4py import MPI
 
+from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
-from solvemeter.solvers.checks.verification import RESIDUAL_LIMIT, verify
+from solvemeter.solvers.checks.verification import verify
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.errors import SingularMatrixError
+from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -47,9 +48,9 @@ def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
     while True:
         solver, precision = draw.choice(["lu", "ime"]), draw.choice(["single", "double"])
         block = draw.randint(-(-system.size // 24), -(-system.size // 2))
-        every = draw.choice([None, 1, 3]) if solver == "lu" else None
+        every = draw.choice([None, 1, 3]) if METHODS[solver].keeps_snapshots else None
         shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
-        plan = Plan(solver, system.size, system.nrhs, precision, *shape)
+        plan = Plan(METHODS[solver], system.size, system.nrhs, precision, *shape)
         if plan.ranks <= most_ranks:
             faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
             return Schedule(system, name, plan, faults)
@@ -59,16 +60,15 @@ def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
     """As many ranks as the tolerance covers, more often than not."""
     groups: dict[int, list[int]] = {}
     for rank in range(plan.ranks):
-        position = plan.position(rank) if plan.solver == "ime" else None
+        position = None if plan.keeps_snapshots else plan.position(rank)
         groups.setdefault(position[0] if position else 0, []).append(rank)
     count = draw.choice([plan.tolerance, draw.randint(1, plan.tolerance)])
     victims = tuple(sorted(rank for group in groups.values() for rank in draw.sample(group, count)))
-    has_checkpoint = plan.keeps_parity and plan.checkpoint_interval_steps < plan.steps
+    has_checkpoint = plan.keeps_snapshots and plan.checkpoint_interval_steps < plan.steps
     if has_checkpoint and number == 0 and draw.random() < 0.3:
         return Fault(victims, "checkpoint", 1)
-    return Fault(
-        victims, "step", draw.choice([0, plan.steps, *draw.choices(range(plan.steps), k=4)])
-    )
+    steps = [0, plan.steps, *draw.choices(range(plan.steps), k=4)]
+    return Fault(victims, "step", draw.choice(steps))
 
 
 @cache
@@ -79,28 +79,24 @@ def _open(path: Path) -> System:
 def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     """A verdict, and the scaled residual."""
     system, plan = schedule.system, schedule.plan
-    shared = ("solver", "precision", "grid", "block", "tolerance", "checkpointing")
+    shared = ("precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
+    options["solver"] = plan.method.name
     try:
         fault_free = solve(system, comm, **options).x
     except SingularMatrixError:
         return _SINGULAR, 0
     if not verify(system, fault_free, comm).passed:
         return "failed without faults", 0
-    injector = FaultInjector(
-        schedule.faults,
-        kill=False,
-        barrier=comm.Barrier,
-        rank=lambda: None,
-        clock_seconds=time.time,
-    )
+    injector = FaultInjector(schedule.faults, comm.Barrier)
     x = solve(system, comm, observer=injector, **options).x
-    residual = verify(system, x, comm).residual
+    check = verify(system, x, comm)
+    residual = check.residual
     if injector.log.pending:
         return "a fault never struck", residual
-    if plan.solver == "lu" and not np.array_equal(x, fault_free):
+    if plan.keeps_snapshots and not np.array_equal(x, fault_free):
         return "not bit-identical", residual
-    return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
+    return "passed" if check.passed else "failed", residual
 
 
 @click.command()
@@ -117,12 +113,10 @@ def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
         if world.rank < plan.ranks:
             verdict, residual = run_schedule(schedule, comm)
             verdicts[verdict] += 1
-            kind = f"{plan.solver} {plan.precision}"
+            kind = f"{plan.method.name} {plan.precision}"
             worst[kind] = max(residual, worst.get(kind, 0))
             if verdict not in ("passed", _SINGULAR) and world.rank == 0:
-                print(
-                    f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}, {plan}", flush=True
-                )
+                print(f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}", kind, flush=True)
         comm.Free()
         # Ranks that sit out must not take the cores from those at work.
         barrier = world.Ibarrier()

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from solvemeter.analysis.run_file import read_run
 from solvemeter.benchmarks.run.hpl_dat import format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
-from solvemeter.benchmarks.run.problem import RunConfig
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.launch import library as mpi
+from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.storage.configuration import Precision, RunConfig
+from solvemeter.harness.storage.run_file import read_run
 
 _HPL_RESULT = re.compile(
-    r"^W[RC](\d)\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+).*?\.{6} (PASSED|FAILED)",
-    re.MULTILINE | re.DOTALL,
+    r"(?ms)^W[RC](\d)\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+).*?\.{6} (PASSED|FAILED)"
 )
 
 
@@ -31,7 +32,7 @@ class ContenderFailed(Exception):
 class Case:
     size: int
     grid: tuple[int, int]
-    precision: str
+    precision: Precision
 
     @property
     def ranks(self) -> int:
@@ -73,32 +74,23 @@ class MeasuredSolver:
 
     def config(self, case: Case, block: int | None) -> RunConfig:
         output = str(self.scratch / "run.h5")
-        return RunConfig(
-            output,
-            self.solver,
-            case.size,
-            precision=case.precision,
-            grid=case.grid,
-            block=block,
-            force=True,
-        )
+        return RunConfig(output=output, force=True, solver=self.solver, block=block, **vars(case))
 
     def _time(self, case: Case, block: int | None) -> Timing:
         config = self.config(case, block)
-        launch(config, Reporter())
-        run = read_run(Path(config.output), ())
-        if run.result["status"] != "passed":
-            raise ContenderFailed(f"{self.solver} failed: {run.result['error']}")
-        blas = run.provenance["blas"], run.provenance["blas_kernel"]
-        memory_bytes = run.result["peak_rank_memory_bytes"]
-        return Timing(run.result["gflops"], block, *blas, peak_rank_memory_bytes=memory_bytes)
+        result = launch(config, Reporter())
+        if not result.gflops:
+            raise ContenderFailed(f"{self.solver} failed: {result.error}")
+        used = read_run(Path(config.output)).provenance
+        memory_bytes = result.peak_rank_memory_bytes
+        return Timing(result.gflops, block, used.blas, used.blas_kernel, None, memory_bytes)
 
 
 class Gemm:
     """Every rank multiplies square matrices at once: the rate that no solver can pass."""
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
-        plan = mpi.plan_launch(case.ranks)
+        plan = plan_launch(Placement(case.ranks)).require_program()
         program = [sys.executable, "-P", "-m", "solvemeter.benchmarks.peers.gemm"]
         command = [*plan.command, *program, str(case.size), case.precision]
         output = processes.output_of(command, plan.environment)
@@ -132,12 +124,22 @@ class Hpl:
         report.write_text("")
         # A packaged HPL is built for the packaged MPI, which need not be the one that Python loads.
         beside = shutil.which("mpiexec", path=Path(self.program).parent)
-        plan = mpi.plan_launch(
-            case.ranks, other_mpiexec=self.mpiexec or ([beside] if beside else [])
-        )
+        mpiexec, launcher = self.mpiexec or ([beside] if beside else []), None
+        if mpiexec:
+            is_open_mpi = "open-mpi" in processes.output_of([*mpiexec, "--version"])
+            launcher = "openmpi" if is_open_mpi else "mpich"
+        plan = plan_launch(Placement(case.ranks), launcher, mpiexec).require_program()
         environment = plan.environment | {"OPENBLAS_VERBOSE": "2"}
         output = processes.output_of([*plan.command, self.program], environment, cwd=self.scratch)
         return parse_hpl_output(output + report.read_text(errors="replace"))
+
+
+def find_hpl(given: str | None = None) -> str:
+    for name in [given] if given else ["xhpl", "hpcc"]:
+        if found := shutil.which(name):
+            return str(Path(found).absolute())
+    remedy = "install hpcc, or give compare the path of xhpl with --hpl"
+    raise InputError(f"HPL was not found{f' at {given}' if given else ''}; {remedy}")
 
 
 def parse_hpl_output(output: str) -> list[Timing]:
@@ -148,6 +150,4 @@ def parse_hpl_output(output: str) -> list[Timing]:
         raise ContenderFailed("HPL's residual check failed")
     kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)
     blas, name = ("openblas", kernel[1]) if kernel else (None, None)
-    return [
-        Timing(float(rate), int(block), blas, name, int(depth)) for depth, block, rate, _ in results
-    ]
+    return [Timing(float(rate), int(nb), blas, name, int(depth)) for depth, nb, rate, _ in results]

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 from mpi4py import MPI
+from msgspec.structs import asdict
 
 from solvemeter.harness import machine
 from solvemeter.kernels._dense import subtract_product
@@ -29,4 +30,4 @@ def measure_gflops(size: int, precision: str, comm: MPI.Intracomm) -> float:
 if __name__ == "__main__":
     gflops = measure_gflops(int(sys.argv[1]), sys.argv[2], MPI.COMM_WORLD)
     if MPI.COMM_WORLD.rank == 0:
-        print(json.dumps({"gflops": gflops, **machine.blas()}))
+        print(json.dumps({"gflops": gflops, **asdict(machine.blas())}))

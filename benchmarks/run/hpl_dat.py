@@ -3,16 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines
 
 UNUSED_SETTINGS = (
     "of HPL.dat, only the sizes, block sizes and grids apply; the output device, process mapping "
     "(always by rows), threshold (always 16), panel factorisation, broadcast, look-ahead depth, "
     "swapping, storage forms, equilibration and alignment do not"
 )
-_LARGEST_BYTES = 2**20
+_LINES_USED = 12
 _MOST_VALUES = 20  # HPL's own limit.
 
 
@@ -24,13 +26,7 @@ class HplCases:
 
 
 def read_hpl_dat(path: Path) -> HplCases:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_BYTES)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    lines = content.decode(encoding, "replace").splitlines()
+    lines = [line for _, line in islice(numbered_lines(path), _LINES_USED)]
 
     def values(line_number: int, what: str, count: int, least: int, most: int) -> list[int]:
         line = lines[line_number - 1] if line_number <= len(lines) else ""

@@ -1,4 +1,4 @@
-"""Starting mpiexec for a run, and following it to a recorded end."""
+"""Starting a run's ranks, and following them to a recorded end."""
 
 import os
 import re
@@ -8,20 +8,26 @@ import tempfile
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from msgspec.structs import replace
+
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run import resources
-from solvemeter.benchmarks.run.problem import RunConfig
-from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event, rank_command
 from solvemeter.benchmarks.run.result import record_crash
+from solvemeter.errors import InputError
 from solvemeter.harness import machine
-from solvemeter.harness.launch import library as mpi
-from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.allocation import count_nodes
-from solvemeter.solvers.distribution.plan import Plan, choose_grid
-from solvemeter.solvers.errors import InputError
+from solvemeter.harness.launch import library, processes
+from solvemeter.harness.launch.allocation import count_nodes, is_under_launcher
+from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.storage.run_file import read_run
+from solvemeter.solvers.distribution.plan import choose_grid
 
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 3
@@ -29,27 +35,41 @@ _MOST_STANDBY_RANKS = 8
 _STACK_FRAME = re.compile(r"\[\S+\] \[ ?\d+\] ")
 
 
-def launch(config: RunConfig, reporter: Reporter) -> None:
+def run(config: RunConfig, reporter: Reporter) -> int:
+    """On the ranks that a launcher gave, or on ranks started here. Returns the exit code."""
+    if not is_under_launcher():
+        return SUCCESS if launch(config, reporter).status == "passed" else JOB_FAILED
+    with library.started_mpi() as world:
+        from solvemeter.benchmarks.run.rank import run_rank
+
+        return run_rank(config, world, reporter)
+
+
+def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
     """Afterwards the output exists, whatever became of the ranks. Raises `InputError`."""
-    config, plan = settle(config)
-    command = mpi.plan_launch(
-        plan.ranks + _count_standby(config, plan), config.threads, config.kills
-    )
-    program = [*processes.SOLVEMETER, "rank", EventReporter.name, config.to_json()]
+    problem = settle(config)
+    config, plan = problem.config, problem.plan
+    # Standby ranks take over in milliseconds, where spawning one takes a second.
+    victims = max(sum(len(fault.ranks) for fault in problem.faults), plan.tolerance)
+    ranks = plan.ranks + (min(victims, _MOST_STANDBY_RANKS) if config.kills else 0)
+    job = Placement(ranks, threads=config.threads, ulfm=config.kills)
+    start = plan_launch(job).require_program()
+    command = [*start.command, *rank_command(EventReporter(), config)]
     # Killed ranks leave their temporary files behind; these go with the folder.
     with tempfile.TemporaryDirectory(prefix="solvemeter-", ignore_cleanup_errors=True) as scratch:
-        environment = command.environment | ({"TMPDIR": scratch} if _is_local() else {})
-        with processes.streaming([*command.command, *program], environment) as (mpiexec, lines):
-            message = _follow(config, mpiexec, lines, reporter)
-    if message is not None:
+        environment = start.environment | ({"TMPDIR": scratch} if job.nodes == 1 else {})
+        with processes.streaming(command, environment) as (mpiexec, lines):
+            failure = _follow(config, mpiexec, lines, reporter)
+    if failure is not None:
         status = "unrecoverable" if config.kills else "failed"
-        record_crash(config, plan, status, f"the ranks ended without a result: {message}")
+        record_crash(config, plan, status, f"the ranks ended without a result: {failure}")
     reporter.finish(Path(config.output))
+    return read_run(Path(config.output)).solve
 
 
 def default_grid(threads: int = 1) -> tuple[int, int]:
     """A compute rank for each core. Spares come on top, so that a tolerance changes no share."""
-    return choose_grid("lu", max(1, machine.usable_cores() // threads) * count_nodes())
+    return choose_grid(max(1, machine.usable_cores() // threads) * count_nodes())
 
 
 def size_for_share(share: float, precision: str) -> int:
@@ -57,31 +77,16 @@ def size_for_share(share: float, precision: str) -> int:
     return resources.size_for_memory(share, machine.total_memory_bytes() * count_nodes(), precision)
 
 
-def settle(config: RunConfig) -> tuple[RunConfig, Plan]:
+def settle(config: RunConfig) -> Problem:
     """Refuse what can be refused without starting a rank."""
-    grid = config.grid or default_grid(config.threads)
-    config = replace(config, grid=grid)
     if config.memory_share is not None:
         config = replace(config, size=size_for_share(config.memory_share, config.precision))
-    ranks = config.ranks_on(grid)
-    system = config.open_system()
-    plan = config.plan(system.size, system.nrhs, ranks)
-    resources.require_memory(plan, -(-ranks // count_nodes()))
+    problem = Problem.of(replace(config, grid=config.grid or default_grid(config.threads)))
+    resources.require_memory(problem, Placement(problem.plan.ranks).ranks_per_node)
     resources.require_outputs(config)
-    config.schedule(plan)
     if config.kills:
-        mpi.require_ulfm()
-    return config, plan
-
-
-def _count_standby(config: RunConfig, plan: Plan) -> int:
-    """Waiting ranks take over in milliseconds, where spawning one takes a second."""
-    scheduled = sum(len(fault.ranks) for fault in config.schedule(plan))
-    return min(max(scheduled, plan.tolerance), _MOST_STANDBY_RANKS) if config.kills else 0
-
-
-def _is_local() -> bool:
-    return count_nodes() == 1
+        library.require_ulfm()
+    return problem
 
 
 def _follow(

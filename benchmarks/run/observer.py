@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
+from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.faults.injection import FaultInjector
-from solvemeter.harness.faults.schedule import Fault
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.solvers.resilience.team import Team
 
@@ -14,30 +14,22 @@ _PROGRESS_GAP_SECONDS = 0.1
 
 class RunObserver(FaultInjector):
     def __init__(
-        self,
-        team: Team,
-        recorder: Recorder,
-        reporter: Reporter,
-        faults: Sequence[Fault],
-        kill: bool,
+        self, problem: Problem, team: Team, recorder: Recorder, reporter: Reporter
     ) -> None:
-        super().__init__(
-            faults,
-            kill=kill,
-            barrier=team.synchronise,
-            rank=lambda: team.rank,
-            clock_seconds=recorder.now_seconds,
-        )
+        is_victim = (lambda ranks: team.rank in ranks) if problem.config.kills else None
+        super().__init__(problem.faults, team.synchronise, recorder.now_seconds, is_victim)
         self._team, self._recorder, self._reporter = team, recorder, reporter
         self._fraction_done = self._reported_at = 0.0
 
     def enter_phase(self, name: str) -> None:
         super().enter_phase(name)
         self._recorder.enter_phase(name)
+        if name == "diagnose":
+            self.note("that second solve is not in the time, energy or memory of this run")
         self._report()
 
     def reach_step(self, step: int, steps: int) -> None:
-        self._fraction_done = 1 - (1 - step / steps) ** (3 if self._team.plan.solver == "lu" else 2)
+        self._fraction_done = 1 - self._team.plan.method.work_left(1 - step / steps)
         if time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
             self._report()
         super().reach_step(step, steps)

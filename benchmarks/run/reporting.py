@@ -5,13 +5,18 @@ import os
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
+from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.storage.configuration import RunConfig
+
 _PREFIX = "@solvemeter "
 
 
 class Reporter:
     """Called on one rank. This one says nothing."""
 
-    #: What `solvemeter rank --report` calls it.
+    #: What `solvemeter rank` calls it.
     name = "nothing"
 
     def progress(self, phase: str, fraction: float) -> None:
@@ -37,6 +42,11 @@ class EventReporter(Reporter):
 
     def refuse(self, message: str) -> None:
         _emit("refuse", message)
+
+
+def rank_command(reporter: Reporter, config: RunConfig) -> list[str]:
+    """Starts one process of a run."""
+    return [*SOLVEMETER, "rank", reporter.name, json.dumps(asdict(config))]
 
 
 def parse_event(line: str) -> list[Any] | None:

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from solvemeter.benchmarks.run.problem import RunConfig
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.errors import InputError
 from solvemeter.harness import machine
-from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.solvers.distribution.plan import PRECISIONS, Plan
-from solvemeter.solvers.errors import InputError
+from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.solvers.distribution.plan import PRECISIONS
+from solvemeter.solvers.resilience.disk import checkpoints_in
+from solvemeter.solvers.systems.stored import StoredSystem
 
 _INTERPRETER_BYTES = 60 * 10**6
 
@@ -26,8 +29,10 @@ def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
     return size // 768 * 768 or max(1, size)
 
 
-def require_memory(plan: Plan, ranks_here: int, input_bytes: int = 0) -> None:
-    needed_bytes = ranks_here * (plan.largest_rank_bytes() + input_bytes + _INTERPRETER_BYTES)
+def require_memory(problem: Problem, ranks_here: int) -> None:
+    plan, system = problem.plan, problem.system
+    input_bytes = system.held_bytes // plan.ranks if isinstance(system, StoredSystem) else 0
+    needed_bytes = ranks_here * (problem.method.rank_bytes(plan) + input_bytes + _INTERPRETER_BYTES)
     available_bytes = machine.available_memory_bytes()
     if needed_bytes > available_bytes:
         raise InputError(
@@ -37,17 +42,12 @@ def require_memory(plan: Plan, ranks_here: int, input_bytes: int = 0) -> None:
         )
 
 
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {path}: {error.strerror}") from None
-
-
 def require_outputs(config: RunConfig) -> None:
-    outputs = [Path(name) for name in (config.output, config.solution) if name is not None]
-    inputs = [Path(name) for name in (config.matrix, config.rhs) if name is not None]
-    for output in outputs:
-        if [path.resolve() for path in (*outputs, *inputs)].count(output.resolve()) > 1:
-            raise InputError(f"{output} is named twice; give each output a file of its own")
-        require_writable(output, config.force)
+    others = [Path(name) for name in (config.matrix, config.rhs) if name is not None]
+    for output in (Path(name) for name in (config.output, config.solution) if name is not None):
+        require_output(output, config.force, others)
+        others.append(output)
+    directory = config.checkpoint_dir
+    if directory and not (config.resume or config.force) and checkpoints_in(Path(directory)):
+        remedy = "pass --resume to use them, or --force to start again"
+        raise InputError(f"{directory} holds checkpoints; {remedy}")

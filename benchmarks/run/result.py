@@ -1,4 +1,6 @@
-"""The figures of a run, as its file and `--json` give them. No MPI."""
+"""From the outcomes of a run's repetitions, and its measurements, to its result."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
@@ -6,156 +8,162 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
-from solvemeter.benchmarks.run.problem import RunConfig
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.errors import SingularMatrixError
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.timeline import Timeline
-from solvemeter.harness.faults.injection import FaultLog
-from solvemeter.harness.storage.run_file import RunWriter, create_run_file
+from solvemeter.harness.faults.injection import FaultLog, Loss
+from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
 from solvemeter.solvers.distribution.plan import Plan, nominal_flops
+from solvemeter.solvers.solution import Verification
+
+if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.
+    from solvemeter.harness.recording.gathering import Gathered
 
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "refine")
-_UNKNOWN_AFTER_A_CRASH = (
-    *("residual", "relative_error", "solve_seconds", "gflops"),
-    *("faults_injected", "faults_recovered", "bursts", "counter_source"),
-)
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one repetition ended."""
+    """How one repetition ended. Only the last can fail."""
 
     status: str
     log: FaultLog
-    error: str | None = None
-    residual: float | None = None
-    relative_error: float | None = None
+    error: str | None
+    check: Verification | None = None
+
+    @classmethod
+    def of_error(cls, error: Exception, log: FaultLog) -> Outcome:
+        status = "singular" if isinstance(error, SingularMatrixError) else "unrecoverable"
+        return cls(status, log, str(error))
+
+    @classmethod
+    def of_verdict(cls, check: Verification | None, log: FaultLog) -> Outcome:
+        assert check
+        return cls("passed" if check.passed else "failed", log, check.failure, check)
 
 
-def describe_plan(plan: Plan) -> Row:
-    return {
-        "solver": plan.solver,
-        "size": plan.size,
-        "nrhs": plan.nrhs,
-        "precision": plan.precision,
-        "grid": "{}x{}".format(*plan.grid),
-        "block": plan.block,
-        "steps": plan.steps,
-        "tolerance": plan.tolerance,
-        "ranks": plan.ranks,
-        "compute_ranks": plan.compute_ranks,
-        "spare_ranks": plan.spare_ranks,
-    }
+def describe_run(
+    problem: Problem, outcomes: Sequence[Outcome], has_all_processes: bool, gathered: Gathered
+) -> SolveResult:
+    """Also writes the tables of repetitions and faults."""
+    plan, account, last = problem.plan, gathered.account, outcomes[-1]
+    rows = [_repetition_row(account, plan, *numbered) for numbered in enumerate(outcomes)]
+    losses = [(number, loss) for number, each in enumerate(outcomes) for loss in each.log.losses]
+    account.writer.add_rows(rows)
+    account.writer.add_rows([_fault_row(*numbered) for numbered in losses])
 
+    times = [row.solve_seconds for row in rows]
+    seconds, joules = _median(times), _median([row.solve_energy_joules for row in rows])
+    spread = float(np.ptp(np.array(times))) / seconds if seconds and rows[1:] else None
+    gigaflop = nominal_flops(plan.size) / 1e9 if all(row.gflops for row in rows) else None
+    too_short = any(row.too_short for row in rows)
+    is_metered = account.energy.is_measured and not too_short
+    killed = sorted({rank for loss in last.log.losses for rank in loss.ranks})
 
-def describe_outcomes(writer: RunWriter, plan: Plan, outcomes: Sequence[Outcome]) -> Row:
-    """Write the tables of repetitions and faults, and sum them up. Only the last can fail."""
-    rows = [_repetition_row(writer, plan, *numbered) for numbered in enumerate(outcomes)]
-    writer.tables["repetitions"].append_rows(rows)
-    writer.tables["faults"].append_rows(_fault_rows(outcomes))
-
-    def middle(key: str) -> float | None:
-        values = [row[key] for row in rows]
-        return None if None in values else median(values)
-
-    def worst(key: str) -> float | None:
-        values = [row[key] for row in rows]
-        return None if None in values or math.inf in values else max(values)
-
-    last, seconds = outcomes[-1], [row["solve_seconds"] for row in rows]
-    injected = [loss for each in outcomes for loss in each.log.losses if loss.injected]
-    outside = [loss for each in outcomes for loss in each.log.losses if not loss.injected]
-    solve_seconds, solve_joules = middle("solve_seconds"), middle("solve_energy_joules")
-    gigaflop = nominal_flops(plan.size) / 1e9 if middle("gflops") else None
-    too_short = any(row["too_short"] for row in rows)
-    is_metered = writer.energy.is_measured and not too_short
-    return describe_plan(plan) | {
-        "status": last.status,
-        "error": last.error,
-        "residual": worst("residual"),
-        "relative_error": worst("relative_error"),
-        "solve_seconds": solve_seconds,
-        "gflops": gigaflop / solve_seconds if gigaflop and solve_seconds else None,
-        "repetitions": len(rows),
-        "solve_seconds_spread": (
-            (max(seconds) - min(seconds)) / solve_seconds if solve_seconds and rows[1:] else None
-        ),
-        "faults_injected": sum(len(loss.ranks) for loss in injected),
-        "faults_from_outside": sum(len(loss.ranks) for loss in outside),
-        "faults_recovered": sum(
-            len(loss.ranks) for loss in injected + outside if loss.resumed_step is not None
-        ),
-        "resumed_from_step": last.log.resumed_from_step,
-        "solve_energy_joules": solve_joules,
-        "solve_energy_too_short": too_short,
-        "gflops_per_watt": gigaflop / solve_joules
-        if gigaflop and solve_joules and is_metered
-        else None,
-    }
-
-
-def solving_intervals(timeline: Timeline, repetition: int) -> list[int]:
-    """Those of the solve itself. A loss before the protection stood makes it start again."""
-    intervals: list[int] = []
-    for interval, (phase, number) in enumerate(
-        zip(timeline.phases, timeline.repetitions, strict=True)
-    ):
-        if number == repetition and phase == "generate":
-            intervals.clear()
-        elif number == repetition and phase in SOLVING_PHASES:
-            intervals.append(interval)
-    return intervals
+    timeline, useful_seconds = account.timeline, []
+    if has_all_processes and not problem.method.is_external:
+        useful_seconds = gathered.useful_seconds(plan.compute_ranks, SOLVING_PHASES)
+    solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
+    return replace(
+        _describe_plan(plan, last.status, last.error),
+        residual=_worst([row.residual for row in rows]),
+        backward_error=_worst([row.backward_error for row in rows]),
+        relative_error=_worst([row.relative_error for row in rows]),
+        repetitions=len(rows),
+        solve_seconds=seconds,
+        solve_seconds_spread=spread,
+        gflops=gigaflop / seconds if gigaflop and seconds else None,
+        solve_energy_joules=joules,
+        solve_energy_too_short=too_short,
+        gflops_per_watt=gigaflop / joules if gigaflop and joules and is_metered else None,
+        faults_injected=sum(len(loss.ranks) for _, loss in losses if loss.injected),
+        faults_from_outside=sum(len(loss.ranks) for _, loss in losses if not loss.injected),
+        faults_recovered=sum(len(loss.ranks) for _, loss in losses if loss.is_recovered),
+        resumed_from_step=last.log.resumed_from_step,
+        ranks_with_lost_measurements=tuple(killed) if problem.config.kills else (),
+        notes=_notes(last, None if has_all_processes else killed, account.energy.is_measured),
+        **pop_efficiencies(useful_seconds, float(solving.sum())),
+    )
 
 
 def record_crash(config: RunConfig, plan: Plan | None, status: str, error: str) -> None:
     """The file of a run whose ranks could not save their measurements."""
-    unknown = {"solver": config.solver, "size": config.size, "ranks": None, "spare_ranks": None}
-    result = (describe_plan(plan) if plan else unknown) | {"status": status, "error": error}
-    timeline = Timeline(time())
-    with create_run_file(Path(config.output), "solve", timeline, config.measurement) as writer:
-        result |= dict.fromkeys(_UNKNOWN_AFTER_A_CRASH)
-        writer.finish(config.record(), {}, result, ["the measurements of every rank were lost"])
+    result = SolveResult(solver=config.solver, size=config.size, status=status, error=error)
+    result = _describe_plan(plan, status, error) if plan else result
+    with accounting(Path(config.output), Timeline(time()), config) as account:
+        account.finish(replace(result, notes=("the measurements of every rank were lost",)))
 
 
-def _repetition_row(writer: RunWriter, plan: Plan, repetition: int, outcome: Outcome) -> Row:
-    intervals = solving_intervals(writer.timeline, repetition)
-    seconds = float(np.diff(writer.timeline.boundaries)[intervals].sum())
-    is_finished = outcome.status in ("passed", "failed")
+def _describe_plan(plan: Plan, status: str, error: str | None) -> SolveResult:
+    shared = "size nrhs precision block steps tolerance ranks compute_ranks spare_ranks"
+    facts = {name: getattr(plan, name) for name in shared.split()}
+    grid = "{}x{}".format(*plan.grid)
+    return SolveResult(solver=plan.method.name, grid=grid, status=status, error=error, **facts)
+
+
+def _notes(last: Outcome, killed: list[int] | None, is_measured: bool) -> tuple[str, ...]:
+    notes = list(dict.fromkeys(last.log.notes))
+    if last.check and last.check.caveat:
+        notes.append(last.check.caveat)
+    if killed is not None:
+        whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
+        whose = whose if killed else "a process outside the solve"
+        notes.append(f"the bursts and CPU time of {whose} before dying were lost")
+        if not is_measured:
+            notes.append("the estimate of energy lacks that CPU time, and is too low")
+    if last.log.resumed_from_step is not None:
+        notes.append(f"resumed after step {last.log.resumed_from_step}, so there is no rate")
+    if last.log.pending and last.status == "passed":
+        notes.append(f"{len(last.log.pending)} of the faults never came due")
+    return tuple(notes)
+
+
+def _repetition_row(
+    account: RunAccount, plan: Plan, number: int, outcome: Outcome
+) -> RepetitionRow:
+    timeline, check, intervals = account.timeline, outcome.check, list[int]()
+    for interval, phase in enumerate(timeline.phases):
+        if timeline.repetitions[interval] == number and phase == "generate":
+            intervals.clear()  # A loss before the protection stood makes the solve start again.
+        elif timeline.repetitions[interval] == number and phase in SOLVING_PHASES:
+            intervals.append(interval)
+    seconds = float(np.diff(timeline.boundaries)[intervals].sum())
     has_rate = outcome.status == "passed" and outcome.log.resumed_from_step is None
-    joules = float(writer.energy.interval_joules[intervals].sum())
-    return {
-        "repetition": repetition,
-        "status": outcome.status,
-        "residual": outcome.residual,
-        "relative_error": outcome.relative_error,
-        "solve_seconds": seconds if is_finished else None,
-        "gflops": nominal_flops(plan.size) / 1e9 / seconds if has_rate else None,
-        "solve_energy_joules": joules if is_finished else None,
-        "measured": writer.energy.is_measured,
-        "too_short": bool(writer.energy.too_short[intervals].all()),
-    }
+    return RepetitionRow(
+        repetition=number,
+        status=outcome.status,
+        residual=check.residual if check else None,
+        backward_error=check.backward_error if check else None,
+        relative_error=check.relative_error if check else None,
+        solve_seconds=seconds if check else None,
+        gflops=nominal_flops(plan.size) / 1e9 / seconds if has_rate else None,
+        solve_energy_joules=account.energy.interval_joules[intervals].sum() if check else None,
+        measured=account.energy.is_measured,
+        too_short=bool(account.energy.too_short[intervals].all()),
+    )
 
 
-def _fault_rows(outcomes: Sequence[Outcome]) -> list[Row]:
-    return [
-        {
-            "repetition": repetition,
-            "ranks": ",".join(map(str, loss.ranks)),
-            "step": loss.step,
-            "time_seconds": loss.time_seconds,
-            "injected": loss.injected,
-            "during_checkpoint": loss.during_checkpoint,
-            "recovered": loss.resumed_step is not None,
-            "recovery_seconds": loss.recovery_seconds,
-            "redone_steps": (
-                None if loss.resumed_step is None else float(max(0, loss.step - loss.resumed_step))
-            ),
-            "redone_seconds": loss.redone_seconds,
-        }
-        for repetition, outcome in enumerate(outcomes)
-        for loss in outcome.log.losses
-    ]
+def _fault_row(repetition: int, loss: Loss) -> FaultRow:
+    redone = None if loss.resumed_step is None else float(max(0, loss.step - loss.resumed_step))
+    when = loss.step, loss.time_seconds, loss.injected, loss.during_checkpoint
+    recovery = loss.is_recovered, loss.recovery_seconds, redone, loss.redone_seconds
+    return FaultRow(repetition, ",".join(map(str, loss.ranks)), *when, *recovery)
+
+
+def _median(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known == values else None
+
+
+def _worst(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None and value < math.inf]
+    return max(known) if known == values else None

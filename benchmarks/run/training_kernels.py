@@ -4,10 +4,15 @@ Each prepares about `size` numbers, and then yields after each burst's work.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+from msgspec.structs import asdict
+from threadpoolctl import threadpool_limits
 
+from solvemeter.harness.launch.library import started_mpi
+from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.kernels import _synthetic
 
 BURSTS = 40
@@ -42,11 +47,8 @@ def _stencil(size: int) -> Iterator[object]:
 
 
 def _random(size: int) -> Iterator[object]:
-    tour, successors, place = (
-        np.random.default_rng(0).permutation(size),
-        np.empty(size, np.int64),
-        0,
-    )
+    tour, successors = np.random.default_rng(0).permutation(size), np.empty(size, np.int64)
+    place = 0
     successors[tour] = np.roll(tour, -1)
     yield None
     for _ in range(BURSTS):
@@ -65,11 +67,27 @@ def _passes(work: int) -> int:
     return min(-(-_LEAST_WORK // max(1, work)), 1000)
 
 
-KERNELS: dict[str, Callable[[int], Iterator[object]]] = {
+KERNELS = {
     "stream": _stream,
     "gemm": _gemm,
     "stencil": _stencil,
     "random": _random,
     "branch": _branch,
 }
-KERNEL_NAMES = tuple(KERNELS)
+
+
+def run_kernel(
+    name: str, size: int, output: Path, force: bool, options: MeasurementOptions
+) -> bool:
+    """Alone or under a launcher. Returns whether this process wrote the file."""
+    with started_mpi() as world, threadpool_limits(1, "blas"):
+        from solvemeter.harness.recording.session import Session
+
+        work = KERNELS[name](size)
+        next(work)
+        parameters: dict[str, str | float] = {"application": name, "size": size}
+        session = Session(output, world, force=force, parameters=parameters, **asdict(options))
+        with session, session.phase(name):
+            for _ in work:
+                session.comm.Barrier()
+        return world.rank == 0

@@ -27,11 +27,9 @@ class Watchdog:
         on_timeout: Callable[[], None],
         ignored: Callable[[], Collection[int]],
     ) -> None:
-        self._timeout_seconds, self._on_timeout, self._ignored = (
-            timeout_seconds,
-            on_timeout,
-            ignored,
-        )
+        self._timeout_seconds = timeout_seconds
+        self._on_timeout = on_timeout
+        self._ignored = ignored
         self._neighbour_pids: dict[int, int] = {}
         self._open_deadlines = 0
         self._healthy_at = time.monotonic()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.errors import Unavailable
 
 _NEWER_LIBPFM = "set SOLVEMETER_LIBPFM to a libpfm.so that knows this CPU"
 

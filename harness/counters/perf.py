@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Sequence
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
 from solvemeter.harness.counters._burstlog import PERF_GROUP_READER
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.errors import Unavailable
 from solvemeter.harness.machine import cpu_description
 
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4

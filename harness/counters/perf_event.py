@@ -7,7 +7,7 @@ import platform
 import struct
 import sys
 
-from solvemeter.harness.errors import Unavailable
+from solvemeter.errors import Unavailable
 
 _SYSTEM_CALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
 _ATTRIBUTES = struct.Struct("=IIQ16xQQ16x")  # type, size, config, read_format, flags
@@ -44,7 +44,6 @@ def _open(
     if code in (errno.EACCES, errno.EPERM):
         raise Unavailable("permission denied", f"set kernel.perf_event_paranoid to {level} or less")
     if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
-        raise Unavailable(
-            "the kernel offers no such event here", "use bare metal, or a VM with a virtual PMU"
-        )
+        remedy = "use bare metal, or a VM with a virtual PMU"
+        raise Unavailable("the kernel offers no such event here", remedy)
     raise Unavailable(os.strerror(code))

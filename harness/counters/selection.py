@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import papi, perf
 from solvemeter.harness.counters.base import CounterSource, Counting
-from solvemeter.harness.errors import Unavailable
 
 SOURCES: Mapping[str, CounterSource] = {"papi": papi, "perf": perf}
 # They join every set where they fit, so that each burst has its IPC and its ratios.
@@ -42,9 +42,7 @@ def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
             return CounterPlan(name, _pack(source, accepted), reasons_here)
         for event, why in refused.items():
             reasons[event].append(f"{name}: {why}")
-    refusals = {
-        event: "; ".join(why) or "counters are turned off" for event, why in reasons.items()
-    }
+    refusals = {e: "; ".join(why) or "counters are turned off" for e, why in reasons.items()}
     return CounterPlan("clocks", [], refusals)
 
 

@@ -8,10 +8,12 @@ import numpy as np
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import UPDATES_PER_PHASE, NodeEnergy, power_grid
 from solvemeter.harness.storage.configuration import METERS
+from solvemeter.harness.storage.result import Energy
 
 ESTIMATE = "estimate"
 _LEAST_WINDOW_SECONDS = 0.1
 _NAMED_NODES = 3
+_COLUMNS = "node component source energy_joules in_total too_short filled_seconds"
 
 
 class JobEnergy:
@@ -62,13 +64,13 @@ class JobEnergy:
             unknown = np.full_like(self.interval_joules, np.nan)
             joules = unknown if cpu_seconds is None else cpu_seconds * self._watts_per_core
             self.interval_joules += joules
-            none = np.zeros_like(joules)
-            rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, none > 0, none))
+            rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, False, 0.0))
         elif parts != ["node"] and node.lost_components:
             notes.append(f"the total lacks {', '.join(sorted(node.lost_components))}")
         self._sharing.append(self._is_shared(node, cpu_seconds if is_cpu_complete else None))
         if self._sharing[-1]:
-            notes.append("other work shared the node, and its meters count that too")
+            effect = "its meters count that too" if node.components else "may have slowed the run"
+            notes.append(f"other work shared the node, and {effect}")
         for note in notes:
             self._nodes_by_note[note].append(name)
         return {column: np.concatenate([part[column] for part in rows]) for column in rows[0]}
@@ -77,7 +79,7 @@ class JobEnergy:
     def is_measured(self) -> bool:
         return bool(self._sources) and ESTIMATE not in self._sources
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Energy:
         seconds = float(self._boundaries[-1] - self._boundaries[0])
         joules, measured = float(self.interval_joules.sum()), self.is_measured
         idle_watts = None
@@ -85,23 +87,20 @@ class JobEnergy:
             idle_watts = sum(watts or 0 for watts in self._idle_watts)
         sources = [source for source in (ESTIMATE, *METERS) if source in self._sources]
         sharing = any(self._sharing) or (False if set(self._sharing) == {False} else None)
-        return {
-            "energy_source": "+".join(sources) or None,
-            "energy_measured": measured,
-            "energy_joules": joules if sources else None,
-            "energy_scope": ("node" if self._scopes == {"node"} else "components")
-            if measured
-            else None,
-            "estimate_watts_per_core": self._watts_per_core if ESTIMATE in sources else None,
-            "component_joules": self._components_on_every_node(),
-            "mean_power_watts": joules / seconds if measured else None,
-            "peak_power_watts": self._peak_watts(seconds) if measured else None,
-            "idle_power_watts": idle_watts,
-            "energy_above_idle_joules": None
-            if idle_watts is None
-            else joules - idle_watts * seconds,
-            "node_shared": sharing,
-        }
+        scope = "node" if self._scopes == {"node"} else "components"
+        return Energy(
+            energy_source="+".join(sources) or None,
+            energy_measured=measured,
+            energy_joules=joules if sources else None,
+            energy_scope=scope if measured else None,
+            estimate_watts_per_core=self._watts_per_core if ESTIMATE in sources else None,
+            component_joules=self._components_on_every_node(),
+            mean_power_watts=joules / seconds if measured else None,
+            peak_power_watts=self._peak_watts(seconds) if measured else None,
+            idle_power_watts=idle_watts,
+            energy_above_idle_joules=None if idle_watts is None else joules - idle_watts * seconds,
+            node_shared=sharing,
+        )
 
     def notes(self) -> list[str]:
         notes = []
@@ -112,9 +111,10 @@ class JobEnergy:
 
     def _components_on_every_node(self) -> dict[str, float | None]:
         """A sum over some of the nodes would pass for the job's. GPUs need not be everywhere."""
+        nodes = len(self._sharing)
         return {
             label: joules
-            if label.startswith("gpu") or self._component_nodes[label] == len(self._sharing)
+            if label.startswith("gpu") or self._component_nodes[label] == nodes
             else None
             for label, joules in self._component_joules.items()
         }
@@ -135,24 +135,8 @@ class JobEnergy:
         return bool(node.busy_cpu_seconds - own > 0.25 + 0.25 * seconds + 0.02 * own)
 
     @staticmethod
-    def _rows(
-        node: str,
-        component: str,
-        source: str,
-        joules: Floats,
-        counted: bool,
-        short: Any,
-        filled: Any,
-    ) -> dict[str, Any]:
-        count = len(joules)
-        return {
-            "node": np.full(count, node, object),
-            "interval": np.arange(count),
-            "component": np.full(count, component, object),
-            "source": np.full(count, source, object),
-            "measured": np.full(count, source != ESTIMATE),
-            "in_total": np.full(count, counted),
-            "energy_joules": joules,
-            "too_short": short,
-            "filled_seconds": filled,
-        }
+    def _rows(*values: Any) -> dict[str, Any]:
+        """The `_COLUMNS` for each interval. A value is an array, or the same for all."""
+        columns = dict(zip(_COLUMNS.split(), np.broadcast_arrays(*values), strict=True))
+        intervals = np.arange(len(columns["node"]))
+        return columns | {"interval": intervals, "measured": columns["source"] != ESTIMATE}

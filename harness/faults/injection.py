@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +20,10 @@ class Loss:
     resumed_step: int | None = None
     recovery_seconds: float | None = None
     redone_seconds: float | None = None
+
+    @property
+    def is_recovered(self) -> bool:
+        return self.resumed_step is not None
 
 
 @dataclass
@@ -38,35 +43,29 @@ class FaultLog:
 
 
 class FaultInjector(Observer):
-    """With `kill`, victims die by SIGKILL; otherwise the solver is told to wipe them.
+    """`barrier` returns when all ranks have called it, and fails if one is dead.
 
-    `barrier` returns when all ranks have called it, and fails if one is dead. `rank` tells this
-    process's current place.
+    With `is_victim`, a process that it finds among a fault's ranks dies by SIGKILL. Without it, the
+    solver is told to wipe them.
     """
 
     def __init__(
         self,
         faults: Sequence[Fault],
-        *,
-        kill: bool,
         barrier: Callable[[], None],
-        rank: Callable[[], int | None],
-        clock_seconds: Callable[[], float],
+        clock_seconds: Callable[[], float] = time.monotonic,
+        is_victim: Callable[[Sequence[int]], bool] | None = None,
     ) -> None:
         self.log = FaultLog(list(faults))
-        self._kill, self._barrier, self._rank, self._clock_seconds = (
-            kill,
-            barrier,
-            rank,
-            clock_seconds,
-        )
+        self._barrier, self._clock_seconds, self._is_victim = barrier, clock_seconds, is_victim
 
     def enter_phase(self, name: str) -> None:
         log = self.log
         if name == "recover" and log.phase != "recover":
             log.interrupted_phase = log.phase
             log.recovery_began_seconds = self._clock_seconds()
-        log.checkpoints_begun += name == "checkpoint"
+        if name == "checkpoint":
+            log.checkpoints_begun += 1
         log.phase = name
 
     def reach_step(self, step: int, steps: int) -> None:
@@ -102,7 +101,7 @@ class FaultInjector(Observer):
         self.log.notes.append(text)
 
     def _open_losses(self) -> list[Loss]:
-        return [loss for loss in self.log.losses if loss.resumed_step is None]
+        return [loss for loss in self.log.losses if not loss.is_recovered]
 
     def _inject_first(
         self, is_due: Callable[[Fault], bool], step: int, in_checkpoint: bool
@@ -114,9 +113,9 @@ class FaultInjector(Observer):
         self.log.pending.remove(fault)
         loss = Loss(fault.ranks, step, self._clock_seconds(), True, in_checkpoint)
         self.log.losses.append(loss)
-        if not self._kill:
+        if self._is_victim is None:
             raise SimulatedLoss(fault.ranks)
-        if self._rank() in fault.ranks:
+        if self._is_victim(fault.ranks):
             os.kill(os.getpid(), signal.SIGKILL)
         # The survivors learn of the deaths from MPI, as they would of any other.
         self.enter_phase("recover")

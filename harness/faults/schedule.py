@@ -5,7 +5,7 @@ import random
 import re
 from dataclasses import dataclass
 
-from solvemeter.harness.errors import HarnessError
+from solvemeter.errors import HarnessError
 
 MOST_FAULTS = 10_000
 
@@ -39,14 +39,11 @@ def parse_fault(text: str) -> Fault:
         ranks, unit, count, fraction, percent = match.groups()
         when = int(count) if unit else float(fraction) / (100 if percent else 1)
     except ValueError:
-        raise HarnessError(
-            f"cannot read the fault {text!r}; write RANKS@WHEN, "
-            "such as 0,3@0.5 or 1@step:12 or 2@checkpoint:1"
-        ) from None
+        remedy = "write RANKS@WHEN, such as 0,3@0.5 or 1@step:12 or 2@checkpoint:1"
+        raise HarnessError(f"cannot read the fault {text!r}; {remedy}") from None
     if not unit and not 0 <= when <= 1:
-        raise HarnessError(
-            f"the fault {text!r} is not at a fraction from 0 to 1; for a step, write @step:N"
-        )
+        remedy = "for a step, write @step:N"
+        raise HarnessError(f"the fault {text!r} is not at a fraction from 0 to 1; {remedy}")
     return Fault(tuple(sorted(set(map(int, ranks.split(","))))), unit or "fraction", when)
 
 
@@ -60,10 +57,8 @@ def schedule_faults(
     for text in texts:
         fault = parse_fault(text)
         if fault.ranks[-1] >= ranks:
-            raise HarnessError(
-                f"the fault {text!r} names rank {fault.ranks[-1]}, "
-                f"but the ranks are 0 to {ranks - 1}"
-            )
+            named = f"the fault {text!r} names rank {fault.ranks[-1]}"
+            raise HarnessError(f"{named}, but the ranks are 0 to {ranks - 1}")
         together.setdefault((fault.unit, fault.when), set()).update(fault.ranks)
     faults = [Fault(tuple(sorted(victims)), *moment) for moment, victims in together.items()]
     draw = random.Random(seed).random

@@ -8,22 +8,19 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE, STDOUT
 from threading import Thread
 from typing import Any
 
 import psutil
 
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
 
 # -P keeps a folder named like one of our modules, in the working directory, from being imported.
 SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
 _GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
-_CAPTURED: dict[str, Any] = {
-    "stdin": subprocess.DEVNULL,
-    "stdout": subprocess.PIPE,
-    "stderr": subprocess.STDOUT,
-}
+_CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
 
 
 @contextmanager
@@ -85,7 +82,7 @@ def output_of(
 
 def output_tail(output: str) -> str:
     """The end of a failed command's output, on one line."""
-    return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "it said nothing"
+    return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "no output"
 
 
 def descendants(process: "subprocess.Popen[str]", recursive: bool = True) -> list[psutil.Process]:

@@ -3,13 +3,14 @@
 import math
 import os
 import signal
-import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-from solvemeter.harness.errors import Unavailable
+from solvemeter.errors import Unavailable
+from solvemeter.harness.machine import read_text
 from solvemeter.harness.storage.configuration import MeasurementOptions
 
 UNITS = {
@@ -60,14 +61,6 @@ class Search:
         return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb", buffering=0) as file:
-            return file.read(4096).decode("utf-8-sig", "replace").strip()
-    except OSError:
-        return ""
-
-
 def read_number(path: Path, scale: float = 1.0) -> float:
     """The number that a file begins with."""
     try:
@@ -80,29 +73,20 @@ def file_meter(
     files: Sequence[tuple[Sensor, Path, float]], least_interval_seconds: float = 0.0
 ) -> Meter:
     """A meter of sysfs files, each with the factor that brings it to its sensor's unit."""
-    return Meter(
-        [sensor for sensor, _, _ in files],
-        lambda: [read_number(path, scale) for _, path, scale in files],
-        least_interval_seconds,
-    )
+    sensors, scaled = [sensor for sensor, _, _ in files], [file[1:] for file in files]
+    return Meter(sensors, lambda: [read_number(*file) for file in scaled], least_interval_seconds)
 
 
 def run_command(command: Sequence[str]) -> str:
     """What the command prints. One that hangs is ended, with its children."""
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        process = Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True)
     except OSError as error:
         raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
     with process:
         try:
             output, message = process.communicate(timeout=_COMMAND_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             raise Unavailable(f"{command[0]} gave no answer") from None

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.machine import sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number, read_text
+from solvemeter.errors import Unavailable
+from solvemeter.harness.machine import read_text, sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
 
 # Not `*_energy`: capped_energy and overshoot_energy are no components.
 _ENERGY_FILE = re.compile(r"(?:(cpu|memory)_|accel(\d*)_)?energy")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.machine import sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number, read_text
+from solvemeter.errors import Unavailable
+from solvemeter.harness.machine import read_text, sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
 
 # Grace's levels nest: module (with the GPU), then socket (with memory), then CPU and I/O rails.
 _LABELS = {

@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from solvemeter.harness.errors import Unavailable
+from solvemeter.errors import Unavailable
 from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
 
 _COMMAND = ("ipmitool", "dcmi", "power", "reading")
@@ -16,11 +16,8 @@ def discover(search: Search) -> Meter:
         parse_watts(run_command(_COMMAND))
     except Unavailable as error:
         raise Unavailable(str(error), error.remedy or "grant access to /dev/ipmi0") from None
-    return Meter(
-        [Sensor("dcmi", "power", "node", update_seconds=1.0)],
-        lambda: [parse_watts(run_command(_COMMAND))],
-        least_interval_seconds=1.0,
-    )
+    sensor = Sensor("dcmi", "power", "node", update_seconds=1.0)
+    return Meter([sensor], lambda: [parse_watts(run_command(_COMMAND))], least_interval_seconds=1.0)
 
 
 def parse_watts(output: str) -> float:

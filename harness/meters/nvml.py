@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from solvemeter.harness.errors import Unavailable
+from solvemeter.errors import Unavailable
 from solvemeter.harness.meters.base import Meter, Search, Sensor
 
 _UPDATE_SECONDS = 0.1
@@ -33,9 +33,8 @@ def discover(search: Search) -> Meter:
         offered = [name for name in _READINGS if not math.isnan(_read(name, gpus[index]))]
         # Before Volta there is no energy counter, and power has to be integrated.
         for quantity in (name for name in offered if name != "power" or "energy" not in offered):
-            sensors.append(
-                Sensor(f"gpu{index}/{quantity}", quantity, f"gpu{index}", _UPDATE_SECONDS)
-            )
+            gpu = f"gpu{index}"
+            sensors.append(Sensor(f"{gpu}/{quantity}", quantity, gpu, _UPDATE_SECONDS))
             readers.append(partial(_read, quantity, gpus[index]))
     if not sensors:
         raise Unavailable("the job has no whole GPU", "see CUDA_VISIBLE_DEVICES")

@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.machine import sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number, read_text
+from solvemeter.errors import Unavailable
+from solvemeter.harness.machine import read_text, sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
 
 UPDATE_SECONDS = 0.001
 _COMPONENTS = {"package": "cpu", "dram": "memory", "psys": "platform"}
@@ -20,10 +20,8 @@ def discover(search: Search) -> Meter:
     if not zones:
         raise Unavailable(f"no RAPL zones in {root}", "on bare metal, modprobe intel_rapl_msr")
     if not any(os.access(zone / "energy_uj", os.R_OK) for zone in zones):
-        raise Unavailable(
-            "energy_uj may only be read by root",
-            f"as root: chmod a+r {root}/intel-rapl:*/energy_uj",
-        )
+        remedy = f"as root: chmod a+r {root}/intel-rapl:*/energy_uj"
+        raise Unavailable("energy_uj may only be read by root", remedy)
     named = {_full_name(zone): zone for zone in reversed(zones)}
     files = [(_sensor(name, zone), zone / "energy_uj", 1e-6) for name, zone in named.items()]
     return file_meter(files[::-1])
@@ -39,11 +37,6 @@ def _full_name(zone: Path) -> str:
 def _sensor(name: str, zone: Path) -> Sensor:
     kind = name.rpartition("/")[2].partition("-")[0]
     wrap_joules = read_number(zone / "max_energy_range_uj", 1e-6)
-    return Sensor(
-        name,
-        "energy",
-        _COMPONENTS.get(kind, kind),
-        UPDATE_SECONDS,
-        wrap_joules if 0 < wrap_joules < math.inf else None,
-        may_mirror=re.sub(r"-die-\d+", "", name) if "-die-" in name else "",
-    )
+    wrap = wrap_joules if 0 < wrap_joules < math.inf else None
+    socket = re.sub(r"-die-\d+", "", name) if "-die-" in name else ""
+    return Sensor(name, "energy", _COMPONENTS.get(kind, kind), UPDATE_SECONDS, wrap, socket)

@@ -4,10 +4,10 @@ import os
 import sys
 import weakref
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
-from solvemeter.harness.errors import Unavailable
-from solvemeter.harness.machine import sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number, read_text
+from solvemeter.harness.machine import read_text, sysfs
+from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number
 from solvemeter.harness.meters.rapl import UPDATE_SECONDS
 
 _COMPONENTS = {"pkg": "cpu", "ram": "memory", "cores": "core", "gpu": "uncore", "psys": "platform"}
@@ -27,18 +27,10 @@ def discover(search: Search) -> Meter:
         for cpu in cpus[:1] if name == "psys" else cpus:
             descriptor = perf_event.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
             counters.append((descriptor, read_number(path.with_suffix(".scale"))))
-            package = read_text(
-                sysfs() / f"devices/system/cpu/cpu{cpu}/topology/physical_package_id"
-            )
-            sensors.append(
-                Sensor(
-                    f"{name}@cpu{cpu}",
-                    "energy",
-                    _COMPONENTS[name],
-                    UPDATE_SECONDS,
-                    may_mirror=f"{name}-{package}" if package else "",
-                )
-            )
+            topology = sysfs() / f"devices/system/cpu/cpu{cpu}/topology"
+            package = read_text(topology / "physical_package_id")
+            part, socket = _COMPONENTS[name], f"{name}-{package}" if package else ""
+            sensors.append(Sensor(f"{name}@cpu{cpu}", "energy", part, UPDATE_SECONDS, None, socket))
 
     def read() -> list[float]:
         return [int.from_bytes(os.read(fd, 8), sys.byteorder) * scale for fd, scale in counters]

@@ -20,23 +20,15 @@ class Series:
 
 
 def sensor_lines(meter: str, sensors: Sequence[Sensor]) -> Iterator[str]:
-    return (_line("sensor", meter, index, asdict(sensor)) for index, sensor in enumerate(sensors))
+    return (log_line("sensor", meter, i, asdict(sensor)) for i, sensor in enumerate(sensors))
 
 
 def sample_line(meter: str, time_ns: int, values: Sequence[float]) -> str:
     readings = [value if math.isfinite(value) else None for value in values]
-    return _line("sample", meter, time_ns, readings)
+    return log_line("sample", meter, time_ns, readings)
 
 
-def absence_line(meter: str, reason: str) -> str:
-    return _line("absent", meter, reason)
-
-
-def problem_line(meter: str, problem: str) -> str:
-    return _line("problem", meter, problem)
-
-
-def _line(*fields: object) -> str:
+def log_line(*fields: object) -> str:
     return json.dumps(fields, separators=(",", ":")) + "\n"
 
 

@@ -4,24 +4,19 @@ import math
 import re
 import shlex
 
-from solvemeter.harness.errors import Unavailable
+from solvemeter.errors import Unavailable
 from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
 
 _UPDATE_SECONDS = 0.25
 _FORMAT = "print one reading a line, such as: node 412.5 W"
-_UNITS = {
-    "j": ("energy", 1.0),
-    "kj": ("energy", 1e3),
-    "wh": ("energy", 3600.0),
-    "kwh": ("energy", 3.6e6),
-    "w": ("power", 1.0),
-    "watts": ("power", 1.0),
-    "kw": ("power", 1e3),
-    "c": ("temperature", 1.0),
-    "°c": ("temperature", 1.0),
-    "rpm": ("fan", 1.0),
-    "%": ("utilisation", 1.0),
+_SCALES = {
+    "energy": {"j": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6},
+    "power": {"w": 1.0, "watts": 1.0, "kw": 1e3},
+    "temperature": {"c": 1.0, "°c": 1.0},
+    "fan": {"rpm": 1.0},
+    "utilisation": {"%": 1.0},
 }
+_UNITS = {unit: (kind, scale) for kind, units in _SCALES.items() for unit, scale in units.items()}
 _GAP = r"[\s,;:=|\"]"
 _READING = re.compile(
     rf"{_GAP}*([a-z][\w./-]*){_GAP}+([-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?){_GAP}*([a-z°%]+){_GAP}*"

@@ -11,19 +11,20 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from queue import SimpleQueue
 
 import psutil
+from msgspec.structs import asdict
 
-from solvemeter.harness.launch import library as mpi
+from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launchers import Launch, plan_launch
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.node_run import SampledNode
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.errors import InputError
 
 _PREFIX = "@agent "
 _HEARTBEAT_SECONDS = 0.05
@@ -41,16 +42,6 @@ def run_agent(options: MeasurementOptions) -> None:
     while True:
         emit(None)
         time.sleep(_HEARTBEAT_SECONDS)
-
-
-def default_node_launcher(nodes: int) -> list[str]:
-    """A command that starts its arguments once on each node."""
-    if "SLURM_JOB_ID" in os.environ and shutil.which("srun"):
-        layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-        return ["srun", "--overlap", "--unbuffered", "--mpi=none", *layout]
-    if mpi.vendor() == mpi.OPEN_MPI:
-        return [*mpi.find_mpiexec(), "--map-by", "ppr:1:node", "--bind-to", "none"]
-    return [*mpi.find_mpiexec(), "-n", str(nodes), "-ppn", "1"]
 
 
 class Agents:
@@ -123,8 +114,13 @@ class Agents:
 def sampling_nodes(
     launcher: Sequence[str], count: int, options: MeasurementOptions
 ) -> Iterator[Agents]:
-    command = [*launcher, *processes.SOLVEMETER, "agent", json.dumps(asdict(options))]
-    with processes.streaming(command, start_new_session=True) as (_, lines):
+    """`launcher` starts its arguments once on each node; by default, srun or mpiexec does."""
+    launch = Launch(list(launcher), {})
+    if not launcher:
+        has_slurm = "SLURM_JOB_ID" in os.environ and shutil.which("srun")
+        launch = plan_launch(Placement(count, "agents", count), "srun" if has_slurm else None)
+    command = [*launch.command, *processes.SOLVEMETER, "agent", json.dumps(asdict(options))]
+    with processes.streaming(command, launch.environment, start_new_session=True) as (_, lines):
         agents = Agents(lines)
         agents.await_nodes(count)
         yield agents

@@ -11,16 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+from msgspec.structs import asdict
 
+from solvemeter.errors import InputError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.allocation import count_nodes, launched_ranks
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler
-from solvemeter.harness.nodes.agents import default_node_launcher, sampling_nodes
+from solvemeter.harness.nodes.agents import sampling_nodes
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.errors import InputError
+from solvemeter.harness.storage.configuration import CommandConfig, MeasurementOptions
+from solvemeter.harness.storage.result import CommandResult
 
 _Finish = Callable[[int], list[SampledNode]]
 
@@ -29,12 +32,14 @@ def measure_command(
     command: Sequence[str],
     output: Path,
     options: MeasurementOptions,
-    *,
-    nodes: int = 1,
-    node_launcher: Sequence[str] = (),
-    keep_stdout_clear: bool = False,
+    nodes: int | None,
+    node_launcher: Sequence[str],
+    keep_stdout_clear: bool,
 ) -> int:
     """Run the command, write the file, and return the command's exit code as a shell would."""
+    nodes = nodes or count_nodes()
+    if (launched_ranks() or 1) > 1:
+        raise InputError("each rank would count its node again; put the launcher after the --")
     if not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
     with _sampling(options, nodes, node_launcher) as finish:
@@ -55,16 +60,14 @@ def measure_command(
     has_all_cpu_time = nodes == 1 and Path(command[0]).name != "srun"
     cpu_seconds = usage.ru_utime + usage.ru_stime if has_all_cpu_time else None
     sampled[0].job_cpu_seconds = cpu_seconds
-    result = {
-        "status": "failed" if exit_code else "completed",
-        "error": f"the command's exit code was {exit_code}" if exit_code else None,
-        "exit_code": exit_code,
-        "cpu_seconds": cpu_seconds,
-    }
-    configuration = {"command": list(command)}
-    write_node_run(
-        output, "command", sampled, timeline, options, configuration=configuration, result=result
+    result = CommandResult(
+        status="failed" if exit_code else "completed",
+        error=f"the command's exit code was {exit_code}" if exit_code else None,
+        exit_code=exit_code,
+        cpu_seconds=cpu_seconds,
     )
+    config = CommandConfig(command=tuple(command), **asdict(options))
+    write_node_run(output, sampled, timeline, config, result)
     return exit_code
 
 
@@ -73,7 +76,7 @@ def _sampling(
     options: MeasurementOptions, nodes: int, launcher: Sequence[str]
 ) -> Iterator[_Finish]:
     if nodes > 1 or launcher:
-        with sampling_nodes(launcher or default_node_launcher(nodes), nodes, options) as agents:
+        with sampling_nodes(launcher, nodes, options) as agents:
             yield agents.finish
         return
     node = SampledNode(node_name(), psutil.cpu_count() or 1)

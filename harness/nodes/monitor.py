@@ -4,28 +4,30 @@ Each sample is appended to a journal beside the output, which the monitor keeps 
 that is killed loses nothing, and a free lock shows that it is gone.
 """
 
-import fcntl
 import json
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
+from msgspec import convert
+from msgspec.structs import asdict
 
+from solvemeter.errors import InputError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.harness.storage.atomic import require_writable, try_lock
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.errors import InputError
+from solvemeter.harness.storage.result import Result
 
 JOURNAL_VERSION = 1
 _STOP_SECONDS = 60
@@ -38,7 +40,6 @@ _NOTES = {
 def run_monitor(
     output: Path,
     options: MeasurementOptions,
-    *,
     force: bool,
     seconds: float,
     started: Callable[[], None],
@@ -81,19 +82,37 @@ def stop_monitor(output: Path) -> None:
             return
         raise InputError(f"no monitor is writing {output}")
     with path.open("r+") as journal:
-        if not _lock(journal):
+        if not try_lock(journal):
             header = _read_header(journal, path)
             if header["node"] != node_name():
                 raise InputError(f"that monitor runs on {header['node']}; stop it there")
             os.kill(header["pid"], signal.SIGTERM)
             deadline = time.monotonic() + _STOP_SECONDS
-            while not _lock(journal):
+            while not try_lock(journal):
                 if time.monotonic() > deadline:
                     raise InputError(f"the monitor, process {header['pid']}, does not stop")
                 time.sleep(0.02)
         if path.exists():
             _write_output(output, "recovered")
             path.unlink()
+
+
+def detach() -> Callable[[], None]:
+    """Returns in a child. The parent waits for the call of what is returned, or for an error."""
+    reading_end, writing_end = os.pipe()
+    if child := os.fork():
+        os.close(writing_end)
+        has_started = os.read(reading_end, 1)
+        sys.exit(0 if has_started else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os.setsid()
+
+    def leave_terminal() -> None:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in range(3):
+            os.dup2(nowhere, stream)
+        os.write(writing_end, b"1")
+
+    return leave_terminal
 
 
 def _journal_path(output: Path) -> Path:
@@ -104,20 +123,12 @@ def _new_journal(output: Path, force: bool) -> IO[str]:
     path = _journal_path(output)
     require_writable(output, force or path.exists())
     journal = path.open("a", buffering=1)
-    if not _lock(journal):
+    if not try_lock(journal):
         raise InputError(f"a monitor is writing {output} already; end it with --stop")
     if path.stat().st_size and not force:
         raise InputError(f"{path} holds the samples of a killed monitor; save them with --stop")
     journal.truncate(0)
     return journal
-
-
-def _lock(journal: IO[str]) -> bool:
-    try:
-        fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _read_header(journal: IO[str], path: Path) -> dict[str, Any]:
@@ -144,11 +155,8 @@ def _write_output(output: Path, status: str, ended_ns: int | None = None) -> Non
     seconds = max((ended_ns or last_ns) - origin_ns, 1) / 1e9
     write_node_run(
         output,
-        "monitor",
         [SampledNode(header["node"], header["cpus"], samples, origin_ns)],
         Timeline.of_one_phase("monitor", origin_unix_seconds, seconds),
-        MeasurementOptions.from_fields(header["options"]),
-        configuration={},
-        result={"status": status, "error": None},
-        notes=[_NOTES[status]] if status in _NOTES else [],
+        convert(header["options"], MeasurementOptions),
+        Result(status=status, notes=(_NOTES[status],) if status in _NOTES else ()),
     )

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from solvemeter.errors import HarnessError
 from solvemeter.harness.counters._burstlog import FIELDS, BurstLog
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.counters.selection import plan_counters
-from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.recording import wrapping
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.hdf5 import Table
+from solvemeter.harness.storage.rows import EventRow, RankPhaseRow
 
 MOST_PHASES = 1000
 
@@ -45,9 +46,8 @@ class Bursts:
         if repetition == len(self._repetitions):
             self.stop()
             counting = self.counters.start(repetition)
-            log = BurstLog(
-                counting.reader, counting.handle, len(counting.events), self._whole_process
-            )
+            events = len(counting.events)
+            log = BurstLog(counting.reader, counting.handle, events, self._whole_process)
             self._repetitions.append(_Repetition(log, counting))
         else:
             log = self._repetitions[-1].log
@@ -62,16 +62,14 @@ class Bursts:
             self._repetitions[-1].log.enter_call(wrapping.PHASE_END)
             self._repetitions[-1].counting.close()
 
-    def event_rows(self) -> list[dict[str, Any]]:
+    def event_rows(self) -> list[EventRow]:
         counted = {event for each in self._repetitions for event in each.counting.events}
         reasons = {event: "" for members in self.counters.sets for event in members}
         for event in reasons.keys() - counted:
             sets = len(self.counters.sets)
             reasons[event] = f"it does not fit beside the others; {sets} repetitions count all"
-        return [
-            {"event": event, "source": self.counters.source, "counted": not why, "reason": why}
-            for event, why in (reasons | self.counters.refused).items()
-        ]
+        reasons |= self.counters.refused
+        return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
 
     def tables(self, origin_ns: int) -> Iterator[Table]:
         """A block at a time. `phase` indexes `phases`, and `call` indexes `CALL_NAMES`."""
@@ -90,7 +88,7 @@ class Bursts:
                     "call_bytes": _or_missing(raw["call_bytes"]),
                 } | {f"counters/{event.replace('/', '_')}": _or_missing(c) for event, c in counts}
 
-    def phase_rows(self) -> list[dict[str, Any]]:
+    def phase_rows(self, rank: int) -> list[RankPhaseRow]:
         """Totals for each phase."""
         sums = np.zeros((5, len(self.phases)))
         for table in self.tables(0):
@@ -103,17 +101,8 @@ class Bursts:
             )
             sums += [np.bincount(table["phase"], term, len(self.phases)) for term in terms]
         return [
-            {
-                "phase": phase,
-                "useful_seconds": useful,
-                "useful_cpu_seconds": cpu,
-                "mpi_seconds": mpi,
-                "mpi_calls": int(calls),
-                "mpi_buffer_bytes": int(buffer_bytes),
-            }
-            for phase, (useful, cpu, mpi, calls, buffer_bytes) in zip(
-                self.phases, sums.T, strict=True
-            )
+            RankPhaseRow(rank, phase, useful, cpu, mpi, int(calls), int(size))
+            for phase, (useful, cpu, mpi, calls, size) in zip(self.phases, sums.T, strict=True)
         ]
 
 

@@ -4,69 +4,73 @@ Rank 0 writes. It hears one process at a time, a block at a time, so it never ho
 """
 
 import os
-import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from msgspec.structs import asdict, replace
 
 from solvemeter.harness import machine
+from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import NodeEnergy, account_node
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.recording.wrapping import CALL_NAMES
 from solvemeter.harness.storage.hdf5 import Table, named_codes
-from solvemeter.harness.storage.run_file import RunWriter, create_run_file
-
-Row = dict[str, Any]
-
-
-@dataclass
-class Gathered:
-    """What the writer knows once every process has been heard."""
-
-    writer: RunWriter
-    ranks: list[Row] = field(default_factory=list)
-    rank_phases: list[Row] = field(default_factory=list)
-    events: dict[tuple[Any, ...], Row] = field(default_factory=dict)
-
-    def useful_seconds(self, ranks: Collection[int], phases: Collection[str]) -> list[float]:
-        totals = dict.fromkeys(ranks, 0.0)
-        for row in self.rank_phases:
-            if row["rank"] in totals and row["phase"] in phases:
-                totals[row["rank"]] += row["useful_seconds"]
-        return list(totals.values())
+from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.storage.rows import EventRow, RankPhaseRow, RankRow
 
 
 @dataclass(frozen=True)
 class _Report:
-    rank: Row
-    phases: list[Row]
-    events: list[Row]
+    rank: RankRow
+    phases: list[RankPhaseRow]
+    events: list[EventRow]
     interval_cpu_seconds: Floats
     origin_ns: int
     samples: NodeSamples | None
     energy: NodeEnergy | None
 
 
+@dataclass
+class Gathered:
+    """What the writer knows once every process has been heard."""
+
+    account: RunAccount
+    ranks: list[RankRow] = field(default_factory=list)
+    rank_phases: list[RankPhaseRow] = field(default_factory=list)
+    events: dict[EventRow, None] = field(default_factory=dict)
+
+    def add(self, report: _Report) -> None:
+        self.ranks.append(report.rank)
+        self.rank_phases += report.phases
+        self.events |= dict.fromkeys(report.events)
+        if report.samples:
+            self.account.add_samples(report.rank.node, report.samples, report.origin_ns)
+
+    def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
+        """The time outside MPI of each of the first ranks."""
+        totals = [0.0] * ranks
+        for row in self.rank_phases:
+            if row.rank < ranks and (phases is None or row.phase in phases):
+                totals[row.rank] += row.useful_seconds
+        return totals
+
+
 def save_run(
     recorder: Recorder,
     comm: MPI.Intracomm,
     path: Path,
-    *,
-    kind: str,
+    describe: Callable[[Gathered], ParallelResult],
     rank: int,
-    role: str,
-    configuration: Mapping[str, Any],
-    describe: Callable[[Gathered], tuple[Row, list[str]]],
+    role: str = "compute",
     has_all_processes: bool = True,
 ) -> None:
-    """Collective. On the writer, `describe` gives the result and the notes, and may add tables."""
+    """Collective. On the writer, `describe` gives the result, and may add tables."""
     recorder.stop(comm)
     phases = comm.allreduce(dict.fromkeys(recorder.bursts.phases), lambda a, b: a | b)
     messages = _messages(recorder, rank, role, list(phases))
@@ -75,36 +79,40 @@ def save_run(
             comm.ssend(message, 0)
         return
 
-    with create_run_file(path, kind, recorder.timeline, recorder.options) as writer:
-        gathered = Gathered(writer)
+    with accounting(path, recorder.timeline, recorder.options) as account:
+        gathered, writer = Gathered(account), account.writer
         node_energy: dict[str, NodeEnergy] = {}
-        node_cpu: dict[str, Floats] = defaultdict(lambda: np.zeros(len(writer.timeline.phases)))
+        node_cpu: dict[str, Floats] = defaultdict(lambda: np.zeros(len(account.timeline.phases)))
         for source in range(comm.size):
             for message in messages if source == 0 else _receive(comm, source):
                 if isinstance(message, _Report):
-                    _add_report(gathered, message)
-                    node_cpu[message.rank["node"]] += message.interval_cpu_seconds
+                    gathered.add(message)
+                    node_cpu[message.rank.node] += message.interval_cpu_seconds
                     if message.energy:
-                        node_energy[message.rank["node"]] = message.energy
+                        node_energy[message.rank.node] = message.energy
                 elif message:
                     message["phase"] = named_codes(message["phase"], list(phases))
                     message["call"] = named_codes(message["call"], CALL_NAMES)
                     writer.tables["bursts"].append(message)
         for node, cpu_seconds in node_cpu.items():
-            writer.add_energy(node, node_energy[node], cpu_seconds, has_all_processes)
-        writer.tables["ranks"].append_rows(gathered.ranks)
-        writer.tables["rank_phases"].append_rows(gathered.rank_phases)
-        writer.tables["events"].append_rows(list(gathered.events.values()))
+            account.add_energy(node, node_energy[node], cpu_seconds, has_all_processes)
+        for rows in (gathered.ranks, gathered.rank_phases, list(gathered.events)):
+            writer.add_rows(rows)
 
-        result, notes = describe(gathered)
-        provenance = {"mpi": mpi_library(), **recorder.blas}
-        result |= _totals(gathered, has_all_processes)
-        writer.finish(configuration, provenance, result, notes + _counter_notes(gathered, recorder))
-
-
-def mpi_library() -> str:
-    first_line = MPI.Get_library_version().strip("\0").splitlines()[0]
-    return " ".join(first_line.partition(",")[0].split())
+        result, ranks, threads = describe(gathered), gathered.ranks, recorder.blas.blas_threads
+        if threads not in (None, 1) and any(event.counted for event in gathered.events):
+            note = f"BLAS has {threads} threads, and the counters see only the one that calls MPI"
+            result = replace(result, notes=(*result.notes, note))
+        result = replace(
+            result,
+            bursts=writer.tables["bursts"].rows,
+            counter_source="+".join(sorted({row.counter_source for row in ranks})),
+            cpu_seconds=sum(row.cpu_seconds for row in ranks) if has_all_processes else None,
+            peak_rank_memory_bytes=max(row.peak_memory_bytes for row in ranks),
+        )
+        library = MPI.Get_library_version().strip("\0").splitlines()[0].partition(",")[0]
+        software = {"mpi": " ".join(library.split()), **asdict(recorder.blas)}
+        account.finish(result, replace(machine.provenance(), **software))
 
 
 def _messages(
@@ -116,27 +124,11 @@ def _messages(
     origin_ns, energy = recorder.origin_ns, None
     if samples:
         energy = account_node(samples, origin_ns, timeline.boundaries, timeline.idle_span)
-    yield _Report(
-        {
-            "rank": rank,
-            "role": role,
-            "node": recorder.node,
-            "pid": os.getpid(),
-            "binding": machine.binding(),
-            "cpu": machine.cpu_description(),
-            "blas_kernel": recorder.blas["blas_kernel"] or "",
-            "counter_source": bursts.counters.source,
-            "cpu_seconds": time.process_time(),
-            "mean_memory_bytes": recorder.mean_memory_bytes(),
-            "peak_memory_bytes": machine.peak_memory_bytes(),
-        },
-        [{"rank": rank} | row for row in bursts.phase_rows()],
-        bursts.event_rows(),
-        recorder.interval_cpu_seconds(),
-        origin_ns,
-        samples,
-        energy,
-    )
+    place = recorder.node, os.getpid(), machine.binding(), machine.cpu_description()
+    kernel, source = recorder.blas.blas_kernel or "", bursts.counters.source
+    row = RankRow(rank, role, *place, kernel, source, *recorder.usage())
+    tables = bursts.phase_rows(rank), bursts.event_rows()
+    yield _Report(row, *tables, recorder.interval_cpu_seconds(), origin_ns, samples, energy)
     shared_codes = np.array([phases.index(phase) for phase in bursts.phases])
     for table in bursts.tables(origin_ns):
         ranks = np.full(len(table["phase"]), rank, np.int32)
@@ -146,28 +138,3 @@ def _messages(
 
 def _receive(comm: MPI.Intracomm, source: int) -> Iterator[_Report | Table | None]:
     return iter(lambda: comm.recv(source=source), None)
-
-
-def _add_report(gathered: Gathered, report: _Report) -> None:
-    gathered.ranks.append(report.rank)
-    gathered.rank_phases += report.phases
-    gathered.events |= {tuple(row.values()): row for row in report.events}
-    if report.samples:
-        gathered.writer.add_samples(report.rank["node"], report.samples, report.origin_ns)
-
-
-def _totals(gathered: Gathered, has_all_processes: bool) -> Row:
-    cpu_seconds = sum(rank["cpu_seconds"] for rank in gathered.ranks)
-    return {
-        "bursts": gathered.writer.tables["bursts"].rows,
-        "counter_source": "+".join(sorted({rank["counter_source"] for rank in gathered.ranks})),
-        "cpu_seconds": cpu_seconds if has_all_processes else None,
-        "peak_rank_memory_bytes": max(rank["peak_memory_bytes"] for rank in gathered.ranks),
-    }
-
-
-def _counter_notes(gathered: Gathered, recorder: Recorder) -> list[str]:
-    threads = recorder.blas["blas_threads"]
-    if threads in (None, 1) or not any(event["counted"] for event in gathered.events.values()):
-        return []
-    return [f"BLAS has {threads} threads, and the counters see only the one that calls MPI"]

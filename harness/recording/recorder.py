@@ -4,9 +4,8 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import psutil
@@ -21,6 +20,7 @@ from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
 from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.result import Blas
 
 _MEMORY_GAP_NS = 10**7
 
@@ -32,9 +32,9 @@ class Recorder:
     so that another process can take over if it dies.
     """
 
-    def __init__(self, options: MeasurementOptions, blas: Mapping[str, Any]) -> None:
+    def __init__(self, options: MeasurementOptions, blas: Blas) -> None:
         self.options, self.node, self.blas = options, machine.node_name(), blas
-        self.bursts = Bursts(options, whole_process=self.blas["blas_threads"] != 1)
+        self.bursts = Bursts(options, whole_process=blas.blas_threads != 1)
         self.timeline = Timeline(time.time())
         self.origin_ns = time.monotonic_ns()
         self.repetition = 0
@@ -45,6 +45,7 @@ class Recorder:
         self._sample_file: TextIO | None = None
         self._cpu_marks: list[tuple[int, float]] = []
         self._memory_marks = [(self.origin_ns, 0)]
+        self._usage: tuple[float, float, int] | None = None
 
     def attach(self, comm: MPI.Intracomm) -> None:
         """Take rank 0's clock and timeline. Collective; call it again if the processes change."""
@@ -74,7 +75,7 @@ class Recorder:
             comm.Barrier()
 
     def enter_phase(self, phase: str) -> None:
-        if phase != self.phase:
+        if phase != self.phase and self._usage is None:
             self._mark()
             self.timeline.begin(phase, self.repetition, self.now_seconds())
             self.bursts.enter_phase(phase, self.repetition)
@@ -89,7 +90,7 @@ class Recorder:
         self.bursts.stop()
         if self.timeline.end_seconds is None:
             self.timeline.end_seconds = self.now_seconds()
-            self._mark()
+        self.usage()
         self.timeline = comm.bcast(self.timeline)
         self._stop_sampler()
 
@@ -103,10 +104,15 @@ class Recorder:
         marks_seconds = (marks_ns - self.origin_ns) / 1e9
         return np.diff(np.interp(self.timeline.boundaries, marks_seconds, cpu_seconds))
 
-    def mean_memory_bytes(self) -> float:
-        """Resident memory at the end of each phase, weighted by the phase's length."""
-        marks_ns, resident_bytes = np.array(self._memory_marks, float).T
-        return float(np.average(resident_bytes[1:], weights=np.diff(marks_ns)))
+    def usage(self) -> tuple[float, float, int]:
+        """CPU seconds, and mean and peak bytes of memory, as they were at the first `stop`."""
+        if self._usage is None:
+            self._mark()
+            # Resident memory at the end of each phase is weighted by the phase's length.
+            marks_ns, resident_bytes = np.array(self._memory_marks, float).T
+            mean_bytes = float(np.average(resident_bytes[1:], weights=np.diff(marks_ns)))
+            self._usage = time.process_time(), mean_bytes, machine.peak_memory_bytes()
+        return self._usage
 
     def close(self) -> None:
         self.bursts.stop()

@@ -4,24 +4,27 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from mpi4py import MPI
+from msgspec.structs import asdict
 
+from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.errors import HarnessError
 from solvemeter.harness.recording import wrapping
 from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.harness.storage.configuration import DEFAULT_EVENTS, MeasurementOptions
+from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
+from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.storage.settings import settings_from
 from solvemeter.solvers.observer import Observer
 
 OUTSIDE_PHASES = "other"
+_DEFAULTS = MeasurementOptions()
 
 
 class Session(Observer):
@@ -45,28 +48,31 @@ class Session(Observer):
         *,
         force: bool = False,
         parameters: Mapping[str, str | float | bool] | None = None,
-        events: Sequence[str] = DEFAULT_EVENTS,
-        counter_source: str = MeasurementOptions.counter_source,
+        events: Sequence[str] = _DEFAULTS.events,
+        counter_source: str = _DEFAULTS.counter_source,
         meters: Sequence[str] | None = None,
         meter_command: str | None = None,
-        sample_seconds: float = MeasurementOptions.sample_seconds,
-        idle_seconds: float = MeasurementOptions.idle_seconds,
-        watts_per_core: float = MeasurementOptions.watts_per_core,
+        sample_seconds: float = _DEFAULTS.sample_seconds,
+        idle_seconds: float = _DEFAULTS.idle_seconds,
+        watts_per_core: float = _DEFAULTS.watts_per_core,
     ) -> None:
         self._output, self._force = Path(output).absolute(), force
         self._given_comm = MPI.COMM_WORLD if comm is None else comm
-        self._parameters = dict(parameters or {})
-        for name, value in self._parameters.items():
+        for name, value in (parameters or {}).items():
             if not isinstance(value, str | int | float):
                 raise HarnessError(f"the parameter {name} must be text or a number")
-        self._options = MeasurementOptions(
-            tuple(events),
-            counter_source,
-            None if meters is None else tuple(meters),
-            meter_command,
-            sample_seconds,
-            idle_seconds,
-            watts_per_core,
+        given = {
+            "events": tuple(events),
+            "counter_source": counter_source,
+            "meters": None if meters is None else tuple(meters),
+            "meter_command": meter_command,
+            "sample_seconds": float(sample_seconds),
+            "idle_seconds": float(idle_seconds),
+            "watts_per_core": float(watts_per_core),
+        }
+        options = asdict(settings_from(MeasurementOptions, given))
+        self._config = ProgramConfig(
+            command=tuple(sys.argv), parameters=dict(parameters or {}), **options
         )
         self._notes: list[str] = []
 
@@ -78,7 +84,7 @@ class Session(Observer):
             self._own_comm = self._given_comm.Dup()
             stack.callback(self._own_comm.Free)
             self._require_output()
-            self._recorder = Recorder(self._options, machine.blas())
+            self._recorder = Recorder(self._config, machine.blas())
             stack.callback(self._recorder.close)
             self._recorder.attach(self._own_comm)
             self._recorder.measure_idle(self._own_comm)
@@ -129,9 +135,9 @@ class Session(Observer):
         message = None
         if self._own_comm.rank == 0:
             try:
-                require_writable(self._output, self._force)
+                require_writable(self._output, self._force, "force=True")
             except HarnessError as error:
-                message = str(error).replace("--force", "force=True")
+                message = str(error)
         if message := self._own_comm.bcast(message):
             raise HarnessError(message)
 
@@ -144,25 +150,14 @@ class Session(Observer):
     def _save(self, error: BaseException | None) -> None:
         comm = self._own_comm
 
-        def describe(gathered: Gathered) -> tuple[dict[str, Any], list[str]]:
-            phases = {row["phase"] for row in gathered.rank_phases}
-            useful_seconds = gathered.useful_seconds(range(comm.size), phases)
-            result = {
-                "status": "failed" if error else "completed",
-                "error": repr(error) if error else None,
-                "ranks": comm.size,
-            }
-            seconds = gathered.writer.timeline.seconds or 0
-            return result | pop_efficiencies(useful_seconds, seconds), self._notes
+        def describe(gathered: Gathered) -> ParallelResult:
+            seconds = gathered.account.timeline.seconds or 0
+            return ParallelResult(
+                status="failed" if error else "completed",
+                error=repr(error) if error else None,
+                ranks=comm.size,
+                notes=tuple(self._notes),
+                **pop_efficiencies(gathered.useful_seconds(comm.size), seconds),
+            )
 
-        configuration = {"command": sys.argv, "parameters": self._parameters}
-        save_run(
-            self._recorder,
-            comm,
-            self._output,
-            kind="program",
-            rank=comm.rank,
-            role="compute",
-            configuration=configuration | asdict(self._options),
-            describe=describe,
-        )
+        save_run(self._recorder, comm, self._output, describe, comm.rank)

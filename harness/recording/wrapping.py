@@ -13,19 +13,15 @@ Wrappable = TypeVar("Wrappable")
 UNKNOWN_BYTES = -1
 PHASE_END = 0  # The code of a burst that was cut by a change of phase, not by a call.
 
-_CLASSES = (
+_COMMUNICATORS = (
     MPI.Comm,
     MPI.Intracomm,
     MPI.Intercomm,
     MPI.Cartcomm,
     MPI.Graphcomm,
     MPI.Distgraphcomm,
-    MPI.Request,
-    MPI.Prequest,
-    MPI.Message,
-    MPI.Win,
-    MPI.File,
 )
+_CLASSES = (*_COMMUNICATORS, MPI.Request, MPI.Prequest, MPI.Message, MPI.Win, MPI.File)
 # These only look at local state.
 _LOCAL_PREFIXES = ("_", "Get_", "Set_", "Is_", "Delete_", "Compare", "Call_", "from", "to", "py2f")
 _NOT_LOCAL = ("Get_accumulate", "Get_status")

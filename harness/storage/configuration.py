@@ -1,65 +1,145 @@
-"""What to measure."""
+"""What was asked of a run, declared once. Flags, campaigns, files and the job table follow it."""
 
-import math
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Literal
 
-from solvemeter.harness.errors import HarnessError
+from msgspec import Meta, Struct
 
-DEFAULT_EVENTS = (
-    "PAPI_TOT_INS",
-    "PAPI_TOT_CYC",
-    "PAPI_LD_INS",
-    "PAPI_SR_INS",
-    "PAPI_L1_DCM",
-    "PAPI_L3_TCM",
-    "PAPI_BR_INS",
-)
-COUNTER_SOURCES = ("auto", "papi", "perf", "clocks")
+from solvemeter.errors import HarnessError
+from solvemeter.harness.storage.settings import Dimension, Flag, between, declarations
+
+DEFAULT_SIZE = 4000
+_PRESETS = ("TOT_INS", "TOT_CYC", "LD_INS", "SR_INS", "L1_DCM", "L3_TCM", "BR_INS")
+DEFAULT_EVENTS = tuple(f"PAPI_{name}" for name in _PRESETS)
 # Where two meters see the same component, the earlier one is believed.
 METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi")
-MOST_EVENTS = 64
+#: The options that only a process with bursts can use.
+COUNTER_OPTIONS = ("events", "counter_source")
+
+Count = Annotated[int, between(1, 10**8)]
+Positive = Annotated[float, Meta(gt=0, le=1e300, description="a positive number")]
+Line = Annotated[str, Meta(pattern=r"^[^\x00-\x08\x0a-\x1f]+\Z", description="one line of text")]
+Names = tuple[str, ...]
+Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of events")]
+Precision = Literal["single", "double"]
 
 
-@dataclass(frozen=True)
-class MeasurementOptions:
+class MeasurementOptions(Struct, frozen=True, kw_only=True):
     """`meters` of None means every meter found; an empty tuple means none."""
 
-    events: tuple[str, ...] = DEFAULT_EVENTS
-    counter_source: str = "auto"
-    meters: tuple[str, ...] | None = None
-    meter_command: str | None = None
-    sample_seconds: float = 0.05
-    idle_seconds: float = 0.0
-    watts_per_core: float = 10.0
+    events: Annotated[Events, Flag("Counters, by their PAPI names.", "A,B")] = DEFAULT_EVENTS
+    counter_source: Annotated[Literal["auto", "papi", "perf", "clocks"], Flag()] = "auto"
+    meters: Annotated[
+        Names | None,
+        Flag(f"Any of {', '.join(METERS)}; or none.  [default: all]", "A,B", "--meters --meter"),
+    ] = None
+    meter_command: Annotated[str | None, Flag("Prints lines like 'node 412 W'.", "COMMAND")] = None
+    sample_seconds: Annotated[
+        float, between(0.001, 60), Flag(metavar="SECONDS", names="--sample-interval")
+    ] = 0.05
+    idle_seconds: Annotated[
+        float, between(0.0, 3600), Flag("Measure idle power first.", "SECONDS", "--idle")
+    ] = 0.0
+    watts_per_core: Annotated[Positive, Flag("For estimates without a meter.")] = 10.0
 
     def __post_init__(self) -> None:
-        if len(self.events) > MOST_EVENTS:
-            raise HarnessError(f"at most {MOST_EVENTS} events can be counted")
-        if self.counter_source not in COUNTER_SOURCES:
-            raise HarnessError(f"the counter source must be one of {', '.join(COUNTER_SOURCES)}")
-        for meter in self.meters or ():
-            if meter not in METERS:
-                raise HarnessError(f"there is no meter {meter!r}; choose from {', '.join(METERS)}")
+        for meter in set(self.meters or ()) - set(METERS):
+            raise HarnessError(f"there is no meter {meter!r}; choose from {', '.join(METERS)}")
         if "site" in (self.meters or ()) and not self.meter_command:
             raise HarnessError("the site meter needs a meter command")
-        if not 0.001 <= self.sample_seconds <= 60:
-            raise HarnessError("the sample interval must be from 0.001 to 60 seconds")
-        if not 0 <= self.idle_seconds <= 3600:
-            raise HarnessError("the idle baseline must be from 0 to 3600 seconds")
-        if not 0 < self.watts_per_core < math.inf:
-            raise HarnessError("the watts per core must be a positive number")
         try:
             shlex.split(self.meter_command or "")
         except ValueError as error:
             raise HarnessError(f"cannot read the meter command: {error}") from None
 
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> "MeasurementOptions":
-        """From JSON or TOML, where tuples are lists."""
-        plain: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()
-        }
-        return cls(**plain)
+
+class RunConfig(MeasurementOptions, frozen=True, kw_only=True):
+    """A solve. A size, grid or block of None is chosen when the run starts."""
+
+    solver: Annotated[str, Flag(), Dimension()] = "lu"
+    precision: Annotated[Precision, Flag(), Dimension()] = "double"
+    grid: Annotated[tuple[int, int] | None, Flag("Compute ranks; spares follow.", "PxQ")] = None
+    block: Annotated[Count | None, Flag("[default: by size]", "NB"), Dimension("auto")] = None
+    threads: Annotated[int, between(1, 1024), Flag("BLAS threads on each rank.")] = 1
+
+    size: Annotated[
+        Count | None,
+        Flag(f"Of a generated system, or its share of memory.  [default: {DEFAULT_SIZE}]", "N|P%"),
+        Dimension(),
+    ] = None
+    memory_share: float | None = None
+    seed: Annotated[int, Flag("Of a generated system.")] = 0
+    condition: Annotated[float | None, Flag("A condition number."), Dimension("random")] = None
+    nrhs: Annotated[Count, Flag("Right-hand sides.")] = 1
+    matrix: Annotated[str | None, Flag("Matrix Market, .npy or HDF5 (FILE:DATASET).", "FILE")] = (
+        None
+    )
+    rhs: Annotated[str | None, Flag("[default: made from a known solution]", "FILE")] = None
+
+    tolerance: Annotated[
+        int, between(0, 64), Flag("Rank losses to survive at once."), Dimension()
+    ] = 0
+    faults: Annotated[
+        Names,
+        Flag("Such as 0,3@0.5 or 1@step:12 or 2@checkpoint:1.", "RANKS@WHEN", "--fault", True),
+    ] = ()
+    random_faults: Annotated[int, Flag("Losses of one rank each.", "COUNT")] = 0
+    fault_seed: Annotated[int, Flag("Of the random faults.")] = 0
+    fault_mode: Annotated[Literal["wipe", "kill"], Flag("Simulated, or by SIGKILL.")] = "wipe"
+    recovery_timeout_seconds: Annotated[
+        Positive, Flag("For regrouping after a death.", "SECONDS", "--recovery-timeout")
+    ] = 20.0
+    checkpoint_every: Annotated[
+        Count | None, Flag("[default: a quarter]", "STEPS"), Dimension("auto")
+    ] = None
+    mtbf_seconds: Annotated[
+        Positive | None,
+        Flag("Mean time between failures, for Daly's interval.", "SECONDS", "--mtbf"),
+    ] = None
+    checkpoint_dir: Annotated[str | None, Flag("Also keep checkpoints on disk.", "DIR")] = None
+    resume: Annotated[bool, Flag("Go on from the newest sound checkpoint there.")] = False
+
+    repeat: Annotated[int, between(1, 1000), Flag("Solves, for a median and a spread.")] = 1
+    solution: Annotated[str | None, Flag("Save x, if it passes.", "FILE.npy")] = None
+    output: str = ""
+    force: Annotated[bool, Flag("Replace what exists.")] = False
+
+    @property
+    def kills(self) -> bool:
+        return self.fault_mode == "kill"
+
+
+class JobSettings(Struct, frozen=True):
+    """What a campaign decides for a job, beside the dimensions of `RunConfig`."""
+
+    kernel: Annotated[str | None, Dimension()] = None
+    compute_ranks: Annotated[Annotated[int, between(1, 10**6)] | None, Dimension()] = None
+    nodes: Annotated[Count | None, Dimension("fewest")] = None
+    faults: Annotated[Annotated[int, between(0, 10**4)] | None, Dimension("tolerance")] = 0
+    placement: Annotated[Literal["fill", "span"], Dimension()] = "fill"
+
+
+#: What a campaign can vary, and so all that is known of a job before it runs.
+DIMENSIONS = {
+    name: declaration
+    for record in (RunConfig, JobSettings)
+    for name, declaration in declarations(record).items()
+    if declaration.dimension
+}
+
+
+class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
+    command: Names
+
+
+class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
+    """A user's own program, in a `Session`."""
+
+    parameters: dict[str, str | int | float | bool]
+
+
+class TraceConfig(Struct, frozen=True):
+    """Another tool's trace, imported."""
+
+    trace: str
+    application: str

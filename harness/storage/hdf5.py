@@ -1,24 +1,26 @@
 """The building blocks of every file: attributes, and tables with one dataset for each column."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.errors import HarnessError
+from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.atomic import replacing
+from solvemeter.harness.storage.result import About
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
 
 Table = dict[str, NDArray[Any]]
 
-_UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B"}
+_UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
 _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
 
 
@@ -50,7 +52,7 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
             raise HarnessError(f"{path} is from a newer solvemeter; upgrade to read it")
         try:
             yield file
-        except (KeyError, OSError) as error:
+        except (KeyError, OSError, msgspec.ValidationError) as error:
             raise HarnessError(f"{path} is damaged: {error}") from None
 
 
@@ -68,20 +70,26 @@ def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -
             group.attrs[key] = _as_array(value)
 
 
-def read_attributes(group: h5py.Group, only: Collection[str] | None = None) -> dict[str, Any]:
+def read_attributes(group: h5py.Group) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, h5py.Empty):
             return None
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-    stored = group.attrs
-    attributes = {key: plain(stored[key]) for key in stored if only is None or key in only}
+    attributes = {key: plain(value) for key, value in group.attrs.items()}
     return attributes | {name: read_attributes(child) for name, child in group.items()}
 
 
 def is_dataset(path: Path) -> bool:
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         return bool(file.attrs["format"] == DATASET_FORMAT)
+
+
+def read_about(path: Path) -> tuple[About, list[str]]:
+    """What a dataset says of itself, and the names of its tables."""
+    with open_file(path, DATASET_FORMAT) as file:
+        tables = [name for name in file if name != "about"]
+        return msgspec.convert(read_attributes(file["about"]), About), tables
 
 
 class TableWriter:
@@ -132,11 +140,10 @@ def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
     return codes.astype(h5py.enum_dtype(members, np.int16))
 
 
-def read_table(group: h5py.Group, only: Collection[str] | None = None) -> Table:
+def read_table(group: h5py.Group) -> Table:
     """Columns by name, with text as `str`. A subgroup's columns join under their own names."""
     table: Table = {}
-    for name in (name for name in group if only is None or name in only):
-        item = group[name]
+    for name, item in group.items():
         table |= read_table(item) if isinstance(item, h5py.Group) else {name: read_column(item)}
     return table
 

@@ -1,126 +1,95 @@
-"""Writing the file of one run. The layout is in docs/formats.md."""
+"""The file of one run: its one writer and its one reader. The layout is in docs/formats.md."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import h5py
-import numpy as np
+import msgspec
+from msgspec.structs import asdict
 
-from solvemeter.harness import machine
-from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.job import JobEnergy
-from solvemeter.harness.energy.node import NodeEnergy, seconds_of
-from solvemeter.harness.energy.timeline import Timeline
-from solvemeter.harness.meters.base import UNITS
-from solvemeter.harness.meters.sample_log import NodeSamples
-from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.hdf5 import RUN_FORMAT, TableWriter, create_file, write_attributes
+from solvemeter.harness.storage import configuration as configs
+from solvemeter.harness.storage import hdf5
+from solvemeter.harness.storage import result as results
+from solvemeter.harness.storage.rows import Row
 
+Configuration = configs.MeasurementOptions | configs.TraceConfig
+AnyRow = TypeVar("AnyRow", bound=Row)
+
+KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
+    "solve": (configs.RunConfig, results.SolveResult),
+    "program": (configs.ProgramConfig, results.ParallelResult),
+    "command": (configs.CommandConfig, results.CommandResult),
+    "monitor": (configs.MeasurementOptions, results.Result),
+    "trace": (configs.TraceConfig, results.ParallelResult),
+}
 TABLES = (
-    "phases",
-    "ranks",
-    "rank_phases",
-    "bursts",
-    "events",
-    "energy",
-    "sensors",
-    "samples",
-    "absent_meters",
-    "faults",
-    "repetitions",
+    *("phases", "ranks", "rank_phases", "bursts", "events", "energy", "sensors", "samples"),
+    *("absent_meters", "faults", "repetitions"),
 )
+_RECORDS = ("configuration", "provenance", "result")
 
 
 class RunWriter:
-    def __init__(self, file: h5py.File, timeline: Timeline, options: MeasurementOptions) -> None:
-        self._file, self.timeline, self._options = file, timeline, options
-        self.tables = {name: TableWriter(file, name) for name in TABLES}
-        self.energy = JobEnergy(timeline.boundaries, options.watts_per_core)
-        self._hosts: list[str] = []
-        self._absences: dict[str, None] = {}
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self.tables = {name: hdf5.TableWriter(file, name) for name in TABLES}
 
-    def add_samples(self, node: str, samples: NodeSamples, origin_ns: int) -> None:
-        sensors = self.tables["sensors"]
-        for number, series in enumerate(samples.series.values(), sensors.rows):
-            self.tables["samples"].append(
-                {
-                    "sensor": np.full(len(series.values), number, np.int32),
-                    "time_seconds": seconds_of(series, origin_ns),
-                    "value": np.asarray(series.values),
-                }
-            )
-        sensors.append_rows(
-            [
-                {
-                    "node": node,
-                    "meter": series.meter,
-                    "name": series.sensor.name,
-                    "quantity": series.sensor.quantity,
-                    "unit": UNITS[series.sensor.quantity],
-                    "component": series.sensor.component,
-                    "update_seconds": series.sensor.update_seconds,
-                    "wrap_joules": series.sensor.wrap_joules,
-                }
-                for series in samples.series.values()
-            ]
-        )
-        self.tables["absent_meters"].append_rows(
-            [{"node": node, "meter": meter, "reason": why} for meter, why in samples.absent.items()]
-        )
-        asked_for = {*(self._options.meters or ()), *["site"] * bool(self._options.meter_command)}
-        for meter in sorted(asked_for & set(samples.absent)):
-            self._absences[f"the meter {meter} is not available: {samples.absent[meter]}"] = None
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        if rows:
+            self.tables[rows[0].table].append_rows(list(map(asdict, rows)))
 
-    def add_energy(
-        self,
-        node: str,
-        energy: NodeEnergy,
-        cpu_seconds: Floats | None,
-        is_cpu_complete: bool = True,
+    def add_records(
+        self, configuration: Configuration, provenance: results.Provenance, result: results.Result
     ) -> None:
-        self._hosts.append(node)
-        rows = self.energy.add_node(node, energy, cpu_seconds, is_cpu_complete)
-        phases = np.array(self.timeline.phases, object)[rows["interval"]]
-        self.tables["energy"].append({"phase": phases} | rows)
-
-    def finish(
-        self,
-        configuration: Mapping[str, Any],
-        provenance: Mapping[str, Any],
-        result: Mapping[str, Any],
-        notes: Sequence[str] = (),
-    ) -> None:
-        timeline, energy = self.timeline, self.energy
-        if timeline.phases:
-            self.tables["phases"].append(
-                {
-                    "phase": timeline.phases,
-                    "repetition": timeline.repetitions,
-                    "start_seconds": timeline.boundaries[:-1],
-                    "end_seconds": timeline.boundaries[1:],
-                    "energy_joules": energy.interval_joules,
-                    "measured": np.full(len(timeline.phases), energy.is_measured),
-                    "too_short": energy.too_short,
-                }
-            )
-        origin = datetime.fromtimestamp(timeline.origin_unix_seconds, UTC).isoformat()
-        facts = {"clock_origin": origin, "hosts": self._hosts, "cpu": machine.cpu_description()}
-        facts["user"] = machine.user_name()
-        write_attributes(self._file, "configuration", configuration)
-        write_attributes(self._file, "provenance", facts | machine.versions() | dict(provenance))
-        all_notes = [*notes, *self._absences, *energy.notes()]
-        figures = {"seconds": timeline.seconds, **energy.figures(), "notes": all_notes}
-        write_attributes(self._file, "result", dict(result) | figures)
+        kinds = {config: kind for kind, (config, _) in KINDS.items()}
+        self._file.attrs["kind"] = kinds[type(configuration)]
+        for name, record in zip(_RECORDS, (configuration, provenance, result), strict=True):
+            hdf5.write_attributes(self._file, name, asdict(record))
 
 
 @contextmanager
-def create_run_file(
-    path: Path, kind: str, timeline: Timeline, options: MeasurementOptions
-) -> Iterator[RunWriter]:
-    """`kind` is solve, program, command or monitor."""
-    with create_file(path, RUN_FORMAT) as file:
-        file.attrs["kind"] = kind
-        yield RunWriter(file, timeline, options)
+def create_run_file(path: Path) -> Iterator[RunWriter]:
+    with hdf5.create_file(path, hdf5.RUN_FORMAT) as file:
+        yield RunWriter(file)
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """`attributes` has the records as they are stored. A table without rows has no columns."""
+
+    kind: str
+    configuration: Configuration
+    provenance: results.Provenance
+    result: results.Result
+    attributes: dict[str, dict[str, Any]]
+    tables: dict[str, hdf5.Table]
+
+    @property
+    def solve(self) -> results.SolveResult:
+        """The result, of a run that is known to be a solve."""
+        return cast(results.SolveResult, self.result)
+
+    def rows(self, kind: type[AnyRow]) -> list[AnyRow]:
+        """NaN becomes None, and so does a column that an earlier release did not write."""
+        table, names = self.tables[kind.table], kind.__struct_fields__
+        count = len(next(iter(table.values()), ()))
+        columns = (table[name].tolist() if name in table else [None] * count for name in names)
+        return [kind(*(v if v == v else None for v in row)) for row in zip(*columns, strict=True)]
+
+
+def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
+    """The records, and those of the `TABLES` that are named."""
+    with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
+        kind = file.attrs["kind"]
+        stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
+        return RunFile(
+            kind,
+            msgspec.convert(stored["configuration"], KINDS[kind][0]),
+            msgspec.convert(stored["provenance"], results.Provenance),
+            msgspec.convert(stored["result"], KINDS[kind][1]),
+            stored,
+            {name: hdf5.read_table(file[name]) for name in TABLES if name in tables},
+        )

@@ -1,37 +1,43 @@
 """Telling a singular matrix from an ill-conditioned one.
 
 Rounding usually leaves a singular matrix with a tiny pivot, not a zero one, and the huge "solution"
-that follows has a small scaled residual. So a tiny pivot leads to a second solve, in double
-precision, which estimates the condition number.
+that follows has a small residual. Only a second solve, in double precision, can tell the two apart.
+It is announced, and has the phase "diagnose".
 """
 
 import numpy as np
-from mpi4py import MPI
 
+from solvemeter.errors import SingularMatrixError
 from solvemeter.kernels.arrays import Doubles, Indices
+from solvemeter.solvers.checks.verification import products
 from solvemeter.solvers.distribution import messages
-from solvemeter.solvers.distribution.plan import make_plan
-from solvemeter.solvers.distribution.table import strips
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
-from solvemeter.solvers.errors import SingularMatrixError
-from solvemeter.solvers.methods.driver import Solution, run_solve
+from solvemeter.solvers.methods.lu import Lu
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.team import Team
-from solvemeter.solvers.systems.base import System, uniform
+from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.systems.base import System, uniform, visit_blocks
+from solvemeter.solvers.systems.derived import DerivedSystem
+from solvemeter.solvers.systems.generated import GeneratedSystem
 
 SINGULAR_CONDITION = 1 / float(np.finfo(np.float64).eps)
 _PROBES, _PROBE_STREAM = 8, 3
 
 
-def require_nonsingular(system: System, solution: Solution, comm: MPI.Intracomm) -> None:
-    """Raise `SingularMatrixError` if the matrix is singular to double precision. Collective."""
-    if solution.pivot_ratio > 1000 * system.size * np.finfo(solution.x.dtype).eps:
+def require_nonsingular(system: System, solution: Solution, observer: Observer, comm: Comm) -> None:
+    """Raise `SingularMatrixError` if a suspect matrix is singular to double precision."""
+    if not _is_suspect(system, solution, comm):
         return
-    probe = _Probe(system, comm)
-    team = Team(comm, make_plan("lu", system.size, probe.nrhs, comm.size))
-    team.assemble()
+    observer.note("a pivot was tiny, so a second solve tested the matrix for singularity")
+    observer.enter_phase("diagnose")
+    probes = uniform(np.arange(system.size), np.arange(_PROBES), 0, _PROBE_STREAM)
+    scaled = DerivedSystem(system, probes)
+    scaled.row_scales = power_of_two_scales(_largest_entries(scaled, comm, axis=1))
+    scaled.column_scales = power_of_two_scales(_largest_entries(scaled, comm, axis=0))
     # The probes' entries are below 1, so this is a lower bound of ‖A‖∞·‖A⁻¹‖∞.
-    condition = probe.norm * float(abs(run_solve(probe, team, Observer()).x).max())
+    *_, norm = products(scaled, probes, comm)
+    condition = norm * float(abs(Lu().solve_plainly(scaled, comm, "double")).max())
     if not condition < SINGULAR_CONDITION:
         raise SingularMatrixError(
             "the matrix is singular to double precision: "
@@ -39,29 +45,24 @@ def require_nonsingular(system: System, solution: Solution, comm: MPI.Intracomm)
         )
 
 
-class _Probe(System):
-    """The matrix with rows and columns scaled to about 1, and random right-hand sides."""
+def _is_suspect(system: System, solution: Solution, comm: Comm) -> bool:
+    """Whether a pivot is tiny, and x is not known to be right."""
+    epsilon = float(np.finfo(solution.x.dtype).eps)
+    # Without the cap, every pivot of a large single-precision matrix would count as tiny.
+    tiny = min(1000 * system.size * epsilon, epsilon**0.5)
+    if isinstance(system, GeneratedSystem) or solution.pivot_ratio > tiny:
+        return False
+    known = collectively(comm, system.known_solution)
+    return known is None or not abs(solution.x - known).max() < epsilon**0.5 * abs(known).max()
 
-    nrhs = _PROBES
 
-    def __init__(self, system: System, comm: MPI.Intracomm) -> None:
-        self.size, self._system = system.size, system
-        everything = np.arange(self.size)
-        own_strips = [everything[s] for s in strips(self.size, self.size)[comm.rank :: comm.size]]
-        self._row_scales, largest = np.zeros(self.size), np.zeros(self.size)
-        for rows in own_strips:
-            sizes = abs(system.entries(rows, everything))
-            self._row_scales[rows] = power_of_two_scales(sizes.max(axis=1))
-            largest = np.maximum(largest, (sizes * self._row_scales[rows, None]).max(axis=0))
-        messages.reduce_to_all(comm, self._row_scales)
-        messages.reduce_to_all(comm, largest, MPI.MAX)
-        self._column_scales = power_of_two_scales(largest)
-        sums = (abs(self.entries(rows, everything)).sum(axis=1).max() for rows in own_strips)
-        self.norm = float(comm.allreduce(max(sums, default=0), MPI.MAX))
+def _largest_entries(system: System, comm: Comm, axis: int) -> Doubles:
+    """Of each row for axis 1, and of each column for axis 0."""
+    largest = np.zeros(system.size)
 
-    def entries(self, rows: Indices, columns: Indices) -> Doubles:
-        block = self._system.entries(rows, columns) * self._row_scales[rows, None]
-        return np.asarray(block * self._column_scales[columns])
+    def note_largest(rows: Indices, columns: Indices, a: Doubles) -> None:
+        np.maximum.at(largest, rows if axis else columns, abs(a).max(axis=axis))
 
-    def rhs(self, rows: Indices) -> Doubles:
-        return uniform(rows, np.arange(self.nrhs), 0, _PROBE_STREAM)
+    visit_blocks(system, comm, note_largest)
+    messages.reduce_to_all(comm, largest, MPI.MAX)
+    return largest

@@ -1,27 +1,52 @@
-"""Bad input that one rank finds is raised on all, so that none is left waiting."""
+"""An error on one rank must not leave the others waiting."""
 
-from collections.abc import Callable
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from mpi4py import MPI
-
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import INPUT_ERRORS, InputError
+from solvemeter.solvers.distribution.mpi import Comm
 
 Result = TypeVar("Result")
+_AGREEMENT_SECONDS = 10
 
 
-def collectively(
-    comm: MPI.Intracomm,
-    action: Callable[[], Result],
-    errors: tuple[type[Exception], ...] = (InputError,),
-) -> Result:
-    """Run a local action. If it complains on any rank, all raise the first as an `InputError`."""
+def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
+    """Run an action that sends no messages. If it fails on any rank, every rank raises.
+
+    They raise `InputError` with the first cause, unless all have the same error of another type.
+    """
+    failure: Exception | None = None
     message = None
     try:
         result = action()
-    except errors as error:
-        message = str(error)
-    first = comm.allreduce(comm.size if message is None else comm.rank, MPI.MIN)
-    if first < comm.size:
-        raise InputError(comm.bcast(message, first))
-    return result
+    except INPUT_ERRORS as error:
+        failure, message = error, str(error)
+    except Exception as error:
+        failure, message = error, f"rank {comm.rank} raised {type(error).__name__}: {error}"
+    kinds, messages = zip(*comm.allgather((type(failure).__name__, message)), strict=True)
+    if not any(messages):
+        return result
+    if failure and len(set(kinds)) == 1 and not isinstance(failure, INPUT_ERRORS):
+        raise failure
+    raise InputError(next(filter(None, messages))) from failure
+
+
+@contextmanager
+def aborting_on_lone_error(comm: Comm) -> Iterator[None]:
+    """An exception leaves the block if every rank has one. Otherwise it ends the job."""
+    own = comm.Dup()
+    try:
+        yield
+    except BaseException:
+        all_failed, deadline = own.Ibarrier(), time.monotonic() + _AGREEMENT_SECONDS
+        while not all_failed.Test():
+            if time.monotonic() > deadline:
+                traceback.print_exc()
+                comm.Abort(1)
+            time.sleep(0.001)
+        raise
+    finally:
+        own.Free()

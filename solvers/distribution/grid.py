@@ -2,8 +2,7 @@
 
 from typing import cast
 
-from mpi4py import MPI
-
+from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import Plan
 
 
@@ -14,7 +13,7 @@ class Grid:
     part in the splits and gets null communicators.
     """
 
-    def __init__(self, parent: MPI.Intracomm, plan: Plan, rank: int | None) -> None:
+    def __init__(self, parent: Comm, plan: Plan, rank: int | None) -> None:
         self.position = None if rank is None else plan.position(rank)
         self.is_spare = rank is not None and rank >= plan.compute_ranks
         row, column = self.position or (None, None)
@@ -22,7 +21,7 @@ class Grid:
         self.along_row = _split(parent, row, column)
         self.along_column = _split(parent, column, row)
 
-    def communicators(self) -> list[MPI.Intracomm]:
+    def communicators(self) -> list[Comm]:
         return [comm for comm in (self.along_row, self.along_column, self.comm) if comm]
 
     def release(self) -> None:
@@ -30,6 +29,6 @@ class Grid:
             comm.Free()
 
 
-def _split(parent: MPI.Intracomm, colour: int | None, key: int | None) -> MPI.Intracomm:
+def _split(parent: Comm, colour: int | None, key: int | None) -> Comm:
     comm = parent.Split(MPI.UNDEFINED if colour is None else colour, key or 0)
-    return cast(MPI.Intracomm, comm)
+    return cast(Comm, comm)

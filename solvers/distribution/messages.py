@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mpi4py import MPI
 from numpy.typing import NDArray
+
+from solvemeter.solvers.distribution.mpi import MPI, Comm
 
 largest_piece_bytes = 2**30
 
@@ -16,31 +17,31 @@ def pieces(buffer: NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (flat[start : start + length] for start in range(0, flat.size, length))
 
 
-def broadcast(comm: MPI.Intracomm, buffer: NDArray[Any], root: int) -> None:
+def broadcast(comm: Comm, buffer: NDArray[Any], root: int) -> None:
     for piece in pieces(buffer) if comm.size > 1 else ():
         comm.Bcast(piece, root)
 
 
-def start_broadcast(comm: MPI.Intracomm, buffer: NDArray[Any], root: int) -> list[MPI.Request]:
+def start_broadcast(comm: Comm, buffer: NDArray[Any], root: int) -> "list[MPI.Request]":
     return [comm.Ibcast(piece, root) for piece in pieces(buffer)] if comm.size > 1 else []
 
 
-def reduce_to(comm: MPI.Intracomm, buffer: NDArray[Any], root: int, op: MPI.Op = MPI.SUM) -> None:
-    """Combine every rank's buffer into the root's."""
+def reduce_to(comm: Comm, buffer: NDArray[Any], root: int, op: "MPI.Op | None" = None) -> None:
+    """Combine every rank's buffer into the root's. The default is their sum."""
     for piece in pieces(buffer) if comm.size > 1 else ():
         if comm.rank == root:
-            comm.Reduce(MPI.IN_PLACE, piece, op, root)
+            comm.Reduce(MPI.IN_PLACE, piece, op or MPI.SUM, root)
         else:
-            comm.Reduce(piece, None, op, root)
+            comm.Reduce(piece, None, op or MPI.SUM, root)
 
 
-def reduce_to_all(comm: MPI.Intracomm, buffer: NDArray[Any], op: MPI.Op = MPI.SUM) -> None:
+def reduce_to_all(comm: Comm, buffer: NDArray[Any], op: "MPI.Op | None" = None) -> None:
     for piece in pieces(buffer) if comm.size > 1 else ():
-        comm.Allreduce(MPI.IN_PLACE, piece, op)
+        comm.Allreduce(MPI.IN_PLACE, piece, op or MPI.SUM)
 
 
 @contextmanager
-def row_datatype(matrix: NDArray[Any]) -> Iterator[MPI.Datatype]:
+def row_datatype(matrix: NDArray[Any]) -> "Iterator[MPI.Datatype]":
     """One row as a unit, which keeps the counts and offsets of vector collectives small."""
     element = MPI.Datatype.fromcode(matrix.dtype.char)
     row = element.Create_contiguous(matrix.shape[1]).Commit()

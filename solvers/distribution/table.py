@@ -20,6 +20,7 @@ class Ledger:
     step: int = 0
     smallest_pivot: float = math.inf
     largest_pivot: float = 0.0
+    system_fingerprint: str = ""  # Known only where checkpoints go to disk.
 
     @classmethod
     def blank(cls, size: int) -> "Ledger":
@@ -47,6 +48,9 @@ class Table:
         shape = (self.rows.count, self.columns.count) if position else (0, 0)
         self.local = allocate_matrix(*shape, plan.dtype)
         self.ledger = Ledger.blank(plan.size)
+
+    def unpivoted_rows(self) -> Reals:
+        return self.local[self.rows.span(self.plan.panel_columns(self.ledger.step)[0])]
 
     def wipe(self) -> None:
         poison(self.local)

@@ -1,12 +1,12 @@
 """Scaling IMe's table by powers of two, which rounds nothing."""
 
 import numpy as np
-from mpi4py import MPI
 
 from solvemeter.kernels._rows import find_largest
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Table
 
 

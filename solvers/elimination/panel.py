@@ -4,22 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from mpi4py import MPI
 
+from solvemeter.kernels import arrays
 from solvemeter.kernels._panel import OFFER_HEADER, Pivoting, factor_panel
 from solvemeter.kernels._rows import copy_in_tiles
-from solvemeter.kernels.arrays import (
-    CACHE_LINE_BYTES,
-    Bytes,
-    Indices,
-    Reals,
-    allocate,
-    allocate_bytes,
-    leading_dimension,
-    poison,
-)
+from solvemeter.kernels.arrays import CACHE_LINE_BYTES, Bytes, Indices, Reals, leading_dimension
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Table
 
 
@@ -56,9 +48,9 @@ class Panels:
         plan, block = table.plan, table.plan.block
         height = leading_dimension(block + table.rows.count, plan.dtype)
         capacity_bytes = _pivot_bytes(block) + height * block * plan.dtype.itemsize
-        self._buffers = [allocate_bytes(capacity_bytes) for _ in range(2)]
+        self._buffers = [arrays.allocate_bytes(capacity_bytes) for _ in range(2)]
         self._requests: list[list[MPI.Request]] = [[], []]
-        self._top = allocate(block * block, plan.dtype)
+        self._top = arrays.allocate(block * block, plan.dtype)
         self._pivot_candidates = table.rows.owned()[table.rows.span(0, plan.size)]
 
     def launch(self, grid: Grid, step: int) -> None:
@@ -91,7 +83,7 @@ class Panels:
         self._wait(1)
 
     def wipe(self) -> None:
-        poison(*self._buffers, self._top)
+        arrays.poison(*self._buffers, self._top)
 
     def _wait(self, slot: int) -> None:
         while self._requests[slot]:
@@ -121,12 +113,9 @@ class Panels:
         row_numbers = np.concatenate([np.arange(panel.start, panel.stop), below])
         offers = np.zeros((comm.size, OFFER_HEADER + width))
         exchange = partial(comm.Allgather, MPI.IN_PLACE, offers) if comm.size > 1 else None
-        factor_panel(
-            panel.factors,
-            Pivoting(
-                row_numbers, panel.pivot_rows, exchange, offers, comm.rank, rows.owns(panel.start)
-            ),
-        )
+        has_top = rows.owns(panel.start)
+        pivoting = Pivoting(row_numbers, panel.pivot_rows, exchange, offers, comm.rank, has_top)
+        factor_panel(panel.factors, pivoting)
 
 
 def _pivot_bytes(width: int) -> int:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mpi4py import MPI
-
 from solvemeter.kernels._dense import subtract_product
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.panel import Panel, Panels
 from solvemeter.solvers.elimination.swaps import DistributedSwaps, LocalSwaps
@@ -43,7 +42,7 @@ class Pipeline:
     workspace: Workspace
     between_steps: Callable[[], None]
     before_changes: Callable[[], None]
-    _failure: MPI.Exception | None = None
+    _failure: "MPI.Exception | None" = None
 
     def panels(self) -> Iterator[Panel]:
         """Each remaining panel, factored: P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁."""

@@ -7,12 +7,12 @@ communicate. A rank that dies in between therefore leaves no half-swapped rows b
 from dataclasses import dataclass
 
 import numpy as np
-from mpi4py import MPI
 
 from solvemeter.kernels._rows import copy_rows, swap_rows
 from solvemeter.kernels.arrays import Indices, Reals, allocate, allocate_matrix, poison
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.messages import row_datatype
+from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.panel import Panel
 
@@ -42,7 +42,7 @@ class LocalSwaps:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def fetch(self, comm: MPI.Intracomm, panel: Panel, columns: slice) -> None:
+    def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
         pass
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
@@ -89,7 +89,7 @@ class DistributedSwaps:
         self._sinking_buffer = allocate(block * length, dtype)
         self._pivot_rows = allocate_matrix(block, length, dtype)
 
-    def fetch(self, comm: MPI.Intracomm, panel: Panel, columns: slice) -> None:
+    def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
         axis, local = self._table.rows, self._table.local[:, columns]
         rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
         self._rising = rising = _PackedRows.sort(

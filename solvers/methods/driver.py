@@ -1,53 +1,57 @@
-"""One solve from start to finish: load, protect, eliminate, and recover as often as it takes."""
+"""What LU and IMe share: load, protect, eliminate, and recover as often as it takes."""
 
 import time
-from dataclasses import dataclass
+from abc import abstractmethod
 from enum import Enum, auto
-from typing import Protocol
 
 import numpy as np
 
+from solvemeter.errors import InputError, SingularMatrixError, UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Ledger, Table
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
-from solvemeter.solvers.errors import SingularMatrixError, UnrecoverableError
-from solvemeter.solvers.methods import ime, lu
+from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.resilience import schedule
-from solvemeter.solvers.resilience.checksums import Checksums
 from solvemeter.solvers.resilience.disk import DiskCheckpoints
-from solvemeter.solvers.resilience.parity import Parity
 from solvemeter.solvers.resilience.protection import Protection
 from solvemeter.solvers.resilience.team import Team
+from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.loading import load_system
+
+_Outcome = Solution | InputError | SingularMatrixError | UnrecoverableError
 
 
-@dataclass(frozen=True)
-class Solution:
-    """`x` has one column per right-hand side, in the solve's precision, and is on every rank.
+class PanelMethod(Method):
+    """A method that eliminates one panel a step, and can be recovered between any two."""
 
-    `pivot_ratio` is the smallest pivot over the largest; near zero it hints at singularity.
-    """
+    protection: type[Protection]
 
-    x: Reals
-    pivot_ratio: float
+    def prepare(self, table: Table, grid: Grid) -> None:
+        """Change the loaded table before it is protected."""
 
+    @abstractmethod
+    def eliminate(self, table: Table, pipeline: Pipeline) -> None:
+        """Take the steps from the table's own to the last."""
 
-class Method(Protocol):
-    """What `lu` and `ime` each provide."""
+    @abstractmethod
+    def own_part_of_solution(self, table: Table, grid: Grid) -> Doubles:
+        """x is the sum of these over the compute ranks."""
 
-    def load(self, table: Table, grid: Grid, system: System) -> None: ...
-    def prepare(self, table: Table, grid: Grid) -> None: ...
-    def eliminate(self, table: Table, pipeline: Pipeline) -> None: ...
-    def own_part_of_solution(self, table: Table, grid: Grid) -> Doubles: ...
-    def live_blocks(self, table: Table) -> list[Reals]: ...
+    @abstractmethod
+    def live_blocks(self, table: Table) -> list[Reals]:
+        """What the rest of the solve still reads, and so what a checkpoint on disk holds."""
 
-
-_METHODS: dict[str, tuple[Method, type[Protection]]] = {"lu": (lu, Parity), "ime": (ime, Checksums)}
-
-_Outcome = Solution | SingularMatrixError | UnrecoverableError
+    def solve(self, system: System, team: Team, observer: Observer) -> Solution:
+        # An overflow shows as a failed residual; a warning from every rank would add nothing.
+        with np.errstate(all="ignore"):
+            outcome = team.conclude(_Solve(self, system, team, observer).run())
+        if isinstance(outcome, Solution):
+            return outcome
+        raise outcome or UnrecoverableError("every rank that knew the solution was lost")
 
 
 class _State(Enum):
@@ -56,24 +60,14 @@ class _State(Enum):
     LOST = auto()
 
 
-def run_solve(system: System, team: Team, observer: Observer) -> Solution:
-    """Solve on an assembled team. Its last phase is "verify", which is the caller's to fill."""
-    # An overflow shows as a failed residual; a warning from every rank would add nothing.
-    with np.errstate(all="ignore"):
-        outcome = team.conclude(_Solve(system, team, observer).run())
-    if isinstance(outcome, Solution):
-        return outcome
-    raise outcome or UnrecoverableError("every rank that knew the solution was lost")
-
-
 class _Solve:
-    def __init__(self, system: System, team: Team, observer: Observer) -> None:
-        self.system, self.team, self.observer, self.plan = system, team, observer, team.plan
-        self.method, self.protection_type = _METHODS[self.plan.solver]
+    def __init__(self, method: PanelMethod, system: System, team: Team, observer: Observer) -> None:
+        self.method, self.system, self.team, self.observer = method, system, team, observer
+        self.plan, self.was_recovered = team.plan, False
         self.state = _State.LOST if team.is_replacement else _State.NOT_LOADED
         self.disk = None
         if self.plan.checkpointing.directory is not None:
-            self.disk = DiskCheckpoints(self.plan, system.identity(), self.method.live_blocks)
+            self.disk = DiskCheckpoints(self.plan, method.live_blocks)
         self.workspace: Workspace | None = None
         self.abandoned_workspaces: list[Workspace | None] = []
 
@@ -83,7 +77,7 @@ class _Solve:
                 return None
             self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
             self.table = Table(self.plan, self.team.grid.position)
-            protection_type = self.protection_type if self.plan.tolerance else Protection
+            protection_type = self.method.protection if self.plan.tolerance else Protection
             self.protection = protection_type(self.table)
             while (outcome := self._attempt()) is None:
                 self.team.await_rank()
@@ -125,12 +119,13 @@ class _Solve:
             else:
                 self.protection.recover(self.team.grid, lost)
                 self.team.synchronise()
+                self.was_recovered = True
             self.state = _State.WHOLE
             if lost:
                 self.observer.recover_at(self.table.ledger.step)
             self.observer.enter_phase("solve")
             return self._eliminate()
-        except (SingularMatrixError, UnrecoverableError) as error:
+        except (InputError, SingularMatrixError, UnrecoverableError) as error:
             return error
 
     def _start(self) -> None:
@@ -138,13 +133,13 @@ class _Solve:
         table, grid, observer = self.table, self.team.grid, self.observer
         observer.enter_phase("generate")
         table.ledger = Ledger.blank(self.plan.size)
-        resumed = False
-        if self.disk and self.plan.checkpointing.resume:
-            resumed = self.disk.restore(table, grid, observer)
+        resumed = self.disk and self.disk.open(self.system, table, grid, observer)
         if resumed:
             observer.resume_at(table.ledger.step)
-        elif not grid.is_spare:
-            self.method.load(table, grid, self.system)
+        else:
+            load_system(self.system, self.plan, grid, table.local)
+        if self.disk and self.plan.checkpointing.force and not resumed:
+            self.disk.clear(grid)  # Only now, so that bad input costs no checkpoint.
         self.team.synchronise()
 
         observer.enter_phase("encode" if self.plan.tolerance else "solve")
@@ -178,7 +173,8 @@ class _Solve:
         if not grid.is_spare:
             x = self.method.own_part_of_solution(table, grid)
         messages.reduce_to_all(grid.comm, x)
-        return Solution(x.astype(plan.dtype), smallest / largest if largest else np.nan)
+        pivot_ratio = smallest / largest if largest else np.nan
+        return Solution(x.astype(plan.dtype), pivot_ratio, self.was_recovered)
 
     def _between_steps(self) -> None:
         step = self.table.ledger.step

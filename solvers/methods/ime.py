@@ -9,39 +9,64 @@ import numpy as np
 from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.equilibration import equilibrate
 from solvemeter.solvers.elimination.panel import Panel
 from solvemeter.solvers.elimination.pipeline import Pipeline
+from solvemeter.solvers.methods.driver import PanelMethod
+from solvemeter.solvers.resilience.checksums import Checksums
 from solvemeter.solvers.resilience.weights import checksum_weights
-from solvemeter.solvers.systems.base import System
-from solvemeter.solvers.systems.loading import load_system
 
 
-def load(table: Table, grid: Grid, system: System) -> None:
-    load_system(system, grid, table.local.T, table.columns, table.rows, transposed=True)
+class Ime(PanelMethod):
+    name, title = "ime", "IMe"
+    protection, recovers_inexactly = Checksums, True
+    is_transposed = True
 
+    def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
+        return tolerance * grid[0]
 
-def prepare(table: Table, grid: Grid) -> None:
-    """Checksums add up columns of T, so without a common scale the small ones would drown."""
-    table.ledger.unknown_scales = equilibrate(table, grid)
+    def spare_position(self, plan: Plan, spare: int) -> tuple[int, int]:
+        """Spares extend the process rows."""
+        row, place = divmod(spare, plan.tolerance)
+        return row, plan.grid[1] + place
 
+    def work_left(self, rows: float) -> float:
+        return rows**2
 
-def eliminate(table: Table, pipeline: Pipeline) -> None:
-    every_column = table.columns.span(0)
-    # P·[T[J, J]; T[I, J]] = [L₁₁; L₂₁]·U₁₁, for the panel's columns J and the rows I below them
-    for panel in pipeline.panels():
-        # T ← P·T
-        pivot_rows = pipeline.swap(panel, every_column)
+    def prepare(self, table: Table, grid: Grid) -> None:
+        """Checksums add up columns of T, so without a common scale the small ones would drown."""
+        table.ledger.unknown_scales = equilibrate(table, grid)
 
-        # T[J, J] ← identity, T[I, J] ← 0
-        _pass_to_e(table, pipeline.grid, panel, pivot_rows)
+    def eliminate(self, table: Table, pipeline: Pipeline) -> None:
+        every_column = table.columns.span(0)
+        # P·[T[J, J]; T[I, J]] = [L₁₁; L₂₁]·U₁₁, for the panel's columns J and the rows I below them
+        for panel in pipeline.panels():
+            # T ← P·T
+            pivot_rows = pipeline.swap(panel, every_column)
 
-        # T[J, :] ← L₁₁⁻¹·T[J, :]
-        solve_unit_lower(panel.lu11, pivot_rows)
+            # T[J, J] ← identity, T[I, J] ← 0
+            _pass_to_e(table, pipeline.grid, panel, pivot_rows)
 
-        # T[I, :] ← T[I, :] - L₂₁·T[J, :]
-        pipeline.update(panel, pivot_rows, every_column)
+            # T[J, :] ← L₁₁⁻¹·T[J, :]
+            solve_unit_lower(panel.lu11, pivot_rows)
+
+            # T[I, :] ← T[I, :] - L₂₁·T[J, :]
+            pipeline.update(panel, pivot_rows, every_column)
+
+    def own_part_of_solution(self, table: Table, grid: Grid) -> Doubles:
+        """The last rows hold -xᵀ in pivot order. Entries of other ranks are left zero."""
+        plan, ledger = table.plan, table.ledger
+        solution = np.zeros((plan.size, plan.nrhs))
+        own_rhs = table.rows.span(plan.size)
+        unknowns = ledger.row_order[table.columns.owned()]
+        rhs_numbers = table.rows.owned()[own_rhs] - plan.size
+        solution[np.ix_(unknowns, rhs_numbers)] = -table.local[own_rhs].T
+        return solution * ledger.unknown_scales[:, None]
+
+    def live_blocks(self, table: Table) -> list[Reals]:
+        return [table.unpivoted_rows()]
 
 
 def _pass_to_e(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
@@ -55,20 +80,3 @@ def _pass_to_e(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> Non
     elif table.columns.owns(panel.start):
         pivot_rows[:, span] = np.identity(panel.width)
         table.local[table.rows.span(panel.stop), span] = 0
-
-
-def own_part_of_solution(table: Table, grid: Grid) -> Doubles:
-    """The last rows hold -xᵀ in pivot order. Entries held by other ranks are returned as zero."""
-    plan, ledger = table.plan, table.ledger
-    solution = np.zeros((plan.size, plan.nrhs))
-    own_rhs = table.rows.span(plan.size)
-    unknowns = ledger.row_order[table.columns.owned()]
-    rhs_numbers = table.rows.owned()[own_rhs] - plan.size
-    solution[np.ix_(unknowns, rhs_numbers)] = -table.local[own_rhs].T
-    return solution * ledger.unknown_scales[:, None]
-
-
-def live_blocks(table: Table) -> list[Reals]:
-    """What the rest of the solve still reads: the rows that have not been pivots."""
-    first_row = table.plan.panel_columns(table.ledger.step)[0]
-    return [table.local[table.rows.span(first_row)]]

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Table, strips
-from solvemeter.solvers.errors import UnrecoverableError
-from solvemeter.solvers.methods import ime
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
 
@@ -59,7 +58,7 @@ class Checksums(Protection):
     def _combine(self, grid: Grid, target: int, coefficients: Doubles) -> None:
         """The live rows of member `target` ← Σ coefficients[member]·(live rows of member)."""
         plan, comm = self.table.plan, grid.along_row
-        (live,) = ime.live_blocks(self.table)
+        live = self.table.unpivoted_rows()
         own_length, full_length = live.shape[1], plan.axes(0, 0)[1].count
         weight = plan.dtype.type(coefficients[comm.rank])
         cuts = strips(len(live), full_length)

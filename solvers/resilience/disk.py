@@ -3,22 +3,26 @@
 import json
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import Ledger, Table, strips
-from solvemeter.solvers.errors import InputError
 from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.systems.base import System
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 _MANIFEST = "manifest.json"
 _LEDGER = "ledger.bin"
@@ -29,27 +33,33 @@ def checkpoints_in(directory: Path) -> list[Path]:
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
 
 
-def clear_checkpoints(directory: Path) -> None:
-    for path in checkpoints_in(directory):
-        shutil.rmtree(path)
-
-
-def require_same_problem(plan: Plan, system_identity: str) -> None:
-    """Raise `InputError` if the plan's directory holds a checkpoint that it cannot resume."""
-    for path in checkpoints_in(Path(plan.checkpointing.directory or "")):
-        if manifest := _read_manifest(path):
-            _require_match(path, manifest, _describe_problem(plan, system_identity))
-
-
 class DiskCheckpoints:
     """Each compute rank writes its own file; rank 0 adds the manifest and renames the folder."""
 
-    def __init__(
-        self, plan: Plan, system_identity: str, live_blocks: Callable[[Table], list[Reals]]
-    ) -> None:
+    def __init__(self, plan: Plan, live_blocks: Callable[[Table], list[Reals]]) -> None:
+        self._plan, self._live_blocks = plan, live_blocks
         self._directory = Path(plan.checkpointing.directory or "")
-        self._live_blocks = live_blocks
-        self._problem = _describe_problem(plan, system_identity)
+
+    def open(self, system: System, table: Table, grid: Grid, observer: Observer) -> bool:
+        """Refuse another problem's checkpoints. Returns whether the table was resumed from one."""
+        comm, options = grid.comm, self._plan.checkpointing
+        table.ledger.system_fingerprint = fingerprint = system.fingerprint(comm)
+        found = comm.bcast(
+            collectively(comm, lambda: None if comm.rank else self._manifests(system, fingerprint))
+        )
+        if not options.resume:
+            return False
+        for path, manifest in found.items():
+            if manifest and comm.allreduce(not self._read(path, manifest, table, grid)) == 0:
+                return True
+            observer.note(f"the checkpoint {path} is damaged, and was passed over")
+        observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
+        table.ledger = replace(Ledger.blank(self._plan.size), system_fingerprint=fingerprint)
+        return False
+
+    def clear(self, grid: Grid) -> None:
+        for path in checkpoints_in(self._directory) if grid.comm.rank == 0 else ():
+            shutil.rmtree(path)
 
     def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> None:
         comm, ledger = grid.comm, table.ledger
@@ -65,7 +75,7 @@ class DiskCheckpoints:
             return
 
         body = {
-            "problem": self._problem,
+            "problem": _describe_problem(self._plan, ledger.system_fingerprint),
             "step": ledger.step,
             "pivots": [ledger.smallest_pivot.hex(), ledger.largest_pivot.hex()],
             "ledger_crc32": _write(partial / _LEDGER, _arrays(ledger)),
@@ -83,20 +93,24 @@ class DiskCheckpoints:
         for path in earlier[_KEPT - 1 :]:
             shutil.rmtree(path)
 
-    def restore(self, table: Table, grid: Grid, observer: Observer) -> bool:
-        """Read the newest sound checkpoint into the table, if there is one."""
-        comm = grid.comm
-        for path in comm.bcast(checkpoints_in(self._directory) if comm.rank == 0 else None):
-            manifest = comm.bcast(_read_manifest(path) if comm.rank == 0 else None)
-            if manifest and comm.allreduce(not self._read(path, manifest, table, grid)) == 0:
-                return True
-            observer.note(f"the checkpoint {path} is damaged, and was passed over")
-        observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
-        table.ledger = Ledger.blank(table.plan.size)
-        return False
+    def _manifests(self, system: System, fingerprint: str) -> dict[Path, dict[str, Any] | None]:
+        """Newest first, with None for one that is damaged."""
+        try:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._directory).close()
+        except OSError as error:
+            raise InputError(f"cannot write in {self._directory}: {error.strerror}") from None
+        if self._plan.checkpointing.force and not self._plan.checkpointing.resume:
+            return {}
+        found = {path: _read_manifest(path) for path in checkpoints_in(self._directory)}
+        for path, manifest in found.items():
+            if manifest:
+                # Version 1 knew a system by its identity, which one rank works out alone.
+                known_as = system.identity() if manifest["format_version"] == 1 else fingerprint
+                _require_match(path, manifest, _describe_problem(self._plan, known_as))
+        return found
 
     def _read(self, path: Path, manifest: dict[str, Any], table: Table, grid: Grid) -> bool:
-        _require_match(path, manifest, self._problem)
         saved, ledger, rank = manifest["checkpoint"], table.ledger, grid.comm.rank
         ledger.step = saved["step"]
         ledger.smallest_pivot, ledger.largest_pivot = map(float.fromhex, saved["pivots"])
@@ -106,20 +120,20 @@ class DiskCheckpoints:
         )
 
 
-def _describe_problem(plan: Plan, system_identity: str) -> dict[str, Any]:
+def _describe_problem(plan: Plan, system: str) -> dict[str, Any]:
     return {
-        "solver": plan.solver,
+        "solver": plan.method.name,
         "size": plan.size,
         "nrhs": plan.nrhs,
         "precision": plan.precision,
         "grid": "{}x{}".format(*plan.grid),
         "block": plan.block,
-        "system": system_identity,
+        "system": system,
     }
 
 
 def _require_match(path: Path, manifest: dict[str, Any], problem: dict[str, Any]) -> None:
-    if manifest["format_version"] != FORMAT_VERSION:
+    if manifest["format_version"] > FORMAT_VERSION:
         raise InputError(f"the checkpoint {path} is from a newer solvemeter; upgrade to use it")
     saved = manifest["checkpoint"]["problem"]
     for key, value in problem.items():

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from mpi4py import MPI
 
-from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
+from solvemeter.errors import UnrecoverableError
+from solvemeter.kernels._parity import FIELD_SIZE, STRIPE_BYTES, scale_stripes
 from solvemeter.kernels.arrays import Bytes, Reals, allocate_bytes, poison
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Ledger, Table
-from solvemeter.solvers.errors import UnrecoverableError
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import parity_combinations
 
@@ -36,6 +36,8 @@ class _Checkpoint:
 
 
 class Parity(Protection):
+    most_ranks = FIELD_SIZE
+
     def __init__(self, table: Table) -> None:
         super().__init__(table)
         plan = table.plan

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Table
-from solvemeter.solvers.errors import UnrecoverableError
 
 
 class Protection:
@@ -12,6 +12,7 @@ class Protection:
 
     #: Whether recovery needs all ranks at the same step.
     needs_lockstep = False
+    most_ranks = 2**31 - 1
 
     def __init__(self, table: Table) -> None:
         self.table = table

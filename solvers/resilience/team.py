@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from mpi4py import MPI
-
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Plan
 
 Result = TypeVar("Result")
@@ -20,9 +19,9 @@ class Team:
     grid: Grid
     rank: int | None
 
-    def __init__(self, comm: MPI.Intracomm, plan: Plan) -> None:
+    def __init__(self, comm: Comm, plan: Plan) -> None:
         self.everyone, self.plan = comm, plan
-        self.is_replacement = False
+        self.is_replacement = self.has_lost_process = False
 
     def assemble(self) -> None:
         self.rank = self.everyone.rank
@@ -54,6 +53,6 @@ class Team:
         self.grid.release()
         return outcome
 
-    def run_collective(self, action: Callable[[MPI.Intracomm], Result]) -> Result:
+    def run_collective(self, action: Callable[[Comm], Result]) -> Result:
         """Carry out a collective action on all living processes, again if one dies meanwhile."""
         return action(self.everyone)

@@ -6,14 +6,13 @@ which frees the others from whatever they wait for, and all meet at their next a
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, cast
 
-from mpi4py import MPI
-
+from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.errors import UnrecoverableError
 from solvemeter.solvers.resilience.team import Result, Team
 
 _STANDBY_POLL_SECONDS = 0.01
@@ -37,13 +36,12 @@ class UlfmTeam(Team):
 
     def __init__(
         self,
-        comm: MPI.Intracomm,
+        comm: Comm,
         plan: Plan,
-        *,
         spawn_command: Sequence[str],
-        spawned: bool = False,
-        on_change: Callable[[MPI.Intracomm], None] = lambda comm: None,
-        deadline: Callable[[], AbstractContextManager[None]] = nullcontext,
+        spawned: bool,
+        on_change: Callable[[Comm], None],
+        deadline: Callable[[], AbstractContextManager[None]],
     ) -> None:
         super().__init__(comm, plan)
         self._spawn_command, self._on_change, self._deadline = spawn_command, on_change, deadline
@@ -96,7 +94,7 @@ class UlfmTeam(Team):
             self._is_over = True
             self._rebuild()
 
-        def share(comm: MPI.Intracomm) -> Result | None:
+        def share(comm: Comm) -> Result | None:
             known = comm.allgather(outcome is not None)
             if all(known) or not any(known):
                 return outcome
@@ -104,7 +102,7 @@ class UlfmTeam(Team):
 
         return self.run_collective(share)
 
-    def run_collective(self, action: Callable[[MPI.Intracomm], Result]) -> Result:
+    def run_collective(self, action: Callable[[Comm], Result]) -> Result:
         has_changed = False
         while True:
             succeeded = False
@@ -131,7 +129,7 @@ class UlfmTeam(Team):
     def _shrink(self) -> None:
         size = self.everyone.size
         self.everyone.Revoke()
-        self.everyone = cast(MPI.Intracomm, self.everyone.Shrink())
+        self.everyone = cast(Comm, self.everyone.Shrink())
         self.has_lost_process |= self.everyone.size < size
 
     def _fill_vacant_ranks(self) -> None:
@@ -149,7 +147,7 @@ class UlfmTeam(Team):
         if members.grid:
             self.rank, self.grid, self._agreement_pending = members.rank, members.grid, True
 
-    def _assign_ranks(self, comm: MPI.Intracomm) -> _Membership:
+    def _assign_ranks(self, comm: Comm) -> _Membership:
         answers = comm.allgather((self.rank, self._is_over))
         self._on_change(comm)
         if any(is_over for _, is_over in answers):
@@ -167,13 +165,13 @@ class UlfmTeam(Team):
         self.everyone = self.everyone.Spawn(program, arguments, count).Merge(high=False)
 
 
-def join_parents() -> MPI.Intracomm | None:
+def join_parents() -> Comm | None:
     """In a spawned process, the communicator of the team that it joins."""
     parents = MPI.Comm.Get_parent()
     return parents.Merge(high=True) if parents else None
 
 
-def _count_dead(comm: MPI.Intracomm) -> int:
+def _count_dead(comm: Comm) -> int:
     # A bare handle, so that a wrapped communicator does not record every poll.
     bare = MPI.Intracomm(comm)
     with suppress(MPI.Exception):
@@ -184,7 +182,7 @@ def _count_dead(comm: MPI.Intracomm) -> int:
     return count
 
 
-def _agree(comm: MPI.Intracomm, vote: bool) -> bool:
+def _agree(comm: Comm, vote: bool) -> bool:
     """True if all are alive and vote yes. Every survivor gets the same answer."""
     try:
         return bool(comm.Agree(vote))
@@ -194,7 +192,7 @@ def _agree(comm: MPI.Intracomm, vote: bool) -> bool:
         return False
 
 
-def _is_process_failure(failure: Exception, comm: MPI.Intracomm) -> bool:
+def _is_process_failure(failure: Exception, comm: Comm) -> bool:
     """A collective cut short by a death can return garbage and no error, so any error may follow.
 
     The garbage does no harm: nothing is kept until an agreement has shown that all are alive.

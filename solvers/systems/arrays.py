@@ -1,28 +1,35 @@
-"""A stored matrix, of which blocks can be read."""
+"""The interface of a stored matrix, and its simplest kinds: an array, and a .npy file."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.distribution.mpi import Comm
 
 
-class Source(Protocol):
+class Source(ABC):
     """Opening one reads its header alone, so that an impossible size is refused at once."""
 
     name: str
     shape: tuple[int, int]
-    resident_bytes: int
+    #: Whether a column, not a row, is in one stretch of the file.
+    is_by_columns = False
+    #: What all ranks together hold of it, beside their tables.
+    held_bytes = 0
 
+    @abstractmethod
     def block(self, rows: Indices, columns: Indices) -> Doubles: ...
 
+    def hold_own_rows(self, comm: Comm) -> None:  # noqa: B027
+        """For a file without random access: read it together with the other ranks."""
 
-class ArraySource:
-    resident_bytes = 0
 
+class ArraySource(Source):
     def __init__(self, array: NDArray[Any], name: str) -> None:
         self.name, self.shape = name, real_matrix_shape(name, array.shape, array.dtype)
         self._array = array.reshape(self.shape)
@@ -31,14 +38,26 @@ class ArraySource:
         return np.asarray(self._array[np.ix_(rows, columns)], np.float64)
 
 
-def open_npy(path: Path) -> ArraySource:
-    try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, OSError, EOFError) as error:
-        if "object" in str(error).lower():
-            raise InputError(f"{path} holds Python objects; save an array of numbers") from None
-        raise InputError(f"{path} is truncated or damaged ({error}); save it again") from None
-    return ArraySource(array, str(path))
+class NpySource(Source):
+    """The file is mapped anew for each block, so that its pages do not pile up in a rank."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._path = str(path), path.absolute()
+        array = self._map()
+        self.shape = real_matrix_shape(self.name, array.shape, array.dtype)
+        self.is_by_columns = not array.flags.c_contiguous
+
+    def block(self, rows: Indices, columns: Indices) -> Doubles:
+        return ArraySource(self._map(), self.name).block(rows, columns)
+
+    def _map(self) -> NDArray[Any]:
+        try:
+            return np.load(self._path, mmap_mode="r", allow_pickle=False)
+        except (ValueError, OSError, EOFError) as error:
+            cause = f"is truncated or damaged ({error}); save it again"
+            if "object" in str(error).lower():
+                cause = "holds Python objects; save an array of numbers"
+            raise InputError(f"{self.name} {cause}") from None
 
 
 def real_matrix_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -1,12 +1,19 @@
 """What a solver needs to know of a system."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from solvemeter.kernels._generate import fill_uniform
 from solvemeter.kernels.arrays import Doubles, Indices
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.layout import Axis
+from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.distribution.table import strips
 
+#: Rows and columns.
+Block = tuple[Indices, Indices]
 _SOLUTION_STREAM = 1
 
 
@@ -18,6 +25,8 @@ class System(ABC):
 
     size: int
     nrhs: int = 1
+    #: If so, a rank reads only the blocks of `divide`, and sends them to the ranks that need them.
+    is_in_file = False
 
     @abstractmethod
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
@@ -34,6 +43,33 @@ class System(ABC):
     def identity(self) -> str:
         """Text that tells this system from others, so that a checkpoint of another is refused."""
         raise NotImplementedError("define identity() on a system to checkpoint it to disk")
+
+    def fingerprint(self, comm: Comm) -> str:
+        """What a checkpoint knows the system by. Collective."""
+        return collectively(comm, self.identity)
+
+    def divide(self, comm: Comm) -> list[Block]:
+        """This rank's share of a pass over the matrix, as small blocks without gaps. Collective."""
+        rows, columns = own_lines(self.size, comm.rank, comm.size), np.arange(self.size)
+        return [(rows[strip], columns) for strip in strips(len(rows), self.size)]
+
+
+def own_lines(size: int, rank: int, ranks: int) -> Indices:
+    """The rows, or columns, that fall to a rank when each takes a run of them."""
+    return Axis(size, -(-size // ranks), ranks, rank).owned()
+
+
+def visit_blocks(
+    system: System, comm: Comm, visit: Callable[[Indices, Indices, Doubles], None]
+) -> None:
+    """One pass over the matrix, shared among the ranks. Collective."""
+    blocks = system.divide(comm)
+
+    def visit_own() -> None:
+        for rows, columns in blocks:
+            visit(rows, columns, system.entries(rows, columns))
+
+    collectively(comm, visit_own)
 
 
 def uniform(rows: Indices, columns: Indices, seed: int, stream: int) -> Doubles:

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.distribution.plan import LARGEST_NRHS, LARGEST_SIZE, require_count
-from solvemeter.solvers.errors import InputError
+from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.systems.base import System, seeded_solution, uniform
 
 LARGEST_CONDITION = 1e15
@@ -27,9 +27,9 @@ class GeneratedSystem(System):
     def __init__(
         self, size: int, *, seed: int = 0, condition: float | None = None, nrhs: int = 1
     ) -> None:
-        require_count("the size", size, 1, LARGEST_SIZE)
-        require_count("the number of right-hand sides", nrhs, 1, LARGEST_NRHS)
-        require_count("the seed", seed, 0, 2**63 - 1)
+        require_count("size", size)
+        require_count("number of right-hand sides", nrhs)
+        require_count("seed", seed)
         if condition is not None and not 1 <= condition <= LARGEST_CONDITION:
             raise InputError(f"the condition number must be from 1 to 1e15, not {condition:g}")
         if size == 1 and condition not in (None, 1):

@@ -5,17 +5,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.systems.arrays import real_matrix_shape
+from solvemeter.solvers.systems.arrays import Source, real_matrix_shape
 
 _CHUNK_CACHE_BYTES = 2**26
 
 
-class Hdf5Source:
+class Hdf5Source(Source):
     """Without a `dataset`, it takes the only one, or the one with a usual name."""
-
-    resident_bytes = _CHUNK_CACHE_BYTES
 
     def __init__(self, path: Path, dataset: str | None, usual_names: tuple[str, ...]) -> None:
         try:
@@ -26,25 +24,22 @@ class Hdf5Source:
         self.name = f"{path}:{self._dataset.name}"
         self.shape = real_matrix_shape(self.name, self._dataset.shape or (), self._dataset.dtype)
         # MATLAB writes by columns, so its matrices appear transposed.
-        self._is_transposed = "MATLAB_class" in self._dataset.attrs and self._dataset.ndim == 2
-        if self._is_transposed:
+        self.is_by_columns = "MATLAB_class" in self._dataset.attrs and self._dataset.ndim == 2
+        if self.is_by_columns:
             self.shape = self.shape[1], self.shape[0]
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        return bool(h5py.is_hdf5(path))
-
     def block(self, rows: Indices, columns: Indices) -> Doubles:
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        return np.vstack([self._rows(run[0], run[-1] + 1)[:, columns] for run in runs])
+        if self.is_by_columns:
+            return self._stored_block(columns, rows).T
+        return self._stored_block(rows, columns)
 
-    def _rows(self, start: int, stop: int) -> Doubles:
+    def _stored_block(self, lines: Indices, places: Indices) -> Doubles:
+        runs = np.split(lines, np.flatnonzero(np.diff(lines) != 1) + 1)
         try:
-            dataset = self._dataset
-            rows = dataset[:, start:stop].T if self._is_transposed else dataset[start:stop]
+            parts = (self._dataset[run[0] : run[-1] + 1].reshape(len(run), -1) for run in runs)
+            return np.vstack([part[:, places] for part in parts], dtype=np.float64)
         except OSError as error:
             raise InputError(f"{self.name} is damaged ({error})") from None
-        return np.asarray(rows, np.float64).reshape(stop - start, -1)
 
 
 def _choose_dataset(

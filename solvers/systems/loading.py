@@ -1,37 +1,109 @@
-"""Filling a rank's share of [A | b] from a system, a strip at a time."""
+"""Filling each rank's share of [A | b] from a system, a strip at a time."""
+
+from functools import partial
 
 import numpy as np
 
-from solvemeter.kernels.arrays import Reals
+from solvemeter.errors import InputError
+from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.layout import Axis
+from solvemeter.solvers.distribution.mpi import MPI
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.systems.base import System
 
+#: Entries of A, after the row and the column of the first. They lie side by side on their owner.
+_Piece = tuple[int, int, Doubles]
 
-def load_system(
-    system: System,
-    grid: Grid,
-    share: Reals,
-    equations: Axis,
-    unknowns: Axis,
-    *,
-    transposed: bool = False,
-) -> None:
-    """Fill `share`, whose rows are `equations`. `transposed` says that they lie across the grid."""
-    rows = equations.owned()
-    columns, rhs_numbers = np.split(unknowns.owned(), [unknowns.before(system.size)])
-    rhs, x = system.rhs(rows), system.known_solution()
-    products = np.zeros((len(rows), system.nrhs))
 
-    for strip in strips(len(rows), len(columns)):
-        entries = system.entries(rows[strip], columns)
-        share[strip, : len(columns)] = entries
-        if rhs is None and x is not None:
-            products[strip] = entries @ x[columns]
+def load_system(system: System, plan: Plan, grid: Grid, table: Reals) -> None:
+    """Collective, spares included. Raises `InputError` unless all of A and b is finite."""
+    _Loader(system, plan, grid, table).load()
 
-    if rhs is None:
-        messages.reduce_to_all(grid.along_column if transposed else grid.along_row, products)
-        rhs = products
-    share[:, len(columns) :] = rhs[:, rhs_numbers - system.size]
+
+class _Loader:
+    def __init__(self, system: System, plan: Plan, grid: Grid, table: Reals) -> None:
+        self._system, self._plan, self._grid = system, plan, grid
+        self._share, axes = table, plan.axes(*grid.position or (0, 0))
+        if plan.method.is_transposed:
+            self._share, axes = table.T, axes[::-1]
+        self._equations, self._unknowns = axes
+        self._rows = self._equations.owned()
+        self._columns, self._rhs_columns = np.split(
+            self._unknowns.owned(), [self._unknowns.before(plan.size)]
+        )
+        self._products = np.zeros((plan.size, plan.nrhs))
+
+    def load(self) -> None:
+        comm = self._grid.comm
+        rhs, self._known = collectively(comm, self._read_vectors)
+        if self._system.is_in_file:
+            self._read_and_send()
+        else:
+            collectively(comm, self._make_own_blocks)
+        if rhs is None:
+            messages.reduce_to_all(comm, self._products)
+            rhs = self._products[self._rows]
+        if not self._grid.is_spare:
+            self._share[:, len(self._columns) :] = rhs[:, self._rhs_columns - self._plan.size]
+
+    def _read_vectors(self) -> tuple[Doubles | None, Doubles | None]:
+        """b, or else the x* that it is to be made from."""
+        if (rhs := self._system.rhs(self._rows)) is not None:
+            self._require_finite("right-hand side", rhs, self._rows, np.arange(self._plan.nrhs))
+            return rhs, None
+        if (known := self._system.known_solution()) is None:
+            raise InputError("the system has no right-hand side; define rhs or known_solution")
+        return None, known
+
+    def _read(self, rows: Indices, columns: Indices) -> Doubles:
+        entries = np.asarray(self._system.entries(rows, columns))
+        self._require_finite("matrix", entries, rows, columns)
+        if self._known is not None:
+            self._products[rows] += entries @ self._known[columns]
+        return entries
+
+    def _make_own_blocks(self) -> None:
+        rows, columns = self._rows, self._columns
+        for strip in () if self._grid.is_spare else strips(len(rows), len(columns)):
+            self._share[strip, : len(columns)] = self._read(rows[strip], columns)
+
+    def _read_and_send(self) -> None:
+        """A rank's own blocks lie all over a file, so each reads one stretch of it for all."""
+        comm = self._grid.comm
+        blocks = self._system.divide(comm)
+        for turn in range(comm.allreduce(len(blocks), MPI.MAX)):
+            pieces = collectively(comm, partial(self._cut_up, blocks[turn : turn + 1]))
+            for row, column, entries in filter(None, comm.alltoall(pieces)):
+                top, left = self._equations.before(row), self._unknowns.before(column)
+                self._share[top : top + entries.shape[0], left : left + entries.shape[1]] = entries
+
+    def _cut_up(self, blocks: list[tuple[Indices, Indices]]) -> list[_Piece | None]:
+        """A piece of the block for each rank that owns some of it."""
+        pieces: list[_Piece | None] = [None] * self._plan.ranks
+        for rows, columns in blocks:
+            entries = self._read(rows, columns)
+            row_owners, _ = self._equations.locate(rows)
+            column_owners, _ = self._unknowns.locate(columns)
+            for i in np.unique(row_owners):
+                own_rows = entries[row_owners == i]
+                for j in np.unique(column_owners):
+                    place = (j, i) if self._plan.method.is_transposed else (i, j)
+                    piece = own_rows.compress(column_owners == j, axis=1)
+                    pieces[np.ravel_multi_index(place, self._plan.grid)] = (
+                        rows[0],
+                        columns[0],
+                        piece,
+                    )
+        return pieces
+
+    def _require_finite(self, what: str, block: Doubles, rows: Indices, columns: Indices) -> None:
+        largest = float(np.finfo(self._plan.dtype).max)
+        if not block.size or -largest <= block.min() <= block.max() <= largest:
+            return
+        row, column = np.argwhere(~(abs(block) <= largest))[0]
+        value, place = block[row, column], f"row {rows[row] + 1}, column {columns[column] + 1}"
+        remedy = "use double precision" if np.isfinite(value) else "every entry must be finite"
+        raise InputError(f"the {what} has {value:g} in {place}; {remedy}")

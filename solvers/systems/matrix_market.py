@@ -1,170 +1,114 @@
-"""Matrix Market files, as people save them.
+"""A Matrix Market file. The ranks share its parsing, and each keeps one run of rows."""
 
-SciPy's reader is not used: it takes "1,5" for 1, and does not say which line is at fault.
-"""
-
-import codecs
-import gzip
-import io
-import re
-import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from itertools import islice
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy  # It loads scipy.sparse on first use, which spares most runs the time.
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.errors import InputError
-
-_LINES_BEFORE_BANNER = 50
-_LINES_PER_BATCH = 100_000
-_LONGEST_LINE = 10_000
-_MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
-_BANNER = re.compile(r"[\s\"]*%+\s*MatrixMarket", re.IGNORECASE)
-_FORTRAN_EXPONENT = str.maketrans("dD\N{MINUS SIGN}", "ee-")
-
-_Lines = Iterator[tuple[int, str]]
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.systems.arrays import Source
+from solvemeter.solvers.systems.base import own_lines
+from solvemeter.solvers.systems.matrix_market_text import Entries, MatrixMarketText
+from solvemeter.text import share_of_blocks
 
 
-class MatrixMarketSource:
+class _OneProcess:
+    """A communicator for reading the whole file alone, which needs no MPI."""
+
+    rank, size = 0, 1
+
+    def allgather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def alltoall(self, values: list[Any]) -> list[Any]:
+        return values
+
+
+class MatrixMarketSource(Source):
     def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path
-        with self._lines() as lines:
-            self._read_header(lines)
-        rows, columns = self.shape
-        self.resident_bytes = 80 * self._count if self._is_sparse else 16 * rows * columns
+        self.name, self._path, self._text = str(path), path, MatrixMarketText(path)
+        rows, columns = self.shape = self._text.shape
+        self.held_bytes = 80 * self._text.count if self._text.is_sparse else 8 * rows * columns
+        self._held_rows = range(0)
+        self._held: Any = None
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
-        if isinstance(self._matrix, np.ndarray):
-            return self._matrix[np.ix_(rows, columns)]
-        return np.asarray(self._matrix[rows][:, columns].toarray())
+        if rows.min() not in self._held_rows or rows.max() not in self._held_rows:
+            self.hold_own_rows(_OneProcess())  # type: ignore[arg-type]
+        block = self._held[rows - self._held_rows.start][:, columns]
+        return block.toarray() if self._text.is_sparse else block
 
-    @contextmanager
-    def _lines(self) -> Iterator[_Lines]:
-        try:
-            with self._path.open("rb") as raw:
-                stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-                is_wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-                text = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
-                yield enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{self.name} is truncated or damaged ({error})") from None
+    def hold_own_rows(self, comm: Comm) -> None:
+        own = own_lines(self.shape[0], comm.rank, comm.size)
+        wanted = range(own[0], own[-1] + 1) if len(own) else range(0)
+        has_own = self._held is not None and wanted in (self._held_rows, range(0))
+        if all(comm.allgather(has_own or len(self._held_rows) == self.shape[0])):
+            return
+        self._held_rows, self._held, shape = range(0), None, (len(own), self.shape[1])
+        if self._text.is_sparse:
+            received = list(self._receive(comm))
+            held = collectively(comm, partial(self._sparse, received, shape))
+        else:
+            held = np.zeros(shape)
+            for _, (rows, columns, values) in self._receive(comm):
+                held[rows, columns] = values
+        self._held_rows, self._held = wanted, held
 
-    def _read_header(self, lines: _Lines) -> None:
-        start = islice(lines, _LINES_BEFORE_BANNER)
-        banner = next((line for _, line in start if _BANNER.match(line)), None)
-        if banner is None:
-            raise InputError(
-                f"{self.name} is not .npy or HDF5, and has no %%MatrixMarket line at its top"
-            )
-        words = re.findall(r"[a-z-]+", banner.lower())[1:]
-        if "complex" in words:
-            raise InputError(f"{self.name} is complex; only real systems are supported")
-        _, layout, field, symmetry = [*words, "general", "", "", ""][:4]
-        if (
-            layout not in ("coordinate", "array")
-            or field not in ("real", "double", "integer", "pattern")
-            or symmetry not in _MIRROR_SIGNS
-        ):
-            raise InputError(f"{self.name}: cannot read a file of the kind {' '.join(words)!r}")
-        self._is_sparse, self._mirror_sign = layout == "coordinate", _MIRROR_SIGNS[symmetry]
-        self._fields = 1 if not self._is_sparse else 2 if field == "pattern" else 3
+    def _receive(self, comm: Comm) -> Iterator[tuple[bool, Entries]]:
+        """The entries of this rank's rows, counted from its first; and if they are mirrored."""
+        height, sign = -(-self.shape[0] // comm.size), self._text.mirror_sign
 
-        number, line = next((pair for pair in lines if _is_data(pair[1])), (0, ""))
-        # Sizes are whole numbers, so a comma between them shows that commas separate fields.
-        self._separators = str.maketrans(dict.fromkeys(';",' if "," in line else ';"', " "))
-        sizes = line.translate(self._separators).split()
-        if len(sizes) != 2 + self._is_sparse or not all(map(str.isdecimal, sizes)):
-            wanted = "rows, columns and entries" if self._is_sparse else "rows and columns"
-            place = f"line {number} is {line.strip()[:60]!r}" if number else "the file ends"
-            raise InputError(f"{self.name}: expected the numbers of {wanted}, but {place}")
-        rows, columns = self.shape = int(sizes[0]), int(sizes[1])
-        if self._mirror_sign and rows != columns:
-            raise InputError(f"{self.name} is {symmetry}, so it must be square")
-        dense_count = (
-            rows * (rows + self._mirror_sign) // 2 if self._mirror_sign else rows * columns
-        )
-        self._count = int(sizes[2]) if self._is_sparse else dense_count
+        def exchange(rows: Indices, columns: Indices, values: Doubles) -> list[Entries]:
+            owners, own_rows = np.divmod(rows, height)
+            order = np.argsort(owners, kind="stable")
+            parts = np.split(order, np.searchsorted(owners[order], range(1, comm.size)))
+            return comm.alltoall([(own_rows[part], columns[part], values[part]) for part in parts])
 
-    @cached_property
-    def _matrix(self) -> "Doubles | scipy.sparse.csr_array":
-        batches = [np.empty((0, self._fields))]
-        with self._lines() as lines:
-            self._read_header(lines)
-            data = (pair for pair in lines if _is_data(pair[1]))
-            # One line past the declared count is enough to refuse the file.
-            data_lines = islice(data, min(self._count + 1, 2**62))
-            while batch := list(islice(data_lines, _LINES_PER_BATCH)):
-                batches.append(self._parse(batch))
-        numbers = np.concatenate(batches)
-        del batches
-        if len(numbers) < self._count:
-            raise InputError(
-                f"{self.name} is truncated: it has {len(numbers)} of its {self._count} entries"
-            )
-        if len(numbers) > self._count:
-            raise InputError(f"{self.name} has more entries than the {self._count} it declares")
-        return self._sparse(numbers) if self._is_sparse else self._dense(numbers[:, 0])
+        for rows, columns, values in self._parse_share(comm):
+            yield from ((False, entries) for entries in exchange(rows, columns, values))
+            if sign:
+                off = rows != columns
+                images = exchange(columns[off], rows[off], sign * values[off])
+                yield from ((True, entries) for entries in images)
 
-    def _parse(self, batch: list[tuple[int, str]]) -> Doubles:
-        text = "".join(line for _, line in batch)
-        text = text.translate(self._separators).translate(_FORTRAN_EXPONENT)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                numbers = np.loadtxt(io.StringIO(text), comments="%", ndmin=2)
-            if numbers.shape == (len(batch), self._fields) and self._are_inside(numbers):
-                return numbers
-        except ValueError:
-            pass
-        if len(batch) > 1:
-            middle = len(batch) // 2
-            return np.concatenate([self._parse(batch[:middle]), self._parse(batch[middle:])])
-        number, line = batch[0]
-        wanted = ("one number", "a row and a column", "a row, a column and a number")
-        inside = " inside the {} x {} matrix, counted from 1".format(*self.shape) * self._is_sparse
-        hint = "; write decimals with a point" if "," in text else ""
-        if not line.endswith("\n"):
-            hint = "; the file looks truncated"
-        raise InputError(
-            f"{self.name}, line {number}: expected {wanted[self._fields - 1]}{inside}, "
-            f"but found {line.strip()[:60]!r}{hint}"
-        )
+    def _parse_share(self, comm: Comm) -> Iterator[Entries]:
+        """One block of text on each rank at a time, so that all know its place in the file."""
+        blocks, declared = share_of_blocks(self._path, comm.rank, comm.size), self._text.count
+        lines = count = 0
+        while True:
+            text = collectively(comm, partial(next, blocks, ""))
+            line_counts, lengths = np.array(comm.allgather((text.count("\n"), len(text)))).T
+            if not lengths.any():
+                break
+            lines_before = lines + line_counts[: comm.rank].sum()
+            numbers = collectively(comm, partial(self._text.parse, text, lines_before))
+            counts = comm.allgather(len(numbers))
+            if count + sum(counts) > declared:
+                raise InputError(f"{self.name} has more entries than the {declared} it declares")
+            yield self._text.entries(numbers, count + sum(counts[: comm.rank]))
+            lines, count = lines + line_counts.sum(), count + sum(counts)
+        if count < declared:
+            raise InputError(f"{self.name} is truncated: it has {count} of its {declared} entries")
 
-    def _are_inside(self, numbers: Doubles) -> bool:
-        if not self._is_sparse:
-            return True
-        places = numbers[:, :2]
-        return bool(((places >= 1) & (places <= self.shape) & (places == places.round())).all())
-
-    def _sparse(self, numbers: Doubles) -> "scipy.sparse.csr_array":
+    def _sparse(self, received: list[tuple[bool, Entries]], shape: tuple[int, int]) -> Any:
         """Repeated entries add up, as in the format's other readers."""
-        rows, columns = numbers[:, :2].T.astype(np.int64) - 1
-        values = numbers[:, 2] if self._fields == 3 else np.ones(len(numbers))
-        matrix = scipy.sparse.csr_array((values, (rows, columns)), self.shape)
-        if not self._mirror_sign:
-            return matrix
-        lower, upper = scipy.sparse.tril(matrix, -1), scipy.sparse.triu(matrix, 1)
-        if lower.astype(bool).multiply(upper.T.astype(bool)).count_nonzero():
+
+        def matrix(mirrored: bool) -> Any:
+            parts = [entries for is_mirrored, entries in received if is_mirrored == mirrored]
+            if not parts:
+                return scipy.sparse.csr_array(shape)
+            rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+            return scipy.sparse.csr_array((values, (rows, columns)), shape)
+
+        listed, images = matrix(False), matrix(True)
+        if listed.astype(bool).multiply(images.astype(bool)).count_nonzero():
             raise InputError(
                 f"{self.name} is marked symmetric but lists both triangles; mark it general"
             )
-        return scipy.sparse.csr_array(matrix + self._mirror_sign * (lower + upper).T)
-
-    def _dense(self, values: Doubles) -> Doubles:
-        if not self._mirror_sign:
-            return values.reshape(self.shape, order="F")
-        matrix, used = np.zeros(self.shape), 0
-        for column in range(len(matrix)):
-            first = column + (self._mirror_sign < 0)
-            part = values[used : (used := used + len(matrix) - first)]
-            matrix[column, first:], matrix[first:, column] = self._mirror_sign * part, part
-        return matrix
-
-
-def _is_data(line: str) -> bool:
-    return line.lstrip(' \t\n;,"')[:1] not in ("", "%", "#")
+        return listed + images

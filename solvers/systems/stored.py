@@ -1,18 +1,25 @@
 """Systems that the user brings, as arrays or as files."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import h5py
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.distribution.plan import LARGEST_NRHS, LARGEST_SIZE, require_count
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.mpi import MPI, Comm
+from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.distribution.table import strips
-from solvemeter.solvers.errors import InputError
-from solvemeter.solvers.systems.arrays import ArraySource, Source, open_npy
-from solvemeter.solvers.systems.base import System, seeded_solution
+from solvemeter.solvers.systems.arrays import ArraySource, NpySource, Source
+from solvemeter.solvers.systems.base import Block, System, seeded_solution, visit_blocks
 from solvemeter.solvers.systems.hdf5 import Hdf5Source
 from solvemeter.solvers.systems.matrix_market import MatrixMarketSource
 
@@ -36,9 +43,10 @@ class StoredSystem(System):
         rows, columns = self._matrix.shape
         if rows != columns:
             raise InputError(f"{self._matrix.name} is {rows} x {columns}; it must be square")
-        require_count(f"the size of {self._matrix.name}", rows, 1, LARGEST_SIZE)
-        require_count("the seed", seed, 0, 2**63 - 1)
+        require_count(f"size of {self._matrix.name}", rows)
+        require_count("seed", seed)
         self.size, self.nrhs, self._seed = rows, nrhs, seed
+        self.is_in_file, self.held_bytes = isinstance(matrix, str | Path), self._matrix.held_bytes
 
         self._rhs = None if rhs is None else _open(rhs, "the right-hand side", ("b", "rhs"))
         if self._rhs:
@@ -49,12 +57,7 @@ class StoredSystem(System):
                 raise InputError(
                     f"the right-hand side has {length} rows, but the matrix has {self.size}"
                 )
-        require_count("the number of right-hand sides", self.nrhs, 1, LARGEST_NRHS)
-
-    @property
-    def resident_bytes(self) -> int:
-        """What each rank holds of the files, beside its share of the matrix."""
-        return self._matrix.resident_bytes
+        require_count("number of right-hand sides", self.nrhs)
 
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
         if len(rows) == 0 or len(columns) == 0:
@@ -67,8 +70,31 @@ class StoredSystem(System):
     def known_solution(self) -> Doubles | None:
         return None if self._rhs else seeded_solution(self.size, self.nrhs, self._seed)
 
+    def divide(self, comm: Comm) -> list[Block]:
+        self._matrix.hold_own_rows(comm)
+        blocks = super().divide(comm)
+        return [block[::-1] for block in blocks] if self._matrix.is_by_columns else blocks
+
     def identity(self) -> str:
-        return self._digest
+        everything = np.arange(self.size)
+        blocks = (self.entries(everything[s], everything) for s in strips(self.size, self.size))
+        return f"sha256 {_sha256(chain(blocks, [self._vectors()])).hex()}"
+
+    def fingerprint(self, comm: Comm) -> str:
+        """Each row, or column, is hashed where it is read, and then those hashes are."""
+        digests, is_by_columns = np.zeros((self.size, 32), np.uint8), self._matrix.is_by_columns
+
+        def hash_lines(rows: Indices, columns: Indices, a: Doubles) -> None:
+            numbers, lines = (columns, a.T) if is_by_columns else (rows, a)
+            digests[numbers] = [np.frombuffer(_sha256([line]), np.uint8) for line in lines]
+
+        visit_blocks(self, comm, hash_lines)
+        messages.reduce_to_all(comm, digests, MPI.BOR)
+        digest = _sha256([digests, collectively(comm, self._vectors)])
+        return f"sha256 by {'columns' if is_by_columns else 'rows'} {digest.hex()}"
+
+    def _vectors(self) -> Doubles:
+        return np.asarray(self.known_solution() if self._rhs is None else self._whole_rhs)
 
     @cached_property
     def _whole_rhs(self) -> Doubles | None:
@@ -77,14 +103,12 @@ class StoredSystem(System):
         rows, columns = map(np.arange, self._rhs.shape)
         return self._rhs.block(rows, columns).reshape(self.size, self.nrhs)
 
-    @cached_property
-    def _digest(self) -> str:
-        everything, digest = np.arange(self.size), hashlib.sha256()
-        for strip in strips(self.size, self.size):
-            digest.update(self.entries(everything[strip], everything).astype("<f8").tobytes())
-        vectors = self.known_solution() if self._whole_rhs is None else self._whole_rhs
-        digest.update(np.asarray(vectors, "<f8").tobytes())
-        return f"sha256 {digest.hexdigest()}"
+
+def _sha256(arrays: Iterable[NDArray[Any]]) -> bytes:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.astype(array.dtype.newbyteorder("<")).tobytes())
+    return digest.digest()
 
 
 def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ...]) -> Source:
@@ -100,10 +124,10 @@ def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ..
             signature = file.read(6)
     except OSError as error:
         raise InputError(f"cannot read {role} from {path}: {error.strerror}") from None
-    if dataset or Hdf5Source.recognises(path):
+    if dataset or h5py.is_hdf5(path):
         return Hdf5Source(path, dataset, dataset_names)
     if signature == b"\x93NUMPY":
-        return open_npy(path)
+        return NpySource(path)
     if signature.startswith(b"PK"):
         raise InputError(f"{path} is a zip or .npz archive; save {role} alone, with numpy.save")
     return MatrixMarketSource(path)

@@ -6,18 +6,22 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from solvemeter.harness.launch import library as mpi
-from solvemeter.harness.launch import processes
+from solvemeter.harness.launch import library, processes
+from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.placement import Placement
+
+from support.forking import forked_solvemeter
 
 SOLVEMETER = processes.SOLVEMETER
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROOT = Path(__file__).parents[2]
 
-needs_ulfm = pytest.mark.skipif(mpi.vendor() != mpi.OPEN_MPI, reason="this MPI has no ULFM")
+needs_ulfm = pytest.mark.skipif(library.vendor() != library.OPEN_MPI, reason="this MPI has no ULFM")
 
 
 def execute(*command, env=None, timeout=120):
@@ -31,7 +35,7 @@ def execute(*command, env=None, timeout=120):
 
 
 def on_ranks(ranks, *command, ulfm=False, env=None, timeout=120):
-    launch = mpi.plan_launch(ranks, ulfm=ulfm)
+    launch = plan_launch(Placement(ranks, ulfm=ulfm))
     return execute(*launch.command, *command, env=launch.environment | (env or {}), timeout=timeout)
 
 
@@ -40,7 +44,9 @@ def python_on_ranks(ranks, *arguments, **options):
 
 
 def solvemeter(line, *more, exit_code=0, **options):
-    done = execute(*SOLVEMETER, *line.split(), *more, **options)
+    # The monitor forks, which it must do in a process like a user's.
+    start = partial(execute, *SOLVEMETER) if line.startswith("monitor") else forked_solvemeter
+    done = start(*line.split(), *more, **options)
     assert done.returncode == exit_code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -10,7 +10,10 @@ def dense(system):
 
 
 def textbook_ime(a, b):
-    """The inhibition method as first published: one level at a time, without pivoting."""
+    """The inhibition method as first published: one level at a time, without pivoting.
+
+    Yields x after each level.
+    """
     size, b, diagonal = len(a), np.array(b, float), np.diag(a)
     table = np.hstack([np.diag(1 / diagonal), a.T / diagonal[:, None]])
     e, k, x = table[:, :size], table[:, size:], np.zeros(size)
@@ -19,4 +22,4 @@ def textbook_ime(a, b):
         for i in range(level):
             b[i] -= k[level, i] * b[level]
             table[i] = (table[i] - k[i, level] * table[level]) / (1 - k[i, level] * k[level, i])
-    return x
+        yield x.copy()

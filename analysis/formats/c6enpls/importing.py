@@ -5,29 +5,18 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.c6enpls import sensors as c6enpls_sensors
 from solvemeter.analysis.formats.schedulers import lsf
-from solvemeter.analysis.formats.schedulers.records import END, START, require_jobs
 from solvemeter.analysis.formats.text.delimited import read_headed
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.formats.text.times import with_times
 from solvemeter.analysis.jobs.dataset import Dataset
-from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row, job_frame, with_flag
+from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, Row, job_frame, with_flag
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines
 
 # The study repeated these runs. Its full dataset keeps them under results/**/recovered/.
-_SUPERSEDED = [
-    "887340",
-    "890920",
-    "891473",
-    "909614",
-    "920081",
-    "922185",
-    "924509",
-    "925453",
-    "928990",
-    "929723",
-]
+_SUPERSEDED = "887340 890920 891473 909614 920081 922185 924509 925453 928990 929723"
 _COUNTS = {
     "matrix_size": "size",
     "computing_proc": "compute_ranks",
@@ -45,14 +34,7 @@ _CHOICES = {
     "balanced": {"y": "span", "n": "fill"},
     "rank_assignment": {"s": "span", "f": "fill"},
 }
-_OF_THE_REPORT = (
-    "cpu_seconds",
-    "mean_memory_bytes",
-    "peak_memory_bytes",
-    "turnaround_seconds",
-    "queue",
-    "user",
-)
+_OF_THE_REPORT = "cpu_seconds mean_memory_bytes peak_memory_bytes turnaround_seconds queue user"
 _HAS_RUN = pl.col("status").is_in(["completed", "unrecovered"])
 _FLAGS = {
     "unrecovered": (
@@ -85,9 +67,8 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     jobs = _configurations(_table(folder, "jobs_data"), reading).join(
         _published_figures(_table(folder, "jobs_info"), reading), "job_id", "full", coalesce=True
     )
-    jobs = jobs.sort("job_id").with_columns(
-        pl.col("status").fill_null("unknown"), source=pl.lit("c6enpls")
-    )
+    status = pl.col("status").fill_null("unknown")
+    jobs = jobs.sort("job_id").with_columns(status, source=pl.lit("c6enpls"))
     for flag, (condition, meaning) in _FLAGS.items():
         reading.count(jobs.select(condition.sum()).item(), f"{meaning} ({flag})")
         jobs = with_flag(jobs, flag, condition)
@@ -112,7 +93,7 @@ def _find_folder(paths: Sequence[Path]) -> Path:
     folder = paths[0].parent if paths[0].is_file() else paths[0]
     for found in (*folder.glob("jobs_data.csv*"), *sorted(folder.glob("*/jobs_data.csv*"))):
         return found.parent
-    raise DataError(f"{folder} has no jobs_data.csv; give the folder of the C6EnPLS dataset")
+    raise InputError(f"{folder} has no jobs_data.csv; give the folder of the C6EnPLS dataset")
 
 
 def _table(folder: Path, stem: str) -> Path:
@@ -122,37 +103,31 @@ def _table(folder: Path, stem: str) -> Path:
 def _read_table(
     path: Path, texts: Sequence[str], numbers: Sequence[str], reading: Reading
 ) -> pl.DataFrame:
-    table = require_jobs(
-        list(read_headed(path, ["jobid", *texts], numbers, reading)), [path], "jobs"
-    )
+    table = require_jobs([*read_headed(path, ["jobid", *texts], numbers, reading)], [path], "jobs")
     table = table.with_columns(job_id=pl.col("jobid").str.replace(r"\.0*$", ""))
-    is_bad = ~pl.col("job_id").is_first_distinct() | ~pl.col("job_id").str.contains(
-        r"^\d+$"
-    ).fill_null(False)
+    is_number = pl.col("job_id").str.contains(r"^\d+$").fill_null(False)
+    is_bad = ~pl.col("job_id").is_first_distinct() | ~is_number
     return reading.without(table, path, is_bad, pl.lit("the job id is repeated, or not a number"))
 
 
 def _configurations(path: Path, reading: Reading) -> pl.DataFrame:
     numbers = [*_COUNTS, "condition_n", "runtime", "call_runtime", "req_whole_time"]
-    table = _read_table(
-        path, ["jobname", "nodes", "start_ts", "end_ts", *_CHOICES], numbers, reading
-    )
+    texts = ["jobname", "nodes", "start_ts", "end_ts", *_CHOICES]
+    table = _read_table(path, texts, numbers, reading)
     table = with_times(table, ["start_ts", "end_ts"], path, reading)
     for name, meanings in _CHOICES.items():
         value = pl.col(name).str.to_lowercase()
-        table = reading.without(
-            table, path, ~value.is_in(list(meanings)), pl.format(f"{name} is '{{}}'", name)
-        )
+        cause = pl.format(f"{name} is '{{}}'", name)
+        table = reading.without(table, path, ~value.is_in(list(meanings)), cause)
         table = table.with_columns(value.replace_strict(meanings, default=None))
-    status = pl.col("error_code").replace_strict(
-        {0: "completed", -99: "unrecovered"}, default="failed"
-    )
+    endings = {0: "completed", -99: "unrecovered"}
+    status = pl.col("error_code").replace_strict(endings, default="failed")
     return table.select(
         "job_id",
         "precision",
         "rank_assignment",
         name="jobname",
-        status=pl.when(pl.col("job_id").is_in(_SUPERSEDED))
+        status=pl.when(pl.col("job_id").is_in(_SUPERSEDED.split()))
         .then(pl.lit("superseded"))
         .otherwise(status),
         solver="algorithm",
@@ -174,6 +149,7 @@ def _published_figures(path: Path, reading: Reading) -> pl.DataFrame:
         energy_joules=pl.col("energy_from_delta_e") * JOULES_PER_KWH,
         energy_source=pl.lit("node meter"),
         energy_measured=True,
+        energy_scope=pl.lit("node"),
         mean_power_watts="mean_sys_power_from_delta_e",
         peak_power_watts="max_sys_power",
     )
@@ -185,11 +161,9 @@ def _results(report: Path, reading: Reading) -> list[Row]:
     table, error = Path(*folders).with_suffix(".csv"), None
     for _, line in numbered_lines(table) if table.exists() else ():
         if line.startswith("data,") and error is None:
-            error = (
-                pl.Series([line.rpartition(",")[2].strip()]).cast(pl.Float64, strict=False).item()
-            )
+            error = pl.Series([line.rpartition(",")[2].strip()]).cast(float, strict=False).item()
+    figures = {"relative_error": error if error and error > 0 else None}
+    jobs = lsf.parse(report, reading)
     return [
-        {key: job[key] for key in ("job_id", *_OF_THE_REPORT)}
-        | {"relative_error": error if error and error > 0 else None}
-        for job in lsf.parse(report, reading)
+        {key: job[key] for key in ("job_id", *_OF_THE_REPORT.split())} | figures for job in jobs
     ]

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.formats.schedulers.records import END, START, require_jobs
 from solvemeter.analysis.formats.text.delimited import read_headed
-from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row, job_frame
+from solvemeter.analysis.formats.text.reading import Reading, require_jobs
+from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, Row, job_frame
 
 _READINGS = {
     "timestamp_measure": "time_unix_seconds",
@@ -34,17 +33,14 @@ def read_samples(paths: Sequence[Path], reading: Reading) -> pl.DataFrame:
         for path in paths
         for block in read_headed(path, ["jobid", "nodename"], list(_READINGS), reading)
     ]
-    samples = require_jobs(blocks, paths, "samples").rename(
-        {"jobid": "job_id", "nodename": "node", **_READINGS}
-    )
+    names = {"jobid": "job_id", "nodename": "node", **_READINGS}
+    samples = require_jobs(blocks, paths, "samples").rename(names)
     samples = samples.drop_nulls(["job_id", "node", _TIME]).unique(
         ["job_id", "node", _TIME], keep="first", maintain_order=True
     )
     # A node's first step can be its meter's whole reading.
-    step, is_first = (
-        pl.col("energy_step_joules"),
-        pl.col(_TIME) == pl.col(_TIME).min().over("job_id", "node"),
-    )
+    step = pl.col("energy_step_joules")
+    is_first = pl.col(_TIME) == pl.col(_TIME).min().over("job_id", "node")
     return samples.sort("job_id", "node", _TIME).with_columns(
         energy_step_joules=pl.when(is_first).then(0.0).otherwise(step * JOULES_PER_KWH)
     )
@@ -52,13 +48,11 @@ def read_samples(paths: Sequence[Path], reading: Reading) -> pl.DataFrame:
 
 def figures_from_samples(samples: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     spans = {job_id: rest for job_id, *rest in jobs.select("job_id", START, END, "nodes").rows()}
-    return job_frame(
-        [
-            {"job_id": job_id, "sampled_energy_joules": job["energy_step_joules"].sum()}
-            | _corrected(job, *spans.get(job_id, (None, None, None)))
-            for (job_id,), job in samples.group_by("job_id", maintain_order=True)
-        ]
-    )
+    rows = []
+    for (job_id,), job in samples.group_by("job_id", maintain_order=True):
+        row = {"job_id": job_id, "sampled_energy_joules": job["energy_step_joules"].sum()}
+        rows.append(row | (_corrected(job, *spans[job_id]) if job_id in spans else {}))
+    return job_frame(rows)
 
 
 def _corrected(

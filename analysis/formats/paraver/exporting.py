@@ -7,10 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.paraver import labels as paraver
 from solvemeter.analysis.loading import load
+from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import replacing, require_writable
+from solvemeter.harness.storage.run_file import read_run
 
 _PHASE_TYPE, _FIRST_NATIVE_TYPE, _FIRST_OWN_CALL = 1000, 42001000, 1000
 _STATES = {
@@ -37,7 +38,7 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     data = load(source, ["bursts", "ranks", "events"])
     bursts = data.tables.get("bursts", pl.DataFrame())
     if bursts.is_empty():
-        raise DataError(f"{source} has no bursts; give the file of a run")
+        raise InputError(f"{source} has no bursts; give the file of a run")
     ranks = data.tables["ranks"].select("rank", "node").sort("rank").with_row_index("task", 1)
     nodes = {name: len(tasks) for (name,), tasks in ranks.group_by("node", maintain_order=True)}
     ranks = ranks.with_columns(
@@ -45,43 +46,30 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     )
     ranks = ranks.sort("node_number", "task").with_row_index("cpu", 1).sort("task")
 
-    recorded = (
-        data.tables["events"].get_column("event", default=pl.Series()).unique(maintain_order=True)
-    )
+    recorded = dict.fromkeys(data.tables["events"].get_column("event", default=pl.Series()))
     events = [name for name in recorded if name in bursts.columns]
-    counters = {
-        name: paraver.PRESETS.get(name, _FIRST_NATIVE_TYPE + i) for i, name in enumerate(events)
-    }
+    counters = {e: paraver.PRESETS.get(e, _FIRST_NATIVE_TYPE + i) for i, e in enumerate(events)}
     names = sorted(name for name in bursts["call"].unique() if name.startswith("MPI_"))
     calls = {name: paraver.CALLS.get(name, _FIRST_OWN_CALL + i) for i, name in enumerate(names)}
-    phases = (
-        bursts["phase"].unique(maintain_order=True).to_list() if "phase" in bursts.columns else []
-    )
-    records = _records(
-        bursts.join(ranks.select("rank", "task", "cpu"), "rank"), counters, calls, phases
-    )
+    phases = bursts.get_column("phase", default=pl.Series()).unique(maintain_order=True).to_list()
+    records = _records(bursts.join(ranks["rank", "task", "cpu"], "rank"), counters, calls, phases)
 
-    made = datetime.fromisoformat(data.attributes["provenance"].get("clock_origin", "1970-01-01"))
-    cpus, tasks = (
-        ",".join(map(str, nodes.values())),
-        ",".join(f"1:{n}" for n in ranks["node_number"]),
-    )
+    made = datetime.fromisoformat(read_run(source).provenance.clock_origin or "1970-01-01")
+    cpus = ",".join(map(str, nodes.values()))
+    tasks = ",".join(f"1:{n}" for n in ranks["node_number"])
     layout = f"{len(nodes)}({cpus}):1:{len(ranks)}({tasks}),0"
     with replacing(prv) as temporary, temporary.open("wb") as file:
-        file.write(
-            f"#Paraver ({made:%d/%m/%Y at %H:%M}):{records['end'].max()!s}_ns:{layout}\n".encode()
-        )
+        header = f"#Paraver ({made:%d/%m/%Y at %H:%M}):{records['end'].max()!s}_ns:{layout}\n"
+        file.write(header.encode())
         records.select("text").write_csv(file, include_header=False, quote_style="never")
     levels = {
         "CPU": [f"{cpu}.{node}" for cpu, node in ranks.sort("cpu").select("cpu", "node").rows()],
         "NODE": list(nodes),
         "THREAD": [f"rank {rank}" for rank in ranks["rank"]],
     }
-    rows = (
-        line
-        for level, items in levels.items()
-        for line in (f"LEVEL {level} SIZE {len(items)}", *items, "")
-    )
+    rows = []
+    for level, items in levels.items():
+        rows += [f"LEVEL {level} SIZE {len(items)}", *items, ""]
     for path, lines in ((pcf, _labels(counters, calls, phases)), (row, rows)):
         with replacing(path) as temporary:
             temporary.write_text("".join(" ".join(line.splitlines()) + "\n" for line in lines))
@@ -105,9 +93,7 @@ def _records(
         return (seconds * 1e9).round().cast(pl.Int64).clip(0)
 
     def by_call(values: list[int]) -> pl.Expr:
-        return pl.col("call").replace_strict(
-            list(calls), values, default=None, return_dtype=pl.Int64
-        )
+        return pl.col("call").replace_strict([*calls], values, default=None, return_dtype=pl.Int64)
 
     def lines(kind: int, time: str, end: str, *fields: pl.Expr) -> pl.DataFrame:
         tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
@@ -115,40 +101,28 @@ def _records(
         return bursts.filter(tail != "").select(time=time, end=end, text=text)
 
     following = pl.col("start_seconds").shift(-1).over("rank").fill_null(pl.col("end_seconds"))
-    returned = (
-        pl.col("end_seconds") + pl.col("call_seconds")
-        if "call_seconds" in bursts.columns
-        else following
-    )
+    returned = following
+    if "call_seconds" in bursts.columns:
+        returned = pl.col("end_seconds") + pl.col("call_seconds")
     types, states = ([_type_and_state(call)[i] for call in calls] for i in (0, 1))
     bursts = bursts.sort("rank", "start_seconds").with_columns(
         start=nanoseconds(pl.col("start_seconds")),
         end=nanoseconds(pl.col("end_seconds")),
         returned=nanoseconds(returned),
         type=by_call(types),
+        phase=pl.col("phase").cast(pl.Enum(phases)).to_physical() + 1 if phases else 0,
     )
     counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters.items()]
     # Nothing is counted inside MPI, so each burst's counters start from a reading of zero.
     openings = [
-        pl.when(pl.col(name).is_not_null()).then(pl.lit(f"{n}:0")) for name, n in counters.items()
+        pl.when(pl.col(e).is_not_null()).then(pl.lit(f"{n}:0")) for e, n in counters.items()
     ]
-    phase = (
-        pl.col("phase").replace_strict(phases, list(range(1, len(phases) + 1)))
-        if phases
-        else pl.lit(0)
-    )
     parts = [
         lines(2, "end", "end", pl.format("{}:{}", "type", by_call(list(calls.values()))), *counts),
         lines(1, "end", "returned", pl.format("{}:{}", "returned", by_call(states))),
         lines(2, "returned", "returned", pl.format("{}:0", "type")),
         lines(1, "start", "end", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
-        lines(
-            2,
-            "start",
-            "start",
-            pl.format(f"{_PHASE_TYPE}:{{}}", phase + 0 * pl.col("start")),
-            *openings,
-        ),
+        lines(2, "start", "start", pl.format(f"{_PHASE_TYPE}:{{}}", "phase"), *openings),
     ]
     return pl.concat(parts).sort("time", maintain_order=True)
 
@@ -165,8 +139,6 @@ def _labels(counters: dict[str, int], calls: dict[str, int], phases: list[str]) 
     }
     for event_type, kind in kinds.items():
         yield from ("", "EVENT_TYPE", f"9 {event_type} MPI {kind}", "VALUES", "0 Outside MPI")
-        yield from (
-            f"{n} {call}" for call, n in calls.items() if _type_and_state(call)[0] == event_type
-        )
+        yield from (f"{n} {c}" for c, n in calls.items() if _type_and_state(c)[0] == event_type)
     yield from ("", "EVENT_TYPE", f"0 {_PHASE_TYPE} Phase", "VALUES")
     yield from (f"{number} {phase}" for number, phase in enumerate(phases, 1))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from solvemeter.analysis.formats.text.reading import numbered_lines
+from solvemeter.text import numbered_lines
 
 RUNNING = 1
 POINT_TO_POINT, COLLECTIVE, OTHER_MPI = 50000001, 50000002, 50000003
@@ -30,15 +30,15 @@ _INCREMENT_TYPES = range(42000000, 43000000)  # The next million hold absolute r
 
 @dataclass
 class Labels:
-    counters: dict[int, str] = field(
-        default_factory=lambda: {n: name for name, n in PRESETS.items()}
-    )
+    counters: dict[int, str] = field(default_factory=lambda: {n: e for e, n in PRESETS.items()})
     calls: dict[int, str] = field(default_factory=lambda: {n: name for name, n in CALLS.items()})
     nodes: list[str] = field(default_factory=list)
 
 
 def companion(trace: Path, suffix: str) -> Path:
-    return trace.with_name(re.sub(r"(?i)(\.prv)?(\.gz)?$", suffix, trace.name, count=1))
+    return trace.with_name(
+        re.sub(r"(?i)(\.prv)?(\.gz|\.bz2|\.xz|\.zst)?$", "", trace.name) + suffix
+    )
 
 
 def read_labels(trace: Path) -> Labels:
@@ -47,10 +47,8 @@ def read_labels(trace: Path) -> Labels:
     for line in _lines(companion(trace, ".pcf")):
         words = line.split(None, 2)
         if line[:1].isalpha():
-            is_value, event_type = (
-                line.upper().startswith("VALUES"),
-                event_type if line[0] in "Vv" else -1,
-            )
+            is_value = line.upper().startswith("VALUES")
+            event_type = event_type if line[0] in "Vv" else -1
         elif is_value and event_type in MPI_TYPES and words[1:] and words[0].isdecimal():
             labels.calls[int(words[0])] = words[1]
         elif not is_value and words[2:] and words[1].isdecimal():
@@ -68,6 +66,5 @@ def read_labels(trace: Path) -> Labels:
 
 
 def _lines(path: Path) -> list[str]:
-    return (
-        [line.strip() for _, line in numbered_lines(path) if line.strip()] if path.exists() else []
-    )
+    lines = numbered_lines(path) if path.exists() else ()
+    return [line.strip() for _, line in lines if line.strip()]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.paraver.labels import MPI_TYPES, RUNNING, read_labels
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines
 
 Thread = tuple[int, int, int]  # Application, task, thread.
 
@@ -38,14 +39,14 @@ class Trace:
         self.path, self._reading, self.labels = path, reading, read_labels(path)
         first_line = next((line for _, line in numbered_lines(path) if line.strip()), "")
         if not (header := _HEADER.match(first_line.strip())):
-            raise DataError(f"{path} is not a Paraver trace: it does not start with #Paraver")
+            raise InputError(f"{path} is not a Paraver trace: it does not start with #Paraver")
         self.tick_seconds = _TICK_SECONDS[(header[2] or "").lower()]
         self.seconds = int(header[1]) * self.tick_seconds
         self.nodes: dict[Thread, str] = {}
         for application, tasks in enumerate(re.findall(r"\d+\((.*?)\)", header[3]), 1):
             for task, (threads, node) in enumerate(re.findall(r"(\d+):(\d+)", tasks), 1):
                 if len(self.nodes) + int(threads) > _MOST_THREADS:
-                    raise DataError(f"{path} has more than {_MOST_THREADS:,} threads")
+                    raise InputError(f"{path} has more than {_MOST_THREADS:,} threads")
                 names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
                 self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
         self.tally = Counter[str]()
@@ -66,9 +67,7 @@ class Trace:
                 if len(rest) % 2 or not rest or (kind == "1:" and (rest[2:] or rest[0] < time)):
                     raise ValueError
             except (ValueError, KeyError):
-                cause = (
-                    "the record is cut short, is not of whole numbers, or names an unknown thread"
-                )
+                cause = "the record is cut short, not of whole numbers, or names an unknown thread"
                 self._reading.reject(self.path, number, cause)
                 continue
             while waiting and waiting[0].end < time:
@@ -110,7 +109,6 @@ class Trace:
     def _closed(self, burst: Burst) -> Burst:
         if burst.read_until != burst.end:
             burst.counts = None
-        self.tally["bursts without sound readings at both ends, so without counters"] += (
-            burst.counts is None
-        )
+        if burst.counts is None:
+            self.tally["bursts without sound readings at both ends, so without counters"] += 1
         return burst

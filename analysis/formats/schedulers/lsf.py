@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.schedulers import records
 from solvemeter.analysis.formats.text.quantities import number, scaled, text_or_none
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
-from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row
+from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, SUBMIT, Row
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines
 
 _SUBJECT = re.compile(r"\s*Subject: Job ([\d\[\]]+)", re.IGNORECASE)
 _OUTPUT = re.compile(r"\s*The output \(if any\)", re.IGNORECASE)
@@ -30,9 +31,9 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     for path in paths:
         rows = list(parse(path, reading))
         if not rows and not reading.skipped_lines:
-            raise DataError(f"{path} is not an LSF job report: it has no line 'Subject: Job ...'")
+            raise InputError(f"{path} is not an LSF job report: it has no line 'Subject: Job ...'")
         frames += records.frames_of(rows, path, reading)
-    return records.scheduler_dataset("lsf", records.require_jobs(frames, paths, "reports"), reading)
+    return records.scheduler_dataset("lsf", require_jobs(frames, paths, "reports"), reading)
 
 
 def parse(path: Path, reading: Reading) -> Iterator[Row]:
@@ -69,9 +70,7 @@ def _job_of(report: str) -> Row:
     if not ending:
         raise ValueError("nothing says how the job ended; it may be cut short")
     status = _ENDINGS[ending.lower()]
-    places = re.findall(
-        r"(?:host\(s\)|^) *<(?:(\d+)\*)?([\w.-]+)>", report, re.MULTILINE | re.IGNORECASE
-    )
+    places = re.findall(r"(?im)(?:host\(s\)|^) *<(?:(\d+)\*)?([\w.-]+)>", report)
     hosts = dict.fromkeys(host for _, host in places)
     return {
         "job_id": find(_SUBJECT.pattern),
@@ -80,9 +79,9 @@ def _job_of(report: str) -> Row:
         "queue": find("in queue <([^>]*)>"),
         "status": status,
         "exit_code": 0 if status == "completed" else number(find(r"with exit code (\d+)")),
-        records.SUBMIT: find(f"was submitted .* at {_TIME}"),
-        records.START: find(f"Started at {_TIME}"),
-        records.END: find(f"(?:Terminated at|Results reported (?:at|on)) {_TIME}"),
+        SUBMIT: find(f"was submitted .* at {_TIME}"),
+        START: find(f"Started at {_TIME}"),
+        END: find(f"(?:Terminated at|Results reported (?:at|on)) {_TIME}"),
         "nodes": len(hosts) or None,
         "hosts": ",".join(hosts) or None,
         "processors": sum(int(slots or 1) for slots, _ in places) or None,

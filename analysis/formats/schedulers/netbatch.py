@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT, require_jobs
 from solvemeter.analysis.formats.text import delimited
-from solvemeter.analysis.formats.text.reading import Reading, line_blocks
+from solvemeter.analysis.formats.text.reading import Reading, line_blocks, require_jobs
 from solvemeter.analysis.formats.text.times import with_times
 from solvemeter.analysis.jobs.dataset import Dataset
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT
+from solvemeter.errors import InputError
 
 FIELDS = (
     *("job", "group", "user", "command", "submit", "start", "end", "exit_status", "suspended"),
@@ -60,17 +60,13 @@ def _blocks(path: Path, reading: Reading) -> Iterator[pl.DataFrame]:
             lines = lines.slice(titles)
         block = delimited.split_lines(lines, FIELDS, separator or ",", path, reading)
         block = reading.without(block, path, pl.col("job").is_null(), pl.lit("the job has no id"))
-        block = delimited.with_numbers(
-            block, _NUMBERS, path, reading, decimal_comma=separator == ";"
-        )
+        block = delimited.with_numbers(block, _NUMBERS, path, reading, separator)
         block = with_times(block, _TIMES, path, reading)
         has_no_time = pl.all_horizontal(pl.col(_TIMES).is_null())
         block = reading.without(block, path, has_no_time, pl.lit("it has no times, so is no job"))
         # Each iteration is a job of its own, submitted at its own time.
-        yield block.with_columns(
-            submit=pl.coalesce("iteration_submit", "submit"),
-            cores=pl.when(pl.col("cores") > 0).then("cores"),
-        )
+        cores = pl.when(pl.col("cores") > 0).then("cores")
+        yield block.with_columns(cores, submit=pl.coalesce("iteration_submit", "submit"))
 
 
 def _find_start(lines: pl.Series, path: Path) -> tuple[str, int]:
@@ -83,9 +79,8 @@ def _find_start(lines: pl.Series, path: Path) -> tuple[str, int]:
         for word in ("group", "start", "exit", "machine", "cores"):
             place = next(i for i, name in enumerate(FIELDS) if word in name)
             if len(fields) >= len(FIELDS) and word in line.lower() and word not in fields[place]:
-                raise DataError(
-                    f"{path} has its columns in another order; {word} must be number {place + 1}"
-                )
+                cause = f"has its columns in another order; {word} must be number {place + 1}"
+                raise InputError(f"{path} {cause}")
     return ",", 0 if len(lines) == delimited.MOST_TITLE_LINES else len(lines)
 
 
@@ -99,12 +94,8 @@ def _jobs_of(block: pl.DataFrame) -> pl.DataFrame:
         return amount.cast(pl.Int32, strict=False)
 
     exit_status = pl.col("exit_status")
-    status = (
-        pl.when(exit_status == 0)
-        .then(pl.lit("completed"))
-        .when(exit_status != 0)
-        .then(pl.lit("failed"))
-    )
+    endings = {True: "completed", False: "failed"}
+    status = (exit_status == 0).replace_strict(endings, default="unknown")
     return block.select(
         source=pl.lit("netbatch", pl.Enum(["netbatch"])),
         job_id=pl.col("job") + "",  # A copy, so that the block's text can be freed.
@@ -112,9 +103,7 @@ def _jobs_of(block: pl.DataFrame) -> pl.DataFrame:
         group=pl.col("group").cast(pl.Categorical),
         executable=pl.col("command").cast(pl.Categorical),
         hosts=pl.col("machine").cast(pl.Categorical),
-        status=status.otherwise(pl.lit("unknown")).cast(
-            pl.Enum(["completed", "failed", "unknown"])
-        ),
+        status=status.cast(pl.Enum(["completed", "failed", "unknown"])),
         exit_code=whole(exit_status),
         **{SUBMIT: "submit", START: "start", END: "end"},
         wait_seconds=_WAIT.clip(0),
@@ -132,13 +121,11 @@ def _jobs_of(block: pl.DataFrame) -> pl.DataFrame:
 def _chain_iterations(jobs: pl.DataFrame) -> tuple[pl.Series, int]:
     """For each row, that of the iteration before; and the number of gaps."""
     iterations = jobs.select("job_id", "iteration").with_row_index("row").drop_nulls("iteration")
-    repeated = iterations.filter(pl.col("job_id").hash().is_duplicated()).sort(
-        "job_id", "iteration", "row"
-    )
+    repeated = iterations.filter(pl.col("job_id").hash().is_duplicated())
+    repeated = repeated.sort("job_id", "iteration", "row")
     follows = pl.col("job_id") == pl.col("job_id").shift()
-    links = repeated.select(
-        "row", before=pl.col("row").shift(), step=pl.col("iteration").diff(), follows=follows
-    )
+    before, step = pl.col("row").shift(), pl.col("iteration").diff()
+    links = repeated.select("row", before=before, step=step, follows=follows)
     links = links.filter("follows")
     preceding_rows = pl.repeat(None, len(jobs), dtype=pl.UInt32, eager=True)
     return preceding_rows.scatter(links["row"], links["before"]), int((links["step"] > 1).sum())

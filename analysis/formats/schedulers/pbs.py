@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.schedulers import records
 from solvemeter.analysis.formats.schedulers.pbs_attributes import Attributes, job_of
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines, open_text
+from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
-from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.schema import SUBMIT, Row
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines, text_blocks
 
 Lines = Iterable[tuple[int, str]]
 Record = tuple[int, str, Attributes]
@@ -31,15 +32,12 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     frames = []
     for path in paths:
         frames += records.frames_of(_rows(path, reading), path, reading)
-    jobs = records.require_jobs(
-        frames, paths, "PBS jobs; give qstat -f output or an accounting log"
-    )
+    jobs = require_jobs(frames, paths, "PBS jobs; give qstat -f output or an accounting log")
     # A job appears at each stage, and in the logs of several days. The last stage speaks for it.
     reruns, others = jobs.filter(status="requeued"), jobs.filter(jobs["status"] != "requeued")
-    latest = others.sort("stage", maintain_order=True).unique(
-        "job_id", keep="last", maintain_order=True
-    )
-    jobs = reruns.vstack(latest).sort(records.SUBMIT, "job_id", maintain_order=True).drop("stage")
+    others = others.sort("stage", maintain_order=True)
+    latest = others.unique("job_id", keep="last", maintain_order=True)
+    jobs = reruns.vstack(latest).sort(SUBMIT, "job_id", maintain_order=True).drop("stage")
     is_parent = jobs["job_id"].str.contains("[]", literal=True)
     reading.count(is_parent.sum(), "parents of job arrays, left out")
     return records.scheduler_dataset("pbs", jobs.filter(~is_parent), reading)
@@ -79,7 +77,7 @@ def _rows(path: Path, reading: Reading) -> Iterator[Row]:
         except ValueError as error:
             reading.reject(path, number, f"in job {job_id}, {error}")
     if is_empty and opening and not any(map(_ACCOUNTING.match, opening)):
-        raise DataError(f"{path} has no PBS jobs; give qstat -f output or an accounting log")
+        raise InputError(f"{path} has no PBS jobs; give qstat -f output or an accounting log")
 
 
 def _parse_accounting(path: Path, reading: Reading) -> Iterator[Record]:
@@ -97,19 +95,18 @@ def _parse_accounting(path: Path, reading: Reading) -> Iterator[Record]:
 
 
 def _parse_json(path: Path) -> Iterator[Record]:
-    with open_text(path) as text:
-        try:
-            jobs = json.load(text, strict=False).get("Jobs", {}).items()
-            for job_id, nested in jobs:
-                flat: Attributes = {}
-                for name, value in nested.items():
-                    inner = value.items() if isinstance(value, dict) else [("", value)]
-                    flat |= {f"{name}.{key}".lower().rstrip("."): str(item) for key, item in inner}
-                yield 1, job_id, flat
-        except json.JSONDecodeError as error:
-            raise DataError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
-        except (AttributeError, RecursionError):
-            raise DataError(f"{path} is not the JSON of qstat -f -F json") from None
+    try:
+        jobs = json.loads("".join(text_blocks(path)), strict=False).get("Jobs", {}).items()
+        for job_id, nested in jobs:
+            flat: Attributes = {}
+            for name, value in nested.items():
+                inner = value.items() if isinstance(value, dict) else [("", value)]
+                flat |= {f"{name}.{key}".lower().rstrip("."): str(item) for key, item in inner}
+            yield 1, job_id, flat
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    except (AttributeError, RecursionError):
+        raise InputError(f"{path} is not the JSON of qstat -f -F json") from None
 
 
 def _parse_qhist_table(path: Path, reading: Reading) -> Iterator[Record]:
@@ -118,7 +115,7 @@ def _parse_qhist_table(path: Path, reading: Reading) -> Iterator[Record]:
         if line.strip().lower().startswith("job id"):
             names = [_attribute_name(word) for word in line.split()[2:]]
             if not all(name.endswith("energy") for name in names):
-                raise DataError(f"{path} is a short listing; give qstat -f output")
+                raise InputError(f"{path} is a short listing; give qstat -f output")
         elif names and line.strip(" -\t"):
             job_id, *values = line.split()
             if len(values) == len(names):

@@ -2,9 +2,8 @@
 
 import re
 
-from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT
 from solvemeter.analysis.formats.text.quantities import number, scaled, seconds, text_or_none
-from solvemeter.analysis.jobs.schema import JOULES_PER_KWH, Row
+from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, SUBMIT, Row
 
 Attributes = dict[str, str]
 
@@ -14,10 +13,8 @@ _NCAR_ENERGY = re.compile(r"resources_used\.x-ncar-(?:(cpu|memory|gpu\d+)-)?ener
 
 
 def status_of(attributes: Attributes) -> str:
-    state, exit_code = (
-        attributes.get("job_state", "").strip(),
-        number(attributes.get("exit_status")),
-    )
+    state = attributes.get("job_state", "").strip()
+    exit_code = number(attributes.get("exit_status"))
     if state == "requeued" or state.upper() in _STATES:
         return _STATES.get(state.upper(), state)
     if not state and exit_code is None:

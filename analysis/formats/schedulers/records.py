@@ -1,24 +1,18 @@
 """What the readers of scheduler logs share: from rows with times as text, to the job table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.formats.text.times import with_times
+from solvemeter.analysis.jobs import schema
 from solvemeter.analysis.jobs.dataset import Dataset
-from solvemeter.analysis.jobs.schema import (
-    NOT_ENDED,
-    Row,
-    job_frame,
-    with_columns_present,
-    with_flag,
-)
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row, job_frame, with_flag
+from solvemeter.harness.storage.result import NOT_ENDED
 
-TIMES = SUBMIT, START, END = "submit_unix_seconds", "start_unix_seconds", "end_unix_seconds"
 _BATCH_ROWS = 50_000
 
 
@@ -27,22 +21,14 @@ def frames_of(rows: Iterable[Row], path: Path, reading: Reading) -> list[pl.Data
     frames, rows = [], iter(rows)
     while batch := list(islice(rows, _BATCH_ROWS)):
         frame = job_frame(batch, {"line": pl.Int64, **dict.fromkeys(TIMES, pl.String)})
-        frames.append(
-            with_times(frame, [t for t in TIMES if t in frame.columns], path, reading).drop("line")
-        )
+        times = [name for name in TIMES if name in frame.columns]
+        frames.append(with_times(frame, times, path, reading).drop("line"))
     return frames
 
 
-def require_jobs(frames: Sequence[pl.DataFrame], paths: Sequence[Path], what: str) -> pl.DataFrame:
-    if not sum(map(len, frames)):
-        raise DataError(f"{paths[0]}{' and the rest' if paths[1:] else ''}: found no {what}")
-    return pl.concat(frames, how="diagonal_relaxed")
-
-
 def scheduler_dataset(source: str, jobs: pl.DataFrame, reading: Reading) -> Dataset:
-    jobs = with_columns_present(
-        jobs, *TIMES, "runtime_seconds", "energy_joules", "hosts", "node_shared"
-    )
+    needed = *TIMES, "runtime_seconds", "energy_joules", "hosts", "node_shared"
+    jobs = schema.with_columns_present(jobs, *needed)
     distinct = jobs.unique(maintain_order=True)
     reading.count(len(jobs) - len(distinct), "records that repeat others, left out")
     jobs, has_ended = distinct, ~pl.col("status").is_in(NOT_ENDED)
@@ -77,8 +63,7 @@ def _overlaps_another(jobs: pl.DataFrame) -> pl.Series:
         .explode("host")
         .sort("host", START)
     )
-    overlaps = (pl.col(START) < pl.col(END).cum_max().shift()) | (
-        pl.col(END) > pl.col(START).shift(-1)
-    )
+    starts_early = pl.col(START) < pl.col(END).cum_max().shift()
+    overlaps = starts_early | (pl.col(END) > pl.col(START).shift(-1))
     shared_rows = stays.filter(overlaps.over("host"))["row"]
     return pl.int_range(len(jobs), dtype=pl.UInt32, eager=True).is_in(shared_rows.implode())

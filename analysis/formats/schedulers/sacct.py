@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from functools import lru_cache
 from pathlib import Path
 
-from solvemeter.analysis.errors import DataError
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetError
+
 from solvemeter.analysis.formats.schedulers import records
 from solvemeter.analysis.formats.text.delimited import SEPARATORS, fields_of, likeliest_separator
 from solvemeter.analysis.formats.text.quantities import number, scaled, seconds, text_or_none
-from solvemeter.analysis.formats.text.reading import Reading, numbered_lines
+from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
-from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
+from solvemeter.errors import InputError
+from solvemeter.text import numbered_lines
 
 _STATES = {
     **dict.fromkeys(("running", "suspended", "completing", "resizing"), "running"),
@@ -27,7 +30,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     frames = []
     for path in paths:
         frames += records.frames_of(parse(numbered_lines(path), path, reading), path, reading)
-    jobs = records.require_jobs(frames, paths, "jobs, only steps or a header")
+    jobs = require_jobs(frames, paths, "jobs, only steps or a header")
     return records.scheduler_dataset("sacct", jobs, reading)
 
 
@@ -53,29 +56,25 @@ def parse(lines: Iterable[tuple[int, str]], path: Path, reading: Reading) -> Ite
             except ValueError as error:
                 reading.reject(path, line_number, str(error))
     if not names:
-        raise DataError(f"{path} has no header with JobID; run sacct -P, without --noheader")
+        raise InputError(f"{path} has no header with JobID; run sacct -P, without --noheader")
     reading.count(steps, "job steps, not added to their jobs")
 
 
-def expand_hosts(text: str) -> list[str]:
+@lru_cache(10_000)
+def expand_hosts(text: str) -> str:
     """
-    >>> expand_hosts("n[08-10,3],gpu1")
-    ['n08', 'n09', 'n10', 'n3', 'gpu1']
+    >>> expand_hosts("n[08-10,12],gpu1")
+    'gpu1,n08,n09,n10,n12'
     """
-    hosts: list[str] = []
-    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
-        choices, count = [], 1
-        for index, part in enumerate(re.split(r"[\[\]]", name)):
-            spans = [span.split("-") for span in part.split(",")] if index % 2 else []
-            count *= sum(int(span[-1]) - int(span[0]) + 1 for span in spans) or 1
-            if len(hosts) + count > _MOST_HOSTS:
-                raise ValueError(f"the node list names more than {_MOST_HOSTS:,} nodes")
-            numbers = [
-                str(n).zfill(len(s[0])) for s in spans for n in range(int(s[0]), int(s[-1]) + 1)
-            ]
-            choices.append(numbers or [part])
-        hosts += map("".join, product(*choices))
-    return hosts
+    # NodeSet spells out a range as it reads it, however long.
+    if sum(int(b) - int(a) for a, b in re.findall(r"[\[,](\d+)-(\d+)", text)) <= _MOST_HOSTS:
+        try:
+            hosts = NodeSet(text, resolver=RESOLVER_NOGROUP)
+        except NodeSetError as error:
+            raise ValueError(f"cannot read the node list: {error}") from None
+        if len(hosts) <= _MOST_HOSTS:
+            return ",".join(hosts)
+    raise ValueError(f"the node list names more than {_MOST_HOSTS:,} nodes")
 
 
 def _splitter(header: str) -> Callable[[str], list[str]]:
@@ -127,13 +126,13 @@ def _job_of(fields: dict[str, str]) -> Row:
         "status": next(known, "failed") if state else "unknown",
         "flags": "energy-rounded" if is_rounded else None,
         "exit_code": number((first("exitcode") or "").partition(":")[0]),
-        records.SUBMIT: first("submit"),
-        records.START: first("start"),
-        records.END: first("end"),
+        SUBMIT: first("submit"),
+        START: first("start"),
+        END: first("end"),
         "runtime_seconds": seconds(first("elapsedraw", "elapsed")),
         "requested_seconds": limit_minutes * 60 if limit_minutes else seconds(first("timelimit")),
         "nodes": scaled(first("nnodes", "allocnodes")),
-        "hosts": None if " " in nodes or "+" in nodes else ",".join(expand_hosts(nodes)) or None,
+        "hosts": None if " " in nodes or "+" in nodes else expand_hosts(nodes) or None,
         "processors": number(first("alloccpus", "ncpus")) or None,
         "requested_processors": number(first("reqcpus")),
         "cpu_seconds": seconds(first("totalcpu")) or None,

@@ -6,20 +6,23 @@ The table is read a few columns at a time, so that tens of millions of jobs fit 
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT
 from solvemeter.analysis.formats.swf.importing import FIELDS
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
-from solvemeter.analysis.jobs.schema import NOT_ENDED
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.analysis.loading import load
+from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import replacing
+from solvemeter.harness.storage.hdf5 import is_dataset, read_about
+from solvemeter.harness.storage.result import NOT_ENDED, About
 
 _SLICE_ROWS = 250_000
+_PLAIN_NUMBERS: Any = {"include_header": False, "null_value": "-1", "float_scientific": False}
 _STATUSES = {"passed": 1, "completed": 1, "cancelled": 5, "unknown": -1}
 _NO_FIELD = {
     "peak_rss_bytes": "RSS",
@@ -34,7 +37,6 @@ _NO_FIELD = {
 def write(source: Path, output: Path) -> list[str]:
     """Returns notes on what was changed or left out."""
     data = load(source, ["swf", "swf_header"])
-    about = data.attributes.get("about", {"source": "run", "time_zone": "UTC", "notes": []})
     if "swf" in data.tables:
         header = [line for (line,) in data.tables["swf_header"].rows()] or ["; Version: 2.2"]
         fields, notes = data.tables["swf"], []
@@ -43,18 +45,16 @@ def write(source: Path, output: Path) -> list[str]:
     else:
         conversion = _Conversion(source)
         fields = conversion.fields()
-        notes = [*about["notes"], *conversion.notes]
-        header = [
-            f"; {line}"
-            for line in conversion.header(fields, about["source"], about["time_zone"], notes)
-        ]
+        about = read_about(source)[0] if is_dataset(source) else About("run", "UTC", 1, {}, ())
+        notes = [*about.notes, *conversion.notes]
+        lines = conversion.header(fields, about.source, about.time_zone, notes)
+        header = [f"; {line}" for line in lines]
 
     with replacing(output) as temporary, temporary.open("wb") as file:
         file.write("".join(f"{line}\n" for line in header).encode("ascii", "backslashreplace"))
         for part in fields.iter_slices(_SLICE_ROWS):
-            part.select(map(_plainest, part.select(FIELDS))).write_csv(
-                file, include_header=False, separator=" ", null_value="-1", float_scientific=False
-            )
+            plainest = part.select(map(_plainest, part.select(FIELDS)))
+            plainest.write_csv(file, separator=" ", **_PLAIN_NUMBERS)
     return notes
 
 
@@ -62,9 +62,7 @@ def _plainest(column: pl.Series) -> pl.Series:
     """Whole numbers are written without a point, and none with an exponent."""
     if not column.dtype.is_float() or (column == column.round()).all():
         return column.cast(pl.Int64)
-    lines = column.to_frame().write_csv(
-        include_header=False, null_value="-1", float_scientific=False
-    )
+    lines = column.to_frame().write_csv(**_PLAIN_NUMBERS)
     return pl.Series([lines[:-1]]).str.split("\n")[0].str.strip_suffix(".0").alias(column.name)
 
 
@@ -77,15 +75,14 @@ class _Conversion:
         self._rows = len(jobs)
         jobs = jobs.filter(~pl.col("status").is_in(NOT_ENDED)).drop("status")
         if jobs.is_empty():
-            raise DataError(f"{source} has no job that has ended")
+            raise InputError(f"{source} has no job that has ended")
         self._tally.count(self._rows - len(jobs), "jobs that have not ended, left out")
         lacks_submit = jobs[SUBMIT].is_null() & jobs[START].is_not_null()
         self._tally.count(
-            lacks_submit.sum(), "jobs whose start stands in for an unknown submit time"
+            lacks_submit.sum(), "jobs whose start stands in for a missing submit time"
         )
-        jobs = jobs.select("row", "iteration", submit=pl.coalesce(SUBMIT, START)).sort(
-            "submit", "iteration", "row"
-        )
+        jobs = jobs.select("row", "iteration", submit=pl.coalesce(SUBMIT, START))
+        jobs = jobs.sort("submit", "iteration", "row")
         self._order, self._submits = jobs["row"], jobs["submit"]
         self._origin = self._submits.floor().drop_nulls().cast(pl.Int64).first()
 
@@ -158,9 +155,8 @@ class _Conversion:
         self._tally.count(is_later.sum(), "dependencies on a job submitted later, dropped")
         preceding = preceding.set(is_later, None)
         think = self._submits - self._ordered(pl.col(END)).gather(preceding)
-        self._tally.count(
-            (think < 0).sum(), "jobs submitted before their predecessor ended, with think time 0"
-        )
+        early = "jobs submitted before their predecessor ended, with think time 0"
+        self._tally.count((think < 0).sum(), early)
         return {"preceding_job": preceding + 1, "think_time": _narrow(think.clip(0))}
 
 

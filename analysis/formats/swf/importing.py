@@ -6,32 +6,25 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
-from solvemeter.analysis.formats.schedulers.records import END, START, SUBMIT, require_jobs
 from solvemeter.analysis.formats.text.delimited import with_numbers
-from solvemeter.analysis.formats.text.reading import Reading, line_blocks
-from solvemeter.analysis.formats.text.times import is_zone
+from solvemeter.analysis.formats.text.reading import Reading, line_blocks, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
+from solvemeter.analysis.jobs.schema import END, START, SUBMIT
+from solvemeter.analysis.jobs.zones import is_zone
+from solvemeter.errors import InputError
 
 FIELDS = (
     *("job", "submit", "wait", "run", "processors", "cpu_time", "memory", "requested_processors"),
     *("requested_time", "requested_memory", "status", "user", "group", "executable", "queue"),
     *("partition", "preceding_job", "think_time"),
 )
-_STATUSES = {
-    0: "failed",
-    1: "completed",
-    2: "requeued",
-    3: "completed",
-    4: "failed",
-    5: "cancelled",
-}
+_STATUSES = dict(enumerate(["failed", "completed", "requeued", "completed", "failed", "cancelled"]))
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     path, *others = paths
     if others:
-        raise DataError("each SWF log has a clock and job numbers of its own; import one at a time")
+        raise InputError("each SWF log has its own clock and job numbers; import one at a time")
     header, blocks = list[str](), []
     for lines in line_blocks(path):
         is_comment = lines["text"].str.contains(r"^\s*;")
@@ -40,9 +33,8 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     fields = require_jobs(blocks, paths, "job lines")
     reading.count((fields["submit"].diff() < 0).sum(), "jobs submitted before the line above")
 
-    facts = {
-        key.lower(): value for key, value in re.findall(r"(?m)^; *(\w+): *(\S+)", "\n".join(header))
-    }
+    pairs = re.findall(r"(?m)^; *(\w+): *(\S+)", "\n".join(header))
+    facts = {key.lower(): value for key, value in pairs}
     origin = facts.get("unixstarttime", "")
     if not origin.isdecimal():
         reading.notes.append("the header has no UnixStartTime, so dates count from 1970")
@@ -60,9 +52,7 @@ def _split(lines: pl.DataFrame, path: Path, reading: Reading) -> pl.DataFrame:
     count = pl.col("parts").list.len()
     cause = pl.format("it has {} columns, but SWF has exactly 18, separated by blanks", count)
     lines = reading.without(lines, path, count != len(FIELDS), cause)
-    texts = lines.select(
-        "line", *(pl.col("parts").list.get(i).alias(n) for i, n in enumerate(FIELDS))
-    )
+    texts = lines.select("line", pl.col("parts").list.to_struct(fields=FIELDS).struct.unnest())
     fields = with_numbers(texts, FIELDS, path, reading)
     is_unreal = pl.any_horizontal(pl.col(FIELDS).is_null() | (pl.col(FIELDS).abs() > 2**53))
     return reading.without(fields, path, is_unreal, pl.lit("a field is not finite")).drop("line")
@@ -76,9 +66,8 @@ def _jobs_of(fields: pl.DataFrame, origin_unix_seconds: int) -> pl.DataFrame:
         return known(name).cast(pl.Int64)
 
     rows = fields.select("job").with_row_index("preceding_row").unique("job", keep="last")
-    preceding = fields.select(job=known("preceding_job")).join(
-        rows, "job", "left", maintain_order="left"
-    )
+    preceding = fields.select(job=known("preceding_job"))
+    preceding = preceding.join(rows, "job", "left", maintain_order="left")
     submit = known("submit") + origin_unix_seconds
     return fields.select(
         source=pl.lit("swf"),

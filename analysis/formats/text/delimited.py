@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.text.reading import Reading, line_blocks
+from solvemeter.errors import InputError
 
 SEPARATORS = ",\t;|"
 MOST_TITLE_LINES = 20
+_QUOTED, _END = '"(?:[^"]|"")*"', "\x03"
 _BLANKS = ["", "-", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None"]
 
 
@@ -29,48 +30,59 @@ def split_lines(
     lines: pl.DataFrame, names: Sequence[str], separator: str, path: Path, reading: Reading
 ) -> pl.DataFrame:
     """One text column for each name that is not empty. Blank fields are null."""
-    text, gap = pl.col("text"), re.escape(separator)
-    has_quotes = lines["text"].str.contains('"', literal=True).any()
-    parts = text.str.split(separator)
-    if has_quotes:
-        parts = (text + separator).str.extract_all(f' *"(?:[^"]|"")*" *{gap}|[^{gap}]*{gap}')
+    text, gap, count = pl.col("text"), re.escape(separator), len(names)
+    field = f'(?: *{_QUOTED} *|[^"{gap}]*)'
+    has_quoting = text.str.contains(f"^{field}(?:{gap}{field})*$")
+    lines = lines.filter(text.str.contains(f'[^{gap} "]'))
+    places = [str(place) for place in range(count + 2)]
 
-    def field(index: int) -> pl.Expr:
-        value = pl.col("parts").list.get(index, null_on_oob=True)
-        if has_quotes:
-            value = value.str.head(-1).str.strip_chars().str.replace('^"(.*)"$', "$1")
-            value = value.str.replace_all('""', '"', literal=True)
-        value = value.str.strip_chars()
-        return pl.when(~value.is_in(_BLANKS)).then(value)
+    def read(part: pl.DataFrame, quote: str | None) -> pl.DataFrame:
+        # Polars pads a short line, so a mark after the last field shows where the line ended.
+        marked = part.select(pl.concat_str("line", text, pl.lit(_END), separator=separator))
+        return pl.read_csv(
+            marked.to_series().str.join("\n").item().encode(),
+            has_header=False,
+            separator=separator,
+            quote_char=quote,
+            schema={"line": pl.UInt32, **dict.fromkeys(places, pl.String)},
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+            extra_columns="ignore",
+            raise_if_empty=False,
+        )
 
-    count = pl.col("parts").list.len()
-    lines = lines.filter(text.str.contains(f'[^{gap} "]')).select("line", parts=parts)
-    ends_in_separator = (count == len(names) + 1) & field(len(names)).is_null()
-    cause = pl.format(f"expected {len(names)} fields, but found {{}}", count)
-    lines = reading.without(lines, path, (count != len(names)) & ~ends_in_separator, cause)
-    return lines.select("line", *(field(i).alias(name) for i, name in enumerate(names) if name))
+    def value(place: int) -> pl.Expr:
+        stripped = pl.col(places[place]).str.strip_chars()
+        return pl.when(~stripped.is_in(_BLANKS)).then(stripped)
+
+    # On a line whose quotes do not pair up, they are plain text.
+    quoted = lines.filter(text.str.contains('"', literal=True)).filter(has_quoting)
+    table = read(lines.join(quoted, "line", "anti", maintain_order="left"), None)
+    if len(quoted):
+        trimmed = quoted.with_columns(text.str.replace_all(f" *({_QUOTED}) *", "$1"))
+        table = table.merge_sorted(read(trimmed, '"'), "line")
+    ends = [pl.col(place).eq_missing(_END) for place in places]
+    counts = (pl.when(end).then(pl.lit(str(place))) for place, end in enumerate(ends))
+    found = pl.coalesce(*counts, pl.lit("more"))
+    is_whole = ends[count] | (ends[count + 1] & value(count).is_null())
+    cause = pl.format(f"expected {count} fields, but found {{}}", found)
+    table = reading.without(table, path, ~is_whole, cause)
+    return table.select("line", *(value(i).alias(name) for i, name in enumerate(names) if name))
 
 
 def with_numbers(
-    frame: pl.DataFrame,
-    columns: Sequence[str],
-    path: Path,
-    reading: Reading,
-    decimal_comma: bool = False,
+    frame: pl.DataFrame, columns: Sequence[str], path: Path, reading: Reading, separator: str = " "
 ) -> pl.DataFrame:
     """Turn text columns into real numbers. An infinite one becomes null."""
     has_comma = pl.any_horizontal(pl.col(columns).str.contains(",", literal=True)).any()
-    decimal_comma = decimal_comma and frame.select(has_comma).item()
+    is_decimal = separator == ";" and frame.select(has_comma).item()
     for name in columns:
         # Beside decimal commas, a point would mark thousands; such a number is refused.
-        text = (
-            pl.col(name).str.replace_many({",": ".", ".": ","}) if decimal_comma else pl.col(name)
-        )
+        text = pl.col(name).str.replace_many({",": ".", ".": ","}) if is_decimal else pl.col(name)
         frame = frame.with_columns(number=text.cast(pl.Float64, strict=False))
         is_bad = pl.col("number").is_null() & pl.col(name).is_not_null()
-        frame = reading.without(
-            frame, path, is_bad, pl.format(f"{name} is '{{}}', not a number", name)
-        )
+        cause = pl.format(f"{name} is '{{}}', not a number", name)
+        frame = reading.without(frame, path, is_bad, cause)
         frame = frame.with_columns(pl.when(pl.col("number").is_finite()).then("number").alias(name))
     return frame.drop("number", strict=False)
 
@@ -79,26 +91,23 @@ def read_headed(
     path: Path, texts: Sequence[str], numbers: Sequence[str], reading: Reading
 ) -> Iterator[pl.DataFrame]:
     """The named columns of a table with a header, which titles may precede."""
-    wanted, names, separator = {*texts, *numbers}, None, ""
+    names, separator = list[str](), ""
     for lines in line_blocks(path):
-        if names is None:
-            for index, line in enumerate(lines["text"].head(MOST_TITLE_LINES)):
-                separator = likeliest_separator(line)
-                header = [name.lower() for name in fields_of(line, separator)]
-                if wanted & set(header) and len(header) > 2:
-                    if absent := wanted - set(header):
-                        raise DataError(f"{path} has no column {min(absent)}")
-                    if twice := [name for name in wanted if header.count(name) > 1]:
-                        raise DataError(f"{path} has two columns named {twice[0]}")
-                    names = [
-                        name if name in wanted else ""
-                        for name in header[: len(header) - (not header[-1])]
-                    ]
-                    lines = lines.slice(index + 1)
-                    break
-        if names is None:
-            break
+        if not names:
+            names, separator, titles = _find_header(lines["text"], [*texts, *numbers], path)
+            lines = lines.slice(titles)
         frame = split_lines(lines, names, separator, path, reading)
-        yield with_numbers(frame, numbers, path, reading, decimal_comma=separator == ";")
-    if names is None:
-        raise DataError(f"{path} has no header line with the column {texts[0]}")
+        yield with_numbers(frame, numbers, path, reading, separator)
+
+
+def _find_header(lines: pl.Series, wanted: list[str], path: Path) -> tuple[list[str], str, int]:
+    """The names, with blanks for the unwanted; the separator; and the lines up to the header."""
+    for count, line in enumerate(lines.head(MOST_TITLE_LINES), 1):
+        separator = likeliest_separator(line)
+        header = [name.lower() for name in fields_of(line.removesuffix(separator), separator)]
+        if set(wanted) & set(header) and len(header) > 2:
+            for name in (name for name in wanted if header.count(name) != 1):
+                problem = "two columns named" if name in header else "no column"
+                raise InputError(f"{path} has {problem} {name}")
+            return [name if name in wanted else "" for name in header], separator, count
+    raise InputError(f"{path} has no header line with the column {wanted[0]}")

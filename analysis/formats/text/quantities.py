@@ -26,10 +26,8 @@ def seconds(text: str | None) -> float | None:
     (93603.0, 14727363.0, 62.5, 7.0)
     """
     if match := _DURATION.fullmatch(text_or_none(text) or ""):
-        return sum(
-            float(n or 0) * unit
-            for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
-        )
+        parts = zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+        return sum(float(count or 0) * unit for count, unit in parts)
     try:
         return number(text)
     except ValueError:

@@ -1,21 +1,17 @@
-"""Reading text as people really save it, and dealing with lines that cannot be read."""
+"""How a log is to be read, and what becomes of the lines that cannot be."""
 
-import gzip
-import io
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, SupportsInt
+from typing import SupportsInt
 
 import polars as pl
 
-from solvemeter.analysis.errors import DataError
+from solvemeter.errors import InputError
+from solvemeter.text import text_blocks
 
-_BLOCK_CHARACTERS = 2**24
-LONGEST_LINE = 2**24
+_BLOCK_BYTES = 2**24
 
 
 @dataclass
@@ -32,7 +28,7 @@ class Reading:
     def reject(self, path: Path, line: int, cause: str, count: int = 1) -> None:
         message = f"{path}, line {line}: {cause}"
         if not self.skip_malformed:
-            raise DataError(f"{message}; --skip-malformed passes over such lines")
+            raise InputError(f"{message}; --skip-malformed passes over such lines")
         self.skipped_lines += count
         self.first_skipped = self.first_skipped or message
 
@@ -57,55 +53,21 @@ class Reading:
             self.notes.append(f"{what}: {int(count):,}")
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Plain or gzipped, with any line ending, in UTF-8 or with the mark of UTF-16."""
-    try:
-        with path.open("rb") as raw:
-            stream = (
-                io.BufferedReader(gzip.GzipFile(fileobj=raw))
-                if raw.peek(2)[:2] == b"\x1f\x8b"
-                else raw
-            )
-            start = stream.peek(512)[:512]
-            is_utf16 = start[:2] in (b"\xff\xfe", b"\xfe\xff")
-            if b"\0" in start and not is_utf16:
-                raise DataError(f"{path} is not text, plain or gzipped")
-            yield io.TextIOWrapper(
-                stream, "utf-16" if is_utf16 else "utf-8-sig", "backslashreplace"
-            )
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is truncated or damaged ({error})") from None
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    with open_text(path) as text:
-        for number, line in enumerate(iter(lambda: _read_line(text, path), ""), 1):
-            yield number, line.rstrip("\n")
-
-
 def line_blocks(path: Path) -> Iterator[pl.DataFrame]:
     """The lines that are not blank, many at a time, in the columns `line` and `text`."""
-
-    def read_block() -> pl.Series | None:
-        block = text.read(_BLOCK_CHARACTERS) + _read_line(text, path)
-        return pl.Series([block.removesuffix("\n")]).str.split("\n")[0] if block else None
-
-    first_number = 1
+    blocks, first_number = text_blocks(path, _BLOCK_BYTES), 1
+    split = (pl.Series([block.removesuffix("\n")]).str.split("\n")[0] for block in blocks)
     # The next block is unpacked while the caller works on this one.
-    with open_text(path) as text, ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(read_block)
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, split, None)
         while (lines := coming.result()) is not None:
-            coming = reader.submit(read_block)
+            coming = reader.submit(next, split, None)
             numbered = lines.to_frame("text").with_row_index("line", first_number)
             yield numbered.filter(pl.col("text").str.contains(r"\S"))
             first_number += len(lines)
 
 
-def _read_line(text: IO[str], path: Path) -> str:
-    line = text.readline(LONGEST_LINE)
-    if len(line) == LONGEST_LINE:
-        raise DataError(f"{path} has a line of more than {LONGEST_LINE:,} characters")
-    return line
+def require_jobs(frames: Sequence[pl.DataFrame], paths: Sequence[Path], what: str) -> pl.DataFrame:
+    if not sum(map(len, frames)):
+        raise InputError(f"{paths[0]}{' and the rest' if paths[1:] else ''}: found no {what}")
+    return pl.concat(frames, how="diagonal_relaxed")

@@ -1,72 +1,23 @@
 """Times and dates in their usual spellings, as Unix seconds."""
 
-import os
+import re
+import warnings
 from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import polars as pl
+from dateutil import parser
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.errors import InputError
 
-_DATES = (
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%Y.%m.%d",
-    "%d.%m.%Y",
-    "%d-%b-%Y",
-    "%d %b %Y",
-    "%b %d, %Y",
-    "%B %d, %Y",
-    "%b %d %Y",
-)
-_AMBIGUOUS_DATES = {"mdy": ("%m/%d/%Y", "%m-%d-%Y"), "dmy": ("%d/%m/%Y", "%d-%m-%Y")}
-# Whole seconds come first: they are read much faster.
-_CLOCKS = (
-    " %H:%M:%S",
-    "T%H:%M:%S",
-    " %H:%M:%S%.f",
-    "T%H:%M:%S%.f",
-    "-%H:%M:%S",
-    " %H:%M",
-    " %I:%M:%S %p",
-    " %I:%M %p",
-)
-_OTHERS = (
-    "%a %b %d %H:%M:%S %Y",
-    "%Y%m%d%H%M%S",
-    "%Y-%m-%dT%H:%M:%S%.f%#z",
-    "%Y-%m-%d %H:%M:%S%.f%#z",
-)
+# Polars reads these in bulk. Any other spelling is left to dateutil.
+_COMMON_SPELLINGS = ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y%m%d%H%M%S")
+_PAST_THE_HOUR = r":([0-5]\d)(?::([0-6]\d(?:\.\d+)?))?"
+_AMBIGUOUS = r"^(\d\d?)[/-]\d\d?[/-]\d{4}"
 _EARLIEST_SECONDS, _LATEST_SECONDS = 10**8, 5 * 10**9  # From 1973 to 2128.
-
-
-def is_zone(name: str) -> bool:
-    try:
-        ZoneInfo(name)
-        pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(name)
-    except (KeyError, ValueError, OSError, pl.exceptions.PolarsError):
-        return False
-    return True
-
-
-def choose_zone(given: str | None = None) -> str:
-    """The name of a time zone: that given, or this machine's."""
-    if given and not is_zone(given):
-        raise DataError(f"there is no time zone {given!r}; give a name such as Europe/Rome")
-    linked = str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2]
-    names = (given, os.environ.get("TZ", "").lstrip(":"), linked)
-    return next((name for name in names if name and is_zone(name)), "UTC")
-
-
-def local_time(unix_seconds: pl.Expr, zone: str) -> pl.Expr:
-    return (
-        (unix_seconds * 1000)
-        .cast(pl.Int64)
-        .cast(pl.Datetime("ms", "UTC"))
-        .dt.convert_time_zone(zone)
-    )
 
 
 def with_times(
@@ -107,31 +58,53 @@ def _settle_date_order(text: pl.Series, reading: Reading) -> None:
 
 
 def _from_dates(text: pl.Series, path: Path, reading: Reading) -> pl.Series:
-    """Each spelling that occurs is found from one example, and then read in bulk."""
-    text = text.str.replace_all("  ", " ", literal=True)
-    dates = (*_DATES, *_AMBIGUOUS_DATES.get(reading.date_order or "", ()))
-    spellings = [*(date + clock for date in dates for clock in _CLOCKS), *_OTHERS]
-    seconds = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
-    examples = text.drop_nulls().head(50)
-    if reading.date_order is None and examples.str.contains(r"^\d\d?[/-]\d\d?[/-]\d{4}").any():
-        raise DataError(
-            f"{path} has dates such as {examples[0]!r}, which may be day or month first; "
-            "say which with --date-order"
-        )
-    for spelling in spellings:
-        if _parse(examples, spelling, reading.time_zone).is_not_null().any():
-            seconds = seconds.fill_null(_parse(text, spelling, reading.time_zone))
-            examples = text.filter(seconds.is_null()).drop_nulls().head(50)
-        if examples.is_empty():
-            break
-    return seconds
+    zone, seconds = reading.time_zone, pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    for spelling in _COMMON_SPELLINGS:
+        if text.drop_nulls().head(1).str.to_datetime(spelling, strict=False).count():
+            times = text.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False)
+            seconds = _unix_seconds(times, zone)
+    rest = text.set(seconds.is_not_null(), None)
+    if rest.count():
+        # dateutil is slow, so it sees each hour once, and the minutes and seconds are added.
+        hours = rest.str.replace(_PAST_THE_HOUR, ":00")
+        distinct = hours.drop_nulls().unique()
+        if reading.date_order is None and distinct.str.contains(_AMBIGUOUS).any():
+            raise InputError(
+                f"{path} has dates such as {rest.filter(rest.str.contains(_AMBIGUOUS))[0]!r}, "
+                "which may be day or month first; say which with --date-order"
+            )
+        moments = [_parse_hour(hour, reading.date_order) for hour in distinct]
+        naive = pl.Series([m if m and not m.tzinfo else None for m in moments], dtype=pl.Datetime)
+        with_offset = [m.timestamp() if m and m.tzinfo else None for m in moments]
+        starts = _unix_seconds(naive, zone).fill_null(pl.Series(with_offset, dtype=pl.Float64))
+        past = rest.str.extract_groups(_PAST_THE_HOUR).struct.unnest().cast(pl.Float64).fill_null(0)
+        start = hours.replace_strict(distinct, starts, default=None)
+        seconds = seconds.fill_null(start + 60 * past["1"] + past["2"].round(3))
+    is_plausible = seconds.is_between(_EARLIEST_SECONDS, _LATEST_SECONDS).fill_null(False)
+    return seconds.set(~is_plausible, None)
 
 
-def _parse(text: pl.Series, spelling: str, zone: str) -> pl.Series:
-    times = text.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False)
-    if not spelling.endswith("z"):
-        times = times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-    seconds = times.dt.epoch("ms") / 1000
-    return seconds.set(
-        ~seconds.is_between(_EARLIEST_SECONDS, _LATEST_SECONDS).fill_null(False), None
-    )
+@lru_cache(100_000)
+def _parse_hour(text: str, date_order: str | None) -> datetime | None:
+    """None unless it has a clock and a whole date, whose year has four digits."""
+    leading = re.match(r"(\d\d?)([/.-])\d\d?\2\d{4}", text)
+    is_day_first = bool(leading and (leading[2] == "." or date_order == "dmy"))
+    text = re.sub(r"^([^:]*)-(\d\d:)", r"\1 \2", text)  # Else the clock is taken for an offset.
+    try:
+        # What the text leaves out comes from the default, so then two defaults disagree.
+        with warnings.catch_warnings(action="error"):
+            moment, other = (
+                parser.parse(text, default=default, dayfirst=is_day_first)
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3, 3))
+            )
+    except (ValueError, OverflowError, Warning):
+        return None
+    # Where the order that was asked for is impossible, dateutil takes the other.
+    is_swapped = leading and int(leading[1]) != (moment.day if is_day_first else moment.month)
+    is_whole = moment == other and str(moment.year) in text and ":00:" not in text
+    return moment if is_whole and not is_swapped else None
+
+
+def _unix_seconds(local: pl.Series, zone: str) -> pl.Series:
+    times = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    return times.dt.epoch("ms") / 1000

@@ -4,15 +4,16 @@ import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
-from solvemeter.benchmarks.campaign.settings import Site
+from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.errors import InputError
 from solvemeter.harness.launch.processes import output_tail
-from solvemeter.solvers.errors import InputError
 
 _COMMAND_SECONDS = 120
 _IDS_PER_CALL = 200
+_AS_TEXT: Any = {"capture_output": True, "text": True, "errors": "replace"}
 
 
 class Refused(Exception):
@@ -48,25 +49,13 @@ class Scheduler(Protocol):
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
     """What a command prints. It may fail if each line of its error matches `harmless`."""
     try:
-        done = subprocess.run(
-            command,
-            cwd=cwd,
-            input=script,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_COMMAND_SECONDS,
-        )
+        done = subprocess.run(command, cwd=cwd, input=script, timeout=_COMMAND_SECONDS, **_AS_TEXT)
     except FileNotFoundError:
-        raise InputError(
-            f"{command[0]} was not found; run this on a login node of the cluster"
-        ) from None
+        raise InputError(f"{command[0]} was not found; run this on a login node") from None
     except subprocess.TimeoutExpired:
         raise Refused(f"{command[0]} gave no answer") from None
     error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
-    is_harmless = (
-        harmless and error_lines and all(re.search(harmless, line) for line in error_lines)
-    )
+    is_harmless = harmless and error_lines and all(re.search(harmless, e) for e in error_lines)
     if done.returncode and not is_harmless:
         raise Refused(f"{command[0]}: {output_tail(done.stderr or done.stdout)}")
     return done.stdout

@@ -9,7 +9,8 @@ from contextlib import suppress
 import psutil
 
 from solvemeter.benchmarks.campaign.attempt import LOCAL_TIMEOUT_MARK, LOG, SCRIPT, Attempt
-from solvemeter.benchmarks.campaign.settings import Site
+from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.harness.storage.atomic import try_lock
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 _LOCK = "lock"
@@ -44,9 +45,7 @@ def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
 
 
 def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
-    return {
-        each.label: (each.read(_LOCK) or "0", "running") for each in attempts if _is_alive(each)
-    }
+    return {a.label: (a.read(_LOCK) or "0", "running") for a in filter(_is_alive, attempts)}
 
 
 def cancel(attempts: Sequence[Attempt]) -> None:
@@ -65,9 +64,6 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _is_alive(attempt: Attempt) -> bool:
-    try:
-        with (attempt.folder / _LOCK).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    with suppress(OSError), (attempt.folder / _LOCK).open() as lock:
+        return not try_lock(lock, fcntl.LOCK_SH)
     return False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, id_batches, id_in
-from solvemeter.benchmarks.campaign.settings import Site
+from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batches, id_in
-from solvemeter.benchmarks.campaign.settings import Site
+from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#PBS", "$PBS_JOBID", 10_000, 30.0
 _GONE = "Unknown Job Id|Job has finished"

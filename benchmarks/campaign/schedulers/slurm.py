@@ -7,7 +7,7 @@ from pathlib import Path
 
 from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batches, id_in
-from solvemeter.benchmarks.campaign.settings import Site
+from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
 
@@ -28,18 +28,14 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
     after = [f"--dependency=afterany:{after_id}"] if after_id else []
-    return id_in(
-        call("sbatch", "--parsable", *after, SCRIPT, cwd=attempt.folder), r"(\d+)(?:;\S+)?$"
-    )
+    answer = call("sbatch", "--parsable", *after, SCRIPT, cwd=attempt.folder)
+    return id_in(answer, r"(\d+)(?:;\S+)?$")
 
 
 def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
     listing = call("squeue", "--noheader", f"--user={os.getuid()}", "--format=%i %T %j")
     rows = (words for line in listing.splitlines() if len(words := line.split(None, 2)) == 3)
-    return {
-        name: (job_id, "queued" if state == "PENDING" else "running")
-        for job_id, state, name in rows
-    }
+    return {name: (job, "queued" if state == "PENDING" else "running") for job, state, name in rows}
 
 
 def cancel(attempts: Sequence[Attempt]) -> None:

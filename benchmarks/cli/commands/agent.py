@@ -1,6 +1,7 @@
 import json
 
 import click
+import msgspec
 
 from solvemeter.harness.nodes.agents import run_agent
 from solvemeter.harness.storage.configuration import MeasurementOptions
@@ -10,4 +11,4 @@ from solvemeter.harness.storage.configuration import MeasurementOptions
 @click.argument("options")
 def command(options: str) -> None:
     """Internal: one node's sampler, started by solvemeter measure."""
-    run_agent(MeasurementOptions.from_fields(json.loads(options)))
+    run_agent(msgspec.convert(json.loads(options), MeasurementOptions))

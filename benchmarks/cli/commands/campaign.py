@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
-from solvemeter.benchmarks.campaign.attempt import RETRIABLE, SUCCEEDED
+from solvemeter.benchmarks.campaign.attempt import RETRIABLE
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.submitter import Submitter
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
-_UNFINISHED = ("planned", "queued", "running")
 _LISTED_JOBS = 20
 _file_argument = click.argument("file", type=options.PATH)
 
@@ -35,15 +36,12 @@ def command() -> None:
 def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
     """List the jobs, with their spare ranks and nodes."""
     campaign = Campaign(file)
-    jobs = [
-        job for number, job in enumerate(campaign.jobs, 1) if shown in (None, str(number), job.name)
-    ]
+    jobs = [job for n, job in enumerate(campaign.jobs, 1) if shown in (None, str(n), job.name)]
     if not jobs:
         raise InputError(f"there is no job {shown}; they are numbered 1 to {len(campaign.jobs)}")
-    rows = [
-        job.specification() | ({"script": campaign.script(job)} if scripts or shown else {})
-        for job in jobs
-    ]
+    rows = [job.specification for job in jobs]
+    for job, row in zip(jobs, rows, strict=True) if scripts or shown else ():
+        row["script"] = campaign.script(job)
     if as_json:
         printing.print_json(rows)
     elif scripts or shown:
@@ -74,16 +72,13 @@ def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> 
         task = bar.add_task(campaign.settings.name, total=len(campaign.jobs))
 
         def progress() -> None:
-            ended = sum(campaign.status_of(job) not in _UNFINISHED for job in campaign.jobs)
+            ended = sum(campaign.status_of(job) not in NOT_ENDED for job in campaign.jobs)
             bar.update(task, completed=ended, refresh=True)
 
-        Submitter(campaign, progress, printing.note).run(
-            RETRIABLE if "all" in retry else retry, not no_wait
-        )
+        retried = RETRIABLE if "all" in retry else retry
+        Submitter(campaign, progress, printing.note).run(retried, not no_wait)
     statuses = _print_status(campaign, as_json)
-    return (
-        SUCCESS if set(statuses) <= {*SUCCEEDED, *(_UNFINISHED if no_wait else ())} else JOB_FAILED
-    )
+    return SUCCESS if set(statuses) <= {*SUCCEEDED, *(NOT_ENDED if no_wait else ())} else JOB_FAILED
 
 
 @command.command()
@@ -115,7 +110,7 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
 
     output = output or Path(f"{file.stem}.h5")
-    options.require_output(output, force, [file])
+    require_output(output, force, [file])
     collect_dataset(Campaign(file), output)
     print_file(output, as_json)
 
@@ -125,37 +120,29 @@ def _refusals_as_errors() -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        print(f"solvemeter: {refusal}; nothing is lost, so try again", file=sys.stderr)
-        sys.exit(JOB_FAILED)
+        sys.exit(printing.fail(f"{refusal}; nothing is lost, so try again"))
 
 
 def _print_status(campaign: Campaign, as_json: bool) -> Counter[str]:
     rows = []
     for job in campaign.jobs:
         attempt = campaign.journal.attempts.get(job.name)
-        place = {
-            "job_id": attempt and attempt.scheduler_id,
-            "folder": attempt and str(attempt.folder),
-        }
+        place = {"job_id": attempt and attempt.scheduler_id, "folder": attempt and attempt.folder}
         rows.append({"name": job.name, "status": campaign.status_of(job), **place})
     statuses = Counter(str(row["status"]) for row in rows)
-    ended = len(rows) - sum(statuses[status] for status in _UNFINISHED)
+    ended = len(rows) - sum(statuses[status] for status in NOT_ENDED)
     if as_json:
-        printing.print_json(
-            {"total": len(rows), "ended": ended, "statuses": statuses, "jobs": rows}
-        )
+        progress = {"total": len(rows), "ended": ended, "statuses": statuses}
+        printing.print_json(progress | {"jobs": rows})
         return statuses
-    unsuccessful = [row for row in rows if row["status"] not in (*SUCCEEDED, *_UNFINISHED)]
+    unsuccessful = [row for row in rows if row["status"] not in (*SUCCEEDED, *NOT_ENDED)]
     facts = [
         ("Campaign", campaign.settings.name),
-        (
-            "Progress",
-            f"{ended:,} of {len(rows):,} jobs ended ({ended * 100 // len(rows)}%)",
-        ),
+        ("Progress", f"{ended:,} of {len(rows):,} jobs ended ({ended * 100 // len(rows)}%)"),
         ("Jobs", ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())),
         *((str(row["status"]), str(row["folder"])) for row in unsuccessful[:_LISTED_JOBS]),
     ]
-    printing.print_facts(
-        facts + [("", "--json lists the rest")] * bool(unsuccessful[_LISTED_JOBS:])
-    )
+    if unsuccessful[_LISTED_JOBS:]:
+        facts.append(("", "--json lists the rest"))
+    printing.print_facts(facts)
     return statuses

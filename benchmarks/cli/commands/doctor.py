@@ -8,12 +8,11 @@ from solvemeter.harness.storage.configuration import MeasurementOptions
 
 
 @click.command("doctor")
-@options.counter_options
-@options.meter_options
+@options.flags_of(MeasurementOptions, without=["idle_seconds"])
 @options.json_option
-def command(measurement: MeasurementOptions, as_json: bool) -> None:
+def command(settings: MeasurementOptions, as_json: bool) -> None:
     """Say what this machine offers, and how to get the rest."""
-    findings = list(examine(measurement))
+    findings = list(examine(settings))
     if as_json:
         printing.print_json([asdict(finding) for finding in findings])
         return

@@ -2,16 +2,12 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.formats.paraver import exporting as paraver_export
-from solvemeter.analysis.formats.swf import exporting as swf_export
-from solvemeter.analysis.formats.tables import export_tables
+from solvemeter.analysis.formats.conversion import EXPORTS, export_file
 from solvemeter.benchmarks.cli import options, printing
 
 
 @click.command("export")
-@click.argument(
-    "file_format", type=options.choice("csv", "parquet", "paraver", "swf"), metavar="FORMAT"
-)
+@click.argument("file_format", type=options.choice(*EXPORTS), metavar="FORMAT")
 @click.argument("file", type=options.PATH)
 @options.output_option(
     "The file to write; for csv and parquet, a folder gets every table.", required=True
@@ -26,18 +22,9 @@ def command(
 
     FORMAT is csv, parquet, paraver or swf.
     """
-    notes = []
-    if file_format == "swf":
-        options.require_output(output, force, [file])
-        written, notes = [output], swf_export.write(file, output)
-    elif file_format == "paraver":
-        written = paraver_export.write(file, output, force)
-    else:
-        options.require_not_input(output, [file])
-        written = export_tables(file, output, f".{file_format}", table, force)
+    written, notes = export_file(file_format, file, output, table, force)
     if as_json:
         printing.print_json({"files": written, "notes": notes})
     else:
-        printing.print_facts(
-            [*(("Note", text) for text in notes), *(("File", str(path)) for path in written)]
-        )
+        files = [("File", str(path)) for path in written]
+        printing.print_facts([("Note", text) for text in notes] + files)

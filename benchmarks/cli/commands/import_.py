@@ -1,22 +1,17 @@
-from importlib import import_module
 from pathlib import Path
 
 import click
 
-from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.conversion import IMPORTS, import_files
 from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.formats.text.times import choose_zone
-from solvemeter.analysis.jobs.dataset import save_dataset
+from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.solvers.errors import InputError
-
-#: Each has a module in analysis/formats, with `read(paths, reading) -> Dataset`.
-_JOB_FORMATS = ("c6enpls", "pbs", "sacct", "lsf", "netbatch", "swf")
+from solvemeter.harness.storage.atomic import require_output
 
 
 @click.command("import")
-@click.argument("file_format", type=options.choice(*_JOB_FORMATS, "paraver"), metavar="FORMAT")
+@click.argument("file_format", type=options.choice(*IMPORTS), metavar="FORMAT")
 @click.argument("sources", type=options.PATH, nargs=-1, required=True)
 @options.output_option("The HDF5 file to write.", required=True)
 @click.option(
@@ -38,30 +33,11 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Read other programs' files, plain or gzipped.
+    """Read other programs' files, plain or compressed.
 
     FORMAT is c6enpls, paraver, pbs, sacct, lsf, netbatch or swf.
     """
-    options.require_output(output, force, sources)
+    require_output(output, force, sources)
     reading = Reading(choose_zone(timezone), date_order, skip_malformed)
-    if file_format == "paraver":
-        traces = [path for path in sources if path.suffix.lower() not in (".pcf", ".row")]
-        if len(traces) != 1:
-            raise InputError("give one .prv file; each trace becomes a file of its own")
-        import_trace(traces[0], output, reading)
-    else:
-        if file_format != "c6enpls":
-            sources = tuple(file for source in sources for file in _files_in(source))
-        is_room = file_format in ("c6enpls", "swf")
-        module = f"{file_format}.importing" if is_room else f"schedulers.{file_format}"
-        dataset = import_module(f"solvemeter.analysis.formats.{module}").read(sources, reading)
-        reading.count_skipped()
-        save_dataset(output, dataset)
+    import_files(file_format, sources, output, reading)
     print_file(output, as_json)
-
-
-def _files_in(source: Path) -> list[Path]:
-    files = (
-        sorted(path for path in source.glob("[!.]*") if path.is_file()) if source.is_dir() else []
-    )
-    return files or [source]

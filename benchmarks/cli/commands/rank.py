@@ -1,22 +1,24 @@
-import click
+import json
 
-from solvemeter.benchmarks.run.problem import RunConfig
+import click
+import msgspec
+
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
-from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch.library import started_mpi
+from solvemeter.harness.storage.configuration import RunConfig
 
 
 @click.command("rank")
 @click.argument("report")
-@click.argument("config")
-def command(report: str, config: str) -> int:
+@click.argument("config", type=json.loads)
+def command(report: str, config: object) -> int:
     """Internal: one process of a run, started by solvemeter itself."""
-    mpi.load_library()
-    from solvemeter.benchmarks.run.rank import run_rank, started_mpi
-
     reporter: Reporter = EventReporter()
     if report != EventReporter.name:
         from solvemeter.benchmarks.cli.summary import TerminalReporter
 
         reporter = TerminalReporter(as_json=report == "json")
-    with started_mpi() as comm:
-        return run_rank(RunConfig.from_json(config), comm, reporter)
+    with started_mpi() as world:
+        from solvemeter.benchmarks.run.rank import run_rank
+
+        return run_rank(msgspec.convert(config, RunConfig), world, reporter)

@@ -3,12 +3,9 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.report.chapters import build_chapters
-from solvemeter.analysis.report.drawing import save_figure
-from solvemeter.analysis.report.page import named_figures, render
+from solvemeter.analysis.report.chapters import build_chapters, write_report
 from solvemeter.benchmarks.cli import options
-from solvemeter.benchmarks.run.resources import make_folder
-from solvemeter.harness.storage.atomic import replacing, require_writable
+from solvemeter.harness.storage.atomic import require_output
 
 
 @click.command("report")
@@ -34,17 +31,6 @@ def command(
 ) -> None:
     """Write one self-contained HTML page about runs, datasets and workloads."""
     output = output or Path("report.html")
-    options.require_output(output, force, files)
-    chapters = build_chapters(files, splits)
-    if folder:
-        make_folder(folder)
-        figures = {
-            folder / f"{name}.{figure_format}": figure for name, figure in named_figures(chapters)
-        }
-        for path in figures:
-            require_writable(path, force)
-        for path, figure in figures.items():
-            save_figure(figure, path)
-    with replacing(output) as temporary:
-        temporary.write_text(render(chapters), "utf-8", "backslashreplace")
+    require_output(output, force, files)
+    write_report(build_chapters(files, splits), output, folder, figure_format, force)
     print(output)

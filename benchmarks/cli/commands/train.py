@@ -1,18 +1,17 @@
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS
-from solvemeter.analysis.models import ipc_evaluation
+from solvemeter.analysis.models import ipc_evaluation, job_evaluation
 from solvemeter.analysis.models.ipc import IpcModel, training_bursts
-from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, training_jobs
+from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, scores_of
 from solvemeter.analysis.models.job_features import SPLITS, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.cli.printing import number
-from solvemeter.solvers.errors import InputError
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import require_output
 
 _MODELS = ("default", *STUDY_MODELS)
 _shared_options = options.stacked(
@@ -70,8 +69,8 @@ def jobs(
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError("--plot needs a name that ends in .png or .pdf")
     for path in filter(None, (output, plot)):
-        options.require_output(path, force, files)
-    selection = training_jobs(files, statuses, where)
+        require_output(path, force, files)
+    selection = job_evaluation.training_jobs(files, statuses, where)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
         printing.note(text)
@@ -87,32 +86,22 @@ def jobs(
 
         save_figure(error_histograms(evaluations, selection.energy_is_estimate), plot)
 
-    scores: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in evaluations}
-    for name, by_target in evaluations.items():
-        for target, evaluation in by_target.items():
-            figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
-            is_estimate = target == "energy" and selection.energy_is_estimate
-            scores[name][target] = figures | {
-                "unit": TARGETS[target].unit,
-                "of_estimates": is_estimate,
-            }
+    scores = {
+        name: {target: scores_of(each, target, selection) for target, each in by_target.items()}
+        for name, by_target in evaluations.items()
+    }
     if as_json:
         printing.print_json(scores.get(model, scores))
         return
     print(f"Split by {split}: trained on {(~is_test).sum():,} jobs, tested on {is_test.sum():,}")
-    printing.print_table(
-        ["Model", "Target", "RMSE", "MAE", "MAPE %", "In the 90% interval, %", "Depth"],
-        (
-            [
-                name,
-                f"{target} ({row['unit']}{', estimate' * row['of_estimates']})",
-                *(number(row.get(key)) for key in ("rmse", "mae", "mape", "coverage", "depth")),
-            ]
-            for name, by_target in scores.items()
-            for target, row in by_target.items()
-        ),
-        text_columns=2,
-    )
+    lines = []
+    for name, by_target in scores.items():
+        for target, row in by_target.items():
+            unit = f"{row['unit']}, estimate" if row["of_estimates"] else row["unit"]
+            figures = (row.get(key) for key in ("rmse", "mae", "mape", "coverage", "depth"))
+            lines.append([name, f"{target} ({unit})", *figures])
+    headings = ["Model", "Target", "RMSE", "MAE", "MAPE %", "In the 90% interval, %", "Depth"]
+    printing.print_table(headings, lines, text_columns=2)
 
 
 @command.command()
@@ -130,14 +119,12 @@ def ipc(
 ) -> None:
     """Predict a burst's IPC. FILES are runs, imported traces, or campaigns' folders."""
     if output:
-        options.require_output(output, force, [*files, *tests])
+        require_output(output, force, [*files, *tests])
     if both := set(map(Path.resolve, tests)) & set(map(Path.resolve, files)):
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
-    bursts, test_bursts = (
-        training_bursts(files, notes),
-        training_bursts(tests, notes) if tests else None,
-    )
+    bursts = training_bursts(files, notes)
+    test_bursts = training_bursts(tests, notes) if tests else None
     for text in notes:
         printing.note(text)
     rows = list(ipc_evaluation.evaluate(bursts, test_bursts, seed))
@@ -147,11 +134,5 @@ def ipc(
         printing.print_json(rows)
         return
     print("Errors in per cent: of IPC per burst, of IPC weighted by time, and of total useful time")
-    printing.print_table(
-        ["Evaluation", "Case", "Model", "Bursts", "Per burst", "By time", "Total time"],
-        (
-            [value if isinstance(value, str) else number(value) for value in row.values()]
-            for row in rows
-        ),
-        text_columns=3,
-    )
+    headings = ["Evaluation", "Case", "Model", "Bursts", "Per burst", "By time", "Total time"]
+    printing.print_table(headings, (row.values() for row in rows), text_columns=3)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from solvemeter.analysis.errors import DataError
+from solvemeter.errors import InputError
 
 from support.commands import refusal, result_of, shared_data, solvemeter
 from support.logs import imported
@@ -61,13 +61,13 @@ def test_a_log_as_people_save_it(saved):
 
 
 def test_a_thousands_separator_is_not_taken_for_a_decimal_point():
-    with pytest.raises(DataError, match="line 2"):
+    with pytest.raises(InputError, match="line 2"):
         imported("sacct", SACCT.replace("|9000", "|9.000"))
 
 
 def test_ambiguous_dates_are_asked_about():
     log = "JobID|Start\n1|03/04/2024 00:00:00\n"
-    with pytest.raises(DataError, match="--date-order"):
+    with pytest.raises(InputError, match="--date-order"):
         imported("sacct", log)
     assert imported("sacct", log, date_order="dmy")[0]["start_unix_seconds"][0] == 1712102400
 
@@ -80,15 +80,31 @@ def test_a_malformed_line_is_named_or_on_request_counted():
     assert any(note.startswith("malformed lines, skipped: 1") for note in about["notes"])
 
 
-@pytest.mark.parametrize("file_format", ["pbs", "sacct", "lsf", "netbatch", "swf"])
 @pytest.mark.parametrize(
-    "content",
-    [b"", b"hello\n", bytes(range(256)), gzip.compress(b"1" * 999)[:-9]],
-    ids=["empty", "words", "binary", "cut gzip"],
+    ("file_format", "if_empty", "if_words"),
+    [
+        ("pbs", "found no PBS jobs", "has no PBS jobs"),
+        ("sacct", "no header with JobID", "no header with JobID"),
+        ("lsf", "not an LSF job report", "not an LSF job report"),
+        ("netbatch", "found no Netbatch jobs", "found no Netbatch jobs"),
+        ("swf", "found no job lines", "line 1: it has 1 columns"),
+    ],
 )
-def test_what_is_no_log_is_refused(file_format, content):
-    with pytest.raises(DataError, match="log"):
-        imported(file_format, content)
+def test_what_is_no_log_is_refused_with_the_cause(file_format, if_empty, if_words):
+    causes = {b"": if_empty, b"hello\n": if_words, bytes(range(256)): "is not text"}
+    for content, cause in (causes | {gzip.compress(b"1" * 999)[:-9]: "truncated"}).items():
+        with pytest.raises(InputError, match=cause):
+            imported(file_format, content)
+    assert not Path("jobs.h5").exists()
+
+
+def test_a_node_list_is_expanded_within_a_limit():
+    assert imported("sacct", "JobID|NodeList\n1|r[1-2]n[09-10]\n")[0]["hosts"][0] == (
+        "r1n09,r1n10,r2n09,r2n10"
+    )
+    for nodes in ("n[1-999999999]", "a[1-999]b[1-999]"):
+        with pytest.raises(InputError, match="more than 200,000 nodes"):
+            imported("sacct", f"JobID|NodeList\n1|{nodes}\n")
 
 
 def test_qstat_as_text_and_as_json():

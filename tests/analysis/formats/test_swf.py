@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.swf import exporting as swf_export
+from solvemeter.errors import InputError
 
 from support.commands import shared_data
 from support.logs import imported
@@ -72,7 +72,7 @@ def test_netbatch_with_a_header_and_dates(spelling):
     ("old", "new", "cause"), [(",m2", "", "line 2: expected 19"), ("70", "x", "line 3: user_cpu")]
 )
 def test_a_bad_netbatch_line_is_named(old, new, cause):
-    with pytest.raises(DataError, match=cause):
+    with pytest.raises(InputError, match=cause):
         imported("netbatch", NETBATCH.replace(f"{old},", f"{new},"))
 
 
@@ -90,7 +90,7 @@ def test_real_logs_keep_every_field_and_their_header(name):
 
 
 def test_the_log_with_21_columns_is_refused():
-    with pytest.raises(DataError, match="line 1: it has 21 columns"):
+    with pytest.raises(InputError, match="line 1: it has 21 columns"):
         imported("swf", shared_data("swf/wagap-2013-nonstandard.swf"))
 
 

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from solvemeter import load
 from solvemeter.analysis.bursts import mean_concurrency, with_derived_columns
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.models.ipc import IpcModel, training_bursts
 from solvemeter.analysis.models.ipc_evaluation import errors_percent
 from solvemeter.benchmarks.run.training_kernels import BURSTS, KERNELS
+from solvemeter.errors import InputError
 
 from support.commands import FIXTURES, SOLVEMETER, on_ranks, refusal, result_of, shared_data
 
@@ -76,7 +76,7 @@ def test_readings_within_a_burst_add_up_and_absurd_ones_are_dropped():
         ("(no MPI call)", None, None),
     ]
     assert data.attributes["result"]["notes"][0].endswith(": 1")
-    with pytest.raises(DataError, match="line 10"):
+    with pytest.raises(InputError, match="line 10"):
         trace(TRACE + "2:1:1:1:1:3000:42000050\n")
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from solvemeter.analysis.errors import DataError
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
+from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
 from solvemeter.analysis.models.job_evaluation import evaluate, training_jobs
-from solvemeter.analysis.models.job_features import configuration_numbers, held_out
+from solvemeter.analysis.models.job_features import OPTIONAL, configuration_numbers, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
 from solvemeter.analysis.report.chapters import build_chapters
+from solvemeter.errors import InputError
 
 from support.campaigns import write_campaign
 from support.commands import FIXTURES, refusal, result_of, shared_data
@@ -114,14 +115,30 @@ def test_a_model_of_few_jobs_is_saved_extrapolates_and_says_so():
     assert "knows lu, not ime" in refusal("predict jobs model.json --size 9 --solver ime")
 
 
-def test_twins_stay_together_and_the_studys_models_choose_a_depth():
+def test_twins_stay_together_and_trees_cannot_extrapolate():
     write_jobs("jobs.h5")
     jobs = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ()).jobs
     is_test, numbers = held_out(jobs, "config", 3), configuration_numbers(jobs)
     assert (is_test.sum(), set(numbers[is_test]) & set(numbers[~is_test])) == (12, set())
     scores = evaluate("tree", "runtime", jobs, held_out(jobs, "size", 0), 0).scores()
-    assert scores["depth"] >= 4
-    assert scores["mape"] > 30  # Trees cannot extrapolate.
+    assert scores["mape"] > 30
+
+
+@pytest.mark.parametrize(("levels", "depth"), [(8, 4), (64, 6), (256, 8)])
+def test_the_grid_search_finds_the_shallowest_tree_that_fits(levels, depth):
+    sizes = np.tile(np.arange(1, levels + 1), 200)
+    settings = {"solver": "lu", "precision": "double", "compute_ranks": 1, "ranks": 1, "nodes": 1}
+    jobs = pl.DataFrame(settings | {"size": sizes, "runtime_seconds": 1.0 * sizes})
+    is_test = np.arange(len(jobs)) < levels
+    evaluation = evaluate("tree", "runtime", with_columns_present(jobs, *OPTIONAL), is_test, 0)
+    assert (evaluation.scores()["depth"], evaluation.scores()["mape"]) == (depth, 0)
+
+
+def test_training_takes_the_commonest_conditions_and_names_the_rest():
+    write_jobs("jobs.h5", repetitions=pl.when(size=1000).then(5).otherwise(1))
+    selection = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ())
+    assert (len(selection.jobs), "8 with repetitions 5" in selection.notes[-1]) == (32, True)
+    assert len(training_jobs([Path("jobs.h5")], RAN_TO_THE_END, [("repetitions", "5")]).jobs) == 8
 
 
 def test_failures_and_estimates_are_left_out_and_named():
@@ -145,5 +162,5 @@ def test_a_model_of_format_1_predicts_and_a_pickle_is_refused():
     (row,) = JobPredictor.load(FIXTURES / "model-v1-jobs.json").predict([job])
     assert row["runtime_seconds"]["predicted"] == pytest.approx(5, rel=0.05)
     Path("model.pkl").write_bytes(b"\x80\x04N.")
-    with pytest.raises(DataError, match="not a model"):
+    with pytest.raises(InputError, match="not a model"):
         JobPredictor.load(Path("model.pkl"))

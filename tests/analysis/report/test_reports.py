@@ -9,6 +9,7 @@ import pytest
 
 from solvemeter import load
 from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
+from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.report.chapters import build_chapters
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
 
@@ -52,9 +53,8 @@ def test_paired_costs_compare_like_with_like_and_label_estimates():
         for size in ((1, 10, 100) if solver == "lu" else (1, 10))
         for tolerance, faults in ((0, 0), (1, 0), (1, 1))
     ]
-    costs = blocks_of(
-        jobs_chapter("", with_columns_present(job_frame(rows), *COLUMNS), [], ["solver"])
-    )["Paired costs"]
+    (selection,) = select_jobs(with_columns_present(job_frame(rows), *COLUMNS), ["passed"])
+    costs = blocks_of(jobs_chapter("", selection, [], ["solver"]))["Paired costs"]
     ratios = {row[0]: row[2] for row in costs.rows}
     expected = {"ime / lu": 2, "lu, tolerance 1 / none": 1.1, "ime, 1 lost / none lost": 1.6 / 1.1}
     assert {key: ratios[key] for key in expected} == pytest.approx(expected)

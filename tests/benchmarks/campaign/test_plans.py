@@ -1,14 +1,12 @@
 import csv
 import subprocess
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from solvemeter import InputError
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.harness.launch.launchers import launch_words
 
 from support.campaigns import write_campaign
 from support.commands import ROOT, refusal, result_of, shared_data
@@ -40,7 +38,10 @@ def test_the_studys_campaign_has_its_jobs_with_their_ranks_and_nodes():
 
 
 def test_the_other_shipped_campaigns():
-    assert Counter(job.faults for job in Campaign(SHIPPED / "laptop.toml").jobs) == {0: 24, 1: 8}
+    assert Counter(len(job.run.faults) for job in Campaign(SHIPPED / "laptop.toml").jobs) == {
+        0: 24,
+        1: 8,
+    }
     assert len({job.kernel for job in Campaign(SHIPPED / "kernels.toml").jobs}) == 5
 
 
@@ -70,7 +71,7 @@ def test_a_mistake_is_named(dimensions, site, cause):
 def test_a_mistake_is_one_message_and_a_file_from_windows_is_no_mistake():
     assert "did you mean size" in refusal("campaign submit", write_campaign("sizes = 9"))
     Path("windows.toml").write_bytes(b"\xef\xbb\xbf[dimensions]\r\nsize = 9\r\nsolver = 'IMe'\r\n")
-    assert Campaign(Path("windows.toml")).jobs[0].solver == "ime"
+    assert Campaign(Path("windows.toml")).jobs[0].run.solver == "ime"
 
 
 def on_cluster(scheduler, more=""):
@@ -118,7 +119,18 @@ def test_directives_come_first_and_ask_for_whole_nodes(scheduler, directives):
     ],
 )
 def test_placement(launcher, fill, span):
-    campaign = on_cluster("slurm")
-    site = replace(campaign.settings.site, launcher=launcher)
+    campaign = on_cluster("slurm", f"launcher = '{launcher}'")
     for job, expected in zip(campaign.jobs, (fill, span), strict=True):
-        assert expected in " ".join(launch_words(job, site))
+        assert expected in campaign.script(job)
+
+
+def test_a_job_starts_with_the_launcher_that_a_run_would_use(monkeypatch):
+    monkeypatch.setenv("SOLVEMETER_MPIEXEC", "'/opt/my mpi/mpirun' --mca pml ucx")
+    campaign = on_cluster("pbs")
+    assert "'/opt/my mpi/mpirun' --mca pml ucx -n 110 " in campaign.script(campaign.jobs[0])
+
+
+def test_a_cluster_campaign_is_planned_where_there_is_no_mpi():
+    path = on_cluster("lsf").settings.path
+    jobs = result_of("campaign plan --scripts", path, env={"MPI4PY_LIBMPI": "/no/libmpi.so"})
+    assert "--solver=ime" in jobs[0]["script"]

@@ -61,6 +61,9 @@ def test_a_local_campaign_with_a_failure_becomes_a_dataset_in_an_awkward_folder(
     assert (jobs["peak_memory_bytes"] >= jobs["mean_memory_bytes"]).all()
     assert (jobs["turnaround_seconds"] > jobs["runtime_seconds"]).all()
     assert len(jobs["binding"][0].split()) == 3
+    assert jobs.select("energy_scope", "nrhs", "blas_threads", "block").row(1) == ("node", 1, 1, 15)
+    assert tables["specifications"].get_column("block", default=None) is None
+    assert all(jobs[name][1] for name in ("mpi", "blas", "cpu"))
     assert set(tables["sensors"]["job"]) == {0, 1}
     assert_one_after_another(jobs)
 

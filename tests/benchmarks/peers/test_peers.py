@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from solvemeter import InputError
-from solvemeter.benchmarks.peers.contenders import ContenderFailed, parse_hpl_output
-from solvemeter.benchmarks.peers.libraries import find_hpl, load_scalapack
+from solvemeter.benchmarks.peers.contenders import ContenderFailed, find_hpl, parse_hpl_output
 from solvemeter.benchmarks.run.hpl_dat import HplCases, format_hpl_dat, read_hpl_dat
+from solvemeter.solvers.methods.scalapack import load_scalapack
 
 from support.commands import (
     SOLVEMETER,
@@ -36,7 +36,9 @@ def test_scalapack_solves_the_users_system(precision, grid):
     np.save("b.npy", b[:, :11])
     options = f"--precision {precision} --grid {grid} --block 5 --solution x.npy"
     result = result_of(f"run --solver scalapack --matrix a.npy --rhs b.npy {options}")
-    np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[:, :11]), atol=1e-3)
+    x, expected = np.load("x.npy"), np.linalg.solve(a, b[:, :11])
+    allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
+    np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)
     assert result["parallel_efficiency"] is None
     assert "one burst" in result["notes"][0]
 
@@ -55,7 +57,7 @@ def test_absent_scalapack_is_refused():
 def test_compare_runs_every_contender():
     require(load_scalapack)
     require(find_hpl)
-    rows = result_of("compare --size 400 --block 50 --grid 1x2 --repeat 1", timeout=300)
+    rows = result_of("compare --size 200 --block 50 --grid 1x2 --repeat 1", timeout=300)
     assert [row["name"] for row in rows] == ["gemm", "lu", "ime", "scalapack", "hpl"]
     assert rows[1]["ratios"]["hpl"] == pytest.approx(rows[1]["gflops"] / rows[4]["gflops"])
     assert list(Path().iterdir()) == []

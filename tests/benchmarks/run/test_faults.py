@@ -4,9 +4,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import scipy.io
 
-from solvemeter.analysis.run_file import read_run
-from solvemeter.harness.launch import library as mpi
+from solvemeter.analysis.phases import phase_totals
+from solvemeter.harness.launch import library
+from solvemeter.harness.storage.rows import FaultRow
+from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import (
@@ -14,6 +17,7 @@ from support.commands import (
     in_background,
     needs_ulfm,
     on_ranks,
+    python_on_ranks,
     refusal,
     result_of,
     strict_json,
@@ -22,7 +26,7 @@ from support.commands import (
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
 # Its disk checkpoints show from outside that it is under way, and make it last.
-SLOW_RUN = "--size 1200 --block 8 --grid 1x2 --checkpoint-dir saved --checkpoint-every 1"
+SLOW_RUN = "--size 800 --block 8 --grid 1x2 --checkpoint-dir saved --checkpoint-every 1"
 
 
 def await_checkpoints():
@@ -37,11 +41,11 @@ def ranks_of(launcher):
 def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
     result = result_of("run --size 160 --block 10 --grid 1x2 --tolerance 2 --fault 0,3@0.7 -o a.h5")
     assert (result["ranks"], result["faults_injected"], result["faults_recovered"]) == (4, 2, 2)
-    run = read_run(Path("a.h5"), None)
-    (fault,) = run.rows("faults")
-    assert (fault["ranks"], fault["step"], fault["redone_steps"]) == ("0,3", 11, 3)
-    assert min(fault["recovery_seconds"], fault["redone_seconds"]) > 0
-    seconds = {row["phase"]: row["seconds"] for row in run.phase_totals()}
+    run = read_run(Path("a.h5"), TABLES)
+    (fault,) = run.rows(FaultRow)
+    assert (fault.ranks, fault.step, fault.redone_steps) == ("0,3", 11, 3)
+    assert min(fault.recovery_seconds, fault.redone_seconds) > 0
+    seconds = {row.phase: row.seconds for row in phase_totals(run)}
     solving = ("encode", "solve", "checkpoint", "recover")
     assert result["solve_seconds"] == pytest.approx(sum(seconds[phase] for phase in solving))
     assert set(solving) <= set(run.tables["bursts"]["phase"]) & set(run.tables["energy"]["phase"])
@@ -71,6 +75,47 @@ def test_rank_0_really_dies_and_the_answer_is_that_of_a_simulated_loss(solver):
     np.testing.assert_array_equal(np.load("killed.npy"), np.load("wiped.npy"))
 
 
+# Rank 1 dies at the first message of the recovery from rank 0's death.
+DIES_IN_RECOVERY = """
+import os, signal, sys
+from solvemeter.benchmarks.cli.main import main
+from solvemeter.solvers.distribution import messages
+
+reduce_to = messages.reduce_to
+
+def reduce_or_die(*arguments):
+    frame = sys._getframe()
+    while frame and frame.f_code.co_name != "recover":
+        frame = frame.f_back
+    if frame and os.environ["PMIX_RANK"] == "1":
+        os.kill(os.getpid(), signal.SIGKILL)
+    reduce_to(*arguments)
+
+messages.reduce_to = reduce_or_die
+main()
+"""
+
+
+@needs_ulfm
+@both_solvers
+def test_a_death_during_a_recovery_is_survived_too(solver):
+    options = (
+        f"--solver {solver} --size 200 --grid 1x2 --tolerance 2 --fault 0@0.6 --fault-mode kill"
+    )
+    done = python_on_ranks(6, "-c", DIES_IN_RECOVERY, "run", *options.split(), "--json", ulfm=True)
+    expected = {"status": "passed", "faults_from_outside": 1, "faults_recovered": 2}
+    assert strict_json(done.stdout).items() >= expected.items()
+
+
+@needs_ulfm
+def test_a_matrix_market_file_is_verified_although_a_reader_died():
+    scipy.io.mmwrite("a.mtx", np.random.default_rng(0).normal(size=(90, 90)))
+    result = result_of(
+        "run --matrix a.mtx --grid 1x2 --tolerance 1 --fault 1@0.5 --fault-mode kill"
+    )
+    assert (result["faults_recovered"], result["relative_error"] < 1e-9) == (1, True)
+
+
 @needs_ulfm
 def test_under_a_launcher_a_replacement_is_spawned():
     options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
@@ -80,7 +125,7 @@ def test_under_a_launcher_a_replacement_is_spawned():
 
 def test_kill_mode_without_ulfm_is_refused():
     done = on_ranks(2, *SOLVEMETER, "run", "--fault-mode", "kill")
-    remedy = "--with-ft ulfm" if mpi.vendor() == mpi.OPEN_MPI else "use Open MPI 5"
+    remedy = "--with-ft ulfm" if library.vendor() == library.OPEN_MPI else "use Open MPI 5"
     assert (done.returncode, done.stderr.count(remedy)) == (2, 1)
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 
-from solvemeter.analysis.run_file import read_run
 from solvemeter.harness.launch import processes
+from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.commands import (
     FIXTURES,
@@ -30,6 +31,7 @@ def test_a_run_keeps_the_contract_and_its_file_reads_with_plain_h5py():
     expected |= {"faults_injected": 0, "faults_recovered": 0}
     assert result.items() >= expected.items()
     assert 0 < result["residual"] < 16
+    assert result["backward_error"] == pytest.approx(result["residual"] * 300 * 2**-53)
     assert 0 < result["relative_error"] < 1e-9
     assert result["gflops"] == pytest.approx(
         (2 * 300**3 / 3 + 1.5 * 300**2) / result["solve_seconds"] / 1e9
@@ -54,9 +56,9 @@ def test_without_a_meter_energy_is_called_an_estimate_and_counters_are_absent():
     assert "an estimate" in summary
     assert "Joules (estimate)" in summary
     assert solvemeter("show a.h5").stdout == summary
-    run = read_run(Path("a.h5"), None)
-    assert (run.result["energy_source"], run.result["energy_measured"]) == ("estimate", False)
-    assert run.result["gflops_per_watt"] is run.result["mean_power_watts"] is None
+    run = read_run(Path("a.h5"), TABLES)
+    assert (run.result.energy_source, run.result.energy_measured) == ("estimate", False)
+    assert run.result.gflops_per_watt is run.result.mean_power_watts is None
     assert not any(name.startswith("PAPI") for name in run.tables["bursts"])
     assert not run.tables["events"]["counted"].any()
 
@@ -77,7 +79,7 @@ def test_a_users_system_under_a_launcher():
 
 def test_repetitions_give_the_median_and_spread():
     result = result_of("run --size 200 --repeat 3 --tolerance 1 --fault 0@0.5 -o run.h5")
-    seconds = sorted(read_run(Path("run.h5")).tables["repetitions"]["solve_seconds"])
+    seconds = sorted(read_run(Path("run.h5"), TABLES).tables["repetitions"]["solve_seconds"])
     assert result["solve_seconds"] == seconds[1]
     assert result["solve_seconds_spread"] == pytest.approx((seconds[2] - seconds[0]) / seconds[1])
     assert result["faults_recovered"] == 3
@@ -89,6 +91,21 @@ def test_a_singular_matrix_is_recorded_and_leaves_no_solution():
     assert (result["status"], result["residual"], result["gflops"]) == ("singular", None, None)
     assert "singular" in solvemeter("show run.h5").stdout
     assert not Path("x.npy").exists()
+
+
+def test_the_test_for_singularity_is_noted_and_lies_outside_the_measurements():
+    np.save("a.npy", np.linalg.matrix_power(np.random.default_rng(0).normal(size=(50, 50)), 6))
+    np.save("b.npy", np.ones(50))
+    result = result_of("run --matrix a.npy --rhs b.npy --precision single --grid 1x2 -o run.h5")
+    notes = " ".join(result["notes"])
+    assert (result["status"], "second solve" in notes, "digits" in notes) == ("passed", True, True)
+    tables = read_run(Path("run.h5"), TABLES).tables
+    assert {*tables["phases"]["phase"], *tables["bursts"]["phase"]} == {
+        "generate",
+        "solve",
+        "verify",
+    }
+    assert tables["bursts"]["end_seconds"].max() < tables["phases"]["end_seconds"][-1] + 0.2
 
 
 def test_a_failed_residual_has_no_rate():
@@ -167,8 +184,10 @@ def test_show_refuses_what_is_not_a_result():
 
 
 def test_a_run_of_format_1_opens_whole():
-    run = read_run(FIXTURES / "run-v1.h5", None)
-    assert (run.result["status"], run.configuration["faults"]) == ("passed", ["0@0.5"])
-    assert len(run.rows("bursts")) == run.result["bursts"]
+    run = read_run(FIXTURES / "run-v1.h5", TABLES)
+    assert (run.result.status, run.configuration.faults) == ("passed", ("0@0.5",))
+    records = {name: asdict(getattr(run, name)) for name in run.attributes}
+    assert all(set(records[name]) >= set(stored) for name, stored in run.attributes.items())
+    assert len(run.tables["bursts"]["rank"]) == run.result.bursts
     assert all(run.tables.values())
     assert "rank 0 lost" in solvemeter("show", FIXTURES / "run-v1.h5").stdout

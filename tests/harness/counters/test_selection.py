@@ -1,8 +1,8 @@
 import pytest
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import selection
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.errors import Unavailable
 from solvemeter.harness.storage.configuration import DEFAULT_EVENTS
 
 

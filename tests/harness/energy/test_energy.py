@@ -10,14 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from solvemeter.analysis.run_file import read_run
+from solvemeter.analysis.phases import phase_totals
 from solvemeter.harness.energy.job import JobEnergy
-from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.energy.node import NodeEnergy, account_node
 from solvemeter.harness.meters import registry, sample_log, sampler
 from solvemeter.harness.meters.base import Meter, Search, Sensor
 from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.run_file import read_run
 
-from support.commands import SOLVEMETER, execute, on_ranks, result_of, strict_json
+from support.commands import ROOT, SOLVEMETER, execute, on_ranks, result_of, strict_json
 
 SECONDS = np.arange(0, 20.01, 0.05)
 BOUNDARIES = np.array([0.02, 3.33, 11.11, 19.97])
@@ -72,8 +73,8 @@ def test_a_sensor_that_vanishes_or_stands_still_gives_way_to_a_labelled_estimate
     job = JobEnergy(BOUNDARIES, watts_per_core=10)
     job.add_node("n1", node_with(values), np.diff(BOUNDARIES))
     figures = job.figures()
-    assert (figures["energy_source"], figures["energy_measured"]) == ("estimate", False)
-    assert figures["energy_joules"] == pytest.approx(199.5)
+    assert (figures.energy_source, figures.energy_measured) == ("estimate", False)
+    assert figures.energy_joules == pytest.approx(199.5)
     assert cause in job.notes()[0]
 
 
@@ -83,10 +84,10 @@ def test_peak_power_is_that_of_the_nodes_together_on_one_clock():
     later = SECONDS + 0.013
     job.add_node("n2", node_with(400 * later - true_joules(later), seconds=later), None)
     figures = job.figures()
-    assert [figures["peak_power_watts"], figures["mean_power_watts"]] == pytest.approx(
+    assert [figures.peak_power_watts, figures.mean_power_watts] == pytest.approx(
         [400, 400], rel=0.01
     )
-    assert figures["energy_scope"] == "components"
+    assert figures.energy_scope == "components"
 
 
 def test_short_phases_shared_nodes_and_idle_power():
@@ -98,8 +99,8 @@ def test_short_phases_shared_nodes_and_idle_power():
     job = JobEnergy(boundaries, watts_per_core=10)
     job.add_node("n1", node, np.array([0, 10.0]))
     assert job.too_short.tolist() == [True, False]
-    assert job.figures()["node_shared"] is True
-    assert job.figures()["energy_above_idle_joules"] == pytest.approx(1500)
+    assert job.figures().node_shared is True
+    assert job.figures().energy_above_idle_joules == pytest.approx(1500)
 
 
 def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
@@ -115,27 +116,50 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
     assert len(samples.series["ipmi", "s"].values) > 1
 
 
+# The meter's thread moves the clock and the counter together, so no load can part them.
 PHASES_PROGRAM = """
-import time, solvemeter
-with solvemeter.Session("run.h5", sample_seconds=0.01) as session:
-    for name in "abc":
-        with session.phase(name):
-            began = time.monotonic()
-            time.sleep(2)
-        print(began, time.monotonic())
+import math, os, pathlib, threading, time, solvemeter
+from support.sysfs import Sysfs
+
+sysfs, lock, reads = Sysfs(pathlib.Path(os.environ["SOLVEMETER_SYSFS"])), threading.Lock(), 0
+sysfs.zone(0, "package-0", 0, range_joules=90)
+
+def monotonic_ns():
+    global reads
+    if threading.current_thread().name == "rapl":
+        with lock:
+            reads += 1
+            seconds = (reads + 1) // 2 / 100
+            sysfs.zone(0, "package-0", 200 * seconds + 100 * math.sin(seconds), range_joules=90)
+    return (reads + 1) // 2 * 10**7
+
+time.monotonic_ns = monotonic_ns
+with solvemeter.Session("run.h5", sample_seconds=0.001) as session:
+    for name in "abcd":
+        with lock:
+            session.enter_phase(name)
+            print(began := monotonic_ns())
+        while monotonic_ns() < began + 2e9:
+            time.sleep(0.01)
 """
 
 
-def test_phases_are_within_one_per_cent_on_a_driven_tree_through_many_wraps(sysfs):
-    with sysfs.driven(true_joules, range_joules=90):
-        done = execute(sys.executable, "-c", PHASES_PROGRAM)
-    spans = np.array(done.stdout.split(), float).reshape(3, 2)
-    run = read_run(Path("run.h5"))
-    joules = {row["phase"]: row["energy_joules"] for row in run.phase_totals()}
-    assert [joules[name] for name in "abc"] == pytest.approx(
-        np.diff(true_joules(spans))[:, 0], rel=0.01
-    )
-    assert math.fsum(joules.values()) == pytest.approx(run.result["energy_joules"])
+def test_phases_are_within_one_per_cent_on_a_driven_tree_through_many_wraps():
+    done = execute(sys.executable, "-c", PHASES_PROGRAM, env={"PYTHONPATH": str(ROOT / "tests")})
+    expected = np.diff(true_joules(np.array(done.stdout.split(), float) / 1e9))
+    run = read_run(Path("run.h5"), ["phases"])
+    joules = {row.phase: row.energy_joules for row in phase_totals(run)}
+    assert [joules[name] for name in "abc"] == pytest.approx(expected, rel=0.01)
+    assert math.fsum(joules.values()) == pytest.approx(run.result.energy_joules)
+
+
+@pytest.mark.parametrize("has_meter", [False, True])
+def test_a_shared_node_is_blamed_on_its_meters_only_if_it_has_some(has_meter):
+    node = node_with(true_joules(SECONDS)) if has_meter else NodeEnergy()
+    node.busy_cpu_seconds, job = 40, JobEnergy(BOUNDARIES, watts_per_core=10)
+    job.add_node("n1", node, np.diff(BOUNDARIES))
+    (note,) = job.notes()
+    assert ("shared the node" in note, "meters" in note) == (True, has_meter)
 
 
 def test_two_nodes_of_two_ranks_count_once_each():
@@ -147,7 +171,8 @@ def test_two_nodes_of_two_ranks_count_once_each():
 
 
 def test_gflops_per_watt_comes_from_the_solve_alone(sysfs):
-    with sysfs.driven(lambda seconds: 100 * seconds):
-        result = result_of("run --size 3000 --grid 1x1 --idle 1 --meters rapl")
-    assert result["gflops_per_watt"] == pytest.approx(result["gflops"] / 100, rel=0.15)
-    assert result["idle_power_watts"] == pytest.approx(100, rel=0.05)
+    watts = {"power1_average": 100 * 10**6, "power1_average_interval": 1}
+    sysfs.write("class/hwmon/hwmon0", name="power_meter", **watts)
+    result = result_of("run --size 1500 --grid 1x1 --idle 0.2 --meters hwmon")
+    assert result["gflops_per_watt"] == pytest.approx(result["gflops"] / 100)
+    assert result["idle_power_watts"] == pytest.approx(100)

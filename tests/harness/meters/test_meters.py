@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
 from solvemeter.harness.energy.node import account_node
-from solvemeter.harness.errors import Unavailable
 from solvemeter.harness.meters import cray, hwmon, ipmi, nvml, rapl, rapl_perf, sample_log, site
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.storage.configuration import MeasurementOptions

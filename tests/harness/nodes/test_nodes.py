@@ -7,10 +7,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from solvemeter.analysis.run_file import read_run
-from solvemeter.harness.launch import library as mpi
+from solvemeter.harness.launch import library
+from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.commands import (
     FIXTURES,
@@ -56,7 +57,7 @@ def test_measure_saves_what_it_has_when_a_scheduler_ends_the_job():
         time.sleep(0.2)
         job.terminate()
         assert job.wait(30) == 128 + signal.SIGTERM
-    assert read_run(Path("job.h5")).result["status"] == "failed"
+    assert read_run(Path("job.h5")).result.status == "failed"
 
 
 def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
@@ -68,7 +69,7 @@ def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
     options = ("-o", "job.h5", "--node-launcher", shlex.quote(str(launcher)), "--", "sleep", "0.5")
     result = measure(*options, env={"PBS_NODEFILE": "nodes"})
     assert result["energy_joules"] == pytest.approx(200 * result["seconds"])
-    assert read_run(Path("job.h5")).provenance["hosts"] == ["a", "b"]
+    assert read_run(Path("job.h5")).provenance.hosts == ("a", "b")
     assert "0 of 2 nodes" in refusal("measure --nodes 2 --node-launcher false -- true")
 
 
@@ -86,11 +87,13 @@ def test_a_killed_monitor_loses_no_sample():
         wait_until(Path("node.h5").exists)
         monitor.kill()
     taken = Path("node.h5.samples").read_text().count('["sample","site"')
-    assert read_run(Path("node.h5")).result["status"] == "running"
+    assert read_run(Path("node.h5")).result.status == "running"
     assert "--stop" in refusal("monitor -o node.h5")
     assert result_of("monitor --stop -o node.h5")["status"] == "recovered"
     assert (
-        read_run(Path("node.h5"), None).tables["samples"]["value"].tolist().count(100) >= taken > 2
+        read_run(Path("node.h5"), TABLES).tables["samples"]["value"].tolist().count(100)
+        >= taken
+        > 2
     )
 
 
@@ -103,7 +106,7 @@ def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
     sysfs.zone(0, "package-0")
     findings = {finding["name"]: finding for finding in result_of("doctor")}
     assert all(findings[name]["available"] for name in ("MPI", "mpiexec", "BLAS", "meter: rapl"))
-    assert findings["ULFM"]["available"] == (mpi.vendor() == mpi.OPEN_MPI)
+    assert findings["ULFM"]["available"] == (library.vendor() == library.OPEN_MPI)
     assert not findings["meter: cray"]["available"]
     assert all(finding["available"] or finding["remedy"] for finding in findings.values())
 
@@ -111,10 +114,19 @@ def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
 def test_the_example_program_is_measured():
     done = python_on_ranks(2, ROOT / "docs/examples/heat.py")
     assert done.returncode == 0, done.stderr
-    run = read_run(Path("heat.h5"), None)
+    run = read_run(Path("heat.h5"), TABLES)
     assert {"exchange", "sweep"} <= set(run.tables["bursts"]["phase"])
     assert (run.tables["bursts"]["call"] == "MPI_Sendrecv").sum() == 2 * 2 * 200
-    assert 0 < run.result["parallel_efficiency"] <= run.result["load_balance"] <= 1
+    bursts = run.tables["bursts"]
+    useful = np.bincount(bursts["rank"], bursts["end_seconds"] - bursts["start_seconds"])
+    assert run.result.load_balance == pytest.approx(useful.mean() / useful.max())
+
+
+def test_a_rank_that_works_a_third_as_long_leaves_an_efficiency_of_two_thirds():
+    program = "import solvemeter, time\nwith solvemeter.Session('a.h5') as s:"
+    python_on_ranks(2, "-c", f"{program} time.sleep(0.5 + s.comm.rank); s.comm.Barrier()")
+    result = read_run(Path("a.h5")).result
+    assert [result.load_balance, result.parallel_efficiency] == pytest.approx([2 / 3] * 2, abs=0.06)
 
 
 def test_an_error_on_one_rank_of_a_session_ends_the_job():
@@ -126,5 +138,6 @@ def test_an_error_on_one_rank_of_a_session_ends_the_job():
 
 
 def test_reading_results_starts_no_mpi():
-    program = "import sys, solvemeter.analysis.run_file; sys.exit('mpi4py.MPI' in sys.modules)"
+    program = f"import sys, solvemeter; solvemeter.load('{FIXTURES}/run-v1.h5')"
+    program += "; sys.exit('mpi4py.MPI' in sys.modules)"
     assert execute(sys.executable, "-c", program).returncode == 0

@@ -1,5 +1,4 @@
 import shutil
-import time
 
 import numpy as np
 import pytest
@@ -9,13 +8,14 @@ from solvemeter import (
     GeneratedSystem,
     InputError,
     Observer,
+    StoredSystem,
     UnrecoverableError,
     solve,
     verify,
 )
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import parse_fault
-from solvemeter.solvers.distribution.plan import count_spares
+from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import FIXTURES
@@ -45,13 +45,7 @@ def solve_with_faults(comm, faults, **options):
             system.is_gone = True
             super().reach_step(step, steps)
 
-    injector = Injector(
-        [parse_fault(text) for text in faults],
-        kill=False,
-        barrier=comm.Barrier,
-        rank=lambda: comm.rank,
-        clock_seconds=time.monotonic,
-    )
+    injector = Injector([parse_fault(text) for text in faults], comm.Barrier)
     x = solve(system, comm, block=7, observer=injector, **options).x
     system.is_gone = False
     assert verify(system, x, comm).passed
@@ -67,7 +61,7 @@ def solve_with_faults(comm, faults, **options):
 def test_any_ranks_are_recovered_at_any_step_without_the_input(
     first_ranks, solver, precision, grid, tolerance
 ):
-    ranks = grid[0] * grid[1] + count_spares(solver, grid, tolerance)
+    ranks = grid[0] * grid[1] + METHODS[solver].spare_ranks(grid, tolerance)
     options = {"solver": solver, "precision": precision, "grid": grid, "tolerance": tolerance}
     with first_ranks(ranks) as comm:
         if comm is None:
@@ -117,9 +111,9 @@ class Resumption(Observer):
         self.step = step
 
 
-def resume(comm, solver, folder, seed=0):
+def resume(comm, solver, folder, system=None):
     observer, saved = Resumption(), Checkpointing(2, directory=folder, resume=True)
-    system = GeneratedSystem(24, seed=seed)
+    system = system or GeneratedSystem(24)
     x = solve(system, comm, solver=solver, block=4, checkpointing=saved, observer=observer).x
     assert verify(system, x, comm).passed
     return x, observer.step
@@ -147,18 +141,39 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, s
     np.testing.assert_array_equal(x, whole)
 
 
-@both_solvers
-def test_a_checkpoint_of_another_problem_is_refused(comm, shared_folder, solver):
-    resume(comm, solver, shared_folder)
-    with pytest.raises(InputError, match="another problem"):
-        resume(comm, solver, shared_folder, seed=1)
+@pytest.mark.parametrize("resumes", [False, True])
+def test_another_problems_checkpoints_are_refused_and_kept(comm, shared_folder, resumes):
+    resume(comm, "lu", shared_folder)
+    saving = Checkpointing(1, directory=shared_folder, resume=resumes)
+    for system, solver in ((GeneratedSystem(24, seed=1), "lu"), (GeneratedSystem(24), "ime")):
+        with pytest.raises(InputError, match="another problem"):
+            solve(system, comm, solver=solver, block=4, checkpointing=saving)
+    assert resume(comm, "lu", shared_folder)[1] == 4
 
 
-@both_solvers
-def test_a_checkpoint_of_format_1_resumes(first_ranks, shared_folder, solver):
+def test_force_discards_them_once_the_input_is_known_to_be_good(comm, shared_folder):
+    resume(comm, "lu", shared_folder)
+    forced = Checkpointing(100, directory=shared_folder, force=True)
+    with pytest.raises(InputError, match="finite"):
+        solve(StoredSystem([[np.nan]]), comm, checkpointing=forced)
+    assert len(checkpoints_in(shared_folder)) == 2
+    solve(GeneratedSystem(9), comm, checkpointing=forced)
+    assert checkpoints_in(shared_folder) == []
+
+
+@pytest.mark.parametrize("name", ["v1-lu", "v1-ime", "v1-stored", "v2-stored"])
+def test_a_checkpoint_of_every_format_resumes(first_ranks, shared_folder, name):
     with first_ranks(2) as comm:
-        if comm:
-            if comm.rank == 0:
-                shutil.copytree(FIXTURES / f"checkpoint-v1-{solver}", shared_folder / "saved")
-            comm.Barrier()
+        if not comm:
+            return
+        if comm.rank == 0:
+            shutil.copytree(FIXTURES / f"checkpoint-{name}", shared_folder / "saved")
+        comm.Barrier()
+        a, solver = np.random.RandomState(0).uniform(-1, 1, (24, 24)), name.partition("-")[2]
+        if solver != "stored":
             assert resume(comm, solver, shared_folder / "saved")[1] == 4
+            return
+        assert resume(comm, "lu", shared_folder / "saved", StoredSystem(a))[1] == 4
+        a[23, 5] += 1e-9
+        with pytest.raises(InputError, match="another problem"):
+            resume(comm, "lu", shared_folder / "saved", StoredSystem(a))

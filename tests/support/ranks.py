@@ -1,3 +1,5 @@
+"""The pytest plugin of the tests that run under mpiexec."""
+
 import sys
 from contextlib import contextmanager
 

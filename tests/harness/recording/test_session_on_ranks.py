@@ -6,12 +6,14 @@ import pytest
 from mpi4py import MPI
 
 from solvemeter import HarnessError, Session
-from solvemeter.analysis.run_file import read_run
+from solvemeter.harness.recording.clock import find_origin_ns
+from solvemeter.harness.storage.rows import EventRow
+from solvemeter.harness.storage.run_file import TABLES, read_run
 
 
 def recorded(comm, path):
     comm.Barrier()
-    return read_run(path, None)
+    return read_run(path, TABLES)
 
 
 def test_bursts_end_at_calls_on_derived_communicators_and_requests(comm, shared_folder):
@@ -21,27 +23,21 @@ def test_bursts_end_at_calls_on_derived_communicators_and_requests(comm, shared_
         request = part.Ibcast(np.zeros(100))
         MPI.Request.Waitall([request])
 
-    bursts = recorded(comm, shared_folder / "run.h5").rows("bursts")
-    mine = [row for row in bursts if (row["rank"], row["phase"]) == (comm.rank, "work")]
+    bursts = recorded(comm, shared_folder / "run.h5").tables["bursts"]
+    is_mine = (bursts["rank"] == comm.rank) & (bursts["phase"] == "work")
+    mine = {name: column[is_mine] for name, column in bursts.items()}
     calls = ["MPI_Comm_split", "MPI_Comm_dup", "MPI_Ibcast", "MPI_Waitall", "(phase end)"]
-    assert [row["call"] for row in mine] == calls
-    assert mine[2]["call_bytes"] == 800
-    assert mine[2]["end_seconds"] - mine[2]["start_seconds"] >= 0.05 > 2 * mine[2]["cpu_seconds"]
+    assert (mine["call"].tolist(), mine["call_bytes"][2]) == (calls, 800)
+    assert mine["end_seconds"][2] - mine["start_seconds"][2] >= 0.05 > 2 * mine["cpu_seconds"][2]
 
 
-def test_ranks_on_different_nodes_share_one_clock(comm, shared_folder, monkeypatch):
-    monkeypatch.setenv("SOLVEMETER_NODE", f"node{comm.rank // 2}")
-    with Session(shared_folder / "run.h5", comm) as session, session.phase("work"):
-        time.sleep(0.05 * comm.rank)
-        session.comm.Barrier()
-
-    run = recorded(comm, shared_folder / "run.h5")
-    assert len(run.provenance["hosts"]) == (comm.size + 1) // 2
-    barriers = [
-        row for row in run.rows("bursts") if (row["phase"], row["call"]) == ("work", "MPI_Barrier")
-    ]
-    last_entry = max(row["end_seconds"] for row in barriers)
-    assert all(row["end_seconds"] + row["call_seconds"] > last_entry - 0.02 for row in barriers)
+def test_nodes_whose_clocks_are_hours_apart_find_one_origin(comm, monkeypatch):
+    true_ns, node = time.monotonic_ns, comm.rank // 2
+    offset_ns = (-1) ** node * node * 3600 * 10**9
+    monkeypatch.setattr(time, "monotonic_ns", lambda: true_ns() + offset_ns)
+    own_guess_ns = 5 * 10**9 * (1 + comm.rank)
+    origin_ns = find_origin_ns(comm, comm.allgather(f"node{node}"), own_guess_ns)
+    assert origin_ns - offset_ns == pytest.approx(5 * 10**9, abs=5 * 10**7)
 
 
 @pytest.mark.parametrize("source", ["papi", "perf"])
@@ -53,10 +49,10 @@ def test_counters_see_the_pages_that_a_burst_touches(comm, shared_folder, source
             pages[:: mmap.PAGESIZE] = bytes(1000)
 
     run = recorded(comm, shared_folder / "run.h5")
-    reasons = {row["event"]: row["reason"] for row in run.rows("events")}
-    if run.result["counter_source"] == "clocks":
+    reasons = {row.event: row.reason for row in run.rows(EventRow)}
+    if run.result.counter_source == "clocks":
         pytest.skip(reasons["perf::PAGE-FAULTS"])
-    assert run.result["counter_source"] == source
+    assert run.result.counter_source == source
     assert reasons["NO_SUCH_EVENT"]
     bursts = run.tables["bursts"]
     assert "NO_SUCH_EVENT" not in bursts

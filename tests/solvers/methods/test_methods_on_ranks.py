@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,14 +7,14 @@ import scipy.io
 import scipy.linalg
 
 from solvemeter import GeneratedSystem, InputError, SingularMatrixError, StoredSystem, solve, verify
-from solvemeter.solvers.checks.refinement import refine
 from solvemeter.solvers.distribution import messages
-from solvemeter.solvers.distribution.plan import make_plan
+from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.methods.ime import Ime
 
 from support.commands import shared_data
 from support.oracles import dense, textbook_ime
 
-pytestmark = pytest.mark.parametrize("solver", ["lu", "ime"])
+both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
 
 
 def assert_like_lapack(system, x):
@@ -24,6 +25,7 @@ def assert_like_lapack(system, x):
 
 
 @pytest.mark.parametrize("precision", ["single", "double"])
+@both_solvers
 def test_any_shape_gives_lapacks_answer(comm, grids, solver, precision):
     draw = random.Random(1)
     shapes = [(1, 1), (2, 64), (5, 1), (64, 16), (203, 70)]
@@ -37,16 +39,26 @@ def test_any_shape_gives_lapacks_answer(comm, grids, solver, precision):
             assert verify(system, x, comm).passed
 
 
-def test_it_agrees_with_the_textbook_inhibition_method(comm, solver):
-    np.testing.assert_allclose(
-        textbook_ime(np.array([[4.0, 1, 2], [2, 5, 1], [1, 2, 6]]), [12, 15, 23]), [1, 2, 3]
-    )
-    draw = np.random.default_rng(2)
-    a, b = draw.uniform(-1, 1, (40, 40)) + 12 * np.identity(40), draw.uniform(-1, 1, 40)
-    x = solve(StoredSystem(a, b), comm, solver=solver, block=7).x
-    np.testing.assert_allclose(x[:, 0], textbook_ime(a, b), atol=1e-14)
+def test_ime_has_the_textbook_methods_x_after_every_step(comm):
+    draw, block, after_steps = np.random.default_rng(2), 11, []
+    a, b = draw.uniform(-1, 1, (44, 44)) + 30 * np.identity(44), draw.uniform(-1, 1, 44)
+    # The textbook takes its levels from the last to the first.
+    after_levels = [x[::-1] for x in textbook_ime(a[::-1, ::-1], b[::-1])]
+
+    class Watched(Ime):
+        def eliminate(self, table, pipeline):
+            def keep_x():
+                after_steps.append(comm.allreduce(self.own_part_of_solution(table, pipeline.grid)))
+
+            super().eliminate(table, replace(pipeline, between_steps=keep_x))
+
+    Watched().solve_plainly(StoredSystem(a, b), comm, "double")
+    assert len(after_steps) == 1 + 44 // block
+    for known, x in zip(range(block, 45, block), after_steps[1:], strict=True):
+        np.testing.assert_allclose(x[:known, 0], after_levels[known - 1][:known], atol=1e-15)
 
 
+@both_solvers
 def test_real_matrices_pass(comm, solver):
     for path in sorted(shared_data("matrices").glob("*.mtx")):
         system = StoredSystem(path)
@@ -61,25 +73,7 @@ def test_real_matrices_pass(comm, solver):
         assert abs(a @ x - b).max() < 1e-12 * abs(a).sum(axis=1).max() * abs(x).max(), path.name
 
 
-@pytest.mark.parametrize("flaw", ["zero column", "equal rows", "low rank", "all zero"])
-def test_a_singular_matrix_is_reported_on_every_rank(comm, grids, solver, flaw):
-    a = np.random.default_rng(3).uniform(-1, 1, (30, 30))
-    if flaw == "zero column":
-        a[:, 17] = 0
-    elif flaw == "equal rows":
-        a[21] = a[4]
-    else:
-        a = a[:, :20] @ a[:20] * (flaw == "low rank")
-    for grid in grids:
-        with pytest.raises(SingularMatrixError):
-            solve(StoredSystem(a), comm, solver=solver, grid=grid, block=4)
-
-
-def test_an_ill_conditioned_matrix_is_not_called_singular(comm, solver):
-    system = StoredSystem(*dense(GeneratedSystem(60, condition=1e13)))
-    assert verify(system, solve(system, comm, solver=solver).x, comm).passed
-
-
+@both_solvers
 def test_an_entry_that_one_rank_finds_bad_is_refused_on_all(comm, solver):
     a = np.identity(12)
     a[11, 2] = np.nan
@@ -87,6 +81,7 @@ def test_an_entry_that_one_rank_finds_bad_is_refused_on_all(comm, solver):
         solve(StoredSystem(a), comm, solver=solver)
 
 
+@both_solvers
 def test_messages_past_the_count_limit_travel_in_pieces(comm, grids, solver, monkeypatch):
     monkeypatch.setattr(messages, "largest_piece_bytes", 200)
     system = GeneratedSystem(50, nrhs=2)
@@ -94,6 +89,7 @@ def test_messages_past_the_count_limit_travel_in_pieces(comm, grids, solver, mon
         assert_like_lapack(system, solve(system, comm, solver=solver, grid=grid, block=8).x)
 
 
+@both_solvers
 def test_two_communicators_solve_different_systems_at_once(comm, solver):
     half = comm.Split(comm.rank % 2, -comm.rank)
     system = GeneratedSystem(40 + comm.rank % 2)
@@ -101,14 +97,13 @@ def test_two_communicators_solve_different_systems_at_once(comm, solver):
     half.Free()
 
 
-def test_verification_is_hpls_formula_and_fails_nan(comm, solver):
-    system = GeneratedSystem(45)
-    (a, b), x = dense(system), solve(system, comm, solver=solver).x + 1e-9
-    norms = [np.linalg.norm(term, np.inf) for term in (a @ x - b, a, x, b)]
-    expected = norms[0] / (2**-53 * 45 * (norms[1] * norms[2] + norms[3]))
-    check = verify(system, x, comm)
-    assert check.residual == pytest.approx(expected, rel=1e-4)
-    assert not check.passed
-    assert verify(system, refine(system, x, make_plan(solver, 45, 1, 1), comm), comm).passed
-    x[7] = np.nan
-    assert not verify(system, x, comm).passed
+def test_scalapack_is_a_solver_like_the_others(comm, grids):
+    try:
+        METHODS["scalapack"].require_library()
+    except InputError as absence:
+        pytest.skip(str(absence))
+    for grid in grids:
+        for size, block, nrhs in [(1, 1, 1), (23, 5, 11), (40, 8, 1)]:
+            system = GeneratedSystem(size, nrhs=nrhs)
+            x = solve(system, comm, solver="scalapack", grid=grid, block=block).x
+            assert_like_lapack(system, x)

@@ -1,0 +1,52 @@
+"""`import` and `export`: which module serves each format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from solvemeter.analysis.formats.c6enpls import importing as c6enpls
+from solvemeter.analysis.formats.paraver import exporting as paraver_export
+from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.schedulers import lsf, netbatch, pbs, sacct
+from solvemeter.analysis.formats.swf import exporting as swf_export
+from solvemeter.analysis.formats.swf import importing as swf
+from solvemeter.analysis.formats.tables import export_tables
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.jobs.dataset import save_dataset
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import require_not_input, require_writable
+
+LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
+IMPORTS = ("c6enpls", "paraver", *LOGS)
+EXPORTS = ("csv", "parquet", "paraver", "swf")
+
+
+def import_files(file_format: str, sources: Sequence[Path], output: Path, reading: Reading) -> None:
+    if file_format == "paraver":
+        traces = [path for path in sources if path.suffix.lower() not in (".pcf", ".row")]
+        if len(traces) != 1:
+            raise InputError("give one .prv file; each trace becomes a file of its own")
+        import_trace(traces[0], output, reading)
+        return
+    if file_format in LOGS:
+        dataset = LOGS[file_format].read([f for s in sources for f in _files_in(s)], reading)
+    else:
+        dataset = c6enpls.read(sources, reading)
+    reading.count_skipped()
+    save_dataset(output, dataset)
+
+
+def export_file(
+    file_format: str, source: Path, output: Path, table: str | None, force: bool
+) -> tuple[list[Path], list[str]]:
+    """Returns the files written, and notes on what they lack."""
+    if file_format == "paraver":
+        return paraver_export.write(source, output, force), []
+    require_not_input(output, [source])
+    if file_format == "swf":
+        require_writable(output, force)
+        return [output], swf_export.write(source, output)
+    return export_tables(source, output, f".{file_format}", table, force), []
+
+
+def _files_in(source: Path) -> list[Path]:
+    return sorted(path for path in source.glob("[!.]*") if path.is_file()) or [source]

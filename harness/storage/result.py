@@ -1,0 +1,113 @@
+"""What came of a run, declared once. `--json`, the file's attributes and the job table follow it.
+
+Names end in their unit, and None is unknown. docs/running.md and docs/energy.md describe them.
+"""
+
+from msgspec import Struct
+
+SUCCEEDED = ("passed", "completed")
+NOT_ENDED = ("planned", "queued", "running")
+
+
+class Blas(Struct, frozen=True, kw_only=True):
+    blas: str | None = None
+    blas_kernel: str | None = None
+    blas_threads: int | None = None
+
+
+class Provenance(Blas, frozen=True, kw_only=True):
+    """`clock_origin` is the zero of the run's times, in ISO 8601."""
+
+    clock_origin: str | None = None
+    hosts: tuple[str, ...] = ()
+    user: str | None = None
+    cpu: str | None = None
+    system: str | None = None
+    mpi: str | None = None
+    python_version: str | None = None
+    solvemeter_version: str | None = None
+    numpy_version: str | None = None
+    scipy_version: str | None = None
+    mpi4py_version: str | None = None
+    h5py_version: str | None = None
+    python_papi_version: str | None = None
+
+
+class Energy(Struct, frozen=True, kw_only=True):
+    energy_source: str | None = None
+    energy_measured: bool = False
+    energy_joules: float | None = None
+    energy_scope: str | None = None
+    estimate_watts_per_core: float | None = None
+    component_joules: dict[str, float | None] = {}
+    mean_power_watts: float | None = None
+    peak_power_watts: float | None = None
+    idle_power_watts: float | None = None
+    energy_above_idle_joules: float | None = None
+    node_shared: bool | None = None
+
+
+class Result(Energy, frozen=True, kw_only=True):
+    """What every kind of run has."""
+
+    status: str
+    error: str | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class CommandResult(Result, frozen=True, kw_only=True):
+    exit_code: int
+
+
+class ParallelResult(Result, frozen=True, kw_only=True):
+    """A run that has ranks."""
+
+    ranks: int | None = None
+    bursts: int | None = None
+    counter_source: str | None = None
+    peak_rank_memory_bytes: int | None = None
+    load_balance: float | None = None
+    communication_efficiency: float | None = None
+    parallel_efficiency: float | None = None
+
+
+class SolveResult(ParallelResult, frozen=True, kw_only=True):
+    solver: str
+    size: int | None = None
+    nrhs: int | None = None
+    precision: str | None = None
+    grid: str | None = None
+    block: int | None = None
+    steps: int | None = None
+    tolerance: int | None = None
+    compute_ranks: int | None = None
+    spare_ranks: int | None = None
+
+    residual: float | None = None
+    backward_error: float | None = None
+    relative_error: float | None = None
+    repetitions: int | None = None
+    solve_seconds: float | None = None
+    solve_seconds_spread: float | None = None
+    gflops: float | None = None
+    solve_energy_joules: float | None = None
+    solve_energy_too_short: bool | None = None
+    gflops_per_watt: float | None = None
+
+    faults_injected: int | None = None
+    faults_from_outside: int | None = None
+    faults_recovered: int | None = None
+    resumed_from_step: int | None = None
+    ranks_with_lost_measurements: tuple[int, ...] | None = None
+
+
+class About(Struct, frozen=True):
+    """What a dataset says of itself. `time_zone` is that of the site where its jobs ran."""
+
+    source: str
+    time_zone: str
+    jobs: int
+    statuses: dict[str, int]
+    notes: tuple[str, ...]

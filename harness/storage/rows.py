@@ -1,0 +1,82 @@
+"""The rows of a run's small tables. docs/formats.md describes them."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+
+class Row(Struct, frozen=True):
+    table: ClassVar[str]
+
+
+class PhaseRow(Row, frozen=True):
+    table = "phases"
+    phase: str
+    repetition: int
+    start_seconds: float
+    end_seconds: float
+    energy_joules: float | None
+    measured: bool
+    too_short: bool
+
+
+class RankRow(Row, frozen=True):
+    table = "ranks"
+    rank: int
+    role: str
+    node: str
+    pid: int
+    binding: str
+    cpu: str
+    blas_kernel: str
+    counter_source: str
+    cpu_seconds: float
+    mean_memory_bytes: float
+    peak_memory_bytes: int
+
+
+class RankPhaseRow(Row, frozen=True):
+    table = "rank_phases"
+    rank: int
+    phase: str
+    useful_seconds: float
+    useful_cpu_seconds: float
+    mpi_seconds: float
+    mpi_calls: int
+    mpi_buffer_bytes: int
+
+
+class EventRow(Row, frozen=True):
+    table = "events"
+    event: str
+    source: str
+    counted: bool
+    reason: str
+
+
+class FaultRow(Row, frozen=True):
+    table = "faults"
+    repetition: int
+    ranks: str
+    step: int
+    time_seconds: float
+    injected: bool
+    during_checkpoint: bool
+    recovered: bool
+    recovery_seconds: float | None
+    redone_steps: float | None
+    redone_seconds: float | None
+
+
+class RepetitionRow(Row, frozen=True):
+    table = "repetitions"
+    repetition: int
+    status: str
+    residual: float | None
+    backward_error: float | None
+    relative_error: float | None
+    solve_seconds: float | None
+    gflops: float | None
+    solve_energy_joules: float | None
+    measured: bool
+    too_short: bool

@@ -1,0 +1,17 @@
+from .analysis.loading import Data as Data
+from .analysis.loading import load as load
+from .errors import HarnessError as HarnessError
+from .errors import InputError as InputError
+from .errors import SingularMatrixError as SingularMatrixError
+from .errors import UnrecoverableError as UnrecoverableError
+from .harness.recording.session import Session as Session
+from .solvers.checks.verification import verify as verify
+from .solvers.distribution.plan import Checkpointing as Checkpointing
+from .solvers.observer import Observer as Observer
+from .solvers.observer import SimulatedLoss as SimulatedLoss
+from .solvers.solution import Solution as Solution
+from .solvers.solution import Verification as Verification
+from .solvers.solving import solve as solve
+from .solvers.systems.base import System as System
+from .solvers.systems.generated import GeneratedSystem as GeneratedSystem
+from .solvers.systems.stored import StoredSystem as StoredSystem

@@ -1,0 +1,33 @@
+"""What solvemeter raises. Each message names the cause, and the remedy where there is one."""
+
+
+class InputError(ValueError):
+    """A system, a setting or a file of the user's cannot be used."""
+
+
+class HarnessError(ValueError):
+    """An option of the measurement, or one of our own files, cannot be used."""
+
+
+class SingularMatrixError(ArithmeticError):
+    """The matrix has no inverse. Raised on every rank."""
+
+    @classmethod
+    def at_zero_pivot(cls, precision: str) -> "SingularMatrixError":
+        remedy = "; try double precision" if precision == "single" else ""
+        return cls(f"the matrix is singular in {precision} precision: a pivot is zero{remedy}")
+
+
+class UnrecoverableError(RuntimeError):
+    """More ranks were lost than the tolerance covers. Raised on every rank that is left."""
+
+
+class Unavailable(Exception):
+    """A meter or a counter is not to be had here. It is recorded, and the run goes on."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+INPUT_ERRORS = (InputError, HarnessError)

@@ -1,0 +1,99 @@
+"""The one place where users' files become text. They may be compressed, and may have a BOM."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+import webencodings
+from xopen import xopen
+
+from solvemeter.errors import InputError
+
+BLOCK_BYTES = 2**20
+LONGEST_LINE = 2**24
+_OVERLAP_BYTES = 2**15
+_LINE_END = re.compile(r"\r\n?|\n|\Z")
+
+
+class NotText(InputError):
+    pass
+
+
+def text_blocks(
+    path: Path, block_bytes: int = BLOCK_BYTES, errors: str = "backslashreplace"
+) -> Iterator[str]:
+    """Whole lines, many at a time. Every kind of line ending becomes a line feed."""
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    with _opened(path) as stream:
+        chunks = iter(partial(stream.read, block_bytes), b"")
+        for number, text in enumerate(webencodings.iter_decode(chunks, "utf-8", errors)[0]):
+            if number == 0 and "\0" in text[:512]:
+                raise NotText(f"{path} is not text, plain or compressed")
+            lines, ending, rest = (rest + newlines.decode(text)).rpartition("\n")
+            if len(rest) >= LONGEST_LINE:
+                raise InputError(f"{path} has a line of more than {LONGEST_LINE:,} characters")
+            if ending:
+                yield lines + ending
+    if rest := rest + newlines.decode("", final=True):
+        yield rest
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    blocks = (block.removesuffix("\n").split("\n") for block in text_blocks(path))
+    return enumerate((line for block in blocks for line in block), 1)
+
+
+def read_text(path: Path) -> str:
+    """A small file that is written by hand."""
+    text = ""
+    for block in text_blocks(path, errors="strict"):
+        if len(text := text + block) > 10**6:
+            raise InputError(f"{path} may have at most 1 MB")
+    return text
+
+
+def share_of_blocks(path: Path, reader: int, readers: int) -> Iterator[str]:
+    """Like `text_blocks`, for readers that take the blocks in turn. Each seeks past the others'."""
+    if readers == 1:
+        yield from text_blocks(path)
+        return
+    with _opened(path) as stream:
+        encoding = webencodings.decode(stream.read(3), "utf-8")[1]
+        for start in count(reader * BLOCK_BYTES, readers * BLOCK_BYTES):
+            stream.seek(start)
+            decode = webencodings.IncrementalDecoder(encoding).decode
+            if not (raw := stream.read(BLOCK_BYTES)):
+                return
+            block = decode(raw, final=len(raw) < BLOCK_BYTES)
+            # The line that crosses a boundary belongs to the block before it.
+            overlap = decode(stream.read(_OVERLAP_BYTES), final=True)
+            if _first_line_end(overlap) > _OVERLAP_BYTES // 3:
+                raise InputError(f"{path} has a line of more than 10,000 characters")
+            text = block[_first_line_end(block) if start else 0 :]
+            text += overlap[: _first_line_end(overlap)]
+            yield io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+
+
+def _first_line_end(text: str) -> int:
+    return next(_LINE_END.finditer(text)).end()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        # Given no name, xopen goes by the content: browsers unpack files and leave them their .gz.
+        raw = os.fdopen(os.open(path, os.O_RDONLY), "rb")
+        with raw, xopen(raw, "rb", threads=0) as stream:
+            yield stream
+    except InputError:
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
+        if reason := getattr(error, "strerror", None):
+            raise InputError(f"cannot read {path}: {reason}") from None
+        raise InputError(f"{path} is truncated or damaged ({error})") from None

@@ -1,0 +1,38 @@
+import bz2
+import gzip
+import lzma
+from itertools import zip_longest
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from solvemeter import InputError, text
+
+PACKERS = [bytes, gzip.compress, bz2.compress, lzma.compress]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    st.lists(st.text("ab \N{MINUS SIGN}", max_size=5), max_size=80),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(PACKERS),
+    st.integers(1, 4),
+)
+def test_any_readers_get_each_line_once(monkeypatch, lines, ending, encoding, pack, readers):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text, "_OVERLAP_BYTES", 32)
+    # The name says nothing of the content.
+    Path("a.gz").write_bytes(pack(ending.join(lines).encode(encoding)))
+    shares = [text.share_of_blocks(Path("a.gz"), reader, readers) for reader in range(readers)]
+    blocks = (block for turn in zip_longest(*shares, fillvalue="") for block in turn)
+    assert "".join(blocks) == "\n".join(lines)
+
+
+@pytest.mark.parametrize("pack", PACKERS[1:])
+def test_a_file_that_is_cut_short_is_called_so(pack):
+    Path("a").write_bytes(pack(b"1 2 3\n" * 999)[:-9])
+    with pytest.raises(InputError, match="truncated or damaged"):
+        list(text.numbered_lines(Path("a")))
