@@ -1,0 +1,55 @@
+"""What reading and hashing a stored matrix costs the busiest rank, as the ranks grow."""
+
+import gzip
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import click
+import h5py
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.harness.storage.rows import RankPhaseRow
+
+_GRIDS = ((1, 1), (1, 2), (2, 2), (2, 4))
+
+
+def save_formats(a: np.ndarray, folder: Path) -> list[Path]:
+    np.save(folder / "rows.npy", a)
+    np.save(folder / "columns.npy", np.asfortranarray(a))
+    with h5py.File(folder / "gzip.h5", "w") as file:
+        file.create_dataset("A", data=a, compression="gzip")
+    scipy.io.mmwrite(folder / "array.mtx", a)
+    scipy.io.mmwrite(folder / "coordinate.mtx", scipy.sparse.coo_array(a))
+    (folder / "array.mtx.gz").write_bytes(gzip.compress((folder / "array.mtx").read_bytes(), 1))
+    return sorted(folder.iterdir())
+
+
+def cost(matrix: Path, grid: tuple[int, int]) -> tuple[float, float]:
+    """CPU seconds outside MPI while loading, since ranks may share cores; and peak megabytes."""
+    saving = {"checkpoint_dir": f"{matrix}.saved", "checkpoint_every": 10**6}
+    run = run_once(None, matrix=str(matrix), grid=grid, **saving)
+    rows = (row for row in run.rows(RankPhaseRow) if row.phase == "generate")
+    peak_bytes = run.tables["ranks"]["peak_memory_bytes"].max()
+    return max(row.useful_cpu_seconds for row in rows), peak_bytes / 1e6
+
+
+@click.command()
+@click.option("--size", default=3000, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
+def main(size: int, rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for path in save_formats(
+            np.random.default_rng(0).uniform(-1, 1, (size, size)), Path(folder)
+        ):
+            costs = np.array([[cost(path, grid) for grid in _GRIDS] for _ in range(rounds)])
+            for grid, (seconds, megabytes) in zip(_GRIDS, costs.transpose(1, 2, 0), strict=True):
+                time = f"{median(seconds):.2f} s ({seconds.min():.2f} to {seconds.max():.2f})"
+                print(f"{path.name}, {grid[0]}x{grid[1]}: {time}, {median(megabytes):.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
