@@ -10,6 +10,7 @@ from support.commands import ROOT, execute, python_on_ranks, shared_data
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("ranks", [1, 2, 4, 6])
 def test_suite(ranks):
     files = sorted(ROOT.glob("tests/**/*_on_ranks.py"))
@@ -22,6 +23,7 @@ def test_suite(ranks):
         assert "papi:" not in done.stdout
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("with_real_matrices", [False, True])
 def test_a_slice_of_the_soak(with_real_matrices):
     matrices = shared_data("matrices").glob("[cw]*.mtx") if with_real_matrices else ()

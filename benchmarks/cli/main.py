@@ -1,5 +1,7 @@
 """The `solvemeter` command: its subcommands, and the one place where errors become messages."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -59,6 +61,9 @@ def solvemeter() -> None:
 
 
 def main() -> NoReturn:
+    # Imports make most of a command's objects. Collecting them costs a tenth of its start and end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # An exit by exception lets children be ended and temporary files be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -54,6 +54,7 @@ def test_absent_scalapack_is_refused():
     assert "install" in refusal("run --solver scalapack", env={"SOLVEMETER_SCALAPACK": "absent.so"})
 
 
+@pytest.mark.alone
 def test_compare_runs_every_contender():
     require(load_scalapack)
     require(find_hpl)
