@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from solvemeter.analysis.jobs.schema import END, START, Row
+from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
 from solvemeter.harness.storage.result import Energy
 from solvemeter.harness.storage.run_file import RunFile
 
@@ -29,10 +29,12 @@ def job_of_run(run: RunFile, path: Path) -> Row:
     row: Row = {"source": "run", "job_id": path.stem, "name": path.name}
     for record in (run.result, run.configuration, run.provenance):
         for name, value in asdict(record).items():
-            if row.get(name) is None and name not in ("component_joules", "seconds"):
+            if row.get(name) is None:
                 row[name] = _as_text(name, value) if isinstance(value, tuple | dict) else value
-    row["fault_schedule"], row["faults"] = row.get("faults"), row.get("faults_injected")
-    row["processors"] = row.get("ranks")
+    row |= {name: None for name in FIELDS if name not in row}  # Every kind has the same columns.
+    del row["component_joules"], row["seconds"]
+    row["fault_schedule"], row["faults"] = row["faults"], row["faults_injected"]
+    row["processors"] = row["ranks"]
     if "binding" in (ranks := run.tables["ranks"]):
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         row |= {key: float(ranks[key].sum()) for key in ("mean_memory_bytes", "peak_memory_bytes")}

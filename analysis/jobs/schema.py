@@ -15,18 +15,18 @@ from solvemeter.harness.storage.settings import declarations
 Row = dict[str, Any]
 
 TIMES = SUBMIT, START, END = "submit_unix_seconds", "start_unix_seconds", "end_unix_seconds"
-#: Each field of these is a column.
-_RECORDS = (*KINDS.values(), (Provenance, JobSettings))
+#: Each field of a run's records is a column, and so is each setting of a campaign's job.
+FIELDS = {
+    name: declared
+    for record in chain(*KINDS.values(), (Provenance, JobSettings))
+    for name, declared in declarations(record).items()
+}
 _OTHER_TEXT = (
     "source job_id name group account queue partition executable flags binding fault_schedule"
 )
 _OTHER_COUNTS = "processors requested_processors iteration preceding_row repetition"
 _BY_KIND: dict[type, Any] = {BoolType: pl.Boolean, IntType: pl.Int64, FloatType: pl.Float64}
-_TYPES: dict[str, type[pl.DataType]] = {
-    name: _BY_KIND.get(type(declared.kind), pl.String)
-    for record in chain(*_RECORDS)
-    for name, declared in declarations(record).items()
-}
+_TYPES = {name: _BY_KIND.get(type(declared.kind), pl.String) for name, declared in FIELDS.items()}
 _TYPES |= dict.fromkeys(_OTHER_TEXT.split(), pl.String)
 _TYPES |= dict.fromkeys(_OTHER_COUNTS.split(), pl.Int64)
 JOULES_PER_KWH = 3.6e6

@@ -78,9 +78,8 @@ class _Conversion:
             raise InputError(f"{source} has no job that has ended")
         self._tally.count(self._rows - len(jobs), "jobs that have not ended, left out")
         lacks_submit = jobs[SUBMIT].is_null() & jobs[START].is_not_null()
-        self._tally.count(
-            lacks_submit.sum(), "jobs whose start stands in for a missing submit time"
-        )
+        replaced = "jobs whose start stands in for an unknown submit time"
+        self._tally.count(lacks_submit.sum(), replaced)
         jobs = jobs.select("row", "iteration", submit=pl.coalesce(SUBMIT, START))
         jobs = jobs.sort("submit", "iteration", "row")
         self._order, self._submits = jobs["row"], jobs["submit"]
