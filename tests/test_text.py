@@ -36,3 +36,8 @@ def test_a_file_that_is_cut_short_is_called_so(pack):
     Path("a").write_bytes(pack(b"1 2 3\n" * 999)[:-9])
     with pytest.raises(InputError, match="truncated or damaged"):
         list(text.numbered_lines(Path("a")))
+
+
+def test_a_stray_nul_does_not_make_a_file_binary():
+    Path("a").write_bytes(b"% a\0b\n1 2 3\n")
+    assert list(text.numbered_lines(Path("a"))) == [(1, "% a\0b"), (2, "1 2 3")]

@@ -33,7 +33,7 @@ def text_blocks(
     with _opened(path) as stream:
         chunks = iter(partial(stream.read, block_bytes), b"")
         for number, text in enumerate(webencodings.iter_decode(chunks, "utf-8", errors)[0]):
-            if number == 0 and "\0" in text[:512]:
+            if number == 0 and text.count("\0", 0, 512) > 1:  # One may be a stray.
                 raise NotText(f"{path} is not text, plain or compressed")
             lines, ending, rest = (rest + newlines.decode(text)).rpartition("\n")
             if len(rest) >= LONGEST_LINE:

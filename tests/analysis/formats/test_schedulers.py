@@ -91,7 +91,7 @@ def test_a_malformed_line_is_named_or_on_request_counted():
     ],
 )
 def test_what_is_no_log_is_refused_with_the_cause(file_format, if_empty, if_words):
-    causes = {b"": if_empty, b"hello\n": if_words, bytes(range(256)): "is not text"}
+    causes = {b"": if_empty, b"hello\n": if_words, b"PK\3\4\x14\0\0\0": "is not text"}
     for content, cause in (causes | {gzip.compress(b"1" * 999)[:-9]: "truncated"}).items():
         with pytest.raises(InputError, match=cause):
             imported(file_format, content)
