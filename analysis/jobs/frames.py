@@ -47,7 +47,7 @@ def _read_series(dataset: h5py.Dataset) -> pl.Series:
         starts = range(0, len(dataset), _SLICE_ROWS)
         parts = (pl.Series(dataset[i : i + _SLICE_ROWS].tolist(), dtype=pl.Binary) for i in starts)
         return pl.concat([part.cast(pl.String).replace("", None) for part in parts])
-    series = series_of(read_column(dataset))
+    series = series_of(read_column(dataset.id))
     return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
 
 

@@ -143,15 +143,22 @@ def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
 def read_table(group: h5py.Group) -> Table:
     """Columns by name, with text as `str`. A subgroup's columns join under their own names."""
     table: Table = {}
-    for name, item in group.items():
-        table |= read_table(item) if isinstance(item, h5py.Group) else {name: read_column(item)}
+    for name in group:
+        # For a small column, making h5py's Dataset would take longer than reading it.
+        item = h5py.h5o.open(group.id, name.encode())
+        is_column = isinstance(item, h5py.h5d.DatasetID)
+        table |= {name: read_column(item)} if is_column else read_table(group[name])
     return table
 
 
-def read_column(dataset: h5py.Dataset) -> NDArray[Any]:
-    if members := dataset.dtype.kind != "b" and h5py.check_enum_dtype(dataset.dtype):
-        return np.array(sorted(members, key=members.get), object)[dataset[:]]
-    return np.asarray(dataset.asstr()[:] if h5py.check_string_dtype(dataset.dtype) else dataset[:])
+def read_column(column: h5py.h5d.DatasetID) -> NDArray[Any]:
+    values = np.empty(column.shape, column.dtype)
+    column.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    if members := values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
+        return np.array(sorted(members, key=members.get), object)[values]
+    if h5py.check_string_dtype(values.dtype):
+        return np.array([text.decode() for text in values.tolist()], object)
+    return values
 
 
 def _as_array(values: Any) -> NDArray[Any]:
