@@ -38,7 +38,7 @@ def cost(matrix: Path, grid: tuple[int, int]) -> tuple[float, float]:
 
 
 @click.command()
-@click.option("--size", default=3000, show_default=True)
+@click.option("--size", default=2000, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 def main(size: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
