@@ -12,7 +12,7 @@ from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
 from solvemeter.harness.launch import library, processes
-from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
@@ -57,7 +57,7 @@ def _library() -> str:
 
 
 def _launcher(ulfm: bool = False) -> str:
-    launch = plan_launch(Placement(2, ulfm=ulfm)).require_program()
+    launch = Launcher.find().plan(Placement(2, ulfm=ulfm))
     command = [*launch.command, sys.executable, "-P", "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
     if "ranks 2" not in output:

@@ -3,6 +3,7 @@
 import getpass
 import os
 import platform
+import re
 import resource
 import socket
 import sys
@@ -47,11 +48,16 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def usable_cores() -> int:
-    """The physical cores that this process may use."""
-    cpus = allowed_cpus()
+def allowed_cores() -> set[int]:
+    """The physical cores that this process may run on, each known by its first CPU."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = len({read_text(topology.format(cpu)) or cpu for cpu in cpus})
+    siblings = (read_text(topology.format(cpu)) or str(cpu) for cpu in allowed_cpus())
+    return {int(re.split("[,-]", cpus)[0]) for cpus in siblings}
+
+
+def usable_cores() -> int:
+    """How many physical cores this process may keep busy."""
+    cores = len(allowed_cores())
     cores = min(cores, psutil.cpu_count(logical=False) or cores)
     with suppress(ValueError):
         quota, period = map(int, read_text("/sys/fs/cgroup/cpu.max").split())

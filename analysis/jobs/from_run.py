@@ -20,6 +20,8 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "faults": " ".join,
     "meters": lambda meters: ",".join(meters) or "none",
     "notes": "; ".join,
+    "launcher_options": shlex.join,
+    "ranks_by_host": lambda counts: ",".join(f"{host}:{n}" for host, n in counts.items()),
     "parameters": json.dumps,
 }
 

@@ -30,6 +30,7 @@ TARGETS = {
 _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
+    *("restarts", "energy_complete"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 
@@ -52,13 +53,16 @@ def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> list[Selection
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
     is_whole = pl.col("resumed_from_step").is_null()
+    is_first_try = pl.col("restarts").fill_null(0) == 0
     notes = []
     if others := count_values(jobs.filter(~is_wanted)["status"]):
         notes.append(f"jobs left out: {others}")
-    if resumed := len(jobs.filter(is_wanted & ~is_whole)):
+    if restarted := len(jobs.filter(is_wanted & ~is_first_try)):
+        notes.append(f"jobs that were started again after a loss, left out: {restarted:,}")
+    if resumed := len(jobs.filter(is_wanted & is_first_try & ~is_whole)):
         notes.append(f"jobs that resumed from a checkpoint, so are partial, left out: {resumed:,}")
 
-    used = jobs.filter(is_wanted & is_whole)
+    used = jobs.filter(is_wanted & is_whole & is_first_try)
     conditions = _conditions(used)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
         return [_selection(used, "", notes)]
@@ -92,6 +96,10 @@ def _describe(condition: pl.Series, value: object) -> str:
 
 def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selection:
     notes = [f"jobs used: {count_values(used['status']) or 'none'}", *omissions]
+    is_partial = pl.col("energy_complete").eq_missing(False)
+    if partial := used.filter(is_partial)["energy_joules"].count():
+        notes.append(f"jobs whose energy is partly missing, left out of energy: {partial:,}")
+        used = used.with_columns(pl.when(~is_partial).then(pl.col(r"^.*_(joules|watts)$")))
     is_estimate = pl.col("energy_joules").is_not_null() & pl.col("energy_measured").ne_missing(True)
     estimates = used.select(is_estimate.sum()).item()
     only_estimates = 0 < estimates == used["energy_joules"].count()

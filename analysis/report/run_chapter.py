@@ -44,7 +44,9 @@ def run_chapter(path: Path) -> Chapter:
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"
     facts = [(title, known[key]) for key, title in _FACTS.items() if known.get(key) is not None]
-    blocks = [Block("Summary", rows=[*facts, (joules_title, result.energy_joules)])]
+    is_partial = result.energy_complete is False and result.energy_joules is not None
+    joules = "partly missing, so left out" if is_partial else result.energy_joules
+    blocks = [Block("Summary", rows=[*facts, (joules_title, joules)])]
     if not tables["bursts"].is_empty():
         phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
         figure = draw_timeline(tables["bursts"], tables["faults"], phases)
@@ -54,7 +56,7 @@ def run_chapter(path: Path) -> Chapter:
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
         columns = ["ranks", "step", "recovered", "recovery_seconds", "redone_seconds"]
         blocks.append(Block("Faults", "", headings, tables["faults"][columns].rows()))
-    if not tables["energy"].is_empty():
+    if not (tables["energy"].is_empty() or is_partial):
         blocks += [_power(tables, result.energy_measured), _energy_by_phase(tables, joules_title)]
     if not tables["bursts"].is_empty():
         blocks += [*_counters(tables), _efficiencies(result)]

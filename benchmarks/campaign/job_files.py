@@ -26,6 +26,10 @@ def read_job_files(folder: Path | None) -> tuple[Row, dict[str, Table]]:
     # The ranks know their CPU time even where the launcher hides it from the samplers.
     if watts_per_core and row.get("cpu_seconds"):
         whole_job["energy_joules"] = row["cpu_seconds"] * watts_per_core
+    if nodes.result.energy_complete is False:
+        row["notes"] = "; ".join(filter(None, [row.get("notes"), *nodes.result.notes]))
+    elif run and run.result.energy_complete is False:  # The flag speaks for the whole job's here.
+        row["solve_energy_joules"] = None
     if whole_job["node_shared"] is None:
         del whole_job["node_shared"]
     return row | whole_job, nodes.tables

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.inspect import StrType
+
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.benchmarks.run.training_kernels import KERNELS
@@ -67,6 +69,8 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
     declared = DIMENSIONS[name]
     if name in _FAMILIES:
         return chosen(key, value, _FAMILIES[name])
+    if isinstance(declared.kind, StrType) and declared.dimension:
+        return None if value == declared.dimension.unset else checked(key, value, Line)
     if isinstance(value, str) and declared.dimension and declared.dimension.unset:
         chosen(key, value, [declared.dimension.unset])
         return None

@@ -12,8 +12,7 @@ from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import INPUT_ERRORS, InputError
-from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.configuration import DIMENSIONS, JobSettings, RunConfig
+from solvemeter.harness.storage.configuration import DIMENSIONS, JobSettings, Policy, RunConfig
 from solvemeter.solvers.distribution.plan import choose_grid
 from solvemeter.solvers.methods import METHODS
 
@@ -36,7 +35,9 @@ class Job:
     specification: dict[str, Any]
     run: RunConfig
     kernel: str | None
-    placement: Placement
+    ranks: int
+    nodes: int
+    placement: Policy
 
 
 def plan_jobs(settings: Settings) -> list[Job]:
@@ -103,7 +104,7 @@ def _job_at(point: dict[str, Any], site: Site) -> Job:
         raise InputError(f"{ranks} ranks cannot be placed on {room} here")
     settings = point.copy()
     settings.update(nodes=nodes, faults=_faults_of(point), spare_ranks=spare_ranks)
-    if not (method.keeps_snapshots and point["tolerance"]):
+    if not (point["checkpoint_dir"] or (method.keeps_snapshots and point["tolerance"])):
         settings["checkpoint_every"] = None  # It takes none, so the intervals are one job.
 
     # The first ranks are lost together, after half of the steps.
@@ -115,9 +116,7 @@ def _job_at(point: dict[str, Any], site: Site) -> Job:
         _require_runnable(run)
     name = _name_of(settings)
     specification = {"name": name, "solver": settings["solver"], **settings, "ranks": ranks}
-    node = site.cores_per_node, site.sockets_per_node
-    placement = Placement(ranks, point["placement"], nodes, *node)
-    return Job(name, specification, run, point["kernel"], placement)
+    return Job(name, specification, run, point["kernel"], ranks, nodes, point["placement"])
 
 
 def _name_of(settings: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ import click
 
 from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED
 from solvemeter.errors import INPUT_ERRORS
-from solvemeter.harness.launch.allocation import launched_rank
+from solvemeter.harness.launch.launched import launched_rank
 
 # Each is imported when it is used: a rank never loads the analysis libraries.
 _COMMANDS = {
@@ -33,10 +33,10 @@ _COMMANDS = {
     "train": "Fit and evaluate a model of jobs, or of bursts.",
     "predict": "Use a saved model.",
 }
-_INTERNAL_COMMANDS = ("rank", "agent")
+_INTERNAL_COMMANDS = ("rank", "agent", "launch")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
 _FIRST_RANK_SECONDS = 5
-_ANALYSIS_LIBRARIES = "ClusterShell dateutil jinja2 matplotlib polars sklearn xgboost"
+_ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib polars sklearn xgboost"
 
 
 class _LazyGroup(click.Group):

@@ -1,6 +1,7 @@
 """A run's file, as a person wants to read it."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from solvemeter.harness.storage.run_file import RunFile, read_run
 
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")
-_LISTED_FAULTS = 8
+_LISTED_FAULTS, _LISTED_HOSTS = 8, 4
 
 
 class TerminalReporter(Reporter):
@@ -32,6 +33,9 @@ class TerminalReporter(Reporter):
     def progress(self, phase: str, fraction: float) -> None:
         self._bar.start()
         self._bar.update(self._task, description=phase, completed=fraction, refresh=True)
+
+    def note(self, text: str) -> None:
+        printing.note(text)
 
     def finish(self, output: Path) -> None:
         self.close()
@@ -96,6 +100,8 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
         problem += [f"n = {result.size}", f"{result.precision} precision"]
         problem += [f"grid {result.grid}{spares}", f"block {result.block}"]
     yield "Solve", ", ".join(filter(None, problem))
+    if len(by_host := result.ranks_by_host or {}) > 1:
+        yield "Hosts", _describe_hosts(by_host)
     verdict = [result.error or f"residual {number(result.residual)} (limit 16)"]
     errors = {"backward": result.backward_error, "relative": result.relative_error}
     verdict += [f"{kind} error {number(e)}" for kind, e in errors.items() if e is not None]
@@ -108,10 +114,24 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
             spread = percent(result.solve_seconds_spread)
             time += f" (median of {result.repetitions}, spread {spread})"
         yield "Time", time
+    if result.restarts:
+        lost = f", which lost {number(result.restart_lost_seconds, 's')}"
+        yield "Restarts", f"{result.restarts}{lost if result.restart_lost_seconds else ''}"
     faults = run.rows(FaultRow)
     yield from (("Fault", _describe_fault(f, result.steps)) for f in faults[:_LISTED_FAULTS])
     if faults[_LISTED_FAULTS:]:
         yield "", f"and {len(faults) - _LISTED_FAULTS} more"
+
+
+def _describe_hosts(ranks_by_host: dict[str, int]) -> str:
+    if len(ranks_by_host) <= _LISTED_HOSTS:
+        return ", ".join(
+            f"{counted(ranks, 'rank')} on {host}" for host, ranks in ranks_by_host.items()
+        )
+    hosts_by_ranks = Counter(ranks_by_host.values())
+    return ", ".join(
+        f"{hosts} with {counted(ranks, 'rank')}" for ranks, hosts in hosts_by_ranks.items()
+    )
 
 
 def _describe_fault(fault: FaultRow, steps: int | None) -> str:
@@ -134,6 +154,8 @@ def _other_facts(run: RunFile) -> Facts:
 
 def _energy_facts(result: Result) -> Facts:
     joules = number(result.energy_joules, "J")
+    if result.energy_complete is False:
+        joules = f"partial: at least {joules}"
     if result.energy_joules is None:
         yield "Energy", "unknown"
     elif result.energy_measured:
@@ -143,7 +165,8 @@ def _energy_facts(result: Result) -> Facts:
         power = [f"{kind} {number(value, 'W')}" for kind, value in watts.items() if value]
         if isinstance(result, SolveResult) and result.gflops_per_watt:
             power.append(f"{number(result.gflops_per_watt)} Gflop/s per watt in the solve")
-        yield "Power", ", ".join(power)
+        if power:
+            yield "Power", ", ".join(power)
     else:
         watts_per_core = number(result.estimate_watts_per_core, "W")
         yield "Energy", f"{joules}, an estimate: no meter, so CPU time at {watts_per_core} a core"
@@ -173,8 +196,10 @@ def _print_phases(run: RunFile) -> None:
         return
     print()
     joules = [("*" if row.too_short else "") + number(row.energy_joules) for row in phases]
+    caveats = ["estimate"] * (not run.result.energy_measured)
+    caveats += ["partial"] * (run.result.energy_complete is False)
     printing.print_table(
-        ["Phase", "Seconds", "Joules" if run.result.energy_measured else "Joules (estimate)"],
+        ["Phase", "Seconds", f"Joules ({', '.join(caveats)})" if caveats else "Joules"],
         ([row.phase, number(row.seconds), cell] for row, cell in zip(phases, joules, strict=True)),
     )
     if any(row.too_short for row in phases):

@@ -1,40 +1,30 @@
 """Runs in which ranks really die: by the schedule, and by SIGKILL from outside at any moment."""
 
 import random
-import threading
-import time
-from collections import Counter
-from contextlib import suppress
+import signal
+import tempfile
+from collections import Counter, defaultdict
+from datetime import datetime
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
 
 import click
-import psutil
+import numpy as np
 
+from solvemeter.benchmarks.cli.printing import print_table
+from solvemeter.benchmarks.figures.killer import Killer
 from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.storage.run_file import RunFile
+from solvemeter.kernels.arrays import Doubles
+from solvemeter.solvers.systems.generated import GeneratedSystem
 
-_SIZE = 2500
-
-
-class RankKiller(Reporter):
-    """Kills one of this process's ranks, a while after the run has begun."""
-
-    def __init__(self, draw: random.Random, delay_seconds: float) -> None:
-        self._draw, self._timer = draw, threading.Timer(delay_seconds, self._kill)
-        self.killed_at: float | None = None
-
-    def progress(self, phase: str, fraction: float) -> None:
-        if self._timer.ident is None:
-            self._timer.start()
-
-    def finish(self, output: object) -> None:
-        self._timer.cancel()
-
-    def _kill(self) -> None:
-        with suppress(psutil.Error, IndexError):
-            (mpiexec,) = psutil.Process().children()
-            self._draw.choice(mpiexec.children()).kill()
-            self.killed_at = time.monotonic()
+_SIZE, _BLOCK = 1200, 48
+_MOMENTS = ("start", "generate", "encode", "solve", "checkpoint", "substitution", "verify", "write")
+_SHARE_WITH_SECOND_KILL = 0.1
+_HANG_SECONDS = 120
 
 
 def kill_by_schedule(draw: random.Random) -> RunFile:
@@ -47,31 +37,120 @@ def kill_by_schedule(draw: random.Random) -> RunFile:
     return run_once(None, solver=solver, size=size, fault_mode="kill", **options)
 
 
-def kill_from_outside(draw: random.Random, within_seconds: float) -> tuple[RunFile, RankKiller]:
-    killer = RankKiller(draw, draw.uniform(0, within_seconds))
-    solver, grid = draw.choice(["lu", "ime"]), draw.choice([(1, 2), (2, 1), (2, 2)])
-    options = {"solver": solver, "grid": grid, "tolerance": 1, "fault_mode": "kill"}
-    return run_once(killer, size=_SIZE, **options), killer
+class OutsideKills:
+    """Each moment gets an equal share of the kills, spread over its length in the runs so far."""
+
+    def __init__(self, draw: random.Random) -> None:
+        self._draw = draw
+        self._lengths_seconds: dict[str, list[float]] = defaultdict(list)
+        self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+        self.ending_seconds: list[float] = []
+
+    def count(self, moment: str) -> int:
+        return self.outcomes[moment].total() if moment in self.outcomes else 0
+
+    def kill(self, is_twice: bool) -> None:
+        """All of its losses are within the tolerance."""
+        draw = self._draw
+        moment = "solve" if is_twice else min(_MOMENTS, key=lambda m: self.count(m) + draw.random())
+        delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
+        grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
+        options: dict[str, Any] = {"solver": draw.choice(["lu", "ime"]), "grid": draw.choice(grids)}
+        options |= {"size": _SIZE, "block": _BLOCK, "tolerance": 1 + is_twice, "fault_mode": "kill"}
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            options["solution"] = solution = str(Path(folder, "x.npy").absolute())
+            if draw.random() < 0.25:
+                options["checkpoint_dir"] = str(Path(folder, "checkpoints").absolute())
+            killer = Killer(solution, moment, delays, draw)
+            killer.start()
+            signal.alarm(_HANG_SECONDS)
+            try:
+                run = run_once(killer, **options)
+            finally:
+                signal.alarm(0)
+                killer.is_over.set()
+            killer.join()
+            outcome = _outcome(run, Path(solution))
+        self._learn_lengths(run, killer)
+        for number, killed_at in enumerate(killer.killed_at):
+            where = _moment_of(killed_at, run, killer)
+            self.outcomes[f"{where}, second kill" if number else where][outcome] += 1
+            self.ending_seconds.append(killer.began["end"] - killed_at)
+        if run.solve.error or (run.solve.restarts and moment != "start"):
+            print(f"{options}, aimed at {moment}: {run.solve.error}; {run.solve.notes}", flush=True)
+
+    def _time_within(self, moment: str) -> float:
+        return self._draw.uniform(0, median(self._lengths_seconds[moment] or [0.01]))
+
+    def _learn_lengths(self, run: RunFile, killer: Killer) -> None:
+        if run.solve.restarts:
+            return
+        for (moment, began), (_, ended) in pairwise(killer.began.items()):
+            if moment not in ("solve", "checkpoint", "recover"):
+                self._lengths_seconds[moment].append(ended - began)
+        phases = run.tables["phases"]
+        lengths = phases["end_seconds"] - phases["start_seconds"]
+        for moment in ("solve", "checkpoint", "recover"):
+            if len(own := lengths[phases["phase"] == moment]):
+                seconds = own.sum() if moment == "solve" else own[0]
+                self._lengths_seconds[moment].append(float(seconds))
+
+
+@cache
+def _lapacks_solution() -> Doubles:
+    system, everything = GeneratedSystem(_SIZE), np.arange(_SIZE)
+    a = system.entries(everything, everything)
+    return np.asarray(np.linalg.solve(a, a @ system.known_solution()[:, 0]), float)
+
+
+def _outcome(run: RunFile, solution: Path) -> str:
+    result = run.solve
+    if result.status != "passed":
+        return result.status
+    expected = _lapacks_solution()
+    if not abs(np.load(solution) - expected).max() < 1e-7 * abs(expected).max():
+        return "wrong answer"
+    if result.restarts:
+        return "restarted"
+    return "recovered" if result.faults_recovered else "needed no recovery"
+
+
+def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
+    """Where a kill really fell, by the run's own record of its phases."""
+    phases, origin = run.tables["phases"], run.provenance.clock_origin
+    seconds = unix_seconds - datetime.fromisoformat(origin or "").timestamp()
+    begun = phases["phase"][phases["start_seconds"] <= seconds]
+    if not len(begun):
+        return "start"
+    if seconds > phases["end_seconds"][-1]:
+        return "write"
+    has_eliminated = unix_seconds >= killer.began.get("substitution", np.inf)
+    return "substitution" if begun[-1] == "solve" and has_eliminated else str(begun[-1])
+
+
+def _report_hang(*_: object) -> None:
+    raise click.ClickException(f"a run hung for {_HANG_SECONDS} s")
 
 
 @click.command()
-@click.option("--runs", default=50, show_default=True, help="Of each kind.")
+@click.option("--scheduled", default=50, show_default=True, help="Runs with a schedule of kills.")
+@click.option("--kills", default=1000, show_default=True, help="From outside, each in a new run.")
 @click.option("--seed", default=0, show_default=True)
-def main(runs: int, seed: int) -> None:
+def main(scheduled: int, kills: int, seed: int) -> None:
+    """Run it in a folder that every host sees. A tenth of the kills get a second, in recovery."""
     draw = random.Random(seed)
-    results = [kill_by_schedule(draw).result for _ in range(runs)]
+    signal.signal(signal.SIGALRM, _report_hang)
+    results = [kill_by_schedule(draw).result for _ in range(scheduled)]
     print("by schedule:", dict(Counter(result.status for result in results)))
 
-    whole_seconds = run_once(size=_SIZE, grid=(2, 2), tolerance=1, fault_mode="kill").result.seconds
-    statuses, longest_seconds = Counter[str](), 0.0
-    while statuses.total() < runs:
-        run, killer = kill_from_outside(draw, whole_seconds or 0)
-        if killer.killed_at is not None:
-            longest_seconds = max(longest_seconds, time.monotonic() - killer.killed_at)
-            needed = "recovered" if run.solve.faults_recovered else "no recovery needed"
-            statuses[run.result.error or f"passed, {needed}"] += 1
-    print("from outside:", dict(statuses))
-    print(f"longest time from a kill to the end: {longest_seconds:.1f} s")
+    outside = OutsideKills(draw)
+    while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
+        outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
+    outcomes = sorted(sum(outside.outcomes.values(), Counter()))
+    rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
+    print_table(["Kill fell in", *outcomes], sorted(rows))
+    ending = outside.ending_seconds
+    print(f"from a kill to the end: median {median(ending):.1f} s, longest {max(ending):.1f} s")
 
 
 if __name__ == "__main__":

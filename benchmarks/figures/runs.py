@@ -15,8 +15,9 @@ from solvemeter.harness.storage.run_file import RunFile, read_run
 
 
 def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "run.h5")
+    """Its file lies in the working folder, which every host of a cluster sees."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        output = Path(folder, "run.h5").absolute()
         launch(RunConfig(output=str(output), **fields), reporter or Reporter())
         return read_run(output, ("ranks", "rank_phases", "phases", "faults"))
 

@@ -14,7 +14,7 @@ from solvemeter.benchmarks.peers import contenders as programs
 from solvemeter.benchmarks.peers.contenders import Case, Contender, MeasuredSolver, Timing
 from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
-from solvemeter.harness.launch.allocation import is_under_launcher
+from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
 from solvemeter.solvers.distribution.plan import nominal_flops
 from solvemeter.solvers.methods import METHODS

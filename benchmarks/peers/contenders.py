@@ -14,7 +14,7 @@ from solvemeter.benchmarks.run.launch import launch
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import Precision, RunConfig
 from solvemeter.harness.storage.run_file import read_run
@@ -90,7 +90,7 @@ class Gemm:
     """Every rank multiplies square matrices at once: the rate that no solver can pass."""
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
-        plan = plan_launch(Placement(case.ranks)).require_program()
+        plan = Launcher.find().plan(Placement(case.ranks))
         program = [sys.executable, "-P", "-m", "solvemeter.benchmarks.peers.gemm"]
         command = [*plan.command, *program, str(case.size), case.precision]
         output = processes.output_of(command, plan.environment)
@@ -124,11 +124,8 @@ class Hpl:
         report.write_text("")
         # A packaged HPL is built for the packaged MPI, which need not be the one that Python loads.
         beside = shutil.which("mpiexec", path=Path(self.program).parent)
-        mpiexec, launcher = self.mpiexec or ([beside] if beside else []), None
-        if mpiexec:
-            is_open_mpi = "open-mpi" in processes.output_of([*mpiexec, "--version"])
-            launcher = "openmpi" if is_open_mpi else "mpich"
-        plan = plan_launch(Placement(case.ranks), launcher, mpiexec).require_program()
+        mpiexec = self.mpiexec or ([beside] if beside else [])
+        plan = Launcher.find(program=mpiexec).plan(Placement(case.ranks))
         environment = plan.environment | {"OPENBLAS_VERBOSE": "2"}
         output = processes.output_of([*plan.command, self.program], environment, cwd=self.scratch)
         return parse_hpl_output(output + report.read_text(errors="replace"))

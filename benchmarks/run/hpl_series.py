@@ -12,7 +12,7 @@ from solvemeter.benchmarks.run.launch import launch, settle
 from solvemeter.benchmarks.run.problem import count_ranks
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
-from solvemeter.harness.launch.allocation import is_under_launcher
+from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import started_mpi
 from solvemeter.harness.storage.atomic import make_folder
 from solvemeter.harness.storage.configuration import RunConfig

@@ -1,16 +1,19 @@
 """What every process does in a run: solve under an observer, and save what was measured."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from mpi4py import MPI
 
+from solvemeter.benchmarks.run import hosts
 from solvemeter.benchmarks.run.observer import RunObserver
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter, rank_command
-from solvemeter.benchmarks.run.result import Outcome, describe_run
+from solvemeter.benchmarks.run.result import Outcome, Setting, describe_run
+from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.benchmarks.run.watchdog import Watchdog
 from solvemeter.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
@@ -26,29 +29,38 @@ from solvemeter.solvers.solving import solve_on
 
 
 class MeasuredSolve:
-    """`on_timeout` ends the job if a recovery stalls. A `spawned` process joins late."""
+    """A `spawned` process joins late, and learns from the others what it has missed."""
 
     def __init__(
         self,
         problem: Problem,
         comm: MPI.Intracomm,
         reporter: Reporter,
-        on_timeout: Callable[[], None],
+        watchdog: Watchdog,
+        briefing: Briefing,
         spawned: bool,
     ) -> None:
         self.problem, self.config, self.reporter = problem, problem.config, reporter
+        self.watchdog, self.briefing = watchdog, briefing
         self.outcomes: list[Outcome] = []
         self.solution: Solution | None = None
-        self.recorder = Recorder(self.config, machine.blas(problem.method.is_external))
+        self.setting = Setting(briefing.restarts)
+        self.earlier: Progress | None = None
+        blas = machine.blas(problem.method.is_external)
+        self.recorder = Recorder(self.config, blas, briefing.logbook)
         if not spawned:
+            comm = self._take_seats(comm)
+            self._take_up_earlier_tries(comm)
             self.recorder.attach(comm)
             self.recorder.measure_idle(comm)
+        self.is_first, self._saved_phases = comm.rank == 0, 0
         self.team = Team(wrap(comm), problem.plan)
         if self.config.kills:
-            self.team = self._ulfm_team(comm, on_timeout, spawned)
+            self.team = self._ulfm_team(comm, spawned)
 
     def run(self) -> bool:
         """Returns whether it passed."""
+        is_last_try = False
         try:
             for repetition in range(self.config.repeat):
                 if repetition:
@@ -59,37 +71,69 @@ class MeasuredSolve:
             self.team.run_collective(self.recorder.stop)
             self._diagnose()
             self.team.run_collective(self._save)
+            is_last_try = self.outcomes[-1].status != "unrecoverable"
         finally:
-            self.recorder.close()
-            if self.config.kills:
-                self.watchdog.stop()
-        if self.team.everyone.rank == 0:
+            self.recorder.close(keep_samples=not is_last_try)
+        if self.is_first and not self.briefing.is_supervised:
+            self.briefing.logbook.remove()
+        # The first may die just now, and a supervisor does not mind hearing it from each.
+        if self.is_first or self.briefing.is_supervised:
             self.reporter.finish(Path(self.config.output))
         return self.outcomes[-1].status == "passed"
 
-    def _ulfm_team(
-        self, comm: MPI.Intracomm, on_timeout: Callable[[], None], spawned: bool
-    ) -> UlfmTeam:
+    def _take_seats(self, comm: MPI.Intracomm) -> MPI.Intracomm:
+        """The processes in the order of their ranks. A placement that the user chose is kept."""
+        seats = comm.allgather(hosts.Seat(machine.node_name(), machine.allowed_cores()))
+        if self.briefing.is_supervised and not self.config.placement:
+            order = hosts.order_processes(self.problem, [seat.host for seat in seats])
+            if order != sorted(order):
+                comm = cast(MPI.Intracomm, comm.Split(0, order.index(comm.rank)))
+                seats = [seats[process] for process in order]
+                self.watchdog.learn_processes(comm)
+        self.setting.ranks_by_host = hosts.ranks_by_host(self.problem, seats)
+        self.setting.notes = list(hosts.placement_notes(self.problem, seats, self.briefing))
+        return comm
+
+    def _take_up_earlier_tries(self, comm: MPI.Intracomm) -> None:
+        if self.briefing.restarts:
+            self.earlier = comm.bcast(None if comm.rank else Progress.load(self.briefing.logbook))
+        if self.earlier:
+            self.recorder.continue_from(self.earlier.timeline, self.earlier.nodes)
+
+    def _ulfm_team(self, comm: MPI.Intracomm, spawned: bool) -> UlfmTeam:
         def on_change(everyone: MPI.Intracomm) -> None:
+            self.is_first = everyone.rank == 0
             self.watchdog.learn_processes(everyone)
             self.recorder.attach(everyone)
-            self.observer.log = everyone.bcast(self.observer.log)
+            self.observer.log, self.setting = everyone.bcast((self.observer.log, self.setting))
 
-        timeout_seconds = self.config.recovery_timeout_seconds
-        self.watchdog = Watchdog(timeout_seconds, on_timeout, lambda: team.standby_processes)
-        command, plan = rank_command(self.reporter, self.config), self.problem.plan
-        team = UlfmTeam(wrap(comm), plan, command, spawned, on_change, self.watchdog.deadline)
+        command = rank_command(self.reporter, self.config, self.briefing)
+        plan, deadline = self.problem.plan, self.watchdog.deadline
+        team = UlfmTeam(wrap(comm), plan, command, spawned, on_change, deadline)
+        self.watchdog.standby_processes = lambda: team.standby_processes
         return team
 
     def _solve_once(self) -> Outcome:
         team, self.solution = self.team, None
         self.observer = RunObserver(self.problem, team, self.recorder, self.reporter)
+        if self.briefing.restarts and not team.has_lost_process:
+            earlier_log = self.earlier.faults if self.earlier else None
+            self.observer.restart_after(earlier_log, self.briefing.earlier_seconds)
         self.recorder.enter_phase("standby" if team.is_replacement else "generate")
+        self.watchdog.on_tick = self._save_progress
         try:
             self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
         except (SingularMatrixError, UnrecoverableError) as error:
             return Outcome.of_error(error, self.observer.log)
         return Outcome.of_verdict(self.solution.verification, self.observer.log)
+
+    def _save_progress(self) -> None:
+        """Mostly from the watchdog's thread, so that the solve never waits for the disk."""
+        recorder, phases = self.recorder, len(self.recorder.timeline.phases)
+        if self.is_first and phases != self._saved_phases:
+            self._saved_phases = phases
+            where = recorder.nodes, self.setting.ranks_by_host
+            recorder.logbook.save_progress(Progress(recorder.timeline, *where, self.observer.log))
 
     def _diagnose(self) -> None:
         """It may take a second solve, so it waits until the measurements have stopped."""
@@ -108,11 +152,20 @@ class MeasuredSolve:
             rank, role = plan.ranks + standing_by - 1, "standby"
         else:
             role = "compute" if rank < plan.compute_ranks else "spare"
-        is_whole = not self.team.has_lost_process
-        describe = partial(describe_run, self.problem, self.outcomes, is_whole)
-        output = Path(self.config.output)
-        save_run(self.recorder, comm, output, describe, rank, role, is_whole)
-        has_passed = self.outcomes[-1].status == "passed"
-        if comm.rank == 0 and self.config.solution and self.solution and has_passed:
+        self.watchdog.on_tick = lambda: None
+        self._save_progress()
+        is_whole = not (self.team.has_lost_process or self.earlier)
+        setting = replace(
+            self.setting, notes=self.setting.notes + comm.allreduce(self.watchdog.notes)
+        )
+        if comm.rank == 0:
+            self.reporter.progress("write", 1)
+            self._save_solution()
+        describe = partial(describe_run, self.problem, self.outcomes, setting, is_whole)
+        save_run(self.recorder, comm, Path(self.config.output), describe, rank, role, is_whole)
+
+    def _save_solution(self) -> None:
+        if self.config.solution and self.solution and self.outcomes[-1].status == "passed":
+            x = self.solution.x
             with replacing(Path(self.config.solution)) as temporary, temporary.open("wb") as file:
-                np.save(file, self.solution.x[:, 0] if plan.nrhs == 1 else self.solution.x)
+                np.save(file, x[:, 0] if self.problem.plan.nrhs == 1 else x)

@@ -30,7 +30,7 @@ class RunObserver(FaultInjector):
 
     def reach_step(self, step: int, steps: int) -> None:
         self._fraction_done = 1 - self._team.plan.method.work_left(1 - step / steps)
-        if time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
+        if step == steps or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
             self._report()
         super().reach_step(step, steps)
 

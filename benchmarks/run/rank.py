@@ -1,12 +1,6 @@
 """The life of one MPI process of a run, from its checks to its exit code."""
 
-import os
-import sys
-import time
-import traceback
-from contextlib import suppress
-from pathlib import Path
-from typing import NoReturn
+import math
 
 from mpi4py import MPI
 from msgspec.structs import replace
@@ -14,101 +8,110 @@ from threadpoolctl import threadpool_limits
 
 from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run import resources
+from solvemeter.benchmarks.run.abort import Abort, exit_now
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.result import record_crash
+from solvemeter.benchmarks.run.tries import Briefing, new_logbook
+from solvemeter.benchmarks.run.watchdog import Watchdog
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
-from solvemeter.harness.launch import allocation, library, openmpi
+from solvemeter.harness.launch import library, openmpi
+from solvemeter.harness.launch.allocation import available_hosts
+from solvemeter.harness.launch.launched import launched_rank, launched_ranks
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.solvers.distribution.collective_errors import collectively
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.resilience.ulfm import join_parents
 
+_LEAST_START_SECONDS = 60
 
-def run_rank(config: RunConfig, comm: MPI.Intracomm, reporter: Reporter) -> int:
-    """Collective. Returns the exit code."""
-    parents, abort = join_parents(), _Abort(config, comm, reporter)
+
+def run_in_world(config: RunConfig, reporter: Reporter, briefing: Briefing | None = None) -> int:
+    """Start MPI, and run on all of its processes. Returns the exit code."""
+    end_seconds = math.ceil(config.recovery_timeout_seconds) if config.kills else 0
+    with library.started_mpi(_start_seconds(config), end_seconds) as world:
+        return run_rank(config, world, reporter, briefing)
+
+
+def run_rank(
+    config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, briefing: Briefing | None = None
+) -> int:
+    """Collective. Under the user's own launcher there is no `briefing`. Returns the exit code."""
+    parents, abort = join_parents(), Abort(config, comm, reporter, briefing)
+    watchdog = Watchdog(config.recovery_timeout_seconds, abort.give_up, config.kills)
     try:
-        problem = Problem.of(config) if parents else _prepare(config, comm)
-        abort.config, abort.plan = problem.config, problem.plan
+        if parents and briefing:
+            problem, comm = Problem.of(config), parents
+        else:
+            with library.dying_after(_start_seconds(config)):
+                watchdog.learn_processes(comm)
+            problem, briefing = _prepare(config, comm, briefing)
+        abort.learn(problem, briefing)
         with threadpool_limits(config.threads, "blas"):
-            solve = MeasuredSolve(problem, parents or comm, reporter, abort.stall, bool(parents))
+            solve = MeasuredSolve(problem, comm, reporter, watchdog, briefing, bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
+        if solve.team.has_lost_process:
+            solve.team.run_collective(lambda everyone: None)  # An exit must not cut off the report.
+            exit_now(exit_code)  # MPI_Finalize can hang after a death.
     except InputError as error:
-        if allocation.launched_rank() == 0:
+        if launched_rank() == 0:
             reporter.refuse(str(error))
+        abort.remove_logbook()
         return BAD_INPUT
     except Exception as error:
         abort.crash(error)
-    if solve.team.has_lost_process:
-        solve.team.run_collective(lambda everyone: None)  # An exit must not cut off the report.
-        _exit_now(exit_code)  # MPI_Finalize can hang after a death.
+    finally:
+        watchdog.stop()
     return exit_code
 
 
-def _prepare(config: RunConfig, comm: MPI.Intracomm) -> Problem:
+def _start_seconds(config: RunConfig) -> int:
+    """Some systems start slowly, so only a run that is meant to survive faults has a limit."""
+    if not (config.kills or config.checkpoint_dir):
+        return 0
+    return max(_LEAST_START_SECONDS, math.ceil(config.recovery_timeout_seconds))
+
+
+def _prepare(
+    config: RunConfig, comm: MPI.Intracomm, briefing: Briefing | None
+) -> tuple[Problem, Briefing]:
     """Settle what was left open. Raises the same `InputError` on every rank."""
-    if MPI.COMM_WORLD.size == 1 < (launched := allocation.launched_ranks() or 1):
+    if MPI.COMM_WORLD.size == 1 < (launched := launched_ranks() or 1):
         raise InputError(
             f"the launcher started {launched} processes that cannot see each other; use the "
             f"launcher of the MPI that Python loads ({library.vendor()}), or srun --mpi=pmix"
         )
     config = replace(config, output=comm.bcast(config.output))  # The default depends on the time.
-    ranks_here = comm.allgather(machine.node_name()).count(machine.node_name())
+    nodes = comm.allgather(machine.node_name())
+    ranks_here = nodes.count(machine.node_name())
     if config.memory_share is not None and config.size is None:
         job_bytes = comm.size * comm.allreduce(machine.total_memory_bytes() // ranks_here, MPI.MIN)
         size = resources.size_for_memory(config.memory_share, job_bytes, config.precision)
         config = replace(config, size=size)
 
-    def check_here() -> Problem:
+    def check_here() -> tuple[Problem, Briefing | None]:
         if config.kills:
             library.require_ulfm()
             openmpi.require_ulfm_options()
         problem = Problem.of(config, comm.size)
         problem.method.require_library()
         resources.require_memory(problem, ranks_here)
-        if comm.rank == 0:
-            resources.require_outputs(config)
-        return problem
+        if comm.rank > 0 or briefing:
+            return problem, briefing
+        resources.require_outputs(config)
+        return problem, _own_briefing(config, nodes)
 
-    return collectively(comm, check_here)
-
-
-class _Abort:
-    """An error on one rank ends the whole job, with one message and a record."""
-
-    def __init__(self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter) -> None:
-        self.config, self.comm, self.rank, self.reporter = config, comm, comm.rank, reporter
-        self.plan: Plan | None = None
-
-    def crash(self, error: Exception) -> NoReturn:
-        if os.environ.get("SOLVEMETER_TRACEBACK"):
-            traceback.print_exception(error)
-        if self.config.kills and isinstance(error, MPI.Exception):
-            self._end("unrecoverable", f"a process died outside the protected solve ({error})")
-        self._end("failed", f"rank {self.rank} stopped: {type(error).__name__}: {error}")
-
-    def stall(self) -> NoReturn:
-        seconds = self.config.recovery_timeout_seconds
-        error = f"a process died, and the others did not regroup in {seconds:g} s"
-        self._end("unrecoverable", error)
-
-    def _end(self, status: str, error: str) -> NoReturn:
-        # If many ranks fail alike, the first ends the job before the others speak.
-        time.sleep(0.5 * min(self.rank, 4))
-        try:
-            record_crash(self.config, self.plan, status, error)
-            self.reporter.finish(Path(self.config.output))
-        except OSError:
-            print(f"solvemeter: {error}", file=sys.stderr, flush=True)
-        with suppress(MPI.Exception):
-            self.comm.Abort(JOB_FAILED)
-        _exit_now(JOB_FAILED)
+    problem, briefing = collectively(comm, check_here)
+    return problem, comm.bcast(briefing)
 
 
-def _exit_now(exit_code: int) -> NoReturn:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(exit_code)
+def _own_briefing(config: RunConfig, nodes: list[str]) -> Briefing:
+    hosts, asked = available_hosts(), {}
+    if config.nodes and config.nodes != len(hosts):
+        hosts = {}  # Which of them were meant is not known.
+    if config.placement:
+        on = hosts or dict.fromkeys(nodes, 1)
+        job = Placement(len(nodes), config.placement, on, config.cores_per_node, config.threads)
+        asked = job.ranks_by_host
+    return Briefing(new_logbook(config, len(set(nodes))), False, tuple(hosts), asked)

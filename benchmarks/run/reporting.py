@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
+from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.storage.configuration import RunConfig
 
@@ -21,6 +22,9 @@ class Reporter:
 
     def progress(self, phase: str, fraction: float) -> None:
         """`fraction` of the operations are done."""
+
+    def note(self, text: str) -> None:
+        """Something that should not wait for the end."""
 
     def finish(self, output: Path) -> None:
         """The run is recorded, whatever its status."""
@@ -44,9 +48,14 @@ class EventReporter(Reporter):
         _emit("refuse", message)
 
 
-def rank_command(reporter: Reporter, config: RunConfig) -> list[str]:
+def report_failure(status: str, error: str) -> None:
+    """To the process that started mpiexec, which starts the run again or records it."""
+    _emit("fail", status, error)
+
+
+def rank_command(reporter: Reporter, config: RunConfig, briefing: Briefing) -> list[str]:
     """Starts one process of a run."""
-    return [*SOLVEMETER, "rank", reporter.name, json.dumps(asdict(config))]
+    return [*SOLVEMETER, "rank", reporter.name, json.dumps(to_builtins([config, briefing]))]
 
 
 def parse_event(line: str) -> list[Any] | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from time import time
@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.energy.account import RunAccount, accounting
@@ -28,7 +29,7 @@ from solvemeter.solvers.solution import Verification
 if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.
     from solvemeter.harness.recording.gathering import Gathered
 
-SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "refine")
+SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,21 @@ class Outcome:
         return cls("passed" if check.passed else "failed", log, check.failure, check)
 
 
+@dataclass
+class Setting:
+    """Where the ranks were, and why each earlier try ended."""
+
+    restarts: tuple[str, ...]
+    ranks_by_host: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
 def describe_run(
-    problem: Problem, outcomes: Sequence[Outcome], has_all_processes: bool, gathered: Gathered
+    problem: Problem,
+    outcomes: Sequence[Outcome],
+    setting: Setting,
+    has_all_processes: bool,
+    gathered: Gathered,
 ) -> SolveResult:
     """Also writes the tables of repetitions and faults."""
     plan, account, last = problem.plan, gathered.account, outcomes[-1]
@@ -66,8 +80,14 @@ def describe_run(
     spread = float(np.ptp(np.array(times))) / seconds if seconds and rows[1:] else None
     gigaflop = nominal_flops(plan.size) / 1e9 if all(row.gflops for row in rows) else None
     too_short = any(row.too_short for row in rows)
-    is_metered = account.energy.is_measured and not too_short
+    if not (has_all_processes or account.energy.is_measured):
+        account.energy.is_complete = False
+    is_metered = account.energy.is_measured and account.energy.is_complete and not too_short
     killed = sorted({rank for loss in last.log.losses for rank in loss.ranks})
+
+    notes = list(_notes(last, setting.restarts))
+    if not has_all_processes:
+        notes += _notes_on_lost_processes(killed, setting.restarts, account.energy.is_measured)
 
     timeline, useful_seconds = account.timeline, []
     if has_all_processes and not problem.method.is_external:
@@ -85,22 +105,54 @@ def describe_run(
         solve_energy_joules=joules,
         solve_energy_too_short=too_short,
         gflops_per_watt=gigaflop / joules if gigaflop and joules and is_metered else None,
-        faults_injected=sum(len(loss.ranks) for _, loss in losses if loss.injected),
-        faults_from_outside=sum(len(loss.ranks) for _, loss in losses if not loss.injected),
-        faults_recovered=sum(len(loss.ranks) for _, loss in losses if loss.is_recovered),
+        **_count_faults([loss for _, loss in losses]),
         resumed_from_step=last.log.resumed_from_step,
         ranks_with_lost_measurements=tuple(killed) if problem.config.kills else (),
-        notes=_notes(last, None if has_all_processes else killed, account.energy.is_measured),
+        ranks_by_host=setting.ranks_by_host,
+        restarts=len(setting.restarts),
+        restart_lost_seconds=last.log.restart_lost_seconds,
+        notes=(*setting.notes, *notes),
         **pop_efficiencies(useful_seconds, float(solving.sum())),
     )
 
 
-def record_crash(config: RunConfig, plan: Plan | None, status: str, error: str) -> None:
-    """The file of a run whose ranks could not save their measurements."""
+def record_crash(
+    config: RunConfig, plan: Plan | None, status: str, error: str, briefing: Briefing | None
+) -> None:
+    """The file of a run whose ranks could not save their measurements, from its logbook."""
     result = SolveResult(solver=config.solver, size=config.size, status=status, error=error)
     result = _describe_plan(plan, status, error) if plan else result
-    with accounting(Path(config.output), Timeline(time()), config) as account:
-        account.finish(replace(result, notes=("the measurements of every rank were lost",)))
+    restarts = briefing.restarts if briefing else ()
+    result = replace(result, restarts=len(restarts))
+    progress = Progress.load(briefing.logbook) if briefing else None
+    if not (briefing and progress):
+        notes = (*_notes_on_restarts(restarts), "the measurements of every rank were lost")
+        with accounting(Path(config.output), Timeline(time()), config) as account:
+            account.finish(replace(result, notes=notes))
+        return
+
+    timeline = progress.timeline
+    timeline.end_seconds = max(time() - timeline.origin_unix_seconds, timeline.starts_seconds[-1])
+    if timeline.phases[-1] == "restart":  # It never came.
+        timeline.end_seconds = timeline.starts_seconds.pop()
+        del timeline.phases[-1], timeline.repetitions[-1]
+    with accounting(Path(config.output), timeline, config) as account:
+        for node in progress.nodes:
+            account.add_lost_node(node, briefing.logbook.samples(node))
+        account.energy.is_complete = False
+        losses = progress.faults.losses
+        account.writer.add_rows([_fault_row(timeline.repetitions[-1], loss) for loss in losses])
+        notes = (*_notes_on_restarts(restarts), "the bursts and CPU time of every rank were lost")
+        result = replace(result, ranks_by_host=progress.ranks_by_host, notes=notes)
+        account.finish(replace(result, **_count_faults(losses)))
+
+
+def _count_faults(losses: Sequence[Loss]) -> dict[str, int]:
+    return {
+        "faults_injected": sum(len(loss.ranks) for loss in losses if loss.injected),
+        "faults_from_outside": sum(len(loss.ranks) for loss in losses if not loss.injected),
+        "faults_recovered": sum(len(loss.ranks) for loss in losses if loss.is_recovered),
+    }
 
 
 def _describe_plan(plan: Plan, status: str, error: str | None) -> SolveResult:
@@ -110,21 +162,29 @@ def _describe_plan(plan: Plan, status: str, error: str | None) -> SolveResult:
     return SolveResult(solver=plan.method.name, grid=grid, status=status, error=error, **facts)
 
 
-def _notes(last: Outcome, killed: list[int] | None, is_measured: bool) -> tuple[str, ...]:
-    notes = list(dict.fromkeys(last.log.notes))
+def _notes(last: Outcome, restarts: Sequence[str]) -> Iterator[str]:
+    yield from _notes_on_restarts(restarts)
+    yield from dict.fromkeys(last.log.notes)
     if last.check and last.check.caveat:
-        notes.append(last.check.caveat)
-    if killed is not None:
-        whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
-        whose = whose if killed else "a process outside the solve"
-        notes.append(f"the bursts and CPU time of {whose} before dying were lost")
-        if not is_measured:
-            notes.append("the estimate of energy lacks that CPU time, and is too low")
+        yield last.check.caveat
     if last.log.resumed_from_step is not None:
-        notes.append(f"resumed after step {last.log.resumed_from_step}, so there is no rate")
+        yield f"resumed after step {last.log.resumed_from_step}, so there is no rate"
     if last.log.pending and last.status == "passed":
-        notes.append(f"{len(last.log.pending)} of the faults never came due")
-    return tuple(notes)
+        yield f"{len(last.log.pending)} of the faults never came due"
+
+
+def _notes_on_restarts(restarts: Sequence[str]) -> Iterator[str]:
+    return (f"try {number} ended: {cause}" for number, cause in enumerate(restarts, 1))
+
+
+def _notes_on_lost_processes(
+    killed: list[int], restarts: Sequence[str], is_measured: bool
+) -> Iterator[str]:
+    whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
+    whose = f"{whose if killed else 'a process outside the solve'} before dying"
+    yield f"the bursts and CPU time of {'the earlier tries' if restarts else whose} were lost"
+    if not is_measured:
+        yield "the estimate of energy lacks that CPU time, and is too low"
 
 
 def _repetition_row(
@@ -132,7 +192,8 @@ def _repetition_row(
 ) -> RepetitionRow:
     timeline, check, intervals = account.timeline, outcome.check, list[int]()
     for interval, phase in enumerate(timeline.phases):
-        if timeline.repetitions[interval] == number and phase == "generate":
+        is_reloading = timeline.phases[interval - 1] == "restart"
+        if timeline.repetitions[interval] == number and phase == "generate" and not is_reloading:
             intervals.clear()  # A loss before the protection stood makes the solve start again.
         elif timeline.repetitions[interval] == number and phase in SOLVING_PHASES:
             intervals.append(interval)

@@ -1,48 +1,61 @@
-"""The last resort when processes die: a recovery that stalls ends the job instead of hanging."""
+"""What MPI misses: a stopped process, a silent host, a lost launcher, a stalled recovery."""
 
 import os
+import socket
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 from mpi4py import MPI
 
 from solvemeter.harness.machine import node_name
+from solvemeter.harness.nodes.echo import Caller, Echo
 
-_POLL_SECONDS = 0.25
+_TICK_SECONDS = 0.1
+# Shares of the time-out. A stopped process is dead before its silence or a deadline ends the job.
+_STOPPED_SHARE, _SILENT_SHARE = 0.5, 0.8
 
 
 class Watchdog:
-    """Calls `on_timeout` from its own thread after `timeout_seconds` of unresolved trouble.
+    """A thread in each process. It counts its own ticks, so a job may be suspended as a whole.
 
-    Trouble is a stretch inside `deadline`, or the absence of a process of this node that MPI has
-    not reported. `ignored` gives the processes that the solve does not need.
+    It calls `end_job` with the cause. But where the dead are replaced, it kills a stopped process.
     """
 
     def __init__(
-        self,
-        timeout_seconds: float,
-        on_timeout: Callable[[], None],
-        ignored: Callable[[], Collection[int]],
+        self, timeout_seconds: float, end_job: Callable[[str], None], replaces_dead: bool
     ) -> None:
-        self._timeout_seconds = timeout_seconds
-        self._on_timeout = on_timeout
-        self._ignored = ignored
-        self._neighbour_pids: dict[int, int] = {}
+        self._timeout_seconds, self._end_job = timeout_seconds, end_job
+        self._replaces_dead = replaces_dead
+        self.notes: list[str] = []
+        #: The processes that the solve does not need, and so does not miss.
+        self.standby_processes: Callable[[], Collection[int]] = tuple
+        self.on_tick: Callable[[], None] = lambda: None
+        self._neighbours: dict[int, psutil.Process | None] = {}
+        self._caller = Caller(())
         self._open_deadlines = 0
-        self._healthy_at = time.monotonic()
-        self._stopped = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self._stopped_seconds = self._troubled_seconds = 0.0
+        self._is_over = threading.Event()
+        threading.Thread(target=self._watch, args=(os.getppid(),), daemon=True).start()
 
     def learn_processes(self, comm: MPI.Intracomm) -> None:
-        """Collective."""
-        processes = enumerate(comm.allgather((node_name(), os.getpid())))
-        self._neighbour_pids = {i: pid for i, (node, pid) in processes if node == node_name()}
+        """Collective. Each watches those that follow it: on its host, and on the next."""
+        here = _process_space()
+        places = comm.allgather((here, os.getpid()))
+        following = [*range(comm.rank + 1, comm.size), *range(comm.rank)]
+        self._neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
+        if others := [i for i in following if places[i][0] != here]:
+            addresses = comm.allgather(_echo().address)
+            # Shifted by this process's place on its host, so that they do not all call one.
+            shift = sum(space == here for space, _ in places[: comm.rank]) % len(others)
+            self._caller = Caller(addresses[i] for i in others[shift:] + others[:shift])
 
     @contextmanager
     def deadline(self) -> Iterator[None]:
+        """For a stretch in which a fault of the MPI library could leave it waiting for ever."""
         self._open_deadlines += 1
         try:
             yield
@@ -50,12 +63,70 @@ class Watchdog:
             self._open_deadlines -= 1
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._is_over.set()
 
-    def _watch(self) -> None:
-        while not self._stopped.wait(_POLL_SECONDS):
-            needed = (pid for i, pid in self._neighbour_pids.items() if i not in self._ignored())
-            if not self._open_deadlines and all(map(psutil.pid_exists, needed)):
-                self._healthy_at = time.monotonic()
-            elif time.monotonic() - self._healthy_at > self._timeout_seconds:
-                self._on_timeout()
+    def _watch(self, launcher_pid: int) -> None:
+        while not self._is_over.wait(_TICK_SECONDS):
+            if os.getppid() != launcher_pid:
+                self._end_job("the launcher ended, as it does when a host is lost")
+            self._check_for_stopped_neighbour()
+            self._check_for_silence()
+            self._check_for_stall()
+            self.on_tick()
+
+    def _check_for_stopped_neighbour(self) -> None:
+        """Up to the first that runs, which watches the rest."""
+        stopped = []
+        for process in self._neighbours.values():
+            if process and _status(process) == psutil.STATUS_STOPPED:
+                stopped.append(process)
+            elif _status(process):
+                break
+        self._stopped_seconds = self._stopped_seconds + _TICK_SECONDS if stopped else 0
+        limit_seconds = _STOPPED_SHARE * self._timeout_seconds
+        for process in stopped if self._stopped_seconds >= limit_seconds else ():
+            text = f"process {process.pid} on {node_name()} was stopped for {limit_seconds:g} s"
+            if not self._replaces_dead:
+                self._end_job(text)
+            self.notes.append(f"{text}, and was then killed; the others may have waited for it")
+            self._stopped_seconds = 0
+            with suppress(psutil.Error):
+                process.kill()
+
+    def _check_for_silence(self) -> None:
+        self._caller.call()
+        limit_seconds = _SILENT_SHARE * self._timeout_seconds
+        if (self._caller.unanswered_calls - 1) * _TICK_SECONDS >= limit_seconds:
+            self._end_job(f"{self._caller.host} was silent for {limit_seconds:g} s")
+
+    def _check_for_stall(self) -> None:
+        """Trouble is an open deadline, or the next neighbour's death that MPI has not reported."""
+        standby = self.standby_processes()
+        needed = (process for i, process in self._neighbours.items() if i not in standby)
+        is_missing = self._replaces_dead and not _status(next(needed, psutil.Process()))
+        is_troubled = self._open_deadlines or is_missing
+        self._troubled_seconds = self._troubled_seconds + _TICK_SECONDS if is_troubled else 0
+        if self._troubled_seconds > (seconds := self._timeout_seconds):
+            self._end_job(f"a process died, and the others did not regroup in {seconds:g} s")
+
+
+_echo = cache(Echo)
+
+
+def _process_space() -> tuple[str, str]:
+    """Within it, a process id means one process. Containers may share a host name."""
+    return socket.gethostname(), Path("/proc/self/ns/pid").resolve().name
+
+
+def _process(pid: int) -> psutil.Process | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None
+
+
+def _status(process: psutil.Process | None) -> str | None:
+    """None once it is dead."""
+    with suppress(psutil.Error):
+        if process and (status := process.status()) != psutil.STATUS_ZOMBIE:
+            return status
+    return None

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from solvemeter.harness import machine
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import JobEnergy
-from solvemeter.harness.energy.node import NodeEnergy, seconds_of
+from solvemeter.harness.energy.node import NodeEnergy, account_node, seconds_of
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.base import UNITS
 from solvemeter.harness.meters.sample_log import NodeSamples
@@ -27,8 +27,8 @@ class RunAccount:
         self._hosts: list[str] = []
         self._absences: dict[str, None] = {}
 
-    def add_samples(self, node: str, samples: NodeSamples, origin_ns: int) -> None:
-        tables, sensors = self.writer.tables, []
+    def add_samples(self, node: str, samples: NodeSamples) -> None:
+        tables, sensors, origin_ns = self.writer.tables, [], samples.origin_ns
         for number, series in enumerate(samples.series.values(), tables["sensors"].rows):
             numbers = np.full(len(series.values), number, np.int32)
             readings = {"time_seconds": seconds_of(series, origin_ns), "value": series.values}
@@ -53,6 +53,16 @@ class RunAccount:
         rows = self.energy.add_node(node, energy, cpu_seconds, is_cpu_complete)
         phases = np.array(self.timeline.phases, object)[rows["interval"]]
         self.writer.tables["energy"].append({"phase": phases} | rows)
+
+    def add_lost_node(self, node: str, samples: NodeSamples) -> None:
+        """One that has no process left to speak for it. What it had measured is kept."""
+        energy = account_node(samples, self.timeline.boundaries, self.timeline.idle_span)
+        self.add_samples(node, samples)
+        if energy.is_measured:
+            self.add_energy(node, energy, None, is_cpu_complete=False)
+        else:
+            self._hosts.append(node)
+            self.energy.mark_incomplete(node, "its processes were lost, and its energy with them")
 
     def finish(self, result: Result, provenance: Provenance | None = None) -> None:
         """Write the phases, and the records with their time and energy filled in."""

@@ -1,5 +1,6 @@
 """One sensor's readings as energy over time, with wraps undone and bad readings set aside."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,14 +21,16 @@ class UnusableSensor(Exception):
 
 @dataclass(frozen=True)
 class Curve:
-    """Running totals at `seconds`: of energy, of time filled in, and of time with a stuck counter.
+    """Running totals at `seconds`: of energy, and of time that is filled in, missing or stalled.
 
-    Where the readings say nothing, the power of their neighbours is filled in.
+    Where the readings say nothing, the power of their neighbours is filled in. But a node that
+    nobody sampled may have been doing anything, so there the energy is missing.
     """
 
     seconds: Floats
     joules: Floats
     filled_seconds: Floats
+    missing_seconds: Floats
     stalled_seconds: Floats
 
     def between(self, totals: Floats, boundaries: Floats) -> Floats:
@@ -40,8 +43,12 @@ def make_curve(
     values: Floats,
     epochs: Floats | None,
     span: tuple[float, float],
+    unsampled_at: Sequence[float] = (),
 ) -> Curve:
-    """A curve that covers `span`. `epochs` changes wherever the meter restarted."""
+    """A curve that covers `span`. `epochs` changes wherever the meter restarted.
+
+    `unsampled_at` has the end of each stretch in which the node had no sampler.
+    """
     valid = np.isfinite(values) & (values >= 0)
     if sensor.quantity == "power":
         valid &= (values > 0) & (values < ABSURD_WATTS)
@@ -65,9 +72,13 @@ def make_curve(
     seconds = np.concatenate([[min(span[0], seconds[0])], seconds, [max(span[1], seconds[-1])]])
     joules, known, lengths = np.pad(joules, 1), np.pad(known, 1), np.diff(seconds)
     joules = np.where(known, joules, 0)
-    joules += ~known * lengths * _nearby_watts(seconds, joules, known, 4 * usual_seconds)
-    stalled = _long_runs(joules == 0, lengths, max(_STALL_SECONDS, 10 * sensor.update_seconds))
-    return Curve(seconds, _running(joules), _running(lengths * ~known), _running(lengths * stalled))
+    missing = ~known & np.isin(np.arange(len(known)), np.searchsorted(seconds, unsampled_at) - 1)
+    filled = ~known & ~missing
+    joules += filled * lengths * _nearby_watts(seconds, joules, known, 4 * usual_seconds)
+    least_stall_seconds = max(_STALL_SECONDS, 10 * sensor.update_seconds)
+    stalled = _long_runs((joules == 0) & ~missing, lengths, least_stall_seconds)
+    times = (_running(lengths * flags) for flags in (filled, missing, stalled))
+    return Curve(seconds, _running(joules), *times)
 
 
 def _counter_increments(

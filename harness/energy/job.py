@@ -1,19 +1,25 @@
 """The energy of the whole job, added up one node at a time."""
 
+import math
 from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.node import UPDATES_PER_PHASE, NodeEnergy, power_grid
+from solvemeter.harness.energy.node import (
+    UPDATES_PER_PHASE,
+    NodeEnergy,
+    is_part_of_node,
+    power_grid,
+)
 from solvemeter.harness.storage.configuration import METERS
 from solvemeter.harness.storage.result import Energy
 
 ESTIMATE = "estimate"
 _LEAST_WINDOW_SECONDS = 0.1
 _NAMED_NODES = 3
-_COLUMNS = "node component source energy_joules in_total too_short filled_seconds"
+_COLUMNS = "node component source energy_joules in_total too_short filled_seconds missing_seconds"
 
 
 class JobEnergy:
@@ -29,6 +35,7 @@ class JobEnergy:
         self._sources: set[str] = set()
         self._scopes: set[str] = set()
         self._idle_watts: list[float | None] = []
+        self.is_complete = True
         self._sharing: list[bool | None] = []
         self._component_joules: dict[str, float] = defaultdict(float)
         self._component_nodes: Counter[str] = Counter()
@@ -39,13 +46,11 @@ class JobEnergy:
     ) -> dict[str, Any]:
         """Returns the node's rows of the energy table. `cpu_seconds` is the job's, by interval."""
         parts = node.parts_of_total
-        rows = [
-            self._rows(
-                name, label, c.meter, c.joules, label in parts, c.too_short, c.filled_seconds
-            )
-            for label, c in node.components.items()
-        ]
+        rows = []
         for label, component in node.components.items():
+            caveats = component.too_short, component.filled_seconds, component.missing_seconds
+            source = name, label, component.meter
+            rows.append(self._rows(*source, component.joules, label in parts, *caveats))
             self._component_joules[label] += float(component.joules.sum())
             self._component_nodes[label] += 1
         for component in (node.components[label] for label in parts):
@@ -64,9 +69,13 @@ class JobEnergy:
             unknown = np.full_like(self.interval_joules, np.nan)
             joules = unknown if cpu_seconds is None else cpu_seconds * self._watts_per_core
             self.interval_joules += joules
-            rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, False, 0.0))
+            rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, False, 0.0, 0.0))
         elif parts != ["node"] and node.lost_components:
             notes.append(f"the total lacks {', '.join(sorted(node.lost_components))}")
+            self.is_complete &= not any(map(is_part_of_node, node.lost_components))
+        if node.missing_seconds:
+            lack = f"the total lacks its energy over {node.missing_seconds:.2g} s"
+            self.mark_incomplete(name, f"its sampler was lost, so {lack}")
         self._sharing.append(self._is_shared(node, cpu_seconds if is_cpu_complete else None))
         if self._sharing[-1]:
             effect = "its meters count that too" if node.components else "may have slowed the run"
@@ -75,6 +84,10 @@ class JobEnergy:
             self._nodes_by_note[note].append(name)
         return {column: np.concatenate([part[column] for part in rows]) for column in rows[0]}
 
+    def mark_incomplete(self, node: str, why: str) -> None:
+        self.is_complete = False
+        self._nodes_by_note[why].append(node)
+
     @property
     def is_measured(self) -> bool:
         return bool(self._sources) and ESTIMATE not in self._sources
@@ -82,8 +95,8 @@ class JobEnergy:
     def figures(self) -> Energy:
         seconds = float(self._boundaries[-1] - self._boundaries[0])
         joules, measured = float(self.interval_joules.sum()), self.is_measured
-        idle_watts = None
-        if measured and None not in self._idle_watts:
+        has_power, idle_watts = measured and self.is_complete, None
+        if has_power and None not in self._idle_watts:
             idle_watts = sum(watts or 0 for watts in self._idle_watts)
         sources = [source for source in (ESTIMATE, *METERS) if source in self._sources]
         sharing = any(self._sharing) or (False if set(self._sharing) == {False} else None)
@@ -92,11 +105,12 @@ class JobEnergy:
             energy_source="+".join(sources) or None,
             energy_measured=measured,
             energy_joules=joules if sources else None,
+            energy_complete=self.is_complete and bool(sources) and math.isfinite(joules),
             energy_scope=scope if measured else None,
             estimate_watts_per_core=self._watts_per_core if ESTIMATE in sources else None,
             component_joules=self._components_on_every_node(),
-            mean_power_watts=joules / seconds if measured else None,
-            peak_power_watts=self._peak_watts(seconds) if measured else None,
+            mean_power_watts=joules / seconds if has_power else None,
+            peak_power_watts=self._peak_watts(seconds) if has_power else None,
             idle_power_watts=idle_watts,
             energy_above_idle_joules=None if idle_watts is None else joules - idle_watts * seconds,
             node_shared=sharing,

@@ -16,6 +16,7 @@ MOST_FILLED_SHARE = 0.1
 # An interval's ends are each uncertain by one update, so this many keep the error near 10%.
 UPDATES_PER_PHASE = 10
 _MOST_GRID_POINTS = 100_000
+_CLOCK_ERROR_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Component:
     meter: str
     joules: Floats
     filled_seconds: Floats
+    missing_seconds: Floats
     too_short: Flags
     update_seconds: float
     joules_on_grid: Floats
@@ -48,8 +50,18 @@ class NodeEnergy:
         return [name for name in self.components if name in host or name.startswith("gpu")]
 
     @property
+    def missing_seconds(self) -> float:
+        parts = (self.components[name] for name in self.parts_of_total)
+        return max((float(part.missing_seconds.sum()) for part in parts), default=0)
+
+    @property
     def is_measured(self) -> bool:
         return bool({"node", "module", "socket", "cpu"} & set(self.components))
+
+
+def is_part_of_node(component: str) -> bool:
+    """Whether a sum of components needs it, beside that of the CPUs."""
+    return component == "memory" or component.startswith("gpu")
 
 
 def power_grid(boundaries: Floats) -> Floats:
@@ -60,12 +72,11 @@ def power_grid(boundaries: Floats) -> Floats:
 
 def account_node(
     samples: NodeSamples,
-    origin_ns: int,
     boundaries: Floats,
     idle_span: tuple[float, float] | None = None,
     cpus: int | None = None,
 ) -> NodeEnergy:
-    """Energy between successive `boundaries`, in seconds from the node's `origin_ns`."""
+    """Energy between successive `boundaries`, in seconds on the job's clock."""
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in samples.series.values():
@@ -77,7 +88,7 @@ def account_node(
             continue
         members = _without_mirrors(groups[meter, name])
         try:
-            curves = [_curve(samples, series, origin_ns, boundaries) for series in members]
+            curves = [_curve(samples, series, boundaries) for series in members]
         except UnusableSensor as problem:
             node.notes.append(f"{problem}, so it gives no {name} energy")
             node.lost_components.add(name)
@@ -86,7 +97,7 @@ def account_node(
         node.components[name] = _component(meter, curves, update_seconds, boundaries, idle_span)
         node.notes += _caveats(f"{meter}'s {name} energy", curves, boundaries)
     node.lost_components -= set(node.components)
-    node.busy_cpu_seconds = _busy_cpu_seconds(samples, origin_ns, boundaries, cpus)
+    node.busy_cpu_seconds = _busy_cpu_seconds(samples, boundaries, cpus)
     return node
 
 
@@ -108,15 +119,18 @@ def _without_mirrors(members: list[Series]) -> list[Series]:
     return [s for i, s in enumerate(members) if not any(is_mirror(s, o) for o in members[:i])]
 
 
-def _curve(samples: NodeSamples, series: Series, origin_ns: int, boundaries: Floats) -> Curve:
+def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     epochs = None
     for other in samples.series.values():
         if other.meter == series.meter and other.sensor.quantity == "epoch":
             epochs = np.interp(series.times_ns, other.times_ns, other.values)
     span = float(boundaries[0]), float(boundaries[-1])
+    unsampled_at = [(start_ns - samples.origin_ns) / 1e9 for start_ns in samples.starts_ns]
+    if ((samples.last_ns or 0) - samples.origin_ns) / 1e9 < span[1] - _CLOCK_ERROR_SECONDS:
+        unsampled_at.append(span[1])
     try:
-        seconds, values = seconds_of(series, origin_ns), np.asarray(series.values)
-        curve = make_curve(series.sensor, seconds, values, epochs, span)
+        seconds, values = seconds_of(series, samples.origin_ns), np.asarray(series.values)
+        curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
         share = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
         if share > MOST_FILLED_SHARE:
             raise UnusableSensor(f"could not be read for {share:.0%} of the time")
@@ -139,11 +153,14 @@ def _component(
     if idle_span and idle_span[1] - idle_span[0] >= 2 * update_seconds:
         idle_watts = float(joules_between(np.array(idle_span))[0] / (idle_span[1] - idle_span[0]))
     joules = joules_between(boundaries)
+    missing = np.max([curve.between(curve.missing_seconds, boundaries) for curve in curves], axis=0)
+    stood_still = (joules == 0) & (missing == 0)
     return Component(
         meter,
         joules,
         np.max([curve.between(curve.filled_seconds, boundaries) for curve in curves], axis=0),
-        (np.diff(boundaries) < UPDATES_PER_PHASE * update_seconds) | (joules == 0),
+        missing,
+        (np.diff(boundaries) < UPDATES_PER_PHASE * update_seconds) | stood_still,
         update_seconds,
         joules_between(power_grid(boundaries)),
         idle_watts,
@@ -161,13 +178,11 @@ def _caveats(subject: str, curves: list[Curve], boundaries: Floats) -> list[str]
     return caveats
 
 
-def _busy_cpu_seconds(
-    samples: NodeSamples, origin_ns: int, boundaries: Floats, cpus: int | None
-) -> float | None:
+def _busy_cpu_seconds(samples: NodeSamples, boundaries: Floats, cpus: int | None) -> float | None:
     series = samples.series.get(("load", CPU_SENSOR))
     if series is None or len(series.values) < 2:
         return None
     # Each reading is the mean since the one before.
-    lengths = np.diff(np.clip(seconds_of(series, origin_ns), boundaries[0], boundaries[-1]))
+    lengths = np.diff(np.clip(seconds_of(series, samples.origin_ns), *boundaries[[0, -1]]))
     busy_shares = np.nan_to_num(np.asarray(series.values)[1:]) / 100
     return float(busy_shares @ lengths) * (cpus or psutil.cpu_count() or 1)

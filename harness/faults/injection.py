@@ -39,6 +39,7 @@ class FaultLog:
     interrupted_phase: str = ""
     recovery_began_seconds: float = 0.0
     resumed_from_step: int | None = None
+    restart_lost_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
 
 
@@ -58,6 +59,12 @@ class FaultInjector(Observer):
     ) -> None:
         self.log = FaultLog(list(faults))
         self._barrier, self._clock_seconds, self._is_victim = barrier, clock_seconds, is_victim
+        self._earlier_seconds: float | None = None
+
+    def restart_after(self, earlier_log: FaultLog | None, earlier_seconds: float) -> None:
+        """The job was started again, after tries that took `earlier_seconds`."""
+        self.log, self._earlier_seconds = earlier_log or self.log, earlier_seconds
+        self.log.resumed_from_step = None
 
     def enter_phase(self, name: str) -> None:
         log = self.log
@@ -66,6 +73,8 @@ class FaultInjector(Observer):
             log.recovery_began_seconds = self._clock_seconds()
         if name == "checkpoint":
             log.checkpoints_begun += 1
+        if name == "solve" and self._earlier_seconds is not None:
+            self._count_restart(self._earlier_seconds)
         log.phase = name
 
     def reach_step(self, step: int, steps: int) -> None:
@@ -99,6 +108,17 @@ class FaultInjector(Observer):
 
     def note(self, text: str) -> None:
         self.log.notes.append(text)
+
+    def _count_restart(self, earlier_seconds: float) -> None:
+        """Lost is all since the checkpoint that the solve goes on from; without one, every try."""
+        log, step = self.log, self.log.resumed_from_step or 0
+        kept = [seconds for done, seconds in log.step_times_seconds.items() if 0 < done <= step]
+        if kept:
+            log.restart_lost_seconds += self._clock_seconds() - max(kept)
+        else:
+            log.restart_lost_seconds = earlier_seconds
+        self._earlier_seconds = None
+        self.recover_at(step)
 
     def _open_losses(self) -> list[Loss]:
         return [loss for loss in self.log.losses if not loss.is_recovered]

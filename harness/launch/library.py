@@ -1,5 +1,6 @@
 """Finding the MPI library, and starting it only where there are ranks."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -24,14 +25,29 @@ def load_library() -> ModuleType:
 
 
 @contextmanager
-def started_mpi() -> Iterator[Any]:
-    """Gives the world's communicator. Import what needs MPI inside the block."""
+def started_mpi(start_seconds: int = 0, end_seconds: int = 0) -> Iterator[Any]:
+    """Gives the world's communicator. Import what needs MPI after `load_library`."""
     mpi = load_library()
-    mpi.Init_thread(mpi.THREAD_FUNNELED)
+    with dying_after(start_seconds):
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
     try:
         yield mpi.COMM_WORLD
     finally:
-        mpi.Finalize()
+        with dying_after(end_seconds):
+            mpi.Finalize()
+
+
+@contextmanager
+def dying_after(seconds: int) -> Iterator[None]:
+    """By SIGALRM, unless `seconds` is 0.
+
+    MPI's start and end wait for ever for a lost process, and no thread of Python runs meanwhile.
+    """
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 def vendor() -> str:

@@ -3,12 +3,12 @@
 from solvemeter.harness.launch.placement import Placement
 
 
-def options(job: Placement) -> list[str]:
-    words = ["-n", str(job.ranks)]
-    if job.policy:
-        words += ["-ppn", str(job.ranks_per_node)]
-    if job.is_oversubscribed or job.policy == "agents":
-        return words
-    if job.policy:
-        words += ["-map-by", "socket" if job.policy == "span" else "core"]
-    return [*words, "-bind-to", f"core:{job.threads}"]
+def options(job: Placement) -> list[list[str]]:
+    words = [["-n", str(job.ranks)]]
+    if job.hosts:
+        words.append(["-hosts", job.hosts_with_counts()])
+    if job.is_bound and job.policy == "span":
+        words.append(["-map-by", "socket"])
+    if job.is_bound:
+        words.append(["-bind-to", f"core:{job.threads}"])
+    return words

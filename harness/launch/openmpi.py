@@ -1,25 +1,31 @@
 """Open MPI's mpiexec."""
 
 import os
+import re
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.placement import Placement
 
 # Without the second option, MPI_Finalize sometimes hangs after a death.
 ULFM_OPTIONS = ("--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1")
+# Under ULFM, mpiexec tells of a death only in the log of its states.
+LOG_STATES = {"PRTE_MCA_state_base_verbose": "1"}
+STATE_LINE = re.compile(r"\] ACTIVAT\w+ (?:PROC|JOB) ")
+DEATH_LINE = re.compile(r"\] ACTIVATING PROC \[\S+@[1-9]\d*,\d+\] STATE ABORTED BY SIGNAL")
 
 
-def options(job: Placement) -> list[str]:
-    words = ["-n", str(job.ranks)]
+def options(job: Placement) -> list[list[str]]:
+    words = [["-n", str(job.ranks)]]
+    if job.hosts:
+        words.append(["--host", job.hosts_with_counts()])
     if job.ulfm:
-        words += ULFM_OPTIONS
-    if job.ulfm and job.nodes == 1:
-        words += ["--mca", "btl_tcp_if_include", "lo"]  # Spawned ranks talk over TCP.
-    if job.is_oversubscribed:
-        return [*words, "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
-    words += ["--map-by", _mapping(job)] if job.policy else ["--oversubscribe"]
-    is_bound = job.threads == 1 and not job.ulfm and job.policy != "agents"
-    return [*words, "--bind-to", "core:if-supported" if is_bound else "none"]
+        words.append(list(ULFM_OPTIONS))
+    if job.ulfm and len(job.ranks_by_host) == 1:
+        words.append(["--mca", "btl_tcp_if_include", "lo"])  # Spawned ranks talk over TCP.
+    if job.threads_per_core > 1:
+        words.append(["--mca", "mpi_yield_when_idle", "1"])
+    binding = "core:overload-allowed" if job.is_bound else "none"
+    return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
 
 
 def require_ulfm_options() -> None:
@@ -30,8 +36,10 @@ def require_ulfm_options() -> None:
 
 
 def _mapping(job: Placement) -> str:
-    if job.policy == "span":
-        return f"ppr:{-(-job.ranks // (job.sockets_per_node * job.nodes))}:socket"
-    if job.policy == "fill" and (job.ranks_per_node == job.cores_per_node or job.nodes == 1):
-        return "core"
-    return f"ppr:{job.ranks_per_node}:node"
+    """Allowed to oversubscribe, only the mapping by slot keeps to each host's count."""
+    cores = f":PE={job.threads}" if job.is_bound and job.threads > 1 else ""
+    fits_slots = all(ranks <= job.hosts.get(h, 0) for h, ranks in job.ranks_by_host.items())
+    by = "socket" if job.policy == "span" and job.is_bound else "slot"
+    if len(job.ranks_by_host) == 1:
+        return f"{by}{cores}:oversubscribe"
+    return f"{by}{cores}" if fits_slots and not job.ulfm else f"slot{cores}:oversubscribe"

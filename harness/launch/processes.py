@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE, STDOUT
@@ -20,19 +20,22 @@ from solvemeter.errors import InputError
 SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
 _GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
+#: Changes to this process's own. None removes a variable.
+Environment = Mapping[str, str | None]
 _CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
 
 
 @contextmanager
 def running(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, **options: Any
+    command: Sequence[str], environment: Environment | None = None, **options: Any
 ) -> Iterator["subprocess.Popen[str]"]:
     """A child that ends with the block, or with this process if that is killed."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
+    changed = {**os.environ, **(environment or {})}
     try:
         process = subprocess.Popen(
             command,
-            env=os.environ | dict(environment or {}),
+            env={name: value for name, value in changed.items() if value is not None},
             text=True,
             errors="replace",
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
@@ -49,7 +52,7 @@ def running(
 
 @contextmanager
 def streaming(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, **options: Any
+    command: Sequence[str], environment: Environment | None = None, **options: Any
 ) -> Iterator[tuple["subprocess.Popen[str]", "SimpleQueue[str | None]"]]:
     """A child and the lines that it prints on either stream. None follows the last line."""
     lines: SimpleQueue[str | None] = SimpleQueue()
@@ -68,7 +71,7 @@ def streaming(
 
 def output_of(
     command: Sequence[str],
-    environment: Mapping[str, str] | None = None,
+    environment: Environment | None = None,
     timeout_seconds: float | None = None,
     **options: Any,
 ) -> str:
@@ -85,11 +88,17 @@ def output_tail(output: str) -> str:
     return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "no output"
 
 
-def descendants(process: "subprocess.Popen[str]", recursive: bool = True) -> list[psutil.Process]:
+def descendants(process: "subprocess.Popen[str]") -> list[psutil.Process]:
     try:
-        return psutil.Process(process.pid).children(recursive)
+        return psutil.Process(process.pid).children(recursive=True)
     except psutil.Error:
         return []
+
+
+def kill_all(family: Iterable[psutil.Process]) -> None:
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
 
 
 def _end(process: "subprocess.Popen[str]") -> None:
@@ -99,6 +108,4 @@ def _end(process: "subprocess.Popen[str]") -> None:
         process.wait(_GRACE_SECONDS)
     process.kill()
     process.wait()
-    for member in family:
-        with suppress(psutil.Error):
-            member.kill()
+    kill_all(family)

@@ -3,14 +3,24 @@
 from solvemeter.harness.launch.placement import Placement
 
 
-def options(job: Placement) -> list[str]:
-    words = ["--overlap", f"--nodes={min(job.nodes, job.ranks)}", f"--ntasks={job.ranks}"]
-    if job.is_oversubscribed:
-        return [*words, "--overcommit"]
-    words.append(f"--ntasks-per-node={job.ranks_per_node}")
+def options(job: Placement) -> list[list[str]]:
+    counts, hosts = job.ranks_by_host.values(), list(job.ranks_by_host)
+    words = ["--overlap", f"--ntasks={job.ranks}"]
+    # By blocks, it shares the tasks as evenly as the nodes' CPUs allow.
+    if max(counts) - min(counts) > 1:
+        hosts = job.host_of_each_rank()
+        words.append("--distribution=arbitrary")
+    else:
+        by_socket = "cyclic" if job.policy == "span" else "block"
+        words += [f"--nodes={len(hosts)}", f"--distribution=block:{by_socket}"]
+    if job.hosts:
+        words.append(f"--nodelist={','.join(hosts)}")
+    if max(counts) == min(counts):
+        words.append(f"--ntasks-per-node={job.ranks_per_node}")
     if job.policy == "agents":
-        return [*words, "--unbuffered", "--mpi=none"]
-    if job.threads > 1:
-        words.append(f"--cpus-per-task={job.threads}")
-    order = "cyclic" if job.policy == "span" else "block"
-    return [*words, "--cpu-bind=cores", f"--distribution=block:{order}"]
+        words += ["--unbuffered", "--mpi=none", "--no-kill", "--kill-on-bad-exit=0"]
+    elif job.is_bound:
+        words += ["--kill-on-bad-exit=1", f"--cpus-per-task={job.threads}", "--cpu-bind=cores"]
+    else:
+        words += ["--kill-on-bad-exit=1", "--overcommit"]
+    return [[word] for word in words]

@@ -33,15 +33,24 @@ def log_line(*fields: object) -> str:
 
 
 class NodeSamples:
-    """What a log says. A sampler that took over from a dead one continues the same series."""
+    """What a log says. A sampler that took over from a dead one continues the same series.
+
+    `starts_ns` has when each began. `origin_ns` is the node's clock at the zero of the job's.
+    """
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
         self.series: dict[tuple[str, str], Series] = {}
         self.absent: dict[str, str] = {}
         self.problems: dict[str, str] = {}
+        self.starts_ns: list[int] = []
+        self.origin_ns = 0
         self._columns: dict[str, list[Series]] = {}
         for line in lines:
             self.add(line)
+
+    @property
+    def last_ns(self) -> int | None:
+        return max((s.times_ns[-1] for s in self.series.values() if s.times_ns), default=None)
 
     def add(self, line: str) -> int | None:
         """Take in one line, unless it is torn. Returns the time of a sample."""
@@ -58,6 +67,10 @@ class NodeSamples:
             case ["sensor", meter, index, fields]:
                 new = Series(meter, Sensor(**fields))
                 self._of(meter)[index:] = [self.series.setdefault((meter, new.sensor.name), new)]
+            case ["start", time_ns]:
+                self.starts_ns.append(time_ns)
+            case ["origin", origin_ns, *_]:
+                self.origin_ns = origin_ns
             case ["absent", meter, reason]:
                 self.absent[meter] = reason
             case ["problem", meter, problem]:

@@ -23,9 +23,14 @@ class Sampler:
     def __init__(self, search: Search, write: Callable[[str], object]) -> None:
         self._write, self._lock, self._is_closed = write, Lock(), False
         self._budget_spent_until = 0.0
+        self._emit(log_line("start", time.monotonic_ns()))
         meters = chosen_meters(search).items()
         self._pollers = [_Poller(name, discover, search, self._emit) for name, discover in meters]
         self._await(lambda poller: poller.has_begun, "its first reading was slow to come")
+
+    def set_origin(self, origin_ns: int) -> None:
+        """Tell the log when the job's clock began, on this node's."""
+        self._emit(log_line("origin", origin_ns))
 
     def sample_now(self) -> None:
         """Ask the quick meters for an extra reading, as at a change of phase."""

@@ -5,12 +5,11 @@ An agent on each node prints its samples, so the nodes need no shared folder and
 
 import json
 import os
-import shutil
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 
 import psutil
@@ -18,7 +17,7 @@ from msgspec.structs import asdict
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.launchers import Launch, plan_launch
+from solvemeter.harness.launch.launchers import Launch, Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
@@ -28,7 +27,7 @@ from solvemeter.harness.storage.configuration import MeasurementOptions
 
 _PREFIX = "@agent "
 _HEARTBEAT_SECONDS = 0.05
-_START_SECONDS, _LAST_SAMPLE_SECONDS = 120, 4
+_START_SECONDS, _LAST_SAMPLE_SECONDS, _ANSWER_SECONDS = 120, 4, 10
 
 
 def run_agent(options: MeasurementOptions) -> None:
@@ -47,49 +46,45 @@ def run_agent(options: MeasurementOptions) -> None:
 class Agents:
     """The listening side. A second agent on a node is ignored, so that each node counts once."""
 
-    def __init__(self, lines: "SimpleQueue[str | None]") -> None:
+    def __init__(self) -> None:
         self._nodes: dict[str, SampledNode] = {}
         self._pids: dict[str, int] = {}
         self._lags_ns: dict[str, int] = {}
         self._sampling: set[str] = set()
         self._other_output: deque[str] = deque(maxlen=5)
         self._lock = threading.Lock()
-        self._listener = threading.Thread(target=self._listen, args=(lines,), daemon=True)
-        self._listener.start()
+        self.has_begun = self.has_finished = False
 
-    def await_nodes(self, count: int) -> None:
+    def await_nodes(self, count: int, listener: threading.Thread) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while len(self._sampling) < count:
-            if time.monotonic() > deadline or not self._listener.is_alive():
+            if time.monotonic() > deadline or not listener.is_alive():
                 output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
                     f"only {len(self._sampling)} of {count} nodes could be sampled{output_end}; "
                     "give a --node-launcher that starts one process on each"
                 )
             time.sleep(_HEARTBEAT_SECONDS)
+        self.has_begun = True
 
     def finish(self, origin_ns: int) -> list[SampledNode]:
         """Wait for a later sample of every sensor. `origin_ns` is the run's zero on this clock."""
         ended_ns = time.monotonic_ns()
         while time.monotonic_ns() - ended_ns < _LAST_SAMPLE_SECONDS * 1e9:
             with self._lock:
-                if self._has_samples_after(ended_ns):
+                if all(self._has_samples_after(name, ended_ns) for name in self._nodes):
                     break
             time.sleep(_HEARTBEAT_SECONDS)
         with self._lock:
-            nodes, self._nodes = self._nodes, {}
-        for name, node in nodes.items():
-            node.origin_ns = origin_ns - self._lags_ns[name]
-        return [nodes[name] for name in sorted(nodes)]
+            self.has_finished = True
+        for name, node in self._nodes.items():
+            node.samples.origin_ns = origin_ns - self._lags_ns[name]
+            node.is_lost = (node.samples.last_ns or 0) + self._lags_ns[name] < ended_ns
+        return [self._nodes[name] for name in sorted(self._nodes)]
 
-    def _has_samples_after(self, time_ns: int) -> bool:
-        return all(
-            series.times_ns and series.times_ns[-1] + self._lags_ns[name] > time_ns
-            for name, node in self._nodes.items()
-            for series in node.samples.series.values()
-        )
-
-    def _listen(self, lines: "SimpleQueue[str | None]") -> None:
+    def listen(self, lines: "SimpleQueue[str | None]") -> None:
+        """Until the agents end. Others may then take over."""
+        self._pids.clear()
         for text in iter(lines.get, None):
             received_ns = time.monotonic_ns()
             try:
@@ -97,9 +92,9 @@ class Agents:
             except ValueError:
                 self._other_output.append(text.strip())
                 continue
-            if self._pids.setdefault(name, pid) != pid:
-                continue
             with self._lock:
+                if self.has_finished or self._pids.setdefault(name, pid) != pid:
+                    continue
                 node = self._nodes.setdefault(name, SampledNode(name, cpus))
                 # The quickest line bounds the difference of the clocks best.
                 lag_ns = received_ns - sent_ns
@@ -109,18 +104,59 @@ class Agents:
                 else:
                     node.samples.add(line)
 
+    def _has_samples_after(self, name: str, time_ns: int) -> bool:
+        return all(
+            series.times_ns and series.times_ns[-1] + self._lags_ns[name] > time_ns
+            for series in self._nodes[name].samples.series.values()
+        )
+
 
 @contextmanager
-def sampling_nodes(
-    launcher: Sequence[str], count: int, options: MeasurementOptions
+def sampling_by_command(
+    node_launcher: Sequence[str], count: int, options: MeasurementOptions
 ) -> Iterator[Agents]:
-    """`launcher` starts its arguments once on each node; by default, srun or mpiexec does."""
-    launch = Launch(list(launcher), {})
-    if not launcher:
-        has_slurm = "SLURM_JOB_ID" in os.environ and shutil.which("srun")
-        launch = plan_launch(Placement(count, "agents", count), "srun" if has_slurm else None)
-    command = [*launch.command, *processes.SOLVEMETER, "agent", json.dumps(asdict(options))]
-    with processes.streaming(command, launch.environment, start_new_session=True) as (_, lines):
-        agents = Agents(lines)
-        agents.await_nodes(count)
+    """`node_launcher` starts its arguments once on each of `count` nodes."""
+    with _sampling(iter([Launch(list(node_launcher), {})]), count, options) as agents:
         yield agents
+
+
+@contextmanager
+def sampling_hosts(
+    launcher: Launcher, job: Placement, options: MeasurementOptions
+) -> Iterator[Agents]:
+    """An mpiexec ends every agent when it loses a host, so they start again on the others."""
+
+    def launches(job: Placement) -> Iterator[Launch]:
+        yield launcher.plan(job)
+        living = launcher.living(job.hosts, _ANSWER_SECONDS)
+        if 0 < len(living) < len(job.hosts):
+            yield from launches(Placement(len(living), "agents", living))
+
+    with _sampling(launches(job), job.ranks, options) as agents:
+        yield agents
+
+
+@contextmanager
+def _sampling(
+    launches: Iterator[Launch], count: int, options: MeasurementOptions
+) -> Iterator[Agents]:
+    agent, agents = [*processes.SOLVEMETER, "agent", json.dumps(asdict(options))], Agents()
+    with ExitStack() as running:
+
+        def start(launch: Launch) -> "SimpleQueue[str | None]":
+            command, environment = [*launch.command, *agent], launch.environment
+            stream = processes.streaming(command, environment, start_new_session=True)
+            return running.enter_context(stream)[1]
+
+        def listen(lines: "SimpleQueue[str | None]") -> None:
+            agents.listen(lines)
+            while agents.has_begun and not agents.has_finished and (launch := next(launches, None)):
+                agents.listen(start(launch))
+
+        listener = threading.Thread(target=listen, args=(start(next(launches)),), daemon=True)
+        listener.start()
+        try:
+            agents.await_nodes(count, listener)
+            yield agents
+        finally:
+            agents.has_finished = True

@@ -16,11 +16,12 @@ from msgspec.structs import asdict
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.allocation import count_nodes, launched_ranks
+from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler
-from solvemeter.harness.nodes.agents import sampling_nodes
+from solvemeter.harness.nodes.agents import sampling_by_command, sampling_hosts
+from solvemeter.harness.nodes.coverage import Coverage, cover
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
 from solvemeter.harness.storage.configuration import CommandConfig, MeasurementOptions
 from solvemeter.harness.storage.result import CommandResult
@@ -37,12 +38,12 @@ def measure_command(
     keep_stdout_clear: bool,
 ) -> int:
     """Run the command, write the file, and return the command's exit code as a shell would."""
-    nodes = nodes or count_nodes()
     if (launched_ranks() or 1) > 1:
         raise InputError("each rank would count its node again; put the launcher after the --")
     if not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
-    with _sampling(options, nodes, node_launcher) as finish:
+    coverage = cover(command, nodes)
+    with _sampling(options, coverage, node_launcher) as finish:
         origin_ns, timeline = time.monotonic_ns(), Timeline(time.time())
 
         def now_seconds() -> float:
@@ -57,7 +58,7 @@ def measure_command(
         sampled = finish(origin_ns)
 
     # The tasks of srun are children of its daemon, so their CPU time is not in the command's.
-    has_all_cpu_time = nodes == 1 and Path(command[0]).name != "srun"
+    has_all_cpu_time = coverage.is_local and Path(command[0]).name != "srun"
     cpu_seconds = usage.ru_utime + usage.ru_stime if has_all_cpu_time else None
     sampled[0].job_cpu_seconds = cpu_seconds
     result = CommandResult(
@@ -65,6 +66,7 @@ def measure_command(
         error=f"the command's exit code was {exit_code}" if exit_code else None,
         exit_code=exit_code,
         cpu_seconds=cpu_seconds,
+        notes=coverage.notes,
     )
     config = CommandConfig(command=tuple(command), **asdict(options))
     write_node_run(output, sampled, timeline, config, result)
@@ -73,10 +75,14 @@ def measure_command(
 
 @contextmanager
 def _sampling(
-    options: MeasurementOptions, nodes: int, launcher: Sequence[str]
+    options: MeasurementOptions, coverage: Coverage, node_launcher: Sequence[str]
 ) -> Iterator[_Finish]:
-    if nodes > 1 or launcher:
-        with sampling_nodes(launcher, nodes, options) as agents:
+    if node_launcher:
+        with sampling_by_command(node_launcher, coverage.count, options) as agents:
+            yield agents.finish
+        return
+    if not coverage.is_local:
+        with sampling_hosts(coverage.launcher(), coverage.placement(), options) as agents:
             yield agents.finish
         return
     node = SampledNode(node_name(), psutil.cpu_count() or 1)
@@ -84,7 +90,7 @@ def _sampling(
 
     def finish(origin_ns: int) -> list[SampledNode]:
         sampler.stop()
-        node.origin_ns = origin_ns
+        node.samples.origin_ns = origin_ns
         return [node]
 
     yield finish

@@ -155,7 +155,7 @@ def _write_output(output: Path, status: str, ended_ns: int | None = None) -> Non
     seconds = max((ended_ns or last_ns) - origin_ns, 1) / 1e9
     write_node_run(
         output,
-        [SampledNode(header["node"], header["cpus"], samples, origin_ns)],
+        [SampledNode(header["node"], header["cpus"], samples)],
         Timeline.of_one_phase("monitor", origin_unix_seconds, seconds),
         convert(header["options"], MeasurementOptions),
         Result(status=status, notes=(_NOTES[status],) if status in _NOTES else ()),

@@ -16,16 +16,13 @@ from solvemeter.harness.storage.result import Result
 
 @dataclass
 class SampledNode:
-    """`origin_ns` is the node's own clock at the timeline's zero.
-
-    `job_cpu_seconds` is the job's CPU time there. Where it is unknown, the node's is used.
-    """
+    """`job_cpu_seconds` is the job's CPU time there. Where it is unknown, the node's is used."""
 
     name: str
     cpus: int
     samples: NodeSamples = field(default_factory=NodeSamples)
-    origin_ns: int = 0
     job_cpu_seconds: float | None = None
+    is_lost: bool = False
 
 
 def write_node_run(
@@ -37,11 +34,13 @@ def write_node_run(
 ) -> None:
     with accounting(path, timeline, config) as account:
         for node in nodes:
-            account.add_samples(node.name, node.samples, node.origin_ns)
+            account.add_samples(node.name, node.samples)
             spans = timeline.boundaries, timeline.idle_span
-            energy = account_node(node.samples, node.origin_ns, *spans, node.cpus)
+            energy = account_node(node.samples, *spans, node.cpus)
             knows_job = node.job_cpu_seconds is not None
             cpu_seconds = node.job_cpu_seconds if knows_job else energy.busy_cpu_seconds
             by_interval = None if cpu_seconds is None else np.array([cpu_seconds])
             account.add_energy(node.name, energy, by_interval, is_cpu_complete=knows_job)
+            if node.is_lost and not energy.is_measured:
+                account.energy.mark_incomplete(node.name, "its sampler was lost before the end")
         account.finish(result)

@@ -31,7 +31,6 @@ class _Report:
     phases: list[RankPhaseRow]
     events: list[EventRow]
     interval_cpu_seconds: Floats
-    origin_ns: int
     samples: NodeSamples | None
     energy: NodeEnergy | None
 
@@ -50,7 +49,7 @@ class Gathered:
         self.rank_phases += report.phases
         self.events |= dict.fromkeys(report.events)
         if report.samples:
-            self.account.add_samples(report.rank.node, report.samples, report.origin_ns)
+            self.account.add_samples(report.rank.node, report.samples)
 
     def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
         """The time outside MPI of each of the first ranks."""
@@ -94,8 +93,11 @@ def save_run(
                     message["phase"] = named_codes(message["phase"], list(phases))
                     message["call"] = named_codes(message["call"], CALL_NAMES)
                     writer.tables["bursts"].append(message)
-        for node, cpu_seconds in node_cpu.items():
-            account.add_energy(node, node_energy[node], cpu_seconds, has_all_processes)
+        for node in recorder.nodes:
+            if node in node_energy:
+                account.add_energy(node, node_energy[node], node_cpu[node], has_all_processes)
+            else:
+                account.add_lost_node(node, recorder.logbook.samples(node))
         for rows in (gathered.ranks, gathered.rank_phases, list(gathered.events)):
             writer.add_rows(rows)
 
@@ -123,12 +125,12 @@ def _messages(
     samples = recorder.samples() if recorder.reads_meters else None
     origin_ns, energy = recorder.origin_ns, None
     if samples:
-        energy = account_node(samples, origin_ns, timeline.boundaries, timeline.idle_span)
+        energy = account_node(samples, timeline.boundaries, timeline.idle_span)
     place = recorder.node, os.getpid(), machine.binding(), machine.cpu_description()
     kernel, source = recorder.blas.blas_kernel or "", bursts.counters.source
     row = RankRow(rank, role, *place, kernel, source, *recorder.usage())
     tables = bursts.phase_rows(rank), bursts.event_rows()
-    yield _Report(row, *tables, recorder.interval_cpu_seconds(), origin_ns, samples, energy)
+    yield _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
     shared_codes = np.array([phases.index(phase) for phase in bursts.phases])
     for table in bursts.tables(origin_ns):
         ranks = np.full(len(table["phase"]), rank, np.int32)

@@ -1,10 +1,7 @@
 """Everything that one process measures during a run."""
 
 import os
-import secrets
-import tempfile
 import time
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -19,6 +16,7 @@ from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
+from solvemeter.harness.recording.logbook import Logbook
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.result import Blas
 
@@ -28,37 +26,48 @@ _MEMORY_GAP_NS = 10**7
 class Recorder:
     """Make one on each process and `attach` it; enter phases; `stop`; save it; `close`.
 
-    The first process of each node reads that node's meters. Its samples go to a file on the node,
-    so that another process can take over if it dies.
+    The first process of each node reads that node's meters. Its samples go to the logbook, so that
+    another process can take over if it dies. `nodes` has all on which the job has ever been.
     """
 
-    def __init__(self, options: MeasurementOptions, blas: Blas) -> None:
+    def __init__(
+        self, options: MeasurementOptions, blas: Blas, logbook: Logbook | None = None
+    ) -> None:
         self.options, self.node, self.blas = options, machine.node_name(), blas
+        self.logbook, self.nodes = logbook or Logbook.within(), list[str]()
         self.bursts = Bursts(options, whole_process=blas.blas_threads != 1)
         self.timeline = Timeline(time.time())
         self.origin_ns = time.monotonic_ns()
         self.repetition = 0
         self.phase: str | None = None
         self.reads_meters = False
-        self._job_token = secrets.token_hex(8)
         self._sampler: Sampler | None = None
         self._sample_file: TextIO | None = None
         self._cpu_marks: list[tuple[int, float]] = []
         self._memory_marks = [(self.origin_ns, 0)]
         self._usage: tuple[float, float, int] | None = None
 
+    def continue_from(self, timeline: Timeline, nodes: list[str]) -> None:
+        """Those of an earlier try at the job. Call it before `attach`."""
+        self.timeline, self.nodes = timeline, nodes
+        age_seconds = time.time() - timeline.origin_unix_seconds
+        self.origin_ns = time.monotonic_ns() - int(age_seconds * 1e9)
+
     def attach(self, comm: MPI.Intracomm) -> None:
         """Take rank 0's clock and timeline. Collective; call it again if the processes change."""
-        self._job_token, self.timeline = comm.bcast((self._job_token, self.timeline))
+        self.timeline, earlier_nodes = comm.bcast((self.timeline, self.nodes))
         places = comm.allgather((self.node, os.environ.get("CUDA_VISIBLE_DEVICES")))
         nodes = [node for node, _ in places]
+        self.nodes = list(dict.fromkeys([*earlier_nodes, *nodes]))
         self.origin_ns = find_origin_ns(comm, nodes, self.origin_ns)
         self.reads_meters |= nodes.index(self.node) == comm.rank
         if self.reads_meters and self._sampler is None:
             visible = [gpus for node, gpus in places if node == self.node]
             gpus = None if None in visible else ",".join(visible)
-            self._sample_file = self._sample_path.open("a", buffering=1)
+            self.logbook = self.logbook.made_here()
+            self._sample_file = self.logbook.append_samples(self.node)
             self._sampler = Sampler(Search(self.options, gpus), self._sample_file.write)
+            self._sampler.set_origin(self.origin_ns)
         comm.Barrier()
 
     def now_seconds(self) -> float:
@@ -66,7 +75,7 @@ class Recorder:
 
     def measure_idle(self, comm: MPI.Intracomm) -> None:
         """Collective. The baseline lies before the first phase, so it adds nothing to the total."""
-        if self.options.idle_seconds:
+        if self.options.idle_seconds and not self.timeline.phases:
             self._sample_now()
             began = self.now_seconds()
             time.sleep(self.options.idle_seconds)
@@ -95,8 +104,9 @@ class Recorder:
         self._stop_sampler()
 
     def samples(self) -> NodeSamples:
-        with self._sample_path.open() as lines:
-            return NodeSamples(lines)
+        samples = self.logbook.samples(self.node)
+        samples.origin_ns = self.origin_ns
+        return samples
 
     def interval_cpu_seconds(self) -> Floats:
         """This process's CPU time, all threads and time in MPI included, in each interval."""
@@ -114,16 +124,11 @@ class Recorder:
             self._usage = time.process_time(), mean_bytes, machine.peak_memory_bytes()
         return self._usage
 
-    def close(self) -> None:
+    def close(self, keep_samples: bool = False) -> None:
         self.bursts.stop()
         self._stop_sampler()
-        if self.reads_meters:
-            self._sample_path.unlink(missing_ok=True)
-
-    @property
-    def _sample_path(self) -> Path:
-        node = self.node.replace(os.sep, "_")
-        return Path(tempfile.gettempdir(), f"solvemeter-{self._job_token}-{node}.samples")
+        if self.reads_meters and not keep_samples:
+            self.logbook.discard_samples(self.node)
 
     def _mark(self) -> None:
         now_ns = time.monotonic_ns()

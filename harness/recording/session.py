@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -156,6 +157,7 @@ class Session(Observer):
                 status="failed" if error else "completed",
                 error=repr(error) if error else None,
                 ranks=comm.size,
+                ranks_by_host=dict(Counter(row.node for row in gathered.ranks)),
                 notes=tuple(self._notes),
                 **pop_efficiencies(gathered.useful_seconds(comm.size), seconds),
             )

@@ -22,6 +22,8 @@ Line = Annotated[str, Meta(pattern=r"^[^\x00-\x08\x0a-\x1f]+\Z", description="on
 Names = tuple[str, ...]
 Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of events")]
 Precision = Literal["single", "double"]
+Policy = Literal["fill", "span"]
+LauncherMake = Literal["openmpi", "mpich", "intel", "pals", "srun"]
 
 
 class MeasurementOptions(Struct, frozen=True, kw_only=True):
@@ -53,7 +55,19 @@ class MeasurementOptions(Struct, frozen=True, kw_only=True):
             raise HarnessError(f"cannot read the meter command: {error}") from None
 
 
-class RunConfig(MeasurementOptions, frozen=True, kw_only=True):
+class LaunchOptions(MeasurementOptions, frozen=True, kw_only=True):
+    """Under the user's own launcher, `placement` and `nodes` are only checked."""
+
+    placement: Annotated[Policy | None, Flag("Of ranks on nodes.  [default: evenly]")] = None
+    nodes: Annotated[Count | None, Flag("[default: all of the allocation]")] = None
+    cores_per_node: Annotated[Count | None, Flag("[default: as allocated]", "CORES")] = None
+    launcher: Annotated[LauncherMake | None, Flag("The make of mpiexec.  [default: asked]")] = None
+    launcher_options: Annotated[
+        Names, Flag("One more word for the launcher.", "WORD", "--launcher-option", True)
+    ] = ()
+
+
+class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     """A solve. A size, grid or block of None is chosen when the run starts."""
 
     solver: Annotated[str, Flag(), Dimension()] = "lu"
@@ -87,7 +101,7 @@ class RunConfig(MeasurementOptions, frozen=True, kw_only=True):
     fault_seed: Annotated[int, Flag("Of the random faults.")] = 0
     fault_mode: Annotated[Literal["wipe", "kill"], Flag("Simulated, or by SIGKILL.")] = "wipe"
     recovery_timeout_seconds: Annotated[
-        Positive, Flag("For regrouping after a death.", "SECONDS", "--recovery-timeout")
+        Positive, Flag("For noticing silence, and regrouping.", "SECONDS", "--recovery-timeout")
     ] = 20.0
     checkpoint_every: Annotated[
         Count | None, Flag("[default: a quarter]", "STEPS"), Dimension("auto")
@@ -96,7 +110,11 @@ class RunConfig(MeasurementOptions, frozen=True, kw_only=True):
         Positive | None,
         Flag("Mean time between failures, for Daly's interval.", "SECONDS", "--mtbf"),
     ] = None
-    checkpoint_dir: Annotated[str | None, Flag("Also keep checkpoints on disk.", "DIR")] = None
+    checkpoint_dir: Annotated[
+        str | None,
+        Flag("Also keep checkpoints on disk, to restart from.", "DIR"),
+        Dimension("none"),
+    ] = None
     resume: Annotated[bool, Flag("Go on from the newest sound checkpoint there.")] = False
 
     repeat: Annotated[int, between(1, 1000), Flag("Solves, for a median and a spread.")] = 1
@@ -116,7 +134,7 @@ class JobSettings(Struct, frozen=True):
     compute_ranks: Annotated[Annotated[int, between(1, 10**6)] | None, Dimension()] = None
     nodes: Annotated[Count | None, Dimension("fewest")] = None
     faults: Annotated[Annotated[int, between(0, 10**4)] | None, Dimension("tolerance")] = 0
-    placement: Annotated[Literal["fill", "span"], Dimension()] = "fill"
+    placement: Annotated[Policy, Dimension()] = "fill"
 
 
 #: What a campaign can vary, and so all that is known of a job before it runs.

@@ -37,6 +37,7 @@ class Energy(Struct, frozen=True, kw_only=True):
     energy_source: str | None = None
     energy_measured: bool = False
     energy_joules: float | None = None
+    energy_complete: bool | None = None
     energy_scope: str | None = None
     estimate_watts_per_core: float | None = None
     component_joules: dict[str, float | None] = {}
@@ -65,6 +66,7 @@ class ParallelResult(Result, frozen=True, kw_only=True):
     """A run that has ranks."""
 
     ranks: int | None = None
+    ranks_by_host: dict[str, int] | None = None
     bursts: int | None = None
     counter_source: str | None = None
     peak_rank_memory_bytes: int | None = None
@@ -100,6 +102,8 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     faults_from_outside: int | None = None
     faults_recovered: int | None = None
     resumed_from_step: int | None = None
+    restarts: int | None = None
+    restart_lost_seconds: float | None = None
     ranks_with_lost_measurements: tuple[int, ...] | None = None
 
 

@@ -43,6 +43,10 @@ class Method(ABC):
     def spare_position(self, plan: Plan, spare: int) -> tuple[int, int] | None:
         return None
 
+    def protected_groups(self, plan: Plan) -> list[list[int]]:
+        """Each of these groups of ranks can lose as many as the tolerance."""
+        return [list(range(plan.ranks))]
+
     def work_left(self, rows: float) -> float:
         """In proportion to the operations that remain when so many rows have not been pivots."""
         return rows**3

@@ -117,10 +117,7 @@ class _Solve:
             if _State.NOT_LOADED in states:
                 self._start()
             else:
-                self.protection.recover(self.team.grid, lost)
-                self.team.synchronise()
-                self.was_recovered = True
-            self.state = _State.WHOLE
+                self._recover(lost)
             if lost:
                 self.observer.recover_at(self.table.ledger.step)
             self.observer.enter_phase("solve")
@@ -149,6 +146,13 @@ class _Solve:
             self.protection.encode(grid)
             self.team.synchronise()
             self.protection.commit()
+        self.state = _State.WHOLE
+
+    def _recover(self, lost: list[int]) -> None:
+        self.protection.recover(self.team.grid, lost)
+        self.team.synchronise()
+        self.state, self.was_recovered = _State.WHOLE, True
+        self.protection.renew(self.team.grid, lost, self.team.confirm)
 
     def _eliminate(self) -> Solution:
         table, grid, plan = self.table, self.team.grid, self.plan

@@ -32,6 +32,12 @@ class Ime(PanelMethod):
         row, place = divmod(spare, plan.tolerance)
         return row, plan.grid[1] + place
 
+    def protected_groups(self, plan: Plan) -> list[list[int]]:
+        rows: list[list[int]] = [[] for _ in range(plan.grid[0])]
+        for rank in range(plan.ranks):
+            rows[(plan.position(rank) or (0, 0))[0]].append(rank)
+        return rows
+
     def work_left(self, rows: float) -> float:
         return rows**2
 

@@ -4,17 +4,19 @@ Every step is a row operation, so a spare keeps its sum true by taking the steps
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from solvemeter.errors import UnrecoverableError
-from solvemeter.kernels.arrays import Doubles
+from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Table, strips
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
+
+_RENEWAL_PARTS = 16
 
 
 class Checksums(Protection):
@@ -26,7 +28,8 @@ class Checksums(Protection):
         self._weights = checksum_weights(self._spares, self._width)
 
     def encode(self, grid: Grid) -> None:
-        self._encode(grid, range(self._spares))
+        live = self.table.unpivoted_rows()
+        self._encode(grid, range(self._spares), live, live)
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
         table = self.table
@@ -37,39 +40,63 @@ class Checksums(Protection):
                 f"{describe_ranks(lost)} lost, {losses} of them in process row {row}, "
                 f"but the tolerance is {self._spares} in each row"
             )
-        table.ledger = grid.comm.bcast(table.ledger, first_survivor(grid, lost))
+        ledger = grid.comm.bcast(table.ledger, first_survivor(grid, lost))
+        if grid.comm.rank in lost:
+            table.ledger = ledger
 
         lost_here = [column for row, column in positions if row == table.rows.process]
-        combinations = checksum_combinations(self._weights, lost_here)
-        for member, coefficients in combinations.items():
-            self._combine(grid, member, coefficients)
-        if combinations and len(lost_here) < self._spares:
-            # Left alone, the sums would disagree with the rebuilt ranks by an amplified rounding
-            # error, which the next recovery would amplify again.
-            self._encode(grid, range(self._spares))
-        else:
-            self._encode(grid, [m - self._width for m in lost_here if m >= self._width])
+        live = table.unpivoted_rows()
+        for member, coefficients in checksum_combinations(self._weights, lost_here).items():
+            self._combine(grid, member, coefficients, live, live)
+        self._encode(grid, [m - self._width for m in lost_here if m >= self._width], live, live)
 
-    def _encode(self, grid: Grid, spares: Sequence[int]) -> None:
+    def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
+        """Encode the surviving spares again, where a row has more of them than it needed.
+
+        Left alone, their sums would disagree with the rebuilt ranks by an amplified rounding error,
+        which the next recovery would amplify again. They stay usable throughout: each part of a new
+        sum waits in a buffer until all ranks have confirmed it.
+        """
+        stale_rows = self._rows_with_stale_sums(lost)
+        if not stale_rows:
+            return
+        is_stale = self.table.rows.process in stale_rows
+        for part in np.array_split(self.table.unpivoted_rows(), _RENEWAL_PARTS):
+            renewed = np.empty_like(part) if is_stale and grid.is_spare else part
+            if is_stale:
+                self._encode(grid, range(self._spares), part, renewed)
+            confirm()
+            if renewed is not part:
+                part[:] = renewed
+
+    def _rows_with_stale_sums(self, lost: Sequence[int]) -> set[int]:
+        positions = [position for rank in lost if (position := self.table.plan.position(rank))]
+        losses = Counter(row for row, _ in positions)
+        return {
+            row for row, column in positions if column < self._width and losses[row] < self._spares
+        }
+
+    def _encode(self, grid: Grid, spares: Sequence[int], rows: Reals, result: Reals) -> None:
         for spare in spares:
             coefficients = np.pad(self._weights[spare], (0, self._spares))
-            self._combine(grid, self._width + spare, coefficients)
+            self._combine(grid, self._width + spare, coefficients, rows, result)
 
-    def _combine(self, grid: Grid, target: int, coefficients: Doubles) -> None:
-        """The live rows of member `target` ← Σ coefficients[member]·(live rows of member)."""
+    def _combine(
+        self, grid: Grid, target: int, coefficients: Doubles, rows: Reals, result: Reals
+    ) -> None:
+        """The `result` of member `target` ← Σ coefficients[member]·(`rows` of member)."""
         plan, comm = self.table.plan, grid.along_row
-        live = self.table.unpivoted_rows()
-        own_length, full_length = live.shape[1], plan.axes(0, 0)[1].count
+        own_length, full_length = rows.shape[1], plan.axes(0, 0)[1].count
         weight = plan.dtype.type(coefficients[comm.rank])
-        cuts = strips(len(live), full_length)
+        cuts = strips(len(rows), full_length)
         buffer = np.zeros((cuts[0].stop if cuts else 0, full_length), plan.dtype)
         for strip in cuts:
             term = buffer[: strip.stop - strip.start]
             # A lost rank holds NaN, which a weight of zero would not remove.
             if weight:
-                np.multiply(live[strip], weight, out=term[:, :own_length])
+                np.multiply(rows[strip], weight, out=term[:, :own_length])
             elif comm.rank == target:
                 term[:] = 0
             messages.reduce_to(comm, term, target)
             if comm.rank == target:
-                live[strip] = term[:, :own_length]
+                result[strip] = term[:, :own_length]

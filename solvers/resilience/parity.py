@@ -81,7 +81,9 @@ class Parity(Protection):
             raise UnrecoverableError(
                 f"{describe_ranks(lost)} lost together, but the tolerance is {plan.tolerance}"
             )
-        self._committed = saved = grid.comm.bcast(self._committed, first_survivor(grid, lost))
+        received = grid.comm.bcast(self._committed, first_survivor(grid, lost))
+        self._committed = saved = received if grid.comm.rank in lost else self._committed
+        assert saved
         combinations = parity_combinations(plan.compute_ranks, plan.tolerance, lost)
         for start, stop in pairwise(saved.boundaries):
             self._code_finished(grid, start, stop, self._slots[1 - saved.slot], combinations)

@@ -28,10 +28,17 @@ class Protection:
         """Every rank has finished `encode` or `checkpoint`."""
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
-        """Give every rank a whole table again, at one step, from what the others hold."""
+        """Give every rank a whole table again, at one step, from what the others hold.
+
+        A second death may cut it short with garbage, so it takes nothing that a survivor needs
+        from a message.
+        """
         raise UnrecoverableError(
             f"{describe_ranks(lost)} lost, and the solve has no protection; give it a tolerance"
         )
+
+    def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
+        """After a recovery that all agree on. `confirm` returns only if every rank is alive."""
 
     def wipe(self) -> None:
         """Lose everything."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from solvemeter.harness.launch import library, processes
-from solvemeter.harness.launch.launchers import plan_launch
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 
 from support.forking import forked_solvemeter
@@ -35,7 +35,7 @@ def execute(*command, env=None, timeout=120):
 
 
 def on_ranks(ranks, *command, ulfm=False, env=None, timeout=120):
-    launch = plan_launch(Placement(ranks, ulfm=ulfm))
+    launch = Launcher.find().plan(Placement(ranks, ulfm=ulfm))
     return execute(*launch.command, *command, env=launch.environment | (env or {}), timeout=timeout)
 
 

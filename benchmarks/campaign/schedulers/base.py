@@ -27,6 +27,8 @@ class Scheduler(Protocol):
     #: How many jobs may be in the queue at once, if fewer than the site's window.
     MOST_QUEUED: int
     LONGEST_POLL_SECONDS: float
+    #: Directives that keep a job alive when it loses a node other than its first.
+    SURVIVE_LOST_NODE: tuple[str, ...]
 
     def directives(self, label: str, nodes: int, site: Site) -> list[str]:
         """Whole nodes, no automatic rerun, and output into the attempt's log."""

@@ -8,6 +8,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import call, id_batches, id_
 from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
+SURVIVE_LOST_NODE: tuple[str, ...] = ()
 
 
 def directives(label: str, nodes: int, site: Site) -> list[str]:

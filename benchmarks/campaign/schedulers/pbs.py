@@ -9,6 +9,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batch
 from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#PBS", "$PBS_JOBID", 10_000, 30.0
+SURVIVE_LOST_NODE: tuple[str, ...] = ("-W tolerate_node_failures=all",)
 _GONE = "Unknown Job Id|Job has finished"
 
 

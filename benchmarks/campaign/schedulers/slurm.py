@@ -10,6 +10,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batch
 from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
+SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
 
 
 def directives(label: str, nodes: int, site: Site) -> list[str]:

@@ -15,7 +15,7 @@ from solvemeter.benchmarks.peers.contenders import Case, ContenderFailed
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import default_grid, size_for_share
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import DEFAULT_SIZE, Precision
+from solvemeter.harness.storage.configuration import DEFAULT_SIZE, LaunchOptions, Precision
 from solvemeter.solvers.distribution.plan import PRECISIONS
 
 
@@ -59,7 +59,8 @@ def command(
     as_json: bool,
 ) -> int:
     """Time our solvers beside ScaLAPACK, HPL and DGEMM, each at its best block size."""
-    sizes = [size_for_share(size, precision) if isinstance(size, float) else size]
+    placing = LaunchOptions()
+    sizes = [size_for_share(size, precision, placing) if isinstance(size, float) else size]
     if hpl_dat:
         if size is not None or grids or blocks:
             raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those out")
@@ -68,7 +69,7 @@ def command(
         printing.note(UNUSED_SETTINGS)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if native_kernel else ():
         os.environ.pop(name, None)
-    shapes = product(sizes, grids or [default_grid()])
+    shapes = product(sizes, grids or [default_grid(placing)])
     cases = [Case(DEFAULT_SIZE if n is None else n, grid, precision) for n, grid in shapes]
 
     standings, bar = [], printing.progress_bar()

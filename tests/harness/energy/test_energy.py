@@ -34,7 +34,7 @@ def node_with(values, wrap_joules=None, boundaries=BOUNDARIES, seconds=SECONDS, 
     samples = sample_log.NodeSamples(sample_log.sensor_lines("rapl", [sensor]))
     for second, value in zip(seconds, values, strict=True):
         samples.add(sample_log.sample_line("rapl", int(second * 1e9), [value]))
-    return account_node(samples, 0, boundaries, **options)
+    return account_node(samples, boundaries, **options)
 
 
 @given(st.floats(40, 10_000), st.floats(0, 10_000))

@@ -26,7 +26,7 @@ def account(name, discover, set_time, search=SEARCH):
     for second in range(11):
         set_time(second)
         samples.add(sample_log.sample_line(name, second * 10**9, meter.read()))
-    node = account_node(samples, 0, np.array([0.0, 10.0]))
+    node = account_node(samples, np.array([0.0, 10.0]))
     joules = {label: round(part.joules.sum()) for label, part in node.components.items()}
     return joules, node.parts_of_total
 

@@ -1,0 +1,18 @@
+import click
+
+from solvemeter.benchmarks.cli import options
+from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.storage.configuration import LaunchOptions, MeasurementOptions
+
+
+@click.command("launch")
+@click.option("--ranks", type=click.IntRange(1), required=True)
+@options.flags_of(LaunchOptions, without=MeasurementOptions.__struct_fields__)
+@click.argument("words", nargs=-1, required=True)
+def command(ranks: int, settings: LaunchOptions, words: tuple[str, ...]) -> int:
+    """Internal: start a campaign's kernel on ranks that are placed like those of a run."""
+    start = Launcher.asked_by(settings).plan(Placement.asked_by(settings, ranks))
+    with processes.running([*start.command, *words], start.environment) as launcher:
+        return launcher.wait()

@@ -1,0 +1,76 @@
+"""Telling a silent host from a dead process, without MPI.
+
+MPI hears of a death when a connection closes. A host that loses its power closes none.
+"""
+
+import secrets
+import socket
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from threading import Thread
+from typing import NamedTuple
+
+_TOKEN_BYTES = 8
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    token: bytes
+
+
+class Echo:
+    """Answers, from a thread, each datagram that has its token."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(type=socket.SOCK_DGRAM)
+        self._socket.bind(("", 0))
+        port, token = self._socket.getsockname()[1], secrets.token_bytes(_TOKEN_BYTES)
+        self.address = Address(socket.gethostname(), port, token)
+        Thread(target=self._answer, daemon=True).start()
+
+    def _answer(self) -> None:
+        while True:
+            with suppress(OSError):
+                token, caller = self._socket.recvfrom(_TOKEN_BYTES)
+                if token == self.address.token:
+                    self._socket.sendto(b"!", caller)
+
+
+class Caller:
+    """Calls the first of some processes that is not dead: the host of a dead one refuses."""
+
+    def __init__(self, addresses: Iterable[Address]) -> None:
+        self._addresses = deque(addresses)
+        self._socket: socket.socket | None = None
+        self._has_heard = False
+        self.unanswered_calls = 0
+
+    @property
+    def host(self) -> str:
+        return self._addresses[0].host
+
+    def call(self) -> None:
+        """It does not wait. Silence before a first answer may be a firewall's, so is ignored."""
+        if not self._addresses:
+            return
+        try:
+            self._call(self._addresses[0])
+        except ConnectionRefusedError:
+            self._addresses.popleft()
+            self._socket, self.unanswered_calls = None, 0
+        except OSError:
+            self.unanswered_calls += self._has_heard
+
+    def _call(self, address: Address) -> None:
+        if self._socket is None:
+            line = socket.socket(type=socket.SOCK_DGRAM)
+            line.connect((address.host, address.port))
+            line.setblocking(False)
+            self._socket = line
+        with suppress(BlockingIOError):
+            while self._socket.recv(1):
+                self._has_heard, self.unanswered_calls = True, 0
+        self._socket.send(address.token)
+        self.unanswered_calls += self._has_heard
