@@ -17,7 +17,7 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.methods.scalapack import load_scalapack
+from solvemeter.solvers.methods.scalapack_library import load_scalapack
 
 _LAUNCH_SECONDS = 60
 _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"

@@ -7,7 +7,7 @@ py.install_sources(
   'elimination/__init__.py', 'elimination/equilibration.py', 'elimination/panel.py',
   'elimination/pipeline.py', 'elimination/swaps.py',
   'methods/__init__.py', 'methods/base.py', 'methods/driver.py', 'methods/ime.py', 'methods/lu.py',
-  'methods/scalapack.py',
+  'methods/scalapack.py', 'methods/scalapack_library.py',
   'resilience/__init__.py', 'resilience/checksums.py', 'resilience/disk.py', 'resilience/parity.py',
   'resilience/protection.py', 'resilience/schedule.py', 'resilience/team.py', 'resilience/ulfm.py',
   'resilience/weights.py',

@@ -32,6 +32,8 @@ class Attempt:
     preceding_job: str | None = None
     scheduler_id: str | None = None
     status: str | None = None
+    #: The label of the attempt that it was queued behind.
+    awaited: str | None = None
 
     def final_status(self) -> str:
         """For one that has left the queue. Only its result file can say that it succeeded."""
@@ -44,6 +46,9 @@ class Attempt:
             return "timeout"
         exit_code = self.exit_code()
         return "failed" if recorded or (exit_code is not None and exit_code < 128) else "vanished"
+
+    def has_begun(self) -> bool:
+        return any((self.folder / name).exists() for name in (STARTED, LOG))
 
     def recorded_status(self) -> str | None:
         with suppress(HarnessError):

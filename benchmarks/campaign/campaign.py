@@ -53,19 +53,26 @@ class Campaign:
             if record and found_id and not attempt.scheduler_id:
                 self.journal.accept(attempt, found_id)
             if status is None:
-                status = attempt.final_status() if attempt.scheduler_id or found_id else "planned"
+                was_queued = attempt.scheduler_id or found_id
+                had_turn = was_queued and not self._went_with_awaited(attempt, queue)
+                status = attempt.final_status() if had_turn else "planned"
                 if record:
                     self.journal.close(attempt, status)
             self._live[attempt.job_name] = status
 
+    def _went_with_awaited(self, attempt: Attempt, queued_labels: Collection[str]) -> bool:
+        """Whether the batch system deleted it, unrun, because of the job that it waited for."""
+        is_orphan = attempt.awaited is not None and attempt.awaited not in queued_labels
+        return self.scheduler.DELETES_DEPENDANTS and is_orphan and not attempt.has_begun()
+
     def submit(self, job: Job) -> None:
         """Queue a job behind the last one that is still there. Raises `Refused`."""
-        earlier = self.open_attempts()
+        awaited = next(reversed(self.open_attempts()), None)
         script, attempt = self.script(job), self.journal.next_attempt(job.name)
-        attempt = self.journal.begin(attempt, self.settings.site.scheduler)
+        attempt = self.journal.begin(attempt, self.settings.site.scheduler, awaited)
         attempt.folder.mkdir(parents=True, exist_ok=True)
         (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
-        after_id = earlier[-1].scheduler_id if earlier else None
+        after_id = awaited.scheduler_id if awaited else None
         self.journal.accept(attempt, self.scheduler.submit(attempt, after_id, self.settings.site))
         self._live.pop(job.name, None)
 

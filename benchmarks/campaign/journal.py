@@ -50,18 +50,21 @@ class Journal:
         label = f"{job_name}-{self._token}-{number}"
         return Attempt(job_name, number, label, self._folder_of(job_name, number), time.time())
 
-    def begin(self, attempt: Attempt, scheduler: str) -> Attempt:
+    def begin(self, attempt: Attempt, scheduler: str, awaited: Attempt | None) -> Attempt:
         """Before the submission, so that one cut short by a crash is looked for, not repeated."""
         job = attempt.job_name
-        facts = {"number": attempt.number, "label": attempt.label, "scheduler": scheduler}
-        self._record(event="submitting", job=job, time=time.time(), after=self.last_job, **facts)
+        facts: dict[str, object] = {"number": attempt.number, "label": attempt.label}
+        facts["scheduler"] = scheduler
+        facts["after"] = awaited.job_name if awaited else self.last_job
+        facts["awaits"] = awaited.label if awaited else None
+        self._record(event="submitting", job=job, time=time.time(), **facts)
         return self.attempts[job]
 
     def accept(self, attempt: Attempt, scheduler_id: str) -> None:
         self._record(event="submitted", job=attempt.job_name, id=scheduler_id)
 
     def close(self, attempt: Attempt, status: str) -> None:
-        """The status "planned" says that it never reached the queue."""
+        """The status "planned" says that it never reached the queue, or lost its place there."""
         self._record(event="ended", job=attempt.job_name, status=status)
 
     def _record(self, **event: Any) -> None:
@@ -91,10 +94,13 @@ class Journal:
             self.attempts[job] = Attempt(
                 job, event["number"], event["label"], folder, event["time"], event["after"]
             )
+            self.attempts[job].awaited = event.get("awaits")
         elif event["event"] == "submitted":
             self.attempts[job].scheduler_id, self.last_job = event["id"], job
         elif event["event"] == "ended":
             self.attempts[job].status = event["status"]
+            if event["status"] == "planned" and self.last_job == job:
+                self.last_job = None
 
     def _folder_of(self, job_name: str, number: int) -> Path:
         return self.folder / "jobs" / job_name / str(number)

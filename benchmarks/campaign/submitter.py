@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
@@ -11,6 +11,7 @@ from solvemeter.benchmarks.campaign.sweep import Job
 
 _LONGEST_BACKOFF_SECONDS = 300
 _CANCEL_POLL_SECONDS = 0.1
+_IN_QUEUE = ("queued", "running")
 
 
 @dataclass
@@ -20,7 +21,7 @@ class Submitter:
     campaign: Campaign
     progress: Callable[[], None]
     note: Callable[[str], None]
-    _refused_job: Job | None = None
+    _submitted: list[Job] = field(default_factory=list)
 
     def run(self, retried: Collection[str], wait: bool) -> None:
         """Each job gets one turn. Raises `Refused` if nothing is queued and nothing can be."""
@@ -28,6 +29,7 @@ class Submitter:
         with campaign.journal.locked():
             campaign.cancel_request.unlink(missing_ok=True)
             campaign.refresh(record=True)
+            self._submitted = [j for j in campaign.jobs if campaign.status_of(j) in _IN_QUEUE]
             try:
                 self._feed(deque(campaign.due_jobs(retried)), wait)
             except KeyboardInterrupt:
@@ -41,6 +43,7 @@ class Submitter:
         while not campaign.cancel_request.exists():
             try:
                 campaign.refresh(record=True)
+                self._take_back_lost_turns(due)
                 self._fill_window(due)
                 refusals = 0
             except Refused as refusal:
@@ -53,7 +56,7 @@ class Submitter:
                     self.note(f"{refusal}; trying again")
             self.progress()
             is_queued = any(attempt.scheduler_id for attempt in campaign.open_attempts())
-            if (is_queued and not wait) or not (due or is_queued or self._refused_job):
+            if (is_queued and not wait) or not (due or is_queued or self._submitted):
                 return
             # A young campaign is watched closely, and an old one spares the batch system.
             age_seconds = time.monotonic() - began
@@ -62,19 +65,20 @@ class Submitter:
                 pause_seconds = min(2 ** (refusals - 1), _LONGEST_BACKOFF_SECONDS)
             self._pause(pause_seconds)
 
+    def _take_back_lost_turns(self, due: deque[Job]) -> None:
+        """The queue has just told which submissions failed, and which jobs it dropped unrun."""
+        statuses = [(job, self.campaign.status_of(job)) for job in self._submitted]
+        due.extendleft(job for job, status in reversed(statuses) if status == "planned")
+        self._submitted = [job for job, status in statuses if status in _IN_QUEUE]
+
     def _fill_window(self, due: deque[Job]) -> None:
         campaign = self.campaign
-        # A submission that seemed to fail may have gone through; the queue has just told.
-        if self._refused_job and campaign.status_of(self._refused_job) == "planned":
-            due.appendleft(self._refused_job)
-        self._refused_job = None
         window = min(campaign.settings.site.window, campaign.scheduler.MOST_QUEUED)
         while (
             due and len(campaign.open_attempts()) < window and not campaign.cancel_request.exists()
         ):
-            self._refused_job = due.popleft()
-            campaign.submit(self._refused_job)
-            self._refused_job = None
+            self._submitted.append(due.popleft())
+            campaign.submit(self._submitted[-1])
 
     def _pause(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -52,7 +52,8 @@ class OutsideKills:
     def kill(self, is_twice: bool) -> None:
         """All of its losses are within the tolerance."""
         draw = self._draw
-        moment = "solve" if is_twice else min(_MOMENTS, key=lambda m: self.count(m) + draw.random())
+        moment = min(_MOMENTS, key=lambda each: self.count(each) + draw.random())
+        is_twice &= moment in ("encode", "solve", "checkpoint", "substitution")
         delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
         grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
         options: dict[str, Any] = {"solver": draw.choice(["lu", "ime"]), "grid": draw.choice(grids)}

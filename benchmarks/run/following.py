@@ -1,7 +1,6 @@
 """Starting a run's ranks once, and following them until they end."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,6 @@ from solvemeter.harness.storage.configuration import RunConfig
 
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 3
-_STACK_FRAME = re.compile(r"\[\S+\] \[ ?\d+\] ")
 
 
 @dataclass
@@ -31,6 +29,7 @@ class Try:
     has_begun: bool = False
     has_loaded: bool = False
     died_in_start: bool = False
+    crash: str | None = None
     refusal: str | None = None
     status: str | None = None
     error: str = ""
@@ -55,6 +54,8 @@ def _follow(
     attempt, other_output = Try(), deque[str](maxlen=50)
     family: list[psutil.Process] = []
     while (line := _next_line(mpiexec, lines)) is not None:
+        if crash := openmpi.CRASH_LINE.search(line):
+            attempt.crash = f"a rank crashed: {crash[1].lower()}"
         match parse_event(line):
             case ["progress", phase, fraction]:
                 family = family or processes.descendants(mpiexec)
@@ -78,11 +79,11 @@ def _follow(
                 pass
             case _ if os.environ.get("SOLVEMETER_TRACEBACK"):
                 sys.stderr.write(line)
-            case _ if not _STACK_FRAME.match(line):
+            case _:
                 other_output.append(line)
     processes.kill_all(family)  # Open MPI leaves this host's ranks running when it loses another.
     output_end = processes.output_tail("".join(other_output))
-    attempt.error = f"the ranks ended without a result: {output_end}"
+    attempt.error = attempt.crash or f"the ranks ended without a result: {output_end}"
     return attempt
 
 

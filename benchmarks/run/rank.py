@@ -29,6 +29,8 @@ _LEAST_START_SECONDS = 60
 
 def run_in_world(config: RunConfig, reporter: Reporter, briefing: Briefing | None = None) -> int:
     """Start MPI, and run on all of its processes. Returns the exit code."""
+    if config.kills:
+        openmpi.avoid_fragile_collectives()
     end_seconds = math.ceil(config.recovery_timeout_seconds) if config.kills else 0
     with library.started_mpi(_start_seconds(config), end_seconds) as world:
         return run_rank(config, world, reporter, briefing)

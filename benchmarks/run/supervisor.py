@@ -60,9 +60,9 @@ class Supervisor:
             result = read_run(Path(config.output)).solve
             # A schedule of faults that is beyond the tolerance is meant to fail.
             is_accident = result.status == "unrecoverable" and result.faults_from_outside
-            if not (is_accident and config.checkpoint_dir):
+            if not (is_accident and (config.checkpoint_dir or attempt.crash)):
                 return True
-            attempt.error = result.error or ""
+            attempt.error = attempt.crash or result.error or ""
         self._begin_restart_phase()
         lost_hosts = self._drop_lost_hosts()
         if lost_hosts:

@@ -25,15 +25,21 @@ cdef enum:
 
 FIELDS = ("start_ns", "end_ns", "cpu_ns", "call_ns", "call_bytes", "phase", "call")
 
-# The signature of PAPI_read: 0 on success.
+# The signature of PAPI_read: 0 on success. After the values, a reader may put the time for which
+# they were not counted. On a hybrid CPU, a group counts only on its own kind of core.
 ctypedef int (*Reader)(int handle, long long *values) noexcept nogil
+
+cdef struct GroupReading:
+    uint64_t events, enabled_ns, running_ns
+    uint64_t values[MOST_EVENTS]
 
 
 cdef int read_perf_group(int descriptor, long long *values) noexcept nogil:
-    cdef uint64_t reading[1 + MOST_EVENTS]  # The number of values, then the values.
-    if read(descriptor, reading, sizeof(reading)) < <Py_ssize_t> sizeof(uint64_t):
+    cdef GroupReading reading
+    if read(descriptor, &reading, sizeof(reading)) < <Py_ssize_t> (3 * sizeof(uint64_t)):
         return -1
-    memcpy(values, reading + 1, reading[0] * sizeof(uint64_t))
+    memcpy(values, reading.values, reading.events * sizeof(uint64_t))
+    values[reading.events] = reading.enabled_ns - reading.running_ns
     return 0
 
 
@@ -49,7 +55,7 @@ cdef inline int64_t nanoseconds(clockid_t clock) noexcept nogil:
 cdef class BurstLog:
     """The bursts of the thread that made it: rows of FIELDS, then one column for each event.
 
-    A value that could not be read is -1. `reader` is the address of a C function like PAPI_read.
+    A count that is unknown or partial is -1. `reader` is the address of a function like PAPI_read.
     """
 
     cdef Reader reader
@@ -60,7 +66,7 @@ cdef class BurstLog:
     cdef int64_t[:, ::1] block
     cdef Py_ssize_t rows
     cdef int64_t start_ns, start_cpu_ns
-    cdef long long start_counts[MOST_EVENTS]
+    cdef long long start_counts[MOST_EVENTS + 1]
     cdef bint has_start_counts
     cdef public int phase
 
@@ -76,14 +82,16 @@ cdef class BurstLog:
 
     def enter_call(self, int call):
         """End the burst."""
-        cdef long long counts[MOST_EVENTS]
+        cdef long long counts[MOST_EVENTS + 1]
         cdef int event
         if <unsigned long> PyThread_get_thread_ident() != self.thread:
             return
         self.depth += 1
         if self.depth > 1:
             return
+        counts[self.events] = 0
         cdef bint counted = self.has_start_counts and self.reader(self.handle, counts) == 0
+        counted &= counts[self.events] == self.start_counts[self.events]
         cdef int64_t cpu_ns = nanoseconds(self.cpu_clock), end_ns = nanoseconds(CLOCK_MONOTONIC)
         if self.rows == BLOCK_ROWS:
             self.full_blocks.append(np.asarray(self.block))

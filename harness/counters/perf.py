@@ -1,7 +1,7 @@
 """Counters straight from the kernel, which knows every CPU that it runs on."""
 
-import fcntl
 import os
+import platform
 import re
 from collections.abc import Sequence
 
@@ -13,7 +13,6 @@ from solvemeter.harness.machine import cpu_description
 
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
 _WRITES, _MISSES = 1 << 8, 1 << 16
-_ENABLE = 0x2400
 
 # The kernel's nearest generic event for each name; docs/counters.md says where they differ.
 _EVENTS = {
@@ -32,8 +31,17 @@ _EVENTS = {
     "PERF::MINOR-FAULTS": (_SOFTWARE, 5),
     "PERF::MAJOR-FAULTS": (_SOFTWARE, 6),
 }
-# On AMD these count L2 misses and all L1 accesses, so they would stand under a wrong name.
-_MISLEADING_ON_AMD = ("PAPI_L3_TCM", "PAPI_LD_INS")
+# What the generic event counts instead, where it would stand under a wrong name.
+_MISLEADING = {
+    "AMD": {"PAPI_L3_TCM": "L2 misses", "PAPI_LD_INS": "all L1 accesses"},
+    "Arm": {
+        "PAPI_L3_TCM": "L1 misses",
+        "PAPI_LD_INS": "all L1 accesses",
+        "PAPI_SR_INS": "all L1 accesses",
+        "PAPI_BR_INS": "only taken branches, in some kernels",
+    },
+    "POWER": {"PAPI_L3_TCM": "L1 misses"},
+}
 
 
 def start(events: Sequence[str]) -> Counting:
@@ -47,7 +55,7 @@ def start(events: Sequence[str]) -> Counting:
         for event in events:
             leader = descriptors[0] if descriptors else None
             descriptors.append(perf_event.open_for_thread(*_encode(event.upper()), leader))
-        fcntl.ioctl(descriptors[0], _ENABLE, 0)
+        perf_event.enable(descriptors[0])
         if not os.read(descriptors[0], 1024):
             raise Unavailable("the CPU has too few counters free")
     except Unavailable:
@@ -61,6 +69,12 @@ def _encode(event: str) -> tuple[int, int]:
         return _RAW, int(event[1:], 16)
     if event not in _EVENTS:
         raise Unavailable("the kernel has no generic event of this name")
-    if event in _MISLEADING_ON_AMD and "AuthenticAMD" in cpu_description("vendor_id"):
-        raise Unavailable("on AMD the kernel's generic event counts something else")
+    if instead := _MISLEADING.get(family := _cpu_family(), {}).get(event):
+        raise Unavailable(f"on {family} the kernel's generic event counts {instead}")
     return _EVENTS[event]
+
+
+def _cpu_family() -> str:
+    if "AuthenticAMD" in cpu_description("vendor_id"):
+        return "AMD"
+    return {"aarch64": "Arm", "ppc64le": "POWER"}.get(platform.machine(), "")

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import platform
 import struct
@@ -12,14 +13,22 @@ from solvemeter.errors import Unavailable
 _SYSTEM_CALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
 _ATTRIBUTES = struct.Struct("=IIQ16xQQ16x")  # type, size, config, read_format, flags
 _CLOSE_ON_EXEC = 8
-_READ_GROUP = 8
+_ENABLE = 0x2400
+_READ_GROUP_AND_TIMES = 8 | 1 | 2
 _DISABLED, _PINNED, _USER_MODE_ONLY = 1, 4, 32 | 64
 
 
 def open_for_thread(kind: int, config: int, leader: int | None) -> int:
-    """A user-mode counter. A group is pinned: it counts all of the time, or cannot be read."""
+    """A user-mode counter. A group is pinned, so it is never multiplexed."""
     flags = _USER_MODE_ONLY | (_DISABLED | _PINNED if leader is None else 0)
-    return _open(kind, config, _READ_GROUP, flags, 0, -1, -1 if leader is None else leader, 2)
+    group = -1 if leader is None else leader
+    return _open(kind, config, _READ_GROUP_AND_TIMES, flags, 0, -1, group, 2)
+
+
+def enable(descriptor: int) -> None:
+    """POWER marks a request that has no argument; the others leave its direction at 0."""
+    direction = 1 << 29 if platform.machine() == "ppc64le" else 0
+    fcntl.ioctl(descriptor, direction | _ENABLE, 0)
 
 
 def open_for_cpu(kind: int, config: int, cpu: int) -> int:

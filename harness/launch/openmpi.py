@@ -12,6 +12,7 @@ ULFM_OPTIONS = ("--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1")
 LOG_STATES = {"PRTE_MCA_state_base_verbose": "1"}
 STATE_LINE = re.compile(r"\] ACTIVAT\w+ (?:PROC|JOB) ")
 DEATH_LINE = re.compile(r"\] ACTIVATING PROC \[\S+@[1-9]\d*,\d+\] STATE ABORTED BY SIGNAL")
+CRASH_LINE = re.compile(r"\] Signal: (.+) \(\d+\)")
 
 
 def options(job: Placement) -> list[list[str]]:
@@ -26,6 +27,11 @@ def options(job: Placement) -> list[list[str]]:
         words.append(["--mca", "mpi_yield_when_idle", "1"])
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
+
+
+def avoid_fragile_collectives() -> None:
+    """Before MPI starts. HAN splits a communicator at its first use, and crashes if that fails."""
+    os.environ.setdefault("OMPI_MCA_coll_han_priority", "-1")
 
 
 def require_ulfm_options() -> None:

@@ -15,7 +15,7 @@ _UPDATE_SECONDS = 0.1
 _READINGS: dict[str, Callable[[Any], float]] = {
     "energy": lambda gpu: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000,
     "power": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
-    "temperature": lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
+    "temperature": lambda gpu: _celsius(gpu),
     "utilisation": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
 }
 
@@ -52,6 +52,14 @@ def job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
     entries = [entry.strip() for entry in visible.split(",")]
     prefixes = tuple(entry for entry in entries if entry.startswith("GPU-"))
     return [i for i, uuid in enumerate(uuids) if str(i) in entries or uuid.startswith(prefixes)]
+
+
+def _celsius(gpu: Any) -> float:
+    """Old drivers have only the call that later ones deprecate."""
+    try:
+        return pynvml.nvmlDeviceGetTemperatureV(gpu, pynvml.NVML_TEMPERATURE_GPU)
+    except pynvml.NVMLError_FunctionNotFound:
+        return pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU)
 
 
 def _read(quantity: str, gpu: Any) -> float:

@@ -1,19 +1,14 @@
 """ScaLAPACK's PDGESV and PSGESV, on the same block-cyclic layout as our own solvers."""
 
-import ctypes
-import os
-from functools import cache
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from solvemeter.errors import InputError, SingularMatrixError
+from solvemeter.errors import SingularMatrixError
 from solvemeter.kernels.arrays import Reals, allocate_matrix
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.methods.base import Method
+from solvemeter.solvers.methods.scalapack_library import call, is_mkl, load_scalapack
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution
@@ -36,6 +31,8 @@ class Scalapack(Method):
     def solve(self, system: System, team: Team, observer: Observer) -> Solution:
         plan, grid = team.plan, team.grid
         observer.note(_BURSTS_NOTE)
+        if is_mkl():
+            observer.note("MKL's ScaLAPACK ran with its sequential BLAS: one thread on each rank")
         observer.enter_phase("generate")
         rows, columns = plan.axes(grid.along_column.rank, grid.along_row.rank)
         by_columns = allocate_matrix(max(2, columns.count), max(1, rows.count), plan.dtype).T
@@ -43,13 +40,13 @@ class Scalapack(Method):
         load_system(system, plan, grid, table)
 
         context = np.array([grid.comm.py2f()], np.intc)
-        _call("blacs_gridinit_", context, b"Row", *plan.grid)
+        call("blacs_gridinit_", context, b"Row", *plan.grid)
         team.synchronise()
         observer.enter_phase("solve")
         has_zero_pivot = _gesv(int(context[0]), plan, table)
         team.synchronise()
         observer.enter_phase("verify")
-        _call("blacs_gridexit_", context)
+        call("blacs_gridexit_", context)
 
         x, own_rhs = np.zeros((plan.size, plan.nrhs), plan.dtype), columns.span(plan.size)
         x[np.ix_(rows.owned(), columns.owned()[own_rhs] - plan.size)] = table[:, own_rhs]
@@ -64,42 +61,13 @@ class Scalapack(Method):
         return Solution(x, smallest / largest)
 
 
-@cache
-def load_scalapack() -> ctypes.CDLL:
-    """The build for the MPI library that Python has loaded. One for another MPI would crash."""
-    flavour = "openmpi" if MPI.get_vendor()[0] == "Open MPI" else "mpich"
-    given = os.environ.get("SOLVEMETER_SCALAPACK")
-    for name in [given] if given else [f"libscalapack-{flavour}.so", "libscalapack.so"]:
-        try:
-            library = ctypes.CDLL(name)
-        except OSError:
-            continue
-        if hasattr(library, "pdgesv_"):
-            return library
-    raise InputError(
-        f"ScaLAPACK was not found{f' in {given}' if given else ''}; install "
-        f"libscalapack-{flavour}-dev, or set SOLVEMETER_SCALAPACK to the shared library"
-    )
-
-
 def _gesv(context: int, plan: Plan, table: Reals) -> bool:
     """[A | b] ← [LU | x]. Returns whether a pivot was zero."""
     size, block, leading = plan.size, plan.block, table.strides[1] // table.itemsize
     layout = np.array([1, context, size, size + plan.nrhs, block, block, 0, 0, leading], np.intc)
     pivots, info = np.zeros(len(table) + block, np.intc), np.zeros(1, np.intc)
     routine = "pdgesv_" if plan.precision == "double" else "psgesv_"
-    _call(routine, size, plan.nrhs, table, 1, 1, layout, pivots, table, 1, size + 1, layout, info)
+    call(routine, size, plan.nrhs, table, 1, 1, layout, pivots, table, 1, size + 1, layout, info)
     if info[0] < 0:
         raise ValueError(f"{routine} refused its argument {-info[0]}")
     return bool(info[0])
-
-
-def _call(routine: str, *arguments: int | bytes | NDArray[Any]) -> None:
-    """Fortran takes everything by address."""
-
-    def address(argument: int | bytes | NDArray[Any]) -> Any:
-        if isinstance(argument, np.ndarray):
-            return ctypes.c_void_p(argument.ctypes.data)
-        return argument if isinstance(argument, bytes) else ctypes.byref(ctypes.c_int(argument))
-
-    getattr(load_scalapack(), routine)(*map(address, arguments))

@@ -2,12 +2,17 @@
 
 One rule keeps the survivors together: a process that meets an error revokes its communicators,
 which frees the others from whatever they wait for, and all meet at their next agreement.
+
+Open MPI crashes if it hears of a death or a revocation while it builds a communicator. So one is
+built only after a death, and is not revoked until all have agreed on it.
 """
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, cast
+
+import numpy as np
 
 from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
@@ -70,9 +75,9 @@ class UlfmTeam(Team):
 
     def await_rank(self) -> bool:
         while self.rank is None and not self._is_over:
-            while _count_dead(self.everyone) < self.plan.ranks and not self.everyone.Is_revoked():
-                time.sleep(_STANDBY_POLL_SECONDS)
-            self._rebuild()
+            self._is_over = _agree_at_leisure(self.everyone, _STANDBY_POLL_SECONDS)
+            if not self._is_over:
+                self._rebuild()
         if self._spawn_error:
             raise self._spawn_error
         return not self._is_over
@@ -87,12 +92,17 @@ class UlfmTeam(Team):
                 comm.Revoke()
             if self._agreement_pending:
                 _agree(self.grid.comm, False)
+            self.everyone.Revoke()
+            _agree_at_leisure(self.everyone, vote=False)
         self._rebuild()
 
     def conclude(self, outcome: Result | None) -> Result | None:
         if not self._is_over:
             self._is_over = True
-            self._rebuild()
+            with self._deadline():
+                is_whole = _agree_at_leisure(self.everyone)
+            if not is_whole:
+                self._rebuild()
 
         def share(comm: Comm) -> Result | None:
             known = comm.allgather(outcome is not None)
@@ -131,6 +141,7 @@ class UlfmTeam(Team):
         self.everyone.Revoke()
         self.everyone = cast(Comm, self.everyone.Shrink())
         self.has_lost_process |= self.everyone.size < size
+        _agree(self.everyone, True)
 
     def _fill_vacant_ranks(self) -> None:
         while (members := self.run_collective(self._assign_ranks)).vacancies:
@@ -190,6 +201,21 @@ def _agree(comm: Comm, vote: bool) -> bool:
         if failure.Get_error_class() not in _FAILURE_ERRORS:
             raise
         return False
+
+
+def _agree_at_leisure(comm: Comm, poll_seconds: float = 0, vote: bool = True) -> bool:
+    """The agreement that a standby process waits in, asleep, for as long as the solve goes well."""
+    bare, votes = MPI.Intracomm(comm), np.array(vote, np.intc)
+    try:
+        request = bare.Iagree(votes)
+        while poll_seconds and not (request.Test() or bare.Is_revoked()):
+            time.sleep(poll_seconds)
+        request.Wait()
+    except MPI.Exception as failure:
+        if failure.Get_error_class() not in _FAILURE_ERRORS:
+            raise
+        return False
+    return bool(votes)
 
 
 def _is_process_failure(failure: Exception, comm: Comm) -> bool:

@@ -1,5 +1,6 @@
 """The interface of a batch system."""
 
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from solvemeter.harness.launch.processes import output_tail
 
 _COMMAND_SECONDS = 120
 _IDS_PER_CALL = 200
+# A user's own defaults would hide some of the campaign's jobs.
+_FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_")
 _AS_TEXT: Any = {"capture_output": True, "text": True, "errors": "replace"}
 
 
@@ -29,6 +32,8 @@ class Scheduler(Protocol):
     LONGEST_POLL_SECONDS: float
     #: Directives that keep a job alive when it loses a node other than its first.
     SURVIVE_LOST_NODE: tuple[str, ...]
+    #: Whether it deletes a job that waits for one that was deleted unrun, or is forgotten.
+    DELETES_DEPENDANTS: bool
 
     def directives(self, label: str, nodes: int, site: Site) -> list[str]:
         """Whole nodes, no automatic rerun, and output into the attempt's log."""
@@ -50,8 +55,11 @@ class Scheduler(Protocol):
 
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
     """What a command prints. It may fail if each line of its error matches `harmless`."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
     try:
-        done = subprocess.run(command, cwd=cwd, input=script, timeout=_COMMAND_SECONDS, **_AS_TEXT)
+        done = subprocess.run(
+            command, cwd=cwd, env=environment, input=script, timeout=_COMMAND_SECONDS, **_AS_TEXT
+        )
     except FileNotFoundError:
         raise InputError(f"{command[0]} was not found; run this on a login node") from None
     except subprocess.TimeoutExpired:

@@ -1,8 +1,10 @@
-"""Slurm."""
+"""Slurm. The id of a job on a cluster that was named is `number;cluster`, as sbatch gives it."""
 
 import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
@@ -11,6 +13,10 @@ from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
+DELETES_DEPENDANTS = False
+_CLUSTERS_DIRECTIVE = re.compile(
+    r"^#SBATCH(?: .*)? (?:-M ?|--clusters?[= ])([\w,.-]+)", re.MULTILINE
+)
 
 
 def directives(label: str, nodes: int, site: Site) -> list[str]:
@@ -28,20 +34,29 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 
 
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
-    after = [f"--dependency=afterany:{after_id}"] if after_id else []
-    answer = call("sbatch", "--parsable", *after, SCRIPT, cwd=attempt.folder)
-    return id_in(answer, r"(\d+)(?:;\S+)?$")
+    # The name finds the job again, and only here is it safe from SBATCH_JOB_NAME.
+    options = ["--parsable", f"--job-name={attempt.label}"]
+    if after_id:
+        number, _, cluster = after_id.partition(";")
+        options += [f"--dependency=afterany:{number}", *_on(cluster)]
+    return id_in(call("sbatch", *options, SCRIPT, cwd=attempt.folder), r"(\d+(?:;\S+)?)$")
 
 
 def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
-    listing = call("squeue", "--noheader", f"--user={os.getuid()}", "--format=%i %T %j")
-    rows = (words for line in listing.splitlines() if len(words := line.split(None, 2)) == 3)
-    return {name: (job, "queued" if state == "PENDING" else "running") for job, state, name in rows}
+    queue = {}
+    for cluster in sorted({cluster for attempt in attempts for cluster in _clusters_of(attempt)}):
+        where = ["--all", f"--user={os.getuid()}", *(_on(cluster) or ["--federation"])]
+        for line in call("squeue", "--noheader", *where, "--format=%i %T %j").splitlines():
+            if len(words := line.split(None, 2)) == 3:
+                number, state, name = words
+                job_id = f"{number};{cluster}" if cluster else number
+                queue[name] = job_id, "queued" if state == "PENDING" else "running"
+    return queue
 
 
 def cancel(attempts: Sequence[Attempt]) -> None:
-    for ids in id_batches(attempts):
-        call("scancel", *ids, harmless="Invalid job id|already completing")
+    for cluster, numbers in _numbers_by_cluster(attempts):
+        call("scancel", *_on(cluster), *numbers, harmless="Invalid job id|already completing")
 
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
@@ -49,8 +64,27 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
     from solvemeter.analysis.formats.text import reading as text
 
     joules: dict[str, float | None] = {}
-    for ids in id_batches(attempts):
-        listing = call("sacct", "-P", "-o", "JobID,ConsumedEnergyRaw", "-j", ",".join(ids))
-        rows = sacct.parse(enumerate(listing.splitlines(), 1), Path("sacct"), text.Reading())
-        joules |= {row["job_id"]: row["energy_joules"] for row in rows}
+    for cluster, numbers in _numbers_by_cluster(attempts):
+        which = [*_on(cluster), "-j", ",".join(numbers)]
+        listing = call("sacct", "-P", "-o", "JobID,ConsumedEnergyRaw", *which)
+        for row in sacct.parse(enumerate(listing.splitlines(), 1), Path("sacct"), text.Reading()):
+            joules[";".join(filter(None, [row["job_id"], cluster]))] = row["energy_joules"]
     return joules
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _clusters_of(attempt: Attempt) -> list[str]:
+    """Where it may be. An id that has no cluster may be from a release that dropped it."""
+    if cluster := (attempt.scheduler_id or "").partition(";")[2]:
+        return [cluster]
+    named = _CLUSTERS_DIRECTIVE.findall(attempt.read(SCRIPT))
+    return named[-1].split(",") if named else [""]
+
+
+def _numbers_by_cluster(attempts: Sequence[Attempt]) -> Iterator[tuple[str, list[str]]]:
+    for cluster, members in groupby(attempts, lambda attempt: _clusters_of(attempt)[0]):
+        for ids in id_batches(list(members)):
+            yield cluster, [job_id.partition(";")[0] for job_id in ids]
