@@ -19,7 +19,7 @@ from solvemeter.harness.storage.result import NOT_ENDED
 _LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
 #: What qualifies a job's energy, and so is listed wherever that is.
 CAVEATS = ("energy_measured", "energy_complete", "energy_scope", "node_shared")
-_IS_PARTIAL = ~pl.col("energy_complete")
+_IS_PARTIAL = ~pl.col("energy_complete") & pl.col("energy_joules").is_not_null()
 _TOTALLED = ("runtime_seconds", "energy_joules")
 _ALWAYS_READ = (*TIMES, *CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
 COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
@@ -158,7 +158,7 @@ def totals(jobs: pl.DataFrame) -> Row:
         "estimated_energy_joules": total(estimated["energy_joules"]),
         **({FACILITY: total(jobs[FACILITY])} if FACILITY in jobs.columns else {}),
         "jobs_without_energy": jobs["energy_joules"].null_count(),
-        "jobs_with_partial_energy": jobs.filter(_IS_PARTIAL)["energy_joules"].count(),
+        "jobs_with_partial_energy": len(jobs.filter(_IS_PARTIAL)),
         "jobs_with_energy_of_components_only": len(measured.filter(energy_scope="components")),
         "jobs_with_energy_of_shared_nodes": measured.filter("node_shared")["energy_joules"].count(),
     }

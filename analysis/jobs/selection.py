@@ -30,7 +30,7 @@ TARGETS = {
 _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
-    *("restarts", "energy_complete"),
+    *("restarts", "energy_complete", "checkpoint_dir"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 
@@ -81,6 +81,9 @@ def _conditions(jobs: pl.DataFrame) -> pl.DataFrame:
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",
+        disk_checkpoints=pl.when(pl.col("checkpoint_dir").is_null())
+        .then(pl.lit("off"))
+        .otherwise(pl.lit("on")),
         blas_threads=pl.coalesce("threads", "blas_threads", 1),
         # A peer brings its own BLAS, so only a second one under the same solver sets jobs apart.
         blas=pl.when(blas != commonest(blas).over("solver"))

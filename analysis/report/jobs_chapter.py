@@ -18,7 +18,8 @@ _USUAL_SPLITS = ("solver", "kernel", "nodes", "size", "placement", "precision", 
 _INTERVALS = ("checkpoint_every", "mtbf_seconds")
 _BASELINES = ("lu", "scalapack")  # The first that a table has is what the others are divided by.
 _MOST_GROUPS, _MOST_POINTS = 24, 20_000
-_SETTINGS = [name for name in (*DIMENSIONS, *_OTHER_SETTINGS) if name not in ("nodes", "block")]
+_FREE_IN_A_PAIR = ("nodes", "block", "checkpoint_dir")
+_SETTINGS = [name for name in (*DIMENSIONS, *_OTHER_SETTINGS) if name not in _FREE_IN_A_PAIR]
 
 
 def jobs_chapter(

@@ -15,7 +15,7 @@ from solvemeter.harness.storage.configuration import DIMENSIONS
 from solvemeter.solvers.distribution.plan import choose_block, choose_grid
 from solvemeter.solvers.methods import method_named
 
-SETTINGS = [name for name in DIMENSIONS if name != "kernel"]
+SETTINGS = [name for name in DIMENSIONS if name not in ("kernel", "checkpoint_dir")]
 # These change how a problem is solved, not which, so all that training saw are tried.
 _FREE_CHOICES = ("solver", "compute_ranks", "placement")
 

@@ -26,7 +26,7 @@ def main(jobs: int) -> None:
         (original,) = journal.attempts.values()
         with journal.locked():
             for number, job in enumerate(campaign.jobs[1:]):
-                attempt = journal.begin(journal.next_attempt(job.name), "local")
+                attempt = journal.begin(journal.next_attempt(job.name), "local", None)
                 shutil.copytree(original.folder, attempt.folder)
                 journal.accept(attempt, str(number))
                 journal.close(attempt, "passed")

@@ -12,6 +12,8 @@ def options(job: Placement) -> list[list[str]]:
             hosts, each = job.host_of_each_rank(), 1
         words += [["-hosts", ",".join(hosts)], ["-ppn", str(each)]]
         settings["I_MPI_JOB_RESPECT_PROCESS_PLACEMENT"] = "off"  # Or the batch system's wins.
+    if job.is_on_unnamed_nodes:
+        words.append(["-ppn", "1"])
     if job.is_bound:
         settings["I_MPI_PIN_DOMAIN"] = "core" if job.threads == 1 else "auto"
         settings["I_MPI_PIN_ORDER"] = "bunch" if job.policy == "span" else "compact"

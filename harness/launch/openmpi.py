@@ -43,6 +43,8 @@ def require_ulfm_options() -> None:
 
 def _mapping(job: Placement) -> str:
     """Allowed to oversubscribe, only the mapping by slot keeps to each host's count."""
+    if job.is_on_unnamed_nodes:
+        return "ppr:1:node"
     cores = f":PE={job.threads}" if job.is_bound and job.threads > 1 else ""
     fits_slots = all(ranks <= job.hosts.get(h, 0) for h, ranks in job.ranks_by_host.items())
     by = "socket" if job.policy == "span" and job.is_bound else "slot"

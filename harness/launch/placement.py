@@ -48,9 +48,16 @@ class Placement:
             hosts = {host: hosts[host] for host in hosts if host in nearest}
         return cls(ranks, options.placement or "span", hosts, options.cores_per_node, threads, ulfm)
 
+    @property
+    def is_on_unnamed_nodes(self) -> bool:
+        """Agents for nodes that only the launcher knows."""
+        return self.policy == "agents" and not self.hosts
+
     @cached_property
     def cores_by_host(self) -> dict[str, int]:
         """Slots may be hardware threads, or be left unsaid; then the hosts are like this one."""
+        if self.is_on_unnamed_nodes:
+            return dict.fromkeys(map(str, range(self.ranks)), 1)
         if self.cores_per_node or set(self.hosts.values()) <= {1}:
             return dict.fromkeys(
                 self.hosts or [THIS_MACHINE], self.cores_per_node or usable_cores()

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -43,7 +43,15 @@ def measure_command(
     if not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
     coverage = cover(command, nodes)
-    with _sampling(options, coverage, node_launcher) as finish:
+    with ExitStack() as sampling:
+        try:
+            finish = sampling.enter_context(_sampling(options, coverage, node_launcher))
+        except InputError as error:
+            if node_launcher or not coverage.mpiexec:
+                raise
+            # Hosts that run the command need not have this Python.
+            coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
+            finish = sampling.enter_context(_sampling(options, coverage, ()))
         origin_ns, timeline = time.monotonic_ns(), Timeline(time.time())
 
         def now_seconds() -> float:

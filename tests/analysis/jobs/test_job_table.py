@@ -24,7 +24,7 @@ COLUMNS |= {"faults": "fault_schedule"}
 def filled(record):
     """With a value in every field, whatever fields it has."""
     special = {"clock_origin": "2024-04-20T10:00:00+00:00", "meters": ("rapl",)}
-    special |= {"ranks_with_lost_measurements": (1, 2)}
+    special |= {"ranks_with_lost_measurements": (1, 2), "ranks_by_host": {"a": 2}}
     by_kind = {inspect.BoolType: True, inspect.IntType: 7, inspect.FloatType: 0.5}
     by_kind |= {
         inspect.StrType: "text",
@@ -95,3 +95,21 @@ def test_a_peers_own_blas_and_an_estimate_set_no_job_apart_and_a_resumed_job_is_
     (group,) = select_jobs(jobs, ["passed"])
     assert group.jobs.select(pl.len(), pl.count("energy_joules")).row(0) == (3, 2)
     assert "resumed" in group.notes[1]
+
+
+def test_jobs_that_write_checkpoints_are_pooled_with_each_other_only():
+    jobs = job_frame([USUAL, USUAL | {"checkpoint_dir": "a"}, USUAL | {"checkpoint_dir": "b"}])
+    groups = [(group.label, len(group.jobs)) for group in select_jobs(jobs, ["passed"])]
+    assert groups == [("disk_checkpoints on", 2), ("disk_checkpoints off", 1)]
+
+
+def test_partial_energy_and_restarted_jobs_are_left_out_and_counted():
+    partial = {"energy_complete": False, "energy_joules": 0.5, "mean_power_watts": 9.0}
+    jobs = job_frame([USUAL, USUAL | partial, USUAL | {"restarts": 1}])
+    (group,) = select_jobs(jobs, ["passed"])
+    assert group.jobs.select("energy_joules", "mean_power_watts").rows() == [
+        (1, None),
+        (None, None),
+    ]
+    assert "started again after a loss, left out: 1" in group.notes[1]
+    assert "partly missing, left out of energy: 1" in group.notes[2]
