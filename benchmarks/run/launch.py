@@ -41,8 +41,8 @@ def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
     ranks = plan.ranks + (min(victims, _MOST_STANDBY_RANKS) if config.kills else 0)
     job = Placement.asked_by(config, ranks, config.threads, config.kills)
     if job.threads_per_core >= _FAR_MORE_THREADS_PER_CORE:
-        crowd = f"{ranks} ranks for {sum(job.cores_by_host.values())} cores"
-        reporter.note(f"starting {crowd}, far more than fit; this will be slow")
+        crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
+        reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
     Supervisor(problem, job, reporter).run()
     reporter.finish(Path(config.output))
     return read_run(Path(config.output)).solve

@@ -1,4 +1,5 @@
 import csv
+import shlex
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 
 from solvemeter import InputError
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.harness.launch.placement import Placement
 
 from support.campaigns import write_campaign
 from support.commands import ROOT, refusal, result_of, shared_data
@@ -106,28 +108,22 @@ def test_directives_come_first_and_ask_for_whole_nodes(scheduler, directives):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
 
 
-@pytest.mark.parametrize(
-    ("launcher", "fill", "span"),
-    [
-        ("openmpi", "--map-by core --bind-to core", "--map-by ppr:19:socket --bind-to core"),
-        ("mpich", "-ppn 48 -map-by core", "-ppn 37 -map-by socket"),
-        (
-            "srun",
-            "--distribution=block:block",
-            "--ntasks-per-node=37 --cpu-bind=cores --distribution=block:cyclic",
-        ),
-    ],
-)
-def test_placement(launcher, fill, span):
-    campaign = on_cluster("slurm", f"launcher = '{launcher}'")
-    for job, expected in zip(campaign.jobs, (fill, span), strict=True):
-        assert expected in campaign.script(job)
-
-
-def test_a_job_starts_with_the_launcher_that_a_run_would_use(monkeypatch):
+def test_a_job_places_its_own_ranks_with_the_launcher_that_a_run_would_use(monkeypatch):
     monkeypatch.setenv("SOLVEMETER_MPIEXEC", "'/opt/my mpi/mpirun' --mca pml ucx")
-    campaign = on_cluster("pbs")
-    assert "'/opt/my mpi/mpirun' --mca pml ucx -n 110 " in campaign.script(campaign.jobs[0])
+    campaign = on_cluster("pbs", "launcher = 'mpich'\nlauncher_options = ['-v', 'a b']")
+    for job, policy in zip(campaign.jobs, ("fill", "span"), strict=True):
+        words = shlex.split(campaign.script(job), comments=True)
+        assert "SOLVEMETER_MPIEXEC='/opt/my mpi/mpirun' --mca pml ucx" in words
+        expected = f"--placement={policy}", "--nodes=3", "--cores-per-node=48", "--launcher=mpich"
+        assert {*expected, "--launcher-option=-v", "--launcher-option=a b"} <= set(words)
+
+
+def test_each_span_job_of_the_study_uses_all_of_its_nodes_evenly():
+    jobs = Campaign(SHIPPED / "c6enpls.toml").jobs
+    for ranks, nodes in {(job.ranks, job.nodes) for job in jobs if job.placement == "span"}:
+        hosts = {f"node{number}": 48 for number in range(nodes)}
+        counts = Placement(ranks, "span", hosts).ranks_by_host.values()
+        assert (len(counts), max(counts) - min(counts) <= 1) == (nodes, True)
 
 
 def test_a_cluster_campaign_is_planned_where_there_is_no_mpi():

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -15,7 +16,16 @@ from support.campaigns import (
     install_stand_ins,
     write_campaign,
 )
-from support.commands import FIXTURES, in_background, refusal, result_of, solvemeter, wait_until
+from support.commands import (
+    FIXTURES,
+    execute,
+    in_background,
+    refusal,
+    result_of,
+    solvemeter,
+    wait_until,
+    write_program,
+)
 
 # The second job waits for as long as the file `hold` exists.
 HOLDS_SECOND = (
@@ -145,6 +155,42 @@ def test_no_wait_fills_the_window_and_cancel_empties_it(tmp_path, scheduler):
     assert statuses("submit --no-wait", path, env=env) == ["queued", "queued", "planned"]
     solvemeter("campaign cancel", path, env=env)
     assert not any(job["waits"] for job in json.loads((tmp_path / "bin/queue.json").read_text()))
+
+
+def test_jobs_that_pbs_deleted_with_the_one_they_waited_for_keep_their_turn(tmp_path):
+    env = install_stand_ins(tmp_path / "bin")
+    held = env | {"QUEUE_IS_HELD": "1"}
+    path = write_campaign("size = [11, 22, 33]", "scheduler = 'pbs'\ncores_per_node = 1")
+    solvemeter("campaign submit --no-wait", path, env=held)
+    execute("qdel", "100.server", env=held)
+    assert statuses("status", path, env=held) == ["vanished", "planned", "planned"]
+    assert statuses("submit", path, env=env) == ["passed"] * 3
+
+
+@pytest.mark.parametrize("fate", ["refused", "aborted"])
+def test_a_job_is_not_lost_to_a_dependency_that_pbs_has_forgotten(tmp_path, fate):
+    env = install_stand_ins(tmp_path / "bin") | {"AWAITED_JOB_IS_FORGOTTEN": fate}
+    path = write_campaign("size = [11, 22]", "scheduler = 'pbs'\ncores_per_node = 1")
+    assert statuses("submit", path, env=env) == ["passed"] * 2
+    assert len(list(Path().rglob("run.h5"))) == 2
+
+
+def test_a_job_on_another_slurm_cluster_is_followed_there(tmp_path):
+    programs = {
+        "sbatch": 'echo "${2#*=}" >>"$0.log"; echo "7;far"',
+        "squeue": 'case "$*" in *clusters=far*) echo "CLUSTER: far"; '
+        'sed "s/^/7 PENDING /" "${0%/*}/sbatch.log";; esac',
+        "scancel": 'echo "$*" >"$0.log"; : >"${0%/*}/sbatch.log"',
+    }
+    for name, text in programs.items():
+        write_program(tmp_path / "bin" / name, f"#!/bin/sh\n{text}\n")
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    path = write_campaign("size = 11", "scheduler = 'slurm'\ncores_per_node = 1")
+    for _ in range(2):
+        assert statuses("submit --no-wait", path, env=env) == ["queued"]
+    assert attempts() == ["n11/1"]
+    solvemeter("campaign cancel", path, env=env)
+    assert Path("bin/scancel.log").read_text() == "--clusters=far 7\n"
 
 
 def test_a_journal_of_format_1_with_a_torn_line_still_names_its_jobs():

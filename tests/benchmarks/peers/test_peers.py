@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def test_scalapack_solves_the_users_system(precision, grid):
     allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
     np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)
     assert result["parallel_efficiency"] is None
-    assert "one burst" in result["notes"][0]
+    assert any("one burst" in note for note in result["notes"])
 
 
 def test_scalapack_on_a_singular_matrix_and_on_ranks_that_own_nothing():
@@ -51,7 +52,21 @@ def test_scalapack_on_a_singular_matrix_and_on_ranks_that_own_nothing():
 
 
 def test_absent_scalapack_is_refused():
-    assert "install" in refusal("run --solver scalapack", env={"SOLVEMETER_SCALAPACK": "absent.so"})
+    message = refusal("run --solver scalapack", env={"SOLVEMETER_SCALAPACK": "absent.so"})
+    assert "absent.so: cannot open shared object file" in message
+    assert "install" in message
+
+
+def test_mkls_scalapack_solves_and_its_build_with_64_bit_integers_is_refused():
+    if not (root := os.environ.get("SOLVEMETER_TEST_MKL")):
+        pytest.skip("SOLVEMETER_TEST_MKL does not name MKL's folder of libraries")
+    lp64, ilp64 = (
+        {"SOLVEMETER_SCALAPACK": str(*Path(root).glob(f"libmkl_scalapack_{integers}.so.*"))}
+        for integers in ("lp64", "ilp64")
+    )
+    run = "run --solver scalapack --size 100 --grid 1x2"
+    assert result_of(run, env=lp64)["status"] == "passed"
+    assert "64-bit integers" in refusal(run, env=ilp64)
 
 
 @pytest.mark.alone

@@ -141,18 +141,54 @@ def test_a_rank_killed_from_outside_is_replaced(solver):
     assert (run.returncode, result["faults_from_outside"], result["faults_recovered"]) == (0, 1, 1)
 
 
-@needs_ulfm
-def test_a_recovery_that_stalls_ends_in_a_recorded_failure():
-    with in_background(
-        f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --recovery-timeout 1 --json"
-    ) as run:
+def stop_a_process(number, options):
+    with in_background(f"run {SLOW_RUN} --recovery-timeout 3 --json {options}") as run:
         await_checkpoints()
-        ranks = ranks_of(run)
-        ranks[2].suspend()
-        ranks[1].kill()
-        result = strict_json(run.communicate(timeout=60)[0])
-    assert (run.returncode, result["status"]) == (1, "unrecoverable")
-    assert "did not regroup" in result["error"]
+        ranks_of(run)[number].suspend()
+        return strict_json(run.communicate(timeout=90)[0])
+
+
+@needs_ulfm
+def test_a_stopped_rank_is_killed_and_replaced():
+    result = stop_a_process(1, "--tolerance 1 --fault-mode kill")
+    assert (result["status"], result["faults_recovered"], result["restarts"]) == ("passed", 1, 0)
+    assert any("was stopped" in note for note in result["notes"])
+
+
+@needs_ulfm
+def test_a_stopped_standby_costs_the_solve_neither_its_status_nor_its_bursts():
+    result = stop_a_process(3, "--tolerance 1 --fault-mode kill -o run.h5")
+    assert (result["status"], result["faults_from_outside"], result["restarts"]) == ("passed", 0, 0)
+    assert set(read_run(Path("run.h5"), TABLES).tables["bursts"]["rank"]) == {0, 1, 2}
+
+
+def test_without_ulfm_a_stopped_rank_leads_to_a_restart():
+    result = stop_a_process(1, "")
+    assert (result["status"], result["restarts"]) == ("passed", 1)
+    assert "was stopped" in result["notes"][0]
+
+
+@needs_ulfm
+def test_a_death_while_mpi_starts_is_met_by_a_new_start():
+    options = "--tolerance 1 --fault-mode kill --recovery-timeout 600"
+    with in_background(f"run --size 100 --grid 1x2 {options} --json") as run:
+        family = psutil.Process(run.pid)
+        wait_until(lambda: len(family.children(recursive=True)) == 5)
+        family.children(recursive=True)[-1].kill()
+        result = strict_json(run.communicate(timeout=50)[0])
+    assert (result["status"], result["restarts"]) == ("passed", 1)
+    assert "try 1 ended: a process died while MPI was starting" in result["notes"]
+
+
+@needs_ulfm
+def test_a_crash_of_the_survivors_leads_to_a_restart():
+    with in_background(f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --json") as run:
+        await_checkpoints()
+        for rank in ranks_of(run):
+            rank.send_signal(signal.SIGSEGV)
+        result = strict_json(run.communicate(timeout=90)[0])
+    assert (result["status"], result["restarts"]) == ("passed", 1)
+    assert result["resumed_from_step"] >= 2
 
 
 @both_solvers

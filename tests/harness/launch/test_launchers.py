@@ -1,33 +1,74 @@
 import pytest
 
 from solvemeter import InputError
-from solvemeter.harness.launch.launchers import LAUNCHERS, plan_launch
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
+
+from support.commands import write_program
+
+HOSTS = {"a": 4, "b": 4, "c": 4}
+EVEN, UNEVEN, CROWDED = (Placement(ranks, "span", HOSTS) for ranks in (6, 4, 15))
+FILLED, AGENTS = Placement(9, "fill", HOSTS), Placement(3, "agents", {})
+
+
+def words_of(make, job, *given):
+    return " ".join(Launcher(make, ("mpiexec", *given)).plan(job).command[1:])
 
 
 @pytest.mark.parametrize(
-    ("launcher", "job", "words"),
+    ("make", "job", "words"),
     [
-        ("openmpi", Placement(4, None, 1, 4), "-n 4 --oversubscribe --bind-to core:if-supported"),
-        ("openmpi", Placement(2, None, 1, 4, threads=2), "-n 2 --oversubscribe --bind-to none"),
-        ("openmpi", Placement(5, "fill", 1, 4), "--bind-to none --mca mpi_yield_when_idle 1"),
-        ("openmpi", Placement(3, "agents", 3, 4), "-n 3 --map-by ppr:1:node --bind-to none"),
-        ("mpich", Placement(2, None, 1, 4, threads=2), "-n 2 -bind-to core:2"),
-        ("mpich", Placement(3, "agents", 3, 4), "-n 3 -ppn 1"),
-        ("srun", Placement(3, "agents", 3, 4), "--ntasks-per-node=1 --unbuffered --mpi=none"),
+        ("openmpi", UNEVEN, "--host a:2,b:1,c:1 --map-by socket --bind-to core"),
+        ("openmpi", FILLED, "--host a:4,b:4,c:1 --map-by slot --bind-to core"),
+        ("openmpi", CROWDED, "mpi_yield_when_idle 1 --map-by slot:oversubscribe --bind-to none"),
+        ("openmpi", Placement(3, "fill", HOSTS, threads=2), "--map-by slot:PE=2 --bind-to core"),
+        ("openmpi", AGENTS, "-n 3 --map-by ppr:1:node --bind-to none"),
+        ("mpich", UNEVEN, "-hosts a:2,b:1,c:1 -map-by socket -bind-to core:1"),
+        ("mpich", AGENTS, "-n 3 -ppn 1"),
+        ("intel", EVEN, "-hosts a,b,c -ppn 2 -genv I_MPI_PIN on"),
+        ("intel", UNEVEN, "-hosts a,a,b,c -ppn 1"),
+        ("intel", CROWDED, "-genv I_MPI_PIN off"),
+        ("pals", EVEN, "-n 6 --hosts a,b,c --ppn 2 --cpu-bind depth --depth 2"),
+        ("pals", UNEVEN, "-n 4 --hosts a,b,c --cpu-bind depth"),
+        ("pals", FILLED, "--ppn 4 --cpu-bind depth --depth 1"),
+        ("pals", AGENTS, "-n 3 --ppn 1 --cpu-bind none"),
+        ("srun", EVEN, "--distribution=block:cyclic --nodelist=a,b,c --ntasks-per-node=2"),
+        ("srun", FILLED, "--distribution=arbitrary --nodelist=a,a,a,a,b,b,b,b,c"),
+        ("srun", AGENTS, "--nodes=3 --distribution=block:block --ntasks-per-node=1 --unbuffered"),
     ],
 )
-def test_options(launcher, job, words):
-    assert " ".join(plan_launch(job, launcher).command).endswith(words)
+def test_options(make, job, words):
+    assert words in words_of(make, job)
 
 
-def test_srun_in_place_of_mpiexec_gets_its_own_options(monkeypatch):
-    monkeypatch.setenv("SOLVEMETER_MPIEXEC", "/usr/bin/srun --mpi=pmix")
-    job = Placement(8, None, 2, 4)
-    assert plan_launch(job).command == ["/usr/bin/srun", "--mpi=pmix", *LAUNCHERS["srun"](job)]
+@pytest.mark.parametrize("make", ["intel", "pals"])
+@pytest.mark.parametrize("job", [EVEN, UNEVEN, CROWDED, FILLED, AGENTS])
+def test_hydras_binding_is_not_given_to_those_that_lack_it(make, job):
+    assert not {"-bind-to", "-map-by", "--bind-to", "--map-by"} & set(words_of(make, job).split())
+
+
+def test_the_users_option_takes_the_place_of_ours():
+    words = words_of("openmpi", EVEN, "--bind-to=numa", "--mca", "pml", "ucx")
+    assert words == "--bind-to=numa --mca pml ucx -n 6 --host a:2,b:2,c:2 --map-by socket"
+
+
+@pytest.mark.parametrize(
+    ("path", "version", "make"),
+    [
+        ("bin/mpiexec", "Report bugs to https://www.open-mpi.org/community/help/", "openmpi"),
+        ("bin/mpiexec", "Intel(R) MPI Library for Linux* OS, Version 2021.11", "intel"),
+        ("bin/mpirun", "HYDRA build details:", "mpich"),
+        ("pals/mpiexec", "mpiexec version 1.2.11", "pals"),
+        ("bin/srun", "slurm 22.05.8", "srun"),
+    ],
+)
+def test_the_make_of_a_launcher_is_found(tmp_path, monkeypatch, path, version, make):
+    program = write_program(tmp_path / path, f"#!/bin/sh\necho '{version}'\n")
+    monkeypatch.setenv("SOLVEMETER_MPIEXEC", f"{program} -v")
+    assert Launcher.find() == Launcher(make, (str(program), "-v"))
 
 
 def test_a_launcher_that_is_missing_gets_the_remedy(monkeypatch):
     monkeypatch.setenv("SOLVEMETER_MPIEXEC", "no-such-mpiexec")
     with pytest.raises(InputError, match="MPI module"):
-        plan_launch(Placement(1)).require_program()
+        Launcher.find()

@@ -169,7 +169,7 @@ def test_nvml_reads_only_the_jobs_gpus_and_integrates_power_before_volta(monkeyp
             unsupported() if gpu == 2 else 300_000 * now["t"]
         ),
         "nvmlDeviceGetPowerUsage": lambda gpu: 150_000,
-        "nvmlDeviceGetTemperature": unsupported,
+        "nvmlDeviceGetTemperatureV": unsupported,
         "nvmlDeviceGetUtilizationRates": unsupported,
     }
     for name, stand_in in stand_ins.items():
@@ -177,6 +177,16 @@ def test_nvml_reads_only_the_jobs_gpus_and_integrates_power_before_volta(monkeyp
     search = Search(MeasurementOptions(), gpus="1,GPU-2a")
     joules, _ = account("nvml", nvml.discover, lambda t: now.update(t=t), search)
     assert joules == {"gpu1": 3000, "gpu2": 1500}
+
+
+def test_nvml_takes_the_deprecated_temperature_only_from_a_driver_without_the_new(monkeypatch):
+    def absent(*_):
+        raise nvml.pynvml.NVMLError(nvml.pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetTemperature", lambda *_: 40)
+    for versioned, celsius in ((lambda *_: 50, 50), (absent, 40)):
+        monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetTemperatureV", versioned)
+        assert nvml._read("temperature", None) == celsius
 
 
 @pytest.mark.parametrize("line", ["node 400 W", "NODE,0.4,kW\r", "\ufeffPDU 7\n\nnode = 400W"])

@@ -73,6 +73,12 @@ def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
     assert "0 of 2 nodes" in refusal("measure --nodes 2 --node-launcher false -- true")
 
 
+def test_measure_says_so_when_it_cannot_meter_the_hosts_of_its_command(tmp_path):
+    launcher = write_program(tmp_path / "mpiexec", '#!/bin/sh\ncase "$*" in *agent*) exit 1; esac')
+    result = measure("--", launcher, "--host", "a,b", "true")
+    assert "was metered, since only 0 of 2 nodes could be sampled" in result["notes"][0]
+
+
 def test_a_prologue_starts_the_monitor_and_an_epilogue_stops_it():
     node = {"SOLVEMETER_NODE": "n7"}
     solvemeter("monitor --detach --seconds 60 -o {node}.h5", *STEADY_METER, env=node)

@@ -1,0 +1,118 @@
+"""Losing a host's ranks, a whole host, or only its voice."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from solvemeter.harness.launch import processes
+from solvemeter.harness.storage.run_file import TABLES, read_run
+from solvemeter.solvers.resilience.disk import checkpoints_in
+
+from support.cluster import WATTS, joules_by_node, ranks_on
+from support.commands import (
+    SOLVEMETER,
+    execute,
+    in_background,
+    needs_ulfm,
+    result_of,
+    solvemeter,
+    strict_json,
+    wait_until,
+)
+
+SLOW = "--size 2400 --block 12 --json -o run.h5"
+SAVED = "--checkpoint-dir saved --checkpoint-every 20"
+
+
+def await_solve():
+    """The logbook beside the output has the phases so far."""
+    progress = wait_until(lambda: next(Path().glob(".solvemeter-*/progress.json"), None))
+    wait_until(lambda: '"solve"' in progress.read_text())
+
+
+def await_checkpoint():
+    wait_until(lambda: len(checkpoints_in(Path("saved"))) > 1)
+
+
+def outcome_of(run):
+    return strict_json(run.communicate(timeout=120)[0]), run.returncode
+
+
+@pytest.fixture(autouse=True)
+def _allocation(monkeypatch, tmp_path):
+    (tmp_path / "nodes").write_text("host1:2\nhost2:2\nhost3:2\n")
+    monkeypatch.setenv("PBS_NODEFILE", str(tmp_path / "nodes"))
+
+
+@needs_ulfm
+def test_a_host_whose_ranks_all_die_keeps_its_energy_so_far_and_the_total_is_partial():
+    with in_background(
+        f"run {SLOW} --solver ime --grid 1x2 --tolerance 2 --fault-mode kill"
+    ) as run:
+        await_solve()
+        for rank in ranks_on("host2"):
+            rank.kill()
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["restarts"], result["energy_complete"]) == (0, 0, False)
+    assert result["faults_recovered"] >= 1
+    assert result["mean_power_watts"] is result["gflops_per_watt"] is None
+    assert any(note.startswith("host2: ") and "lacks" in note for note in result["notes"])
+    stored = read_run(Path("run.h5"), TABLES)
+    joules, death_seconds = joules_by_node(stored), stored.tables["faults"]["time_seconds"][0]
+    assert joules["host3"] == pytest.approx(WATTS["host3"] * result["seconds"], rel=0.01)
+    assert 0 < joules["host2"] <= 1.01 * WATTS["host2"] * death_seconds
+    solvemeter("report run.h5 -o report.html")
+    assert "partly missing, so left out" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "loss"),
+    [
+        ("--solver lu", []),
+        pytest.param("--solver ime --tolerance 1 --fault-mode kill", [], marks=needs_ulfm),
+        ("--solver lu --recovery-timeout 5", ["--cut"]),
+    ],
+)
+def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
+    with in_background(f"run {SLOW} {SAVED} --grid 1x3 {options} --solution x.npy") as run:
+        await_checkpoint()
+        execute("kill-host", *loss, "host3")
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["status"], result["restarts"]) == (0, "passed", 1)
+    assert (set(result["ranks_by_host"]), result["gflops"]) == ({"host1", "host2"}, None)
+    assert result["resumed_from_step"] >= 20
+    assert 0 < result["restart_lost_seconds"] < result["seconds"]
+    assert any(note.startswith("try 1 ended: host3 was lost") for note in result["notes"])
+    joules = joules_by_node(read_run(Path("run.h5"), TABLES))
+    for host in ("host1", "host2"):
+        assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)
+    assert (joules["host3"] > 0, result["energy_complete"]) == (True, False)
+    result_of("run --size 2400 --grid 1x1 --solution whole.npy")
+    np.testing.assert_allclose(np.load("x.npy"), np.load("whole.npy"), atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", [[], ["--cut"]])
+def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss):
+    with in_background(f"run {SLOW} --grid 1x3 --recovery-timeout 5") as run:
+        await_solve()
+        execute("kill-host", *loss, "host2")
+        lost_at = time.time()
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["status"]) == (1, "unrecoverable")
+    assert result["error"].startswith("host2 was lost")
+    assert Path("run.h5").stat().st_mtime - lost_at < 20
+    assert joules_by_node(read_run(Path("run.h5"), TABLES)).keys() == WATTS.keys()
+    wait_until(lambda: not ranks_on("host1") and not ranks_on("host3"), 10)
+
+
+@needs_ulfm
+def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
+    launcher = "mpiexec -n 3 --map-by node --with-ft ulfm --mca async_mpi_finalize 1"
+    words = *SOLVEMETER, "run", *SLOW.split(), "--fault-mode", "kill"
+    with processes.running([*launcher.split(), *words]):
+        await_solve()
+        execute("kill-host", "host2")
+        wait_until(Path("run.h5").exists)
+    assert read_run(Path("run.h5")).result.status == "unrecoverable"

@@ -1,0 +1,66 @@
+"""Campaigns on a real Slurm."""
+
+from pathlib import Path
+
+from solvemeter.solvers.resilience.disk import checkpoints_in
+
+from support.campaigns import AWKWARD, assert_one_after_another, collected, write_campaign
+from support.cluster import HOSTS, assert_placed, assert_true_energy
+from support.commands import execute, in_background, result_of, solvemeter, strict_json, wait_until
+
+SITE = "scheduler = 'slurm'\ncores_per_node = 2\nqueue = 'p'\n"
+
+
+def test_a_chain_goes_on_past_a_failing_job():
+    dimensions = (
+        "size = [80, 90]\ncompute_ranks = 2\nfaults = [0, 1]\n[[exclude]]\nsize = 90\nfaults = 1"
+    )
+    path = write_campaign(dimensions, SITE, AWKWARD)
+    statuses = result_of("campaign submit", path, exit_code=1)["statuses"]
+    assert statuses == {"passed": 2, "unrecoverable": 1}
+    jobs = collected(path)["jobs"]
+    assert jobs["status"].to_list() == ["passed", "unrecoverable", "passed"]
+    assert jobs["submit_unix_seconds"][2] < jobs["end_unix_seconds"][0]
+    assert_one_after_another(jobs)
+
+
+def test_fill_and_span_place_their_ranks_and_meter_every_node():
+    dimensions = "size = 100\ncompute_ranks = 4\nnodes = 3\nplacement = ['fill', 'span']"
+    site = SITE + "directives = ['--job-name=overruled']\n"
+    path = write_campaign(dimensions, site)
+    solvemeter("campaign submit", path)
+    for folder in Path().glob("sweep.campaign/jobs/*/1"):
+        assert_placed(folder / "run.h5", 2, 1, 1)
+        assert_true_energy(folder / "nodes.h5")
+    jobs = collected(path)["jobs"]
+    assert jobs.select("placement", "hosts").rows() == [
+        (p, ",".join(HOSTS)) for p in ("fill", "span")
+    ]
+
+
+def test_a_job_that_loses_a_node_starts_again_within_its_allocation(tmp_path):
+    dimensions = "size = 2400\nblock = 12\ncompute_ranks = 3\nnodes = 3\ncheckpoint_every = 20\n"
+    path = write_campaign(f"{dimensions}checkpoint_dir = '{tmp_path / 'saved'}'", SITE)
+    with in_background("campaign submit --json", path) as submitter:
+        wait_until(lambda: any(checkpoints_in(own)[1:] for own in Path().glob("saved/*")))
+        execute("kill-host", "host3")
+        assert strict_json(submitter.communicate(timeout=180)[0])["statuses"] == {"passed": 1}
+    jobs = collected(path)["jobs"]
+    assert jobs.select("restarts", "energy_complete").rows() == [(1, False)]
+    assert not list(Path("saved").iterdir())
+
+
+def test_jobs_that_squeue_would_hide_are_followed_and_cancelled():
+    path = write_campaign("size = [80, 90]", SITE.replace("'p'", "'hidden'") + "setup = 'sleep 60'")
+    filters = {"SQUEUE_PARTITION": "p", "SQUEUE_STATES": "CD", "SCANCEL_PARTITION": "p"}
+    for _ in range(2):
+        solvemeter("campaign submit --no-wait", path, env=filters)
+    assert len(list(Path().glob("sweep.campaign/jobs/*/*"))) == 2
+    assert "afterany" in execute("squeue", "-ah", "-o", "%E").stdout
+    solvemeter("campaign cancel", path, env=filters)
+    assert execute("squeue", "-ah", "-t", "PD,R").stdout == ""
+
+
+def test_a_refusal_that_lasts_is_reported():
+    path = write_campaign("size = 80", SITE.replace("'p'", "'absent'") + "submit_retries = 1")
+    assert "partition" in solvemeter("campaign submit", path, exit_code=1).stderr

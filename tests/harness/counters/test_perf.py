@@ -1,0 +1,37 @@
+import os
+import platform
+import struct
+
+import pytest
+
+from solvemeter.errors import Unavailable
+from solvemeter.harness.counters import perf, perf_event
+from solvemeter.harness.counters._burstlog import PERF_GROUP_READER, BurstLog
+
+
+@pytest.mark.parametrize("machine", ["aarch64", "ppc64le"])
+def test_generic_cache_misses_do_not_pass_for_l3_misses(monkeypatch, machine):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(perf, "cpu_description", lambda _: "")
+    with pytest.raises(Unavailable, match="counts L1 misses"):
+        perf.start(["PAPI_L3_TCM"])
+
+
+@pytest.mark.parametrize(("machine", "number"), [("x86_64", 0x2400), ("ppc64le", 0x20002400)])
+def test_the_request_to_enable_has_each_architectures_number(monkeypatch, machine, number):
+    requests = []
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(perf_event.fcntl, "ioctl", lambda _, request, __: requests.append(request))
+    perf_event.enable(3)
+    assert requests == [number]
+
+
+def test_a_burst_that_ran_partly_on_another_kind_of_core_has_no_count():
+    reading, writing = os.pipe()
+    log = BurstLog(PERF_GROUP_READER, reading, 1, False)
+    # The time enabled, the time running and the count, at the start and end of three bursts.
+    bursts = [(0, 0, 0), (10, 10, 50), (11, 11, 51), (30, 20, 90), (31, 21, 91), (40, 30, 98)]
+    for number, values in enumerate(bursts):
+        os.write(writing, struct.pack("4Q", 1, *values))
+        (log.enter_call if number % 2 else log.leave_call)(0)
+    assert log.blocks()[0][:, -1].tolist() == [50, -1, 7]
