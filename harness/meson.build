@@ -20,7 +20,8 @@ py.install_sources(
   'recording/__init__.py', 'recording/bursts.py', 'recording/clock.py', 'recording/gathering.py',
   'recording/logbook.py', 'recording/recorder.py', 'recording/session.py', 'recording/wrapping.py',
   'storage/__init__.py', 'storage/atomic.py', 'storage/configuration.py', 'storage/hdf5.py',
-  'storage/result.py', 'storage/rows.py', 'storage/run_file.py', 'storage/settings.py',
+  'storage/reserved.py', 'storage/result.py', 'storage/rows.py', 'storage/run_file.py',
+  'storage/settings.py',
   subdir: 'solvemeter/harness',
   preserve_path: true,
 )

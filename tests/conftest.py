@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from support.sysfs import Sysfs
 
+pytest.register_assert_rewrite("support.cluster")
+
 # Files named *_on_ranks.py run under mpiexec, started by test_ranks.py. Only they may start MPI.
 IS_RANK = mpi4py.rc.initialize = "--only-mpi" in sys.argv
 collect_ignore_glob = [] if IS_RANK else ["*_on_ranks.py"]

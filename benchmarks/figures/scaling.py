@@ -26,7 +26,7 @@ def measure(solver: str, size: int, block: int, side: int) -> list[object]:
 @click.option("--block", default=64, show_default=True)
 def main(size: int, block: int) -> None:
     headings = ["Solver", "Ranks", "Most calls", "Most MB", "/ (8n²/√p)", "Rank 0's CPU / mean"]
-    rows = [measure(solver, size, block, side) for solver in ("lu", "ime") for side in (2, 4, 6)]
+    rows = [measure(solver, size, block, side) for solver in ("lu", "ime") for side in (2, 4, 8)]
     print_table([*headings, "Rank 0's peak MB", "Largest peak MB"], rows)
 
 

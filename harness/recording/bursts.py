@@ -36,6 +36,9 @@ class Bursts:
         self._repetitions: list[_Repetition] = []
         self._phase_codes: dict[str, int] = {}
 
+    def __len__(self) -> int:
+        return sum(len(block) for each in self._repetitions for block in each.log.blocks())
+
     @property
     def phases(self) -> list[str]:
         return list(self._phase_codes)

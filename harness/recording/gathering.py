@@ -1,13 +1,17 @@
 """Bringing every process's measurements into one file.
 
-Rank 0 writes. It hears one process at a time, a block at a time, so it never holds the whole job.
+Rank 0 makes the file, and hears one process at a time, so it never holds the whole job. Bursts are
+most of a file, so each process writes its own.
 """
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, chain
+from operator import or_
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -21,6 +25,7 @@ from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.recording.wrapping import CALL_NAMES
 from solvemeter.harness.storage.hdf5 import Table, named_codes
+from solvemeter.harness.storage.reserved import Piece, ReservedTable
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.rows import EventRow, RankPhaseRow, RankRow
 
@@ -71,28 +76,32 @@ def save_run(
 ) -> None:
     """Collective. On the writer, `describe` gives the result, and may add tables."""
     recorder.stop(comm)
-    phases = comm.allreduce(dict.fromkeys(recorder.bursts.phases), lambda a, b: a | b)
-    messages = _messages(recorder, rank, role, list(phases))
+    phases = list(comm.allreduce(dict.fromkeys(recorder.bursts.phases), or_))
+    types = comm.allreduce(_column_types(_blocks(recorder, rank, phases)), or_)
+    ends = [0, *accumulate(comm.allgather(len(recorder.bursts)))]
+    own_rows = range(ends[comm.rank], ends[comm.rank + 1])
+    report, blocks = _report(recorder, rank, role), _blocks(recorder, rank, phases)
     if comm.rank > 0:
-        for message in messages:
+        left_over = comm.bcast(None).fill(own_rows, blocks)
+        for message in chain([report], left_over, [None]):
             comm.ssend(message, 0)
         return
 
     with accounting(path, recorder.timeline, recorder.options) as account:
         gathered, writer = Gathered(account), account.writer
+        bursts = comm.bcast(ReservedTable.create(writer.tables["bursts"].group, types, ends[-1]))
         node_energy: dict[str, NodeEnergy] = {}
         node_cpu: dict[str, Floats] = defaultdict(lambda: np.zeros(len(account.timeline.phases)))
+        left_over = bursts.fill(own_rows, blocks)
         for source in range(comm.size):
-            for message in messages if source == 0 else _receive(comm, source):
-                if isinstance(message, _Report):
-                    gathered.add(message)
-                    node_cpu[message.rank.node] += message.interval_cpu_seconds
-                    if message.energy:
-                        node_energy[message.rank.node] = message.energy
-                elif message:
-                    message["phase"] = named_codes(message["phase"], list(phases))
-                    message["call"] = named_codes(message["call"], CALL_NAMES)
-                    writer.tables["bursts"].append(message)
+            if source > 0:
+                report, left_over = comm.recv(source=source), _receive(comm, source)
+            gathered.add(report)
+            node_cpu[report.rank.node] += report.interval_cpu_seconds
+            if report.energy:
+                node_energy[report.rank.node] = report.energy
+            for pieces in left_over:
+                bursts.write(pieces)
         for node in recorder.nodes:
             if node in node_energy:
                 account.add_energy(node, node_energy[node], node_cpu[node], has_all_processes)
@@ -107,7 +116,7 @@ def save_run(
             result = replace(result, notes=(*result.notes, note))
         result = replace(
             result,
-            bursts=writer.tables["bursts"].rows,
+            bursts=ends[-1],
             counter_source="+".join(sorted({row.counter_source for row in ranks})),
             cpu_seconds=sum(row.cpu_seconds for row in ranks) if has_all_processes else None,
             peak_rank_memory_bytes=max(row.peak_memory_bytes for row in ranks),
@@ -117,26 +126,29 @@ def save_run(
         account.finish(result, replace(machine.provenance(), **software))
 
 
-def _messages(
-    recorder: Recorder, rank: int, role: str, phases: list[str]
-) -> Iterator[_Report | Table | None]:
-    """A process's report, its bursts, then None."""
+def _report(recorder: Recorder, rank: int, role: str) -> _Report:
     timeline, bursts = recorder.timeline, recorder.bursts
     samples = recorder.samples() if recorder.reads_meters else None
-    origin_ns, energy = recorder.origin_ns, None
-    if samples:
-        energy = account_node(samples, timeline.boundaries, timeline.idle_span)
+    energy = account_node(samples, timeline.boundaries, timeline.idle_span) if samples else None
     place = recorder.node, os.getpid(), machine.binding(), machine.cpu_description()
     kernel, source = recorder.blas.blas_kernel or "", bursts.counters.source
     row = RankRow(rank, role, *place, kernel, source, *recorder.usage())
     tables = bursts.phase_rows(rank), bursts.event_rows()
-    yield _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
-    shared_codes = np.array([phases.index(phase) for phase in bursts.phases])
-    for table in bursts.tables(origin_ns):
-        ranks = np.full(len(table["phase"]), rank, np.int32)
-        yield {"rank": ranks} | table | {"phase": shared_codes[table["phase"]]}
-    yield None
+    return _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
 
 
-def _receive(comm: MPI.Intracomm, source: int) -> Iterator[_Report | Table | None]:
+def _blocks(recorder: Recorder, rank: int, phases: list[str]) -> Iterator[Table]:
+    """A process's bursts, as the file has them."""
+    shared_codes = np.array([phases.index(phase) for phase in recorder.bursts.phases])
+    for block in recorder.bursts.tables(recorder.origin_ns):
+        block["phase"] = named_codes(shared_codes[block["phase"]], phases)
+        block["call"] = named_codes(block["call"], CALL_NAMES)
+        yield {"rank": np.full(len(block["phase"]), rank, np.int32)} | block
+
+
+def _column_types(blocks: Iterable[Table]) -> dict[str, np.dtype[Any]]:
+    return {name: values.dtype for block in blocks for name, values in block.items()}
+
+
+def _receive(comm: MPI.Intracomm, source: int) -> Iterator[list[Piece]]:
     return iter(lambda: comm.recv(source=source), None)

@@ -96,7 +96,7 @@ class TableWriter:
     """Appends rows. A column that some rows lack must be of floats, and reads NaN there."""
 
     def __init__(self, parent: h5py.Group, name: str) -> None:
-        self._group = parent.create_group(name, track_order=True)
+        self.group = parent.create_group(name, track_order=True)
         self._datasets: dict[str, h5py.Dataset] = {}
         self.rows = 0
 
@@ -117,7 +117,7 @@ class TableWriter:
             self.append({name: [row[name] for row in rows] for name in rows[0]})
 
     def _create(self, name: str, values: NDArray[Any]) -> h5py.Dataset:
-        dataset = self._group.create_dataset(
+        dataset = self.group.create_dataset(
             name,
             shape=(self.rows,),
             maxshape=(None,),

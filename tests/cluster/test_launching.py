@@ -80,7 +80,9 @@ def test_a_run_starts_itself_in_a_slurm_allocation(monkeypatch, launcher):
 @pytest.mark.parametrize("mpi", ["none", "pmix"])
 def test_a_run_typed_in_the_shell_of_srun_pty_starts_its_own_ranks(mpi):
     typed = shlex.join([*SOLVEMETER, "run", "--size", "100", "--grid", "1x3", "-o", "run.h5"])
-    shell = ["srun", "-N3", f"--mpi={mpi}", "--exclusive", "--pty", "bash", "-c", f"{typed}; exit"]
+    # Only the first task has the terminal. The others read nothing, and end.
+    session = f"if [ -t 0 ]; then {typed}; exit; fi"
+    shell = ["srun", "-N3", f"--mpi={mpi}", "--exclusive", "--pty", "bash", "-c", session]
     done = execute("script", "-qec", shlex.join(shell), os.devnull)
     assert done.returncode == 0, done.stdout
     assert_placed("run.h5", 1, 1, 1)
