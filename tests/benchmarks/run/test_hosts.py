@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,8 +9,10 @@ from solvemeter.benchmarks.run.hosts import Seat, order_processes, placement_not
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.recording.logbook import Logbook
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.run_file import read_run
 
 from support.commands import solvemeter
 
@@ -46,6 +49,13 @@ def test_notes(hosts, cores, settings, note):
     seats = [Seat(host, set(range(cores))) for host in hosts]
     notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), seats, briefing))
     assert note in notes if note else not notes
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="it needs two cores")
+@pytest.mark.parametrize(("cores", "bindings"), [(2, 2), (1, 1)])
+def test_ranks_are_bound_where_the_cores_suffice(cores, bindings):
+    solvemeter(f"run --size 50 --grid 1x2 --cores-per-node {cores} -o run.h5")
+    assert len(set(read_run(Path("run.h5"), ("ranks",)).tables["ranks"]["binding"])) == bindings
 
 
 def test_far_more_ranks_than_cores_are_announced_before_they_start():
