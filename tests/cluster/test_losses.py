@@ -93,15 +93,15 @@ def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
     np.testing.assert_allclose(np.load("x.npy"), np.load("whole.npy"), atol=1e-8)
 
 
-@pytest.mark.parametrize("loss", [[], ["--cut"]])
-def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss):
+@pytest.mark.parametrize(("loss", "cause"), [([], ""), (["--cut"], " (host2 was silent for 4 s)")])
+def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss, cause):
     with in_background(f"run {SLOW} --grid 1x3 --recovery-timeout 5") as run:
         await_solve()
         execute("kill-host", *loss, "host2")
         lost_at = time.time()
         result, exit_code = outcome_of(run)
     assert (exit_code, result["status"]) == (1, "unrecoverable")
-    assert result["error"].startswith("host2 was lost")
+    assert result["error"].startswith(f"host2 was lost{cause}")
     assert Path("run.h5").stat().st_mtime - lost_at < 20
     assert joules_by_node(read_run(Path("run.h5"), TABLES)).keys() == WATTS.keys()
     wait_until(lambda: not ranks_on("host1") and not ranks_on("host3"), 10)
