@@ -75,8 +75,8 @@ class Launcher:
         ours = (words for words in LAUNCHERS[self.make](job) if _option_name(words[0]) not in given)
         environment: dict[str, str | None] = dict.fromkeys(inherited_rank_variables())
         environment |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(job.threads))
-        if "SLURM_STEP_ID" in os.environ:
-            # Or the srun that starts mpiexec's daemons waits for the CPUs that this step holds.
+        if "SLURM_JOB_ID" in os.environ:
+            # mpiexec's own srun would wait for the CPUs of a shell's step, or of a lost node's.
             environment["SLURM_OVERLAP"] = "1"
         if os.geteuid() == 0:
             environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
