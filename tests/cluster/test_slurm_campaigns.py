@@ -47,6 +47,7 @@ def test_a_job_that_loses_a_node_starts_again_within_its_allocation(tmp_path):
         assert strict_json(submitter.communicate(timeout=180)[0])["statuses"] == {"passed": 1}
     jobs = collected(path)["jobs"]
     assert jobs.select("restarts", "energy_complete").rows() == [(1, False)]
+    assert_placed(*Path().glob("sweep.campaign/jobs/*/1/run.h5"), 2, 1)
     assert not list(Path("saved").iterdir())
 
 
