@@ -25,17 +25,17 @@ def test_a_chain_goes_on_past_a_failing_job():
 
 
 def test_fill_and_span_place_their_ranks_and_meter_every_node():
-    dimensions = "size = 100\ncompute_ranks = 4\nnodes = 3\nplacement = ['fill', 'span']"
-    site = SITE + "directives = ['--job-name=overruled']\n"
+    dimensions = "size = 100\ncompute_ranks = 7\nplacement = ['fill', 'span']"
+    site = SITE.replace("2", "3") + "directives = ['--job-name=overruled']\n"
     path = write_campaign(dimensions, site)
     solvemeter("campaign submit", path)
-    for folder in Path().glob("sweep.campaign/jobs/*/1"):
-        assert_placed(folder / "run.h5", 2, 1, 1)
-        assert_true_energy(folder / "nodes.h5")
     jobs = collected(path)["jobs"]
-    assert jobs.select("placement", "hosts").rows() == [
-        (p, ",".join(HOSTS)) for p in ("fill", "span")
-    ]
+    names = dict(jobs.select("placement", "name").rows())
+    for placement, counts in {"fill": (3, 3, 1), "span": (3, 2, 2)}.items():
+        folder = Path("sweep.campaign/jobs", names[placement], "1")
+        assert_placed(folder / "run.h5", *counts)
+        assert_true_energy(folder / "nodes.h5")
+    assert jobs["hosts"].to_list() == [",".join(HOSTS)] * 2
 
 
 def test_a_job_that_loses_a_node_starts_again_within_its_allocation(tmp_path):
