@@ -10,7 +10,7 @@ from solvemeter.harness.launch import library
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.cluster import LASTING, assert_placed, assert_true_energy
-from support.commands import SOLVEMETER, execute, result_of, solvemeter
+from support.commands import ROOT, SOLVEMETER, execute, result_of, solvemeter
 
 RUN = f"run {LASTING} -o run.h5"
 only_open_mpi = pytest.mark.skipif(library.vendor() != library.OPEN_MPI, reason="it needs PMIx")
@@ -92,3 +92,20 @@ def test_a_run_typed_in_the_shell_of_srun_pty_starts_its_own_ranks(mpi):
 def test_measure_meters_every_node_of_a_slurm_allocation():
     in_allocation(*SOLVEMETER, "measure", "-o", "job.h5", "--", "srun", "sleep", "2")
     assert_true_energy("job.h5")
+
+
+@only_open_mpi
+@pytest.mark.parametrize("directive", ["#SBATCH", "#PBS", "#BSUB"])
+def test_the_manuals_job_scripts(directive):
+    blocks = (ROOT / "docs/clusters.md").read_text().split("```sh\n")
+    (script,) = (block.partition("```")[0] for block in blocks if directive in block)
+    script = script.replace("~/solvemeter/bin/solvemeter", shlex.join(SOLVEMETER))
+    Path("job.sh").write_text(script.replace("module load", ": load").replace("40000", "200"))
+    Path("nodes").write_text("host1\nhost1\nhost2\nhost2\n")
+    command, environment = {
+        "#SBATCH": (["sbatch", "--wait"], {}),
+        "#PBS": (["bash"], {"PBS_NODEFILE": "nodes", "PBS_O_WORKDIR": str(Path.cwd())}),
+        "#BSUB": (["bash"], {"LSB_DJOB_HOSTFILE": "nodes"}),
+    }[directive]
+    assert execute(*command, "job.sh", env=environment).returncode == 0
+    assert list(result_of("show two-nodes.h5")["ranks_by_host"]) == ["host1", "host2"]
