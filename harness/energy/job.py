@@ -12,6 +12,7 @@ from solvemeter.harness.energy.node import (
     NodeEnergy,
     is_part_of_node,
     power_grid,
+    roughly,
 )
 from solvemeter.harness.storage.configuration import METERS
 from solvemeter.harness.storage.result import Energy
@@ -74,8 +75,8 @@ class JobEnergy:
             notes.append(f"the total lacks {', '.join(sorted(node.lost_components))}")
             self.is_complete &= not any(map(is_part_of_node, node.lost_components))
         if node.missing_seconds:
-            lack = f"the total lacks its energy over {node.missing_seconds:.2g} s"
-            self.mark_incomplete(name, f"its sampler was lost, so {lack}")
+            lack = f"the total lacks {roughly(node.missing_seconds)} of the energy there"
+            self.mark_incomplete(name, f"sampling was cut off, so {lack}")
         self._sharing.append(self._is_shared(node, cpu_seconds if is_cpu_complete else None))
         if self._sharing[-1]:
             effect = "its meters count that too" if node.components else "may have slowed the run"

@@ -167,14 +167,25 @@ def _component(
     )
 
 
+def roughly(seconds: float) -> str:
+    """Two digits, so that nodes with the same trouble share a note.
+
+    >>> roughly(0.0512), roughly(1234.5)
+    ('0.051 s', '1200 s')
+    """
+    return f"{np.format_float_positional(seconds, 2, fractional=False, trim='-')} s"
+
+
 def _caveats(subject: str, curves: list[Curve], boundaries: Floats) -> list[str]:
     filled = max(curve.between(curve.filled_seconds, boundaries).sum() for curve in curves)
     stalled = max(curve.between(curve.stalled_seconds, boundaries).sum() for curve in curves)
     caveats = []
     if filled > 0:
-        caveats.append(f"{subject} is estimated over {filled:.2g} s of resets or failed readings")
+        caveats.append(
+            f"{subject} is estimated over {roughly(filled)} of resets or failed readings"
+        )
     if stalled > 0:
-        caveats.append(f"{subject} stood still for {stalled:.2g} s, and may be too low")
+        caveats.append(f"{subject} stood still for {roughly(stalled)}, and may be too low")
     return caveats
 
 

@@ -67,7 +67,9 @@ def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
     for word in words:
         option, _, value = word.partition("=")
         if _FILE_OPTION.fullmatch(option):
-            filed = _parse_hosts(read_text(Path(value or next(words, ""))).splitlines())
+            path = Path(value or next(words, ""))
+            if not (filed := _parse_hosts(read_text(path).splitlines())):
+                raise InputError(f"the host file {path} names no host")
         elif _LIST_OPTION.fullmatch(option):
             listed = _parse_hosts((value or next(words, "")).split(","))
         else:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from solvemeter import InputError
 from solvemeter.harness.launch.allocation import available_hosts
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
@@ -53,6 +54,12 @@ def test_host_files(monkeypatch, text):
         with monkeypatch.context() as patch:
             patch.setenv(variable, "hosts")
             assert available_hosts() == {"b": 2, "a": 1}
+
+
+def test_a_host_file_without_hosts_is_not_taken_for_this_machine():
+    Path("hosts").write_text("# none yet\n")
+    with pytest.raises(InputError, match="names no host"):
+        available_hosts(["mpiexec", "--hostfile", "hosts"])
 
 
 def test_slurms_counts_follow_the_order_of_its_list(monkeypatch):
