@@ -96,7 +96,7 @@ class ReservedTable:
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         # Opened for reading too, NFS would read whole pages and write them back.
-        with open(os.open(self.path, os.O_WRONLY), "wb") as file:
+        with os.fdopen(os.open(self.path, os.O_WRONLY), "wb") as file:
             yield file
 
 
