@@ -9,7 +9,7 @@ import pytest
 
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
-from support.commands import execute
+from support.commands import execute, ranks_among
 
 WATTS = {"host1": 100, "host2": 200, "host3": 300}
 HOSTS = list(WATTS)
@@ -40,14 +40,13 @@ def assert_placed(path, *counts):
 
 
 def ranks_on(host):
-    network = Path("/proc", Path("/run/cluster", host, "pid").read_text().strip(), "ns/net")
-    return [
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if (process.info["cmdline"] or [])[3:5] in (["solvemeter", "rank"], ["solvemeter", "run"])
-        and "PMIX_RANK" in process.environ()
-        and network.samefile(f"/proc/{process.pid}/ns/net")
-    ]
+    network = _network_of(int(Path("/run/cluster", host, "pid").read_text()))
+    ranks = ranks_among(psutil.process_iter())
+    return [rank for rank in ranks if _network_of(rank.pid) == network]
+
+
+def _network_of(pid):
+    return Path(f"/proc/{pid}/ns/net").resolve().name
 
 
 def reset_hosts():

@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from solvemeter.harness.launch import library, processes
@@ -75,6 +76,17 @@ def in_background(line, *more, env=None):
         command, env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
         yield process
+
+
+def ranks_among(family):
+    """Those that a launcher gave a number, in that order."""
+    numbered = []
+    for process in family:
+        with suppress(psutil.Error):
+            environment = process.environ()
+            if number := environment.get("PMIX_RANK") or environment.get("PMI_RANK"):
+                numbered.append((int(number), process.pid, process))
+    return [process for *_, process in sorted(numbered)]
 
 
 def wait_until(condition, seconds=60):

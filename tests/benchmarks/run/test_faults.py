@@ -18,6 +18,7 @@ from support.commands import (
     needs_ulfm,
     on_ranks,
     python_on_ranks,
+    ranks_among,
     refusal,
     result_of,
     strict_json,
@@ -34,8 +35,7 @@ def await_checkpoints():
 
 
 def ranks_of(launcher):
-    (mpiexec,) = psutil.Process(launcher.pid).children()
-    return sorted(mpiexec.children(), key=lambda rank: int(rank.environ()["PMIX_RANK"]))
+    return ranks_among(psutil.Process(launcher.pid).children(recursive=True))
 
 
 def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
