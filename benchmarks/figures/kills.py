@@ -27,6 +27,10 @@ _SHARE_WITH_SECOND_KILL = 0.1
 _HANG_SECONDS = 120
 
 
+class _Hang(Exception):
+    pass
+
+
 def kill_by_schedule(draw: random.Random) -> RunFile:
     tolerance = draw.choice([1, 2])
     grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
@@ -67,6 +71,10 @@ class OutsideKills:
             signal.alarm(_HANG_SECONDS)
             try:
                 run = run_once(killer, **options)
+            except _Hang:
+                print(f"{options}, aimed at {moment}: it hung", flush=True)
+                self.outcomes[moment]["hung"] += 1
+                return
             finally:
                 signal.alarm(0)
                 killer.is_over.set()
@@ -130,7 +138,7 @@ def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
 
 
 def _report_hang(*_: object) -> None:
-    raise click.ClickException(f"a run hung for {_HANG_SECONDS} s")
+    raise _Hang
 
 
 @click.command()
@@ -145,8 +153,11 @@ def main(scheduled: int, kills: int, seed: int) -> None:
     print("by schedule:", dict(Counter(result.status for result in results)))
 
     outside = OutsideKills(draw)
-    while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
-        outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
+    try:
+        while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
+            outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
+    except KeyboardInterrupt:
+        print("interrupted, so these are only the kills so far")
     outcomes = sorted(sum(outside.outcomes.values(), Counter()))
     rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
     print_table(["Kill fell in", *outcomes], sorted(rows))

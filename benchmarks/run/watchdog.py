@@ -35,23 +35,22 @@ class Watchdog:
         self.standby_processes: Callable[[], Collection[int]] = tuple
         self.on_tick: Callable[[], None] = lambda: None
         self._neighbours: dict[int, psutil.Process | None] = {}
-        self._caller = Caller(())
+        self._caller = Caller({})
         self._open_deadlines = 0
         self._stopped_seconds = self._troubled_seconds = 0.0
         self._is_over = threading.Event()
         threading.Thread(target=self._watch, args=(os.getppid(),), daemon=True).start()
 
     def learn_processes(self, comm: MPI.Intracomm) -> None:
-        """Collective. Each watches those that follow it: on its host, and on the next."""
+        """Collective. Each watches those that follow it, in a ring, up to the first that lives."""
         here = _process_space()
         places = comm.allgather((here, os.getpid()))
         following = [*range(comm.rank + 1, comm.size), *range(comm.rank)]
-        self._neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
-        if others := [i for i in following if places[i][0] != here]:
-            addresses = comm.allgather(_echo().address)
-            # Shifted by this process's place on its host, so that they do not all call one.
-            shift = sum(space == here for space, _ in places[: comm.rank]) % len(others)
-            self._caller = Caller(addresses[i] for i in others[shift:] + others[:shift])
+        neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
+        addresses = comm.allgather(_echo().address) if len(neighbours) < len(following) else []
+        # Only now, so that the death that led here is still missed if MPI stalls above.
+        self._neighbours = neighbours
+        self._caller = Caller({i: addresses[i] for i in following} if addresses else {})
 
     @contextmanager
     def deadline(self) -> Iterator[None]:
@@ -94,17 +93,19 @@ class Watchdog:
                 process.kill()
 
     def _check_for_silence(self) -> None:
-        self._caller.call()
-        limit_seconds = _SILENT_SHARE * self._timeout_seconds
-        if (self._caller.unanswered_calls - 1) * _TICK_SECONDS >= limit_seconds:
-            self._end_job(f"{self._caller.host} was silent for {limit_seconds:g} s")
+        caller, limit_seconds = self._caller, _SILENT_SHARE * self._timeout_seconds
+        caller.call()
+        is_silent = (caller.unanswered_calls - 1) * _TICK_SECONDS >= limit_seconds
+        if is_silent and caller.process not in self._neighbours:
+            self._end_job(f"{caller.host} was silent for {limit_seconds:g} s")
 
     def _check_for_stall(self) -> None:
-        """Trouble is an open deadline, or the next neighbour's death that MPI has not reported."""
+        """Trouble is an open deadline, or a death that the others have not regrouped after."""
         standby = self.standby_processes()
         needed = (process for i, process in self._neighbours.items() if i not in standby)
-        is_missing = self._replaces_dead and not _status(next(needed, psutil.Process()))
-        is_troubled = self._open_deadlines or is_missing
+        is_missing_here = not _status(next(needed, psutil.Process()))
+        is_missing = is_missing_here or self._caller.dead_processes.difference(standby)
+        is_troubled = self._open_deadlines or (self._replaces_dead and is_missing)
         self._troubled_seconds = self._troubled_seconds + _TICK_SECONDS if is_troubled else 0
         if self._troubled_seconds > (seconds := self._timeout_seconds):
             self._end_job(f"a process died, and the others did not regroup in {seconds:g} s")

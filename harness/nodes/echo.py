@@ -6,7 +6,7 @@ MPI hears of a death when a connection closes. A host that loses its power close
 import secrets
 import socket
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from threading import Thread
 from typing import NamedTuple
@@ -41,24 +41,29 @@ class Echo:
 class Caller:
     """Calls the first of some processes that is not dead: the host of a dead one refuses."""
 
-    def __init__(self, addresses: Iterable[Address]) -> None:
-        self._addresses = deque(addresses)
+    def __init__(self, address_by_process: Mapping[int, Address]) -> None:
+        self._processes, self._addresses = deque(address_by_process), address_by_process
+        self.dead_processes: set[int] = set()
         self._socket: socket.socket | None = None
         self._has_heard = False
         self.unanswered_calls = 0
 
     @property
+    def process(self) -> int:
+        return self._processes[0]
+
+    @property
     def host(self) -> str:
-        return self._addresses[0].host
+        return self._addresses[self.process].host
 
     def call(self) -> None:
         """It does not wait. Silence before a first answer may be a firewall's, so is ignored."""
-        if not self._addresses:
+        if not self._processes:
             return
         try:
-            self._call(self._addresses[0])
+            self._call(self._addresses[self.process])
         except ConnectionRefusedError:
-            self._addresses.popleft()
+            self.dead_processes.add(self._processes.popleft())
             self._socket, self.unanswered_calls = None, 0
         except OSError:
             self.unanswered_calls += self._has_heard

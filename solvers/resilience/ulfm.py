@@ -97,6 +97,7 @@ class UlfmTeam(Team):
         self._rebuild()
 
     def conclude(self, outcome: Result | None) -> Result | None:
+        self.standby_processes = []  # From here on, all take part.
         if not self._is_over:
             self._is_over = True
             with self._deadline():
