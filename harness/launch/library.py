@@ -17,6 +17,8 @@ INSTALL_MPI = "load your site's MPI module, or run: pip install 'solvemeter[open
 def load_library() -> ModuleType:
     """mpi4py's `MPI`, not yet initialised."""
     mpi4py.rc.initialize, mpi4py.rc.thread_level = False, "funneled"
+    # It would reduce objects on a hidden communicator, where no revocation frees a waiting rank.
+    mpi4py.rc.fast_reduce = False
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError):

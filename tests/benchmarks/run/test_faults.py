@@ -180,6 +180,25 @@ def test_a_death_while_mpi_starts_is_met_by_a_new_start():
     assert "try 1 ended: a process died while MPI was starting" in result["notes"]
 
 
+REVOKING = """
+from solvemeter.harness.launch import library
+
+with library.started_mpi() as world:
+    comm = world.Dup()
+    comm.allreduce(1)
+    world.Barrier()
+    try:
+        comm.allreduce(1) if comm.rank else comm.Revoke()
+    except library.load_library().Exception:
+        print("freed")
+"""
+
+
+@needs_ulfm
+def test_a_revocation_frees_a_rank_that_is_reducing_objects():
+    assert python_on_ranks(2, "-c", REVOKING, ulfm=True, timeout=30).stdout == "freed\n"
+
+
 @needs_ulfm
 def test_a_crash_of_the_survivors_leads_to_a_restart():
     with in_background(f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --json") as run:
