@@ -117,6 +117,6 @@ class Supervisor:
 
 
 def _describe_loss(hosts: list[str], attempt: Try) -> str:
-    """A launcher that fails for another reason reaches no host either, so its words are kept."""
+    """A host may be unreachable for another reason, so the launcher's words are kept."""
     loss = f"{', '.join(hosts)} {'were' if hosts[1:] else 'was'} lost"
     return loss if attempt.has_begun and not attempt.status else f"{loss} ({attempt.error})"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from itertools import compress
 from pathlib import Path
 
 from solvemeter.errors import InputError
@@ -86,15 +87,17 @@ class Launcher:
         """Those on which it can still start a process."""
 
         def answers(host: str) -> bool:
-            if is_this_host(host):
-                return True
             start = self.plan(Placement(1, "agents", {host: 1}))
             command = [*start.command, "printf", "%s-%s", "is", "alive"]
             return "is-alive" in processes.output_of(command, start.environment, timeout_seconds)
 
+        others = [host for host in hosts if not is_this_host(host)]
         with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:
-            verdicts = zip(hosts, pool.map(answers, hosts), strict=True)
-            return {host: hosts[host] for host, is_alive in verdicts if is_alive}
+            lost = set(others).difference(compress(others, pool.map(answers, others)))
+        # If it cannot start one even here, the fault is its own, such as a mistyped option.
+        if lost and lost == set(others) and not all(map(answers, hosts.keys() - lost)):
+            return hosts
+        return {host: slots for host, slots in hosts.items() if host not in lost}
 
 
 def _default_program() -> str:

@@ -107,6 +107,12 @@ def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss, cause):
     wait_until(lambda: not ranks_on("host1") and not ranks_on("host3"), 10)
 
 
+def test_a_mistyped_option_of_the_launcher_is_no_lost_host():
+    result = result_of(f"run --size 100 {SAVED} --launcher-option=--no-such-option", exit_code=1)
+    assert (result["status"], result["restarts"]) == ("failed", 0)
+    assert "lost" not in result["error"]
+
+
 @needs_ulfm
 def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
     launcher = "mpiexec -n 3 --map-by node --with-ft ulfm --mca async_mpi_finalize 1"
