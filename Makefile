@@ -17,7 +17,7 @@ install: $(VENV)/installed
 
 # More workers than cores, since many tests wait for processes to start.
 test: install
-	$(BIN)/pytest -m 'not alone' --numprocesses 3 --dist worksteal
+	$(BIN)/pytest -m 'not alone' --ignore tests/cluster --numprocesses 3 --dist worksteal
 	$(BIN)/pytest -m alone
 
 lint: install

@@ -56,7 +56,7 @@ def test_under_mpiexec_an_idle_node_and_another_placement_are_noted():
 def test_measure_meters_every_host_of_a_host_file():
     Path("hosts").write_text("host2\nhost3\n")
     option = "--hostfile" if library.vendor() == library.OPEN_MPI else "-f"
-    solvemeter(f"measure -o job.h5 -- mpiexec {option} hosts -n 2 sleep 2")
+    solvemeter(f"measure -o job.h5 -- mpiexec {option} hosts -n 2 sleep 4")
     assert_true_energy("job.h5", ["host2", "host3"])
 
 
@@ -90,7 +90,7 @@ def test_a_run_typed_in_the_shell_of_srun_pty_starts_its_own_ranks(mpi):
 
 @only_open_mpi
 def test_measure_meters_every_node_of_a_slurm_allocation():
-    in_allocation(*SOLVEMETER, "measure", "-o", "job.h5", "--", "srun", "sleep", "2")
+    in_allocation(*SOLVEMETER, "measure", "-o", "job.h5", "--", "srun", "sleep", "4")
     assert_true_energy("job.h5")
 
 

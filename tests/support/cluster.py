@@ -14,7 +14,7 @@ from support.commands import execute, ranks_among
 WATTS = {"host1": 100, "host2": 200, "host3": 300}
 HOSTS = list(WATTS)
 # The meters step every 4 ms, so a run must last for its energy to be known to 1%.
-LASTING = "--size 3000 --block 100"
+LASTING = "--size 3000 --block 100 --repeat 3"
 
 
 def joules_by_node(run):
