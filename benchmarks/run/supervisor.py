@@ -65,7 +65,8 @@ class Supervisor:
             attempt.error = attempt.crash or result.error or ""
         self._begin_restart_phase()
         lost_hosts = self._drop_lost_hosts()
-        if lost_hosts:
+        # A launcher that never started a process on any host is more likely at fault than they.
+        if lost_hosts and (self._job.hosts or attempt.has_begun or self._restarts):
             attempt.status, attempt.error = "unrecoverable", _describe_loss(lost_hosts, attempt)
         has_advanced = lost_hosts or self._checkpoints() != earlier_checkpoints
         self._fruitless_tries = 0 if has_advanced else self._fruitless_tries + 1
@@ -78,7 +79,8 @@ class Supervisor:
         if not is_recorded:
             status = attempt.status or ("unrecoverable" if config.kills else "failed")
             remedy = "; with --checkpoint-dir it would have been started again"
-            error = attempt.error + (remedy if lost_hosts and not config.checkpoint_dir else "")
+            has_remedy = lost_hosts and self._job.hosts and not config.checkpoint_dir
+            error = attempt.error + (remedy if has_remedy else "")
             record_crash(config, self._plan, status, error, briefing)
         return True
 

@@ -107,7 +107,9 @@ def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss, cause):
     wait_until(lambda: not ranks_on("host1") and not ranks_on("host3"), 10)
 
 
-def test_a_mistyped_option_of_the_launcher_is_no_lost_host():
+@pytest.mark.parametrize("nodes", ["host1\nhost2\n", "host2\nhost3\n"], ids=["inside", "login"])
+def test_a_mistyped_option_of_the_launcher_is_no_lost_host(nodes, tmp_path):
+    (tmp_path / "nodes").write_text(nodes)
     result = result_of(f"run --size 100 {SAVED} --launcher-option=--no-such-option", exit_code=1)
     assert (result["status"], result["restarts"]) == ("failed", 0)
     assert "lost" not in result["error"]
