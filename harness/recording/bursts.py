@@ -78,18 +78,12 @@ class Bursts:
         """A block at a time. `phase` indexes `phases`, and `call` indexes `CALL_NAMES`."""
         for number, repetition in enumerate(self._repetitions):
             for block in repetition.log.blocks():
-                raw = dict(zip(FIELDS, block.T, strict=False))
-                counts = zip(repetition.counting.events, block.T[len(FIELDS) :], strict=True)
-                yield {
-                    "repetition": np.full(len(block), number, np.int16),
-                    "phase": raw["phase"],
-                    "start_seconds": (raw["start_ns"] - origin_ns) / 1e9,
-                    "end_seconds": (raw["end_ns"] - origin_ns) / 1e9,
-                    "cpu_seconds": raw["cpu_ns"] / 1e9,
-                    "call": raw["call"],
-                    "call_seconds": raw["call_ns"] / 1e9,
-                    "call_bytes": _or_missing(raw["call_bytes"]),
-                } | {f"counters/{event.replace('/', '_')}": _or_missing(c) for event, c in counts}
+                yield self._table(number, block, origin_ns)
+
+    def empty_tables(self) -> Iterator[Table]:
+        """The columns of each repetition, without rows."""
+        for number, repetition in enumerate(self._repetitions):
+            yield self._table(number, repetition.log.blocks()[0][:0], 0)
 
     def phase_rows(self, rank: int) -> list[RankPhaseRow]:
         """Totals for each phase."""
@@ -107,6 +101,21 @@ class Bursts:
             RankPhaseRow(rank, phase, useful, cpu, mpi, int(calls), int(size))
             for phase, (useful, cpu, mpi, calls, size) in zip(self.phases, sums.T, strict=True)
         ]
+
+    def _table(self, repetition: int, block: Any, origin_ns: int) -> Table:
+        raw = dict(zip(FIELDS, block.T, strict=False))
+        events = self._repetitions[repetition].counting.events
+        counts = zip(events, block.T[len(FIELDS) :], strict=True)
+        return {
+            "repetition": np.full(len(block), repetition, np.int16),
+            "phase": raw["phase"],
+            "start_seconds": (raw["start_ns"] - origin_ns) / 1e9,
+            "end_seconds": (raw["end_ns"] - origin_ns) / 1e9,
+            "cpu_seconds": raw["cpu_ns"] / 1e9,
+            "call": raw["call"],
+            "call_seconds": raw["call_ns"] / 1e9,
+            "call_bytes": _or_missing(raw["call_bytes"]),
+        } | {f"counters/{event.replace('/', '_')}": _or_missing(c) for event, c in counts}
 
 
 def _or_missing(values: Any) -> Any:

@@ -77,10 +77,12 @@ def save_run(
     """Collective. On the writer, `describe` gives the result, and may add tables."""
     recorder.stop(comm)
     phases = list(comm.allreduce(dict.fromkeys(recorder.bursts.phases), or_))
-    types = comm.allreduce(_column_types(_blocks(recorder, rank, phases)), or_)
+    headings = _as_stored(recorder.bursts.empty_tables(), recorder, rank, phases)
+    types = comm.allreduce(_column_types(headings), or_)
     ends = [0, *accumulate(comm.allgather(len(recorder.bursts)))]
     own_rows = range(ends[comm.rank], ends[comm.rank + 1])
-    report, blocks = _report(recorder, rank, role), _blocks(recorder, rank, phases)
+    report = _report(recorder, rank, role)
+    blocks = _as_stored(recorder.bursts.tables(recorder.origin_ns), recorder, rank, phases)
     if comm.rank > 0:
         left_over = comm.bcast(None).fill(own_rows, blocks)
         for message in chain([report], left_over, [None]):
@@ -137,10 +139,12 @@ def _report(recorder: Recorder, rank: int, role: str) -> _Report:
     return _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
 
 
-def _blocks(recorder: Recorder, rank: int, phases: list[str]) -> Iterator[Table]:
+def _as_stored(
+    blocks: Iterable[Table], recorder: Recorder, rank: int, phases: list[str]
+) -> Iterator[Table]:
     """A process's bursts, as the file has them."""
     shared_codes = np.array([phases.index(phase) for phase in recorder.bursts.phases])
-    for block in recorder.bursts.tables(recorder.origin_ns):
+    for block in blocks:
         block["phase"] = named_codes(shared_codes[block["phase"]], phases)
         block["call"] = named_codes(block["call"], CALL_NAMES)
         yield {"rank": np.full(len(block["phase"]), rank, np.int32)} | block

@@ -78,7 +78,9 @@ class ReservedTable:
         """A column that a block lacks must be of floats, and reads NaN there."""
         for block in blocks:
             count = len(next(iter(block.values())))
-            columns = {name: block.get(name, np.full(count, np.nan)) for name in self.types}
+            columns = {
+                name: np.full(count, np.nan) for name in self.types if name not in block
+            } | block
             yield [
                 Piece(name, self._place(name, row), values.astype(self.types[name]).tobytes())
                 for name, values in columns.items()
