@@ -5,7 +5,6 @@ MPI hears of a death when a connection closes. A host that loses its power close
 
 import secrets
 import socket
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from threading import Thread
@@ -42,7 +41,7 @@ class Caller:
     """Calls the first of some processes that is not dead: the host of a dead one refuses."""
 
     def __init__(self, address_by_process: Mapping[int, Address]) -> None:
-        self._processes, self._addresses = deque(address_by_process), address_by_process
+        self._living = dict(address_by_process)
         self.dead_processes: set[int] = set()
         self._socket: socket.socket | None = None
         self._has_heard = False
@@ -50,20 +49,21 @@ class Caller:
 
     @property
     def process(self) -> int:
-        return self._processes[0]
+        return next(iter(self._living))
 
     @property
     def host(self) -> str:
-        return self._addresses[self.process].host
+        return self._living[self.process].host
 
     def call(self) -> None:
         """It does not wait. Silence before a first answer may be a firewall's, so is ignored."""
-        if not self._processes:
+        if not self._living:
             return
         try:
-            self._call(self._addresses[self.process])
+            self._call(self._living[self.process])
         except ConnectionRefusedError:
-            self.dead_processes.add(self._processes.popleft())
+            self.dead_processes.add(self.process)
+            del self._living[self.process]
             self._socket, self.unanswered_calls = None, 0
         except OSError:
             self.unanswered_calls += self._has_heard
