@@ -4,13 +4,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import click
 from mpi4py import MPI
 
 from solvemeter.benchmarks.cli.printing import print_table
+from solvemeter.benchmarks.figures.runs import with_range
 from solvemeter.harness import machine
 from solvemeter.harness.recording import wrapping
 from solvemeter.harness.recording.gathering import save_run
@@ -71,10 +71,6 @@ def cost_of_saving(others_bursts: int, path: Path) -> tuple[float, float, float]
     return cost
 
 
-def _with_range(values: list[float]) -> str:
-    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-
-
 @click.command()
 @click.option("--rounds", default=5, show_default=True)
 def main(rounds: int) -> None:
@@ -87,7 +83,7 @@ def main(rounds: int) -> None:
     for number, bursts in enumerate(_OTHERS_BURSTS):
         cpu, wall, peak = ([of[number][figure] for of in costs] for figure in range(3))
         ratios = ([of[number][figure] / of[0][figure] for of in costs] for figure in (0, 2))
-        rows.append([MPI.COMM_WORLD.size, bursts, *map(_with_range, [cpu, peak, *ratios, wall])])
+        rows.append([MPI.COMM_WORLD.size, bursts, *map(with_range, [cpu, peak, *ratios, wall])])
     if MPI.COMM_WORLD.rank == 0:
         headings = ["CPU s", "Peak MB", "CPU ratio", "Memory ratio", "Wall s"]
         print_table(["Ranks", "Bursts of each other", *headings], rows)

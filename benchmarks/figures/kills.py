@@ -16,7 +16,7 @@ import numpy as np
 
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.killer import Killer
-from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.benchmarks.figures.runs import run_once, with_range
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -153,16 +153,13 @@ def main(scheduled: int, kills: int, seed: int) -> None:
     print("by schedule:", dict(Counter(result.status for result in results)))
 
     outside = OutsideKills(draw)
-    try:
-        while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
-            outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
-    except KeyboardInterrupt:
-        print("interrupted, so these are only the kills so far")
+    while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
+        outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
     outcomes = sorted(sum(outside.outcomes.values(), Counter()))
     rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
     print_table(["Kill fell in", *outcomes], sorted(rows))
-    ending = outside.ending_seconds
-    print(f"from a kill to the end: median {median(ending):.1f} s, longest {max(ending):.1f} s")
+    if outside.ending_seconds:
+        print(f"from a kill to the end: {with_range(outside.ending_seconds)} s")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.benchmarks.figures.runs import run_once, with_range
 from solvemeter.harness.storage.rows import RankPhaseRow
 
 _GRIDS = ((1, 1), (1, 2), (2, 2), (2, 4))
@@ -47,7 +47,7 @@ def main(size: int, rounds: int) -> None:
         ):
             costs = np.array([[cost(path, grid) for grid in _GRIDS] for _ in range(rounds)])
             for grid, (seconds, megabytes) in zip(_GRIDS, costs.transpose(1, 2, 0), strict=True):
-                time = f"{median(seconds):.2f} s ({seconds.min():.2f} to {seconds.max():.2f})"
+                time = f"{with_range(seconds)} s"
                 print(f"{path.name}, {grid[0]}x{grid[1]}: {time}, {median(megabytes):.0f} MB")
 
 

@@ -8,11 +8,10 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import product
-from statistics import median
 
 import click
 
-from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.benchmarks.figures.runs import run_once, with_range
 from solvemeter.harness.storage.rows import FaultRow, PhaseRow, RankPhaseRow, RankRow
 from solvemeter.harness.storage.run_file import RunFile
 
@@ -58,7 +57,7 @@ def main(size: int, rounds: int) -> None:
         for name, value in one_round(solver, size).items():
             results[f"{solver}: {name}"].append(value)
     for name, values in results.items():
-        print(f"{name:<56}{median(values):.3f}  ({min(values):.3f} to {max(values):.3f})")
+        print(f"{name:<56}{with_range(values)}")
 
 
 if __name__ == "__main__":
