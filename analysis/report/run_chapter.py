@@ -22,6 +22,7 @@ from solvemeter.harness.storage.run_file import TABLES, read_run
 _FACTS = {
     **{"status": "Status", "error": "Error", "solver": "Solver", "size": "Size", "grid": "Grid"},
     **{"spare_ranks": "Spare ranks", "block": "Block", "precision": "Precision"},
+    **{"hosts": "Hosts", "restarts": "Restarts", "restart_lost_seconds": "Lost to restarts (s)"},
     **{"residual": "Scaled residual (limit 16)", "backward_error": "Backward error"},
     **{"solve_seconds": "Solve time (s)", "gflops": "Gflop/s", "seconds": "Whole run (s)"},
     **{"energy_source": "Source of energy", "energy_scope": "Scope of energy"},
@@ -41,6 +42,7 @@ Tables = dict[str, pl.DataFrame]
 def run_chapter(path: Path) -> Chapter:
     run, tables = read_run(path), load(path, TABLES).tables
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
+    known["hosts"] = len(known.get("ranks_by_host") or ()) or None
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"
     facts = [(title, known[key]) for key, title in _FACTS.items() if known.get(key) is not None]
@@ -51,6 +53,7 @@ def run_chapter(path: Path) -> Chapter:
         phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
         figure = draw_timeline(tables["bursts"], tables["faults"], phases)
         text = "Bursts have their phase's colour. White is unrecorded."
+        text += " Only the last try is shown." if known.get("restarts") else ""
         blocks.append(Block("Timeline", text, figure=figure))
     if not tables["faults"].is_empty():
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
