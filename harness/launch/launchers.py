@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 
@@ -89,7 +89,9 @@ class Launcher:
         def answers(host: str) -> bool:
             start = self.plan(Placement(1, "agents", {host: 1}))
             command = [*start.command, "printf", "%s-%s", "is", "alive"]
-            return "is-alive" in processes.output_of(command, start.environment, timeout_seconds)
+            ask = partial(processes.output_of, command, start.environment, timeout_seconds)
+            # Open MPI hangs in a few such starts of a thousand, so one silence proves nothing.
+            return "is-alive" in ask() or "is-alive" in ask()
 
         others = [host for host in hosts if not is_this_host(host)]
         with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:

@@ -72,3 +72,15 @@ def test_a_launcher_that_is_missing_gets_the_remedy(monkeypatch):
     monkeypatch.setenv("SOLVEMETER_MPIEXEC", "no-such-mpiexec")
     with pytest.raises(InputError, match="MPI module"):
         Launcher.find()
+
+
+def test_a_host_is_lost_only_if_it_is_silent_twice(tmp_path):
+    script = """#!/bin/sh
+case "$*" in
+    *"--host b:1"*) mkdir asked && sleep 60 ;;
+    *"--host c:1"*) exit 1 ;;
+esac
+echo is-alive
+"""
+    launcher = Launcher("openmpi", (str(write_program(tmp_path / "mpiexec", script)),))
+    assert launcher.living(HOSTS, timeout_seconds=1) == {"a": 4, "b": 4}
