@@ -80,19 +80,19 @@ class OutsideKills:
                 killer.is_over.set()
             killer.join()
             outcome = _outcome(run, Path(solution))
+        if run.solve.error or (run.solve.restarts and moment != "start"):
+            print(f"{options}, aimed at {moment}: {run.solve.error}; {run.solve.notes}", flush=True)
         self._learn_lengths(run, killer)
         for number, killed_at in enumerate(killer.killed_at):
             where = _moment_of(killed_at, run, killer)
             self.outcomes[f"{where}, second kill" if number else where][outcome] += 1
             self.ending_seconds.append(killer.began["end"] - killed_at)
-        if run.solve.error or (run.solve.restarts and moment != "start"):
-            print(f"{options}, aimed at {moment}: {run.solve.error}; {run.solve.notes}", flush=True)
 
     def _time_within(self, moment: str) -> float:
         return self._draw.uniform(0, median(self._lengths_seconds[moment] or [0.01]))
 
     def _learn_lengths(self, run: RunFile, killer: Killer) -> None:
-        if run.solve.restarts:
+        if run.solve.restarts or run.solve.error:
             return
         for (moment, began), (_, ended) in pairwise(killer.began.items()):
             if moment not in ("solve", "checkpoint", "recover"):
@@ -127,6 +127,8 @@ def _outcome(run: RunFile, solution: Path) -> str:
 def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
     """Where a kill really fell, by the run's own record of its phases."""
     phases, origin = run.tables["phases"], run.provenance.clock_origin
+    if not phases:
+        return "start"
     seconds = unix_seconds - datetime.fromisoformat(origin or "").timestamp()
     begun = phases["phase"][phases["start_seconds"] <= seconds]
     if not len(begun):
