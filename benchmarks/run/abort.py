@@ -18,6 +18,7 @@ from solvemeter.benchmarks.run.tries import Briefing, output_version
 from solvemeter.harness.launch import library
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.resilience.ulfm import is_process_failure
 
 _ABORT_SECONDS = 5
 
@@ -36,10 +37,14 @@ class Abort:
         self._config, self._plan, self._briefing = problem.config, problem.plan, briefing
         self._earlier_output = output_version(problem.config)
 
-    def crash(self, error: Exception) -> NoReturn:
+    def crash(self, error: Exception, is_starting: bool) -> NoReturn:
+        """Until a team stands, any error may come from a collective that a death cut short."""
         if os.environ.get("SOLVEMETER_TRACEBACK"):
             traceback.print_exception(error)
-        if self._config.kills and isinstance(error, MPI.Exception):
+        if self._config.kills and (
+            isinstance(error, MPI.Exception)
+            or (is_starting and is_process_failure(error, self._comm))
+        ):
             self._end("unrecoverable", f"a process died outside the protected solve ({error})")
         self._end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
 

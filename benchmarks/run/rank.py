@@ -42,6 +42,7 @@ def run_rank(
     """Collective. Under the user's own launcher there is no `briefing`. Returns the exit code."""
     parents, abort = join_parents(), Abort(config, comm, reporter, briefing)
     watchdog = Watchdog(config.recovery_timeout_seconds, abort.give_up, config.kills)
+    solve = None
     try:
         if parents and briefing:
             problem, comm = Problem.of(config), parents
@@ -62,7 +63,7 @@ def run_rank(
         abort.remove_logbook()
         return BAD_INPUT
     except Exception as error:
-        abort.crash(error)
+        abort.crash(error, is_starting=solve is None)
     finally:
         watchdog.stop()
     return exit_code

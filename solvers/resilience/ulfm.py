@@ -83,7 +83,7 @@ class UlfmTeam(Team):
         return not self._is_over
 
     def is_process_failure(self, failure: Exception) -> bool:
-        return _is_process_failure(failure, self.grid.comm)
+        return is_process_failure(failure, self.grid.comm)
 
     def regroup(self) -> None:
         self.has_lost_process = True
@@ -123,7 +123,7 @@ class UlfmTeam(Team):
                 result = action(self.everyone)
                 succeeded = True
             except Exception as failure:
-                if not _is_process_failure(failure, self.everyone):
+                if not is_process_failure(failure, self.everyone):
                     raise
                 self.everyone.Revoke()
             if _agree(self.everyone, succeeded):
@@ -219,7 +219,7 @@ def _agree_at_leisure(comm: Comm, poll_seconds: float = 0, vote: bool = True) ->
     return bool(votes)
 
 
-def _is_process_failure(failure: Exception, comm: Comm) -> bool:
+def is_process_failure(failure: Exception, comm: Comm) -> bool:
     """A collective cut short by a death can return garbage and no error, so any error may follow.
 
     The garbage does no harm: nothing is kept until an agreement has shown that all are alive.

@@ -199,6 +199,33 @@ def test_a_revocation_frees_a_rank_that_is_reducing_objects():
     assert python_on_ranks(2, "-c", REVOKING, ulfm=True, timeout=30).stdout == "freed\n"
 
 
+GARBAGE_AT_THE_START = """
+import os, sys, time
+from solvemeter.harness.launch import library
+library.load_library()
+from solvemeter.benchmarks.run import rank, reporting
+from solvemeter.harness.storage.configuration import RunConfig
+
+def prepare(config, comm, briefing):
+    if comm.rank == 1 and sys.argv[1] == "death":
+        os.kill(os.getpid(), 9)
+    for _ in range(20):
+        time.sleep(0.1)
+        library.load_library().COMM_SELF.Iprobe()
+    raise EOFError
+
+rank._prepare = prepare
+rank.run_in_world(RunConfig(output="run.h5", size=9, fault_mode="kill"), reporting.Reporter())
+"""
+
+
+@needs_ulfm
+@pytest.mark.parametrize(("cause", "status"), [("death", "unrecoverable"), ("bug", "failed")])
+def test_an_error_after_a_death_at_the_start_is_not_the_programs_own(cause, status):
+    python_on_ranks(2, "-c", GARBAGE_AT_THE_START, cause, ulfm=True)
+    assert read_run(Path("run.h5")).result.status == status
+
+
 @needs_ulfm
 def test_a_crash_of_the_survivors_leads_to_a_restart():
     with in_background(f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --json") as run:
