@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.harness.launch import processes
 
 from support.campaigns import (
     AWKWARD,
@@ -98,8 +99,7 @@ def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
         submitter.wait(60)
     if mishap == "reboot":
         job = psutil.Process(int((folder / "lock").read_text()))
-        for process in [job, *job.children(recursive=True)]:
-            process.kill()
+        processes.kill_all([job, *job.children(recursive=True)])
     second = {"submitter killed": "running", "reboot": "vanished"}.get(mishap, "cancelled")
     assert statuses("status", path) == ["passed", second]
 

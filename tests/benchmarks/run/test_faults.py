@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 from solvemeter.analysis.phases import phase_totals
-from solvemeter.harness.launch import library
+from solvemeter.harness.launch import library, processes
 from solvemeter.harness.storage.rows import FaultRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
@@ -241,8 +241,7 @@ def test_a_crash_of_the_survivors_leads_to_a_restart():
 def test_a_job_killed_whole_resumes_from_disk(solver):
     with in_background(f"run --solver {solver} {SLOW_RUN} -o run.h5") as run:
         await_checkpoints()
-        for process in [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]:
-            process.kill()
+        processes.kill_all([psutil.Process(run.pid), *processes.descendants(run)])
         assert run.wait(10) == -signal.SIGKILL
     again = f"run --solver {solver} {SLOW_RUN} -o run.h5 --checkpoint-every 100"
     assert "--resume" in refusal(again)
