@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.harness.launch import processes
 from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
@@ -90,10 +89,6 @@ def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
     for host in ("host1", "host2"):
         assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)
     assert (joules["host3"] > 0, result["energy_complete"]) == (True, False)
-    summary, timeline, *_ = run_chapter(Path("run.h5")).blocks
-    assert dict(summary.rows).items() >= {"Hosts": 2, "Restarts": 1}.items()
-    assert "Only the last try" in timeline.text
-    assert "restart" not in {text.get_text() for text in timeline.figure.legends[0].texts}
     result_of("run --size 2400 --grid 1x1 --solution whole.npy")
     np.testing.assert_allclose(np.load("x.npy"), np.load("whole.npy"), atol=1e-8)
 

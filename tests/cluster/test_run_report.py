@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from solvemeter.analysis.report.run_chapter import run_chapter
+from solvemeter.solvers.resilience.disk import checkpoints_in
+
+from support.commands import execute, in_background, wait_until
+
+
+def test_the_report_of_a_restarted_run_says_what_it_shows():
+    saved = "--checkpoint-dir saved --checkpoint-every 20"
+    with in_background(f"run --size 2400 --block 12 --grid 1x3 {saved} -o run.h5") as run:
+        wait_until(lambda: len(checkpoints_in(Path("saved"))) > 1)
+        execute("kill-host", "host3")
+        run.communicate(timeout=120)
+    summary, timeline, *_ = run_chapter(Path("run.h5")).blocks
+    assert dict(summary.rows).items() >= {"Hosts": 2, "Restarts": 1}.items()
+    assert "Only the last try" in timeline.text
+    assert "restart" not in {text.get_text() for text in timeline.figure.legends[0].texts}
