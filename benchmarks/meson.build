@@ -15,7 +15,7 @@ py.install_sources(
   'cli/commands/run.py', 'cli/commands/show.py', 'cli/commands/train.py',
   'figures/__init__.py', 'figures/collecting.py', 'figures/gathering.py', 'figures/killer.py',
   'figures/kills.py', 'figures/loading.py', 'figures/netbatch.py', 'figures/protection.py',
-  'figures/recording.py', 'figures/runs.py', 'figures/scaling.py', 'figures/soak.py',
+  'figures/recording.py', 'figures/runs.py', 'figures/scaling.py', 'figures/soak.py', 'figures/spread.py',
   'figures/verdict.py',
   'peers/__init__.py', 'peers/compare.py', 'peers/contenders.py', 'peers/gemm.py',
   'run/__init__.py', 'run/abort.py', 'run/following.py', 'run/hosts.py', 'run/hpl_dat.py',

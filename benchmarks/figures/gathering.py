@@ -10,7 +10,7 @@ import click
 from mpi4py import MPI
 
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.figures.runs import with_range
+from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness import machine
 from solvemeter.harness.recording import wrapping
 from solvemeter.harness.recording.gathering import save_run

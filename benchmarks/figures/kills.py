@@ -16,7 +16,8 @@ import numpy as np
 
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.killer import Killer
-from solvemeter.benchmarks.figures.runs import run_once, with_range
+from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.systems.generated import GeneratedSystem

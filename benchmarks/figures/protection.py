@@ -11,7 +11,8 @@ from itertools import product
 
 import click
 
-from solvemeter.benchmarks.figures.runs import run_once, with_range
+from solvemeter.benchmarks.figures.runs import run_once
+from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness.storage.rows import FaultRow, PhaseRow, RankPhaseRow, RankRow
 from solvemeter.harness.storage.run_file import RunFile
 

@@ -4,9 +4,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from solvemeter.benchmarks.run.launch import launch
@@ -33,7 +31,3 @@ def cost_of(*words: object) -> tuple[float, float]:
     if process.returncode:
         raise SystemExit(process.returncode)
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
-
-
-def with_range(values: Collection[float]) -> str:
-    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
