@@ -42,6 +42,10 @@ def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
             subtract_gemv(
                 "T", k, m, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading, &c[0, 0], in_c.leading
             )
+        elif n == 1:
+            subtract_gemv(
+                "N", m, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading, &c[0, 0], in_c.leading
+            )
         else:
             # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ aᵀ.
             subtract_gemm(
@@ -95,20 +99,3 @@ def solve_unit_lower(floating[:, :] lower, floating[:, :] b):
         raise ValueError("lower must be stored by columns, and b by rows")
     with nogil:
         substitute_forward(width, columns, &lower[0, 0], in_lower.leading, &b[0, 0], in_b.leading)
-
-
-def solve_upper(floating[:, :] upper, floating[:, :] b):
-    """b ← U⁻¹ b, with U the upper triangle of `upper`; both are stored by rows."""
-    cdef int width = b.shape[0], columns = b.shape[1]
-    if upper.shape[0] != width or upper.shape[1] != width:
-        raise ValueError("the shapes do not match")
-    if width == 0 or columns == 0:
-        return
-    cdef Layout in_upper = layout_of(upper), in_b = layout_of(b)
-    if not (in_upper.by_rows and in_b.by_rows):
-        raise ValueError("upper and b must be stored by rows")
-    with nogil:
-        trsm(
-            "R", "L", "N", "N", columns, width,
-            &upper[0, 0], in_upper.leading, &b[0, 0], in_b.leading,
-        )

@@ -66,6 +66,18 @@ def copy_in_tiles(floating[:, :] target, floating[:, :] source):
                     target[i, j] = source[i, j]
 
 
+def subtract_in_tiles(floating[:, :] target, floating[:, :] source):
+    """target -= source, where one is stored by rows and the other by columns."""
+    cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], tile, i, j
+    if target.shape[0] != rows or target.shape[1] != columns:
+        raise ValueError("the shapes do not match")
+    with nogil:
+        for tile in range((rows + TILE - 1) // TILE):
+            for j in range(columns):
+                for i in range(tile * TILE, min((tile + 1) * TILE, rows)):
+                    target[i, j] -= source[i, j]
+
+
 def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):
     """Write the largest magnitude of each row and each column, in one pass over `a`."""
     cdef Py_ssize_t i, j, tile, lane, columns = a.shape[1], whole = columns // TILE * TILE

@@ -7,13 +7,19 @@ class Observer:
     """Called on every rank. Override what you need; the defaults do nothing."""
 
     def enter_phase(self, name: str) -> None:
-        """The work turns to generate, encode, solve, checkpoint, inject or recover."""
+        """The work turns to generate, encode, solve, checkpoint, inject, recover or refine."""
 
     def reach_step(self, step: int, steps: int) -> None:
         """`step` of the `steps` panels are eliminated. May raise `SimulatedLoss`."""
 
     def reach_middle_of_checkpoint(self) -> None:
         """A periodic checkpoint is partly written. May raise `SimulatedLoss`."""
+
+    def begin_catch_up(self, step: int) -> None:
+        """IMe starts on the columns that its next steps need, after `step` steps."""
+
+    def reach_middle_of_catch_up(self, number: int) -> None:
+        """The catch-up of that number is computed, but not applied. May raise `SimulatedLoss`."""
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         """These ranks were found without their state; recovery comes next."""

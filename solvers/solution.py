@@ -56,10 +56,14 @@ class Solution:
     """`x` has one column per right-hand side, in the solve's precision, and is on every rank.
 
     `pivot_ratio` is the smallest pivot over the largest; near zero it hints at singularity.
-    `verification` is there if the solve was `verified`.
+    `verification` is there if the solve was `verified`. `refinement_steps` counts the solves with
+    the factors that followed the first. `has_single_factors` is false for a mixed solve that fell
+    back on double precision.
     """
 
     x: Reals
     pivot_ratio: float
     was_recovered: bool = False
     verification: Verification | None = None
+    refinement_steps: int = 0
+    has_single_factors: bool = False

@@ -106,6 +106,9 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     errors = {"backward": result.backward_error, "relative": result.relative_error}
     verdict += [f"{kind} error {number(e)}" for kind, e in errors.items() if e is not None]
     yield "Status", f"{result.status}: {', '.join(verdict)}"
+    if result.refinement_steps or (result.precision == "mixed" and result.factor_precision):
+        steps = counted(result.refinement_steps or 0, "step")
+        yield "Refinement", f"{steps}; x is from factors in {result.factor_precision} precision"
     if result.solve_seconds is not None:
         time = number(result.solve_seconds, "s")
         if result.gflops:

@@ -21,9 +21,9 @@ from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.recording.wrapping import wrap
 from solvemeter.harness.storage.atomic import replacing
-from solvemeter.solvers.checks.singularity import require_nonsingular
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
+from solvemeter.solvers.singularity import require_nonsingular
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.solving import solve_on
 
@@ -125,7 +125,7 @@ class MeasuredSolve:
             self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
         except (SingularMatrixError, UnrecoverableError) as error:
             return Outcome.of_error(error, self.observer.log)
-        return Outcome.of_verdict(self.solution.verification, self.observer.log)
+        return Outcome.of_solution(self.solution, self.observer.log)
 
     def _save_progress(self) -> None:
         """Mostly from the watchdog's thread, so that the solve never waits for the disk."""

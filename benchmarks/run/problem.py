@@ -59,12 +59,16 @@ def _schedule(config: RunConfig, plan: Plan) -> list[Fault]:
     faults = schedule_faults(config.faults, config.random_faults, config.fault_seed, plan.ranks)
     interval = 1 if config.mtbf_seconds else plan.checkpoint_interval_steps
     checkpoints = (plan.steps - 1) // interval if plan.takes_checkpoints else 0
+    catch_ups = method_named(config.solver).catch_ups(plan)
     for fault in faults:
         if fault.unit == "step" and fault.when > plan.steps:
             raise InputError(f"a fault is due at step {fault.when}, but there are {plan.steps}")
         if fault.unit == "checkpoint" and not 1 <= fault.when <= checkpoints:
             count = f"this run takes {checkpoints}, counted from 1"
             raise InputError(f"a fault is due in checkpoint {fault.when}, but {count}")
+        if fault.unit == "catch-up" and not 1 <= fault.when <= catch_ups:
+            count = f"this run has {catch_ups}, counted from 1"
+            raise InputError(f"a fault is due in catch-up {fault.when}, but {count}")
     return faults
 
 

@@ -3,17 +3,15 @@
 import math
 from pathlib import Path
 
-import numpy as np
-
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
 from solvemeter.harness.storage.atomic import require_output
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.solvers.distribution.plan import PRECISIONS
 from solvemeter.solvers.resilience.disk import checkpoints_in
 from solvemeter.solvers.systems.stored import StoredSystem
 
+_ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
 _INTERPRETER_BYTES = 60 * 10**6
 
 
@@ -25,7 +23,7 @@ def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
     """
     if not 0 < share < 1:
         raise InputError("a share of memory must lie between 0% and 100%")
-    size = math.isqrt(int(share * memory_bytes) // np.dtype(PRECISIONS[precision]).itemsize)
+    size = math.isqrt(int(share * memory_bytes) // _ENTRY_BYTES[precision])
     return size // 768 * 768 or max(1, size)
 
 

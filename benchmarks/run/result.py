@@ -24,7 +24,7 @@ from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
 from solvemeter.solvers.distribution.plan import Plan, nominal_flops
-from solvemeter.solvers.solution import Verification
+from solvemeter.solvers.solution import Solution, Verification
 
 if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.
     from solvemeter.harness.recording.gathering import Gathered
@@ -40,6 +40,8 @@ class Outcome:
     log: FaultLog
     error: str | None
     check: Verification | None = None
+    refinement_steps: int | None = None
+    factor_precision: str | None = None
 
     @classmethod
     def of_error(cls, error: Exception, log: FaultLog) -> Outcome:
@@ -47,9 +49,12 @@ class Outcome:
         return cls(status, log, str(error))
 
     @classmethod
-    def of_verdict(cls, check: Verification | None, log: FaultLog) -> Outcome:
+    def of_solution(cls, solution: Solution, log: FaultLog) -> Outcome:
+        check = solution.verification
         assert check
-        return cls("passed" if check.passed else "failed", log, check.failure, check)
+        status = "passed" if check.passed else "failed"
+        factor_precision = "single" if solution.has_single_factors else "double"
+        return cls(status, log, check.failure, check, solution.refinement_steps, factor_precision)
 
 
 @dataclass
@@ -98,6 +103,8 @@ def describe_run(
         residual=_worst([row.residual for row in rows]),
         backward_error=_worst([row.backward_error for row in rows]),
         relative_error=_worst([row.relative_error for row in rows]),
+        refinement_steps=last.refinement_steps,
+        factor_precision=last.factor_precision,
         repetitions=len(rows),
         solve_seconds=seconds,
         solve_seconds_spread=spread,

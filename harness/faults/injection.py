@@ -20,6 +20,7 @@ class Loss:
     resumed_step: int | None = None
     recovery_seconds: float | None = None
     redone_seconds: float | None = None
+    during_catch_up: bool = False
 
     @property
     def is_recovered(self) -> bool:
@@ -41,6 +42,7 @@ class FaultLog:
     resumed_from_step: int | None = None
     restart_lost_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
+    is_catching_up: bool = False
 
 
 class FaultInjector(Observer):
@@ -73,14 +75,22 @@ class FaultInjector(Observer):
             log.recovery_began_seconds = self._clock_seconds()
         if name == "checkpoint":
             log.checkpoints_begun += 1
+            # It comes before `reach_step`, which a catch-up has anticipated.
+            log.step, log.is_catching_up = log.step - log.is_catching_up, False
         if name == "solve" and self._earlier_seconds is not None:
             self._count_restart(self._earlier_seconds)
         log.phase = name
 
     def reach_step(self, step: int, steps: int) -> None:
-        self.log.step = step
-        self.log.step_times_seconds[step] = self._clock_seconds()
+        self._reach(step, is_catching_up=False)
         self._inject_first(lambda fault: fault.step(steps) == step, step, False)
+
+    def begin_catch_up(self, step: int) -> None:
+        self._reach(step, is_catching_up=True)
+
+    def reach_middle_of_catch_up(self, number: int) -> None:
+        moment = ("catch-up", number)
+        self._inject_first(lambda fault: (fault.unit, fault.when) == moment, self.log.step, False)
 
     def reach_middle_of_checkpoint(self) -> None:
         moment = ("checkpoint", self.log.checkpoints_begun)
@@ -93,14 +103,15 @@ class FaultInjector(Observer):
         if others := tuple(rank for rank in ranks if rank not in expected):
             in_checkpoint = log.interrupted_phase == "checkpoint"
             step, seconds = log.step + in_checkpoint, log.recovery_began_seconds
-            log.losses.append(Loss(others, step, seconds, False, in_checkpoint))
+            self._add_loss(Loss(others, step, seconds, False, in_checkpoint))
 
     def recover_at(self, step: int) -> None:
         log = self.log
         for loss in self._open_losses():
             loss.resumed_step = step
             loss.recovery_seconds = self._clock_seconds() - log.recovery_began_seconds
-            lost_work_began = log.step_times_seconds.get(step) if step < loss.step else None
+            redoes_work = step < loss.step or loss.during_catch_up
+            lost_work_began = log.step_times_seconds.get(step) if redoes_work else None
             loss.redone_seconds = loss.time_seconds - (lost_work_began or loss.time_seconds)
 
     def resume_at(self, step: int) -> None:
@@ -108,6 +119,14 @@ class FaultInjector(Observer):
 
     def note(self, text: str) -> None:
         self.log.notes.append(text)
+
+    def _reach(self, step: int, is_catching_up: bool) -> None:
+        self.log.step, self.log.is_catching_up = step, is_catching_up
+        self.log.step_times_seconds[step] = self._clock_seconds()
+
+    def _add_loss(self, loss: Loss) -> None:
+        loss.during_catch_up = self.log.is_catching_up
+        self.log.losses.append(loss)
 
     def _count_restart(self, earlier_seconds: float) -> None:
         """Lost is all since the checkpoint that the solve goes on from; without one, every try."""
@@ -131,8 +150,7 @@ class FaultInjector(Observer):
             return
         self._barrier()
         self.log.pending.remove(fault)
-        loss = Loss(fault.ranks, step, self._clock_seconds(), True, in_checkpoint)
-        self.log.losses.append(loss)
+        self._add_loss(Loss(fault.ranks, step, self._clock_seconds(), True, in_checkpoint))
         if self._is_victim is None:
             raise SimulatedLoss(fault.ranks)
         if self._is_victim(fault.ranks):

@@ -9,20 +9,21 @@ from solvemeter.errors import HarnessError
 
 MOST_FAULTS = 10_000
 
-_FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint):(\d+)|([\d.e+-]+)(%?))")
+_FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint|catch-up):(\d+)|([\d.e+-]+)(%?))")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`ranks` are lost together at a "fraction" of the steps, a "step" or a "checkpoint"."""
+    """`ranks` are lost together at a "fraction" of the steps, a "step", a "checkpoint"
+    or a "catch-up"."""
 
     ranks: tuple[int, ...]
     unit: str
     when: float
 
     def step(self, steps: int) -> int | None:
-        """How many steps are done when it strikes; None if it strikes during a checkpoint."""
-        if self.unit == "checkpoint":
+        """How many steps are done when it strikes; None in a checkpoint or a catch-up."""
+        if self.unit in ("checkpoint", "catch-up"):
             return None
         return math.floor(self.when * steps + 1e-9) if self.unit == "fraction" else int(self.when)
 

@@ -21,7 +21,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e300, description="a positive number"
 Line = Annotated[str, Meta(pattern=r"^[^\x00-\x08\x0a-\x1f]+\Z", description="one line of text")]
 Names = tuple[str, ...]
 Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of events")]
-Precision = Literal["single", "double"]
+Precision = Literal["single", "double", "mixed"]
 Policy = Literal["fill", "span"]
 LauncherMake = Literal["openmpi", "mpich", "intel", "pals", "srun"]
 

@@ -90,6 +90,8 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     residual: float | None = None
     backward_error: float | None = None
     relative_error: float | None = None
+    refinement_steps: int | None = None
+    factor_precision: str | None = None
     repetitions: int | None = None
     solve_seconds: float | None = None
     solve_seconds_spread: float | None = None

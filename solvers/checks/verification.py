@@ -57,7 +57,8 @@ def products(system: System, x: Reals, comm: Comm) -> tuple[Doubles, Doubles, fl
         return None
 
     def add(rows: Indices, columns: Indices, a: Doubles) -> None:
-        run = slice(columns[0], columns[-1] + 1)
+        has_gaps = columns[-1] - columns[0] >= len(columns)
+        run = columns if has_gaps else slice(columns[0], columns[-1] + 1)
         ax[rows] += a @ x[run]
         row_sums[rows] += abs(a).sum(axis=1)
         if known is not None:

@@ -26,6 +26,24 @@ def start_broadcast(comm: Comm, buffer: NDArray[Any], root: int) -> "list[MPI.Re
     return [comm.Ibcast(piece, root) for piece in pieces(buffer)] if comm.size > 1 else []
 
 
+def start_send(comm: Comm, buffer: NDArray[Any], target: int, tag: int) -> "list[MPI.Request]":
+    return [comm.Isend(piece, target, tag) for piece in pieces(buffer)]
+
+
+def start_receive(comm: Comm, buffer: NDArray[Any], source: int, tag: int) -> "list[MPI.Request]":
+    return [comm.Irecv(piece, source, tag) for piece in pieces(buffer)]
+
+
+def progress(requests: "list[MPI.Request]") -> None:
+    """MPI need not move a message unless it is called. Finished requests leave the list."""
+    requests[:] = [request for request in requests if not request.Test()]
+
+
+def complete(requests: "list[MPI.Request]") -> None:
+    while requests:
+        requests.pop().Wait()
+
+
 def reduce_to(comm: Comm, buffer: NDArray[Any], root: int, op: "MPI.Op | None" = None) -> None:
     """Combine every rank's buffer into the root's. The default is their sum."""
     for piece in pieces(buffer) if comm.size > 1 else ():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +11,8 @@ import numpy as np
 from solvemeter.errors import InputError
 from solvemeter.solvers.distribution.layout import Axis
 
-PRECISIONS = {"single": np.float32, "double": np.float64}
+#: The type of x in each precision.
+PRECISIONS = {"single": np.float32, "double": np.float64, "mixed": np.float64}
 _LIMITS = {"tolerance": (0, 64), "number of right-hand sides": (1, 100_000), "seed": (0, 2**63 - 1)}
 
 
@@ -49,11 +50,16 @@ class MethodShape(Protocol):
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int: ...
     def spare_position(self, plan: "Plan", spare: int) -> tuple[int, int] | None: ...
-    def work_left(self, rows: float) -> float: ...
+    def work_left(self, share: float) -> float: ...
 
 
 @dataclass(frozen=True)
 class Plan:
+    """`nrhs` right-hand sides are carried through the elimination. With none, it keeps factors.
+
+    `positions` places the compute ranks of a solve in the caller's own arrays.
+    """
+
     method: MethodShape
     size: int
     nrhs: int
@@ -62,12 +68,13 @@ class Plan:
     block: int
     tolerance: int = 0
     checkpointing: Checkpointing = Checkpointing()
+    positions: tuple[tuple[int, int], ...] | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
-            raise InputError(f"the precision must be single or double, not {self.precision!r}")
+            choices = ", ".join(PRECISIONS)
+            raise InputError(f"the precision must be one of {choices}, not {self.precision!r}")
         require_count("size", self.size)
-        require_count("number of right-hand sides", self.nrhs)
         require_count("block size", self.block)
         timing = self.checkpointing.every_steps or self.checkpointing.mtbf_seconds
         if timing and not self.takes_checkpoints:
@@ -81,8 +88,26 @@ class Plan:
         return np.dtype(PRECISIONS[self.precision])
 
     @property
+    def is_mixed(self) -> bool:
+        return self.precision == "mixed"
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.positions is not None
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the table is [Aᵀ; bᵀ]. An array stored by columns is Aᵀ stored by rows."""
+        return self.method.is_transposed or self.is_in_place
+
+    @property
     def steps(self) -> int:
         return -(-self.size // self.block)
+
+    @property
+    def group_width(self) -> int:
+        """The columns of one panel from each process column."""
+        return self.grid[1] * self.block
 
     @property
     def compute_ranks(self) -> int:
@@ -97,6 +122,10 @@ class Plan:
         return self.compute_ranks + self.spare_ranks
 
     @property
+    def keeps_factors(self) -> bool:
+        return self.nrhs == 0
+
+    @property
     def keeps_snapshots(self) -> bool:
         return self.method.keeps_snapshots and self.tolerance > 0
 
@@ -108,20 +137,31 @@ class Plan:
     def checkpoint_interval_steps(self) -> int:
         return self.checkpointing.every_steps or max(1, self.steps // 4)
 
+    def in_single(self) -> "Plan":
+        """The elimination that a mixed solve tries first."""
+        return replace(self, precision="single", nrhs=0)
+
+    def in_double(self) -> "Plan":
+        """The elimination that a mixed solve falls back on."""
+        return replace(self, precision="double")
+
     def panel_columns(self, step: int) -> tuple[int, int]:
         """The first column of a step's panel, and the one after its last."""
         return min(step * self.block, self.size), min((step + 1) * self.block, self.size)
 
+    def panels(self) -> list[tuple[int, int]]:
+        return [self.panel_columns(step) for step in range(self.steps)]
+
     def position(self, rank: int) -> tuple[int, int] | None:
         """A rank's process row and column, or None for a spare that stands outside the grid."""
         if rank < self.compute_ranks:
-            return divmod(rank, self.grid[1])
+            return self.positions[rank] if self.positions else divmod(rank, self.grid[1])
         return self.method.spare_position(self, rank - self.compute_ranks)
 
     def axes(self, row: int, column: int) -> tuple[Axis, Axis]:
         """The table at a position: [A | b], or its transpose."""
         height, width = self.size, self.size + self.nrhs
-        if self.method.is_transposed:
+        if self.is_transposed:
             height, width = width, height
         # A checksum is as wide as the widest array in it, which is that of process column 0.
         column = column if column < self.grid[1] else 0

@@ -55,7 +55,7 @@ class Panels:
 
     def launch(self, grid: Grid, step: int) -> None:
         """Factor the step's panel where it lives, and start it on its way."""
-        self._wait(step % 2)
+        messages.complete(self._requests[step % 2])
         panel, columns = self._panel(step), self._table.columns
         if columns.owns(panel.start) and not grid.is_spare:
             self._factor(grid, panel)
@@ -67,27 +67,22 @@ class Panels:
         panel = self._panel(step)
         # Its senders may read it while it is still on its way to the others.
         if grid.is_spare or not self._table.columns.owns(panel.start):
-            self._wait(step % 2)
+            messages.complete(self._requests[step % 2])
         # Swapping with a finished row would spoil what no checkpoint restores.
         if panel.pivot_rows.min() < panel.start:
             raise MPI.Exception(MPI.ERR_TRUNCATE)
         return panel
 
     def progress(self) -> None:
-        """MPI need not move a non-blocking broadcast unless it is called."""
         for requests in self._requests:
-            requests[:] = [request for request in requests if not request.Test()]
+            messages.progress(requests)
 
     def drain(self) -> None:
-        self._wait(0)
-        self._wait(1)
+        for requests in self._requests:
+            messages.complete(requests)
 
     def wipe(self) -> None:
         arrays.poison(*self._buffers, self._top)
-
-    def _wait(self, slot: int) -> None:
-        while self._requests[slot]:
-            self._requests[slot].pop().Wait()
 
     def _panel(self, step: int) -> Panel:
         table, dtype = self._table, self._table.plan.dtype

@@ -9,55 +9,63 @@ from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Table
+from solvemeter.solvers.elimination.catch_up import CatchUp
 from solvemeter.solvers.elimination.panel import Panel, Panels
 from solvemeter.solvers.elimination.swaps import DistributedSwaps, LocalSwaps
-
-# The update pauses after each strip of rows to keep the next panel moving. The cuts must not
-# depend on timing: GEMM rounds differently at an edge, and a repeated step must repeat its bits.
-_STRIP_ROWS = 1536
+from solvemeter.solvers.elimination.update_strips import update_strips
+from solvemeter.solvers.observer import Observer
 
 
 class Workspace:
     """Every buffer that the loop needs, allocated before it starts."""
 
-    def __init__(self, table: Table) -> None:
-        self.panels = Panels(table)
+    def __init__(self, table: Table, catch_up: CatchUp | None) -> None:
+        self.panels, self.catch_up = Panels(table), catch_up
         self.swaps = LocalSwaps(table) if table.plan.grid[0] == 1 else DistributedSwaps(table)
 
+    def progress(self) -> None:
+        for part in filter(None, (self.panels, self.catch_up)):
+            part.progress()
+
+    def drain(self) -> None:
+        for part in filter(None, (self.panels, self.catch_up)):
+            part.drain()
+
     def wipe(self) -> None:
-        self.panels.wipe()
-        self.swaps.wipe()
+        for part in filter(None, (self.panels, self.catch_up, self.swaps)):
+            part.wipe()
 
 
 @dataclass
 class Pipeline:
     """One pass from the table's current step to the last.
 
-    `between_steps` is called whenever the table is whole. `before_changes` is called in each step
-    after all that it needs has arrived, and before it changes the table.
+    `before_step` is called while the table is whole. `before_changes` is called in each step after
+    all that it needs has arrived, and before it changes the table.
     """
 
     table: Table
     grid: Grid
     workspace: Workspace
-    between_steps: Callable[[], None]
+    observer: Observer
+    before_step: Callable[[], None]
     before_changes: Callable[[], None]
+    _limit: int = 0
     _failure: "MPI.Exception | None" = None
 
-    def panels(self) -> Iterator[Panel]:
-        """Each remaining panel, factored: P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁."""
-        ledger, panels, steps = self.table.ledger, self.workspace.panels, self.table.plan.steps
-        if ledger.step < steps:
+    def panels(self, limit: int) -> Iterator[Panel]:
+        """Each remaining panel before column `limit`, factored: P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁."""
+        ledger, panels, self._limit = self.table.ledger, self.workspace.panels, limit
+        steps = range(ledger.step, -(-limit // self.table.plan.block))
+        if steps:
             panels.launch(self.grid, ledger.step)
-        self.between_steps()
-        while ledger.step < steps:
-            panel = panels.receive(self.grid, ledger.step)
+        for step in steps:
+            self.before_step()
+            panel = panels.receive(self.grid, step)
             yield panel
             ledger.record_step(panel.start, panel.pivot_rows, panel.lu11.diagonal())
             if self._failure:
                 raise self._failure
-            self.between_steps()
-        panels.drain()
 
     def swap(self, panel: Panel, columns: slice) -> Reals:
         """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
@@ -70,7 +78,7 @@ class Pipeline:
         table, next_step = self.table, self.table.ledger.step + 1
         below = table.local[table.rows.span(panel.stop), columns]
         ahead = slice(0, 0)
-        if next_step < table.plan.steps:
+        if panel.stop < self._limit:
             if table.columns.owns(panel.stop) and not self.grid.is_spare:
                 span = table.columns.span(*table.plan.panel_columns(next_step))
                 ahead = slice(span.start - columns.start, span.stop - columns.start)
@@ -78,12 +86,12 @@ class Pipeline:
             with self._finishing_the_step_first():
                 self.workspace.panels.launch(self.grid, next_step)
 
-        for rows in _even_strips(len(below)):
+        for rows in update_strips(len(below), self.grid.along_row.size > 1):
             for rest in (slice(0, ahead.start), slice(ahead.stop, None)):
                 subtract_product(below[rows, rest], panel.l21[rows], pivot_rows[:, rest])
             if not self._failure:
                 with self._finishing_the_step_first():
-                    self.workspace.panels.progress()
+                    self.workspace.progress()
 
     @contextmanager
     def _finishing_the_step_first(self) -> Iterator[None]:
@@ -92,8 +100,3 @@ class Pipeline:
             yield
         except MPI.Exception as failure:
             self._failure = failure
-
-
-def _even_strips(rows: int) -> list[slice]:
-    count = max(1, round(rows / _STRIP_ROWS))
-    return [slice(rows * strip // count, rows * (strip + 1) // count) for strip in range(count)]

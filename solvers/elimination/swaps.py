@@ -4,15 +4,13 @@
 communicate. A rank that dies in between therefore leaves no half-swapped rows behind.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from solvemeter.kernels._rows import copy_rows, swap_rows
 from solvemeter.kernels.arrays import Indices, Reals, allocate, allocate_matrix, poison
-from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.messages import row_datatype
 from solvemeter.solvers.distribution.mpi import MPI, Comm
+from solvemeter.solvers.distribution.packed_rows import PackedRows
 from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.panel import Panel
 
@@ -55,30 +53,6 @@ class LocalSwaps:
         pass
 
 
-@dataclass(frozen=True)
-class _PackedRows:
-    """Rows packed by the process row that they concern."""
-
-    rows: Reals
-    order: Indices
-    counts: list[int]
-    offsets: list[int]
-    own_slots: Indices
-    own_local_rows: Indices
-
-    @classmethod
-    def sort(cls, axis: Axis, global_rows: Indices, buffer: Reals, length: int) -> "_PackedRows":
-        owners, local_rows = axis.locate(global_rows)
-        order = np.argsort(owners, kind="stable")
-        counts = np.bincount(owners, minlength=axis.processes)
-        own_slots = np.flatnonzero(owners[order] == axis.process)
-        rows = buffer[: len(order) * length].reshape(len(order), length)
-        offsets = np.cumsum(counts) - counts
-        return cls(
-            rows, order, counts.tolist(), offsets.tolist(), own_slots, local_rows[order[own_slots]]
-        )
-
-
 class DistributedSwaps:
     """Pivot rows go to every process row; the rows that they displace go to the vacated places."""
 
@@ -92,10 +66,10 @@ class DistributedSwaps:
     def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
         axis, local = self._table.rows, self._table.local[:, columns]
         rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
-        self._rising = rising = _PackedRows.sort(
+        self._rising = rising = PackedRows.sort(
             axis, rising_rows, self._rising_buffer, local.shape[1]
         )
-        self._sinking = sinking = _PackedRows.sort(
+        self._sinking = sinking = PackedRows.sort(
             axis, vacated_rows, self._sinking_buffer, local.shape[1]
         )
         if local.shape[1] == 0:
@@ -106,14 +80,14 @@ class DistributedSwaps:
         if comm.rank == root:
             leaving = axis.locate(sinking_rows[sinking.order])[1]
             copy_rows(sinking.rows, np.arange(len(leaving)), local, leaving)
+        rising.share(comm)
         with row_datatype(local) as row:
-            comm.Allgatherv(MPI.IN_PLACE, [rising.rows, rising.counts, rising.offsets, row])
             if comm.rank == root:
                 packed = [sinking.rows, sinking.counts, sinking.offsets, row]
                 comm.Scatterv(packed, MPI.IN_PLACE, root)
             else:
-                first, count = sinking.offsets[comm.rank], sinking.counts[comm.rank]
-                comm.Scatterv(None, [sinking.rows[first : first + count], count, row], root)
+                own = sinking.of(comm.rank)
+                comm.Scatterv(None, [own, len(own), row], root)
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
         """Swap, and return the pivot rows: in the table on their owner, a copy elsewhere."""
@@ -124,7 +98,7 @@ class DistributedSwaps:
             pivot_rows = local[axis.span(panel.start, panel.stop)]
         else:
             pivot_rows = self._pivot_rows[: panel.width, columns]
-        copy_rows(pivot_rows, rising.order, rising.rows, np.arange(panel.width))
+        rising.unpack(pivot_rows)
         return pivot_rows
 
     def wipe(self) -> None:

@@ -23,16 +23,17 @@ class Method(ABC):
     protection: type[Protection] | None = None
     #: Whether its protection is a snapshot in memory, taken at each checkpoint.
     keeps_snapshots = False
-    #: Whether a recovery changes the rounding errors, so that x may need refining.
-    recovers_inexactly = False
     #: Whether its table is [Aᵀ; bᵀ].
     is_transposed = False
     #: Whether another library does the work, with its own BLAS and unseen MPI calls.
     is_external = False
 
     @abstractmethod
-    def solve(self, system: System, team: Team, observer: Observer) -> Solution:
-        """Collective over an assembled team. Its last phase is "verify"."""
+    def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
+        """Collective over an assembled team. Its last phase is "verify".
+
+        If the solve is `verified`, it may check and refine an x that it has cause to doubt.
+        """
 
     def require_library(self) -> None:  # noqa: B027
         """Raise `InputError` unless it can run on this machine."""
@@ -47,18 +48,27 @@ class Method(ABC):
         """Each of these groups of ranks can lose as many as the tolerance."""
         return [list(range(plan.ranks))]
 
-    def work_left(self, rows: float) -> float:
-        """In proportion to the operations that remain when so many rows have not been pivots."""
-        return rows**3
+    def catch_ups(self, plan: Plan) -> int:
+        return 0
+
+    def work_left(self, share: float) -> float:
+        """The share of the operations that remains, when this share of the rows does."""
+        return share**3
+
+    def buffer_entries(self, plan: Plan) -> int:
+        """What it holds beside the table, on the rank with the largest share."""
+        height, width = (axis.count for axis in plan.axes(0, 0))
+        swaps = 3 * width if plan.grid[0] > 1 else 0
+        return (2 * (height + plan.block) + swaps) * plan.block
 
     def rank_bytes(self, plan: Plan) -> int:
         """What it allocates on the rank with the largest share."""
         height, width = (axis.count for axis in plan.axes(0, 0))
-        tables = 3 if plan.keeps_snapshots else 1
-        panels = 2 * (height + plan.block) * plan.block
-        swaps = 3 * plan.block * width if plan.grid[0] > 1 else 0
-        vectors_bytes = 8 * plan.size * (4 * plan.nrhs + 4)
-        return (tables * height * width + panels + swaps) * plan.dtype.itemsize + vectors_bytes
+        tables = 2.0 if plan.keeps_snapshots else 1.0
+        if plan.is_mixed:  # While it falls back, a spare protects both tables.
+            tables = 2.5 if plan.tolerance else 1.5
+        entries = int(tables * height * width) + self.buffer_entries(plan)
+        return entries * plan.dtype.itemsize + 8 * plan.size * (4 * plan.nrhs + 8)
 
     def plan(
         self,
@@ -72,7 +82,10 @@ class Method(ABC):
     ) -> Plan:
         """Fit a solve to exactly `ranks` ranks, spares included, choosing what was left open."""
         size, checkpointing = system.size, checkpointing or Checkpointing()
+        require_count("number of right-hand sides", system.nrhs)
         require_count("tolerance", tolerance)
+        if precision == "mixed":
+            self.require_factors("mixed precision")
         if tolerance or checkpointing.directory is not None:
             self.require_protection()
         rows, columns = grid or plans.choose_grid(
@@ -97,7 +110,11 @@ class Method(ABC):
         """x, from all of `comm`, with no protection and no observer."""
         team = Team(comm, self.plan(system, comm.size, precision))
         team.assemble()
-        return self.solve(system, team, Observer()).x
+        return self.solve(system, team, Observer(), verified=False).x
+
+    def require_factors(self, purpose: str) -> None:
+        if self.is_external:
+            raise InputError(f"{self.title} does not offer {purpose} here; use lu or ime")
 
     def require_protection(self) -> None:
         if self.protection is None:

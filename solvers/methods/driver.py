@@ -1,22 +1,19 @@
-"""What LU and IMe share: load, protect, eliminate, and recover as often as it takes."""
+"""What LU and IMe share: load, protect, eliminate, solve, and recover as often as it takes."""
 
-import time
-from abc import abstractmethod
 from enum import Enum, auto
 
 import numpy as np
 
 from solvemeter.errors import InputError, SingularMatrixError, UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
-from solvemeter.solvers.distribution import messages
-from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Ledger, Table
-from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
-from solvemeter.solvers.methods.base import Method
+from solvemeter.solvers.elimination.equilibration import equilibrate, measure_equations
+from solvemeter.solvers.elimination.pipeline import Workspace
+from solvemeter.solvers.methods.answering import Answering, SinglePrecisionFailed
+from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
+from solvemeter.solvers.methods.original import Original
 from solvemeter.solvers.observer import Observer, SimulatedLoss
-from solvemeter.solvers.resilience import schedule
-from solvemeter.solvers.resilience.disk import DiskCheckpoints
-from solvemeter.solvers.resilience.protection import Protection
+from solvemeter.solvers.resilience.disk import has_fallback
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
@@ -25,72 +22,74 @@ from solvemeter.solvers.systems.loading import load_system
 _Outcome = Solution | InputError | SingularMatrixError | UnrecoverableError
 
 
-class PanelMethod(Method):
-    """A method that eliminates one panel a step, and can be recovered between any two."""
-
-    protection: type[Protection]
-
-    def prepare(self, table: Table, grid: Grid) -> None:
-        """Change the loaded table before it is protected."""
-
-    @abstractmethod
-    def eliminate(self, table: Table, pipeline: Pipeline) -> None:
-        """Take the steps from the table's own to the last."""
-
-    @abstractmethod
-    def own_part_of_solution(self, table: Table, grid: Grid) -> Doubles:
-        """x is the sum of these over the compute ranks."""
-
-    @abstractmethod
-    def live_blocks(self, table: Table) -> list[Reals]:
-        """What the rest of the solve still reads, and so what a checkpoint on disk holds."""
-
-    def solve(self, system: System, team: Team, observer: Observer) -> Solution:
-        # An overflow shows as a failed residual; a warning from every rank would add nothing.
-        with np.errstate(all="ignore"):
-            outcome = team.conclude(_Solve(self, system, team, observer).run())
-        if isinstance(outcome, Solution):
-            return outcome
-        raise outcome or UnrecoverableError("every rank that knew the solution was lost")
-
-
 class _State(Enum):
     NOT_LOADED = auto()
     WHOLE = auto()
     LOST = auto()
 
 
-class _Solve:
-    def __init__(self, method: PanelMethod, system: System, team: Team, observer: Observer) -> None:
-        self.method, self.system, self.team, self.observer = method, system, team, observer
-        self.plan, self.was_recovered = team.plan, False
-        self.state = _State.LOST if team.is_replacement else _State.NOT_LOADED
-        self.disk = None
-        if self.plan.checkpointing.directory is not None:
-            self.disk = DiskCheckpoints(self.plan, method.live_blocks)
-        self.workspace: Workspace | None = None
-        self.abandoned_workspaces: list[Workspace | None] = []
+class Driver:
+    """A solve in place works in `own_array`, which holds this rank's share of Aᵀ.
 
-    def run(self) -> _Outcome | None:
+    A mixed solve has an `original` beside its single-precision `factorisation`. If it falls back,
+    the original becomes the table of a new one.
+    """
+
+    factorisation: Factorisation
+
+    def __init__(
+        self,
+        method: Elimination,
+        system: System,
+        team: Team,
+        observer: Observer,
+        verified: bool,
+        own_array: Reals | None = None,
+    ) -> None:
+        self.method, self.system, self.team, self.observer = method, system, team, observer
+        self.plan, self._own_array = team.plan, own_array
+        self.answering = Answering(method, system, team, observer, verified)
+        self.original: Original | None = None
+        self._state = _State.LOST if team.is_replacement else _State.NOT_LOADED
+        self._has_fallen_back: bool | None = None  # Unknown until the tables are allocated.
+        self._abandoned_workspaces: list[Workspace | None] = []
+
+    def solve(self, rhs: Doubles | None = None) -> Solution:
+        """For `rhs`, or else for the right-hand sides that the plan carries.
+
+        On a team that is assembled anew, a later call uses the factors of the first.
+        """
+        # An overflow shows as a failed residual; a warning from every rank would add nothing.
+        with np.errstate(all="ignore"):
+            outcome = self.team.conclude(self._attempt_until_done(rhs))
+        if isinstance(outcome, Solution):
+            return outcome
+        raise outcome or UnrecoverableError("every rank that knew the solution was lost")
+
+    def _attempt_until_done(self, rhs: Doubles | None) -> _Outcome | None:
         try:
             if not self.team.await_rank():
                 return None
-            self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
-            self.table = Table(self.plan, self.team.grid.position)
-            protection_type = self.method.protection if self.plan.tolerance else Protection
-            self.protection = protection_type(self.table)
-            while (outcome := self._attempt()) is None:
+            if self._state is not _State.WHOLE:
+                self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
+            was_interrupted = False
+            while (outcome := self._attempt(rhs, was_interrupted)) is None:
+                was_interrupted = True
                 self.team.await_rank()
         except UnrecoverableError as error:
             return error
         self.observer.enter_phase("verify")
         return outcome
 
-    def _attempt(self) -> _Outcome | None:
+    def _attempt(self, rhs: Doubles | None, was_interrupted: bool) -> _Outcome | None:
         """Run until the end, or until ranks are lost."""
+        outcome: _Outcome
         try:
             try:
-                outcome = self._reach_outcome()
+                self._make_whole(was_interrupted)
+                outcome = self._answer(rhs)
+            except (InputError, SingularMatrixError, UnrecoverableError) as error:
+                outcome = error
             except SimulatedLoss as loss:
                 self._simulate_loss(loss)
                 return None
@@ -99,124 +98,147 @@ class _Solve:
             if not self.team.is_process_failure(failure):
                 raise
             self.observer.enter_phase("recover")
-            # Messages that were under way may still arrive in its buffers.
-            self.abandoned_workspaces.append(self.workspace)
-            self.workspace = None
+            if self._has_fallen_back is not None:
+                # Messages that were under way may still arrive in its buffers.
+                self._abandoned_workspaces.append(self.factorisation.workspace)
+                self.factorisation.workspace = None
             self.team.regroup()
             return None
         return outcome
 
-    def _reach_outcome(self) -> _Outcome:
-        if self.workspace is None and self.team.grid.position:
-            self.workspace = Workspace(self.table)
-        states = self.team.grid.comm.allgather(self.state)
+    def _make_whole(self, was_interrupted: bool) -> None:
+        standing = self._state, self._has_fallen_back
+        states, fallbacks = zip(*self.team.grid.comm.allgather(standing), strict=True)
         lost = [rank for rank, state in enumerate(states) if state is _State.LOST]
         if lost:
             self.observer.lose_ranks(lost)
-        try:
-            if _State.NOT_LOADED in states:
-                self._start()
-            else:
-                self._recover(lost)
-            if lost:
-                self.observer.recover_at(self.table.ledger.step)
+        if _State.NOT_LOADED in states:
+            self._start()
+        elif lost or was_interrupted:
+            self._recover(lost, any(fallbacks))
+        if lost:
+            self.observer.recover_at(self.factorisation.table.ledger.step)
+
+    def _answer(self, rhs: Doubles | None) -> Solution:
+        while True:
             self.observer.enter_phase("solve")
-            return self._eliminate()
-        except (InputError, SingularMatrixError, UnrecoverableError) as error:
-            return error
+            if not self.factorisation.is_finished:
+                self.factorisation.eliminate()
+            try:
+                return self.answering.answer(self.factorisation, self.original, rhs)
+            except SinglePrecisionFailed as failure:
+                cause, refinement_steps = failure.args
+            self._fall_back(refinement_steps)
+            self.observer.note(f"{cause}, so the matrix was factored again in double precision")
+
+    def _allocate(self, has_fallen_back: bool) -> None:
+        """The tables that a rank needs before or after a fallback, unless it has them."""
+        plan, grid = self.plan, self.team.grid
+        if self._has_fallen_back is not has_fallen_back:
+            self.original = None
+            if plan.is_mixed and not has_fallen_back:
+                position = None if grid.is_spare else grid.position
+                self.original = Original(Table(plan.in_double(), position, self._own_array))
+                table = Table(plan.in_single(), grid.position)
+            else:
+                table_plan = plan.in_double() if has_fallen_back else plan
+                table = Table(table_plan, grid.position, self._own_array)
+            self.factorisation = self._factorisation_of(table, has_fallen_back)
+            self._has_fallen_back = has_fallen_back
+        self.factorisation.allocate()
+        self.factorisation.is_finished = False
+
+    def _factorisation_of(self, table: Table, is_fallback: bool) -> Factorisation:
+        return Factorisation(self.method, table, self.team, self.observer, is_fallback)
 
     def _start(self) -> None:
         """The only place that reads the input."""
-        table, grid, observer = self.table, self.team.grid, self.observer
-        observer.enter_phase("generate")
-        table.ledger = Ledger.blank(self.plan.size)
-        resumed = self.disk and self.disk.open(self.system, table, grid, observer)
-        if resumed:
-            observer.resume_at(table.ledger.step)
-        else:
-            load_system(self.system, self.plan, grid, table.local)
-        if self.disk and self.plan.checkpointing.force and not resumed:
-            self.disk.clear(grid)  # Only now, so that bad input costs no checkpoint.
+        self.observer.enter_phase("generate")
+        resumed = self._load()
         self.team.synchronise()
 
-        observer.enter_phase("encode" if self.plan.tolerance else "solve")
-        if not resumed:
-            self.method.prepare(table, grid)
+        self.observer.enter_phase("encode" if self.plan.tolerance else "solve")
+        self._prepare(resumed)
         if self.plan.tolerance:
-            self.protection.encode(grid)
+            protection = self.factorisation.protection
+            if self.original:
+                self.original.encode(self.team.grid, protection)
+            protection.encode(self.team.grid)
             self.team.synchronise()
-            self.protection.commit()
-        self.state = _State.WHOLE
+            protection.commit()
+        self._state = _State.WHOLE
 
-    def _recover(self, lost: list[int]) -> None:
-        self.protection.recover(self.team.grid, lost)
+    def _load(self) -> bool:
+        """Returns whether the factorisation goes on from a checkpoint on disk."""
+        grid, options = self.team.grid, self.plan.checkpointing
+        resumes_fallback = self.plan.is_mixed and options.resume and has_fallback(self.plan, grid)
+        self._allocate(resumes_fallback)
+        table, disk = self.factorisation.table, self.factorisation.disk
+        table.ledger = Ledger.blank(self.plan.size)
+        resumed = bool(disk and disk.open(self.system, table, grid, self.observer))
+        if resumed:
+            self.observer.resume_at(table.ledger.step)
+        if resumes_fallback:
+            self.observer.note("it had fallen back on double precision before it was resumed")
+
+        if self.original:
+            self.original.table.ledger = Ledger.blank(
+                self.plan.size, table.ledger.system_fingerprint
+            )
+            table = self.original.table
+        if not self.plan.is_in_place and (self.original or not resumed):
+            load_system(self.system, table.plan, grid, table.local)
+        if disk and options.force and not resumed:
+            disk.clear(grid)  # Only now, so that bad input costs no checkpoint.
+        return resumed
+
+    def _prepare(self, resumed: bool) -> None:
+        table, grid = self.factorisation.table, self.team.grid
+        if self.original:
+            equilibrate(self.original.table, grid)
+        if resumed:
+            return
+        if self.original:
+            self.original.round_into(table, grid)
+        elif self.method.recovers_inexactly or self.plan.is_in_place:
+            equilibrate(table, grid)
+        if self.original or self.plan.is_in_place:
+            measure_equations(table, grid)
+
+    def _recover(self, lost: list[int], has_fallen_back: bool) -> None:
+        self._allocate(has_fallen_back)
+        protection, grid = self.factorisation.protection, self.team.grid
+        protection.recover(grid, lost)
+        if self.original:
+            self.original.recover(grid, protection, lost)
         self.team.synchronise()
-        self.state, self.was_recovered = _State.WHOLE, True
-        self.protection.renew(self.team.grid, lost, self.team.confirm)
+        self._state, self.answering.was_recovered = _State.WHOLE, True
+        protection.renew(grid, lost, self.team.confirm)
 
-    def _eliminate(self) -> Solution:
-        table, grid, plan = self.table, self.team.grid, self.plan
-        self.checkpoint_due = schedule.first_checkpoint_step(plan, table.ledger.step)
-        self.worked_since = table.ledger.step, time.perf_counter()
-        if self.workspace:
-            confirm = self.team.confirm if self.protection.needs_lockstep else lambda: None
-            pipeline = Pipeline(table, grid, self.workspace, self._between_steps, confirm)
-            self.method.eliminate(table, pipeline)
-        else:
-            for step in range(table.ledger.step, plan.steps + 1):
-                table.ledger.step = step
-                self._between_steps()
-
-        # Like LAPACK, elimination goes on past a zero pivot, which keeps the spares in step.
-        smallest, largest = grid.comm.bcast(
-            (table.ledger.smallest_pivot, table.ledger.largest_pivot)
-        )
-        if smallest == 0:
-            raise SingularMatrixError.at_zero_pivot(plan.precision)
-        x = np.zeros((plan.size, plan.nrhs))
-        if not grid.is_spare:
-            x = self.method.own_part_of_solution(table, grid)
-        messages.reduce_to_all(grid.comm, x)
-        pivot_ratio = smallest / largest if largest else np.nan
-        return Solution(x.astype(plan.dtype), pivot_ratio, self.was_recovered)
-
-    def _between_steps(self) -> None:
-        step = self.table.ledger.step
-        self.team.detect_failures()
-        if self.plan.takes_checkpoints and self.checkpoint_due <= step < self.plan.steps:
-            self._checkpoint(step)
-        self.observer.reach_step(step, self.plan.steps)
-
-    def _checkpoint(self, step: int) -> None:
-        grid, halfway = self.team.grid, self.observer.reach_middle_of_checkpoint
+    def _fall_back(self, refinement_steps: int) -> None:
+        """The single-precision table stays protected until all agree that the original is."""
+        assert self.original
+        grid = self.team.grid
+        self.observer.enter_phase("encode" if self.plan.tolerance else "solve")
+        own_array = None if grid.is_spare else self.original.table.local
+        table = Table(self.plan.in_double(), grid.position, own_array)
+        table.ledger = self.factorisation.table.ledger.before_elimination()
+        table.ledger.refinement_steps = refinement_steps
+        in_double = self._factorisation_of(table, is_fallback=True)
+        in_double.protection.encode(grid)
         self.team.synchronise()
-        self.observer.enter_phase("checkpoint")
-        began = time.perf_counter()
-        if self.disk:
-            self.protection.checkpoint(grid, lambda: None)
-            self.disk.write(self.table, grid, halfway)
-        else:
-            self.protection.checkpoint(grid, halfway)
-        self.team.synchronise()
-        self.protection.commit()
-
-        previous_step, work_began = self.worked_since
-        due = schedule.next_checkpoint_step(
-            self.plan, previous_step, step, began - work_began, time.perf_counter() - began
-        )
-        self.checkpoint_due = grid.comm.bcast(due)
-        self.worked_since = step, time.perf_counter()
-        self.observer.enter_phase("solve")
+        self.factorisation, self.original, self._has_fallen_back = in_double, None, True
+        in_double.allocate()
+        in_double.protection.commit()
 
     def _simulate_loss(self, loss: SimulatedLoss) -> None:
         """The process stands in for its own replacement."""
         self.observer.enter_phase("inject")
-        if self.workspace:
-            self.workspace.panels.drain()
+        if self.factorisation.workspace:
+            self.factorisation.workspace.drain()
         if self.team.rank in loss.ranks:
-            self.state = _State.LOST
-            for state in (self.table, self.workspace, self.protection):
-                if state:
-                    state.wipe()
+            self._state = _State.LOST
+            for state in filter(None, (self.factorisation, self.original)):
+                state.wipe()
         self.team.synchronise()
         self.observer.enter_phase("recover")

@@ -28,7 +28,7 @@ class Scalapack(Method):
     def require_library(self) -> None:
         load_scalapack()
 
-    def solve(self, system: System, team: Team, observer: Observer) -> Solution:
+    def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
         plan, grid = team.plan, team.grid
         observer.note(_BURSTS_NOTE)
         if is_mkl():
@@ -58,7 +58,7 @@ class Scalapack(Method):
         team.conclude(None)
         if has_zero_pivot or not largest:
             raise SingularMatrixError.at_zero_pivot(plan.precision)
-        return Solution(x, smallest / largest)
+        return Solution(x, smallest / largest, has_single_factors=plan.precision == "single")
 
 
 def _gesv(context: int, plan: Plan, table: Reals) -> bool:

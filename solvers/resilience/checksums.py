@@ -12,6 +12,8 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import Table, strips
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
@@ -26,10 +28,15 @@ class Checksums(Protection):
         super().__init__(table)
         self._spares, self._width = table.plan.tolerance, table.plan.grid[1]
         self._weights = checksum_weights(self._spares, self._width)
+        self._full_length = table.plan.axes(0, 0)[1].count
+
+    def group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
+        positions = filter(None, map(self.table.plan.position, ranks))
+        own_row = self.table.rows.process
+        return grid.along_row, [column for row, column in positions if row == own_row]
 
     def encode(self, grid: Grid) -> None:
-        live = self.table.unpivoted_rows()
-        self._encode(grid, range(self._spares), live, live)
+        self._encode(grid, range(self._spares), self.table.local, self.table.local)
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
         table = self.table
@@ -44,11 +51,11 @@ class Checksums(Protection):
         if grid.comm.rank in lost:
             table.ledger = ledger
 
-        lost_here = [column for row, column in positions if row == table.rows.process]
-        live = table.unpivoted_rows()
+        _, lost_here = self.group(grid, lost)
+        local = table.local
         for member, coefficients in checksum_combinations(self._weights, lost_here).items():
-            self._combine(grid, member, coefficients, live, live)
-        self._encode(grid, [m - self._width for m in lost_here if m >= self._width], live, live)
+            _combine(grid.along_row, member, coefficients, local, local, self._full_length)
+        self._encode(grid, [m - self._width for m in lost_here if m >= self._width], local, local)
 
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
         """Encode the surviving spares again, where a row has more of them than it needed.
@@ -61,7 +68,7 @@ class Checksums(Protection):
         if not stale_rows:
             return
         is_stale = self.table.rows.process in stale_rows
-        for part in np.array_split(self.table.unpivoted_rows(), _RENEWAL_PARTS):
+        for part in np.array_split(self.table.local, _RENEWAL_PARTS):
             renewed = np.empty_like(part) if is_stale and grid.is_spare else part
             if is_stale:
                 self._encode(grid, range(self._spares), part, renewed)
@@ -79,24 +86,31 @@ class Checksums(Protection):
     def _encode(self, grid: Grid, spares: Sequence[int], rows: Reals, result: Reals) -> None:
         for spare in spares:
             coefficients = np.pad(self._weights[spare], (0, self._spares))
-            self._combine(grid, self._width + spare, coefficients, rows, result)
+            target = self._width + spare
+            _combine(grid.along_row, target, coefficients, rows, result, self._full_length)
 
-    def _combine(
-        self, grid: Grid, target: int, coefficients: Doubles, rows: Reals, result: Reals
-    ) -> None:
-        """The `result` of member `target` ← Σ coefficients[member]·(`rows` of member)."""
-        plan, comm = self.table.plan, grid.along_row
-        own_length, full_length = rows.shape[1], plan.axes(0, 0)[1].count
-        weight = plan.dtype.type(coefficients[comm.rank])
-        cuts = strips(len(rows), full_length)
-        buffer = np.zeros((cuts[0].stop if cuts else 0, full_length), plan.dtype)
-        for strip in cuts:
-            term = buffer[: strip.stop - strip.start]
-            # A lost rank holds NaN, which a weight of zero would not remove.
-            if weight:
-                np.multiply(rows[strip], weight, out=term[:, :own_length])
-            elif comm.rank == target:
-                term[:] = 0
-            messages.reduce_to(comm, term, target)
-            if comm.rank == target:
-                result[strip] = term[:, :own_length]
+
+def encode_onto_spares(plan: Plan, grid: Grid, block: Reals) -> None:
+    """Each spare's `block` ← the checksum of those of its process row, which have its shape."""
+    for spare, weights in enumerate(checksum_weights(plan.tolerance, plan.grid[1])):
+        coefficients = np.pad(weights, (0, plan.tolerance))
+        _combine(grid.along_row, plan.grid[1] + spare, coefficients, block, block, block.shape[1])
+
+
+def _combine(
+    comm: Comm, target: int, coefficients: Doubles, rows: Reals, result: Reals, full_length: int
+) -> None:
+    """The `result` of member `target` ← Σ coefficients[member]·(`rows` of member)."""
+    own_length, weight = rows.shape[1], rows.dtype.type(coefficients[comm.rank])
+    cuts = strips(len(rows), full_length)
+    buffer = np.zeros((cuts[0].stop if cuts else 0, full_length), rows.dtype)
+    for strip in cuts:
+        term = buffer[: strip.stop - strip.start]
+        # A lost rank holds NaN, which a weight of zero would not remove.
+        if weight:
+            np.multiply(rows[strip], weight, out=term[:, :own_length])
+        elif comm.rank == target:
+            term[:] = 0
+        messages.reduce_to(comm, term, target)
+        if comm.rank == target:
+            result[strip] = term[:, :own_length]

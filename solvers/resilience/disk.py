@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,12 @@ from solvemeter.solvers.distribution.table import Ledger, Table, strips
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEPT = 2
 _MANIFEST = "manifest.json"
 _LEDGER = "ledger.bin"
+_FALLBACK = "double"
+_PROGRESS = ("step", "window", "refinement_steps", "has_retired_rows")
 
 
 def checkpoints_in(directory: Path) -> list[Path]:
@@ -33,12 +34,22 @@ def checkpoints_in(directory: Path) -> list[Path]:
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
 
 
+def has_fallback(plan: Plan, grid: Grid) -> bool:
+    """Whether a mixed solve has left checkpoints of its second elimination. Collective."""
+    directory = Path(plan.checkpointing.directory or "") / _FALLBACK
+    return bool(grid.comm.bcast(None if grid.comm.rank else checkpoints_in(directory)))
+
+
 class DiskCheckpoints:
     """Each compute rank writes its own file; rank 0 adds the manifest and renames the folder."""
 
-    def __init__(self, plan: Plan, live_blocks: Callable[[Table], list[Reals]]) -> None:
+    def __init__(
+        self, plan: Plan, live_blocks: Callable[[Table], list[Reals]], is_fallback: bool = False
+    ) -> None:
         self._plan, self._live_blocks = plan, live_blocks
         self._directory = Path(plan.checkpointing.directory or "")
+        if is_fallback:
+            self._directory /= _FALLBACK
 
     def open(self, system: System, table: Table, grid: Grid, observer: Observer) -> bool:
         """Refuse another problem's checkpoints. Returns whether the table was resumed from one."""
@@ -54,12 +65,13 @@ class DiskCheckpoints:
                 return True
             observer.note(f"the checkpoint {path} is damaged, and was passed over")
         observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
-        table.ledger = replace(Ledger.blank(self._plan.size), system_fingerprint=fingerprint)
+        table.ledger = Ledger.blank(self._plan.size, fingerprint)
         return False
 
     def clear(self, grid: Grid) -> None:
-        for path in checkpoints_in(self._directory) if grid.comm.rank == 0 else ():
-            shutil.rmtree(path)
+        for directory in (self._directory / _FALLBACK, self._directory):
+            for path in checkpoints_in(directory) if grid.comm.rank == 0 else ():
+                shutil.rmtree(path)
 
     def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> None:
         comm, ledger = grid.comm, table.ledger
@@ -76,9 +88,9 @@ class DiskCheckpoints:
 
         body = {
             "problem": _describe_problem(self._plan, ledger.system_fingerprint),
-            "step": ledger.step,
+            **{name: getattr(ledger, name) for name in _PROGRESS},
             "pivots": [ledger.smallest_pivot.hex(), ledger.largest_pivot.hex()],
-            "ledger_crc32": _write(partial / _LEDGER, _arrays(ledger)),
+            "ledger_crc32": _write(partial / _LEDGER, _arrays(ledger, FORMAT_VERSION)),
             "rank_crc32": checksums[: table.plan.compute_ranks],
         }
         manifest = {"format_version": FORMAT_VERSION, "crc32": _checksum(body), "checkpoint": body}
@@ -111,10 +123,15 @@ class DiskCheckpoints:
         return found
 
     def _read(self, path: Path, manifest: dict[str, Any], table: Table, grid: Grid) -> bool:
-        saved, ledger, rank = manifest["checkpoint"], table.ledger, grid.comm.rank
-        ledger.step = saved["step"]
+        saved, version, rank = manifest["checkpoint"], manifest["format_version"], grid.comm.rank
+        if version < 3:  # IMe updated every column at each step, and dropped the retired rows.
+            saved = {"window": self._plan.size, "refinement_steps": 0, **saved}
+            saved["has_retired_rows"] = False
+        table.ledger = ledger = Ledger.blank(self._plan.size, table.ledger.system_fingerprint)
+        for name in _PROGRESS:
+            setattr(ledger, name, saved[name])
         ledger.smallest_pivot, ledger.largest_pivot = map(float.fromhex, saved["pivots"])
-        return _read(path / _LEDGER, _arrays(ledger)) == saved["ledger_crc32"] and (
+        return _read(path / _LEDGER, _arrays(ledger, version)) == saved["ledger_crc32"] and (
             grid.is_spare
             or _read(path / _rank_file(rank), self._live_blocks(table)) == saved["rank_crc32"][rank]
         )
@@ -148,8 +165,11 @@ def _rank_file(rank: int) -> str:
     return f"rank-{rank:06d}.bin"
 
 
-def _arrays(ledger: Ledger) -> list[NDArray[Any]]:
-    return [ledger.row_order[None], ledger.unknown_scales[None]]
+def _arrays(ledger: Ledger, version: int) -> list[NDArray[Any]]:
+    vectors: list[NDArray[Any]] = [ledger.row_order, ledger.unknown_scales]
+    if version >= 3:
+        vectors += [ledger.equation_scales, ledger.equation_norms, ledger.pivot_rows]
+    return [vector[None] for vector in vectors]
 
 
 def _checksum(body: dict[str, Any]) -> int:

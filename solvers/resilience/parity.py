@@ -1,9 +1,13 @@
-"""LU's protection: snapshots on the compute ranks, and their Reed-Solomon parity on the spares.
+"""LU's protection: a snapshot on each compute rank, and their Reed-Solomon parity on the spares.
 
-A checkpoint at column k, after one at column j, has two new segments on each rank:
+A checkpoint at column k, after one at column j, has these new segments on each rank:
 
-    finished rows   [j:k, j:]   never change again, so only their parity is kept
-    trailing        [k:, k:]    copied into one of two slots, while the other stays valid
+    rows of U      [j:k, j:]   never change again, so only their parity is kept
+    columns of L   [k:, j:k]   likewise, where the factors are kept
+    trailing       [k:, k:]    copied into the snapshot
+
+The new parity is computed from the table itself, and the spares hold it beside the old. Only when
+all have agreed on it is the snapshot overwritten, so there is one valid checkpoint at all times.
 """
 
 import copy
@@ -11,28 +15,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
-
 from solvemeter.errors import UnrecoverableError
-from solvemeter.kernels._parity import FIELD_SIZE, STRIPE_BYTES, scale_stripes
-from solvemeter.kernels.arrays import Bytes, Reals, allocate_bytes, poison
-from solvemeter.solvers.distribution import messages
+from solvemeter.kernels._parity import FIELD_SIZE
+from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Ledger, Table
+from solvemeter.solvers.resilience.erasure import Segment
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
-from solvemeter.solvers.resilience.weights import parity_combinations
 
-_CHUNK_BYTES = 256 * STRIPE_BYTES
-
-Combinations = dict[int, list[int]]
+_Range = tuple[int, int | None]
 
 
 @dataclass(frozen=True)
 class _Checkpoint:
     ledger: Ledger
-    boundaries: list[int]  # The first row of each finished segment, then of the trailing one.
-    slot: int
+    boundaries: list[int]  # The first column of each finished stretch, then of the trailing one.
+    finished: list[Segment]
+    trailing: Segment
 
 
 class Parity(Protection):
@@ -40,111 +39,86 @@ class Parity(Protection):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)
-        plan = table.plan
-        spares = range(plan.compute_ranks, plan.ranks)
-        self._encoding = parity_combinations(plan.compute_ranks, plan.tolerance, spares)
-        self._slots = [allocate_bytes(self._segment_bytes(0, plan.size)) for _ in range(2)]
-        self._chunk = allocate_bytes(_CHUNK_BYTES)
-        self._finished_parity: dict[int, Bytes] = {}
+        self._spares = table.plan.tolerance
+        self._snapshot: Reals | None = None
         self._committed: _Checkpoint | None = None
         self._pending: _Checkpoint | None = None
+
+    def allocate(self) -> None:
+        if self._snapshot is None:
+            self._snapshot = allocate(self.table.local.size, self.table.plan.dtype)
 
     def encode(self, grid: Grid) -> None:
         self._committed = None
         self.checkpoint(grid, lambda: None)
 
     def checkpoint(self, grid: Grid, halfway: Callable[[], None]) -> None:
-        plan, previous = self.table.plan, self._committed
+        previous, self._pending = self._committed, None
         ledger = grid.comm.bcast(self.table.ledger)
-        boundaries = previous.boundaries if previous else [0]
-        slot = 1 - previous.slot if previous else 0
-        start = plan.panel_columns(ledger.step)[0]
+        boundaries, finished = (previous.boundaries, previous.finished) if previous else ([0], [])
+        start = self.table.plan.panel_columns(ledger.step)[0]
         if start > boundaries[-1]:
-            self._code_finished(grid, boundaries[-1], start, self._slots[slot], self._encoding)
-            boundaries = [*boundaries, start]
-
-        snapshot = self._slots[slot][: self._segment_bytes(start, plan.size)]
-        if not grid.is_spare:
-            trailing = self._block(start, plan.size)
-            _as_matrix(snapshot, trailing)[:] = trailing
-            snapshot[trailing.nbytes :] = 0
+            newly_finished = self._finished(boundaries[-1], start)
+            for segment in newly_finished:
+                segment.encode(grid.comm, self._spares)
+            boundaries, finished = [*boundaries, start], finished + newly_finished
         halfway()
-        self._combine(grid, snapshot, self._encoding)
-        self._pending = _Checkpoint(ledger, boundaries, slot)
+        trailing = self._trailing(start)
+        trailing.encode(grid.comm, self._spares)
+        self._pending = _Checkpoint(ledger, boundaries, finished, trailing)
 
     def commit(self) -> None:
-        self._committed = self._pending
+        self._committed, self._pending = self._pending, None
+        assert self._committed
+        trailing = self._committed.trailing
+        live, trailing.block = trailing.block, self._snapshot_like(trailing.block)
+        trailing.block[:] = live
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
-        plan = self.table.plan
-        if len(lost) > plan.tolerance:
+        if len(lost) > self._spares:
             raise UnrecoverableError(
-                f"{describe_ranks(lost)} lost together, but the tolerance is {plan.tolerance}"
+                f"{describe_ranks(lost)} lost together, but the tolerance is {self._spares}"
             )
-        received = grid.comm.bcast(self._committed, first_survivor(grid, lost))
-        self._committed = saved = received if grid.comm.rank in lost else self._committed
+        saved, self._pending = self._committed, None
+        outline = saved and (saved.ledger, saved.boundaries)
+        outline = grid.comm.bcast(outline, first_survivor(grid, lost))
+        if grid.comm.rank in lost:
+            self._committed = saved = self._to_be_restored(*outline)
         assert saved
-        combinations = parity_combinations(plan.compute_ranks, plan.tolerance, lost)
-        for start, stop in pairwise(saved.boundaries):
-            self._code_finished(grid, start, stop, self._slots[1 - saved.slot], combinations)
-
-        start = saved.boundaries[-1]
-        snapshot = self._slots[saved.slot][: self._segment_bytes(start, plan.size)]
-        self._combine(grid, snapshot, combinations)
-        if not grid.is_spare:
-            trailing = self._block(start, plan.size)
-            trailing[:] = _as_matrix(snapshot, trailing)
+        for segment in (*saved.finished, saved.trailing):
+            segment.restore(grid.comm, self._spares, lost)
+        self._trailing(saved.boundaries[-1]).block[:] = saved.trailing.block
         self.table.ledger = copy.deepcopy(saved.ledger)
 
     def wipe(self) -> None:
-        poison(*self._slots, self._chunk, *self._finished_parity.values())
+        if self._snapshot is not None:
+            poison(self._snapshot)
         self._committed = self._pending = None
 
-    def _code_finished(
-        self, grid: Grid, start: int, stop: int, scratch: Bytes, combinations: Combinations
-    ) -> None:
-        """Compute a segment of finished rows, or its parity, on the ranks in `combinations`."""
-        length, is_target = self._segment_bytes(start, stop), grid.comm.rank in combinations
-        if grid.is_spare:
-            if is_target:
-                self._finished_parity[start] = np.empty(length, np.uint8)
-            self._combine(grid, self._finished_parity[start], combinations)
-            return
-        block, packed = self._block(start, stop), scratch[:length]
-        if not is_target:
-            _as_matrix(packed, block)[:] = block
-            packed[block.nbytes :] = 0
-        self._combine(grid, packed, combinations)
-        if is_target:
-            block[:] = _as_matrix(packed, block)
+    def _to_be_restored(self, ledger: Ledger, boundaries: list[int]) -> _Checkpoint:
+        finished = [each for bounds in pairwise(boundaries) for each in self._finished(*bounds)]
+        trailing = self._trailing(boundaries[-1])
+        trailing.block = self._snapshot_like(trailing.block)
+        return _Checkpoint(ledger, boundaries, finished, trailing)
 
-    def _combine(self, grid: Grid, segment: Bytes, combinations: Combinations) -> None:
-        """The segment of each rank in `combinations` ← Σ coefficients[rank]·(segment of rank)."""
-        comm = grid.comm
-        for start in range(0, len(segment), _CHUNK_BYTES):
-            own = segment[start : start + _CHUNK_BYTES]
-            term = self._chunk[: len(own)]
-            for target, coefficients in combinations.items():
-                if coefficients[comm.rank] == 1:
-                    messages.reduce_to(comm, own, target, MPI.BXOR)
-                    continue
-                scale_stripes(term, own, coefficients[comm.rank])
-                messages.reduce_to(comm, term, target, MPI.BXOR)
-                if comm.rank == target:
-                    own[:] = term
+    def _snapshot_like(self, block: Reals) -> Reals:
+        self.allocate()
+        assert self._snapshot is not None
+        return self._snapshot[: block.size].reshape(block.shape)
 
-    def _block(self, start: int, stop: int) -> Reals:
-        table = self.table
-        return table.local[table.rows.span(start, stop), table.columns.span(start)]
+    def _finished(self, start: int, stop: int) -> list[Segment]:
+        u, lower = self._segment((start, stop), (start, None)), ((stop, None), (start, stop))
+        return [u, self._segment(*lower)] if self.table.plan.keeps_factors else [u]
 
-    def _segment_bytes(self, start: int, stop: int) -> int:
-        """The length of the longest rank's segment, in whole stripes."""
-        plan = self.table.plan
-        rows = (plan.axes(row, 0)[0].span(start, stop) for row in range(plan.grid[0]))
-        columns = (plan.axes(0, column)[1].span(start) for column in range(plan.grid[1]))
-        height, width = (max(span.stop - span.start for span in axis) for axis in (rows, columns))
-        return -(-height * width * plan.dtype.itemsize // STRIPE_BYTES) * STRIPE_BYTES
+    def _trailing(self, start: int) -> Segment:
+        return self._segment((start, None), (start, None))
 
-
-def _as_matrix(packed: Bytes, like: Reals) -> Reals:
-    return packed[: like.nbytes].view(like.dtype).reshape(like.shape)
+    def _segment(self, rows: _Range, columns: _Range) -> Segment:
+        table, plan = self.table, self.table.plan
+        row_spans = (plan.axes(row, 0)[0].span(*rows) for row in range(plan.grid[0]))
+        column_spans = (plan.axes(0, column)[1].span(*columns) for column in range(plan.grid[1]))
+        height, width = (
+            max(s.stop - s.start for s in spans) for spans in (row_spans, column_spans)
+        )
+        block = table.local[table.rows.span(*rows), table.columns.span(*columns)]
+        return Segment((height, width), block)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.table import Table
 
 
@@ -16,6 +17,13 @@ class Protection:
 
     def __init__(self, table: Table) -> None:
         self.table = table
+
+    def allocate(self) -> None:
+        """Take the memory that it will need, so that no timed phase has to."""
+
+    def group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
+        """The ranks that this one shares its spares with, and the places of `ranks` among them."""
+        return grid.comm, list(ranks)
 
     def encode(self, grid: Grid) -> None:
         """Start protecting the table as it is now."""

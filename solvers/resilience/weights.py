@@ -17,7 +17,7 @@ _LOSSES_TRIED_PER_SIZE = 500
 @cache
 def checksum_weights(spares: int, width: int) -> Doubles:
     """w[spare, process column]: of several Gaussian draws, the one whose worst loss is mildest."""
-    if min(spares, width) == 1:
+    if min(spares, width) <= 1:
         return np.ones((spares, width))
     # RandomState's streams are frozen, so every NumPy release finds the same weights.
     random = np.random.RandomState(spares * 1_000_003 + width)

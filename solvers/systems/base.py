@@ -49,7 +49,7 @@ class System(ABC):
         return collectively(comm, self.identity)
 
     def divide(self, comm: Comm) -> list[Block]:
-        """This rank's share of a pass over the matrix, as small blocks without gaps. Collective."""
+        """This rank's share of a pass over the matrix, as small blocks. Collective."""
         rows, columns = own_lines(self.size, comm.rank, comm.size), np.arange(self.size)
         return [(rows[strip], columns) for strip in strips(len(rows), self.size)]
 

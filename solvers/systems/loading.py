@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
@@ -14,8 +15,8 @@ from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.systems.base import System
 
-#: Entries of A, after the row and the column of the first. They lie side by side on their owner.
-_Piece = tuple[int, int, Doubles]
+#: Local rows and columns of the rank that it is for, and the entries of A there.
+_Piece = tuple[Indices, Indices, Doubles]
 
 
 def load_system(system: System, plan: Plan, grid: Grid, table: Reals) -> None:
@@ -27,7 +28,7 @@ class _Loader:
     def __init__(self, system: System, plan: Plan, grid: Grid, table: Reals) -> None:
         self._system, self._plan, self._grid = system, plan, grid
         self._share, axes = table, plan.axes(*grid.position or (0, 0))
-        if plan.method.is_transposed:
+        if plan.is_transposed:
             self._share, axes = table.T, axes[::-1]
         self._equations, self._unknowns = axes
         self._rows = self._equations.owned()
@@ -51,8 +52,11 @@ class _Loader:
 
     def _read_vectors(self) -> tuple[Doubles | None, Doubles | None]:
         """b, or else the x* that it is to be made from."""
+        if self._plan.nrhs == 0:
+            return self._products[self._rows], None
         if (rhs := self._system.rhs(self._rows)) is not None:
-            self._require_finite("right-hand side", rhs, self._rows, np.arange(self._plan.nrhs))
+            places = self._rows, np.arange(self._plan.nrhs)
+            require_finite("right-hand side", rhs, *places, self._plan.dtype)
             return rhs, None
         if (known := self._system.known_solution()) is None:
             raise InputError("the system has no right-hand side; define rhs or known_solution")
@@ -60,7 +64,7 @@ class _Loader:
 
     def _read(self, rows: Indices, columns: Indices) -> Doubles:
         entries = np.asarray(self._system.entries(rows, columns))
-        self._require_finite("matrix", entries, rows, columns)
+        require_finite("matrix", entries, rows, columns, self._plan.dtype)
         if self._known is not None:
             self._products[rows] += entries @ self._known[columns]
         return entries
@@ -71,39 +75,42 @@ class _Loader:
             self._share[strip, : len(columns)] = self._read(rows[strip], columns)
 
     def _read_and_send(self) -> None:
-        """A rank's own blocks lie all over a file, so each reads one stretch of it for all."""
+        """Each rank reads what it can best, such as one stretch of a file, for all."""
         comm = self._grid.comm
         blocks = self._system.divide(comm)
         for turn in range(comm.allreduce(len(blocks), MPI.MAX)):
             pieces = collectively(comm, partial(self._cut_up, blocks[turn : turn + 1]))
-            for row, column, entries in filter(None, comm.alltoall(pieces)):
-                top, left = self._equations.before(row), self._unknowns.before(column)
-                self._share[top : top + entries.shape[0], left : left + entries.shape[1]] = entries
+            for rows, columns, entries in filter(None, comm.alltoall(pieces)):
+                self._share[np.ix_(rows, columns)] = entries
 
     def _cut_up(self, blocks: list[tuple[Indices, Indices]]) -> list[_Piece | None]:
         """A piece of the block for each rank that owns some of it."""
         pieces: list[_Piece | None] = [None] * self._plan.ranks
         for rows, columns in blocks:
             entries = self._read(rows, columns)
-            row_owners, _ = self._equations.locate(rows)
-            column_owners, _ = self._unknowns.locate(columns)
+            row_owners, local_rows = self._equations.locate(rows)
+            column_owners, local_columns = self._unknowns.locate(columns)
             for i in np.unique(row_owners):
                 own_rows = entries[row_owners == i]
                 for j in np.unique(column_owners):
-                    place = (j, i) if self._plan.method.is_transposed else (i, j)
+                    place = (j, i) if self._plan.is_transposed else (i, j)
                     piece = own_rows.compress(column_owners == j, axis=1)
                     pieces[np.ravel_multi_index(place, self._plan.grid)] = (
-                        rows[0],
-                        columns[0],
+                        local_rows[row_owners == i],
+                        local_columns[column_owners == j],
                         piece,
                     )
         return pieces
 
-    def _require_finite(self, what: str, block: Doubles, rows: Indices, columns: Indices) -> None:
-        largest = float(np.finfo(self._plan.dtype).max)
-        if not block.size or -largest <= block.min() <= block.max() <= largest:
-            return
-        row, column = np.argwhere(~(abs(block) <= largest))[0]
-        value, place = block[row, column], f"row {rows[row] + 1}, column {columns[column] + 1}"
-        remedy = "use double precision" if np.isfinite(value) else "every entry must be finite"
-        raise InputError(f"the {what} has {value:g} in {place}; {remedy}")
+
+def require_finite(
+    what: str, block: Reals, rows: Indices, columns: Indices, dtype: DTypeLike
+) -> None:
+    """Raise `InputError` at the first entry that `dtype` cannot hold."""
+    largest = float(np.finfo(np.dtype(dtype)).max)
+    if not block.size or -largest <= block.min() <= block.max() <= largest:
+        return
+    row, column = np.argwhere(~(abs(block) <= largest))[0]
+    value, place = block[row, column], f"row {rows[row] + 1}, column {columns[column] + 1}"
+    remedy = "use double precision" if np.isfinite(value) else "every entry must be finite"
+    raise InputError(f"the {what} has {value:g} in {place}; {remedy}")

@@ -7,11 +7,14 @@ from .errors import UnrecoverableError as UnrecoverableError
 from .harness.recording.session import Session as Session
 from .solvers.checks.verification import verify as verify
 from .solvers.distribution.plan import Checkpointing as Checkpointing
+from .solvers.factors import Factors as Factors
 from .solvers.observer import Observer as Observer
 from .solvers.observer import SimulatedLoss as SimulatedLoss
 from .solvers.solution import Solution as Solution
 from .solvers.solution import Verification as Verification
+from .solvers.solving import factor as factor
 from .solvers.solving import solve as solve
 from .solvers.systems.base import System as System
+from .solvers.systems.distributed import DistributedSystem as DistributedSystem
 from .solvers.systems.generated import GeneratedSystem as GeneratedSystem
 from .solvers.systems.stored import StoredSystem as StoredSystem

@@ -1,6 +1,9 @@
 """Observers for the tests of solvers."""
 
+import numpy as np
+
 from solvemeter import Observer, SimulatedLoss
+from solvemeter.solvers.resilience.checksums import Checksums
 
 
 class RecordingObserver(Observer):
@@ -19,3 +22,14 @@ class RecordingObserver(Observer):
         if self.victims and step == self.step:
             victims, self.victims = self.victims, ()
             raise SimulatedLoss(victims)
+
+
+def spoil_recoveries(monkeypatch):
+    """Make every recovery by checksums leave errors of 10⁻¹⁰, as a bad set of losses can."""
+    recover = Checksums.recover
+
+    def recover_with_amplified_errors(self, grid, lost):
+        recover(self, grid, lost)
+        self.table.local *= 1 + 1e-10 * np.random.default_rng(0).normal(size=self.table.local.shape)
+
+    monkeypatch.setattr(Checksums, "recover", recover_with_amplified_errors)

@@ -1,6 +1,7 @@
 """Answers that owe nothing to the code under test."""
 
 import numpy as np
+import scipy.linalg
 
 
 def dense(system):
@@ -23,3 +24,14 @@ def textbook_ime(a, b):
             b[i] -= k[level, i] * b[level]
             table[i] = (table[i] - k[i, level] * table[level]) / (1 - k[i, level] * k[level, i])
         yield x.copy()
+
+
+def assert_like_lapack(system, x):
+    assert_solves(*dense(system), x)
+
+
+def assert_solves(a, b, x):
+    expected = scipy.linalg.solve(a, b)
+    allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
+    assert x.shape == expected.shape
+    np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)

@@ -3,9 +3,8 @@ import pytest
 
 from solvemeter import GeneratedSystem, SingularMatrixError, StoredSystem, solve, verify
 from solvemeter.solvers.checks.verification import verify_each
-from solvemeter.solvers.resilience.checksums import Checksums
 
-from support.observers import RecordingObserver
+from support.observers import RecordingObserver, spoil_recoveries
 from support.oracles import dense
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
@@ -50,7 +49,7 @@ def test_a_sound_solve_with_few_right_digits_has_a_caveat(comm, knows_x, conditi
 
 @pytest.mark.parametrize("flaw", ["zero column", "equal rows", "low rank", "all zero"])
 @both_solvers
-@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize("precision", ["single", "double", "mixed"])
 def test_a_singular_matrix_is_reported_on_every_rank(comm, grids, solver, flaw, precision):
     a = np.random.default_rng(3).uniform(-1, 1, (30, 30))
     if flaw == "zero column":
@@ -97,13 +96,7 @@ def test_a_tiny_pivot_is_diagnosed_in_the_open_unless_x_is_known_to_be_right(com
 def test_a_verified_solve_refines_what_a_recovery_has_spoilt(comm, monkeypatch, verified):
     if comm.size < 2:
         pytest.skip("it needs a spare")
-    recover = Checksums.recover
-
-    def recover_with_amplified_errors(self, grid, lost):
-        recover(self, grid, lost)
-        self.table.local *= 1 + 1e-10 * np.random.default_rng(0).normal(size=self.table.local.shape)
-
-    monkeypatch.setattr(Checksums, "recover", recover_with_amplified_errors)
+    spoil_recoveries(monkeypatch)
     system, observer = GeneratedSystem(60, nrhs=2), RecordingObserver(victims=[0])
     options = {"solver": "ime", "block": 8, "tolerance": 1, "verified": verified}
     x = solve(system, comm, observer=observer, **options).x

@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.io
-import scipy.linalg
 
 from solvemeter import GeneratedSystem, InputError, SingularMatrixError, StoredSystem, solve, verify
 from solvemeter.solvers.distribution import messages
@@ -12,19 +11,12 @@ from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.methods.ime import Ime
 
 from support.commands import shared_data
-from support.oracles import dense, textbook_ime
+from support.oracles import assert_like_lapack, textbook_ime
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
 
 
-def assert_like_lapack(system, x):
-    a, b = dense(system)
-    expected = scipy.linalg.solve(a, b)
-    allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
-    np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)
-
-
-@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize("precision", ["single", "double", "mixed"])
 @both_solvers
 def test_any_shape_gives_lapacks_answer(comm, grids, solver, precision):
     draw = random.Random(1)
@@ -34,7 +26,7 @@ def test_any_shape_gives_lapacks_answer(comm, grids, solver, precision):
         for size, block in shapes:
             system = GeneratedSystem(size, seed=size, nrhs=draw.choice([1, 2, 9]))
             x = solve(system, comm, solver=solver, precision=precision, grid=grid, block=block).x
-            assert x.dtype == {"single": np.float32, "double": np.float64}[precision]
+            assert x.dtype == (np.float32 if precision == "single" else np.float64)
             assert_like_lapack(system, x)
             assert verify(system, x, comm).passed
 
@@ -48,9 +40,11 @@ def test_ime_has_the_textbook_methods_x_after_every_step(comm):
     class Watched(Ime):
         def eliminate(self, table, pipeline):
             def keep_x():
-                after_steps.append(comm.allreduce(self.own_part_of_solution(table, pipeline.grid)))
+                x = comm.allreduce(self.solve_carried(table, pipeline.grid))
+                after_steps.append(x * table.ledger.unknown_scales[:, None])
 
-            super().eliminate(table, replace(pipeline, between_steps=keep_x))
+            super().eliminate(table, replace(pipeline, before_step=keep_x))
+            keep_x()
 
     Watched().solve_plainly(StoredSystem(a, b), comm, "double")
     assert len(after_steps) == 1 + 44 // block
@@ -59,14 +53,15 @@ def test_ime_has_the_textbook_methods_x_after_every_step(comm):
 
 
 @both_solvers
-def test_real_matrices_pass(comm, solver):
+@pytest.mark.parametrize("precision", ["double", "mixed"])
+def test_real_matrices_pass(comm, solver, precision):
     for path in sorted(shared_data("matrices").glob("*.mtx")):
         system = StoredSystem(path)
         if path.name.startswith("GD97_b"):
             with pytest.raises(SingularMatrixError):
-                solve(system, comm, solver=solver)
+                solve(system, comm, solver=solver, precision=precision)
             continue
-        x = solve(system, comm, solver=solver).x
+        x = solve(system, comm, solver=solver, precision=precision).x
         assert verify(system, x, comm).passed, path.name
         a = scipy.io.mmread(path)
         b = a @ system.known_solution()

@@ -19,6 +19,7 @@ from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import FIXTURES
+from support.observers import spoil_recoveries
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
 
@@ -54,7 +55,7 @@ def solve_with_faults(comm, faults, **options):
 
 
 @both_solvers
-@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize("precision", ["single", "double", "mixed"])
 @pytest.mark.parametrize(
     ("grid", "tolerance"), [((1, 1), 1), ((1, 3), 1), ((2, 1), 2), ((1, 2), 4)]
 )
@@ -75,6 +76,27 @@ def test_any_ranks_are_recovered_at_any_step_without_the_input(
                 np.testing.assert_array_equal(x, fault_free)
             resumed_steps = {"lu": [0, 0, 6, 6, 9], "ime": [0, 2, 7, 7, 12]}
             assert [loss.resumed_step for loss in losses] == resumed_steps[solver]
+
+
+@pytest.mark.parametrize(
+    ("grid", "tolerance"), [((1, 1), 1), ((1, 3), 2), ((2, 2), 1), ((3, 1), 1)]
+)
+def test_ime_redoes_no_step_after_a_loss_before_in_or_after_a_catch_up(
+    first_ranks, grid, tolerance
+):
+    ranks, step = grid[0] * (grid[1] + tolerance), 3 * grid[1]
+    with first_ranks(ranks) as comm:
+        for first in range(ranks) if comm else ():
+            victims = ",".join(str((first + i) % ranks) for i in range(tolerance))
+            faults = [
+                f"{victims}@{when}" for when in (f"step:{step - 1}", "catch-up:3", f"step:{step}")
+            ]
+            _, losses = solve_with_faults(
+                comm, faults, solver="ime", grid=grid, tolerance=tolerance
+            )
+            assert [loss.step for loss in losses] == [step - 1, step, step]
+            assert [loss.resumed_step for loss in losses] == [step - 1, step, step]
+            assert [loss.redone_seconds > 0 for loss in losses] == [False, True, False]
 
 
 def test_a_loss_during_a_checkpoint_falls_back_on_the_one_before(comm):
@@ -161,7 +183,9 @@ def test_force_discards_them_once_the_input_is_known_to_be_good(comm, shared_fol
     assert checkpoints_in(shared_folder) == []
 
 
-@pytest.mark.parametrize("name", ["v1-lu", "v1-ime", "v1-stored", "v2-stored"])
+@pytest.mark.parametrize(
+    "name", ["v1-lu", "v1-ime", "v1-stored", "v2-ime", "v2-stored", "v3-ime", "v3-lu"]
+)
 def test_a_checkpoint_of_every_format_resumes(first_ranks, shared_folder, name):
     with first_ranks(2) as comm:
         if not comm:
@@ -177,3 +201,21 @@ def test_a_checkpoint_of_every_format_resumes(first_ranks, shared_folder, name):
         a[23, 5] += 1e-9
         with pytest.raises(InputError, match="another problem"):
             resume(comm, "lu", shared_folder / "saved", StoredSystem(a))
+
+
+@pytest.mark.parametrize("name", ["v1-ime", "v3-ime"])
+def test_a_resumed_ime_recovers_and_refines(first_ranks, shared_folder, monkeypatch, name):
+    """Version 1 lacks the retired rows, and so the factors."""
+    spoil_recoveries(monkeypatch)
+    with first_ranks(3) as comm:
+        if not comm:
+            return
+        if comm.rank == 0:
+            shutil.copytree(FIXTURES / f"checkpoint-{name}", shared_folder / "saved")
+        comm.Barrier()
+        injector = FaultInjector([parse_fault("1@step:5")], comm.Barrier)
+        saved = Checkpointing(1, directory=shared_folder / "saved", resume=True)
+        options = {"block": 4, "tolerance": 1, "checkpointing": saved, "observer": injector}
+        solution = solve(GeneratedSystem(24), comm, solver="ime", verified=True, **options)
+        assert (injector.log.resumed_from_step, len(injector.log.losses)) == (4, 1)
+        assert (solution.verification.passed, solution.refinement_steps) == (True, 1)

@@ -1,0 +1,103 @@
+"""Triangular solves with LU's factors, in O(n²). Each is collective over the compute ranks.
+
+Vectors have their whole length on every rank. `b` is the same on all; every other input and result
+is a part, and the parts add up over the ranks. A panel of L has its rows as its own step left
+them, so the interchanges are applied to the vector, a step at a time.
+"""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from solvemeter.kernels._rows import swap_rows
+from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.table import Table
+from solvemeter.solvers.elimination.swaps import net_moves
+from solvemeter.solvers.methods.vector_products import subtract_product
+
+
+def solve_l(table: Table, grid: Grid, b: Reals) -> Reals:
+    """y = L⁻¹·P·b"""
+    rows, columns, own_rows = table.rows, table.columns, table.rows.owned()
+    rest, y = b * (grid.position == (0, 0)), np.zeros_like(b)
+    for start, stop in table.plan.panels():
+        swap_rows(rest[start:], table.ledger.pivot_rows[start:stop] - start)
+        # y₁ = L₁₁⁻¹·b₁
+        y1 = rest[start:stop]
+        messages.reduce_to(grid.along_row, y1, columns.owner(start))
+        if not columns.owns(start):
+            continue
+        messages.reduce_to(grid.along_column, y1, rows.owner(start))
+        if (l11 := table.diagonal_block(start, stop)) is not None:
+            y[start:stop] = y1[:] = _solve_l11(l11, y1, "N")
+        messages.broadcast(grid.along_column, y1, rows.owner(start))
+        # b₂ ← b₂ - L₂₁·y₁
+        b2 = rest[own_rows[rows.span(stop)]]
+        subtract_product(b2, table.local[rows.span(stop), columns.span(start, stop)], y1)
+        rest[own_rows[rows.span(stop)]] = b2
+    return y
+
+
+def solve_u(table: Table, grid: Grid, y: Reals) -> Reals:
+    """x = U⁻¹·y, where each row of y lies in the process row that has that row of U."""
+    rows, columns, size = table.rows, table.columns, table.plan.size
+    x, x_by_column = np.zeros_like(y), np.zeros((columns.before(size), y.shape[1]), y.dtype)
+    for start, stop in reversed(table.plan.panels()):
+        # x₁ = U₁₁⁻¹·(y₁ - U₁₂·x₂)
+        x1, right = y[start:stop], columns.span(stop, size)
+        if rows.owns(start):
+            subtract_product(x1, table.local[rows.span(start, stop), right], x_by_column[right])
+            messages.reduce_to(grid.along_row, x1, columns.owner(start))
+        if (u11 := table.diagonal_block(start, stop)) is not None:
+            x[start:stop] = x1[:] = solve_triangular(u11, x1, check_finite=False)
+        if columns.owns(start):
+            messages.broadcast(grid.along_column, x1, rows.owner(start))
+            x_by_column[columns.span(start, stop)] = x1
+    return x
+
+
+def solve_u_transposed(table: Table, grid: Grid, b: Reals) -> Reals:
+    """z = U⁻ᵀ·b"""
+    rows, columns = table.rows, table.columns
+    rest, z = b[columns.owned()] * (rows.process == 0), np.zeros_like(b)
+    for start, stop in table.plan.panels():
+        # z₁ = U₁₁⁻ᵀ·b₁
+        z1 = np.zeros_like(b[start:stop])
+        if columns.owns(start):
+            z1[:] = rest[columns.span(start, stop)]
+            messages.reduce_to(grid.along_column, z1, rows.owner(start))
+        if (u11 := table.diagonal_block(start, stop)) is not None:
+            z[start:stop] = z1[:] = solve_triangular(u11, z1, trans="T", check_finite=False)
+        # b₂ ← b₂ - U₁₂ᵀ·z₁
+        if rows.owns(start):
+            messages.broadcast(grid.along_row, z1, columns.owner(start))
+            u12 = table.local[rows.span(start, stop), columns.span(stop)]
+            subtract_product(rest[columns.span(stop)], u12.T, z1)
+    return z
+
+
+def solve_l_transposed(table: Table, grid: Grid, z: Reals) -> Reals:
+    """x = Pᵀ·L⁻ᵀ·z, where each block of z lies with its diagonal block."""
+    rows, columns, own_rows = table.rows, table.columns, table.rows.owned()
+    x = np.zeros_like(z)
+    for start, stop in reversed(table.plan.panels()):
+        # x₁ = L₁₁⁻ᵀ·(z₁ - L₂₁ᵀ·x₂)
+        x1 = z[start:stop]
+        if columns.owns(start):
+            l21 = table.local[rows.span(stop), columns.span(start, stop)]
+            subtract_product(x1, l21.T, x[own_rows[rows.span(stop)]])
+            messages.reduce_to(grid.along_column, x1, rows.owner(start))
+            if (l11 := table.diagonal_block(start, stop)) is not None:
+                x1[:] = _solve_l11(l11, x1, "T")
+            messages.broadcast(grid.along_column, x1, rows.owner(start))
+        messages.broadcast(grid.along_row, x1, columns.owner(start))
+        x[start:stop] = x1
+
+        rising, sinking, vacated = net_moves(start, table.ledger.pivot_rows[start:stop])
+        x[np.r_[rising, sinking]] = x[np.r_[start:stop, vacated]]
+    return x * (grid.position == (0, 0))
+
+
+def _solve_l11(l11: Reals, b: Reals, trans: str) -> Reals:
+    return solve_triangular(l11, b, trans, lower=True, unit_diagonal=True, check_finite=False)
