@@ -18,6 +18,7 @@ py.install_sources(
   'figures/recording.py', 'figures/runs.py', 'figures/scaling.py', 'figures/soak.py', 'figures/spread.py',
   'figures/verdict.py',
   'peers/__init__.py', 'peers/compare.py', 'peers/contenders.py', 'peers/gemm.py',
+  'peers/pairing.py',
   'run/__init__.py', 'run/abort.py', 'run/following.py', 'run/hosts.py', 'run/hpl_dat.py',
   'run/hpl_series.py', 'run/launch.py', 'run/measured_solve.py', 'run/observer.py',
   'run/problem.py', 'run/rank.py', 'run/reporting.py', 'run/resources.py', 'run/result.py',

@@ -5,6 +5,30 @@ from libc.math cimport fabs
 
 from ._blas cimport invert_unit_lower, subtract_gemm, subtract_gemv, trmm, trsm
 
+cdef extern from *:
+    """
+    #define REAL float
+    #define NAME(name) name##_float
+    #include "narrow_gemm.h"
+    #undef REAL
+    #undef NAME
+    #define REAL double
+    #define NAME(name) name##_double
+    #include "narrow_gemm.h"
+    """
+    enum:
+        PACKED_BYTES
+    void subtract_narrow_float(
+        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a, Py_ssize_t lda,
+        float *b, Py_ssize_t ldb, float *c, Py_ssize_t ldc, float *packed,
+    ) nogil
+    void subtract_narrow_double(
+        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a, Py_ssize_t lda,
+        double *b, Py_ssize_t ldb, double *c, Py_ssize_t ldc, double *packed,
+    ) nogil
+
+NARROW_PACKED_BYTES = PACKED_BYTES
+
 cdef enum:
     INVERTED_BLOCK = 64
     # Past this size of entry, multiplying by an inverse loses digits that substitution keeps.
@@ -51,6 +75,31 @@ def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
             subtract_gemm(
                 "N" if in_b.by_rows else "T", "N" if in_a.by_rows else "T", n, m, k,
                 &b[0, 0], in_b.leading, &a[0, 0], in_a.leading, &c[0, 0], in_c.leading,
+            )
+
+
+def subtract_narrow_with_avx512(
+    floating[:, :] c, floating[:, :] a, floating[:, :] b, floating[::1] packed
+):
+    """c -= a @ b, all stored by rows. `packed` is scratch space of `NARROW_PACKED_BYTES`."""
+    cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
+    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed.nbytes < PACKED_BYTES:
+        raise ValueError("the shapes do not match")
+    if m == 0 or n == 0 or k == 0:
+        return
+    cdef Layout in_a = layout_of(a), in_b = layout_of(b), in_c = layout_of(c)
+    if not (in_a.by_rows and in_b.by_rows and in_c.by_rows):
+        raise ValueError("the matrices must be stored by rows")
+    with nogil:
+        if floating is float:
+            subtract_narrow_float(
+                m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
+                &c[0, 0], in_c.leading, &packed[0],
+            )
+        else:
+            subtract_narrow_double(
+                m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
+                &c[0, 0], in_c.leading, &packed[0],
             )
 
 

@@ -3,10 +3,23 @@
 from cython cimport floating
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *address, int for_writing, int level) nogil
 
 cdef enum:
     TILE = 16
+    CACHE_LINE_BYTES = 64
+    ROWS_AHEAD = 4
+    # The processor's own prefetcher takes about this long to notice a new row.
+    PREFETCHED_BYTES = 2048
+
+
+cdef inline void prefetch_row(floating *row, Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t line, row_bytes = columns * sizeof(floating)
+    for line in range(min(row_bytes, PREFETCHED_BYTES) // CACHE_LINE_BYTES):
+        prefetch(<char *> row + line * CACHE_LINE_BYTES, 0, 2)
 
 
 cdef int require_rows(floating[:, :] view) except -1:
@@ -51,7 +64,36 @@ def copy_rows(
     require_within(from_rows, source.shape[0])
     with nogil:
         for i in range(to_rows.shape[0] if row_bytes else 0):
+            if i + ROWS_AHEAD < to_rows.shape[0]:
+                prefetch_row(&source[from_rows[i + ROWS_AHEAD], 0], source.shape[1])
             memcpy(&target[to_rows[i], 0], &source[from_rows[i], 0], row_bytes)
+
+
+def subtract_rows(floating[:, :] target, floating[:, :] source):
+    """target -= source, for a narrow `target` in a wide matrix."""
+    cdef Py_ssize_t i, j, rows = target.shape[0], columns = target.shape[1]
+    cdef floating *minuend
+    cdef floating *subtrahend
+    if source.shape[0] != rows or source.shape[1] != columns:
+        raise ValueError("the shapes do not match")
+    require_rows(target)
+    require_rows(source)
+    with nogil:
+        for i in range(rows if columns else 0):
+            prefetch_row(&target[min(i + ROWS_AHEAD, rows - 1), 0], columns)
+            minuend, subtrahend = &target[i, 0], &source[i, 0]
+            for j in range(columns):
+                minuend[j] -= subtrahend[j]
+
+
+def zero_rows(floating[:, :] target):
+    """target[:] = 0, for a narrow `target` in a wide matrix."""
+    cdef Py_ssize_t i, rows = target.shape[0], columns = target.shape[1]
+    require_rows(target)
+    with nogil:
+        for i in range(rows if columns else 0):
+            prefetch_row(&target[min(i + ROWS_AHEAD, rows - 1), 0], columns)
+            memset(&target[i, 0], 0, columns * sizeof(floating))
 
 
 def copy_in_tiles(floating[:, :] target, floating[:, :] source):
@@ -62,20 +104,12 @@ def copy_in_tiles(floating[:, :] target, floating[:, :] source):
     with nogil:
         for tile in range((rows + TILE - 1) // TILE):
             for j in range(columns):
+                # Along diagonals, these touch each cache line of the next tile in either layout.
+                for i in range((tile + 1) * TILE + j % 8, min((tile + 2) * TILE, rows), 8):
+                    prefetch(&source[i, j], 0, 2)
+                    prefetch(&target[i, j], 1, 2)
                 for i in range(tile * TILE, min((tile + 1) * TILE, rows)):
                     target[i, j] = source[i, j]
-
-
-def subtract_in_tiles(floating[:, :] target, floating[:, :] source):
-    """target -= source, where one is stored by rows and the other by columns."""
-    cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], tile, i, j
-    if target.shape[0] != rows or target.shape[1] != columns:
-        raise ValueError("the shapes do not match")
-    with nogil:
-        for tile in range((rows + TILE - 1) // TILE):
-            for j in range(columns):
-                for i in range(tile * TILE, min((tile + 1) * TILE, rows)):
-                    target[i, j] -= source[i, j]
 
 
 def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from solvemeter.benchmarks.peers import contenders as programs
 from solvemeter.benchmarks.peers.contenders import Case, Contender, MeasuredSolver, Timing
+from solvemeter.benchmarks.peers.pairing import Ratio, paired_ratio
+from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
@@ -20,13 +22,18 @@ from solvemeter.solvers.distribution.plan import nominal_flops
 from solvemeter.solvers.methods import METHODS
 
 GEMM = "gemm"
+_MIXED = {f"{name}-mixed": method for name, method in METHODS.items() if not method.is_external}
 TITLES = {GEMM: "DGEMM", **{name: method.title for name, method in METHODS.items()}, "hpl": "HPL"}
+TITLES |= {name: f"Mixed {method.title}" for name, method in _MIXED.items()}
 _BASELINES = (GEMM, "lu", "scalapack", "hpl")
+# The machine drifts least between neighbours, so LU, which most are held against, is in the middle.
+_ORDER = ("hpl", "lu-mixed", GEMM, "lu", "ime", "scalapack", "ime-mixed")
 _BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512)
+_FINALISTS, _FINAL_ROUNDS = 3, 2
 
 
 class Standing(Struct):
-    """One contender on one case. `ratios` has its median rate over those of the baselines."""
+    """One contender on one case. `ratios` has the median of its rate over each baseline's."""
 
     name: str
     size: int
@@ -35,20 +42,27 @@ class Standing(Struct):
     block: int | None
     blas: str | None
     blas_kernel: str | None
+    hpl_variant: HplVariant | None
     gflops: float
     gflops_by_round: list[float]
     spread: float | None
     seconds: float | None
+    cpu_seconds: float | None
     ratios: dict[str, float | None]
+    wall_ratios: dict[str, Ratio]
+    cpu_ratios: dict[str, Ratio]
     peak_rank_memory_bytes: int | None
+
+    def resolves(self, share: float) -> bool:
+        return all(ratio.resolves(share) for ratio in self.wall_ratios.values())
 
 
 def candidate_blocks(size: int) -> list[int]:
     """
     >>> candidate_blocks(7680), candidate_blocks(40)
-    ([96, 128, 192, 256, 384], [10])
+    ([64, 96, 128, 192, 256, 384], [10])
     """
-    return [block for block in _BLOCKS if block <= size / 16][-5:] or [-(-size // 4)]
+    return [block for block in _BLOCKS if block <= size / 16][-6:] or [-(-size // 4)]
 
 
 @contextmanager
@@ -72,8 +86,10 @@ def available_contenders(
                 found[name] = MeasuredSolver(name, scratch)
             except InputError as absence:
                 note(str(absence))
-        for case, solver in product(cases, found.values()):
-            if isinstance(solver, MeasuredSolver):
+        for name, method in _MIXED.items() if cases[0].precision == "double" else ():
+            found[name] = MeasuredSolver(method.name, scratch, is_mixed=True)
+        for case, (name, solver) in product(cases, found.items()):
+            if isinstance(solver, MeasuredSolver) and name not in skip:
                 settle(solver.config(case, None))
         try:
             found["hpl"] = programs.Hpl(programs.find_hpl(hpl), hpl_mpiexec, scratch)
@@ -86,7 +102,7 @@ def available_contenders(
             note("HPL is left out: it has no single precision")
         if not found.keys() - skip:
             raise InputError("everything is skipped; there is nothing to compare")
-        yield {name: contender for name, contender in found.items() if name not in skip}
+        yield {name: found[name] for name in TITLES if name in found and name not in skip}
 
 
 def compare(
@@ -94,38 +110,62 @@ def compare(
     contenders: Mapping[str, Contender],
     blocks: Sequence[int],
     rounds: int,
+    resolution: float | None,
     announce: Callable[[str], None],
 ) -> list[Standing]:
-    """One row for each contender. The timings that chose a setting are not among those reported."""
+    """One row for each contender. The timings that chose a setting are not among those reported.
+
+    With a `resolution`, it ends before `rounds` once every ratio is known to within that share.
+    """
     best: dict[str, Timing] = {}
     for name, contender in contenders.items():
         announce(f"tuning {name}")
-        best[name] = max(contender.explore(case, blocks), key=lambda timing: timing.gflops)
+        best[name] = _tune(case, contender, blocks)
         # The peers bring their own OpenBLAS, which may pick another kernel for this CPU.
         if kernel := best[name].blas_kernel:
             os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
 
     timings: dict[str, list[Timing]] = {name: [] for name in contenders}
     for number in range(rounds):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
+        for name in sorted(contenders, key=_ORDER.index, reverse=number % 2 == 1):
             announce(f"round {number + 1}, {name}")
-            timings[name].append(contenders[name].repeat(case, best[name]))
-    return [_summarise(case, name, timings) for name in timings]
+            timings[name] += contenders[name].repeat(case, [best[name]])
+        standings = [_summarise(case, name, timings) for name in timings]
+        if resolution and all(standing.resolves(resolution) for standing in standings):
+            break
+    return standings
+
+
+def _tune(case: Case, contender: Contender, blocks: Sequence[int]) -> Timing:
+    """One lucky timing must not choose the setting, so the fastest few are timed again."""
+    timings = sorted(contender.explore(case, blocks), key=lambda timing: -timing.gflops)
+    rounds = [timings[:_FINALISTS]]
+    for _ in range(_FINAL_ROUNDS if timings[1:] else 0):
+        rounds.append(contender.repeat(case, rounds[0]))
+    return max(zip(*rounds, strict=True), key=lambda each: median(t.gflops for t in each))[0]
 
 
 def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> Standing:
-    medians = {other: median(t.gflops for t in rounds) for other, rounds in timings.items()}
-    rates, first, rate = [t.gflops for t in timings[name]], timings[name][0], medians[name]
-    memory_bytes = [t.peak_rank_memory_bytes for t in timings[name] if t.peak_rank_memory_bytes]
-    setting = "{}x{}".format(*case.grid), case.precision, first.block, first.blas, first.blas_kernel
+    own, baselines = timings[name], [other for other in _BASELINES if other in timings]
+    rates, first = [timing.gflops for timing in own], own[0]
+    wall_ratios = {b: paired_ratio(rates, [t.gflops for t in timings[b]]) for b in baselines}
+    cpu_rates = {who: [t.cpu_gflops for t in timings[who] if t.cpu_gflops] for who in timings}
+    comparable = [b for b in baselines if len(cpu_rates[b]) == len(cpu_rates[name]) == len(own)]
+    memory_bytes = [t.peak_rank_memory_bytes for t in own if t.peak_rank_memory_bytes]
+    cpu_seconds = [timing.cpu_seconds for timing in own if timing.cpu_seconds]
     return Standing(
         name,
         case.size,
-        *setting,
-        gflops=rate,
+        "{}x{}".format(*case.grid),
+        "mixed" if name in _MIXED else case.precision,
+        *(first.block, first.blas, first.blas_kernel, first.variant),
+        gflops=median(rates),
         gflops_by_round=rates,
-        spread=(max(rates) - min(rates)) / rate if rates[1:] else None,
-        seconds=None if name == GEMM else nominal_flops(case.size) / 1e9 / rate,
-        ratios={other: rate / medians[other] if other in medians else None for other in _BASELINES},
+        spread=(max(rates) - min(rates)) / median(rates) if rates[1:] else None,
+        seconds=None if name == GEMM else nominal_flops(case.size) / 1e9 / median(rates),
+        cpu_seconds=median(cpu_seconds) if cpu_seconds else None,
+        ratios=dict.fromkeys(_BASELINES) | {b: ratio.median for b, ratio in wall_ratios.items()},
+        wall_ratios=wall_ratios,
+        cpu_ratios={b: paired_ratio(cpu_rates[name], cpu_rates[b]) for b in comparable},
         peak_rank_memory_bytes=max(memory_bytes, default=None),
     )

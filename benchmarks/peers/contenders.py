@@ -5,23 +5,31 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Protocol
 
-from solvemeter.benchmarks.run.hpl_dat import format_hpl_dat
+from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
 from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.benchmarks.run.result import SOLVING_PHASES
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import Precision, RunConfig
+from solvemeter.harness.storage.rows import RankPhaseRow
 from solvemeter.harness.storage.run_file import read_run
+from solvemeter.solvers.distribution.plan import nominal_flops
+from solvemeter.solvers.methods import METHODS
 
 _HPL_RESULT = re.compile(
-    r"(?ms)^W[RC](\d)\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+).*?\.{6} (PASSED|FAILED)"
+    r"(?ms)^W[RC](\d)(\d)([LCR])\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+)"
+    r".*?\.{6} (PASSED|FAILED)"
 )
+_HPL_BROADCASTS = (1, 3, 5)  # The modified forms of the ring, the two rings and the long one.
+_HPL_PANELS = "CR"
 
 
 class ContenderFailed(Exception):
@@ -41,22 +49,27 @@ class Case:
 
 @dataclass(frozen=True)
 class Timing:
-    """`gflops` counts LU's operations for every solver. `depth` is that of HPL's look-ahead."""
+    """`gflops` counts LU's operations for every solver. `cpu_gflops` is per CPU time outside MPI.
+
+    `cpu_seconds` is a rank's mean; that of ScaLAPACK includes its MPI calls.
+    """
 
     gflops: float
     block: int | None
     blas: str | None
     blas_kernel: str | None
-    depth: int | None = None
+    variant: HplVariant | None = None
     peak_rank_memory_bytes: int | None = None
+    cpu_seconds: float | None = None
+    cpu_gflops: float | None = None
 
 
 class Contender(Protocol):
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
         """One timing for each setting that is worth trying."""
 
-    def repeat(self, case: Case, best: Timing) -> Timing:
-        """Another timing at the same setting."""
+    def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
+        """Another timing at the setting of each."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +78,16 @@ class MeasuredSolver:
 
     solver: str
     scratch: Path
+    is_mixed: bool = False
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
         return [self._time(case, block) for block in blocks]
 
-    def repeat(self, case: Case, best: Timing) -> Timing:
-        return self._time(case, best.block)
+    def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
+        return [self._time(case, timing.block) for timing in like]
 
     def config(self, case: Case, block: int | None) -> RunConfig:
+        case = replace(case, precision="mixed") if self.is_mixed else case
         output = str(self.scratch / "run.h5")
         return RunConfig(output=output, force=True, solver=self.solver, block=block, **vars(case))
 
@@ -81,9 +96,19 @@ class MeasuredSolver:
         result = launch(config, Reporter())
         if not result.gflops:
             raise ContenderFailed(f"{self.solver} failed: {result.error}")
-        used = read_run(Path(config.output)).provenance
-        memory_bytes = result.peak_rank_memory_bytes
-        return Timing(result.gflops, block, used.blas, used.blas_kernel, None, memory_bytes)
+        run = read_run(Path(config.output), (RankPhaseRow.table,))
+        solving = (row for row in run.rows(RankPhaseRow) if row.phase in SOLVING_PHASES)
+        cpu_seconds = sum(row.useful_cpu_seconds for row in solving) / case.ranks
+        is_without_mpi = cpu_seconds > 0 and not METHODS[self.solver].is_external
+        return Timing(
+            result.gflops,
+            block,
+            run.provenance.blas,
+            run.provenance.blas_kernel,
+            peak_rank_memory_bytes=result.peak_rank_memory_bytes,
+            cpu_seconds=cpu_seconds,
+            cpu_gflops=nominal_flops(case.size) / 1e9 / cpu_seconds if is_without_mpi else None,
+        )
 
 
 class Gemm:
@@ -96,11 +121,10 @@ class Gemm:
         output = processes.output_of(command, plan.environment)
         if not (found := re.search(r"^\{.*\}$", output, re.MULTILINE)):
             raise ContenderFailed(f"GEMM failed: {processes.output_tail(output)}")
-        report = json.loads(found[0])
-        return [Timing(report["gflops"], None, report["blas"], report["blas_kernel"])]
+        return [Timing(block=None, **json.loads(found[0]))]
 
-    def repeat(self, case: Case, best: Timing) -> Timing:
-        return self.explore(case, ())[0]
+    def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
+        return self.explore(case, ())
 
 
 @dataclass(frozen=True)
@@ -112,14 +136,29 @@ class Hpl:
     scratch: Path
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
-        return self._time(case, blocks, depths=(0, 1))
+        """The block sizes and look-ahead depths, then the rest at the best of those."""
+        timings = self._time(case, blocks, [HplVariant(depth=depth) for depth in (0, 1)])
+        best = max(timings, key=lambda timing: timing.gflops)
+        assert best.block and best.variant
+        others = [
+            replace(best.variant, broadcast=broadcast, panel=panel)
+            for broadcast, panel in product(_HPL_BROADCASTS, _HPL_PANELS)
+        ]
+        more = self._time(case, [best.block], others)
+        return timings + [timing for timing in more if timing.variant != best.variant]
 
-    def repeat(self, case: Case, best: Timing) -> Timing:
-        return self._time(case, [best.block or 1], [best.depth or 0])[0]
+    def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
+        """One launch runs every combination of the settings, of which these are picked."""
+        blocks = sorted({timing.block or 1 for timing in like})
+        timings = self._time(case, blocks, [timing.variant or HplVariant() for timing in like])
+        by_setting = {(timing.block, timing.variant): timing for timing in timings}
+        return [by_setting[timing.block, timing.variant] for timing in like]
 
-    def _time(self, case: Case, blocks: Sequence[int], depths: Sequence[int]) -> list[Timing]:
+    def _time(
+        self, case: Case, blocks: Sequence[int], variants: Sequence[HplVariant]
+    ) -> list[Timing]:
         for name in ("HPL.dat", "hpccinf.txt"):
-            (self.scratch / name).write_text(format_hpl_dat(case.size, case.grid, blocks, depths))
+            (self.scratch / name).write_text(format_hpl_dat(case.size, case.grid, blocks, variants))
         report = self.scratch / "hpccoutf.txt"
         report.write_text("")
         # A packaged HPL is built for the packaged MPI, which need not be the one that Python loads.
@@ -147,4 +186,7 @@ def parse_hpl_output(output: str) -> list[Timing]:
         raise ContenderFailed("HPL's residual check failed")
     kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)
     blas, name = ("openblas", kernel[1]) if kernel else (None, None)
-    return [Timing(float(rate), int(nb), blas, name, int(depth)) for depth, nb, rate, _ in results]
+    return [
+        Timing(float(rate), int(nb), blas, name, HplVariant(int(depth), int(broadcast), panel))
+        for depth, broadcast, panel, nb, rate, _ in results
+    ]

@@ -6,7 +6,6 @@ import time
 
 import numpy as np
 from mpi4py import MPI
-from msgspec.structs import asdict
 
 from solvemeter.harness import machine
 from solvemeter.kernels._dense import subtract_product
@@ -16,18 +15,20 @@ from solvemeter.solvers.distribution.plan import PRECISIONS
 _LARGEST_ORDER = 3840  # The rate has long levelled off here.
 
 
-def measure_gflops(size: int, precision: str, comm: MPI.Intracomm) -> float:
+def measure_rates(size: int, precision: str, comm: MPI.Intracomm) -> dict[str, float]:
     order = min(size, _LARGEST_ORDER)
     a, b, c = (allocate_matrix(order, order, PRECISIONS[precision]) for _ in range(3))
     a[:], b[:] = np.random.default_rng(0).uniform(-1, 1, (2, order, order))
     subtract_product(c[:256], a[:256], b)  # BLAS takes its buffers' page faults here.
     comm.Barrier()
-    began = time.perf_counter()
+    clocks = {"gflops": time.perf_counter, "cpu_gflops": time.process_time}
+    began = [clock() for clock in clocks.values()]
     subtract_product(c, a, b)
-    return float(comm.allreduce(2 * order**3 / 1e9 / (time.perf_counter() - began)))
+    seconds = np.array([clock() for clock in clocks.values()]) - began
+    return dict(zip(clocks, comm.allreduce(2 * order**3 / 1e9 / seconds).tolist(), strict=True))
 
 
 if __name__ == "__main__":
-    gflops = measure_gflops(int(sys.argv[1]), sys.argv[2], MPI.COMM_WORLD)
+    rates, blas = measure_rates(int(sys.argv[1]), sys.argv[2], MPI.COMM_WORLD), machine.blas()
     if MPI.COMM_WORLD.rank == 0:
-        print(json.dumps({"gflops": gflops, **asdict(machine.blas())}))
+        print(json.dumps({**rates, "blas": blas.blas, "blas_kernel": blas.blas_kernel}))

@@ -1,7 +1,7 @@
 """HPL's input file, HPL.dat, which is read by line position and count."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,15 @@ class HplCases:
     sizes: list[int]
     blocks: list[int]
     grids: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class HplVariant:
+    """DEPTH, BCAST and RFACT. The panel's recursion is Left-looking, Crout or Right-looking."""
+
+    depth: int = 1
+    broadcast: int = 1
+    panel: str = "C"
 
 
 def read_hpl_dat(path: Path) -> HplCases:
@@ -52,16 +61,20 @@ def read_hpl_dat(path: Path) -> HplCases:
 
 
 def format_hpl_dat(
-    size: int, grid: tuple[int, int], blocks: Sequence[int], depths: Sequence[int]
+    size: int, grid: tuple[int, int], blocks: Sequence[int], variants: Sequence[HplVariant]
 ) -> str:
-    """With the panel settings that HPL's tuning notes recommend."""
+    """It runs every combination of the variants' values. The rest is as HPL's tuning notes say."""
 
-    def counted(values: Sequence[int]) -> list[object]:
-        return [len(values), " ".join(map(str, values))]
+    def counted(values: Iterable[int]) -> list[object]:
+        distinct = list(dict.fromkeys(values))
+        return [len(distinct), " ".join(map(str, distinct))]
 
     lines: list[object] = ["HPLinpack benchmark input file", "Written by solvemeter", "HPL.out", 6]
     lines += [1, size, *counted(blocks), 0, 1, *grid, 16.0]
-    lines += [1, 2, 1, 4, 1, 2, 1, 1]  # Right-looking leaves of 4 columns, in a Crout recursion.
-    lines += [1, 1, *counted(depths), 2, 64, 0, 0, 1, 8]  # Modified ring; mixed swapping.
+    lines += [1, 2, 1, 4, 1, 2]  # Right-looking leaves of 4 columns, in a recursion by halves.
+    lines += counted("LCR".index(variant.panel) for variant in variants)
+    lines += counted(variant.broadcast for variant in variants)
+    lines += counted(variant.depth for variant in variants)
+    lines += [2, 64, 0, 0, 1, 8]  # Mixed swapping.
     lines += ["The rest is for hpcc", 0, 0, 0, 0]
     return "".join(f"{line}\n" for line in lines)

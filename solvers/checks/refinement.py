@@ -24,7 +24,8 @@ _GMRES_MOST_RHS = 32  # Each takes up to 40 vectors on every rank.
 class Refinement:
     """For the scaled system of `ledger`: `multiply` is A·x, and `solve` is nearly A⁻¹·b.
 
-    `solve` takes whether to compute in double precision. `steps` counts the calls of `solve` after the first.
+    `solve` takes whether to compute in double precision. `steps` counts the calls of `solve`
+    after the first.
     """
 
     multiply: Callable[[Doubles], Doubles]

@@ -7,9 +7,9 @@ The table is only read, so a rank that dies meanwhile leaves the others whole.
 
 import numpy as np
 
-from solvemeter.kernels._dense import subtract_product
 from solvemeter.kernels._rows import copy_rows
-from solvemeter.kernels.arrays import Reals, allocate, leading_dimension, poison
+from solvemeter.kernels.arrays import Reals, allocate, poison
+from solvemeter.kernels.narrow import narrow_product
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
@@ -21,8 +21,6 @@ _RETIRED_ROWS_TAG, _TERM_TAG = 1, 2
 
 
 class CatchUp:
-    """Its sums are stored by columns: OpenBLAS is then a fifth faster on so narrow a product."""
-
     def __init__(self, table: Table, is_spare: bool) -> None:
         self._table, self._retired = table, 0
         plan, (process_rows, process_columns) = table.plan, table.plan.grid
@@ -30,7 +28,7 @@ class CatchUp:
         def buffer(rows: int, is_needed: bool = True) -> Reals:
             return allocate(plan.block * rows if is_needed else 0, plan.dtype)
 
-        height = leading_dimension(table.rows.count, plan.dtype)
+        self._subtract_product, height = narrow_product(plan.dtype), table.rows.count
         sends = process_columns > 1 and not is_spare
         self._sum = buffer(height)
         self._own_term, self._arriving_term = buffer(height, sends), buffer(height, sends)
@@ -42,7 +40,7 @@ class CatchUp:
         self._term_awaited: list[MPI.Request] = []
 
     def negated_product(self, grid: Grid, retired: int) -> Reals:
-        """This rank's part, transposed and a whole block wide. On a spare it is zero."""
+        """This rank's part, a whole block wide. On a spare it is zero."""
         self.drain()
         self._retired = retired
         total = self._zero_matrix(self._sum)
@@ -121,15 +119,15 @@ class CatchUp:
         return ordered
 
     def _multiply(self, grid: Grid, column: int, term: Reals, rows: slice) -> None:
-        """term[:, rows] -= (E[rows]·T[retired, that process column's panel])ᵀ"""
+        """term[rows] -= E[rows]·T[retired, that process column's panel]"""
         table, (start, stop) = self._table, self._panel(column)
         if start == stop:
             return
         retired_rows = self._receive_retired_rows(grid, column)
         e = table.local[table.rows.span(self._retired), table.columns.span(0, self._retired)][rows]
-        term = term[: stop - start, rows]
+        term = term[rows, : stop - start]
         for strip in update_strips(len(e), table.plan.grid[1] > 1):
-            subtract_product(term[:, strip], retired_rows.T, e[strip].T)
+            self._subtract_product(term[strip], e[strip], retired_rows)
             self.progress()
 
     def _exchange_terms(self, grid: Grid, shift: int) -> None:
@@ -141,7 +139,7 @@ class CatchUp:
         messages.complete(self._term_sent)
         term = self._zero_matrix(self._own_term)
         self._multiply(grid, target, term, slice(None))
-        self._term_sent = messages.start_send(comm, self._in_use(self._own_term), target, _TERM_TAG)
+        self._term_sent = messages.start_send(comm, term, target, _TERM_TAG)
 
     def _add_arriving_term(self) -> None:
         messages.complete(self._term_awaited)
@@ -155,10 +153,10 @@ class CatchUp:
         return self._table.rows.count - self._table.rows.before(self._retired)
 
     def _in_use(self, buffer: Reals) -> Reals:
-        block, leading = self._table.plan.block, leading_dimension(self._rows_left(), buffer.dtype)
-        return buffer[: block * leading].reshape(block, leading)
+        block = self._table.plan.block
+        return buffer[: self._rows_left() * block].reshape(-1, block)
 
     def _zero_matrix(self, buffer: Reals) -> Reals:
         matrix = self._in_use(buffer)
         matrix.fill(0)
-        return matrix[:, : self._rows_left()]
+        return matrix

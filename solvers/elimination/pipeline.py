@@ -59,6 +59,7 @@ class Pipeline:
         steps = range(ledger.step, -(-limit // self.table.plan.block))
         if steps:
             panels.launch(self.grid, ledger.step)
+            panels.drain()  # Every rank is waiting for this one.
         for step in steps:
             self.before_step()
             panel = panels.receive(self.grid, step)

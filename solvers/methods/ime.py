@@ -9,7 +9,7 @@ only the window: E, and the group of panels that was caught up last.
 import numpy as np
 
 from solvemeter.kernels._dense import solve_unit_lower
-from solvemeter.kernels._rows import subtract_in_tiles
+from solvemeter.kernels._rows import subtract_rows, zero_rows
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.plan import Plan
@@ -103,7 +103,7 @@ def _catch_up(table: Table, pipeline: Pipeline) -> None:
         pipeline.observer.reach_middle_of_catch_up(retired // plan.group_width)
         pipeline.before_changes()
         group = table.local[table.rows.span(retired), table.columns.span(retired, window)]
-        subtract_in_tiles(group, negated_product.T[:, : group.shape[1]])
+        subtract_rows(group, negated_product[:, : group.shape[1]])
     table.ledger.window = window
 
 
@@ -114,7 +114,7 @@ def _pass_to_e(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> Non
     elif table.columns.owns(panel.start):
         columns = table.columns.span(panel.start, panel.stop)
         pivot_rows[:, columns] = np.identity(panel.width)
-        table.local[table.rows.span(panel.stop), columns] = 0
+        zero_rows(table.local[table.rows.span(panel.stop), columns])
 
 
 def _keep_u11(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:

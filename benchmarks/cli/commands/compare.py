@@ -1,6 +1,6 @@
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import default_grid, size_for_share
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import DEFAULT_SIZE, LaunchOptions, Precision
-from solvemeter.solvers.distribution.plan import PRECISIONS
+
+_ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 
 
 @click.command("compare")
@@ -31,11 +32,25 @@ from solvemeter.solvers.distribution.plan import PRECISIONS
     "blocks",
     type=click.IntRange(1, 10**8),
     multiple=True,
-    help="To try. Repeatable.  [default: five]",
+    help="To try. Repeatable.  [default: six]",
 )
-@click.option("--precision", type=options.choice(*PRECISIONS), default="double", show_default=True)
 @click.option(
-    "--repeat", type=click.IntRange(1, 1000), default=3, show_default=True, help="Rounds."
+    "--precision",
+    type=options.choice("single", "double"),
+    default="double",
+    show_default=True,
+    help="Of the answer. The mixed solvers run with double.",
+)
+@click.option(
+    "--repeat",
+    type=click.IntRange(1, 1000),
+    help=f"Rounds; with --resolve, the most.  [default: {_ROUNDS}, or {_ROUNDS_TO_RESOLVE}]",
+)
+@click.option(
+    "--resolve",
+    type=click.FloatRange(0, 100, min_open=True),
+    metavar="PERCENT",
+    help="Go on until every ratio's interval is within this of its median.",
 )
 @click.option("--skip", type=options.choice(*TITLES), multiple=True, help="Repeatable.")
 @click.option("--hpl", metavar="PROGRAM", help="[default: xhpl or hpcc, from the PATH]")
@@ -50,7 +65,8 @@ def command(
     grids: Sequence[tuple[int, int]],
     blocks: Sequence[int],
     precision: Precision,
-    repeat: int,
+    repeat: int | None,
+    resolve: float | None,
     skip: Sequence[str],
     hpl: str | None,
     hpl_mpiexec: list[str] | None,
@@ -58,7 +74,7 @@ def command(
     native_kernel: bool,
     as_json: bool,
 ) -> int:
-    """Time our solvers beside ScaLAPACK, HPL and DGEMM, each at its best block size."""
+    """Time our solvers beside ScaLAPACK, HPL and DGEMM, each at its best setting."""
     placing = LaunchOptions()
     sizes = [size_for_share(size, precision, placing) if isinstance(size, float) else size]
     if hpl_dat:
@@ -72,6 +88,8 @@ def command(
     shapes = product(sizes, grids or [default_grid(placing)])
     cases = [Case(DEFAULT_SIZE if n is None else n, grid, precision) for n, grid in shapes]
 
+    repeat = repeat or (_ROUNDS_TO_RESOLVE if resolve else _ROUNDS)
+    resolution = resolve and resolve / 100
     standings, bar = [], printing.progress_bar()
     with available_contenders(cases, skip, hpl, hpl_mpiexec or [], printing.note) as found, bar:
         task = bar.add_task("", total=len(cases) * len(found) * (repeat + 1), completed=-1)
@@ -82,32 +100,51 @@ def command(
         try:
             for case in cases:
                 tried = blocks or compare.candidate_blocks(case.size)
-                standings.append(compare.compare(case, found, tried, repeat, announce))
+                standings.append(compare.compare(case, found, tried, repeat, resolution, announce))
         except ContenderFailed as failure:
             return printing.fail(f"{failure}; leave it out with --skip")
     if as_json:
         printing.print_json([row for rows in standings for row in rows])
     for rows in () if as_json else standings:
-        _print_case(rows, repeat)
+        _print_case(rows)
+    if resolution and not all(row.resolves(resolution) for rows in standings for row in rows):
+        printing.note(f"{repeat} rounds did not resolve every ratio to {resolve:g}%")
     return SUCCESS
 
 
-def _print_case(rows: Sequence[Standing], rounds: int) -> None:
-    case = rows[0]
+def _print_case(rows: Sequence[Standing]) -> None:
+    case, rounds = rows[0], len(rows[0].gflops_by_round)
     names = TITLES | ({GEMM: "SGEMM"} if case.precision == "single" else {})
-    others = [other for other, ratio in case.ratios.items() if ratio]
     medians = f"medians of {printing.counted(rounds, 'round')}"
     print(f"n = {case.size}, grid {case.grid}, {case.precision} precision; {medians}")
     lines, users = [], dict[str, list[str]]()
     for row in rows:
-        figures = [number(row.block), number(row.gflops), percent(row.spread)]
-        figures += [f"{row.ratios[other]:.2f}" for other in others]
         megabytes = row.peak_rank_memory_bytes and row.peak_rank_memory_bytes / 1e6
-        lines.append([names[row.name], *figures, number(megabytes)])
+        figures = [number(row.block), number(row.gflops), percent(row.spread)]
+        figures += map(number, (row.seconds, row.cpu_seconds, megabytes))
+        lines.append([names[row.name], *figures])
         blas = f"{row.blas or 'unknown BLAS'}, kernel {row.blas_kernel or 'unknown'}"
         users.setdefault(blas, []).append(names[row.name])
-    ratios = (f"/ {names[other]}" for other in others)
-    printing.print_table(["", "Block", "Gflop/s", "Spread", *ratios, "MB/rank"], lines)
-    print(*(f"{', '.join(who)}: {blas}" for blas, who in users.items()), "", sep="\n")
+    headings = ["", "Block", "Gflop/s", "Spread", "Seconds", "CPU s/rank", "MB/rank"]
+    printing.print_table(headings, lines)
+    if ratios := list(_ratio_lines(rows, names)):
+        print("Ratios are paired by round. From six rounds on, they have 95% intervals.")
+        printing.print_table(["Rate of", "By wall time", "By CPU time outside MPI"], ratios)
+    print(*(f"{', '.join(who)}: {blas}" for blas, who in users.items()), sep="\n")
+    for variant in filter(None, (row.hpl_variant for row in rows)):
+        print(f"HPL: DEPTH {variant.depth}, BCAST {variant.broadcast}, RFACT {variant.panel}")
+    print()
     if len({row.blas_kernel for row in rows}) > 1:
         printing.note("the BLAS kernels are not known to be the same, so the ratios may mislead")
+
+
+def _ratio_lines(rows: Sequence[Standing], names: Mapping[str, str]) -> Iterator[list[str]]:
+    """Our solvers over each baseline."""
+    for row in (row for row in rows if row.name not in (GEMM, "scalapack", "hpl")):
+        for other in (other for other in row.wall_ratios if other != row.name):
+            by_cpu = row.cpu_ratios.get(other) or number(None)
+            yield [
+                f"{names[row.name]} over {names[other]}",
+                str(row.wall_ratios[other]),
+                str(by_cpu),
+            ]

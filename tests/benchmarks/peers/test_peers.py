@@ -6,7 +6,7 @@ import pytest
 
 from solvemeter import InputError
 from solvemeter.benchmarks.peers.contenders import ContenderFailed, find_hpl, parse_hpl_output
-from solvemeter.benchmarks.run.hpl_dat import HplCases, format_hpl_dat, read_hpl_dat
+from solvemeter.benchmarks.run.hpl_dat import HplCases, HplVariant, format_hpl_dat, read_hpl_dat
 from solvemeter.solvers.methods.scalapack_library import load_scalapack
 
 from support.commands import (
@@ -19,7 +19,7 @@ from support.commands import (
     strict_json,
 )
 
-HPL_DAT = format_hpl_dat(60, (1, 2), [8, 16], [1])
+HPL_DAT = format_hpl_dat(60, (1, 2), [8, 16], [HplVariant()])
 
 
 def require(find):
@@ -74,7 +74,12 @@ def test_compare_runs_every_contender():
     require(load_scalapack)
     require(find_hpl)
     rows = result_of("compare --size 200 --block 50 --grid 1x2 --repeat 1", timeout=300)
-    assert [row["name"] for row in rows] == ["gemm", "lu", "ime", "scalapack", "hpl"]
+    names = ["gemm", "lu", "ime", "scalapack", "hpl", "lu-mixed", "ime-mixed"]
+    assert [row["name"] for row in rows] == names
+    assert [row["precision"] for row in rows[-3:]] == ["double", "mixed", "mixed"]
+    assert [bool(row["cpu_seconds"]) for row in rows] == [n not in ("gemm", "hpl") for n in names]
+    assert (list(rows[2]["cpu_ratios"]), rows[3]["cpu_ratios"]) == (["gemm", "lu"], {})
+    assert rows[2]["wall_ratios"]["lu"]["low"] is None
     assert rows[1]["ratios"]["hpl"] == pytest.approx(rows[1]["gflops"] / rows[4]["gflops"])
     assert list(Path().iterdir()) == []
 
@@ -109,7 +114,7 @@ def test_hpl_dat_is_read_by_position_and_count():
 def test_hpls_output():
     output = shared_data("hpl/netlib-2.3.out").read_text()
     (timing,) = parse_hpl_output(output)
-    assert (timing.gflops, timing.block, timing.depth) == (832.95, 192, 1)
+    assert (timing.gflops, timing.block, timing.variant.depth) == (832.95, 192, 1)
     with pytest.raises(ContenderFailed):
         parse_hpl_output(output.replace("PASSED", "FAILED"))
 
