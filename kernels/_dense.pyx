@@ -9,25 +9,27 @@ cdef extern from *:
     """
     #define REAL float
     #define NAME(name) name##_float
-    #include "narrow_gemm.h"
+    #include "streamed_gemm.h"
     #undef REAL
     #undef NAME
     #define REAL double
     #define NAME(name) name##_double
-    #include "narrow_gemm.h"
+    #include "streamed_gemm.h"
     """
     enum:
-        PACKED_BYTES
-    void subtract_narrow_float(
-        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a, Py_ssize_t lda,
-        float *b, Py_ssize_t ldb, float *c, Py_ssize_t ldc, float *packed,
+        SCRATCH_BYTES "PACKED_BYTES"
+    void subtract_streamed_float(
+        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a, Py_ssize_t row_step,
+        Py_ssize_t column_step, float *b, Py_ssize_t ldb, Py_ssize_t diagonal, float *c,
+        Py_ssize_t ldc, float *packed,
     ) nogil
-    void subtract_narrow_double(
-        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a, Py_ssize_t lda,
-        double *b, Py_ssize_t ldb, double *c, Py_ssize_t ldc, double *packed,
+    void subtract_streamed_double(
+        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a, Py_ssize_t row_step,
+        Py_ssize_t column_step, double *b, Py_ssize_t ldb, Py_ssize_t diagonal, double *c,
+        Py_ssize_t ldc, double *packed,
     ) nogil
 
-NARROW_PACKED_BYTES = PACKED_BYTES
+PACKED_BYTES = SCRATCH_BYTES
 
 cdef enum:
     INVERTED_BLOCK = 64
@@ -78,27 +80,32 @@ def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
             )
 
 
-def subtract_narrow_with_avx512(
-    floating[:, :] c, floating[:, :] a, floating[:, :] b, floating[::1] packed
+def subtract_streamed(
+    floating[:, :] c, floating[:, :] a, floating[:, :] b, bint ends_in_triangle,
+    floating[::1] packed,
 ):
-    """c -= a @ b, all stored by rows. `packed` is scratch space of `NARROW_PACKED_BYTES`."""
+    """c -= a @ b on a CPU with AVX-512. `packed` is scratch space of `PACKED_BYTES`."""
     cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
-    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed.nbytes < PACKED_BYTES:
+    cdef Py_ssize_t packed_bytes = packed.shape[0] * sizeof(floating)
+    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < SCRATCH_BYTES:
         raise ValueError("the shapes do not match")
     if m == 0 or n == 0 or k == 0:
         return
     cdef Layout in_a = layout_of(a), in_b = layout_of(b), in_c = layout_of(c)
-    if not (in_a.by_rows and in_b.by_rows and in_c.by_rows):
-        raise ValueError("the matrices must be stored by rows")
+    if not (in_b.by_rows and in_c.by_rows):
+        raise ValueError("b and c must be stored by rows")
+    cdef Py_ssize_t row_step = in_a.leading if in_a.by_rows else 1
+    cdef Py_ssize_t column_step = 1 if in_a.by_rows else in_a.leading
+    cdef Py_ssize_t diagonal = n - k if ends_in_triangle else n
     with nogil:
         if floating is float:
-            subtract_narrow_float(
-                m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
+            subtract_streamed_float(
+                m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading, diagonal,
                 &c[0, 0], in_c.leading, &packed[0],
             )
         else:
-            subtract_narrow_double(
-                m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
+            subtract_streamed_double(
+                m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading, diagonal,
                 &c[0, 0], in_c.leading, &packed[0],
             )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from solvemeter.kernels._rows import copy_rows
 from solvemeter.kernels.arrays import Reals, allocate, poison
-from solvemeter.kernels.narrow import narrow_product
+from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
@@ -21,14 +21,14 @@ _RETIRED_ROWS_TAG, _TERM_TAG = 1, 2
 
 
 class CatchUp:
-    def __init__(self, table: Table, is_spare: bool) -> None:
-        self._table, self._retired = table, 0
+    def __init__(self, table: Table, is_spare: bool, multiplier: Multiplier) -> None:
+        self._table, self._multiplier, self._retired = table, multiplier, 0
         plan, (process_rows, process_columns) = table.plan, table.plan.grid
 
         def buffer(rows: int, is_needed: bool = True) -> Reals:
             return allocate(plan.block * rows if is_needed else 0, plan.dtype)
 
-        self._subtract_product, height = narrow_product(plan.dtype), table.rows.count
+        height = table.rows.count
         sends = process_columns > 1 and not is_spare
         self._sum = buffer(height)
         self._own_term, self._arriving_term = buffer(height, sends), buffer(height, sends)
@@ -127,7 +127,7 @@ class CatchUp:
         e = table.local[table.rows.span(self._retired), table.columns.span(0, self._retired)][rows]
         term = term[rows, : stop - start]
         for strip in update_strips(len(e), table.plan.grid[1] > 1):
-            self._subtract_product(term[strip], e[strip], retired_rows)
+            self._multiplier.subtract(term[strip], e[strip], retired_rows)
             self.progress()
 
     def _exchange_terms(self, grid: Grid, shift: int) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from solvemeter.kernels._dense import subtract_product
-from solvemeter.kernels.arrays import Reals
+from solvemeter.kernels.arrays import Reals, poison
+from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.table import Table
@@ -19,8 +19,9 @@ from solvemeter.solvers.observer import Observer
 class Workspace:
     """Every buffer that the loop needs, allocated before it starts."""
 
-    def __init__(self, table: Table, catch_up: CatchUp | None) -> None:
-        self.panels, self.catch_up = Panels(table), catch_up
+    def __init__(self, table: Table, is_spare: bool, has_catch_ups: bool) -> None:
+        self.multiplier, self.panels = Multiplier(table.plan.dtype), Panels(table)
+        self.catch_up = CatchUp(table, is_spare, self.multiplier) if has_catch_ups else None
         self.swaps = LocalSwaps(table) if table.plan.grid[0] == 1 else DistributedSwaps(table)
 
     def progress(self) -> None:
@@ -34,6 +35,7 @@ class Workspace:
     def wipe(self) -> None:
         for part in filter(None, (self.panels, self.catch_up, self.swaps)):
             part.wipe()
+        poison(self.multiplier.scratch)
 
 
 @dataclass
@@ -74,9 +76,15 @@ class Pipeline:
         self.before_changes()
         return self.workspace.swaps.apply(panel, columns)
 
-    def update(self, panel: Panel, pivot_rows: Reals, columns: slice) -> None:
-        """Rows below the panel -= L₂₁·pivot_rows. The next panel goes first, and then travels."""
+    def update(
+        self, panel: Panel, pivot_rows: Reals, columns: slice, ends_in_triangle: bool = False
+    ) -> None:
+        """Rows below the panel -= L₂₁·pivot_rows. The next panel goes first, and then travels.
+
+        `ends_in_triangle` says that the last block of `pivot_rows` is lower triangular.
+        """
         table, next_step = self.table, self.table.ledger.step + 1
+        subtract_product = self.workspace.multiplier.subtract
         below = table.local[table.rows.span(panel.stop), columns]
         ahead = slice(0, 0)
         if panel.stop < self._limit:
@@ -88,8 +96,9 @@ class Pipeline:
                 self.workspace.panels.launch(self.grid, next_step)
 
         for rows in update_strips(len(below), self.grid.along_row.size > 1):
-            for rest in (slice(0, ahead.start), slice(ahead.stop, None)):
-                subtract_product(below[rows, rest], panel.l21[rows], pivot_rows[:, rest])
+            left, right, l21 = slice(0, ahead.start), slice(ahead.stop, None), panel.l21[rows]
+            subtract_product(below[rows, left], l21, pivot_rows[:, left])
+            subtract_product(below[rows, right], l21, pivot_rows[:, right], ends_in_triangle)
             if not self._failure:
                 with self._finishing_the_step_first():
                     self.workspace.progress()

@@ -29,9 +29,6 @@ class Elimination(Method):
     #: Whether a recovery changes the rounding errors. Then the table is scaled to keep them small.
     recovers_inexactly = False
 
-    def workspace(self, table: Table, grid: Grid) -> Workspace:
-        return Workspace(table, None)
-
     @abstractmethod
     def eliminate(self, table: Table, pipeline: Pipeline) -> None:
         """Take the steps from the table's own to the last."""
@@ -66,7 +63,8 @@ class Factorisation:
     def allocate(self) -> None:
         """Before any timed phase, where it can be."""
         if self.workspace is None and self._team.grid.position:
-            self.workspace = self._method.workspace(self.table, self._team.grid)
+            has_catch_ups = self._method.catch_ups(self.table.plan) > 0
+            self.workspace = Workspace(self.table, self._team.grid.is_spare, has_catch_ups)
         self.protection.allocate()
 
     def keep_only_factors(self) -> None:

@@ -14,9 +14,8 @@ from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import Table
-from solvemeter.solvers.elimination.catch_up import CatchUp
 from solvemeter.solvers.elimination.panel import Panel
-from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
+from solvemeter.solvers.elimination.pipeline import Pipeline
 from solvemeter.solvers.methods.ime_replay import replay
 from solvemeter.solvers.methods.panel_method import PanelMethod
 from solvemeter.solvers.resilience.checksums import Checksums, encode_onto_spares
@@ -52,9 +51,6 @@ class Ime(PanelMethod):
         height, width = (axis.count for axis in plan.axes(0, 0))
         return super().buffer_entries(plan) + (4 * height + 2 * width) * plan.block
 
-    def workspace(self, table: Table, grid: Grid) -> Workspace:
-        return Workspace(table, CatchUp(table, grid.is_spare))
-
     def eliminate(self, table: Table, pipeline: Pipeline) -> None:
         plan, ledger, every_column = table.plan, table.ledger, table.columns.span(0)
         while ledger.step < plan.steps:
@@ -75,7 +71,7 @@ class Ime(PanelMethod):
                 solve_unit_lower(panel.lu11, pivot_rows)
 
                 # T[I, window] ← T[I, window] - L₂₁·T[J, window]
-                pipeline.update(panel, pivot_rows, window)
+                pipeline.update(panel, pivot_rows, window, _ends_with(table, pipeline.grid, panel))
 
                 # T[J, J] is L₁₁⁻¹, which leaves room for U₁₁
                 _keep_u11(table, pipeline.grid, panel, pivot_rows)
@@ -115,6 +111,12 @@ def _pass_to_e(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> Non
         columns = table.columns.span(panel.start, panel.stop)
         pivot_rows[:, columns] = np.identity(panel.width)
         zero_rows(table.local[table.rows.span(panel.stop), columns])
+
+
+def _ends_with(table: Table, grid: Grid, panel: Panel) -> bool:
+    """Whether this rank's part of the window ends with the panel, which now holds L₁₁⁻¹."""
+    is_last = table.columns.before(panel.stop) == table.columns.before(table.ledger.window)
+    return is_last and table.columns.owns(panel.start) and not grid.is_spare
 
 
 def _keep_u11(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:

@@ -1,0 +1,190 @@
+/* c -= a·b with AVX-512, for b and c stored by rows, and a stored either way.
+ *
+ * BLAS copies both factors before it multiplies, and waits for memory meanwhile. In the thin
+ * products of an elimination that takes up to a quarter of the time. This copies only b, a part
+ * that fits the L2 cache at a time, and streams a and c past it, prefetched behind the arithmetic.
+ *
+ * Include it once for each precision, with REAL and NAME(x) defined.
+ */
+
+#ifndef TILE_ROWS
+#include <stddef.h>
+#include <string.h>
+
+#define TILE_ROWS 8 /* With 3 vectors a row, a tile of c takes 24 of the 32 registers. */
+#define TILE_VECTORS 3
+#define VECTOR_BYTES 64
+#define PACKED_BYTES (512 * 1024) /* Half of the smallest L2 cache of such a CPU. */
+#define MOST_DEPTH 384
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
+#define UNROLLED _Pragma("GCC unroll 8")
+#define INLINED static inline __attribute__((always_inline))
+
+#if defined(__x86_64__)
+#define WITH_AVX512 __attribute__((target("avx512f")))
+/* Without this, GCC loads all of a column of a at once, and runs out of registers. */
+#define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#else
+#define WITH_AVX512
+#define KEEP_ORDER(vector)
+#endif
+#endif
+
+#define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
+#define TILE_COLUMNS (TILE_VECTORS * LANES)
+#define VECTOR NAME(vector)
+#define SLIVER NAME(sliver)
+
+typedef REAL VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL)), may_alias));
+
+/* TILE_ROWS rows of a, and how far the prefetching of the rows below them has got. */
+typedef struct {
+    const REAL *first;
+    ptrdiff_t row_step, column_step, lines, lines_at_a_time, next_line;
+} SLIVER;
+
+/* Panels of TILE_COLUMNS columns, one after another, padded with zeros. */
+WITH_AVX512 static void NAME(pack)(
+    REAL *packed, const REAL *b, ptrdiff_t ldb, ptrdiff_t depth, ptrdiff_t columns)
+{
+    for (ptrdiff_t k = 0; k < depth; k++, b += ldb)
+        for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
+            REAL *row = packed + j * depth + k * TILE_COLUMNS;
+            for (int v = 0; v < TILE_VECTORS; v++)
+                __builtin_prefetch(b + 2 * ldb + j + v * LANES, 0, 2);
+            if (columns - j >= TILE_COLUMNS) {
+                memcpy(row, b + j, TILE_COLUMNS * sizeof(REAL));
+            } else {
+                memset(row, 0, TILE_COLUMNS * sizeof(REAL));
+                memcpy(row, b + j, (columns - j) * sizeof(REAL));
+            }
+        }
+}
+
+INLINED void NAME(prefetch_below)(SLIVER *a)
+{
+    const REAL *below = a->first + TILE_ROWS * a->row_step;
+    ptrdiff_t stop = SMALLER(a->lines, a->next_line + a->lines_at_a_time);
+    for (size_t line = a->next_line; line < (size_t)stop; line++)
+        if (a->row_step == 1)
+            __builtin_prefetch(below + TILE_ROWS - 1 + line * a->column_step, 0, 2);
+        else
+            __builtin_prefetch(below + line % TILE_ROWS * a->row_step + line / TILE_ROWS * LANES, 0, 2);
+    a->next_line = stop;
+}
+
+/* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
+WITH_AVX512 INLINED void NAME(subtract_tile)(
+    REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const ptrdiff_t row_step,
+    const ptrdiff_t column_step, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
+{
+    VECTOR sums[TILE_ROWS][TILE_VECTORS];
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[i][v] = (VECTOR){0};
+
+    const REAL *column = a->first + k * column_step;
+    const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
+    const ptrdiff_t stretch = (depth - k) / (TILE_ROWS + 1);
+    for (int row = 0; row < TILE_ROWS; row++) {
+        for (int v = 0; v < vectors; v++)
+            __builtin_prefetch(c + row * ldc + v * LANES, 1, 3);
+        NAME(prefetch_below)(a);
+        ptrdiff_t stop = row == TILE_ROWS - 1 ? depth : k + stretch;
+        for (; k < stop; k++, column += column_step, b += TILE_VECTORS) {
+            if (row_step == 1)
+                __builtin_prefetch(column + 8 * column_step, 0, 3);
+            VECTOR b_row[TILE_VECTORS];
+            UNROLLED for (int v = 0; v < vectors; v++)
+                b_row[v] = b[v];
+            UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+                REAL entry = column[i * row_step];
+                UNROLLED for (int v = 0; v < vectors; v++) {
+                    sums[i][v] += entry * b_row[v];
+                    KEEP_ORDER(sums[i][v]);
+                }
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            ((VECTOR *)(c + i * ldc))[v] -= sums[i][v];
+}
+
+/* Constant widths and steps let the compiler make a loop for each. */
+WITH_AVX512 static void NAME(subtract_any_tile)(
+    REAL *c, ptrdiff_t ldc, int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
+{
+    UNROLLED for (int width = 1; width <= TILE_VECTORS; width++)
+        if (vectors == width && a->row_step == 1)
+            NAME(subtract_tile)(c, ldc, width, a, 1, a->column_step, panel, k, depth);
+        else if (vectors == width)
+            NAME(subtract_tile)(c, ldc, width, a, a->row_step, 1, panel, k, depth);
+}
+
+/* Up to TILE_ROWS rows of c. From column `diagonal` on, b has zeros above its diagonal. */
+WITH_AVX512 static void NAME(subtract_sliver)(
+    REAL *c, ptrdiff_t ldc, ptrdiff_t rows, ptrdiff_t columns, SLIVER a,
+    const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
+{
+    REAL padded_a[MOST_DEPTH][TILE_ROWS];
+    if (rows < TILE_ROWS) {
+        for (ptrdiff_t k = 0; k < depth; k++)
+            for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
+                padded_a[k][i] = i < rows ? a.first[i * a.row_step + k * a.column_step] : 0;
+        a = (SLIVER){&padded_a[0][0], 1, TILE_ROWS, 0, 0, 0};
+    }
+    for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
+        ptrdiff_t width = SMALLER(columns - j, TILE_COLUMNS), vectors = QUOTIENT_UP(width, LANES);
+        ptrdiff_t first_term = SMALLER(LARGER(j - diagonal, 0), depth);
+        if (rows == TILE_ROWS && width % LANES == 0) {
+            NAME(subtract_any_tile)(c + j, ldc, vectors, &a, packed + j * depth, first_term, depth);
+            continue;
+        }
+        REAL edge[TILE_ROWS][TILE_COLUMNS] = {{0}};
+        NAME(subtract_any_tile)(
+            &edge[0][0], TILE_COLUMNS, vectors, &a, packed + j * depth, first_term, depth);
+        for (ptrdiff_t i = 0; i < rows; i++)
+            for (ptrdiff_t column = 0; column < width; column++)
+                c[i * ldc + j + column] += edge[i][column];
+    }
+}
+
+/* One of a's two steps is 1. `packed` has PACKED_BYTES. */
+WITH_AVX512 static void NAME(subtract_streamed)(
+    ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t row_step,
+    ptrdiff_t column_step, const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc,
+    REAL *packed)
+{
+    /* A narrow b is packed at its whole width, so that a is read only once. */
+    const ptrdiff_t capacity = PACKED_BYTES / sizeof(REAL) / TILE_COLUMNS;
+    const ptrdiff_t panels = QUOTIENT_UP(columns, TILE_COLUMNS);
+    const ptrdiff_t most_depth = inner > MOST_DEPTH && capacity / panels >= MOST_DEPTH / 2
+        ? SMALLER(capacity / panels, MOST_DEPTH) : MOST_DEPTH;
+    const ptrdiff_t passes = QUOTIENT_UP(inner, most_depth);
+    for (ptrdiff_t pass = 0; pass < passes; pass++) {
+        const ptrdiff_t k = inner * pass / passes, depth = inner * (pass + 1) / passes - k;
+        const ptrdiff_t lines = row_step == 1 ? depth : (depth / LANES + 1) * TILE_ROWS;
+        const ptrdiff_t parts = QUOTIENT_UP(panels, capacity / depth);
+        for (ptrdiff_t part = 0; part < parts; part++) {
+            ptrdiff_t left = panels * part / parts * TILE_COLUMNS;
+            ptrdiff_t width = SMALLER(panels * (part + 1) / parts * TILE_COLUMNS, columns) - left;
+            ptrdiff_t at_a_time = QUOTIENT_UP(lines, TILE_ROWS * QUOTIENT_UP(width, TILE_COLUMNS));
+            NAME(pack)(packed, b + k * ldb + left, ldb, depth, width);
+            for (ptrdiff_t i = 0; i < rows; i += TILE_ROWS) {
+                const REAL *first = a + i * row_step + k * column_step;
+                NAME(subtract_sliver)(
+                    c + i * ldc + left, ldc, SMALLER(rows - i, TILE_ROWS), width,
+                    (SLIVER){first, row_step, column_step, lines, at_a_time, 0},
+                    packed, depth, diagonal + k - left);
+            }
+        }
+    }
+}
+
+#undef LANES
+#undef TILE_COLUMNS
+#undef VECTOR
+#undef SLIVER
