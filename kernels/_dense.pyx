@@ -5,31 +5,21 @@ from libc.math cimport fabs
 
 from ._blas cimport invert_unit_lower, subtract_gemm, subtract_gemv, trmm, trsm
 
-cdef extern from *:
-    """
-    #define REAL float
-    #define NAME(name) name##_float
-    #include "streamed_gemm.h"
-    #undef REAL
-    #undef NAME
-    #define REAL double
-    #define NAME(name) name##_double
-    #include "streamed_gemm.h"
-    """
+cdef extern from "streamed_gemms.h" nogil:
     enum:
-        SCRATCH_BYTES "PACKED_BYTES"
+        MOST_PACKED_BYTES
     void subtract_streamed_float(
-        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a, Py_ssize_t row_step,
-        Py_ssize_t column_step, float *b, Py_ssize_t ldb, Py_ssize_t diagonal, float *c,
-        Py_ssize_t ldc, float *packed,
-    ) nogil
+        bint with_avx512, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a,
+        Py_ssize_t row_step, Py_ssize_t column_step, float *b, Py_ssize_t ldb,
+        Py_ssize_t diagonal, float *c, Py_ssize_t ldc, float *packed,
+    )
     void subtract_streamed_double(
-        Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a, Py_ssize_t row_step,
-        Py_ssize_t column_step, double *b, Py_ssize_t ldb, Py_ssize_t diagonal, double *c,
-        Py_ssize_t ldc, double *packed,
-    ) nogil
+        bint with_avx512, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a,
+        Py_ssize_t row_step, Py_ssize_t column_step, double *b, Py_ssize_t ldb,
+        Py_ssize_t diagonal, double *c, Py_ssize_t ldc, double *packed,
+    )
 
-PACKED_BYTES = SCRATCH_BYTES
+PACKED_BYTES = MOST_PACKED_BYTES
 
 cdef enum:
     INVERTED_BLOCK = 64
@@ -82,12 +72,12 @@ def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
 
 def subtract_streamed(
     floating[:, :] c, floating[:, :] a, floating[:, :] b, bint ends_in_triangle,
-    floating[::1] packed,
+    floating[::1] packed, bint with_avx512,
 ):
-    """c -= a @ b on a CPU with AVX-512. `packed` is scratch space of `PACKED_BYTES`."""
+    """c -= a @ b, with AVX-512 or else AVX2. `packed` is scratch space of `PACKED_BYTES`."""
     cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
     cdef Py_ssize_t packed_bytes = packed.shape[0] * sizeof(floating)
-    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < SCRATCH_BYTES:
+    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < MOST_PACKED_BYTES:
         raise ValueError("the shapes do not match")
     if m == 0 or n == 0 or k == 0:
         return
@@ -100,13 +90,13 @@ def subtract_streamed(
     with nogil:
         if floating is float:
             subtract_streamed_float(
-                m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading, diagonal,
-                &c[0, 0], in_c.leading, &packed[0],
+                with_avx512, m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading,
+                diagonal, &c[0, 0], in_c.leading, &packed[0],
             )
         else:
             subtract_streamed_double(
-                m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading, diagonal,
-                &c[0, 0], in_c.leading, &packed[0],
+                with_avx512, m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading,
+                diagonal, &c[0, 0], in_c.leading, &packed[0],
             )
 
 

@@ -12,6 +12,7 @@ cdef enum:
     TILE = 16
     CACHE_LINE_BYTES = 64
     ROWS_AHEAD = 4
+    ENTRIES_AHEAD = 512
     # The processor's own prefetcher takes about this long to notice a new row.
     PREFETCHED_BYTES = 2048
 
@@ -46,6 +47,8 @@ def swap_rows(floating[:, :] a, const int64_t[::1] partners):
     with nogil:
         for i in range(partners.shape[0] if columns else 0):
             upper, lower = &a[i, 0], &a[partners[i], 0]
+            if i + 1 < partners.shape[0]:
+                prefetch_row(&a[partners[i + 1], 0], columns)
             for j in range(columns):
                 upper[j], lower[j] = lower[j], upper[j]
 
@@ -130,6 +133,7 @@ def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column
                 lanes[lane] = 0
             # Separate lanes let the compiler vectorise a maximum.
             for tile in range(whole // TILE):
+                prefetch_row(row + tile * TILE + ENTRIES_AHEAD, TILE)
                 for lane in range(TILE):
                     j = tile * TILE + lane
                     size = <floating> fabs(row[j])

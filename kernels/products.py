@@ -1,4 +1,4 @@
-"""The large products of an elimination: by our own kernel where it applies, or else by BLAS."""
+"""The large products of an elimination: by our own kernel where it is faster, or else by BLAS."""
 
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_info
@@ -6,26 +6,33 @@ from threadpoolctl import threadpool_info
 from solvemeter.kernels import _dense
 from solvemeter.kernels.arrays import Reals, allocate_bytes
 
-_AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
+_INSTRUCTIONS_BY_BLAS_KERNEL = {
+    **dict.fromkeys(("SkylakeX", "Cooperlake", "SapphireRapids"), "avx512"),
+    **dict.fromkeys(("Haswell", "Zen"), "avx2"),
+}
 
 
-def own_kernel_applies(blas_kernel: str | None, blas_threads: int | None) -> bool:
-    """Ours has one thread and AVX-512, so it serves only where BLAS is set to the same."""
-    return blas_kernel in _AVX512_KERNELS and blas_threads == 1
+def choose_gemm() -> str:
+    """Ours has one thread, and follows OpenBLAS's choice of instructions. Or else "blas"."""
+    choices = {
+        _INSTRUCTIONS_BY_BLAS_KERNEL.get(found.get("architecture"), "blas")
+        if found["num_threads"] == 1
+        else "blas"
+        for found in threadpool_info()
+        if found["user_api"] == "blas"
+    }
+    return choices.pop() if len(choices) == 1 else "blas"
 
 
 class Multiplier:
     def __init__(self, dtype: DTypeLike) -> None:
-        libraries = [found for found in threadpool_info() if found["user_api"] == "blas"]
-        self.is_own = bool(libraries) and all(
-            own_kernel_applies(found.get("architecture"), found["num_threads"])
-            for found in libraries
-        )
-        self.scratch = allocate_bytes(_dense.PACKED_BYTES if self.is_own else 0).view(dtype)
+        self.gemm = choose_gemm()
+        self.scratch = allocate_bytes(_dense.PACKED_BYTES).view(dtype)
 
     def subtract(self, c: Reals, a: Reals, b: Reals, ends_in_triangle: bool = False) -> None:
         """c -= a @ b, for b and c stored by rows. The last columns of b may be lower triangular."""
-        if self.is_own:
-            _dense.subtract_streamed(c, a, b, ends_in_triangle, self.scratch)
+        # With AVX2, ours wins only the narrow products of a catch-up, whose a is stored by rows.
+        if self.gemm == "avx512" or (self.gemm == "avx2" and a.strides[1] == a.itemsize):
+            _dense.subtract_streamed(c, a, b, ends_in_triangle, self.scratch, self.gemm == "avx512")
         else:
             _dense.subtract_product(c, a, b)

@@ -1,38 +1,14 @@
-/* c -= a·b with AVX-512, for b and c stored by rows, and a stored either way.
+/* c -= a·b, for b and c stored by rows, and a stored either way.
  *
  * BLAS copies both factors before it multiplies, and waits for memory meanwhile. In the thin
  * products of an elimination that takes up to a quarter of the time. This copies only b, a part
  * that fits the L2 cache at a time, and streams a and c past it, prefetched behind the arithmetic.
  *
- * Include it once for each precision, with REAL and NAME(x) defined.
+ * streamed_gemms.h includes this once for each instruction set and precision.
  */
 
-#ifndef TILE_ROWS
-#include <stddef.h>
-#include <string.h>
-
-#define TILE_ROWS 8 /* With 3 vectors a row, a tile of c takes 24 of the 32 registers. */
-#define TILE_VECTORS 3
-#define VECTOR_BYTES 64
-#define PACKED_BYTES (512 * 1024) /* Half of the smallest L2 cache of such a CPU. */
-#define MOST_DEPTH 384
-#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
-#define UNROLLED _Pragma("GCC unroll 8")
-#define INLINED static inline __attribute__((always_inline))
-
-#if defined(__x86_64__)
-#define WITH_AVX512 __attribute__((target("avx512f")))
-/* Without this, GCC loads all of a column of a at once, and runs out of registers. */
-#define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
-#else
-#define WITH_AVX512
-#define KEEP_ORDER(vector)
-#endif
-#endif
-
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
+#define LINE (CACHE_LINE_BYTES / (ptrdiff_t)sizeof(REAL))
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define VECTOR NAME(vector)
 #define SLIVER NAME(sliver)
@@ -46,14 +22,14 @@ typedef struct {
 } SLIVER;
 
 /* Panels of TILE_COLUMNS columns, one after another, padded with zeros. */
-WITH_AVX512 static void NAME(pack)(
+TARGETED static void NAME(pack)(
     REAL *packed, const REAL *b, ptrdiff_t ldb, ptrdiff_t depth, ptrdiff_t columns)
 {
     for (ptrdiff_t k = 0; k < depth; k++, b += ldb)
         for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
             REAL *row = packed + j * depth + k * TILE_COLUMNS;
-            for (int v = 0; v < TILE_VECTORS; v++)
-                __builtin_prefetch(b + 2 * ldb + j + v * LANES, 0, 2);
+            for (int column = 0; column < TILE_COLUMNS; column += LINE)
+                __builtin_prefetch(b + 2 * ldb + j + column, 0, 2);
             if (columns - j >= TILE_COLUMNS) {
                 memcpy(row, b + j, TILE_COLUMNS * sizeof(REAL));
             } else {
@@ -71,12 +47,12 @@ INLINED void NAME(prefetch_below)(SLIVER *a)
         if (a->row_step == 1)
             __builtin_prefetch(below + TILE_ROWS - 1 + line * a->column_step, 0, 2);
         else
-            __builtin_prefetch(below + line % TILE_ROWS * a->row_step + line / TILE_ROWS * LANES, 0, 2);
+            __builtin_prefetch(below + line % TILE_ROWS * a->row_step + line / TILE_ROWS * LINE, 0, 2);
     a->next_line = stop;
 }
 
 /* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
-WITH_AVX512 INLINED void NAME(subtract_tile)(
+TARGETED INLINED void NAME(subtract_tile)(
     REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const ptrdiff_t row_step,
     const ptrdiff_t column_step, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
 {
@@ -85,22 +61,22 @@ WITH_AVX512 INLINED void NAME(subtract_tile)(
         UNROLLED for (int v = 0; v < vectors; v++)
             sums[i][v] = (VECTOR){0};
 
-    const REAL *column = a->first + k * column_step;
+    const REAL *a_column = a->first + k * column_step;
     const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
     const ptrdiff_t stretch = (depth - k) / (TILE_ROWS + 1);
     for (int row = 0; row < TILE_ROWS; row++) {
-        for (int v = 0; v < vectors; v++)
-            __builtin_prefetch(c + row * ldc + v * LANES, 1, 3);
+        for (int column = 0; column < vectors * LANES; column += LINE)
+            __builtin_prefetch(c + row * ldc + column, 1, 3);
         NAME(prefetch_below)(a);
         ptrdiff_t stop = row == TILE_ROWS - 1 ? depth : k + stretch;
-        for (; k < stop; k++, column += column_step, b += TILE_VECTORS) {
+        for (; k < stop; k++, a_column += column_step, b += TILE_VECTORS) {
             if (row_step == 1)
-                __builtin_prefetch(column + 8 * column_step, 0, 3);
+                __builtin_prefetch(a_column + 8 * column_step, 0, 3);
             VECTOR b_row[TILE_VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++)
                 b_row[v] = b[v];
             UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
-                REAL entry = column[i * row_step];
+                REAL entry = a_column[i * row_step];
                 UNROLLED for (int v = 0; v < vectors; v++) {
                     sums[i][v] += entry * b_row[v];
                     KEEP_ORDER(sums[i][v]);
@@ -114,7 +90,7 @@ WITH_AVX512 INLINED void NAME(subtract_tile)(
 }
 
 /* Constant widths and steps let the compiler make a loop for each. */
-WITH_AVX512 static void NAME(subtract_any_tile)(
+TARGETED static void NAME(subtract_any_tile)(
     REAL *c, ptrdiff_t ldc, int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
 {
     UNROLLED for (int width = 1; width <= TILE_VECTORS; width++)
@@ -125,7 +101,7 @@ WITH_AVX512 static void NAME(subtract_any_tile)(
 }
 
 /* Up to TILE_ROWS rows of c. From column `diagonal` on, b has zeros above its diagonal. */
-WITH_AVX512 static void NAME(subtract_sliver)(
+TARGETED static void NAME(subtract_sliver)(
     REAL *c, ptrdiff_t ldc, ptrdiff_t rows, ptrdiff_t columns, SLIVER a,
     const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
 {
@@ -153,7 +129,7 @@ WITH_AVX512 static void NAME(subtract_sliver)(
 }
 
 /* One of a's two steps is 1. `packed` has PACKED_BYTES. */
-WITH_AVX512 static void NAME(subtract_streamed)(
+TARGETED static void NAME(subtract_streamed)(
     ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t row_step,
     ptrdiff_t column_step, const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc,
     REAL *packed)
@@ -166,7 +142,7 @@ WITH_AVX512 static void NAME(subtract_streamed)(
     const ptrdiff_t passes = QUOTIENT_UP(inner, most_depth);
     for (ptrdiff_t pass = 0; pass < passes; pass++) {
         const ptrdiff_t k = inner * pass / passes, depth = inner * (pass + 1) / passes - k;
-        const ptrdiff_t lines = row_step == 1 ? depth : (depth / LANES + 1) * TILE_ROWS;
+        const ptrdiff_t lines = row_step == 1 ? depth : (depth / LINE + 1) * TILE_ROWS;
         const ptrdiff_t parts = QUOTIENT_UP(panels, capacity / depth);
         for (ptrdiff_t part = 0; part < parts; part++) {
             ptrdiff_t left = panels * part / parts * TILE_COLUMNS;
@@ -184,7 +160,10 @@ WITH_AVX512 static void NAME(subtract_streamed)(
     }
 }
 
+#undef REAL
+#undef NAME
 #undef LANES
+#undef LINE
 #undef TILE_COLUMNS
 #undef VECTOR
 #undef SLIVER

@@ -34,6 +34,16 @@ def test_a_slice_of_the_soak(with_real_matrices):
     assert done.stdout.startswith("30 passed"), done.stdout + done.stderr
 
 
+@pytest.mark.alone
+def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up():
+    matrices = shared_data("matrices").glob("[Gcw]*.mtx")
+    figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.accuracy", "--size", 60)
+    done = python_on_ranks(4, *figure, *matrices, env={"COLUMNS": "200"}, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    singular = [line.split(".")[0] for line in done.stdout.splitlines() if "singular" in line]
+    assert singular == ["GD97_b"]
+
+
 def test_ranks_load_no_analysis_library():
     program = "import sys, mpi4py; mpi4py.rc.initialize = False"
     program += "; import solvemeter.benchmarks.cli.commands.run, solvemeter.benchmarks.run.rank"

@@ -30,7 +30,7 @@ TARGETS = {
 _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
-    *("restarts", "energy_complete", "checkpoint_dir"),
+    *("restarts", "energy_complete", "checkpoint_dir", "gemm"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 
@@ -76,7 +76,12 @@ def _conditions(jobs: pl.DataFrame) -> pl.DataFrame:
     def commonest(column: pl.Expr) -> pl.Expr:
         return column.drop_nulls().mode().sort().first()
 
-    blas, scope = pl.concat_str("blas", "blas_kernel", separator=" "), pl.col("energy_scope")
+    def if_unusual(column: pl.Expr) -> pl.Expr:
+        """A peer brings its own kernels, so only a second kind under one solver sets jobs apart."""
+        is_unusual = column != commonest(column).over("solver")
+        return pl.when(is_unusual).then(column).otherwise(pl.lit("as usual"))
+
+    scope = pl.col("energy_scope")
     return jobs.select(
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
@@ -85,10 +90,9 @@ def _conditions(jobs: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("off"))
         .otherwise(pl.lit("on")),
         blas_threads=pl.coalesce("threads", "blas_threads", 1),
-        # A peer brings its own BLAS, so only a second one under the same solver sets jobs apart.
-        blas=pl.when(blas != commonest(blas).over("solver"))
-        .then(blas)
-        .otherwise(pl.lit("as usual")),
+        blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" ")),
+        # Runs that do not name it are of an IMe with half as many operations again, or a slower LU.
+        gemm=if_unusual(pl.col("gemm").fill_null("unknown")),
         energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
     )
 

@@ -28,7 +28,7 @@ _FACTS = {
     **{"energy_source": "Source of energy", "energy_scope": "Scope of energy"},
     **{"mean_power_watts": "Mean power (W)", "peak_power_watts": "Peak power (W)"},
     **{"gflops_per_watt": "Gflop/s per watt", "cpu": "CPU", "mpi": "MPI", "blas": "BLAS"},
-    **{"blas_kernel": "BLAS kernel"},
+    **{"blas_kernel": "BLAS kernel", "gemm": "GEMM"},
 }
 _EFFICIENCIES = {
     "parallel_efficiency": "Parallel",

@@ -140,6 +140,7 @@ def _describe_hosts(ranks_by_host: dict[str, int]) -> str:
 def _describe_fault(fault: FaultRow, steps: int | None) -> str:
     who = "ranks" if "," in fault.ranks else "rank"
     when = "in the checkpoint after" if fault.during_checkpoint else "after"
+    when = "in the catch-up after" if fault.during_catch_up else when
     text = f"{who} {fault.ranks} lost {when} step {fault.step} of {steps}"
     if fault.redone_steps is None:
         return f"{text}; not recovered"

@@ -18,12 +18,15 @@ from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.killer import Killer
 from solvemeter.benchmarks.figures.runs import run_once
 from solvemeter.benchmarks.figures.spread import with_range
+from solvemeter.harness.storage.rows import FaultRow
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 _SIZE, _BLOCK = 1200, 48
-_MOMENTS = ("start", "generate", "encode", "solve", "checkpoint", "substitution", "verify", "write")
+_WITHIN_SOLVE = ("encode", "solve", "checkpoint", "substitution", "refine")
+_MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
+_PRECISIONS = ("double", "mixed")
 _SHARE_WITH_SECOND_KILL = 0.1
 _HANG_SECONDS = 120
 
@@ -36,9 +39,13 @@ def kill_by_schedule(draw: random.Random) -> RunFile:
     tolerance = draw.choice([1, 2])
     grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
     victims = [draw.sample(range(grid[0] * grid[1] + tolerance), tolerance) for _ in range(2)]
-    faults = [f"{','.join(map(str, ranks))}@{draw.random():.3f}" for ranks in victims]
-    solver, size = draw.choice(["lu", "ime"]), draw.randint(200, 900)
+    solver, size = draw.choice(["lu", "ime", "ime"]), draw.randint(200, 900)
+    moments = [f"{draw.random():.3f}" for _ in victims]
+    if solver == "ime":  # Before, in or after the first catch-up.
+        moments[0] = draw.choice([f"step:{grid[1] - 1}", "catch-up:1", f"step:{grid[1]}"])
+    faults = [f"{','.join(map(str, r))}@{m}" for r, m in zip(victims, moments, strict=True)]
     options = {"grid": grid, "tolerance": tolerance, "faults": tuple(faults[: draw.randint(1, 2)])}
+    options["precision"] = draw.choice(_PRECISIONS)
     return run_once(None, solver=solver, size=size, fault_mode="kill", **options)
 
 
@@ -50,6 +57,7 @@ class OutsideKills:
         self._lengths_seconds: dict[str, list[float]] = defaultdict(list)
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self.ending_seconds: list[float] = []
+        self.losses_in_catch_ups = 0
 
     def count(self, moment: str) -> int:
         return self.outcomes[moment].total() if moment in self.outcomes else 0
@@ -58,11 +66,12 @@ class OutsideKills:
         """All of its losses are within the tolerance."""
         draw = self._draw
         moment = min(_MOMENTS, key=lambda each: self.count(each) + draw.random())
-        is_twice &= moment in ("encode", "solve", "checkpoint", "substitution")
+        is_twice &= moment in _WITHIN_SOLVE
         delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
         grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
         options: dict[str, Any] = {"solver": draw.choice(["lu", "ime"]), "grid": draw.choice(grids)}
         options |= {"size": _SIZE, "block": _BLOCK, "tolerance": 1 + is_twice, "fault_mode": "kill"}
+        options["precision"] = "mixed" if moment == "refine" else draw.choice(_PRECISIONS)
         with tempfile.TemporaryDirectory(dir=".") as folder:
             options["solution"] = solution = str(Path(folder, "x.npy").absolute())
             if draw.random() < 0.25:
@@ -84,6 +93,7 @@ class OutsideKills:
         if run.solve.error or (run.solve.restarts and moment != "start"):
             print(f"{options}, aimed at {moment}: {run.solve.error}; {run.solve.notes}", flush=True)
         self._learn_lengths(run, killer)
+        self.losses_in_catch_ups += sum(bool(row.during_catch_up) for row in run.rows(FaultRow))
         for number, killed_at in enumerate(killer.killed_at):
             where = _moment_of(killed_at, run, killer)
             self.outcomes[f"{where}, second kill" if number else where][outcome] += 1
@@ -161,6 +171,7 @@ def main(scheduled: int, kills: int, seed: int) -> None:
     outcomes = sorted(sum(outside.outcomes.values(), Counter()))
     rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
     print_table(["Kill fell in", *outcomes], sorted(rows))
+    print(f"losses that were found in one of IMe's catch-ups: {outside.losses_in_catch_ups}")
     if outside.ending_seconds:
         print(f"from a kill to the end: {with_range(outside.ending_seconds)} s")
 

@@ -12,11 +12,12 @@ from itertools import product
 import click
 
 from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.benchmarks.figures.spread import with_range
+from solvemeter.benchmarks.peers.pairing import median_with_interval
 from solvemeter.harness.storage.rows import FaultRow, PhaseRow, RankPhaseRow, RankRow
 from solvemeter.harness.storage.run_file import RunFile
 
 _GRID = (1, 2)
+_IDLE_SIZE = 8
 
 
 def compute_cpu_seconds(run: RunFile, phases: Collection[str]) -> float:
@@ -29,9 +30,11 @@ def peak_bytes(run: RunFile, role: str) -> int:
     return max(row.peak_memory_bytes for row in run.rows(RankRow) if row.role == role)
 
 
-def one_round(solver: str, size: int) -> dict[str, float]:
-    plain = run_once(solver=solver, size=size, grid=_GRID)
-    protected = run_once(solver=solver, size=size, grid=_GRID, tolerance=1)
+def one_round(solver: str, size: int, number: int) -> dict[str, float]:
+    order = (1, 0) if number % 2 else (0, 1)  # So that a steady drift cancels.
+    runs = {f: run_once(solver=solver, size=size, grid=_GRID, tolerance=f) for f in order}
+    plain, protected = runs[0], runs[1]
+    idle = run_once(solver=solver, size=_IDLE_SIZE, grid=_GRID, tolerance=1)
     # Midway between two checkpoints, where a random fault falls on average.
     faulted = run_once(solver=solver, size=size, grid=_GRID, tolerance=1, faults=("0@0.375",))
     work = compute_cpu_seconds(protected, ("encode", "solve", "checkpoint"))
@@ -39,26 +42,31 @@ def one_round(solver: str, size: int) -> dict[str, float]:
     (fault,), seconds = faulted.rows(FaultRow), plain.solve.solve_seconds
     assert seconds and fault.recovery_seconds is not None and fault.redone_seconds is not None
     spare_bytes, compute_bytes = peak_bytes(protected, "spare"), peak_bytes(protected, "compute")
+    used_bytes, share_bytes = (
+        compute_bytes - peak_bytes(idle, "compute"),
+        8 * size**2 / math.prod(_GRID),
+    )
     longest = max(row.end_seconds - row.start_seconds for row in saves)
     return {
         "compute ranks' CPU time, protected / plain": work / compute_cpu_seconds(plain, ["solve"]),
         "the longest encoding or checkpoint / solve": longest / seconds,
         "one recovery / solve": fault.recovery_seconds / seconds,
         "with the work redone / solve": (fault.recovery_seconds + fault.redone_seconds) / seconds,
+        "peak memory, less an idle rank's / share": used_bytes / share_bytes,
         "peak memory, spare / compute rank": spare_bytes / compute_bytes,
     }
 
 
 @click.command()
 @click.option("--size", default=7680, show_default=True)
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--rounds", default=9, show_default=True)
 def main(size: int, rounds: int) -> None:
     results = defaultdict(list)
-    for _, solver in product(range(rounds), ("ime", "lu")):
-        for name, value in one_round(solver, size).items():
+    for number, solver in product(range(rounds), ("ime", "lu")):
+        for name, value in one_round(solver, size, number).items():
             results[f"{solver}: {name}"].append(value)
     for name, values in results.items():
-        print(f"{name:<56}{with_range(values)}")
+        print(f"{name:<56}{median_with_interval(values)}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
 from solvemeter.solvers.checks.verification import verify
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
@@ -25,6 +25,7 @@ from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 
 _SINGULAR = "left out: singular in that precision, without faults"
+_CONDITIONS = dict.fromkeys(PRECISIONS, [None, 1e4, 1e8, 1e13]) | {"single": [None, 10.0, 1e4]}
 _GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4), (1, 8), (1, 12))
 
 
@@ -38,15 +39,15 @@ class Schedule:
 
 def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
     draw = random.Random(seed)
+    solver, precision = draw.choice(["lu", "ime"]), draw.choice(list(PRECISIONS))
     if matrices and draw.random() < 0.4:
         path = draw.choice(matrices)
         system, name = _open(path), path.name
     else:
-        size, condition = draw.randint(2, 300), draw.choice([None, None, 10.0, 1e4])
+        size, condition = draw.randint(2, 300), draw.choice(_CONDITIONS[precision])
         system = GeneratedSystem(size, seed=seed, condition=condition, nrhs=draw.randint(1, 3))
         name = system.identity()
     while True:
-        solver, precision = draw.choice(["lu", "ime"]), draw.choice(["single", "double"])
         block = draw.randint(-(-system.size // 24), -(-system.size // 2))
         every = draw.choice([None, 1, 3]) if METHODS[solver].keeps_snapshots else None
         shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
@@ -67,6 +68,11 @@ def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
     has_checkpoint = plan.keeps_snapshots and plan.checkpoint_interval_steps < plan.steps
     if has_checkpoint and number == 0 and draw.random() < 0.3:
         return Fault(victims, "checkpoint", 1)
+    if (catch_ups := METHODS[plan.method.name].catch_ups(plan)) and draw.random() < 0.6:
+        catch_up = draw.randint(1, catch_ups)
+        step = catch_up * plan.grid[1]
+        moment = draw.choice([("step", step - 1), ("catch-up", catch_up), ("step", step)])
+        return Fault(victims, *moment)
     steps = [0, plan.steps, *draw.choices(range(plan.steps), k=4)]
     return Fault(victims, "step", draw.choice(steps))
 

@@ -42,6 +42,7 @@ class Standing(Struct):
     block: int | None
     blas: str | None
     blas_kernel: str | None
+    gemm: str | None
     hpl_variant: HplVariant | None
     gflops: float
     gflops_by_round: list[float]
@@ -158,7 +159,7 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> St
         case.size,
         "{}x{}".format(*case.grid),
         "mixed" if name in _MIXED else case.precision,
-        *(first.block, first.blas, first.blas_kernel, first.variant),
+        *(first.block, first.blas, first.blas_kernel, first.gemm, first.variant),
         gflops=median(rates),
         gflops_by_round=rates,
         spread=(max(rates) - min(rates)) / median(rates) if rates[1:] else None,

@@ -51,7 +51,8 @@ class Case:
 class Timing:
     """`gflops` counts LU's operations for every solver. `cpu_gflops` is per CPU time outside MPI.
 
-    `cpu_seconds` is a rank's mean; that of ScaLAPACK includes its MPI calls.
+    `cpu_seconds` is a rank's mean; that of ScaLAPACK includes its MPI calls. Only our solvers have
+    a `gemm`.
     """
 
     gflops: float
@@ -62,6 +63,7 @@ class Timing:
     peak_rank_memory_bytes: int | None = None
     cpu_seconds: float | None = None
     cpu_gflops: float | None = None
+    gemm: str | None = None
 
 
 class Contender(Protocol):
@@ -108,11 +110,12 @@ class MeasuredSolver:
             peak_rank_memory_bytes=result.peak_rank_memory_bytes,
             cpu_seconds=cpu_seconds,
             cpu_gflops=nominal_flops(case.size) / 1e9 / cpu_seconds if is_without_mpi else None,
+            gemm=result.gemm,
         )
 
 
 class Gemm:
-    """Every rank multiplies square matrices at once: the rate that no solver can pass."""
+    """Every rank multiplies square matrices at once, with BLAS."""
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
         plan = Launcher.find().plan(Placement(case.ranks))

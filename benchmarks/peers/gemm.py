@@ -1,4 +1,4 @@
-"""An MPI program that prints the rate of the kernels' own GEMM, on all of its ranks at once."""
+"""An MPI program that prints the rate of our BLAS's GEMM, on all of its ranks at once."""
 
 import json
 import sys

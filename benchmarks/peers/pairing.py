@@ -28,12 +28,16 @@ class Ratio(Struct, frozen=True):
 
 
 def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
-    """The interval is the sign test's, which assumes nothing about the shape of the noise.
-
+    """
     >>> str(paired_ratio([2, 4, 6, 8, 10, 12, 14, 16, 18], [2] * 9))
     '5 (2 to 8)'
     """
-    ratios = sorted(value / baseline for value, baseline in zip(values, baselines, strict=True))
+    return median_with_interval([v / base for v, base in zip(values, baselines, strict=True)])
+
+
+def median_with_interval(ratios: Sequence[float]) -> Ratio:
+    """The interval is the sign test's, which assumes nothing about the shape of the noise."""
+    ratios = sorted(ratios)
     count, outside, chance = len(ratios), -1, 0.0
     while (chance := chance + 2 * math.comb(count, outside + 1) / 2**count) <= _MISS_CHANCE:
         outside += 1

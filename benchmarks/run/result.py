@@ -23,6 +23,7 @@ from solvemeter.harness.faults.injection import FaultLog, Loss
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
+from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.distribution.plan import Plan, nominal_flops
 from solvemeter.solvers.solution import Solution, Verification
 
@@ -100,6 +101,7 @@ def describe_run(
     solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
     return replace(
         _describe_plan(plan, last.status, last.error),
+        gemm=None if problem.method.is_external else choose_gemm(),
         residual=_worst([row.residual for row in rows]),
         backward_error=_worst([row.backward_error for row in rows]),
         relative_error=_worst([row.relative_error for row in rows]),
@@ -222,7 +224,7 @@ def _repetition_row(
 
 def _fault_row(repetition: int, loss: Loss) -> FaultRow:
     redone = None if loss.resumed_step is None else float(max(0, loss.step - loss.resumed_step))
-    when = loss.step, loss.time_seconds, loss.injected, loss.during_checkpoint
+    when = loss.step, loss.time_seconds, loss.injected, loss.during_checkpoint, loss.during_catch_up
     recovery = loss.is_recovered, loss.recovery_seconds, redone, loss.redone_seconds
     return FaultRow(repetition, ",".join(map(str, loss.ranks)), *when, *recovery)
 

@@ -95,7 +95,12 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     ] = 0
     faults: Annotated[
         Names,
-        Flag("Such as 0,3@0.5 or 1@step:12 or 2@checkpoint:1.", "RANKS@WHEN", "--fault", True),
+        Flag(
+            "Such as 0,3@0.5, 1@step:12, 2@checkpoint:1 or 0@catch-up:3.",
+            "RANKS@WHEN",
+            "--fault",
+            True,
+        ),
     ] = ()
     random_faults: Annotated[int, Flag("Losses of one rank each.", "COUNT")] = 0
     fault_seed: Annotated[int, Flag("Of the random faults.")] = 0

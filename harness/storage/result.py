@@ -86,6 +86,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     tolerance: int | None = None
     compute_ranks: int | None = None
     spare_ranks: int | None = None
+    gemm: str | None = None
 
     residual: float | None = None
     backward_error: float | None = None

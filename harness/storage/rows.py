@@ -62,6 +62,7 @@ class FaultRow(Row, frozen=True):
     time_seconds: float
     injected: bool
     during_checkpoint: bool
+    during_catch_up: bool | None
     recovered: bool
     recovery_seconds: float | None
     redone_steps: float | None

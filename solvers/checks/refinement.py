@@ -106,7 +106,7 @@ def _normalised(vectors: Doubles) -> tuple[Doubles, Doubles]:
 
 def _least_squares(hessenbergs: Doubles) -> tuple[Doubles, Doubles]:
     """For each H, the y that minimises ‖H·y - e₁‖, and that minimum."""
-    weights = np.linalg.pinv(hessenbergs)[:, :, 0]
+    weights = np.asarray(np.linalg.pinv(hessenbergs)[:, :, 0], np.float64)
     misses = np.einsum("cij,cj->ci", hessenbergs, weights)
     misses[:, 0] -= 1
     return weights, np.linalg.norm(misses, axis=1)

@@ -25,17 +25,21 @@ class Workspace:
         self.swaps = LocalSwaps(table) if table.plan.grid[0] == 1 else DistributedSwaps(table)
 
     def progress(self) -> None:
-        for part in filter(None, (self.panels, self.catch_up)):
-            part.progress()
+        self.panels.progress()
+        if self.catch_up:
+            self.catch_up.progress()
 
     def drain(self) -> None:
-        for part in filter(None, (self.panels, self.catch_up)):
-            part.drain()
+        self.panels.drain()
+        if self.catch_up:
+            self.catch_up.drain()
 
     def wipe(self) -> None:
-        for part in filter(None, (self.panels, self.catch_up, self.swaps)):
-            part.wipe()
+        self.panels.wipe()
+        self.swaps.wipe()
         poison(self.multiplier.scratch)
+        if self.catch_up:
+            self.catch_up.wipe()
 
 
 @dataclass

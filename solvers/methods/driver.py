@@ -238,7 +238,8 @@ class Driver:
             self.factorisation.workspace.drain()
         if self.team.rank in loss.ranks:
             self._state = _State.LOST
-            for state in filter(None, (self.factorisation, self.original)):
-                state.wipe()
+            self.factorisation.wipe()
+            if self.original:
+                self.original.wipe()
         self.team.synchronise()
         self.observer.enter_phase("recover")

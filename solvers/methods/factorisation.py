@@ -71,8 +71,10 @@ class Factorisation:
         self.workspace, self.protection = None, Protection(self.table)
 
     def wipe(self) -> None:
-        for state in filter(None, (self.table, self.workspace, self.protection)):
-            state.wipe()
+        self.table.wipe()
+        self.protection.wipe()
+        if self.workspace:
+            self.workspace.wipe()
 
     def eliminate(self) -> None:
         table, team, ledger = self.table, self._team, self.table.ledger

@@ -1,9 +1,9 @@
 """Filling each rank's share of [A | b] from a system, a strip at a time."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
@@ -104,10 +104,10 @@ class _Loader:
 
 
 def require_finite(
-    what: str, block: Reals, rows: Indices, columns: Indices, dtype: DTypeLike
+    what: str, block: Reals, rows: Indices, columns: Indices, dtype: np.dtype[Any]
 ) -> None:
     """Raise `InputError` at the first entry that `dtype` cannot hold."""
-    largest = float(np.finfo(np.dtype(dtype)).max)
+    largest = float(np.finfo(dtype).max)
     if not block.size or -largest <= block.min() <= block.max() <= largest:
         return
     row, column = np.argwhere(~(abs(block) <= largest))[0]

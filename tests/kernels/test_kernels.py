@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from solvemeter.kernels._dense import solve_unit_lower, subtract_product
 from solvemeter.kernels._panel import Pivoting, factor_panel
 from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
-from solvemeter.kernels._rows import copy_rows, swap_rows
+from solvemeter.kernels._rows import copy_rows, find_largest, subtract_rows, swap_rows, zero_rows
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.elimination.swaps import net_moves
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
@@ -32,6 +32,21 @@ def test_a_product_changes_only_its_view(dtype, m, n, k, order):
     expected[1:-1, 2:-1] -= a @ b
     subtract_product(whole[1:-1, 2:-1], a, b)
     np.testing.assert_allclose(whole, expected, atol=100 * np.finfo(dtype).eps)
+
+
+@given(dtypes, lengths, lengths)
+def test_operations_on_rows_change_only_their_view(dtype, rows, columns):
+    whole, other = uniform(dtype, rows + 2, columns + 3), uniform(dtype, rows, columns)
+    view, expected = whole[1:-1, 2:-1], whole.copy()
+    in_row, in_column = np.empty(rows, dtype), np.empty(columns, dtype)
+    find_largest(view, in_row, in_column)
+    assert [*in_row, *in_column] == [*abs(view).max(axis=1), *abs(view).max(axis=0)]
+    subtract_rows(view, other)
+    expected[1:-1, 2:-1] -= other
+    np.testing.assert_array_equal(whole, expected)
+    zero_rows(view)
+    expected[1:-1, 2:-1] = 0
+    np.testing.assert_array_equal(whole, expected)
 
 
 @given(lengths, lengths)

@@ -124,6 +124,8 @@ def _print_case(rows: Sequence[Standing]) -> None:
         figures += map(number, (row.seconds, row.cpu_seconds, megabytes))
         lines.append([names[row.name], *figures])
         blas = f"{row.blas or 'unknown BLAS'}, kernel {row.blas_kernel or 'unknown'}"
+        if row.gemm not in (None, "blas"):
+            blas += f", and our own {row.gemm} GEMM"
         users.setdefault(blas, []).append(names[row.name])
     headings = ["", "Block", "Gflop/s", "Spread", "Seconds", "CPU s/rank", "MB/rank"]
     printing.print_table(headings, lines)

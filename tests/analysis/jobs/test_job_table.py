@@ -67,14 +67,14 @@ def test_what_makes_real_runs_incomparable_is_in_the_table():
 
 USUAL = {"status": "passed", "solver": "lu", "energy_joules": 1.0, "energy_measured": True}
 USUAL |= {"energy_scope": "node", "nrhs": 1, "repetitions": 1, "blas_threads": 1}
-USUAL |= {"cpu": "A", "mpi": "A", "blas": "A", "blas_kernel": "A"}
+USUAL |= {"cpu": "A", "mpi": "A", "blas": "A", "blas_kernel": "A", "gemm": "A"}
 
 
 @pytest.mark.parametrize(
     "change",
     [
         *({name: 4} for name in ("nrhs", "repetitions", "blas_threads")),
-        *({name: "B"} for name in ("cpu", "mpi", "blas", "blas_kernel")),
+        *({name: "B"} for name in ("cpu", "mpi", "blas", "blas_kernel", "gemm")),
         {"energy_scope": "components"},
     ],
     ids=str,
@@ -89,8 +89,13 @@ def test_jobs_under_other_conditions_are_never_pooled(change):
     assert str(*change.values()) in other.title
 
 
+def test_runs_from_before_the_deferred_ime_are_not_pooled_with_later_ones():
+    groups = select_jobs(job_frame([USUAL | {"gemm": None}, USUAL, USUAL]), ["passed"])
+    assert [(len(g.jobs), g.label) for g in groups] == [(2, "gemm as usual"), (1, "gemm unknown")]
+
+
 def test_a_peers_own_blas_and_an_estimate_set_no_job_apart_and_a_resumed_job_is_left_out():
-    peer = {"solver": "scalapack", "blas": "B"}
+    peer = {"solver": "scalapack", "blas": "B", "gemm": None}
     estimate = {"energy_measured": False, "energy_scope": None}
     jobs = job_frame([USUAL, USUAL | peer, USUAL | estimate, USUAL | {"resumed_from_step": 0}])
     (group,) = select_jobs(jobs, ["passed"])

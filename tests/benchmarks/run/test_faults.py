@@ -21,6 +21,7 @@ from support.commands import (
     ranks_among,
     refusal,
     result_of,
+    solvemeter,
     strict_json,
     wait_until,
 )
@@ -49,6 +50,24 @@ def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
     solving = ("encode", "solve", "checkpoint", "recover")
     assert result["solve_seconds"] == pytest.approx(sum(seconds[phase] for phase in solving))
     assert set(solving) <= set(run.tables["bursts"]["phase"]) & set(run.tables["energy"]["phase"])
+
+
+@pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
+@pytest.mark.parametrize("precision", ["double", "mixed"])
+def test_a_loss_in_a_catch_up_redoes_no_step(mode, precision):
+    options = f"--tolerance 1 --fault 1,2@catch-up:2 --fault-mode {mode} --precision {precision}"
+    done = solvemeter(f"run --solver ime --size 160 --block 10 --grid 2x2 {options} -o a.h5")
+    run = read_run(Path("a.h5"), TABLES)
+    (fault,) = run.rows(FaultRow)
+    assert (fault.step, fault.during_catch_up, fault.redone_steps) == (4, True, 0)
+    assert run.solve.relative_error < 1e-11
+    assert "lost in the catch-up after step 4 of 16" in done.stdout
+
+
+@pytest.mark.parametrize(("solver", "count"), [("lu", 0), ("ime", 7)])
+def test_a_fault_in_a_catch_up_that_never_comes_is_refused(solver, count):
+    line = f"run --solver {solver} --size 160 --block 10 --grid 1x2 --fault 0@catch-up:8"
+    assert f"this run has {count}," in refusal(line)
 
 
 def test_random_faults_and_dalys_interval():

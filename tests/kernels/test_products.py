@@ -1,0 +1,68 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from solvemeter.kernels import _dense
+from solvemeter.solvers.elimination.update_strips import update_strips
+
+from support.commands import execute, result_of
+
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+
+
+def require_instructions(flag):
+    if flag not in CPU_FLAGS:
+        pytest.skip(f"this CPU has no {flag}")
+
+
+@pytest.mark.parametrize("flag", ["avx512f", "avx2"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+@given(st.integers(0, 30), st.integers(0, 120), st.integers(0, 60), st.booleans())
+@example(17, 1500, 200, True)  # Several packed parts.
+@example(17, 200, 1000, False)  # Several passes.
+@example(9, 900, 800, True)
+def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, order, m, n, k, triangle):
+    require_instructions(flag)
+    draw = np.random.default_rng([m, n, k])
+    whole, a, b = (
+        draw.integers(-9, 10, shape).astype(dtype) for shape in ((m + 2, n + 3), (m, k), (k, n))
+    )
+    if triangle := triangle and k <= n:
+        b[:, n - k :] = np.tril(b[:, n - k :])
+    expected = whole.copy()
+    expected[1:-1, 2:-1] -= a @ b
+    scratch = np.full(_dense.PACKED_BYTES // a.itemsize + 64, np.nan, dtype)
+    _dense.subtract_streamed(
+        whole[1:-1, 2:-1], a.copy(order), b, triangle, scratch[:-64], flag == "avx512f"
+    )
+    np.testing.assert_array_equal(whole, expected)
+    assert np.isnan(scratch[-64:]).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flag", "gemm"),
+    [("SkylakeX", "avx512f", "avx512"), ("Haswell", "avx2", "avx2"), ("Nehalem", "sse4_2", "blas")],
+)
+def test_a_run_follows_the_kernel_of_openblas_and_says_so(kernel, flag, gemm):
+    require_instructions(flag)
+    environment = {"OPENBLAS_CORETYPE": kernel}
+    result = result_of("run --solver ime --size 700 --block 50 --grid 1x2", env=environment)
+    assert (result["gemm"], result["relative_error"] < 1e-9) == (gemm, True)
+
+
+def test_several_threads_are_left_to_blas():
+    program = "from solvemeter.kernels.products import choose_gemm; import threadpoolctl"
+    program += "; threadpoolctl.threadpool_limits(2); print(choose_gemm())"
+    assert execute(sys.executable, "-c", program).stdout == "blas\n"
+
+
+@given(st.integers(64, 20_000))
+def test_messages_are_polled_during_an_update_of_any_size(rows):
+    strips = update_strips(rows, has_messages=True)
+    assert len(strips) >= 3
+    assert [row for strip in strips for row in range(rows)[strip]] == list(range(rows))
