@@ -25,7 +25,7 @@ from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 
 _SINGULAR = "left out: singular in that precision, without faults"
-_CONDITIONS = dict.fromkeys(PRECISIONS, [None, 1e4, 1e8, 1e13]) | {"single": [None, 10.0, 1e4]}
+_CONDITIONS, _CONDITIONS_IN_SINGLE = (None, 1e4, 1e8, 1e13), (None, 10.0, 1e4)
 _GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4), (1, 8), (1, 12))
 
 
@@ -44,7 +44,8 @@ def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
         path = draw.choice(matrices)
         system, name = _open(path), path.name
     else:
-        size, condition = draw.randint(2, 300), draw.choice(_CONDITIONS[precision])
+        conditions = _CONDITIONS_IN_SINGLE if precision == "single" else _CONDITIONS
+        size, condition = draw.randint(2, 300), draw.choice(conditions)
         system = GeneratedSystem(size, seed=seed, condition=condition, nrhs=draw.randint(1, 3))
         name = system.identity()
     while True:

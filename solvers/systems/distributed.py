@@ -118,7 +118,7 @@ class DistributedSystem(System):
             raise InputError(
                 "in place, the local array must be in Fortran order, as ScaLAPACK's is"
             )
-        require_finite("matrix", array, share.rows.owned(), share.columns.owned(), dtype)
+        require_finite("matrix", array, share.rows.owned(), share.columns.owned(), np.dtype(dtype))
         return array.T
 
     def _require_grid(self) -> None:

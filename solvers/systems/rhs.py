@@ -23,7 +23,7 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
             raise InputError(f"the right-hand side has {rows} rows, but the matrix has {size}")
         require_count("number of right-hand sides", columns)
         b = np.array(array.reshape(rows, columns), np.float64, order="C")
-        require_finite("right-hand side", b, np.arange(rows), np.arange(columns), dtype)
+        require_finite("right-hand side", b, np.arange(rows), np.arange(columns), np.dtype(dtype))
         return b
 
     b = collectively(comm, read)
