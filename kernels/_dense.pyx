@@ -10,12 +10,12 @@ cdef extern from "streamed_gemms.h" nogil:
         MOST_PACKED_BYTES
     void subtract_streamed_float(
         bint with_avx512, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a,
-        Py_ssize_t row_step, Py_ssize_t column_step, float *b, Py_ssize_t ldb,
+        Py_ssize_t lda, float *b, Py_ssize_t ldb,
         Py_ssize_t diagonal, float *c, Py_ssize_t ldc, float *packed,
     )
     void subtract_streamed_double(
         bint with_avx512, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, double *a,
-        Py_ssize_t row_step, Py_ssize_t column_step, double *b, Py_ssize_t ldb,
+        Py_ssize_t lda, double *b, Py_ssize_t ldb,
         Py_ssize_t diagonal, double *c, Py_ssize_t ldc, double *packed,
     )
 
@@ -82,20 +82,18 @@ def subtract_streamed(
     if m == 0 or n == 0 or k == 0:
         return
     cdef Layout in_a = layout_of(a), in_b = layout_of(b), in_c = layout_of(c)
-    if not (in_b.by_rows and in_c.by_rows):
-        raise ValueError("b and c must be stored by rows")
-    cdef Py_ssize_t row_step = in_a.leading if in_a.by_rows else 1
-    cdef Py_ssize_t column_step = 1 if in_a.by_rows else in_a.leading
+    if not (in_a.by_rows and in_b.by_rows and in_c.by_rows):
+        raise ValueError("all three must be stored by rows")
     cdef Py_ssize_t diagonal = n - k if ends_in_triangle else n
     with nogil:
         if floating is float:
             subtract_streamed_float(
-                with_avx512, m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading,
+                with_avx512, m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
                 diagonal, &c[0, 0], in_c.leading, &packed[0],
             )
         else:
             subtract_streamed_double(
-                with_avx512, m, n, k, &a[0, 0], row_step, column_step, &b[0, 0], in_b.leading,
+                with_avx512, m, n, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading,
                 diagonal, &c[0, 0], in_c.leading, &packed[0],
             )
 
@@ -109,7 +107,7 @@ cdef void substitute_by_inverse(
     cdef bint safe = True
     for j in range(width):
         for i in range(j, width):
-            inverse[i + j * width] = lower[i + j * ldl]
+            inverse[i + j * width] = lower[i * ldl + j]
     invert_unit_lower(width, &inverse[0], width)
     for j in range(width):
         for i in range(j + 1, width):
@@ -117,7 +115,7 @@ cdef void substitute_by_inverse(
     if safe:
         trmm("R", "L", "T", "U", columns, width, &inverse[0], width, b, ldb)
     else:
-        trsm("R", "L", "T", "U", columns, width, lower, ldl, b, ldb)
+        trsm("R", "U", "N", "U", columns, width, lower, ldl, b, ldb)
 
 
 cdef void substitute_forward(
@@ -127,21 +125,22 @@ cdef void substitute_forward(
         substitute_by_inverse(width, columns, lower, ldl, b, ldb)
         return
     cdef Py_ssize_t half = (width // 2 + 15) // 16 * 16
+    cdef floating *l21 = lower + half * ldl
     cdef floating *b2 = b + half * ldb
     substitute_forward(half, columns, lower, ldl, b, ldb)
-    subtract_gemm("N", "T", columns, width - half, half, b, ldb, lower + half, ldl, b2, ldb)
-    substitute_forward(width - half, columns, lower + half + half * ldl, ldl, b2, ldb)
+    subtract_gemm("N", "N", columns, width - half, half, b, ldb, l21, ldl, b2, ldb)
+    substitute_forward(width - half, columns, l21 + half, ldl, b2, ldb)
 
 
 def solve_unit_lower(floating[:, :] lower, floating[:, :] b):
-    """b ← L⁻¹ b, with L the unit lower triangle of `lower` (by columns) and b stored by rows."""
+    """b ← L⁻¹ b, with L the unit lower triangle of `lower`. Both are stored by rows."""
     cdef int width = b.shape[0], columns = b.shape[1]
     if lower.shape[0] != width or lower.shape[1] != width:
         raise ValueError("the shapes do not match")
     if width < 2 or columns == 0:
         return
     cdef Layout in_lower = layout_of(lower), in_b = layout_of(b)
-    if in_lower.by_rows or not in_b.by_rows:
-        raise ValueError("lower must be stored by columns, and b by rows")
+    if not (in_lower.by_rows and in_b.by_rows):
+        raise ValueError("both must be stored by rows")
     with nogil:
         substitute_forward(width, columns, &lower[0, 0], in_lower.leading, &b[0, 0], in_b.leading)

@@ -1,11 +1,6 @@
-"""Recursive LU of a tall panel with partial pivoting, alone or shared by a process column.
+"""Recursive LU with partial pivoting of a few columns of a panel, on a copy stored by columns.
 
-Every rank of the column holds the same square top, above its own rows:
-
-    top         width × width     becomes L₁₁ and U₁₁
-    own rows    any × width       become this rank's part of L₂₁
-
-so the ranks run one serial algorithm and meet only to choose each pivot.
+The interchanges are applied to the panel's whole rows too. `panels.py` says how ranks share it.
 """
 
 from cython cimport floating
@@ -26,7 +21,7 @@ OFFER_HEADER = OFFER_ENTRIES
 
 
 cdef class Pivoting:
-    """Where the pivots of one panel may come from, and where they came from.
+    """Where the pivots of one strip may come from, and where they came from.
 
     `row_numbers` has the number in the whole matrix of each row that may be a pivot; those rows
     come first. `pivots` receives such numbers. With several ranks, `exchange()` must fill
@@ -46,14 +41,39 @@ cdef class Pivoting:
 
 
 cdef struct Shape:
-    Py_ssize_t rows, width, leading
+    # The strip's. In the panel, it starts at `first_column` and has `top_rows` of the shared top.
+    Py_ssize_t rows, width, leading, first_column, top_rows
+    char *panel
+    Py_ssize_t panel_width, panel_row_bytes
 
 
 cdef inline void swap_rows(floating *a, Shape shape, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    cdef Py_ssize_t _
-    for _ in range(shape.width):
+    cdef floating *upper = <floating *> (shape.panel + i * shape.panel_row_bytes)
+    cdef floating *lower = <floating *> (shape.panel + j * shape.panel_row_bytes)
+    cdef Py_ssize_t column
+    for column in range(shape.panel_width):
+        upper[column], lower[column] = lower[column], upper[column]
+    for column in range(shape.width):
         a[i], a[j] = a[j], a[i]
         a += shape.leading
+
+
+cdef inline void read_row(floating *a, Shape shape, Py_ssize_t i, double *entries) noexcept nogil:
+    cdef floating *row = <floating *> (shape.panel + i * shape.panel_row_bytes)
+    cdef Py_ssize_t column
+    for column in range(shape.panel_width):
+        entries[column] = row[column]
+    for column in range(shape.width):
+        entries[shape.first_column + column] = a[i + column * shape.leading]
+
+
+cdef inline void write_row(floating *a, Shape shape, Py_ssize_t i, double *entries) noexcept nogil:
+    cdef floating *row = <floating *> (shape.panel + i * shape.panel_row_bytes)
+    cdef Py_ssize_t column
+    for column in range(shape.panel_width):
+        row[column] = <floating> entries[column]
+    for column in range(shape.width):
+        a[i + column * shape.leading] = row[shape.first_column + column]
 
 
 cdef Py_ssize_t best_offer(Pivoting pivoting) noexcept nogil:
@@ -72,9 +92,9 @@ cdef Py_ssize_t best_offer(Pivoting pivoting) noexcept nogil:
 
 cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j) except -1 nogil:
     """Bring the largest entry of column j, on any rank, to row j."""
-    cdef Py_ssize_t first = j if pivoting.offers_top else shape.width
+    cdef Py_ssize_t first = j if pivoting.offers_top else shape.top_rows
     cdef Py_ssize_t candidates = pivoting.row_numbers.shape[0] - first
-    cdef Py_ssize_t own = -1, winner, row_in_top, column
+    cdef Py_ssize_t own = -1, winner, row_in_top
     cdef double *offer
     if candidates > 0:
         own = first + index_of_largest(candidates, a + first + j * shape.leading)
@@ -88,8 +108,7 @@ cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j)
     if own >= 0:
         offer[OFFER_SIZE] = fabs(a[own + j * shape.leading])
         offer[OFFER_ROW] = pivoting.row_numbers[own]
-        for column in range(shape.width):
-            offer[OFFER_ENTRIES + column] = a[own + column * shape.leading]
+        read_row(a, shape, own, offer + OFFER_ENTRIES)
     with gil:
         pivoting.exchange()
 
@@ -101,10 +120,9 @@ cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j)
     if winner == pivoting.rank and own >= 0:
         swap_rows(a, shape, j, own)
         return 0
-    if 0 <= row_in_top < shape.width:
+    if 0 <= row_in_top < shape.top_rows:
         swap_rows(a, shape, j, row_in_top)
-    for column in range(shape.width):
-        a[j + column * shape.leading] = <floating> offer[OFFER_ENTRIES + column]
+    write_row(a, shape, j, offer + OFFER_ENTRIES)
     return 0
 
 
@@ -156,14 +174,21 @@ cdef int factor_columns(
     return factor_columns(a, shape, pivoting, middle, stop)
 
 
-def factor_panel(floating[:, :] panel, Pivoting pivoting):
-    """Overwrite `panel`, stored by columns, with its factors. A zero pivot stays in U₁₁."""
-    cdef Shape shape = Shape(panel.shape[0], panel.shape[1], panel.strides[1] // sizeof(floating))
-    if shape.width == 1:
-        shape.leading = shape.rows
-    if shape.rows > 1 and panel.strides[0] != sizeof(floating):
-        raise ValueError("the panel must be stored by columns")
-    if not shape.width == pivoting.pivots.shape[0] <= pivoting.row_numbers.shape[0] <= shape.rows:
-        raise ValueError("the pivots and row numbers do not match the panel")
+def factor_strip(floating[:, :] strip, floating[:, :] panel, Py_ssize_t first, Pivoting pivoting):
+    """Overwrite `strip` with its factors. It is a copy of `panel[first:, first:first + width]`."""
+    cdef Py_ssize_t rows = strip.shape[0], width = strip.shape[1], panel_width = panel.shape[1]
+    if rows > 1 and strip.strides[0] != sizeof(floating):
+        raise ValueError("the strip must be stored by columns")
+    if panel_width > 1 and panel.strides[1] != sizeof(floating):
+        raise ValueError("the panel must be stored by rows")
+    if not 0 <= first <= panel_width - width or panel.shape[0] - first != rows:
+        raise ValueError("the strip does not match the panel")
+    if not width == pivoting.pivots.shape[0] <= pivoting.row_numbers.shape[0] <= rows:
+        raise ValueError("the pivots and row numbers do not match the strip")
+    cdef Py_ssize_t leading = strip.strides[1] // sizeof(floating) if width > 1 else rows
+    cdef Shape shape = Shape(
+        rows, width, leading, first, panel_width - first,
+        <char *> &panel[first, 0], panel_width, panel.strides[0],
+    )
     with nogil:
-        factor_columns(&panel[0, 0], shape, pivoting, 0, shape.width)
+        factor_columns(&strip[0, 0], shape, pivoting, 0, width)

@@ -72,6 +72,21 @@ def copy_rows(
             memcpy(&target[to_rows[i], 0], &source[from_rows[i], 0], row_bytes)
 
 
+def copy_block(floating[:, :] target, floating[:, :] source):
+    """target[:] = source, where either is a narrow part of a wide matrix."""
+    cdef Py_ssize_t i, ahead, rows = target.shape[0], columns = target.shape[1]
+    if source.shape[0] != rows or source.shape[1] != columns:
+        raise ValueError("the shapes do not match")
+    require_rows(target)
+    require_rows(source)
+    with nogil:
+        for i in range(rows if columns else 0):
+            ahead = min(i + ROWS_AHEAD, rows - 1)
+            prefetch_row(&source[ahead, 0], columns)
+            prefetch_row(&target[ahead, 0], columns)
+            memcpy(&target[i, 0], &source[i, 0], columns * sizeof(floating))
+
+
 def subtract_rows(floating[:, :] target, floating[:, :] source):
     """target -= source, for a narrow `target` in a wide matrix."""
     cdef Py_ssize_t i, j, rows = target.shape[0], columns = target.shape[1]

@@ -30,9 +30,9 @@ class Multiplier:
         self.scratch = allocate_bytes(_dense.PACKED_BYTES).view(dtype)
 
     def subtract(self, c: Reals, a: Reals, b: Reals, ends_in_triangle: bool = False) -> None:
-        """c -= a @ b, for b and c stored by rows. The last columns of b may be lower triangular."""
-        # With AVX2, ours wins only the narrow products of a catch-up, whose a is stored by rows.
-        if self.gemm == "avx512" or (self.gemm == "avx2" and a.strides[1] == a.itemsize):
+        """c -= a @ b, all stored by rows. The last columns of b may be lower triangular."""
+        # With AVX2, ours wins only where b is narrow, as in a catch-up.
+        if self.gemm == "avx512" or (self.gemm == "avx2" and b.shape[1] <= len(b)):
             _dense.subtract_streamed(c, a, b, ends_in_triangle, self.scratch, self.gemm == "avx512")
         else:
             _dense.subtract_product(c, a, b)

@@ -1,4 +1,4 @@
-/* c -= a·b, for b and c stored by rows, and a stored either way.
+/* c -= a·b, for matrices stored by rows.
  *
  * BLAS copies both factors before it multiplies, and waits for memory meanwhile. In the thin
  * products of an elimination that takes up to a quarter of the time. This copies only b, a part
@@ -18,7 +18,7 @@ typedef REAL VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REA
 /* TILE_ROWS rows of a, and how far the prefetching of the rows below them has got. */
 typedef struct {
     const REAL *first;
-    ptrdiff_t row_step, column_step, lines, lines_at_a_time, next_line;
+    ptrdiff_t lda, lines, lines_at_a_time, next_line;
 } SLIVER;
 
 /* Panels of TILE_COLUMNS columns, one after another, padded with zeros. */
@@ -41,27 +41,25 @@ TARGETED static void NAME(pack)(
 
 INLINED void NAME(prefetch_below)(SLIVER *a)
 {
-    const REAL *below = a->first + TILE_ROWS * a->row_step;
+    const REAL *below = a->first + TILE_ROWS * a->lda;
     ptrdiff_t stop = SMALLER(a->lines, a->next_line + a->lines_at_a_time);
     for (size_t line = a->next_line; line < (size_t)stop; line++)
-        if (a->row_step == 1)
-            __builtin_prefetch(below + TILE_ROWS - 1 + line * a->column_step, 0, 2);
-        else
-            __builtin_prefetch(below + line % TILE_ROWS * a->row_step + line / TILE_ROWS * LINE, 0, 2);
+        __builtin_prefetch(below + line % TILE_ROWS * a->lda + line / TILE_ROWS * LINE, 0, 2);
     a->next_line = stop;
 }
 
 /* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
 TARGETED INLINED void NAME(subtract_tile)(
-    REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const ptrdiff_t row_step,
-    const ptrdiff_t column_step, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
+    REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k,
+    ptrdiff_t depth)
 {
     VECTOR sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int i = 0; i < TILE_ROWS; i++)
         UNROLLED for (int v = 0; v < vectors; v++)
             sums[i][v] = (VECTOR){0};
 
-    const REAL *a_column = a->first + k * column_step;
+    const ptrdiff_t lda = a->lda;
+    const REAL *a_column = a->first + k;
     const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
     const ptrdiff_t stretch = (depth - k) / (TILE_ROWS + 1);
     for (int row = 0; row < TILE_ROWS; row++) {
@@ -69,14 +67,14 @@ TARGETED INLINED void NAME(subtract_tile)(
             __builtin_prefetch(c + row * ldc + column, 1, 3);
         NAME(prefetch_below)(a);
         ptrdiff_t stop = row == TILE_ROWS - 1 ? depth : k + stretch;
-        for (; k < stop; k++, a_column += column_step, b += TILE_VECTORS) {
-            if (row_step == 1)
-                __builtin_prefetch(a_column + 8 * column_step, 0, 3);
+        for (; k < stop; k++, a_column++, b += TILE_VECTORS) {
+            for (int column = 0; column < vectors * LANES; column += LINE)
+                __builtin_prefetch((const REAL *)b + ROWS_AHEAD * TILE_COLUMNS + column, 0, 3);
             VECTOR b_row[TILE_VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++)
                 b_row[v] = b[v];
             UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
-                REAL entry = a_column[i * row_step];
+                REAL entry = a_column[i * lda];
                 UNROLLED for (int v = 0; v < vectors; v++) {
                     sums[i][v] += entry * b_row[v];
                     KEEP_ORDER(sums[i][v]);
@@ -89,15 +87,13 @@ TARGETED INLINED void NAME(subtract_tile)(
             ((VECTOR *)(c + i * ldc))[v] -= sums[i][v];
 }
 
-/* Constant widths and steps let the compiler make a loop for each. */
+/* Constant widths let the compiler make a loop for each. */
 TARGETED static void NAME(subtract_any_tile)(
     REAL *c, ptrdiff_t ldc, int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
 {
     UNROLLED for (int width = 1; width <= TILE_VECTORS; width++)
-        if (vectors == width && a->row_step == 1)
-            NAME(subtract_tile)(c, ldc, width, a, 1, a->column_step, panel, k, depth);
-        else if (vectors == width)
-            NAME(subtract_tile)(c, ldc, width, a, a->row_step, 1, panel, k, depth);
+        if (vectors == width)
+            NAME(subtract_tile)(c, ldc, width, a, panel, k, depth);
 }
 
 /* Up to TILE_ROWS rows of c. From column `diagonal` on, b has zeros above its diagonal. */
@@ -105,12 +101,12 @@ TARGETED static void NAME(subtract_sliver)(
     REAL *c, ptrdiff_t ldc, ptrdiff_t rows, ptrdiff_t columns, SLIVER a,
     const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
 {
-    REAL padded_a[MOST_DEPTH][TILE_ROWS];
+    REAL padded_a[TILE_ROWS][MOST_DEPTH];
     if (rows < TILE_ROWS) {
-        for (ptrdiff_t k = 0; k < depth; k++)
-            for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
-                padded_a[k][i] = i < rows ? a.first[i * a.row_step + k * a.column_step] : 0;
-        a = (SLIVER){&padded_a[0][0], 1, TILE_ROWS, 0, 0, 0};
+        for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
+            for (ptrdiff_t k = 0; k < depth; k++)
+                padded_a[i][k] = i < rows ? a.first[i * a.lda + k] : 0;
+        a = (SLIVER){&padded_a[0][0], MOST_DEPTH, 0, 0, 0};
     }
     for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
         ptrdiff_t width = SMALLER(columns - j, TILE_COLUMNS), vectors = QUOTIENT_UP(width, LANES);
@@ -128,11 +124,10 @@ TARGETED static void NAME(subtract_sliver)(
     }
 }
 
-/* One of a's two steps is 1. `packed` has PACKED_BYTES. */
+/* `packed` has PACKED_BYTES. */
 TARGETED static void NAME(subtract_streamed)(
-    ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t row_step,
-    ptrdiff_t column_step, const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc,
-    REAL *packed)
+    ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t lda,
+    const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc, REAL *packed)
 {
     /* A narrow b is packed at its whole width, so that a is read only once. */
     const ptrdiff_t capacity = PACKED_BYTES / sizeof(REAL) / TILE_COLUMNS;
@@ -142,20 +137,18 @@ TARGETED static void NAME(subtract_streamed)(
     const ptrdiff_t passes = QUOTIENT_UP(inner, most_depth);
     for (ptrdiff_t pass = 0; pass < passes; pass++) {
         const ptrdiff_t k = inner * pass / passes, depth = inner * (pass + 1) / passes - k;
-        const ptrdiff_t lines = row_step == 1 ? depth : (depth / LINE + 1) * TILE_ROWS;
+        const ptrdiff_t lines = (depth / LINE + 1) * TILE_ROWS;
         const ptrdiff_t parts = QUOTIENT_UP(panels, capacity / depth);
         for (ptrdiff_t part = 0; part < parts; part++) {
             ptrdiff_t left = panels * part / parts * TILE_COLUMNS;
             ptrdiff_t width = SMALLER(panels * (part + 1) / parts * TILE_COLUMNS, columns) - left;
             ptrdiff_t at_a_time = QUOTIENT_UP(lines, TILE_ROWS * QUOTIENT_UP(width, TILE_COLUMNS));
             NAME(pack)(packed, b + k * ldb + left, ldb, depth, width);
-            for (ptrdiff_t i = 0; i < rows; i += TILE_ROWS) {
-                const REAL *first = a + i * row_step + k * column_step;
+            for (ptrdiff_t i = 0; i < rows; i += TILE_ROWS)
                 NAME(subtract_sliver)(
                     c + i * ldc + left, ldc, SMALLER(rows - i, TILE_ROWS), width,
-                    (SLIVER){first, row_step, column_step, lines, at_a_time, 0},
+                    (SLIVER){a + i * lda + k, lda, lines, at_a_time, 0},
                     packed, depth, diagonal + k - left);
-            }
         }
     }
 }

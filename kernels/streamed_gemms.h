@@ -6,6 +6,7 @@
 #define CACHE_LINE_BYTES 64
 #define MOST_PACKED_BYTES (512 * 1024)
 #define MOST_DEPTH 384
+#define ROWS_AHEAD 8
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from solvemeter.kernels import arrays
-from solvemeter.kernels._panel import OFFER_HEADER, Pivoting, factor_panel
-from solvemeter.kernels._rows import copy_in_tiles
-from solvemeter.kernels.arrays import CACHE_LINE_BYTES, Bytes, Indices, Reals, leading_dimension
+from solvemeter.kernels._panel import OFFER_HEADER, Pivoting
+from solvemeter.kernels._rows import copy_block
+from solvemeter.kernels.arrays import CACHE_LINE_BYTES, Bytes, Indices, Reals
+from solvemeter.kernels.panels import PanelFactorer
+from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
@@ -43,14 +45,14 @@ class Panel:
 class Panels:
     """Two buffers in turn: while one panel updates the table, the next is factored and travels."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, multiplier: Multiplier) -> None:
         self._table = table
         plan, block = table.plan, table.plan.block
-        height = leading_dimension(block + table.rows.count, plan.dtype)
+        height = block + table.rows.count
         capacity_bytes = _pivot_bytes(block) + height * block * plan.dtype.itemsize
         self._buffers = [arrays.allocate_bytes(capacity_bytes) for _ in range(2)]
         self._requests: list[list[MPI.Request]] = [[], []]
-        self._top = arrays.allocate(block * block, plan.dtype)
+        self._factorer = PanelFactorer(height, plan.dtype, multiplier)
         self._pivot_candidates = table.rows.owned()[table.rows.span(0, plan.size)]
 
     def launch(self, grid: Grid, step: int) -> None:
@@ -82,35 +84,37 @@ class Panels:
             messages.complete(requests)
 
     def wipe(self) -> None:
-        arrays.poison(*self._buffers, self._top)
+        arrays.poison(*self._buffers, self._factorer.scratch)
 
     def _panel(self, step: int) -> Panel:
         table, dtype = self._table, self._table.plan.dtype
         start, stop = table.plan.panel_columns(step)
         width = stop - start
         height = width + table.rows.count - table.rows.before(stop)
-        leading, header_bytes = leading_dimension(height, dtype), _pivot_bytes(width)
-        message = self._buffers[step % 2][: header_bytes + leading * width * dtype.itemsize]
-        factors = message[header_bytes:].view(dtype).reshape(width, leading).T[:height]
+        header_bytes = _pivot_bytes(width)
+        message = self._buffers[step % 2][: header_bytes + height * width * dtype.itemsize]
+        factors = message[header_bytes:].view(dtype).reshape(height, width)
         return Panel(start, stop, message, message[: 8 * width].view(np.int64), factors)
 
     def _factor(self, grid: Grid, panel: Panel) -> None:
         rows, comm, width = self._table.rows, grid.along_column, panel.width
         unfactored = self._table.local[:, self._table.columns.span(panel.start, panel.stop)]
-        top = self._top[: width * width].reshape(width, width)
         if rows.owns(panel.start):
-            top[:] = unfactored[rows.span(panel.start, panel.stop)]
-        messages.broadcast(comm, top, rows.owner(panel.start))
-        copy_in_tiles(panel.lu11, top)
-        copy_in_tiles(panel.l21, unfactored[rows.span(panel.stop)])
+            panel.lu11[:] = unfactored[rows.span(panel.start, panel.stop)]
+        messages.broadcast(comm, panel.lu11, rows.owner(panel.start))
+        copy_block(panel.l21, unfactored[rows.span(panel.stop)])
 
         below = self._pivot_candidates[rows.before(panel.stop) :]
         row_numbers = np.concatenate([np.arange(panel.start, panel.stop), below])
         offers = np.zeros((comm.size, OFFER_HEADER + width))
         exchange = partial(comm.Allgather, MPI.IN_PLACE, offers) if comm.size > 1 else None
         has_top = rows.owns(panel.start)
-        pivoting = Pivoting(row_numbers, panel.pivot_rows, exchange, offers, comm.rank, has_top)
-        factor_panel(panel.factors, pivoting)
+
+        def pivoting_of(strip: slice) -> Pivoting:
+            candidates, pivots = row_numbers[strip.start :], panel.pivot_rows[strip]
+            return Pivoting(candidates, pivots, exchange, offers, comm.rank, has_top)
+
+        self._factorer.factor(panel.factors, slice(0, width), pivoting_of)
 
 
 def _pivot_bytes(width: int) -> int:

@@ -20,7 +20,8 @@ class Workspace:
     """Every buffer that the loop needs, allocated before it starts."""
 
     def __init__(self, table: Table, is_spare: bool, has_catch_ups: bool) -> None:
-        self.multiplier, self.panels = Multiplier(table.plan.dtype), Panels(table)
+        self.multiplier = Multiplier(table.plan.dtype)
+        self.panels = Panels(table, self.multiplier)
         self.catch_up = CatchUp(table, is_spare, self.multiplier) if has_catch_ups else None
         self.swaps = LocalSwaps(table) if table.plan.grid[0] == 1 else DistributedSwaps(table)
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Reals
+from solvemeter.kernels.panels import STRIP_WIDTH
 from solvemeter.solvers.distribution import plan as plans
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
@@ -59,7 +60,7 @@ class Method(ABC):
         """What it holds beside the table, on the rank with the largest share."""
         height, width = (axis.count for axis in plan.axes(0, 0))
         swaps = 3 * width if plan.grid[0] > 1 else 0
-        return (2 * (height + plan.block) + swaps) * plan.block
+        return (2 * plan.block + STRIP_WIDTH) * (height + plan.block) + swaps * plan.block
 
     def rank_bytes(self, plan: Plan) -> int:
         """What it allocates on the rank with the largest share."""

@@ -4,7 +4,7 @@ Finished columns are never swapped, and L is stored only where the factors are k
 """
 
 from solvemeter.kernels._dense import solve_unit_lower
-from solvemeter.kernels._rows import copy_in_tiles
+from solvemeter.kernels._rows import copy_block
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Table
@@ -60,7 +60,7 @@ class Lu(PanelMethod):
 
 def _store(table: Table, panel: Panel) -> None:
     if (diagonal := table.diagonal_block(panel.start, panel.stop)) is not None:
-        copy_in_tiles(diagonal, panel.lu11)
+        copy_block(diagonal, panel.lu11)
     if table.plan.keeps_factors and table.columns.owns(panel.start):
         columns = table.columns.span(panel.start, panel.stop)
-        copy_in_tiles(table.local[table.rows.span(panel.stop), columns], panel.l21)
+        copy_block(table.local[table.rows.span(panel.stop), columns], panel.l21)

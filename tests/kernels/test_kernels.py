@@ -5,9 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter.kernels._dense import solve_unit_lower, subtract_product
-from solvemeter.kernels._panel import Pivoting, factor_panel
+from solvemeter.kernels._panel import Pivoting
 from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
-from solvemeter.kernels._rows import copy_rows, find_largest, subtract_rows, swap_rows, zero_rows
+from solvemeter.kernels._rows import (
+    copy_block,
+    copy_rows,
+    find_largest,
+    subtract_rows,
+    swap_rows,
+    zero_rows,
+)
+from solvemeter.kernels.panels import PanelFactorer
+from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.elimination.swaps import net_moves
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
@@ -44,6 +53,9 @@ def test_operations_on_rows_change_only_their_view(dtype, rows, columns):
     subtract_rows(view, other)
     expected[1:-1, 2:-1] -= other
     np.testing.assert_array_equal(whole, expected)
+    copy_block(view, other)
+    expected[1:-1, 2:-1] = other
+    np.testing.assert_array_equal(whole, expected)
     zero_rows(view)
     expected[1:-1, 2:-1] = 0
     np.testing.assert_array_equal(whole, expected)
@@ -51,10 +63,14 @@ def test_operations_on_rows_change_only_their_view(dtype, rows, columns):
 
 @given(lengths, lengths)
 def test_a_panel_has_lapacks_pivots_and_factors(width, more_rows):
-    panel = np.asfortranarray(uniform(np.float64, width + more_rows, width))
+    panel = uniform(np.float64, width + more_rows, width)
     factors, expected_pivots, _ = scipy.linalg.lapack.dgetrf(panel)
     pivots = np.zeros(width, np.int64)
-    factor_panel(panel, Pivoting(np.arange(len(panel)), pivots))
+    PanelFactorer(len(panel), panel.dtype, Multiplier(panel.dtype)).factor(
+        panel,
+        slice(0, width),
+        lambda strip: Pivoting(np.arange(strip.start, len(panel)), pivots[strip]),
+    )
     np.testing.assert_array_equal(pivots, expected_pivots)
     np.testing.assert_allclose(panel, factors, atol=1e-11)
 
@@ -64,7 +80,7 @@ def test_forward_substitution_is_backward_stable(width, columns, has_huge_invers
     entries = (
         -np.ones((width, width)) if has_huge_inverse else uniform(np.float64, width, width) / 3
     )
-    lower = np.asfortranarray(np.tril(entries, -1) + np.identity(width))
+    lower = np.tril(entries, -1) + np.identity(width)
     b = lower @ uniform(np.float64, width, columns)
     x = np.ascontiguousarray(b).copy()
     solve_unit_lower(lower, x)

@@ -21,12 +21,11 @@ def require_instructions(flag):
 
 @pytest.mark.parametrize("flag", ["avx512f", "avx2"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("order", "CF")
 @given(st.integers(0, 30), st.integers(0, 120), st.integers(0, 60), st.booleans())
 @example(17, 1500, 200, True)  # Several packed parts.
 @example(17, 200, 1000, False)  # Several passes.
 @example(9, 900, 800, True)
-def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, order, m, n, k, triangle):
+def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, m, n, k, triangle):
     require_instructions(flag)
     draw = np.random.default_rng([m, n, k])
     whole, a, b = (
@@ -37,9 +36,7 @@ def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, order,
     expected = whole.copy()
     expected[1:-1, 2:-1] -= a @ b
     scratch = np.full(_dense.PACKED_BYTES // a.itemsize + 64, np.nan, dtype)
-    _dense.subtract_streamed(
-        whole[1:-1, 2:-1], a.copy(order), b, triangle, scratch[:-64], flag == "avx512f"
-    )
+    _dense.subtract_streamed(whole[1:-1, 2:-1], a, b, triangle, scratch[:-64], flag == "avx512f")
     np.testing.assert_array_equal(whole, expected)
     assert np.isnan(scratch[-64:]).all()
 
