@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from solvemeter.kernels._rows import swap_rows
-from solvemeter.kernels.arrays import Reals
+from solvemeter.kernels.arrays import Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.table import Table
@@ -18,24 +18,28 @@ from solvemeter.solvers.methods.vector_products import subtract_product
 
 
 def solve_l(table: Table, grid: Grid, b: Reals) -> Reals:
-    """y = L⁻¹·P·b"""
+    """y = L⁻¹·P·b. The next block is updated first, so that its owner can go on meanwhile."""
     rows, columns, own_rows = table.rows, table.columns, table.rows.owned()
     rest, y = b * (grid.position == (0, 0)), np.zeros_like(b)
+    next_block = rest[_rising_rows(table, 0)]
     for start, stop in table.plan.panels():
         swap_rows(rest[start:], table.ledger.pivot_rows[start:stop] - start)
-        # y₁ = L₁₁⁻¹·b₁
-        y1 = rest[start:stop]
-        messages.reduce_to(grid.along_row, y1, columns.owner(start))
+        rising = _rising_rows(table, stop)
+        y1, next_block = next_block, rest[rising]
         if not columns.owns(start):
+            messages.reduce_to(grid.along_row, next_block, columns.owner(stop))
             continue
+        # y₁ = L₁₁⁻¹·b₁
         messages.reduce_to(grid.along_column, y1, rows.owner(start))
         if (l11 := table.diagonal_block(start, stop)) is not None:
             y[start:stop] = y1[:] = _solve_l11(l11, y1, "N")
         messages.broadcast(grid.along_column, y1, rows.owner(start))
         # b₂ ← b₂ - L₂₁·y₁
-        b2 = rest[own_rows[rows.span(stop)]]
-        subtract_product(b2, table.local[rows.span(stop), columns.span(start, stop)], y1)
-        rest[own_rows[rows.span(stop)]] = b2
+        l_panel, (owners, places) = table.local[:, columns.span(start, stop)], rows.locate(rising)
+        is_here = owners == rows.process
+        _subtract_at(next_block, np.flatnonzero(is_here), l_panel[places[is_here]], y1)
+        messages.reduce_to(grid.along_row, next_block, columns.owner(stop))
+        _subtract_at(rest, own_rows[rows.span(stop)], l_panel[rows.span(stop)], y1)
     return y
 
 
@@ -97,6 +101,21 @@ def solve_l_transposed(table: Table, grid: Grid, z: Reals) -> Reals:
         rising, sinking, vacated = net_moves(start, table.ledger.pivot_rows[start:stop])
         x[np.r_[rising, sinking]] = x[np.r_[start:stop, vacated]]
     return x * (grid.position == (0, 0))
+
+
+def _rising_rows(table: Table, start: int) -> Indices:
+    """Those that the interchanges of the panel at `start` bring to its top, in order."""
+    pivots = table.ledger.pivot_rows[start : start + table.plan.block]
+    row_numbers = np.arange(start, table.plan.size, dtype=np.float64)[:, None]
+    swap_rows(row_numbers, pivots - start)
+    return row_numbers[: len(pivots), 0].astype(np.int64)
+
+
+def _subtract_at(vectors: Reals, rows: Indices, factors: Reals, b: Reals) -> None:
+    """vectors[rows] -= factors·b"""
+    part = vectors[rows]
+    subtract_product(part, factors, b)
+    vectors[rows] = part
 
 
 def _solve_l11(l11: Reals, b: Reals, trans: str) -> Reals:
