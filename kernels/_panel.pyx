@@ -53,7 +53,7 @@ cdef inline void swap_rows(floating *a, Shape shape, Py_ssize_t i, Py_ssize_t j)
     cdef Py_ssize_t column
     for column in range(shape.panel_width):
         upper[column], lower[column] = lower[column], upper[column]
-    for column in range(shape.width):
+    for _ in range(shape.width):
         a[i], a[j] = a[j], a[i]
         a += shape.leading
 
