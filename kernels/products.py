@@ -31,8 +31,13 @@ class Multiplier:
 
     def subtract(self, c: Reals, a: Reals, b: Reals, ends_in_triangle: bool = False) -> None:
         """c -= a @ b, all stored by rows. The last columns of b may be lower triangular."""
-        # With AVX2, ours wins only where b is narrow, as in a catch-up.
-        if self.gemm == "avx512" or (self.gemm == "avx2" and b.shape[1] <= len(b)):
-            _dense.subtract_streamed(c, a, b, ends_in_triangle, self.scratch, self.gemm == "avx512")
-        else:
-            _dense.subtract_product(c, a, b)
+        depth, width = b.shape
+        left_to_blas = width if self.gemm == "blas" else 0
+        # In double precision with AVX2, ours wins only on a narrow b and on a triangle.
+        if self.gemm == "avx2" and b.itemsize == 8 and width > depth:
+            left_to_blas = width - depth if ends_in_triangle else width
+        theirs, ours = slice(left_to_blas), slice(left_to_blas, None)
+        _dense.subtract_product(c[:, theirs], a, b[:, theirs])
+        _dense.subtract_streamed(
+            c[:, ours], a, b[:, ours], ends_in_triangle, self.scratch, self.gemm == "avx512"
+        )

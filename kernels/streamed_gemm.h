@@ -4,12 +4,13 @@
  * products of an elimination that takes up to a quarter of the time. This copies only b, a part
  * that fits the L2 cache at a time, and streams a and c past it, prefetched behind the arithmetic.
  *
- * streamed_gemms.h includes this once for each instruction set and precision.
+ * streamed_gemms.h includes this once for each instruction set and precision, and names the TILE.
  */
 
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
 #define LINE (CACHE_LINE_BYTES / (ptrdiff_t)sizeof(REAL))
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
+#define ROOM_ROW (MOST_DEPTH + LINE)
 #define VECTOR NAME(vector)
 #define SLIVER NAME(sliver)
 
@@ -19,6 +20,7 @@ typedef REAL VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REA
 typedef struct {
     const REAL *first;
     ptrdiff_t lda, lines, lines_at_a_time, next_line;
+    const REAL *copy;
 } SLIVER;
 
 /* Panels of TILE_COLUMNS columns, one after another, padded with zeros. */
@@ -39,53 +41,7 @@ TARGETED static void NAME(pack)(
         }
 }
 
-INLINED void NAME(prefetch_below)(SLIVER *a)
-{
-    const REAL *below = a->first + TILE_ROWS * a->lda;
-    ptrdiff_t stop = SMALLER(a->lines, a->next_line + a->lines_at_a_time);
-    for (size_t line = a->next_line; line < (size_t)stop; line++)
-        __builtin_prefetch(below + line % TILE_ROWS * a->lda + line / TILE_ROWS * LINE, 0, 2);
-    a->next_line = stop;
-}
-
-/* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
-TARGETED INLINED void NAME(subtract_tile)(
-    REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k,
-    ptrdiff_t depth)
-{
-    VECTOR sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
-        UNROLLED for (int v = 0; v < vectors; v++)
-            sums[i][v] = (VECTOR){0};
-
-    const ptrdiff_t lda = a->lda;
-    const REAL *a_column = a->first + k;
-    const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
-    const ptrdiff_t stretch = (depth - k) / (TILE_ROWS + 1);
-    for (int row = 0; row < TILE_ROWS; row++) {
-        for (int column = 0; column < vectors * LANES; column += LINE)
-            __builtin_prefetch(c + row * ldc + column, 1, 3);
-        NAME(prefetch_below)(a);
-        ptrdiff_t stop = row == TILE_ROWS - 1 ? depth : k + stretch;
-        for (; k < stop; k++, a_column++, b += TILE_VECTORS) {
-            for (int column = 0; column < vectors * LANES; column += LINE)
-                __builtin_prefetch((const REAL *)b + ROWS_AHEAD * TILE_COLUMNS + column, 0, 3);
-            VECTOR b_row[TILE_VECTORS];
-            UNROLLED for (int v = 0; v < vectors; v++)
-                b_row[v] = b[v];
-            UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
-                REAL entry = a_column[i * lda];
-                UNROLLED for (int v = 0; v < vectors; v++) {
-                    sums[i][v] += entry * b_row[v];
-                    KEEP_ORDER(sums[i][v]);
-                }
-            }
-        }
-    }
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
-        UNROLLED for (int v = 0; v < vectors; v++)
-            ((VECTOR *)(c + i * ldc))[v] -= sums[i][v];
-}
+#include TILE
 
 /* Constant widths let the compiler make a loop for each. */
 TARGETED static void NAME(subtract_any_tile)(
@@ -101,13 +57,8 @@ TARGETED static void NAME(subtract_sliver)(
     REAL *c, ptrdiff_t ldc, ptrdiff_t rows, ptrdiff_t columns, SLIVER a,
     const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
 {
-    REAL padded_a[TILE_ROWS][MOST_DEPTH];
-    if (rows < TILE_ROWS) {
-        for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
-            for (ptrdiff_t k = 0; k < depth; k++)
-                padded_a[i][k] = i < rows ? a.first[i * a.lda + k] : 0;
-        a = (SLIVER){&padded_a[0][0], MOST_DEPTH, 0, 0, 0};
-    }
+    REAL room[TILE_ROWS * ROOM_ROW] __attribute__((aligned(CACHE_LINE_BYTES)));
+    a = NAME(prepare_sliver)(a, rows, depth, room);
     for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
         ptrdiff_t width = SMALLER(columns - j, TILE_COLUMNS), vectors = QUOTIENT_UP(width, LANES);
         ptrdiff_t first_term = SMALLER(LARGER(j - diagonal, 0), depth);
@@ -147,16 +98,18 @@ TARGETED static void NAME(subtract_streamed)(
             for (ptrdiff_t i = 0; i < rows; i += TILE_ROWS)
                 NAME(subtract_sliver)(
                     c + i * ldc + left, ldc, SMALLER(rows - i, TILE_ROWS), width,
-                    (SLIVER){a + i * lda + k, lda, lines, at_a_time, 0},
+                    (SLIVER){a + i * lda + k, lda, lines, at_a_time, 0, NULL},
                     packed, depth, diagonal + k - left);
         }
     }
 }
 
 #undef REAL
+#undef LETTER
 #undef NAME
 #undef LANES
 #undef LINE
 #undef TILE_COLUMNS
+#undef ROOM_ROW
 #undef VECTOR
 #undef SLIVER

@@ -5,8 +5,6 @@
 
 #define CACHE_LINE_BYTES 64
 #define MOST_PACKED_BYTES (512 * 1024)
-#define MOST_DEPTH 384
-#define ROWS_AHEAD 8
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
@@ -17,42 +15,56 @@
 #define TARGETED __attribute__((target(INSTRUCTIONS)))
 /* Without this, GCC loads all of a column of a at once, and runs out of registers. */
 #define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+/* As an instruction, so that GCC moves no sum between registers. */
+#define MULTIPLY_ADD(sum, x, y) \
+    __asm__ volatile("vfmadd231p" LETTER " %2, %1, %0" : "+x"(sum) : "x"(x), "x"(y))
 #else
 #define TARGETED
 #define KEEP_ORDER(vector)
+#define MULTIPLY_ADD(sum, x, y) ((sum) += (x) * (y))
 #endif
 
 /* A tile of c takes 24 of the 32 registers, and the packed part of b half of a 1 MiB L2 cache. */
 #define INSTRUCTIONS "avx512f"
+#define TILE "tile_avx512.h"
 #define VECTOR_BYTES 64
 #define TILE_ROWS 8
 #define TILE_VECTORS 3
+#define MOST_DEPTH 384
 #define PACKED_BYTES MOST_PACKED_BYTES
 
 #define REAL float
+#define LETTER "s"
 #define NAME(name) name##_avx512_float
 #include "streamed_gemm.h"
 #define REAL double
+#define LETTER "d"
 #define NAME(name) name##_avx512_double
 #include "streamed_gemm.h"
 
 #undef INSTRUCTIONS
+#undef TILE
 #undef VECTOR_BYTES
 #undef TILE_ROWS
 #undef TILE_VECTORS
+#undef MOST_DEPTH
 #undef PACKED_BYTES
 
 /* 12 of the 16 registers, and half of a 512 KiB cache. */
 #define INSTRUCTIONS "avx2,fma"
+#define TILE "tile_avx2.h"
 #define VECTOR_BYTES 32
-#define TILE_ROWS 4
-#define TILE_VECTORS 3
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+#define MOST_DEPTH (2048 / (ptrdiff_t)sizeof(REAL))
 #define PACKED_BYTES (256 * 1024)
 
 #define REAL float
+#define LETTER "s"
 #define NAME(name) name##_avx2_float
 #include "streamed_gemm.h"
 #define REAL double
+#define LETTER "d"
 #define NAME(name) name##_avx2_double
 #include "streamed_gemm.h"
 

@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from solvemeter.kernels import _dense
+from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.elimination.update_strips import update_strips
 
 from support.commands import execute, result_of
@@ -39,6 +40,20 @@ def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, m, n, 
     _dense.subtract_streamed(whole[1:-1, 2:-1], a, b, triangle, scratch[:-64], flag == "avx512f")
     np.testing.assert_array_equal(whole, expected)
     assert np.isnan(scratch[-64:]).all()
+
+
+@pytest.mark.parametrize(
+    ("gemm", "flag"), [("avx512", "avx512f"), ("avx2", "avx2"), ("blas", "fpu")]
+)
+@pytest.mark.parametrize("columns", [20, 21, 75])
+def test_blas_and_our_kernel_share_a_product_that_ends_in_a_triangle(gemm, flag, columns):
+    require_instructions(flag)
+    a, b = np.arange(260.0).reshape(13, 20), np.arange(20.0 * columns).reshape(20, columns)
+    b[:, -20:] = np.tril(b[:, -20:])
+    c, multiplier = np.ones((13, columns)), Multiplier(float)
+    multiplier.gemm = gemm
+    multiplier.subtract(c, a, b, ends_in_triangle=True)
+    np.testing.assert_array_equal(c, 1 - a @ b)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,69 @@
+/* The innermost loop of streamed_gemm.h for AVX2. It is bound by its count of instructions, so it
+ * reads a copy of a at constant offsets, is unrolled, and leaves b to the hardware's prefetcher. */
+
+#define TERMS_AT_A_TIME 8
+
+/* Missing rows repeat the last. */
+INLINED SLIVER NAME(prepare_sliver)(SLIVER a, ptrdiff_t rows, ptrdiff_t depth, REAL *room)
+{
+    for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
+        memcpy(room + i * ROOM_ROW, a.first + SMALLER(i, rows - 1) * a.lda, depth * sizeof(REAL));
+    a.copy = room;
+    return a;
+}
+
+/* sums += the next `terms` columns of a times as many rows of b. Moves both past them. */
+TARGETED INLINED void NAME(add_terms)(
+    VECTOR sums[TILE_ROWS][TILE_VECTORS], const int vectors, const REAL **a, const VECTOR **b,
+    const int terms)
+{
+    UNROLLED for (int k = 0; k < terms; k++) {
+        VECTOR b_row[TILE_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++)
+            b_row[v] = (*b)[k * TILE_VECTORS + v];
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+            VECTOR entry = (*a)[i * ROOM_ROW + k] - (VECTOR){0};
+            UNROLLED for (int v = 0; v < vectors; v++)
+                MULTIPLY_ADD(sums[i][v], entry, b_row[v]);
+        }
+    }
+    *a += terms;
+    *b += terms * TILE_VECTORS;
+    /* Or else GCC keeps an address for each offset, and runs out of registers. */
+    __asm__("" : "+r"(*a), "+r"(*b));
+}
+
+/* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
+TARGETED INLINED void NAME(subtract_tile)(
+    REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k,
+    ptrdiff_t depth)
+{
+    VECTOR sums[TILE_ROWS][TILE_VECTORS];
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[i][v] = (VECTOR){0};
+
+    const REAL *a_column = a->copy + k;
+    const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
+    ptrdiff_t groups = (depth - k) / TERMS_AT_A_TIME;
+    for (int row = 0; row < TILE_ROWS && groups; row++, groups--) {
+        __builtin_prefetch(c + row * ldc + TILE_COLUMNS - 1, 1, 3);
+        NAME(add_terms)(sums, vectors, &a_column, &b, TERMS_AT_A_TIME);
+    }
+    const ptrdiff_t lda = a->lda;
+    const ptrdiff_t stop = SMALLER(a->lines / TILE_ROWS, a->next_line + a->lines_at_a_time);
+    for (; a->next_line < stop && groups; a->next_line++, groups--) {
+        const REAL *below = a->first + TILE_ROWS * lda + a->next_line * LINE;
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+            __builtin_prefetch(below + i * lda, 0, 2);
+        NAME(add_terms)(sums, vectors, &a_column, &b, TERMS_AT_A_TIME);
+    }
+    for (; groups; groups--)
+        NAME(add_terms)(sums, vectors, &a_column, &b, TERMS_AT_A_TIME);
+    for (ptrdiff_t left = (depth - k) % TERMS_AT_A_TIME; left; left--)
+        NAME(add_terms)(sums, vectors, &a_column, &b, 1);
+
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            ((VECTOR *)(c + i * ldc))[v] -= sums[i][v];
+}
