@@ -18,7 +18,8 @@ def options(job: Placement) -> list[list[str]]:
     if max(counts) == min(counts):
         words.append(f"--ntasks-per-node={job.ranks_per_node}")
     if job.policy == "agents":
-        words += ["--unbuffered", "--mpi=none", "--no-kill", "--kill-on-bad-exit=0"]
+        # Not --unbuffered, with which one node's output cuts into another's lines.
+        words += ["--mpi=none", "--no-kill", "--kill-on-bad-exit=0"]
     elif job.is_bound:
         words += ["--kill-on-bad-exit=1", f"--cpus-per-task={job.threads}", "--cpu-bind=cores"]
     else:

@@ -64,6 +64,8 @@ class NodeSamples:
                     series.times_ns.append(time_ns)
                     series.values.append(math.nan if value is None else value)
                 return int(time_ns)
+            case ["sample", meter, *_]:
+                self.problems[meter] = "its samples were dropped, as its list of sensors was lost"
             case ["sensor", meter, index, fields]:
                 new = Series(meter, Sensor(**fields))
                 self._of(meter)[index:] = [self.series.setdefault((meter, new.sensor.name), new)]

@@ -2,14 +2,18 @@
 
 import os
 import shlex
+import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from solvemeter.harness.launch import library
+from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
-from support.cluster import LASTING, assert_placed, assert_true_energy
+from support.cluster import HOSTS, LASTING, assert_placed, assert_true_energy
 from support.commands import ROOT, SOLVEMETER, execute, result_of, solvemeter
 
 RUN = f"run {LASTING} -o run.h5"
@@ -58,6 +62,18 @@ def test_measure_meters_every_host_of_a_host_file():
     option = "--hostfile" if library.vendor() == library.OPEN_MPI else "-f"
     solvemeter(f"measure -o job.h5 -- mpiexec {option} hosts -n 2 sleep 4")
     assert_true_energy("job.h5", ["host2", "host3"])
+
+
+@pytest.mark.parametrize("make", [None, "srun"])
+def test_the_lines_of_agents_that_print_at_once_arrive_whole(make):
+    line = "x" * 250
+    program = f"""import os, time
+for _ in range(50):
+    time.sleep(0.02 - time.time() % 0.02)
+    for _ in range(12): os.write(1, b"{line}\\n")"""
+    launch = Launcher.find(make).plan(Placement(3, "agents", dict.fromkeys(HOSTS, 1)))
+    done = execute(*launch.command, sys.executable, "-c", program, env=launch.environment)
+    assert Counter(done.stdout.splitlines()) == {line: 3 * 50 * 12}
 
 
 @only_open_mpi

@@ -26,7 +26,7 @@ def joules_by_node(run):
 def assert_true_energy(path, hosts=HOSTS):
     run = read_run(Path(path), TABLES)
     truth = {host: WATTS[host] * run.result.seconds for host in hosts}
-    assert joules_by_node(run) == pytest.approx(truth, rel=0.01)
+    assert joules_by_node(run) == pytest.approx(truth, rel=0.01), run.result.notes
     assert run.result.energy_joules == pytest.approx(sum(truth.values()), rel=0.01)
     assert (run.result.energy_measured, run.result.energy_complete) == (True, True)
 

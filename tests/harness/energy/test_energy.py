@@ -103,6 +103,17 @@ def test_short_phases_shared_nodes_and_idle_power():
     assert job.figures().energy_above_idle_joules == pytest.approx(1500)
 
 
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_meter_whose_sensor_was_lost_on_the_way_is_named(lost):
+    sensors = [Sensor(f"package-{number}", "energy", "cpu") for number in (0, 1)]
+    lines = list(sample_log.sensor_lines("rapl", sensors))
+    lines[lost] = lines[lost][:30]
+    lines += [sample_log.sample_line("rapl", second * 10**9, [second] * 2) for second in range(21)]
+    node = account_node(sample_log.NodeSamples(lines), BOUNDARIES)
+    assert not node.is_measured
+    assert node.notes[0] == "rapl: its samples were dropped, as its list of sensors was lost"
+
+
 def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
     release, sensors = threading.Event(), [Sensor("s", "power", "node")]
     reads = {"rapl": lambda: [release.wait(30)], "cray": lambda: [1 / 0], "ipmi": lambda: [9.0]}

@@ -34,7 +34,7 @@ def words_of(make, job, *given):
         ("pals", AGENTS, "-n 3 --ppn 1 --cpu-bind none"),
         ("srun", EVEN, "--distribution=block:cyclic --nodelist=a,b,c --ntasks-per-node=2"),
         ("srun", FILLED, "--distribution=arbitrary --nodelist=a,a,a,a,b,b,b,b,c"),
-        ("srun", AGENTS, "--nodes=3 --distribution=block:block --ntasks-per-node=1 --unbuffered"),
+        ("srun", AGENTS, "--nodes=3 --distribution=block:block --ntasks-per-node=1 --mpi=none"),
     ],
 )
 def test_options(make, job, words):
