@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CODE := src kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
 
-.PHONY: demo install test lint
+.PHONY: demo install test test-crowded lint
 
 demo: install
 	$(BIN)/solvemeter run --solver ime --size 4000 --grid 1x2 --tolerance 1 --fault 0@0.5 -o demo.h5 --force
@@ -17,8 +17,11 @@ install: $(VENV)/installed
 
 # More workers than cores, since many tests wait for processes to start.
 test: install
-	$(BIN)/pytest -m 'not alone' --ignore tests/cluster --numprocesses 3 --dist worksteal
+	$(BIN)/pytest -m 'not alone and not crowded' --ignore tests/cluster --numprocesses 3 --dist worksteal
 	$(BIN)/pytest -m alone
+
+test-crowded: install
+	$(BIN)/pytest -m crowded
 
 lint: install
 	$(BIN)/ruff check .

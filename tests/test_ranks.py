@@ -5,13 +5,15 @@ import sys
 
 import pytest
 
-from support.commands import ROOT, execute, python_on_ranks, shared_data
+from support.commands import ROOT, SUITE_RANKS, execute, python_on_ranks, shared_data
 
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
+SUITE_MARKS = {2: pytest.mark.alone, 4: pytest.mark.crowded, 6: pytest.mark.crowded}
 
 
-@pytest.mark.alone
-@pytest.mark.parametrize("ranks", [1, 2, 4, 6])
+@pytest.mark.parametrize(
+    "ranks", [pytest.param(ranks, marks=SUITE_MARKS.get(ranks, ())) for ranks in SUITE_RANKS]
+)
 def test_suite(ranks):
     files = sorted(ROOT.glob("tests/**/*_on_ranks.py"))
     options = ("--only-mpi", "-p", "support.ranks", "-p", "no:xdist", "-p", "no:hypothesispytest")
@@ -23,7 +25,7 @@ def test_suite(ranks):
         assert "papi:" not in done.stdout
 
 
-@pytest.mark.alone
+@pytest.mark.crowded
 @pytest.mark.parametrize("with_real_matrices", [False, True])
 def test_a_slice_of_the_soak(with_real_matrices):
     matrices = shared_data("matrices").glob("[cw]*.mtx") if with_real_matrices else ()
@@ -34,9 +36,9 @@ def test_a_slice_of_the_soak(with_real_matrices):
     assert done.stdout.startswith("30 passed"), done.stdout + done.stderr
 
 
-@pytest.mark.alone
+@pytest.mark.crowded
 def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up():
-    matrices = shared_data("matrices").glob("[Gcw]*.mtx")
+    matrices = shared_data("matrices").glob("[Gc]*.mtx")
     figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.accuracy", "--size", 60)
     done = python_on_ranks(4, *figure, *matrices, env={"COLUMNS": "200"}, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -21,6 +21,7 @@ from support.forking import forked_solvemeter
 SOLVEMETER = processes.SOLVEMETER
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROOT = Path(__file__).parents[2]
+SUITE_RANKS = (1, 2, 4, 6)
 
 needs_ulfm = pytest.mark.skipif(library.vendor() != library.OPEN_MPI, reason="this MPI has no ULFM")
 

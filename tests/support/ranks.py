@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import pytest
 from mpi4py import MPI
 
+from support.commands import SUITE_RANKS
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -29,7 +31,9 @@ def comm():
 
 @pytest.fixture
 def grids(comm):
-    return [(rows, comm.size // rows) for rows in range(1, comm.size + 1) if comm.size % rows == 0]
+    """A single process row or column is left to the smaller suites."""
+    every = [(rows, comm.size // rows) for rows in range(1, comm.size + 1) if comm.size % rows == 0]
+    return every[1:-1] if comm.size == max(SUITE_RANKS) else every
 
 
 @pytest.fixture
@@ -38,8 +42,9 @@ def first_ranks(comm):
 
     @contextmanager
     def split(count):
-        if count > comm.size:
-            pytest.skip(f"it needs {count} ranks")
+        fewest = min(ranks for ranks in SUITE_RANKS if ranks >= count)
+        if comm.size != fewest:
+            pytest.skip(f"it runs in the suite of {fewest} ranks")
         part = comm.Split(comm.rank < count)
         yield part if comm.rank < count else None
         part.Free()
