@@ -1,10 +1,10 @@
 /* c -= a·b, for matrices stored by rows.
  *
  * BLAS copies both factors before it multiplies, and waits for memory meanwhile. In the thin
- * products of an elimination that takes up to a quarter of the time. This copies only b, a part
+ * products of an elimination that takes up to a quarter of the time. This packs only b, a part
  * that fits the L2 cache at a time, and streams a and c past it, prefetched behind the arithmetic.
  *
- * streamed_gemms.h includes this once for each instruction set and precision, and names the TILE.
+ * streamed_gemms.h includes this once for each instruction set and precision.
  */
 
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
@@ -41,7 +41,7 @@ TARGETED static void NAME(pack)(
         }
 }
 
-#include TILE
+#include "streamed_tile.h"
 
 /* Constant widths let the compiler make a loop for each. */
 TARGETED static void NAME(subtract_any_tile)(
@@ -58,7 +58,7 @@ TARGETED static void NAME(subtract_sliver)(
     const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
 {
     REAL room[TILE_ROWS * ROOM_ROW] __attribute__((aligned(CACHE_LINE_BYTES)));
-    a = NAME(prepare_sliver)(a, rows, depth, room);
+    NAME(copy_sliver)(&a, rows, depth, room);
     for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
         ptrdiff_t width = SMALLER(columns - j, TILE_COLUMNS), vectors = QUOTIENT_UP(width, LANES);
         ptrdiff_t first_term = SMALLER(LARGER(j - diagonal, 0), depth);

@@ -1,9 +1,10 @@
-/* streamed_gemm.h in both precisions, with a tile for each instruction set. */
+/* streamed_gemm.h in both precisions, for each instruction set. */
 
 #include <stddef.h>
 #include <string.h>
 
 #define CACHE_LINE_BYTES 64
+#define TILE_ROWS 6
 #define MOST_PACKED_BYTES (512 * 1024)
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
@@ -13,23 +14,20 @@
 
 #if defined(__x86_64__)
 #define TARGETED __attribute__((target(INSTRUCTIONS)))
-/* Without this, GCC loads all of a column of a at once, and runs out of registers. */
-#define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
 /* As an instruction, so that GCC moves no sum between registers. */
 #define MULTIPLY_ADD(sum, x, y) \
-    __asm__ volatile("vfmadd231p" LETTER " %2, %1, %0" : "+x"(sum) : "x"(x), "x"(y))
+    __asm__ volatile("vfmadd231p" LETTER " %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y))
 #else
 #define TARGETED
-#define KEEP_ORDER(vector)
 #define MULTIPLY_ADD(sum, x, y) ((sum) += (x) * (y))
 #endif
 
 /* A tile of c takes 24 of the 32 registers, and the packed part of b half of a 1 MiB L2 cache. */
 #define INSTRUCTIONS "avx512f"
-#define TILE "tile_avx512.h"
 #define VECTOR_BYTES 64
-#define TILE_ROWS 8
-#define TILE_VECTORS 3
+#define TILE_VECTORS 4
+#define TERMS_AT_A_TIME 4
+#define TERMS_PREFETCHED 8
 #define MOST_DEPTH 384
 #define PACKED_BYTES MOST_PACKED_BYTES
 
@@ -43,19 +41,19 @@
 #include "streamed_gemm.h"
 
 #undef INSTRUCTIONS
-#undef TILE
 #undef VECTOR_BYTES
-#undef TILE_ROWS
 #undef TILE_VECTORS
+#undef TERMS_AT_A_TIME
+#undef TERMS_PREFETCHED
 #undef MOST_DEPTH
 #undef PACKED_BYTES
 
-/* 12 of the 16 registers, and half of a 512 KiB cache. */
+/* 12 of the 16 registers, and half of a 512 KiB cache. The hardware prefetches b well enough. */
 #define INSTRUCTIONS "avx2,fma"
-#define TILE "tile_avx2.h"
 #define VECTOR_BYTES 32
-#define TILE_ROWS 6
 #define TILE_VECTORS 2
+#define TERMS_AT_A_TIME 8
+#define TERMS_PREFETCHED 0
 #define MOST_DEPTH (2048 / (ptrdiff_t)sizeof(REAL))
 #define PACKED_BYTES (256 * 1024)
 

@@ -1,15 +1,12 @@
-/* The innermost loop of streamed_gemm.h for AVX2. It is bound by its count of instructions, so it
- * reads a copy of a at constant offsets, is unrolled, and leaves b to the hardware's prefetcher. */
-
-#define TERMS_AT_A_TIME 8
+/* The innermost loop of streamed_gemm.h. It is bound by its count of instructions, so it is
+ * unrolled, and reads a copy of a at constant offsets. */
 
 /* Missing rows repeat the last. */
-INLINED SLIVER NAME(prepare_sliver)(SLIVER a, ptrdiff_t rows, ptrdiff_t depth, REAL *room)
+INLINED void NAME(copy_sliver)(SLIVER *a, ptrdiff_t rows, ptrdiff_t depth, REAL *room)
 {
     for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
-        memcpy(room + i * ROOM_ROW, a.first + SMALLER(i, rows - 1) * a.lda, depth * sizeof(REAL));
-    a.copy = room;
-    return a;
+        memcpy(room + i * ROOM_ROW, a->first + SMALLER(i, rows - 1) * a->lda, depth * sizeof(REAL));
+    a->copy = room;
 }
 
 /* sums += the next `terms` columns of a times as many rows of b. Moves both past them. */
@@ -19,8 +16,11 @@ TARGETED INLINED void NAME(add_terms)(
 {
     UNROLLED for (int k = 0; k < terms; k++) {
         VECTOR b_row[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            if (TERMS_PREFETCHED)
+                __builtin_prefetch(*b + (k + TERMS_PREFETCHED) * TILE_VECTORS + v, 0, 3);
             b_row[v] = (*b)[k * TILE_VECTORS + v];
+        }
         UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
             VECTOR entry = (*a)[i * ROOM_ROW + k] - (VECTOR){0};
             UNROLLED for (int v = 0; v < vectors; v++)
@@ -47,7 +47,8 @@ TARGETED INLINED void NAME(subtract_tile)(
     const VECTOR *b = (const VECTOR *)panel + k * TILE_VECTORS;
     ptrdiff_t groups = (depth - k) / TERMS_AT_A_TIME;
     for (int row = 0; row < TILE_ROWS && groups; row++, groups--) {
-        __builtin_prefetch(c + row * ldc + TILE_COLUMNS - 1, 1, 3);
+        UNROLLED for (int column = vectors * LANES - 1; column >= 0; column -= LINE)
+            __builtin_prefetch(c + row * ldc + column, 1, 3);
         NAME(add_terms)(sums, vectors, &a_column, &b, TERMS_AT_A_TIME);
     }
     const ptrdiff_t lda = a->lda;
