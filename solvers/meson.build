@@ -6,7 +6,6 @@ py.install_sources(
   'distribution/packed_rows.py', 'distribution/plan.py', 'distribution/table.py',
   'elimination/__init__.py', 'elimination/catch_up.py', 'elimination/equilibration.py',
   'elimination/panel.py', 'elimination/pipeline.py', 'elimination/swaps.py',
-  'elimination/update_strips.py',
   'methods/__init__.py', 'methods/answering.py', 'methods/base.py', 'methods/driver.py',
   'methods/factorisation.py', 'methods/ime.py', 'methods/ime_replay.py', 'methods/lu.py',
   'methods/lu_substitution.py', 'methods/original.py', 'methods/panel_method.py',

@@ -15,7 +15,6 @@ from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.packed_rows import PackedRows
 from solvemeter.solvers.distribution.table import Table
-from solvemeter.solvers.elimination.update_strips import update_strips
 
 _RETIRED_ROWS_TAG, _TERM_TAG = 1, 2
 
@@ -125,10 +124,8 @@ class CatchUp:
             return
         retired_rows = self._receive_retired_rows(grid, column)
         e = table.local[table.rows.span(self._retired), table.columns.span(0, self._retired)][rows]
-        term = term[rows, : stop - start]
-        for strip in update_strips(len(e), table.plan.grid[1] > 1):
-            self._multiplier.subtract(term[strip], e[strip], retired_rows)
-            self.progress()
+        pause = self.progress if table.plan.grid[1] > 1 else None
+        self._multiplier.subtract(term[rows, : stop - start], e, retired_rows, pause=pause)
 
     def _exchange_terms(self, grid: Grid, shift: int) -> None:
         comm, columns = grid.along_row, self._table.columns

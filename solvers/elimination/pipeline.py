@@ -12,7 +12,6 @@ from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.catch_up import CatchUp
 from solvemeter.solvers.elimination.panel import Panel, Panels
 from solvemeter.solvers.elimination.swaps import DistributedSwaps, LocalSwaps
-from solvemeter.solvers.elimination.update_strips import update_strips
 from solvemeter.solvers.observer import Observer
 
 
@@ -100,13 +99,15 @@ class Pipeline:
             with self._finishing_the_step_first():
                 self.workspace.panels.launch(self.grid, next_step)
 
-        for rows in update_strips(len(below), self.grid.along_row.size > 1):
-            left, right, l21 = slice(0, ahead.start), slice(ahead.stop, None), panel.l21[rows]
-            subtract_product(below[rows, left], l21, pivot_rows[:, left])
-            subtract_product(below[rows, right], l21, pivot_rows[:, right], ends_in_triangle)
-            if not self._failure:
-                with self._finishing_the_step_first():
-                    self.workspace.progress()
+        left, right = slice(0, ahead.start), slice(ahead.stop, None)
+        pause = self._progress if self.grid.along_row.size > 1 else None
+        subtract_product(below[:, left], panel.l21, pivot_rows[:, left], pause=pause)
+        subtract_product(below[:, right], panel.l21, pivot_rows[:, right], ends_in_triangle, pause)
+
+    def _progress(self) -> None:
+        if not self._failure:
+            with self._finishing_the_step_first():
+                self.workspace.progress()
 
     @contextmanager
     def _finishing_the_step_first(self) -> Iterator[None]:

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 
 from solvemeter.kernels import _dense
 from solvemeter.kernels.products import Multiplier
-from solvemeter.solvers.elimination.update_strips import update_strips
 
 from support.commands import execute, result_of
 
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+with_each_gemm = pytest.mark.parametrize(
+    ("gemm", "flag"), [("avx512", "avx512f"), ("avx2", "avx2"), ("blas", "fpu")]
+)
 
 
 def require_instructions(flag):
@@ -42,9 +44,7 @@ def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, m, n, 
     assert np.isnan(scratch[-64:]).all()
 
 
-@pytest.mark.parametrize(
-    ("gemm", "flag"), [("avx512", "avx512f"), ("avx2", "avx2"), ("blas", "fpu")]
-)
+@with_each_gemm
 @pytest.mark.parametrize("columns", [20, 21, 75])
 def test_blas_and_our_kernel_share_a_product_that_ends_in_a_triangle(gemm, flag, columns):
     require_instructions(flag)
@@ -73,8 +73,19 @@ def test_several_threads_are_left_to_blas():
     assert execute(sys.executable, "-c", program).stdout == "blas\n"
 
 
-@given(st.integers(64, 20_000))
-def test_messages_are_polled_during_an_update_of_any_size(rows):
-    strips = update_strips(rows, has_messages=True)
-    assert len(strips) >= 3
-    assert [row for strip in strips for row in range(rows)[strip]] == list(range(rows))
+@with_each_gemm
+@given(st.integers(100, 300), st.integers(1, 1100), st.integers(1, 300), st.booleans())
+@example(5000, 30, 20, False)  # Strips for the cache.
+@example(100, 300, 280, False)  # A cut through the triangle.
+def test_a_product_of_any_shape_pauses_on_its_way(gemm, flag, rows, long, short, is_deep):
+    require_instructions(flag)
+    depth, width = (long, short) if is_deep else (short, long)
+    draw = np.random.default_rng([rows, long, short])
+    a, b = draw.integers(1, 9, (rows, depth)) * 1.0, draw.integers(1, 9, (depth, width)) * 1.0
+    if triangle := depth <= width:
+        b[:, -depth:] = np.tril(b[:, -depth:])
+    c, multiplier, sums_at_pauses = np.zeros((rows, width)), Multiplier(float), set()
+    multiplier.gemm = gemm
+    multiplier.subtract(c, a, b, triangle, lambda: sums_at_pauses.add(c.sum()))
+    np.testing.assert_array_equal(c, -a @ b)
+    assert len(sums_at_pauses) >= 3
