@@ -55,10 +55,10 @@ class Multiplier:
             if pause:
                 pause()
 
-        c, b, with_avx512 = c[:, by_blas:], b[:, by_blas:], self.gemm == "avx512"
-        for rows, terms, columns in cuts_for_streaming(len(c), *b.shape, least_cuts):
-            is_triangle = ends_in_triangle and columns.stop == b.shape[1]
+        c, b, width = c[:, by_blas:], b[:, by_blas:], width - by_blas
+        for rows, terms, columns in cuts_for_streaming(len(c), depth, width, least_cuts):
+            is_triangle = ends_in_triangle and columns.stop == width
             operands = c[rows, columns], a[rows, terms], b[terms, columns]
-            _dense.subtract_streamed(*operands, is_triangle, self.scratch, with_avx512)
+            _dense.subtract_streamed(*operands, is_triangle, self.scratch, self.gemm == "avx512")
             if pause:
                 pause()
