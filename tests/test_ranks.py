@@ -46,6 +46,16 @@ def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up():
     assert singular == ["GD97_b"]
 
 
+def test_the_parts_of_an_elimination_add_up_and_only_ime_catches_up():
+    figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.parts", "--size", 600)
+    done = python_on_ranks(2, *figure, "--rounds", 1)
+    rows = [line.rsplit(maxsplit=2) for line in done.stdout.splitlines()[2:]]
+    lu, ime = ({row[0].strip(): float(row[column]) for row in rows} for column in (1, 2))
+    assert lu.pop("All") == pytest.approx(sum(lu.values()), abs=0.5) == 100
+    assert lu.pop("Catch-ups") == 0
+    assert min(*lu.values(), *ime.values()) > 0
+
+
 def test_ranks_load_no_analysis_library():
     program = "import sys, mpi4py; mpi4py.rc.initialize = False"
     program += "; import solvemeter.benchmarks.cli.commands.run, solvemeter.benchmarks.run.rank"
