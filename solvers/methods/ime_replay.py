@@ -1,7 +1,7 @@
 """IMe's steps and catch-ups again, on new right-hand sides alone: O(n²), from the retired rows."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import get_blas_funcs
 
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import messages
@@ -51,7 +51,7 @@ def _step(table: Table, grid: Grid, row: Reals, start: int, stop: int, window: i
     if not rows.owns(start):
         return
     if diagonal is not None:
-        multipliers[:] = solve_triangular(diagonal, multipliers, trans="T", check_finite=False)
+        multipliers[:] = _divide_by_u11(multipliers, diagonal)
     messages.broadcast(grid.along_row, multipliers, columns.owner(start))
     if grid.is_spare:
         return
@@ -60,3 +60,12 @@ def _step(table: Table, grid: Grid, row: Reals, start: int, stop: int, window: i
     if diagonal is not None:  # There the factor is L₁₁⁻¹ alone, without the U₁₁ above it.
         row[panel] = -multipliers
         subtract_product(row[panel], np.tril(diagonal, -1).T, multipliers)
+
+
+def _divide_by_u11(row: Reals, diagonal: Reals) -> Reals:
+    """A recovery can round a tiny pivot to zero. Then x is not finite, which every rank sees.
+
+    So this is BLAS's solve: LAPACK's would raise on this rank alone.
+    """
+    quotient: Reals = get_blas_funcs("trsm", (diagonal, row))(1, diagonal, row, trans_a=True)
+    return quotient

@@ -72,6 +72,17 @@ def test_a_pivot_that_vanishes_in_single_precision_is_no_singularity(comm, solve
     assert "pivot vanished" in observer.notes[0]
 
 
+def test_a_pivot_that_a_recovery_rounded_to_zero_leads_to_the_fallback(comm, solver):
+    if solver == "lu":
+        pytest.skip("its recovery is exact")
+    system = GeneratedSystem(50)
+    factors = factor(system, comm, solver=solver, precision="mixed", block=16)
+    if (u11 := factors._driver.factorisation.table.diagonal_block(16, 32)) is not None:
+        u11[2, 2] = 0
+    assert_solves(*dense(system), factors.solve(dense(system)[1]))
+    assert not factors.solution.has_single_factors
+
+
 def test_factors_fall_back_when_a_later_b_needs_it(comm, solver):
     system = GeneratedSystem(150, condition=1e13)
     factors = factor(system, comm, solver=solver, precision="mixed")
