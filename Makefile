@@ -26,7 +26,7 @@ test-crowded: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd harness/counters/*.pyx
+	$(BIN)/cython-lint kernels/*.pyx kernels/*.pxd
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 

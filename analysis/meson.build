@@ -1,5 +1,6 @@
 py.install_sources(
-  '__init__.py', 'bursts.py', 'loading.py', 'phases.py',
+  '__init__.py', 'burst_totals.py', 'bursts.py', 'loading.py', 'phases.py', 'power.py',
+  'scaling.py',
   'formats/__init__.py', 'formats/conversion.py', 'formats/tables.py',
   'formats/c6enpls/__init__.py', 'formats/c6enpls/importing.py', 'formats/c6enpls/sensors.py',
   'formats/paraver/__init__.py', 'formats/paraver/exporting.py', 'formats/paraver/importing.py',
@@ -10,6 +11,8 @@ py.install_sources(
   'formats/swf/__init__.py', 'formats/swf/exporting.py', 'formats/swf/importing.py',
   'formats/text/__init__.py', 'formats/text/delimited.py', 'formats/text/quantities.py',
   'formats/text/reading.py', 'formats/text/times.py',
+  'formats/viewers/__init__.py', 'formats/viewers/otf2.py', 'formats/viewers/perfetto.py',
+  'formats/viewers/spans.py',
   'jobs/__init__.py', 'jobs/dataset.py', 'jobs/frames.py', 'jobs/from_run.py', 'jobs/history.py',
   'jobs/schema.py', 'jobs/selection.py', 'jobs/zones.py',
   'models/__init__.py', 'models/cost_model.py', 'models/ipc.py', 'models/ipc_annotation.py',
@@ -17,7 +20,8 @@ py.install_sources(
   'models/job_predictor.py', 'models/store.py',
   'report/__init__.py', 'report/chapters.py', 'report/drawing.py', 'report/error_figure.py',
   'report/jobs_chapter.py', 'report/page.html', 'report/page.py', 'report/run_chapter.py',
-  'report/timeline.py', 'report/workload_chapter.py',
+  'report/lanes.py', 'report/scaling_chapter.py', 'report/timeline.js', 'report/timeline.py',
+  'report/workload_chapter.py',
   subdir: 'solvemeter/analysis',
   preserve_path: true,
 )

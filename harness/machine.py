@@ -111,6 +111,12 @@ def blas(of_native_library: bool = False) -> Blas:
     return Blas(blas=name, blas_kernel=kernel, blas_threads=library.get("num_threads"))
 
 
+def mpi_name(library_version: str) -> str:
+    """The make and version, from what MPI_Get_library_version gives."""
+    first_line = library_version.strip("\0").partition("\n")[0]
+    return " ".join(first_line.partition(",")[0].split())
+
+
 def provenance() -> Provenance:
     versions: dict[str, Any] = {"python_version": platform.python_version()}
     for package in _PACKAGES:

@@ -9,6 +9,12 @@ class Observer:
     def enter_phase(self, name: str) -> None:
         """The work turns to generate, encode, solve, checkpoint, inject, recover or refine."""
 
+    def enter_part(self, name: str, step: int | None = None) -> None:
+        """Within a phase, the work turns to a part of that step, counted from 0.
+
+        The parts are panel, swap, triangular solve, update and catch-up; then "other".
+        """
+
     def reach_step(self, step: int, steps: int) -> None:
         """`step` of the `steps` panels are eliminated. May raise `SimulatedLoss`."""
 

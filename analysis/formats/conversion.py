@@ -11,13 +11,15 @@ from solvemeter.analysis.formats.swf import exporting as swf_export
 from solvemeter.analysis.formats.swf import importing as swf
 from solvemeter.analysis.formats.tables import export_tables
 from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.viewers import otf2
+from solvemeter.analysis.formats.viewers.spans import SpannedRun
 from solvemeter.analysis.jobs.dataset import save_dataset
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import require_not_input, require_writable
 
 LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
 IMPORTS = ("c6enpls", "paraver", *LOGS)
-EXPORTS = ("csv", "parquet", "paraver", "swf")
+EXPORTS = ("csv", "parquet", "paraver", "perfetto", "otf2", "swf")
 
 
 def import_files(file_format: str, sources: Sequence[Path], output: Path, reading: Reading) -> None:
@@ -42,6 +44,15 @@ def export_file(
     if file_format == "paraver":
         return paraver_export.write(source, output, force), []
     require_not_input(output, [source])
+    if file_format == "otf2":
+        run = SpannedRun(source)
+        return otf2.write(run, output, force), run.notes
+    if file_format == "perfetto":
+        from solvemeter.analysis.formats.viewers import perfetto  # Its schema is slow to load.
+
+        require_writable(output, force)
+        perfetto.write(run := SpannedRun(source), output)
+        return [output], run.notes
     if file_format == "swf":
         require_writable(output, force)
         return [output], swf_export.write(source, output)

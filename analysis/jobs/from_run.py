@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
@@ -17,6 +18,7 @@ from solvemeter.harness.storage.run_file import RunFile
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "grid": lambda grid: "{}x{}".format(*grid),
     "command": shlex.join,
+    "program": shlex.join,
     "faults": " ".join,
     "meters": lambda meters: ",".join(meters) or "none",
     "notes": "; ".join,
@@ -39,7 +41,8 @@ def job_of_run(run: RunFile, path: Path) -> Row:
     row["processors"] = row["ranks"]
     if "binding" in (ranks := run.tables["ranks"]):
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
-        row |= {key: float(ranks[key].sum()) for key in ("mean_memory_bytes", "peak_memory_bytes")}
+        for key in ("mean_memory_bytes", "peak_memory_bytes"):
+            row[key] = None if np.isnan(total := float(ranks[key].sum())) else total
     return row | time_and_energy(run)
 
 

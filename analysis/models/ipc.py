@@ -11,7 +11,9 @@ import xgboost
 from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS, RATIOS
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.models import store
+from solvemeter.analysis.scaling import program_and_problem
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.run_file import read_run
 
 _MIX = ("load_ratio", "store_ratio", "branch_ratio")
 _CACHE = tuple(name for name in RATIOS if "misses" in name)
@@ -81,7 +83,8 @@ def training_bursts(paths: Sequence[Path], notes: list[str]) -> pl.DataFrame:
         if absent := [name for name in ALL_FEATURES if not usable[name].count()]:
             notes.append(f"{file}: its counters do not give {', '.join(absent)}")
         named = settings | settings.get("parameters", {})
-        application = str(named.get("application") or named.get("solver") or file.stem)
+        program = program_and_problem(read_run(file))[0] if data.kind == "traced" else file.stem
+        application = str(named.get("application") or named.get("solver") or program)
         labels = {"trace": pl.lit(str(file)), "application": pl.lit(application)}
         frames.append(usable.select(*ALL_FEATURES, "ipc", CYCLES, seconds=seconds, **labels))
     if sum(map(len, frames)) < 20:

@@ -1,6 +1,7 @@
 """Which chapters some files get."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from solvemeter.analysis.formats.conversion import LOGS
@@ -11,7 +12,9 @@ from solvemeter.analysis.report.drawing import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
 from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
+from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
+from solvemeter.analysis.scaling import scaling_series
 from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 
@@ -31,6 +34,7 @@ def build_chapters(paths: Sequence[Path], splits: Sequence[str]) -> list[Chapter
         chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, splits)
         if about.source in LOGS:
             chapters.append(workload_chapter(path, about.time_zone))
+    chapters += map(scaling_chapter, islice(scaling_series(runs), MOST_CHAPTERS))
     if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
         cut_short = f"only the first {MOST_CHAPTERS} runs have a chapter each"
         notes = [cut_short] if runs[MOST_CHAPTERS:] else []

@@ -15,13 +15,17 @@ from matplotlib.figure import Figure
 
 @dataclass(frozen=True)
 class Block:
-    """A heading, with any of: a sentence, a table and a figure."""
+    """A heading, with any of: a sentence, a table and a figure.
+
+    A `timeline` takes the figure's place where scripts run.
+    """
 
     title: str
     text: str = ""
     headings: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
     figure: Figure | None = None
+    timeline: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,12 @@ def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
 def render(chapters: Sequence[Chapter]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(cell=_cell, png=_png)
-    template = Path(__file__).with_name("page.html").read_text("utf-8")
-    return environment.from_string(template).render(chapters=chapters)
+    template, script = (
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "timeline.js")
+    )
+    has_timeline = any(block.timeline for chapter in chapters for block in chapter.blocks)
+    script = script if has_timeline else ""
+    return environment.from_string(template).render(chapters=chapters, script=script)
 
 
 def _cell(value: Any) -> str:

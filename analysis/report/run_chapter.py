@@ -1,25 +1,26 @@
 """The report of one run."""
 
-from collections import defaultdict
+import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
+from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.bursts import RATIOS
 from solvemeter.analysis.loading import load
+from solvemeter.analysis.power import PowerCurve, job_power
 from solvemeter.analysis.report.drawing import colour, new_figure
+from solvemeter.analysis.report.lanes import lanes_of
 from solvemeter.analysis.report.page import Block, Chapter
-from solvemeter.analysis.report.timeline import draw_timeline
-from solvemeter.harness.energy.curve import UnusableSensor, make_curve
-from solvemeter.harness.meters.base import Sensor
+from solvemeter.analysis.report.timeline import draw_power, draw_timeline, timeline_data
 from solvemeter.harness.storage.result import ParallelResult, Result
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 _FACTS = {
+    **{"program": "Program", "ranks": "Ranks"},
     **{"status": "Status", "error": "Error", "solver": "Solver", "size": "Size", "grid": "Grid"},
     **{"spare_ranks": "Spare ranks", "block": "Block", "precision": "Precision"},
     **{"hosts": "Hosts", "restarts": "Restarts", "restart_lost_seconds": "Lost to restarts (s)"},
@@ -35,7 +36,7 @@ _EFFICIENCIES = {
     "load_balance": "Load balance",
     "communication_efficiency": "Communication",
 }
-_POWER_POINTS = 400
+_POWER_POINTS = 2000
 Tables = dict[str, pl.DataFrame]
 
 
@@ -45,71 +46,47 @@ def run_chapter(path: Path) -> Chapter:
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"
+    known["program"] = shlex.join(known.get("program") or ()) or None
     facts = [(title, known[key]) for key, title in _FACTS.items() if known.get(key) is not None]
     is_partial = result.energy_complete is False and result.energy_joules is not None
     joules = "partly missing, so left out" if is_partial else result.energy_joules
     blocks = [Block("Summary", rows=[*facts, (joules_title, joules)])]
+    power = [] if is_partial else job_power(tables, _POWER_POINTS)
     if not tables["bursts"].is_empty():
-        phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
-        figure = draw_timeline(tables["bursts"], tables["faults"], phases)
-        text = "Bursts have their phase's colour. White is unrecorded."
-        text += " Only the last try is shown." if known.get("restarts") else ""
-        blocks.append(Block("Timeline", text, figure=figure))
+        blocks.append(_timeline(tables, power, bool(known.get("restarts"))))
     if not tables["faults"].is_empty():
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
         columns = ["ranks", "step", "recovered", "recovery_seconds", "redone_seconds"]
         blocks.append(Block("Faults", "", headings, tables["faults"][columns].rows()))
+    if power:
+        blocks.append(_power(power, result.energy_measured))
     if not (tables["energy"].is_empty() or is_partial):
-        blocks += [_power(tables, result.energy_measured), _energy_by_phase(tables, joules_title)]
+        blocks.append(_energy_by_phase(tables, joules_title))
     if not tables["bursts"].is_empty():
-        blocks += [*_counters(tables), _efficiencies(result)]
+        blocks += [*_counters(tables), _efficiencies(result), *_parts(path), *_calls(path)]
     return Chapter(path.name, result.notes, blocks)
 
 
-def _power(tables: Tables, is_measured: bool) -> Block:
-    phases = tables["phases"]
-    boundaries = np.append(phases["start_seconds"], phases["end_seconds"][-1])
+def _timeline(tables: Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
+    phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
+    lanes = lanes_of(tables["bursts"], phases)
+    text = "Bursts have their phase's colour. White is unrecorded."
+    text += " Only the last try is shown." if is_restarted else ""
+    text += f" One rank in {lanes.stride} is shown." if lanes.stride > 1 else ""
+    if lanes.finest_seconds:
+        text += f" Bursts and calls shorter than {lanes.finest_seconds:.2g} s are blended;"
+        text += " export perfetto has every one."
+    drawn = lanes, tables["faults"], power
+    return Block("Timeline", text, figure=draw_timeline(*drawn), timeline=timeline_data(*drawn))
+
+
+def _power(power: list[PowerCurve], is_measured: bool) -> Block:
     figure, (axes,) = new_figure()
-    for component, (edges, watts) in _measured_power(tables, boundaries[0], boundaries[-1]).items():
-        axes.stairs(watts, edges, baseline=None, label=component, linewidth=1.5)
+    draw_power(axes, power)
     text = "From the meters' samples, summed over nodes. Components may contain one another."
     if not is_measured:
-        watts = phases["energy_joules"].to_numpy() / np.maximum(np.diff(boundaries), 1e-9)
-        axes.stairs(watts, boundaries, baseline=None, label="estimate", ls="--", linewidth=1.5)
         text = "The dashed line is an estimate from the CPU time of each phase, not a measurement."
-    axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, 1.1 * axes.get_ylim()[1]))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return Block("Power", text, figure=figure)
-
-
-def _measured_power(
-    tables: Tables, start: float, end: float
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each node's curve is scaled to its recorded energy, which counts mirrored sensors once."""
-    if tables["samples"].is_empty():
-        return {}
-    measured = tables["energy"].filter("measured")
-    energy = measured.group_by("node", "source", "component", maintain_order=True)
-    sensors = tables["sensors"].with_row_index("sensor")
-    sensors = sensors.filter(pl.col("quantity").is_in(["energy", "power"]))
-    samples = tables["samples"].partition_by("sensor", as_dict=True)
-    step_seconds = max(0.05, 2 * (sensors.select(pl.max("update_seconds")).item() or 0))
-    points = int(np.clip((end - start) / step_seconds, 1, _POWER_POINTS))
-    edges = np.linspace(start, end, points + 1)
-    joules: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(edges) - 1))
-    for (node, meter, component), rows in energy:
-        shape = np.zeros(len(edges) - 1)
-        for row in sensors.filter(node=node, meter=meter, component=component).iter_rows(
-            named=True
-        ):
-            pace = row["update_seconds"], row["wrap_joules"]
-            sensor = Sensor(row["name"], row["quantity"], component, *pace)
-            times, values = samples[row["sensor"],]["time_seconds", "value"].to_numpy().T
-            with suppress(UnusableSensor):
-                curve = make_curve(sensor, times, values, None, (start, end))
-                shape += curve.between(curve.joules, edges)
-        joules[component] += shape * float(rows["energy_joules"].sum()) / (shape.sum() or np.nan)
-    return {component: (edges, each / np.diff(edges)) for component, each in joules.items()}
 
 
 def _energy_by_phase(tables: Tables, joules_title: str) -> Block:
@@ -161,7 +138,23 @@ def _counters(tables: Tables) -> Iterator[Block]:
 
 def _efficiencies(result: Result) -> Block:
     if not isinstance(result, ParallelResult) or result.parallel_efficiency is None:
-        return Block("POP efficiencies", "Unknown: some of the ranks' MPI calls were not recorded.")
+        return Block("POP efficiencies", "Unknown: not all of the ranks' time is accounted for.")
     shares = [100.0 * getattr(result, key) for key in _EFFICIENCIES]
     text = "Parallel efficiency is load balance times communication efficiency."
     return Block("POP efficiencies", text, [f"{t} (%)" for t in _EFFICIENCIES.values()], [shares])
+
+
+def _parts(path: Path) -> Iterator[Block]:
+    if parts := part_totals(path, ()):
+        rows = [[part.part, part.seconds, part.cpu_seconds, part.mpi_seconds] for part in parts]
+        headings = ["Part", "Computing (s)", "CPU (s)", "In MPI (s)"]
+        yield Block("Parts", "Sums over all ranks.", headings, rows)
+
+
+def _calls(path: Path) -> Iterator[Block]:
+    if calls := call_totals(path):
+        text = "Sums over all ranks. Time and bytes leave out the calls that are unmeasured."
+        rows = [[name, *astuple(total)] for name, total in calls.items()]
+        yield Block(
+            "MPI calls", text, ["Function", "Calls", "Time (s)", "Bytes", "Unmeasured"], rows
+        )

@@ -19,15 +19,16 @@ from solvemeter.harness.launch.launched import launched_rank
 # Each is imported when it is used: a rank never loads the analysis libraries.
 _COMMANDS = {
     "run": "Solve one system, and measure it.",
-    "show": "Print a run's summary, phases and energy.",
+    "show": "Print a run's summary, phases, energy and MPI calls.",
     "doctor": "Say what this machine offers, and how to get the rest.",
     "measure": "Account for the energy of any command.",
+    "trace": "Record the bursts, MPI calls and energy of any MPI program.",
     "monitor": "Sample this node's sensors until stopped.",
     "compare": "Time our solvers beside ScaLAPACK, HPL and DGEMM.",
     "campaign": "Plan, submit, follow and collect a sweep of jobs.",
     "kernel": "Run one of the kernels that train the IPC model.",
     "import": "Read published data, traces and scheduler logs.",
-    "export": "Write CSV, Parquet, Paraver or SWF.",
+    "export": "Write CSV, Parquet, Paraver, Perfetto, OTF2 or SWF.",
     "history": "Filter and sort jobs, with energy by component.",
     "report": "Write one self-contained HTML page.",
     "train": "Fit and evaluate a model of jobs, or of bursts.",
@@ -36,7 +37,7 @@ _COMMANDS = {
 _INTERNAL_COMMANDS = ("rank", "agent", "launch")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
 _FIRST_RANK_SECONDS = 5
-_ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib polars sklearn xgboost"
+_ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn xgboost"
 
 
 class _LazyGroup(click.Group):

@@ -1,6 +1,7 @@
 """Options and value types that several commands share."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import wraps
@@ -63,6 +64,21 @@ def stacked(*decorators: Decorator) -> Decorator:
         return command
 
     return decorate
+
+
+#: Of the commands that run one of the user's.
+command_options = stacked(
+    click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]"),
+    click.option(
+        "--node-launcher",
+        type=shlex.split,
+        metavar="COMMAND",
+        help="Starts one process on each node.  [default: srun or mpiexec]",
+    ),
+    force_option,
+    json_option,
+    click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
+)
 
 
 def click_type(declared: Declaration) -> Any:

@@ -52,7 +52,10 @@ def fail(message: str) -> int:
 
 
 def print_table(
-    headings: Sequence[str], rows: Iterable[Iterable[Any]], text_columns: int = 1
+    headings: Sequence[str],
+    rows: Iterable[Iterable[Any]],
+    text_columns: int = 1,
+    stderr: bool = False,
 ) -> None:
     """The first `text_columns` are set to the left, and the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -61,7 +64,17 @@ def print_table(
         table.add_column(heading, justify=side, overflow="fold")
     for row in rows:
         table.add_row(*(value if isinstance(value, str) else number(value) for value in row))
-    console().print(table)
+    console(stderr).print(table)
+
+
+def print_section(
+    headings: Sequence[str], rows: Iterable[Iterable[Any]], footnote: str, stderr: bool
+) -> None:
+    """A table that follows other output."""
+    console(stderr).print()
+    print_table(headings, rows, stderr=stderr)
+    if footnote:
+        console(stderr).print(footnote)
 
 
 def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

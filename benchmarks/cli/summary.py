@@ -7,8 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from solvemeter.analysis.burst_totals import PartTotal, call_totals, part_totals
 from solvemeter.analysis.phases import phase_totals
 from solvemeter.benchmarks.cli import printing
+from solvemeter.benchmarks.cli.burst_tables import print_calls, print_parts
 from solvemeter.benchmarks.cli.printing import counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.storage.configuration import CommandConfig
@@ -59,24 +61,33 @@ def print_file(path: Path, as_json: bool) -> None:
         run = read_run(path, _TABLES)
         tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
         context = {"configuration": run.configuration, "provenance": run.provenance}
-        printing.print_json(asdict(run.result) | {"phases": phase_totals(run), **tables, **context})
+        totals = {"phases": phase_totals(run), "parts": _parts(run, path)}
+        calls = {"mpi_calls": call_totals(path)}
+        printing.print_json(asdict(run.result) | totals | calls | tables | context)
     else:
-        print_result(path, as_json)
+        print_result(path, as_json, with_bursts=True)
 
 
-def print_result(path: Path, as_json: bool, summary_to_stderr: bool = False) -> Result:
-    """What a command prints when it has measured something."""
+def print_result(
+    path: Path, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
+) -> Result:
+    """What a command prints when it has measured something. `with_bursts` reads and sums them."""
     run = read_run(path, _TABLES)
     if as_json:
         for text in run.result.notes:
             printing.note(text)
-        printing.print_json(asdict(run.result) | {"output": str(path)})
+        totals = {"mpi_calls": call_totals(path)} if with_bursts else {}
+        printing.print_json(asdict(run.result) | totals | {"output": str(path)})
         return run.result
     subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
     notes = (("Note", text) for text in run.result.notes)
     facts = [*subject, *_energy_facts(run.result), *_burst_facts(run), *notes, ("File", str(path))]
     printing.print_facts(facts, summary_to_stderr)
-    _print_phases(run)
+    _print_phases(run, summary_to_stderr)
+    if with_bursts and (parts := _parts(run, path)):
+        print_parts(parts, summary_to_stderr)
+    if with_bursts and (calls := call_totals(path)):
+        print_calls(calls, summary_to_stderr)
     return run.result
 
 
@@ -153,6 +164,8 @@ def _other_facts(run: RunFile) -> Facts:
         yield "Command", shlex.join(run.configuration.command)
     yield "Status", ": ".join(filter(None, [run.result.status, run.result.error]))
     nodes = counted(len(run.provenance.hosts), "node")
+    if isinstance(run.result, ParallelResult) and run.result.ranks:
+        nodes += f", with {counted(run.result.ranks, 'rank')}"
     yield "Time", f"{number(run.result.seconds, 's')} on {nodes}"
 
 
@@ -195,16 +208,19 @@ def _burst_facts(run: RunFile) -> Facts:
         yield "Efficiency", form.format(*map(percent, shares))
 
 
-def _print_phases(run: RunFile) -> None:
+def _print_phases(run: RunFile, stderr: bool) -> None:
     if len(phases := phase_totals(run)) < 2:
         return
-    print()
     joules = [("*" if row.too_short else "") + number(row.energy_joules) for row in phases]
     caveats = ["estimate"] * (not run.result.energy_measured)
     caveats += ["partial"] * (run.result.energy_complete is False)
-    printing.print_table(
+    printing.print_section(
         ["Phase", "Seconds", f"Joules ({', '.join(caveats)})" if caveats else "Joules"],
         ([row.phase, number(row.seconds), cell] for row, cell in zip(phases, joules, strict=True)),
+        "* too short for the meter's resolution" if any(row.too_short for row in phases) else "",
+        stderr,
     )
-    if any(row.too_short for row in phases):
-        print("* too short for the meter's resolution")
+
+
+def _parts(run: RunFile, path: Path) -> list[PartTotal]:
+    return part_totals(path, dict.fromkeys(row.event for row in run.rows(EventRow) if row.counted))

@@ -12,7 +12,6 @@ from mpi4py import MPI
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness import machine
-from solvemeter.harness.recording import wrapping
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.configuration import ProgramConfig
@@ -48,10 +47,8 @@ def record(bursts: int) -> Recorder:
     recorder = Recorder(config, machine.blas())
     recorder.attach(MPI.COMM_WORLD)
     recorder.enter_phase("calls")
-    if log := wrapping.log:
-        for _ in range(bursts - 1):
-            log.enter_call(wrapping.PHASE_END)
-            log.leave_call(0)
+    for _ in range(bursts - 1):
+        MPI.COMM_SELF.Barrier()
     recorder.stop(MPI.COMM_WORLD)
     return recorder
 

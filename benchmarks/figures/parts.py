@@ -1,51 +1,37 @@
-"""Where an elimination's time goes, by a timer around each of its parts."""
+"""Where an elimination's time goes, by the labels of its bursts."""
 
-import time
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
 import click
 from mpi4py import MPI
 
+from solvemeter.analysis.burst_totals import part_totals
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.peers.pairing import median_with_interval
-from solvemeter.solvers.distribution import messages
-from solvemeter.solvers.elimination.catch_up import CatchUp
-from solvemeter.solvers.elimination.panel import Panels
-from solvemeter.solvers.elimination.pipeline import Pipeline
-from solvemeter.solvers.methods import ime, lu
-from solvemeter.solvers.methods.factorisation import Factorisation
+from solvemeter.harness.recording.session import Session
+from solvemeter.harness.storage.rows import RankPhaseRow
+from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 _SOLVERS = ("lu", "ime")
-_FUNCTIONS_BY_PART: dict[str, list[tuple[object, str]]] = {
-    "Updates": [(Pipeline, "update")],
-    "Catch-ups": [(CatchUp, "negated_product"), (ime, "subtract_rows")],
-    "Panels": [(Panels, "launch")],
-    "Triangular solves": [(lu, "solve_unit_lower"), (ime, "solve_unit_lower")],
-    "Row swaps": [(Pipeline, "swap")],
-    "Waiting and polling": [(messages, "complete"), (messages, "progress")],
-    "The rest": [(Factorisation, "eliminate")],
+_TITLES = {
+    **{"update": "Updates", "catch-up": "Catch-ups", "panel": "Panels"},
+    **{"triangular solve": "Triangular solves", "swap": "Row swaps"},
 }
 
 
-class PartTimers:
-    """A part's time leaves out that of the parts that it calls."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    def around(self, function: Callable[..., Any], part: str) -> Callable[..., Any]:
-        def timed(*arguments: Any, **options: Any) -> Any:
-            began, counted_before = time.perf_counter(), sum(self.seconds.values())
-            result = function(*arguments, **options)
-            counted_within = sum(self.seconds.values()) - counted_before
-            self.seconds[part] += time.perf_counter() - began - counted_within
-            return result
-
-        return timed
+def seconds_by_part(path: Path) -> dict[str, float]:
+    """Of the phase that solves, summed over the ranks."""
+    seconds = dict.fromkeys(_TITLES.values(), 0.0)
+    seconds |= {_TITLES[part.part]: part.seconds for part in part_totals(path, ())}
+    rows = read_run(path, [RankPhaseRow.table]).rows(RankPhaseRow)
+    useful = sum(row.useful_seconds for row in rows if row.phase == "solve")
+    in_mpi = sum(row.mpi_seconds for row in rows if row.phase == "solve")
+    rest = useful - sum(seconds.values())
+    return seconds | {"In MPI": in_mpi, "The rest": rest, "All": useful + in_mpi}
 
 
 @click.command()
@@ -53,27 +39,23 @@ class PartTimers:
 @click.option("--rounds", default=21, show_default=True)
 def main(size: int, rounds: int) -> None:
     """Run under mpiexec. Each figure is the ranks' mean, in per cent of LU's time in its round."""
-    comm, timers = MPI.COMM_WORLD, PartTimers()
-    for part, functions in _FUNCTIONS_BY_PART.items():
-        for owner, name in functions:
-            setattr(owner, name, timers.around(getattr(owner, name), part))
-
-    shares: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for number in range(rounds):
-        seconds = {}
-        for solver in sorted(_SOLVERS, reverse=number % 2 == 1):
-            timers.seconds.clear()
-            solve(GeneratedSystem(size), comm, solver=solver, grid=(1, comm.size))
-            for part in _FUNCTIONS_BY_PART:
-                seconds[part, solver] = comm.allreduce(timers.seconds[part])
-            seconds["All", solver] = sum(seconds[part, solver] for part in _FUNCTIONS_BY_PART)
-        for cell, value in seconds.items():
-            shares[cell].append(100 * value / seconds["All", "lu"])
-
+    comm = MPI.COMM_WORLD
+    shares: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {solver: Path(folder, f"{solver}.h5") for solver in _SOLVERS}
+        for number in range(rounds):
+            for solver in sorted(_SOLVERS, reverse=number % 2 == 1):
+                with Session(paths[solver], force=True, counter_source="clocks") as session:
+                    grid = 1, comm.size
+                    solve(GeneratedSystem(size), comm, solver=solver, grid=grid, observer=session)
+            for solver in _SOLVERS if comm.rank == 0 else ():
+                whole = seconds_by_part(paths["lu"])["All"]
+                for part, seconds in seconds_by_part(paths[solver]).items():
+                    shares[part][solver].append(100 * seconds / whole)
     if comm.rank == 0:
         rows = (
-            [part, *(str(median_with_interval(shares[part, solver])) for solver in _SOLVERS)]
-            for part in [*_FUNCTIONS_BY_PART, "All"]
+            [part, *(str(median_with_interval(each)) for each in of.values())]
+            for part, of in shares.items()
         )
         print_table(["Part", "LU", "IMe"], rows)
 

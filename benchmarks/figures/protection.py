@@ -27,7 +27,7 @@ def compute_cpu_seconds(run: RunFile, phases: Collection[str]) -> float:
 
 
 def peak_bytes(run: RunFile, role: str) -> int:
-    return max(row.peak_memory_bytes for row in run.rows(RankRow) if row.role == role)
+    return max(row.peak_memory_bytes or 0 for row in run.rows(RankRow) if row.role == role)
 
 
 def one_round(solver: str, size: int, number: int) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Messages, bytes, work and memory of each rank as the job grows, from the recorded MPI calls."""
 
+import math
 from statistics import fmean
 
 import click
@@ -14,7 +15,7 @@ def measure(solver: str, size: int, block: int, side: int) -> list[object]:
     ranks = [row for row in run.rows(RankPhaseRow) if row.phase == "solve"]
     calls, sent_bytes = [row.mpi_calls for row in ranks], [row.mpi_buffer_bytes for row in ranks]
     cpu_seconds = [row.useful_cpu_seconds for row in ranks]
-    memory_bytes = [row.peak_memory_bytes for row in run.rows(RankRow)]
+    memory_bytes = [row.peak_memory_bytes or math.nan for row in run.rows(RankRow)]
     messages = max(calls), max(sent_bytes) / 1e6, max(sent_bytes) / (8 * size**2 / side)
     of_rank_0 = cpu_seconds[0] / fmean(cpu_seconds), memory_bytes[0] / 1e6
     figures = side**2, *messages, *of_rank_0, max(memory_bytes) / 1e6

@@ -1,12 +1,14 @@
 """Timing the contenders side by side: each at its best setting, in interleaved rounds."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import median, median_low
+from typing import Any
 
 from msgspec import Struct
 
@@ -18,6 +20,7 @@ from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
+from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.solvers.distribution.plan import nominal_flops
 from solvemeter.solvers.methods import METHODS
 
@@ -53,6 +56,9 @@ class Standing(Struct):
     wall_ratios: dict[str, Ratio]
     cpu_ratios: dict[str, Ratio]
     peak_rank_memory_bytes: int | None
+    bursts: int | None
+    load_balance: float | None
+    parallel_efficiency: float | None
 
     def resolves(self, share: float) -> bool:
         return all(ratio.resolves(share) for ratio in self.wall_ratios.values())
@@ -73,8 +79,9 @@ def available_contenders(
     hpl: str | None,
     hpl_mpiexec: Sequence[str],
     note: Callable[[str], None],
+    keep: Path | None = None,
 ) -> Iterator[dict[str, Contender]]:
-    """Refuses a case that cannot run before any is timed."""
+    """Refuses a case that cannot run before any is timed. `keep` gets each one's last run."""
     if is_under_launcher():
         raise InputError("compare starts mpiexec itself; run it without a launcher")
     load_library()
@@ -103,7 +110,17 @@ def available_contenders(
             note("HPL is left out: it has no single precision")
         if not found.keys() - skip:
             raise InputError("everything is skipped; there is nothing to compare")
-        yield {name: found[name] for name in TITLES if name in found and name not in skip}
+        chosen = {name: found[name] for name in TITLES if name in found and name not in skip}
+        kept = [keep / f"{name}.h5" for name in chosen if name != GEMM] if keep else []
+        for path in kept:
+            make_folder(path.parent)
+            if path.exists():
+                raise InputError(f"{path} exists; give --keep another folder")
+            require_writable(path, force=False)
+        yield chosen
+        for path in (path for path in kept if (scratch / path.name).exists()):
+            with replacing(path) as temporary:
+                shutil.copyfile(scratch / path.name, temporary)
 
 
 def compare(
@@ -153,7 +170,11 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> St
     cpu_rates = {who: [t.cpu_gflops for t in timings[who] if t.cpu_gflops] for who in timings}
     comparable = [b for b in baselines if len(cpu_rates[b]) == len(cpu_rates[name]) == len(own)]
     memory_bytes = [t.peak_rank_memory_bytes for t in own if t.peak_rank_memory_bytes]
-    cpu_seconds = [timing.cpu_seconds for timing in own if timing.cpu_seconds]
+
+    def median_of(figure: str) -> Any:
+        values = [value for timing in own if (value := getattr(timing, figure)) is not None]
+        return (median_low if figure == "bursts" else median)(values) if values else None
+
     return Standing(
         name,
         case.size,
@@ -164,9 +185,12 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> St
         gflops_by_round=rates,
         spread=(max(rates) - min(rates)) / median(rates) if rates[1:] else None,
         seconds=None if name == GEMM else nominal_flops(case.size) / 1e9 / median(rates),
-        cpu_seconds=median(cpu_seconds) if cpu_seconds else None,
+        cpu_seconds=median_of("cpu_seconds"),
         ratios=dict.fromkeys(_BASELINES) | {b: ratio.median for b, ratio in wall_ratios.items()},
         wall_ratios=wall_ratios,
         cpu_ratios={b: paired_ratio(cpu_rates[name], cpu_rates[b]) for b in comparable},
         peak_rank_memory_bytes=max(memory_bytes, default=None),
+        bursts=median_of("bursts"),
+        load_balance=median_of("load_balance"),
+        parallel_efficiency=median_of("parallel_efficiency"),
     )

@@ -10,19 +10,19 @@ from itertools import product
 from pathlib import Path
 from typing import Protocol
 
+from solvemeter.benchmarks.peers.hpl_bursts import find_solves
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.result import SOLVING_PHASES
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import Precision, RunConfig
+from solvemeter.harness.storage.result import SOLVING_PHASES
 from solvemeter.harness.storage.rows import RankPhaseRow
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.distribution.plan import nominal_flops
-from solvemeter.solvers.methods import METHODS
 
 _HPL_RESULT = re.compile(
     r"(?ms)^W[RC](\d)(\d)([LCR])\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+)"
@@ -51,8 +51,7 @@ class Case:
 class Timing:
     """`gflops` counts LU's operations for every solver. `cpu_gflops` is per CPU time outside MPI.
 
-    `cpu_seconds` is a rank's mean; that of ScaLAPACK includes its MPI calls. Only our solvers have
-    a `gemm`.
+    `cpu_seconds` is a rank's mean, outside MPI. Only our solvers have a `gemm`.
     """
 
     gflops: float
@@ -64,6 +63,9 @@ class Timing:
     cpu_seconds: float | None = None
     cpu_gflops: float | None = None
     gemm: str | None = None
+    bursts: int | None = None
+    load_balance: float | None = None
+    parallel_efficiency: float | None = None
 
 
 class Contender(Protocol):
@@ -90,7 +92,7 @@ class MeasuredSolver:
 
     def config(self, case: Case, block: int | None) -> RunConfig:
         case = replace(case, precision="mixed") if self.is_mixed else case
-        output = str(self.scratch / "run.h5")
+        output = str(self.scratch / f"{self.solver}{'-mixed' * self.is_mixed}.h5")
         return RunConfig(output=output, force=True, solver=self.solver, block=block, **vars(case))
 
     def _time(self, case: Case, block: int | None) -> Timing:
@@ -101,16 +103,19 @@ class MeasuredSolver:
         run = read_run(Path(config.output), (RankPhaseRow.table,))
         solving = (row for row in run.rows(RankPhaseRow) if row.phase in SOLVING_PHASES)
         cpu_seconds = sum(row.useful_cpu_seconds for row in solving) / case.ranks
-        is_without_mpi = cpu_seconds > 0 and not METHODS[self.solver].is_external
+        is_without_mpi = result.parallel_efficiency is not None and cpu_seconds > 0
         return Timing(
             result.gflops,
             block,
             run.provenance.blas,
             run.provenance.blas_kernel,
             peak_rank_memory_bytes=result.peak_rank_memory_bytes,
-            cpu_seconds=cpu_seconds,
+            cpu_seconds=cpu_seconds if is_without_mpi else None,
             cpu_gflops=nominal_flops(case.size) / 1e9 / cpu_seconds if is_without_mpi else None,
             gemm=result.gemm,
+            bursts=result.bursts,
+            load_balance=result.load_balance,
+            parallel_efficiency=result.parallel_efficiency,
         )
 
 
@@ -132,7 +137,7 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Hpl:
-    """`program` is xhpl, or hpcc, which runs its other tests first."""
+    """`program` is xhpl, or hpcc, which runs its other tests first. It runs traced."""
 
     program: str
     mpiexec: Sequence[str]
@@ -169,8 +174,26 @@ class Hpl:
         mpiexec = self.mpiexec or ([beside] if beside else [])
         plan = Launcher.find(program=mpiexec).plan(Placement(case.ranks))
         environment = plan.environment | {"OPENBLAS_VERBOSE": "2"}
-        output = processes.output_of([*plan.command, self.program], environment, cwd=self.scratch)
-        return parse_hpl_output(output + report.read_text(errors="replace"))
+        # Without counters a trace costs HPL no time that could be measured.
+        trace = [*processes.SOLVEMETER, "trace", "-o", "hpl.h5", "--counter-source", "clocks"]
+        (self.scratch / "hpl.h5").unlink(missing_ok=True)
+        command = [*trace, "--", *plan.command, self.program]
+        output = processes.output_of(command, environment, cwd=self.scratch)
+        # Its own words say more about a failure than the summary of the trace does.
+        output = re.split(r"(?m)^Command  ", output)[0]
+        return self._with_bursts(
+            case, parse_hpl_output(output + report.read_text(errors="replace"))
+        )
+
+    def _with_bursts(self, case: Case, timings: list[Timing]) -> list[Timing]:
+        gigaflop, path = nominal_flops(case.size) / 1e9, self.scratch / "hpl.h5"
+        solves = find_solves(path, [gigaflop / timing.gflops for timing in timings])
+        return [
+            replace(timing, cpu_gflops=gigaflop / solve.cpu_seconds, **vars(solve))
+            if solve
+            else timing
+            for timing, solve in zip(timings, solves, strict=True)
+        ]
 
 
 def find_hpl(given: str | None = None) -> str:

@@ -19,7 +19,6 @@ from solvemeter.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.recording.wrapping import wrap
 from solvemeter.harness.storage.atomic import replacing
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
@@ -54,7 +53,7 @@ class MeasuredSolve:
             self.recorder.attach(comm)
             self.recorder.measure_idle(comm)
         self.is_first, self._saved_phases = comm.rank == 0, 0
-        self.team = Team(wrap(comm), problem.plan)
+        self.team = Team(comm, problem.plan)
         if self.config.kills:
             self.team = self._ulfm_team(comm, spawned)
 
@@ -109,7 +108,7 @@ class MeasuredSolve:
 
         command = rank_command(self.reporter, self.config, self.briefing)
         plan, deadline = self.problem.plan, self.watchdog.deadline
-        team = UlfmTeam(wrap(comm), plan, command, spawned, on_change, deadline)
+        team = UlfmTeam(comm, plan, command, spawned, on_change, deadline)
         self.watchdog.standby_processes = lambda: team.standby_processes
         return team
 

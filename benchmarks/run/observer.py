@@ -28,6 +28,9 @@ class RunObserver(FaultInjector):
             self.note("that second solve is not in the time, energy or memory of this run")
         self._report()
 
+    def enter_part(self, name: str, step: int | None = None) -> None:
+        self._recorder.enter_part(name, step)
+
     def reach_step(self, step: int, steps: int) -> None:
         self._fraction_done = 1 - self._team.plan.method.work_left(1 - step / steps)
         if step == steps or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:

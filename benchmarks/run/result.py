@@ -21,7 +21,7 @@ from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.faults.injection import FaultLog, Loss
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.storage.result import SOLVING_PHASES, SolveResult
 from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
 from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.distribution.plan import Plan, nominal_flops
@@ -29,8 +29,6 @@ from solvemeter.solvers.solution import Solution, Verification
 
 if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.
     from solvemeter.harness.recording.gathering import Gathered
-
-SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,8 @@ def describe_run(
         notes += _notes_on_lost_processes(killed, setting.restarts, account.energy.is_measured)
 
     timeline, useful_seconds = account.timeline, []
-    if has_all_processes and not problem.method.is_external:
-        useful_seconds = gathered.useful_seconds(plan.compute_ranks, SOLVING_PHASES)
+    if has_all_processes:
+        useful_seconds = gathered.totals.useful_seconds(plan.compute_ranks, SOLVING_PHASES)
     solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
     return replace(
         _describe_plan(plan, last.status, last.error),

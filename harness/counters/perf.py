@@ -1,5 +1,6 @@
 """Counters straight from the kernel, which knows every CPU that it runs on."""
 
+import errno
 import os
 import platform
 import re
@@ -7,8 +8,8 @@ from collections.abc import Sequence
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
-from solvemeter.harness.counters._burstlog import PERF_GROUP_READER
 from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.interception.library import perf_group_reader
 from solvemeter.harness.machine import cpu_description
 
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
@@ -54,17 +55,19 @@ def start(events: Sequence[str]) -> Counting:
     try:
         for event in events:
             leader = descriptors[0] if descriptors else None
-            descriptors.append(perf_event.open_for_thread(*_encode(event.upper()), leader))
+            descriptors.append(perf_event.open_for_thread(*encode(event), leader))
         perf_event.enable(descriptors[0])
         if not os.read(descriptors[0], 1024):
-            raise Unavailable("the CPU has too few counters free")
+            raise perf_event.refusal(errno.ENOSPC)
     except Unavailable:
         close()
         raise
-    return Counting(tuple(events), PERF_GROUP_READER, descriptors[0], close)
+    return Counting(tuple(events), perf_group_reader(), descriptors[0], close)
 
 
-def _encode(event: str) -> tuple[int, int]:
+def encode(event: str) -> tuple[int, int]:
+    """The kernel's type and config for a name."""
+    event = event.upper()
     if re.fullmatch("R[0-9A-F]{1,16}", event):
         return _RAW, int(event[1:], 16)
     if event not in _EVENTS:

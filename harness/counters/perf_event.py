@@ -49,10 +49,17 @@ def _open(
     )
     if descriptor >= 0:
         return descriptor
-    code = ctypes.get_errno()
+    raise refusal(ctypes.get_errno(), level)
+
+
+def refusal(code: int, paranoid_level: int = 2) -> Unavailable:
+    """What an errno of the system call means. ENOSPC is for a group that the CPU cannot hold."""
     if code in (errno.EACCES, errno.EPERM):
-        raise Unavailable("permission denied", f"set kernel.perf_event_paranoid to {level} or less")
+        remedy = f"set kernel.perf_event_paranoid to {paranoid_level} or less"
+        return Unavailable("permission denied", remedy)
     if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
         remedy = "use bare metal, or a VM with a virtual PMU"
-        raise Unavailable("the kernel offers no such event here", remedy)
-    raise Unavailable(os.strerror(code))
+        return Unavailable("the kernel offers no such event here", remedy)
+    if code == errno.ENOSPC:
+        return Unavailable("the CPU has too few counters free")
+    return Unavailable(os.strerror(code))

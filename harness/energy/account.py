@@ -61,8 +61,11 @@ class RunAccount:
         if energy.is_measured:
             self.add_energy(node, energy, None, is_cpu_complete=False)
         else:
-            self._hosts.append(node)
-            self.energy.mark_incomplete(node, "its processes were lost, and its energy with them")
+            self.add_unmetered_node(node, "its processes were lost, and its energy with them")
+
+    def add_unmetered_node(self, node: str, why: str) -> None:
+        self._hosts.append(node)
+        self.energy.mark_incomplete(node, why)
 
     def finish(self, result: Result, provenance: Provenance | None = None) -> None:
         """Write the phases, and the records with their time and energy filled in."""

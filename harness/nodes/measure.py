@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -29,25 +30,54 @@ from solvemeter.harness.storage.result import CommandResult
 _Finish = Callable[[int], list[SampledNode]]
 
 
+@dataclass(frozen=True)
+class NodeChoice:
+    """The user's own count of nodes, and command that starts a process on each."""
+
+    count: int | None = None
+    launcher: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class SampledRun:
+    """A command that has ended. Its result has no time or energy yet."""
+
+    timeline: Timeline
+    nodes: list[SampledNode]
+    result: CommandResult
+
+
 def measure_command(
     command: Sequence[str],
     output: Path,
     options: MeasurementOptions,
-    nodes: int | None,
-    node_launcher: Sequence[str],
+    nodes: NodeChoice,
     keep_stdout_clear: bool,
 ) -> int:
     """Run the command, write the file, and return the command's exit code as a shell would."""
+    run = run_sampled(command, options, nodes, keep_stdout_clear)
+    config = CommandConfig(command=tuple(command), **asdict(options))
+    write_node_run(output, run.nodes, run.timeline, config, run.result)
+    return run.result.exit_code
+
+
+def run_sampled(
+    command: Sequence[str],
+    options: MeasurementOptions,
+    nodes: NodeChoice,
+    keep_stdout_clear: bool,
+    environment: processes.Environment | None = None,
+) -> SampledRun:
     if (launched_ranks() or 1) > 1:
         raise InputError("each rank would count its node again; put the launcher after the --")
     if not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
-    coverage = cover(command, nodes)
+    coverage = cover(command, nodes.count)
     with ExitStack() as sampling:
         try:
-            finish = sampling.enter_context(_sampling(options, coverage, node_launcher))
+            finish = sampling.enter_context(_sampling(options, coverage, nodes.launcher))
         except InputError as error:
-            if node_launcher or not coverage.mpiexec:
+            if nodes.launcher or not coverage.mpiexec:
                 raise
             # Hosts that run the command need not have this Python.
             coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
@@ -61,7 +91,7 @@ def measure_command(
             time.sleep(options.idle_seconds)
             timeline.idle_span = 0, now_seconds()
         timeline.begin("command", 0, now_seconds())
-        exit_code, usage = _run(command, keep_stdout_clear)
+        exit_code, usage = _run(command, environment, keep_stdout_clear)
         timeline.end_seconds = now_seconds()
         sampled = finish(origin_ns)
 
@@ -76,9 +106,7 @@ def measure_command(
         cpu_seconds=cpu_seconds,
         notes=coverage.notes,
     )
-    config = CommandConfig(command=tuple(command), **asdict(options))
-    write_node_run(output, sampled, timeline, config, result)
-    return exit_code
+    return SampledRun(timeline, sampled, result)
 
 
 @contextmanager
@@ -104,9 +132,12 @@ def _sampling(
     yield finish
 
 
-def _run(command: Sequence[str], keep_stdout_clear: bool) -> tuple[int, resource.struct_rusage]:
+def _run(
+    command: Sequence[str], environment: processes.Environment | None, keep_stdout_clear: bool
+) -> tuple[int, resource.struct_rusage]:
     """A signal ends the command, not the measurement."""
-    with processes.running(command, stdout=sys.stderr if keep_stdout_clear else None) as process:
+    stdout = sys.stderr if keep_stdout_clear else None
+    with processes.running(command, environment, stdout=stdout) as process:
 
         def pass_on(number: int, _: object) -> None:
             # A terminal has sent its Ctrl-C to the command already.

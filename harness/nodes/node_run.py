@@ -1,4 +1,4 @@
-"""The file of a run that has samples of nodes, and no ranks."""
+"""The file of a run whose nodes were sampled from outside its processes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from solvemeter.harness.energy.account import accounting
+from solvemeter.harness.energy.account import RunAccount, accounting
+from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import account_node
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.sample_log import NodeSamples
@@ -34,13 +35,21 @@ def write_node_run(
 ) -> None:
     with accounting(path, timeline, config) as account:
         for node in nodes:
-            account.add_samples(node.name, node.samples)
-            spans = timeline.boundaries, timeline.idle_span
-            energy = account_node(node.samples, *spans, node.cpus)
-            knows_job = node.job_cpu_seconds is not None
-            cpu_seconds = node.job_cpu_seconds if knows_job else energy.busy_cpu_seconds
-            by_interval = None if cpu_seconds is None else np.array([cpu_seconds])
-            account.add_energy(node.name, energy, by_interval, is_cpu_complete=knows_job)
-            if node.is_lost and not energy.is_measured:
-                account.energy.mark_incomplete(node.name, "its sampler was lost before the end")
+            add_node(account, node)
         account.finish(result)
+
+
+def add_node(account: RunAccount, node: SampledNode, ranks_cpu_seconds: Floats | float = 0) -> None:
+    """What its CPU time has beyond that of its ranks in each interval is spread evenly."""
+    timeline = account.timeline
+    account.add_samples(node.name, node.samples)
+    energy = account_node(node.samples, timeline.boundaries, timeline.idle_span, node.cpus)
+    knows_job, by_interval = node.job_cpu_seconds is not None, None
+    cpu_seconds = node.job_cpu_seconds if knows_job else energy.busy_cpu_seconds
+    if cpu_seconds is not None:
+        others_seconds = max(cpu_seconds - float(np.sum(ranks_cpu_seconds)), 0)
+        shares = np.diff(timeline.boundaries) / (timeline.seconds or 1)
+        by_interval = ranks_cpu_seconds + others_seconds * shares
+    account.add_energy(node.name, energy, by_interval, is_cpu_complete=knows_job)
+    if node.is_lost and not energy.is_measured:
+        account.energy.mark_incomplete(node.name, "its sampler was lost before the end")

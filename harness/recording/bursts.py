@@ -1,72 +1,117 @@
-"""The bursts of this process."""
+"""Recording the bursts of this process."""
 
+import json
+import os
+import secrets
+import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar
 
-import numpy as np
+from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
-from solvemeter.harness.counters._burstlog import FIELDS, BurstLog
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.counters.selection import plan_counters
-from solvemeter.harness.recording import wrapping
+from solvemeter.harness.counters.selection import CounterPlan, plan_counters
+from solvemeter.harness.interception import trace_folder
+from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
+from solvemeter.harness.interception.library import interposer
+from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.interception.process_bursts import MOST_NAMES, Mark, ProcessBursts
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.hdf5 import Table
-from solvemeter.harness.storage.rows import EventRow, RankPhaseRow
+from solvemeter.harness.storage.rows import NO_PART, EventRow
 
-MOST_PHASES = 1000
-
-
-@dataclass(frozen=True)
-class _Repetition:
-    log: BurstLog
-    counting: Counting
+_NO_STEP = -1
+_PHASE_END, _PART_END = map(CALL_NAMES.index, (PHASE_END, PART_END))
 
 
 class Bursts:
-    """One log for each repetition, since each may count another set of events.
+    """From the first phase until `stop`; then they are `recorded`, until `close`.
 
-    `whole_process` takes CPU time from all threads, for a BLAS with several.
+    Each repetition may count another set of events. `whole_process` takes CPU time from all
+    threads, for a BLAS with several. In a traced process, it shares the trace's logs and counters.
     """
 
+    is_recording: ClassVar[bool] = False
+
     def __init__(self, options: MeasurementOptions, whole_process: bool) -> None:
-        self.counters = plan_counters(options.events, options.counter_source)
-        self._whole_process = whole_process
-        self._repetitions: list[_Repetition] = []
-        self._phase_codes: dict[str, int] = {}
-
-    def __len__(self) -> int:
-        return sum(len(block) for each in self._repetitions for block in each.log.blocks())
-
-    @property
-    def phases(self) -> list[str]:
-        return list(self._phase_codes)
+        self._library, self._whole_process = interposer(), whole_process
+        self._is_traced: bool = self._library.solvemeter_is_traced()
+        self._events: list[tuple[str | None, ...]] = []
+        if self._is_traced:
+            self.counters = self._counters_of_trace(options)
+        else:
+            self.counters = plan_counters(options.events, options.counter_source)
+        self._counting = Counting()
+        self._marks: list[Mark] = []
+        self._phases: set[str] = set()
+        self._part_codes = {NO_PART: 0}
+        self._gaps: list[str] = []
+        self._thread: int | None = None  # The one that is recorded first, while it is.
+        self._paused_ns = 0
+        self.recorded = ProcessBursts()
 
     def enter_phase(self, phase: str, repetition: int) -> None:
-        if phase not in self._phase_codes and len(self._phase_codes) == MOST_PHASES:
-            raise HarnessError(f"a run can have {MOST_PHASES} phase names; use them repeatedly")
-        if repetition == len(self._repetitions):
-            self.stop()
-            counting = self.counters.start(repetition)
-            events = len(counting.events)
-            log = BurstLog(counting.reader, counting.handle, events, self._whole_process)
-            self._repetitions.append(_Repetition(log, counting))
-        else:
-            log = self._repetitions[-1].log
-            log.enter_call(wrapping.PHASE_END)
-        log.phase = self._phase_codes.setdefault(phase, len(self._phase_codes))
-        wrapping.log = log
-        log.leave_call(0)
+        if phase not in self._phases and len(self._phases) == MOST_NAMES:
+            raise HarnessError(f"a run can have {MOST_NAMES} phase names; use them repeatedly")
+        self._phases.add(phase)
+        if not self._marks:
+            self._start()
+        with self.paused():
+            if repetition == len(self._events):
+                self._count(repetition)
+            self._marks.append(Mark(self._paused_ns, phase, repetition))
+            self._tell_trace(phase)
+
+    def enter_part(self, part: str, step: int | None) -> None:
+        if part not in self._part_codes and len(self._part_codes) == MOST_NAMES:
+            raise HarnessError(f"a run can have {MOST_NAMES} part names; use them repeatedly")
+        if threading.get_ident() == self._thread:
+            code = self._part_codes.setdefault(part, len(self._part_codes))
+            self._library.solvemeter_pause(_PART_END)
+            self._library.solvemeter_resume(code, _NO_STEP if step is None else int(step))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Ends the burst. The block is neither computation nor one of the program's calls."""
+        if threading.get_ident() != self._thread:
+            self._paused_ns = time.monotonic_ns()
+            yield
+            return
+        self._paused_ns = self._library.solvemeter_pause(_PHASE_END)
+        try:
+            yield
+        finally:
+            self._library.solvemeter_resume(0, _NO_STEP)
 
     def stop(self) -> None:
-        if self._repetitions and wrapping.log is self._repetitions[-1].log:
-            wrapping.log = None
-            self._repetitions[-1].log.enter_call(wrapping.PHASE_END)
-            self._repetitions[-1].counting.close()
+        """The last burst is the one that the last pause ended."""
+        logs: list[ThreadLog] = []
+        if self._thread is not None:
+            while (descriptor := self._library.solvemeter_log(len(logs))) >= 0:
+                logs.append(ThreadLog(os.dup(descriptor)))
+                logs[-1].keep_between(self._marks[0].time_ns + 1, self._paused_ns)
+            if self._library.solvemeter_unlogged_threads():
+                self._gaps.append("the bursts of a thread could not be written")
+            self._tell_trace(None)
+            self._end_recording()
+        if not self.recorded.marks:
+            parts = list(self._part_codes)
+            self.recorded = ProcessBursts(logs, self._marks, self._events, parts, self._gaps)
+
+    def close(self) -> None:
+        self.stop()
+        if self._marks:
+            Bursts.is_recording = False
+        for log in self.recorded.logs:
+            os.close(log.descriptor)
+        self.recorded.logs = []
 
     def event_rows(self) -> list[EventRow]:
-        counted = {event for each in self._repetitions for event in each.counting.events}
+        counted = {event for members in self._events for event in members}
         reasons = {event: "" for members in self.counters.sets for event in members}
         for event in reasons.keys() - counted:
             sets = len(self.counters.sets)
@@ -74,49 +119,48 @@ class Bursts:
         reasons |= self.counters.refused
         return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
 
-    def tables(self, origin_ns: int) -> Iterator[Table]:
-        """A block at a time. `phase` indexes `phases`, and `call` indexes `CALL_NAMES`."""
-        for number, repetition in enumerate(self._repetitions):
-            for block in repetition.log.blocks():
-                yield self._table(number, block, origin_ns)
+    def _start(self) -> None:
+        Bursts.is_recording = True
+        if self._is_traced:
+            self._thread = threading.get_ident()
+            return
+        if failure := self._library.solvemeter_redirect():
+            self._gaps.append(f"its MPI calls were not seen, since {failure.decode()}")
+            return
+        path = os.fsencode(Path(tempfile.gettempdir(), f"solvemeter-{secrets.token_hex(8)}"))
+        most_events = max(map(len, self.counters.sets), default=0)
+        if code := self._library.solvemeter_start(path, most_events, self._whole_process):
+            folder = tempfile.gettempdir()
+            self._gaps.append(f"its bursts could not be written in {folder}: {os.strerror(code)}")
+            return
+        self._thread = threading.get_ident()
+        MPI.COMM_SELF.Barrier()
+        if not ThreadLog(self._library.solvemeter_log(0)).rows:
+            self._gaps.append("mpi4py's calls were not seen, since they reach MPI another way")
 
-    def empty_tables(self) -> Iterator[Table]:
-        """The columns of each repetition, without rows."""
-        for number, repetition in enumerate(self._repetitions):
-            yield self._table(number, repetition.log.blocks()[0][:0], 0)
+    def _end_recording(self) -> None:
+        self._thread = None
+        if not self._is_traced:
+            self._library.solvemeter_stop()
+            self._counting.close()
 
-    def phase_rows(self, rank: int) -> list[RankPhaseRow]:
-        """Totals for each phase."""
-        sums = np.zeros((5, len(self.phases)))
-        for table in self.tables(0):
-            terms = (
-                table["end_seconds"] - table["start_seconds"],
-                table["cpu_seconds"],
-                table["call_seconds"],
-                table["call"] != wrapping.PHASE_END,
-                np.nan_to_num(table["call_bytes"]),
-            )
-            sums += [np.bincount(table["phase"], term, len(self.phases)) for term in terms]
-        return [
-            RankPhaseRow(rank, phase, useful, cpu, mpi, int(calls), int(size))
-            for phase, (useful, cpu, mpi, calls, size) in zip(self.phases, sums.T, strict=True)
-        ]
+    def _count(self, repetition: int) -> None:
+        if self._is_traced:
+            self._events.append(self._trace_events)
+            return
+        self._counting.close()
+        counting = self._counting = self.counters.start(repetition) if self._thread else Counting()
+        self._events.append(counting.events)
+        self._library.solvemeter_count(counting.reader, counting.handle, len(counting.events))
 
-    def _table(self, repetition: int, block: Any, origin_ns: int) -> Table:
-        raw = dict(zip(FIELDS, block.T, strict=False))
-        events = self._repetitions[repetition].counting.events
-        counts = zip(events, block.T[len(FIELDS) :], strict=True)
-        return {
-            "repetition": np.full(len(block), repetition, np.int16),
-            "phase": raw["phase"],
-            "start_seconds": (raw["start_ns"] - origin_ns) / 1e9,
-            "end_seconds": (raw["end_ns"] - origin_ns) / 1e9,
-            "cpu_seconds": raw["cpu_ns"] / 1e9,
-            "call": raw["call"],
-            "call_seconds": raw["call_ns"] / 1e9,
-            "call_bytes": _or_missing(raw["call_bytes"]),
-        } | {f"counters/{event.replace('/', '_')}": _or_missing(c) for event, c in counts}
+    def _counters_of_trace(self, options: MeasurementOptions) -> CounterPlan:
+        asked = trace_folder.read_events(Path(os.environ[trace_folder.FOLDER_VARIABLE]))
+        counts = self._library.solvemeter_counts
+        self._trace_events = tuple(e if counts(place) else None for place, e in enumerate(asked))
+        counted = list(filter(None, self._trace_events))
+        refused = {e: "the trace does not count it" for e in options.events if e not in counted}
+        return CounterPlan("perf" if counted else "clocks", [counted] if counted else [], refused)
 
-
-def _or_missing(values: Any) -> Any:
-    return np.where(values < 0, np.nan, values)
+    def _tell_trace(self, phase: str | None) -> None:
+        if self._is_traced:
+            self._library.solvemeter_mark_phase(self._paused_ns, json.dumps(phase).encode())

@@ -6,12 +6,11 @@ most of a file, so each process writes its own.
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from operator import or_
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -21,19 +20,18 @@ from solvemeter.harness import machine
 from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import NodeEnergy, account_node
+from solvemeter.harness.interception.process_bursts import Labels, Summary, Totals
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.recording.wrapping import CALL_NAMES
-from solvemeter.harness.storage.hdf5 import Table, named_codes
 from solvemeter.harness.storage.reserved import Piece, ReservedTable
 from solvemeter.harness.storage.result import ParallelResult
-from solvemeter.harness.storage.rows import EventRow, RankPhaseRow, RankRow
+from solvemeter.harness.storage.rows import EventRow, RankRow
 
 
 @dataclass(frozen=True)
 class _Report:
     rank: RankRow
-    phases: list[RankPhaseRow]
+    summary: Summary
     events: list[EventRow]
     interval_cpu_seconds: Floats
     samples: NodeSamples | None
@@ -46,23 +44,15 @@ class Gathered:
 
     account: RunAccount
     ranks: list[RankRow] = field(default_factory=list)
-    rank_phases: list[RankPhaseRow] = field(default_factory=list)
+    totals: Totals = field(default_factory=Totals)
     events: dict[EventRow, None] = field(default_factory=dict)
 
     def add(self, report: _Report) -> None:
         self.ranks.append(report.rank)
-        self.rank_phases += report.phases
+        self.totals.add(report.rank.rank, report.summary)
         self.events |= dict.fromkeys(report.events)
         if report.samples:
             self.account.add_samples(report.rank.node, report.samples)
-
-    def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
-        """The time outside MPI of each of the first ranks."""
-        totals = [0.0] * ranks
-        for row in self.rank_phases:
-            if row.rank < ranks and (phases is None or row.phase in phases):
-                totals[row.rank] += row.useful_seconds
-        return totals
 
 
 def save_run(
@@ -76,13 +66,12 @@ def save_run(
 ) -> None:
     """Collective. On the writer, `describe` gives the result, and may add tables."""
     recorder.stop(comm)
-    phases = list(comm.allreduce(dict.fromkeys(recorder.bursts.phases), or_))
-    headings = _as_stored(recorder.bursts.empty_tables(), recorder, rank, phases)
-    types = comm.allreduce(_column_types(headings), or_)
-    ends = [0, *accumulate(comm.allgather(len(recorder.bursts)))]
+    recorded = recorder.bursts.recorded
+    labels: Labels = comm.allreduce(recorded.labels(), or_)
+    ends = [0, *accumulate(comm.allgather(len(recorded)))]
     own_rows = range(ends[comm.rank], ends[comm.rank + 1])
     report = _report(recorder, rank, role)
-    blocks = _as_stored(recorder.bursts.tables(recorder.origin_ns), recorder, rank, phases)
+    blocks = recorded.tables(rank, recorder.origin_ns, labels)
     if comm.rank > 0:
         left_over = comm.bcast(None).fill(own_rows, blocks)
         for message in chain([report], left_over, [None]):
@@ -91,7 +80,8 @@ def save_run(
 
     with accounting(path, recorder.timeline, recorder.options) as account:
         gathered, writer = Gathered(account), account.writer
-        bursts = comm.bcast(ReservedTable.create(writer.tables["bursts"].group, types, ends[-1]))
+        group, types = writer.tables["bursts"].group, labels.column_types()
+        bursts = comm.bcast(ReservedTable.create(group, types, ends[-1]))
         node_energy: dict[str, NodeEnergy] = {}
         node_cpu: dict[str, Floats] = defaultdict(lambda: np.zeros(len(account.timeline.phases)))
         left_over = bursts.fill(own_rows, blocks)
@@ -109,7 +99,7 @@ def save_run(
                 account.add_energy(node, node_energy[node], node_cpu[node], has_all_processes)
             else:
                 account.add_lost_node(node, recorder.logbook.samples(node))
-        for rows in (gathered.ranks, gathered.rank_phases, list(gathered.events)):
+        for rows in (gathered.ranks, gathered.totals.rank_phases, list(gathered.events)):
             writer.add_rows(rows)
 
         result, ranks, threads = describe(gathered), gathered.ranks, recorder.blas.blas_threads
@@ -119,12 +109,12 @@ def save_run(
         result = replace(
             result,
             bursts=ends[-1],
+            notes=(*result.notes, *gathered.totals.notes()),
             counter_source="+".join(sorted({row.counter_source for row in ranks})),
-            cpu_seconds=sum(row.cpu_seconds for row in ranks) if has_all_processes else None,
-            peak_rank_memory_bytes=max(row.peak_memory_bytes for row in ranks),
+            cpu_seconds=sum(row.cpu_seconds or 0 for row in ranks) if has_all_processes else None,
+            peak_rank_memory_bytes=max(row.peak_memory_bytes or 0 for row in ranks),
         )
-        library = MPI.Get_library_version().strip("\0").splitlines()[0].partition(",")[0]
-        software = {"mpi": " ".join(library.split()), **asdict(recorder.blas)}
+        software = {"mpi": machine.mpi_name(MPI.Get_library_version()), **asdict(recorder.blas)}
         account.finish(result, replace(machine.provenance(), **software))
 
 
@@ -135,23 +125,8 @@ def _report(recorder: Recorder, rank: int, role: str) -> _Report:
     place = recorder.node, os.getpid(), machine.binding(), machine.cpu_description()
     kernel, source = recorder.blas.blas_kernel or "", bursts.counters.source
     row = RankRow(rank, role, *place, kernel, source, *recorder.usage())
-    tables = bursts.phase_rows(rank), bursts.event_rows()
+    tables = bursts.recorded.summary(rank), bursts.event_rows()
     return _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
-
-
-def _as_stored(
-    blocks: Iterable[Table], recorder: Recorder, rank: int, phases: list[str]
-) -> Iterator[Table]:
-    """A process's bursts, as the file has them."""
-    shared_codes = np.array([phases.index(phase) for phase in recorder.bursts.phases])
-    for block in blocks:
-        block["phase"] = named_codes(shared_codes[block["phase"]], phases)
-        block["call"] = named_codes(block["call"], CALL_NAMES)
-        yield {"rank": np.full(len(block["phase"]), rank, np.int32)} | block
-
-
-def _column_types(blocks: Iterable[Table]) -> dict[str, np.dtype[Any]]:
-    return {name: values.dtype for block in blocks for name, values in block.items()}
 
 
 def _receive(comm: MPI.Intracomm, source: int) -> Iterator[list[Piece]]:

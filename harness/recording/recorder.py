@@ -90,12 +90,16 @@ class Recorder:
             self.bursts.enter_phase(phase, self.repetition)
             self.phase = phase
 
+    def enter_part(self, part: str, step: int | None) -> None:
+        self.bursts.enter_part(part, step)
+
     def next_repetition(self) -> None:
         self.repetition, self.phase = self.repetition + 1, None
 
     def stop(self, comm: MPI.Intracomm) -> None:
         """End the last phase, and take the last samples. Collective; may be called again."""
-        comm.Barrier()
+        with self.bursts.paused():
+            comm.Barrier()
         self.bursts.stop()
         if self.timeline.end_seconds is None:
             self.timeline.end_seconds = self.now_seconds()
@@ -125,7 +129,7 @@ class Recorder:
         return self._usage
 
     def close(self, keep_samples: bool = False) -> None:
-        self.bursts.stop()
+        self.bursts.close()
         self._stop_sampler()
         if self.reads_meters and not keep_samples:
             self.logbook.discard_samples(self.node)

@@ -5,6 +5,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -15,7 +16,7 @@ from msgspec.structs import asdict
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.recording import wrapping
+from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.atomic import require_writable
@@ -31,9 +32,9 @@ _DEFAULTS = MeasurementOptions()
 class Session(Observer):
     """Records phases, bursts and energy while it is open, and writes `output` when it closes.
 
-    Every rank of `comm` opens one. Use `session.comm` for communication. Pass the session as the
-    `observer` of `solve` to record a solver's phases. An exception that leaves the block ends the
-    whole job, since the other ranks would wait for ever.
+    Every rank of `comm` opens one. It sees all of the process's MPI calls, also those made from C.
+    Pass the session as the `observer` of `solve` to record a solver's phases. An exception that
+    leaves the block ends the whole job, since the other ranks would wait for ever.
 
         with Session("stencil.h5") as session:
             with session.phase("sweep"):
@@ -58,7 +59,7 @@ class Session(Observer):
         watts_per_core: float = _DEFAULTS.watts_per_core,
     ) -> None:
         self._output, self._force = Path(output).absolute(), force
-        self._given_comm = MPI.COMM_WORLD if comm is None else comm
+        self.comm = MPI.COMM_WORLD if comm is None else comm
         for name, value in (parameters or {}).items():
             if not isinstance(value, str | int | float):
                 raise HarnessError(f"the parameter {name} must be text or a number")
@@ -78,19 +79,17 @@ class Session(Observer):
         self._notes: list[str] = []
 
     def __enter__(self) -> Self:
-        if wrapping.log is not None:
+        if Bursts.is_recording:
             raise HarnessError("a session is already open in this process")
         with ExitStack() as stack:
             # A communicator of its own keeps the session's messages apart from the program's.
-            self._own_comm = self._given_comm.Dup()
+            self._own_comm = self.comm.Dup()
             stack.callback(self._own_comm.Free)
             self._require_output()
             self._recorder = Recorder(self._config, machine.blas())
             stack.callback(self._recorder.close)
             self._recorder.attach(self._own_comm)
             self._recorder.measure_idle(self._own_comm)
-            self._own_comm, self.comm = map(wrapping.wrap, (self._own_comm, self._given_comm))
-            stack.enter_context(wrapping.patched_module())
             self.enter_phase(OUTSIDE_PHASES)
             self._cleanup = stack.pop_all()
         return self
@@ -128,6 +127,14 @@ class Session(Observer):
             raise HarnessError(f"a phase needs a name, not {name!r}")
         self._recorder.enter_phase(name)
 
+    def enter_part(self, name: str, step: int | None = None) -> None:
+        """Label the bursts that follow, until the next part or phase."""
+        if not isinstance(name, str) or not name:
+            raise HarnessError(f"a part needs a name, not {name!r}")
+        if step is not None and not (isinstance(step, Integral) and 0 <= step < 2**31):
+            raise HarnessError(f"a step is a whole number from 0 to 2³¹ - 1, not {step!r}")
+        self._recorder.enter_part(name, step)
+
     def note(self, text: str) -> None:
         """Keep a remark in the file. Those of rank 0 are saved."""
         self._notes.append(text)
@@ -159,7 +166,7 @@ class Session(Observer):
                 ranks=comm.size,
                 ranks_by_host=dict(Counter(row.node for row in gathered.ranks)),
                 notes=tuple(self._notes),
-                **pop_efficiencies(gathered.useful_seconds(comm.size), seconds),
+                **pop_efficiencies(gathered.totals.useful_seconds(comm.size), seconds),
             )
 
         save_run(self._recorder, comm, self._output, describe, comm.rank)

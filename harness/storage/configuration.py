@@ -155,6 +155,10 @@ class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
     command: Names
 
 
+class TracedConfig(CommandConfig, frozen=True, kw_only=True):
+    """A command whose MPI calls were traced."""
+
+
 class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
     """A user's own program, in a `Session`."""
 

@@ -1,7 +1,7 @@
 """The building blocks of every file: attributes, and tables with one dataset for each column."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ Table = dict[str, NDArray[Any]]
 
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
 _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
+_BLOCK_ROWS = 2**18
 
 
 @contextmanager
@@ -149,6 +150,26 @@ def read_table(group: h5py.Group) -> Table:
         is_column = isinstance(item, h5py.h5d.DatasetID)
         table |= {name: read_column(item)} if is_column else read_table(group[name])
     return table
+
+
+def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iterator[Table]:
+    """Like `read_table`, in little memory. Enumerations stay as they are stored."""
+    columns: dict[str, h5py.Dataset] = {}
+
+    def visit(path: str, item: h5py.HLObject) -> None:
+        name = path.rpartition("/")[2]
+        if isinstance(item, h5py.Dataset) and (names is None or name in names):
+            columns[name] = item
+
+    group.visititems(visit)
+    for first in range(0, len(next(iter(columns.values()), ())), _BLOCK_ROWS):
+        yield {name: column[first : first + _BLOCK_ROWS] for name, column in columns.items()}
+
+
+def codes_and_names(values: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
+    """Of an enumeration that `read_blocks` gave."""
+    members = h5py.check_enum_dtype(values.dtype)
+    return values, sorted(members, key=members.get)
 
 
 def read_column(column: h5py.h5d.DatasetID) -> NDArray[Any]:

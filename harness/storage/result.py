@@ -7,6 +7,8 @@ from msgspec import Struct
 
 SUCCEEDED = ("passed", "completed")
 NOT_ENDED = ("planned", "queued", "running")
+#: The phases that make up a solve's time, energy and efficiencies.
+SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
 
 class Blas(Struct, frozen=True, kw_only=True):
@@ -73,6 +75,13 @@ class ParallelResult(Result, frozen=True, kw_only=True):
     load_balance: float | None = None
     communication_efficiency: float | None = None
     parallel_efficiency: float | None = None
+
+
+class TracedResult(ParallelResult, frozen=True, kw_only=True):
+    """`program` is the command line of the first rank, which has none of the launcher's words."""
+
+    exit_code: int
+    program: tuple[str, ...] = ()
 
 
 class SolveResult(ParallelResult, frozen=True, kw_only=True):

@@ -4,6 +4,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+#: The part of a burst that has no label.
+NO_PART = "other"
+
 
 class Row(Struct, frozen=True):
     table: ClassVar[str]
@@ -30,9 +33,9 @@ class RankRow(Row, frozen=True):
     cpu: str
     blas_kernel: str
     counter_source: str
-    cpu_seconds: float
-    mean_memory_bytes: float
-    peak_memory_bytes: int
+    cpu_seconds: float | None
+    mean_memory_bytes: float | None
+    peak_memory_bytes: int | None
 
 
 class RankPhaseRow(Row, frozen=True):

@@ -22,6 +22,7 @@ KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
     "solve": (configs.RunConfig, results.SolveResult),
     "program": (configs.ProgramConfig, results.ParallelResult),
     "command": (configs.CommandConfig, results.CommandResult),
+    "traced": (configs.TracedConfig, results.TracedResult),
     "monitor": (configs.MeasurementOptions, results.Result),
     "trace": (configs.TraceConfig, results.ParallelResult),
 }
@@ -93,3 +94,11 @@ def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
             stored,
             {name: hdf5.read_table(file[name]) for name in TABLES if name in tables},
         )
+
+
+def read_bursts_in_blocks(
+    path: Path, columns: Collection[str] | None = None
+) -> Iterator[hdf5.Table]:
+    """Those of the columns that it has. Names stay codes; see `hdf5.codes_and_names`."""
+    with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
+        yield from hdf5.read_blocks(file["bursts"], columns)

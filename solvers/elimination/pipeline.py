@@ -1,9 +1,10 @@
-"""The steps that LU and IMe share: panel, swap and update, with look-ahead."""
+"""The steps that LU and IMe share: panel, swap, triangular solve and update, with look-ahead."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels.arrays import Reals, poison
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution.grid import Grid
@@ -64,21 +65,34 @@ class Pipeline:
         ledger, panels, self._limit = self.table.ledger, self.workspace.panels, limit
         steps = range(ledger.step, -(-limit // self.table.plan.block))
         if steps:
+            self.begin("panel")
             panels.launch(self.grid, ledger.step)
             panels.drain()  # Every rank is waiting for this one.
         for step in steps:
             self.before_step()
+            self.begin("panel")
             panel = panels.receive(self.grid, step)
             yield panel
             ledger.record_step(panel.start, panel.pivot_rows, panel.lu11.diagonal())
             if self._failure:
                 raise self._failure
+        self.observer.enter_part("other")
+
+    def begin(self, part: str) -> None:
+        """Tell the observer that this part of the current step comes next."""
+        self.observer.enter_part(part, self.table.ledger.step)
 
     def swap(self, panel: Panel, columns: slice) -> Reals:
         """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
+        self.begin("swap")
         self.workspace.swaps.fetch(self.grid.along_column, panel, columns)
         self.before_changes()
         return self.workspace.swaps.apply(panel, columns)
+
+    def solve_triangular(self, panel: Panel, pivot_rows: Reals) -> None:
+        """pivot_rows ← L₁₁⁻¹·pivot_rows."""
+        self.begin("triangular solve")
+        solve_unit_lower(panel.lu11, pivot_rows)
 
     def update(
         self, panel: Panel, pivot_rows: Reals, columns: slice, ends_in_triangle: bool = False
@@ -87,6 +101,7 @@ class Pipeline:
 
         `ends_in_triangle` says that the last block of `pivot_rows` is lower triangular.
         """
+        self.begin("update")
         table, next_step = self.table, self.table.ledger.step + 1
         subtract_product = self.workspace.multiplier.subtract
         below = table.local[table.rows.span(panel.stop), columns]
@@ -96,8 +111,10 @@ class Pipeline:
                 span = table.columns.span(*table.plan.panel_columns(next_step))
                 ahead = slice(span.start - columns.start, span.stop - columns.start)
                 subtract_product(below[:, ahead], panel.l21, pivot_rows[:, ahead])
+            self.observer.enter_part("panel", next_step)
             with self._finishing_the_step_first():
                 self.workspace.panels.launch(self.grid, next_step)
+            self.begin("update")
 
         left, right = slice(0, ahead.start), slice(ahead.stop, None)
         pause = self._progress if self.grid.along_row.size > 1 else None

@@ -8,7 +8,6 @@ only the window: E, and the group of panels that was caught up last.
 
 import numpy as np
 
-from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels._rows import subtract_rows, zero_rows
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
@@ -68,7 +67,7 @@ class Ime(PanelMethod):
                 _pass_to_e(table, pipeline.grid, panel, pivot_rows)
 
                 # T[J, window] ← L₁₁⁻¹·T[J, window]
-                solve_unit_lower(panel.lu11, pivot_rows)
+                pipeline.solve_triangular(panel, pivot_rows)
 
                 # T[I, window] ← T[I, window] - L₂₁·T[J, window]
                 pipeline.update(panel, pivot_rows, window, _ends_with(table, pipeline.grid, panel))
@@ -94,6 +93,7 @@ def _catch_up(table: Table, pipeline: Pipeline) -> None:
     if retired:
         assert pipeline.workspace.catch_up
         pipeline.observer.begin_catch_up(table.ledger.step)
+        pipeline.begin("catch-up")
         negated_product = pipeline.workspace.catch_up.negated_product(grid, retired)
         encode_onto_spares(plan, grid, negated_product)
         pipeline.observer.reach_middle_of_catch_up(retired // plan.group_width)

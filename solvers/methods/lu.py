@@ -3,7 +3,6 @@
 Finished columns are never swapped, and L is stored only where the factors are kept.
 """
 
-from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels._rows import copy_block
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
@@ -28,7 +27,7 @@ class Lu(PanelMethod):
             a12 = pipeline.swap(panel, right)
 
             # A₁₂ ← U₁₂ = L₁₁⁻¹·A₁₂
-            solve_unit_lower(panel.lu11, a12)
+            pipeline.solve_triangular(panel, a12)
 
             # A₂₂ ← A₂₂ - L₂₁·U₁₂
             pipeline.update(panel, a12, right)

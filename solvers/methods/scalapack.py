@@ -15,11 +15,6 @@ from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
 
-_BURSTS_NOTE = (
-    "ScaLAPACK's own MPI calls are not seen: its solve is one burst on each rank, "
-    "which includes the time spent communicating and waiting"
-)
-
 
 class Scalapack(Method):
     name, title = "scalapack", "ScaLAPACK"
@@ -30,7 +25,6 @@ class Scalapack(Method):
 
     def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
         plan, grid = team.plan, team.grid
-        observer.note(_BURSTS_NOTE)
         if is_mkl():
             observer.note("MKL's ScaLAPACK ran with its sequential BLAS: one thread on each rank")
         observer.enter_phase("generate")

@@ -39,6 +39,9 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     bursts = data.tables.get("bursts", pl.DataFrame())
     if bursts.is_empty():
         raise InputError(f"{source} has no bursts; give the file of a run")
+    if "thread" not in bursts.columns:
+        bursts = bursts.with_columns(thread=0)
+    threads = dict(bursts.group_by("rank").agg(pl.max("thread") + 1).rows())
     ranks = data.tables["ranks"].select("rank", "node").sort("rank").with_row_index("task", 1)
     nodes = {name: len(tasks) for (name,), tasks in ranks.group_by("node", maintain_order=True)}
     ranks = ranks.with_columns(
@@ -49,14 +52,16 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     recorded = dict.fromkeys(data.tables["events"].get_column("event", default=pl.Series()))
     events = [name for name in recorded if name in bursts.columns]
     counters = {e: paraver.PRESETS.get(e, _FIRST_NATIVE_TYPE + i) for i, e in enumerate(events)}
-    names = sorted(name for name in bursts["call"].unique() if name.startswith("MPI_"))
+    names = sorted(name for name in bursts["call"].unique() if name.startswith("MPI"))
     calls = {name: paraver.CALLS.get(name, _FIRST_OWN_CALL + i) for i, name in enumerate(names)}
     phases = bursts.get_column("phase", default=pl.Series()).unique(maintain_order=True).to_list()
     records = _records(bursts.join(ranks["rank", "task", "cpu"], "rank"), counters, calls, phases)
 
     made = datetime.fromisoformat(read_run(source).provenance.clock_origin or "1970-01-01")
     cpus = ",".join(map(str, nodes.values()))
-    tasks = ",".join(f"1:{n}" for n in ranks["node_number"])
+    tasks = ",".join(
+        f"{threads.get(rank, 1)}:{n}" for rank, n in ranks["rank", "node_number"].rows()
+    )
     layout = f"{len(nodes)}({cpus}):1:{len(ranks)}({tasks}),0"
     with replacing(prv) as temporary, temporary.open("wb") as file:
         header = f"#Paraver ({made:%d/%m/%Y at %H:%M}):{records['end'].max()!s}_ns:{layout}\n"
@@ -65,7 +70,11 @@ def write(source: Path, output: Path, force: bool) -> list[Path]:
     levels = {
         "CPU": [f"{cpu}.{node}" for cpu, node in ranks.sort("cpu").select("cpu", "node").rows()],
         "NODE": list(nodes),
-        "THREAD": [f"rank {rank}" for rank in ranks["rank"]],
+        "THREAD": [
+            f"rank {rank}" + (f", thread {thread}" if thread else "")
+            for rank in ranks["rank"]
+            for thread in range(threads.get(rank, 1))
+        ],
     }
     rows = []
     for level, items in levels.items():
@@ -97,15 +106,17 @@ def _records(
 
     def lines(kind: int, time: str, end: str, *fields: pl.Expr) -> pl.DataFrame:
         tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
-        text = pl.format(f"{kind}:{{}}:1:{{}}:1:{{}}:{{}}", "cpu", "task", time, tail)
-        return bursts.filter(tail != "").select(time=time, end=end, text=text)
+        place = "cpu", "task", pl.col("thread") + 1
+        text = pl.format(f"{kind}:{{}}:1:{{}}:{{}}:{{}}:{{}}", *place, time, tail)
+        return bursts.filter(tail != "").select("burst", time=time, end=end, text=text)
 
     following = pl.col("start_seconds").shift(-1).over("rank").fill_null(pl.col("end_seconds"))
     returned = following
     if "call_seconds" in bursts.columns:
-        returned = pl.col("end_seconds") + pl.col("call_seconds")
+        returned = pl.col("end_seconds") + pl.col("call_seconds").fill_null(0)
     types, states = ([_type_and_state(call)[i] for call in calls] for i in (0, 1))
-    bursts = bursts.sort("rank", "start_seconds").with_columns(
+    bursts = bursts.sort("rank", "thread", "start_seconds", maintain_order=True)
+    bursts = bursts.with_row_index("burst").with_columns(
         start=nanoseconds(pl.col("start_seconds")),
         end=nanoseconds(pl.col("end_seconds")),
         returned=nanoseconds(returned),
@@ -118,13 +129,13 @@ def _records(
         pl.when(pl.col(e).is_not_null()).then(pl.lit(f"{n}:0")) for e, n in counters.items()
     ]
     parts = [
+        lines(1, "start", "end", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
+        lines(2, "start", "start", pl.format(f"{_PHASE_TYPE}:{{}}", "phase"), *openings),
         lines(2, "end", "end", pl.format("{}:{}", "type", by_call(list(calls.values()))), *counts),
         lines(1, "end", "returned", pl.format("{}:{}", "returned", by_call(states))),
         lines(2, "returned", "returned", pl.format("{}:0", "type")),
-        lines(1, "start", "end", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
-        lines(2, "start", "start", pl.format(f"{_PHASE_TYPE}:{{}}", "phase"), *openings),
     ]
-    return pl.concat(parts).sort("time", maintain_order=True)
+    return pl.concat(parts).sort("time", "burst", maintain_order=True)
 
 
 def _labels(counters: dict[str, int], calls: dict[str, int], phases: list[str]) -> Iterator[str]:

@@ -59,6 +59,9 @@ _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 @click.option(
     "--native-kernel", is_flag=True, help="Ignore OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE."
 )
+@click.option(
+    "--keep", type=options.PATH, metavar="DIR", help="Keep the file of each last run there."
+)
 @options.json_option
 def command(
     size: float | None,
@@ -72,6 +75,7 @@ def command(
     hpl_mpiexec: list[str] | None,
     hpl_dat: Path | None,
     native_kernel: bool,
+    keep: Path | None,
     as_json: bool,
 ) -> int:
     """Time our solvers beside ScaLAPACK, HPL and DGEMM, each at its best setting."""
@@ -91,7 +95,8 @@ def command(
     repeat = repeat or (_ROUNDS_TO_RESOLVE if resolve else _ROUNDS)
     resolution = resolve and resolve / 100
     standings, bar = [], printing.progress_bar()
-    with available_contenders(cases, skip, hpl, hpl_mpiexec or [], printing.note) as found, bar:
+    contenders = available_contenders(cases, skip, hpl, hpl_mpiexec or [], printing.note, keep)
+    with contenders as found, bar:
         task = bar.add_task("", total=len(cases) * len(found) * (repeat + 1), completed=-1)
 
         def announce(activity: str) -> None:
@@ -122,13 +127,14 @@ def _print_case(rows: Sequence[Standing]) -> None:
         megabytes = row.peak_rank_memory_bytes and row.peak_rank_memory_bytes / 1e6
         figures = [number(row.block), number(row.gflops), percent(row.spread)]
         figures += map(number, (row.seconds, row.cpu_seconds, megabytes))
+        figures += map(percent, (row.load_balance, row.parallel_efficiency))
         lines.append([names[row.name], *figures])
         blas = f"{row.blas or 'unknown BLAS'}, kernel {row.blas_kernel or 'unknown'}"
         if row.gemm not in (None, "blas"):
             blas += f", and our own {row.gemm} GEMM"
         users.setdefault(blas, []).append(names[row.name])
     headings = ["", "Block", "Gflop/s", "Spread", "Seconds", "CPU s/rank", "MB/rank"]
-    printing.print_table(headings, lines)
+    printing.print_table([*headings, "Balance", "Parallel"], lines)
     if ratios := list(_ratio_lines(rows, names)):
         print("Ratios are paired by round. From six rounds on, they have 95% intervals.")
         printing.print_table(["Rate of", "By wall time", "By CPU time outside MPI"], ratios)

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Write a file's contents for other programs.
 
-    FORMAT is csv, parquet, paraver or swf.
+    FORMAT is csv, parquet, paraver, perfetto, otf2 or swf.
     """
     written, notes = export_file(file_format, file, output, table, force)
     if as_json:

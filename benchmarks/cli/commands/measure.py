@@ -1,11 +1,10 @@
-import shlex
 from pathlib import Path
 
 import click
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.nodes.measure import measure_command
+from solvemeter.harness.nodes.measure import NodeChoice, measure_command
 from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions
 
@@ -13,16 +12,7 @@ from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, Measuremen
 @click.command("measure", context_settings={"allow_interspersed_args": False})
 @options.output_option("The HDF5 file to write.  [default: named by the time]")
 @options.flags_of(MeasurementOptions, without=COUNTER_OPTIONS)
-@click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]")
-@click.option(
-    "--node-launcher",
-    type=shlex.split,
-    metavar="COMMAND",
-    help="Starts one process on each node.  [default: srun or mpiexec]",
-)
-@options.force_option
-@options.json_option
-@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@options.command_options
 def command(
     output: Path | None,
     settings: MeasurementOptions,
@@ -38,6 +28,7 @@ def command(
     """
     output = output or options.fresh_name("measure")
     require_writable(output, force)
-    exit_code = measure_command(words, output, settings, nodes, node_launcher or (), as_json)
+    choice = NodeChoice(nodes, node_launcher or ())
+    exit_code = measure_command(words, output, settings, choice, as_json)
     print_result(output, as_json, summary_to_stderr=True)
     return exit_code

@@ -40,8 +40,10 @@ def test_scalapack_solves_the_users_system(precision, grid):
     x, expected = np.load("x.npy"), np.linalg.solve(a, b[:, :11])
     allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
     np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)
-    assert result["parallel_efficiency"] is None
-    assert any("one burst" in note for note in result["notes"])
+    calls = result_of("show", result["output"])["mpi_calls"]
+    sent = sum(calls[name]["bytes"] for name in ("MPI_Send", "MPI_Isend") if name in calls)
+    assert sent == calls["MPI_Recv"]["bytes"] > 0
+    assert 0 < result["parallel_efficiency"] < 1
 
 
 def test_scalapack_on_a_singular_matrix_and_on_ranks_that_own_nothing():
@@ -73,15 +75,20 @@ def test_mkls_scalapack_solves_and_its_build_with_64_bit_integers_is_refused():
 def test_compare_runs_every_contender():
     require(load_scalapack)
     require(find_hpl)
-    rows = result_of("compare --size 200 --block 50 --grid 1x2 --repeat 1", timeout=300)
+    rows = result_of("compare --size 200 --block 50 --grid 1x2 --repeat 1 --keep runs", timeout=300)
     names = ["gemm", "lu", "ime", "scalapack", "hpl", "lu-mixed", "ime-mixed"]
     assert [row["name"] for row in rows] == names
     assert [row["precision"] for row in rows[-3:]] == ["double", "mixed", "mixed"]
-    assert [bool(row["cpu_seconds"]) for row in rows] == [n not in ("gemm", "hpl") for n in names]
-    assert (list(rows[2]["cpu_ratios"]), rows[3]["cpu_ratios"]) == (["gemm", "lu"], {})
+    for row in rows[1:]:
+        assert 0 < row["cpu_seconds"] < 1.1 * row["seconds"]
+        assert 0 < row["parallel_efficiency"] <= row["load_balance"] <= 1
+        assert row["bursts"] > 10
+    assert list(rows[2]["cpu_ratios"]) == ["gemm", "lu", "scalapack", "hpl"]
+    assert {path.stem for path in Path("runs").iterdir()} == set(names[1:])
+    assert result_of("show runs/scalapack.h5")["mpi_calls"]["MPI_Recv"]["bytes"] > 200**2
     assert rows[2]["wall_ratios"]["lu"]["low"] is None
     assert rows[1]["ratios"]["hpl"] == pytest.approx(rows[1]["gflops"] / rows[4]["gflops"])
-    assert list(Path().iterdir()) == []
+    assert list(Path().iterdir()) == [Path("runs")]
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_without_a_meter_energy_is_called_an_estimate_and_counters_are_absent():
     ).stdout
     assert "an estimate" in summary
     assert "Joules (estimate)" in summary
-    assert solvemeter("show a.h5").stdout == summary
+    assert solvemeter("show a.h5").stdout.startswith(summary)
     run = read_run(Path("a.h5"), TABLES)
     assert (run.result.energy_source, run.result.energy_measured) == ("estimate", False)
     assert run.result.gflops_per_watt is run.result.mean_power_watts is None

@@ -6,7 +6,8 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf, perf_event
-from solvemeter.harness.counters._burstlog import PERF_GROUP_READER, BurstLog
+from solvemeter.harness.interception.library import interposer, perf_group_reader
+from solvemeter.harness.interception.logs import ThreadLog
 
 
 @pytest.mark.parametrize("machine", ["aarch64", "ppc64le"])
@@ -28,10 +29,17 @@ def test_the_request_to_enable_has_each_architectures_number(monkeypatch, machin
 
 def test_a_burst_that_ran_partly_on_another_kind_of_core_has_no_count():
     reading, writing = os.pipe()
-    log = BurstLog(PERF_GROUP_READER, reading, 1, False)
     # The time enabled, the time running and the count, at the start and end of three bursts.
     bursts = [(0, 0, 0), (10, 10, 50), (11, 11, 51), (30, 20, 90), (31, 21, 91), (40, 30, 98)]
+    library = interposer()
+    assert library.solvemeter_start(b"log", 1, False) == 0
+    library.solvemeter_pause(0)
+    library.solvemeter_count(perf_group_reader(), reading, 1)
     for number, values in enumerate(bursts):
         os.write(writing, struct.pack("4Q", 1, *values))
-        (log.enter_call if number % 2 else log.leave_call)(0)
-    assert log.blocks()[0][:, -1].tolist() == [50, -1, 7]
+        library.solvemeter_pause(0) if number % 2 else library.solvemeter_resume(0, 0)
+    (rows,) = ThreadLog(library.solvemeter_log(0)).blocks()
+    library.solvemeter_count(None, 0, 0)
+    library.solvemeter_resume(0, 0)
+    library.solvemeter_stop()
+    assert rows["counts"][1:, 0].tolist() == [50, -1, 7]

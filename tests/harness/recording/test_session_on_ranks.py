@@ -1,11 +1,15 @@
+import array
+import ctypes
 import mmap
 import time
 
 import numpy as np
 import pytest
 from mpi4py import MPI
+from mpi4py.util import pkl5
 
 from solvemeter import HarnessError, Session
+from solvemeter.harness.recording import bursts as bursts_module
 from solvemeter.harness.recording.clock import find_origin_ns
 from solvemeter.harness.storage.rows import EventRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
@@ -65,3 +69,74 @@ def test_an_existing_file_is_refused_on_every_rank(comm, shared_folder):
     (shared_folder / "run.h5").touch()
     with pytest.raises(HarnessError, match="force=True"), Session(shared_folder / "run.h5", comm):
         pass
+
+
+def calls_in(comm, path):
+    """This rank's calls, with their bytes."""
+    bursts = recorded(comm, path).tables["bursts"]
+    mine = (bursts["rank"] == comm.rank) & (bursts["calls"] > 0)
+    return list(zip(bursts["call"][mine], bursts["call_bytes"][mine], strict=True))
+
+
+def test_no_way_of_calling_through_mpi4py_is_missed(comm, shared_folder):
+    alone, numbers = MPI.COMM_SELF, np.zeros(100)
+    with Session(shared_folder / "run.h5", comm):
+        alone.Bcast([numbers, 10, MPI.DOUBLE])
+        comm.Bcast(array.array("i", range(7)))
+        comm.Allreduce(recvbuf=numbers[:3], sendbuf=numbers[3:6])
+        copy, request = alone.Idup()
+        request.Wait()
+        request = copy.Isend(numbers[:2], 0)
+        MPI.Message.Probe(copy).Recv(numbers[50:])
+        request.Get_status()
+        request.Wait()
+        file = MPI.File.Open(alone, f"own{comm.rank}", MPI.MODE_CREATE | MPI.MODE_WRONLY)
+        file.Set_size(10)
+        file.Close()
+    assert calls_in(comm, shared_folder / "run.h5") == [
+        *[("MPI_Bcast", 80), ("MPI_Bcast", 28), ("MPI_Allreduce", 24), ("MPI_Comm_idup", 0)],
+        *[("MPI_Wait", 0), ("MPI_Isend", 16), ("MPI_Mprobe", 0), ("MPI_Mrecv", 16)],
+        *[("MPI_Request_get_status", 0), ("MPI_Wait", 0), ("MPI_File_open", 0)],
+        *[("MPI_File_set_size", 0), ("MPI_File_close", 0)],
+    ]
+
+
+def test_pickled_objects_have_the_bytes_that_they_became(comm, shared_folder):
+    with Session(shared_folder / "run.h5", comm):
+        request = pkl5.Intracomm(MPI.COMM_SELF).isend(np.zeros(100_000), 0)
+        pkl5.Intracomm(MPI.COMM_SELF).recv()
+        request.wait()
+    calls = calls_in(comm, shared_folder / "run.h5")
+    sent, received = (
+        sum(size for name, size in calls if word in name.lower()) for word in ("send", "recv")
+    )
+    assert 800_000 < sent == received < 801_000
+
+
+def test_calls_from_a_library_that_is_loaded_inside_the_block_are_seen(comm, shared_folder):
+    handle = ctypes.c_void_p(MPI.COMM_SELF.handle)
+    with Session(shared_folder / "run.h5", comm):
+        ctypes.CDLL(MPI.__file__).MPI_Barrier(handle)
+    assert calls_in(comm, shared_folder / "run.h5") == [("MPI_Barrier", 0)]
+
+
+def test_a_request_from_before_the_block_has_unknown_bytes(comm, shared_folder):
+    request = comm.Send_init(np.zeros(5), MPI.PROC_NULL)
+    with Session(shared_folder / "run.h5", comm):
+        request.Start()
+    request.Wait()
+    request.Free()
+    ((name, size),) = calls_in(comm, shared_folder / "run.h5")
+    assert (name, np.isnan(size)) == ("MPI_Start", True)
+
+
+def test_bursts_that_cannot_be_written_cost_the_efficiency_and_nothing_else(
+    comm, shared_folder, monkeypatch
+):
+    session = Session(shared_folder / "run.h5", comm)
+    monkeypatch.setattr(bursts_module, "Path", lambda *_: "/proc/absent")
+    with session, session.phase("work"):
+        comm.Barrier()
+    result = recorded(comm, shared_folder / "run.h5").result
+    assert (result.status, result.bursts, result.parallel_efficiency) == ("completed", 0, None)
+    assert any("could not be written" in note for note in result.notes)

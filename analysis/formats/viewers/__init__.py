@@ -1,0 +1,1 @@
+"""A run as a trace for other people's viewers."""

@@ -1,0 +1,116 @@
+"""A run as an OTF2 archive: regions for phases, parts and calls, and metrics for the counters."""
+
+import math
+import re
+import shutil
+import tempfile
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from solvemeter.analysis.formats.viewers.spans import (
+    COMPUTING,
+    Edge,
+    SpannedRun,
+    Thread,
+    nanoseconds,
+)
+from solvemeter.analysis.power import PowerCurve
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import make_folder, require_writable
+
+_SUFFIX = ".otf2"
+_LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
+
+
+def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
+    """`output` is the anchor file, or a folder for traces.otf2. Returns what it wrote."""
+    try:
+        import otf2
+    except ImportError:
+        raise InputError("this needs OTF2's bindings; run: pip install otf2") from None
+    if output.suffix != _SUFFIX:
+        make_folder(output)
+        output = output / f"traces{_SUFFIX}"
+    paths = anchor, definitions, events = output, output.with_suffix(".def"), output.with_suffix("")
+    for path in (anchor, definitions):
+        require_writable(path, force)
+    if events.exists() and not (force and _holds_only_events(events)):
+        raise InputError(f"{events} exists, and the archive needs that name; choose another")
+    with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
+        with otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive:
+            writer = _Writer(otf2, archive, run)
+            for edge in run.edges():
+                writer.add_edge(edge)
+            for curve in run.power():
+                writer.add_power(curve)
+        anchor.unlink(missing_ok=True)
+        shutil.rmtree(events, ignore_errors=True)
+        for path in reversed(paths):
+            Path(folder, path.name).replace(path)
+    return list(paths)
+
+
+def _holds_only_events(folder: Path) -> bool:
+    return folder.is_dir() and all(_LOCAL_FILE.fullmatch(path.name) for path in folder.iterdir())
+
+
+class _Writer:
+    def __init__(self, otf2: Any, archive: Any, run: SpannedRun) -> None:
+        self._otf2, self._archive, self._run = otf2, archive, run
+        self._define = archive.definitions
+        self._job = self._define.system_tree_node("job", class_name="machine")
+        self._totals: Counter[tuple[Thread, str]] = Counter()
+        # The bindings search their definitions each time, which takes longer than an event.
+        self._events_of, self._region = cache(self._define_thread), cache(self._define_region)
+        self._attribute, self._counter = cache(self._define_attribute), cache(self._define_counter)
+        for rank in run.nodes:
+            self._events_of(Thread(rank, 0))
+
+    def add_edge(self, edge: Edge) -> None:
+        events, details = self._events_of(edge.thread), edge.details
+        if edge.kind == "burst" and not edge.begins:
+            for event, count in details.items():
+                self._totals[edge.thread, event] += count
+                events.metric(edge.time_ns, self._counter(event), self._totals[edge.thread, event])
+        if edge.name == COMPUTING and edge.kind == "burst":
+            return  # Viewers show what is outside MPI as the phase itself.
+        region = self._region(edge.name, edge.kind == "call")
+        if edge.begins:
+            attributes = {self._attribute(name): value for name, value in details.items()}
+            events.enter(edge.time_ns, region, attributes or None)
+        else:
+            events.leave(edge.time_ns, region)
+
+    def add_power(self, curve: PowerCurve) -> None:
+        otf2, name = self._otf2, f"Power: {curve.component}"
+        group = self._define.location_group(
+            f"meters of {curve.node or 'the job'}", system_tree_parent=self._node(curve.node)
+        )
+        events = self._archive.event_writer(name, type=otf2.LocationType.METRIC, group=group)
+        metric = self._define.metric(name, unit="W", metric_mode=otf2.MetricMode.ABSOLUTE_NEXT)
+        for seconds, watts in zip(curve.edges_seconds, curve.watts, strict=False):
+            if math.isfinite(watts):
+                events.metric(nanoseconds(seconds), metric, float(watts))
+
+    def _node(self, name: str | None) -> Any:
+        if name is None:
+            return self._job
+        return self._define.system_tree_node(name, class_name="node", parent=self._job)
+
+    def _define_thread(self, thread: Thread) -> Any:
+        node = self._node(self._run.nodes[thread.rank])
+        group = self._define.location_group(f"MPI Rank {thread.rank}", system_tree_parent=node)
+        return self._archive.event_writer(f"thread {thread.number}", group=group)
+
+    def _define_region(self, name: str, is_mpi: bool) -> Any:
+        paradigm = self._otf2.Paradigm.MPI if is_mpi else self._otf2.Paradigm.USER
+        return self._define.region(name, paradigm=paradigm)
+
+    def _define_attribute(self, name: str) -> Any:
+        return self._define.attribute(name, type=self._otf2.Type.INT64)
+
+    def _define_counter(self, event: str) -> Any:
+        mode, kind = self._otf2.MetricMode.ACCUMULATED_START, self._otf2.Type.INT64
+        return self._define.metric(event, unit="#", metric_mode=mode, value_type=kind)

@@ -1,0 +1,60 @@
+"""How one program scales."""
+
+import numpy as np
+
+from solvemeter.analysis.report.drawing import new_figure
+from solvemeter.analysis.report.page import Block, Chapter
+from solvemeter.analysis.scaling import Series
+
+_INDENT = "\N{EM SPACE}"
+# Each is the product of those indented under it.
+_HIERARCHY = {
+    "global_efficiency": "Global efficiency",
+    "parallel_efficiency": f"{_INDENT}Parallel efficiency",
+    "load_balance": f"{2 * _INDENT}Load balance",
+    "communication_efficiency": f"{2 * _INDENT}Communication efficiency",
+    "computation_scalability": f"{_INDENT}Computation scalability",
+    "instruction_scalability": f"{2 * _INDENT}Instruction scalability",
+    "ipc_scalability": f"{2 * _INDENT}IPC scalability",
+    "frequency_scalability": f"{2 * _INDENT}Frequency scalability",
+}
+_DRAWN = 5
+
+
+def scaling_chapter(series: Series) -> Chapter:
+    metrics, layouts = series.metrics(), list(series.runs_by_layout)
+    counts = [layout.ranks for layout in layouts]
+    shares = {title: 100 * metrics[name] for name, title in _HIERARCHY.items() if name in metrics}
+    rows = [[f"{title} (%)", *values.tolist()] for title, values in shares.items()]
+    others = {"seconds": "Time (s)", "speedup": "Speed-up"}
+    rows += [[title, *metrics[name].tolist()] for name, title in others.items() if name in metrics]
+    if layouts[0].grid:
+        rows.append(["Grid", *(layout.grid for layout in layouts)])
+    rows.append(["Nodes", *(layout.nodes for layout in layouts)])
+    rows.append(["Runs", *map(len, series.runs_by_layout.values())])
+
+    figure, (axes,) = new_figure()
+    for title, values in list(shares.items())[:_DRAWN]:
+        axes.plot(counts, values, marker="o", label=title.strip())
+    axes.set_xscale("log")
+    axes.set_xticks(counts, map(str, counts))
+    axes.minorticks_off()
+    axes.set(xlabel="Ranks", ylabel="Per cent", ylim=(0, None))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+    text = "Each figure is the product of those indented under it."
+    notes = []
+    if not series.share_problem:
+        notes.append("the runs had different arguments, so their computation is not compared")
+    else:
+        text += f" Scalabilities are for one problem, against {_ranks(counts[0])}."
+        if np.isnan(metrics["ipc_scalability"]).any():
+            text += " Those that are n/a need instructions and cycles."
+    if any(runs[1:] for runs in series.runs_by_layout.values()):
+        text += " Where there are several runs, these are medians, and need not multiply exactly."
+    block = Block("POP scaling table", text, ["", *map(_ranks, counts)], rows, figure)
+    return Chapter(f"Scaling of {series.title}", notes, [block])
+
+
+def _ranks(count: int) -> str:
+    return f"{count} {'rank' if count == 1 else 'ranks'}"

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import click
+
+from solvemeter.benchmarks.cli import options
+from solvemeter.benchmarks.cli.summary import print_result
+from solvemeter.harness.nodes.measure import NodeChoice
+from solvemeter.harness.storage.atomic import require_writable
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.tracing.trace import trace_command
+
+
+@click.command("trace", context_settings={"allow_interspersed_args": False})
+@options.output_option("The HDF5 file to write.  [default: named by the time]")
+@options.flags_of(MeasurementOptions)
+@click.option(
+    "--spool-dir",
+    "spool",
+    type=options.PATH,
+    metavar="DIR",
+    help="For the bursts during the run; every host must share it.  [default: the output's]",
+)
+@options.command_options
+def command(
+    output: Path | None,
+    settings: MeasurementOptions,
+    spool: Path | None,
+    nodes: int | None,
+    node_launcher: list[str] | None,
+    force: bool,
+    as_json: bool,
+    words: tuple[str, ...],
+) -> int:
+    """Record the bursts, counters, MPI calls and energy of an MPI program, and exit with its code.
+
+    Put the launcher after the --, as in: solvemeter trace -o t.h5 -- mpiexec -n 4 ./app
+
+    The summary goes to standard error. With --json, the command's output goes there instead.
+    """
+    output = output or options.fresh_name("trace")
+    require_writable(output, force)
+    choice = NodeChoice(nodes, node_launcher or ())
+    exit_code = trace_command(words, output, settings, choice, as_json, spool)
+    print_result(output, as_json, summary_to_stderr=True, with_bursts=True)
+    return exit_code

@@ -1,0 +1,135 @@
+"""What a trace adds to a call and to hpcc, and how near it comes to a known imbalance."""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import cast
+
+import click
+
+from solvemeter.analysis.burst_totals import call_totals
+from solvemeter.benchmarks.cli.printing import print_table
+from solvemeter.benchmarks.figures.spread import with_range
+from solvemeter.benchmarks.peers.pairing import median_with_interval
+from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
+from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.storage.run_file import read_run
+
+_PROGRAMS = Path(__file__).with_name("programs")
+# They count without a PMU, and cost one system call to read, as a hardware group does.
+_EVENTS = "perf::TASK-CLOCK,perf::PAGE-FAULTS,perf::MINOR-FAULTS,perf::MAJOR-FAULTS"
+_WAYS = {"bare": None, "clocks": ["--counter-source", "clocks"], "counters": ["--events", _EVENTS]}
+
+
+class Bench:
+    """Builds and runs programs in a folder. `suffix` names an MPI, as in mpicc.mpich."""
+
+    def __init__(self, folder: Path, suffix: str) -> None:
+        self.folder, self._suffix, self.trace = folder, suffix, folder / "trace.h5"
+
+    def build(self, source: str) -> str:
+        compiler = ("mpicc" if source.endswith(".c") else "mpifort") + self._suffix
+        program = self.folder / source.replace(".", "-")
+        output = processes.output_of([compiler, "-O2", str(_PROGRAMS / source), "-o", str(program)])
+        if not program.exists():
+            raise click.ClickException(f"{compiler} failed: {processes.output_tail(output)}")
+        return str(program)
+
+    def run(self, ranks: int, command: Sequence[str], options: Sequence[str] | None) -> str:
+        """With `options`, it is traced. Python gets its own MPI."""
+        mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
+        plan = Launcher.find(program=mpiexec).plan(Placement(ranks))
+        trace = [*processes.SOLVEMETER, "trace", "--force", "-o", str(self.trace), *(options or ())]
+        words = [*([] if options is None else [*trace, "--"]), *plan.command, *command]
+        return processes.output_of(words, plan.environment, cwd=self.folder)
+
+
+@click.group()
+@click.option("--suffix", default=".openmpi", show_default=True, help="Of mpicc and mpiexec.")
+@click.pass_context
+def main(context: click.Context, suffix: str) -> None:
+    folder = context.with_resource(tempfile.TemporaryDirectory(dir="."))
+    context.obj = Bench(Path(folder).absolute(), suffix)
+
+
+@main.command()
+@click.option("--rounds", default=9, show_default=True)
+@click.pass_obj
+def calls(bench: Bench, rounds: int) -> None:
+    """The nanoseconds that are added to a call."""
+    program = bench.build("calls.c")
+    times_ns: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for _ in range(rounds):
+        for way, options in _WAYS.items():
+            for call, text in re.findall(r"(?m)^(.+): ([\d.]+)$", bench.run(1, [program], options)):
+                times_ns[call][way].append(float(text))
+    rows = []
+    for call, by_way in times_ns.items():
+        bare, *traced = by_way.values()
+        added = ([ns - own for ns, own in zip(each, bare, strict=True)] for each in traced)
+        rows.append([call, *map(with_range, [bare, *added])])
+    print_table(["Call", "Bare (ns)", "Added", "Added with counters"], rows)
+
+
+@main.command()
+@click.option("--size", default=5000, show_default=True)
+@click.option("--rounds", default=15, show_default=True)
+@click.pass_obj
+def hpcc(bench: Bench, size: int, rounds: int) -> None:
+    """The time of the slower of two ranks' whole processes, traced over bare."""
+    (bench.folder / "hpccinf.txt").write_text(format_hpl_dat(size, (1, 2), [128], [HplVariant()]))
+    seconds = defaultdict(list)
+    for number in range(rounds):
+        for way in sorted(("bare", "clocks"), reverse=number % 2 == 1):
+            timed = ["bash", "-c", 'TIMEFORMAT="took %R s"; time "$0"', shutil.which("hpcc") or ""]
+            output = bench.run(2, timed, _WAYS[way])
+            seconds[way].append(max(map(float, re.findall(r"took ([\d.]+) s", output))))
+    made = sum(total.calls for total in (call_totals(bench.trace) or {}).values()) / 2
+    print(f"bare: {with_range(seconds['bare'])} s, with {made:,.0f} calls on each rank")
+    added = (
+        100 * (traced / bare - 1)
+        for bare, traced in zip(seconds["bare"], seconds["clocks"], strict=True)
+    )
+    print(f"added by the trace, in per cent: {median_with_interval(list(added))}")
+
+
+@main.command()
+@click.option("--rounds", default=7, show_default=True)
+@click.pass_obj
+def imbalance(bench: Bench, rounds: int) -> None:
+    """Errors in points, against the times that the programs take for themselves."""
+    c, python = [bench.build("imbalance.c")], [sys.executable, str(_PROGRAMS / "imbalance.py")]
+    programs = {"C": c, "Fortran": [bench.build("imbalance.f90")], "Python": python}
+    commands = {name: [*program, "0.05"] for name, program in programs.items()}
+    commands |= {f"{name}, polling": [*commands[name], "poll"] for name in ("C", "Python")}
+    rows = []
+    for name, command in commands.items():
+        truths, balance_errors, parallel_errors, are_exact = [], [], [], True
+        for _ in range(rounds):
+            lines = re.findall(r"(?m)^ *([\d.]+) +([\d.]+)$", bench.run(2, command, []))
+            worked, elapsed = ([float(line[field]) for line in lines] for field in (0, 1))
+            result = cast(ParallelResult, read_run(bench.trace).result)
+            assert result.load_balance
+            assert result.parallel_efficiency
+            truths.append(100 * fmean(worked) / max(worked))
+            balance_errors.append(100 * result.load_balance - truths[-1])
+            parallel_errors.append(
+                100 * (result.parallel_efficiency - fmean(worked) / max(elapsed))
+            )
+            sums = [t for n, t in (call_totals(bench.trace) or {}).items() if "llreduce" in n]
+            are_exact &= [(total.calls, total.bytes) for total in sums] == [(20, 16000)]
+        errors = map(with_range, (balance_errors, parallel_errors))
+        rows.append([name, median(truths), *errors, "yes" if are_exact else "no"])
+    print_table(["Program", "True balance", "Its error", "Parallel's", "Exact counts"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The compiled library's functions, which native/control.c describes."""
+
+import ctypes
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
+
+# The result, then the parameters.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "redirect": (c_char_p,),
+    "is_traced": (c_bool,),
+    "start": (c_int, c_char_p, c_int, c_bool),
+    "stop": (None,),
+    "log": (c_int, c_int),
+    "unlogged_threads": (c_int,),
+    "counts": (c_bool, c_int),
+    "count": (None, c_void_p, c_int, c_int),
+    "pause": (c_int64, c_int),
+    "resume": (None, c_int, c_int),
+    "mark_phase": (None, c_int64, c_char_p),
+}
+
+
+@cache
+def interposer() -> ctypes.PyDLL:
+    """Its functions keep the interpreter's lock, so no other thread gets between two readings."""
+    library = ctypes.PyDLL(str(PATH))
+    for name, (result, *parameters) in _SIGNATURES.items():
+        function = getattr(library, f"solvemeter_{name}")
+        function.restype, function.argtypes = result, parameters
+    return library
+
+
+def perf_group_reader() -> int:
+    """The address of a function that reads a group of perf events as PAPI_read reads a set."""
+    return ctypes.cast(interposer().solvemeter_read_perf_group, c_void_p).value or 0

@@ -1,0 +1,20 @@
+wrappers = custom_target(
+  input: 'write_wrappers.py',
+  depend_files: 'calls.py',
+  output: ['wrappers.c', 'codes.h'],
+  command: [py, '@INPUT@', '@OUTPUT@'],
+)
+
+shared_module(
+  'solvemeter_interposer',
+  'native/bursts.c', 'native/control.c', 'native/instruments.c', 'native/journal.c', 'native/log.c',
+  'native/mpi_library.c', 'native/polls.c', 'native/preload.c', 'native/redirect.c',
+  'native/requests.c', 'native/sizes.c', 'native/threads.c',
+  wrappers,
+  include_directories: 'native',
+  c_args: '-D_GNU_SOURCE',
+  gnu_symbol_visibility: 'hidden',
+  dependencies: [dependency('dl'), dependency('threads')],
+  install: true,
+  install_dir: py.get_install_dir() / 'solvemeter/harness/interception',
+)

@@ -1,0 +1,119 @@
+#include "polls.h"
+
+#include <sys/resource.h>
+
+enum {
+    CLOSE_NS = 500,             // between two polls of one wait; in a batch, for each poll
+    FINDING_NS = 10000,         // what the poll that ends a batch may take beyond that
+    SWITCHING_NS = 50000,       // the CPU time that it costs to lose the core and get it back
+    BATCH_POLLS = 128,
+    FIRST_SPIN_POLLS = 256,     // clocked in a row before a thread's first batch
+    LATER_SPIN_POLLS = 4,       // and in each of its later waits
+    DOUBTFUL_ONE_PART_IN = 200,
+    LOGGED_EVERY_NS = 10000000,  // so that a kill loses little
+    MOST_CALLS_IN_ROW = 1 << 30,
+};
+
+static void log_polls(Thread *thread, int call, int64_t polls, int64_t polling_ns) {
+    Row *row = thread->row;
+    if (row->call == call && row->calls < MOST_CALLS_IN_ROW) {
+        row->calls += polls, row->call_ns += polling_ns;
+        return;
+    }
+    int64_t start_ns = row->end_ns + row->call_ns;
+    row = thread->row = next_row(&thread->log);
+    *row = (Row){
+        .start_ns = start_ns, .end_ns = start_ns, .step = thread->step, .part = thread->part,
+        .call = call, .calls = polls, .call_ns = polling_ns,
+    };
+    for (int column = 0; column < thread->log.head->events; column++) row->counts[column] = UNKNOWN;
+    keep_row(&thread->log);
+}
+
+// Functions that took turns share the time by their numbers of calls.
+static void log_wait(Thread *thread) {
+    Wait *wait = &thread->wait;
+    int64_t polls = 0, waited_ns = thread->start_ns - wait->unlogged_since_ns;
+    for (int call = 0; call < POLL_CODES; call++) polls += wait->unlogged[call];
+    for (int call = thread->row->call; polls; call = (call + 1) % POLL_CODES) {
+        if (!wait->unlogged[call]) continue;
+        int64_t share_ns = waited_ns * wait->unlogged[call] / polls;
+        log_polls(thread, call, wait->unlogged[call], share_ns);
+        polls -= wait->unlogged[call], waited_ns -= share_ns, wait->unlogged[call] = 0;
+    }
+    wait->unlogged_since_ns = thread->start_ns;
+}
+
+// A thread that lost its core without going to sleep has computed nothing meanwhile.
+static bool was_only_preempted(Thread *thread, int64_t now_ns, int64_t allowance_ns) {
+    struct rusage usage;
+    int64_t sleeps = thread->wait.sleeps;
+    thread->wait.sleeps = getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nvcsw;
+    int64_t cpu_ns = cpu_ns_at(&thread->cpu, now_ns) - thread->start_cpu_ns;
+    return sleeps == thread->wait.sleeps && cpu_ns <= allowance_ns + SWITCHING_NS &&
+           cpu_ns < (now_ns - thread->start_ns) / 2;
+}
+
+// Returns whether all the time since the batch began was spent waiting.
+static bool end_batch(Thread *thread, int64_t now_ns, int64_t allowance_ns) {
+    int polls = BATCH_POLLS - thread->wait.unclocked_left;
+    int64_t batch_ns = now_ns - thread->start_ns;
+    thread->wait.unclocked_left = 0;
+    if (polls) thread->start_counts.is_known = false;  // They were read before the polls.
+    allowance_ns += polls * CLOSE_NS;
+    if (batch_ns <= allowance_ns) {
+        thread->start_cpu_ns += batch_ns;
+    } else if (allowance_ns && was_only_preempted(thread, now_ns, allowance_ns)) {
+        thread->start_cpu_ns = cpu_ns_at(&thread->cpu, now_ns);
+    } else {
+        if (allowance_ns) thread->log.head->doubtful_ns += batch_ns;
+        return false;
+    }
+    thread->start_ns = now_ns;
+    return true;
+}
+
+void close_wait(Thread *thread, int64_t now_ns) {
+    if (!thread->wait.is_open) return;
+    if (thread->wait.unclocked_left) end_batch(thread, now_ns, 0);
+    log_wait(thread);
+    thread->wait.is_open = false;
+}
+
+void enter_poll(Thread *thread, int call) {
+    thread->is_in_call = true;
+    if (thread->wait.unclocked_left) return;
+    int64_t now_ns = wall_ns();
+    thread->wait.continues = thread->wait.is_open && now_ns - thread->start_ns < CLOSE_NS;
+    if (!thread->wait.continues) end_burst(thread, call, now_ns);
+}
+
+static bool may_begin_batch(Thread *thread) {
+    Wait *wait = &thread->wait;
+    wait->has_spun |= ++wait->clocked >= FIRST_SPIN_POLLS;
+    int64_t most_doubtful_ns = (thread->start_ns - thread->joined_ns) / DOUBTFUL_ONE_PART_IN;
+    return thread->recording == recording && wait->has_spun &&
+           wait->clocked >= LATER_SPIN_POLLS &&
+           thread->log.head->doubtful_ns <= most_doubtful_ns;
+}
+
+void leave_poll(Thread *thread, int call, bool has_found) {
+    Wait *wait = &thread->wait;
+    bool was_batch = wait->unclocked_left;
+    if (was_batch) {
+        int64_t now_ns = wall_ns();
+        wait->continues = end_batch(thread, now_ns, has_found ? FINDING_NS : CLOSE_NS);
+        if (!wait->continues) end_burst(thread, call, now_ns);
+    }
+    if (!wait->continues) {
+        leave_call(thread, 0);
+        wait->is_open = !has_found, wait->clocked = 0, wait->unlogged_since_ns = thread->start_ns;
+        return;
+    }
+    wait->unlogged[call]++;
+    if (has_found || !was_batch) begin_burst(thread);
+    if (has_found || thread->start_ns - wait->unlogged_since_ns > LOGGED_EVERY_NS) log_wait(thread);
+    wait->is_open = !has_found;
+    if (!has_found && may_begin_batch(thread)) wait->unclocked_left = BATCH_POLLS;
+    thread->is_in_call = false;
+}

@@ -1,0 +1,130 @@
+// Exporting the wrappers would work only if this library were loaded first, and would offer
+// functions that the MPI lacks. So the addresses that the dynamic linker has handed out are
+// replaced, and so are those in the MPI library's symbol table, from which it takes later ones.
+// Fortran's bindings call the C functions, by either of their names, so they need nothing more.
+#include "redirect.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+typedef struct dl_phdr_info Object;
+
+static const char *failure;
+
+static int by_name(const void *name, const void *entry) {
+    return strcmp(name, ((const Wrapped *)entry)->profiling_name + 1);
+}
+
+// NULL unless `address` is the MPI library's own function: a tool in between stays in between.
+static void *wrapper_for(const char *name, uintptr_t address) {
+    name += *name == 'P';
+    if (strncmp(name, "MPI", 3)) return NULL;
+    const Wrapped *entry = bsearch(name, wrapped, wrapped_count, sizeof *wrapped, by_name);
+    bool is_original = entry && address &&
+                       ((void *)address == *entry->original || (void *)address == entry->alias);
+    return is_original ? entry->wrapper : NULL;
+}
+
+static uintptr_t page_of(uintptr_t address) { return address - address % getpagesize(); }
+
+static int protection_at(const Object *object, uintptr_t address) {
+    int protection = PROT_READ;
+    for (const Elf64_Phdr *part = object->dlpi_phdr;
+         part < object->dlpi_phdr + object->dlpi_phnum; part++) {
+        uintptr_t start = object->dlpi_addr + part->p_vaddr, end = start + part->p_memsz;
+        if (part->p_type == PT_GNU_RELRO && page_of(start) <= address && address < page_of(end))
+            return PROT_READ;
+        if (part->p_type == PT_LOAD && start <= address && address < end)
+            protection |= (part->p_flags & PF_W ? PROT_WRITE : 0) |
+                          (part->p_flags & PF_X ? PROT_EXEC : 0);
+    }
+    return protection;
+}
+
+static void overwrite(const Object *object, uintptr_t *word, uintptr_t value) {
+    void *page = (void *)page_of((uintptr_t)word);
+    int protection = protection_at(object, (uintptr_t)word);
+    if (mprotect(page, getpagesize(), protection | PROT_WRITE)) {
+        failure = "the system does not let its calls be redirected";
+        return;
+    }
+    *word = value;
+    mprotect(page, getpagesize(), protection);
+}
+
+static uintptr_t dynamic_value(const Object *object, Elf64_Sxword tag) {
+    for (int part = 0; part < object->dlpi_phnum; part++) {
+        if (object->dlpi_phdr[part].p_type != PT_DYNAMIC) continue;
+        const Elf64_Dyn *entry = (void *)(object->dlpi_addr + object->dlpi_phdr[part].p_vaddr);
+        for (; entry->d_tag != DT_NULL; entry++)
+            if (entry->d_tag == tag) return entry->d_un.d_val;
+    }
+    return 0;
+}
+
+// Not every dynamic linker turns these offsets into addresses.
+static void *dynamic_table(const Object *object, Elf64_Sxword tag) {
+    uintptr_t place = dynamic_value(object, tag);
+    return (void *)(place && place < object->dlpi_addr ? object->dlpi_addr + place : place);
+}
+
+// Only the hash table knows: the last symbol ends the chain of the last bucket.
+static uint32_t count_symbols(const Object *object) {
+    const uint32_t *table = dynamic_table(object, DT_GNU_HASH);
+    if (!table) return ((const uint32_t *)dynamic_table(object, DT_HASH))[1];
+    uint32_t buckets = table[0], first_hashed = table[1], bloom_words = table[2], last = 0;
+    const uint32_t *bucket = table + 4 + 2 * bloom_words, *chain = bucket + buckets;
+    for (uint32_t place = 0; place < buckets; place++)
+        if (bucket[place] > last) last = bucket[place];
+    while (!(chain[last - first_hashed] & 1)) last++;
+    return last + 1;
+}
+
+static int redirect_definitions(Object *object, size_t size, void *library) {
+    if (object->dlpi_addr != ((struct link_map *)library)->l_addr) return 0;
+    Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
+    const char *names = dynamic_table(object, DT_STRTAB);
+    for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
+        void *wrapper = wrapper_for(names + symbol->st_name, object->dlpi_addr + symbol->st_value);
+        if (wrapper) overwrite(object, &symbol->st_value, (uintptr_t)wrapper - object->dlpi_addr);
+    }
+    return 1;
+}
+
+static void redirect_relocations(const Object *object, int table_tag, int size_tag) {
+    const Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
+    const char *names = dynamic_table(object, DT_STRTAB);
+    const Elf64_Rela *uses = dynamic_table(object, table_tag);
+    for (size_t use = 0; use < dynamic_value(object, size_tag) / sizeof *uses; use++) {
+        const char *name = names + symbols[ELF64_R_SYM(uses[use].r_info)].st_name;
+        uintptr_t *word = (uintptr_t *)(object->dlpi_addr + uses[use].r_offset);
+        void *wrapper = strstr(name, "MPI") ? wrapper_for(name, *word) : NULL;
+        if (wrapper) overwrite(object, word, (uintptr_t)wrapper);
+    }
+}
+
+static int redirect_uses(Object *object, size_t size, void *unused) {
+    redirect_relocations(object, DT_RELA, DT_RELASZ);
+    redirect_relocations(object, DT_JMPREL, DT_PLTRELSZ);
+    return 0;
+}
+
+const char *solvemeter_redirect(void) {
+    static bool is_done;
+    if (is_done) return failure;
+    is_done = true;
+    struct link_map *library;
+    if (!identify_mpi() || dlinfo(mpi.library, RTLD_DI_LINKMAP, &library))
+        return failure = "its MPI is not a shared library of a family that is known";
+    for (Wrapped *entry = wrapped; entry < wrapped + wrapped_count; entry++) {
+        entry->alias = dlsym(mpi.library, entry->profiling_name + 1);
+        *entry->original = dlsym(mpi.library, entry->profiling_name) ?: entry->alias;
+    }
+    dl_iterate_phdr(redirect_definitions, library);
+    dl_iterate_phdr(redirect_uses, NULL);
+    return failure;
+}

@@ -1,0 +1,1 @@
+"""Bursts, counters and energy of a program that knows nothing of us."""

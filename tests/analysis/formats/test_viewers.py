@@ -1,0 +1,131 @@
+"""Each export, as its format's own reader sees it."""
+
+import re
+import shutil
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+
+from solvemeter import load
+from solvemeter.analysis.formats.conversion import export_file
+from solvemeter.errors import INPUT_ERRORS
+
+from support.commands import FIXTURES, execute, result_of, solvemeter
+
+EVENT = "perf::TASK-CLOCK"
+
+
+@pytest.fixture(scope="module")
+def faulted(tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "run.h5"
+    solve = "run --solver ime --size 300 --block 30 --grid 1x2 --tolerance 1 --fault 1@0.5"
+    solvemeter(f"{solve} --events {EVENT} --meters none -o", path)
+    return path
+
+
+def read_perfetto(path):
+    """The slices of each track, which must nest; the instants; and the counters."""
+    names, open_slices = {}, defaultdict(list)
+    slices, instants, counters = [], [], defaultdict(list)
+    for packet in Trace.FromString(Path(path).read_bytes()).packet:
+        event, track = packet.track_event, packet.track_descriptor
+        if packet.HasField("track_descriptor"):
+            names[track.uuid] = track.name or track.thread.pid - 1
+            continue
+        assert packet.trusted_packet_sequence_id
+        where = names[event.track_uuid]
+        details = {each.name: each.int_value for each in event.debug_annotations}
+        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
+            begun = {"rank": where, "name": event.name, "kind": event.categories[0]}
+            open_slices[where].append(begun | details | {"start": packet.timestamp})
+        elif event.type == TrackEvent.TYPE_SLICE_END:
+            slices.append(open_slices[where].pop() | details | {"end": packet.timestamp})
+        elif event.type == TrackEvent.TYPE_INSTANT:
+            instants.append((where, event.name, packet.timestamp))
+        else:
+            counters[where].append((packet.timestamp / 1e9, event.double_counter_value))
+    assert not any(open_slices.values())
+    return pl.DataFrame(slices, infer_schema_length=None), instants, counters
+
+
+def otf2_print(*arguments):
+    if not shutil.which("otf2-print"):
+        pytest.skip("otf2-print is not installed")
+    done = execute("otf2-print", "--warnings-as-errors", *arguments)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_show_gives_each_part_of_the_steps_its_time_and_counters(faulted):
+    shown, bursts = result_of("show", faulted), load(faulted).tables["bursts"]
+    parts = {part["part"]: part for part in shown["parts"]}
+    assert set(parts) == {"panel", "swap", "triangular solve", "update", "catch-up"}
+    swaps = bursts.filter(part="swap")
+    assert set(swaps["step"]) == set(range(10))
+    seconds = (swaps["end_seconds"] - swaps["start_seconds"]).sum()
+    assert parts["swap"]["seconds"] == pytest.approx(seconds)
+    if EVENT in bursts.columns:
+        assert parts["swap"]["counters"] == {EVENT: swaps[EVENT].sum()}
+    assert set(bursts.filter(pl.col("phase") != "solve")["part"]) == {"other"}
+    text = solvemeter("show", faulted).stdout
+    assert re.search(r"triangular solve.*\nMPI_Ibcast +\d+", text, re.DOTALL)
+
+
+def test_perfetto_has_the_ranks_phases_calls_and_faults(faulted):
+    solvemeter("export perfetto -o run.pftrace", faulted)
+    (slices, instants, counters), tables = read_perfetto("run.pftrace"), load(faulted).tables
+    calls = slices.filter(kind="call").group_by("name").agg(pl.sum("calls", "bytes"))
+    totals = result_of("show", faulted)["mpi_calls"]
+    assert set(calls.rows()) == {(name, t["calls"], t["bytes"]) for name, t in totals.items()}
+    lengths = slices.with_columns(seconds=(pl.col("end") - pl.col("start")) / 1e9)
+    useful = lengths.filter(kind="burst").group_by("rank").agg(pl.sum("seconds"))
+    stored = tables["rank_phases"].group_by("rank").agg(pl.sum("useful_seconds"))
+    assert dict(useful.rows()) == pytest.approx(dict(stored.rows()), abs=1e-5)
+    assert set(slices.filter(kind="phase")["name"]) == set(tables["phases"]["phase"])
+    assert instants == [(1, "fault", pytest.approx(tables["faults"]["time_seconds"][0] * 1e9))]
+    assert list(counters) == ["Power: estimate"]
+
+
+def test_perfettos_power_adds_up_to_the_measured_energy():
+    export_file("perfetto", FIXTURES / "run-v1.h5", Path("run.pftrace"), None, False)
+    joules = 0
+    for name, points in read_perfetto("run.pftrace")[2].items():
+        seconds, watts = np.array(points).T
+        joules += np.diff(seconds) @ watts[:-1]
+        assert "estimate" not in name
+    result = load(FIXTURES / "run-v1.h5").attributes["result"]
+    assert joules == pytest.approx(sum(result["component_joules"].values()))
+
+
+def test_otf2_print_reads_the_same_calls_and_counts(faulted):
+    solvemeter("export otf2 -o run.otf2", faulted)
+    printed, bursts = otf2_print("run.otf2"), load(faulted).tables["bursts"]
+    entered, left = (
+        Counter(re.findall(rf'(?m)^{edge} +(\d+) +\d+ +Region: "([^"]*)"', printed))
+        for edge in ("ENTER", "LEAVE")
+    )
+    assert entered == left
+    calls = bursts.filter(pl.col("calls") > 0).select(pl.col("rank").cast(str), "call")
+    assert {key: n for key, n in entered.items() if "MPI" in key[1]} == Counter(calls.rows())
+    assert {("1", "fault"), ("0", "recover"), ("2", "catch-up")} <= set(entered)
+    assert "Power: estimate" in printed
+    if EVENT in bursts.columns:
+        last = re.findall(rf'(?m)^METRIC +0 .*"{EVENT}" <\d+>; INT64; (\d+)', printed)[-1]
+        assert int(last) == bursts.filter(rank=0)[EVENT].sum()
+    assert 'Name: "MPI Rank 2"' in otf2_print("-G", "run.otf2")
+
+
+def test_otf2_takes_a_folder_and_replaces_only_its_own_files():
+    def export(name, force):
+        return export_file("otf2", FIXTURES / "run-v1.h5", Path(name), None, force)[0]
+
+    assert export("out", False) == export("out", True)
+    assert "Power: node" in otf2_print("out/traces.otf2")
+    with pytest.raises(INPUT_ERRORS, match="--force"):
+        export("out", False)
+    with pytest.raises(INPUT_ERRORS, match="out exists"):
+        export("out.otf2", True)

@@ -1,0 +1,80 @@
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.report.chapters import build_chapters
+from solvemeter.analysis.scaling import scaling_series
+
+from support.commands import result_of, solvemeter
+from support.programs import IMBALANCE, OWN_MPI
+
+
+def imported(name, elapsed_ns, *bursts):
+    """Each rank has one burst: its nanoseconds, instructions and cycles."""
+    tasks = ",".join(["1:1"] * len(bursts))
+    lines = [f"#Paraver (25/12/2026 at 10:00):{elapsed_ns}_ns:1(4):1:{len(bursts)}({tasks}),0"]
+    for task in range(1, len(bursts) + 1):
+        lines.append(f"1:1:1:{task}:1:0:{bursts[task - 1][0]}:1")
+        lines.append(f"2:1:1:{task}:1:0:42000050:0:42000059:0")
+    for task, (end, instructions, cycles) in enumerate(bursts, 1):
+        lines.append(f"2:1:1:{task}:1:{end}:42000050:{instructions}:42000059:{cycles}")
+    Path(f"{name}.prv").write_text("\n".join(lines) + "\n")
+    import_trace(Path(f"{name}.prv"), Path(f"{name}.h5"), Reading())
+    return Path(f"{name}.h5")
+
+
+def test_the_table_of_a_case_worked_by_hand():
+    paths = [
+        imported("app2", 1000, (400, 1000, 800), (800, 1500, 1200)),
+        imported("app1", 1000, (1000, 2000, 2000)),
+        imported("other3", 1000, *[(10, 10, 10)] * 3),
+    ]
+    chapter = build_chapters(paths, ())[0]
+    (block,) = chapter.blocks
+    assert (chapter.title, block.headings) == ("Scaling of app", ["", "1 rank", "2 ranks"])
+    assert {title.strip(): two for title, _, two in block.rows} == pytest.approx(
+        {
+            **{"Global efficiency (%)": 50, "Parallel efficiency (%)": 60, "Load balance (%)": 75},
+            **{"Communication efficiency (%)": 80, "Computation scalability (%)": 100 / 1.2},
+            **{"Instruction scalability (%)": 80, "IPC scalability (%)": 125},
+            **{"Frequency scalability (%)": 100 / 1.2, "Time (s)": 1e-6, "Speed-up": 1},
+            **{"Nodes": 1, "Runs": 1},
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    """Of one program, by its ranks and its argument."""
+    folder = tmp_path_factory.mktemp("traces")
+    program = OWN_MPI.build(IMBALANCE.with_suffix(".c"), folder=folder)
+    paths = {key: folder / f"{key[0]}-{key[1]}.h5" for key in [(1, 0.004), (2, 0.004), (2, 0.002)]}
+    for (ranks, seconds), path in paths.items():
+        OWN_MPI.trace(ranks, program, seconds, output=path)
+    return paths
+
+
+def test_only_traces_with_the_same_arguments_have_their_computation_compared(traces):
+    (series,) = scaling_series(list(traces.values()))
+    assert series.title == "imbalance 0.004"
+    assert [len(runs) for runs in series.runs_by_layout.values()] == [1, 1]
+    assert np.isnan(series.metrics()["ipc_scalability"]).all()
+    (series,) = scaling_series([traces[1, 0.004], traces[2, 0.002]])
+    assert "computation_scalability" not in series.metrics()
+
+
+def test_a_trace_trains_and_takes_predictions_of_ipc(traces):
+    """Without a PMU, the counts have to be put into the file."""
+    with h5py.File(shutil.copy(traces[2, 0.004], "t.h5"), "r+") as file:
+        bursts = file["bursts"]
+        cycles = np.round((bursts["end_seconds"][:] - bursts["start_seconds"][:]) * 1e9)
+        bursts.pop("counters", None)
+        bursts["counters/PAPI_TOT_CYC"], bursts["counters/PAPI_TOT_INS"] = cycles, 2 * cycles
+    solvemeter("train ipc t.h5 -o model.json")
+    predicted = result_of("predict ipc model.json t.h5 -o predicted.prv")
+    assert (predicted["bursts"], predicted["time_weighted"] < 1) == (22, True)
