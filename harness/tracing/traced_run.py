@@ -24,7 +24,7 @@ from solvemeter.harness.tracing.journals import TracedProcess
 from solvemeter.harness.tracing.phases import FURTHER, SHUTDOWN, STARTUP
 
 _NOTHING_SEEN = (
-    "no MPI call was seen, so the file has only time and energy: the program does not use MPI, is "
+    "no MPI call was seen, so the file has only time and energy: the program never started MPI, is "
     "linked to it statically, or ran on hosts that do not share this installation and --spool-dir"
 )
 

@@ -58,7 +58,14 @@ def test_hosts_that_do_not_share_the_spool_are_named():
 @pytest.mark.skipif(not Path("/run/cluster/slurm.conf").exists(), reason="it needs Slurm")
 def test_under_srun():
     program, seconds = command_of(OWN_MPI)[-2:]
-    srun = "srun", "--mpi=pmi2" if OWN_MPI.is_mpich else "--mpi=pmix", "-n", "3", program, seconds
+    srun = (
+        "srun",
+        "--mpi=pmix" if OWN_MPI.is_open_mpi else "--mpi=pmi2",
+        "-n",
+        "3",
+        program,
+        seconds,
+    )
     done = execute("salloc", "--nodes=3", *SOLVEMETER, "trace", "-o", "t.h5", "--", *srun)
     assert done.returncode == 0, done.stdout + done.stderr
     assert_on_one_clock()

@@ -37,11 +37,11 @@ class Mpi:
         return program
 
     @property
-    def is_mpich(self):
-        return "HYDRA" in execute(self.program("mpiexec"), "--version").stdout
+    def is_open_mpi(self):
+        return "open-mpi" in execute(self.program("mpiexec"), "--version").stdout
 
     def launcher(self, ranks):
-        return [self.program("mpiexec"), "-n", ranks, *["--oversubscribe"] * (not self.is_mpich)]
+        return [self.program("mpiexec"), "-n", ranks, *["--oversubscribe"] * self.is_open_mpi]
 
     def trace(self, ranks, *command, options="", output="t.h5", exit_code=0):
         """Returns the JSON."""
