@@ -62,3 +62,10 @@ def test_every_json_key_is_still_there(line):
     document = strict_json(run_command(line.format(fixtures=FIXTURES)).stdout)
     document = document[0] if isinstance(document, list) else document
     assert set(document) >= set(RELEASED["json_keys"][line])
+
+
+def test_a_traced_programs_file_opens_whole():
+    shown = result_of("show", FIXTURES / "traced-v1.h5")
+    assert (shown["ranks"], shown["program"]) == (2, ["./imbalance", "0.002", "poll"])
+    assert shown["mpi_calls"]["MPI_Iallreduce"]["bytes"] == 16000
+    assert shown["mpi_calls"]["MPI_Test"]["calls"] == 399850

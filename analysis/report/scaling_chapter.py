@@ -39,7 +39,7 @@ def scaling_chapter(series: Series) -> Chapter:
     axes.set_xscale("log")
     axes.set_xticks(counts, map(str, counts))
     axes.minorticks_off()
-    axes.set(xlabel="Ranks", ylabel="Per cent", ylim=(0, None))
+    axes.set(xlabel="Ranks", ylabel="Per cent", ylim=(0, 1.05 * axes.get_ylim()[1]))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
     text = "Each figure is the product of those indented under it."

@@ -28,10 +28,14 @@ def print_parts(parts: Sequence[PartTotal], stderr: bool) -> None:
 def print_calls(calls: Mapping[str, CallTotal], stderr: bool) -> None:
     def row(name: str, total: CallTotal) -> list[str]:
         size = MISSING if total.bytes is None else f"{total.bytes:,}"
-        mark = "*" if total.unmeasured_calls else ""
+        mark = "*" if _is_partial(total) else ""
         return [name + mark, f"{total.calls:,}", number(total.seconds), size]
 
-    is_partial = any(total.unmeasured_calls for total in calls.values())
+    is_partial = any(map(_is_partial, calls.values()))
     footnote = "* the time or bytes of some calls are unknown, and left out" if is_partial else ""
     rows = [row(*item) for item in calls.items()]
     printing.print_section(["All ranks", "Calls", "Seconds", "Bytes"], rows, footnote, stderr)
+
+
+def _is_partial(total: CallTotal) -> bool:
+    return total.unmeasured_calls > 0 and total.seconds is not None

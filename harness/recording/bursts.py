@@ -24,7 +24,7 @@ from solvemeter.harness.interception.process_bursts import MOST_NAMES, Mark, Pro
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.rows import NO_PART, EventRow
 
-_NO_STEP = -1
+_NO_STEP, _LONGEST_TRACED_PHASE = -1, 200
 _PHASE_END, _PART_END = map(CALL_NAMES.index, (PHASE_END, PART_END))
 
 
@@ -40,6 +40,7 @@ class Bursts:
     def __init__(self, options: MeasurementOptions, whole_process: bool) -> None:
         self._library, self._whole_process = interposer(), whole_process
         self._is_traced: bool = self._library.solvemeter_is_traced()
+        self._redirect_failure: bytes | None = self._library.solvemeter_redirect()
         self._events: list[tuple[str | None, ...]] = []
         if self._is_traced:
             self.counters = self._counters_of_trace(options)
@@ -124,7 +125,7 @@ class Bursts:
         if self._is_traced:
             self._thread = threading.get_ident()
             return
-        if failure := self._library.solvemeter_redirect():
+        if failure := self._redirect_failure:
             self._gaps.append(f"its MPI calls were not seen, since {failure.decode()}")
             return
         path = os.fsencode(Path(tempfile.gettempdir(), f"solvemeter-{secrets.token_hex(8)}"))
@@ -163,4 +164,5 @@ class Bursts:
 
     def _tell_trace(self, phase: str | None) -> None:
         if self._is_traced:
-            self._library.solvemeter_mark_phase(self._paused_ns, json.dumps(phase).encode())
+            name = json.dumps(phase and phase[:_LONGEST_TRACED_PHASE])
+            self._library.solvemeter_mark_phase(self._paused_ns, name.encode())

@@ -86,8 +86,9 @@ class Recorder:
     def enter_phase(self, phase: str) -> None:
         if phase != self.phase and self._usage is None:
             self._mark()
-            self.timeline.begin(phase, self.repetition, self.now_seconds())
+            # It may first have to start counters, which is no part of the phase.
             self.bursts.enter_phase(phase, self.repetition)
+            self.timeline.begin(phase, self.repetition, self.now_seconds())
             self.phase = phase
 
     def enter_part(self, part: str, step: int | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ from solvemeter.harness.storage.rows import EventRow
 from solvemeter.harness.tracing.journals import TracedProcess
 from solvemeter.harness.tracing.phases import FURTHER, SHUTDOWN, STARTUP
 
+# HDF5 keeps the names of an enumeration within 64 kB.
+_MOST_NAME_BYTES, _BYTES_BESIDE_NAME = 60_000, 10
 _NOTHING_SEEN = (
     "no MPI call was seen, so the file has only time and energy: the program never started MPI, is "
     "linked to it statically, or ran on hosts that do not share this installation and --spool-dir"
@@ -52,6 +55,8 @@ class TracedRun:
         else:
             traced.sort(key=lambda each: self._seconds(each, each.started_ns or 0))
             self._ranks, self._size = dict(enumerate(traced)), len(traced)
+        # A launcher that kills its ranks does not collect their CPU time.
+        self._has_lost_ranks = any(each.ended_ns is None for each in traced)
         self._phases = self._limit_phases()
         self._totals = Totals()
 
@@ -59,6 +64,7 @@ class TracedRun:
         with accounting(path, self._timeline(), config) as account:
             self._add_energy(account)
             result = TracedResult(**asdict(self._run.result))
+            result = replace(result, cpu_seconds=None) if self._has_lost_ranks else result
             provenance = machine.provenance()
             if self._ranks:
                 result = self._add_ranks(account, result)
@@ -80,9 +86,11 @@ class TracedRun:
     def _limit_phases(self) -> tuple[str, ...]:
         processes = self._ranks.values()
         names = list(dict.fromkeys(mark.phase for each in processes for mark in each.marks))
-        if len(names) <= MOST_NAMES:
+        sizes = accumulate(len(ascii(name)) + _BYTES_BESIDE_NAME for name in names[:MOST_NAMES])
+        fitting = sum(size < _MOST_NAME_BYTES for size in sizes)
+        if fitting == len(names):
             return tuple(names)
-        kept = dict.fromkeys([*names[:MOST_NAMES], FURTHER])
+        kept = dict.fromkeys([*names[:fitting], FURTHER])
         for each in processes:
             each.marks = [m if m.phase in kept else m._replace(phase=FURTHER) for m in each.marks]
         return tuple(kept)
@@ -110,6 +118,7 @@ class TracedRun:
             own_boundaries_ns = boundaries_ns + self._origin_ns(each)
             cpu_seconds[each.node] += each.cpu_seconds_between(own_boundaries_ns)
         for name, node in self._nodes.items():
+            node.job_cpu_seconds = None if self._has_lost_ranks else node.job_cpu_seconds
             add_node(account, node, cpu_seconds.get(name, 0))
         for name in sorted(cpu_seconds.keys() - self._nodes.keys()):
             account.add_unmetered_node(name, "its ranks were not metered; --nodes meters more")

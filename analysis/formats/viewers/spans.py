@@ -50,7 +50,8 @@ class _Lane:
         return Edge(self.thread, self.time_ns, begins, kind, name, known)
 
     def edges(self, seconds: float, *edge: Any, **details: Any) -> Iterator[Edge]:
-        yield from self.faults_until(seconds)
+        if self.faults:
+            yield from self.faults_until(seconds)
         yield self.edge(seconds, *edge, **details)
 
     def faults_until(self, seconds: float) -> Iterator[Edge]:
@@ -117,7 +118,7 @@ class SpannedRun:
             yield from lane.edges(end, False, "burst", name, **counts)
         if burst["call"].startswith("MPI"):
             size, seconds = (burst.get(key, math.nan) for key in ("call_bytes", "call_seconds"))
-            calls = burst.get("calls", 1)
+            calls = burst["calls"] if burst.get("calls", 1) > 1 else math.nan
             yield from lane.edges(end, True, "call", burst["call"], bytes=size, calls=calls)
             if math.isnan(seconds):
                 lane.call = burst["call"]

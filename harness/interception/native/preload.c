@@ -1,5 +1,5 @@
 // The start of a traced process. Preloaded, the library stands in only for the functions that
-// start MPI, so it does nothing in a launcher, a shell or any other program that calls none.
+// start MPI, so it does nothing in a launcher, a shell or any other program without MPI.
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -65,6 +65,13 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
     thread->start_ns = called_ns, thread->start_counts.is_known = false;
     end_burst(thread, call, called_ns);
     leave_call(thread, 0);
+}
+
+// Where MPI is loaded with the program, this comes before it can note a function's address.
+__attribute__((constructor)) static void redirect_early(void) {
+    if (getenv("SOLVEMETER_TRACE_FOLDER") && dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"))
+        solvemeter_redirect();
+    dlerror();  // The program should find no error of ours.
 }
 
 static int start_mpi(const char *name, int call, Word first, Word second, Word third, Word fourth) {

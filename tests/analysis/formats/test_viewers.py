@@ -78,7 +78,9 @@ def test_show_gives_each_part_of_the_steps_its_time_and_counters(faulted):
 def test_perfetto_has_the_ranks_phases_calls_and_faults(faulted):
     solvemeter("export perfetto -o run.pftrace", faulted)
     (slices, instants, counters), tables = read_perfetto("run.pftrace"), load(faulted).tables
-    calls = slices.filter(kind="call").group_by("name").agg(pl.sum("calls", "bytes"))
+    counts = slices.get_column("calls", default=pl.Series([1] * len(slices))).fill_null(1)
+    calls = slices.with_columns(calls=counts).filter(kind="call")
+    calls = calls.group_by("name").agg(pl.sum("calls", "bytes"))
     totals = result_of("show", faulted)["mpi_calls"]
     assert set(calls.rows()) == {(name, t["calls"], t["bytes"]) for name, t in totals.items()}
     lengths = slices.with_columns(seconds=(pl.col("end") - pl.col("start")) / 1e9)

@@ -123,7 +123,7 @@ def test_counters_and_cpu_time_belong_to_their_bursts(scenes):
 
 
 def test_work_between_polls_stays_computation(scenes):
-    result = OWN_MPI.trace(1, scenes, "polls")
+    result = OWN_MPI.trace(1, scenes, "polls", exit_code=60)
     bursts = stored().tables["bursts"]
     assert result["mpi_calls"]["MPI_Iprobe"]["calls"] == 60
     assert (bursts["end_seconds"] - bursts["start_seconds"] >= 0.002).sum() >= 20
@@ -145,7 +145,9 @@ def test_a_crash_leaves_every_call_up_to_the_one_that_hung(scenes, number):
     assert result["mpi_calls"]["MPI_Recv"] == hung
     assert (result["status"], result["parallel_efficiency"]) == ("failed", None)
     assert any("ranks 0, 1" in note and "partial" in note for note in result["notes"])
-    assert result["peak_rank_memory_bytes"] is None
+    assert (
+        result["peak_rank_memory_bytes"] is result["cpu_seconds"] is result["node_shared"] is None
+    )
     for line in ("report", "export paraver -o t", "export perfetto -o p", "export otf2 -o o"):
         solvemeter(line, "t.h5")
 

@@ -1,4 +1,5 @@
 // Usage: scenes NAME [NUMBER]
+#include <dlfcn.h>
 #include <mpi.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -11,8 +12,16 @@
 
 static int rank, number;
 
+// As a program does that loads its functions by name.
+static auto barrier = (int (*)(MPI_Comm))dlsym(RTLD_DEFAULT, "MPI_Barrier");
+
+// A profiling layer of the program's own.
+int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status) {
+    return number++, PMPI_Iprobe(source, tag, comm, flag, status);
+}
+
 static void barriers(int count, MPI_Comm comm = MPI_COMM_SELF) {
-    while (count--) MPI_Barrier(comm);
+    while (count--) barrier(comm);
 }
 
 static void phases() {
@@ -77,5 +86,5 @@ int main(int argc, char **argv) {
         MPI_Recv(&number, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
     MPI_Finalize();
-    return scene == "exit" ? number : 0;
+    return scene == "exit" || scene == "polls" ? number : 0;
 }
