@@ -4,7 +4,8 @@ import errno
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
@@ -63,6 +64,15 @@ def start(events: Sequence[str]) -> Counting:
         close()
         raise
     return Counting(tuple(events), perf_group_reader(), descriptors[0], close)
+
+
+@contextmanager
+def kept_ready() -> Iterator[None]:
+    """A node's first event takes the kernel some 15 ms to open. With this one, no rank's does."""
+    with ExitStack() as stack:
+        with suppress(Unavailable):
+            stack.callback(start(["perf::PAGE-FAULTS"]).close)
+        yield
 
 
 def encode(event: str) -> tuple[int, int]:

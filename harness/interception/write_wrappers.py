@@ -49,13 +49,13 @@ def statements(call: Any, original: str) -> Iterator[str]:
         yield "if (status == mpi.status_ignore) status = (Word)&own;"
     yield f"int error = {original};"
     if call.found:
-        yield f"bool has_found = error || {call.found};"
-        yield f"if (LIKELY(is_batched && !has_found)) return leave_batch(thread, {code}), 0;"
+        yield f"if (is_batched && LIKELY(!error) && LIKELY(!{call.found}))"
+        yield f"    return leave_batch(thread, {code}), 0;"
     if call.completes:
         yield "if (error) forget_freed(thread);"
         yield f"else if ({call.found or 'true'}) complete(thread, {call.completes});"
     if call.found:
-        yield f"leave_poll(thread, {code}, has_found);"
+        yield f"leave_poll(thread, {code}, error || {call.found});"
     else:
         yield f"leave_call(thread, error ? UNKNOWN : {call.moved_bytes});"
     yield "return error;"

@@ -31,7 +31,7 @@ def trace_command(
         temporary = tempfile.TemporaryDirectory(".bursts", "solvemeter-", parent, True)
     except OSError as error:
         raise InputError(f"cannot write in {parent}: {error.strerror}") from None
-    with temporary:
+    with temporary, perf.kept_ready():
         folder = Path(temporary.name)
         trace_folder.write_events(folder, encodings)
         run = run_sampled(command, options, nodes, keep_stdout_clear, tracing_environment(folder))

@@ -30,7 +30,8 @@ static void store_counts(const Thread *thread, const Counted *end, Row *row) {
     bool is_known = events && start->is_known && end->is_known &&
                     end->values[events] == start->values[events];
     for (int column = 0; column < thread->log.head->events; column++) {
-        bool is_counted = thread->opened_events ? thread->descriptors[column] >= 0 : column < events;
+        bool is_counted =
+            thread->opened_events ? thread->descriptors[column] >= 0 : column < events;
         row->counts[column] =
             is_known && is_counted ? end->values[value] - start->values[value] : UNKNOWN;
         value += is_counted;

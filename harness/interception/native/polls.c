@@ -8,7 +8,7 @@ enum {
     SWITCHING_NS = 50000,       // the CPU time that it costs to lose the core and get it back
     BATCH_POLLS = 128,
     FIRST_SPIN_POLLS = 256,     // clocked in a row before a thread's first batch
-    LATER_SPIN_POLLS = 4,       // and in each of its later waits
+    LATER_SPIN_POLLS = 2,       // and in each of its later waits
     DOUBTFUL_ONE_PART_IN = 200,
     LOGGED_EVERY_NS = 10000000,  // so that a kill loses little
     MOST_CALLS_IN_ROW = 1 << 30,

@@ -45,15 +45,13 @@ static int protection_at(const Object *object, uintptr_t address) {
     return protection;
 }
 
-static void overwrite(const Object *object, uintptr_t *word, uintptr_t value) {
-    void *page = (void *)page_of((uintptr_t)word);
-    int protection = protection_at(object, (uintptr_t)word);
-    if (mprotect(page, getpagesize(), protection | PROT_WRITE)) {
-        failure = "the system does not let its calls be redirected";
-        return;
-    }
-    *word = value;
-    mprotect(page, getpagesize(), protection);
+// Makes some bytes of one segment writable, or gives them their own protection back.
+static bool allow_writing(const Object *object, void *start, size_t bytes, bool is_allowed) {
+    uintptr_t address = (uintptr_t)start, page = page_of(address);
+    int own = protection_at(object, address), wanted = is_allowed ? own | PROT_WRITE : own;
+    if (own & PROT_WRITE || !mprotect((void *)page, address + bytes - page, wanted)) return true;
+    failure = "the system does not let its calls be redirected";
+    return false;
 }
 
 static uintptr_t dynamic_value(const Object *object, Elf64_Sxword tag) {
@@ -88,10 +86,13 @@ static int redirect_definitions(Object *object, size_t size, void *library) {
     if (object->dlpi_addr != ((struct link_map *)library)->l_addr) return 0;
     Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
     const char *names = dynamic_table(object, DT_STRTAB);
+    size_t bytes = (end - symbols) * sizeof *symbols;
+    if (!allow_writing(object, symbols, bytes, true)) return 1;
     for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
         void *wrapper = wrapper_for(names + symbol->st_name, object->dlpi_addr + symbol->st_value);
-        if (wrapper) overwrite(object, &symbol->st_value, (uintptr_t)wrapper - object->dlpi_addr);
+        if (wrapper) symbol->st_value = (uintptr_t)wrapper - object->dlpi_addr;
     }
+    allow_writing(object, symbols, bytes, false);
     return 1;
 }
 
@@ -99,11 +100,14 @@ static void redirect_relocations(const Object *object, int table_tag, int size_t
     const Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
     const char *names = dynamic_table(object, DT_STRTAB);
     const Elf64_Rela *uses = dynamic_table(object, table_tag);
-    for (size_t use = 0; use < dynamic_value(object, size_tag) / sizeof *uses; use++) {
+    size_t count = dynamic_value(object, size_tag) / sizeof *uses;
+    for (size_t use = 0; use < count; use++) {
         const char *name = names + symbols[ELF64_R_SYM(uses[use].r_info)].st_name;
         uintptr_t *word = (uintptr_t *)(object->dlpi_addr + uses[use].r_offset);
         void *wrapper = strstr(name, "MPI") ? wrapper_for(name, *word) : NULL;
-        if (wrapper) overwrite(object, word, (uintptr_t)wrapper);
+        if (!wrapper || !allow_writing(object, word, sizeof *word, true)) continue;
+        *word = (uintptr_t)wrapper;
+        allow_writing(object, word, sizeof *word, false);
     }
 }
 

@@ -26,7 +26,8 @@ INTERNAL int64_t latest_serial;
 Word watch_any_number(Watch *watch, Word statuses);
 
 static inline Word with_statuses(Watch *watch, Word statuses) {
-    return watch->statuses = statuses == mpi.status_ignore ? (Word)watch->own_statuses : statuses;
+    Word own = (Word)watch->own_statuses;
+    return watch->statuses = statuses == mpi.status_ignore ? own : statuses;
 }
 
 // MPI overwrites the handle of a request that it completes. Returns the statuses to give it.
@@ -34,10 +35,11 @@ static inline Word watch_requests(Thread *thread, int length, Word requests, Wor
     Watch *watch = &thread->watch;
     size_t bytes = watch->bytes = length * mpi.handle_bytes;
     watch->requests = requests, watch->serial = latest_serial;
-    if (!LIKELY(requests && bytes >= 8 && bytes <= 16 && watch->handles))
+    char *handles = watch->handles;
+    if (!LIKELY(requests && bytes >= 8 && bytes <= 16 && handles))
         return watch_any_number(watch, statuses);
     // A call of memcpy would take as long as all else that a poll adds.
-    memcpy(watch->handles, (char *)requests, 8);
-    memcpy(watch->handles + bytes - 8, (char *)requests + bytes - 8, 8);
+    memcpy(handles, (char *)requests, 8);
+    memcpy(handles + bytes - 8, (char *)requests + bytes - 8, 8);
     return with_statuses(watch, statuses);
 }

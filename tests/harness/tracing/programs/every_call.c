@@ -27,8 +27,8 @@ static void point_to_point(void) {
     DO(0, MPI_Waitany, 1, r, &which, IGNORE);
     DO(0, MPI_Send, a, 9, INT, MPI_PROC_NULL, 0, WORLD);
     DO(0, MPI_Recv, a, 9, INT, MPI_PROC_NULL, 0, WORLD, IGNORE);
-    DO(4 * (1 + (rank > previous ? rank : previous)), MPI_Sendrecv, a, rank + 1, INT, next, 3, b, 99,
-       INT, previous, 3, WORLD, IGNORE);
+    DO(4 * (1 + (rank > previous ? rank : previous)), MPI_Sendrecv, a, rank + 1, INT, next, 3, b,
+       99, INT, previous, 3, WORLD, IGNORE);
     DO(24, MPI_Sendrecv_replace, a, 6, INT, next, 4, previous, 4, WORLD, IGNORE);
 
     DO(20, MPI_Isend, a, 5, INT, next, 5, WORLD, &r[0]);
@@ -106,9 +106,11 @@ static void collectives(void) {
     DO(8, MPI_Allreduce, MPI_IN_PLACE, b, 2, INT, MPI_SUM, WORLD);
     DO(8, MPI_Scan, a, b, 2, INT, MPI_SUM, WORLD);
     DO(is_root ? 24 : 8, MPI_Gather, a, 2, INT, b, 2, at_root, 1, WORLD);
-    DO(is_root ? 24 : own, MPI_Gatherv, a, rank + 1, INT, b, root_counts, places, at_root, 1, WORLD);
+    DO(is_root ? 24 : own, MPI_Gatherv, a, rank + 1, INT, b, root_counts, places, at_root, 1,
+       WORLD);
     DO(is_root ? 24 : 8, MPI_Scatter, a, 2, at_root, b, 2, INT, 1, WORLD);
-    DO(is_root ? 24 : own, MPI_Scatterv, a, root_counts, places, at_root, b, rank + 1, INT, 1, WORLD);
+    DO(is_root ? 24 : own, MPI_Scatterv, a, root_counts, places, at_root, b, rank + 1, INT, 1,
+       WORLD);
     DO(24, MPI_Allgather, MPI_IN_PLACE, 77, MPI_DATATYPE_NULL, b, 2, INT, WORLD);
     DO(24, MPI_Allgatherv, a, rank + 1, INT, b, counts, places, INT, WORLD);
     DO(60, MPI_Alltoall, a, 5, INT, b, 5, INT, WORLD);

@@ -58,7 +58,8 @@ static void threads() {
 static void work_between_polls() {
     int flag;
     for (int turn = 0; turn < 20; turn++) {
-        for (int poll = 0; poll < 3; poll++) MPI_Iprobe(0, 0, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+        for (int poll = 0; poll < 3; poll++)
+            MPI_Iprobe(0, 0, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
         usleep(2000);
     }
 }
