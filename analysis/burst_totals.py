@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from solvemeter.harness.storage.hdf5 import Table, codes_and_names
-from solvemeter.harness.storage.rows import NO_PART
+from solvemeter.harness.storage.hdf5 import Table, enum_names
+from solvemeter.harness.storage.rows import NO_PART, counter_column
 from solvemeter.harness.storage.run_file import read_bursts_in_blocks
 
 
@@ -57,7 +57,7 @@ def call_totals(path: Path) -> dict[str, CallTotal] | None:
 
 def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
     """Of the bursts that have a label."""
-    columns = {event: event.replace("/", "_") for event in events}
+    columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")
     sums = _Sums()
     for block in read_bursts_in_blocks(path, ("part", *times, *columns.values())):
@@ -87,8 +87,8 @@ class _Sums:
     def __init__(self) -> None:
         self.by_name: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
-    def add(self, labels: np.ndarray, terms: Table) -> None:
-        codes, names = codes_and_names(labels)
+    def add(self, codes: np.ndarray, terms: Table) -> None:
+        names = enum_names(codes)
         present = np.flatnonzero(np.bincount(codes))
         for term, values in terms.items():
             totals = np.bincount(codes, np.nan_to_num(values))

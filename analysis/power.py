@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from solvemeter.harness.energy.curve import Floats, UnusableSensor, make_curve
+from solvemeter.harness.energy.job import ESTIMATE
 from solvemeter.harness.meters.base import Sensor
 
 #: Those of a run that it needs.
 POWER_TABLES = ("phases", "energy", "sensors", "samples")
-ESTIMATE = "estimate"
 Tables = Mapping[str, pl.DataFrame]
 
 

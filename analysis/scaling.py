@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS
 from solvemeter.harness.storage import configuration as configs
-from solvemeter.harness.storage.hdf5 import codes_and_names
+from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.result import (
     SOLVING_PHASES,
     SUCCEEDED,
@@ -145,7 +145,7 @@ def _point(path: Path, run: RunFile) -> Point:
         seconds = block["end_seconds"] - block["start_seconds"]
         seconds *= block.get("thread", 0) == 0
         if run.kind == "solve":
-            codes, names = codes_and_names(block["phase"])
+            codes, names = block["phase"], enum_names(block["phase"])
             seconds *= np.isin(names, SOLVING_PHASES)[codes] & (block["rank"] < _ranks(run))
         counts = np.array([block.get(event, seconds * np.nan) for event in (INSTRUCTIONS, CYCLES)])
         is_counted = np.isfinite(counts).all(axis=0) & (seconds > 0)

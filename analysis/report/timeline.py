@@ -14,9 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from solvemeter.analysis.power import ESTIMATE, PowerCurve
+from solvemeter.analysis.power import PowerCurve
 from solvemeter.analysis.report.drawing import WIDTH_INCHES, colour, legend_above
 from solvemeter.analysis.report.lanes import Lanes, shares_between
+from solvemeter.harness.energy.job import ESTIMATE
 
 _COLUMNS, _NAMED_PHASES, _POWER_INCHES = 1300, 22, 1.4
 _MPI_COLOUR, _FAULT_COLOUR = "#22262b", "#e0001a"

@@ -12,6 +12,7 @@ from typing import Any
 import click
 from msgspec import Struct, inspect
 
+from solvemeter.harness.storage.configuration import NodeChoice
 from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
@@ -66,7 +67,15 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-#: Of the commands that run one of the user's.
+def _with_node_choice(command: Command) -> Command:
+    @wraps(command)
+    def gathered(nodes: int | None, node_launcher: list[str] | None, **values: Any) -> Any:
+        return command(nodes=NodeChoice(nodes, node_launcher or ()), **values)
+
+    return gathered
+
+
+#: Of the commands that run one of the user's. They get a `NodeChoice`, as `nodes`.
 command_options = stacked(
     click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]"),
     click.option(
@@ -78,6 +87,7 @@ command_options = stacked(
     force_option,
     json_option,
     click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
+    _with_node_choice,
 )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from solvemeter.analysis.burst_totals import PartTotal, call_totals, part_totals
+from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.phases import phase_totals
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.burst_tables import print_calls, print_parts
@@ -61,7 +61,7 @@ def print_file(path: Path, as_json: bool) -> None:
         run = read_run(path, _TABLES)
         tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
         context = {"configuration": run.configuration, "provenance": run.provenance}
-        totals = {"phases": phase_totals(run), "parts": _parts(run, path)}
+        totals = {"phases": phase_totals(run), "parts": part_totals(path, run.counted_events())}
         calls = {"mpi_calls": call_totals(path)}
         printing.print_json(asdict(run.result) | totals | calls | tables | context)
     else:
@@ -84,7 +84,7 @@ def print_result(
     facts = [*subject, *_energy_facts(run.result), *_burst_facts(run), *notes, ("File", str(path))]
     printing.print_facts(facts, summary_to_stderr)
     _print_phases(run, summary_to_stderr)
-    if with_bursts and (parts := _parts(run, path)):
+    if with_bursts and (parts := part_totals(path, run.counted_events())):
         print_parts(parts, summary_to_stderr)
     if with_bursts and (calls := call_totals(path)):
         print_calls(calls, summary_to_stderr)
@@ -195,7 +195,7 @@ def _burst_facts(run: RunFile) -> Facts:
     result, events = run.result, run.rows(EventRow)
     if not isinstance(result, ParallelResult) or not result.bursts:
         return
-    counted_events = dict.fromkeys(row.event for row in events if row.counted)
+    counted_events = run.counted_events()
     absent = dict.fromkeys(row.event for row in events if row.event not in counted_events)
     counters = "wall and CPU time only" + (" (see: solvemeter doctor)" if absent else "")
     if counted_events:
@@ -220,7 +220,3 @@ def _print_phases(run: RunFile, stderr: bool) -> None:
         "* too short for the meter's resolution" if any(row.too_short for row in phases) else "",
         stderr,
     )
-
-
-def _parts(run: RunFile, path: Path) -> list[PartTotal]:
-    return part_totals(path, dict.fromkeys(row.event for row in run.rows(EventRow) if row.counted))

@@ -48,10 +48,11 @@ def main(size: int, rounds: int) -> None:
                 with Session(paths[solver], force=True, counter_source="clocks") as session:
                     grid = 1, comm.size
                     solve(GeneratedSystem(size), comm, solver=solver, grid=grid, observer=session)
-            for solver in _SOLVERS if comm.rank == 0 else ():
-                whole = seconds_by_part(paths["lu"])["All"]
-                for part, seconds in seconds_by_part(paths[solver]).items():
-                    shares[part][solver].append(100 * seconds / whole)
+            if comm.rank == 0:
+                seconds = {solver: seconds_by_part(path) for solver, path in paths.items()}
+                for solver, by_part in seconds.items():
+                    for part, own in by_part.items():
+                        shares[part][solver].append(100 * own / seconds["lu"]["All"])
     if comm.rank == 0:
         rows = (
             [part, *(str(median_with_interval(each)) for each in of.values())]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
 from solvemeter.harness.interception.logs import ThreadLog
 from solvemeter.harness.storage.hdf5 import Table, named_codes
-from solvemeter.harness.storage.rows import NO_PART, RankPhaseRow
+from solvemeter.harness.storage.rows import NO_PART, RankPhaseRow, counter_column
 
 #: Of phases, and of parts.
 MOST_NAMES = 1000
@@ -196,7 +196,7 @@ def _codes(names: Sequence[str], known: Sequence[str]) -> NDArray[np.intp]:
 
 
 def _column(event: str) -> str:
-    return f"counters/{event.replace('/', '_')}"
+    return f"counters/{counter_column(event)}"
 
 
 def _calls(block: NDArray[Any]) -> NDArray[Any]:

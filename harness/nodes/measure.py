@@ -24,18 +24,10 @@ from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.agents import sampling_by_command, sampling_hosts
 from solvemeter.harness.nodes.coverage import Coverage, cover
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.configuration import CommandConfig, MeasurementOptions
+from solvemeter.harness.storage.configuration import CommandConfig, MeasurementOptions, NodeChoice
 from solvemeter.harness.storage.result import CommandResult
 
 _Finish = Callable[[int], list[SampledNode]]
-
-
-@dataclass(frozen=True)
-class NodeChoice:
-    """The user's own count of nodes, and command that starts a process on each."""
-
-    count: int | None = None
-    launcher: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

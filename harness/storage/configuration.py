@@ -1,6 +1,7 @@
 """What was asked of a run, declared once. Flags, campaigns, files and the job table follow it."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -149,6 +150,13 @@ DIMENSIONS = {
     for name, declaration in declarations(record).items()
     if declaration.dimension
 }
+
+
+class NodeChoice(Struct, frozen=True):
+    """The user's own count of nodes, and command that starts a process on each."""
+
+    count: int | None = None
+    launcher: Sequence[str] = ()
 
 
 class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):

@@ -166,17 +166,17 @@ def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iter
         yield {name: column[first : first + _BLOCK_ROWS] for name, column in columns.items()}
 
 
-def codes_and_names(values: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
-    """Of an enumeration that `read_blocks` gave."""
-    members = h5py.check_enum_dtype(values.dtype)
-    return values, sorted(members, key=members.get)
+def enum_names(codes: NDArray[Any]) -> list[str]:
+    """The name of each code of an enumeration, as it is stored."""
+    members = h5py.check_enum_dtype(codes.dtype)
+    return sorted(members, key=members.get)
 
 
 def read_column(column: h5py.h5d.DatasetID) -> NDArray[Any]:
     values = np.empty(column.shape, column.dtype)
     column.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
-    if members := values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
-        return np.array(sorted(members, key=members.get), object)[values]
+    if values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
+        return np.array(enum_names(values), object)[values]
     if h5py.check_string_dtype(values.dtype):
         return np.array([text.decode() for text in values.tolist()], object)
     return values

@@ -8,6 +8,11 @@ from msgspec import Struct
 NO_PART = "other"
 
 
+def counter_column(event: str) -> str:
+    """An event's column of the bursts. HDF5 would take a slash for a group."""
+    return event.replace("/", "_")
+
+
 class Row(Struct, frozen=True):
     table: ClassVar[str]
 

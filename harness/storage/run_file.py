@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from solvemeter.harness.storage import configuration as configs
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage import result as results
-from solvemeter.harness.storage.rows import Row
+from solvemeter.harness.storage.rows import EventRow, Row
 
 Configuration = configs.MeasurementOptions | configs.TraceConfig
 AnyRow = TypeVar("AnyRow", bound=Row)
@@ -80,6 +80,10 @@ class RunFile:
         columns = (table[name].tolist() if name in table else [None] * count for name in names)
         return [kind(*(v if v == v else None for v in row)) for row in zip(*columns, strict=True)]
 
+    def counted_events(self) -> list[str]:
+        """Those that any rank counted. It needs the table of events."""
+        return list(dict.fromkeys(row.event for row in self.rows(EventRow) if row.counted))
+
 
 def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
     """The records, and those of the `TABLES` that are named."""
@@ -99,6 +103,6 @@ def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
 def read_bursts_in_blocks(
     path: Path, columns: Collection[str] | None = None
 ) -> Iterator[hdf5.Table]:
-    """Those of the columns that it has. Names stay codes; see `hdf5.codes_and_names`."""
+    """Those of the columns that it has. Names stay codes; see `hdf5.enum_names`."""
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         yield from hdf5.read_blocks(file["bursts"], columns)

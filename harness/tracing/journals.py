@@ -30,6 +30,7 @@ class TracedProcess:
         self.event_errors = [int(text) for fact, text in facts if fact == "event"]
         pairs = zip(events, self.event_errors, strict=False)
         self.events = [None if error else event for event, error in pairs]
+        self.counter_source = "perf" if any(self.events) else "clocks"
         self._usage_ns = [list(map(int, text.split())) for fact, text in facts if fact == "usage"]
 
         #: When MPI's start returned, and when its end was called.
@@ -80,10 +81,11 @@ class TracedProcess:
     def rank_row(self, rank: int) -> RankRow:
         said, peak = self._said, self._said.get("peak_memory")
         place = self.node, int(said["pid"]), said.get("binding", ""), said.get("cpu", "")
-        source = "perf" if any(self.events) else "clocks"
         cpu_seconds = self._usage_ns[-1][1] / 1e9 if peak else None
         peak_bytes = int(peak.split()[0]) * 1024 if peak else None
-        return RankRow(rank, "compute", *place, "", source, cpu_seconds, None, peak_bytes)
+        return RankRow(
+            rank, "compute", *place, "", self.counter_source, cpu_seconds, None, peak_bytes
+        )
 
     @contextmanager
     def _logs(self) -> Iterator[list[ThreadLog]]:

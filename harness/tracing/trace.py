@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness.counters import perf
 from solvemeter.harness.interception import trace_folder
-from solvemeter.harness.nodes.measure import NodeChoice, run_sampled
-from solvemeter.harness.storage.configuration import MeasurementOptions, TracedConfig
+from solvemeter.harness.nodes.measure import run_sampled
+from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
 from solvemeter.harness.tracing.environment import tracing_environment
 from solvemeter.harness.tracing.journals import read_processes
 from solvemeter.harness.tracing.traced_run import TracedRun

@@ -153,7 +153,7 @@ class TracedRun:
 
     def _event_rows(self) -> Iterator[EventRow]:
         for process in self._ranks.values():
-            source = "perf" if any(process.events) else "clocks"
+            source = process.counter_source
             for event, error in zip(self._events, process.event_errors, strict=True):
                 yield EventRow(event, source, not error, f"perf: {refusal(error)}" if error else "")
             yield from (EventRow(e, source, False, why) for e, why in self._refused.items())

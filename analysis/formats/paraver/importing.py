@@ -15,7 +15,7 @@ from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.storage.configuration import TraceConfig
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.result import ParallelResult, Provenance
-from solvemeter.harness.storage.rows import EventRow
+from solvemeter.harness.storage.rows import EventRow, counter_column
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
@@ -40,7 +40,7 @@ def burst_tables(trace: Trace) -> Iterator[dict[str, Any]]:
             "call": named_codes(np.array(called), names),
         }
         for event in sorted(set[int]().union(*counts)):
-            name = trace.labels.counters[event].replace("/", "_")
+            name = counter_column(trace.labels.counters[event])
             table[f"counters/{name}"] = np.array([c.get(event, np.nan) for c in counts], float)
         yield table
 

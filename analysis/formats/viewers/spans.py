@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.power import POWER_TABLES, PowerCurve, estimated_power, node_power
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.hdf5 import codes_and_names, is_dataset
-from solvemeter.harness.storage.rows import NO_PART, EventRow, FaultRow
+from solvemeter.harness.storage.hdf5 import enum_names, is_dataset
+from solvemeter.harness.storage.rows import NO_PART, FaultRow, counter_column
 from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
 
 COMPUTING = "computing"
@@ -70,19 +70,15 @@ class _Lane:
         yield from self.faults_until(math.inf)
 
 
-@dataclass
 class SpannedRun:
-    path: Path
-    nodes: dict[int, str] = field(init=False)
-    events: list[str] = field(init=False)
-
-    def __post_init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
         run = None if is_dataset(self.path) else read_run(self.path, ("ranks", "events", "faults"))
         if not run or not getattr(run.result, "bursts", None):
             raise InputError(f"{self.path} has no bursts; give the file of a run or of a trace")
         ranks = run.tables["ranks"]
         self.nodes = dict(sorted(zip(ranks["rank"].tolist(), ranks["node"], strict=True)))
-        self.events = list(dict.fromkeys(row.event for row in run.rows(EventRow) if row.counted))
+        self._columns = {event: counter_column(event) for event in run.counted_events()}
         self._faults = sorted(run.rows(FaultRow), key=lambda fault: fault.time_seconds)
         self.notes = list(run.result.notes)
 
@@ -113,7 +109,7 @@ class SpannedRun:
             lane.phase = phase
         if end > start:
             name = COMPUTING if burst.get("part", NO_PART) == NO_PART else burst["part"]
-            counts = {event: burst.get(event.replace("/", "_"), math.nan) for event in self.events}
+            counts = {event: burst.get(column, math.nan) for event, column in self._columns.items()}
             yield from lane.edges(start, True, "burst", name, step=burst.get("step", math.nan))
             yield from lane.edges(end, False, "burst", name, **counts)
         if burst["call"].startswith("MPI"):
@@ -129,7 +125,7 @@ class SpannedRun:
         for block in read_bursts_in_blocks(self.path):
             columns = {name: values.tolist() for name, values in block.items()}
             for column in {"phase", "part", "call"} & block.keys():
-                names = codes_and_names(block[column])[1]
+                names = enum_names(block[column])
                 columns[column] = [names[code] for code in columns[column]]
             yield from (
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)

@@ -4,9 +4,9 @@ import click
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.nodes.measure import NodeChoice, measure_command
+from solvemeter.harness.nodes.measure import measure_command
 from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions
+from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions, NodeChoice
 
 
 @click.command("measure", context_settings={"allow_interspersed_args": False})
@@ -16,8 +16,7 @@ from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, Measuremen
 def command(
     output: Path | None,
     settings: MeasurementOptions,
-    nodes: int | None,
-    node_launcher: list[str] | None,
+    nodes: NodeChoice,
     force: bool,
     as_json: bool,
     words: tuple[str, ...],
@@ -28,7 +27,6 @@ def command(
     """
     output = output or options.fresh_name("measure")
     require_writable(output, force)
-    choice = NodeChoice(nodes, node_launcher or ())
-    exit_code = measure_command(words, output, settings, choice, as_json)
+    exit_code = measure_command(words, output, settings, nodes, as_json)
     print_result(output, as_json, summary_to_stderr=True)
     return exit_code

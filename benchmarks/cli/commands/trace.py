@@ -4,9 +4,8 @@ import click
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.nodes.measure import NodeChoice
 from solvemeter.harness.storage.atomic import require_writable
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice
 from solvemeter.harness.tracing.trace import trace_command
 
 
@@ -25,8 +24,7 @@ def command(
     output: Path | None,
     settings: MeasurementOptions,
     spool: Path | None,
-    nodes: int | None,
-    node_launcher: list[str] | None,
+    nodes: NodeChoice,
     force: bool,
     as_json: bool,
     words: tuple[str, ...],
@@ -39,7 +37,6 @@ def command(
     """
     output = output or options.fresh_name("trace")
     require_writable(output, force)
-    choice = NodeChoice(nodes, node_launcher or ())
-    exit_code = trace_command(words, output, settings, choice, as_json, spool)
+    exit_code = trace_command(words, output, settings, nodes, as_json, spool)
     print_result(output, as_json, summary_to_stderr=True, with_bursts=True)
     return exit_code
