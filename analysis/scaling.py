@@ -22,11 +22,15 @@ from solvemeter.harness.storage.result import (
     TracedResult,
 )
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
+from solvemeter.harness.storage.settings import declarations
 
 # The counters' factors are given only if they saw this share of the computation.
 _LEAST_COUNTED_SHARE = 0.95
 _CONDITIONS = ("cpu", "mpi", "blas", "blas_kernel", "blas_threads")
-_SOLVE_SETTINGS = "matrix rhs condition threads faults random_faults fault_mode checkpoint_every"
+_SOLVE_SETTINGS = [
+    *("matrix", "rhs", "faults"),
+    *(name for name, d in declarations(configs.RunConfig).items() if d.dimension),
+]
 _SOLVE_FACTS = "size nrhs precision block tolerance gemm restarts resumed_from_step"
 
 
@@ -90,7 +94,8 @@ def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
     for path in paths:
         run = read_run(path)
         if run.result.status in SUCCEEDED and getattr(run.result, "parallel_efficiency", None):
-            conditions = json.dumps([getattr(run.provenance, name) for name in _CONDITIONS])
+            limits = run.result.cpu_frequency_mhz, run.result.power_cap_watts
+            conditions = json.dumps([limits, *(getattr(run.provenance, n) for n in _CONDITIONS)])
             name, problem = program_and_problem(run)
             by_program[name, conditions].setdefault(problem, []).append((path, run))
     for (name, _), by_problem in by_program.items():
@@ -110,7 +115,9 @@ def program_and_problem(run: RunFile) -> tuple[str, str]:
     if isinstance(config, configs.TraceConfig):
         return config.application, ""
     if isinstance(config, configs.RunConfig):
-        settings = {name: getattr(config, name) for name in _SOLVE_SETTINGS.split()}
+        settings = {name: getattr(config, name) for name in _SOLVE_SETTINGS}
+        del settings["solver"], settings["grid"]
+        settings["checkpoint_dir"] = config.checkpoint_dir and "given"  # Each run has its own.
         settings |= {name: getattr(result, name) for name in _SOLVE_FACTS.split()}
         settings["block"] = config.block  # One that was left open follows the grid.
         return config.solver, ", ".join(f"{name} {v}" for name, v in settings.items() if v)

@@ -1,14 +1,19 @@
-"""The parallel efficiencies of the POP centre of excellence."""
+"""How well a machine was used: a solve's operations, and the POP centre's efficiencies."""
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class Efficiencies(TypedDict, total=False):
     load_balance: float
     communication_efficiency: float
     parallel_efficiency: float
+
+
+def nominal_flops(size: Any) -> Any:
+    """HPL's count, used for every solver so that their rates compare. `size` may be a column."""
+    return 2 * size**3 / 3 + 3 * size**2 / 2
 
 
 def pop_efficiencies(useful_seconds: Sequence[float], seconds: float) -> Efficiencies:

@@ -10,7 +10,8 @@ import polars as pl
 from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.frames import read_frame, write_frame
-from solvemeter.analysis.jobs.from_run import job_of_run
+from solvemeter.analysis.jobs.from_run import JOB_TABLES, job_of_run
+from solvemeter.analysis.jobs.nodes import NODE_TABLES, node_frame, nodes_of_run
 from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_about
@@ -58,6 +59,21 @@ def read_jobs(paths: Sequence[Path], columns: Collection[str] | None = None) -> 
     return pl.concat(frames, how="diagonal_relaxed")
 
 
+def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
+    """Each job's nodes, where they are known. `job` is its row in what `read_jobs` gives."""
+    frames, jobs_before = [node_frame([])], 0
+    for path in paths:
+        if is_dataset(path):
+            nodes, jobs = read_dataset(path, ["nodes"]).get("nodes"), read_about(path)[0].jobs
+        else:
+            rows = nodes_of_run(read_run(path, NODE_TABLES)).values()
+            nodes, jobs = node_frame([row | {"job": 0} for row in rows]), 1
+        if nodes is not None and len(nodes):
+            frames.append(nodes.with_columns(pl.col("job") + jobs_before))
+        jobs_before += jobs
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
 def job_columns(path: Path) -> list[str]:
     """Those that have any value."""
     if not is_dataset(path):
@@ -77,7 +93,7 @@ def read_dataset(
 
 def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
     if not is_dataset(path):
-        jobs = job_frame([job_of_run(read_run(path, ["ranks"]), path)])
+        jobs = job_frame([job_of_run(read_run(path, JOB_TABLES), path)])
     elif not (jobs := read_dataset(path, ["jobs"], columns)["jobs"]).columns:
         jobs = pl.select(source=pl.repeat(None, read_about(path)[0].jobs, dtype=pl.String))
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)

@@ -2,18 +2,24 @@
 
 import json
 import shlex
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
+from solvemeter.harness.storage.configuration import PARAMETER, PowerLimits
 from solvemeter.harness.storage.result import Energy
+from solvemeter.harness.storage.rows import FaultRow, PhaseRow
 from solvemeter.harness.storage.run_file import RunFile
 
+JOB_TABLES = ("ranks", "phases", "faults")
 #: How a field that is not one value becomes text, if not with commas.
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "grid": lambda grid: "{}x{}".format(*grid),
@@ -29,7 +35,7 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
 
 
 def job_of_run(run: RunFile, path: Path) -> Row:
-    """`run` needs its table of ranks. What a run chose takes the place of what was left open."""
+    """`run` needs the `JOB_TABLES`. What a run chose takes the place of what was left open."""
     row: Row = {"source": "run", "job_id": path.stem, "name": path.name}
     for record in (run.result, run.configuration, run.provenance):
         for name, value in asdict(record).items():
@@ -43,13 +49,16 @@ def job_of_run(run: RunFile, path: Path) -> Row:
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         for key in ("mean_memory_bytes", "peak_memory_bytes"):
             row[key] = None if np.isnan(total := float(ranks[key].sum())) else total
-    return row | time_and_energy(run)
+    for name, value in getattr(run.configuration, "parameters", {}).items():
+        row[PARAMETER + name.replace("/", "_")] = value  # HDF5 would take a slash for a group.
+    return row | time_and_energy(run) | (_protection_costs(run) if run.kind == "solve" else {})
 
 
 def time_and_energy(run: RunFile) -> Row:
-    """With where and when they were measured."""
+    """With where, when and under which limits they were measured."""
     result, origin, hosts = run.result, run.provenance.clock_origin, run.provenance.hosts
-    row = {name: getattr(result, name) for name in Energy.__struct_fields__}
+    names = *Energy.__struct_fields__, *PowerLimits.__struct_fields__
+    row = {name: getattr(result, name) for name in names}
     row |= {f"{part}_energy_joules": joules for part, joules in row.pop("component_joules").items()}
     row |= {"runtime_seconds": result.seconds, "clock_origin": origin, "user": run.provenance.user}
     row |= {"hosts": ",".join(hosts) or None, "nodes": len(hosts) or None}
@@ -57,6 +66,37 @@ def time_and_energy(run: RunFile) -> Row:
         start = datetime.fromisoformat(origin).timestamp()
         row |= {START: start, END: start + result.seconds}
     return row
+
+
+def _protection_costs(run: RunFile) -> Row:
+    """Parts of `solve_seconds`, and like it the median over the run's repetitions."""
+    phases, faults = run.rows(PhaseRow), run.rows(FaultRow)
+    if run.solve.solve_seconds is None or not phases:
+        return {}
+    solves = [
+        _costs_of_solve(
+            [row for row in phases if row.repetition == number],
+            [row for row in faults if row.repetition == number],
+        )
+        for number in range(run.solve.repetitions or 1)
+    ]
+    by_name = {name: [costs[name] for costs in solves] for name in solves[0]}
+    return {name: None if None in values else median(values) for name, values in by_name.items()}
+
+
+def _costs_of_solve(phases: list[PhaseRow], faults: list[FaultRow]) -> Row:
+    seconds = defaultdict(list)
+    for row, following in pairwise(phases):
+        # A checkpoint that a fault cut short is in that fault's work redone.
+        if row.phase != "checkpoint" or following.phase == "solve":
+            seconds[row.phase].append(row.end_seconds - row.start_seconds)
+    costs: Row = {f"{p}_seconds": sum(seconds[p]) for p in ("encode", "checkpoint", "recover")}
+    costs["first_checkpoint_seconds"] = next(iter(seconds["checkpoint"]), None)
+    costs["recoveries"] = len(seconds["recover"])
+    for name in ("redone_seconds", "redone_steps"):
+        values = [getattr(fault, name) for fault in faults]
+        costs[name] = None if None in values else sum(values)
+    return costs
 
 
 def _as_text(name: str, value: Any) -> str | None:

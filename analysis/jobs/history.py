@@ -1,6 +1,5 @@
 """Choosing, ordering and adding up jobs, as NCAR's qhist does."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
+from solvemeter.analysis.jobs.columns import present_columns, resolve_column
+from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row
 from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.errors import InputError
@@ -24,11 +24,6 @@ _TOTALLED = ("runtime_seconds", "energy_joules")
 _ALWAYS_READ = (*TIMES, *CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
 COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
 FACILITY = "facility_overhead_estimate_joules"
-_ALIASES = {
-    **{"id": "job_id", "energy_node": "energy_joules", "energy_ram": "memory_energy_joules"},
-    **{"elapsed": "runtime_seconds", "walltime": "requested_seconds", "numnodes": "nodes"},
-    **{"numcpus": "processors", "memory": "peak_memory_bytes"},
-}
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ def list_jobs(
     files: Sequence[Path], query: Query, zone: str, every_column: bool
 ) -> tuple[pl.DataFrame, Row]:
     """The rows and columns to list, and the totals of all the jobs that were chosen."""
-    present = list(dict.fromkeys(name for path in files for name in job_columns(path)))
+    present = present_columns(files)
     known, components = [*present, *_ALWAYS_READ], list(filter(COMPONENT.fullmatch, present))
     if query.columns:
         shown = [resolve_column(name, known) for name in query.columns]
@@ -97,22 +92,6 @@ def for_people(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
     note = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
     jobs = jobs.with_columns(energy_note=note).drop(CAVEATS)
     return jobs if jobs["energy_note"].count() else jobs.drop("energy_note")
-
-
-def resolve_column(name: str, columns: Sequence[str]) -> str:
-    """A name may leave off its unit, or be qhist's.
-
-    >>> resolve_column("Energy-GPU0", ["gpu0_energy_joules"]), resolve_column("end", [END])
-    ('gpu0_energy_joules', 'end_unix_seconds')
-    """
-    plain = name.strip("{} ").lower().replace("-", "_")
-    plain = _ALIASES.get(plain, re.sub(r"^energy_(cpu|memory|gpu\d+)$", r"\1_energy", plain))
-    for unit in ("", "_seconds", "_unix_seconds", "_joules", "_watts", "_bytes"):
-        if plain + unit in columns:
-            return plain + unit
-    nearest = difflib.get_close_matches(plain, columns, 1)
-    hint = f"did you mean {nearest[0]}?" if nearest else f"they have {', '.join(columns)}"
-    raise InputError(f"these jobs have no field {name!r}; {hint}")
 
 
 def in_period(period: str, zone: str) -> pl.Expr:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from msgspec.inspect import BoolType, FloatType, IntType
 
-from solvemeter.harness.storage.configuration import JobSettings
+from solvemeter.harness.storage.configuration import PARAMETER, VARIABLE, JobSettings
 from solvemeter.harness.storage.result import Provenance
 from solvemeter.harness.storage.run_file import KINDS
 from solvemeter.harness.storage.settings import declarations
@@ -24,7 +24,10 @@ FIELDS = {
 _OTHER_TEXT = (
     "source job_id name group account queue partition executable flags binding fault_schedule"
 )
-_OTHER_COUNTS = "processors requested_processors iteration preceding_row repetition"
+_OTHER_COUNTS = (
+    "processors requested_processors iteration preceding_row repetition ranks_per_socket "
+    "checkpoint_iteration"
+)
 _BY_KIND: dict[type, Any] = {BoolType: pl.Boolean, IntType: pl.Int64, FloatType: pl.Float64}
 _TYPES = {name: _BY_KIND.get(type(declared.kind), pl.String) for name, declared in FIELDS.items()}
 _TYPES |= dict.fromkeys(_OTHER_TEXT.split(), pl.String)
@@ -34,7 +37,7 @@ JOULES_PER_KWH = 3.6e6
 
 def type_of(column: str) -> type[pl.DataType]:
     """Every other column is a real number, with its unit in its name."""
-    return _TYPES.get(column, pl.Float64)
+    return pl.String if column.startswith(VARIABLE) else _TYPES.get(column, pl.Float64)
 
 
 def job_frame(
@@ -43,7 +46,16 @@ def job_frame(
     names = dict.fromkeys(name for row in rows for name in row)
     schema = {name: (types or {}).get(name, type_of(name)) for name in names}
     columns = {name: [row.get(name) for row in rows] for name in names}
+    schema |= {name: _type_for(columns[name]) for name in names if name.startswith(PARAMETER)}
     return pl.DataFrame(columns, schema, strict=False)
+
+
+def _type_for(values: Sequence[Any]) -> type[pl.DataType]:
+    """A parameter has the type of its values. With several, it is text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {int} or kinds == {bool}:
+        return pl.Int64 if int in kinds else pl.Boolean
+    return pl.Float64 if kinds <= {int, float} else pl.String
 
 
 def with_columns_present(jobs: pl.DataFrame, *columns: str) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from solvemeter.analysis.jobs.schema import count_values, with_columns_present
+from solvemeter.harness.storage.configuration import VARIABLE
 from solvemeter.harness.storage.result import SUCCEEDED
 
 #: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
@@ -33,6 +34,7 @@ COLUMNS = (
     *("restarts", "energy_complete", "checkpoint_dir", "gemm"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
+USUALLY_APART = ("disk_checkpoints", "blas_threads")
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,13 @@ class Selection:
     notes: list[str]
 
 
-def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> list[Selection]:
-    """One selection for each set of conditions, the largest first. There is at least one."""
+def select_jobs(
+    jobs: pl.DataFrame, statuses: Collection[str], apart_by: Collection[str] = USUALLY_APART
+) -> list[Selection]:
+    """One selection for each set of conditions, the largest first. There is at least one.
+
+    `apart_by` has the settings that are conditions too, since the caller does not allow for them.
+    """
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
     is_whole = pl.col("resumed_from_step").is_null()
@@ -63,36 +70,43 @@ def select_jobs(jobs: pl.DataFrame, statuses: Collection[str]) -> list[Selection
         notes.append(f"jobs that resumed from a checkpoint, so are partial, left out: {resumed:,}")
 
     used = jobs.filter(is_wanted & is_whole & is_first_try)
-    conditions = _conditions(used)
+    conditions = _conditions(used, apart_by)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
         return [_selection(used, "", notes)]
     groups = sorted(used.group_by(varied, maintain_order=True), key=lambda group: -len(group[1]))
     return [_selection(own, ", ".join(map(_describe, varied, key)), notes) for key, own in groups]
 
 
-def _conditions(jobs: pl.DataFrame) -> pl.DataFrame:
+def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
     """What changes a job's figures, but is no dimension that a report or a model allows for."""
 
     def commonest(column: pl.Expr) -> pl.Expr:
         return column.drop_nulls().mode().sort().first()
 
-    def if_unusual(column: pl.Expr) -> pl.Expr:
-        """A peer brings its own kernels, so only a second kind under one solver sets jobs apart."""
-        is_unusual = column != commonest(column).over("solver")
+    def if_unusual(column: pl.Expr, among: str) -> pl.Expr:
+        is_unusual = column != commonest(column).over(among)
         return pl.when(is_unusual).then(column).otherwise(pl.lit("as usual"))
 
-    scope = pl.col("energy_scope")
+    scope, has_no_disk = pl.col("energy_scope"), pl.col("checkpoint_dir").is_null()
+    derived = {
+        "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
+        "blas_threads": pl.coalesce("threads", "blas_threads", 1),
+        "grid": if_unusual(pl.col("grid"), "compute_ranks"),
+        "random_faults": pl.col("random_faults").fill_null(0),
+        "fault_mode": pl.col("fault_mode").fill_null("wipe"),
+    }
+    variables = [name for name in jobs.columns if name.startswith(VARIABLE)]
+    settings = [n for name in apart_by for n in (variables if name == "environment" else [name])]
+    jobs = with_columns_present(jobs, *settings)
     return jobs.select(
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",
-        disk_checkpoints=pl.when(pl.col("checkpoint_dir").is_null())
-        .then(pl.lit("off"))
-        .otherwise(pl.lit("on")),
-        blas_threads=pl.coalesce("threads", "blas_threads", 1),
-        blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" ")),
+        *(derived.get(name, pl.col(name)).alias(name) for name in settings),
+        # A peer brings its own kernels, so only a second kind under one solver sets jobs apart.
+        blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),
         # Runs that do not name it are of an IMe with half as many operations again, or a slower LU.
-        gemm=if_unusual(pl.col("gemm").fill_null("unknown")),
+        gemm=if_unusual(pl.col("gemm").fill_null("unknown"), "solver"),
         energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
     )
 
@@ -114,7 +128,7 @@ def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selectio
         notes.append("all energy is an estimate from CPU time: no job had a meter")
     elif estimates:
         notes.append(f"jobs whose energy is only an estimate, left out of energy: {estimates:,}")
-        used = used.with_columns(energy_joules=pl.when(~is_estimate).then("energy_joules"))
+        used = used.with_columns(pl.when(~is_estimate).then(pl.col("^(solve_)?energy_joules$")))
     if "components" in used["energy_scope"]:
         notes.append("energy is the sum of the metered components, not that of whole nodes")
     return Selection(used, label, only_estimates, notes)

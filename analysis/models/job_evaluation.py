@@ -11,11 +11,12 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.tree import DecisionTreeRegressor
 
+from solvemeter.analysis.jobs.columns import matching
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.jobs.selection import TARGETS, Selection, select_jobs
 from solvemeter.analysis.models.cost_model import CostModel, interval_factor
-from solvemeter.analysis.models.job_features import OPTIONAL, REQUIRED, Features
+from solvemeter.analysis.models.job_features import NOT_FEATURES, OPTIONAL, REQUIRED, Features
 from solvemeter.errors import InputError
 
 #: The study's models, each with the depths that its grid search tries.
@@ -52,12 +53,8 @@ class Evaluation:
 def training_jobs(
     paths: Sequence[Path], statuses: Sequence[str], conditions: Sequence[tuple[str, str]]
 ) -> Selection:
-    jobs = with_columns_present(read_jobs(paths), *REQUIRED, *OPTIONAL)
-    for name, value in conditions:
-        if name not in jobs.columns:
-            raise InputError(f"the job table has no column {name}")
-        jobs = jobs.filter(pl.col(name) == pl.lit(value).cast(jobs[name].dtype, strict=False))
-    selection, *others = select_jobs(jobs.drop_nulls(REQUIRED), statuses)
+    jobs = matching(with_columns_present(read_jobs(paths), *REQUIRED, *OPTIONAL), conditions)
+    selection, *others = select_jobs(jobs.drop_nulls(REQUIRED), statuses, NOT_FEATURES)
     wanted = jobs.filter(pl.col("status").is_in(statuses))
     if lacking := len(wanted) - len(wanted.drop_nulls(REQUIRED)):
         selection.notes.append(f"jobs without a solver's settings, left out: {lacking:,}")

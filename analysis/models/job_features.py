@@ -11,6 +11,11 @@ from solvemeter.errors import InputError
 SPLITS = ("random", "config", "size", "ranks")
 REQUIRED = ("solver", "precision", "size", "compute_ranks", "ranks", "nodes")
 OPTIONAL = ("tolerance", "faults", "placement", "condition", "block", "checkpoint_every")
+#: Settings that the model does not allow for, so that it is trained on jobs that agree in them.
+NOT_FEATURES = (
+    *("blas_threads", "disk_checkpoints", "grid", "random_faults", "fault_mode", "mtbf_seconds"),
+    *("cpu_frequency_mhz", "power_cap_watts", "environment"),
+)
 # Unless these were swept, they only repeat the others, and a user could not be asked for them.
 _ONLY_IF_SWEPT = ("block", "checkpoint_every")
 _TEST_SHARE = 0.3

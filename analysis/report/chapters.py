@@ -1,13 +1,18 @@
 """Which chapters some files get."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+import polars as pl
+
+from solvemeter.analysis.comparison.configurations import read_for_comparison
+from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.formats.conversion import LOGS
 from solvemeter.analysis.jobs import selection
-from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
-from solvemeter.analysis.jobs.history import resolve_column
+from solvemeter.analysis.jobs.columns import Where, present_columns, read_matching, resolve_column
+from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.report.drawing import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
 from solvemeter.analysis.report.page import Chapter, named_figures, render
@@ -24,22 +29,33 @@ _LEAST_RUNS_FOR_STATISTICS = 4
 _STATUSES = (*selection.RAN_TO_THE_END, "superseded", "unknown")
 
 
-def build_chapters(paths: Sequence[Path], splits: Sequence[str]) -> list[Chapter]:
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of a report. `splits` are columns to split the distributions by."""
+
+    splits: Sequence[str] = ()
+    where: Where = ()
+    tariff: Tariff = field(default_factory=Tariff)
+
+
+def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     """Each dataset has its own. Several runs are also taken together."""
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
+    if runs and request.where:
+        runs = [runs[number] for number in read_matching(runs, ["status"], request.where)["job"]]
     chapters = []
     for path in datasets:
         about, _ = read_about(path)
-        chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, splits)
+        chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, request)
         if about.source in LOGS:
-            chapters.append(workload_chapter(path, about.time_zone))
-    chapters += map(scaling_chapter, islice(scaling_series(runs), MOST_CHAPTERS))
+            chapters.append(workload_chapter(path, about.time_zone, request.where))
     if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
         cut_short = f"only the first {MOST_CHAPTERS} runs have a chapter each"
         notes = [cut_short] if runs[MOST_CHAPTERS:] else []
-        chapters += _of_jobs(f"{len(runs)} runs", runs, notes, splits)
-    return chapters + [run_chapter(path) for path in runs[:MOST_CHAPTERS]]
+        chapters += _of_jobs(f"{len(runs)} runs", runs, notes, request)
+    chapters += map(scaling_chapter, islice(scaling_series(runs), MOST_CHAPTERS))
+    return chapters + [run_chapter(path, request.tariff) for path in runs[:MOST_CHAPTERS]]
 
 
 def write_report(
@@ -58,20 +74,24 @@ def write_report(
 
 
 def _of_jobs(
-    title: str, paths: Sequence[Path], notes: Sequence[str], splits: Sequence[str]
+    title: str, paths: Sequence[Path], notes: Sequence[str], request: Request
 ) -> list[Chapter]:
     """Jobs that cannot be compared get chapters of their own."""
-    present = list(dict.fromkeys(name for path in paths if splits for name in job_columns(path)))
-    splits = [resolve_column(name, present) for name in splits]
-    jobs = read_jobs(paths, list(dict.fromkeys([*COLUMNS, *selection.COLUMNS, *splits])))
-    groups = selection.select_jobs(jobs, _STATUSES)
+    splits = [resolve_column(name, present_columns(paths)) for name in request.splits]
+    jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
+    # What a campaign sweeps is there to be compared.
+    is_campaign = "campaign" in jobs.get_column("source", default=pl.Series(dtype=pl.String))
+    groups = selection.select_jobs(jobs, _STATUSES, () if is_campaign else selection.USUALLY_APART)
+    if conditions := ", ".join(f"{name} = {value}" for name, value in request.where):
+        notes = [f"only the jobs with {conditions}", *notes]
     if groups[1:]:
         shown = "only the largest have" if groups[MOST_CHAPTERS:] else "they have"
         notes = [
             f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown} chapters",
             *notes,
         ]
+    shared = notes, splits, read_nodes(paths), request.tariff
     return [
-        jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, notes, splits)
+        jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, *shared)
         for group in groups[:MOST_CHAPTERS]
     ]

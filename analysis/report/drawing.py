@@ -1,7 +1,9 @@
 """The look that every figure shares."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -10,13 +12,16 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from msgspec.structs import astuple
 
+from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.harness.storage.atomic import replacing
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
 WIDTH_INCHES = 10
+_PHONE_INCHES = 4.6
 matplotlib.rcParams.update(
     {
         "axes.prop_cycle": cycler(color=COLOURS),
@@ -51,7 +56,7 @@ def logarithmic(axes: Axes, which: str) -> None:
     axis: Axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 200 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_locator(LogLocator(subs=steps) if high > 2 * low else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: plain_number(value)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -63,23 +68,66 @@ def plain_number(value: float) -> str:
     return f"{value:.3g}"
 
 
-def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
-    """Values that span a wide range get bins of equal ratio, which cannot show zero."""
+def short_labels(values: Sequence[Any]) -> list[str]:
+    """Long ones lose their middle, unless that would make two alike."""
+    texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+    cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
+    return cut if len(set(cut)) == len(set(texts)) else texts
+
+
+def error_reach(estimates: Sequence[Estimate]) -> np.ndarray:
+    """How far each interval reaches down and up, as error bars take it."""
+    values, lows, highs = np.array([astuple(each) for each in estimates], float).T
+    return np.nan_to_num(abs(np.array([values - lows, highs - values])))
+
+
+def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """With whether they are logarithmic, as for values that span a wide range."""
     positive = values[values > 0]
     count = int(np.clip(np.sqrt(len(values)), 8, 50))
     if len(positive) and positive.max() > 30 * positive.min():
-        bins = np.geomspace(positive.min(), positive.max(), count + 1)
-        axes.stairs(*np.histogram(positive, bins), fill=True)
+        return np.geomspace(positive.min(), positive.max(), count + 1), True
+    return np.histogram_bin_edges(values, count), False
+
+
+def label_histogram(axes: Axes, values: np.ndarray, label: str, is_logarithmic: bool) -> None:
+    if is_logarithmic:
         logarithmic(axes, "x")
-        if len(positive) < len(values):
-            label += f"; {len(values) - len(positive):,} at 0 not shown"
-    else:
-        axes.stairs(*np.histogram(values, count), fill=True)
+        if hidden := np.sum(values <= 0):
+            label += f"; {hidden:,} at 0 not shown"
     axes.set(xlabel=label, ylabel="Jobs")
 
 
+def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
+    bins, is_logarithmic = histogram_bins(values)
+    axes.stairs(*np.histogram(values, bins), fill=True)
+    label_histogram(axes, values, label, is_logarithmic)
+
+
 def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 9))
+    """In as many columns as fit. The figure grows by the rows that this adds."""
+    entry_inches = 0.6 + 0.07 * max(map(len, labels), default=0)
+    columns = int(np.clip(figure.get_figwidth() // entry_inches, 1, max(1, len(labels))))
+    figure.set_figheight(figure.get_figheight() + 0.18 * ((len(labels) - 1) // columns))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+
+
+def for_a_phone(wide: Figure) -> Figure:
+    """A narrow copy, with its panels one above another."""
+    figure = deepcopy(wide)
+    panels = [(axes, place) for axes in figure.axes if (place := axes.get_subplotspec())]
+    rows, columns = panels[0][1].get_geometry()[:2]
+    figure.set_figwidth(_PHONE_INCHES)
+    if columns > 1:
+        figure.set_figheight(figure.get_figheight() / rows * len(panels) * 0.85)
+        grid = figure.add_gridspec(len(panels), 1)
+        for row, (axes, _) in enumerate(panels):
+            axes.set_subplotspec(grid[row])
+    for legend in figure.legends[:]:
+        legend.remove()
+        labels = [text.get_text() for text in legend.get_texts()]
+        legend_above(figure, [each for each in legend.legend_handles if each], labels)
+    return figure
 
 
 def save_figure(figure: Figure, path: Path) -> None:

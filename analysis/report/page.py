@@ -12,12 +12,14 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from solvemeter.analysis.report.drawing import for_a_phone
+
 
 @dataclass(frozen=True)
 class Block:
     """A heading, with any of: a sentence, a table and a figure.
 
-    A `timeline` takes the figure's place where scripts run.
+    A `timeline` takes the figure's place where scripts run. A `finding` opens the chapter.
     """
 
     title: str
@@ -26,6 +28,7 @@ class Block:
     rows: Sequence[Sequence[Any]] = ()
     figure: Figure | None = None
     timeline: dict[str, Any] | None = None
+    finding: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
 
 def render(chapters: Sequence[Chapter]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(cell=_cell, png=_png)
+    environment.filters.update(cell=_cell, png=_png, for_a_phone=for_a_phone)
     template, script = (
         Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "timeline.js")
     )

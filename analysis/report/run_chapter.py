@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,18 @@ from msgspec.structs import asdict, astuple
 
 from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.bursts import RATIOS
+from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
+from solvemeter.analysis.comparison.metrics import Metric, Tariff
+from solvemeter.analysis.jobs.dataset import read_nodes
+from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.power import PowerCurve, job_power
 from solvemeter.analysis.report.drawing import colour, new_figure
 from solvemeter.analysis.report.lanes import lanes_of
+from solvemeter.analysis.report.node_view import node_view
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.timeline import draw_power, draw_timeline, timeline_data
+from solvemeter.analysis.uncertainty import Estimate, digits
 from solvemeter.harness.storage.result import ParallelResult, Result
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
@@ -40,7 +47,7 @@ _POWER_POINTS = 2000
 Tables = dict[str, pl.DataFrame]
 
 
-def run_chapter(path: Path) -> Chapter:
+def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     run, tables = read_run(path), load(path, TABLES).tables
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
@@ -50,7 +57,8 @@ def run_chapter(path: Path) -> Chapter:
     facts = [(title, known[key]) for key, title in _FACTS.items() if known.get(key) is not None]
     is_partial = result.energy_complete is False and result.energy_joules is not None
     joules = "partly missing, so left out" if is_partial else result.energy_joules
-    blocks = [Block("Summary", rows=[*facts, (joules_title, joules)])]
+    facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
+    blocks = [Block("Summary", rows=facts, finding=_finding(known, result, is_partial))]
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
     if not tables["bursts"].is_empty():
         blocks.append(_timeline(tables, power, bool(known.get("restarts"))))
@@ -62,9 +70,46 @@ def run_chapter(path: Path) -> Chapter:
         blocks.append(_power(power, result.energy_measured))
     if not (tables["energy"].is_empty() or is_partial):
         blocks.append(_energy_by_phase(tables, joules_title))
+    if len(run.provenance.hosts) > 1:
+        blocks += _nodes(path)
     if not tables["bursts"].is_empty():
         blocks += [*_counters(tables), _efficiencies(result), *_parts(path), *_calls(path)]
     return Chapter(path.name, result.notes, blocks)
+
+
+def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
+    def spelled(column: str, value: float) -> str:
+        metric = Metric.of(pl.Series(column, [value]), not result.energy_measured)
+        return metric.spell(Estimate(value))
+
+    sentences = [f"The run's status is {known['status']}."]
+    if seconds := known.get("solve_seconds"):
+        rate = f", at {digits(known['gflops'])} Gflop/s" if known["gflops"] else ""
+        solve = f"The solve of n = {known['size']:,} by {known['solver']}"
+        sentences.append(f"{solve} took {spelled('seconds', seconds)}{rate}.")
+    whole = {"seconds": result.seconds, "joules": None if is_partial else result.energy_joules}
+    if costs := [spelled(column, value) for column, value in whole.items() if value]:
+        sentences.append(f"The whole run took {' and '.join(costs)}.")
+    return " ".join(sentences)
+
+
+def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
+    for column, rate in tariff.per_joule().items() if result.energy_joules else ():
+        amount = pl.Series(column, [result.energy_joules]) * rate
+        metric = Metric.of(amount, not result.energy_measured)
+        yield metric.label, amount.item() / metric.unit_size
+
+
+def _nodes(path: Path) -> Iterator[Block]:
+    nodes = read_nodes([path])
+    selected = select_jobs(read_for_comparison([path], ()), RAN_TO_THE_END)[0]
+    if configurations := Configurations.of(selected, Tariff()):
+        yield from node_view(configurations, nodes)
+    note = "" if nodes["energy_measured"].all() else ", estimate"
+    titles = {"node": "Node", "ranks": "Ranks", "computing_seconds": "A rank's computing (s)"}
+    titles |= {"energy_joules": f"Energy (J{note})", "mean_power_watts": "Mean power (W)"}
+    whole_joules = pl.when(pl.col("energy_complete").ne_missing(False)).then("energy_joules")
+    yield Block("Nodes", "", [*titles.values()], nodes.with_columns(whole_joules)[[*titles]].rows())
 
 
 def _timeline(tables: Tables, power: list[PowerCurve], is_restarted: bool) -> Block:

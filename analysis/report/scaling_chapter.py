@@ -52,8 +52,21 @@ def scaling_chapter(series: Series) -> Chapter:
             text += " Those that are n/a need instructions and cycles."
     if any(runs[1:] for runs in series.runs_by_layout.values()):
         text += " Where there are several runs, these are medians, and need not multiply exactly."
-    block = Block("POP scaling table", text, ["", *map(_ranks, counts)], rows, figure)
+    headings, finding = ["", *map(_ranks, counts)], _finding(shares, counts[-1])
+    block = Block("POP scaling table", text, headings, rows, figure, finding=finding)
     return Chapter(f"Scaling of {series.title}", notes, [block])
+
+
+def _finding(shares: dict[str, np.ndarray], ranks: int) -> str:
+    last = {title.strip().lower(): v[-1] for title, v in shares.items() if np.isfinite(v[-1])}
+    causes = ("load balance", "communication efficiency", "computation scalability")
+    if not (weakest := min((c for c in causes if c in last), key=last.__getitem__, default="")):
+        return ""
+    whole = next(iter(last))
+    return (
+        f"On {_ranks(ranks)}, {whole} is {last[whole]:.0f}%. "
+        f"Its weakest factor is {weakest}, at {last[weakest]:.0f}%."
+    )
 
 
 def _ranks(count: int) -> str:

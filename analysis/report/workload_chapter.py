@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
-from solvemeter.analysis.jobs.dataset import read_dataset, read_jobs
+from solvemeter.analysis.jobs.columns import Where, read_matching
+from solvemeter.analysis.jobs.dataset import read_dataset
 from solvemeter.analysis.jobs.schema import START, SUBMIT
 from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.analysis.report.drawing import histogram, logarithmic, new_figure
@@ -17,8 +18,8 @@ _PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year":
 _MOST_PERIODS = 400
 
 
-def workload_chapter(path: Path, zone: str) -> Chapter:
-    jobs = read_jobs([path], [SUBMIT, START, "user", "processors", "runtime_seconds"])
+def workload_chapter(path: Path, zone: str, where: Where) -> Chapter:
+    jobs = read_matching([path], [SUBMIT, START, "user", "processors", "runtime_seconds"], where)
     jobs = jobs.with_columns(submit=pl.coalesce(SUBMIT, START)).drop(SUBMIT)
     timed, sized = jobs.drop_nulls("submit"), jobs.drop_nulls(["processors", "runtime_seconds"])
     chapter = Chapter("Workload", [f"all {len(jobs):,} jobs count here, whatever their status"])

@@ -9,6 +9,8 @@ from solvemeter.harness.storage.result import SUCCEEDED
 from solvemeter.harness.storage.run_file import read_run
 
 SCRIPT, LOG, RESULT, SAMPLES = "job.sh", "output.log", "run.h5", "nodes.h5"
+#: Where the user's own command may have its `Session` write.
+SESSION = "session.h5"
 STARTED, ENDED, REQUEUED = "started", "ended", "requeued"
 
 #: These never had their chance, so the next `submit` tries them again unasked.

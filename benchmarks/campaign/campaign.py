@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from solvemeter.benchmarks.campaign.attempt import INTERRUPTED, SCRIPT, STARTED, Attempt
+from solvemeter.benchmarks.campaign.job import Job
 from solvemeter.benchmarks.campaign.journal import Busy, Journal
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.script import job_script
 from solvemeter.benchmarks.campaign.settings import read_settings
-from solvemeter.benchmarks.campaign.sweep import Job, plan_jobs
+from solvemeter.benchmarks.campaign.sweep import plan_jobs
 from solvemeter.errors import InputError
 
 _CANCEL_SECONDS = 300
@@ -19,8 +20,8 @@ _CANCEL_SECONDS = 300
 class Campaign:
     def __init__(self, path: Path) -> None:
         self.settings = read_settings(path)
-        self.jobs = plan_jobs(self.settings)
         self.journal = Journal(self.settings.folder)
+        self.jobs = plan_jobs(self.settings, self.journal.default_moment)
         self.scheduler = SCHEDULERS[self.settings.site.scheduler]
         self.cancel_request = self.settings.folder / "cancel"
         self._live: dict[str, str] = {}

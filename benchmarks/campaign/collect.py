@@ -1,5 +1,6 @@
 """One dataset from a campaign's folders."""
 
+from collections.abc import Iterator
 from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
+from solvemeter.analysis.jobs.nodes import node_frame
 from solvemeter.analysis.jobs.schema import Row, job_frame, with_columns_present
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.campaign.attempt import Attempt
@@ -17,6 +19,8 @@ from solvemeter.benchmarks.campaign.job_files import read_job_files
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.machine import usable_cores
+from solvemeter.harness.nodes.limits import is_as_asked
+from solvemeter.harness.storage.configuration import PowerLimits
 from solvemeter.harness.storage.hdf5 import Table, TableWriter
 from solvemeter.harness.storage.result import NOT_ENDED
 
@@ -52,17 +56,32 @@ def collect(campaign: Campaign, output: Path) -> None:
     ]
     readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
-        samples, rows = _Samples(file), list[Row]()
+        streams, rows, nodes = _Streams(file), list[Row](), list[Row]()
         contents = pool.imap(read_job_files, folders, chunksize=10)
-        for job, status, (row, sampled) in zip(campaign.jobs, statuses, contents, strict=True):
-            samples.add(len(rows), sampled)
+        for job, status, files in zip(campaign.jobs, statuses, contents, strict=True):
+            row = files.row
+            streams.add(len(rows), files.tables)
+            nodes += ({"job": len(rows)} | node for node in files.nodes)
             if status != "planned":
                 row |= _history(attempts[job.name], row_of_job)
             row |= {"source": "campaign", "status": status, **facts}
             # What the campaign left open, such as the block size, is what the run chose.
-            rows.append(row | {k: v for k, v in job.specification.items() if v is not None})
-        samples.flush()
+            asked = {key: value for key, value in job.specification.items() if value is not None}
+            # A node may not have kept to its limits, so these are as it read them back.
+            limits = {key: row[key] for key in PowerLimits.__struct_fields__ if key in row}
+            rows.append(row | asked | limits)
+        streams.flush()
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
+        dataset.tables["nodes"] = node_frame(nodes)
+        dataset.notes += _notes_on_limits(rows, campaign)
+
+
+def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:
+    for name in PowerLimits.__struct_fields__:
+        asked = (job.specification[name] for job in campaign.jobs)
+        pairs = [(row.get(name) or 0, a) for row, a in zip(rows, asked, strict=True) if a]
+        if missed := sum(not is_as_asked(*pair) for pair in pairs):
+            yield f"jobs whose {name} was read back as other than was asked: {missed:,}"
 
 
 def _history(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
@@ -102,23 +121,25 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
     return tables | {name: jobs.select(columns) for name, columns in blocks.items()}
 
 
-class _Samples:
-    """Streams each job's samples into the dataset. `job` is its row in the job table."""
+class _Streams:
+    """Streams the jobs' long tables into the dataset. `job` is a row of the job table."""
 
     def __init__(self, file: h5py.File) -> None:
-        self._writers = {name: TableWriter(file, name) for name in ("sensors", "samples")}
+        names = ("phases", "faults", "sensors", "samples")
+        self._writers = {name: TableWriter(file, name) for name in names}
         self._waiting: dict[str, list[Table]] = {name: [] for name in self._writers}
         self._sensor_count = self._waiting_samples = 0
 
     def add(self, job_row: int, tables: dict[str, Table]) -> None:
-        sensors, samples = tables.get("sensors", {}), tables.get("samples")
-        if not samples:
-            return
-        self._waiting["sensors"].append({"job": np.full(len(sensors["name"]), job_row)} | sensors)
-        samples["sensor"] += self._sensor_count
-        self._waiting["samples"].append(samples)
-        self._sensor_count += len(sensors["name"])
-        self._waiting_samples += len(samples["sensor"])
+        for name in ("phases", "faults", "sensors"):
+            if table := tables.get(name):
+                jobs = np.full(len(next(iter(table.values()))), job_row)
+                self._waiting[name].append({"job": jobs} | table)
+        if samples := tables.get("samples"):
+            samples["sensor"] += self._sensor_count
+            self._waiting["samples"].append(samples)
+            self._sensor_count += len(tables["sensors"]["name"])
+            self._waiting_samples += len(samples["sensor"])
         if len(self._waiting["samples"]) >= _BATCH_FILES or self._waiting_samples >= _BATCH_SAMPLES:
             self.flush()
 

@@ -1,41 +1,90 @@
-"""What one job's files say: the solver's results, with the whole job's time and energy."""
+"""What one job's files say: the program's results, with the whole job's time and energy."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from solvemeter.analysis.jobs.from_run import job_of_run, time_and_energy
+import numpy as np
+
+from solvemeter.analysis.jobs.from_run import JOB_TABLES, job_of_run, time_and_energy
+from solvemeter.analysis.jobs.nodes import NODE_TABLES, OF_THE_WHOLE_JOB, nodes_of_run
 from solvemeter.analysis.jobs.schema import Row
-from solvemeter.benchmarks.campaign.attempt import RESULT, SAMPLES
+from solvemeter.benchmarks.campaign.attempt import RESULT, SAMPLES, SESSION
 from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
+_OF_THE_PROGRAM = (*JOB_TABLES, *NODE_TABLES)
+_OF_THE_SAMPLERS = ("sensors", "samples", *NODE_TABLES)
 
-def read_job_files(folder: Path | None) -> tuple[Row, dict[str, Table]]:
-    """A row of the job table, and the tables of sensors and samples. Either may be empty."""
+
+@dataclass
+class JobFiles:
+    """A row of the job table, one for each node, and its long tables. Any may be empty."""
+
+    row: Row = field(default_factory=dict)
+    nodes: list[Row] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+
+
+def read_job_files(folder: Path | None) -> JobFiles:
     if folder is None:
-        return {}, {}
-    run, nodes = _read(folder / RESULT, "ranks"), _read(folder / SAMPLES, "sensors", "samples")
-    row = job_of_run(run, folder) if run else {}
-    if nodes is None:
-        return row, {}
+        return JobFiles()
+    run, sampled = (
+        _read(folder / RESULT, _OF_THE_PROGRAM),
+        _read(folder / SAMPLES, _OF_THE_SAMPLERS),
+    )
+    if run and run.kind in ("command", "traced"):  # The user's own, whose result has the samples.
+        sampled = _read(folder / RESULT, _OF_THE_SAMPLERS)
+        run = _read(folder / SESSION, _OF_THE_PROGRAM) or run
+    files, nodes = JobFiles(), {}
+    if run:
+        files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
+        files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
+    if sampled:
+        _cover_whole_job(files.row, run, sampled)
+        _cover_whole_job_on(nodes, sampled)
+        files.tables |= {name: sampled.tables[name] for name in ("sensors", "samples")}
+    files.nodes = list(nodes.values())
+    return files
+
+
+def _cover_whole_job(row: Row, run: RunFile | None, sampled: RunFile) -> None:
     # The run's own components cover less time than the samplers' total.
     for part in run.result.component_joules if run else ():
         del row[f"{part}_energy_joules"]
-    whole_job, watts_per_core = time_and_energy(nodes), nodes.result.estimate_watts_per_core
-    # The ranks know their CPU time even where the launcher hides it from the samplers.
-    if watts_per_core and row.get("cpu_seconds"):
-        whole_job["energy_joules"] = row["cpu_seconds"] * watts_per_core
-    if nodes.result.energy_complete is False:
-        row["notes"] = "; ".join(filter(None, [row.get("notes"), *nodes.result.notes]))
+    whole_job = time_and_energy(sampled)
+    if joules := _estimate_from_ranks(row, sampled):
+        whole_job["energy_joules"] = joules
+    if sampled.result.energy_complete is False:
+        row["notes"] = "; ".join(filter(None, [row.get("notes"), *sampled.result.notes]))
     elif run and run.result.energy_complete is False:  # The flag speaks for the whole job's here.
         row["solve_energy_joules"] = None
     if whole_job["node_shared"] is None:
         del whole_job["node_shared"]
-    return row | whole_job, nodes.tables
+    row |= whole_job
 
 
-def _read(path: Path, *tables: str) -> RunFile | None:
+def _cover_whole_job_on(nodes: dict[str, Row], sampled: RunFile) -> None:
+    for name, whole_job in nodes_of_run(sampled).items():
+        node = nodes.setdefault(name, whole_job)
+        node |= {column: whole_job.get(column) for column in OF_THE_WHOLE_JOB}
+        if not node["energy_measured"] and (joules := _estimate_from_ranks(node, sampled)):
+            node["energy_joules"] = joules
+
+
+def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
+    """The ranks know their CPU time even where the launcher hides it from the samplers."""
+    return (sampled.result.estimate_watts_per_core or 0) * (row.get("cpu_seconds") or 0) or None
+
+
+def _faults_of(run: RunFile) -> Table:
+    """A campaign may have jobs from before there were catch-ups."""
+    faults = run.tables["faults"]
+    return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
+
+
+def _read(path: Path, tables: tuple[str, ...]) -> RunFile | None:
     with suppress(HarnessError):
         return read_run(path, tables)
     return None

@@ -12,6 +12,7 @@ from typing import Any
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import make_folder, try_lock
+from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
 
 FORMAT_VERSION = 1
 
@@ -21,13 +22,18 @@ class Busy(InputError):
 
 
 class Journal:
-    """`attempts` has each job's latest. `scheduler` is that of the latest submission."""
+    """`attempts` has each job's latest. `scheduler` is that of the latest submission.
+
+    `default_moment` is the `fault_moment` of jobs that name none. It is fixed when a campaign
+    begins, since its jobs' names do not show it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._path = folder, folder / "journal.jsonl"
         self.attempts: dict[str, Attempt] = {}
         self.last_job: str | None = None
         self.scheduler: str | None = None
+        self.default_moment = SPREAD
         self._token = hashlib.sha256(os.fsencode(folder)).hexdigest()[:6]
         self._replay()
 
@@ -42,7 +48,8 @@ class Journal:
             with self._path.open("a") as self._file:
                 # A crash may have torn the last line.
                 self._file.write("\n" if self._file.tell() else "")
-                self._record(event="open", format_version=FORMAT_VERSION)
+                moment = self.default_moment
+                self._record(event="open", format_version=FORMAT_VERSION, fault_moment=moment)
                 yield
 
     def next_attempt(self, job_name: str) -> Attempt:
@@ -88,7 +95,9 @@ class Journal:
         job = event.get("job", "") if isinstance(event, dict) else ""
         if event["event"] == "open" and event["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self._path} is from a newer solvemeter; upgrade to use it")
-        if event["event"] == "submitting":
+        if event["event"] == "open":
+            self.default_moment = event.get("fault_moment", HALFWAY)
+        elif event["event"] == "submitting":
             folder, self.scheduler = self._folder_of(job, event["number"]), event["scheduler"]
             self.attempts.pop(job, None)  # So that the attempts stay in the order of submission.
             self.attempts[job] = Attempt(

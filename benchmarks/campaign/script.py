@@ -7,28 +7,42 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from solvemeter.benchmarks.campaign.attempt import ENDED, REQUEUED, RESULT, SAMPLES, STARTED
+from solvemeter.benchmarks.campaign import user_command
+from solvemeter.benchmarks.campaign.attempt import (
+    ENDED,
+    REQUEUED,
+    RESULT,
+    SAMPLES,
+    SESSION,
+    STARTED,
+)
+from solvemeter.benchmarks.campaign.job import Job
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.settings import Settings
-from solvemeter.benchmarks.campaign.site import Site
-from solvemeter.benchmarks.campaign.sweep import Job
+from solvemeter.harness.launch.launchers import THREAD_VARIABLES
+from solvemeter.harness.launch.openmpi import EXPORTED
 from solvemeter.harness.launch.processes import SOLVEMETER
-from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, RunConfig
+from solvemeter.harness.storage.configuration import (
+    COUNTER_OPTIONS,
+    PARAMETER,
+    VARIABLE,
+    PowerLimits,
+    RunConfig,
+)
 from solvemeter.harness.storage.settings import declarations
 
 
 def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
-    site, scheduler, nodes = settings.site, SCHEDULERS[settings.site.scheduler], job.nodes
-    measurement = asdict(settings.measurement)
-    of_nodes = _as_flags({k: v for k, v in measurement.items() if k not in COUNTER_OPTIONS})
-    del measurement["idle_seconds"]
-    commands = (
-        [*SOLVEMETER, "measure", "-o", SAMPLES, f"--nodes={nodes}", *of_nodes, "--"],
-        *_work(job, site, measurement, label),
-    )
-    directives = [*scheduler.directives(label, nodes, site), *site.directives]
+    site, scheduler = settings.site, SCHEDULERS[settings.site.scheduler]
+    directives = scheduler.directives(label, job.nodes, site)
+    if megahertz := job.specification["cpu_frequency_mhz"]:
+        directives += [line.format(round(megahertz * 1000)) for line in scheduler.SET_KILOHERTZ]
+    directives += site.directives
     directives += scheduler.SURVIVE_LOST_NODE if job.run.checkpoint_dir else ()
     launcher = os.environ.get("SOLVEMETER_MPIEXEC")
+    # The user's own command names its files as seen from the campaign's.
+    home = shlex.quote(str(settings.path.resolve().parent))
+    commands = [*_with_variables(job), *_work(job, settings, label, folder)]
     lines = [
         "#!/bin/bash",
         *(f"{scheduler.PREFIX} {line}" for line in directives),
@@ -41,7 +55,7 @@ def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
         "trap 'exit 143' TERM INT HUP USR2",
         *([f"export SOLVEMETER_MPIEXEC={shlex.quote(launcher)}"] if launcher else []),
         *site.setup,
-        'cd "$solvemeter_folder" || exit 2',
+        f"cd {home} || exit 2" if job.command else 'cd "$solvemeter_folder" || exit 2',
         " \\\n  ".join(map(shlex.join, commands)),
     ]
     if job.run.checkpoint_dir:
@@ -49,20 +63,47 @@ def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _work(job: Job, site: Site, measurement: dict[str, Any], label: str) -> list[list[str]]:
+def _with_variables(job: Job) -> list[list[str]]:
+    variables = job.settings_named(VARIABLE)
+    if job.command:
+        variables |= dict.fromkeys(THREAD_VARIABLES, job.run.threads)
+    removed = [f"-u{name}" for name, value in variables.items() if value is None]
+    assigned = [f"{name}={value}" for name, value in variables.items() if value is not None]
+    return [["env", *removed, *assigned, f"{EXPORTED}={' '.join(variables)}"]] if variables else []
+
+
+def _work(job: Job, settings: Settings, label: str, folder: Path) -> list[list[str]]:
     """The ranks are placed when the job runs, since only then are its hosts known."""
+    site, measurement = settings.site, asdict(settings.measurement)
     placing = {"placement": job.placement, "nodes": job.nodes}
     placing |= {
         name: getattr(site, name) for name in ("cores_per_node", "launcher", "launcher_options")
     }
+    launch = [*SOLVEMETER, "launch", f"--ranks={job.ranks}"]
+    launch += [*_as_flags(placing | {"threads": job.run.threads}), "--"]
+    if job.command:
+        values = {name: job.specification[name] for name in user_command.SETTINGS}
+        values |= job.settings_named(PARAMETER) | {"folder": folder, "output": folder / SESSION}
+        words = user_command.words_of(job.command, values, launch)
+        return [_recording(job, measurement, folder / RESULT), words]
+
+    sampling = _recording(job, measurement, Path(SAMPLES))
+    del measurement["idle_seconds"]
     if job.kernel:
-        launch = [*SOLVEMETER, "launch", f"--ranks={job.ranks}", *_as_flags(placing), "--"]
         flags = _as_flags({"size": job.run.size} | measurement)
-        return [launch, [*SOLVEMETER, "kernel", job.kernel, *flags, "-o", RESULT]]
-    settings = asdict(job.run) | measurement | placing
+        return [sampling, launch, [*SOLVEMETER, "kernel", job.kernel, *flags, "-o", RESULT]]
+    run = asdict(job.run) | measurement | placing
     if job.run.checkpoint_dir:
-        settings["checkpoint_dir"] = _own_checkpoints(job, label)
-    return [[*SOLVEMETER, "run", *_as_flags(settings), "-o", RESULT]]
+        run["checkpoint_dir"] = _own_checkpoints(job, label)
+    return [sampling, [*SOLVEMETER, "run", *_as_flags(run), "-o", RESULT]]
+
+
+def _recording(job: Job, measurement: dict[str, Any], output: Path) -> list[str]:
+    """`measure` or `trace`, up to the command that it runs."""
+    way = job.specification["recording"]
+    options = {k: v for k, v in measurement.items() if way == "trace" or k not in COUNTER_OPTIONS}
+    options |= {name: job.specification[name] for name in PowerLimits.__struct_fields__}
+    return [*SOLVEMETER, way, "-o", str(output), f"--nodes={job.nodes}", *_as_flags(options), "--"]
 
 
 def _own_checkpoints(job: Job, label: str) -> str:
@@ -73,7 +114,7 @@ def _as_flags(values: dict[str, Any]) -> list[str]:
     """The dimensions, and whatever else is not at its default."""
     flags = []
     for name, value in values.items():
-        declared = declarations(RunConfig)[name]
+        declared = declarations(RunConfig).get(name) or declarations(PowerLimits)[name]
         if value is None or (value == declared.default and not declared.dimension):
             continue
         if declared.flag and declared.flag.is_repeated:

@@ -12,8 +12,18 @@ from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.benchmarks.run.training_kernels import KERNELS
 from solvemeter.errors import HarnessError, InputError
-from solvemeter.harness.launch.launchers import LAUNCHERS
-from solvemeter.harness.storage.configuration import DIMENSIONS, Count, Line, MeasurementOptions
+from solvemeter.harness.faults.schedule import parse_fault
+from solvemeter.harness.launch.launchers import LAUNCHERS, THREAD_VARIABLES
+from solvemeter.harness.storage.configuration import (
+    DIMENSIONS,
+    PARAMETER,
+    SPREAD,
+    VARIABLE,
+    Count,
+    Line,
+    MeasurementOptions,
+    parse_grid,
+)
 from solvemeter.harness.storage.settings import checked, chosen, require_known, settings_from
 from solvemeter.solvers.methods import METHODS
 from solvemeter.text import read_text
@@ -23,6 +33,10 @@ Axes = dict[str, list[Any]]
 
 _KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
 _FAMILIES: dict[str, Any] = {"solver": METHODS, "kernel": KERNELS}
+#: Tables of the user's own dimensions, with how their names begin.
+_OWN_TABLES = {"parameters": PARAMETER, "environment": VARIABLE}
+_ALIASES = {"mtbf": "mtbf_seconds"}
+_AXIS_KEYS = (*DIMENSIONS, *_ALIASES, *_OWN_TABLES)
 
 
 @dataclass(frozen=True)
@@ -44,9 +58,7 @@ def read_settings(path: Path) -> Settings:
         given = tomllib.loads(read_text(path))
         require_known(given, _KEYS, str)
         dimensions = given.get("dimensions", {})
-        require_known(dimensions, [*DIMENSIONS, "repetitions"], "dimensions.{}".format)
-        if "size" not in dimensions:
-            raise HarnessError("dimensions.size is missing")
+        require_known(dimensions, [*_AXIS_KEYS, "repetitions"], "dimensions.{}".format)
         repetitions = checked("dimensions.repetitions", dimensions.pop("repetitions", 1), Count)
         folder = checked("directory", given.get("directory", f"{path.stem}.campaign"), Line)
         return Settings(
@@ -69,6 +81,10 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
     declared = DIMENSIONS[name]
     if name in _FAMILIES:
         return chosen(key, value, _FAMILIES[name])
+    if name == "fault_moment":
+        return _moment(key, value)
+    if name == "grid":
+        return None if str(value).lower() == "squarest" else parse_grid(str(value))
     if isinstance(declared.kind, StrType) and declared.dimension:
         return None if value == declared.dimension.unset else checked(key, value, Line)
     if isinstance(value, str) and declared.dimension and declared.dimension.unset:
@@ -78,13 +94,53 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
 
 
 def _axes(table: str, given: Any) -> Axes:
-    require_known(given, DIMENSIONS, f"{table}.{{}}".format)
-    for name in (name for name, values in given.items() if values == []):
-        raise HarnessError(f"{table}.{name} is empty; give it a value, or leave it out")
-    return {
-        name: [dimension_value(f"{table}.{name}", name, value) for value in _listed(values)]
-        for name, values in given.items()
-    }
+    require_known(given, _AXIS_KEYS, f"{table}.{{}}".format)
+    axes: Axes = {}
+    for word, values in given.items():
+        key, name = f"{table}.{word}", _ALIASES.get(word, word)
+        if word in _OWN_TABLES:
+            axes |= _own_axes(key, _OWN_TABLES[word], values)
+        else:
+            axes[name] = [dimension_value(key, name, value) for value in _values(key, values)]
+    return axes
+
+
+def _own_axes(table: str, prefix: str, given: Any) -> Axes:
+    if not isinstance(given, dict):
+        raise HarnessError(f"{table} must be a table of names and their values, not {given!r}")
+    axes: Axes = {}
+    for name, values in given.items():
+        key = f"{table}.{name}"
+        if not (name.isidentifier() and name.isascii()):
+            raise HarnessError(f"{key}: a name has only letters, digits and _, and no digit first")
+        if prefix == VARIABLE and name in THREAD_VARIABLES:
+            raise HarnessError(f"{key} is set from the dimension threads; sweep that")
+        axes[prefix + name] = [_own_value(key, prefix, each) for each in _values(key, values)]
+    return axes
+
+
+def _own_value(key: str, prefix: str, value: Any) -> Any:
+    """A variable is text, or None for one that `false` removes."""
+    if not isinstance(value, int | float):
+        return value if value == "" else checked(key, value, Line)
+    return value if prefix == PARAMETER else None if value is False else str(value).lower()
+
+
+def _moment(key: str, value: Any) -> str:
+    if (moment := str(value).lower()) == SPREAD:
+        return moment
+    try:
+        fault = parse_fault(f"0@{moment}")
+    except HarnessError:
+        forms = f'"{SPREAD}", a share of the steps from 0 to 1, or such as "step:12"'
+        raise HarnessError(f"{key} must be {forms}, not {value!r}") from None
+    return str(fault.when) if fault.unit == "fraction" else f"{fault.unit}:{fault.when}"
+
+
+def _values(key: str, values: Any) -> list[Any]:
+    if values == []:
+        raise HarnessError(f"{key} is empty; give it a value, or leave it out")
+    return _listed(values)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.job import Job
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
-from solvemeter.benchmarks.campaign.sweep import Job
 
 _LONGEST_BACKOFF_SECONDS = 300
 _CANCEL_POLL_SECONDS = 0.1

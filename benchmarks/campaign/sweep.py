@@ -1,71 +1,37 @@
 """The jobs of a campaign: every combination of its dimensions, less the exclusions."""
 
-import hashlib
-import json
 import math
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from solvemeter.benchmarks.campaign import user_command
+from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, faults_of, job_at
 from solvemeter.benchmarks.campaign.settings import Axes, Settings
-from solvemeter.benchmarks.campaign.site import Site
-from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import INPUT_ERRORS, InputError
-from solvemeter.harness.storage.configuration import DIMENSIONS, JobSettings, Policy, RunConfig
-from solvemeter.solvers.distribution.plan import choose_grid
-from solvemeter.solvers.methods import METHODS
+from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
 
 MOST_COMBINATIONS = 100_000
-# The dimensions of the first release, in their order of sweeping: repetitions are outermost, so
-# that a drift of the machine does not fall on one setting. Job names rest on this list.
-_ALWAYS_IN_NAMES = (
-    *("repetition", "size", "compute_ranks", "nodes", "precision", "placement", "condition"),
-    *("block", "tolerance", "faults", "checkpoint_every", "solver", "kernel"),
-)
-_OF_A_KERNEL = {"kernel", "size", "compute_ranks", "nodes", "placement"}
-_OF_THE_RUN = [name for name in DIMENSIONS if name not in JobSettings.__struct_fields__]
+_OF_ANY_JOB = {"size", "compute_ranks", "nodes", "placement", *PowerLimits.__struct_fields__}
+_APPLICABLE = {
+    "kernel": {"kernel", *_OF_ANY_JOB},
+    "command": {"command", "recording", "threads", *_OF_ANY_JOB},
+    "solver": DIMENSIONS.keys() - {"recording"},
+}
 
 
-@dataclass(frozen=True)
-class Job:
-    """`specification` is its row in the job table. With a `kernel`, it runs no solver."""
-
-    name: str
-    specification: dict[str, Any]
-    run: RunConfig
-    kernel: str | None
-    ranks: int
-    nodes: int
-    placement: Policy
-
-
-def plan_jobs(settings: Settings) -> list[Job]:
+def plan_jobs(settings: Settings, default_moment: str) -> list[Job]:
+    """`default_moment` is the campaign's own `fault_moment`, which its journal keeps."""
     given, path = settings.dimensions, settings.path
-    if "kernel" in given and (extra := given.keys() - _OF_A_KERNEL):
-        raise InputError(f"{path}: dimensions.{min(extra)} does not apply to a kernel")
-    combinations = settings.repetitions * math.prod(map(len, given.values()))
-    if combinations > MOST_COMBINATIONS:
-        raise InputError(
-            f"{path} sweeps {combinations:,} combinations, and the limit is "
-            f"{MOST_COMBINATIONS:,} jobs; split it into several campaigns"
-        )
-    axes: Axes = {name: [] for name in _ALWAYS_IN_NAMES}
-    axes |= {name: [declared.default] for name, declared in DIMENSIONS.items()}
-    axes |= {"compute_ranks": [settings.site.cores_per_node], **given}
-    axes["repetition"] = list(range(1, settings.repetitions + 1))
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    for key, listed in (pair for exclusion in settings.exclusions for pair in exclusion.items()):
-        if not any(_matches(point, {key: listed}) for point in points):
-            swept = ", ".join(_spelt(key, value) for value in axes[key])
-            raise InputError(f"{path}: exclude.{key} has none of the swept values: {swept}")
-
+    try:
+        _require_applicable(given)
+        points = _points(settings)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     jobs: dict[str, Job] = {}
     for point in points:
-        if any(_matches(point, exclusion) for exclusion in settings.exclusions):
-            continue
         try:
-            job = _job_at(point, settings.site)
+            job = job_at(point, settings.site, default_moment)
         except INPUT_ERRORS as error:
             varied = (f"{key} = {_spelt(key, point[key])}" for key in given if given[key][1:])
             place = ", ".join(varied) or "these dimensions"
@@ -76,68 +42,81 @@ def plan_jobs(settings: Settings) -> list[Job]:
     return list(jobs.values())
 
 
-def _spelt(key: str, value: Any) -> str:
-    dimension = DIMENSIONS[key].dimension
-    return dimension.unset if value is None and dimension else str(value)
-
-
-def _matches(point: dict[str, Any], exclusion: Axes) -> bool:
-    """As many faults as the tolerance match that word, and that number."""
-    return all(
-        point[key] in listed or (key == "faults" and _faults_of(point) in listed)
-        for key, listed in exclusion.items()
+def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
+    if not (doomed := [job for job in jobs if not job.can_recover]):
+        return None
+    first = doomed[0].specification
+    faults = "faults" if first["faults"] > first["tolerance"] else "random_faults"
+    return (
+        f"{len(doomed):,} of the {len(jobs):,} jobs cannot recover, having more faults than "
+        f"tolerance, such as {first['name']} with {faults} = {first[faults]} and tolerance = "
+        f"{first['tolerance']}"
     )
 
 
-def _faults_of(point: dict[str, Any]) -> int:
-    return point["tolerance"] if point["faults"] is None else point["faults"]
+def _require_applicable(given: Axes) -> None:
+    kind = next((kind for kind in ("kernel", "command") if kind in given), "solver")
+    parameters = [name.removeprefix(PARAMETER) for name in given if name.startswith(PARAMETER)]
+    for name in sorted(given.keys() - _APPLICABLE[kind]):
+        if not name.startswith((PARAMETER, VARIABLE)):
+            raise InputError(f"dimensions.{name} does not apply to a {kind}")
+    if "size" not in given and kind != "command":
+        raise InputError("dimensions.size is missing")
+    known = [name for name in user_command.SETTINGS if name != "size" or name in given]
+    used: set[str] = set()
+    for command in given.get("command", ()):
+        user_command.require_fields(command, known + parameters)
+        used |= user_command.fields_of(command)
+    for name in parameters:
+        if name in (*user_command.SETTINGS, *user_command.PATHS, user_command.LAUNCH):
+            raise InputError(f"{{{name}}} has a meaning already; rename that parameter")
+        if name not in used:
+            raise InputError(f"no command has {{{name}}}, so that parameter would have no effect")
 
 
-def _job_at(point: dict[str, Any], site: Site) -> Job:
-    method, grid = METHODS[point["solver"]], _grid(point["compute_ranks"])
-    spare_ranks = method.spare_ranks(grid, point["tolerance"])
-    ranks = point["compute_ranks"] + spare_ranks
-    fewest_nodes = 1 if site.oversubscribe else -(-ranks // site.cores_per_node)
-    nodes = point["nodes"] or fewest_nodes
-    if not fewest_nodes <= nodes <= (1 if site.is_local else ranks):
-        room = f"{nodes} nodes of {site.cores_per_node} cores"
-        raise InputError(f"{ranks} ranks cannot be placed on {room} here")
-    settings = point.copy()
-    settings.update(nodes=nodes, faults=_faults_of(point), spare_ranks=spare_ranks)
-    if not (point["checkpoint_dir"] or (method.keeps_snapshots and point["tolerance"])):
-        settings["checkpoint_every"] = None  # It takes none, so the intervals are one job.
-
-    # The first ranks are lost together, after half of the steps.
-    faults = (f"{','.join(map(str, range(settings['faults'])))}@0.5",) if settings["faults"] else ()
-    run = RunConfig(grid=grid, faults=faults, **{name: settings[name] for name in _OF_THE_RUN})
-    if point["kernel"]:
-        settings["solver"] = None
-    else:
-        _require_runnable(run)
-    name = _name_of(settings)
-    specification = {"name": name, "solver": settings["solver"], **settings, "ranks": ranks}
-    return Job(name, specification, run, point["kernel"], ranks, nodes, point["placement"])
+def _points(settings: Settings) -> list[Point]:
+    given = settings.dimensions
+    combinations = settings.repetitions * math.prod(map(len, given.values()))
+    if combinations > MOST_COMBINATIONS:
+        raise InputError(
+            f"it sweeps {combinations:,} combinations, and the limit is "
+            f"{MOST_COMBINATIONS:,} jobs; split it into several campaigns"
+        )
+    axes: Axes = {name: [] for name in ALWAYS_IN_NAMES}
+    axes |= {name: [declared.default] for name, declared in DIMENSIONS.items()} | given
+    axes["repetition"] = list(range(1, settings.repetitions + 1))
+    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    points = _with_ranks(points, settings.site.cores_per_node)
+    for key, listed in (pair for exclusion in settings.exclusions for pair in exclusion.items()):
+        if not any(_matches(point, {key: listed}) for point in points):
+            swept = ", ".join(dict.fromkeys(_spelt(key, point.get(key)) for point in points))
+            raise InputError(f"exclude.{key} has none of the swept values: {swept}")
+    return [p for p in points if not any(_matches(p, each) for each in settings.exclusions)]
 
 
-def _name_of(settings: dict[str, Any]) -> str:
-    """It depends on the settings alone, so a job keeps its results when the sweep is edited.
-
-    A dimension that came later counts only off its default, so that no job is renamed.
-    """
-    later = DIMENSIONS.keys() - _ALWAYS_IN_NAMES
-    named = {
-        key: value
-        for key, value in settings.items()
-        if value != (DIMENSIONS[key].default if key in later else None)
-    }
-    digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:10]
-    program = settings["solver"] or settings["kernel"]
-    return f"{program}-n{settings['size']}-p{settings['compute_ranks']}-{digest}"
+def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
+    """A grid goes only with its own number of ranks. With neither, the ranks fill a node."""
+    for point in points:
+        filling = math.prod(point["grid"] or [max(1, cores_per_node // point["threads"])])
+        point["compute_ranks"] = point["compute_ranks"] or filling
+    fitting = [p for p in points if not p["grid"] or math.prod(p["grid"]) == p["compute_ranks"]]
+    for key in ("grid", "compute_ranks"):
+        for value in {point[key] for point in points} - {point[key] for point in fitting}:
+            remedy = "make the grids and compute_ranks agree, or leave compute_ranks out"
+            raise InputError(f"{key} = {_spelt(key, value)} would get no job; {remedy}")
+    return fitting
 
 
-@cache
-def _require_runnable(run: RunConfig) -> None:
-    Problem.of(run)
+def _spelt(key: str, value: Any) -> str:
+    if isinstance(value, tuple):
+        return "{}x{}".format(*value)
+    dimension = DIMENSIONS[key].dimension if key in DIMENSIONS else None
+    return dimension.unset if value is None and dimension else str(value)
 
 
-_grid = cache(choose_grid)
+def _matches(point: Point, exclusion: Axes) -> bool:
+    """As many faults as the tolerance match that word, and that number."""
+    return all(
+        point.get(key, ...) in listed or (key == "faults" and faults_of(point) in listed)
+        for key, listed in exclusion.items()
+    )

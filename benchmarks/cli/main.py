@@ -31,13 +31,16 @@ _COMMANDS = {
     "export": "Write CSV, Parquet, Paraver, Perfetto, OTF2 or SWF.",
     "history": "Filter and sort jobs, with energy by component.",
     "report": "Write one self-contained HTML page.",
+    "table": "Give each configuration's median and interval.",
+    "diff": "Say what became slower or hungrier between two datasets.",
+    "advise": "Say which protection is cheapest at a rate of failures.",
     "train": "Fit and evaluate a model of jobs, or of bursts.",
     "predict": "Use a saved model.",
 }
-_INTERNAL_COMMANDS = ("rank", "agent", "launch")
+_INTERNAL_COMMANDS = ("rank", "agent", "launch", "restore")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
 _FIRST_RANK_SECONDS = 5
-_ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn xgboost"
+_ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn tabulate xgboost"
 
 
 class _LazyGroup(click.Group):

@@ -1,8 +1,7 @@
 """Options and value types that several commands share."""
 
-import re
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from functools import wraps
 from itertools import count
@@ -12,7 +11,9 @@ from typing import Any
 import click
 from msgspec import Struct, inspect
 
-from solvemeter.harness.storage.configuration import NodeChoice
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.storage.configuration import NodeChoice, PowerLimits, parse_grid
 from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
@@ -28,15 +29,46 @@ def output_option(help_text: str, required: bool = False) -> Decorator:
     return click.option("-o", "--output", type=PATH, required=required, help=help_text)
 
 
+def plot_option(subject: str) -> Decorator:
+    return click.option("--plot", type=PATH, metavar="FILE", help=f"{subject}: PNG or PDF.")
+
+
+def require_plot(plot: Path | None, force: bool, inputs: Sequence[Path]) -> None:
+    if plot and plot.suffix.lower() not in (".png", ".pdf"):
+        raise InputError("--plot needs a name that ends in .png or .pdf")
+    if plot:
+        require_output(plot, force, inputs)
+
+
+def number_between(least: float, most: float) -> Callable[[str], float]:
+    """Click's own range lets NaN through."""
+
+    def number(text: str) -> float:
+        if not least <= (value := float(text)) <= most:
+            raise ValueError(f"{text} is not from {least:g} to {most:g}")
+        return value
+
+    return number
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not COLUMN=VALUE")
+    return name.strip(), value.strip()
+
+
+where_option = click.option(
+    "--where",
+    type=_condition,
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="Only such jobs. Repeatable; values of one column are alternatives.",
+)
+
+
 def choice(*choices: str) -> "click.Choice[str]":
     return click.Choice(choices, case_sensitive=False)
-
-
-def grid(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×]\s*(\d{1,9})\s*", text.lower())
-    if not match:
-        raise ValueError(f"{text!r} is not a grid; write PxQ, such as 2x3")
-    return int(match[1]), int(match[2])
 
 
 def size_or_share(text: str) -> int | float:
@@ -67,27 +99,22 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _with_node_choice(command: Command) -> Command:
-    @wraps(command)
-    def gathered(nodes: int | None, node_launcher: list[str] | None, **values: Any) -> Any:
-        return command(nodes=NodeChoice(nodes, node_launcher or ()), **values)
-
-    return gathered
-
-
-#: Of the commands that run one of the user's. They get a `NodeChoice`, as `nodes`.
-command_options = stacked(
-    click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]"),
+#: The command gets the fields of a `Tariff`.
+tariff_options = stacked(
     click.option(
-        "--node-launcher",
-        type=shlex.split,
-        metavar="COMMAND",
-        help="Starts one process on each node.  [default: srun or mpiexec]",
+        "--carbon-intensity",
+        "carbon_grams_per_kwh",
+        type=number_between(0, 1e6),
+        metavar="GRAMS",
+        help="Of CO₂ for a kWh.",
     ),
-    force_option,
-    json_option,
-    click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
-    _with_node_choice,
+    click.option(
+        "--price",
+        "price_per_kwh",
+        type=number_between(0, 1e9),
+        metavar="AMOUNT",
+        help="Of a kWh, in any currency.",
+    ),
 )
 
 
@@ -98,8 +125,10 @@ def click_type(declared: Declaration) -> Any:
     return _PARSERS[type(kind)]
 
 
-def flags_of(record: type[Struct], without: Collection[str] = (), **parsers: Any) -> Decorator:
-    """An option for each field that has a `Flag`. The command gets one record, as `settings`."""
+def flags_of(
+    record: type[Struct], without: Collection[str] = (), argument: str = "settings", **parsers: Any
+) -> Decorator:
+    """An option for each field that has a `Flag`. The command gets one record, as `argument`."""
     declared = {n: d for n, d in declarations(record).items() if d.flag and n not in without}
 
     def option(name: str, field: Declaration) -> Decorator:
@@ -119,7 +148,7 @@ def flags_of(record: type[Struct], without: Collection[str] = (), **parsers: Any
             if isinstance(given.get("size"), float):
                 given["memory_share"] = given.pop("size")
             settings = settings_from(record, given, lambda n: declarations(record)[n].flags[0])
-            return command(settings=settings, **values)
+            return command(**{argument: settings}, **values)
 
         return with_record
 
@@ -131,5 +160,31 @@ def flags_of(record: type[Struct], without: Collection[str] = (), **parsers: Any
 
 _PARSERS: dict[type, Any] = {
     **{inspect.StrType: str, inspect.IntType: int, inspect.FloatType: float},
-    **{inspect.TupleType: grid, inspect.VarTupleType: names},
+    **{inspect.TupleType: parse_grid, inspect.VarTupleType: names},
 }
+
+
+def _with_node_choice(command: Command) -> Command:
+    @wraps(command)
+    def gathered(nodes: int | None, node_launcher: list[str] | None, **values: Any) -> Any:
+        choice = NodeChoice(nodes, node_launcher or (), values.pop("limits"))
+        return command(nodes=choice, **values)
+
+    return gathered
+
+
+#: Of the commands that run one of the user's. They get a `NodeChoice`, as `nodes`.
+command_options = stacked(
+    click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]"),
+    click.option(
+        "--node-launcher",
+        type=shlex.split,
+        metavar="COMMAND",
+        help="Starts one process on each node.  [default: srun or mpiexec]",
+    ),
+    flags_of(PowerLimits, argument="limits"),
+    force_option,
+    json_option,
+    click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
+    _with_node_choice,
+)

@@ -8,8 +8,8 @@ import click
 from mpi4py import MPI
 
 from solvemeter.analysis.burst_totals import part_totals
+from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.peers.pairing import median_with_interval
 from solvemeter.harness.recording.session import Session
 from solvemeter.harness.storage.rows import RankPhaseRow
 from solvemeter.harness.storage.run_file import read_run

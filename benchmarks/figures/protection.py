@@ -11,8 +11,8 @@ from itertools import product
 
 import click
 
+from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.benchmarks.peers.pairing import median_with_interval
 from solvemeter.harness.storage.rows import FaultRow, PhaseRow, RankPhaseRow, RankRow
 from solvemeter.harness.storage.run_file import RunFile
 

@@ -13,9 +13,9 @@ from typing import cast
 import click
 
 from solvemeter.analysis.burst_totals import call_totals
+from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.spread import with_range
-from solvemeter.benchmarks.peers.pairing import median_with_interval
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher

@@ -18,10 +18,10 @@ from solvemeter.benchmarks.peers.pairing import Ratio, paired_ratio
 from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
+from solvemeter.harness.efficiency import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
-from solvemeter.solvers.distribution.plan import nominal_flops
 from solvemeter.solvers.methods import METHODS
 
 GEMM = "gemm"

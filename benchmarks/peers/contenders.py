@@ -15,6 +15,7 @@ from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
+from solvemeter.harness.efficiency import nominal_flops
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
@@ -22,7 +23,6 @@ from solvemeter.harness.storage.configuration import Precision, RunConfig
 from solvemeter.harness.storage.result import SOLVING_PHASES
 from solvemeter.harness.storage.rows import RankPhaseRow
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.solvers.distribution.plan import nominal_flops
 
 _HPL_RESULT = re.compile(
     r"(?ms)^W[RC](\d)(\d)([LCR])\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+)"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.errors import SingularMatrixError
-from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.efficiency import nominal_flops, pop_efficiencies
 from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.faults.injection import FaultLog, Loss
@@ -24,7 +24,7 @@ from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.result import SOLVING_PHASES, SolveResult
 from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
 from solvemeter.kernels.products import choose_gemm
-from solvemeter.solvers.distribution.plan import Plan, nominal_flops
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.solution import Solution, Verification
 
 if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.

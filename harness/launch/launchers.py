@@ -30,9 +30,10 @@ LAUNCHERS = {
     "pals": pals.options,
     "srun": srun.options,
 }
+THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 _MAKES_BY_VERSION = {"open-mpi": "openmpi", "Intel(R) MPI": "intel", "HYDRA": "mpich"}
 _MAKES_BY_VENDOR = {library.OPEN_MPI: "openmpi", "Intel MPI": "intel"}
-_REPEATABLE_OPTIONS = ("mca", "genv", "with-ft")
+_REPEATABLE_OPTIONS = ("mca", "genv", "with-ft", "x")
 _VERSION_SECONDS = 10
 _HOSTS_ASKED_AT_ONCE = 32
 
@@ -75,7 +76,7 @@ class Launcher:
         given = set(map(_option_name, program[1:])).difference(_REPEATABLE_OPTIONS)
         ours = (words for words in LAUNCHERS[self.make](job) if _option_name(words[0]) not in given)
         environment: dict[str, str | None] = dict.fromkeys(inherited_rank_variables())
-        environment |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(job.threads))
+        environment |= dict.fromkeys(THREAD_VARIABLES, str(job.threads))
         if "SLURM_JOB_ID" in os.environ:
             # mpiexec's own srun would wait for the CPUs of a shell's step, or of a lost node's.
             environment["SLURM_OVERLAP"] = "1"

@@ -6,6 +6,8 @@ import re
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.placement import Placement
 
+#: A variable that names others, which the ranks on every host are to get.
+EXPORTED = "SOLVEMETER_EXPORT"
 # Without the second option, MPI_Finalize sometimes hangs after a death.
 ULFM_OPTIONS = ("--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1")
 # Under ULFM, mpiexec tells of a death only in the log of its states.
@@ -25,6 +27,8 @@ def options(job: Placement) -> list[list[str]]:
         words.append(["--mca", "btl_tcp_if_include", "lo"])  # Spawned ranks talk over TCP.
     if job.threads_per_core > 1:
         words.append(["--mca", "mpi_yield_when_idle", "1"])
+    # Unlike the other launchers, it leaves the environment behind when it goes to another host.
+    words += (["-x", name] for name in os.environ.get(EXPORTED, "").split() if name in os.environ)
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
 

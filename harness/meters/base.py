@@ -11,7 +11,7 @@ from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
 UNITS = {
     "energy": "J",
@@ -19,6 +19,8 @@ UNITS = {
     "temperature": "degC",
     "fan": "rpm",
     "utilisation": "%",
+    "frequency limit": "MHz",
+    "power limit": "W",
     "epoch": "1",  # While it stays the same, the meter's counters have not restarted.
 }
 _COMMAND_TIMEOUT_SECONDS = 10
@@ -55,10 +57,13 @@ class Search:
 
     options: MeasurementOptions
     gpus: str | None = None
+    limits: PowerLimits = NO_LIMITS
 
     @classmethod
-    def of_this_process(cls, options: MeasurementOptions) -> "Search":
-        return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    def of_this_process(
+        cls, options: MeasurementOptions, limits: PowerLimits = NO_LIMITS
+    ) -> "Search":
+        return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits)
 
 
 def read_number(path: Path, scale: float = 1.0) -> float:

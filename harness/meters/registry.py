@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from solvemeter.harness.meters import cray, hwmon, ipmi, load, nvml, rapl, rapl_perf, site
+from solvemeter.harness.meters import cray, hwmon, ipmi, limits, load, nvml, rapl, rapl_perf, site
 from solvemeter.harness.meters.base import Meter, Search
+from solvemeter.harness.storage.configuration import NO_LIMITS
 
 Discovery = Callable[[Search], Meter]
 
@@ -23,4 +24,5 @@ def chosen_meters(search: Search) -> dict[str, Discovery]:
     names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
     if search.options.meter_command:
         names.append("site")
-    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS
+    reading_back = {} if search.limits == NO_LIMITS else {limits.NAME: limits.discover}
+    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | reading_back

@@ -22,25 +22,27 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.nodes.limits import RESTORE_COMMAND, holding
 from solvemeter.harness.nodes.node_run import SampledNode
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
-_PREFIX = "@agent "
+_PREFIX, REFUSAL = "@agent ", "@refusal "
 _HEARTBEAT_SECONDS = 0.05
-_START_SECONDS, _LAST_SAMPLE_SECONDS, _ANSWER_SECONDS = 120, 4, 10
+_START_SECONDS, _LAST_SAMPLE_SECONDS, _ANSWER_SECONDS, _RESTORE_SECONDS = 120, 4, 10, 30
 
 
-def run_agent(options: MeasurementOptions) -> None:
+def run_agent(options: MeasurementOptions, limits: PowerLimits) -> None:
     """Print this node's samples and clock, until ended or no longer heard."""
     identity = node_name(), os.getpid(), psutil.cpu_count()
 
     def emit(line: str | None) -> None:
         os.write(1, f"{_PREFIX}{json.dumps([*identity, time.monotonic_ns(), line])}\n".encode())
 
-    Sampler(Search.of_this_process(options), emit)
-    while True:
-        emit(None)
-        time.sleep(_HEARTBEAT_SECONDS)
+    with holding(limits):
+        Sampler(Search.of_this_process(options, limits), emit)
+        while True:
+            emit(None)
+            time.sleep(_HEARTBEAT_SECONDS)
 
 
 class Agents:
@@ -52,13 +54,16 @@ class Agents:
         self._lags_ns: dict[str, int] = {}
         self._sampling: set[str] = set()
         self._other_output: deque[str] = deque(maxlen=5)
+        self._refusal = ""
         self._lock = threading.Lock()
         self.has_begun = self.has_finished = False
 
     def await_nodes(self, count: int, listener: threading.Thread) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while len(self._sampling) < count:
-            if time.monotonic() > deadline or not listener.is_alive():
+            if time.monotonic() > deadline or not listener.is_alive() or self._refusal:
+                if self._refusal:
+                    raise InputError(self._refusal)
                 output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
                     f"only {len(self._sampling)} of {count} nodes could be sampled{output_end}; "
@@ -91,6 +96,7 @@ class Agents:
                 name, pid, cpus, sent_ns, line = json.loads(text.partition(_PREFIX)[2])
             except ValueError:
                 self._other_output.append(text.strip())
+                self._refusal = self._refusal or text.partition(REFUSAL)[2].strip()
                 continue
             with self._lock:
                 if self.has_finished or self._pids.setdefault(name, pid) != pid:
@@ -113,16 +119,16 @@ class Agents:
 
 @contextmanager
 def sampling_by_command(
-    node_launcher: Sequence[str], count: int, options: MeasurementOptions
+    node_launcher: Sequence[str], count: int, options: MeasurementOptions, limits: PowerLimits
 ) -> Iterator[Agents]:
     """`node_launcher` starts its arguments once on each of `count` nodes."""
-    with _sampling(iter([Launch(list(node_launcher), {})]), count, options) as agents:
+    with _sampling(iter([Launch(list(node_launcher), {})]), count, options, limits) as agents:
         yield agents
 
 
 @contextmanager
 def sampling_hosts(
-    launcher: Launcher, job: Placement, options: MeasurementOptions
+    launcher: Launcher, job: Placement, options: MeasurementOptions, limits: PowerLimits
 ) -> Iterator[Agents]:
     """An mpiexec ends every agent when it loses a host, so they start again on the others."""
 
@@ -132,19 +138,24 @@ def sampling_hosts(
         if 0 < len(living) < len(job.hosts):
             yield from launches(Placement(len(living), "agents", living))
 
-    with _sampling(launches(job), job.ranks, options) as agents:
+    with _sampling(launches(job), job.ranks, options, limits) as agents:
         yield agents
 
 
 @contextmanager
 def _sampling(
-    launches: Iterator[Launch], count: int, options: MeasurementOptions
+    launches: Iterator[Launch], count: int, options: MeasurementOptions, limits: PowerLimits
 ) -> Iterator[Agents]:
-    agent, agents = [*processes.SOLVEMETER, "agent", json.dumps(asdict(options))], Agents()
+    agent = [*processes.SOLVEMETER, "agent", json.dumps([asdict(options), asdict(limits)])]
+    agents = Agents()
     with ExitStack() as running:
 
         def start(launch: Launch) -> "SimpleQueue[str | None]":
             command, environment = [*launch.command, *agent], launch.environment
+            if limits != NO_LIMITS:
+                # srun kills its tasks outright, and with them whatever they would have restored.
+                restore = [*launch.command, *RESTORE_COMMAND]
+                running.callback(processes.output_of, restore, environment, _RESTORE_SECONDS)
             stream = processes.streaming(command, environment, start_new_session=True)
             return running.enter_context(stream)[1]
 

@@ -23,8 +23,14 @@ from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.agents import sampling_by_command, sampling_hosts
 from solvemeter.harness.nodes.coverage import Coverage, cover
+from solvemeter.harness.nodes.limits import holding, with_limits_as_read
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.configuration import CommandConfig, MeasurementOptions, NodeChoice
+from solvemeter.harness.storage.configuration import (
+    NO_LIMITS,
+    CommandConfig,
+    MeasurementOptions,
+    NodeChoice,
+)
 from solvemeter.harness.storage.result import CommandResult
 
 _Finish = Callable[[int], list[SampledNode]]
@@ -67,13 +73,13 @@ def run_sampled(
     coverage = cover(command, nodes.count)
     with ExitStack() as sampling:
         try:
-            finish = sampling.enter_context(_sampling(options, coverage, nodes.launcher))
+            finish = sampling.enter_context(_sampling(options, coverage, nodes))
         except InputError as error:
-            if nodes.launcher or not coverage.mpiexec:
+            if nodes.launcher or not coverage.mpiexec or nodes.limits != NO_LIMITS:
                 raise
             # Hosts that run the command need not have this Python.
             coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
-            finish = sampling.enter_context(_sampling(options, coverage, ()))
+            finish = sampling.enter_context(_sampling(options, coverage, nodes))
         origin_ns, timeline = time.monotonic_ns(), Timeline(time.time())
 
         def now_seconds() -> float:
@@ -98,30 +104,33 @@ def run_sampled(
         cpu_seconds=cpu_seconds,
         notes=coverage.notes,
     )
+    result = with_limits_as_read(result, nodes.limits, sampled)
     return SampledRun(timeline, sampled, result)
 
 
 @contextmanager
 def _sampling(
-    options: MeasurementOptions, coverage: Coverage, node_launcher: Sequence[str]
+    options: MeasurementOptions, coverage: Coverage, nodes: NodeChoice
 ) -> Iterator[_Finish]:
-    if node_launcher:
-        with sampling_by_command(node_launcher, coverage.count, options) as agents:
+    limits = nodes.limits
+    if nodes.launcher:
+        with sampling_by_command(nodes.launcher, coverage.count, options, limits) as agents:
             yield agents.finish
         return
     if not coverage.is_local:
-        with sampling_hosts(coverage.launcher(), coverage.placement(), options) as agents:
+        with sampling_hosts(coverage.launcher(), coverage.placement(), options, limits) as agents:
             yield agents.finish
         return
-    node = SampledNode(node_name(), psutil.cpu_count() or 1)
-    sampler = Sampler(Search.of_this_process(options), node.samples.add)
+    with holding(limits):
+        node = SampledNode(node_name(), psutil.cpu_count() or 1)
+        sampler = Sampler(Search.of_this_process(options, limits), node.samples.add)
 
-    def finish(origin_ns: int) -> list[SampledNode]:
-        sampler.stop()
-        node.samples.origin_ns = origin_ns
-        return [node]
+        def finish(origin_ns: int) -> list[SampledNode]:
+            sampler.stop()
+            node.samples.origin_ns = origin_ns
+            return [node]
 
-    yield finish
+        yield finish
 
 
 def _run(

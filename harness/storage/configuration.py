@@ -1,5 +1,6 @@
 """What was asked of a run, declared once. Flags, campaigns, files and the job table follow it."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -25,6 +26,13 @@ Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of e
 Precision = Literal["single", "double", "mixed"]
 Policy = Literal["fill", "span"]
 LauncherMake = Literal["openmpi", "mpich", "intel", "pals", "srun"]
+
+
+def parse_grid(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×]\s*(\d{1,9})\s*", text.lower())
+    if not match:
+        raise HarnessError(f"{text!r} is not a grid; write PxQ, such as 2x3")
+    return int(match[1]), int(match[2])
 
 
 class MeasurementOptions(Struct, frozen=True, kw_only=True):
@@ -73,9 +81,11 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
 
     solver: Annotated[str, Flag(), Dimension()] = "lu"
     precision: Annotated[Precision, Flag(), Dimension()] = "double"
-    grid: Annotated[tuple[int, int] | None, Flag("Compute ranks; spares follow.", "PxQ")] = None
+    grid: Annotated[
+        tuple[int, int] | None, Flag("Compute ranks; spares follow.", "PxQ"), Dimension("squarest")
+    ] = None
     block: Annotated[Count | None, Flag("[default: by size]", "NB"), Dimension("auto")] = None
-    threads: Annotated[int, between(1, 1024), Flag("BLAS threads on each rank.")] = 1
+    threads: Annotated[int, between(1, 1024), Flag("BLAS threads on each rank."), Dimension()] = 1
 
     size: Annotated[
         Count | None,
@@ -103,9 +113,11 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
             True,
         ),
     ] = ()
-    random_faults: Annotated[int, Flag("Losses of one rank each.", "COUNT")] = 0
+    random_faults: Annotated[int, Flag("Losses of one rank each.", "COUNT"), Dimension()] = 0
     fault_seed: Annotated[int, Flag("Of the random faults.")] = 0
-    fault_mode: Annotated[Literal["wipe", "kill"], Flag("Simulated, or by SIGKILL.")] = "wipe"
+    fault_mode: Annotated[
+        Literal["wipe", "kill"], Flag("Simulated, or by SIGKILL."), Dimension()
+    ] = "wipe"
     recovery_timeout_seconds: Annotated[
         Positive, Flag("For noticing silence, and regrouping.", "SECONDS", "--recovery-timeout")
     ] = 20.0
@@ -115,6 +127,7 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     mtbf_seconds: Annotated[
         Positive | None,
         Flag("Mean time between failures, for Daly's interval.", "SECONDS", "--mtbf"),
+        Dimension("none"),
     ] = None
     checkpoint_dir: Annotated[
         str | None,
@@ -133,16 +146,41 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         return self.fault_mode == "kill"
 
 
-class JobSettings(Struct, frozen=True):
+class PowerLimits(Struct, frozen=True):
+    """What a command's nodes are held to. None leaves a node as it is."""
+
+    cpu_frequency_mhz: Annotated[
+        Annotated[float, between(100.0, 20_000)] | None,
+        Flag("Hold every CPU at this.", "MHZ", "--cpu-frequency"),
+        Dimension("default"),
+    ] = None
+    power_cap_watts: Annotated[
+        Annotated[float, between(1.0, 10_000)] | None,
+        Flag("Cap each CPU package.", "WATTS", "--power-cap"),
+        Dimension("default"),
+    ] = None
+
+
+NO_LIMITS = PowerLimits()
+
+
+class JobSettings(PowerLimits, frozen=True):
     """What a campaign decides for a job, beside the dimensions of `RunConfig`."""
 
     kernel: Annotated[str | None, Dimension()] = None
     compute_ranks: Annotated[Annotated[int, between(1, 10**6)] | None, Dimension()] = None
     nodes: Annotated[Count | None, Dimension("fewest")] = None
     faults: Annotated[Annotated[int, between(0, 10**4)] | None, Dimension("tolerance")] = 0
+    fault_moment: Annotated[str | None, Dimension()] = None
     placement: Annotated[Policy, Dimension()] = "fill"
+    command: Annotated[str | None, Dimension()] = None
+    recording: Annotated[Literal["measure", "trace"], Dimension()] = "measure"
 
 
+#: The `fault_moment` that differs from one repetition to the next, and that of older campaigns.
+SPREAD, HALFWAY = "spread", "0.5"
+#: These begin the names of the user's own dimensions and columns.
+PARAMETER, VARIABLE = "parameter_", "env_"
 #: What a campaign can vary, and so all that is known of a job before it runs.
 DIMENSIONS = {
     name: declaration
@@ -153,10 +191,11 @@ DIMENSIONS = {
 
 
 class NodeChoice(Struct, frozen=True):
-    """The user's own count of nodes, and command that starts a process on each."""
+    """The user's own count of nodes, command that starts a process on each, and their limits."""
 
     count: int | None = None
     launcher: Sequence[str] = ()
+    limits: PowerLimits = NO_LIMITS
 
 
 class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):

@@ -51,12 +51,14 @@ class Energy(Struct, frozen=True, kw_only=True):
 
 
 class Result(Energy, frozen=True, kw_only=True):
-    """What every kind of run has."""
+    """What every kind of run has. A frequency or cap that was asked for is given as read back."""
 
     status: str
     error: str | None = None
     seconds: float | None = None
     cpu_seconds: float | None = None
+    cpu_frequency_mhz: float | None = None
+    power_cap_watts: float | None = None
     notes: tuple[str, ...] = ()
 
 

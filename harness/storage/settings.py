@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, inspect
 from solvemeter.errors import HarnessError
 
 Settings = TypeVar("Settings", bound=Struct)
+_LEAST_LIKENESS = 0.75  # Two swapped letters in four.
 
 
 def between(least: float, most: float) -> Meta:
@@ -80,7 +81,7 @@ def require_known(given: Any, known: Collection[str], key_of: Callable[[str], st
     if not isinstance(given, Mapping):
         raise HarnessError(f"{key_of('').rstrip('.')} must be a table, not {given!r}")
     for name in given.keys() - known:
-        raise HarnessError(f"there is no key {key_of(name)}; {_suggestion(name, known)}")
+        raise HarnessError(f"there is no key {key_of(name)}; {suggestion(name, known)}")
 
 
 def checked(key: str, value: Any, annotation: Any) -> Any:
@@ -99,13 +100,20 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
 
 def chosen(key: str, value: Any, choices: Collection[str]) -> str:
     if str(value).lower() not in choices:
-        raise HarnessError(f"{key} cannot be {value!r}; {_suggestion(str(value), choices)}")
+        raise HarnessError(f"{key} cannot be {value!r}; {suggestion(str(value), choices)}")
     return str(value).lower()
 
 
-def _suggestion(word: str, valid: Collection[str]) -> str:
-    nearest = difflib.get_close_matches(word.lower(), valid, 1, 0.4)
-    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(valid)}"
+def suggestion(word: str, valid: Collection[str]) -> str:
+    """The valid word that this one is a slip for, or else all of them.
+
+    >>> suggestion("sizes", ["size", "solver"]), suggestion("colour", ["size", "solver"])
+    ('did you mean size?', 'choose from size, solver')
+    """
+    by_lower_case = {each.lower(): each for each in valid}
+    for nearest in difflib.get_close_matches(word.lower(), by_lower_case, 1, _LEAST_LIKENESS):
+        return f"did you mean {by_lower_case[nearest]}?"
+    return f"choose from {', '.join(valid)}"
 
 
 def _described(kind: inspect.Type) -> tuple[inspect.Type, str | None]:

@@ -192,8 +192,3 @@ def require_count(what: str, value: int) -> None:
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         allowed = f"a whole number from {least} to {most:,}"
         raise InputError(f"the {what} must be {allowed}, not {value!r}")
-
-
-def nominal_flops(size: int) -> float:
-    """HPL's operation count, used for every solver so that their rates compare."""
-    return 2 * size**3 / 3 + 3 * size**2 / 2

@@ -1,20 +1,21 @@
 """When the next checkpoint is due. No MPI."""
 
-import math
+from typing import Any
+
+import numpy as np
 
 from solvemeter.solvers.distribution.plan import Plan
 
 
-def daly_interval_seconds(checkpoint_seconds: float, mtbf_seconds: float) -> float:
-    """The work between checkpoints that minimises the expected run time.
+def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
+    """The work between checkpoints that minimises the expected run time. Arrays will do.
 
     Daly's higher-order form of Young's √(2δM): doi:10.1016/j.future.2004.11.016.
     """
-    if checkpoint_seconds >= 2 * mtbf_seconds:
-        return mtbf_seconds
     ratio = checkpoint_seconds / (2 * mtbf_seconds)
-    young = math.sqrt(2 * checkpoint_seconds * mtbf_seconds)
-    return young * (1 + math.sqrt(ratio) / 3 + ratio / 9) - checkpoint_seconds
+    young = np.sqrt(2 * checkpoint_seconds * mtbf_seconds)
+    daly = young * (1 + np.sqrt(ratio) / 3 + ratio / 9) - checkpoint_seconds
+    return np.where(ratio < 1, daly, mtbf_seconds)[()]
 
 
 def first_checkpoint_step(plan: Plan, step: int) -> int:

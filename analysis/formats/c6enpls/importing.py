@@ -28,6 +28,9 @@ _COUNTS = {
     "repetition": "repetition",
     "error_code": "exit_code",
 }
+#: Only the statistics table has a use for these, so a file may lack them.
+_OPTIONAL = {"nxsock": "ranks_per_socket", "spk_checkpoint_iteration": "checkpoint_iteration"}
+_COUNTS |= _OPTIONAL
 _CHOICES = {
     "algorithm": {"imeco": "ime", "spk": "scalapack"},
     "precision": {"single": "single", "double": "double"},
@@ -103,7 +106,8 @@ def _table(folder: Path, stem: str) -> Path:
 def _read_table(
     path: Path, texts: Sequence[str], numbers: Sequence[str], reading: Reading
 ) -> pl.DataFrame:
-    table = require_jobs([*read_headed(path, ["jobid", *texts], numbers, reading)], [path], "jobs")
+    blocks = read_headed(path, ["jobid", *texts], numbers, reading, _OPTIONAL)
+    table = require_jobs([*blocks], [path], "jobs")
     table = table.with_columns(job_id=pl.col("jobid").str.replace(r"\.0*$", ""))
     is_number = pl.col("job_id").str.contains(r"^\d+$").fill_null(False)
     is_bad = ~pl.col("job_id").is_first_distinct() | ~is_number

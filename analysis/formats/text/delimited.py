@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -88,25 +88,35 @@ def with_numbers(
 
 
 def read_headed(
-    path: Path, texts: Sequence[str], numbers: Sequence[str], reading: Reading
+    path: Path,
+    texts: Sequence[str],
+    numbers: Sequence[str],
+    reading: Reading,
+    optional: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
     """The named columns of a table with a header, which titles may precede."""
-    names, separator = list[str](), ""
+    names, separator, wanted = list[str](), "", [*texts, *numbers]
     for lines in line_blocks(path):
         if not names:
-            names, separator, titles = _find_header(lines["text"], [*texts, *numbers], path)
+            names, separator, titles = _find_header(lines["text"], wanted, optional, path)
             lines = lines.slice(titles)
         frame = split_lines(lines, names, separator, path, reading)
+        frame = frame.with_columns(
+            pl.lit(None, pl.String).alias(n) for n in wanted if n not in names
+        )
         yield with_numbers(frame, numbers, path, reading, separator)
 
 
-def _find_header(lines: pl.Series, wanted: list[str], path: Path) -> tuple[list[str], str, int]:
+def _find_header(
+    lines: pl.Series, wanted: list[str], optional: Collection[str], path: Path
+) -> tuple[list[str], str, int]:
     """The names, with blanks for the unwanted; the separator; and the lines up to the header."""
     for count, line in enumerate(lines.head(MOST_TITLE_LINES), 1):
         separator = likeliest_separator(line)
         header = [name.lower() for name in fields_of(line.removesuffix(separator), separator)]
         if set(wanted) & set(header) and len(header) > 2:
-            for name in (name for name in wanted if header.count(name) != 1):
+            expected = [name for name in wanted if name in header or name not in optional]
+            for name in (name for name in expected if header.count(name) != 1):
                 problem = "two columns named" if name in header else "no column"
                 raise InputError(f"{path} has {problem} {name}")
             return [name if name in wanted else "" for name in header], separator, count

@@ -32,6 +32,8 @@ class Scheduler(Protocol):
     LONGEST_POLL_SECONDS: float
     #: Directives that keep a job alive when it loses a node other than its first.
     SURVIVE_LOST_NODE: tuple[str, ...]
+    #: Directives that ask for a CPU frequency, with {} for it.
+    SET_KILOHERTZ: tuple[str, ...]
     #: Whether it deletes a job that waits for one that was deleted unrun, or is forgotten.
     DELETES_DEPENDANTS: bool
 

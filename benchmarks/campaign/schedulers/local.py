@@ -14,6 +14,7 @@ from solvemeter.harness.storage.atomic import try_lock
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
+SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = False
 _LOCK = "lock"
 _GRACE_SECONDS = 10

@@ -9,6 +9,7 @@ from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
+SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = False
 
 

@@ -10,6 +10,7 @@ from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#PBS", "$PBS_JOBID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ("-W tolerate_node_failures=all",)
+SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = True
 _GONE = "Unknown Job Id|Job has finished"
 

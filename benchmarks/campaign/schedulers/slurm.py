@@ -13,6 +13,7 @@ from solvemeter.benchmarks.campaign.site import Site
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
+SET_KILOHERTZ: tuple[str, ...] = ("--cpu-freq={}",)
 DELETES_DEPENDANTS = False
 _CLUSTERS_DIRECTIVE = re.compile(
     r"^#SBATCH(?: .*)? (?:-M ?|--clusters?[= ])([\w,.-]+)", re.MULTILINE

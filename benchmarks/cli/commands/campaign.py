@@ -10,11 +10,13 @@ from solvemeter.benchmarks.campaign.attempt import RETRIABLE
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.submitter import Submitter
+from solvemeter.benchmarks.campaign.sweep import describe_unrecoverable
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
 from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 _LISTED_JOBS = 20
@@ -36,6 +38,7 @@ def command() -> None:
 def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
     """List the jobs, with their spare ranks and nodes."""
     campaign = Campaign(file)
+    _warn_of_faults(campaign)
     jobs = [job for n, job in enumerate(campaign.jobs, 1) if shown in (None, str(n), job.name)]
     if not jobs:
         raise InputError(f"there is no job {shown}; they are numbered 1 to {len(campaign.jobs)}")
@@ -68,6 +71,7 @@ def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
 def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> int:
     """Run every job that has not had its turn. Give it again to resume."""
     campaign = Campaign(file)
+    _warn_of_faults(campaign)
     with _refusals_as_errors(), printing.progress_bar() as bar:
         task = bar.add_task(campaign.settings.name, total=len(campaign.jobs))
 
@@ -113,6 +117,17 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     require_output(output, force, [file])
     collect_dataset(Campaign(file), output)
     print_file(output, as_json)
+
+
+def _warn_of_faults(campaign: Campaign) -> None:
+    if unrecoverable := describe_unrecoverable(campaign.jobs):
+        printing.note(unrecoverable)
+    is_halfway = (job.specification["fault_moment"] == HALFWAY for job in campaign.jobs)
+    if campaign.journal.default_moment == HALFWAY and any(is_halfway):
+        printing.note(
+            "this campaign began with its faults after half of the steps, on a checkpoint of "
+            f'LU\'s, and goes on so; fault_moment = "{SPREAD}" adds jobs that compare fairly'
+        )
 
 
 @contextmanager

@@ -15,7 +15,12 @@ from solvemeter.benchmarks.peers.contenders import Case, ContenderFailed
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import default_grid, size_for_share
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import DEFAULT_SIZE, LaunchOptions, Precision
+from solvemeter.harness.storage.configuration import (
+    DEFAULT_SIZE,
+    LaunchOptions,
+    Precision,
+    parse_grid,
+)
 
 _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 
@@ -24,9 +29,7 @@ _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 @click.option(
     "--size", type=options.size_or_share, metavar="N|P%", help=f"[default: {DEFAULT_SIZE}]"
 )
-@click.option(
-    "--grid", "grids", type=options.grid, metavar="PxQ", multiple=True, help="Repeatable."
-)
+@click.option("--grid", "grids", type=parse_grid, metavar="PxQ", multiple=True, help="Repeatable.")
 @click.option(
     "--block",
     "blocks",

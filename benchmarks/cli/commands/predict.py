@@ -18,10 +18,15 @@ from solvemeter.harness.storage.configuration import DIMENSIONS
 
 @click.group("predict")
 def command() -> None:
-    """Use a model that solvemeter train saved."""
+    """Use a model that solvemeter train saved.
+
+    \b
+    solvemeter predict jobs model.json --size 30000 --deadline 120
+    solvemeter predict ipc ipc.json trace.prv -o predicted.prv
+    """
 
 
-@command.command()
+@command.command(short_help="The energy, runtime and power of jobs that have not run.")
 @click.argument("model", type=options.PATH)
 @options.stacked(
     *(
@@ -50,7 +55,10 @@ def jobs(
     predictor = JobPredictor.load(model)
     if campaign and any(given.values()):
         raise InputError("--campaign gives the settings; leave the others out")
-    asked = of_campaign(campaign, predictor) if campaign else of_settings(given, predictor, note)
+    if campaign:
+        asked = of_campaign(campaign, predictor, note)
+    else:
+        asked = of_settings(given, predictor, note)
     predictions = predictor.predict(asked)
     warnings = list(dict.fromkeys(text for row in predictions for text in row["warnings"]))
     for text in [*(f"in training, {each}" for each in predictor.notes), *warnings]:
@@ -68,7 +76,7 @@ def jobs(
     return SUCCESS
 
 
-@command.command()
+@command.command(short_help="The IPC and duration of each burst of a trace.")
 @click.argument("model", type=options.PATH)
 @click.argument("trace", type=options.PATH)
 @options.output_option("The .prv to write, with its .pcf and .row.", required=True)

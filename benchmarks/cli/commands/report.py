@@ -3,7 +3,9 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.report.chapters import build_chapters, write_report
+from solvemeter.analysis.comparison.metrics import Tariff
+from solvemeter.analysis.jobs.columns import Where
+from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
 from solvemeter.benchmarks.cli import options
 from solvemeter.harness.storage.atomic import require_output
 
@@ -20,6 +22,8 @@ from solvemeter.harness.storage.atomic import require_output
 @click.option(
     "--figure-format", type=options.choice("png", "pdf"), default="png", show_default=True
 )
+@options.where_option
+@options.tariff_options
 @options.force_option
 def command(
     files: Sequence[Path],
@@ -27,10 +31,13 @@ def command(
     splits: Sequence[str],
     folder: Path | None,
     figure_format: str,
+    where: Where,
     force: bool,
+    **rates: float | None,
 ) -> None:
     """Write one self-contained HTML page about runs, datasets and workloads."""
     output = output or Path("report.html")
     require_output(output, force, files)
-    write_report(build_chapters(files, splits), output, folder, figure_format, force)
+    chapters = build_chapters(files, Request(splits, where, Tariff(**rates)))
+    write_report(chapters, output, folder, figure_format, force)
     print(output)

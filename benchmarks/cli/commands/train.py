@@ -23,13 +23,6 @@ _shared_options = options.stacked(
 )
 
 
-def _condition(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"{text!r} is not COLUMN=VALUE")
-    return name.strip(), value.strip()
-
-
 @click.group("train")
 def command() -> None:
     """Fit and evaluate a model of jobs, or of bursts."""
@@ -46,10 +39,8 @@ def command() -> None:
 @click.option(
     "--status", "statuses", type=options.names, default=",".join(RAN_TO_THE_END), show_default=True
 )
-@click.option("--where", type=_condition, multiple=True, metavar="COLUMN=VALUE", help="Repeatable.")
-@click.option(
-    "--plot", type=options.PATH, metavar="FILE", help="Histograms of the errors: PNG or PDF."
-)
+@options.where_option
+@options.plot_option("Histograms of the errors")
 @_shared_options
 def jobs(
     files: Sequence[Path],
@@ -66,10 +57,9 @@ def jobs(
     """Predict energy, runtime and power from what is known before a job runs."""
     if output and model in STUDY_MODELS:
         raise InputError("the study's models are for comparison; only the default one can be saved")
-    if plot and plot.suffix.lower() not in (".png", ".pdf"):
-        raise InputError("--plot needs a name that ends in .png or .pdf")
-    for path in filter(None, (output, plot)):
-        require_output(path, force, files)
+    options.require_plot(plot, force, files)
+    if output:
+        require_output(output, force, files)
     selection = job_evaluation.training_jobs(files, statuses, where)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:

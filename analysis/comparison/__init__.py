@@ -1,0 +1,1 @@
+"""Like with like: configurations, their intervals, and the ratios between them."""

@@ -1,0 +1,75 @@
+"""The job table's columns as users name them, and `--where`."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.storage.settings import suggestion
+
+#: Pairs of a column and a value, as text.
+Where = Sequence[tuple[str, str]]
+
+_ALIASES = {
+    **{"id": "job_id", "energy_node": "energy_joules", "energy_ram": "memory_energy_joules"},
+    **{"elapsed": "runtime_seconds", "walltime": "requested_seconds", "numnodes": "nodes"},
+    **{"numcpus": "processors", "memory": "peak_memory_bytes"},
+}
+_UNITS = ("", "_seconds", "_unix_seconds", "_joules", "_watts", "_bytes", "_mhz")
+_NOTHING = ("", "none", "null")
+_LISTED_VALUES = 12
+
+
+def present_columns(paths: Sequence[Path]) -> list[str]:
+    return list(dict.fromkeys(name for path in paths for name in job_columns(path)))
+
+
+def resolve_column(name: str, columns: Sequence[str]) -> str:
+    """A name may leave off its unit or its prefix, or be qhist's.
+
+    >>> resolve_column("Energy-GPU0", ["gpu0_energy_joules"]), resolve_column("N", ["parameter_N"])
+    ('gpu0_energy_joules', 'parameter_N')
+    """
+    plain = name.strip("{} ").lower().replace("-", "_")
+    plain = _ALIASES.get(plain, re.sub(r"^energy_(cpu|memory|gpu\d+)$", r"\1_energy", plain))
+    for column in (name, *(plain + unit for unit in _UNITS), PARAMETER + name, VARIABLE + name):
+        if column in columns:
+            return column
+    raise InputError(f"these jobs have no field {name!r}; {suggestion(plain, columns)}")
+
+
+def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where) -> pl.DataFrame:
+    """Those columns of the jobs that match. `job` is a row's number among all."""
+    named = [resolve_column(name, present_columns(paths)) for name, _ in where]
+    jobs = read_jobs(paths, list(dict.fromkeys([*columns, *named])))
+    return matching(jobs.with_row_index("job").cast({"job": pl.Int64}), where)
+
+
+def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
+    """The jobs that have, in each column that is named, any of the values given for it."""
+    wanted: dict[str, list[str]] = {}
+    for name, text in where:
+        wanted.setdefault(resolve_column(name, jobs.columns), []).append(text)
+    for name, texts in wanted.items():
+        kept = jobs.filter(pl.any_horizontal(_equals(jobs[name], text) for text in texts))
+        if kept.is_empty():
+            found = jobs[name].unique().sort().cast(pl.String).fill_null("none")
+            more = ", ..." if len(found) > _LISTED_VALUES else ""
+            raise InputError(
+                f"no job that is left has {name} = {' or '.join(texts)}; they have "
+                f"{', '.join(found[:_LISTED_VALUES])}{more}"
+            )
+        jobs = kept
+    return jobs
+
+
+def _equals(column: pl.Series, text: str) -> pl.Series:
+    if column.dtype.is_numeric():
+        is_equal = column == pl.Series([text]).cast(pl.Float64, strict=False)
+    else:
+        is_equal = column.cast(pl.String).str.to_lowercase() == text.lower()
+    return is_equal.fill_null(False) | (column.is_null() & (text.lower() in _NOTHING))

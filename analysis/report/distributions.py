@@ -1,0 +1,189 @@
+"""All jobs together, whatever their settings: statistics, histograms, and splits by a column."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from scipy.ndimage import gaussian_filter1d
+
+from solvemeter.analysis.comparison.configurations import plain_name
+from solvemeter.analysis.comparison.metrics import Metric, Tariff
+from solvemeter.analysis.jobs.selection import TARGETS
+from solvemeter.analysis.report.drawing import (
+    colour,
+    histogram_bins,
+    label_histogram,
+    legend_above,
+    logarithmic,
+    new_figure,
+    short_labels,
+)
+from solvemeter.analysis.report.page import Block
+from solvemeter.analysis.uncertainty import Estimate
+
+_USUAL_SPLITS = ("solver", "kernel", "nodes", "size", "placement", "precision", "tolerance")
+_SETTINGS = {
+    **{"size": "Matrix size", "compute_ranks": "Compute ranks", "spare_ranks": "Spare ranks"},
+    **{"ranks": "All ranks", "nodes": "Nodes", "tolerance": "Tolerance", "faults": "Faults"},
+}
+#: The study counts these as 0 where they do not apply.
+_OF_THE_STUDY = {
+    "ranks_per_socket": "Ranks per socket",
+    "checkpoint_iteration": "ScaLAPACK's checkpoint",
+    "block": "ScaLAPACK's block size",
+}
+COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_OF_THE_STUDY, "source")
+_MOST_GROUPS, _MOST_OVERLAID, _MOST_POINTS = 24, 3, 20_000
+_LEAST_FOR_A_DENSITY, _DENSITY_POINTS = 30, 400
+
+
+def of_all_jobs(
+    jobs: pl.DataFrame, energy_is_estimate: bool, splits: Sequence[str], tariff: Tariff
+) -> Iterator[Block]:
+    columns = [target.column for target in TARGETS.values() if jobs[target.column].count()]
+    if not (metrics := [Metric.of(jobs[column], energy_is_estimate) for column in columns]):
+        return
+    yield _statistics(jobs, metrics, tariff)
+    yield _histograms("Distributions", {"": jobs}, metrics)
+    for name in splits or [n for n in _USUAL_SPLITS if jobs[n].drop_nulls().n_unique() > 1]:
+        yield from _split_by(name, jobs, metrics)
+    yield from _energy_against_runtime(jobs, metrics)
+
+
+def _values(jobs: pl.DataFrame, metric: Metric) -> pl.Series:
+    return jobs[metric.column].drop_nulls() / metric.unit_size
+
+
+def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Block:
+    series = {metric.label: _values(jobs, metric) for metric in metrics}
+    text = "Over all jobs, whatever their settings."
+    solves = jobs.drop_nulls("solver").remove(status="superseded")
+    series |= {title: solves[name].drop_nulls() for name, title in _SETTINGS.items()}
+    if len(solves) and (solves["source"] == "c6enpls").all():
+        own = {title: solves[name] for name, title in _OF_THE_STUDY.items()}
+        series |= {title: values.fill_null(0) for title, values in own.items() if values.count()}
+        text += " As in the study, the settings leave out its superseded runs, and the last three"
+        text += " count as 0 where they do not apply."
+    rows = []
+    for label, values in series.items():
+        if len(values):
+            quantiles = (values.quantile(share, "linear") for share in (0, 0.25, 0.5, 0.75, 1))
+            rows.append([label, len(values), values.mean(), values.std(), *quantiles])
+    headings = ["", "Jobs", "Mean", "Deviation", "Minimum", "25%", "Median", "75%", "Maximum"]
+    return Block("Statistics", text, headings, rows, finding=_totals(jobs, metrics[0], tariff))
+
+
+def _totals(jobs: pl.DataFrame, metric: Metric, tariff: Tariff) -> str:
+    def spelled(column: str, total: float) -> str:
+        return Metric.of(pl.Series(column, [total]), metric.is_estimate).spell(Estimate(total))
+
+    if metric.column not in ("energy_joules", "runtime_seconds"):
+        return ""
+    count, total = jobs[metric.column].count(), float(jobs[metric.column].sum())
+    who = f"All {count:,} jobs" if count == len(jobs) else f"{count:,} of the {len(jobs):,} jobs"
+    sentence = f"{who} together took {spelled(metric.column, total)}"
+    if metric.column == "energy_joules" and (rates := tariff.per_joule()):
+        words = {"carbon_grams": "of CO₂", "cost": "in money"}
+        charges = (f"{spelled(name, total * rate)} {words[name]}" for name, rate in rates.items())
+        sentence += f": {' and '.join(charges)}, at {tariff.describe()}"
+    return f"{sentence}."
+
+
+def _histograms(title: str, groups: dict[str, pl.DataFrame], metrics: list[Metric]) -> Block:
+    figure, panels = new_figure(len(metrics))
+    for axes, metric in zip(panels, metrics, strict=True):
+        samples = [_values(own, metric).to_numpy() for own in groups.values()]
+        every = np.concatenate(samples)
+        bins, is_logarithmic = histogram_bins(every)
+        for index, (label, values) in enumerate(zip(groups, samples, strict=True)):
+            look: dict[str, Any] = {"color": colour(index), "alpha": 0.4, "label": label}
+            axes.stairs(*np.histogram(values, bins), fill=True, **look)
+            _draw_density(axes, values, bins, is_logarithmic, colour(index))
+        label_histogram(axes, every, metric.label, is_logarithmic)
+    if len(groups) > 1:
+        legend_above(figure, *panels[0].get_legend_handles_labels())
+    return Block(title, figure=figure)
+
+
+def _draw_density(
+    axes: Axes, values: np.ndarray, bins: np.ndarray, is_logarithmic: bool, shade: str
+) -> None:
+    """A Gaussian kernel of Scott's width, scaled to the histogram's counts."""
+    if is_logarithmic:
+        values, bins = np.log(values[values > 0]), np.log(bins)
+    if len(values) < _LEAST_FOR_A_DENSITY or not values.std():
+        return
+    counts, edges = np.histogram(values, _DENSITY_POINTS, (bins[0], bins[-1]))
+    width = values.std() * len(values) ** -0.2 / (edges[1] - edges[0])
+    density = gaussian_filter1d(counts.astype(float), max(width, 0.5), mode="constant")
+    centres, scale = (edges[1:] + edges[:-1]) / 2, _DENSITY_POINTS / (len(bins) - 1)
+    axes.plot(np.exp(centres) if is_logarithmic else centres, density * scale, color=shade)
+
+
+def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[Block]:
+    jobs = jobs.select(*(metric.column for metric in metrics), group=name).drop_nulls("group")
+    text = "Boxes show quartiles, and whiskers the extremes."
+    if name == "hosts":
+        jobs = jobs.with_columns(pl.col("group").str.split(",").list.unique()).explode("group")
+        text += " A job counts whole for each of its hosts."
+    counts = jobs["group"].value_counts().sort("count", "group", descending=True)
+    if len(counts) > _MOST_GROUPS:
+        text += f" These are the {_MOST_GROUPS} commonest of {len(counts):,} values."
+    values = counts["group"].head(_MOST_GROUPS).sort().to_list()
+    groups = {value: jobs.filter(pl.col("group") == value) for value in values}
+    labels = dict(zip(values, short_labels(values), strict=True))
+    overlaid = _to_overlay([v for v in values if len(groups[v]) >= _LEAST_FOR_A_DENSITY])
+    if len(overlaid) < max(2, len(values)) and values:
+        by_label = {labels[value]: groups[value] for value in values}
+        yield _boxes(plain_name(name), text, by_label, metrics)
+    if overlaid[1:]:
+        by_label = {f"{plain_name(name)} {labels[value]}": groups[value] for value in overlaid}
+        yield _histograms(f"Distributions by {plain_name(name)}", by_label, metrics)
+
+
+def _to_overlay(values: list[Any]) -> list[Any]:
+    """Of many numbers: the least, the greatest, and the one that is nearest to half of that."""
+    if len(values) <= _MOST_OVERLAID:
+        return values
+    if isinstance(values[0], str):
+        return []
+    return [values[0], min(values[1:-1], key=lambda value: abs(value - values[-1] / 2)), values[-1]]
+
+
+def _boxes(name: str, text: str, groups: dict[str, pl.DataFrame], metrics: list[Metric]) -> Block:
+    is_crowded = sum(map(len, groups)) > 50
+    figure, panels = new_figure(len(metrics), row_inches=3.4 if is_crowded else 2.8)
+    for axes, metric in zip(panels, metrics, strict=True):
+        samples = [_values(own, metric).to_numpy() for own in groups.values()]
+        look = {"boxprops": {"facecolor": colour(4)}, "medianprops": {"color": "black"}}
+        axes.boxplot(samples, tick_labels=[*groups], whis=(0, 100), patch_artist=True, **look)  # type: ignore[arg-type]
+        axes.set(xlabel=name, ylabel=metric.label)
+        axes.tick_params("x", labelrotation=90 if is_crowded else 0)
+        every = np.concatenate(samples)
+        if len(every) and every.max() > 30 * every.min() > 0:
+            logarithmic(axes, "y")
+    return Block(f"By {name}", text, figure=figure)
+
+
+def _energy_against_runtime(jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[Block]:
+    jobs = jobs.filter(pl.all_horizontal(pl.col("energy_joules", "runtime_seconds", "nodes") > 0))
+    if jobs.is_empty():
+        return
+    energy, runtime = metrics[:2]
+    text = f"A random sample of {_MOST_POINTS:,} jobs." if len(jobs) > _MOST_POINTS else ""
+    jobs = jobs.sample(min(len(jobs), _MOST_POINTS), seed=0).sort("solver")
+    program = pl.coalesce("solver", "kernel", pl.lit("jobs"))
+    size, alpha = (5, 0.4) if len(jobs) > 500 else (20, 0.8)
+    look: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": True}
+    figure, panels = new_figure(2, row_inches=3.4)
+    for axes, per_node in zip(panels, (False, True), strict=True):
+        for (name,), own in jobs.group_by(program, maintain_order=True):
+            amounts = _values(own, energy) / (own["nodes"] if per_node else 1)
+            axes.scatter(_values(own, runtime), amounts, size, label=name, **look)
+        axes.set(xlabel=runtime.label, ylabel=energy.label + " per node" * per_node)
+        logarithmic(axes, "x")
+        logarithmic(axes, "y")
+        axes.legend(markerscale=2)
+    yield Block("Each job's energy against its runtime", text, figure=figure)

@@ -1,0 +1,1 @@
+"""Which protection is cheapest at a rate of failures, from measured solves."""

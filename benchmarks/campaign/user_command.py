@@ -1,0 +1,53 @@
+"""A campaign's `command`: words with {names} in them. No shell ever sees it."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from solvemeter.errors import InputError
+
+#: A word that stands for the launcher, and so for several words.
+LAUNCH = "launch"
+#: What a command may name beside its parameters: the job's settings, and two paths.
+SETTINGS = ("size", "compute_ranks", "nodes", "threads", "repetition")
+PATHS = ("folder", "output")
+_FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+
+
+def fields_of(command: str) -> set[str]:
+    return {name for word in _split(command) for name in _FIELD.findall(word) if name}
+
+
+def require_fields(command: str, known: Sequence[str]) -> None:
+    for name in sorted(fields_of(command) - {*known, *PATHS, LAUNCH}):
+        remedy = f"give it values under [dimensions.parameters], or write {{{{{name}}}}} for text"
+        raise InputError(f"the command has {{{name}}}, which has no value; {remedy}")
+    if any(LAUNCH in _FIELD.findall(word) and word != "{launch}" for word in _split(command)):
+        raise InputError("{launch} must be a word by itself")
+
+
+def words_of(command: str, values: Mapping[str, object], launch: Sequence[str]) -> list[str]:
+    """A value stays within its word, whatever it holds.
+
+    >>> words_of("{launch} app -n {n} '{{x}}'", {"n": "1; 2"}, ["mpiexec"])
+    ['mpiexec', 'app', '-n', '1; 2', '{x}']
+    """
+
+    def text_of(field: re.Match[str]) -> str:
+        value = values[field[1]] if field[1] else field[0][0]
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    filled = (launch if w == "{launch}" else [_FIELD.sub(text_of, w)] for w in _split(command))
+    return [word for words in filled for word in words]
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"cannot read the command: {error}") from None
+    if not words:
+        raise InputError("the command is empty")
+    for word in {"|", "&&", "||", ">", ">>", "<", "2>&1"}.intersection(words):
+        raise InputError(f"the command has {word}, but no shell runs it; use sh -c '...'")
+    return words

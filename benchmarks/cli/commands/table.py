@@ -1,0 +1,66 @@
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import polars as pl
+
+from solvemeter.analysis.comparison.configurations import configurations_in
+from solvemeter.analysis.comparison.metrics import Tariff
+from solvemeter.analysis.comparison.summary import METHOD, Summary, resolve_metrics
+from solvemeter.analysis.formats.tables import as_markup, as_safe_csv
+from solvemeter.analysis.jobs.columns import Where
+from solvemeter.benchmarks.cli import options, printing
+
+
+@click.command("table")
+@click.argument("files", type=options.PATH, nargs=-1, required=True)
+@click.option(
+    "--format",
+    "form",
+    type=options.choice("table", "markdown", "latex", "csv", "json"),
+    default="table",
+)
+@click.option(
+    "--metric",
+    "names",
+    multiple=True,
+    metavar="COLUMN",
+    help="Repeatable.  [default: time, rate, energy, and what follows from them]",
+)
+@options.where_option
+@options.tariff_options
+@options.json_option
+def command(
+    files: Sequence[Path],
+    form: str,
+    names: Sequence[str],
+    where: Where,
+    as_json: bool,
+    **rates: float | None,
+) -> None:
+    """Give each configuration's number of jobs, and its medians with 95% intervals."""
+    form, columns = "json" if as_json else form, resolve_metrics(names, files)
+    groups = configurations_in(files, where, Tariff(**rates), columns)
+    summaries = [Summary.of(group, columns) for group in groups]
+    for text in dict.fromkeys(note for group in groups for note in group.notes):
+        printing.note(text)
+    rows = [row for summary in summaries for row in summary.for_programs()]
+    if form == "json":
+        printing.print_json(rows)
+    elif form == "csv":
+        as_safe_csv(pl.from_dicts(rows, infer_schema_length=None)).write_csv(sys.stdout)
+    else:
+        for summary in summaries:
+            _print_summary(summary, form)
+
+
+def _print_summary(summary: Summary, form: str) -> None:
+    headings, rows = summary.for_people()
+    caption = f"{summary.caption} {METHOD}".strip()
+    cells = [[printing.cell(value) for value in row] for row in rows]
+    if form == "table":
+        printing.print_table(headings, cells, len(summary.configurations.swept))
+        print(caption)
+    else:
+        print(as_markup(headings, cells, caption, form), end="\n\n")
