@@ -3,7 +3,7 @@ py.install_sources(
   'scaling.py', 'uncertainty.py',
   'comparison/__init__.py', 'comparison/changes.py', 'comparison/configurations.py',
   'comparison/metrics.py', 'comparison/nodes.py', 'comparison/paired.py',
-  'comparison/pooled_noise.py', 'comparison/summary.py',
+  'comparison/table_ratios.py', 'comparison/summary.py',
   'formats/__init__.py', 'formats/conversion.py', 'formats/tables.py',
   'formats/c6enpls/__init__.py', 'formats/c6enpls/importing.py', 'formats/c6enpls/sensors.py',
   'formats/paraver/__init__.py', 'formats/paraver/exporting.py', 'formats/paraver/importing.py',

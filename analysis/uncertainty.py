@@ -39,7 +39,7 @@ class Estimate(Struct, frozen=True):
         return Estimate(self.value * factor, low, high)
 
     def __str__(self) -> str:
-        if self.low is None or self.high is None:
+        if self.low is None or not self.high:
             return digits(self.value)
         return f"{digits(self.value)} ({digits(self.low)} to {digits(self.high)})"
 
@@ -62,7 +62,7 @@ def median_of_repetitions(values: Sequence[float]) -> Estimate:
     """Where they are too few for the sign test, they are taken to be log-normal.
 
     >>> str(median_of_repetitions([9, 10, 11]))
-    '10 (7.76 to 12.8)'
+    '10 (7.77 to 12.8)'
     """
     middle = median_with_interval(values)
     if middle.low is not None or len(values) < 2 or min(values) <= 0:

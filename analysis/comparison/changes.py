@@ -1,11 +1,9 @@
 """What changed between two datasets, for each configuration that both have."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
@@ -15,22 +13,22 @@ from solvemeter.analysis.comparison.configurations import (
     configurations_in,
     describe,
     read_for_comparison,
+    telling_apart,
 )
 from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.comparison.pooled_noise import moderated
+from solvemeter.analysis.comparison.table_ratios import Moments, table_ratios
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.result import Provenance
 
-# Under the promised 5%, to leave room for noise that is not quite log-normal.
-_FALSE_ALARM_CHANCE = 0.035
 _NOT_PROVENANCE = ("clock_origin", "user", "blas_threads")
 _PROVENANCE = ["gemm", *(n for n in Provenance.__struct_fields__ if n not in _NOT_PROVENANCE)]
 _FAILURES = ("failed", "singular", "unrecoverable", "timeout")
 _MOMENTS = ("mean", "variance", "count", "rounding", "energy_kind", "is_estimate", "caveat")
 _LISTED_VALUES = 3
+_NAME_OF_A_SINGLE_ONE = ("size", "compute_ranks")
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,9 @@ def compare_files(before: Path, after: Path, where: Where) -> Comparison:
     newly_failed = max(0, _count_failed(after, where) - _count_failed(before, where))
     if newly_failed:
         notes.append(f"jobs that failed in {after}, beyond those in {before}: {newly_failed:,}")
-    return Comparison(changes, dict(_provenance_changes(*sides)), newly_failed, notes)
+    return Comparison(
+        changes, dict(_provenance_changes(*sides)), newly_failed, list(dict.fromkeys(notes))
+    )
 
 
 def find_changes(
@@ -75,7 +75,7 @@ def find_changes(
 ) -> list[Change]:
     """The intervals hold for the whole table together, so any verdict in it can be believed."""
     keys = _shared_settings(before, after)
-    rows, unlike_energy = [], 0
+    rows, metrics, unlike_energy = [], [], 0
     for metric in TIMES_AND_ENERGIES:
         sides = [_moments(side, metric, keys) for side in (before, after)]
         both = sides[0].join(
@@ -84,7 +84,8 @@ def find_changes(
         if metric.endswith("joules"):
             alike = both.filter(pl.col("energy_kind") == pl.col("energy_kind_after"))
             unlike_energy, both = max(unlike_energy, len(both) - len(alike)), alike
-        rows += _with_errors(both).with_columns(metric=pl.lit(metric)).to_dicts()
+        rows += both.with_columns(metric=pl.lit(metric)).to_dicts()
+        metrics.append(_side_by_side(both))
     shared = pl.from_dicts(rows, keys, infer_schema_length=None).unique() if rows else None
     if shared is None:
         raise InputError(f"the two have no configuration in common{_why_not(before, after, keys)}")
@@ -95,10 +96,9 @@ def find_changes(
         if alone := _settings_table(side, keys).n_unique() - len(shared):
             notes.append(f"configurations that ran only {word}, left out: {alone:,}")
 
-    varied = [name for name in keys if shared[name].n_unique() > 1 and name not in FOLLOWERS]
-    named = [*keys[:1], *varied] if varied and shared.n_unique(varied) == len(shared) else keys
-    tests = max(1, sum(row["freedom"] > 0 for row in rows))
-    return [_change(row, keys, named, _FALSE_ALARM_CHANCE / tests) for row in rows]
+    named = [keys[0], *(telling_apart(shared, keys) or _NAME_OF_A_SINGLE_ONE)]
+    ratios = zip(rows, table_ratios(metrics), strict=True)
+    return [_change(row, ratio, keys, named) for row, ratio in ratios]
 
 
 def _shared_settings(
@@ -138,26 +138,15 @@ def _moments(side: Sequence[Configurations], metric: str, keys: list[str]) -> pl
     return moments.with_columns(pl.col(r"^parameter_.*$").cast(pl.String))
 
 
-def _with_errors(both: pl.DataFrame) -> pl.DataFrame:
-    counts = both["count", "count_after"].to_numpy()
-    variances = np.nan_to_num(both["variance", "variance_after"].to_numpy())
-    freedoms = (counts - 1).sum(axis=1)
-    pooled = ((counts - 1) * variances).sum(axis=1) / np.maximum(freedoms, 1)
-    pooled, freedoms = moderated(np.maximum(pooled, both["rounding"].to_numpy()), freedoms)
-    errors = np.sqrt(pooled * (1 / counts).sum(axis=1))
-    return both.with_columns(error=pl.Series(errors), freedom=pl.Series(freedoms))
+def _side_by_side(both: pl.DataFrame) -> Moments:
+    means, variances, counts = (both[name, f"{name}_after"].to_numpy() for name in _MOMENTS[:3])
+    return Moments(means, variances, counts, both["rounding"].to_numpy())
 
 
-def _change(row: Row, keys: list[str], named: list[str], miss_chance: float) -> Change:
-    logarithm = row["mean_after"] - row["mean"]
-    # Equal values need not have quite equal means, once they are rounded.
-    error = math.hypot(row["error"], 1e-12)
-    ratio = Estimate.of_logarithm(logarithm, error, row["freedom"], miss_chance)
+def _change(row: Row, ratio: Estimate, keys: list[str], named: list[str]) -> Change:
     configuration, jobs = {name: row[name] for name in keys}, (row["count"], row["count_after"])
-    caveats = row["is_estimate"], row["caveat"] or row["caveat_after"]
-    return Change(
-        configuration, describe(configuration, named), row["metric"], ratio, jobs, *caveats
-    )
+    label, caveat = describe(configuration, named), row["caveat"] or row["caveat_after"]
+    return Change(configuration, label, row["metric"], ratio, jobs, row["is_estimate"], caveat)
 
 
 def _why_not(

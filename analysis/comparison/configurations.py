@@ -107,13 +107,7 @@ class Configurations:
 
     @cached_property
     def swept(self) -> list[str]:
-        """The settings that it takes to tell them apart."""
-        varied = [name for name in self.settings if self.table[name].n_unique() > 1]
-        for name in (*FOLLOWERS, "fault_moment"):
-            others = [other for other in varied if other != name]
-            if others and self.table.n_unique(others) == len(self.table):
-                varied = others
-        return varied
+        return telling_apart(self.table, self.settings)
 
     @property
     def shared(self) -> list[str]:
@@ -150,6 +144,16 @@ class Configurations:
         logs = pl.col(column).log()
         moments = known.agg(mean=logs.mean(), variance=logs.var(), count=pl.len().cast(pl.Int64))
         return self.table.join(moments, "configuration", maintain_order="left")
+
+
+def telling_apart(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
+    """The settings that it takes to tell the rows apart."""
+    varied = [name for name in settings if table[name].n_unique() > 1]
+    for name in (*FOLLOWERS, "fault_moment"):
+        others = [other for other in varied if other != name]
+        if others and table.n_unique(others) == len(table):
+            varied = others
+    return varied
 
 
 def describe(settings: Mapping[str, Any], names: Collection[str]) -> str:

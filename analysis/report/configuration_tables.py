@@ -39,13 +39,15 @@ def paired_costs(configurations: Configurations) -> Iterator[Block]:
 
 
 def _finding(among: Sequence[Pairing], times: Sequence[Estimate | None]) -> str:
-    """The first comparison of each kind, for each solver."""
-    sentences: dict[tuple[str, str], str] = {}
+    """A sentence for each kind of comparison, from each solver's first."""
+    phrases: dict[str, dict[object, str]] = {}
     for pairing, ratio in zip(among, times, strict=True):
         if ratio and not pairing.is_unrecovered:
-            doubt = " (a single job each)" if ratio.low is None else ", which is within the noise"
-            sentence = f"{ratio} times as long as {_BESIDE.get(pairing.changed, pairing.base)}"
-            sentence += doubt * (ratio.verdict == "unresolved")
-            key = pairing.changed, pairing.pairs["solver"][0]
-            sentences.setdefault(key, f"With {pairing.ours}, a solve takes {sentence}.")
-    return " ".join(sentences.values())
+            doubt = " (from single jobs)" if ratio.low is None else " (within the noise)"
+            phrase = f"{ratio} for {pairing.ours}{doubt * (ratio.verdict == 'unresolved')}"
+            first = pairing.pairs.row(0, named=True)
+            kind = first["solver"], pairing.changed == "solver" and first["tolerance"] > 0
+            base = _BESIDE.get(pairing.changed) or f"of {first['solver_base']}"
+            phrases.setdefault(base, {}).setdefault(kind, phrase)
+    sentences = (f"The time over that {b} is {'; '.join(p.values())}." for b, p in phrases.items())
+    return "\n".join(sentences)

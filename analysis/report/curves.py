@@ -155,7 +155,7 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
         spent = time.spell(medians[last["configuration"]]) + (
             f", or {rate} Gflop/s" if rate else ""
         )
-        return f"At the largest size, n = {last[x]:,}, the quickest is {who}: {spent}."
+        return f"At the largest size, n = {last[x]:,}, the quickest curve is {who}: {spent}."
     pair = {
         "configuration": [last["configuration"]],
         "configuration_base": [first["configuration"]],

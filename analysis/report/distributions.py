@@ -34,7 +34,7 @@ _OF_THE_STUDY = {
     "checkpoint_iteration": "ScaLAPACK's checkpoint",
     "block": "ScaLAPACK's block size",
 }
-COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_OF_THE_STUDY, "source")
+COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_OF_THE_STUDY, "source", "condition")
 _MOST_GROUPS, _MOST_OVERLAID, _MOST_POINTS = 24, 3, 20_000
 _LEAST_FOR_A_DENSITY, _DENSITY_POINTS = 30, 400
 
@@ -59,13 +59,16 @@ def _values(jobs: pl.DataFrame, metric: Metric) -> pl.Series:
 def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Block:
     series = {metric.label: _values(jobs, metric) for metric in metrics}
     text = "Over all jobs, whatever their settings."
-    solves = jobs.drop_nulls("solver").remove(status="superseded")
-    series |= {title: solves[name].drop_nulls() for name, title in _SETTINGS.items()}
+    solves, settings = jobs.drop_nulls("solver"), _SETTINGS
     if len(solves) and (solves["source"] == "c6enpls").all():
-        own = {title: solves[name] for name, title in _OF_THE_STUDY.items()}
-        series |= {title: values.fill_null(0) for title, values in own.items() if values.count()}
-        text += " As in the study, the settings leave out its superseded runs, and the last three"
-        text += " count as 0 where they do not apply."
+        solves = solves.remove(status="superseded").filter(
+            pl.col("condition") == pl.min("condition")
+        )
+        own = {name: title for name, title in _OF_THE_STUDY.items() if solves[name].count()}
+        solves, settings = solves.with_columns(pl.col(list(own)).fill_null(0)), settings | own
+        text += " As in the study, the settings are those of the jobs of one condition number,"
+        text += " and the last three count as 0 where they do not apply."
+    series |= {title: solves[name].drop_nulls() for name, title in settings.items()}
     rows = []
     for label, values in series.items():
         if len(values):

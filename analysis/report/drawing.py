@@ -55,7 +55,7 @@ def logarithmic(axes: Axes, which: str) -> None:
     (axes.set_xscale if which == "x" else axes.set_yscale)("log")
     axis: Axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps) if high > 2 * low else MaxNLocator(5))
     axis.set_major_formatter(FuncFormatter(lambda value, _: plain_number(value)))
     axis.set_minor_formatter(NullFormatter())
@@ -87,7 +87,10 @@ def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
     count = int(np.clip(np.sqrt(len(values)), 8, 50))
     if len(positive) and positive.max() > 30 * positive.min():
         return np.geomspace(positive.min(), positive.max(), count + 1), True
-    return np.histogram_bin_edges(values, count), False
+    low, high = (values.min(), values.max()) if len(values) else (0, 0)
+    # Values that differ only by rounding would leave no room for bins.
+    margin = 0 if high - low > 1e-6 * abs(high) else abs(high) / 10 or 1
+    return np.linspace(low - margin, high + margin, count + 1), False
 
 
 def label_histogram(axes: Axes, values: np.ndarray, label: str, is_logarithmic: bool) -> None:
@@ -123,8 +126,8 @@ def for_a_phone(wide: Figure) -> Figure:
         grid = figure.add_gridspec(len(panels), 1)
         for row, (axes, _) in enumerate(panels):
             axes.set_subplotspec(grid[row])
-    for legend in figure.legends[:]:
-        legend.remove()
+    if figure.legends:
+        legend = figure.legends.pop()
         labels = [text.get_text() for text in legend.get_texts()]
         legend_above(figure, [each for each in legend.legend_handles if each], labels)
     return figure

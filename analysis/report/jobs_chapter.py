@@ -33,6 +33,8 @@ def jobs_chapter(
         notes = [f"flags on the jobs used: {flags}", *notes]
     if configurations := Configurations.of(selection, tariff):
         warning = note_on_checkpoint_faults(configurations)
+        if configurations.table["jobs"].median() == 1:
+            notes = ["a figure without an interval rests on a single job", *notes]
         notes = [*filter(None, [warning]), *configurations.notes, *notes]
         blocks += _of_configurations(configurations, nodes)
     blocks += distributions.of_all_jobs(jobs, selection.energy_is_estimate, splits, tariff)

@@ -19,7 +19,8 @@ from solvemeter.analysis.report.drawing import for_a_phone
 class Block:
     """A heading, with any of: a sentence, a table and a figure.
 
-    A `timeline` takes the figure's place where scripts run. A `finding` opens the chapter.
+    A `timeline` takes the figure's place where scripts run. Each line of `finding` is a
+    paragraph at the head of the chapter.
     """
 
     title: str

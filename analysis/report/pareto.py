@@ -14,7 +14,7 @@ from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.harness.storage.configuration import PARAMETER
 
 _OF_THE_PROBLEM = ("size", "kernel", "command", "matrix", "rhs", "nrhs", "condition")
-_MOST_PROBLEMS, _MOST_ERROR_BARS = 4, 40
+_MOST_PROBLEMS, _MOST_ERROR_BARS, _MOST_NUMBERED = 3, 40, 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
     problems = dict(list(_problems(configurations))[:_MOST_PROBLEMS])
     if not problems:
         return
-    figure, panels = new_figure(len(problems), row_inches=3.3)
+    figure, panels = new_figure(len(problems), columns=3, row_inches=3.3)
     rows, solvers = [], configurations.table["solver"].unique(maintain_order=True).to_list()
     for axes, (problem, points) in zip(panels, problems.items(), strict=True):
         _draw(axes, points, solvers)
@@ -103,7 +103,8 @@ def _draw(axes: Axes, points: list[Point], solvers: list[str | None]) -> None:
         *zip(*front, strict=True), "ko-", where="post", ms=8, mfc="none", label="Pareto front"
     )
     for number, place in enumerate(front, 1):
-        axes.annotate(str(number), place, (-11, -9), textcoords="offset points")
+        if len(front) <= _MOST_NUMBERED or number in (1, len(front)):
+            axes.annotate(str(number), place, (-12, -10), textcoords="offset points")
     axes.margins(0.12)
     logarithmic(axes, "x")
     logarithmic(axes, "y")

@@ -15,9 +15,10 @@ from solvemeter.benchmarks.advice.laws import Law
 from solvemeter.benchmarks.advice.measured import PROTECTIONS, Measured, measure_protections
 
 MOST_SIZE = 50_000_000
+RISKY_CHANCE = 0.1
 #: A solve that is expected to take longer would never end.
 _FOREVER_SECONDS = 1e18
-_MAP_SIZES, _MAP_MTBFS = 25, 241
+_MAP_SIZES, _MAP_MTBFS = 49, 241
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,13 @@ class Option:
 
 @dataclass(frozen=True)
 class Map:
-    """`seconds` has a plane for each protection, with a row a size and a column an MTBF."""
+    """Each array has a plane for each protection, with a row a size and a column an MTBF."""
 
     protections: list[str]
     sizes: list[int]
     mtbfs_seconds: np.ndarray
     seconds: np.ndarray
+    chances_of_loss: np.ndarray
 
     def cheapest(self, size: int) -> list[str | None]:
         """At each MTBF; None where no solve would end."""
@@ -88,8 +90,8 @@ class Advice:
             max(100 * longest, 2 * asked.mtbf_seconds),
         )
         mtbfs = np.geomspace(*span, _MAP_MTBFS)
-        seconds = [[_expected(m, asked, size, mtbfs, slice(1)) for size in sizes] for m in measured]
-        return Map(list(self.options), sizes, mtbfs, np.array(seconds))
+        planes = [[_expected(m, asked, size, mtbfs, slice(1)) for size in sizes] for m in measured]
+        return Map(list(self.options), sizes, mtbfs, *np.moveaxis(np.array(planes), 2, 0))
 
 
 def advise(paths: Sequence[Path], where: Where, question: Question) -> Advice:
@@ -99,16 +101,19 @@ def advise(paths: Sequence[Path], where: Where, question: Question) -> Advice:
         notes.append(f"only the jobs with {configurations.label} are used; --where chooses others")
     measured = measure_protections(configurations, question.tolerance, notes)
     mtbf = np.array([question.mtbf_seconds])
-    drawn = {name: _expected(m, question, question.size, mtbf) for name, m in measured.items()}
-    options = {name: _option(measured[name], question, drawn[name]) for name in measured}
+    expected = {name: _expected(m, question, question.size, mtbf) for name, m in measured.items()}
+    options = {name: _option(measured[name], question, *expected[name]) for name in measured}
+    drawn = {name: seconds for name, (seconds, _) in expected.items()}
 
     best = _least({name: option.seconds for name, option in options.items()})
     rivals = [name for name in drawn if best and name != best and _may_beat(drawn, name, best)]
     best_for_energy = _least({name: option.joules for name, option in options.items()})
     if any(option.seconds and not option.joules for option in options.values()):
         best_for_energy = None
-    points = np.exp(np.vstack([each.work.points for each in measured.values()])).round()
+    points = np.vstack([each.work.points for each in measured.values()])
     notes += _notes_on_reach(question, measured)
+    if best and (options[best].chance_of_loss or 0) > RISKY_CHANCE:
+        notes.append(f"{best} may well lose all to failures in a recovery; raise the tolerance")
     sizes = int(points[:, 0].min()), int(points[:, 0].max())
     verdicts = best, rivals, best_for_energy, configurations.energy_is_estimate
     return Advice(question, options, *verdicts, sizes, list(dict.fromkeys(notes)))
@@ -116,26 +121,28 @@ def advise(paths: Sequence[Path], where: Where, question: Question) -> Advice:
 
 def _expected(
     measured: Measured, asked: Question, size: int, mtbfs: np.ndarray, draws: slice = slice(None)
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
+    """The seconds, and the chance of a loss beyond the tolerance."""
+    plan = measured.plan(size, asked.ranks)
     costs = measured.costs(size, asked.ranks, asked.restart_seconds)
     costs = Costs(*(values[draws] for values in astuple(costs)))
     _, formula = PROTECTIONS[measured.protection]
     with np.errstate(over="ignore", invalid="ignore"):
-        seconds = formula(measured.plan(size, asked.ranks), costs, mtbfs)
-    return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf)
+        seconds = formula(plan, costs, mtbfs)
+        chances = chance_of_too_many(plan, costs, mtbfs, seconds)
+    return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf), chances
 
 
-def _option(measured: Measured, asked: Question, seconds: np.ndarray) -> Option:
+def _option(
+    measured: Measured, asked: Question, seconds: np.ndarray, chances: np.ndarray
+) -> Option:
     plan = measured.plan(asked.size, asked.ranks)
     if np.isinf(seconds[0]):
         return Option(measured, plan.spare_ranks, None, None, None)
-    joules = chance = None
+    joules, chance = None, float(chances[0]) if plan.tolerance else None
     if measured.watts:
         watts = measured.watts.at(asked.size, asked.ranks) * plan.ranks
         joules = _estimate(seconds * watts, measured.work)
-    if plan.tolerance:
-        recovery = measured.costs(asked.size, asked.ranks, 0).recovery[0]
-        chance = chance_of_too_many(plan.tolerance, recovery, seconds[0], asked.mtbf_seconds)
     return Option(measured, plan.spare_ranks, _estimate(seconds, measured.work), joules, chance)
 
 
@@ -158,7 +165,7 @@ def _may_beat(drawn: Mapping[str, np.ndarray], rival: str, best: str) -> bool:
 def _notes_on_reach(question: Question, measured: Mapping[str, Measured]) -> list[str]:
     notes = []
     for each in measured.values():
-        points = np.exp(each.work.points).round().astype(int)
+        points = each.work.points.astype(int)
         asked = {"size": question.size, "rank count": question.ranks}
         for (name, value), known in zip(asked.items(), points.T, strict=True):
             if not known.min() <= value <= known.max():

@@ -60,11 +60,13 @@ def with_checkpoints(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
 
 
 def chance_of_too_many(
-    tolerance: int, recovery_seconds: float, seconds: float, mtbf_seconds: float
-) -> float:
-    """That, at some time, so many more failures come during a recovery that it cannot succeed."""
-    each = pdtrc(tolerance - 1, recovery_seconds / mtbf_seconds)
-    return float(-np.expm1(-each * seconds / mtbf_seconds))
+    plan: Plan, costs: Costs, mtbf: np.ndarray, seconds: np.ndarray
+) -> np.ndarray:
+    """That, in those `seconds`, so many more failures come during a recovery that it cannot end."""
+    if not plan.tolerance:
+        return np.zeros_like(seconds)
+    each = pdtrc(plan.tolerance - 1, costs.recovery / mtbf)
+    return -np.expm1(-each * seconds / mtbf)
 
 
 def _until_undisturbed(seconds: np.ndarray, restart: np.ndarray, mtbf: np.ndarray) -> np.ndarray:

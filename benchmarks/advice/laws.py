@@ -28,14 +28,14 @@ def constant_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Law:
-    """It passes through the mean at each measured point, and follows its terms away from them.
+    """It passes through the mean at each measured point, and follows its `shape` away from them.
 
-    Each array has a row for the means as measured, and then `DRAWS` that their noise allows.
+    `points` has the sizes and rank counts. `residuals`, the logarithms of cost over shape, has a
+    row for the means as measured, and then `DRAWS` that their noise allows.
     """
 
-    terms: Terms
+    shape: Terms
     points: np.ndarray
-    coefficients: np.ndarray
     residuals: np.ndarray
     is_repeated: bool
 
@@ -51,19 +51,20 @@ class Law:
             pl.mean("cost"), variance=pl.col("cost").log().var().fill_null(0), count=pl.len()
         )
         size, ranks, means, variances, counts = groups.sort(pl.all()).to_numpy().astype(float).T
-        drawn = means * np.exp(_noise(variances, counts, random))
-        design = np.column_stack(terms(size, ranks))
-        coefficients = np.array([_coefficients(design, costs) for costs in drawn])
-        residuals = np.log(drawn / (coefficients @ design.T))
-        points = np.log(np.column_stack([size, ranks]))
-        return cls(terms, points, coefficients, residuals, bool(counts.max() > 1))
+        coefficients = _coefficients(np.column_stack(terms(size, ranks)), means)
+
+        def shape(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
+            return [coefficients @ terms(size, ranks)]
+
+        residuals = np.log(means / shape(size, ranks)[0]) + _noise(variances, counts, random)
+        return cls(shape, np.column_stack([size, ranks]), residuals, bool(counts.max() > 1))
 
     def at(self, size: int, ranks: int) -> np.ndarray:
-        """The residuals are weighed by nearness, after Shepard."""
-        distances = np.linalg.norm(self.points - np.log([size, ranks]), axis=1)
-        weights = (distances + 1e-9) ** -4
-        terms = np.array(self.terms(np.array(float(size)), np.array(float(ranks))))
-        return self.coefficients @ terms * np.exp(self.residuals @ weights / weights.sum())
+        """The residuals are weighed by nearness, after Shepard. Past the edge, they stay."""
+        point = np.array([size, ranks], float)
+        nearest = point.clip(self.points.min(axis=0), self.points.max(axis=0))
+        weights = (np.linalg.norm(np.log(self.points / nearest), axis=1) + 1e-9) ** -4
+        return self.shape(*point)[0] * np.exp(self.residuals @ weights / weights.sum())
 
 
 def _noise(variances: np.ndarray, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -11,12 +11,13 @@ from solvemeter.analysis.comparison.configurations import FOLLOWERS, Configurati
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
 from solvemeter.benchmarks.advice import expectation
 from solvemeter.benchmarks.advice.expectation import Costs
-from solvemeter.benchmarks.advice.laws import Law, constant_terms, share_terms, work_terms
+from solvemeter.benchmarks.advice.laws import Law, Terms, constant_terms, share_terms, work_terms
 from solvemeter.errors import InputError
 from solvemeter.solvers.distribution.plan import Plan, choose_block, choose_grid
 from solvemeter.solvers.methods import METHODS
 
 Formula = Callable[[Plan, Costs, np.ndarray], np.ndarray]
+Fit = Callable[[pl.DataFrame, pl.Expr, Terms], Law | None]
 #: Each protection's solver, and its expected time.
 PROTECTIONS: dict[str, tuple[str, Formula]] = {
     "none": ("lu", expectation.without_protection),
@@ -40,6 +41,7 @@ class Measured:
     tolerance: int
     block: int | None
     work: Law
+    plain_work: Law | None
     encoding: Law | None
     checkpoint: Law | None
     recovery: Law | None
@@ -53,6 +55,8 @@ class Measured:
     def costs(self, size: int, ranks: int, restart_seconds: float) -> Costs:
         """A checkpoint or a recovery that was never measured is taken to cost an encoding."""
         work = self.work.at(size, ranks)
+        if self.plain_work:  # Only noise could make its steps quicker than without protection.
+            work = np.maximum(work, self.plain_work.at(size, ranks))
         if self.encoding is None:
             return Costs(work, 0 * work, 0 * work, np.full_like(work, restart_seconds))
         laws = self.encoding, self.checkpoint or self.encoding, self.recovery or self.encoding
@@ -77,28 +81,36 @@ def measure_protections(
     if not tolerance and len(tolerances) > 1:
         notes.append(f"this is for a tolerance of {tolerances[0]}; --tolerance chooses another")
 
+    plain = jobs.filter(_IS_PLAIN)
     protected = jobs.filter(pl.col("tolerance") == (tolerance or tolerances.min() or -1))
-    measured, random = {}, np.random.default_rng(0)
+    fit: Fit = partial(Law.fit, random=np.random.default_rng(0))
+    # With a shape each, noise alone would decide between them at sizes that were not measured.
+    common, measured = fit(jobs, _WORK, work_terms), dict[str, Measured]()
+    assert common
     for protection, (solver, _) in PROTECTIONS.items():
         own = _unprotected(jobs, notes) if protection == "none" else protected.filter(solver=solver)
         if own.is_empty():
             cause = f"no job is of {solver} with a tolerance{_remedy(configurations)}"
             notes.append(f"{protection} cannot be judged: {cause}")
         else:
-            measured[protection] = _measure(protection, own, configurations, random, notes)
+            own = _commonest(own, ["disk_checkpoints"], notes)
+            work = (
+                fit(own, _WORK, common.shape),
+                fit(plain.filter(solver=solver), _WORK, common.shape),
+            )
+            measured[protection] = _measure(protection, own, work, configurations, fit, notes)
     return measured
 
 
 def _measure(
     protection: str,
     jobs: pl.DataFrame,
+    works: Sequence[Law | None],
     configurations: Configurations,
-    random: np.random.Generator,
+    fit: Fit,
     notes: list[str],
 ) -> Measured:
-    jobs = _commonest(jobs, ["disk_checkpoints"], notes)
-    fit = partial(Law.fit, random=random)
-    work = fit(jobs, _WORK, work_terms)
+    work, plain_work = works
     assert work
     seconds = "solve_seconds" if configurations.energy.column != "energy_joules" else None
     is_own = ~pl.col("node_shared").fill_null(False) | configurations.energy_is_estimate
@@ -106,7 +118,7 @@ def _measure(
     power = fit(jobs.filter(is_own), watts / pl.col("ranks"), constant_terms)
     shape = jobs["solver"][0], jobs["tolerance"][0] * (protection != "none"), _fixed_block(jobs)
     if protection == "none":
-        return Measured(protection, *shape, work, None, None, None, power)
+        return Measured(protection, *shape, work, None, None, None, None, power)
 
     recovered = jobs.filter(pl.col("recoveries") > 0)
     if len(killed := recovered.filter(fault_mode="kill")):
@@ -122,7 +134,7 @@ def _measure(
     encoding = fit(jobs, pl.col("encode_seconds"), share_terms)
     checkpoint = fit(jobs, pl.col("first_checkpoint_seconds"), share_terms)
     laws = encoding, checkpoint, fit(recovered, recovery, share_terms)
-    return Measured(protection, *shape, work, *laws, power)
+    return Measured(protection, *shape, work, plain_work, *laws, power)
 
 
 def _unprotected(jobs: pl.DataFrame, notes: list[str]) -> pl.DataFrame:

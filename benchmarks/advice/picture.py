@@ -1,5 +1,7 @@
 """The advice as a figure: the expected times at its size, and the cheapest by MTBF and size."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -13,13 +15,14 @@ from solvemeter.analysis.report.drawing import (
     logarithmic,
     new_figure,
 )
-from solvemeter.benchmarks.advice.advice import Advice, Map
+from solvemeter.benchmarks.advice.advice import RISKY_CHANCE, Advice, Map
 
 _LOOKS = {
     "none": ("No protection", colour(7)),
     "checkpoints": ("LU with checkpoints", colour(0)),
     "checksums": ("IMe with checksums", colour(1)),
 }
+_HATCHED: dict[str, Any] = {"hatch": "//", "facecolor": "none", "edgecolor": "0.3", "linewidth": 0}
 
 
 def draw_advice(advice: Advice, chart: Map) -> Figure:
@@ -27,7 +30,8 @@ def draw_advice(advice: Advice, chart: Map) -> Figure:
     _draw_times(times, advice, chart)
     _draw_cheapest(cheapest, advice, chart)
     titles, colours = zip(*(_LOOKS[name] for name in chart.protections), strict=True)
-    legend_above(figure, [Patch(color=each) for each in colours], titles)
+    keys = [*(Patch(color=each) for each in colours), Patch(**_HATCHED)]
+    legend_above(figure, keys, [*titles, f"Over {RISKY_CHANCE:.0%} lose all"])
     for axes in (times, cheapest):
         axes.set_xlabel("Mean time between failures (s)")
         logarithmic(axes, "x")
@@ -46,7 +50,7 @@ def _draw_times(axes: Axes, advice: Advice, chart: Map) -> None:
     least = float(curves.min())
     mtbfs = min(least / 50, asked.mtbf_seconds / 2), max(100 * least, 2 * asked.mtbf_seconds)
     axes.set_xlim(max(mtbfs[0], chart.mtbfs_seconds[0]), mtbfs[1])
-    axes.set(ylim=(0.9 * least, 6 * least), ylabel="Expected time (s, estimate)")
+    axes.set(ylim=(0.75 * least, 5 * least), ylabel="Expected time (s, estimate)")
     axes.set_title(f"n = {asked.size:,} on {asked.ranks:,} rank{'s' * (asked.ranks > 1)}")
 
 
@@ -55,6 +59,10 @@ def _draw_cheapest(axes: Axes, advice: Advice, chart: Map) -> None:
     colours = ListedColormap([_LOOKS[name][1] for name in chart.protections])
     edges = _edges(chart.mtbfs_seconds), _edges(np.array(chart.sizes))
     axes.pcolormesh(*edges, winners, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, rasterized=True)
+    chances = np.take_along_axis(chart.chances_of_loss, winners.data[None], axis=0)[0]
+    is_risky = np.ma.masked_array(chances, winners.mask | ~(chances > RISKY_CHANCE))
+    if is_risky.count():
+        axes.pcolor(*edges, is_risky, **_HATCHED)
     # Veil what lies beyond the measured sizes.
     if chart.sizes[-1] > (most := advice.measured_sizes[1]):
         axes.axhspan(most, chart.sizes[-1], color="white", alpha=0.35, linewidth=0)

@@ -50,8 +50,6 @@ def of_settings(
         seen, declared = predictor.features.seen.get(name, [None]), DIMENSIONS[name]
         if given[name]:
             axes[name] = [dimension_value(declared.flags[0], name, v) for v in given[name]]
-            if seen == [None]:
-                note(f"training did not vary {name}, so it has no effect")
         elif name in _FREE_CHOICES:
             axes[name] = sorted(seen, key=lambda value: (value is None, value))
         else:
@@ -69,4 +67,7 @@ def of_settings(
         spares = method.spare_ranks(grid, row["tolerance"] or 0)
         ranks = row["ranks"] = row["compute_ranks"] + spares
         row["nodes"] = row["nodes"] or -(-ranks // (predictor.ranks_per_node or ranks))
+    for name in SETTINGS:
+        if given[name] and predictor.features.seen.get(name, [None]) == [None]:
+            note(f"training did not vary {name}, so it has no effect")
     return rows

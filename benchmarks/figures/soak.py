@@ -106,6 +106,13 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     return "passed" if check.passed else "failed", residual
 
 
+def await_idly(world: MPI.Intracomm) -> None:
+    """A barrier at which ranks that sit out do not take the cores from those at work."""
+    barrier = world.Ibarrier()
+    while not barrier.Test():
+        time.sleep(0.005)
+
+
 @click.command()
 @click.option("--schedules", default=1000, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
@@ -125,10 +132,7 @@ def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
             if verdict not in ("passed", _SINGULAR) and world.rank == 0:
                 print(f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}", kind, flush=True)
         comm.Free()
-        # Ranks that sit out must not take the cores from those at work.
-        barrier = world.Ibarrier()
-        while not barrier.Test():
-            time.sleep(0.005)
+        await_idly(world)
     if world.rank == 0:
         print(*(f"{count} {verdict}" for verdict, count in verdicts.items()), sep=", ")
         print("largest residuals:", ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())))

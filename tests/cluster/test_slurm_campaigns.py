@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.campaigns import AWKWARD, assert_one_after_another, collected, write_campaign
-from support.cluster import HOSTS, assert_placed, assert_true_energy
+from support.cluster import HOSTS, WATTS, assert_placed, assert_true_energy
 from support.commands import execute, in_background, result_of, solvemeter, strict_json, wait_until
+from support.jobs import reported
+from support.sysfs import UNLIMITED, Sysfs
 
 SITE = "scheduler = 'slurm'\ncores_per_node = 2\nqueue = 'p'\n"
 
@@ -65,3 +69,37 @@ def test_jobs_that_squeue_would_hide_are_followed_and_cancelled():
 def test_a_refusal_that_lasts_is_reported():
     path = write_campaign("size = 80", SITE.replace("'p'", "'absent'") + "submit_retries = 1")
     assert "partition" in solvemeter("campaign submit", path, exit_code=1).stderr
+
+
+def test_limits_and_variables_reach_every_node_and_a_cancelled_job_leaves_none_behind():
+    hosts = [Sysfs(Path("/run/cluster", host, "sys")) for host in HOSTS]
+    for host in hosts:
+        host.adjustable()
+    report = (
+        "echo $MODE $(cat $SOLVEMETER_SYSFS/devices/system/cpu/cpufreq/policy0/scaling_max_freq)"
+    )
+    Path("app.sh").write_text(f"{report} >$1/seen-$(hostname)\nsleep $2\n")
+    dimensions = "command = '{launch} sh app.sh {folder} {seconds}'\ncompute_ranks = 3\nnodes = 3\n"
+    dimensions += "placement = 'span'\ncpu_frequency_mhz = 1500\npower_cap_watts = 80\n"
+    path = write_campaign(f"{dimensions}environment.MODE = 'x'\nparameters.seconds = [2, 99]", SITE)
+    solvemeter("campaign submit --no-wait", path)
+    wait_until(lambda: len(list(Path().rglob("seen-*"))) == 6, 120)
+    assert [host.limits() for host in hosts] == [({1500}, 80)] * 3
+    solvemeter("campaign cancel", path)
+    wait_until(lambda: all(host.limits() == UNLIMITED for host in hosts))
+    assert {seen.read_text() for seen in Path().rglob("seen-*")} == {"x 1500000\n"}
+
+    tables = collected(path)
+    first = tables["jobs"].row(0, named=True)
+    assert (first["cpu_frequency_mhz"], first["power_cap_watts"]) == (1500, 80)
+    watts = dict(tables["nodes"].filter(job=0).select("node", "mean_power_watts").rows())
+    assert watts == pytest.approx(WATTS, rel=0.02)
+    assert "Hungry beside its peers: host3" in reported("all.h5")["By node"].finding
+
+
+def test_a_rank_is_really_killed_within_the_nodes_that_the_job_asked_for():
+    dimensions = "size = 300\ncompute_ranks = 3\ntolerance = 1\nfaults = 1\nfault_mode = 'kill'"
+    path = write_campaign(dimensions, SITE)
+    solvemeter("campaign submit", path)
+    jobs = collected(path)["jobs"]
+    assert jobs.select("faults_recovered", "nodes", "hosts").rows() == [(1, 2, "host1,host2")]

@@ -109,9 +109,14 @@ def _print_options(advice: Advice) -> None:
     headings = ["Protection", "Solver", "Spares", f"Expected time ({time.unit})"]
     headings += [f"Expected energy ({energy.unit}{source})", "Chance of losing all"]
     printing.print_table(headings, rows, text_columns=2)
-    doubt = f", but {' or '.join(advice.rivals)} is within the noise" if advice.rivals else ""
-    print(f"\nQuickest: {advice.best or 'no solve would end'}{doubt}.", end="")
-    print(f" Least energy: {advice.best_for_energy}." if advice.best_for_energy else "")
+    rivals = " or ".join(map(_words, advice.rivals))
+    doubt = f", though the noise does not rule out {rivals}" if rivals else ""
+    print(f"\nQuickest: {_words(advice.best)}{doubt}.", end="")
+    print(f" Least energy: {_words(advice.best_for_energy)}." if advice.best_for_energy else "")
+
+
+def _words(protection: str | None) -> str:
+    return "no protection" if protection == "none" else protection or "no solve ends"
 
 
 def _metric(unit: str, typical: Estimate | None) -> Metric:
@@ -122,7 +127,7 @@ def _print_map(advice: Advice, chart: Map) -> None:
     rows, stride = [], max(1, len(chart.sizes) // _PRINTED_SIZES)
     for size in sorted({advice.question.size, *chart.sizes[::stride]}):
         (_, first), *others = chart.ranges(size)
-        stretches = [f"from {digits(least)} s {name or 'none ends'}" for least, name in others]
-        rows.append([f"{size:,}", "; ".join([first or "none ends", *stretches])])
+        stretches = [f"from {digits(least)} s {_words(name)}" for least, name in others]
+        rows.append([f"{size:,}", "; ".join([_words(first), *stretches])])
     print()
     printing.print_table(["Size", "The quickest, as failures become rarer"], rows, text_columns=2)

@@ -9,12 +9,13 @@ from solvemeter import load
 from solvemeter.analysis.jobs.dataset import Dataset, read_jobs, save_dataset
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.analysis.jobs.selection import select_jobs
-from solvemeter.analysis.report.chapters import build_chapters
+from solvemeter.analysis.report.chapters import Request, build_chapters
 from solvemeter.harness.storage.result import Provenance
 from solvemeter.harness.storage.run_file import KINDS, create_run_file
 from solvemeter.harness.storage.settings import declarations
 
 from support.commands import result_of
+from support.jobs import blocks_of
 
 #: The fields whose columns have other names.
 COLUMNS = {"seconds": "runtime_seconds", "component_joules": "cpu_energy_joules"}
@@ -84,8 +85,8 @@ def test_jobs_under_other_conditions_are_never_pooled(change):
     groups = select_jobs(jobs, ["passed"])
     assert [group.jobs["energy_joules"].to_list() for group in groups] == [[1, 1], [100]]
     save_dataset(Path("all.h5"), Dataset("campaign", "UTC", {"jobs": jobs}))
-    usual, other = build_chapters([Path("all.h5")], ())
-    assert (usual.blocks[0].rows[0][1], other.blocks[0].rows[0][1]) == (2, 1)
+    usual, other = build_chapters([Path("all.h5")], Request())
+    assert [blocks_of(each)["Statistics"].rows[0][1] for each in (usual, other)] == [2, 1]
     assert str(*change.values()) in other.title
 
 

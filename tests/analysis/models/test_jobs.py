@@ -14,11 +14,11 @@ from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
 from solvemeter.analysis.models.job_evaluation import evaluate, training_jobs
 from solvemeter.analysis.models.job_features import OPTIONAL, configuration_numbers, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.report.chapters import build_chapters
 from solvemeter.errors import InputError
 
 from support.campaigns import write_campaign
 from support.commands import FIXTURES, refusal, result_of, shared_data
+from support.jobs import reported
 from support.logs import imported
 
 STUDY = "c6enpls/CLEAN_C6EnPLS_dataset"
@@ -28,13 +28,31 @@ def test_the_summary_tables_alone_give_the_published_statistics():
     for table in shared_data(STUDY).glob("*.csv"):
         shutil.copy(table, ".")
     imported("c6enpls", Path())
-    statistics = build_chapters([Path("jobs.h5")], ["solver"])[0].blocks[0]
+    blocks = reported("jobs.h5", splits=["nodes", "size", "tolerance"])
+    statistics = blocks["Statistics"]
     assert {row[0]: [round(row[i], 2) for i in (2, 3, 4, 6, 8)] for row in statistics.rows} == {
         "Energy (Wh)": [77.73, 144.39, 0.73, 17.69, 2626.28],
         "Peak power (W)": [2131.32, 1195.63, 280, 1900, 5700],
         "Mean power (W)": [1960.72, 1064.42, 304, 1835.87, 4879.89],
         "Runtime (s)": [142.07, 282.77, 6, 36, 9481],
+        "Matrix size": [22176, 11760.75, 5280, 21120, 42240],
+        "Compute ranks": [314, 181.08, 64, 256, 576],
+        "Spare ranks": [29.73, 45.73, 0, 8, 192],
+        "All ranks": [343.73, 195.41, 64, 320, 768],
+        "Nodes": [7.67, 4.02, 2, 7, 16],
+        "Tolerance": [3.33, 2.79, 0, 2, 8],  # The paper prints 2.7.
+        "Faults": [1.67, 2.58, 0, 0, 8],
+        "Ranks per socket": [10.99, 11.11, 0, 8, 24],
+        "ScaLAPACK's checkpoint": [4928, 6762.64, 0, 0, 21120],
+        "ScaLAPACK's block size": [10.38, 11.63, 0, 0, 25],
     }
+    overlaid = {"nodes": (2, 8, 16), "size": (5280, 21120, 42240), "tolerance": (0, 4, 8)}
+    for name, values in overlaid.items():
+        figure = blocks[f"Distributions by {name}"].figure
+        assert [t.get_text() for t in figure.legends[0].texts] == [f"{name} {v}" for v in values]
+        assert [axes.get_xscale() for axes in figure.axes] == ["log", "log", "linear", "linear"]
+    for bars, density in zip(figure.axes[0].patches, figure.axes[0].lines, strict=True):
+        assert density.get_ydata().mean() == pytest.approx(bars.get_data().values.mean(), rel=0.03)
 
 
 def test_raw_samples_give_the_published_energy_and_the_traps_are_flagged():

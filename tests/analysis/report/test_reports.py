@@ -8,17 +8,11 @@ import polars as pl
 import pytest
 
 from solvemeter import load
-from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
-from solvemeter.analysis.jobs.selection import select_jobs
-from solvemeter.analysis.report.chapters import build_chapters
-from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
+from solvemeter.analysis.report.chapters import Request, build_chapters
 
 from support.commands import FIXTURES, refusal, solvemeter
+from support.jobs import blocks_of
 from support.logs import imported
-
-
-def blocks_of(chapter):
-    return {block.title: block for block in chapter.blocks}
 
 
 def test_a_page_is_self_contained_and_users_text_stays_text():
@@ -33,37 +27,14 @@ def test_a_page_is_self_contained_and_users_text_stays_text():
 
 
 def test_a_runs_chapter_draws_the_power_that_was_measured():
-    blocks = blocks_of(build_chapters([FIXTURES / "run-v1.h5"], ())[0])
+    blocks = blocks_of(build_chapters([FIXTURES / "run-v1.h5"], Request())[0])
     assert {"Timeline", "Faults", "Energy by phase", "Counters", "POP efficiencies"} <= set(blocks)
     assert blocks["Power"].figure.axes[0].patches[0].get_data().values == pytest.approx(100)
 
 
-def test_paired_costs_compare_like_with_like_and_label_estimates():
-    rows = [
-        {
-            "solver": solver,
-            "size": size,
-            "tolerance": tolerance,
-            "faults": faults,
-            "status": "passed",
-        }
-        | {"runtime_seconds": size * (1 + (solver == "ime")) * (1 + tolerance / 10 + faults / 2.0)}
-        | {"energy_joules": 1.0, "energy_measured": False}
-        for solver in ("lu", "ime")
-        for size in ((1, 10, 100) if solver == "lu" else (1, 10))
-        for tolerance, faults in ((0, 0), (1, 0), (1, 1))
-    ]
-    (selection,) = select_jobs(with_columns_present(job_frame(rows), *COLUMNS), ["passed"])
-    costs = blocks_of(jobs_chapter("", selection, [], ["solver"]))["Paired costs"]
-    ratios = {row[0]: row[2] for row in costs.rows}
-    expected = {"ime / lu": 2, "lu, tolerance 1 / none": 1.1, "ime, 1 lost / none lost": 1.6 / 1.1}
-    assert {key: ratios[key] for key in expected} == pytest.approx(expected)
-    assert costs.headings[-1] == "Energy (estimate)"
-
-
 def test_a_workloads_utilisation_and_offered_load():
     imported("swf", "; MaxProcs: 8\n1 0 60 120 4" + " -1" * 13 + "\n")
-    blocks = blocks_of(build_chapters([Path("jobs.h5")], ())[1])
+    blocks = blocks_of(build_chapters([Path("jobs.h5")], Request())[1])
     assert len(blocks) == 4
     used, offered = (
         axes.patches[0].get_data().values

@@ -7,7 +7,7 @@ import pytest
 
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.report.chapters import build_chapters
+from solvemeter.analysis.report.chapters import Request, build_chapters
 from solvemeter.analysis.scaling import scaling_series
 
 from support.commands import result_of, solvemeter
@@ -34,7 +34,7 @@ def test_the_table_of_a_case_worked_by_hand():
         imported("app1", 1000, (1000, 2000, 2000)),
         imported("other3", 1000, *[(10, 10, 10)] * 3),
     ]
-    chapter = build_chapters(paths, ())[0]
+    chapter = build_chapters(paths, Request())[0]
     (block,) = chapter.blocks
     assert (chapter.title, block.headings) == ("Scaling of app", ["", "1 rank", "2 ranks"])
     assert {title.strip(): two for title, _, two in block.rows} == pytest.approx(

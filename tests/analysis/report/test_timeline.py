@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from solvemeter import load
 from solvemeter.analysis.report import lanes
-from solvemeter.analysis.report.chapters import build_chapters, write_report
+from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
 
 from support.commands import FIXTURES
 
@@ -35,7 +35,7 @@ def test_blending_short_pieces_keeps_the_time_of_each_kind(lengths):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_in_a_browser_it_zooms_and_names_the_burst_and_the_power_under_the_pointer():
     path = FIXTURES / "run-v1.h5"
-    write_report(build_chapters([path], ()), Path("report.html"), None, "png", False)
+    write_report(build_chapters([path], Request()), Path("report.html"), None, "png", False)
     tables = load(path).tables
     bursts = tables["bursts"].filter(rank=0)
     longest = bursts.row((bursts["end_seconds"] - bursts["start_seconds"]).arg_max(), named=True)

@@ -1,0 +1,145 @@
+"""`advise` against solves that lose a rank at random times. Run it under mpiexec.
+
+The runs that it learns from alternate with those that test it, so both meet the same machine.
+"""
+
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from mpi4py import MPI
+from scipy.stats import qmc
+from threadpoolctl import threadpool_limits
+
+from solvemeter.analysis.uncertainty import mean_with_interval
+from solvemeter.benchmarks.advice.advice import Question, advise
+from solvemeter.benchmarks.advice.measured import PROTECTIONS
+from solvemeter.benchmarks.campaign.job_faults import scheduled_fault
+from solvemeter.benchmarks.cli import printing
+from solvemeter.benchmarks.figures.soak import await_idly
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.benchmarks.run.rank import run_rank
+from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.errors import UnrecoverableError
+from solvemeter.harness.storage.configuration import SPREAD, RunConfig
+from solvemeter.harness.storage.result import SOLVING_PHASES
+from solvemeter.solvers.distribution.plan import Checkpointing, choose_grid
+from solvemeter.solvers.observer import Observer, SimulatedLoss
+from solvemeter.solvers.solving import solve
+from solvemeter.solvers.systems.generated import GeneratedSystem
+
+_MOST_FAILURES = 200
+
+
+class RandomFailures(Observer):
+    """Its clock runs while the solve does. A failure is noticed at the solver's next stop."""
+
+    def __init__(self, comm: MPI.Intracomm, gaps_seconds: np.ndarray, redoes_work: bool) -> None:
+        self.seconds, self._failures = 0.0, list(np.cumsum(gaps_seconds))
+        self._comm, self._redoes_work = comm, redoes_work
+        self._phase, self._since, self._phase_began = "", 0.0, 0.0
+        self._is_protected = False
+
+    def enter_phase(self, name: str) -> None:
+        self._read_clock()
+        self._phase, self._phase_began = name, self.seconds
+        self._is_protected &= name != "generate"
+
+    def reach_step(self, step: int, steps: int) -> None:
+        self._strike_if_due(0)
+        self._is_protected = True
+
+    def reach_middle_of_checkpoint(self) -> None:
+        """There is no stop in its second half, so a failure that falls there is brought forward."""
+        self._read_clock()
+        self._strike_if_due(self.seconds - self._phase_began)
+
+    def _read_clock(self) -> None:
+        now = time.perf_counter()
+        self.seconds += (now - self._since) * (self._phase in SOLVING_PHASES)
+        self._since = now
+
+    def _strike_if_due(self, ahead_seconds: float) -> None:
+        self._read_clock()
+        if self._comm.bcast(self._failures[0] < self.seconds + ahead_seconds):
+            moment = self._failures.pop(0)
+            if self._redoes_work or not self._is_protected:
+                self.seconds = moment  # What was done since is lost, and would not have been begun.
+            raise SimulatedLoss([0] if self._is_protected else range(self._comm.size))
+
+
+@contextmanager
+def _first_ranks(config: RunConfig) -> Iterator[Any]:
+    """Their communicator, and None on the others."""
+    world = MPI.COMM_WORLD
+    takes_part = world.rank < Problem.of(config).plan.ranks
+    comm = world.Split(takes_part)
+    yield comm if takes_part else None
+    comm.Free()
+    await_idly(world)
+
+
+def _measure_costs(shape: dict[str, Any], repetition: int, folder: Path) -> None:
+    """One repetition of a campaign like that of the tutorial."""
+    cases = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
+    for number, (solver, tolerance, faults) in enumerate(cases):
+        fields = shape | {"solver": solver, "tolerance": tolerance}
+        plan = Problem.of(RunConfig(**fields)).plan
+        schedule = (scheduled_fault(1, SPREAD, repetition, plan),) * faults
+        output = str(folder / f"{repetition}-{number}.h5")
+        with _first_ranks(config := RunConfig(**fields, faults=schedule, output=output)) as comm:
+            if comm:
+                run_rank(config, comm, Reporter())
+
+
+def _time_with_failures(shape: dict[str, Any], name: str, mtbf: float, gaps: np.ndarray) -> float:
+    options: dict[str, Any] = {"solver": PROTECTIONS[name][0], "tolerance": int(name != "none")}
+    with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
+        failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")
+        options["checkpointing"] = Checkpointing(None, mtbf if name == "checkpoints" else None)
+        while comm:
+            with suppress(UnrecoverableError):
+                system = GeneratedSystem(shape["size"])
+                solve(system, comm, grid=shape["grid"], observer=failures, **options)
+                break
+    return failures.seconds
+
+
+@click.command()
+@click.option("--size", default=3000, show_default=True)
+@click.option("--ranks", default=1, show_default=True, help="Start these, and IMe's spares.")
+@click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(0.5, 2), show_default=True)
+@click.option("--rounds", default=32, show_default=True, help="A power of two.")
+def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
+    """The expected time of each protection, beside the mean of real solves."""
+    shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
+    # Exponential gaps, which cover their distribution more evenly than independent ones would.
+    gaps = -np.log1p(-qmc.Sobol(_MOST_FAILURES, seed=0).random(rounds))
+    observed = defaultdict(list)
+    with tempfile.TemporaryDirectory(dir=".") as own:
+        folder = Path(world.bcast(own)).absolute()
+        for number in range(rounds):
+            _measure_costs(shape, 1 + number, folder)
+            for mtbf, name in product(mtbfs, PROTECTIONS):
+                observed[mtbf, name].append(_time_with_failures(shape, name, mtbf, gaps[number]))
+        if world.rank:
+            return
+        runs = sorted(folder.glob("*.h5"))
+        advice = {mtbf: advise(runs, (), Question(size, ranks, mtbf)) for mtbf in mtbfs}
+    rows = []
+    for (mtbf, name), seconds in observed.items():
+        expected, mean = advice[mtbf].options[name].seconds, mean_with_interval(seconds)
+        error = expected and f"{expected.value / mean.value - 1:+.1%}"
+        rows.append([name, mtbf, str(expected), str(mean), error])
+    printing.print_table(["", "MTBF (s)", "Expected (s)", "Mean of solves (s)", "Error"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+import csv
+import io
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from solvemeter.analysis.uncertainty import median_of_repetitions
+
+from support.commands import FIXTURES, refusal, result_of, solvemeter
+from support.jobs import dataset, sweep
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 6, 12])
+def test_an_interval_holds_the_true_median_95_times_in_100(count):
+    samples = np.random.default_rng(count).lognormal(0, 0.2, (3000, count))
+    medians = [median_of_repetitions(values.tolist()) for values in samples]
+    assert 0.94 < np.mean([each.low <= 1 <= each.high for each in medians]) < 0.98
+
+
+def test_the_interval_of_many_jobs_is_scipys():
+    values = np.random.default_rng(0).exponential(1, 31)
+    ours, theirs = median_of_repetitions(values), stats.quantile_test(values).confidence_interval()
+    assert (ours.low, ours.high) == (theirs.low, theirs.high)
+
+
+def test_derived_figures_worked_by_hand():
+    dataset(sweep(lambda job: 2.0, repetitions=3, size=[3000]))
+    (row,) = result_of("table jobs.h5 --carbon-intensity 360 --price 0.72")
+    gigaflop = 18 + 0.0135
+    expected = {"n": 3, "solve_seconds": 2, "gflops": gigaflop / 2, "solve_energy_joules": 200}
+    expected |= {"gflops_per_watt": gigaflop / 200, "energy_delay_joule_seconds": 400}
+    expected |= {"carbon_grams": 500 / 1e4, "cost": 500 / 5e6}
+    assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+def test_unlike_jobs_are_never_pooled_and_one_job_has_no_interval():
+    rows = sweep(lambda job: job["block"] / 10, repetitions=2, block=[10, 20])
+    rows += sweep(lambda job: 9.0, block=[10], node_shared=[True])
+    rows += sweep(lambda job: 7.0, block=[30], node_shared=[True])
+    table = result_of("table", dataset(rows))
+    assert [(row["block"], row["n"], row["solve_seconds"], row["caveat"]) for row in table] == [
+        (10, 2, 1, None),
+        (20, 2, 2, None),
+        (30, 1, 7, "shared node"),
+    ]
+    assert table[2]["solve_seconds_low"] is None
+    assert len(result_of("table jobs.h5 --where block=10 --where block=30")) == 2
+
+
+def test_every_format_keeps_text_as_text_and_labels_estimates():
+    hostile = ["=a|b_c", "[x]<i>&%"]
+    rows = sweep(lambda job: 0.39, 2, parameter_kind=hostile, energy_measured=[False])
+    dataset(rows)
+    forms = ("table", "markdown", "latex", "csv")
+    text, markdown, latex, as_csv = (solvemeter("table jobs.h5 --format", f).stdout for f in forms)
+    for each in (text, markdown, latex):
+        assert "Solve energy (J, estimate)" in each
+        assert "Gflop/s per watt (estimate)" in each
+        assert "39 (39 to 39)" in each
+    assert r"| =a\|b\_c " in markdown
+    assert r"\[x\]\<i\>\&%" in markdown
+    assert r"{[}x]\ensuremath{<}i\ensuremath{>}\&\%" in latex
+    assert latex.isascii()
+    first, _ = csv.DictReader(io.StringIO(as_csv))
+    assert (first["parameter_kind"], first["energy_is_estimate"]) == ("'=a|b_c", "true")
+    assert math.isclose(float(first["solve_energy_joules"]), 39)
+
+
+def test_runs_and_a_dataset_of_format_1_have_tables():
+    assert [row["n"] for row in result_of("table", FIXTURES / "run-v1.h5")] == [1]
+    (row,) = result_of("table --metric runtime --metric energy", FIXTURES / "dataset-v1.h5")
+    assert row["energy_joules"] == pytest.approx(100 * row["runtime_seconds"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--where size=7", "they have 1000"),
+        ("--where sise=7", "did you mean size?"),
+        ("--where size", "COLUMN=VALUE"),
+        ("--metric solver", "not a number"),
+        ("--price nan", "--price"),
+    ],
+)
+def test_a_mistake_is_named(flags, cause):
+    assert cause in refusal(f"table {flags}", dataset(sweep(lambda job: 1.0)))
+
+
+def test_a_name_that_is_near_to_none_gets_no_suggestion():
+    assert "did you mean" not in refusal("table --where colour=red", dataset(sweep(lambda _: 1.0)))

@@ -1,0 +1,74 @@
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from solvemeter.harness.launch import processes
+
+from support.commands import in_background, refusal, result_of, solvemeter, wait_until
+from support.sysfs import UNLIMITED
+
+LIMITED = "measure --cpu-frequency 1200 --power-cap 60 -o m.h5 --force"
+WAITING = "--", "sh", "-c", "touch begun; sleep 60"
+
+
+@pytest.fixture(autouse=True)
+def _adjustable(sysfs):
+    sysfs.adjustable()
+
+
+@pytest.mark.parametrize("launcher", [[], ["--node-launcher=env", "--nodes=1"]])
+def test_limits_hold_while_the_command_runs_are_recorded_and_are_put_back(sysfs, launcher):
+    files = "sys/devices/system/cpu/cpufreq/*/scaling_m* sys/class/powercap/*/constraint*"
+    solvemeter(LIMITED, *launcher, "--", "sh", "-c", f"cat {files} >seen; exit 3", exit_code=3)
+    assert Path("seen").read_text().split() == ["1200000"] * 4 + ["60000000"]
+    (job,) = result_of("history m.h5")
+    assert (job["cpu_frequency_mhz"], job["power_cap_watts"]) == (1200, 60)
+    assert sysfs.limits() == UNLIMITED
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_they_are_put_back_however_it_ends(sysfs, ending):
+    with in_background(LIMITED, *WAITING) as measure:
+        wait_until(Path("begun").exists)
+        family = psutil.Process(measure.pid).children(recursive=True)
+        assert sysfs.limits() == ({1200}, 60)
+        assert "another job is holding" in refusal(LIMITED, "--", "true")
+        measure.send_signal(ending)
+        wait_until(lambda: sysfs.limits() == UNLIMITED)
+        processes.kill_all(family)
+
+
+def test_what_a_job_left_behind_is_put_back_by_the_next(sysfs):
+    with in_background(LIMITED, *WAITING) as measure:
+        wait_until(Path("begun").exists)
+        guards = [p for p in psutil.process_iter(["cwd", "cmdline"]) if _is_own_guard(p.info)]
+        job = psutil.Process(measure.pid)
+        processes.kill_all([*guards, job, *job.children(recursive=True)])
+    assert sysfs.limits() == ({1200}, 60)
+    solvemeter("measure -o next.h5 -- true")
+    assert sysfs.limits() == UNLIMITED
+
+
+def _is_own_guard(info):
+    return info["cwd"] == str(Path.cwd()) and "guard" in (info["cmdline"] or ())
+
+
+def test_a_limit_that_did_not_take_is_recorded_as_it_was_read(sysfs):
+    policy = "devices/system/cpu/cpufreq/policy1"
+    sysfs.write(policy, scaling_governor="userspace", scaling_setspeed=1_000_000)
+    solvemeter(LIMITED, "--", "true")
+    (job,) = result_of("history m.h5")
+    assert job["cpu_frequency_mhz"] == 1000
+    assert "was to be 1200" in job["notes"]
+
+
+@pytest.mark.parametrize("launcher", [[], ["--node-launcher=env", "--nodes=1"]])
+def test_a_limit_that_cannot_be_set_stops_the_job_before_it_runs(sysfs, launcher):
+    asked = *launcher, "--", "touch", "ran"
+    assert "800 to 3000 MHz" in refusal("measure --cpu-frequency 5000", *asked)
+    assert "no RAPL package" in refusal(
+        "measure --power-cap 9", *asked, env={"SOLVEMETER_SYSFS": "x"}
+    )
+    assert (Path("ran").exists(), sysfs.limits()) == (False, UNLIMITED)
