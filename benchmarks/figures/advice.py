@@ -90,7 +90,7 @@ def _measure_costs(shape: dict[str, Any], repetition: int, folder: Path) -> None
     """One repetition of a campaign like that of the tutorial."""
     cases = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
     for number, (solver, tolerance, faults) in enumerate(cases):
-        fields = shape | {"solver": solver, "tolerance": tolerance}
+        fields: dict[str, Any] = {**shape, "solver": solver, "tolerance": tolerance}
         plan = Problem.of(RunConfig(**fields)).plan
         schedule = (scheduled_fault(1, SPREAD, repetition, plan),) * faults
         output = str(folder / f"{repetition}-{number}.h5")

@@ -80,6 +80,9 @@ class Launcher:
         if "SLURM_JOB_ID" in os.environ:
             # mpiexec's own srun would wait for the CPUs of a shell's step, or of a lost node's.
             environment["SLURM_OVERLAP"] = "1"
+        if job.policy == "agents" and (kilohertz := os.environ.get(srun.ASKED_KILOHERTZ)):
+            # An agent is to read back the ranks' frequency, and not one set for its own step.
+            environment |= {srun.ASKED_KILOHERTZ: None, srun.ASKED_OF_OTHER_STEPS: kilohertz}
         if os.geteuid() == 0:
             environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
         return Launch([*program, *(word for words in ours for word in words)], environment)

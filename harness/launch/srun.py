@@ -2,6 +2,9 @@
 
 from solvemeter.harness.launch.placement import Placement
 
+#: What sbatch --cpu-freq asked for, and where an agent finds that.
+ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS = "SLURM_CPU_FREQ_REQ", "SOLVEMETER_CPU_FREQ_REQ"
+
 
 def options(job: Placement) -> list[list[str]]:
     counts, hosts = job.ranks_by_host.values(), list(job.ranks_by_host)

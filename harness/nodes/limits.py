@@ -19,6 +19,7 @@ from msgspec.structs import asdict, replace
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.launch.srun import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
 from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
 from solvemeter.harness.meters.base import read_number
@@ -106,7 +107,9 @@ def _frequency_writes(megahertz: float | None) -> _Writes:
         floor, ceiling = policy / "scaling_min_freq", policy / "scaling_max_freq"
         order = (floor, ceiling) if kilohertz < read_number(floor) else (ceiling, floor)
         writes += [(path, kilohertz) for path in order if path.exists()]
-    is_left_to_slurm = os.environ.get("SLURM_CPU_FREQ_REQ") == str(kilohertz)
+    is_left_to_slurm = str(kilohertz) in map(
+        os.environ.get, (ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS)
+    )
     return [] if is_left_to_slurm and not os.access(writes[0][0], os.W_OK) else writes
 
 

@@ -38,7 +38,7 @@ def command() -> None:
 def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
     """List the jobs, with their spare ranks and nodes."""
     campaign = Campaign(file)
-    _warn_of_faults(campaign)
+    _warn(campaign)
     jobs = [job for n, job in enumerate(campaign.jobs, 1) if shown in (None, str(n), job.name)]
     if not jobs:
         raise InputError(f"there is no job {shown}; they are numbered 1 to {len(campaign.jobs)}")
@@ -71,7 +71,7 @@ def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
 def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> int:
     """Run every job that has not had its turn. Give it again to resume."""
     campaign = Campaign(file)
-    _warn_of_faults(campaign)
+    _warn(campaign)
     with _refusals_as_errors(), printing.progress_bar() as bar:
         task = bar.add_task(campaign.settings.name, total=len(campaign.jobs))
 
@@ -119,7 +119,7 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     print_file(output, as_json)
 
 
-def _warn_of_faults(campaign: Campaign) -> None:
+def _warn(campaign: Campaign) -> None:
     if unrecoverable := describe_unrecoverable(campaign.jobs):
         printing.note(unrecoverable)
     is_halfway = (job.specification["fault_moment"] == HALFWAY for job in campaign.jobs)
@@ -127,6 +127,15 @@ def _warn_of_faults(campaign: Campaign) -> None:
         printing.note(
             "this campaign began with its faults after half of the steps, on a checkpoint of "
             f'LU\'s, and goes on so; fault_moment = "{SPREAD}" adds jobs that compare fairly'
+        )
+    site, has_frequency = (
+        campaign.settings.site,
+        "cpu_frequency_mhz" in campaign.settings.dimensions,
+    )
+    if has_frequency and site.scheduler == "slurm" and site.launcher != "srun":
+        printing.note(
+            "Slurm sets a frequency only for srun; unless you may write to cpufreq, give "
+            'launcher = "srun"'
         )
 
 

@@ -84,6 +84,7 @@ def test_slurm_is_asked_for_the_frequency():
     site = "scheduler = 'slurm'\ncores_per_node = 2"
     campaign = Campaign(write_campaign("size = 9\ncpu_frequency_mhz = 1800", site))
     assert "\n#SBATCH --cpu-freq=1800000" in campaign.script(campaign.jobs[0])
+    assert 'launcher = "srun"' in solvemeter("campaign plan sweep.toml").stderr
 
 
 @pytest.mark.parametrize(

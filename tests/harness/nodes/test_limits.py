@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -5,6 +6,10 @@ import psutil
 import pytest
 
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.nodes.limits import holding
+from solvemeter.harness.storage.configuration import PowerLimits
 
 from support.commands import in_background, refusal, result_of, solvemeter, wait_until
 from support.sysfs import UNLIMITED
@@ -72,3 +77,14 @@ def test_a_limit_that_cannot_be_set_stops_the_job_before_it_runs(sysfs, launcher
         "measure --power-cap 9", *asked, env={"SOLVEMETER_SYSFS": "x"}
     )
     assert (Path("ran").exists(), sysfs.limits()) == (False, UNLIMITED)
+
+
+def test_a_frequency_that_only_slurm_may_set_is_left_to_it_also_by_an_agent(sysfs, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    monkeypatch.setenv("SLURM_CPU_FREQ_REQ", "1200000")
+    of_agents = Launcher("srun", ("srun",)).plan(Placement(1, "agents")).environment
+    for name, value in of_agents.items():
+        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
+    assert "SLURM_CPU_FREQ_REQ" not in os.environ
+    with holding(PowerLimits(cpu_frequency_mhz=1200)):
+        assert sysfs.limits() == UNLIMITED
