@@ -25,6 +25,8 @@ SETTINGS = [
 ]
 #: Left open, these follow from the others.
 FOLLOWERS = ("nodes", "grid", "block")
+#: For a configuration of which `describe` has nothing to say.
+USUAL_LABEL = "the usual settings"
 PARTS_OF_A_SOLVE = ("encode_seconds", "checkpoint_seconds", "recover_seconds", "redone_seconds")
 TIMES_AND_ENERGIES = ("solve_seconds", "runtime_seconds", "solve_energy_joules", "energy_joules")
 _USED = (
@@ -171,6 +173,8 @@ def plain_name(setting: str) -> str:
 
 def _phrase(name: str, value: Any) -> str:
     is_absence = name in ("faults", "random_faults", "faults_from_outside", "disk_checkpoints")
+    if value is None and name.startswith(VARIABLE):
+        return f"{plain_name(name)} unset"
     if value is None or (is_absence and not value):
         return ""
     text = f"{value:g}" if isinstance(value, float) else str(value)
@@ -179,7 +183,9 @@ def _phrase(name: str, value: Any) -> str:
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
     forms |= {"cpu_frequency_mhz": "{} MHz", "power_cap_watts": "capped at {} W"}
     forms |= dict.fromkeys(("solver", "kernel", "command", "precision"), "{}")
-    return forms[name].format(text) if name in forms else f"{plain_name(name)} {text}"
+    if name.startswith((PARAMETER, VARIABLE)):
+        return f"{plain_name(name)} = {text}"
+    return forms.get(name, f"{name} {{}}").format(text)
 
 
 def _with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -194,6 +200,7 @@ def _with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
         *(pl.col(name).fill_null(value) for name, value in _IMPLIED.items()),
         pl.when(~is_kernel).then(pl.col(f"^{PARAMETER}.*$")),
         *(pl.when(pl.col(name) > 0).then(name) for name in TIMES_AND_ENERGIES),
+        pl.when(pl.col("solver").is_not_null()).then(pl.col("precision", "tolerance")),
         command=pl.when(~is_kernel).then(command),
         compute_ranks=pl.coalesce("compute_ranks", "ranks"),
         threads=pl.coalesce("threads", "blas_threads", 1),

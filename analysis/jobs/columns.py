@@ -42,9 +42,14 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
     raise InputError(f"these jobs have no field {name!r}; {suggestion(plain, columns)}")
 
 
+def resolve_columns(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
+    present = present_columns(paths) if names else []
+    return [resolve_column(name, present) for name in names]
+
+
 def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where) -> pl.DataFrame:
     """Those columns of the jobs that match. `job` is a row's number among all."""
-    named = [resolve_column(name, present_columns(paths)) for name, _ in where]
+    named = resolve_columns([name for name, _ in where], paths)
     jobs = read_jobs(paths, list(dict.fromkeys([*columns, *named])))
     return matching(jobs.with_row_index("job").cast({"job": pl.Int64}), where)
 

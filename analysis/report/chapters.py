@@ -11,7 +11,7 @@ from solvemeter.analysis.comparison.configurations import read_for_comparison
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.formats.conversion import LOGS
 from solvemeter.analysis.jobs import selection
-from solvemeter.analysis.jobs.columns import Where, present_columns, read_matching, resolve_column
+from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.report.drawing import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
@@ -77,7 +77,7 @@ def _of_jobs(
     title: str, paths: Sequence[Path], notes: Sequence[str], request: Request
 ) -> list[Chapter]:
     """Jobs that cannot be compared get chapters of their own."""
-    splits = [resolve_column(name, present_columns(paths)) for name in request.splits]
+    splits = resolve_columns(request.splits, paths)
     jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
     # What a campaign sweeps is there to be compared.
     is_campaign = "campaign" in jobs.get_column("source", default=pl.Series(dtype=pl.String))

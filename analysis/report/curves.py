@@ -7,7 +7,12 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from solvemeter.analysis.comparison.configurations import Configurations, describe, plain_name
+from solvemeter.analysis.comparison.configurations import (
+    USUAL_LABEL,
+    Configurations,
+    describe,
+    plain_name,
+)
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.comparison.paired import Pairing, ratios
 from solvemeter.analysis.report.drawing import (
@@ -88,7 +93,7 @@ def _block(
     powers = dict(zip(columns, abscissa.ideal_powers, strict=True)) if has_ideal else {}
     metrics = configurations.known(*columns)
     named = [name for name in configurations.swept if name not in (abscissa.column, *fixed)]
-    labels = [describe(line.row(0, named=True), named) or "all jobs" for line in lines]
+    labels = [describe(line.row(0, named=True), named) or USUAL_LABEL for line in lines]
     figure, panels = new_figure(len(metrics), columns=3, row_inches=3.3)
     for axes, metric in zip(panels, metrics, strict=True):
         _draw(axes, configurations, metric, abscissa, lines, labels, powers.get(metric.column))
@@ -149,7 +154,7 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
 
     line = max(lines, key=merit)
     first, last = line.row(0, named=True), line.row(-1, named=True)
-    who = describe(last, [name for name in configurations.swept if name != x]) or "the job"
+    who = describe(last, [name for name in configurations.swept if name != x]) or USUAL_LABEL
     if x == "size":
         rate = configurations.medians("gflops").get(last["configuration"])
         spent = time.spell(medians[last["configuration"]]) + (

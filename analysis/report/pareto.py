@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 from matplotlib.axes import Axes
 
-from solvemeter.analysis.comparison.configurations import Configurations, describe
+from solvemeter.analysis.comparison.configurations import USUAL_LABEL, Configurations, describe
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE
 from solvemeter.analysis.report.drawing import colour, error_reach, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block
@@ -78,7 +78,7 @@ def _problems(configurations: Configurations) -> Iterator[tuple[str, list[Point]
         named = [name for name in swept if name not in shared]
         points = [
             Point(
-                describe(row, named),
+                describe(row, named) or USUAL_LABEL,
                 row["solver"],
                 time.scaled(times[n]),
                 energy.scaled(energies[n]),

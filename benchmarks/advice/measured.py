@@ -7,7 +7,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.comparison.configurations import FOLLOWERS, Configurations, describe
+from solvemeter.analysis.comparison.configurations import (
+    FOLLOWERS,
+    PARTS_OF_A_SOLVE,
+    USUAL_LABEL,
+    Configurations,
+    describe,
+)
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
 from solvemeter.benchmarks.advice import expectation
 from solvemeter.benchmarks.advice.expectation import Costs
@@ -24,11 +30,10 @@ PROTECTIONS: dict[str, tuple[str, Formula]] = {
     "checkpoints": ("lu", expectation.with_checkpoints),
     "checksums": ("ime", expectation.with_checksums),
 }
-_PARTS = ("encode_seconds", "checkpoint_seconds", "recover_seconds", "redone_seconds")
 _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
 #: A solve's time without all that protection and faults added.
 _WORK = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(
-    pl.sum_horizontal(_PARTS, ignore_nulls=False)
+    pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
 )
 
 
@@ -150,7 +155,7 @@ def _commonest(jobs: pl.DataFrame, settings: Sequence[str], notes: list[str]) ->
     groups = jobs.partition_by(settings, maintain_order=True) if settings else [jobs]
     largest = max(groups, key=len)
     if groups[1:]:
-        chosen = describe(largest.row(0, named=True), settings) or "the usual settings"
+        chosen = describe(largest.row(0, named=True), settings) or USUAL_LABEL
         notes.append(f"only the jobs with {chosen} are used; --where chooses others")
     return largest
 

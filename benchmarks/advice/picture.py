@@ -1,7 +1,5 @@
 """The advice as a figure: the expected times at its size, and the cheapest by MTBF and size."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -22,7 +20,7 @@ _LOOKS = {
     "checkpoints": ("LU with checkpoints", colour(0)),
     "checksums": ("IMe with checksums", colour(1)),
 }
-_HATCHED: dict[str, Any] = {"hatch": "//", "facecolor": "none", "edgecolor": "0.3", "linewidth": 0}
+_HATCH = "//"
 
 
 def draw_advice(advice: Advice, chart: Map) -> Figure:
@@ -30,7 +28,7 @@ def draw_advice(advice: Advice, chart: Map) -> Figure:
     _draw_times(times, advice, chart)
     _draw_cheapest(cheapest, advice, chart)
     titles, colours = zip(*(_LOOKS[name] for name in chart.protections), strict=True)
-    keys = [*(Patch(color=each) for each in colours), Patch(**_HATCHED)]
+    keys = [*(Patch(color=each) for each in colours), Patch(hatch=_HATCH * 2, fill=False)]
     legend_above(figure, keys, [*titles, f"Over {RISKY_CHANCE:.0%} lose all"])
     for axes in (times, cheapest):
         axes.set_xlabel("Mean time between failures (s)")
@@ -60,9 +58,8 @@ def _draw_cheapest(axes: Axes, advice: Advice, chart: Map) -> None:
     edges = _edges(chart.mtbfs_seconds), _edges(np.array(chart.sizes))
     axes.pcolormesh(*edges, winners, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, rasterized=True)
     chances = np.take_along_axis(chart.chances_of_loss, winners.data[None], axis=0)[0]
-    is_risky = np.ma.masked_array(chances, winners.mask | ~(chances > RISKY_CHANCE))
-    if is_risky.count():
-        axes.pcolor(*edges, is_risky, **_HATCHED)
+    risky = np.where(winners.mask, 0, chances), [RISKY_CHANCE, 2]
+    axes.contourf(chart.mtbfs_seconds, chart.sizes, *risky, colors="none", hatches=[_HATCH])
     # Veil what lies beyond the measured sizes.
     if chart.sizes[-1] > (most := advice.measured_sizes[1]):
         axes.axhspan(most, chart.sizes[-1], color="white", alpha=0.35, linewidth=0)

@@ -111,7 +111,8 @@ def _print_options(advice: Advice) -> None:
     printing.print_table(headings, rows, text_columns=2)
     rivals = " or ".join(map(_words, advice.rivals))
     doubt = f", though the noise does not rule out {rivals}" if rivals else ""
-    print(f"\nQuickest: {_words(advice.best)}{doubt}.", end="")
+    among = " of those measured" * (len(advice.options) < len(PROTECTIONS))
+    print(f"\nQuickest{among}: {_words(advice.best)}{doubt}.", end="")
     print(f" Least energy: {_words(advice.best_for_energy)}." if advice.best_for_energy else "")
 
 
