@@ -1,7 +1,7 @@
 py.install_sources(
   '__init__.py', 'doctor.py', 'exit_codes.py',
   'advice/__init__.py', 'advice/advice.py', 'advice/expectation.py', 'advice/laws.py',
-  'advice/measured.py', 'advice/picture.py',
+  'advice/evidence.py', 'advice/measured.py', 'advice/picture.py',
   'campaign/__init__.py', 'campaign/attempt.py', 'campaign/campaign.py', 'campaign/collect.py',
   'campaign/job.py', 'campaign/job_faults.py', 'campaign/user_command.py',
   'campaign/job_files.py', 'campaign/journal.py', 'campaign/predictions.py', 'campaign/script.py',

@@ -10,9 +10,9 @@ from solvemeter.analysis.comparison.configurations import configurations_in
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
-from solvemeter.benchmarks.advice.expectation import Costs, chance_of_too_many
+from solvemeter.benchmarks.advice.expectation import FORMULAS, Costs, chance_of_too_many
 from solvemeter.benchmarks.advice.laws import Law
-from solvemeter.benchmarks.advice.measured import PROTECTIONS, Measured, measure_protections
+from solvemeter.benchmarks.advice.measured import Measured, measure_protections
 
 MOST_SIZE = 50_000_000
 RISKY_CHANCE = 0.1
@@ -126,9 +126,8 @@ def _expected(
     plan = measured.plan(size, asked.ranks)
     costs = measured.costs(size, asked.ranks, asked.restart_seconds)
     costs = Costs(*(values[draws] for values in astuple(costs)))
-    _, formula = PROTECTIONS[measured.protection]
     with np.errstate(over="ignore", invalid="ignore"):
-        seconds = formula(plan, costs, mtbfs)
+        seconds = FORMULAS[measured.protection](plan, costs, mtbfs)
         chances = chance_of_too_many(plan, costs, mtbfs, seconds)
     return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf), chances
 

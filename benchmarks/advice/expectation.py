@@ -59,6 +59,13 @@ def with_checkpoints(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
     return _until_undisturbed(costs.encoding, np.zeros(1), mtbf) + after_recovery
 
 
+FORMULAS = {
+    "none": without_protection,
+    "checkpoints": with_checkpoints,
+    "checksums": with_checksums,
+}
+
+
 def chance_of_too_many(
     plan: Plan, costs: Costs, mtbf: np.ndarray, seconds: np.ndarray
 ) -> np.ndarray:

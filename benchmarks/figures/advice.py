@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from solvemeter.analysis.uncertainty import mean_with_interval
 from solvemeter.benchmarks.advice.advice import Question, advise
-from solvemeter.benchmarks.advice.measured import PROTECTIONS
+from solvemeter.benchmarks.advice.evidence import SOLVERS
 from solvemeter.benchmarks.campaign.job_faults import scheduled_fault
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.figures.soak import await_idly
@@ -100,7 +100,7 @@ def _measure_costs(shape: dict[str, Any], repetition: int, folder: Path) -> None
 
 
 def _time_with_failures(shape: dict[str, Any], name: str, mtbf: float, gaps: np.ndarray) -> float:
-    options: dict[str, Any] = {"solver": PROTECTIONS[name][0], "tolerance": int(name != "none")}
+    options: dict[str, Any] = {"solver": SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
         failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")
         options["checkpointing"] = Checkpointing(None, mtbf if name == "checkpoints" else None)
@@ -113,10 +113,10 @@ def _time_with_failures(shape: dict[str, Any], name: str, mtbf: float, gaps: np.
 
 
 @click.command()
-@click.option("--size", default=3000, show_default=True)
+@click.option("--size", default=4000, show_default=True)
 @click.option("--ranks", default=1, show_default=True, help="Start these, and IMe's spares.")
-@click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(0.5, 2), show_default=True)
-@click.option("--rounds", default=32, show_default=True, help="A power of two.")
+@click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(1, 4), show_default=True)
+@click.option("--rounds", default=64, show_default=True, help="A power of two.")
 def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
     """The expected time of each protection, beside the mean of real solves."""
     shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
@@ -127,7 +127,7 @@ def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
         folder = Path(world.bcast(own)).absolute()
         for number in range(rounds):
             _measure_costs(shape, 1 + number, folder)
-            for mtbf, name in product(mtbfs, PROTECTIONS):
+            for mtbf, name in product(mtbfs, SOLVERS):
                 observed[mtbf, name].append(_time_with_failures(shape, name, mtbf, gaps[number]))
         if world.rank:
             return

@@ -9,7 +9,7 @@ from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.uncertainty import Estimate, digits
 from solvemeter.benchmarks.advice.advice import MOST_SIZE, Advice, Map, Option, Question, advise
-from solvemeter.benchmarks.advice.measured import PROTECTIONS
+from solvemeter.benchmarks.advice.evidence import SOLVERS
 from solvemeter.benchmarks.cli import options, printing
 
 _MOST_SECONDS = 1e12
@@ -82,7 +82,7 @@ def _document(advice: Advice, chart: Map) -> dict[str, Any]:
 
     return {
         **{"best": advice.best, "rivals": advice.rivals, "best_for_energy": advice.best_for_energy},
-        "options": [record(name, advice.options.get(name)) for name in PROTECTIONS],
+        "options": [record(name, advice.options.get(name)) for name in SOLVERS],
         "energy_is_estimate": advice.energy_is_estimate,
         "map": [
             {"size": size, "from_mtbf_seconds": least, "best": name}
@@ -111,7 +111,7 @@ def _print_options(advice: Advice) -> None:
     printing.print_table(headings, rows, text_columns=2)
     rivals = " or ".join(map(_words, advice.rivals))
     doubt = f", though the noise does not rule out {rivals}" if rivals else ""
-    among = " of those measured" * (len(advice.options) < len(PROTECTIONS))
+    among = " of those measured" * (len(advice.options) < len(SOLVERS))
     print(f"\nQuickest{among}: {_words(advice.best)}{doubt}.", end="")
     print(f" Least energy: {_words(advice.best_for_energy)}." if advice.best_for_energy else "")
 
