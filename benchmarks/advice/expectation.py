@@ -14,10 +14,14 @@ from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 
 @dataclass(frozen=True)
 class Costs:
-    """In seconds. `checkpoint` is that of the whole table; `recovery` may be a restart."""
+    """In seconds. `checkpoint` is that of the whole table; `recovery` may be a restart.
+
+    The first checkpoint costs more than its share, since the spares then take new memory.
+    """
 
     work: np.ndarray
     encoding: np.ndarray
+    first_checkpoint: np.ndarray
     checkpoint: np.ndarray
     recovery: np.ndarray
 
@@ -35,8 +39,8 @@ def with_checksums(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
 
 def with_checkpoints(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
     """On the solver's own schedule: after one step, at Daly's interval, and so after a recovery."""
-    work, checkpoint, recovery, mtbf = np.broadcast_arrays(
-        costs.work, costs.checkpoint, costs.recovery, mtbf
+    work, first, checkpoint, recovery, mtbf = np.broadcast_arrays(
+        costs.work, costs.first_checkpoint, costs.checkpoint, costs.recovery, mtbf
     )
     steps, cases = plan.steps, np.arange(work.size)
     rows_left = 1 - np.minimum(1, np.arange(steps + 1) * plan.block / plan.size)
@@ -45,11 +49,12 @@ def with_checkpoints(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
     # Backwards: the time still to go from a checkpoint, and from a recovery at that checkpoint.
     to_go = np.zeros((steps + 1, work.size))
     for step in reversed(range(steps)):
-        saving = checkpoint * rows_left[step] ** 2  # Only what the steps have changed is saved.
+        # Only what the steps have changed is saved.
+        saving = checkpoint * rows_left[step] ** 2 if step else first
         one_step = (done[step + 1] - done[step]) * work + saving * (step + 1 < steps)
         after_recovery = _until_undisturbed(one_step, recovery, mtbf) + to_go[step + 1]
 
-        wanted = done[step] + daly_interval_seconds(saving, mtbf) / work
+        wanted = done[step] + daly_interval_seconds(first if step == 1 else saving, mtbf) / work
         due = np.clip(np.searchsorted(done, wanted), step + 1, steps)
         stretch = (done[due] - done[step]) * work + saving * (due < steps)
         survives, fails = np.exp(-stretch / mtbf), -np.expm1(-stretch / mtbf)

@@ -9,8 +9,10 @@ from solvemeter.analysis.comparison.configurations import Configurations
 from solvemeter.benchmarks.advice.evidence import WORK_SECONDS, jobs_by_protection
 from solvemeter.benchmarks.advice.expectation import Costs
 from solvemeter.benchmarks.advice.laws import Law, constant_terms, share_terms, work_terms
-from solvemeter.solvers.distribution.plan import Plan, choose_block, choose_grid
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan, choose_block, choose_grid
 from solvemeter.solvers.methods import METHODS
+
+_FIRST_CHECKPOINT = pl.col("first_checkpoint_seconds")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Measured:
     tolerance: int = 0
     unprotected_work: Law | None = None
     encoding: Law | None = None
+    first_checkpoint: Law | None = None
     checkpoint: Law | None = None
     recovery: Law | None = None
 
@@ -39,8 +42,9 @@ class Measured:
         if self.unprotected_work:  # Only noise could make its steps quicker than those.
             work = np.maximum(work, self.unprotected_work.at(size, ranks))
         if self.encoding is None:
-            return Costs(work, 0 * work, 0 * work, np.full_like(work, restart_seconds))
-        laws = self.encoding, self.checkpoint or self.encoding, self.recovery or self.encoding
+            return Costs(work, 0 * work, 0 * work, 0 * work, np.full_like(work, restart_seconds))
+        first = self.first_checkpoint or self.encoding
+        laws = self.encoding, first, self.checkpoint or first, self.recovery or self.encoding
         return Costs(work, *(law.at(size, ranks) for law in laws))
 
 
@@ -64,7 +68,8 @@ def measure_protections(
                 tolerance=jobs["tolerance"][0],
                 unprotected_work=plain.work if plain.solver == own.solver else None,
                 encoding=Law.fit(jobs, pl.col("encode_seconds"), share_terms, random),
-                checkpoint=Law.fit(jobs, pl.col("first_checkpoint_seconds"), share_terms, random),
+                first_checkpoint=Law.fit(jobs, _FIRST_CHECKPOINT, share_terms, random),
+                checkpoint=_later_checkpoint(jobs, random),
                 recovery=_recovery(protection, jobs, random, notes),
             )
     return measured
@@ -76,6 +81,21 @@ def _watts_of_a_rank(configurations: Configurations) -> pl.Expr:
     seconds = "runtime_seconds" if energy.column == "energy_joules" else "solve_seconds"
     is_own = ~pl.col("node_shared").fill_null(False) | energy.is_estimate
     return pl.when(is_own).then(pl.col(energy.column) / pl.col(seconds) / pl.col("ranks"))
+
+
+def _later_checkpoint(jobs: pl.DataFrame, random: np.random.Generator) -> Law | None:
+    """Of the whole table. Only with a fixed interval are the checkpoints' sizes known."""
+
+    def tables_saved(size: int, block: int, every: int | None) -> float | None:
+        plan = Plan(METHODS["lu"], size, 1, "double", (1, 1), block, 1, Checkpointing(every))
+        steps = range(0, plan.steps, plan.checkpoint_interval_steps)[1:-1]
+        return sum((1 - step * block / size) ** 2 for step in steps) or None
+
+    jobs = jobs.filter(pl.col("mtbf_seconds").is_null()).drop_nulls("block")
+    shapes = jobs["size", "block", "checkpoint_every"].rows()
+    tables = pl.Series([tables_saved(*shape) for shape in shapes], dtype=pl.Float64)
+    seconds = (pl.col("checkpoint_seconds") - _FIRST_CHECKPOINT) / pl.lit(tables)
+    return Law.fit(jobs, seconds, share_terms, random) if shapes else None
 
 
 def _recovery(

@@ -5,11 +5,11 @@ The runs that it learns from alternate with those that test it, so both meet the
 
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import click
@@ -36,6 +36,9 @@ from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 _MOST_FAILURES = 200
+#: The solver, tolerance and faults of each job in a campaign like the tutorial's.
+_Job = tuple[str, int, int]
+_JOBS: list[_Job] = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
 
 
 class RandomFailures(Observer):
@@ -86,20 +89,18 @@ def _first_ranks(config: RunConfig) -> Iterator[Any]:
     await_idly(world)
 
 
-def _measure_costs(shape: dict[str, Any], repetition: int, folder: Path) -> None:
-    """One repetition of a campaign like that of the tutorial."""
-    cases = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
-    for number, (solver, tolerance, faults) in enumerate(cases):
-        fields: dict[str, Any] = {**shape, "solver": solver, "tolerance": tolerance}
-        plan = Problem.of(RunConfig(**fields)).plan
-        schedule = (scheduled_fault(1, SPREAD, repetition, plan),) * faults
-        output = str(folder / f"{repetition}-{number}.h5")
-        with _first_ranks(config := RunConfig(**fields, faults=schedule, output=output)) as comm:
-            if comm:
-                run_rank(config, comm, Reporter())
+def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Path) -> None:
+    solver, tolerance, faults = job
+    fields: dict[str, Any] = {**shape, "solver": solver, "tolerance": tolerance}
+    plan = Problem.of(RunConfig(**fields)).plan
+    schedule = (scheduled_fault(1, SPREAD, repetition, plan),) * faults
+    output = str(folder / f"{solver}-{tolerance}-{faults}-{repetition}.h5")
+    with _first_ranks(config := RunConfig(**fields, faults=schedule, output=output)) as comm:
+        if comm:
+            run_rank(config, comm, Reporter())
 
 
-def _time_with_failures(shape: dict[str, Any], name: str, mtbf: float, gaps: np.ndarray) -> float:
+def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.ndarray) -> float:
     options: dict[str, Any] = {"solver": SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
         failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")
@@ -113,22 +114,28 @@ def _time_with_failures(shape: dict[str, Any], name: str, mtbf: float, gaps: np.
 
 
 @click.command()
-@click.option("--size", default=4000, show_default=True)
+@click.option("--size", default=3000, show_default=True)
 @click.option("--ranks", default=1, show_default=True, help="Start these, and IMe's spares.")
-@click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(1, 4), show_default=True)
-@click.option("--rounds", default=64, show_default=True, help="A power of two.")
+@click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(0.5, 2), show_default=True)
+@click.option("--rounds", default=128, show_default=True, help="A power of two.")
 def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
     """The expected time of each protection, beside the mean of real solves."""
     shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
     # Exponential gaps, which cover their distribution more evenly than independent ones would.
     gaps = -np.log1p(-qmc.Sobol(_MOST_FAILURES, seed=0).random(rounds))
-    observed = defaultdict(list)
+    observed = {case: list[float]() for case in product(mtbfs, SOLVERS)}
     with tempfile.TemporaryDirectory(dir=".") as own:
         folder = Path(world.bcast(own)).absolute()
         for number in range(rounds):
-            _measure_costs(shape, 1 + number, folder)
-            for mtbf, name in product(mtbfs, SOLVERS):
-                observed[mtbf, name].append(_time_with_failures(shape, name, mtbf, gaps[number]))
+            # Memory that was just freed is quicker to take again, so no case has a fixed place.
+            cases: list[Any] = [*_JOBS, *observed]
+            Random(number).shuffle(cases)
+            for case in cases:
+                if case in observed:
+                    mtbf, name = case
+                    observed[case].append(_time_with_failures(shape, mtbf, name, gaps[number]))
+                else:
+                    _measure_costs(shape, case, 1 + number, folder)
         if world.rank:
             return
         runs = sorted(folder.glob("*.h5"))

@@ -4,7 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from solvemeter.analysis.comparison.configurations import configurations_in
+from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.benchmarks.advice import expectation
+from solvemeter.benchmarks.advice.measured import measure_protections
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience import schedule
@@ -60,6 +63,14 @@ def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
         for factor, expected in ((0.9, before), (1.1, row)):
             advice = result_of(ASK, "--size=1000", "--mtbf", factor * row["from_mtbf_seconds"])
             assert advice["best"] == expected["best"]
+
+
+def test_later_checkpoints_are_priced_apart_from_the_first():
+    """At n = 1000, those after steps 24, 36 and 48 of 50 save the rows left after 12, 24 and 36."""
+    (configurations,) = configurations_in([dataset(study())], (), Tariff())
+    costs = measure_protections(configurations, None, [])["checkpoints"].costs(1000, 4, 0)
+    later = 0.1 / (0.76**2 + 0.52**2 + 0.28**2)
+    assert (costs.first_checkpoint[0], costs.checkpoint[0]) == pytest.approx((0.1, later))
 
 
 def test_a_larger_solve_follows_the_law_and_is_called_an_extrapolation():
@@ -141,5 +152,5 @@ def test_the_expected_time_with_checkpoints_is_the_mean_of_solves_played_out(mtb
     plan = Plan(METHODS["lu"], 600, 1, "double", (1, 1), 10, 1, Checkpointing(mtbf_seconds=mtbf))
     random = np.random.default_rng(0)
     mean = np.mean([played(plan, 100, 1, 0.5, mtbf, random) for _ in range(400)])
-    costs = expectation.Costs(*np.array([[100], [0], [1], [0.5]]))
+    costs = expectation.Costs(*np.array([[100], [0], [1], [1], [0.5]]))
     assert expectation.with_checkpoints(plan, costs, np.array([mtbf])) == pytest.approx(mean, 0.02)
