@@ -152,6 +152,9 @@ def test_in_a_browser_it_opens_with_findings_and_fits_a_laptop_and_a_phone_with_
             finding = page.locator(".findings p").first
             assert "At the largest size" in finding.inner_text()
             assert finding.bounding_box()["y"] < page.locator("img").first.bounding_box()["y"]
+            for link in page.locator(".findings a").all():
+                heading = page.locator(link.get_attribute("href"))
+                assert heading.inner_text() == link.get_attribute("aria-label")
             # Text of 9 points, drawn at 140 dots an inch, must still be 8 pixels high.
             scales = page.eval_on_selector_all(
                 "img", "all => all.map(i => i.width / i.naturalWidth)"
