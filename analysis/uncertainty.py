@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median, stdev
 
 from msgspec import Struct
+from msgspec.structs import astuple
 from scipy.special import bdtr, stdtrit
 
 MISS_CHANCE = 0.05
@@ -44,6 +45,12 @@ class Estimate(Struct, frozen=True):
         return f"{digits(self.value)} ({digits(self.low)} to {digits(self.high)})"
 
 
+def as_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    """For JSON and CSV."""
+    parts = astuple(estimate) if estimate else (None, None, None)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), parts, strict=True))
+
+
 def digits(value: float) -> str:
     """Three significant digits, or all of those before the point."""
     return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}}"
@@ -72,10 +79,10 @@ def median_of_repetitions(values: Sequence[float]) -> Estimate:
     return Estimate(middle.value, min(ends), max(ends))
 
 
-def geometric_mean(logarithms: Sequence[float], miss_chance: float = MISS_CHANCE) -> Estimate:
+def geometric_mean(logarithms: Sequence[float]) -> Estimate:
     count = len(logarithms)
     error = stdev(logarithms) / math.sqrt(count) if count > 1 else 0.0
-    return Estimate.of_logarithm(fmean(logarithms), error, count - 1, miss_chance)
+    return Estimate.of_logarithm(fmean(logarithms), error, count - 1)
 
 
 def mean_with_interval(values: Sequence[float]) -> Estimate:

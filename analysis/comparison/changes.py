@@ -12,12 +12,11 @@ from solvemeter.analysis.comparison.configurations import (
     Configurations,
     configurations_in,
     describe,
-    read_for_comparison,
     telling_apart,
 )
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.table_ratios import Moments, table_ratios
-from solvemeter.analysis.jobs.columns import Where
+from solvemeter.analysis.jobs.columns import Where, read_matching
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.errors import InputError
@@ -164,7 +163,7 @@ def _notes_on(side: Sequence[Configurations]) -> Iterator[str]:
 
 
 def _count_failed(path: Path, where: Where) -> int:
-    return int(read_for_comparison([path], where)["status"].is_in(_FAILURES).sum())
+    return int(read_matching([path], ["status"], where)["status"].is_in(_FAILURES).sum())
 
 
 def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str, tuple[str, str]]]:

@@ -28,15 +28,13 @@ FOLLOWERS = ("nodes", "grid", "block")
 #: For a configuration of which `describe` has nothing to say.
 USUAL_LABEL = "the usual settings"
 PARTS_OF_A_SOLVE = ("encode_seconds", "checkpoint_seconds", "recover_seconds", "redone_seconds")
+ADDED_SECONDS = pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
 TIMES_AND_ENERGIES = ("solve_seconds", "runtime_seconds", "solve_energy_joules", "energy_joules")
 _USED = (
-    *(
-        *SETTINGS,
-        *TIMES_AND_ENERGIES,
-        *PARTS_OF_A_SOLVE,
-        "first_checkpoint_seconds",
-        "redone_steps",
-    ),
+    *SETTINGS,
+    *TIMES_AND_ENERGIES,
+    *PARTS_OF_A_SOLVE,
+    *("first_checkpoint_seconds", "redone_steps"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
     *("recoveries", "solve_energy_too_short", "estimate_watts_per_core"),
 )

@@ -38,7 +38,11 @@ class Metric:
 
     @classmethod
     def of(cls, values: pl.Series, energy_is_estimate: bool) -> "Metric":
-        column, typical = values.name, values.cast(pl.Float64).abs().to_frame().median().item()
+        typical = values.cast(pl.Float64).abs().to_frame().median().item()
+        return cls.suiting(values.name, typical, energy_is_estimate)
+
+    @classmethod
+    def suiting(cls, column: str, typical: float | None, energy_is_estimate: bool) -> "Metric":
         units = next((u for end, u in _UNITS.items() if column.endswith(end)), (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
         is_estimate = energy_is_estimate and any(word in column for word in _FROM_ENERGY)
@@ -63,6 +67,10 @@ class Metric:
         return " ".join(filter(None, words))
 
 
+def spell_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
+    return Metric.suiting(column, amount, energy_is_estimate).spell(Estimate(amount))
+
+
 @dataclass(frozen=True)
 class Tariff:
     """The user's own figures for a kilowatt-hour. The price is in the user's currency."""
@@ -80,14 +88,17 @@ class Tariff:
         return f"{' and '.join(given)} a kWh" if self.per_joule() else ""
 
 
+def seconds_covered_by(energy: str) -> pl.Expr:
+    return pl.col("runtime_seconds" if energy == "energy_joules" else "solve_seconds")
+
+
 def with_derived_metrics(jobs: pl.DataFrame, energy: str, tariff: Tariff) -> pl.DataFrame:
     """Each takes the time that its `energy` covers. A tariff is paid for the whole job."""
-    seconds = pl.col("runtime_seconds" if energy == "energy_joules" else "solve_seconds")
     size = pl.when(pl.col("solver").is_not_null()).then(pl.col("size").cast(pl.Float64))
     gigaflop = nominal_flops(size) / 1e9
     return jobs.with_columns(
         gflops=gigaflop / pl.col("solve_seconds"),
         gflops_per_watt=gigaflop / pl.col(energy),
-        energy_delay_joule_seconds=pl.col(energy) * seconds,
+        energy_delay_joule_seconds=pl.col(energy) * seconds_covered_by(energy),
         **{name: pl.col("energy_joules") * rate for name, rate in tariff.per_joule().items()},
     )

@@ -9,7 +9,7 @@ from solvemeter.analysis.comparison.configurations import Configurations, descri
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.jobs.columns import present_columns, resolve_column
 from solvemeter.analysis.jobs.schema import Row, type_of
-from solvemeter.analysis.uncertainty import Estimate
+from solvemeter.analysis.uncertainty import Estimate, as_columns, median_of_repetitions
 from solvemeter.errors import InputError
 
 METHOD = (
@@ -71,9 +71,7 @@ class Summary:
             record = {name: row[name] for name in configurations.settings} | {"n": row["jobs"]}
             for metric, by_configuration in zip(self.metrics, figures, strict=True):
                 median, jobs = by_configuration.get(row["configuration"], (None, 0))
-                for ending, part in (("", "value"), ("_low", "low"), ("_high", "high")):
-                    record[metric.column + ending] = getattr(median, part, None)
-                record[f"{metric.column}_n"] = jobs
+                record |= as_columns(metric.column, median) | {f"{metric.column}_n": jobs}
             record["energy_is_estimate"] = configurations.energy_is_estimate
             rows.append(
                 record | {"caveat": row["caveat"], "conditions": configurations.label or None}
@@ -81,14 +79,12 @@ class Summary:
         return rows
 
     def _figures(self) -> list[dict[int, tuple[Estimate, int]]]:
-        figures = []
-        for metric in self.metrics:
-            values, medians = (
-                self.configurations.values(metric.column),
-                self.configurations.medians(metric.column),
-            )
-            figures.append({number: (medians[number], len(values[number])) for number in values})
-        return figures
+        """For each metric, by configuration: the median, and the jobs that it rests on."""
+        by_metric = (self.configurations.values(metric.column) for metric in self.metrics)
+        return [
+            {number: (median_of_repetitions(own), len(own)) for number, own in values.items()}
+            for values in by_metric
+        ]
 
 
 def _plain(value: Any) -> Any:

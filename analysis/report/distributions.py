@@ -1,6 +1,7 @@
 """All jobs together, whatever their settings: statistics, histograms, and splits by a column."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 
 from solvemeter.analysis.comparison.configurations import plain_name
-from solvemeter.analysis.comparison.metrics import Metric, Tariff
+from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.report.drawing import (
     colour,
@@ -21,7 +22,6 @@ from solvemeter.analysis.report.drawing import (
     short_labels,
 )
 from solvemeter.analysis.report.page import Block
-from solvemeter.analysis.uncertainty import Estimate
 
 _USUAL_SPLITS = ("solver", "kernel", "nodes", "size", "placement", "precision", "tolerance")
 _SETTINGS = {
@@ -79,9 +79,7 @@ def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Bl
 
 
 def _totals(jobs: pl.DataFrame, metric: Metric, tariff: Tariff) -> str:
-    def spelled(column: str, total: float) -> str:
-        return Metric.of(pl.Series(column, [total]), metric.is_estimate).spell(Estimate(total))
-
+    spelled = partial(spell_amount, energy_is_estimate=metric.is_estimate)
     if metric.column not in ("energy_joules", "runtime_seconds"):
         return ""
     count, total = jobs[metric.column].count(), float(jobs[metric.column].sum())

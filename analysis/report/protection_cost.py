@@ -5,7 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.comparison.configurations import PARTS_OF_A_SOLVE, Configurations, describe
+from solvemeter.analysis.comparison.configurations import (
+    ADDED_SECONDS,
+    PARTS_OF_A_SOLVE,
+    Configurations,
+    describe,
+)
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.report.drawing import colour, error_reach, legend_above, new_figure
 from solvemeter.analysis.report.page import Block
@@ -16,8 +21,8 @@ _MOST_BARS = 24
 
 
 def protection_cost(configurations: Configurations) -> Iterator[Block]:
-    added = pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
-    jobs = configurations.jobs.with_columns(added=added, steps=pl.col("solve_seconds") - added)
+    steps = pl.col("solve_seconds") - ADDED_SECONDS
+    jobs = configurations.jobs.with_columns(added=ADDED_SECONDS, steps=steps)
     jobs = jobs.filter(pl.col("added") > 0, pl.col("steps") > 0)
     groups = jobs.sort(-pl.col("size"), "configuration").partition_by("configuration")
     if not groups:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from msgspec.structs import asdict, astuple
 from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.bursts import RATIOS
 from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
-from solvemeter.analysis.comparison.metrics import Metric, Tariff
+from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
@@ -22,7 +23,7 @@ from solvemeter.analysis.report.lanes import lanes_of
 from solvemeter.analysis.report.node_view import node_view
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.timeline import draw_power, draw_timeline, timeline_data
-from solvemeter.analysis.uncertainty import Estimate, digits
+from solvemeter.analysis.uncertainty import digits
 from solvemeter.harness.storage.result import ParallelResult, Result
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
@@ -78,10 +79,7 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
 
 
 def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
-    def spelled(column: str, value: float) -> str:
-        metric = Metric.of(pl.Series(column, [value]), not result.energy_measured)
-        return metric.spell(Estimate(value))
-
+    spelled = partial(spell_amount, energy_is_estimate=not result.energy_measured)
     sentences = [f"The run's status is {known['status']}."]
     if seconds := known.get("solve_seconds"):
         rate = f", at {digits(known['gflops'])} Gflop/s" if known["gflops"] else ""
@@ -94,10 +92,10 @@ def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
 
 
 def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
-    for column, rate in tariff.per_joule().items() if result.energy_joules else ():
-        amount = pl.Series(column, [result.energy_joules]) * rate
-        metric = Metric.of(amount, not result.energy_measured)
-        yield metric.label, amount.item() / metric.unit_size
+    if joules := result.energy_joules:
+        for column, rate in tariff.per_joule().items():
+            metric = Metric.suiting(column, joules * rate, not result.energy_measured)
+            yield metric.label, joules * rate / metric.unit_size
 
 
 def _nodes(path: Path) -> Iterator[Block]:

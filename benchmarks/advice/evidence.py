@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
-    PARTS_OF_A_SOLVE,
+    ADDED_SECONDS,
     USUAL_LABEL,
     Configurations,
     describe,
@@ -15,9 +15,8 @@ from solvemeter.errors import InputError
 
 SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
 _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
-_ADDED_SECONDS = pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
 #: A solve's time without all that protection and faults added.
-WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(_ADDED_SECONDS)
+WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
 
 
 def jobs_by_protection(

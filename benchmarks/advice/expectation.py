@@ -44,7 +44,7 @@ def with_checkpoints(plan: Plan, costs: Costs, mtbf: np.ndarray) -> np.ndarray:
     )
     steps, cases = plan.steps, np.arange(work.size)
     rows_left = 1 - np.minimum(1, np.arange(steps + 1) * plan.block / plan.size)
-    done = 1 - np.array([plan.method.work_left(share) for share in rows_left])
+    done = 1 - np.array([plan.work_left_after(step) for step in range(steps + 1)])
 
     # Backwards: the time still to go from a checkpoint, and from a recovery at that checkpoint.
     to_go = np.zeros((steps + 1, work.size))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import Configurations
+from solvemeter.analysis.comparison.metrics import seconds_covered_by
 from solvemeter.benchmarks.advice.evidence import WORK_SECONDS, jobs_by_protection
 from solvemeter.benchmarks.advice.expectation import Costs
 from solvemeter.benchmarks.advice.laws import Law, constant_terms, share_terms, work_terms
@@ -78,9 +79,9 @@ def measure_protections(
 def _watts_of_a_rank(configurations: Configurations) -> pl.Expr:
     """On a shared node, a meter counts others' work."""
     energy = configurations.energy
-    seconds = "runtime_seconds" if energy.column == "energy_joules" else "solve_seconds"
+    watts = pl.col(energy.column) / seconds_covered_by(energy.column)
     is_own = ~pl.col("node_shared").fill_null(False) | energy.is_estimate
-    return pl.when(is_own).then(pl.col(energy.column) / pl.col(seconds) / pl.col("ranks"))
+    return pl.when(is_own).then(watts / pl.col("ranks"))
 
 
 def _later_checkpoint(jobs: pl.DataFrame, random: np.random.Generator) -> Law | None:

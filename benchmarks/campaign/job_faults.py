@@ -32,8 +32,7 @@ def can_recover(problem: Problem) -> bool:
 
 def _after_share_of_work(share: float, plan: Plan) -> str:
     """The nearest end of a step. Failures come evenly in time, and steps differ in length."""
-    columns = [plan.panel_columns(step)[0] for step in range(plan.steps + 1)]
-    done = [1 - plan.method.work_left(1 - column / plan.size) for column in columns]
+    done = [1 - plan.work_left_after(step) for step in range(plan.steps + 1)]
     step = sum(share > (before + after) / 2 for before, after in pairwise(done))
     number, steps_past = divmod(step, plan.checkpoint_interval_steps)
     has_fixed_checkpoints = plan.keeps_snapshots and not plan.checkpointing.mtbf_seconds

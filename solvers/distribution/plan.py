@@ -149,6 +149,10 @@ class Plan:
         """The first column of a step's panel, and the one after its last."""
         return min(step * self.block, self.size), min((step + 1) * self.block, self.size)
 
+    def work_left_after(self, steps: int) -> float:
+        """As a share of the whole elimination's."""
+        return self.method.work_left(1 - self.panel_columns(steps)[0] / self.size)
+
     def panels(self) -> list[tuple[int, int]]:
         return [self.panel_columns(step) for step in range(self.steps)]
 

@@ -32,9 +32,7 @@ def next_checkpoint_step(
     if not plan.checkpointing.mtbf_seconds:
         return step + plan.checkpoint_interval_steps
 
-    def work_left(after_step: int) -> float:
-        return plan.method.work_left(1 - plan.panel_columns(after_step)[0] / plan.size)
-
+    work_left = plan.work_left_after
     seconds_per_work = work_seconds / (work_left(previous_step) - work_left(step))
     interval_seconds = daly_interval_seconds(checkpoint_seconds, plan.checkpointing.mtbf_seconds)
     for due in range(step + 1, plan.steps):

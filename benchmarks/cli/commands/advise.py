@@ -3,11 +3,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-import polars as pl
 
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.jobs.columns import Where
-from solvemeter.analysis.uncertainty import Estimate, digits
+from solvemeter.analysis.uncertainty import Estimate, as_columns, digits
 from solvemeter.benchmarks.advice.advice import MOST_SIZE, Advice, Map, Option, Question, advise
 from solvemeter.benchmarks.advice.evidence import SOLVERS
 from solvemeter.benchmarks.cli import options, printing
@@ -74,9 +73,7 @@ def _document(advice: Advice, chart: Map) -> dict[str, Any]:
     def record(name: str, option: Option | None) -> dict[str, Any]:
         figures: dict[str, Any] = {"protection": name}
         for unit in ("seconds", "joules"):
-            estimate = getattr(option, unit, None)
-            for ending, part in (("", "value"), ("_low", "low"), ("_high", "high")):
-                figures[f"expected_{unit}{ending}"] = getattr(estimate, part, None)
+            figures |= as_columns(f"expected_{unit}", getattr(option, unit, None))
         others = {key: getattr(option, key, None) for key in ("spare_ranks", "chance_of_loss")}
         return figures | others | {"is_measured": option is not None}
 
@@ -121,7 +118,7 @@ def _words(protection: str | None) -> str:
 
 
 def _metric(unit: str, typical: Estimate | None) -> Metric:
-    return Metric.of(pl.Series(unit, [typical and typical.value], pl.Float64), False)
+    return Metric.suiting(unit, typical.value if typical else None, False)
 
 
 def _print_map(advice: Advice, chart: Map) -> None:

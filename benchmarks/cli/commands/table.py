@@ -10,6 +10,7 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.summary import METHOD, Summary, resolve_metrics
 from solvemeter.analysis.formats.tables import as_markup, as_safe_csv
 from solvemeter.analysis.jobs.columns import Where
+from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.cli import options, printing
 
 
@@ -45,14 +46,18 @@ def command(
     summaries = [Summary.of(group, columns) for group in groups]
     for text in dict.fromkeys(note for group in groups for note in group.notes):
         printing.note(text)
-    rows = [row for summary in summaries for row in summary.for_programs()]
-    if form == "json":
-        printing.print_json(rows)
-    elif form == "csv":
-        as_safe_csv(pl.from_dicts(rows, infer_schema_length=None)).write_csv(sys.stdout)
+    if form in ("json", "csv"):
+        _print_rows([row for summary in summaries for row in summary.for_programs()], form)
     else:
         for summary in summaries:
             _print_summary(summary, form)
+
+
+def _print_rows(rows: list[Row], form: str) -> None:
+    if form == "json":
+        printing.print_json(rows)
+    else:
+        as_safe_csv(pl.from_dicts(rows, infer_schema_length=None)).write_csv(sys.stdout)
 
 
 def _print_summary(summary: Summary, form: str) -> None:
