@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
+
 _LOADS, _STORES = "PAPI_LD_INS", "PAPI_SR_INS"
 
 #: Each is a counter over the sum of some others.
@@ -30,14 +31,21 @@ def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFr
         total = pl.sum_horizontal(others, ignore_nulls=False)
         return pl.when(total > 0).then(pl.col(counter) / total)
 
+    bursts = bursts.with_columns(**{name: ratio(*terms) for name, terms in RATIOS.items()})
+    if not has_timeline(bursts):
+        return bursts
     nodes = bursts["rank"].replace_strict(ranks["rank"], ranks["node"].rank("dense")).to_numpy()
     starts, ends = bursts["start_seconds"].to_numpy(), bursts["end_seconds"].to_numpy()
     concurrency = np.empty(len(bursts))
     order = np.argsort(nodes, kind="stable")
     for here in np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1):
         concurrency[here] = mean_concurrency(starts[here], ends[here])
-    ratios = {name: ratio(*terms) for name, terms in RATIOS.items()}
-    return bursts.with_columns(**ratios, node_concurrency=pl.Series(concurrency, nan_to_null=True))
+    return bursts.with_columns(node_concurrency=pl.Series(concurrency, nan_to_null=True))
+
+
+def has_timeline(bursts: pl.DataFrame) -> bool:
+    """The rows of a table of counters have no ranks and no start, and bring their concurrency."""
+    return "start_seconds" in bursts.columns
 
 
 def mean_concurrency(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

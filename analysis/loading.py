@@ -17,7 +17,7 @@ from solvemeter.harness.storage.run_file import TABLES, read_run
 
 @dataclass(frozen=True)
 class Data:
-    """`kind` is "dataset", or a run's: solve, program, traced, command, monitor or trace.
+    """`kind` is "dataset", or a run's: solve, program, traced, command, monitor, trace or counters.
 
     `tables` are Polars frames, where what is missing is null. `attributes` has a run's
     configuration, provenance and result, or a dataset's `about`. See docs/formats.md.

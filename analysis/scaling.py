@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
 from solvemeter.harness.storage import configuration as configs
 from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.result import (

@@ -10,7 +10,7 @@ py.install_sources(
   'campaign/schedulers/lsf.py', 'campaign/schedulers/pbs.py', 'campaign/schedulers/slurm.py',
   'campaigns/c6enpls.toml', 'campaigns/kernels.toml', 'campaigns/laptop.toml',
   'campaigns/protection.toml',
-  'cli/__init__.py', 'cli/burst_tables.py', 'cli/main.py', 'cli/options.py', 'cli/printing.py',
+  'cli/__init__.py', 'cli/burst_tables.py', 'cli/main.py', 'cli/options.py', 'cli/predicted.py', 'cli/printing.py',
   'cli/summary.py',
   'cli/commands/__init__.py', 'cli/commands/agent.py', 'cli/commands/campaign.py',
   'cli/commands/compare.py', 'cli/commands/doctor.py', 'cli/commands/export.py',

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from solvemeter.analysis.formats.c6enpls import importing as c6enpls
+from solvemeter.analysis.formats.counters import import_tables
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.schedulers import lsf, netbatch, pbs, sacct
@@ -16,19 +17,33 @@ from solvemeter.analysis.formats.viewers.spans import SpannedRun
 from solvemeter.analysis.jobs.dataset import save_dataset
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import require_not_input, require_writable
+from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.run_file import read_run
 
 LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
-IMPORTS = ("c6enpls", "paraver", *LOGS)
-EXPORTS = ("csv", "parquet", "paraver", "perfetto", "otf2", "swf")
+IMPORTS = ("c6enpls", "paraver", "counters", *LOGS)
+_TIMELINES = ("paraver", "perfetto", "otf2")
+EXPORTS = ("csv", "parquet", *_TIMELINES, "swf")
 
 
-def import_files(file_format: str, sources: Sequence[Path], output: Path, reading: Reading) -> None:
+def import_files(
+    file_format: str,
+    sources: Sequence[Path],
+    output: Path,
+    reading: Reading,
+    application: str | None = None,
+) -> None:
     if file_format == "paraver":
         traces = [path for path in sources if path.suffix.lower() not in (".pcf", ".row")]
         if len(traces) != 1:
             raise InputError("give one .prv file; each trace becomes a file of its own")
-        import_trace(traces[0], output, reading)
+        import_trace(traces[0], output, reading, application)
         return
+    if file_format == "counters":
+        import_tables([f for s in sources for f in _files_in(s)], output, reading, application)
+        return
+    if application:
+        raise InputError("--application is for paraver and counters; a log names its own jobs")
     if file_format in LOGS:
         dataset = LOGS[file_format].read([f for s in sources for f in _files_in(s)], reading)
     else:
@@ -41,6 +56,8 @@ def export_file(
     file_format: str, source: Path, output: Path, table: str | None, force: bool
 ) -> tuple[list[Path], list[str]]:
     """Returns the files written, and notes on what they lack."""
+    if file_format in _TIMELINES and not is_dataset(source) and read_run(source).kind == "counters":
+        raise InputError(f"{source} is a table of counters, which has no timeline; export csv")
     if file_format == "paraver":
         return paraver_export.write(source, output, force), []
     require_not_input(output, [source])

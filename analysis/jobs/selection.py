@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from solvemeter.analysis.jobs.schema import count_values, with_columns_present
-from solvemeter.harness.storage.configuration import VARIABLE
 from solvemeter.harness.storage.result import SUCCEEDED
 
 #: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
@@ -92,17 +91,12 @@ def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
         "grid": if_unusual(pl.col("grid"), "compute_ranks"),
-        "random_faults": pl.col("random_faults").fill_null(0),
-        "fault_mode": pl.col("fault_mode").fill_null("wipe"),
     }
-    variables = [name for name in jobs.columns if name.startswith(VARIABLE)]
-    settings = [n for name in apart_by for n in (variables if name == "environment" else [name])]
-    jobs = with_columns_present(jobs, *settings)
-    return jobs.select(
+    return with_columns_present(jobs, "grid", "compute_ranks").select(
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",
-        *(derived.get(name, pl.col(name)).alias(name) for name in settings),
+        *(derived[name].alias(name) for name in apart_by),
         # A peer brings its own kernels, so only a second kind under one solver sets jobs apart.
         blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),
         # Runs that do not name it are of an IMe with half as many operations again, or a slower LU.

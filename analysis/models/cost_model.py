@@ -1,100 +1,107 @@
 """The default predictor: a cost formula that extrapolates, corrected by boosted trees."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import polars as pl
 import xgboost
-from scipy.optimize import nnls
-from sklearn.model_selection import GroupKFold
 
-from solvemeter.analysis.models.job_features import Features, configuration_numbers
+from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.models.cost_formula import Formula, Logarithms
+from solvemeter.analysis.models.job_features import Features
 from solvemeter.analysis.models.store import Fields, trees_as_fields, trees_from_fields
 
-COVERAGE = 0.9
-_TREES, _FOLDS = 200, 5
+_TREES = 200
 _BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.06, "min_child_weight": 3}
 _ANY = "any"
+_N, _P = pl.col("size").fill_null(1).cast(float), pl.col("compute_ranks").cast(float)
+_TIME_TERMS = {
+    **{"1": _N**0, "p": _P, "log p": (1 + _P).log(2), "n": _N, "n²": _N**2},
+    **{"n²/p": _N**2 / _P, "n²/√p": _N**2 / _P.sqrt(), "n³/p": _N**3 / _P},
+}
+# A term in p would take the overhead of few ranks to grow far more than it does.
+_FITTED_TERMS = [name for name in _TIME_TERMS if name != "p"]
+#: A larger job on more nodes has values of these that the trees have seen.
+_LOADS = {"ranks/nodes": pl.col("ranks") / pl.col("nodes"), "n²/nodes": _N**2 / pl.col("nodes")}
 
 
 @dataclass(frozen=True)
 class CostModel:
-    """`formulas` has coefficients by solver and precision, by solver, and for any job."""
+    """It has `formulas` by program and precision, by program, and for any job."""
 
     target: str
     features: Features
-    formulas: dict[str, list[float]]
+    terms: list[str]
+    loads: list[str]
+    formulas: dict[str, Formula]
     trees: xgboost.Booster
 
     @classmethod
     def fit(
         cls, target: str, features: Features, jobs: pl.DataFrame, values: np.ndarray
     ) -> "CostModel":
-        terms, formulas = _terms(target, features, jobs), {}
-        for groups in _groupings(jobs):
-            for group in np.unique(groups):
-                formulas[str(group)] = _fit_formula(terms[groups == group], values[groups == group])
-        residuals = np.log(values / _apply(formulas, terms, jobs))
-        data = xgboost.DMatrix(features.matrix(jobs), residuals)
-        return cls(target, features, formulas, xgboost.train(_BOOSTING, data, _TREES))
+        groups = list(_groups(target, features, _FITTED_TERMS, jobs))
+        formulas = {
+            name: Formula.fit(terms, logarithms, values[is_in])
+            for name, is_in, terms, logarithms in groups
+        }
+        remainders = np.log(values / _apply(formulas, groups))
+        data = xgboost.DMatrix(_matrix(features, [*_LOADS], jobs), remainders)
+        trees = xgboost.train(_BOOSTING, data, _TREES)
+        return cls(target, features, _FITTED_TERMS, [*_LOADS], formulas, trees)
 
     def predict(self, jobs: pl.DataFrame) -> np.ndarray:
-        formula = _apply(self.formulas, _terms(self.target, self.features, jobs), jobs)
-        return formula * np.exp(self.trees.inplace_predict(self.features.matrix(jobs)))
+        costs = _apply(self.formulas, list(_groups(self.target, self.features, self.terms, jobs)))
+        return costs * np.exp(self.trees.inplace_predict(_matrix(self.features, self.loads, jobs)))
 
     def as_fields(self) -> Fields:
-        return {"formulas": self.formulas, "trees": trees_as_fields(self.trees)}
+        formulas = {name: asdict(formula) for name, formula in self.formulas.items()}
+        trees = trees_as_fields(self.trees)
+        return {"terms": self.terms, "loads": self.loads, "formulas": formulas, "trees": trees}
 
     @classmethod
     def from_fields(cls, target: str, features: Features, fields: Fields) -> "CostModel":
-        return cls(target, features, dict(fields["formulas"]), trees_from_fields(fields["trees"]))
+        formulas = {name: Formula(**each) for name, each in fields["formulas"].items()}
+        trees = trees_from_fields(fields["trees"])
+        return cls(target, features, fields["terms"], fields["loads"], formulas, trees)
 
 
-def interval_factor(
-    target: str, features: Features, jobs: pl.DataFrame, values: np.ndarray
-) -> float | None:
-    """A prediction divided and multiplied by this should hold 90% of unseen configurations.
-
-    It is the conformal quantile of errors under cross-validation; None with too few jobs for one.
-    """
-    configurations = configuration_numbers(jobs)
-    folds, place = min(_FOLDS, configurations.max() + 1), math.ceil(COVERAGE * (len(jobs) + 1))
-    if place > len(jobs) or folds < 2:
-        return None
-    errors, splitter = np.empty(len(jobs)), GroupKFold(folds, shuffle=True, random_state=0)
-    for known, unseen in splitter.split(values, groups=configurations):
-        model = CostModel.fit(target, features, jobs[known], values[known])
-        errors[unseen] = abs(np.log(model.predict(jobs[unseen]) / values[unseen]))
-    return float(np.exp(np.sort(errors)[place - 1]))
+#: Its name, which jobs are in it, and their terms and logarithms.
+Group = tuple[str, np.ndarray, np.ndarray, Logarithms]
 
 
-def _terms(target: str, features: Features, jobs: pl.DataFrame) -> np.ndarray:
-    n, p, ranks, nodes = jobs["size", "compute_ranks", "ranks", "nodes"].to_numpy().astype(float).T
-    # Power grows with the nodes or, where all jobs had the same number, with the ranks at work.
-    draws = [nodes] if features.seen["nodes"][1:] else [nodes, ranks]
-    times = [n**0, p, n, n**2, n**2 / p, n**2 / np.sqrt(p), n**3 / p]
-    energies = [draw * time for draw in draws for time in times]
-    return np.column_stack({"runtime": times, "energy": energies}.get(target, draws))
-
-
-def _groupings(jobs: pl.DataFrame) -> list[np.ndarray]:
+def _groups(
+    target: str, features: Features, names: Sequence[str], jobs: pl.DataFrame
+) -> Iterator[Group]:
     """From the most general to the most particular."""
-    particular = jobs["solver"] + " " + jobs["precision"]
-    named = (names.to_numpy().astype(str) for names in (jobs["solver"], particular))
-    return [np.full(len(jobs), _ANY), *named]
+    terms, logarithms = _terms(target, features, names, jobs), features.logarithms(jobs)
+    program = pl.coalesce("solver", "command")
+    particular = pl.concat_str(program, "precision", separator=" ", ignore_nulls=True)
+    labels = with_columns_present(jobs, "command").select(program, particular=particular)
+    for column in (pl.repeat(_ANY, len(jobs), eager=True), *labels):
+        for name in column.unique(maintain_order=True):
+            is_in = (column == name).to_numpy()
+            yield name, is_in, terms[is_in], {key: each[is_in] for key, each in logarithms.items()}
 
 
-def _fit_formula(terms: np.ndarray, values: np.ndarray) -> list[float]:
-    """Non-negative least squares on the relative error."""
-    relative = terms / values[:, None]
-    scales = relative.max(axis=0)
-    return list(map(float, nnls(relative / scales, np.ones(len(values)), maxiter=1000)[0] / scales))
+def _terms(target: str, features: Features, names: Sequence[str], jobs: pl.DataFrame) -> np.ndarray:
+    # Power grows with the nodes or, where all jobs had the same number, with the ranks at work.
+    draws = jobs.select("nodes", *([] if features.seen["nodes"][1:] else ["ranks"])).cast(
+        pl.Float64
+    )
+    times = jobs.select(**{name: _TIME_TERMS[name] for name in names})
+    energies = [draw * time for draw in draws for time in times]
+    return np.column_stack({"runtime": [*times], "energy": energies}.get(target, [*draws]))
 
 
-def _apply(formulas: dict[str, list[float]], terms: np.ndarray, jobs: pl.DataFrame) -> np.ndarray:
-    costs = np.empty(len(jobs))
-    for groups in _groupings(jobs):
-        for group in set(np.unique(groups)) & set(formulas):
-            costs[groups == group] = terms[groups == group] @ formulas[group]
+def _matrix(features: Features, loads: Sequence[str], jobs: pl.DataFrame) -> np.ndarray:
+    return np.column_stack([features.matrix(jobs), *jobs.select(**{n: _LOADS[n] for n in loads})])
+
+
+def _apply(formulas: dict[str, Formula], groups: Sequence[Group]) -> np.ndarray:
+    costs = np.empty(len(groups[0][1]))
+    for name, is_in, terms, logarithms in groups:
+        if name in formulas:
+            costs[is_in] = formulas[name].apply(terms, logarithms)
     return costs

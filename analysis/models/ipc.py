@@ -1,96 +1,104 @@
 """The IPC of a single burst, from what it does and never from how long it took."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import xgboost
 
-from solvemeter.analysis.bursts import CYCLES, INSTRUCTIONS, RATIOS
-from solvemeter.analysis.loading import load
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
+from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models import store
-from solvemeter.analysis.scaling import program_and_problem
-from solvemeter.errors import InputError
-from solvemeter.harness.storage.run_file import read_run
+from solvemeter.analysis.models.cpi_stack import CpiStack
+from solvemeter.analysis.models.ipc_bursts import CONCURRENCY, TIME, has_all
+from solvemeter.analysis.models.ipc_calibration import Calibration, calibrate
+from solvemeter.analysis.models.ipc_fit import Fit, recipes_for
 
-_MIX = ("load_ratio", "store_ratio", "branch_ratio")
-_CACHE = tuple(name for name in RATIOS if "misses" in name)
-ALL_FEATURES = (*_MIX, *_CACHE, "node_concurrency")
-FEATURE_SETS = {
-    "mix": _MIX,
-    "mix, cache": (*_MIX, *_CACHE),
-    "mix, cache, concurrency": ALL_FEATURES,
-}
-_MOST_BURSTS = 300_000
-_TREES = 150
-_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1}
+#: Begins the name of each column that holds a part of the stack.
+PART = "cpi_"
 
 
 @dataclass(frozen=True)
 class IpcModel:
-    """`cycles_per_second` is the training data's, for bursts that did not count their cycles."""
+    """`known` is for the `applications` that it was trained on, and `unseen` for any other.
 
-    features: Sequence[str]
-    trees: xgboost.Booster
-    cycles_per_second: float
+    `cycles_per_second` is the training data's, for bursts that did not count their cycles.
+    """
+
+    fit: Fit
+    applications: list[str]
+    known: Calibration
+    unseen: Calibration
+    cycles_per_second: float | None
 
     @classmethod
-    def fit(cls, bursts: pl.DataFrame, features: Sequence[str] = ALL_FEATURES) -> "IpcModel":
-        # The root is a compromise: long bursts make the run time, and short ones are the many.
-        weights = bursts["seconds"].sqrt().to_numpy()
-        matrix, weights = _matrix(bursts, features), weights / weights.mean()
-        data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights)
-        clock = bursts.select(pl.col(CYCLES).sum() / pl.col("seconds").sum()).item()
-        return cls(list(features), xgboost.train(_BOOSTING, data, _TREES), clock)
+    def train(cls, bursts: pl.DataFrame, features: Sequence[str], kind: str) -> "IpcModel":
+        """Each of the bursts has all of the features."""
+        timed = bursts.drop_nulls("seconds")
+        clock = timed.select((pl.col(CYCLES) * pl.col("stands_for")).sum() / TIME.sum()).item()
+        applications = sorted(bursts["application"].unique())
+        recipe, known, unseen = calibrate(bursts, recipes_for(kind, features))
+        fit = Fit.of(bursts, recipe)
+        return cls(fit, applications, known, unseen, clock if len(timed) else None)
 
-    def predict(self, bursts: pl.DataFrame) -> np.ndarray:
-        return np.exp(self.trees.inplace_predict(_matrix(bursts, self.features))).astype(float)
+    def needed_counters(self) -> list[str]:
+        """Of a model of format 1, those that its trees look at."""
+        if self.applications or self.fit.trees is None:
+            return self.fit.features
+        used = (self.fit.features[int(key[1:])] for key in self.fit.trees.get_score())
+        return [name for name in used if name != CONCURRENCY]
+
+    def predict(self, bursts: pl.DataFrame) -> pl.DataFrame:
+        """Those of the bursts that have the model's counters, with what it says of each."""
+        bursts = with_columns_present(bursts, *self.fit.features).filter(self._can_predict())
+        is_known = bursts["application"].is_in(self.applications).to_numpy()
+        is_outside = self.fit.outside(bursts, self.fit.ranges)
+        shares = np.where(is_known, self.known.tree_share, self.unseen.tree_share)
+        narrow, other = np.array([self.known.factor, self.unseen.factor], float)
+        factors = np.where(is_known & ~is_outside, narrow, np.fmax(narrow, other))
+        ipc = self.fit.ipc(bursts, shares, is_known)
+        own_clock = pl.when(pl.col(CYCLES) > 0).then(pl.col(CYCLES) / pl.col("seconds"))
+        clock = pl.coalesce(own_clock, pl.lit(self.cycles_per_second, pl.Float64))
+        parts = self.fit.stack.parts(bursts) if self.fit.stack else ()
+        return bursts.with_columns(
+            predicted_ipc=ipc,
+            low_ipc=pl.Series(ipc / factors, nan_to_null=True),
+            high_ipc=pl.Series(ipc * factors, nan_to_null=True),
+            predicted_seconds=pl.col(INSTRUCTIONS) / pl.Series(ipc) / clock,
+            outside_range=is_outside if self.applications else pl.lit(None, pl.Boolean),
+            **{PART + part.name: part for part in parts},
+        )
 
     def save(self, path: Path) -> None:
-        store.save_model(path, "ipc", vars(self) | {"trees": store.trees_as_fields(self.trees)})
+        stack, trees = self.fit.stack, self.fit.trees
+        fields = (
+            vars(self)
+            | vars(self.fit)
+            | {
+                "stack": stack and stack.costs,
+                "trees": None if trees is None else store.trees_as_fields(trees),
+                "known": asdict(self.known),
+                "unseen": asdict(self.unseen),
+            }
+        )
+        del fields["fit"]
+        store.save_model(path, "ipc", fields)
 
     @classmethod
     def load(cls, path: Path) -> "IpcModel":
         def build(fields: store.Fields) -> "IpcModel":
-            trees = store.trees_from_fields(fields["trees"])
-            return cls(fields["features"], trees, fields["cycles_per_second"])
+            stack = fields["stack"] and CpiStack(dict(fields["stack"]))
+            trees = fields["trees"] and store.trees_from_fields(fields["trees"])
+            fit = Fit(list(fields["features"]), dict(fields["ranges"]), stack, trees)
+            known, unseen = (Calibration(**fields[name]) for name in ("known", "unseen"))
+            return cls(fit, fields["applications"], known, unseen, fields["cycles_per_second"])
 
         return store.load_model(path, "ipc", build)
 
-
-def training_bursts(paths: Sequence[Path], notes: list[str]) -> pl.DataFrame:
-    """Those with an IPC, each with its `trace` and `application`. A folder gives its runs."""
-    files = [file for path in paths for file in sorted(path.rglob("run.h5")) or [path]]
-    frames = []
-    for file in files:
-        data = load(file, ["bursts"])
-        bursts = data.tables.get("bursts", pl.DataFrame())
-        settings = data.attributes.get("configuration", {})
-        if not {INSTRUCTIONS, CYCLES} <= set(bursts.columns):
-            raise InputError(
-                f"{file} has no hardware counters: the model needs {INSTRUCTIONS} and {CYCLES} "
-                "for each burst; solvemeter doctor says whether a machine counts them"
-            )
-        seconds = pl.col("end_seconds") - pl.col("start_seconds")
-        usable = bursts.filter(pl.col("ipc") > 0, seconds > 0)
-        if len(usable) < len(bursts):
-            notes.append(f"{file}: bursts without an IPC, left out: {len(bursts) - len(usable):,}")
-        if len(usable) > _MOST_BURSTS // len(files):
-            usable = usable.sample(_MOST_BURSTS // len(files), seed=0)
-            notes.append(f"{file}: a random sample of {len(usable):,} bursts is used")
-        if absent := [name for name in ALL_FEATURES if not usable[name].count()]:
-            notes.append(f"{file}: its counters do not give {', '.join(absent)}")
-        named = settings | settings.get("parameters", {})
-        program = program_and_problem(read_run(file))[0] if data.kind == "traced" else file.stem
-        application = str(named.get("application") or named.get("solver") or program)
-        labels = {"trace": pl.lit(str(file)), "application": pl.lit(application)}
-        frames.append(usable.select(*ALL_FEATURES, "ipc", CYCLES, seconds=seconds, **labels))
-    if sum(map(len, frames)) < 20:
-        raise InputError("the files have fewer than 20 bursts with an IPC")
-    return pl.concat(frames)
-
-
-def _matrix(bursts: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
-    return bursts.select(features).to_numpy().astype(np.float32)
+    def _can_predict(self) -> pl.Expr:
+        """Format 1 was trained with counters missing, so any one of its own is enough."""
+        counters = self.needed_counters()
+        if self.applications or not counters:
+            return has_all(counters)
+        return pl.any_horizontal(has_all([name]) for name in counters)

@@ -1,8 +1,6 @@
 """Testing predictors on jobs that they have not seen."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +9,19 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.tree import DecisionTreeRegressor
 
-from solvemeter.analysis.jobs.columns import matching
-from solvemeter.analysis.jobs.dataset import read_jobs
-from solvemeter.analysis.jobs.schema import Row, with_columns_present
-from solvemeter.analysis.jobs.selection import TARGETS, Selection, select_jobs
-from solvemeter.analysis.models.cost_model import CostModel, interval_factor
-from solvemeter.analysis.models.job_features import NOT_FEATURES, OPTIONAL, REQUIRED, Features
-from solvemeter.errors import InputError
+from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.selection import TARGETS, Selection
+from solvemeter.analysis.models.cost_model import CostModel
+from solvemeter.analysis.models.job_features import Features
+from solvemeter.analysis.models.job_intervals import Intervals
+from solvemeter.analysis.models.job_training import with_target
 
-#: The study's models, each with the depths that its grid search tries.
+#: The study's models, each with the depths that the grid search tries. They include the study's.
 STUDY_MODELS = {
-    "tree": (DecisionTreeRegressor, (4, 6, 8, 10, 12, 14, 16, 20)),
-    "forest": (RandomForestRegressor, (6, 10, 14, 20)),
-    "boosting": (GradientBoostingRegressor, (3, 5, 7, 9)),
+    "tree": (DecisionTreeRegressor, (4, 6, 8, 9, 10, 12, 14, 16, 19, 20)),
+    "forest": (RandomForestRegressor, (6, 10, 11, 12, 13, 14, 20)),
+    "boosting": (GradientBoostingRegressor, (3, 5, 6, 7, 9)),
 }
-LEAST_JOBS = 6
 
 
 @dataclass(frozen=True)
@@ -50,30 +46,6 @@ class Evaluation:
         } | self.details
 
 
-def training_jobs(
-    paths: Sequence[Path], statuses: Sequence[str], conditions: Sequence[tuple[str, str]]
-) -> Selection:
-    jobs = matching(with_columns_present(read_jobs(paths), *REQUIRED, *OPTIONAL), conditions)
-    selection, *others = select_jobs(jobs.drop_nulls(REQUIRED), statuses, NOT_FEATURES)
-    wanted = jobs.filter(pl.col("status").is_in(statuses))
-    if lacking := len(wanted) - len(wanted.drop_nulls(REQUIRED)):
-        selection.notes.append(f"jobs without a solver's settings, left out: {lacking:,}")
-    if others:
-        rest = ", or ".join(f"the {len(other.jobs):,} with {other.label}" for other in others)
-        selection.notes.append(f"only jobs with {selection.label} are used; --where picks {rest}")
-    if len(selection.jobs) < LEAST_JOBS:
-        raise InputError(
-            f"training needs {LEAST_JOBS} solver jobs with their settings, and there are "
-            f"{len(selection.jobs)} ({'; '.join(selection.notes)})"
-        )
-    return selection
-
-
-def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarray]:
-    known = jobs.filter(pl.col(TARGETS[target].column) > 0)
-    return known, known[TARGETS[target].column].to_numpy()
-
-
 def scores_of(evaluation: Evaluation | None, target: str, selection: Selection) -> Row:
     figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
     of_estimates = target == "energy" and selection.energy_is_estimate
@@ -94,11 +66,14 @@ def evaluate(
         folds = KFold(min(5, len(train)), shuffle=True, random_state=seed)
         tree, grid = kind(random_state=seed), {"max_depth": depths}
         search: Any = GridSearchCV(tree, grid, scoring="neg_mean_absolute_error", cv=folds)
-        search.fit(features.matrix(train), values)
-        depth = search.best_params_["max_depth"]
-        return Evaluation(actual, search.predict(features.matrix(test)), {"depth": depth})
+        # The range of the study's power shows that it was for each node.
+        divisors = [j["nodes"].to_numpy() if "power" in target else 1 for j in (train, test)]
+        search.fit(features.matrix(train), values / divisors[0])
+        predicted = search.predict(features.matrix(test)) * divisors[1]
+        return Evaluation(actual, predicted, {"depth": search.best_params_["max_depth"]})
 
     predicted = CostModel.fit(target, features, train, values).predict(test)
-    factor = interval_factor(target, features, train, values)
-    coverage = factor and float(100 * np.mean(abs(np.log(predicted / actual)) <= np.log(factor)))
+    factors = Intervals.fit(target, features, train, values).factors(test)
+    is_inside = abs(np.log(predicted / actual)) <= np.log(factors)
+    coverage = None if np.isnan(factors).any() else float(100 * is_inside.mean())
     return Evaluation(actual, predicted, {"coverage": coverage})

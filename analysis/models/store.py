@@ -3,17 +3,18 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import xgboost
 
+from solvemeter.analysis.models.migration import Fields as Fields
+from solvemeter.analysis.models.migration import from_version_1
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import replacing
 
-FORMAT, FORMAT_VERSION = "solvemeter-model", 1
+FORMAT, FORMAT_VERSION = "solvemeter-model", 2
 _LARGEST_BYTES = 2**28
 
-Fields = dict[str, Any]
 Model = TypeVar("Model")
 
 
@@ -33,12 +34,13 @@ def load_model(path: Path, kind: str, build: Callable[[Fields], Model]) -> Model
             raise InputError(f"{path} is from a newer solvemeter; upgrade to use it")
         if document["kind"] != kind:
             raise InputError(f"{path} is a model for: solvemeter predict {document['kind']}")
-        return build(document["model"])
+        fields = document["model"]
+        return build(from_version_1(kind, fields) if document["format_version"] == 1 else fields)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged, or not a model from solvemeter train") from None
 
 

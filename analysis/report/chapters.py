@@ -1,5 +1,6 @@
 """Which chapters some files get."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,6 +10,7 @@ import polars as pl
 
 from solvemeter.analysis.comparison.configurations import read_for_comparison
 from solvemeter.analysis.comparison.metrics import Tariff
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS, tells_work
 from solvemeter.analysis.formats.conversion import LOGS
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
@@ -20,8 +22,10 @@ from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.scaling import scaling_series
+from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
+from solvemeter.harness.storage.run_file import read_run
 
 MOST_CHAPTERS = 12
 _LEAST_RUNS_FOR_STATISTICS = 4
@@ -36,6 +40,7 @@ class Request:
     splits: Sequence[str] = ()
     where: Where = ()
     tariff: Tariff = field(default_factory=Tariff)
+    ipc_model: Path | None = None
 
 
 def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
@@ -44,7 +49,8 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     runs = [path for path in paths if path not in datasets]
     if runs and request.where:
         runs = [runs[number] for number in read_matching(runs, ["status"], request.where)["job"]]
-    chapters = []
+    chapters, ipc_chapters = [], _of_counters(runs, request.ipc_model)
+    runs = [path for path in runs if read_run(path).kind != "counters"]
     for path in datasets:
         about, _ = read_about(path)
         chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, request)
@@ -55,6 +61,7 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
         notes = [cut_short] if runs[MOST_CHAPTERS:] else []
         chapters += _of_jobs(f"{len(runs)} runs", runs, notes, request)
     chapters += map(scaling_chapter, islice(scaling_series(runs), MOST_CHAPTERS))
+    chapters += ipc_chapters
     return chapters + [run_chapter(path, request.tariff) for path in runs[:MOST_CHAPTERS]]
 
 
@@ -71,6 +78,27 @@ def write_report(
             save_figure(figure, path)
     with replacing(output) as temporary:
         temporary.write_text(render(chapters), "utf-8", "backslashreplace")
+
+
+def _of_counters(runs: Sequence[Path], model: Path | None) -> list[Chapter]:
+    """Files are taken together if they counted the same events on the same CPU."""
+    groups = defaultdict(list)
+    for path in runs:
+        run = read_run(path, ["events"])
+        events = frozenset(run.counted_events())
+        explains_ipc = {INSTRUCTIONS, CYCLES} <= events and any(map(tells_work, events))
+        if explains_ipc or run.kind == "counters" or (model and INSTRUCTIONS in events):
+            groups[run.provenance.cpu, events].append(path)
+    if not groups:
+        if model:
+            raise InputError("--model is for bursts with hardware counters, and no file has any")
+        return []
+    from solvemeter.analysis.report import ipc_chapter  # XGBoost is slow to load.
+
+    shown = islice(groups.values(), MOST_CHAPTERS)
+    if model:
+        return [ipc_chapter.saved_model_chapter(paths, model) for paths in shown]
+    return list(map(ipc_chapter.held_out_chapter, shown))
 
 
 def _of_jobs(

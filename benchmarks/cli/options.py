@@ -23,6 +23,9 @@ PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 force_option = click.option("--force", is_flag=True, help="Replace what exists.")
+application_option = click.option(
+    "--application", metavar="NAME", help="Whose bursts these are.  [default: by the file's name]"
+)
 
 
 def output_option(help_text: str, required: bool = False) -> Decorator:
@@ -51,16 +54,16 @@ def number_between(least: float, most: float) -> Callable[[str], float]:
     return number
 
 
-def _condition(text: str) -> tuple[str, str]:
+def name_and_value(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise ValueError(f"{text!r} is not COLUMN=VALUE")
+        raise ValueError(f"{text!r} is not {form}")
     return name.strip(), value.strip()
 
 
 where_option = click.option(
     "--where",
-    type=_condition,
+    type=lambda text: name_and_value(text, "COLUMN=VALUE"),
     multiple=True,
     metavar="COLUMN=VALUE",
     help="Only such jobs. Repeatable; values of one column are alternatives.",

@@ -13,7 +13,7 @@ from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.burst_tables import print_calls, print_parts
 from solvemeter.benchmarks.cli.printing import counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.storage.configuration import CommandConfig
+from solvemeter.harness.storage.configuration import CommandConfig, CountersConfig
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.result import ParallelResult, Result, SolveResult
 from solvemeter.harness.storage.rows import EventRow, FaultRow
@@ -160,6 +160,10 @@ def _describe_fault(fault: FaultRow, steps: int | None) -> str:
 
 
 def _other_facts(run: RunFile) -> Facts:
+    if isinstance(config := run.configuration, CountersConfig):
+        applications = counted(config.applications, "application")
+        yield "Counters", f"{applications} in {', '.join(config.tables)}"
+        return
     if isinstance(run.configuration, CommandConfig):
         yield "Command", shlex.join(run.configuration.command)
     yield "Status", ": ".join(filter(None, [run.result.status, run.result.error]))

@@ -217,3 +217,10 @@ class TraceConfig(Struct, frozen=True):
 
     trace: str
     application: str
+
+
+class CountersConfig(Struct, frozen=True):
+    """Tables of counters, imported. Each of their rows names its application."""
+
+    tables: Names
+    applications: int

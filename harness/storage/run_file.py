@@ -15,7 +15,7 @@ from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage import result as results
 from solvemeter.harness.storage.rows import EventRow, Row
 
-Configuration = configs.MeasurementOptions | configs.TraceConfig
+Configuration = configs.MeasurementOptions | configs.TraceConfig | configs.CountersConfig
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
@@ -25,6 +25,7 @@ KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
     "traced": (configs.TracedConfig, results.TracedResult),
     "monitor": (configs.MeasurementOptions, results.Result),
     "trace": (configs.TraceConfig, results.ParallelResult),
+    "counters": (configs.CountersConfig, results.ParallelResult),
 }
 TABLES = (
     *("phases", "ranks", "rank_phases", "bursts", "events", "energy", "sensors", "samples"),

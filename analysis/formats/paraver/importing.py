@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from solvemeter.analysis.formats.counted import CheckedCounters
 from solvemeter.analysis.formats.paraver.trace import Trace
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
@@ -15,14 +16,13 @@ from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.storage.configuration import TraceConfig
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.result import ParallelResult, Provenance
-from solvemeter.harness.storage.rows import EventRow, counter_column
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
 _NO_CALL, _UNNAMED_CALL = "(no MPI call)", "(unnamed MPI call)"
 
 
-def burst_tables(trace: Trace) -> Iterator[dict[str, Any]]:
+def burst_tables(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, Any]]:
     """A `rank` is a thread of the trace, in the order of its header. `line` is the burst's own."""
     ranks = {thread: rank for rank, thread in enumerate(trace.nodes)}
     calls = {**trace.labels.calls, 0: _NO_CALL}
@@ -39,10 +39,11 @@ def burst_tables(trace: Trace) -> Iterator[dict[str, Any]]:
             "end_seconds": ticks[:, 1] * trace.tick_seconds,
             "call": named_codes(np.array(called), names),
         }
-        for event in sorted(set[int]().union(*counts)):
-            name = counter_column(trace.labels.counters[event])
-            table[f"counters/{name}"] = np.array([c.get(event, np.nan) for c in counts], float)
-        yield table
+        by_event = {
+            trace.labels.counters[event]: np.array([c.get(event, np.nan) for c in counts], float)
+            for event in sorted(set[int]().union(*counts))
+        }
+        yield table | counters.columns(by_event, len(bursts))
 
 
 def application_of(trace: Path) -> str:
@@ -53,23 +54,25 @@ def application_of(trace: Path) -> str:
     return re.split("[^A-Za-z]", trace.name)[0] or trace.name
 
 
-def import_trace(path: Path, output: Path, reading: Reading) -> None:
+def import_trace(
+    path: Path, output: Path, reading: Reading, application: str | None = None
+) -> None:
     trace = Trace(path, reading)
-    useful_seconds, events, threads = np.zeros(len(trace.nodes)), dict[str, None](), []
+    useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []
     with create_run_file(output) as writer:
         tables = writer.tables
-        for table in burst_tables(trace):
+        for table in burst_tables(trace, counters):
             tables["bursts"].append(table)
             np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
-            events |= {name.partition("/")[2]: None for name in table if "/" in name}
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")
         for rank, (thread, node) in enumerate(trace.nodes.items()):
             threads.append({"rank": rank, "node": node, "thread": ".".join(map(str, thread))})
         tables["ranks"].append_rows(threads)
-        writer.add_rows([EventRow(event, "extrae", True, "") for event in events])
+        writer.add_rows(counters.events("extrae"))
         for what, count in trace.tally.items():
             reading.count(count, what)
+        counters.add_notes(reading)
         reading.count_skipped()
         at_work = useful_seconds[useful_seconds > 0].tolist()
         result = ParallelResult(
@@ -82,4 +85,5 @@ def import_trace(path: Path, output: Path, reading: Reading) -> None:
             **pop_efficiencies(at_work, trace.seconds),
         )
         provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
-        writer.add_records(TraceConfig(path.name, application_of(path)), provenance, result)
+        config = TraceConfig(path.name, application or application_of(path))
+        writer.add_records(config, provenance, result)

@@ -107,6 +107,13 @@ def read_headed(
         yield with_numbers(frame, numbers, path, reading, separator)
 
 
+def column_names(path: Path, known: str) -> list[str]:
+    """As they are written in the header, which is the first line that has the column `known`."""
+    lines = next(line_blocks(path), pl.DataFrame(schema={"text": pl.String}))["text"]
+    _, separator, count = _find_header(lines, [known], (), path)
+    return fields_of(lines[count - 1], separator)
+
+
 def _find_header(
     lines: pl.Series, wanted: list[str], optional: Collection[str], path: Path
 ) -> tuple[list[str], str, int]:

@@ -3,6 +3,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -34,9 +35,12 @@ def command() -> None:
     "--script", "shown", metavar="JOB", help="Print the script of a job, by number or name."
 )
 @click.option("--scripts", is_flag=True, help="Print every job's script.")
+@click.option("--model", type=options.PATH, help="Predict their costs, and propose wall times.")
 @options.json_option
-def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
+def plan(file: Path, shown: str | None, scripts: bool, model: Path | None, as_json: bool) -> None:
     """List the jobs, with their spare ranks and nodes."""
+    if model and (scripts or shown):
+        raise InputError("--model does not change a script; give it without --script or --scripts")
     campaign = Campaign(file)
     _warn(campaign)
     jobs = [job for n, job in enumerate(campaign.jobs, 1) if shown in (None, str(n), job.name)]
@@ -45,13 +49,16 @@ def plan(file: Path, shown: str | None, scripts: bool, as_json: bool) -> None:
     rows = [job.specification for job in jobs]
     for job, row in zip(jobs, rows, strict=True) if scripts or shown else ():
         row["script"] = campaign.script(job)
-    if as_json:
+    if model:
+        from solvemeter.benchmarks.cli.predicted import print_plan  # XGBoost is slow to load.
+
+        print_plan(campaign, model, _listed_keys(rows), as_json)
+    elif as_json:
         printing.print_json(rows)
     elif scripts or shown:
         print(*(row["script"] for row in rows), sep="\n", end="")
     else:
-        always = ("name", "size", "ranks", "spare_ranks", "nodes")
-        keys = [key for key in rows[0] if key in always or len({row[key] for row in rows}) > 1]
+        keys = _listed_keys(rows)
         printing.print_plain_table(
             ["job", *keys], [[n, *(row[key] for key in keys)] for n, row in enumerate(rows, 1)]
         )
@@ -117,6 +124,11 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     require_output(output, force, [file])
     collect_dataset(Campaign(file), output)
     print_file(output, as_json)
+
+
+def _listed_keys(rows: list[dict[str, Any]]) -> list[str]:
+    always = ("name", "size", "ranks", "spare_ranks", "nodes")
+    return [key for key in rows[0] if key in always or len({row[key] for row in rows}) > 1]
 
 
 def _warn(campaign: Campaign) -> None:

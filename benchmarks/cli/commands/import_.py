@@ -21,6 +21,7 @@ from solvemeter.harness.storage.atomic import require_output
     "--date-order", type=options.choice("dmy", "mdy"), help="For dates such as 03/04/2024."
 )
 @click.option("--skip-malformed", is_flag=True, help="Pass over unreadable lines, and count them.")
+@options.application_option
 @options.force_option
 @options.json_option
 def command(
@@ -30,14 +31,15 @@ def command(
     timezone: str | None,
     date_order: str | None,
     skip_malformed: bool,
+    application: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
     """Read other programs' files, plain or compressed.
 
-    FORMAT is c6enpls, paraver, pbs, sacct, lsf, netbatch or swf.
+    FORMAT is c6enpls, paraver, counters, pbs, sacct, lsf, netbatch or swf.
     """
     require_output(output, force, sources)
     reading = Reading(choose_zone(timezone), date_order, skip_malformed)
-    import_files(file_format, sources, output, reading)
+    import_files(file_format, sources, output, reading, application)
     print_file(output, as_json)

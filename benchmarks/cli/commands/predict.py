@@ -6,14 +6,17 @@ import click
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
+from solvemeter.analysis.models.job_features import FURTHER, is_further
 from solvemeter.analysis.models.job_predictor import JobPredictor, least_energy, total
-from solvemeter.benchmarks.campaign.predictions import SETTINGS, of_campaign, of_settings
-from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.cli.printing import cell, counted, note, number
+from solvemeter.benchmarks.campaign import predictions
+from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.predictions import SETTINGS
+from solvemeter.benchmarks.cli import options, predicted, printing
+from solvemeter.benchmarks.cli.printing import cell, note, number
 from solvemeter.benchmarks.exit_codes import SUCCESS
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import require_not_input
-from solvemeter.harness.storage.configuration import DIMENSIONS
+from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE
 
 
 @click.group("predict")
@@ -31,9 +34,15 @@ def command() -> None:
 @options.stacked(
     *(
         click.option(
-            *DIMENSIONS[name].flags, type=options.click_type(DIMENSIONS[name]), multiple=True
+            *DIMENSIONS[name].flags, name, type=options.click_type(DIMENSIONS[name]), multiple=True
         )
         for name in SETTINGS
+    )
+)
+@options.stacked(
+    *(
+        click.option(flag, type=options.name_and_value, multiple=True, metavar="NAME=VALUE")
+        for flag in ("--parameter", "--environment")
     )
 )
 @click.option("--campaign", type=options.PATH, help="Total the jobs of this TOML file.")
@@ -46,6 +55,8 @@ def command() -> None:
 @options.json_option
 def jobs(
     model: Path,
+    parameter: Sequence[tuple[str, str]],
+    environment: Sequence[tuple[str, str]],
     campaign: Path | None,
     deadline: float | None,
     as_json: bool,
@@ -53,20 +64,20 @@ def jobs(
 ) -> int:
     """Energy, runtime and power, with 90% intervals. Each setting may be repeated."""
     predictor = JobPredictor.load(model)
+    for prefix, pairs in ((PARAMETER, parameter), (VARIABLE, environment)):
+        for name, text in pairs:
+            given[prefix + name] = [*given.get(prefix + name, ()), text]
     if campaign and any(given.values()):
         raise InputError("--campaign gives the settings; leave the others out")
     if campaign:
-        asked = of_campaign(campaign, predictor, note)
+        asked = predictions.of_campaign(Campaign(campaign), predictor, note)
     else:
-        asked = of_settings(given, predictor, note)
-    predictions = predictor.predict(asked)
-    warnings = list(dict.fromkeys(text for row in predictions for text in row["warnings"]))
-    for text in [*(f"in training, {each}" for each in predictor.notes), *warnings]:
-        note(text)
+        asked = predictions.of_settings(given, predictor, note)
+    rows = predictions.answer(predictor, asked, note)
 
-    answer: Row = {"energy_is_estimate": predictor.energy_is_estimate, "predictions": predictions}
-    answer |= {"total": total(predictions)} if campaign else {}
-    answer |= {} if deadline is None else {"least_energy": least_energy(predictions, deadline)}
+    answer: Row = {"energy_is_estimate": predictor.energy_is_estimate, "predictions": rows}
+    answer |= {"total": total(rows)} if campaign else {}
+    answer |= {} if deadline is None else {"least_energy": least_energy(rows, deadline)}
     if as_json:
         printing.print_json(answer)
     else:
@@ -79,48 +90,73 @@ def jobs(
 @command.command(short_help="The IPC and duration of each burst of a trace.")
 @click.argument("model", type=options.PATH)
 @click.argument("trace", type=options.PATH)
-@options.output_option("The .prv to write, with its .pcf and .row.", required=True)
+@options.output_option("The .prv to write, with its .pcf and .row; or a .csv.", required=True)
+@options.application_option
+@options.plot_option("Predictions, errors and stacks")
 @options.force_option
 @options.json_option
-def ipc(model: Path, trace: Path, output: Path, force: bool, as_json: bool) -> None:
-    """Copy a Paraver trace, or a run, adding predicted IPC, predicted duration and error."""
+def ipc(
+    model: Path,
+    trace: Path,
+    output: Path,
+    application: str | None,
+    plot: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Predict each burst of a Paraver trace, a run or a table of counters, with 90% intervals."""
     from solvemeter.analysis.models.ipc import IpcModel
-    from solvemeter.analysis.models.ipc_annotation import annotate
+    from solvemeter.analysis.models.ipc_evaluation import errors_percent
+    from solvemeter.analysis.models.ipc_prediction import predict_file
 
     require_not_input(output, [trace, model])
-    result = annotate(IpcModel.load(model), trace, output, force)
+    options.require_plot(plot, force, [trace, model])
+    bursts, refused, written, notes = predict_file(
+        IpcModel.load(model), trace, output, force, application
+    )
+    for text in notes:
+        note(text)
+    if plot:
+        from solvemeter.analysis.report.ipc_figures import save_overview
+
+        save_overview(bursts, f"{trace.name}, predicted by {model.name}", plot)
+    marks = bursts["outside_range"]
+    result = errors_percent(bursts) | {"bursts": len(bursts), "refused_bursts": refused}
+    result |= {"outside_bursts": marks.sum() if marks.count() else None, "output": str(written)}
     if as_json:
         printing.print_json(result)
         return
     errors = (number(result[key], "%") for key in ("per_burst", "time_weighted", "total_time"))
-    error = "{} per burst, {} weighted by time, {} of total useful time".format(*errors)
-    facts = {"Bursts": f"{result['bursts']:,}", "Error": error, "File": result["output"]}
+    facts = {
+        "Bursts": f"{len(bursts):,} predicted, {refused:,} refused",
+        "Error": "{} per burst, {} weighted by time, {} of total useful time".format(*errors),
+        "Intervals": f"hold the measured IPC for {number(result['coverage'], '%')} of the time",
+        "File": str(written),
+    }
+    if result["coverage"] is None:
+        del facts["Intervals"]
     printing.print_facts(facts.items())
 
 
 def _print_answer(answer: Row, deadline: float | None) -> None:
-    def interval(figures: Row) -> str:
-        bounds = f" ({number(figures['low'])} to {number(figures['high'])})"
-        return number(figures["predicted"]) + (bounds if figures["low"] else "")
-
-    def heading(name: str) -> str:
-        estimate = ", of estimates" if name == "energy" and answer["energy_is_estimate"] else ""
-        return f"{TARGETS[name].title} ({TARGETS[name].unit}{estimate})"
-
     rows = answer["predictions"]
-    keys = [key for key in SETTINGS if len({row[key] for row in rows}) > 1] or ["solver"]
+    settings = [key for key in rows[0] if key in SETTINGS or is_further(key)]
+    keys = [key for key in settings if len({row[key] for row in rows}) > 1]
+    keys = keys or ["solver" if rows[0]["solver"] else "command"]
     if "total" in answer:
-        print(f"Predicted totals of {counted(len(rows), 'job')}, with summed 90% intervals")
-        totals = {name: answer["total"][TARGETS[name].column] for name in ("energy", "runtime")}
-        printing.print_facts((heading(name), interval(each)) for name, each in totals.items())
+        predicted.print_totals(rows, answer["energy_is_estimate"])
     else:
-        known = (key for key in SETTINGS if key not in keys and rows[0][key] is not None)
+        usual = {name: DIMENSIONS[name].default for name in FURTHER}
+        known = (k for k in settings if k not in keys and rows[0][k] not in (None, usual.get(k)))
         fixed = (f"{key} {cell(rows[0][key])}" for key in known)
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")
-        names = [name for name, target in TARGETS.items() if rows[0][target.column]["predicted"]]
-        columns = [TARGETS[name].column for name in names]
-        lines = [[*(row[k] for k in keys), *(interval(row[c]) for c in columns)] for row in rows]
-        printing.print_plain_table([*keys, *map(heading, names)], lines)
+        columns = [each.column for each in TARGETS.values() if rows[0][each.column]["predicted"]]
+        titles = predicted.headings(answer["energy_is_estimate"])
+        lines = [
+            [*(row[k] for k in keys), *(predicted.interval(row[c]) for c in columns)]
+            for row in rows
+        ]
+        printing.print_plain_table([*keys, *(titles[column] for column in columns)], lines)
     if best := answer.get("least_energy"):
-        settings = ", ".join(f"{key} {cell(best[key])}" for key in keys)
-        print(f"Least energy within {deadline:g} s: {settings}")
+        chosen = ", ".join(f"{key} {cell(best[key])}" for key in keys)
+        print(f"Least energy within {deadline:g} s: {chosen}")

@@ -22,6 +22,7 @@ from solvemeter.harness.storage.atomic import require_output
 @click.option(
     "--figure-format", type=options.choice("png", "pdf"), default="png", show_default=True
 )
+@click.option("--model", type=options.PATH, help="Predict the IPC of bursts with this saved model.")
 @options.where_option
 @options.tariff_options
 @options.force_option
@@ -31,13 +32,14 @@ def command(
     splits: Sequence[str],
     folder: Path | None,
     figure_format: str,
+    model: Path | None,
     where: Where,
     force: bool,
     **rates: float | None,
 ) -> None:
     """Write one self-contained HTML page about runs, datasets and workloads."""
     output = output or Path("report.html")
-    require_output(output, force, files)
-    chapters = build_chapters(files, Request(splits, where, Tariff(**rates)))
+    require_output(output, force, [*files, *filter(None, [model])])
+    chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
     write_report(chapters, output, folder, figure_format, force)
     print(output)

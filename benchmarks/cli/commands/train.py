@@ -1,18 +1,30 @@
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import click
 
+from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS
-from solvemeter.analysis.models import ipc_evaluation, job_evaluation
-from solvemeter.analysis.models.ipc import IpcModel, training_bursts
+from solvemeter.analysis.models import ipc_evaluation
+from solvemeter.analysis.models.ipc import IpcModel
+from solvemeter.analysis.models.ipc_bursts import (
+    choose_features,
+    describe_lacking,
+    run_files,
+    training_bursts,
+)
+from solvemeter.analysis.models.ipc_fit import TREE_SHARES
 from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, scores_of
 from solvemeter.analysis.models.job_features import SPLITS, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.job_training import training_jobs
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import require_output
 
+_MOST_TEST_BURSTS = 10**6
 _MODELS = ("default", *STUDY_MODELS)
 _shared_options = options.stacked(
     click.argument("files", type=options.PATH, nargs=-1, required=True),
@@ -60,7 +72,7 @@ def jobs(
     options.require_plot(plot, force, files)
     if output:
         require_output(output, force, files)
-    selection = job_evaluation.training_jobs(files, statuses, where)
+    selection = training_jobs(files, statuses, where)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
         printing.note(text)
@@ -98,31 +110,74 @@ def jobs(
 @click.option(
     "--test", "tests", type=options.PATH, multiple=True, help="Never trained on. Repeatable."
 )
+@click.option(
+    "--model",
+    "kind",
+    type=options.choice(*TREE_SHARES),
+    default="default",
+    help="The default is a CPI stack, with trees where they help.",
+)
+@options.plot_option("Predictions, errors and stacks of held-out bursts")
 @_shared_options
 def ipc(
     files: Sequence[Path],
     tests: Sequence[Path],
+    kind: str,
+    plot: Path | None,
     seed: int,
     output: Path | None,
     force: bool,
     as_json: bool,
 ) -> None:
-    """Predict a burst's IPC. FILES are runs, imported traces, or campaigns' folders."""
+    """Predict a burst's IPC. FILES are runs, imported traces and tables, or campaigns' folders."""
+    options.require_plot(plot, force, [*files, *tests])
     if output:
         require_output(output, force, [*files, *tests])
-    if both := set(map(Path.resolve, tests)) & set(map(Path.resolve, files)):
+    if both := set(map(Path.resolve, run_files(tests))) & set(map(Path.resolve, run_files(files))):
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
     bursts = training_bursts(files, notes)
-    test_bursts = training_bursts(tests, notes) if tests else None
-    for text in notes:
+    trial = ipc_evaluation.Trial(bursts, choose_features(bursts, notes), kind)
+    test_bursts = training_bursts(tests, notes, _MOST_TEST_BURSTS) if tests else None
+    for each in (bursts,) if test_bursts is None else (bursts, test_bursts):
+        for (trace,), own in each.group_by("trace", maintain_order=True):
+            if lacking := describe_lacking(own, trial.features):
+                notes.append(f"{trace}: {lacking}, and are left out")
+    for text in dict.fromkeys(notes):
         printing.note(text)
-    rows = list(ipc_evaluation.evaluate(bursts, test_bursts, seed))
+    model = trial.train()
+    rows, hardest, predicted = trial.evaluate(model, test_bursts, seed)
     if output:
-        IpcModel.fit(bursts).save(output)
+        model.save(output)
+    if plot:
+        from solvemeter.analysis.report.ipc_figures import save_overview
+
+        save_overview(predicted, f"Predictions of bursts that were not trained on: {hardest}", plot)
     if as_json:
         printing.print_json(rows)
-        return
-    print("Errors in per cent: of IPC per burst, of IPC weighted by time, and of total useful time")
-    headings = ["Evaluation", "Case", "Model", "Bursts", "Per burst", "By time", "Total time"]
-    printing.print_table(headings, (row.values() for row in rows), text_columns=3)
+    else:
+        _print_ipc_errors(rows)
+        _print_ipc_model(model)
+
+
+def _print_ipc_errors(rows: Sequence[Row]) -> None:
+    print("Errors of IPC weighted by time, in per cent. The last three columns are the default's:")
+    print(
+        "its error per burst, that of the total useful time, and the time inside its 90% interval"
+    )
+    lines = []
+    for labels, group in groupby(rows, itemgetter("evaluation", "case", "bursts")):
+        *_, default = models = list(group)
+        figures = (default[key] for key in ("per_burst", "total_time", "coverage"))
+        lines.append([*labels, *(row["time_weighted"] for row in models), *figures])
+    names = (row["model"] for row in models)
+    headings = ["Evaluation", "Case", "Bursts", *names, "Per burst", "Total time", "Inside"]
+    printing.print_table(headings, lines, text_columns=2)
+
+
+def _print_ipc_model(model: IpcModel) -> None:
+    uses = {"A trained application": model.known, "Any other": model.unseen}
+    lines = [[use, each.tree_share, each.factor] for use, each in uses.items()]
+    printing.print_section(["Model for", "Trees' share", "Interval, × and ÷"], lines, "", False)
+    if model.fit.stack:
+        printing.print_section(["Term", "Cycles, fitted"], model.fit.stack.costs.items(), "", False)

@@ -1,4 +1,4 @@
-"""Derived figures, Paraver traces, and the model of IPC."""
+"""Derived figures, Paraver traces, and the training kernels."""
 
 from pathlib import Path
 
@@ -11,16 +11,12 @@ from hypothesis import strategies as st
 from solvemeter import load
 from solvemeter.analysis.bursts import mean_concurrency, with_derived_columns
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
-from solvemeter.analysis.formats.paraver.importing import import_trace
-from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.models.ipc import IpcModel, training_bursts
-from solvemeter.analysis.models.ipc_evaluation import errors_percent
 from solvemeter.benchmarks.run.training_kernels import BURSTS, KERNELS
 from solvemeter.errors import InputError
 
-from support.commands import FIXTURES, SOLVEMETER, on_ranks, refusal, result_of, shared_data
+from support.bursts import HEADER, trace
+from support.commands import FIXTURES, SOLVEMETER, on_ranks, shared_data
 
-HEADER = "#Paraver (25/12/2026 at 10:00):9000000_ns:1(2):1:1(1:1),0\n"
 TRACE = f"""{HEADER}\
 1:1:1:1:1:0:1000:1
 2:1:1:1:1:0:42000050:0:42000059:0
@@ -31,26 +27,6 @@ TRACE = f"""{HEADER}\
 2:1:1:1:1:2000:50000002:0:42000050:77:42000059:77
 2:1:1:1:1:3000:42000050:1000000000000000000:42000059:5
 """
-
-
-def trace(source, output="trace.h5"):
-    if isinstance(source, str):
-        Path("given.prv").write_text(source)
-    import_trace(Path("given.prv") if isinstance(source, str) else source, Path(output), Reading())
-    return load(output)
-
-
-def branchy_trace():
-    """A trace whose IPC is 3 less ten times its share of branches."""
-    lines = [HEADER]
-    for burst, branches in enumerate(np.random.default_rng(0).integers(0, 2000, 300)):
-        begin, cycles = 20_000 * burst, int(10_000 / (3 - branches / 1000))
-        lines.append(f"1:1:1:1:1:{begin}:{begin + cycles}:1\n2:1:1:1:1:{begin}:42000050:0\n")
-        lines.append(f"1:1:1:1:1:{begin + cycles}:{begin + 20_000}:13\n")
-        lines.append(
-            f"2:1:1:1:1:{begin + cycles}:42000050:10000:42000059:{cycles}:42000055:{branches}\n"
-        )
-    return "".join(lines)
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 9)), min_size=1, max_size=12))
@@ -100,55 +76,31 @@ def test_real_traces():
         < (bursts["PAPI_TOT_CYC"] / (bursts["end_seconds"] - bursts["start_seconds"])).median()
         < 2.15e9
     )
-    assert (
-        trace(shared_data("paraver/imagemagick/omp2.prv.gz")).tables["bursts"]["PAPI_BR_INS"].max()
-        < 1e10
-    )
+    assert bursts["ipc"].null_count() == 4
+    magick = trace(shared_data("paraver/imagemagick/omp2.prv.gz"))
+    for event in ("PAPI_BR_INS", "PAPI_L3_TCM"):
+        assert magick.tables["bursts"].filter(pl.col(event) > pl.col("PAPI_TOT_INS")).is_empty()
+        assert event in magick.attributes["result"]["notes"][-1]
+    assert magick.tables["bursts"]["ipc"].count() > 55_000
     assert (
         trace(next(shared_data("paraver/lulesh").glob("*.prv"))).attributes["result"]["ranks"] == 8
     )
 
 
-def test_on_eight_ranks_the_model_halves_the_constants_error():
-    for ranks in (1, 2, 4, 8):
-        trace(shared_data(f"paraver/epoch/epoch_{ranks}proc.prv.gz"), f"{ranks}.h5")
-    train, test = (training_bursts([Path(f"{n}.h5") for n in names], []) for names in ("124", "8"))
-    model, constant = (
-        IpcModel.fit(train).predict(test),
-        np.average(train["ipc"], weights=train["seconds"]),
-    )
-    assert (
-        errors_percent(test, model)["time_weighted"]
-        <= errors_percent(test, constant)["time_weighted"] / 2
-    )
-
-
-def test_training_and_predicting_into_a_trace():
-    trace(branchy_trace())
-    rows = result_of("train ipc trace.h5 -o model.json")
-    errors = {
-        row["model"]: row["per_burst"] for row in rows if row["evaluation"] == "cross-validation"
-    }
-    assert errors["xgboost"] < 3 < 20 < errors["constant"]
-    for model in ("model.json", FIXTURES / "model-v1-ipc.json"):
-        assert (
-            result_of("predict ipc", model, "given.prv", "-o", "out.prv", "--force")[
-                "time_weighted"
-            ]
-            < 3
-        )
-    state, events = Path("out.prv").read_text().splitlines()[1:3]
-    assert int(events.split(":")[9]) == pytest.approx(int(state.split(":")[6]), rel=0.05)
-    assert "Predicted IPC" in Path("out.pcf").read_text()
-    assert (
-        trace(Path("out.prv"), "again.h5")
-        .tables["bursts"]["ipc"]
-        .equals(load("trace.h5").tables["bursts"]["ipc"])
-    )
-
-
-def test_a_file_without_counters_is_told_so():
-    assert "has no hardware counters" in refusal("train ipc", FIXTURES / "run-v1.h5")
+@pytest.mark.parametrize(
+    ("more", "is_kept"),
+    [
+        ("42000055:500", True),
+        ("42000055:501", False),
+        ("42000008:200", True),
+        ("42000008:201", False),
+    ],
+)
+def test_a_burst_cannot_have_more_branches_than_instructions_or_misses_than_cycles(more, is_kept):
+    lines = "1:1:1:1:1:0:1000:1\n2:1:1:1:1:0:42000050:0\n2:1:1:1:1:1000:42000050:500:42000059:200:"
+    data = trace(HEADER + lines + more)
+    assert data.tables["bursts"]["ipc"].to_list() == [2.5 if is_kept else None]
+    assert any("no CPU" in note for note in data.attributes["result"]["notes"]) != is_kept
 
 
 def test_the_training_kernels():

@@ -11,13 +11,14 @@ import pytest
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
-from solvemeter.analysis.models.job_evaluation import evaluate, training_jobs
+from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate
 from solvemeter.analysis.models.job_features import OPTIONAL, configuration_numbers, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.job_training import training_jobs
 from solvemeter.errors import InputError
 
 from support.campaigns import write_campaign
-from support.commands import FIXTURES, refusal, result_of, shared_data
+from support.commands import FIXTURES, refusal, result_of, shared_data, solvemeter
 from support.jobs import reported
 from support.logs import imported
 
@@ -79,7 +80,8 @@ def test_raw_samples_give_the_published_energy_and_the_traps_are_flagged():
 
 
 @pytest.mark.parametrize(
-    ("split", "limits"), [("config", (4.6, 4.9)), ("size", (5, 5)), ("ranks", (7, 7))]
+    ("split", "limits"),
+    [("config", (4.5, 4.7)), ("size", (3.5, 3.5)), ("ranks", (6.5, 6)), ("beyond", (8, 8))],
 )
 def test_the_default_model_on_the_study(split, limits):
     imported("c6enpls", shared_data(STUDY))
@@ -88,7 +90,26 @@ def test_the_default_model_on_the_study(split, limits):
     for target, limit in zip(("energy", "runtime"), limits, strict=True):
         scores = evaluate("default", target, jobs, held_out(jobs, split, 0), 0).scores()
         assert scores["mape"] <= limit
-        assert split != "config" or 87 <= scores["coverage"] <= 93
+        assert 85 <= scores["coverage"] <= (96 if split == "size" else 95)
+    if split == "beyond":
+        trained = jobs.filter(~held_out(jobs, split, 0))
+        assert trained.select(pl.max("size", "compute_ranks"), pl.len()).row(0) == (
+            21120,
+            256,
+            2304,
+        )
+
+
+def test_peak_power_is_not_learnt_from_the_peaks_that_are_wrong():
+    imported("c6enpls", shared_data(STUDY))
+    selection = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ())
+    jobs = selection.jobs
+    assert (jobs["peak_power_watts"].count(), jobs["mean_power_watts"].count()) == (5497, 7200)
+    assert selection.notes[-1].endswith("left out of peak power: 1,703")
+    assert (
+        evaluate("default", "peak_power", jobs, held_out(jobs, "config", 0), 0).scores()["mape"]
+        < 3.5
+    )
 
 
 def write_jobs(path, **changes):
@@ -152,6 +173,50 @@ def test_the_grid_search_finds_the_shallowest_tree_that_fits(levels, depth):
     assert (evaluation.scores()["depth"], evaluation.scores()["mape"]) == (depth, 0)
 
 
+def test_the_studys_models_try_its_depths_and_take_power_for_each_node():
+    published = {"tree": {19, 10, 9}, "forest": {13, 12, 11}, "boosting": {5, 6}}
+    assert all(depths <= set(STUDY_MODELS[name][1]) for name, depths in published.items())
+    write_jobs("jobs.h5", nodes="compute_ranks", mean_power_watts=250.0 * pl.col("compute_ranks"))
+    jobs = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ()).jobs
+    evaluation = evaluate("tree", "mean_power", jobs, held_out(jobs, "ranks", 0), 0)
+    assert set(evaluation.predicted) == {2000}
+
+
+def test_intervals_widen_with_distance_and_are_missing_where_nothing_tested_them():
+    write_jobs("jobs.h5")
+    solvemeter("train jobs jobs.h5 -o model.json")
+
+    def widths(flags):
+        rows = result_of(f"predict jobs model.json {flags}")["predictions"]
+        return [(t := row["runtime_seconds"])["high"] and t["high"] / t["low"] for row in rows]
+
+    by_size = widths(
+        "--compute-ranks 4 --size 2000 --size 4000 --size 8000 --size 32000 --size 500"
+    )
+    assert by_size[0] == pytest.approx(by_size[1])
+    assert by_size[1] < by_size[2] < by_size[3]
+    assert by_size[1] < by_size[4]
+    assert by_size[0] < min(widths("--size 2000 --compute-ranks 16"))
+    assert widths("--size 2000 --compute-ranks 4 --nodes 2") == [None]
+
+
+def test_a_plan_has_costs_and_wall_times():
+    write_jobs("jobs.h5")
+    solvemeter("train jobs jobs.h5 -o model.json")
+    sweep = write_campaign("size = [1000, 8000]\ncompute_ranks = 1", "wall_time = '00:05:00'")
+    short, long = result_of("campaign plan --model model.json", sweep)
+    assert (short["wall_time_seconds"], short["ranks"]) == (120, 1)
+    assert long["runtime_seconds"]["high"] < long["wall_time_seconds"] < 1.5 * 513
+    assert long["node_hours"]["predicted"] == pytest.approx(513 / 3600, rel=0.05)
+    assert long["energy_joules"]["predicted"] == pytest.approx(513 * 110, rel=0.05)
+    printed = solvemeter("campaign plan --model model.json", sweep)
+    assert "00:02:00" in printed.stdout
+    assert float(printed.stdout.split("Node-hours")[1].split()[0]) == pytest.approx(
+        515 / 3600, rel=0.05
+    )
+    assert "site.wall_time is 00:05:00, and more is proposed for 1 job" in printed.stderr
+
+
 def test_training_takes_the_commonest_conditions_and_names_the_rest():
     write_jobs("jobs.h5", repetitions=pl.when(size=1000).then(5).otherwise(1))
     selection = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ())
@@ -168,17 +233,20 @@ def test_failures_and_estimates_are_left_out_and_named():
     assert "estimate" in selection.notes[2]
 
 
-def test_a_model_of_format_1_predicts_and_a_pickle_is_refused():
-    job = {
-        "solver": "lu",
-        "precision": "double",
-        "size": 2000,
-        "compute_ranks": 2,
-        "ranks": 2,
-        "nodes": 1,
-    }
-    (row,) = JobPredictor.load(FIXTURES / "model-v1-jobs.json").predict([job])
-    assert row["runtime_seconds"]["predicted"] == pytest.approx(5, rel=0.05)
+@pytest.mark.parametrize(
+    ("version", "runtime"),
+    [
+        (1, (32.9368769851571, 32.51405423639751, 33.36519825082168)),
+        (2, (67, 61.65257259181955, 72.81123578930152)),
+    ],
+)
+def test_a_saved_model_predicts_what_it_did(version, runtime):
+    model = FIXTURES / f"model-v{version}-jobs.json"
+    row = result_of("predict jobs --size 8000 --compute-ranks 16", model)["predictions"][0]
+    assert tuple(row["runtime_seconds"].values()) == pytest.approx(runtime, rel=1e-6)
+
+
+def test_a_pickle_is_refused():
     Path("model.pkl").write_bytes(b"\x80\x04N.")
     with pytest.raises(InputError, match="not a model"):
         JobPredictor.load(Path("model.pkl"))

@@ -1,0 +1,44 @@
+"""What the name of a hardware event tells: what it counts, and which counts no CPU can give."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
+MOST_IPC = 16
+IMPOSSIBLE = "bursts with counts that no CPU can give, so without counters"
+
+_OF_TIME = re.compile(r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|ENERGY|^PAPI_.*_(.CY|STL|IDL)$", re.I)
+_CACHE_MISS = re.compile(r"^PAPI_L\d_([DIT]CM|LDM|STM)$|(CACHE|LLC|L\d).*(MISS|REFILL)", re.I)
+_AT_MOST_ONE_A_CYCLE = re.compile(r"PAPI_(L\d_([DIT]CM|LDM|STM)|TLB_..|RES_STL)|RESOURCE_STALLS")
+_AT_MOST_ONE_AN_INSTRUCTION = re.compile(r"PAPI_BR_\w+")
+
+
+def tells_work(event: str) -> bool:
+    """Whether it says what a burst's instructions did. Clocks and stalls say how long they took.
+
+    >>> [tells_work(e) for e in ("PAPI_REF_CYC", "PAPI_MEM_WCY", "perf::TASK-CLOCK", "PAPI_L1_STM")]
+    [False, False, False, True]
+    """
+    return event != INSTRUCTIONS and not _OF_TIME.search(event)
+
+
+def is_cache_miss(event: str) -> bool:
+    return bool(_CACHE_MISS.search(event))
+
+
+def are_impossible(counts: Mapping[str, np.ndarray], bursts: int) -> np.ndarray:
+    """Which bursts have counts that contradict each other. NaN contradicts nothing.
+
+    Misses are held to the cycles, not the instructions: one `rep movs` can miss many times.
+    """
+    instructions, cycles = (counts.get(event, np.nan) for event in (INSTRUCTIONS, CYCLES))
+    impossible = np.zeros(bursts, bool) | (instructions > MOST_IPC * cycles)
+    for event, values in counts.items():
+        impossible |= values < 0
+        if _AT_MOST_ONE_A_CYCLE.fullmatch(event):
+            impossible |= values > cycles
+        if _AT_MOST_ONE_AN_INSTRUCTION.fullmatch(event):
+            impossible |= values > instructions
+    return impossible

@@ -1,0 +1,39 @@
+"""The counters of imported bursts, checked on their way into the file."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from solvemeter.analysis.events import IMPOSSIBLE, are_impossible
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.harness.storage.hdf5 import Table
+from solvemeter.harness.storage.rows import EventRow, counter_column
+
+_SUSPECT_SHARE_OF_ZEROS = 0.99
+
+
+class CheckedCounters:
+    def __init__(self) -> None:
+        self._known, self._zeros, self._impossible = Counter[str](), Counter[str](), 0
+
+    def columns(self, counts: Mapping[str, np.ndarray], bursts: int) -> Table:
+        """Of a batch of bursts. One impossible count puts the rest of its burst's in doubt."""
+        is_impossible, table = are_impossible(counts, bursts), {}
+        self._impossible += int(is_impossible.sum())
+        for event, values in counts.items():
+            kept = np.where(is_impossible, np.nan, values)
+            table[f"counters/{counter_column(event)}"] = kept
+            self._known[event] += int(np.isfinite(kept).sum())
+            self._zeros[event] += int(np.sum(kept == 0))
+        return table
+
+    def events(self, source: str) -> list[EventRow]:
+        return [EventRow(counter_column(event), source, True, "") for event in self._known]
+
+    def add_notes(self, reading: Reading) -> None:
+        reading.count(self._impossible, IMPOSSIBLE)
+        idle = [e for e, n in self._known.items() if self._zeros[e] > _SUSPECT_SHARE_OF_ZEROS * n]
+        if idle:
+            share = f"over {_SUSPECT_SHARE_OF_ZEROS:.0%} of the bursts"
+            reading.notes.append(f"0 in {share}, so perhaps never counted: {', '.join(idle)}")

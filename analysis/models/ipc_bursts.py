@@ -1,0 +1,144 @@
+"""Bursts as the model of IPC takes them: with their application, their rates and their weight."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from solvemeter.analysis.bursts import RATIOS, has_timeline
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS, are_impossible, tells_work
+from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.loading import load
+from solvemeter.analysis.scaling import program_and_problem
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.rows import counter_column
+from solvemeter.harness.storage.run_file import RunFile, read_run
+
+CONCURRENCY = "node_concurrency"
+#: `stands_for` is 1, or for a sampled burst the number that it was drawn from.
+TIME = pl.coalesce("seconds", pl.col(CYCLES) / 1e9) * pl.col("stands_for")
+LEAST_BURSTS, MOST_BURSTS = 20, 60_000
+_FACTS = ("application", "trace", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc")
+
+
+def rate(feature: str) -> pl.Expr:
+    """An event counts for each instruction. Models of format 1 name the derived figures."""
+    is_derived = feature == CONCURRENCY or feature in RATIOS
+    return pl.col(feature) if is_derived else pl.col(feature) / pl.col(INSTRUCTIONS)
+
+
+def evenly_by_application(bursts: pl.DataFrame, weight: pl.Expr = TIME) -> np.ndarray:
+    """Weights that add up to 1 in each application."""
+    return bursts.select(weight / weight.sum().over("application")).to_series().to_numpy()
+
+
+def has_all(features: Iterable[str]) -> pl.Expr:
+    return pl.all_horizontal(pl.col(INSTRUCTIONS) > 0, *(pl.col(f).is_not_null() for f in features))
+
+
+def events_of(bursts: pl.DataFrame) -> list[str]:
+    """Of `training_bursts`, those that say what a burst did."""
+    return [name for name in bursts.columns if name not in (*_FACTS, INSTRUCTIONS, CYCLES)]
+
+
+def application_of_run(run: RunFile, path: Path) -> str:
+    settings = run.attributes["configuration"]
+    named = settings | settings.get("parameters", {})
+    program = program_and_problem(run)[0] if run.kind == "traced" else path.stem
+    return str(named.get("application") or named.get("solver") or program)
+
+
+def bursts_of(path: Path, application: str | None = None, name: Path | None = None) -> pl.DataFrame:
+    """All of a file's, with `application` and `seconds`. `name` is how the user knows the file."""
+    name = name or path
+    bursts = load(path, ["bursts"]).tables.get("bursts", pl.DataFrame())
+    if is_dataset(path) or INSTRUCTIONS not in bursts.columns:
+        raise InputError(
+            f"{name} has no hardware counters: the model needs {INSTRUCTIONS} for each burst; "
+            "solvemeter doctor says whether a machine counts them"
+        )
+    if has_timeline(bursts):
+        application = application or application_of_run(read_run(path), path)
+        bursts = bursts.with_columns(seconds=pl.col("end_seconds") - pl.col("start_seconds"))
+    if application:
+        bursts = bursts.with_columns(application=pl.lit(application))
+    return with_columns_present(bursts, CYCLES).with_columns(
+        trace=pl.lit(str(name)), stands_for=1.0
+    )
+
+
+def run_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder gives its runs."""
+    return [file for path in paths for file in sorted(path.rglob("run.h5")) or [path]]
+
+
+def training_bursts(
+    paths: Sequence[Path], notes: list[str], most: int = MOST_BURSTS
+) -> pl.DataFrame:
+    """Those with an IPC, in an order that depends only on what they are."""
+    files = run_files(paths)
+    frames, left_out, cpus = [], set[str](), set[str | None]()
+    for file in files:
+        bursts, run = bursts_of(file), read_run(file, ["events"])
+        if not bursts[CYCLES].count():
+            raise InputError(f"{file} has no {CYCLES}, and so no IPC to learn from or to test on")
+        counted = {counter_column(event) for event in run.counted_events()} & set(bursts.columns)
+        counters = sorted(counted | {INSTRUCTIONS, CYCLES})
+        times = {event for event in counters if not tells_work(event)} - {INSTRUCTIONS, CYCLES}
+        counts = {event: bursts[event].to_numpy() for event in counters}
+        usable = bursts.filter(pl.col("ipc") > 0, TIME > 0, ~are_impossible(counts, len(bursts)))
+        if len(usable) < len(bursts):
+            notes.append(f"{file}: bursts without an IPC, left out: {len(bursts) - len(usable):,}")
+        usable = with_columns_present(usable, *_FACTS).select(*_FACTS, *counters).drop(times)
+        frames.append(_sample(usable.sort(pl.all()), most // len(files)))
+        if len(frames[-1]) < len(usable):
+            notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
+        left_out |= times
+        cpus.add(run.provenance.cpu)
+    if left_out:
+        notes.append(f"not used, since they count time: {', '.join(sorted(left_out))}")
+    if len(named := sorted(filter(None, cpus))) > 1:
+        raise InputError(f"a model is of one CPU, and the files are from {' and '.join(named)}")
+    if sum(map(len, frames)) < LEAST_BURSTS:
+        raise InputError(f"the files have fewer than {LEAST_BURSTS} bursts with an IPC")
+    bursts = pl.concat(frames, how="diagonal_relaxed")
+    bursts = bursts.select(*_FACTS, INSTRUCTIONS, CYCLES, *sorted(events_of(bursts)))
+    # Sums are taken chunk by chunk, and would round differently.
+    return bursts.sort("application", "trace", maintain_order=True).rechunk()
+
+
+def choose_features(bursts: pl.DataFrame, notes: list[str]) -> list[str]:
+    """The most events that the most time has counted together, and the concurrency if it varies."""
+    events, weights = events_of(bursts), evenly_by_application(bursts)
+    is_counted = bursts.select(CYCLES, *events).select(pl.all().is_not_null()).to_numpy()[:, 1:]
+    sets, places = np.unique(is_counted, axis=0, return_inverse=True)
+    shares = np.bincount(places, weights)
+    best = max(sets, key=lambda each: each.sum() * shares[(sets >= each).all(axis=1)].sum())
+    features = [event for event, is_in in zip(events, best, strict=True) if is_in]
+    if rare := [event for event in events if event not in features]:
+        notes.append(f"not used, since too few bursts count them with the rest: {', '.join(rare)}")
+    if not features:
+        notes.append("the bursts count nothing but instructions and cycles, which explains no IPC")
+    concurrency = bursts.filter(has_all(features))[CONCURRENCY].to_numpy()
+    return features + [CONCURRENCY] * bool(concurrency.max() >= 1.5 * concurrency.min())
+
+
+def describe_lacking(bursts: pl.DataFrame, features: Sequence[str]) -> str | None:
+    """How many of the bursts lack some of the features, and which."""
+    bursts = with_columns_present(bursts, *features)
+    if not (lacking := len(bursts) - len(bursts.filter(has_all(features)))):
+        return None
+    absent = [name for name in (INSTRUCTIONS, *features) if bursts[name].null_count()]
+    return f"{lacking:,} of {len(bursts):,} bursts lack {', '.join(absent) or 'instructions'}"
+
+
+def _sample(bursts: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Half is drawn by time, so that the few long bursts that make up a run are not missed."""
+    if len(bursts) <= most:
+        return bursts
+    shares = evenly_by_application(bursts) + evenly_by_application(bursts, pl.col("stands_for"))
+    chances = np.minimum(1, most * shares / shares.sum())
+    is_drawn = np.random.default_rng(0).random(len(bursts)) < chances
+    return bursts.with_columns(stands_for=1 / chances).filter(is_drawn)

@@ -1,0 +1,94 @@
+"""A saved model of IPC, applied to the bursts of a file."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import polars as pl
+
+from solvemeter.analysis.bursts import has_timeline
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
+from solvemeter.analysis.formats.paraver import exporting as paraver_export
+from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.tables import as_safe_csv
+from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.models.ipc import PART, IpcModel
+from solvemeter.analysis.models.ipc_annotation import annotate
+from solvemeter.analysis.models.ipc_bursts import bursts_of, describe_lacking
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.atomic import replacing, require_writable
+
+_TABLE_COLUMNS = (
+    *("application", "rank", "thread", "line", "start_seconds", "seconds", INSTRUCTIONS, CYCLES),
+    *("ipc", "predicted_ipc", "low_ipc", "high_ipc", "predicted_seconds", "outside_range"),
+)
+_LISTED_APPLICATIONS = 5
+
+
+def predict_file(
+    model: IpcModel, source: Path, output: Path, force: bool, application: str | None
+) -> tuple[pl.DataFrame, int, Path, list[str]]:
+    """Into a CSV file, or a copy of the trace.
+
+    Returns the predicted bursts, the number of those refused, the file written, and notes.
+    """
+    is_table = output.suffix.lower() == ".csv"
+    files = [output] if is_table else paraver_export.trace_files(output, force)
+    require_writable(files[0], force)
+    with tempfile.TemporaryDirectory() as folder:
+        trace, imported = source, Path(folder, "trace.h5")
+        if source.is_file() and h5py.is_hdf5(source):
+            bursts = bursts_of(source, application)
+            if not (is_table or has_timeline(bursts)):
+                raise InputError(f"{source} is a table, and so makes no trace; give -o NAME.csv")
+            if not is_table:
+                trace = paraver_export.write(source, Path(folder, "run.prv"), force=False)[0]
+                import_trace(trace, imported, Reading(), bursts["application"][0])
+                bursts = bursts_of(imported, name=source)
+        else:
+            import_trace(trace, imported, Reading(), application)
+            bursts = bursts_of(imported, name=source)
+        notes: list[str] = []
+        predicted = predict_or_refuse(model, bursts, notes)
+        if is_table:
+            columns = [name for name in _TABLE_COLUMNS if name in predicted.columns]
+            with replacing(output) as temporary:
+                as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(temporary)
+        else:
+            annotate(trace, predicted, files)
+    return predicted, len(bursts) - len(predicted), files[0], notes
+
+
+def predict_or_refuse(model: IpcModel, bursts: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    predicted, lacking = model.predict(bursts), describe_lacking(bursts, model.needed_counters())
+    if predicted.is_empty():
+        raise InputError(
+            f"{bursts['trace'][0]} does not have what the model was trained on: {lacking}; "
+            "record those, or train a model on files with its counters"
+        )
+    if lacking:
+        notes.append(f"{lacking}; {len(bursts) - len(predicted):,} get no prediction")
+    notes += cautions(model, predicted)
+    return predicted
+
+
+def cautions(model: IpcModel, predicted: pl.DataFrame) -> Iterator[str]:
+    if not model.applications:
+        yield "a model of format 1 has no intervals and does not know its range; train it again"
+        return
+    if outside := predicted["outside_range"].sum():
+        names = ", ".join(
+            name for name in model.fit.ranges if model.fit.outside(predicted, [name]).any()
+        )
+        yield f"{outside:,} bursts are outside the model's range of {names}, and are marked"
+    if unseen := sorted(set(predicted["application"].unique()) - set(model.applications)):
+        names = ", ".join(unseen[:_LISTED_APPLICATIONS]) + ", ..." * bool(
+            unseen[_LISTED_APPLICATIONS:]
+        )
+        yield f"the model was not trained on {names}, so their intervals are the wide ones"
+        if not model.applications[1:]:
+            yield (
+                f"it knows only {model.applications[0]}, so those intervals are untested: they are "
+                "the spread of its IPC"
+            )
