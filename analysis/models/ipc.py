@@ -33,12 +33,14 @@ class IpcModel:
     cycles_per_second: float | None
 
     @classmethod
-    def train(cls, bursts: pl.DataFrame, features: Sequence[str], kind: str) -> "IpcModel":
+    def train(
+        cls, bursts: pl.DataFrame, features: Sequence[str], kind: str, seed: int
+    ) -> "IpcModel":
         """Each of the bursts has all of the features."""
         timed = bursts.drop_nulls("seconds")
         clock = timed.select((pl.col(CYCLES) * pl.col("stands_for")).sum() / TIME.sum()).item()
         applications = sorted(bursts["application"].unique())
-        recipe, known, unseen = calibrate(bursts, recipes_for(kind, features))
+        recipe, known, unseen = calibrate(bursts, recipes_for(kind, features, seed))
         fit = Fit.of(bursts, recipe)
         return cls(fit, applications, known, unseen, clock if len(timed) else None)
 

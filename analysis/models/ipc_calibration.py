@@ -9,8 +9,12 @@ import polars as pl
 from solvemeter.analysis.models import ipc_folds
 from solvemeter.analysis.models.fitting import covering_quantile
 from solvemeter.analysis.models.ipc_bursts import evenly_by_application
-from solvemeter.analysis.models.ipc_fit import TREE_SHARES, Fit, Recipe
+from solvemeter.analysis.models.ipc_fit import Fit, Recipe
 
+# For each kind of model, how much of the trees' say it may take.
+_KNOWN_SHARES = {"default": (0, 0.5, 1), "stack": (0,), "xgboost": (1,)}
+# Between applications a split could lie anywhere, so most of that say is chance.
+_UNSEEN_SHARES = _KNOWN_SHARES | {"default": (0, 0.25)}
 _APPLICATION_FOLDS = 5
 # With few applications the conformal quantile would be the one worst burst.
 _LEAST_APPLICATIONS = 20
@@ -46,8 +50,8 @@ def _best(
     bursts: pl.DataFrame, recipes: Sequence[Recipe], folds: np.ndarray, is_known: bool
 ) -> tuple[Recipe, Calibration]:
     """By the mean absolute logarithm of the error. On a tie, the plainer one."""
-    splits, shares = list(ipc_folds.splits(bursts, folds)), TREE_SHARES[recipes[0].kind]
-    if not splits:
+    shares = (_KNOWN_SHARES if is_known else _UNSEEN_SHARES)[recipes[0].kind]
+    if not (splits := list(ipc_folds.splits(bursts, folds))):
         return recipes[0], Calibration(shares[0], None)
     tested = pl.concat([test for _, test in splits])
     errors: dict[tuple[Recipe, float], np.ndarray] = {}

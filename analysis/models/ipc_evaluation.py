@@ -87,13 +87,14 @@ class Trial:
     bursts: pl.DataFrame
     features: Sequence[str]
     kind: str = "default"
+    seed: int = 0
 
     @property
     def complete(self) -> pl.DataFrame:
         return self.bursts.filter(has_all(self.features))
 
     def train(self) -> IpcModel:
-        return IpcModel.train(self.complete, self.features, self.kind)
+        return IpcModel.train(self.complete, self.features, self.kind, self.seed)
 
     def held_out(self, column: str | None) -> pl.DataFrame:
         """Each burst, predicted without its `column`'s others, or else without its stretch."""
@@ -106,7 +107,7 @@ class Trial:
         return self._predict(ipc_folds.splits(bursts, folds), self.features)
 
     def evaluate(
-        self, model: IpcModel, tests: pl.DataFrame | None, seed: int
+        self, model: IpcModel, tests: pl.DataFrame | None
     ) -> tuple[list[Row], str, pl.DataFrame]:
         """Rows by `evaluation`, `case` and `model`; and the hardest one's name and bursts."""
         hardest, predicted = CROSS_VALIDATION, self.held_out(None)
@@ -122,9 +123,9 @@ class Trial:
             rows += _rows_by(TEST_FILE, "trace", tests, tested)
             if len(tested):
                 hardest, predicted = TEST_FILE, tested
-        return [*rows, *self._what_matters(seed)], hardest, predicted
+        return [*rows, *self._what_matters()], hardest, predicted
 
-    def _what_matters(self, seed: int) -> Iterator[Row]:
+    def _what_matters(self) -> Iterator[Row]:
         """Fewer features and fewer bursts, tested on one fold."""
         folds = ipc_folds.within_applications(self.complete)
         train, test = next(ipc_folds.splits(self.complete, folds))
@@ -133,7 +134,7 @@ class Trial:
         sets = {"mix": mix, "mix, cache": events, "mix, cache, concurrency": self.features}
         for name, features in sets.items():
             yield from _rows("feature set", name, self._predict([(train, test)], features))
-        ranks = np.random.default_rng(seed).permutation(len(train))
+        ranks = np.random.default_rng(self.seed).permutation(len(train))
         for share in _TRAINING_SHARES:
             part = train.filter(ranks < max(10, share * len(train)))
             predicted = self._predict([(part, test)], self.features)
@@ -142,7 +143,7 @@ class Trial:
     def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:
         def predict(split: Split) -> pl.DataFrame:
             train, test = split
-            predicted = IpcModel.train(train, features, self.kind).predict(test)
+            predicted = IpcModel.train(train, features, self.kind, self.seed).predict(test)
             return _with_baselines(train, predicted, features)
 
         with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:

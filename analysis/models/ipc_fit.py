@@ -12,8 +12,7 @@ from solvemeter.analysis.models import ipc_trees
 from solvemeter.analysis.models.cpi_stack import CpiStack
 from solvemeter.analysis.models.ipc_bursts import CONCURRENCY, rate
 
-#: For each kind of model, how much of the trees' say it may take.
-TREE_SHARES = {"default": (0, 0.5, 1), "stack": (0,), "xgboost": (1,)}
+KINDS = ("default", "stack", "xgboost")
 # A rate this far out of its range, as a share of the highest, still counts as inside.
 _MARGIN = 0.02
 
@@ -24,12 +23,13 @@ class Recipe:
 
     kind: str
     features: tuple[str, ...]
+    seed: int
     contended: tuple[str, ...] = ()
 
 
-def recipes_for(kind: str, features: Sequence[str]) -> list[Recipe]:
+def recipes_for(kind: str, features: Sequence[str], seed: int = 0) -> list[Recipe]:
     """Without contention, and with it if the bursts can show any."""
-    plain, misses = Recipe(kind, tuple(features)), tuple(filter(is_cache_miss, features))
+    plain, misses = Recipe(kind, tuple(features), seed), tuple(filter(is_cache_miss, features))
     can_contend = misses and CONCURRENCY in features and kind != "xgboost"
     return [plain, replace(plain, contended=misses)] if can_contend else [plain]
 
@@ -56,7 +56,7 @@ class Fit:
         stack, trees = CpiStack.fit(bursts, events, recipe.contended), None
         if kind == "default" and features:
             remainders = np.log(bursts["ipc"].to_numpy() / stack.ipc(bursts))
-            trees = ipc_trees.fit_remainder(bursts, features, remainders)
+            trees = ipc_trees.fit_remainder(bursts, features, remainders, recipe.seed)
         return cls(features, ranges, stack, trees)
 
     def stack_ipc(self, bursts: pl.DataFrame) -> np.ndarray:

@@ -9,8 +9,11 @@ import xgboost
 from solvemeter.analysis.models.ipc_bursts import TIME, evenly_by_application, rate
 
 # One thread is the quickest for so few rows, and the folds of a test run side by side.
-_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "nthread": 1}
-_DRAWS, _BLUR = 8000, 0.1
+_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, "nthread": 1}
+# Each tree sees other bursts and rates, so the sum of the trees depends little on any one draw.
+_SAMPLING = {"subsample": 0.25, "colsample_bynode": 0.5}
+_MOST_DRAWS, _DRAWS_PER_BURST, _BLUR = 16_000, 10, 0.1
+_ROUNDS = 150
 # The root is a compromise: long bursts make the run time, and short ones are the many.
 _WEIGHT = (TIME * pl.col("stands_for")).sqrt()
 
@@ -20,21 +23,22 @@ def fit_plain(bursts: pl.DataFrame, features: Sequence[str]) -> xgboost.Booster:
     weights = bursts.select(_WEIGHT).to_series().to_numpy()
     matrix, weights = _matrix(bursts, features), weights / weights.mean()
     data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights, nthread=1)
-    return xgboost.train(_BOOSTING | {"eta": 0.1}, data, 150)
+    return xgboost.train(_BOOSTING, data, _ROUNDS)
 
 
 def fit_remainder(
-    bursts: pl.DataFrame, features: Sequence[str], remainders: np.ndarray
+    bursts: pl.DataFrame, features: Sequence[str], remainders: np.ndarray, seed: int
 ) -> xgboost.Booster:
     """A tree splits right beside a cluster of bursts, so that the least drift would cross over.
 
     These see bursts drawn by weight with their rates blurred, which keeps the splits clear.
     """
-    weights, random = evenly_by_application(bursts, _WEIGHT), np.random.default_rng(0)
-    drawn = random.choice(len(bursts), _DRAWS, p=weights / weights.sum())
-    matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (_DRAWS, len(features)))
+    weights, random = evenly_by_application(bursts, _WEIGHT), np.random.default_rng(seed)
+    draws = min(_MOST_DRAWS, _DRAWS_PER_BURST * len(bursts))
+    drawn = random.choice(len(bursts), draws, p=weights / weights.sum())
+    matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (draws, len(features)))
     data = xgboost.DMatrix(matrix, remainders[drawn], nthread=1)
-    return xgboost.train(_BOOSTING | {"eta": 0.25}, data, 60)
+    return xgboost.train(_BOOSTING | _SAMPLING | {"seed": seed}, data, _ROUNDS)
 
 
 def apply(trees: xgboost.Booster, bursts: pl.DataFrame, features: Sequence[str]) -> np.ndarray:

@@ -15,7 +15,7 @@ from solvemeter.analysis.models.ipc_bursts import (
     run_files,
     training_bursts,
 )
-from solvemeter.analysis.models.ipc_fit import TREE_SHARES
+from solvemeter.analysis.models.ipc_fit import KINDS
 from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, scores_of
 from solvemeter.analysis.models.job_features import SPLITS, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
@@ -113,7 +113,7 @@ def jobs(
 @click.option(
     "--model",
     "kind",
-    type=options.choice(*TREE_SHARES),
+    type=options.choice(*KINDS),
     default="default",
     help="The default is a CPI stack, with trees where they help.",
 )
@@ -137,7 +137,7 @@ def ipc(
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
     bursts = training_bursts(files, notes)
-    trial = ipc_evaluation.Trial(bursts, choose_features(bursts, notes), kind)
+    trial = ipc_evaluation.Trial(bursts, choose_features(bursts, notes), kind, seed)
     test_bursts = training_bursts(tests, notes, _MOST_TEST_BURSTS) if tests else None
     for each in (bursts,) if test_bursts is None else (bursts, test_bursts):
         for (trace,), own in each.group_by("trace", maintain_order=True):
@@ -146,7 +146,7 @@ def ipc(
     for text in dict.fromkeys(notes):
         printing.note(text)
     model = trial.train()
-    rows, hardest, predicted = trial.evaluate(model, test_bursts, seed)
+    rows, hardest, predicted = trial.evaluate(model, test_bursts)
     if output:
         model.save(output)
     if plot:

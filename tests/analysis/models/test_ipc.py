@@ -1,5 +1,6 @@
 """The model of a burst's IPC."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,13 @@ def test_the_order_of_the_rows_and_of_the_files_changes_nothing(kind):
         trial_of(*names, kind=kind).train().save(Path("model.json"))
         saved.add(Path("model.json").read_text())
     assert len(saved) == 1
+
+
+def test_another_seed_draws_other_trees_on_the_same_stack():
+    trial = trial_of(table(stacked_rows(2, 20, noise=0.1)))
+    first, second = (replace(trial, seed=seed).train().fit for seed in (0, 1))
+    assert first.stack == second.stack
+    assert first.trees.get_dump() != second.trees.get_dump()
 
 
 def test_folds_hold_out_whole_traces_or_unbroken_stretches():
