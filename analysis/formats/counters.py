@@ -17,6 +17,7 @@ from solvemeter.harness.storage.run_file import create_run_file
 
 MOST_EVENTS = 200
 _LEAST_VALUES = {"seconds": 0, "concurrency": 1}
+_TOTAL = r"(?i)^(grand |sub)?totals?:?$"
 
 
 def import_tables(
@@ -62,7 +63,11 @@ def _read(path: Path, reading: Reading, application: str | None) -> Iterator[pl.
 
     numbers = dict.fromkeys(events, 0) | _LEAST_VALUES
     for rows in read_headed(path, ["application"], [*numbers], reading, facts):
-        if not has_applications:
+        if has_applications:
+            is_total = rows["application"].str.contains(_TOTAL).fill_null(False)
+            reading.count(is_total.sum(), f"{path.name}: rows of totals, left out")
+            rows = rows.filter(~is_total)
+        else:
             rows = rows.with_columns(application=pl.lit(application or path.name.split(".")[0]))
         is_unnamed = pl.col("application").is_null()
         rows = reading.without(rows, path, is_unnamed, pl.lit("it names no application"))

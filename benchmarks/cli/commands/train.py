@@ -28,7 +28,9 @@ _MOST_TEST_BURSTS = 10**6
 _MODELS = ("default", *STUDY_MODELS)
 _shared_options = options.stacked(
     click.argument("files", type=options.PATH, nargs=-1, required=True),
-    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of all draws."),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of splits and draws."
+    ),
     options.output_option("Save the model, fitted on all of the data, as JSON."),
     options.force_option,
     options.json_option,

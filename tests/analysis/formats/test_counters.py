@@ -26,6 +26,7 @@ def rows_of(path):
     "text",
     [
         CLEAN,
+        CLEAN + "Total,2,4,15403121783966,7701560891983,30\n",
         "\ufeffCounters of May\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace("PAPI_TOT", "papi_tot").replace("seconds", "Seconds"),
