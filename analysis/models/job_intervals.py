@@ -15,6 +15,8 @@ from solvemeter.analysis.models.store import Fields
 _LEAST_JOBS, _FOLDS = 9, 5
 # However well the last step out was predicted, the next is less sure.
 _LEAST_GROWTH = 0.04
+# Noise of width w in N jobs tilts a fitted power by up to this many times w / (√N log range).
+_TILT = 12
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,12 @@ def _reach(
     values = np.unique(amounts[~np.isnan(amounts)]).tolist()
     if not values[1:]:
         return Reach(values[0], values[0])
+    tilt = (
+        _TILT * width / float(np.sqrt(np.isfinite(amounts).sum()) * np.log(values[-1] / values[0]))
+    )
     growths = []
     for end, neighbour in ((values[0], values[1]), (values[-1], values[-2])):
         errors = errors_of(amounts == end)
         excess = covering_quantile(errors, len(errors)) - width
-        growths.append(max(_LEAST_GROWTH, excess / abs(float(np.log(end / neighbour)))))
+        growths.append(max(_LEAST_GROWTH, tilt, excess / abs(float(np.log(end / neighbour)))))
     return Reach(values[0], values[-1], *growths)

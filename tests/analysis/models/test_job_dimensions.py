@@ -3,6 +3,11 @@
 import numpy as np
 import pytest
 
+from solvemeter.analysis.models.cost_model import CostModel
+from solvemeter.analysis.models.job_features import Features
+from solvemeter.analysis.models.job_intervals import Intervals
+from solvemeter.analysis.models.job_training import training_jobs
+
 from support.campaigns import write_campaign
 from support.commands import refusal, result_of, solvemeter
 from support.jobs import dataset, sweep
@@ -73,3 +78,17 @@ def test_a_command_is_predicted_from_its_parameters_beyond_those_measured():
     }.items():
         assert cause in refusal(f"predict jobs model.json --parameter {flags}")
     assert "not lu" in refusal("campaign plan --model model.json", write_campaign("size = 9"))
+
+
+def test_few_noisy_jobs_over_a_short_range_give_intervals_that_hold_beyond_it():
+    random, held = np.random.default_rng(0), 0
+    axes = {"solver": [None], "size": [None], "command": [COMMAND]}
+    axes |= {"parameter_cells": [3, 4, 5, 6, 7]}
+    jobs = training_jobs([dataset(sweep(lambda job: 1, 2, **axes))], ["passed"], {}).jobs
+    features, further = Features.of(jobs), jobs[:1].with_columns(parameter_cells=28)
+    for _ in range(12):
+        seconds = (5 + jobs["parameter_cells"].to_numpy() ** 2) * random.lognormal(0, 0.15, 10)
+        training = "runtime", features, jobs, seconds
+        error = np.log(CostModel.fit(*training).predict(further) / (5 + 28**2))
+        held += abs(error) <= np.log(Intervals.fit(*training).factors(further))
+    assert held >= 10
