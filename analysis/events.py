@@ -7,7 +7,6 @@ import numpy as np
 
 INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 MOST_IPC = 16
-IMPOSSIBLE = "bursts with counts that no CPU can give, so without counters"
 
 _OF_TIME = re.compile(r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|ENERGY|^PAPI_.*_(.CY|STL|IDL)$", re.I)
 _CACHE_MISS = re.compile(r"^PAPI_L\d_([DIT]CM|LDM|STM)$|(CACHE|LLC|L\d).*(MISS|REFILL)", re.I)

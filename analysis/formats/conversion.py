@@ -40,12 +40,12 @@ def import_files(
         import_trace(traces[0], output, reading, application)
         return
     if file_format == "counters":
-        import_tables([f for s in sources for f in _files_in(s)], output, reading, application)
+        import_tables(_files_in(sources), output, reading, application)
         return
     if application:
         raise InputError("--application is for paraver and counters; a log names its own jobs")
     if file_format in LOGS:
-        dataset = LOGS[file_format].read([f for s in sources for f in _files_in(s)], reading)
+        dataset = LOGS[file_format].read(_files_in(sources), reading)
     else:
         dataset = c6enpls.read(sources, reading)
     reading.count_skipped()
@@ -76,5 +76,8 @@ def export_file(
     return export_tables(source, output, f".{file_format}", table, force), []
 
 
-def _files_in(source: Path) -> list[Path]:
-    return sorted(path for path in source.glob("[!.]*") if path.is_file()) or [source]
+def _files_in(sources: Sequence[Path]) -> list[Path]:
+    files = []
+    for source in sources:
+        files += sorted(path for path in source.glob("[!.]*") if path.is_file()) or [source]
+    return files

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from solvemeter.analysis.events import IMPOSSIBLE, are_impossible
+from solvemeter.analysis.events import are_impossible
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.rows import EventRow, counter_column
 
 _SUSPECT_SHARE_OF_ZEROS = 0.99
+_IMPOSSIBLE = "bursts with counts that no CPU can give, so without counters"
 
 
 class CheckedCounters:
@@ -32,7 +33,7 @@ class CheckedCounters:
         return [EventRow(counter_column(event), source, True, "") for event in self._known]
 
     def add_notes(self, reading: Reading) -> None:
-        reading.count(self._impossible, IMPOSSIBLE)
+        reading.count(self._impossible, _IMPOSSIBLE)
         idle = [e for e, n in self._known.items() if self._zeros[e] > _SUSPECT_SHARE_OF_ZEROS * n]
         if idle:
             share = f"over {_SUSPECT_SHARE_OF_ZEROS:.0%} of the bursts"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -26,7 +26,7 @@ MEDIAN = "median over applications"
 FIGURES = ("per_burst", "time_weighted", "total_time", "coverage")
 _MOST_FOLDS = {"trace": 10, "application": 40}
 _MOST_THREADS = 8
-_TRAINING_SHARES = (0.01, 0.1, 1.0)
+_TRAINING_SHARES = (0.01, 0.1)
 Split = tuple[pl.DataFrame, pl.DataFrame]
 
 
@@ -89,7 +89,7 @@ class Trial:
     kind: str = "default"
     seed: int = 0
 
-    @property
+    @cached_property
     def complete(self) -> pl.DataFrame:
         return self.bursts.filter(has_all(self.features))
 
@@ -131,14 +131,16 @@ class Trial:
         train, test = next(ipc_folds.splits(self.complete, folds))
         events = [name for name in self.features if name != CONCURRENCY]
         mix = [name for name in events if not (is_cache_miss(name) or "TLB" in name)]
-        sets = {"mix": mix, "mix, cache": events, "mix, cache, concurrency": self.features}
-        for name, features in sets.items():
+        for name, features in {"mix": mix, "mix, cache": events}.items():
             yield from _rows("feature set", name, self._predict([(train, test)], features))
+        with_everything = self._predict([(train, test)], self.features)
+        yield from _rows("feature set", "mix, cache, concurrency", with_everything)
         ranks = np.random.default_rng(self.seed).permutation(len(train))
         for share in _TRAINING_SHARES:
             part = train.filter(ranks < max(10, share * len(train)))
             predicted = self._predict([(part, test)], self.features)
             yield from _rows("training size", f"{len(part):,} bursts", predicted)
+        yield from _rows("training size", f"{len(train):,} bursts", with_everything)
 
     def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:
         def predict(split: Split) -> pl.DataFrame:

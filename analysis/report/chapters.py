@@ -25,7 +25,7 @@ from solvemeter.analysis.scaling import scaling_series
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
-from solvemeter.harness.storage.run_file import read_run
+from solvemeter.harness.storage.run_file import RunFile, read_run
 
 MOST_CHAPTERS = 12
 _LEAST_RUNS_FOR_STATISTICS = 4
@@ -49,8 +49,9 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     runs = [path for path in paths if path not in datasets]
     if runs and request.where:
         runs = [runs[number] for number in read_matching(runs, ["status"], request.where)["job"]]
-    chapters, ipc_chapters = [], _of_counters(runs, request.ipc_model)
-    runs = [path for path in runs if read_run(path).kind != "counters"]
+    records = [(path, read_run(path, ["events"])) for path in runs]
+    chapters, ipc_chapters = [], _of_counters(records, request.ipc_model)
+    runs = [path for path, run in records if run.kind != "counters"]
     for path in datasets:
         about, _ = read_about(path)
         chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, request)
@@ -80,11 +81,10 @@ def write_report(
         temporary.write_text(render(chapters), "utf-8", "backslashreplace")
 
 
-def _of_counters(runs: Sequence[Path], model: Path | None) -> list[Chapter]:
+def _of_counters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
     """Files are taken together if they counted the same events on the same CPU."""
     groups = defaultdict(list)
-    for path in runs:
-        run = read_run(path, ["events"])
+    for path, run in runs:
         events = frozenset(run.counted_events())
         explains_ipc = {INSTRUCTIONS, CYCLES} <= events and any(map(tells_work, events))
         if explains_ipc or run.kind == "counters" or (model and INSTRUCTIONS in events):

@@ -56,7 +56,7 @@ def _blocks(predicted: pl.DataFrame, method: str) -> Iterator[Block]:
             "Predicted against measured IPC", method, figure=ipc_figures.agreement_figure(judged)
         )
         table = [*_HEADINGS.values()], errors[[*_HEADINGS]].rows()
-        figure = ipc_figures.errors_figure(judged)
+        figure = ipc_figures.errors_figure(errors)
         yield Block("Error by application", "", *table, figure, finding=_finding(errors))
     if ipc_figures.has_stack(predicted):
         text = "The stack is a model's estimate. The gap up or down to the measured line is what "

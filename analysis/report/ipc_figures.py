@@ -8,7 +8,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from solvemeter.analysis.models.cpi_stack import CONTENDED
+from solvemeter.analysis.models.cpi_stack import BASE, CONTENDED
 from solvemeter.analysis.models.ipc import PART
 from solvemeter.analysis.models.ipc_bursts import TIME
 from solvemeter.analysis.models.ipc_evaluation import errors_percent
@@ -37,7 +37,7 @@ def save_overview(predicted: pl.DataFrame, title: str, path: Path) -> None:
     panels = figure.subplot_mosaic(sheet) if sheet else {}  # type: ignore[arg-type]
     if len(judged):
         _draw_agreement(panels["agreement"], judged)
-        _draw_errors(panels["errors"], judged)
+        _draw_errors(panels["errors"], errors_by_application(judged))
     if "stack" in panels:
         _draw_stack(panels["stack"], predicted)
         panels["stack"].legend(loc="upper left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8)
@@ -50,10 +50,11 @@ def agreement_figure(judged: pl.DataFrame) -> Figure:
     return figure
 
 
-def errors_figure(judged: pl.DataFrame) -> Figure:
-    rows = min(judged["application"].n_unique(), MOST_APPLICATIONS)
+def errors_figure(errors: pl.DataFrame) -> Figure:
+    """Of `errors_by_application`."""
+    rows = min(len(errors), MOST_APPLICATIONS)
     figure, (axes,) = new_figure(row_inches=1 + 0.17 * rows)
-    _draw_errors(axes, judged)
+    _draw_errors(axes, errors)
     return figure
 
 
@@ -101,8 +102,7 @@ def _draw_agreement(axes: Axes, judged: pl.DataFrame) -> None:
         axes.legend(loc="upper left", fontsize=8, markerscale=2)
 
 
-def _draw_errors(axes: Axes, judged: pl.DataFrame) -> None:
-    errors = errors_by_application(judged)
+def _draw_errors(axes: Axes, errors: pl.DataFrame) -> None:
     shown, median = errors.head(MOST_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
     bars = axes.barh(range(len(shown)), shown["time_weighted"], 0.7)
     axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
@@ -125,7 +125,7 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
     )
     shown = _evenly_in_time(in_order, _COLUMNS)
     parts = shown.select(f"^{PART}.*$").fill_null(0).rename(_label_of_part)
-    by_cost = sorted(parts.columns, key=lambda name: (name != "base", -parts[name].sum()))
+    by_cost = sorted(parts.columns, key=lambda name: (name != BASE, -parts[name].sum()))
     if rest := by_cost[len(COLOURS) - 1 :]:
         parts = parts.with_columns(pl.sum_horizontal(rest).alias(_OTHER_PARTS))
         by_cost = [*by_cost[: len(COLOURS) - 1], _OTHER_PARTS]
