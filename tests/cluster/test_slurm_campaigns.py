@@ -99,7 +99,9 @@ def test_limits_and_variables_reach_every_node_and_a_cancelled_job_leaves_none_b
 
 def test_a_rank_is_really_killed_within_the_nodes_that_the_job_asked_for():
     dimensions = "size = 300\ncompute_ranks = 3\ntolerance = 1\nfaults = 1\nfault_mode = 'kill'"
-    path = write_campaign(dimensions, SITE)
+    # Which nodes a job gets is Slurm's choice: an earlier job may still be leaving one.
+    granted = Path("granted").absolute()
+    path = write_campaign(dimensions, SITE + f"setup = 'scontrol show hostnames >{granted}'")
     solvemeter("campaign submit", path)
-    jobs = collected(path)["jobs"]
-    assert jobs.select("faults_recovered", "nodes", "hosts").rows() == [(1, 2, "host1,host2")]
+    jobs, hosts = collected(path)["jobs"], ",".join(granted.read_text().split())
+    assert jobs.select("faults_recovered", "nodes", "hosts").rows() == [(1, 2, hosts)]
