@@ -56,7 +56,7 @@ def lanes_of(bursts: pl.DataFrame, phase_order: list[str]) -> Lanes:
     bursts = _completed(bursts).filter((pl.col("rank").rank("dense") - 1) % stride == 0)
     drawn = bursts["phase"].unique(maintain_order=True).to_list()
     phases = [phase for phase in dict.fromkeys([*phase_order, *drawn]) if phase in drawn]
-    labels = list(dict.fromkeys([_MIXTURE, *bursts["part"].unique(), *bursts["call"].unique()]))
+    labels = [_MIXTURE, *sorted({*bursts["part"].unique(), *bursts["call"].unique()} - {_MIXTURE})]
     bursts = bursts.with_columns(
         pl.col("phase").cast(pl.Enum(phases)).to_physical(),
         pl.col("part", "call").cast(pl.Enum(labels)).to_physical(),

@@ -32,6 +32,13 @@ def test_blending_short_pieces_keeps_the_time_of_each_kind(lengths):
     assert (len(seconds) <= 13, seconds[0]) == (True, 500)
 
 
+def test_labels_come_in_one_order_so_that_the_same_files_give_the_same_page():
+    calls = [f"MPI_{letter}" for letter in "ABCDEFGHIJ"]
+    starts = np.arange(10.0)
+    bursts = pl.DataFrame({"call": calls[::-1], "start_seconds": starts, "end_seconds": starts + 1})
+    assert lanes.lanes_of(bursts.with_columns(rank=0), []).labels[1:] == [*calls, "computing"]
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_in_a_browser_it_zooms_and_names_the_burst_and_the_power_under_the_pointer():
     path = FIXTURES / "run-v1.h5"
