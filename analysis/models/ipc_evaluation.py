@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -129,18 +129,22 @@ class Trial:
         """Fewer features and fewer bursts, tested on one fold."""
         folds = ipc_folds.within_applications(self.complete)
         train, test = next(ipc_folds.splits(self.complete, folds))
+
+        @cache  # The sets coincide where the data has no concurrency or no cache events.
+        def predicted_from(*features: str) -> pl.DataFrame:
+            return self._predict([(train, test)], list(features))
+
         events = [name for name in self.features if name != CONCURRENCY]
         mix = [name for name in events if not (is_cache_miss(name) or "TLB" in name)]
-        for name, features in {"mix": mix, "mix, cache": events}.items():
-            yield from _rows("feature set", name, self._predict([(train, test)], features))
-        with_everything = self._predict([(train, test)], self.features)
-        yield from _rows("feature set", "mix, cache, concurrency", with_everything)
+        sets = {"mix": mix, "mix, cache": events, "mix, cache, concurrency": self.features}
+        for name, features in sets.items():
+            yield from _rows("feature set", name, predicted_from(*features))
         ranks = np.random.default_rng(self.seed).permutation(len(train))
         for share in _TRAINING_SHARES:
             part = train.filter(ranks < max(10, share * len(train)))
             predicted = self._predict([(part, test)], self.features)
             yield from _rows("training size", f"{len(part):,} bursts", predicted)
-        yield from _rows("training size", f"{len(train):,} bursts", with_everything)
+        yield from _rows("training size", f"{len(train):,} bursts", predicted_from(*self.features))
 
     def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:
         def predict(split: Split) -> pl.DataFrame:
