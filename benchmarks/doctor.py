@@ -11,10 +11,11 @@ from solvemeter.benchmarks.peers.contenders import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
+from solvemeter.harness.energy.node import measured_by
 from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import Search, describe_left_out
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.solvers.methods.scalapack_library import load_scalapack
@@ -35,9 +36,9 @@ def examine(options: MeasurementOptions) -> Iterator[Finding]:
     checks: dict[str, Callable[[], str]] = {"MPI": _library, "mpiexec": _launcher, "ULFM": _ulfm}
     checks |= {"BLAS": _blas, "ScaLAPACK": _scalapack, "HPL": find_hpl}
     checks |= {f"counters: {name}": partial(_counters, name, options) for name in SOURCES}
-    search = Search.of_this_process(options)
+    search, meter_of = Search.of_this_process(options), dict[str, str]()
     for name, discover in (ENERGY_METERS | OTHER_METERS).items():
-        checks[f"meter: {name}"] = partial(_meter, discover, search)
+        checks[f"meter: {name}"] = partial(_meter, name, discover, search, meter_of)
 
     for name, check in checks.items():
         try:
@@ -99,10 +100,22 @@ def _counters(source: str, options: MeasurementOptions) -> str:
     return ", ".join(counted) + (f"; not {', '.join(absent)}" if absent else "")
 
 
-def _meter(discover: Discovery, search: Search) -> str:
+def _meter(name: str, discover: Discovery, search: Search, meter_of: dict[str, str]) -> str:
+    """`meter_of` has the meter that is believed for each component, of those seen so far."""
     meter = discover(search)
-    readings = zip(meter.sensors, meter.read(), strict=True)
-    working = [sensor for sensor, value in readings if math.isfinite(value)]
-    if not working:
-        raise Unavailable("its sensors cannot be read", "check the permissions of their files")
-    return ", ".join(dict.fromkeys(sensor.component or sensor.quantity for sensor in working))
+    left_out, offered = dict(meter.left_out), []
+    for sensor, value in zip(meter.sensors, meter.read(), strict=True):
+        is_energy = sensor.quantity in ("energy", "power")
+        if not math.isfinite(value):
+            left_out |= {sensor.name: "it cannot be read"} if is_energy else {}
+        elif not is_energy:
+            offered.append(sensor.component or sensor.quantity)
+        elif sensor.component:
+            offered.append(sensor.component)
+            if (believed := meter_of.setdefault(sensor.component, name)) != name:
+                left_out[sensor.name] = measured_by(believed)
+    lines = describe_left_out(left_out)
+    if not offered:
+        remedy = "" if meter.left_out else "check the permissions of their files"
+        raise Unavailable("; ".join(lines) or "its sensors cannot be read", remedy)
+    return "; ".join([", ".join(dict.fromkeys(offered)), *lines])

@@ -14,6 +14,7 @@ py.install_sources(
   'launch/launchers.py', 'launch/library.py', 'launch/mpich.py', 'launch/openmpi.py',
   'launch/pals.py', 'launch/placement.py', 'launch/processes.py', 'launch/srun.py',
   'meters/__init__.py', 'meters/base.py', 'meters/cray.py', 'meters/hwmon.py', 'meters/ipmi.py',
+  'meters/hwmon_roles.py',
   'meters/limits.py', 'meters/load.py', 'meters/nvml.py', 'meters/rapl.py', 'meters/rapl_perf.py', 'meters/registry.py',
   'meters/sample_log.py', 'meters/sampler.py', 'meters/site.py',
   'nodes/__init__.py', 'nodes/agents.py', 'nodes/coverage.py', 'nodes/echo.py', 'nodes/measure.py',

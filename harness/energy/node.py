@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 
 from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor, make_curve
+from solvemeter.harness.meters.base import describe_left_out
 from solvemeter.harness.meters.load import CPU_SENSOR
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
 from solvemeter.harness.storage.configuration import METERS
@@ -83,8 +84,12 @@ def account_node(
         if series.sensor.component and series.sensor.quantity in ("energy", "power"):
             groups[series.meter, series.sensor.component].append(series)
 
+    left_out = {meter: dict(reasons) for meter, reasons in samples.left_out.items()}
     for meter, name in sorted(groups, key=lambda key: METERS.index(key[0])):
         if name in node.components:
+            names = (series.sensor.name for series in groups[meter, name])
+            reason = measured_by(node.components[name].meter)
+            left_out.setdefault(meter, {}).update(dict.fromkeys(names, reason))
             continue
         members = _without_mirrors(groups[meter, name])
         try:
@@ -96,9 +101,16 @@ def account_node(
         update_seconds = max(series.sensor.update_seconds for series in members)
         node.components[name] = _component(meter, curves, update_seconds, boundaries, idle_span)
         node.notes += _caveats(f"{meter}'s {name} energy", curves, boundaries)
+    for meter in sorted(left_out, key=METERS.index):
+        node.notes += (f"{meter}: {line}" for line in describe_left_out(left_out[meter]))
     node.lost_components -= set(node.components)
     node.busy_cpu_seconds = _busy_cpu_seconds(samples, boundaries, cpus)
     return node
+
+
+def measured_by(meter: str) -> str:
+    """Why a later meter's sensors of a component are left out."""
+    return f"{meter} measures the same"
 
 
 def seconds_of(series: Series, origin_ns: int) -> Floats:

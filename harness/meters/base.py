@@ -2,10 +2,12 @@
 
 import math
 import os
+import re
 import signal
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
@@ -24,6 +26,7 @@ UNITS = {
     "epoch": "1",  # While it stays the same, the meter's counters have not restarted.
 }
 _COMMAND_TIMEOUT_SECONDS = 10
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,15 @@ class Sensor:
 
 @dataclass(frozen=True)
 class Meter:
-    """`read` gives one value for each sensor, NaN where that failed."""
+    """`read` gives one value for each sensor, NaN where that failed.
+
+    `left_out` says why, for each sensor of energy or power that was found but enters no component.
+    """
 
     sensors: Sequence[Sensor]
     read: Callable[[], Sequence[float]]
     least_interval_seconds: float = 0.0
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,32 @@ class Search:
         cls, options: MeasurementOptions, limits: PowerLimits = NO_LIMITS
     ) -> "Search":
         return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits)
+
+
+class Unreadable(Unavailable):
+    """The meter is there but cannot be used, which a run's notes tell."""
+
+
+def describe_left_out(reasons: Mapping[str, str]) -> list[str]:
+    """One line for each reason. Sensors that differ only in their numbers are named by their ends.
+
+    >>> describe_left_out({f"core{n}": "nested" for n in range(9)} | {"a": "odd", "b": "odd"})
+    ['left out core0 to core8 (9 sensors): nested', 'left out a, b: odd']
+    """
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, reason in reasons.items():
+        groups[reason][re.sub(r"\d+", "", name)].append(name)
+
+    def listed(names: list[str]) -> str:
+        if len(names) <= _MOST_NAMED:
+            return ", ".join(names)
+        first, *_, last = sorted(names, key=lambda name: (len(name), name))
+        return f"{first} to {last} ({len(names)} sensors)"
+
+    return [
+        f"left out {', '.join(map(listed, kinds.values()))}: {reason}"
+        for reason, kinds in groups.items()
+    ]
 
 
 def read_number(path: Path, scale: float = 1.0) -> float:

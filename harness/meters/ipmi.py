@@ -4,7 +4,7 @@ import re
 import shutil
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
+from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable, run_command
 
 _COMMAND = ("ipmitool", "dcmi", "power", "reading")
 
@@ -15,7 +15,7 @@ def discover(search: Search) -> Meter:
     try:
         parse_watts(run_command(_COMMAND))
     except Unavailable as error:
-        raise Unavailable(str(error), error.remedy or "grant access to /dev/ipmi0") from None
+        raise type(error)(str(error), error.remedy or "grant access to /dev/ipmi0") from None
     sensor = Sensor("dcmi", "power", "node", update_seconds=1.0)
     return Meter([sensor], lambda: [parse_watts(run_command(_COMMAND))], least_interval_seconds=1.0)
 
@@ -24,7 +24,7 @@ def parse_watts(output: str) -> float:
     watts = re.search(r"Instantaneous power reading:\s*(\d+)\s*Watts", output, re.IGNORECASE)
     # A BMC that is not measuring prints plausible watts all the same.
     if not re.search(r"Power reading state is:\s*activated", output, re.IGNORECASE):
-        raise Unavailable("the BMC's power reading is deactivated", "turn on DCMI power readings")
+        raise Unreadable("the BMC's power reading is deactivated", "turn on DCMI power readings")
     if not watts:
         raise Unavailable("ipmitool printed no instantaneous power reading")
     return float(watts[1])

@@ -8,9 +8,10 @@ from typing import Any
 import pynvml
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search, Sensor
+from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable
 
 _UPDATE_SECONDS = 0.1
+_NOT_OURS = "it is not wholly the job's, by CUDA_VISIBLE_DEVICES"
 
 _READINGS: dict[str, Callable[[Any], float]] = {
     "energy": lambda gpu: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000,
@@ -28,17 +29,21 @@ def discover(search: Search) -> Meter:
     except pynvml.NVMLError as error:
         raise Unavailable(str(error), "it needs an NVIDIA GPU and its driver") from None
 
-    sensors, readers = [], []
-    for index in job_gpus(search.gpus, uuids):
+    sensors, readers, own = [], [], job_gpus(search.gpus, uuids)
+    left_out = {f"gpu{index}": _NOT_OURS for index in range(len(gpus)) if index not in own}
+    for index in own:
         offered = [name for name in _READINGS if not math.isnan(_read(name, gpus[index]))]
+        if not {"energy", "power"} & set(offered):
+            left_out[f"gpu{index}"] = "it gives neither energy nor power"
         # Before Volta there is no energy counter, and power has to be integrated.
         for quantity in (name for name in offered if name != "power" or "energy" not in offered):
             gpu = f"gpu{index}"
             sensors.append(Sensor(f"{gpu}/{quantity}", quantity, gpu, _UPDATE_SECONDS))
             readers.append(partial(_read, quantity, gpus[index]))
     if not sensors:
-        raise Unavailable("the job has no whole GPU", "see CUDA_VISIBLE_DEVICES")
-    return Meter(sensors, lambda: [read() for read in readers], _UPDATE_SECONDS)
+        kind = Unreadable if gpus else Unavailable
+        raise kind("the job has no whole GPU", "see CUDA_VISIBLE_DEVICES")
+    return Meter(sensors, lambda: [read() for read in readers], _UPDATE_SECONDS, left_out)
 
 
 def job_gpus(visible: str | None, uuids: list[str]) -> list[int]:

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
+from solvemeter.harness.meters.base import (
+    Meter,
+    Search,
+    Sensor,
+    Unreadable,
+    file_meter,
+    read_number,
+)
 
 UPDATE_SECONDS = 0.001
 _COMPONENTS = {"package": "cpu", "dram": "memory", "psys": "platform"}
@@ -21,7 +28,7 @@ def discover(search: Search) -> Meter:
         raise Unavailable(f"no RAPL zones in {root}", "on bare metal, modprobe intel_rapl_msr")
     if not any(os.access(zone / "energy_uj", os.R_OK) for zone in zones):
         remedy = f"as root: chmod a+r {root}/intel-rapl:*/energy_uj"
-        raise Unavailable("energy_uj may only be read by root", remedy)
+        raise Unreadable("energy_uj may only be read by root", remedy)
     named = {_full_name(zone): zone for zone in reversed(zones)}
     files = [(_sensor(name, zone), zone / "energy_uj", 1e-6) for name, zone in named.items()]
     return file_meter(files[::-1])

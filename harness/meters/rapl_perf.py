@@ -7,7 +7,7 @@ import weakref
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number
+from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable, read_number
 from solvemeter.harness.meters.rapl import UPDATE_SECONDS
 
 _COMPONENTS = {"pkg": "cpu", "ram": "memory", "cores": "core", "gpu": "uncore", "psys": "platform"}
@@ -25,7 +25,10 @@ def discover(search: Search) -> Meter:
         config = int(read_text(path).partition("=")[2], 0)
         cpus = _cpus(read_text(pmu / "cpumask"))
         for cpu in cpus[:1] if name == "psys" else cpus:
-            descriptor = perf_event.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
+            try:
+                descriptor = perf_event.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
+            except Unavailable as error:
+                raise Unreadable(str(error), error.remedy) from None
             counters.append((descriptor, read_number(path.with_suffix(".scale"))))
             topology = sysfs() / f"devices/system/cpu/cpu{cpu}/topology"
             package = read_text(topology / "physical_package_id")

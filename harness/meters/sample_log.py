@@ -42,6 +42,7 @@ class NodeSamples:
         self.series: dict[tuple[str, str], Series] = {}
         self.absent: dict[str, str] = {}
         self.problems: dict[str, str] = {}
+        self.left_out: dict[str, dict[str, str]] = {}
         self.starts_ns: list[int] = []
         self.origin_ns = 0
         self._columns: dict[str, list[Series]] = {}
@@ -75,6 +76,8 @@ class NodeSamples:
                 self.origin_ns = origin_ns
             case ["absent", meter, reason]:
                 self.absent[meter] = reason
+            case ["left out", meter, reasons]:
+                self.left_out[meter] = reasons
             case ["problem", meter, problem]:
                 self.problems[meter] = problem
         return None

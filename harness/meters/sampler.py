@@ -7,7 +7,7 @@ from contextlib import suppress
 from threading import Event, Lock, Thread
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search
+from solvemeter.harness.meters.base import Meter, Search, Unreadable
 from solvemeter.harness.meters.registry import Discovery, chosen_meters
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
 
@@ -80,12 +80,16 @@ class _Poller(Thread):
         except Exception as error:
             reason = str(error) if isinstance(error, Unavailable) else repr(error)
             self._emit(log_line("absent", self.name, reason))
+            if isinstance(error, Unreadable):
+                self._emit(log_line("left out", self.name, {"its sensors": reason}))
         self.has_begun.set()
         self.has_ended.set()
 
     def _poll(self, meter: Meter) -> None:
         for line in sensor_lines(self.name, meter.sensors):
             self._emit(line)
+        if meter.left_out:
+            self._emit(log_line("left out", self.name, meter.left_out))
         self.is_quick, began = meter.least_interval_seconds == 0, time.monotonic()
         interval_seconds = max(self._search.options.sample_seconds, meter.least_interval_seconds)
         while True:

@@ -9,6 +9,7 @@ from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
 
 _UPDATE_SECONDS = 0.25
 _FORMAT = "print one reading a line, such as: node 412.5 W"
+_UNKNOWN = "only node, cpu, memory and gpu are known as parts of a node"
 _SCALES = {
     "energy": {"j": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6},
     "power": {"w": 1.0, "watts": 1.0, "kw": 1e3},
@@ -44,7 +45,12 @@ def discover(search: Search) -> Meter:
         Sensor(f"{name}/{quantity}", quantity, _component(name, quantity, keys), _UPDATE_SECONDS)
         for name, quantity in keys
     ]
-    return Meter(sensors, read, _UPDATE_SECONDS)
+    left_out = {
+        sensor.name: "another reading covers it" if _COMPONENT.fullmatch(name) else _UNKNOWN
+        for sensor, (name, quantity) in zip(sensors, keys, strict=True)
+        if quantity in ("energy", "power") and not sensor.component
+    }
+    return Meter(sensors, read, _UPDATE_SECONDS, left_out)
 
 
 def parse_readings(output: str) -> dict[tuple[str, str], float]:

@@ -8,27 +8,12 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
-from solvemeter.harness.energy.node import account_node
-from solvemeter.harness.meters import cray, hwmon, ipmi, nvml, rapl, rapl_perf, sample_log, site
+from solvemeter.harness.meters import cray, ipmi, nvml, rapl, rapl_perf, site
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.storage.configuration import MeasurementOptions
 
 from support.commands import shared_data, write_program
-
-SEARCH = Search(MeasurementOptions())
-
-
-def account(name, discover, set_time, search=SEARCH):
-    """Joules by component over ten seconds, and the components of the total."""
-    set_time(0)
-    meter = discover(search)
-    samples = sample_log.NodeSamples(sample_log.sensor_lines(name, meter.sensors))
-    for second in range(11):
-        set_time(second)
-        samples.add(sample_log.sample_line(name, second * 10**9, meter.read()))
-    node = account_node(samples, np.array([0.0, 10.0]))
-    joules = {label: round(part.joules.sum()) for label, part in node.components.items()}
-    return joules, node.parts_of_total
+from support.meters import SEARCH, account
 
 
 def test_rapl_counts_packages_and_memory_once(sysfs):
@@ -99,43 +84,6 @@ def test_crays_node_contains_its_components(sysfs):
     joules, total = account("cray", cray.discover, set_time)
     assert joules == {"node": 9000, "cpu": 2000, "memory": 800, "gpu0": 2500, "gpu1": 2400}
     assert total == ["node"]
-
-
-def test_hwmon_sums_sockets_and_integrates_power(sysfs):
-    def set_time(t):
-        labels = {"energy1_label": "Ecore000", "energy2_label": "Esocket0"}
-        sysfs.write(
-            "class/hwmon/hwmon0",
-            name="amd_energy",
-            energy1_input=5 * t * 10**6,
-            energy2_input=120 * t * 10**6,
-            **labels,
-        )
-        sysfs.write(
-            "class/hwmon/hwmon1/device", name="power_meter", power1_average=(200 + 20 * t) * 10**6
-        )
-
-    assert account("hwmon", hwmon.discover, set_time) == ({"cpu": 1200, "node": 3000}, ["node"])
-
-
-def test_graces_levels_are_never_added(sysfs):
-    for number, (level, watts) in enumerate([("Module", 600), ("Grace", 200), ("CPU", 120)]):
-        label = f"{level} Power Socket 0"
-        sysfs.write(
-            f"class/hwmon/hwmon{number}",
-            name="power_meter",
-            power1_oem_info=label,
-            power1_average=watts * 10**6,
-        )
-    joules, total = account("hwmon", hwmon.discover, lambda t: None)
-    assert (joules, total) == ({"module": 6000, "socket": 2000, "cpu": 1200}, ["module"])
-
-
-def test_temperatures_and_fans(sysfs):
-    sysfs.write("class/hwmon/hwmon0", name="board", temp1_input=45500, fan1_input=3000)
-    meter = hwmon.discover_climate(SEARCH)
-    readings = dict(zip((sensor.quantity for sensor in meter.sensors), meter.read(), strict=True))
-    assert readings == {"temperature": 45.5, "fan": 3000}
 
 
 def test_ipmi_takes_the_instantaneous_reading(tmp_path, monkeypatch):
