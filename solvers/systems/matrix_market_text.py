@@ -23,6 +23,9 @@ Entries = tuple[Indices, Indices, Doubles]
 _LINES_BEFORE_BANNER = 50
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 _BANNER = re.compile(r"[\s\"]*%+\s*MatrixMarket", re.IGNORECASE)
+_EXPONENT_LETTERS = dict.fromkeys("dDqQ", "e")
+# Fortran leaves the letter out of an exponent with three digits, as in 0.25-119.
+_BARE_EXPONENT = re.compile(r"(\.\d*+)(?=[-+]\d{3}(?!\S))")
 _WANTED = {1: "one number", 2: "a row and a column", 3: "a row, a column and a number"}
 
 
@@ -42,11 +45,14 @@ class MatrixMarketText:
         kind = " ".join([*re.findall(r"[a-z-]+", banner.lower())[1:], "general"][:4])
         if "complex" in kind:
             raise InputError(f"{path} is complex; only real systems are supported")
+        if "unsigned" in kind and "skew" in kind:
+            raise InputError(f"{path} is unsigned, so it cannot be skew-symmetric; mark it general")
+        kind = kind.replace("unsigned-integer", "integer")
         data = (pair for pair in lines if pair[1].lstrip(' \t;,"')[:1] not in ("", "%", "#"))
         self._header_lines, sizes = next(data, (0, ""))
         # Sizes are whole numbers, so a comma between them shows that commas separate fields.
         separators = dict.fromkeys(';",' if "," in sizes else ';"', " ")
-        self._spelling = str.maketrans(separators | {"d": "e", "D": "e", "\u2212": "-", "#": "%"})
+        self._spelling = str.maketrans(separators | _EXPONENT_LETTERS | {"\u2212": "-", "#": "%"})
         header = f"%%MatrixMarket {kind}\n{' '.join(sizes.translate(self._spelling).split())}\n"
         try:
             rows, columns, count, layout, field, symmetry = scipy.io.mminfo(io.StringIO(header))
@@ -66,6 +72,9 @@ class MatrixMarketText:
         """One row of numbers for each entry in the text."""
         skipped = max(0, self._header_lines - lines_before)
         lines = text.translate(self._spelling).split("\n")[skipped:]
+        if (numbers := self._numbers(lines)) is not None:
+            return numbers
+        lines = _BARE_EXPONENT.sub(r"\1e", "\n".join(lines)).split("\n")
         if (numbers := self._numbers(lines)) is not None:
             return numbers
         bad = next(i for i, line in enumerate(lines) if self._numbers([line]) is None)

@@ -1,7 +1,10 @@
 """Systems that the user brings, as arrays or as files."""
 
 import hashlib
+import tarfile
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -130,4 +133,18 @@ def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ..
         return NpySource(path)
     if signature.startswith(b"PK"):
         raise InputError(f"{path} is a zip or .npz archive; save {role} alone, with numpy.save")
+    if signature == b"MATLAB":
+        raise InputError(f"{path} is a MATLAB file; give {role} as Matrix Market, .npy or HDF5")
+    if _is_tar(path):
+        raise InputError(
+            f"{path} is a tar archive; unpack it with tar -xf, and give {role}'s own file "
+            "(from the SuiteSparse collection NAME/NAME.mtx, and for b NAME/NAME_b.mtx)"
+        )
     return MatrixMarketSource(path)
+
+
+def _is_tar(path: Path) -> bool:
+    # The reader of text names the damage in a compressed file.
+    with suppress(tarfile.TarError, EOFError, OSError, zlib.error), tarfile.open(path) as archive:
+        return archive.next() is not None
+    return False

@@ -1,4 +1,5 @@
 import gzip
+import tarfile
 from pathlib import Path
 
 import h5py
@@ -104,3 +105,28 @@ def test_pickles_and_wrong_lengths_are_refused():
         StoredSystem("a.npy")
     with pytest.raises(InputError, match="2 rows, but the matrix has 3"):
         StoredSystem(A, [1, 2])
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint64])
+def test_unsigned_integers_as_scipy_writes_them(store, dtype):
+    scipy.io.mmwrite("a.mtx", store(a := np.array([[5, 1], [2, 200]], dtype)))
+    np.testing.assert_array_equal(matrix_in("a.mtx"), a)
+
+
+def test_fortrans_exponents():
+    numbers = "0.1000-100\n-.25+120\n3.-101\n0.5Q+01\n"
+    Path("a.mtx").write_text(f"%%MatrixMarket matrix array real general\n2 2\n{numbers}")
+    np.testing.assert_array_equal(matrix_in("a.mtx"), [[1e-101, 3e-101], [-2.5e119, 5]])
+    Path("a.mtx").write_text(COORDINATE.replace("2 1 -1", "2 1 1-100"))
+    with pytest.raises(InputError, match="line 5"):
+        matrix_in("a.mtx")
+
+
+@pytest.mark.parametrize("compression", ["", "gz", "xz"])
+def test_an_archive_is_named_as_one(compression):
+    Path("a.mtx").write_text(COORDINATE)
+    with tarfile.open("download", f"w:{compression}") as archive:
+        archive.add("a.mtx", "a/a.mtx")
+    with pytest.raises(InputError, match="is a tar archive; unpack it"):
+        matrix_in("download")
