@@ -38,7 +38,7 @@ def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
     listing = call("bjobs", "-noheader", "-o", "jobid stat job_name", harmless="No unfinished job")
     rows = (words for line in listing.splitlines() if len(words := line.split()) == 3)
     return {
-        name: (job_id, "queued" if state in ("PEND", "PSUSP", "WAIT") else "running")
+        name: (job_id, "queued" if state in ("PEND", "PSUSP", "WAIT", "PROV") else "running")
         for job_id, state, name in rows
         if state not in ("DONE", "EXIT")
     }

@@ -15,6 +15,12 @@ PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_
 SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
 SET_KILOHERTZ: tuple[str, ...] = ("--cpu-freq={}",)
 DELETES_DEPENDANTS = False
+# Any other state in the queue is one of waiting, or of being held.
+_RUNNING = "RUNNING COMPLETING SUSPENDED STOPPED RESIZING SIGNALING STAGE_OUT"
+_OVER = (
+    "COMPLETED CANCELLED FAILED TIMEOUT DEADLINE NODE_FAIL BOOT_FAIL OUT_OF_MEMORY PREEMPTED "
+    "REVOKED"
+)
 _CLUSTERS_DIRECTIVE = re.compile(
     r"^#SBATCH(?: .*)? (?:-M ?|--clusters?[= ])([\w,.-]+)", re.MULTILINE
 )
@@ -48,10 +54,10 @@ def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
     for cluster in sorted({cluster for attempt in attempts for cluster in _clusters_of(attempt)}):
         where = ["--all", f"--user={os.getuid()}", *(_on(cluster) or ["--federation"])]
         for line in call("squeue", "--noheader", *where, "--format=%i %T %j").splitlines():
-            if len(words := line.split(None, 2)) == 3:
+            if len(words := line.split(None, 2)) == 3 and words[1] not in _OVER.split():
                 number, state, name = words
                 job_id = f"{number};{cluster}" if cluster else number
-                queue[name] = job_id, "queued" if state == "PENDING" else "running"
+                queue[name] = job_id, "running" if state in _RUNNING.split() else "queued"
     return queue
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.schedulers import slurm
 from solvemeter.harness.launch import processes
 
 from support.campaigns import (
@@ -173,6 +175,21 @@ def test_a_job_is_not_lost_to_a_dependency_that_pbs_has_forgotten(tmp_path, fate
     path = write_campaign("size = [11, 22]", "scheduler = 'pbs'\ncores_per_node = 1")
     assert statuses("submit", path, env=env) == ["passed"] * 2
     assert len(list(Path().rglob("run.h5"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("states", "expected"),
+    [
+        ("PENDING REQUEUE_HOLD REQUEUED REQUEUE_FED SPECIAL_EXIT RESV_DEL_HOLD", "queued"),
+        ("RUNNING COMPLETING SUSPENDED STAGE_OUT", "running"),
+        ("CANCELLED NODE_FAIL", None),
+    ],
+)
+def test_a_held_job_is_queued_and_not_running(states, expected, monkeypatch):
+    attempt = Attempt("n11", 1, "label", Path(), 0.0, scheduler_id="7")
+    for state in states.split():
+        monkeypatch.setattr(slurm, "call", lambda *_, state=state: f"7 {state} label\n")
+        assert slurm.poll([attempt]).get("label") == (expected and ("7", expected))
 
 
 def test_a_job_on_another_slurm_cluster_is_followed_there(tmp_path):
