@@ -1,6 +1,6 @@
 """`import` and `export`: which module serves each format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from solvemeter.analysis.formats.c6enpls import importing as c6enpls
@@ -48,14 +48,20 @@ def import_files(
         dataset = LOGS[file_format].read(_files_in(sources), reading)
     else:
         dataset = c6enpls.read(sources, reading)
-    reading.count_skipped()
-    save_dataset(output, dataset)
+    save_dataset(output, dataset, reading.conclude(len(dataset.tables["jobs"])))
 
 
 def export_file(
-    file_format: str, source: Path, output: Path, table: str | None, force: bool
+    file_format: str,
+    source: Path,
+    output: Path,
+    table: str | None,
+    force: bool,
+    machine: Mapping[str, int] | None = None,
 ) -> tuple[list[Path], list[str]]:
-    """Returns the files written, and notes on what they lack."""
+    """Returns the files written, and notes on what they lack. `machine` is for SWF's header."""
+    if machine and file_format != "swf":
+        raise InputError("--max-nodes and --max-procs are for swf")
     if file_format in _TIMELINES and not is_dataset(source) and read_run(source).kind == "counters":
         raise InputError(f"{source} is a table of counters, which has no timeline; export csv")
     if file_format == "paraver":
@@ -72,7 +78,7 @@ def export_file(
         return [output], run.notes
     if file_format == "swf":
         require_writable(output, force)
-        return [output], swf_export.write(source, output)
+        return [output], swf_export.write(source, output, machine)
     return export_tables(source, output, f".{file_format}", table, force), []
 
 

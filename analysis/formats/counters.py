@@ -36,7 +36,7 @@ def import_tables(
             raise InputError(f"{paths[0]} has no rows under its header")
         writer.add_rows(counters.events("table"))
         counters.add_notes(reading)
-        reading.count_skipped()
+        writer.add_account(reading.conclude(bursts.rows))
         result = ParallelResult(
             status="completed",
             bursts=bursts.rows,
@@ -65,7 +65,7 @@ def _read(path: Path, reading: Reading, application: str | None) -> Iterator[pl.
     for rows in read_headed(path, ["application"], [*numbers], reading, facts):
         if has_applications:
             is_total = rows["application"].str.contains(_TOTAL).fill_null(False)
-            reading.count(is_total.sum(), f"{path.name}: rows of totals, left out")
+            reading.dropped["rows of totals"] += int(is_total.sum())
             rows = rows.filter(~is_total)
         else:
             rows = rows.with_columns(application=pl.lit(application or path.name.split(".")[0]))

@@ -15,7 +15,7 @@ from solvemeter.analysis.jobs.nodes import NODE_TABLES, node_frame, nodes_of_run
 from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_about
-from solvemeter.harness.storage.result import About
+from solvemeter.harness.storage.result import About, InputAccount
 from solvemeter.harness.storage.run_file import read_run
 
 
@@ -42,9 +42,10 @@ def creating_dataset(path: Path, dataset: Dataset) -> Iterator[h5py.File]:
         hdf5.write_attributes(file, "about", asdict(about))
 
 
-def save_dataset(path: Path, dataset: Dataset) -> None:
-    with creating_dataset(path, dataset):
-        pass
+def save_dataset(path: Path, dataset: Dataset, account: InputAccount | None = None) -> None:
+    with creating_dataset(path, dataset) as file:
+        if account:
+            hdf5.write_account(file, account)
 
 
 def read_jobs(paths: Sequence[Path], columns: Collection[str] | None = None) -> pl.DataFrame:

@@ -22,7 +22,8 @@ FIELDS = {
     for name, declared in declarations(record).items()
 }
 _OTHER_TEXT = (
-    "source job_id name group account queue partition executable flags binding fault_schedule"
+    "source job_id name group account cluster queue partition executable flags binding "
+    "fault_schedule"
 )
 _OTHER_COUNTS = (
     "processors requested_processors iteration preceding_row repetition ranks_per_socket "

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
+from solvemeter.analysis.formats.swf.machine import stated_processors
 from solvemeter.analysis.jobs.columns import Where, read_matching
 from solvemeter.analysis.jobs.dataset import read_dataset
 from solvemeter.analysis.jobs.schema import START, SUBMIT
@@ -29,9 +30,8 @@ def workload_chapter(path: Path, zone: str, where: Where) -> Chapter:
         chapter.blocks.append(_sizes(sized))
     if len(loaded := sized.drop_nulls("submit")):
         header = read_dataset(path, ["swf_header"]).get("swf_header", pl.DataFrame())
-        sizes = header.get_column("line", default=pl.Series(dtype=pl.String))
-        size = sizes.str.extract(r"MaxProcs: *(\d+)").drop_nulls()
-        chapter.blocks.append(_load(loaded, int(size[0]) if len(size) else None))
+        lines = header.get_column("line", default=pl.Series(dtype=pl.String))
+        chapter.blocks.append(_load(loaded, stated_processors(lines)))
     return chapter
 
 

@@ -14,8 +14,8 @@ from solvemeter.benchmarks.cli.burst_tables import print_calls, print_parts
 from solvemeter.benchmarks.cli.printing import counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.storage.configuration import CommandConfig, CountersConfig
-from solvemeter.harness.storage.hdf5 import is_dataset, read_about
-from solvemeter.harness.storage.result import ParallelResult, Result, SolveResult
+from solvemeter.harness.storage.hdf5 import is_dataset, read_about, read_account
+from solvemeter.harness.storage.result import InputAccount, ParallelResult, Result, SolveResult
 from solvemeter.harness.storage.rows import EventRow, FaultRow
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
@@ -55,17 +55,22 @@ class TerminalReporter(Reporter):
 
 def print_file(path: Path, as_json: bool) -> None:
     """What `show` prints."""
+    account = read_account(path)
+    imported = {"input": account} if account else {}
     if is_dataset(path):
-        _print_dataset(path, as_json)
+        _print_dataset(path, as_json, imported)
     elif as_json:
         run = read_run(path, _TABLES)
         tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
         context = {"configuration": run.configuration, "provenance": run.provenance}
         totals = {"phases": phase_totals(run), "parts": part_totals(path, run.counted_events())}
         calls = {"mpi_calls": call_totals(path)}
-        printing.print_json(asdict(run.result) | totals | calls | tables | context)
+        printing.print_json(asdict(run.result) | totals | calls | tables | context | imported)
     else:
         print_result(path, as_json, with_bursts=True)
+    if account and not as_json:
+        print()
+        printing.print_facts(_account_facts(account, "job" if is_dataset(path) else "burst"))
 
 
 def print_result(
@@ -91,15 +96,23 @@ def print_result(
     return run.result
 
 
-def _print_dataset(path: Path, as_json: bool) -> None:
+def _print_dataset(path: Path, as_json: bool, imported: dict[str, InputAccount]) -> None:
     about, tables = read_about(path)
     if as_json:
-        printing.print_json(asdict(about) | {"tables": tables, "output": path})
+        printing.print_json(asdict(about) | {"tables": tables, "output": path} | imported)
         return
     statuses = ", ".join(f"{count:,} {status}" for status, count in about.statuses.items())
     facts = [("Jobs", f"{about.jobs:,} from {about.source}: {statuses}")]
     facts.append(("Tables", ", ".join(tables)))
     printing.print_facts([*facts, *(("Note", text) for text in about.notes), ("File", str(path))])
+
+
+def _account_facts(account: InputAccount, row: str) -> Facts:
+    merged, dropped = sum(account.merged.values()), sum(account.dropped.values())
+    fates = f"{counted(account.kept, row)} kept, {merged:,} merged, {dropped:,} dropped"
+    yield "Input", f"{counted(account.records, 'record')} read: {fates}"
+    for fate, reasons in (("Merged", account.merged), ("Dropped", account.dropped)):
+        yield from ((fate, f"{reason}: {count:,}") for reason, count in reasons.items())
 
 
 def _solve_facts(run: RunFile, result: SolveResult) -> Facts:

@@ -9,11 +9,12 @@ from typing import Any
 import h5py
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.atomic import replacing
-from solvemeter.harness.storage.result import About
+from solvemeter.harness.storage.result import About, InputAccount
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
@@ -59,7 +60,7 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
 
 def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -> None:
     """A group of attributes. What is unknown is an empty attribute; a mapping is a subgroup."""
-    group = parent.create_group(name, track_order=True)
+    group = parent[name] if name in parent else parent.create_group(name, track_order=True)
     for key, value in values.items():
         if isinstance(value, Mapping):
             write_attributes(group, key, value)
@@ -91,6 +92,18 @@ def read_about(path: Path) -> tuple[About, list[str]]:
     with open_file(path, DATASET_FORMAT) as file:
         tables = [name for name in file if name != "about"]
         return msgspec.convert(read_attributes(file["about"]), About), tables
+
+
+def write_account(file: h5py.File, account: InputAccount) -> None:
+    write_attributes(file, "about", {"input": asdict(account)})
+
+
+def read_account(path: Path) -> InputAccount | None:
+    """Only a file that `import` wrote has one."""
+    with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
+        if "about/input" not in file:
+            return None
+        return msgspec.convert(read_attributes(file["about/input"]), InputAccount)
 
 
 class TableWriter:

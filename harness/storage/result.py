@@ -121,6 +121,15 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     ranks_with_lost_measurements: tuple[int, ...] | None = None
 
 
+class InputAccount(Struct, frozen=True):
+    """What became of the records that `import` read. The last two count them by the reason."""
+
+    records: int
+    kept: int
+    merged: dict[str, int]
+    dropped: dict[str, int]
+
+
 class About(Struct, frozen=True):
     """What a dataset says of itself. `time_zone` is that of the site where its jobs ran."""
 

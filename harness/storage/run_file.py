@@ -43,6 +43,9 @@ class RunWriter:
         if rows:
             self.tables[rows[0].table].append_rows(list(map(asdict, rows)))
 
+    def add_account(self, account: results.InputAccount) -> None:
+        hdf5.write_account(self._file, account)
+
     def add_records(
         self, configuration: Configuration, provenance: results.Provenance, result: results.Result
     ) -> None:

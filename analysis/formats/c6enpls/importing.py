@@ -7,6 +7,7 @@ import polars as pl
 
 from solvemeter.analysis.formats.c6enpls import sensors as c6enpls_sensors
 from solvemeter.analysis.formats.schedulers import lsf
+from solvemeter.analysis.formats.text.clock_change import with_fitting_times
 from solvemeter.analysis.formats.text.delimited import read_headed
 from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.formats.text.times import with_times
@@ -67,9 +68,11 @@ _FLAGS = {
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     folder, reading.time_zone = _find_folder(paths), "Europe/Rome"
-    jobs = _configurations(_table(folder, "jobs_data"), reading).join(
-        _published_figures(_table(folder, "jobs_info"), reading), "job_id", "full", coalesce=True
-    )
+    configurations = _configurations(_table(folder, "jobs_data"), reading)
+    published = _published_figures(_table(folder, "jobs_info"), reading)
+    jobs = configurations.join(published, "job_id", "full", coalesce=True)
+    joined = len(configurations) + len(published) - len(jobs)
+    reading.merged["rows of jobs_info, joined to their row of jobs_data"] += joined
     status = pl.col("status").fill_null("unknown")
     jobs = jobs.sort("job_id").with_columns(status, source=pl.lit("c6enpls"))
     for flag, (condition, meaning) in _FLAGS.items():
@@ -118,7 +121,8 @@ def _configurations(path: Path, reading: Reading) -> pl.DataFrame:
     numbers = [*_COUNTS, "condition_n", "runtime", "call_runtime", "req_whole_time"]
     texts = ["jobname", "nodes", "start_ts", "end_ts", *_CHOICES]
     table = _read_table(path, texts, numbers, reading)
-    table = with_times(table, ["start_ts", "end_ts"], path, reading)
+    table = with_times(table, times := ("start_ts", "end_ts"), path, reading)
+    table, _ = with_fitting_times(table, times, pl.col("runtime"), pl.col("job_id"), reading)
     for name, meanings in _CHOICES.items():
         value = pl.col(name).str.to_lowercase()
         cause = pl.format(f"{name} is '{{}}'", name)

@@ -73,7 +73,7 @@ def import_trace(
         for what, count in trace.tally.items():
             reading.count(count, what)
         counters.add_notes(reading)
-        reading.count_skipped()
+        writer.add_account(reading.conclude(tables["bursts"].rows))
         at_work = useful_seconds[useful_seconds > 0].tolist()
         result = ParallelResult(
             status="completed",

@@ -59,6 +59,8 @@ class Trace:
             if kind not in ("1:", "2:"):
                 if kind and kind[0] != "#" and kind.lower() not in ("3:", "c:", "i:"):
                     self._reading.reject(self.path, number, "it is no Paraver record")
+                elif kind == "3:":
+                    self._reading.dropped["communications"] += 1
                 continue
             try:
                 _, _, application, task, thread_number, time, *rest = map(int, line.split(":"))
@@ -73,9 +75,12 @@ class Trace:
             while waiting and waiting[0].end < time:
                 yield self._closed(waiting.popleft())
             if kind == "2:":
+                self._reading.merged["events, read for the bursts' counters and calls"] += 1
                 self._note_events(thread, time, rest)
             elif rest[1] == RUNNING and rest[0] > time:
                 waiting.append(Burst(thread, number, time, rest[0]))
+            else:
+                self._reading.dropped["states other than running, or of no length"] += 1
         for waiting in self._open.values():
             yield from map(self._closed, waiting)
 

@@ -16,13 +16,23 @@ _SUBJECT = re.compile(r"\s*Subject: Job ([\d\[\]]+)", re.IGNORECASE)
 _OUTPUT = re.compile(r"\s*The output \(if any\)", re.IGNORECASE)
 _TIME = r"(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})"
 _JOULES = {"j": 1.0, "joule": 1.0, "joules": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": JOULES_PER_KWH}
+#: Any other reason for a termination is a failure.
+_TERMINATIONS = {
+    "cancelled": "owner admin force_owner force_admin bucket_kill orphan_system chkpnt",
+    "timeout": "runlimit deadline window",
+    "requeued": "requeue_owner requeue_admin mc_recall rc_reclaim",
+}
 _ENDINGS = {
-    "successfully completed": "completed",
-    "term_runlimit": "timeout",
-    "term_owner": "cancelled",
-    "term_admin": "cancelled",
-    "term_requeue": "requeued",
-    "exited": "failed",
+    **{f"term_{why}": status for status, whys in _TERMINATIONS.items() for why in whys.split()},
+    **dict.fromkeys(("successfully completed", "done"), "completed"),
+    **dict.fromkeys(("started", "dispatched"), "running"),
+}
+# As Linux names them. The report is not from this machine, whose numbers may differ.
+_SIGNALS = {
+    **{"hangup": 1, "interrupt": 2, "quit": 3, "illegal instruction": 4, "aborted": 6},
+    **{"bus error": 7, "floating point exception": 8, "killed": 9, "user defined signal 1": 10},
+    **{"segmentation fault": 11, "user defined signal 2": 12, "broken pipe": 13},
+    **{"alarm clock": 14, "terminated": 15, "cpu time limit exceeded": 24},
 }
 
 
@@ -33,7 +43,8 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
         if not rows and not reading.skipped_lines:
             raise InputError(f"{path} is not an LSF job report: it has no line 'Subject: Job ...'")
         frames += records.frames_of(rows, path, reading)
-    return records.scheduler_dataset("lsf", require_jobs(frames, paths, "reports"), reading)
+    jobs = records.jobs_of(require_jobs(frames, paths, "reports"), reading)
+    return records.scheduler_dataset("lsf", jobs, reading)
 
 
 def parse(path: Path, reading: Reading) -> Iterator[Row]:
@@ -66,19 +77,26 @@ def _job_of(report: str) -> Row:
     def usage(label: str) -> str | None:
         return find(rf"^\s*{label}\s*:[ \t]*(.*?)(?: sec\.?)?[ \t]*$")
 
-    ending = find(rf"^\s*({'|'.join(_ENDINGS)})")
+    # Some sites print no ending, and then only the subject has it.
+    ending = find(r"^\s*(term_\w+|successfully completed|exited)")
+    ending = ending or find(r"Subject: Job .*> +(Done|Exited|Started|Dispatched)\s*$")
     if not ending:
         raise ValueError("nothing says how the job ended; it may be cut short")
-    status = _ENDINGS[ending.lower()]
+    status = _ENDINGS.get(ending.lower(), "failed")
+    exit_code = number(find(r"with exit code (\d+)"))
+    if signal := find(r"^\s*Exited (?:with signal termination:|by signal) *([\w ]+)"):
+        signal_number = int(signal) if signal.isdecimal() else _SIGNALS.get(signal.lower())
+        exit_code = signal_number and 128 + signal_number
     places = re.findall(r"(?im)(?:host\(s\)|^) *<(?:(\d+)\*)?([\w.-]+)>", report)
     hosts = dict.fromkeys(host for _, host in places)
     return {
         "job_id": find(_SUBJECT.pattern),
-        "name": find(r"Subject: Job \S+ <(.*?)> (?:in cluster|Done|Exited)"),
+        "name": find(r"Subject: Job \S+ <(.*?)> (?:in cluster|Done|Exited|Started|Dispatched)"),
+        "cluster": find("in cluster <([^>]*)>"),
         "user": find("by user <([^>]*)>"),
         "queue": find("in queue <([^>]*)>"),
         "status": status,
-        "exit_code": 0 if status == "completed" else number(find(r"with exit code (\d+)")),
+        "exit_code": 0 if status == "completed" else exit_code,
         SUBMIT: find(f"was submitted .* at {_TIME}"),
         START: find(f"Started at {_TIME}"),
         END: find(f"(?:Terminated at|Results reported (?:at|on)) {_TIME}"),

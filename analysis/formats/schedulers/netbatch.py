@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.text import delimited
+from solvemeter.analysis.formats.text.clock_change import with_fitting_times
 from solvemeter.analysis.formats.text.reading import Reading, line_blocks, require_jobs
 from solvemeter.analysis.formats.text.times import with_times
 from solvemeter.analysis.jobs.dataset import Dataset
@@ -18,7 +19,7 @@ FIELDS = (
     *("wall", "user_cpu", "system_cpu", "rss", "virtual", "machine", "iteration"),
     *("iteration_submit", "memory", "cores"),
 )
-_TIMES = ("submit", "start", "end", "iteration_submit")
+_TIMES = ("submit", "iteration_submit", "start", "end")
 _NUMBERS = (*FIELDS[7:14], "iteration", "memory", "cores")
 _PAGE_BYTES = 4096
 
@@ -64,6 +65,7 @@ def _blocks(path: Path, reading: Reading) -> Iterator[pl.DataFrame]:
         block = with_times(block, _TIMES, path, reading)
         has_no_time = pl.all_horizontal(pl.col(_TIMES).is_null())
         block = reading.without(block, path, has_no_time, pl.lit("it has no times, so is no job"))
+        block, _ = with_fitting_times(block, _TIMES, pl.col("wall"), pl.col("job"), reading)
         # Each iteration is a job of its own, submitted at its own time.
         cores = pl.when(pl.col("cores") > 0).then("cores")
         yield block.with_columns(cores, submit=pl.coalesce("iteration_submit", "submit"))

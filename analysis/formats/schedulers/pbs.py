@@ -1,25 +1,22 @@
 """PBS: `qstat -f` as text or JSON, accounting logs, and the energy that NCAR's `qhist` prints."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from solvemeter.analysis.formats.schedulers import records
-from solvemeter.analysis.formats.schedulers.pbs_attributes import Attributes, job_of
+import polars as pl
+
+from solvemeter.analysis.formats.schedulers import pbs_accounting, pbs_json, records
+from solvemeter.analysis.formats.schedulers.pbs_attributes import Record, job_of, with_endings
 from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import SUBMIT, Row
 from solvemeter.errors import InputError
-from solvemeter.text import numbered_lines, text_blocks
+from solvemeter.text import numbered_lines
 
 Lines = Iterable[tuple[int, str]]
-Record = tuple[int, str, Attributes]
 
-_ACCOUNTING = re.compile(r"[^;]*\d:\d\d[^;]*;(\w);([^;]*);(.*)")
-_PAIR = re.compile(r"""([^\s=]+)=(?:"([^"]*)"|'([^']*)'|([^\s"']\S*|))(?:\s+|$)""")
-_STATE_OF_RECORD = {"Q": "Q", "S": "R", "E": "F", "R": "requeued", "D": "F", "A": "F"}
 # A job begins at its heading, at qhist's bare id, or at the prompt above an excerpt.
 _HEADING = re.compile(
     r"\s*job id:\s*(\S+)|(\d[\w\[\]]*\.[\w.-]+)\s*$|\S*[>$#] qstat .*?\b(\d{2,}\S*)", re.IGNORECASE
@@ -32,15 +29,13 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     frames = []
     for path in paths:
         frames += records.frames_of(_rows(path, reading), path, reading)
-    jobs = require_jobs(frames, paths, "PBS jobs; give qstat -f output or an accounting log")
-    # A job appears at each stage, and in the logs of several days. The last stage speaks for it.
-    reruns, others = jobs.filter(status="requeued"), jobs.filter(jobs["status"] != "requeued")
-    others = others.sort("stage", maintain_order=True)
-    latest = others.unique("job_id", keep="last", maintain_order=True)
-    jobs = reruns.vstack(latest).sort(SUBMIT, "job_id", maintain_order=True).drop("stage")
-    is_parent = jobs["job_id"].str.contains("[]", literal=True)
-    reading.count(is_parent.sum(), "parents of job arrays, left out")
-    return records.scheduler_dataset("pbs", jobs.filter(~is_parent), reading)
+    found = require_jobs(frames, paths, "PBS jobs; give qstat -f output or an accounting log")
+    is_parent = pl.col("job_id").str.contains("[]", literal=True)
+    reading.dropped["records of arrays as a whole"] += len(found.filter(is_parent))
+    found = pbs_accounting.with_stamped_times(found.filter(~is_parent), reading)
+    jobs = with_endings(records.jobs_of(found, reading)).drop("logged", strict=False)
+    jobs = jobs.sort(SUBMIT, "job_id", maintain_order=True)
+    return records.scheduler_dataset("pbs", jobs, reading)
 
 
 def parse_qstat(lines: Lines) -> Iterator[Record]:
@@ -61,10 +56,11 @@ def parse_qstat(lines: Lines) -> Iterator[Record]:
 
 def _rows(path: Path, reading: Reading) -> Iterator[Row]:
     opening = [line.strip() for _, line in islice(numbered_lines(path), 50) if line.strip()]
-    if any(_ACCOUNTING.match(line) for line in opening):
-        found = _parse_accounting(path, reading)
+    is_accounting = any(map(pbs_accounting.RECORD.match, opening))
+    if is_accounting:
+        found = pbs_accounting.parse(path, reading)
     elif opening and opening[0].startswith("{"):
-        found = _parse_json(path)
+        found = pbs_json.parse(path)
     elif any(re.match(r"job id\s+[^:\s]", line.lower()) for line in opening):
         found = _parse_qhist_table(path, reading)
     else:
@@ -72,41 +68,15 @@ def _rows(path: Path, reading: Reading) -> Iterator[Row]:
     is_empty = True
     for number, job_id, attributes in found:
         is_empty = False
+        if attributes.get("resources_used.energy_used", "").strip("0. "):
+            reading.doubt("jobs with Torque's energy_used, left out as it has no unit", [job_id])
         try:
-            yield {"line": number} | job_of(job_id, attributes)
+            stamp = pbs_accounting.stamp_of(attributes, reading) if is_accounting else {}
+            yield {"line": number} | job_of(job_id, attributes) | stamp
         except ValueError as error:
             reading.reject(path, number, f"in job {job_id}, {error}")
-    if is_empty and opening and not any(map(_ACCOUNTING.match, opening)):
+    if is_empty and opening and not is_accounting:
         raise InputError(f"{path} has no PBS jobs; give qstat -f output or an accounting log")
-
-
-def _parse_accounting(path: Path, reading: Reading) -> Iterator[Record]:
-    for number, line in numbered_lines(path):
-        if not (match := _ACCOUNTING.match(line)):
-            if line.strip():
-                reading.reject(path, number, "expected 'date time;type;job id;attributes'")
-        elif state := _STATE_OF_RECORD.get(match[1]):
-            pairs = _PAIR.findall(match[3].strip())
-            attributes = {name.lower(): "".join(values) for name, *values in pairs}
-            if match[1] in "ER" and ("end" not in attributes or _PAIR.sub("", match[3].strip())):
-                reading.reject(path, number, "the record is cut short, or has an unclosed quote")
-            else:
-                yield number, match[2], attributes | {"job_state": state, "record": match[1]}
-
-
-def _parse_json(path: Path) -> Iterator[Record]:
-    try:
-        jobs = json.loads("".join(text_blocks(path)), strict=False).get("Jobs", {}).items()
-        for job_id, nested in jobs:
-            flat: Attributes = {}
-            for name, value in nested.items():
-                inner = value.items() if isinstance(value, dict) else [("", value)]
-                flat |= {f"{name}.{key}".lower().rstrip("."): str(item) for key, item in inner}
-            yield 1, job_id, flat
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
-    except (AttributeError, RecursionError):
-        raise InputError(f"{path} is not the JSON of qstat -f -F json") from None
 
 
 def _parse_qhist_table(path: Path, reading: Reading) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""What the readers of scheduler logs share: from rows with times as text, to the job table."""
+"""What the readers of scheduler logs share: from records with times as text, to the job table."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
+from solvemeter.analysis.formats.schedulers.merging import ENDED, QUEUED, RUNNING, merged_records
+from solvemeter.analysis.formats.text.clock_change import with_fitting_times
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.formats.text.times import with_times
 from solvemeter.analysis.jobs import schema
@@ -14,6 +16,10 @@ from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row, job_
 from solvemeter.harness.storage.result import NOT_ENDED
 
 _BATCH_ROWS = 50_000
+_NEEDED = "cluster user hosts flags exit_code runtime_seconds suspended_seconds energy_joules"
+_HAS_ENDED = ~pl.col("status").is_in(NOT_ENDED)
+# A run time leaves out the time for which the job was suspended.
+_START_TO_END = pl.col("runtime_seconds") + pl.col("suspended_seconds").fill_null(0)
 
 
 def frames_of(rows: Iterable[Row], path: Path, reading: Reading) -> list[pl.DataFrame]:
@@ -26,25 +32,27 @@ def frames_of(rows: Iterable[Row], path: Path, reading: Reading) -> list[pl.Data
     return frames
 
 
-def scheduler_dataset(source: str, jobs: pl.DataFrame, reading: Reading) -> Dataset:
-    needed = *TIMES, "runtime_seconds", "energy_joules", "hosts", "node_shared"
-    jobs = schema.with_columns_present(jobs, *needed)
-    distinct = jobs.unique(maintain_order=True)
-    reading.count(len(jobs) - len(distinct), "records that repeat others, left out")
-    jobs, has_ended = distinct, ~pl.col("status").is_in(NOT_ENDED)
+def jobs_of(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """A record's `stage` follows from its status, unless it has one."""
+    records = schema.with_columns_present(records, *TIMES, *_NEEDED.split(), "node_shared", "stage")
+    stage = pl.col("status").replace_strict({"queued": QUEUED, "running": RUNNING}, default=ENDED)
+    records = records.with_columns(pl.col("stage").fill_null(stage))
+    jobs = merged_records(records, reading).drop("stage")
+    jobs, is_ambiguous = with_fitting_times(jobs, TIMES, _START_TO_END, pl.col("job_id"), reading)
+    return _with_durations(with_flag(jobs, "time-ambiguous", pl.lit(is_ambiguous)), reading)
 
-    jobs = with_flag(jobs, "energy-not-final", ~has_ended & (pl.col("energy_joules") > 0))
+
+def scheduler_dataset(source: str, jobs: pl.DataFrame, reading: Reading) -> Dataset:
+    jobs = with_flag(jobs, "energy-not-final", ~_HAS_ENDED & (pl.col("energy_joules") > 0))
     energy = pl.col("^.*energy_joules$")
     jobs = jobs.with_columns(
-        pl.when(has_ended & (energy > 0)).then(energy),  # A scheduler prints 0 for unknown.
-        pl.when(has_ended).then(END),
-        pl.col("runtime_seconds").fill_null(pl.when(has_ended).then(pl.col(END) - pl.col(START))),
+        pl.when(_HAS_ENDED & (energy > 0)).then(energy),  # A scheduler prints 0 for unknown.
+        pl.when(_HAS_ENDED).then("exit_code"),
         node_shared=pl.when(_overlaps_another(jobs)).then(True).otherwise("node_shared"),
     )
     has_energy, runtime = pl.col("energy_joules").is_not_null(), pl.col("runtime_seconds")
     jobs = jobs.with_columns(
         source=pl.lit(source),
-        wait_seconds=pl.col(START) - pl.col(SUBMIT),
         energy_source=pl.when(has_energy).then(pl.lit(source)),
         energy_measured=pl.when(has_energy).then(True),
         mean_power_watts=pl.when(runtime > 0).then(pl.col("energy_joules") / runtime),
@@ -53,17 +61,35 @@ def scheduler_dataset(source: str, jobs: pl.DataFrame, reading: Reading) -> Data
     return Dataset(source, reading.time_zone, {"jobs": jobs}, reading.notes)
 
 
+def _with_durations(jobs: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """What the times imply, where the log does not say it."""
+    jobs = jobs.with_columns(pl.when(_HAS_ENDED).then(END))
+    wait, span = pl.col(START) - pl.col(SUBMIT), pl.col(END) - pl.col(START)
+    is_disordered = (wait < 0) | (span < 0) | (pl.col(END) < pl.col(SUBMIT))
+    disordered = jobs.filter(is_disordered)["job_id"]
+    reading.doubt(f"jobs whose times are out of order in {reading.time_zone}", disordered)
+    implied_end = pl.when(_HAS_ENDED).then(pl.col(START) + _START_TO_END)
+    jobs = with_flag(jobs, "end-estimated", pl.col(END).is_null() & implied_end.is_not_null())
+    return jobs.with_columns(
+        pl.col(END).fill_null(implied_end),
+        pl.col("runtime_seconds").fill_null(pl.when(span >= 0).then(span)),
+        wait_seconds=pl.when(wait >= 0).then(wait),
+    )
+
+
 def _overlaps_another(jobs: pl.DataFrame) -> pl.Series:
     """Whether the log itself shows another job on one of the job's nodes at the same time."""
-    end = pl.col(END).fill_null(pl.when(pl.col("status") == "running").then(float("inf")))
+    # Of a running job, a dump shows no more than the time that it had run by then.
+    seen_until = (pl.col(START) + _START_TO_END).fill_null(float("inf"))
+    end = pl.col(END).fill_null(pl.when(pl.col("status") == "running").then(seen_until))
     stays = (
         jobs.with_row_index("row")
-        .select("row", START, end, host=pl.col("hosts").str.split(","))
+        .select("row", "cluster", START, end, host=pl.col("hosts").str.split(","))
         .filter(pl.col(END) > pl.col(START), pl.col("host").is_not_null())
         .explode("host")
         .sort("host", START)
     )
     starts_early = pl.col(START) < pl.col(END).cum_max().shift()
     overlaps = starts_early | (pl.col(END) > pl.col(START).shift(-1))
-    shared_rows = stays.filter(overlaps.over("host"))["row"]
+    shared_rows = stays.filter(overlaps.over("cluster", "host"))["row"]
     return pl.int_range(len(jobs), dtype=pl.UInt32, eager=True).is_in(shared_rows.implode())

@@ -1,63 +1,68 @@
-"""Slurm's `sacct`: parsable with any separator, or in fixed columns."""
+"""Slurm's `sacct`: what its columns mean."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+import polars as pl
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetError
 
 from solvemeter.analysis.formats.schedulers import records
-from solvemeter.analysis.formats.text.delimited import SEPARATORS, fields_of, likeliest_separator
+from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES, Fields, read_records
 from solvemeter.analysis.formats.text.quantities import number, scaled, seconds, text_or_none
 from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
-from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
 
-_STATES = {
-    **dict.fromkeys(("running", "suspended", "completing", "resizing"), "running"),
-    **dict.fromkeys(("timeout", "deadline"), "timeout"),
-    **{state: state for state in ("completed", "cancelled", "requeued")},
-    "pending": "queued",
-}
+_USED_NAMES = (
+    "jobid jobidraw jobname user uid group gid account partition cluster state exitcode submit "
+    "start end elapsed elapsedraw suspended timelimit timelimitraw nnodes allocnodes nodelist "
+    "alloccpus ncpus reqcpus reqmem alloctres reqtres totalcpu usercpu systemcpu exclusive "
+    "consumedenergy consumedenergyraw"
+)
+_USED = frozenset(_USED_NAMES.split())
+_STEP = re.compile(r"[^.\[]*\.")
+_WAITING_TASKS = re.compile(r"(\d+)_\[(\d{1,7}(?:-\d{1,7})?(?:,\d{1,7}(?:-\d{1,7})?)*)(?:%\d+)?]")
 _UNSET = 2.0**63  # Slurm's markers for no value lie above this.
-_MOST_HOSTS = 200_000
+_MOST_HOSTS, _MOST_TASKS = 200_000, 4_000_001
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
     frames = []
     for path in paths:
         frames += records.frames_of(parse(numbered_lines(path), path, reading), path, reading)
-    jobs = require_jobs(frames, paths, "jobs, only steps or a header")
-    return records.scheduler_dataset("sacct", jobs, reading)
+    jobs = records.jobs_of(require_jobs(frames, paths, "jobs, only steps or a header"), reading)
+    return records.scheduler_dataset("sacct", _without_outdated_arrays(jobs, reading), reading)
 
 
 def parse(lines: Iterable[tuple[int, str]], path: Path, reading: Reading) -> Iterator[Row]:
     """Steps overlap each other and their job, so they are never added to it."""
-    header, names, steps = "", list[str](), 0
-    split: Callable[[str], list[str]] = str.split
-    for line_number, line in lines:
-        if not names:
-            split = _splitter(line)
-            header, found = line, [name.lower() for name in split(line)]
-            names = found if {"jobid", "jobidraw"} & set(found) else []
-        elif re.fullmatch(r"[- ]*-[- ]*", line):
-            split = _column_splitter(line)
-            names = [name.lower() for name in split(header)]
-        elif line.strip(f"{SEPARATORS} ") and line != header:
-            try:
-                fields = _by_name(names, split(line))
-                if "." in (fields.get("jobid") or fields.get("jobidraw", "")):
-                    steps += 1
-                else:
-                    yield {"line": line_number} | _job_of(fields)
-            except ValueError as error:
-                reading.reject(path, line_number, str(error))
-    if not names:
-        raise InputError(f"{path} has no header with JobID; run sacct -P, without --noheader")
-    reading.count(steps, "job steps, not added to their jobs")
+    columns: dict[str, str] = {}
+    for line_number, fields in read_records(lines, path, reading, _USED):
+        columns |= fields
+        job_id, state = fields.get("jobid") or fields.get("jobidraw", ""), _state_of(fields)
+        if _STEP.match(job_id):
+            reading.dropped["job steps, which are not added to their jobs"] += 1
+            continue
+        if state == "revoked":
+            reading.dropped["revoked copies of jobs that another cluster ran"] += 1
+            continue
+        try:
+            yield {"line": line_number} | _job_of(job_id, state, fields)
+        except ValueError as error:
+            reading.reject(path, line_number, str(error))
+            continue
+        if state and state not in STATUSES:
+            reading.doubt(f"jobs in the state {state.upper()}, which is not known", [job_id])
+        cut = (name for name, value in fields.items() if value.endswith("+") and name != "state")
+        for name in _USED.intersection(cut):
+            reading.doubt(f"jobs whose {name} ends in +, so may be cut short", [job_id])
+    unused = ", ".join(name for name in columns if name and name not in _USED)
+    if unused and (note := f"columns that are not used: {unused}") not in reading.notes:
+        reading.notes.append(note)
 
 
 @lru_cache(10_000)
@@ -77,65 +82,118 @@ def expand_hosts(text: str) -> str:
     raise ValueError(f"the node list names more than {_MOST_HOSTS:,} nodes")
 
 
-def _splitter(header: str) -> Callable[[str], list[str]]:
-    separator = likeliest_separator(header)
-    if separator not in header:
-        return str.split
-    if separator == "|" and '"' not in header:  # sacct itself quotes nothing.
-        return lambda line: [field.strip() for field in line.split("|")]
-    return lambda line: fields_of(line, separator)
+def _without_outdated_arrays(jobs: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """An array's waiting tasks share one record. A later dump may show each of them further on."""
+    ids = jobs.select("job_id", "cluster", SUBMIT).with_row_index()
+    waiting, shown = [], defaultdict(set)
+    for row, job_id, *origin in ids.filter(pl.col("job_id").str.contains("_")).iter_rows():
+        array, _, task = job_id.partition("_")
+        if task.isdecimal():
+            shown[array, *origin].add(int(task))
+        elif match := _WAITING_TASKS.fullmatch(job_id):
+            ends = [list(map(int, part.split("-"))) for part in match[2].split(",")]
+            waiting.append((row, (array, *origin), [range(e[0], e[-1] + 1) for e in ends]))
+    outdated = []
+    for row, array, spans in sorted(waiting, key=lambda each: sum(map(len, each[2]))):
+        if all(map(shown[array].issuperset, spans)):
+            outdated.append(row)
+        elif sum(map(len, spans)) <= _MOST_TASKS:
+            shown[array].update(*spans)
+    reading.merged["records of an array's waiting tasks, which others show later"] += len(outdated)
+    return jobs.filter(~ids["index"].is_in(outdated))
 
 
-def _column_splitter(rule: str) -> Callable[[str], list[str]]:
-    spans = [match.span() for match in re.finditer("-+", rule)]
-
-    def split(line: str) -> list[str]:
-        if any(line[stop : stop + 1].strip() for _, stop in spans):
-            raise ValueError("it does not keep to the columns of the header")
-        return [line[start:stop].strip() for start, stop in spans]
-
-    return split
+def _state_of(fields: Fields) -> str:
+    """A state that was cut short is made whole."""
+    word = fields.get("state", "").lower().partition(" ")[0]
+    whole = (state for state in STATUSES if word.endswith("+") and state.startswith(word[:-1]))
+    return next(whole, word)
 
 
-def _by_name(names: list[str], values: list[str]) -> dict[str, str]:
-    if len(values) != len(names):
-        raise ValueError(f"expected {len(names)} fields, but found {len(values)}")
-    return dict(zip(names, values, strict=True))
+def _job_of(job_id: str, state: str, fields: Fields) -> Row:
+    fields = fields | _resources(fields, "alloctres") | _resources(fields, "reqtres")
 
-
-def _job_of(fields: dict[str, str]) -> Row:
     def first(*names: str) -> str | None:
         return next(filter(None, (text_or_none(fields.get(name)) for name in names)), None)
 
-    job_id, nodes = first("jobid", "jobidraw") or "", first("nodelist") or ""
+    def count(*names: str) -> float | None:
+        return next(filter(None, (scaled(fields.get(name)) for name in names)), None)
+
     if not job_id[:1].isdigit() or job_id.endswith("+"):
         raise ValueError(f"{job_id!r} is not a whole job id; sacct -P cuts nothing short")
-    energy = first("consumedenergyraw", "consumedenergy") or ""
-    if re.fullmatch(r"\d+\.\d{3}", energy):
-        raise ValueError(f"the energy {energy!r} may have a thousands separator; sacct prints none")
-    joules = scaled(energy, 1000)
-    is_rounded = not first("consumedenergyraw") and (first("consumedenergy") or "0")[-1].isalpha()
-    state = re.split("[ +]", (first("state") or "").lower())[0]
-    known = (status for name, status in _STATES.items() if name.startswith(state))
-    limit_minutes = number(first("timelimitraw"))
+    # The record of each size of a resized job is closed, as if that had ended.
+    status = "resized" if state == "resizing" and first("end") else STATUSES.get(state, "unknown")
+    limit_minutes, hosts = number(first("timelimitraw")), first("nodelist") or ""
+    cpu_parts = [seconds(first(name)) for name in ("usercpu", "systemcpu")]
+    cpu_seconds = sum(filter(None, cpu_parts)) if None not in cpu_parts else None
+    nodes = count("nnodes", "allocnodes", "alloctres node")
+    processors = count("alloccpus", "ncpus", "alloctres cpu")
+    requested_processors = count("reqcpus", "reqtres cpu")
+    shares = {"n": nodes, "c": requested_processors or processors}
     return {
         "job_id": job_id,
         "name": fields.get("jobname") or None,
-        **{name: first(name) for name in ("user", "group", "account", "partition")},
+        "user": first("user", "uid"),
+        "group": first("group", "gid"),
+        **{name: first(name) for name in ("account", "partition", "cluster")},
         "queue": first("partition"),
-        "status": next(known, "failed") if state else "unknown",
-        "flags": "energy-rounded" if is_rounded else None,
-        "exit_code": number((first("exitcode") or "").partition(":")[0]),
+        "status": status,
+        "exit_code": _exit_code(first("exitcode") or ""),
         SUBMIT: first("submit"),
-        START: first("start"),
+        START: None if status == "queued" else first("start"),  # A waiting job's is a forecast.
         END: first("end"),
         "runtime_seconds": seconds(first("elapsedraw", "elapsed")),
+        "suspended_seconds": seconds(first("suspended")),
         "requested_seconds": limit_minutes * 60 if limit_minutes else seconds(first("timelimit")),
-        "nodes": scaled(first("nnodes", "allocnodes")),
-        "hosts": None if " " in nodes or "+" in nodes else expand_hosts(nodes) or None,
-        "processors": number(first("alloccpus", "ncpus")) or None,
-        "requested_processors": number(first("reqcpus")),
-        "cpu_seconds": seconds(first("totalcpu")) or None,
+        "nodes": nodes,
+        "hosts": None if " " in hosts or "+" in hosts else expand_hosts(hosts) or None,
+        "processors": processors,
+        "requested_processors": requested_processors,
+        "requested_memory_bytes": _memory_bytes(first("reqtres mem", "reqmem") or "", shares),
+        "cpu_seconds": seconds(first("totalcpu")) or cpu_seconds or None,
         "node_shared": {"no": True, "node": False}.get((first("exclusive") or "").lower()),
-        "energy_joules": joules if joules and joules < _UNSET else None,
+        **_energy(fields),
     }
+
+
+def _resources(fields: Fields, column: str) -> Fields:
+    """
+    >>> _resources({"reqtres": "cpu=4,gres/gpu=1,mem=6+"}, "reqtres")
+    {'reqtres cpu': '4', 'reqtres gres/gpu': '1'}
+    """
+    pairs = (pair.partition("=") for pair in fields.get(column, "").lower().split(","))
+    return {f"{column} {name.strip()}": value for name, _, value in pairs if value[-1:] not in "+"}
+
+
+def _exit_code(text: str) -> float | None:
+    """As a shell gives it.
+
+    >>> _exit_code("9:0"), _exit_code("0:9")
+    (9.0, 137.0)
+    """
+    code, signal, *_ = *map(number, text.split(":")), None
+    return 128 + signal if signal and not code else code
+
+
+def _memory_bytes(text: str, shares: dict[str, float | None]) -> float | None:
+    """Of the whole job. Slurm's plain unit is the MB, and a last letter means per node or CPU.
+
+    >>> _memory_bytes("2Kc", {"c": 4}), _memory_bytes("1", {}), _memory_bytes("0?", {})
+    (8192.0, 1048576.0, None)
+    """
+    amount = text.lower().rstrip("cn?")
+    size, share = scaled(amount + "m" * amount[-1:].isdigit()), shares.get(text[-1:].lower(), 1)
+    return size * share if size and share else None
+
+
+def _energy(fields: Fields) -> Row:
+    for name in ("consumedenergyraw", "alloctres energy", "consumedenergy"):
+        text = text_or_none(fields.get(name)) or "0"
+        if re.fullmatch(r"\d+\.\d{3}", text):
+            raise ValueError(
+                f"the energy {text!r} may have a thousands separator; sacct prints none"
+            )
+        if 0 < (joules := scaled(text, 1000) or 0) < _UNSET:
+            flags = "energy-rounded" if text[-1].isalpha() else None
+            return {"energy_joules": joules, "flags": flags}
+    return {"energy_joules": None, "flags": None}

@@ -3,7 +3,7 @@
 The table is read a few columns at a time, so that tens of millions of jobs fit in memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from solvemeter.analysis.formats.swf.importing import FIELDS
+from solvemeter.analysis.formats.swf.machine import LOWER_BOUND, most_processors_in_use
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
@@ -34,21 +35,27 @@ _NO_FIELD = {
 }
 
 
-def write(source: Path, output: Path) -> list[str]:
-    """Returns notes on what was changed or left out."""
-    data = load(source, ["swf", "swf_header"])
+def write(source: Path, output: Path, machine: Mapping[str, int] | None = None) -> list[str]:
+    """Returns notes on what was changed or left out. `machine` has the sizes that are known."""
+    data, sizes = load(source, ["swf", "swf_header"]), dict(machine or {})
     if "swf" in data.tables:
         header = [line for (line,) in data.tables["swf_header"].rows()] or ["; Version: 2.2"]
+        header = [line for line in header if line.strip("; ").partition(":")[0] not in sizes]
         fields, notes = data.tables["swf"], []
-        order = fields.select(pl.arg_sort_by("submit", maintain_order=True)).to_series()
-        fields = fields[order]
+        # The later parts of a job have no submit time, and stay behind its first.
+        submit = pl.col("submit").replace(-1, None).forward_fill().over("job")
+        fields = fields.sort(submit, maintain_order=True)
     else:
         conversion = _Conversion(source)
         fields = conversion.fields()
         about = read_about(source)[0] if is_dataset(source) else About("run", "UTC", 1, {}, ())
         notes = [*about.notes, *conversion.notes]
+        seen = {key: size for key, size in conversion.sizes(fields).items() if key not in sizes}
+        notes += [f"{key} {LOWER_BOUND}" for key in seen]
         lines = conversion.header(fields, about.source, about.time_zone, notes)
-        header = [f"; {line}" for line in lines]
+        header, sizes = [f"; {line}" for line in lines], sizes | seen
+    first_note = next((i for i, line in enumerate(header) if "; Note:" in line), len(header))
+    header[first_note:first_note] = [f"; {key}: {size}" for key, size in sorted(sizes.items())]
 
     with replacing(output) as temporary, temporary.open("wb") as file:
         file.write("".join(f"{line}\n" for line in header).encode("ascii", "backslashreplace"))
@@ -110,6 +117,16 @@ class _Conversion:
         lost = [what for name, what in _NO_FIELD.items() if name in job_columns(self._source)]
         self.notes += [f"SWF has no field for {', '.join(lost)}"] if lost else []
         return pl.DataFrame(fields)
+
+    def sizes(self, fields: pl.DataFrame) -> dict[str, int]:
+        """No log gives the machine's size. It is at least what the jobs held at once."""
+        sizes = {"MaxProcs": most_processors_in_use(fields), "MaxNodes": 0}
+        if "nodes" in job_columns(self._source):
+            sizes["MaxNodes"] = int(self._ordered(pl.col("nodes")).fill_null(0).to_numpy().max())
+        # Jobs may share nodes, so their counts cannot be added. Their hosts' names can be counted.
+        hosts = read_jobs([self._source], ["hosts"])["hosts"].drop_nulls().unique()
+        sizes["MaxNodes"] = max(sizes["MaxNodes"], hosts.str.split(",").explode().unique().count())
+        return {key: size for key, size in sizes.items() if size}
 
     def header(
         self, fields: pl.DataFrame, source: str, zone: str, notes: list[str]

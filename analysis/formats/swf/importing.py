@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from solvemeter.analysis.formats.swf.parts import whole_jobs
 from solvemeter.analysis.formats.text.delimited import with_numbers
 from solvemeter.analysis.formats.text.reading import Reading, line_blocks, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
@@ -31,7 +32,8 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
         header += lines["text"].filter(is_comment).str.strip_chars().to_list()
         blocks.append(_split(lines.filter(~is_comment), path, reading))
     fields = require_jobs(blocks, paths, "job lines")
-    reading.count((fields["submit"].diff() < 0).sum(), "jobs submitted before the line above")
+    submits = fields["submit"].filter(fields["submit"] >= 0)
+    reading.count((submits.diff() < 0).sum(), "jobs submitted before the line above")
 
     pairs = re.findall(r"(?m)^; *(\w+): *(\S+)", "\n".join(header))
     facts = {key.lower(): value for key, value in pairs}
@@ -40,7 +42,7 @@ def read(paths: Sequence[Path], reading: Reading) -> Dataset:
         reading.notes.append("the header has no UnixStartTime, so dates count from 1970")
     zone = facts.get("timezonestring", "")
     tables = {
-        "jobs": _jobs_of(fields, int(origin) if origin.isdecimal() else 0),
+        "jobs": _jobs_of(whole_jobs(fields, reading), int(origin) if origin.isdecimal() else 0),
         "swf": fields,
         "swf_header": pl.DataFrame({"line": header}, {"line": pl.String}),
     }
@@ -77,10 +79,11 @@ def _jobs_of(fields: pl.DataFrame, origin_unix_seconds: int) -> pl.DataFrame:
         **{
             SUBMIT: submit,
             START: submit + known("wait"),
-            END: submit + known("wait") + known("run"),
+            END: submit + known("wait") + known("run") + pl.col("suspended").fill_null(0),
         },
         wait_seconds=known("wait"),
         runtime_seconds=known("run"),
+        suspended_seconds="suspended",
         requested_seconds=known("requested_time"),
         processors=whole("processors"),
         requested_processors=whole("requested_processors"),

@@ -1,22 +1,29 @@
 """How a log is to be read, and what becomes of the lines that cannot be."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import SupportsInt
 
 import polars as pl
 
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.result import InputAccount
 from solvemeter.text import text_blocks
 
 _BLOCK_BYTES = 2**24
+_NAMED_JOBS = 5
 
 
 @dataclass
 class Reading:
-    """How to read, and what came up. `date_order` settles 03/04/2024: "dmy" or "mdy"."""
+    """How to read, and what came up. `date_order` settles 03/04/2024: "dmy" or "mdy".
+
+    `merged` and `dropped` count, by the reason, the records that did not become a row of their own.
+    """
 
     time_zone: str = "UTC"
     date_order: str | None = None
@@ -24,6 +31,9 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     skipped_lines: int = 0
     first_skipped: str = ""
+    merged: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    _doubts: dict[str, dict[str, None]] = field(default_factory=dict)
 
     def reject(self, path: Path, line: int, cause: str, count: int = 1) -> None:
         message = f"{path}, line {line}: {cause}"
@@ -43,10 +53,21 @@ class Reading:
         self.reject(path, line, why[:200], int(bad.sum()))
         return frame.filter(~bad)
 
-    def count_skipped(self) -> None:
+    def doubt(self, what: str, job_ids: Iterable[str]) -> None:
+        """Have a note name these jobs."""
+        for job_id in job_ids:
+            self._doubts.setdefault(what, {})[job_id] = None
+
+    def conclude(self, kept: int) -> InputAccount:
+        """Add the last notes, and say what became of the input."""
+        for what, ids in self._doubts.items():
+            more = ", ..." if len(ids) > _NAMED_JOBS else ""
+            self.notes.append(f"{what}: {len(ids):,} ({', '.join(islice(ids, _NAMED_JOBS))}{more})")
         if self.skipped_lines:
             first = self.first_skipped
             self.notes.append(f"malformed lines, skipped: {self.skipped_lines:,} (such as {first})")
+        merged, dropped = +self.merged, self.dropped + Counter({"malformed": self.skipped_lines})
+        return InputAccount(kept + merged.total() + dropped.total(), kept, {**merged}, {**dropped})
 
     def count(self, count: SupportsInt, what: str) -> None:
         if count:

@@ -3,9 +3,11 @@
 import re
 import warnings
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
 
 import polars as pl
 from dateutil import parser
@@ -13,17 +15,24 @@ from dateutil import parser
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 
+#: After a column's name: the second moment that its local time can mean, where there is one.
+LATER = " later"
+
 # Polars reads these in bulk. Any other spelling is left to dateutil.
 _COMMON_SPELLINGS = ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y%m%d%H%M%S")
 _PAST_THE_HOUR = r":([0-5]\d)(?::([0-6]\d(?:\.\d+)?))?"
 _AMBIGUOUS = r"^(\d\d?)[/-]\d\d?[/-]\d{4}"
 _EARLIEST_SECONDS, _LATEST_SECONDS = 10**8, 5 * 10**9  # From 1973 to 2128.
+_Fold = Literal["earliest", "latest"]
 
 
 def with_times(
     frame: pl.DataFrame, columns: Sequence[str], path: Path, reading: Reading
 ) -> pl.DataFrame:
-    """Turn text columns into Unix seconds. 0 and -1 stand for unknown."""
+    """Turn text columns into Unix seconds. 0 and -1 stand for unknown.
+
+    In an hour that repeats, a time is the earlier one, and a `LATER` column has the other.
+    """
     for name in columns:
         _settle_date_order(frame[name], reading)
     for name in columns:
@@ -32,7 +41,13 @@ def with_times(
         seconds = _from_epoch(number)
         is_given = text.is_not_null() & ~number.is_in([0.0, -1.0]).fill_null(False)
         if (is_given & seconds.is_null()).any():
-            seconds = seconds.fill_null(_from_dates(text.set(~is_given, None), path, reading))
+            dated = _from_dates(text.set(~is_given, None), path, reading, "earliest")
+            seconds = seconds.fill_null(dated)
+            if _meets_a_clock_change(dated, reading.time_zone):
+                later = _from_dates(text.set(~is_given, None), path, reading, "latest")
+                frame = frame.with_columns(
+                    later.set(later.eq_missing(dated), None).alias(name + LATER)
+                )
         cause = pl.format(f"cannot read '{{}}' as a time in {reading.time_zone}", name)
         frame = frame.with_columns(parsed=seconds)
         frame = reading.without(frame, path, is_given & seconds.is_null(), cause)
@@ -57,12 +72,19 @@ def _settle_date_order(text: pl.Series, reading: Reading) -> None:
                 reading.date_order = order
 
 
-def _from_dates(text: pl.Series, path: Path, reading: Reading) -> pl.Series:
+def _meets_a_clock_change(seconds: pl.Series, zone: str) -> bool:
+    def offset(hour: float) -> timedelta | None:
+        return datetime.fromtimestamp(hour * 3600, ZoneInfo(zone)).utcoffset()
+
+    return any(offset(hour) != offset(hour + 3) for hour in (seconds // 3600).drop_nulls().unique())
+
+
+def _from_dates(text: pl.Series, path: Path, reading: Reading, fold: _Fold) -> pl.Series:
     zone, seconds = reading.time_zone, pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     for spelling in _COMMON_SPELLINGS:
         if text.drop_nulls().head(1).str.to_datetime(spelling, strict=False).count():
             times = text.str.to_datetime(spelling, time_unit="ms", strict=False, cache=False)
-            seconds = _unix_seconds(times, zone)
+            seconds = _unix_seconds(times, zone, fold)
     rest = text.set(seconds.is_not_null(), None)
     if rest.count():
         # dateutil is slow, so it sees each hour once, and the minutes and seconds are added.
@@ -76,7 +98,9 @@ def _from_dates(text: pl.Series, path: Path, reading: Reading) -> pl.Series:
         moments = [_parse_hour(hour, reading.date_order) for hour in distinct]
         naive = pl.Series([m if m and not m.tzinfo else None for m in moments], dtype=pl.Datetime)
         with_offset = [m.timestamp() if m and m.tzinfo else None for m in moments]
-        starts = _unix_seconds(naive, zone).fill_null(pl.Series(with_offset, dtype=pl.Float64))
+        starts = _unix_seconds(naive, zone, fold).fill_null(
+            pl.Series(with_offset, dtype=pl.Float64)
+        )
         past = rest.str.extract_groups(_PAST_THE_HOUR).struct.unnest().cast(pl.Float64).fill_null(0)
         start = hours.replace_strict(distinct, starts, default=None)
         seconds = seconds.fill_null(start + 60 * past["1"] + past["2"].round(3))
@@ -105,6 +129,6 @@ def _parse_hour(text: str, date_order: str | None) -> datetime | None:
     return moment if is_whole and not is_swapped else None
 
 
-def _unix_seconds(local: pl.Series, zone: str) -> pl.Series:
-    times = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+def _unix_seconds(local: pl.Series, zone: str, fold: _Fold) -> pl.Series:
+    times = local.dt.replace_time_zone(zone, ambiguous=fold, non_existent="null")
     return times.dt.epoch("ms") / 1000

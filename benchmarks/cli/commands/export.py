@@ -13,16 +13,27 @@ from solvemeter.benchmarks.cli import options, printing
     "The file to write; for csv and parquet, a folder gets every table.", required=True
 )
 @click.option("--table", help="The table for one file.  [default: jobs, or a run's bursts]")
+@click.option("--max-nodes", type=click.IntRange(1), metavar="N", help="The machine's, for swf.")
+@click.option("--max-procs", type=click.IntRange(1), metavar="N", help="The machine's, for swf.")
 @options.force_option
 @options.json_option
 def command(
-    file_format: str, file: Path, output: Path, table: str | None, force: bool, as_json: bool
+    file_format: str,
+    file: Path,
+    output: Path,
+    table: str | None,
+    max_nodes: int | None,
+    max_procs: int | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Write a file's contents for other programs.
 
     FORMAT is csv, parquet, paraver, perfetto, otf2 or swf.
     """
-    written, notes = export_file(file_format, file, output, table, force)
+    sizes = {"MaxNodes": max_nodes, "MaxProcs": max_procs}
+    machine = {key: size for key, size in sizes.items() if size}
+    written, notes = export_file(file_format, file, output, table, force, machine)
     if as_json:
         printing.print_json({"files": written, "notes": notes})
     else:

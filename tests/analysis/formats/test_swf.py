@@ -2,15 +2,17 @@ import re
 import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from solvemeter.analysis.formats.swf import exporting as swf_export
+from solvemeter.analysis.formats.swf.machine import stated_processors
 from solvemeter.errors import InputError
 
-from support.commands import shared_data
-from support.logs import imported
+from support.commands import shared_data, solvemeter
+from support.logs import account, imported, rows_of
 
 T = 1_351_728_000
 NETBATCH = f"""\
@@ -45,8 +47,8 @@ def test_netbatch_follows_the_archives_rules():
         f"; UnixStartTime: {T}",
         "; EndTime: Thu Nov 01 00:10:00 UTC 2012",
     } <= set(header)
-    assert [int(note.rpartition(" ")[2]) for note in notes[:-1]] == [2, 1, 1, 1, 0, 1, 1, 1, 1, 1]
-    assert "RSS, virtual memory, suspended time" in notes[-1]
+    assert [int(note.rpartition(" ")[2]) for note in notes[:10]] == [2, 1, 1, 1, 0, 1, 1, 1, 1, 1]
+    assert "RSS, virtual memory, suspended time" in notes[10]
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,47 @@ def test_any_fields_survive(rows):
     rows.sort(key=lambda row: row[1])
     imported("swf", "".join(" ".join(map(str, row)) + "\n" for row in rows))
     assert exported()[1] == rows
+
+
+def swf_lines(*lines):
+    """Each is a job's number, submit, wait, run, processors and status."""
+    return "".join(
+        " ".join(map(str, [*line[:5], *[-1] * 5, line[5], *[-1] * 7])) + "\n" for line in lines
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            [(1, 0, 10, 60, 4, 1), (1, 0, 10, 40, 4, 2), (1, -1, 7, 20, 4, 3)],
+            [("completed", 60, 70)],
+        ),
+        ([(1, 0, 10, 40, 4, 2), (1, -1, 7, 20, 4, 4), (1, 0, 10, 60, 4, 0)], [("failed", 60, 70)]),
+        ([(1, 0, 10, 40, 4, 2), (1, -1, 7, 20, 4, 3)], [("completed", 60, 77)]),
+        ([(1, 0, 10, 40, 4, 2), (1, 55, 2, 20, 4, 4)], [("failed", 60, 77)]),
+        ([(1, 0, 10, 40, 4, 2), (1, -1, 7, 20, 4, 5)], [("cancelled", 60, 77)]),
+        (
+            [(1, 0, 10, 40, 4, 2), (1, -1, 7, 20, 8, 3)],
+            [("requeued", 40, 50), ("completed", 20, None)],
+        ),
+    ],
+    ids=["summary", "summary last", "parts", "own submits", "cancelled", "other processors"],
+)
+def test_a_job_in_parts_counts_once_and_comes_back_in_parts(lines, expected):
+    jobs, _ = imported("swf", log := swf_lines(*lines, (2, 100, 0, 5, 1, 1)))
+    assert rows_of(jobs, "status runtime_seconds end_unix_seconds")[:-1] == expected
+    assert account() == (len(lines) + 1, len(expected) + 1, len(lines) - len(expected), 0)
+    assert exported()[1] == [list(map(float, line.split())) for line in log.splitlines()]
+
+
+def test_the_machines_size_is_given_or_is_marked_as_a_lower_bound():
+    jobs = [f"1|{T}|{T + 10}|8|n[1-2]", f"2|{T + 5}|{T + 20}|4|n2", f"3|{T + 10}|{T + 30}|6|n3"]
+    imported("sacct", "JobID|Start|End|AllocCPUS|NodeList\n" + "\n".join(jobs))
+    header, _, notes = exported()
+    assert {"; MaxProcs: 12", "; MaxNodes: 3"} <= set(header)
+    assert "MaxProcs is a lower bound, from what the jobs used" in notes
+    assert stated_processors(pl.Series(header)) is None
+    solvemeter("export swf jobs.h5 -o known.swf --max-procs 64 --max-nodes 8")
+    header, _ = split(Path("known.swf"))
+    assert (stated_processors(pl.Series(header)), "; MaxNodes: 8" in header) == (64, True)
