@@ -20,10 +20,8 @@ RATIOS = {
 }
 
 
-def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
-    """Adds the `RATIOS`, null where a counter is missing, and `node_concurrency`."""
-    if bursts.is_empty():
-        return bursts
+def with_ratios(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Each is null where a counter is missing."""
 
     def ratio(counter: str, others: list[str]) -> pl.Expr:
         if not {counter, *others} <= set(bursts.columns):
@@ -31,7 +29,14 @@ def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFr
         total = pl.sum_horizontal(others, ignore_nulls=False)
         return pl.when(total > 0).then(pl.col(counter) / total)
 
-    bursts = bursts.with_columns(**{name: ratio(*terms) for name, terms in RATIOS.items()})
+    return bursts.with_columns(**{name: ratio(*terms) for name, terms in RATIOS.items()})
+
+
+def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
+    """Adds the `RATIOS` and `node_concurrency`."""
+    if bursts.is_empty():
+        return bursts
+    bursts = with_ratios(bursts)
     if not has_timeline(bursts):
         return bursts
     nodes = bursts["rank"].replace_strict(ranks["rank"], ranks["node"].rank("dense")).to_numpy()

@@ -21,6 +21,10 @@ class Observer:
     def reach_middle_of_checkpoint(self) -> None:
         """A periodic checkpoint is partly written. May raise `SimulatedLoss`."""
 
+    def miss_checkpoint(self, step: int, cause: str) -> None:
+        """The checkpoint after `step` steps did not reach the disk. The solve goes on."""
+        self.note(f"the checkpoint after step {step} was not written: {cause}")
+
     def begin_catch_up(self, step: int) -> None:
         """IMe starts on the columns that its next steps need, after `step` steps."""
 

@@ -1,5 +1,7 @@
 """The one way to solve, for a user's own mpi4py program and for `solvemeter run`."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +18,7 @@ from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Elimination
 from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.resilience.disk import locking_checkpoints
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.singularity import require_nonsingular, require_nonsingular_factors
 from solvemeter.solvers.solution import Solution
@@ -68,7 +71,7 @@ def solve(
 
     plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
     collectively(comm, method.require_library)
-    with aborting_on_lone_error(comm), threadpool_limits(blas_threads, "blas"):
+    with _solving(comm, plan.checkpointing, blas_threads):
         solution = solve_on(Team(comm, plan), system, observer, verified)
         require_nonsingular(system, solution, observer, comm)
     return solution
@@ -103,7 +106,7 @@ def factor(
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
 
-    with aborting_on_lone_error(comm), threadpool_limits(blas_threads, "blas"):
+    with _solving(comm, plan.checkpointing, blas_threads):
         driver = Driver(method, system, team, observer, verified, own_array)
         team.assemble()
         solution = driver.solve()
@@ -123,6 +126,16 @@ def solve_on(team: Team, system: System, observer: Observer, verified: bool) -> 
         return solution
     observer.enter_phase("verify")
     return replace(solution, verification=team.run_collective(partial(verify, system, solution.x)))
+
+
+@contextmanager
+def _solving(comm: Comm, checkpointing: Checkpointing, blas_threads: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if checkpointing.directory is not None:
+            lock = locking_checkpoints(None if comm.rank else checkpointing.directory)
+            collectively(comm, partial(stack.enter_context, lock))
+        with aborting_on_lone_error(comm), threadpool_limits(blas_threads, "blas"):
+            yield
 
 
 def _require_fit_in_place(

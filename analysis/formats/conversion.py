@@ -7,6 +7,7 @@ from solvemeter.analysis.formats.c6enpls import importing as c6enpls
 from solvemeter.analysis.formats.counters import import_tables
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.paraver.labels import trace_files
 from solvemeter.analysis.formats.schedulers import lsf, netbatch, pbs, sacct
 from solvemeter.analysis.formats.swf import exporting as swf_export
 from solvemeter.analysis.formats.swf import importing as swf
@@ -16,8 +17,8 @@ from solvemeter.analysis.formats.viewers import otf2
 from solvemeter.analysis.formats.viewers.spans import SpannedRun
 from solvemeter.analysis.jobs.dataset import save_dataset
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import require_not_input, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.output import creating, require_not_input
 from solvemeter.harness.storage.run_file import read_run
 
 LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
@@ -65,7 +66,9 @@ def export_file(
     if file_format in _TIMELINES and not is_dataset(source) and read_run(source).kind == "counters":
         raise InputError(f"{source} is a table of counters, which has no timeline; export csv")
     if file_format == "paraver":
-        return paraver_export.write(source, output, force), []
+        with creating(files := trace_files(output), force) as drafts:
+            paraver_export.write(source, drafts)
+        return files, []
     require_not_input(output, [source])
     if file_format == "otf2":
         run = SpannedRun(source)
@@ -73,12 +76,12 @@ def export_file(
     if file_format == "perfetto":
         from solvemeter.analysis.formats.viewers import perfetto  # Its schema is slow to load.
 
-        require_writable(output, force)
-        perfetto.write(run := SpannedRun(source), output)
+        with creating([output], force) as (draft,):
+            perfetto.write(run := SpannedRun(source), draft)
         return [output], run.notes
     if file_format == "swf":
-        require_writable(output, force)
-        return [output], swf_export.write(source, output, machine)
+        with creating([output], force) as (draft,):
+            return [output], swf_export.write(source, draft, machine)
     return export_tables(source, output, f".{file_format}", table, force), []
 
 

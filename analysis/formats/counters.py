@@ -31,6 +31,7 @@ def import_tables(
             events = rows.drop("application", "line", *_LEAST_VALUES)
             counts = counters.columns({each.name: each.to_numpy() for each in events}, len(rows))
             bursts.append({column.name: column.to_numpy() for column in facts} | counts)
+            writer.sink.require_sound()
             applications.update(rows["application"].unique())
         if not bursts.rows:
             raise InputError(f"{paths[0]} has no rows under its header")

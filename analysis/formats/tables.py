@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -9,8 +10,8 @@ from tabulate import tabulate
 
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset
+from solvemeter.harness.storage.output import creating, make_folder
 from solvemeter.harness.storage.run_file import read_run
 
 #: What tabulate leaves unescaped. After a row's end, a bracket or a star would be its argument.
@@ -55,12 +56,11 @@ def export_tables(
         make_folder(output)
 
     paths = {name: output if is_one_file else output / f"{name}{suffix}" for name in frames}
-    for path in paths.values():
-        require_writable(path, force)
-    for name, path in paths.items():
-        with replacing(path) as temporary:
+    with creating([*paths.values()], force) as drafts:
+        for frame, draft in zip(frames.values(), drafts, strict=True):
             if suffix == ".csv":
-                as_safe_csv(frames[name]).write_csv(temporary)
-            else:
-                frames[name].write_parquet(temporary)
+                as_safe_csv(frame).write_csv(draft)
+            else:  # Polars would report a full disk as an error of its own.
+                frame.write_parquet(content := BytesIO())
+                draft.write_bytes(content.getbuffer())
     return list(paths.values())

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import h5py
 import polars as pl
 from msgspec.structs import asdict
 
@@ -30,7 +29,7 @@ class Dataset:
 
 
 @contextmanager
-def creating_dataset(path: Path, dataset: Dataset) -> Iterator[h5py.File]:
+def creating_dataset(path: Path, dataset: Dataset) -> Iterator[hdf5.NewFile]:
     """The block may stream long tables into the file, and goes on filling `dataset`."""
     with hdf5.create_file(path, DATASET_FORMAT) as file:
         yield file

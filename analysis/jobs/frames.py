@@ -6,22 +6,26 @@ import h5py
 import numpy as np
 import polars as pl
 
-from solvemeter.harness.storage.hdf5 import label_units, read_column
+from solvemeter.harness.storage.hdf5 import NewFile, label_units, read_column
 
 _TYPES = {"text": pl.String, "count": pl.Int64, "real": pl.Float64, "flag": pl.Boolean}
-_SLICE_ROWS = 500_000
+_SLICE_ROWS, _CHUNK_ROWS = 500_000, 20_000
 # Up to this length, text is stored at a fixed width, which is many times quicker.
 _LONGEST_FIXED_BYTES = 64
 
 
-def write_frame(parent: h5py.Group, name: str, frame: pl.DataFrame) -> None:
+def write_frame(parent: NewFile, name: str, frame: pl.DataFrame) -> None:
     """A column that is missing everywhere is left out."""
     group = parent.create_group(name, track_order=True)
     for column in frame.iter_columns():
         if column.null_count() == len(column):
             continue
         kind = _kind_of(column.dtype)
-        dataset = group.create_dataset(column.name, (len(column),), _stored_type(column, kind))
+        dtype = _stored_type(column, kind)
+        checked = {"chunks": (min(len(column), _CHUNK_ROWS),), "fletcher32": True}
+        dataset = group.create_dataset(
+            column.name, (len(column),), dtype, **({} if dtype.kind == "O" else checked)
+        )
         dataset.attrs["kind"] = kind
         label_units(dataset, column.name)
         for start in range(0, len(column), _SLICE_ROWS):
@@ -29,6 +33,7 @@ def write_frame(parent: h5py.Group, name: str, frame: pl.DataFrame) -> None:
             is_text = kind == "text"
             values = _encoded(part, dataset.dtype) if is_text else part.cast(float).to_numpy()
             dataset[start : start + len(part)] = values.astype(dataset.dtype)
+            parent.sink.require_sound()
 
 
 def read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:

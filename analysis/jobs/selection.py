@@ -30,7 +30,7 @@ TARGETS = {
 _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
-    *("restarts", "energy_complete", "checkpoint_dir", "gemm"),
+    *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 USUALLY_APART = ("disk_checkpoints", "blas_threads")
@@ -67,8 +67,10 @@ def select_jobs(
         notes.append(f"jobs that were started again after a loss, left out: {restarted:,}")
     if resumed := len(jobs.filter(is_wanted & is_first_try & ~is_whole)):
         notes.append(f"jobs that resumed from a checkpoint, so are partial, left out: {resumed:,}")
-
-    used = jobs.filter(is_wanted & is_whole & is_first_try)
+    whole = jobs.filter(is_wanted & is_whole & is_first_try)
+    used = whole.filter(pl.col("checkpoints_missed").fill_null(0) == 0)
+    if missed := len(whole) - len(used):
+        notes.append(f"jobs that could not write all their checkpoints, left out: {missed:,}")
     conditions = _conditions(used, apart_by)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
         return [_selection(used, "", notes)]

@@ -10,7 +10,8 @@ import xgboost
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models.cost_formula import Formula, Logarithms
 from solvemeter.analysis.models.job_features import Features
-from solvemeter.analysis.models.store import Fields, trees_as_fields, trees_from_fields
+from solvemeter.analysis.models.store import Fields
+from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
 
 _TREES = 200
 _BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.06, "min_child_weight": 3}

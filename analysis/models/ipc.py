@@ -14,6 +14,7 @@ from solvemeter.analysis.models.cpi_stack import CpiStack
 from solvemeter.analysis.models.ipc_bursts import CONCURRENCY, TIME, has_all
 from solvemeter.analysis.models.ipc_calibration import Calibration, calibrate
 from solvemeter.analysis.models.ipc_fit import Fit, recipes_for
+from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
 
 #: Begins the name of each column that holds a part of the stack.
 PART = "cpi_"
@@ -79,7 +80,7 @@ class IpcModel:
             | vars(self.fit)
             | {
                 "stack": stack and stack.costs,
-                "trees": None if trees is None else store.trees_as_fields(trees),
+                "trees": None if trees is None else trees_as_fields(trees),
                 "known": asdict(self.known),
                 "unseen": asdict(self.unseen),
             }
@@ -91,7 +92,7 @@ class IpcModel:
     def load(cls, path: Path) -> "IpcModel":
         def build(fields: store.Fields) -> "IpcModel":
             stack = fields["stack"] and CpiStack(dict(fields["stack"]))
-            trees = fields["trees"] and store.trees_from_fields(fields["trees"])
+            trees = fields["trees"] and trees_from_fields(fields["trees"])
             fit = Fit(list(fields["features"]), dict(fields["ranges"]), stack, trees)
             known, unseen = (Calibration(**fields[name]) for name in ("known", "unseen"))
             return cls(fit, fields["applications"], known, unseen, fields["cycles_per_second"])

@@ -6,7 +6,6 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.paraver.labels import companion
-from solvemeter.harness.storage.atomic import replacing
 from solvemeter.text import numbered_lines
 
 _PREDICTED = pl.col("predicted_ipc")
@@ -27,15 +26,13 @@ EVENT_TYPES = {
 def annotate(trace: Path, predicted: pl.DataFrame, files: Sequence[Path]) -> None:
     """`files` are the .prv, .pcf and .row to write. Each predicted burst has its `line`."""
     prv, pcf, row = files
-    with replacing(prv) as temporary:
-        _copy_with_events(trace, temporary, predicted)
+    _copy_with_events(trace, prv, predicted)
     labels = "".join(f"0 {number} {label}\n" for number, (label, _) in EVENT_TYPES.items())
-    for path, addition in ((pcf, f"\n\nEVENT_TYPE\n{labels}"), (row, "")):
-        original = companion(trace, path.suffix)
+    for path, suffix, addition in ((pcf, ".pcf", f"\n\nEVENT_TYPE\n{labels}"), (row, ".row", "")):
+        original = companion(trace, suffix)
         if original.exists() or addition:
-            with replacing(path) as temporary:
-                content = original.read_bytes() if original.exists() else b""
-                temporary.write_bytes(content + addition.encode())
+            content = original.read_bytes() if original.exists() else b""
+            path.write_bytes(content + addition.encode())
 
 
 def _copy_with_events(trace: Path, output: Path, bursts: pl.DataFrame) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from solvemeter.analysis.burst_sample import sample_bursts
 from solvemeter.analysis.bursts import RATIOS, has_timeline
 from solvemeter.analysis.events import CYCLES, INSTRUCTIONS, are_impossible, tells_work
 from solvemeter.analysis.jobs.schema import with_columns_present
@@ -14,12 +15,14 @@ from solvemeter.analysis.scaling import program_and_problem
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset
 from solvemeter.harness.storage.rows import counter_column
-from solvemeter.harness.storage.run_file import RunFile, read_run
+from solvemeter.harness.storage.run_file import RunFile, burst_columns, count_bursts, read_run
 
 CONCURRENCY = "node_concurrency"
 #: `stands_for` is 1, or for a sampled burst the number that it was drawn from.
 TIME = pl.coalesce("seconds", pl.col(CYCLES) / 1e9) * pl.col("stands_for")
 LEAST_BURSTS, MOST_BURSTS = 20, 60_000
+#: Of a file with more, only a sample is read.
+MOST_HELD_BURSTS = 300_000
 _FACTS = ("application", "trace", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc")
 
 
@@ -50,23 +53,29 @@ def application_of_run(run: RunFile, path: Path) -> str:
     return str(named.get("application") or named.get("solver") or program)
 
 
-def bursts_of(path: Path, application: str | None = None, name: Path | None = None) -> pl.DataFrame:
-    """All of a file's, with `application` and `seconds`. `name` is how the user knows the file."""
+def bursts_of(
+    path: Path, application: str | None = None, name: Path | None = None, most: int | None = None
+) -> pl.DataFrame:
+    """A file's, with `application` and `seconds`: all, or a sample if there are more than `most`.
+
+    `name` is how the user knows the file.
+    """
     name = name or path
-    bursts = load(path, ["bursts"]).tables.get("bursts", pl.DataFrame())
-    if is_dataset(path) or INSTRUCTIONS not in bursts.columns:
+    if is_dataset(path) or INSTRUCTIONS not in burst_columns(path):
         raise InputError(
             f"{name} has no hardware counters: the model needs {INSTRUCTIONS} for each burst; "
             "solvemeter doctor says whether a machine counts them"
         )
+    if most is not None and count_bursts(path) > most:
+        bursts = sample_bursts(path, most)
+    else:
+        bursts = load(path, ["bursts"]).tables["bursts"].with_columns(stands_for=1.0)
     if has_timeline(bursts):
         application = application or application_of_run(read_run(path), path)
         bursts = bursts.with_columns(seconds=pl.col("end_seconds") - pl.col("start_seconds"))
     if application:
         bursts = bursts.with_columns(application=pl.lit(application))
-    return with_columns_present(bursts, CYCLES).with_columns(
-        trace=pl.lit(str(name)), stands_for=1.0
-    )
+    return with_columns_present(bursts, CYCLES).with_columns(trace=pl.lit(str(name)))
 
 
 def run_files(paths: Sequence[Path]) -> list[Path]:
@@ -81,7 +90,7 @@ def training_bursts(
     files = run_files(paths)
     frames, left_out, cpus = [], set[str](), set[str | None]()
     for file in files:
-        bursts, run = bursts_of(file), read_run(file, ["events"])
+        bursts, run = bursts_of(file, most=max(most, MOST_HELD_BURSTS)), read_run(file, ["events"])
         if not bursts[CYCLES].count():
             raise InputError(f"{file} has no {CYCLES}, and so no IPC to learn from or to test on")
         counted = {counter_column(event) for event in run.counted_events()} & set(bursts.columns)
@@ -89,11 +98,14 @@ def training_bursts(
         times = {event for event in counters if not tells_work(event)} - {INSTRUCTIONS, CYCLES}
         counts = {event: bursts[event].to_numpy() for event in counters}
         usable = bursts.filter(pl.col("ipc") > 0, TIME > 0, ~are_impossible(counts, len(bursts)))
+        is_sample = len(bursts) < count_bursts(file)
         if len(usable) < len(bursts):
-            notes.append(f"{file}: bursts without an IPC, left out: {len(bursts) - len(usable):,}")
+            count = bursts["stands_for"].to_numpy().sum() - usable["stands_for"].to_numpy().sum()
+            about = "an estimated " * is_sample
+            notes.append(f"{file}: bursts without an IPC, left out: {about}{count:,.0f}")
         usable = with_columns_present(usable, *_FACTS).select(*_FACTS, *counters).drop(times)
         frames.append(_sample(usable.sort(pl.all()), most // len(files)))
-        if len(frames[-1]) < len(usable):
+        if is_sample or len(frames[-1]) < len(usable):
             notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
         left_out |= times
         cpus.add(run.provenance.cpu)
@@ -141,4 +153,4 @@ def _sample(bursts: pl.DataFrame, most: int) -> pl.DataFrame:
     shares = evenly_by_application(bursts) + evenly_by_application(bursts, pl.col("stands_for"))
     chances = np.minimum(1, most * shares / shares.sum())
     is_drawn = np.random.default_rng(0).random(len(bursts)) < chances
-    return bursts.with_columns(stands_for=1 / chances).filter(is_drawn)
+    return bursts.with_columns(stands_for=pl.col("stands_for") / chances).filter(is_drawn)

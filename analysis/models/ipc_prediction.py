@@ -11,13 +11,14 @@ from solvemeter.analysis.bursts import has_timeline
 from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
+from solvemeter.analysis.formats.paraver.labels import trace_files
 from solvemeter.analysis.formats.tables import as_safe_csv
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.models.ipc import PART, IpcModel
 from solvemeter.analysis.models.ipc_annotation import annotate
 from solvemeter.analysis.models.ipc_bursts import bursts_of, describe_lacking
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import replacing, require_writable
+from solvemeter.harness.storage.output import creating
 
 _TABLE_COLUMNS = (
     *("application", "rank", "thread", "line", "start_seconds", "seconds", INSTRUCTIONS, CYCLES),
@@ -34,16 +35,15 @@ def predict_file(
     Returns the predicted bursts, the number of those refused, the file written, and notes.
     """
     is_table = output.suffix.lower() == ".csv"
-    files = [output] if is_table else paraver_export.trace_files(output, force)
-    require_writable(files[0], force)
-    with tempfile.TemporaryDirectory() as folder:
+    files = [output] if is_table else trace_files(output)
+    with creating(files, force) as drafts, tempfile.TemporaryDirectory() as folder:
         trace, imported = source, Path(folder, "trace.h5")
         if source.is_file() and h5py.is_hdf5(source):
             bursts = bursts_of(source, application)
             if not (is_table or has_timeline(bursts)):
                 raise InputError(f"{source} is a table, and so makes no trace; give -o NAME.csv")
             if not is_table:
-                trace = paraver_export.write(source, Path(folder, "run.prv"), force=False)[0]
+                paraver_export.write(source, trace_files(trace := Path(folder, "run.prv")))
                 import_trace(trace, imported, Reading(), bursts["application"][0])
                 bursts = bursts_of(imported, name=source)
         else:
@@ -53,10 +53,9 @@ def predict_file(
         predicted = predict_or_refuse(model, bursts, notes)
         if is_table:
             columns = [name for name in _TABLE_COLUMNS if name in predicted.columns]
-            with replacing(output) as temporary:
-                as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(temporary)
+            as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(drafts[0])
         else:
-            annotate(trace, predicted, files)
+            annotate(trace, predicted, drafts)
     return predicted, len(bursts) - len(predicted), files[0], notes
 
 

@@ -23,8 +23,8 @@ from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.scaling import scaling_series
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
+from solvemeter.harness.storage.output import Output, claiming, make_folder, require_free
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
 MOST_CHAPTERS = 12
@@ -67,18 +67,19 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
 
 
 def write_report(
-    chapters: Sequence[Chapter], output: Path, folder: Path | None, suffix: str, force: bool
+    chapters: Sequence[Chapter], output: Output, folder: Path | None, suffix: str
 ) -> None:
     """With a `folder`, each figure is also a file there."""
     if folder:
         make_folder(folder)
         figures = {folder / f"{name}.{suffix}": figure for name, figure in named_figures(chapters)}
         for path in figures:
-            require_writable(path, force)
+            require_free(path, output.force)
         for path, figure in figures.items():
-            save_figure(figure, path)
-    with replacing(output) as temporary:
-        temporary.write_text(render(chapters), "utf-8", "backslashreplace")
+            with claiming(path, output.force) as picture:
+                save_figure(figure, picture)
+    with output.writing() as draft:
+        draft.write_text(render(chapters), "utf-8", "backslashreplace")
 
 
 def _of_counters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:

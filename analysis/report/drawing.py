@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from msgspec.structs import astuple
 
 from solvemeter.analysis.uncertainty import Estimate
-from solvemeter.harness.storage.atomic import replacing
+from solvemeter.harness.storage.output import Output
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
@@ -133,6 +134,8 @@ def for_a_phone(wide: Figure) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:].lower())
+def save_figure(figure: Figure, output: Output) -> None:
+    with output.writing() as draft:
+        # PDF's writer goes on after a failed write, and fails in another way.
+        figure.savefig(content := BytesIO(), format=Path(output.name).suffix[1:].lower())
+        draft.write_bytes(content.getbuffer())

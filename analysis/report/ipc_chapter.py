@@ -8,13 +8,19 @@ import polars as pl
 
 from solvemeter.analysis.models.cpi_stack import BASE
 from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.ipc_bursts import bursts_of, choose_features, training_bursts
+from solvemeter.analysis.models.ipc_bursts import (
+    MOST_HELD_BURSTS,
+    bursts_of,
+    choose_features,
+    training_bursts,
+)
 from solvemeter.analysis.models.ipc_evaluation import Trial
 from solvemeter.analysis.models.ipc_prediction import predict_or_refuse
 from solvemeter.analysis.report import ipc_figures
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.uncertainty import digits
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.run_file import count_bursts
 
 _HEADINGS = {
     **{"application": "Application", "bursts": "Bursts", "time_weighted": "Error by time (%)"},
@@ -39,7 +45,11 @@ def held_out_chapter(paths: Sequence[Path]) -> Chapter:
 
 def saved_model_chapter(paths: Sequence[Path], model_path: Path) -> Chapter:
     model, notes = IpcModel.load(model_path), list[str]()
-    bursts = pl.concat(map(bursts_of, paths), how="diagonal_relaxed")
+    frames = [bursts_of(path, most=MOST_HELD_BURSTS // len(paths)) for path in paths]
+    for path, frame in zip(paths, frames, strict=True):
+        if len(frame) < count_bursts(path):
+            notes.append(f"{path}: a weighted sample of {len(frame):,} bursts is used")
+    bursts = pl.concat(frames, how="diagonal_relaxed")
     predicted = predict_or_refuse(model, bursts, notes)
     method = f"The model is {model_path.name}. Its errors flatter it on bursts that trained it."
     return Chapter(f"IPC of {_named(paths)}", notes, [*_blocks(predicted, method), *_costs(model)])

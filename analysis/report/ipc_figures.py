@@ -1,6 +1,5 @@
 """Predicted against measured IPC, the error by application, and where each burst's cycles go."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,14 @@ from solvemeter.analysis.report.drawing import (
     save_figure,
     short_labels,
 )
+from solvemeter.harness.storage.output import Output
 
 MOST_APPLICATIONS = 40
 _POINTS, _BARS, _COLUMNS = 3000, 150, 1200
 _OTHER_PARTS = "other events"
 
 
-def save_overview(predicted: pl.DataFrame, title: str, path: Path) -> None:
+def save_overview(predicted: pl.DataFrame, title: str, output: Output) -> None:
     """All three on one sheet. Without measured cycles, or without a stack, it has the rest."""
     judged = predicted.filter(pl.col("ipc") > 0)
     sheet = [["agreement", "errors"]] * bool(len(judged)) + [["stack"] * 2] * has_stack(predicted)
@@ -41,7 +41,7 @@ def save_overview(predicted: pl.DataFrame, title: str, path: Path) -> None:
     if "stack" in panels:
         _draw_stack(panels["stack"], predicted)
         panels["stack"].legend(loc="upper left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8)
-    save_figure(figure, path)
+    save_figure(figure, output)
 
 
 def agreement_figure(judged: pl.DataFrame) -> Figure:

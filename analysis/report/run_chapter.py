@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 from msgspec.structs import asdict, astuple
 
+from solvemeter.analysis.burst_blocks import timeline_frames
 from solvemeter.analysis.burst_totals import call_totals, part_totals
-from solvemeter.analysis.bursts import RATIOS
 from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.power import PowerCurve, job_power
+from solvemeter.analysis.report.counter_sums import counters_block
 from solvemeter.analysis.report.drawing import colour, new_figure
 from solvemeter.analysis.report.lanes import lanes_of
 from solvemeter.analysis.report.node_view import node_view
@@ -25,7 +26,7 @@ from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.timeline import draw_power, draw_timeline, timeline_data
 from solvemeter.analysis.uncertainty import digits
 from solvemeter.harness.storage.result import ParallelResult, Result
-from solvemeter.harness.storage.run_file import TABLES, read_run
+from solvemeter.harness.storage.run_file import TABLES, count_bursts, read_run
 
 _FACTS = {
     **{"program": "Program", "ranks": "Ranks"},
@@ -49,7 +50,8 @@ Tables = dict[str, pl.DataFrame]
 
 
 def run_chapter(path: Path, tariff: Tariff) -> Chapter:
-    run, tables = read_run(path), load(path, TABLES).tables
+    run, tables = read_run(path), load(path, set(TABLES) - {"bursts"}).tables
+    has_bursts = count_bursts(path) > 0
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
     is_estimate = result.energy_joules and not result.energy_measured
@@ -61,8 +63,8 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
     blocks = [Block("Summary", rows=facts, finding=_finding(known, result, is_partial))]
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
-    if not tables["bursts"].is_empty():
-        blocks.append(_timeline(tables, power, bool(known.get("restarts"))))
+    if has_bursts:
+        blocks.append(_timeline(path, tables, power, bool(known.get("restarts"))))
     if not tables["faults"].is_empty():
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
         columns = ["ranks", "step", "recovered", "recovery_seconds", "redone_seconds"]
@@ -73,8 +75,14 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
         blocks.append(_energy_by_phase(tables, joules_title))
     if len(run.provenance.hosts) > 1:
         blocks += _nodes(path)
-    if not tables["bursts"].is_empty():
-        blocks += [*_counters(tables), _efficiencies(result), *_parts(path), *_calls(path)]
+    if has_bursts:
+        events = tables["events"].get_column("event", default=pl.Series())
+        blocks += [
+            counters_block(path, events),
+            _efficiencies(result),
+            *_parts(path),
+            *_calls(path),
+        ]
     return Chapter(path.name, result.notes, blocks)
 
 
@@ -110,9 +118,9 @@ def _nodes(path: Path) -> Iterator[Block]:
     yield Block("Nodes", "", [*titles.values()], nodes.with_columns(whole_joules)[[*titles]].rows())
 
 
-def _timeline(tables: Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
+def _timeline(path: Path, tables: Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
     phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
-    lanes = lanes_of(tables["bursts"], phases)
+    lanes = lanes_of(partial(timeline_frames, path, ("phase", "part")), phases)
     text = "Bursts have their phase's colour. White is unrecorded."
     text += " Only the last try is shown." if is_restarted else ""
     text += f" One rank in {lanes.stride} is shown." if lanes.stride > 1 else ""
@@ -154,29 +162,6 @@ def _energy_by_phase(tables: Tables, joules_title: str) -> Block:
     headings += [f"{component} (J)" for component in components]
     rows = phases.join(parts, "phase", maintain_order="left").rows()
     return Block("Energy by phase", "", headings, rows, figure)
-
-
-def _counters(tables: Tables) -> Iterator[Block]:
-    bursts, events = tables["bursts"], tables["events"]
-    asked = dict.fromkeys(events.get_column("event", default=pl.Series()))
-    counted = [event for event in asked if event in bursts.columns]
-    if not counted:
-        yield Block("Counters", "No event was counted, so the bursts have times only.")
-        return
-
-    def ratio(counter: str, others: list[str]) -> pl.Expr:
-        """Over the bursts that counted all of its events."""
-        total = pl.sum_horizontal(others, ignore_nulls=False)
-        has_all = total.is_not_null() & pl.col(counter).is_not_null()
-        return pl.col(counter).filter(has_all).sum() / total.filter(has_all).sum()
-
-    ratios = {name: ratio(*terms) for name, terms in RATIOS.items() if bursts[name].count()}
-    sums = [pl.when(pl.count(name) > 0).then(pl.sum(name).cast(pl.Int64)) for name in counted]
-    phase = "phase" if "phase" in bursts.columns else pl.lit("all").alias("phase")
-    table = bursts.group_by(phase, maintain_order=True).agg(*sums, **ratios)
-    text = "Sums over the bursts in which each event was counted, and ratios of those sums."
-    rows = [[column.name, *column] for column in table.drop("phase")]
-    yield Block("Counters", text, ["", *table["phase"]], rows)
 
 
 def _efficiencies(result: Result) -> Block:

@@ -13,6 +13,7 @@ from solvemeter.benchmarks.campaign.script import job_script
 from solvemeter.benchmarks.campaign.settings import read_settings
 from solvemeter.benchmarks.campaign.sweep import plan_jobs
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.output import naming_failure
 
 _CANCEL_SECONDS = 300
 
@@ -71,8 +72,9 @@ class Campaign:
         awaited = next(reversed(self.open_attempts()), None)
         script, attempt = self.script(job), self.journal.next_attempt(job.name)
         attempt = self.journal.begin(attempt, self.settings.site.scheduler, awaited)
-        attempt.folder.mkdir(parents=True, exist_ok=True)
-        (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
+        with naming_failure(attempt.folder / SCRIPT):
+            attempt.folder.mkdir(parents=True, exist_ok=True)
+            (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
         after_id = awaited.scheduler_id if awaited else None
         self.journal.accept(attempt, self.scheduler.submit(attempt, after_id, self.settings.site))
         self._live.pop(job.name, None)

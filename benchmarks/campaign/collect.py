@@ -5,7 +5,6 @@ from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 
-import h5py
 import numpy as np
 import polars as pl
 
@@ -21,7 +20,7 @@ from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.nodes.limits import is_as_asked
 from solvemeter.harness.storage.configuration import PowerLimits
-from solvemeter.harness.storage.hdf5 import Table, TableWriter
+from solvemeter.harness.storage.hdf5 import NewFile, Table, TableWriter
 from solvemeter.harness.storage.result import NOT_ENDED
 
 _BLOCKS = {
@@ -57,10 +56,13 @@ def collect(campaign: Campaign, output: Path) -> None:
     readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
         streams, rows, nodes = _Streams(file), list[Row](), list[Row]()
+        unread: list[str] = []
         contents = pool.imap(read_job_files, folders, chunksize=10)
         for job, status, files in zip(campaign.jobs, statuses, contents, strict=True):
             row = files.row
+            unread += files.problems
             streams.add(len(rows), files.tables)
+            file.sink.require_sound()
             nodes += ({"job": len(rows)} | node for node in files.nodes)
             if status != "planned":
                 row |= _history(attempts[job.name], row_of_job)
@@ -71,6 +73,8 @@ def collect(campaign: Campaign, output: Path) -> None:
             limits = {key: row[key] for key in PowerLimits.__struct_fields__ if key in row}
             rows.append(row | asked | limits)
         streams.flush()
+        if unread:
+            dataset.notes.append(f"files whose figures are missing: {len(unread):,}; {unread[0]}")
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
         dataset.tables["nodes"] = node_frame(nodes)
         dataset.notes += _notes_on_limits(rows, campaign)
@@ -124,7 +128,7 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
 class _Streams:
     """Streams the jobs' long tables into the dataset. `job` is a row of the job table."""
 
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, file: NewFile) -> None:
         names = ("phases", "faults", "sensors", "samples")
         self._writers = {name: TableWriter(file, name) for name in names}
         self._waiting: dict[str, list[Table]] = {name: [] for name in self._writers}

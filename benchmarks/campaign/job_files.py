@@ -1,6 +1,5 @@
 """What one job's files say: the program's results, with the whole job's time and energy."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,19 +24,25 @@ class JobFiles:
     row: Row = field(default_factory=dict)
     nodes: list[Row] = field(default_factory=list)
     tables: dict[str, Table] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
 
 
 def read_job_files(folder: Path | None) -> JobFiles:
     if folder is None:
         return JobFiles()
-    run, sampled = (
-        _read(folder / RESULT, _OF_THE_PROGRAM),
-        _read(folder / SAMPLES, _OF_THE_SAMPLERS),
-    )
-    if run and run.kind in ("command", "traced"):  # The user's own, whose result has the samples.
-        sampled = _read(folder / RESULT, _OF_THE_SAMPLERS)
-        run = _read(folder / SESSION, _OF_THE_PROGRAM) or run
     files, nodes = JobFiles(), {}
+
+    def read(name: str, tables: tuple[str, ...]) -> RunFile | None:
+        try:
+            return read_run(folder / name, tables) if (folder / name).exists() else None
+        except HarnessError as error:
+            files.problems.append(str(error))
+            return None
+
+    run, sampled = read(RESULT, _OF_THE_PROGRAM), read(SAMPLES, _OF_THE_SAMPLERS)
+    if run and run.kind in ("command", "traced"):  # The user's own, whose result has the samples.
+        sampled = read(RESULT, _OF_THE_SAMPLERS)
+        run = read(SESSION, _OF_THE_PROGRAM) or run
     if run:
         files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
         files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
@@ -82,9 +87,3 @@ def _faults_of(run: RunFile) -> Table:
     """A campaign may have jobs from before there were catch-ups."""
     faults = run.tables["faults"]
     return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
-
-
-def _read(path: Path, tables: tuple[str, ...]) -> RunFile | None:
-    with suppress(HarnessError):
-        return read_run(path, tables)
-    return None

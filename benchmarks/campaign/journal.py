@@ -11,8 +11,9 @@ from typing import Any
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import make_folder, try_lock
 from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
+from solvemeter.harness.storage.output import make_folder, naming_failure
+from solvemeter.locks import try_lock
 
 FORMAT_VERSION = 1
 
@@ -45,9 +46,9 @@ class Journal:
             if not try_lock(lock):
                 raise Busy(f"another submitter is running the campaign in {self.folder}")
             self._replay()
-            with self._path.open("a") as self._file:
+            with self._path.open("ab", buffering=0) as self._file:
                 # A crash may have torn the last line.
-                self._file.write("\n" if self._file.tell() else "")
+                self._append("\n" if self._file.tell() else "")
                 moment = self.default_moment
                 self._record(event="open", format_version=FORMAT_VERSION, fault_moment=moment)
                 yield
@@ -75,21 +76,41 @@ class Journal:
         self._record(event="ended", job=attempt.job_name, status=status)
 
     def _record(self, **event: Any) -> None:
-        self._file.write(json.dumps(event) + "\n")
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        self._append(json.dumps(event) + "\n")
         self._apply(event)
+
+    def _append(self, text: str) -> None:
+        rest = text.encode()
+        with naming_failure(self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            os.fsync(self._file.fileno())
 
     def _replay(self) -> None:
         self.attempts.clear()
-        lines = self._path.read_text(errors="replace").splitlines() if self._path.exists() else []
+        # The folders first, since a submitter makes each after it has recorded it.
+        begun = {folder.parent.name for folder in self.folder.glob("jobs/*/1")}
+        text = self._path.read_text(errors="replace") if self._path.exists() else ""
+        lines, is_open = text.split("\n"), False
         for number, line in enumerate(lines, 1):
-            try:
-                self._apply(json.loads(line))
-            except json.JSONDecodeError:
+            if not line.strip() or _is_torn(line, lines[number : number + 1]):
                 continue
-            except (KeyError, TypeError):
-                raise InputError(f"{self._path} is damaged at line {number}") from None
+            try:
+                event = json.loads(line)
+                is_open |= event["event"] == "open"
+                if not is_open:
+                    raise ValueError
+                self._apply(event)
+            except InputError:
+                raise
+            except (ValueError, KeyError, TypeError, RecursionError):
+                raise self._damage(f"line {number} is no event") from None
+        if unknown := begun - self.attempts.keys():
+            raise self._damage(f"it lacks the job {min(unknown)}, which has a folder")
+
+    def _damage(self, sign: str) -> InputError:
+        remedy = f"restore a copy, or move {self.folder} away to begin again"
+        return InputError(f"{self._path} is damaged: {sign}; {remedy}")
 
     def _apply(self, event: dict[str, Any]) -> None:
         job = event.get("job", "") if isinstance(event, dict) else ""
@@ -110,6 +131,20 @@ class Journal:
             self.attempts[job].status = event["status"]
             if event["status"] == "planned" and self.last_job == job:
                 self.last_job = None
+        else:
+            raise ValueError
 
     def _folder_of(self, job_name: str, number: int) -> Path:
         return self.folder / "jobs" / job_name / str(number)
+
+
+def _is_torn(line: str, following: list[str]) -> bool:
+    """A crash leaves the start of an event, perhaps padded with NULs, and the next line opens."""
+    start = line.rstrip("\0")
+    is_cut = _begins_like(start, '{"event": "') and start.isascii() and start.isprintable()
+    is_last = all(_begins_like(each.rstrip("\0"), '{"event": "open"') for each in following)
+    return is_cut and is_last and not start.endswith("}")
+
+
+def _begins_like(text: str, beginning: str) -> bool:
+    return text.startswith(beginning) or beginning.startswith(text)

@@ -1,9 +1,9 @@
 """Options and value types that several commands share."""
 
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import click
 from msgspec import Struct, inspect
 
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.launch.launched import launched_rank
 from solvemeter.harness.storage.configuration import NodeChoice, PowerLimits, parse_grid
+from solvemeter.harness.storage.output import Output, claiming, lock_of, require_not_input
 from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
@@ -36,11 +37,16 @@ def plot_option(subject: str) -> Decorator:
     return click.option("--plot", type=PATH, metavar="FILE", help=f"{subject}: PNG or PDF.")
 
 
-def require_plot(plot: Path | None, force: bool, inputs: Sequence[Path]) -> None:
+def claim(path: Path, force: bool, inputs: Iterable[Path]) -> Output:
+    """Until the command ends."""
+    require_not_input(path, inputs)
+    return click.get_current_context().with_resource(claiming(path, force))
+
+
+def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError("--plot needs a name that ends in .png or .pdf")
-    if plot:
-        require_output(plot, force, inputs)
+    return claim(plot, force, inputs) if plot else None
 
 
 def number_between(least: float, most: float) -> Callable[[str], float]:
@@ -90,7 +96,19 @@ def names(text: str) -> tuple[str, ...]:
 def fresh_name(stem: str, suffix: str = ".h5") -> Path:
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(f"{stamp}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
-    return next(path for path in candidates if not path.exists())
+    return next(path for path in candidates if not path.exists() and _reserve(path))
+
+
+def _reserve(path: Path) -> bool:
+    """The jobs of an array may start within one second. The claim takes over this empty lock."""
+    if launched_rank() > 0:
+        return True
+    try:
+        lock_of(path).touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)  # The claim reports any other.
+    click.get_current_context().call_on_close(partial(lock_of(path).unlink, missing_ok=True))
+    return True
 
 
 def stacked(*decorators: Decorator) -> Decorator:

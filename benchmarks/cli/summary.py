@@ -15,9 +15,10 @@ from solvemeter.benchmarks.cli.printing import counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.storage.configuration import CommandConfig, CountersConfig
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about, read_account
+from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import InputAccount, ParallelResult, Result, SolveResult
 from solvemeter.harness.storage.rows import EventRow, FaultRow
-from solvemeter.harness.storage.run_file import RunFile, read_run
+from solvemeter.harness.storage.run_file import RunFile, read_kept, read_run
 
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")
@@ -39,10 +40,11 @@ class TerminalReporter(Reporter):
     def note(self, text: str) -> None:
         printing.note(text)
 
-    def finish(self, output: Path) -> None:
+    def finish(self, kept: Kept) -> None:
         self.close()
-        if (error := print_result(output, self._as_json).error) and self._as_json:
-            self.refuse(error)
+        error = print_result(kept, self._as_json).error
+        if causes := (error, *kept.problems) if error and self._as_json else kept.problems:
+            self.refuse("; ".join(causes))
 
     def refuse(self, message: str) -> None:
         self.close()
@@ -67,31 +69,31 @@ def print_file(path: Path, as_json: bool) -> None:
         calls = {"mpi_calls": call_totals(path)}
         printing.print_json(asdict(run.result) | totals | calls | tables | context | imported)
     else:
-        print_result(path, as_json, with_bursts=True)
+        print_result(Kept(str(path)), as_json, with_bursts=True)
     if account and not as_json:
         print()
         printing.print_facts(_account_facts(account, "job" if is_dataset(path) else "burst"))
 
 
 def print_result(
-    path: Path, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
+    kept: Kept, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
 ) -> Result:
     """What a command prints when it has measured something. `with_bursts` reads and sums them."""
-    run = read_run(path, _TABLES)
+    run, summed = read_kept(kept, _TABLES), Path(kept.path) if with_bursts and kept.path else None
     if as_json:
         for text in run.result.notes:
             printing.note(text)
-        totals = {"mpi_calls": call_totals(path)} if with_bursts else {}
-        printing.print_json(asdict(run.result) | totals | {"output": str(path)})
+        totals = {"mpi_calls": summed and call_totals(summed)} if with_bursts else {}
+        printing.print_json(asdict(run.result) | totals | {"output": kept.path})
         return run.result
     subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
     notes = (("Note", text) for text in run.result.notes)
-    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run), *notes, ("File", str(path))]
-    printing.print_facts(facts, summary_to_stderr)
+    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run), *notes]
+    printing.print_facts([*facts, ("File", kept.path or "none")], summary_to_stderr)
     _print_phases(run, summary_to_stderr)
-    if with_bursts and (parts := part_totals(path, run.counted_events())):
+    if summed and (parts := part_totals(summed, run.counted_events())):
         print_parts(parts, summary_to_stderr)
-    if with_bursts and (calls := call_totals(path)):
+    if summed and (calls := call_totals(summed)):
         print_calls(calls, summary_to_stderr)
     return run.result
 
@@ -218,7 +220,8 @@ def _burst_facts(run: RunFile) -> Facts:
     if counted_events:
         counters = f"{', '.join(counted_events)} from {result.counter_source}"
         counters += f"; not counted: {', '.join(absent)}" if absent else ""
-    yield "Bursts", f"{result.bursts:,} with {counters}"
+    if events or result.counter_source in (None, "clocks"):  # An unsaved run has no events.
+        yield "Bursts", f"{result.bursts:,} with {counters}"
     if result.parallel_efficiency is not None:
         shares = result.parallel_efficiency, result.load_balance, result.communication_efficiency
         form = "{} parallel = {} load balance x {} communication"

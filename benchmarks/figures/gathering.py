@@ -15,6 +15,7 @@ from solvemeter.harness import machine
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.configuration import ProgramConfig
+from solvemeter.harness.storage.output import Output
 from solvemeter.harness.storage.result import ParallelResult
 
 _OWN_BURSTS = 10_000
@@ -59,12 +60,13 @@ def cost_of_saving(others_bursts: int, path: Path) -> tuple[float, float, float]
     recorder = record(others_bursts if comm.rank else _OWN_BURSTS)
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak of memory so far.
     began_cpu, began = time.thread_time(), time.perf_counter()
-    save_run(recorder, comm, path, lambda _: ParallelResult(status="completed"), comm.rank)
+    output = Output.of(path, force=True)
+    save_run(recorder, comm, output, lambda _: ParallelResult(status="completed"), comm.rank)
     cpu_seconds = time.thread_time() - began_cpu - comm.waiting_cpu_seconds
     cost = cpu_seconds, time.perf_counter() - began, machine.peak_memory_bytes() / 1e6
     recorder.close()
     if comm.rank == 0:
-        path.unlink()
+        output.draft.unlink()
     return cost
 
 

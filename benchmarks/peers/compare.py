@@ -4,7 +4,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median, median_low
@@ -21,7 +22,7 @@ from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
-from solvemeter.harness.storage.atomic import make_folder, replacing, require_writable
+from solvemeter.harness.storage.output import claiming, make_folder
 from solvemeter.solvers.methods import METHODS
 
 GEMM = "gemm"
@@ -85,7 +86,10 @@ def available_contenders(
     if is_under_launcher():
         raise InputError("compare starts mpiexec itself; run it without a launcher")
     load_library()
-    with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=".") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=".") as folder,
+        ExitStack() as claims,
+    ):
         scratch = Path(folder).absolute()
         found: dict[str, Contender] = {GEMM: programs.Gemm()}
         for name, method in METHODS.items():
@@ -112,15 +116,20 @@ def available_contenders(
             raise InputError("everything is skipped; there is nothing to compare")
         chosen = {name: found[name] for name in TITLES if name in found and name not in skip}
         kept = [keep / f"{name}.h5" for name in chosen if name != GEMM] if keep else []
+        outputs = {}
         for path in kept:
             make_folder(path.parent)
             if path.exists():
                 raise InputError(f"{path} exists; give --keep another folder")
-            require_writable(path, force=False)
+            outputs[scratch / path.name] = claims.enter_context(claiming(path, force=False))
         yield chosen
-        for path in (path for path in kept if (scratch / path.name).exists()):
-            with replacing(path) as temporary:
-                shutil.copyfile(scratch / path.name, temporary)
+        copies = [
+            output.keep(partial(shutil.copyfile, last))
+            for last, output in outputs.items()
+            if last.exists()
+        ]
+        for problem in (problem for copy in copies for problem in copy.problems):
+            note(problem)
 
 
 def compare(

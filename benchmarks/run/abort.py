@@ -5,18 +5,21 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from mpi4py import MPI
 
 from solvemeter.benchmarks.exit_codes import JOB_FAILED
+from solvemeter.benchmarks.run.outputs import RunOutputs, file_version
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter, report_failure
-from solvemeter.benchmarks.run.result import record_crash
-from solvemeter.benchmarks.run.tries import Briefing, output_version
+from solvemeter.benchmarks.run.result import write_crash
+from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch import library
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.output import Output
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.resilience.ulfm import is_process_failure
 
@@ -30,12 +33,12 @@ class Abort:
         self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, briefing: Briefing | None
     ) -> None:
         self._config, self._comm, self._rank, self._reporter = config, comm, comm.rank, reporter
-        self._briefing, self._earlier_output = briefing, output_version(config)
+        self._briefing, self._earlier_output = briefing, file_version(Path(config.output))
         self._plan: Plan | None = None
 
     def learn(self, problem: Problem, briefing: Briefing) -> None:
         self._config, self._plan, self._briefing = problem.config, problem.plan, briefing
-        self._earlier_output = output_version(problem.config)
+        self._earlier_output = file_version(Path(problem.config.output))
 
     def crash(self, error: Exception, is_starting: bool) -> NoReturn:
         """Until a team stands, any error may come from a collective that a death cut short."""
@@ -71,10 +74,13 @@ class Abort:
     def _record(self, status: str, error: str) -> None:
         # If many ranks fail alike, the first records it before the others look.
         time.sleep(0.5 * min(self._rank, 4))
-        if output_version(self._config) == self._earlier_output:
-            record_crash(self._config, self._plan, status, error, self._briefing)
+        config, briefing, path = self._config, self._briefing, Path(self._config.output)
+        outputs = briefing.outputs if briefing else RunOutputs(Output.of(path, config.force))
+        if file_version(path) == self._earlier_output or outputs.result.is_claimed():
+            write = partial(write_crash, config, self._plan, status, error, briefing)
+            kept = outputs.publish(outputs.drafted() or outputs.result.store(write))
             self.remove_logbook()
-            self._reporter.finish(Path(self._config.output))
+            self._reporter.finish(kept)
 
 
 def exit_now(exit_code: int) -> NoReturn:

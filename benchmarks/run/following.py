@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 import psutil
+from msgspec import convert
 
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event, rank_command
 from solvemeter.benchmarks.run.tries import Briefing
@@ -17,6 +18,7 @@ from solvemeter.harness.launch import openmpi, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.output import Kept
 
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 3
@@ -29,6 +31,7 @@ class Try:
     has_begun: bool = False
     has_loaded: bool = False
     died_in_start: bool = False
+    kept: Kept | None = None
     crash: str | None = None
     refusal: str | None = None
     status: str | None = None
@@ -62,7 +65,8 @@ def _follow(
                 attempt.has_begun = True
                 attempt.has_loaded |= phase in ("encode", "solve")
                 reporter.progress(phase, fraction)
-            case ["finish"]:
+            case ["finish", kept]:
+                attempt.kept = convert(kept, Kept)
                 with suppress(subprocess.TimeoutExpired):
                     mpiexec.wait(_EXIT_GRACE_SECONDS)
                 return attempt

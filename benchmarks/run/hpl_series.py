@@ -14,12 +14,17 @@ from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import started_mpi
-from solvemeter.harness.storage.atomic import make_folder
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.output import Kept, make_folder, require_free
 from solvemeter.solvers.distribution.collective_errors import collectively
 
 
 class _RaisingReporter(Reporter):
+    kept = Kept(None)
+
+    def finish(self, kept: Kept) -> None:
+        self.kept = kept
+
     def refuse(self, message: str) -> None:
         raise InputError(message)
 
@@ -42,7 +47,10 @@ def run_hpl_dat(
 
     if not is_under_launcher():
         make_folder(Path(base.output))
-        for config in track([settle(config).config for config in configs_in(base.output)]):
+        settled = [settle(config).config for config in configs_in(base.output)]
+        for config in settled:
+            require_free(Path(config.output), config.force)
+        for config in track(settled):
             launch(config, Reporter())
         return [Path(config.output) for config in configs_in(base.output)]
 
@@ -53,7 +61,8 @@ def run_hpl_dat(
             """Like HPL, each case takes the first ranks."""
             comm = world.Split(is_needed := world.rank < count_ranks(config))
             if is_needed:
-                run_rank(config, comm, _RaisingReporter())
+                run_rank(config, comm, reporter := _RaisingReporter())
+                reporter.kept.require_in_place()
             comm.Free()
 
         configs = configs_in(folder := world.bcast(base.output))

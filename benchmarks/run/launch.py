@@ -1,11 +1,10 @@
 """Starting a run: what is settled before any rank exists."""
 
-from pathlib import Path
-
 from msgspec.structs import replace
 
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run import resources
+from solvemeter.benchmarks.run.outputs import claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.supervisor import Supervisor
@@ -14,8 +13,9 @@ from solvemeter.harness.launch import library
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import LaunchOptions, RunConfig
+from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import SolveResult
-from solvemeter.harness.storage.run_file import read_run
+from solvemeter.harness.storage.run_file import read_kept
 from solvemeter.solvers.distribution.plan import choose_grid
 
 _MOST_STANDBY_RANKS = 8
@@ -25,7 +25,9 @@ _FAR_MORE_THREADS_PER_CORE = 4
 def run(config: RunConfig, reporter: Reporter) -> int:
     """On the ranks that a launcher gave, or on ranks started here. Returns the exit code."""
     if not is_under_launcher():
-        return SUCCESS if launch(config, reporter).status == "passed" else JOB_FAILED
+        reporter.finish(kept := _supervise(config, reporter))
+        has_passed = not kept.problems and read_kept(kept).solve.status == "passed"
+        return SUCCESS if has_passed else JOB_FAILED
     library.load_library()
     from solvemeter.benchmarks.run.rank import run_in_world
 
@@ -33,7 +35,13 @@ def run(config: RunConfig, reporter: Reporter) -> int:
 
 
 def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
-    """Afterwards the output exists, whatever became of the ranks. Raises `InputError`."""
+    """The output exists whatever became of the ranks, or else it raises `StorageError`."""
+    kept = _supervise(config, reporter)
+    kept.require_in_place()
+    return read_kept(kept).solve
+
+
+def _supervise(config: RunConfig, reporter: Reporter) -> Kept:
     problem = settle(config)
     config, plan = problem.config, problem.plan
     # Standby ranks take over in milliseconds, where spawning one takes a second.
@@ -43,9 +51,8 @@ def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
     if job.threads_per_core >= _FAR_MORE_THREADS_PER_CORE:
         crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
         reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
-    Supervisor(problem, job, reporter).run()
-    reporter.finish(Path(config.output))
-    return read_run(Path(config.output)).solve
+    with claiming_outputs(config) as outputs:
+        return Supervisor(problem, job, outputs, reporter).run()
 
 
 def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
@@ -67,7 +74,6 @@ def settle(config: RunConfig) -> Problem:
         config = replace(config, size=size_for_share(config.memory_share, config.precision, config))
     problem = Problem.of(replace(config, grid=config.grid or default_grid(config, config.threads)))
     resources.require_memory(problem, Placement.asked_by(config, problem.plan.ranks).ranks_per_node)
-    resources.require_outputs(config)
     if config.kills:
         library.require_ulfm()
     return problem

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 from mpi4py import MPI
+from msgspec import structs
 
 from solvemeter.benchmarks.run import hosts
 from solvemeter.benchmarks.run.observer import RunObserver
@@ -19,7 +21,7 @@ from solvemeter.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.storage.atomic import replacing
+from solvemeter.harness.storage.output import Kept
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
 from solvemeter.solvers.singularity import require_nonsingular
@@ -58,7 +60,7 @@ class MeasuredSolve:
             self.team = self._ulfm_team(comm, spawned)
 
     def run(self) -> bool:
-        """Returns whether it passed."""
+        """Returns whether it passed, and its files are where they were asked for."""
         is_last_try = False
         try:
             for repetition in range(self.config.repeat):
@@ -69,7 +71,9 @@ class MeasuredSolve:
                     break
             self.team.run_collective(self.recorder.stop)
             self._diagnose()
-            self.team.run_collective(self._save)
+            kept = self.team.run_collective(self._save)
+            if not self.briefing.is_supervised:
+                kept = self.team.run_collective(partial(self._publish, kept))
             is_last_try = self.outcomes[-1].status != "unrecoverable"
         finally:
             self.recorder.close(keep_samples=not is_last_try)
@@ -77,8 +81,8 @@ class MeasuredSolve:
             self.briefing.logbook.remove()
         # The first may die just now, and a supervisor does not mind hearing it from each.
         if self.is_first or self.briefing.is_supervised:
-            self.reporter.finish(Path(self.config.output))
-        return self.outcomes[-1].status == "passed"
+            self.reporter.finish(kept)
+        return self.outcomes[-1].status == "passed" and not kept.problems
 
     def _take_seats(self, comm: MPI.Intracomm) -> MPI.Intracomm:
         """The processes in the order of their ranks. A placement that the user chose is kept."""
@@ -144,7 +148,7 @@ class MeasuredSolve:
         except SingularMatrixError as error:
             self.outcomes[-1] = Outcome.of_error(error, self.observer.log)
 
-    def _save(self, comm: MPI.Intracomm) -> None:
+    def _save(self, comm: MPI.Intracomm) -> Kept:
         rank, plan = self.team.rank, self.problem.plan
         standing_by = comm.scan(rank is None)
         if rank is None:
@@ -154,17 +158,28 @@ class MeasuredSolve:
         self.watchdog.on_tick = lambda: None
         self._save_progress()
         is_whole = not (self.team.has_lost_process or self.earlier)
-        setting = replace(
-            self.setting, notes=self.setting.notes + comm.allreduce(self.watchdog.notes)
-        )
         if comm.rank == 0:
             self.reporter.progress("write", 1)
-            self._save_solution()
+        problems = comm.bcast(None if comm.rank else self._store_solution())
+        notes = [*self.setting.notes, *comm.allreduce(self.watchdog.notes), *problems]
+        setting, output = replace(self.setting, notes=notes), self.briefing.outputs.result
         describe = partial(describe_run, self.problem, self.outcomes, setting, is_whole)
-        save_run(self.recorder, comm, Path(self.config.output), describe, rank, role, is_whole)
+        kept = save_run(self.recorder, comm, output, describe, rank, role, is_whole)
+        return structs.replace(kept, problems=kept.problems + problems)
 
-    def _save_solution(self) -> None:
-        if self.config.solution and self.solution and self.outcomes[-1].status == "passed":
-            x = self.solution.x
-            with replacing(Path(self.config.solution)) as temporary, temporary.open("wb") as file:
-                np.save(file, x[:, 0] if self.problem.plan.nrhs == 1 else x)
+    def _store_solution(self) -> tuple[str, ...]:
+        """Returns what went wrong."""
+        output, solution = self.briefing.outputs.solution, self.solution
+        if not (output and solution and self.outcomes[-1].status == "passed"):
+            return ()
+
+        def write(path: Path) -> None:
+            # Into a file, NumPy would not say why a write failed.
+            np.save(content := BytesIO(), solution.x[:, 0] if is_vector else solution.x)
+            path.write_bytes(content.getbuffer())
+
+        is_vector = self.problem.plan.nrhs == 1
+        return output.store(write).problems
+
+    def _publish(self, kept: Kept, comm: MPI.Intracomm) -> Kept:
+        return comm.bcast(None if comm.rank else self.briefing.outputs.publish(kept))

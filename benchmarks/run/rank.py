@@ -1,6 +1,7 @@
 """The life of one MPI process of a run, from its checks to its exit code."""
 
 import math
+from contextlib import ExitStack
 
 from mpi4py import MPI
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run import resources
 from solvemeter.benchmarks.run.abort import Abort, exit_now
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
+from solvemeter.benchmarks.run.outputs import RunOutputs, claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.tries import Briefing, new_logbook
@@ -42,18 +44,19 @@ def run_rank(
     """Collective. Under the user's own launcher there is no `briefing`. Returns the exit code."""
     parents, abort = join_parents(), Abort(config, comm, reporter, briefing)
     watchdog = Watchdog(config.recovery_timeout_seconds, abort.give_up, config.kills)
-    solve = None
+    solve, claims = None, ExitStack()
     try:
         if parents and briefing:
             problem, comm = Problem.of(config), parents
         else:
             with library.dying_after(_start_seconds(config)):
                 watchdog.learn_processes(comm)
-            problem, briefing = _prepare(config, comm, briefing)
+            problem, briefing = _prepare(config, comm, briefing, claims)
         abort.learn(problem, briefing)
         with threadpool_limits(config.threads, "blas"):
             solve = MeasuredSolve(problem, comm, reporter, watchdog, briefing, bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
+        claims.close()
         if solve.team.has_lost_process:
             solve.team.run_collective(lambda everyone: None)  # An exit must not cut off the report.
             exit_now(exit_code)  # MPI_Finalize can hang after a death.
@@ -66,6 +69,7 @@ def run_rank(
         abort.crash(error, is_starting=solve is None)
     finally:
         watchdog.stop()
+        claims.close()
     return exit_code
 
 
@@ -77,7 +81,7 @@ def _start_seconds(config: RunConfig) -> int:
 
 
 def _prepare(
-    config: RunConfig, comm: MPI.Intracomm, briefing: Briefing | None
+    config: RunConfig, comm: MPI.Intracomm, briefing: Briefing | None, claims: ExitStack
 ) -> tuple[Problem, Briefing]:
     """Settle what was left open. Raises the same `InputError` on every rank."""
     if MPI.COMM_WORLD.size == 1 < (launched := launched_ranks() or 1):
@@ -102,14 +106,13 @@ def _prepare(
         resources.require_memory(problem, ranks_here)
         if comm.rank > 0 or briefing:
             return problem, briefing
-        resources.require_outputs(config)
-        return problem, _own_briefing(config, nodes)
+        return problem, _own_briefing(config, nodes, claims.enter_context(claiming_outputs(config)))
 
     problem, briefing = collectively(comm, check_here)
     return problem, comm.bcast(briefing)
 
 
-def _own_briefing(config: RunConfig, nodes: list[str]) -> Briefing:
+def _own_briefing(config: RunConfig, nodes: list[str], outputs: RunOutputs) -> Briefing:
     hosts, asked = available_hosts(), {}
     if config.nodes and config.nodes != len(hosts):
         hosts = {}  # Which of them were meant is not known.
@@ -117,4 +120,4 @@ def _own_briefing(config: RunConfig, nodes: list[str]) -> Briefing:
         on = hosts or dict.fromkeys(nodes, 1)
         job = Placement(len(nodes), config.placement, on, config.cores_per_node, config.threads)
         asked = job.ranks_by_host
-    return Briefing(new_logbook(config, len(set(nodes))), False, tuple(hosts), asked)
+    return Briefing(outputs, new_logbook(config, len(set(nodes))), False, tuple(hosts), asked)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
@@ -10,6 +9,7 @@ from msgspec import to_builtins
 from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.output import Kept
 
 _PREFIX = "@solvemeter "
 
@@ -26,8 +26,8 @@ class Reporter:
     def note(self, text: str) -> None:
         """Something that should not wait for the end."""
 
-    def finish(self, output: Path) -> None:
-        """The run is recorded, whatever its status."""
+    def finish(self, kept: Kept) -> None:
+        """The run has ended, whatever its status."""
 
     def refuse(self, message: str) -> None:
         """The input is bad, and nothing was run."""
@@ -41,8 +41,8 @@ class EventReporter(Reporter):
     def progress(self, phase: str, fraction: float) -> None:
         _emit("progress", phase, fraction)
 
-    def finish(self, output: Path) -> None:
-        _emit("finish")
+    def finish(self, kept: Kept) -> None:
+        _emit("finish", to_builtins(kept))
 
     def refuse(self, message: str) -> None:
         _emit("refuse", message)

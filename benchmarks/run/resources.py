@@ -1,14 +1,10 @@
-"""Whether a run fits this machine: memory, and places to write. No MPI."""
+"""Whether a run fits this machine's memory. No MPI."""
 
 import math
-from pathlib import Path
 
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
-from solvemeter.harness.storage.atomic import require_output
-from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.solvers.resilience.disk import checkpoints_in
 from solvemeter.solvers.systems.stored import StoredSystem
 
 _ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
@@ -38,14 +34,3 @@ def require_memory(problem: Problem, ranks_here: int) -> None:
             f"{ranks_here} ranks on {machine.node_name()}, but {available_bytes / 1e9:,.1f} GB "
             "is available; choose a smaller size, or use more nodes"
         )
-
-
-def require_outputs(config: RunConfig) -> None:
-    others = [Path(name) for name in (config.matrix, config.rhs) if name is not None]
-    for output in (Path(name) for name in (config.output, config.solution) if name is not None):
-        require_output(output, config.force, others)
-        others.append(output)
-    directory = config.checkpoint_dir
-    if directory and not (config.resume or config.force) and checkpoints_in(Path(directory)):
-        remedy = "pass --resume to use them, or --force to start again"
-        raise InputError(f"{directory} holds checkpoints; {remedy}")

@@ -90,6 +90,11 @@ def describe_run(
     killed = sorted({rank for loss in last.log.losses for rank in loss.ranks})
 
     notes = list(_notes(last, setting.restarts))
+    if missed := [cause for each in outcomes for cause in each.log.missed_checkpoints.values()]:
+        notes.append(
+            f"{len(missed)} of the checkpoints did not reach the disk, so their cost is partial "
+            f"({missed[0]})"
+        )
     if not has_all_processes:
         notes += _notes_on_lost_processes(killed, setting.restarts, account.energy.is_measured)
 
@@ -113,6 +118,7 @@ def describe_run(
         solve_energy_too_short=too_short,
         gflops_per_watt=gigaflop / joules if gigaflop and joules and is_metered else None,
         **_count_faults([loss for _, loss in losses]),
+        checkpoints_missed=len(missed),
         resumed_from_step=last.log.resumed_from_step,
         ranks_with_lost_measurements=tuple(killed) if problem.config.kills else (),
         ranks_by_host=setting.ranks_by_host,
@@ -123,8 +129,13 @@ def describe_run(
     )
 
 
-def record_crash(
-    config: RunConfig, plan: Plan | None, status: str, error: str, briefing: Briefing | None
+def write_crash(
+    config: RunConfig,
+    plan: Plan | None,
+    status: str,
+    error: str,
+    briefing: Briefing | None,
+    path: Path,
 ) -> None:
     """The file of a run whose ranks could not save their measurements, from its logbook."""
     result = SolveResult(solver=config.solver, size=config.size, status=status, error=error)
@@ -134,7 +145,7 @@ def record_crash(
     progress = Progress.load(briefing.logbook) if briefing else None
     if not (briefing and progress):
         notes = (*_notes_on_restarts(restarts), "the measurements of every rank were lost")
-        with accounting(Path(config.output), Timeline(time()), config) as account:
+        with accounting(path, Timeline(time()), config) as account:
             account.finish(replace(result, notes=notes))
         return
 
@@ -143,7 +154,7 @@ def record_crash(
     if timeline.phases[-1] == "restart":  # It never came.
         timeline.end_seconds = timeline.starts_seconds.pop()
         del timeline.phases[-1], timeline.repetitions[-1]
-    with accounting(Path(config.output), timeline, config) as account:
+    with accounting(path, timeline, config) as account:
         for node in progress.nodes:
             account.add_lost_node(node, briefing.logbook.samples(node))
         account.energy.is_complete = False

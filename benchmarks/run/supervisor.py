@@ -6,19 +6,22 @@ MPI starts it again.
 
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from solvemeter.benchmarks.run.following import Try, try_once
+from solvemeter.benchmarks.run.outputs import RunOutputs
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.result import record_crash
-from solvemeter.benchmarks.run.tries import Briefing, Progress, new_logbook, output_version
+from solvemeter.benchmarks.run.result import write_crash
+from solvemeter.benchmarks.run.tries import Briefing, Progress, new_logbook
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.run_file import read_run
+from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.run_file import read_kept
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 MOST_FRUITLESS_TRIES = 4
@@ -26,7 +29,10 @@ _LEAST_ANSWER_SECONDS = 5
 
 
 class Supervisor:
-    def __init__(self, problem: Problem, job: Placement, reporter: Reporter) -> None:
+    def __init__(
+        self, problem: Problem, job: Placement, outputs: RunOutputs, reporter: Reporter
+    ) -> None:
+        self._outputs, self._kept = outputs, Kept(None)
         self._config, self._plan = problem.config, problem.plan
         self._job, self._reporter = job, reporter
         self._launcher = Launcher.asked_by(problem.config)
@@ -35,29 +41,34 @@ class Supervisor:
         self._fruitless_tries = 0
         self._began = time.monotonic()
 
-    def run(self) -> None:
-        """Afterwards the output exists, whatever became of the ranks. Raises `InputError`."""
+    def run(self) -> Kept:
+        """The run is recorded, whatever became of the ranks. Raises `InputError`."""
         try:
             while not self._try():
                 self._reporter.note(f"{self._restarts[-1]}; starting again")
+        except BaseException:
+            self._outputs.publish(self._outputs.drafted() or Kept(None))
+            raise
         finally:
             self._logbook.remove()
+        return self._outputs.publish(self._kept)
 
     def _try(self) -> bool:
         """Returns whether the run is recorded."""
         config, briefing = self._config, self._briefing()
-        earlier_output, earlier_checkpoints = output_version(config), self._checkpoints()
+        earlier_draft, earlier_checkpoints = self._outputs.draft_version(), self._checkpoints()
         attempt = try_once(config, self._launcher, self._job, briefing, self._reporter)
         if attempt.refusal and not self._restarts:
             raise InputError(attempt.refusal)
         if attempt.refusal:
             error = f"{self._restarts[-1]}, and the run cannot start again: {attempt.refusal}"
-            record_crash(config, self._plan, "unrecoverable", error, briefing)
+            self._record_crash("unrecoverable", error, briefing)
             return True
 
-        is_recorded = output_version(config) != earlier_output
-        if is_recorded:
-            result = read_run(Path(config.output)).solve
+        # The ranks may have died between their writing and their saying so.
+        has_drafted = self._outputs.draft_version() != earlier_draft
+        if kept := attempt.kept or (self._outputs.drafted() if has_drafted else None):
+            self._kept, result = kept, read_kept(kept).solve
             # A schedule of faults that is beyond the tolerance is meant to fail.
             is_accident = result.status == "unrecoverable" and result.faults_from_outside
             if not (is_accident and (config.checkpoint_dir or attempt.crash)):
@@ -76,13 +87,17 @@ class Supervisor:
             if config.checkpoint_dir and attempt.has_loaded:  # Until then, they may be another's.
                 self._config = structs.replace(config, resume=True)
             return False
-        if not is_recorded:
+        if not kept:
             status = attempt.status or ("unrecoverable" if config.kills else "failed")
             remedy = "; with --checkpoint-dir it would have been started again"
             has_remedy = lost_hosts and self._job.hosts and not config.checkpoint_dir
             error = attempt.error + (remedy if has_remedy else "")
-            record_crash(config, self._plan, status, error, briefing)
+            self._record_crash(status, error, briefing)
         return True
+
+    def _record_crash(self, status: str, error: str, briefing: Briefing) -> None:
+        write = partial(write_crash, self._config, self._plan, status, error, briefing)
+        self._kept = self._outputs.result.store(write)
 
     def _may_restart(self, attempt: Try, lost_hosts: list[str]) -> bool:
         """An error of the program's own would only come again."""
@@ -99,7 +114,8 @@ class Supervisor:
     def _briefing(self) -> Briefing:
         job, seconds = self._job, time.monotonic() - self._began if self._restarts else 0.0
         asked = job.ranks_by_host if job.hosts else {}
-        return Briefing(self._logbook, True, tuple(job.hosts), asked, (*self._restarts,), seconds)
+        places, restarts = (self._outputs, self._logbook), tuple(self._restarts)
+        return Briefing(*places, True, tuple(job.hosts), asked, restarts, seconds)
 
     def _checkpoints(self) -> list[Path]:
         directory = self._config.checkpoint_dir

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from solvemeter.benchmarks.run.outputs import RunOutputs
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.recording.logbook import Logbook
@@ -16,6 +17,7 @@ class Briefing(Struct, frozen=True):
     `restarts` has why each earlier try ended. They took `earlier_seconds` in all.
     """
 
+    outputs: RunOutputs
     logbook: Logbook
     is_supervised: bool
     allocated: tuple[str, ...]
@@ -47,12 +49,3 @@ class Progress(Struct):
 def new_logbook(config: RunConfig, hosts: int) -> Logbook:
     """A lost host takes its own files with it, so several share one beside the output."""
     return Logbook.within(Path(config.output).parent if hosts > 1 else None)
-
-
-def output_version(config: RunConfig) -> tuple[int, int] | None:
-    """It changes when the run is recorded, even over an earlier run's file."""
-    try:
-        status = Path(config.output).stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns

@@ -43,6 +43,7 @@ class FaultLog:
     restart_lost_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
     is_catching_up: bool = False
+    missed_checkpoints: dict[int, str] = field(default_factory=dict)
 
 
 class FaultInjector(Observer):
@@ -96,6 +97,9 @@ class FaultInjector(Observer):
         moment = ("checkpoint", self.log.checkpoints_begun)
         step = self.log.step + 1
         self._inject_first(lambda fault: (fault.unit, fault.when) == moment, step, True)
+
+    def miss_checkpoint(self, step: int, cause: str) -> None:
+        self.log.missed_checkpoints[step] = cause
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         log = self.log

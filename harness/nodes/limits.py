@@ -24,9 +24,9 @@ from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
 from solvemeter.harness.meters.base import read_number
 from solvemeter.harness.nodes.node_run import SampledNode
-from solvemeter.harness.storage.atomic import try_lock
 from solvemeter.harness.storage.configuration import NO_LIMITS, PowerLimits
 from solvemeter.harness.storage.result import CommandResult
+from solvemeter.locks import try_lock
 
 RESTORE_COMMAND = (*SOLVEMETER, "restore")
 # It waits, as nobody's child, for a line. The end of its input without one means a death.

@@ -1,10 +1,6 @@
 """Start-to-end energy of any command."""
 
-import os
-import resource
 import shutil
-import signal
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +13,7 @@ from msgspec.structs import asdict
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.family import run_to_end
 from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
@@ -31,6 +28,7 @@ from solvemeter.harness.storage.configuration import (
     MeasurementOptions,
     NodeChoice,
 )
+from solvemeter.harness.storage.output import Kept, Output
 from solvemeter.harness.storage.result import CommandResult
 
 _Finish = Callable[[int], list[SampledNode]]
@@ -47,16 +45,16 @@ class SampledRun:
 
 def measure_command(
     command: Sequence[str],
-    output: Path,
+    output: Output,
     options: MeasurementOptions,
     nodes: NodeChoice,
     keep_stdout_clear: bool,
-) -> int:
-    """Run the command, write the file, and return the command's exit code as a shell would."""
+) -> tuple[int, Kept]:
+    """Run the command and write the file. The exit code is the command's, as a shell gives it."""
     run = run_sampled(command, options, nodes, keep_stdout_clear)
     config = CommandConfig(command=tuple(command), **asdict(options))
-    write_node_run(output, run.nodes, run.timeline, config, run.result)
-    return run.result.exit_code
+    kept = output.keep(lambda to: write_node_run(to, run.nodes, run.timeline, config, run.result))
+    return run.result.exit_code, kept
 
 
 def run_sampled(
@@ -89,7 +87,7 @@ def run_sampled(
             time.sleep(options.idle_seconds)
             timeline.idle_span = 0, now_seconds()
         timeline.begin("command", 0, now_seconds())
-        exit_code, usage = _run(command, environment, keep_stdout_clear)
+        exit_code, usage = run_to_end(command, environment, keep_stdout_clear)
         timeline.end_seconds = now_seconds()
         sampled = finish(origin_ns)
 
@@ -131,22 +129,3 @@ def _sampling(
             return [node]
 
         yield finish
-
-
-def _run(
-    command: Sequence[str], environment: processes.Environment | None, keep_stdout_clear: bool
-) -> tuple[int, resource.struct_rusage]:
-    """A signal ends the command, not the measurement."""
-    stdout = sys.stderr if keep_stdout_clear else None
-    with processes.running(command, environment, stdout=stdout) as process:
-
-        def pass_on(number: int, _: object) -> None:
-            # A terminal has sent its Ctrl-C to the command already.
-            if process.returncode is None and not (number == signal.SIGINT and os.isatty(0)):
-                os.kill(process.pid, number)
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, pass_on)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = code = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code, usage

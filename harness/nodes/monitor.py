@@ -10,24 +10,30 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 from msgspec import convert
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from solvemeter.errors import InputError
+from solvemeter.errors import InputError, StorageError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.atomic import require_writable, try_lock
 from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.output import Kept, Output, claiming, naming_failure
 from solvemeter.harness.storage.result import Result
+from solvemeter.locks import try_lock
 
 JOURNAL_VERSION = 1
 _STOP_SECONDS = 60
@@ -38,63 +44,72 @@ _NOTES = {
 
 
 def run_monitor(
-    output: Path,
+    path: Path,
     options: MeasurementOptions,
     force: bool,
     seconds: float,
     started: Callable[[], None],
-) -> None:
+) -> Kept:
     """Sample until SIGTERM, SIGINT or `seconds`."""
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    with _new_journal(output, force) as journal:
+    with _claiming(path, force) as output, closing(SampleFile(_journal_path(path))) as journal:
         header = {"journal_version": JOURNAL_VERSION, "node": node_name(), "pid": os.getpid()}
         header |= {"cpus": psutil.cpu_count(), "options": asdict(options)}
-        journal.write(json.dumps(header) + "\n")
-        lock = threading.Lock()
-
-        def append(line: str) -> None:
-            with lock:
-                journal.write(line)
-
-        sampler = Sampler(Search.of_this_process(options), append)
+        journal.append(json.dumps(header) + "\n")
+        sampler = Sampler(Search.of_this_process(options), journal.append)
         began_ns = time.monotonic_ns()
-        append(json.dumps(["origin", began_ns, time.time()]) + "\n")
+        journal.append(json.dumps(["origin", began_ns, time.time()]) + "\n")
         started()
         while (age := (time.monotonic_ns() - began_ns) / 1e9) < seconds:
-            if age > 0.1:
-                _write_output(output, "running")
+            if age > 0.1 and (output.force or not path.exists()):
+                with suppress(StorageError):  # The last write says so, if it fails too.
+                    with output.writing() as draft:
+                        _write_run(journal, "running", None, draft)
+                    output = replace(output, force=True)
             # Rewriting takes longer as the journal grows, so it is done more and more rarely.
             if stopping.wait(min(max(1, age / 4), seconds - age)):
                 break
         ended_ns = time.monotonic_ns()
         sampler.stop()
-        _write_output(output, "completed", ended_ns)
-        _journal_path(output).unlink()
+        kept = output.keep(partial(_write_run, journal, "completed", ended_ns))
+        if not kept.problems:
+            journal.path.unlink()
+        elif kept.path:  # A detached monitor has no other way to say where its file is.
+            with suppress(OSError):
+                journal.path.write_text(json.dumps(header | {"kept": asdict(kept)}) + "\n")
+    return kept
 
 
-def stop_monitor(output: Path) -> None:
-    """End the monitor that writes `output`, or finish the file of one that was killed."""
-    path = _journal_path(output)
-    if not path.exists():
-        if output.is_file():
-            return
-        raise InputError(f"no monitor is writing {output}")
-    with path.open("r+") as journal:
-        if not try_lock(journal):
-            header = _read_header(journal, path)
+def stop_monitor(path: Path) -> Kept:
+    """End the monitor that writes `path`, or finish the file of one that was killed."""
+    journal = SampleFile(_journal_path(path))
+    if not journal.path.exists():
+        if path.is_file():
+            return Kept(str(path))
+        raise InputError(f"no monitor is writing {path}")
+    with journal.path.open("r+") as lock:
+        if not try_lock(lock):
+            header = _read_header(journal)
             if header["node"] != node_name():
                 raise InputError(f"that monitor runs on {header['node']}; stop it there")
             os.kill(header["pid"], signal.SIGTERM)
             deadline = time.monotonic() + _STOP_SECONDS
-            while not try_lock(journal):
+            while not try_lock(lock):
                 if time.monotonic() > deadline:
                     raise InputError(f"the monitor, process {header['pid']}, does not stop")
                 time.sleep(0.02)
-        if path.exists():
-            _write_output(output, "recovered")
-            path.unlink()
+        if not journal.path.exists():
+            return Kept(str(path))
+        if told := _read_header(journal).get("kept"):
+            kept = convert(told, Kept)
+        else:
+            with claiming(path, force=True, least_bytes=0) as output:
+                kept = output.keep(partial(_write_run, journal, "recovered", None))
+        if kept.path:
+            journal.path.unlink()
+    return kept
 
 
 def detach() -> Callable[[], None]:
@@ -119,42 +134,53 @@ def _journal_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.samples")
 
 
-def _new_journal(output: Path, force: bool) -> IO[str]:
-    path = _journal_path(output)
-    require_writable(output, force or path.exists())
-    journal = path.open("a", buffering=1)
-    if not try_lock(journal):
-        raise InputError(f"a monitor is writing {output} already; end it with --stop")
-    if path.stat().st_size and not force:
-        raise InputError(f"{path} holds the samples of a killed monitor; save them with --stop")
-    journal.truncate(0)
-    return journal
+@contextmanager
+def _claiming(path: Path, force: bool) -> Iterator[Output]:
+    """The output, and an empty journal that is locked."""
+    journal_path, busy = _journal_path(path), f"a monitor is writing {path} already"
+    with ExitStack() as journal_lock:  # It is freed last, since --stop waits for it.
+        if journal_path.is_file():
+            with journal_path.open("r+") as earlier:
+                if not try_lock(earlier):
+                    raise InputError(f"{busy}; end it with --stop")
+            if journal_path.stat().st_size and not force:
+                remedy = "save them with --stop"
+                raise InputError(f"{journal_path} holds the samples of a killed monitor; {remedy}")
+        with claiming(path, force, LEAST_FILE_BYTES) as output:
+            with naming_failure(journal_path):
+                journal = journal_lock.enter_context(journal_path.open("a"))
+            if not try_lock(journal):
+                raise InputError(f"{busy}; end it with --stop")
+            journal.truncate(0)
+            yield output
 
 
-def _read_header(journal: IO[str], path: Path) -> dict[str, Any]:
+def _read_header(journal: SampleFile) -> dict[str, Any]:
     try:
-        header = dict(json.loads(journal.readline()))
+        header = dict(json.loads(next(journal.lines(), "")))
         if header["journal_version"] > JOURNAL_VERSION:
-            raise InputError(f"{path} is from a newer solvemeter; upgrade to read it")
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise InputError(f"{path} is not a monitor's journal; remove it") from None
+            raise InputError(f"{journal.path} is from a newer solvemeter; upgrade to read it")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError):
+        problem = "is damaged, or not a monitor's journal"
+        raise InputError(f"{journal.path} {problem}; remove it") from None
     return header
 
 
-def _write_output(output: Path, status: str, ended_ns: int | None = None) -> None:
-    path, samples, origin, last_ns = _journal_path(output), NodeSamples(), None, 0
-    with path.open(errors="replace") as journal:
-        header = _read_header(journal, path)
-        for line in journal:
-            if line.startswith('["origin"') and line.endswith("\n"):
+def _write_run(journal: SampleFile, status: str, ended_ns: int | None, path: Path) -> None:
+    header, samples, origin, last_ns = _read_header(journal), NodeSamples(), None, 0
+    for line in islice(journal.lines(), 1, None):
+        if line.startswith('["origin"'):
+            with suppress(ValueError):
                 origin = json.loads(line)[1:]
-            last_ns = samples.add(line) or last_ns
+        last_ns = samples.add(line) or last_ns
     if origin is None:
-        raise InputError(f"{path} ends before the monitor had started; remove it")
+        raise InputError(f"{journal.path} ends before the monitor had started; remove it")
     origin_ns, origin_unix_seconds = origin
     seconds = max((ended_ns or last_ns) - origin_ns, 1) / 1e9
     write_node_run(
-        output,
+        path,
         [SampledNode(header["node"], header["cpus"], samples)],
         Timeline.of_one_phase("monitor", origin_unix_seconds, seconds),
         convert(header["options"], MeasurementOptions),

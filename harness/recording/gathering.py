@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, chain
 from operator import or_
 from pathlib import Path
@@ -23,7 +24,8 @@ from solvemeter.harness.energy.node import NodeEnergy, account_node
 from solvemeter.harness.interception.process_bursts import Labels, Summary, Totals
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.storage.reserved import Piece, ReservedTable
+from solvemeter.harness.storage.output import Kept, Output
+from solvemeter.harness.storage.reserved import Filling, ReservedTable
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.rows import EventRow, RankRow
 
@@ -55,36 +57,64 @@ class Gathered:
             self.account.add_samples(report.rank.node, report.samples)
 
 
+@dataclass(frozen=True)
+class _Share:
+    """One process's part of the file. It has `rows` of the `count` bursts."""
+
+    recorder: Recorder
+    report: _Report
+    labels: Labels
+    rows: range
+    count: int
+
+    def fill(self, bursts: ReservedTable) -> Iterator[Filling]:
+        recorded, rank = self.recorder.bursts.recorded, self.report.rank.rank
+        return bursts.fill(self.rows, recorded.tables(rank, self.recorder.origin_ns, self.labels))
+
+
 def save_run(
     recorder: Recorder,
     comm: MPI.Intracomm,
-    path: Path,
+    output: Output,
     describe: Callable[[Gathered], ParallelResult],
     rank: int,
     role: str = "compute",
     has_all_processes: bool = True,
-) -> None:
-    """Collective. On the writer, `describe` gives the result, and may add tables."""
+) -> Kept:
+    """Collective. On the writer, `describe` gives the result, and may add tables.
+
+    What it returns, on every process, has yet to be published.
+    """
     recorder.stop(comm)
     recorded = recorder.bursts.recorded
     labels: Labels = comm.allreduce(recorded.labels(), or_)
     ends = [0, *accumulate(comm.allgather(len(recorded)))]
     own_rows = range(ends[comm.rank], ends[comm.rank + 1])
-    report = _report(recorder, rank, role)
-    blocks = recorded.tables(rank, recorder.origin_ns, labels)
-    if comm.rank > 0:
-        left_over = comm.bcast(None).fill(own_rows, blocks)
-        for message in chain([report], left_over, [None]):
+    share = _Share(recorder, _report(recorder, rank, role), labels, own_rows, ends[-1])
+    if comm.rank == 0:
+        return comm.bcast(output.store(partial(_write, share, comm, describe, has_all_processes)))
+    # Rank 0 asks again for each place that it tries.
+    while isinstance(order := comm.bcast(None), ReservedTable):
+        for message in chain([share.report], share.fill(order), [None]):
             comm.ssend(message, 0)
-        return
+    return order
 
+
+def _write(
+    share: _Share,
+    comm: MPI.Intracomm,
+    describe: Callable[[Gathered], ParallelResult],
+    has_all_processes: bool,
+    path: Path,
+) -> None:
+    recorder, count = share.recorder, share.count
     with accounting(path, recorder.timeline, recorder.options) as account:
         gathered, writer = Gathered(account), account.writer
-        group, types = writer.tables["bursts"].group, labels.column_types()
-        bursts = comm.bcast(ReservedTable.create(group, types, ends[-1]))
+        group, types = writer.tables["bursts"].group, share.labels.column_types()
+        bursts = comm.bcast(ReservedTable.create(writer.sink, group, types, count))
         node_energy: dict[str, NodeEnergy] = {}
         node_cpu: dict[str, Floats] = defaultdict(lambda: np.zeros(len(account.timeline.phases)))
-        left_over = bursts.fill(own_rows, blocks)
+        report, left_over = share.report, share.fill(bursts)
         for source in range(comm.size):
             if source > 0:
                 report, left_over = comm.recv(source=source), _receive(comm, source)
@@ -92,8 +122,8 @@ def save_run(
             node_cpu[report.rank.node] += report.interval_cpu_seconds
             if report.energy:
                 node_energy[report.rank.node] = report.energy
-            for pieces in left_over:
-                bursts.write(pieces)
+            for filling in left_over:
+                bursts.complete(writer.sink, filling)
         for node in recorder.nodes:
             if node in node_energy:
                 account.add_energy(node, node_energy[node], node_cpu[node], has_all_processes)
@@ -108,7 +138,7 @@ def save_run(
             result = replace(result, notes=(*result.notes, note))
         result = replace(
             result,
-            bursts=ends[-1],
+            bursts=count,
             notes=(*result.notes, *gathered.totals.notes()),
             counter_source="+".join(sorted({row.counter_source for row in ranks})),
             cpu_seconds=sum(row.cpu_seconds or 0 for row in ranks) if has_all_processes else None,
@@ -129,5 +159,5 @@ def _report(recorder: Recorder, rank: int, role: str) -> _Report:
     return _Report(row, *tables, recorder.interval_cpu_seconds(), samples, energy)
 
 
-def _receive(comm: MPI.Intracomm, source: int) -> Iterator[list[Piece]]:
+def _receive(comm: MPI.Intracomm, source: int) -> Iterator[Filling]:
     return iter(lambda: comm.recv(source=source), None)

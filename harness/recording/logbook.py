@@ -7,10 +7,11 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
 
 Progress = TypeVar("Progress")
@@ -34,19 +35,15 @@ class Logbook:
             Path(self.folder).mkdir(0o700, exist_ok=True)
             return self
         own = Path(tempfile.gettempdir(), Path(self.folder).name)
-        own.mkdir(0o700, exist_ok=True)
+        with suppress(OSError):
+            own.mkdir(0o700, exist_ok=True)
         return Logbook(str(own))
 
-    def append_samples(self, node: str) -> TextIO:
-        file = self._samples_path(node).open("a", buffering=1)
-        with suppress(OSError):
-            file.write("\n")  # A sampler that died may have torn its last line.
-        return file
+    def sample_file(self, node: str) -> SampleFile:
+        return SampleFile(self._samples_path(node))
 
     def samples(self, node: str) -> NodeSamples:
-        with suppress(OSError), self._samples_path(node).open(errors="replace") as lines:
-            return NodeSamples(lines)
-        return NodeSamples()
+        return NodeSamples(self.sample_file(node).lines())
 
     def save_progress(self, progress: object) -> None:
         with suppress(OSError):

@@ -2,7 +2,6 @@
 
 import os
 import time
-from typing import TextIO
 
 import numpy as np
 import psutil
@@ -12,6 +11,7 @@ from solvemeter.harness import machine
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.recording.bursts import Bursts
@@ -42,7 +42,7 @@ class Recorder:
         self.phase: str | None = None
         self.reads_meters = False
         self._sampler: Sampler | None = None
-        self._sample_file: TextIO | None = None
+        self._sample_file: SampleFile | None = None
         self._cpu_marks: list[tuple[int, float]] = []
         self._memory_marks = [(self.origin_ns, 0)]
         self._usage: tuple[float, float, int] | None = None
@@ -65,8 +65,9 @@ class Recorder:
             visible = [gpus for node, gpus in places if node == self.node]
             gpus = None if None in visible else ",".join(visible)
             self.logbook = self.logbook.made_here()
-            self._sample_file = self.logbook.append_samples(self.node)
-            self._sampler = Sampler(Search(self.options, gpus), self._sample_file.write)
+            self._sample_file = self.logbook.sample_file(self.node)
+            self._sample_file.append("\n")  # A sampler that died may have torn its last line.
+            self._sampler = Sampler(Search(self.options, gpus), self._sample_file.append)
             self._sampler.set_origin(self.origin_ns)
         comm.Barrier()
 
@@ -109,7 +110,7 @@ class Recorder:
         self._stop_sampler()
 
     def samples(self) -> NodeSamples:
-        samples = self.logbook.samples(self.node)
+        samples = NodeSamples(self._sample_file.lines() if self._sample_file else ())
         samples.origin_ns = self.origin_ns
         return samples
 

@@ -1,5 +1,6 @@
 """Measuring a user's own mpi4py program."""
 
+import json
 import sys
 import traceback
 from collections import Counter
@@ -19,8 +20,9 @@ from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
+from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.output import Output, claiming
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.settings import settings_from
 from solvemeter.solvers.observer import Observer
@@ -34,7 +36,8 @@ class Session(Observer):
 
     Every rank of `comm` opens one. It sees all of the process's MPI calls, also those made from C.
     Pass the session as the `observer` of `solve` to record a solver's phases. An exception that
-    leaves the block ends the whole job, since the other ranks would wait for ever.
+    leaves the block ends the whole job, since the other ranks would wait for ever. If `output`
+    cannot be written, it is saved elsewhere, and every rank raises an `OSError` that says where.
 
         with Session("stencil.h5") as session:
             with session.phase("sweep"):
@@ -58,7 +61,7 @@ class Session(Observer):
         idle_seconds: float = _DEFAULTS.idle_seconds,
         watts_per_core: float = _DEFAULTS.watts_per_core,
     ) -> None:
-        self._output, self._force = Path(output).absolute(), force
+        self._path, self._force = Path(output).absolute(), force
         self.comm = MPI.COMM_WORLD if comm is None else comm
         for name, value in (parameters or {}).items():
             if not isinstance(value, str | int | float):
@@ -85,7 +88,7 @@ class Session(Observer):
             # A communicator of its own keeps the session's messages apart from the program's.
             self._own_comm = self.comm.Dup()
             stack.callback(self._own_comm.Free)
-            self._require_output()
+            self._output = self._claim_output(stack)
             self._recorder = Recorder(self._config, machine.blas())
             stack.callback(self._recorder.close)
             self._recorder.attach(self._own_comm)
@@ -105,11 +108,7 @@ class Session(Observer):
         with self._cleanup:
             if error:
                 self._end_job(error)
-            try:
-                self._save(error)
-            except OSError as failure:
-                self._end_job(failure)
-                raise
+            self._save(error)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -139,20 +138,23 @@ class Session(Observer):
         """Keep a remark in the file. Those of rank 0 are saved."""
         self._notes.append(text)
 
-    def _require_output(self) -> None:
-        message = None
+    def _claim_output(self, stack: ExitStack) -> Output:
+        outcome: Output | HarnessError | None = None
         if self._own_comm.rank == 0:
             try:
-                require_writable(self._output, self._force, "force=True")
+                claim = claiming(self._path, self._force, LEAST_FILE_BYTES, "force=True")
+                outcome = stack.enter_context(claim)
             except HarnessError as error:
-                message = str(error)
-        if message := self._own_comm.bcast(message):
-            raise HarnessError(message)
+                outcome = error
+        if isinstance(shared := self._own_comm.bcast(outcome), HarnessError):
+            raise shared
+        return shared
 
     def _end_job(self, error: BaseException) -> None:
         if self._own_comm.size > 1:
             traceback.print_exception(error)
             sys.stderr.flush()
+            self._output.release()
             self._own_comm.Abort(1)
 
     def _save(self, error: BaseException | None) -> None:
@@ -169,4 +171,8 @@ class Session(Observer):
                 **pop_efficiencies(gathered.totals.useful_seconds(comm.size), seconds),
             )
 
-        save_run(self._recorder, comm, self._output, describe, comm.rank)
+        kept = save_run(self._recorder, comm, self._output, describe, comm.rank)
+        kept = comm.bcast(None if comm.rank else self._output.publish(kept))
+        if kept.records and comm.rank == 0:
+            print(json.dumps(kept.records["result"]), file=sys.stderr, flush=True)
+        kept.require_in_place()

@@ -12,28 +12,41 @@ import numpy as np
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
-from solvemeter.errors import HarnessError
-from solvemeter.harness.storage.atomic import replacing
+from solvemeter.errors import INPUT_ERRORS, HarnessError
+from solvemeter.harness.storage import seal
 from solvemeter.harness.storage.result import About, InputAccount
+from solvemeter.harness.storage.sink import Sink
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
+#: The shortest measurement takes about this much, and the smallest solve twice as much.
+LEAST_FILE_BYTES = 96_000
 
 Table = dict[str, NDArray[Any]]
 
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
 _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
 _BLOCK_ROWS = 2**18
+# HDF5 1.8 reads these structures, and they are the first that have checksums.
+_STRUCTURES = "v108", "v108"
+# What the libraries raise on nonsense in a file that has no seal.
+_SYMPTOMS = (OSError, LookupError, RuntimeError, TypeError, ValueError, msgspec.ValidationError)
+
+
+class NewFile(h5py.File):  # type: ignore[misc]
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink, "w", libver=_STRUCTURES, track_order=True)
+        self.sink = sink
 
 
 @contextmanager
-def create_file(path: Path, file_format: str) -> Iterator[h5py.File]:
-    with (
-        replacing(path) as temporary,
-        h5py.File(temporary, "w", locking=False, track_order=True) as file,
-    ):
-        file.attrs.update(format=file_format, format_version=FORMAT_VERSIONS[file_format])
-        yield file
+def create_file(path: Path, file_format: str) -> Iterator[NewFile]:
+    """`path` is the draft of an `Output`. A failure to write is raised when the block ends."""
+    with Sink(path) as sink:
+        with NewFile(sink) as file:
+            file.attrs.update(format=file_format, format_version=FORMAT_VERSIONS[file_format])
+            yield file
+        sink.seal()
 
 
 @contextmanager
@@ -41,21 +54,29 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
     if not path.is_file():
         raise HarnessError(f"there is no file {path}")
     try:
+        if seal.is_broken(path):
+            raise HarnessError(f"{path} is damaged: its checksums do not match; restore a copy")
         file = h5py.File(path, "r", locking=False)
     except OSError:
         raise HarnessError(f"{path} is damaged, unreadable, or not an HDF5 file") from None
-    with file:
-        found = str(file.attrs.get("format"))
-        if found not in FORMAT_VERSIONS:
-            raise HarnessError(f"{path} was not written by solvemeter")
-        if found not in file_formats:
-            raise HarnessError(f"{path} is a {found} file; this needs {' or '.join(file_formats)}")
-        if file.attrs["format_version"] > FORMAT_VERSIONS[found]:
-            raise HarnessError(f"{path} is from a newer solvemeter; upgrade to read it")
-        try:
+    try:
+        with file:
+            _require_format(path, file, file_formats)
             yield file
-        except (KeyError, OSError, msgspec.ValidationError) as error:
-            raise HarnessError(f"{path} is damaged: {error}") from None
+    except INPUT_ERRORS:
+        raise
+    except _SYMPTOMS as error:
+        raise HarnessError(f"{path} is damaged: {error}") from None
+
+
+def _require_format(path: Path, file: h5py.File, file_formats: Sequence[str]) -> None:
+    found = str(file.attrs.get("format"))
+    if found not in FORMAT_VERSIONS:
+        raise HarnessError(f"{path} was not written by solvemeter")
+    if found not in file_formats:
+        raise HarnessError(f"{path} is a {found} file; this needs {' or '.join(file_formats)}")
+    if file.attrs["format_version"] > FORMAT_VERSIONS[found]:
+        raise HarnessError(f"{path} is from a newer solvemeter; upgrade to read it")
 
 
 def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -> None:
@@ -138,6 +159,7 @@ class TableWriter:
             dtype=values.dtype,
             chunks=(min(max(len(values), _LEAST_CHUNK_ROWS), _MOST_CHUNK_ROWS),),
             fillvalue=np.nan if values.dtype.kind == "f" else None,
+            fletcher32=values.dtype.kind != "O",
         )
         label_units(dataset, name)
         return dataset
@@ -165,16 +187,16 @@ def read_table(group: h5py.Group) -> Table:
     return table
 
 
+def columns_of(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    columns: dict[str, h5py.Dataset] = {}
+    for name, item in group.items():
+        columns |= {name: item} if isinstance(item, h5py.Dataset) else columns_of(item)
+    return columns
+
+
 def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iterator[Table]:
     """Like `read_table`, in little memory. Enumerations stay as they are stored."""
-    columns: dict[str, h5py.Dataset] = {}
-
-    def visit(path: str, item: h5py.HLObject) -> None:
-        name = path.rpartition("/")[2]
-        if isinstance(item, h5py.Dataset) and (names is None or name in names):
-            columns[name] = item
-
-    group.visititems(visit)
+    columns = {n: each for n, each in columns_of(group).items() if names is None or n in names}
     for first in range(0, len(next(iter(columns.values()), ())), _BLOCK_ROWS):
         yield {name: column[first : first + _BLOCK_ROWS] for name, column in columns.items()}
 

@@ -2,15 +2,18 @@
 
 import mmap
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 
 from solvemeter.harness.storage.hdf5 import Table, label_units
+from solvemeter.harness.storage.seal import Stretch
+from solvemeter.harness.storage.sink import Sink
 
 ColumnTypes = Mapping[str, np.dtype[Any]]
 
@@ -28,6 +31,15 @@ class Piece(NamedTuple):
         return Piece(self.column, self.offset + first, self.content[first:last])
 
 
+@dataclass
+class Filling:
+    """What a process leaves to the file's creator, what it has written itself, and what failed."""
+
+    pieces: list[Piece]
+    written: list[Stretch] = field(default_factory=list)
+    failure: OSError | None = None
+
+
 @dataclass(frozen=True)
 class ReservedTable:
     """Each column is one stretch of the file, so a row's place is known without HDF5."""
@@ -37,7 +49,9 @@ class ReservedTable:
     offsets: dict[str, int]
 
     @classmethod
-    def create(cls, group: h5py.Group, types: ColumnTypes, rows: int) -> "ReservedTable":
+    def create(
+        cls, sink: Sink, group: h5py.Group, types: ColumnTypes, rows: int
+    ) -> "ReservedTable":
         offsets = {}
         for name, dtype in types.items():
             layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
@@ -47,31 +61,39 @@ class ReservedTable:
             label_units(column, name)
             offsets[name] = column.id.get_offset()
         group.file.flush()
-        return cls(group.file.filename, types, offsets)
+        return cls(str(sink.path), types, offsets)
 
-    def fill(self, rows: range, blocks: Iterable[Table]) -> Iterator[list[Piece]]:
-        """Write the blocks into `rows`. Returns what is left for the file's creator to `write`.
+    def fill(self, rows: range, blocks: Iterable[Table]) -> Iterator[Filling]:
+        """Write the blocks into `rows`. Returns what is left for the file's creator to `complete`.
 
         That is all of them where the file cannot be seen. Elsewhere it is the two ends of each
         column, since hosts that write into one page of a network file can undo each other.
         """
-        pieces = self._pieces(rows.start, blocks)
+        by_block = self._pieces(rows.start, blocks)
         if not os.access(self.path, os.W_OK):
-            return pieces
-        ends: list[Piece] = []
-        with self._opened() as file:
-            for piece in (piece for block in pieces for piece in block):
-                start, stop = self._whole_pages(piece.column, rows)
-                _put(file, piece.between(start, stop))
-                parts = piece.between(0, start), piece.between(stop, stop + mmap.PAGESIZE)
-                ends += (part for part in parts if part.content)
-            file.flush()
-            os.fsync(file.fileno())
-        return iter([ends])
+            return map(Filling, by_block)
+        filling, checksums = Filling([]), dict.fromkeys(self.types, 0)
+        try:
+            with self._opened() as file:
+                for piece in (piece for block in by_block for piece in block):
+                    start, stop = self._whole_pages(piece.column, rows)
+                    _put(file, middle := piece.between(start, stop))
+                    checksums[piece.column] = zlib.crc32(middle.content, checksums[piece.column])
+                    ends = piece.between(0, start), piece.between(stop, stop + mmap.PAGESIZE)
+                    filling.pieces += (end for end in ends if end.content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            filling.failure = error
+        stretches = (Stretch(*self._whole_pages(c, rows), crc) for c, crc in checksums.items())
+        filling.written = [stretch for stretch in stretches if stretch.start < stretch.stop]
+        return iter([filling])
 
-    def write(self, pieces: Iterable[Piece]) -> None:
-        with self._opened() as file:
-            for piece in pieces:
+    def complete(self, sink: Sink, filling: Filling) -> None:
+        sink.stretches += filling.written
+        sink.failure = sink.failure or filling.failure
+        with sink.noting_failure(), self._opened() as file:
+            for piece in filling.pieces:
                 _put(file, piece)
 
     def _pieces(self, row: int, blocks: Iterable[Table]) -> Iterator[list[Piece]]:

@@ -115,6 +115,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     faults_injected: int | None = None
     faults_from_outside: int | None = None
     faults_recovered: int | None = None
+    checkpoints_missed: int | None = None
     resumed_from_step: int | None = None
     restarts: int | None = None
     restart_lost_seconds: float | None = None

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import h5py
 import msgspec
 from msgspec.structs import asdict
 
 from solvemeter.harness.storage import configuration as configs
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage import result as results
+from solvemeter.harness.storage.output import Kept, Unwritten
 from solvemeter.harness.storage.rows import EventRow, Row
 
 Configuration = configs.MeasurementOptions | configs.TraceConfig | configs.CountersConfig
@@ -35,8 +35,9 @@ _RECORDS = ("configuration", "provenance", "result")
 
 
 class RunWriter:
-    def __init__(self, file: h5py.File) -> None:
-        self._file = file
+    def __init__(self, file: hdf5.NewFile) -> None:
+        self._file, self.sink = file, file.sink
+        self.records: dict[str, Any] = {}
         self.tables = {name: hdf5.TableWriter(file, name) for name in TABLES}
 
     def add_rows(self, rows: Sequence[Row]) -> None:
@@ -50,15 +51,23 @@ class RunWriter:
         self, configuration: Configuration, provenance: results.Provenance, result: results.Result
     ) -> None:
         kinds = {config: kind for kind, (config, _) in KINDS.items()}
-        self._file.attrs["kind"] = kinds[type(configuration)]
+        self._file.attrs["kind"] = self.records["kind"] = kinds[type(configuration)]
         for name, record in zip(_RECORDS, (configuration, provenance, result), strict=True):
             hdf5.write_attributes(self._file, name, asdict(record))
+            self.records[name] = record
 
 
 @contextmanager
 def create_run_file(path: Path) -> Iterator[RunWriter]:
-    with hdf5.create_file(path, hdf5.RUN_FORMAT) as file:
-        yield RunWriter(file)
+    records: dict[str, Any] = {}
+    try:
+        with hdf5.create_file(path, hdf5.RUN_FORMAT) as file:
+            yield (writer := RunWriter(file))
+            records = writer.records
+    except OSError as error:
+        unwritten = Unwritten(*error.args)
+        unwritten.records = msgspec.to_builtins(records, enc_hook=lambda number: number.item())
+        raise unwritten from None
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,13 @@ class RunFile:
     result: results.Result
     attributes: dict[str, dict[str, Any]]
     tables: dict[str, hdf5.Table]
+
+    @classmethod
+    def of(cls, kind: str, stored: dict[str, Any], tables: dict[str, hdf5.Table]) -> "RunFile":
+        configuration = msgspec.convert(stored["configuration"], KINDS[kind][0])
+        provenance = msgspec.convert(stored["provenance"], results.Provenance)
+        result = msgspec.convert(stored["result"], KINDS[kind][1])
+        return cls(kind, configuration, provenance, result, stored, tables)
 
     @property
     def solve(self) -> results.SolveResult:
@@ -92,16 +108,28 @@ class RunFile:
 def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
     """The records, and those of the `TABLES` that are named."""
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
-        kind = file.attrs["kind"]
         stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
-        return RunFile(
-            kind,
-            msgspec.convert(stored["configuration"], KINDS[kind][0]),
-            msgspec.convert(stored["provenance"], results.Provenance),
-            msgspec.convert(stored["result"], KINDS[kind][1]),
-            stored,
-            {name: hdf5.read_table(file[name]) for name in TABLES if name in tables},
-        )
+        read = {name: hdf5.read_table(file[name]) for name in TABLES if name in tables}
+        return RunFile.of(file.attrs["kind"], stored, read)
+
+
+def read_kept(kept: Kept, tables: Collection[str] = ()) -> RunFile:
+    """A run that could not be saved has its records, and no rows."""
+    if kept.records:
+        return RunFile.of(kept.records["kind"], kept.records, {name: {} for name in tables})
+    if not (kept.path and Path(kept.path).is_file()):  # It may be on another host's own disk.
+        kept.require_in_place()
+    return read_run(Path(kept.path or ""), tables)
+
+
+def count_bursts(path: Path) -> int:
+    with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
+        return len(next(iter(hdf5.columns_of(file["bursts"]).values()), ()))
+
+
+def burst_columns(path: Path) -> list[str]:
+    with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
+        return list(hdf5.columns_of(file["bursts"]))
 
 
 def read_bursts_in_blocks(

@@ -11,6 +11,7 @@ from solvemeter.harness.counters import perf
 from solvemeter.harness.interception import trace_folder
 from solvemeter.harness.nodes.measure import run_sampled
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
+from solvemeter.harness.storage.output import Kept, Output, naming_failure
 from solvemeter.harness.tracing.environment import tracing_environment
 from solvemeter.harness.tracing.journals import read_processes
 from solvemeter.harness.tracing.traced_run import TracedRun
@@ -18,26 +19,27 @@ from solvemeter.harness.tracing.traced_run import TracedRun
 
 def trace_command(
     command: Sequence[str],
-    output: Path,
+    output: Output,
     options: MeasurementOptions,
     nodes: NodeChoice,
     keep_stdout_clear: bool,
     spool: Path | None,
-) -> int:
-    """Write the file, and return the command's exit code. The bursts wait in `spool` meanwhile."""
+) -> tuple[int, Kept]:
+    """Like `measure_command`. The bursts wait in `spool` meanwhile."""
     encodings, refused = _encode_events(options)
-    parent = (spool or output.parent).absolute()
+    parent = (spool or Path(output.name).parent).absolute()
     try:
         temporary = tempfile.TemporaryDirectory(".bursts", "solvemeter-", parent, True)
     except OSError as error:
         raise InputError(f"cannot write in {parent}: {error.strerror}") from None
     with temporary, perf.kept_ready():
         folder = Path(temporary.name)
-        trace_folder.write_events(folder, encodings)
+        with naming_failure(parent):
+            trace_folder.write_events(folder, encodings)
         run = run_sampled(command, options, nodes, keep_stdout_clear, tracing_environment(folder))
         config = TracedConfig(command=tuple(command), **asdict(options))
-        TracedRun(run, read_processes(folder), list(encodings), refused).write(output, config)
-    return run.result.exit_code
+        traced = TracedRun(run, read_processes(folder), list(encodings), refused)
+        return run.result.exit_code, output.keep(lambda path: traced.write(path, config))
 
 
 def _encode_events(

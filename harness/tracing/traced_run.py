@@ -1,6 +1,6 @@
 """The file of a traced command, from its processes' logs and its nodes' samples."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -58,9 +58,9 @@ class TracedRun:
         # A launcher that kills its ranks does not collect their CPU time.
         self._has_lost_ranks = any(each.ended_ns is None for each in traced)
         self._phases = self._limit_phases()
-        self._totals = Totals()
 
     def write(self, path: Path, config: TracedConfig) -> None:
+        self._totals = Totals()
         with accounting(path, self._timeline(), config) as account:
             self._add_energy(account)
             result = TracedResult(**asdict(self._run.result))
@@ -128,9 +128,11 @@ class TracedRun:
         counted = [e for e in self._events if any(e in each.events for each in processes)]
         labels = Labels(self._phases, events=tuple(counted))
         count = sum(each.rows for each in processes)
-        bursts = ReservedTable.create(writer.tables["bursts"].group, labels.column_types(), count)
-        for pieces in bursts.fill(range(count), self._blocks(labels)):
-            bursts.write(pieces)
+        group, blocks = writer.tables["bursts"].group, self._blocks(labels)
+        bursts = ReservedTable.create(writer.sink, group, labels.column_types(), count)
+        for filling in bursts.fill(range(count), blocks):
+            bursts.complete(writer.sink, filling)
+        deque(blocks, maxlen=0)  # If the disk was full, the totals still need the rest.
         ranks = [each.rank_row(rank) for rank, each in self._ranks.items()]
         for rows in (ranks, self._totals.rank_phases, list(dict.fromkeys(self._event_rows()))):
             writer.add_rows(rows)

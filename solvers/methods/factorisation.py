@@ -129,7 +129,8 @@ class Factorisation:
         began = time.perf_counter()
         if self.disk:
             self.protection.checkpoint(team.grid, lambda: None)
-            self.disk.write(self.table, team.grid, halfway)
+            if cause := self.disk.write(self.table, team.grid, halfway):
+                self._observer.miss_checkpoint(step, cause)
         else:
             self.protection.checkpoint(team.grid, halfway)
         team.synchronise()

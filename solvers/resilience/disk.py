@@ -3,9 +3,9 @@
 import json
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Reals
+from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.plan import Plan
@@ -26,12 +27,27 @@ _KEPT = 2
 _MANIFEST = "manifest.json"
 _LEDGER = "ledger.bin"
 _FALLBACK = "double"
+_LOCK = ".lock"
 _PROGRESS = ("step", "window", "refinement_steps", "has_retired_rows")
 
 
 def checkpoints_in(directory: Path) -> list[Path]:
     """The checkpoints that were completed, newest first."""
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
+
+
+@contextmanager
+def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
+    """One process of a solve holds this, since two solves would delete each other's files."""
+    with ExitStack() as lock:
+        if directory is not None:
+            busy = InputError(f"another run is using {directory}; give each its own directory")
+            try:
+                Path(directory).mkdir(parents=True, exist_ok=True)
+                lock.enter_context(holding_lock(Path(directory, _LOCK), busy))
+            except OSError as error:
+                raise InputError(f"cannot write in {directory}: {error.strerror}") from None
+        yield
 
 
 def has_fallback(plan: Plan, grid: Grid) -> bool:
@@ -73,19 +89,31 @@ class DiskCheckpoints:
             for path in checkpoints_in(directory) if grid.comm.rank == 0 else ():
                 shutil.rmtree(path)
 
-    def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> None:
-        comm, ledger = grid.comm, table.ledger
-        final = self._directory / f"step-{ledger.step:09d}"
-        partial = self._directory / "step-partial"
-        checksum = None
-        if not grid.is_spare:
-            partial.mkdir(parents=True, exist_ok=True)
-            checksum = _write(partial / _rank_file(comm.rank), self._live_blocks(table))
+    def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> str | None:
+        """Returns why it failed, if it did. The checkpoints before it stay as they are."""
+        comm, partial = grid.comm, self._directory / "step-partial"
+        outcome: int | OSError | None = None
+        try:
+            if not grid.is_spare:
+                partial.mkdir(parents=True, exist_ok=True)
+                outcome = _write(partial / _rank_file(comm.rank), self._live_blocks(table))
+        except OSError as error:
+            outcome = error
         halfway()
-        checksums = comm.gather(checksum)
-        if checksums is None:
-            return
+        failure = None
+        if outcomes := comm.gather(outcome):
+            try:
+                if errors := [each for each in outcomes if isinstance(each, OSError)]:
+                    raise errors[0]
+                self._complete(partial, table, outcomes)
+            except OSError as error:
+                shutil.rmtree(partial, ignore_errors=True)
+                failure = f"cannot write in {self._directory}: {error.strerror}"
+        return comm.bcast(failure)
 
+    def _complete(self, partial: Path, table: Table, checksums: list[int]) -> None:
+        ledger = table.ledger
+        final = self._directory / f"step-{ledger.step:09d}"
         body = {
             "problem": _describe_problem(self._plan, ledger.system_fingerprint),
             **{name: getattr(ledger, name) for name in _PROGRESS},
@@ -107,11 +135,6 @@ class DiskCheckpoints:
 
     def _manifests(self, system: System, fingerprint: str) -> dict[Path, dict[str, Any] | None]:
         """Newest first, with None for one that is damaged."""
-        try:
-            self._directory.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._directory).close()
-        except OSError as error:
-            raise InputError(f"cannot write in {self._directory}: {error.strerror}") from None
         if self._plan.checkpointing.force and not self._plan.checkpointing.resume:
             return {}
         found = {path: _read_manifest(path) for path in checkpoints_in(self._directory)}

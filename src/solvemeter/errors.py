@@ -9,6 +9,10 @@ class HarnessError(ValueError):
     """An option of the measurement, or one of our own files, cannot be used."""
 
 
+class StorageError(OSError):
+    """A result could not be written under its name. If it was saved elsewhere, this says where."""
+
+
 class SingularMatrixError(ArithmeticError):
     """The matrix has no inverse. Raised on every rank."""
 

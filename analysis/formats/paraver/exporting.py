@@ -1,147 +1,109 @@
 """A run as a Paraver trace: .prv, .pcf and .row."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 
+from solvemeter.analysis.burst_blocks import timeline_frames
+from solvemeter.analysis.burst_windows import in_windows, window_edges_seconds
 from solvemeter.analysis.formats.paraver import labels as paraver
+from solvemeter.analysis.formats.paraver import records
+from solvemeter.analysis.formats.paraver.records import Numbers
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import replacing, require_writable
-from solvemeter.harness.storage.run_file import read_run
+from solvemeter.harness.storage.run_file import burst_columns, read_run
 
-_PHASE_TYPE, _FIRST_NATIVE_TYPE, _FIRST_OWN_CALL = 1000, 42001000, 1000
-_STATES = {
-    1: "Running",
-    5: "Synchronization",
-    8: "Wait/WaitAll",
-    13: "Group Communication",
-    15: "Others",
-}
-_COLLECTIVE = re.compile("(?i)bcast|barrier|reduce|gather|scatter|alltoall|scan")
-_POINT_TO_POINT = re.compile("(?i)send|recv|wait|test|probe")
+_FIRST_NATIVE_TYPE, _FIRST_OWN_CALL = 42001000, 1000
 
 
-def trace_files(output: Path, force: bool) -> list[Path]:
-    """The .prv, .pcf and .row that `output` stands for, if they may be written."""
-    paths = [paraver.companion(output, suffix) for suffix in (".prv", ".pcf", ".row")]
-    for path in paths:
-        require_writable(path, force)
-    return paths
+@dataclass
+class _Survey:
+    """What must be known of all bursts before the first is written."""
+
+    threads: dict[int, int] = field(default_factory=dict)
+    calls: set[str] = field(default_factory=set)
+    phases: dict[str, None] = field(default_factory=dict)
+    end_ns: int = 0
+
+    def add(self, bursts: pl.DataFrame) -> None:
+        for rank, last_thread in bursts.group_by("rank").agg(pl.max("thread")).rows():
+            self.threads[rank] = max(self.threads.get(rank, 0), last_thread + 1)
+        self.calls.update(name for name in bursts["call"].unique() if name.startswith("MPI"))
+        phases = bursts.get_column("phase", default=pl.Series())
+        self.phases |= dict.fromkeys(phases.unique(maintain_order=True))
+        is_in_mpi = pl.col("call").is_in(list(self.calls))
+        end = pl.max_horizontal("end", pl.when(is_in_mpi).then("returned")).max()
+        self.end_ns = max(self.end_ns, records.with_nanoseconds(bursts).select(end).item() or 0)
 
 
-def write(source: Path, output: Path, force: bool) -> list[Path]:
-    paths = prv, pcf, row = trace_files(output, force)
-    data = load(source, ["bursts", "ranks", "events"])
-    bursts = data.tables.get("bursts", pl.DataFrame())
-    if bursts.is_empty():
+def write(source: Path, files: Sequence[Path]) -> None:
+    """`files` are the .prv, .pcf and .row."""
+    prv, pcf, row = files
+    tables, survey = load(source, ["ranks", "events"]).tables, _Survey()
+    if "ranks" not in tables or not (columns := burst_columns(source)):
         raise InputError(f"{source} has no bursts; give the file of a run")
-    if "thread" not in bursts.columns:
-        bursts = bursts.with_columns(thread=0)
-    threads = dict(bursts.group_by("rank").agg(pl.max("thread") + 1).rows())
-    ranks = data.tables["ranks"].select("rank", "node").sort("rank").with_row_index("task", 1)
-    nodes = {name: len(tasks) for (name,), tasks in ranks.group_by("node", maintain_order=True)}
-    ranks = ranks.with_columns(
-        node_number=pl.col("node").replace_strict(list(nodes), list(range(1, len(nodes) + 1)))
+    for bursts in timeline_frames(source, ["phase"]):
+        survey.add(bursts)
+    recorded = dict.fromkeys(tables["events"].get_column("event", default=pl.Series()))
+    events, calls = [name for name in recorded if name in columns], sorted(survey.calls)
+    numbers = Numbers(
+        {
+            event: paraver.PRESETS.get(event, _FIRST_NATIVE_TYPE + i)
+            for i, event in enumerate(events)
+        },
+        {call: paraver.CALLS.get(call, _FIRST_OWN_CALL + i) for i, call in enumerate(calls)},
+        {phase: number for number, phase in enumerate(survey.phases, 1)},
     )
-    ranks = ranks.sort("node_number", "task").with_row_index("cpu", 1).sort("task")
-
-    recorded = dict.fromkeys(data.tables["events"].get_column("event", default=pl.Series()))
-    events = [name for name in recorded if name in bursts.columns]
-    counters = {e: paraver.PRESETS.get(e, _FIRST_NATIVE_TYPE + i) for i, e in enumerate(events)}
-    names = sorted(name for name in bursts["call"].unique() if name.startswith("MPI"))
-    calls = {name: paraver.CALLS.get(name, _FIRST_OWN_CALL + i) for i, name in enumerate(names)}
-    phases = bursts.get_column("phase", default=pl.Series()).unique(maintain_order=True).to_list()
-    records = _records(bursts.join(ranks["rank", "task", "cpu"], "rank"), counters, calls, phases)
-
+    ranks = _placed(tables["ranks"])
     made = datetime.fromisoformat(read_run(source).provenance.clock_origin or "1970-01-01")
-    cpus = ",".join(map(str, nodes.values()))
-    tasks = ",".join(
-        f"{threads.get(rank, 1)}:{n}" for rank, n in ranks["rank", "node_number"].rows()
+    frames = timeline_frames(source, ["phase", *events])
+    windows = (
+        window.join(ranks["rank", "task", "cpu"], "rank", maintain_order="left")
+        for window in in_windows(frames, window_edges_seconds(source), prv.parent)
     )
-    layout = f"{len(nodes)}({cpus}):1:{len(ranks)}({tasks}),0"
-    with replacing(prv) as temporary, temporary.open("wb") as file:
-        header = f"#Paraver ({made:%d/%m/%Y at %H:%M}):{records['end'].max()!s}_ns:{layout}\n"
-        file.write(header.encode())
-        records.select("text").write_csv(file, include_header=False, quote_style="never")
+    with prv.open("wb") as file:
+        layout = _layout(ranks, survey.threads)
+        file.write(f"#Paraver ({made:%d/%m/%Y at %H:%M}):{survey.end_ns}_ns:{layout}\n".encode())
+        for lines in records.lines_in_order(windows, numbers):
+            lines.write_csv(file, include_header=False, quote_style="never")
+    for path, texts in ((pcf, _labels(numbers)), (row, _names(ranks, survey.threads))):
+        path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts))
+
+
+def _placed(ranks: pl.DataFrame) -> pl.DataFrame:
+    """Paraver numbers tasks, nodes and CPUs from 1, and a node's CPUs in a row."""
+    ranks = ranks.select("rank", "node").sort("rank").with_row_index("task", 1)
+    ranks = ranks.with_columns(node_number=pl.min("task").over("node").rank("dense"))
+    return ranks.sort("node_number", "task").with_row_index("cpu", 1).sort("task")
+
+
+def _layout(ranks: pl.DataFrame, threads: dict[int, int]) -> str:
+    cpus = ranks.group_by("node_number", maintain_order=True).len()["len"]
+    tasks = (f"{threads.get(rank, 1)}:{n}" for rank, n in ranks["rank", "node_number"].rows())
+    return f"{len(cpus)}({','.join(map(str, cpus))}):1:{len(ranks)}({','.join(tasks)}),0"
+
+
+def _names(ranks: pl.DataFrame, threads: dict[int, int]) -> Iterator[str]:
     levels = {
         "CPU": [f"{cpu}.{node}" for cpu, node in ranks.sort("cpu").select("cpu", "node").rows()],
-        "NODE": list(nodes),
+        "NODE": ranks["node"].unique(maintain_order=True).to_list(),
         "THREAD": [
             f"rank {rank}" + (f", thread {thread}" if thread else "")
             for rank in ranks["rank"]
             for thread in range(threads.get(rank, 1))
         ],
     }
-    rows = []
     for level, items in levels.items():
-        rows += [f"LEVEL {level} SIZE {len(items)}", *items, ""]
-    for path, lines in ((pcf, _labels(counters, calls, phases)), (row, rows)):
-        with replacing(path) as temporary:
-            temporary.write_text("".join(" ".join(line.splitlines()) + "\n" for line in lines))
-    return paths
+        yield from (f"LEVEL {level} SIZE {len(items)}", *items, "")
 
 
-def _type_and_state(call: str) -> tuple[int, int]:
-    if _COLLECTIVE.search(call):
-        return paraver.COLLECTIVE, 5 if "barrier" in call.lower() else 13
-    if _POINT_TO_POINT.search(call):
-        return paraver.POINT_TO_POINT, 8 if "wait" in call.lower() else 15
-    return paraver.OTHER_MPI, 15
-
-
-def _records(
-    bursts: pl.DataFrame, counters: dict[str, int], calls: dict[str, int], phases: list[str]
-) -> pl.DataFrame:
-    """In time order. At one time, what ends a burst comes before what begins the next."""
-
-    def nanoseconds(seconds: pl.Expr) -> pl.Expr:
-        return (seconds * 1e9).round().cast(pl.Int64).clip(0)
-
-    def by_call(values: list[int]) -> pl.Expr:
-        return pl.col("call").replace_strict([*calls], values, default=None, return_dtype=pl.Int64)
-
-    def lines(kind: int, time: str, end: str, *fields: pl.Expr) -> pl.DataFrame:
-        tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
-        place = "cpu", "task", pl.col("thread") + 1
-        text = pl.format(f"{kind}:{{}}:1:{{}}:{{}}:{{}}:{{}}", *place, time, tail)
-        return bursts.filter(tail != "").select("burst", time=time, end=end, text=text)
-
-    following = pl.col("start_seconds").shift(-1).over("rank").fill_null(pl.col("end_seconds"))
-    returned = following
-    if "call_seconds" in bursts.columns:
-        returned = pl.col("end_seconds") + pl.col("call_seconds").fill_null(0)
-    types, states = ([_type_and_state(call)[i] for call in calls] for i in (0, 1))
-    bursts = bursts.sort("rank", "thread", "start_seconds", maintain_order=True)
-    bursts = bursts.with_row_index("burst").with_columns(
-        start=nanoseconds(pl.col("start_seconds")),
-        end=nanoseconds(pl.col("end_seconds")),
-        returned=nanoseconds(returned),
-        type=by_call(types),
-        phase=pl.col("phase").cast(pl.Enum(phases)).to_physical() + 1 if phases else 0,
-    )
-    counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters.items()]
-    # Nothing is counted inside MPI, so each burst's counters start from a reading of zero.
-    openings = [
-        pl.when(pl.col(e).is_not_null()).then(pl.lit(f"{n}:0")) for e, n in counters.items()
-    ]
-    parts = [
-        lines(1, "start", "end", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
-        lines(2, "start", "start", pl.format(f"{_PHASE_TYPE}:{{}}", "phase"), *openings),
-        lines(2, "end", "end", pl.format("{}:{}", "type", by_call(list(calls.values()))), *counts),
-        lines(1, "end", "returned", pl.format("{}:{}", "returned", by_call(states))),
-        lines(2, "returned", "returned", pl.format("{}:0", "type")),
-    ]
-    return pl.concat(parts).sort("time", "burst", maintain_order=True)
-
-
-def _labels(counters: dict[str, int], calls: dict[str, int], phases: list[str]) -> Iterator[str]:
+def _labels(numbers: Numbers) -> Iterator[str]:
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
-    yield from (f"{number} {name}" for number, name in _STATES.items())
-    if counters:
+    yield from (f"{number} {name}" for number, name in records.STATES.items())
+    if counters := numbers.counters:
         yield from ("", "EVENT_TYPE", *(f"7 {number} {name}" for name, number in counters.items()))
     kinds = {
         paraver.POINT_TO_POINT: "Point-to-point",
@@ -150,6 +112,8 @@ def _labels(counters: dict[str, int], calls: dict[str, int], phases: list[str]) 
     }
     for event_type, kind in kinds.items():
         yield from ("", "EVENT_TYPE", f"9 {event_type} MPI {kind}", "VALUES", "0 Outside MPI")
-        yield from (f"{n} {c}" for c, n in calls.items() if _type_and_state(c)[0] == event_type)
-    yield from ("", "EVENT_TYPE", f"0 {_PHASE_TYPE} Phase", "VALUES")
-    yield from (f"{number} {phase}" for number, phase in enumerate(phases, 1))
+        for call, number in numbers.calls.items():
+            if records.type_and_state(call)[0] == event_type:
+                yield f"{number} {call}"
+    yield from ("", "EVENT_TYPE", f"0 {records.PHASE_TYPE} Phase", "VALUES")
+    yield from (f"{number} {phase}" for phase, number in numbers.phases.items())

@@ -63,6 +63,7 @@ def import_trace(
         tables = writer.tables
         for table in burst_tables(trace, counters):
             tables["bursts"].append(table)
+            writer.sink.require_sound()
             np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")

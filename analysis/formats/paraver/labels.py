@@ -41,6 +41,10 @@ def companion(trace: Path, suffix: str) -> Path:
     )
 
 
+def trace_files(trace: Path) -> list[Path]:
+    return [companion(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
+
+
 def read_labels(trace: Path) -> Labels:
     """Without the .pcf, only the standard events are known."""
     labels, event_type, is_value = Labels(), 0, False

@@ -18,7 +18,6 @@ from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import replacing
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.result import NOT_ENDED, About
 
@@ -57,7 +56,7 @@ def write(source: Path, output: Path, machine: Mapping[str, int] | None = None) 
     first_note = next((i for i, line in enumerate(header) if "; Note:" in line), len(header))
     header[first_note:first_note] = [f"; {key}: {size}" for key, size in sorted(sizes.items())]
 
-    with replacing(output) as temporary, temporary.open("wb") as file:
+    with output.open("wb") as file:
         file.write("".join(f"{line}\n" for line in header).encode("ascii", "backslashreplace"))
         for part in fields.iter_slices(_SLICE_ROWS):
             plainest = part.select(map(_plainest, part.select(FIELDS)))

@@ -18,7 +18,7 @@ from solvemeter.analysis.formats.viewers.spans import (
 )
 from solvemeter.analysis.power import PowerCurve
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import make_folder, require_writable
+from solvemeter.harness.storage.output import claiming, make_folder, naming_failure, require_free
 
 _SUFFIX = ".otf2"
 _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
@@ -34,22 +34,29 @@ def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
         make_folder(output)
         output = output / f"traces{_SUFFIX}"
     paths = anchor, definitions, events = output, output.with_suffix(".def"), output.with_suffix("")
-    for path in (anchor, definitions):
-        require_writable(path, force)
+    with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
+        _require_free(paths, force)
+        with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
+            with otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive:
+                writer = _Writer(otf2, archive, run)
+                for edge in run.edges():
+                    writer.add_edge(edge)
+                for curve in run.power():
+                    writer.add_power(curve)
+            _require_free(paths, force)
+            anchor.unlink(missing_ok=True)
+            shutil.rmtree(events, ignore_errors=True)
+            for path in reversed(paths):
+                Path(folder, path.name).replace(path)
+    return list(paths)
+
+
+def _require_free(paths: tuple[Path, Path, Path], force: bool) -> None:
+    *files, events = paths
+    for path in files:
+        require_free(path, force)
     if events.exists() and not (force and _holds_only_events(events)):
         raise InputError(f"{events} exists, and the archive needs that name; choose another")
-    with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
-        with otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive:
-            writer = _Writer(otf2, archive, run)
-            for edge in run.edges():
-                writer.add_edge(edge)
-            for curve in run.power():
-                writer.add_power(curve)
-        anchor.unlink(missing_ok=True)
-        shutil.rmtree(events, ignore_errors=True)
-        for path in reversed(paths):
-            Path(folder, path.name).replace(path)
-    return list(paths)
 
 
 def _holds_only_events(folder: Path) -> bool:

@@ -10,13 +10,12 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from solvemeter.analysis.formats.viewers.spans import Edge, SpannedRun, Thread, nanoseconds
 from solvemeter.analysis.power import PowerCurve
-from solvemeter.harness.storage.atomic import replacing
 
 _PACKETS_AT_ONCE = 10_000
 
 
 def write(run: SpannedRun, output: Path) -> None:
-    with replacing(output) as temporary, temporary.open("wb") as file:
+    with output.open("wb") as file:
         writer = _Writer(file.write)
         for rank, node in run.nodes.items():
             writer.add_rank(rank, node)

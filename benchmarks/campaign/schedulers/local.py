@@ -10,7 +10,7 @@ import psutil
 
 from solvemeter.benchmarks.campaign.attempt import LOCAL_TIMEOUT_MARK, LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.site import Site
-from solvemeter.harness.storage.atomic import try_lock
+from solvemeter.locks import try_lock
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 SURVIVE_LOST_NODE: tuple[str, ...] = ()

@@ -52,16 +52,16 @@ def command(
 
     FILES are datasets or runs, with both solvers, with and without a tolerance, and some faults.
     """
-    options.require_plot(plot, force, files)
+    picture = options.claim_plot(plot, force, files)
     advice = advise(files, where, Question(**asked))
     chart = advice.map()
     for text in advice.notes:
         printing.note(text)
-    if plot:
+    if picture:
         from solvemeter.analysis.report.drawing import save_figure
         from solvemeter.benchmarks.advice.picture import draw_advice
 
-        save_figure(draw_advice(advice, chart), plot)
+        save_figure(draw_advice(advice, chart), picture)
     if as_json:
         printing.print_json(_document(advice, chart))
     else:

@@ -16,7 +16,6 @@ from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import require_output
 from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
 from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
@@ -121,8 +120,8 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
 
     output = output or Path(f"{file.stem}.h5")
-    require_output(output, force, [file])
-    collect_dataset(Campaign(file), output)
+    with options.claim(output, force, [file]).writing() as draft:
+        collect_dataset(Campaign(file), draft)
     print_file(output, as_json)
 
 

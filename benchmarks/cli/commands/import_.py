@@ -7,7 +7,6 @@ from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.harness.storage.atomic import require_output
 
 
 @click.command("import")
@@ -39,7 +38,8 @@ def command(
 
     FORMAT is c6enpls, paraver, counters, pbs, sacct, lsf, netbatch or swf.
     """
-    require_output(output, force, sources)
+    claimed = options.claim(output, force, sources)
     reading = Reading(choose_zone(timezone), date_order, skip_malformed)
-    import_files(file_format, sources, output, reading, application)
+    with claimed.writing() as draft:
+        import_files(file_format, sources, draft, reading, application)
     print_file(output, as_json)

@@ -5,8 +5,9 @@ import click
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.nodes.measure import measure_command
-from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions, NodeChoice
+from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.output import claiming
 
 
 @click.command("measure", context_settings={"allow_interspersed_args": False})
@@ -25,8 +26,8 @@ def command(
 
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
-    output = output or options.fresh_name("measure")
-    require_writable(output, force)
-    exit_code = measure_command(words, output, settings, nodes, as_json)
-    print_result(output, as_json, summary_to_stderr=True)
+    with claiming(output or options.fresh_name("measure"), force, LEAST_FILE_BYTES) as claimed:
+        exit_code, kept = measure_command(words, claimed, settings, nodes, as_json)
+    print_result(kept, as_json, summary_to_stderr=True)
+    kept.require_in_place()
     return exit_code

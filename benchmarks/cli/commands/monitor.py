@@ -33,7 +33,7 @@ def command(
         raise InputError("--stop needs the -o that the monitor was given")
     path = Path(str(output or options.fresh_name("monitor")).replace("{node}", node_name()))
     if stop:
-        monitor.stop_monitor(path)
+        kept = monitor.stop_monitor(path)
     else:
         leave_terminal = monitor.detach() if detach else lambda: None
 
@@ -41,5 +41,6 @@ def command(
             printing.note(f"sampling into {path}")
             leave_terminal()
 
-        monitor.run_monitor(path, settings, force, seconds or math.inf, started)
-    print_result(path, as_json)
+        kept = monitor.run_monitor(path, settings, force, seconds or math.inf, started)
+    print_result(kept, as_json)
+    kept.require_in_place()

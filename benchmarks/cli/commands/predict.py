@@ -15,8 +15,8 @@ from solvemeter.benchmarks.cli import options, predicted, printing
 from solvemeter.benchmarks.cli.printing import cell, note, number
 from solvemeter.benchmarks.exit_codes import SUCCESS
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import require_not_input
 from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE
+from solvemeter.harness.storage.output import require_not_input
 
 
 @click.group("predict")
@@ -110,16 +110,16 @@ def ipc(
     from solvemeter.analysis.models.ipc_prediction import predict_file
 
     require_not_input(output, [trace, model])
-    options.require_plot(plot, force, [trace, model])
+    picture = options.claim_plot(plot, force, [trace, model, output])
     bursts, refused, written, notes = predict_file(
         IpcModel.load(model), trace, output, force, application
     )
     for text in notes:
         note(text)
-    if plot:
+    if picture:
         from solvemeter.analysis.report.ipc_figures import save_overview
 
-        save_overview(bursts, f"{trace.name}, predicted by {model.name}", plot)
+        save_overview(bursts, f"{trace.name}, predicted by {model.name}", picture)
     marks = bursts["outside_range"]
     result = errors_percent(bursts) | {"bursts": len(bursts), "refused_bursts": refused}
     result |= {"outside_bursts": marks.sum() if marks.count() else None, "output": str(written)}

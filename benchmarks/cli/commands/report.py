@@ -7,7 +7,6 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
 from solvemeter.benchmarks.cli import options
-from solvemeter.harness.storage.atomic import require_output
 
 
 @click.command("report")
@@ -39,7 +38,7 @@ def command(
 ) -> None:
     """Write one self-contained HTML page about runs, datasets and workloads."""
     output = output or Path("report.html")
-    require_output(output, force, [*files, *filter(None, [model])])
+    claimed = options.claim(output, force, [*files, *filter(None, [model])])
     chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
-    write_report(chapters, output, folder, figure_format, force)
+    write_report(chapters, claimed, folder, figure_format)
     print(output)

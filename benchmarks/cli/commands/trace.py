@@ -4,8 +4,9 @@ import click
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.storage.atomic import require_writable
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice
+from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.output import claiming
 from solvemeter.harness.tracing.trace import trace_command
 
 
@@ -35,8 +36,8 @@ def command(
 
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
-    output = output or options.fresh_name("trace")
-    require_writable(output, force)
-    exit_code = trace_command(words, output, settings, nodes, as_json, spool)
-    print_result(output, as_json, summary_to_stderr=True, with_bursts=True)
+    with claiming(output or options.fresh_name("trace"), force, LEAST_FILE_BYTES) as claimed:
+        exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
+    print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
+    kept.require_in_place()
     return exit_code

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -22,7 +22,7 @@ from solvemeter.analysis.models.job_predictor import JobPredictor
 from solvemeter.analysis.models.job_training import training_jobs
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.atomic import require_output
+from solvemeter.harness.storage.output import Kept
 
 _MOST_TEST_BURSTS = 10**6
 _MODELS = ("default", *STUDY_MODELS)
@@ -71,9 +71,8 @@ def jobs(
     """Predict energy, runtime and power from what is known before a job runs."""
     if output and model in STUDY_MODELS:
         raise InputError("the study's models are for comparison; only the default one can be saved")
-    options.require_plot(plot, force, files)
-    if output:
-        require_output(output, force, files)
+    picture = options.claim_plot(plot, force, [*files, *filter(None, [output])])
+    claimed = options.claim(output, force, files) if output else None
     selection = training_jobs(files, statuses, where)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
@@ -82,22 +81,26 @@ def jobs(
         name: {target: evaluate(name, target, selection.jobs, is_test, seed) for target in TARGETS}
         for name in (_MODELS if model == "all" else [model])
     }
-    if output:
-        JobPredictor.fit(selection).save(output)
-    if plot:
-        from solvemeter.analysis.report.drawing import save_figure
-        from solvemeter.analysis.report.error_figure import error_histograms
-
-        save_figure(error_histograms(evaluations, selection.energy_is_estimate), plot)
-
+    kept = claimed.keep(JobPredictor.fit(selection).save) if claimed else Kept(None)
     scores = {
         name: {target: scores_of(each, target, selection) for target, each in by_target.items()}
         for name, by_target in evaluations.items()
     }
     if as_json:
         printing.print_json(scores.get(model, scores))
-        return
-    print(f"Split by {split}: trained on {(~is_test).sum():,} jobs, tested on {is_test.sum():,}")
+    else:
+        counts = f"trained on {(~is_test).sum():,} jobs, tested on {is_test.sum():,}"
+        print(f"Split by {split}: {counts}")
+        _print_job_errors(scores)
+    kept.require_in_place()
+    if picture:
+        from solvemeter.analysis.report.drawing import save_figure
+        from solvemeter.analysis.report.error_figure import error_histograms
+
+        save_figure(error_histograms(evaluations, selection.energy_is_estimate), picture)
+
+
+def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
     lines = []
     for name, by_target in scores.items():
         for target, row in by_target.items():
@@ -132,9 +135,8 @@ def ipc(
     as_json: bool,
 ) -> None:
     """Predict a burst's IPC. FILES are runs, imported traces and tables, or campaigns' folders."""
-    options.require_plot(plot, force, [*files, *tests])
-    if output:
-        require_output(output, force, [*files, *tests])
+    picture = options.claim_plot(plot, force, [*files, *tests, *filter(None, [output])])
+    claimed = options.claim(output, force, [*files, *tests]) if output else None
     if both := set(map(Path.resolve, run_files(tests))) & set(map(Path.resolve, run_files(files))):
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
@@ -149,17 +151,18 @@ def ipc(
         printing.note(text)
     model = trial.train()
     rows, hardest, predicted = trial.evaluate(model, test_bursts)
-    if output:
-        model.save(output)
-    if plot:
-        from solvemeter.analysis.report.ipc_figures import save_overview
-
-        save_overview(predicted, f"Predictions of bursts that were not trained on: {hardest}", plot)
+    kept = claimed.keep(model.save) if claimed else Kept(None)
     if as_json:
         printing.print_json(rows)
     else:
         _print_ipc_errors(rows)
         _print_ipc_model(model)
+    kept.require_in_place()
+    if picture:
+        from solvemeter.analysis.report.ipc_figures import save_overview
+
+        title = f"Predictions of bursts that were not trained on: {hardest}"
+        save_overview(predicted, title, picture)
 
 
 def _print_ipc_errors(rows: Sequence[Row]) -> None:

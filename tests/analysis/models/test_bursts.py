@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from solvemeter import load
 from solvemeter.analysis.bursts import mean_concurrency, with_derived_columns
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
+from solvemeter.analysis.formats.paraver.labels import trace_files
 from solvemeter.benchmarks.run.training_kernels import BURSTS, KERNELS
 from solvemeter.errors import InputError
 
@@ -57,7 +58,7 @@ def test_readings_within_a_burst_add_up_and_absurd_ones_are_dropped():
 
 
 def test_a_run_exported_as_a_trace_reads_back_the_same():
-    paraver_export.write(FIXTURES / "run-v1.h5", Path("run.prv"), force=False)
+    paraver_export.write(FIXTURES / "run-v1.h5", trace_files(Path("run.prv")))
     ours, back = (
         d.tables["bursts"].sort("rank", "start_seconds")
         for d in (load(FIXTURES / "run-v1.h5"), trace(Path("run.prv")))

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from solvemeter import load
 from solvemeter.analysis.report import lanes
 from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
+from solvemeter.harness.storage.output import Output
 
 from support.commands import FIXTURES
 
@@ -20,11 +21,13 @@ def test_blending_short_pieces_keeps_the_time_of_each_kind(lengths):
     useful, in_mpi = np.array([(500, 0), *lengths], float).T
     ends = np.cumsum(useful + in_mpi) - in_mpi
     times = {"start_seconds": ends - useful, "end_seconds": ends, "call_seconds": in_mpi}
-    bursts = pl.DataFrame(times).with_columns(rank=0, call=pl.lit("MPI_Wait"))
+    bursts = pl.DataFrame(times).with_columns(rank=0, thread=0, call=pl.lit("MPI_Wait"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lanes, "_PIECES", 10)
         patch.setattr(lanes, "_LEAST_PIECES_EACH", 10)
-        (lane,) = lanes.lanes_of(bursts, []).lanes
+        (lane,) = lanes.lanes_of(lambda: bursts.iter_slices(7), []).lanes
+        (at_once,) = lanes.lanes_of(lambda: [bursts], []).lanes
+    np.testing.assert_equal(vars(lane), vars(at_once))
     seconds = np.diff(lane.edges_seconds)
     assert (lane.computing @ seconds, lane.in_mpi @ seconds) == pytest.approx(
         (useful.sum(), in_mpi.sum())
@@ -36,13 +39,15 @@ def test_labels_come_in_one_order_so_that_the_same_files_give_the_same_page():
     calls = [f"MPI_{letter}" for letter in "ABCDEFGHIJ"]
     starts = np.arange(10.0)
     bursts = pl.DataFrame({"call": calls[::-1], "start_seconds": starts, "end_seconds": starts + 1})
-    assert lanes.lanes_of(bursts.with_columns(rank=0), []).labels[1:] == [*calls, "computing"]
+    bursts = bursts.with_columns(rank=0, thread=0, call_seconds=0.0)
+    assert lanes.lanes_of(lambda: [bursts], []).labels[1:] == [*calls, "computing"]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_in_a_browser_it_zooms_and_names_the_burst_and_the_power_under_the_pointer():
     path = FIXTURES / "run-v1.h5"
-    write_report(build_chapters([path], Request()), Path("report.html"), None, "png", False)
+    page = Output.of(Path("report.html"), force=False)
+    write_report(build_chapters([path], Request()), page, None, "png")
     tables = load(path).tables
     bursts = tables["bursts"].filter(rank=0)
     longest = bursts.row((bursts["end_seconds"] - bursts["start_seconds"]).arg_max(), named=True)

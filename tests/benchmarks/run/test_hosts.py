@@ -45,7 +45,7 @@ def test_no_host_has_more_of_a_row_than_the_tolerance_if_there_are_enough(
     ],
 )
 def test_notes(hosts, cores, settings, note):
-    briefing = Briefing(Logbook(""), True, ("a", "b"), {"a": 1, "b": 1})
+    briefing = Briefing(None, Logbook(""), True, ("a", "b"), {"a": 1, "b": 1})
     seats = [Seat(host, set(range(cores))) for host in hosts]
     notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), seats, briefing))
     assert note in notes if note else not notes

@@ -1,0 +1,223 @@
+"""How every result reaches its name: claimed before the work, drafted beside it, then renamed."""
+
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from solvemeter.errors import HarnessError, StorageError
+from solvemeter.locks import holding_lock
+
+_KEPT_NAME_LENGTH = 50
+
+
+class Unwritten(OSError):
+    """A run's file could not be written. `records` has what it would have said of the run."""
+
+    records: dict[str, Any]
+
+
+class Kept(Struct, frozen=True):
+    """Where finished work is, if anywhere. `problems` say why that is not where it was meant to be.
+
+    A run that is nowhere still has its `records`.
+    """
+
+    path: str | None
+    problems: tuple[str, ...] = ()
+    records: dict[str, Any] | None = None
+
+    def require_in_place(self) -> None:
+        if self.problems:
+            raise StorageError("; ".join(self.problems))
+
+
+class Output(Struct, frozen=True):
+    """The name of a result. Any process that is given this may write it.
+
+    `token` sets its files apart from other runs'. `refuges` are folders for when its own is full.
+    """
+
+    name: str
+    target: str
+    force: bool
+    token: str
+    refuges: tuple[str, ...]
+
+    @classmethod
+    def of(cls, path: Path, force: bool) -> "Output":
+        target, folders = path.resolve(), list[str]()
+        for find in (tempfile.gettempdir, Path.home, Path.cwd):
+            with suppress(OSError, RuntimeError):
+                folders.insert(0, str(find()))
+        refuges = (folder for folder in dict.fromkeys(folders) if folder != str(target.parent))
+        return cls(str(path), str(target), force, secrets.token_hex(4), tuple(refuges))
+
+    @property
+    def draft(self) -> Path:
+        return Path(self.target).with_name(f".solvemeter-{self.token}.partial")
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """For what can be made again: a draft that takes the name if the block succeeds."""
+        try:
+            with naming_failure(self.name):
+                yield self.draft
+                if not self.draft.exists():
+                    return
+                _flush(self.draft)
+        except BaseException:
+            _remove(self.draft)
+            raise
+        self.publish(Kept(str(self.draft))).require_in_place()
+
+    def keep(self, write: Callable[[Path], object]) -> Kept:
+        """For finished work, which is saved elsewhere if need be."""
+        return self.publish(self.store(write))
+
+    def store(self, write: Callable[[Path], object]) -> Kept:
+        """As the draft, or else in the first refuge that has room."""
+        failure = _write_whole(self.draft, write)
+        if not failure:
+            return Kept(str(self.draft))
+        problem = _describe_failure(self.name, failure)
+        for place in map(self._spare_name_in, self.refuges):
+            if not _write_whole(place, write):
+                return Kept(str(place), (f"{problem}; it was saved as {place}",))
+        problem += f"; nor could it be saved in {' or '.join(self.refuges)}" * bool(self.refuges)
+        return Kept(None, (problem,), failure.records if isinstance(failure, Unwritten) else None)
+
+    def publish(self, kept: Kept) -> Kept:
+        """Give the draft its name. It does no harm to do so twice."""
+        if kept.path != str(self.draft):
+            _remove(self.draft)  # An earlier try's.
+            return kept
+        target, shown, problems = Path(self.target), self.name, kept.problems
+        if self.draft.exists() and os.path.lexists(target) and not self.force:
+            shown = str(target := self._spare_name_in(str(target.parent)))
+            problems += (f"{self.name} appeared meanwhile, and stays; this was saved as {shown}",)
+        try:
+            with suppress(FileNotFoundError):
+                self.draft.replace(target)
+            target.stat()
+        except OSError as error:
+            shown, problem = str(self.draft), _describe_failure(self.name, error)
+            if not self.draft.exists():
+                return Kept(None, (*kept.problems, problem))
+            problems = (*kept.problems, f"{problem}; it was saved as {shown}")
+        return Kept(shown, problems)
+
+    def is_claimed(self) -> bool:
+        return lock_of(Path(self.target)).exists()
+
+    def release(self) -> None:
+        """For a process that ends the job, since the claimant may get no chance to."""
+        _remove(lock_of(Path(self.target)))
+
+    def _spare_name_in(self, folder: str) -> Path:
+        path = Path(self.name)
+        return Path(folder, f"{path.stem[:_KEPT_NAME_LENGTH]}-{self.token}{path.suffix[:10]}")
+
+
+@contextmanager
+def claiming(
+    path: Path, force: bool, least_bytes: int = 1, force_spelling: str = "--force"
+) -> Iterator[Output]:
+    """Fail now, not when the work is done. Within the block, no other run can claim the name."""
+    with ExitStack() as stack:
+        try:
+            require_free(path, force, force_spelling)
+            busy = HarnessError(f"another run is writing {path}; choose another name")
+            stack.enter_context(holding_lock(lock_of(path), busy))
+            require_free(path, force, force_spelling)
+            output = Output.of(path, force)
+            _require_room(output.draft, least_bytes)
+        except OSError as error:
+            raise HarnessError(_describe_failure(path, error)) from None
+        yield output
+
+
+@contextmanager
+def creating(paths: Sequence[Path], force: bool) -> Iterator[list[Path]]:
+    """Claims files that belong together, and gives their drafts. All appear, or none does."""
+    with ExitStack() as stack:
+        outputs = [stack.enter_context(claiming(path, force)) for path in paths]
+        yield [stack.enter_context(output.writing()) for output in reversed(outputs)][::-1]
+
+
+@contextmanager
+def naming_failure(path: Path | str) -> Iterator[None]:
+    """The system does not say which file a failed write was to."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(_describe_failure(path, error)) from None
+
+
+def lock_of(path: Path) -> Path:
+    target = path.resolve()
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+    return target.with_name(f".solvemeter-{digest}.lock")
+
+
+def require_free(path: Path, force: bool, force_spelling: str = "--force") -> None:
+    if path.exists() and not path.is_file():
+        raise HarnessError(f"{path} is not a plain file; name a file to write")
+    if path.exists() and not force:
+        remedy = f"choose another name, or pass {force_spelling} to replace it"
+        raise HarnessError(f"{path} exists; {remedy}")
+
+
+def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.resolve() in map(Path.resolve, inputs):
+        raise HarnessError(f"{output} is named twice: it is also an input, or another output")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HarnessError(f"cannot make the folder {path}: {error.strerror}") from None
+
+
+def _require_room(probe: Path, least_bytes: int) -> None:
+    """By writing, since a quota does not show in the free space. Zeros might take no room."""
+    try:
+        probe.write_bytes(os.urandom(least_bytes))
+    finally:
+        _remove(probe)
+
+
+def _write_whole(path: Path, write: Callable[[Path], object]) -> OSError | None:
+    temporary = path.with_name(f".solvemeter-{secrets.token_hex(6)}.partial")
+    try:
+        write(temporary)
+        _flush(temporary)
+        temporary.replace(path)
+    except OSError as error:
+        return error
+    finally:
+        _remove(temporary)
+    return None
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _describe_failure(path: Path | str, error: OSError) -> str:
+    return f"cannot write {path}: {error.strerror or error}"
