@@ -37,10 +37,10 @@ def plot_option(subject: str) -> Decorator:
     return click.option("--plot", type=PATH, metavar="FILE", help=f"{subject}: PNG or PDF.")
 
 
-def claim(path: Path, force: bool, inputs: Iterable[Path]) -> Output:
+def claim(path: Path, force: bool, inputs: Iterable[Path], least_bytes: int = 1) -> Output:
     """Until the command ends."""
     require_not_input(path, inputs)
-    return click.get_current_context().with_resource(claiming(path, force))
+    return click.get_current_context().with_resource(claiming(path, force, least_bytes))
 
 
 def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:

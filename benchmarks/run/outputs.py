@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.hdf5 import LEAST_SOLVE_BYTES
 from solvemeter.harness.storage.output import Kept, Output, claiming, require_not_input
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
 
@@ -45,7 +45,7 @@ def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
     inputs = [Path(name) for name in (config.matrix, config.rhs) if name is not None]
     with ExitStack() as claims:
         require_not_input(path, inputs)
-        result = claims.enter_context(claiming(path, config.force, 2 * LEAST_FILE_BYTES))
+        result = claims.enter_context(claiming(path, config.force, LEAST_SOLVE_BYTES))
         if config.solution is not None:
             require_not_input(Path(config.solution), [*inputs, path])
             # Without room for x, the measurements are still worth having.

@@ -30,7 +30,7 @@ from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
 from solvemeter.harness.storage.output import Kept, Output, claiming, naming_failure
 from solvemeter.harness.storage.result import Result
 from solvemeter.locks import try_lock
@@ -146,7 +146,7 @@ def _claiming(path: Path, force: bool) -> Iterator[Output]:
             if journal_path.stat().st_size and not force:
                 remedy = "save them with --stop"
                 raise InputError(f"{journal_path} holds the samples of a killed monitor; {remedy}")
-        with claiming(path, force, LEAST_FILE_BYTES) as output:
+        with claiming(path, force, LEAST_MEASUREMENT_BYTES) as output:
             with naming_failure(journal_path):
                 journal = journal_lock.enter_context(journal_path.open("a"))
             if not try_lock(journal):

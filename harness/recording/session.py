@@ -21,7 +21,7 @@ from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
-from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
 from solvemeter.harness.storage.output import Output, claiming
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.settings import settings_from
@@ -142,7 +142,7 @@ class Session(Observer):
         outcome: Output | HarnessError | None = None
         if self._own_comm.rank == 0:
             try:
-                claim = claiming(self._path, self._force, LEAST_FILE_BYTES, "force=True")
+                claim = claiming(self._path, self._force, LEAST_MEASUREMENT_BYTES, "force=True")
                 outcome = stack.enter_context(claim)
             except HarnessError as error:
                 outcome = error

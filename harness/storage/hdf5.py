@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ from solvemeter.harness.storage.sink import Sink
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
-#: The shortest measurement takes about this much, and the smallest solve twice as much.
-LEAST_FILE_BYTES = 96_000
+#: About what the smallest file of each kind takes.
+LEAST_DATASET_BYTES, LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES = 24_000, 96_000, 192_000
 
 Table = dict[str, NDArray[Any]]
 
@@ -42,11 +42,13 @@ class NewFile(h5py.File):  # type: ignore[misc]
 @contextmanager
 def create_file(path: Path, file_format: str) -> Iterator[NewFile]:
     """`path` is the draft of an `Output`. A failure to write is raised when the block ends."""
-    with Sink(path) as sink:
+    with Sink(path) as sink, ExitStack() as on_error:
+        on_error.callback(path.unlink, missing_ok=True)
         with NewFile(sink) as file:
             file.attrs.update(format=file_format, format_version=FORMAT_VERSIONS[file_format])
             yield file
         sink.seal()
+        on_error.pop_all()
 
 
 @contextmanager

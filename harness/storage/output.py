@@ -220,4 +220,5 @@ def _remove(path: Path) -> None:
 
 
 def _describe_failure(path: Path | str, error: OSError) -> str:
-    return f"cannot write {path}: {error.strerror or error}"
+    cause = error.strerror or str(error).partition(" (os error")[0]  # As Polars words it.
+    return f"cannot write {path}: {cause}"

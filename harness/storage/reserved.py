@@ -59,7 +59,7 @@ class ReservedTable:
             layout.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
             column = group.create_dataset(name, (rows,), dtype, dcpl=layout)
             label_units(column, name)
-            offsets[name] = column.id.get_offset()
+            offsets[name] = column.id.get_offset() or 0  # An empty one has no place.
         group.file.flush()
         return cls(str(sink.path), types, offsets)
 

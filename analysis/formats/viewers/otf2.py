@@ -5,6 +5,9 @@ import re
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import CFUNCTYPE, c_char_p, c_int, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,8 @@ from solvemeter.harness.storage.output import claiming, make_folder, naming_fail
 
 _SUFFIX = ".otf2"
 _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
+# The user's data, a file, its line, a function and the error's code. The message is left out.
+_ERROR_CALLBACK = CFUNCTYPE(c_int, c_void_p, c_char_p, c_uint64, c_char_p, c_int)
 
 
 def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
@@ -37,7 +42,10 @@ def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
     with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
         _require_free(paths, force)
         with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
-            with otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive:
+            with (
+                _raising_failures(),
+                otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive,
+            ):
                 writer = _Writer(otf2, archive, run)
                 for edge in run.edges():
                     writer.add_edge(edge)
@@ -49,6 +57,29 @@ def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
             for path in reversed(paths):
                 Path(folder, path.name).replace(path)
     return list(paths)
+
+
+@contextmanager
+def _raising_failures() -> Iterator[None]:
+    """The library prints a failed write, and may go on as if there had been none."""
+    import _otf2
+
+    codes: list[int] = []
+
+    def note(*details: Any) -> int:
+        codes.append(details[-1])
+        return codes[-1]
+
+    register, callback = _otf2.Config.conf.lib.OTF2_Error_RegisterCallback, _ERROR_CALLBACK(note)
+    register(callback, None)
+    try:
+        yield
+    except _otf2.Error as error:
+        codes.append(error.code.value)
+    finally:
+        register(None, None)
+    if code := next((code for code in codes if code > 0), None):  # The others are warnings.
+        raise OSError(_otf2.Error_GetDescription(_otf2.ErrorCode(code)))
 
 
 def _require_free(paths: tuple[Path, Path, Path], force: bool) -> None:

@@ -17,6 +17,7 @@ from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
+from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
 from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 _LISTED_JOBS = 20
@@ -120,7 +121,7 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
 
     output = output or Path(f"{file.stem}.h5")
-    with options.claim(output, force, [file]).writing() as draft:
+    with options.claim(output, force, [file], LEAST_DATASET_BYTES).writing() as draft:
         collect_dataset(Campaign(file), draft)
     print_file(output, as_json)
 

@@ -7,6 +7,7 @@ from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
+from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
 
 
 @click.command("import")
@@ -38,7 +39,7 @@ def command(
 
     FORMAT is c6enpls, paraver, counters, pbs, sacct, lsf, netbatch or swf.
     """
-    claimed = options.claim(output, force, sources)
+    claimed = options.claim(output, force, sources, LEAST_DATASET_BYTES)
     reading = Reading(choose_zone(timezone), date_order, skip_malformed)
     with claimed.writing() as draft:
         import_files(file_format, sources, draft, reading, application)

@@ -5,7 +5,7 @@ import click
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice
-from solvemeter.harness.storage.hdf5 import LEAST_FILE_BYTES
+from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
 from solvemeter.harness.storage.output import claiming
 from solvemeter.harness.tracing.trace import trace_command
 
@@ -36,7 +36,7 @@ def command(
 
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
-    with claiming(output or options.fresh_name("trace"), force, LEAST_FILE_BYTES) as claimed:
+    with claiming(output or options.fresh_name("trace"), force, LEAST_MEASUREMENT_BYTES) as claimed:
         exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
     print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
     kept.require_in_place()

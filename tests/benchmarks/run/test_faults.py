@@ -225,7 +225,7 @@ library.load_library()
 from solvemeter.benchmarks.run import rank, reporting
 from solvemeter.harness.storage.configuration import RunConfig
 
-def prepare(config, comm, briefing):
+def prepare(config, comm, *_):
     if comm.rank == 1 and sys.argv[1] == "death":
         os.kill(os.getpid(), 9)
     for _ in range(20):

@@ -39,7 +39,7 @@ def test_they_are_put_back_however_it_ends(sysfs, ending):
         wait_until(Path("begun").exists)
         family = psutil.Process(measure.pid).children(recursive=True)
         assert sysfs.limits() == ({1200}, 60)
-        assert "another job is holding" in refusal(LIMITED, "--", "true")
+        assert "another job is holding" in refusal(LIMITED, "-o", "other.h5", "--", "true")
         measure.send_signal(ending)
         wait_until(lambda: sysfs.limits() == UNLIMITED)
         processes.kill_all(family)

@@ -5,9 +5,11 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from solvemeter.harness.launch import library
@@ -58,6 +60,24 @@ def test_measure_saves_what_it_has_when_a_scheduler_ends_the_job():
         job.terminate()
         assert job.wait(30) == 128 + signal.SIGTERM
     assert read_run(Path("job.h5")).result.status == "failed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signalled_measure_leaves_none_of_its_commands_children(number):
+    def child(name, prefix=""):
+        return f"{prefix} sh -c 'echo $$ >{name}.new; mv {name}.new {name}.pid; exec sleep 99'"
+
+    # An orphan in a session of its own; one that has no environment; and one that is waited for.
+    script = f"({child('a', 'setsid')} &); {child('b', 'env -i')} & {child('c')}; sleep 99"
+    with in_background("measure -o job.h5 -- sh -c", script) as job:
+        wait_until(lambda: len(list(Path().glob("*.pid"))) == 3)
+        children = [psutil.Process(int(path.read_text())) for path in Path().glob("*.pid")]
+        job.send_signal(number)
+        assert job.wait(30) == 128 + number
+    for each in children:
+        with suppress(psutil.NoSuchProcess):
+            assert each.status() == psutil.STATUS_ZOMBIE
+    assert read_run(Path("job.h5")).result.exit_code == 128 + number
 
 
 def test_measure_covers_every_node_of_an_allocation_once(tmp_path):

@@ -1,7 +1,9 @@
 import array
 import ctypes
 import mmap
+import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,6 +35,21 @@ def test_bursts_end_at_calls_on_derived_communicators_and_requests(comm, shared_
     calls = ["MPI_Comm_split", "MPI_Comm_dup", "MPI_Ibcast", "MPI_Waitall", "(phase end)"]
     assert (mine["call"].tolist(), mine["call_bytes"][2]) == (calls, 800)
     assert mine["end_seconds"][2] - mine["start_seconds"][2] >= 0.05 > 2 * mine["cpu_seconds"][2]
+
+
+def test_a_file_that_cannot_be_written_is_saved_elsewhere_with_every_ranks_bursts(
+    comm, shared_folder, monkeypatch
+):
+    (folder := shared_folder / "gone").mkdir(exist_ok=True)
+    monkeypatch.chdir(shared_folder)
+    comm.Barrier()
+    with pytest.raises(OSError, match="saved as") as error, Session(folder / "run.h5", comm):
+        for _ in range(3000):
+            MPI.COMM_SELF.Barrier()
+        if comm.rank == 0:
+            shutil.rmtree(folder)
+    bursts = recorded(comm, Path(str(error.value).split()[-1])).tables["bursts"]
+    assert (bursts["call"][bursts["rank"] == comm.rank] == "MPI_Barrier").sum() == 3000
 
 
 def test_nodes_whose_clocks_are_hours_apart_find_one_origin(comm, monkeypatch):

@@ -1,3 +1,4 @@
+import errno
 import shutil
 
 import numpy as np
@@ -10,16 +11,18 @@ from solvemeter import (
     Observer,
     StoredSystem,
     UnrecoverableError,
+    locks,
     solve,
     verify,
 )
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import parse_fault
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.resilience import disk
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import FIXTURES
-from support.observers import spoil_recoveries
+from support.observers import RecordingObserver, spoil_recoveries
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
 
@@ -161,6 +164,38 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, s
     x, step = resume(comm, solver, shared_folder)
     assert step == 2
     np.testing.assert_array_equal(x, whole)
+
+
+@both_solvers
+def test_a_checkpoint_that_one_rank_cannot_write_leaves_the_solve_and_the_one_before(
+    comm, shared_folder, solver, monkeypatch
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    class Filling(RecordingObserver):
+        def reach_step(self, step, steps):
+            if step == 3 and comm.rank == comm.size - 1:
+                patch.setattr(disk, "_write", full)
+
+    observer, saving = Filling(), Checkpointing(2, directory=shared_folder)
+    with monkeypatch.context() as patch:
+        options = {"solver": solver, "block": 4, "checkpointing": saving, "observer": observer}
+        x = solve(GeneratedSystem(24), comm, **options).x
+    cause = f"cannot write in {shared_folder}: No space left on device"
+    assert observer.notes == [f"the checkpoint after step 4 was not written: {cause}"]
+    assert not (shared_folder / "step-partial").exists()
+    comm.Barrier()
+    resumed, step = resume(comm, solver, shared_folder)
+    assert step == 2
+    np.testing.assert_array_equal(resumed, x)
+
+
+def test_a_folder_that_another_solve_is_using_is_refused(comm, shared_folder, monkeypatch):
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0)
+    other = disk.locking_checkpoints(shared_folder if comm.rank == 0 else None)
+    with other, pytest.raises(InputError, match="another run is using"):
+        resume(comm, "lu", shared_folder)
 
 
 @pytest.mark.parametrize("resumes", [False, True])
