@@ -57,14 +57,23 @@ def _read_series(dataset: h5py.Dataset) -> pl.Series:
 
 
 def _encoded(column: pl.Series, dtype: np.dtype[np.generic]) -> np.ndarray:
+    if _is_coded(column):  # Each name is encoded once.
+        names = column.drop_nulls().unique()
+        encoded = _encoded(names.cast(pl.String).extend_constant(None, 1), dtype).astype(dtype)
+        codes = names.to_physical().to_numpy()
+        places = np.full(int(codes.max(initial=0)) + 2, len(names))
+        places[codes] = np.arange(len(names))
+        return encoded[places[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]]
     text = column.cast(pl.String).fill_null("").str.replace_all("\0", "", literal=True)
-    if (
-        dtype.kind == "S"
-        and len(packed := text.str.pad_end(dtype.itemsize, "\0").str.join().item().encode())
-        == len(text) * dtype.itemsize
-    ):
-        return np.frombuffer(packed, dtype)  # All ASCII: no Python object for each row.
+    if dtype.kind == "S":
+        packed = text.str.pad_end(dtype.itemsize, "\0").str.join().cast(pl.Binary).item()
+        if len(packed) == len(text) * dtype.itemsize:
+            return np.frombuffer(packed, dtype)  # All ASCII: no Python object for each row.
     return text.cast(pl.Binary).to_numpy()
+
+
+def _is_coded(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.Categorical | pl.Enum)
 
 
 def _kind_of(dtype: pl.DataType) -> str:
@@ -75,7 +84,8 @@ def _kind_of(dtype: pl.DataType) -> str:
 
 def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
     if kind == "text":
-        longest = column.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()
+        names = column.unique() if _is_coded(column) else column
+        longest = names.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()
         return h5py.string_dtype(length=longest if longest <= _LONGEST_FIXED_BYTES else None)
     if kind == "real" or column.has_nulls():
         return np.dtype(np.float64)

@@ -40,7 +40,7 @@ def split_lines(
         # Polars pads a short line, so a mark after the last field shows where the line ended.
         marked = part.select(pl.concat_str("line", text, pl.lit(_END), separator=separator))
         return pl.read_csv(
-            marked.to_series().str.join("\n").item().encode(),
+            marked.to_series().str.join("\n").cast(pl.Binary).item(),
             has_header=False,
             separator=separator,
             quote_char=quote,
