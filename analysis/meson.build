@@ -19,7 +19,7 @@ py.install_sources(
   'formats/text/__init__.py', 'formats/text/delimited.py', 'formats/text/quantities.py',
   'formats/text/reading.py', 'formats/text/times.py',
   'formats/viewers/__init__.py', 'formats/viewers/otf2.py', 'formats/viewers/perfetto.py',
-  'formats/viewers/spans.py',
+  'formats/viewers/otf2_process.py', 'formats/viewers/spans.py',
   'jobs/__init__.py', 'jobs/columns.py', 'jobs/dataset.py', 'jobs/frames.py', 'jobs/from_run.py',
   'jobs/history.py', 'jobs/nodes.py', 'jobs/schema.py', 'jobs/selection.py', 'jobs/zones.py',
   'models/__init__.py', 'models/cost_formula.py', 'models/cost_model.py', 'models/cpi_stack.py',

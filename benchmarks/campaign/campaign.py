@@ -76,7 +76,9 @@ class Campaign:
             attempt.folder.mkdir(parents=True, exist_ok=True)
             (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
         after_id = awaited.scheduler_id if awaited else None
-        self.journal.accept(attempt, self.scheduler.submit(attempt, after_id, self.settings.site))
+        with naming_failure(attempt.folder):
+            scheduler_id = self.scheduler.submit(attempt, after_id, self.settings.site)
+        self.journal.accept(attempt, scheduler_id)
         self._live.pop(job.name, None)
 
     def withdraw(self) -> int:

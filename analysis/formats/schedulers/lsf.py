@@ -58,7 +58,8 @@ def parse(path: Path, reading: Reading) -> Iterator[Row]:
 def _reports(path: Path) -> Iterator[tuple[int, str]]:
     """Each without the job's own script and output, which could say anything."""
     start, kept, is_script = 0, list[str](), False
-    for line_number, line in numbered_lines(path):
+    for line_number, mailed in numbered_lines(path):
+        line = mailed.replace("\N{NO-BREAK SPACE}", " ")
         if _SUBJECT.match(line) or _OUTPUT.match(line):
             yield from [(start, "\n".join(kept))] if kept else []
             start, kept, is_script = line_number, [line] if _SUBJECT.match(line) else [], False

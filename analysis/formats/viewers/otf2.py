@@ -5,13 +5,12 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import CFUNCTYPE, c_char_p, c_int, c_uint64, c_void_p
-from functools import cache
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from solvemeter.analysis.formats.viewers.otf2_process import run_apart
 from solvemeter.analysis.formats.viewers.spans import (
     COMPUTING,
     Edge,
@@ -25,16 +24,12 @@ from solvemeter.harness.storage.output import claiming, make_folder, naming_fail
 
 _SUFFIX = ".otf2"
 _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
-# The user's data, a file, its line, a function and the error's code. The message is left out.
-_ERROR_CALLBACK = CFUNCTYPE(c_int, c_void_p, c_char_p, c_uint64, c_char_p, c_int)
 
 
 def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
     """`output` is the anchor file, or a folder for traces.otf2. Returns what it wrote."""
-    try:
-        import otf2
-    except ImportError:
-        raise InputError("this needs OTF2's bindings; run: pip install otf2") from None
+    if not find_spec("otf2"):
+        raise InputError("this needs OTF2's bindings; run: pip install otf2")
     if output.suffix != _SUFFIX:
         make_folder(output)
         output = output / f"traces{_SUFFIX}"
@@ -42,15 +37,7 @@ def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
     with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
         _require_free(paths, force)
         with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
-            with (
-                _raising_failures(),
-                otf2.writer.open(folder, anchor.stem, timer_resolution=10**9) as archive,
-            ):
-                writer = _Writer(otf2, archive, run)
-                for edge in run.edges():
-                    writer.add_edge(edge)
-                for curve in run.power():
-                    writer.add_power(curve)
+            run_apart(partial(_write_archive, run, folder, anchor.stem))
             _require_free(paths, force)
             anchor.unlink(missing_ok=True)
             shutil.rmtree(events, ignore_errors=True)
@@ -59,27 +46,15 @@ def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
     return list(paths)
 
 
-@contextmanager
-def _raising_failures() -> Iterator[None]:
-    """The library prints a failed write, and may go on as if there had been none."""
-    import _otf2
+def _write_archive(run: SpannedRun, folder: str, name: str) -> None:
+    import otf2
 
-    codes: list[int] = []
-
-    def note(*details: Any) -> int:
-        codes.append(details[-1])
-        return codes[-1]
-
-    register, callback = _otf2.Config.conf.lib.OTF2_Error_RegisterCallback, _ERROR_CALLBACK(note)
-    register(callback, None)
-    try:
-        yield
-    except _otf2.Error as error:
-        codes.append(error.code.value)
-    finally:
-        register(None, None)
-    if code := next((code for code in codes if code > 0), None):  # The others are warnings.
-        raise OSError(_otf2.Error_GetDescription(_otf2.ErrorCode(code)))
+    with otf2.writer.open(folder, name, timer_resolution=10**9) as archive:
+        writer = _Writer(otf2, archive, run)
+        for edge in run.edges():
+            writer.add_edge(edge)
+        for curve in run.power():
+            writer.add_power(curve)
 
 
 def _require_free(paths: tuple[Path, Path, Path], force: bool) -> None:

@@ -49,3 +49,8 @@ def test_each_reason_for_a_termination(status, reasons):
 def test_a_signal_is_in_the_exit_code(signal):
     log = report("Exited", f"Exited with signal termination: {signal}.")
     assert imported("lsf", log)[0]["exit_code"].to_list() == [137]
+
+
+def test_a_mail_program_may_have_put_in_spaces_that_do_not_break():
+    mailed = report("Done").replace(" ", "\N{NO-BREAK SPACE}")
+    assert imported("lsf", mailed)[0].equals(imported("lsf", report("Done"))[0])

@@ -190,7 +190,7 @@ def test_a_full_disk_for_checkpoints_and_x_costs_neither_the_solve_nor_its_measu
     assert result.bursts > 0 and f"saved as {x.absolute()}" in done.stderr
     assert Path("found").read_text() == "small/.filler\n"
     (selection,) = select_jobs(read_jobs([Path("r.h5")]), ["passed"])
-    assert selection.notes[0] == "jobs that could not write all their checkpoints, left out: 1"
+    assert "jobs that could not write all their checkpoints, left out: 1" in selection.notes
 
 
 def test_a_detached_monitor_says_on_stop_where_it_had_to_save():
