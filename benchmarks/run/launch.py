@@ -25,7 +25,7 @@ _FAR_MORE_THREADS_PER_CORE = 4
 def run(config: RunConfig, reporter: Reporter) -> int:
     """On the ranks that a launcher gave, or on ranks started here. Returns the exit code."""
     if not is_under_launcher():
-        reporter.finish(kept := _supervise(config, reporter))
+        kept = _supervise(config, reporter)
         has_passed = not kept.problems and read_kept(kept).solve.status == "passed"
         return SUCCESS if has_passed else JOB_FAILED
     library.load_library()
@@ -52,7 +52,9 @@ def _supervise(config: RunConfig, reporter: Reporter) -> Kept:
         crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
         reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
     with claiming_outputs(config) as outputs:
-        return Supervisor(problem, job, outputs, reporter).run()
+        kept = Supervisor(problem, job, outputs, reporter).run()
+    reporter.finish(kept)
+    return kept
 
 
 def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
