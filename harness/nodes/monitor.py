@@ -170,19 +170,25 @@ def _read_header(journal: SampleFile) -> dict[str, Any]:
 
 def _write_run(journal: SampleFile, status: str, ended_ns: int | None, path: Path) -> None:
     header, samples, origin, last_ns = _read_header(journal), NodeSamples(), None, 0
+    unreadable = 0
     for line in islice(journal.lines(), 1, None):
-        if line.startswith('["origin"'):
-            with suppress(ValueError):
-                origin = json.loads(line)[1:]
-        last_ns = samples.add(line) or last_ns
+        try:
+            record = json.loads(line)
+            origin = record[1:] if record[0] == "origin" else origin
+            last_ns = samples.add(line) or last_ns
+        except (ValueError, LookupError, TypeError):
+            unreadable += line.endswith("\n")  # A kill may have cut the last one short.
     if origin is None:
         raise InputError(f"{journal.path} ends before the monitor had started; remove it")
     origin_ns, origin_unix_seconds = origin
     seconds = max((ended_ns or last_ns) - origin_ns, 1) / 1e9
+    notes = [_NOTES[status]] if status in _NOTES else []
+    if unreadable:
+        notes.append(f"the journal is damaged, and {unreadable:,} of its lines were passed over")
     write_node_run(
         path,
         [SampledNode(header["node"], header["cpus"], samples)],
         Timeline.of_one_phase("monitor", origin_unix_seconds, seconds),
         convert(header["options"], MeasurementOptions),
-        Result(status=status, notes=(_NOTES[status],) if status in _NOTES else ()),
+        Result(status=status, notes=tuple(notes)),
     )

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from solvemeter.harness.launch import library
-from solvemeter.harness.storage.run_file import TABLES, read_run
+from solvemeter.harness.nodes.monitor import stop_monitor
+from solvemeter.harness.storage.run_file import TABLES, read_kept, read_run
 
 from support.commands import (
     FIXTURES,
@@ -126,6 +127,12 @@ def test_a_killed_monitor_loses_no_sample():
 def test_a_journal_of_format_1_is_saved():
     shutil.copy(FIXTURES / "monitor-v1.h5.samples", "node.h5.samples")
     assert result_of("monitor --stop -o node.h5")["mean_power_watts"] == pytest.approx(100)
+
+
+def test_a_journal_with_damaged_lines_is_saved_and_says_so():
+    lines = (FIXTURES / "monitor-v1.h5.samples").read_bytes().splitlines(True)
+    Path("m.h5.samples").write_bytes(b"".join([*lines[:-3], b"\xff]\n7\n", *lines[-3:]]))
+    assert "damaged, and 2 of its lines" in read_kept(stop_monitor(Path("m.h5"))).result.notes[1]
 
 
 def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
