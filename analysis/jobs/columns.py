@@ -39,7 +39,8 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
     for column in (name, *(plain + unit for unit in _UNITS), PARAMETER + name, VARIABLE + name):
         if column in columns:
             return column
-    raise InputError(f"these jobs have no field {name!r}; {suggestion(plain, columns)}")
+    remedy = suggestion(plain, [*dict.fromkeys(columns)])
+    raise InputError(f"these jobs have no field {name!r}; {remedy}")
 
 
 def resolve_columns(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
