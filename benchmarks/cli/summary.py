@@ -88,7 +88,7 @@ def print_result(
         return run.result
     subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
     notes = (("Note", text) for text in run.result.notes)
-    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run), *notes]
+    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run, bool(kept.path)), *notes]
     printing.print_facts([*facts, ("File", kept.path or "none")], summary_to_stderr)
     _print_phases(run, summary_to_stderr)
     if summed and (parts := part_totals(summed, run.counted_events())):
@@ -210,7 +210,7 @@ def _energy_facts(result: Result) -> Facts:
         yield "Measured", ", ".join(f"{name} {number(value, 'J')}" for name, value in parts.items())
 
 
-def _burst_facts(run: RunFile) -> Facts:
+def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
     result, events = run.result, run.rows(EventRow)
     if not isinstance(result, ParallelResult) or not result.bursts:
         return
@@ -220,7 +220,7 @@ def _burst_facts(run: RunFile) -> Facts:
     if counted_events:
         counters = f"{', '.join(counted_events)} from {result.counter_source}"
         counters += f"; not counted: {', '.join(absent)}" if absent else ""
-    if events or result.counter_source in (None, "clocks"):  # An unsaved run has no events.
+    if is_saved:
         yield "Bursts", f"{result.bursts:,} with {counters}"
     if result.parallel_efficiency is not None:
         shares = result.parallel_efficiency, result.load_balance, result.communication_efficiency

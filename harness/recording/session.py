@@ -22,7 +22,7 @@ from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
-from solvemeter.harness.storage.output import Output, claiming
+from solvemeter.harness.storage.output import Kept, Output, claiming
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.settings import settings_from
 from solvemeter.solvers.observer import Observer
@@ -108,7 +108,12 @@ class Session(Observer):
         with self._cleanup:
             if error:
                 self._end_job(error)
-            self._save(error)
+            try:
+                kept = self._save(error)
+            except OSError as failure:
+                self._end_job(failure)
+                raise
+        kept.require_in_place()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -157,7 +162,7 @@ class Session(Observer):
             self._output.release()
             self._own_comm.Abort(1)
 
-    def _save(self, error: BaseException | None) -> None:
+    def _save(self, error: BaseException | None) -> Kept:
         comm = self._own_comm
 
         def describe(gathered: Gathered) -> ParallelResult:
@@ -175,4 +180,4 @@ class Session(Observer):
         kept = comm.bcast(None if comm.rank else self._output.publish(kept))
         if kept.records and comm.rank == 0:
             print(json.dumps(kept.records["result"]), file=sys.stderr, flush=True)
-        kept.require_in_place()
+        return kept

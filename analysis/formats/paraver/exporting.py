@@ -14,7 +14,7 @@ from solvemeter.analysis.formats.paraver import records
 from solvemeter.analysis.formats.paraver.records import Numbers
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.run_file import burst_columns, read_run
+from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
 
 _FIRST_NATIVE_TYPE, _FIRST_OWN_CALL = 42001000, 1000
 
@@ -43,12 +43,13 @@ def write(source: Path, files: Sequence[Path]) -> None:
     """`files` are the .prv, .pcf and .row."""
     prv, pcf, row = files
     tables, survey = load(source, ["ranks", "events"]).tables, _Survey()
-    if "ranks" not in tables or not (columns := burst_columns(source)):
+    if "ranks" not in tables or not count_bursts(source):
         raise InputError(f"{source} has no bursts; give the file of a run")
     for bursts in timeline_frames(source, ["phase"]):
         survey.add(bursts)
     recorded = dict.fromkeys(tables["events"].get_column("event", default=pl.Series()))
-    events, calls = [name for name in recorded if name in columns], sorted(survey.calls)
+    columns, calls = burst_columns(source), sorted(survey.calls)
+    events = [name for name in recorded if name in columns]
     numbers = Numbers(
         {
             event: paraver.PRESETS.get(event, _FIRST_NATIVE_TYPE + i)

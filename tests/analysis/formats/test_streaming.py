@@ -6,15 +6,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from solvemeter import load
+from solvemeter import InputError, load
 from solvemeter.analysis import burst_windows
 from solvemeter.analysis.burst_sample import sample_bursts
 from solvemeter.analysis.formats.conversion import export_file
 from solvemeter.analysis.report.counter_sums import counters_block
+from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.figures.streaming import write_made_up_run
 from solvemeter.harness.storage import hdf5
 
-from support.bursts import stacked_rows, table, trace
+from support.bursts import HEADER, stacked_rows, table, trace
 
 
 @pytest.fixture
@@ -66,3 +67,15 @@ def test_counters_are_summed_over_all_blocks(run):
     block = counters_block(run, ["PAPI_TOT_INS", "PAPI_TOT_CYC"])
     assert block.headings == ["", "set-up", "sweep"]
     assert [row[2] for row in block.rows] == [instructions, cycles, instructions / cycles]
+
+
+def test_a_run_whose_bursts_have_columns_but_no_rows_makes_no_trace():
+    write_made_up_run(Path("run.h5"), bursts=0, ranks=1)
+    with pytest.raises(InputError, match="has no bursts"):
+        export_file("paraver", Path("run.h5"), Path("run.prv"), None, False)
+
+
+def test_a_trace_without_counters_still_shows_its_bursts(capsys):
+    trace(f"{HEADER}1:1:1:1:1:0:500:1\n")
+    print_file(Path("trace.h5"), as_json=False)
+    assert "1 with wall and CPU time only" in capsys.readouterr().out

@@ -170,6 +170,19 @@ def test_an_error_on_one_rank_of_a_session_ends_the_job():
     assert "ZeroDivisionError" in done.stderr
 
 
+def test_so_does_one_rank_that_cannot_read_back_its_own_measurements():
+    program = """
+from mpi4py import MPI
+from solvemeter import Session
+from solvemeter.harness.recording import gathering
+with Session("run.h5"):
+    if MPI.COMM_WORLD.rank == 1:
+        gathering._report = lambda *_: open("absent")
+"""
+    done = python_on_ranks(2, "-c", program, timeout=30)
+    assert done.returncode == 1 and "FileNotFoundError" in done.stderr
+
+
 def test_reading_results_starts_no_mpi():
     program = f"import sys, solvemeter; solvemeter.load('{FIXTURES}/run-v1.h5')"
     program += "; sys.exit('mpi4py.MPI' in sys.modules)"
