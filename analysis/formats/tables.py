@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +10,7 @@ from tabulate import tabulate
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset
-from solvemeter.harness.storage.output import creating, make_folder
+from solvemeter.harness.storage.output import creating, make_folder, through_memory
 from solvemeter.harness.storage.run_file import read_run
 
 #: What tabulate leaves unescaped. After a row's end, a bracket or a star would be its argument.
@@ -60,7 +59,7 @@ def export_tables(
         for frame, draft in zip(frames.values(), drafts, strict=True):
             if suffix == ".csv":
                 as_safe_csv(frame).write_csv(draft)
-            else:  # Polars would report a full disk as an error of its own.
-                frame.write_parquet(content := BytesIO())
-                draft.write_bytes(content.getbuffer())
+            else:
+                with through_memory(draft) as file:
+                    frame.write_parquet(file)
     return list(paths.values())

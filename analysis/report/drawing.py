@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from msgspec.structs import astuple
 
 from solvemeter.analysis.uncertainty import Estimate
-from solvemeter.harness.storage.output import Output
+from solvemeter.harness.storage.output import Output, through_memory
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
@@ -135,7 +134,5 @@ def for_a_phone(wide: Figure) -> Figure:
 
 
 def save_figure(figure: Figure, output: Output) -> None:
-    with output.writing() as draft:
-        # PDF's writer goes on after a failed write, and fails in another way.
-        figure.savefig(content := BytesIO(), format=Path(output.name).suffix[1:].lower())
-        draft.write_bytes(content.getbuffer())
+    with output.writing() as draft, through_memory(draft) as file:
+        figure.savefig(file, format=Path(output.name).suffix[1:].lower())

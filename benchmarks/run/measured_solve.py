@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import cast
 
@@ -21,7 +20,7 @@ from solvemeter.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import Kept, through_memory
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
 from solvemeter.solvers.singularity import require_nonsingular
@@ -174,11 +173,9 @@ class MeasuredSolve:
             return ()
 
         def write(path: Path) -> None:
-            # Into a file, NumPy would not say why a write failed.
-            np.save(content := BytesIO(), solution.x[:, 0] if is_vector else solution.x)
-            path.write_bytes(content.getbuffer())
+            with through_memory(path) as file:
+                np.save(file, solution.x[:, 0] if self.problem.plan.nrhs == 1 else solution.x)
 
-        is_vector = self.problem.plan.nrhs == 1
         return output.store(write).problems
 
     def _publish(self, kept: Kept, comm: MPI.Intracomm) -> Kept:

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 from mpi4py import MPI
 
+from solvemeter.harness.launch.processes import status_of
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.echo import Caller, Echo
 
@@ -77,9 +78,9 @@ class Watchdog:
         """Up to the first that runs, which watches the rest."""
         stopped = []
         for process in self._neighbours.values():
-            if process and _status(process) == psutil.STATUS_STOPPED:
+            if process and status_of(process) == psutil.STATUS_STOPPED:
                 stopped.append(process)
-            elif _status(process):
+            elif status_of(process):
                 break
         self._stopped_seconds = self._stopped_seconds + _TICK_SECONDS if stopped else 0
         limit_seconds = _STOPPED_SHARE * self._timeout_seconds
@@ -103,7 +104,7 @@ class Watchdog:
         """Trouble is an open deadline, or a death that the others have not regrouped after."""
         standby = self.standby_processes()
         needed = (process for i, process in self._neighbours.items() if i not in standby)
-        is_missing_here = not _status(next(needed, psutil.Process()))
+        is_missing_here = not status_of(next(needed, psutil.Process()))
         is_missing = is_missing_here or self._caller.dead_processes.difference(standby)
         is_troubled = self._open_deadlines or (self._replaces_dead and is_missing)
         self._troubled_seconds = self._troubled_seconds + _TICK_SECONDS if is_troubled else 0
@@ -122,12 +123,4 @@ def _process_space() -> tuple[str, str]:
 def _process(pid: int) -> psutil.Process | None:
     with suppress(psutil.Error):
         return psutil.Process(pid)
-    return None
-
-
-def _status(process: psutil.Process | None) -> str | None:
-    """None once it is dead."""
-    with suppress(psutil.Error):
-        if process and (status := process.status()) != psutil.STATUS_ZOMBIE:
-            return status
     return None

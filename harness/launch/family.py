@@ -16,7 +16,6 @@ from solvemeter.harness.launch import processes
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Batch systems warn with these. A command may handle them, where its children would die.
 _WARNING = (signal.SIGUSR1, signal.SIGUSR2)
-_GRACE_SECONDS = 3
 
 
 def run_to_end(
@@ -60,11 +59,11 @@ class _Family:
 
     def living(self) -> list[psutil.Process]:
         self.members.update(self._marked())
-        return [member for member in self.members if _is_alive(member)]
+        return [each for each in self.members if each.is_running() and processes.status_of(each)]
 
     def end(self) -> None:
         _send(signal.SIGTERM, {member.pid for member in self.living()})
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + processes.GRACE_SECONDS
         while self.living() and time.monotonic() < deadline:
             time.sleep(0.02)
         processes.kill_all(self.living())
@@ -80,12 +79,6 @@ def _send(number: int, pids: set[int]) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def _is_in_foreground() -> bool:

@@ -18,7 +18,7 @@ from solvemeter.errors import InputError
 
 # -P keeps a folder named like one of our modules, in the working directory, from being imported.
 SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
-_GRACE_SECONDS = 3
+GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
 #: Changes to this process's own. None removes a variable.
 Environment = Mapping[str, str | None]
@@ -95,6 +95,14 @@ def descendants(process: "subprocess.Popen[str]") -> list[psutil.Process]:
         return []
 
 
+def status_of(process: psutil.Process | None) -> str | None:
+    """None once it is dead."""
+    with suppress(psutil.Error):
+        if process and (status := process.status()) != psutil.STATUS_ZOMBIE:
+            return status
+    return None
+
+
 def kill_all(family: Iterable[psutil.Process]) -> None:
     for member in family:
         with suppress(psutil.Error):
@@ -105,7 +113,7 @@ def _end(process: "subprocess.Popen[str]") -> None:
     family = descendants(process)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
+        process.wait(GRACE_SECONDS)
     process.kill()
     process.wait()
     kill_all(family)

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -148,6 +149,7 @@ def creating(paths: Sequence[Path], force: bool) -> Iterator[list[Path]]:
     """Claims files that belong together, and gives their drafts. All appear, or none does."""
     with ExitStack() as stack:
         outputs = [stack.enter_context(claiming(path, force)) for path in paths]
+        # The first is entered last, so that it is the one that a failure names.
         yield [stack.enter_context(output.writing()) for output in reversed(outputs)][::-1]
 
 
@@ -160,6 +162,13 @@ def naming_failure(path: Path | str) -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(_describe_failure(path, error)) from None
+
+
+@contextmanager
+def through_memory(path: Path) -> Iterator[BytesIO]:
+    """For a library that hides the cause of a failed write, as NumPy and Parquet's and PDF's do."""
+    yield (content := BytesIO())
+    path.write_bytes(content.getbuffer())
 
 
 def lock_of(path: Path) -> Path:

@@ -1,10 +1,17 @@
 """What the attributes of a PBS or Torque job mean, wherever they were printed."""
 
 import re
+from functools import partial
 
 import polars as pl
 
-from solvemeter.analysis.formats.text.quantities import number, scaled, seconds, text_or_none
+from solvemeter.analysis.formats.text.quantities import (
+    first_given,
+    number,
+    scaled,
+    seconds,
+    text_or_none,
+)
 from solvemeter.analysis.jobs.schema import (
     END,
     JOULES_PER_KWH,
@@ -57,9 +64,7 @@ def with_endings(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def job_of(job_id: str, attributes: Attributes) -> Row:
-    def first(*names: str) -> str | None:
-        return next(filter(None, (text_or_none(attributes.get(name)) for name in names)), None)
-
+    first = partial(first_given, attributes)
     status, place = status_of(attributes), first("resource_list.place")
     start, runtime = first("start", "stime", "start_time"), first("resources_used.walltime")
     end = first("end", "obittime", "comp_time")

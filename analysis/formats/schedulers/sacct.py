@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +11,13 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetError
 
 from solvemeter.analysis.formats.schedulers import records
 from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES, Fields, read_records
-from solvemeter.analysis.formats.text.quantities import number, scaled, seconds, text_or_none
+from solvemeter.analysis.formats.text.quantities import (
+    first_given,
+    number,
+    scaled,
+    seconds,
+    text_or_none,
+)
 from solvemeter.analysis.formats.text.reading import Reading, require_jobs
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
@@ -112,9 +118,7 @@ def _state_of(fields: Fields) -> str:
 
 def _job_of(job_id: str, state: str, fields: Fields) -> Row:
     fields = fields | _resources(fields, "alloctres") | _resources(fields, "reqtres")
-
-    def first(*names: str) -> str | None:
-        return next(filter(None, (text_or_none(fields.get(name)) for name in names)), None)
+    first = partial(first_given, fields)
 
     def count(*names: str) -> float | None:
         return next(filter(None, (scaled(fields.get(name)) for name in names)), None)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 _BLANKS = ("", "-", "--", "unknown", "none", "n/a", "unlimited", "partition_limit", "invalid")
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
@@ -10,6 +11,10 @@ _SCALED = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?) *([kmgtp]?)(b|bytes|w|)[cn]
 
 def text_or_none(text: str | None) -> str | None:
     return None if text is None or text.strip().lower() in _BLANKS else text.strip()
+
+
+def first_given(fields: Mapping[str, str], *names: str) -> str | None:
+    return next(filter(None, (text_or_none(fields.get(name)) for name in names)), None)
 
 
 def number(text: str | None) -> float | None:

@@ -7,7 +7,6 @@ from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.nodes.measure import measure_command
 from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions, NodeChoice
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
-from solvemeter.harness.storage.output import claiming
 
 
 @click.command("measure", context_settings={"allow_interspersed_args": False})
@@ -26,10 +25,9 @@ def command(
 
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
-    with claiming(
-        output or options.fresh_name("measure"), force, LEAST_MEASUREMENT_BYTES
-    ) as claimed:
-        exit_code, kept = measure_command(words, claimed, settings, nodes, as_json)
+    output = output or options.fresh_name("measure")
+    claimed = options.claim(output, force, (), LEAST_MEASUREMENT_BYTES)
+    exit_code, kept = measure_command(words, claimed, settings, nodes, as_json)
     print_result(kept, as_json, summary_to_stderr=True)
     kept.require_in_place()
     return exit_code

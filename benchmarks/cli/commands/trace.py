@@ -6,7 +6,6 @@ from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
-from solvemeter.harness.storage.output import claiming
 from solvemeter.harness.tracing.trace import trace_command
 
 
@@ -36,8 +35,9 @@ def command(
 
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
-    with claiming(output or options.fresh_name("trace"), force, LEAST_MEASUREMENT_BYTES) as claimed:
-        exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
+    output = output or options.fresh_name("trace")
+    claimed = options.claim(output, force, (), LEAST_MEASUREMENT_BYTES)
+    exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
     print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
     kept.require_in_place()
     return exit_code
