@@ -47,8 +47,8 @@ class Journal:
                 raise Busy(f"another submitter is running the campaign in {self.folder}")
             self._replay()
             with self._path.open("ab", buffering=0) as self._file:
-                # A crash may have torn the last line.
-                self._append("\n" if self._file.tell() else "")
+                if self._file.tell():  # A crash may have torn the last line.
+                    self._append("\n")
                 moment = self.default_moment
                 self._record(event="open", format_version=FORMAT_VERSION, fault_moment=moment)
                 yield

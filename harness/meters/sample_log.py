@@ -5,6 +5,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from solvemeter.harness.meters.base import Sensor
 
@@ -59,6 +60,9 @@ class NodeSamples:
             record = json.loads(line)
         except ValueError:
             return None
+        return self.add_record(record)
+
+    def add_record(self, record: Any) -> int | None:
         match record:
             case ["sample", meter, time_ns, values] if len(values) == len(self._of(meter)):
                 for series, value in zip(self._of(meter), values, strict=True):

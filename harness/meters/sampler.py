@@ -60,7 +60,7 @@ class Sampler:
                 self._emit(log_line("problem", poller.name, problem))
 
     def _emit(self, line: str) -> None:
-        # A full disk shows as a gap in the samples; it must not stop the job.
+        # An agent's pipe may close; that must not stop the job.
         with self._lock, suppress(OSError):
             if not self._is_closed:
                 self._write(line)

@@ -175,7 +175,7 @@ def _write_run(journal: SampleFile, status: str, ended_ns: int | None, path: Pat
         try:
             record = json.loads(line)
             origin = record[1:] if record[0] == "origin" else origin
-            last_ns = samples.add(line) or last_ns
+            last_ns = samples.add_record(record) or last_ns
         except (ValueError, LookupError, TypeError):
             unreadable += line.endswith("\n")  # A kill may have cut the last one short.
     if origin is None:
