@@ -6,7 +6,7 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import psutil
@@ -25,6 +25,11 @@ def run_to_end(
     family, stdout = _Family(), sys.stderr if keep_stdout_clear else None
     marked = {**(environment or {}), family.mark: "1"}
     was_signalled = False
+    # One that we were started to ignore, as under nohup, stays ignored.
+    handled = [each for each in (*_ENDING, *_WARNING) if signal.getsignal(each) != signal.SIG_IGN]
+    received_while_starting: list[int] = []
+    for number in handled:
+        signal.signal(number, lambda number, _: received_while_starting.append(number))
     with processes.running(command, marked, stdout=stdout) as process:
 
         def pass_on(number: int, _: object) -> None:
@@ -32,14 +37,16 @@ def run_to_end(
             was_signalled = True
             if process.returncode is not None:
                 return
-            family.members.update(processes.descendants(process))
+            family.add(processes.descendants(process))
             if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
                 return  # The terminal has sent it to them all.
             others = family.living() if number in _ENDING else []
-            _send(number, {process.pid, *(member.pid for member in others)})
+            _send(number, [process.pid, *(each.pid for each in others if each.pid != process.pid)])
 
-        for number in (*_ENDING, *_WARNING):
+        for number in handled:
             signal.signal(number, pass_on)
+        for received in received_while_starting:
+            pass_on(received, None)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = code = os.waitstatus_to_exitcode(status)
     if was_signalled:
@@ -55,14 +62,18 @@ class _Family:
 
     def __init__(self) -> None:
         self.mark = f"SOLVEMETER_COMMAND_{secrets.token_hex(6)}"
-        self.members: set[psutil.Process] = set()
+        self._members: dict[psutil.Process, None] = {}
+
+    def add(self, members: Iterable[psutil.Process]) -> None:
+        self._members |= dict.fromkeys(members)
 
     def living(self) -> list[psutil.Process]:
-        self.members.update(self._marked())
-        return [each for each in self.members if each.is_running() and processes.status_of(each)]
+        """Parents come first: a shell whose child died before it would start its next command."""
+        self.add(self._marked())
+        return [each for each in self._members if each.is_running() and processes.status_of(each)]
 
     def end(self) -> None:
-        _send(signal.SIGTERM, {member.pid for member in self.living()})
+        _send(signal.SIGTERM, [member.pid for member in self.living()])
         deadline = time.monotonic() + processes.GRACE_SECONDS
         while self.living() and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -75,7 +86,7 @@ class _Family:
                     yield process
 
 
-def _send(number: int, pids: set[int]) -> None:
+def _send(number: int, pids: Iterable[int]) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
