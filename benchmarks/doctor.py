@@ -11,11 +11,10 @@ from solvemeter.benchmarks.peers.contenders import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
-from solvemeter.harness.energy.node import measured_by
 from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.meters.base import Search, describe_left_out
+from solvemeter.harness.meters.base import Search, describe_left_out, measured_by
 from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.solvers.methods.scalapack_library import load_scalapack

@@ -17,10 +17,9 @@ collect_ignore_glob = [] if IS_RANK else ["*_on_ranks.py"]
 os.environ.update(OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 # Open MPI would spend a second of every start looking for networks.
 os.environ.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="^ofi,uct")
-# A suite started with `&` or nohup ignores these, and so would the commands that it signals.
-for number in (signal.SIGINT, signal.SIGHUP):
-    if signal.getsignal(number) == signal.SIG_IGN:
-        signal.signal(number, lambda *_: None)
+# A suite started with `&` ignores SIGINT, and so would the commands that it signals.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor, make_curve
-from solvemeter.harness.meters.base import describe_left_out
+from solvemeter.harness.meters.base import describe_left_out, measured_by
 from solvemeter.harness.meters.load import CPU_SENSOR
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
 from solvemeter.harness.storage.configuration import METERS
@@ -106,11 +106,6 @@ def account_node(
     node.lost_components -= set(node.components)
     node.busy_cpu_seconds = _busy_cpu_seconds(samples, boundaries, cpus)
     return node
-
-
-def measured_by(meter: str) -> str:
-    """Why a later meter's sensors of a component are left out."""
-    return f"{meter} measures the same"
 
 
 def seconds_of(series: Series, origin_ns: int) -> Floats:

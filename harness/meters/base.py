@@ -77,6 +77,11 @@ class Unreadable(Unavailable):
     """The meter is there but cannot be used, which a run's notes tell."""
 
 
+def measured_by(other: str) -> str:
+    """Why a sensor is left out, where another meter or sensor has its component."""
+    return f"{other} measures the same"
+
+
 def describe_left_out(reasons: Mapping[str, str]) -> list[str]:
     """One line for each reason. Sensors that differ only in their numbers are named by their ends.
 

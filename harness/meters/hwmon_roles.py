@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import read_number
+from solvemeter.harness.meters.base import measured_by, read_number
 
 # Grace's levels nest: module (with the GPU), then socket (with memory), then the rails.
 _LABELS = {
@@ -131,4 +131,4 @@ def _leave_out_repeats(members: list[Channel]) -> None:
         if channel.component == "node" and channel is not first:
             channel.leave_out(f"it may be another supply than {first.name}, or the same one")
         elif other is not channel:
-            channel.leave_out(f"{other.name} measures the same")
+            channel.leave_out(measured_by(other.name))
