@@ -11,9 +11,13 @@ class Efficiencies(TypedDict, total=False):
     parallel_efficiency: float
 
 
-def nominal_flops(size: Any) -> Any:
-    """HPL's count, used for every solver so that their rates compare. `size` may be a column."""
-    return 2 * size**3 / 3 + 3 * size**2 / 2
+def nominal_flops(size: Any, nrhs: Any = 1) -> Any:
+    """Count the operations of LU and of two triangular solves for each right-hand side.
+
+    For one right-hand side this is HPL's count. Every solver is given the same count, so that their
+    rates compare. The arguments may be columns of a table.
+    """
+    return 2 * size**3 / 3 - size**2 / 2 + 2 * size**2 * nrhs
 
 
 def pop_efficiencies(useful_seconds: Sequence[float], seconds: float) -> Efficiencies:

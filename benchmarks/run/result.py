@@ -82,7 +82,8 @@ def describe_run(
     times = [row.solve_seconds for row in rows]
     seconds, joules = _median(times), _median([row.solve_energy_joules for row in rows])
     spread = float(np.ptp(np.array(times))) / seconds if seconds and rows[1:] else None
-    gigaflop = nominal_flops(plan.size) / 1e9 if all(row.gflops for row in rows) else None
+    has_rate = all(row.gflops for row in rows)
+    gigaflop = nominal_flops(plan.size, plan.nrhs) / 1e9 if has_rate else None
     too_short = any(row.too_short for row in rows)
     if not (has_all_processes or account.energy.is_measured):
         account.energy.is_complete = False
@@ -224,7 +225,7 @@ def _repetition_row(
         backward_error=check.backward_error if check else None,
         relative_error=check.relative_error if check else None,
         solve_seconds=seconds if check else None,
-        gflops=nominal_flops(plan.size) / 1e9 / seconds if has_rate else None,
+        gflops=nominal_flops(plan.size, plan.nrhs) / 1e9 / seconds if has_rate else None,
         solve_energy_joules=account.energy.interval_joules[intervals].sum() if check else None,
         measured=account.energy.is_measured,
         too_short=bool(account.energy.too_short[intervals].all()),
