@@ -2,9 +2,16 @@ foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows', '_synthetic
   py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
 endforeach
 
+py.extension_module(
+  '_compensated', '_compensated.pyx',
+  c_args: '-ffp-contract=off',
+  install: true,
+  subdir: 'solvemeter/kernels',
+)
+
 py.install_sources(
-  '__init__.py', '_dense.pyi', '_generate.pyi', '_panel.pyi', '_parity.pyi', '_rows.pyi',
-  '_synthetic.pyi', 'arrays.py', 'cuts.py', 'panels.py', 'products.py',
+  '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_panel.pyi', '_parity.pyi',
+  '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'cuts.py', 'panels.py', 'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

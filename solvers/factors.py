@@ -6,13 +6,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
-from solvemeter.kernels.arrays import Reals
-from solvemeter.solvers.checks.verification import verify
+from solvemeter.errors import SingularMatrixError
+from solvemeter.kernels.arrays import Doubles, Reals
+from solvemeter.solvers.checks.checking import check_without_x
+from solvemeter.solvers.checks.projections import Projections
+from solvemeter.solvers.diagnosis import (
+    SINGULAR_CONDITION,
+    diagnose,
+    explain,
+    has_tiny_pivot,
+    require_nonsingular,
+)
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
 from solvemeter.solvers.methods.driver import Driver
-from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.methods.factorisation import Factorisation
+from solvemeter.solvers.solution import FEW_DIGITS, Solution, VerificationError, is_large_growth
+from solvemeter.solvers.systems.base import probe_vectors
 from solvemeter.solvers.systems.derived import DerivedSystem
 from solvemeter.solvers.systems.rhs import shared_rhs
+
+_CONDITION_PROBES = 8
+#: A mixed solve's refinement cannot tell a larger condition number from a singular matrix.
+_MOST_TRUSTED_CONDITION = 1e12
 
 
 class Factors:
@@ -21,21 +36,116 @@ class Factors:
     `solution` has the details of the latest solve; before the first, its x has no columns.
     """
 
-    def __init__(self, driver: Driver, solution: Solution, blas_threads: int) -> None:
-        self._driver, self.solution, self._blas_threads = driver, solution, blas_threads
-        self._threads = ThreadpoolController()
+    def __init__(
+        self, driver: Driver, solution: Solution, projections: Projections | None, blas_threads: int
+    ) -> None:
+        self._driver, self.solution, self._projections = driver, solution, projections
+        self._threads, self._blas_threads = ThreadpoolController(), blas_threads
+        self._comm, self._solver = driver.team.everyone, driver.plan.method.name
+        self._tested: tuple[Factorisation, Doubles, float | None] | None = None
 
     def solve(self, b: ArrayLike) -> Reals:
-        """x, in the shape of `b`, on every rank. Collective; every rank passes all of `b`."""
-        driver, comm = self._driver, self._driver.team.everyone
-        rhs = shared_rhs(b, driver.plan.size, comm, driver.plan.dtype)
+        """Return x, in the shape of `b`, on every rank. Collective; every rank passes all of `b`.
+
+        Unless `factor` was given `verified=False`, a wrong x raises `VerificationError`.
+        """
+        rhs = shared_rhs(b, self._driver.plan.size, self._comm, self._driver.plan.dtype)
         threads = self._threads.limit(limits=self._blas_threads, user_api="blas")
-        with threads, aborting_on_lone_error(comm):
-            driver.team.assemble()
-            solution = driver.solve(rhs)
-            driver.factorisation.keep_only_factors()
-            if driver.answering.verified and not solution.verification:
-                check = verify(DerivedSystem(driver.system, rhs), solution.x, comm)
-                solution = replace(solution, verification=check)
+        with threads, aborting_on_lone_error(self._comm), np.errstate(all="ignore"):
+            solution = self._solve(rhs)
+            if self._projections:
+                solution = self._check(self._projections, rhs, solution)
         self.solution = solution
+        if solution.verification and not solution.verification.passed:
+            raise VerificationError(solution)
         return solution.x.reshape(np.shape(b))
+
+    @np.errstate(all="ignore")
+    def require_usable(self) -> None:
+        """Raise an error if the matrix is singular, or if a pivot of zero leaves no inverse."""
+        driver, solution = self._driver, self.solution
+        if not has_tiny_pivot(solution):
+            return
+        probe = probe_vectors(driver.plan.size, 1)
+        system = DerivedSystem(driver.system, probe)
+        if driver.plan.is_in_place:
+            solution = check_without_x(system, solution, self._inverse_growth())
+            require_nonsingular(solution)
+            if not solution.has_zero_pivot:
+                self._require_finite_condition()
+            solution = self._with_cause(solution)
+        else:
+            solution = check_without_x(system, replace(solution, x=np.zeros_like(probe)), None)
+            solution = diagnose(system, solution, self._solver, driver.observer, self._comm)
+        if solution.has_zero_pivot:
+            raise VerificationError(solution)
+
+    def _solve(self, rhs: Doubles, verified: bool = False) -> Solution:
+        self._driver.team.assemble()
+        solution = self._driver.solve(rhs, verified)
+        self._driver.factorisation.keep_only_factors()
+        return solution
+
+    def _check(self, projections: Projections, rhs: Doubles, solution: Solution) -> Solution:
+        """Judge x by the projections, and by the matrix itself only if they leave a doubt."""
+        driver = self._driver
+        unknown_errors, growth = self._test_factors(projections)
+        check = self._comm.bcast(projections.judge(rhs, solution.x, unknown_errors))
+        solution = replace(solution, verification=check, pivot_growth=growth)
+        if check.passed and (check.error_estimate or 0) < FEW_DIGITS:
+            return solution
+        if not driver.plan.is_in_place and projections.describe(driver.system, self._comm):
+            system = DerivedSystem(driver.system, rhs)
+            solution = self._solve(rhs, verified=True)
+            return diagnose(system, solution, self._solver, driver.observer, self._comm)
+        if driver.original:
+            driver.answering.distrusts_single = True
+            return self._check(projections, rhs, self._solve(rhs))
+        return self._with_cause(solution)
+
+    def _test_factors(self, projections: Projections) -> tuple[Doubles | None, float | None]:
+        """Return each unknown's error on right-hand sides with known solutions, and the growth."""
+        driver = self._driver
+        if projections.is_benchmark:
+            return None, None
+        if self._tested is None or self._tested[0] is not driver.factorisation:
+            with driver.inverse() as inverse:
+                errors = projections.unknown_errors(inverse)
+            self._tested = driver.factorisation, errors, inverse.pivot_growth
+        return self._tested[1:]
+
+    def _inverse_growth(self) -> float | None:
+        with self._driver.inverse() as inverse:
+            return inverse.pivot_growth
+
+    def _with_cause(self, solution: Solution) -> Solution:
+        """Explain a failure where the matrix is gone, so that x cannot be refined."""
+        check = solution.verification
+        if check is None or check.passed:
+            return solution
+        remedy = "the matrix has changed since it was factored, so x cannot be refined"
+        if self._driver.plan.is_in_place:
+            remedy = "leave out in_place, so that x can be refined and another way be tried"
+        if solution.has_single_factors:
+            remedy = f"use double precision, or {remedy}"
+        cause = f"{explain(solution, self._solver)}; {remedy}"
+        return replace(solution, verification=replace(check, cause=cause))
+
+    def _require_finite_condition(self) -> None:
+        """Raise `SingularMatrixError` if the factors of an overwritten matrix show it singular."""
+        driver = self._driver
+        if driver.plan.precision == "single":
+            return
+        condition = self._estimate_condition()
+        if driver.original and not condition < _MOST_TRUSTED_CONDITION:
+            driver.answering.distrusts_single = True
+            condition = self._estimate_condition()
+        is_stable = not is_large_growth(self._inverse_growth(), driver.plan.size)
+        if is_stable and not condition < SINGULAR_CONDITION:
+            raise SingularMatrixError.at_condition(condition)
+
+    def _estimate_condition(self) -> float:
+        ledger = self._driver.factorisation.table.ledger
+        probes = probe_vectors(self._driver.plan.size, _CONDITION_PROBES)
+        x = self._solve(probes / ledger.equation_scales[:, None]).x
+        return float(ledger.equation_norms.max() * abs(x / ledger.unknown_scales[:, None]).max())

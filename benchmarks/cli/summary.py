@@ -19,6 +19,7 @@ from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import InputAccount, ParallelResult, Result, SolveResult
 from solvemeter.harness.storage.rows import EventRow, FaultRow
 from solvemeter.harness.storage.run_file import RunFile, read_kept, read_run
+from solvemeter.solvers.solution import right_digits
 
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")
@@ -128,10 +129,7 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     yield "Solve", ", ".join(filter(None, problem))
     if len(by_host := result.ranks_by_host or {}) > 1:
         yield "Hosts", _describe_hosts(by_host)
-    verdict = [result.error or f"residual {number(result.residual)} (limit 16)"]
-    errors = {"backward": result.backward_error, "relative": result.relative_error}
-    verdict += [f"{kind} error {number(e)}" for kind, e in errors.items() if e is not None]
-    yield "Status", f"{result.status}: {', '.join(verdict)}"
+    yield from _verdict_facts(result)
     if result.refinement_steps or (result.precision == "mixed" and result.factor_precision):
         steps = counted(result.refinement_steps or 0, "step")
         yield "Refinement", f"{steps}; x is from factors in {result.factor_precision} precision"
@@ -150,6 +148,20 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     yield from (("Fault", _describe_fault(f, result.steps)) for f in faults[:_LISTED_FAULTS])
     if faults[_LISTED_FAULTS:]:
         yield "", f"and {len(faults) - _LISTED_FAULTS} more"
+
+
+def _verdict_facts(result: SolveResult) -> Facts:
+    verdict = result.error or f"residual {number(result.residual)} (limit 16)"
+    if not result.error and result.backward_error is not None:
+        verdict += f", backward error {number(result.backward_error)}"
+    if not result.error and result.row_backward_error is not None:
+        verdict += f", by rows {number(result.row_backward_error)}"
+    yield "Status", f"{result.status}: {verdict}"
+    errors = {"relative": result.relative_error, "estimated": result.error_estimate}
+    if known := {kind: error for kind, error in errors.items() if error is not None}:
+        digits = counted(right_digits(next(iter(known.values()))), "right digit")
+        figures = ", ".join(f"{kind} error {number(error)}" for kind, error in known.items())
+        yield "Accuracy", f"{'' if 'relative' in known else 'about '}{digits}: {figures}"
 
 
 def _describe_hosts(ranks_by_host: dict[str, int]) -> str:

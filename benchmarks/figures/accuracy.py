@@ -11,7 +11,7 @@ from solvemeter.benchmarks.cli.printing import number, print_table
 from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
-from solvemeter.solvers.checks.verification import verify
+from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -45,6 +45,7 @@ def judge(system: System, solver: str, precision: str, comm: MPI.Intracomm) -> t
             block=block,
             tolerance=1,
             observer=injector,
+            verified=False,
         )
         assert solution.was_recovered == bool(faults)
         solutions.append(solution)

@@ -34,7 +34,7 @@ class Stopwatch(Observer):
 
 def solve_seconds(size: int, comm: MPI.Intracomm, observer: Observer) -> float:
     stopwatch = Stopwatch(observer)
-    solve(GeneratedSystem(size), comm, observer=stopwatch)
+    solve(GeneratedSystem(size), comm, observer=stopwatch, verified=False)
     return stopwatch.entered["verify"] - stopwatch.entered["solve"]
 
 

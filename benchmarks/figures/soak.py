@@ -16,7 +16,7 @@ from mpi4py import MPI
 from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
-from solvemeter.solvers.checks.verification import verify
+from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.solving import solve
@@ -88,7 +88,7 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     system, plan = schedule.system, schedule.plan
     shared = ("precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
-    options["solver"] = plan.method.name
+    options |= {"solver": plan.method.name, "verified": False}
     try:
         fault_free = solve(system, comm, **options).x
     except SingularMatrixError:

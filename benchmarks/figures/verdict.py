@@ -1,29 +1,38 @@
-"""The verdict in single precision at the study's sizes, on three made-up answers: no solve."""
+"""The verdict in single precision at the study's sizes, on made-up answers and with no solve."""
 
 import click
 import numpy as np
 from mpi4py import MPI
 
-from solvemeter.solvers.checks.verification import verify_each
+from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 
+def made_up_answers(system: GeneratedSystem) -> dict[str, Reals]:
+    draw, exact = np.random.default_rng(0), system.known_solution()[:, 0]
+    zeroed, flipped = exact.copy(), exact.copy()
+    zeroed[draw.choice(system.size, 32, replace=False)] = 0
+    flipped[np.argmax(abs(exact))] *= -1
+    answers = {
+        "right to 6 digits": exact * (1 + 1e-6 * draw.uniform(-1, 1, system.size)),
+        "random": draw.uniform(-1, 1, system.size),
+        "32 entries zeroed": zeroed,
+        "largest entry negated": flipped,
+    }
+    return {name: x.astype(np.float32) for name, x in answers.items()}
+
+
 @click.command()
-@click.option("--size", "sizes", default=range(5280, 42241, 5280), multiple=True, type=int)
+@click.option("--size", "sizes", default=(5280, 26400, 42240), multiple=True, type=int)
 @click.option("--condition", type=float)
 def main(sizes: tuple[int, ...], condition: float | None) -> None:
     for size in sizes:
-        system, draw = GeneratedSystem(size, condition=condition, nrhs=3), np.random.default_rng(0)
-        x = system.known_solution().astype(np.float32)
-        x[:, 0] *= 1 + 1e-6 * draw.uniform(-1, 1, size)
-        x[:, 1] = draw.uniform(-1, 1, size)
-        x[draw.choice(size, 32, replace=False), 2] = 0
-        checks = verify_each(system, x, MPI.COMM_WORLD)
-        for name, check in zip(("right", "random", "32 zeroed"), checks, strict=True):
+        system = GeneratedSystem(size, condition=condition)
+        for name, x in made_up_answers(system).items():
+            check = verify(system, x, MPI.COMM_WORLD)
+            figures = f"residual {check.residual:.3g}, by rows {check.row_backward_error:.2g}"
             if MPI.COMM_WORLD.rank == 0:
-                figures = (
-                    f"residual {check.residual:.3g}, backward error {check.backward_error:.2g}"
-                )
                 print(f"n = {size}, {name}: {figures}, {'passed' if check.passed else 'FAILED'}")
 
 

@@ -13,6 +13,7 @@ from solvemeter.benchmarks.run import hosts
 from solvemeter.benchmarks.run.observer import RunObserver
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter, rank_command
+from solvemeter.benchmarks.run.resources import fits_beside
 from solvemeter.benchmarks.run.result import Outcome, Setting, describe_run
 from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.benchmarks.run.watchdog import Watchdog
@@ -21,9 +22,9 @@ from solvemeter.harness import machine
 from solvemeter.harness.recording.gathering import save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.output import Kept, through_memory
+from solvemeter.solvers.diagnosis import diagnose, is_unsettled
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
-from solvemeter.solvers.singularity import require_nonsingular
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.solving import solve_on
 
@@ -66,7 +67,7 @@ class MeasuredSolve:
                 if repetition:
                     self.recorder.next_repetition()
                 self.outcomes.append(self._solve_once())
-                if self.outcomes[-1].status != "passed":
+                if not self._may_pass():
                     break
             self.team.run_collective(self.recorder.stop)
             self._diagnose()
@@ -125,7 +126,7 @@ class MeasuredSolve:
         self.watchdog.on_tick = self._save_progress
         try:
             self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
-        except (SingularMatrixError, UnrecoverableError) as error:
+        except UnrecoverableError as error:
             return Outcome.of_error(error, self.observer.log)
         return Outcome.of_solution(self.solution, self.observer.log)
 
@@ -137,15 +138,32 @@ class MeasuredSolve:
             where = recorder.nodes, self.setting.ranks_by_host
             recorder.logbook.save_progress(Progress(recorder.timeline, *where, self.observer.log))
 
+    def _may_pass(self) -> bool:
+        """Return whether the last repetition passed, or may yet pass once it is diagnosed."""
+        if self.solution is None or (check := self.solution.verification) is None:
+            return False
+        is_open = is_unsettled(self.problem.system, self.solution) and not check.backward_failure
+        return check.passed or is_open
+
     def _diagnose(self) -> None:
-        """It may take a second solve, so it waits until the measurements have stopped."""
-        system, solution = self.problem.system, self.solution
+        """Settle the verdict. That may take a second solve, so the measurements stop first."""
+        if (solution := self.solution) is None:
+            return
+
+        def settle(comm: MPI.Intracomm) -> Solution:
+            system, has_room = self.problem.system, partial(fits_beside, comm=comm)
+            return diagnose(system, solution, self.config.solver, self.observer, comm, has_room)
+
         try:
-            if solution:
-                check = partial(require_nonsingular, system, solution, self.observer)
-                self.team.run_collective(check)
+            self.solution = self.team.run_collective(settle)
+            settled = Outcome.of_solution(self.solution, self.observer.log)
         except SingularMatrixError as error:
-            self.outcomes[-1] = Outcome.of_error(error, self.observer.log)
+            settled = Outcome.of_error(error, self.observer.log)
+        # The repetitions solve one system in one way, so those that were open share the verdict.
+        is_open = is_unsettled(self.problem.system, solution)
+        for number, outcome in enumerate(self.outcomes):
+            if is_open or number == len(self.outcomes) - 1:
+                self.outcomes[number] = replace(settled, log=outcome.log)
 
     def _save(self, comm: MPI.Intracomm) -> Kept:
         rank, plan = self.team.rank, self.problem.plan

@@ -1,10 +1,13 @@
-"""Whether a run fits this machine's memory. No MPI."""
+"""Whether a run fits this machine's memory."""
 
 import math
 
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
+from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.systems.stored import StoredSystem
 
 _ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
@@ -34,3 +37,10 @@ def require_memory(problem: Problem, ranks_here: int) -> None:
             f"{ranks_here} ranks on {machine.node_name()}, but {available_bytes / 1e9:,.1f} GB "
             "is available; choose a smaller size, or use more nodes"
         )
+
+
+def fits_beside(plan: Plan, comm: Comm) -> bool:
+    """Return whether every node has free memory for one more solve by this plan. Collective."""
+    ranks_here = comm.allgather(machine.node_name()).count(machine.node_name())
+    needed_bytes = ranks_here * METHODS[plan.method.name].rank_bytes(plan)
+    return all(comm.allgather(needed_bytes < machine.available_memory_bytes()))

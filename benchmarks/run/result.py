@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # It needs MPI, and a crash is recorded without.
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one repetition ended. Only the last can fail."""
+    """How one repetition ended."""
 
     status: str
     log: FaultLog
@@ -41,6 +41,7 @@ class Outcome:
     check: Verification | None = None
     refinement_steps: int | None = None
     factor_precision: str | None = None
+    pivot_growth: float | None = None
 
     @classmethod
     def of_error(cls, error: Exception, log: FaultLog) -> Outcome:
@@ -53,7 +54,8 @@ class Outcome:
         assert check
         status = "passed" if check.passed else "failed"
         factor_precision = "single" if solution.has_single_factors else "double"
-        return cls(status, log, check.failure, check, solution.refinement_steps, factor_precision)
+        factors = solution.refinement_steps, factor_precision, solution.pivot_growth
+        return cls(status, log, check.failure, check, *factors)
 
 
 @dataclass
@@ -108,7 +110,10 @@ def describe_run(
         gemm=None if problem.method.is_external else choose_gemm(),
         residual=_worst([row.residual for row in rows]),
         backward_error=_worst([row.backward_error for row in rows]),
+        row_backward_error=_worst([row.row_backward_error for row in rows]),
         relative_error=_worst([row.relative_error for row in rows]),
+        error_estimate=_worst([row.error_estimate for row in rows]),
+        pivot_growth=_worst([last.pivot_growth]),
         refinement_steps=last.refinement_steps,
         factor_precision=last.factor_precision,
         repetitions=len(rows),
@@ -223,7 +228,9 @@ def _repetition_row(
         status=outcome.status,
         residual=check.residual if check else None,
         backward_error=check.backward_error if check else None,
+        row_backward_error=check.row_backward_error if check else None,
         relative_error=check.relative_error if check else None,
+        error_estimate=check.error_estimate if check else None,
         solve_seconds=seconds if check else None,
         gflops=nominal_flops(plan.size, plan.nrhs) / 1e9 / seconds if has_rate else None,
         solve_energy_joules=account.energy.interval_joules[intervals].sum() if check else None,

@@ -101,7 +101,10 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
 
     residual: float | None = None
     backward_error: float | None = None
+    row_backward_error: float | None = None
     relative_error: float | None = None
+    error_estimate: float | None = None
+    pivot_growth: float | None = None
     refinement_steps: int | None = None
     factor_precision: str | None = None
     repetitions: int | None = None

@@ -83,7 +83,9 @@ class RepetitionRow(Row, frozen=True):
     status: str
     residual: float | None
     backward_error: float | None
+    row_backward_error: float | None
     relative_error: float | None
+    error_estimate: float | None
     solve_seconds: float | None
     gflops: float | None
     solve_energy_joules: float | None

@@ -1,1 +1,1 @@
-"""Judging a solution, and what follows from the verdict."""
+"""Judging a solution, and refining one that is in doubt. Start with `checking.py`."""

@@ -25,12 +25,14 @@ class Refinement:
     """For the scaled system of `ledger`: `multiply` is A·x, and `solve` is nearly A⁻¹·b.
 
     `solve` takes whether to compute in double precision. `steps` counts the calls of `solve`
-    after the first.
+    after the first. `scaled_norms` are the equations' norms in the scaled unknowns; they are None
+    where all unknowns have about the same scale.
     """
 
     multiply: Callable[[Doubles], Doubles]
     solve: Callable[[Doubles, bool], Doubles]
     ledger: Ledger
+    scaled_norms: Doubles | None
     comm: Comm
     steps: int = 0
 
@@ -63,8 +65,11 @@ class Refinement:
         """b - A·x, and the worst backward error of an equation, which bounds the verdict's."""
         residual = b - self.multiply(x)
         x_norms = abs(x * self.ledger.unknown_scales[:, None]).max(axis=0)
-        sizes = np.outer(self.ledger.equation_norms, x_norms) + abs(b)
-        errors = np.where(residual == 0, 0, abs(residual) / sizes)
+        sizes = np.outer(self.ledger.equation_norms, x_norms)
+        if self.scaled_norms is not None:
+            # Otherwise one large unknown would excuse large errors in all the small ones.
+            sizes = np.minimum(sizes, np.outer(self.scaled_norms, abs(x).max(axis=0)))
+        errors = np.where(residual == 0, 0, abs(residual) / (sizes + abs(b)))
         return residual, self.comm.bcast(
             float(np.nan_to_num(errors.max(), nan=np.inf, posinf=np.inf))
         )

@@ -55,9 +55,10 @@ class MethodShape(Protocol):
 
 @dataclass(frozen=True)
 class Plan:
-    """`nrhs` right-hand sides are carried through the elimination. With none, it keeps factors.
+    """The sizes, grid and protection of a solve.
 
-    `positions` places the compute ranks of a solve in the caller's own arrays.
+    `nrhs` right-hand sides are carried through the elimination. `positions` places the compute
+    ranks of a solve in the caller's own arrays. `is_benchmark` is that of the system.
     """
 
     method: MethodShape
@@ -69,6 +70,7 @@ class Plan:
     tolerance: int = 0
     checkpointing: Checkpointing = Checkpointing()
     positions: tuple[tuple[int, int], ...] | None = None
+    is_benchmark: bool = True
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -123,7 +125,8 @@ class Plan:
 
     @property
     def keeps_factors(self) -> bool:
-        return self.nrhs == 0
+        """Whether LU stores L, for later right-hand sides or to estimate the error of x."""
+        return self.nrhs == 0 or not self.is_benchmark
 
     @property
     def keeps_snapshots(self) -> bool:

@@ -29,7 +29,7 @@ class Ledger:
     smallest_pivot: float = math.inf
     largest_pivot: float = 0.0
     refinement_steps: int = 0  # Spent in vain, before a mixed solve fell back on this table.
-    has_retired_rows: bool = True  # IMe's checkpoints before version 3 did not hold them.
+    has_whole_factors: bool = True  # False after a checkpoint that left out finished factors.
     system_fingerprint: str = ""  # Known only where checkpoints go to disk.
 
     @classmethod

@@ -1,107 +1,121 @@
-"""From a finished factorisation to x, refined where it has to be."""
+"""Getting x from a finished factorisation, and checking it with the same factors."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from solvemeter.errors import SingularMatrixError
-from solvemeter.kernels.arrays import Doubles, Reals
+from solvemeter.kernels.arrays import Doubles
+from solvemeter.solvers.checks.checking import (
+    TRUSTED_INVERSE_ERROR,
+    Inverse,
+    check_and_refine,
+    check_without_x,
+)
 from solvemeter.solvers.checks.refinement import Refinement
-from solvemeter.solvers.checks.verification import products, verify
-from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
+from solvemeter.solvers.checks.scales import Scales
+from solvemeter.solvers.elimination.equilibration import equation_norms, largest_entry
+from solvemeter.solvers.methods.factorisation import Factorisation
 from solvemeter.solvers.methods.original import Original
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.team import Team
-from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.solution import Solution, pivot_ratio
 from solvemeter.solvers.systems.base import System
-from solvemeter.solvers.systems.derived import DerivedSystem
 
-_MOST_REPAIRS = 3
+#: Unknowns whose scales differ by more than this are each refined to their own size.
+_LIKE_SCALES = 4
 
 
 class SinglePrecisionFailed(Exception):
-    """Its arguments are the cause, and the refinement steps that were spent."""
+    """A mixed solve has to fall back. Its arguments are the cause and the steps spent."""
 
 
 @dataclass
 class Answering:
-    """With `distrusts_single`, a mixed solve is told to fall back without trying."""
+    """Solves with finished factors. In a mixed solve, `original` is the double-precision matrix.
 
-    method: Elimination
-    system: System
+    With `distrusts_single`, a mixed solve falls back without trying. Every method is collective.
+    """
+
     team: Team
     observer: Observer
-    verified: bool
     was_recovered: bool = False
     distrusts_single: bool = False
 
     def answer(
         self, factors: Factorisation, original: Original | None, rhs: Doubles | None
     ) -> Solution:
-        """For `rhs`, or else for the right-hand sides that were loaded. Collective."""
+        """Solve for `rhs`, or else for the right-hand sides that were loaded with the matrix."""
         plan, ledger = factors.table.plan, factors.table.ledger
         # Like LAPACK, elimination goes on past a zero pivot, which keeps the spares in step.
-        if original and (factors.smallest_pivot == 0 or self.distrusts_single):
+        if original and factors.smallest_pivot == 0:
             raise SinglePrecisionFailed("a pivot vanished in single precision", 0)
-        if factors.smallest_pivot == 0:
-            raise SingularMatrixError.at_zero_pivot(plan.precision)
+        if original and self.distrusts_single:
+            raise SinglePrecisionFailed("single-precision factors could not vouch for x", 0)
 
         b = None if rhs is None else rhs * ledger.equation_scales[:, None]
         steps = ledger.refinement_steps
         if original:
             x, steps = self._refine(factors, original, b)
+        elif factors.smallest_pivot == 0:
+            x = np.full((plan.size, plan.nrhs) if b is None else b.shape, np.nan)
         else:
             x = factors.solve_carried() if b is None else factors.solve_further(b)
-        solution = Solution(
+        return Solution(
             (x * ledger.unknown_scales[:, None]).astype(self.team.plan.dtype),
-            factors.smallest_pivot / factors.largest_pivot if factors.largest_pivot else np.nan,
+            pivot_ratio(factors.smallest_pivot, factors.largest_pivot),
             self.was_recovered,
             refinement_steps=steps,
             has_single_factors=plan.precision == "single",
         )
-        is_in_doubt = self.was_recovered and self.method.recovers_inexactly and not original
-        if self.verified and is_in_doubt and x.size:
-            system = self.system if rhs is None else DerivedSystem(self.system, rhs)
-            return self._repair(factors, system, solution)
-        return solution
+
+    def check(
+        self, factors: Factorisation, original: Original | None, system: System, solution: Solution
+    ) -> Solution:
+        """Give the solution its verdict, refining x if it is in doubt."""
+        comm, inverse = self.team.grid.comm, self.inverse(factors, original, system)
+        if solution.has_zero_pivot:
+            return check_without_x(system, solution, inverse.pivot_growth)
+        checked = check_and_refine(system, solution, inverse, comm, self.observer)
+        assert checked.verification
+        is_trusted = (checked.inverse_error or 0) < TRUSTED_INVERSE_ERROR
+        if original and not (checked.verification.passed and is_trusted):
+            cause = "single-precision factors could not vouch for x"
+            raise SinglePrecisionFailed(cause, checked.refinement_steps)
+        return checked
+
+    def inverse(self, factors: Factorisation, original: Original | None, system: System) -> Inverse:
+        """Wrap the factors for the checks. Those of a mixed solve come with their refinement."""
+        ledger, grid = factors.table.ledger, self.team.grid
+        scales = Scales(ledger.equation_scales, ledger.unknown_scales)
+        growth = None if system.is_benchmark else largest_entry(factors.table, grid)
+        if not original:
+            return Inverse(scales, factors.solve_further, growth)
+        refinement = self._refinement(factors, original)
+
+        def solve_and_refine(b: Doubles) -> Doubles:
+            x = replace(refinement).run(b)
+            return np.full(b.shape, np.nan) if x is None else x
+
+        return Inverse(scales, solve_and_refine, growth)
 
     def _refine(
         self, factors: Factorisation, original: Original, b: Doubles | None
     ) -> tuple[Doubles, int]:
-        grid = self.team.grid
-        b = original.rhs(grid) if b is None else b
+        b = original.rhs(self.team.grid) if b is None else b
         if not b.size:
             return b, 0
         self.observer.enter_phase("refine")
-        multiply = partial(original.multiply, grid)
-        refinement = Refinement(multiply, factors.solve_further, factors.table.ledger, grid.comm)
+        refinement = self._refinement(factors, original)
         if (x := refinement.run(b)) is None:
             cause = f"refinement stalled after {refinement.steps} steps"
             raise SinglePrecisionFailed(cause, refinement.steps)
         return x, refinement.steps
 
-    def _repair(self, factors: Factorisation, system: System, solution: Solution) -> Solution:
-        """A recovery may have amplified the rounding errors: check x, and refine it if it fails."""
-        comm, x, steps = self.team.grid.comm, solution.x, 0
-        self.observer.enter_phase("verify")
-        first_check = check = verify(system, x, comm)
-        while not check.passed and steps < _MOST_REPAIRS:
-            self.observer.enter_phase("refine")
-            ax, b, _ = products(system, x, comm)
-            x, steps = (x + self._correction(factors, b - ax)).astype(x.dtype), steps + 1
-            self.observer.enter_phase("verify")
-            check = verify(system, x, comm)
-        if steps:
-            residual = first_check.residual
-            self.observer.note(f"recovery left a residual of {residual:.3g}, so x was refined")
-        steps += solution.refinement_steps
-        return replace(solution, x=x, verification=check, refinement_steps=steps)
-
-    def _correction(self, factors: Factorisation, residual: Doubles) -> Reals:
-        ledger = factors.table.ledger
-        if not ledger.has_retired_rows:
-            system, precision = DerivedSystem(self.system, residual), self.team.plan.precision
-            return self.method.solve_plainly(system, self.team.grid.comm, precision)
-        scaled = factors.solve_further(residual * ledger.equation_scales[:, None])
-        return scaled * ledger.unknown_scales[:, None]
+    def _refinement(self, factors: Factorisation, original: Original) -> Refinement:
+        grid, ledger = self.team.grid, factors.table.ledger
+        scaled_norms = None
+        if ledger.unknown_scales.max() > _LIKE_SCALES * ledger.unknown_scales.min():
+            scaled_norms = equation_norms(original.table, grid, np.ones(len(ledger.unknown_scales)))
+        multiply = partial(original.multiply, grid)
+        return Refinement(multiply, factors.solve_further, ledger, scaled_norms, grid.comm)

@@ -14,6 +14,9 @@ from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 
+#: The vectors that every rank holds at once for each right-hand side while x is checked.
+_CHECK_VECTORS = 16
+
 
 class Method(ABC):
     """The defaults are those of an elimination of [A | b] that has no fault tolerance."""
@@ -24,6 +27,8 @@ class Method(ABC):
     protection: type[Protection] | None = None
     #: Whether its protection is a snapshot in memory, taken at each checkpoint.
     keeps_snapshots = False
+    #: Whether a recovery changes the rounding errors. Then the table is scaled to keep them small.
+    recovers_inexactly = False
     #: Whether its table is [Aᵀ; bᵀ].
     is_transposed = False
     #: Whether another library does the work, with its own BLAS and unseen MPI calls.
@@ -33,7 +38,8 @@ class Method(ABC):
     def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
         """Collective over an assembled team. Its last phase is "verify".
 
-        If the solve is `verified`, it may check and refine an x that it has cause to doubt.
+        A `verified` solve checks x with its factors, and refines it if it is in doubt. Without
+        whole factors, it returns a solution that has no verification yet.
         """
 
     def require_library(self) -> None:  # noqa: B027
@@ -69,7 +75,7 @@ class Method(ABC):
         if plan.is_mixed:  # While it falls back, a spare protects both tables.
             tables = 2.5 if plan.tolerance else 1.5
         entries = int(tables * height * width) + self.buffer_entries(plan)
-        return entries * plan.dtype.itemsize + 8 * plan.size * (4 * plan.nrhs + 8)
+        return entries * plan.dtype.itemsize + 8 * plan.size * (_CHECK_VECTORS * plan.nrhs + 64)
 
     def plan(
         self,
@@ -96,7 +102,8 @@ class Method(ABC):
         require_count("grid's width", columns)
         grid = rows, columns
         block = plans.choose_block(size, grid) if block is None else min(block, size)
-        plan = Plan(self, size, system.nrhs, precision, grid, block, tolerance, checkpointing)
+        shape = size, system.nrhs, precision, grid, block, tolerance, checkpointing
+        plan = Plan(self, *shape, is_benchmark=system.is_benchmark)
         if plan.ranks != ranks:
             spares = f" and {plan.spare_ranks} spare" if plan.spare_ranks else ""
             raise InputError(

@@ -1,13 +1,16 @@
 """What LU and IMe share: load, protect, eliminate, solve, and recover as often as it takes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 import numpy as np
 
-from solvemeter.errors import InputError, SingularMatrixError, UnrecoverableError
+from solvemeter.errors import InputError, UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
+from solvemeter.solvers.checks.checking import Inverse
 from solvemeter.solvers.distribution.table import Ledger, Table
-from solvemeter.solvers.elimination.equilibration import equilibrate, measure_equations
+from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate
 from solvemeter.solvers.elimination.pipeline import Workspace
 from solvemeter.solvers.methods.answering import Answering, SinglePrecisionFailed
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
@@ -17,9 +20,10 @@ from solvemeter.solvers.resilience.disk import has_fallback
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.derived import DerivedSystem
 from solvemeter.solvers.systems.loading import load_system
 
-_Outcome = Solution | InputError | SingularMatrixError | UnrecoverableError
+_Outcome = Solution | InputError | UnrecoverableError
 
 
 class _State(Enum):
@@ -43,37 +47,45 @@ class Driver:
         system: System,
         team: Team,
         observer: Observer,
-        verified: bool,
         own_array: Reals | None = None,
     ) -> None:
         self.method, self.system, self.team, self.observer = method, system, team, observer
         self.plan, self._own_array = team.plan, own_array
-        self.answering = Answering(method, system, team, observer, verified)
+        self.answering = Answering(team, observer)
         self.original: Original | None = None
         self._state = _State.LOST if team.is_replacement else _State.NOT_LOADED
         self._has_fallen_back: bool | None = None  # Unknown until the tables are allocated.
         self._abandoned_workspaces: list[Workspace | None] = []
+        self._unchecked: Solution | None = None
 
-    def solve(self, rhs: Doubles | None = None) -> Solution:
-        """For `rhs`, or else for the right-hand sides that the plan carries.
+    def solve(self, rhs: Doubles | None = None, verified: bool = False) -> Solution:
+        """Solve for `rhs`, or else for the right-hand sides that the plan carries.
 
         On a team that is assembled anew, a later call uses the factors of the first.
         """
+        self._unchecked = None
         # An overflow shows as a failed residual; a warning from every rank would add nothing.
         with np.errstate(all="ignore"):
-            outcome = self.team.conclude(self._attempt_until_done(rhs))
+            outcome = self.team.conclude(self._attempt_until_done(rhs, verified))
         if isinstance(outcome, Solution):
             return outcome
         raise outcome or UnrecoverableError("every rank that knew the solution was lost")
 
-    def _attempt_until_done(self, rhs: Doubles | None) -> _Outcome | None:
+    @contextmanager
+    def inverse(self) -> Iterator[Inverse]:
+        """Lend out the finished factors, for solves of which the observer is not told."""
+        self.team.assemble()
+        yield self.answering.inverse(self.factorisation, self.original, self.system)
+        self.team.conclude(None)
+
+    def _attempt_until_done(self, rhs: Doubles | None, verified: bool) -> _Outcome | None:
         try:
             if not self.team.await_rank():
                 return None
             if self._state is not _State.WHOLE:
                 self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
             was_interrupted = False
-            while (outcome := self._attempt(rhs, was_interrupted)) is None:
+            while (outcome := self._attempt(rhs, verified, was_interrupted)) is None:
                 was_interrupted = True
                 self.team.await_rank()
         except UnrecoverableError as error:
@@ -81,14 +93,16 @@ class Driver:
         self.observer.enter_phase("verify")
         return outcome
 
-    def _attempt(self, rhs: Doubles | None, was_interrupted: bool) -> _Outcome | None:
+    def _attempt(
+        self, rhs: Doubles | None, verified: bool, was_interrupted: bool
+    ) -> _Outcome | None:
         """Run until the end, or until ranks are lost."""
         outcome: _Outcome
         try:
             try:
                 self._make_whole(was_interrupted)
-                outcome = self._answer(rhs)
-            except (InputError, SingularMatrixError, UnrecoverableError) as error:
+                outcome = self._answer(rhs, verified)
+            except (InputError, UnrecoverableError) as error:
                 outcome = error
             except SimulatedLoss as loss:
                 self._simulate_loss(loss)
@@ -97,6 +111,9 @@ class Driver:
         except Exception as failure:
             if not self.team.is_process_failure(failure):
                 raise
+            if self._unchecked:  # Every survivor has x, so they can check it without the factors.
+                self.team.dissolve()
+                return self._unchecked
             self.observer.enter_phase("recover")
             if self._has_fallen_back is not None:
                 # Messages that were under way may still arrive in its buffers.
@@ -119,17 +136,27 @@ class Driver:
         if lost:
             self.observer.recover_at(self.factorisation.table.ledger.step)
 
-    def _answer(self, rhs: Doubles | None) -> Solution:
+    def _answer(self, rhs: Doubles | None, verified: bool) -> Solution:
         while True:
             self.observer.enter_phase("solve")
             if not self.factorisation.is_finished:
                 self.factorisation.eliminate()
             try:
-                return self.answering.answer(self.factorisation, self.original, rhs)
+                solution = self.answering.answer(self.factorisation, self.original, rhs)
+                return self._check(solution, rhs) if verified else solution
             except SinglePrecisionFailed as failure:
                 cause, refinement_steps = failure.args
             self._fall_back(refinement_steps)
             self.observer.note(f"{cause}, so the matrix was factored again in double precision")
+
+    def _check(self, solution: Solution, rhs: Doubles | None) -> Solution:
+        if not self.factorisation.has_whole_factors:
+            return solution
+        self.team.synchronise()
+        self._unchecked = solution
+        self.observer.enter_phase("verify")
+        system = self.system if rhs is None else DerivedSystem(self.system, rhs)
+        return self.answering.check(self.factorisation, self.original, system, solution)
 
     def _allocate(self, has_fallen_back: bool) -> None:
         """The tables that a rank needs before or after a fallback, unless it has them."""
@@ -200,10 +227,11 @@ class Driver:
             return
         if self.original:
             self.original.round_into(table, grid)
-        elif self.method.recovers_inexactly or self.plan.is_in_place:
+        elif self.method.recovers_inexactly or not self.plan.is_benchmark:
             equilibrate(table, grid)
         if self.original or self.plan.is_in_place:
-            measure_equations(table, grid)
+            weights = 1 / table.ledger.unknown_scales
+            table.ledger.equation_norms = equation_norms(table, grid, weights)
 
     def _recover(self, lost: list[int], has_fallen_back: bool) -> None:
         self._allocate(has_fallen_back)

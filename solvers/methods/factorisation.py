@@ -8,6 +8,7 @@ import numpy as np
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
@@ -26,8 +27,6 @@ class Elimination(Method):
     """
 
     protection: type[Protection]
-    #: Whether a recovery changes the rounding errors. Then the table is scaled to keep them small.
-    recovers_inexactly = False
 
     @abstractmethod
     def eliminate(self, table: Table, pipeline: Pipeline) -> None:
@@ -40,6 +39,10 @@ class Elimination(Method):
     @abstractmethod
     def solve_further(self, table: Table, grid: Grid, b: Reals) -> Reals:
         """From the kept factors, in O(n²), for a `b` that every rank has."""
+
+    def keeps_factors(self, plan: Plan) -> bool:
+        """Return whether an elimination by this plan leaves what `solve_further` needs."""
+        return plan.keeps_factors
 
     @abstractmethod
     def live_blocks(self, table: Table) -> list[Reals]:
@@ -59,6 +62,10 @@ class Factorisation:
         self.disk = None
         if team.plan.checkpointing.directory is not None:
             self.disk = DiskCheckpoints(team.plan, method.live_blocks, is_fallback)
+
+    @property
+    def has_whole_factors(self) -> bool:
+        return self._method.keeps_factors(self.table.plan) and self.table.ledger.has_whole_factors
 
     def allocate(self) -> None:
         """Before any timed phase, where it can be."""

@@ -81,8 +81,11 @@ class Ime(PanelMethod):
     def solve_further(self, table: Table, grid: Grid, b: Reals) -> Reals:
         return _solution_from(table, replay(table, grid, b))
 
+    def keeps_factors(self, plan: Plan) -> bool:
+        return True
+
     def live_blocks(self, table: Table) -> list[Reals]:
-        if table.ledger.has_retired_rows:
+        if table.ledger.has_whole_factors:
             return [table.local]
         return [table.local[table.rows.span(table.plan.panel_columns(table.ledger.step)[0])]]
 

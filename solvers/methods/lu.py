@@ -47,7 +47,7 @@ class Lu(PanelMethod):
     def live_blocks(self, table: Table) -> list[Reals]:
         """All of it where L is kept; otherwise the finished rows of U, and the trailing matrix."""
         plan, step = table.plan, table.ledger.step
-        if plan.keeps_factors:
+        if plan.keeps_factors and table.ledger.has_whole_factors:
             return [table.local]
         finished = [plan.panel_columns(earlier) for earlier in range(step)]
         trailing = (plan.panel_columns(step)[0], plan.size)

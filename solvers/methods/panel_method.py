@@ -10,4 +10,4 @@ from solvemeter.solvers.systems.base import System
 
 class PanelMethod(Elimination):
     def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
-        return Driver(self, system, team, observer, verified).solve()
+        return Driver(self, system, team, observer).solve(verified=verified)

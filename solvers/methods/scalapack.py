@@ -1,17 +1,28 @@
 """ScaLAPACK's PDGESV and PSGESV, on the same block-cyclic layout as our own solvers."""
 
-import numpy as np
+from typing import Any
 
-from solvemeter.errors import SingularMatrixError
-from solvemeter.kernels.arrays import Reals, allocate_matrix
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from solvemeter.kernels.arrays import Doubles, Reals, allocate_matrix
+from solvemeter.solvers.checks.checking import Inverse, check_and_refine, check_without_x
+from solvemeter.solvers.checks.scales import Scales
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.mpi import MPI
-from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.table import Table
+from solvemeter.solvers.elimination.equilibration import (
+    equilibrate,
+    largest_entry,
+    power_of_two_scales,
+)
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.methods.scalapack_library import call, is_mkl, load_scalapack
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.team import Team
-from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.solution import Solution, pivot_ratio
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
 
@@ -23,45 +34,108 @@ class Scalapack(Method):
     def require_library(self) -> None:
         load_scalapack()
 
+    @np.errstate(all="ignore")
     def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
         plan, grid = team.plan, team.grid
         if is_mkl():
             observer.note("MKL's ScaLAPACK ran with its sequential BLAS: one thread on each rank")
         observer.enter_phase("generate")
         rows, columns = plan.axes(grid.along_column.rank, grid.along_row.rank)
-        by_columns = allocate_matrix(max(2, columns.count), max(1, rows.count), plan.dtype).T
-        table = by_columns[: rows.count, : columns.count]
-        load_system(system, plan, grid, table)
+        table = Table(plan, grid.position, _allocate_by_columns(rows, columns, plan.dtype))
+        load_system(system, plan, grid, table.local)
 
-        context = np.array([grid.comm.py2f()], np.intc)
-        call("blacs_gridinit_", context, b"Row", *plan.grid)
+        factors = _Factors(table, grid)
         team.synchronise()
         observer.enter_phase("solve")
-        has_zero_pivot = _gesv(int(context[0]), plan, table)
+        if not system.is_benchmark:
+            equilibrate(table, grid)
+        has_zero_pivot = factors.factor_and_solve()
         team.synchronise()
         observer.enter_phase("verify")
-        call("blacs_gridexit_", context)
 
-        x, own_rhs = np.zeros((plan.size, plan.nrhs), plan.dtype), columns.span(plan.size)
-        x[np.ix_(rows.owned(), columns.owned()[own_rhs] - plan.size)] = table[:, own_rhs]
-        messages.reduce_to_all(grid.comm, x)
-        _, *diagonal = np.intersect1d(rows.owned(), columns.owned(), return_indices=True)
-        pivots = abs(table[tuple(diagonal)])
-        smallest = grid.comm.allreduce(float(pivots.min(initial=np.inf)), MPI.MIN)
-        largest = grid.comm.allreduce(float(pivots.max(initial=0)), MPI.MAX)
+        scales = Scales(table.ledger.equation_scales, table.ledger.unknown_scales)
+        x = np.full((plan.size, plan.nrhs), np.nan) if has_zero_pivot else factors.carried_x()
+        solution = Solution(
+            (x * scales.unknowns[:, None]).astype(plan.dtype),
+            0.0 if has_zero_pivot else factors.pivot_ratio(),
+            has_single_factors=plan.precision == "single",
+        )
+        if verified:
+            growth = None if system.is_benchmark else largest_entry(table, grid)
+            if solution.has_zero_pivot:
+                solution = check_without_x(system, solution, growth)
+            else:
+                inverse = Inverse(scales, factors.solve_further, growth)
+                solution = check_and_refine(system, solution, inverse, grid.comm, observer)
+        factors.release()
         team.conclude(None)
-        if has_zero_pivot or not largest:
-            raise SingularMatrixError.at_zero_pivot(plan.precision)
-        return Solution(x, smallest / largest, has_single_factors=plan.precision == "single")
+        return solution
 
 
-def _gesv(context: int, plan: Plan, table: Reals) -> bool:
-    """[A | b] ← [LU | x]. Returns whether a pivot was zero."""
-    size, block, leading = plan.size, plan.block, table.strides[1] // table.itemsize
-    layout = np.array([1, context, size, size + plan.nrhs, block, block, 0, 0, leading], np.intc)
-    pivots, info = np.zeros(len(table) + block, np.intc), np.zeros(1, np.intc)
-    routine = "pdgesv_" if plan.precision == "double" else "psgesv_"
-    call(routine, size, plan.nrhs, table, 1, 1, layout, pivots, table, 1, size + 1, layout, info)
-    if info[0] < 0:
-        raise ValueError(f"{routine} refused its argument {-info[0]}")
-    return bool(info[0])
+class _Factors:
+    """A table [A | b] in a BLACS context, which ScaLAPACK turns into [LU | x]."""
+
+    def __init__(self, table: Table, grid: Grid) -> None:
+        self._table, self._comm = table, grid.comm
+        self._context = np.array([grid.comm.py2f()], np.intc)
+        call("blacs_gridinit_", self._context, b"Row", *table.plan.grid)
+        self._pivots = np.zeros(len(table.local) + table.plan.block, np.intc)
+        self._descriptor = self._describe(table.local, table.columns.length)
+
+    def factor_and_solve(self) -> bool:
+        """Call xGESV, and return whether a pivot was zero."""
+        plan, local = self._table.plan, self._table.local
+        matrix = local, 1, 1, self._descriptor
+        rhs = local, 1, plan.size + 1, self._descriptor
+        info = self._call("gesv", plan.size, plan.nrhs, *matrix, self._pivots, *rhs)
+        return info > 0
+
+    def carried_x(self) -> Doubles:
+        x = np.asarray(self._table.own_part_of_rhs(), np.float64)
+        messages.reduce_to_all(self._comm, x)
+        return x
+
+    def solve_further(self, b: Doubles) -> Doubles:
+        """Call xGETRS for a `b` that every rank has, and return x on every rank."""
+        table, plan = self._table, self._table.plan
+        columns = Axis(b.shape[1], plan.block, plan.grid[1], table.columns.process)
+        own = np.ix_(table.rows.owned(), columns.owned())
+        scales = power_of_two_scales(abs(b).max(axis=0))  # Single precision cannot hold every b.
+        local = _allocate_by_columns(table.rows, columns, plan.dtype)
+        local[:] = (b * scales)[own]
+        matrix = table.local, 1, 1, self._descriptor
+        rhs = local, 1, 1, self._describe(local, columns.length)
+        self._call("getrs", b"N", plan.size, columns.length, *matrix, self._pivots, *rhs)
+        x = np.zeros(b.shape)
+        x[own] = local
+        messages.reduce_to_all(self._comm, x)
+        return x / scales
+
+    def pivot_ratio(self) -> float:
+        rows, columns = self._table.rows.owned(), self._table.columns.owned()
+        _, *diagonal = np.intersect1d(rows, columns, return_indices=True)
+        pivots = abs(self._table.local[tuple(diagonal)])
+        smallest = self._comm.allreduce(float(pivots.min(initial=np.inf)), MPI.MIN)
+        return pivot_ratio(smallest, self._comm.allreduce(float(pivots.max(initial=0)), MPI.MAX))
+
+    def release(self) -> None:
+        call("blacs_gridexit_", self._context)
+
+    def _describe(self, local: Reals, columns: int) -> NDArray[np.intc]:
+        size, block = self._table.plan.size, self._table.plan.block
+        leading = local.strides[1] // local.itemsize
+        return np.array([1, self._context[0], size, columns, block, block, 0, 0, leading], np.intc)
+
+    def _call(self, name: str, *arguments: Any) -> int:
+        routine = f"p{'d' if self._table.plan.precision == 'double' else 's'}{name}_"
+        info = np.zeros(1, np.intc)
+        call(routine, *arguments, info)
+        if info[0] < 0:
+            raise ValueError(f"{routine} refused its argument {-info[0]}")
+        return int(info[0])
+
+
+def _allocate_by_columns(rows: Axis, columns: Axis, dtype: DTypeLike) -> Reals:
+    """Allocate a local array in Fortran order, with a valid leading dimension even if empty."""
+    whole = allocate_matrix(max(2, columns.count), max(1, rows.count), dtype).T
+    return whole[: rows.count, : columns.count]

@@ -22,13 +22,13 @@ from solvemeter.solvers.distribution.table import Ledger, Table, strips
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEPT = 2
 _MANIFEST = "manifest.json"
 _LEDGER = "ledger.bin"
 _FALLBACK = "double"
 _LOCK = ".lock"
-_PROGRESS = ("step", "window", "refinement_steps", "has_retired_rows")
+_PROGRESS = ("step", "window", "refinement_steps", "has_whole_factors")
 
 
 def checkpoints_in(directory: Path) -> list[Path]:
@@ -150,6 +150,9 @@ class DiskCheckpoints:
         if version < 3:  # IMe updated every column at each step, and dropped the retired rows.
             saved = {"window": self._plan.size, "refinement_steps": 0, **saved}
             saved["has_retired_rows"] = False
+        if version < 4:  # LU dropped L wherever it carried right-hand sides.
+            lacks_l = table.plan.nrhs > 0 and table.plan.method.name == "lu"
+            saved = {"has_whole_factors": saved["has_retired_rows"] and not lacks_l, **saved}
         table.ledger = ledger = Ledger.blank(self._plan.size, table.ledger.system_fingerprint)
         for name in _PROGRESS:
             setattr(ledger, name, saved[name])

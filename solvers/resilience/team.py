@@ -48,6 +48,9 @@ class Team:
     def regroup(self) -> None:
         """Fill the places of dead processes."""
 
+    def dissolve(self) -> None:
+        """End the solve after a death, without filling the places of the dead."""
+
     def conclude(self, outcome: Result | None) -> Result | None:
         """End the solve, and give its outcome to the processes that had no place."""
         self.grid.release()

@@ -96,6 +96,10 @@ class UlfmTeam(Team):
             _agree_at_leisure(self.everyone, vote=False)
         self._rebuild()
 
+    def dissolve(self) -> None:
+        self._is_over = True
+        self.regroup()
+
     def conclude(self, outcome: Result | None) -> Result | None:
         self.standby_processes = []  # From here on, all take part.
         if not self._is_over:

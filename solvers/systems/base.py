@@ -14,7 +14,7 @@ from solvemeter.solvers.distribution.table import strips
 
 #: Rows and columns.
 Block = tuple[Indices, Indices]
-_SOLUTION_STREAM = 1
+_SOLUTION_STREAM, _PROBE_STREAM = 1, 3
 
 
 class System(ABC):
@@ -27,6 +27,8 @@ class System(ABC):
     nrhs: int = 1
     #: If so, a rank reads only the blocks of `divide`, and sends them to the ranks that need them.
     is_in_file = False
+    #: A benchmark is judged by its backward errors alone. Any other x must have a right digit.
+    is_benchmark = False
 
     @abstractmethod
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
@@ -77,6 +79,12 @@ def uniform(rows: Indices, columns: Indices, seed: int, stream: int) -> Doubles:
     block = np.empty((len(rows), len(columns)))
     fill_uniform(block, rows, columns, seed, stream)
     return block
+
+
+def probe_vectors(size: int, count: int) -> Doubles:
+    """Return random columns that are the same on every rank and in every run."""
+    # The sine fills every bit, so that no product with a matrix of integers is exact.
+    return np.sin(1.5 * uniform(np.arange(size), np.arange(count), 0, _PROBE_STREAM))
 
 
 def seeded_solution(size: int, nrhs: int, seed: int) -> Doubles:

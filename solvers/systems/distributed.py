@@ -69,10 +69,12 @@ class DistributedSystem(System):
         self.nrhs = 1 if self._rhs is None else self._rhs.shape[1]
 
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
-        """Only this rank's own."""
+        """Return entries of this rank's own part of the matrix."""
         share = self._matrix
-        places = np.ix_(share.rows.locate(rows)[1], share.columns.locate(columns)[1])
-        return np.asarray(share.array[places], np.float64)
+        block = share.array[:, share.columns.locate(columns)[1]]
+        if len(rows) < len(block):
+            block = block[share.rows.locate(rows)[1]]
+        return np.asarray(block, np.float64)
 
     def rhs(self, rows: Indices) -> Doubles:
         if self._rhs is None:

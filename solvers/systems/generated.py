@@ -24,6 +24,8 @@ class GeneratedSystem(System):
     1000
     """
 
+    is_benchmark = True
+
     def __init__(
         self, size: int, *, seed: int = 0, condition: float | None = None, nrhs: int = 1
     ) -> None:

@@ -1,4 +1,4 @@
-"""Right-hand sides that a program passes as an array."""
+"""Right-hand sides that a program passes as arrays, which must be the same on every rank."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,11 +10,15 @@ from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.systems.arrays import real_matrix_shape
+from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import require_finite
+
+#: Ranks that each computed an array may differ by this many of its rounding units.
+_ROUNDING_UNITS = 256
 
 
 def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike = float) -> Doubles:
-    """A copy with one column for each. Collective; all ranks must pass the same."""
+    """Return rank 0's copy of `given`, with one column for each right-hand side. Collective."""
 
     def read() -> Doubles:
         array = np.asarray(given)
@@ -29,6 +33,42 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
     b = collectively(comm, read)
     if len(set(comm.allgather(b.shape))) > 1:
         raise InputError("the ranks pass different numbers of right-hand sides")
-    # Ranks that each computed b may differ in its last bits.
-    messages.broadcast(comm, b, 0)
-    return b
+    return _agreed(b, "right-hand sides", comm)
+
+
+def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
+    """Raise `InputError` if the ranks have different systems, as from unseeded random numbers.
+
+    It compares the sizes, the right-hand sides and one row of the matrix. Collective.
+    """
+    if len(set(comm.allgather((system.size, system.nrhs if with_rhs else 0)))) > 1:
+        raise InputError("the ranks pass systems of different sizes; every rank needs the same one")
+    if comm.size == 1:
+        return
+    everything = np.arange(system.size)
+    if with_rhs:
+        b = collectively(comm, lambda: system.rhs(everything))
+        if len(set(comm.allgather(b is None))) > 1:
+            raise InputError("only some ranks pass a right-hand side; every rank needs all of it")
+        if b is not None:
+            _agreed(np.array(b, np.float64, order="C"), "right-hand sides", comm)
+    if not (system.is_in_file or system.is_benchmark):
+        row = collectively(comm, lambda: system.entries(everything[-1:], everything))
+        _agreed(np.array(row, np.float64).reshape(-1, 1), "matrices", comm)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _agreed(own: Doubles, what: str, comm: Comm) -> Doubles:
+    """Return rank 0's array, unless that of another rank differs by more than rounding."""
+    first = own.copy()
+    messages.broadcast(comm, first, 0)
+    is_single = (first == first.astype(np.float32)).all() and (first != np.rint(first)).any()
+    rounding = np.finfo(np.float32 if is_single else np.float64).eps
+    allowed = _ROUNDING_UNITS * float(rounding) * abs(first).max(axis=0)
+    differing = comm.allgather(bool((abs(own - first) > allowed).any()))
+    if any(differing):
+        raise InputError(
+            f"ranks 0 and {differing.index(True)} pass different {what}; every rank must pass "
+            "the same whole array"
+        )
+    return first

@@ -5,13 +5,14 @@ from .errors import InputError as InputError
 from .errors import SingularMatrixError as SingularMatrixError
 from .errors import UnrecoverableError as UnrecoverableError
 from .harness.recording.session import Session as Session
-from .solvers.checks.verification import verify as verify
+from .solvers.diagnosis import verify as verify
 from .solvers.distribution.plan import Checkpointing as Checkpointing
 from .solvers.factors import Factors as Factors
 from .solvers.observer import Observer as Observer
 from .solvers.observer import SimulatedLoss as SimulatedLoss
 from .solvers.solution import Solution as Solution
 from .solvers.solution import Verification as Verification
+from .solvers.solution import VerificationError as VerificationError
 from .solvers.solving import factor as factor
 from .solvers.solving import solve as solve
 from .solvers.systems.base import System as System

@@ -1,5 +1,7 @@
 """What solvemeter raises. Each message names the cause, and the remedy where there is one."""
 
+import math
+
 
 class InputError(ValueError):
     """A system, a setting or a file of the user's cannot be used."""
@@ -14,12 +16,14 @@ class StorageError(OSError):
 
 
 class SingularMatrixError(ArithmeticError):
-    """The matrix has no inverse. Raised on every rank."""
+    """The matrix is singular to double precision. Every rank raises this."""
 
     @classmethod
-    def at_zero_pivot(cls, precision: str) -> "SingularMatrixError":
-        remedy = "; try double precision" if precision == "single" else ""
-        return cls(f"the matrix is singular in {precision} precision: a pivot is zero{remedy}")
+    def at_condition(cls, condition: float) -> "SingularMatrixError":
+        evidence = f"after scaling, its condition number is at least {condition:.1e}"
+        if not condition < math.inf:
+            evidence = "its columns are linearly dependent"
+        return cls(f"the matrix is singular to double precision: {evidence}")
 
 
 class UnrecoverableError(RuntimeError):
