@@ -12,6 +12,7 @@ from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
 from solvemeter.solvers.diagnosis import verify
+from solvemeter.solvers.solution import RESIDUAL_LIMIT
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -54,7 +55,7 @@ def judge(system: System, solver: str, precision: str, comm: MPI.Intracomm) -> t
     if precision == "mixed":
         fallback = "" if solutions[0].has_single_factors else ", fell back"
         cell += f"; {solutions[0].refinement_steps}{fallback}"
-    return cell, all(check.passed for check in checks)
+    return cell, all(check.residual < RESIDUAL_LIMIT for check in checks)
 
 
 @click.command()

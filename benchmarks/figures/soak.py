@@ -19,6 +19,7 @@ from solvemeter.harness.faults.schedule import Fault
 from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.solution import RESIDUAL_LIMIT
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -84,7 +85,7 @@ def _open(path: Path) -> System:
 
 
 def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
-    """A verdict, and the scaled residual."""
+    """Return a verdict and the scaled residual of an x that no refinement has repaired."""
     system, plan = schedule.system, schedule.plan
     shared = ("precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
@@ -93,17 +94,16 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
         fault_free = solve(system, comm, **options).x
     except SingularMatrixError:
         return _SINGULAR, 0
-    if not verify(system, fault_free, comm).passed:
+    if not verify(system, fault_free, comm).residual < RESIDUAL_LIMIT:
         return "failed without faults", 0
     injector = FaultInjector(schedule.faults, comm.Barrier)
     x = solve(system, comm, observer=injector, **options).x
-    check = verify(system, x, comm)
-    residual = check.residual
+    residual = verify(system, x, comm).residual
     if injector.log.pending:
         return "a fault never struck", residual
     if plan.keeps_snapshots and not np.array_equal(x, fault_free):
         return "not bit-identical", residual
-    return "passed" if check.passed else "failed", residual
+    return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
 
 
 def await_idly(world: MPI.Intracomm) -> None:

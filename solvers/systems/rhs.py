@@ -52,7 +52,7 @@ def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
             raise InputError("only some ranks pass a right-hand side; every rank needs all of it")
         if b is not None:
             _agreed(np.array(b, np.float64, order="C"), "right-hand sides", comm)
-    if not (system.is_in_file or system.is_benchmark):
+    if not system.is_in_file:
         row = collectively(comm, lambda: system.entries(everything[-1:], everything))
         _agreed(np.array(row, np.float64).reshape(-1, 1), "matrices", comm)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import scipy.linalg
 from msgspec.structs import asdict
 
 from solvemeter.harness.launch import processes
@@ -23,6 +24,7 @@ from support.commands import (
     strict_json,
     write_program,
 )
+from support.hard_matrices import conditioned, wilkinson
 
 
 def test_a_run_keeps_the_contract_and_its_file_reads_with_plain_h5py():
@@ -75,6 +77,7 @@ def test_a_users_system_under_a_launcher():
     result = strict_json(done.stdout)
     assert (done.returncode, result["grid"], result["relative_error"]) == (0, "2x2", None)
     np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[0]), rtol=1e-9)
+    assert 0 < result["row_backward_error"] < result["error_estimate"] < 1e-11
 
 
 def test_repetitions_give_the_median_and_spread():
@@ -93,29 +96,46 @@ def test_a_singular_matrix_is_recorded_and_leaves_no_solution():
     assert not Path("x.npy").exists()
 
 
-def test_the_test_for_singularity_is_noted_and_lies_outside_the_measurements():
-    np.save("a.npy", np.linalg.matrix_power(np.random.default_rng(0).normal(size=(50, 50)), 6))
+def test_an_x_with_no_right_digit_fails_and_its_diagnosis_lies_outside_the_measurements():
+    np.save("a.npy", conditioned(50, 1e9, np.random.default_rng(0)))
     np.save("b.npy", np.ones(50))
-    result = result_of("run --matrix a.npy --rhs b.npy --precision single --grid 1x2 -o run.h5")
-    notes = " ".join(result["notes"])
-    assert (result["status"], "second solve" in notes, "digits" in notes) == ("passed", True, True)
+    options = "--matrix a.npy --rhs b.npy --precision single --grid 1x2 --solution x.npy"
+    result = result_of(f"run {options} -o run.h5", exit_code=1)
+    assert (result["status"], result["gflops"], Path("x.npy").exists()) == ("failed", None, False)
+    assert "no right digit" in result["error"]
+    assert "use double precision" in result["error"]
+    assert result["error_estimate"] > 0.5
+    assert "second solve" in " ".join(result["notes"])
     tables = read_run(Path("run.h5"), TABLES).tables
-    assert {*tables["phases"]["phase"], *tables["bursts"]["phase"]} == {
-        "generate",
-        "solve",
-        "verify",
-    }
+    phases = {*tables["phases"]["phase"], *tables["bursts"]["phase"]}
+    assert phases == {"generate", "solve", "verify"}
     assert tables["bursts"]["end_seconds"].max() < tables["phases"]["end_seconds"][-1] + 0.2
 
 
-def test_a_failed_residual_has_no_rate():
-    # Wilkinson's matrix doubles its last column at every step of partial pivoting.
-    a = np.identity(100) - np.tril(np.ones((100, 100)), -1)
-    a[:, -1] = 1
-    np.save("a.npy", a)
+def test_every_repetition_runs_where_only_the_diagnosis_can_pass_x():
+    """Single-precision factors of Hilbert's matrix are no inverse, but give its first column."""
+    np.save("a.npy", a := scipy.linalg.hilbert(9).astype(np.float32).astype(float))
+    np.save("b.npy", a[:, 0])
+    options = "--matrix a.npy --rhs b.npy --precision single --grid 1x1 --repeat 3"
+    result = result_of(f"run {options} -o run.h5")
+    assert (result["repetitions"], result["error_estimate"]) == (3, 0)
+    assert "second solve" in " ".join(result["notes"])
+    assert "about 16 right digits" in solvemeter("show run.h5").stdout
+
+
+def test_pivot_growth_fails_under_its_own_name_and_has_no_rate():
+    np.save("a.npy", wilkinson(400))
     result = result_of("run --matrix a.npy --grid 1x1", exit_code=1)
     assert (result["status"], result["gflops"]) == ("failed", None)
-    assert result["residual"] > 16
+    assert result["pivot_growth"] == pytest.approx(2.0**398)
+    assert "pivot growth" in result["error"]
+    assert "use the solver ime" in result["error"]
+
+
+def test_the_rate_counts_every_right_hand_side():
+    result = result_of("run --size 100 --nrhs 150 --grid 1x1")
+    operations = 2 * 100**3 / 3 - 100**2 / 2 + 150 * 2 * 100**2
+    assert result["gflops"] == pytest.approx(operations / result["solve_seconds"] / 1e9)
 
 
 def test_a_launcher_that_fails_leaves_a_record(tmp_path):

@@ -9,12 +9,14 @@ from solvemeter import (
     InputError,
     SingularMatrixError,
     StoredSystem,
+    VerificationError,
     factor,
 )
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import parse_fault
 from solvemeter.solvers.methods import METHODS
 
+from support.hard_matrices import exact_solution, wilkinson
 from support.observers import RecordingObserver, spoil_recoveries
 from support.oracles import assert_solves, dense
 
@@ -96,10 +98,20 @@ def test_verified_factors_check_each_x_and_refine_it_after_a_recovery(comm, monk
     system = GeneratedSystem(60)
     for victims in ([], [0]):
         options = {"block": 8, "tolerance": 1, "observer": RecordingObserver(victims)}
-        factors = factor(system, comm, solver="ime", verified=True, **options)
+        factors = factor(system, comm, solver="ime", **options)
         assert_solves(dense(system)[0], np.ones(60), factors.solve(np.ones(60)))
         assert factors.solution.verification.passed
         assert factors.solution.refinement_steps == len(victims)
+
+
+def test_a_matrix_that_changes_after_it_is_factored_does_not_change_x(comm):
+    a, b = wilkinson(50), np.random.default_rng(0).normal(size=50)
+    factors = factor(StoredSystem(a), comm, block=8)
+    np.testing.assert_allclose(factors.solve(b), exact_solution(a, b), atol=1e-13)
+    assert factors.solution.refinement_steps > 0
+    a[0, 1] = 1e-3
+    with pytest.raises(VerificationError, match=r"pivot growth.*has changed"):
+        factors.solve(b)
 
 
 @both_solvers

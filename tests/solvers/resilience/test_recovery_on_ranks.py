@@ -50,7 +50,7 @@ def solve_with_faults(comm, faults, **options):
             super().reach_step(step, steps)
 
     injector = Injector([parse_fault(text) for text in faults], comm.Barrier)
-    x = solve(system, comm, block=7, observer=injector, **options).x
+    x = solve(system, comm, block=7, observer=injector, verified=False, **options).x
     system.is_gone = False
     assert verify(system, x, comm).passed
     assert not injector.log.pending
@@ -139,9 +139,11 @@ class Resumption(Observer):
 def resume(comm, solver, folder, system=None):
     observer, saved = Resumption(), Checkpointing(2, directory=folder, resume=True)
     system = system or GeneratedSystem(24)
-    x = solve(system, comm, solver=solver, block=4, checkpointing=saved, observer=observer).x
-    assert verify(system, x, comm).passed
-    return x, observer.step
+    solution = solve(system, comm, solver=solver, block=4, checkpointing=saved, observer=observer)
+    assert verify(system, solution.x, comm).passed
+    assert system.is_benchmark or solution.verification.error_estimate < 1e-12
+    assert solution.refinement_steps == 0
+    return solution.x, observer.step
 
 
 @both_solvers
@@ -219,7 +221,7 @@ def test_force_discards_them_once_the_input_is_known_to_be_good(comm, shared_fol
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-lu", "v1-ime", "v1-stored", "v2-ime", "v2-stored", "v3-ime", "v3-lu"]
+    "name", sorted(path.name.removeprefix("checkpoint-") for path in FIXTURES.glob("checkpoint-*"))
 )
 def test_a_checkpoint_of_every_format_resumes(first_ranks, shared_folder, name):
     with first_ranks(2) as comm:
@@ -251,6 +253,6 @@ def test_a_resumed_ime_recovers_and_refines(first_ranks, shared_folder, monkeypa
         injector = FaultInjector([parse_fault("1@step:5")], comm.Barrier)
         saved = Checkpointing(1, directory=shared_folder / "saved", resume=True)
         options = {"block": 4, "tolerance": 1, "checkpointing": saved, "observer": injector}
-        solution = solve(GeneratedSystem(24), comm, solver="ime", verified=True, **options)
+        solution = solve(GeneratedSystem(24), comm, solver="ime", **options)
         assert (injector.log.resumed_from_step, len(injector.log.losses)) == (4, 1)
         assert (solution.verification.passed, solution.refinement_steps) == (True, 1)

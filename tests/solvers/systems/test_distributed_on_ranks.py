@@ -63,12 +63,12 @@ def test_any_layout_gives_lapacks_answer(comm, grids, solver, precision, in_plac
                 rhs=rhs,
                 rhs_descriptor=rhs_descriptor,
             )
-            options = {"precision": precision, "in_place": in_place, "verified": not in_place}
+            options = {"precision": precision, "in_place": in_place}
             solution = solve(system, comm, solver=solver, **options)
             assert_solves(a.astype(float), b, solution.x)
             np.testing.assert_array_equal(np.isnan(local), np.isnan(before))
+            assert solution.verification.passed
             if not in_place:
-                assert solution.verification.passed
                 np.testing.assert_array_equal(local, before)
 
 
@@ -180,6 +180,5 @@ def test_a_mistake_on_one_rank_is_named_on_all(comm, shared_folder):
     attempt("Fortran order", local.copy("C"), in_place=True)
     attempt("float64", local.astype(np.float32), in_place=True)
     attempt("block size", block=3, in_place=True)
-    attempt("verify", verified=True, in_place=True)
     attempt("disk", checkpointing=Checkpointing(directory=shared_folder), in_place=True)
     np.testing.assert_array_equal(local, distribute(a, comm.rank, grid, (2, 2))[0])

@@ -72,9 +72,7 @@ def test_each_rank_reads_parses_and_hashes_only_its_share(
 
     monkeypatch.setattr(MatrixMarketText, "parse", counted_parse)
     b, saving = np.arange(SIZE), Checkpointing(100, directory=shared_folder / "saved")
-    solution = solve(
-        Counted(path, b), comm, solver=solver, block=7, checkpointing=saving, verified=True
-    )
+    solution = solve(Counted(path, b), comm, solver=solver, block=7, checkpointing=saving)
     np.testing.assert_allclose(solution.x[:, 0], np.linalg.solve(a, b), rtol=1e-8)
     assert solution.verification.passed
     assert sum(read) == 3 * a.size / comm.size  # To hash, to load and to verify.
