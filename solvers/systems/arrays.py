@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,13 @@ from numpy.typing import NDArray
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution.mpi import Comm
+
+#: NumPy raises any of these for a damaged .npy file, whose header it parses as Python.
+NPY_ERRORS = (
+    *(ValueError, OSError, EOFError, OverflowError, TypeError),
+    *(SyntaxError, TokenError, RecursionError),
+)
+_MOST_NPY_HEADER_BYTES = 10_000  # This is NumPy's own limit.
 
 
 class Source(ABC):
@@ -21,6 +29,8 @@ class Source(ABC):
     is_by_columns = False
     #: What all ranks together hold of it, beside their tables.
     held_bytes = 0
+    #: The memory that each rank needs for a copy of its own.
+    replicated_bytes = 0
 
     @abstractmethod
     def block(self, rows: Indices, columns: Indices) -> Doubles: ...
@@ -43,6 +53,8 @@ class NpySource(Source):
 
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path.absolute()
+        with self._path.open("rb") as file:
+            require_short_npy_header(file, self.name)
         array = self._map()
         self.shape = real_matrix_shape(self.name, array.shape, array.dtype)
         self.is_by_columns = not array.flags.c_contiguous
@@ -53,16 +65,28 @@ class NpySource(Source):
     def _map(self) -> NDArray[Any]:
         try:
             return np.load(self._path, mmap_mode="r", allow_pickle=False)
-        except (ValueError, OSError, EOFError) as error:
-            cause = f"is truncated or damaged ({error}); save it again"
-            if "object" in str(error).lower():
+        except NPY_ERRORS as error:
+            cause = f"is truncated or damaged ({str(error)[:200]}); save it again"
+            if "python objects" in str(error).lower():
                 cause = "holds Python objects; save an array of numbers"
             raise InputError(f"{self.name} {cause}") from None
 
 
+def require_short_npy_header(file: IO[bytes], name: str) -> None:
+    """Refuse an .npy header that is too long. NumPy would first read all of it into memory."""
+    start = file.read(12)  # The signature, two bytes of version, and the header's length.
+    length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
+    if length > _MOST_NPY_HEADER_BYTES:
+        raise InputError(
+            f"{name} is damaged: it declares a header of {length:,} bytes, and an .npy file's "
+            f"has at most {_MOST_NPY_HEADER_BYTES:,}; save it again"
+        )
+
+
 def real_matrix_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
     """The shape as a matrix; a vector is one column."""
-    if dtype.kind == "c":
+    # MATLAB, Octave and Julia store a complex number as a record of two fields.
+    if dtype.kind == "c" or dtype.names in (("real", "imag"), ("re", "im")):
         raise InputError(f"{name} is complex; only real systems are supported")
     if dtype.kind not in "fiub":
         raise InputError(f"{name} holds {dtype}, not real numbers")

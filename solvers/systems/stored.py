@@ -1,6 +1,7 @@
 """Systems that the user brings, as arrays or as files."""
 
 import hashlib
+import os
 import tarfile
 import zlib
 from collections.abc import Iterable
@@ -23,15 +24,17 @@ from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.systems.arrays import ArraySource, NpySource, Source
 from solvemeter.solvers.systems.base import Block, System, seeded_solution, visit_blocks
-from solvemeter.solvers.systems.hdf5 import Hdf5Source
+from solvemeter.solvers.systems.hdf5 import open_hdf5
 from solvemeter.solvers.systems.matrix_market import MatrixMarketSource
+from solvemeter.solvers.systems.sparse import NpzSource, SparseSource, is_sparse
 
 
 class StoredSystem(System):
     """A matrix and right-hand sides, each an array that every rank has, or a file's path.
 
-    Files are Matrix Market (also gzipped), .npy, or HDF5 (`FILE` or `FILE:DATASET`). Without `rhs`,
-    `nrhs` right-hand sides are made from a known solution drawn from `seed`.
+    An array may be one of SciPy's sparse matrices. Files are Matrix Market (also gzipped), .npy,
+    SciPy's sparse .npz, or HDF5 (`FILE` or `FILE:DATASET`). Without `rhs`, `nrhs` right-hand sides
+    are made from a known solution drawn from `seed`.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class StoredSystem(System):
         require_count("seed", seed)
         self.size, self.nrhs, self._seed = rows, nrhs, seed
         self.is_in_file, self.held_bytes = isinstance(matrix, str | Path), self._matrix.held_bytes
+        self.replicated_bytes = self._matrix.replicated_bytes
 
         self._rhs = None if rhs is None else _open(rhs, "the right-hand side", ("b", "rhs"))
         if self._rhs:
@@ -114,27 +118,36 @@ def _sha256(arrays: Iterable[NDArray[Any]]) -> bytes:
     return digest.digest()
 
 
+def split_file_name(given: str | Path) -> tuple[Path, str | None]:
+    """Split `FILE:DATASET` into its parts. The name of an existing file may have a colon itself."""
+    if os.path.exists(given) or ":" not in str(given):  # noqa: PTH110, as Path.exists may raise.
+        return Path(given), None
+    file_name, _, dataset = str(given).rpartition(":")
+    return Path(file_name), dataset
+
+
 def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ...]) -> Source:
     """A file's kind is told by its first bytes, not by its name."""
     if not isinstance(given, str | Path):
+        if is_sparse(given):
+            return SparseSource(given, role)
         return ArraySource(np.asarray(given), role)
-    path, dataset = Path(given), None
-    if not path.exists() and ":" in str(given):
-        file_name, _, dataset = str(given).rpartition(":")
-        path = Path(file_name)
+    path, dataset = split_file_name(given)
     try:
         with path.open("rb") as file:
-            signature = file.read(6)
+            start = file.read(32)
     except OSError as error:
         raise InputError(f"cannot read {role} from {path}: {error.strerror}") from None
     if dataset or h5py.is_hdf5(path):
-        return Hdf5Source(path, dataset, dataset_names)
-    if signature == b"\x93NUMPY":
+        return open_hdf5(path, dataset, dataset_names)
+    if start.startswith(b"\x93NUMPY"):
         return NpySource(path)
-    if signature.startswith(b"PK"):
-        raise InputError(f"{path} is a zip or .npz archive; save {role} alone, with numpy.save")
-    if signature == b"MATLAB":
-        raise InputError(f"{path} is a MATLAB file; give {role} as Matrix Market, .npy or HDF5")
+    if start.startswith(b"PK"):
+        return NpzSource(path, role)
+    if start.startswith(b"MATLAB"):
+        raise InputError(f"{path} is a MATLAB file in an old format; save {role} with save -v7.3")
+    if start.startswith((b"Octave-1-", b"# Created by Octave")):
+        raise InputError(f"{path} is in one of Octave's own formats; save {role} with save -hdf5")
     if _is_tar(path):
         raise InputError(
             f"{path} is a tar archive; unpack it with tar -xf, and give {role}'s own file "
