@@ -1,7 +1,8 @@
 """Options and value types that several commands share."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial, wraps
 from itertools import count
@@ -11,10 +12,17 @@ from typing import Any
 import click
 from msgspec import Struct, inspect
 
-from solvemeter.errors import InputError
+from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.launch.launched import launched_rank
-from solvemeter.harness.storage.configuration import NodeChoice, PowerLimits, parse_grid
+from solvemeter.harness.storage.configuration import (
+    MeasurementOptions,
+    NodeChoice,
+    PowerLimits,
+    parse_grid,
+)
+from solvemeter.harness.storage.input_files import is_inside, paths_named_in
 from solvemeter.harness.storage.output import Output, claiming, lock_of, require_not_input
+from solvemeter.harness.storage.run_file import read_run
 from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
@@ -38,9 +46,29 @@ def plot_option(subject: str) -> Decorator:
 
 
 def claim(path: Path, force: bool, inputs: Iterable[Path], least_bytes: int = 1) -> Output:
-    """Until the command ends."""
+    """Claim an output until the command ends. An output that is one of the inputs is refused."""
     require_not_input(path, inputs)
     return click.get_current_context().with_resource(claiming(path, force, least_bytes))
+
+
+def inputs_of_measurement(
+    output: Path, settings: MeasurementOptions, words: Sequence[str] = ()
+) -> list[Path]:
+    """Return what a measurement may read: whatever `words` and the meter's command name.
+
+    A folder among them may be where the command writes. So it counts only if the output would
+    replace a file in it that is not an earlier measurement.
+    """
+    named = [*paths_named_in([*words, settings.meter_command or ""]), Path("/dev/stdin")]
+    files = [path for path in named if path.is_file()]
+    folders = [path for path in named if is_inside(output, path)]
+    return files + folders if folders and not _is_measurement(output) else files
+
+
+def _is_measurement(path: Path) -> bool:
+    with suppress(HarnessError):
+        return read_run(path).kind in ("command", "traced", "monitor")
+    return False
 
 
 def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:

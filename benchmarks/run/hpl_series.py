@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from solvemeter.benchmarks.run.hpl_dat import read_hpl_dat
 from solvemeter.benchmarks.run.launch import launch, settle
+from solvemeter.benchmarks.run.outputs import require_inputs_kept
 from solvemeter.benchmarks.run.problem import count_ranks
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import started_mpi
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.output import Kept, make_folder, require_free
+from solvemeter.harness.storage.output import Kept, make_folder, require_free, require_not_input
 from solvemeter.solvers.distribution.collective_errors import collectively
 
 
@@ -45,6 +46,9 @@ def run_hpl_dat(
             for (p, q), n, nb in dict.fromkeys(product(cases.grids, cases.sizes, cases.blocks))
         ]
 
+    for config in configs_in(base.output):
+        require_not_input(Path(config.output), [path])
+        require_inputs_kept(config)
     if not is_under_launcher():
         make_folder(Path(base.output))
         settled = [settle(config).config for config in configs_in(base.output)]

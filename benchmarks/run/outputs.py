@@ -1,5 +1,6 @@
 """What a run writes, claimed before it starts and named when it has ended."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,8 +11,13 @@ from msgspec.structs import replace
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.hdf5 import LEAST_SOLVE_BYTES
+from solvemeter.harness.storage.input_files import files_read_through, is_inside, paths_named_in
 from solvemeter.harness.storage.output import Kept, Output, claiming, require_not_input
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
+from solvemeter.solvers.systems.stored import split_file_name
+
+#: The checkpoints in a checkpoint directory, as docs/formats.md describes it.
+_CHECKPOINT_FOLDERS = ("step-[0-9]*", "step-partial", "double/step-[0-9]*", "double/step-partial")
 
 
 class RunOutputs(Struct, frozen=True):
@@ -40,14 +46,12 @@ class RunOutputs(Struct, frozen=True):
 
 @contextmanager
 def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
-    """And the directory of the checkpoints."""
+    """Claim a run's result, its solution and its checkpoint directory."""
     path, solution, directory = Path(config.output), None, config.checkpoint_dir
-    inputs = [Path(name) for name in (config.matrix, config.rhs) if name is not None]
+    require_inputs_kept(config)
     with ExitStack() as claims:
-        require_not_input(path, inputs)
         result = claims.enter_context(claiming(path, config.force, LEAST_SOLVE_BYTES))
         if config.solution is not None:
-            require_not_input(Path(config.solution), [*inputs, path])
             # Without room for x, the measurements are still worth having.
             solution = claims.enter_context(claiming(Path(config.solution), config.force, 0))
         claims.enter_context(locking_checkpoints(directory))
@@ -55,6 +59,31 @@ def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
             remedy = "pass --resume to use them, or --force to start again"
             raise InputError(f"{directory} holds checkpoints; {remedy}")
         yield RunOutputs(result, solution)
+
+
+def require_inputs_kept(config: RunConfig) -> None:
+    """Refuse a run that would replace or delete a file that it reads."""
+    inputs = [split_file_name(name)[0] for name in (config.matrix, config.rhs) if name is not None]
+    launcher = os.environ.get("SOLVEMETER_MPIEXEC", "")
+    named = paths_named_in([config.meter_command or "", launcher, *config.launcher_options])
+    inputs += [path for path in named if path.is_file()]
+    outputs = [Path(name) for name in (config.output, config.solution) if name is not None]
+    for number, output in enumerate(outputs):
+        require_not_input(output, [*inputs, *outputs[:number]])
+    if config.checkpoint_dir is not None:
+        _require_outside_checkpoints(Path(config.checkpoint_dir), inputs, outputs)
+
+
+def _require_outside_checkpoints(directory: Path, inputs: list[Path], outputs: list[Path]) -> None:
+    """A solve deletes old checkpoints whole, with whatever else their folders hold."""
+    folders = [folder for pattern in _CHECKPOINT_FOLDERS for folder in directory.glob(pattern)]
+    if not folders:
+        return
+    for path in [*(file for given in inputs for file in files_read_through(given)), *outputs]:
+        for folder in folders:
+            if is_inside(path, folder):
+                cause = f"{path} is inside the checkpoint {folder}, which the run would delete"
+                raise InputError(f"{cause}; move the file, or choose another --checkpoint-dir")
 
 
 def file_version(path: Path) -> tuple[int, int] | None:

@@ -13,6 +13,13 @@ from typing import Any
 from msgspec import Struct
 
 from solvemeter.errors import HarnessError, StorageError
+from solvemeter.harness.storage.input_files import (
+    files_read_through,
+    identity_of,
+    is_inside,
+    is_same_file,
+    real_path,
+)
 from solvemeter.locks import holding_lock
 
 _KEPT_NAME_LENGTH = 50
@@ -186,8 +193,20 @@ def require_free(path: Path, force: bool, force_spelling: str = "--force") -> No
 
 
 def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
-    if output.resolve() in map(Path.resolve, inputs):
+    """Refuse an output that would replace one of the inputs, under any name.
+
+    `inputs` may include the command's other outputs. A folder among them stands for the files that
+    it holds now, so a new file may be written there. An HDF5 file stands for those it links to too.
+    """
+    inputs = list(inputs)
+    if any(is_same_file(output, path) for path in inputs):
         raise HarnessError(f"{output} is named twice: it is also an input, or another output")
+    if not os.path.isfile(real_path(output)):  # noqa: PTH113, as Path.is_file may raise.
+        return
+    identity = identity_of(output)
+    for path in inputs:
+        if is_inside(output, path) or identity in map(identity_of, files_read_through(path)):
+            raise HarnessError(f"{output} is part of the input {path}; choose another name")
 
 
 def make_folder(path: Path) -> None:

@@ -26,7 +26,8 @@ def command(
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
     output = output or options.fresh_name("measure")
-    claimed = options.claim(output, force, (), LEAST_MEASUREMENT_BYTES)
+    inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
+    claimed = options.claim(output, force, inputs, LEAST_MEASUREMENT_BYTES)
     exit_code, kept = measure_command(words, claimed, settings, nodes, as_json)
     print_result(kept, as_json, summary_to_stderr=True)
     kept.require_in_place()

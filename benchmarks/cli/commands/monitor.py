@@ -9,6 +9,7 @@ from solvemeter.errors import InputError
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import monitor
 from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions
+from solvemeter.harness.storage.output import require_not_input
 
 
 @click.command("monitor")
@@ -35,6 +36,7 @@ def command(
     if stop:
         kept = monitor.stop_monitor(path)
     else:
+        require_not_input(path, options.inputs_of_measurement(path, settings))
         leave_terminal = monitor.detach() if detach else lambda: None
 
         def started() -> None:

@@ -11,6 +11,7 @@ from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS
 from solvemeter.benchmarks.run.hpl_series import run_hpl_dat
 from solvemeter.benchmarks.run.launch import run
+from solvemeter.benchmarks.run.outputs import require_inputs_kept
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.methods import METHODS
@@ -29,6 +30,8 @@ def command(settings: RunConfig, output: Path | None, hpl_dat: Path | None, as_j
     output = output or options.fresh_name("run", "" if hpl_dat else ".h5")
     config = replace(settings, output=str(output))
     if not hpl_dat:
+        # Under a launcher, a crash before the outputs are claimed would be recorded in them.
+        require_inputs_kept(config)
         with closing(TerminalReporter(as_json)) as reporter:
             return run(config, reporter)
     with printing.progress_bar() as bar:

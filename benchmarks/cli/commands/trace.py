@@ -36,7 +36,8 @@ def command(
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
     output = output or options.fresh_name("trace")
-    claimed = options.claim(output, force, (), LEAST_MEASUREMENT_BYTES)
+    inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
+    claimed = options.claim(output, force, inputs, LEAST_MEASUREMENT_BYTES)
     exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
     print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
     kept.require_in_place()

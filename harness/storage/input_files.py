@@ -1,0 +1,139 @@
+"""Finding the files that a command reads, so that none of them is replaced by its output.
+
+Files are compared by device and inode, which no link or spelling of a name can disguise.
+"""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+
+from solvemeter.harness.storage import seal
+
+#: The variables that name folders in which HDF5 looks for the files that another file refers to.
+_HDF5_PREFIX_VARIABLES = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX")
+#: These characters may end a file's name within a word, as in --in=FILE or FILE:DATASET.
+_SEPARATORS = re.compile(r"""[\s=,:;<>|&()@'"`]+""")
+_HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError)
+
+Identity = tuple[int, int]
+
+
+def real_path(path: Path) -> Path:
+    """Return the path without links and `..`. Unlike `Path.resolve`, it accepts a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def identity_of(path: Path) -> Identity | None:
+    """Return the device and inode of a file or folder, or None if there is none."""
+    try:
+        status = real_path(path).stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def is_same_file(first: Path, second: Path) -> bool:
+    """Return whether two names lead to one file, which need not exist yet."""
+    if identity := identity_of(first):
+        return identity == identity_of(second)
+    first, second = real_path(first), real_path(second)
+    return first.name == second.name and is_same_file(first.parent, second.parent)
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Return whether a file, or the link that names it, lies at any depth in a folder."""
+    identity, home = identity_of(folder), real_path(path.parent)
+    parents = {home, *home.parents, *real_path(path).parents}
+    return identity is not None and identity in map(identity_of, parents)
+
+
+def files_read_through(path: Path) -> Iterator[Path]:
+    """Yield an input, with all that it contains or, if it is an HDF5 file, all that it links to."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112, as Path.is_dir may raise.
+    waiting, seen = [path], set[Identity]()
+    while waiting:
+        current = waiting.pop()
+        identity = identity_of(current)
+        if identity is None or identity in seen:
+            continue
+        seen.add(identity)
+        yield current
+        with suppress(OSError, ValueError):  # The input's own reader reports what is unreadable.
+            if is_folder:
+                waiting += current.iterdir()
+            elif current.is_file():
+                waiting += _linked_files(current)
+
+
+def paths_named_in(words: Iterable[str]) -> list[Path]:
+    """Return the existing files and folders that the words of a command line name.
+
+    A name may be a whole word, a program on the PATH, the value of an option (`--in=FILE` or
+    `-iFILE`), an item of a list, or a word of a script for `sh -c`.
+    """
+    names = dict.fromkeys(name for word in words for name in _possible_names(word) if name)
+    programs = filter(None, map(shutil.which, names))
+    return [path for path in map(Path, [*names, *programs]) if identity_of(path)]
+
+
+def _possible_names(word: str) -> Iterator[str]:
+    parts = [word]
+    with suppress(ValueError):  # A word with an unpaired quote is no script.
+        parts += shlex.split(word)
+    for part in parts:
+        value = part.partition("=")[2]
+        for text in (part, value, part[2:] if part.startswith("-") else ""):
+            yield text
+            yield text.rpartition(":")[0]
+            yield from _SEPARATORS.split(text)
+
+
+def _linked_files(path: Path) -> list[Path]:
+    """Return the files that hold an HDF5 file's external links, virtual and external datasets."""
+    # HDF5 may hang on a damaged file, so one of ours is read only if its checksums hold.
+    if not h5py.is_hdf5(path) or seal.is_broken(path):
+        return []
+    names: list[str] = []
+
+    def collect(name: str, link: object) -> None:
+        with suppress(*_HDF5_ERRORS):  # One unreadable object hides no other.
+            if isinstance(link, h5py.ExternalLink):
+                names.append(link.filename)
+            elif isinstance(link, h5py.HardLink) and isinstance(file[name], h5py.Dataset):
+                names.extend(_storage_names(file[name]))
+
+    with suppress(*_HDF5_ERRORS), h5py.File(path, "r", locking=False) as file:
+        file.visititems_links(collect)
+    return [found for name in set(names) for found in _places_searched(name, path)]
+
+
+def _storage_names(dataset: h5py.Dataset) -> list[str]:
+    if not dataset.is_virtual:
+        return [name for name, _, _ in dataset.external or ()]
+    properties = dataset.id.get_create_plist()
+    names = map(properties.get_virtual_filename, range(properties.get_virtual_count()))
+    return [name.replace("%%", "%") for name in names if name != "."]
+
+
+def _places_searched(name: str, parent_file: Path) -> Iterator[Path]:
+    """Yield every file that HDF5 may take for a name that `parent_file` holds."""
+    folders = [Path(), parent_file.parent, real_path(parent_file).parent]
+    for variable in _HDF5_PREFIX_VARIABLES:
+        prefixes = os.environ.get(variable, "").replace("${ORIGIN}", str(parent_file.parent))
+        folders += map(Path, prefixes.split(":"))
+    # A virtual dataset may name a series of files, with %b for their numbers.
+    pattern = Path(glob.escape(name).replace("%b", "*"))
+    if pattern.is_absolute():
+        if found := list(Path("/").glob(str(pattern.relative_to("/")))):
+            yield from found
+            return
+        pattern = Path(pattern.name)
+    for folder in dict.fromkeys(folders) if pattern.name else ():
+        yield from folder.glob(str(pattern))
