@@ -1,11 +1,10 @@
-"""One try at one job, and what its folder says about it."""
+"""One attempt at one job, and what its folder says about it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from solvemeter.errors import HarnessError
-from solvemeter.harness.storage.result import SUCCEEDED
 from solvemeter.harness.storage.run_file import read_run
 
 SCRIPT, LOG, RESULT, SAMPLES = "job.sh", "output.log", "run.h5", "nodes.h5"
@@ -20,6 +19,9 @@ RETRIABLE = ("timeout", "requeued", "failed", "singular", "unrecoverable")
 LOCAL_TIMEOUT_MARK = "solvemeter: the wall time is over"
 _TIMEOUT_MARKS = ("DUE TO TIME LIMIT", "job killed: walltime", "TERM_RUNLIMIT", LOCAL_TIMEOUT_MARK)
 _LOG_END_BYTES = 2**16
+_LEAST_SIGNAL_EXIT_CODE = 128
+#: A solve records these only when it has run to its end, so a later signal changes nothing.
+_VERDICTS = ("passed", "singular", "unrecoverable")
 
 
 @dataclass
@@ -38,16 +40,31 @@ class Attempt:
     awaited: str | None = None
 
     def final_status(self) -> str:
-        """For one that has left the queue. Only its result file can say that it succeeded."""
-        recorded = self.recorded_status()
-        if recorded in (*SUCCEEDED, "singular", "unrecoverable"):
+        """Return the status of an attempt that has left the queue.
+
+        Only its result file can say that it succeeded. But a command may answer the scheduler's
+        signal with exit code 0, so `completed` holds only if nothing terminated the job.
+        """
+        recorded, exit_code = self.recorded_status(), self.exit_code()
+        if recorded in _VERDICTS:
+            return recorded
+        log = self._ends_of_log()
+        has_timed_out = any(mark in log for mark in _TIMEOUT_MARKS)
+        was_signalled = exit_code is not None and exit_code >= _LEAST_SIGNAL_EXIT_CODE
+        if recorded == "completed" and not (has_timed_out or was_signalled):
             return recorded
         if (self.folder / REQUEUED).exists():
             return "requeued"
-        if any(mark in self._ends_of_log() for mark in _TIMEOUT_MARKS):
+        if has_timed_out:
             return "timeout"
-        exit_code = self.exit_code()
-        return "failed" if recorded or (exit_code is not None and exit_code < 128) else "vanished"
+        has_exited = exit_code is not None and not was_signalled
+        return "failed" if has_exited or recorded == "failed" else "vanished"
+
+    def status_after_cancelling(self) -> str:
+        """Return `cancelled`, unless the attempt had finished before the signal reached it."""
+        recorded = self.recorded_status()
+        has_finished = recorded in _VERDICTS or (recorded == "completed" and self.exit_code() == 0)
+        return self.final_status() if has_finished else "cancelled"
 
     def has_begun(self) -> bool:
         return any((self.folder / name).exists() for name in (STARTED, LOG))

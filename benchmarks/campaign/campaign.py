@@ -1,7 +1,7 @@
 """Where a campaign's jobs stand, and the steps that move them on."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.script import job_script
 from solvemeter.benchmarks.campaign.settings import read_settings
 from solvemeter.benchmarks.campaign.sweep import plan_jobs
+from solvemeter.benchmarks.campaign.user_command import require_no_shell_syntax
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import naming_failure
 
@@ -26,6 +27,17 @@ class Campaign:
         self.scheduler = SCHEDULERS[self.settings.site.scheduler]
         self.cancel_request = self.settings.folder / "cancel"
         self._live: dict[str, str] = {}
+        # Jobs that have run can be followed and collected, whatever their command holds.
+        begun = {job.command for job in self.jobs if job.name in self.journal.attempts}
+        self.require_runnable([job for job in self.jobs if job.command not in begun])
+
+    def require_runnable(self, jobs: Iterable[Job]) -> None:
+        """Refuse jobs whose command would need a shell."""
+        try:
+            for command in dict.fromkeys(job.command for job in jobs if job.command):
+                require_no_shell_syntax(command)
+        except InputError as error:
+            raise InputError(f"{self.settings.path}: {error}") from None
 
     def script(self, job: Job) -> str:
         attempt = self.journal.next_attempt(job.name)
@@ -87,8 +99,7 @@ class Campaign:
         attempts = self.open_attempts()[::-1]
         self.scheduler.cancel(attempts)
         for attempt in attempts:
-            has_result = attempt.recorded_status() not in (None, "failed")
-            self.journal.close(attempt, attempt.final_status() if has_result else "cancelled")
+            self.journal.close(attempt, attempt.status_after_cancelling())
         return len(attempts)
 
     def cancel(self) -> int:

@@ -14,7 +14,7 @@ from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
 _OF_THE_PROGRAM = (*JOB_TABLES, *NODE_TABLES)
-_OF_THE_SAMPLERS = ("sensors", "samples", *NODE_TABLES)
+_OF_THE_SAMPLERS = ("sensors", "samples", "phases", *NODE_TABLES)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Reading a campaign's file. A mistake is answered with its key and the nearest valid name."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec.inspect import StrType
 
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.benchmarks.campaign.toml_file import read_toml
 from solvemeter.benchmarks.run.training_kernels import KERNELS
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.faults.schedule import parse_fault
@@ -26,7 +26,6 @@ from solvemeter.harness.storage.configuration import (
 )
 from solvemeter.harness.storage.settings import checked, chosen, require_known, settings_from
 from solvemeter.solvers.methods import METHODS
-from solvemeter.text import read_text
 
 #: The values of each dimension that is named. None stands for its word, such as "auto".
 Axes = dict[str, list[Any]]
@@ -55,7 +54,7 @@ class Settings:
 
 def read_settings(path: Path) -> Settings:
     try:
-        given = tomllib.loads(read_text(path))
+        given = read_toml(path)
         require_known(given, _KEYS, str)
         dimensions = given.get("dimensions", {})
         require_known(dimensions, [*_AXIS_KEYS, "repetitions"], "dimensions.{}".format)
@@ -73,7 +72,7 @@ def read_settings(path: Path) -> Settings:
                 MeasurementOptions, given.get("measurement", {}), "measurement.{}".format
             ),
         )
-    except (tomllib.TOMLDecodeError, HarnessError) as error:
+    except HarnessError as error:
         raise InputError(f"{path}: {error}") from None
 
 

@@ -30,8 +30,10 @@ class Submitter:
             campaign.cancel_request.unlink(missing_ok=True)
             campaign.refresh(record=True)
             self._submitted = [j for j in campaign.jobs if campaign.status_of(j) in _IN_QUEUE]
+            due = campaign.due_jobs(retried)
+            campaign.require_runnable(due)
             try:
-                self._feed(deque(campaign.due_jobs(retried)), wait)
+                self._feed(deque(due), wait)
             except KeyboardInterrupt:
                 # Ctrl-C frees this machine. Jobs in a real queue go on without their submitter.
                 if campaign.settings.site.is_local:

@@ -6,12 +6,15 @@ from itertools import product
 from typing import Any
 
 from solvemeter.benchmarks.campaign import user_command
-from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, faults_of, job_at
+from solvemeter.benchmarks.campaign.exclusions import values_to_match, without_excluded
+from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, job_at
 from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.errors import INPUT_ERRORS, InputError
 from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
 
 MOST_COMBINATIONS = 100_000
+MOST_DIMENSIONS = 200
+_LISTED_VALUES = 20
 _OF_ANY_JOB = {"size", "compute_ranks", "nodes", "placement", *PowerLimits.__struct_fields__}
 _APPLICABLE = {
     "kernel": {"kernel", *_OF_ANY_JOB},
@@ -24,6 +27,9 @@ def plan_jobs(settings: Settings, default_moment: str) -> list[Job]:
     """`default_moment` is the campaign's own `fault_moment`, which its journal keeps."""
     given, path = settings.dimensions, settings.path
     try:
+        if len(given) > MOST_DIMENSIONS:
+            count = f"{len(given):,} dimensions, parameters and variables"
+            raise InputError(f"it has {count}, and the limit is {MOST_DIMENSIONS}")
         _require_applicable(given)
         points = _points(settings)
     except InputError as error:
@@ -87,11 +93,20 @@ def _points(settings: Settings) -> list[Point]:
     axes["repetition"] = list(range(1, settings.repetitions + 1))
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     points = _with_ranks(points, settings.site.cores_per_node)
-    for key, listed in (pair for exclusion in settings.exclusions for pair in exclusion.items()):
-        if not any(_matches(point, {key: listed}) for point in points):
-            swept = ", ".join(dict.fromkeys(_spelt(key, point.get(key)) for point in points))
-            raise InputError(f"exclude.{key} has none of the swept values: {swept}")
-    return [p for p in points if not any(_matches(p, each) for each in settings.exclusions)]
+    _require_swept_values(points, settings.exclusions)
+    return without_excluded(points, settings.exclusions)
+
+
+def _require_swept_values(points: list[Point], rules: list[Axes]) -> None:
+    """Refuse a rule with a key that can match no point, which is most likely a mistake."""
+    swept: dict[str, set[Any]] = {}
+    for key, listed in (pair for rule in rules for pair in rule.items()):
+        if key not in swept:
+            swept[key] = {value for point in points for value in values_to_match(point, key)}
+        if swept[key].isdisjoint(listed):
+            values = list(dict.fromkeys(_spelt(key, point.get(key)) for point in points))
+            shown = ", ".join(values[:_LISTED_VALUES]) + ", ..." * (len(values) > _LISTED_VALUES)
+            raise InputError(f"exclude.{key} has none of the swept values: {shown}")
 
 
 def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
@@ -112,11 +127,3 @@ def _spelt(key: str, value: Any) -> str:
         return "{}x{}".format(*value)
     dimension = DIMENSIONS[key].dimension if key in DIMENSIONS else None
     return dimension.unset if value is None and dimension else str(value)
-
-
-def _matches(point: Point, exclusion: Axes) -> bool:
-    """As many faults as the tolerance match that word, and that number."""
-    return all(
-        point.get(key, ...) in listed or (key == "faults" and faults_of(point) in listed)
-        for key, listed in exclusion.items()
-    )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from solvemeter.errors import InputError
 
@@ -12,10 +13,21 @@ LAUNCH = "launch"
 SETTINGS = ("size", "compute_ranks", "nodes", "threads", "repetition")
 PATHS = ("folder", "output")
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
+#: A shell's redirections, pipes, lists, substitutions, variables and home folder.
+_SHELL_SYNTAX = re.compile(r"[;&|<>`]+|\$(?:\(|\{|\w+)|(?<!\S)~(?=/|\s|$)")
 
 
-def fields_of(command: str) -> set[str]:
-    return {name for word in _split(command) for name in _FIELD.findall(word) if name}
+@cache
+def fields_of(command: str) -> frozenset[str]:
+    return frozenset(name for word in _split(command) for name in _FIELD.findall(word) if name)
+
+
+def require_no_shell_syntax(command: str) -> None:
+    """Refuse unquoted signs that a shell would act on, since the program would get them as text."""
+    if sign := _SHELL_SYNTAX.search(_QUOTED.sub("''", command)):
+        remedy = "use sh -c '...', or put it in quotes if it is text"
+        raise InputError(f"the command has {sign[0]}, but no shell runs it; {remedy}")
 
 
 def require_fields(command: str, known: Sequence[str]) -> None:
@@ -48,6 +60,4 @@ def _split(command: str) -> list[str]:
         raise InputError(f"cannot read the command: {error}") from None
     if not words:
         raise InputError("the command is empty")
-    for word in {"|", "&&", "||", ">", ">>", "<", "2>&1"}.intersection(words):
-        raise InputError(f"the command has {word}, but no shell runs it; use sh -c '...'")
     return words

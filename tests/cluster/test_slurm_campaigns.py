@@ -28,6 +28,14 @@ def test_a_chain_goes_on_past_a_failing_job():
     assert_one_after_another(jobs)
 
 
+@pytest.mark.parametrize("folder", ["load50%nodes", "x%j 100%%", "a\\b%j"])
+def test_slurm_expands_no_pattern_in_the_name_of_a_campaigns_folder(folder):
+    path = write_campaign("command = 'echo hello'", SITE, folder)
+    assert result_of("campaign submit", path)["statuses"] == {"completed": 1}
+    (log,) = Path(folder).rglob("output.log")
+    assert "hello" in log.read_text()
+
+
 def test_fill_and_span_place_their_ranks_and_meter_every_node():
     dimensions = "size = 100\ncompute_ranks = 7\nplacement = ['fill', 'span']"
     site = SITE.replace("2", "3") + "directives = ['--job-name=overruled']\n"

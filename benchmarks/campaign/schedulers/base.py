@@ -38,7 +38,10 @@ class Scheduler(Protocol):
     DELETES_DEPENDANTS: bool
 
     def directives(self, label: str, nodes: int, site: Site) -> list[str]:
-        """Whole nodes, no automatic rerun, and output into the attempt's log."""
+        """Ask for whole nodes, no automatic rerun, and output into the attempt's log.
+
+        The log is named without its folder, whose name may hold a pattern such as LSF's %J.
+        """
 
     def submit(self, attempt: Attempt, after_id: str | None, site: Site) -> str:
         """Queue its script, to start once `after_id` has ended in any way. Returns its id."""

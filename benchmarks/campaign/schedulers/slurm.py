@@ -43,6 +43,9 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
     # The name finds the job again, and only here is it safe from SBATCH_JOB_NAME.
     options = ["--parsable", f"--job-name={attempt.label}"]
+    if re.search(r"[%\\]", str(attempt.folder)):
+        # Slurm puts the folder before the script's --output, and then expands patterns in both.
+        options.append(f"--output={_as_literal_pattern(attempt.folder / LOG)}")
     if after_id:
         number, _, cluster = after_id.partition(";")
         options += [f"--dependency=afterany:{number}", *_on(cluster)]
@@ -77,6 +80,12 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
         for row in sacct.parse(enumerate(listing.splitlines(), 1), Path("sacct"), text.Reading()):
             joules[";".join(filter(None, [row["job_id"], cluster]))] = row["energy_joules"]
     return joules
+
+
+def _as_literal_pattern(path: Path) -> str:
+    """Escape a path for `--output`. Slurm expands no % in a name that has a backslash."""
+    name = str(path)
+    return name.replace("\\", "\\\\") if "\\" in name else name.replace("%", "%%")
 
 
 def _on(cluster: str) -> list[str]:

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from solvemeter import InputError
+from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.schedulers import slurm
+from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.harness.launch.placement import Placement
 
 from support.campaigns import write_campaign
@@ -106,6 +109,21 @@ def test_directives_come_first_and_ask_for_whole_nodes(scheduler, directives):
     head = script.partition("solvemeter_folder")[0].splitlines()[1:]
     assert set(directives.split("|")) <= {line.partition(" ")[2] for line in head}
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"),
+    [
+        ("/plain", []),
+        ("/x%j%%", ["--output=/x%%j%%%%/output.log"]),
+        (r"/a\b%j", [r"--output=/a\\b%j/output.log"]),
+    ],
+)
+def test_slurm_is_given_the_logs_folder_as_text(folder, options, monkeypatch):
+    words = []
+    monkeypatch.setattr(slurm, "call", lambda *command, cwd: words.extend(command) or "7")
+    slurm.submit(Attempt("job", 1, "label", Path(folder), 0.0), None, Site())
+    assert [word for word in words if word.startswith("--output")] == options
 
 
 def test_a_job_places_its_own_ranks_with_the_launcher_that_a_run_would_use(monkeypatch):
