@@ -63,7 +63,7 @@ def read_settings(path: Path) -> Settings:
         return Settings(
             checked("name", given.get("name", path.stem), Line),
             path,
-            path.resolve().parent / Path(folder).expanduser(),
+            _folder_beside(path, folder),
             _axes("dimensions", dimensions),
             repetitions,
             [_axes("exclude", table) for table in _listed(given.get("exclude", []))],
@@ -90,6 +90,16 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
         chosen(key, value, [declared.dimension.unset])
         return None
     return checked(key, value, declared.annotation)
+
+
+def _folder_beside(path: Path, name: str) -> Path:
+    try:
+        folder = path.resolve().parent / Path(name).expanduser()
+        folder.exists()  # This raises for a name that is too long.
+    except (RuntimeError, OSError) as error:
+        cause = getattr(error, "strerror", "its ~ names no user's home")
+        raise HarnessError(f"the directory cannot be used: {cause}") from None
+    return folder
 
 
 def _axes(table: str, given: Any) -> Axes:

@@ -12,6 +12,7 @@ LAUNCH = "launch"
 #: What a command may name beside its parameters: the job's settings, and two paths.
 SETTINGS = ("size", "compute_ranks", "nodes", "threads", "repetition")
 PATHS = ("folder", "output")
+MOST_CHARACTERS = 50_000
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 #: A shell's redirections, pipes, lists, substitutions, variables and home folder.
@@ -54,6 +55,8 @@ def words_of(command: str, values: Mapping[str, object], launch: Sequence[str]) 
 
 
 def _split(command: str) -> list[str]:
+    if len(command) > MOST_CHARACTERS:  # shlex takes quadratic time for a long word.
+        raise InputError(f"a command may have {MOST_CHARACTERS:,} characters; put it in a script")
     try:
         words = shlex.split(command)
     except ValueError as error:

@@ -20,7 +20,7 @@ from solvemeter.harness.storage.configuration import (
     PowerLimits,
     parse_grid,
 )
-from solvemeter.harness.storage.input_files import is_inside, paths_named_in
+from solvemeter.harness.storage.input_files import identity_of, is_inside, paths_named_in
 from solvemeter.harness.storage.output import Output, claiming, lock_of, require_not_input
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
@@ -59,7 +59,9 @@ def inputs_of_measurement(
     A folder among them may be where the command writes. So it counts only if the output would
     replace a file in it that is not an earlier measurement.
     """
-    named = [*paths_named_in([*words, settings.meter_command or ""]), Path("/dev/stdin")]
+    if identity_of(output) is None:
+        return []  # A new file replaces nothing.
+    named = paths_named_in([*words, settings.meter_command or "", "/dev/stdin"])
     files = [path for path in named if path.is_file()]
     folders = [path for path in named if is_inside(output, path)]
     return files + folders if folders and not _is_measurement(output) else files

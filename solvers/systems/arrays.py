@@ -15,7 +15,7 @@ from solvemeter.solvers.distribution.mpi import Comm
 #: NumPy raises any of these for a damaged .npy file, whose header it parses as Python.
 NPY_ERRORS = (
     *(ValueError, OSError, EOFError, OverflowError, TypeError),
-    *(SyntaxError, TokenError, RecursionError),
+    *(SyntaxError, TokenError, RecursionError, MemoryError),
 )
 _MOST_NPY_HEADER_BYTES = 10_000  # This is NumPy's own limit.
 
@@ -66,10 +66,15 @@ class NpySource(Source):
         try:
             return np.load(self._path, mmap_mode="r", allow_pickle=False)
         except NPY_ERRORS as error:
-            cause = f"is truncated or damaged ({str(error)[:200]}); save it again"
+            cause = f"is truncated or damaged ({describe_npy_error(error)}); save it again"
             if "python objects" in str(error).lower():
                 cause = "holds Python objects; save an array of numbers"
             raise InputError(f"{self.name} {cause}") from None
+
+
+def describe_npy_error(error: Exception) -> str:
+    """Return the start of NumPy's message, which may quote a whole header."""
+    return str(error)[:200] or "its header cannot be parsed"
 
 
 def require_short_npy_header(file: IO[bytes], name: str) -> None:

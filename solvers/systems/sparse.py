@@ -17,6 +17,7 @@ from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.systems.arrays import (
     NPY_ERRORS,
     Source,
+    describe_npy_error,
     real_matrix_shape,
     require_short_npy_header,
 )
@@ -88,8 +89,8 @@ class NpzSource(Source):
             yield
         except InputError:
             raise
-        except (*NPY_ERRORS, *_ZIP_ERRORS, MemoryError) as error:
-            cause = f"is truncated or damaged ({str(error)[:200]})"
+        except (*NPY_ERRORS, *_ZIP_ERRORS) as error:
+            cause = f"is truncated or damaged ({describe_npy_error(error)})"
             if "allow_pickle" in str(error):
                 cause = "holds Python objects"
             raise InputError(f"{self.name} {cause}; save it again") from None

@@ -113,6 +113,7 @@ def test_a_point_is_not_compared_with_each_rule():
         ("'=' . " * 30_000 + "a = 1", "more than 16 parts"),
         ("[" + "a." * 30_000 + "a]", "more than 16 parts"),
         ("size = {" + '"a".' * 30_000 + "a = 1}", "more than 16 parts"),
+        (f"command = 'echo {'a' * 900_000}'", "may have 50,000 characters"),
         ("size = 9\n" + "".join(f"environment.V{n} = [1, 2]\n" for n in range(300)), "is 200"),
     ],
     ids=lambda text: text[:20],
