@@ -106,8 +106,8 @@ def _linked_files(path: Path) -> list[Path]:
         with suppress(*_HDF5_ERRORS):  # One unreadable object hides no other.
             if isinstance(link, h5py.ExternalLink):
                 names.append(link.filename)
-            elif isinstance(link, h5py.HardLink) and isinstance(file[name], h5py.Dataset):
-                names.extend(_storage_names(file[name]))
+            elif isinstance(link, h5py.HardLink) and isinstance(node := file[name], h5py.Dataset):
+                names.extend(_storage_names(node))
 
     with suppress(*_HDF5_ERRORS), h5py.File(path, "r", locking=False) as file:
         file.visititems_links(collect)

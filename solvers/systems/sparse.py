@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import scipy  # It loads scipy.sparse on first use, which spares most runs the time.
+from numpy.typing import NDArray
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
@@ -29,6 +30,11 @@ _MOST_SHAPE_BYTES = 2**16
 def is_sparse(given: object) -> bool:
     """Return whether this is a sparse matrix or array of SciPy's, without loading that module."""
     return "scipy.sparse" in sys.modules and scipy.sparse.issparse(given)
+
+
+def as_dense_array(given: Any) -> NDArray[Any]:
+    """Return a NumPy array, also for right-hand sides that are given as a sparse matrix."""
+    return np.asarray(given.toarray() if is_sparse(given) else given)
 
 
 class SparseSource(Source):

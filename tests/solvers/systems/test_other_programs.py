@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 
 from solvemeter import InputError, StoredSystem
+from solvemeter.solvers.systems.sparse import as_dense_array
 
 from support.commands import result_of
 from support.oracles import dense
@@ -147,6 +148,7 @@ def test_a_sparse_vector_and_repeated_entries():
     repeated = scipy.sparse.coo_array(([1.0, 2, 5, 1], ([0, 0, 1, 3], [1, 1, 0, 3])))
     assert_holds(StoredSystem(repeated, scipy.sparse.coo_array(A[0])), repeated.toarray(), A[0])
     assert repeated.nnz == 4
+    np.testing.assert_array_equal(as_dense_array(scipy.sparse.csr_array(A)), A)
     with pytest.raises(InputError, match="is complex"):
         StoredSystem(repeated * 1j)
 
