@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.bursts import with_derived_columns
 from solvemeter.analysis.jobs.dataset import read_dataset, read_jobs
-from solvemeter.analysis.jobs.frames import series_of
+from solvemeter.analysis.jobs.frames import frame_of
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
@@ -37,10 +37,7 @@ def load(path: str | Path, tables: Collection[str] | None = None) -> Data:
         return Data("dataset", read_dataset(path, tables), attributes)
     wanted = [*TABLES, "jobs"] if tables is None else tables
     run = read_run(path, [*wanted, "ranks"])
-    frames = {
-        name: pl.DataFrame({column: series_of(values) for column, values in table.items()})
-        for name, table in run.tables.items()
-    }
+    frames = {name: frame_of(table) for name, table in run.tables.items()}
     if "bursts" in frames:
         frames["bursts"] = with_derived_columns(frames["bursts"], frames["ranks"])
     if "jobs" in wanted:

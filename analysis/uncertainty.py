@@ -39,6 +39,19 @@ class Estimate(Struct, frozen=True):
         low, high = (None if end is None else end * factor for end in (self.low, self.high))
         return Estimate(self.value * factor, low, high)
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """Cut the interval to the values that the figure can have. It loses no coverage by that."""
+        if self.low is None or self.high is None:
+            return self
+        low, high = max(self.low, least), min(self.high, most)
+        return Estimate(self.value, min(low, self.value), max(high, self.value))
+
+    def widened(self, down: float, up: float) -> "Estimate":
+        """Move the ends of the interval outwards by these differences of logarithms."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, self.low * math.exp(-down), self.high * math.exp(up))
+
     def __str__(self) -> str:
         if self.low is None or not self.high:
             return digits(self.value)
@@ -72,7 +85,8 @@ def median_of_repetitions(values: Sequence[float]) -> Estimate:
     '10 (7.77 to 12.8)'
     """
     middle = median_with_interval(values)
-    if middle.low is not None or len(values) < 2 or min(values) <= 0:
+    has_logarithms = min(values) > 0 and max(values) < math.inf
+    if middle.low is not None or len(values) < 2 or not has_logarithms:
         return middle
     around = geometric_mean([math.log(value) for value in values])
     ends = around.low or middle.value, middle.value, around.high or middle.value

@@ -1,42 +1,44 @@
-"""What changed between two datasets, for each configuration that both have."""
+"""What changed between two sets of jobs, for each configuration that both have."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
-    FOLLOWERS,
+    LOG_MOMENTS,
     TIMES_AND_ENERGIES,
     Configurations,
-    configurations_in,
-    describe,
-    telling_apart,
+    configurations_among,
 )
+from solvemeter.analysis.comparison.matching import Matched, Side
 from solvemeter.analysis.comparison.metrics import Tariff
+from solvemeter.analysis.comparison.phase_times import OWN_PHASES, phase_moments
 from solvemeter.analysis.comparison.table_ratios import Moments, table_ratios
-from solvemeter.analysis.jobs.columns import Where, read_matching
-from solvemeter.analysis.jobs.schema import Row, with_columns_present
+from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.result import Provenance
 
 _NOT_PROVENANCE = ("clock_origin", "user", "blas_threads")
-_PROVENANCE = ["gemm", *(n for n in Provenance.__struct_fields__ if n not in _NOT_PROVENANCE)]
-_FAILURES = ("failed", "singular", "unrecoverable", "timeout")
-_MOMENTS = ("mean", "variance", "count", "rounding", "energy_kind", "is_estimate", "caveat")
+PROVENANCE = ["gemm", *(n for n in Provenance.__struct_fields__ if n not in _NOT_PROVENANCE)]
 _LISTED_VALUES = 3
-_NAME_OF_A_SINGLE_ONE = ("size", "compute_ranks")
 
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is after over before. `label` has the settings that tell it from the others."""
+    """One figure of one configuration. `ratio` is after over before.
 
+    `number` is the configuration's in `Matched`, and `label` has the settings that tell it from the
+    others. `conditions` are named where both sides ran it under several.
+    """
+
+    number: int
     configuration: Row
     label: str
+    conditions: str | None
     metric: str
+    phase: str | None
     ratio: Estimate
     jobs: tuple[int, int]
     is_estimate: bool
@@ -45,125 +47,145 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`provenance` has what differs, before and after. `newly_failed` counts jobs."""
+    """All that changed. `provenance` has what differs there, before and after.
+
+    `lost_phases` has a configuration's label and a phase that its jobs had only before.
+    """
 
     changes: list[Change]
     provenance: dict[str, tuple[str, str]]
-    newly_failed: int
+    lost_phases: list[tuple[str, str]]
     notes: list[str]
 
 
-def compare_files(before: Path, after: Path, where: Where) -> Comparison:
-    sides = [configurations_in([path], where, Tariff(), _PROVENANCE) for path in (before, after)]
-    notes = [
-        f"{path}: {note}"
-        for path, side in zip((before, after), sides, strict=True)
-        for note in _notes_on(side)
+def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
+    """Compare the times, energies and phases. Raises `InputError` if none can be compared.
+
+    The intervals hold for the whole table together, so any verdict in it can be believed.
+    """
+    groups = [
+        configurations_among(s.jobs.filter("is_chosen"), Tariff(), str(s.origin)) for s in sides
     ]
-    changes = find_changes(sides[0], sides[1], notes)
-    newly_failed = max(0, _count_failed(after, where) - _count_failed(before, where))
-    if newly_failed:
-        notes.append(f"jobs that failed in {after}, beyond those in {before}: {newly_failed:,}")
-    return Comparison(
-        changes, dict(_provenance_changes(*sides)), newly_failed, list(dict.fromkeys(notes))
+    notes = [
+        f"{side.origin}: {note}"
+        for side, own in zip(sides, groups, strict=True)
+        for note in _notes_on(own)
+    ]
+    moments = pl.concat(
+        _moments(each, metric, matched.numbers_on(side)).with_columns(side=side)
+        for side, own in enumerate(groups)
+        for metric in TIMES_AND_ENERGIES
+        for each in own
     )
-
-
-def find_changes(
-    before: Sequence[Configurations], after: Sequence[Configurations], notes: list[str]
-) -> list[Change]:
-    """The intervals hold for the whole table together, so any verdict in it can be believed."""
-    keys = _shared_settings(before, after)
-    rows, metrics, unlike_energy = [], [], 0
-    for metric in TIMES_AND_ENERGIES:
-        sides = [_moments(side, metric, keys) for side in (before, after)]
-        both = sides[0].join(
-            sides[1], keys, nulls_equal=True, suffix="_after", maintain_order="left"
-        )
-        if metric.endswith("joules"):
-            alike = both.filter(pl.col("energy_kind") == pl.col("energy_kind_after"))
-            unlike_energy, both = max(unlike_energy, len(both) - len(alike)), alike
-        rows += both.with_columns(metric=pl.lit(metric)).to_dicts()
-        metrics.append(_side_by_side(both))
-    shared = pl.from_dicts(rows, keys, infer_schema_length=None).unique() if rows else None
-    if shared is None:
-        raise InputError(f"the two have no configuration in common{_why_not(before, after, keys)}")
-    if unlike_energy:
+    before, after = (set(moments.filter(side=side)["number"]) for side in (0, 1))
+    whole_jobs = _side_by_side(moments, "metric")
+    is_unlike = pl.col("energy_kind") != pl.col("energy_kind_after")
+    if unlike_energy := whole_jobs.filter(is_unlike)["number"].n_unique():
         cause = "configurations whose energy is not compared, as its meter or scope changed"
         notes.append(f"{cause}: {unlike_energy:,}")
-    for word, side in (("before", before), ("after", after)):
-        if alone := _settings_table(side, keys).n_unique() - len(shared):
-            notes.append(f"configurations that ran only {word}, left out: {alone:,}")
+    if (whole_jobs := whole_jobs.remove(is_unlike)).is_empty():
+        why_not = _why_not(matched, before, after)
+        raise InputError(f"the two have no configuration in common{why_not}")
+    for word, alone in (("before", before - after), ("after", after - before)):
+        if alone:
+            notes.append(f"configurations that ran only {word}, left out: {len(alone):,}")
 
-    named = [keys[0], *(telling_apart(shared, keys) or _NAME_OF_A_SINGLE_ONE)]
-    ratios = zip(rows, table_ratios(metrics), strict=True)
-    return [_change(row, ratio, keys, named) for row, ratio in ratios]
-
-
-def _shared_settings(
-    before: Sequence[Configurations], after: Sequence[Configurations]
-) -> list[str]:
-    """An older file may not tell what its runs chose."""
-    old, new = ([name for each in side for name in each.settings] for side in (before, after))
-    in_both = set(old) & set(new)
-    return [name for name in dict.fromkeys(old + new) if name in in_both or name not in FOLLOWERS]
-
-
-def _settings_table(side: Sequence[Configurations], keys: list[str]) -> pl.DataFrame:
-    tables = (with_columns_present(each.table, *keys).select(keys) for each in side)
-    return pl.concat(tables, how="vertical_relaxed")
-
-
-def _moments(side: Sequence[Configurations], metric: str, keys: list[str]) -> pl.DataFrame:
-    """A configuration that ran under several conditions is taken from the commonest."""
-    tables = []
-    for each in side:
-        jobs = each.jobs
-        kind = jobs["estimate_watts_per_core" if each.energy_is_estimate else "energy_scope"]
-        # An older file has neither, and its figures may be of either scope.
-        sources = f"{each.energy_is_estimate} {sorted(kind.drop_nulls().unique())}"
-        is_whole = (jobs[metric] % 1 == 0).all() and metric.endswith("seconds")
-        table = with_columns_present(each.logarithms(metric), *keys).with_columns(
-            energy_kind=pl.lit(sources),
-            is_estimate=each.energy_is_estimate and metric.endswith("joules"),
-            # Times in whole seconds hide the noise within a second.
-            rounding=(-2 * pl.col("mean")).exp() / 12 if is_whole else pl.lit(0.0),
-        )
-        tables.append(table.select(*keys, *_MOMENTS))
-    moments = pl.concat(tables, how="vertical_relaxed").unique(
-        keys, keep="first", maintain_order=True
+    of_phases = phase_moments(sides, groups, matched).filter(pl.col("number").is_in(before & after))
+    phases = _side_by_side(of_phases, "phase").with_columns(
+        metric=pl.format("phase_{}_seconds", "phase"), is_estimate=False
     )
-    # The user's parameters may be numbers on one side and text on the other.
-    return moments.with_columns(pl.col(r"^parameter_.*$").cast(pl.String))
+    changes = _changes(whole_jobs.with_columns(phase=None), phases, matched)
+    lost = [(matched.labels[number], phase) for number, phase in _lost_phases(of_phases)]
+    notes += [f"{label}: the phase {phase} was there only before" for label, phase in lost]
+    return Comparison(changes, dict(_provenance_changes(*groups)), lost, list(dict.fromkeys(notes)))
 
 
-def _side_by_side(both: pl.DataFrame) -> Moments:
-    means, variances, counts = (both[name, f"{name}_after"].to_numpy() for name in _MOMENTS[:3])
-    return Moments(means, variances, counts, both["rounding"].to_numpy())
+def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.DataFrame:
+    """Give a metric's `log_moments` for each configuration, with the kind of energy that it is."""
+    kind = group.jobs["estimate_watts_per_core" if group.energy_is_estimate else "energy_scope"]
+    is_energy = metric.endswith("joules")
+    # An older file has neither column, and its figures may be of either scope.
+    sources = f"{group.energy_is_estimate} {sorted(kind.drop_nulls().unique())}"
+    numbered = group.jobs["job", "configuration"].unique("configuration").join(numbers, "job")
+    table = group.logarithms(metric).join(numbered, "configuration", maintain_order="left")
+    return table.select(
+        "number",
+        "caveat",
+        *LOG_MOMENTS,
+        metric=pl.lit(metric),
+        conditions=pl.lit(group.label),
+        energy_kind=pl.lit(sources if is_energy else ""),
+        is_estimate=group.energy_is_estimate and is_energy,
+    )
 
 
-def _change(row: Row, ratio: Estimate, keys: list[str], named: list[str]) -> Change:
-    configuration, jobs = {name: row[name] for name in keys}, (row["count"], row["count_after"])
-    label, caveat = describe(configuration, named), row["caveat"] or row["caveat_after"]
-    return Change(configuration, label, row["metric"], ratio, jobs, row["is_estimate"], caveat)
+def _side_by_side(moments: pl.DataFrame, figure: str) -> pl.DataFrame:
+    """Join each figure of each configuration to its counterpart afterwards.
+
+    Jobs are compared under each set of conditions that both sides have. Where they have none in
+    common, each side's commonest is taken.
+    """
+    keys = ["number", figure]
+    before, after = (moments.filter(side=side).with_row_index("place") for side in (0, 1))
+    both = before.join(after, keys, suffix="_after")
+    is_alike = pl.col("conditions") == pl.col("conditions_after")
+    both = both.filter(is_alike | ~is_alike.any().over(keys))
+    both = both.with_columns(conditions=pl.when(is_alike).then("conditions").replace("", None))
+    both = both.sort(
+        ["count", "count_after", "place", "place_after"], descending=[True, True, False, False]
+    )
+    return both.unique([*keys, "conditions"], keep="first").sort("place")
 
 
-def _why_not(
-    before: Sequence[Configurations], after: Sequence[Configurations], keys: list[str]
-) -> str:
-    old, new = (_settings_table(side, keys) for side in (before, after))
-    apart = [name for name in keys if set(old[name]).isdisjoint(new[name])]
+def _changes(whole_jobs: pl.DataFrame, phases: pl.DataFrame, matched: Matched) -> list[Change]:
+    families = [rows.partition_by("metric") for rows in (whole_jobs, phases)]
+    ratios = table_ratios(*([_as_moments(rows) for rows in family] for family in families))
+    rows = (row for family in families for rows in family for row in rows.iter_rows(named=True))
+    return [_change(row, ratio, matched) for row, ratio in zip(rows, ratios, strict=True)]
+
+
+def _as_moments(both: pl.DataFrame) -> Moments:
+    means, variances, counts, roundings = (
+        both[name, f"{name}_after"].to_numpy() for name in ("mean", "variance", "count", "rounding")
+    )
+    return Moments(means, variances, counts, roundings.max(axis=1))
+
+
+def _change(row: Row, ratio: Estimate, matched: Matched) -> Change:
+    number = row["number"]
+    down, up = row["slack_down_after"] + row["slack_up"], row["slack_up_after"] + row["slack_down"]
+    return Change(
+        number=number,
+        configuration=matched.settings[number],
+        label=", ".join(filter(None, [matched.labels[number], row["conditions"]])),
+        conditions=row["conditions"],
+        metric=row["metric"],
+        phase=row["phase"],
+        ratio=ratio.widened(down, up),
+        jobs=(row["count"], row["count_after"]),
+        is_estimate=row["is_estimate"],
+        caveat=row["caveat"] or row["caveat_after"],
+    )
+
+
+def _lost_phases(moments: pl.DataFrame) -> list[tuple[int, str]]:
+    """List the phases that every job of a configuration had before, and none has afterwards."""
+    usual = moments.filter("is_in_every_job", pl.col("phase") != OWN_PHASES, side=0)
+    lost = usual.join(moments.filter(side=1), ["number", "phase"], "anti", maintain_order="left")
+    return lost["number", "phase"].unique(maintain_order=True).rows()
+
+
+def _why_not(matched: Matched, before: set[int], after: set[int]) -> str:
+    old, new = ([matched.settings[number] for number in side] for side in (before, after))
+    names = old[0] if old and new else ()
+    apart = [n for n in names if {row[n] for row in old}.isdisjoint(row[n] for row in new)]
     return f": they differ in {', '.join(apart)}" if apart else ""
 
 
 def _notes_on(side: Sequence[Configurations]) -> Iterator[str]:
     yield from dict.fromkeys(note for each in side for note in each.notes)
     if side[1:]:
-        yield f"of its {len(side)} sets of conditions, that with {side[0].label} comes first"
-
-
-def _count_failed(path: Path, where: Where) -> int:
-    return int(read_matching([path], ["status"], where)["status"].is_in(_FAILURES).sum())
+        yield f"its jobs ran under {len(side)} sets of conditions, which are not pooled"
 
 
 def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -177,7 +199,7 @@ def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str,
         more = f" and {len(texts) - _LISTED_VALUES} more" if texts[_LISTED_VALUES:] else ""
         return ", ".join(texts[:_LISTED_VALUES]) + more or "unknown"
 
-    for name in _PROVENANCE:
+    for name in PROVENANCE:
         old, new = (values(side, name) for side in sides)
         if old != new:
             yield name, (listed(old), listed(new))

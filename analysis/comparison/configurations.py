@@ -1,5 +1,6 @@
 """Jobs by configuration. Those of one configuration differ only by chance."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,19 @@ from typing import Any
 
 import polars as pl
 
-from solvemeter.analysis.comparison.metrics import Metric, Tariff, with_derived_metrics
+from solvemeter.analysis.comparison.metrics import Metric, Tariff, bounds_of, with_derived_metrics
+from solvemeter.analysis.comparison.whole_seconds import (
+    CLOCKED,
+    median_between,
+    reading_of,
+    whole_readings,
+    with_moved_readings,
+)
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, present_columns, read_matching
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, Selection, select_jobs
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.analysis.uncertainty import Estimate, median_of_repetitions
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import DIMENSIONS, HALFWAY, PARAMETER, VARIABLE
@@ -30,13 +39,17 @@ USUAL_LABEL = "the usual settings"
 PARTS_OF_A_SOLVE = ("encode_seconds", "checkpoint_seconds", "recover_seconds", "redone_seconds")
 ADDED_SECONDS = pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
 TIMES_AND_ENERGIES = ("solve_seconds", "runtime_seconds", "solve_energy_joules", "energy_joules")
+#: The columns that `log_moments` gives.
+LOG_MOMENTS = ("mean", "median", "variance", "count", "slack_down", "slack_up", "rounding")
 _USED = (
     *SETTINGS,
     *TIMES_AND_ENERGIES,
     *PARTS_OF_A_SOLVE,
     *("first_checkpoint_seconds", "redone_steps"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
-    *("recoveries", "solve_energy_too_short", "estimate_watts_per_core"),
+    *("recoveries", "solve_energy_too_short", "estimate_watts_per_core", "flags"),
+    *CLOCKED,
+    "mean_power_watts",
 )
 #: What is meant where an older file, or another program's, is silent.
 _IMPLIED = {"random_faults": 0, "faults_from_outside": 0, "fault_mode": "wipe", "nrhs": 1}
@@ -56,12 +69,20 @@ def read_for_comparison(
 def configurations_in(
     paths: Sequence[Path], where: Where, tariff: Tariff, more: Collection[str] = ()
 ) -> list["Configurations"]:
-    """One for each set of conditions, the largest first. Raises `InputError` if there is none."""
-    selections = select_jobs(read_for_comparison(paths, where, more), RAN_TO_THE_END, ())
+    """Read the files' configurations, as `configurations_among` gives them."""
+    files = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+    return configurations_among(read_for_comparison(paths, where, more), tariff, files)
+
+
+def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> list["Configurations"]:
+    """Group jobs by configuration, apart for each set of conditions, the largest set first.
+
+    Raises `InputError`, which names the jobs' `origin`, if none of them ran to its end.
+    """
+    selections = select_jobs(jobs, RAN_TO_THE_END, ())
     if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):
-        files = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
         cause = "; ".join(selections[0].notes)
-        raise InputError(f"{files}: no solve or command that ran to its end is there ({cause})")
+        raise InputError(f"{origin}: no solve or command that ran to its end is there ({cause})")
     return found
 
 
@@ -79,26 +100,28 @@ class Configurations:
     @classmethod
     def of(cls, selected: Selection, tariff: Tariff) -> "Configurations | None":
         """None for jobs that have no settings, such as those of a scheduler's log."""
-        programs = [name for name in ("solver", "kernel", "command") if name in selected.jobs]
-        has_settings = pl.any_horizontal(pl.col(programs).is_not_null())
-        jobs = selected.jobs.filter(has_settings, pl.col("status").is_in(RAN_TO_THE_END))
+        jobs = with_plain_settings(selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END)))
         if jobs.is_empty():
             return None
-        jobs = _with_plain_settings(with_columns_present(jobs, *_USED))
-        own = [name for name in jobs.columns if name.startswith((PARAMETER, VARIABLE))]
-        settings = [name for name in (*SETTINGS, *own) if jobs[name].count()]
+        settings = settings_among(jobs)
         jobs = jobs.sort(settings, maintain_order=True)
         jobs = jobs.with_columns(configuration=pl.struct(settings).rle_id())
         jobs, notes = _without_disturbed(jobs)
         notes = [*selected.notes[1:], *notes]  # The first only counts the jobs used.
-        jobs = with_derived_metrics(jobs, _energy_column(jobs), tariff)
+        jobs = jobs.with_columns(
+            *map(whole_readings, CLOCKED),
+            *(pl.when(pl.col(name) > 0).then(name) for name in TIMES_AND_ENERGIES),
+        )
+        jobs = with_derived_metrics(jobs, tariff)
         return cls(jobs, settings, selected.label, selected.energy_is_estimate, tariff, notes)
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """Each one's settings, its number of `jobs`, and any `caveat` on all of its figures."""
+        """Each one's settings, its number of `jobs`, and any `caveat` on its figures."""
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
+        caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")
+        caveats["under the clock's 1 s"] = pl.col(reading_of("solve_seconds")) == 0
         words = (pl.when(holds.any()).then(pl.lit(text)) for text, holds in caveats.items())
         caveat = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
         groups = self.jobs.group_by("configuration", maintain_order=True)
@@ -131,19 +154,69 @@ class Configurations:
         return [self.metric(c) for c in columns if c in self.jobs and self.jobs[c].count()]
 
     def values(self, column: str) -> dict[int, list[float]]:
-        """By configuration, for those that have any."""
-        known = self.jobs.drop_nulls(column).group_by("configuration", maintain_order=True)
-        return dict(known.agg(pl.col(column).cast(pl.Float64)).rows())
+        """Return a column's known values, by configuration."""
+        return _values_by_configuration(self.jobs, column)
 
     def medians(self, column: str) -> dict[int, Estimate]:
-        return {number: median_of_repetitions(v) for number, v in self.values(column).items()}
+        """Return a column's median with its interval, for each configuration that has one."""
+        return {number: median for number, (median, _) in self.counted_medians(column).items()}
+
+    def counted_medians(self, column: str) -> dict[int, tuple[Estimate, int]]:
+        """Return the `medians`, each with the number of jobs that it rests on."""
+        as_read, shortest, longest = (_values_by_configuration(j, column) for j in self._by_clock)
+        bounds, medians = bounds_of(column), {}
+        for number, values in as_read.items():
+            if shortest[number] == longest[number]:
+                median = median_of_repetitions(values)
+            else:
+                median = median_between(values, shortest[number], longest[number])
+                if not 0 < median.value < math.inf:  # Most of its times were read as 0 s.
+                    continue
+            medians[number] = median.within(*bounds), len(values)
+        return medians
+
+    @cached_property
+    def has_whole_seconds(self) -> bool:
+        """Whether any of the jobs' times are in whole seconds."""
+        return any(self.jobs[reading_of(column)].count() for column in CLOCKED)
+
+    @cached_property
+    def _by_clock(self) -> list[pl.DataFrame]:
+        """The jobs with their times as read, and at the shortest and longest that those allow."""
+        moved = (with_moved_readings(self.jobs, side) for side in (0, -1, 1))
+        return [with_derived_metrics(jobs, self.tariff) for jobs in moved]
 
     def logarithms(self, column: str) -> pl.DataFrame:
-        """The `table`, with the `mean`, `variance` and `count` of a column's logarithm."""
-        known = self.jobs.filter(pl.col(column) > 0).group_by("configuration")
-        logs = pl.col(column).log()
-        moments = known.agg(mean=logs.mean(), variance=logs.var(), count=pl.len().cast(pl.Int64))
+        """Return the `table` with the columns of `log_moments`, for a time or an energy."""
+        reading = pl.col(reading_of(column)) if column in CLOCKED else pl.lit(None, pl.Float64)
+        jobs = self.jobs.select("configuration", value=column, reading=reading)
+        moments = log_moments(jobs, ["configuration"])
         return self.table.join(moments, "configuration", maintain_order="left")
+
+
+def log_moments(jobs: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
+    """Give the `mean`, `median`, `variance` and `count` of the logarithm of each group's `value`.
+
+    `reading` repeats a value that is in whole seconds. The true mean may then lie `slack_down`
+    below or `slack_up` above, and rounding may hide a variance of `rounding`. A group with a
+    reading of 0 is left out, since its other readings alone would be too long.
+    """
+    value, reading = pl.col("value"), pl.col("reading")
+    jobs = jobs.filter(~(reading == 0).any().over(groups), value > 0)
+    return jobs.group_by(groups, maintain_order=True).agg(
+        mean=value.log().mean(),
+        median=value.median().log(),
+        variance=value.log().var(),
+        count=pl.len().cast(pl.Int64),
+        slack_down=(reading / (reading - 0.5)).log().mean().fill_null(0),
+        slack_up=((reading + 0.5) / reading).log().mean().fill_null(0),
+        rounding=(1 / (12 * reading**2)).mean().fill_null(0),
+    )
+
+
+def _values_by_configuration(jobs: pl.DataFrame, column: str) -> dict[int, list[float]]:
+    known = jobs.drop_nulls(column).group_by("configuration", maintain_order=True)
+    return dict(known.agg(pl.col(column).cast(pl.Float64)).rows())
 
 
 def telling_apart(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
@@ -175,7 +248,7 @@ def _phrase(name: str, value: Any) -> str:
         return f"{plain_name(name)} unset"
     if value is None or (is_absence and not value):
         return ""
-    text = f"{value:g}" if isinstance(value, float) else str(value)
+    text = setting_text(value)
     forms = {"size": "n = {}", "faults": "{} lost", "disk_checkpoints": "checkpoints on disk"}
     forms |= {"compute_ranks": "1 rank" if value == 1 else "{} ranks"}
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
@@ -186,8 +259,16 @@ def _phrase(name: str, value: Any) -> str:
     return forms.get(name, f"{name} {{}}").format(text)
 
 
-def _with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
-    """One spelling for each, whatever wrote the job."""
+def settings_among(jobs: pl.DataFrame) -> list[str]:
+    """List the settings that any of these jobs has, in the order in which they are shown."""
+    own = [name for name in jobs.columns if name.startswith((PARAMETER, VARIABLE))]
+    return [name for name in (*SETTINGS, *own) if jobs[name].count()]
+
+
+def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Give each setting one spelling, whatever wrote the job. Jobs that have none are dropped."""
+    jobs = with_columns_present(jobs, *selection.COLUMNS, *_USED)
+    jobs = jobs.filter(pl.any_horizontal(pl.col("solver", "kernel", "command").is_not_null()))
     is_run, is_kernel = pl.col("source") == "run", pl.col("kernel").is_not_null()
     # A program that declares its parameters is known by those, and not by its other words.
     declared = pl.when(pl.col("parameters") != "{}").then(pl.col("command").str.extract(r"^(\S+)"))
@@ -197,7 +278,6 @@ def _with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(
         *(pl.col(name).fill_null(value) for name, value in _IMPLIED.items()),
         pl.when(~is_kernel).then(pl.col(f"^{PARAMETER}.*$")),
-        *(pl.when(pl.col(name) > 0).then(name) for name in TIMES_AND_ENERGIES),
         pl.when(pl.col("solver").is_not_null()).then(pl.col("precision", "tolerance")),
         command=pl.when(~is_kernel).then(command),
         compute_ranks=pl.coalesce("compute_ranks", "ranks"),

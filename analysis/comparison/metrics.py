@@ -1,12 +1,14 @@
 """The figures that jobs are compared by, each in a unit that suits its values."""
 
+import math
 from dataclasses import dataclass
 
 import polars as pl
 
+from solvemeter.analysis.jobs.rates import GIGAFLOP_OF_A_SOLVE
 from solvemeter.analysis.jobs.schema import JOULES_PER_KWH
+from solvemeter.analysis.spelling import is_setting
 from solvemeter.analysis.uncertainty import Estimate, digits
-from solvemeter.harness.efficiency import nominal_flops
 
 #: By the ending of a column's name: each unit, its size, and the least value that it is used for.
 _UNITS = {
@@ -21,8 +23,15 @@ _TITLES = {
     **{"solve_energy_joules": "Solve energy", "energy_joules": "Energy"},
     **{"mean_power_watts": "Mean power", "peak_power_watts": "Peak power"},
     **{"gflops_per_watt": "Gflop/s per watt", "energy_delay_joule_seconds": "Energy × delay"},
+    "job_gflops_per_watt": "Whole job's Gflop/s per watt",
+    "job_energy_delay_joule_seconds": "Whole job's energy × delay",
     **{"carbon_grams": "CO₂", "cost": "Cost"},
 }
+#: The figures that `with_derived_metrics` works out from a solve's energy, and from a whole job's.
+FROM_SOLVE_ENERGY = ("gflops_per_watt", "energy_delay_joule_seconds")
+FROM_JOB_ENERGY = ("job_gflops_per_watt", "job_energy_delay_joule_seconds")
+CHARGES = ("carbon_grams", "cost")
+_SHARE_ENDINGS = ("_efficiency", "load_balance", "_share")
 _FROM_ENERGY = ("joule", "per_watt", "carbon_grams", "cost")
 
 
@@ -67,6 +76,12 @@ class Metric:
         return " ".join(filter(None, words))
 
 
+def bounds_of(column: str) -> tuple[float, float]:
+    """Return the least and the most that a column's values can be."""
+    is_share = column.endswith(_SHARE_ENDINGS) and not is_setting(column)
+    return (0.0, 1.0) if is_share else (-math.inf, math.inf)
+
+
 def spell_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
     return Metric.suiting(column, amount, energy_is_estimate).spell(Estimate(amount))
 
@@ -92,13 +107,18 @@ def seconds_covered_by(energy: str) -> pl.Expr:
     return pl.col("runtime_seconds" if energy == "energy_joules" else "solve_seconds")
 
 
-def with_derived_metrics(jobs: pl.DataFrame, energy: str, tariff: Tariff) -> pl.DataFrame:
-    """Each takes the time that its `energy` covers. A tariff is paid for the whole job."""
-    size = pl.when(pl.col("solver").is_not_null()).then(pl.col("size").cast(pl.Float64))
-    gigaflop = nominal_flops(size) / 1e9
+def with_derived_metrics(jobs: pl.DataFrame, tariff: Tariff) -> pl.DataFrame:
+    """Add the rates and products. Each rests on the job's own row alone, and has one meaning.
+
+    A figure of the solve is unknown where the solve's energy is. A tariff covers the whole job.
+    """
+    gigaflop = pl.when(pl.col("solver").is_not_null()).then(GIGAFLOP_OF_A_SOLVE)
+    solve_joules, job_joules = pl.col("solve_energy_joules"), pl.col("energy_joules")
     return jobs.with_columns(
         gflops=gigaflop / pl.col("solve_seconds"),
-        gflops_per_watt=gigaflop / pl.col(energy),
-        energy_delay_joule_seconds=pl.col(energy) * seconds_covered_by(energy),
-        **{name: pl.col("energy_joules") * rate for name, rate in tariff.per_joule().items()},
+        gflops_per_watt=gigaflop / solve_joules,
+        energy_delay_joule_seconds=solve_joules * pl.col("solve_seconds"),
+        job_gflops_per_watt=gigaflop * pl.col("repetitions") / job_joules,
+        job_energy_delay_joule_seconds=job_joules * pl.col("runtime_seconds"),
+        **{name: job_joules * rate for name, rate in tariff.per_joule().items()},
     )

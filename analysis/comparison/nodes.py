@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import Configurations
+from solvemeter.analysis.comparison.whole_seconds import reading_of
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 
 #: The first ranks have a little more work than the others, so less than this means nothing.
@@ -42,7 +43,11 @@ def compare_nodes(configurations: Configurations, nodes: pl.DataFrame) -> list[N
         return []
     own = nodes.join(jobs.select("job", "work"), "job")
     own = own.with_columns(pl.concat_list("node"), work=pl.struct("work", "ranks", "compute_ranks"))
-    whole = jobs.with_columns(node=pl.col("hosts").str.split(","))
+    whole = jobs.with_columns(
+        _if_resolved(configurations.time.column, configurations.time.column),
+        _if_resolved("mean_power_watts", "runtime_seconds"),
+        node=pl.col("hosts").str.split(","),
+    )
     found = []
     for fault, column, title, of_job, title_of_job in (
         (
@@ -59,6 +64,12 @@ def compare_nodes(configurations: Configurations, nodes: pl.DataFrame) -> list[N
         elif by_node := _over_peers(whole, of_job):
             found.append(NodeRatios(title_of_job, fault, by_node))
     return found
+
+
+def _if_resolved(column: str, time: str) -> pl.Expr:
+    """Leave out the work that is so short that a clock of whole seconds could feign an excess."""
+    is_too_short = (pl.col(reading_of(time)).median() < 1 / _LEAST_EXCESS).over("work")
+    return pl.when(~is_too_short.fill_null(False)).then(column)
 
 
 def _over_peers(readings: pl.DataFrame, column: str) -> dict[str, Estimate]:

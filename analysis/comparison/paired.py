@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.comparison.configurations import Configurations, describe
+from solvemeter.analysis.comparison.configurations import LOG_MOMENTS, Configurations, describe
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.uncertainty import Estimate, geometric_mean
 from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
@@ -63,16 +63,38 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
 def ratios(
     configurations: Configurations, metric: Metric, among: Sequence[Pairing]
 ) -> list[Estimate | None]:
-    """For each pairing, the geometric mean over its pairs."""
+    """Give each pairing's ratio of medians. Of several pairs, it is their geometric mean."""
+    measured = pairs_with_ratios(configurations, metric, among)
+    return [_mean_ratio(pairs) if len(pairs) else None for pairs in measured]
+
+
+def pairs_with_ratios(
+    configurations: Configurations, metric: Metric, among: Sequence[Pairing]
+) -> list[pl.DataFrame]:
+    """Give each pairing's pairs that have the metric, with the `log_ratio` of their medians."""
     moments = configurations.logarithms(metric.column)
     if metric.column.endswith("joules") and not metric.is_estimate:  # A meter counts others' work.
         moments = moments.remove(pl.col("caveat").str.contains("shared node"))
-    moments = moments.select("configuration", "mean", "variance", "count")
+    moments = moments.select("configuration", *LOG_MOMENTS)
     of_base = moments.rename("{}_base".format)
     joined = (
         p.pairs.join(moments, "configuration").join(of_base, "configuration_base") for p in among
     )
-    return [_mean_ratio(pairs) if len(pairs) else None for pairs in joined]
+    log_ratio = pl.col("median") - pl.col("median_base")
+    return [pairs.with_columns(log_ratio=log_ratio) for pairs in joined]
+
+
+def over_plain_solves(
+    configurations: Configurations, numbers: Sequence[int]
+) -> list[Estimate | None]:
+    """Divide these configurations' solve times by those with no protection and no faults."""
+    solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
+    plain = solves.filter(pl.col("tolerance") == 0, IS_FAULT_FREE, ~pl.col("disk_checkpoints"))
+    free = ("tolerance", *_FAULTS, *_INTERVALS, "disk_checkpoints")
+    keys = [name for name in configurations.settings if name not in free]
+    pairs = _nearest(solves.filter(pl.col("configuration").is_in(numbers)), plain, keys)
+    among = [Pairing("tolerance", "", "", pairs.filter(configuration=n)) for n in numbers]
+    return ratios(configurations, configurations.metric("solve_seconds"), among)
 
 
 def note_on_checkpoint_faults(configurations: Configurations) -> str | None:
@@ -102,12 +124,26 @@ def _nearest(ours: pl.DataFrame, base: pl.DataFrame, keys: list[str]) -> pl.Data
 
 
 def _mean_ratio(pairs: pl.DataFrame) -> Estimate:
-    """The interval is Welch's, from the repetitions; without them, from the pairs' own spread."""
+    """Average the pairs' ratios of medians, so that the result agrees with the table of medians.
+
+    The noise is known for the ratio of geometric means. The interval is that one's, stretched to
+    reach as far around the ratio of medians, and then widened for times in whole seconds.
+    """
+    of_means, log_ratio = _ratio_of_means(pairs), pairs["log_ratio"].to_numpy().mean()
+    shift = log_ratio - np.log(of_means.value)
+    down = (pairs["slack_down"] + pairs["slack_up_base"]).to_numpy().mean() + max(-shift, 0)
+    up = (pairs["slack_up"] + pairs["slack_down_base"]).to_numpy().mean() + max(shift, 0)
+    return Estimate(float(np.exp(log_ratio)), of_means.low, of_means.high).widened(down, up)
+
+
+def _ratio_of_means(pairs: pl.DataFrame) -> Estimate:
+    """Take Welch's interval from the repetitions, or without them from the pairs' own spread."""
     logarithms = (pairs["mean"] - pairs["mean_base"]).to_numpy()
     counts = pairs["count", "count_base"].to_numpy()
     if counts.min() < 2:
         return geometric_mean(logarithms.tolist())
-    variances = pairs["variance", "variance_base"].to_numpy() / counts + 1e-30
+    seen, hidden = (pairs[name, f"{name}_base"].to_numpy() for name in ("variance", "rounding"))
+    variances = np.maximum(seen, hidden) / counts + 1e-30
     freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
     error = np.sqrt(variances.sum()) / len(pairs)
     return Estimate.of_logarithm(float(logarithms.mean()), float(error), float(freedom))

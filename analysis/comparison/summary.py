@@ -5,18 +5,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from solvemeter.analysis.comparison.configurations import Configurations, describe, plain_name
-from solvemeter.analysis.comparison.metrics import Metric
+from solvemeter.analysis.comparison.metrics import (
+    CHARGES,
+    FROM_JOB_ENERGY,
+    FROM_SOLVE_ENERGY,
+    Metric,
+)
 from solvemeter.analysis.jobs.columns import present_columns, resolve_column
 from solvemeter.analysis.jobs.schema import Row, type_of
-from solvemeter.analysis.uncertainty import Estimate, as_columns, median_of_repetitions
+from solvemeter.analysis.spelling import setting_text
+from solvemeter.analysis.uncertainty import Estimate, as_columns
 from solvemeter.errors import InputError
 
-METHOD = (
+_METHOD = (
     "Medians, with 95% intervals: the sign test's from six jobs on, and below that Student's on "
-    "logarithms. One job gives no interval."
+    "logarithms."
 )
-_DERIVED = ("gflops_per_watt", "energy_delay_joule_seconds", "carbon_grams", "cost")
+_WHOLE_SECONDS = (
+    "Where times are in whole seconds, the intervals allow for that. One job's interval covers "
+    "only the clock, and not the noise."
+)
+_DERIVED = (*FROM_SOLVE_ENERGY, *FROM_JOB_ENERGY, *CHARGES)
 
 
 def resolve_metrics(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
@@ -34,8 +46,13 @@ class Summary:
 
     @classmethod
     def of(cls, configurations: Configurations, columns: Sequence[str] = ()) -> "Summary":
-        usual = configurations.time.column, "gflops", configurations.energy.column, *_DERIVED
-        return cls(configurations, configurations.known(*(columns or usual)))
+        return cls(configurations, configurations.known(*(columns or _usual(configurations.jobs))))
+
+    @property
+    def method(self) -> str:
+        """The sentences that say how the figures and their intervals were found."""
+        is_coarse = self.configurations.has_whole_seconds
+        return f"{_METHOD} {_WHOLE_SECONDS if is_coarse else 'One job gives no interval.'}"
 
     @property
     def caption(self) -> str:
@@ -44,6 +61,8 @@ class Summary:
         settings = describe(configurations.table.row(0, named=True), configurations.shared)
         words = ", ".join(filter(None, [settings, configurations.label]))
         sentences = [f"All have: {words}."] * bool(words)
+        if _energy_scope(configurations) == "components":
+            sentences.append("Energy is that of the metered components, not of whole nodes.")
         if tariff := configurations.tariff.describe():
             sentences.append(f"A whole job's energy is charged at {tariff}.")
         return " ".join(sentences)
@@ -67,12 +86,14 @@ class Summary:
     def for_programs(self) -> list[Row]:
         """Every setting, and numbers in the units of their names."""
         configurations, figures, rows = self.configurations, self._figures(), []
+        scope = _energy_scope(configurations)
         for row in configurations.table.iter_rows(named=True):
             record = {name: row[name] for name in configurations.settings} | {"n": row["jobs"]}
             for metric, by_configuration in zip(self.metrics, figures, strict=True):
                 median, jobs = by_configuration.get(row["configuration"], (None, 0))
                 record |= as_columns(metric.column, median) | {f"{metric.column}_n": jobs}
             record["energy_is_estimate"] = configurations.energy_is_estimate
+            record["energy_scope"] = scope
             rows.append(
                 record | {"caveat": row["caveat"], "conditions": configurations.label or None}
             )
@@ -80,12 +101,27 @@ class Summary:
 
     def _figures(self) -> list[dict[int, tuple[Estimate, int]]]:
         """For each metric, by configuration: the median, and the jobs that it rests on."""
-        by_metric = (self.configurations.values(metric.column) for metric in self.metrics)
-        return [
-            {number: (median_of_repetitions(own), len(own)) for number, own in values.items()}
-            for values in by_metric
-        ]
+        return [self.configurations.counted_medians(metric.column) for metric in self.metrics]
+
+
+def _usual(jobs: pl.DataFrame) -> list[str]:
+    """Choose the solves' own figures, and the whole jobs' too if any job needs them instead."""
+    is_solve = pl.col("solver").is_not_null()
+    has_solve_energy = pl.col("solve_energy_joules").count().over("configuration") > 0
+    lacks_solve_energy = pl.col("energy_joules").is_not_null() & ~has_solve_energy
+    needs_job_energy = jobs.select(lacks_solve_energy.any()).item()
+    lacks_solve_time = ~is_solve | (pl.col("solve_seconds").count() == 0)
+    columns = ["solve_seconds", "gflops", "solve_energy_joules", *FROM_SOLVE_ENERGY]
+    if needs_job_energy or jobs.select(lacks_solve_time.any()).item():
+        columns += ["runtime_seconds", "energy_joules", *FROM_JOB_ENERGY]
+    return [*columns, *CHARGES]
+
+
+def _energy_scope(configurations: Configurations) -> str | None:
+    """Return the one scope that the measured energy of these jobs has."""
+    scopes = configurations.jobs.filter("energy_measured")["energy_scope"].drop_nulls()
+    return scopes[0] if len(scopes) else None
 
 
 def _plain(value: Any) -> Any:
-    return f"{value:g}" if isinstance(value, float) else value
+    return setting_text(value) if isinstance(value, float) else value

@@ -30,11 +30,23 @@ class Moments:
     least_variances: np.ndarray
 
 
-def table_ratios(metrics: Sequence[Moments]) -> list[Estimate]:
-    """Metric by metric. The chance of a false alarm is shared among them, after Bonferroni."""
-    rows = [row for moments in metrics for row in zip(*_differences(moments), strict=True)]
-    share = _FALSE_ALARM_CHANCE / max(1, sum(freedom > 0 for *_, freedom in rows))
-    return [Estimate.of_logarithm(mean, error, freedom, share) for mean, error, freedom in rows]
+def table_ratios(*families: Sequence[Moments]) -> list[Estimate]:
+    """Give every row's ratio, in the order of the families, their metrics and their rows.
+
+    The chance of a false alarm is shared out by Bonferroni's rule: evenly among the families, and
+    then among the rows of each. A program's many phases thus cost its whole time little power.
+    """
+    differences = [
+        [row for moments in metrics for row in zip(*_differences(moments), strict=True)]
+        for metrics in families
+    ]
+    tests = [sum(freedom > 0 for *_, freedom in rows) for rows in differences]
+    chance_of_a_family = _FALSE_ALARM_CHANCE / max(1, sum(count > 0 for count in tests))
+    return [
+        Estimate.of_logarithm(mean, error, freedom, chance_of_a_family / max(1, count))
+        for rows, count in zip(differences, tests, strict=True)
+        for mean, error, freedom in rows
+    ]
 
 
 def _differences(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

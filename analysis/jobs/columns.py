@@ -9,6 +9,7 @@ import polars as pl
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.storage.hdf5 import storable
 from solvemeter.harness.storage.settings import suggestion
 
 #: Pairs of a column and a value, as text.
@@ -59,7 +60,7 @@ def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
     """The jobs that have, in each column that is named, any of the values given for it."""
     wanted: dict[str, list[str]] = {}
     for name, text in where:
-        wanted.setdefault(resolve_column(name, jobs.columns), []).append(text)
+        wanted.setdefault(resolve_column(name, jobs.columns), []).append(storable(text))
     for name, texts in wanted.items():
         kept = jobs.filter(pl.any_horizontal(_equals(jobs[name], text) for text in texts))
         if kept.is_empty():

@@ -8,9 +8,10 @@ from pathlib import Path
 import polars as pl
 from msgspec.structs import asdict
 
-from solvemeter.analysis.jobs.frames import read_frame, write_frame
+from solvemeter.analysis.jobs.frames import frame_of, read_frame, write_frame
 from solvemeter.analysis.jobs.from_run import JOB_TABLES, job_of_run
 from solvemeter.analysis.jobs.nodes import NODE_TABLES, node_frame, nodes_of_run
+from solvemeter.analysis.jobs.rates import BEHIND_THE_RATES, RATES, with_current_rates
 from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_about
@@ -74,6 +75,27 @@ def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal_relaxed")
 
 
+def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
+    """Return the `seconds` that each `job` spent in each `phase`, where its phases are known.
+
+    `job` is a row of the table that `read_jobs` gives for the same paths.
+    """
+    schema = {"job": pl.Int64, "phase": pl.String, "seconds": pl.Float64}
+    frames, jobs_before = [pl.DataFrame(schema=schema)], 0
+    for path in paths:
+        if is_dataset(path):
+            phases = read_dataset(path, ["phases"]).get("phases", pl.DataFrame())
+            job, job_count = pl.col("job").cast(pl.Int64), read_about(path)[0].jobs
+        else:
+            phases = frame_of(read_run(path, ["phases"]).tables["phases"])
+            job, job_count = pl.lit(0, pl.Int64), 1
+        if len(phases):
+            seconds = pl.col("end_seconds") - pl.col("start_seconds")
+            frames.append(phases.select(job=job + jobs_before, phase="phase", seconds=seconds))
+        jobs_before += job_count
+    return pl.concat(frames).group_by("job", "phase", maintain_order=True).sum()
+
+
 def job_columns(path: Path) -> list[str]:
     """Those that have any value."""
     if not is_dataset(path):
@@ -85,15 +107,19 @@ def job_columns(path: Path) -> list[str]:
 def read_dataset(
     path: Path, tables: Collection[str] | None, columns: Collection[str] | None = None
 ) -> dict[str, pl.DataFrame]:
-    """None stands for all."""
+    """Read the named columns of the named tables. None stands for all of them."""
     with open_file(path, DATASET_FORMAT) as file:
         names = (name for name in file if name != "about" and (tables is None or name in tables))
-        return {name: read_frame(file[name], columns) for name in names}
+        frames = {name: read_frame(file[name], columns) for name in names}
+    if "jobs" in frames:
+        frames["jobs"] = with_current_rates(frames["jobs"])
+    return frames
 
 
 def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
+    needed = [*columns, *BEHIND_THE_RATES] if columns and set(RATES) & set(columns) else columns
     if not is_dataset(path):
-        jobs = job_frame([job_of_run(read_run(path, JOB_TABLES), path)])
-    elif not (jobs := read_dataset(path, ["jobs"], columns)["jobs"]).columns:
+        jobs = with_current_rates(job_frame([job_of_run(read_run(path, JOB_TABLES), path)]))
+    elif not (jobs := read_dataset(path, ["jobs"], needed)["jobs"]).columns:
         jobs = pl.select(source=pl.repeat(None, read_about(path)[0].jobs, dtype=pl.String))
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)

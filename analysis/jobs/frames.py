@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import polars as pl
 
-from solvemeter.harness.storage.hdf5 import NewFile, label_units, read_column
+from solvemeter.harness.storage.hdf5 import NewFile, Table, label_units, read_column
 
 _TYPES = {"text": pl.String, "count": pl.Int64, "real": pl.Float64, "flag": pl.Boolean}
 _SLICE_ROWS, _CHUNK_ROWS = 500_000, 20_000
@@ -39,6 +39,11 @@ def write_frame(parent: NewFile, name: str, frame: pl.DataFrame) -> None:
 def read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
     names = (name for name in group if columns is None or name in columns)
     return pl.DataFrame({name: _read_series(group[name]) for name in names})
+
+
+def frame_of(table: Table) -> pl.DataFrame:
+    """Turn a table of a run's file into a data frame."""
+    return pl.DataFrame({column: series_of(values) for column, values in table.items()})
 
 
 def series_of(values: np.ndarray) -> pl.Series:

@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
 from solvemeter.harness.storage.configuration import PARAMETER, PowerLimits
+from solvemeter.harness.storage.hdf5 import storable
 from solvemeter.harness.storage.result import Energy
 from solvemeter.harness.storage.rows import FaultRow, PhaseRow
 from solvemeter.harness.storage.run_file import RunFile
@@ -36,7 +37,7 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
 
 def job_of_run(run: RunFile, path: Path) -> Row:
     """`run` needs the `JOB_TABLES`. What a run chose takes the place of what was left open."""
-    row: Row = {"source": "run", "job_id": path.stem, "name": path.name}
+    row: Row = {"source": "run", "job_id": storable(path.stem), "name": storable(path.name)}
     for record in (run.result, run.configuration, run.provenance):
         for name, value in asdict(record).items():
             if row.get(name) is None:

@@ -14,6 +14,7 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row
 from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.hdf5 import storable
 from solvemeter.harness.storage.result import NOT_ENDED
 
 _LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
@@ -63,9 +64,10 @@ def list_jobs(
     if query.period:
         jobs = jobs.filter(in_period(query.period, zone))
     if query.users:
-        jobs = jobs.filter(pl.col("user").is_in(query.users))
+        jobs = jobs.filter(pl.col("user").is_in(list(map(storable, query.users))))
     if query.statuses:
-        jobs = jobs.filter(pl.col("status").is_in([status.lower() for status in query.statuses]))
+        statuses = [storable(status.lower()) for status in query.statuses]
+        jobs = jobs.filter(pl.col("status").is_in(statuses))
     order, descending = sort or pl.coalesce(TIMES[::-1]), bool(sort) != query.reverse
     jobs = jobs.sort(order, descending=descending, nulls_last=True, maintain_order=True)
     if query.overhead:
@@ -113,7 +115,7 @@ def in_period(period: str, zone: str) -> pl.Expr:
 
 def has_id(ids: Sequence[str]) -> pl.Expr:
     """A PBS job may be named without its server, and one of ours by its name."""
-    job_id = pl.col("job_id")
+    job_id, ids = pl.col("job_id"), list(map(storable, ids))
     return (
         job_id.is_in(ids) | job_id.str.replace(r"\..*", "").is_in(ids) | pl.col("name").is_in(ids)
     )

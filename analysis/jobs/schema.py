@@ -34,6 +34,8 @@ _TYPES = {name: _BY_KIND.get(type(declared.kind), pl.String) for name, declared 
 _TYPES |= dict.fromkeys(_OTHER_TEXT.split(), pl.String)
 _TYPES |= dict.fromkeys(_OTHER_COUNTS.split(), pl.Int64)
 JOULES_PER_KWH = 3.6e6
+#: The flag of a campaign's job that succeeded, and whose file has since been damaged or removed.
+FILE_LOST = "file-lost"
 
 
 def type_of(column: str) -> type[pl.DataType]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from solvemeter.analysis.jobs.schema import count_values, with_columns_present
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.harness.storage.result import SUCCEEDED
 
 #: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
@@ -31,6 +32,7 @@ _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
     *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
+    *("estimate_watts_per_core", "solve_energy_joules"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 USUALLY_APART = ("disk_checkpoints", "blas_threads")
@@ -89,6 +91,9 @@ def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
         return pl.when(is_unusual).then(column).otherwise(pl.lit("as usual"))
 
     scope, has_no_disk = pl.col("energy_scope"), pl.col("checkpoint_dir").is_null()
+    assumed_watts = pl.when(pl.col("energy_measured").ne_missing(True)).then(
+        "estimate_watts_per_core"
+    )
     derived = {
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
@@ -104,11 +109,12 @@ def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
         # Runs that do not name it are of an IMe with half as many operations again, or a slower LU.
         gemm=if_unusual(pl.col("gemm").fill_null("unknown"), "solver"),
         energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
+        estimate_watts_per_core=assumed_watts.fill_null(commonest(assumed_watts)),
     )
 
 
 def _describe(condition: pl.Series, value: object) -> str:
-    return f"{condition.name} {'unknown' if value is None else value}"
+    return f"{condition.name} {'unknown' if value is None else setting_text(value)}"
 
 
 def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selection:
@@ -117,9 +123,10 @@ def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selectio
     if partial := used.filter(is_partial)["energy_joules"].count():
         notes.append(f"jobs whose energy is partly missing, left out of energy: {partial:,}")
         used = used.with_columns(pl.when(~is_partial).then(pl.col(r"^.*_(joules|watts)$")))
-    is_estimate = pl.col("energy_joules").is_not_null() & pl.col("energy_measured").ne_missing(True)
+    has_energy = pl.coalesce("energy_joules", "solve_energy_joules").is_not_null()
+    is_estimate = has_energy & pl.col("energy_measured").ne_missing(True)
     estimates = used.select(is_estimate.sum()).item()
-    only_estimates = 0 < estimates == used["energy_joules"].count()
+    only_estimates = 0 < estimates == used.select(has_energy.sum()).item()
     if only_estimates:
         notes.append("all energy is an estimate from CPU time: no job had a meter")
     elif estimates:

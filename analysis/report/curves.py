@@ -22,10 +22,10 @@ from solvemeter.analysis.report.drawing import (
     legend_above,
     logarithmic,
     new_figure,
-    plain_number,
+    setting_ticks,
 )
 from solvemeter.analysis.report.page import Block
-from solvemeter.analysis.uncertainty import digits
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.harness.storage.configuration import PARAMETER
 
 _MARKERS = "os^Dv"
@@ -57,7 +57,7 @@ def curves(configurations: Configurations) -> Iterator[Block]:
     parameters = (name for name in configurations.swept if name.startswith(PARAMETER))
     own = [Abscissa(name, plain_name(name), plain_name(name)) for name in parameters]
     table = configurations.table.filter(
-        pl.col("configuration").is_in(list(configurations.values(configurations.time.column)))
+        pl.col("configuration").is_in(list(configurations.medians(configurations.time.column)))
     )
     for abscissa in (*_ABSCISSAS, *own):
         if abscissa.column in configurations.swept and table[abscissa.column].dtype.is_numeric():
@@ -141,7 +141,7 @@ def _draw(
         logarithmic(axes, "x")
         logarithmic(axes, "y")
     if len(ticks) <= _MOST_TICKS:
-        axes.set_xticks(ticks, map(plain_number, ticks))
+        axes.set_xticks(ticks, setting_ticks(ticks.tolist()))
 
 
 def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.DataFrame]) -> str:
@@ -155,11 +155,12 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
     line = max(lines, key=merit)
     first, last = line.row(0, named=True), line.row(-1, named=True)
     who = describe(last, [name for name in configurations.swept if name != x]) or USUAL_LABEL
+    if last["caveat"]:
+        who += f" ({last['caveat']})"
     if x == "size":
-        rate = configurations.medians("gflops").get(last["configuration"])
-        spent = time.spell(medians[last["configuration"]]) + (
-            f", or {rate} Gflop/s" if rate else ""
-        )
+        spent = f"a {time.name.lower()} of {time.spell(medians[last['configuration']])}"
+        if rate := configurations.medians("gflops").get(last["configuration"]):
+            spent += f", and {rate} Gflop/s in the solve"
         return f"At the largest size, n = {last[x]:,}, the quickest curve is {who}: {spent}."
     pair = {
         "configuration": [last["configuration"]],
@@ -171,5 +172,7 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
         for metric in configurations.known(time.column, configurations.energy.column)
         if (ratio := ratios(configurations, metric, pairing)[0])
     ]
-    change = f"Taking {abscissa.name} from {digits(first[x])} to {digits(last[x])}"
+    if not effects:
+        return ""
+    change = f"Taking {abscissa.name} from {setting_text(first[x])} to {setting_text(last[x])}"
     return f"{change} multiplies {' and '.join(effects)}, for {who}."

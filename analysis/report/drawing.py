@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from msgspec.structs import astuple
 
+from solvemeter.analysis.report.glyphs import with_drawable_text
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.harness.storage.output import Output, through_memory
 
@@ -68,9 +70,15 @@ def plain_number(value: float) -> str:
     return f"{value:.3g}"
 
 
+def setting_ticks(values: Sequence[float]) -> list[str]:
+    """Label the values of a setting with `plain_number`, unless that would make two alike."""
+    brief = [plain_number(value) for value in values]
+    return brief if len(set(brief)) == len(brief) else [setting_text(value) for value in values]
+
+
 def short_labels(values: Sequence[Any]) -> list[str]:
     """Long ones lose their middle, unless that would make two alike."""
-    texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+    texts = [setting_text(value) for value in values]
     cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
     return cut if len(set(cut)) == len(set(texts)) else texts
 
@@ -78,6 +86,10 @@ def short_labels(values: Sequence[Any]) -> list[str]:
 def error_reach(estimates: Sequence[Estimate]) -> np.ndarray:
     """How far each interval reaches down and up, as error bars take it."""
     values, lows, highs = np.array([astuple(each) for each in estimates], float).T
+    # An interval that has no upper end reaches well above every other.
+    highs[np.isinf(highs)] = 10 * np.nanmax(
+        np.where(np.isinf(highs), values, np.fmax(highs, values))
+    )
     return np.nan_to_num(abs(np.array([values - lows, highs - values])))
 
 
@@ -135,4 +147,4 @@ def for_a_phone(wide: Figure) -> Figure:
 
 def save_figure(figure: Figure, output: Output) -> None:
     with output.writing() as draft, through_memory(draft) as file:
-        figure.savefig(file, format=Path(output.name).suffix[1:].lower())
+        with_drawable_text(figure).savefig(file, format=Path(output.name).suffix[1:].lower())

@@ -34,7 +34,7 @@ def jobs_chapter(
     if configurations := Configurations.of(selection, tariff):
         warning = note_on_checkpoint_faults(configurations)
         if configurations.table["jobs"].median() == 1:
-            notes = ["a figure without an interval rests on a single job", *notes]
+            notes = ["most configurations have a single job, which says nothing of noise", *notes]
         notes = [*filter(None, [warning]), *configurations.notes, *notes]
         blocks += _of_configurations(configurations, nodes)
     blocks += distributions.of_all_jobs(jobs, selection.energy_is_estimate, splits, tariff)

@@ -4,15 +4,19 @@ import base64
 import io
 import math
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 
 from solvemeter.analysis.report.drawing import for_a_phone
+from solvemeter.analysis.report.glyphs import missing_characters, with_printable_text
+from solvemeter.analysis.spelling import printable
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
 
 def render(chapters: Sequence[Chapter]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(cell=_cell, png=_png, for_a_phone=for_a_phone)
+    environment.filters.update(cell=_cell, image=_image, for_a_phone=for_a_phone)
     template, script = (
         Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "timeline.js")
     )
@@ -64,10 +68,19 @@ def _cell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.2f}" if 0.1 <= abs(value) < 1e9 else f"{value:.3g}"
-    return str(value)
+    return printable(str(value))
 
 
-def _png(figure: Figure) -> str:
+def _image(figure: Figure) -> str:
+    """Give a figure as a data URL: a PNG, or an SVG if its text needs the browser's fonts."""
     image = io.BytesIO()
-    figure.savefig(image, format="png", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    if missing_characters(figure):
+        media_type = "image/svg+xml"
+        with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
+            # The glyphs are only measured here, and a placeholder is about as wide.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            with_printable_text(figure).savefig(image, format="svg", metadata={"Date": None})
+    else:
+        media_type = "image/png"
+        figure.savefig(image, format="png", metadata={"Software": None})
+    return f"data:{media_type};base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -40,12 +40,14 @@ def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
 
     problem, points = next(iter(problems.items()))
     quickest, *others = front_of(points)
-    finding = f"For {problem}, {quickest.label} has the least median time"
-    estimated = "estimated " * energy.is_estimate
+    finding = f"For {problem}, {quickest.label} has the least median {time.name.lower()}"
+    least_energy = "estimated " * energy.is_estimate + energy.title.lower()
     if others:
-        finding += f", but {others[-1].label} the least {estimated}energy."
+        finding += f", but {others[-1].label} the least {least_energy}."
     else:
-        finding += f" and {estimated}energy."
+        finding += f" and {least_energy}."
+    if configurations.medians(time.column).keys() - configurations.medians(energy.column).keys():
+        finding += " Configurations whose energy is unknown are left out."
     text = (
         "Each point is a configuration without faults, and each panel one of the largest problems. "
         "The line is the Pareto front of the medians; points whose intervals reach it may belong "

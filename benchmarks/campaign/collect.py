@@ -10,7 +10,7 @@ import polars as pl
 
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
 from solvemeter.analysis.jobs.nodes import node_frame
-from solvemeter.analysis.jobs.schema import Row, job_frame, with_columns_present
+from solvemeter.analysis.jobs.schema import FILE_LOST, Row, job_frame, with_columns_present
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
@@ -21,7 +21,7 @@ from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.nodes.limits import is_as_asked
 from solvemeter.harness.storage.configuration import PowerLimits
 from solvemeter.harness.storage.hdf5 import NewFile, Table, TableWriter
-from solvemeter.harness.storage.result import NOT_ENDED
+from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 _BLOCKS = {
     "job_data": "job_id submit_unix_seconds start_unix_seconds end_unix_seconds hosts binding",
@@ -61,6 +61,9 @@ def collect(campaign: Campaign, output: Path) -> None:
         for job, status, files in zip(campaign.jobs, statuses, contents, strict=True):
             row = files.row
             unread += files.problems
+            if status in SUCCEEDED and (files.problems or "status" not in row):
+                row["flags"] = FILE_LOST
+                unread += [] if files.problems else [f"the job {job.name} has no result file"]
             streams.add(len(rows), files.tables)
             file.sink.require_sound()
             nodes += ({"job": len(rows)} | node for node in files.nodes)

@@ -1,4 +1,4 @@
-"""Writing to the terminal. Users' text is never taken for markup."""
+"""Writing to the terminal. Users' text is never taken for markup, or for control codes."""
 
 import json
 import math
@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from solvemeter.analysis.spelling import is_setting, printable, setting_text
 from solvemeter.benchmarks.exit_codes import JOB_FAILED
 
 MISSING = "-"
@@ -26,7 +27,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr, flush=True)
+    print(f"note: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def print_json(document: Any) -> None:
@@ -47,7 +48,7 @@ def print_json(document: Any) -> None:
 
 def fail(message: str) -> int:
     """Say why a job failed, and return the exit code for that."""
-    print(f"solvemeter: {message}", file=sys.stderr, flush=True)
+    print(f"solvemeter: {printable(message)}", file=sys.stderr, flush=True)
     return JOB_FAILED
 
 
@@ -61,9 +62,9 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
         side: Any = "left" if index < text_columns else "right"
-        table.add_column(heading, justify=side, overflow="fold")
+        table.add_column(printable(heading), justify=side, overflow="fold")
     for row in rows:
-        table.add_row(*(value if isinstance(value, str) else number(value) for value in row))
+        table.add_row(*(printable(each) if isinstance(each, str) else number(each) for each in row))
     console(stderr).print(table)
 
 
@@ -74,12 +75,13 @@ def print_section(
     console(stderr).print()
     print_table(headings, rows, stderr=stderr)
     if footnote:
-        console(stderr).print(footnote)
+        console(stderr).print(printable(footnote))
 
 
 def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """For long listings: one line a row however wide, and quick."""
-    lines = [headings, *([cell(value) for value in row] for row in rows)]
+    lines = [[printable(heading) for heading in headings]]
+    lines += [list(map(cell_of_column, headings, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     is_text = [any(isinstance(row[index], str) for row in rows) for index in range(len(headings))]
     sides = ("<" if text else ">" for text in is_text)
@@ -90,7 +92,17 @@ def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) ->
 def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 999 < abs(value) < 1e15 else f"{value:.4g}"
-    return MISSING if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+    return MISSING if value is None else printable(str(value))
+
+
+def cell_of_column(column: str, value: Any) -> str:
+    """Write a value of the job table. A measurement is rounded, but a setting never is."""
+    return cell(setting_text(value) if isinstance(value, float) and is_setting(column) else value)
+
+
+def print_csv(text: str) -> None:
+    """Write CSV exactly as it is to a file or a pipe, and with escapes to a terminal."""
+    sys.stdout.write(printable(text, keep="\n") if sys.stdout.isatty() else text)
 
 
 def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
@@ -98,7 +110,7 @@ def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for fact in facts:
-        table.add_row(*fact)
+        table.add_row(*map(printable, fact))
     output = console(stderr)
     with output.capture() as captured:
         output.print(table)

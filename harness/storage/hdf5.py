@@ -1,8 +1,10 @@
 """The building blocks of every file: attributes, and tables with one dataset for each column."""
 
+import fcntl
 import math
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,10 @@ from numpy.typing import NDArray
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.storage import seal
+from solvemeter.harness.storage.opening import open_for_reading, reopen_if_open_here
 from solvemeter.harness.storage.result import About, InputAccount
 from solvemeter.harness.storage.sink import Sink
+from solvemeter.locks import try_lock
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
@@ -53,14 +57,16 @@ def create_file(path: Path, file_format: str) -> Iterator[NewFile]:
 
 @contextmanager
 def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
+    """Open one of our files for reading. Raises `HarnessError`, also for damage found later."""
     if not path.is_file():
         raise HarnessError(f"there is no file {path}")
     try:
-        if seal.is_broken(path):
-            raise HarnessError(f"{path} is damaged: its checksums do not match; restore a copy")
-        file = h5py.File(path, "r", locking=False)
-    except OSError:
-        raise HarnessError(f"{path} is damaged, unreadable, or not an HDF5 file") from None
+        _require_intact(path)
+        file = open_for_reading(path)
+    except OSError as error:
+        if error.errno:  # The operating system refused, so nothing is known of the content.
+            raise HarnessError(f"cannot read {path}: {os.strerror(error.errno)}") from None
+        raise HarnessError(_why_unreadable(path)) from None
     try:
         with file:
             _require_format(path, file, file_formats)
@@ -69,6 +75,32 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
         raise
     except _SYMPTOMS as error:
         raise HarnessError(f"{path} is damaged: {error}") from None
+
+
+def _require_intact(path: Path) -> None:
+    """Check the seal, unless this process is editing the file, which overwrites the seal."""
+    if not seal.is_broken(path):
+        return
+    if (file := reopen_if_open_here(path)) is not None:
+        with file:
+            if file.mode == "r+":
+                return
+    if _is_being_written(path):
+        raise HarnessError(_why_unreadable(path))
+    raise HarnessError(f"{path} is damaged: its checksums do not match; restore a copy")
+
+
+def _why_unreadable(path: Path) -> str:
+    if _is_being_written(path):
+        return f"another program has {path} open for writing; close it there first"
+    return f"{path} is damaged, or is not an HDF5 file"
+
+
+def _is_being_written(path: Path) -> bool:
+    """Return whether a writer holds HDF5's lock. Without locks, none is known to."""
+    with suppress(OSError), path.open("rb") as file:
+        return not try_lock(file, fcntl.LOCK_SH)
+    return False
 
 
 def _require_format(path: Path, file: h5py.File, file_formats: Sequence[str]) -> None:
@@ -84,13 +116,13 @@ def _require_format(path: Path, file: h5py.File, file_formats: Sequence[str]) ->
 def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -> None:
     """A group of attributes. What is unknown is an empty attribute; a mapping is a subgroup."""
     group = parent[name] if name in parent else parent.create_group(name, track_order=True)
-    for key, value in values.items():
+    for key, value in zip(map(storable, values), values.values(), strict=True):
         if isinstance(value, Mapping):
             write_attributes(group, key, value)
         elif value is None or (isinstance(value, float) and math.isnan(value)):
             group.attrs[key] = h5py.Empty("f8")
         elif isinstance(value, str | Path):
-            group.attrs[key] = _storable(str(value))
+            group.attrs[key] = storable(str(value))
         else:
             group.attrs[key] = _as_array(value)
 
@@ -174,7 +206,7 @@ def label_units(dataset: h5py.Dataset, name: str) -> None:
 
 def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
     """An HDF5 enumeration: two bytes a row, which h5dump prints as names."""
-    members = {_storable(name): code for code, name in enumerate(names)}
+    members = {storable(name): code for code, name in enumerate(names)}
     return codes.astype(h5py.enum_dtype(members, np.int16))
 
 
@@ -226,10 +258,10 @@ def _as_array(values: Any) -> NDArray[Any]:
         values = np.array([blank if v is None else v for v in values], object if is_text else None)
     array = np.asarray(values)
     if array.dtype.kind in "OU":
-        return np.array([_storable(text) for text in array.tolist()], h5py.string_dtype())
+        return np.array([storable(text) for text in array.tolist()], h5py.string_dtype())
     return array
 
 
-def _storable(text: str) -> str:
-    """HDF5 strings are UTF-8 and end at a NUL; file names need be neither."""
+def storable(text: str) -> str:
+    """Escape NULs and bytes that are not UTF-8, which file names may have and HDF5 text may not."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

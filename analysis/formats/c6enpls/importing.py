@@ -40,6 +40,9 @@ _CHOICES = {
 }
 _OF_THE_REPORT = "cpu_seconds mean_memory_bytes peak_memory_bytes turnaround_seconds queue user"
 _HAS_RUN = pl.col("status").is_in(["completed", "unrecovered"])
+# The raw samples show that those past a job's ends add up to 3.3 s of its mean power, however long
+# the job is. An excess of 3.5 s would be 5% of a job of this length.
+_LONGEST_INFLATED_SECONDS = 70
 _FLAGS = {
     "unrecovered": (
         pl.col("status") == "unrecovered",
@@ -55,8 +58,10 @@ _FLAGS = {
         "published peaks below the mean, since they add only the nodes sampled in one second",
     ),
     "energy-inflated": (
-        _HAS_RUN & (pl.col("runtime_seconds") <= 15),
-        "jobs of up to 15 s, whose energy is much inflated by samples past their ends",
+        pl.col("energy_joules").is_not_null()
+        & (pl.col("runtime_seconds") <= _LONGEST_INFLATED_SECONDS),
+        f"jobs of up to {_LONGEST_INFLATED_SECONDS} s, whose energy and mean power may be over 5% "
+        "too high, from samples past their ends",
     ),
     "placement-mislabelled": (
         pl.col("placement") != pl.col("rank_assignment"),

@@ -2,12 +2,17 @@ from pathlib import Path
 
 import click
 
-from solvemeter.analysis.comparison.changes import Change, Comparison, compare_files
+from solvemeter.analysis.comparison import gate
+from solvemeter.analysis.comparison.changes import PROVENANCE, Change, Comparison, compare
+from solvemeter.analysis.comparison.matching import Matched, Side
+from solvemeter.analysis.comparison.outcomes import breakages
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.exit_codes import SUCCESS
+from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.errors import InputError
+
+_MOST_LISTED = 10
 
 
 @click.command("diff")
@@ -18,15 +23,30 @@ from solvemeter.errors import InputError
     "allowed_percent",
     type=options.number_between(0, 1e6),
     metavar="PERCENT",
-    help="Exit with 1 if a time is resolved as higher and is up by more, or if more jobs failed.",
+    help="Exit with 1 if a time or a phase is resolved as higher and is up by more, or if a "
+    "configuration finishes less often. Exit with 2 if one cannot be judged.",
 )
 @options.where_option
 @options.json_option
 def command(
     before: Path, after: Path, allowed_percent: float | None, where: Where, as_json: bool
 ) -> int:
-    """Compare two datasets: each shared configuration's time and energy, after over before."""
-    comparison = compare_files(before, after, where)
+    """Compare each shared configuration's time, phases and energy, after over before.
+
+    BEFORE and AFTER are each a dataset, a run, or a folder of them.
+    """
+    sides = [Side.read(origin, where, PROVENANCE) for origin in (before, after)]
+    matched = Matched.of(*sides)
+    broken = list(breakages(matched))
+    try:
+        comparison = compare(sides, matched)
+    except InputError as error:
+        if allowed_percent is None or not broken:
+            raise
+        printing.note(str(error))
+        if as_json:
+            printing.print_json([])
+        return _fail(broken)
     for text in comparison.notes:
         printing.note(text)
     if as_json:
@@ -35,7 +55,11 @@ def command(
             printing.note(f"{name} was {old}, and is {new}")
     else:
         _print_comparison(comparison)
-    return SUCCESS if allowed_percent is None else _gate(comparison, allowed_percent)
+    if allowed_percent is not None:
+        return _gate(comparison, matched, broken, allowed_percent)
+    for text in _first_few(broken):
+        printing.note(text)
+    return SUCCESS
 
 
 def _record(change: Change, comparison: Comparison) -> Row:
@@ -45,6 +69,7 @@ def _record(change: Change, comparison: Comparison) -> Row:
         **{"low": ratio.low, "high": ratio.high, "verdict": ratio.verdict},
         **{"n_before": jobs_before, "n_after": jobs_after, "is_estimate": change.is_estimate},
         **{"caveat": change.caveat, "provenance": comparison.provenance},
+        **{"phase": change.phase, "conditions": change.conditions},
     }
 
 
@@ -52,7 +77,7 @@ def _print_comparison(comparison: Comparison) -> None:
     rows = [
         [
             printing.cell(change.label),
-            change.metric + " (estimate)" * change.is_estimate,
+            _figure_of(change) + " (estimate)" * change.is_estimate,
             ", ".join(filter(None, [change.ratio.verdict, change.caveat])),
             "{}, {}".format(*change.jobs),
             str(change.ratio),
@@ -68,16 +93,42 @@ def _print_comparison(comparison: Comparison) -> None:
         print("Nothing differs in provenance.")
 
 
-def _gate(comparison: Comparison, allowed_percent: float) -> int:
-    times = [change for change in comparison.changes if change.metric.endswith("seconds")]
-    if all(change.ratio.low is None for change in times):
-        raise InputError("--fail-if-slower needs repeated jobs: one alone tells nothing of noise")
-    higher = (change for change in times if change.ratio.verdict == "higher")
-    if slower := [change for change in higher if change.ratio.value > 1 + allowed_percent / 100]:
-        worst = max(slower, key=lambda change: change.ratio.value)
-        count = printing.counted(len({change.label for change in slower}), "configuration")
+def _figure_of(change: Change) -> str:
+    return change.metric if change.phase is None else f"phase {change.phase}"
+
+
+def _gate(
+    comparison: Comparison, matched: Matched, broken: list[str], allowed_percent: float
+) -> int:
+    allowed_ratio, faults = 1 + allowed_percent / 100, broken
+    if slower := gate.slowdowns(comparison, allowed_ratio):
+        count = printing.counted(len({change.number for change in slower}), "configuration")
         cause = f"{count} became more than {allowed_percent:g}% slower"
-        return printing.fail(f"{cause}; the worst is {worst.label}, at {worst.ratio} times")
-    if comparison.newly_failed:
-        return printing.fail(f"{printing.counted(comparison.newly_failed, 'more job')} failed")
+        faults = [f"{cause}; the worst is {_described(slower[0])}", *broken]
+    if faults:
+        return _fail(faults)
+    if causes := list(gate.unjudged(comparison, matched)):
+        more = f" (and {len(causes) - 1:,} more)" if causes[1:] else ""
+        raise InputError(printing.cell(f"--fail-if-slower cannot judge {causes[0]}{more}"))
+    if doubts := gate.doubts(comparison, allowed_ratio):
+        printing.note(
+            f"{_described(doubts[0])}, is above the limit but within the noise; "
+            "more repetitions would resolve it"
+        )
     return SUCCESS
+
+
+def _described(change: Change) -> str:
+    return f"{change.label}, at {change.ratio} times its {_figure_of(change)}"
+
+
+def _fail(faults: list[str]) -> int:
+    for text in _first_few(faults):
+        printing.fail(text)
+    return JOB_FAILED
+
+
+def _first_few(texts: list[str]) -> list[str]:
+    if len(texts) <= _MOST_LISTED:
+        return texts
+    return [*texts[:_MOST_LISTED], f"and {len(texts) - _MOST_LISTED:,} more configurations"]

@@ -50,7 +50,7 @@ def command(
         printing.print_json({"jobs": rows, "totals": totals} if with_totals else rows)
         return
     if form == "csv":
-        as_safe_csv(jobs).write_csv(sys.stdout)
+        printing.print_csv(as_safe_csv(jobs).write_csv())
     else:
         _print_jobs(history.for_people(jobs, zone), is_long)
     if with_totals:
@@ -66,4 +66,6 @@ def _print_jobs(jobs: pl.DataFrame, is_long: bool) -> None:
     width = max(map(len, jobs.columns))
     for job in jobs.iter_rows(named=True):
         known = [key for key, value in job.items() if value is not None or key == "energy_joules"]
-        print(*(f"{key:<{width}}  {printing.cell(job[key])}" for key in known), "", sep="\n")
+        for key in known:
+            print(f"{printing.cell(key):<{width}}  {printing.cell_of_column(key, job[key])}")
+        print()

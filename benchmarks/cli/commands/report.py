@@ -6,7 +6,7 @@ import click
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
-from solvemeter.benchmarks.cli import options
+from solvemeter.benchmarks.cli import options, printing
 
 
 @click.command("report")
@@ -41,4 +41,4 @@ def command(
     claimed = options.claim(output, force, [*files, *filter(None, [model])])
     chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
     write_report(chapters, claimed, folder, figure_format)
-    print(output)
+    print(printing.cell(output))

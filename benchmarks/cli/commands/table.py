@@ -1,4 +1,3 @@
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -6,8 +5,8 @@ import click
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import configurations_in
-from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.comparison.summary import METHOD, Summary, resolve_metrics
+from solvemeter.analysis.comparison.metrics import FROM_SOLVE_ENERGY, Tariff
+from solvemeter.analysis.comparison.summary import Summary, resolve_metrics
 from solvemeter.analysis.formats.tables import as_markup, as_safe_csv
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
@@ -46,6 +45,10 @@ def command(
     summaries = [Summary.of(group, columns) for group in groups]
     for text in dict.fromkeys(note for group in groups for note in group.notes):
         printing.note(text)
+    shown = {metric.column for summary in summaries for metric in summary.metrics}
+    for column in (column for column in columns if column not in shown):
+        instead = f"; job_{column} is the whole job's" if column in FROM_SOLVE_ENERGY else ""
+        printing.note(f"none of these jobs has {column}{instead}")
     if form in ("json", "csv"):
         _print_rows([row for summary in summaries for row in summary.for_programs()], form)
     else:
@@ -57,15 +60,15 @@ def _print_rows(rows: list[Row], form: str) -> None:
     if form == "json":
         printing.print_json(rows)
     else:
-        as_safe_csv(pl.from_dicts(rows, infer_schema_length=None)).write_csv(sys.stdout)
+        printing.print_csv(as_safe_csv(pl.from_dicts(rows, infer_schema_length=None)).write_csv())
 
 
 def _print_summary(summary: Summary, form: str) -> None:
     headings, rows = summary.for_people()
-    caption = f"{summary.caption} {METHOD}".strip()
+    caption = printing.cell(f"{summary.caption} {summary.method}".strip())
     cells = [[printing.cell(value) for value in row] for row in rows]
     if form == "table":
         printing.print_table(headings, cells, len(summary.configurations.swept))
         print(caption)
     else:
-        print(as_markup(headings, cells, caption, form), end="\n\n")
+        print(as_markup(list(map(printing.cell, headings)), cells, caption, form), end="\n\n")

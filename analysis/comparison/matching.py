@@ -1,0 +1,141 @@
+"""The jobs from before and after a change, each with the configuration that it belongs to.
+
+A job that did not finish belongs to a configuration too, though it lacks some of its settings.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from solvemeter.analysis.comparison.configurations import (
+    FOLLOWERS,
+    describe,
+    read_for_comparison,
+    settings_among,
+    telling_apart,
+    with_plain_settings,
+)
+from solvemeter.analysis.jobs.columns import Where, matching, resolve_columns
+from solvemeter.analysis.jobs.schema import FILE_LOST, Row, with_columns_present
+from solvemeter.errors import InputError
+from solvemeter.harness.storage.configuration import PARAMETER
+from solvemeter.harness.storage.result import SUCCEEDED
+
+FINISHED, WITHOUT_FIGURES = "finished", "with a damaged or missing file"
+#: A run chooses these settings itself, or reads them from its input. Its result tells them.
+_TOLD_BY_A_RESULT = (*FOLLOWERS, "size", "compute_ranks", "matrix", "rhs")
+_NAME_OF_A_SINGLE_ONE = ("size", "compute_ranks")
+
+
+@dataclass(frozen=True)
+class Side:
+    """The jobs of one dataset, run, or folder of them. `is_chosen` marks those that match."""
+
+    origin: Path
+    files: list[Path]
+    jobs: pl.DataFrame
+
+    @classmethod
+    def read(cls, origin: Path, where: Where, more: Collection[str]) -> "Side":
+        """Read every job. `may_match` marks those that lack a column which `where` asks about."""
+        files = sorted(origin.glob("*.h5")) if origin.is_dir() else [origin]
+        if not files:
+            raise InputError(f"the folder {origin} has no .h5 file")
+        asked = resolve_columns([name for name, _ in where], files)
+        jobs = read_for_comparison(files, (), [*more, *asked, "name"])
+        is_chosen = pl.col("job").is_in(matching(jobs, where)["job"].implode())
+        may_match = pl.any_horizontal(False, *(pl.col(name).is_null() for name in asked))
+        return cls(origin, files, jobs.with_columns(is_chosen=is_chosen, may_match=may_match))
+
+
+@dataclass(frozen=True)
+class Matched:
+    """The configurations of two sides, under numbers that both share.
+
+    `jobs` has each job's `side` (0 is before), its row `job` there, its `outcome` and its
+    configuration's `number`. `settings` and `labels` are by that number.
+    """
+
+    jobs: pl.DataFrame
+    settings: dict[int, Row]
+    labels: dict[int, str]
+
+    @classmethod
+    def of(cls, before: Side, after: Side) -> "Matched":
+        sides = [_with_outcomes(side.jobs, index) for index, side in enumerate((before, after))]
+        jobs = pl.concat(sides, how="diagonal_relaxed")
+        # The user's parameters may be numbers on one side and text on the other.
+        jobs = jobs.with_columns(pl.col(f"^{PARAMETER}.*$").cast(pl.String))
+        if not (keys := _shared_settings(jobs)):
+            raise InputError(f"neither {before.origin} nor {after.origin} has a solve or a command")
+        jobs = _with_settings_of_twins(_with_settings_of_namesakes(jobs, keys), keys)
+        jobs = jobs.sort(keys, maintain_order=True).with_columns(number=pl.struct(keys).rle_id())
+        is_unfinished, is_chosen = pl.col("outcome") != FINISHED, pl.col("is_chosen")
+        jobs = jobs.filter(
+            is_chosen | (is_unfinished & pl.col("may_match") & is_chosen.any().over("number"))
+        )
+
+        table = jobs.unique("number", maintain_order=True)
+        named = [keys[0], *(telling_apart(table, keys) or _NAME_OF_A_SINGLE_ONE)]
+        settings = dict(zip(table["number"], table[keys].to_dicts(), strict=True))
+        labels = {number: describe(row, named) for number, row in settings.items()}
+        return cls(jobs.select("side", "job", "outcome", "number"), settings, labels)
+
+    def numbers_on(self, side: int) -> pl.DataFrame:
+        """Return the configuration's `number` for each `job` of one side."""
+        return self.jobs.filter(side=side).select("job", "number")
+
+
+def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
+    """Add each job's `outcome`, which is its status unless it succeeded."""
+    jobs = with_plain_settings(with_columns_present(jobs, "name"))
+    jobs = jobs.remove(pl.col("status") == "superseded")
+    time = pl.when(pl.col("solver").is_null()).then("runtime_seconds").otherwise("solve_seconds")
+    # A campaign's journal still says that a job passed after its file has been lost.
+    is_lost = pl.col("flags").str.contains(FILE_LOST).fill_null(False)
+    has_figures = ~is_lost & (time.is_not_null() | pl.col("resumed_from_step").is_not_null())
+    success = pl.when(has_figures).then(pl.lit(FINISHED)).otherwise(pl.lit(WITHOUT_FIGURES))
+    outcome = pl.when(pl.col("status").is_in(SUCCEEDED)).then(success).otherwise("status")
+    return jobs.with_columns(side=side, outcome=outcome.fill_null("unknown"))
+
+
+def _shared_settings(jobs: pl.DataFrame) -> list[str]:
+    """List the settings to match by. An older file may not tell what its runs chose."""
+    finished = jobs.filter(outcome=FINISHED).partition_by("side")
+    untold = [name for name in FOLLOWERS if any(not side[name].count() for side in finished)]
+    return [name for name in settings_among(jobs) if name not in untold]
+
+
+def _with_settings_of_namesakes(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Give a campaign's unfinished job the settings that it had where it finished.
+
+    A job's name is a hash of what was asked of it, so it is the same on both sides.
+    """
+    is_named = (pl.col("source") == "campaign") & pl.col("name").is_not_null()
+    finished = jobs.filter(is_named, outcome=FINISHED).select("name", *keys).unique("name")
+    unfinished = jobs.filter(is_named, pl.col("outcome") != FINISHED).select("side", "job", "name")
+    return _updated(jobs, unfinished.join(finished, "name").drop("name"))
+
+
+def _with_settings_of_twins(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Complete an unfinished job's settings from a finished job that agrees in all the others."""
+    finished = jobs.filter(outcome=FINISHED).select(keys).unique(maintain_order=True)
+    unmatched = jobs.select("side", "job", *keys).join(finished, keys, "anti", nulls_equal=True)
+    open_keys = [name for name in keys if name in _TOLD_BY_A_RESULT or name.startswith(PARAMETER)]
+    unknown = [pl.col(name).is_null() for name in open_keys]
+    for are_unknown, group in unmatched.group_by(unknown) if unknown else ():
+        lacking = [
+            name for name, is_unknown in zip(open_keys, are_unknown, strict=True) if is_unknown
+        ]
+        known = [name for name in keys if name not in lacking]
+        twins = finished.unique(known, keep="first")
+        jobs = _updated(jobs, group.drop(lacking).join(twins, known, nulls_equal=True))
+    return jobs
+
+
+def _updated(jobs: pl.DataFrame, settings: pl.DataFrame) -> pl.DataFrame:
+    """Replace the settings of those jobs that `settings` has a row for."""
+    changed = jobs.drop(set(settings.columns) - {"side", "job"}).join(settings, ["side", "job"])
+    return pl.concat([jobs.join(settings, ["side", "job"], "anti"), changed[jobs.columns]])
