@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -144,11 +144,13 @@ class Configurations:
 
     @property
     def energy(self) -> Metric:
-        """The solve's own, where that is known."""
+        """The solves' own energy if any has it, and otherwise that of the whole jobs."""
         return self.metric(_energy_column(self.jobs))
 
     def metric(self, column: str) -> Metric:
-        return Metric.of(self.jobs[column], self.energy_is_estimate)
+        """Describe a column. Beside a solve's figures, the whole job's energy has to say so."""
+        metric = Metric.of(self.jobs[column], self.energy_is_estimate)
+        return replace(metric, title="Whole job's energy") if column == "energy_joules" else metric
 
     def known(self, *columns: str) -> list[Metric]:
         return [self.metric(c) for c in columns if c in self.jobs and self.jobs[c].count()]

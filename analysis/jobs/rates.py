@@ -7,9 +7,8 @@ from solvemeter.harness.efficiency import nominal_flops
 RATES = ("gflops", "gflops_per_watt")
 #: The columns that `with_current_rates` needs.
 BEHIND_THE_RATES = ("size", "nrhs", "solve_seconds", "gflops")
-GIGAFLOP_OF_A_SOLVE = (
-    nominal_flops(pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)) / 1e9
-)
+_SIZE = pl.col("size").cast(pl.Float64)
+GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, pl.col("nrhs").fill_null(1)) / 1e9
 
 
 def with_current_rates(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -17,5 +16,7 @@ def with_current_rates(jobs: pl.DataFrame) -> pl.DataFrame:
     if not set(BEHIND_THE_RATES) <= set(jobs.columns):
         return jobs
     counted_gigaflop = pl.col("gflops") * pl.col("solve_seconds")
-    factor = pl.when(pl.col("nrhs") > 1).then(GIGAFLOP_OF_A_SOLVE / counted_gigaflop).otherwise(1)
+    with_one_rhs = nominal_flops(_SIZE) / 1e9
+    counted_one = (counted_gigaflop / with_one_rhs - 1).abs() < 1e-9
+    factor = pl.when(counted_one).then(GIGAFLOP_OF_A_SOLVE / with_one_rhs).otherwise(1)
     return jobs.with_columns(pl.col(name) * factor for name in RATES if name in jobs.columns)

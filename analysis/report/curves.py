@@ -15,6 +15,7 @@ from solvemeter.analysis.comparison.configurations import (
 )
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.comparison.paired import Pairing, ratios
+from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.report.drawing import (
     COLOURS,
     colour,
@@ -91,7 +92,9 @@ def _block(
     columns = configurations.time.column, "gflops", configurations.energy.column
     has_ideal = lines[0]["solver"][0] or abscissa.column != "size"
     powers = dict(zip(columns, abscissa.ideal_powers, strict=True)) if has_ideal else {}
-    metrics = configurations.known(*columns)
+    is_drawn = pl.col("configuration").is_in(pl.concat(lines)["configuration"].implode())
+    drawn_jobs = configurations.jobs.filter(is_drawn)
+    metrics = configurations.known(*(column for column in columns if drawn_jobs[column].count()))
     named = [name for name in configurations.swept if name not in (abscissa.column, *fixed)]
     labels = [describe(line.row(0, named=True), named) or USUAL_LABEL for line in lines]
     figure, panels = new_figure(len(metrics), columns=3, row_inches=3.3)
@@ -144,9 +147,32 @@ def _draw(
         axes.set_xticks(ticks, setting_ticks(ticks.tolist()))
 
 
+def _quickest_at_largest_size(configurations: Configurations) -> str:
+    """Name the quickest row of the table of configurations, whether or not its curve is drawn."""
+    time = configurations.time
+    medians = configurations.medians(time.column)
+    table = configurations.table.filter(pl.col("configuration").is_in(list(medians)))
+    table = table.remove(pl.col("caveat").str.contains("never recovered"))
+    if not (rows := table.filter(pl.col("size") == pl.max("size")).to_dicts()):
+        return ""
+    best = min(rows, key=lambda row: medians[row["configuration"]].value)
+    spent = f"a {time.name.lower()} of {time.spell(medians[best['configuration']])}"
+    if rate := configurations.medians("gflops").get(best["configuration"]):
+        spent += f", and {rate} Gflop/s in the solve"
+    who = _who(configurations, best, "size")
+    return f"At the largest size, n = {best['size']:,}, the quickest is {who}: {spent}."
+
+
+def _who(configurations: Configurations, row: Row, abscissa: str) -> str:
+    who = describe(row, [name for name in configurations.swept if name != abscissa]) or USUAL_LABEL
+    return f"{who} ({row['caveat']})" if row["caveat"] else who
+
+
 def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.DataFrame]) -> str:
-    """Of the curve that ends quickest, among those of the largest problem."""
+    """Say what the setting changes along the curve of the largest problem that ends quickest."""
     x, time = abscissa.column, configurations.time
+    if x == "size":
+        return _quickest_at_largest_size(configurations)
     medians = configurations.medians(time.column)
 
     def merit(line: pl.DataFrame) -> tuple[float, float, float]:
@@ -154,14 +180,7 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
 
     line = max(lines, key=merit)
     first, last = line.row(0, named=True), line.row(-1, named=True)
-    who = describe(last, [name for name in configurations.swept if name != x]) or USUAL_LABEL
-    if last["caveat"]:
-        who += f" ({last['caveat']})"
-    if x == "size":
-        spent = f"a {time.name.lower()} of {time.spell(medians[last['configuration']])}"
-        if rate := configurations.medians("gflops").get(last["configuration"]):
-            spent += f", and {rate} Gflop/s in the solve"
-        return f"At the largest size, n = {last[x]:,}, the quickest curve is {who}: {spent}."
+    who = _who(configurations, last, x)
     pair = {
         "configuration": [last["configuration"]],
         "configuration_base": [first["configuration"]],

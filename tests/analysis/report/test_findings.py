@@ -160,3 +160,28 @@ def test_in_a_browser_it_opens_with_findings_and_fits_a_laptop_and_a_phone_with_
                 "img", "all => all.map(i => i.width / i.naturalWidth)"
             )
             assert min(filter(None, scales)) * 9 / 72 * 140 > 8
+
+
+def test_the_headlines_on_protection_agree_with_the_medians_of_a_noisy_campaign():
+    times = iter([1.01, 3.03, 1.02, 2.9, 5.5, 3.1])
+
+    def figures(job):
+        parts = dict.fromkeys(("checkpoint_seconds", "recover_seconds", "redone_seconds"), 0.0)
+        return parts | {"encode_seconds": 0.7 * job["tolerance"], "solve_seconds": next(times)}
+
+    blocks = reported(dataset(sweep(figures, 3, tolerance=[0, 1])))
+    plain, protected = (row[2].value for row in blocks["Configurations"].rows)
+    for title, column in (("Paired costs", 2), ("Cost of protection", -1)):
+        assert blocks[title].rows[0][column].value == pytest.approx(protected / plain)
+        assert " 2.97 (" in blocks[title].finding
+    assert "+197%" in blocks["Cost of protection"].finding
+
+
+def test_the_quickest_configuration_is_named_though_its_curve_is_not_drawn():
+    rows = sweep(
+        lambda job: 1.5 if job["tolerance"] == 4 else 2.5,
+        size=[1, 2],
+        tolerance=range(9),
+        solver=["lu", "ime"],
+    )
+    assert "tolerance 4: a solve time of 1.5 s" in reported(dataset(rows))["Against size"].finding

@@ -1,5 +1,7 @@
 """No changed byte may give a changed number."""
 
+import fcntl
+import os
 import shutil
 from pathlib import Path
 
@@ -61,3 +63,28 @@ def test_a_file_that_its_user_has_edited_still_opens_with_hdf5s_own_checks():
 def test_hdf5s_own_tools_take_no_notice_of_the_seal():
     assert execute("h5repack", SEALED, "again.h5").returncode == 0
     assert load("again.h5").tables["bursts"].equals(load(SEALED).tables["bursts"])
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+@pytest.mark.parametrize("options", [{}, {"locking": True}, {"driver": "core"}], ids=str)
+def test_a_file_that_the_program_has_open_is_not_damaged_and_stays_open(mode, options):
+    jobs = load(path := dataset()).tables["jobs"]
+    Path("link.h5").symlink_to(path)
+    with h5py.File("link.h5", mode, **options) as file:
+        column = file["jobs/size"]
+        assert load(path).tables["jobs"].equals(jobs)
+        assert column[0] == jobs["size"][0]
+    h5py.File(path, "r+").close()  # No handle of ours is left to stand in its way.
+
+
+def test_a_file_that_only_a_column_keeps_open_is_not_damaged():
+    column = h5py.File(path := dataset(), swmr=True)["jobs/size"]
+    assert load(path).tables["jobs"]["size"][0] == column[0]
+
+
+def test_a_file_that_another_program_is_writing_is_not_called_damaged():
+    with dataset().open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.pwrite(file.fileno(), b"half of an edit", 2000)
+        with pytest.raises(HarnessError, match="open for writing"):
+            load("jobs.h5")
