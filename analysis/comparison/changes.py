@@ -44,6 +44,11 @@ class Change:
     is_estimate: bool
     caveat: str | None
 
+    @property
+    def figure(self) -> str:
+        """The metric or the phase, as people read it."""
+        return self.metric if self.phase is None else f"phase {self.phase}"
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from solvemeter.analysis.comparison.changes import Change, Comparison
 from solvemeter.analysis.comparison.matching import Matched
 from solvemeter.analysis.comparison.outcomes import outcomes_by_configuration
+from solvemeter.analysis.comparison.phase_times import OUTER_PHASES
+
+# Noise that could hide this ratio could hide any regression, so passing would mean nothing.
+_GROSS_RATIO = 2
 
 
 def slowdowns(comparison: Comparison, allowed_ratio: float) -> list[Change]:
@@ -21,8 +25,8 @@ def doubts(comparison: Comparison, allowed_ratio: float) -> list[Change]:
     return sorted(above, key=lambda change: -change.ratio.value)
 
 
-def unjudged(comparison: Comparison, matched: Matched) -> Iterator[str]:
-    """Say what finished on both sides and still has no time with an interval, and why."""
+def unjudged(comparison: Comparison, matched: Matched, allowed_ratio: float) -> Iterator[str]:
+    """Say which configurations finished on both sides and still cannot be passed, and why."""
     times = _times(comparison)
     compared = {change.number for change in times}
     judged = {change.number for change in times if change.ratio.low is not None}
@@ -35,6 +39,12 @@ def unjudged(comparison: Comparison, matched: Matched) -> Iterator[str]:
             yield f"{matched.labels[number]}: {cause}"
     if not compared:
         yield "any configuration: none has a time on both sides"
+    for change in doubts(comparison, max(allowed_ratio, _GROSS_RATIO)):
+        if change.phase not in OUTER_PHASES:  # A launcher's times are that noisy as a rule.
+            yield (
+                f"{change.label}: its {change.figure} is {change.ratio} times that before, "
+                "which needs more repetitions to resolve"
+            )
     for label, phase in comparison.lost_phases:
         yield f"{label}: the phase {phase} is absent afterwards"
 

@@ -10,8 +10,8 @@ from solvemeter.analysis.jobs.dataset import read_phase_times
 
 #: Stands for the sum of a program's own phases, in which work that moved to a new phase shows.
 OWN_PHASES = "(own phases together)"
-# A trace begins and ends with these phases, which belong to the launcher and to MPI.
-_OUTER_PHASES = ("startup", "shutdown")
+#: A trace begins and ends with these phases, which belong to the launcher and to MPI.
+OUTER_PHASES = ("startup", "shutdown")
 # `measure` gives its whole command this one phase.
 _WHOLE_COMMAND = "command"
 # A phase below both of these limits, on both sides, says more of the machine than of the program.
@@ -30,7 +30,7 @@ def phase_moments(
         _times_on(side, own, matched.numbers_on(index)).with_columns(side=index)
         for index, (side, own) in enumerate(zip(sides, groups, strict=True))
     )
-    own = times.filter(~pl.col("phase").is_in(_OUTER_PHASES))
+    own = times.filter(~pl.col("phase").is_in(OUTER_PHASES))
     own = own.filter(pl.col("phase").n_unique().over("number") > 1)
     sums = own.group_by(pl.exclude("phase", "seconds"), maintain_order=True).agg(
         pl.sum("seconds"), phase=pl.lit(OWN_PHASES)

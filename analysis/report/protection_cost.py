@@ -56,7 +56,9 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
         axes.plot([*known.values()], [*known], "kD", ms=4, label="Whole cost, over a plain solve")
     axes.set_yticks(places, labels)
     axes.set(
-        xlabel="Time (%)", xlim=1.1 * min([0, *known.values()]), ylim=(len(groups) - 0.5, -0.5)
+        xlabel="Time (%)",
+        xlim=min([0, *(cost - 5 for cost in known.values() if cost < 0)]),
+        ylim=(len(groups) - 0.5, -0.5),
     )
     legend_above(figure, *axes.get_legend_handles_labels())
 

@@ -77,7 +77,7 @@ def _print_comparison(comparison: Comparison) -> None:
     rows = [
         [
             printing.cell(change.label),
-            _figure_of(change) + " (estimate)" * change.is_estimate,
+            change.figure + " (estimate)" * change.is_estimate,
             ", ".join(filter(None, [change.ratio.verdict, change.caveat])),
             "{}, {}".format(*change.jobs),
             str(change.ratio),
@@ -93,10 +93,6 @@ def _print_comparison(comparison: Comparison) -> None:
         print("Nothing differs in provenance.")
 
 
-def _figure_of(change: Change) -> str:
-    return change.metric if change.phase is None else f"phase {change.phase}"
-
-
 def _gate(
     comparison: Comparison, matched: Matched, broken: list[str], allowed_percent: float
 ) -> int:
@@ -107,19 +103,19 @@ def _gate(
         faults = [f"{cause}; the worst is {_described(slower[0])}", *broken]
     if faults:
         return _fail(faults)
-    if causes := list(gate.unjudged(comparison, matched)):
+    if causes := list(gate.unjudged(comparison, matched, allowed_ratio)):
         more = f" (and {len(causes) - 1:,} more)" if causes[1:] else ""
         raise InputError(printing.cell(f"--fail-if-slower cannot judge {causes[0]}{more}"))
     if doubts := gate.doubts(comparison, allowed_ratio):
         printing.note(
-            f"{_described(doubts[0])}, is above the limit but within the noise; "
-            "more repetitions would resolve it"
+            f"the largest rise is within the noise, and needs more repetitions to resolve: "
+            f"{_described(doubts[0])}"
         )
     return SUCCESS
 
 
 def _described(change: Change) -> str:
-    return f"{change.label}, at {change.ratio} times its {_figure_of(change)}"
+    return f"{change.label}, whose {change.figure} is {change.ratio} times that before"
 
 
 def _fail(faults: list[str]) -> int:

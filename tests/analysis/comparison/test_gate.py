@@ -107,6 +107,13 @@ def test_jobs_that_were_all_restarted_are_not_passed_unjudged(gate):
     assert (exit_code, "cannot judge lu, n = 20" in message) == (2, True)
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(1.2, 0), (3, 2)])
+def test_noise_that_hides_a_gross_slowdown_does_not_pass_it(gate, factor, expected):
+    before, after = ([JOB | {"solve_seconds": t * f} for t in (1.1, 1.9)] for f in (1, factor))
+    exit_code, message = gate(dataset(before, "a.h5"), dataset(after, "b.h5"))
+    assert (exit_code, "more repetitions" in message) == (expected, expected == 2)
+
+
 def test_a_slowdown_on_the_rarer_of_two_machines_is_found(gate):
     def jobs(name, factor):
         times = {"Zen": (1.1, 1.11, 1.12, 1.13), "Grace": np.array([2.1, 2.11, 2.12]) * factor}
@@ -161,7 +168,7 @@ def traces(name, as_dataset, **seconds_by_phase):
     ("phases", "expected", "words"),
     [
         ({"main": 0.6, "tick": 1e-5}, 0, ""),
-        ({"main": 1.5, "tick": 1e-5}, 1, "its phase main"),
+        ({"main": 1.5, "tick": 1e-5}, 1, "whose phase main"),
         ({"main": 0.6, "tick": 1e-4}, 0, ""),
         ({"main": 0.6, "output": 0.9}, 1, "own phases together"),
         ({"renamed": 0.6}, 2, "the phase main is absent"),
