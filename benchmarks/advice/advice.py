@@ -1,155 +1,274 @@
-"""Each protection's expected time and energy for one solve, and where the cheapest one changes."""
+"""Each protection's expected time and energy for one solve, and which of them is the cheapest."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from solvemeter.analysis.comparison.configurations import configurations_in
-from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
-from solvemeter.benchmarks.advice.expectation import FORMULAS, Costs, chance_of_too_many
-from solvemeter.benchmarks.advice.laws import Law
-from solvemeter.benchmarks.advice.measured import Measured, measure_protections
+from solvemeter.benchmarks.advice.evidence import Evidence, list_reasons
+from solvemeter.benchmarks.advice.laws import ASSUMED_NOISE
+from solvemeter.benchmarks.advice.measured import Measured, measure_strategies
+from solvemeter.benchmarks.advice.pricing import Pricing
+from solvemeter.benchmarks.advice.question import IN_MEMORY, PROTECTIONS, Question, Strategy
+from solvemeter.benchmarks.advice.reach import out_of_reach
+from solvemeter.benchmarks.advice.survival import MOST_TOLERANCE, Layout, measured_ranks_per_node
+from solvemeter.errors import InputError
 
-MOST_SIZE = 50_000_000
-RISKY_CHANCE = 0.1
-#: A solve that is expected to take longer would never end.
-_FOREVER_SECONDS = 1e18
-_MAP_SIZES, _MAP_MTBFS = 49, 241
-
-
-@dataclass(frozen=True)
-class Question:
-    """`ranks` compute, and spares come on top. `restart_seconds` is for an unprotected solve."""
-
-    size: int
-    ranks: int
-    mtbf_seconds: float
-    restart_seconds: float = 0
-    tolerance: int | None = None
+_RUNS_FOR = {
+    "none": "a solver without a tolerance",
+    "checkpoints": "lu with a tolerance and a fault",
+    "checksums": "ime with a tolerance and a fault",
+    "disk": "a solver with --checkpoint-dir",
+}
 
 
 @dataclass(frozen=True)
 class Option:
-    """`seconds` is None for a solve that would never end."""
+    """What one protection comes to. If it is not on offer, `reason` says why.
 
-    measured: Measured
-    spare_ranks: int
-    seconds: Estimate | None
-    joules: Estimate | None
-    chance_of_loss: float | None
+    `pricings` has the strategies that offer it, the quickest first, and the figures are that one's.
+    `seconds` is None for a solve that would never end. `survives` says whether the solve keeps its
+    work through a failure, and `least_tolerance` from which tolerance it would.
+    """
 
-
-@dataclass(frozen=True)
-class Map:
-    """Each array has a plane for each protection, with a row a size and a column an MTBF."""
-
-    protections: list[str]
-    sizes: list[int]
-    mtbfs_seconds: np.ndarray
-    seconds: np.ndarray
-    chances_of_loss: np.ndarray
-
-    def cheapest(self, size: int) -> list[str | None]:
-        """At each MTBF; None where no solve would end."""
-        seconds = self.seconds[:, self.sizes.index(size)]
-        return [self.protections[s.argmin()] if np.isfinite(s.min()) else None for s in seconds.T]
-
-    def ranges(self, size: int) -> list[tuple[float, str | None]]:
-        """Each stretch of MTBFs that has one cheapest protection, by its least MTBF."""
-        names = self.cheapest(size)
-        starts = [i for i, name in enumerate(names) if i == 0 or name != names[i - 1]]
-        return [(float(self.mtbfs_seconds[i]), names[i]) for i in starts]
+    strategy: Strategy | None = None
+    reason: str | None = None
+    is_measured: bool = False
+    survives: bool | None = None
+    least_tolerance: int | None = None
+    pricings: list[Pricing] = field(default_factory=list)
+    drawn_seconds: np.ndarray | None = None
+    seconds: Estimate | None = None
+    joules: Estimate | None = None
+    restart_seconds: Estimate | None = None
+    chance_of_loss: float | None = None
 
 
 @dataclass(frozen=True)
 class Advice:
-    """`rivals` are the protections that the measurements' noise leaves in the running."""
+    """The answer to a question. `options` has every protection, whether it is on offer or not.
+
+    `rivals` are the protections that may be quicker than the `best`, within the uncertainty.
+    `best_if_job_ends` is the quickest that does not need the MPI job to outlive the failure.
+    """
 
     question: Question
+    layout: Layout
+    layout_source: str | None
     options: dict[str, Option]
     best: str | None
     rivals: list[str]
+    best_if_job_ends: str | None
     best_for_energy: str | None
     energy_is_estimate: bool
-    measured_sizes: tuple[int, int]
+    jobs_used: int
+    unused: Counter[str]
     notes: list[str]
 
-    def map(self) -> Map:
-        """From the smallest size that was measured to beyond the largest, or the one asked."""
-        asked, (least, most) = self.question, self.measured_sizes
-        ends = min(least, asked.size), max(4 * most, min(2 * asked.size, MOST_SIZE))
-        sizes = sorted({asked.size, *np.geomspace(*ends, _MAP_SIZES).round().astype(int).tolist()})
-        measured = [option.measured for option in self.options.values()]
-        shortest, longest = (measured[0].work.at(size, asked.ranks)[0] for size in ends)
-        span = (
-            min(shortest / 10, asked.mtbf_seconds / 2),
-            max(100 * longest, 2 * asked.mtbf_seconds),
-        )
-        mtbfs = np.geomspace(*span, _MAP_MTBFS)
-        planes = [[_expected(m, asked, size, mtbfs, slice(1)) for size in sizes] for m in measured]
-        return Map(list(self.options), sizes, mtbfs, *np.moveaxis(np.array(planes), 2, 0))
+    @property
+    def offered(self) -> dict[str, Option]:
+        return {name: option for name, option in self.options.items() if option.pricings}
 
 
-def advise(paths: Sequence[Path], where: Where, question: Question) -> Advice:
-    configurations, *others = configurations_in(paths, where, Tariff())
-    notes = list(configurations.notes)
-    if others:
-        notes.append(f"only the jobs with {configurations.label} are used; --where chooses others")
-    measured = measure_protections(configurations, question.tolerance, notes)
-    mtbf = np.array([question.mtbf_seconds])
-    expected = {name: _expected(m, question, question.size, mtbf) for name, m in measured.items()}
-    options = {name: _option(measured[name], question, *expected[name]) for name in measured}
-    drawn = {name: seconds for name, (seconds, _) in expected.items()}
+def advise(evidence: Evidence, question: Question) -> Advice:
+    """Raises `InputError` if the jobs cannot support an answer."""
+    _require_tolerance(evidence, question.tolerance)
+    adviser = _Adviser(evidence, question)
+    options = {protection: adviser.option(protection) for protection in PROTECTIONS}
+    if not options["none"].pricings:
+        raise InputError(f"these jobs cannot support an answer: {options['none'].reason}")
 
-    best = _least({name: option.seconds for name, option in options.items()})
-    rivals = [name for name in drawn if best and name != best and _may_beat(drawn, name, best)]
+    seconds = {name: option.seconds for name, option in options.items()}
+    best = _least(seconds)
+    drawn = {name: o.drawn_seconds for name, o in options.items() if o.drawn_seconds is not None}
+    rivals = [name for name in drawn if best and may_beat(drawn[name], drawn[best])]
+    best_if_job_ends = _least({name: seconds[name] for name in ("none", "disk")})
     best_for_energy = _least({name: option.joules for name, option in options.items()})
     if any(option.seconds and not option.joules for option in options.values()):
         best_for_energy = None
-    points = np.vstack([each.work.points for each in measured.values()])
-    notes += _notes_on_reach(question, measured)
-    if best and (options[best].chance_of_loss or 0) > RISKY_CHANCE:
-        notes.append(f"{best} may well lose all to failures in a recovery; raise the tolerance")
-    sizes = int(points[:, 0].min()), int(points[:, 0].max())
-    verdicts = best, rivals, best_for_energy, configurations.energy_is_estimate
-    return Advice(question, options, *verdicts, sizes, list(dict.fromkeys(notes)))
+
+    used = [option.pricings[0] for option in options.values() if option.pricings]
+    jobs_used, unused = adviser.count_jobs(used)
+    # The jobs that a comparison leaves out are already among the unused.
+    notes = [text for text in evidence.configurations.notes if ", left out: " not in text]
+    notes += [*_notes_on_assumptions(used), *list_reasons(unused)]
+    return Advice(
+        question=question,
+        layout=adviser.layout,
+        layout_source=None if question.ranks_per_node else adviser.layout_source,
+        options=options,
+        best=best,
+        rivals=rivals,
+        best_if_job_ends=best_if_job_ends,
+        best_for_energy=best_for_energy,
+        energy_is_estimate=evidence.configurations.energy_is_estimate,
+        jobs_used=jobs_used,
+        unused=unused,
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
-def _expected(
-    measured: Measured, asked: Question, size: int, mtbfs: np.ndarray, draws: slice = slice(None)
-) -> tuple[np.ndarray, np.ndarray]:
-    """The seconds, and the chance of a loss beyond the tolerance."""
-    plan = measured.plan(size, asked.ranks)
-    costs = measured.costs(size, asked.ranks, asked.restart_seconds)
-    costs = Costs(*(values[draws] for values in astuple(costs)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        seconds = FORMULAS[measured.protection](plan, costs, mtbfs)
-        chances = chance_of_too_many(plan, costs, mtbfs, seconds)
-    return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf), chances
+def may_beat(rival_seconds: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
+    """Return whether the rival is quicker in more of the draws than an interval leaves out."""
+    return np.mean(rival_seconds < best_seconds, axis=0) > MISS_CHANCE / 2
 
 
-def _option(
-    measured: Measured, asked: Question, seconds: np.ndarray, chances: np.ndarray
-) -> Option:
-    plan = measured.plan(asked.size, asked.ranks)
-    if np.isinf(seconds[0]):
-        return Option(measured, plan.spare_ranks, None, None, None)
-    joules, chance = None, float(chances[0]) if plan.tolerance else None
-    if measured.watts:
-        watts = measured.watts.at(asked.size, asked.ranks) * plan.ranks
-        joules = _estimate(seconds * watts, measured.work)
-    return Option(measured, plan.spare_ranks, _estimate(seconds, measured.work), joules, chance)
+def interval_ends(drawn: np.ndarray) -> np.ndarray:
+    return np.quantile(drawn, [MISS_CHANCE / 2, 1 - MISS_CHANCE / 2], axis=0, method="nearest")
 
 
-def _estimate(drawn: np.ndarray, work: Law) -> Estimate:
-    if not work.is_repeated:
-        return Estimate(float(drawn[0]))
-    ends = np.quantile(drawn, [MISS_CHANCE / 2, 1 - MISS_CHANCE / 2], method="nearest")
-    return Estimate(float(drawn[0]), float(min(drawn[0], ends[0])), float(max(drawn[0], ends[1])))
+class _Adviser:
+    """Chooses a strategy for each protection, and keeps the reason for passing over the others."""
+
+    def __init__(self, evidence: Evidence, question: Question) -> None:
+        self._evidence, self._question = evidence, question
+        self._measured = measure_strategies(evidence)
+        self._passed_over: dict[Strategy, str] = {}
+        ranks_per_node, self.layout_source = measured_ranks_per_node(evidence.placed)
+        self._measured_layout = Layout(question.ranks, ranks_per_node, question.failure == "node")
+        self.layout = replace(
+            self._measured_layout, ranks_per_node=question.ranks_per_node or ranks_per_node
+        )
+
+    def option(self, protection: str) -> Option:
+        known = [*self._measured, *self._evidence.obstacles]
+        known = sorted(each for each in known if each.protection == protection)
+        offered: list[Option] = []
+        for strategy in known:
+            if reason := self._objection(strategy):
+                self._passed_over[strategy] = reason
+            elif offered and strategy.is_in_memory:
+                self._passed_over[strategy] = "a smaller tolerance survives; --tolerance chooses"
+            else:
+                offered.append(self._priced(self._measured[strategy]))
+
+        solver = next((each for each, name in IN_MEMORY.items() if name == protection), None)
+        least_tolerance = self.layout.least_tolerance(solver) if solver else None
+        if not offered:
+            return replace(self._not_offered(protection, known), least_tolerance=least_tolerance)
+        quickest, *slower = sorted(
+            offered, key=lambda each: each.seconds.value if each.seconds else np.inf
+        )
+        pricings = [each.pricings[0] for each in (quickest, *slower)]
+        for pricing in pricings[1:]:
+            self._passed_over[pricing.measured.strategy] = f"{quickest.strategy} is quicker here"
+        return replace(quickest, pricings=pricings, least_tolerance=least_tolerance)
+
+    def count_jobs(self, used: list[Pricing]) -> tuple[int, Counter[str]]:
+        """Count the jobs behind the figures, and all others by the reason."""
+        evidence, unused = self._evidence, self._evidence.unused.copy()
+        laws = [pricing.measured.work for pricing in used]
+        count = 0
+        for strategy, jobs in evidence.jobs.items():
+            if any(law is self._measured[strategy].work for law in laws):
+                count += len(jobs)
+            else:
+                unused[f"{strategy} is not offered, as {self._passed_over[strategy]}"] += len(jobs)
+
+        kinds = {
+            (each.measured.strategy.solver, each.measured.strategy.protection == "disk")
+            for each in used
+            if each.measured.restart.whole and each.restart_seconds is None
+        }
+        restarts = evidence.restarted["solver", "has_resumed"].rows()
+        used_restarts = sum(kind in kinds for kind in restarts)
+        reason = "they were started again, in a way that no figure here needs"
+        unused[reason] += len(restarts) - used_restarts
+        return count + used_restarts, +unused
+
+    def _survives(self, strategy: Strategy) -> bool:
+        if strategy.is_in_memory:
+            return strategy.solver in IN_MEMORY and self.layout.failures_survived(*strategy[1:]) > 0
+        return strategy.protection == "disk"
+
+    def _objection(self, strategy: Strategy) -> str | None:
+        """Say why a strategy cannot be offered for this question."""
+        question = self._question
+        if strategy.is_in_memory and question.tolerance not in (None, strategy.tolerance):
+            return f"--tolerance is {question.tolerance}"
+        if strategy.is_in_memory and strategy.solver in IN_MEMORY and not self._survives(strategy):
+            return self._why_it_is_lost(strategy)
+        if strategy in self._evidence.obstacles:
+            return self._evidence.obstacles[strategy]
+        if strategy.protection == "disk" and strategy.tolerance and not self.layout.node_fails:
+            return "it would recover a process in memory; measure the two protections apart"
+        work = self._measured[strategy].work
+        if reason := out_of_reach(work, question.size, question.ranks):
+            return reason
+        is_wider = question.ranks > max(self.layout.ranks_per_node, work.points[:, 1].max())
+        if is_wider and self._evidence.placed["nodes"].fill_null(1).max() == 1:
+            return (
+                "every job ran on one node, so nothing shows what a network costs; measure jobs on "
+                f"several nodes, or give --ranks-per-node if a node holds {question.ranks:,} ranks"
+            )
+        return None
+
+    def _why_it_is_lost(self, strategy: Strategy) -> str:
+        _, solver, tolerance = strategy
+        layout, lost = self.layout, self.layout.ranks_lost(solver, tolerance)
+        if layout.nodes(solver, tolerance) == 1:
+            cause = "the job has one node, whose loss takes the spares too"
+        elif lost > tolerance:
+            cause = f"a node holds {lost:,} ranks" + (
+                " of a process row" if solver == "ime" else ""
+            )
+        else:
+            cause = "the job has more ranks than it can protect"
+        if (least := layout.least_tolerance(solver)) is None:
+            return f"{cause}; no tolerance up to {MOST_TOLERANCE} would survive"
+        nodes = layout.nodes(solver, least)
+        return f"{cause}; a tolerance of {least} on {nodes:,} nodes would survive"
+
+    def _not_offered(self, protection: str, known: list[Strategy]) -> Option:
+        """Describe the strategy that came nearest to being offered."""
+        if not known:
+            return Option(reason=f"no job has it; measure {_RUNS_FOR[protection]}")
+
+        def nearness(strategy: Strategy) -> tuple[bool, bool, bool, int]:
+            is_asked = self._question.tolerance in (None, strategy.tolerance)
+            survives = self._survives(strategy)
+            tolerance = -strategy.tolerance if survives else strategy.tolerance
+            return is_asked, survives, strategy in self._measured, tolerance
+
+        nearest = max(known, key=nearness)
+        is_known = not nearest.is_in_memory or nearest.solver in IN_MEMORY
+        survives = self._survives(nearest) if is_known else None
+        return Option(nearest, self._passed_over[nearest], nearest in self._measured, survives)
+
+    def _priced(self, measured: Measured) -> Option:
+        question, strategy = self._question, measured.strategy
+        pricing = Pricing(measured, self.layout, self._measured_layout, question.restart_seconds)
+        costs = pricing.costs(question.size)
+        seconds, chances = pricing.expected(question.size, costs, np.array(question.mtbf_seconds))
+        watts = pricing.watts(question.size, not self._evidence.configurations.energy_is_estimate)
+        return Option(
+            strategy,
+            is_measured=True,
+            survives=self._survives(strategy),
+            pricings=[pricing],
+            drawn_seconds=seconds,
+            seconds=_estimate(seconds),
+            joules=None if watts is None else _estimate(seconds * watts),
+            restart_seconds=_estimate(costs.restart),
+            chance_of_loss=float(chances[0]),
+        )
+
+
+def _require_tolerance(evidence: Evidence, tolerance: int | None) -> None:
+    strategies = [*evidence.jobs, *evidence.obstacles]
+    measured = sorted({each.tolerance for each in strategies if each.is_in_memory})
+    if tolerance and tolerance not in measured:
+        found = ", ".join(map(str, measured)) or "none"
+        raise InputError(f"no job has a tolerance of {tolerance}; they have {found}")
+
+
+def _estimate(drawn: np.ndarray) -> Estimate | None:
+    if np.isinf(drawn[0]):
+        return None
+    low, high = interval_ends(drawn)
+    return Estimate(float(drawn[0]), float(min(drawn[0], low)), float(max(drawn[0], high)))
 
 
 def _least(estimates: Mapping[str, Estimate | None]) -> str | None:
@@ -157,20 +276,13 @@ def _least(estimates: Mapping[str, Estimate | None]) -> str | None:
     return min(values, key=values.__getitem__, default=None)
 
 
-def _may_beat(drawn: Mapping[str, np.ndarray], rival: str, best: str) -> bool:
-    return bool(np.mean(drawn[rival] < drawn[best]) > MISS_CHANCE / 2)
-
-
-def _notes_on_reach(question: Question, measured: Mapping[str, Measured]) -> list[str]:
-    notes = []
-    for each in measured.values():
-        points = each.work.points.astype(int)
-        asked = {"size": question.size, "rank count": question.ranks}
-        for (name, value), known in zip(asked.items(), points.T, strict=True):
-            if not known.min() <= value <= known.max():
-                span = " to ".join(f"{end:,}" for end in sorted({known.min(), known.max()}))
-                cause = f"the {name} is outside what was measured ({span})"
-                notes.append(f"{cause}: this is an extrapolation, and no interval covers its error")
-        if not each.work.is_repeated:
-            notes.append("jobs that were not repeated give no interval")
-    return notes
+def _notes_on_assumptions(used: list[Pricing]) -> Iterator[str]:
+    """Label what the intervals allow for, but no job has measured."""
+    for pricing in used:
+        if pricing.measured.is_stand_in:
+            yield "no job was unprotected, so that time is estimated from protected solves' steps"
+        if not pricing.measured.work.freedom:
+            yield f"jobs that were not repeated are taken to vary by {ASSUMED_NOISE:.0%}"
+        if pricing.placement_distance:
+            measured = pricing.measured_layout.ranks_per_node
+            yield f"the jobs had up to {measured:,} ranks per node, so the intervals are wider"

@@ -1,74 +1,211 @@
-"""Which jobs speak for each protection. They agree in every setting but size and ranks."""
+"""Which measured jobs speak for each strategy, and why each of the others does not."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
     ADDED_SECONDS,
+    FOLLOWERS,
     USUAL_LABEL,
     Configurations,
     describe,
+    read_for_comparison,
 )
+from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
+from solvemeter.analysis.jobs.columns import Where
+from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.jobs.selection import select_jobs
+from solvemeter.benchmarks.advice.question import IN_MEMORY, Strategy
+from solvemeter.benchmarks.advice.start_up import with_start_up_times
 from solvemeter.errors import InputError
+from solvemeter.harness.storage.result import SUCCEEDED
 
-SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
+#: The settings that the costs are carried over.
+POINT = ("size", "compute_ranks")
 _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
 #: A solve's time without all that protection and faults added.
 WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
+_MORE_COLUMNS = ("cores_per_node", "ranks_by_host")
+_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds")
+#: A solve of fewer ticks of its clock says nothing about how the time grows.
+_LEAST_TICKS = 3
 
 
-def jobs_by_protection(
-    configurations: Configurations, tolerance: int | None, notes: list[str]
-) -> dict[str, pl.DataFrame]:
-    """For those that have any, "none" first. Raises `InputError` if no job is of use."""
-    jobs = configurations.jobs.filter(pl.col("solver").is_in(["lu", "ime"]), WORK_SECONDS > 0)
-    if jobs.is_empty():
-        raise InputError(f"these jobs hold no timed solve by lu or ime{_remedy(configurations)}")
-    others = [n for n in configurations.swept if n not in ("size", "compute_ranks", *PROTECTION)]
-    jobs = _commonest(jobs, others, notes)
-    protected, found = _protected(jobs, tolerance, notes), {}
-    for protection, solver in SOLVERS.items():
-        own = _unprotected(jobs, notes) if protection == "none" else protected.filter(solver=solver)
-        if len(own):
-            found[protection] = _commonest(own, ["disk_checkpoints"], notes)
+@dataclass(frozen=True)
+class Evidence:
+    """The usable jobs of each strategy. They agree in all settings but size and compute ranks.
+
+    `obstacles` says why a strategy that has jobs cannot be priced from them. `unused` counts all
+    other jobs by the reason, apart from the `restarted` ones. `placed` has the jobs of all
+    strategies, usable or not. `tick_seconds` is the resolution of the solve times.
+    """
+
+    jobs: dict[Strategy, pl.DataFrame]
+    obstacles: dict[Strategy, str]
+    placed: pl.DataFrame
+    restarted: pl.DataFrame
+    unused: Counter[str]
+    tick_seconds: float
+    configurations: Configurations
+
+
+def read_evidence(paths: Sequence[Path], where: Where) -> Evidence:
+    """Raises `InputError` if no job is of use."""
+    unused = Counter[str]()
+    jobs = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
+    jobs = with_start_up_times(_solved(jobs, unused), paths)
+    tick_seconds = _tick_seconds(jobs)
+    configurations = _commonest_conditions(jobs, unused)
+
+    free = (*POINT, *PROTECTION, *FOLLOWERS)
+    settings = [name for name in configurations.swept if name not in free]
+    jobs = _commonest_settings(configurations.jobs, settings, unused)
+    restarted = jobs.filter("was_restarted")
+    jobs = jobs.filter(~pl.col("was_restarted"))
+
+    usable, obstacles = {}, {}
+    for strategy, own in _by_strategy(jobs).items():
+        own = _comparable(own, tick_seconds, unused)
+        if obstacle := _obstacle(strategy, own, tick_seconds):
+            obstacles[strategy] = obstacle
+            unused[f"{strategy.solver} cannot be priced from them: {obstacle}"] += len(own)
         else:
-            cause = f"no job of {solver} with a tolerance is of use{_remedy(configurations)}"
-            notes.append(f"{protection} cannot be judged: {cause}")
-    return found
+            reason = "their protection and faults were not timed apart from their steps"
+            usable[strategy] = _keep(own, WORK_SECONDS > 0, reason, unused)
+    if not usable:
+        raise _no_usable_job(unused + Counter({"they were started again": len(restarted)}))
+    return Evidence(usable, obstacles, jobs, restarted, +unused, tick_seconds, configurations)
 
 
-def _protected(jobs: pl.DataFrame, tolerance: int | None, notes: list[str]) -> pl.DataFrame:
-    jobs = jobs.filter(pl.col("tolerance") > 0)
-    tolerances = jobs["tolerance"].unique().sort()
-    if tolerance and tolerance not in tolerances:
-        found = ", ".join(map(str, tolerances)) or "none"
-        raise InputError(f"no job has a tolerance of {tolerance}; they have {found}")
-    if not tolerance and len(tolerances) > 1:
-        notes.append(f"this is for a tolerance of {tolerances[0]}; --tolerance chooses another")
-    return jobs.filter(pl.col("tolerance") == (tolerance or pl.min("tolerance")))
+def list_reasons(unused: Counter[str]) -> list[str]:
+    return [
+        f"{count:,} {'job' if count == 1 else 'jobs'} left out: {reason}"
+        for reason, count in (+unused).most_common()
+    ]
 
 
-def _unprotected(jobs: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    """LU's, or else the best stand-in."""
-    plain = jobs.filter(_IS_PLAIN)
-    if plain.is_empty():
-        notes.append("no job was unprotected, so none is estimated from a protected solve's work")
-        plain = jobs.filter(pl.col("tolerance") == pl.min("tolerance"))
-    return plain.filter(solver="lu") if "lu" in plain["solver"] else plain
+def _no_usable_job(unused: Counter[str]) -> InputError:
+    return InputError(f"no job is a timed solve to advise from ({'; '.join(list_reasons(unused))})")
 
 
-def _commonest(jobs: pl.DataFrame, settings: Sequence[str], notes: list[str]) -> pl.DataFrame:
-    groups = jobs.partition_by(settings, maintain_order=True) if settings else [jobs]
-    largest = max(groups, key=len)
-    if groups[1:]:
-        chosen = describe(largest.row(0, named=True), settings) or USUAL_LABEL
-        notes.append(f"only the jobs with {chosen} are used; --where chooses others")
+def _keep(jobs: pl.DataFrame, is_kept: pl.Expr, reason: str, unused: Counter[str]) -> pl.DataFrame:
+    """Filter the jobs, and count the others under the reason."""
+    kept = jobs.filter(is_kept)
+    unused[reason] += len(jobs) - len(kept)
+    return kept
+
+
+def _solved(jobs: pl.DataFrame, unused: Counter[str]) -> pl.DataFrame:
+    """Keep the timed solves that solved their system and took all of their checkpoints."""
+    is_solve = pl.col("solver").is_not_null() & pl.col("size").is_not_null()
+    jobs = _keep(jobs, is_solve, "they are not solves", unused)
+    for status in jobs["status"].unique(maintain_order=True):
+        if status not in SUCCEEDED:
+            reason = f"they did not solve their system ({status})"
+            jobs = _keep(jobs, pl.col("status").ne_missing(status), reason, unused)
+
+    jobs = jobs.with_columns(was_restarted=pl.col("restarts").fill_null(0) > 0)
+    conditions = {
+        "they have no solve time": pl.col("solve_seconds").is_not_null(),
+        "they resumed from a checkpoint, so their time is partial": (
+            pl.col("resumed_from_step").is_null() | pl.col("was_restarted")
+        ),
+        "they could not write all of their checkpoints": (
+            pl.col("checkpoints_missed").fill_null(0) == 0
+        ),
+    }
+    for reason, is_kept in conditions.items():
+        jobs = _keep(jobs, is_kept, reason, unused)
+    return jobs
+
+
+def _tick_seconds(jobs: pl.DataFrame) -> float:
+    """Another program's times may be in whole seconds. Our own are exact for this purpose."""
+    imported = jobs.filter(~pl.col("source").is_in(["run", "campaign"]))["solve_seconds"]
+    return 1.0 if len(imported) and (imported % 1 == 0).all() else 0.0
+
+
+def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configurations:
+    """Keep the largest set of jobs that share a machine and its libraries."""
+    # A selection leaves out restarted jobs, but they alone show what a restart costs.
+    jobs = jobs.with_columns(has_resumed=pl.col("resumed_from_step").is_not_null())
+    largest, *others = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ())
+    if not (configurations := Configurations.of(largest, Tariff())):
+        raise _no_usable_job(unused)
+    for other in others:
+        reason = f"only the jobs with {largest.label} are used; --where chooses others"
+        unused[reason] += len(other.jobs)
+    unused["they shared a node with other work"] += len(largest.jobs) - len(configurations.jobs)
+    return configurations
+
+
+def _commonest_settings(
+    jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
+) -> pl.DataFrame:
+    if not settings:
+        return jobs
+    largest = max(jobs.partition_by(settings, maintain_order=True), key=len)
+    chosen = describe(largest.row(0, named=True), settings) or USUAL_LABEL
+    reason = f"only the jobs with {chosen} are used; --where chooses others"
+    unused[reason] += len(jobs) - len(largest)
     return largest
 
 
-def _remedy(configurations: Configurations) -> str:
-    lacking = pl.col("source") == "campaign", pl.col("encode_seconds").is_null(), ~_IS_PLAIN
-    is_older = len(configurations.jobs.filter(*lacking))
-    return "; this dataset lacks its jobs' phases, so collect it again" if is_older else ""
+def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
+    jobs = jobs.with_columns(pl.col("tolerance", "faults").fill_null(0))
+    groups = jobs.partition_by("disk_checkpoints", "solver", "tolerance", as_dict=True)
+    strategies = {}
+    for (is_on_disk, solver, tolerance), own in sorted(groups.items(), key=lambda group: group[0]):
+        in_memory = IN_MEMORY.get(solver, "checkpoints") if tolerance else "none"
+        strategies[Strategy("disk" if is_on_disk else in_memory, solver, tolerance)] = own
+    return strategies
+
+
+def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -> pl.DataFrame:
+    """Keep those jobs of one strategy that can be averaged at each size and rank count."""
+    is_killed = pl.col("fault_mode") == "kill"
+    prefers_kills = (is_killed & (pl.col("recoveries") > 0)).any() | is_killed.all()
+    reason = "others of their protection have the other fault mode; --where chooses"
+    jobs = _keep(jobs, is_killed == prefers_kills, reason, unused)
+
+    jobs = jobs.with_columns(alike=pl.len().over(*POINT, *FOLLOWERS))
+    jobs = jobs.sort(-pl.col("alike").cast(pl.Int64), *FOLLOWERS, maintain_order=True)
+    as_first = (pl.col(name).eq_missing(pl.first(name).over(POINT)) for name in FOLLOWERS)
+    reason = (
+        "others of their size and ranks have another block, grid or node count; --where chooses"
+    )
+    jobs = _keep(jobs, pl.all_horizontal(as_first), reason, unused)
+
+    mean_seconds = pl.col("solve_seconds").fill_null(0).mean().over(POINT)
+    is_resolved = (mean_seconds >= _LEAST_TICKS * tick_seconds) & (pl.col("solve_seconds") > 0)
+    return _keep(jobs, is_resolved, "they were too short for their clock", unused)
+
+
+def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> str | None:
+    """Say what keeps a strategy from being priced, and how to remove that."""
+
+    def any_job(condition: pl.Expr) -> bool:
+        return not jobs.filter(condition, WORK_SECONDS > 0).is_empty()
+
+    if jobs.is_empty():
+        return f"its solves are too short for a clock that ticks every {tick_seconds:g} s"
+    if strategy.protection != "none" and strategy.solver not in IN_MEMORY:
+        return f"run has no such protection for {strategy.solver}, and no job shows a recovery"
+    if not any_job(pl.lit(True)):
+        is_older = "campaign" in jobs["source"]
+        remedy = "; this dataset lacks its jobs' phases, so collect it again" if is_older else ""
+        return f"its protection was not timed apart from its steps{remedy}"
+    if strategy.tolerance and not any_job(pl.col("encode_seconds") > 0):
+        return "no job has the time of its encoding"
+    takes_checkpoints = strategy.protection in ("checkpoints", "disk")
+    if takes_checkpoints and not any_job(pl.col("first_checkpoint_seconds") > 0):
+        return "no job took a checkpoint; run it with a smaller --checkpoint-every"
+    has_recovered = (pl.col("recoveries") > 0) & (pl.col("recover_seconds") > 0)
+    if strategy.is_in_memory and not any_job(has_recovered):
+        return 'no job recovered from a fault; run it with --fault, or faults = "tolerance"'
+    return None

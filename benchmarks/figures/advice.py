@@ -19,8 +19,9 @@ from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
 from solvemeter.analysis.uncertainty import mean_with_interval
-from solvemeter.benchmarks.advice.advice import Question, advise
-from solvemeter.benchmarks.advice.evidence import SOLVERS
+from solvemeter.benchmarks.advice.advice import advise
+from solvemeter.benchmarks.advice.evidence import read_evidence
+from solvemeter.benchmarks.advice.question import Question
 from solvemeter.benchmarks.campaign.job_faults import scheduled_fault
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.figures.soak import await_idly
@@ -36,6 +37,7 @@ from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 _MOST_FAILURES = 200
+_SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
 #: The solver, tolerance and faults of each job in a campaign like the tutorial's.
 _Job = tuple[str, int, int]
 _JOBS: list[_Job] = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
@@ -101,7 +103,7 @@ def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Pa
 
 
 def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.ndarray) -> float:
-    options: dict[str, Any] = {"solver": SOLVERS[name], "tolerance": int(name != "none")}
+    options: dict[str, Any] = {"solver": _SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
         failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")
         options["checkpointing"] = Checkpointing(None, mtbf if name == "checkpoints" else None)
@@ -123,7 +125,7 @@ def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
     shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
     # Exponential gaps, which cover their distribution more evenly than independent ones would.
     gaps = -np.log1p(-qmc.Sobol(_MOST_FAILURES, seed=0).random(rounds))
-    observed = {case: list[float]() for case in product(mtbfs, SOLVERS)}
+    observed = {case: list[float]() for case in product(mtbfs, _SOLVERS)}
     with tempfile.TemporaryDirectory(dir=".") as own:
         folder = Path(world.bcast(own)).absolute()
         for number in range(rounds):
@@ -138,8 +140,10 @@ def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
                     _measure_costs(shape, case, 1 + number, folder)
         if world.rank:
             return
-        runs = sorted(folder.glob("*.h5"))
-        advice = {mtbf: advise(runs, (), Question(size, ranks, mtbf)) for mtbf in mtbfs}
+        evidence = read_evidence(sorted(folder.glob("*.h5")), ())
+    # These solves start again within their processes, and their clock stops while they load.
+    questions = (Question(size, ranks, mtbf, 0, failure="process") for mtbf in mtbfs)
+    advice = {question.mtbf_seconds: advise(evidence, question) for question in questions}
     rows = []
     for (mtbf, name), seconds in observed.items():
         expected, mean = advice[mtbf].options[name].seconds, mean_with_interval(seconds)

@@ -1,156 +1,274 @@
 import math
+import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
-from solvemeter.analysis.comparison.configurations import configurations_in
-from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.benchmarks.advice import expectation
-from solvemeter.benchmarks.advice.measured import measure_protections
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.methods import METHODS
-from solvemeter.solvers.resilience import schedule
+from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
+from solvemeter.analysis.jobs.schema import job_frame
+from solvemeter.benchmarks.advice.advice import advise
+from solvemeter.benchmarks.advice.crossings import map_crossings
+from solvemeter.benchmarks.advice.evidence import read_evidence
+from solvemeter.benchmarks.advice.question import Question
+from solvemeter.benchmarks.figures.advice_reach import SPLITS, held_out
+from solvemeter.errors import InputError
+from solvemeter.solvers.distribution.plan import choose_grid
 
-from support.commands import FIXTURES, refusal, result_of, solvemeter
+from support.commands import FIXTURES, refusal, result_of, shared_data, solvemeter
 from support.jobs import dataset, sweep
 
-ASK = "advise jobs.h5 --ranks 4"
+NEVER = 1e12
 
 
 def figures(job):
-    """At n = 1000 on 4 ranks: LU works for 10 s and IMe for 13; a rank takes 50 W."""
+    """At n = 1000 on 4 ranks, LU works for 10 s and IMe for 13. Each rank has a node of 50 W."""
     scale, share = (job["size"] / 1000) ** 3, (job["size"] / 1000) ** 2
-    is_lu, is_protected, faults = job["solver"] == "lu", job["tolerance"], job["faults"]
-    parts = {"encode_seconds": 0.1 * share * is_protected, "recover_seconds": 0.05 * share * faults}
-    parts["checkpoint_seconds"] = 0.2 * share * is_protected * is_lu
-    parts["redone_seconds"] = scale * faults * is_lu
+    is_lu, tolerance, faults = job["solver"] == "lu", job["tolerance"], job["faults"]
+    parts = {"encode_seconds": 0.1 * share * bool(tolerance)}
+    parts["recover_seconds"] = 0.05 * share * bool(faults)
+    parts["checkpoint_seconds"] = 0.2 * share * bool(tolerance) * is_lu
+    if job.get("checkpoint_dir"):
+        parts["checkpoint_seconds"] = 2 * share
+    parts["redone_seconds"] = scale * bool(faults) * is_lu
     seconds = (10 if is_lu else 13) * scale * 4 / job["compute_ranks"] + sum(parts.values())
-    ranks = job["compute_ranks"] + is_protected * (1 if is_lu else 2)
+    rows = choose_grid(job["compute_ranks"])[0]
+    ranks = job["compute_ranks"] + tolerance * (1 if is_lu else rows)
     parts["first_checkpoint_seconds"] = 0.1 * share if parts["checkpoint_seconds"] else None
-    whole = {"solve_seconds": seconds, "solve_energy_joules": 50 * ranks * seconds, "ranks": ranks}
-    return parts | whole | {"recoveries": faults}
+    whole = {"solve_seconds": seconds, "solve_energy_joules": 50 * ranks * seconds}
+    return parts | whole | {"recoveries": int(bool(faults)), "ranks": ranks, "nodes": ranks}
 
 
 def study(**changes):
+    """Each job spends 3 s outside its solve."""
     axes = {"solver": ["lu", "ime"], "size": [500, 1000, 2000], "compute_ranks": [4], "block": [20]}
     axes |= {"tolerance": [0, 1], "faults": [0, 1]} | changes
-    return [row for row in sweep(figures, 2, **axes) if row["faults"] <= row["tolerance"]]
+    return [row for row in sweep(figures, 2, **axes) if row["faults"] in (0, row["tolerance"])]
 
 
-def options_of(advice):
-    return {option["protection"]: option for option in advice["options"]}
+def on_disk():
+    return study(solver=["lu"], tolerance=[0], checkpoint_dir=["saved"])
+
+
+def ask(rows, size=1000, ranks=4, mtbf=20, where=(), **more):
+    Path("jobs.h5").unlink(missing_ok=True)
+    return advise(read_evidence([dataset(rows)], where), Question(size, ranks, mtbf, **more))
 
 
 def test_expected_times_and_energies_worked_by_hand():
     dataset(study())
-    options = options_of(result_of(ASK, "--size=1000", "--mtbf=20", "--restart-seconds=2"))
-    none, checksums = options["none"], options["checksums"]
+    advice = result_of("advise jobs.h5 --ranks 4 --size 1000 --mtbf 20 --restart-seconds 2")
+    none, _, checksums, disk = advice["options"]
     assert none["expected_seconds"] == pytest.approx(20 * math.exp(0.1) * math.expm1(0.5))
     assert none["expected_joules"] == pytest.approx(200 * none["expected_seconds"])
-    assert checksums["expected_seconds"] == pytest.approx(0.1 + 13 * (1 + 0.05 / 20), rel=1e-4)
+    chance = 0.1 / 20 + 13 / 20 * 0.05 / 20
+    assert checksums["chance_of_loss"] == pytest.approx(chance, rel=0.01)
+    assert checksums["expected_seconds"] == pytest.approx(13.157, abs=0.002)
     assert checksums["expected_joules"] == pytest.approx(300 * checksums["expected_seconds"])
-    assert checksums["chance_of_loss"] == pytest.approx(13.13 / 20 * 0.05 / 20, rel=0.01)
+    assert (checksums["spare_ranks"], checksums["nodes"], advice["ranks_per_node"]) == (2, 6, 1)
+    assert (disk["is_measured"], disk["expected_seconds"]) == (False, None)
+    assert {"size", "from_mtbf_seconds", "best"} <= set(advice["map"][0])
+
+
+def test_a_tolerance_that_does_not_cover_a_node_is_never_the_best():
+    rows = study() + on_disk()
+    assert ask(rows, mtbf=3).best == "checkpoints"
+    advice = ask(rows, mtbf=3, ranks_per_node=4)
+    assert advice.best == "disk"
+    assert map_crossings(advice).protections == ["none", "disk"]
+    for name, least in (("checkpoints", 4), ("checksums", 2)):
+        option = advice.options[name]
+        assert (option.survives, option.seconds, option.least_tolerance) == (False, None, least)
+
+
+def test_the_least_measured_tolerance_that_covers_a_node_is_taken():
+    rows = study(tolerance=[0, 1, 2, 3], faults=[0, 1, 2, 3])
+    assert ask(rows, ranks_per_node=4).options["checksums"].strategy.tolerance == 2
+    assert ask(rows, ranks_per_node=4, tolerance=3).options["checksums"].strategy.tolerance == 3
+    assert ask(rows, ranks_per_node=4, tolerance=1).options["checksums"].survives is False
+
+
+def test_on_one_node_only_the_disk_survives_it_but_a_process_can_be_asked_about():
+    dataset([row | {"nodes": 1} for row in study() + on_disk()])
+    question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 3"
+    text = solvemeter(question).stdout
+    assert "A node holds 6 ranks" in text
+    assert text.count("does not survive") == 2
+    assert "Quickest: checkpoints on disk" in text
+    assert result_of(question, "--failure=process")["best"] == "checkpoints"
+
+
+def test_the_advice_for_a_failure_that_ends_the_job_needs_no_spare():
+    advice = ask(study() + on_disk(), mtbf=3)
+    assert (advice.best, advice.best_if_job_ends) == ("checkpoints", "disk")
+
+
+def test_total_losses_are_in_the_time_and_their_chance_is_spelt_plainly():
+    dataset(study())
+    question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 0.2"
+    assert result_of(question)["options"][2]["expected_seconds"] > 1e9
+    text = solvemeter(question, "--plot=a.png").stdout
+    assert ">99%" in text
+    assert "never ends" in text
+    assert not re.search(r"e\+\d+%|inf|nan", text)
+    assert Path("a.png").stat().st_size
+
+
+def test_the_default_restart_is_the_time_outside_the_solve():
+    none = ask(study()).options["none"]
+    assert none.seconds.value == pytest.approx(20 * math.exp(3 / 20) * math.expm1(0.5))
+
+
+def with_phases(rows, phases_of):
+    phases = []
+    for job, row in enumerate(rows):
+        names, seconds = zip(*phases_of(row), strict=True)
+        ends = np.cumsum(seconds)
+        phases += zip([job] * len(names), names, ends - seconds, ends, strict=True)
+    table = pl.DataFrame(phases, ["job", "phase", "start_seconds", "end_seconds"], orient="row")
+    Path("phases.h5").unlink(missing_ok=True)
+    tables = {"jobs": job_frame(rows), "phases": table}
+    save_dataset(Path("phases.h5"), Dataset("campaign", "UTC", tables))
+    return read_evidence([Path("phases.h5")], ())
+
+
+def test_a_restart_is_a_launch_and_a_load_unless_a_restarted_job_shows_otherwise():
+    def phases_of(row):
+        again = (
+            [("solve", 1.0), ("restart", 30.0), ("generate", 4.0)] if row.get("restarts") else []
+        )
+        return [("generate", 0.5), *again, ("solve", row["solve_seconds"]), ("verify", 1.5)]
+
+    rows, question = study() + on_disk(), Question(1000, 4, 20)
+    options = advise(with_phases(rows, phases_of), question).options
+    assert options["none"].restart_seconds.value == pytest.approx(1 + 0.5)
+    # Three checkpoints and a part of a fourth took 2 s, and one whole matrix is read.
+    matrices = sum((1 + (1 - step / 50) ** 2) / 2 for step in (12, 24, 36, 48))
+    assert options["disk"].restart_seconds.value == pytest.approx(1.5 + 2 / matrices)
+
+    restarted = on_disk()[1] | {"restarts": 1, "resumed_from_step": 12, "solve_seconds": 77.0}
+    advice = advise(with_phases([*rows, restarted], phases_of), question)
+    assert advice.options["disk"].restart_seconds.value == pytest.approx(34)
+    assert advice.options["none"].restart_seconds.value == pytest.approx(1.5)
+    assert advice.jobs_used + advice.unused.total() == len(rows) + 1
 
 
 def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
-    dataset(study())
-    crossings = [
-        row for row in result_of(ASK, "--size=1000", "--mtbf=9")["map"] if row["size"] == 1000
-    ]
-    assert [row["best"] for row in crossings[-3:]] == ["checksums", "checkpoints", "none"]
-    for before, row in zip(crossings[-3:], crossings[-2:], strict=False):
-        for factor, expected in ((0.9, before), (1.1, row)):
-            advice = result_of(ASK, "--size=1000", "--mtbf", factor * row["from_mtbf_seconds"])
-            assert advice["best"] == expected["best"]
+    rows = study()
+    stretches = map_crossings(ask(rows)).stretches(1000)[-3:]
+    assert [each.best for each in stretches] == ["checksums", "checkpoints", "none"]
+    for before, after in pairwise(stretches):
+        for factor, expected in ((0.9, before), (1.1, after)):
+            assert ask(rows, mtbf=factor * after.from_mtbf_seconds).best == expected.best
+
+
+def test_the_map_stops_where_the_jobs_do_and_is_not_clear_within_their_noise():
+    assert max(map_crossings(ask(study(size=[1000]))).sizes) <= 1250
+    random = np.random.default_rng(0)
+    rows = [r | {"solve_seconds": r["solve_seconds"] * random.lognormal(0, 0.1)} for r in study()]
+    advice = ask(rows, mtbf=100, restart_seconds=0)
+    none = advice.options["none"].seconds
+    assert none.low < 100 * math.expm1(0.1) < none.high
+    assert {advice.best, *advice.rivals} >= {"none", "checkpoints"}
+    chart = map_crossings(advice)
+    assert not chart.is_clear[chart.sizes.index(1000), chart.mtbfs_seconds.searchsorted(100)]
+    assert map_crossings(ask(study())).stretches(1000)[-1].clear_from_mtbf_seconds
 
 
 def test_later_checkpoints_are_priced_apart_from_the_first():
     """At n = 1000, those after steps 24, 36 and 48 of 50 save the rows left after 12, 24 and 36."""
-    (configurations,) = configurations_in([dataset(study())], (), Tariff())
-    costs = measure_protections(configurations, None, [])["checkpoints"].costs(1000, 4, 0)
+    costs = ask(study()).options["checkpoints"].pricings[0].costs(1000)
     later = 0.1 / (0.76**2 + 0.52**2 + 0.28**2)
     assert (costs.first_checkpoint[0], costs.checkpoint[0]) == pytest.approx((0.1, later))
 
 
-def test_a_larger_solve_follows_the_law_and_is_called_an_extrapolation():
-    dataset(study())
-    advice = result_of("advise jobs.h5 --size 20000 --ranks 16 --mtbf 1e12")
-    assert options_of(advice)["none"]["expected_seconds"] == pytest.approx(10 * 20**3 / 4, rel=1e-3)
-    assert sum("extrapolation" in note for note in advice["notes"]) == 2
+def test_the_interval_widens_with_the_distance_from_the_jobs():
+    rows, widths = study(compute_ranks=[4, 16]), []
+    for size, ranks in ((2000, 16), (4000, 16), (4000, 32), (16_000, 64)):
+        seconds = ask(rows, size, ranks, NEVER).options["none"].seconds
+        assert seconds.value == pytest.approx(40 * (size / 1000) ** 3 / ranks, rel=1e-3)
+        widths.append(seconds.high / seconds.low)
+    assert widths == sorted(widths)
+    assert widths[0] < 1.01 < 1.5 < widths[1]
 
 
-def test_a_solve_that_would_never_end_has_no_number():
-    dataset(study())
-    advice = result_of(ASK, "--size=2000", "--mtbf=0.05")
-    assert options_of(advice)["none"]["expected_seconds"] is None
-    assert "never ends" in solvemeter(ASK, "--size=2000", "--mtbf=0.05", "--plot=a.png").stdout
-    assert Path("a.png").stat().st_size
+@pytest.mark.parametrize(("size", "ranks"), [(1000, 1000), (2_000_000, 4), (50, 4), (1000, 1)])
+def test_far_from_the_jobs_it_refuses_and_names_runs_that_do_give_an_answer(size, ranks):
+    with pytest.raises(InputError, match="too far from the measured") as refused:
+        ask(study(), size, ranks, NEVER)
+    lists = re.findall(r"\[(.*?)\]", str(refused.value))
+    sizes, rank_counts = (list(map(int, each.split(","))) for each in lists)
+    rows = study() + study(size=sizes, compute_ranks=rank_counts)
+    assert ask(rows, size, ranks, NEVER).options["none"].seconds
 
 
-def test_what_was_not_measured_is_missing_or_labelled():
-    dataset(study(solver=["lu"], faults=[0]))
-    advice = result_of(ASK, "--size=1000", "--mtbf=20")
-    assert options_of(advice)["checksums"]["expected_seconds"] is None
-    assert any("a recovery is estimated" in note for note in advice["notes"])
+def test_jobs_on_one_node_say_nothing_of_more_ranks_on_several():
+    rows = [row | {"nodes": 1} for row in study(compute_ranks=[4, 16], tolerance=[0])]
+    with pytest.raises(InputError, match="every job ran on one node"):
+        ask(rows, ranks=32)
+    assert ask(rows, ranks=32, ranks_per_node=32).best == "none"
 
 
-def test_jobs_with_other_settings_are_not_pooled():
-    single = [row | {"precision": "single", "solve_seconds": 4.0} for row in study(size=[1000])]
-    dataset(study() + single)
-    for flags, seconds in (([], 10), (["--where=precision=single"], 4)):
-        none = options_of(result_of(ASK, "--size=1000", "--mtbf=1e12", *flags))["none"]
-        assert none["expected_seconds"] == pytest.approx(seconds)
+def test_the_quickest_unprotected_solver_is_the_baseline_and_every_unused_job_has_a_reason():
+    library = sweep(lambda job: 4.0, solver=["scalapack"], compute_ranks=[4], nodes=[4], ranks=[4])
+    failed = [row | {"status": "failed", "solve_seconds": 1.0} for row in study(size=[1000])]
+    rows = study() + library + failed + [{"status": "completed", "command": "sleep 1"}]
+    advice = ask(rows, mtbf=NEVER)
+    assert advice.options["none"].strategy.solver == "scalapack"
+    assert advice.options["none"].seconds.value == pytest.approx(4)
+    assert advice.unused["they did not solve their system (failed)"] == len(failed)
+    assert advice.jobs_used + advice.unused.total() == len(rows)
 
 
-def test_noise_widens_the_interval_and_leaves_a_close_rival_in_the_running():
-    random = np.random.default_rng(0)
-    dataset([r | {"solve_seconds": r["solve_seconds"] * random.lognormal(0, 0.1)} for r in study()])
-    advice = result_of(ASK, "--size=1000", "--mtbf=100")
-    none = options_of(advice)["none"]
-    assert none["expected_seconds_low"] < 100 * math.expm1(0.1) < none["expected_seconds_high"]
-    assert {advice["best"], *advice["rivals"]} >= {"none", "checkpoints"}
+@pytest.mark.parametrize("status", ["unrecovered", "planned"])
+def test_a_protection_with_no_measured_recovery_is_not_priced(status):
+    rows = [row | {"status": status} if row["faults"] else row for row in study()]
+    advice = ask(rows, mtbf=3)
+    assert advice.best == "none"
+    assert "no job recovered from a fault" in advice.options["checksums"].reason
+
+
+@pytest.mark.parametrize(("column", "value"), [("precision", "single"), ("block", 50)])
+def test_jobs_with_other_settings_are_not_pooled(column, value):
+    others = [row | {column: value, "solve_seconds": 4.0} for row in study(size=[1000])]
+    for where, seconds in (((), 10), ([(column, str(value))], 4)):
+        none = ask(study() + others, mtbf=NEVER, where=where).options["none"]
+        assert none.seconds.value == pytest.approx(seconds)
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("--mtbf 0", "--mtbf"), ("--mtbf nan", "--mtbf"), ("--mtbf 9 --tolerance 3", "they have 1")],
+    [
+        ("--mtbf 0", "--mtbf"),
+        ("--mtbf nan", "--mtbf"),
+        ("--mtbf 9 --ranks-per-node 0", "--ranks-per-node"),
+        ("--mtbf 9 --tolerance 3", "they have 1"),
+        ("--mtbf 9 --ranks 1000", "compute_ranks = [250, 500]"),
+    ],
 )
 def test_a_mistake_is_named(flags, cause):
     dataset(study())
-    assert cause in refusal(f"{ASK} --size 1000 {flags}")
+    assert cause in refusal(f"advise jobs.h5 --ranks 4 --size 1000 {flags}")
 
 
 def test_a_run_of_format_1_gives_what_it_can():
-    advice = result_of("advise --size 500 --ranks 2 --mtbf 9", FIXTURES / "run-v1.h5")
-    assert sum(option["is_measured"] for option in advice["options"]) == 2
+    evidence = read_evidence([FIXTURES / "run-v1.h5"], ())
+    advice = advise(evidence, Question(24, 1, 9, failure="process"))
+    assert list(advice.offered) == ["none", "checkpoints"]
+    restart = advice.options["none"].restart_seconds
+    assert 0 < restart.low < 1 < 5 < restart.high  # A single run does not time its launch.
 
 
-def played(plan, work, checkpoint, recovery, mtbf, random):
-    """One solve on the solver's own schedule, with a failure at each tick of a Poisson clock."""
-    now, failure, saved = 0.0, random.exponential(mtbf), 0
-    due = schedule.first_checkpoint_step(plan, saved)
-    while saved < plan.steps:
-        left, next_left = (1 - step / plan.steps for step in (saved, due))
-        steps, saving = work * (left**3 - next_left**3), checkpoint * left**2 * (due < plan.steps)
-        if now + steps + saving < failure:
-            now += steps + saving
-            saved, due = (
-                due,
-                due < plan.steps
-                and (schedule.next_checkpoint_step(plan, saved, due, steps, saving)),
-            )
-            continue
-        while now < failure < now + steps + saving + recovery:
-            now, failure, steps, saving = failure, failure + random.exponential(mtbf), 0, 0
-        now, due = now + recovery, schedule.first_checkpoint_step(plan, saved)
-    return now
+def test_the_study_has_scalapack_as_its_baseline_and_lies_within_the_intervals():
+    solvemeter("import c6enpls -o study.h5", shared_data("c6enpls/CLEAN_C6EnPLS_dataset"))
+    path, where = Path("study.h5"), [("precision", "double")]
+    advice = advise(read_evidence([path], where), Question(42_240, 576, 86_400))
+    assert list(advice.offered) == ["none"]
+    assert advice.options["none"].seconds.value == pytest.approx(33.5, abs=1)
+    assert advice.layout.ranks_per_node == 48
 
-
-@pytest.mark.parametrize("mtbf", [5.0, 30.0, 300.0])
-def test_the_expected_time_with_checkpoints_is_the_mean_of_solves_played_out(mtbf):
-    plan = Plan(METHODS["lu"], 600, 1, "double", (1, 1), 10, 1, Checkpointing(mtbf_seconds=mtbf))
-    random = np.random.default_rng(0)
-    mean = np.mean([played(plan, 100, 1, 0.5, mtbf, random) for _ in range(400)])
-    costs = expectation.Costs(*np.array([[100], [0], [1], [1], [0.5]]))
-    assert expectation.with_checkpoints(plan, costs, np.array([mtbf])) == pytest.approx(mean, 0.02)
+    where += [("solver", "scalapack"), ("placement", "fill"), ("condition", "1")]
+    cases = list(held_out(path, where, SPLITS["64 to 256 ranks"]))
+    assert sum(each.low <= true <= each.high for each, true in cases) >= 0.9 * len(cases) > 10
