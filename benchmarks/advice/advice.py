@@ -10,7 +10,7 @@ from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 from solvemeter.benchmarks.advice.evidence import Evidence, list_reasons
 from solvemeter.benchmarks.advice.laws import ASSUMED_NOISE
 from solvemeter.benchmarks.advice.measured import Measured, measure_strategies
-from solvemeter.benchmarks.advice.pricing import Pricing
+from solvemeter.benchmarks.advice.pricing import WHOLE_JOB_ENERGY, Pricing
 from solvemeter.benchmarks.advice.question import IN_MEMORY, PROTECTIONS, Question, Strategy
 from solvemeter.benchmarks.advice.reach import out_of_reach
 from solvemeter.benchmarks.advice.survival import MOST_TOLERANCE, Layout, measured_ranks_per_node
@@ -93,7 +93,7 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     jobs_used, unused = adviser.count_jobs(used)
     # The jobs that a comparison leaves out are already among the unused.
     notes = [text for text in evidence.configurations.notes if ", left out: " not in text]
-    notes += [*_notes_on_assumptions(used), *list_reasons(unused)]
+    notes += [*_notes_on_assumptions(evidence, used), *list_reasons(unused)]
     return Advice(
         question=question,
         layout=adviser.layout,
@@ -148,9 +148,7 @@ class _Adviser:
         least_tolerance = self.layout.least_tolerance(solver) if solver else None
         if not offered:
             return replace(self._not_offered(protection, known), least_tolerance=least_tolerance)
-        quickest, *slower = sorted(
-            offered, key=lambda each: each.seconds.value if each.seconds else np.inf
-        )
+        quickest, *slower = sorted(offered, key=self._time_then_work)
         pricings = [each.pricings[0] for each in (quickest, *slower)]
         for pricing in pricings[1:]:
             self._passed_over[pricing.measured.strategy] = f"{quickest.strategy} is quicker here"
@@ -177,6 +175,11 @@ class _Adviser:
         reason = "they were started again, in a way that no figure here needs"
         unused[reason] += len(restarts) - used_restarts
         return count + used_restarts, +unused
+
+    def _time_then_work(self, option: Option) -> tuple[float, float]:
+        """Order options by their expected time, and those that never end by their work."""
+        work = option.pricings[0].costs(self._question.size).work[0]
+        return option.seconds.value if option.seconds else np.inf, work
 
     def _survives(self, strategy: Strategy) -> bool:
         if strategy.is_in_memory:
@@ -242,7 +245,7 @@ class _Adviser:
         pricing = Pricing(measured, self.layout, self._measured_layout, question.restart_seconds)
         costs = pricing.costs(question.size)
         seconds, chances = pricing.expected(question.size, costs, np.array(question.mtbf_seconds))
-        watts = pricing.watts(question.size, not self._evidence.configurations.energy_is_estimate)
+        watts = pricing.watts(question.size, self._evidence.configurations.energy)
         return Option(
             strategy,
             is_measured=True,
@@ -276,11 +279,13 @@ def _least(estimates: Mapping[str, Estimate | None]) -> str | None:
     return min(values, key=values.__getitem__, default=None)
 
 
-def _notes_on_assumptions(used: list[Pricing]) -> Iterator[str]:
+def _notes_on_assumptions(evidence: Evidence, used: list[Pricing]) -> Iterator[str]:
     """Label what the intervals allow for, but no job has measured."""
     for pricing in used:
         if pricing.measured.is_stand_in:
             yield "no job was unprotected, so that time is estimated from protected solves' steps"
+        if pricing.measured.watts and evidence.configurations.energy.column == WHOLE_JOB_ENERGY:
+            yield "a solve's power is estimated from that of its whole job"
         if not pricing.measured.work.freedom:
             yield f"jobs that were not repeated are taken to vary by {ASSUMED_NOISE:.0%}"
         if pricing.placement_distance:

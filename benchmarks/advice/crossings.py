@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from solvemeter.benchmarks.advice.advice import Advice, Option, may_beat
 from solvemeter.benchmarks.advice.pricing import Pricing
@@ -12,7 +13,7 @@ from solvemeter.benchmarks.advice.reach import out_of_reach
 
 _SIZES, _MTBFS = 25, 241
 #: The uncertainty changes slowly, so it is worked out at fewer MTBFs, and with wider steps.
-_MTBF_STRIDE, _COARSE_STEPS = 8, 24
+_MTBF_STRIDE, _COARSE_STEPS = 12, 16
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,9 @@ def _draws(pricing: Pricing, size: int, mtbfs: np.ndarray) -> np.ndarray:
     costs = pricing.costs(size)
     best, _ = pricing.expected(size, costs.each(lambda seconds: seconds[:1]), mtbfs)
     columns = costs.each(lambda seconds: seconds[:, None])
-    coarse, _ = pricing.expected(size, columns, mtbfs[::_MTBF_STRIDE], _COARSE_STEPS)
+    places = np.arange(0, len(mtbfs), _MTBF_STRIDE)
+    coarse, _ = pricing.expected(size, columns, mtbfs[places], _COARSE_STEPS)
     with np.errstate(all="ignore"):
-        spread = np.nan_to_num(np.log(coarse / coarse[0]), posinf=100, neginf=-100)
-    places = np.arange(len(mtbfs))
-    spread = np.array([np.interp(places, places[::_MTBF_STRIDE], row) for row in spread])
-    return best * np.exp(spread)
+        spread = np.log(coarse / coarse[0])
+    spread = np.where(np.isfinite(coarse[0]), spread.clip(max=100), 0)
+    return best * np.exp(make_interp_spline(places, spread, k=1, axis=1)(np.arange(len(mtbfs))))

@@ -30,7 +30,7 @@ POINT = ("size", "compute_ranks")
 _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
 #: A solve's time without all that protection and faults added.
 WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
-_MORE_COLUMNS = ("cores_per_node", "ranks_by_host")
+_MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
 _NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds")
 #: A solve of fewer ticks of its clock says nothing about how the time grows.
 _LEAST_TICKS = 3
@@ -73,7 +73,7 @@ def read_evidence(paths: Sequence[Path], where: Where) -> Evidence:
         own = _comparable(own, tick_seconds, unused)
         if obstacle := _obstacle(strategy, own, tick_seconds):
             obstacles[strategy] = obstacle
-            unused[f"{strategy.solver} cannot be priced from them: {obstacle}"] += len(own)
+            unused[f"{strategy.solver} is not priced, as {obstacle}"] += len(own)
         else:
             reason = "their protection and faults were not timed apart from their steps"
             usable[strategy] = _keep(own, WORK_SECONDS > 0, reason, unused)

@@ -4,7 +4,7 @@ Every argument in seconds may be an array. docs/advice.md derives the formulas.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Costs:
 
     def each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Costs":
         """Return the costs with the same change made to each."""
-        return Costs(*map(change, astuple(self)))
+        return Costs(*map(change, vars(self).values()))
 
 
 class Attempt(NamedTuple):

@@ -6,6 +6,7 @@ An uncertain figure is an array: first its best estimate, and then `DRAWS` value
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -44,6 +45,7 @@ def constant_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
     return [np.ones_like(size)]
 
 
+@cache
 def chances(name: str) -> np.ndarray:
     """Return 1/2, and then `DRAWS` evenly spaced chances in an order that the name decides.
 

@@ -164,7 +164,8 @@ def _watts_of_a_rank(evidence: Evidence) -> pl.Expr:
     energy = evidence.configurations.energy
     watts = pl.col(energy.column) / seconds_covered_by(energy.column)
     is_own = ~pl.col("node_shared").fill_null(False) | energy.is_estimate
-    return pl.when(is_own).then(watts / pl.col("ranks"))
+    is_inflated = pl.col("flags").str.contains("energy-inflated").fill_null(False)
+    return pl.when(is_own & ~is_inflated).then(watts / pl.col("ranks"))
 
 
 def _matrices_saved(strategy: Strategy, jobs: pl.DataFrame, checkpoints: slice) -> pl.Expr:

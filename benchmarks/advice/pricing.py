@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.benchmarks.advice.expectation import Costs, expected_time
 from solvemeter.benchmarks.advice.laws import between, uncertain_factor
 from solvemeter.benchmarks.advice.measured import Measured
@@ -16,6 +17,9 @@ _FOREVER_SECONDS = 1e18
 MOST_STEPS = 2000
 #: The standard deviation of a cost's logarithm, for a factor of e in the ranks on a node.
 _PLACEMENT_DEVIATION = 0.2
+WHOLE_JOB_ENERGY = "energy_joules"
+#: The standard deviation of the logarithm of a solve's power, given that of its whole job.
+_WHOLE_JOB_DEVIATION = 0.15
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Pricing:
         seconds, chances = expected_time(protection, plan, costs, mtbf_seconds, survived)
         return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf), chances
 
-    def watts(self, size: int, is_metered: bool) -> np.ndarray | None:
+    def watts(self, size: int, energy: Metric) -> np.ndarray | None:
         """Return the uncertain mean power of the job, if any job's was measured.
 
         A meter also counts what a node draws when idle. On another number of nodes, the power lies
@@ -70,6 +74,8 @@ class Pricing:
         if not self.measured.watts:
             return None
         watts = self.measured.watts.at(size, self.layout.compute_ranks) * self.ranks
+        if energy.column == WHOLE_JOB_ENERGY:
+            watts = watts * uncertain_factor("power of the solve", _WHOLE_JOB_DEVIATION)
         _, solver, tolerance = self.measured.strategy
         nodes = self.layout.nodes(solver, tolerance) / self.measured_layout.nodes(solver, tolerance)
-        return watts * between("idle power", 1, nodes) if is_metered else watts
+        return watts if energy.is_estimate else watts * between("idle power", 1, nodes)

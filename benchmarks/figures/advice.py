@@ -44,16 +44,22 @@ _JOBS: list[_Job] = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
 
 
 class RandomFailures(Observer):
-    """Its clock runs while the solve does. A failure is noticed at the solver's next stop."""
+    """Its clock runs while the solve does. A failure is noticed at the solver's next stop.
+
+    One that falls into the encoding or into a recovery takes every rank.
+    """
 
     def __init__(self, comm: MPI.Intracomm, gaps_seconds: np.ndarray, redoes_work: bool) -> None:
         self.seconds, self._failures = 0.0, list(np.cumsum(gaps_seconds))
         self._comm, self._redoes_work = comm, redoes_work
         self._phase, self._since, self._phase_began = "", 0.0, 0.0
         self._is_protected = False
+        self._last_failure = self._exposed_until = 0.0
 
     def enter_phase(self, name: str) -> None:
         self._read_clock()
+        if self._phase == "recover" and name == "solve":
+            self._exposed_until = self._last_failure + self.seconds - self._phase_began
         self._phase, self._phase_began = name, self.seconds
         self._is_protected &= name != "generate"
 
@@ -74,7 +80,9 @@ class RandomFailures(Observer):
     def _strike_if_due(self, ahead_seconds: float) -> None:
         self._read_clock()
         if self._comm.bcast(self._failures[0] < self.seconds + ahead_seconds):
-            moment = self._failures.pop(0)
+            self._last_failure = moment = self._failures.pop(0)
+            self._is_protected &= self._comm.bcast(moment >= self._exposed_until)
+            self._exposed_until = 0.0
             if self._redoes_work or not self._is_protected:
                 self.seconds = moment  # What was done since is lost, and would not have been begun.
             raise SimulatedLoss([0] if self._is_protected else range(self._comm.size))
