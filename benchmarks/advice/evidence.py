@@ -64,9 +64,8 @@ def read_evidence(paths: Sequence[Path], where: Where) -> Evidence:
 
     free = (*POINT, *PROTECTION, *FOLLOWERS)
     settings = [name for name in configurations.swept if name not in free]
-    jobs = _commonest_settings(configurations.jobs, settings, unused)
-    restarted = jobs.filter("was_restarted")
-    jobs = jobs.filter(~pl.col("was_restarted"))
+    jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)
+    restarted = _alike_restarts(configurations.jobs.filter("was_restarted"), jobs, settings, unused)
 
     usable, obstacles = {}, {}
     for strategy, own in _by_strategy(jobs).items():
@@ -147,13 +146,22 @@ def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configura
 def _commonest_settings(
     jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
 ) -> pl.DataFrame:
-    if not settings:
+    if not settings or jobs.is_empty():
         return jobs
     largest = max(jobs.partition_by(settings, maintain_order=True), key=len)
     chosen = describe(largest.row(0, named=True), settings) or USUAL_LABEL
     reason = f"only the jobs with {chosen} are used; --where chooses others"
     unused[reason] += len(jobs) - len(largest)
     return largest
+
+
+def _alike_restarts(
+    restarted: pl.DataFrame, jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
+) -> pl.DataFrame:
+    """Keep the restarted jobs that have the others' settings. A restart places its ranks anew."""
+    names = [name for name in settings if name != "placement"] if len(jobs) else []
+    is_alike = pl.all_horizontal(True, *(pl.col(name).eq_missing(jobs[name][0]) for name in names))
+    return _keep(restarted, is_alike, "they were started again, with other settings", unused)
 
 
 def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:

@@ -149,10 +149,12 @@ def test_a_restart_is_a_launch_and_a_load_unless_a_restarted_job_shows_otherwise
     assert options["disk"].restart_seconds.value == pytest.approx(1.5 + 2 / matrices)
 
     restarted = on_disk()[1] | {"restarts": 1, "resumed_from_step": 12, "solve_seconds": 77.0}
-    advice = advise(with_phases([*rows, restarted], phases_of), question)
+    others = [restarted | {"placement": "span"}, restarted | {"precision": "single"}]
+    advice = advise(with_phases(rows + others, phases_of), question)
     assert advice.options["disk"].restart_seconds.value == pytest.approx(34)
     assert advice.options["none"].restart_seconds.value == pytest.approx(1.5)
-    assert advice.jobs_used + advice.unused.total() == len(rows) + 1
+    assert advice.unused["they were started again, with other settings"] == 1
+    assert advice.jobs_used + advice.unused.total() == len(rows) + 2
 
 
 def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
