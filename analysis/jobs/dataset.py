@@ -75,13 +75,13 @@ def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
-    """Return the `seconds` that each `job` spent in each `phase`, where its phases are known.
+def read_phases(paths: Sequence[Path]) -> pl.DataFrame:
+    """Return the start and end of each `phase` of each `job`, where its phases are known.
 
     `job` is a row of the table that `read_jobs` gives for the same paths.
     """
-    schema = {"job": pl.Int64, "phase": pl.String, "seconds": pl.Float64}
-    frames, jobs_before = [pl.DataFrame(schema=schema)], 0
+    times = {"start_seconds": pl.Float64, "end_seconds": pl.Float64}
+    frames, jobs_before = [pl.DataFrame(schema={"job": pl.Int64, "phase": pl.String, **times})], 0
     for path in paths:
         if is_dataset(path):
             phases = read_dataset(path, ["phases"]).get("phases", pl.DataFrame())
@@ -90,10 +90,15 @@ def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
             phases = frame_of(read_run(path, ["phases"]).tables["phases"])
             job, job_count = pl.lit(0, pl.Int64), 1
         if len(phases):
-            seconds = pl.col("end_seconds") - pl.col("start_seconds")
-            frames.append(phases.select(job=job + jobs_before, phase="phase", seconds=seconds))
+            frames.append(phases.select((job + jobs_before).alias("job"), "phase", *times))
         jobs_before += job_count
-    return pl.concat(frames).group_by("job", "phase", maintain_order=True).sum()
+    return pl.concat(frames)
+
+
+def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
+    """Return the `seconds` that each `job` spent in each `phase`, where its phases are known."""
+    seconds = (pl.col("end_seconds") - pl.col("start_seconds")).sum()
+    return read_phases(paths).group_by("job", "phase", maintain_order=True).agg(seconds=seconds)
 
 
 def job_columns(path: Path) -> list[str]:
