@@ -17,19 +17,50 @@ from solvemeter.errors import InputError
 
 BLOCK_BYTES = 2**20
 LONGEST_LINE = 2**24
+#: The most by which a file's comments and blank lines may exceed the rest of it. A megabyte of gzip
+#: can hold a gigabyte of them, and a reader would skip or collect them for minutes.
+MOST_FILLER_LINES, MOST_FILLER_CHARACTERS = 10**6, 5 * 10**7
 _OVERLAP_BYTES = 2**15
 _LINE_END = re.compile(r"\r\n?|\n|\Z")
+# A run of lines that are comments, or that have no letter or digit.
+_FILLER = re.compile(r'\n(?!\w)((?:[ \t"]*+[#%;!].*+\n|[^\w\n]*+\n)++)')
 
 
 class NotText(InputError):
-    pass
+    """The file holds binary data."""
+
+
+class _FillerLimit:
+    """Refuses a file as soon as the part read so far has too many comments and blank lines."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._excess_lines = self._excess_characters = 0
+
+    def checked(self, block: str) -> str:
+        """Count the next block of whole lines, and return it."""
+        filler = "".join(_FILLER.findall(f"\n{block}"))
+        filler_lines = filler.count("\n")
+        self._excess_lines += filler_lines - (block.count("\n") - filler_lines)
+        self._excess_characters += len(filler) - (len(block) - len(filler))
+        if self._excess_lines > MOST_FILLER_LINES:
+            limit = f"{MOST_FILLER_LINES:,} lines"
+        elif self._excess_characters > MOST_FILLER_CHARACTERS:
+            limit = f"{MOST_FILLER_CHARACTERS:,} characters"
+        else:
+            return block
+        raise InputError(
+            f"{self._path} has too many comments and blank lines: they exceed its data by more "
+            f"than {limit}"
+        )
 
 
 def text_blocks(
     path: Path, block_bytes: int = BLOCK_BYTES, errors: str = "backslashreplace"
 ) -> Iterator[str]:
-    """Whole lines, many at a time. Every kind of line ending becomes a line feed."""
+    """Yield whole lines, many at a time. Every kind of line ending becomes a line feed."""
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    filler_limit = _FillerLimit(path)
     with _opened(path) as stream:
         chunks = iter(partial(stream.read, block_bytes), b"")
         for number, text in enumerate(webencodings.iter_decode(chunks, "utf-8", errors)[0]):
@@ -39,18 +70,19 @@ def text_blocks(
             if len(rest) >= LONGEST_LINE:
                 raise InputError(f"{path} has a line of more than {LONGEST_LINE:,} characters")
             if ending:
-                yield lines + ending
+                yield filler_limit.checked(lines + ending)
     if rest := rest + newlines.decode("", final=True):
         yield rest
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number, counted from 1, and without its line ending."""
     blocks = (block.removesuffix("\n").split("\n") for block in text_blocks(path))
     return enumerate((line for block in blocks for line in block), 1)
 
 
 def read_text(path: Path) -> str:
-    """A small file that is written by hand."""
+    """Return the whole text of a small file, such as one that is written by hand."""
     text = ""
     for block in text_blocks(path, errors="strict"):
         if len(text := text + block) > 10**6:
@@ -59,10 +91,11 @@ def read_text(path: Path) -> str:
 
 
 def share_of_blocks(path: Path, reader: int, readers: int) -> Iterator[str]:
-    """Like `text_blocks`, for readers that take the blocks in turn. Each seeks past the others'."""
+    """Yield one reader's blocks of lines, when several readers take a file's blocks in turn."""
     if readers == 1:
         yield from text_blocks(path)
         return
+    filler_limit = _FillerLimit(path)
     with _opened(path) as stream:
         encoding = webencodings.decode(stream.read(3), "utf-8")[1]
         for start in count(reader * BLOCK_BYTES, readers * BLOCK_BYTES):
@@ -77,7 +110,8 @@ def share_of_blocks(path: Path, reader: int, readers: int) -> Iterator[str]:
                 raise InputError(f"{path} has a line of more than 10,000 characters")
             text = block[_first_line_end(block) if start else 0 :]
             text += overlap[: _first_line_end(overlap)]
-            yield io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+            newlines = io.IncrementalNewlineDecoder(None, translate=True)
+            yield filler_limit.checked(newlines.decode(text, final=True))
 
 
 def _first_line_end(text: str) -> int:

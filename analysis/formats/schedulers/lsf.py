@@ -56,7 +56,7 @@ def parse(path: Path, reading: Reading) -> Iterator[Row]:
 
 
 def _reports(path: Path) -> Iterator[tuple[int, str]]:
-    """Each without the job's own script and output, which could say anything."""
+    """Yield each report without the job's own script and output, which could say anything."""
     start, kept, is_script = 0, list[str](), False
     for line_number, mailed in numbered_lines(path):
         line = mailed.replace("\N{NO-BREAK SPACE}", " ")
@@ -65,7 +65,7 @@ def _reports(path: Path) -> Iterator[tuple[int, str]]:
             start, kept, is_script = line_number, [line] if _SUBJECT.match(line) else [], False
         elif line.strip() == "-" * 60:
             is_script = not is_script
-        elif kept and not is_script:
+        elif kept and not is_script and line.strip():
             kept.append(line)
     yield from [(start, "\n".join(kept))] if kept else []
 
