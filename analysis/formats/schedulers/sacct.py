@@ -10,6 +10,7 @@ import polars as pl
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetError
 
 from solvemeter.analysis.formats.schedulers import records
+from solvemeter.analysis.formats.schedulers.sacct_ids import JobIds
 from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES, Fields, read_records
 from solvemeter.analysis.formats.text.quantities import (
     first_given,
@@ -30,41 +31,50 @@ _USED_NAMES = (
     "consumedenergy consumedenergyraw"
 )
 _USED = frozenset(_USED_NAMES.split())
-_STEP = re.compile(r"[^.\[]*\.")
+_TEXT_NAMES = "jobid jobidraw jobname user group account partition cluster state nodelist"
+#: A value that is cut short is still of use in these columns. In any other, it is unknown.
+_USABLE_WHEN_CUT = frozenset([*_TEXT_NAMES.split(), "alloctres", "reqtres"])
+_LIMIT_CUT_AFTER_MINUTES = re.compile(r"(\d+-\d\d:\d\d):?0?\+")
 _WAITING_TASKS = re.compile(r"(\d+)_\[(\d{1,7}(?:-\d{1,7})?(?:,\d{1,7}(?:-\d{1,7})?)*)(?:%\d+)?]")
 _UNSET = 2.0**63  # Slurm's markers for no value lie above this.
 _MOST_HOSTS, _MOST_TASKS = 200_000, 4_000_001
 
 
 def read(paths: Sequence[Path], reading: Reading) -> Dataset:
-    frames = []
+    frames, ids = [], JobIds()
     for path in paths:
-        frames += records.frames_of(parse(numbered_lines(path), path, reading), path, reading)
+        frames += records.frames_of(parse(numbered_lines(path), path, reading, ids), path, reading)
     jobs = records.jobs_of(require_jobs(frames, paths, "jobs, only steps or a header"), reading)
     return records.scheduler_dataset("sacct", _without_outdated_arrays(jobs, reading), reading)
 
 
-def parse(lines: Iterable[tuple[int, str]], path: Path, reading: Reading) -> Iterator[Row]:
-    """Steps overlap each other and their job, so they are never added to it."""
+def parse(
+    lines: Iterable[tuple[int, str]], path: Path, reading: Reading, ids: JobIds | None = None
+) -> Iterator[Row]:
+    """Yield a row for each record of a job. The files of one import share their `ids`.
+
+    Steps overlap each other and their job, so they are never added to it.
+    """
     columns: dict[str, str] = {}
-    for line_number, fields in read_records(lines, path, reading, _USED):
+    ids, this_file = ids or JobIds(), object()  # A file that is named twice is two dumps.
+    for line_number, header_line, fields in read_records(lines, path, reading, _USED):
         columns |= fields
-        job_id, state = fields.get("jobid") or fields.get("jobidraw", ""), _state_of(fields)
-        if _STEP.match(job_id):
-            reading.dropped["job steps, which are not added to their jobs"] += 1
-            continue
-        if state == "revoked":
-            reading.dropped["revoked copies of jobs that another cluster ran"] += 1
-            continue
+        state = _state_of(fields)
         try:
-            yield {"line": line_number} | _job_of(job_id, state, fields)
+            if (job_id := ids.of(fields, dump=(this_file, header_line))) is None:
+                reading.dropped["job steps, which are not added to their jobs"] += 1
+                continue
+            if state == "revoked":
+                reading.dropped["revoked copies of jobs that another cluster ran"] += 1
+                continue
+            cut = [name for name, value in fields.items() if value.endswith("+") and name in _USED]
+            yield {"line": line_number} | _job_of(job_id, state, _without_cut_values(fields, cut))
         except ValueError as error:
             reading.reject(path, line_number, str(error))
             continue
         if state and state not in STATUSES:
             reading.doubt(f"jobs in the state {state.upper()}, which is not known", [job_id])
-        cut = (name for name, value in fields.items() if value.endswith("+") and name != "state")
-        for name in _USED.intersection(cut):
+        for name in (name for name in cut if name != "state"):
             reading.doubt(f"jobs whose {name} ends in +, so may be cut short", [job_id])
     unused = ", ".join(name for name in columns if name and name not in _USED)
     if unused and (note := f"columns that are not used: {unused}") not in reading.notes:
@@ -109,6 +119,19 @@ def _without_outdated_arrays(jobs: pl.DataFrame, reading: Reading) -> pl.DataFra
     return jobs.filter(~ids["index"].is_in(outdated))
 
 
+def _without_cut_values(fields: Fields, cut: Iterable[str]) -> Fields:
+    """Blank the amounts in the columns `cut`. A time limit is whole minutes, and may survive.
+
+    >>> fields = {"timelimit": "14-00:30:+", "totalcpu": "14-00:30:+"}
+    >>> _without_cut_values(fields, [*fields])
+    {'timelimit': '14-00:30:00', 'totalcpu': ''}
+    """
+    replaced = {name: "" for name in cut if name not in _USABLE_WHEN_CUT}
+    if limit := _LIMIT_CUT_AFTER_MINUTES.fullmatch(fields.get("timelimit", "")):
+        replaced["timelimit"] = f"{limit[1]}:00"
+    return fields | replaced
+
+
 def _state_of(fields: Fields) -> str:
     """A state that was cut short is made whole."""
     word = fields.get("state", "").lower().partition(" ")[0]
@@ -123,8 +146,6 @@ def _job_of(job_id: str, state: str, fields: Fields) -> Row:
     def count(*names: str) -> float | None:
         return next(filter(None, (scaled(fields.get(name)) for name in names)), None)
 
-    if not job_id[:1].isdigit() or job_id.endswith("+"):
-        raise ValueError(f"{job_id!r} is not a whole job id; sacct -P cuts nothing short")
     # The record of each size of a resized job is closed, as if that had ended.
     status = "resized" if state == "resizing" and first("end") else STATUSES.get(state, "unknown")
     limit_minutes, hosts = number(first("timelimitraw")), first("nodelist") or ""

@@ -45,16 +45,22 @@ _SHAPES = {
 _SHAPE_OF = {name: shape for names, shape in _SHAPES.items() for name in names.split()} | {"": ""}
 _GAP = "\x1f"  # It stands for the separator, whichever that is.
 _RULE = re.compile(r"[- ]*-[- ]*")
+# sacct cuts text to its column's width, but prints a number or a duration whole.
+_WIDE_NUMBER = re.compile(r"\d[\d.:e+-]*(?!\S)")
+_TEXT_COLUMNS = f"jobid jobidraw user group account cluster state {_FREE_TEXT} {_LISTS}".split()
 _MOST_LINES, _MOST_READINGS = 1000, 100_000
 
 
 def read_records(
     lines: Iterable[tuple[int, str]], path: Path, reading: Reading, used: Collection[str]
-) -> Iterator[tuple[int, Fields]]:
-    """Each record's line, and its fields by name in lower case. Only those `used` are sure."""
+) -> Iterator[tuple[int, int, Fields]]:
+    """Yield each record's line, the line of its header, and its fields by name in lower case.
+
+    A record that can be split in several ways is accepted if the fields `used` agree in all.
+    """
     for record in _records(lines, path):
         try:
-            yield record.line, record.layout.fields(record.text, used)
+            yield record.line, record.header_line, record.layout.fields(record.text, used)
         except ValueError as error:
             reading.reject(path, record.line, str(error))
 
@@ -143,21 +149,35 @@ class _FixedColumns:
         # What was no whole character has been read as an escape, or saved again as U+FFFD.
         raw = text.replace("\ufffd", "?").encode()
         raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes([int(match[1], 16)]), raw)
-        if self._keeps_to_columns(raw):
-            values = [_decoded(raw[start:stop].strip()) for start, stop in self._spans]
-        elif self._keeps_to_columns(text):  # It was printed in an encoding of single bytes.
-            values = [text[start:stop].strip() for start, stop in self._spans]
+        if spans := self._spans_in(raw.decode("latin-1")):  # Each byte becomes one character.
+            values = [_decoded(raw[start:stop].strip()) for start, stop in spans]
+        elif spans := self._spans_in(text):  # It was printed in an encoding of single bytes.
+            values = [text[start:stop].strip() for start, stop in spans]
         else:
             raise ValueError("it does not keep to the columns of the header")
         return dict(zip(self.names, values, strict=True))
 
-    def _keeps_to_columns(self, line: str | bytes) -> bool:
-        return not any(line[stop : stop + 1].strip() for _, stop in self._spans)
+    def _spans_in(self, line: str) -> list[tuple[int, int]] | None:
+        """Return where each field lies, or None if the line does not keep to the columns.
+
+        A number that is wider than its column pushes the rest of the line to the right.
+        """
+        spans, shift = [], 0
+        for name, (header_start, header_stop) in zip(self.names, self._spans, strict=True):
+            start, stop = header_start + shift, header_stop + shift
+            if line[stop : stop + 1].strip(" \t"):
+                number = _WIDE_NUMBER.match(line, start)
+                if name in _TEXT_COLUMNS or not number or number.end() < stop:
+                    return None
+                stop, shift = number.end(), number.end() - header_stop
+            spans.append((start, stop))
+        return spans
 
 
 @dataclass
 class _Record:
     line: int
+    header_line: int
     layout: _Parsable | _FixedColumns
     text: str
 
@@ -165,10 +185,10 @@ class _Record:
 def _records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[_Record]:
     """A file may hold several dumps, each under its own header."""
     layout: _Parsable | _FixedColumns | None = None
-    header, record = "", None
+    header, header_line, record = "", 0, None
     for number, line in lines:
         if _is_header(line):
-            header, layout = line, _Parsable(line)
+            header, header_line, layout = line, number, _Parsable(line)
         elif layout and _RULE.fullmatch(line) and not (record and record.layout is layout):
             layout = _FixedColumns(header, line)
         elif layout and line.strip(f"{SEPARATORS} "):
@@ -177,7 +197,7 @@ def _records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[_Record]:
                 record.text += f"\n{text}"
                 continue
             yield from [record] if record else []
-            record = _Record(number, layout, text)
+            record = _Record(number, header_line, layout, text)
     if not layout:
         raise InputError(f"{path} has no header with JobID; run sacct -P, without --noheader")
     yield from [record] if record else []
