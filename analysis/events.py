@@ -8,14 +8,17 @@ import numpy as np
 INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 MOST_IPC = 16
 
-_OF_TIME = re.compile(r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|ENERGY|^PAPI_.*_(.CY|STL|IDL)$", re.I)
+_OF_TIME = re.compile(
+    r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|TOPDOWN|ENERGY|MSR_(TSC|[AMP]PERF)|^PAPI_.*_(.CY|STL|IDL)$",
+    re.I,
+)
 _CACHE_MISS = re.compile(r"^PAPI_L\d_([DIT]CM|LDM|STM)$|(CACHE|LLC|L\d).*(MISS|REFILL)", re.I)
 _AT_MOST_ONE_A_CYCLE = re.compile(r"PAPI_(L\d_([DIT]CM|LDM|STM)|TLB_..|RES_STL)|RESOURCE_STALLS")
 _AT_MOST_ONE_AN_INSTRUCTION = re.compile(r"PAPI_BR_\w+")
 
 
 def tells_work(event: str) -> bool:
-    """Whether it says what a burst's instructions did. Clocks and stalls say how long they took.
+    """Return whether an event says what a burst did. Clocks and stalls say how long it took.
 
     >>> [tells_work(e) for e in ("PAPI_REF_CYC", "PAPI_MEM_WCY", "perf::TASK-CLOCK", "PAPI_L1_STM")]
     [False, False, False, True]

@@ -41,3 +41,22 @@ def test_a_file_that_is_cut_short_is_called_so(pack):
 def test_a_stray_nul_does_not_make_a_file_binary():
     Path("a").write_bytes(b"% a\0b\n1 2 3\n")
     assert list(text.numbered_lines(Path("a"))) == [(1, "% a\0b"), (2, "1 2 3")]
+
+
+@pytest.mark.parametrize("readers", [1, 2])
+@pytest.mark.parametrize(
+    ("filler", "limit"),
+    [("\n", "lines"), (" % a\n", "lines"), (",,,\n", "lines"), (f"#{'a' * 999}\n", "characters")],
+    ids=["blank", "comment", "empty row", "long comment"],
+)
+def test_comments_and_blank_lines_may_exceed_the_data_only_so_far(
+    monkeypatch, readers, filler, limit
+):
+    monkeypatch.setattr(text, "MOST_FILLER_LINES", 100)
+    monkeypatch.setattr(text, "MOST_FILLER_CHARACTERS", 10_000)
+    data = f"{'1' * len(filler)}\n"
+    Path("a").write_text((data + filler) * 200)
+    assert "".join(text.share_of_blocks(Path("a"), 0, readers)) == (data + filler) * 200
+    Path("a").write_text((data + filler * 3) * (51 if limit == "lines" else 6))
+    with pytest.raises(InputError, match=f"too many comments and blank lines.* {limit}"):
+        list(text.share_of_blocks(Path("a"), 0, readers))

@@ -1,7 +1,7 @@
 """The counters of imported bursts, checked on their way into the file."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -11,15 +11,23 @@ from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.rows import EventRow, counter_column
 
 _SUSPECT_SHARE_OF_ZEROS = 0.99
+_NEVER_COUNTED = "no burst of the import has a count"
 _IMPOSSIBLE = "bursts with counts that no CPU can give, so without counters"
 
 
 class CheckedCounters:
+    """Turns counts into columns of the bursts, and remembers what was doubtful about them."""
+
     def __init__(self) -> None:
         self._known, self._zeros, self._impossible = Counter[str](), Counter[str](), 0
 
+    @property
+    def names(self) -> Collection[str]:
+        """The events that have a column so far."""
+        return self._known.keys()
+
     def columns(self, counts: Mapping[str, np.ndarray], bursts: int) -> Table:
-        """Of a batch of bursts. One impossible count puts the rest of its burst's in doubt."""
+        """Return a batch's columns. A burst with one impossible count loses all its counts."""
         is_impossible, table = are_impossible(counts, bursts), {}
         self._impossible += int(is_impossible.sum())
         for event, values in counts.items():
@@ -30,7 +38,11 @@ class CheckedCounters:
         return table
 
     def events(self, source: str) -> list[EventRow]:
-        return [EventRow(counter_column(event), source, True, "") for event in self._known]
+        """Return the rows of the table of events."""
+        return [
+            EventRow(counter_column(event), source, count > 0, "" if count else _NEVER_COUNTED)
+            for event, count in self._known.items()
+        ]
 
     def add_notes(self, reading: Reading) -> None:
         reading.count(self._impossible, _IMPOSSIBLE)

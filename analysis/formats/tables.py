@@ -10,7 +10,12 @@ from tabulate import tabulate
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset
-from solvemeter.harness.storage.output import creating, make_folder, through_memory
+from solvemeter.harness.storage.output import (
+    creating,
+    make_folder,
+    require_not_input,
+    through_memory,
+)
 from solvemeter.harness.storage.run_file import read_run
 
 #: What tabulate leaves unescaped. After a row's end, a bracket or a star would be its argument.
@@ -42,7 +47,7 @@ def as_markup(
 def export_tables(
     source: Path, output: Path, suffix: str, table: str | None, force: bool
 ) -> list[Path]:
-    """One table into a file with the suffix, or every table into a folder. Returns the files."""
+    """Write one table to a file with the suffix, or every table to a folder. Return the files."""
     is_one_file = output.suffix.lower() == suffix or (table is not None and not output.is_dir())
     if is_one_file and table is None:
         has_bursts = not is_dataset(source) and getattr(read_run(source).result, "bursts", None)
@@ -55,6 +60,8 @@ def export_tables(
         make_folder(output)
 
     paths = {name: output if is_one_file else output / f"{name}{suffix}" for name in frames}
+    for path in paths.values():
+        require_not_input(path, [source])
     with creating([*paths.values()], force) as drafts:
         for frame, draft in zip(frames.values(), drafts, strict=True):
             if suffix == ".csv":

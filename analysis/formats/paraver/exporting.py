@@ -11,6 +11,7 @@ from solvemeter.analysis.burst_blocks import timeline_frames
 from solvemeter.analysis.burst_windows import in_windows, window_edges_seconds
 from solvemeter.analysis.formats.paraver import labels as paraver
 from solvemeter.analysis.formats.paraver import records
+from solvemeter.analysis.formats.paraver.counter_types import PRESETS
 from solvemeter.analysis.formats.paraver.records import Numbers
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
@@ -51,10 +52,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
     columns, calls = burst_columns(source), sorted(survey.calls)
     events = [name for name in recorded if name in columns]
     numbers = Numbers(
-        {
-            event: paraver.PRESETS.get(event, _FIRST_NATIVE_TYPE + i)
-            for i, event in enumerate(events)
-        },
+        {event: PRESETS.get(event, _FIRST_NATIVE_TYPE + i) for i, event in enumerate(events)},
         {call: paraver.CALLS.get(call, _FIRST_OWN_CALL + i) for i, call in enumerate(calls)},
         {phase: number for number, phase in enumerate(survey.phases, 1)},
     )

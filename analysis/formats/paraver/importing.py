@@ -1,7 +1,7 @@
 """An Extrae trace as a run's file, with our table of bursts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def burst_tables(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, 
             "call": named_codes(np.array(called), names),
         }
         by_event = {
-            trace.labels.counters[event]: np.array([c.get(event, np.nan) for c in counts], float)
+            trace.labels.counters.of(event): np.array([c.get(event, np.nan) for c in counts], float)
             for event in sorted(set[int]().union(*counts))
         }
         yield table | counters.columns(by_event, len(bursts))
@@ -55,9 +55,14 @@ def application_of(trace: Path) -> str:
 
 
 def import_trace(
-    path: Path, output: Path, reading: Reading, application: str | None = None
+    path: Path,
+    output: Path,
+    reading: Reading,
+    application: str | None = None,
+    label_files: Sequence[Path] = (),
 ) -> None:
-    trace = Trace(path, reading)
+    """Write a trace as a run's file. `label_files` replace the .pcf and .row beside the trace."""
+    trace = Trace(path, reading, label_files)
     useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []
     with create_run_file(output) as writer:
         tables = writer.tables
@@ -73,6 +78,7 @@ def import_trace(
         writer.add_rows(counters.events("extrae"))
         for what, count in trace.tally.items():
             reading.count(count, what)
+        _note_unused_counters(trace, counters, reading)
         counters.add_notes(reading)
         writer.add_account(reading.conclude(tables["bursts"].rows))
         at_work = useful_seconds[useful_seconds > 0].tolist()
@@ -88,3 +94,10 @@ def import_trace(
         provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
         config = TraceConfig(path.name, application or application_of(path))
         writer.add_records(config, provenance, result)
+
+
+def _note_unused_counters(trace: Trace, counters: CheckedCounters, reading: Reading) -> None:
+    """Name the counters that no burst has. Extrae reads the uncore's in threads that never run."""
+    names = map(trace.labels.counters.of, sorted(trace.counter_types))
+    unused = (name for name in names if name not in counters.names)
+    reading.doubt("counters that were read in no burst, and so are left out", unused)

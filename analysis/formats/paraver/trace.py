@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from solvemeter.analysis.formats.paraver.labels import MPI_TYPES, RUNNING, read_labels
+from solvemeter.analysis.formats.paraver.counter_types import is_counter
+from solvemeter.analysis.formats.paraver.labels import MOST_THREADS, MPI_TYPES, RUNNING, read_labels
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
@@ -14,11 +15,13 @@ from solvemeter.text import numbered_lines
 Thread = tuple[int, int, int]  # Application, task, thread.
 
 _HEADER = re.compile(r"#Paraver \(.*?\):(\d+)(_[num]?s)?:\d+(?:\(.*?\))?:\d+:(.*)", re.IGNORECASE)
+# An old header names no unit, and then the times are microseconds.
 _TICK_SECONDS = {"_ns": 1e-9, "_us": 1e-6, "": 1e-6, "_ms": 1e-3, "_s": 1.0}
 # No core counts this fast. Extrae sometimes writes a time or an address in a counter's place.
 _MOST_EVENTS_PER_SECOND, _ALLOWANCE = 1e11, 10**7
 _UNSEEN_SECONDS = 100
-_MOST_THREADS = 10**6
+_MOST_COUNT, _MOST_COUNTERS = 2**63, 1000
+_UNUSED_RECORDS = {"3:": "communications", "4:": "global operations"}
 
 
 @dataclass(slots=True)
@@ -35,8 +38,10 @@ class Burst:
 
 
 class Trace:
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self._reading, self.labels = path, reading, read_labels(path)
+    """A trace's header and labels. `counter_types` gains each counter as `bursts` reads it."""
+
+    def __init__(self, path: Path, reading: Reading, label_files: Sequence[Path] = ()) -> None:
+        self.path, self._reading, self.labels = path, reading, read_labels(path, label_files)
         first_line = next((line for _, line in numbered_lines(path) if line.strip()), "")
         if not (header := _HEADER.match(first_line.strip())):
             raise InputError(f"{path} is not a Paraver trace: it does not start with #Paraver")
@@ -45,22 +50,23 @@ class Trace:
         self.nodes: dict[Thread, str] = {}
         for application, tasks in enumerate(re.findall(r"\d+\((.*?)\)", header[3]), 1):
             for task, (threads, node) in enumerate(re.findall(r"(\d+):(\d+)", tasks), 1):
-                if len(self.nodes) + int(threads) > _MOST_THREADS:
-                    raise InputError(f"{path} has more than {_MOST_THREADS:,} threads")
+                if len(self.nodes) + int(threads) > MOST_THREADS:
+                    raise InputError(f"{path} has more than {MOST_THREADS:,} threads")
                 names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
                 self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
         self.tally = Counter[str]()
         self._open: dict[Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
-        self._last_readings: dict[Thread, int] = {}
+        self.counter_types = set[int]()
+        self._last_two_readings: dict[Thread, tuple[int | None, int]] = {}
 
     def bursts(self) -> Iterator[Burst]:
         for number, line in numbered_lines(self.path):
             kind = line.lstrip()[:2]
             if kind not in ("1:", "2:"):
-                if kind and kind[0] != "#" and kind.lower() not in ("3:", "c:", "i:"):
+                if kind in _UNUSED_RECORDS:
+                    self._reading.dropped[_UNUSED_RECORDS[kind]] += 1
+                elif kind and kind[0] != "#" and kind.lower() not in ("c:", "i:"):
                     self._reading.reject(self.path, number, "it is no Paraver record")
-                elif kind == "3:":
-                    self._reading.dropped["communications"] += 1
                 continue
             try:
                 _, _, application, task, thread_number, time, *rest = map(int, line.split(":"))
@@ -86,21 +92,25 @@ class Trace:
 
     def _note_events(self, thread: Thread, time: int, pairs: list[int]) -> None:
         """A counter gives its increment since the thread's previous reading."""
-        waiting, counters = self._open[thread], self.labels.counters
+        waiting = self._open[thread]
         burst = waiting[0] if waiting and waiting[0].begin < time else None
         counts = {}
         for event, value in zip(pairs[::2], pairs[1::2], strict=True):
-            if event in counters:
+            if event in self.counter_types or self._is_new_counter(event):
                 counts[event] = value
             elif event in MPI_TYPES and value and burst and burst.end == time:
                 burst.call = value
         if not counts:
             return
-        previous, self._last_readings[thread] = self._last_readings.get(thread), time
+        previous = self._note_reading(thread, time)
         # A cut trace does not show when the reading before its first was taken.
         seconds = _UNSEEN_SECONDS if previous is None else (time - previous) * self.tick_seconds
         limit = _ALLOWANCE + seconds * _MOST_EVENTS_PER_SECOND
-        absurd = sum(not 0 <= value <= limit for value in counts.values())
+        is_of_a_core = self.labels.counters.counts_on_a_core
+        absurd = sum(
+            not 0 <= value < _MOST_COUNT or (value > limit and is_of_a_core(event))
+            for event, value in counts.items()
+        )
         self.tally["absurd counter values, dropped with the rest of their reading"] += absurd
         if burst is None or burst.counts is None:
             return
@@ -110,6 +120,25 @@ class Trace:
         burst.read_until = time
         for event, value in counts.items():
             burst.counts[event] = burst.counts.get(event, 0) + value
+
+    def _is_new_counter(self, event_type: int) -> bool:
+        if not is_counter(event_type):
+            return False
+        self.counter_types.add(event_type)
+        if len(self.counter_types) > _MOST_COUNTERS:
+            raise InputError(f"{self.path} has more than {_MOST_COUNTERS:,} counters")
+        return True
+
+    def _note_reading(self, thread: Thread, time: int) -> int | None:
+        """Return the time of the thread's previous reading of its counters, if it had one.
+
+        An old trace has a record for each counter, so records of one time are one reading.
+        """
+        previous, last = self._last_two_readings.get(thread, (None, None))
+        if last != time:
+            previous = last
+            self._last_two_readings[thread] = previous, time
+        return previous
 
     def _closed(self, burst: Burst) -> Burst:
         if burst.read_until != burst.end:

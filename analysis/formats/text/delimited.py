@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +15,9 @@ SEPARATORS = ",\t;|"
 MOST_TITLE_LINES = 20
 _QUOTED, _END = '"(?:[^"]|"")*"', "\x03"
 _BLANKS = ["", "-", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None"]
+#: In a column of numbers these also mean that the value is unknown, in any case.
+_NO_NUMBER = r"(?i)^(<?not (counted|supported|available)>?|#?n[./]?a\.?|<na>|null|none|-+)$"
+_COMMENT_MARK = re.compile(r"^ *[#%]+ *")
 
 
 def likeliest_separator(line: str) -> str:
@@ -80,11 +84,43 @@ def with_numbers(
         # Beside decimal commas, a point would mark thousands; such a number is refused.
         text = pl.col(name).str.replace_many({",": ".", ".": ","}) if is_decimal else pl.col(name)
         frame = frame.with_columns(number=text.cast(pl.Float64, strict=False))
-        is_bad = pl.col("number").is_null() & pl.col(name).is_not_null()
+        is_bad = ~pl.when(pl.col("number").is_null()).then(name).str.contains(_NO_NUMBER)
         cause = pl.format(f"{name} is '{{}}', not a number", name)
         frame = reading.without(frame, path, is_bad, cause)
         frame = frame.with_columns(pl.when(pl.col("number").is_finite()).then("number").alias(name))
     return frame.drop("number", strict=False)
+
+
+@dataclass(frozen=True)
+class _Header:
+    """A table's header line, and the number of titles above it."""
+
+    line: str
+    titles: int
+    separator: str
+    names: list[str]
+    is_spaced: bool
+
+    @classmethod
+    def of(cls, line: str, titles: int) -> "_Header":
+        text = _COMMENT_MARK.sub("", line)  # numpy.savetxt writes its header as a comment.
+        if is_spaced := not set(SEPARATORS) & set(text):
+            text = "\t".join(text.split())
+        separator = "\t" if is_spaced else likeliest_separator(text)
+        return cls(
+            line, titles, separator, fields_of(text.removesuffix(separator), separator), is_spaced
+        )
+
+    def rows_among(self, lines: pl.DataFrame, required: list[str]) -> pl.DataFrame:
+        """Return the lines that are no comments, with a tab for each gap of a spaced table."""
+        text = pl.col("text")
+        # A comment that names a required column may be another header, so it stays to be refused.
+        names_column = text.str.contains_any(required, ascii_case_insensitive=True)
+        lines = lines.filter(~text.str.contains(r"^\s*#(\s|$)") | names_column, text != self.line)
+        if self.is_spaced:
+            whole_cells = text.str.strip_chars().str.replace_all(r"<not \w+>", "NA")
+            return lines.with_columns(whole_cells.str.replace_all(r"\s+", "\t"))
+        return lines
 
 
 def read_headed(
@@ -94,37 +130,56 @@ def read_headed(
     reading: Reading,
     optional: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
-    """The named columns of a table with a header, which titles may precede."""
-    names, separator, wanted = list[str](), "", [*texts, *numbers]
+    """Yield the named columns of a table with a header, which titles may precede."""
+    header, names, wanted = None, list[str](), [*texts, *numbers]
+    required = [name for name in wanted if name not in optional]
     for lines in line_blocks(path):
-        if not names:
-            names, separator, titles = _find_header(lines["text"], wanted, optional, path)
-            lines = lines.slice(titles)
-        frame = split_lines(lines, names, separator, path, reading)
+        if header is None:
+            header = _find_header(lines["text"], required, path)
+            names = _wanted_names(header, wanted, optional, path)
+            lines = lines.slice(header.titles + 1)
+        rows = header.rows_among(lines, required)
+        frame = split_lines(rows, names, header.separator, path, reading)
         frame = frame.with_columns(
             pl.lit(None, pl.String).alias(n) for n in wanted if n not in names
         )
-        yield with_numbers(frame, numbers, path, reading, separator)
+        yield with_numbers(frame, numbers, path, reading, header.separator)
 
 
 def column_names(path: Path, known: str) -> list[str]:
-    """As they are written in the header, which is the first line that has the column `known`."""
+    """Return the names as they are written in the header, which has the column `known`."""
     lines = next(line_blocks(path), pl.DataFrame(schema={"text": pl.String}))["text"]
-    _, separator, count = _find_header(lines, [known], (), path)
-    return fields_of(lines[count - 1], separator)
+    return _find_header(lines, [known], path).names
 
 
-def _find_header(
-    lines: pl.Series, wanted: list[str], optional: Collection[str], path: Path
-) -> tuple[list[str], str, int]:
-    """The names, with blanks for the unwanted; the separator; and the lines up to the header."""
-    for count, line in enumerate(lines.head(MOST_TITLE_LINES), 1):
-        separator = likeliest_separator(line)
-        header = [name.lower() for name in fields_of(line.removesuffix(separator), separator)]
-        if set(wanted) & set(header) and len(header) > 2:
-            expected = [name for name in wanted if name in header or name not in optional]
-            for name in (name for name in expected if header.count(name) != 1):
-                problem = "two columns named" if name in header else "no column"
-                raise InputError(f"{path} has {problem} {name}")
-            return [name if name in wanted else "" for name in header], separator, count
-    raise InputError(f"{path} has no header line with the column {wanted[0]}")
+def _find_header(lines: pl.Series, required: Sequence[str], path: Path) -> _Header:
+    """Return the first of the opening lines that best looks like a header with these columns."""
+    opening = (_Header.of(line, titles) for titles, line in enumerate(lines.head(MOST_TITLE_LINES)))
+    candidates = {
+        header.titles: header
+        for header in opening
+        if set(required) & set(map(str.lower, header.names))
+    }
+    if not candidates:
+        raise InputError(f"{path} has no header line with the column {required[0]}")
+
+    def likeness(header: _Header) -> tuple[bool, ...]:
+        """A title or a comment may mention a column, too."""
+        is_comment = bool(_COMMENT_MARK.match(header.line))
+        has_rows_below = header.titles + 1 not in candidates
+        return not header.is_spaced, not is_comment, has_rows_below, len(header.names) > 2
+
+    return max(candidates.values(), key=likeness)
+
+
+def _wanted_names(
+    header: _Header, wanted: Sequence[str], optional: Collection[str], path: Path
+) -> list[str]:
+    """Return the header's names in lower case, with a blank for each column that is not wanted."""
+    names = [name.lower() for name in header.names]
+    for name in wanted:
+        if names.count(name) > 1:
+            raise InputError(f"{path} has two columns named {name}")
+        if name not in names and name not in optional:
+            raise InputError(f"{path} has no column {name}")
+    return [name if name in wanted else "" for name in names]

@@ -54,7 +54,7 @@ class Reading:
         return frame.filter(~bad)
 
     def doubt(self, what: str, job_ids: Iterable[str]) -> None:
-        """Have a note name these jobs."""
+        """Have one note count these jobs, or other things with names, and name the first few."""
         for job_id in job_ids:
             self._doubts.setdefault(what, {})[job_id] = None
 

@@ -20,20 +20,31 @@ from solvemeter.analysis.formats.viewers.spans import (
 )
 from solvemeter.analysis.power import PowerCurve
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.output import claiming, make_folder, naming_failure, require_free
+from solvemeter.harness.storage.output import (
+    claiming,
+    make_folder,
+    naming_failure,
+    require_free,
+    require_not_input,
+)
 
 _SUFFIX = ".otf2"
 _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
 
 
-def write(run: SpannedRun, output: Path, force: bool) -> list[Path]:
-    """`output` is the anchor file, or a folder for traces.otf2. Returns what it wrote."""
+def write(run: SpannedRun, output: Path, force: bool, source: Path) -> list[Path]:
+    """Write the archive of the run in the file `source`, and return the paths written.
+
+    `output` is the anchor file, or a folder for traces.otf2.
+    """
     if not find_spec("otf2"):
         raise InputError("this needs OTF2's bindings; run: pip install otf2")
     if output.suffix != _SUFFIX:
         make_folder(output)
         output = output / f"traces{_SUFFIX}"
     paths = anchor, definitions, events = output, output.with_suffix(".def"), output.with_suffix("")
+    for path in (*paths, *events.glob("*")):  # An earlier archive's folder is removed whole.
+        require_not_input(path, [source])
     with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
         _require_free(paths, force)
         with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:

@@ -13,8 +13,18 @@ from solvemeter.benchmarks.cli import options, printing
     "The file to write; for csv and parquet, a folder gets every table.", required=True
 )
 @click.option("--table", help="The table for one file.  [default: jobs, or a run's bursts]")
-@click.option("--max-nodes", type=click.IntRange(1), metavar="N", help="The machine's, for swf.")
-@click.option("--max-procs", type=click.IntRange(1), metavar="N", help="The machine's, for swf.")
+@click.option(
+    "--max-nodes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The machine's node count, for SWF's header.",
+)
+@click.option(
+    "--max-procs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The machine's processor count, for SWF's header.",
+)
 @options.force_option
 @options.json_option
 def command(

@@ -30,10 +30,20 @@ def rows_of(path):
         "\ufeffCounters of May\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace("PAPI_TOT", "papi_tot").replace("seconds", "Seconds"),
+        f"# {CLEAN}# The end\n",
+        f"# Counts of PAPI_TOT_INS, PAPI_TOT_CYC, and more\n#{CLEAN}",
+        "# " + CLEAN.replace(",,", ",nan,").replace(",\n", ",<not counted>\n").replace(",", " "),
+        *(CLEAN.replace(",\n", f",{cell}\n") for cell in ("<not supported>", "na", "#N/A")),
     ],
 )
 def test_a_table_as_people_save_it(text):
     assert rows_of(table(text)) == ROWS
+
+
+@pytest.mark.parametrize("title", ["", "PAPI_TOT_INS, by application\n"])
+def test_a_table_of_two_columns(title):
+    rows = rows_of(table(f"{title}PAPI_TOT_INS,PAPI_TOT_CYC\n8,2\n3,6\n"))
+    assert rows == [("given", None, None, 4, None), ("given", None, None, 0.5, None)]
 
 
 def test_a_stored_table_opens_whole_and_has_no_timeline():
@@ -50,7 +60,8 @@ def test_a_stored_table_opens_whole_and_has_no_timeline():
         ("PAPI_L3_TCM", "papi_tot_cyc", "two columns named papi_tot_cyc"),
         (",30\n", ",-30\n", "line 2: PAPI_L3_TCM is below 0"),
         (",4,", ",0,", "line 2: concurrency is below 1"),
-        (",30\n", ",<not counted>\n", "line 2: papi_l3_tcm is '<not counted>'"),
+        (",30\n", ",many\n", "line 2: papi_l3_tcm is 'many'"),
+        ("wave", "# PAPI_TOT_CYC,application,PAPI_TOT_INS\nwave", "line 3: expected 6 fields"),
         ("wave", "", "line 3: it names no application"),
         (CLEAN[CLEAN.index("heat") :], "", "no rows"),
     ],
