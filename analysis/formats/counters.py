@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.events import INSTRUCTIONS
+from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
 from solvemeter.analysis.formats.counted import CheckedCounters
 from solvemeter.analysis.formats.counter_formats import likwid, perf_stat, perf_stat_lines, table
 from solvemeter.analysis.formats.counter_formats.rows import FACTS, application_in_name
@@ -106,5 +106,6 @@ def _read(
         raise InputError(f"{path} has no counts: none of its events was counted")
     if "seconds" not in known:
         reading.doubt("files without seconds, whose rows weigh by cycles", [path.name])
-    if INSTRUCTIONS not in known:
-        reading.doubt("files without a count of instructions, and so without an IPC", [path.name])
+    if not {INSTRUCTIONS, CYCLES} <= known:
+        lacking = "files without an IPC, which needs instructions and cycles counted in one mode"
+        reading.doubt(lacking, [path.name])

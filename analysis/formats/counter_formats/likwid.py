@@ -78,7 +78,10 @@ def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     for number, line in numbered_lines(path):
         if title := _TITLE.match(line):
             separator = title[1]
-        if separator and (fields := fields_of(line.rstrip(f"{separator} "), separator)):
+        fields = fields_of(line, separator) if separator else []
+        while fields and not fields[-1]:
+            fields.pop()
+        if fields:
             yield number, fields
 
 
@@ -93,6 +96,8 @@ def _groups(path: Path, reading: Reading) -> Iterator[_Group]:
                 group = _Group(number, title[1], int(title[4] or 0))
             elif title and title[3]:
                 reading.dropped["tables of statistics over the threads"] += 1
+            elif not title and fields[0] == "TABLE":
+                reading.reject(path, number, "the table is not a group's Raw or Metric")
         elif group and table:
             try:
                 _read_row(group, table, fields)
@@ -133,6 +138,8 @@ def _numbers(cells: list[str]) -> Values:
 
 
 def _rows_of(group: _Group, path: Path, reading: Reading) -> Iterator[CounterRow]:
+    if not group.threads:
+        reading.reject(path, group.line, "the table has no line that starts with Event,Counter")
     require_few_events(len(group.counts), path)
     # An option on a counter, as in PMC0:EDGEDETECT, changes what its event counts.
     presets = presets_among(

@@ -18,6 +18,8 @@ from solvemeter.text import numbered_lines
 _LONGEST_LINE, _LONGEST_SEPARATOR = 1000, 4
 _AFTER_A_VALUE = re.compile(rf"(?<=[\d>])(?:[^\w.<]|_){{1,{_LONGEST_SEPARATOR}}}")
 _EVENT = r"[\w.-]+/[^/]*/:?[a-zA-Z]*|[A-Za-z][\w.=+-]*(?::[A-Za-z_][\w.=-]*)*(?: \[\w+\])?"
+_END_OF_A_COUNT = re.compile(r"([,;|\t])\d+\1\d{1,3}[.,]\d\d\1")
+_MALFORMED = "it is not a whole count of perf stat -x"
 _OUTPUT = "lines before the counts, taken for the program's output"
 _METRICS = "lines of derived metrics"
 _TOTALS = "totals of the intervals"
@@ -59,14 +61,17 @@ def read_counts(path: Path, reading: Reading) -> Iterator[Count]:
         if not re.search(r"\w", line) or line.lstrip().startswith("#"):
             continue
         if first is None and not (separator := _separator_of(line) or ""):
-            reading.dropped[_OUTPUT] += 1
+            if _END_OF_A_COUNT.search(line[:_LONGEST_LINE]):
+                reading.reject(path, number, _MALFORMED)
+            else:
+                reading.dropped[_OUTPUT] += 1
             continue
         count_line, metric_line = _patterns(separator)
         if not (match := count_line.fullmatch(line[:_LONGEST_LINE])):
             if metric_line.match(line[:_LONGEST_LINE]):
                 reading.dropped[_METRICS] += 1
             else:
-                reading.reject(path, number, "it is not a whole count of perf stat -x")
+                reading.reject(path, number, _MALFORMED)
             continue
         first = first or match
         if match["time"] == "summary" or (first["time"] and not match["time"]):
@@ -98,7 +103,7 @@ def _count_of(match: re.Match[str], line: int, run: int, separator: str) -> Coun
 def _separator_of(line: str) -> str | None:
     """Return the shortest separator with which the line reads as a count."""
     gaps = _AFTER_A_VALUE.findall(line := line[:_LONGEST_LINE])[:8]
-    for length in range(1, _LONGEST_SEPARATOR + 1):
+    for length in range(1, max(map(len, gaps), default=0) + 1):
         for separator in dict.fromkeys(gap[:length] for gap in gaps if len(gap) >= length):
             if _patterns(separator)[0].fullmatch(line):
                 return separator

@@ -25,7 +25,8 @@ _PRESET_OF_TYPE = {event_type: name for name, event_type in PRESETS.items()}
 _PRESET_AND_OLD_NATIVE_TYPES = range(42000000, 43000000)
 _NATIVE_TYPES = range(44000000, 45000000)  # Since Extrae 4.
 _UNCORE_TYPES = range(46000005, 47000000)  # Since Extrae 4. The five below are malloc's statistics.
-_OLD_TYPE_OF_THE_ACTIVE_SET = 42009999
+#: An event of either type says that another set of counters becomes active. The second is older.
+SET_CHANGE_TYPES = (41999999, 42009999)
 
 _BRACKETED_WORD = re.compile(r"[(\[]([^\s()\[\]]+)[)\]]")
 _SYMBOL = re.compile(r"\w\S*[_:]\S+|[A-Z][A-Z0-9]{3,}|r[0-9a-f]+")
@@ -35,7 +36,7 @@ _OTHER_COLUMNS = ("start_seconds", "end_seconds", "node_concurrency", "stands_fo
 def is_counter(event_type: int) -> bool:
     """Return whether events of this type give a counter's increment since its last reading."""
     if event_type in _PRESET_AND_OLD_NATIVE_TYPES:
-        return event_type != _OLD_TYPE_OF_THE_ACTIVE_SET
+        return event_type not in SET_CHANGE_TYPES
     return event_type in _NATIVE_TYPES or event_type in _UNCORE_TYPES
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from solvemeter.analysis.formats.paraver.counter_types import is_counter
+from solvemeter.analysis.formats.paraver.counter_types import SET_CHANGE_TYPES, is_counter
 from solvemeter.analysis.formats.paraver.labels import MOST_THREADS, MPI_TYPES, RUNNING, read_labels
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
@@ -100,6 +100,8 @@ class Trace:
                 counts[event] = value
             elif event in MPI_TYPES and value and burst and burst.end == time:
                 burst.call = value
+            elif event in SET_CHANGE_TYPES and burst and time < burst.end:
+                burst.counts = None  # Each set has counted only a part of the burst.
         if not counts:
             return
         previous = self._note_reading(thread, time)

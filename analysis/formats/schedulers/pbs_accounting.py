@@ -24,6 +24,7 @@ _STATES = {"Q": "Q", "S": "R", "E": "F", "R": "requeued", "D": "F", "A": "F"}
 _STAGES = {"Q": QUEUED, "S": RUNNING, "E": ENDED, "R": ENDED, "D": DELETED, "A": DELETED}
 _OTHER_RECORDS = "records of other events, such as reservations, licences and changes"
 _CLOCK_CHANGE_SECONDS, _LEAST_ZONE_SECONDS = 3600, 900
+_MOST_ZONE_SECONDS = 26 * 3600
 
 
 def parse(path: Path, reading: Reading) -> Iterator[Record]:
@@ -78,7 +79,7 @@ def with_stamped_times(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     lacks_submit = pl.col(SUBMIT).is_null() & (stage.first().over("life") == QUEUED)
     is_deletion = (stage == DELETED).fill_null(False)
     if len(records.filter(lacks_submit | is_deletion)):
-        _check_zone(records, reading)
+        records = _with_the_servers_clock(records, reading)
     stamps = {
         SUBMIT: logged.first().over("life"),
         SUBMIT + LATER: logged_later.first().over("life"),
@@ -93,12 +94,30 @@ def with_stamped_times(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     ).drop("life", "logged" + LATER)
 
 
-def _check_zone(records: pl.DataFrame, reading: Reading) -> None:
-    """A record's stamp is in local time, and the times within it are Unix times."""
-    event = pl.when(pl.col("stage") == QUEUED).then(SUBMIT).otherwise(END)
-    lag_seconds = records.select((pl.col("logged") - event).median()).item() or 0
-    if abs(lag_seconds) >= _LEAST_ZONE_SECONDS:
-        reading.notes.append(
-            f"the log's clock is {lag_seconds / 3600:+.1f} h from {reading.time_zone}, and so are "
-            "the times of deleted jobs; give the server's zone with --timezone"
-        )
+def _with_the_servers_clock(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Correct the stamps if the server's time zone is not the one in which they were read.
+
+    A stamp is in local time, and the times within its record are Unix times, so their difference
+    is the error. It is taken from the nearest records, since either zone may change its clocks.
+    """
+    is_submission = (pl.col("stage") == QUEUED) & pl.col("life").is_first_distinct()
+    event = pl.when(is_submission).then(SUBMIT).when(pl.col("stage") == ENDED).then(END)
+    lags = records.select("logged", lag=pl.col("logged") - event).drop_nulls().sort("logged")
+    usual_seconds = lags.select(pl.median("lag")).item() or 0
+    if not _LEAST_ZONE_SECONDS / 2 <= abs(usual_seconds) <= _MOST_ZONE_SECONDS:
+        return records
+    reading.notes.append(
+        f"the log's clock is {usual_seconds / 3600:+.1f} h from {reading.time_zone}; the times of "
+        "deleted jobs are corrected for that"
+    )
+    nearby = pl.col("lag").rolling_median(5, min_samples=1, center=True)
+    nearby = nearby.clip(
+        usual_seconds - _CLOCK_CHANGE_SECONDS, usual_seconds + _CLOCK_CHANGE_SECONDS
+    )
+    errors = lags.select(
+        "logged", error=(nearby / _LEAST_ZONE_SECONDS).round() * _LEAST_ZONE_SECONDS
+    )
+    stamps = records.select("logged").with_row_index().sort("logged")
+    error = stamps.join_asof(errors, on="logged", strategy="nearest").sort("index")["error"]
+    no_other_reading = pl.lit(None, pl.Float64).alias("logged" + LATER)
+    return records.with_columns(pl.col("logged") - error, no_other_reading)

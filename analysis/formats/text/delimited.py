@@ -107,9 +107,10 @@ class _Header:
         if is_spaced := not set(SEPARATORS) & set(text):
             text = "\t".join(text.split())
         separator = "\t" if is_spaced else likeliest_separator(text)
-        return cls(
-            line, titles, separator, fields_of(text.removesuffix(separator), separator), is_spaced
-        )
+        names = fields_of(text.removesuffix(separator), separator)
+        # A spreadsheet keeps the mark as part of a name, which it may quote or move.
+        names = [_COMMENT_MARK.sub("", name) for name in names]
+        return cls(line, titles, separator, names, is_spaced)
 
     def rows_among(self, lines: pl.DataFrame, required: list[str]) -> pl.DataFrame:
         """Return the lines that are no comments, with a tab for each gap of a spaced table."""

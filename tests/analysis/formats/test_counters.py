@@ -31,6 +31,7 @@ def rows_of(path):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace("PAPI_TOT", "papi_tot").replace("seconds", "Seconds"),
         f"# {CLEAN}# The end\n",
+        CLEAN.replace("application", '"# application"'),
         f"# Counts of PAPI_TOT_INS, PAPI_TOT_CYC, and more\n#{CLEAN}",
         "# " + CLEAN.replace(",,", ",nan,").replace(",\n", ",<not counted>\n").replace(",", " "),
         *(CLEAN.replace(",\n", f",{cell}\n") for cell in ("<not supported>", "na", "#N/A")),

@@ -64,6 +64,7 @@ def rows_of(text, *columns):
         GROUP,
         f"-----\nCPU name:\tSome Xeon\n-----\nThe program's output, 1,2\n{GROUP}Done, in 2 s\n",
         GROUP.replace(",", ";").replace(".", ","),
+        '"' + GROUP.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     ],
 )
 def test_each_thread_is_a_row_and_the_statistics_are_none(text):

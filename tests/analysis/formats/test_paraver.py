@@ -63,6 +63,16 @@ def test_a_counter_outside_the_core_may_count_faster_than_any_core():
     assert counters_of({42000050: 9, 44000001: 3 * 10**8}, nanojoules)["PAPI_TOT_INS"] == 9
 
 
+def test_a_burst_in_which_the_set_of_counters_changes_has_no_counts():
+    records = (
+        "2:1:1:1:1:0:41999999:1:42000050:0:42000059:0\n1:1:1:1:1:0:900:1\n"
+        "2:1:1:1:1:300:42000050:60:42000059:30\n2:1:1:1:1:301:41999999:2:42000055:0\n"
+        "1:1:1:1:1:900:990:1\n2:1:1:1:1:900:42000050:120:42000055:9\n"
+        "2:1:1:1:1:990:42000050:18:42000055:2\n"
+    )
+    assert trace(HEADER + records).tables["bursts"]["PAPI_TOT_INS"].to_list() == [None, 18]
+
+
 def test_an_old_trace_has_microseconds_global_operations_and_a_record_for_each_counter():
     data = trace(
         "#Paraver (04/03/05 at 09:00):80000:0:1:1(1:0)\n"

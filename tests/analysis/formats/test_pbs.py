@@ -116,7 +116,20 @@ def test_a_job_deleted_in_the_queue_keeps_what_was_said_at_its_submission(kind):
         ]
         times = "submit_unix_seconds end_unix_seconds runtime_seconds"
         assert (rows_of(jobs, times), account()) == ([(T, T + 86400, None)], (4, 1, 2, 1))
-    assert "the log's clock is -1.0 h" in imported("pbs", *logs, time_zone="Europe/Rome")[1][0]
+    jobs, notes = imported("pbs", *logs, time_zone="Europe/Rome")
+    assert rows_of(jobs, times) == [(T, T + 86400, None)]
+    assert "the log's clock is -1.0 h" in notes[0]
+
+
+def test_a_deletion_has_its_true_time_on_both_sides_of_a_clock_change_in_the_wrong_zone():
+    starts = [season * 180 * 86400 + job * 600 for season in (0, 1) for job in range(4)]
+    log = "".join(
+        record("Q", start, f"ctime={T + start}", f"{start}.s")
+        + record("D", start + 60, "requestor=u@login", f"{start}.s")
+        for start in starts
+    )
+    jobs, _ = imported("pbs", log, time_zone="America/Denver")
+    assert jobs["end_unix_seconds"].to_list() == [T + start + 60 for start in starts]
 
 
 def test_torques_bare_records_and_an_id_that_is_used_again():

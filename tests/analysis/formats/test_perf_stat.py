@@ -155,6 +155,7 @@ def test_counts_of_unlike_modes_or_cores_give_no_ipc(cycles):
     ("text", "cause"),
     [
         (run_of((8, "instructions")) + "4,,cyc", "line 2: it is not a whole count"),
+        (run_of(("8 000", "instructions"), (4, "cycles")), "line 1: it is not a whole count"),
         (run_of(("<not supported>", "instructions")), "none of its events was counted"),
         ("     1,234,567      instructions\n", "not the output of perf stat -x"),
     ],
