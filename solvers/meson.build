@@ -1,6 +1,7 @@
 py.install_sources(
-  '__init__.py', 'observer.py', 'factors.py', 'singularity.py', 'solution.py', 'solving.py',
-  'checks/__init__.py', 'checks/refinement.py', 'checks/verification.py',
+  '__init__.py', 'diagnosis.py', 'factors.py', 'observer.py', 'solution.py', 'solving.py',
+  'checks/__init__.py', 'checks/backward_errors.py', 'checks/checking.py', 'checks/projections.py',
+  'checks/refinement.py', 'checks/residuals.py', 'checks/scales.py',
   'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/grid.py',
   'distribution/layout.py', 'distribution/messages.py', 'distribution/mpi.py',
   'distribution/packed_rows.py', 'distribution/plan.py', 'distribution/table.py',
@@ -16,7 +17,7 @@ py.install_sources(
   'systems/__init__.py', 'systems/arrays.py', 'systems/base.py', 'systems/derived.py',
   'systems/distributed.py', 'systems/generated.py', 'systems/hdf5.py', 'systems/loading.py',
   'systems/matrix_market.py', 'systems/matrix_market_text.py', 'systems/rhs.py',
-  'systems/stored.py',
+  'systems/sparse.py', 'systems/stored.py',
   subdir: 'solvemeter/solvers',
   preserve_path: true,
 )

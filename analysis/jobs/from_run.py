@@ -56,7 +56,10 @@ def job_of_run(run: RunFile, path: Path) -> Row:
 
 
 def time_and_energy(run: RunFile) -> Row:
-    """With where, when and under which limits they were measured."""
+    """Return a run's time and energy, with where, when and under which limits they were measured.
+
+    `run` needs its table of phases.
+    """
     result, origin, hosts = run.result, run.provenance.clock_origin, run.provenance.hosts
     names = *Energy.__struct_fields__, *PowerLimits.__struct_fields__
     row = {name: getattr(result, name) for name in names}
@@ -64,7 +67,9 @@ def time_and_energy(run: RunFile) -> Row:
     row |= {"runtime_seconds": result.seconds, "clock_origin": origin, "user": run.provenance.user}
     row |= {"hosts": ",".join(hosts) or None, "nodes": len(hosts) or None}
     if result.seconds is not None and origin:
-        start = datetime.fromisoformat(origin).timestamp()
+        # The clock starts before the idle power is measured, and the job with its first phase.
+        first_phase_seconds = float(min(run.tables["phases"].get("start_seconds", ()), default=0))
+        start = datetime.fromisoformat(origin).timestamp() + first_phase_seconds
         row |= {START: start, END: start + result.seconds}
     return row
 

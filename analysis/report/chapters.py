@@ -24,7 +24,13 @@ from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.scaling import scaling_series
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
-from solvemeter.harness.storage.output import Output, claiming, make_folder, require_free
+from solvemeter.harness.storage.output import (
+    Output,
+    claiming,
+    make_folder,
+    require_free,
+    require_not_input,
+)
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
 MOST_CHAPTERS = 12
@@ -67,13 +73,18 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
 
 
 def write_report(
-    chapters: Sequence[Chapter], output: Output, folder: Path | None, suffix: str
+    chapters: Sequence[Chapter],
+    output: Output,
+    folder: Path | None,
+    suffix: str,
+    inputs: Sequence[Path] = (),
 ) -> None:
     """With a `folder`, each figure is also a file there."""
     if folder:
         make_folder(folder)
         figures = {folder / f"{name}.{suffix}": figure for name, figure in named_figures(chapters)}
         for path in figures:
+            require_not_input(path, [*inputs, Path(output.target)])
             require_free(path, output.force)
         for path, figure in figures.items():
             with claiming(path, output.force) as picture:

@@ -35,6 +35,8 @@ _FACTS = {
     **{"spare_ranks": "Spare ranks", "block": "Block", "precision": "Precision"},
     **{"hosts": "Hosts", "restarts": "Restarts", "restart_lost_seconds": "Lost to restarts (s)"},
     **{"residual": "Scaled residual (limit 16)", "backward_error": "Backward error"},
+    **{"row_backward_error": "Backward error by rows", "relative_error": "Relative error of x"},
+    **{"error_estimate": "Estimated error of x"},
     **{"solve_seconds": "Solve time (s)", "gflops": "Gflop/s", "seconds": "Whole run (s)"},
     **{"energy_source": "Source of energy", "energy_scope": "Scope of energy"},
     **{"mean_power_watts": "Mean power (W)", "peak_power_watts": "Peak power (W)"},

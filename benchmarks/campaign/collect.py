@@ -25,9 +25,9 @@ from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 _BLOCKS = {
     "job_data": "job_id submit_unix_seconds start_unix_seconds end_unix_seconds hosts binding",
-    "results": """status exit_code error residual backward_error relative_error solve_seconds
-        gflops faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes runtime_seconds
-        turnaround_seconds""",
+    "results": """status exit_code error residual backward_error row_backward_error relative_error
+        solve_seconds gflops faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes
+        runtime_seconds turnaround_seconds""",
 }
 _MOST_READERS = 4
 _BATCH_FILES = 200

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import click
 
+from solvemeter.analysis.spelling import printable
 from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED
 from solvemeter.errors import INPUT_ERRORS
 from solvemeter.harness.launch.launched import launched_rank
@@ -99,7 +100,7 @@ def main() -> NoReturn:
 
 def _fail(message: str, exit_code: int) -> NoReturn:
     if launched_rank() == 0:
-        print(f"solvemeter: {message}", file=sys.stderr, flush=True)
+        print(f"solvemeter: {printable(message)}", file=sys.stderr, flush=True)
     else:
         time.sleep(_FIRST_RANK_SECONDS)
     sys.exit(exit_code)

@@ -28,7 +28,9 @@ def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
 
 def require_memory(problem: Problem, ranks_here: int) -> None:
     plan, system = problem.plan, problem.system
-    input_bytes = system.held_bytes // plan.ranks if isinstance(system, StoredSystem) else 0
+    input_bytes = 0
+    if isinstance(system, StoredSystem):
+        input_bytes = system.held_bytes // plan.ranks + system.replicated_bytes
     needed_bytes = ranks_here * (problem.method.rank_bytes(plan) + input_bytes + _INTERPRETER_BYTES)
     available_bytes = machine.available_memory_bytes()
     if needed_bytes > available_bytes:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.storage import seal
-from solvemeter.harness.storage.opening import open_for_reading, reopen_if_open_here
 from solvemeter.harness.storage.result import About, InputAccount
 from solvemeter.harness.storage.sink import Sink
+from solvemeter.hdf5_files import open_for_reading, reopen_if_open_here
 from solvemeter.locks import try_lock
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"

@@ -15,6 +15,7 @@ from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.checks.scales import Scales
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.layout import as_slice_if_run
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.systems.base import System, own_lines, visit_blocks
 
@@ -66,8 +67,7 @@ def multiply(
 
     def add_block(rows: Indices, columns: Indices, entries: Doubles) -> None:
         a = scales.scale_block(rows, columns, entries)
-        has_gaps = columns[-1] - columns[0] >= len(columns)
-        run = columns if has_gaps else slice(columns[0], columns[-1] + 1)
+        run = as_slice_if_run(columns)
         sizes[rows] += abs(a) @ weights[run]
         if system.is_benchmark:
             high[rows] += a @ vectors[run]

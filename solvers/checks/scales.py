@@ -31,8 +31,9 @@ class Scales:
             per_equation[rows] = np.maximum(per_equation[rows], abs(a).max(axis=1))
 
         def measure_unknowns(rows: Indices, columns: Indices, a: Doubles) -> None:
-            largest = (abs(a) * equations[rows, None]).max(axis=0)
-            per_unknown[columns] = np.maximum(per_unknown[columns], largest)
+            sizes = a * equations[rows, None]
+            np.abs(sizes, out=sizes)
+            per_unknown[columns] = np.maximum(per_unknown[columns], sizes.max(axis=0))
 
         visit_blocks(system, comm, measure_equations)
         messages.reduce_to_all(comm, per_equation, MPI.MAX)
@@ -43,7 +44,9 @@ class Scales:
 
     def scale_block(self, rows: Indices, columns: Indices, a: Doubles) -> Doubles:
         """Return a block of the scaled matrix. The columns go first, so that nothing underflows."""
-        for scales in (self.unknowns[columns], self.equations[rows, None]):
-            if (scales != 1).any():
-                a = a * scales
-        return a
+        of_rows, of_columns = self.equations[rows, None], self.unknowns[columns]
+        if (of_rows == 1).all() and (of_columns == 1).all():
+            return a
+        scaled = a * of_columns
+        scaled *= of_rows
+        return scaled

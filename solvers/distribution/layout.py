@@ -50,3 +50,10 @@ class Axis:
         blocks, within = np.divmod(indices, self.block)
         cycles, owners = np.divmod(blocks, self.processes)
         return owners, cycles * self.block + within
+
+
+def as_slice_if_run(indices: Indices) -> Indices | slice:
+    """Turn ascending indices without gaps into a slice, which NumPy takes without a copy."""
+    if len(indices) and indices[-1] - indices[0] < len(indices):
+        return slice(indices[0], indices[-1] + 1)
+    return indices

@@ -11,7 +11,7 @@ from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
-from solvemeter.solvers.distribution.layout import Axis
+from solvemeter.solvers.distribution.layout import Axis, as_slice_if_run
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.distribution.table import strips
@@ -71,7 +71,7 @@ class DistributedSystem(System):
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
         """Return entries of this rank's own part of the matrix."""
         share = self._matrix
-        block = share.array[:, share.columns.locate(columns)[1]]
+        block = share.array[:, as_slice_if_run(share.columns.locate(columns)[1])]
         if len(rows) < len(block):
             block = block[share.rows.locate(rows)[1]]
         return np.asarray(block, np.float64)

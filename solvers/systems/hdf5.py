@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from solvemeter.errors import InputError
+from solvemeter.hdf5_files import open_for_reading
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.systems.arrays import Source, real_matrix_shape
 from solvemeter.solvers.systems.sparse import require_sound_indices
@@ -31,7 +32,7 @@ _MATLAB_NUMBER = re.compile(r"double|single|logical|u?int\d+")
 def open_hdf5(path: Path, wanted: str | None, usual_names: tuple[str, ...]) -> Source:
     """Open the variable that is `wanted`; or else the only one, or the one with a usual name."""
     try:
-        file = h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+        file = open_for_reading(path, _CHUNK_CACHE_BYTES)
     except OSError as error:
         raise InputError(f"{path} is truncated, damaged or not HDF5 ({error})") from None
     with _naming_damage(str(path)):

@@ -12,6 +12,7 @@ from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.systems.arrays import real_matrix_shape
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import require_finite
+from solvemeter.solvers.systems.sparse import as_dense_array
 
 #: Ranks that each computed an array may differ by this many of its rounding units.
 _ROUNDING_UNITS = 256
@@ -21,7 +22,7 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
     """Return rank 0's copy of `given`, with one column for each right-hand side. Collective."""
 
     def read() -> Doubles:
-        array = np.asarray(given)
+        array = as_dense_array(given)
         rows, columns = real_matrix_shape("the right-hand side", array.shape, array.dtype)
         if rows != size:
             raise InputError(f"the right-hand side has {rows} rows, but the matrix has {size}")

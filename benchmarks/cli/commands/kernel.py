@@ -6,6 +6,7 @@ from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.run.training_kernels import KERNELS, run_kernel
 from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.output import require_not_input
 
 
 @click.command("kernel")
@@ -16,5 +17,6 @@ from solvemeter.harness.storage.configuration import MeasurementOptions
 @options.force_option
 def command(name: str, size: int, settings: MeasurementOptions, output: Path, force: bool) -> None:
     """Run one of the kernels that train the IPC model, alone or under a launcher."""
+    require_not_input(output, options.inputs_of_measurement(output, settings))
     if run_kernel(name, size, output, force, settings):
         print_file(output, as_json=False)

@@ -38,7 +38,8 @@ def command(
 ) -> None:
     """Write one self-contained HTML page about runs, datasets and workloads."""
     output = output or Path("report.html")
-    claimed = options.claim(output, force, [*files, *filter(None, [model])])
+    inputs = [*files, *filter(None, [model])]
+    claimed = options.claim(output, force, inputs)
     chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
-    write_report(chapters, claimed, folder, figure_format)
+    write_report(chapters, claimed, folder, figure_format, inputs)
     print(printing.cell(output))

@@ -118,9 +118,9 @@ def test_every_repetition_runs_where_only_the_diagnosis_can_pass_x():
     np.save("b.npy", a[:, 0])
     options = "--matrix a.npy --rhs b.npy --precision single --grid 1x1 --repeat 3"
     result = result_of(f"run {options} -o run.h5")
-    assert (result["repetitions"], result["error_estimate"]) == (3, 0)
+    assert (result["repetitions"], result["error_estimate"] < 1e-6) == (3, True)
     assert "second solve" in " ".join(result["notes"])
-    assert "about 16 right digits" in solvemeter("show run.h5").stdout
+    assert "right digits: estimated error" in solvemeter("show run.h5").stdout
 
 
 def test_pivot_growth_fails_under_its_own_name_and_has_no_rate():

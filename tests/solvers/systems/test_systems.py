@@ -130,3 +130,11 @@ def test_an_archive_is_named_as_one(compression):
         archive.add("a.mtx", "a/a.mtx")
     with pytest.raises(InputError, match="is a tar archive; unpack it"):
         matrix_in("download")
+
+
+def test_a_matrix_is_read_from_a_file_that_the_program_has_open():
+    a, everything = np.arange(9.0).reshape(3, 3), np.arange(3)
+    with h5py.File("a.h5", "w") as file:
+        file["A"] = a
+        file.flush()
+        np.testing.assert_array_equal(StoredSystem("a.h5").entries(everything, everything), a)

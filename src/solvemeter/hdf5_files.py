@@ -10,7 +10,7 @@ import h5py
 _HOLDERS_OF_A_FILE = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_DATASET | h5py.h5f.OBJ_GROUP
 
 
-def open_for_reading(path: Path) -> h5py.File:
+def open_for_reading(path: Path, cache_bytes: int | None = None) -> h5py.File:
     """Open a file without locking it, since many parallel file systems have no locks.
 
     HDF5 refuses to open a file twice in one process with different flags. If the user's program
@@ -19,7 +19,7 @@ def open_for_reading(path: Path) -> h5py.File:
     already_open = reopen_if_open_here(path)
     if already_open is not None:
         return already_open
-    return h5py.File(path, "r", locking=False)
+    return h5py.File(path, "r", locking=False, rdcc_nbytes=cache_bytes)
 
 
 def reopen_if_open_here(path: Path) -> h5py.File | None:
