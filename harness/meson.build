@@ -9,6 +9,7 @@ py.install_sources(
   'faults/__init__.py', 'faults/injection.py', 'faults/schedule.py',
   'interception/__init__.py', 'interception/calls.py', 'interception/library.py',
   'interception/logs.py', 'interception/process_bursts.py', 'interception/trace_folder.py',
+  'interception/write_wrappers.py',
   'launch/__init__.py', 'launch/allocation.py', 'launch/family.py', 'launch/intel.py',
   'launch/launched.py', 'launch/launchers.py', 'launch/library.py', 'launch/mpich.py',
   'launch/openmpi.py', 'launch/pals.py', 'launch/placement.py', 'launch/processes.py',

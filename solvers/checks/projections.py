@@ -43,7 +43,7 @@ class Projections:
             a = scales.scale_block(rows, columns, entries)
             products[rows] += a @ vectors[columns]
             transposed[columns] += a.T @ vectors[rows]
-            row_norms[rows] += abs(a).sum(axis=1)
+            row_norms[rows] += np.abs(a, out=None if a is entries else a).sum(axis=1)
 
         visit_blocks(system, comm, add_block)
         for total in (products, transposed, row_norms):

@@ -7,7 +7,11 @@ import numpy as np
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import MPI, Comm
-from solvemeter.solvers.elimination.equilibration import power_of_two_scales, unknown_scales_for
+from solvemeter.solvers.elimination.equilibration import (
+    power_of_two_scales,
+    scaled_column_maxima,
+    unknown_scales_for,
+)
 from solvemeter.solvers.systems.base import System, visit_blocks
 
 
@@ -31,9 +35,8 @@ class Scales:
             per_equation[rows] = np.maximum(per_equation[rows], abs(a).max(axis=1))
 
         def measure_unknowns(rows: Indices, columns: Indices, a: Doubles) -> None:
-            sizes = a * equations[rows, None]
-            np.abs(sizes, out=sizes)
-            per_unknown[columns] = np.maximum(per_unknown[columns], sizes.max(axis=0))
+            largest = scaled_column_maxima(a, equations[rows, None])
+            per_unknown[columns] = np.maximum(per_unknown[columns], largest)
 
         visit_blocks(system, comm, measure_equations)
         messages.reduce_to_all(comm, per_equation, MPI.MAX)

@@ -69,6 +69,12 @@ def unknown_scales_for(largest: Reals) -> Doubles:
     return np.asarray(power_of_two_scales(np.maximum(largest, math.ulp(0), dtype=np.float64)))
 
 
+def scaled_column_maxima(block: Reals, row_scales: Doubles) -> Doubles:
+    """Return the largest magnitude in each column of a block whose rows are scaled."""
+    sizes = block * row_scales
+    return np.abs(sizes, out=sizes).max(axis=0, initial=0)
+
+
 def _largest_entries(table: Table, grid: Grid) -> tuple[Reals, Reals]:
     """Return the largest magnitude of each equation and of each unknown, on every rank."""
     plan, square = table.plan, table.square
@@ -93,10 +99,12 @@ def _largest_scaled_entries(table: Table, grid: Grid, equation_scales: Doubles) 
         a, own_largest = table.augmented[:, : len(unknowns)], np.zeros(len(unknowns))
         if _is_by_rows(a):
             for rows in strips(*a.shape):
-                np.maximum(own_largest, (abs(a[rows]) * scales[rows]).max(axis=0), out=own_largest)
+                np.maximum(
+                    own_largest, scaled_column_maxima(a[rows], scales[rows]), out=own_largest
+                )
         else:
             for columns in strips(*a.T.shape):
-                own_largest[columns] = (abs(a[:, columns]) * scales).max(axis=0, initial=0)
+                own_largest[columns] = scaled_column_maxima(a[:, columns], scales)
         largest[unknowns] = own_largest
     messages.reduce_to_all(grid.comm, largest, MPI.MAX)
     return largest
