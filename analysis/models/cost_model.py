@@ -9,9 +9,10 @@ import xgboost
 
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models.cost_formula import Formula, Logarithms
-from solvemeter.analysis.models.job_features import Features
+from solvemeter.analysis.models.job_features import PROGRAM, Features
 from solvemeter.analysis.models.store import Fields
 from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
+from solvemeter.analysis.models.threads import ONE_THREAD
 
 _TREES = 200
 _BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.06, "min_child_weight": 3}
@@ -48,8 +49,8 @@ class CostModel:
             for name, is_in, terms, logarithms in groups
         }
         remainders = np.log(values / _apply(formulas, groups))
-        data = xgboost.DMatrix(_matrix(features, [*_LOADS], jobs), remainders)
-        trees = xgboost.train(_BOOSTING, data, _TREES)
+        data = xgboost.DMatrix(_matrix(features, [*_LOADS], jobs), remainders, **ONE_THREAD)
+        trees = xgboost.train(_BOOSTING | ONE_THREAD, data, _TREES)
         return cls(target, features, _FITTED_TERMS, [*_LOADS], formulas, trees)
 
     def predict(self, jobs: pl.DataFrame) -> np.ndarray:
@@ -77,9 +78,8 @@ def _groups(
 ) -> Iterator[Group]:
     """From the most general to the most particular."""
     terms, logarithms = _terms(target, features, names, jobs), features.logarithms(jobs)
-    program = pl.coalesce("solver", "command")
-    particular = pl.concat_str(program, "precision", separator=" ", ignore_nulls=True)
-    labels = with_columns_present(jobs, "command").select(program, particular=particular)
+    particular = pl.concat_str(PROGRAM, "precision", separator=" ", ignore_nulls=True)
+    labels = with_columns_present(jobs, "command").select(PROGRAM, particular=particular)
     for column in (pl.repeat(_ANY, len(jobs), eager=True), *labels):
         for name in column.unique(maintain_order=True):
             is_in = (column == name).to_numpy()

@@ -23,7 +23,9 @@ TIME = pl.coalesce("seconds", pl.col(CYCLES) / 1e9) * pl.col("stands_for")
 LEAST_BURSTS, MOST_BURSTS = 20, 60_000
 #: Of a file with more, only a sample is read.
 MOST_HELD_BURSTS = 300_000
-_FACTS = ("application", "trace", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc")
+_FACTS = (
+    *("application", "trace", "cpu", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc"),
+)
 
 
 def rate(feature: str) -> pl.Expr:
@@ -46,6 +48,11 @@ def events_of(bursts: pl.DataFrame) -> list[str]:
     return [name for name in bursts.columns if name not in (*_FACTS, INSTRUCTIONS, CYCLES)]
 
 
+def cpus_of(bursts: pl.DataFrame) -> list[str]:
+    """Return the CPUs that the bursts ran on. Imported traces and tables do not name theirs."""
+    return sorted(bursts["cpu"].drop_nulls().unique())
+
+
 def application_of_run(run: RunFile, path: Path) -> str:
     settings = run.attributes["configuration"]
     named = settings | settings.get("parameters", {})
@@ -56,9 +63,9 @@ def application_of_run(run: RunFile, path: Path) -> str:
 def bursts_of(
     path: Path, application: str | None = None, name: Path | None = None, most: int | None = None
 ) -> pl.DataFrame:
-    """A file's, with `application` and `seconds`: all, or a sample if there are more than `most`.
+    """Read a file's bursts with their `application`, `seconds` and `cpu`.
 
-    `name` is how the user knows the file.
+    If there are more than `most`, a sample is read. `name` is how the user knows the file.
     """
     name = name or path
     if is_dataset(path) or INSTRUCTIONS not in burst_columns(path):
@@ -70,8 +77,10 @@ def bursts_of(
         bursts = sample_bursts(path, most)
     else:
         bursts = load(path, ["bursts"]).tables["bursts"].with_columns(stands_for=1.0)
+    run = read_run(path)
+    bursts = bursts.with_columns(cpu=pl.lit(run.provenance.cpu, pl.String))
     if has_timeline(bursts):
-        application = application or application_of_run(read_run(path), path)
+        application = application or application_of_run(run, path)
         bursts = bursts.with_columns(seconds=pl.col("end_seconds") - pl.col("start_seconds"))
     if application:
         bursts = bursts.with_columns(application=pl.lit(application))
@@ -88,7 +97,7 @@ def training_bursts(
 ) -> pl.DataFrame:
     """Those with an IPC, in an order that depends only on what they are."""
     files = run_files(paths)
-    frames, left_out, cpus = [], set[str](), set[str | None]()
+    frames, left_out = [], set[str]()
     for file in files:
         bursts, run = bursts_of(file, most=max(most, MOST_HELD_BURSTS)), read_run(file, ["events"])
         if not bursts[CYCLES].count():
@@ -108,14 +117,13 @@ def training_bursts(
         if is_sample or len(frames[-1]) < len(usable):
             notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
         left_out |= times
-        cpus.add(run.provenance.cpu)
     if left_out:
         notes.append(f"not used, since they count time: {', '.join(sorted(left_out))}")
-    if len(named := sorted(filter(None, cpus))) > 1:
-        raise InputError(f"a model is of one CPU, and the files are from {' and '.join(named)}")
-    if sum(map(len, frames)) < LEAST_BURSTS:
-        raise InputError(f"the files have fewer than {LEAST_BURSTS} bursts with an IPC")
     bursts = pl.concat(frames, how="diagonal_relaxed")
+    if len(cpus := cpus_of(bursts)) > 1:
+        raise InputError(f"a model is of one CPU, and the files are from {' and '.join(cpus)}")
+    if len(bursts) < LEAST_BURSTS:
+        raise InputError(f"the files have fewer than {LEAST_BURSTS} bursts with an IPC")
     bursts = bursts.select(*_FACTS, INSTRUCTIONS, CYCLES, *sorted(events_of(bursts)))
     # Sums are taken chunk by chunk, and would round differently.
     return bursts.sort("application", "trace", maintain_order=True).rechunk()

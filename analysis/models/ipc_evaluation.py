@@ -15,6 +15,7 @@ from solvemeter.analysis.models import ipc_folds
 from solvemeter.analysis.models.ipc import IpcModel
 from solvemeter.analysis.models.ipc_bursts import CONCURRENCY, TIME, has_all, rate
 from solvemeter.analysis.models.ipc_fit import Fit, recipes_for
+from solvemeter.analysis.models.ipc_folds import Split
 from solvemeter.harness.machine import usable_cores
 
 CROSS_VALIDATION, BY_APPLICATION, TEST_FILE = (
@@ -27,7 +28,6 @@ FIGURES = ("per_burst", "time_weighted", "total_time", "coverage")
 _MOST_FOLDS = {"trace": 10, "application": 40}
 _MOST_THREADS = 8
 _TRAINING_SHARES = (0.01, 0.1)
-Split = tuple[pl.DataFrame, pl.DataFrame]
 
 
 def _constant(train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 
 FOLDS = 4
+#: The bursts to train on, and those to test on.
+Split = tuple[pl.DataFrame, pl.DataFrame]
 
 
 def by_column(bursts: pl.DataFrame, column: str, most: int) -> np.ndarray:
@@ -22,7 +24,7 @@ def within_applications(bursts: pl.DataFrame) -> np.ndarray:
     return bursts.select(fold).to_series().to_numpy()
 
 
-def splits(bursts: pl.DataFrame, folds: np.ndarray) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def splits(bursts: pl.DataFrame, folds: np.ndarray) -> Iterator[Split]:
     """The bursts to train on and those to test on, for each fold that leaves both."""
     for fold in np.unique(folds):
         if not (is_test := folds == fold).all():

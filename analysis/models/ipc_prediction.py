@@ -16,7 +16,8 @@ from solvemeter.analysis.formats.tables import as_safe_csv
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.models.ipc import PART, IpcModel
 from solvemeter.analysis.models.ipc_annotation import annotate
-from solvemeter.analysis.models.ipc_bursts import bursts_of, describe_lacking
+from solvemeter.analysis.models.ipc_bursts import bursts_of, cpus_of, describe_lacking
+from solvemeter.analysis.models.origin import UNKNOWN_MACHINE, require_right_name, require_stand_in
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import creating
 
@@ -27,19 +28,34 @@ _TABLE_COLUMNS = (
 _LISTED_APPLICATIONS = 5
 
 
+def output_files(output: Path) -> list[Path]:
+    """Return every file that `predict_file` writes for this output's name."""
+    return [output] if _is_table(output) else trace_files(output)
+
+
+def _is_table(output: Path) -> bool:
+    return output.suffix.lower() == ".csv"
+
+
 def predict_file(
-    model: IpcModel, source: Path, output: Path, force: bool, application: str | None
+    model: IpcModel,
+    source: Path,
+    output: Path,
+    force: bool,
+    application: str | None,
+    stand_in: str | None,
 ) -> tuple[pl.DataFrame, int, Path, list[str]]:
-    """Into a CSV file, or a copy of the trace.
+    """Predict the bursts of `source`, and write them to a CSV file or into a copy of the trace.
 
     Returns the predicted bursts, the number of those refused, the file written, and notes.
     """
-    is_table = output.suffix.lower() == ".csv"
-    files = [output] if is_table else trace_files(output)
+    is_table, files = _is_table(output), output_files(output)
+    notes: list[str] = []
     with creating(files, force) as drafts, tempfile.TemporaryDirectory() as folder:
         trace, imported = source, Path(folder, "trace.h5")
         if source.is_file() and h5py.is_hdf5(source):
             bursts = bursts_of(source, application)
+            notes += require_same_cpu(model, bursts, stand_in)
             if not (is_table or has_timeline(bursts)):
                 raise InputError(f"{source} is a table, and so makes no trace; give -o NAME.csv")
             if not is_table:
@@ -49,7 +65,7 @@ def predict_file(
         else:
             import_trace(trace, imported, Reading(), application)
             bursts = bursts_of(imported, name=source)
-        notes: list[str] = []
+            notes += require_same_cpu(model, bursts, stand_in)
         predicted = predict_or_refuse(model, bursts, notes)
         if is_table:
             columns = [name for name in _TABLE_COLUMNS if name in predicted.columns]
@@ -57,6 +73,23 @@ def predict_file(
         else:
             annotate(trace, predicted, drafts)
     return predicted, len(bursts) - len(predicted), files[0], notes
+
+
+def describe_other_cpu(model: IpcModel, bursts: pl.DataFrame) -> str | None:
+    """Say which other CPUs than the model's the bursts ran on, where both are known."""
+    others = [cpu for cpu in cpus_of(bursts) if cpu != model.cpu]
+    if model.cpu is None or not others:
+        return None
+    return f"the model is of {model.cpu}, and the bursts ran on {' and '.join(others)}"
+
+
+def require_same_cpu(model: IpcModel, bursts: pl.DataFrame, stand_in: str | None) -> list[str]:
+    """Refuse bursts of another CPU unless `stand_in` names the model's. Returns any warning."""
+    source = model.cpu or UNKNOWN_MACHINE
+    if mismatch := describe_other_cpu(model, bursts):
+        return [require_stand_in(mismatch, source, stand_in)]
+    require_right_name(source, stand_in)
+    return []
 
 
 def predict_or_refuse(model: IpcModel, bursts: pl.DataFrame, notes: list[str]) -> pl.DataFrame:

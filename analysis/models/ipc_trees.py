@@ -7,9 +7,9 @@ import polars as pl
 import xgboost
 
 from solvemeter.analysis.models.ipc_bursts import TIME, evenly_by_application, rate
+from solvemeter.analysis.models.threads import ONE_THREAD
 
-# One thread is the quickest for so few rows, and the folds of a test run side by side.
-_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, "nthread": 1}
+_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, **ONE_THREAD}
 # Each tree sees other bursts and rates, so the sum of the trees depends little on any one draw.
 _SAMPLING = {"subsample": 0.25, "colsample_bynode": 0.5}
 _MOST_DRAWS, _DRAWS_PER_BURST, _BLUR = 16_000, 10, 0.1
@@ -19,10 +19,10 @@ _WEIGHT = (TIME * pl.col("stands_for")).sqrt()
 
 
 def fit_plain(bursts: pl.DataFrame, features: Sequence[str]) -> xgboost.Booster:
-    """They give the logarithm of the IPC."""
+    """Fit trees that give the logarithm of the IPC on their own."""
     weights = bursts.select(_WEIGHT).to_series().to_numpy()
     matrix, weights = _matrix(bursts, features), weights / weights.mean()
-    data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights, nthread=1)
+    data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights, **ONE_THREAD)
     return xgboost.train(_BOOSTING, data, _ROUNDS)
 
 
@@ -37,7 +37,7 @@ def fit_remainder(
     draws = min(_MOST_DRAWS, _DRAWS_PER_BURST * len(bursts))
     drawn = random.choice(len(bursts), draws, p=weights / weights.sum())
     matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (draws, len(features)))
-    data = xgboost.DMatrix(matrix, remainders[drawn], nthread=1)
+    data = xgboost.DMatrix(matrix, remainders[drawn], **ONE_THREAD)
     return xgboost.train(_BOOSTING | _SAMPLING | {"seed": seed}, data, _ROUNDS)
 
 

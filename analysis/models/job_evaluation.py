@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.tree import DecisionTreeRegressor
 
 from solvemeter.analysis.jobs.schema import Row
-from solvemeter.analysis.jobs.selection import TARGETS, Selection
+from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.cost_model import CostModel
 from solvemeter.analysis.models.job_features import Features
 from solvemeter.analysis.models.job_intervals import Intervals
@@ -46,9 +46,9 @@ class Evaluation:
         } | self.details
 
 
-def scores_of(evaluation: Evaluation | None, target: str, selection: Selection) -> Row:
+def scores_of(evaluation: Evaluation | None, target: str, energy_is_estimate: bool) -> Row:
     figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
-    of_estimates = target == "energy" and selection.energy_is_estimate
+    of_estimates = target == "energy" and energy_is_estimate
     return figures | {"unit": TARGETS[target].unit, "of_estimates": of_estimates}
 
 

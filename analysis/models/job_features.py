@@ -17,6 +17,8 @@ FURTHER = (
     *("command", "threads", "random_faults", "fault_mode", "mtbf_seconds"),
     *("cpu_frequency_mhz", "power_cap_watts"),
 )
+#: The solver of a job, or the command of a job that has none.
+PROGRAM = pl.coalesce("solver", "command")
 # Unless these were swept, they only repeat the others, and a user could not be asked for them.
 _ONLY_IF_SWEPT = ("block", "checkpoint_every")
 _NO_LIMIT = 1e30
@@ -31,12 +33,10 @@ class Features:
 
     @classmethod
     def of(cls, jobs: pl.DataFrame) -> "Features":
-        others = [name for name in _settings_of(jobs) if name not in _ONLY_IF_SWEPT]
+        others = [name for name in settings_of(jobs) if name not in _ONLY_IF_SWEPT]
         distinct = jobs.n_unique(others)
         swept = [name for name in _ONLY_IF_SWEPT if jobs.n_unique([*others, name]) > distinct]
-        counts = (jobs[name].value_counts() for name in others + swept)
-        counts = (each.sort("count", each.columns[0], descending=[True, False]) for each in counts)
-        return cls({frame.columns[0]: frame.to_series().to_list() for frame in counts})
+        return cls({name: commonest_first(jobs[name]) for name in others + swept})
 
     def known(self, name: str) -> list[Any]:
         return [value for value in self.seen.get(name, ()) if value is not None]
@@ -45,7 +45,7 @@ class Features:
     def scales(self) -> list[str]:
         """The further features that are positive amounts, of which a cost may be a power."""
         names = filter(is_further, self.seen)
-        return [n for n in names if all(type(v) in (int, float) and v > 0 for v in self.known(n))]
+        return [n for n in names if all(is_amount(v) and v > 0 for v in self.known(n))]
 
     def logarithms(self, jobs: pl.DataFrame) -> dict[str, np.ndarray]:
         """Of each scale, over its largest value. Whether it is unset is a column of its own."""
@@ -67,13 +67,24 @@ class Features:
         return np.column_stack(columns).astype(float)
 
 
+def commonest_first(column: pl.Series) -> list[Any]:
+    """Return the distinct values of a column, the commonest first, and the lowest on a tie."""
+    counts = column.alias("value").value_counts()
+    return counts.sort("count", "value", descending=[True, False])["value"].to_list()
+
+
+def is_amount(value: Any) -> bool:
+    """Return whether a setting's value is a number. True and false are not."""
+    return type(value) in (int, float)
+
+
 def is_further(name: str) -> bool:
     return name in FURTHER or name.startswith((PARAMETER, VARIABLE))
 
 
 def configuration_numbers(jobs: pl.DataFrame) -> np.ndarray:
     """Repetitions, and twins that differ only in condition number, share a number."""
-    keys = [name for name in _settings_of(jobs) if name != "condition"]
+    keys = [name for name in settings_of(jobs) if name != "condition"]
     return jobs.select(pl.struct(keys).rank("dense") - 1).to_series().to_numpy()
 
 
@@ -95,6 +106,7 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
     return is_test
 
 
-def _settings_of(jobs: pl.DataFrame) -> list[str]:
+def settings_of(jobs: pl.DataFrame) -> list[str]:
+    """Return the columns that say what was asked of these jobs."""
     further = (column.name for column in jobs if is_further(column.name) and column.count())
     return [*REQUIRED, *OPTIONAL, *sorted(further)]

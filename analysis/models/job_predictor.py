@@ -1,151 +1,183 @@
 """The saved model of jobs: every target, with intervals, and the limits of what it has seen."""
 
-import math
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from solvemeter.analysis.jobs.schema import Row, job_frame
-from solvemeter.analysis.jobs.selection import TARGETS, Selection
+from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.cost_model import CostModel
-from solvemeter.analysis.models.job_features import Features, is_further
+from solvemeter.analysis.models.job_features import Features, is_amount
 from solvemeter.analysis.models.job_intervals import Intervals
-from solvemeter.analysis.models.job_training import with_target
+from solvemeter.analysis.models.job_outcomes import Outcomes
+from solvemeter.analysis.models.job_scope import BlockRule, Scope, ScopeTest
+from solvemeter.analysis.models.job_training import TrainingJobs, with_target
+from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
 from solvemeter.errors import InputError
 
-NODE_HOURS = "node_hours"
-_SET_UP_SECONDS = 60
+NODE_HOURS, SOLVES = "node_hours", "expected_to_solve"
 
 
 @dataclass(frozen=True)
 class JobPredictor:
-    """`cores_per_node` is the most that jobs used, and None if every job had one node."""
+    """A model of each target that the training jobs had, and what those jobs were.
+
+    `scopes` and `outcomes` are by program. `outcomes` has only the programs that had failures, and
+    is None for an older file that says that jobs failed but not which. `cores_per_node` is the most
+    that jobs used, and None if every job had one node.
+    """
 
     features: Features
     models: dict[str, CostModel]
     intervals: dict[str, Intervals]
+    origin: Origin
+    scopes: dict[str, Scope]
+    outcomes: dict[str, Outcomes] | None
     cores_per_node: int | None
     energy_is_estimate: bool
     notes: list[str]
 
+    def __post_init__(self) -> None:
+        if any(self.features.seen.keys() - scope.seen.keys() for scope in self.scopes.values()):
+            raise ValueError("a program's scope lacks one of the features")
+
     @classmethod
-    def fit(cls, selection: Selection) -> "JobPredictor":
-        jobs, models, intervals = selection.jobs, {}, {}
+    def fit(cls, training: TrainingJobs) -> "JobPredictor":
+        jobs, models, intervals = training.jobs, {}, {}
         features = Features.of(jobs)
         for name in TARGETS:
             known, values = with_target(jobs, name)
             if len(known) >= 2:
-                training = name, features, known, values
-                models[name], intervals[name] = CostModel.fit(*training), Intervals.fit(*training)
+                models[name] = CostModel.fit(name, features, known, values)
+                intervals[name] = Intervals.fit(name, features, known, values)
         cores = (pl.col("ranks") / pl.col("nodes")).ceil() * pl.col("threads").fill_null(1)
         fullest = None if features.seen["nodes"] == [1] else int(jobs.select(cores.max()).item())
-        provenance = selection.energy_is_estimate, selection.notes
-        return cls(features, models, intervals, fullest, *provenance)
+        return cls(
+            features=features,
+            models=models,
+            intervals=intervals,
+            origin=training.origin,
+            scopes=Scope.by_program(jobs, features),
+            outcomes=Outcomes.by_program(training.tried, "block" in features.seen),
+            cores_per_node=fullest,
+            energy_is_estimate=training.energy_is_estimate,
+            notes=training.notes,
+        )
 
     def save(self, path: Path) -> None:
         models = {name: model.as_fields() for name, model in self.models.items()}
-        intervals = {name: asdict(each) for name, each in self.intervals.items()}
-        fields = {"features": self.features.seen, "models": models, "intervals": intervals}
-        save_model(path, "jobs", vars(self) | fields)
+        fields = vars(self) | {"features": self.features.seen, "models": models}
+        save_model(path, "jobs", msgspec.to_builtins(fields))
 
     @classmethod
     def load(cls, path: Path) -> "JobPredictor":
         def build(fields: Fields) -> "JobPredictor":
             features = Features(dict(fields["features"]))
             saved = fields["models"].items()
-            models = {name: CostModel.from_fields(name, features, each) for name, each in saved}
-            intervals = {n: Intervals.from_fields(each) for n, each in fields["intervals"].items()}
-            fields.update(features=features, models=models, intervals=intervals)
+            fields.update(
+                features=features,
+                models={name: CostModel.from_fields(name, features, each) for name, each in saved},
+                intervals={
+                    n: Intervals.from_fields(each) for n, each in fields["intervals"].items()
+                },
+                origin=msgspec.convert(fields["origin"], Origin),
+                scopes=msgspec.convert(fields["scopes"], dict[str, Scope]),
+                outcomes=msgspec.convert(fields["outcomes"], dict[str, Outcomes] | None),
+            )
             return cls(**fields)
 
         return load_model(path, "jobs", build)
 
-    def predict(self, configurations: list[Row]) -> list[Row]:
-        """Each configuration, with a value and a 90% interval for each target, and warnings."""
-        seen = self.features.seen
-        self._require_answerable(configurations)
-        jobs = job_frame([dict.fromkeys(seen) | each for each in configurations])
-        rows: list[Row] = [each | {"warnings": self._warnings(each)} for each in configurations]
-        if "scalapack" in seen["solver"] and "lu" not in seen["solver"]:
-            jobs = jobs.with_columns(pl.col("solver").replace("lu", "scalapack"))
-        for name, target in TARGETS.items():
-            values = factors = np.full(len(rows), np.nan)
-            if name in self.models:
-                values, factors = (
-                    self.models[name].predict(jobs),
-                    self.intervals[name].factors(jobs),
-                )
-            figures = {"predicted": values, "low": values / factors, "high": values * factors}
-            for row, each in zip(
-                rows, pl.DataFrame(figures, nan_to_null=True).to_dicts(), strict=True
-            ):
-                row[target.column] = each
+    def program_for(self, asked: str) -> str:
+        """Return the program in the model whose jobs speak for the one that was asked about.
+
+        The study's ScaLAPACK speaks for solvemeter's LU, once the user has let the study stand in.
+        """
+        is_stand_in = asked == "lu" and self.origin.implementation == STUDY
+        if (program := "scalapack" if is_stand_in else asked) not in self.scopes:
+            raise InputError(f"the model knows {' and '.join(sorted(self.scopes))}, not {asked}")
+        return program
+
+    def predict(self, configurations: list[Row], block_rule: BlockRule) -> list[Row]:
+        """Return each configuration with a value and a 90% interval for each target.
+
+        Each row also says what the model was trained on, whether the job is expected to solve its
+        system, and has its warnings. A job outside the model's scope has no figures.
+        """
+        self._require_positive_scales(configurations)
+        rows: list[Row] = [each | {"trained_on": asdict(self.origin)} for each in configurations]
+        by_program = defaultdict(list)
+        for row in rows:
+            by_program[self.program_for(row["solver"] or row["command"])].append(row)
+        for program, own in by_program.items():
+            self._add_outcomes(program, own)
+            test = ScopeTest(program, self.scopes[program], self.features, block_rule)
+            ranges, priced = self._ranges_of(program), []
+            for row, objections in zip(own, test.objections(own), strict=True):
+                row["warnings"] = [f"no figure: {objection}" for objection in objections]
+                row["warnings"] = row["warnings"] or _extrapolations(ranges, row)
+                if not row[SOLVES]:
+                    row["warnings"].append(_describe_doubt(program, row[SOLVES]))
+                for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
+                    row[column] = {"predicted": None, "low": None, "high": None}
+                if not objections:
+                    priced.append(row)
+            if priced:
+                self._add_figures(program, priced)
+        return rows
+
+    def _add_outcomes(self, program: str, rows: list[Row]) -> None:
+        verdicts = [None if self.outcomes is None else True] * len(rows)
+        if self.outcomes and program in self.outcomes:
+            verdicts = self.outcomes[program].expected_to_solve(rows).tolist()
+        for row, verdict in zip(rows, verdicts, strict=True):
+            row[SOLVES] = verdict
+
+    def _add_figures(self, program: str, rows: list[Row]) -> None:
+        settings = [{name: row.get(name) for name in self.features.seen} for row in rows]
+        for each in settings:
+            each["solver"] = each["solver"] and program
+        jobs = job_frame(settings)
+        for name, model in self.models.items():
+            values, factors = model.predict(jobs), self.intervals[name].factors(jobs)
+            columns = {"predicted": values, "low": values / factors, "high": values * factors}
+            figures = pl.DataFrame(columns, nan_to_null=True).to_dicts()
+            for row, each in zip(rows, figures, strict=True):
+                row[TARGETS[name].column] = each
         for row in rows:
             seconds = row[TARGETS["runtime"].column].items()
             row[NODE_HOURS] = {key: value and value * row["nodes"] / 3600 for key, value in seconds}
-        return rows
 
-    def _require_answerable(self, configurations: list[Row]) -> None:
-        programs = [*self.features.known("solver"), *self.features.known("command")]
-        scales = self.features.scales
-        for each in configurations:
-            program = each["solver"] or each.get("command")
-            if program not in programs and not (program == "lu" and "scalapack" in programs):
-                raise InputError(f"the model knows {' and '.join(programs)}, not {program}")
-            for name in (name for name in scales if each.get(name) is not None):
-                if isinstance(each[name], str) or not each[name] > 0:
-                    raise InputError(
-                        f"the model takes {name} for a positive number, not {each[name]}"
-                    )
+    def _require_positive_scales(self, configurations: list[Row]) -> None:
+        for name in self.features.scales:
+            for value in {each[name] for each in configurations if each.get(name) is not None}:
+                if isinstance(value, str) or not 0 < value < np.inf:
+                    raise InputError(f"the model takes {name} for a positive number, not {value}")
 
-    def _warnings(self, configuration: Row) -> list[str]:
-        warnings = []
-        for name, seen in self.features.seen.items():
-            value, known = configuration.get(name), self.features.known(name)
-            if not known or value in seen or (value is None and not is_further(name)):
-                continue
-            if (name, value) == ("solver", "lu"):
-                warnings.append("no lu, so scalapack stands in for it")
-            elif value is None:
-                warnings.append(f"a {name} for every job")
-            elif isinstance(value, str) or isinstance(known[0], str):
-                warnings.append(f"the {name} {' and '.join(map(str, known))} only")
-            elif not min(known) < value < max(known):
-                warnings.append(f"{name} from {min(known):g} to {max(known):g}")
-        return [f"extrapolating: training had {warning}" for warning in warnings]
+    def _ranges_of(self, program: str) -> dict[str, tuple[float, float]]:
+        """Return the least and the most of each amount that varied in a program's jobs."""
+        ranges = {}
+        for name in self.features.seen:
+            amounts = [each for each in self.scopes[program].seen[name] if is_amount(each)]
+            if len(amounts) > 1:
+                ranges[name] = min(amounts), max(amounts)
+        return ranges
 
 
-def total(predictions: list[Row]) -> Row:
-    """The bounds add up as if every job erred the same way, so they are wide."""
-
-    def summed(column: str, key: str) -> float | None:
-        values = [row[column][key] for row in predictions]
-        return None if None in values else math.fsum(values)
-
-    columns = (TARGETS["energy"].column, TARGETS["runtime"].column, NODE_HOURS)
-    return {"jobs": len(predictions)} | {
-        c: {key: summed(c, key) for key in ("predicted", "low", "high")} for c in columns
-    }
+def _extrapolations(ranges: dict[str, tuple[float, float]], job: Row) -> list[str]:
+    return [
+        f"extrapolating: training had {name} from {least:g} to {most:g}"
+        for name, (least, most) in ranges.items()
+        if is_amount(job.get(name)) and not least <= job[name] <= most
+    ]
 
 
-def wall_seconds(prediction: Row) -> int | None:
-    """A limit to ask for, in whole minutes. None without an interval.
-
-    One job in twenty passes its interval's high end, and would be lost. So this goes as far again.
-    """
-    runtime = prediction[TARGETS["runtime"].column]
-    if runtime["high"] is None:
-        return None
-    return 60 * math.ceil((runtime["high"] ** 2 / runtime["predicted"] + _SET_UP_SECONDS) / 60)
-
-
-def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
-    """Among those whose whole interval of runtime meets the deadline."""
-    if predictions[0]["energy_joules"]["predicted"] is None:
-        raise InputError("the model was trained on jobs without energy")
-    runtimes = ((row, row["runtime_seconds"]) for row in predictions)
-    in_time = (row for row, t in runtimes if (t["high"] or t["predicted"]) <= deadline_seconds)
-    return min(in_time, key=lambda row: row["energy_joules"]["predicted"], default=None)
+def _describe_doubt(program: str, is_expected_to_solve: bool | None) -> str:
+    if is_expected_to_solve is None:
+        return "may fail: some training jobs failed, and this older model does not record which"
+    return f"expected to fail: the nearest training jobs of {program} did not solve their system"

@@ -2,29 +2,74 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.jobs.columns import Where, matching
+from solvemeter.analysis.jobs.columns import Where, matching, resolve_column
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import TARGETS, USUALLY_APART, Selection, select_jobs
 from solvemeter.analysis.models.job_features import FURTHER, OPTIONAL, REQUIRED
+from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, STUDY_MACHINE, Origin
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import PARAMETER
 
 LEAST_JOBS = 6
-_COLUMNS = (*REQUIRED, *OPTIONAL, *FURTHER, "source", "kernel", "flags", "blas_threads")
+_COLUMNS = (*REQUIRED, *OPTIONAL, *FURTHER, "source", "kernel", "flags", "blas_threads", "cpu")
+_IS_OF_THE_STUDY = pl.col("source").eq_missing(STUDY)
 _IS_OF_A_CAMPAIGN = pl.col("source").eq_missing("campaign")
 
 
-def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) -> Selection:
-    """The solves or, if there are none, the jobs of the user's own programs."""
-    jobs = matching(with_columns_present(read_jobs(paths), *_COLUMNS), where)
-    usable = _solves(jobs) if len(jobs.drop_nulls(REQUIRED)) else _own_programs(jobs)
+@dataclass(frozen=True)
+class TrainingJobs:
+    """The `jobs` that a model learns costs from, and all that were `tried`, with the failures."""
+
+    jobs: pl.DataFrame
+    tried: pl.DataFrame
+    origin: Origin
+    energy_is_estimate: bool
+    notes: list[str]
+
+
+def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) -> TrainingJobs:
+    """Select the solves or, if there are none, the jobs of the user's own programs."""
+    every_job = with_columns_present(read_jobs(paths), *_COLUMNS)
+    jobs = matching(every_job, where)
+    has_solves = len(jobs.drop_nulls(REQUIRED)) > 0
+    usable_among = _solves if has_solves else _own_programs
+    selection = _largest_selection(jobs, usable_among(jobs), statuses)
+    origin = _origin_of(selection.jobs, has_solves)
+
+    # The failures count whichever statuses were chosen. One that left no result names no CPU.
+    but_status = [pair for pair in where if resolve_column(pair[0], jobs.columns) != "status"]
+    tried = usable_among(matching(every_job, but_status)).filter(
+        (origin.implementation == STUDY) == _IS_OF_THE_STUDY,
+        pl.col("cpu").is_null() | pl.col("cpu").eq_missing(selection.jobs["cpu"][0]),
+    )
+    return TrainingJobs(
+        selection.jobs, tried, origin, selection.energy_is_estimate, selection.notes
+    )
+
+
+def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
+    if jobs.select(_IS_OF_THE_STUDY.all()).item():
+        return Origin(STUDY, STUDY_MACHINE)
+    return Origin(SOLVEMETER if has_solves else OWN_PROGRAM, jobs["cpu"][0])
+
+
+def _largest_selection(
+    jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str]
+) -> Selection:
+    """Return the largest group of the `usable` jobs that can be pooled, with notes on the rest."""
+    of_the_study = usable.filter(_IS_OF_THE_STUDY)
+    if 0 < len(of_the_study) < len(usable):
+        raise InputError(
+            "a model is of one implementation, and the files mix the C6EnPLS study's jobs with "
+            f"others; leave one kind out, or pick the study's with --where source={STUDY}"
+        )
     # What a campaign sweeps is there to be learnt. Single runs may differ in more than they say.
     is_swept = usable.select(_IS_OF_A_CAMPAIGN.all()).item()
     apart_by = ["disk_checkpoints"] if is_swept else USUALLY_APART

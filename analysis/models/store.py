@@ -6,12 +6,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
+
 from solvemeter.analysis.models.migration import Fields as Fields
-from solvemeter.analysis.models.migration import from_version_1
+from solvemeter.analysis.models.migration import from_version_1, from_version_2
 from solvemeter.errors import InputError
 
-FORMAT, FORMAT_VERSION = "solvemeter-model", 2
+FORMAT, FORMAT_VERSION = "solvemeter-model", 3
 _LARGEST_BYTES = 2**28
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    msgspec.ValidationError,
+)
 
 Model = TypeVar("Model")
 
@@ -35,12 +46,16 @@ def load_model(path: Path, kind: str, build: Callable[[Fields], Model]) -> Model
         fields = document["model"]
         if "crc32" in document and document["crc32"] != _checksum(fields):
             raise InputError(f"{path} is damaged: its checksum does not match; restore a copy")
-        return build(from_version_1(kind, fields) if document["format_version"] == 1 else fields)
+        if document["format_version"] <= 1:
+            fields = from_version_1(kind, fields)
+        if document["format_version"] <= 2:
+            fields = from_version_2(kind, fields)
+        return build(fields)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+    except _SIGNS_OF_DAMAGE:
         raise InputError(f"{path} is damaged, or not a model from solvemeter train") from None
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import xgboost
 
 from solvemeter.analysis.models.migration import Fields
+from solvemeter.analysis.models.threads import ONE_THREAD
 
 _LEAF = -1
 _OF_EACH_NODE = "split_conditions default_left base_weights loss_changes sum_hessian split_type"
@@ -32,7 +33,7 @@ def trees_from_fields(fields: Fields) -> xgboost.Booster:
     )
     for tree in trees:
         _require_tree(tree, features)
-    return xgboost.Booster(model_file=bytearray(json.dumps(fields).encode()))
+    return xgboost.Booster(ONE_THREAD, model_file=bytearray(json.dumps(fields).encode()))
 
 
 def _require_tree(tree: Fields, features: int) -> None:

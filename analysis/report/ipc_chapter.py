@@ -15,7 +15,9 @@ from solvemeter.analysis.models.ipc_bursts import (
     training_bursts,
 )
 from solvemeter.analysis.models.ipc_evaluation import Trial
-from solvemeter.analysis.models.ipc_prediction import predict_or_refuse
+from solvemeter.analysis.models.ipc_prediction import describe_other_cpu, predict_or_refuse
+from solvemeter.analysis.models.origin import describe_machine
+from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.analysis.report import ipc_figures
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.uncertainty import digits
@@ -28,6 +30,7 @@ _HEADINGS = {
 }
 
 
+@one_native_thread()
 def held_out_chapter(paths: Sequence[Path]) -> Chapter:
     """Each burst is predicted by a model that was trained without it."""
     title, notes = f"IPC of {_named(paths)}", list[str]()
@@ -43,6 +46,7 @@ def held_out_chapter(paths: Sequence[Path]) -> Chapter:
     return Chapter(title, notes, [*_blocks(predicted, method)])
 
 
+@one_native_thread()
 def saved_model_chapter(paths: Sequence[Path], model_path: Path) -> Chapter:
     model, notes = IpcModel.load(model_path), list[str]()
     frames = [bursts_of(path, most=MOST_HELD_BURSTS // len(paths)) for path in paths]
@@ -50,8 +54,13 @@ def saved_model_chapter(paths: Sequence[Path], model_path: Path) -> Chapter:
         if len(frame) < count_bursts(path):
             notes.append(f"{path}: a weighted sample of {len(frame):,} bursts is used")
     bursts = pl.concat(frames, how="diagonal_relaxed")
+    if mismatch := describe_other_cpu(model, bursts):
+        raise InputError(
+            f"{mismatch}; leave --model out, or use: solvemeter predict ipc --stand-in"
+        )
     predicted = predict_or_refuse(model, bursts, notes)
-    method = f"The model is {model_path.name}. Its errors flatter it on bursts that trained it."
+    method = f"The model is {model_path.name}, trained on {describe_machine(model.cpu)}. "
+    method += "Its errors flatter it on bursts that trained it."
     return Chapter(f"IPC of {_named(paths)}", notes, [*_blocks(predicted, method), *_costs(model)])
 
 

@@ -51,7 +51,7 @@ def agreement_figure(judged: pl.DataFrame) -> Figure:
 
 
 def errors_figure(errors: pl.DataFrame) -> Figure:
-    """Of `errors_by_application`."""
+    """Plot each application's prediction error as a bar."""
     rows = min(len(errors), MOST_APPLICATIONS)
     figure, (axes,) = new_figure(row_inches=1 + 0.17 * rows)
     _draw_errors(axes, errors)

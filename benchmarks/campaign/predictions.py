@@ -1,8 +1,10 @@
-"""The configurations that a model of jobs is asked about: a campaign's, or a sweep of settings."""
+"""Asking a model of jobs about a campaign's jobs, or about a sweep of settings."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import product
+from contextlib import suppress
+from functools import cache
+from itertools import islice, product
 from typing import Any
 
 import msgspec
@@ -10,86 +12,186 @@ import msgspec
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.models.job_features import FURTHER, OPTIONAL, REQUIRED, is_further
 from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.origin import STUDY, require_right_name, require_stand_in
+from solvemeter.benchmarks.campaign.attempt import RESULT
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.settings import dimension_value
 from solvemeter.benchmarks.campaign.sweep import MOST_COMBINATIONS, describe_unrecoverable
-from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
+from solvemeter.errors import HarnessError, InputError
+from solvemeter.harness.machine import cpu_description
+from solvemeter.harness.storage.configuration import (
+    DIMENSIONS,
+    PARAMETER,
+    VARIABLE,
+    PowerLimits,
+    parse_grid,
+)
+from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.distribution.plan import choose_block, choose_grid
 from solvemeter.solvers.methods import method_named
 
 SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *FURTHER)]
 # These change how a problem is solved, not which, so all that training saw are tried.
-_FREE_CHOICES = (
-    "solver",
-    "command",
-    "compute_ranks",
-    "placement",
-    "threads",
-    *PowerLimits.__struct_fields__,
-)
+_FREE_CHOICES = ("compute_ranks", "placement", "threads", *PowerLimits.__struct_fields__)
+_MOST_RESULTS_READ = 20
+_MOST_WARNINGS_NOTED = 20
 Note = Callable[[str], None]
 
 
-def of_campaign(campaign: Campaign, predictor: JobPredictor, note: Note) -> list[Row]:
+def of_campaign(
+    campaign: Campaign, predictor: JobPredictor, stand_in: str | None, note: Note
+) -> list[Row]:
+    """Predict each job of a campaign.
+
+    The model must be of the campaign's implementation and machine, unless `stand_in` names it.
+    """
     jobs, seen = campaign.jobs, predictor.features.seen
     if jobs[0].kernel:
         raise InputError("the model of jobs knows solvers and commands, not kernels")
     if unrecoverable := describe_unrecoverable(jobs):
         raise InputError(f"{unrecoverable}; a model knows only jobs that end, so exclude them")
-    if unknown := sorted(campaign.settings.dimensions.keys() - {*REQUIRED, *OPTIONAL, *seen}):
-        note(f"the model does not allow for {', '.join(unknown)}")
+    mismatch = _describe_mismatch(campaign, predictor)
     rows = [dict(job.specification) for job in jobs]
     if None not in seen.get("block", [None]):
-        for row in rows:
-            grid = choose_grid(row["compute_ranks"])
-            row["block"] = row["block"] or choose_block(row["size"], grid)
-    return rows
+        for row in filter(lambda row: row["solver"] and not row["block"], rows):
+            row["block"] = _chosen_block(row["size"], row["compute_ranks"], row["grid"])
+    predictions = _predict(predictor, rows, mismatch, stand_in, note)
+    for name in ("fault_moment", "recording"):
+        if len(campaign.settings.dimensions.get(name, ())) > 1:
+            note(f"the model does not tell one {name} from another")
+    return predictions
 
 
 def of_settings(
-    given: Mapping[str, Sequence[Any]], predictor: JobPredictor, note: Note
+    given: Mapping[str, Sequence[Any]], predictor: JobPredictor, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """A setting that is not given takes its default if training saw that, or else the commonest.
+    """Predict each combination of the given settings, for each program that is asked about.
 
-    The values of the user's own parameters and variables are given as text.
+    A setting that is not given takes its default if the program's training jobs had that, or else
+    their commonest value. The values of the user's own parameters and variables are given as text.
     """
-    features = predictor.features
+    features, origin = predictor.features, predictor.origin
     if not given["size"] and features.known("size"):
         raise InputError("give --size, or --campaign")
     own = [name for name in features.seen if name.startswith((PARAMETER, VARIABLE))]
     for name in given.keys() - {*SETTINGS, *own}:
         raise InputError(f"the model has no {name}; it has {', '.join(own) or 'none of your own'}")
     names = [n for n in (*SETTINGS, *own) if not is_further(n) or n in features.seen or given[n]]
-    axes = {
-        name: _axis(name, given.get(name, ()), features.seen.get(name, [None])) for name in names
-    }
-    if math.prod(map(len, axes.values())) > MOST_COMBINATIONS:
+
+    kind, other_kind = ("solver", "command") if features.known("solver") else ("command", "solver")
+    if given[other_kind]:
+        raise InputError(
+            f"the model knows {' and '.join(predictor.scopes)}, not {given[other_kind][0]}"
+        )
+    programs = _axis(kind, given[kind], []) if given[kind] else sorted(predictor.scopes)
+    sweeps = [_axes(names, given, predictor, program) | {kind: [program]} for program in programs]
+    if sum(math.prod(map(len, axes.values())) for axes in sweeps) > MOST_COMBINATIONS:
         raise InputError(f"these settings make more than {MOST_COMBINATIONS:,} configurations")
-
-    rows = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    rows = [
+        dict(zip(axes, values, strict=True))
+        for axes in sweeps
+        for values in product(*axes.values())
+    ]
     for row in rows:
-        if (faults := row["faults"] or 0) > (tolerance := row["tolerance"] or 0):
-            cause = f"a job with --faults {faults} and --tolerance {tolerance} cannot recover"
-            raise InputError(f"{cause}, so it has no cost to predict; raise the tolerance")
-        ranks, grid = row["compute_ranks"], choose_grid(row["compute_ranks"])
-        ranks += method_named(row["solver"]).spare_ranks(grid, tolerance) if row["solver"] else 0
-        cores = ranks * (row.get("threads") or 1)
-        row["nodes"] = row["nodes"] or -(-cores // (predictor.cores_per_node or cores))
-        row["ranks"] = ranks
-    for name in SETTINGS:
-        if given[name] and not features.known(name):
-            note(f"training did not vary {name}, so it has no effect")
-    return rows
+        _require_recoverable(row)
+        _add_ranks_and_nodes(row, predictor)
+    is_borrowed = origin.implementation == STUDY and "lu" in programs
+    mismatch = f"the model is of {origin.describe()}, and the jobs are of solvemeter's lu"
+    return _predict(predictor, rows, mismatch if is_borrowed else None, stand_in, note)
 
 
-def answer(predictor: JobPredictor, configurations: list[Row], note: Note) -> list[Row]:
-    """The predictions, with each caution noted once."""
-    predictions = predictor.predict(configurations)
-    warnings = dict.fromkeys(text for row in predictions for text in row["warnings"])
-    for text in [*(f"in training, {each}" for each in predictor.notes), *warnings]:
+def _predict(
+    predictor: JobPredictor, rows: list[Row], mismatch: str | None, stand_in: str | None, note: Note
+) -> list[Row]:
+    """Return the predictions, and note each of their warnings once."""
+    source = predictor.origin.name
+    require_right_name(source, stand_in)
+    borrowed = [require_stand_in(mismatch, source, stand_in)] if mismatch else []
+    predictions = predictor.predict(rows, _chosen_block)
+    for row in predictions:
+        row["warnings"] = [*borrowed, *row["warnings"]]
+    for text in predictor.notes:
+        note(f"in training, {text}")
+    warnings = list(dict.fromkeys(text for row in predictions for text in row["warnings"]))
+    for text in warnings[:_MOST_WARNINGS_NOTED]:
         note(text)
+    if more := warnings[_MOST_WARNINGS_NOTED:]:
+        note(f"there are {len(more):,} more warnings; --json gives each job's")
     return predictions
+
+
+def _describe_mismatch(campaign: Campaign, predictor: JobPredictor) -> str | None:
+    """Say why the model is not known to be of the campaign's implementation and machine."""
+    origin, site = predictor.origin, campaign.settings.site
+    of_the_model = f"the model is of {origin.describe()}"
+    for program in {job.specification["solver"] or job.command for job in campaign.jobs}:
+        predictor.program_for(str(program))  # No stand-in helps with a program that it lacks.
+    if origin.implementation == STUDY:
+        return f"{of_the_model}, and the jobs are of solvemeter's solvers"
+    if not (cpus := _cpus_of(campaign)):
+        return f"{of_the_model}, and no job has shown yet which CPU the {site.scheduler} nodes have"
+    if origin.machine is not None and cpus != {origin.machine}:
+        return f"{of_the_model}, and the jobs run on {' and '.join(sorted(cpus))}"
+    return None
+
+
+def _cpus_of(campaign: Campaign) -> set[str]:
+    """Return the CPUs that a campaign runs on, as far as they are known.
+
+    A batch system's nodes need not have the login node's CPU, so only their results can name it.
+    """
+    site, journal = campaign.settings.site, campaign.journal
+    if site.is_local:
+        return {cpu_description()}
+    attempts = journal.attempts.values() if journal.scheduler == site.scheduler else ()
+    latest_first = sorted(attempts, key=lambda attempt: -attempt.submit_unix_seconds)
+    results = (attempt.folder / RESULT for attempt in latest_first)
+    cpus = set()
+    for result in islice((path for path in results if path.exists()), _MOST_RESULTS_READ):
+        with suppress(HarnessError):
+            cpus.add(read_run(result).provenance.cpu)
+    return set(filter(None, cpus))
+
+
+@cache
+def _chosen_block(size: int, compute_ranks: int, grid: str | None) -> int:
+    return choose_block(size, parse_grid(grid) if grid else choose_grid(compute_ranks))
+
+
+def _require_recoverable(row: Row) -> None:
+    """Refuse more faults than the tolerance. Each random fault takes one rank at a time."""
+    faults, tolerance = row["faults"] or 0, row["tolerance"] or 0
+    if faults > tolerance:
+        asked = f"--faults {faults}"
+    elif row.get("random_faults") and not tolerance:
+        asked = f"--random-faults {row['random_faults']}"
+    else:
+        return
+    cause = f"a job with {asked} and --tolerance {tolerance} cannot recover"
+    raise InputError(f"{cause}, so it has no cost to predict; raise the tolerance")
+
+
+def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
+    row["ranks"] = row["compute_ranks"]
+    if row["solver"]:
+        grid = choose_grid(row["compute_ranks"])
+        row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
+    cores = row["ranks"] * (row.get("threads") or 1)
+    fewest = math.ceil(cores / (predictor.cores_per_node or cores))
+    # If training had one number of nodes, a job that fits on those has a figure only there.
+    trained = predictor.scopes[predictor.program_for(row["solver"] or row["command"])].seen["nodes"]
+    row["nodes"] = row["nodes"] or (fewest if trained[1:] else max(fewest, trained[0]))
+
+
+def _axes(
+    names: Sequence[str], given: Mapping[str, Sequence[Any]], predictor: JobPredictor, program: str
+) -> dict[str, list[Any]]:
+    """Return the values to try of each setting, for one program."""
+    scope = predictor.scopes[predictor.program_for(program)]
+    seen = dict(scope.seen)
+    if "block" not in predictor.features.seen and scope.has_chosen_blocks(_chosen_block):
+        seen["block"] = [None]
+    return {name: _axis(name, given.get(name, ()), seen.get(name) or [None]) for name in names}
 
 
 def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
@@ -105,7 +207,7 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
 
 
 def _own_value(name: str, text: str, seen: list[Any]) -> Any:
-    """Of the kind that training saw."""
+    """Parse a parameter's value as the kind of value that training saw."""
     if any(isinstance(value, str) for value in seen):
         return text
     try:

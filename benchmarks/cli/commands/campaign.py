@@ -13,6 +13,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.submitter import Submitter
 from solvemeter.benchmarks.campaign.sweep import describe_unrecoverable
 from solvemeter.benchmarks.cli import options, printing
+from solvemeter.benchmarks.cli.stand_in import stand_in_option
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.errors import InputError
@@ -36,11 +37,21 @@ def command() -> None:
 )
 @click.option("--scripts", is_flag=True, help="Print every job's script.")
 @click.option("--model", type=options.PATH, help="Predict their costs, and propose wall times.")
+@stand_in_option
 @options.json_option
-def plan(file: Path, shown: str | None, scripts: bool, model: Path | None, as_json: bool) -> None:
+def plan(
+    file: Path,
+    shown: str | None,
+    scripts: bool,
+    model: Path | None,
+    stand_in: str | None,
+    as_json: bool,
+) -> None:
     """List the jobs, with their spare ranks and nodes."""
     if model and (scripts or shown):
         raise InputError("--model does not change a script; give it without --script or --scripts")
+    if stand_in is not None and not model:
+        raise InputError("--stand-in names the source of a model; give it with --model")
     campaign = Campaign(file)
     _warn(campaign)
     jobs = [job for n, job in enumerate(campaign.jobs, 1) if shown in (None, str(n), job.name)]
@@ -52,7 +63,7 @@ def plan(file: Path, shown: str | None, scripts: bool, model: Path | None, as_js
     if model:
         from solvemeter.benchmarks.cli.predicted import print_plan  # XGBoost is slow to load.
 
-        print_plan(campaign, model, _listed_keys(rows), as_json)
+        print_plan(campaign, model, stand_in, _listed_keys(rows), as_json)
     elif as_json:
         printing.print_json(rows)
     elif scripts or shown:
@@ -121,9 +132,19 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
 
     output = output or Path(f"{file.stem}.h5")
-    with options.claim(output, force, [file], LEAST_DATASET_BYTES).writing() as draft:
-        collect_dataset(Campaign(file), draft)
+    campaign = Campaign(file)
+    inputs = [file, *_state_of(campaign)]
+    with options.claim(output, force, inputs, LEAST_DATASET_BYTES).writing() as draft:
+        collect_dataset(campaign, draft)
     print_file(output, as_json)
+
+
+def _state_of(campaign: Campaign) -> list[Path]:
+    """Return a campaign's journal, and the folder that holds its jobs' files.
+
+    The campaign's own folder is not among them, since it may also hold an earlier dataset.
+    """
+    return [campaign.settings.folder / name for name in ("journal.jsonl", "lock", "jobs")]
 
 
 def _listed_keys(rows: list[dict[str, Any]]) -> list[str]:

@@ -7,12 +7,16 @@ import click
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.job_features import FURTHER, is_further
-from solvemeter.analysis.models.job_predictor import JobPredictor, least_energy, total
+from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.job_totals import least_energy, total
+from solvemeter.analysis.models.origin import describe_machine
+from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.predictions import SETTINGS
 from solvemeter.benchmarks.cli import options, predicted, printing
 from solvemeter.benchmarks.cli.printing import cell, note, number
+from solvemeter.benchmarks.cli.stand_in import stand_in_option
 from solvemeter.benchmarks.exit_codes import SUCCESS
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE
@@ -27,6 +31,7 @@ def command() -> None:
     solvemeter predict jobs model.json --size 30000 --deadline 120
     solvemeter predict ipc ipc.json trace.prv -o predicted.prv
     """
+    click.get_current_context().with_resource(one_native_thread())
 
 
 @command.command(short_help="The energy, runtime and power of jobs that have not run.")
@@ -52,6 +57,7 @@ def command() -> None:
     metavar="SECONDS",
     help="Name the least energy within it.",
 )
+@stand_in_option
 @options.json_option
 def jobs(
     model: Path,
@@ -59,6 +65,7 @@ def jobs(
     environment: Sequence[tuple[str, str]],
     campaign: Path | None,
     deadline: float | None,
+    stand_in: str | None,
     as_json: bool,
     **given: Sequence[Any],
 ) -> int:
@@ -69,11 +76,12 @@ def jobs(
             given[prefix + name] = [*given.get(prefix + name, ()), text]
     if campaign and any(given.values()):
         raise InputError("--campaign gives the settings; leave the others out")
+    if deadline is not None:
+        _require_able_to_recommend(predictor, model)
     if campaign:
-        asked = predictions.of_campaign(Campaign(campaign), predictor, note)
+        rows = predictions.of_campaign(Campaign(campaign), predictor, stand_in, note)
     else:
-        asked = predictions.of_settings(given, predictor, note)
-    rows = predictions.answer(predictor, asked, note)
+        rows = predictions.of_settings(given, predictor, stand_in, note)
 
     answer: Row = {"energy_is_estimate": predictor.energy_is_estimate, "predictions": rows}
     answer |= {"total": total(rows)} if campaign else {}
@@ -81,9 +89,11 @@ def jobs(
     if as_json:
         printing.print_json(answer)
     else:
-        _print_answer(answer, deadline)
+        _print_answer(answer, predictor, deadline)
     if deadline is not None and not answer["least_energy"]:
-        return printing.fail(f"no configuration is expected to end within {deadline:g} s")
+        return printing.fail(
+            f"no configuration is predicted to solve its system within {deadline:g} s"
+        )
     return SUCCESS
 
 
@@ -92,6 +102,7 @@ def jobs(
 @click.argument("trace", type=options.PATH)
 @options.output_option("The .prv to write, with its .pcf and .row; or a .csv.", required=True)
 @options.application_option
+@stand_in_option
 @options.plot_option("Predictions, errors and stacks")
 @options.force_option
 @options.json_option
@@ -100,19 +111,25 @@ def ipc(
     trace: Path,
     output: Path,
     application: str | None,
+    stand_in: str | None,
     plot: Path | None,
     force: bool,
     as_json: bool,
 ) -> None:
     """Predict each burst of a Paraver trace, a run or a table of counters, with 90% intervals."""
+    from solvemeter.analysis.formats.paraver.labels import companion
     from solvemeter.analysis.models.ipc import IpcModel
     from solvemeter.analysis.models.ipc_evaluation import errors_percent
-    from solvemeter.analysis.models.ipc_prediction import predict_file
+    from solvemeter.analysis.models.ipc_prediction import output_files, predict_file
 
-    require_not_input(output, [trace, model])
-    picture = options.claim_plot(plot, force, [trace, model, output])
+    labels = (companion(trace, suffix) for suffix in (".pcf", ".row")) if trace.name else ()
+    inputs, outputs = [model, trace, *filter(Path.exists, labels)], output_files(output)
+    for path in outputs:
+        require_not_input(path, inputs)
+    picture = options.claim_plot(plot, force, [*inputs, *outputs])
+    predictor = IpcModel.load(model)
     bursts, refused, written, notes = predict_file(
-        IpcModel.load(model), trace, output, force, application
+        predictor, trace, output, force, application, stand_in
     )
     for text in notes:
         note(text)
@@ -123,11 +140,13 @@ def ipc(
     marks = bursts["outside_range"]
     result = errors_percent(bursts) | {"bursts": len(bursts), "refused_bursts": refused}
     result |= {"outside_bursts": marks.sum() if marks.count() else None, "output": str(written)}
+    result |= {"trained_on": {"machine": predictor.cpu}}
     if as_json:
         printing.print_json(result)
         return
     errors = (number(result[key], "%") for key in ("per_burst", "time_weighted", "total_time"))
     facts = {
+        "Trained on": describe_machine(predictor.cpu),
         "Bursts": f"{len(bursts):,} predicted, {refused:,} refused",
         "Error": "{} per burst, {} weighted by time, {} of total useful time".format(*errors),
         "Intervals": f"hold the measured IPC for {number(result['coverage'], '%')} of the time",
@@ -138,25 +157,36 @@ def ipc(
     printing.print_facts(facts.items())
 
 
-def _print_answer(answer: Row, deadline: float | None) -> None:
+def _require_able_to_recommend(predictor: JobPredictor, model: Path) -> None:
+    if "energy" not in predictor.models:
+        raise InputError("the model was trained on jobs without energy")
+    if predictor.outcomes is None:
+        raise InputError(
+            f"some training jobs of {model} failed, and its older format does not record which, "
+            "so it cannot recommend a configuration; train it again"
+        )
+
+
+def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) -> None:
     rows = answer["predictions"]
     settings = [key for key in rows[0] if key in SETTINGS or is_further(key)]
     keys = [key for key in settings if len({row[key] for row in rows}) > 1]
     keys = keys or ["solver" if rows[0]["solver"] else "command"]
     if "total" in answer:
-        predicted.print_totals(rows, answer["energy_is_estimate"])
+        predicted.print_totals(rows, predictor)
     else:
         usual = {name: DIMENSIONS[name].default for name in FURTHER}
         known = (k for k in settings if k not in keys and rows[0][k] not in (None, usual.get(k)))
         fixed = (f"{key} {cell(rows[0][key])}" for key in known)
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")
-        columns = [each.column for each in TARGETS.values() if rows[0][each.column]["predicted"]]
+        print(f"Trained on {predictor.origin.describe()}")
+        columns = [TARGETS[name].column for name in predictor.models]
         titles = predicted.headings(answer["energy_is_estimate"])
         lines = [
             [*(row[k] for k in keys), *(predicted.interval(row[c]) for c in columns)]
             for row in rows
         ]
-        printing.print_plain_table([*keys, *(titles[column] for column in columns)], lines)
+        predicted.print_with_cautions([*keys, *(titles[column] for column in columns)], lines, rows)
     if best := answer.get("least_energy"):
         chosen = ", ".join(f"{key} {cell(best[key])}" for key in keys)
         print(f"Least energy within {deadline:g} s: {chosen}")

@@ -15,11 +15,14 @@ from solvemeter.analysis.models.ipc_bursts import (
     run_files,
     training_bursts,
 )
+from solvemeter.analysis.models.ipc_calibration import Calibration
 from solvemeter.analysis.models.ipc_fit import KINDS
+from solvemeter.analysis.models.ipc_prediction import describe_other_cpu
 from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, scores_of
 from solvemeter.analysis.models.job_features import SPLITS, held_out
 from solvemeter.analysis.models.job_predictor import JobPredictor
 from solvemeter.analysis.models.job_training import training_jobs
+from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import Kept
@@ -40,6 +43,7 @@ _shared_options = options.stacked(
 @click.group("train")
 def command() -> None:
     """Fit and evaluate a model of jobs, or of bursts."""
+    click.get_current_context().with_resource(one_native_thread())
 
 
 @command.command()
@@ -83,13 +87,17 @@ def jobs(
     }
     kept = claimed.keep(JobPredictor.fit(selection).save) if claimed else Kept(None)
     scores = {
-        name: {target: scores_of(each, target, selection) for target, each in by_target.items()}
+        name: {
+            target: scores_of(each, target, selection.energy_is_estimate)
+            for target, each in by_target.items()
+        }
         for name, by_target in evaluations.items()
     }
     if as_json:
         printing.print_json(scores.get(model, scores))
     else:
         counts = f"trained on {(~is_test).sum():,} jobs, tested on {is_test.sum():,}"
+        print(f"Jobs of {selection.origin.describe()}")
         print(f"Split by {split}: {counts}")
         _print_job_errors(scores)
     kept.require_in_place()
@@ -135,8 +143,9 @@ def ipc(
     as_json: bool,
 ) -> None:
     """Predict a burst's IPC. FILES are runs, imported traces and tables, or campaigns' folders."""
-    picture = options.claim_plot(plot, force, [*files, *tests, *filter(None, [output])])
-    claimed = options.claim(output, force, [*files, *tests]) if output else None
+    inputs = [*files, *tests, *run_files([*files, *tests])]
+    picture = options.claim_plot(plot, force, [*inputs, *filter(None, [output])])
+    claimed = options.claim(output, force, inputs) if output else None
     if both := set(map(Path.resolve, run_files(tests))) & set(map(Path.resolve, run_files(files))):
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
@@ -150,6 +159,8 @@ def ipc(
     for text in dict.fromkeys(notes):
         printing.note(text)
     model = trial.train()
+    if test_bursts is not None and (mismatch := describe_other_cpu(model, test_bursts)):
+        printing.note(f"the test files show how the model fares on another CPU: {mismatch}")
     rows, hardest, predicted = trial.evaluate(model, test_bursts)
     kept = claimed.keep(model.save) if claimed else Kept(None)
     if as_json:
@@ -180,9 +191,18 @@ def _print_ipc_errors(rows: Sequence[Row]) -> None:
     printing.print_table(headings, lines, text_columns=2)
 
 
+def _describe_form(model: IpcModel, calibration: Calibration) -> str:
+    if model.fit.stack is None or calibration.plain_share == 1:
+        return "trees alone"
+    form = "the stack"
+    if calibration.tree_share and model.fit.trees is not None:
+        form += f" with {calibration.tree_share:.0%} of the trees' correction"
+    return f"the mean of trees alone and {form}" if calibration.plain_share else form
+
+
 def _print_ipc_model(model: IpcModel) -> None:
     uses = {"A trained application": model.known, "Any other": model.unseen}
-    lines = [[use, each.tree_share, each.factor] for use, each in uses.items()]
-    printing.print_section(["Model for", "Trees' share", "Interval, × and ÷"], lines, "", False)
+    lines = [[use, _describe_form(model, each), each.factor] for use, each in uses.items()]
+    printing.print_section(["Model for", "Form", "Interval, × and ÷"], lines, "", False)
     if model.fit.stack:
         printing.print_section(["Term", "Cycles, fitted"], model.fit.stack.costs.items(), "", False)

@@ -171,7 +171,12 @@ def test_training_and_predicting_into_a_trace():
 
 
 @pytest.mark.parametrize(
-    ("version", "first"), [(1, [1302, 7681, 2]), (2, [1298, 7702, 1, 1257, 1341, 0])]
+    ("version", "first"),
+    [
+        (1, [1302, 7681, 2]),
+        (2, [1298, 7702, 1, 1257, 1341, 0]),
+        (3, [1274, 7848, 19, 1242, 1307, 0]),
+    ],
 )
 def test_a_saved_model_predicts_what_it_did(version, first):
     Path("given.prv").write_text(branchy_trace())
@@ -216,7 +221,8 @@ def test_the_median_error_of_real_applications_left_out(name, limit):
 def test_the_error_on_more_ranks_of_a_real_application():
     for ranks in (1, 2, 4, 8):
         trace(shared_data(f"paraver/epoch/epoch_{ranks}proc.prv.gz"), f"{ranks}.h5")
-    predicted = (
-        trial_of("1.h5", "2.h5", "4.h5").train().predict(training_bursts([Path("8.h5")], []))
-    )
-    assert errors_percent(predicted)["time_weighted"] <= 14
+    on_eight = training_bursts([Path("8.h5")], [])
+    twice = errors_percent(trial_of("1.h5", "2.h5", "4.h5").train().predict(on_eight))
+    assert twice["time_weighted"] <= 11
+    four_times = errors_percent(trial_of("1.h5", "2.h5").train().predict(on_eight))
+    assert four_times["coverage"] >= 90

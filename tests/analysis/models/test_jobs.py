@@ -238,6 +238,7 @@ def test_failures_and_estimates_are_left_out_and_named():
     [
         (1, (32.9368769851571, 32.51405423639751, 33.36519825082168)),
         (2, (67, 61.65257259181955, 72.81123578930152)),
+        (3, (67, 61.65257259186664, 72.81123578924594)),
     ],
 )
 def test_a_saved_model_predicts_what_it_did(version, runtime):

@@ -1,0 +1,169 @@
+"""Which values of each setting a model of jobs can give a figure for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import polars as pl
+
+from solvemeter.analysis.jobs.schema import Row, with_columns_present
+from solvemeter.analysis.models.job_features import PROGRAM, Features, commonest_first, is_amount
+from solvemeter.analysis.models.origin import STUDY
+from solvemeter.harness.nodes.limits import is_as_asked
+from solvemeter.harness.storage.configuration import (
+    DIMENSIONS,
+    HALFWAY,
+    PARAMETER,
+    SPREAD,
+    VARIABLE,
+    PowerLimits,
+)
+
+#: Gives the block size that a run chooses for a matrix size, compute ranks and any grid.
+BlockRule = Callable[[int, int, str | None], int]
+
+_SETTINGS = [name for name in DIMENSIONS if name not in ("solver", "command", "kernel")]
+_IN_THE_FORMULA = ("size", "compute_ranks", "nodes")
+# The name of a `checkpoint_dir` does not matter, only that checkpoints go to disk.
+_ON_DISK = "a folder"
+_LISTED_VALUES = 6
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The settings of one program's training jobs.
+
+    `seen` has the values of each setting, the commonest first. `shapes` has each combination of
+    size, compute ranks, block and grid, and is empty if the model's file does not record them.
+    """
+
+    seen: dict[str, list[Any]]
+    shapes: list[tuple[int | None, int, int | None, str | None]]
+
+    @classmethod
+    def by_program(cls, jobs: pl.DataFrame, features: Features) -> dict[str, "Scope"]:
+        names = list(dict.fromkeys([*_SETTINGS, *features.seen]))
+        jobs = with_columns_present(jobs, *names).with_columns(
+            checkpoint_dir=pl.when(pl.col("checkpoint_dir").is_not_null()).then(pl.lit(_ON_DISK))
+        )
+        scopes = {}
+        for (program,), own in jobs.group_by(PROGRAM, maintain_order=True):
+            seen = {name: commonest_first(own[name]) for name in names}
+            seen["fault_moment"] = commonest_first(own.filter(pl.col("faults") > 0)["fault_moment"])
+            # The study chose its blocks by a rule of its own, so they count as left to the run.
+            block = pl.when(pl.col("source").ne_missing(STUDY)).then("block")
+            shapes = own.select("size", "compute_ranks", block, "grid").unique(maintain_order=True)
+            scopes[str(program)] = cls(seen, shapes.rows())
+        return scopes
+
+    def has_chosen_blocks(self, block_rule: BlockRule) -> bool:
+        """Return whether every job had the block size that a run chooses when it is given none."""
+        return all(
+            size is None or block in (None, block_rule(size, ranks, grid))
+            for size, ranks, block, grid in self.shapes
+        )
+
+
+class ScopeTest:
+    """Finds the settings of a job whose effect a program's training jobs do not show."""
+
+    def __init__(
+        self, program: str, scope: Scope, features: Features, block_rule: BlockRule
+    ) -> None:
+        self._program, self._scope, self._block_rule = program, scope, block_rule
+        self._extrapolated = {*_IN_THE_FORMULA, *features.scales}
+        self._has_chosen_blocks = "block" not in features.seen and scope.has_chosen_blocks(
+            block_rule
+        )
+        self._grids = {grid for *_, grid in scope.shapes if grid}
+        self._has_squarest_grids = all(map(_is_squarest, self._grids))
+
+    def objections(self, jobs: Sequence[Row]) -> list[list[str]]:
+        """Return for each job one sentence on each setting that keeps it from having a figure.
+
+        The jobs have the same keys. A setting that they have no key for is as it was in training.
+        """
+        own = (n for n in (*self._scope.seen, *jobs[0]) if n.startswith((PARAMETER, VARIABLE)))
+        found: list[list[str]] = [[] for _ in jobs]
+        for name in dict.fromkeys([*(name for name in _SETTINGS if name in jobs[0]), *own]):
+            judge = cache(partial(self._judge, name))
+            for job, objections in zip(jobs, found, strict=True):
+                if not _has_no_effect(name, job) and (text := judge(self._value_of(name, job))):
+                    objections.append(text)
+        return found
+
+    def _value_of(self, name: str, job: Row) -> Any:
+        """Return a job's setting in the form in which `Scope.seen` has it."""
+        value = job.get(name)
+        if name == "block" and job["solver"]:
+            chosen = self._block_rule(job["size"], job["compute_ranks"], job.get("grid"))
+            return None if self._has_chosen_blocks and value in (None, chosen) else value or chosen
+        return _ON_DISK if name == "checkpoint_dir" and value else value
+
+    def _judge(self, name: str, value: Any) -> str | None:
+        """Say why there is no figure for this value of a setting, or return None if there is."""
+        if name == "grid":
+            return self._judge_grid(value)
+        value = _or_default(name, value)
+        seen = [_or_default(name, each) for each in self._scope.seen.get(name) or [None]]
+        if name == "block" and self._has_chosen_blocks:
+            seen = [None]
+        if any(_is_same(name, value, each) for each in seen):
+            return None
+        amounts = [each for each in seen if is_amount(each)]
+        if is_amount(value) and amounts and not _is_same(name, min(amounts), max(amounts)):
+            # Only the cost formula extrapolates. Beyond their range, trees repeat its last value.
+            if name in self._extrapolated or min(amounts) < value < max(amounts):
+                return None
+            had = f"from {min(amounts):g} to {max(amounts):g}"
+        else:
+            had = f"{_listed(name, seen)} only"
+        return f"{self._program} was trained with {name} {had}, not {_listed(name, [value])}"
+
+    def _judge_grid(self, grid: str | None) -> str | None:
+        if grid is None or grid in self._grids or (self._has_squarest_grids and _is_squarest(grid)):
+            return None
+        had = "squarest" if self._has_squarest_grids else _listed("grid", sorted(self._grids))
+        return f"{self._program} was trained with grid {had} only, not {grid}"
+
+
+def _has_no_effect(name: str, job: Row) -> bool:
+    if name == "fault_moment":
+        return not job.get("faults")
+    # Only mixed precision does more work on a harder matrix, so any can stand for a random one.
+    return name == "condition" and job.get(name) is None and job.get("precision") != "mixed"
+
+
+def _or_default(name: str, value: Any) -> Any:
+    """Return the value that a setting has, where a file or a question leaves it unset."""
+    if name == "fault_moment" and value in (None, HALFWAY):
+        return SPREAD  # Both lose half of the work on average.
+    return DIMENSIONS[name].default if value is None and name in DIMENSIONS else value
+
+
+def _is_same(name: str, first: Any, second: Any) -> bool:
+    """Compare two values. A frequency or a cap was read back from the node, and so may be off."""
+    if name in PowerLimits.__struct_fields__ and first and second:
+        return is_as_asked(first, second)
+    return bool(first == second)
+
+
+def _is_squarest(grid: str) -> bool:
+    """Return whether no other grid of as many ranks is nearer to a square.
+
+    >>> _is_squarest("2x3"), _is_squarest("1x4"), _is_squarest("3x2")
+    (True, False, False)
+    """
+    rows, columns = map(int, grid.split("x"))
+    return rows <= columns and all((rows * columns) % more for more in range(rows + 1, columns))
+
+
+def _listed(name: str, values: Sequence[Any]) -> str:
+    dimension = DIMENSIONS[name].dimension if name in DIMENSIONS else None
+    unset = (dimension and dimension.unset) or "unset"
+    words = [
+        unset if value is None else f"{value:g}" if type(value) is float else str(value)
+        for value in values[:_LISTED_VALUES]
+    ]
+    return " and ".join(words) + " and others" * (len(values) > _LISTED_VALUES)

@@ -1,0 +1,62 @@
+"""What follows from the predictions of jobs: totals, wall times, and the best configuration."""
+
+import math
+
+from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.selection import TARGETS
+from solvemeter.analysis.models.job_predictor import NODE_HOURS, SOLVES
+
+_RUNTIME, _ENERGY = TARGETS["runtime"].column, TARGETS["energy"].column
+#: The columns of the predictions that `total` adds up.
+SUMMED = (_ENERGY, _RUNTIME, NODE_HOURS)
+_SET_UP_SECONDS = 60
+
+
+def has_figure(prediction: Row) -> bool:
+    return any(prediction[target.column]["predicted"] is not None for target in TARGETS.values())
+
+
+def total(predictions: list[Row]) -> Row:
+    """Add up the predictions. A sum is None if any job lacks its figure.
+
+    The bounds add up as if every job erred the same way, so they are wide.
+    """
+
+    def summed(column: str, key: str) -> float | None:
+        values = [row[column][key] for row in predictions]
+        return None if None in values else math.fsum(values)
+
+    counts = {
+        "jobs": len(predictions),
+        "jobs_without_figure": sum(not has_figure(row) for row in predictions),
+        "jobs_expected_to_fail": sum(row[SOLVES] is False for row in predictions),
+    }
+    keys = "predicted", "low", "high"
+    return counts | {column: {key: summed(column, key) for key in keys} for column in SUMMED}
+
+
+def wall_seconds(prediction: Row) -> int | None:
+    """Propose a wall time, in whole minutes, for a job that has an interval and is not to fail.
+
+    One job in twenty passes its interval's high end, and would be lost. So this goes as far again.
+    """
+    runtime = prediction[_RUNTIME]
+    if runtime["high"] is None or prediction[SOLVES] is False:
+        return None
+    return 60 * math.ceil((runtime["high"] ** 2 / runtime["predicted"] + _SET_UP_SECONDS) / 60)
+
+
+def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
+    """Return the configuration of least energy that solves its system within the deadline.
+
+    The whole interval of its runtime must meet the deadline.
+    """
+
+    def is_candidate(row: Row) -> bool:
+        seconds = row[_RUNTIME]["high"] or row[_RUNTIME]["predicted"]
+        if not row[SOLVES] or seconds is None or row[_ENERGY]["predicted"] is None:
+            return False
+        return bool(seconds <= deadline_seconds)
+
+    candidates = filter(is_candidate, predictions)
+    return min(candidates, key=lambda row: row[_ENERGY]["predicted"], default=None)
