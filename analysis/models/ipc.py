@@ -135,8 +135,9 @@ class IpcModel:
     def _factors(self, bursts: pl.DataFrame, is_known: np.ndarray) -> np.ndarray:
         """Return the factor of each burst's interval, or NaN if the model has no intervals."""
         has_new_rates = self.fit.outside(bursts, self.fit.ranges.keys() - {CONCURRENCY})
-        narrow, other = np.array([self.known.factor, self.unseen.factor], float)
-        factors = np.where(is_known & ~has_new_rates, narrow, np.fmax(narrow, other))
+        narrow = self.known.factor or np.nan
+        wide = float(np.fmax(narrow, self.unseen.factor or np.nan))
+        factors = np.where(is_known & ~has_new_rates, narrow, wide)
         return factors * self.reach.widening(bursts)
 
     def _can_predict(self) -> pl.Expr:
