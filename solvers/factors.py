@@ -94,7 +94,7 @@ class Factors:
         solution = replace(solution, verification=check, pivot_growth=growth)
         if check.passed and (check.error_estimate or 0) < FEW_DIGITS:
             return solution
-        if not driver.plan.is_in_place and projections.describe(driver.system, self._comm):
+        if not driver.plan.is_in_place and projections.matches(driver.system, self._comm):
             system = DerivedSystem(driver.system, rhs)
             solution = self._solve(rhs, verified=True)
             return diagnose(system, solution, self._solver, driver.observer, self._comm)

@@ -116,6 +116,8 @@ def training_bursts(
         frames.append(_sample(usable.sort(pl.all()), most // len(files)))
         if is_sample or len(frames[-1]) < len(usable):
             notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
+        if "counted_share" in bursts.columns and (bursts["counted_share"] < 1).any():
+            notes.append(f"{file}: some counts are estimates, since perf multiplexed the counters")
         left_out |= times
     if left_out:
         notes.append(f"not used, since they count time: {', '.join(sorted(left_out))}")

@@ -18,6 +18,7 @@ from solvemeter.analysis.models.job_scope import BlockRule, Scope, ScopeTest
 from solvemeter.analysis.models.job_training import TrainingJobs, with_target
 from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.errors import InputError
 
 NODE_HOURS, SOLVES = "node_hours", "expected_to_solve"
@@ -171,7 +172,7 @@ class JobPredictor:
 
 def _extrapolations(ranges: dict[str, tuple[float, float]], job: Row) -> list[str]:
     return [
-        f"extrapolating: training had {name} from {least:g} to {most:g}"
+        f"extrapolating: training had {name} from {setting_text(least)} to {setting_text(most)}"
         for name, (least, most) in ranges.items()
         if is_amount(job.get(name)) and not least <= job[name] <= most
     ]

@@ -10,6 +10,7 @@ import polars as pl
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.models.job_features import PROGRAM, Features, commonest_first, is_amount
 from solvemeter.analysis.models.origin import STUDY
+from solvemeter.analysis.spelling import setting_text
 from solvemeter.harness.nodes.limits import is_as_asked
 from solvemeter.harness.storage.configuration import (
     DIMENSIONS,
@@ -116,7 +117,7 @@ class ScopeTest:
             # Only the cost formula extrapolates. Beyond their range, trees repeat its last value.
             if name in self._extrapolated or min(amounts) < value < max(amounts):
                 return None
-            had = f"from {min(amounts):g} to {max(amounts):g}"
+            had = f"from {setting_text(min(amounts))} to {setting_text(max(amounts))}"
         else:
             had = f"{_listed(name, seen)} only"
         return f"{self._program} was trained with {name} {had}, not {_listed(name, [value])}"
@@ -163,7 +164,7 @@ def _listed(name: str, values: Sequence[Any]) -> str:
     dimension = DIMENSIONS[name].dimension if name in DIMENSIONS else None
     unset = (dimension and dimension.unset) or "unset"
     words = [
-        unset if value is None else f"{value:g}" if type(value) is float else str(value)
+        unset if value is None else setting_text(value) if type(value) is float else str(value)
         for value in values[:_LISTED_VALUES]
     ]
     return " and ".join(words) + " and others" * (len(values) > _LISTED_VALUES)

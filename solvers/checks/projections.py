@@ -18,7 +18,7 @@ from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.solution import Verification
 from solvemeter.solvers.systems.base import System, probe_vectors, visit_blocks
 
-_VECTORS = 6
+_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ class Projections:
     """A·V, Aᵀ·V and the 1-norms of A's rows, for the seeded random `vectors` V, on every rank."""
 
     scales: Scales
-    vectors: Doubles
     products: Doubles
     transposed_products: Doubles
     row_norms: Doubles
@@ -48,9 +47,13 @@ class Projections:
         visit_blocks(system, comm, add_block)
         for total in (products, transposed, row_norms):
             messages.reduce_to_all(comm, total)
-        return cls(scales, vectors, products, transposed, row_norms, system.is_benchmark)
+        return cls(scales, products, transposed, row_norms, system.is_benchmark)
 
-    def describe(self, system: System, comm: Comm) -> bool:
+    @property
+    def vectors(self) -> Doubles:
+        return probe_vectors(len(self.row_norms), _VECTORS)
+
+    def matches(self, system: System, comm: Comm) -> bool:
         """Return whether the system's matrix is still the one that was projected. Collective."""
         differences = abs(Projections.of(system, self.scales, comm).products - self.products)
         return comm.bcast(bool((differences <= 1e-14 * self.row_norms[:, None]).all()))
@@ -72,8 +75,9 @@ class Projections:
         # Each column is divided by its size, so that no square overflows.
         divisors = np.where(x_norms > 0, x_norms, 1)
         unit_x, unit_b = scaled_x / divisors, b * scales.equations[:, None] / divisors
-        projected = self.vectors.T @ unit_b - self.transposed_products.T @ unit_x
-        residual_norms = np.sqrt(np.mean(projected**2, axis=0) / np.mean(self.vectors**2))
+        vectors = self.vectors
+        projected = vectors.T @ unit_b - self.transposed_products.T @ unit_x
+        residual_norms = np.sqrt(np.mean(projected**2, axis=0) / np.mean(vectors**2))
         terms = np.outer(self.row_norms, x_norms > 0) + abs(unit_b)
         backward_error = float(ratios(residual_norms, np.linalg.norm(terms, axis=0)).max())
 

@@ -15,7 +15,7 @@ from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.predictions import SETTINGS
 from solvemeter.benchmarks.cli import options, predicted, printing
-from solvemeter.benchmarks.cli.printing import cell, note, number
+from solvemeter.benchmarks.cli.printing import note, number
 from solvemeter.benchmarks.cli.stand_in import stand_in_option
 from solvemeter.benchmarks.exit_codes import SUCCESS
 from solvemeter.errors import InputError
@@ -177,7 +177,7 @@ def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) 
     else:
         usual = {name: DIMENSIONS[name].default for name in FURTHER}
         known = (k for k in settings if k not in keys and rows[0][k] not in (None, usual.get(k)))
-        fixed = (f"{key} {cell(rows[0][key])}" for key in known)
+        fixed = (f"{key} {printing.cell_of_column(key, rows[0][key])}" for key in known)
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")
         print(f"Trained on {predictor.origin.describe()}")
         columns = [TARGETS[name].column for name in predictor.models]
@@ -188,5 +188,5 @@ def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) 
         ]
         predicted.print_with_cautions([*keys, *(titles[column] for column in columns)], lines, rows)
     if best := answer.get("least_energy"):
-        chosen = ", ".join(f"{key} {cell(best[key])}" for key in keys)
+        chosen = ", ".join(f"{key} {printing.cell_of_column(key, best[key])}" for key in keys)
         print(f"Least energy within {deadline:g} s: {chosen}")

@@ -125,7 +125,8 @@ def test_every_repetition_runs_where_only_the_diagnosis_can_pass_x():
 
 def test_pivot_growth_fails_under_its_own_name_and_has_no_rate():
     np.save("a.npy", wilkinson(400))
-    result = result_of("run --matrix a.npy --grid 1x1", exit_code=1)
+    np.save("b.npy", np.random.default_rng(0).normal(size=400))
+    result = result_of("run --matrix a.npy --rhs b.npy --grid 1x1", exit_code=1)
     assert (result["status"], result["gflops"]) == ("failed", None)
     assert result["pivot_growth"] == pytest.approx(2.0**398)
     assert "pivot growth" in result["error"]
