@@ -5,7 +5,7 @@ precision, or if their entries grew. Solving again in double precision, with LU 
 tells these apart, since the two pivot differently. Those solves have the phase "diagnose".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -79,11 +79,12 @@ def diagnose(
         return solution
     require_nonsingular(solution)
 
-    observer.note("the factors could not vouch for x, so the system was solved again to judge it")
-    observer.enter_phase("diagnose")
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
     fitting = [plan for plan in plans if has_room(plan)]
-    name, second = _solve_again(system, comm, iter(fitting), first_choice=solver)
+    if fitting:
+        observer.note("the factors left a doubt, so a second solve tested the system")
+        observer.enter_phase("diagnose")
+    name, second = _solve_again(system, comm, fitting, first_choice=solver)
     if second and second.verification:
         check = replace(check, error_estimate=_error_beside(solution.x, second, comm))
         how = "double precision" if name == solver else f"the solver {name} in double precision"
@@ -136,8 +137,8 @@ def has_tiny_pivot(solution: Solution) -> bool:
     return not solution.pivot_ratio > min(1000 * len(solution.x) * epsilon, epsilon**0.5)
 
 
-def _candidates(system: System, comm: Comm) -> Iterator[Plan]:
-    return (METHODS[name].plan(system, comm.size) for name in ("lu", "ime"))
+def _candidates(system: System, comm: Comm) -> list[Plan]:
+    return [METHODS[name].plan(system, comm.size) for name in ("lu", "ime")]
 
 
 def _repeats(plan: Plan, solution: Solution, solver: str) -> bool:
@@ -148,7 +149,7 @@ def _repeats(plan: Plan, solution: Solution, solver: str) -> bool:
 
 
 def _solve_again(
-    system: System, comm: Comm, plans: Iterator[Plan], first_choice: str = "lu"
+    system: System, comm: Comm, plans: list[Plan], first_choice: str = "lu"
 ) -> tuple[str | None, Solution | None]:
     """Return the name and the solution of the first solver that passes and can vouch for x."""
     for plan in sorted(plans, key=lambda plan: plan.method.name != first_choice):

@@ -42,7 +42,9 @@ class Factors:
         self._driver, self.solution, self._projections = driver, solution, projections
         self._threads, self._blas_threads = ThreadpoolController(), blas_threads
         self._comm, self._solver = driver.team.everyone, driver.plan.method.name
+        #: The factorisation that was last tested, its error in each unknown, and its growth.
         self._tested: tuple[Factorisation, Doubles, float | None] | None = None
+        self._require_usable()
 
     def solve(self, b: ArrayLike) -> Reals:
         """Return x, in the shape of `b`, on every rank. Collective; every rank passes all of `b`.
@@ -61,7 +63,7 @@ class Factors:
         return solution.x.reshape(np.shape(b))
 
     @np.errstate(all="ignore")
-    def require_usable(self) -> None:
+    def _require_usable(self) -> None:
         """Raise an error if the matrix is singular, or if a pivot of zero leaves no inverse."""
         driver, solution = self._driver, self.solution
         if not has_tiny_pivot(solution):

@@ -131,9 +131,7 @@ def factor(
             ledger = driver.factorisation.table.ledger
             scales = Scales(ledger.equation_scales.copy(), ledger.unknown_scales.copy())
             projections = Projections.of(system, scales, comm)
-        factors = Factors(driver, solution, projections, blas_threads)
-        factors.require_usable()
-    return factors
+        return Factors(driver, solution, projections, blas_threads)
 
 
 def solve_on(team: Team, system: System, observer: Observer, verified: bool) -> Solution:

@@ -29,7 +29,7 @@ class _PhaseClock(Observer):
 
 @click.command()
 @click.option("--size", default=7680, show_default=True)
-@click.option("--rounds", default=5, show_default=True)
+@click.option("--rounds", default=9, show_default=True)
 def main(size: int, rounds: int) -> None:
     """Run under mpiexec. The stored system is a copy of the generated one, in memory."""
     comm, everything = MPI.COMM_WORLD, np.arange(size)

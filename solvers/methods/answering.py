@@ -24,6 +24,7 @@ from solvemeter.solvers.systems.base import System
 
 #: Unknowns whose scales differ by more than this are each refined to their own size.
 _LIKE_SCALES = 4
+_DISTRUST = "single-precision factors could not vouch for x"
 
 
 class SinglePrecisionFailed(Exception):
@@ -51,7 +52,7 @@ class Answering:
         if original and factors.smallest_pivot == 0:
             raise SinglePrecisionFailed("a pivot vanished in single precision", 0)
         if original and self.distrusts_single:
-            raise SinglePrecisionFailed("single-precision factors could not vouch for x", 0)
+            raise SinglePrecisionFailed(_DISTRUST, 0)
 
         b = None if rhs is None else rhs * ledger.equation_scales[:, None]
         steps = ledger.refinement_steps
@@ -76,13 +77,17 @@ class Answering:
         comm, inverse = self.team.grid.comm, self.inverse(factors, original, system)
         if solution.has_zero_pivot:
             return check_without_x(system, solution, inverse.pivot_growth)
-        checked = check_and_refine(system, solution, inverse, comm, self.observer)
-        assert checked.verification
-        is_trusted = (checked.inverse_error or 0) < TRUSTED_INVERSE_ERROR
-        if original and not (checked.verification.passed and is_trusted):
-            cause = "single-precision factors could not vouch for x"
-            raise SinglePrecisionFailed(cause, checked.refinement_steps)
-        return checked
+        plain = replace(inverse, solve=factors.solve_further)
+        if not original:
+            return check_and_refine(system, solution, plain, comm, self.observer)
+        # Single-precision factors mostly suffice for the check, at a fifth of the cost.
+        for attempt in (plain, inverse):
+            solution = check_and_refine(system, solution, attempt, comm, self.observer)
+            assert solution.verification
+            is_trusted = (solution.inverse_error or 0) < TRUSTED_INVERSE_ERROR
+            if solution.verification.passed and is_trusted:
+                return solution
+        raise SinglePrecisionFailed(_DISTRUST, solution.refinement_steps)
 
     def inverse(self, factors: Factorisation, original: Original | None, system: System) -> Inverse:
         """Wrap the factors for the checks. Those of a mixed solve come with their refinement."""

@@ -135,6 +135,31 @@ def test_a_matrix_market_file_is_verified_although_a_reader_died():
     assert (result["faults_recovered"], result["relative_error"] < 1e-9) == (1, True)
 
 
+DIES_IN_THE_CHECK = """
+import os, signal
+from solvemeter.benchmarks.cli.main import main
+from solvemeter.solvers.checks import checking
+
+if os.environ["PMIX_RANK"] == "1":
+    checking.compute_residuals = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+@needs_ulfm
+@both_solvers
+def test_a_death_while_x_is_checked_needs_no_recovery(solver):
+    a, b = np.random.default_rng(0).normal(size=(2, 60, 60))
+    np.save("a.npy", a)
+    np.save("b.npy", b[0])
+    options = f"--solver {solver} --matrix a.npy --rhs b.npy --grid 1x2 --fault-mode kill --json"
+    done = python_on_ranks(3, "-c", DIES_IN_THE_CHECK, "run", *options.split(), ulfm=True)
+    result = strict_json(done.stdout)
+    assert (result["status"], result["faults_recovered"]) == ("passed", 0)
+    assert 0 < result["error_estimate"] < 1e-10
+    assert "before dying" in " ".join(result["notes"])
+
+
 @needs_ulfm
 def test_under_a_launcher_a_replacement_is_spawned():
     options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
