@@ -7,54 +7,68 @@ tells these apart, since the two pivot differently. Those solves have the phase 
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from solvemeter.errors import SingularMatrixError
+from solvemeter.errors import InputError, SingularMatrixError
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.checks.backward_errors import norms, ratios
 from solvemeter.solvers.checks.checking import (
     SUSPECT_INVERSE_ERROR,
-    TRUSTED_INVERSE_ERROR,
     check_backward_errors,
+    has_accurate_factors,
+    is_vouched_for,
+    most_trusted_condition,
 )
 from solvemeter.solvers.checks.scales import Scales
+from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution, Verification, is_large_growth
+from solvemeter.solvers.systems.arrays import real_matrix_shape
 from solvemeter.solvers.systems.base import System
 
 SINGULAR_CONDITION = 1 / float(np.finfo(np.float64).eps)
+#: A known solution that is this many estimates away from x is not the system's solution.
+_INCONSISTENCY = 1000
+_NO_REMEDY = "neither lu nor ime solves the system in double precision"
 
 
-def verify(system: System, x: Reals, comm: Comm) -> Verification:
-    """Judge any x, against the rounding unit of its own type. Collective.
+class _SecondOpinion(NamedTuple):
+    """The solver that passed and its solution, or else any evidence that the matrix is singular."""
+
+    solver: str | None = None
+    solution: Solution | None = None
+    singularity: SingularMatrixError | None = None
+
+
+def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
+    """Judge any x, in single precision if that is its type and otherwise in double. Collective.
 
     A system that is not generated and does not know its solution is solved again in double
     precision, because nothing cheaper can tell how many digits of x are right.
     """
-    x = np.asarray(x).reshape(system.size, system.nrhs)
+    columns = collectively(comm, lambda: _as_columns(x, system))
     scales = Scales.ones(system.size) if system.is_benchmark else Scales.of(system, comm)
-    check = check_backward_errors(system, x, scales, comm)
+    check = check_backward_errors(system, columns, scales, comm)
     if check.relative_error is not None:
         return check
-    try:
-        _, second = _solve_again(system, comm, _candidates(system, comm))
-    except SingularMatrixError as error:
-        return replace(check, error_estimate=np.inf, cause=str(error))
-    if second is None:
-        cause = "neither LU nor IMe solves this system in double precision, so nothing confirms x"
-        return replace(check, error_estimate=np.inf, cause=cause)
-    return replace(check, error_estimate=_error_beside(x, second, comm))
+    second = _solve_again(system, comm, _candidates(system, comm))
+    if second.solution is None:
+        cause = second.singularity or f"{_NO_REMEDY}, so nothing confirms x"
+        return replace(check, error_estimate=np.inf, cause=str(cause))
+    return replace(check, error_estimate=_error_beside(columns, second.solution, comm))
 
 
 def is_unsettled(system: System, solution: Solution) -> bool:
-    """Return whether only a second solve can tell how many digits of a checked x are right."""
-    error = solution.inverse_error
-    return not system.is_benchmark and (error is None or not error < TRUSTED_INVERSE_ERROR)
+    """Return whether only a second solve can confirm how many digits of a checked x are right."""
+    most_condition = most_trusted_condition(solution.x.dtype)
+    return not (system.is_benchmark or is_vouched_for(solution, most_condition))
 
 
 def diagnose(
@@ -67,8 +81,8 @@ def diagnose(
 ) -> Solution:
     """Complete the verdict of a checked solution, and give a failure its cause. Collective.
 
-    Raises `SingularMatrixError` if the matrix is singular to double precision. A second solve is
-    left out unless `has_room` says that its plan fits in memory.
+    Raises `SingularMatrixError` if the matrix is singular to double precision, and no solver gets
+    a right x all the same. A second solve is left out unless `has_room` says that its plan fits.
     """
     check = solution.verification
     assert check
@@ -77,26 +91,32 @@ def diagnose(
         return replace(solution, verification=replace(check, cause=cause))
     if check.passed and not is_unsettled(system, solution):
         return solution
-    require_nonsingular(solution)
 
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
-    fitting = [plan for plan in plans if has_room(plan)]
-    if fitting:
+    plans.sort(key=lambda plan: plan.method.name != solver)
+    if fitting := [plan for plan in plans if has_room(plan)]:
         observer.note("the factors left a doubt, so a second solve tested the system")
         observer.enter_phase("diagnose")
-    name, second = _solve_again(system, comm, fitting, first_choice=solver)
-    if second and second.verification:
-        check = replace(check, error_estimate=_error_beside(solution.x, second, comm))
-        how = "double precision" if name == solver else f"the solver {name} in double precision"
-        remedy = f"use {how}, where x has an error of {second.verification.error:.0e}"
-    elif fitting == plans:
-        remedy = "neither lu nor ime solves the system in double precision"
+    second = _solve_again(system, comm, fitting)
+    if second.solution:
+        check = replace(check, error_estimate=_error_beside(solution.x, second.solution, comm))
+        other = "" if second.solver == solver else f"the solver {second.solver} in "
+        remedy = f"use {other}double precision"
     else:
-        remedy = "there was no memory to try double precision"
-    if check.error_estimate is None:
-        check = replace(check, error_estimate=np.inf)
+        is_double = not solution.has_single_factors
+        stands_alone = is_double and check.passed and has_accurate_factors(solution)
+        singularity = evidence_of_singularity(solution) or second.singularity
+        if singularity and not stands_alone:
+            raise singularity
+        # What double precision cannot confirm, single-precision factors cannot either.
+        if check.error_estimate is None or (fitting and not is_double):
+            check = replace(check, error_estimate=np.inf)
+        remedy = _NO_REMEDY if fitting == plans else "there was no memory to try double precision"
     if not check.passed:
-        check = replace(check, cause=f"{explain(solution, solver)}; {remedy}")
+        cause = f"{explain(solution, solver)}; {remedy}"
+        if (check.relative_error or 0) > _INCONSISTENCY * (check.error_estimate or 0) > 0:
+            cause = "x solves the system, so the system's known_solution does not"
+        check = replace(check, cause=cause)
     return replace(solution, verification=check)
 
 
@@ -112,22 +132,28 @@ def explain(solution: Solution, solver: str) -> str:
         return f"rounding to {precision} precision left a pivot of zero"
     if not np.isfinite(solution.x).all():
         return f"x or A·x overflows in {precision} precision, unless the system is scaled"
+    if growth is None:
+        return (
+            "an older checkpoint or a death left no whole factors to refine x with, "
+            "so a solve from the start may pass"
+        )
     if solution.was_recovered and METHODS[solver].recovers_inexactly:
         return f"with its recovery, the system is too ill-conditioned for {precision} precision"
     return f"the system is too ill-conditioned or too badly scaled for {precision} precision"
 
 
-def require_nonsingular(solution: Solution) -> None:
-    """Raise `SingularMatrixError` if a checked solve proves its matrix singular in double."""
+def evidence_of_singularity(solution: Solution) -> SingularMatrixError | None:
+    """Return the error to raise if a checked solve shows that its matrix is singular."""
     growth, condition = solution.pivot_growth, solution.least_condition
     # Accurate factors show a regular matrix, however large its condition number is.
     is_suspect = not (solution.inverse_error or 0) < SUSPECT_INVERSE_ERROR
     if is_suspect and condition is not None and condition >= SINGULAR_CONDITION:
-        raise SingularMatrixError.at_condition(condition)
+        return SingularMatrixError.at_condition(condition)
     is_sound = growth is not None and not is_large_growth(growth, len(solution.x))
     is_exact = not (solution.has_single_factors or solution.was_recovered)
     if solution.has_zero_pivot and is_sound and is_exact:
-        raise SingularMatrixError("the matrix is singular to double precision: a pivot is zero")
+        return SingularMatrixError("the matrix is singular to double precision: a pivot is zero")
+    return None
 
 
 def has_tiny_pivot(solution: Solution) -> bool:
@@ -148,19 +174,28 @@ def _repeats(plan: Plan, solution: Solution, solver: str) -> bool:
     return plan.method.name == solver and was_measured and is_exact
 
 
-def _solve_again(
-    system: System, comm: Comm, plans: list[Plan], first_choice: str = "lu"
-) -> tuple[str | None, Solution | None]:
-    """Return the name and the solution of the first solver that passes and can vouch for x."""
-    for plan in sorted(plans, key=lambda plan: plan.method.name != first_choice):
+def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondOpinion:
+    """Solve by each plan in turn, until one passes with accurate factors."""
+    singularity = None
+    for plan in plans:
         team = Team(comm, plan)
         team.assemble()
         second = METHODS[plan.method.name].solve(system, team, Observer(), verified=True)
         assert second.verification
-        if second.verification.passed and not is_unsettled(system, second):
-            return plan.method.name, second
-        require_nonsingular(second)
-    return None, None
+        if second.verification.passed and has_accurate_factors(second):
+            return _SecondOpinion(plan.method.name, second)
+        singularity = singularity or evidence_of_singularity(second)
+    return _SecondOpinion(singularity=singularity)
+
+
+def _as_columns(x: ArrayLike, system: System) -> Reals:
+    array = np.asarray(x)
+    real_matrix_shape("x", array.shape, array.dtype)
+    if array.size != system.size * system.nrhs:
+        expected = f"{system.size} rows, and a column for each of {system.nrhs} right-hand sides"
+        raise InputError(f"x has the shape {array.shape}, but the system needs {expected}")
+    columns = array.reshape(system.size, system.nrhs)
+    return columns if columns.dtype == np.float32 else columns.astype(np.float64)
 
 
 @np.errstate(all="ignore")

@@ -10,12 +10,13 @@ from solvemeter.errors import SingularMatrixError
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.checks.checking import check_without_x
 from solvemeter.solvers.checks.projections import Projections
+from solvemeter.solvers.checks.refinement import MOST_REFINED_CONDITION
 from solvemeter.solvers.diagnosis import (
     SINGULAR_CONDITION,
     diagnose,
+    evidence_of_singularity,
     explain,
     has_tiny_pivot,
-    require_nonsingular,
 )
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
 from solvemeter.solvers.methods.driver import Driver
@@ -26,8 +27,6 @@ from solvemeter.solvers.systems.derived import DerivedSystem
 from solvemeter.solvers.systems.rhs import shared_rhs
 
 _CONDITION_PROBES = 8
-#: A mixed solve's refinement cannot tell a larger condition number from a singular matrix.
-_MOST_TRUSTED_CONDITION = 1e12
 
 
 class Factors:
@@ -72,7 +71,8 @@ class Factors:
         system = DerivedSystem(driver.system, probe)
         if driver.plan.is_in_place:
             solution = check_without_x(system, solution, self._inverse_growth())
-            require_nonsingular(solution)
+            if error := evidence_of_singularity(solution):
+                raise error
             if not solution.has_zero_pivot:
                 self._require_finite_condition()
             solution = self._with_cause(solution)
@@ -139,12 +139,13 @@ class Factors:
         if driver.plan.precision == "single":
             return
         condition = self._estimate_condition()
-        if driver.original and not condition < _MOST_TRUSTED_CONDITION:
+        if driver.original and not condition < MOST_REFINED_CONDITION:
             driver.answering.distrusts_single = True
             condition = self._estimate_condition()
         is_stable = not is_large_growth(self._inverse_growth(), driver.plan.size)
         if is_stable and not condition < SINGULAR_CONDITION:
-            raise SingularMatrixError.at_condition(condition)
+            remedy = "if its entries are exact, a solve that is not in place may still succeed"
+            raise SingularMatrixError(f"{SingularMatrixError.at_condition(condition)}; {remedy}")
 
     def _estimate_condition(self) -> float:
         ledger = self._driver.factorisation.table.ledger

@@ -73,8 +73,8 @@ class Verification:
         """Why x does not pass, or None if it does."""
         symptom = self.backward_failure
         if symptom is None and not self.is_benchmark and self.right_digits == 0:
-            verdict = "no digit of x is assured" if self.is_projected else "x has no right digit"
-            symptom = f"{verdict} ({self._describe_error()})"
+            verb = "may have" if self.relative_error is None else "has"
+            symptom = f"x {verb} no right digit ({self._describe_error()})"
         return f"{symptom}: {self.cause}" if symptom and self.cause else symptom
 
     @property
@@ -162,6 +162,9 @@ class VerificationError(ArithmeticError):
 
     def __str__(self) -> str:
         return self.verification.failure or ""
+
+    def __repr__(self) -> str:
+        return f"VerificationError({str(self)!r})"
 
 
 def pivot_ratio(smallest: float, largest: float) -> float:

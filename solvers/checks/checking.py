@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.checks.backward_errors import (
@@ -37,7 +38,7 @@ from solvemeter.solvers.solution import (
 from solvemeter.solvers.systems.base import System, probe_vectors
 
 #: Factors that solve with a larger relative error than this cannot vouch for any digit of x.
-TRUSTED_INVERSE_ERROR = 0.25
+_TRUSTED_INVERSE_ERROR = 0.25
 #: Factors of a singular matrix solve with an error of about 1, and all but never below this.
 SUSPECT_INVERSE_ERROR = 1e-4
 _DOUBLE_ROUNDOFF = 2.0**-53
@@ -88,6 +89,24 @@ def check_backward_errors(system: System, x: Reals, scales: Scales, comm: Comm) 
     return _Checker(system, Inverse(scales, lambda b: b), comm).check(x).verification()
 
 
+def has_accurate_factors(solution: Solution) -> bool:
+    """Return whether a checked solution's factors solved random right-hand sides to a digit."""
+    return solution.inverse_error is not None and solution.inverse_error < _TRUSTED_INVERSE_ERROR
+
+
+def is_vouched_for(solution: Solution, most_condition: float) -> bool:
+    """Return whether the estimate of x's error can stand without a second opinion.
+
+    Past a condition number near 1/ε, factors can be accurate for random right-hand sides and still
+    miss a large error in x.
+    """
+    return has_accurate_factors(solution) and (solution.least_condition or 0) < most_condition
+
+
+def most_trusted_condition(dtype: DTypeLike) -> float:
+    return 0.1 / unit_roundoff(np.dtype(dtype))
+
+
 def check_without_x(system: System, solution: Solution, pivot_growth: float | None) -> Solution:
     """Give a failing verdict to a solve that has no x, as after a pivot of zero."""
     check = Verification(np.inf, None, np.inf, is_benchmark=system.is_benchmark)
@@ -122,7 +141,7 @@ class _Checker:
 
     @property
     def trusts_factors(self) -> bool:
-        return self.inverse_error is not None and self.inverse_error < TRUSTED_INVERSE_ERROR
+        return self.inverse_error is not None and self.inverse_error < _TRUSTED_INVERSE_ERROR
 
     def bound_condition(self) -> float | None:
         """Return the largest ‖A‖·‖y‖ / ‖A·y‖ of some vectors y that A nearly annihilates.
@@ -222,7 +241,8 @@ class _Candidate:
             return None
         if not self._checker.trusts_factors:
             return max(self._change, inverse_error)
-        return max(self._change / (1 - inverse_error), self._uncertainty())
+        least = self._roundoff if self._residuals.residual.any() else 0
+        return max(self._change / (1 - inverse_error), self._uncertainty(), least)
 
     def _uncertainty(self) -> float:
         """Estimate the part of x's error that the correction cannot show.

@@ -5,6 +5,7 @@ random v, A·v is a right-hand side whose solution is known, so solving for it s
 the factors make. All of it is for the scaled system.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,12 +74,13 @@ class Projections:
         scaled_x = x / scales.unknowns[:, None]
         x_norms = norms(scaled_x)
         # Each column is divided by its size, so that no square overflows.
-        divisors = np.where(x_norms > 0, x_norms, 1)
-        unit_x, unit_b = scaled_x / divisors, b * scales.equations[:, None] / divisors
+        scaled_b = b * scales.equations[:, None]
+        divisors = np.maximum(np.maximum(x_norms, norms(scaled_b)), math.ulp(0))
+        unit_x, unit_b = scaled_x / divisors, scaled_b / divisors
         vectors = self.vectors
         projected = vectors.T @ unit_b - self.transposed_products.T @ unit_x
         residual_norms = np.sqrt(np.mean(projected**2, axis=0) / np.mean(vectors**2))
-        terms = np.outer(self.row_norms, x_norms > 0) + abs(unit_b)
+        terms = np.outer(self.row_norms, x_norms / divisors) + abs(unit_b)
         backward_error = float(ratios(residual_norms, np.linalg.norm(terms, axis=0)).max())
 
         estimate = None

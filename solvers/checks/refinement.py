@@ -13,6 +13,8 @@ from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.table import Ledger
 
+#: A refined x cannot tell a larger condition number than this from a singular matrix.
+MOST_REFINED_CONDITION = 1e12
 _UNIT_ROUNDOFF = 2.0**-53
 _LEAST_GAIN = 10  # A correction that does not cut the error so many times has stalled.
 _MOST_STEPS = 60

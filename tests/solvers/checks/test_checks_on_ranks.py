@@ -77,6 +77,14 @@ def test_verify_estimates_the_error_of_an_x_from_elsewhere(comm):
     assert "singular" in verify(StoredSystem(np.ones((3, 3)), [3] * 3), np.ones(3), comm).failure
 
 
+def test_verify_takes_any_real_x_of_the_right_size(comm):
+    system = StoredSystem(2 * np.identity(3), [2, 4, 6])
+    assert verify(system, [1, 2, 3], comm).passed
+    for x, cause in (([1, 2], "needs 3 rows"), ([1, 2, 3 + 1j], "complex")):
+        with pytest.raises(InputError, match=cause):
+            verify(system, x, comm)
+
+
 def test_a_generated_system_is_judged_by_its_backward_errors(comm):
     for condition, has_few_digits in [(10, False), (1e9, True)]:
         system = GeneratedSystem(60, condition=condition)

@@ -39,6 +39,8 @@ CLASSICS = {
     "Hilbert 6": scipy.linalg.hilbert(6),
     "Hilbert 11": scipy.linalg.hilbert(11),
     "Vandermonde": np.vander(np.linspace(0, 1, 12)),
+    "Vandermonde 24": np.vander(np.linspace(0, 1, 24)),
+    "Pascal": scipy.linalg.pascal(16).astype(float),
     "graded rows": hard.graded(40, 25, 0, _DRAW),
     "graded columns": hard.graded(40, 0, 25, _DRAW),
 }
@@ -144,6 +146,37 @@ def test_a_pivot_that_rounding_made_zero_is_no_singularity(comm):
         for action in (solve, factor):
             with pytest.raises(VerificationError, match=r"pivot of zero; use double precision"):
                 action(system, comm, precision="single", verified=verified)
+
+
+@pytest.mark.parametrize("solver", ["lu", "ime"])
+def test_mixed_precision_does_not_vouch_for_what_it_cannot_invert(comm, solver):
+    vandermonde = np.vander(np.linspace(0, 1, 24))
+    for a in (np.array([[3.0, 6, 9], [6, -1, 5], [2, -4, -2]]), vandermonde):
+        with pytest.raises(SingularMatrixError):
+            solve_directly(a, a.sum(axis=1), comm, solver=solver, precision="mixed")
+
+
+def test_a_matrix_that_one_solver_can_solve_is_not_singular(comm):
+    draw = np.random.default_rng(0)
+    a, b = np.triu(draw.normal(size=(100, 100))), draw.normal(size=100)
+    assert relative_error(solve_directly(a, b, comm).x, exact_solution(a, b)) < 1e-12
+    with pytest.raises(VerificationError, match="use the solver lu"):
+        solve_directly(a, b, comm, solver="ime")
+
+
+def test_a_wrong_known_solution_is_named(comm):
+    class Mistaken(StoredSystem):
+        def known_solution(self):
+            return np.full((3, 1), 1.3)
+
+    with pytest.raises(VerificationError, match="known_solution does not"):
+        solve(Mistaken(np.identity(3) + 0.1, [1.3] * 3), comm)
+
+
+def test_kept_factors_see_an_x_that_underflows(comm):
+    factors = factor(StoredSystem(np.identity(3) + 0.1), comm, precision="single")
+    with pytest.raises(VerificationError, match="use double precision"):
+        factors.solve([1e-300] * 3)
 
 
 def test_ime_passes_on_kahans_matrix_after_a_refinement(comm):
