@@ -30,6 +30,7 @@ from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.solution import (
     FEW_DIGITS,
+    NO_DIGIT,
     RESIDUAL_LIMIT,
     Solution,
     Verification,
@@ -42,6 +43,7 @@ _TRUSTED_INVERSE_ERROR = 0.25
 #: Factors of a singular matrix solve with an error of about 1, and all but never below this.
 SUSPECT_INVERSE_ERROR = 1e-4
 _DOUBLE_ROUNDOFF = 2.0**-53
+_LUCKY_ERROR = 1e-6
 _PROBES, _ROUNDING_SAMPLES, _MOST_STEPS = 2, 3, 10
 
 
@@ -75,7 +77,7 @@ def check_and_refine(
     return replace(
         solution,
         x=best.x,
-        verification=best.verification(),
+        verification=best.verification(is_refined=best is not first),
         refinement_steps=solution.refinement_steps + steps,
         pivot_growth=inverse.pivot_growth,
         inverse_error=checker.inverse_error,
@@ -202,7 +204,7 @@ class _Candidate:
     def corrected_x(self) -> Reals:
         return ((self._residuals.x + self._correction) * self._unknown_scales).astype(self.x.dtype)
 
-    def verification(self) -> Verification:
+    def verification(self, is_refined: bool = False) -> Verification:
         system, known = self._checker.system, self._checker.known_solution
         relative_error = None
         if known is not None:
@@ -215,7 +217,7 @@ class _Candidate:
             backward_error_limit=self._roundoff**0.5,
             row_backward_error=self._by_rows,
             row_backward_error_limit=self._row_limit,
-            error_estimate=self._estimate_error(),
+            error_estimate=self._estimate_error(is_refined),
             is_benchmark=system.is_benchmark,
         )
         return self._checker.comm.bcast(verification)
@@ -235,24 +237,28 @@ class _Candidate:
     def _correction(self) -> Doubles:
         return self._checker.inverse.solve(self._residuals.residual)
 
-    def _estimate_error(self) -> float | None:
+    def _estimate_error(self, is_refined: bool) -> float | None:
         inverse_error = self._checker.inverse_error
         if inverse_error is None:
             return None
         if not self._checker.trusts_factors:
             return max(self._change, inverse_error)
+        uncertainty = self._uncertainty(_DOUBLE_ROUNDOFF)
+        if uncertainty >= NO_DIGIT and self._change < _LUCKY_ERROR and not is_refined:
+            # Rounding should have left no digit, so the numbers must be exact ones.
+            uncertainty = self._uncertainty(0)
         least = self._roundoff if self._residuals.residual.any() else 0
-        return max(self._change / (1 - inverse_error), self._uncertainty(), least)
+        return max(self._change / (1 - inverse_error), uncertainty, least)
 
-    def _uncertainty(self) -> float:
+    def _uncertainty(self, data_error: float) -> float:
         """Estimate the part of x's error that the correction cannot show.
 
-        A and b are known only to their last bit, and no digit of x that depends on that bit means
-        anything. The solve for the correction rounds too. An equation that x meets exactly, as in
-        a system of integers, is taken to be exact.
+        A and b are known only to a relative `data_error`, and no digit of x that depends on it
+        means anything. The solve for the correction rounds too. An equation that x meets exactly,
+        as in a system of integers, is taken to be exact.
         """
         residuals, solve = self._residuals, self._checker.inverse.solve
-        of_data = _DOUBLE_ROUNDOFF * residuals.terms
+        of_data = data_error * residuals.terms
         of_correction = self._roundoff * (abs(residuals.residual) + self._change * residuals.terms)
         roundings = np.where(residuals.residual == 0, 0, of_data + of_correction)
         signs = np.sign(probe_vectors(len(roundings), _ROUNDING_SAMPLES))

@@ -216,6 +216,8 @@ def test_an_x_that_overflows_is_called_so(comm):
 def test_an_exact_x_passes_however_large_the_condition_number_is(comm):
     a = np.identity(80) - np.triu(np.ones((80, 80)), 1)
     assert solve_directly(a, a.sum(axis=1), comm).x.tolist() == [[1]] * 80
+    a, b = np.array([[1, 1], [1, 1 + 2**-52]]), np.array([-1.17, 0.85])
+    assert relative_error(solve_directly(a, b, comm).x, exact_solution(a, b)) < 1e-15
 
 
 def test_without_memory_for_a_second_solve_the_failure_says_so(comm):
