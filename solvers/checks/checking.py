@@ -44,7 +44,7 @@ _TRUSTED_INVERSE_ERROR = 0.25
 SUSPECT_INVERSE_ERROR = 1e-4
 _DOUBLE_ROUNDOFF = 2.0**-53
 _LUCKY_ERROR = 1e-6
-_PROBES, _ROUNDING_SAMPLES, _MOST_STEPS = 2, 3, 10
+_PROBES, _ROUNDING_SAMPLES, _MOST_STEPS, _TRIAL_STEPS = 2, 3, 10, 3
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def check_and_refine(
         refinement_steps=solution.refinement_steps + steps,
         pivot_growth=inverse.pivot_growth,
         inverse_error=checker.inverse_error,
-        least_condition=checker.bound_condition(),
+        least_condition=checker.least_condition,
     )
 
 
@@ -122,7 +122,7 @@ class _Checker:
         self.system, self.inverse, self.comm = system, inverse, comm
         self.known_solution = collectively(comm, system.known_solution)
         self.inverse_error: float | None = None
-        self._probes: Residuals | None = None
+        self.least_condition: float | None = None
 
     def check(self, x: Reals) -> "_Candidate":
         residuals = compute_residuals(self.system, self.inverse.scales, self._scale(x), self.comm)
@@ -136,31 +136,53 @@ class _Checker:
         probes = probe_vectors(system.size, _PROBES)
         both = np.hstack([self._scale(x), inverse.solve(probes)])
         residuals = compute_residuals(system, inverse.scales, both, self.comm, probes)
-        self._probes = residuals.columns(slice(system.nrhs, None))
-        errors = ratios(norms(inverse.solve(self._probes.residual)), norms(self._probes.x))
-        self.inverse_error = self.comm.bcast(float(errors.max()))
+        probed = residuals.columns(slice(system.nrhs, None))
+        correction = inverse.solve(probed.residual)
+        self.inverse_error = self._largest_ratio(correction, probed.x)
+        self.least_condition = self._bound_condition(probed)
+        if self.trusts_factors and self.least_condition >= most_trusted_condition(np.float64):
+            slowest = self._slowest_convergence(probed.residual, correction)
+            self.inverse_error = max(self.inverse_error, slowest)
         return _Candidate(self, x, residuals.columns(slice(system.nrhs)))
 
     @property
     def trusts_factors(self) -> bool:
         return self.inverse_error is not None and self.inverse_error < _TRUSTED_INVERSE_ERROR
 
-    def bound_condition(self) -> float | None:
+    def _bound_condition(self, probed: Residuals) -> float:
         """Return the largest ‖A‖·‖y‖ / ‖A·y‖ of some vectors y that A nearly annihilates.
 
         That ratio bounds the condition number from below for any y, however bad the factors are.
         """
-        if self._probes is None or self.inverse_error is None:
-            return None
-        y, images = self._probes.x, self._probes.b - self._probes.residual
-        if self.inverse_error >= SUSPECT_INVERSE_ERROR:
+        y, images = probed.x, probed.b - probed.residual
+        if (self.inverse_error or 0) >= SUSPECT_INVERSE_ERROR:
             # If A is singular, this removes from y all that is not in its null space.
             cleaned = y - self.inverse.solve(images)
-            high, low, _ = multiply(self.system, self.inverse.scales, cleaned, y[:, :0], self.comm)
+            high, low = self._multiply(cleaned)
             y, images = np.hstack([y, cleaned]), np.hstack([images, high + low])
-        bounds = self._probes.row_norms.max() * ratios(norms(y), norms(images))
+        bounds = probed.row_norms.max() * ratios(norms(y), norms(images))
         is_usable = np.isfinite(norms(y)) & np.isfinite(norms(images))
         return self.comm.bcast(float(bounds[is_usable].max(initial=1)))
+
+    def _slowest_convergence(self, residual: Doubles, correction: Doubles) -> float:
+        """Go on refining the probes, and return the largest ratio of a correction to the last.
+
+        Where the probes' solutions are huge, they can hide a direction that the factors get wrong.
+        It shows once the rest has converged.
+        """
+        slowest = 0.0
+        for _ in range(_TRIAL_STEPS):
+            high, low = self._multiply(correction)
+            residual = (residual - high) - low
+            previous, correction = correction, self.inverse.solve(residual)
+            slowest = max(slowest, self._largest_ratio(correction, previous))
+        return slowest
+
+    def _multiply(self, vectors: Doubles) -> tuple[Doubles, Doubles]:
+        return multiply(self.system, self.inverse.scales, vectors, vectors[:, :0], self.comm)[:2]
+
+    def _largest_ratio(self, vectors: Doubles, references: Doubles) -> float:
+        return self.comm.bcast(float(ratios(norms(vectors), norms(references)).max()))
 
     def _scale(self, x: Reals) -> Doubles:
         columns = np.asarray(x, np.float64).reshape(self.system.size, self.system.nrhs)

@@ -91,7 +91,8 @@ def _round_for_exact_sum(high: Doubles, low: Doubles, comm: Comm) -> None:
     bound = abs(high)
     messages.reduce_to_all(comm, bound)
     shift = np.ldexp(4.0, np.frexp(bound)[1])
-    rounded = np.where(np.isfinite(shift), (high + shift) - shift, high)
+    # A rank that has the whole sum keeps its bits, which would swallow a tiny `low`.
+    rounded = np.where(np.isfinite(shift) & (abs(high) < bound), (high + shift) - shift, high)
     low += high - rounded
     high[:] = rounded
 

@@ -105,6 +105,9 @@ def test_a_residual_is_exact_where_plain_arithmetic_cancels(comm):
     found = compute_residuals(system, Scales.ones(21), x, comm).residual
     np.testing.assert_allclose(found, exact, rtol=1e-9)
 
+    system = StoredSystem([[1 / 3, 1e-60], [0, 1]], [1 / 3, 1])
+    assert compute_residuals(system, Scales.ones(2), np.ones((2, 1)), comm).residual[0] == -1e-60
+
 
 @pytest.mark.parametrize("flaw", ["zero column", "equal rows", "low rank", "all zero"])
 @both_solvers

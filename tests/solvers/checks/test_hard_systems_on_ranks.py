@@ -164,6 +164,13 @@ def test_a_matrix_that_one_solver_can_solve_is_not_singular(comm):
         solve_directly(a, b, comm, solver="ime")
 
 
+def test_a_huge_solution_does_not_hide_a_singular_block(comm):
+    regular = np.identity(110) - np.triu(np.ones((110, 110)), 1)
+    a = scipy.linalg.block_diag(regular, [[3.0, 6, 9], [6, -1, 5], [2, -4, -2]])
+    with pytest.raises((SingularMatrixError, VerificationError)):
+        solve_directly(a, a.sum(axis=1), comm)
+
+
 def test_a_wrong_known_solution_is_named(comm):
     class Mistaken(StoredSystem):
         def known_solution(self):
