@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from solvemeter.benchmarks.advice.laws import ASSUMED_NOISE
 from solvemeter.benchmarks.advice.measured import Measured, measure_strategies
 from solvemeter.benchmarks.advice.pricing import WHOLE_JOB_ENERGY, Pricing
 from solvemeter.benchmarks.advice.question import IN_MEMORY, PROTECTIONS, Question, Strategy
-from solvemeter.benchmarks.advice.reach import out_of_reach
+from solvemeter.benchmarks.advice.reach import out_of_reach, runs_to_make
 from solvemeter.benchmarks.advice.survival import MOST_TOLERANCE, Layout, measured_ranks_per_node
 from solvemeter.errors import InputError
 
+#: No protection is recommended if extrapolation alone sets the ends of its interval further apart.
+_MOST_EXTRAPOLATED_RATIO = 100
 _RUNS_FOR = {
     "none": "a solver without a tolerance",
     "checkpoints": "lu with a tolerance and a fault",
@@ -52,9 +55,11 @@ class Advice:
 
     `rivals` are the protections that may be quicker than the `best`, within the uncertainty.
     `best_if_job_ends` is the quickest that does not need the MPI job to outlive the failure.
+    `settings` are those of the measured jobs, such as the precision, which the figures hold for.
     """
 
     question: Question
+    settings: dict[str, Any]
     layout: Layout
     layout_source: str | None
     options: dict[str, Option]
@@ -77,11 +82,14 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     _require_tolerance(evidence, question.tolerance)
     adviser = _Adviser(evidence, question)
     options = {protection: adviser.option(protection) for protection in PROTECTIONS}
-    if not options["none"].pricings:
-        raise InputError(f"these jobs cannot support an answer: {options['none'].reason}")
+    if not (baseline := options["none"]).pricings:
+        subject = f" for {baseline.strategy}" if baseline.strategy else ""
+        raise InputError(f"these jobs cannot support an answer{subject}: {baseline.reason}")
 
     seconds = {name: option.seconds for name, option in options.items()}
     best = _least(seconds)
+    if best:
+        _require_useful_interval(options[best].pricings[0], question)
     drawn = {name: o.drawn_seconds for name, o in options.items() if o.drawn_seconds is not None}
     rivals = [name for name in drawn if best and may_beat(drawn[name], drawn[best])]
     best_if_job_ends = _least({name: seconds[name] for name in ("none", "disk")})
@@ -96,6 +104,7 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     notes += [*_notes_on_assumptions(evidence, used), *list_reasons(unused)]
     return Advice(
         question=question,
+        settings=evidence.settings,
         layout=adviser.layout,
         layout_source=None if question.ranks_per_node else adviser.layout_source,
         options=options,
@@ -133,12 +142,16 @@ class _Adviser:
         )
 
     def option(self, protection: str) -> Option:
-        known = [*self._measured, *self._evidence.obstacles]
-        known = sorted(each for each in known if each.protection == protection)
+        known = {*self._measured, *self._evidence.trials}
+        strategies = sorted(each for each in known if each.protection == protection)
         offered: list[Option] = []
-        for strategy in known:
+        too_far: list[Strategy] = []
+        for strategy in strategies:
             if reason := self._objection(strategy):
                 self._passed_over[strategy] = reason
+            elif reason := self._why_too_far(strategy):
+                self._passed_over[strategy] = reason
+                too_far.append(strategy)
             elif offered and strategy.is_in_memory:
                 self._passed_over[strategy] = "a smaller tolerance survives; --tolerance chooses"
             else:
@@ -147,9 +160,19 @@ class _Adviser:
         solver = next((each for each, name in IN_MEMORY.items() if name == protection), None)
         least_tolerance = self.layout.least_tolerance(solver) if solver else None
         if not offered:
-            return replace(self._not_offered(protection, known), least_tolerance=least_tolerance)
+            return replace(
+                self._not_offered(protection, strategies), least_tolerance=least_tolerance
+            )
         quickest, *slower = sorted(offered, key=self._time_then_work)
         pricings = [each.pricings[0] for each in (quickest, *slower)]
+        if solver is None and (quicker := self._quicker_among(too_far, pricings[0].measured)):
+            for pricing in pricings:
+                self._passed_over[pricing.measured.strategy] = f"{quicker} may be quicker here"
+            reason = (
+                f"{quicker.solver} may be quicker than {pricings[0].measured.strategy.solver}, "
+                f"but {self._passed_over[quicker]}"
+            )
+            return Option(quicker, reason, is_measured=True, survives=self._survives(quicker))
         for pricing in pricings[1:]:
             self._passed_over[pricing.measured.strategy] = f"{quickest.strategy} is quicker here"
         return replace(quickest, pricings=pricings, least_tolerance=least_tolerance)
@@ -181,6 +204,16 @@ class _Adviser:
         work = option.pricings[0].costs(self._question.size).work[0]
         return option.seconds.value if option.seconds else np.inf, work
 
+    def _quicker_among(self, strategies: list[Strategy], offered: Measured) -> Strategy | None:
+        """Return the strategy with the least work, if that is another solver's than the offered."""
+
+        def work(strategy: Strategy) -> float:
+            return self._measured[strategy].work.at(self._question.size, self._question.ranks)[0]
+
+        others = [each for each in strategies if each.solver != offered.strategy.solver]
+        least = min([offered.strategy, *others], key=work)
+        return None if least == offered.strategy else least
+
     def _survives(self, strategy: Strategy) -> bool:
         if strategy.is_in_memory:
             return strategy.solver in IN_MEMORY and self.layout.failures_survived(*strategy[1:]) > 0
@@ -195,9 +228,17 @@ class _Adviser:
             return self._why_it_is_lost(strategy)
         if strategy in self._evidence.obstacles:
             return self._evidence.obstacles[strategy]
+        measured = self._measured.get(strategy)
+        trials = measured.trials if measured else self._evidence.trials[strategy]
+        if reason := trials.objection(question.size, question.ranks):
+            return reason
         if strategy.protection == "disk" and strategy.tolerance and not self.layout.node_fails:
             return "it would recover a process in memory; measure the two protections apart"
-        work = self._measured[strategy].work
+        return None
+
+    def _why_too_far(self, strategy: Strategy) -> str | None:
+        """Say why a strategy's jobs are too far from the question to price it."""
+        question, work = self._question, self._measured[strategy].work
         if reason := out_of_reach(work, question.size, question.ranks):
             return reason
         is_wider = question.ranks > max(self.layout.ranks_per_node, work.points[:, 1].max())
@@ -265,6 +306,18 @@ def _require_tolerance(evidence: Evidence, tolerance: int | None) -> None:
     if tolerance and tolerance not in measured:
         found = ", ".join(map(str, measured)) or "none"
         raise InputError(f"no job has a tolerance of {tolerance}; they have {found}")
+
+
+def _require_useful_interval(best: Pricing, question: Question) -> None:
+    """Refuse where failures magnify the error of an extrapolation by orders of magnitude."""
+    low, high = interval_ends(best.extrapolated_seconds(question.size, question.mtbf_seconds))
+    if high > _MOST_EXTRAPOLATED_RATIO * low:
+        runs = runs_to_make(best.measured.work, question.size, question.ranks)
+        raise InputError(
+            f"these jobs cannot support an answer for {best.measured.strategy}: at this MTBF, "
+            f"carrying its times to n = {question.size:,} leaves its expected time uncertain by "
+            f"more than a factor of {_MOST_EXTRAPOLATED_RATIO}; {runs}"
+        )
 
 
 def _estimate(drawn: np.ndarray) -> Estimate | None:

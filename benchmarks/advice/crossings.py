@@ -91,7 +91,8 @@ def map_crossings(advice: Advice) -> Map:
 
 
 def _is_supported(pricing: Pricing, size: int) -> bool:
-    return not out_of_reach(pricing.measured.work, size, pricing.layout.compute_ranks)
+    measured, ranks = pricing.measured, pricing.layout.compute_ranks
+    return not (out_of_reach(measured.work, size, ranks) or measured.trials.objection(size, ranks))
 
 
 def _option_draws(option: Option, size: int, mtbfs: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -14,12 +15,14 @@ from solvemeter.analysis.comparison.configurations import (
     Configurations,
     describe,
     read_for_comparison,
+    with_plain_settings,
 )
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import select_jobs
+from solvemeter.benchmarks.advice.failures import WITHOUT_VERDICT, Trials
 from solvemeter.benchmarks.advice.question import IN_MEMORY, Strategy
 from solvemeter.benchmarks.advice.start_up import with_start_up_times
 from solvemeter.errors import InputError
@@ -31,9 +34,11 @@ _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoin
 #: A solve's time without all that protection and faults added.
 WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
 _MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
-_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds")
+_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds", "precision")
 #: A solve of fewer ticks of its clock says nothing about how the time grows.
 _LEAST_TICKS = 3
+#: Of several measured precisions, the default of `run` is taken.
+_PREFERRED_PRECISION = "double"
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Evidence:
     `obstacles` says why a strategy that has jobs cannot be priced from them. `unused` counts all
     other jobs by the reason, apart from the `restarted` ones. `placed` has the jobs of all
     strategies, usable or not. `tick_seconds` is the resolution of the solve times.
+    `settings` are the ones that the figures hold for. `trials` says where each strategy failed.
     """
 
     jobs: dict[Strategy, pl.DataFrame]
@@ -52,13 +58,15 @@ class Evidence:
     unused: Counter[str]
     tick_seconds: float
     configurations: Configurations
+    settings: dict[str, Any]
+    trials: dict[Strategy, Trials]
 
 
 def read_evidence(paths: Sequence[Path], where: Where) -> Evidence:
     """Raises `InputError` if no job is of use."""
     unused = Counter[str]()
-    jobs = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
-    jobs = with_start_up_times(_solved(jobs, unused), paths)
+    read = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
+    jobs = with_start_up_times(_solved(read, unused), paths)
     tick_seconds = _tick_seconds(jobs)
     configurations = _commonest_conditions(jobs, unused)
 
@@ -78,7 +86,15 @@ def read_evidence(paths: Sequence[Path], where: Where) -> Evidence:
             usable[strategy] = _keep(own, WORK_SECONDS > 0, reason, unused)
     if not usable:
         raise _no_usable_job(unused + Counter({"they were started again": len(restarted)}))
-    return Evidence(usable, obstacles, jobs, restarted, +unused, tick_seconds, configurations)
+
+    fixed = [name for name in configurations.settings if name not in free]
+    trials = _trials(jobs, _alike_failures(read, jobs, [*fixed, "cpu", "mpi"]))
+    taken = _settings_taken(
+        jobs, [name for name in fixed if name in (*settings, *configurations.shared)]
+    )
+    return Evidence(
+        usable, obstacles, jobs, restarted, +unused, tick_seconds, configurations, taken, trials
+    )
 
 
 def list_reasons(unused: Counter[str]) -> list[str]:
@@ -129,11 +145,17 @@ def _tick_seconds(jobs: pl.DataFrame) -> float:
     return 1.0 if len(imported) and (imported % 1 == 0).all() else 0.0
 
 
+def _preference(jobs: pl.DataFrame) -> tuple[bool, int]:
+    """Rank a set of jobs by whether it has the preferred precision, and then by its count."""
+    return _PREFERRED_PRECISION in jobs["precision"].to_list(), len(jobs)
+
+
 def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configurations:
     """Keep the largest set of jobs that share a machine and its libraries."""
     # A selection leaves out restarted jobs, but they alone show what a restart costs.
     jobs = jobs.with_columns(has_resumed=pl.col("resumed_from_step").is_not_null())
-    largest, *others = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ())
+    selections = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ())
+    largest, *others = sorted(selections, key=lambda each: _preference(each.jobs), reverse=True)
     if not (configurations := Configurations.of(largest, Tariff())):
         raise _no_usable_job(unused)
     for other in others:
@@ -148,7 +170,7 @@ def _commonest_settings(
 ) -> pl.DataFrame:
     if not settings or jobs.is_empty():
         return jobs
-    largest = max(jobs.partition_by(settings, maintain_order=True), key=len)
+    largest = max(jobs.partition_by(settings, maintain_order=True), key=_preference)
     chosen = describe(largest.row(0, named=True), settings) or USUAL_LABEL
     reason = f"only the jobs with {chosen} are used; --where chooses others"
     unused[reason] += len(jobs) - len(largest)
@@ -162,6 +184,46 @@ def _alike_restarts(
     names = [name for name in settings if name != "placement"] if len(jobs) else []
     is_alike = pl.all_horizontal(True, *(pl.col(name).eq_missing(jobs[name][0]) for name in names))
     return _keep(restarted, is_alike, "they were started again, with other settings", unused)
+
+
+def _settings_taken(jobs: pl.DataFrame, names: Sequence[str]) -> dict[str, Any]:
+    """Return the values that all of the jobs have for those settings."""
+    alike = (name for name in names if jobs[name].n_unique() == 1)
+    return {name: jobs[name][0] for name in alike if jobs[name][0] is not None}
+
+
+def _alike_failures(read: pl.DataFrame, solved: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """Return the failed jobs that have the solved ones' settings, as far as they recorded them.
+
+    A job that lost more ranks than its tolerance covers had to fail, so it does not count.
+    """
+    failed = with_plain_settings(
+        read.filter(~pl.col("status").is_in([*SUCCEEDED, *WITHOUT_VERDICT]))
+    )
+    losses = pl.sum_horizontal("faults", "random_faults", "faults_from_outside")
+    return failed.drop_nulls(["solver", *POINT]).filter(
+        losses <= pl.col("tolerance").fill_null(0),
+        *(
+            pl.col(name).is_null() | pl.col(name).is_in(solved[name].drop_nulls().implode())
+            for name in names
+        ),
+    )
+
+
+def _trials(solved: pl.DataFrame, failed: pl.DataFrame) -> dict[Strategy, Trials]:
+    """Gather the outcomes of each strategy.
+
+    Where a protection was not tried, the failures of its unprotected solver count against it.
+    """
+    columns = ("job", "status", "disk_checkpoints", "solver", "tolerance", "faults", *POINT)
+    both = pl.concat([solved.select(columns), failed.select(columns)], how="vertical_relaxed")
+    groups, trials = _by_strategy(both), {}
+    for strategy, own in groups.items():
+        plain = groups.get(Strategy("none", strategy.solver, 0), own)
+        untried = plain.join(own, POINT, how="anti")
+        has_failed = pl.col("status").is_in(SUCCEEDED).mean().over(POINT) < 0.5
+        trials[strategy] = Trials.of(pl.concat([own, untried.filter(has_failed)]))
+    return trials
 
 
 def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
@@ -194,6 +256,13 @@ def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -
     return _keep(jobs, is_resolved, "they were too short for their clock", unused)
 
 
+def _flags_to_measure(strategy: Strategy) -> str:
+    flags = [f"--solver {strategy.solver}"]
+    flags += [f"--tolerance {strategy.tolerance} --fault 0@0.5"] if strategy.tolerance else []
+    flags += ["--checkpoint-dir DIR"] if strategy.protection == "disk" else []
+    return " ".join(flags)
+
+
 def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> str | None:
     """Say what keeps a strategy from being priced, and how to remove that."""
 
@@ -206,8 +275,10 @@ def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> st
         return f"run has no such protection for {strategy.solver}, and no job shows a recovery"
     if not any_job(pl.lit(True)):
         is_older = "campaign" in jobs["source"]
-        remedy = "; this dataset lacks its jobs' phases, so collect it again" if is_older else ""
-        return f"its protection was not timed apart from its steps{remedy}"
+        remedy = f"measure it with solvemeter run {_flags_to_measure(strategy)}"
+        if is_older:
+            remedy = "this dataset lacks its jobs' phases, so collect it again"
+        return f"its protection was not timed apart from its steps; {remedy}"
     if strategy.tolerance and not any_job(pl.col("encode_seconds") > 0):
         return "no job has the time of its encoding"
     takes_checkpoints = strategy.protection in ("checkpoints", "disk")

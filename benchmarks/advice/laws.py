@@ -18,7 +18,7 @@ DRAWS = 200
 ASSUMED_NOISE = 0.15
 #: The least standard deviation that is assumed for the error in a law's exponent of the size, and
 #: of the ranks. Measurements that stray from their law raise it.
-_EXPONENT_ERRORS = np.array([0.15, 0.25])
+LEAST_EXPONENT_ERRORS = np.array([0.15, 0.25])
 #: Over a shorter distance in the logarithm, the error grows like a random walk, not like a slope.
 _ROUGH_DISTANCE = 0.7
 
@@ -111,7 +111,7 @@ class Law:
         variance = variances @ (counts - 1) / freedom if freedom else ASSUMED_NOISE**2
         # A time is the difference of two readings, each of which is rounded.
         errors = np.sqrt(variance / counts + (tick / means) ** 2 / 6)
-        exponent_errors = np.hypot(_EXPONENT_ERRORS, _stray_slopes(points, residuals))
+        exponent_errors = np.hypot(LEAST_EXPONENT_ERRORS, _stray_slopes(points, residuals))
         return cls(name, family or name, shape, points, residuals, errors, freedom, exponent_errors)
 
     def at(self, size: int, ranks: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import polars as pl
 from solvemeter.analysis.comparison.metrics import seconds_covered_by
 from solvemeter.benchmarks.advice.evidence import WORK_SECONDS, Evidence
 from solvemeter.benchmarks.advice.expectation import Costs, saved_share
+from solvemeter.benchmarks.advice.failures import Trials
 from solvemeter.benchmarks.advice.laws import (
     DRAWS,
     Law,
@@ -48,6 +49,7 @@ class Measured:
     work: Law
     watts: Law | None
     restart: Restart
+    trials: Trials
     unprotected_work: Law | None = None
     encoding: Law | None = None
     first_checkpoint: Law | None = None
@@ -111,8 +113,9 @@ def measure_strategies(evidence: Evidence) -> dict[Strategy, Measured]:
         for each in list(measured.values()):
             strategy = Strategy("none", each.strategy.solver, 0)
             restart = Restart.measure(evidence, strategy.solver)
+            trials = evidence.trials.get(strategy, each.trials)
             stand_in = Measured(
-                strategy, each.block, each.work, each.watts, restart, is_stand_in=True
+                strategy, each.block, each.work, each.watts, restart, trials, is_stand_in=True
             )
             measured.setdefault(strategy, stand_in)
     return measured
@@ -128,8 +131,9 @@ def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> Measu
     work = Law.fit(name, jobs, WORK_SECONDS, work_shape, strategy.solver, tick)
     assert work, "the jobs were chosen for having it"
     watts = law("power", _watts_of_a_rank(evidence), constant_terms)
+    restart = Restart.measure(evidence, strategy.solver)
     measured = Measured(
-        strategy, _fixed_block(jobs), work, watts, Restart.measure(evidence, strategy.solver)
+        strategy, _fixed_block(jobs), work, watts, restart, evidence.trials[strategy]
     )
     if strategy.tolerance:
         measured = replace(

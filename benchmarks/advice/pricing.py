@@ -65,6 +65,13 @@ class Pricing:
         seconds, chances = expected_time(protection, plan, costs, mtbf_seconds, survived)
         return np.where(seconds < _FOREVER_SECONDS, seconds, np.inf), chances
 
+    def extrapolated_seconds(self, size: int, mtbf_seconds: float) -> np.ndarray:
+        """Return the expected seconds, drawn with only the error of carrying the work there."""
+        costs = self.costs(size).each(lambda seconds: np.full_like(seconds, seconds[0]))
+        drift = self.measured.work.drift(size, self.layout.compute_ranks)
+        costs = replace(costs, work=costs.work * uncertain_factor("extrapolation", drift))
+        return self.expected(size, costs, np.array(mtbf_seconds))[0]
+
     def watts(self, size: int, energy: Metric) -> np.ndarray | None:
         """Return the uncertain mean power of the job, if any job's was measured.
 

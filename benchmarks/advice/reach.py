@@ -1,8 +1,10 @@
 """How far from the measured sizes and rank counts an answer can be given, and what to run next."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from solvemeter.benchmarks.advice.laws import Law
+from solvemeter.benchmarks.advice.laws import LEAST_EXPONENT_ERRORS, Law
 
 #: The factor by which any measurement may be carried in size.
 _LEAST_SIZE_FACTOR = 1.25
@@ -31,11 +33,23 @@ def out_of_reach(work: Law, size: int, ranks: int) -> str | None:
         measured = _span(rank_counts)
         causes.append(f"a rank count of {ranks:,} is too far from the measured {measured}")
     if not causes and work.drift(size, ranks) > _MOST_DRIFT:
-        causes.append(f"no job is near enough to n = {size:,} with a rank count of {ranks:,}")
-    return f"{', and '.join(causes)}; {_runs_to_make(work, size, ranks)}" if causes else None
+        causes.append(_cause_of_drift(work, size, ranks))
+    return f"{', and '.join(causes)}; {runs_to_make(work, size, ranks)}" if causes else None
 
 
-def _runs_to_make(work: Law, size: int, ranks: int) -> str:
+def _cause_of_drift(work: Law, size: int, ranks: int) -> str:
+    """Say whether the distance alone is too great, or the measured times are too irregular."""
+    solve = f"n = {size:,} with a rank count of {ranks:,}"
+    if replace(work, exponent_errors=LEAST_EXPONENT_ERRORS).drift(size, ranks) > _MOST_DRIFT:
+        return f"no job is near enough to {solve}"
+    factor = np.exp(np.ptp(work.residuals))
+    return (
+        f"its measured times stray by a factor of {factor:.1f} from the way a solve's time grows, "
+        f"so they cannot be carried to {solve}"
+    )
+
+
+def runs_to_make(work: Law, size: int, ranks: int) -> str:
     """Name runs that would support an answer, as a campaign file does. They may be smaller."""
     most_size, most_ranks = work.points.max(axis=0)
     sizes = [-(-size // 4), -(-size // 2)] if size > 4 * most_size else [size]

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from solvemeter.analysis.comparison.configurations import describe
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.uncertainty import Estimate, as_columns, digits
 from solvemeter.benchmarks.advice.advice import Advice, Option
@@ -11,9 +12,11 @@ from solvemeter.benchmarks.advice.question import Strategy
 from solvemeter.benchmarks.cli import printing
 
 _PRINTED_SIZES = 6
+#: The settings of the measured jobs that `run` takes as flags, whatever system it solves.
+_RUN_SETTINGS = ("precision", "threads", "nrhs", "placement")
 _WORDS = {
     None: "no solve ends",
-    "none": "no protection",
+    "none": "an unprotected solve",
     "checkpoints": "checkpoints in memory",
     "checksums": "checksums",
     "disk": "checkpoints on disk",
@@ -27,6 +30,8 @@ def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
         "best_for_energy": advice.best_for_energy,
         "best_if_job_ends": advice.best_if_job_ends,
         "failure": advice.question.failure,
+        "precision": advice.settings.get("precision"),
+        "settings": advice.settings,
         "ranks_per_node": advice.layout.ranks_per_node,
         "ranks_per_node_source": advice.layout_source or "given",
         "options": [_record(advice, name, option) for name, option in advice.options.items()],
@@ -75,7 +80,11 @@ def _print_question(advice: Advice) -> None:
     asked, baseline = advice.question, advice.options["none"]
     solve = f"n = {asked.size:,} on {printing.counted(asked.ranks, 'rank')}"
     failures = f"a {asked.failure} failure every {digits(asked.mtbf_seconds)} s on average"
+    if precision := advice.settings.get("precision"):
+        solve += f" in {precision} precision"
     print(f"Estimates for {solve}, with {failures}")
+    if others := describe(advice.settings, advice.settings.keys() - {"precision"}):
+        print(f"They hold for the measured jobs' settings: {others}.")
     source = (
         f" ({advice.layout_source}; --ranks-per-node gives yours)" if advice.layout_source else ""
     )
@@ -125,13 +134,19 @@ def _print_verdict(advice: Advice) -> None:
 def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     """Name the flags of `run` that the figures assume."""
     protection, solver, tolerance = strategy
-    if protection == "none":
-        return
-    flags = [f"--solver {solver}"]
+    needs_dealt_ranks = strategy.is_in_memory and advice.layout.node_fails
+    settings = {name: advice.settings[name] for name in _RUN_SETTINGS if name in advice.settings}
+    if needs_dealt_ranks:
+        settings.pop("placement", None)
+    if block := advice.options[protection].pricings[0].measured.block:
+        settings["block"] = block
+    flags = [f"--solver {solver}", *(f"--{name} {value}" for name, value in settings.items())]
     flags += [f"--tolerance {tolerance}"] if tolerance else []
-    flags += ["--fault-mode kill" if strategy.is_in_memory else "--checkpoint-dir DIR"]
-    flags += [] if protection == "checksums" else [f"--mtbf {advice.question.mtbf_seconds:g}"]
-    if not (strategy.is_in_memory and advice.layout.node_fails):
+    flags += ["--fault-mode kill"] if strategy.is_in_memory else []
+    flags += ["--checkpoint-dir DIR"] if protection == "disk" else []
+    if protection in ("checkpoints", "disk"):
+        flags.append(f"--mtbf {advice.question.mtbf_seconds:g}")
+    if not needs_dealt_ranks:
         print(f"Run it with {' '.join(flags)}.")
         return
     nodes = advice.layout.nodes(solver, tolerance)

@@ -274,3 +274,91 @@ def test_the_study_has_scalapack_as_its_baseline_and_lies_within_the_intervals()
     where += [("solver", "scalapack"), ("placement", "fill"), ("condition", "1")]
     cases = list(held_out(path, where, SPLITS["64 to 256 ranks"]))
     assert sum(each.low <= true <= each.high for each, true in cases) >= 0.9 * len(cases) > 10
+
+
+def failed(status="failed", **axes):
+    return [row | {"status": status, "solve_seconds": None} for row in study(**axes)]
+
+
+@pytest.mark.parametrize("size", [3500, 4000, 9000])
+def test_a_solve_near_or_beyond_failed_jobs_is_refused_and_they_are_named(size):
+    rows = failed(size=[4000], solver=["lu"], tolerance=[0]) + study(solver=["lu"])
+    with pytest.raises(InputError, match=r"2 of 2 jobs did not solve n = 4,000 .*job 0, 1: failed"):
+        ask(rows, size, mtbf=NEVER)
+
+
+def test_the_map_stops_before_the_failed_jobs():
+    advice = ask(study() + failed(size=[4000]), 2000)
+    assert 2000 <= max(map_crossings(advice).sizes) < 3000
+
+
+def test_a_failure_on_more_ranks_rules_out_that_size_on_fewer():
+    rows = study(compute_ranks=[4, 16]) + failed(size=[2100], compute_ranks=[16])
+    with pytest.raises(InputError, match="did not solve n = 2,100"):
+        ask(rows, 2200, mtbf=NEVER)
+
+
+@pytest.mark.parametrize("solved_sizes", [[], [500, 1000]])
+def test_a_protection_that_failed_is_not_offered_while_the_others_are(solved_sizes):
+    protected = {"solver": ["ime"], "tolerance": [1]}
+    rows = study(solver=["lu"]) + study(size=solved_sizes, **protected)
+    advice = ask(rows + failed(size=[2000], **protected), 2000)
+    assert list(advice.offered) == ["none", "checkpoints"]
+    assert "4 of 4 jobs did not solve n = 2,000" in advice.options["checksums"].reason
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"status": "cancelled"}, {"precision": "single"}, {"faults": 2}, {"size": 700}],
+    ids=str,
+)
+def test_a_failure_that_says_nothing_of_the_solve_does_not_rule_it_out(change):
+    rows = study() + [row | change for row in failed(size=[4000])]
+    assert len(ask(rows, 4000, mtbf=NEVER).offered) == 3
+
+
+def test_double_precision_is_preferred_to_a_commoner_one():
+    single = [row | {"precision": "single"} for row in study()]
+    assert ask(single + study(size=[1000])).settings["precision"] == "double"
+
+
+def test_the_settings_that_were_taken_are_in_the_heading_the_flags_and_the_json():
+    dataset([row | {"precision": "single", "threads": 8} for row in study()])
+    question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 3"
+    text = solvemeter(question).stdout
+    assert "on 4 ranks in single precision" in text
+    assert "settings: threads 8" in text
+    assert "--solver lu --precision single --threads 8 --block 20 --tolerance 1" in text
+    assert "an unprotected solve from" in text
+    advice = result_of(question)
+    assert (advice["precision"], advice["settings"]["threads"]) == ("single", 8)
+
+
+def test_a_slower_solver_is_not_the_baseline_while_a_quicker_one_is_out_of_reach():
+    def with_library(seconds):
+        axes = {"solver": ["scalapack"], "compute_ranks": [4], "nodes": [4], "ranks": [4]}
+        return study() + sweep(lambda job: seconds, **axes)
+
+    with pytest.raises(InputError, match=r"scalapack may be quicker .* size = \[2000\]"):
+        ask(with_library(4.0), 2000, mtbf=NEVER)
+    assert ask(with_library(40.0), 2000, mtbf=NEVER).options["none"].strategy.solver == "lu"
+
+
+def test_nothing_is_recommended_on_an_interval_that_extrapolation_has_blown_up():
+    rows = study(tolerance=[0])
+    with pytest.raises(InputError, match=r"factor of 100; measure size = \[4000, 8000\]"):
+        ask(rows, 16_000, mtbf=5000)
+    assert ask(rows, 16_000, mtbf=NEVER).best == "none"
+    assert ask(rows, 2000, mtbf=10).best == "none"
+
+
+def test_times_that_do_not_grow_like_a_solve_are_named_as_the_cause():
+    rows = [row | {"solve_seconds": 5.0} for row in study(tolerance=[0], size=[1000, 1500])]
+    with pytest.raises(InputError, match=r"stray by a factor of 3\.4"):
+        ask(rows, 3000)
+
+
+def test_a_protection_that_was_not_timed_apart_names_the_run_that_would():
+    rows = [row | {"encode_seconds": None, "source": "c6enpls"} for row in study()]
+    reason = ask(rows).options["checksums"].reason
+    assert reason.endswith("solvemeter run --solver ime --tolerance 1 --fault 0@0.5")
