@@ -204,14 +204,14 @@ class _Adviser:
         work = option.pricings[0].costs(self._question.size).work[0]
         return option.seconds.value if option.seconds else np.inf, work
 
+    def _work_seconds(self, strategy: Strategy) -> float:
+        """Return the best estimate of a strategy's work, however far away its jobs are."""
+        return self._measured[strategy].work.at(self._question.size, self._question.ranks)[0]
+
     def _quicker_among(self, strategies: list[Strategy], offered: Measured) -> Strategy | None:
         """Return the strategy with the least work, if that is another solver's than the offered."""
-
-        def work(strategy: Strategy) -> float:
-            return self._measured[strategy].work.at(self._question.size, self._question.ranks)[0]
-
         others = [each for each in strategies if each.solver != offered.strategy.solver]
-        least = min([offered.strategy, *others], key=work)
+        least = min([offered.strategy, *others], key=self._work_seconds)
         return None if least == offered.strategy else least
 
     def _survives(self, strategy: Strategy) -> bool:
@@ -270,11 +270,13 @@ class _Adviser:
         if not known:
             return Option(reason=f"no job has it; measure {_RUNS_FOR[protection]}")
 
-        def nearness(strategy: Strategy) -> tuple[bool, bool, bool, int]:
+        def nearness(strategy: Strategy) -> tuple[bool, bool, bool, int, float]:
             is_asked = self._question.tolerance in (None, strategy.tolerance)
             survives = self._survives(strategy)
             tolerance = -strategy.tolerance if survives else strategy.tolerance
-            return is_asked, survives, strategy in self._measured, tolerance
+            is_measured = strategy in self._measured
+            work = self._work_seconds(strategy) if is_measured else 0
+            return is_asked, survives, is_measured, tolerance, -work
 
         nearest = max(known, key=nearness)
         is_known = not nearest.is_in_memory or nearest.solver in IN_MEMORY
