@@ -11,6 +11,7 @@ from solvemeter.analysis.bursts import RATIOS, has_timeline
 from solvemeter.analysis.events import CYCLES, INSTRUCTIONS, are_impossible, tells_work
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.loading import load
+from solvemeter.analysis.models.ipc_inputs import require_imported
 from solvemeter.analysis.scaling import program_and_problem
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset
@@ -68,6 +69,7 @@ def bursts_of(
     If there are more than `most`, a sample is read. `name` is how the user knows the file.
     """
     name = name or path
+    require_imported(path)
     if is_dataset(path) or INSTRUCTIONS not in burst_columns(path):
         raise InputError(
             f"{name} has no hardware counters: the model needs {INSTRUCTIONS} for each burst; "
@@ -85,6 +87,13 @@ def bursts_of(
     if application:
         bursts = bursts.with_columns(application=pl.lit(application))
     return with_columns_present(bursts, CYCLES).with_columns(trace=pl.lit(str(name)))
+
+
+def multiplexing_notes(bursts: pl.DataFrame) -> list[str]:
+    """Return a note if some of a file's counts were scaled up from a part of their time."""
+    if "counted_share" not in bursts.columns or not (bursts["counted_share"] < 1).any():
+        return []
+    return [f"{bursts['trace'][0]}: some counts are estimates, since perf multiplexed the counters"]
 
 
 def run_files(paths: Sequence[Path]) -> list[Path]:
@@ -116,8 +125,7 @@ def training_bursts(
         frames.append(_sample(usable.sort(pl.all()), most // len(files)))
         if is_sample or len(frames[-1]) < len(usable):
             notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
-        if "counted_share" in bursts.columns and (bursts["counted_share"] < 1).any():
-            notes.append(f"{file}: some counts are estimates, since perf multiplexed the counters")
+        notes += multiplexing_notes(bursts)
         left_out |= times
     if left_out:
         notes.append(f"not used, since they count time: {', '.join(sorted(left_out))}")

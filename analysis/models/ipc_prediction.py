@@ -16,7 +16,13 @@ from solvemeter.analysis.formats.tables import as_safe_csv
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.models.ipc import PART, IpcModel
 from solvemeter.analysis.models.ipc_annotation import annotate
-from solvemeter.analysis.models.ipc_bursts import bursts_of, cpus_of, describe_lacking
+from solvemeter.analysis.models.ipc_bursts import (
+    bursts_of,
+    cpus_of,
+    describe_lacking,
+    multiplexing_notes,
+)
+from solvemeter.analysis.models.ipc_inputs import require_imported
 from solvemeter.analysis.models.origin import UNKNOWN_MACHINE, require_right_name, require_stand_in
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import creating
@@ -55,6 +61,7 @@ def predict_file(
         trace, imported = source, Path(folder, "trace.h5")
         if source.is_file() and h5py.is_hdf5(source):
             bursts = bursts_of(source, application)
+            notes += multiplexing_notes(bursts)
             notes += require_same_cpu(model, bursts, stand_in)
             if not (is_table or has_timeline(bursts)):
                 raise InputError(f"{source} is a table, and so makes no trace; give -o NAME.csv")
@@ -63,6 +70,7 @@ def predict_file(
                 import_trace(trace, imported, Reading(), bursts["application"][0])
                 bursts = bursts_of(imported, name=source)
         else:
+            require_imported(source, reads_traces=True)
             import_trace(trace, imported, Reading(), application)
             bursts = bursts_of(imported, name=source)
             notes += require_same_cpu(model, bursts, stand_in)

@@ -1,5 +1,6 @@
 """The saved model of jobs: every target, with intervals, and the limits of what it has seen."""
 
+import math
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,7 +22,8 @@ from solvemeter.analysis.models.store import Fields, load_model, save_model
 from solvemeter.analysis.spelling import setting_text
 from solvemeter.errors import InputError
 
-NODE_HOURS, SOLVES = "node_hours", "expected_to_solve"
+NODE_HOURS, SOLVES, FITS = "node_hours", "expected_to_solve", "known_to_fit"
+NO_FIGURE = "no figure: "
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class JobPredictor:
 
     `scopes` and `outcomes` are by program. `outcomes` has only the programs that had failures, and
     is None for an older file that says that jobs failed but not which. `cores_per_node` is the most
-    that jobs used, and None if every job had one node.
+    that jobs used, and None for an older file whose jobs all had one node.
     """
 
     features: Features
@@ -57,7 +59,6 @@ class JobPredictor:
                 models[name] = CostModel.fit(name, features, known, values)
                 intervals[name] = Intervals.fit(name, features, known, values)
         cores = (pl.col("ranks") / pl.col("nodes")).ceil() * pl.col("threads").fill_null(1)
-        fullest = None if features.seen["nodes"] == [1] else int(jobs.select(cores.max()).item())
         return cls(
             features=features,
             models=models,
@@ -65,7 +66,7 @@ class JobPredictor:
             origin=training.origin,
             scopes=Scope.by_program(jobs, features),
             outcomes=Outcomes.by_program(training.tried, "block" in features.seen),
-            cores_per_node=fullest,
+            cores_per_node=int(jobs.select(cores.max()).item()),
             energy_is_estimate=training.energy_is_estimate,
             notes=training.notes,
         )
@@ -94,6 +95,19 @@ class JobPredictor:
 
         return load_model(path, "jobs", build)
 
+    @property
+    def is_of_one_node(self) -> bool:
+        return self.features.seen["nodes"] == [1]
+
+    @property
+    def most_cores_per_node(self) -> int:
+        """The most cores that training is known to have used on a node."""
+        if self.cores_per_node:
+            return self.cores_per_node
+        # An older file does not say which rank counts went with which thread counts.
+        ranks, threads = self.features.known("ranks"), self.features.known("threads") or [1]
+        return int(max(max(ranks) * min(threads), min(ranks) * max(threads)))
+
     def program_for(self, asked: str) -> str:
         """Return the program in the model whose jobs speak for the one that was asked about.
 
@@ -108,7 +122,8 @@ class JobPredictor:
         """Return each configuration with a value and a 90% interval for each target.
 
         Each row also says what the model was trained on, whether the job is expected to solve its
-        system, and has its warnings. A job outside the model's scope has no figures.
+        system, whether it is known to fit on its nodes, and has its warnings. A job outside the
+        model's scope has no figures.
         """
         self._require_positive_scales(configurations)
         rows: list[Row] = [each | {"trained_on": asdict(self.origin)} for each in configurations]
@@ -120,8 +135,15 @@ class JobPredictor:
             test = ScopeTest(program, self.scopes[program], self.features, block_rule)
             ranges, priced = self._ranges_of(program), []
             for row, objections in zip(own, test.objections(own), strict=True):
-                row["warnings"] = [f"no figure: {objection}" for objection in objections]
+                crowding = self._describe_crowding(row)
+                row[FITS] = crowding is None
+                # A cluster's jobs fill their nodes, but a single node may have had cores to spare.
+                if crowding and not self.is_of_one_node:
+                    objections.append(crowding)
+                row["warnings"] = [NO_FIGURE + objection for objection in objections]
                 row["warnings"] = row["warnings"] or _extrapolations(ranges, row)
+                if crowding and not objections:
+                    row["warnings"].append(f"{crowding}; the figures assume the node has them")
                 if not row[SOLVES]:
                     row["warnings"].append(_describe_doubt(program, row[SOLVES]))
                 for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
@@ -131,6 +153,13 @@ class JobPredictor:
             if priced:
                 self._add_figures(program, priced)
         return rows
+
+    def _describe_crowding(self, job: Row) -> str | None:
+        """Say so if a job needs more cores on a node than any training job used."""
+        ranks, threads = math.ceil(job["ranks"] / job["nodes"]), job.get("threads") or 1
+        if ranks * threads <= (most := self.most_cores_per_node):
+            return None
+        return f"the job needs {ranks * threads} cores on a node, and training used at most {most}"
 
     def _add_outcomes(self, program: str, rows: list[Row]) -> None:
         verdicts = [None if self.outcomes is None else True] * len(rows)

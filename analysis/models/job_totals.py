@@ -4,7 +4,7 @@ import math
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.job_predictor import NODE_HOURS, SOLVES
+from solvemeter.analysis.models.job_predictor import FITS, NO_FIGURE, NODE_HOURS, SOLVES
 
 _RUNTIME, _ENERGY = TARGETS["runtime"].column, TARGETS["energy"].column
 #: The columns of the predictions that `total` adds up.
@@ -49,14 +49,33 @@ def wall_seconds(prediction: Row) -> int | None:
 def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
     """Return the configuration of least energy that solves its system within the deadline.
 
-    The whole interval of its runtime must meet the deadline.
+    The whole interval of its runtime must meet the deadline, and it must be known to fit on its
+    nodes.
     """
-
-    def is_candidate(row: Row) -> bool:
-        seconds = row[_RUNTIME]["high"] or row[_RUNTIME]["predicted"]
-        if not row[SOLVES] or seconds is None or row[_ENERGY]["predicted"] is None:
-            return False
-        return bool(seconds <= deadline_seconds)
-
-    candidates = filter(is_candidate, predictions)
+    candidates = (row for row in predictions if row[FITS] and _is_in_time(row, deadline_seconds))
     return min(candidates, key=lambda row: row[_ENERGY]["predicted"], default=None)
+
+
+def why_none_is_named(predictions: list[Row], deadline_seconds: float) -> str:
+    """Say why `least_energy` finds no configuration among these."""
+    within = f"within {deadline_seconds:g} s"
+    lacking = [row for row in predictions if not has_figure(row)]
+    if len(lacking) == len(predictions):
+        reasons = (text for row in lacking for text in row["warnings"] if NO_FIGURE in text)
+        reason = next(reasons, "training had too few jobs").removeprefix(NO_FIGURE)
+        return f"no configuration has a figure to compare with the deadline: {reason}"
+    if any(_is_in_time(row, deadline_seconds) for row in predictions):
+        return (
+            f"each configuration that is predicted to end {within} needs more cores on a node "
+            "than training used, so none is named"
+        )
+    others = f"; {len(lacking):,} of the {len(predictions):,} had no figure" if lacking else ""
+    return f"no configuration is predicted to solve its system {within}{others}"
+
+
+def _is_in_time(prediction: Row, deadline_seconds: float) -> bool:
+    """Return whether a job has an energy, and is expected to solve its system in time."""
+    seconds = prediction[_RUNTIME]["high"] or prediction[_RUNTIME]["predicted"]
+    if not prediction[SOLVES] or seconds is None or prediction[_ENERGY]["predicted"] is None:
+        return False
+    return bool(seconds <= deadline_seconds)

@@ -176,8 +176,8 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     if row["solver"]:
         grid = choose_grid(row["compute_ranks"])
         row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
-    cores = row["ranks"] * (row.get("threads") or 1)
-    fewest = math.ceil(cores / (predictor.cores_per_node or cores))
+    ranks_per_node = max(1, predictor.most_cores_per_node // (row.get("threads") or 1))
+    fewest = 1 if predictor.is_of_one_node else math.ceil(row["ranks"] / ranks_per_node)
     # If training had one number of nodes, a job that fits on those has a figure only there.
     trained = predictor.scopes[predictor.program_for(row["solver"] or row["command"])].seen["nodes"]
     row["nodes"] = row["nodes"] or (fewest if trained[1:] else max(fewest, trained[0]))

@@ -6,7 +6,7 @@ from typing import Any
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.job_predictor import NODE_HOURS, SOLVES, JobPredictor
+from solvemeter.analysis.models.job_predictor import FITS, NODE_HOURS, SOLVES, JobPredictor
 from solvemeter.analysis.models.job_totals import SUMMED, has_figure, total, wall_seconds
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
@@ -31,7 +31,11 @@ def headings(energy_is_estimate: bool) -> dict[str, str]:
 def caution(prediction: Row) -> str:
     """Return the words that mark a prediction in a table. Most predictions have none."""
     marks = {False: ["expected to fail"], None: ["may fail"], True: []}[prediction[SOLVES]]
-    return ", ".join(marks if has_figure(prediction) else [*marks, "no figure"])
+    if not has_figure(prediction):
+        marks.append("no figure")
+    elif not prediction[FITS]:
+        marks.append("may lack cores")
+    return ", ".join(marks)
 
 
 def print_with_cautions(titles: Sequence[str], lines: list[list[Any]], rows: list[Row]) -> None:

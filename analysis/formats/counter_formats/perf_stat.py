@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import polars as pl
 
 from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
 from solvemeter.analysis.formats.counter_formats.perf_stat_lines import Count, read_counts
+from solvemeter.analysis.formats.counter_formats.perf_stat_runs import intervals
 from solvemeter.analysis.formats.counter_formats.rows import (
     CounterRow,
     frames_of,
@@ -43,7 +43,8 @@ def read(path: Path, reading: Reading, application: str) -> Iterator[pl.DataFram
 
 
 def _rows(path: Path, reading: Reading) -> Iterator[CounterRow]:
-    for counts, seconds in _intervals(read_counts(path, reading)):
+    for counts, interval_seconds in intervals(read_counts(path, reading), path):
+        seconds = _wall_seconds(counts) if interval_seconds is None else interval_seconds
         by_place, is_mean = defaultdict[str, list[Count]](list), counts[0].is_mean
         for count in counts:
             if count.unit not in _SCALE_OF_UNITS:
@@ -61,30 +62,6 @@ def _rows(path: Path, reading: Reading) -> Iterator[CounterRow]:
             row = CounterRow(its_counts[0].line, seconds, place or None)
             _add_counts(row, its_counts, columns)
             yield row
-
-
-def _intervals(counts: Iterable[Count]) -> Iterator[tuple[list[Count], float | None]]:
-    """Yield the counts of each interval with its seconds. Without -I, a run is one interval."""
-    last_run, last_time = -1, 0.0
-    for (run, time), group in groupby(counts, lambda count: (count.run, count.time_seconds)):
-        if time is None:
-            yield from ((each, _wall_seconds(each)) for each in _appended_runs(list(group)))
-            continue
-        is_first = run != last_run or time < last_time
-        yield list(group), round(time - (0 if is_first else last_time), 9)
-        last_run, last_time = run, time
-
-
-def _appended_runs(counts: list[Count]) -> Iterator[list[Count]]:
-    """Split the counts where the list of events starts again, as it does after `2>>FILE`."""
-    keys, start = [(count.place, count.event) for count in counts], 0
-    for index in range(1, len(counts)):
-        # One event may well be listed twice, so two must come again, unless the run has only one.
-        compared = min(2, index - start)
-        if keys[index : index + compared] == keys[start : start + compared]:
-            yield counts[start:index]
-            start = index
-    yield counts[start:]
 
 
 def _wall_seconds(counts: Sequence[Count]) -> float | None:

@@ -19,7 +19,7 @@ _LONGEST_LINE, _LONGEST_SEPARATOR = 1000, 4
 _AFTER_A_VALUE = re.compile(rf"(?<=[\d>])(?:[^\w.<]|_){{1,{_LONGEST_SEPARATOR}}}")
 _EVENT = r"[\w.-]+/[^/]*/:?[a-zA-Z]*|[A-Za-z][\w.=+-]*(?::[A-Za-z_][\w.=-]*)*(?: \[\w+\])?"
 _END_OF_A_COUNT = re.compile(r"([,;|\t])\d+\1\d{1,3}[.,]\d\d\1")
-_MALFORMED = "it is not a whole count of perf stat -x"
+_MALFORMED = "it is not a whole count of perf stat -x (ranks need a file each: perf stat -o)"
 _OUTPUT = "lines before the counts, taken for the program's output"
 _METRICS = "lines of derived metrics"
 _TOTALS = "totals of the intervals"

@@ -8,7 +8,7 @@ from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.job_features import FURTHER, is_further
 from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_totals import least_energy, total
+from solvemeter.analysis.models.job_totals import least_energy, total, why_none_is_named
 from solvemeter.analysis.models.origin import describe_machine
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
@@ -91,9 +91,7 @@ def jobs(
     else:
         _print_answer(answer, predictor, deadline)
     if deadline is not None and not answer["least_energy"]:
-        return printing.fail(
-            f"no configuration is predicted to solve its system within {deadline:g} s"
-        )
+        return printing.fail(why_none_is_named(rows, deadline))
     return SUCCESS
 
 
@@ -116,7 +114,7 @@ def ipc(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Predict each burst of a Paraver trace, a run or a table of counters, with 90% intervals."""
+    """Predict each burst of a Paraver trace, a run or an imported table, with 90% intervals."""
     from solvemeter.analysis.formats.paraver.labels import companion
     from solvemeter.analysis.models.ipc import IpcModel
     from solvemeter.analysis.models.ipc_evaluation import errors_percent

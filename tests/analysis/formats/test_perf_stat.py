@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -176,3 +177,57 @@ def test_what_perf_itself_prints():
     assert bursts["seconds"].sum() == pytest.approx(float(faults[-1][0]))
     counted = sum(int(fields[1]) for fields in faults if fields[1].isdecimal())
     assert bursts.select("^perf::PAGE-FAULTS.*$").sum().item() == counted
+
+
+def intervals_at(stamps):
+    counts = (8, "instructions"), (4, "cycles")
+    return "".join(run_of(*counts, before=f"  {stamp:.9f},") for stamp in stamps)
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        (0.1006, 0.1016, 0.2055, 0.2032, 0.3057, 0.3041),
+        (0.1006, 0.1016, 0.2012, 0.2031, 0.2500, 0.2510),  # The stamps never go back.
+        (0.1016, 0.1006, 0.2031, 0.2012, 0.3041, 0.3020),  # They go back each time.
+        (0.1016, 0.1006, 0.2012, 0.2031, 0.3020, 0.3041),
+        (0.1, 0.2, 0.3, 0.101, 0.4, 0.201, 0.301, 0.401),  # The second rank started late.
+    ],
+)
+def test_intervals_of_ranks_that_shared_a_file_are_refused(stamps):
+    with pytest.raises(InputError, match="one file for each rank, with perf stat -o"):
+        table(intervals_at(stamps))
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [(0.1, 0.2, 0.201), (0.11, 0.21, 0.25), (0.04,)],
+        [(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), (0.5, 1.0, 1.2)],  # The second has a longer -I.
+        [(0.05, 0.06, 0.07, 0.08)],  # perf was held up at first.
+    ],
+)
+def test_uneven_intervals_of_runs_one_after_another_are_kept(runs):
+    seconds = imported("".join(map(intervals_at, runs)))[0]["seconds"]
+    assert seconds.sum() == pytest.approx(sum(run[-1] for run in runs))
+
+
+def test_totals_of_ranks_that_shared_a_file_are_right_or_refused():
+    events = "instructions", "cycles", "faults"
+    for order in set(permutations("aaabbb")):
+        lines = {"a": zip((6, 3, 1), events, strict=True), "b": zip((1, 2, 1), events, strict=True)}
+        text = run_of(*(next(lines[rank]) for rank in order))
+        if len(set(order[:3])) == 1:
+            assert sorted(load(table(text, f"{order[0]}.h5")).tables["bursts"]["ipc"]) == [0.5, 2]
+        else:
+            with pytest.raises(InputError, match="one file for each rank"):
+                table(text)
+
+
+def test_appended_runs_may_differ_in_their_events_or_list_one_twice():
+    both = (8, "instructions"), (4, "cycles")
+    for more in ([(1, "faults"), (1, "branches")] * 2, [(5, "cycles")] * 4):
+        Path("table.h5").unlink(missing_ok=True)
+        assert (
+            imported("".join(run_of(*both, each) for each in more))[0]["ipc"].to_list() == [2] * 4
+        )

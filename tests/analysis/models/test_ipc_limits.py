@@ -1,5 +1,6 @@
 """The IPC model's form, and how it treats another concurrency or another CPU."""
 
+import gzip
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -109,3 +110,46 @@ def test_no_output_replaces_a_file_that_is_read():
     Path("runs").mkdir()
     trace(Path("given.prv"), "runs/run.h5")
     assert "input" in refusal("train ipc runs --force -o runs/run.h5")
+
+
+def perf_intervals(percent):
+    """Make up 30 intervals of perf stat, whose counters ran for this share of the time."""
+    counts = {"instructions": 9000, "cycles": 6000, "branch-misses": 20}
+    return "".join(
+        f"{second}.000000000,{count + second},,{event},1000,{percent}.00,,\n"
+        for second in range(1, 31)
+        for event, count in counts.items()
+    )
+
+
+def test_a_file_that_was_not_imported_is_told_its_importer():
+    Path("run.prv.gz").write_bytes(gzip.compress(branchy_trace().encode()))
+    Path("perf.txt").write_text(perf_intervals(100))
+    stacked_rows().write_csv("rows.csv")
+    importers = {"run.prv.gz": "paraver", "perf.txt": "counters", "rows.csv": "counters"}
+    for name, importer in importers.items():
+        with pytest.raises(InputError, match=f"import it first with solvemeter import {importer}"):
+            training_bursts([Path(name)], [])
+    model = IpcModel.load(FIXTURES / "model-v3-ipc.json")
+    with pytest.raises(InputError, match="solvemeter import counters"):
+        predict_file(model, Path("rows.csv"), Path("out.csv"), False, None, None)
+    Path("broken.h5").write_bytes(bytes(range(256)))
+    assert "is not an HDF5 file" in refusal("train ipc broken.h5")
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_multiplexed_counts_are_noted_in_training(monkeypatch, is_sampled):
+    monkeypatch.setattr(ipc_bursts, "MOST_HELD_BURSTS", 25)
+    paths = [table(perf_intervals(percent), f"{percent}.h5") for percent in (50, 100)]
+    notes = []
+    training_bursts([*paths, table(stacked_rows(1))], notes, 27 if is_sampled else 1000)
+    assert [note for note in notes if "multiplexed" in note] == [
+        "50.h5: some counts are estimates, since perf multiplexed the counters"
+    ]
+
+
+def test_multiplexed_counts_are_noted_in_a_prediction():
+    path = table(perf_intervals(50))
+    model = trained_on(training_bursts([path], []))
+    *_, notes = predict_file(model, path, Path("out.csv"), False, None, None)
+    assert "multiplexed" in notes[0]

@@ -11,7 +11,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
 from solvemeter.analysis.models.job_intervals import Intervals
 from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_totals import has_figure, least_energy, total, wall_seconds
+from solvemeter.analysis.models.job_totals import (
+    has_figure,
+    least_energy,
+    total,
+    wall_seconds,
+    why_none_is_named,
+)
 from solvemeter.analysis.models.job_training import training_jobs
 from solvemeter.analysis.models.origin import Origin
 from solvemeter.benchmarks.campaign import predictions
@@ -49,7 +55,8 @@ def study_jobs():
     def status(job):
         return "unrecovered" if job["solver"] == "scalapack" and job["faults"] else "completed"
 
-    return jobs_of(status, solver=["scalapack", "ime"], source=["c6enpls"], block=[24], **PROTECTED)
+    axes = {"solver": ["scalapack", "ime"], "source": ["c6enpls"], "block": [24], "ranks": [2]}
+    return jobs_of(status, **axes, **PROTECTED)
 
 
 def model_of(rows, where=()):
@@ -254,3 +261,68 @@ def test_collect_cannot_overwrite_the_campaign(output):
     before = Path(output).read_bytes()
     assert "input" in refusal("campaign collect sweep.toml --force -o", output)
     assert Path(output).read_bytes() == before
+
+
+def parallel_jobs(*shapes):
+    """Make up jobs of LU that scale perfectly. A shape is the ranks, the threads and the nodes."""
+    return [
+        job
+        for ranks, threads, nodes in shapes
+        for job in sweep(
+            lambda job: (job["size"] / 100) ** 3 / job["ranks"] / job["threads"],
+            size=SIZES,
+            compute_ranks=[ranks],
+            ranks=[ranks],
+            threads=[threads],
+            nodes=[nodes],
+        )
+    ]
+
+
+def test_a_cluster_has_no_figure_for_more_ranks_on_a_node_than_training_had():
+    jobs = parallel_jobs((4, 1, 1), (8, 1, 2), (16, 1, 4), (6, 1, 2))
+    for model in (model_of(jobs), as_format_2()):
+        rows = asked(model, nodes=2)
+        assert [row["compute_ranks"] for row in rows if not has_figure(row)] == [16]
+        assert "needs 8 cores on a node, and training used at most 4" in rows[-1]["warnings"][0]
+        assert least_energy(rows, 1e6)["compute_ranks"] == 8
+        assert has_figure(asked(model, compute_ranks=64)[0])
+        site = "scheduler = 'slurm'\ncores_per_node = 8"
+        path = write_campaign("size = 3000\ncompute_ranks = [4, 16]", site)
+        rows = predictions.of_campaign(Campaign(path), model, "unknown", print)
+        assert list(map(has_figure, rows)) == [True, False]
+
+
+def test_a_job_gets_enough_nodes_for_whole_ranks_of_threads():
+    model = model_of(parallel_jobs((10, 1, 1), (20, 1, 2), (4, 4, 2)))
+    (row,) = asked(model, compute_ranks=5, threads=4)
+    assert (row["nodes"], has_figure(row)) == (3, True)
+
+
+def test_one_node_extrapolates_to_more_cores_but_does_not_recommend_them():
+    model = model_of(parallel_jobs((1, 1, 1), (4, 1, 1), (2, 2, 1), (1, 4, 1)))
+    for each in (model, replace(model, cores_per_node=None)):
+        rows = asked(each)
+        assert all(has_figure(row) and row["nodes"] == 1 for row in rows)
+        for row in rows:
+            fits = row["ranks"] * row["threads"] <= 4
+            assert (row["known_to_fit"], not row["warnings"]) == (fits, fits)
+        assert least_energy(rows, 1e6)["known_to_fit"]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_model_of_one_node_does_not_recommend_more_ranks(version):
+    rows = asked(JobPredictor.load(FIXTURES / f"model-v{version}-jobs.json"), compute_ranks=16)
+    assert all(map(has_figure, rows))
+    assert least_energy(rows, 1e6) is None
+    assert "more cores on a node" in why_none_is_named(rows, 1e6)
+
+
+def test_a_deadline_without_an_answer_says_why():
+    model = model_of(jobs_of())
+    lacking, slow = asked(model, compute_ranks=2), asked(model)
+    assert why_none_is_named(lacking, 100).endswith(
+        "to compare with the deadline: ime was trained with compute_ranks 1 only, not 2"
+    )
+    assert why_none_is_named(slow, 1).endswith("to solve its system within 1 s")
+    assert why_none_is_named(slow + lacking, 1).endswith("within 1 s; 2 of the 4 had no figure")
