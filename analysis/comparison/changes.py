@@ -1,5 +1,6 @@
 """What changed between two sets of jobs, for each configuration that both have."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,7 +31,8 @@ class Change:
     """One figure of one configuration. `ratio` is after over before.
 
     `number` is the configuration's in `Matched`, and `label` has the settings that tell it from the
-    others. `conditions` are named where both sides ran it under several.
+    others. `conditions` are named where both sides ran it under several. `before` is the figure's
+    geometric mean before the change.
     """
 
     number: int
@@ -39,6 +41,7 @@ class Change:
     conditions: str | None
     metric: str
     phase: str | None
+    before: float
     ratio: Estimate
     jobs: tuple[int, int]
     is_estimate: bool
@@ -166,6 +169,7 @@ def _change(row: Row, ratio: Estimate, matched: Matched) -> Change:
         conditions=row["conditions"],
         metric=row["metric"],
         phase=row["phase"],
+        before=math.exp(row["mean"]),
         ratio=ratio.widened(down, up),
         jobs=(row["count"], row["count_after"]),
         is_estimate=row["is_estimate"],

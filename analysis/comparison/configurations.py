@@ -49,7 +49,7 @@ _USED = (
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
     *("recoveries", "solve_energy_too_short", "estimate_watts_per_core", "flags"),
     *CLOCKED,
-    "mean_power_watts",
+    *("mean_power_watts", "command_without_output"),
 )
 #: What is meant where an older file, or another program's, is silent.
 _IMPLIED = {"random_faults": 0, "faults_from_outside": 0, "fault_mode": "wipe", "nrhs": 1}
@@ -274,7 +274,10 @@ def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
     is_run, is_kernel = pl.col("source") == "run", pl.col("kernel").is_not_null()
     # A program that declares its parameters is known by those, and not by its other words.
     declared = pl.when(pl.col("parameters") != "{}").then(pl.col("command").str.extract(r"^(\S+)"))
-    command = pl.when(is_run).then(pl.coalesce("program", declared, "command")).otherwise("command")
+    # A file that was moved cannot tell its output's path, but one of the same command may.
+    without_output = pl.col("command_without_output").max().over("command")
+    of_a_run = pl.coalesce("program", declared, without_output, "command")
+    command = pl.when(is_run).then(of_a_run).otherwise("command")
     is_older_campaign = (pl.col("source") == "campaign") & (pl.col("faults") > 0)
     moment = pl.when(is_older_campaign).then(pl.lit(HALFWAY)).otherwise("fault_schedule")
     return jobs.with_columns(

@@ -3,8 +3,8 @@
 A job that did not finish belongs to a configuration too, though it lacks some of its settings.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -48,6 +48,24 @@ class Side:
         is_chosen = pl.col("job").is_in(matching(jobs, where)["job"].implode())
         may_match = pl.any_horizontal(False, *(pl.col(name).is_null() for name in asked))
         return cls(origin, files, jobs.with_columns(is_chosen=is_chosen, may_match=may_match))
+
+
+def read_sides(origins: Sequence[Path], where: Where, more: Collection[str]) -> list[Side]:
+    """Read each side, so that a command's output path is left out on both or on neither.
+
+    A baseline has often been moved from the path that its command names.
+    """
+    sides = [Side.read(origin, where, more) for origin in origins]
+    columns = ["command", "command_without_output"]
+    commands = pl.concat(with_columns_present(side.jobs, *columns)[columns] for side in sides)
+    known = dict(commands.drop_nulls().rows())
+    if not known:
+        return sides
+    shared = pl.col("command").replace_strict(known, default=None).alias(columns[1])
+    return [
+        replace(side, jobs=with_columns_present(side.jobs, "command").with_columns(shared))
+        for side in sides
+    ]
 
 
 @dataclass(frozen=True)

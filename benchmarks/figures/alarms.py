@@ -1,10 +1,13 @@
 """How often `diff` raises a false alarm, and how often it finds a change, in seeded simulations."""
 
 from collections.abc import Callable
+from itertools import product
 
 import click
 import numpy as np
 
+from solvemeter.analysis.comparison import gate
+from solvemeter.analysis.comparison.changes import Change
 from solvemeter.analysis.comparison.configurations import TIMES_AND_ENERGIES
 from solvemeter.analysis.comparison.table_ratios import Moments, table_ratios
 from solvemeter.benchmarks.cli import printing
@@ -13,6 +16,9 @@ REPETITIONS, NOISE, CHANGE = 5, 0.03, 1.1
 TRACED_REPETITIONS, PHASE_CHANGE = 3, 2.5
 #: A traced program's phases, each with its seconds and the deviation of their logarithm.
 PHASES = {"main": (0.6, 0.1), "startup": (2.0, 0.3), "shutdown": (0.1, 0.3)}
+#: The kinds of job that the gate is tried on. A command is a trace whose phases are not known.
+GATED_JOBS = ("solves", "traces", "commands")
+GATE_PERCENTS = (5, 50)
 #: Each gives noise of deviation 1, for configurations by repetitions.
 NOISES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
     "normal": lambda random, shape: random.normal(size=shape),
@@ -68,6 +74,52 @@ def simulate_phases(configurations: int, noise: str, seed: int) -> tuple[bool, b
     return is_alarm, verdicts()[changed] == "higher"
 
 
+def simulate_gate(jobs: str, configurations: int, repetitions: int, seed: int) -> list[bool]:
+    """Return whether the gate stops unchanged code, with either exit code, at each of its limits.
+
+    `jobs` is one of `GATED_JOBS`. A solve takes the place of `main`, with `NOISE`.
+    """
+    random, shape = np.random.default_rng(seed), (configurations, 2, repetitions)
+    parts = PHASES | ({"main": (PHASES["main"][0], NOISE)} if jobs == "solves" else {})
+    seconds = {
+        name: usual * random.lognormal(0, deviation, shape)
+        for name, (usual, deviation) in parts.items()
+    }
+    metrics = {"runtime_seconds": np.sum([*seconds.values()], axis=0)}
+    if jobs == "solves":
+        metrics["solve_seconds"] = seconds["main"]
+    for name, times in [*metrics.items()]:
+        watts = 100 * random.lognormal(0, NOISE, shape)
+        metrics[name.replace("seconds", "joules")] = times * watts
+    phases = seconds if jobs == "traces" else {}
+
+    moments = {name: _moments(np.log(values)) for name, values in (metrics | phases).items()}
+    ratios = table_ratios(*([moments[name] for name in family] for family in (metrics, phases)))
+    changes = [
+        Change(
+            number=number,
+            configuration={},
+            label="",
+            conditions=None,
+            metric=f"phase_{name}_seconds" if name in phases else name,
+            phase=name if name in phases else None,
+            before=np.exp(moments[name].means[number, 0]),
+            ratio=ratio,
+            jobs=(repetitions, repetitions),
+            is_estimate=False,
+            caveat=None,
+        )
+        for (name, number), ratio in zip(
+            product(moments, range(configurations)), ratios, strict=True
+        )
+    ]
+    allowed_ratios = (1 + percent / 100 for percent in GATE_PERCENTS)
+    return [
+        bool(gate.slowdowns(changes, allowed) or gate.serious_doubts(changes, allowed))
+        for allowed in allowed_ratios
+    ]
+
+
 def _moments(logarithms: np.ndarray) -> Moments:
     """Summarise an array whose axes are the configuration, the side and the repetition."""
     configurations, sides, repetitions = logarithms.shape
@@ -76,10 +128,22 @@ def _moments(logarithms: np.ndarray) -> Moments:
     return Moments(logarithms.mean(axis=2), variances, counts, np.zeros(configurations))
 
 
+def _print_gate_alarms(tables: int) -> None:
+    rows = []
+    for jobs, count, repetitions in product(GATED_JOBS, (1, 5, 20), (3, 5)):
+        stops = [simulate_gate(jobs, count, repetitions, seed) for seed in range(tables)]
+        rows.append([jobs, count, repetitions, *(f"{share:.1%}" for share in np.mean(stops, 0))])
+    stopped = (f"Stopped at {percent}%" for percent in GATE_PERCENTS)
+    printing.print_table(["Jobs", "Configurations", "Repetitions", *stopped], rows, text_columns=1)
+
+
 @click.command()
 @click.option("--tables", default=4000, show_default=True)
 def main(tables: int) -> None:
-    """Simulate solves of which one grows by 10%, and traces of which one phase grows by 150%."""
+    """Simulate solves of which one grows by 10%, and traces of which one phase grows by 150%.
+
+    Then count how often `--fail-if-slower` stops unchanged code, in a quarter as many tables.
+    """
     cases = [(count, "normal") for count in (1, 5, 20, 100)] + [(20, n) for n in [*NOISES][1:]]
     rows = []
     for jobs, simulation in (("solves", simulate), ("traces", simulate_phases)):
@@ -88,6 +152,8 @@ def main(tables: int) -> None:
             rows.append([jobs, noise, count, *(f"{share:.1%}" for share in shares)])
     headings = ["Jobs", "Noise", "Configurations", "Tables with a false alarm", "Found"]
     printing.print_table(headings, rows, text_columns=2)
+    print()
+    _print_gate_alarms(max(1, tables // 4))
 
 
 if __name__ == "__main__":

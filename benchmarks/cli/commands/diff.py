@@ -4,7 +4,7 @@ import click
 
 from solvemeter.analysis.comparison import gate
 from solvemeter.analysis.comparison.changes import PROVENANCE, Change, Comparison, compare
-from solvemeter.analysis.comparison.matching import Matched, Side
+from solvemeter.analysis.comparison.matching import Matched, read_sides
 from solvemeter.analysis.comparison.outcomes import breakages
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
@@ -35,7 +35,7 @@ def command(
 
     BEFORE and AFTER are each a dataset, a run, or a folder of them.
     """
-    sides = [Side.read(origin, where, PROVENANCE) for origin in (before, after)]
+    sides = read_sides((before, after), where, PROVENANCE)
     matched = Matched.of(*sides)
     broken = list(breakages(matched))
     try:
@@ -97,7 +97,7 @@ def _gate(
     comparison: Comparison, matched: Matched, broken: list[str], allowed_percent: float
 ) -> int:
     allowed_ratio, faults = 1 + allowed_percent / 100, broken
-    if slower := gate.slowdowns(comparison, allowed_ratio):
+    if slower := gate.slowdowns(comparison.changes, allowed_ratio):
         count = printing.counted(len({change.number for change in slower}), "configuration")
         cause = f"{count} became more than {allowed_percent:g}% slower"
         faults = [f"{cause}; the worst is {_described(slower[0])}", *broken]
@@ -106,7 +106,7 @@ def _gate(
     if causes := list(gate.unjudged(comparison, matched, allowed_ratio)):
         more = f" (and {len(causes) - 1:,} more)" if causes[1:] else ""
         raise InputError(printing.cell(f"--fail-if-slower cannot judge {causes[0]}{more}"))
-    if doubts := gate.doubts(comparison, allowed_ratio):
+    if doubts := gate.doubts(comparison.changes, allowed_ratio):
         printing.note(
             f"the largest rise is within the noise, and needs more repetitions to resolve: "
             f"{_described(doubts[0])}"

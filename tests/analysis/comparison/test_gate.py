@@ -7,13 +7,15 @@ import numpy as np
 import polars as pl
 import pytest
 
+from solvemeter.analysis.comparison.configurations import configurations_in
+from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.benchmarks.cli.commands.diff import command
-from solvemeter.benchmarks.figures.alarms import simulate_phases
+from solvemeter.benchmarks.figures.alarms import GATED_JOBS, simulate_gate, simulate_phases
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import TracedConfig
-from solvemeter.harness.storage.result import Provenance, TracedResult
+from solvemeter.harness.storage.configuration import ProgramConfig, TracedConfig
+from solvemeter.harness.storage.result import ParallelResult, Provenance, TracedResult
 from solvemeter.harness.storage.rows import PhaseRow
 from solvemeter.harness.storage.run_file import create_run_file
 
@@ -107,7 +109,7 @@ def test_jobs_that_were_all_restarted_are_not_passed_unjudged(gate):
     assert (exit_code, "cannot judge lu, n = 20" in message) == (2, True)
 
 
-@pytest.mark.parametrize(("factor", "expected"), [(1.2, 0), (3, 2)])
+@pytest.mark.parametrize(("factor", "expected"), [(1.2, 0), (1.5, 2), (3, 2)])
 def test_noise_that_hides_a_gross_slowdown_does_not_pass_it(gate, factor, expected):
     before, after = ([JOB | {"solve_seconds": t * f} for t in (1.1, 1.9)] for f in (1, factor))
     exit_code, message = gate(dataset(before, "a.h5"), dataset(after, "b.h5"))
@@ -190,3 +192,83 @@ def test_phases_are_judged_beside_a_noisy_start(gate, as_dataset, phases, expect
 def test_phases_keep_false_alarms_rare():
     alarms, found = np.mean([simulate_phases(1, "normal", seed) for seed in range(1500)], axis=0)
     assert (alarms <= 0.05, found >= 0.95) == (True, True), (alarms, found)
+
+
+@pytest.mark.parametrize("jobs", GATED_JOBS)
+def test_the_gate_rarely_stops_unchanged_code(jobs):
+    strict, generous = np.mean([simulate_gate(jobs, 5, 3, seed) for seed in range(200)], axis=0)
+    assert (strict <= 0.05, generous <= 0.02) == (True, True), (strict, generous)
+
+
+def sessions(folder, arguments="", **seconds_by_phase):
+    """Make a folder of Sessions' files. In `arguments`, `{n}` is the number of a repetition."""
+    Path(folder).mkdir()
+    for n, lengths in enumerate(zip(*seconds_by_phase.values(), strict=True)):
+        ends = np.cumsum([0, *lengths]).tolist()
+        config = ProgramConfig(command=("heat.py", *arguments.format(n=n).split()), parameters={})
+        with create_run_file(Path(folder, f"{n}.h5")) as writer:
+            result = ParallelResult(status="completed", seconds=ends[-1])
+            writer.add_records(config, Provenance(), result)
+            writer.add_rows(
+                [
+                    PhaseRow(phase, 0, *ends[place : place + 2], None, False, False)
+                    for place, phase in enumerate(seconds_by_phase)
+                ]
+            )
+    return folder
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("5", 2), ("25", 2), ("75", 0)])
+@pytest.mark.parametrize("after", [(0.33, 0.47), (0.38,), (0.2, 0.2, 1.5)])
+def test_an_unresolved_rise_is_held_against_the_users_limit(gate, after, limit, expected):
+    sides = sessions("a", sweep=(0.2, 0.22)), sessions("b", sweep=after)
+    exit_code, message = gate(*sides, "--fail-if-slower", limit)
+    assert (exit_code, "more repetitions" in message) == (expected, expected == 2)
+
+
+@pytest.mark.parametrize("limit", ["0", "5"])
+@pytest.mark.parametrize(("scale", "expected"), [(1, 0), (10, 2)])
+def test_a_noisy_phase_stops_the_gate_only_if_it_matters_to_the_job(gate, limit, scale, expected):
+    sweep, write = (0.5, 0.52, 0.48), scale * np.array([0.002, 0.005, 0.012])
+    sides = sessions("a", sweep=sweep, write=write), sessions("b", sweep=sweep, write=write * 2.3)
+    exit_code, message = gate(*sides, "--fail-if-slower", limit)
+    assert "phase write" in gate.stdout
+    assert (exit_code, "phase write" in message) == (expected, expected == 2)
+
+
+STEADY = np.array([1.5, 1.51, 1.52])
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(1, 0), (1.3, 1)])
+@pytest.mark.parametrize(
+    "spelling", ["FOLDER/{n}.h5", "--out=./FOLDER/{n}.h5", "-o ../FOLDER/{n}.h5", "{n}.h5", "HERE"]
+)
+def test_a_sessions_own_path_is_not_one_of_its_settings(gate, spelling, factor, expected):
+    spelling = spelling.replace("HERE", str(Path("FOLDER/{n}.h5").absolute()))
+    before = sessions("a", spelling.replace("FOLDER", "a"), sweep=STEADY)
+    after = sessions("b", spelling.replace("FOLDER", "b"), sweep=STEADY * factor)
+    exit_code, message = gate(before, after)
+    assert (exit_code, "slower" in message, "3, 3" in gate.stdout) == (expected, expected > 0, True)
+
+
+def test_a_baseline_that_was_moved_from_its_path_still_matches(gate):
+    before, after = (sessions(name, "out/{n}.h5", sweep=STEADY) for name in ("baseline", "out"))
+    assert (gate(before, after)[0], "3, 3" in gate.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("a/{n}.h5 64", [3]),
+        ("a/{n}.h5 {n}", [1, 1, 1]),
+        ("mesh/{n}.h5", [1, 1, 1]),
+        ("mesh/{n}.h5 a/{n}.h5", [1, 1, 1]),
+        ("{n}.h5", [1, 1, 1]),
+    ],
+)
+def test_inputs_that_are_named_like_the_output_keep_runs_apart(arguments, expected):
+    for n in range(3):
+        Path(f"{n}.h5").touch()
+    files = sorted(Path(sessions("a", arguments, sweep=STEADY)).iterdir())
+    (found,) = configurations_in(files, (), Tariff())
+    assert found.table["jobs"].to_list() == expected
