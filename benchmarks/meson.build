@@ -1,9 +1,9 @@
 py.install_sources(
   '__init__.py', 'doctor.py', 'exit_codes.py',
   'advice/__init__.py', 'advice/advice.py', 'advice/crossings.py', 'advice/evidence.py',
-  'advice/expectation.py', 'advice/laws.py', 'advice/measured.py', 'advice/picture.py',
-  'advice/pricing.py', 'advice/question.py', 'advice/reach.py', 'advice/restart.py',
-  'advice/start_up.py', 'advice/survival.py',
+  'advice/expectation.py', 'advice/failures.py', 'advice/laws.py', 'advice/measured.py',
+  'advice/picture.py', 'advice/pricing.py', 'advice/question.py', 'advice/reach.py',
+  'advice/restart.py', 'advice/start_up.py', 'advice/survival.py',
   'campaign/__init__.py', 'campaign/attempt.py', 'campaign/campaign.py', 'campaign/collect.py',
   'campaign/exclusions.py', 'campaign/job.py', 'campaign/job_faults.py', 'campaign/job_files.py',
   'campaign/journal.py', 'campaign/predictions.py', 'campaign/script.py', 'campaign/settings.py',

@@ -274,7 +274,7 @@ def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
     is_run, is_kernel = pl.col("source") == "run", pl.col("kernel").is_not_null()
     # A program that declares its parameters is known by those, and not by its other words.
     declared = pl.when(pl.col("parameters") != "{}").then(pl.col("command").str.extract(r"^(\S+)"))
-    # A file that was moved cannot tell its output's path, but one of the same command may.
+    # An older file does not say which argument was its output, but one of the same command may.
     without_output = pl.col("command_without_output").max().over("command")
     of_a_run = pl.coalesce("program", declared, without_output, "command")
     command = pl.when(is_run).then(of_a_run).otherwise("command")

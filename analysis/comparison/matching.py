@@ -53,7 +53,7 @@ class Side:
 def read_sides(origins: Sequence[Path], where: Where, more: Collection[str]) -> list[Side]:
     """Read each side, so that a command's output path is left out on both or on neither.
 
-    A baseline has often been moved from the path that its command names.
+    An older baseline does not say which of its arguments was that path.
     """
     sides = [Side.read(origin, where, more) for origin in origins]
     columns = ["command", "command_without_output"]

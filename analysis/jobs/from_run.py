@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.analysis.jobs.output_paths import without_output
 from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
 from solvemeter.harness.storage.configuration import PARAMETER, PowerLimits
 from solvemeter.harness.storage.hdf5 import storable
@@ -26,6 +25,7 @@ JOB_TABLES = ("ranks", "phases", "faults")
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "grid": lambda grid: "{}x{}".format(*grid),
     "command": shlex.join,
+    "command_without_output": shlex.join,
     "program": shlex.join,
     "faults": " ".join,
     "meters": lambda meters: ",".join(meters) or "none",
@@ -47,8 +47,6 @@ def job_of_run(run: RunFile, path: Path) -> Row:
     del row["component_joules"], row["seconds"]
     row["fault_schedule"], row["faults"] = row["faults"], row["faults_injected"]
     row["processors"] = row["ranks"]
-    if run.kind == "program" and (words := without_output(shlex.split(row["command"] or ""), path)):
-        row["command_without_output"] = shlex.join(words)
     if "binding" in (ranks := run.tables["ranks"]):
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         for key in ("mean_memory_bytes", "peak_memory_bytes"):

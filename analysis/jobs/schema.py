@@ -23,7 +23,7 @@ FIELDS = {
 }
 _OTHER_TEXT = (
     "source job_id name group account cluster queue partition executable flags binding "
-    "fault_schedule command_without_output"
+    "fault_schedule"
 )
 _OTHER_COUNTS = (
     "processors requested_processors iteration preceding_row repetition ranks_per_socket "

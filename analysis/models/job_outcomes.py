@@ -13,7 +13,7 @@ from solvemeter.analysis.models.job_features import PROGRAM, is_amount, settings
 from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 # Jobs with these statuses were stopped or replaced for reasons outside their configuration.
-_WITHOUT_VERDICT = (*NOT_ENDED, "cancelled", "requeued", "interrupted", "superseded", "unknown")
+WITHOUT_VERDICT = (*NOT_ENDED, "cancelled", "requeued", "interrupted", "superseded", "unknown")
 # The program is the key of the table, and the number of all ranks follows from the other settings.
 _NOT_COMPARED = ("solver", "command", "ranks")
 # The whole range of an amount is a distance of 1, so a job of another kind is always further away.
@@ -42,7 +42,7 @@ class Outcomes:
         A configuration failed if more of its jobs failed than succeeded. Twins that differ in
         condition number are judged apart, since a precision may do for only one of them.
         """
-        jobs = jobs.filter(~pl.col("status").is_in(_WITHOUT_VERDICT))
+        jobs = jobs.filter(~pl.col("status").is_in(WITHOUT_VERDICT))
         # A job that left no result does not say which block its run chose.
         ignored = (*_NOT_COMPARED, *(() if has_swept_blocks else ("block",)))
         names = [name for name in settings_of(jobs) if name not in ignored]

@@ -22,7 +22,8 @@ from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import select_jobs
-from solvemeter.benchmarks.advice.failures import WITHOUT_VERDICT, Trials
+from solvemeter.analysis.models.job_outcomes import WITHOUT_VERDICT
+from solvemeter.benchmarks.advice.failures import Trials
 from solvemeter.benchmarks.advice.question import IN_MEMORY, Strategy
 from solvemeter.benchmarks.advice.start_up import with_start_up_times
 from solvemeter.errors import InputError

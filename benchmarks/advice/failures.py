@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from solvemeter.analysis.models.job_outcomes import Outcomes
-from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
+from solvemeter.harness.storage.result import SUCCEEDED
 
-#: Jobs with these statuses were stopped or replaced for reasons outside their configuration.
-WITHOUT_VERDICT = (*NOT_ENDED, "cancelled", "requeued", "interrupted", "superseded", "unknown")
 _NAMED_JOBS = 5
 _HAS_FAILED = ~pl.col("status").is_in(SUCCEEDED)
 

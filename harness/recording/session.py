@@ -22,6 +22,7 @@ from solvemeter.harness.recording.gathering import Gathered, save_run
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
+from solvemeter.harness.storage.input_files import without_output
 from solvemeter.harness.storage.output import Kept, Output, claiming
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.settings import settings_from
@@ -77,7 +78,10 @@ class Session(Observer):
         }
         options = asdict(settings_from(MeasurementOptions, given))
         self._config = ProgramConfig(
-            command=tuple(sys.argv), parameters=dict(parameters or {}), **options
+            command=tuple(sys.argv),
+            command_without_output=without_output(sys.argv, self._path),
+            parameters=dict(parameters or {}),
+            **options,
         )
         self._notes: list[str] = []
 

@@ -210,6 +210,8 @@ class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
     """A user's own program, in a `Session`."""
 
     parameters: dict[str, str | int | float | bool]
+    #: The command with OUTPUT in place of the session's own file, if an argument names that.
+    command_without_output: Names | None = None
 
 
 class TraceConfig(Struct, frozen=True):

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -81,6 +81,25 @@ def paths_named_in(words: Iterable[str]) -> list[Path]:
     names = dict.fromkeys(name for word in words for name in _possible_names(word) if name)
     programs = filter(None, map(shutil.which, names))
     return [path for path in map(Path, [*names, *programs]) if identity_of(path)]
+
+
+def without_output(command: Sequence[str], output: Path) -> tuple[str, ...] | None:
+    """Put OUTPUT in place of each argument that names `output`. Return None if none does.
+
+    Repetitions of a job are saved under different names, so that argument is no setting.
+
+    >>> without_output(["heat.py", "mesh/1.h5", "--save=runs/1.h5"], Path("runs/1.h5"))
+    ('heat.py', 'mesh/1.h5', '--save=OUTPUT')
+    """
+
+    def replaced(word: str) -> str:
+        option, sign, value = word.partition("=")
+        if real_path(Path(word)) == real_path(output):
+            return "OUTPUT"
+        return f"{option}=OUTPUT" if sign and real_path(Path(value)) == real_path(output) else word
+
+    words = (*command[:1], *map(replaced, command[1:]))
+    return None if words == tuple(command) else words
 
 
 def _possible_names(word: str) -> Iterator[str]:

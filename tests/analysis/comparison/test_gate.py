@@ -15,6 +15,7 @@ from solvemeter.benchmarks.cli.commands.diff import command
 from solvemeter.benchmarks.figures.alarms import GATED_JOBS, simulate_gate, simulate_phases
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import ProgramConfig, TracedConfig
+from solvemeter.harness.storage.input_files import without_output
 from solvemeter.harness.storage.result import ParallelResult, Provenance, TracedResult
 from solvemeter.harness.storage.rows import PhaseRow
 from solvemeter.harness.storage.run_file import create_run_file
@@ -205,8 +206,10 @@ def sessions(folder, arguments="", **seconds_by_phase):
     Path(folder).mkdir()
     for n, lengths in enumerate(zip(*seconds_by_phase.values(), strict=True)):
         ends = np.cumsum([0, *lengths]).tolist()
-        config = ProgramConfig(command=("heat.py", *arguments.format(n=n).split()), parameters={})
-        with create_run_file(Path(folder, f"{n}.h5")) as writer:
+        command, path = ("heat.py", *arguments.format(n=n).split()), Path(folder, f"{n}.h5")
+        bare = without_output(command, path)
+        config = ProgramConfig(command=command, command_without_output=bare, parameters={})
+        with create_run_file(path) as writer:
             result = ParallelResult(status="completed", seconds=ends[-1])
             writer.add_records(config, Provenance(), result)
             writer.add_rows(
@@ -241,7 +244,7 @@ STEADY = np.array([1.5, 1.51, 1.52])
 
 @pytest.mark.parametrize(("factor", "expected"), [(1, 0), (1.3, 1)])
 @pytest.mark.parametrize(
-    "spelling", ["FOLDER/{n}.h5", "--out=./FOLDER/{n}.h5", "-o ../FOLDER/{n}.h5", "{n}.h5", "HERE"]
+    "spelling", ["FOLDER/{n}.h5", "--out=./FOLDER/{n}.h5", "-o a/../FOLDER/{n}.h5", "HERE"]
 )
 def test_a_sessions_own_path_is_not_one_of_its_settings(gate, spelling, factor, expected):
     spelling = spelling.replace("HERE", str(Path("FOLDER/{n}.h5").absolute()))
@@ -251,7 +254,7 @@ def test_a_sessions_own_path_is_not_one_of_its_settings(gate, spelling, factor, 
     assert (exit_code, "slower" in message, "3, 3" in gate.stdout) == (expected, expected > 0, True)
 
 
-def test_a_baseline_that_was_moved_from_its_path_still_matches(gate):
+def test_a_baseline_that_does_not_name_its_output_still_matches(gate):
     before, after = (sessions(name, "out/{n}.h5", sweep=STEADY) for name in ("baseline", "out"))
     assert (gate(before, after)[0], "3, 3" in gate.stdout) == (0, True)
 
