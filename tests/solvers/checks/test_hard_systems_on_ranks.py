@@ -98,6 +98,9 @@ def assert_verdicts_are_right(name, a, b, comm, ways):
                 # Without A, only a normwise estimate is left.
                 is_excused = way is solve_in_place and np.linalg.cond(a) > 1e14
                 is_excused |= "pivot growth" in str(error)
+                # LAPACK only substitutes with a triangle, whose transpose IMe has to eliminate.
+                if solver == "ime" and name.startswith("triangular"):
+                    is_excused |= np.linalg.cond(a) * np.finfo(dtype).eps > 1
                 assert is_excused or lapack_error(a, b, exact, dtype) > 1e-6, (*case, error)
             else:
                 estimate = solution.verification.error_estimate
