@@ -54,8 +54,7 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
     precision, because nothing cheaper can tell how many digits of x are right.
     """
     columns = collectively(comm, lambda: _as_columns(x, system))
-    scales = Scales.ones(system.size) if system.is_benchmark else Scales.of(system, comm)
-    check = check_backward_errors(system, columns, scales, comm)
+    check = check_backward_errors(system, columns, Scales.for_check(system, comm), comm)
     if check.relative_error is not None:
         return check
     second = _solve_again(system, comm, _candidates(system, comm))
@@ -150,8 +149,7 @@ def evidence_of_singularity(solution: Solution) -> SingularMatrixError | None:
     if is_suspect and condition is not None and condition >= SINGULAR_CONDITION:
         return SingularMatrixError.at_condition(condition)
     is_sound = growth is not None and not is_large_growth(growth, len(solution.x))
-    is_exact = not (solution.has_single_factors or solution.was_recovered)
-    if solution.has_zero_pivot and is_sound and is_exact:
+    if solution.has_zero_pivot and is_sound and _has_plain_double_factors(solution):
         return SingularMatrixError("the matrix is singular to double precision: a pivot is zero")
     return None
 
@@ -170,8 +168,12 @@ def _candidates(system: System, comm: Comm) -> list[Plan]:
 def _repeats(plan: Plan, solution: Solution, solver: str) -> bool:
     """Return whether a plan would only repeat the solve that is being diagnosed."""
     was_measured = solution.pivot_growth is not None
-    is_exact = not (solution.has_single_factors or solution.was_recovered)
-    return plan.method.name == solver and was_measured and is_exact
+    return plan.method.name == solver and was_measured and _has_plain_double_factors(solution)
+
+
+def _has_plain_double_factors(solution: Solution) -> bool:
+    """Return whether the factors were computed in double precision, and without a recovery."""
+    return not (solution.has_single_factors or solution.was_recovered)
 
 
 def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondOpinion:

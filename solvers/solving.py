@@ -154,7 +154,7 @@ def _check_without_factors(
     """Check x where no whole factors were kept, so that each refinement is a whole solve."""
     if solution.has_zero_pivot:
         return check_without_x(system, solution, None)
-    scales = Scales.ones(system.size) if system.is_benchmark else Scales.of(system, comm)
+    scales = Scales.for_check(system, comm)
 
     def solve_anew(scaled_b: Doubles) -> Doubles:
         derived = DerivedSystem(system, scaled_b / scales.equations[:, None])

@@ -117,7 +117,7 @@ class Configurations:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """Each one's settings, its number of `jobs`, and any `caveat` on its figures."""
+        """Return a row per configuration, with its settings, number of `jobs` and `caveat`."""
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
         caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")

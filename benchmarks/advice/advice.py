@@ -1,4 +1,4 @@
-"""Each protection's expected time and energy for one solve, and which of them is the cheapest."""
+"""Recommending the fault protection under which a solve costs the least time or energy."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,8 +14,9 @@ from solvemeter.benchmarks.advice.measured import Measured, measure_strategies
 from solvemeter.benchmarks.advice.pricing import WHOLE_JOB_ENERGY, Pricing
 from solvemeter.benchmarks.advice.question import IN_MEMORY, PROTECTIONS, Question, Strategy
 from solvemeter.benchmarks.advice.reach import out_of_reach, runs_to_make
-from solvemeter.benchmarks.advice.survival import MOST_TOLERANCE, Layout, measured_ranks_per_node
+from solvemeter.benchmarks.advice.survival import Layout, measured_ranks_per_node
 from solvemeter.errors import InputError
+from solvemeter.solvers.distribution.plan import MOST_TOLERANCE
 
 #: No protection is recommended if extrapolation alone sets the ends of its interval further apart.
 _MOST_EXTRAPOLATED_RATIO = 100

@@ -32,9 +32,10 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Map:
-    """Each array has a plane for each protection, with a row a size and a column an MTBF.
+    """The expected time of a solve under each protection, over a grid of sizes and MTBFs.
 
-    `is_clear` has one plane, of where no other can be the quickest. `asked_draws` has the
+    `seconds` is indexed by protection, matrix size and MTBF, in that order. `is_clear` goes by
+    size and MTBF, and is true where only one protection can be the quickest. `asked_draws` has the
     uncertain seconds at the question's size, with a row for each draw.
     """
 

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from solvemeter.solvers.distribution.plan import choose_grid
+from solvemeter.solvers.distribution.plan import MOST_TOLERANCE, choose_grid
 from solvemeter.solvers.methods import METHODS
-
-MOST_TOLERANCE = 64
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,10 @@ _JOBS: list[_Job] = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
 
 
 class RandomFailures(Observer):
-    """Its clock runs while the solve does. A failure is noticed at the solver's next stop.
+    """An observer that times a solve and makes its ranks fail after the given gaps.
 
-    One that falls into the encoding or into a recovery takes every rank.
+    The clock runs only while the solve does, and the solver notices a failure at its next stop.
+    A failure during the encoding or during a recovery takes every rank.
     """
 
     def __init__(self, comm: MPI.Intracomm, gaps_seconds: np.ndarray, redoes_work: bool) -> None:

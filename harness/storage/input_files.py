@@ -15,6 +15,7 @@ from pathlib import Path
 import h5py
 
 from solvemeter.harness.storage import seal
+from solvemeter.hdf5_files import open_for_reading
 
 #: The variables that name folders in which HDF5 looks for the files that another file refers to.
 _HDF5_PREFIX_VARIABLES = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX")
@@ -128,7 +129,7 @@ def _linked_files(path: Path) -> list[Path]:
             elif isinstance(link, h5py.HardLink) and isinstance(node := file[name], h5py.Dataset):
                 names.extend(_storage_names(node))
 
-    with suppress(*_HDF5_ERRORS), h5py.File(path, "r", locking=False) as file:
+    with suppress(*_HDF5_ERRORS), open_for_reading(path) as file:
         file.visititems_links(collect)
     return [found for name in set(names) for found in _places_searched(name, path)]
 

@@ -13,6 +13,9 @@ def unit_roundoff(dtype: np.dtype[Any]) -> float:
     return float(np.finfo(dtype).eps) / 2
 
 
+DOUBLE_ROUNDOFF = unit_roundoff(np.dtype(np.float64))
+
+
 def normwise_errors(residuals: Residuals, scales: Scales) -> Doubles:
     """Return ‖b - Ax‖ / (‖A‖·‖x‖ + ‖b‖) of the original system, for each right-hand side."""
     # A common factor cancels, and this one keeps the norms of a huge matrix from overflowing.

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.checks.backward_errors import (
+    DOUBLE_ROUNDOFF,
     norms,
     normwise_errors,
     ratios,
@@ -42,7 +43,6 @@ from solvemeter.solvers.systems.base import System, probe_vectors
 _TRUSTED_INVERSE_ERROR = 0.25
 #: Factors of a singular matrix solve with an error of about 1, and all but never below this.
 SUSPECT_INVERSE_ERROR = 1e-4
-_DOUBLE_ROUNDOFF = 2.0**-53
 _LUCKY_ERROR = 1e-6
 _PROBES, _ROUNDING_SAMPLES, _MOST_STEPS, _TRIAL_STEPS = 2, 3, 10, 3
 
@@ -93,7 +93,11 @@ def check_backward_errors(system: System, x: Reals, scales: Scales, comm: Comm) 
 
 def has_accurate_factors(solution: Solution) -> bool:
     """Return whether a checked solution's factors solved random right-hand sides to a digit."""
-    return solution.inverse_error is not None and solution.inverse_error < _TRUSTED_INVERSE_ERROR
+    return _is_trusted(solution.inverse_error)
+
+
+def _is_trusted(inverse_error: float | None) -> bool:
+    return inverse_error is not None and inverse_error < _TRUSTED_INVERSE_ERROR
 
 
 def is_vouched_for(solution: Solution, most_condition: float) -> bool:
@@ -147,7 +151,7 @@ class _Checker:
 
     @property
     def trusts_factors(self) -> bool:
-        return self.inverse_error is not None and self.inverse_error < _TRUSTED_INVERSE_ERROR
+        return _is_trusted(self.inverse_error)
 
     def _bound_condition(self, probed: Residuals) -> float:
         """Return the largest ‖A‖·‖y‖ / ‖A·y‖ of some vectors y that A nearly annihilates.
@@ -265,7 +269,7 @@ class _Candidate:
             return None
         if not self._checker.trusts_factors:
             return max(self._change, inverse_error)
-        uncertainty = self._uncertainty(_DOUBLE_ROUNDOFF)
+        uncertainty = self._uncertainty(DOUBLE_ROUNDOFF)
         if uncertainty >= NO_DIGIT and self._change < _LUCKY_ERROR and not is_refined:
             # Rounding should have left no digit, so the numbers must be exact ones.
             uncertainty = self._uncertainty(0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
-from solvemeter.solvers.checks.backward_errors import norms, ratios, unit_roundoff
+from solvemeter.solvers.checks.backward_errors import DOUBLE_ROUNDOFF, norms, ratios, unit_roundoff
 from solvemeter.solvers.checks.checking import Inverse
 from solvemeter.solvers.checks.scales import Scales
 from solvemeter.solvers.distribution import messages
@@ -61,12 +61,13 @@ class Projections:
 
     def unknown_errors(self, inverse: Inverse) -> Doubles:
         """Return the error that the factors make in each unknown of a solution of size 1."""
+        vectors = self.vectors
         # The right-hand sides are disturbed in their last bit, as a user's are.
-        roundings = 2.0**-53 * self.row_norms[:, None] * np.roll(self.vectors, 1, axis=1)
+        roundings = DOUBLE_ROUNDOFF * self.row_norms[:, None] * np.roll(vectors, 1, axis=1)
         to_equations = inverse.scales.equations / self.scales.equations
         to_unknowns = inverse.scales.unknowns / self.scales.unknowns
         solutions = inverse.solve((self.products + roundings) * to_equations[:, None])
-        return norms((solutions * to_unknowns[:, None] - self.vectors).T)
+        return norms((solutions * to_unknowns[:, None] - vectors).T)
 
     def judge(self, b: Doubles, x: Reals, unknown_errors: Doubles | None) -> Verification:
         """Estimate the figures of x. Its error needs `unknown_errors`."""

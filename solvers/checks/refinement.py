@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvemeter.kernels.arrays import Doubles
+from solvemeter.solvers.checks.backward_errors import DOUBLE_ROUNDOFF
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.table import Ledger
 
 #: A refined x cannot tell a larger condition number than this from a singular matrix.
 MOST_REFINED_CONDITION = 1e12
-_UNIT_ROUNDOFF = 2.0**-53
 _LEAST_GAIN = 10  # A correction that does not cut the error so many times has stalled.
 _MOST_STEPS = 60
 _GMRES_RESTART = 20
@@ -40,7 +40,7 @@ class Refinement:
 
     def run(self, b: Doubles) -> Doubles | None:
         """x with a backward error of √n·ε, as in LAPACK's DSGESV; None if that is out of reach."""
-        goal = max(4, len(b) ** 0.5) * _UNIT_ROUNDOFF
+        goal = max(4, len(b) ** 0.5) * DOUBLE_ROUNDOFF
         x = self.solve(b, False)
         residual, error = self._residual(b, x)
         uses_gmres = False

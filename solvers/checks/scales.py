@@ -45,6 +45,11 @@ class Scales:
         messages.reduce_to_all(comm, per_unknown, MPI.MAX)
         return cls(equations, unknown_scales_for(per_unknown))
 
+    @classmethod
+    def for_check(cls, system: System, comm: Comm) -> "Scales":
+        """Return the scales for a check without factors. A benchmark is not scaled. Collective."""
+        return cls.ones(system.size) if system.is_benchmark else cls.of(system, comm)
+
     def scale_block(self, rows: Indices, columns: Indices, a: Doubles) -> Doubles:
         """Return a block of the scaled matrix. The columns go first, so that nothing underflows."""
         of_rows, of_columns = self.equations[rows, None], self.unknowns[columns]

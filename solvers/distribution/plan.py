@@ -13,7 +13,12 @@ from solvemeter.solvers.distribution.layout import Axis
 
 #: The type of x in each precision.
 PRECISIONS = {"single": np.float32, "double": np.float64, "mixed": np.float64}
-_LIMITS = {"tolerance": (0, 64), "number of right-hand sides": (1, 100_000), "seed": (0, 2**63 - 1)}
+MOST_TOLERANCE = 64
+_LIMITS = {
+    "tolerance": (0, MOST_TOLERANCE),
+    "number of right-hand sides": (1, 100_000),
+    "seed": (0, 2**63 - 1),
+}
 
 
 @dataclass(frozen=True)
