@@ -16,6 +16,7 @@ py.install_sources(
   'src/solvemeter/__init__.pyi',
   'src/solvemeter/__main__.py',
   'src/solvemeter/errors.py',
+  'src/solvemeter/flops.py',
   'src/solvemeter/hdf5_files.py',
   'src/solvemeter/locks.py',
   'src/solvemeter/py.typed',

@@ -1,23 +1,14 @@
-"""How well a machine was used: a solve's operations, and the POP centre's efficiencies."""
+"""The POP centre's efficiencies, which say how well a parallel run used its ranks."""
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, TypedDict
+from typing import TypedDict
 
 
 class Efficiencies(TypedDict, total=False):
     load_balance: float
     communication_efficiency: float
     parallel_efficiency: float
-
-
-def nominal_flops(size: Any, nrhs: Any = 1) -> Any:
-    """Count the operations of LU and of two triangular solves for each right-hand side.
-
-    For one right-hand side this is HPL's count. Every solver is given the same count, so that their
-    rates compare. The arguments may be columns of a table.
-    """
-    return 2 * size**3 / 3 - size**2 / 2 + 2 * size**2 * nrhs
 
 
 def pop_efficiencies(useful_seconds: Sequence[float], seconds: float) -> Efficiencies:

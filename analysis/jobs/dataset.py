@@ -11,8 +11,9 @@ from msgspec.structs import asdict
 from solvemeter.analysis.jobs.frames import frame_of, read_frame, write_frame
 from solvemeter.analysis.jobs.from_run import JOB_TABLES, job_of_run
 from solvemeter.analysis.jobs.nodes import NODE_TABLES, node_frame, nodes_of_run
-from solvemeter.analysis.jobs.rates import BEHIND_THE_RATES, RATES, with_current_rates
+from solvemeter.analysis.jobs.rates import BEHIND_THE_RATES, with_current_rates
 from solvemeter.analysis.jobs.schema import job_frame, with_columns_present
+from solvemeter.flops import RATES
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage.hdf5 import DATASET_FORMAT, is_dataset, open_file, read_about
 from solvemeter.harness.storage.result import About, InputAccount
@@ -124,7 +125,7 @@ def read_dataset(
 def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
     needed = [*columns, *BEHIND_THE_RATES] if columns and set(RATES) & set(columns) else columns
     if not is_dataset(path):
-        jobs = with_current_rates(job_frame([job_of_run(read_run(path, JOB_TABLES), path)]))
+        jobs = job_frame([job_of_run(read_run(path, JOB_TABLES), path)])
     elif not (jobs := read_dataset(path, ["jobs"], needed)["jobs"]).columns:
         jobs = pl.select(source=pl.repeat(None, read_about(path)[0].jobs, dtype=pl.String))
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)

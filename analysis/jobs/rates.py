@@ -2,21 +2,17 @@
 
 import polars as pl
 
-from solvemeter.harness.efficiency import nominal_flops
+from solvemeter.flops import RATES, nominal_flops, rate_correction
 
-RATES = ("gflops", "gflops_per_watt")
 #: The columns that `with_current_rates` needs.
 BEHIND_THE_RATES = ("size", "nrhs", "solve_seconds", "gflops")
-_SIZE = pl.col("size").cast(pl.Float64)
-GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, pl.col("nrhs").fill_null(1)) / 1e9
+_SIZE, _NRHS = pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)
+GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
 
 
 def with_current_rates(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Correct the rates of stored solves that counted only the first of their right-hand sides."""
+    """Correct a dataset's rates where they counted only the first of several right-hand sides."""
     if not set(BEHIND_THE_RATES) <= set(jobs.columns):
         return jobs
-    counted_gigaflop = pl.col("gflops") * pl.col("solve_seconds")
-    with_one_rhs = nominal_flops(_SIZE) / 1e9
-    counted_one = (counted_gigaflop / with_one_rhs - 1).abs() < 1e-9
-    factor = pl.when(counted_one).then(GIGAFLOP_OF_A_SOLVE / with_one_rhs).otherwise(1)
+    factor = rate_correction(pl.col("gflops"), pl.col("solve_seconds"), _SIZE, _NRHS).fill_null(1)
     return jobs.with_columns(pl.col(name) * factor for name in RATES if name in jobs.columns)

@@ -14,8 +14,7 @@ from solvemeter.analysis.burst_blocks import timeline_frames
 from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
-from solvemeter.analysis.jobs.dataset import read_jobs, read_nodes
-from solvemeter.analysis.jobs.rates import RATES
+from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.power import PowerCurve, job_power
@@ -56,7 +55,6 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     run, tables = read_run(path), load(path, set(TABLES) - {"bursts"}).tables
     has_bursts = count_bursts(path) > 0
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
-    known |= read_jobs([path], RATES).row(0, named=True)
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"

@@ -19,7 +19,7 @@ from solvemeter.benchmarks.peers.pairing import Ratio, paired_ratio
 from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
-from solvemeter.harness.efficiency import nominal_flops
+from solvemeter.flops import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.output import claiming, make_folder

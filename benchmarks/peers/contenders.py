@@ -15,7 +15,7 @@ from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.benchmarks.run.launch import launch
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
-from solvemeter.harness.efficiency import nominal_flops
+from solvemeter.flops import nominal_flops
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement

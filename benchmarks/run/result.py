@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.errors import SingularMatrixError
-from solvemeter.harness.efficiency import nominal_flops, pop_efficiencies
+from solvemeter.flops import nominal_flops
+from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.faults.injection import FaultLog, Loss

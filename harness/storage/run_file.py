@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import asdict
 
+from solvemeter.flops import RATES, rate_correction
 from solvemeter.harness.storage import configuration as configs
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage import result as results
@@ -72,7 +73,7 @@ def create_run_file(path: Path) -> Iterator[RunWriter]:
 
 @dataclass(frozen=True)
 class RunFile:
-    """`attributes` has the records as they are stored. A table without rows has no columns."""
+    """`attributes` has the records as dictionaries. A table without rows has no columns."""
 
     kind: str
     configuration: Configuration
@@ -110,7 +111,21 @@ def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
         read = {name: hdf5.read_table(file[name]) for name in TABLES if name in tables}
+        _correct_rates(stored["result"], read.get("repetitions", {}))
         return RunFile.of(file.attrs["kind"], stored, read)
+
+
+def _correct_rates(result: dict[str, Any], repetitions: hdf5.Table) -> None:
+    """Make the rates of a stored solve count all of its right-hand sides, if they counted one."""
+    size, nrhs = result.get("size"), result.get("nrhs")
+    if not size or nrhs in (None, 1):
+        return
+    for figures in (result, repetitions):
+        gflops, seconds = figures.get("gflops"), figures.get("solve_seconds")
+        if gflops is not None and seconds is not None:
+            factor = rate_correction(gflops, seconds, size, nrhs)
+            known = [name for name in RATES if figures.get(name) is not None]
+            figures |= {name: figures[name] * factor for name in known}
 
 
 def read_kept(kept: Kept, tables: Collection[str] = ()) -> RunFile:

@@ -15,9 +15,10 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.benchmarks.cli import printing
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.result import Provenance, SolveResult
+from solvemeter.harness.storage.rows import RepetitionRow
 from solvemeter.harness.storage.run_file import create_run_file
 
-from support.commands import shared_data, solvemeter
+from support.commands import result_of, shared_data, solvemeter
 from support.jobs import JOB, dataset, reported, sweep
 
 GIGAFLOP = (2e9 / 3 + 1.5e6) / 1e9
@@ -126,13 +127,18 @@ def test_the_rates_of_a_stored_run_count_all_of_its_right_hand_sides(counted_gig
     )
     with create_run_file(run := Path("run.h5")) as writer:
         writer.add_records(RunConfig(nrhs=500), Provenance(), result)
+        solve = {"status": "passed", "solve_seconds": 2.5, "gflops": rates["gflops"]}
+        solve |= {"repetition": 0, "measured": False, "too_short": False}
+        writer.add_rows([RepetitionRow(**dict.fromkeys(RepetitionRow.__struct_fields__) | solve)])
     collected = dataset([JOB | rates | {"nrhs": 500, "solve_seconds": 2.5}])
     expected = [(GIGAFLOP + 0.998) / each for each in (2.5, 10)]
     rows = [*read_jobs([run, collected], [*rates]).to_dicts(), *table(run)]
     rows += load(collected).tables["jobs"].to_dicts()
+    rows += [load(run).attributes["result"], result_of("show", run)]
     for row in rows:
         assert [row[name] for name in rates] == pytest.approx(expected)
     assert dict(reported(run)["Summary"].rows)["Gflop/s"] == pytest.approx(expected[0])
+    assert load(run).tables["repetitions"]["gflops"].item() == pytest.approx(expected[0])
 
 
 def test_the_studys_jobs_are_flagged_wherever_their_samples_show_5_per_cent_too_much_energy():
