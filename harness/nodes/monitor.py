@@ -25,10 +25,10 @@ from solvemeter.errors import InputError, StorageError
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
+from solvemeter.harness.spool.journal import SampleFile
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
 from solvemeter.harness.storage.output import Kept, Output, claiming, naming_failure

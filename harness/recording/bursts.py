@@ -14,13 +14,13 @@ from typing import ClassVar
 from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
+from solvemeter.harness.assembly.bursts import MOST_NAMES, Mark, ProcessBursts
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception import trace_folder
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
 from solvemeter.harness.interception.library import interposer
 from solvemeter.harness.interception.logs import ThreadLog
-from solvemeter.harness.interception.process_bursts import MOST_NAMES, Mark, ProcessBursts
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.rows import NO_PART, EventRow
 

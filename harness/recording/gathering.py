@@ -18,10 +18,10 @@ from mpi4py import MPI
 from msgspec.structs import asdict, replace
 
 from solvemeter.harness import machine
+from solvemeter.harness.assembly.bursts import Labels, Summary, Totals
 from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import NodeEnergy, account_node
-from solvemeter.harness.interception.process_bursts import Labels, Summary, Totals
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.storage.output import Kept, Output

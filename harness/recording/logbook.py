@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
-from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.spool.journal import SampleFile
 
 Progress = TypeVar("Progress")
 

@@ -11,12 +11,12 @@ from solvemeter.harness import machine
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.sample_file import SampleFile
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
 from solvemeter.harness.recording.logbook import Logbook
+from solvemeter.harness.spool.journal import SampleFile
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.result import Blas
 

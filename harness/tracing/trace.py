@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from solvemeter.errors import InputError, Unavailable
+from solvemeter.harness.assembly.assembler import TracedRun
+from solvemeter.harness.assembly.processes import read_processes
 from solvemeter.harness.counters import perf
 from solvemeter.harness.interception import trace_folder
 from solvemeter.harness.nodes.measure import run_sampled
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
 from solvemeter.harness.storage.output import Kept, Output, naming_failure
 from solvemeter.harness.tracing.environment import tracing_environment
-from solvemeter.harness.tracing.journals import read_processes
-from solvemeter.harness.tracing.traced_run import TracedRun
 
 
 def trace_command(

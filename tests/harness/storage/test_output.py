@@ -20,7 +20,7 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.benchmarks.cli import options
 from solvemeter.errors import StorageError
-from solvemeter.harness.meters.sample_file import SampleFile
+from solvemeter.harness.spool.journal import SampleFile
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Kept, Output, claiming, creating
 from solvemeter.harness.storage.result import Provenance, Result

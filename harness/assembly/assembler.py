@@ -9,11 +9,13 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from solvemeter.harness import machine
+from solvemeter.harness.assembly.bursts import MOST_NAMES, Labels, Totals, name_ranks
+from solvemeter.harness.assembly.phases import FURTHER, SHUTDOWN, STARTUP
+from solvemeter.harness.assembly.processes import TracedProcess
 from solvemeter.harness.counters.perf_event import refusal
 from solvemeter.harness.efficiency import Efficiencies, pop_efficiencies
 from solvemeter.harness.energy.account import RunAccount, accounting
 from solvemeter.harness.energy.timeline import Timeline
-from solvemeter.harness.interception.process_bursts import MOST_NAMES, Labels, Totals, name_ranks
 from solvemeter.harness.nodes.measure import SampledRun
 from solvemeter.harness.nodes.node_run import add_node
 from solvemeter.harness.storage.configuration import TracedConfig
@@ -21,8 +23,6 @@ from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.reserved import ReservedTable
 from solvemeter.harness.storage.result import TracedResult
 from solvemeter.harness.storage.rows import EventRow
-from solvemeter.harness.tracing.journals import TracedProcess
-from solvemeter.harness.tracing.phases import FURTHER, SHUTDOWN, STARTUP
 
 # HDF5 keeps the names of an enumeration within 64 kB.
 _MOST_NAME_BYTES, _BYTES_BESIDE_NAME = 60_000, 10

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from solvemeter.harness.assembly.bursts import Mark, ProcessBursts
+from solvemeter.harness.assembly.phases import MAIN, STARTUP, marks_of
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception import trace_folder
 from solvemeter.harness.interception.calls import CALL_NAMES, ENDING_CALLS
 from solvemeter.harness.interception.logs import ThreadLog
-from solvemeter.harness.interception.process_bursts import Mark, ProcessBursts
 from solvemeter.harness.storage.rows import RankRow
-from solvemeter.harness.tracing.phases import MAIN, STARTUP, marks_of
 
 
 class TracedProcess:

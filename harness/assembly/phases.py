@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from solvemeter.harness.interception.process_bursts import Mark
+from solvemeter.harness.assembly.bursts import Mark
 
 STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
 #: Stands for those past the limits.

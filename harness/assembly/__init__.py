@@ -1,0 +1,1 @@
+"""Turning what a run has recorded into its HDF5 file."""

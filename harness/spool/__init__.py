@@ -1,0 +1,1 @@
+"""The files to which a run appends while it lasts."""
