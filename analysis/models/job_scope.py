@@ -11,7 +11,7 @@ from solvemeter.analysis.jobs.schema import Row, with_columns_present
 from solvemeter.analysis.models.job_features import PROGRAM, Features, commonest_first, is_amount
 from solvemeter.analysis.models.origin import STUDY
 from solvemeter.analysis.spelling import setting_text
-from solvemeter.harness.nodes.limits import is_as_asked
+from solvemeter.harness.meters.limits import is_as_asked
 from solvemeter.harness.storage.configuration import (
     DIMENSIONS,
     HALFWAY,

@@ -12,7 +12,7 @@ def with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFra
     """Add three columns to the jobs of those files. Each is null where it was not measured.
 
     `load_seconds` is the time to load or generate the matrix. `launch_seconds` is the time that
-    the job spent outside its phases; if it has none, it is all of the time outside the solve.
+    the job spent in start-up and shutdown; if it has none, it is all of the time outside the solve.
     `restart_seconds` is the mean time from the end of an attempt until the next could go on.
     """
     seconds = pl.col("end_seconds") - pl.col("start_seconds")
@@ -21,6 +21,7 @@ def with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFra
     restarts = is_reload.sum()
     times = (
         read_phases(paths)
+        .filter(~pl.col("phase").is_in(["startup", "shutdown"]))
         .group_by("job")
         .agg(
             load_seconds=seconds.filter(is_load).first(),

@@ -7,7 +7,9 @@ from pathlib import Path
 from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.run_file import read_run
 
-SCRIPT, LOG, RESULT, SAMPLES = "job.sh", "output.log", "run.h5", "nodes.h5"
+SCRIPT, LOG, RESULT = "job.sh", "output.log", "run.h5"
+#: Stored campaigns may have a second file for each job, with the samples of its nodes.
+SAMPLES = "nodes.h5"
 #: Where the user's own command may have its `Session` write.
 SESSION = "session.h5"
 STARTED, ENDED, REQUEUED = "started", "ended", "requeued"
@@ -57,7 +59,7 @@ class Attempt:
             return "requeued"
         if has_timed_out:
             return "timeout"
-        has_exited = exit_code is not None and not was_signalled
+        has_exited = exit_code is not None and not was_signalled and recorded != "interrupted"
         return "failed" if has_exited or recorded == "failed" else "vanished"
 
     def status_after_cancelling(self) -> str:
@@ -65,6 +67,14 @@ class Attempt:
         recorded = self.recorded_status()
         has_finished = recorded in _VERDICTS or (recorded == "completed" and self.exit_code() == 0)
         return self.final_status() if has_finished else "cancelled"
+
+    def checkpoints(self, directory: str) -> Path:
+        """Return the folder of the job's checkpoints, which all of its attempts share.
+
+        A relative `directory` lies in the folder of the job's first attempt.
+        """
+        first_label = f"{self.label.rpartition('-')[0]}-1"
+        return self.folder.with_name("1") / directory / first_label
 
     def has_begun(self) -> bool:
         return any((self.folder / name).exists() for name in (STARTED, LOG))

@@ -1,5 +1,6 @@
 """Where a campaign's jobs stand, and the steps that move them on."""
 
+import shutil
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -26,6 +27,7 @@ class Campaign:
         self.jobs = plan_jobs(self.settings, self.journal.default_moment)
         self.scheduler = SCHEDULERS[self.settings.site.scheduler]
         self.cancel_request = self.settings.folder / "cancel"
+        self._checkpoint_directories = {job.name: job.run.checkpoint_dir for job in self.jobs}
         self._live: dict[str, str] = {}
         # Jobs that have run can be followed and collected, whatever their command holds.
         begun = {job.command for job in self.jobs if job.name in self.journal.attempts}
@@ -40,8 +42,7 @@ class Campaign:
             raise InputError(f"{self.settings.path}: {error}") from None
 
     def script(self, job: Job) -> str:
-        attempt = self.journal.next_attempt(job.name)
-        return job_script(job, self.settings, attempt.label, attempt.folder)
+        return job_script(job, self.settings, self.journal.next_attempt(job.name))
 
     def open_attempts(self) -> list[Attempt]:
         return [attempt for attempt in self.journal.attempts.values() if attempt.status is None]
@@ -71,8 +72,15 @@ class Campaign:
                 had_turn = was_queued and not self._went_with_awaited(attempt, queue)
                 status = attempt.final_status() if had_turn else "planned"
                 if record:
-                    self.journal.close(attempt, status)
+                    self._close(attempt, status)
             self._live[attempt.job_name] = status
+
+    def _close(self, attempt: Attempt, status: str) -> None:
+        """Record an attempt's end. A script that was killed has not removed its checkpoints."""
+        self.journal.close(attempt, status)
+        directory = self._checkpoint_directories.get(attempt.job_name)
+        if directory and status == "passed":
+            shutil.rmtree(attempt.checkpoints(directory), ignore_errors=True)
 
     def _went_with_awaited(self, attempt: Attempt, queued_labels: Collection[str]) -> bool:
         """Whether the batch system deleted it, unrun, because of the job that it waited for."""
@@ -99,7 +107,7 @@ class Campaign:
         attempts = self.open_attempts()[::-1]
         self.scheduler.cancel(attempts)
         for attempt in attempts:
-            self.journal.close(attempt, attempt.status_after_cancelling())
+            self._close(attempt, attempt.status_after_cancelling())
         return len(attempts)
 
     def cancel(self) -> int:

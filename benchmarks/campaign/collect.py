@@ -18,7 +18,7 @@ from solvemeter.benchmarks.campaign.job_files import read_job_files
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.nodes.limits import is_as_asked
+from solvemeter.harness.meters.limits import is_as_asked
 from solvemeter.harness.storage.configuration import PowerLimits
 from solvemeter.harness.storage.hdf5 import NewFile, Table, TableWriter
 from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED

@@ -10,11 +10,12 @@ from solvemeter.analysis.jobs.nodes import NODE_TABLES, OF_THE_WHOLE_JOB, nodes_
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.campaign.attempt import RESULT, SAMPLES, SESSION
 from solvemeter.errors import HarnessError
+from solvemeter.harness.assembly.saving import recover
 from solvemeter.harness.storage.hdf5 import Table
+from solvemeter.harness.storage.output import spools_of
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
-_OF_THE_PROGRAM = (*JOB_TABLES, *NODE_TABLES)
-_OF_THE_SAMPLERS = ("sensors", "samples", "phases", *NODE_TABLES)
+_TABLES = (*JOB_TABLES, *NODE_TABLES, "sensors", "samples")
 
 
 @dataclass
@@ -32,24 +33,30 @@ def read_job_files(folder: Path | None) -> JobFiles:
         return JobFiles()
     files, nodes = JobFiles(), {}
 
-    def read(name: str, tables: tuple[str, ...]) -> RunFile | None:
+    def read(name: str) -> RunFile | None:
         try:
-            return read_run(folder / name, tables) if (folder / name).exists() else None
+            return read_run(folder / name, _TABLES) if (folder / name).exists() else None
         except HarnessError as error:
             files.problems.append(str(error))
             return None
 
-    run, sampled = read(RESULT, _OF_THE_PROGRAM), read(SAMPLES, _OF_THE_SAMPLERS)
-    if run and run.kind in ("command", "traced"):  # The user's own, whose result has the samples.
-        sampled = read(RESULT, _OF_THE_SAMPLERS)
-        run = read(SESSION, _OF_THE_PROGRAM) or run
+    for name in (RESULT, SESSION, SAMPLES):
+        if spools_of(folder / name):
+            try:
+                recover(folder / name, has_ended=True).require_in_place()
+            except (HarnessError, OSError) as error:
+                files.problems.append(str(error))
+    run, sampled = read(RESULT), read(SAMPLES)
+    if run and run.kind in ("command", "traced"):  # The user's own, which may have a Session.
+        run, sampled = read(SESSION) or run, run
     if run:
         files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
         files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
-    if sampled:
+    if sampled and sampled is not run:
         _cover_whole_job(files.row, run, sampled)
         _cover_whole_job_on(nodes, sampled)
-        files.tables |= {name: sampled.tables[name] for name in ("sensors", "samples")}
+    if whole_job := sampled or run:
+        files.tables |= {name: whole_job.tables[name] for name in ("sensors", "samples")}
     files.nodes = list(nodes.values())
     return files
 

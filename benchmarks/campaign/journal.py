@@ -13,7 +13,7 @@ from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
 from solvemeter.harness.storage.output import make_folder, naming_failure
-from solvemeter.locks import try_lock
+from solvemeter.locks import holding_lock
 
 FORMAT_VERSION = 1
 
@@ -42,9 +42,8 @@ class Journal:
     def locked(self) -> Iterator[None]:
         """The right to write."""
         make_folder(self.folder)
-        with (self.folder / "lock").open("w") as lock:
-            if not try_lock(lock):
-                raise Busy(f"another submitter is running the campaign in {self.folder}")
+        busy = Busy(f"another submitter is running the campaign in {self.folder}")
+        with holding_lock(self.folder / "lock", busy):
             self._replay()
             with self._path.open("ab", buffering=0) as self._file:
                 if self._file.tell():  # A crash may have torn the last line.

@@ -12,9 +12,9 @@ from solvemeter.benchmarks.campaign.attempt import (
     ENDED,
     REQUEUED,
     RESULT,
-    SAMPLES,
     SESSION,
     STARTED,
+    Attempt,
 )
 from solvemeter.benchmarks.campaign.job import Job
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
@@ -32,7 +32,8 @@ from solvemeter.harness.storage.configuration import (
 from solvemeter.harness.storage.settings import declarations
 
 
-def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
+def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
+    label, folder = attempt.label, attempt.folder
     site, scheduler = settings.site, SCHEDULERS[settings.site.scheduler]
     directives = scheduler.directives(label, job.nodes, site)
     if megahertz := job.specification["cpu_frequency_mhz"]:
@@ -42,7 +43,7 @@ def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
     launcher = os.environ.get("SOLVEMETER_MPIEXEC")
     # The user's own command names its files as seen from the campaign's.
     home = shlex.quote(str(settings.path.resolve().parent))
-    commands = [*_with_variables(job), *_work(job, settings, label, folder)]
+    commands = [*_with_variables(job), *_work(job, settings, attempt)]
     lines = [
         "#!/bin/bash",
         *(f"{scheduler.PREFIX} {line}" for line in directives),
@@ -60,7 +61,8 @@ def job_script(job: Job, settings: Settings, label: str, folder: Path) -> str:
         " \\\n  ".join(map(shlex.join, commands)),
     ]
     if job.run.checkpoint_dir:
-        lines[-1] += f" &&\n  rm -r -- {shlex.quote(_own_checkpoints(job, label))}"
+        folders = shlex.quote(str(attempt.checkpoints(job.run.checkpoint_dir)).removesuffix("1"))
+        lines[-1] += f" &&\n  rm -rf -- {folders}[0-9]*"
     return "\n".join(lines) + "\n"
 
 
@@ -73,9 +75,9 @@ def _with_variables(job: Job) -> list[list[str]]:
     return [["env", *removed, *assigned, f"{EXPORTED}={' '.join(variables)}"]] if variables else []
 
 
-def _work(job: Job, settings: Settings, label: str, folder: Path) -> list[list[str]]:
+def _work(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
     """The ranks are placed when the job runs, since only then are its hosts known."""
-    site, measurement = settings.site, asdict(settings.measurement)
+    site, measurement, folder = settings.site, asdict(settings.measurement), attempt.folder
     placing = {"placement": job.placement, "nodes": job.nodes}
     placing |= {
         name: getattr(site, name) for name in ("cores_per_node", "launcher", "launcher_options")
@@ -88,14 +90,16 @@ def _work(job: Job, settings: Settings, label: str, folder: Path) -> list[list[s
         words = user_command.words_of(job.command, values, launch)
         return [_recording(job, measurement, folder / RESULT), words]
 
-    sampling = _recording(job, measurement, Path(SAMPLES))
+    # The program has the same output as `measure`, so it records into the spool of `measure`.
+    sampling = _recording(job, measurement, Path(RESULT))
     del measurement["idle_seconds"]
     if job.kernel:
         flags = _as_flags({"size": job.run.size} | measurement)
         return [sampling, launch, [*SOLVEMETER, "kernel", job.kernel, *flags, "-o", RESULT]]
     run = asdict(job.run) | measurement | placing
     if job.run.checkpoint_dir:
-        run["checkpoint_dir"] = _own_checkpoints(job, label)
+        run["checkpoint_dir"] = str(attempt.checkpoints(job.run.checkpoint_dir))
+        run["resume"] = attempt.number > 1
     return [sampling, [*SOLVEMETER, "run", *_as_flags(run), "-o", RESULT]]
 
 
@@ -107,10 +111,6 @@ def _recording(job: Job, measurement: dict[str, Any], output: Path) -> list[str]
     return [*SOLVEMETER, way, "-o", str(output), f"--nodes={job.nodes}", *_as_flags(options), "--"]
 
 
-def _own_checkpoints(job: Job, label: str) -> str:
-    return str(Path(job.run.checkpoint_dir or "", label))
-
-
 def _as_flags(values: dict[str, Any]) -> list[str]:
     """The dimensions, and whatever else is not at its default."""
     flags = []
@@ -120,6 +120,9 @@ def _as_flags(values: dict[str, Any]) -> list[str]:
             continue
         if declared.flag and declared.flag.is_repeated:
             flags += [f"{declared.flags[0]}={each}" for each in value]
+            continue
+        if value is True:
+            flags.append(declared.flags[0])
             continue
         if isinstance(value, tuple):
             value = ("x" if name == "grid" else ",").join(map(str, value)) or "none"

@@ -21,10 +21,12 @@ from solvemeter.harness.launch.launched import launched_rank
 _COMMANDS = {
     "run": "Solve one system, and measure it.",
     "show": "Print a run's summary, phases, energy and MPI calls.",
+    "recover": "Write the result of a job that was killed.",
     "doctor": "Say what this machine offers, and how to get the rest.",
     "measure": "Account for the energy of any command.",
     "trace": "Record the bursts, MPI calls and energy of any MPI program.",
     "monitor": "Sample this node's sensors until stopped.",
+    "restore": "Undo the frequency and power limits that a killed job left.",
     "compare": "Time our solvers beside ScaLAPACK, HPL and DGEMM.",
     "campaign": "Plan, submit, follow and collect a sweep of jobs.",
     "kernel": "Run one of the kernels that train the IPC model.",
@@ -38,7 +40,7 @@ _COMMANDS = {
     "train": "Fit and evaluate a model of jobs, or of bursts.",
     "predict": "Use a saved model.",
 }
-_INTERNAL_COMMANDS = ("rank", "agent", "launch", "restore")
+_INTERNAL_COMMANDS = ("rank", "agent", "launch")
 # A launcher ends the job when any rank exits, so the others give the first time to speak.
 _FIRST_RANK_SECONDS = 5
 _ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn tabulate xgboost"

@@ -43,6 +43,8 @@ class TerminalReporter(Reporter):
 
     def finish(self, kept: Kept) -> None:
         self.close()
+        if kept == Kept(None):
+            return  # The `measure` around this run writes the file, and prints it.
         error = print_result(kept, self._as_json).error
         if causes := (error, *kept.problems) if error and self._as_json else kept.problems:
             self.refuse("; ".join(causes))

@@ -1,44 +1,38 @@
-"""Ending a run from one of its ranks."""
+"""Ending a run from one of its ranks, with one message and with what it has measured."""
 
 import os
 import sys
 import time
 import traceback
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from mpi4py import MPI
 
 from solvemeter.benchmarks.exit_codes import JOB_FAILED
-from solvemeter.benchmarks.run.outputs import RunOutputs, file_version
-from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.reporting import Reporter, report_failure
-from solvemeter.benchmarks.run.result import write_crash
-from solvemeter.benchmarks.run.tries import Briefing
+from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
+from solvemeter.errors import HarnessError
+from solvemeter.harness.assembly.saving import recording, save, save_cut_short
 from solvemeter.harness.launch import library
+from solvemeter.harness.spool.events import Ended
+from solvemeter.harness.spool.folder import Spool
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.output import Output
-from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.solvers.resilience.ulfm import is_process_failure
 
 _ABORT_SECONDS = 5
 
 
 class Abort:
-    """An error on one rank ends the whole job, with one message and a record."""
+    """Give it the `spool` as soon as there is one."""
 
     def __init__(
-        self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, briefing: Briefing | None
+        self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, is_supervised: bool
     ) -> None:
         self._config, self._comm, self._rank, self._reporter = config, comm, comm.rank, reporter
-        self._briefing, self._earlier_output = briefing, file_version(Path(config.output))
-        self._plan: Plan | None = None
-
-    def learn(self, problem: Problem, briefing: Briefing) -> None:
-        self._config, self._plan, self._briefing = problem.config, problem.plan, briefing
-        self._earlier_output = file_version(Path(problem.config.output))
+        self._is_supervised = is_supervised
+        self.spool: Spool | None = None
 
     def crash(self, error: Exception, is_starting: bool) -> NoReturn:
         """Until a team stands, any error may come from a collective that a death cut short."""
@@ -48,23 +42,26 @@ class Abort:
             isinstance(error, MPI.Exception)
             or (is_starting and is_process_failure(error, self._comm))
         ):
-            self._end("unrecoverable", f"a process died outside the protected solve ({error})")
-        self._end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
+            self.end("unrecoverable", f"a process died outside the protected solve ({error})")
+        self.end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
 
     def give_up(self, cause: str) -> NoReturn:
-        self._end("unrecoverable", cause)
+        self.end("unrecoverable", cause)
 
-    def remove_logbook(self) -> None:
-        if self._briefing and not self._briefing.is_supervised:
-            self._briefing.logbook.remove()
+    def terminate(self) -> None:
+        """Save the run, since SIGTERM is about to end this rank. A supervisor does so itself."""
+        if not self._is_supervised:
+            self._record(INTERRUPTED, "the job was ended by SIGTERM")
 
-    def _end(self, status: str, error: str) -> NoReturn:
+    def end(self, status: str, error: str) -> NoReturn:
         try:
-            if self._briefing and self._briefing.is_supervised:
-                report_failure(status, error)
+            if self._is_supervised:
+                if self.spool:
+                    self.spool.flush()
+                tell_supervisor("fail", status, error)
             else:
                 self._record(status, error)
-        except OSError:
+        except (OSError, HarnessError):
             with suppress(OSError):
                 print(f"solvemeter: {error}", file=sys.stderr, flush=True)
         with suppress(MPI.Exception), library.dying_after(_ABORT_SECONDS):
@@ -72,14 +69,16 @@ class Abort:
         exit_now(JOB_FAILED)
 
     def _record(self, status: str, error: str) -> None:
-        # If many ranks fail alike, the first records it before the others look.
-        time.sleep(0.5 * min(self._rank, 4))
-        config, briefing, path = self._config, self._briefing, Path(self._config.output)
-        outputs = briefing.outputs if briefing else RunOutputs(Output.of(path, config.force))
-        if file_version(path) == self._earlier_output or outputs.result.is_claimed():
-            write = partial(write_crash, config, self._plan, status, error, briefing)
-            kept = outputs.publish(outputs.drafted() or outputs.result.store(write))
-            self.remove_logbook()
+        if self.spool:
+            ending = Ended(self.spool.now_seconds(), status, error)
+            kept = save_cut_short(self.spool, ending, is_first=self._rank == 0)
+        else:
+            # If many ranks fail alike, the first records it before the others look.
+            time.sleep(0.5 * min(self._rank, 4))
+            with recording(Path(self._config.output), self._config.force, self._config) as spool:
+                spool.record(Ended(0, status, error))
+                kept = save(spool)
+        if kept:
             self._reporter.finish(kept)
 
 

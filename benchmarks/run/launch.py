@@ -1,5 +1,7 @@
 """Starting a run: what is settled before any rank exists."""
 
+import sys
+
 from msgspec.structs import replace
 
 from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
@@ -7,13 +9,12 @@ from solvemeter.benchmarks.run import resources
 from solvemeter.benchmarks.run.outputs import claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.supervisor import Supervisor
+from solvemeter.benchmarks.run.supervisor import Ending, Supervisor
 from solvemeter.harness import machine
 from solvemeter.harness.launch import library
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import LaunchOptions, RunConfig
-from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.run_file import read_kept
 from solvemeter.solvers.distribution.plan import choose_grid
@@ -25,9 +26,8 @@ _FAR_MORE_THREADS_PER_CORE = 4
 def run(config: RunConfig, reporter: Reporter) -> int:
     """On the ranks that a launcher gave, or on ranks started here. Returns the exit code."""
     if not is_under_launcher():
-        kept = _supervise(config, reporter)
-        has_passed = not kept.problems and read_kept(kept).solve.status == "passed"
-        return SUCCESS if has_passed else JOB_FAILED
+        kept, status, _ = _supervise(config, reporter)
+        return SUCCESS if status == "passed" and not kept.problems else JOB_FAILED
     library.load_library()
     from solvemeter.benchmarks.run.rank import run_in_world
 
@@ -36,12 +36,13 @@ def run(config: RunConfig, reporter: Reporter) -> int:
 
 def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
     """The output exists whatever became of the ranks, or else it raises `StorageError`."""
-    kept = _supervise(config, reporter)
+    kept = _supervise(config, reporter).kept
     kept.require_in_place()
     return read_kept(kept).solve
 
 
-def _supervise(config: RunConfig, reporter: Reporter) -> Kept:
+def _supervise(config: RunConfig, reporter: Reporter) -> Ending:
+    """Run the solve. If a signal interrupts it, exit as the signal would, once it is saved."""
     problem = settle(config)
     config, plan = problem.config, problem.plan
     # Standby ranks take over in milliseconds, where spawning one takes a second.
@@ -52,9 +53,11 @@ def _supervise(config: RunConfig, reporter: Reporter) -> Kept:
         crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
         reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
     with claiming_outputs(config) as outputs:
-        kept = Supervisor(problem, job, outputs, reporter).run()
-    reporter.finish(kept)
-    return kept
+        ending = Supervisor(problem, job, outputs, reporter).run()
+    reporter.finish(ending.kept)
+    if ending.signal:
+        sys.exit(128 + ending.signal)
+    return ending
 
 
 def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:

@@ -1,6 +1,6 @@
-"""What every process does in a run: solve under an observer, and save what was measured."""
+"""What every process does in a run: solve under an observer, and record what came of it."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -10,18 +10,24 @@ from mpi4py import MPI
 from msgspec import structs
 
 from solvemeter.benchmarks.run import hosts
+from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.benchmarks.run.observer import RunObserver
+from solvemeter.benchmarks.run.outcome import Outcome
 from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.reporting import Reporter, rank_command
+from solvemeter.benchmarks.run.reporting import Reporter, rank_command, tell_supervisor
 from solvemeter.benchmarks.run.resources import fits_beside
-from solvemeter.benchmarks.run.result import Outcome, Setting, describe_run
-from solvemeter.benchmarks.run.tries import Briefing, Progress
 from solvemeter.benchmarks.run.watchdog import Watchdog
 from solvemeter.errors import SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
-from solvemeter.harness.recording.gathering import save_run
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.saving import save
+from solvemeter.harness.faults.injection import FaultLog
+from solvemeter.harness.recording.handing_in import hand_in
 from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.spool import events
 from solvemeter.harness.storage.output import Kept, through_memory
+from solvemeter.harness.storage.result import INTERRUPTED
+from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.diagnosis import diagnose, is_unsettled
 from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.resilience.ulfm import UlfmTeam
@@ -39,76 +45,87 @@ class MeasuredSolve:
         reporter: Reporter,
         watchdog: Watchdog,
         briefing: Briefing,
+        recorder: Recorder,
         spawned: bool,
     ) -> None:
         self.problem, self.config, self.reporter = problem, problem.config, reporter
-        self.watchdog, self.briefing = watchdog, briefing
+        self.watchdog, self.briefing, self.recorder = watchdog, briefing, recorder
+        self.spool = recorder.spool
         self.outcomes: list[Outcome] = []
         self.solution: Solution | None = None
-        self.setting = Setting(briefing.restarts)
-        self.earlier: Progress | None = None
-        blas = machine.blas(problem.method.is_external)
-        self.recorder = Recorder(self.config, blas, briefing.logbook)
+        self.earlier_faults: FaultLog | None = None
+        self._kept: Kept | None = None
+        self._solution_kept: Kept | None = None
         if not spawned:
             comm = self._take_seats(comm)
-            self._take_up_earlier_tries(comm)
-            self.recorder.attach(comm)
-            self.recorder.measure_idle(comm)
-        self.is_first, self._saved_phases = comm.rank == 0, 0
+            recorder.attach(comm)
+            if briefing.attempt:
+                is_reader = comm.rank == 0 and self.spool.exists()
+                logs = History(self.spool).fault_logs() if is_reader else {}
+                self.earlier_faults = comm.bcast(logs.get(0))
+            else:
+                recorder.measure_idle(comm)
         self.team = Team(comm, problem.plan)
         if self.config.kills:
             self.team = self._ulfm_team(comm, spawned)
 
     def run(self) -> bool:
-        """Returns whether it passed, and its files are where they were asked for."""
-        is_last_try = False
-        try:
-            for repetition in range(self.config.repeat):
-                if repetition:
-                    self.recorder.next_repetition()
-                self.outcomes.append(self._solve_once())
-                if not self._may_pass():
-                    break
-            self.team.run_collective(self.recorder.stop)
-            self._diagnose()
-            kept = self.team.run_collective(self._save)
-            if not self.briefing.is_supervised:
-                kept = self.team.run_collective(partial(self._publish, kept))
-            is_last_try = self.outcomes[-1].status != "unrecoverable"
-        finally:
-            self.recorder.close(keep_samples=not is_last_try)
-        if self.is_first and not self.briefing.is_supervised:
-            self.briefing.logbook.remove()
-        # The first may die just now, and a supervisor does not mind hearing it from each.
-        if self.is_first or self.briefing.is_supervised:
+        """Return whether it passed, and its files are where they were asked for."""
+        for repetition in range(self.config.repeat):
+            if repetition:
+                self.recorder.next_repetition()
+            self.outcomes.append(outcome := self._solve_once())
+            may_pass = self._may_pass()
+            # A verdict that needs a second solve stays open if the job is ended before that.
+            is_open = self.solution and is_unsettled(self.problem.system, self.solution)
+            self._record(repetition, replace(outcome, status=INTERRUPTED) if is_open else outcome)
+            if not may_pass:
+                break
+        self.team.run_collective(self.recorder.stop)
+        self._diagnose()
+        solution = self.team.run_collective(self._conclude)
+        assembles = not self.spool.is_guest
+        missing = self.team.run_collective(partial(hand_in, self.recorder, assembles=assembles))
+        if self.briefing.is_supervised:
+            for journal, lines in missing.items():
+                for line in lines:
+                    tell_supervisor("spool", journal, line)
+            # The first may die just now, and a supervisor does not mind hearing it from each.
+            tell_supervisor("finish", solution.problems)
+            return self.outcomes[-1].status == "passed"
+        self.spool.take_lines(missing)
+        kept = self.team.run_collective(self._save)
+        kept = structs.replace(kept, problems=kept.problems + solution.problems)
+        if self.recorder.is_first:
             self.reporter.finish(kept)
         return self.outcomes[-1].status == "passed" and not kept.problems
 
     def _take_seats(self, comm: MPI.Intracomm) -> MPI.Intracomm:
-        """The processes in the order of their ranks. A placement that the user chose is kept."""
+        """Return the processes in the order of their ranks. The user's own placement is kept."""
+        problem = self.problem
         seats = comm.allgather(hosts.Seat(machine.node_name(), machine.allowed_cores()))
         if self.briefing.is_supervised and not self.config.placement:
-            order = hosts.order_processes(self.problem, [seat.host for seat in seats])
+            order = hosts.order_processes(problem, [seat.host for seat in seats])
             if order != sorted(order):
                 comm = cast(MPI.Intracomm, comm.Split(0, order.index(comm.rank)))
                 seats = [seats[process] for process in order]
                 self.watchdog.learn_processes(comm)
-        self.setting.ranks_by_host = hosts.ranks_by_host(self.problem, seats)
-        self.setting.notes = list(hosts.placement_notes(self.problem, seats, self.briefing))
+        self.recorder.take_seat(comm.rank, problem.plan.ranks, problem.role_of(comm.rank))
+        if comm.rank == 0:
+            planned = structs.replace(
+                problem.planned_result(),
+                gemm=None if problem.method.is_external else choose_gemm(),
+                ranks_by_host=hosts.ranks_by_host(problem, seats),
+                notes=tuple(hosts.placement_notes(problem, seats, self.briefing)),
+            )
+            self.spool.record(events.Planned(self.briefing.attempt, planned))
         return comm
-
-    def _take_up_earlier_tries(self, comm: MPI.Intracomm) -> None:
-        if self.briefing.restarts:
-            self.earlier = comm.bcast(None if comm.rank else Progress.load(self.briefing.logbook))
-        if self.earlier:
-            self.recorder.continue_from(self.earlier.timeline, self.earlier.nodes)
 
     def _ulfm_team(self, comm: MPI.Intracomm, spawned: bool) -> UlfmTeam:
         def on_change(everyone: MPI.Intracomm) -> None:
-            self.is_first = everyone.rank == 0
             self.watchdog.learn_processes(everyone)
             self.recorder.attach(everyone)
-            self.observer.log, self.setting = everyone.bcast((self.observer.log, self.setting))
+            self.observer.log = everyone.bcast(self.observer.log)
 
         command = rank_command(self.reporter, self.config, self.briefing)
         plan, deadline = self.problem.plan, self.watchdog.deadline
@@ -117,26 +134,22 @@ class MeasuredSolve:
         return team
 
     def _solve_once(self) -> Outcome:
-        team, self.solution = self.team, None
-        self.observer = RunObserver(self.problem, team, self.recorder, self.reporter)
-        if self.briefing.restarts and not team.has_lost_process:
-            earlier_log = self.earlier.faults if self.earlier else None
-            self.observer.restart_after(earlier_log, self.briefing.earlier_seconds)
+        team, attempt, self.solution = self.team, self.briefing.attempt, None
+        self.observer = RunObserver(self.problem, team, self.recorder, self.reporter, attempt)
+        if attempt and not team.has_lost_process:
+            self.observer.restart_after(self.earlier_faults, self.briefing.earlier_seconds)
         self.recorder.enter_phase("standby" if team.is_replacement else "generate")
-        self.watchdog.on_tick = self._save_progress
         try:
             self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
         except UnrecoverableError as error:
-            return Outcome.of_error(error, self.observer.log)
-        return Outcome.of_solution(self.solution, self.observer.log)
+            return Outcome.of_error(error)
+        return Outcome.of_solution(self.solution)
 
-    def _save_progress(self) -> None:
-        """Mostly from the watchdog's thread, so that the solve never waits for the disk."""
-        recorder, phases = self.recorder, len(self.recorder.timeline.phases)
-        if self.is_first and phases != self._saved_phases:
-            self._saved_phases = phases
-            where = recorder.nodes, self.setting.ranks_by_host
-            recorder.logbook.save_progress(Progress(recorder.timeline, *where, self.observer.log))
+    def _record(self, repetition: int, outcome: Outcome) -> None:
+        if self.recorder.is_first:
+            self.observer.record_faults()
+            when = self.spool.now_seconds(), self.briefing.attempt, repetition
+            self.spool.record(events.Solved(*when, *astuple(outcome)))
 
     def _may_pass(self) -> bool:
         """Return whether the last repetition passed, or may yet pass once it is diagnosed."""
@@ -156,45 +169,52 @@ class MeasuredSolve:
 
         try:
             self.solution = self.team.run_collective(settle)
-            settled = Outcome.of_solution(self.solution, self.observer.log)
+            settled = Outcome.of_solution(self.solution)
         except SingularMatrixError as error:
-            settled = Outcome.of_error(error, self.observer.log)
+            settled = Outcome.of_error(error)
         # The repetitions solve one system in one way, so those that were open share the verdict.
-        is_open = is_unsettled(self.problem.system, solution)
-        for number, outcome in enumerate(self.outcomes):
-            if is_open or number == len(self.outcomes) - 1:
-                self.outcomes[number] = replace(settled, log=outcome.log)
+        changed = len(self.outcomes) if is_unsettled(self.problem.system, solution) else 1
+        self.outcomes[-changed:] = [settled] * changed
 
-    def _save(self, comm: MPI.Intracomm) -> Kept:
-        rank, plan = self.team.rank, self.problem.plan
+    def _conclude(self, comm: MPI.Intracomm) -> Kept:
+        """Save x, and record the verdict. Return what became of x."""
+        rank, plan, last, spool = self.team.rank, self.problem.plan, self.outcomes[-1], self.spool
         standing_by = comm.scan(rank is None)
-        if rank is None:
-            rank, role = plan.ranks + standing_by - 1, "standby"
-        else:
-            role = "compute" if rank < plan.compute_ranks else "spare"
-        self.watchdog.on_tick = lambda: None
-        self._save_progress()
-        is_whole = not (self.team.has_lost_process or self.earlier)
+        rank = plan.ranks + standing_by - 1 if rank is None else rank
+        self.recorder.take_seat(rank, plan.ranks, self.problem.role_of(rank))
+        notes, kept = comm.allreduce(self.watchdog.notes), Kept(None)
         if comm.rank == 0:
             self.reporter.progress("write", 1)
-        problems = comm.bcast(None if comm.rank else self._store_solution())
-        notes = [*self.setting.notes, *comm.allreduce(self.watchdog.notes), *problems]
-        setting, output = replace(self.setting, notes=notes), self.briefing.outputs.result
-        describe = partial(describe_run, self.problem, self.outcomes, setting, is_whole)
-        kept = save_run(self.recorder, comm, output, describe, rank, role, is_whole)
-        return structs.replace(kept, problems=kept.problems + problems)
+            kept = self._save_solution()
+            for note in (*notes, *kept.problems):
+                spool.record(events.Noted(note))
+            for repetition, outcome in enumerate(self.outcomes):
+                self._record(repetition, outcome)
+            verdict = last.status, last.error, self.briefing.attempt
+            spool.record(events.Ended(spool.now_seconds(), *verdict, is_verdict=True))
+        return comm.bcast(kept)
 
-    def _store_solution(self) -> tuple[str, ...]:
-        """Returns what went wrong."""
-        output, solution = self.briefing.outputs.solution, self.solution
+    def _save_solution(self) -> Kept:
+        output, solution = self.briefing.solution, self.solution
         if not (output and solution and self.outcomes[-1].status == "passed"):
-            return ()
+            return Kept(None)
 
         def write(path: Path) -> None:
             with through_memory(path) as file:
                 np.save(file, solution.x[:, 0] if self.problem.plan.nrhs == 1 else solution.x)
 
-        return output.store(write).problems
+        if self._solution_kept is None:  # A death may make the collective start again.
+            self._solution_kept = output.keep(write)
+            output.release()  # The process that holds the claim may have died.
+        return self._solution_kept
 
-    def _publish(self, kept: Kept, comm: MPI.Intracomm) -> Kept:
-        return comm.bcast(None if comm.rank else self.briefing.outputs.publish(kept))
+    def _save(self, comm: MPI.Intracomm) -> Kept:
+        """Write the file on the first rank, unless one that has died since did so."""
+        if comm.rank == 0 and self._kept is None:
+            with self.recorder.ending:
+                is_saved = not self.spool.exists() and self.team.has_lost_process
+                output = self.spool.header.output
+                self._kept = Kept(output.name) if is_saved else save(self.spool)
+            if not self.spool.is_guest:
+                output.release()
+        return comm.bcast(self._kept)

@@ -1,18 +1,17 @@
-"""What a run writes, claimed before it starts and named when it has ended."""
+"""Claiming what a run writes, before it starts."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from msgspec import Struct
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from solvemeter.errors import InputError
+from solvemeter.harness.assembly.saving import recording
+from solvemeter.harness.spool.folder import Spool
 from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.hdf5 import LEAST_SOLVE_BYTES
 from solvemeter.harness.storage.input_files import files_read_through, is_inside, paths_named_in
-from solvemeter.harness.storage.output import Kept, Output, claiming, require_not_input
+from solvemeter.harness.storage.output import Output, claiming, require_not_input
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
 from solvemeter.solvers.systems.stored import split_file_name
 
@@ -20,37 +19,18 @@ from solvemeter.solvers.systems.stored import split_file_name
 _CHECKPOINT_FOLDERS = ("step-[0-9]*", "step-partial", "double/step-[0-9]*", "double/step-partial")
 
 
-class RunOutputs(Struct, frozen=True):
-    """The ranks write drafts, so a file of another's is never taken for this run's."""
-
-    result: Output
-    solution: Output | None = None
-
-    def drafted(self) -> Kept | None:
-        return Kept(str(self.result.draft)) if self.result.draft.exists() else None
-
-    def draft_version(self) -> tuple[int, int] | None:
-        """It changes whenever a try is recorded."""
-        return file_version(self.result.draft)
-
-    def publish(self, kept: Kept) -> Kept:
-        """It ends the claims too, since the process that holds them may have died."""
-        kept = self.result.publish(kept)
-        if self.solution and self.solution.draft.exists():
-            solution = self.solution.publish(Kept(str(self.solution.draft)))
-            kept = replace(kept, problems=kept.problems + solution.problems)
-        for output in filter(None, (self.result, self.solution)):
-            output.release()
-        return kept
+class RunOutputs(NamedTuple):
+    spool: Spool
+    solution: Output | None
 
 
 @contextmanager
 def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
     """Claim a run's result, its solution and its checkpoint directory."""
-    path, solution, directory = Path(config.output), None, config.checkpoint_dir
+    solution, directory = None, config.checkpoint_dir
     require_inputs_kept(config)
     with ExitStack() as claims:
-        result = claims.enter_context(claiming(path, config.force, LEAST_SOLVE_BYTES))
+        spool = claims.enter_context(recording(Path(config.output), config.force, config))
         if config.solution is not None:
             # Without room for x, the measurements are still worth having.
             solution = claims.enter_context(claiming(Path(config.solution), config.force, 0))
@@ -58,7 +38,7 @@ def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
         if directory and not (config.resume or config.force) and checkpoints_in(Path(directory)):
             remedy = "pass --resume to use them, or --force to start again"
             raise InputError(f"{directory} holds checkpoints; {remedy}")
-        yield RunOutputs(result, solution)
+        yield RunOutputs(spool, solution)
 
 
 def require_inputs_kept(config: RunConfig) -> None:
@@ -84,11 +64,3 @@ def _require_outside_checkpoints(directory: Path, inputs: list[Path], outputs: l
             if is_inside(path, folder):
                 cause = f"{path} is inside the checkpoint {folder}, which the run would delete"
                 raise InputError(f"{cause}; move the file, or choose another --checkpoint-dir")
-
-
-def file_version(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from solvemeter.errors import InputError
 from solvemeter.harness.faults.schedule import Fault, schedule_faults
 from solvemeter.harness.storage.configuration import DEFAULT_SIZE, RunConfig
+from solvemeter.harness.storage.result import SolveResult
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
 from solvemeter.solvers.methods import method_named
 from solvemeter.solvers.methods.base import Method
@@ -39,6 +40,18 @@ class Problem:
         plan = method.plan(system, ranks, *shape, saving)
         config = replace(config, grid=plan.grid, block=plan.block)
         return cls(config, method, system, plan, _schedule(config, plan))
+
+    def role_of(self, rank: int) -> str:
+        if rank >= self.plan.ranks:
+            return "standby"
+        return "compute" if rank < self.plan.compute_ranks else "spare"
+
+    def planned_result(self) -> SolveResult:
+        """Return the fields of the result that the plan fixes."""
+        shared = "size nrhs precision block steps tolerance ranks compute_ranks spare_ranks"
+        facts = {name: getattr(self.plan, name) for name in shared.split()}
+        grid = "{}x{}".format(*self.plan.grid)
+        return SolveResult(solver=self.method.name, grid=grid, status="planned", **facts)
 
 
 def count_ranks(config: RunConfig) -> int:

@@ -1,6 +1,7 @@
 """The life of one MPI process of a run, from its checks to its exit code."""
 
 import math
+import signal
 from contextlib import ExitStack
 
 from mpi4py import MPI
@@ -10,11 +11,12 @@ from threadpoolctl import threadpool_limits
 from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run import resources
 from solvemeter.benchmarks.run.abort import Abort, exit_now
+from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
 from solvemeter.benchmarks.run.outputs import RunOutputs, claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.tries import Briefing, new_logbook
+from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
+from solvemeter.benchmarks.run.restarts import start_seconds
 from solvemeter.benchmarks.run.watchdog import Watchdog
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
@@ -22,19 +24,22 @@ from solvemeter.harness.launch import library, openmpi
 from solvemeter.harness.launch.allocation import available_hosts
 from solvemeter.harness.launch.launched import launched_rank, launched_ranks
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.spool.events import Planned
+from solvemeter.harness.spool.folder import Spool
 from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.resilience.ulfm import join_parents
-
-_LEAST_START_SECONDS = 60
 
 
 def run_in_world(config: RunConfig, reporter: Reporter, briefing: Briefing | None = None) -> int:
     """Start MPI, and run on all of its processes. Returns the exit code."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Python's handlers cannot run inside MPI.
     if config.kills:
         openmpi.avoid_fragile_collectives()
     end_seconds = math.ceil(config.recovery_timeout_seconds) if config.kills else 0
-    with library.started_mpi(_start_seconds(config), end_seconds) as world:
+    with library.started_mpi(start_seconds(config), end_seconds) as world:
         return run_rank(config, world, reporter, briefing)
 
 
@@ -42,19 +47,27 @@ def run_rank(
     config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, briefing: Briefing | None = None
 ) -> int:
     """Collective. Under the user's own launcher there is no `briefing`. Returns the exit code."""
-    parents, abort = join_parents(), Abort(config, comm, reporter, briefing)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    is_supervised = briefing is not None and briefing.is_supervised
+    parents, abort = join_parents(), Abort(config, comm, reporter, is_supervised)
     watchdog = Watchdog(config.recovery_timeout_seconds, abort.give_up, config.kills)
     solve, claims = None, ExitStack()
     try:
         if parents and briefing:
             problem, comm = Problem.of(config), parents
         else:
-            with library.dying_after(_start_seconds(config)):
+            with library.dying_after(start_seconds(config)):
                 watchdog.learn_processes(comm)
-            problem, briefing = _prepare(config, comm, briefing, claims)
-        abort.learn(problem, briefing)
+            if is_supervised and comm.rank == 0:
+                tell_supervisor("started")
+            problem, briefing = _prepare(config, comm, briefing, claims, abort)
+        abort.spool = spool = abort.spool or Spool.of_rank(briefing.spool, briefing.is_guest)
         with threadpool_limits(config.threads, "blas"):
-            solve = MeasuredSolve(problem, comm, reporter, watchdog, briefing, bool(parents))
+            blas = machine.blas(problem.method.is_external)
+            recorder = Recorder(spool, problem.config, blas, abort.terminate, briefing.attempt)
+            claims.callback(recorder.close)
+            helpers = reporter, watchdog, briefing, recorder
+            solve = MeasuredSolve(problem, comm, *helpers, spawned=bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
         claims.close()
         if solve.team.has_lost_process:
@@ -63,8 +76,11 @@ def run_rank(
     except InputError as error:
         if launched_rank() == 0:
             reporter.refuse(str(error))
-        abort.remove_logbook()
+        if abort.spool and comm.rank == 0 and not abort.spool.is_guest:
+            abort.spool.remove()
         return BAD_INPUT
+    except KeyboardInterrupt:
+        abort.end(INTERRUPTED, "the job was ended by SIGINT")
     except Exception as error:
         abort.crash(error, is_starting=solve is None)
     finally:
@@ -73,15 +89,12 @@ def run_rank(
     return exit_code
 
 
-def _start_seconds(config: RunConfig) -> int:
-    """Some systems start slowly, so only a run that is meant to survive faults has a limit."""
-    if not (config.kills or config.checkpoint_dir):
-        return 0
-    return max(_LEAST_START_SECONDS, math.ceil(config.recovery_timeout_seconds))
-
-
 def _prepare(
-    config: RunConfig, comm: MPI.Intracomm, briefing: Briefing | None, claims: ExitStack
+    config: RunConfig,
+    comm: MPI.Intracomm,
+    briefing: Briefing | None,
+    claims: ExitStack,
+    abort: Abort,
 ) -> tuple[Problem, Briefing]:
     """Settle what was left open. Raises the same `InputError` on every rank."""
     if MPI.COMM_WORLD.size == 1 < (launched := launched_ranks() or 1):
@@ -106,7 +119,10 @@ def _prepare(
         resources.require_memory(problem, ranks_here)
         if comm.rank > 0 or briefing:
             return problem, briefing
-        return problem, _own_briefing(config, nodes, claims.enter_context(claiming_outputs(config)))
+        outputs = claims.enter_context(claiming_outputs(problem.config))
+        abort.spool = outputs.spool
+        outputs.spool.record(Planned(-1, problem.planned_result()))
+        return problem, _own_briefing(config, nodes, outputs)
 
     problem, briefing = collectively(comm, check_here)
     return problem, comm.bcast(briefing)
@@ -120,4 +136,5 @@ def _own_briefing(config: RunConfig, nodes: list[str], outputs: RunOutputs) -> B
         on = hosts or dict.fromkeys(nodes, 1)
         job = Placement(len(nodes), config.placement, on, config.cores_per_node, config.threads)
         asked = job.ranks_by_host
-    return Briefing(outputs, new_logbook(config, len(set(nodes))), False, tuple(hosts), asked)
+    spool = outputs.spool
+    return Briefing(spool.header, outputs.solution, False, spool.is_guest, tuple(hosts), asked)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from solvemeter.benchmarks.run.tries import Briefing
+from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.output import Kept
@@ -39,18 +39,10 @@ class EventReporter(Reporter):
     name = "events"
 
     def progress(self, phase: str, fraction: float) -> None:
-        _emit("progress", phase, fraction)
-
-    def finish(self, kept: Kept) -> None:
-        _emit("finish", to_builtins(kept))
+        tell_supervisor("progress", phase, fraction)
 
     def refuse(self, message: str) -> None:
-        _emit("refuse", message)
-
-
-def report_failure(status: str, error: str) -> None:
-    """To the process that started mpiexec, which starts the run again or records it."""
-    _emit("fail", status, error)
+        tell_supervisor("refuse", message)
 
 
 def rank_command(reporter: Reporter, config: RunConfig, briefing: Briefing) -> list[str]:
@@ -65,5 +57,6 @@ def parse_event(line: str) -> list[Any] | None:
         return None
 
 
-def _emit(*event: object) -> None:
+def tell_supervisor(*event: object) -> None:
+    """Print an event for the process that started the launcher; following.py reads it."""
     os.write(1, f"\n{_PREFIX}{json.dumps(event)}\n".encode())

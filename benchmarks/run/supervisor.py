@@ -1,140 +1,196 @@
-"""Seeing a run through to a recorded end, over as many tries as it takes.
+"""Seeing a run through to a recorded end, over as many attempts as it takes.
 
 Open MPI ends a job that loses a host, even under ULFM. So, as with SCR and FTI, a process outside
 MPI starts it again.
 """
 
+import tempfile
+import threading
 import time
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
-from solvemeter.benchmarks.run.following import Try, try_once
+from solvemeter.benchmarks.run import restarts
+from solvemeter.benchmarks.run.briefing import Briefing
+from solvemeter.benchmarks.run.following import follow
 from solvemeter.benchmarks.run.outputs import RunOutputs
 from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.result import write_crash
-from solvemeter.benchmarks.run.tries import Briefing, Progress, new_logbook
+from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, rank_command
 from solvemeter.errors import InputError
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.saving import save
+from solvemeter.harness.launch import openmpi, processes
+from solvemeter.harness.launch.allocation import is_this_host
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.launch.signals import Signals, catching
+from solvemeter.harness.machine import node_name
+from solvemeter.harness.nodes import agents
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import SAMPLES
 from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.run_file import read_kept
-from solvemeter.solvers.resilience.disk import checkpoints_in
+from solvemeter.harness.storage.result import INTERRUPTED
+from solvemeter.solvers.resilience.disk import every_checkpoint_in
 
-MOST_FRUITLESS_TRIES = 4
 _LEAST_ANSWER_SECONDS = 5
+# The ranks sample any node whose agent is later than this.
+_AGENTS_START_SECONDS = 10
+# The ranks write what is waiting within this time.
+_SETTLING_SECONDS = 0.15
+
+
+class Ending(NamedTuple):
+    """`signal` is the one that interrupted the run, if one did."""
+
+    kept: Kept
+    status: str
+    signal: int | None
 
 
 class Supervisor:
     def __init__(
         self, problem: Problem, job: Placement, outputs: RunOutputs, reporter: Reporter
     ) -> None:
-        self._outputs, self._kept = outputs, Kept(None)
-        self._config, self._plan = problem.config, problem.plan
-        self._job, self._reporter = job, reporter
+        self._spool, self._solution = outputs
+        self._config, self._job, self._reporter = problem.config, job, reporter
         self._launcher = Launcher.asked_by(problem.config)
-        self._logbook = new_logbook(problem.config, len(job.hosts))
-        self._restarts: list[str] = []
-        self._fruitless_tries = 0
+        self._attempts: list[restarts.Attempt] = []
+        self._signals = Signals()
         self._began = time.monotonic()
+        self._spool.record(events.Planned(-1, problem.planned_result()))
 
-    def run(self) -> Kept:
-        """The run is recorded, whatever became of the ranks. Raises `InputError`."""
-        try:
-            while not self._try():
-                self._reporter.note(f"{self._restarts[-1]}; starting again")
-        except BaseException:
-            self._outputs.publish(self._outputs.drafted() or Kept(None))
-            raise
-        finally:
-            self._logbook.remove()
-        return self._outputs.publish(self._kept)
+    def run(self) -> Ending:
+        """Record the run, whatever becomes of the ranks. Raises `InputError` if they refuse it."""
+        spool = self._spool
+        spool.start_ticking()
+        # The file is written before the launchers are ended, which may take seconds.
+        with catching() as self._signals, ExitStack() as launchers:
+            with ExitStack() as sampling_here:
+                sampling = None if spool.is_guest else self._sample(sampling_here, launchers)
+                while not (status := self._attempt(launchers.enter_context(ExitStack()))):
+                    pass
+                number = self._signals.received[0] if status == INTERRUPTED else None
+                if sampling:
+                    sampling.await_last_samples(is_hurried=number is not None)
+            kept = save(spool)
+        problems = tuple(self._attempts[-1].problems) if self._attempts else ()
+        return Ending(structs.replace(kept, problems=kept.problems + problems), status, number)
 
-    def _try(self) -> bool:
-        """Returns whether the run is recorded."""
-        config, briefing = self._config, self._briefing()
-        earlier_draft, earlier_checkpoints = self._outputs.draft_version(), self._checkpoints()
-        attempt = try_once(config, self._launcher, self._job, briefing, self._reporter)
-        if attempt.refusal and not self._restarts:
+    def _sample(self, here: ExitStack, launchers: ExitStack) -> agents.Agents | None:
+        """Sample the nodes while no rank can: before MPI has started, and between attempts."""
+        spool, job = self._spool, self._job
+        orders = agents.Orders(spool.header.output.token, self._config.measurement_options())
+        if all(map(is_this_host, job.hosts)):
+            write = spool.journal(node_name(), SAMPLES).write
+            here.enter_context(agents.sampling_this_node(orders, write))
+        elif restarts.can_restart(self._config):
+            hosts = {host: job.hosts[host] for host in job.ranks_by_host}
+            starts = agents.launches_on_hosts(
+                self._launcher, Placement(len(hosts), "agents", hosts)
+            )
+            sampling = launchers.enter_context(agents.sampling_by_agents(spool, orders, starts))
+            with suppress(InputError):
+                sampling.await_nodes(len(hosts), self._signals, _AGENTS_START_SECONDS)
+            return sampling
+        return None
+
+    def _attempt(self, launcher: ExitStack) -> str | None:
+        """Start the ranks once. Return the run's status, or None if they are to start again."""
+        spool, config, number = self._spool, self._config, len(self._attempts)
+        attempt, earlier_checkpoints = restarts.Attempt(), self._checkpoints()
+        self._attempts.append(attempt)
+        spool.record(events.AttemptBegan(spool.now_seconds()))
+        if not self._signals.received:
+            self._follow_ranks(attempt, launcher)
+        ended_seconds = spool.now_seconds()
+        if not self._signals.received:
+            launcher.close()
+        if attempt.refusal and number == 0:
             raise InputError(attempt.refusal)
-        if attempt.refusal:
-            error = f"{self._restarts[-1]}, and the run cannot start again: {attempt.refusal}"
-            self._record_crash("unrecoverable", error, briefing)
-            return True
+        if (status := self._read_verdict(attempt)) and restarts.verdict_stands(config, attempt):
+            return status
 
-        # The ranks may have died between their writing and their saying so.
-        has_drafted = self._outputs.draft_version() != earlier_draft
-        if kept := attempt.kept or (self._outputs.drafted() if has_drafted else None):
-            self._kept, result = kept, read_kept(kept).solve
-            # A schedule of faults that is beyond the tolerance is meant to fail.
-            is_accident = result.status == "unrecoverable" and result.faults_from_outside
-            if not (is_accident and (config.checkpoint_dir or attempt.crash)):
-                return True
-            attempt.error = attempt.crash or result.error or ""
-        self._begin_restart_phase()
-        lost_hosts = self._drop_lost_hosts()
-        # A launcher that never started a process on any host is more likely at fault than they.
-        if lost_hosts and (self._job.hosts or attempt.has_begun or self._restarts):
-            attempt.status, attempt.error = "unrecoverable", _describe_loss(lost_hosts, attempt)
-        has_advanced = lost_hosts or self._checkpoints() != earlier_checkpoints
-        self._fruitless_tries = 0 if has_advanced else self._fruitless_tries + 1
+        attempt.gained_checkpoint = self._checkpoints() != earlier_checkpoints
+        self._drop_lost_hosts(attempt)
+        if self._signals.sleep(_SETTLING_SECONDS):  # A batch system may signal the ranks first.
+            spool.record(events.Signalled(self._signals.received[0].name))
+            spool.record(events.Ended(spool.now_seconds(), INTERRUPTED, None, number))
+            time.sleep(_SETTLING_SECONDS)
+            return self._read_verdict(attempt) or INTERRUPTED
+        for host in attempt.lost_hosts if restarts.has_lost_hosts(self._attempts) else ():
+            spool.record(events.HostLost(host))
+        decision = restarts.decide(config, self._attempts)
+        if decision.status:
+            spool.record(events.Ended(ended_seconds, decision.status, decision.cause, number))
+            return status or decision.status
+        spool.record(events.Restarted(ended_seconds, decision.cause))
+        self._reporter.note(f"{decision.cause}; starting again")
+        if config.checkpoint_dir and attempt.has_loaded:  # Until then, they may be another run's.
+            self._config = structs.replace(config, resume=True)
+        return None
 
-        if self._may_restart(attempt, lost_hosts):
-            self._restarts.append(attempt.error)
-            if config.checkpoint_dir and attempt.has_loaded:  # Until then, they may be another's.
-                self._config = structs.replace(config, resume=True)
-            return False
-        if not kept:
-            status = attempt.status or ("unrecoverable" if config.kills else "failed")
-            remedy = "; with --checkpoint-dir it would have been started again"
-            has_remedy = lost_hosts and self._job.hosts and not config.checkpoint_dir
-            error = attempt.error + (remedy if has_remedy else "")
-            self._record_crash(status, error, briefing)
-        return True
+    def _follow_ranks(self, attempt: restarts.Attempt, launcher: ExitStack) -> None:
+        config, job, start = self._config, self._job, self._launcher.plan(self._job)
+        command = [*start.command, *rank_command(EventReporter(), config, self._briefing())]
+        environment = start.environment | (openmpi.LOG_STATES if job.ulfm else {})
+        if not job.hosts:
+            # Killed ranks leave their temporary files behind; these go with the folder.
+            scratch = tempfile.TemporaryDirectory(prefix="solvemeter-", ignore_cleanup_errors=True)
+            environment["TMPDIR"] = launcher.enter_context(scratch)
+        began = checked = time.monotonic()
 
-    def _record_crash(self, status: str, error: str, briefing: Briefing) -> None:
-        write = partial(write_crash, self._config, self._plan, status, error, briefing)
-        self._kept = self._outputs.result.store(write)
+        def may_wait() -> bool:
+            nonlocal checked
+            if self._signals.received or attempt.has_started_mpi or attempt.has_begun:
+                return not self._signals.received
+            # A launcher waits for ever for a host that falls silent while MPI starts.
+            if time.monotonic() - checked > restarts.check_seconds(config):
+                self._drop_lost_hosts(attempt)
+                checked, waited = time.monotonic(), time.monotonic() - began
+                if attempt.lost_hosts or waited > restarts.start_seconds(config):
+                    attempt.failed_in_start = True
+                    attempt.error = f"MPI had not started after {waited:.0f} s"
+            return not attempt.failed_in_start
 
-    def _may_restart(self, attempt: Try, lost_hosts: list[str]) -> bool:
-        """An error of the program's own would only come again."""
-        config = self._config
-        if attempt.status == "failed" or self._fruitless_tries >= MOST_FRUITLESS_TRIES:
-            return False
-        if lost_hosts:
-            return bool(config.checkpoint_dir and self._job.hosts)
-        if attempt.died_in_start:
-            return True
-        is_protected = config.checkpoint_dir or (config.kills and config.tolerance)
-        return bool(is_protected and (attempt.has_begun or attempt.status))
+        stream = launcher.enter_context(processes.streaming(command, environment))
+        follow(*stream, attempt, self._spool, self._reporter, may_wait)
+
+    def _read_verdict(self, attempt: restarts.Attempt) -> str | None:
+        """Return the ranks' verdict, if the spool has one. They may have died before saying so."""
+        history = History(self._spool)
+        if not (history.ended and history.ended.is_verdict):
+            return None
+        status, logs = history.ended.status, history.fault_logs().values()
+        from_outside = any(not loss.injected for log in logs for loss in log.losses)
+        attempt.has_verdict, attempt.is_accident = True, status == "unrecoverable" and from_outside
+        attempt.error = attempt.crash or history.ended.error or ""
+        return status
 
     def _briefing(self) -> Briefing:
-        job, seconds = self._job, time.monotonic() - self._began if self._restarts else 0.0
-        asked = job.ranks_by_host if job.hosts else {}
-        places, restarts = (self._outputs, self._logbook), tuple(self._restarts)
-        return Briefing(*places, True, tuple(job.hosts), asked, restarts, seconds)
+        job, number = self._job, len(self._attempts) - 1
+        places = tuple(job.hosts), job.ranks_by_host if job.hosts else {}
+        earlier = number, time.monotonic() - self._began if number else 0.0
+        return Briefing(self._spool.header, self._solution, True, True, *places, *earlier)
 
     def _checkpoints(self) -> list[Path]:
         directory = self._config.checkpoint_dir
-        return checkpoints_in(Path(directory)) if directory else []
+        return every_checkpoint_in(Path(directory)) if directory else []
 
-    def _drop_lost_hosts(self) -> list[str]:
-        hosts = self._job.hosts
+    def _drop_lost_hosts(self, attempt: restarts.Attempt) -> None:
+        """Ask the hosts whether they live. That may take a while, so a signal cuts it short."""
+        hosts, answers = self._job.hosts, []
         seconds = max(self._config.recovery_timeout_seconds / 2, _LEAST_ANSWER_SECONDS)
-        self._job = replace(self._job, hosts=self._launcher.living(hosts, seconds))
-        return [host for host in hosts if host not in self._job.hosts]
-
-    def _begin_restart_phase(self) -> None:
-        if progress := Progress.load(self._logbook):
-            timeline = progress.timeline
-            timeline.begin("restart", 0, time.time() - timeline.origin_unix_seconds)
-            self._logbook.save_progress(progress)
-
-
-def _describe_loss(hosts: list[str], attempt: Try) -> str:
-    """A host may be unreachable for another reason, so the launcher's words are kept."""
-    loss = f"{', '.join(hosts)} {'were' if hosts[1:] else 'was'} lost"
-    return loss if attempt.has_begun and not attempt.status else f"{loss} ({attempt.error})"
+        asking = threading.Thread(
+            target=lambda: answers.append(self._launcher.living(hosts, seconds)), daemon=True
+        )
+        if hosts and not self._signals.received:
+            asking.start()
+        while asking.is_alive() and not self._signals.sleep(_SETTLING_SECONDS / 5):
+            pass
+        for living in answers[:1]:
+            self._job, attempt.has_hosts_left = replace(self._job, hosts=living), bool(living)
+            attempt.lost_hosts += [host for host in hosts if host not in living]

@@ -34,7 +34,6 @@ class Watchdog:
         self.notes: list[str] = []
         #: The processes that the solve does not need, and so does not miss.
         self.standby_processes: Callable[[], Collection[int]] = tuple
-        self.on_tick: Callable[[], None] = lambda: None
         self._neighbours: dict[int, psutil.Process | None] = {}
         self._caller = Caller({})
         self._open_deadlines = 0
@@ -49,9 +48,14 @@ class Watchdog:
         following = [*range(comm.rank + 1, comm.size), *range(comm.rank)]
         neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
         addresses = comm.allgather(_echo().address) if len(neighbours) < len(following) else []
+        caller = Caller({i: addresses[i] for i in following} if addresses else {})
+        if addresses:
+            caller.await_first_answer()
+            # A host that fell silent before it had answered cannot pass the second barrier.
+            comm.Barrier()
+            comm.Barrier()
         # Only now, so that the death that led here is still missed if MPI stalls above.
-        self._neighbours = neighbours
-        self._caller = Caller({i: addresses[i] for i in following} if addresses else {})
+        self._neighbours, self._caller = neighbours, caller
 
     @contextmanager
     def deadline(self) -> Iterator[None]:
@@ -72,7 +76,6 @@ class Watchdog:
             self._check_for_stopped_neighbour()
             self._check_for_silence()
             self._check_for_stall()
-            self.on_tick()
 
     def _check_for_stopped_neighbour(self) -> None:
         """Up to the first that runs, which watches the rest."""

@@ -1,1 +1,5 @@
-"""Turning what a run has recorded into its HDF5 file."""
+"""Turning a spool into a run's HDF5 file, whether the run ended well or not. It needs no MPI.
+
+Start at `saving.py`, which every command calls. `assembler.py` writes the file from the `History`
+that `history.py` reads.
+"""

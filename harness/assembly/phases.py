@@ -1,44 +1,111 @@
-"""The phases of a traced process, from its calls of MPI_Pcontrol and from its Session."""
+"""The phases of a whole job, and the moment at which its record ends."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from solvemeter.harness.assembly.bursts import Mark
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.processes import SHUTDOWN, STARTUP, Process
+from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.spool import events
 
-STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
-#: Stands for those past the limits.
-FURTHER = "(further phases)"
-
-
-def marks_of(facts: Sequence[tuple[str, str]]) -> Iterator[Mark]:
-    """`facts` are the lines of a journal.
-
-    >>> calls = "1 2 x", "2 1 io", "3 -1 io", "4 0 "
-    >>> [mark.phase for mark in marks_of([("control", call) for call in calls])]
-    ['phase 2', 'io', 'phase 2', 'main']
-    """
-    controls = [_control(text) for fact, text in facts if fact == "control"]
-    # A call without a name has anything in its place, so a name counts only if -1 repeats it.
-    opened, closed = ({name for _, each, name in controls if each == level} for level in (1, -1))
-    names = (opened & closed) - {""}
-    nested: list[str] = []
-    for fact, text in facts:
-        if fact == "control":
-            time_ns, level, name = _control(text)
-            if level == 1 and name in names:
-                nested.append(name)
-            elif level < 0:
-                nested = nested[:-1]
-            else:
-                nested = [f"phase {level}"] if level else []
-            yield Mark(time_ns, nested[-1] if nested else MAIN)
-        elif fact == "phase":
-            time, _, quoted = text.partition(" ")
-            yield Mark(int(time), json.loads(quoted) or MAIN)
-        elif fact == "unmarked":
-            yield Mark(int(text), FURTHER)
+RESTART = "restart"
+# Samples that end within this time of each other were cut off by the same event.
+_SAME_END_SECONDS = 1.5
 
 
-def _control(text: str) -> tuple[int, int, str]:
-    time_ns, level, name = text.split(" ", 2)
-    return int(time_ns), int(level), name.strip() if name.isprintable() else ""
+class Change(NamedTuple):
+    seconds: float
+    phase: str
+    repetition: int = 0
+
+
+def timeline_of(history: History, ranks: Mapping[int, Process]) -> Timeline:
+    """Return the job's phases. They are those of its first rank, where it has ranks."""
+    idled, changes = history.last(events.Idled), list(_changes(history, ranks))
+    timeline = Timeline(history.spool.header.origin_unix_ns / 1e9)
+    timeline.idle_span = (idled.start_seconds, idled.end_seconds) if idled else None
+    end_seconds = _end_seconds(history) or _last_sample_seconds(history)
+    for seconds, phase, repetition in changes:
+        seconds = max(seconds, idled.end_seconds if idled else 0)
+        if seconds < end_seconds:
+            timeline.begin(phase, repetition, seconds)
+    timeline.end_seconds = end_seconds
+    return timeline
+
+
+def leaders(history: History) -> list[tuple[int, Process]]:
+    """Return each process that gave the job its phases, after the time from which it did."""
+    terms = [(lead.time_ns, each) for each in history.processes for lead in each.all(events.Leads)]
+    return sorted(terms, key=lambda term: term[1].seconds(term[0]))
+
+
+def _changes(history: History, ranks: Mapping[int, Process]) -> Iterator[Change]:
+    launched = history.last(events.Launched)
+    if history.kind == "monitor" or (history.kind in ("command", "traced") and not ranks):
+        phase = "monitor" if history.kind == "monitor" else "command"
+        yield Change(launched.seconds if launched else 0, phase)
+        return
+    if launched:
+        yield Change(launched.seconds, STARTUP)
+    if history.kind == "traced":
+        first = next(iter(ranks.values()))
+        yield from (Change(first.seconds(mark.time_ns), mark.phase) for mark in first.marks[1:])
+        ends = [each.seconds(each.left.time_ns) for each in ranks.values() if each.left]
+        if len(ends) == max(len(ranks), first.seat.ranks if first.seat else 0):
+            yield Change(max(ends), SHUTDOWN)
+        return
+    yield from _changes_of_attempts(history)
+    if launched and (seconds := _ranks_end_seconds(history)):
+        yield Change(seconds, SHUTDOWN)
+
+
+def _changes_of_attempts(history: History) -> Iterator[Change]:
+    """Yield the ranks' phases. A run that was restarted or never began has its launch too."""
+    terms, restarts = leaders(history), history.all(events.Restarted)
+    for attempt in range(history.attempt + 1):
+        changes = [
+            Change(process.seconds(mark.time_ns), mark.phase, mark.repetition)
+            for since_ns, process in terms
+            for mark in process.marks
+            if process.joined.attempt == attempt and mark.time_ns >= since_ns
+        ]
+        if attempt == 0 and (restarts or not changes):
+            phase = RESTART if restarts and not changes else STARTUP
+            yield from (Change(e.seconds, phase) for e in history.all(events.AttemptBegan)[:1])
+        yield from changes
+        yield from (Change(each.seconds, RESTART) for each in restarts[attempt : attempt + 1])
+
+
+def _ranks_end_seconds(history: History) -> float | None:
+    """Return when the first rank of the last attempt ended its record, if it did."""
+    for _, process in leaders(history)[-1:]:
+        if process.left and process.joined.attempt == history.attempt:
+            return process.seconds(process.left.time_ns)
+    return None
+
+
+def _end_seconds(history: History) -> float | None:
+    """Return when the run ended, if whoever measured it lived to see that."""
+    if history.is_around_command:
+        exited = history.last(events.Exited)
+        return exited.seconds if exited else None
+    if history.kind == "monitor" and history.ended:
+        return history.ended.seconds
+    return _ranks_end_seconds(history)
+
+
+def _last_sample_seconds(history: History) -> float:
+    """Return the last moment at which all nodes that lived to the end were sampled."""
+    ended = None if history.is_around_command else history.ended
+    ends = [_last_seconds(each) for each in map(history.samples, history.nodes()) if each]
+    latest = ended.seconds if ended else max(ends, default=0)
+    seconds = min([latest, *(end for end in ends if end > latest - _SAME_END_SECONDS)])
+    # A repetition that has finished stays whole.
+    return max([seconds, *(each.seconds for each in history.all(events.Solved))])
+
+
+def _last_seconds(samples: NodeSamples) -> float:
+    """Return the time of a node's last reading of energy, or else of anything."""
+    metered = [s.times_ns[-1] for s in samples.series.values() if s.sensor.component and s.times_ns]
+    return (max(metered, default=samples.last_ns or 0) - samples.origin_ns) / 1e9

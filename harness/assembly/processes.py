@@ -1,102 +1,127 @@
-"""What a traced process has left in the trace's folder. native/journal.c writes it."""
+"""One process of a run, as its events describe it. It may have been killed at any moment."""
 
-import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import numpy as np
 
-from solvemeter.harness.assembly.bursts import Mark, ProcessBursts
-from solvemeter.harness.assembly.phases import MAIN, STARTUP, marks_of
+from solvemeter.harness.counters.perf_event import refusal
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.interception import trace_folder
-from solvemeter.harness.interception.calls import CALL_NAMES, ENDING_CALLS
-from solvemeter.harness.interception.logs import ThreadLog
-from solvemeter.harness.storage.rows import RankRow
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.events import Control, Event, Left, Mark
+from solvemeter.harness.storage.rows import EventRow, RankRow
+
+STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
-class TracedProcess:
-    """Its times are on its node's clock. It may have been killed at any moment."""
+class Events:
+    """Events by their class, each in the order in which they were written."""
 
-    def __init__(self, journal: Path, events: Sequence[str]) -> None:
-        self._journal = journal
-        whole_lines = journal.read_bytes().decode(errors="backslashreplace").split("\n")[:-1]
-        facts = [(fact, text) for fact, _, text in (line.partition(" ") for line in whole_lines)]
-        self._said = {fact: text.strip() for fact, text in facts}
-        self.node, self.mpi = self._said.get("node", ""), self._said.get("mpi")
-        self.program = tuple(dict(facts).get("program", "").split("\x1f"))
-        self.rank, self.ranks = map(int, self._said.get("rank", "0 0").split())
-        self.event_errors = [int(text) for fact, text in facts if fact == "event"]
-        pairs = zip(events, self.event_errors, strict=False)
-        self.events = [None if error else event for event, error in pairs]
-        self.counter_source = "perf" if any(self.events) else "clocks"
-        self._usage_ns = [list(map(int, text.split())) for fact, text in facts if fact == "usage"]
+    def __init__(self) -> None:
+        self._by_class: dict[type[Event], list[Any]] = defaultdict(list)
 
-        #: When MPI's start returned, and when its end was called.
-        self.started_ns: int | None = None
-        self.ended_ns: int | None = None
-        self.marks: list[Mark] = []
-        with self._logs() as logs:
-            self._rows = [log.rows for log in logs]
-            if logs and logs[0].rows:
-                first, last = logs[0].row(0), logs[0].row(logs[0].rows[-1])
-                self.started_ns = int(first["end_ns"] + max(first["call_ns"], 0))
-                has_ended = CALL_NAMES[last["call"]] in ENDING_CALLS
-                self.ended_ns = int(last["end_ns"]) if has_ended else None
-                self.marks = [Mark(0, STARTUP), Mark(self.started_ns, MAIN), *marks_of(facts)]
+    def add(self, event: Event) -> None:
+        self._by_class[type(event)].append(event)
+
+    def all(self, kind: type[AnyEvent]) -> list[AnyEvent]:
+        return self._by_class[kind]
+
+    def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
+        return next(reversed(self.all(kind)), None)
+
+
+class Process(Events):
+    """`origin_ns` is what the clock of its node read at the job's zero."""
+
+    origin_ns = 0
 
     @property
-    def failure(self) -> str | None:
-        """Why it has no bursts at all."""
-        if self.started_ns is not None:
-            return None
-        return self._said.get("untraced", "it ended as soon as MPI had started")
+    def joined(self) -> events.Joined:
+        return self.all(events.Joined)[0]
 
     @property
-    def rows(self) -> int:
-        return sum(map(len, self._rows))
+    def left(self) -> Left | None:
+        return self.last(Left)
 
     @property
-    def unix_offset_ns(self) -> int:
-        """The time of day, less its clock."""
-        monotonic_ns, unix_ns = map(int, self._said["clocks"].split())
-        return unix_ns - monotonic_ns
+    def seat(self) -> events.Seated | None:
+        return self.last(events.Seated)
 
-    @contextmanager
-    def bursts(self) -> Iterator[ProcessBursts]:
-        gaps = ["the bursts of a thread could not be written"] * ("unlogged" in self._said)
-        if self.ended_ns is None:
-            gaps.append("the record ends before MPI_Finalize, so it is partial")
-        with self._logs() as logs:
-            for log, rows in zip(logs, self._rows, strict=False):
-                log.rows = rows  # A process that outlives its launcher goes on.
-            yield ProcessBursts(logs[: len(self._rows)], self.marks, [self.events], gaps=gaps)
+    def seconds(self, time_ns: int) -> float:
+        return (time_ns - self.origin_ns) / 1e9
 
-    def cpu_seconds_between(self, boundaries_ns: Floats) -> Floats:
-        """What it used before MPI started falls in the first interval."""
-        times_ns, cpu_ns = np.array(self._usage_ns, float).T
-        return np.diff([0, *np.interp(boundaries_ns[1:], times_ns, cpu_ns)]) / 1e9
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """The changes of its phase. Those of a traced process begin with MPI's start."""
+        if not (started := self.last(events.Started)):
+            return self.all(Mark)
+        changes: list[Control | Mark] = [*self.all(Control), *self.all(Mark)]
+        changes.sort(key=attrgetter("time_ns"))
+        first = Mark("", 0, 0, STARTUP), Mark("", started.time_ns, started.cpu_ns, MAIN)
+        return [*first, *marks_of(changes)]
 
-    def rank_row(self, rank: int) -> RankRow:
-        said, peak = self._said, self._said.get("peak_memory")
-        place = self.node, int(said["pid"]), said.get("binding", ""), said.get("cpu", "")
-        cpu_seconds = self._usage_ns[-1][1] / 1e9 if peak else None
-        peak_bytes = int(peak.split()[0]) * 1024 if peak else None
-        return RankRow(
-            rank, "compute", *place, "", self.counter_source, cpu_seconds, None, peak_bytes
-        )
+    def cpu_seconds_between(self, boundaries: Floats) -> Floats:
+        """Return its CPU time in each interval. What it had used on joining comes just before."""
+        kinds = events.Joined, events.Started, Mark, Control, events.Usage, Left
+        points = [(each.time_ns, each.cpu_ns) for kind in kinds for each in self.all(kind)]
+        points.append((self.joined.time_ns - self.joined.cpu_ns, 0))
+        times_ns, cpu_ns = np.array(sorted(points)).T
+        return np.diff(np.interp(boundaries, (times_ns - self.origin_ns) / 1e9, cpu_ns)) / 1e9
 
-    @contextmanager
-    def _logs(self) -> Iterator[list[ThreadLog]]:
-        with ExitStack() as stack:
-            logs = []
-            for path in trace_folder.log_paths(self._journal):
-                logs.append(ThreadLog(os.open(path, os.O_RDONLY)))
-                stack.callback(os.close, logs[-1].descriptor)
-            yield logs
+    def counters(self, asked: events.EventsAsked | None) -> events.Counted:
+        """Return what it counted and why not the rest. `asked` has the counters of a trace."""
+        if asked is None:
+            return self.last(events.Counted) or events.Counted("", [], "clocks")
+        errors = [each.error for each in self.all(events.EventOpened)]
+        source = "perf" if 0 in errors else "clocks"
+        reasons = {
+            event: f"perf: {refusal(error)}" if error else ""
+            for event, error in zip(asked.events, errors, strict=False)
+        }
+        rows = [EventRow(e, source, not why, why) for e, why in (reasons | asked.refused).items()]
+        return events.Counted("", rows, source)
+
+    def columns(self, asked: events.EventsAsked | None) -> list[Sequence[str | None]]:
+        """Return the names of its bursts' counts in each repetition. None is not counted."""
+        if asked is None:
+            return [each.events for each in self.all(events.Counting)]
+        rows = self.counters(asked).rows[: len(asked.events)]
+        return [[row.event if row.counted else None for row in rows]]
+
+    def rank_row(self, rank: int, counter_source: str) -> RankRow:
+        joined, left, software = self.joined, self.left, self.last(events.Software)
+        place = joined.node, joined.pid, joined.binding, joined.cpu
+        kernel = (software and software.blas.blas_kernel) or ""
+        usage = (None, None, None)
+        known = left and (left.cpu_ns / 1e9, left.mean_memory_bytes, left.peak_memory_bytes or None)
+        role = self.seat.role if self.seat else "compute"
+        return RankRow(rank, role, *place, kernel, counter_source, *(known or usage))
 
 
-def read_processes(folder: Path) -> list[TracedProcess]:
-    events = trace_folder.read_events(folder)
-    return [TracedProcess(path, events) for path in trace_folder.journal_paths(folder)]
+def marks_of(changes: Sequence[Control | Mark]) -> Iterator[Mark]:
+    """Turn a traced process's calls of MPI_Pcontrol, and its Session's phases, into marks.
+
+    >>> calls = [(2, "x"), (1, "io"), (-1, "io"), (0, "")]
+    >>> [mark.phase for mark in marks_of([Control("", 0, 0, *call) for call in calls])]
+    ['phase 2', 'io', 'phase 2', 'main']
+    """
+    controls = [each for each in changes if isinstance(each, Control)]
+    # A call without a name has anything in its place, so a name counts only if -1 repeats it.
+    opened, closed = ({c.name for c in controls if c.level == level} for level in (1, -1))
+    names = {name for name in opened & closed if name.strip() and name.isprintable()}
+    nested: list[str] = []
+    for change in changes:
+        if isinstance(change, Mark):
+            yield change
+            continue
+        if change.level == 1 and change.name in names:
+            nested.append(change.name.strip())
+        elif change.level < 0:
+            nested = nested[:-1]
+        else:
+            nested = [f"phase {change.level}"] if change.level else []
+        yield Mark("", change.time_ns, change.cpu_ns, nested[-1] if nested else MAIN)

@@ -1,7 +1,5 @@
 """Counters straight from the kernel, which knows every CPU that it runs on."""
 
-import errno
-import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf_event
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.interception.library import perf_group_reader
 from solvemeter.harness.machine import cpu_description
 
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
@@ -47,23 +44,7 @@ _MISLEADING = {
 
 
 def start(events: Sequence[str]) -> Counting:
-    descriptors: list[int] = []
-
-    def close() -> None:
-        while descriptors:
-            os.close(descriptors.pop())
-
-    try:
-        for event in events:
-            leader = descriptors[0] if descriptors else None
-            descriptors.append(perf_event.open_for_thread(*encode(event), leader))
-        perf_event.enable(descriptors[0])
-        if not os.read(descriptors[0], 1024):
-            raise perf_event.refusal(errno.ENOSPC)
-    except Unavailable:
-        close()
-        raise
-    return Counting(tuple(events), perf_group_reader(), descriptors[0], close)
+    return perf_event.open_group(events, list(map(encode, events)))
 
 
 @contextmanager

@@ -1,23 +1,19 @@
 """A run's energy, from each node's samples into the run's file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from solvemeter.harness import machine
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import JobEnergy
-from solvemeter.harness.energy.node import NodeEnergy, account_node, seconds_of
+from solvemeter.harness.energy.node import NodeEnergy, seconds_of
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.base import UNITS
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.result import Provenance, Result
-from solvemeter.harness.storage.run_file import RunWriter, create_run_file
+from solvemeter.harness.storage.run_file import RunWriter
 
 
 class RunAccount:
@@ -54,20 +50,11 @@ class RunAccount:
         phases = np.array(self.timeline.phases, object)[rows["interval"]]
         self.writer.tables["energy"].append({"phase": phases} | rows)
 
-    def add_lost_node(self, node: str, samples: NodeSamples) -> None:
-        """One that has no process left to speak for it. What it had measured is kept."""
-        energy = account_node(samples, self.timeline.boundaries, self.timeline.idle_span)
-        self.add_samples(node, samples)
-        if energy.is_measured:
-            self.add_energy(node, energy, None, is_cpu_complete=False)
-        else:
-            self.add_unmetered_node(node, "its processes were lost, and its energy with them")
-
     def add_unmetered_node(self, node: str, why: str) -> None:
         self._hosts.append(node)
         self.energy.mark_incomplete(node, why)
 
-    def finish(self, result: Result, provenance: Provenance | None = None) -> None:
+    def finish(self, result: Result, provenance: Provenance) -> None:
         """Write the phases, and the records with their time and energy filled in."""
         timeline, energy = self.timeline, self.energy
         if timeline.phases:
@@ -86,12 +73,6 @@ class RunAccount:
         notes = (*result.notes, *self._absences, *energy.notes())
         self.writer.add_records(
             self._config,
-            replace(provenance or machine.provenance(), clock_origin=origin, hosts=self._hosts),
+            replace(provenance, clock_origin=origin, hosts=self._hosts),
             replace(result, seconds=timeline.seconds, notes=notes, **asdict(energy.figures())),
         )
-
-
-@contextmanager
-def accounting(path: Path, timeline: Timeline, config: MeasurementOptions) -> Iterator[RunAccount]:
-    with create_run_file(path) as writer:
-        yield RunAccount(writer, timeline, config)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-import psutil
 
 from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor, make_curve
 from solvemeter.harness.meters.base import describe_left_out, measured_by
@@ -72,10 +71,7 @@ def power_grid(boundaries: Floats) -> Floats:
 
 
 def account_node(
-    samples: NodeSamples,
-    boundaries: Floats,
-    idle_span: tuple[float, float] | None = None,
-    cpus: int | None = None,
+    samples: NodeSamples, boundaries: Floats, idle_span: tuple[float, float] | None = None
 ) -> NodeEnergy:
     """Energy between successive `boundaries`, in seconds on the job's clock."""
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
@@ -104,7 +100,7 @@ def account_node(
     for meter in sorted(left_out, key=METERS.index):
         node.notes += (f"{meter}: {line}" for line in describe_left_out(left_out[meter]))
     node.lost_components -= set(node.components)
-    node.busy_cpu_seconds = _busy_cpu_seconds(samples, boundaries, cpus)
+    node.busy_cpu_seconds = _busy_cpu_seconds(samples, boundaries)
     return node
 
 
@@ -196,11 +192,11 @@ def _caveats(subject: str, curves: list[Curve], boundaries: Floats) -> list[str]
     return caveats
 
 
-def _busy_cpu_seconds(samples: NodeSamples, boundaries: Floats, cpus: int | None) -> float | None:
+def _busy_cpu_seconds(samples: NodeSamples, boundaries: Floats) -> float | None:
     series = samples.series.get(("load", CPU_SENSOR))
     if series is None or len(series.values) < 2:
         return None
     # Each reading is the mean since the one before.
     lengths = np.diff(np.clip(seconds_of(series, samples.origin_ns), *boundaries[[0, -1]]))
     busy_shares = np.nan_to_num(np.asarray(series.values)[1:]) / 100
-    return float(busy_shares @ lengths) * (cpus or psutil.cpu_count() or 1)
+    return float(busy_shares @ lengths) * samples.cpus

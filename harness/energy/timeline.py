@@ -18,10 +18,6 @@ class Timeline:
     end_seconds: float | None = None
     idle_span: tuple[float, float] | None = None
 
-    @classmethod
-    def of_one_phase(cls, phase: str, origin_unix_seconds: float, seconds: float) -> "Timeline":
-        return cls(origin_unix_seconds, [phase], [0], [0.0], seconds)
-
     @property
     def boundaries(self) -> Floats:
         return np.array([*self.starts_seconds, self.end_seconds or 0.0])
@@ -31,8 +27,7 @@ class Timeline:
         return float(self.boundaries[-1] - self.boundaries[0]) if self.phases else None
 
     def begin(self, phase: str, repetition: int, seconds: float) -> None:
-        is_new = (self.phases[-1:], self.repetitions[-1:]) != ([phase], [repetition])
-        if is_new and self.end_seconds is None:
+        if (self.phases[-1:], self.repetitions[-1:]) != ([phase], [repetition]):
             self.phases.append(phase)
             self.repetitions.append(repetition)
             self.starts_seconds.append(max([seconds, *self.starts_seconds[-1:]]))

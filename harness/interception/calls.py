@@ -184,7 +184,7 @@ def _others() -> Iterator[Call]:
     yield Call("Pcontrol", "level text", before="journal_control(thread, level, text)")
     endings = {"Finalize": "", "Session_finalize": "session", "Abort": "comm code"}
     for name, parameters in endings.items():
-        yield Call(name, parameters, before="finish_waits_and_journal()")
+        yield Call(name, parameters, before=f"journal_end(thread, {int(name != 'Abort')})")
 
 
 def _prefixed(call: Call) -> Call:

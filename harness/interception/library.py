@@ -1,26 +1,33 @@
-"""The compiled library's functions, which native/control.c describes."""
+"""The compiled library's functions, which control.c, instruments.h and termination.c describe."""
 
 import ctypes
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
+#: What `solvemeter trace` tells the library, as in native/preload.h.
+FOLDER_VARIABLE, EVENTS_VARIABLE = "OMPI_SOLVEMETER_TRACE_FOLDER", "OMPI_SOLVEMETER_TRACE_EVENTS"
 
 # The result, then the parameters.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "redirect": (c_char_p,),
-    "is_traced": (c_bool,),
+    "traced_into": (c_char_p,),
     "start": (c_int, c_char_p, c_int, c_bool),
     "stop": (None,),
-    "log": (c_int, c_int),
+    "log": (c_int64, c_int),
     "unlogged_threads": (c_int,),
     "counts": (c_bool, c_int),
     "count": (None, c_void_p, c_int, c_int),
     "pause": (c_int64, c_int),
     "resume": (None, c_int, c_int),
     "mark_phase": (None, c_int64, c_char_p),
+    "open_perf_group": (c_int, c_void_p, c_int, c_void_p),
+    "close_perf_group": (None, c_void_p, c_int),
+    "open_cpu_event": (c_int, c_uint32, c_uint64, c_int),
+    "watch_termination": (c_int,),
+    "stop_watching": (None,),
 }
 
 

@@ -1,16 +1,16 @@
-"""Reading the log of one thread. native/log.h has its layout."""
+"""Reading one thread's bursts from its host's file. native/log.h has the layout."""
 
 import os
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MAPPED_BYTES, _BLOCK_ROWS = 256 * 1024, 65536
-_HEAD = struct.Struct("=5q")
+_BLOCK_ROWS = 65536
+_HEAD, _CHUNK = struct.Struct("=7q"), struct.Struct("=3q")
 _FIELDS = [
     *((name, "i8") for name in ("start_ns", "end_ns", "cpu_ns", "call_ns", "call_bytes")),
     *(("calls", "i4"), ("pending_receives", "i4"), ("step", "i4"), ("call", "i2"), ("part", "i2")),
@@ -18,27 +18,42 @@ _FIELDS = [
 
 
 class Head(NamedTuple):
+    offset: int
     events: int
+    buffer_rows: int
     rows: int
-    appended_rows: int
+    last_chunk: int
     is_cut_short: int
     doubtful_ns: int
 
 
 class ThreadLog:
-    """The rows that it had when it was first looked at. -1 stands for what is unknown."""
+    """The rows that a thread had when its log was opened. -1 stands for what is unknown.
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        self.head = self._read_head()
+    The log begins at `offset` of a file that itself begins at `base` of `file`. The constructor
+    raises `OSError` if the log is not whole there, as after the crash of a host.
+    """
+
+    def __init__(self, file: BinaryIO, offset: int, base: int = 0) -> None:
+        self._file, self._offset, self._base = file, offset, base
+        self._chunks: list[int] = []
+        self.head = self._follow_chunks()
         self.row_type = np.dtype([*_FIELDS, ("counts", "i8", (self.head.events,))])
         self.rows = range(self.head.rows)
+        self._read(self.rows[-1:])
 
     def keep_between(self, first_ns: int, last_ns: int) -> None:
-        """Only the bursts that lie within these times."""
+        """Keep only the bursts that lie within these times."""
         first = bisect_left(self.rows, first_ns, key=lambda row: self.row(row)["start_ns"])
         last = bisect_right(self.rows, last_ns, key=lambda row: self.row(row)["end_ns"])
         self.rows = self.rows[first:last]
+
+    def end_at_call(self, call: int, after_ns: int) -> None:
+        """Drop the rows after the first call with this code that is later than `after_ns`."""
+        for number, block in enumerate(self.blocks()):
+            for place in np.flatnonzero((block["call"] == call) & (block["end_ns"] > after_ns)):
+                self.rows = self.rows[: number * _BLOCK_ROWS + place + 1]
+                return
 
     def row(self, number: int) -> np.void:
         return self._read(range(number, number + 1))[0]
@@ -47,18 +62,40 @@ class ThreadLog:
         for first in range(0, len(self.rows), _BLOCK_ROWS):
             yield self._read(self.rows[first : first + _BLOCK_ROWS])
 
-    def _read_head(self) -> Head:
-        # A process may have been killed before its file had any room.
-        content = os.pread(self.descriptor, _HEAD.size, 0).ljust(_HEAD.size, b"\0")
-        return Head(*_HEAD.unpack(content))
+    def _bytes_at(self, offset: int, count: int) -> bytes:
+        content = os.pread(self._file.fileno(), count, self._base + offset)
+        if len(content) < count:
+            raise OSError("the file of bursts is cut short")
+        return content
+
+    def _follow_chunks(self) -> Head:
+        """Read the head, and learn of the chunks that were appended since the last call."""
+        head = Head(*_HEAD.unpack(self._bytes_at(self._offset, _HEAD.size)))
+        found, chunk = [], head.last_chunk
+        while head.offset == self._offset and chunk > max(self._chunks[-1:], default=0):
+            owner, _, previous = _CHUNK.unpack(self._bytes_at(chunk, _CHUNK.size))
+            if owner != self._offset or previous >= chunk:
+                break
+            found.append(chunk)
+            chunk = previous
+        self._chunks += reversed(found)
+        is_whole = 0 <= head.rows <= (len(self._chunks) + 1) * head.buffer_rows
+        if head.offset != self._offset or not is_whole or chunk not in (-1, *self._chunks):
+            raise OSError("the file of bursts is damaged")
+        return head
 
     def _read(self, rows: range) -> NDArray[Any]:
-        # Under a trace the thread goes on, and its rows move from the buffer to the file's end.
-        appended, row_bytes = self._read_head().appended_rows, self.row_type.itemsize
-        split = min(max(appended, rows.start), rows.stop)
-        places = (
-            (split - rows.start, _MAPPED_BYTES + rows.start * row_bytes),
-            (rows.stop - split, _HEAD.size + max(split - appended, 0) * row_bytes),
-        )
-        parts = (os.pread(self.descriptor, count * row_bytes, offset) for count, offset in places)
-        return np.frombuffer(b"".join(parts), self.row_type)
+        pieces, size, row = [], self.row_type.itemsize, rows.start
+        while row < rows.stop:
+            number, first = divmod(row, self.head.buffer_rows)
+            count = min(rows.stop - row, self.head.buffer_rows - first)
+            if number == len(self._chunks):
+                piece = self._bytes_at(self._offset + _HEAD.size + first * size, count * size)
+                # A thread that still runs may have appended its buffer, and reused it.
+                self._follow_chunks()
+            if number < len(self._chunks):
+                start = self._chunks[number] + _CHUNK.size
+                piece = self._bytes_at(start + first * size, count * size)
+            pieces.append(piece)
+            row += count
+        return np.frombuffer(b"".join(pieces), self.row_type)

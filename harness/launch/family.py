@@ -1,89 +1,83 @@
 """A user's command and all that it starts, which a signal to us must end together."""
 
 import os
-import resource
-import secrets
 import signal
-import sys
+import subprocess
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
 
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.signals import ENDING
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-# Batch systems warn with these. A command may handle them, where its children would die.
-_WARNING = (signal.SIGUSR1, signal.SIGUSR2)
-
-
-def run_to_end(
-    command: Sequence[str], environment: processes.Environment | None, keep_stdout_clear: bool
-) -> tuple[int, resource.struct_rusage]:
-    """Returns the exit code as a shell would. A signal ends the command, not the measurement."""
-    family, stdout = _Family(), sys.stderr if keep_stdout_clear else None
-    marked = {**(environment or {}), family.mark: "1"}
-    was_signalled = False
-    # One that we were started to ignore, as under nohup, stays ignored.
-    handled = [each for each in (*_ENDING, *_WARNING) if signal.getsignal(each) != signal.SIG_IGN]
-    received_while_starting: list[int] = []
-    for number in handled:
-        signal.signal(number, lambda number, _: received_while_starting.append(number))
-    with processes.running(command, marked, stdout=stdout) as process:
-
-        def pass_on(number: int, _: object) -> None:
-            nonlocal was_signalled
-            was_signalled = True
-            if process.returncode is not None:
-                return
-            family.add(processes.descendants(process))
-            if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
-                return  # The terminal has sent it to them all.
-            others = family.living() if number in _ENDING else []
-            _send(number, [process.pid, *(each.pid for each in others if each.pid != process.pid)])
-
-        for number in handled:
-            signal.signal(number, pass_on)
-        for received in received_while_starting:
-            pass_on(received, None)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = code = os.waitstatus_to_exitcode(status)
-    if was_signalled:
-        family.end()
-    return code if code >= 0 else 128 - code, usage
+_POLL_SECONDS = 0.02
 
 
-class _Family:
-    """Those that have lost their parent are known by a variable that they have inherited.
+class Family:
+    """A running command. Descendants that have lost their parent are known by `variable`.
 
-    A process group of their own would cut them off from the terminal.
+    A process group of their own would cut them off from the terminal. `on_reaped` gets the CPU
+    seconds of the command, and of each orphan that this process has adopted.
     """
 
-    def __init__(self) -> None:
-        self.mark = f"SOLVEMETER_COMMAND_{secrets.token_hex(6)}"
+    def __init__(
+        self, command: "subprocess.Popen[str]", variable: str, on_reaped: Callable[[float], None]
+    ) -> None:
+        self._command, self._variable, self._on_reaped = command, variable, on_reaped
         self._members: dict[psutil.Process, None] = {}
 
-    def add(self, members: Iterable[psutil.Process]) -> None:
-        self._members |= dict.fromkeys(members)
+    def pass_on(self, number: signal.Signals) -> None:
+        """Send a signal that ends a job to all of them, and any other to the command alone."""
+        if self._command.returncode is not None:
+            return
+        self._members |= dict.fromkeys(processes.descendants(self._command))
+        if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
+            return  # The terminal has sent it to them all.
+        others = [each.pid for each in self._living()] if number in ENDING else []
+        _send(number, dict.fromkeys([self._command.pid, *others]))
 
-    def living(self) -> list[psutil.Process]:
-        """Parents come first: a shell whose child died before it would start its next command."""
-        self.add(self._marked())
-        return [each for each in self._members if each.is_running() and processes.status_of(each)]
+    def wait(self) -> int:
+        """Wait for the command, and return its exit code as a shell would."""
+        while (code := self._command.returncode) is None:
+            if not self._reap(0):
+                time.sleep(_POLL_SECONDS / 10)
+        return code if code >= 0 else 128 - code
+
+    def reap_orphans(self) -> None:
+        with suppress(ChildProcessError):
+            while self._reap(os.WNOHANG):
+                pass
 
     def end(self) -> None:
-        _send(signal.SIGTERM, [member.pid for member in self.living()])
+        """Terminate what the command has left, and kill what is still there after a grace."""
+        _send(signal.SIGTERM, [member.pid for member in self._living()])
         deadline = time.monotonic() + processes.GRACE_SECONDS
-        while self.living() and time.monotonic() < deadline:
-            time.sleep(0.02)
-        processes.kill_all(self.living())
+        while self._living() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        processes.kill_all(self._living())
 
-    def _marked(self) -> Iterator[psutil.Process]:
+    def _reap(self, options: int) -> bool:
+        """Collect a child that has ended, unless it is another's, such as a meter's command."""
+        child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)
+        is_command = child is not None and child.si_pid == self._command.pid
+        if child is None or not (is_command or processes.is_adopted(child.si_pid)):
+            return False
+        with suppress(ChildProcessError):
+            _, status, usage = os.wait4(child.si_pid, 0)
+            self._on_reaped(usage.ru_utime + usage.ru_stime)
+            if is_command:
+                self._command.returncode = os.waitstatus_to_exitcode(status)
+        return True
+
+    def _living(self) -> list[psutil.Process]:
+        """Parents come first: a shell whose child died before it would start its next command."""
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if self.mark in process.environ():
-                    yield process
+                if self._variable in process.environ():
+                    self._members[process] = None
+        return [each for each in self._members if each.is_running() and processes.status_of(each)]
 
 
 def _send(number: int, pids: Iterable[int]) -> None:

@@ -5,7 +5,7 @@ import os
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 # Slurm sets the others too, but only an mpiexec sets these.
 _MPIEXEC_VARIABLES = ("OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID", "PALS_RANKID")
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID")
+RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID")
 
 
 def launched_ranks() -> int | None:
@@ -15,12 +15,12 @@ def launched_ranks() -> int | None:
 
 
 def launched_rank() -> int:
-    names = (*_RANK_VARIABLES, "SLURM_PROCID") if is_under_launcher() else ()
+    names = (*RANK_VARIABLES, "SLURM_PROCID") if is_under_launcher() else ()
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
 def is_under_launcher() -> bool:
-    has_rank = any(name in os.environ for name in _RANK_VARIABLES) and not _is_in_slurm_shell()
+    has_rank = any(name in os.environ for name in RANK_VARIABLES) and not _is_in_slurm_shell()
     return has_rank or (launched_ranks() or 1) > 1
 
 

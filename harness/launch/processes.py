@@ -7,9 +7,10 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE, STDOUT
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 
 import psutil
@@ -19,28 +20,41 @@ from solvemeter.errors import InputError
 # -P keeps a folder named like one of our modules, in the working directory, from being imported.
 SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
 GRACE_SECONDS = 3
-_PR_SET_PDEATHSIG = 1
+_TAIL_CHARACTERS = 500
+_PRCTL = ctypes.CDLL(None).prctl
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 #: Changes to this process's own. None removes a variable.
 Environment = Mapping[str, str | None]
 _CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
+_started: set[int] = set()
+_starting = Lock()
 
 
 @contextmanager
 def running(
-    command: Sequence[str], environment: Environment | None = None, **options: Any
+    command: Sequence[str],
+    environment: Environment | None = None,
+    is_tied: bool = True,
+    **options: Any,
 ) -> Iterator["subprocess.Popen[str]"]:
-    """A child that ends with the block, or with this process if that is killed."""
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
+    """Start a child that ends with the block, with all of its descendants.
+
+    A child that `is_tied` also ends if this process is killed. Tying it takes a real fork, which
+    is slow in a rank with much memory.
+    """
     changed = {**os.environ, **(environment or {})}
+    tie = partial(_PRCTL, _PR_SET_PDEATHSIG, signal.SIGTERM) if is_tied else None
     try:
-        process = subprocess.Popen(
-            command,
-            env={name: value for name, value in changed.items() if value is not None},
-            text=True,
-            errors="replace",
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            **options,
-        )
+        with _starting:
+            process = subprocess.Popen(
+                command,
+                env={name: value for name, value in changed.items() if value is not None},
+                text=True,
+                errors="replace",
+                preexec_fn=tie,
+                **options,
+            )
+            _started.add(process.pid)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     try:
@@ -48,6 +62,18 @@ def running(
     finally:
         if process.poll() is None:
             _end(process)
+        _started.discard(process.pid)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends, and so learn its CPU time."""
+    _PRCTL(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def is_adopted(pid: int) -> bool:
+    """Return whether a child is such an orphan, for which no other part of this process waits."""
+    with _starting:
+        return pid not in _started
 
 
 @contextmanager
@@ -69,23 +95,38 @@ def streaming(
         yield process, lines
 
 
+def run(
+    command: Sequence[str],
+    environment: Environment | None = None,
+    timeout_seconds: float | None = None,
+    text_in: str = "",
+    **options: Any,
+) -> "subprocess.CompletedProcess[str]":
+    """Run a command to its end, and capture its output. Raises `subprocess.TimeoutExpired`."""
+    options = {"stdin": PIPE if text_in else DEVNULL, "stdout": PIPE, "stderr": PIPE} | options
+    with running(command, environment, **options) as process:
+        stdout, stderr = process.communicate(text_in or None, timeout_seconds)
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
 def output_of(
     command: Sequence[str],
     environment: Environment | None = None,
     timeout_seconds: float | None = None,
     **options: Any,
 ) -> str:
-    """All that a command prints, whatever its exit code."""
-    with running(command, environment, **_CAPTURED, **options) as process:
-        try:
-            return process.communicate(timeout=timeout_seconds)[0]
-        except subprocess.TimeoutExpired:
-            return f"no answer in {timeout_seconds:g} s"
+    """Return all that a command prints on either stream, whatever its exit code."""
+    try:
+        return run(command, environment, timeout_seconds, stderr=STDOUT, **options).stdout
+    except subprocess.TimeoutExpired:
+        return f"no answer in {timeout_seconds:g} s"
 
 
 def output_tail(output: str) -> str:
-    """The end of a failed command's output, on one line."""
-    return " ".join(word for word in output.split() if word.strip("-"))[-500:] or "no output"
+    """Return the last whole words of a failed command's output, on one line."""
+    line = " ".join(word for word in output.replace("\0", " ").split() if word.strip("-"))
+    is_long = len(line) > _TAIL_CHARACTERS
+    return f"... {line[-_TAIL_CHARACTERS:].split(' ', 1)[-1]}" if is_long else line or "no output"
 
 
 def descendants(process: "subprocess.Popen[str]") -> list[psutil.Process]:

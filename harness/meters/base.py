@@ -3,15 +3,14 @@
 import math
 import os
 import re
-import signal
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from subprocess import TimeoutExpired
 
-from solvemeter.errors import Unavailable
+from solvemeter.errors import InputError, Unavailable
+from solvemeter.harness.launch import processes
 from solvemeter.harness.machine import read_text
 from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
@@ -23,6 +22,7 @@ UNITS = {
     "utilisation": "%",
     "frequency limit": "MHz",
     "power limit": "W",
+    "CPU time": "s",
     "epoch": "1",  # While it stays the same, the meter's counters have not restarted.
 }
 _COMMAND_TIMEOUT_SECONDS = 10
@@ -56,21 +56,30 @@ class Meter:
     read: Callable[[], Sequence[float]]
     least_interval_seconds: float = 0.0
     left_out: Mapping[str, str] = field(default_factory=dict)
+    #: The interval grows with the run's age, to keep a day's samples few.
+    samples_per_age: int = 2000
 
 
 @dataclass(frozen=True)
 class Search:
-    """`gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for every GPU."""
+    """`gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for every GPU.
+
+    `job_cpu` returns the CPU seconds of a measured command on this node.
+    """
 
     options: MeasurementOptions
     gpus: str | None = None
     limits: PowerLimits = NO_LIMITS
+    job_cpu: Callable[[], float] | None = None
 
     @classmethod
     def of_this_process(
-        cls, options: MeasurementOptions, limits: PowerLimits = NO_LIMITS
+        cls,
+        options: MeasurementOptions,
+        limits: PowerLimits = NO_LIMITS,
+        job_cpu: Callable[[], float] | None = None,
     ) -> "Search":
-        return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits)
+        return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits, job_cpu)
 
 
 class Unreadable(Unavailable):
@@ -121,19 +130,14 @@ def file_meter(
 
 
 def run_command(command: Sequence[str]) -> str:
-    """What the command prints. One that hangs is ended, with its children."""
+    """Return what a meter's command prints, or raise `Unavailable`."""
     try:
-        process = Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True)
-    except OSError as error:
-        raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None
-    with process:
-        try:
-            output, message = process.communicate(timeout=_COMMAND_TIMEOUT_SECONDS)
-        except TimeoutExpired:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise Unavailable(f"{command[0]} gave no answer") from None
-    if process.returncode:
-        first_line = message.decode(errors="replace").strip().partition("\n")[0]
-        raise Unavailable(f"{command[0]} failed: {first_line or f'exit {process.returncode}'}")
-    return output.decode("utf-8-sig", "replace")
+        done = processes.run(command, timeout_seconds=_COMMAND_TIMEOUT_SECONDS, is_tied=False)
+    except InputError as error:
+        raise Unavailable(str(error)) from None
+    except TimeoutExpired:
+        raise Unavailable(f"{command[0]} gave no answer") from None
+    if done.returncode:
+        first_line = done.stderr.strip().partition("\n")[0]
+        raise Unavailable(f"{command[0]} failed: {first_line or f'exit {done.returncode}'}")
+    return done.stdout.removeprefix("\ufeff")

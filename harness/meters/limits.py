@@ -10,6 +10,11 @@ NAME = "limits"
 #: The constraint of RAPL's long window.
 CAP_FILE = "constraint_0_power_limit_uw"
 _INTERVAL_SECONDS = 0.25
+_LARGEST_SILENT_DEVIATION = 0.01
+
+
+def is_as_asked(read: float, asked: float) -> bool:
+    return abs(read / asked - 1) <= _LARGEST_SILENT_DEVIATION
 
 
 def frequency_policies() -> list[Path]:

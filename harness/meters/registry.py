@@ -2,7 +2,18 @@
 
 from collections.abc import Callable
 
-from solvemeter.harness.meters import cray, hwmon, ipmi, limits, load, nvml, rapl, rapl_perf, site
+from solvemeter.harness.meters import (
+    cray,
+    hwmon,
+    ipmi,
+    job_cpu,
+    limits,
+    load,
+    nvml,
+    rapl,
+    rapl_perf,
+    site,
+)
 from solvemeter.harness.meters.base import Meter, Search
 from solvemeter.harness.storage.configuration import NO_LIMITS
 
@@ -25,4 +36,5 @@ def chosen_meters(search: Search) -> dict[str, Discovery]:
     if search.options.meter_command:
         names.append("site")
     reading_back = {} if search.limits == NO_LIMITS else {limits.NAME: limits.discover}
-    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | reading_back
+    of_job = {job_cpu.NAME: job_cpu.discover} if search.job_cpu else {}
+    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | reading_back | of_job

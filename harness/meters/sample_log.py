@@ -30,13 +30,14 @@ def sample_line(meter: str, time_ns: int, values: Sequence[float]) -> str:
 
 
 def log_line(*fields: object) -> str:
-    return json.dumps(fields, separators=(",", ":")) + "\n"
+    return json.dumps(fields, separators=(",", ":"))
 
 
 class NodeSamples:
     """What a log says. A sampler that took over from a dead one continues the same series.
 
-    `starts_ns` has when each began. `origin_ns` is the node's clock at the zero of the job's.
+    `starts_ns` has when each began. `origin_ns` is the node's clock at the zero of the job's, and
+    `cpus` the number of its CPUs.
     """
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
@@ -45,7 +46,8 @@ class NodeSamples:
         self.problems: dict[str, str] = {}
         self.left_out: dict[str, dict[str, str]] = {}
         self.starts_ns: list[int] = []
-        self.origin_ns = 0
+        self.origin_ns = self.unreadable_lines = 0
+        self.cpus = 1
         self._columns: dict[str, list[Series]] = {}
         for line in lines:
             self.add(line)
@@ -54,37 +56,38 @@ class NodeSamples:
     def last_ns(self) -> int | None:
         return max((s.times_ns[-1] for s in self.series.values() if s.times_ns), default=None)
 
-    def add(self, line: str) -> int | None:
-        """Take in one line, unless it is torn. Returns the time of a sample."""
+    def add(self, line: str) -> None:
+        """Take in one line, or count it as unreadable."""
         try:
-            record = json.loads(line)
-        except ValueError:
-            return None
-        return self.add_record(record)
+            self._add_record(json.loads(line))
+        except (ValueError, LookupError, TypeError, OverflowError):
+            self.unreadable_lines += bool(line.strip())
 
-    def add_record(self, record: Any) -> int | None:
+    def _add_record(self, record: Any) -> None:
         match record:
-            case ["sample", meter, time_ns, values] if len(values) == len(self._of(meter)):
-                for series, value in zip(self._of(meter), values, strict=True):
+            case ["sample", meter, int(time_ns), values] if len(values) == len(self._of(meter)):
+                readings = [math.nan if value is None else float(value) for value in values]
+                for series, value in zip(self._of(meter), readings, strict=True):
                     series.times_ns.append(time_ns)
-                    series.values.append(math.nan if value is None else value)
-                return int(time_ns)
+                    series.values.append(value)
             case ["sample", meter, *_]:
                 self.problems[meter] = "its samples were dropped, as its list of sensors was lost"
             case ["sensor", meter, index, fields]:
                 new = Series(meter, Sensor(**fields))
                 self._of(meter)[index:] = [self.series.setdefault((meter, new.sensor.name), new)]
-            case ["start", time_ns]:
+            case ["start", int(time_ns), int(cpus)]:
                 self.starts_ns.append(time_ns)
-            case ["origin", origin_ns, *_]:
-                self.origin_ns = origin_ns
+                self.cpus = cpus
             case ["absent", meter, reason]:
                 self.absent[meter] = reason
             case ["left out", meter, reasons]:
                 self.left_out[meter] = reasons
             case ["problem", meter, problem]:
                 self.problems[meter] = problem
-        return None
+            case [str(), *_]:
+                pass
+            case _:
+                raise ValueError
 
     def _of(self, meter: str) -> list[Series]:
         return self._columns.setdefault(meter, [])

@@ -1,6 +1,7 @@
 """Polling a node's meters. Each has a thread, so one that hangs holds up nothing else."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +13,8 @@ from solvemeter.harness.meters.registry import Discovery, chosen_meters
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
 
 _TIMEOUT_SECONDS = 3.0
-_LEAST_GAP_SECONDS = 0.02
-# The interval grows with the run's age, to keep a day's samples few. No counter wraps in 1 s.
-_SAMPLES_PER_AGE, _SLOWEST_SECONDS = 2000, 1.0
+# The interval grows with the run's age, up to this. No counter wraps in that time.
+_SLOWEST_SECONDS = 1.0
 
 
 class Sampler:
@@ -22,24 +22,13 @@ class Sampler:
 
     def __init__(self, search: Search, write: Callable[[str], object]) -> None:
         self._write, self._lock, self._is_closed = write, Lock(), False
-        self._budget_spent_until = 0.0
-        self._emit(log_line("start", time.monotonic_ns()))
+        self._emit(log_line("start", time.monotonic_ns(), os.cpu_count() or 1))
         meters = chosen_meters(search).items()
         self._pollers = [_Poller(name, discover, search, self._emit) for name, discover in meters]
         self._await(lambda poller: poller.has_begun, "its first reading was slow to come")
 
-    def set_origin(self, origin_ns: int) -> None:
-        """Tell the log when the job's clock began, on this node's."""
-        self._emit(log_line("origin", origin_ns))
-
     def sample_now(self) -> None:
         """Ask the quick meters for an extra reading, as at a change of phase."""
-        # Samples cost the program time, so one with thousands of phases gets a few at a time.
-        now = time.monotonic()
-        self._budget_spent_until = max(self._budget_spent_until, now - 10 * _LEAST_GAP_SECONDS)
-        if self._budget_spent_until > now:
-            return
-        self._budget_spent_until += _LEAST_GAP_SECONDS
         for poller in self._pollers:
             if poller.is_quick:
                 poller.wake.set()
@@ -99,8 +88,8 @@ class _Poller(Thread):
             self.has_begun.set()
             if is_last:
                 return
-            age_seconds = min((time.monotonic() - began) / _SAMPLES_PER_AGE, _SLOWEST_SECONDS)
-            self.wake.wait(max(interval_seconds, age_seconds))
+            by_age_seconds = (time.monotonic() - began) / meter.samples_per_age
+            self.wake.wait(max(interval_seconds, min(by_age_seconds, _SLOWEST_SECONDS)))
 
     def _sample(self, meter: Meter) -> None:
         before_ns = time.monotonic_ns()

@@ -1,158 +1,179 @@
-"""Sampling every node of an allocation.
+"""Sampling a job's nodes from outside its processes: this node itself, and others by agents.
 
-An agent on each node prints its samples, so the nodes need no shared folder and no open port.
+An agent prints its node's samples, and the run's owner puts them into the spool. So the nodes need
+no shared folder and no open port.
 """
 
 import json
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 
-import psutil
-from msgspec.structs import asdict
+import msgspec
+from msgspec import Struct
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.launched import RANK_VARIABLES
 from solvemeter.harness.launch.launchers import Launch, Launcher
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, holding
-from solvemeter.harness.nodes.node_run import SampledNode
+from solvemeter.harness.nodes.sampling import NodeSampling
+from solvemeter.harness.spool.events import Origin
+from solvemeter.harness.spool.folder import SAMPLES, Spool
 from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
 _PREFIX, REFUSAL = "@agent ", "@refusal "
 _HEARTBEAT_SECONDS = 0.05
 _START_SECONDS, _LAST_SAMPLE_SECONDS, _ANSWER_SECONDS, _RESTORE_SECONDS = 120, 4, 10, 30
+_HURRIED_SECONDS = 0.3
+_MOST_FRUITLESS_STARTS = 3
 
 
-def run_agent(options: MeasurementOptions, limits: PowerLimits) -> None:
+class Orders(Struct, frozen=True):
+    """What to do on each node. `job_variable` marks the processes whose CPU time is wanted."""
+
+    token: str
+    options: MeasurementOptions
+    limits: PowerLimits = NO_LIMITS
+    job_variable: str | None = None
+
+
+@contextmanager
+def sampling_this_node(
+    orders: Orders, write: Callable[[str], object], job_cpu: JobCpu | None = None
+) -> Iterator[None]:
+    """Hold this node at its limits and sample it, as soon as no other process of the run does."""
+    sampling = NodeSampling(orders.token)
+    while not sampling.take_node():
+        os.write(1, b"\n")  # This fails once nobody listens any more.
+        time.sleep(_HEARTBEAT_SECONDS)
+    with holding(orders.limits):
+        seconds = job_cpu.seconds if job_cpu else None
+        sampling.start(Search.of_this_process(orders.options, orders.limits, seconds), write)
+        try:
+            yield
+        finally:
+            sampling.stop()
+
+
+def run_agent(orders: Orders) -> None:
     """Print this node's samples and clock, until ended or no longer heard."""
-    identity = node_name(), os.getpid(), psutil.cpu_count()
 
     def emit(line: str | None) -> None:
-        os.write(1, f"{_PREFIX}{json.dumps([*identity, time.monotonic_ns(), line])}\n".encode())
+        os.write(1, f"{_PREFIX}{json.dumps([node_name(), time.monotonic_ns(), line])}\n".encode())
 
-    with holding(limits):
-        Sampler(Search.of_this_process(options, limits), emit)
+    job_cpu = JobCpu(orders.job_variable) if orders.job_variable else None
+    with sampling_this_node(orders, emit, job_cpu):
         while True:
             emit(None)
             time.sleep(_HEARTBEAT_SECONDS)
 
 
 class Agents:
-    """The listening side. A second agent on a node is ignored, so that each node counts once."""
+    """The listening side, which passes the agents' samples and clocks on to the spool."""
 
-    def __init__(self) -> None:
-        self._nodes: dict[str, SampledNode] = {}
-        self._pids: dict[str, int] = {}
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
         self._lags_ns: dict[str, int] = {}
+        self._last_samples_ns: dict[str, dict[str, int]] = defaultdict(dict)
         self._sampling: set[str] = set()
         self._other_output: deque[str] = deque(maxlen=5)
         self._refusal = ""
-        self._lock = threading.Lock()
-        self.has_begun = self.has_finished = False
+        self.is_listening = self.is_wanted = True
 
-    def await_nodes(self, count: int, listener: threading.Thread) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while len(self._sampling) < count:
-            if time.monotonic() > deadline or not listener.is_alive() or self._refusal:
-                if self._refusal:
-                    raise InputError(self._refusal)
+    def await_nodes(self, count: int, signals: Signals, seconds: float = _START_SECONDS) -> None:
+        """Wait until that many nodes are sampled, or a signal has come. Raises `InputError`."""
+        deadline = time.monotonic() + seconds
+        while len(self._sampling) < count and not signals.sleep(_HEARTBEAT_SECONDS):
+            if self._refusal:
+                raise InputError(self._refusal)
+            if time.monotonic() > deadline or not self.is_listening:
                 output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
                     f"only {len(self._sampling)} of {count} nodes could be sampled{output_end}; "
                     "give a --node-launcher that starts one process on each"
                 )
-            time.sleep(_HEARTBEAT_SECONDS)
-        self.has_begun = True
 
-    def finish(self, origin_ns: int) -> list[SampledNode]:
-        """Wait for a later sample of every sensor. `origin_ns` is the run's zero on this clock."""
+    def await_last_samples(self, is_hurried: bool = False) -> list[str]:
+        """Wait for a later sample of every meter. Return the nodes that have given none at all."""
         ended_ns = time.monotonic_ns()
-        while time.monotonic_ns() - ended_ns < _LAST_SAMPLE_SECONDS * 1e9:
-            with self._lock:
-                if all(self._has_samples_after(name, ended_ns) for name in self._nodes):
-                    break
-            time.sleep(_HEARTBEAT_SECONDS)
-        with self._lock:
-            self.has_finished = True
-        for name, node in self._nodes.items():
-            node.samples.origin_ns = origin_ns - self._lags_ns[name]
-            node.is_lost = (node.samples.last_ns or 0) + self._lags_ns[name] < ended_ns
-        return [self._nodes[name] for name in sorted(self._nodes)]
+        # A signal may have ended the agents too, and the next one may be SIGKILL.
+        seconds = _HURRIED_SECONDS if is_hurried else _LAST_SAMPLE_SECONDS
 
-    def listen(self, lines: "SimpleQueue[str | None]") -> None:
-        """Until the agents end. Others may then take over."""
-        self._pids.clear()
+        def latest_ns(node: str, which: Callable[..., int]) -> int:
+            return (
+                which(list(self._last_samples_ns[node].values()), default=0) + self._lags_ns[node]
+            )
+
+        while time.monotonic_ns() - ended_ns < seconds * 1e9 and self.is_listening:
+            if all(latest_ns(node, min) > ended_ns for node in list(self._sampling)):
+                break
+            time.sleep(_HEARTBEAT_SECONDS)
+        return [node for node in sorted(self._sampling) if latest_ns(node, max) < ended_ns]
+
+    def listen(self, lines: "SimpleQueue[str | None]") -> bool:
+        """Take in lines until the agents end. Return whether any agent was heard."""
+        was_heard = False
         for text in iter(lines.get, None):
             received_ns = time.monotonic_ns()
             try:
-                name, pid, cpus, sent_ns, line = json.loads(text.partition(_PREFIX)[2])
+                node, sent_ns, line = json.loads(text.partition(_PREFIX)[2])
+                record = json.loads(line or "null")
             except ValueError:
-                self._other_output.append(text.strip())
+                self._other_output += filter(None, [text.strip()])
                 self._refusal = self._refusal or text.partition(REFUSAL)[2].strip()
                 continue
-            with self._lock:
-                if self.has_finished or self._pids.setdefault(name, pid) != pid:
-                    continue
-                node = self._nodes.setdefault(name, SampledNode(name, cpus))
-                # The quickest line bounds the difference of the clocks best.
-                lag_ns = received_ns - sent_ns
-                self._lags_ns[name] = min(lag_ns, self._lags_ns.get(name, lag_ns))
-                if line is None:
-                    self._sampling.add(name)
-                else:
-                    node.samples.add(line)
-
-    def _has_samples_after(self, name: str, time_ns: int) -> bool:
-        return all(
-            series.times_ns and series.times_ns[-1] + self._lags_ns[name] > time_ns
-            for series in self._nodes[name].samples.series.values()
-        )
+            # The quickest line bounds the difference of the clocks best.
+            if (lag_ns := received_ns - sent_ns) < self._lags_ns.get(node, lag_ns + 1):
+                self._lags_ns[node] = lag_ns
+                self._spool.record(Origin(node, self._spool.origin_ns - lag_ns))
+            if record is None:
+                self._sampling.add(node)
+            elif self.is_wanted:
+                self._spool.journal(node, SAMPLES).waiting.append(line)
+                if record[0] == "sample":
+                    self._last_samples_ns[node][record[1]] = record[2]
+            was_heard = True
+        return was_heard
 
 
-@contextmanager
-def sampling_by_command(
-    node_launcher: Sequence[str], count: int, options: MeasurementOptions, limits: PowerLimits
-) -> Iterator[Agents]:
-    """`node_launcher` starts its arguments once on each of `count` nodes."""
-    with _sampling(iter([Launch(list(node_launcher), {})]), count, options, limits) as agents:
-        yield agents
+def launches_by_command(node_launcher: Sequence[str]) -> Iterator[Launch]:
+    """Yield the one start of the agents by a command that runs its arguments on every node."""
+    yield Launch(list(node_launcher), {})
 
 
-@contextmanager
-def sampling_hosts(
-    launcher: Launcher, job: Placement, options: MeasurementOptions, limits: PowerLimits
-) -> Iterator[Agents]:
-    """An mpiexec ends every agent when it loses a host, so they start again on the others."""
-
-    def launches(job: Placement) -> Iterator[Launch]:
+def launches_on_hosts(launcher: Launcher, job: Placement) -> Iterator[Launch]:
+    """Yield each start of the agents. An mpiexec ends all of them when it loses a host."""
+    while True:
         yield launcher.plan(job)
-        living = launcher.living(job.hosts, _ANSWER_SECONDS)
-        if 0 < len(living) < len(job.hosts):
-            yield from launches(Placement(len(living), "agents", living))
-
-    with _sampling(launches(job), job.ranks, options, limits) as agents:
-        yield agents
+        if not (living := launcher.living(job.hosts, _ANSWER_SECONDS)):
+            return
+        job = Placement(len(living), "agents", living)
 
 
 @contextmanager
-def _sampling(
-    launches: Iterator[Launch], count: int, options: MeasurementOptions, limits: PowerLimits
+def sampling_by_agents(
+    spool: Spool, orders: Orders, launches: Iterator[Launch]
 ) -> Iterator[Agents]:
-    agent = [*processes.SOLVEMETER, "agent", json.dumps([asdict(options), asdict(limits)])]
-    agents = Agents()
+    """Start the agents, and start them again if they end before the block does."""
+    # An agent is no rank, whatever its launcher tells it.
+    agent = ["env", *(f"-u{name}" for name in RANK_VARIABLES), *processes.SOLVEMETER, "agent"]
+    agent.append(json.dumps(msgspec.to_builtins(orders)))
+    agents, starting = Agents(spool), threading.Lock()
     with ExitStack() as running:
 
         def start(launch: Launch) -> "SimpleQueue[str | None]":
             command, environment = [*launch.command, *agent], launch.environment
-            if limits != NO_LIMITS:
+            if orders.limits != NO_LIMITS:
                 # srun kills its tasks outright, and with them whatever they would have restored.
                 restore = [*launch.command, *RESTORE_COMMAND]
                 running.callback(processes.output_of, restore, environment, _RESTORE_SECONDS)
@@ -160,14 +181,19 @@ def _sampling(
             return running.enter_context(stream)[1]
 
         def listen(lines: "SimpleQueue[str | None]") -> None:
-            agents.listen(lines)
-            while agents.has_begun and not agents.has_finished and (launch := next(launches, None)):
-                agents.listen(start(launch))
+            fruitless_starts = 0 if agents.listen(lines) else _MOST_FRUITLESS_STARTS
+            while agents.is_wanted and fruitless_starts < _MOST_FRUITLESS_STARTS:
+                launch = next(launches, None)
+                with starting:
+                    if launch is None or not agents.is_wanted:
+                        break
+                    lines = start(launch)
+                fruitless_starts = 0 if agents.listen(lines) else fruitless_starts + 1
+            agents.is_listening = False
 
-        listener = threading.Thread(target=listen, args=(start(next(launches)),), daemon=True)
-        listener.start()
+        threading.Thread(target=listen, args=(start(next(launches)),), daemon=True).start()
         try:
-            agents.await_nodes(count, listener)
             yield agents
         finally:
-            agents.has_finished = True
+            with starting:
+                agents.is_wanted = False

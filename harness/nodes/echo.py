@@ -5,12 +5,14 @@ MPI hears of a death when a connection closes. A host that loses its power close
 
 import secrets
 import socket
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from threading import Thread
 from typing import NamedTuple
 
 _TOKEN_BYTES = 8
+_FIRST_ANSWER_SECONDS = 0.5
 
 
 class Address(NamedTuple):
@@ -54,6 +56,13 @@ class Caller:
     @property
     def host(self) -> str:
         return self._living[self.process].host
+
+    def await_first_answer(self) -> None:
+        """Call until the process answers, or for half a second."""
+        deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
+        while self._living and not self._has_heard and time.monotonic() < deadline:
+            self.call()
+            time.sleep(_FIRST_ANSWER_SECONDS / 250)
 
     def call(self) -> None:
         """It does not wait. Silence before a first answer may be a firewall's, so is ignored."""

@@ -1,95 +1,69 @@
 """Holding a node at a CPU frequency and a power cap, and putting it back however the job ends.
 
-What was there before is first written to a record, which its holder keeps locked. So a record that
-nobody has locked is that of a job that died, and whoever finds it restores it.
+The values from before are first written to a record. A record on a node that no job holds is
+therefore that of a job that died, and whoever finds it restores it.
 """
 
 import hashlib
 import json
-import math
 import os
+import signal
+import socket
 import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
-
-from msgspec.structs import asdict, replace
 
 from solvemeter.errors import InputError
-from solvemeter.harness.launch.processes import SOLVEMETER
+from solvemeter.harness.launch.processes import SOLVEMETER, running
 from solvemeter.harness.launch.srun import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
 from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
 from solvemeter.harness.meters.base import read_number
-from solvemeter.harness.nodes.node_run import SampledNode
 from solvemeter.harness.storage.configuration import NO_LIMITS, PowerLimits
-from solvemeter.harness.storage.result import CommandResult
-from solvemeter.locks import try_lock
+from solvemeter.locks import bind_on_this_host
 
 RESTORE_COMMAND = (*SOLVEMETER, "restore")
-# It waits, as nobody's child, for a line. The end of its input without one means a death.
-_GUARD = """trap '' HUP INT TERM; exec 3<&0; (read -r _ <&3 || exec "$@") &"""
-_LARGEST_SILENT_DEVIATION = 0.01
+# The guard waits, as nobody's child, for a line. The end of its input without one means a death.
+_IGNORED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+_GUARD = f"""trap '' {" ".join(f"{each:d}" for each in _IGNORED)}
+exec 3<&0; (read -r _ <&3 || exec "$@") &"""
+# A batch system may give each job its own TMPDIR, and even its own /tmp and /dev/shm.
+_RECORD_FOLDERS = ("/run/lock", "/var/tmp", "/dev/shm", "/tmp")
+_PATIENCE_SECONDS, _POLL_SECONDS = 1.0, 0.05
 
 _Writes = list[tuple[Path, int]]
 
 
 @contextmanager
 def holding(limits: PowerLimits) -> Iterator[None]:
-    """Raises `InputError` where this node cannot be set."""
-    restore_abandoned()
+    """Hold this node at the limits. Raises `InputError` where it cannot be set."""
     if limits == NO_LIMITS:
+        restore_abandoned()
         yield
         return
-    writes = _frequency_writes(limits.cpu_frequency_mhz) + _cap_writes(limits.power_cap_watts)
-    with _open_record() as record:
-        if not try_lock(record):
-            raise InputError(f"another job is holding the frequency or power of {node_name()}")
+    if not (hold := _take_node(_PATIENCE_SECONDS)):
+        raise InputError(f"another job is holding the frequency or power of {node_name()}")
+    with hold:
+        unrestored = _restore()
+        writes = _frequency_writes(limits.cpu_frequency_mhz) + _cap_writes(limits.power_cap_watts)
         with _guarded():
             try:
-                json.dump([(str(path), read_text(path)) for path, _ in writes], record)
-                record.flush()
+                _write_record({str(path): read_text(path) for path, _ in writes} | unrestored)
                 for path, value in writes:
                     _write(path, value)
                 yield
             finally:
-                _restore(record)
+                _restore()
 
 
-def restore_abandoned() -> None:
-    if _record_path().exists():
-        with suppress(InputError), _open_record() as record:
-            if try_lock(record):
-                _restore(record)
-
-
-def with_limits_as_read(
-    result: CommandResult, asked: PowerLimits, nodes: Sequence[SampledNode]
-) -> CommandResult:
-    """Each is that of the node which stayed furthest from what was asked."""
-    for name, wanted in asdict(asked).items():
-        if wanted is None:
-            continue
-        by_node = {node.name: _nearest_reading(node, name, wanted) for node in nodes}
-        host, read = max(by_node.items(), key=lambda item: abs(item[1] - wanted))
-        result = replace(result, **{name: read if math.isfinite(read) else None})
-        if not is_as_asked(read, wanted):
-            found = f"{read:g}" if math.isfinite(read) else "none"
-            note = f"{name} was to be {wanted:g}, but {host} had {found}"
-            result = replace(result, notes=(*result.notes, note))
-    return result
-
-
-def is_as_asked(read: float, asked: float) -> bool:
-    return abs(read / asked - 1) <= _LARGEST_SILENT_DEVIATION
-
-
-def _nearest_reading(node: SampledNode, name: str, wanted: float) -> float:
-    series = node.samples.series.get((meter.NAME, name))
-    readings = filter(math.isfinite, series.values if series else ())
-    return min(readings, key=lambda value: abs(value - wanted), default=math.inf)
+def restore_abandoned(patience_seconds: float = 0) -> list[str]:
+    """Undo what a dead job of this user has left. Return the files that could not be restored."""
+    if not (_records() and (hold := _take_node(patience_seconds))):
+        return []
+    with hold:
+        return list(_restore())
 
 
 def _frequency_writes(megahertz: float | None) -> _Writes:
@@ -132,43 +106,74 @@ def _write(path: Path, value: int) -> None:
         raise InputError(f"cannot set {path} on {node_name()}: {error.strerror}{remedy}") from None
 
 
-def _restore(record: IO[str]) -> None:
-    record.seek(0)
-    with suppress(json.JSONDecodeError):  # It is empty, or was cut short before any change.
-        for path, text in reversed(json.load(record)):
-            with suppress(OSError):
-                Path(path).write_text(f"{text}\n")
-    record.truncate(0)
+def _restore() -> dict[str, str]:
+    """Write back the recorded values. Return those that failed, whose record is kept."""
+    failed: dict[str, str] = {}
+    for record in _records():
+        values = {}
+        with suppress(OSError, json.JSONDecodeError):  # It was cut short before any change.
+            values = json.loads(record.read_text())
+        # A floor may be refused until its ceiling is back, so each gets a second chance.
+        for name in [*reversed(values)] * 2:
+            with suppress(OSError, KeyError):
+                Path(name).write_text(f"{values[name]}\n")
+                del values[name]
+        failed |= values
+        if not values:
+            record.unlink(missing_ok=True)
+    return failed
 
 
-def _record_path() -> Path:
-    node = hashlib.sha256(os.fsencode(f"{node_name()}:{sysfs()}")).hexdigest()[:12]
-    return Path(tempfile.gettempdir(), f"solvemeter-limits-{os.getuid()}-{node}.json")
+def _node_id() -> str:
+    """Return a name for this node's settings, which a reboot resets."""
+    boot = read_text("/proc/sys/kernel/random/boot_id")
+    return hashlib.sha256(os.fsencode(f"{node_name()}:{sysfs().absolute()}:{boot}")).hexdigest()[
+        :16
+    ]
 
 
-@contextmanager
-def _open_record() -> Iterator[IO[str]]:
-    """Its folder is everyone's, and it names files to write, so it must be this user's own."""
-    path = _record_path()
-    try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    with os.fdopen(descriptor, "a+") as record:
-        if os.fstat(descriptor).st_uid != os.getuid():
-            raise InputError(f"{path} belongs to another user; set TMPDIR to another folder")
-        yield record
+def _take_node(patience_seconds: float) -> socket.socket | None:
+    deadline = time.monotonic() + patience_seconds
+    while not (hold := bind_on_this_host(f"solvemeter-limits-{_node_id()}")):
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(_POLL_SECONDS)
+    return hold
+
+
+def _record_paths() -> list[Path]:
+    name = f"solvemeter-limits-{os.getuid()}-{_node_id()}.json"
+    return [Path(folder, name) for folder in _RECORD_FOLDERS]
+
+
+def _records() -> list[Path]:
+    """Return this user's records. Their folders are everyone's, and they name files to write."""
+    records = []
+    for path in _record_paths():
+        with suppress(OSError):
+            records += [path] if path.lstat().st_uid == os.getuid() else []
+    return records
+
+
+def _write_record(values: dict[str, str]) -> None:
+    """Write the record into the first folder that takes it. An earlier one may stay beside it."""
+    for path in _record_paths():
+        with suppress(OSError):
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump(values, file)
+            return
+    folders = ", ".join(_RECORD_FOLDERS)
+    raise InputError(f"cannot record the settings of {node_name()} in any of {folders}")
 
 
 @contextmanager
 def _guarded() -> Iterator[None]:
     """If this process is killed within the block, another restores the node."""
     command, quiet = ["sh", "-c", _GUARD, "guard", *RESTORE_COMMAND], subprocess.DEVNULL
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-    ) as guard:
+    streams = {"stdin": subprocess.PIPE, "stdout": quiet, "stderr": quiet}
+    with running(command, None, False, start_new_session=True, **streams) as guard:
         guard.wait()
         try:
             yield
         finally:
-            guard.communicate(b"\n")
+            guard.communicate("\n")

@@ -1,131 +1,141 @@
 """Start-to-end energy of any command."""
 
 import shutil
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import signal
+import sys
+import threading
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
-from msgspec.structs import asdict
-
 from solvemeter.errors import InputError
-from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.assembly.saving import recording, save, save_so_far
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.family import run_to_end
+from solvemeter.harness.launch.family import Family
 from solvemeter.harness.launch.launched import launched_ranks
+from solvemeter.harness.launch.signals import ENDING, Signals, catching
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.sampler import Sampler
-from solvemeter.harness.nodes.agents import sampling_by_command, sampling_hosts
+from solvemeter.harness.meters.job_cpu import JobCpu
+from solvemeter.harness.nodes import agents
 from solvemeter.harness.nodes.coverage import Coverage, cover
-from solvemeter.harness.nodes.limits import holding, with_limits_as_read
-from solvemeter.harness.nodes.node_run import SampledNode, write_node_run
-from solvemeter.harness.storage.configuration import (
-    NO_LIMITS,
-    CommandConfig,
-    MeasurementOptions,
-    NodeChoice,
-)
-from solvemeter.harness.storage.output import Kept, Output
-from solvemeter.harness.storage.result import CommandResult
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import JOB_VARIABLE, SAMPLES, Spool
+from solvemeter.harness.storage.configuration import NO_LIMITS, CommandConfig, NodeChoice
+from solvemeter.harness.storage.output import Kept
 
-_Finish = Callable[[int], list[SampledNode]]
-
-
-@dataclass(frozen=True)
-class SampledRun:
-    """A command that has ended. Its result has no time or energy yet."""
-
-    timeline: Timeline
-    nodes: list[SampledNode]
-    result: CommandResult
+# A command that outlasts its signal by this long may use all of its grace, and then be killed.
+_EARLY_SAVE_SECONDS = 0.5
 
 
 def measure_command(
-    command: Sequence[str],
-    output: Output,
-    options: MeasurementOptions,
-    nodes: NodeChoice,
-    keep_stdout_clear: bool,
+    config: CommandConfig, output: Path, force: bool, nodes: NodeChoice, keep_stdout_clear: bool
 ) -> tuple[int, Kept]:
     """Run the command and write the file. The exit code is the command's, as a shell gives it."""
-    run = run_sampled(command, options, nodes, keep_stdout_clear)
-    config = CommandConfig(command=tuple(command), **asdict(options))
-    kept = output.keep(lambda to: write_node_run(to, run.nodes, run.timeline, config, run.result))
-    return run.result.exit_code, kept
+    with recording(output, force, config) as spool:
+        return Measurement(spool, config, nodes).run(keep_stdout_clear)
 
 
-def run_sampled(
-    command: Sequence[str],
-    options: MeasurementOptions,
-    nodes: NodeChoice,
-    keep_stdout_clear: bool,
-    environment: processes.Environment | None = None,
-) -> SampledRun:
-    if (launched_ranks() or 1) > 1:
-        raise InputError("each rank would count its node again; put the launcher after the --")
-    if not shutil.which(command[0]):
-        raise InputError(f"cannot run {command[0]}: it is not found, or not executable")
-    coverage = cover(command, nodes.count)
-    with ExitStack() as sampling:
-        try:
-            finish = sampling.enter_context(_sampling(options, coverage, nodes))
-        except InputError as error:
-            if nodes.launcher or not coverage.mpiexec or nodes.limits != NO_LIMITS:
-                raise
-            # Hosts that run the command need not have this Python.
-            coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
-            finish = sampling.enter_context(_sampling(options, coverage, nodes))
-        origin_ns, timeline = time.monotonic_ns(), Timeline(time.time())
+class Measurement:
+    """A command that is run while its nodes are sampled. A signal ends it, and not the record."""
 
-        def now_seconds() -> float:
-            return (time.monotonic_ns() - origin_ns) / 1e9
+    def __init__(self, spool: Spool, config: CommandConfig, nodes: NodeChoice) -> None:
+        if (launched_ranks() or 1) > 1:
+            raise InputError("each rank would count its node again; put the launcher after the --")
+        if not shutil.which(program := config.command[0]):
+            raise InputError(f"cannot run {program}: it is not found, or not executable")
+        self._spool, self._config, self._nodes = spool, config, nodes
+        self._coverage = cover(config.command, nodes.count)
+        self._job_cpu = JobCpu(JOB_VARIABLE + spool.header.output.token)
+        self._agents: agents.Agents | None = None
+        self._early_save = threading.Timer(_EARLY_SAVE_SECONDS, save_so_far, [spool])
+        self._is_ending = False
 
-        if options.idle_seconds:
-            time.sleep(options.idle_seconds)
-            timeline.idle_span = 0, now_seconds()
-        timeline.begin("command", 0, now_seconds())
-        exit_code, usage = run_to_end(command, environment, keep_stdout_clear)
-        timeline.end_seconds = now_seconds()
-        sampled = finish(origin_ns)
+    def run(
+        self, keep_stdout_clear: bool, environment: processes.Environment | None = None
+    ) -> tuple[int, Kept]:
+        spool = self._spool
+        spool.record(events.LimitsAsked(self._nodes.limits))
+        spool.start_ticking()
+        with catching() as signals, ExitStack() as agents_running:
+            with ExitStack() as sampling_here:
+                self._start_sampling(sampling_here, agents_running, signals)
+                began_seconds, idle_seconds = spool.now_seconds(), self._config.idle_seconds
+                if not signals.sleep(idle_seconds) and idle_seconds:
+                    spool.record(events.Idled(began_seconds, spool.now_seconds()))
+                if signals.received:
+                    exit_code = 128 + signals.received[0]
+                else:
+                    exit_code = self._run_command(signals, keep_stdout_clear, environment or {})
+                self._await_last_samples()
+            # A signal counts even if the command, which got it too, was quicker to exit with 0.
+            for number in signals.received:
+                if number in ENDING or exit_code == 128 + number:
+                    spool.record(events.Signalled(number.name))
+            signals.listener = lambda _: None
+            self._early_save.cancel()
+            if self._early_save.is_alive():
+                self._early_save.join()
+            # Ending the agents may take seconds, which a job that was terminated does not have.
+            return exit_code, save(spool)
 
-    # The tasks of srun are children of its daemon, so their CPU time is not in the command's.
-    has_all_cpu_time = coverage.is_local and Path(command[0]).name != "srun"
-    cpu_seconds = usage.ru_utime + usage.ru_stime if has_all_cpu_time else None
-    sampled[0].job_cpu_seconds = cpu_seconds
-    result = CommandResult(
-        status="failed" if exit_code else "completed",
-        error=f"the command's exit code was {exit_code}" if exit_code else None,
-        exit_code=exit_code,
-        cpu_seconds=cpu_seconds,
-        notes=coverage.notes,
-    )
-    result = with_limits_as_read(result, nodes.limits, sampled)
-    return SampledRun(timeline, sampled, result)
+    def _start_sampling(self, here: ExitStack, by_agents: ExitStack, signals: Signals) -> None:
+        spool, nodes, coverage = self._spool, self._nodes, self._coverage
+        options = self._config.measurement_options()
+        orders = agents.Orders(
+            spool.header.output.token, options, nodes.limits, self._job_cpu.variable
+        )
+        if nodes.launcher or not coverage.is_local:
+            try:
+                launches = agents.launches_by_command(nodes.launcher)
+                if not nodes.launcher:
+                    launches = agents.launches_on_hosts(coverage.launcher(), coverage.placement())
+                started = by_agents.enter_context(
+                    agents.sampling_by_agents(spool, orders, launches)
+                )
+                started.await_nodes(coverage.count, signals)
+                self._agents = started
+            except InputError as error:
+                if nodes.launcher or not coverage.mpiexec or nodes.limits != NO_LIMITS:
+                    raise
+                # Hosts that run the command need not have this Python.
+                by_agents.close()
+                spool.discard_samples()
+                coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
+        if not self._agents:
+            write = spool.journal(node_name(), SAMPLES).write
+            here.enter_context(agents.sampling_this_node(orders, write, self._job_cpu))
+        for note in coverage.notes:
+            spool.record(events.Noted(note))
 
+    def _run_command(
+        self, signals: Signals, keep_stdout_clear: bool, environment: processes.Environment
+    ) -> int:
+        spool, command, job_cpu = self._spool, self._config.command, self._job_cpu
+        marked = {**environment, job_cpu.variable: str(spool.folder)}
+        stdout = sys.stderr if keep_stdout_clear else None
+        processes.adopt_orphans()
+        spool.record(events.Launched(spool.now_seconds()))
+        with processes.running(command, marked, stdout=stdout) as process:
+            family = Family(process, job_cpu.variable, job_cpu.add_reaped)
+            signals.listener = lambda number: self._pass_on(number, family)
+            for number in signals.received[:]:
+                self._pass_on(number, family)
+            exit_code = family.wait()
+        # The tasks of srun are children of its daemon, so their CPU time can only be sampled.
+        has_all_cpu_time = not self._agents and Path(command[0]).name != "srun"
+        spool.record(events.Exited(spool.now_seconds(), exit_code, has_all_cpu_time))
+        if signals.received:
+            family.end()
+        family.reap_orphans()
+        return exit_code
 
-@contextmanager
-def _sampling(
-    options: MeasurementOptions, coverage: Coverage, nodes: NodeChoice
-) -> Iterator[_Finish]:
-    limits = nodes.limits
-    if nodes.launcher:
-        with sampling_by_command(nodes.launcher, coverage.count, options, limits) as agents:
-            yield agents.finish
-        return
-    if not coverage.is_local:
-        with sampling_hosts(coverage.launcher(), coverage.placement(), options, limits) as agents:
-            yield agents.finish
-        return
-    with holding(limits):
-        node = SampledNode(node_name(), psutil.cpu_count() or 1)
-        sampler = Sampler(Search.of_this_process(options, limits), node.samples.add)
+    def _pass_on(self, number: signal.Signals, family: Family) -> None:
+        if number in ENDING and not self._is_ending:
+            self._is_ending = True
+            self._spool.record(events.Signalled(number.name), at_once=False)
+            self._early_save.start()
+        family.pass_on(number)
 
-        def finish(origin_ns: int) -> list[SampledNode]:
-            sampler.stop()
-            node.samples.origin_ns = origin_ns
-            return [node]
-
-        yield finish
+    def _await_last_samples(self) -> None:
+        silent = self._agents.await_last_samples(self._is_ending) if self._agents else ()
+        for node in () if self._is_ending else silent:
+            self._spool.record(events.HostLost(node))

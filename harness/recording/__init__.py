@@ -1,1 +1,1 @@
-"""What a process measures of itself, and how that reaches one file."""
+"""What a rank of a solve or of a `Session` appends to its run's spool. Start at `recorder.py`."""

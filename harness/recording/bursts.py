@@ -1,26 +1,27 @@
-"""Recording the bursts of this process."""
+"""Recording the bursts of this process, through the library that `trace` preloads."""
 
 import json
 import os
-import secrets
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import BinaryIO
 
 from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
-from solvemeter.harness.assembly.bursts import MOST_NAMES, Mark, ProcessBursts
+from solvemeter.harness.assembly.bursts import MOST_NAMES
+from solvemeter.harness.assembly.processes import MAIN
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
-from solvemeter.harness.interception import trace_folder
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
-from solvemeter.harness.interception.library import interposer
+from solvemeter.harness.interception.library import EVENTS_VARIABLE, interposer
 from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.machine import node_name
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import BURSTS, Spool, file_name
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.rows import NO_PART, EventRow
 
@@ -29,140 +30,142 @@ _PHASE_END, _PART_END = map(CALL_NAMES.index, (PHASE_END, PART_END))
 
 
 class Bursts:
-    """From the first phase until `stop`; then they are `recorded`, until `close`.
+    """The bursts of the process named `process`, from `start` until `stop`.
 
     Each repetition may count another set of events. `whole_process` takes CPU time from all
     threads, for a BLAS with several. In a traced process, it shares the trace's logs and counters.
     """
 
-    is_recording: ClassVar[bool] = False
-
-    def __init__(self, options: MeasurementOptions, whole_process: bool) -> None:
-        self._library, self._whole_process = interposer(), whole_process
-        self._is_traced: bool = self._library.solvemeter_is_traced()
+    def __init__(
+        self, spool: Spool, process: str, options: MeasurementOptions, whole_process: bool
+    ) -> None:
+        self._spool, self._process, self._whole_process = spool, process, whole_process
+        self._library = interposer()
+        self._trace_file: bytes | None = self._library.solvemeter_traced_into()
         self._redirect_failure: bytes | None = self._library.solvemeter_redirect()
-        self._events: list[tuple[str | None, ...]] = []
-        if self._is_traced:
+        self._trace_events: list[str | None] = []
+        if self._trace_file:
             self.counters = self._counters_of_trace(options)
         else:
             self.counters = plan_counters(options.events, options.counter_source)
         self._counting = Counting()
-        self._marks: list[Mark] = []
-        self._phases: set[str] = set()
+        self._counted: set[str | None] = set()
         self._part_codes = {NO_PART: 0}
-        self._gaps: list[str] = []
         self._thread: int | None = None  # The one that is recorded first, while it is.
-        self._paused_ns = 0
-        self.recorded = ProcessBursts()
+        self._announced_logs = 0
+        #: The file of the bursts, and the name by which the spool knows it.
+        self.file: BinaryIO | None = None
+        self.file_name = ""
 
-    def enter_phase(self, phase: str, repetition: int) -> None:
-        if phase not in self._phases and len(self._phases) == MOST_NAMES:
-            raise HarnessError(f"a run can have {MOST_NAMES} phase names; use them repeatedly")
-        self._phases.add(phase)
-        if not self._marks:
-            self._start()
-        with self.paused():
-            if repetition == len(self._events):
-                self._count(repetition)
-            self._marks.append(Mark(self._paused_ns, phase, repetition))
-            self._tell_trace(phase)
+    def start(self) -> None:
+        if self._trace_file:
+            self.file_name, self._thread = os.fsdecode(self._trace_file), threading.get_ident()
+            with suppress(OSError):
+                self.file = Path(self.file_name).open("r+b", 0)  # noqa: SIM115
+        elif failure := self._redirect_failure:
+            self._note_gap(f"its MPI calls were not seen, since {failure.decode()}")
+        else:
+            self._start_own_log()
+        self.announce_logs()
+
+    def count(self, repetition: int) -> None:
+        """Start the counters of the next repetition. The bursts must be paused."""
+        columns = self._trace_events
+        if not self._trace_file:
+            self._counting.close()
+            self._counting = self.counters.start(repetition) if self._thread else Counting()
+            reader, handle = self._counting.reader, self._counting.handle
+            columns = list(self._counting.events)
+            self._library.solvemeter_count(reader, handle, len(columns))
+        self._spool.record(events.Counting(self._process, columns), at_once=False)
+        if repetition == 0 or not self._counted.issuperset(columns):
+            self._counted.update(columns)
+            counted = events.Counted(self._process, self._event_rows(), self.counters.source)
+            self._spool.record(counted, at_once=False)
 
     def enter_part(self, part: str, step: int | None) -> None:
-        if part not in self._part_codes and len(self._part_codes) == MOST_NAMES:
-            raise HarnessError(f"a run can have {MOST_NAMES} part names; use them repeatedly")
+        if part not in self._part_codes:
+            if len(self._part_codes) == MOST_NAMES:
+                raise HarnessError(f"a run can have {MOST_NAMES} part names; use them repeatedly")
+            self._part_codes[part] = len(self._part_codes)
+            self._spool.record(events.PartNamed(self._process, part))
         if threading.get_ident() == self._thread:
-            code = self._part_codes.setdefault(part, len(self._part_codes))
             self._library.solvemeter_pause(_PART_END)
-            self._library.solvemeter_resume(code, _NO_STEP if step is None else int(step))
+            label = self._part_codes[part], _NO_STEP if step is None else int(step)
+            self._library.solvemeter_resume(*label)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Ends the burst. The block is neither computation nor one of the program's calls."""
+        """End the burst. The block is neither computation nor one of the program's calls."""
         if threading.get_ident() != self._thread:
-            self._paused_ns = time.monotonic_ns()
             yield
             return
-        self._paused_ns = self._library.solvemeter_pause(_PHASE_END)
+        self._library.solvemeter_pause(_PHASE_END)
         try:
             yield
         finally:
             self._library.solvemeter_resume(0, _NO_STEP)
 
+    def tell_trace(self, time_ns: int, phase: str = MAIN) -> None:
+        if self._trace_file:
+            name = json.dumps(phase[:_LONGEST_TRACED_PHASE])
+            self._library.solvemeter_mark_phase(time_ns, name.encode())
+
+    def announce_logs(self) -> None:
+        """Tell the spool where the logs of the threads are that have joined since the last call."""
+        while self._thread and (offset := self._library.solvemeter_log(self._announced_logs)) >= 0:
+            thread, self._announced_logs = self._announced_logs, self._announced_logs + 1
+            self._spool.record(events.LogOpened(self._process, thread, self.file_name, offset))
+
     def stop(self) -> None:
-        """The last burst is the one that the last pause ended."""
-        logs: list[ThreadLog] = []
+        """Stop recording. The last burst is the one that the last pause ended."""
         if self._thread is not None:
-            while (descriptor := self._library.solvemeter_log(len(logs))) >= 0:
-                logs.append(ThreadLog(os.dup(descriptor)))
-                logs[-1].keep_between(self._marks[0].time_ns + 1, self._paused_ns)
+            self.announce_logs()
             if self._library.solvemeter_unlogged_threads():
-                self._gaps.append("the bursts of a thread could not be written")
-            self._tell_trace(None)
-            self._end_recording()
-        if not self.recorded.marks:
-            parts = list(self._part_codes)
-            self.recorded = ProcessBursts(logs, self._marks, self._events, parts, self._gaps)
-
-    def close(self) -> None:
-        self.stop()
-        if self._marks:
-            Bursts.is_recording = False
-        for log in self.recorded.logs:
-            os.close(log.descriptor)
-        self.recorded.logs = []
-
-    def event_rows(self) -> list[EventRow]:
-        counted = {event for members in self._events for event in members}
-        reasons = {event: "" for members in self.counters.sets for event in members}
-        for event in reasons.keys() - counted:
-            sets = len(self.counters.sets)
-            reasons[event] = f"it does not fit beside the others; {sets} repetitions count all"
-        reasons |= self.counters.refused
-        return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
-
-    def _start(self) -> None:
-        Bursts.is_recording = True
-        if self._is_traced:
-            self._thread = threading.get_ident()
-            return
-        if failure := self._redirect_failure:
-            self._gaps.append(f"its MPI calls were not seen, since {failure.decode()}")
-            return
-        path = os.fsencode(Path(tempfile.gettempdir(), f"solvemeter-{secrets.token_hex(8)}"))
-        most_events = max(map(len, self.counters.sets), default=0)
-        if code := self._library.solvemeter_start(path, most_events, self._whole_process):
-            folder = tempfile.gettempdir()
-            self._gaps.append(f"its bursts could not be written in {folder}: {os.strerror(code)}")
-            return
-        self._thread = threading.get_ident()
-        MPI.COMM_SELF.Barrier()
-        if not ThreadLog(self._library.solvemeter_log(0)).rows:
-            self._gaps.append("mpi4py's calls were not seen, since they reach MPI another way")
-
-    def _end_recording(self) -> None:
-        self._thread = None
-        if not self._is_traced:
+                self._note_gap("the bursts of a thread could not be written")
+            self._thread = None
             self._library.solvemeter_stop()
             self._counting.close()
 
-    def _count(self, repetition: int) -> None:
-        if self._is_traced:
-            self._events.append(self._trace_events)
+    def _start_own_log(self) -> None:
+        """Record into the spool. A host that cannot write there keeps a file to hand in later."""
+        self.file_name = file_name(node_name(), BURSTS)
+        shared = self._spool.folder / self.file_name
+        shape = max(map(len, self.counters.sets), default=0), self._whole_process
+        try:
+            if not self._library.solvemeter_start(os.fsencode(shared), *shape):
+                self._thread, self.file = threading.get_ident(), shared.open("r+b", 0)
+            else:
+                self.file_name, self.file = self._process, tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                own = f"/proc/self/fd/{self.file.fileno()}"
+                if code := self._library.solvemeter_start(own.encode(), *shape):
+                    raise OSError(code, os.strerror(code))
+                self._thread = threading.get_ident()
+        except OSError as error:
+            self._note_gap(f"its bursts could not be written: {error.strerror}")
             return
-        self._counting.close()
-        counting = self._counting = self.counters.start(repetition) if self._thread else Counting()
-        self._events.append(counting.events)
-        self._library.solvemeter_count(counting.reader, counting.handle, len(counting.events))
+        MPI.COMM_SELF.Barrier()
+        if not ThreadLog(self.file, self._library.solvemeter_log(0)).rows:
+            self._note_gap("mpi4py's calls were not seen, since they reach MPI another way")
+
+    def _note_gap(self, text: str) -> None:
+        self._spool.record(events.Gap(self._process, text))
+
+    def _event_rows(self) -> list[EventRow]:
+        sets = self.counters.sets
+        crowded_out = f"it does not fit beside the others; {len(sets)} repetitions count all"
+        reasons = {
+            e: "" if e in self._counted else crowded_out for members in sets for e in members
+        }
+        reasons |= self.counters.refused
+        return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
 
     def _counters_of_trace(self, options: MeasurementOptions) -> CounterPlan:
-        asked = trace_folder.read_events(Path(os.environ[trace_folder.FOLDER_VARIABLE]))
-        counts = self._library.solvemeter_counts
-        self._trace_events = tuple(e if counts(place) else None for place, e in enumerate(asked))
+        asked, counts = (
+            os.environ.get(EVENTS_VARIABLE, "").split(",")[2::3],
+            self._library.solvemeter_counts,
+        )
+        self._trace_events = [e if counts(place) else None for place, e in enumerate(asked)]
         counted = list(filter(None, self._trace_events))
         refused = {e: "the trace does not count it" for e in options.events if e not in counted}
         return CounterPlan("perf" if counted else "clocks", [counted] if counted else [], refused)
-
-    def _tell_trace(self, phase: str | None) -> None:
-        if self._is_traced:
-            name = json.dumps(phase and phase[:_LONGEST_TRACED_PHASE])
-            self._library.solvemeter_mark_phase(self._paused_ns, name.encode())

@@ -1,99 +1,142 @@
-"""Everything that one process measures during a run."""
+"""Everything that one rank appends to its run's spool."""
 
 import os
+import secrets
+import signal
+import sys
+import threading
 import time
+from collections.abc import Callable
+from typing import BinaryIO
 
-import numpy as np
 import psutil
 from mpi4py import MPI
 
+from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
-from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.assembly.bursts import MOST_NAMES
+from solvemeter.harness.interception.library import interposer
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.sample_log import NodeSamples
-from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.nodes.limits import restore_abandoned
+from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
-from solvemeter.harness.recording.logbook import Logbook
-from solvemeter.harness.spool.journal import SampleFile
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import SAMPLES, Spool
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.result import Blas
 
 _MEMORY_GAP_NS = 10**7
+# The CPU time of a process that is killed is known up to this share of its age.
+_USAGE_SHARE = 0.01
+# These are the states of native/termination.c.
+_HANDLED_BY_PROGRAM, _TO_TERMINATE = 1, 2
+_QUICK_SWITCH_SECONDS = 1e-5
 
 
 class Recorder:
-    """Make one on each process and `attach` it; enter phases; `stop`; save it; `close`.
+    """Make one on each rank and `attach` it; enter phases; `stop`; `close`.
 
-    The first process of each node reads that node's meters. Its samples go to the logbook, so that
-    another process can take over if it dies. `nodes` has all on which the job has ever been.
+    The first rank gives the job its phases, and the first of each node samples that node unless
+    another process does. On SIGTERM a thread calls `on_termination`, and the process then ends.
     """
 
     def __init__(
-        self, options: MeasurementOptions, blas: Blas, logbook: Logbook | None = None
+        self,
+        spool: Spool,
+        options: MeasurementOptions,
+        blas: Blas,
+        on_termination: Callable[[], None],
+        attempt: int = 0,
     ) -> None:
-        self.options, self.node, self.blas = options, machine.node_name(), blas
-        self.logbook, self.nodes = logbook or Logbook.within(), list[str]()
-        self.bursts = Bursts(options, whole_process=blas.blas_threads != 1)
-        self.timeline = Timeline(time.time())
-        self.origin_ns = time.monotonic_ns()
-        self.repetition = 0
+        self.spool, self._options, self._on_termination = spool, options, on_termination
+        self.name, self._pid, self._threads = secrets.token_hex(6), os.getpid(), blas.blas_threads
+        self.is_first = self.is_first_of_node = self.was_signalled = self._has_stopped = False
+        self.repetition = self._counted_repetitions = self._phase_began_ns = 0
         self.phase: str | None = None
-        self.reads_meters = False
-        self._sampler: Sampler | None = None
-        self._sample_file: SampleFile | None = None
-        self._cpu_marks: list[tuple[int, float]] = []
-        self._memory_marks = [(self.origin_ns, 0)]
-        self._usage: tuple[float, float, int] | None = None
+        self._phases: set[str] = set()
+        self._seat: tuple[int, int, str] | None = None
+        self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
+        self._byte_nanoseconds = 0
+        #: Held by the thread that is ending the record, so that no other does so too.
+        self.ending = threading.RLock()
+        self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
+        self._sampling = NodeSampling(spool.header.output.token)
+        place = machine.node_name(), sys.argv, machine.binding(), machine.cpu_description()
+        facts = *self._clocks(), time.time_ns(), self._pid, *place, attempt
+        spool.record(events.Joined(*facts))
+        spool.record(events.Software(self.name, MPI.Get_library_version()[:200], blas), False)
+        #: Files that the assembler needs, which are closed with this recorder.
+        self.open_files: list[BinaryIO] = []
+        self._is_closed = False
+        interposer().solvemeter_watch_termination()
+        spool.start_ticking(self._tick)
 
-    def continue_from(self, timeline: Timeline, nodes: list[str]) -> None:
-        """Those of an earlier try at the job. Call it before `attach`."""
-        self.timeline, self.nodes = timeline, nodes
-        age_seconds = time.time() - timeline.origin_unix_seconds
-        self.origin_ns = time.monotonic_ns() - int(age_seconds * 1e9)
+    @property
+    def is_forked_child(self) -> bool:
+        return os.getpid() != self._pid
 
     def attach(self, comm: MPI.Intracomm) -> None:
-        """Take rank 0's clock and timeline. Collective; call it again if the processes change."""
-        self.timeline, earlier_nodes = comm.bcast((self.timeline, self.nodes))
-        places = comm.allgather((self.node, os.environ.get("CUDA_VISIBLE_DEVICES")))
-        nodes = [node for node, _ in places]
-        self.nodes = list(dict.fromkeys([*earlier_nodes, *nodes]))
-        self.origin_ns = find_origin_ns(comm, nodes, self.origin_ns)
-        self.reads_meters |= nodes.index(self.node) == comm.rank
-        if self.reads_meters and self._sampler is None:
-            visible = [gpus for node, gpus in places if node == self.node]
-            gpus = None if None in visible else ",".join(visible)
-            self.logbook = self.logbook.made_here()
-            self._sample_file = self.logbook.sample_file(self.node)
-            self._sample_file.append("\n")  # A sampler that died may have torn its last line.
-            self._sampler = Sampler(Search(self.options, gpus), self._sample_file.append)
-            self._sampler.set_origin(self.origin_ns)
+        """Take rank 0's clock. Collective; call it again if the processes change."""
+        spool, node = self.spool, machine.node_name()
+        places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES")))
+        nodes = [each for each, _ in places]
+        if comm.rank == 0 and not self._phases:
+            spool.find_origin()
+        spool.origin_ns = find_origin_ns(comm, nodes, spool.origin_ns)
+        if comm.rank == 0 and not self.is_first:
+            self.is_first = spool.gives_heartbeat = True
+            spool.record(events.Leads(self.name, self._phase_began_ns or time.monotonic_ns()))
+        if nodes.index(node) == comm.rank and not self.is_first_of_node:
+            self.is_first_of_node = True
+            spool.record(events.Origin(node, spool.origin_ns, by_mpi=True))
+        if self.is_first_of_node and not self._has_stopped and self._sampling.take_node():
+            restore_abandoned()
+            visible = [gpus for each, gpus in places if each == node]
+            search = Search(self._options, None if None in visible else ",".join(visible))
+            self._sampling.start(search, spool.journal(node, SAMPLES).write)
         comm.Barrier()
 
-    def now_seconds(self) -> float:
-        return (time.monotonic_ns() - self.origin_ns) / 1e9
+    def take_seat(self, rank: int, ranks: int, role: str = "compute") -> None:
+        if (rank, ranks, role) != self._seat:
+            self._seat = rank, ranks, role
+            self.spool.record(events.Seated(self.name, time.monotonic_ns(), *self._seat))
 
     def measure_idle(self, comm: MPI.Intracomm) -> None:
         """Collective. The baseline lies before the first phase, so it adds nothing to the total."""
-        if self.options.idle_seconds and not self.timeline.phases:
+        if self._options.idle_seconds:
             self._sample_now()
-            began = self.now_seconds()
-            time.sleep(self.options.idle_seconds)
+            began = self.spool.now_seconds()
+            time.sleep(self._options.idle_seconds)
             self._sample_now()
-            self.timeline.idle_span = began, self.now_seconds()
+            if self.is_first:
+                self.spool.record(events.Idled(began, self.spool.now_seconds()))
             comm.Barrier()
 
     def enter_phase(self, phase: str) -> None:
-        if phase != self.phase and self._usage is None:
-            self._mark()
-            # It may first have to start counters, which is no part of the phase.
-            self.bursts.enter_phase(phase, self.repetition)
-            self.timeline.begin(phase, self.repetition, self.now_seconds())
-            self.phase = phase
+        if phase == self.phase or self._has_stopped or self.is_forked_child:
+            return
+        if phase not in self._phases and len(self._phases) == MOST_NAMES:
+            raise HarnessError(f"a run can have {MOST_NAMES} phase names; use them repeatedly")
+        if not self._phases:
+            self.bursts.start()
+        self._phases.add(phase)
+        with self.bursts.paused():
+            if self.repetition == self._counted_repetitions:  # Starting them is in no phase.
+                self.bursts.count(self.repetition)
+                self._counted_repetitions += 1
+            mark = events.Mark(*self._clocks(), phase, self.repetition)
+            self.phase, self._phase_began_ns = phase, mark.time_ns
+            # Ranks that all wrote at once would wait for each other at their node's file.
+            self.spool.record(mark, at_once=self.is_first)
+            self.bursts.tell_trace(mark.time_ns, phase)
+            self._sample_now()
+            if mark.time_ns - self._memory_at_ns > _MEMORY_GAP_NS:
+                self._weigh_memory()
 
     def enter_part(self, part: str, step: int | None) -> None:
-        self.bursts.enter_part(part, step)
+        if not self.is_forked_child:
+            self.bursts.enter_part(part, step)
 
     def next_repetition(self) -> None:
         self.repetition, self.phase = self.repetition + 1, None
@@ -102,53 +145,71 @@ class Recorder:
         """End the last phase, and take the last samples. Collective; may be called again."""
         with self.bursts.paused():
             comm.Barrier()
+            clocks = self._clocks()
+        if not self._has_stopped:
+            self._has_stopped = True
+            self.bursts.tell_trace(clocks[1])
+            self.bursts.stop()
+            self._sample_now()
+            self._weigh_memory()
+            mean_bytes = self._byte_nanoseconds / (self._memory_at_ns - self._began_ns)
+            self.spool.record(events.Left(*clocks, machine.peak_memory_bytes(), mean_bytes))
+            if self.is_first and self._threads not in (None, 1) and self.bursts.counters.sets:
+                note = "the counters see only the one that calls MPI"
+                self.spool.record(events.Noted(f"BLAS has {self._threads} threads, and {note}"))
+        comm.Barrier()  # So that every node's last sample is later than the first rank's end.
+        self._sampling.stop()
+
+    def watch_signal(self) -> int:
+        """Record a SIGTERM that the program has handled itself, and return the signal's state."""
+        state: int = interposer().solvemeter_watch_termination()
+        if state == _HANDLED_BY_PROGRAM and not self.was_signalled:
+            self.was_signalled = True
+            self.spool.record(events.Signalled("SIGTERM"))
+        return state
+
+    def close(self) -> None:
         self.bursts.stop()
-        if self.timeline.end_seconds is None:
-            self.timeline.end_seconds = self.now_seconds()
-        self.usage()
-        self.timeline = comm.bcast(self.timeline)
-        self._stop_sampler()
+        self._sampling.stop()
+        for file in filter(None, [self.bursts.file, *self.open_files]):
+            file.close()
+        with self.ending:
+            self._is_closed = True
+            self.spool.close()
+            interposer().solvemeter_stop_watching()
 
-    def samples(self) -> NodeSamples:
-        samples = NodeSamples(self._sample_file.lines() if self._sample_file else ())
-        samples.origin_ns = self.origin_ns
-        return samples
-
-    def interval_cpu_seconds(self) -> Floats:
-        """This process's CPU time, all threads and time in MPI included, in each interval."""
-        marks_ns, cpu_seconds = np.array(self._cpu_marks).T
-        marks_seconds = (marks_ns - self.origin_ns) / 1e9
-        return np.diff(np.interp(self.timeline.boundaries, marks_seconds, cpu_seconds))
-
-    def usage(self) -> tuple[float, float, int]:
-        """CPU seconds, and mean and peak bytes of memory, as they were at the first `stop`."""
-        if self._usage is None:
-            self._mark()
-            # Resident memory at the end of each phase is weighted by the phase's length.
-            marks_ns, resident_bytes = np.array(self._memory_marks, float).T
-            mean_bytes = float(np.average(resident_bytes[1:], weights=np.diff(marks_ns)))
-            self._usage = time.process_time(), mean_bytes, machine.peak_memory_bytes()
-        return self._usage
-
-    def close(self, keep_samples: bool = False) -> None:
-        self.bursts.close()
-        self._stop_sampler()
-        if self.reads_meters and not keep_samples:
-            self.logbook.discard_samples(self.node)
-
-    def _mark(self) -> None:
-        now_ns = time.monotonic_ns()
-        self._cpu_marks.append((now_ns, time.process_time()))
-        if now_ns - self._memory_marks[-1][0] > _MEMORY_GAP_NS or not self._memory_marks[1:]:
-            self._memory_marks.append((now_ns, psutil.Process().memory_info().rss))
-        self._sample_now()
+    def _clocks(self) -> tuple[str, int, int]:
+        return self.name, time.monotonic_ns(), time.process_time_ns()
 
     def _sample_now(self) -> None:
-        if self._sampler:
-            self._sampler.sample_now()
+        if self.is_first_of_node:
+            self._sampling.sample_now()
 
-    def _stop_sampler(self) -> None:
-        if self._sampler and self._sample_file:
-            self._sampler.stop()
-            self._sample_file.close()
-        self._sampler = None
+    def _weigh_memory(self) -> None:
+        """Count the resident memory at the end of a phase for all the time since the last."""
+        earlier_ns, self._memory_at_ns = self._memory_at_ns, time.monotonic_ns()
+        resident_bytes = psutil.Process().memory_info().rss
+        self._byte_nanoseconds += resident_bytes * (self._memory_at_ns - earlier_ns)
+
+    def _tick(self) -> None:
+        if not self._is_closed and self.watch_signal() == _TO_TERMINATE:
+            self._terminate()
+        now_ns = time.monotonic_ns()
+        is_due = now_ns - self._usage_at_ns > _USAGE_SHARE * (now_ns - self._began_ns)
+        if is_due and not self._has_stopped:
+            self._usage_at_ns = now_ns
+            self.spool.record(events.Usage(*self._clocks()), at_once=False)
+            self.bursts.announce_logs()
+
+    def _terminate(self) -> None:
+        """Save what can be saved, and let SIGTERM take its course."""
+        signal.alarm(0)
+        # The program's main thread goes on meanwhile, and must not keep the interpreter to itself.
+        sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
+        with self.ending:
+            try:
+                self.spool.record(events.Usage(*self._clocks()))
+                self._sample_now()
+                self._on_termination()
+            finally:
+                interposer().solvemeter_stop_watching()

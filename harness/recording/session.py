@@ -3,7 +3,6 @@
 import json
 import sys
 import traceback
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
@@ -16,15 +15,15 @@ from msgspec.structs import asdict
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
-from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.recording.bursts import Bursts
-from solvemeter.harness.recording.gathering import Gathered, save_run
+from solvemeter.harness.assembly.saving import recording, save, save_cut_short
+from solvemeter.harness.recording.handing_in import hand_in
 from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.spool.events import Ended, Noted
+from solvemeter.harness.spool.folder import Spool
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
-from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
 from solvemeter.harness.storage.input_files import without_output
-from solvemeter.harness.storage.output import Kept, Output, claiming
-from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.settings import settings_from
 from solvemeter.solvers.observer import Observer
 
@@ -39,6 +38,7 @@ class Session(Observer):
     Pass the session as the `observer` of `solve` to record a solver's phases. An exception that
     leaves the block ends the whole job, since the other ranks would wait for ever. If `output`
     cannot be written, it is saved elsewhere, and every rank raises an `OSError` that says where.
+    A job that is terminated or killed keeps what it had measured; see docs/interruptions.md.
 
         with Session("stencil.h5") as session:
             with session.phase("sweep"):
@@ -46,6 +46,7 @@ class Session(Observer):
     """
 
     comm: MPI.Intracomm
+    _is_open = False
 
     def __init__(
         self,
@@ -86,17 +87,21 @@ class Session(Observer):
         self._notes: list[str] = []
 
     def __enter__(self) -> Self:
-        if Bursts.is_recording:
+        if Session._is_open:
             raise HarnessError("a session is already open in this process")
         with ExitStack() as stack:
             # A communicator of its own keeps the session's messages apart from the program's.
-            self._own_comm = self.comm.Dup()
-            stack.callback(self._own_comm.Free)
-            self._output = self._claim_output(stack)
-            self._recorder = Recorder(self._config, machine.blas())
+            comm = self._own_comm = self.comm.Dup()
+            stack.callback(comm.Free)
+            self._spool = self._open_spool(stack)
+            self._recorder = Recorder(self._spool, self._config, machine.blas(), self._terminate)
             stack.callback(self._recorder.close)
-            self._recorder.attach(self._own_comm)
-            self._recorder.measure_idle(self._own_comm)
+            Session._is_open = True
+            stack.callback(setattr, Session, "_is_open", False)
+            self._recorder.attach(comm)
+            self._recorder.take_seat(comm.rank, comm.size)
+            self._recorder.measure_idle(comm)
+            self._record_notes()
             self.enter_phase(OUTSIDE_PHASES)
             self._cleanup = stack.pop_all()
         return self
@@ -107,6 +112,8 @@ class Session(Observer):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
+        if self._recorder.is_forked_child:
+            return
         if isinstance(error, SystemExit) and not error.code:
             error = None
         with self._cleanup:
@@ -146,42 +153,59 @@ class Session(Observer):
     def note(self, text: str) -> None:
         """Keep a remark in the file. Those of rank 0 are saved."""
         self._notes.append(text)
+        if Session._is_open and hasattr(self, "_recorder"):
+            self._record_notes()
 
-    def _claim_output(self, stack: ExitStack) -> Output:
-        outcome: Output | HarnessError | None = None
+    def _record_notes(self) -> None:
+        for text in self._notes if self._recorder.is_first else ():
+            self._spool.record(Noted(str(text)))
+        self._notes.clear()
+
+    def _open_spool(self, stack: ExitStack) -> Spool:
+        spool, refusal = None, None
         if self._own_comm.rank == 0:
             try:
-                claim = claiming(self._path, self._force, LEAST_MEASUREMENT_BYTES, "force=True")
-                outcome = stack.enter_context(claim)
+                claim = recording(self._path, self._force, self._config, "force=True")
+                spool = stack.enter_context(claim)
             except HarnessError as error:
-                outcome = error
-        if isinstance(shared := self._own_comm.bcast(outcome), HarnessError):
-            raise shared
-        return shared
+                refusal = error
+        refusal, header, is_guest = self._own_comm.bcast(
+            (refusal, spool and spool.header, spool and spool.is_guest)
+        )
+        if refusal:
+            raise refusal
+        return spool or Spool.of_rank(header, is_guest)
+
+    def _ending(self, error: BaseException | None) -> Ended:
+        self._recorder.watch_signal()
+        status = INTERRUPTED if isinstance(error, KeyboardInterrupt) else "failed"
+        outcome = (status, repr(error)) if error else ("completed", None)
+        return Ended(self._spool.now_seconds(), *outcome)
+
+    def _terminate(self) -> None:
+        ending = Ended(self._spool.now_seconds(), INTERRUPTED, "the job was ended by SIGTERM")
+        save_cut_short(self._spool, ending, self._recorder.is_first)
 
     def _end_job(self, error: BaseException) -> None:
+        """Save what has been measured and abort, unless this rank is the only one."""
         if self._own_comm.size > 1:
             traceback.print_exception(error)
             sys.stderr.flush()
-            self._output.release()
-            self._own_comm.Abort(1)
+            try:
+                with self._recorder.ending:
+                    save_cut_short(self._spool, self._ending(error), self._recorder.is_first)
+            finally:
+                self._own_comm.Abort(1)
 
     def _save(self, error: BaseException | None) -> Kept:
-        comm = self._own_comm
-
-        def describe(gathered: Gathered) -> ParallelResult:
-            seconds = gathered.account.timeline.seconds or 0
-            return ParallelResult(
-                status="failed" if error else "completed",
-                error=repr(error) if error else None,
-                ranks=comm.size,
-                ranks_by_host=dict(Counter(row.node for row in gathered.ranks)),
-                notes=tuple(self._notes),
-                **pop_efficiencies(gathered.totals.useful_seconds(comm.size), seconds),
-            )
-
-        kept = save_run(self._recorder, comm, self._output, describe, comm.rank)
-        kept = comm.bcast(None if comm.rank else self._output.publish(kept))
-        if kept.records and comm.rank == 0:
-            print(json.dumps(kept.records["result"]), file=sys.stderr, flush=True)
-        return kept
+        comm, spool, recorder = self._own_comm, self._spool, self._recorder
+        ending, kept = self._ending(error), None
+        recorder.stop(comm)
+        spool.take_lines(hand_in(recorder, comm, assembles=True))
+        if comm.rank == 0:
+            with recorder.ending:
+                spool.record(ending)
+                kept = save(spool)
+            if kept.records:
+                print(json.dumps(kept.records["result"]), file=sys.stderr, flush=True)
+        return comm.bcast(kept)

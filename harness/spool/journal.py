@@ -1,42 +1,65 @@
-"""The file that a sample log is appended to, so that it outlives its sampler."""
+"""A file of lines that outlives its writers. Any process of one host may append to it."""
 
-import io
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import BinaryIO
+
+_LINES_PER_WRITE = 1000
 
 
-class SampleFile:
-    """What a full disk does not take waits in memory, until there is room again."""
+class Journal:
+    """One process's handle on such a file. Lines that the disk does not take wait in memory.
+
+    Each line is written after its newline, so a line that was cut short never damages the next.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self._lock, self._waiting = path, Lock(), bytearray()
-        self._file: BinaryIO | None = None
+        self.path, self._lock = path, Lock()
+        self._descriptor: int | None = None
+        #: The lines that have not been written yet. A signal handler may append to this list.
+        self.waiting: list[str] = []
 
-    def append(self, text: str) -> None:
+    def write(self, line: str) -> None:
+        self.waiting.append(line)
+        self.flush()
+
+    def flush(self) -> None:
         with self._lock, suppress(OSError):
-            self._waiting += text.encode(errors="replace")
-            self._file = self._file or self.path.open("ab", buffering=0)
-            del self._waiting[: self._file.write(self._waiting)]
+            while lines := self.waiting[:_LINES_PER_WRITE]:
+                if self._descriptor is None:
+                    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
+                    self._descriptor = os.open(self.path, flags, 0o600)
+                content = "\n".join(["", *lines]).encode(errors="replace")
+                written = os.write(self._descriptor, content)
+                del self.waiting[: (content + b"\n").count(b"\n", 1, written + 1)]
+                if written < len(content):
+                    break
 
     def lines(self) -> Iterator[str]:
-        """All so far, an earlier writer's included. Appending may go on meanwhile."""
+        """Yield every line so far, other writers' included, even if the file has been deleted."""
         with self._lock:
-            waiting, torn = bytes(self._waiting), b""
-            unread_bytes = self._file.tell() if self._file and waiting else float("inf")
-        with suppress(OSError), self.path.open("rb") as file:
+            is_open = self._descriptor is not None
+            path = Path(f"/proc/self/fd/{self._descriptor}") if is_open else self.path
+            waiting, unread_bytes = self.waiting[:], 0
+            with suppress(OSError):
+                unread_bytes = path.stat().st_size
+        with suppress(OSError), path.open("rb") as file:
             for line in file:
-                if len(line) > unread_bytes or not line.endswith(b"\n"):
-                    torn = line[: int(min(unread_bytes, len(line)))]
+                if unread_bytes <= 0:
                     break
+                yield line[:unread_bytes].decode(errors="surrogateescape").rstrip("\n")
                 unread_bytes -= len(line)
-                yield line.decode(errors="replace")
-        yield from io.StringIO((torn + waiting).decode(errors="replace"))
+        yield from waiting
+
+    def is_deleted(self) -> bool:
+        return self._descriptor is not None and not self.path.exists()
 
     def close(self) -> None:
+        """Flush and close the file, so that other hosts see all of it. A write opens it again."""
+        self.flush()
         with self._lock, suppress(OSError):
-            if self._file:
-                self._file.close()
-        self._file = None
+            descriptor, self._descriptor = self._descriptor, None
+            if descriptor is not None:
+                os.close(descriptor)

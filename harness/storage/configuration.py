@@ -53,6 +53,11 @@ class MeasurementOptions(Struct, frozen=True, kw_only=True):
     ] = 0.0
     watts_per_core: Annotated[Positive, Flag("For estimates without a meter.")] = 10.0
 
+    def measurement_options(self) -> "MeasurementOptions":
+        """Return only these options, of a record that has others too."""
+        names = MeasurementOptions.__struct_fields__
+        return MeasurementOptions(**{name: getattr(self, name) for name in names})
+
     def __post_init__(self) -> None:
         for meter in set(self.meters or ()) - set(METERS):
             raise HarnessError(f"there is no meter {meter!r}; choose from {', '.join(METERS)}")

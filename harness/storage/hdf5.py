@@ -1,10 +1,10 @@
 """The building blocks of every file: attributes, and tables with one dataset for each column."""
 
-import fcntl
 import math
 import os
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.storage import seal
+from solvemeter.harness.storage.output import spools_of
 from solvemeter.harness.storage.result import About, InputAccount
 from solvemeter.harness.storage.sink import Sink
 from solvemeter.hdf5_files import open_for_reading, reopen_if_open_here
-from solvemeter.locks import try_lock
+from solvemeter.locks import is_locked
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
@@ -59,7 +60,8 @@ def create_file(path: Path, file_format: str) -> Iterator[NewFile]:
 def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
     """Open one of our files for reading. Raises `HarnessError`, also for damage found later."""
     if not path.is_file():
-        raise HarnessError(f"there is no file {path}")
+        remedy = f"; a job has left its spool, so run: solvemeter recover {shlex.quote(str(path))}"
+        raise HarnessError(f"there is no file {path}{remedy if spools_of(path) else ''}")
     try:
         _require_intact(path)
         file = open_for_reading(path)
@@ -85,22 +87,15 @@ def _require_intact(path: Path) -> None:
         with file:
             if file.mode == "r+":
                 return
-    if _is_being_written(path):
+    if is_locked(path):
         raise HarnessError(_why_unreadable(path))
     raise HarnessError(f"{path} is damaged: its checksums do not match; restore a copy")
 
 
 def _why_unreadable(path: Path) -> str:
-    if _is_being_written(path):
+    if is_locked(path):
         return f"another program has {path} open for writing; close it there first"
     return f"{path} is damaged, or is not an HDF5 file"
-
-
-def _is_being_written(path: Path) -> bool:
-    """Return whether a writer holds HDF5's lock. Without locks, none is known to."""
-    with suppress(OSError), path.open("rb") as file:
-        return not try_lock(file, fcntl.LOCK_SH)
-    return False
 
 
 def _require_format(path: Path, file: h5py.File, file_formats: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """How every result reaches its name: claimed before the work, drafted beside it, then renamed."""
 
+import glob
 import hashlib
 import os
 import secrets
@@ -22,7 +23,7 @@ from solvemeter.harness.storage.input_files import (
 )
 from solvemeter.locks import holding_lock
 
-_KEPT_NAME_LENGTH = 50
+_KEPT_NAME_LENGTH, _LONGEST_SPOOL_STEM_BYTES = 50, 230
 
 
 class Unwritten(OSError):
@@ -91,12 +92,12 @@ class Output(Struct, frozen=True):
 
     def store(self, write: Callable[[Path], object]) -> Kept:
         """As the draft, or else in the first refuge that has room."""
-        failure = _write_whole(self.draft, write)
+        failure = _write_whole(self.draft, self.token, write)
         if not failure:
             return Kept(str(self.draft))
         problem = _describe_failure(self.name, failure)
         for place in map(self._spare_name_in, self.refuges):
-            if not _write_whole(place, write):
+            if not _write_whole(place, self.token, write):
                 return Kept(str(place), (f"{problem}; it was saved as {place}",))
         problem += f"; nor could it be saved in {' or '.join(self.refuges)}" * bool(self.refuges)
         return Kept(None, (problem,), failure.records if isinstance(failure, Unwritten) else None)
@@ -121,8 +122,10 @@ class Output(Struct, frozen=True):
             problems = (*kept.problems, f"{problem}; it was saved as {shown}")
         return Kept(shown, problems)
 
-    def is_claimed(self) -> bool:
-        return lock_of(Path(self.target)).exists()
+    def discard_drafts(self) -> None:
+        """Delete what a writer that was killed has left."""
+        for draft in self.draft.parent.glob(f"{self.draft.stem}*.partial"):
+            _remove(draft)
 
     def release(self) -> None:
         """For a process that ends the job, since the claimant may get no chance to."""
@@ -184,6 +187,30 @@ def lock_of(path: Path) -> Path:
     return target.with_name(f".solvemeter-{digest}.lock")
 
 
+def spool_of(path: Path, token: str) -> Path:
+    """Return the folder in which a run records until it writes `path`."""
+    target = path.resolve()
+    name = os.fsencode(target.name)
+    if len(name) > _LONGEST_SPOOL_STEM_BYTES:
+        name = hashlib.sha256(name).hexdigest().encode()
+    return target.with_name(f"{os.fsdecode(name)}.spool-{token}")
+
+
+def spools_of(path: Path) -> list[Path]:
+    """Return the spools of the runs that were to write `path`, or are still to."""
+    with suppress(OSError, ValueError, RuntimeError):
+        start = spool_of(path, "")
+        return sorted(start.parent.glob(glob.escape(start.name) + "[0-9a-f]" * 8))
+    return []
+
+
+def file_version(path: Path) -> tuple[int, int] | None:
+    """Return what tells a file from an earlier one of its name. Renaming does not change it."""
+    with suppress(OSError):
+        return path.stat().st_ino, path.stat().st_mtime_ns
+    return None
+
+
 def require_free(path: Path, force: bool, force_spelling: str = "--force") -> None:
     if path.exists() and not path.is_file():
         raise HarnessError(f"{path} is not a plain file; name a file to write")
@@ -224,8 +251,8 @@ def _require_room(probe: Path, least_bytes: int) -> None:
         _remove(probe)
 
 
-def _write_whole(path: Path, write: Callable[[Path], object]) -> OSError | None:
-    temporary = path.with_name(f".solvemeter-{secrets.token_hex(6)}.partial")
+def _write_whole(path: Path, token: str, write: Callable[[Path], object]) -> OSError | None:
+    temporary = path.with_name(f".solvemeter-{token}-{secrets.token_hex(4)}.partial")
     try:
         write(temporary)
         _flush(temporary)

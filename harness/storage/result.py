@@ -6,6 +6,8 @@ Names end in their unit, and None is unknown. docs/running.md and docs/energy.md
 from msgspec import Struct
 
 SUCCEEDED = ("passed", "completed")
+#: The status of a job that was ended from outside, or lost a host.
+INTERRUPTED = "interrupted"
 NOT_ENDED = ("planned", "queued", "running")
 #: The phases that make up a solve's time, energy and efficiencies.
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
@@ -63,7 +65,7 @@ class Result(Energy, frozen=True, kw_only=True):
 
 
 class CommandResult(Result, frozen=True, kw_only=True):
-    exit_code: int
+    exit_code: int | None
 
 
 class ParallelResult(Result, frozen=True, kw_only=True):
@@ -82,7 +84,7 @@ class ParallelResult(Result, frozen=True, kw_only=True):
 class TracedResult(ParallelResult, frozen=True, kw_only=True):
     """`program` is the command line of the first rank, which has none of the launcher's words."""
 
-    exit_code: int
+    exit_code: int | None
     program: tuple[str, ...] = ()
 
 

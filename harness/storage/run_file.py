@@ -35,6 +35,10 @@ TABLES = (
 _RECORDS = ("configuration", "provenance", "result")
 
 
+def kind_of(configuration: Configuration) -> str:
+    return next(kind for kind, (config, _) in KINDS.items() if config is type(configuration))
+
+
 class RunWriter:
     def __init__(self, file: hdf5.NewFile) -> None:
         self._file, self.sink = file, file.sink
@@ -51,8 +55,7 @@ class RunWriter:
     def add_records(
         self, configuration: Configuration, provenance: results.Provenance, result: results.Result
     ) -> None:
-        kinds = {config: kind for kind, (config, _) in KINDS.items()}
-        self._file.attrs["kind"] = self.records["kind"] = kinds[type(configuration)]
+        self._file.attrs["kind"] = self.records["kind"] = kind_of(configuration)
         for name, record in zip(_RECORDS, (configuration, provenance, result), strict=True):
             hdf5.write_attributes(self._file, name, asdict(record))
             self.records[name] = record

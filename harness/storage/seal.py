@@ -1,16 +1,15 @@
 """Checksums of every byte of an HDF5 file, which follow its end. See docs/formats.md.
 
-HDF5's own leave out text and contiguous columns, and damage to text can hang or crash the library.
-So these are checked before it reads anything. An edit through HDF5 cuts them off.
+HDF5's own leave out text and the index of each column's chunks, and Fletcher-32 cannot tell zeros
+from ones. Damage to text can hang or crash the library, so these checksums are checked before it
+reads anything. An edit through HDF5 cuts them off.
 """
 
 import os
 import struct
 import zlib
-from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 _MARK = b"solvemeter crc32"
 _ENTRY = struct.Struct("<QI")
@@ -19,27 +18,14 @@ _SUPERBLOCK_START, _END_ADDRESS = b"\x89HDF\r\n\x1a\n\x02\x08", struct.Struct("<
 _READ_BYTES = 2**20
 
 
-class Stretch(NamedTuple):
-    """Bytes of a file."""
-
-    start: int
-    stop: int
-    crc32: int
-
-
-def seal_of(descriptor: int, known: Iterable[Stretch]) -> bytes:
-    """For a file that is complete. What is `known` is not read again."""
-    size, stretches, place = os.fstat(descriptor).st_size, [], 0
-    for stretch in [*sorted(known), Stretch(size, size, 0)]:
-        stretches += [Stretch(place, stretch.start, _crc32(descriptor, place, stretch.start))]
-        stretches += [stretch]
-        place = stretch.stop
-    entries = (_ENTRY.pack(stop, crc32) for start, stop, crc32 in stretches if start < stop)
-    return _MARK + b"".join(entries)
+def seal_of(descriptor: int) -> bytes:
+    """Return the seal for a file that HDF5 has closed."""
+    size = os.fstat(descriptor).st_size
+    return _MARK + _ENTRY.pack(size, _crc32(descriptor, 0, size))
 
 
 def is_broken(path: Path) -> bool:
-    """A file without a seal is not."""
+    """Return whether the file fails its checksums. A file that has none passes."""
     status = path.stat()
     return _is_broken(path, status.st_size, (status.st_ino, status.st_ctime_ns))
 

@@ -7,18 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from solvemeter.harness.storage.seal import Stretch, seal_of
+from solvemeter.harness.storage.seal import seal_of
 
 
 class Sink(io.RawIOBase):
     """A file whose writes never fail, since HDF5 cannot close a file after one has, and crashes.
 
-    It notes the first `failure`, and from then on keeps what is written in memory. `stretches`
-    are those that others have written into the file.
+    It notes the first `failure`, and from then on keeps what is written in memory.
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.stretches = path, list[Stretch]()
         self.failure: OSError | None = None
         self._unwritten: list[tuple[int, bytes]] = []
         self._descriptor: int | None = None
@@ -42,7 +40,7 @@ class Sink(io.RawIOBase):
         """Once HDF5 has closed the file."""
         if self._descriptor is not None and not self.failure:
             self.seek(0, os.SEEK_END)
-            self.write(seal_of(self._descriptor, self.stretches))
+            self.write(seal_of(self._descriptor))
             with self.noting_failure():
                 os.fsync(self._descriptor)  # A network file system may tell of a failure only now.
         self.require_sound()

@@ -1,32 +1,36 @@
-"""The variables that put the interposer into every rank, on whatever host and by any launcher."""
+"""The variables that put the interposer into every rank, on whatever host and by any launcher.
+
+The interposer keeps itself in LD_PRELOAD from there on; see interception/native/launchers.c.
+"""
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from solvemeter.errors import InputError
 from solvemeter.harness.interception import library
-from solvemeter.harness.interception.trace_folder import FOLDER_VARIABLE
 
-# Other launchers pass on the whole environment. Options would not reach an mpiexec in a script.
-_OPEN_MPI_4_FILES = "OMPI_MCA_mca_base_envar_file_prefix"
+# Open MPI 5 passes on only the variables that this one names.
 _OPEN_MPI_5_NAMES = "PMIX_MCA_pmdl_ompi_include_envars"
+# AddressSanitizer otherwise refuses to start after a preloaded library.
+_SANITIZER, _ANY_ORDER = "ASAN_OPTIONS", "verify_asan_link_order=0"
 
 
-def tracing_environment(folder: Path) -> dict[str, str]:
+def tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+    """`encodings` has the type and the config of each perf event that the ranks are to count."""
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(
             f"cannot preload {library.PATH}: install solvemeter under a path without spaces, "
             "colons or commas"
         )
-    forwarding = Path(__file__).absolute().with_name("open_mpi.conf")
+    passed_on = os.environ.get(_OPEN_MPI_5_NAMES, "OMPI_*,OPAL_*"), "OMPI_SOLVEMETER_*"
     return {
-        FOLDER_VARIABLE: str(folder),
+        library.FOLDER_VARIABLE: str(folder),
+        library.EVENTS_VARIABLE: "".join(f"{k},{c},{name}," for name, (k, c) in encodings.items()),
         "LD_PRELOAD": _joined(":", os.environ.get("LD_PRELOAD"), str(library.PATH)),
-        _OPEN_MPI_4_FILES: _joined(",", os.environ.get(_OPEN_MPI_4_FILES), str(forwarding)),
-        _OPEN_MPI_5_NAMES: _joined(
-            ",", os.environ.get(_OPEN_MPI_5_NAMES, "OMPI_*,OPAL_*"), "LD_PRELOAD", FOLDER_VARIABLE
-        ),
+        _SANITIZER: _joined(":", os.environ.get(_SANITIZER), _ANY_ORDER),
+        _OPEN_MPI_5_NAMES: _joined(",", *passed_on, "LD_PRELOAD", _SANITIZER),
     }
 
 

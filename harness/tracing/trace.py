@@ -1,45 +1,31 @@
 """Running a command with the interposer in its ranks."""
 
-import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import asdict
-
 from solvemeter.errors import InputError, Unavailable
-from solvemeter.harness.assembly.assembler import TracedRun
-from solvemeter.harness.assembly.processes import read_processes
+from solvemeter.harness.assembly.saving import recording
 from solvemeter.harness.counters import perf
-from solvemeter.harness.interception import trace_folder
-from solvemeter.harness.nodes.measure import run_sampled
+from solvemeter.harness.nodes.measure import Measurement
+from solvemeter.harness.spool.events import EventsAsked
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
-from solvemeter.harness.storage.output import Kept, Output, naming_failure
+from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.tracing.environment import tracing_environment
 
 
 def trace_command(
-    command: Sequence[str],
-    output: Output,
-    options: MeasurementOptions,
+    config: TracedConfig,
+    output: Path,
+    force: bool,
     nodes: NodeChoice,
     keep_stdout_clear: bool,
-    spool: Path | None,
+    ranks_parent: Path | None,
 ) -> tuple[int, Kept]:
-    """Like `measure_command`. The bursts wait in `spool` meanwhile."""
-    encodings, refused = _encode_events(options)
-    parent = (spool or Path(output.name).parent).absolute()
-    try:
-        temporary = tempfile.TemporaryDirectory(".bursts", "solvemeter-", parent, True)
-    except OSError as error:
-        raise InputError(f"cannot write in {parent}: {error.strerror}") from None
-    with temporary, perf.kept_ready():
-        folder = Path(temporary.name)
-        with naming_failure(parent):
-            trace_folder.write_events(folder, encodings)
-        run = run_sampled(command, options, nodes, keep_stdout_clear, tracing_environment(folder))
-        config = TracedConfig(command=tuple(command), **asdict(options))
-        traced = TracedRun(run, read_processes(folder), list(encodings), refused)
-        return run.result.exit_code, output.keep(lambda path: traced.write(path, config))
+    """Like `measure_command`. The ranks may be told to write below `ranks_parent`."""
+    encodings, refused = _encode_events(config)
+    with recording(output, force, config, ranks_parent=ranks_parent) as spool, perf.kept_ready():
+        spool.record(EventsAsked(list(encodings), refused))
+        environment = tracing_environment(spool.ranks_folder, encodings)
+        return Measurement(spool, config, nodes).run(keep_stdout_clear, environment)
 
 
 def _encode_events(

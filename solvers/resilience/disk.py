@@ -36,6 +36,11 @@ def checkpoints_in(directory: Path) -> list[Path]:
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
 
 
+def every_checkpoint_in(directory: Path) -> list[Path]:
+    """Return the completed checkpoints, and those of a mixed solve's second elimination."""
+    return checkpoints_in(directory) + checkpoints_in(directory / _FALLBACK)
+
+
 @contextmanager
 def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
     """One process of a solve holds this, since two solves would delete each other's files."""

@@ -2,21 +2,21 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.errors import InputError
-from solvemeter.harness.launch.processes import output_tail
+from solvemeter.harness.launch.processes import output_tail, run
 
 _COMMAND_SECONDS = 120
 _IDS_PER_CALL = 200
 # A user's own defaults would hide some of the campaign's jobs.
 _FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_")
-_AS_TEXT: Any = {"capture_output": True, "text": True, "errors": "replace"}
 
 
 class Refused(Exception):
@@ -60,13 +60,11 @@ class Scheduler(Protocol):
 
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
     """What a command prints. It may fail if each line of its error matches `harmless`."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
+    filters = dict.fromkeys(name for name in os.environ if name.startswith(_FILTER_VARIABLES))
+    if not shutil.which(command[0]):
+        raise InputError(f"{command[0]} was not found; run this on a login node")
     try:
-        done = subprocess.run(
-            command, cwd=cwd, env=environment, input=script, timeout=_COMMAND_SECONDS, **_AS_TEXT
-        )
-    except FileNotFoundError:
-        raise InputError(f"{command[0]} was not found; run this on a login node") from None
+        done = run(command, filters, _COMMAND_SECONDS, script, cwd=cwd, is_tied=False)
     except subprocess.TimeoutExpired:
         raise Refused(f"{command[0]} gave no answer") from None
     error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]

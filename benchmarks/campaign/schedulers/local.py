@@ -1,16 +1,16 @@
 """This machine, one job at a time. A job holds a lock while it lives, and outlasts a submitter."""
 
-import fcntl
-import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from solvemeter.benchmarks.campaign.attempt import LOCAL_TIMEOUT_MARK, LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.site import Site
-from solvemeter.locks import try_lock
+from solvemeter.harness.launch import processes
+from solvemeter.locks import is_locked, lock_for_children
 
 PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
@@ -30,19 +30,12 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
     with (attempt.folder / _LOCK).open("w") as lock, (attempt.folder / LOG).open("a") as log:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        lock_for_children(lock.fileno())
         # The outer shell returns at once, so that the job is no child of the submitter.
         detach = 'bash -c "$1" job "$2" >&2 & echo $!'
         command = ["bash", "-c", detach, "start", _SUPERVISOR, str(site.wall_time)]
-        pid = subprocess.check_output(
-            command,
-            cwd=attempt.folder,
-            stdin=subprocess.DEVNULL,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            text=True,
-        )
+        apart: dict[str, Any] = {"is_tied": False, "start_new_session": True, "cwd": attempt.folder}
+        pid = processes.run(command, stderr=log, pass_fds=[lock.fileno()], **apart).stdout
         lock.write(pid)
     return pid.strip()
 
@@ -53,9 +46,8 @@ def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
 
 def cancel(attempts: Sequence[Attempt]) -> None:
     for attempt in filter(_is_alive, attempts):
-        with suppress(psutil.Error, ValueError):
-            supervisor = psutil.Process(int(attempt.read(_LOCK)))
-            if attempt.folder.samefile(supervisor.cwd()):
+        with suppress(psutil.Error, IndexError):
+            if supervisor := _supervisor_of(attempt):
                 supervisor.children()[0].terminate()  # timeout passes it on, and then insists.
         deadline = time.monotonic() + 2 * _GRACE_SECONDS
         while _is_alive(attempt) and time.monotonic() < deadline:
@@ -67,6 +59,13 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _is_alive(attempt: Attempt) -> bool:
-    with suppress(OSError), (attempt.folder / _LOCK).open() as lock:
-        return not try_lock(lock, fcntl.LOCK_SH)
-    return False
+    """The lock is seen from other hosts too, and the process also where there are no locks."""
+    return is_locked(attempt.folder / _LOCK) or _supervisor_of(attempt) is not None
+
+
+def _supervisor_of(attempt: Attempt) -> psutil.Process | None:
+    with suppress(psutil.Error, ValueError, OSError):
+        process = psutil.Process(int(attempt.read(_LOCK)))
+        if _SUPERVISOR in process.cmdline() and attempt.folder.samefile(process.cwd()):
+            return process
+    return None

@@ -1,18 +1,19 @@
+import json
+
 import click
 import msgspec
 
 from solvemeter.benchmarks.exit_codes import BAD_INPUT
 from solvemeter.errors import InputError
-from solvemeter.harness.nodes.agents import REFUSAL, run_agent
-from solvemeter.harness.storage.configuration import MeasurementOptions, PowerLimits
+from solvemeter.harness.nodes.agents import REFUSAL, Orders, run_agent
 
 
 @click.command("agent")
-@click.argument("options")
-def command(options: str) -> int:
-    """Internal: one node's sampler, started by solvemeter measure."""
+@click.argument("orders")
+def command(orders: str) -> int:
+    """Internal: one node's sampler, started by measure, trace or run."""
     try:
-        run_agent(*msgspec.json.decode(options, type=tuple[MeasurementOptions, PowerLimits]))
+        run_agent(msgspec.convert(json.loads(orders), Orders))
     except InputError as error:
         print(f"{REFUSAL}{error}", flush=True)
     return BAD_INPUT

@@ -6,7 +6,7 @@ from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.run.training_kernels import KERNELS, run_kernel
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.output import require_not_input
+from solvemeter.harness.storage.output import require_not_input, spools_of
 
 
 @click.command("kernel")
@@ -18,5 +18,6 @@ from solvemeter.harness.storage.output import require_not_input
 def command(name: str, size: int, settings: MeasurementOptions, output: Path, force: bool) -> None:
     """Run one of the kernels that train the IPC model, alone or under a launcher."""
     require_not_input(output, options.inputs_of_measurement(output, settings))
-    if run_kernel(name, size, output, force, settings):
+    # In a campaign's job, the `measure` around this command writes the file.
+    if run_kernel(name, size, output, force, settings) and not spools_of(output):
         print_file(output, as_json=False)

@@ -1,12 +1,18 @@
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.nodes.measure import measure_command
-from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions, NodeChoice
-from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
+from solvemeter.harness.storage.configuration import (
+    COUNTER_OPTIONS,
+    CommandConfig,
+    MeasurementOptions,
+    NodeChoice,
+)
+from solvemeter.harness.storage.output import require_not_input
 
 
 @click.command("measure", context_settings={"allow_interspersed_args": False})
@@ -27,8 +33,9 @@ def command(
     """
     output = output or options.fresh_name("measure")
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
-    claimed = options.claim(output, force, inputs, LEAST_MEASUREMENT_BYTES)
-    exit_code, kept = measure_command(words, claimed, settings, nodes, as_json)
+    require_not_input(output, inputs)
+    config = CommandConfig(command=words, **asdict(settings))
+    exit_code, kept = measure_command(config, output, force, nodes, as_json)
     print_result(kept, as_json, summary_to_stderr=True)
     kept.require_in_place()
     return exit_code

@@ -43,6 +43,6 @@ def command(
             printing.note(f"sampling into {path}")
             leave_terminal()
 
-        kept = monitor.run_monitor(path, settings, force, seconds or math.inf, started)
+        kept = monitor.run_monitor(path, settings, force, seconds or math.inf, started, detach)
     print_result(kept, as_json)
     kept.require_in_place()

@@ -3,8 +3,8 @@ import json
 import click
 import msgspec
 
+from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
-from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.configuration import RunConfig
 

@@ -1,11 +1,12 @@
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice
-from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES
+from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
+from solvemeter.harness.storage.output import require_not_input
 from solvemeter.harness.tracing.trace import trace_command
 
 
@@ -37,8 +38,9 @@ def command(
     """
     output = output or options.fresh_name("trace")
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
-    claimed = options.claim(output, force, inputs, LEAST_MEASUREMENT_BYTES)
-    exit_code, kept = trace_command(words, claimed, settings, nodes, as_json, spool)
+    require_not_input(output, inputs)
+    config = TracedConfig(command=words, **asdict(settings))
+    exit_code, kept = trace_command(config, output, force, nodes, as_json, spool)
     print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
     kept.require_in_place()
     return exit_code

@@ -9,17 +9,17 @@ enum { SHORT_CALL_NS = 250 };
 void begin_burst(Thread *thread) {
     int64_t now_ns = wall_ns();
     if (thread->counters.events && now_ns - thread->counted_at_ns > SHORT_CALL_NS) {
-        read_counters(&thread->counters, &thread->start_counts);
+        read_counters(&thread->counters, &thread->start_counts, now_ns);
         now_ns = wall_ns();
     }
-    thread->start_cpu_ns = cpu_ns_at(&thread->cpu, now_ns);
-    thread->start_ns = thread->cpu.asked_at_ns == now_ns ? wall_ns() : now_ns;
+    thread->start_cpu_ns = cpu_ns_at(&thread->cpu, &now_ns);
+    thread->start_ns = now_ns;
 }
 
-static int64_t cpu_ns_of_burst(Thread *thread, int64_t now_ns) {
+static int64_t cpu_ns_of_burst(Thread *thread, int64_t *now_ns) {
     int64_t cpu_ns = cpu_ns_at(&thread->cpu, now_ns) - thread->start_cpu_ns;
     bool is_of_thread = thread->cpu.clock == CLOCK_THREAD_CPUTIME_ID;
-    if (is_of_thread && cpu_ns > now_ns - thread->start_ns) return now_ns - thread->start_ns;
+    if (is_of_thread && cpu_ns > *now_ns - thread->start_ns) return *now_ns - thread->start_ns;
     return cpu_ns < 0 ? 0 : cpu_ns;
 }
 
@@ -39,11 +39,11 @@ static void store_counts(const Thread *thread, const Counted *end, Row *row) {
 }
 
 void end_burst(Thread *thread, int call, int64_t now_ns) {
-    Counted end;
-    read_counters(&thread->counters, &end);
-    if (thread->counters.events) thread->counted_at_ns = wall_ns();
     if (thread->wait.is_open) close_wait(thread, now_ns);
-    int64_t cpu_ns = cpu_ns_of_burst(thread, now_ns);
+    int64_t cpu_ns = cpu_ns_of_burst(thread, &now_ns);
+    Counted end;
+    read_counters(&thread->counters, &end, now_ns);
+    if (thread->counters.events) thread->counted_at_ns = wall_ns();
     Row *row = thread->row = next_row(&thread->log);
     *row = (Row){
         .start_ns = thread->start_ns, .end_ns = now_ns, .cpu_ns = cpu_ns,

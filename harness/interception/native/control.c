@@ -5,37 +5,38 @@
 #include "polls.h"
 #include "requests.h"
 
-// Whether `solvemeter trace` records this process already.
-EXPORTED bool solvemeter_is_traced(void) { return has_journal() && recording; }
+// Returns the file of bursts if `solvemeter trace` records this process already, or else NULL.
+EXPORTED const char *solvemeter_traced_into(void) {
+    return has_journal() && recording ? path_of_bursts() : NULL;
+}
 
-// Returns 0, or an errno. The logs lose their names at once, so no end leaves them behind.
+// Starts recording into the file at `path`. Returns 0, or an errno.
 EXPORTED int solvemeter_start(const char *path, int events, bool of_whole_process) {
     forget_all();
-    return start_recording((Settings){path, false, of_whole_process, events, NULL}) ? 0 : errno;
+    return start_recording(path, (Settings){of_whole_process, events, NULL}) ? 0 : errno;
 }
 
-EXPORTED void solvemeter_stop(void) { stop_recording_and_close_log(); }
-
-// The descriptor of a thread's log in this recording, or -1.
-EXPORTED int solvemeter_log(int number) {
-    for (Thread *thread = threads; thread; thread = thread->next)
-        if (thread->recording == recording && thread->number == number)
-            return thread->log.descriptor;
-    return -1;
+// Brings the file up to date. A trace goes on, and any other recording stops.
+EXPORTED void solvemeter_stop(void) {
+    save_logs();
+    if (!has_journal() || !recording) stop_recording();
 }
+
+// Returns the offset of a thread's log in the file, or -1 if this recording has no such thread.
+EXPORTED int64_t solvemeter_log(int number) { return offset_of_log(number); }
 
 EXPORTED int solvemeter_unlogged_threads(void) { return unlogged_threads(); }
 
-// Whether the calling thread counts that event of the trace.
+// Returns whether the calling thread counts that event of the trace.
 EXPORTED bool solvemeter_counts(int event) {
     const Thread *thread = this_thread;
     return thread && event < thread->opened_events && thread->descriptors[event] >= 0;
 }
 
-// The counters of the calling thread, which is paused.
+// Gives the calling thread its counters. The thread must be paused.
 EXPORTED void solvemeter_count(Reader read, int handle, int events) {
     if (!this_thread) return;
-    this_thread->counters = (Counters){read, handle, events};
+    this_thread->counters = counters_of(read, handle, events);
     this_thread->counted_at_ns = 0;
 }
 
@@ -47,7 +48,7 @@ EXPORTED int64_t solvemeter_pause(int call) {
     return thread->row->end_ns;
 }
 
-// Its bursts get this label from now on.
+// Begins the calling thread's next burst, and labels its bursts from now on.
 EXPORTED void solvemeter_resume(int part, int step) {
     Thread *thread = this_thread;
     if (!thread || !thread->is_in_call || !thread->log.head) return;
@@ -55,6 +56,7 @@ EXPORTED void solvemeter_resume(int part, int step) {
     leave_call(thread, 0);
 }
 
+// Tells the trace of a Session's phase. `name` is a JSON string.
 EXPORTED void solvemeter_mark_phase(int64_t time_ns, const char *name) {
     journal_phase(time_ns, name);
 }

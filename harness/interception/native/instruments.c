@@ -4,55 +4,113 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// With the page, only a hypervisor can take time unnoticed. Without it, this is the error's bound.
-enum { TRUSTED_WITH_PAGE_NS = 1000000, TRUSTED_WITHOUT_PAGE_NS = 10000 };
+#include "descriptors.h"
 
-static int open_event(Event event, int leader) {
-    struct perf_event_attr attributes = {
-        .type = event.type,
-        .size = sizeof attributes,
-        .config = event.config,
-        .read_format =
-            PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
-        .pinned = leader < 0,
-        .exclude_kernel = true,
-        .exclude_hv = true,
-    };
-    int descriptor = syscall(SYS_perf_event_open, &attributes, 0, -1, leader, PERF_FLAG_FD_CLOEXEC);
+enum {
+    TRUSTED_NS = 10000,  // Without perf, a CPU time may be off by this much.
+    // No program closes a counter and opens enough files to reach its number in less time.
+    HANDLE_TRUSTED_NS = 200000,
+    MOST_NAPS = 20,
+};
+
+// What perf appends to its ring at a context switch.
+typedef struct {
+    struct perf_event_header header;
+    int64_t time_ns;
+} Switch;
+
+static int open_event(struct perf_event_attr attributes, int cpu, int leader) {
+    attributes.size = sizeof attributes;
+    int thread = cpu < 0 ? 0 : -1;
+    int descriptor =
+        syscall(SYS_perf_event_open, &attributes, thread, cpu, leader, PERF_FLAG_FD_CLOEXEC);
     return descriptor < 0 ? -errno : descriptor;
 }
 
+static bool is_perf_event(int descriptor) {
+    uint64_t id;
+    int earlier_errno = errno;
+    bool has_id = !ioctl(descriptor, PERF_EVENT_IOC_ID, &id);
+    errno = earlier_errno;
+    return has_id;
+}
+
 void open_cpu_clock(CpuClock *cpu, bool of_whole_process) {
-    *cpu = (CpuClock){
-        .clock = of_whole_process ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID,
-        .trusted_for_ns = TRUSTED_WITHOUT_PAGE_NS,
-    };
+    *cpu = (CpuClock){of_whole_process ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID};
+    cpu->switches = UNKNOWN;
     if (of_whole_process) return;
-    int descriptor = open_event((Event){PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY}, -1);
+    struct perf_event_attr switches = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY,
+        .context_switch = true, .sample_id_all = true, .sample_type = PERF_SAMPLE_TIME,
+        .use_clockid = true, .clockid = CLOCK_MONOTONIC,
+        .exclude_kernel = true, .exclude_hv = true,
+    };
+    int descriptor = open_event(switches, -1, -1);
     if (descriptor < 0) return;
-    void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, descriptor, 0);
+    // The mapping keeps the event alive. Since it is read-only, new records overwrite old ones.
+    void *page = mmap(NULL, 2 * getpagesize(), PROT_READ, MAP_SHARED, descriptor, 0);
     close(descriptor);
-    if (page != MAP_FAILED) cpu->page = page, cpu->trusted_for_ns = TRUSTED_WITH_PAGE_NS;
+    if (page == MAP_FAILED) return;
+    cpu->page = page;
+    // The clock needs a first switch to start from.
+    for (int nap = 0; nap < MOST_NAPS && !cpu->page->data_head; nap++) usleep(1 + nap);
+    if (!cpu->page->data_head) close_cpu_clock(cpu);
 }
 
 void close_cpu_clock(CpuClock *cpu) {
-    if (cpu->page) munmap((void *)cpu->page, getpagesize());
+    if (cpu->page) munmap((void *)cpu->page, 2 * getpagesize());
     cpu->page = NULL;
 }
 
-int64_t cpu_ns_at(CpuClock *cpu, int64_t now_ns) {
-    uint32_t lock = cpu->page ? cpu->page->lock : 0;
-    if (lock != cpu->lock || now_ns - cpu->asked_at_ns > cpu->trusted_for_ns) {
-        cpu->lock = lock, cpu->asked_at_ns = now_ns;
-        cpu->answer_ns = clock_ns(cpu->clock);
+// The page has the thread's CPU time when it last got a core, and the ring has that moment.
+static void follow_switches(CpuClock *cpu, int64_t *now_ns) {
+    const volatile struct perf_event_mmap_page *page = cpu->page;
+    while (cpu->switches != (int64_t)page->data_head) {
+        cpu->switches = page->data_head;
+        size_t last = page->data_offset + (cpu->switches - sizeof(Switch)) % page->data_size;
+        const volatile Switch *arrival = (const volatile Switch *)((const char *)page + last);
+        cpu->off_core_ns = arrival->time_ns - page->time_enabled;
+        *now_ns = wall_ns();
     }
-    return cpu->answer_ns + (now_ns - cpu->asked_at_ns);
 }
 
-void read_counters(const Counters *counters, Counted *counted) {
+// Unlike the CPU clock, getrusage leaves the thread's time slice alone.
+static bool may_have_switched(CpuClock *cpu) {
+    struct rusage usage;
+    if (cpu->clock != CLOCK_THREAD_CPUTIME_ID || getrusage(RUSAGE_THREAD, &usage)) return true;
+    int64_t earlier_switches = cpu->switches;
+    cpu->switches = usage.ru_nvcsw + usage.ru_nivcsw;
+    return cpu->switches != earlier_switches;
+}
+
+int64_t cpu_ns_at(CpuClock *cpu, int64_t *now_ns) {
+    if (LIKELY(cpu->page)) {
+        follow_switches(cpu, now_ns);
+    } else if (*now_ns - cpu->checked_at_ns > TRUSTED_NS) {
+        if (may_have_switched(cpu)) {
+            int64_t cpu_ns = clock_ns(cpu->clock);
+            *now_ns = wall_ns();
+            cpu->off_core_ns = *now_ns - cpu_ns;
+        }
+        cpu->checked_at_ns = *now_ns;
+    }
+    return *now_ns - cpu->off_core_ns;
+}
+
+Counters counters_of(Reader read, int handle, int events) {
+    bool is_perf_group = events && read == solvemeter_read_perf_group && is_perf_event(handle);
+    return (Counters){read, handle, events, is_perf_group};
+}
+
+void read_counters(Counters *counters, Counted *counted, int64_t now_ns) {
+    if (counters->is_perf_group && now_ns - counters->checked_at_ns > HANDLE_TRUSTED_NS) {
+        counters->checked_at_ns = now_ns;
+        if (!is_perf_event(counters->handle)) *counters = (Counters){0};
+    }
     counted->values[counters->events] = 0;
     counted->is_known = counters->events && counters->read(counters->handle, counted->values) == 0;
 }
@@ -76,18 +134,37 @@ static bool restarts(int leader) {
     return solvemeter_read_perf_group(leader, values) == 0;
 }
 
-Counters open_perf_group(const Event *events, int count, int *descriptors) {
-    Counters group = {solvemeter_read_perf_group, .handle = -1};
+static int add_to_group(Event event, int leader) {
+    struct perf_event_attr counter = {
+        .type = event.type, .config = event.config, .pinned = leader < 0,
+        .read_format =
+            PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .exclude_kernel = true, .exclude_hv = true,
+    };
+    int opened = open_event(counter, -1, leader);
+    if (opened < 0) return opened;
+    int descriptor = move_aside(opened);
+    if (descriptor < 0) return close(opened), -EMFILE;
+    if (restarts(leader < 0 ? descriptor : leader)) return descriptor;
+    close(descriptor);
+    if (leader >= 0) restarts(leader);
+    return -ENOSPC;
+}
+
+int solvemeter_open_perf_group(const Event *events, int count, int *descriptors) {
+    int leader = -1;
     for (int event = 0; event < count; event++) {
-        int descriptor = descriptors[event] = open_event(events[event], group.handle);
-        if (descriptor < 0) continue;
-        if (restarts(group.events ? group.handle : descriptor)) {
-            if (!group.events++) group.handle = descriptor;
-            continue;
-        }
-        close(descriptor);
-        descriptors[event] = -ENOSPC;
-        if (group.events) restarts(group.handle);
+        descriptors[event] = add_to_group(events[event], leader);
+        if (leader < 0 && descriptors[event] >= 0) leader = descriptors[event];
     }
-    return group;
+    return leader;
+}
+
+void solvemeter_close_perf_group(const int *descriptors, int count) {
+    while (count--)
+        if (descriptors[count] >= 0 && is_perf_event(descriptors[count])) close(descriptors[count]);
+}
+
+int solvemeter_open_cpu_event(uint32_t type, uint64_t config, int cpu) {
+    return open_event((struct perf_event_attr){.type = type, .config = config}, cpu, -1);
 }

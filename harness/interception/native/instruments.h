@@ -1,4 +1,4 @@
-// A thread's clocks and counters.
+// A thread's clocks and counters. Every perf event of solvemeter is opened here.
 #pragma once
 #include <linux/perf_event.h>
 #include <time.h>
@@ -13,6 +13,8 @@ typedef int (*Reader)(int handle, long long *values);
 typedef struct {
     Reader read;
     int handle, events;
+    bool is_perf_group;
+    int64_t checked_at_ns;  // when the handle was last seen to be a perf event still
 } Counters;
 
 typedef struct {
@@ -20,13 +22,16 @@ typedef struct {
     long long values[MOST_EVENTS + 1];
 } Counted;
 
-// Asking for CPU time is a system call, which can take a microsecond. But a thread that has not
-// left its core has used just the time that passed, so it need not ask again.
+// Asking the kernel for CPU time makes it check the thread's time slice. On a contended core it
+// then preempts the thread inside the MPI call, which looks like time in MPI. So the CPU time is
+// worked out from perf's record of the thread's last context switch, with no system call. Without
+// perf, the kernel is asked only after a context switch.
 typedef struct {
     clockid_t clock;
-    const volatile struct perf_event_mmap_page *page;  // Its lock changes at each context switch.
-    uint32_t lock;
-    int64_t asked_at_ns, answer_ns, trusted_for_ns;
+    const volatile struct perf_event_mmap_page *page;
+    int64_t switches;            // that the thread had made when it asked
+    int64_t checked_at_ns;       // when it last compared that number
+    int64_t off_core_ns;         // the wall clock less the CPU clock
 } CpuClock;
 
 static inline int64_t clock_ns(clockid_t clock) {
@@ -39,9 +44,12 @@ static inline int64_t wall_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
 
 void open_cpu_clock(CpuClock *cpu, bool of_whole_process);
 void close_cpu_clock(CpuClock *cpu);
-int64_t cpu_ns_at(CpuClock *cpu, int64_t now_ns);
+// Returns the CPU time at `*now_ns`, from any origin. If the thread may have lost its core since
+// then, `*now_ns` is read again, so that the lost time falls in the interval that is ending.
+int64_t cpu_ns_at(CpuClock *cpu, int64_t *now_ns);
 
-void read_counters(const Counters *counters, Counted *counted);
+Counters counters_of(Reader read, int handle, int events);
+void read_counters(Counters *counters, Counted *counted, int64_t now_ns);
 EXPORTED int solvemeter_read_perf_group(int descriptor, long long *values);
 
 typedef struct {
@@ -50,5 +58,8 @@ typedef struct {
 } Event;
 
 // Opens as many of the events as fit together, as one pinned group in user mode. Each gets its
-// descriptor, or a negated errno.
-Counters open_perf_group(const Event *events, int count, int *descriptors);
+// descriptor, or a negated errno. Returns the descriptor of the group, or -1.
+EXPORTED int solvemeter_open_perf_group(const Event *events, int count, int *descriptors);
+EXPORTED void solvemeter_close_perf_group(const int *descriptors, int count);
+// Opens an event of a whole CPU, such as its energy. Returns the descriptor, or a negated errno.
+EXPORTED int solvemeter_open_cpu_event(uint32_t type, uint64_t config, int cpu);

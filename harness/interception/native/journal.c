@@ -1,106 +1,160 @@
 #include "journal.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "descriptors.h"
 #include "polls.h"
 
-enum { MOST_MARKS = 100000, LONGEST_TEXT = 127, LONGEST_LINE = 4096 };
+enum { MOST_MARKS = 100000, LONGEST_NAME = 127, LONGEST_TEXT = 4096 };
 
-static int descriptor = -1, marks;
+static SharedFile file;
+static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+static char host[HOST_NAME_MAX + 1], process[HOST_NAME_MAX + 64], bursts[PATH_MAX];
+static int marks;
 
-const char *open_journal(const char *folder) {
-    static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/process-XXXXXX", folder);
-    descriptor = mkostemp(path, O_APPEND | O_CLOEXEC);
-    return descriptor < 0 ? NULL : path;
-}
+bool has_journal(void) { return *process; }
 
-bool has_journal(void) { return descriptor >= 0; }
+void forget_journal(void) { *process = '\0'; }
 
-void journal(const char *format, ...) {
+const char *path_of_bursts(void) { return bursts; }
+
+void journal(const char *kind, const char *format, ...) {
     if (!has_journal()) return;
-    char line[LONGEST_LINE];
+    int earlier_errno = errno;
+    char *fields = NULL, *line = NULL;
     va_list values;
     va_start(values, format);
-    vsnprintf(line, sizeof line - 1, format, values);
+    if (vasprintf(&fields, format, values) < 0) fields = NULL;
     va_end(values);
-    size_t length = strcspn(line, "\n");
-    line[length] = '\n';
-    // The reader takes a journal without its last fact for that of a process that was cut off.
-    if (write(descriptor, line, length + 1) <= (ssize_t)length) descriptor = -1;
-}
-
-static void journal_field(const char *fact, const char *path, const char *field) {
-    char line[LONGEST_LINE];
-    FILE *file = fopen(path, "re");
-    while (file && fgets(line, sizeof line, file)) {
-        if (strncmp(line, field, strlen(field)) || !strchr(line, ':')) continue;
-        journal("%s %s", fact, strchr(line, ':') + 1);
-        break;
+    int length = fields ? asprintf(&line, "\n[\"%s\",\"%s\",%s]", kind, process, fields) : -1;
+    if (length >= 0) {
+        pthread_mutex_lock(&writing);
+        append_to(&file, &(struct iovec){line, length}, 1);
+        pthread_mutex_unlock(&writing);
+        free(line);
     }
-    if (file) fclose(file);
+    free(fields);
+    errno = earlier_errno;
 }
 
-// The words are parted by the unit separator.
-static void journal_program(void) {
-    char words[LONGEST_LINE] = "";
-    FILE *file = fopen("/proc/self/cmdline", "re");
-    size_t length = file ? fread(words, 1, sizeof words - 1, file) : 0;
-    for (size_t place = 0; place + 1 < length; place++)
-        words[place] = words[place] == '\n' ? ' ' : words[place] ?: '\x1f';
-    journal("program %s", words);
-    if (file) fclose(file);
+// Returns the text as a JSON string, which the caller frees. Inner NULs separate several strings.
+static char *quoted(const char *text, size_t length) {
+    char *json = malloc(6 * length + 3), *end = json;
+    if (!json) return NULL;
+    *end++ = '"';
+    for (const unsigned char *byte = (const unsigned char *)text; length--; byte++) {
+        bool is_special = *byte < ' ' || *byte == '"' || *byte == '\\';
+        if (!*byte) end = stpcpy(end, "\",\"");
+        else if (is_special) end += sprintf(end, "\\u%04x", *byte);
+        else *end++ = *byte;
+    }
+    strcpy(end, "\"");
+    return json;
 }
 
-void journal_place(void) {
-    char host[HOST_NAME_MAX + 1] = "";
+void journal_text(const char *kind, const char *text) {
+    char *json = quoted(text, strlen(text));
+    journal(kind, "%s", json);
+    free(json);
+}
+
+// Returns a field of a file in /proc as a JSON string, which the caller frees.
+static char *quoted_field(const char *path, const char *field) {
+    char *line = NULL, *value = "";
+    size_t room;
+    FILE *lines = fopen(path, "re");
+    while (lines && !*value && getline(&line, &room, lines) > 0)
+        if (!strncmp(line, field, strlen(field)) && strchr(line, ':'))
+            value = strchr(line, ':') + 1;
+    value += strspn(value, " \t");
+    char *json = quoted(value, strcspn(value, "\n"));
+    if (lines) fclose(lines);
+    free(line);
+    return json;
+}
+
+static char *quoted_program(void) {
+    static char words[LONGEST_TEXT];
+    FILE *command = fopen("/proc/self/cmdline", "re");
+    size_t length = command ? fread(words, 1, sizeof words, command) : 0;
+    if (command) fclose(command);
+    return quoted(words, length ? length - 1 : 0);
+}
+
+bool open_journal(const char *folder) {
     gethostname(host, HOST_NAME_MAX);
+    for (char *letter = host; *letter; letter++)
+        if (*letter < ' ' || strchr("/\"\\", *letter)) *letter = '_';
+    snprintf(file.path, sizeof file.path, "%s/%s.events", folder, host);
+    snprintf(bursts, sizeof bursts, "%s/%s.bursts", folder, host);
+    if (descriptor_of(&file) < 0) return false;
+    snprintf(process, sizeof process, "%s-%d-%lx", host, getpid(), wall_ns());
+
     const char *node = getenv("SOLVEMETER_NODE");
-    journal("node %s", node && *node ? node : host);
-    journal("pid %d", getpid());
-    journal("clocks %ld %ld", wall_ns(), clock_ns(CLOCK_REALTIME));
-    journal_program();
-    journal_field("binding", "/proc/self/status", "Cpus_allowed_list");
-    journal_field("cpu", "/proc/cpuinfo", "model name");
-    journal_usage();
+    if (!node || !*node) node = host;
+    char *texts[] = {
+        quoted(node, strlen(node)), quoted_program(),
+        quoted_field("/proc/self/status", "Cpus_allowed_list"),
+        quoted_field("/proc/cpuinfo", "model name"),
+    };
+    journal("Joined", "%ld,%ld,%ld,%d,%s,[%s],%s,%s", wall_ns(), clock_ns(CLOCK_PROCESS_CPUTIME_ID),
+            clock_ns(CLOCK_REALTIME), getpid(), texts[0], texts[1], texts[2], texts[3]);
+    for (size_t text = 0; text < sizeof texts / sizeof *texts; text++) free(texts[text]);
+    return true;
 }
 
-void journal_usage(void) {
-    journal("usage %ld %ld", wall_ns(), clock_ns(CLOCK_PROCESS_CPUTIME_ID));
+void journal_log(const Thread *thread) {
+    journal("LogOpened", "%d,\"%s.bursts\",%ld", thread->number, host, thread->log.head->offset);
 }
 
+// Returns whether a change of phase may still be recorded. The first that may not is marked.
 static bool has_room_for_mark(int64_t time_ns) {
     if (!has_journal() || marks > MOST_MARKS) return false;
-    journal_usage();
-    if (++marks > MOST_MARKS) journal("unmarked %ld", time_ns);
-    return marks <= MOST_MARKS;
+    if (++marks <= MOST_MARKS) return true;
+    journal("Mark", "%ld,%ld,\"(further phases)\"", time_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
+    return false;
 }
 
 void journal_control(const Thread *thread, int level, Word text) {
-    if (!has_room_for_mark(thread->row->end_ns)) return;
-    char name[LONGEST_TEXT + 1] = "";
+    int64_t time_ns = thread->row->end_ns;
+    if (!has_room_for_mark(time_ns)) return;
+    int earlier_errno = errno;
+    char name[LONGEST_NAME + 1] = "";
     // Through the kernel, an address that leads nowhere gives an error, and no crash.
     int memory = abs(level) == 1 ? open("/proc/self/mem", O_RDONLY | O_CLOEXEC) : -1;
-    if (memory >= 0 && pread(memory, name, LONGEST_TEXT, text) < 0) *name = '\0';
+    if (memory >= 0 && pread(memory, name, LONGEST_NAME, text) < 0) *name = '\0';
     if (memory >= 0) close(memory);
-    journal("control %ld %d %s", thread->row->end_ns, level, name);
+    char *json = quoted(name, strcspn(name, "\n"));
+    journal("Control", "%ld,%ld,%d,%s", time_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID), level, json);
+    free(json);
+    errno = earlier_errno;
 }
 
 void journal_phase(int64_t time_ns, const char *name) {
-    if (has_room_for_mark(time_ns)) journal("phase %ld %s", time_ns, name);
+    if (has_room_for_mark(time_ns))
+        journal("Mark", "%ld,%ld,%s", time_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID), name);
 }
 
-void finish_waits_and_journal(void) {
+void journal_end(const Thread *thread, bool finalises) {
     if (!has_journal()) return;
+    int earlier_errno = errno;
     // MPI allows no call on another thread from here on.
-    for (Thread *thread = threads; thread; thread = thread->next)
-        if (!thread->is_in_call) close_wait(thread, wall_ns());
-    journal_usage();
-    journal_field("peak_memory", "/proc/self/status", "VmHWM");
+    for (Thread *other = threads; other; other = other->next)
+        if (!other->is_in_call) close_wait(other, wall_ns());
+    save_logs();
+    if (finalises && thread->number)
+        journal_text("Gap", "one thread started MPI, and another finalised it");
+    char *peak_kilobytes = quoted_field("/proc/self/status", "VmHWM");
+    long peak_bytes = peak_kilobytes ? 1024 * atol(peak_kilobytes + 1) : 0;
+    journal(finalises ? "Left" : "Usage", "%ld,%ld,%ld", thread->row->end_ns,
+            clock_ns(CLOCK_PROCESS_CPUTIME_ID), peak_bytes);
+    free(peak_kilobytes);
+    errno = earlier_errno;
 }

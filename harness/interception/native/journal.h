@@ -1,17 +1,23 @@
-// What a traced process says of itself, a fact on each line; tracing/journals.py reads it.
-// A process that is not traced has none, and these then do nothing.
+// The events that a traced process appends to its host's journal; spool/events.py declares them.
+// In a process that is not traced, these functions do nothing.
 #pragma once
 #include "threads.h"
 
-// Returns its path, or NULL with errno set.
-const char *open_journal(const char *folder);
+// Opens the journal and describes this process. Returns false, with errno set, if that fails.
+bool open_journal(const char *folder);
 bool has_journal(void);
-void journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void journal_place(void);
-// The process's CPU time so far.
-void journal_usage(void);
-// What MPI_Pcontrol was given. `text` is anything at all if it was given only a level.
+// For a forked child, which is no rank.
+void forget_journal(void);
+// The path of the file in which this host's ranks keep their bursts.
+const char *path_of_bursts(void);
+
+// Appends the event `kind`. The format gives its fields after the process's name, as JSON.
+void journal(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// Appends an event whose only field is text.
+void journal_text(const char *kind, const char *text);
+void journal_log(const Thread *thread);
+// Records a call of MPI_Pcontrol. `text` is anything at all if the call had only a level.
 void journal_control(const Thread *thread, int level, Word text);
 void journal_phase(int64_t time_ns, const char *name);
-// For the last call that a process makes.
-void finish_waits_and_journal(void);
+// Records the last call that a process makes. MPI_Abort does not finalise.
+void journal_end(const Thread *thread, bool finalises);

@@ -1,82 +1,136 @@
 #include "log.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-// Held while a row could move from a buffer to its file.
-static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
+#include "descriptors.h"
 
-bool open_log(Log *log, const char *path, int events) {
-    int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (descriptor < 0) return false;
-    // Without its blocks, a mapped page on a full disk would end the program with SIGBUS.
-    Head *head = (errno = posix_fallocate(descriptor, 0, MAPPED_BYTES))
-                     ? MAP_FAILED
-                     : mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (head == MAP_FAILED) {
-        int cause = errno;
-        close(descriptor), unlink(path);
-        errno = cause;
-        return false;
-    }
-    head->events = events;
+enum { SAVED_EVERY_NS = 100000000 };
+
+static SharedFile file;
+// Held while the file is used, and while a row could move from a buffer into it.
+static pthread_mutex_t using_file = PTHREAD_MUTEX_INITIALIZER;
+
+void use_log_file(const char *path) {
+    pthread_mutex_lock(&using_file);
+    close_file(&file);
+    file.inode = 0;
+    snprintf(file.path, sizeof file.path, "%s", path ?: "");
+    pthread_mutex_unlock(&using_file);
+}
+
+// Appends zeros, since a mapped page without blocks would raise SIGBUS on a full disk.
+// Returns the offset of their first whole page, or -1.
+static off_t reserve(size_t bytes) {
+    size_t page = getpagesize();
+    struct iovec zeros = {calloc(1, bytes + page), bytes + page};
+    off_t offset = zeros.iov_base ? append_to(&file, &zeros, 1) : -1;
+    free(zeros.iov_base);
+    return offset < 0 ? -1 : (off_t)((offset / page + 1) * page);
+}
+
+bool open_log(Log *log, size_t bytes, int events) {
+    int access = PROT_READ | PROT_WRITE;
+    pthread_mutex_lock(&using_file);
+    off_t offset = reserve(bytes);
+    Head *head = MAP_FAILED;
+    if (offset >= 0) head = mmap(NULL, bytes, access, MAP_SHARED, file.descriptor, offset);
+    pthread_mutex_unlock(&using_file);
+    bool is_mapped = head != MAP_FAILED;
+    if (offset >= 0 && !is_mapped)
+        head = mmap(NULL, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (head == MAP_FAILED) return false;
+
     size_t row_bytes = sizeof(Row) + events * sizeof(int64_t);
-    *log = (Log){descriptor, head, row_bytes, (MAPPED_BYTES - sizeof *head) / row_bytes};
+    *head = (Head){offset, events, (bytes - sizeof *head) / row_bytes, .last_chunk = UNKNOWN};
+    *log = (Log){head, bytes, row_bytes, .save_after_ns = is_mapped ? INT64_MAX : 0};
     return true;
 }
 
 void close_log(Log *log) {
-    pthread_mutex_lock(&moving);
-    if (log->head) munmap(log->head, MAPPED_BYTES), close(log->descriptor);
-    log->head = NULL;
-    pthread_mutex_unlock(&moving);
+    pthread_mutex_lock(&using_file);
+    if (log->head) munmap(log->head, log->bytes), free(log->chunks);
+    log->head = NULL, log->chunks = NULL;
+    pthread_mutex_unlock(&using_file);
 }
 
 static Row *buffered_row(const Log *log, int64_t row) {
-    return (Row *)(log->head->buffer + (row - log->head->appended_rows) * log->row_bytes);
+    return (Row *)(log->head->buffer + (row - log->appended_rows) * log->row_bytes);
 }
 
-static off_t place_of(const Log *log, int64_t row) { return MAPPED_BYTES + row * log->row_bytes; }
+void save_log(Log *log) {
+    if (log->save_after_ns == INT64_MAX) return;
+    int earlier_errno = errno;
+    pthread_mutex_lock(&using_file);
+    if (log->head) {
+        // The head goes last, so that it never counts a row that the file lacks.
+        Head head = *log->head;
+        size_t bytes = (head.rows - log->appended_rows) * log->row_bytes;
+        overwrite(&file, log->head->buffer, bytes, head.offset + sizeof head);
+        overwrite(&file, &head, sizeof head, head.offset);
+    }
+    pthread_mutex_unlock(&using_file);
+    errno = earlier_errno;
+}
 
 static void append_buffer(Log *log) {
+    int earlier_errno = errno;
     Head *head = log->head;
-    ssize_t bytes = log->buffer_rows * log->row_bytes;
-    pthread_mutex_lock(&moving);
-    if (pwrite(log->descriptor, head->buffer, bytes, place_of(log, head->appended_rows)) == bytes)
-        head->appended_rows = head->rows;
+    Chunk chunk = {head->offset, log->appended_rows, head->last_chunk};
+    struct iovec pieces[] = {
+        {&chunk, sizeof chunk}, {head->buffer, head->buffer_rows * log->row_bytes}};
+    int64_t count = log->appended_rows / head->buffer_rows;
+    pthread_mutex_lock(&using_file);
+    int64_t *chunks = realloc(log->chunks, (count + 1) * sizeof *chunks);
+    if (chunks) log->chunks = chunks, chunks[count] = append_to(&file, pieces, 2);
+    if (chunks && chunks[count] >= 0)
+        head->last_chunk = chunks[count], log->appended_rows = head->rows;
     else
         head->is_cut_short = true;
-    pthread_mutex_unlock(&moving);
+    pthread_mutex_unlock(&using_file);
+    save_log(log);
+    errno = earlier_errno;
 }
 
 Row *next_row(Log *log) {
     Head *head = log->head;
-    if (!head->is_cut_short && head->rows - head->appended_rows == log->buffer_rows)
+    if (!head->is_cut_short && head->rows - log->appended_rows == head->buffer_rows)
         append_buffer(log);
     return head->is_cut_short ? (Row *)log->discarded : buffered_row(log, head->rows);
 }
 
 void keep_row(Log *log) {
     atomic_signal_fence(memory_order_release);  // A kill must not find it counted and not filled.
-    log->head->rows += !log->head->is_cut_short;
+    Head *head = log->head;
+    if (head->is_cut_short) return;
+    int64_t now_ns = buffered_row(log, head->rows++)->end_ns;
+    if (now_ns > log->save_after_ns) save_log(log), log->save_after_ns = now_ns + SAVED_EVERY_NS;
+}
+
+static void add_to_appended_row(Log *log, int64_t row, int64_t bytes) {
+    int earlier_errno = errno;
+    int64_t rows = log->head->buffer_rows;
+    off_t offset = log->chunks[row / rows] + sizeof(Chunk) + row % rows * log->row_bytes;
+    Row appended;
+    if (pread(descriptor_of(&file), &appended, sizeof appended, offset) == sizeof appended) {
+        appended.call_bytes += bytes, appended.pending_receives--;
+        overwrite(&file, &appended, sizeof appended, offset);
+    }
+    errno = earlier_errno;
 }
 
 void add_received_bytes(Log *log, int64_t row, int64_t bytes) {
-    Row appended;
-    pthread_mutex_lock(&moving);
-    if (log->head && row >= log->head->appended_rows && row < log->head->rows) {
+    pthread_mutex_lock(&using_file);
+    if (log->head && row < log->appended_rows) {
+        add_to_appended_row(log, row, bytes);
+    } else if (log->head && row < log->head->rows) {
         buffered_row(log, row)->call_bytes += bytes;
         buffered_row(log, row)->pending_receives--;
-    } else if (log->head && row < log->head->appended_rows &&
-               pread(log->descriptor, &appended, sizeof appended, place_of(log, row)) > 0) {
-        appended.call_bytes += bytes;
-        appended.pending_receives--;
-        if (pwrite(log->descriptor, &appended, sizeof appended, place_of(log, row)) < 0)
-            log->head->is_cut_short = true;
     }
-    pthread_mutex_unlock(&moving);
+    pthread_mutex_unlock(&using_file);
 }

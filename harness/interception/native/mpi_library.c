@@ -6,7 +6,17 @@
 
 Mpi mpi;
 
+void *open_if_mpi(const char *path) {
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    void *function = handle ? dlsym(handle, "PMPI_Comm_rank") : NULL;
+    Dl_info home;
+    if (function && dladdr(function, &home) && !strcmp(home.dli_fname, path)) return handle;
+    if (handle) dlclose(handle);
+    return NULL;
+}
+
 void *find_mpi_library(void) {
+    if (mpi.library) return mpi.library;
     struct link_map *object;
     if (dlinfo(dlopen(NULL, RTLD_LAZY), RTLD_DI_LINKMAP, &object)) return NULL;
     // Python loads it privately, so the program's own scope need not have it.

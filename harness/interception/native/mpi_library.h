@@ -39,6 +39,8 @@ INTERNAL Mpi mpi;
 
 // The first loaded library that has MPI's profiling interface, as dlopen gives it; or NULL.
 void *find_mpi_library(void);
+// Returns a handle on a loaded library if it defines that interface itself, or else NULL.
+void *open_if_mpi(const char *path);
 // Fills in `mpi`. Returns false if the family is not known.
 bool identify_mpi(void);
 

@@ -49,7 +49,7 @@ static bool was_only_preempted(Thread *thread, int64_t now_ns, int64_t allowance
     struct rusage usage;
     int64_t sleeps = thread->wait.sleeps;
     thread->wait.sleeps = getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nvcsw;
-    int64_t cpu_ns = cpu_ns_at(&thread->cpu, now_ns) - thread->start_cpu_ns;
+    int64_t cpu_ns = cpu_ns_at(&thread->cpu, &now_ns) - thread->start_cpu_ns;
     return sleeps == thread->wait.sleeps && cpu_ns <= allowance_ns + SWITCHING_NS &&
            cpu_ns < (now_ns - thread->start_ns) / 2;
 }
@@ -64,7 +64,7 @@ static bool end_batch(Thread *thread, int64_t now_ns, int64_t allowance_ns) {
     if (batch_ns <= allowance_ns) {
         thread->start_cpu_ns += batch_ns;
     } else if (allowance_ns && was_only_preempted(thread, now_ns, allowance_ns)) {
-        thread->start_cpu_ns = cpu_ns_at(&thread->cpu, now_ns);
+        thread->start_cpu_ns = cpu_ns_at(&thread->cpu, &now_ns);
     } else {
         if (allowance_ns) thread->log.head->doubtful_ns += batch_ns;
         return false;

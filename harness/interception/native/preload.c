@@ -1,27 +1,28 @@
 // The start of a traced process. Preloaded, the library stands in only for the functions that
-// start MPI, so it does nothing in a launcher, a shell or any other program without MPI.
+// start MPI, so it records nothing in a launcher, a shell or any other program without MPI.
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bursts.h"
 #include "journal.h"
+#include "preload.h"
 #include "redirect.h"
 
 typedef int (*Starter)(Word, Word, Word, Word);
 
-static int read_events(const char *folder, Event *events) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/events", folder);
-    FILE *file = fopen(path, "re");
-    int count = 0;
-    while (file && count < MOST_EVENTS &&
-           fscanf(file, "%u %lu %*s", &events[count].type, &events[count].config) == 2)
-        count++;
-    if (file) fclose(file);
+static bool watches_libraries;
+
+// The variable has the type, the config and the name of each perf event, separated by commas.
+static int read_events(Event *events) {
+    const char *text = getenv(EVENTS_VARIABLE) ?: "";
+    int count = 0, length;
+    for (; count < MOST_EVENTS; count++, text += length) {
+        Event *event = &events[count];
+        if (sscanf(text, "%u,%lu,%*[^,],%n", &event->type, &event->config, &length) != 2) break;
+    }
     return count;
 }
 
@@ -35,48 +36,98 @@ static void journal_rank(Word session) {
         int (*size_of)(Word, int *) = dlsym(mpi.library, "PMPI_Group_size");
         int (*free_group)(Word *) = dlsym(mpi.library, "PMPI_Group_free");
         Word world = 0;
-        if (group_of(handle_at(session, 0), "mpi://WORLD", &world)) return;
-        rank_in(world, &rank), size_of(world, &ranks), free_group(&world);
+        if (!group_of(handle_at(session, 0), "mpi://WORLD", &world))
+            rank_in(world, &rank), size_of(world, &ranks), free_group(&world);
     } else {
         mpi.comm_rank(mpi.world, &rank), mpi.comm_size(mpi.world, &ranks);
     }
-    journal("rank %d %d", rank, ranks);
+    journal("Seated", "%ld,%d,%d", wall_ns(), rank, ranks);
 }
 
 static void start_tracing(const char *folder, int call, int64_t called_ns, Word session) {
     static Event events[MOST_EVENTS];
-    const char *path = open_journal(folder);
-    if (!path) {
+    if (!open_journal(folder)) {
         fprintf(stderr, "solvemeter: a rank cannot write in %s: %s\n", folder, strerror(errno));
         return;
     }
-    journal_place();
     const char *failure = solvemeter_redirect();
-    if (failure) return journal("untraced %s", failure);
-    journal("mpi %s", mpi.version);
+    if (failure) return journal_text("Untraced", failure);
+    journal_text("Software", mpi.version);
     journal_rank(session);
 
-    int count = read_events(folder, events);
-    Thread *thread = start_recording((Settings){path, true, false, count, events});
-    if (!thread) return journal("untraced its bursts cannot be written: %s", strerror(errno));
-    for (int event = 0; event < count; event++)
-        journal("event %d", thread->descriptors[event] < 0 ? -thread->descriptors[event] : 0);
+    int count = read_events(events);
+    Thread *thread = start_recording(path_of_bursts(), (Settings){false, count, events});
+    if (!thread) return journal("Untraced", "\"its bursts cannot be written: %m\"");
+    for (int event = 0; event < count; event++) {
+        int descriptor = thread->descriptors[event];
+        journal("EventOpened", "%d", descriptor < 0 ? -descriptor : 0);
+    }
     // What came before MPI's start was not watched, so its row has an empty burst.
-    thread->start_ns = called_ns, thread->start_counts.is_known = false;
-    end_burst(thread, call, called_ns);
+    thread->start_counts.is_known = false;
+    end_burst(thread, call, wall_ns());
+    thread->row->start_ns = thread->row->end_ns = called_ns, thread->row->cpu_ns = 0;
     leave_call(thread, 0);
+    save_log(&thread->log);
+    journal("Started", "%ld,%ld", thread->start_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 }
 
 // Where MPI is loaded with the program, this comes before it can note a function's address.
 __attribute__((constructor)) static void redirect_early(void) {
-    if (getenv("SOLVEMETER_TRACE_FOLDER") && dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"))
-        solvemeter_redirect();
+    watches_libraries = getenv(FOLDER_VARIABLE);
+    if (watches_libraries && dlsym(RTLD_DEFAULT, "PMPI_Comm_rank")) solvemeter_redirect();
     dlerror();  // The program should find no error of ours.
+}
+
+static int start_mpi(const char *name, int call, Word first, Word second, Word third, Word fourth);
+
+// Each function that starts MPI has a stand-in, under its own name and under a private one. The
+// private one has an address that no other library can take over.
+#define STARTERS(EACH)                                                           \
+    EACH(MPI_Init, MPI_Init) EACH(PMPI_Init, MPI_Init)                           \
+    EACH(MPI_Init_thread, MPI_Init_thread) EACH(PMPI_Init_thread, MPI_Init_thread) \
+    EACH(MPI_Session_init, MPI_Session_init) EACH(PMPI_Session_init, MPI_Session_init)
+#define STAND_IN(name, call)                                                  \
+    static int own_##name(Word first, Word second, Word third, Word fourth) { \
+        return start_mpi(#name, CODE_##call, first, second, third, fourth);   \
+    }                                                                         \
+    EXPORTED int name(Word, Word, Word, Word) __attribute__((alias("own_" #name)));
+#define ENTRY(name, call) {#name, own_##name},
+
+STARTERS(STAND_IN)
+
+static struct {
+    const char *name;
+    Starter stand_in, original;  // The original is known only if its library was opened later.
+} starters[] = {STARTERS(ENTRY) {NULL}};
+
+// A program that opens MPI with dlopen looks its functions up in that library, and so passes the
+// stand-ins by. Every shared library calls this hook of gprof's as it is initialised, which is
+// before dlopen returns. Standing in for dlopen itself would change where it searches.
+EXPORTED void __gmon_start__(void) {
+    Dl_info caller;
+    if (!watches_libraries || mpi.library || !dladdr(__builtin_return_address(0), &caller)) return;
+    if (strncmp(basename(caller.dli_fname), "libmpi", 6)) return;
+    int earlier_errno = errno;
+    if ((mpi.library = open_if_mpi(caller.dli_fname))) {
+        for (int entry = 0; starters[entry].name; entry++)
+            starters[entry].original =
+                redefine_in_mpi(starters[entry].name, starters[entry].stand_in);
+        redirect_calls();
+    }
+    dlerror();
+    errno = earlier_errno;
+}
+
+static Starter next_starter(const char *name) {
+    Starter next = dlsym(RTLD_NEXT, name) ?: dlsym(find_mpi_library() ?: RTLD_NEXT, name);
+    for (int entry = 0; starters[entry].name; entry++)
+        if (next == starters[entry].stand_in) return starters[entry].original;
+    return next;
 }
 
 static int start_mpi(const char *name, int call, Word first, Word second, Word third, Word fourth) {
     static bool is_starting, has_started;
-    Starter start = dlsym(RTLD_NEXT, name) ?: dlsym(find_mpi_library() ?: RTLD_NEXT, name);
+    Starter start = next_starter(name);
     if (!start) return -1;
     // Another tool's MPI_Init, or Fortran's, comes back here with PMPI_Init.
     if (is_starting) return start(first, second, third, fourth);
@@ -89,21 +140,11 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     is_starting = false;
     if (thread) leave_call(thread, 0);
 
-    const char *folder = getenv("SOLVEMETER_TRACE_FOLDER");
+    const char *folder = getenv(FOLDER_VARIABLE);
+    int earlier_errno = errno;
     if (!error && !has_started && folder)
         start_tracing(folder, call, called_ns, call == CODE_MPI_Session_init ? third : 0);
     has_started |= !error;
+    errno = earlier_errno;
     return error;
 }
-
-#define STAND_IN(name, call)                                             \
-    EXPORTED int name(Word first, Word second, Word third, Word fourth) { \
-        return start_mpi(#name, call, first, second, third, fourth);      \
-    }
-
-STAND_IN(MPI_Init, CODE_MPI_Init)
-STAND_IN(PMPI_Init, CODE_MPI_Init)
-STAND_IN(MPI_Init_thread, CODE_MPI_Init_thread)
-STAND_IN(PMPI_Init_thread, CODE_MPI_Init_thread)
-STAND_IN(MPI_Session_init, CODE_MPI_Session_init)
-STAND_IN(PMPI_Session_init, CODE_MPI_Session_init)

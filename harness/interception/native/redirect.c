@@ -82,8 +82,13 @@ static uint32_t count_symbols(const Object *object) {
     return last + 1;
 }
 
-static int redirect_definitions(Object *object, size_t size, void *library) {
-    if (object->dlpi_addr != ((struct link_map *)library)->l_addr) return 0;
+// The dynamic linker's handle on a library is its link map.
+static bool is_mpi_library(const Object *object) {
+    return object->dlpi_addr == ((struct link_map *)mpi.library)->l_addr;
+}
+
+static int redirect_definitions(Object *object, size_t size, void *unused) {
+    if (!is_mpi_library(object)) return 0;
     Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
     const char *names = dynamic_table(object, DT_STRTAB);
     size_t bytes = (end - symbols) * sizeof *symbols;
@@ -117,18 +122,49 @@ static int redirect_uses(Object *object, size_t size, void *unused) {
     return 0;
 }
 
-const char *solvemeter_redirect(void) {
+typedef struct {
+    const char *name;
+    void *replacement;
+} Redefinition;
+
+static int redefine_symbol(Object *object, size_t size, void *wanted) {
+    const Redefinition *change = wanted;
+    if (!is_mpi_library(object)) return 0;
+    Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
+    const char *names = dynamic_table(object, DT_STRTAB);
+    for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
+        if (!symbol->st_value || strcmp(names + symbol->st_name, change->name)) continue;
+        if (!allow_writing(object, symbol, sizeof *symbol, true)) break;
+        symbol->st_value = (uintptr_t)change->replacement - object->dlpi_addr;
+        allow_writing(object, symbol, sizeof *symbol, false);
+    }
+    return 1;
+}
+
+void *redefine_in_mpi(const char *name, void *replacement) {
+    void *original = dlsym(mpi.library, name);
+    dl_iterate_phdr(redefine_symbol, &(Redefinition){name, replacement});
+    return original;
+}
+
+void redirect_calls(void) {
     static bool is_done;
-    if (is_done) return failure;
+    if (is_done) return;
     is_done = true;
-    struct link_map *library;
-    if (!identify_mpi() || dlinfo(mpi.library, RTLD_DI_LINKMAP, &library))
-        return failure = "its MPI is not a shared library of a family that is known";
     for (Wrapped *entry = wrapped; entry < wrapped + wrapped_count; entry++) {
         entry->alias = dlsym(mpi.library, entry->profiling_name + 1);
         *entry->original = dlsym(mpi.library, entry->profiling_name) ?: entry->alias;
     }
-    dl_iterate_phdr(redirect_definitions, library);
+    dl_iterate_phdr(redirect_definitions, NULL);
     dl_iterate_phdr(redirect_uses, NULL);
+}
+
+const char *solvemeter_redirect(void) {
+    static bool is_done;
+    if (is_done) return failure;
+    is_done = true;
+    if (!identify_mpi())
+        return failure = "its MPI is not a shared library of a family that is known";
+    redirect_calls();
     return failure;
 }

@@ -13,5 +13,10 @@ typedef struct {
 extern Wrapped wrapped[];
 extern const size_t wrapped_count;
 
+// Sends the calls of `mpi.library` to the wrappers. They only pass them on until recording starts.
+void redirect_calls(void);
+// Makes `mpi.library` give out another function under that name. Returns its own, or NULL.
+void *redefine_in_mpi(const char *name, void *replacement);
+// Identifies the MPI and redirects its calls.
 // Returns NULL, or why calls could be missed. It acts once, and is never undone.
 EXPORTED const char *solvemeter_redirect(void);

@@ -1,14 +1,14 @@
 #include "threads.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "journal.h"
 #include "polls.h"
+
+// Few programs make many calls on other threads than the first, but some have thousands of them.
+enum { FIRST_LOG_BYTES = 256 * 1024, LATER_LOG_BYTES = 32 * 1024 };
 
 int recording;
 Thread *threads;
@@ -17,15 +17,12 @@ __thread Thread *this_thread;
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t leaves_at_exit;
 static Settings settings;
-static char path[PATH_MAX];
 static int logs, failures;
 static __thread int failed_recording;
 
 static void close_instruments(Thread *thread) {
     close_cpu_clock(&thread->cpu);
-    while (thread->opened_events--)
-        if (thread->descriptors[thread->opened_events] >= 0)
-            close(thread->descriptors[thread->opened_events]);
+    solvemeter_close_perf_group(thread->descriptors, thread->opened_events);
     thread->opened_events = 0;
     thread->counters = (Counters){0};
 }
@@ -34,14 +31,17 @@ static void open_instruments(Thread *thread) {
     open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
     if (!settings.perf_events) return;
     thread->opened_events = settings.events;
-    thread->counters = open_perf_group(settings.perf_events, settings.events, thread->descriptors);
+    int *descriptors = thread->descriptors, counted = 0;
+    int group = solvemeter_open_perf_group(settings.perf_events, settings.events, descriptors);
+    for (int event = 0; event < settings.events; event++) counted += descriptors[event] >= 0;
+    thread->counters = counters_of(solvemeter_read_perf_group, group, counted);
 }
 
-// A later thread goes on in its log, so that short-lived ones do not make a file each.
+// A later thread goes on in its log, so that short-lived ones do not take a buffer each.
 static void leave_recording(void *leaving) {
     Thread *thread = leaving;
     pthread_mutex_lock(&joining);
-    if (thread->recording == recording) close_wait(thread, wall_ns());
+    if (thread->recording == recording) close_wait(thread, wall_ns()), save_log(&thread->log);
     close_instruments(thread);
     thread->is_alive = false, this_thread = NULL;
     pthread_mutex_unlock(&joining);
@@ -56,12 +56,11 @@ static Thread *vacant_thread(void) {
 }
 
 static bool open_next_log(Thread *thread) {
-    char name[PATH_MAX + 16];
-    snprintf(name, sizeof name, "%s.%d", path, logs);
     close_log(&thread->log);
-    if (!open_log(&thread->log, name, settings.events)) return false;
-    if (!settings.keeps_files) unlink(name);
+    if (!open_log(&thread->log, logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES, settings.events))
+        return false;
     thread->recording = recording, thread->number = logs++;
+    journal_log(thread);
     return true;
 }
 
@@ -80,33 +79,57 @@ static Thread *join(void) {
 
 Thread *join_recording(void) {
     if (!recording || failed_recording == recording) return NULL;
+    int earlier_errno = errno;
     pthread_mutex_lock(&joining);
     Thread *thread = recording ? join() : NULL;
-    int cause = errno;
     if (recording && !thread) {
-        failed_recording = recording, failures++;
-        journal("unlogged %d", cause);
+        failed_recording = recording;
+        if (!failures++) journal_text("Gap", "the bursts of a thread could not be written");
     }
     pthread_mutex_unlock(&joining);
-    errno = cause;
+    errno = earlier_errno;
     return thread;
 }
 
-Thread *start_recording(Settings wanted) {
+// A forked child shares its parent's logs, and lacks the pages of its perf events.
+static void record_nothing_in_child(void) {
+    recording = 0, this_thread = NULL, threads = NULL;
+    pthread_setspecific(leaves_at_exit, NULL);
+    forget_journal();
+}
+
+Thread *start_recording(const char *path, Settings wanted) {
     static int recordings;
-    if (!recordings) pthread_key_create(&leaves_at_exit, leave_recording);
+    if (!recordings) {
+        pthread_key_create(&leaves_at_exit, leave_recording);
+        pthread_atfork(NULL, NULL, record_nothing_in_child);
+        atexit(save_logs);
+    }
     pthread_mutex_lock(&joining);
     settings = wanted, logs = failures = 0, recording = ++recordings;
-    snprintf(path, sizeof path, "%s", wanted.path);
+    use_log_file(path);
     Thread *thread = join();
     if (!thread) recording = 0;
     pthread_mutex_unlock(&joining);
     return thread;
 }
 
-void stop_recording_and_close_log(void) {
+void stop_recording(void) {
     recording = 0;
     if (this_thread) close_instruments(this_thread), close_log(&this_thread->log);
+    use_log_file(NULL);
+}
+
+void save_logs(void) {
+    for (Thread *thread = threads; thread; thread = thread->next)
+        if (thread->recording == recording) save_log(&thread->log);
+}
+
+int64_t offset_of_log(int number) {
+    for (Thread *thread = threads; thread; thread = thread->next)
+        if (thread->recording == recording && thread->number == number)
+            return thread->log.head->offset;
+    return -1;
 }
 
 int unlogged_threads(void) { return failures; }

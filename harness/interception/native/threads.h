@@ -43,8 +43,7 @@ typedef struct Thread {
 } Thread;
 
 typedef struct {
-    const char *path;  // of the logs, without each one's number
-    bool keeps_files, of_whole_process;
+    bool of_whole_process;
     int events;
     const Event *perf_events;  // If there are none, Python gives the counters.
 } Settings;
@@ -54,10 +53,14 @@ INTERNAL Thread *threads;
 extern __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
 
 // The calling thread becomes number 0. Returns NULL, with errno set, if its log cannot be made.
-Thread *start_recording(Settings settings);
+Thread *start_recording(const char *path, Settings settings);
 Thread *join_recording(void);
-// Other threads may be in calls, so theirs stay open until they join the next recording.
-void stop_recording_and_close_log(void);
+// Closes the calling thread's log. Other threads may be in calls, so theirs stay mapped until they
+// join the next recording.
+void stop_recording(void);
+void save_logs(void);
+// Returns where a thread's log is in the file, or -1 if this recording has no such thread.
+int64_t offset_of_log(int number);
 // How many threads have made calls and got no log.
 int unlogged_threads(void);
 

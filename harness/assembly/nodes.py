@@ -1,0 +1,103 @@
+"""Each node's energy, and the limits that it was held to, from its samples."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict
+
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.processes import Process
+from solvemeter.harness.energy.account import RunAccount
+from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.meters import job_cpu, limits
+from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.spool import events
+from solvemeter.harness.storage.configuration import NO_LIMITS
+
+# A node that was busier than this, in cores, did more than run its daemons.
+_IDLE_CORES = 0.25
+
+
+class Nodes:
+    """Adds a run's nodes to its account, one at a time, and keeps what the result needs of them."""
+
+    def __init__(self, account: RunAccount, history: History) -> None:
+        self._account, self._history = account, history
+        asked = history.last(events.LimitsAsked)
+        self._limits = {k: v for k, v in asdict(asked.limits if asked else NO_LIMITS).items() if v}
+        self._limits_read: dict[str, dict[str, float]] = {name: {} for name in self._limits}
+        self.unreadable_lines = 0
+        #: The CPU time of a measured command, as far as it was seen.
+        self.job_cpu_seconds = 0.0
+        processes = defaultdict(list)
+        for process in history.processes:
+            processes[process.joined.node].append(process)
+        for name in history.nodes() if account.timeline.phases else ():
+            if samples := history.samples(name):
+                self._add(name, samples, processes[name])
+            elif history.is_around_command:
+                account.add_unmetered_node(name, "its ranks were not metered; --nodes meters more")
+            else:
+                account.add_unmetered_node(name, "its samples were lost, and its energy with them")
+
+    def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
+        """Return each limit of the node that was furthest from what was asked, and the notes."""
+        values, notes = {}, []
+        for name, by_node in self._limits_read.items():
+            wanted = self._limits[name]
+            unknown = "no node", math.inf
+            host, read = max(by_node.items(), key=lambda on: abs(on[1] - wanted), default=unknown)
+            values[name] = read if math.isfinite(read) else None
+            if not limits.is_as_asked(read, wanted):
+                found = f"{read:g}" if math.isfinite(read) else "none"
+                notes.append(f"{name} was to be {wanted:g}, but {host} had {found}")
+        return values, notes
+
+    def _add(self, name: str, samples: NodeSamples, processes: list[Process]) -> None:
+        account, history, timeline = self._account, self._history, self._account.timeline
+        account.add_samples(name, samples)
+        self.unreadable_lines += samples.unreadable_lines
+        for limit, wanted in self._limits.items():
+            readings = _readings(samples, limits.NAME, limit)
+            nearest = min(readings, key=lambda value: abs(value - wanted), default=math.inf)
+            self._limits_read[limit][name] = nearest
+
+        energy = account_node(samples, timeline.boundaries, timeline.idle_span)
+        of_job = max(_readings(samples, job_cpu.NAME, job_cpu.SENSOR), default=None)
+        self.job_cpu_seconds += of_job or 0
+        is_whole = of_job is not None or all(each.left for each in processes)
+        total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
+        cpu_seconds = self._cpu_seconds_by_interval(processes, total)
+        account.add_energy(name, energy, cpu_seconds, is_whole and history.kind != "monitor")
+
+        is_busy = (energy.busy_cpu_seconds or 0) > _IDLE_CORES * (1 + (timeline.seconds or 0))
+        is_elsewhere = name != history.spool.header.node
+        if name in history.lost_hosts and not energy.missing_seconds:
+            account.energy.mark_incomplete(name, "it was lost before the end")
+        elif not energy.is_measured and not is_whole:
+            lack = "the estimate of energy lacks the last CPU time of processes that were killed"
+            account.energy.mark_incomplete(name, lack)
+        elif not energy.is_measured and of_job == 0 and not processes and is_busy and is_elsewhere:
+            lack = "it was busy, but none of its processes had the job's environment"
+            account.energy.mark_incomplete(name, f"{lack}, so the estimate leaves them out")
+
+    def _cpu_seconds_by_interval(
+        self, processes: list[Process], total_seconds: float | None
+    ) -> np.ndarray | None:
+        """Return the ranks' CPU time in each interval, with the rest of the job's total."""
+        timeline = self._account.timeline
+        if total_seconds is None and not processes:
+            return None
+        shares = np.diff(timeline.boundaries) / (timeline.seconds or 1)
+        of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * shares)
+        if self._history.kind in ("solve", "program"):
+            # Only launchers run beside these ranks, and they work while the job starts.
+            shares = np.eye(1, len(shares))[0]
+        return of_ranks + max((total_seconds or 0) - of_ranks.sum(), 0) * shares
+
+
+def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:
+    series = samples.series.get((meter, sensor))
+    return list(filter(math.isfinite, series.values if series else ()))

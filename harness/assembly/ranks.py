@@ -1,0 +1,116 @@
+"""Which of a run's processes stand for its ranks, and the result's figures about them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from solvemeter.harness import machine
+from solvemeter.harness.assembly.bursts import Totals, name_ranks
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.spool import events
+from solvemeter.harness.storage.result import Provenance
+from solvemeter.harness.storage.run_file import RunWriter
+
+_NOTHING_SEEN = (
+    "no MPI call was seen, so the file has only time and energy: the program never started MPI, is "
+    "linked to it statically, lost LD_PRELOAD on its way, or ran on hosts that do not share this "
+    "installation and --spool-dir"
+)
+
+
+class Ranks:
+    """`processes` has one for each rank that left a record, of the `count` that the job had.
+
+    A solve's ranks are those of its last attempt. Where a rank was replaced, the replacement stands
+    for it.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history, self._is_traced = history, history.kind == "traced"
+        seated = [each for each in history.processes if each.seat and each.marks]
+        attempt = max((each.joined.attempt for each in seated), default=0)
+        seats = [
+            (each.seat, each) for each in seated if each.seat and each.joined.attempt == attempt
+        ]
+        if history.ended and history.ended.is_verdict:
+            seats = [(seat, each) for seat, each in seats if each.left]
+        seats.sort(key=lambda pair: pair[1].seconds(pair[0].time_ns))
+        self.processes = dict(sorted({seat.rank: each for seat, each in seats}.items()))
+        sizes = {seat.ranks for seat, _ in seats}
+        self.count = max(sizes, default=0)
+        # Several MPI jobs would each have a rank 0, so their processes are numbered as they began.
+        self._is_one_job = len(sizes) <= 1 and len(self.processes) == len(seats)
+        if self._is_traced and not self._is_one_job:
+            self.processes, self.count = dict(enumerate(each for _, each in seats)), len(seats)
+        self._missing = [rank for rank in range(self.count) if rank not in self.processes]
+        #: Whether the run had one attempt, and all of its processes left a complete record.
+        self.is_whole = not (self._missing or history.attempt)
+        self.is_whole &= all(each.left for each in history.processes)
+
+    def describe(self, writer: RunWriter, totals: Totals) -> dict[str, Any]:
+        """Write the tables about the ranks, and return the result's fields."""
+        asked = self._history.last(events.EventsAsked)
+        counters = {rank: each.counters(asked) for rank, each in self.processes.items()}
+        rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]
+        event_rows = dict.fromkeys(row for each in counters.values() for row in each.rows)
+        for table in (rows, totals.rank_phases, list(event_rows)):
+            writer.add_rows(table)
+        peaks = [row.peak_memory_bytes for row in rows if row.peak_memory_bytes]
+        has_peaks = len(peaks) == len(rows) and not (self._is_traced and self._missing)
+        fields: dict[str, Any] = {
+            "bursts": totals.bursts,
+            "counter_source": "+".join(sorted({row.counter_source for row in rows})),
+            "peak_rank_memory_bytes": max(peaks) if has_peaks else None,
+        }
+        if self._is_traced:
+            fields["program"] = tuple(self.processes[rows[0].rank].joined.program)
+        else:
+            cpu_seconds = sum(row.cpu_seconds or 0 for row in rows)
+            fields["cpu_seconds"] = cpu_seconds if self.is_whole else None
+        if self._history.kind != "solve":
+            fields |= {"ranks": self.count, "ranks_by_host": dict(Counter(r.node for r in rows))}
+            if self.is_whole and self._is_one_job:
+                fields |= pop_efficiencies(totals.useful_seconds(self.count), self._seconds())
+        return fields
+
+    def provenance(self) -> Provenance:
+        """Return the run's provenance, with the software and the CPU of its first rank."""
+        provenance = self._history.description.provenance
+        for first in list(self.processes.values())[:1]:
+            software = first.last(events.Software) or events.Software("", "")
+            facts = {"mpi": machine.mpi_name(software.mpi), **asdict(software.blas)}
+            provenance = replace(provenance, cpu=first.joined.cpu or provenance.cpu, **facts)
+        return provenance
+
+    def notes(self) -> Iterator[str]:
+        processes = self._history.processes
+        failures = dict.fromkeys(
+            why.text for each in processes for why in each.all(events.Untraced)
+        )
+        yield from (f"a process was not traced, since {failure}" for failure in failures)
+        if self._is_traced and not processes:
+            yield _NOTHING_SEEN
+        if self._is_traced and not self._is_one_job:
+            yield (
+                "the command ran several MPI jobs, or spawned processes; they are numbered in the "
+                "order in which they began, and no efficiency is given"
+            )
+        if self._missing and self._history.kind != "solve":
+            remedy = "; every host must share this installation and --spool-dir" * self._is_traced
+            yield (
+                f"{name_ranks(self._missing)} left no record, so the totals are partial and no "
+                f"efficiency is given{remedy}"
+            )
+
+    def _seconds(self) -> float:
+        """Return the longest time of any rank from MPI's or the session's start to its end."""
+        first_mark = int(self._is_traced)
+        spans_ns = (
+            each.left.time_ns - each.marks[first_mark].time_ns
+            for each in self.processes.values()
+            if each.left
+        )
+        return max(spans_ns) / 1e9

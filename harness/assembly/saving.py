@@ -1,0 +1,224 @@
+"""The life of a spool: made when a run claims its output, and removed once that file is written."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from solvemeter.errors import INPUT_ERRORS, HarnessError, StorageError
+from solvemeter.harness.assembly.assembler import assemble
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import EVENTS, GUEST, OWNER, Header, Spool, enclosing_spools
+from solvemeter.harness.spool.migration import migrate_monitor_journal
+from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig, RunConfig
+from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES
+from solvemeter.harness.storage.output import (
+    Kept,
+    Output,
+    claiming,
+    file_version,
+    require_free,
+    spools_of,
+)
+from solvemeter.harness.storage.result import INTERRUPTED
+from solvemeter.harness.storage.run_file import read_run
+
+# The other ranks write what is waiting within a tick, and their nodes take one more sample.
+_SETTLING_SECONDS = 0.15
+# The first rank gets this head start. The others wait this long for whichever rank assembles.
+_HEAD_START_SECONDS, _LONGEST_ASSEMBLY_SECONDS = 0.3, 120
+
+
+@contextmanager
+def recording(
+    path: Path,
+    force: bool,
+    config: MeasurementOptions,
+    force_spelling: str = "--force",
+    ranks_parent: Path | None = None,
+) -> Iterator[Spool]:
+    """Claim an output, and give its spool. The caller must `save` that before the block ends.
+
+    A solve or a session that `measure` runs with the same output joins the spool of `measure`.
+    """
+    if joined := _enclosing_spool(path, config):
+        joined.describe(config)
+        yield joined
+        joined.close()
+        return
+    is_solve = isinstance(config, RunConfig)
+    least_bytes = LEAST_SOLVE_BYTES if is_solve else LEAST_MEASUREMENT_BYTES
+    # The same job script serves for every attempt of a solve that resumes.
+    moves_aside = isinstance(config, RunConfig) and config.resume and _is_interrupted(path)
+    with claiming(path, force or moves_aside, least_bytes, force_spelling) as output:
+        notes = _clear_name(path, force, moves_aside)
+        parent = str(ranks_parent.absolute()) if ranks_parent else None
+        spool = Spool(Header.starting_now(replace(output, force=force), parent))
+        try:
+            _make(spool)
+            spool.describe(config)
+            for note in notes:
+                spool.record(events.Noted(note))
+            yield spool
+        except INPUT_ERRORS:
+            spool.remove()
+            raise
+        finally:
+            spool.close()
+
+
+def save(spool: Spool, output: Output | None = None) -> Kept:
+    """Write a run's file and remove its spool. If no folder takes the file, the spool stays."""
+    if spool.is_guest:
+        return Kept(None)
+    spool.claim_assembly()
+    kept = write_file(spool, output)
+    if kept.path:
+        spool.remove()
+        return kept
+    remedy = f"once there is room, run: solvemeter recover {shlex.quote(spool.header.output.name)}"
+    return replace(kept, problems=(*kept.problems, remedy))
+
+
+def write_file(spool: Spool, output: Output | None = None) -> Kept:
+    """Write the file as `save` does, but leave the spool."""
+    return (output or _own_output(spool)).keep(lambda draft: _assemble_own(spool, draft))
+
+
+def save_so_far(spool: Spool, status: str | None = None) -> None:
+    """Write the file of a run that goes on, if that can be done under its name."""
+    output = _own_output(spool)
+    if output.force or not Path(output.target).exists():
+        # The last write says what is wrong, if it fails too.
+        with suppress(StorageError), output.writing() as draft:
+            _assemble_own(spool, draft, status)
+
+
+def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept | None:
+    """Save a run from a rank that is about to end the job. Any number of ranks may call this.
+
+    One of them writes the file, and gets it. The others return None when it has.
+    """
+    spool.record(ending)
+    spool.flush()
+    if spool.is_guest:
+        return None
+    time.sleep(_SETTLING_SECONDS + (0 if is_first else _HEAD_START_SECONDS))
+    if spool.claim_assembly():
+        kept = write_file(spool)
+        spool.header.output.release()
+        if kept.path:
+            spool.remove()
+        return kept
+    deadline = time.monotonic() + _LONGEST_ASSEMBLY_SECONDS
+    while spool.exists() and time.monotonic() < deadline:
+        time.sleep(_SETTLING_SECONDS / 3)
+    return None
+
+
+def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
+    """Write the file that a killed run was to write. `has_ended` says that it is surely over."""
+    if not spools_of(path):
+        migrate_monitor_journal(path)
+    spools = [spool for spool in map(Spool.read, spools_of(path)) if spool]
+    if not spools and not path.is_file():
+        raise HarnessError(f"there is no file {path}, and no job has left a spool for it")
+    if not spools:
+        return Kept(str(path))
+    if not has_ended and any(spool.is_alive() for spool in spools):
+        raise HarnessError(f"the job that writes {path} is still running")
+    spool = max(spools, key=lambda each: each.header.origin_unix_ns)
+    if told := History(spool).last(events.SavedElsewhere):
+        spool.remove()
+        return told.kept
+    force = force or spool.header.output.force or _has_own_file(spool, path)
+    with claiming(path, force, least_bytes=0):
+        return _save_abandoned(spool, path, force)
+
+
+def is_recoverable(path: Path) -> bool:
+    """Return whether `recover` would replace nothing but what its dead job had written before."""
+    spools = filter(None, map(Spool.read, spools_of(path)))
+    return not path.exists() or any(_has_own_file(s, path) and not s.is_alive() for s in spools)
+
+
+def _has_own_file(spool: Spool, path: Path) -> bool:
+    """Return whether the file at `path` was made from this spool, at an earlier moment."""
+    version = file_version(path)
+    saved = (each for each in spool.events_of(OWNER) if isinstance(each, events.Saved))
+    return version is not None and any(each.version == version for each in saved)
+
+
+def _make(spool: Spool) -> None:
+    try:
+        spool.create()
+    except OSError as error:
+        folder = Path(error.filename or spool.folder).parent
+        raise HarnessError(f"cannot write in {folder}: {error.strerror}") from None
+
+
+def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
+    for folder in enclosing_spools() if isinstance(config, RunConfig | ProgramConfig) else ():
+        spool = Spool.read(folder, GUEST) if folder in spools_of(path) else None
+        if spool and History(spool).kind == "command":
+            spool.find_origin()
+            return spool
+    return None
+
+
+def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
+    """Keep what killed runs of this name have left under other names, unless it is to be replaced.
+
+    Return notes that say where.
+    """
+    notes = []
+    for folder in spools_of(path):
+        try:
+            spool = Spool.read(folder)
+            is_alive = spool is not None and spool.is_alive()
+            if spool and not (is_alive or force):
+                is_own = _has_own_file(spool, path)
+                kept = _save_abandoned(spool, path if is_own else _name_aside(path), is_own)
+                notes += [kept.path] if kept.path and not is_own else []
+        except HarnessError:
+            continue  # A spool that cannot be read stays, and blocks nothing.
+        if is_alive:
+            raise HarnessError(f"another run is writing {path}; choose another name")
+        if spool and force:
+            spool.header.output.discard_drafts()
+            spool.remove()
+    if moves_aside and not force:
+        notes.append(str(path.resolve().rename(_name_aside(path))))
+    require_free(path, force)
+    return [f"an interrupted run had this name before; its result is now {name}" for name in notes]
+
+
+def _save_abandoned(spool: Spool, path: Path, force: bool) -> Kept:
+    replace(spool.header.output, target=str(spool.folder)).discard_drafts()
+    return save(spool, Output.of(path, force))
+
+
+def _name_aside(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem[:200]}-interrupted-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _is_interrupted(path: Path) -> bool:
+    with suppress(HarnessError):
+        return read_run(path).result.status == INTERRUPTED
+    return False
+
+
+def _own_output(spool: Spool) -> Output:
+    output = spool.header.output
+    return replace(output, force=output.force or _has_own_file(spool, Path(output.target)))
+
+
+def _assemble_own(spool: Spool, draft: Path, status: str | None = None) -> None:
+    assemble(spool, draft, status)
+    spool.journal(OWNER, EVENTS).write(events.Saved(file_version(draft)).line())

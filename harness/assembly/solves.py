@@ -1,0 +1,176 @@
+"""The result of a solve, from the outcomes of its repetitions and from its measurements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from statistics import median
+from typing import Any, cast
+
+import numpy as np
+from msgspec.structs import asdict
+
+from solvemeter.flops import nominal_flops
+from solvemeter.harness.assembly.bursts import Totals
+from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.phases import RESTART
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.energy.account import RunAccount
+from solvemeter.harness.faults.injection import FaultLog, Loss
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.events import Solved
+from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.storage.result import SOLVING_PHASES
+from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
+
+#: The figures of the verdict that each repetition has.
+ERRORS = ("residual", "backward_error", "row_backward_error", "relative_error", "error_estimate")
+
+
+def describe_solve(
+    account: RunAccount, history: History, totals: Totals, is_whole: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """Write the tables of repetitions and faults, and return the result's fields and notes.
+
+    `is_whole` says that the run had one attempt, and that none of its processes died.
+    """
+    config, logs = cast(RunConfig, history.config), history.fault_logs()
+    planned = max(history.all(events.Planned), key=attrgetter("attempt"), default=None)
+    fields: dict[str, Any] = {"solver": config.solver, "size": config.size}
+    fields |= {k: v for k, v in asdict(planned.result).items() if v is not None} if planned else {}
+    notes = [*fields.pop("notes", ())]
+    if planned and planned.attempt < history.attempt:
+        fields.pop("ranks_by_host", None)
+    causes = (each.cause for each in history.all(events.Restarted))
+    notes += (f"try {number} ended: {cause}" for number, cause in enumerate(causes, 1))
+    fields["restarts"] = history.attempt
+
+    losses = [(number, loss) for number, log in logs.items() for loss in log.losses]
+    account.writer.add_rows([_fault_row(*numbered) for numbered in losses])
+    if account.timeline.phases and history.processes:
+        fields |= _count_faults([loss for _, loss in losses])
+    attempts = (e for e in history.all(Solved) if e.attempt == history.attempt)
+    solves = {each.repetition: each for each in sorted(attempts, key=attrgetter("seconds"))}
+    if not solves:
+        return fields, notes
+
+    last, log = solves[max(solves)], logs.get(max(solves), FaultLog([]))
+    gigaflop = nominal_flops(fields["size"], fields["nrhs"]) / 1e9
+    # A resumed solve has done only a part of the work.
+    fields |= _time_and_energy(
+        account, list(solves.values()), gigaflop * (log.resumed_from_step is None)
+    )
+    fields |= {name: last.figures.get(name) for name in ("refinement_steps", "factor_precision")}
+    killed = sorted({rank for loss in log.losses for rank in loss.ranks}) if config.kills else []
+    missed = [cause for each in logs.values() for cause in each.missed_checkpoints.values()]
+    fields |= {
+        "pivot_growth": _worst([last.figures.get("pivot_growth")]),
+        "checkpoints_missed": len(missed),
+        "resumed_from_step": log.resumed_from_step,
+        "restart_lost_seconds": log.restart_lost_seconds,
+        "ranks_with_lost_measurements": tuple(killed),
+    }
+    notes += _notes(last, log, missed)
+    if is_whole:
+        timeline = account.timeline
+        solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
+        useful_seconds = totals.useful_seconds(fields["compute_ranks"], SOLVING_PHASES)
+        fields |= pop_efficiencies(useful_seconds, float(solving.sum()))
+    elif history.ended and history.ended.is_verdict:
+        whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
+        whose = f"{whose if killed else 'a process outside the solve'} before dying"
+        notes.append(
+            f"the bursts of {'the earlier tries' if history.attempt else whose} are left out"
+        )
+    return fields, notes
+
+
+def _time_and_energy(
+    account: RunAccount, solves: Sequence[Solved], gigaflop: float
+) -> dict[str, Any]:
+    """Write the table of repetitions, and return the figures over all of them."""
+    intervals = _solving_intervals(account)
+    rows = [_repetition_row(account, s, intervals.get(s.repetition, []), gigaflop) for s in solves]
+    account.writer.add_rows(rows)
+    times = [row.solve_seconds for row in rows]
+    seconds, joules = _median(times), _median([row.solve_energy_joules for row in rows])
+    has_rate, too_short = all(row.gflops for row in rows), any(row.too_short for row in rows)
+    is_metered = account.energy.is_measured and account.energy.is_complete and not too_short
+    spread = float(np.ptp(np.array(times))) / seconds if seconds and rows[1:] else None
+    return {name: _worst([getattr(row, name) for row in rows]) for name in ERRORS} | {
+        "repetitions": len(rows),
+        "solve_seconds": seconds,
+        "solve_seconds_spread": spread,
+        "gflops": gigaflop / seconds if has_rate and seconds else None,
+        "solve_energy_joules": joules,
+        "solve_energy_too_short": too_short,
+        "gflops_per_watt": gigaflop / joules if has_rate and joules and is_metered else None,
+    }
+
+
+def _solving_intervals(account: RunAccount) -> dict[int, list[int]]:
+    """Return the intervals of the timeline that make up each repetition's solve."""
+    phases, intervals = account.timeline.phases, dict[int, list[int]]()
+    for interval, repetition in enumerate(account.timeline.repetitions):
+        if phases[interval] == "generate" and phases[interval - 1] != RESTART:
+            intervals[repetition] = []  # A loss before the protection stood starts the solve anew.
+        elif phases[interval] in SOLVING_PHASES:
+            intervals.setdefault(repetition, []).append(interval)
+    return intervals
+
+
+def _repetition_row(
+    account: RunAccount, solved: Solved, intervals: list[int], gigaflop: float
+) -> RepetitionRow:
+    seconds = float(np.diff(account.timeline.boundaries)[intervals].sum())
+    is_timed = bool(solved.figures and intervals)
+    has_rate = is_timed and gigaflop and solved.status == "passed"
+    return RepetitionRow(
+        repetition=solved.repetition,
+        status=solved.status,
+        **{name: solved.figures.get(name) for name in ERRORS},
+        solve_seconds=seconds if is_timed else None,
+        gflops=gigaflop / seconds if has_rate else None,
+        solve_energy_joules=account.energy.interval_joules[intervals].sum() if is_timed else None,
+        measured=account.energy.is_measured,
+        too_short=bool(account.energy.too_short[intervals].all()),
+    )
+
+
+def _notes(last: Solved, log: FaultLog, missed_checkpoints: Sequence[str]) -> Iterator[str]:
+    yield from dict.fromkeys(log.notes)
+    if last.caveat:
+        yield last.caveat
+    if log.resumed_from_step is not None:
+        yield f"resumed after step {log.resumed_from_step}, so there is no rate"
+    if log.pending and last.status == "passed":
+        yield f"{len(log.pending)} of the faults never came due"
+    if missed_checkpoints:
+        yield (
+            f"{len(missed_checkpoints)} of the checkpoints did not reach the disk, so their cost "
+            f"is partial ({missed_checkpoints[0]})"
+        )
+
+
+def _count_faults(losses: Sequence[Loss]) -> dict[str, int]:
+    return {
+        "faults_injected": sum(len(loss.ranks) for loss in losses if loss.injected),
+        "faults_from_outside": sum(len(loss.ranks) for loss in losses if not loss.injected),
+        "faults_recovered": sum(len(loss.ranks) for loss in losses if loss.is_recovered),
+    }
+
+
+def _fault_row(repetition: int, loss: Loss) -> FaultRow:
+    redone = None if loss.resumed_step is None else float(max(0, loss.step - loss.resumed_step))
+    when = loss.step, loss.time_seconds, loss.injected, loss.during_checkpoint, loss.during_catch_up
+    recovery = loss.is_recovered, loss.recovery_seconds, redone, loss.redone_seconds
+    return FaultRow(repetition, ",".join(map(str, loss.ranks)), *when, *recovery)
+
+
+def _median(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known == values else None
+
+
+def _worst(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None and value < math.inf]
+    return max(known) if known == values else None

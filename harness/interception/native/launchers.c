@@ -1,0 +1,91 @@
+// Staying in LD_PRELOAD on the way from `solvemeter trace` to the ranks.
+//
+// A launcher's options or a wrapper script may set LD_PRELOAD to libraries of their own. This
+// library is loaded into those programs too, and adds itself to what they set.
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "preload.h"
+
+#define PRELOAD "LD_PRELOAD="
+
+static const char *own_path;
+static int (*next_execve)(const char *, char *const *, char *const *);
+
+static bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
+
+// A shell that runs `LD_PRELOAD=other.so ./app` comes here. It may be a child of vfork, so
+// nothing is allocated.
+EXPORTED int execve(const char *path, char *const words[], char *const variables[]) {
+    if (!next_execve) next_execve = dlsym(RTLD_NEXT, "execve");
+    int count = 0, place = -1;
+    for (; own_path && variables && variables[count]; count++)
+        if (starts_with(variables[count], PRELOAD)) place = count;
+    if (place < 0 || strstr(variables[place], own_path)) return next_execve(path, words, variables);
+
+    char *changed[count + 1], preload[strlen(variables[place]) + strlen(own_path) + 2];
+    memcpy(changed, variables, sizeof changed);
+    stpcpy(stpcpy(stpcpy(changed[place] = preload, variables[place]), ":"), own_path);
+    return next_execve(path, words, changed);
+}
+
+static bool is_launcher(const char *program) {
+    const char *names[] = {"mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun"};
+    for (size_t name = 0; name < sizeof names / sizeof *names; name++)
+        if (starts_with(program, names[name])) return true;
+    return !strcmp(program, "env");
+}
+
+// Returns the word with this library after the list of libraries that begins at `libraries`.
+static char *with_own_path(char *word, const char *libraries) {
+    int length = libraries - word + strcspn(libraries, ",;");
+    char *changed;
+    if (strstr(word, own_path)) return word;
+    if (asprintf(&changed, "%.*s:%s%s", length, word, own_path, word + length) < 0) return word;
+    return changed;
+}
+
+// The forms are `-x LD_PRELOAD=LIST`, `--export=A,LD_PRELOAD=LIST` and `-genv LD_PRELOAD LIST`.
+static void amend_options(int count, char **words) {
+    for (int word = 1; word < count; word++) {
+        char *setting = strstr(words[word], PRELOAD);
+        if (setting && !strchr(words[word], ' '))
+            words[word] = with_own_path(words[word], setting + strlen(PRELOAD));
+        else if (word > 2 && !strcmp(words[word - 1], "LD_PRELOAD") &&
+                 strstr(words[word - 2], "env"))
+            words[word] = with_own_path(words[word], words[word]);
+    }
+}
+
+// Open MPI 4 leaves LD_PRELOAD behind when it goes to another host, and refuses `-x` where
+// mca_base_env_list is set. Its ranks inherit the environment of their daemon, though.
+static void preload_open_mpi_4_daemons(void) {
+    const char *name = "OMPI_MCA_orte_launch_agent", *daemon = getenv(name) ?: "orted";
+    char *command;
+    if (!dlsym(RTLD_DEFAULT, "orte_submit_init") || strstr(daemon, own_path)) return;
+    if (asprintf(&command, "env " PRELOAD "%s %s", own_path, daemon) < 0) return;
+    setenv(name, command, true);
+    free(command);
+}
+
+// The C library passes a constructor the same arguments that `main` is about to get.
+__attribute__((constructor)) static void stay_preloaded(int count, char **words) {
+    int earlier_errno = errno;
+    Dl_info self;
+    next_execve = dlsym(RTLD_NEXT, "execve");
+    if (!getenv(FOLDER_VARIABLE) || !dladdr(stay_preloaded, &self)) return;
+    own_path = self.dli_fname;
+    if (is_launcher(program_invocation_short_name))
+        amend_options(count, words), preload_open_mpi_4_daemons();
+    dlerror();  // The program should find no error of ours.
+    errno = earlier_errno;
+}
+
+// AddressSanitizer refuses to start after another preloaded library, unless it is told this.
+EXPORTED const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

@@ -1,0 +1,51 @@
+// Noticing SIGTERM in a Python process whose main thread may be inside MPI, where Python's own
+// handlers cannot run. A Python thread polls these functions; recording/recorder.py has it.
+#include <signal.h>
+#include <unistd.h>
+
+#include "mpi_library.h"
+
+// If that thread cannot get the interpreter's lock in this time, SIGALRM terminates the process.
+enum { ANSWER_SECONDS = 5 };
+enum { NOT_SIGNALLED, HANDLED_BY_PROGRAM, TO_TERMINATE };
+
+static struct sigaction programs;
+static volatile sig_atomic_t state, is_handling;
+static pid_t watcher;
+
+static void note_signal(int number, siginfo_t *details, void *context) {
+    if (is_handling) return;  // The program's handler has passed the signal back.
+    if (programs.sa_handler != SIG_DFL) {
+        state = HANDLED_BY_PROGRAM, is_handling = true;
+        if (programs.sa_flags & SA_SIGINFO) programs.sa_sigaction(number, details, context);
+        else programs.sa_handler(number);
+        is_handling = false;
+    } else if (getpid() != watcher) {  // This is a forked child, or the watch has ended.
+        signal(number, SIG_DFL), raise(number);
+    } else if (state != TO_TERMINATE) {
+        state = TO_TERMINATE, alarm(ANSWER_SECONDS);
+    }
+}
+
+// Returns the state. Each call takes the signal back if the program has installed a handler since.
+EXPORTED int solvemeter_watch_termination(void) {
+    struct sigaction present;
+    sigaction(SIGTERM, NULL, &present);
+    watcher = getpid();
+    if (present.sa_sigaction != note_signal && present.sa_handler != SIG_IGN) {
+        programs = present;
+        present.sa_sigaction = note_signal;
+        present.sa_flags |= SA_SIGINFO | (programs.sa_handler == SIG_DFL ? SA_RESTART : 0);
+        sigaction(SIGTERM, &present, NULL);
+    }
+    return state;
+}
+
+// Gives the signal back to the program, and terminates it if that is due.
+EXPORTED void solvemeter_stop_watching(void) {
+    struct sigaction present;
+    sigaction(SIGTERM, NULL, &present);
+    if (present.sa_sigaction == note_signal) sigaction(SIGTERM, &programs, NULL);
+    if (state == TO_TERMINATE) signal(SIGTERM, SIG_DFL), raise(SIGTERM);
+    state = NOT_SIGNALLED, watcher = 0;
+}

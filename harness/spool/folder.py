@@ -1,0 +1,215 @@
+"""A run's spool, as one process sees it.
+
+Each host appends to files of its own, so a job makes three files for each node however many ranks
+it has, and no two hosts write into one file.
+"""
+
+import json
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import msgspec
+from msgspec import Struct
+
+from solvemeter import locks
+from solvemeter.errors import HarnessError
+from solvemeter.harness import machine
+from solvemeter.harness.spool.events import Described, Event, Origin, parse_event
+from solvemeter.harness.spool.journal import Journal
+from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.output import Output, spool_of
+from solvemeter.harness.storage.run_file import kind_of
+
+FORMAT_VERSION = 1
+EVENTS, SAMPLES, BURSTS = ".events", ".samples", ".bursts"
+#: The names under which the process that made the spool writes, and a solve or a session that has
+#: joined it as its command. Other ranks write under the name of their node.
+OWNER, GUEST = "_owner", "_guest"
+#: Begins the name of the variable that marks a measured command's processes, and gives its spool.
+#: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
+JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
+_HEADER, _ASSEMBLING = "header.json", "assembling"
+_TICK_SECONDS = 0.1
+# The owner keeps the samples of every agent, and may have only about 1,000 files open.
+_MOST_OPEN_JOURNALS = 200
+
+
+class Header(Struct, frozen=True):
+    """What is fixed when a spool is made. The job's clock starts at `origin_ns` on `node`.
+
+    `owner` names the process that made it. A trace's ranks may write below `ranks_parent` instead.
+    """
+
+    format_version: int
+    output: Output
+    owner: str
+    node: str
+    origin_ns: int
+    origin_unix_ns: int
+    ranks_parent: str | None = None
+
+    @classmethod
+    def starting_now(cls, output: Output, ranks_parent: str | None = None) -> "Header":
+        owner = locks.name_of_this_process(), machine.node_name()
+        clocks = time.monotonic_ns(), time.time_ns()
+        return cls(FORMAT_VERSION, output, *owner, *clocks, ranks_parent)
+
+
+class Spool:
+    """`writer` names the journal that takes this process's events."""
+
+    def __init__(self, header: Header, writer: str = OWNER, folder: Path | None = None) -> None:
+        self.header = header
+        self.folder = folder or spool_of(Path(header.output.target), header.output.token)
+        self.ranks_folder = Path(header.ranks_parent or self.folder.parent, self.folder.name)
+        self.journals: dict[str, Journal] = {}
+        self._events = self.journal(writer, EVENTS)
+        self._is_closed = threading.Event()
+        #: Whether this process shows others that the run is alive.
+        self.gives_heartbeat = writer == OWNER
+        #: Whether `measure` owns the spool, and will write the file.
+        self.is_guest = writer == GUEST
+        #: What this node's clock read at the job's zero, as well as that is known.
+        self.origin_ns = header.origin_ns
+
+    @classmethod
+    def of_rank(cls, header: Header, is_guest: bool) -> "Spool":
+        """Open a spool in a rank that did not make it."""
+        spool = cls(header, machine.node_name())
+        spool.is_guest = is_guest
+        return spool
+
+    def create(self) -> None:
+        self.folder.mkdir(0o700)
+        self.ranks_folder.mkdir(0o700, exist_ok=True)
+        (self.folder / _HEADER).write_text(json.dumps(msgspec.to_builtins(self.header)))
+
+    @classmethod
+    def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
+        """Open a spool. Return None if it was cut off while it was being made or removed."""
+        try:
+            fields = json.loads((folder / _HEADER).read_text(errors="replace") or "null")
+            if fields and fields["format_version"] > FORMAT_VERSION:
+                raise HarnessError(f"{folder} is from a newer solvemeter; upgrade to read it")
+            return cls(msgspec.convert(fields, Header), writer, folder) if fields else None
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise HarnessError(f"cannot read {folder}: {error.strerror}") from None
+        except (json.JSONDecodeError, LookupError, TypeError, msgspec.ValidationError):
+            raise HarnessError(f"{folder / _HEADER} is damaged; remove that folder") from None
+
+    def record(self, event: Event, at_once: bool = True) -> None:
+        """Append an event. Unless it is written `at_once`, it waits for the next tick."""
+        self._events.waiting.append(event.line())
+        if at_once:
+            self._events.flush()
+
+    def describe(self, config: MeasurementOptions) -> None:
+        settings = msgspec.to_builtins(config)
+        self.record(Described(self.now_seconds(), kind_of(config), settings, machine.provenance()))
+
+    def now_seconds(self) -> float:
+        return (time.monotonic_ns() - self.origin_ns) / 1e9
+
+    def find_origin(self) -> None:
+        """Set `origin_ns` on a node that may not be the owner's."""
+        header, node = self.header, machine.node_name()
+        if node != header.node:
+            self.origin_ns = time.monotonic_ns() - (time.time_ns() - header.origin_unix_ns)
+            # An agent's clock is known better than by the time of day.
+            for event in self.events_of(OWNER):
+                if isinstance(event, Origin) and event.node == node:
+                    self.origin_ns = event.origin_ns
+
+    def events_of(self, writer: str) -> Iterator[Event | None]:
+        return map(parse_event, self.journal(writer, EVENTS).lines())
+
+    def journal(self, writer: str, suffix: str) -> Journal:
+        return self.journal_named(file_name(writer, suffix))
+
+    def journal_named(self, name: str) -> Journal:
+        return self.journals.setdefault(name, Journal(self.folder / name))
+
+    def read_journals(self, suffix: str) -> dict[str, Journal]:
+        """Return every journal of that kind by its writer, with what waits in this process."""
+        paths = [*self.ranks_folder.glob(f"*{suffix}"), *self.folder.glob(f"*{suffix}")]
+        journals = {path.name: Journal(path) for path in paths} | self.journals
+        return {
+            unquote(name.removesuffix(suffix), errors="surrogateescape"): journals[name]
+            for name in sorted(journals)
+            if name.endswith(suffix)
+        }
+
+    def take_lines(self, lines: Mapping[str, list[str]]) -> None:
+        """Append lines that other processes could not, to the journals of those names."""
+        for name, missing in lines.items():
+            self.journal_named(name).waiting += missing
+
+    def discard_samples(self) -> None:
+        for name in [name for name in self.journals if name.endswith(SAMPLES)]:
+            self.journals.pop(name).close()
+            (self.folder / name).unlink(missing_ok=True)
+
+    def start_ticking(self, on_tick: Callable[[], None] = lambda: None) -> None:
+        """Start the thread that writes what is waiting, ten times a second until `close`."""
+
+        def tick() -> None:
+            touched_at = 0.0
+            while not self._is_closed.wait(_TICK_SECONDS):
+                on_tick()
+                self.flush()
+                if self.gives_heartbeat and time.monotonic() - touched_at > locks.TOUCH_SECONDS:
+                    touched_at = time.monotonic()
+                    with suppress(OSError):
+                        os.utime(self.folder / _HEADER)
+
+        threading.Thread(target=tick, daemon=True).start()
+
+    def flush(self) -> None:
+        for number, journal in enumerate(list(self.journals.values())):
+            journal.flush() if number < _MOST_OPEN_JOURNALS else journal.close()
+
+    def is_alive(self) -> bool:
+        """Return whether the run goes on. It may watch the spool for a few seconds."""
+        is_owned = locks.living_process(self.header.owner) is not None
+        return is_owned or locks.is_kept_touched(self.folder / _HEADER)
+
+    def claim_assembly(self) -> bool:
+        """Return True in only one of the ranks that would write the file of a run cut short."""
+        try:
+            (self.folder / _ASSEMBLING).touch(exist_ok=False)
+        except OSError as error:
+            return self.gives_heartbeat and self.exists() and not isinstance(error, FileExistsError)
+        return True
+
+    def exists(self) -> bool:
+        return os.path.exists(self.folder / _HEADER)  # noqa: PTH110, as Path.exists may raise.
+
+    def close(self) -> None:
+        self._is_closed.set()
+        for journal in list(self.journals.values()):
+            journal.close()
+
+    def remove(self) -> None:
+        """Delete the spool. The header goes first, so that a remainder is never assembled."""
+        self.close()
+        with suppress(OSError):
+            (self.folder / _HEADER).unlink()
+        for folder in (self.ranks_folder, self.folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def file_name(writer: str, suffix: str) -> str:
+    return quote(writer, "", errors="surrogateescape") + suffix
+
+
+def enclosing_spools() -> Iterator[Path]:
+    """Yield the spool of each `measure` or `trace` whose command this process belongs to."""
+    return (Path(value) for name, value in os.environ.items() if name.startswith(JOB_VARIABLE))
