@@ -10,9 +10,8 @@ from support.sysfs import Sysfs
 
 pytest.register_assert_rewrite("support.cluster")
 
-# Files named *_on_ranks.py run under mpiexec, started by test_ranks.py. Only they may start MPI.
-IS_RANK = mpi4py.rc.initialize = "--only-mpi" in sys.argv
-collect_ignore_glob = [] if IS_RANK else ["*_on_ranks.py"]
+# Only the files named *_on_ranks.py may start MPI, and only under mpiexec with such an option.
+IS_RANK = mpi4py.rc.initialize = bool({"--with-mpi", "--only-mpi"} & set(sys.argv))
 # Tests run side by side, so neither an idle rank nor an idle thread may hold on to a core.
 os.environ.update(OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 # Open MPI would spend a second of every start looking for networks.
@@ -23,6 +22,10 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("support.ranks" if IS_RANK else "support.rank_tests")
 
 
 @pytest.fixture(autouse=True)

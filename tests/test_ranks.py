@@ -1,28 +1,12 @@
-"""Starts the tests that need several ranks."""
+"""Scripts that run on several ranks, and what a rank loads."""
 
-import os
 import sys
 
 import pytest
 
-from support.commands import ROOT, SUITE_RANKS, execute, python_on_ranks, shared_data
+from support.commands import execute, python_on_ranks, shared_data, strict_json
 
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
-SUITE_MARKS = {2: pytest.mark.alone, 4: pytest.mark.crowded, 6: pytest.mark.crowded}
-
-
-@pytest.mark.parametrize(
-    "ranks", [pytest.param(ranks, marks=SUITE_MARKS.get(ranks, ())) for ranks in SUITE_RANKS]
-)
-def test_suite(ranks):
-    files = sorted(ROOT.glob("tests/**/*_on_ranks.py"))
-    options = ("--only-mpi", "-p", "support.ranks", "-p", "no:xdist", "-p", "no:hypothesispytest")
-    done = python_on_ranks(ranks, *PYTEST, *options, *files, timeout=400)
-    assert done.returncode == 0, done.stderr + done.stdout
-    assert " passed" in done.stdout
-    # Where the kernel lets perf count, and PAPI has a libpfm for this CPU, PAPI must count too.
-    if os.environ.get("SOLVEMETER_LIBPFM") and "perf:" not in done.stdout:
-        assert "papi:" not in done.stdout
 
 
 @pytest.mark.crowded
@@ -46,14 +30,36 @@ def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up():
     assert singular == ["GD97_b"]
 
 
-def test_the_parts_of_an_elimination_add_up_and_only_ime_catches_up():
+def test_the_figure_of_parts_gives_each_part_the_time_that_it_slept():
+    program = """
+import json, time
+from pathlib import Path
+from solvemeter import Session
+from solvemeter.benchmarks.figures.parts import seconds_by_part
+with Session("parts.h5") as session:
+    time.sleep(0.1)
+    with session.phase("solve"):
+        began, slept = time.perf_counter(), {}
+        for title, part, seconds in [
+            ("The rest", None, 0.05), ("Panels", "panel", 0.1), ("Updates", "update", 0.2)
+        ]:
+            if part:
+                session.enter_part(part, 0)
+            time.sleep(seconds)
+            slept[title] = time.perf_counter() - began - sum(slept.values())
+print(json.dumps([slept, seconds_by_part(Path("parts.h5"))]))
+"""
+    slept, reported = strict_json(execute(sys.executable, "-c", program).stdout)
+    idle = dict.fromkeys(["Catch-ups", "Triangular solves", "Row swaps", "In MPI"], 0)
+    assert reported == pytest.approx(slept | idle | {"All": sum(slept.values())}, abs=0.02)
+
+
+def test_the_figure_of_parts_finds_catch_ups_only_in_ime():
     figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.parts", "--size", 600)
     done = python_on_ranks(2, *figure, "--rounds", 1)
     rows = [line.rsplit(maxsplit=2) for line in done.stdout.splitlines()[2:]]
     lu, ime = ({row[0].strip(): float(row[column]) for row in rows} for column in (1, 2))
-    assert lu.pop("All") == pytest.approx(sum(lu.values()), abs=0.5) == 100
-    assert lu.pop("Catch-ups") == 0
-    assert min(*lu.values(), *ime.values()) > 0
+    assert lu["Catch-ups"] == 0 < min(ime["Catch-ups"], lu["Updates"], lu["Panels"])
 
 
 def test_ranks_load_no_analysis_library():

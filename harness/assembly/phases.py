@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.processes import SHUTDOWN, STARTUP, Process
+from solvemeter.harness.energy.node import MOST_FILLED_SHARE
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.spool import events
@@ -25,7 +26,8 @@ def timeline_of(history: History, ranks: Mapping[int, Process]) -> Timeline:
     idled, changes = history.last(events.Idled), list(_changes(history, ranks))
     timeline = Timeline(history.spool.header.origin_unix_ns / 1e9)
     timeline.idle_span = (idled.start_seconds, idled.end_seconds) if idled else None
-    end_seconds = _end_seconds(history) or _last_sample_seconds(history)
+    start_seconds = changes[0].seconds if changes else 0
+    end_seconds = _end_seconds(history) or _cut_off_seconds(history, start_seconds)
     for seconds, phase, repetition in changes:
         seconds = max(seconds, idled.end_seconds if idled else 0)
         if seconds < end_seconds:
@@ -95,14 +97,15 @@ def _end_seconds(history: History) -> float | None:
     return _ranks_end_seconds(history)
 
 
-def _last_sample_seconds(history: History) -> float:
+def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """Return the last moment at which all nodes that lived to the end were sampled."""
     ended = None if history.is_around_command else history.ended
     ends = [_last_seconds(each) for each in map(history.samples, history.nodes()) if each]
     latest = ended.seconds if ended else max(ends, default=0)
     seconds = min([latest, *(end for end in ends if end > latest - _SAME_END_SECONDS)])
-    # A repetition that has finished stays whole.
-    return max([seconds, *(each.seconds for each in history.all(events.Solved))])
+    # A repetition that has finished since is kept, if little of the energy has to be filled in.
+    limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2
+    return max([seconds, *(s.seconds for s in history.all(events.Solved) if s.seconds <= limit)])
 
 
 def _last_seconds(samples: NodeSamples) -> float:

@@ -48,7 +48,13 @@ def describe_solve(
     account.writer.add_rows([_fault_row(*numbered) for numbered in losses])
     if account.timeline.phases and history.processes:
         fields |= _count_faults([loss for _, loss in losses])
-    attempts = (e for e in history.all(Solved) if e.attempt == history.attempt)
+    has_verdict = history.ended is not None and history.ended.is_verdict
+    end_seconds = math.inf if has_verdict else account.timeline.end_seconds or 0
+    attempts = (
+        each
+        for each in history.all(Solved)
+        if each.attempt == history.attempt and each.seconds <= end_seconds
+    )
     solves = {each.repetition: each for each in sorted(attempts, key=attrgetter("seconds"))}
     if not solves:
         return fields, notes
@@ -75,7 +81,7 @@ def describe_solve(
         solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
         useful_seconds = totals.useful_seconds(fields["compute_ranks"], SOLVING_PHASES)
         fields |= pop_efficiencies(useful_seconds, float(solving.sum()))
-    elif history.ended and history.ended.is_verdict:
+    elif has_verdict:
         whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
         whose = f"{whose if killed else 'a process outside the solve'} before dying"
         notes.append(

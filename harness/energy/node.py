@@ -129,10 +129,15 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
             epochs = np.interp(series.times_ns, other.times_ns, other.values)
     span = float(boundaries[0]), float(boundaries[-1])
     unsampled_at = [(start_ns - samples.origin_ns) / 1e9 for start_ns in samples.starts_ns]
-    if ((samples.last_ns or 0) - samples.origin_ns) / 1e9 < span[1] - _CLOCK_ERROR_SECONDS:
+    seconds, values = seconds_of(series, samples.origin_ns), np.asarray(series.values)
+    # A sampler that was killed at the end of the run is short by less than one interval.
+    allowance = min(
+        np.diff(seconds[-3:]).max(initial=0), (span[1] - span[0]) * MOST_FILLED_SHARE / 2
+    )
+    unsampled_seconds = span[1] - ((samples.last_ns or 0) - samples.origin_ns) / 1e9
+    if unsampled_seconds > allowance + _CLOCK_ERROR_SECONDS:
         unsampled_at.append(span[1])
     try:
-        seconds, values = seconds_of(series, samples.origin_ns), np.asarray(series.values)
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
         share = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
         if share > MOST_FILLED_SHARE:

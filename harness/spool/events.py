@@ -274,6 +274,6 @@ def parse_event(line: str) -> Event | None:
     """Return the event of a line, or None if the line was cut short or is damaged."""
     try:
         fields = json.loads(line)
-        return msgspec.convert(fields, _KINDS[fields[0]])
+        return msgspec.convert(fields, _KINDS[fields[0]], str_keys=True)
     except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
         return None

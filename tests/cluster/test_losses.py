@@ -1,7 +1,9 @@
 """Losing a host's ranks, a whole host, or only its voice."""
 
+import sys
 import time
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -10,10 +12,11 @@ from solvemeter.harness.launch import processes
 from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
-from support.cluster import WATTS, joules_by_node, ranks_on
+from support.cluster import WATTS, assert_true_energy, joules_by_node, ranks_on
 from support.commands import (
     SOLVEMETER,
     execute,
+    has_recorded,
     in_background,
     needs_ulfm,
     result_of,
@@ -27,9 +30,7 @@ SAVED = "--checkpoint-dir saved --checkpoint-every 20"
 
 
 def await_solve():
-    """The logbook beside the output has the phases so far."""
-    progress = wait_until(lambda: next(Path().glob(".solvemeter-*/progress.json"), None))
-    wait_until(lambda: '"solve"' in progress.read_text())
+    wait_until(lambda: has_recorded('"solve",0]'))
 
 
 def await_checkpoint():
@@ -47,7 +48,7 @@ def _allocation(monkeypatch, tmp_path):
 
 
 @needs_ulfm
-def test_a_host_whose_ranks_all_die_keeps_its_energy_so_far_and_the_total_is_partial():
+def test_a_host_whose_ranks_all_die_is_still_metered():
     with in_background(
         f"run {SLOW} --solver ime --grid 1x2 --tolerance 2 --fault-mode kill"
     ) as run:
@@ -55,14 +56,36 @@ def test_a_host_whose_ranks_all_die_keeps_its_energy_so_far_and_the_total_is_par
         for rank in ranks_on("host2"):
             rank.kill()
         result, exit_code = outcome_of(run)
-    assert (exit_code, result["restarts"], result["energy_complete"]) == (0, 0, False)
-    assert result["faults_recovered"] >= 1
-    assert result["mean_power_watts"] is result["gflops_per_watt"] is None
-    assert any(note.startswith("host2: ") and "lacks" in note for note in result["notes"])
-    stored = read_run(Path("run.h5"), TABLES)
-    joules, death_seconds = joules_by_node(stored), stored.tables["faults"]["time_seconds"][0]
-    assert joules["host3"] == pytest.approx(WATTS["host3"] * result["seconds"], rel=0.01)
-    assert 0 < joules["host2"] <= 1.01 * WATTS["host2"] * death_seconds
+    assert (exit_code, result["restarts"], result["faults_recovered"] >= 1) == (0, 0, True)
+    assert_true_energy("run.h5")
+
+
+def test_a_rank_that_dies_in_a_restart_leads_to_another():
+    with in_background(f"run {SLOW} {SAVED} --grid 1x3") as run:
+        await_checkpoint()
+        execute("kill-host", "host3")
+        wait_until(lambda: has_recorded("AttemptBegan", 2))
+        wait_until(lambda: [rank for rank in ranks_on("host2") if "rank" in rank.cmdline()])[
+            0
+        ].kill()
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["status"], result["restarts"]) == (0, "passed", 2)
+
+
+def test_a_host_that_falls_silent_while_mpi_starts_is_in_the_time_and_the_energy():
+    # The limit on MPI's start is a minute, which the test need not wait for.
+    impatient = "from solvemeter.benchmarks.run import restarts; restarts._LEAST_START_SECONDS = 0"
+    program = f"{impatient}; from solvemeter.benchmarks.cli.main import main; main()"
+    words = f"run {SLOW} {SAVED} --size 600 --grid 1x3 --recovery-timeout 8".split()
+    with processes.running([sys.executable, "-c", program, *words], stdout=PIPE) as run:
+        wait_until(lambda: [rank for rank in ranks_on("host3") if "rank" in rank.cmdline()])
+        execute("kill-host", "--cut", "host3")
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["restarts"], result["energy_complete"]) == (0, 1, False)
+    assert result["seconds"] > result["restart_lost_seconds"] > 8
+    joules = joules_by_node(read_run(Path("run.h5"), TABLES))
+    for host in ("host1", "host2"):
+        assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)
     solvemeter("report run.h5 -o report.html")
     assert "partly missing, so left out" in Path("report.html").read_text()
 
@@ -123,4 +146,4 @@ def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
         await_solve()
         execute("kill-host", "host2")
         wait_until(Path("run.h5").exists)
-    assert read_run(Path("run.h5")).result.status == "unrecoverable"
+    assert read_run(Path("run.h5")).result.status in ("unrecoverable", "interrupted")

@@ -46,7 +46,7 @@ def test_fill_and_span_place_their_ranks_and_meter_every_node():
     for placement, counts in {"fill": (3, 3, 1), "span": (3, 2, 2)}.items():
         folder = Path("sweep.campaign/jobs", names[placement], "1")
         assert_placed(folder / "run.h5", *counts)
-        assert_true_energy(folder / "nodes.h5")
+        assert_true_energy(folder / "run.h5")
     assert jobs["hosts"].to_list() == [",".join(HOSTS)] * 2
 
 

@@ -98,6 +98,14 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def has_recorded(text, times=1):
+    """Whether the journals of the spools in the working folder have the text so many times."""
+    with suppress(OSError):
+        journals = (p for p in Path().rglob("*.spool-*/*") if p.suffix in (".events", ".samples"))
+        return sum(path.read_text().count(text) for path in journals) >= times
+    return False
+
+
 def shared_data(name):
     folder = os.environ.get("SOLVEMETER_TEST_DATA")
     if not folder or not Path(folder, name).exists():

@@ -1,4 +1,4 @@
-"""The command in a process of its own, forked from one that has imported the large libraries."""
+"""The command in a process of its own, forked from one that has imported most of the package."""
 
 import multiprocessing
 import os
@@ -7,9 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+_COMMANDS = (
+    "advise campaign diff export history import_ predict recover report run table trace train"
+)
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["h5py", "matplotlib.figure", "polars", "rich.progress", "sklearn.ensemble", "xgboost"]
+    [
+        *("filelock", "matplotlib.figure", "rich.progress", "sklearn.ensemble", "xgboost"),
+        *(f"solvemeter.benchmarks.cli.commands.{name}" for name in _COMMANDS.split()),
+    ]
 )
 
 

@@ -1,12 +1,17 @@
 """The pytest plugin of the tests that run under mpiexec."""
 
+import json
+import os
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
+from _pytest.runner import runtestprotocol
 from mpi4py import MPI
 
 from support.commands import SUITE_RANKS
+from support.rank_tests import REPORT, SERVING
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,10 +20,35 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.mpi)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    """Serve `rank_tests.py`: run each test that it names on standard input, and report on it."""
+    if SERVING not in os.environ or session.testsfailed:
+        return None
+    items, world = {item.nodeid: item for item in session.items}, MPI.COMM_WORLD
+    while name := _next_name(world):
+        reports = runtestprotocol(items[name])
+        world.Barrier()
+        skipped = next((report.longrepr[2] for report in reports if report.skipped), "")
+        if world.rank == 0:
+            report = json.dumps({"skipped": skipped.removeprefix("Skipped: ")})
+            print(f"\n{REPORT}{report}", file=sys.__stdout__, flush=True)
+    return True
+
+
+def _next_name(world):
+    name = None if world.rank else sys.__stdin__.readline().strip("\n")
+    has_come = world.Ibarrier()
+    while not has_come.Test():
+        time.sleep(0.005)  # A rank that waits in MPI would keep its core busy.
+    return world.bcast(name)
+
+
 def pytest_runtest_logreport(report):
     # The other ranks would wait for ever for one that failed.
     if report.failed:
         print(report.nodeid, report.longreprtext, sep="\n", file=sys.__stderr__, flush=True)
+        time.sleep(0.2)  # The launcher drops what it has not passed on when the job aborts.
         MPI.COMM_WORLD.Abort(1)
 
 

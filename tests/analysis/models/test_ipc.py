@@ -210,6 +210,7 @@ def test_a_report_has_the_errors_and_the_stacks():
     assert "no file has any" in refusal("report --force --model model.json", FIXTURES / "run-v1.h5")
 
 
+@pytest.mark.fits
 @pytest.mark.parametrize(("name", "limit"), [("cbench-cortex-a15", 11), ("spechpc-icelake", 21)])
 def test_the_median_error_of_real_applications_left_out(name, limit):
     predicted = trial_of(table(shared_data(f"counters/{name}.csv"))).held_out("application")
@@ -218,6 +219,7 @@ def test_the_median_error_of_real_applications_left_out(name, limit):
     assert 85 <= errors["coverage"].mean() <= 95
 
 
+@pytest.mark.fits
 def test_the_error_on_more_ranks_of_a_real_application():
     for ranks in (1, 2, 4, 8):
         trace(shared_data(f"paraver/epoch/epoch_{ranks}proc.prv.gz"), f"{ranks}.h5")

@@ -79,6 +79,7 @@ def test_raw_samples_give_the_published_energy_and_the_traps_are_flagged():
     assert flags.items() >= expected.items()
 
 
+@pytest.mark.fits
 @pytest.mark.parametrize(
     ("split", "limits"),
     [("config", (4.5, 4.7)), ("size", (3.5, 3.5)), ("ranks", (6.5, 6)), ("beyond", (8, 8))],
@@ -100,6 +101,7 @@ def test_the_default_model_on_the_study(split, limits):
         )
 
 
+@pytest.mark.fits
 def test_peak_power_is_not_learnt_from_the_peaks_that_are_wrong():
     imported("c6enpls", shared_data(STUDY))
     selection = training_jobs([Path("jobs.h5")], RAN_TO_THE_END, ())

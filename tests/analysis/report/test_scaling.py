@@ -11,7 +11,7 @@ from solvemeter.analysis.report.chapters import Request, build_chapters
 from solvemeter.analysis.scaling import scaling_series
 
 from support.commands import result_of, solvemeter
-from support.programs import IMBALANCE, OWN_MPI
+from support.programs import IMBALANCE, OWN_MPI, PROGRAMS
 
 
 def imported(name, elapsed_ns, *bursts):
@@ -68,13 +68,21 @@ def test_only_traces_with_the_same_arguments_have_their_computation_compared(tra
     assert "computation_scalability" not in series.metrics()
 
 
-def test_a_trace_trains_and_takes_predictions_of_ipc(traces):
-    """Without a PMU, the counts have to be put into the file."""
-    with h5py.File(shutil.copy(traces[2, 0.004], "t.h5"), "r+") as file:
-        bursts = file["bursts"]
-        cycles = np.round((bursts["end_seconds"][:] - bursts["start_seconds"][:]) * 1e9)
-        bursts.pop("counters", None)
-        bursts["counters/PAPI_TOT_CYC"], bursts["counters/PAPI_TOT_INS"] = cycles, 2 * cycles
-    solvemeter("train ipc t.h5 -o model.json")
-    predicted = result_of("predict ipc model.json t.h5 -o predicted.prv")
-    assert (predicted["bursts"], predicted["time_weighted"] < 1) == (22, True)
+def test_a_trace_trains_and_takes_predictions_of_ipc():
+    """Without a PMU, the counts have to be put into the file. Their IPC is from 0.7 to 3.3."""
+    program = OWN_MPI.build(PROGRAMS / "scenes.cpp")
+    OWN_MPI.trace(1, program, "calls", 400)
+    for seed, name in enumerate(("trained.h5", "unseen.h5")):
+        with h5py.File(shutil.copy("t.h5", name), "r+") as file:
+            bursts = file["bursts"]
+            misses = np.random.default_rng(seed).integers(0, 20_000, len(bursts["rank"]))
+            cycles = 0.3e6 + 60.0 * misses
+            bursts["end_seconds"][:] = bursts["start_seconds"][:] + cycles / 2e9
+            bursts.pop("counters", None)
+            counts = {"TOT_CYC": cycles, "TOT_INS": 0 * cycles + 1e6, "L3_TCM": 1.0 * misses}
+            for event, values in counts.items():
+                bursts[f"counters/PAPI_{event}"] = values
+    solvemeter("train ipc trained.h5 -o model.json")
+    predicted = result_of("predict ipc model.json unseen.h5 -o predicted.prv")
+    # A model that knew only the mean IPC would be off by a third.
+    assert (predicted["bursts"] >= 400, predicted["time_weighted"] < 3) == (True, True)

@@ -22,6 +22,7 @@ from support.campaigns import (
 from support.commands import (
     FIXTURES,
     execute,
+    has_recorded,
     in_background,
     refusal,
     result_of,
@@ -31,9 +32,10 @@ from support.commands import (
 )
 
 # The second job waits for as long as the file `hold` exists.
-HOLDS_SECOND = (
-    """setup = 'case $PWD in *-n22-*) while [ -e ../../../../hold ]; do sleep 0.1; done;; esac'"""
-)
+HOLD = "case $PWD in *-n22-*) while [ -e ../../../../hold ]; do sleep 0.1; done;; esac"
+# The job leaves a result that has passed, and starts no solve.
+PASS = f"cp {FIXTURES}/run-v1.h5 run.h5; exit"
+AT_ONCE = f"setup = '{PASS}'"
 
 
 def statuses(command, path, **options):
@@ -89,7 +91,7 @@ def test_a_local_campaign_with_a_failure_becomes_a_dataset_in_an_awkward_folder(
 
 @pytest.mark.parametrize("mishap", ["ctrl-c", "submitter killed", "reboot", "cancel"])
 def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
-    path = write_campaign("size = [11, 22]\ncompute_ranks = 1", HOLDS_SECOND)
+    path = write_campaign("size = [11, 22]\ncompute_ranks = 1", f"setup = ['{HOLD}', '{PASS}']")
     Path("hold").touch()
     with in_background("campaign submit", path) as submitter:
         folder = await_second_job()
@@ -111,7 +113,9 @@ def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
 
 
 def test_a_job_past_its_wall_time_has_its_own_status_and_can_be_retried():
-    path = write_campaign("size = 22\ncompute_ranks = 1", f"{HOLDS_SECOND}\nwall_time = '00:00:01'")
+    path = write_campaign(
+        "size = 22\ncompute_ranks = 1", f"setup = '{HOLD}'\nwall_time = '00:00:01'"
+    )
     Path("hold").touch()
     assert (
         statuses("submit", path, exit_code=1)
@@ -119,9 +123,24 @@ def test_a_job_past_its_wall_time_has_its_own_status_and_can_be_retried():
         == ["timeout"]
     )
     assert collected(path)["jobs"]["status"].to_list() == ["timeout"]
-    write_campaign("size = 22\ncompute_ranks = 1")
+    write_campaign("size = 22\ncompute_ranks = 1", AT_ONCE)
     assert statuses("submit --retry timeout", path) == ["passed"]
     assert attempts() == ["n22/1", "n22/2"]
+
+
+def test_a_killed_job_is_collected_from_its_spool_and_its_retry_resumes():
+    dimensions = "size = 600\nblock = 8\ncompute_ranks = 1\ncheckpoint_every = 1"
+    path = write_campaign(f"{dimensions}\ncheckpoint_dir = 'saved'")
+    solvemeter("campaign submit --no-wait", path)
+    wait_until(lambda: has_recorded('"checkpoint",0]', 3))
+    job = psutil.Process(int(next(Path().glob("sweep.campaign/jobs/*/1/lock")).read_text()))
+    processes.kill_all([job, *job.children(recursive=True)])
+    wait_until(lambda: statuses("status", path) == ["vanished"])
+    jobs = collected(path)["jobs"]
+    assert (jobs["status"][0], jobs["energy_joules"][0] > 0) == ("vanished", True)
+    assert statuses("submit", path) == ["passed"]
+    assert collected(path)["jobs"]["resumed_from_step"][0] >= 2
+    assert not [*Path().rglob("step-*"), *Path().rglob("*.spool-*"), *Path().rglob("nodes.h5")]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +158,7 @@ def test_a_window_of_chained_jobs_under_stand_ins_that_refuse_and_lose_answers(
     tmp_path, scheduler, chain
 ):
     env = install_stand_ins(tmp_path / "bin") | {"ANSWER_LOST_FOR": "2"}
-    site = f"scheduler = '{scheduler}'\ncores_per_node = 2\nwindow = 2"
+    site = f"scheduler = '{scheduler}'\ncores_per_node = 2\nwindow = 2\n{AT_ONCE}"
     path = write_campaign("size = [11, 22, 33]\ncompute_ranks = 1", site, AWKWARD)
     assert statuses("submit", path, env=env) == ["passed"] * 3
     queue = json.loads((tmp_path / "bin/queue.json").read_text())
@@ -162,7 +181,9 @@ def test_no_wait_fills_the_window_and_cancel_empties_it(tmp_path, scheduler):
 def test_jobs_that_pbs_deleted_with_the_one_they_waited_for_keep_their_turn(tmp_path):
     env = install_stand_ins(tmp_path / "bin")
     held = env | {"QUEUE_IS_HELD": "1"}
-    path = write_campaign("size = [11, 22, 33]", "scheduler = 'pbs'\ncores_per_node = 1")
+    path = write_campaign(
+        "size = [11, 22, 33]", f"scheduler = 'pbs'\ncores_per_node = 1\n{AT_ONCE}"
+    )
     solvemeter("campaign submit --no-wait", path, env=held)
     execute("qdel", "100.server", env=held)
     assert statuses("status", path, env=held) == ["vanished", "planned", "planned"]
@@ -172,7 +193,7 @@ def test_jobs_that_pbs_deleted_with_the_one_they_waited_for_keep_their_turn(tmp_
 @pytest.mark.parametrize("fate", ["refused", "aborted"])
 def test_a_job_is_not_lost_to_a_dependency_that_pbs_has_forgotten(tmp_path, fate):
     env = install_stand_ins(tmp_path / "bin") | {"AWAITED_JOB_IS_FORGOTTEN": fate}
-    path = write_campaign("size = [11, 22]", "scheduler = 'pbs'\ncores_per_node = 1")
+    path = write_campaign("size = [11, 22]", f"scheduler = 'pbs'\ncores_per_node = 1\n{AT_ONCE}")
     assert statuses("submit", path, env=env) == ["passed"] * 2
     assert len(list(Path().rglob("run.h5"))) == 2
 

@@ -56,4 +56,4 @@ def test_a_traced_local_command_that_is_cancelled():
     campaign = Campaign(path)
     campaign.cancel()
     (attempt,) = campaign.journal.attempts.values()
-    assert (attempt.recorded_status(), attempt.status) == ("completed", "cancelled")
+    assert (attempt.recorded_status(), attempt.status) == ("interrupted", "cancelled")

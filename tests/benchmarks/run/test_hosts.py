@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.benchmarks.run.hosts import Seat, order_processes, placement_notes
 from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.tries import Briefing
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.recording.logbook import Logbook
 from solvemeter.harness.storage.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
 
@@ -45,7 +44,7 @@ def test_no_host_has_more_of_a_row_than_the_tolerance_if_there_are_enough(
     ],
 )
 def test_notes(hosts, cores, settings, note):
-    briefing = Briefing(None, Logbook(""), True, ("a", "b"), {"a": 1, "b": 1})
+    briefing = Briefing(None, None, True, True, ("a", "b"), {"a": 1, "b": 1})
     seats = [Seat(host, set(range(cores))) for host in hosts]
     notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), seats, briefing))
     assert note in notes if note else not notes

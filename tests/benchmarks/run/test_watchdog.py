@@ -28,7 +28,9 @@ def dead_address():
 def test_a_needed_process_that_dies_on_another_host_is_missed(others, standby, is_missed):
     addresses = [Echo().address if each == "live" else dead_address() for each in others.split()]
     answers = iter([[(("b", ""), 1), (("c", ""), 1)], addresses])
-    comm = SimpleNamespace(rank=0, size=3, allgather=lambda own: [own, *next(answers)])
+    comm = SimpleNamespace(
+        rank=0, size=3, Barrier=lambda: None, allgather=lambda own: [own, *next(answers)]
+    )
     causes = SimpleQueue()
     watchdog = Watchdog(1, causes.put, replaces_dead=True)
     watchdog.standby_processes = lambda: standby

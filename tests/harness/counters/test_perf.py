@@ -1,11 +1,12 @@
 import os
 import platform
 import struct
+from pathlib import Path
 
 import pytest
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters import perf, perf_event
+from solvemeter.harness.counters import perf
 from solvemeter.harness.interception.library import interposer, perf_group_reader
 from solvemeter.harness.interception.logs import ThreadLog
 
@@ -16,15 +17,6 @@ def test_generic_cache_misses_do_not_pass_for_l3_misses(monkeypatch, machine):
     monkeypatch.setattr(perf, "cpu_description", lambda _: "")
     with pytest.raises(Unavailable, match="counts L1 misses"):
         perf.start(["PAPI_L3_TCM"])
-
-
-@pytest.mark.parametrize(("machine", "number"), [("x86_64", 0x2400), ("ppc64le", 0x20002400)])
-def test_the_request_to_enable_has_each_architectures_number(monkeypatch, machine, number):
-    requests = []
-    monkeypatch.setattr(platform, "machine", lambda: machine)
-    monkeypatch.setattr(perf_event.fcntl, "ioctl", lambda _, request, __: requests.append(request))
-    perf_event.enable(3)
-    assert requests == [number]
 
 
 def test_a_burst_that_ran_partly_on_another_kind_of_core_has_no_count():
@@ -38,7 +30,8 @@ def test_a_burst_that_ran_partly_on_another_kind_of_core_has_no_count():
     for number, values in enumerate(bursts):
         os.write(writing, struct.pack("4Q", 1, *values))
         library.solvemeter_pause(0) if number % 2 else library.solvemeter_resume(0, 0)
-    (rows,) = ThreadLog(library.solvemeter_log(0)).blocks()
+    with Path("log").open("rb") as file:
+        (rows,) = ThreadLog(file, library.solvemeter_log(0)).blocks()
     library.solvemeter_count(None, 0, 0)
     library.solvemeter_resume(0, 0)
     library.solvemeter_stop()

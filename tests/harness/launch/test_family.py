@@ -9,10 +9,11 @@ from support.commands import execute
 
 _RUN = """
 import os, signal, subprocess, sys, time
-from solvemeter.harness.launch.family import run_to_end
+from solvemeter.benchmarks.cli.main import main
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 {preparation}
-sys.exit(run_to_end(["sh", "-c", "export RUNNER=$PPID; " + sys.argv[1]], None, False)[0])
+sys.argv[1:] = ["measure", "--", "sh", "-c", "export RUNNER=$PPID; " + sys.argv[1]]
+main()
 """
 
 

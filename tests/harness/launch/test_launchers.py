@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import cycle, islice, pairwise
+
 import pytest
 
 from solvemeter import InputError
@@ -41,10 +44,17 @@ def test_options(make, job, words):
     assert words in words_of(make, job)
 
 
+def ranks_placed_by(words):
+    """Place ranks as Intel's and Cray's manuals say: so many on each host in turn, or else one."""
+    values = dict(pairwise(word.lstrip("-") for word in words.split()))
+    hosts, each = cycle(values["hosts"].split(",")), int(values.get("ppn", 1))
+    return Counter(islice((host for host in hosts for _ in range(each)), int(values["n"])))
+
+
 @pytest.mark.parametrize("make", ["intel", "pals"])
-@pytest.mark.parametrize("job", [EVEN, UNEVEN, CROWDED, FILLED, AGENTS])
-def test_hydras_binding_is_not_given_to_those_that_lack_it(make, job):
-    assert not {"-bind-to", "-map-by", "--bind-to", "--map-by"} & set(words_of(make, job).split())
+@pytest.mark.parametrize("job", [EVEN, UNEVEN, CROWDED, FILLED])
+def test_launchers_without_counts_for_each_host_still_give_each_its_share(make, job):
+    assert ranks_placed_by(words_of(make, job)) == job.ranks_by_host
 
 
 def test_the_users_option_takes_the_place_of_ours():

@@ -8,7 +8,7 @@ import pytest
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.nodes.limits import holding
+from solvemeter.harness.nodes.limits import holding, restore_abandoned
 from solvemeter.harness.storage.configuration import PowerLimits
 
 from support.commands import in_background, refusal, result_of, solvemeter, wait_until
@@ -34,25 +34,51 @@ def test_limits_hold_while_the_command_runs_are_recorded_and_are_put_back(sysfs,
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_they_are_put_back_however_it_ends(sysfs, ending):
+def test_they_are_put_back_however_it_ends(sysfs, ending, tmp_path):
     with in_background(LIMITED, *WAITING) as measure:
         wait_until(Path("begun").exists)
         family = psutil.Process(measure.pid).children(recursive=True)
         assert sysfs.limits() == ({1200}, 60)
-        assert "another job is holding" in refusal(LIMITED, "-o", "other.h5", "--", "true")
+        assert "another job is holding" in refusal(
+            LIMITED, "-o", "other.h5", "--", "true", env={"TMPDIR": str(tmp_path)}
+        )
         measure.send_signal(ending)
         wait_until(lambda: sysfs.limits() == UNLIMITED)
         processes.kill_all(family)
 
 
-def test_what_a_job_left_behind_is_put_back_by_the_next(sysfs):
+@pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGUSR1, signal.SIGALRM])
+def test_and_when_a_signal_reaches_the_guard_too(sysfs, number):
+    with in_background(LIMITED, "--idle", 60, "true") as measure:
+        wait_until(lambda: sysfs.limits() == ({1200}, 60))
+        guards = [p for p in psutil.process_iter(["cwd", "cmdline"]) if _is_own_guard(p.info)]
+        for process in (*guards, measure):
+            process.send_signal(number)
+        wait_until(lambda: sysfs.limits() == UNLIMITED)
+
+
+def test_old_values_that_cannot_be_written_back_stay_on_record(sysfs):
+    cap = sysfs.root / "class/powercap/intel-rapl:0/constraint_0_power_limit_uw"
+    with holding(PowerLimits(1200, 60)):
+        cap.rename("cap")
+        cap.mkdir()
+    assert restore_abandoned() == [str(cap)]
+    cap.rmdir()
+    Path("cap").rename(cap)
+    assert (restore_abandoned(), sysfs.limits()) == ([], UNLIMITED)
+
+
+@pytest.mark.parametrize(
+    "line", ["measure -o next.h5 true", "run --size 9 --grid 1x1", "recover m.h5"]
+)
+def test_what_a_job_left_behind_is_put_back_by_the_next(sysfs, tmp_path, line):
     with in_background(LIMITED, *WAITING) as measure:
         wait_until(Path("begun").exists)
         guards = [p for p in psutil.process_iter(["cwd", "cmdline"]) if _is_own_guard(p.info)]
         job = psutil.Process(measure.pid)
         processes.kill_all([*guards, job, *job.children(recursive=True)])
     assert sysfs.limits() == ({1200}, 60)
-    solvemeter("measure -o next.h5 -- true")
+    solvemeter(line, env={"TMPDIR": str(tmp_path)})
     assert sysfs.limits() == UNLIMITED
 
 

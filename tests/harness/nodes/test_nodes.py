@@ -60,7 +60,7 @@ def test_measure_saves_what_it_has_when_a_scheduler_ends_the_job():
         time.sleep(0.2)
         job.terminate()
         assert job.wait(30) == 128 + signal.SIGTERM
-    assert read_run(Path("job.h5")).result.status == "failed"
+    assert read_run(Path("job.h5")).result.status == "interrupted"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -113,10 +113,10 @@ def test_a_killed_monitor_loses_no_sample():
     with in_background("monitor -o node.h5", *STEADY_METER) as monitor:
         wait_until(Path("node.h5").exists)
         monitor.kill()
-    taken = Path("node.h5.samples").read_text().count('["sample","site"')
+    taken = next(Path().glob("node.h5.spool-*/*.samples")).read_text().count('["sample","site"')
     assert read_run(Path("node.h5")).result.status == "running"
     assert "--stop" in refusal("monitor -o node.h5")
-    assert result_of("monitor --stop -o node.h5")["status"] == "recovered"
+    assert result_of("monitor --stop -o node.h5")["status"] == "interrupted"
     assert (
         read_run(Path("node.h5"), TABLES).tables["samples"]["value"].tolist().count(100)
         >= taken
@@ -132,7 +132,7 @@ def test_a_journal_of_format_1_is_saved():
 def test_a_journal_with_damaged_lines_is_saved_and_says_so():
     lines = (FIXTURES / "monitor-v1.h5.samples").read_bytes().splitlines(True)
     Path("m.h5.samples").write_bytes(b"".join([*lines[:-3], b"\xff]\n7\n", *lines[-3:]]))
-    assert "damaged, and 2 of its lines" in read_kept(stop_monitor(Path("m.h5"))).result.notes[1]
+    assert "damaged, and 2 of its lines" in read_kept(stop_monitor(Path("m.h5"))).result.notes[0]
 
 
 def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
@@ -168,16 +168,18 @@ def test_an_error_on_one_rank_of_a_session_ends_the_job():
     done = python_on_ranks(2, "-c", program, timeout=60)
     assert done.returncode != 0
     assert "ZeroDivisionError" in done.stderr
+    result = read_run(Path("a.h5")).result
+    assert (result.status, result.error) == ("failed", "ZeroDivisionError('division by zero')")
 
 
 def test_so_does_one_rank_that_cannot_read_back_its_own_measurements():
     program = """
 from mpi4py import MPI
 from solvemeter import Session
-from solvemeter.harness.recording import gathering
+from solvemeter.harness.recording import session
 with Session("run.h5"):
     if MPI.COMM_WORLD.rank == 1:
-        gathering._report = lambda *_: open("absent")
+        session.hand_in = lambda *_, **__: open("absent")
 """
     done = python_on_ranks(2, "-c", program, timeout=30)
     assert done.returncode == 1 and "FileNotFoundError" in done.stderr

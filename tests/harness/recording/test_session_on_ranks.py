@@ -1,5 +1,6 @@
 import array
 import ctypes
+import errno
 import mmap
 import shutil
 import time
@@ -11,8 +12,9 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from solvemeter import HarnessError, Session
-from solvemeter.harness.recording import bursts as bursts_module
+from solvemeter.harness.interception.library import interposer
 from solvemeter.harness.recording.clock import find_origin_ns
+from solvemeter.harness.spool import folder
 from solvemeter.harness.storage.rows import EventRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
@@ -40,14 +42,14 @@ def test_bursts_end_at_calls_on_derived_communicators_and_requests(comm, shared_
 def test_a_file_that_cannot_be_written_is_saved_elsewhere_with_every_ranks_bursts(
     comm, shared_folder, monkeypatch
 ):
-    (folder := shared_folder / "gone").mkdir(exist_ok=True)
+    (gone := shared_folder / "gone").mkdir(exist_ok=True)
     monkeypatch.chdir(shared_folder)
     comm.Barrier()
-    with pytest.raises(OSError, match="saved as") as error, Session(folder / "run.h5", comm):
+    with pytest.raises(OSError, match="saved as") as error, Session(gone / "run.h5", comm):
         for _ in range(3000):
             MPI.COMM_SELF.Barrier()
         if comm.rank == 0:
-            shutil.rmtree(folder)
+            shutil.rmtree(gone)
     bursts = recorded(comm, Path(str(error.value).split()[-1])).tables["bursts"]
     assert (bursts["call"][bursts["rank"] == comm.rank] == "MPI_Barrier").sum() == 3000
 
@@ -147,12 +149,42 @@ def test_a_request_from_before_the_block_has_unknown_bytes(comm, shared_folder):
     assert (name, np.isnan(size)) == ("MPI_Start", True)
 
 
+def test_a_host_that_does_not_see_the_spool_hands_in_all_that_it_has(
+    comm, shared_folder, monkeypatch
+):
+    if comm.rank:
+        monkeypatch.setenv("SOLVEMETER_NODE", "apart")
+        monkeypatch.setattr(folder, "spool_of", lambda *_: Path("/proc/absent"))
+    meter = "printf 'node 100 W'"
+    with (
+        Session(shared_folder / "run.h5", comm, meter_command=meter) as session,
+        session.phase("work"),
+    ):
+        for _ in range(6000):
+            MPI.COMM_SELF.Barrier()
+    run = recorded(comm, shared_folder / "run.h5")
+    assert (run.tables["bursts"]["phase"] == "work").sum() == 6001 * comm.size
+    assert run.result.mean_power_watts == pytest.approx(100 * min(comm.size, 2))
+    assert run.result.parallel_efficiency > 0
+
+
+def test_names_too_long_for_hdf5_cost_only_the_labels_of_the_later_bursts(comm, shared_folder):
+    names = [f"{number:080d}" for number in range(900)]
+    with Session(shared_folder / "run.h5", comm) as session:
+        for name in names:
+            session.enter_phase(name)
+            session.enter_part(name)
+    run = recorded(comm, shared_folder / "run.h5")
+    assert run.tables["phases"]["phase"][1:].tolist() == names
+    assert {names[0], "(further phases)"} < set(run.tables["bursts"]["phase"])
+    assert {names[0], "(further parts)"} < set(run.tables["bursts"]["part"])
+
+
 def test_bursts_that_cannot_be_written_cost_the_efficiency_and_nothing_else(
     comm, shared_folder, monkeypatch
 ):
-    session = Session(shared_folder / "run.h5", comm)
-    monkeypatch.setattr(bursts_module, "Path", lambda *_: "/proc/absent")
-    with session, session.phase("work"):
+    monkeypatch.setattr(interposer(), "solvemeter_start", lambda *_: errno.ENOSPC)
+    with Session(shared_folder / "run.h5", comm) as session, session.phase("work"):
         comm.Barrier()
     result = recorded(comm, shared_folder / "run.h5").result
     assert (result.status, result.bursts, result.parallel_efficiency) == ("completed", 0, None)

@@ -1,12 +1,9 @@
 """Two runs on one name, and disks that are full."""
 
 import errno
-import fcntl
 import os
-import resource
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import click
@@ -20,7 +17,6 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.benchmarks.cli import options
 from solvemeter.errors import StorageError
-from solvemeter.harness.spool.journal import SampleFile
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Kept, Output, claiming, creating
 from solvemeter.harness.storage.result import Provenance, Result
@@ -76,14 +72,10 @@ def test_a_claim_keeps_others_out_even_with_force_and_leaves_nothing():
     assert files() == ["link.h5"]
 
 
-def test_where_there_are_no_locks_the_later_run_keeps_its_result_beside_the_other(monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.ENOSYS, "")
-
-    monkeypatch.setattr(fcntl, "flock", refuse)
-    with claiming(Path("a.txt"), False) as first, claiming(Path("a.txt"), False) as second:
-        assert first.keep(lambda path: path.write_text("first")) == Kept("a.txt")
-        kept = second.keep(lambda path: path.write_text("second"))
+def test_where_locks_do_not_reach_the_later_run_keeps_its_result_beside_the_other():
+    first, second = (Output.of(Path("a.txt"), force=False) for _ in range(2))
+    assert first.keep(lambda path: path.write_text("first")) == Kept("a.txt")
+    kept = second.keep(lambda path: path.write_text("second"))
     assert (Path("a.txt").read_text(), Path(kept.path).read_text()) == ("first", "second")
     assert kept.problems == (f"a.txt appeared meanwhile, and stays; this was saved as {kept.path}",)
 
@@ -139,24 +131,6 @@ def test_wherever_the_disk_fills_hdf5_closes_and_the_result_survives(room_bytes)
     assert read_kept(kept).result.energy_joules == 12.5
 
 
-def test_samples_wait_in_memory_while_the_disk_is_full():
-    limit = resource.getrlimit(resource.RLIMIT_FSIZE)
-    script = f"""
-from pathlib import Path
-from resource import RLIMIT_FSIZE, setrlimit
-from {SampleFile.__module__} import SampleFile
-file, lines = SampleFile(Path("log")), [f"sample {{n}}\\n" for n in range(9)]
-setrlimit(RLIMIT_FSIZE, (22, {limit[1]}))
-for line in lines[:-1]:
-    file.append(line)
-assert list(file.lines()) == lines[:-1] and Path("log").stat().st_size == 22
-setrlimit(RLIMIT_FSIZE, {limit})
-file.append(lines[-1])
-assert list(file.lines()) == lines == Path("log").read_text().splitlines(True)
-"""
-    assert execute(sys.executable, "-B", "-c", script).stderr == ""
-
-
 @pytest.mark.parametrize(
     ("line", "exit_code"),
     [
@@ -195,13 +169,15 @@ def test_a_full_disk_for_checkpoints_and_x_costs_neither_the_solve_nor_its_measu
 
 def test_a_detached_monitor_says_on_stop_where_it_had_to_save():
     solvemeter("monitor --detach -o m.h5")
-    Path("m.h5.new").write_text("another's")
-    try:
-        os.link("m.h5.new", "m.h5")
-    except FileExistsError:
-        solvemeter("monitor --stop -o m.h5")
-        pytest.skip("the monitor had written its file already")
+    wait_until(Path("m.h5").exists)
+    (header,) = Path().glob("m.h5.spool-*/header.json")
+    monitor = locks.living_process(strict_json(header.read_text())["owner"])
+    # It is stopped between two of its own writes, so that it cannot replace the other file.
+    wait_until(lambda: monitor.suspend() or not list(Path().glob(".*.partial")) or monitor.resume())
+    Path("m.h5").unlink()
+    Path("m.h5").write_text("another's")
+    monitor.resume()
     done = solvemeter("monitor --stop --json -o m.h5", exit_code=1)
     assert read_run(Path(strict_json(done.stdout)["output"])).result.status == "completed"
     assert Path("m.h5").read_text() == "another's"
-    assert not Path("m.h5.samples").exists()
+    assert not list(Path().glob("*.spool-*"))

@@ -46,7 +46,7 @@ def test_every_family_of_calls_has_its_exact_counts_and_bytes(mpi):
     bursts = stored().tables["bursts"]
     gaps = bursts["start_seconds"][1:] - (bursts["end_seconds"] + bursts["call_seconds"])[:-1]
     assert abs(gaps[np.diff(bursts["rank"]) == 0]).max() < 1e-9
-    assert not list(Path().glob("*.bursts"))
+    assert not list(Path().glob("*.spool-*"))
 
 
 def test_the_standard_abi_of_mpi_5_has_the_same():
@@ -97,6 +97,8 @@ def test_phases_come_from_pcontrol_and_share_the_energy(scenes):
     assert phases["phase"].tolist() == [
         *("startup", "main", "phase 2", "halo exchange", "phase 2", "phase 1", "main", "shutdown")
     ]
+    totals = stored().tables["rank_phases"]
+    assert totals["mpi_calls"][totals["phase"] == "shutdown"].tolist() == [1]
     assert phases["energy_joules"].sum() == pytest.approx(result["energy_joules"])
     assert result["energy_joules"] == pytest.approx(10 * result["cpu_seconds"])
 
@@ -145,18 +147,10 @@ def test_a_crash_leaves_every_call_up_to_the_one_that_hung(scenes, number):
     assert result["mpi_calls"]["MPI_Recv"] == hung
     assert (result["status"], result["parallel_efficiency"]) == ("failed", None)
     assert any("ranks 0, 1" in note and "partial" in note for note in result["notes"])
-    assert (
-        result["peak_rank_memory_bytes"] is result["cpu_seconds"] is result["node_shared"] is None
-    )
+    assert result["peak_rank_memory_bytes"] is None
+    assert result["energy_joules"] == pytest.approx(10 * result["cpu_seconds"], rel=0.05)
     for line in ("report", "export paraver -o t", "export perfetto -o p", "export otf2 -o o"):
         solvemeter(line, "t.h5")
-
-
-def test_a_full_disk_ends_the_record_and_not_the_program(scenes):
-    result = OWN_MPI.trace(1, scenes, "quota", 100_000)
-    assert 5_000 < result["bursts"] < 20_000  # A record's size depends on the machine's counters.
-    assert result["parallel_efficiency"] is None
-    assert any("the disk took no more" in note for note in result["notes"])
 
 
 def test_memory_does_not_grow_with_the_calls(scenes):

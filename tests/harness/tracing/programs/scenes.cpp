@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <mpi.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -77,10 +76,6 @@ int main(int argc, char **argv) {
     if (scene == "calls") barriers(number);
     if (scene == "levels")
         for (int level = 1; level <= number; level++) MPI_Pcontrol(level);
-    if (scene == "quota") {
-        struct rlimit limit = {1 << 20, 1 << 20};
-        signal(SIGXFSZ, SIG_IGN), setrlimit(RLIMIT_FSIZE, &limit), barriers(number);
-    }
     if (scene == "signal") {
         barriers(10000), barriers(1, MPI_COMM_WORLD);
         if (rank) usleep(300000), raise(number);

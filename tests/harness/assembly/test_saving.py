@@ -1,0 +1,92 @@
+"""What becomes of a killed job's spool, and of its name."""
+
+from pathlib import Path
+
+import pytest
+
+from solvemeter import HarnessError, load
+from solvemeter.harness.assembly import saving
+from solvemeter.harness.spool import events
+from solvemeter.harness.storage.configuration import CommandConfig, RunConfig
+from solvemeter.harness.storage.run_file import read_run
+
+from support.commands import refusal, result_of
+from support.spools import dead_spool, sample
+
+COMMAND = CommandConfig(command=("app",))
+
+
+def killed_job(seconds=10, **options):
+    sample(spool := dead_spool(COMMAND, events.Launched(0), **options), "a", seconds)
+    return spool
+
+
+def seconds_by_file():
+    """A spool stands for None."""
+    return {
+        path.name.partition("spool")[0]: read_run(path).result.seconds if path.is_file() else None
+        for path in Path().iterdir()
+    }
+
+
+@pytest.mark.parametrize(
+    ("config", "force", "expected"),
+    [
+        (COMMAND, False, {"run-interrupted-1.h5": 10}),
+        (COMMAND, True, {}),
+        (RunConfig(resume=True), False, {"run-interrupted-1.h5": 10}),
+    ],
+)
+def test_a_spool_blocks_nothing_and_only_force_discards_it(config, force, expected):
+    killed_job()
+    with saving.recording(Path("run.h5"), force, config) as spool:
+        spool.remove()
+    assert seconds_by_file() == expected
+
+
+def test_a_solve_that_resumes_moves_each_interrupted_result_aside():
+    for seconds in (10, 20):
+        spool = killed_job(seconds - 5)
+        saving.save_so_far(spool)
+        sample(spool, "b", seconds)
+        with (
+            pytest.raises(HarnessError, match="exists"),
+            saving.recording(Path("run.h5"), False, COMMAND),
+        ):
+            pass
+        with saving.recording(Path("run.h5"), False, RunConfig(resume=True)) as spool:
+            spool.remove()
+    assert seconds_by_file() == {"run-interrupted-1.h5": 10, "run-interrupted-2.h5": 20}
+
+
+def test_recover_completes_the_file_that_a_job_wrote_when_it_was_signalled():
+    saving.save_so_far(spool := killed_job(5))
+    sample(spool, "b", 9)
+    assert result_of("show run.h5")["seconds"] == 9
+    assert result_of("recover run.h5")["seconds"] == 9
+    assert seconds_by_file() == {"run.h5": 9}
+
+
+def test_recover_replaces_another_file_only_with_force():
+    saving.save(killed_job(5))
+    folder = killed_job(7).folder
+    assert result_of("show run.h5")["seconds"] == 5
+    assert "--force" in refusal("recover run.h5")
+    assert result_of("recover --force", folder)["seconds"] == 7
+
+
+def test_other_commands_name_the_remedy_and_a_living_job_is_left_alone():
+    with pytest.raises(HarnessError, match="no job has left a spool"):
+        saving.recover(Path("run.h5"))
+    with saving.recording(Path("run.h5"), False, COMMAND) as spool:
+        with pytest.raises(HarnessError, match=r"solvemeter recover run\.h5"):
+            load("run.h5")
+        assert "still running" in refusal("show run.h5")
+        assert spool.exists()
+
+
+@pytest.mark.parametrize("name", ["[a]*.h5", "x" * 250 + ".h5", "b\udcff.h5"], ids=len)
+def test_any_name_finds_its_spool(name):
+    killed_job(name=name)
+    assert saving.recover(Path(name)).problems == ()
+    assert seconds_by_file() == {name: 10}

@@ -1,0 +1,56 @@
+import errno
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from solvemeter.harness.faults.injection import FaultLog, Loss
+from solvemeter.harness.spool import events
+from solvemeter.harness.spool.journal import Journal
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 150))
+def test_lines_wait_in_memory_wherever_the_disk_fills_and_each_is_read_once(room_bytes):
+    def write(descriptor, content, real=os.write):
+        if not (room := room_bytes - os.fstat(descriptor).st_size):
+            raise OSError(errno.ENOSPC, "")
+        return real(descriptor, content[:room])
+
+    def whole(journal):
+        return list(filter(None, map(events.parse_event, journal.lines())))
+
+    Path("log").unlink(missing_ok=True)
+    journal, notes = Journal(Path("log")), [events.Noted(str(number)) for number in range(9)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "write", write)
+        for note in notes:
+            journal.write(note.line())
+        assert whole(journal) == notes
+    journal.close()
+    assert whole(Journal(Path("log"))) == notes
+
+
+def test_a_deleted_journal_is_still_read_by_its_writer():
+    (journal := Journal(Path("log"))).write("before")
+    Path("log").unlink()
+    journal.write("after")
+    assert (list(filter(None, journal.lines())), journal.is_deleted()) == (
+        ["before", "after"],
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        events.Noted('a "b"\n\udcff\u2028'),
+        events.Solved(1.5, 0, 0, "failed", None, {"residual": float("inf")}),
+        events.Faulted(1, 2.0, 0, FaultLog([], [Loss((1,), 2, 0.5, True, False)], 3, {3: 0.7})),
+    ],
+)
+def test_an_event_comes_back_as_it_was_written(event):
+    (journal := Journal(Path("log"))).write(event.line())
+    assert events.parse_event(list(journal.lines())[-1]) == event
