@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CODE := src kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
 
-.PHONY: demo install test test-crowded lint
+.PHONY: demo install test test-slow test-crowded test-fits lint
 
 demo: install
 	$(BIN)/solvemeter run --solver ime --size 4000 --grid 1x2 --tolerance 1 --fault 0@0.5 -o demo.h5 --force
@@ -16,12 +16,21 @@ demo: install
 install: $(VENV)/installed
 
 # More workers than cores, since many tests wait for processes to start.
+SIDE_BY_SIDE := --ignore tests/cluster --numprocesses 3 --dist worksteal
+
 test: install
-	$(BIN)/pytest -m 'not alone and not crowded' --ignore tests/cluster --numprocesses 3 --dist worksteal
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m 'not (alone or crowded or slow or fits)' $(SIDE_BY_SIDE)
+	$(BIN)/pytest -m 'alone and not slow'
+
+test-slow: install
+	$(BIN)/pytest -m 'slow and not alone' $(SIDE_BY_SIDE)
+	$(BIN)/pytest -m 'slow and alone'
 
 test-crowded: install
 	$(BIN)/pytest -m crowded
+
+test-fits: install
+	$(BIN)/pytest -m fits tests/analysis tests/benchmarks/advice --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

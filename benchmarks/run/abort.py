@@ -12,6 +12,7 @@ from mpi4py import MPI
 
 from solvemeter.benchmarks.exit_codes import JOB_FAILED
 from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
+from solvemeter.benchmarks.run.watchdog import LAUNCHER_ENDED
 from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.saving import recording, save, save_cut_short
 from solvemeter.harness.launch import library
@@ -46,7 +47,9 @@ class Abort:
         self.end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
 
     def give_up(self, cause: str) -> NoReturn:
-        self.end("unrecoverable", cause)
+        is_protected = self._is_supervised or self._config.kills
+        is_from_outside = cause == LAUNCHER_ENDED and not is_protected
+        self.end(INTERRUPTED if is_from_outside else "unrecoverable", cause)
 
     def terminate(self) -> None:
         """Save the run, since SIGTERM is about to end this rank. A supervisor does so itself."""

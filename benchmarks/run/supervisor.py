@@ -31,7 +31,7 @@ from solvemeter.harness.launch.signals import Signals, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import agents
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import SAMPLES
+from solvemeter.harness.spool.folder import SAMPLES, SETTLING_SECONDS
 from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.solvers.resilience.disk import every_checkpoint_in
@@ -39,8 +39,6 @@ from solvemeter.solvers.resilience.disk import every_checkpoint_in
 _LEAST_ANSWER_SECONDS = 5
 # The ranks sample any node whose agent is later than this.
 _AGENTS_START_SECONDS = 10
-# The ranks write what is waiting within this time.
-_SETTLING_SECONDS = 0.15
 
 
 class Ending(NamedTuple):
@@ -116,10 +114,10 @@ class Supervisor:
 
         attempt.gained_checkpoint = self._checkpoints() != earlier_checkpoints
         self._drop_lost_hosts(attempt)
-        if self._signals.sleep(_SETTLING_SECONDS):  # A batch system may signal the ranks first.
+        if self._signals.sleep(SETTLING_SECONDS):  # A batch system may signal the ranks first.
             spool.record(events.Signalled(self._signals.received[0].name))
             spool.record(events.Ended(spool.now_seconds(), INTERRUPTED, None, number))
-            time.sleep(_SETTLING_SECONDS)
+            time.sleep(SETTLING_SECONDS)
             return self._read_verdict(attempt) or INTERRUPTED
         for host in attempt.lost_hosts if restarts.has_lost_hosts(self._attempts) else ():
             spool.record(events.HostLost(host))
@@ -189,7 +187,7 @@ class Supervisor:
         )
         if hosts and not self._signals.received:
             asking.start()
-        while asking.is_alive() and not self._signals.sleep(_SETTLING_SECONDS / 5):
+        while asking.is_alive() and not self._signals.sleep(SETTLING_SECONDS):
             pass
         for living in answers[:1]:
             self._job, attempt.has_hosts_left = replace(self._job, hosts=living), bool(living)

@@ -15,6 +15,7 @@ from solvemeter.harness.launch.processes import status_of
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.echo import Caller, Echo
 
+LAUNCHER_ENDED = "the launcher ended, as it does when it is killed or a host is lost"
 _TICK_SECONDS = 0.1
 # Shares of the time-out. A stopped process is dead before its silence or a deadline ends the job.
 _STOPPED_SHARE, _SILENT_SHARE = 0.5, 0.8
@@ -72,7 +73,7 @@ class Watchdog:
     def _watch(self, launcher_pid: int) -> None:
         while not self._is_over.wait(_TICK_SECONDS):
             if os.getppid() != launcher_pid:
-                self._end_job("the launcher ended, as it does when a host is lost")
+                self._end_job(LAUNCHER_ENDED)
             self._check_for_stopped_neighbour()
             self._check_for_silence()
             self._check_for_stall()

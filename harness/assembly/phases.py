@@ -44,9 +44,11 @@ def leaders(history: History) -> list[tuple[int, Process]]:
 
 def _changes(history: History, ranks: Mapping[int, Process]) -> Iterator[Change]:
     launched = history.last(events.Launched)
-    if history.kind == "monitor" or (history.kind in ("command", "traced") and not ranks):
-        phase = "monitor" if history.kind == "monitor" else "command"
-        yield Change(launched.seconds if launched else 0, phase)
+    if history.kind == "monitor":
+        yield Change(launched.seconds if launched else 0, "monitor")
+        return
+    if history.kind in ("command", "traced") and not ranks:
+        yield from [Change(launched.seconds, "command")] if launched else ()
         return
     if launched:
         yield Change(launched.seconds, STARTUP)

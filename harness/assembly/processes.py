@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from solvemeter.harness.counters.perf_event import refusal
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.events import Control, Event, Left, Mark
+from solvemeter.harness.spool.events import AnyEvent, Control, Event, Left, Mark
 from solvemeter.harness.storage.rows import EventRow, RankRow
 
 STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
-AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 class Events:

@@ -11,9 +11,17 @@ from msgspec.structs import replace
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError, StorageError
 from solvemeter.harness.assembly.assembler import assemble
-from solvemeter.harness.assembly.history import History
+from solvemeter.harness.launch.processes import SOLVEMETER, guarded
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import EVENTS, GUEST, OWNER, Header, Spool, enclosing_spools
+from solvemeter.harness.spool.folder import (
+    EVENTS,
+    GUEST,
+    OWNER,
+    SETTLING_SECONDS,
+    Header,
+    Spool,
+    enclosing_spools,
+)
 from solvemeter.harness.spool.migration import migrate_monitor_journal
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig, RunConfig
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES
@@ -28,8 +36,6 @@ from solvemeter.harness.storage.output import (
 from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.run_file import read_run
 
-# The other ranks write what is waiting within a tick, and their nodes take one more sample.
-_SETTLING_SECONDS = 0.15
 # The first rank gets this head start. The others wait this long for whichever rank assembles.
 _HEAD_START_SECONDS, _LONGEST_ASSEMBLY_SECONDS = 0.3, 120
 
@@ -108,16 +114,17 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     spool.flush()
     if spool.is_guest:
         return None
-    time.sleep(_SETTLING_SECONDS + (0 if is_first else _HEAD_START_SECONDS))
+    time.sleep(0 if is_first else _HEAD_START_SECONDS)
     if spool.claim_assembly():
-        kept = write_file(spool)
+        # Open MPI 5 follows its SIGTERM with SIGKILL after a quarter of a second.
+        with guarded([*SOLVEMETER, "recover", "--has-ended", spool.header.output.target]):
+            time.sleep(SETTLING_SECONDS)
+            kept = save(spool)
         spool.header.output.release()
-        if kept.path:
-            spool.remove()
         return kept
     deadline = time.monotonic() + _LONGEST_ASSEMBLY_SECONDS
     while spool.exists() and time.monotonic() < deadline:
-        time.sleep(_SETTLING_SECONDS / 3)
+        time.sleep(SETTLING_SECONDS)
     return None
 
 
@@ -133,11 +140,14 @@ def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
     if not has_ended and any(spool.is_alive() for spool in spools):
         raise HarnessError(f"the job that writes {path} is still running")
     spool = max(spools, key=lambda each: each.header.origin_unix_ns)
-    if told := History(spool).last(events.SavedElsewhere):
-        spool.remove()
-        return told.kept
-    force = force or spool.header.output.force or _has_own_file(spool, path)
-    with claiming(path, force, least_bytes=0):
+    with claiming(path, force=True, least_bytes=0):
+        if not spool.exists():  # Another process has recovered it meanwhile.
+            return Kept(str(path))
+        for told in spool.recorded(events.SavedElsewhere):
+            spool.remove()
+            return told.kept
+        force = force or spool.header.output.force or _has_own_file(spool, path)
+        require_free(path, force)
         return _save_abandoned(spool, path, force)
 
 
@@ -150,7 +160,7 @@ def is_recoverable(path: Path) -> bool:
 def _has_own_file(spool: Spool, path: Path) -> bool:
     """Return whether the file at `path` was made from this spool, at an earlier moment."""
     version = file_version(path)
-    saved = (each for each in spool.events_of(OWNER) if isinstance(each, events.Saved))
+    saved = spool.recorded(events.Saved)
     return version is not None and any(each.version == version for each in saved)
 
 
@@ -165,7 +175,7 @@ def _make(spool: Spool) -> None:
 def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
     for folder in enclosing_spools() if isinstance(config, RunConfig | ProgramConfig) else ():
         spool = Spool.read(folder, GUEST) if folder in spools_of(path) else None
-        if spool and History(spool).kind == "command":
+        if spool and spool.recorded(events.Described)[0].kind == "command":
             spool.find_origin()
             return spool
     return None

@@ -131,9 +131,8 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     unsampled_at = [(start_ns - samples.origin_ns) / 1e9 for start_ns in samples.starts_ns]
     seconds, values = seconds_of(series, samples.origin_ns), np.asarray(series.values)
     # A sampler that was killed at the end of the run is short by less than one interval.
-    allowance = min(
-        np.diff(seconds[-3:]).max(initial=0), (span[1] - span[0]) * MOST_FILLED_SHARE / 2
-    )
+    interval = np.diff(seconds[-3:]).max(initial=0)
+    allowance = min(interval, (span[1] - span[0]) * MOST_FILLED_SHARE / 2)
     unsampled_seconds = span[1] - ((samples.last_ns or 0) - samples.origin_ns) / 1e9
     if unsampled_seconds > allowance + _CLOCK_ERROR_SECONDS:
         unsampled_at.append(span[1])

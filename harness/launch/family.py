@@ -41,8 +41,7 @@ class Family:
     def wait(self) -> int:
         """Wait for the command, and return its exit code as a shell would."""
         while (code := self._command.returncode) is None:
-            if not self._reap(0):
-                time.sleep(_POLL_SECONDS / 10)
+            self._reap(0)
         return code if code >= 0 else 128 - code
 
     def reap_orphans(self) -> None:
@@ -59,16 +58,17 @@ class Family:
         processes.kill_all(self._living())
 
     def _reap(self, options: int) -> bool:
-        """Collect a child that has ended, unless it is another's, such as a meter's command."""
-        child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)
-        is_command = child is not None and child.si_pid == self._command.pid
-        if child is None or not (is_command or processes.is_adopted(child.si_pid)):
+        """Collect a child that has ended. Return False if none has."""
+        if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
             return False
-        with suppress(ChildProcessError):
-            _, status, usage = os.wait4(child.si_pid, 0)
-            self._on_reaped(usage.ru_utime + usage.ru_stime)
-            if is_command:
-                self._command.returncode = os.waitstatus_to_exitcode(status)
+        is_command = child.si_pid == self._command.pid
+        # A meter's command or an agents' launcher is no part of the job.
+        if is_command or not processes.collect_if_own(child.si_pid):
+            with suppress(ChildProcessError):
+                _, status, usage = os.wait4(child.si_pid, 0)
+                self._on_reaped(usage.ru_utime + usage.ru_stime)
+                if is_command:
+                    self._command.returncode = os.waitstatus_to_exitcode(status)
         return True
 
     def _living(self) -> list[psutil.Process]:

@@ -26,7 +26,11 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 #: Changes to this process's own. None removes a variable.
 Environment = Mapping[str, str | None]
 _CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
-_started: set[int] = set()
+# The guard waits, as nobody's child, for a line. The end of its input without one means a death.
+_IGNORED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+_GUARD = f"""trap '' {" ".join(f"{each:d}" for each in _IGNORED)}
+exec 3<&0; (read -r _ <&3 || exec "$@") &"""
+_started: dict[int, "subprocess.Popen[str]"] = {}
 _starting = Lock()
 
 
@@ -54,7 +58,7 @@ def running(
                 preexec_fn=tie,
                 **options,
             )
-            _started.add(process.pid)
+            _started[process.pid] = process
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     try:
@@ -62,7 +66,20 @@ def running(
     finally:
         if process.poll() is None:
             _end(process)
-        _started.discard(process.pid)
+        _started.pop(process.pid, None)
+
+
+@contextmanager
+def guarded(command: Sequence[str]) -> Iterator[None]:
+    """If this process is killed within the block, have another run the command."""
+    streams: dict[str, Any] = {"stdin": PIPE, "stdout": DEVNULL, "stderr": DEVNULL}
+    words = ["sh", "-c", _GUARD, "guard", *command]
+    with running(words, is_tied=False, start_new_session=True, **streams) as guard:
+        guard.wait()
+        try:
+            yield
+        finally:
+            guard.communicate("\n")
 
 
 def adopt_orphans() -> None:
@@ -70,10 +87,13 @@ def adopt_orphans() -> None:
     _PRCTL(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def is_adopted(pid: int) -> bool:
-    """Return whether a child is such an orphan, for which no other part of this process waits."""
+def collect_if_own(pid: int) -> bool:
+    """Collect a child that has ended, if `running` started it. Return False for an orphan."""
     with _starting:
-        return pid not in _started
+        process = _started.get(pid)
+    if process:
+        process.poll()
+    return process is not None
 
 
 @contextmanager

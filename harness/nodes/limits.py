@@ -7,16 +7,14 @@ therefore that of a job that died, and whoever finds it restores it.
 import hashlib
 import json
 import os
-import signal
 import socket
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from solvemeter.errors import InputError
-from solvemeter.harness.launch.processes import SOLVEMETER, running
+from solvemeter.harness.launch.processes import SOLVEMETER, guarded
 from solvemeter.harness.launch.srun import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
 from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
@@ -25,10 +23,6 @@ from solvemeter.harness.storage.configuration import NO_LIMITS, PowerLimits
 from solvemeter.locks import bind_on_this_host
 
 RESTORE_COMMAND = (*SOLVEMETER, "restore")
-# The guard waits, as nobody's child, for a line. The end of its input without one means a death.
-_IGNORED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
-_GUARD = f"""trap '' {" ".join(f"{each:d}" for each in _IGNORED)}
-exec 3<&0; (read -r _ <&3 || exec "$@") &"""
 # A batch system may give each job its own TMPDIR, and even its own /tmp and /dev/shm.
 _RECORD_FOLDERS = ("/run/lock", "/var/tmp", "/dev/shm", "/tmp")
 _PATIENCE_SECONDS, _POLL_SECONDS = 1.0, 0.05
@@ -48,7 +42,7 @@ def holding(limits: PowerLimits) -> Iterator[None]:
     with hold:
         unrestored = _restore()
         writes = _frequency_writes(limits.cpu_frequency_mhz) + _cap_writes(limits.power_cap_watts)
-        with _guarded():
+        with guarded(RESTORE_COMMAND):
             try:
                 _write_record({str(path): read_text(path) for path, _ in writes} | unrestored)
                 for path, value in writes:
@@ -164,16 +158,3 @@ def _write_record(values: dict[str, str]) -> None:
             return
     folders = ", ".join(_RECORD_FOLDERS)
     raise InputError(f"cannot record the settings of {node_name()} in any of {folders}")
-
-
-@contextmanager
-def _guarded() -> Iterator[None]:
-    """If this process is killed within the block, another restores the node."""
-    command, quiet = ["sh", "-c", _GUARD, "guard", *RESTORE_COMMAND], subprocess.DEVNULL
-    streams = {"stdin": subprocess.PIPE, "stdout": quiet, "stderr": quiet}
-    with running(command, None, False, start_new_session=True, **streams) as guard:
-        guard.wait()
-        try:
-            yield
-        finally:
-            guard.communicate("\n")

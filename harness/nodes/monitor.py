@@ -12,7 +12,7 @@ from solvemeter.harness.launch.signals import ENDING, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.agents import Orders, sampling_this_node
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import OWNER, SAMPLES, Spool
+from solvemeter.harness.spool.folder import SAMPLES, Spool
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Kept, spools_of
 from solvemeter.locks import is_on_this_host, living_process
@@ -95,9 +95,5 @@ def _spools(path: Path) -> list[Spool]:
     """Return the spools of monitors of that name. Any other run is not for --stop to end."""
     spools = filter(None, map(Spool.read, spools_of(path)))
     return [
-        spool
-        for spool in spools
-        if any(
-            isinstance(e, events.Described) and e.kind == "monitor" for e in spool.events_of(OWNER)
-        )
+        each for each in spools if any(e.kind == "monitor" for e in each.recorded(events.Described))
     ]

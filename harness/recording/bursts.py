@@ -136,7 +136,8 @@ class Bursts:
             if not self._library.solvemeter_start(os.fsencode(shared), *shape):
                 self._thread, self.file = threading.get_ident(), shared.open("r+b", 0)
             else:
-                self.file_name, self.file = self._process, tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                self.file_name = file_name(self._process, BURSTS)
+                self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 own = f"/proc/self/fd/{self.file.fileno()}"
                 if code := self._library.solvemeter_start(own.encode(), *shape):
                     raise OSError(code, os.strerror(code))

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import BinaryIO
 
 from mpi4py import MPI
@@ -26,31 +27,32 @@ def hand_in(recorder: Recorder, comm: MPI.Intracomm, assembles: bool) -> dict[st
 
     If rank 0 `assembles` the file itself, its own lines stay where they are.
     """
-    spool, file, lines = recorder.spool, recorder.bursts.file, dict[str, list[str]]()
+    spool, file, bursts = recorder.spool, recorder.bursts.file, recorder.bursts.file_name
     spool.flush()
-    for name, journal in [] if assembles and comm.rank == 0 else list(spool.journals.items()):
-        is_lost = recorder.is_first_of_node and journal.is_deleted()
-        lines[name] = list(journal.lines()) if is_lost else journal.waiting[:]
-        journal.waiting.clear()
-        journal.close()
-    unshared = ""
+    journals = {} if assembles and comm.rank == 0 else dict(spool.journals)
+    lacking = [name for name, journal in journals.items() if journal.is_deleted()]
     if file:
         os.close(os.dup(file.fileno()))  # A network file system writes a file back on any close.
-        name = recorder.bursts.file_name
-        unshared = "" if os.access(spool.folder / name, os.F_OK) else name
+        lacking += [] if os.access(spool.folder / bursts, os.F_OK) else [bursts]
+    # Of the ranks that share such a file, the last sends it.
+    senders = {name: rank for rank, names in enumerate(comm.allgather(lacking)) for name in names}
 
-    senders = {name: rank for rank, name in enumerate(comm.allgather(unshared)) if name}
-    gathered = defaultdict[str, list[str]](list)
-    for of_rank in comm.gather({name: each for name, each in lines.items() if each}) or ():
-        for name, each in of_rank.items():
-            gathered[name] += each
+    lines, gathered = {}, defaultdict[str, list[str]](list)
+    for name, journal in journals.items():
+        if missing := list(journal.lines() if senders.get(name) == comm.rank else journal.waiting):
+            lines[name] = missing
+        journal.waiting.clear()
+        journal.close()
+    for of_rank in comm.gather(lines) or ():
+        for name, missing in of_rank.items():
+            gathered[name] += missing
+    senders = {name: rank for name, rank in senders.items() if name.endswith(BURSTS)}
     if comm.rank == 0 and senders:
         moves = _store_bursts(recorder, comm, senders)
         gathered[file_name(recorder.name, EVENTS)] += (move.line() for move in moves)
-    elif file and senders.get(unshared) == comm.rank:
-        for block in _blocks(file):
+    elif file and senders.get(bursts) == comm.rank:
+        for block in chain(_blocks(file), [b""]):
             comm.ssend(block, 0)
-        comm.ssend(b"", 0)
     return gathered
 
 
@@ -58,7 +60,7 @@ def _store_bursts(
     recorder: Recorder, comm: MPI.Intracomm, senders: dict[str, int]
 ) -> Iterator[HandedIn]:
     """Receive each file of bursts into one of the spool, or else into a temporary one."""
-    path, own = recorder.spool.folder / file_name(recorder.name, BURSTS), recorder.bursts.file
+    path, own = recorder.spool.folder / file_name("_handed-in", BURSTS), recorder.bursts.file
     try:
         store: BinaryIO = path.open("ab", 0)
         into = path.name

@@ -28,7 +28,7 @@ from solvemeter.harness.storage.result import Blas
 
 _MEMORY_GAP_NS = 10**7
 # The CPU time of a process that is killed is known up to this share of its age.
-_USAGE_SHARE = 0.01
+_USAGE_SHARE, _LEAST_USAGE_GAP_NS = 0.01, 10**8
 # These are the states of native/termination.c.
 _HANDLED_BY_PROGRAM, _TO_TERMINATE = 1, 2
 _QUICK_SWITCH_SECONDS = 1e-5
@@ -195,7 +195,8 @@ class Recorder:
         if not self._is_closed and self.watch_signal() == _TO_TERMINATE:
             self._terminate()
         now_ns = time.monotonic_ns()
-        is_due = now_ns - self._usage_at_ns > _USAGE_SHARE * (now_ns - self._began_ns)
+        gap_ns = max(_USAGE_SHARE * (now_ns - self._began_ns), _LEAST_USAGE_GAP_NS)
+        is_due = now_ns - self._usage_at_ns > gap_ns
         if is_due and not self._has_stopped:
             self._usage_at_ns = now_ns
             self.spool.record(events.Usage(*self._clocks()), at_once=False)

@@ -6,7 +6,7 @@ stored format, so a new field goes last and has a default.
 """
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,9 @@ class Event(Struct, array_like=True, tag=True):
         # Unlike msgspec's encoder, this one keeps NaN, and file names that are not UTF-8.
         fields = msgspec.to_builtins(self, enc_hook=lambda number: number.item())
         return json.dumps(fields, separators=(",", ":"))
+
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 class Described(Event):

@@ -20,7 +20,7 @@ from msgspec import Struct
 from solvemeter import locks
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
-from solvemeter.harness.spool.events import Described, Event, Origin, parse_event
+from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
 from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Output, spool_of
@@ -35,7 +35,9 @@ OWNER, GUEST = "_owner", "_guest"
 #: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
 JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
 _HEADER, _ASSEMBLING = "header.json", "assembling"
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
+#: Every process that lives has written what was waiting after this time.
+SETTLING_SECONDS = 0.07
 # The owner keeps the samples of every agent, and may have only about 1,000 files open.
 _MOST_OPEN_JOURNALS = 200
 
@@ -124,12 +126,14 @@ class Spool:
         if node != header.node:
             self.origin_ns = time.monotonic_ns() - (time.time_ns() - header.origin_unix_ns)
             # An agent's clock is known better than by the time of day.
-            for event in self.events_of(OWNER):
-                if isinstance(event, Origin) and event.node == node:
-                    self.origin_ns = event.origin_ns
+            for origin in self.recorded(Origin):
+                self.origin_ns = origin.origin_ns if origin.node == node else self.origin_ns
 
-    def events_of(self, writer: str) -> Iterator[Event | None]:
-        return map(parse_event, self.journal(writer, EVENTS).lines())
+    def recorded(self, kind: type[AnyEvent]) -> list[AnyEvent]:
+        """Return the owner's events of one class."""
+        start = f'["{kind.__name__}"'
+        lines = (line for line in self.journal(OWNER, EVENTS).lines() if line.startswith(start))
+        return [event for event in map(parse_event, lines) if isinstance(event, kind)]
 
     def journal(self, writer: str, suffix: str) -> Journal:
         return self.journal_named(file_name(writer, suffix))
@@ -158,7 +162,7 @@ class Spool:
             (self.folder / name).unlink(missing_ok=True)
 
     def start_ticking(self, on_tick: Callable[[], None] = lambda: None) -> None:
-        """Start the thread that writes what is waiting, ten times a second until `close`."""
+        """Start the thread that writes what is waiting, twenty times a second until `close`."""
 
         def tick() -> None:
             touched_at = 0.0

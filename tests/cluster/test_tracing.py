@@ -9,7 +9,15 @@ import pytest
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.cluster import HOSTS, assert_true_energy
-from support.commands import SOLVEMETER, execute, result_of
+from support.commands import (
+    SOLVEMETER,
+    execute,
+    has_recorded,
+    in_background,
+    result_of,
+    strict_json,
+    wait_until,
+)
 from support.programs import DEBIAN_MPIS, IMBALANCE, OWN_MPI, traced
 
 ON_EVERY_HOST = "-n", "3", "-host", ",".join(HOSTS)
@@ -46,6 +54,15 @@ def test_hosts_that_only_a_script_knows_are_traced_and_their_energy_is_missed_al
     assert_on_one_clock()
     assert result["energy_complete"] is False
     assert any(note.startswith("host2, host3: its ranks were not") for note in result["notes"])
+
+
+def test_a_trace_that_loses_a_host_is_interrupted_whatever_its_launcher_returns():
+    words = "trace -o t.h5 --json --", *command_of(OWN_MPI, 5)
+    with in_background(*words) as trace:
+        wait_until(lambda: has_recorded("Started", 3))
+        execute("kill-host", "host3")
+        result = strict_json(trace.communicate(timeout=60)[0])
+    assert (result["status"], result["error"]) == ("interrupted", "host3 was lost")
 
 
 def test_hosts_that_do_not_share_the_spool_are_named():

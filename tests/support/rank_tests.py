@@ -99,7 +99,9 @@ class RankModule(pytest.Module):
     def collect(self):
         functions = list(super().collect())
         return [
-            RankTest.from_parent(self, name=f"{each.name}[n={ranks}]", function=each, ranks=ranks)
+            RankTest.from_parent(
+                self, name=f"{each.name}[ranks{ranks}]", function=each, ranks=ranks
+            )
             for ranks in SUITE_RANKS
             for each in functions
         ]

@@ -25,6 +25,7 @@ from support.logs import imported
 STUDY = "c6enpls/CLEAN_C6EnPLS_dataset"
 
 
+@pytest.mark.fits
 def test_the_summary_tables_alone_give_the_published_statistics():
     for table in shared_data(STUDY).glob("*.csv"):
         shutil.copy(table, ".")

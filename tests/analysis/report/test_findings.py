@@ -135,6 +135,7 @@ def test_units_suit_the_values_and_where_chooses_the_jobs():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@pytest.mark.slow
 def test_in_a_browser_it_opens_with_findings_and_fits_a_laptop_and_a_phone_with_no_network():
     rows = sweep(
         lambda job: job["size"] / 7, 2, solver=["lu", "ime"], size=[10, 20], tolerance=[0, 1]

@@ -77,12 +77,18 @@ def test_a_trace_trains_and_takes_predictions_of_ipc():
             bursts = file["bursts"]
             misses = np.random.default_rng(seed).integers(0, 20_000, len(bursts["rank"]))
             cycles = 0.3e6 + 60.0 * misses
+            bursts["start_seconds"][:] = 0.001 * np.arange(len(cycles))
             bursts["end_seconds"][:] = bursts["start_seconds"][:] + cycles / 2e9
             bursts.pop("counters", None)
             counts = {"TOT_CYC": cycles, "TOT_INS": 0 * cycles + 1e6, "L3_TCM": 1.0 * misses}
             for event, values in counts.items():
                 bursts[f"counters/PAPI_{event}"] = values
+            events = file["events"]
+            events["counted"][:] = np.isin(
+                events["event"].asstr()[:], [f"PAPI_{e}" for e in counts]
+            )
     solvemeter("train ipc trained.h5 -o model.json")
     predicted = result_of("predict ipc model.json unseen.h5 -o predicted.prv")
     # A model that knew only the mean IPC would be off by a third.
-    assert (predicted["bursts"] >= 400, predicted["time_weighted"] < 3) == (True, True)
+    assert predicted["bursts"] >= 400
+    assert predicted["time_weighted"] < 3

@@ -44,6 +44,7 @@ def test_labels_come_in_one_order_so_that_the_same_files_give_the_same_page():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@pytest.mark.slow
 def test_in_a_browser_it_zooms_and_names_the_burst_and_the_power_under_the_pointer():
     path = FIXTURES / "run-v1.h5"
     page = Output.of(Path("report.html"), force=False)

@@ -118,6 +118,7 @@ def test_plan_warns_of_jobs_that_cannot_recover_and_predict_refuses_them():
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_dataset_keeps_phases_faults_nodes_and_the_limits_that_were_read_back(sysfs):
     sysfs.adjustable()
     dimensions = "size = 200\nblock = 10\ncompute_ranks = 1\ntolerance = 1\nfaults = 1\n"

@@ -128,6 +128,7 @@ def test_a_job_past_its_wall_time_has_its_own_status_and_can_be_retried():
     assert attempts() == ["n22/1", "n22/2"]
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_collected_from_its_spool_and_its_retry_resumes():
     dimensions = "size = 600\nblock = 8\ncompute_ranks = 1\ncheckpoint_every = 1"
     path = write_campaign(f"{dimensions}\ncheckpoint_dir = 'saved'")

@@ -43,6 +43,7 @@ def test_the_status_of_a_command_that_exited_with_0(kind, log, exit_code, status
     assert (attempt.final_status(), attempt.status_after_cancelling()) == (status, after_cancelling)
 
 
+@pytest.mark.slow
 def test_a_local_command_at_its_wall_time():
     path = write_campaign(GRACEFUL_COMMAND, "wall_time = '00:00:05'")
     assert result_of("campaign submit", path, exit_code=1)["statuses"] == {"timeout": 1}

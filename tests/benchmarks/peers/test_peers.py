@@ -72,6 +72,7 @@ def test_mkls_scalapack_solves_and_its_build_with_64_bit_integers_is_refused():
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_compare_runs_every_contender():
     require(load_scalapack)
     require(find_hpl)
@@ -126,6 +127,7 @@ def test_hpls_output():
         parse_hpl_output(output.replace("PASSED", "FAILED"))
 
 
+@pytest.mark.slow
 def test_each_case_of_hpl_dat_is_run_with_or_without_a_launcher():
     Path("HPL.dat").write_text(HPL_DAT)
     done = solvemeter("run --hpl-dat HPL.dat -o own")

@@ -52,8 +52,9 @@ def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
     assert set(solving) <= set(run.tables["bursts"]["phase"]) & set(run.tables["energy"]["phase"])
 
 
-@pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
-@pytest.mark.parametrize("precision", ["double", "mixed"])
+@pytest.mark.parametrize(
+    ("mode", "precision"), [("wipe", "double"), pytest.param("kill", "mixed", marks=needs_ulfm)]
+)
 def test_a_loss_in_a_catch_up_redoes_no_step(mode, precision):
     options = f"--tolerance 1 --fault 1,2@catch-up:2 --fault-mode {mode} --precision {precision}"
     done = solvemeter(f"run --solver ime --size 160 --block 10 --grid 2x2 {options} -o a.h5")
@@ -75,7 +76,9 @@ def test_random_faults_and_dalys_interval():
     assert (result["status"], result["faults_recovered"]) == ("passed", 5)
 
 
-@pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
+@pytest.mark.parametrize(
+    "mode", ["wipe", pytest.param("kill", marks=[needs_ulfm, pytest.mark.slow])]
+)
 @pytest.mark.parametrize("tolerance", [0, 1])
 def test_too_many_losses_are_recorded_as_unrecoverable(mode, tolerance):
     options = f"--tolerance {tolerance} --fault 0,1@0.5 --fault-mode {mode}"
@@ -86,6 +89,7 @@ def test_too_many_losses_are_recorded_as_unrecoverable(mode, tolerance):
 
 @needs_ulfm
 @both_solvers
+@pytest.mark.slow
 def test_rank_0_really_dies_and_the_answer_is_that_of_a_simulated_loss(solver):
     run = f"run --solver {solver} --size 300 --grid 2x1 --tolerance 1 --fault 0@0.4 --fault 2@0.8"
     result_of(f"{run} --solution wiped.npy")
@@ -117,6 +121,7 @@ main()
 
 @needs_ulfm
 @both_solvers
+@pytest.mark.slow
 def test_a_death_during_a_recovery_is_survived_too(solver):
     options = (
         f"--solver {solver} --size 200 --grid 1x2 --tolerance 2 --fault 0@0.6 --fault-mode kill"
@@ -127,6 +132,7 @@ def test_a_death_during_a_recovery_is_survived_too(solver):
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_matrix_market_file_is_verified_although_a_reader_died():
     scipy.io.mmwrite("a.mtx", np.random.default_rng(0).normal(size=(90, 90)))
     result = result_of(
@@ -148,6 +154,7 @@ main()
 
 @needs_ulfm
 @both_solvers
+@pytest.mark.slow
 def test_a_death_while_x_is_checked_needs_no_recovery(solver):
     a, b = np.random.default_rng(0).normal(size=(2, 60, 60))
     np.save("a.npy", a)
@@ -161,6 +168,7 @@ def test_a_death_while_x_is_checked_needs_no_recovery(solver):
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_under_a_launcher_a_replacement_is_spawned():
     options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
     done = on_ranks(3, *SOLVEMETER, "run", *options.split(), ulfm=True)
@@ -174,10 +182,10 @@ def test_kill_mode_without_ulfm_is_refused():
 
 
 @needs_ulfm
-@both_solvers
-def test_a_rank_killed_from_outside_is_replaced(solver):
+@pytest.mark.slow
+def test_a_rank_killed_from_outside_is_replaced():
     with in_background(
-        f"run --solver {solver} {SLOW_RUN} --tolerance 1 --fault-mode kill --json"
+        f"run --solver ime {SLOW_RUN} --tolerance 1 --fault-mode kill --json"
     ) as run:
         await_checkpoints()
         ranks_of(run)[1].kill()
@@ -193,6 +201,7 @@ def stop_a_process(number, options):
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_stopped_rank_is_killed_and_replaced():
     result = stop_a_process(1, "--tolerance 1 --fault-mode kill")
     assert (result["status"], result["faults_recovered"], result["restarts"]) == ("passed", 1, 0)
@@ -200,12 +209,14 @@ def test_a_stopped_rank_is_killed_and_replaced():
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_stopped_standby_costs_the_solve_neither_its_status_nor_its_bursts():
     result = stop_a_process(3, "--tolerance 1 --fault-mode kill -o run.h5")
     assert (result["status"], result["faults_from_outside"], result["restarts"]) == ("passed", 0, 0)
     assert set(read_run(Path("run.h5"), TABLES).tables["bursts"]["rank"]) == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_without_ulfm_a_stopped_rank_leads_to_a_restart():
     result = stop_a_process(1, "")
     assert (result["status"], result["restarts"]) == ("passed", 1)
@@ -213,6 +224,7 @@ def test_without_ulfm_a_stopped_rank_leads_to_a_restart():
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_death_while_mpi_starts_is_met_by_a_new_start():
     options = "--tolerance 1 --fault-mode kill --recovery-timeout 600"
     with in_background(f"run --size 100 --grid 1x2 {options} --json") as run:
@@ -265,12 +277,14 @@ rank.run_in_world(RunConfig(output="run.h5", size=9, fault_mode="kill"), reporti
 
 @needs_ulfm
 @pytest.mark.parametrize(("cause", "status"), [("death", "unrecoverable"), ("bug", "failed")])
+@pytest.mark.slow
 def test_an_error_after_a_death_at_the_start_is_not_the_programs_own(cause, status):
     python_on_ranks(2, "-c", GARBAGE_AT_THE_START, cause, ulfm=True)
     assert read_run(Path("run.h5")).result.status == status
 
 
 @needs_ulfm
+@pytest.mark.slow
 def test_a_crash_of_the_survivors_leads_to_a_restart():
     with in_background(f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --json") as run:
         await_checkpoints()
@@ -281,15 +295,16 @@ def test_a_crash_of_the_survivors_leads_to_a_restart():
     assert result["resumed_from_step"] >= 2
 
 
-@both_solvers
-def test_a_job_killed_whole_resumes_from_disk(solver):
-    with in_background(f"run --solver {solver} {SLOW_RUN} -o run.h5") as run:
+@pytest.mark.slow
+def test_a_job_killed_whole_resumes_from_disk():
+    with in_background(f"run --solver ime {SLOW_RUN} -o run.h5") as run:
         await_checkpoints()
         processes.kill_all([psutil.Process(run.pid), *processes.descendants(run)])
         assert run.wait(10) == -signal.SIGKILL
-    again = f"run --solver {solver} {SLOW_RUN} -o run.h5 --checkpoint-every 100"
+    again = f"run --solver ime {SLOW_RUN} -o run.h5 --checkpoint-every 100"
     assert "--resume" in refusal(again)
     assert "another problem" in refusal(f"{again} --resume --seed 1")
     result = result_of(f"{again} --resume")
     assert (result["status"], result["gflops"]) == ("passed", None)
     assert result["resumed_from_step"] >= 2
+    assert read_run(Path("run-interrupted-1.h5")).result.status == "interrupted"

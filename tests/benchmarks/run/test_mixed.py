@@ -27,6 +27,7 @@ def test_scalapack_has_none():
     assert "mixed precision" in refusal("run --solver scalapack --precision mixed")
 
 
+@pytest.mark.slow
 def test_it_is_a_dimension_of_a_campaign():
     path = write_campaign('size = 60\ncompute_ranks = 1\nprecision = ["double", "mixed"]')
     solvemeter("campaign submit", path)

@@ -60,6 +60,7 @@ def test_a_holder_on_another_host_counts_while_it_touches_the_file(monkeypatch):
         assert output.name == "a.h5"
 
 
+@pytest.mark.slow
 def test_every_command_that_records_works_there():
     def result_of(line, *words):
         done = execute(*SOLVEMETER, *line.split(), *words, env=environment)
