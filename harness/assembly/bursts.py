@@ -215,7 +215,7 @@ def write_bursts(
 
     def write_waiting() -> None:
         columns = {
-            name: np.concatenate([[], *(_values(table, name) for table in waiting)]).astype(kind)
+            name: _joined([_values(table, name) for table in waiting], kind)
             for name, kind in types.items()
         }
         # After a failure the file is kept in memory, and only the totals are still wanted.
@@ -275,6 +275,10 @@ def _fitting(names: Iterable[str], further: str) -> list[str]:
     count = sum(size < _MOST_NAME_BYTES for size in sizes)
     kept = [name for name in distinct[:count] if name != further]
     return kept if kept == distinct else [*kept, further]
+
+
+def _joined(pieces: list[NDArray[Any]], kind: np.dtype[Any]) -> NDArray[Any]:
+    return (np.concatenate(pieces) if pieces else np.empty(0)).astype(kind)
 
 
 def _values(table: Table, name: str) -> NDArray[Any]:

@@ -41,6 +41,11 @@ def interposer() -> ctypes.PyDLL:
     return library
 
 
+def await_termination() -> None:
+    """Wait for SIGTERM, or for `stop_watching`. Other threads of Python run meanwhile."""
+    ctypes.CDLL(str(PATH)).solvemeter_await_termination()
+
+
 def perf_group_reader() -> int:
     """The address of a function that reads a group of perf events as PAPI_read reads a set."""
     return ctypes.cast(interposer().solvemeter_read_perf_group, c_void_p).value or 0

@@ -60,9 +60,11 @@ class JobCpu:
 
     def _find_members(self) -> None:
         now, known = time.monotonic(), {process.pid for process in self._members}
-        self._strangers = {pid: self._strangers.get(pid, now) for pid in psutil.pids()}
+        # Those that are there at the first reading have long had their variables.
+        seen = now if self._strangers else now - _SETTLING_SECONDS
+        self._strangers = {pid: self._strangers.get(pid, seen) for pid in psutil.pids()}
         for pid, first_seen in self._strangers.items():
-            if pid not in known and now - first_seen < _SETTLING_SECONDS:
+            if pid not in known and first_seen >= now - _SETTLING_SECONDS:
                 with suppress(psutil.Error, OSError):
                     process = psutil.Process(pid)
                     if self._is_member(process, known):

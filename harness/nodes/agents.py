@@ -28,7 +28,7 @@ from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, holding
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.spool.events import Origin
-from solvemeter.harness.spool.folder import SAMPLES, Spool
+from solvemeter.harness.spool.folder import SAMPLES, Spool, file_name
 from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
 _PREFIX, REFUSAL = "@agent ", "@refusal "
@@ -139,7 +139,7 @@ class Agents:
             if record is None:
                 self._sampling.add(node)
             elif self.is_wanted:
-                self._spool.journal(node, SAMPLES).waiting.append(line)
+                self._spool.take_lines({file_name(node, SAMPLES): [line]})
                 if record[0] == "sample":
                     self._last_samples_ns[node][record[1]] = record[2]
             was_heard = True

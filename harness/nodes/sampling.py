@@ -42,16 +42,18 @@ class NodeSampling:
         arguments = self._listener, self._sampler
         threading.Thread(target=_serve, args=arguments, daemon=True).start()
 
-    def sample_now(self) -> None:
-        """Ask the node's sampler for an extra reading."""
+    def sample_now(self) -> bool:
+        """Ask the node's sampler for an extra reading. Return False if that was too soon."""
         # Samples cost the program time, so one with thousands of phases gets a few at a time.
         now = time.monotonic()
         earliest = now - _REQUESTS_AT_ONCE * _LEAST_GAP_SECONDS
         self._budget_spent_until = max(self._budget_spent_until, earliest)
-        if self._budget_spent_until <= now:
-            self._budget_spent_until += _LEAST_GAP_SECONDS
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-                line.sendto(b"!", socket.MSG_DONTWAIT, f"\0{self._name}")
+        if self._budget_spent_until > now:
+            return False
+        self._budget_spent_until += _LEAST_GAP_SECONDS
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+            line.sendto(b"!", socket.MSG_DONTWAIT, f"\0{self._name}")
+        return True
 
     def stop(self) -> None:
         """Take the last samples, if this process is the sampler."""

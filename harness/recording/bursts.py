@@ -1,5 +1,6 @@
 """Recording the bursts of this process, through the library that `trace` preloads."""
 
+import itertools
 import json
 import os
 import tempfile
@@ -113,9 +114,11 @@ class Bursts:
 
     def announce_logs(self) -> None:
         """Tell the spool where the logs of the threads are that have joined since the last call."""
-        while self._thread and (offset := self._library.solvemeter_log(self._announced_logs)) >= 0:
-            thread, self._announced_logs = self._announced_logs, self._announced_logs + 1
+        for thread in itertools.count(self._announced_logs) if self._thread else ():
+            if (offset := self._library.solvemeter_log(thread)) < 0:
+                return
             self._spool.record(events.LogOpened(self._process, thread, self.file_name, offset))
+            self._announced_logs = thread + 1
 
     def stop(self) -> None:
         """Stop recording. The last burst is the one that the last pause ended."""

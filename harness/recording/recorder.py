@@ -15,7 +15,7 @@ from mpi4py import MPI
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
-from solvemeter.harness.interception.library import interposer
+from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import Search
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
@@ -28,7 +28,7 @@ from solvemeter.harness.storage.result import Blas
 
 _MEMORY_GAP_NS = 10**7
 # The CPU time of a process that is killed is known up to this share of its age.
-_USAGE_SHARE, _LEAST_USAGE_GAP_NS = 0.01, 10**8
+_USAGE_SHARE = 0.01
 # These are the states of native/termination.c.
 _HANDLED_BY_PROGRAM, _TO_TERMINATE = 1, 2
 _QUICK_SWITCH_SECONDS = 1e-5
@@ -71,6 +71,8 @@ class Recorder:
         self._is_closed = False
         interposer().solvemeter_watch_termination()
         spool.start_ticking(self._tick)
+        self._watcher = threading.Thread(target=self._await_termination, daemon=True)
+        self._watcher.start()
 
     @property
     def is_forked_child(self) -> bool:
@@ -128,9 +130,8 @@ class Recorder:
             mark = events.Mark(*self._clocks(), phase, self.repetition)
             self.phase, self._phase_began_ns = phase, mark.time_ns
             # Ranks that all wrote at once would wait for each other at their node's file.
-            self.spool.record(mark, at_once=self.is_first)
+            self.spool.record(mark, at_once=self._sample_now() and self.is_first)
             self.bursts.tell_trace(mark.time_ns, phase)
-            self._sample_now()
             if mark.time_ns - self._memory_at_ns > _MEMORY_GAP_NS:
                 self._weigh_memory()
 
@@ -162,7 +163,7 @@ class Recorder:
 
     def watch_signal(self) -> int:
         """Record a SIGTERM that the program has handled itself, and return the signal's state."""
-        state: int = interposer().solvemeter_watch_termination()
+        state: int = 0 if self._is_closed else interposer().solvemeter_watch_termination()
         if state == _HANDLED_BY_PROGRAM and not self.was_signalled:
             self.was_signalled = True
             self.spool.record(events.Signalled("SIGTERM"))
@@ -177,13 +178,13 @@ class Recorder:
             self._is_closed = True
             self.spool.close()
             interposer().solvemeter_stop_watching()
+        self._watcher.join()
 
     def _clocks(self) -> tuple[str, int, int]:
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
-    def _sample_now(self) -> None:
-        if self.is_first_of_node:
-            self._sampling.sample_now()
+    def _sample_now(self) -> bool:
+        return self.is_first_of_node and self._sampling.sample_now()
 
     def _weigh_memory(self) -> None:
         """Count the resident memory at the end of a phase for all the time since the last."""
@@ -192,15 +193,21 @@ class Recorder:
         self._byte_nanoseconds += resident_bytes * (self._memory_at_ns - earlier_ns)
 
     def _tick(self) -> None:
-        if not self._is_closed and self.watch_signal() == _TO_TERMINATE:
-            self._terminate()
+        if self.ending.acquire(blocking=False):  # The watch must not start again as it is closed.
+            self.watch_signal()
+            self.ending.release()
         now_ns = time.monotonic_ns()
-        gap_ns = max(_USAGE_SHARE * (now_ns - self._began_ns), _LEAST_USAGE_GAP_NS)
-        is_due = now_ns - self._usage_at_ns > gap_ns
+        is_due = now_ns - self._usage_at_ns > _USAGE_SHARE * (now_ns - self._began_ns)
         if is_due and not self._has_stopped:
             self._usage_at_ns = now_ns
-            self.spool.record(events.Usage(*self._clocks()), at_once=False)
-            self.bursts.announce_logs()
+            self.spool.record(events.Usage(*self._clocks()))
+        self.bursts.announce_logs()
+
+    def _await_termination(self) -> None:
+        while not self._is_closed:
+            await_termination()
+            if self.watch_signal() == _TO_TERMINATE:
+                self._terminate()
 
     def _terminate(self) -> None:
         """Save what can be saved, and let SIGTERM take its course."""
@@ -209,6 +216,7 @@ class Recorder:
         sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
         with self.ending:
             try:
+                self.bursts.announce_logs()
                 self.spool.record(events.Usage(*self._clocks()))
                 self._sample_now()
                 self._on_termination()

@@ -17,12 +17,13 @@ from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.result import Blas, Provenance, SolveResult
 from solvemeter.harness.storage.rows import EventRow
 
+# Unlike msgspec's encoder, this one keeps NaN, and file names that are not UTF-8.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 class Event(Struct, array_like=True, tag=True):
     def line(self) -> str:
-        # Unlike msgspec's encoder, this one keeps NaN, and file names that are not UTF-8.
-        fields = msgspec.to_builtins(self, enc_hook=lambda number: number.item())
-        return json.dumps(fields, separators=(",", ":"))
+        return _ENCODER.encode(msgspec.to_builtins(self, enc_hook=lambda number: number.item()))
 
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)

@@ -35,7 +35,8 @@ OWNER, GUEST = "_owner", "_guest"
 #: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
 JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
 _HEADER, _ASSEMBLING = "header.json", "assembling"
-_TICK_SECONDS = 0.05
+# Lines that need not be written at once are gathered for this long.
+_GATHERING_SECONDS = 0.05
 #: Every process that lives has written what was waiting after this time.
 SETTLING_SECONDS = 0.07
 # The owner keeps the samples of every agent, and may have only about 1,000 files open.
@@ -72,7 +73,7 @@ class Spool:
         self.ranks_folder = Path(header.ranks_parent or self.folder.parent, self.folder.name)
         self.journals: dict[str, Journal] = {}
         self._events = self.journal(writer, EVENTS)
-        self._is_closed = threading.Event()
+        self._has_lines, self._is_closed = threading.Event(), False
         #: Whether this process shows others that the run is alive.
         self.gives_heartbeat = writer == OWNER
         #: Whether `measure` owns the spool, and will write the file.
@@ -108,10 +109,12 @@ class Spool:
             raise HarnessError(f"{folder / _HEADER} is damaged; remove that folder") from None
 
     def record(self, event: Event, at_once: bool = True) -> None:
-        """Append an event. Unless it is written `at_once`, it waits for the next tick."""
+        """Append an event. Unless it is written `at_once`, a thread writes it a moment later."""
         self._events.waiting.append(event.line())
         if at_once:
             self._events.flush()
+        elif not self._has_lines.is_set():
+            self._has_lines.set()
 
     def describe(self, config: MeasurementOptions) -> None:
         settings = msgspec.to_builtins(config)
@@ -155,6 +158,7 @@ class Spool:
         """Append lines that other processes could not, to the journals of those names."""
         for name, missing in lines.items():
             self.journal_named(name).waiting += missing
+            self._has_lines.set()
 
     def discard_samples(self) -> None:
         for name in [name for name in self.journals if name.endswith(SAMPLES)]:
@@ -162,17 +166,21 @@ class Spool:
             (self.folder / name).unlink(missing_ok=True)
 
     def start_ticking(self, on_tick: Callable[[], None] = lambda: None) -> None:
-        """Start the thread that writes what is waiting, twenty times a second until `close`."""
+        """Start the thread that writes what is waiting, and gives the heartbeat, until `close`."""
 
         def tick() -> None:
-            touched_at = 0.0
-            while not self._is_closed.wait(_TICK_SECONDS):
-                on_tick()
+            ticked_at = time.monotonic()
+            while not self._is_closed:
+                if self._has_lines.wait(ticked_at + locks.TOUCH_SECONDS - time.monotonic()):
+                    time.sleep(_GATHERING_SECONDS)
+                    self._has_lines.clear()
+                if not self._is_closed and time.monotonic() - ticked_at >= locks.TOUCH_SECONDS:
+                    ticked_at = time.monotonic()
+                    on_tick()
+                    if self.gives_heartbeat:
+                        with suppress(OSError):
+                            os.utime(self.folder / _HEADER)
                 self.flush()
-                if self.gives_heartbeat and time.monotonic() - touched_at > locks.TOUCH_SECONDS:
-                    touched_at = time.monotonic()
-                    with suppress(OSError):
-                        os.utime(self.folder / _HEADER)
 
         threading.Thread(target=tick, daemon=True).start()
 
@@ -197,7 +205,7 @@ class Spool:
         return os.path.exists(self.folder / _HEADER)  # noqa: PTH110, as Path.exists may raise.
 
     def close(self) -> None:
-        self._is_closed.set()
+        self._is_closed = True
         for journal in list(self.journals.values()):
             journal.close()
 

@@ -25,7 +25,7 @@ with solvemeter.Session("job.h5", meter_command="printf 'node 100 W'") as sessio
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     for _ in range(6000):
         session.comm.Barrier()
-    time.sleep(0.6)
+    time.sleep(0.9)
     with session.phase("ready"):
         time.sleep(99) if session.comm.rank or sys.argv[1:] else session.comm.recv()
 """

@@ -1,6 +1,9 @@
 // Noticing SIGTERM in a Python process whose main thread may be inside MPI, where Python's own
-// handlers cannot run. A Python thread polls these functions; recording/recorder.py has it.
+// handlers cannot run. A Python thread waits for it here; recording/recorder.py has it.
+#include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <unistd.h>
 
 #include "mpi_library.h"
@@ -12,11 +15,15 @@ enum { NOT_SIGNALLED, HANDLED_BY_PROGRAM, TO_TERMINATE };
 static struct sigaction programs;
 static volatile sig_atomic_t state, is_handling;
 static pid_t watcher;
+static sem_t has_changed;
+
+__attribute__((constructor)) static void make_semaphore(void) { sem_init(&has_changed, 0, 0); }
 
 static void note_signal(int number, siginfo_t *details, void *context) {
     if (is_handling) return;  // The program's handler has passed the signal back.
     if (programs.sa_handler != SIG_DFL) {
         state = HANDLED_BY_PROGRAM, is_handling = true;
+        sem_post(&has_changed);
         if (programs.sa_flags & SA_SIGINFO) programs.sa_sigaction(number, details, context);
         else programs.sa_handler(number);
         is_handling = false;
@@ -24,6 +31,7 @@ static void note_signal(int number, siginfo_t *details, void *context) {
         signal(number, SIG_DFL), raise(number);
     } else if (state != TO_TERMINATE) {
         state = TO_TERMINATE, alarm(ANSWER_SECONDS);
+        sem_post(&has_changed);
     }
 }
 
@@ -48,4 +56,10 @@ EXPORTED void solvemeter_stop_watching(void) {
     if (present.sa_sigaction == note_signal) sigaction(SIGTERM, &programs, NULL);
     if (state == TO_TERMINATE) signal(SIGTERM, SIG_DFL), raise(SIGTERM);
     state = NOT_SIGNALLED, watcher = 0;
+    sem_post(&has_changed);
+}
+
+// Returns after the next SIGTERM, or when the watch has ended.
+EXPORTED void solvemeter_await_termination(void) {
+    while (sem_wait(&has_changed) && errno == EINTR) continue;
 }
