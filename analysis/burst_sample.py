@@ -7,6 +7,7 @@ import polars as pl
 
 from solvemeter.analysis.burst_blocks import burst_frames
 from solvemeter.analysis.bursts import has_timeline, with_ratios
+from solvemeter.analysis.concurrency import node_concurrency
 from solvemeter.analysis.events import CYCLES
 from solvemeter.analysis.loading import load
 
@@ -32,7 +33,8 @@ def sample_bursts(path: Path, most: int) -> pl.DataFrame:
     sample = with_ratios(pl.concat(drawn).with_columns(pl.col(pl.Enum).cast(pl.String)))
     if not has_timeline(sample):
         return sample
-    concurrency = pl.Series(_node_concurrency(path, sample), nan_to_null=True)
+    every_burst = burst_frames(path, ("rank", "start_seconds", "end_seconds"))
+    concurrency = node_concurrency(sample, every_burst, load(path, ["ranks"]).tables["ranks"])
     return sample.with_columns(node_concurrency=concurrency)
 
 
@@ -43,49 +45,3 @@ def _sizes(bursts: pl.DataFrame) -> pl.DataFrame:
     application = pl.col("application") if "application" in bursts.columns else pl.lit("")
     sized = bursts.with_columns(application=application, time=pl.coalesce(*times, 0.0), count=1.0)
     return sized["application", "time", "count"]
-
-
-def _node_concurrency(path: Path, sample: pl.DataFrame) -> np.ndarray:
-    """Among all of the file's bursts, not only the sample's."""
-    ranks = load(path, ["ranks"]).tables["ranks"]
-    node = pl.col("rank").replace_strict(ranks["rank"], ranks["node"]).alias("node")
-
-    def by_node(bursts: pl.DataFrame) -> dict[tuple[str, ...], pl.DataFrame]:
-        times = bursts.select("start_seconds", "end_seconds", node).with_row_index("row")
-        return times.partition_by("node", as_dict=True)
-
-    drawn = by_node(sample)
-    busy = {name: _BusyTime(own) for name, own in drawn.items()}
-    for frame in burst_frames(path, ("rank", "start_seconds", "end_seconds")):
-        for name, own in by_node(frame).items():
-            if name in busy:
-                busy[name].add(own)
-    concurrency = np.empty(len(sample))
-    for name, own in drawn.items():
-        concurrency[own["row"].to_numpy()] = busy[name].mean_during(own)
-    return concurrency
-
-
-class _BusyTime:
-    """The time that a node's bursts cover, up to each start and end of those that were drawn."""
-
-    def __init__(self, drawn: pl.DataFrame) -> None:
-        self._moments = np.unique(drawn["start_seconds", "end_seconds"].to_numpy())
-        # For the gap before each moment: the change in open bursts, and the time that this adds.
-        self._changes, self._added_seconds = np.zeros((2, len(self._moments)))
-
-    def add(self, bursts: pl.DataFrame) -> None:
-        for column, sign in (("start_seconds", 1), ("end_seconds", -1)):
-            times = bursts[column].to_numpy()
-            times = times[times <= self._moments[-1]]
-            gaps, count = np.searchsorted(self._moments, times), len(self._moments)
-            self._changes += sign * np.bincount(gaps, minlength=count)
-            self._added_seconds += sign * np.bincount(gaps, self._moments[gaps] - times, count)
-
-    def mean_during(self, drawn: pl.DataFrame) -> np.ndarray:
-        by_open = np.cumsum(self._changes)[:-1] * np.diff(self._moments)
-        busy_seconds = np.append(0, np.cumsum(by_open + self._added_seconds[1:]))
-        starts, ends = drawn["start_seconds", "end_seconds"].to_numpy().T
-        first, last = np.searchsorted(self._moments, [starts, ends])
-        lengths = np.where(ends > starts, ends - starts, np.nan)
-        return (busy_seconds[last] - busy_seconds[first]) / lengths

@@ -1,8 +1,8 @@
 """What follows from a run's bursts and their counters."""
 
-import numpy as np
 import polars as pl
 
+from solvemeter.analysis.concurrency import node_concurrency
 from solvemeter.analysis.events import CYCLES, INSTRUCTIONS
 
 _LOADS, _STORES = "PAPI_LD_INS", "PAPI_SR_INS"
@@ -39,30 +39,9 @@ def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFr
     bursts = with_ratios(bursts)
     if not has_timeline(bursts):
         return bursts
-    nodes = bursts["rank"].replace_strict(ranks["rank"], ranks["node"].rank("dense")).to_numpy()
-    starts, ends = bursts["start_seconds"].to_numpy(), bursts["end_seconds"].to_numpy()
-    concurrency = np.empty(len(bursts))
-    order = np.argsort(nodes, kind="stable")
-    for here in np.split(order, np.flatnonzero(np.diff(nodes[order])) + 1):
-        concurrency[here] = mean_concurrency(starts[here], ends[here])
-    return bursts.with_columns(node_concurrency=pl.Series(concurrency, nan_to_null=True))
+    return bursts.with_columns(node_concurrency=node_concurrency(bursts, [bursts], ranks))
 
 
 def has_timeline(bursts: pl.DataFrame) -> bool:
     """The rows of a table of counters have no ranks and no start, and bring their concurrency."""
     return "start_seconds" in bursts.columns
-
-
-def mean_concurrency(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """For each interval, the mean number of intervals open during it, itself included.
-
-    >>> mean_concurrency(np.array([0.0, 1.0]), np.array([4.0, 2.0])).tolist()
-    [1.25, 2.0]
-    """
-    times = np.concatenate([starts, ends])
-    order = np.argsort(times, kind="stable")
-    open_counts = np.cumsum(np.where(order < len(starts), 1, -1))
-    busy = np.empty(len(times))
-    busy[order] = np.concatenate([[0], np.cumsum(open_counts[:-1] * np.diff(times[order]))])
-    at_starts, at_ends = np.split(busy, 2)
-    return (at_ends - at_starts) / np.where(ends > starts, ends - starts, np.nan)

@@ -1,7 +1,7 @@
 py.install_sources(
   '__init__.py', 'burst_blocks.py', 'burst_sample.py', 'burst_totals.py', 'burst_windows.py',
-  'bursts.py', 'events.py', 'loading.py', 'phases.py', 'power.py', 'scaling.py', 'spelling.py',
-  'uncertainty.py',
+  'bursts.py', 'concurrency.py', 'events.py', 'loading.py', 'phases.py', 'power.py', 'scaling.py',
+  'spelling.py', 'uncertainty.py',
   'comparison/__init__.py', 'comparison/changes.py', 'comparison/configurations.py',
   'comparison/gate.py', 'comparison/matching.py', 'comparison/metrics.py', 'comparison/nodes.py',
   'comparison/outcomes.py', 'comparison/paired.py', 'comparison/phase_times.py',

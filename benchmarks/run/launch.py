@@ -14,6 +14,7 @@ from solvemeter.harness import machine
 from solvemeter.harness.launch import library
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.launch.signals import catching
 from solvemeter.harness.storage.configuration import LaunchOptions, RunConfig
 from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.run_file import read_kept
@@ -52,8 +53,8 @@ def _supervise(config: RunConfig, reporter: Reporter) -> Ending:
     if job.threads_per_core >= _FAR_MORE_THREADS_PER_CORE:
         crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
         reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
-    with claiming_outputs(config) as outputs:
-        ending = Supervisor(problem, job, outputs, reporter).run()
+    with catching() as signals, claiming_outputs(config) as outputs:
+        ending = Supervisor(problem, job, outputs, reporter, signals).run()
     reporter.finish(ending.kept)
     if ending.signal:
         sys.exit(128 + ending.signal)

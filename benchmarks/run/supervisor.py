@@ -27,7 +27,7 @@ from solvemeter.harness.launch import openmpi, processes
 from solvemeter.harness.launch.allocation import is_this_host
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.launch.signals import Signals, catching
+from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import agents
 from solvemeter.harness.spool import events
@@ -51,13 +51,18 @@ class Ending(NamedTuple):
 
 class Supervisor:
     def __init__(
-        self, problem: Problem, job: Placement, outputs: RunOutputs, reporter: Reporter
+        self,
+        problem: Problem,
+        job: Placement,
+        outputs: RunOutputs,
+        reporter: Reporter,
+        signals: Signals,
     ) -> None:
         self._spool, self._solution = outputs
         self._config, self._job, self._reporter = problem.config, job, reporter
         self._launcher = Launcher.asked_by(problem.config)
         self._attempts: list[restarts.Attempt] = []
-        self._signals = Signals()
+        self._signals = signals
         self._began = time.monotonic()
         self._spool.record(events.Planned(-1, problem.planned_result()))
 
@@ -66,7 +71,7 @@ class Supervisor:
         spool = self._spool
         spool.start_ticking()
         # The file is written before the launchers are ended, which may take seconds.
-        with catching() as self._signals, ExitStack() as launchers:
+        with ExitStack() as launchers:
             with ExitStack() as sampling_here:
                 sampling = None if spool.is_guest else self._sample(sampling_here, launchers)
                 while not (status := self._attempt(launchers.enter_context(ExitStack()))):

@@ -34,10 +34,11 @@ class Nodes:
         processes = defaultdict(list)
         for process in history.processes:
             processes[process.joined.node].append(process)
-        for name in history.nodes() if account.timeline.phases else ():
+        lost_hosts = history.lost_hosts if history.kind in ("command", "traced") else []
+        for name in dict.fromkeys(history.nodes() + lost_hosts) if account.timeline.phases else ():
             if samples := history.samples(name):
                 self._add(name, samples, processes[name])
-            elif history.is_around_command:
+            elif history.is_around_command and name not in lost_hosts:
                 account.add_unmetered_node(name, "its ranks were not metered; --nodes meters more")
             else:
                 account.add_unmetered_node(name, "its samples were lost, and its energy with them")

@@ -1,6 +1,7 @@
 """The life of a spool: made when a run claims its output, and removed once that file is written."""
 
 import shlex
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from solvemeter.harness.spool.folder import (
     Header,
     Spool,
     enclosing_spools,
+    read_spools,
 )
 from solvemeter.harness.spool.migration import migrate_monitor_journal
 from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig, RunConfig
@@ -132,7 +134,7 @@ def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
     """Write the file that a killed run was to write. `has_ended` says that it is surely over."""
     if not spools_of(path):
         migrate_monitor_journal(path)
-    spools = [spool for spool in map(Spool.read, spools_of(path)) if spool]
+    spools = read_spools(path)
     if not spools and not path.is_file():
         raise HarnessError(f"there is no file {path}, and no job has left a spool for it")
     if not spools:
@@ -153,8 +155,8 @@ def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
 
 def is_recoverable(path: Path) -> bool:
     """Return whether `recover` would replace nothing but what its dead job had written before."""
-    spools = filter(None, map(Spool.read, spools_of(path)))
-    return not path.exists() or any(_has_own_file(s, path) and not s.is_alive() for s in spools)
+    own = (spool for spool in read_spools(path) if _has_own_file(spool, path))
+    return not path.exists() or any(not spool.is_alive() for spool in own)
 
 
 def _has_own_file(spool: Spool, path: Path) -> bool:
@@ -186,31 +188,31 @@ def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
 
     Return notes that say where.
     """
-    notes = []
+    names = []
     for folder in spools_of(path):
         try:
             spool = Spool.read(folder)
-            is_alive = spool is not None and spool.is_alive()
-            if spool and not (is_alive or force):
-                is_own = _has_own_file(spool, path)
-                kept = _save_abandoned(spool, path if is_own else _name_aside(path), is_own)
-                notes += [kept.path] if kept.path and not is_own else []
         except HarnessError:
             continue  # A spool that cannot be read stays, and blocks nothing.
-        if is_alive:
+        if spool is None:
+            shutil.rmtree(folder, ignore_errors=True)
+        elif spool.is_alive():
             raise HarnessError(f"another run is writing {path}; choose another name")
-        if spool and force:
-            spool.header.output.discard_drafts()
+        elif force or not spool.recorded(events.Described):
             spool.remove()
+        elif _has_own_file(spool, path):
+            _save_abandoned(spool, path, force=True)
+        else:
+            names.append(_save_abandoned(spool, _name_aside(path), force=False).path)
     if moves_aside and not force:
-        notes.append(str(path.resolve().rename(_name_aside(path))))
+        names.append(str(path.resolve().rename(_name_aside(path))))
     require_free(path, force)
-    return [f"an interrupted run had this name before; its result is now {name}" for name in notes]
+    return [f"an interrupted run had this name; its result is now {each}" for each in names if each]
 
 
 def _save_abandoned(spool: Spool, path: Path, force: bool) -> Kept:
-    replace(spool.header.output, target=str(spool.folder)).discard_drafts()
-    return save(spool, Output.of(path, force))
+    # With the job's own token, this overwrites any draft that the job has left.
+    return save(spool, replace(Output.of(path, force), token=spool.header.output.token))
 
 
 def _name_aside(path: Path) -> Path:

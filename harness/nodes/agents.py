@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.allocation import short_name
 from solvemeter.harness.launch.launched import RANK_VARIABLES
 from solvemeter.harness.launch.launchers import Launch, Launcher
 from solvemeter.harness.launch.placement import Placement
@@ -35,7 +36,10 @@ _PREFIX, REFUSAL = "@agent ", "@refusal "
 _HEARTBEAT_SECONDS = 0.05
 _START_SECONDS, _LAST_SAMPLE_SECONDS, _ANSWER_SECONDS, _RESTORE_SECONDS = 120, 4, 10, 30
 _HURRIED_SECONDS = 0.3
-_MOST_FRUITLESS_STARTS = 3
+_MOST_FRUITLESS_STARTS = 2
+
+#: Each start of the agents, with the hosts that have been lost until then.
+Starts = Iterator[tuple[Launch, list[str]]]
 
 
 class Orders(Struct, frozen=True):
@@ -85,40 +89,51 @@ class Agents:
         self._spool = spool
         self._lags_ns: dict[str, int] = {}
         self._last_samples_ns: dict[str, dict[str, int]] = defaultdict(dict)
-        self._sampling: set[str] = set()
+        self._heard_at_ns: dict[str, int] = {}
         self._other_output: deque[str] = deque(maxlen=5)
         self._refusal = ""
         self.is_listening = self.is_wanted = True
+        self.lost_hosts: list[str] = []
+
+    def unheard_lost_hosts(self) -> list[str]:
+        """Return the hosts that were lost before their agents had begun."""
+        heard = set(map(short_name, list(self._heard_at_ns)))
+        return [host for host in self.lost_hosts if short_name(host) not in heard]
 
     def await_nodes(self, count: int, signals: Signals, seconds: float = _START_SECONDS) -> None:
         """Wait until that many nodes are sampled, or a signal has come. Raises `InputError`."""
         deadline = time.monotonic() + seconds
-        while len(self._sampling) < count and not signals.sleep(_HEARTBEAT_SECONDS):
+        while len(self._heard_at_ns) + len(self.unheard_lost_hosts()) < count:
+            if signals.sleep(_HEARTBEAT_SECONDS):
+                return
             if self._refusal:
                 raise InputError(self._refusal)
             if time.monotonic() > deadline or not self.is_listening:
                 output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
-                    f"only {len(self._sampling)} of {count} nodes could be sampled{output_end}; "
+                    f"only {len(self._heard_at_ns)} of {count} nodes could be sampled{output_end}; "
                     "give a --node-launcher that starts one process on each"
                 )
 
     def await_last_samples(self, is_hurried: bool = False) -> list[str]:
-        """Wait for a later sample of every meter. Return the nodes that have given none at all."""
+        """Wait for a later sample of every meter. Return the nodes that have fallen silent."""
         ended_ns = time.monotonic_ns()
         # A signal may have ended the agents too, and the next one may be SIGKILL.
         seconds = _HURRIED_SECONDS if is_hurried else _LAST_SAMPLE_SECONDS
 
-        def latest_ns(node: str, which: Callable[..., int]) -> int:
-            return (
-                which(list(self._last_samples_ns[node].values()), default=0) + self._lags_ns[node]
-            )
+        def is_sampled(node: str) -> bool:
+            times_ns = list(self._last_samples_ns[node].values())
+            return min(times_ns, default=0) + self._lags_ns[node] > ended_ns
 
         while time.monotonic_ns() - ended_ns < seconds * 1e9 and self.is_listening:
-            if all(latest_ns(node, min) > ended_ns for node in list(self._sampling)):
+            if all(map(is_sampled, list(self._heard_at_ns))):
                 break
             time.sleep(_HEARTBEAT_SECONDS)
-        return [node for node in sorted(self._sampling) if latest_ns(node, max) < ended_ns]
+        return [
+            node
+            for node, heard_at_ns in sorted(self._heard_at_ns.items())
+            if heard_at_ns < ended_ns and not is_sampled(node)
+        ]
 
     def listen(self, lines: "SimpleQueue[str | None]") -> bool:
         """Take in lines until the agents end. Return whether any agent was heard."""
@@ -137,7 +152,7 @@ class Agents:
                 self._lags_ns[node] = lag_ns
                 self._spool.record(Origin(node, self._spool.origin_ns - lag_ns))
             if record is None:
-                self._sampling.add(node)
+                self._heard_at_ns[node] = received_ns
             elif self.is_wanted:
                 self._spool.take_lines({file_name(node, SAMPLES): [line]})
                 if record[0] == "sample":
@@ -146,24 +161,23 @@ class Agents:
         return was_heard
 
 
-def launches_by_command(node_launcher: Sequence[str]) -> Iterator[Launch]:
+def launches_by_command(node_launcher: Sequence[str]) -> Starts:
     """Yield the one start of the agents by a command that runs its arguments on every node."""
-    yield Launch(list(node_launcher), {})
+    yield Launch(list(node_launcher), {}), []
 
 
-def launches_on_hosts(launcher: Launcher, job: Placement) -> Iterator[Launch]:
+def launches_on_hosts(launcher: Launcher, job: Placement) -> Starts:
     """Yield each start of the agents. An mpiexec ends all of them when it loses a host."""
+    hosts = job.hosts
     while True:
-        yield launcher.plan(job)
+        yield launcher.plan(job), [host for host in hosts if host not in job.hosts]
         if not (living := launcher.living(job.hosts, _ANSWER_SECONDS)):
             return
         job = Placement(len(living), "agents", living)
 
 
 @contextmanager
-def sampling_by_agents(
-    spool: Spool, orders: Orders, launches: Iterator[Launch]
-) -> Iterator[Agents]:
+def sampling_by_agents(spool: Spool, orders: Orders, launches: Starts) -> Iterator[Agents]:
     """Start the agents, and start them again if they end before the block does."""
     # An agent is no rank, whatever its launcher tells it.
     agent = ["env", *(f"-u{name}" for name in RANK_VARIABLES), *processes.SOLVEMETER, "agent"]
@@ -171,7 +185,8 @@ def sampling_by_agents(
     agents, starting = Agents(spool), threading.Lock()
     with ExitStack() as running:
 
-        def start(launch: Launch) -> "SimpleQueue[str | None]":
+        def start(launch: Launch, lost_hosts: list[str]) -> "SimpleQueue[str | None]":
+            agents.lost_hosts = lost_hosts
             command, environment = [*launch.command, *agent], launch.environment
             if orders.limits != NO_LIMITS:
                 # srun kills its tasks outright, and with them whatever they would have restored.
@@ -181,17 +196,17 @@ def sampling_by_agents(
             return running.enter_context(stream)[1]
 
         def listen(lines: "SimpleQueue[str | None]") -> None:
-            fruitless_starts = 0 if agents.listen(lines) else _MOST_FRUITLESS_STARTS
+            fruitless_starts = int(not agents.listen(lines))
             while agents.is_wanted and fruitless_starts < _MOST_FRUITLESS_STARTS:
                 launch = next(launches, None)
                 with starting:
                     if launch is None or not agents.is_wanted:
                         break
-                    lines = start(launch)
+                    lines = start(*launch)
                 fruitless_starts = 0 if agents.listen(lines) else fruitless_starts + 1
             agents.is_listening = False
 
-        threading.Thread(target=listen, args=(start(next(launches)),), daemon=True).start()
+        threading.Thread(target=listen, args=(start(*next(launches)),), daemon=True).start()
         try:
             yield agents
         finally:

@@ -30,8 +30,8 @@ def measure_command(
     config: CommandConfig, output: Path, force: bool, nodes: NodeChoice, keep_stdout_clear: bool
 ) -> tuple[int, Kept]:
     """Run the command and write the file. The exit code is the command's, as a shell gives it."""
-    with recording(output, force, config) as spool:
-        return Measurement(spool, config, nodes).run(keep_stdout_clear)
+    with catching() as signals, recording(output, force, config) as spool:
+        return Measurement(spool, config, nodes).run(signals, keep_stdout_clear)
 
 
 class Measurement:
@@ -50,12 +50,15 @@ class Measurement:
         self._is_ending = False
 
     def run(
-        self, keep_stdout_clear: bool, environment: processes.Environment | None = None
+        self,
+        signals: Signals,
+        keep_stdout_clear: bool,
+        environment: processes.Environment | None = None,
     ) -> tuple[int, Kept]:
         spool = self._spool
         spool.record(events.LimitsAsked(self._nodes.limits))
         spool.start_ticking()
-        with catching() as signals, ExitStack() as agents_running:
+        with ExitStack() as agents_running:
             with ExitStack() as sampling_here:
                 self._start_sampling(sampling_here, agents_running, signals)
                 began_seconds, idle_seconds = spool.now_seconds(), self._config.idle_seconds
@@ -136,6 +139,7 @@ class Measurement:
         family.pass_on(number)
 
     def _await_last_samples(self) -> None:
-        silent = self._agents.await_last_samples(self._is_ending) if self._agents else ()
-        for node in () if self._is_ending else silent:
-            self._spool.record(events.HostLost(node))
+        if self._agents:
+            silent = self._agents.await_last_samples(self._is_ending)
+            for node in self._agents.unheard_lost_hosts() + ([] if self._is_ending else silent):
+                self._spool.record(events.HostLost(node))

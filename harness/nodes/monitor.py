@@ -12,9 +12,9 @@ from solvemeter.harness.launch.signals import ENDING, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.agents import Orders, sampling_this_node
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import SAMPLES, Spool
+from solvemeter.harness.spool.folder import SAMPLES, Spool, read_spools
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.output import Kept, spools_of
+from solvemeter.harness.storage.output import Kept
 from solvemeter.locks import is_on_this_host, living_process
 
 _STOP_SECONDS = 60
@@ -93,7 +93,7 @@ def detach() -> Callable[[], None]:
 
 def _spools(path: Path) -> list[Spool]:
     """Return the spools of monitors of that name. Any other run is not for --stop to end."""
-    spools = filter(None, map(Spool.read, spools_of(path)))
+    spools = read_spools(path)
     return [
         each for each in spools if any(e.kind == "monitor" for e in each.recorded(events.Described))
     ]

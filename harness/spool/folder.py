@@ -23,7 +23,7 @@ from solvemeter.harness import machine
 from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
 from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.output import Output, spool_of
+from solvemeter.harness.storage.output import Output, spool_of, spools_of
 from solvemeter.harness.storage.run_file import kind_of
 
 FORMAT_VERSION = 1
@@ -220,6 +220,11 @@ class Spool:
 
 def file_name(writer: str, suffix: str) -> str:
     return quote(writer, "", errors="surrogateescape") + suffix
+
+
+def read_spools(output: Path) -> list[Spool]:
+    """Return the spools of the runs that were to write that file, or are still to."""
+    return [spool for spool in map(Spool.read, spools_of(output)) if spool]
 
 
 def enclosing_spools() -> Iterator[Path]:

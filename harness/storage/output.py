@@ -84,48 +84,34 @@ class Output(Struct, frozen=True):
         except BaseException:
             _remove(self.draft)
             raise
-        self.publish(Kept(str(self.draft))).require_in_place()
+        self._publish().require_in_place()
 
     def keep(self, write: Callable[[Path], object]) -> Kept:
-        """For finished work, which is saved elsewhere if need be."""
-        return self.publish(self.store(write))
-
-    def store(self, write: Callable[[Path], object]) -> Kept:
-        """As the draft, or else in the first refuge that has room."""
-        failure = _write_whole(self.draft, self.token, write)
-        if not failure:
-            return Kept(str(self.draft))
+        """For finished work, which is saved in the first refuge with room if need be."""
+        if not (failure := _write_whole(self.draft, write)):
+            return self._publish()
         problem = _describe_failure(self.name, failure)
         for place in map(self._spare_name_in, self.refuges):
-            if not _write_whole(place, self.token, write):
-                return Kept(str(place), (f"{problem}; it was saved as {place}",))
+            with suppress(OSError):
+                if not _write_whole(draft := place.with_name(self.draft.name), write):
+                    return Kept(str(draft.replace(place)), (f"{problem}; it was saved as {place}",))
         problem += f"; nor could it be saved in {' or '.join(self.refuges)}" * bool(self.refuges)
         return Kept(None, (problem,), failure.records if isinstance(failure, Unwritten) else None)
 
-    def publish(self, kept: Kept) -> Kept:
-        """Give the draft its name. It does no harm to do so twice."""
-        if kept.path != str(self.draft):
-            _remove(self.draft)  # An earlier try's.
-            return kept
-        target, shown, problems = Path(self.target), self.name, kept.problems
-        if self.draft.exists() and os.path.lexists(target) and not self.force:
+    def _publish(self) -> Kept:
+        """Give the draft its name, or one beside it if another file has taken that."""
+        target, shown, problems = Path(self.target), self.name, list[str]()
+        if os.path.lexists(target) and not self.force:
             shown = str(target := self._spare_name_in(str(target.parent)))
-            problems += (f"{self.name} appeared meanwhile, and stays; this was saved as {shown}",)
+            problems += [f"{self.name} appeared meanwhile, and stays; this was saved as {shown}"]
         try:
-            with suppress(FileNotFoundError):
-                self.draft.replace(target)
-            target.stat()
+            self.draft.replace(target)
         except OSError as error:
-            shown, problem = str(self.draft), _describe_failure(self.name, error)
+            problem = _describe_failure(self.name, error)
             if not self.draft.exists():
-                return Kept(None, (*kept.problems, problem))
-            problems = (*kept.problems, f"{problem}; it was saved as {shown}")
-        return Kept(shown, problems)
-
-    def discard_drafts(self) -> None:
-        """Delete what a writer that was killed has left."""
-        for draft in self.draft.parent.glob(f"{self.draft.stem}*.partial"):
-            _remove(draft)
+                return Kept(None, (problem,))
+            return Kept(str(self.draft), (f"{problem}; it was saved as {self.draft}",))
+        return Kept(shown, tuple(problems))
 
     def release(self) -> None:
         """For a process that ends the job, since the claimant may get no chance to."""
@@ -251,16 +237,16 @@ def _require_room(probe: Path, least_bytes: int) -> None:
         _remove(probe)
 
 
-def _write_whole(path: Path, token: str, write: Callable[[Path], object]) -> OSError | None:
-    temporary = path.with_name(f".solvemeter-{token}-{secrets.token_hex(4)}.partial")
+def _write_whole(draft: Path, write: Callable[[Path], object]) -> OSError | None:
+    """Write a draft and flush it. If that fails, remove it and return the error."""
     try:
-        write(temporary)
-        _flush(temporary)
-        temporary.replace(path)
-    except OSError as error:
+        write(draft)
+        _flush(draft)
+    except BaseException as error:
+        _remove(draft)
+        if not isinstance(error, OSError):
+            raise
         return error
-    finally:
-        _remove(temporary)
     return None
 
 

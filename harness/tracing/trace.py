@@ -5,6 +5,7 @@ from pathlib import Path
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness.assembly.saving import recording
 from solvemeter.harness.counters import perf
+from solvemeter.harness.launch.signals import catching
 from solvemeter.harness.nodes.measure import Measurement
 from solvemeter.harness.spool.events import EventsAsked
 from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
@@ -22,10 +23,14 @@ def trace_command(
 ) -> tuple[int, Kept]:
     """Like `measure_command`. The ranks may be told to write below `ranks_parent`."""
     encodings, refused = _encode_events(config)
-    with recording(output, force, config, ranks_parent=ranks_parent) as spool, perf.kept_ready():
+    with (
+        catching() as signals,
+        perf.kept_ready(),
+        recording(output, force, config, ranks_parent=ranks_parent) as spool,
+    ):
         spool.record(EventsAsked(list(encodings), refused))
         environment = tracing_environment(spool.ranks_folder, encodings)
-        return Measurement(spool, config, nodes).run(keep_stdout_clear, environment)
+        return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
 
 
 def _encode_events(

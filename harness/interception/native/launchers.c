@@ -27,7 +27,9 @@ EXPORTED int execve(const char *path, char *const words[], char *const variables
     int count = 0, place = -1;
     for (; own_path && variables && variables[count]; count++)
         if (starts_with(variables[count], PRELOAD)) place = count;
-    if (place < 0 || strstr(variables[place], own_path)) return next_execve(path, words, variables);
+    // An empty list asks for no preloading at all.
+    if (place < 0 || !strcmp(variables[place], PRELOAD) || strstr(variables[place], own_path))
+        return next_execve(path, words, variables);
 
     char *changed[count + 1], preload[strlen(variables[place]) + strlen(own_path) + 2];
     memcpy(changed, variables, sizeof changed);
@@ -55,7 +57,7 @@ static char *with_own_path(char *word, const char *libraries) {
 static void amend_options(int count, char **words) {
     for (int word = 1; word < count; word++) {
         char *setting = strstr(words[word], PRELOAD);
-        if (setting && !strchr(words[word], ' '))
+        if (setting && setting[strlen(PRELOAD)] && !strchr(words[word], ' '))
             words[word] = with_own_path(words[word], setting + strlen(PRELOAD));
         else if (word > 2 && !strcmp(words[word - 1], "LD_PRELOAD") &&
                  strstr(words[word - 2], "env"))

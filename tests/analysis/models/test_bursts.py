@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter import load
-from solvemeter.analysis.bursts import mean_concurrency, with_derived_columns
+from solvemeter.analysis.bursts import with_derived_columns
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.labels import trace_files
 from solvemeter.benchmarks.run.training_kernels import BURSTS, KERNELS
@@ -35,7 +35,9 @@ def test_concurrency_is_the_mean_overlap(intervals):
     starts, lengths = np.array(intervals, float).T
     ends = starts + lengths
     overlaps = (np.minimum.outer(ends, ends) - np.maximum.outer(starts, starts)).clip(0)
-    np.testing.assert_allclose(mean_concurrency(starts, ends), overlaps.sum(axis=1) / lengths)
+    bursts = pl.DataFrame({"rank": 0, "start_seconds": starts, "end_seconds": ends})
+    derived = with_derived_columns(bursts, pl.DataFrame({"rank": [0], "node": ["a"]}))
+    np.testing.assert_allclose(derived["node_concurrency"], overlaps.sum(axis=1) / lengths)
 
 
 def test_ratios_are_missing_where_a_counter_is_and_nodes_are_apart():

@@ -51,6 +51,7 @@ def test_how_a_command_ended(happenings, status, exit_code, seconds):
     result = assembled(spool).result
     assert (result.status, result.exit_code) == (status, exit_code)
     assert [result.seconds, result.energy_joules] == pytest.approx([seconds, 100 * seconds])
+    assert result.energy_complete is (e.HostLost("b") not in happenings)
     assert not spool.folder.exists()
 
 

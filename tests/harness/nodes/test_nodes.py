@@ -94,6 +94,12 @@ def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
     assert "0 of 2 nodes" in refusal("measure --nodes 2 --node-launcher false -- true")
 
 
+@pytest.mark.slow
+def test_an_agent_that_samples_rarely_is_no_lost_host():
+    options = "--node-launcher", "env", "--nodes", 1, "--sample-interval", 60
+    assert measure(*options, "--", "true")["status"] == "completed"
+
+
 def test_measure_says_so_when_it_cannot_meter_the_hosts_of_its_command(tmp_path):
     launcher = write_program(tmp_path / "mpiexec", '#!/bin/sh\ncase "$*" in *agent*) exit 1; esac')
     result = measure("--", launcher, "--host", "a,b", "true")
