@@ -3,6 +3,7 @@
 A job that did not finish belongs to a configuration too, though it lacks some of its settings.
 """
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +41,9 @@ class Side:
     @classmethod
     def read(cls, origin: Path, where: Where, more: Collection[str]) -> "Side":
         """Read every job. `may_match` marks those that lack a column which `where` asks about."""
+        for spool in origin.glob("*.spool-*/header.json") if origin.is_dir() else ():
+            remedy = f"let it end, or run: solvemeter recover {shlex.quote(str(spool.parent))}"
+            raise InputError(f"a job in {origin} has not finished its file; {remedy}")
         files = sorted(origin.glob("*.h5")) if origin.is_dir() else [origin]
         if not files:
             raise InputError(f"the folder {origin} has no .h5 file")

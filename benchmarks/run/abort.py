@@ -15,6 +15,7 @@ from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
 from solvemeter.benchmarks.run.watchdog import LAUNCHER_ENDED
 from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.saving import recording, save, save_cut_short
+from solvemeter.harness.interception.library import interposer
 from solvemeter.harness.launch import library
 from solvemeter.harness.spool.events import Ended
 from solvemeter.harness.spool.folder import Spool
@@ -89,4 +90,5 @@ def exit_now(exit_code: int) -> NoReturn:
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
+    interposer().solvemeter_journal_exit()  # A trace would take this rank for one that was killed.
     os._exit(exit_code)

@@ -3,6 +3,7 @@
 import math
 import signal
 from contextlib import ExitStack
+from functools import partial
 
 from mpi4py import MPI
 from msgspec.structs import replace
@@ -61,7 +62,11 @@ def run_rank(
             if is_supervised and comm.rank == 0:
                 tell_supervisor("started")
             problem, briefing = _prepare(config, comm, briefing, claims, abort)
-        abort.spool = spool = abort.spool or Spool.of_rank(briefing.spool, briefing.is_guest)
+        # What a full disk does not take goes to the supervisor, which outlives the ranks.
+        divert = partial(tell_supervisor, "spool") if is_supervised else None
+        abort.spool = spool = abort.spool or Spool.of_rank(
+            briefing.spool, briefing.is_guest, divert
+        )
         with threadpool_limits(config.threads, "blas"):
             blas = machine.blas(problem.method.is_external)
             recorder = Recorder(spool, problem.config, blas, abort.terminate, briefing.attempt)

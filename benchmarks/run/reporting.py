@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 from msgspec import to_builtins
@@ -59,4 +60,5 @@ def parse_event(line: str) -> list[Any] | None:
 
 def tell_supervisor(*event: object) -> None:
     """Print an event for the process that started the launcher; following.py reads it."""
-    os.write(1, f"\n{_PREFIX}{json.dumps(event)}\n".encode())
+    with suppress(BrokenPipeError):
+        os.write(1, f"\n{_PREFIX}{json.dumps(event)}\n".encode())

@@ -76,7 +76,19 @@ class History(Events):
             return INTERRUPTED, f"{', '.join(lost)} {'were' if lost[1:] else 'was'} lost"
         if exited.exit_code or self.kind not in ("command", "traced"):
             return "failed", f"the command's exit code was {exited.exit_code}"
+        if self._was_cut_off():
+            return INTERRUPTED, "the ranks were killed, although the command's exit code was 0"
         return "completed", None
+
+    def _was_cut_off(self) -> bool:
+        """Return whether the last MPI job of a trace has no rank that ended by itself."""
+        starts = [p.seconds(e.time_ns) for p in self.processes for e in p.all(events.Started)]
+        ends = (
+            p.seconds(e.time_ns)
+            for p in self.processes
+            for e in (*p.all(events.Left), *p.all(events.Quit))
+        )
+        return bool(starts) and max(ends, default=0) < max(starts)
 
     def nodes(self) -> list[str]:
         """Return the job's nodes: those of its ranks in their order, then the others."""

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.processes import Process
 from solvemeter.harness.energy.account import RunAccount
+from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.node import account_node
 from solvemeter.harness.meters import job_cpu, limits
 from solvemeter.harness.meters.sample_log import NodeSamples
@@ -70,8 +71,9 @@ class Nodes:
         self.job_cpu_seconds += of_job or 0
         is_whole = of_job is not None or all(each.left for each in processes)
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
-        cpu_seconds = self._cpu_seconds_by_interval(processes, total)
-        account.add_energy(name, energy, cpu_seconds, is_whole and history.kind != "monitor")
+        cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(processes, total)
+        is_own = is_whole and history.kind != "monitor"
+        account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)
 
         is_busy = (energy.busy_cpu_seconds or 0) > _IDLE_CORES * (1 + (timeline.seconds or 0))
         is_elsewhere = name != history.spool.header.node
@@ -86,17 +88,20 @@ class Nodes:
 
     def _cpu_seconds_by_interval(
         self, processes: list[Process], total_seconds: float | None
-    ) -> np.ndarray | None:
-        """Return the ranks' CPU time in each interval, with the rest of the job's total."""
+    ) -> tuple[Floats | None, float]:
+        """Return the job's CPU time in each interval, and what its launchers used beside that."""
         timeline = self._account.timeline
         if total_seconds is None and not processes:
-            return None
+            return None, 0
         shares = np.diff(timeline.boundaries) / (timeline.seconds or 1)
         of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * shares)
-        if self._history.kind in ("solve", "program"):
-            # Only launchers run beside these ranks, and they work while the job starts.
+        rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
+        if processes and self._history.kind in ("solve", "program"):
+            # The rest is that of solvemeter and its launcher, unless a killed rank's is in it.
+            if all(each.left for each in processes):
+                return of_ranks, rest_seconds
             shares = np.eye(1, len(shares))[0]
-        return of_ranks + max((total_seconds or 0) - of_ranks.sum(), 0) * shares
+        return of_ranks + rest_seconds * shares, 0
 
 
 def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:

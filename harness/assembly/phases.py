@@ -7,7 +7,6 @@ from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.processes import SHUTDOWN, STARTUP, Process
 from solvemeter.harness.energy.node import MOST_FILLED_SHARE
 from solvemeter.harness.energy.timeline import Timeline
-from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.spool import events
 
 RESTART = "restart"
@@ -102,15 +101,17 @@ def _end_seconds(history: History) -> float | None:
 def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """Return the last moment at which all nodes that lived to the end were sampled."""
     ended = None if history.is_around_command else history.ended
-    ends = [_last_seconds(each) for each in map(history.samples, history.nodes()) if each]
-    latest = ended.seconds if ended else max(ends, default=0)
-    seconds = min([latest, *(end for end in ends if end > latest - _SAME_END_SECONDS)])
+    signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
+    readings = []
+    for samples in filter(None, map(history.samples, history.nodes())):
+        metered = [
+            s.times_ns[-1] for s in samples.series.values() if s.sensor.component and s.times_ns
+        ]
+        readings += [(max(metered) - samples.origin_ns) / 1e9] if metered else []
+        signs_of_life.append(((samples.last_ns or 0) - samples.origin_ns) / 1e9)
+    latest = ended.seconds if ended else max(readings or signs_of_life, default=0)
+    recent = (each for each in readings if each > max(latest - _SAME_END_SECONDS, start_seconds))
+    seconds = min([latest, *recent])
     # A repetition that has finished since is kept, if little of the energy has to be filled in.
     limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2
     return max([seconds, *(s.seconds for s in history.all(events.Solved) if s.seconds <= limit)])
-
-
-def _last_seconds(samples: NodeSamples) -> float:
-    """Return the time of a node's last reading of energy, or else of anything."""
-    metered = [s.times_ns[-1] for s in samples.series.values() if s.sensor.component and s.times_ns]
-    return (max(metered, default=samples.last_ns or 0) - samples.origin_ns) / 1e9

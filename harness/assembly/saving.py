@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,6 +38,7 @@ from solvemeter.harness.storage.output import (
 )
 from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.run_file import read_run
+from solvemeter.locks import is_on_this_host
 
 # The first rank gets this head start. The others wait this long for whichever rank assembles.
 _HEAD_START_SECONDS, _LONGEST_ASSEMBLY_SECONDS = 0.3, 120
@@ -75,6 +77,8 @@ def recording(
             yield spool
         except INPUT_ERRORS:
             spool.remove()
+            for note in notes:
+                print(f"note: {note}", file=sys.stderr)
             raise
         finally:
             spool.close()
@@ -130,8 +134,13 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     return None
 
 
-def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
-    """Write the file that a killed run was to write. `has_ended` says that it is surely over."""
+def recover(
+    path: Path, force: bool = False, has_ended: bool = False, is_cautious: bool = False
+) -> Kept:
+    """Write the file that a killed run was to write. `has_ended` says that it is surely over.
+
+    If `is_cautious`, the spool of a job on another host stays. Such a job may only be suspended.
+    """
     if not spools_of(path):
         migrate_monitor_journal(path)
     spools = read_spools(path)
@@ -148,8 +157,13 @@ def recover(path: Path, force: bool = False, has_ended: bool = False) -> Kept:
         for told in spool.recorded(events.SavedElsewhere):
             spool.remove()
             return told.kept
+        if not (force or spool.ranks_folder.is_dir()):
+            remedy = "recover it on a host that sees that folder, or pass --force to do without"
+            raise HarnessError(f"the bursts of {path} are in {spool.ranks_folder}; {remedy}")
         force = force or spool.header.output.force or _has_own_file(spool, path)
         require_free(path, force)
+        if is_cautious and not is_on_this_host(spool.header.owner):
+            return write_file(spool, Output.of(path, force))
         return _save_abandoned(spool, path, force)
 
 
@@ -200,6 +214,8 @@ def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
             raise HarnessError(f"another run is writing {path}; choose another name")
         elif force or not spool.recorded(events.Described):
             spool.remove()
+        elif not spool.ranks_folder.is_dir():
+            continue  # It stays for a host that sees its bursts.
         elif _has_own_file(spool, path):
             _save_abandoned(spool, path, force=True)
         else:

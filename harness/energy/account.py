@@ -43,10 +43,14 @@ class RunAccount:
                 self._absences[f"the meter {meter} is not available: {why}"] = None
 
     def add_energy(
-        self, node: str, energy: NodeEnergy, cpu_seconds: Floats | None, is_cpu_complete: bool
+        self,
+        node: str,
+        energy: NodeEnergy,
+        cpu_seconds: Floats | None,
+        uncounted_seconds: float | None,
     ) -> None:
         self._hosts.append(node)
-        rows = self.energy.add_node(node, energy, cpu_seconds, is_cpu_complete)
+        rows = self.energy.add_node(node, energy, cpu_seconds, uncounted_seconds)
         phases = np.array(self.timeline.phases, object)[rows["interval"]]
         self.writer.tables["energy"].append({"phase": phases} | rows)
 

@@ -43,9 +43,17 @@ class JobEnergy:
         self._nodes_by_note: dict[str, list[str]] = defaultdict(list)
 
     def add_node(
-        self, name: str, node: NodeEnergy, cpu_seconds: Floats | None, is_cpu_complete: bool = True
+        self,
+        name: str,
+        node: NodeEnergy,
+        cpu_seconds: Floats | None,
+        uncounted_seconds: float | None = 0,
     ) -> dict[str, Any]:
-        """Returns the node's rows of the energy table. `cpu_seconds` is the job's, by interval."""
+        """Returns the node's rows of the energy table.
+
+        `cpu_seconds` is the job's, by interval. `uncounted_seconds` is CPU time that is left out of
+        those, but is no other job's either; it is None if that is not known.
+        """
         parts = node.parts_of_total
         rows = []
         for label, component in node.components.items():
@@ -77,7 +85,7 @@ class JobEnergy:
         if node.missing_seconds:
             lack = f"the total lacks {roughly(node.missing_seconds)} of the energy there"
             self.mark_incomplete(name, f"sampling was cut off, so {lack}")
-        self._sharing.append(self._is_shared(node, cpu_seconds if is_cpu_complete else None))
+        self._sharing.append(self._is_shared(node, cpu_seconds, uncounted_seconds))
         if self._sharing[-1]:
             effect = "its meters count that too" if node.components else "may have slowed the run"
             notes.append(f"other work shared the node, and {effect}")
@@ -142,10 +150,13 @@ class JobEnergy:
         totals = np.interp(edges, self._grid, np.concatenate([[0], self._joules_on_grid.cumsum()]))
         return float(np.diff(totals).max() * windows / seconds)
 
-    def _is_shared(self, node: NodeEnergy, cpu_seconds: Floats | None) -> bool | None:
-        if node.busy_cpu_seconds is None or cpu_seconds is None:
+    def _is_shared(
+        self, node: NodeEnergy, cpu_seconds: Floats | None, uncounted_seconds: float | None
+    ) -> bool | None:
+        if node.busy_cpu_seconds is None or cpu_seconds is None or uncounted_seconds is None:
             return None
-        own, seconds = cpu_seconds.sum(), self._boundaries[-1] - self._boundaries[0]
+        own = cpu_seconds.sum() + uncounted_seconds
+        seconds = self._boundaries[-1] - self._boundaries[0]
         # The allowance covers daemons, the launcher, and the kernel's coarse accounting.
         return bool(node.busy_cpu_seconds - own > 0.25 + 0.25 * seconds + 0.02 * own)
 

@@ -1,4 +1,4 @@
-"""The compiled library's functions, which control.c, instruments.h and termination.c describe."""
+"""The compiled library's functions, which its headers and control.c in native/ describe."""
 
 import ctypes
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
@@ -27,6 +27,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "close_perf_group": (None, c_void_p, c_int),
     "open_cpu_event": (c_int, c_uint32, c_uint64, c_int),
     "watch_termination": (c_int,),
+    "journal_exit": (None,),
+    "cancel_deadline": (None,),
     "stop_watching": (None,),
 }
 

@@ -15,7 +15,9 @@ shared_module(
   include_directories: 'native',
   c_args: '-D_GNU_SOURCE',
   gnu_symbol_visibility: 'hidden',
-  dependencies: [dependency('dl'), dependency('threads')],
+  dependencies: [
+    dependency('dl'), dependency('threads'), meson.get_compiler('c').find_library('rt'),
+  ],
   install: true,
   install_dir: py.get_install_dir() / 'solvemeter/harness/interception',
 )

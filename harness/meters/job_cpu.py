@@ -1,6 +1,7 @@
 """The CPU time of one job's processes on this node, from which its energy can be estimated."""
 
 import os
+import resource
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -79,6 +80,19 @@ class JobCpu:
         if node := os.environ.get("SOLVEMETER_NODE"):
             return variables.get("SOLVEMETER_NODE", node) == node
         return Path(f"/proc/{process.pid}/ns/uts").samefile("/proc/self/ns/uts")
+
+
+def descendants_cpu_seconds() -> float:
+    """Return the CPU time of this process's descendants: those that live, and those waited for."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = usage.ru_utime + usage.ru_stime
+    # Looking for descendants reads all of /proc, which a rank that has no child is spared.
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        for descendant in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                seconds += sum(descendant.cpu_times()[:4])
+    return seconds
 
 
 def discover(search: Search) -> Meter:

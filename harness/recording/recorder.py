@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 import sys
 import threading
 import time
@@ -17,13 +16,14 @@ from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
 from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.job_cpu import descendants_cpu_seconds
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.folder import SAMPLES, Spool
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.storage.result import Blas
 
 _MEMORY_GAP_NS = 10**7
@@ -57,7 +57,7 @@ class Recorder:
         self._phases: set[str] = set()
         self._seat: tuple[int, int, str] | None = None
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
-        self._byte_nanoseconds = 0
+        self._byte_nanoseconds, self._earlier_children_ns = 0, self._children_cpu_ns()
         #: Held by the thread that is ending the record, so that no other does so too.
         self.ending = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
@@ -154,7 +154,9 @@ class Recorder:
             self._sample_now()
             self._weigh_memory()
             mean_bytes = self._byte_nanoseconds / (self._memory_at_ns - self._began_ns)
-            self.spool.record(events.Left(*clocks, machine.peak_memory_bytes(), mean_bytes))
+            children_ns = max(self._children_cpu_ns() - self._earlier_children_ns, 0)
+            memory = machine.peak_memory_bytes(), mean_bytes
+            self.spool.record(events.Left(*clocks, *memory, children_ns))
             if self.is_first and self._threads not in (None, 1) and self.bursts.counters.sets:
                 note = "the counters see only the one that calls MPI"
                 self.spool.record(events.Noted(f"BLAS has {self._threads} threads, and {note}"))
@@ -182,6 +184,11 @@ class Recorder:
 
     def _clocks(self) -> tuple[str, int, int]:
         return self.name, time.monotonic_ns(), time.process_time_ns()
+
+    def _children_cpu_ns(self) -> int:
+        # The only children of a solve's rank are the commands of meters.
+        is_session = isinstance(self._options, ProgramConfig)
+        return round(descendants_cpu_seconds() * 1e9) if is_session else 0
 
     def _sample_now(self) -> bool:
         return self.is_first_of_node and self._sampling.sample_now()
@@ -211,7 +218,7 @@ class Recorder:
 
     def _terminate(self) -> None:
         """Save what can be saved, and let SIGTERM take its course."""
-        signal.alarm(0)
+        interposer().solvemeter_cancel_deadline()
         # The program's main thread goes on meanwhile, and must not keep the interpreter to itself.
         sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
         with self.ending:

@@ -196,6 +196,10 @@ class Control(Clocked):
     name: str
 
 
+class Quit(Clocked):
+    """A traced process exited of its own accord."""
+
+
 class Usage(Clocked):
     peak_memory_bytes: int | None = None
 
@@ -204,6 +208,8 @@ class Left(Usage):
     """The process's record is complete."""
 
     mean_memory_bytes: float | None = None
+    #: The CPU time that the descendants of a session's process have used during the session.
+    children_cpu_ns: int = 0
 
 
 class Seated(ProcessEvent):

@@ -21,7 +21,7 @@ from solvemeter import locks
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
-from solvemeter.harness.spool.journal import Journal
+from solvemeter.harness.spool.journal import Divert, Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Output, spool_of, spools_of
 from solvemeter.harness.storage.run_file import kind_of
@@ -67,8 +67,14 @@ class Header(Struct, frozen=True):
 class Spool:
     """`writer` names the journal that takes this process's events."""
 
-    def __init__(self, header: Header, writer: str = OWNER, folder: Path | None = None) -> None:
-        self.header = header
+    def __init__(
+        self,
+        header: Header,
+        writer: str = OWNER,
+        folder: Path | None = None,
+        divert: Divert | None = None,
+    ) -> None:
+        self.header, self._divert = header, divert
         self.folder = folder or spool_of(Path(header.output.target), header.output.token)
         self.ranks_folder = Path(header.ranks_parent or self.folder.parent, self.folder.name)
         self.journals: dict[str, Journal] = {}
@@ -82,9 +88,9 @@ class Spool:
         self.origin_ns = header.origin_ns
 
     @classmethod
-    def of_rank(cls, header: Header, is_guest: bool) -> "Spool":
+    def of_rank(cls, header: Header, is_guest: bool, divert: Divert | None = None) -> "Spool":
         """Open a spool in a rank that did not make it."""
-        spool = cls(header, machine.node_name())
+        spool = cls(header, machine.node_name(), divert=divert)
         spool.is_guest = is_guest
         return spool
 
@@ -97,10 +103,12 @@ class Spool:
     def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
         """Open a spool. Return None if it was cut off while it was being made or removed."""
         try:
-            fields = json.loads((folder / _HEADER).read_text(errors="replace") or "null")
-            if fields and fields["format_version"] > FORMAT_VERSION:
+            text = (folder / _HEADER).read_text(errors="replace")
+            if not text and not any(folder.glob(f"*{EVENTS}")):
+                return None
+            if (fields := json.loads(text))["format_version"] > FORMAT_VERSION:
                 raise HarnessError(f"{folder} is from a newer solvemeter; upgrade to read it")
-            return cls(msgspec.convert(fields, Header), writer, folder) if fields else None
+            return cls(msgspec.convert(fields, Header), writer, folder)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -142,7 +150,7 @@ class Spool:
         return self.journal_named(file_name(writer, suffix))
 
     def journal_named(self, name: str) -> Journal:
-        return self.journals.setdefault(name, Journal(self.folder / name))
+        return self.journals.setdefault(name, Journal(self.folder / name, self._divert))
 
     def read_journals(self, suffix: str) -> dict[str, Journal]:
         """Return every journal of that kind by its writer, with what waits in this process."""

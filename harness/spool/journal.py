@@ -1,21 +1,26 @@
 """A file of lines that outlives its writers. Any process of one host may append to it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
 _LINES_PER_WRITE = 1000
 
+#: Takes the name of a journal, and a line that could not be written to it.
+Divert = Callable[[str, str], None]
+
 
 class Journal:
     """One process's handle on such a file. Lines that the disk does not take wait in memory.
 
+    With `divert`, those and all later lines go there instead, which keeps them in order.
     Each line is written after its newline, so a line that was cut short never damages the next.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, divert: Divert | None = None) -> None:
+        self._divert, self._is_diverted = divert, False
         self.path, self._lock = path, Lock()
         self._descriptor: int | None = None
         #: The lines that have not been written yet. A signal handler may append to this list.
@@ -26,7 +31,15 @@ class Journal:
         self.flush()
 
     def flush(self) -> None:
-        with self._lock, suppress(OSError):
+        with self._lock:
+            if self._is_diverted or not self._write_waiting():
+                self._is_diverted = self._divert is not None
+                while self._divert and self.waiting:
+                    self._divert(self.path.name, self.waiting.pop(0))
+
+    def _write_waiting(self) -> bool:
+        """Return whether the disk took all of the lines."""
+        with suppress(OSError):
             while lines := self.waiting[:_LINES_PER_WRITE]:
                 if self._descriptor is None:
                     flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
@@ -35,7 +48,9 @@ class Journal:
                 written = os.write(self._descriptor, content)
                 del self.waiting[: (content + b"\n").count(b"\n", 1, written + 1)]
                 if written < len(content):
-                    break
+                    return False
+            return True
+        return False
 
     def lines(self) -> Iterator[str]:
         """Yield every line so far, other writers' included, even if the file has been deleted."""
@@ -49,7 +64,9 @@ class Journal:
             for line in file:
                 if unread_bytes <= 0:
                     break
-                yield line[:unread_bytes].decode(errors="surrogateescape").rstrip("\n")
+                text = line[:unread_bytes].decode(errors="surrogateescape").rstrip("\r\n")
+                if not text.startswith("[") or text.endswith("]"):  # A full disk has cut any other.
+                    yield text
                 unread_bytes -= len(line)
         yield from waiting
 

@@ -1,7 +1,7 @@
 """End jobs of every kind at random moments, and check what each of them leaves.
 
     sudo env PATH="$PWD/.venv/bin:$PATH" PYTHONPATH=tests PROCTRACK=pgid \\
-      .ci/cluster/with-cluster --slurm 3 python tests/cluster/soak.py --jobs 150
+      .ci/cluster/with-cluster --slurm 3 python tests/cluster/soak.py --jobs 100
 
 Each job must leave a readable result, by itself or through `recover`. Each host's energy must be
 within 1% of its meter's truth up to its last sample, no process may hang, and no limit may stay.
@@ -160,7 +160,7 @@ def soak(cases, seed):
     for host in HOSTS:
         Sysfs(Path("/run/cluster", host, "sys")).adjustable()
     for kind, ending in cases:
-        folder, delay_seconds = tempfile.mkdtemp(prefix="soak-", dir="."), draw.uniform(0, 6)
+        folder, delay_seconds = tempfile.mkdtemp(prefix="soak-", dir="."), draw.uniform(0, 8)
         with chdir(folder):
             try:
                 start_and_end(kind, ending, delay_seconds, draw)
@@ -179,8 +179,10 @@ def soak(cases, seed):
 @click.command()
 @click.option("--jobs", default=300, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(jobs, seed):
-    cases = list(product(KINDS, ENDINGS))
+@click.option("--kind", type=click.Choice(list(KINDS)), multiple=True, help="[default: all]")
+@click.option("--ending", type=click.Choice(ENDINGS), multiple=True, help="[default: all]")
+def main(jobs, seed, kind, ending):
+    cases = list(product(kind or KINDS, ending or ENDINGS))
     random.Random(seed).shuffle(cases)
     rows = []
     for row in soak((cases[number % len(cases)] for number in range(jobs)), seed):

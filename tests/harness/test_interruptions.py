@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -89,6 +90,17 @@ def test_a_session_whose_program_answers_sigterm_by_exiting_with_0():
         signal_all(process, signal.SIGTERM)
     assert process.returncode == 0
     assert_interrupted(signal.SIGTERM)
+
+
+@pytest.mark.slow
+def test_a_session_that_keeps_the_interpreters_lock_is_still_terminated():
+    program = "import solvemeter\nwith solvemeter.Session('job.h5'): sum(range(10**12))"
+    with job(sys.executable, "-c", program) as process:
+        wait_until(lambda: has_recorded('"other"'))
+        time.sleep(0.5)
+        signal_all(process, signal.SIGTERM)
+    assert process.returncode == -signal.SIGTERM
+    assert result_of("recover job.h5")["status"] == "interrupted"
 
 
 def test_a_killed_trace_is_recovered_by_show():

@@ -1,6 +1,7 @@
 """Spools that a test writes itself, with no process launched."""
 
 import os
+import socket
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -24,10 +25,20 @@ def ns(seconds, node="a"):
     return ORIGINS_NS[node] + round(seconds * 1e9)
 
 
-def dead_spool(config, *happenings, name="run.h5", force=False):
+def dead_spool(config, *happenings, name="run.h5", force=False, owner_host=None, ranks_parent=None):
     """The spool of a job on node `a`, whose owner is long gone."""
     output = Output.of(Path(name), force)
-    spool = Spool(Header(FORMAT_VERSION, output, "", "a", ORIGINS_NS["a"], _UNIX_NS))
+    spool = Spool(
+        Header(
+            FORMAT_VERSION,
+            output,
+            f"0 0 {owner_host or socket.gethostname()}",
+            "a",
+            ORIGINS_NS["a"],
+            _UNIX_NS,
+            ranks_parent,
+        )
+    )
     spool.create()
     for event in (
         events.Described(0, kind_of(config), to_builtins(config), Provenance()),

@@ -18,10 +18,12 @@ def command(file: Path, as_json: bool) -> None:
 
     If the job that was to write FILE has been killed, its result is recovered first.
     """
+    command_line = f"solvemeter recover {shlex.quote(str(file))}"
     if spools_of(file) and is_recoverable(file):
-        recover(file, has_ended=file.exists()).require_in_place()
-        printing.note(f"{file} was recovered from the spool of its job")
+        recover(file, has_ended=file.exists(), is_cautious=True).require_in_place()
+        stays = f", which stays until you run: {command_line}" if spools_of(file) else ""
+        printing.note(f"{file} was recovered from the spool of its job{stays}")
     elif read_spools(file):
-        remedy = f"once it has ended, solvemeter recover {shlex.quote(str(file))} gives the rest"
-        printing.note(f"a job has recorded more than this file holds; {remedy}")
+        remedy = f"if it was killed, {command_line} puts its result in place of this one"
+        printing.note(f"a job that writes {file} has a spool; {remedy}")
     print_file(file, as_json)

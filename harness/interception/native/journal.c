@@ -95,6 +95,7 @@ bool open_journal(const char *folder) {
     snprintf(file.path, sizeof file.path, "%s/%s.events", folder, host);
     snprintf(bursts, sizeof bursts, "%s/%s.bursts", folder, host);
     if (descriptor_of(&file) < 0) return false;
+    atexit(solvemeter_journal_exit);
     snprintf(process, sizeof process, "%s-%d-%lx", host, getpid(), wall_ns());
 
     const char *node = getenv("SOLVEMETER_NODE");
@@ -140,6 +141,10 @@ void journal_control(const Thread *thread, int level, Word text) {
 void journal_phase(int64_t time_ns, const char *name) {
     if (has_room_for_mark(time_ns))
         journal("Mark", "%ld,%ld,%s", time_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID), name);
+}
+
+void solvemeter_journal_exit(void) {
+    journal("Quit", "%ld,%ld", wall_ns(), clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 }
 
 void journal_end(const Thread *thread, bool finalises) {

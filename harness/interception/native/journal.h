@@ -19,5 +19,7 @@ void journal_log(const Thread *thread);
 // Records a call of MPI_Pcontrol. `text` is anything at all if the call had only a level.
 void journal_control(const Thread *thread, int level, Word text);
 void journal_phase(int64_t time_ns, const char *name);
+// Records that the process exits of its own accord, with or without MPI_Finalize.
+EXPORTED void solvemeter_journal_exit(void);
 // Records the last call that a process makes. MPI_Abort does not finalise.
 void journal_end(const Thread *thread, bool finalises);

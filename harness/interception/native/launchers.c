@@ -37,31 +37,43 @@ EXPORTED int execve(const char *path, char *const words[], char *const variables
     return next_execve(path, words, changed);
 }
 
-static bool is_launcher(const char *program) {
-    const char *names[] = {"mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun"};
-    for (size_t name = 0; name < sizeof names / sizeof *names; name++)
-        if (starts_with(program, names[name])) return true;
-    return !strcmp(program, "env");
+static bool is_among(const char *word, const char *const *starts) {
+    while (*starts && !starts_with(word, *starts)) starts++;
+    return *starts;
 }
 
-// Returns the word with this library after the list of libraries that begins at `libraries`.
-static char *with_own_path(char *word, const char *libraries) {
-    int length = libraries - word + strcspn(libraries, ",;");
+// Returns the word with this library added to its list of libraries, which ends at one of `ends`.
+static char *with_own_path(char *word, const char *list, const char *ends) {
+    int length = list - word + strcspn(list, ends);
     char *changed;
-    if (strstr(word, own_path)) return word;
+    if (word + length == list || strstr(word, own_path)) return word;
     if (asprintf(&changed, "%.*s:%s%s", length, word, own_path, word + length) < 0) return word;
     return changed;
 }
 
 // The forms are `-x LD_PRELOAD=LIST`, `--export=A,LD_PRELOAD=LIST` and `-genv LD_PRELOAD LIST`.
-static void amend_options(int count, char **words) {
+// Any other word may be an argument of the program, and stays as it is.
+static void amend_launcher_options(int count, char **words) {
+    const char *const options[] = {
+        "-x", "-E", "-env", "-genv", "--env", "--genv", "--export", "mca_base_env_list", NULL};
     for (int word = 1; word < count; word++) {
         char *setting = strstr(words[word], PRELOAD);
-        if (setting && setting[strlen(PRELOAD)] && !strchr(words[word], ' '))
-            words[word] = with_own_path(words[word], setting + strlen(PRELOAD));
-        else if (word > 2 && !strcmp(words[word - 1], "LD_PRELOAD") &&
-                 strstr(words[word - 2], "env"))
-            words[word] = with_own_path(words[word], words[word]);
+        bool is_value = is_among(words[word - 1], options) && *words[word] != '-';
+        if (setting && (is_value || is_among(words[word], options)))
+            words[word] = with_own_path(words[word], setting + strlen(PRELOAD), ",;");
+        else if (is_value && word + 1 < count && !strcmp(words[word], "LD_PRELOAD") &&
+                 strstr(words[word - 1], "env"))
+            words[word + 1] = with_own_path(words[word + 1], words[word + 1], "");
+    }
+}
+
+// The assignments of `env` come before the first word that is no option.
+static void amend_assignments(int count, char **words) {
+    for (int word = 1; word < count; word++) {
+        if (starts_with(words[word], PRELOAD))
+            words[word] = with_own_path(words[word], words[word] + strlen(PRELOAD), "");
+        else if (!strchr(words[word], '=') && *words[word] != '-' && strcmp(words[word - 1], "-u"))
+            return;
     }
 }
 
@@ -83,8 +95,11 @@ __attribute__((constructor)) static void stay_preloaded(int count, char **words)
     next_execve = dlsym(RTLD_NEXT, "execve");
     if (!getenv(FOLDER_VARIABLE) || !dladdr(stay_preloaded, &self)) return;
     own_path = self.dli_fname;
-    if (is_launcher(program_invocation_short_name))
-        amend_options(count, words), preload_open_mpi_4_daemons();
+    const char *const launchers[] = {
+        "mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun", NULL};
+    if (is_among(program_invocation_short_name, launchers))
+        amend_launcher_options(count, words), preload_open_mpi_4_daemons();
+    if (!strcmp(program_invocation_short_name, "env")) amend_assignments(count, words);
     dlerror();  // The program should find no error of ours.
     errno = earlier_errno;
 }

@@ -4,11 +4,12 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "mpi_library.h"
 
-// If that thread cannot get the interpreter's lock in this time, SIGALRM terminates the process.
+// If that thread cannot get the interpreter's lock in this time, the signal takes its course.
 enum { ANSWER_SECONDS = 5 };
 enum { NOT_SIGNALLED, HANDLED_BY_PROGRAM, TO_TERMINATE };
 
@@ -16,6 +17,7 @@ static struct sigaction programs;
 static volatile sig_atomic_t state, is_handling;
 static pid_t watcher;
 static sem_t has_changed;
+static timer_t deadline;  // It sends SIGTERM again.
 
 __attribute__((constructor)) static void make_semaphore(void) { sem_init(&has_changed, 0, 0); }
 
@@ -27,10 +29,12 @@ static void note_signal(int number, siginfo_t *details, void *context) {
         if (programs.sa_flags & SA_SIGINFO) programs.sa_sigaction(number, details, context);
         else programs.sa_handler(number);
         is_handling = false;
-    } else if (getpid() != watcher) {  // This is a forked child, or the watch has ended.
+    } else if (getpid() != watcher || details->si_code == SI_TIMER) {
+        // This is a forked child, the watch has ended, or nobody has answered.
         signal(number, SIG_DFL), raise(number);
     } else if (state != TO_TERMINATE) {
-        state = TO_TERMINATE, alarm(ANSWER_SECONDS);
+        state = TO_TERMINATE;
+        timer_settime(deadline, 0, &(struct itimerspec){.it_value = {ANSWER_SECONDS}}, NULL);
         sem_post(&has_changed);
     }
 }
@@ -39,6 +43,8 @@ static void note_signal(int number, siginfo_t *details, void *context) {
 EXPORTED int solvemeter_watch_termination(void) {
     struct sigaction present;
     sigaction(SIGTERM, NULL, &present);
+    struct sigevent again = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
+    if (watcher != getpid()) timer_create(CLOCK_MONOTONIC, &again, &deadline);
     watcher = getpid();
     if (present.sa_sigaction != note_signal && present.sa_handler != SIG_IGN) {
         programs = present;
@@ -49,12 +55,18 @@ EXPORTED int solvemeter_watch_termination(void) {
     return state;
 }
 
+// Says that the signal is being answered, however long that takes.
+EXPORTED void solvemeter_cancel_deadline(void) {
+    timer_settime(deadline, 0, &(struct itimerspec){0}, NULL);
+}
+
 // Gives the signal back to the program, and terminates it if that is due.
 EXPORTED void solvemeter_stop_watching(void) {
     struct sigaction present;
     sigaction(SIGTERM, NULL, &present);
     if (present.sa_sigaction == note_signal) sigaction(SIGTERM, &programs, NULL);
     if (state == TO_TERMINATE) signal(SIGTERM, SIG_DFL), raise(SIGTERM);
+    if (watcher == getpid()) timer_delete(deadline);
     state = NOT_SIGNALLED, watcher = 0;
     sem_post(&has_changed);
 }

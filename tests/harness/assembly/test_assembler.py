@@ -10,7 +10,12 @@ from hypothesis import strategies as st
 from solvemeter import HarnessError
 from solvemeter.harness.assembly.saving import recover
 from solvemeter.harness.spool import events as e
-from solvemeter.harness.storage.configuration import CommandConfig, ProgramConfig, RunConfig
+from solvemeter.harness.storage.configuration import (
+    CommandConfig,
+    ProgramConfig,
+    RunConfig,
+    TracedConfig,
+)
 from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.run_file import TABLES, read_kept
 
@@ -159,6 +164,35 @@ def test_a_solve_inside_measure_has_the_whole_jobs_energy_and_its_own_too():
     run = assembled(spool)
     assert phases_of(run) == [("startup", 1), ("generate", 3), ("solve", 4), ("shutdown", 6)]
     assert [run.solve.energy_joules, run.solve.solve_energy_joules] == pytest.approx([600, 200])
+
+
+def test_a_solves_estimate_inside_measure_leaves_out_its_launchers():
+    ranks = rank(0, "a", [(3, "generate"), (4, "solve")], 6)
+    verdict = e.Ended(6, "passed", is_verdict=True)
+    spool = dead_spool(SOLVE, e.Launched(1), PLAN, *ranks, passed(6), verdict, e.Exited(7, 0, True))
+    sample(spool, "a", 8, metered=False, job_cpu_share=3.9)
+    result = assembled(spool).result
+    assert result.energy_joules == pytest.approx(10 * result.cpu_seconds) == 30
+    assert (result.energy_complete, result.node_shared) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("ends", "status"),
+    [([None, None], "interrupted"), ([5, None], "completed"), ([5, 5], "completed")],
+)
+def test_a_trace_whose_launcher_returns_0_after_killing_its_ranks(ends, status):
+    spool = dead_spool(TracedConfig(command=("app",)), e.Launched(0), e.Exited(6, 0, True))
+    for number, end_seconds in enumerate(ends):
+        joined, *others = rank(number, "a", [(1, "main")], end_seconds, ranks=2)
+        for event in (joined, e.Started(joined.process, joined.time_ns, 0), *others):
+            spool.record(event)
+    assert assembled(spool).result.status == status
+
+
+def test_a_session_that_fails_before_its_first_slow_sample_keeps_its_time():
+    spool = dead_spool(SESSION, *rank(0, "a", [(0.1, "work")]), e.Ended(0.6, "failed"))
+    sample(spool, "a", 0, metered=False)
+    assert assembled(spool).result.seconds == pytest.approx(0.5)
 
 
 def test_the_phases_follow_the_rank_that_leads_after_the_first_has_died():

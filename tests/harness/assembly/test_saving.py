@@ -75,6 +75,38 @@ def test_recover_replaces_another_file_only_with_force():
     assert result_of("recover --force", folder)["seconds"] == 7
 
 
+def test_show_keeps_the_spool_of_a_job_on_another_host_which_may_only_be_suspended():
+    spool = killed_job(5, owner_host="far-away")
+    assert (result_of("show run.h5")["seconds"], spool.exists()) == (5, True)
+    sample(spool, "b", 9)
+    assert saving.save(spool).problems == ()
+    assert seconds_by_file() == {"run.h5": 9}
+
+
+def test_bursts_in_a_folder_that_is_out_of_reach_are_not_given_up():
+    Path("scratch").mkdir()
+    spool = killed_job(ranks_parent="scratch")
+    Path("scratch").rename("away")
+    assert "a host that sees that folder" in refusal("show run.h5")
+    with saving.recording(Path("run.h5"), False, COMMAND) as other:
+        other.remove()
+    assert spool.exists()
+    assert result_of("recover --force run.h5")["seconds"] == 10
+
+
+def test_the_gate_does_not_overlook_a_job_that_has_left_only_its_spool():
+    for name in ("before/1.h5", "before/2.h5", "after/1.h5", "after/2.h5"):
+        Path(name).parent.mkdir(exist_ok=True)
+        sample(
+            spool := dead_spool(COMMAND, events.Launched(0), events.Exited(5, 0, True), name=name),
+            "a",
+            5,
+        )
+        saving.save(spool)
+    killed_job(name="after/3.h5")
+    assert "solvemeter recover" in refusal("diff before after --fail-if-slower 50")
+
+
 def test_other_commands_name_the_remedy_and_a_living_job_is_left_alone():
     with pytest.raises(HarnessError, match="no job has left a spool"):
         saving.recover(Path("run.h5"))

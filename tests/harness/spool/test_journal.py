@@ -33,6 +33,15 @@ def test_lines_wait_in_memory_wherever_the_disk_fills_and_each_is_read_once(room
     assert whole(Journal(Path("log"))) == notes
 
 
+def test_once_a_line_has_been_diverted_all_later_ones_follow_it():
+    diverted = []
+    journal = Journal(Path("later/log"), lambda *named: diverted.append(named))
+    journal.write("first")
+    Path("later").mkdir()
+    journal.write("second")
+    assert diverted == [("log", "first"), ("log", "second")]
+
+
 def test_a_deleted_journal_is_still_read_by_its_writer():
     (journal := Journal(Path("log"))).write("before")
     Path("log").unlink()

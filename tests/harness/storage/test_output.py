@@ -156,6 +156,13 @@ def test_a_measurement_whose_disk_fills_is_printed_and_saved_elsewhere():
     assert read_run(saved).result.status == "completed"
 
 
+def test_a_run_whose_disk_fills_keeps_every_repetition():
+    line = "run --size 200 --block 2 --grid 1x1 --repeat 40 --json -o small/r.h5"
+    result = strict_json(on_small_disk(300, f"solvemeter {line}")[0].stdout)
+    assert (result["status"], result["repetitions"]) == ("passed", 40)
+    assert any("the disk took no more" in note for note in result["notes"])
+
+
 def test_a_full_disk_for_checkpoints_and_x_costs_neither_the_solve_nor_its_measurements():
     line = "run --size 200 --block 50 --checkpoint-dir small/c --solution small/x.npy -o r.h5"
     done, _ = on_small_disk(0, f"solvemeter {line}; find small -type f >found")

@@ -83,7 +83,7 @@ def test_open_mpi_4_starts_wherever_its_list_of_variables_is_set(hazards, place,
     [
         (OPEN_MPI_4, "-x LD_PRELOAD={other}"),
         (MPICH, "-genv LD_PRELOAD {other}"),
-        (OWN_MPI, "env LD_PRELOAD={other}"),
+        (MPICH, "env 'LD_PRELOAD={other} {other}'"),
         (OWN_MPI, """sh -c 'export LD_PRELOAD={other}; exec "$@"' sh"""),
     ],
     ids=["openmpi", "mpich", "env", "script"],
@@ -93,6 +93,18 @@ def test_another_preloaded_library_is_kept_and_the_program_is_traced(hazards, mp
     assert execute("cc", "-shared", "-fPIC", "other.c", "-o", "other.so").returncode == 0
     words = shlex.split(words.format(other=Path("other.so").absolute()))
     assert barriers_in(mpi.trace(2, *words, hazards(mpi), "preloaded")) == 6
+
+
+def test_the_programs_own_arguments_stay_as_they_are():
+    words = ["--option=LD_PRELOAD=x.so", "LD_PRELOAD=y.so"]
+    done = solvemeter("trace -o t.h5 --", *MPICH.launcher(1), "env", "echo", *words)
+    assert done.stdout.split() == words
+
+
+def test_a_program_that_exits_without_finalising_has_not_been_interrupted():
+    Path("brief.c").write_text("#include <mpi.h>\nint main(void) { return MPI_Init(0, 0); }")
+    result = traced("trace -o t.h5 --json --", MPICH.build(Path("brief.c")))
+    assert (result["status"], result["ranks"]) == ("completed", 1)
 
 
 def test_an_mpi_that_is_opened_with_dlopen():
