@@ -23,7 +23,7 @@ test: install
 	$(BIN)/pytest -m 'alone and not slow'
 
 test-slow: install
-	$(BIN)/pytest -m 'slow and not alone' $(SIDE_BY_SIDE)
+	$(BIN)/pytest -m 'slow and not (alone or crowded)' $(SIDE_BY_SIDE)
 	$(BIN)/pytest -m 'slow and alone'
 
 test-crowded: install

@@ -57,6 +57,7 @@ def test_every_public_name_takes_its_arguments_in_their_order(name):
 
 
 @pytest.mark.parametrize("line", RELEASED["json_keys"])
+@pytest.mark.slow
 def test_every_json_key_is_still_there(line):
     Path("sweep.toml").write_text("[dimensions]\nsize = 9\n")
     document = strict_json(run_command(line.format(fixtures=FIXTURES)).stdout)

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -75,10 +74,9 @@ def recording(
             for note in notes:
                 spool.record(events.Noted(note))
             yield spool
-        except INPUT_ERRORS:
+        except INPUT_ERRORS as error:
             spool.remove()
-            for note in notes:
-                print(f"note: {note}", file=sys.stderr)
+            error.args = ("; ".join([str(error), *notes]),)
             raise
         finally:
             spool.close()

@@ -103,6 +103,7 @@ def test_a_session_that_keeps_the_interpreters_lock_is_still_terminated():
     assert result_of("recover job.h5")["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_killed_trace_is_recovered_by_show():
     launcher = Launcher.find().plan(Placement(2)).command
     words = "trace", "-o", "t.h5", "--", *launcher, sys.executable, "-c", SESSION

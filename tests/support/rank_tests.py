@@ -77,6 +77,8 @@ class RankTest(pytest.Item):
     def __init__(self, *, function, ranks, **options):
         super().__init__(**options)
         self._function, self._ranks = function, ranks
+        if any(mark.name == "slow" for mark in function.own_markers):
+            self.add_marker("slow")
         if ranks in _MARKS:
             self.add_marker(_MARKS[ranks])
 

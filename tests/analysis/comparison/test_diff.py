@@ -62,6 +62,7 @@ def test_a_dataset_of_format_1_is_compared():
     assert {row["ratio"] for row in rows} == {1}
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare_and_a_tenth_is_found_under_3_per_cent_of_noise():
     alarms, found = np.mean([simulate(10, "normal", seed) for seed in range(1000)], axis=0)
     assert (alarms <= 0.05, found >= 0.9) == (True, True), (alarms, found)

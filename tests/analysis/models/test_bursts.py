@@ -72,6 +72,7 @@ def test_a_run_exported_as_a_trace_reads_back_the_same():
     assert times == sorted(times)
 
 
+@pytest.mark.fits
 def test_real_traces():
     bursts = trace(shared_data("paraver/epoch/epoch_4proc.prv.gz")).tables["bursts"]
     assert (

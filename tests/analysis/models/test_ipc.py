@@ -58,6 +58,7 @@ def test_the_stack_finds_the_true_costs_and_never_looks_at_time():
     assert list(costs.values()) == pytest.approx(list(COSTS.values()), rel=0.05)
 
 
+@pytest.mark.slow
 def test_each_application_is_left_out_and_only_the_stack_reaches_the_furthest():
     rows = result_of("train ipc --plot ipc.png", table(stacked_rows(3)))
     default, trees = (errors_of(rows, "held-out application", m) for m in ("default", "xgboost"))
@@ -138,6 +139,7 @@ def test_files_with_other_counters_share_those_that_most_have():
     assert notes[-1].endswith("PAPI_BR_MSP")
 
 
+@pytest.mark.slow
 def test_training_and_predicting_into_a_trace():
     trace(branchy_trace())
     table(stacked_rows(1))

@@ -51,6 +51,7 @@ def test_precision_frequency_and_cap_are_learnt_and_none_is_not_the_lowest():
     assert "does not allow for" not in planned.stderr
 
 
+@pytest.mark.slow
 def test_a_command_is_predicted_from_its_parameters_beyond_those_measured():
     def seconds(job):
         work = (job["parameter_cells"] / 100) ** 3 / job["compute_ranks"]
@@ -80,6 +81,7 @@ def test_a_command_is_predicted_from_its_parameters_beyond_those_measured():
     assert "not lu" in refusal("campaign plan --model model.json", write_campaign("size = 9"))
 
 
+@pytest.mark.slow
 def test_few_noisy_jobs_over_a_short_range_give_intervals_that_hold_beyond_it():
     random, held = np.random.default_rng(0), 0
     axes = {"solver": [None], "size": [None], "command": [COMMAND]}

@@ -185,6 +185,7 @@ def test_the_studys_models_try_its_depths_and_take_power_for_each_node():
     assert set(evaluation.predicted) == {2000}
 
 
+@pytest.mark.slow
 def test_intervals_widen_with_distance_and_are_missing_where_nothing_tested_them():
     write_jobs("jobs.h5")
     solvemeter("train jobs jobs.h5 -o model.json")
@@ -203,6 +204,7 @@ def test_intervals_widen_with_distance_and_are_missing_where_nothing_tested_them
     assert widths("--size 2000 --compute-ranks 4 --nodes 2") == [None]
 
 
+@pytest.mark.slow
 def test_a_plan_has_costs_and_wall_times():
     write_jobs("jobs.h5")
     solvemeter("train jobs jobs.h5 -o model.json")

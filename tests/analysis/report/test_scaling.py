@@ -68,6 +68,7 @@ def test_only_traces_with_the_same_arguments_have_their_computation_compared(tra
     assert "computation_scalability" not in series.metrics()
 
 
+@pytest.mark.slow
 def test_a_trace_trains_and_takes_predictions_of_ipc():
     """Without a PMU, the counts have to be put into the file. Their IPC is from 0.7 to 3.3."""
     program = OWN_MPI.build(PROGRAMS / "scenes.cpp")

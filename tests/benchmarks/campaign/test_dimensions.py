@@ -152,6 +152,7 @@ with Session(sys.argv[1], parameters={"text": sys.argv[2], "half": int(sys.argv[
 """
 
 
+@pytest.mark.slow
 def test_a_users_command_gets_its_parameters_as_text_and_its_sessions_become_columns():
     command = f"{{launch}} {sys.executable} program.py {{output}} {{name}} {{n}}"
     dimensions = f"command = {json.dumps(command)}\ncompute_ranks = 2\nparameters.n = 6\n"
@@ -177,6 +178,7 @@ def test_a_users_command_gets_its_parameters_as_text_and_its_sessions_become_col
     assert [row["n"] for row in result_of("table all.h5 --where half=3")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_users_command_is_traced_or_measured_and_a_failure_is_one():
     commands = [f"{{launch}} {sys.executable} {IMBALANCE.with_suffix('.py')} 0.002", "false"]
     dimensions = f"command = {json.dumps(commands)}\nrecording = ['trace', 'measure']\n"

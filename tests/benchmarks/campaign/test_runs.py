@@ -155,6 +155,7 @@ def test_only_a_result_file_makes_a_success(setup, status):
 @pytest.mark.parametrize(
     ("scheduler", "chain"), [("pbs", "depend=afterany:100.server"), ("lsf", "ended(100)")]
 )
+@pytest.mark.slow
 def test_a_window_of_chained_jobs_under_stand_ins_that_refuse_and_lose_answers(
     tmp_path, scheduler, chain
 ):
@@ -179,6 +180,7 @@ def test_no_wait_fills_the_window_and_cancel_empties_it(tmp_path, scheduler):
     assert not any(job["waits"] for job in json.loads((tmp_path / "bin/queue.json").read_text()))
 
 
+@pytest.mark.slow
 def test_jobs_that_pbs_deleted_with_the_one_they_waited_for_keep_their_turn(tmp_path):
     env = install_stand_ins(tmp_path / "bin")
     held = env | {"QUEUE_IS_HELD": "1"}
@@ -192,6 +194,7 @@ def test_jobs_that_pbs_deleted_with_the_one_they_waited_for_keep_their_turn(tmp_
 
 
 @pytest.mark.parametrize("fate", ["refused", "aborted"])
+@pytest.mark.slow
 def test_a_job_is_not_lost_to_a_dependency_that_pbs_has_forgotten(tmp_path, fate):
     env = install_stand_ins(tmp_path / "bin") | {"AWAITED_JOB_IS_FORGOTTEN": fate}
     path = write_campaign("size = [11, 22]", f"scheduler = 'pbs'\ncores_per_node = 1\n{AT_ONCE}")

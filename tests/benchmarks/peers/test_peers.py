@@ -30,6 +30,7 @@ def require(find):
 
 
 @pytest.mark.parametrize(("precision", "grid"), [("double", "2x3"), ("single", "2x1")])
+@pytest.mark.slow
 def test_scalapack_solves_the_users_system(precision, grid):
     require(load_scalapack)
     a, b = np.random.default_rng(0).normal(size=(2, 37, 37))
@@ -46,6 +47,7 @@ def test_scalapack_solves_the_users_system(precision, grid):
     assert 0 < result["parallel_efficiency"] < 1
 
 
+@pytest.mark.slow
 def test_scalapack_on_a_singular_matrix_and_on_ranks_that_own_nothing():
     require(load_scalapack)
     np.save("a.npy", np.ones((3, 3)))

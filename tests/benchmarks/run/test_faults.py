@@ -55,6 +55,7 @@ def test_a_fault_is_stored_with_its_phases_and_the_work_redone():
 @pytest.mark.parametrize(
     ("mode", "precision"), [("wipe", "double"), pytest.param("kill", "mixed", marks=needs_ulfm)]
 )
+@pytest.mark.slow
 def test_a_loss_in_a_catch_up_redoes_no_step(mode, precision):
     options = f"--tolerance 1 --fault 1,2@catch-up:2 --fault-mode {mode} --precision {precision}"
     done = solvemeter(f"run --solver ime --size 160 --block 10 --grid 2x2 {options} -o a.h5")
@@ -76,10 +77,9 @@ def test_random_faults_and_dalys_interval():
     assert (result["status"], result["faults_recovered"]) == ("passed", 5)
 
 
-@pytest.mark.parametrize(
-    "mode", ["wipe", pytest.param("kill", marks=[needs_ulfm, pytest.mark.slow])]
-)
+@pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
 @pytest.mark.parametrize("tolerance", [0, 1])
+@pytest.mark.slow
 def test_too_many_losses_are_recorded_as_unrecoverable(mode, tolerance):
     options = f"--tolerance {tolerance} --fault 0,1@0.5 --fault-mode {mode}"
     result = result_of(f"run --size 200 --grid 1x2 {options}", exit_code=1)
@@ -168,7 +168,6 @@ def test_a_death_while_x_is_checked_needs_no_recovery(solver):
 
 
 @needs_ulfm
-@pytest.mark.slow
 def test_under_a_launcher_a_replacement_is_spawned():
     options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
     done = on_ranks(3, *SOLVEMETER, "run", *options.split(), ulfm=True)

@@ -17,6 +17,7 @@ def test_the_answer_is_lapacks_in_double_precision(solver):
     np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[0]), rtol=0, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_fallback_is_told():
     text = solvemeter("run --precision mixed --size 150 --condition 1e13 --grid 1x2").stdout
     assert "x is from factors in double precision" in text

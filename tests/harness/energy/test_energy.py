@@ -155,6 +155,7 @@ with solvemeter.Session("run.h5", sample_seconds=0.001) as session:
 """
 
 
+@pytest.mark.slow
 def test_phases_are_within_one_per_cent_on_a_driven_tree_through_many_wraps():
     done = execute(sys.executable, "-c", PHASES_PROGRAM, env={"PYTHONPATH": str(ROOT / "tests")})
     expected = np.diff(true_joules(np.array(done.stdout.split(), float) / 1e9))

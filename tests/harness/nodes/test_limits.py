@@ -71,6 +71,7 @@ def test_old_values_that_cannot_be_written_back_stay_on_record(sysfs):
 @pytest.mark.parametrize(
     "line", ["measure -o next.h5 true", "run --size 9 --grid 1x1", "recover m.h5"]
 )
+@pytest.mark.slow
 def test_what_a_job_left_behind_is_put_back_by_the_next(sysfs, tmp_path, line):
     with in_background(LIMITED, *WAITING) as measure:
         wait_until(Path("begun").exists)

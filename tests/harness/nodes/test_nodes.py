@@ -115,6 +115,7 @@ def test_a_prologue_starts_the_monitor_and_an_epilogue_stops_it():
     assert [path.name for path in Path().iterdir()] == ["n7.h5"]
 
 
+@pytest.mark.slow
 def test_a_killed_monitor_loses_no_sample():
     with in_background("monitor -o node.h5", *STEADY_METER) as monitor:
         wait_until(Path("node.h5").exists)

@@ -140,6 +140,7 @@ def test_threads_are_counted_and_withhold_the_efficiency(scenes):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
+@pytest.mark.slow
 def test_a_crash_leaves_every_call_up_to_the_one_that_hung(scenes, number):
     result = OWN_MPI.trace(2, scenes, "signal", int(number), exit_code=128 + number)
     assert result["mpi_calls"]["MPI_Barrier"]["calls"] == 2 * 10001

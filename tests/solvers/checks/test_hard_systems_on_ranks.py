@@ -108,6 +108,7 @@ def assert_verdicts_are_right(name, a, b, comm, ways):
                 assert relative_error(solution.x, exact) < allowed, (*case, estimate)
 
 
+@pytest.mark.slow
 def test_random_hard_systems(comm):
     first, count = {1: (0, 40), 2: (40, 12), 4: (52, 3)}[comm.size]
     for seed in range(first, first + count):
