@@ -32,6 +32,8 @@ Table = dict[str, NDArray[Any]]
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
 _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
 _BLOCK_ROWS = 2**18
+# Each column keeps this much of its chunks in memory. Rows are only appended, so one would do.
+_CACHE_BYTES = 2**19
 # HDF5 1.8 reads these structures, and they are the first that have checksums.
 _STRUCTURES = "v108", "v108"
 # What the libraries raise on nonsense in a file that has no seal.
@@ -40,7 +42,7 @@ _SYMPTOMS = (OSError, LookupError, RuntimeError, TypeError, ValueError, msgspec.
 
 class NewFile(h5py.File):  # type: ignore[misc]
     def __init__(self, sink: Sink) -> None:
-        super().__init__(sink, "w", libver=_STRUCTURES, track_order=True)
+        super().__init__(sink, "w", libver=_STRUCTURES, track_order=True, rdcc_nbytes=_CACHE_BYTES)
         self.sink = sink
 
 
