@@ -134,23 +134,26 @@ class Bursts:
         """Record into the spool. A host that cannot write there keeps a file to hand in later."""
         self.file_name = file_name(node_name(), BURSTS)
         shared = self._spool.folder / self.file_name
-        shape = max(map(len, self.counters.sets), default=0), self._whole_process
         try:
-            if not self._library.solvemeter_start(os.fsencode(shared), *shape):
-                self._thread, self.file = threading.get_ident(), shared.open("r+b", 0)
-            else:
+            try:
+                self._start_log_in(shared)
+                file: BinaryIO = shared.open("r+b", 0)
+            except OSError:
                 self.file_name = file_name(self._process, BURSTS)
-                self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                own = f"/proc/self/fd/{self.file.fileno()}"
-                if code := self._library.solvemeter_start(own.encode(), *shape):
-                    raise OSError(code, os.strerror(code))
-                self._thread = threading.get_ident()
+                file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                self._start_log_in(Path(f"/proc/self/fd/{file.fileno()}"))
         except OSError as error:
             self._note_gap(f"its bursts could not be written: {error.strerror}")
             return
+        self._thread, self.file = threading.get_ident(), file
         MPI.COMM_SELF.Barrier()
-        if not ThreadLog(self.file, self._library.solvemeter_log(0)).rows:
+        if not ThreadLog(file, self._library.solvemeter_log(0)).rows:
             self._note_gap("mpi4py's calls were not seen, since they reach MPI another way")
+
+    def _start_log_in(self, path: Path) -> None:
+        shape = max(map(len, self.counters.sets), default=0), self._whole_process
+        if code := self._library.solvemeter_start(os.fsencode(path), *shape):
+            raise OSError(code, os.strerror(code))
 
     def _note_gap(self, text: str) -> None:
         self._spool.record(events.Gap(self._process, text))

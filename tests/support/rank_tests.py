@@ -54,7 +54,8 @@ class Job:
         try:
             while (line := self._lines.get(timeout=_TEST_SECONDS)) is not None:
                 if REPORT in line:
-                    return json.loads(line.partition(REPORT)[2])
+                    # Another rank's output may follow on the same line.
+                    return json.JSONDecoder().raw_decode(line.partition(REPORT)[2])[0]
                 output.append(line)
         except Empty:
             output.append(f"the ranks gave no answer in {_TEST_SECONDS} s")

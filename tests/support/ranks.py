@@ -32,7 +32,8 @@ def pytest_runtestloop(session):
         skipped = next((report.longrepr[2] for report in reports if report.skipped), "")
         if world.rank == 0:
             report = json.dumps({"skipped": skipped.removeprefix("Skipped: ")})
-            print(f"\n{REPORT}{report}", file=sys.__stdout__, flush=True)
+            sys.__stdout__.flush()
+            os.write(1, f"\n{REPORT}{report}\n".encode())
     return True
 
 

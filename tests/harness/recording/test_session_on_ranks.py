@@ -48,10 +48,30 @@ def test_a_file_that_cannot_be_written_is_saved_elsewhere_with_every_ranks_burst
     with pytest.raises(OSError, match="saved as") as error, Session(gone / "run.h5", comm):
         for _ in range(3000):
             MPI.COMM_SELF.Barrier()
+        comm.allreduce(0)  # The folder is not removed while a rank makes its files in it.
         if comm.rank == 0:
             shutil.rmtree(gone)
     bursts = recorded(comm, Path(str(error.value).split()[-1])).tables["bursts"]
     assert (bursts["call"][bursts["rank"] == comm.rank] == "MPI_Barrier").sum() == 3000
+
+
+def test_bursts_are_kept_if_their_file_is_deleted_just_as_recording_starts(
+    first_ranks, shared_folder, monkeypatch
+):
+    start = interposer().solvemeter_start
+
+    def start_and_delete(*arguments):
+        code = start(*arguments)
+        for path in shared_folder.glob("*/*.bursts"):
+            path.unlink()
+        return code
+
+    with first_ranks(1) as alone:
+        monkeypatch.setattr(interposer(), "solvemeter_start", start_and_delete)
+        with Session(shared_folder / "run.h5", alone):
+            MPI.COMM_SELF.Barrier()
+        bursts = recorded(alone, shared_folder / "run.h5").tables["bursts"]
+    assert (bursts["call"] == "MPI_Barrier").sum() == 1
 
 
 def test_nodes_whose_clocks_are_hours_apart_find_one_origin(comm, monkeypatch):
