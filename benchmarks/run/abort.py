@@ -27,7 +27,7 @@ _ABORT_SECONDS = 5
 
 
 class Abort:
-    """Give it the `spool` as soon as there is one."""
+    """The ways in which one rank ends the whole run. Set `spool` as soon as there is one."""
 
     def __init__(
         self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, is_supervised: bool

@@ -7,7 +7,9 @@ from solvemeter.harness.storage.output import Output
 
 
 class Briefing(Struct, frozen=True):
-    """`asked` has the processes that each host was to get, and `allocated` every host of the job.
+    """The launch settings of a rank: where it records, and which attempt it belongs to.
+
+    `asked` has the processes that each host was to get, and `allocated` every host of the job.
 
     The ranks are guests in the spool if another process writes the file. `attempt` counts from 0,
     and the earlier attempts took `earlier_seconds` in all.

@@ -36,7 +36,10 @@ from solvemeter.solvers.solving import solve_on
 
 
 class MeasuredSolve:
-    """A `spawned` process joins late, and learns from the others what it has missed."""
+    """One process's part in all repetitions of a solve.
+
+    A `spawned` process joins late, and learns from the others what it has missed.
+    """
 
     def __init__(
         self,

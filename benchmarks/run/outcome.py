@@ -10,7 +10,10 @@ from solvemeter.solvers.solution import Solution
 
 @dataclass(frozen=True)
 class Outcome:
-    """`figures` are fields of the result. They are empty if the solve gave no x."""
+    """The status of one repetition, and the figures of its verdict.
+
+    `figures` are fields of the result. They are empty if the solve gave no x.
+    """
 
     status: str
     error: str | None

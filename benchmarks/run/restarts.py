@@ -37,7 +37,10 @@ class Attempt:
 
 
 class Decision(NamedTuple):
-    """`status` is None if the run starts again. `cause` says why its last attempt ended."""
+    """What follows an attempt: the run's final status, or None if the run starts again.
+
+    `cause` says why the attempt ended.
+    """
 
     status: str | None
     cause: str
@@ -58,13 +61,19 @@ def start_seconds(config: RunConfig) -> int:
 
 
 def verdict_stands(config: RunConfig, attempt: Attempt) -> bool:
-    """A schedule of faults beyond the tolerance is meant to fail. An accident may be overcome."""
+    """Return whether the attempt's verdict is that of the whole run.
+
+    A schedule of faults beyond the tolerance is meant to fail. An accident may be overcome.
+    """
     may_be_overcome = attempt.is_accident and (config.checkpoint_dir or attempt.crash)
     return attempt.has_verdict and not may_be_overcome
 
 
 def has_lost_hosts(attempts: Sequence[Attempt]) -> bool:
-    """A launcher that never started a process on any host is more likely at fault than they are."""
+    """Return whether the hosts that did not answer after the last attempt count as lost.
+
+    A launcher that never started a process on any host is more likely at fault than they are.
+    """
     last = attempts[-1]
     return bool(last.lost_hosts and (last.has_hosts_left or last.has_begun or attempts[1:]))
 
@@ -94,7 +103,10 @@ def decide(config: RunConfig, attempts: Sequence[Attempt]) -> Decision:
 
 
 def _describe_loss(attempt: Attempt) -> str:
-    """A host may be unreachable for another reason, so the launcher's words are kept."""
+    """Say which hosts were lost.
+
+    A host may be unreachable for another reason, so the launcher's words are kept.
+    """
     hosts = attempt.lost_hosts
     loss = f"{', '.join(hosts)} {'were' if hosts[1:] else 'was'} lost"
     return loss if attempt.has_begun and not attempt.status else f"{loss} ({attempt.error})"

@@ -42,7 +42,7 @@ _AGENTS_START_SECONDS = 10
 
 
 class Ending(NamedTuple):
-    """`signal` is the one that interrupted the run, if one did."""
+    """The saved result of a run, its status, and the signal that interrupted it, if one did."""
 
     kept: Kept
     status: str
@@ -50,6 +50,8 @@ class Ending(NamedTuple):
 
 
 class Supervisor:
+    """The owner of a run, which starts the ranks, restarts them, and writes the file."""
+
     def __init__(
         self,
         problem: Problem,

@@ -58,7 +58,10 @@ class Labels:
 
 @dataclass(frozen=True)
 class Summary:
-    """`gaps` say why a process's time outside MPI is not known. `remarks` only qualify it."""
+    """The totals of one process's bursts in each phase.
+
+    `gaps` say why a process's time outside MPI is not known. `remarks` only qualify it.
+    """
 
     phases: list[RankPhaseRow]
     gaps: list[str]
@@ -67,7 +70,11 @@ class Summary:
 
 @dataclass
 class ProcessBursts:
-    """`events` names the logs' counts in each repetition. None is one that was not counted."""
+    """The logs of one process's threads, with what is needed to label their bursts.
+
+    `events` names the logs' counts in each repetition. None stands for an event that was not
+    counted.
+    """
 
     logs: Mapping[int, ThreadLog]
     marks: Sequence[Mark]
@@ -76,7 +83,7 @@ class ProcessBursts:
     gaps: Sequence[str]
 
     def tables(self, rank: int, origin_ns: int, labels: Labels) -> Iterator[Table]:
-        """A block at a time, with the codes of `labels`."""
+        """Yield the bursts a block at a time, with the codes of `labels` for their names."""
         repetitions = np.array([mark.repetition for mark in self.marks])
         phases = _codes([mark.phase for mark in self.marks], labels.phases)
         parts = _codes(self.parts, labels.parts)
@@ -102,7 +109,7 @@ class ProcessBursts:
             yield table | self._counters(block["counts"], table["repetition"])
 
     def summary(self, rank: int) -> Summary:
-        """Times are those of the first thread; calls and bytes, those of all."""
+        """Sum by phase the first thread's times, and all threads' calls and bytes."""
         marked = list(dict.fromkeys(mark.phase for mark in self.marks))
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
         phases = _codes([mark.phase for mark in self.marks], names)
@@ -137,7 +144,7 @@ class ProcessBursts:
         return Summary(rows, gaps, remarks)
 
     def _blocks(self) -> Iterator[tuple[int, NDArray[Any], NDArray[np.intp]]]:
-        """A thread's number, some of its rows, and the mark under which each began."""
+        """Yield each block of rows with its thread's number, and the mark of each row's phase."""
         later_marks_ns = np.array([mark.time_ns for mark in self.marks[1:]], np.int64)
         for thread, log in self.logs.items():
             for block in log.blocks():
@@ -171,7 +178,7 @@ class Totals:
             self._ranks_by_remark[remark].append(rank)
 
     def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
-        """The time outside MPI of each of the first ranks; or of none, if any is not known."""
+        """Return the time outside MPI of each of the first `ranks`, or [] if any is not known."""
         totals = [0.0] * ranks
         for row in self.rank_phases:
             if row.rank < ranks and (phases is None or row.phase in phases):
@@ -287,7 +294,8 @@ def _values(table: Table, name: str) -> NDArray[Any]:
 
 
 def name_ranks(ranks: Sequence[int]) -> str:
-    """
+    """Name some ranks in a message.
+
     >>> name_ranks([3]), name_ranks(range(10))
     ('rank 3', 'ranks 0, 1, 2, 3 and 6 more')
     """

@@ -15,6 +15,8 @@ _SAME_END_SECONDS = 1.5
 
 
 class Change(NamedTuple):
+    """The moment at which the job entered a phase."""
+
     seconds: float
     phase: str
     repetition: int = 0

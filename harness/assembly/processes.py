@@ -34,7 +34,7 @@ class Events:
 
 
 class Process(Events):
-    """`origin_ns` is what the clock of its node read at the job's zero."""
+    """The events of one process. Its node's clock read `origin_ns` at the job's zero."""
 
     origin_ns = 0
 

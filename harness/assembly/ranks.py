@@ -22,7 +22,9 @@ _NOTHING_SEEN = (
 
 
 class Ranks:
-    """`processes` has one for each rank that left a record, of the `count` that the job had.
+    """The processes that stand for the ranks of a run.
+
+    `processes` has one for each rank that left a record, of the `count` that the job had.
 
     A solve's ranks are those of its last attempt. Where a rank was replaced, the replacement stands
     for it.

@@ -83,7 +83,7 @@ def run_agent(orders: Orders) -> None:
 
 
 class Agents:
-    """The listening side, which passes the agents' samples and clocks on to the spool."""
+    """The owner's end of the agents, which passes their samples and clocks on to the spool."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool

@@ -35,10 +35,11 @@ _QUICK_SWITCH_SECONDS = 1e-5
 
 
 class Recorder:
-    """Make one on each rank and `attach` it; enter phases; `stop`; `close`.
+    """The record of one rank's phases, bursts and memory, and perhaps its node's samples.
 
-    The first rank gives the job its phases, and the first of each node samples that node unless
-    another process does. On SIGTERM a thread calls `on_termination`, and the process then ends.
+    Make one on each rank and `attach` it, enter the phases, and then `stop` and `close` it. The
+    first rank gives the job its phases, and the first of each node samples that node unless another
+    process does. On SIGTERM a thread calls `on_termination`, and the process then ends.
     """
 
     def __init__(

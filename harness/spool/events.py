@@ -22,6 +22,8 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class Event(Struct, array_like=True, tag=True):
+    """Something that happened in a run."""
+
     def line(self) -> str:
         return _ENCODER.encode(msgspec.to_builtins(self, enc_hook=lambda number: number.item()))
 
@@ -47,15 +49,21 @@ class Origin(Event):
 
 
 class Noted(Event):
+    """A remark for the result's notes."""
+
     text: str
 
 
 class Idled(Event):
+    """The span in which the nodes' idle power was measured."""
+
     start_seconds: float
     end_seconds: float
 
 
 class LimitsAsked(Event):
+    """The frequency and the power cap at which the nodes were to be held."""
+
     limits: PowerLimits
 
 
@@ -81,14 +89,20 @@ class Exited(Event):
 
 
 class Signalled(Event):
+    """The job got a signal that ends it."""
+
     name: str
 
 
 class HostLost(Event):
+    """A host of the job stopped answering."""
+
     host: str
 
 
 class AttemptBegan(Event):
+    """The supervisor started the ranks."""
+
     seconds: float
 
 
@@ -158,6 +172,8 @@ class SavedElsewhere(Event):
 
 
 class ProcessEvent(Event):
+    """An event of one process, which `process` names."""
+
     process: str
 
 
@@ -169,6 +185,8 @@ class Clocked(ProcessEvent):
 
 
 class Joined(Clocked):
+    """A process began its record."""
+
     unix_ns: int
     pid: int
     node: str
@@ -201,6 +219,8 @@ class Quit(Clocked):
 
 
 class Usage(Clocked):
+    """A process's use of CPU time and memory so far."""
+
     peak_memory_bytes: int | None = None
 
 
@@ -213,6 +233,8 @@ class Left(Usage):
 
 
 class Seated(ProcessEvent):
+    """A process took that rank, in a job of that many `ranks`."""
+
     time_ns: int
     rank: int
     ranks: int
@@ -226,6 +248,8 @@ class Leads(ProcessEvent):
 
 
 class Software(ProcessEvent):
+    """The MPI and the BLAS that a process has loaded."""
+
     mpi: str
     blas: Blas = Blas()
 

@@ -65,7 +65,7 @@ class Header(Struct, frozen=True):
 
 
 class Spool:
-    """`writer` names the journal that takes this process's events."""
+    """The folder to which a run appends. `writer` names the journal of this process's events."""
 
     def __init__(
         self,

@@ -87,7 +87,7 @@ class Output(Struct, frozen=True):
         self._publish().require_in_place()
 
     def keep(self, write: Callable[[Path], object]) -> Kept:
-        """For finished work, which is saved in the first refuge with room if need be."""
+        """Write finished work under its name, or else in the first fallback folder with room."""
         if not (failure := _write_whole(self.draft, write)):
             return self._publish()
         problem = _describe_failure(self.name, failure)

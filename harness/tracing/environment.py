@@ -18,7 +18,10 @@ _SANITIZER, _ANY_ORDER = "ASAN_OPTIONS", "verify_asan_link_order=0"
 
 
 def tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) -> dict[str, str]:
-    """`encodings` has the type and the config of each perf event that the ranks are to count."""
+    """Return the variables that make a command's processes load the interposer.
+
+    `encodings` has the type and the config of each perf event that the ranks are to count.
+    """
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(
             f"cannot preload {library.PATH}: install solvemeter under a path without spaces, "

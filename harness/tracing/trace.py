@@ -21,7 +21,10 @@ def trace_command(
     keep_stdout_clear: bool,
     ranks_parent: Path | None,
 ) -> tuple[int, Kept]:
-    """Like `measure_command`. The ranks may be told to write below `ranks_parent`."""
+    """Run a command as `measure_command` does, and record the MPI calls of its ranks too.
+
+    The ranks write below `ranks_parent`, if that is given.
+    """
     encodings, refused = _encode_events(config)
     with (
         catching() as signals,

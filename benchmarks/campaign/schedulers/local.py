@@ -59,7 +59,10 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _is_alive(attempt: Attempt) -> bool:
-    """The lock is seen from other hosts too, and the process also where there are no locks."""
+    """Return whether the job still runs.
+
+    Its lock is seen from other hosts too, and its process also where there are no locks.
+    """
     return is_locked(attempt.folder / _LOCK) or _supervisor_of(attempt) is not None
 
 
