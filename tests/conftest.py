@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ IS_RANK = mpi4py.rc.initialize = bool({"--with-mpi", "--only-mpi"} & set(sys.arg
 os.environ.update(OMPI_MCA_mpi_yield_when_idle="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 # Open MPI would spend a second of every start looking for networks.
 os.environ.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="^ofi,uct")
+# Collecting the objects that imports make would take a quarter of each worker's start.
+gc.set_threshold(100_000)
 # A suite started with `&` ignores SIGINT, and so would the commands that it signals.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, lambda *_: None)

@@ -54,6 +54,7 @@ print(json.dumps([slept, seconds_by_part(Path("parts.h5"))]))
     assert reported == pytest.approx(slept | idle | {"All": sum(slept.values())}, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_figure_of_parts_finds_catch_ups_only_in_ime():
     figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.parts", "--size", 600)
     done = python_on_ranks(2, *figure, "--rounds", 1)

@@ -25,7 +25,7 @@ from support.commands import (
     wait_until,
 )
 
-SLOW = "--size 2400 --block 12 --json -o run.h5"
+SLOW = "--size 1800 --block 9 --json -o run.h5"
 SAVED = "--checkpoint-dir saved --checkpoint-every 20"
 
 
@@ -112,7 +112,7 @@ def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
     for host in ("host1", "host2"):
         assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)
     assert (joules["host3"] > 0, result["energy_complete"]) == (True, False)
-    result_of("run --size 2400 --grid 1x1 --solution whole.npy")
+    result_of("run --size 1800 --grid 1x1 --solution whole.npy")
     np.testing.assert_allclose(np.load("x.npy"), np.load("whole.npy"), atol=1e-8)
 
 

@@ -8,7 +8,7 @@ from support.commands import execute, in_background, wait_until
 
 def test_the_report_of_a_restarted_run_says_what_it_shows():
     saved = "--checkpoint-dir saved --checkpoint-every 20"
-    with in_background(f"run --size 2400 --block 12 --grid 1x3 {saved} -o run.h5") as run:
+    with in_background(f"run --size 1800 --block 9 --grid 1x3 {saved} -o run.h5") as run:
         wait_until(lambda: len(checkpoints_in(Path("saved"))) > 1)
         execute("kill-host", "host3")
         run.communicate(timeout=120)

@@ -51,7 +51,7 @@ def test_fill_and_span_place_their_ranks_and_meter_every_node():
 
 
 def test_a_job_that_loses_a_node_starts_again_within_its_allocation(tmp_path):
-    dimensions = "size = 2400\nblock = 12\ncompute_ranks = 3\nnodes = 3\ncheckpoint_every = 20\n"
+    dimensions = "size = 1800\nblock = 9\ncompute_ranks = 3\nnodes = 3\ncheckpoint_every = 20\n"
     path = write_campaign(f"{dimensions}checkpoint_dir = '{tmp_path / 'saved'}'", SITE)
     with in_background("campaign submit --json", path) as submitter:
         wait_until(lambda: any(checkpoints_in(own)[1:] for own in Path().glob("saved/*")))

@@ -75,6 +75,7 @@ def test_a_run_keeps_its_finished_repetitions(number, ranks):
     assert "interrupted" in refusal("table job.h5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_session_whose_first_rank_waits_in_mpi(number):
     with job(sys.executable, "-c", SESSION, ranks=2) as process:

@@ -56,6 +56,7 @@ def test_blas_and_our_kernel_share_a_product_that_ends_in_a_triangle(gemm, flag,
     np.testing.assert_array_equal(c, 1 - a @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "flag", "gemm"),
     [("SkylakeX", "avx512f", "avx512"), ("Haswell", "avx2", "avx2"), ("Nehalem", "sse4_2", "blas")],

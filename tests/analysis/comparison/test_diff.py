@@ -18,6 +18,7 @@ def measured(name, factors=(1, 1), repetitions=5, **same):
     return dataset(sweep(seconds, repetitions, **axes), name)
 
 
+@pytest.mark.slow
 def test_a_change_is_found_where_it_is_with_what_differs_in_provenance():
     files = measured("a.h5", blas="old"), measured("b.h5", (1.2, 1), blas="new")
     rows = [row for row in result_of("diff", *files) if row["metric"] == "solve_seconds"]

@@ -199,6 +199,7 @@ def test_a_file_without_counters_is_told_so():
     assert "has no hardware counters" in refusal("train ipc", FIXTURES / "run-v1.h5")
 
 
+@pytest.mark.slow
 def test_a_report_has_the_errors_and_the_stacks():
     blocks = reported(table(stacked_rows(3)))
     assert sorted(row[0] for row in blocks["Error by application"].rows) == ["app0", "app1", "app2"]

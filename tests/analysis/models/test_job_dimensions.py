@@ -36,6 +36,7 @@ def solve_seconds(job):
     return 2 + work * slowed
 
 
+@pytest.mark.slow
 def test_precision_frequency_and_cap_are_learnt_and_none_is_not_the_lowest():
     axes = {"size": [1000, 2000, 3000, 4000], "precision": ["double", "mixed"]}
     axes |= {"cpu_frequency_mhz": [1200, 1800, 2400, None], "power_cap_watts": [90, None]}

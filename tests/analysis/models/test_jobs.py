@@ -134,6 +134,7 @@ def write_jobs(path, **changes):
     save_dataset(Path(path), Dataset("campaign", "UTC", {"jobs": jobs.with_columns(**changes)}))
 
 
+@pytest.mark.slow
 def test_a_model_of_few_jobs_is_saved_extrapolates_and_says_so():
     write_jobs("jobs.h5")
     scores = result_of("train jobs jobs.h5 --split size -o model.json --plot errors.png")

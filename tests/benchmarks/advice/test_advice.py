@@ -90,6 +90,7 @@ def test_the_least_measured_tolerance_that_covers_a_node_is_taken():
     assert ask(rows, ranks_per_node=4, tolerance=1).options["checksums"].survives is False
 
 
+@pytest.mark.slow
 def test_on_one_node_only_the_disk_survives_it_but_a_process_can_be_asked_about():
     dataset([row | {"nodes": 1} for row in study() + on_disk()])
     question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 3"
@@ -105,6 +106,7 @@ def test_the_advice_for_a_failure_that_ends_the_job_needs_no_spare():
     assert (advice.best, advice.best_if_job_ends) == ("checkpoints", "disk")
 
 
+@pytest.mark.slow
 def test_total_losses_are_in_the_time_and_their_chance_is_spelt_plainly():
     dataset(study())
     question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 0.2"
@@ -166,6 +168,7 @@ def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
             assert ask(rows, mtbf=factor * after.from_mtbf_seconds).best == expected.best
 
 
+@pytest.mark.slow
 def test_the_map_stops_where_the_jobs_do_and_is_not_clear_within_their_noise():
     assert max(map_crossings(ask(study(size=[1000]))).sizes) <= 1250
     random = np.random.default_rng(0)

@@ -55,6 +55,7 @@ def await_second_job():
     ).parent
 
 
+@pytest.mark.slow
 def test_a_local_campaign_with_a_failure_becomes_a_dataset_in_an_awkward_folder():
     dimensions = "size = 60\ncompute_ranks = 2\ntolerance = 1\nfaults = [2, 1]"
     path = write_campaign(
@@ -169,6 +170,7 @@ def test_a_window_of_chained_jobs_under_stand_ins_that_refuse_and_lose_answers(
     assert collected(path, env=env)["jobs"]["scheduler_energy_joules"].to_list() == [3600] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["pbs", "lsf"])
 def test_no_wait_fills_the_window_and_cancel_empties_it(tmp_path, scheduler):
     env = install_stand_ins(tmp_path / "bin") | {"QUEUE_IS_HELD": "1"}

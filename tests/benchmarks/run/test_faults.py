@@ -167,6 +167,7 @@ def test_a_death_while_x_is_checked_needs_no_recovery(solver):
     assert "before dying" in " ".join(result["notes"])
 
 
+@pytest.mark.slow
 @needs_ulfm
 def test_under_a_launcher_a_replacement_is_spawned():
     options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"

@@ -16,6 +16,7 @@ def dead_address():
         return Address("localhost", closed.getsockname()[1], b"")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("others", "standby", "is_missed"),
     [

@@ -119,6 +119,7 @@ def test_an_input_is_not_deleted_with_the_checkpoint_that_it_lies_in(folder):
         pass
 
 
+@pytest.mark.slow
 def test_an_hpl_dat_is_not_replaced_by_one_of_its_results():
     Path("HPL.dat").write_text(text := format_hpl_dat(8, (1, 1), [4], [HplVariant()]))
     Path("data/n8-nb4-1x1.h5").symlink_to("../HPL.dat")

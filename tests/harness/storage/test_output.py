@@ -87,6 +87,7 @@ def test_files_that_belong_together_appear_together_or_not_at_all():
     assert files() == []
 
 
+@pytest.mark.slow
 def test_a_run_refuses_a_name_or_checkpoints_in_use_and_never_takes_anothers_file():
     wait = "touch begun; until [ -e same.h5 ]; do sleep 0.1; done"
     text = f'case "$*" in *" rank "*) {wait};; esac; exec {shutil.which("mpiexec")} "$@"'
@@ -163,6 +164,7 @@ def test_a_run_whose_disk_fills_keeps_every_repetition():
     assert any("the disk took no more" in note for note in result["notes"])
 
 
+@pytest.mark.slow
 def test_a_full_disk_for_checkpoints_and_x_costs_neither_the_solve_nor_its_measurements():
     line = "run --size 200 --block 50 --checkpoint-dir small/c --solution small/x.npy -o r.h5"
     done, _ = on_small_disk(0, f"solvemeter {line}; find small -type f >found")

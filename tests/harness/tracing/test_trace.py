@@ -54,6 +54,7 @@ def test_the_standard_abi_of_mpi_5_has_the_same():
     assert calls_and_bytes(OWN_MPI.trace(3, program)) == expected_calls_and_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi", DEBIAN_MPIS, ids=str)
 def test_each_binding_of_fortran_counts_once(mpi):
     result = mpi.trace(2, mpi.build(IMBALANCE.with_suffix(".f90")), 0.001)

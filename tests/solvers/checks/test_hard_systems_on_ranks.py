@@ -118,6 +118,7 @@ def test_random_hard_systems(comm):
         assert_verdicts_are_right(f"{name}, seed {seed}", a, hard.draw_rhs(a, draw), comm, ways)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLASSICS)
 def test_classic_hard_systems(comm, name):
     if comm.size > 1:
