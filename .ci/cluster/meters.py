@@ -14,7 +14,10 @@ for zone in zones:
     (zone / "name").write_text("package-0\n")
     (zone / "max_energy_range_uj").write_text(f"{RANGE_MICROJOULES}\n")
 
-os.nice(-10)
+try:  # A meter that waited for a busy core would show energy that is tens of milliseconds old.
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+except PermissionError:
+    os.nice(-10)
 while True:
     for number, zone in enumerate(zones, 1):
         microjoules = int(time.monotonic() * 100 * number * 1e6) % RANGE_MICROJOULES

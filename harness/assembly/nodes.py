@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.assembly.processes import Process
 from solvemeter.harness.energy.account import RunAccount
 from solvemeter.harness.energy.curve import Floats
@@ -72,6 +73,11 @@ class Nodes:
         is_whole = of_job is not None or all(each.left for each in processes)
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
         cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(processes, total)
+        # An estimate in its place would make the other nodes' measurements an estimate too.
+        has_no_figure = not energy.is_measured and (energy.lost_components or cpu_seconds is None)
+        if has_no_figure and self._was_lost(name, samples):
+            account.add_unmetered_node(name, "it was lost before its energy could be measured")
+            return
         is_own = is_whole and history.kind != "monitor"
         account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)
 
@@ -85,6 +91,13 @@ class Nodes:
         elif not energy.is_measured and of_job == 0 and not processes and is_busy and is_elsewhere:
             lack = "it was busy, but none of its processes had the job's environment"
             account.energy.mark_incomplete(name, f"{lack}, so the estimate leaves them out")
+
+    def _was_lost(self, name: str, samples: NodeSamples) -> bool:
+        """Return whether a node was reported lost, or its samples end long before the run does."""
+        last_seconds = ((samples.last_ns or 0) - samples.origin_ns) / 1e9
+        silent_seconds = (self._account.timeline.end_seconds or 0) - last_seconds
+        limit_seconds = SAME_END_SECONDS + self._history.config.sample_seconds
+        return name in self._history.lost_hosts or silent_seconds > limit_seconds
 
     def _cpu_seconds_by_interval(
         self, processes: list[Process], total_seconds: float | None

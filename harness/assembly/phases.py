@@ -10,8 +10,8 @@ from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.spool import events
 
 RESTART = "restart"
-# Samples that end within this time of each other were cut off by the same event.
-_SAME_END_SECONDS = 1.5
+#: Samples that end within this time of each other were cut off by the same event.
+SAME_END_SECONDS = 1.5
 
 
 class Change(NamedTuple):
@@ -112,7 +112,7 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
         readings += [(max(metered) - samples.origin_ns) / 1e9] if metered else []
         signs_of_life.append(((samples.last_ns or 0) - samples.origin_ns) / 1e9)
     latest = ended.seconds if ended else max(readings or signs_of_life, default=0)
-    recent = (each for each in readings if each > max(latest - _SAME_END_SECONDS, start_seconds))
+    recent = (each for each in readings if each > max(latest - SAME_END_SECONDS, start_seconds))
     seconds = min([latest, *recent])
     # A repetition that has finished since is kept, if little of the energy has to be filled in.
     limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2

@@ -156,6 +156,23 @@ def test_every_attempt_is_in_the_time_and_the_energy(first_attempt, phases, solv
     assert run.tables["ranks"]["node"].tolist() == ["a"]
 
 
+@pytest.mark.parametrize("loss", [[e.HostLost("b")], []])
+@pytest.mark.parametrize("last_sample_seconds", [0, 0.3])
+@pytest.mark.parametrize(("metered", "joules"), [(True, 850), (False, 50)])
+def test_a_host_that_is_lost_as_its_sampling_begins_takes_only_its_own_energy(
+    metered, joules, last_sample_seconds, loss
+):
+    happenings = [PLAN, e.AttemptBegan(0.5), e.Restarted(2, "b was lost"), *loss]
+    happenings += rank(0, "a", [(4, "generate"), (5, "solve")], 9, attempt=1)
+    verdict = e.Ended(9, "passed", attempt=1, is_verdict=True)
+    spool = dead_spool(SOLVE, *happenings, passed(9, attempt=1), verdict)
+    sample(spool, "a", 10, metered)
+    sample(spool, "b", last_sample_seconds, metered)
+    result = assembled(spool).result
+    assert result.energy_joules == pytest.approx(joules)
+    assert (result.energy_measured, result.energy_complete) == (metered, False)
+
+
 def test_a_solve_inside_measure_has_the_whole_jobs_energy_and_its_own_too():
     ranks = rank(0, "a", [(3, "generate"), (4, "solve")], 6)
     verdict = e.Ended(6, "passed", is_verdict=True)
