@@ -142,7 +142,7 @@ def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
         return "start"
     seconds = unix_seconds - datetime.fromisoformat(origin or "").timestamp()
     begun = phases["phase"][phases["start_seconds"] <= seconds]
-    if not len(begun):
+    if not len(begun) or begun[-1] in ("startup", "restart"):
         return "start"
     if seconds > phases["end_seconds"][-1]:
         return "write"
