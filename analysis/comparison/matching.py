@@ -22,6 +22,7 @@ from solvemeter.analysis.jobs.columns import Where, matching, resolve_columns
 from solvemeter.analysis.jobs.schema import FILE_LOST, Row, with_columns_present
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.configuration import PARAMETER
+from solvemeter.harness.storage.output import spools_in
 from solvemeter.harness.storage.result import SUCCEEDED
 
 FINISHED, WITHOUT_FIGURES = "finished", "with a damaged or missing file"
@@ -41,8 +42,8 @@ class Side:
     @classmethod
     def read(cls, origin: Path, where: Where, more: Collection[str]) -> "Side":
         """Read every job. `may_match` marks those that lack a column which `where` asks about."""
-        for spool in origin.glob("*.spool-*/header.json") if origin.is_dir() else ():
-            remedy = f"let it end, or run: solvemeter recover {shlex.quote(str(spool.parent))}"
+        for spool in spools_in(origin):
+            remedy = f"let it end, or run: solvemeter recover {shlex.quote(str(spool))}"
             raise InputError(f"a job in {origin} has not finished its file; {remedy}")
         files = sorted(origin.glob("*.h5")) if origin.is_dir() else [origin]
         if not files:

@@ -18,6 +18,8 @@ from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.figures.killer import Killer
 from solvemeter.benchmarks.figures.runs import run_once
 from solvemeter.benchmarks.figures.spread import with_range
+from solvemeter.harness.assembly.phases import RESTART
+from solvemeter.harness.assembly.processes import STARTUP
 from solvemeter.harness.storage.rows import FaultRow
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
@@ -142,7 +144,7 @@ def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
         return "start"
     seconds = unix_seconds - datetime.fromisoformat(origin or "").timestamp()
     begun = phases["phase"][phases["start_seconds"] <= seconds]
-    if not len(begun) or begun[-1] in ("startup", "restart"):
+    if not len(begun) or begun[-1] in (STARTUP, RESTART):
         return "start"
     if seconds > phases["end_seconds"][-1]:
         return "write"

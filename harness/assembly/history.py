@@ -10,7 +10,7 @@ import msgspec
 from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.processes import Events, Process
 from solvemeter.harness.faults.injection import FaultLog
-from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.meters.sample_log import NodeSamples, without_early_samples
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Ended, Exited, ProcessEvent, parse_event
 from solvemeter.harness.spool.folder import EVENTS, SAMPLES, Spool
@@ -100,10 +100,11 @@ class History(Events):
             sampled &= {each.node for each in self.all(events.Origin)}
         return list(dict.fromkeys([*used, *sorted(sampled)]))
 
-    def samples(self, node: str) -> NodeSamples | None:
+    def samples(self, node: str, last_only: bool = False) -> NodeSamples | None:
         if node not in self._samples:
             return None
-        samples = NodeSamples(self._samples[node].lines())
+        lines = self._samples[node].lines()
+        samples = NodeSamples(without_early_samples(lines) if last_only else lines)
         samples.origin_ns = self._origins_ns[node]
         return samples
 

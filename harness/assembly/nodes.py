@@ -94,8 +94,7 @@ class Nodes:
 
     def _was_lost(self, name: str, samples: NodeSamples) -> bool:
         """Return whether a node was reported lost, or its samples end long before the run does."""
-        last_seconds = ((samples.last_ns or 0) - samples.origin_ns) / 1e9
-        silent_seconds = (self._account.timeline.end_seconds or 0) - last_seconds
+        silent_seconds = (self._account.timeline.end_seconds or 0) - samples.last_seconds
         limit_seconds = SAME_END_SECONDS + self._history.config.sample_seconds
         return name in self._history.lost_hosts or silent_seconds > limit_seconds
 

@@ -104,13 +104,13 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """Return the last moment at which all nodes that lived to the end were sampled."""
     ended = None if history.is_around_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
-    readings = []
-    for samples in filter(None, map(history.samples, history.nodes())):
-        metered = [
-            s.times_ns[-1] for s in samples.series.values() if s.sensor.component and s.times_ns
-        ]
-        readings += [(max(metered) - samples.origin_ns) / 1e9] if metered else []
-        signs_of_life.append(((samples.last_ns or 0) - samples.origin_ns) / 1e9)
+    readings: list[float] = []
+    for samples in filter(
+        None, (history.samples(node, last_only=True) for node in history.nodes())
+    ):
+        metered = (series for series in samples.series.values() if series.sensor.component)
+        readings += filter(None, [samples.last_seconds_of(metered)])
+        signs_of_life.append(samples.last_seconds)
     latest = ended.seconds if ended else max(readings or signs_of_life, default=0)
     recent = (each for each in readings if each > max(latest - SAME_END_SECONDS, start_seconds))
     seconds = min([latest, *recent])

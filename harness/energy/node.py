@@ -133,8 +133,7 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     # A sampler that was killed at the end of the run is short by less than one interval.
     interval = np.diff(seconds[-3:]).max(initial=0)
     allowance = min(interval, (span[1] - span[0]) * MOST_FILLED_SHARE / 2)
-    unsampled_seconds = span[1] - ((samples.last_ns or 0) - samples.origin_ns) / 1e9
-    if unsampled_seconds > allowance + _CLOCK_ERROR_SECONDS:
+    if span[1] - samples.last_seconds > allowance + _CLOCK_ERROR_SECONDS:
         unsampled_at.append(span[1])
     try:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)

@@ -3,11 +3,15 @@
 import json
 import math
 from array import array
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import Any
 
 from solvemeter.harness.meters.base import Sensor
+
+_SAMPLE_START = '["sample",'
 
 
 @dataclass
@@ -33,6 +37,17 @@ def log_line(*fields: object) -> str:
     return json.dumps(fields, separators=(",", ":"))
 
 
+def without_early_samples(lines: Iterable[str]) -> Iterator[str]:
+    """Yield a log with only each meter's last two samples. A kill may have cut the very last."""
+    latest = defaultdict[str, deque[str]](lambda: deque(maxlen=2))
+    for line in lines:
+        if line.startswith(_SAMPLE_START):
+            latest[line.split(",", 2)[1]].append(line)
+        else:
+            yield line
+    yield from chain.from_iterable(latest.values())
+
+
 class NodeSamples:
     """What a log says. A sampler that took over from a dead one continues the same series.
 
@@ -53,8 +68,13 @@ class NodeSamples:
             self.add(line)
 
     @property
-    def last_ns(self) -> int | None:
-        return max((s.times_ns[-1] for s in self.series.values() if s.times_ns), default=None)
+    def last_seconds(self) -> float:
+        """The time of the node's last sample on the job's clock, or 0 if it has none."""
+        return self.last_seconds_of(self.series.values()) or 0
+
+    def last_seconds_of(self, some: Iterable[Series]) -> float | None:
+        times_ns = [series.times_ns[-1] for series in some if series.times_ns]
+        return (max(times_ns) - self.origin_ns) / 1e9 if times_ns else None
 
     def add(self, line: str) -> None:
         """Take in one line, or count it as unreadable."""

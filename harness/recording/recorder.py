@@ -130,8 +130,9 @@ class Recorder:
                 self._counted_repetitions += 1
             mark = events.Mark(*self._clocks(), phase, self.repetition)
             self.phase, self._phase_began_ns = phase, mark.time_ns
+            is_sampled = self._sample_now()
             # Ranks that all wrote at once would wait for each other at their node's file.
-            self.spool.record(mark, at_once=self._sample_now() and self.is_first)
+            self.spool.record(mark, at_once=is_sampled and self.is_first)
             self.bursts.tell_trace(mark.time_ns, phase)
             if mark.time_ns - self._memory_at_ns > _MEMORY_GAP_NS:
                 self._weigh_memory()

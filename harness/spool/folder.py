@@ -23,7 +23,7 @@ from solvemeter.harness import machine
 from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
 from solvemeter.harness.spool.journal import Divert, Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.output import Output, spool_of, spools_of
+from solvemeter.harness.storage.output import SPOOL_HEADER, Output, spool_of, spools_of
 from solvemeter.harness.storage.run_file import kind_of
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ OWNER, GUEST = "_owner", "_guest"
 #: Begins the name of the variable that marks a measured command's processes, and gives its spool.
 #: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
 JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
-_HEADER, _ASSEMBLING = "header.json", "assembling"
+_ASSEMBLING = "assembling"
 # Lines that need not be written at once are gathered for this long.
 _GATHERING_SECONDS = 0.05
 #: Every process that lives has written what was waiting after this time.
@@ -97,13 +97,13 @@ class Spool:
     def create(self) -> None:
         self.folder.mkdir(0o700)
         self.ranks_folder.mkdir(0o700, exist_ok=True)
-        (self.folder / _HEADER).write_text(json.dumps(msgspec.to_builtins(self.header)))
+        (self.folder / SPOOL_HEADER).write_text(json.dumps(msgspec.to_builtins(self.header)))
 
     @classmethod
     def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
         """Open a spool. Return None if it was cut off while it was being made or removed."""
         try:
-            text = (folder / _HEADER).read_text(errors="replace")
+            text = (folder / SPOOL_HEADER).read_text(errors="replace")
             if not text and not any(folder.glob(f"*{EVENTS}")):
                 return None
             if (fields := json.loads(text))["format_version"] > FORMAT_VERSION:
@@ -114,7 +114,7 @@ class Spool:
         except OSError as error:
             raise HarnessError(f"cannot read {folder}: {error.strerror}") from None
         except (json.JSONDecodeError, LookupError, TypeError, msgspec.ValidationError):
-            raise HarnessError(f"{folder / _HEADER} is damaged; remove that folder") from None
+            raise HarnessError(f"{folder / SPOOL_HEADER} is damaged; remove that folder") from None
 
     def record(self, event: Event, at_once: bool = True) -> None:
         """Append an event. Unless it is written `at_once`, a thread writes it a moment later."""
@@ -187,7 +187,7 @@ class Spool:
                     on_tick()
                     if self.gives_heartbeat:
                         with suppress(OSError):
-                            os.utime(self.folder / _HEADER)
+                            os.utime(self.folder / SPOOL_HEADER)
                 self.flush()
 
         threading.Thread(target=tick, daemon=True).start()
@@ -199,7 +199,7 @@ class Spool:
     def is_alive(self) -> bool:
         """Return whether the run goes on. It may watch the spool for a few seconds."""
         is_owned = locks.living_process(self.header.owner) is not None
-        return is_owned or locks.is_kept_touched(self.folder / _HEADER)
+        return is_owned or locks.is_kept_touched(self.folder / SPOOL_HEADER)
 
     def claim_assembly(self) -> bool:
         """Return True in only one of the ranks that would write the file of a run cut short."""
@@ -210,7 +210,7 @@ class Spool:
         return True
 
     def exists(self) -> bool:
-        return os.path.exists(self.folder / _HEADER)  # noqa: PTH110, as Path.exists may raise.
+        return os.path.exists(self.folder / SPOOL_HEADER)  # noqa: PTH110, as Path.exists may raise.
 
     def close(self) -> None:
         self._is_closed = True
@@ -221,7 +221,7 @@ class Spool:
         """Delete the spool. The header goes first, so that a remainder is never assembled."""
         self.close()
         with suppress(OSError):
-            (self.folder / _HEADER).unlink()
+            (self.folder / SPOOL_HEADER).unlink()
         for folder in (self.ranks_folder, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -24,6 +24,7 @@ from solvemeter.harness.storage.input_files import (
 from solvemeter.locks import holding_lock
 
 _KEPT_NAME_LENGTH, _LONGEST_SPOOL_STEM_BYTES = 50, 230
+SPOOL_HEADER = "header.json"
 
 
 class Unwritten(OSError):
@@ -188,6 +189,11 @@ def spools_of(path: Path) -> list[Path]:
         start = spool_of(path, "")
         return sorted(start.parent.glob(glob.escape(start.name) + "[0-9a-f]" * 8))
     return []
+
+
+def spools_in(folder: Path) -> Iterator[Path]:
+    """Yield the spools that lie in a folder, whatever file they are for."""
+    return (header.parent for header in folder.glob(f"*.spool-*/{SPOOL_HEADER}"))
 
 
 def file_version(path: Path) -> tuple[int, int] | None:

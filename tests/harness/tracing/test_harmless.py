@@ -84,9 +84,10 @@ def test_open_mpi_4_starts_wherever_its_list_of_variables_is_set(hazards, place,
         (OPEN_MPI_4, "-x LD_PRELOAD={other}"),
         (MPICH, "-genv LD_PRELOAD {other}"),
         (MPICH, "env 'LD_PRELOAD={other} {other}'"),
+        (OWN_MPI, "env LD_PRELOAD={other}"),
         (OWN_MPI, """sh -c 'export LD_PRELOAD={other}; exec "$@"' sh"""),
     ],
-    ids=["openmpi", "mpich", "env", "script"],
+    ids=["openmpi", "mpich", "env-mpich", "env", "script"],
 )
 def test_another_preloaded_library_is_kept_and_the_program_is_traced(hazards, mpi, words):
     Path("other.c").write_text("int other;")
