@@ -74,9 +74,9 @@ class Nodes:
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
         cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(processes, total)
         # An estimate in its place would make the other nodes' measurements an estimate too.
-        has_no_figure = not energy.is_measured and (energy.lost_components or cpu_seconds is None)
-        if has_no_figure and self._was_lost(name, samples):
-            account.add_unmetered_node(name, "it was lost before its energy could be measured")
+        lost_its_meter = energy.lost_components and self._was_lost(name, samples)
+        if not energy.is_measured and (cpu_seconds is None or lost_its_meter):
+            account.add_unmetered_node(name, "its samples end before its energy could be measured")
             return
         is_own = is_whole and history.kind != "monitor"
         account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)

@@ -49,10 +49,11 @@ class JobEnergy:
         cpu_seconds: Floats | None,
         uncounted_seconds: float | None = 0,
     ) -> dict[str, Any]:
-        """Returns the node's rows of the energy table.
+        """Add a node's energy to the totals, and return its rows of the energy table.
 
-        `cpu_seconds` is the job's, by interval. `uncounted_seconds` is CPU time that is left out of
-        those, but is no other job's either; it is None if that is not known.
+        `cpu_seconds` is the job's, by interval, and is needed for a node without a meter.
+        `uncounted_seconds` is CPU time that is left out of those, but is no other job's either; it
+        is None if that is not known.
         """
         parts = node.parts_of_total
         rows = []
@@ -74,9 +75,9 @@ class JobEnergy:
 
         notes = list(node.notes)
         if not node.is_measured:
+            assert cpu_seconds is not None
             self._sources.add(ESTIMATE)
-            unknown = np.full_like(self.interval_joules, np.nan)
-            joules = unknown if cpu_seconds is None else cpu_seconds * self._watts_per_core
+            joules = cpu_seconds * self._watts_per_core
             self.interval_joules += joules
             rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, False, 0.0, 0.0))
         elif parts != ["node"] and node.lost_components:
