@@ -21,7 +21,7 @@ py.install_sources(
   'meters/load.py', 'meters/nvml.py', 'meters/rapl.py', 'meters/rapl_perf.py', 'meters/registry.py',
   'meters/sample_log.py', 'meters/sampler.py', 'meters/site.py',
   'nodes/__init__.py', 'nodes/agents.py', 'nodes/coverage.py', 'nodes/echo.py', 'nodes/limits.py',
-  'nodes/measure.py', 'nodes/monitor.py', 'nodes/sampling.py',
+  'nodes/measure.py', 'nodes/monitor.py', 'nodes/sampling.py', 'nodes/session_agent.py',
   'recording/__init__.py', 'recording/bursts.py', 'recording/clock.py', 'recording/handing_in.py',
   'recording/recorder.py', 'recording/session.py',
   'spool/__init__.py', 'spool/events.py', 'spool/folder.py', 'spool/journal.py',

@@ -12,7 +12,7 @@ from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.assembly.processes import Process
 from solvemeter.harness.energy.account import RunAccount
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.energy.node import account_node, seconds_of
 from solvemeter.harness.meters import job_cpu, limits
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.spool import events
@@ -70,9 +70,10 @@ class Nodes:
         energy = account_node(samples, timeline.boundaries, timeline.idle_span)
         of_job = max(_readings(samples, job_cpu.NAME, job_cpu.SENSOR), default=None)
         self.job_cpu_seconds += of_job or 0
-        is_whole = of_job is not None or all(each.left for each in processes)
+        is_whole = all(each.left for each in processes)
+        is_whole |= of_job is not None and history.is_around_command
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
-        cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(processes, total)
+        cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(samples, processes, total)
         # An estimate in its place would make the other nodes' measurements an estimate too.
         lost_its_meter = energy.lost_components and self._was_lost(name, samples)
         if not energy.is_measured and (cpu_seconds is None or lost_its_meter):
@@ -99,21 +100,48 @@ class Nodes:
         return name in self._history.lost_hosts or silent_seconds > limit_seconds
 
     def _cpu_seconds_by_interval(
-        self, processes: list[Process], total_seconds: float | None
+        self, samples: NodeSamples, processes: list[Process], total_seconds: float | None
     ) -> tuple[Floats | None, float]:
         """Return the job's CPU time in each interval, and what its launchers used beside that."""
         timeline = self._account.timeline
         if total_seconds is None and not processes:
             return None, 0
-        shares = np.diff(timeline.boundaries) / (timeline.seconds or 1)
-        of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * shares)
-        rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
-        if processes and self._history.kind in ("solve", "program"):
+        of_job = self._growth(samples, job_cpu.SENSOR)
+        of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * of_job)
+        have_left = all(each.left for each in processes)
+        if (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series:
+            # A session's ranks are older than its record, and tell their own time more exactly.
+            sampled = self._growth(samples, job_cpu.RANKS_SENSOR)
+            of_children = np.maximum(of_job - sampled, 0)
+            of_ranks = self._with_rest(of_ranks, sampled, 0 if have_left else sampled.sum())
+            return of_ranks + of_children, 0
+        if processes and self._history.kind == "solve":
             # The rest is that of solvemeter and its launcher, unless a killed rank's is in it.
-            if all(each.left for each in processes):
+            rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
+            if have_left:
                 return of_ranks, rest_seconds
-            shares = np.eye(1, len(shares))[0]
-        return of_ranks + rest_seconds * shares, 0
+            return of_ranks + rest_seconds * np.eye(1, len(of_job))[0], 0
+        return self._with_rest(of_ranks, of_job, total_seconds or 0), 0
+
+    def _with_rest(self, told: Floats, sampled: Floats, total_seconds: float) -> Floats:
+        """Add what processes did not tell of a total, in the intervals where samples show more."""
+        weights = np.maximum(sampled - told, 0)
+        if not weights.any():
+            weights = np.diff(self._account.timeline.boundaries)
+        return told + max(total_seconds - float(told.sum()), 0) * weights / (weights.sum() or 1)
+
+    def _growth(self, samples: NodeSamples, sensor: str) -> Floats:
+        """Return how much a sensor of the job's CPU time grew in each interval."""
+        boundaries = self._account.timeline.boundaries
+        series = samples.series.get((job_cpu.NAME, sensor))
+        if series is None or not (is_read := np.isfinite(series.values)).any():
+            return np.zeros(len(boundaries) - 1)
+        seconds = seconds_of(series, samples.origin_ns)[is_read]
+        # The readings just before the run and just after it stand for its start and its end.
+        first, last = np.searchsorted(seconds, boundaries[[0, -1]])
+        around = slice(max(first - 1, 0), last + 1)
+        seconds, values = seconds[around], np.asarray(series.values)[is_read][around]
+        return np.diff(np.interp(boundaries, np.clip(seconds, *boundaries[[0, -1]]), values))
 
 
 def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:

@@ -69,16 +69,10 @@ class Process(Events):
         return sorted((each.time_ns, each.cpu_ns) for kind in kinds for each in self.all(kind))
 
     def cpu_seconds_between(self, boundaries: Floats) -> Floats:
-        """Return its CPU time in each interval. What it had used on joining comes just before.
-
-        The time of its children is spread evenly over its own record.
-        """
+        """Return its CPU time in each interval. What it had used on joining comes just before."""
         times_ns, cpu_ns = np.array(
             [(self.joined.time_ns - self.joined.cpu_ns, 0), *self.clocked()]
         ).T
-        if (left := self.left) and self.marks:
-            span_ns = self.marks[0].time_ns, left.time_ns
-            cpu_ns = cpu_ns + np.interp(times_ns, span_ns, (0, left.children_cpu_ns))
         return np.diff(np.interp(boundaries, (times_ns - self.origin_ns) / 1e9, cpu_ns)) / 1e9
 
     def counters(self, asked: events.EventsAsked | None) -> events.Counted:

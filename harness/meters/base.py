@@ -64,20 +64,20 @@ class Meter:
 class Search:
     """`gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for every GPU.
 
-    `job_cpu` returns the CPU seconds of a measured command on this node.
+    `job_cpu` reads the CPU seconds that a measured command or a session has used on this node.
     """
 
     options: MeasurementOptions
     gpus: str | None = None
     limits: PowerLimits = NO_LIMITS
-    job_cpu: Callable[[], float] | None = None
+    job_cpu: Meter | None = None
 
     @classmethod
     def of_this_process(
         cls,
         options: MeasurementOptions,
         limits: PowerLimits = NO_LIMITS,
-        job_cpu: Callable[[], float] | None = None,
+        job_cpu: Meter | None = None,
     ) -> "Search":
         return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits, job_cpu)
 

@@ -36,5 +36,5 @@ def chosen_meters(search: Search) -> dict[str, Discovery]:
     if search.options.meter_command:
         names.append("site")
     reading_back = {} if search.limits == NO_LIMITS else {limits.NAME: limits.discover}
-    of_job = {job_cpu.NAME: job_cpu.discover} if search.job_cpu else {}
+    of_job = {job_cpu.NAME: lambda _: meter} if (meter := search.job_cpu) else {}
     return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | reading_back | of_job

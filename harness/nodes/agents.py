@@ -10,7 +10,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from queue import SimpleQueue
 
 import msgspec
@@ -60,9 +60,9 @@ def sampling_this_node(
     while not sampling.take_node():
         os.write(1, b"\n")  # This fails once nobody listens any more.
         time.sleep(_HEARTBEAT_SECONDS)
-    with holding(orders.limits):
-        seconds = job_cpu.seconds if job_cpu else None
-        sampling.start(Search.of_this_process(orders.options, orders.limits, seconds), write)
+    with holding(orders.limits), job_cpu.watching() if job_cpu else nullcontext():
+        meter = job_cpu.meter() if job_cpu else None
+        sampling.start(Search.of_this_process(orders.options, orders.limits, meter), write)
         try:
             yield
         finally:

@@ -11,14 +11,16 @@ from typing import BinaryIO
 import psutil
 from mpi4py import MPI
 
+from solvemeter import locks
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
 from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.job_cpu import descendants_cpu_seconds
+from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
+from solvemeter.harness.nodes.session_agent import SessionAgent, SessionOrders
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.recording.clock import find_origin_ns
 from solvemeter.harness.spool import events
@@ -58,11 +60,13 @@ class Recorder:
         self._phases: set[str] = set()
         self._seat: tuple[int, int, str] | None = None
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
-        self._byte_nanoseconds, self._earlier_children_ns = 0, self._children_cpu_ns()
+        self._byte_nanoseconds, self._is_session = 0, isinstance(options, ProgramConfig)
+        if self._is_session:
+            mark_descendants(self._pid)
         #: Held by the thread that is ending the record, so that no other does so too.
         self.ending = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
-        self._sampling = NodeSampling(spool.header.output.token)
+        self._sampling, self._agent = NodeSampling(spool.header.output.token), SessionAgent()
         place = machine.node_name(), sys.argv, machine.binding(), machine.cpu_description()
         facts = *self._clocks(), time.time_ns(), self._pid, *place, attempt
         spool.record(events.Joined(*facts))
@@ -82,8 +86,8 @@ class Recorder:
     def attach(self, comm: MPI.Intracomm) -> None:
         """Take rank 0's clock. Collective; call it again if the processes change."""
         spool, node = self.spool, machine.node_name()
-        places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES")))
-        nodes = [each for each, _ in places]
+        places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
+        nodes = [each for each, *_ in places]
         if comm.rank == 0 and not self._phases:
             spool.find_origin()
         spool.origin_ns = find_origin_ns(comm, nodes, spool.origin_ns)
@@ -94,10 +98,8 @@ class Recorder:
             self.is_first_of_node = True
             spool.record(events.Origin(node, spool.origin_ns, by_mpi=True))
         if self.is_first_of_node and not self._has_stopped and self._sampling.take_node():
-            restore_abandoned()
-            visible = [gpus for each, gpus in places if each == node]
-            search = Search(self._options, None if None in visible else ",".join(visible))
-            self._sampling.start(search, spool.journal(node, SAMPLES).write)
+            _, visible, pids = zip(*(place for place in places if place[0] == node), strict=True)
+            self._sample_node(None if None in visible else ",".join(visible), list(pids))
         comm.Barrier()
 
     def take_seat(self, rank: int, ranks: int, role: str = "compute") -> None:
@@ -156,14 +158,20 @@ class Recorder:
             self._sample_now()
             self._weigh_memory()
             mean_bytes = self._byte_nanoseconds / (self._memory_at_ns - self._began_ns)
-            children_ns = max(self._children_cpu_ns() - self._earlier_children_ns, 0)
             memory = machine.peak_memory_bytes(), mean_bytes
-            self.spool.record(events.Left(*clocks, *memory, children_ns))
+            self.spool.record(events.Left(*clocks, *memory))
             if self.is_first and self._threads not in (None, 1) and self.bursts.counters.sets:
                 note = "the counters see only the one that calls MPI"
                 self.spool.record(events.Noted(f"BLAS has {self._threads} threads, and {note}"))
         comm.Barrier()  # So that every node's last sample is later than the first rank's end.
-        self._sampling.stop()
+        self._stop_sampling()
+
+    def cut_short(self) -> None:
+        """Bring the record up to date at once, since the job is about to be ended."""
+        self.bursts.announce_logs()
+        self.spool.record(events.Usage(*self._clocks()))
+        self._sample_now()
+        self._agent.hand_over()
 
     def watch_signal(self) -> int:
         """Record a SIGTERM that the program has handled itself, and return the signal's state."""
@@ -175,7 +183,7 @@ class Recorder:
 
     def close(self) -> None:
         self.bursts.stop()
-        self._sampling.stop()
+        self._stop_sampling()
         for file in filter(None, [self.bursts.file, *self.open_files]):
             file.close()
         with self.ending:
@@ -187,10 +195,26 @@ class Recorder:
     def _clocks(self) -> tuple[str, int, int]:
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
-    def _children_cpu_ns(self) -> int:
-        # The only children of a solve's rank are the commands of meters.
-        is_session = isinstance(self._options, ProgramConfig)
-        return round(descendants_cpu_seconds() * 1e9) if is_session else 0
+    def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
+        """Sample the node that this rank has taken. A session has its agent do so, if it can."""
+        restore_abandoned()
+        spool, options, job_cpu = self.spool, self._options.measurement_options(), None
+        journal = spool.journal(machine.node_name(), SAMPLES)
+        if self._is_session:
+            files = str(journal.path), str(spool.header_path) if self.is_first else None
+            job = spool.header.output.token, options, gpus, ranks, locks.name_of_this_process()
+            self._sampling.stop()
+            if self._agent.start(SessionOrders(*job, *files), journal):
+                return
+            if not self._sampling.take_node():
+                return
+            job_cpu = JobCpu(ranks=ranks).meter()
+        self._sampling.start(Search(options, gpus, job_cpu=job_cpu), journal.write)
+
+    def _stop_sampling(self) -> None:
+        self._sampling.stop()
+        with self.ending:
+            self._agent.stop()
 
     def _sample_now(self) -> bool:
         return self.is_first_of_node and self._sampling.sample_now()
@@ -225,9 +249,7 @@ class Recorder:
         sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
         with self.ending:
             try:
-                self.bursts.announce_logs()
-                self.spool.record(events.Usage(*self._clocks()))
-                self._sample_now()
+                self.cut_short()
                 self._on_termination()
             finally:
                 interposer().solvemeter_stop_watching()

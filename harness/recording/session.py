@@ -193,6 +193,7 @@ class Session(Observer):
             sys.stderr.flush()
             try:
                 with self._recorder.ending:
+                    self._recorder.cut_short()
                     save_cut_short(self._spool, self._ending(error), self._recorder.is_first)
             finally:
                 self._own_comm.Abort(1)

@@ -228,8 +228,6 @@ class Left(Usage):
     """The process's record is complete."""
 
     mean_memory_bytes: float | None = None
-    #: The CPU time that the descendants of a session's process have used during the session.
-    children_cpu_ns: int = 0
 
 
 class Seated(ProcessEvent):

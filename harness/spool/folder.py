@@ -76,6 +76,7 @@ class Spool:
     ) -> None:
         self.header, self._divert = header, divert
         self.folder = folder or spool_of(Path(header.output.target), header.output.token)
+        self.header_path = self.folder / SPOOL_HEADER
         self.ranks_folder = Path(header.ranks_parent or self.folder.parent, self.folder.name)
         self.journals: dict[str, Journal] = {}
         self._events = self.journal(writer, EVENTS)
@@ -97,7 +98,7 @@ class Spool:
     def create(self) -> None:
         self.folder.mkdir(0o700)
         self.ranks_folder.mkdir(0o700, exist_ok=True)
-        (self.folder / SPOOL_HEADER).write_text(json.dumps(msgspec.to_builtins(self.header)))
+        self.header_path.write_text(json.dumps(msgspec.to_builtins(self.header)))
 
     @classmethod
     def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
@@ -187,7 +188,7 @@ class Spool:
                     on_tick()
                     if self.gives_heartbeat:
                         with suppress(OSError):
-                            os.utime(self.folder / SPOOL_HEADER)
+                            os.utime(self.header_path)
                 self.flush()
 
         threading.Thread(target=tick, daemon=True).start()
@@ -199,7 +200,7 @@ class Spool:
     def is_alive(self) -> bool:
         """Return whether the run goes on. It may watch the spool for a few seconds."""
         is_owned = locks.living_process(self.header.owner) is not None
-        return is_owned or locks.is_kept_touched(self.folder / SPOOL_HEADER)
+        return is_owned or locks.is_kept_touched(self.header_path)
 
     def claim_assembly(self) -> bool:
         """Return True in only one of the ranks that would write the file of a run cut short."""
@@ -210,7 +211,7 @@ class Spool:
         return True
 
     def exists(self) -> bool:
-        return os.path.exists(self.folder / SPOOL_HEADER)  # noqa: PTH110, as Path.exists may raise.
+        return os.path.exists(self.header_path)  # noqa: PTH110, as Path.exists may raise.
 
     def close(self) -> None:
         self._is_closed = True
@@ -221,7 +222,7 @@ class Spool:
         """Delete the spool. The header goes first, so that a remainder is never assembled."""
         self.close()
         with suppress(OSError):
-            (self.folder / SPOOL_HEADER).unlink()
+            self.header_path.unlink()
         for folder in (self.ranks_folder, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
 

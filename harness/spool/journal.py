@@ -70,6 +70,14 @@ class Journal:
                 unread_bytes -= len(line)
         yield from waiting
 
+    def take_waiting(self) -> list[str]:
+        """Return the lines that the disk does not take. They are then the caller's to keep."""
+        self.flush()
+        with self._lock:
+            lines = self.waiting[:]
+            del self.waiting[: len(lines)]
+        return lines
+
     def is_deleted(self) -> bool:
         return self._descriptor is not None and not self.path.exists()
 

@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -94,14 +93,18 @@ def test_a_session_whose_program_answers_sigterm_by_exiting_with_0():
 
 
 @pytest.mark.slow
-def test_a_session_that_keeps_the_interpreters_lock_is_still_terminated():
-    program = "import solvemeter\nwith solvemeter.Session('job.h5'): sum(range(10**12))"
-    with job(sys.executable, "-c", program) as process:
-        wait_until(lambda: has_recorded('"other"'))
-        time.sleep(0.5)
+def test_a_session_that_keeps_the_interpreters_lock_is_sampled_until_it_is_terminated():
+    opening = f"solvemeter.Session('job.h5', meter_command={METER[1]!r})"
+    with job(
+        sys.executable, "-c", f"import solvemeter\nwith {opening}: sum(range(10**12))"
+    ) as process:
+        wait_until(lambda: has_recorded('"site"', 4))
         signal_all(process, signal.SIGTERM)
     assert process.returncode == -signal.SIGTERM
-    assert result_of("recover job.h5")["status"] == "interrupted"
+    result = result_of("recover job.h5")
+    # The signal takes its course after 5 s.
+    assert result["status"] == "interrupted" and result["seconds"] > 5
+    assert result["energy_joules"] == pytest.approx(100 * result["seconds"], rel=0.01)
 
 
 @pytest.mark.slow

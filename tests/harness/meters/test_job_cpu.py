@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from solvemeter.harness.launch import processes
+from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.storage.run_file import read_run
 
 from support.commands import execute, solvemeter, strict_json
@@ -22,18 +23,43 @@ def test_workers_that_nobody_waits_for_count_once_and_a_stranger_does_not(sample
     script += "; until grep -q xxx spun; do sleep 0.1; done; sleep 0.2"
     with processes.running(["sh", "-c", "while :; do :; done"]):
         result = strict_json(solvemeter(f"measure --json {sampler} -- sh -c", script).stdout)
-    # An agent misses what an orphan has used since the last sample.
+    # For an agent, the orphan's last moments are a race with the process that waits for it.
     assert 10 * (1.05 if sampler else 1.2) <= result["energy_joules"] < 10 * 1.5
     assert result["energy_complete"] is True
 
 
-def test_a_sessions_estimate_has_its_children_whether_or_not_they_have_ended():
+def test_ranks_that_a_daemon_waits_for_count_to_their_end_however_rare_the_samples_are():
+    job = JobCpu("IN_JOB")
+    job.read()
+    # As slurmstepd does, the daemon lacks the variable, and ends soon after its ranks.
+    with job.watching(), processes.running(["sh", "-c", "while :; do :; done"]):
+        execute("sh", "-c", f"IN_JOB=1 {WORKER}; IN_JOB=1 {WORKER}; sleep 0.1")
+        assert 0.77 <= job.read()[0] < 1
+
+
+@pytest.mark.parametrize("prelude", ["", "sys.executable = ''"], ids=["agent", "embedded"])
+def test_a_sessions_estimate_has_its_children_and_their_orphans(prelude):
     program = f"""
-import subprocess, solvemeter
-with solvemeter.Session("own.h5"):
+import os, subprocess, sys, time, solvemeter
+{prelude}
+with solvemeter.Session("own.h5") as session:
     subprocess.run({WORKER!r}, shell=True)
-    living = subprocess.Popen({WORKER!r} + "; echo; read x", shell=True, stdin=-1, stdout=-1)
-    living.stdout.readline()
+    if not (child := os.fork()):
+        if not os.fork():
+            os.setsid()
+            exec({SPIN!r})
+            time.sleep(3)
+        os._exit(0)
+    assert os.wait()[0] == child
+    while open("spun").read() != "xx":
+        time.sleep(0.05)
 """
-    assert execute(sys.executable, "-c", program).returncode == 0
-    assert 10 * 0.78 <= read_run(Path("own.h5")).result.energy_joules < 10 * 1.2
+    with processes.running(["sh", "-c", "while :; do :; done"]):
+        assert (
+            processes.run(
+                [sys.executable, "-c", program], None, 60, stdout=None, stderr=None
+            ).returncode
+            == 0
+        )
+    result = read_run(Path("own.h5")).result
+    assert 10 * 0.76 <= result.energy_joules < 10 * 1.1 and result.energy_complete

@@ -1,0 +1,139 @@
+"""Sampling the node of a `Session` from a process of its own.
+
+Compiled code may keep the interpreter's lock for hours, and no thread of its rank could sample
+meanwhile. The agent appends to the spool itself, and gives its rank what it could not write there.
+"""
+
+import json
+import os
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from solvemeter import locks
+from solvemeter.errors import InputError
+from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.signals import catching
+from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
+from solvemeter.harness.nodes.sampling import NodeSampling
+from solvemeter.harness.spool.journal import Journal
+from solvemeter.harness.storage.configuration import MeasurementOptions
+
+# The agent is nobody's child, so a program that waits for all of its children does not hang.
+_DETACHED = 'exec 3<&0; "$@" <&3 &'
+_ANSWER_SECONDS = 30
+_HAND_OVER, _STOP = b"?", b"!"
+
+
+class SessionOrders(Struct, frozen=True):
+    """What to sample. `ranks` has the ids of the node's ranks, and `rank` names the first of them.
+
+    The agent appends to the file `journal`, and keeps touching the file `heartbeat` if it has one.
+    """
+
+    token: str
+    options: MeasurementOptions
+    gpus: str | None
+    ranks: list[int]
+    rank: str
+    journal: str
+    heartbeat: str | None
+
+
+class SessionAgent:
+    """A rank's end of its node's agent. Until that has been started, its methods do nothing."""
+
+    def __init__(self) -> None:
+        self._line: socket.socket | None = None
+        self._journal = Journal(Path(os.devnull))
+
+    def start(self, orders: SessionOrders, journal: Journal) -> bool:
+        """Return True once the agent has its first samples, or False if it cannot be started."""
+        if "python" not in Path(sys.executable or "").name.lower():
+            return False  # That is an application which embeds Python.
+        text = json.dumps(msgspec.to_builtins(orders))
+        command = ["sh", "-c", _DETACHED, "agent", sys.executable, "-P", "-m", __name__, text]
+        self._journal, (self._line, other_end) = journal, socket.socketpair()
+        self._line.settimeout(_ANSWER_SECONDS)
+        with other_end, suppress(InputError):
+            streams: dict[str, Any] = {"stdin": other_end, "stdout": DEVNULL, "stderr": DEVNULL}
+            processes.run(command, is_tied=False, start_new_session=True, **streams)
+        return self._ask(b"")
+
+    def hand_over(self) -> None:
+        """Take the samples that the spool lacks, without waiting for any meter."""
+        self._ask(_HAND_OVER)
+
+    def stop(self) -> None:
+        """Have the agent take its last samples, and end."""
+        self._ask(_STOP)
+        self._hang_up()
+
+    def _ask(self, request: bytes) -> bool:
+        """Put the lines of the agent's answer into the journal. Return whether it answered."""
+        if line := self._line:
+            try:
+                line.sendall(request, socket.MSG_NOSIGNAL)
+                with line.makefile() as answers:
+                    self._journal.waiting += json.loads(answers.readline())
+            except (OSError, ValueError):
+                self._hang_up()
+        return self._line is not None
+
+    def _hang_up(self) -> None:
+        line, self._line = self._line, None
+        if line:
+            line.close()
+
+
+def run_session_agent(orders: SessionOrders, line: socket.socket) -> None:
+    """Sample this node until the rank at the other end of `line` says to stop, or has died."""
+    mark_descendants(os.getpid())  # The commands of meters are no work of the rank's.
+    sampling, job_cpu = NodeSampling(orders.token), JobCpu(ranks=orders.ranks)
+    journal = Journal(Path(orders.journal))
+
+    def answer(lines: list[str]) -> None:
+        line.settimeout(_ANSWER_SECONDS)
+        line.sendall(f"{json.dumps(lines)}\n".encode())
+
+    if not sampling.take_node():
+        return
+    with job_cpu.watching():
+        sampling.start(Search(orders.options, orders.gpus, job_cpu=job_cpu.meter()), journal.write)
+        answer([])
+        while _await_request(orders, line) == _HAND_OVER:
+            answer(missing := journal.take_waiting())
+            if missing:
+                os._exit(0)  # Later samples must not reach the spool before those.
+        sampling.stop()
+    missing = list(journal.lines()) if journal.is_deleted() else journal.take_waiting()
+    journal.close()
+    answer(missing)
+
+
+def _await_request(orders: SessionOrders, line: socket.socket) -> bytes:
+    """Give the heartbeat until the rank asks for something. Return b"" if it has died."""
+    line.settimeout(locks.TOUCH_SECONDS)
+    # A child that the rank has forked may keep the line open after its death.
+    while locks.living_process(orders.rank):
+        with suppress(OSError):
+            if orders.heartbeat:
+                os.utime(orders.heartbeat)
+        with suppress(TimeoutError):
+            return line.recv(1)
+    return b""
+
+
+if __name__ == "__main__":
+    # A batch system signals all processes, and the rank may still want samples after that.
+    with catching():
+        run_session_agent(
+            msgspec.convert(json.loads(sys.argv[1]), SessionOrders), socket.socket(fileno=0)
+        )
