@@ -256,7 +256,7 @@ def _opened(history: History, process: Process, end_seconds: float) -> Iterator[
         for opened in process.all(events.LogOpened) if marks else ():
             name, base = moves.get(opened.file, (opened.file, 0))
             try:
-                file = files.enter_context((spool.ranks_folder / name).open("rb", 0))
+                file = files.enter_context(spool.open_bursts(name))
                 logs[opened.thread] = ThreadLog(file, opened.offset, base)
             except OSError:
                 gaps.append("its bursts did not reach the spool whole")

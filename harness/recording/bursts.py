@@ -61,6 +61,7 @@ class Bursts:
     def start(self) -> None:
         if self._trace_file:
             self.file_name, self._thread = os.fsdecode(self._trace_file), threading.get_ident()
+            self._spool.borrow_bursts(Path(self.file_name).parent)
             with suppress(OSError):
                 self.file = Path(self.file_name).open("r+b", 0)  # noqa: SIM115
         elif failure := self._redirect_failure:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -34,7 +35,7 @@ OWNER, GUEST = "_owner", "_guest"
 #: Begins the name of the variable that marks a measured command's processes, and gives its spool.
 #: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
 JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
-_ASSEMBLING = "assembling"
+_ASSEMBLING, _BORROWER = "assembling", ".borrower"
 # Lines that need not be written at once are gathered for this long.
 _GATHERING_SECONDS = 0.05
 #: Every process that lives has written what was waiting after this time.
@@ -163,6 +164,13 @@ class Spool:
             if name.endswith(suffix)
         }
 
+    def open_bursts(self, name: str) -> BinaryIO:
+        """Open a file of bursts. It may lie in a trace's spool, or have been left here by that."""
+        try:
+            return (self.ranks_folder / name).open("rb", 0)
+        except OSError:
+            return (self.folder / Path(name).name).open("rb", 0)
+
     def take_lines(self, lines: Mapping[str, list[str]]) -> None:
         """Append lines that other processes could not, to the journals of those names."""
         for name, missing in lines.items():
@@ -213,6 +221,11 @@ class Spool:
     def exists(self) -> bool:
         return os.path.exists(self.header_path)  # noqa: PTH110, as Path.exists may raise.
 
+    def borrow_bursts(self, trace_folder: Path) -> None:
+        """Ask the trace that holds this run's bursts to leave them here, if it is saved first."""
+        with suppress(OSError):
+            (trace_folder / f"{self.header.output.token}{_BORROWER}").symlink_to(self.folder)
+
     def close(self) -> None:
         self._is_closed = True
         for journal in list(self.journals.values()):
@@ -223,8 +236,20 @@ class Spool:
         self.close()
         with suppress(OSError):
             self.header_path.unlink()
+        for borrower in self.ranks_folder.glob(f"*{_BORROWER}"):
+            for bursts in self.ranks_folder.glob(f"*{BURSTS}"):
+                _lend(bursts, borrower / bursts.name)
         for folder in (self.ranks_folder, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _lend(bursts: Path, copy: Path) -> None:
+    """Put a trace's file of bursts into a session's spool, if that spool is still there."""
+    with suppress(OSError):
+        try:
+            copy.hardlink_to(bursts)
+        except OSError:
+            shutil.copyfile(bursts, copy)
 
 
 def file_name(writer: str, suffix: str) -> str:

@@ -114,8 +114,8 @@ def test_a_killed_trace_is_recovered_by_show():
     with job(*SOLVEMETER, *words) as process:
         wait_until(lambda: has_recorded('"ready"', 4))
         signal_all(process, signal.SIGKILL)
-    # The session's bursts lie in the trace's spool, so it goes first.
-    for name, least in (("job.h5", 12000), ("t.h5", 12001)):
+    # The session's bursts lie in the trace's spool, which goes first.
+    for name, least in (("t.h5", 12001), ("job.h5", 12000)):
         result = result_of("show", name)
         assert result["status"] == "interrupted"
         assert least <= result["mpi_calls"]["MPI_Barrier"]["calls"] < 12020
