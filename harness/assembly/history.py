@@ -39,8 +39,9 @@ class History(Events):
         self.processes = [each for each in by_name.values() if each.all(events.Joined)]
         self.attempt = len(self.all(events.Restarted))
         self._origins_ns = self._find_origins()
+        closed = {c.name for p in self.processes for c in p.all(events.Control) if c.level == -1}
         for process in self.processes:
-            process.origin_ns = self._origins_ns[process.joined.node]
+            process.origin_ns, process.closed_names = self._origins_ns[process.joined.node], closed
         self._samples = spool.read_journals(SAMPLES)
 
     @cached_property

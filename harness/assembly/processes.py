@@ -1,7 +1,7 @@
 """One process of a run, as its events describe it. It may have been killed at any moment."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -37,6 +37,8 @@ class Process(Events):
     """The events of one process. Its node's clock read `origin_ns` at the job's zero."""
 
     origin_ns = 0
+    #: The names that any process of the run has closed with MPI_Pcontrol.
+    closed_names: Collection[str] = ()
 
     @property
     def joined(self) -> events.Joined:
@@ -61,7 +63,7 @@ class Process(Events):
         changes: list[Control | Mark] = [*self.all(Control), *self.all(Mark)]
         changes.sort(key=attrgetter("time_ns"))
         first = Mark("", 0, 0, STARTUP), Mark("", started.time_ns, started.cpu_ns, MAIN)
-        return [*first, *marks_of(changes)]
+        return [*first, *marks_of(changes, self.closed_names, is_cut_off=not self.left)]
 
     def clocked(self) -> list[tuple[int, int]]:
         """Return each time at which it told its CPU time, with that time, in nanoseconds."""
@@ -105,24 +107,31 @@ class Process(Events):
         return RankRow(rank, role, *place, kernel, counter_source, *(known or usage))
 
 
-def marks_of(changes: Sequence[Control | Mark]) -> Iterator[Mark]:
+def marks_of(
+    changes: Sequence[Control | Mark], closed_names: Collection[str], is_cut_off: bool
+) -> Iterator[Mark]:
     """Turn a traced process's calls of MPI_Pcontrol, and its Session's phases, into marks.
 
-    >>> calls = [(2, "x"), (1, "io"), (-1, "io"), (0, "")]
-    >>> [mark.phase for mark in marks_of([Control("", 0, 0, *call) for call in calls])]
-    ['phase 2', 'io', 'phase 2', 'main']
+    A call without a name has anything in its place, so a name is certain only once -1 has repeated
+    it. A phase that was cut off before then has its level, with the likely name beside it.
+
+    >>> calls = [(2, "x"), (1, "io"), (-1, "io"), (1, "x"), (0, ""), (1, "solve"), (1, "halo")]
+    >>> changes = [Control("", 0, 0, *call) for call in calls]
+    >>> [mark.phase for mark in marks_of(changes, {"io"}, is_cut_off=True)]
+    ['phase 2', 'io', 'phase 2', 'phase 1', 'main', 'phase 1 (solve)', 'phase 1 (halo)']
     """
-    controls = [each for each in changes if isinstance(each, Control)]
-    # A call without a name has anything in its place, so a name counts only if -1 repeats it.
-    opened, closed = ({c.name for c in controls if c.level == level} for level in (1, -1))
-    names = {name for name in opened & closed if name.strip() and name.isprintable()}
+    # Any level but 1 and -1 ends all open phases, so those before it were not cut off.
+    levels = [i for i, c in enumerate(changes) if isinstance(c, Control) and abs(c.level) != 1]
     nested: list[str] = []
-    for change in changes:
+    for place, change in enumerate(changes):
         if isinstance(change, Mark):
             yield change
             continue
-        if change.level == 1 and change.name in names:
-            nested.append(change.name.strip())
+        name = change.name.strip() if change.level == 1 and change.name.isprintable() else ""
+        if name and change.name in closed_names:
+            nested.append(name)
+        elif name and is_cut_off and place > max(levels[-1:], default=-1):
+            nested.append(f"phase 1 ({name})")
         elif change.level < 0:
             nested = nested[:-1]
         else:

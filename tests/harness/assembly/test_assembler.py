@@ -20,7 +20,7 @@ from solvemeter.harness.storage.result import SolveResult
 from solvemeter.harness.storage.run_file import TABLES, read_kept
 
 from support.commands import FIXTURES
-from support.spools import assembled, dead_spool, rank, sample
+from support.spools import assembled, dead_spool, ns, rank, sample
 
 COMMAND, SESSION = CommandConfig(command=("app",)), ProgramConfig(command=(), parameters={})
 SOLVE = RunConfig(size=1000, output="run.h5", checkpoint_dir="saved")
@@ -204,6 +204,21 @@ def test_a_trace_whose_launcher_returns_0_after_killing_its_ranks(ends, status):
         for event in (joined, e.Started(joined.process, joined.time_ns, 0), *others):
             spool.record(event)
     assert assembled(spool).result.status == status
+
+
+@pytest.mark.parametrize(
+    ("closed_elsewhere", "inner"), [([], "phase 1 (halo)"), (["halo"], "halo")]
+)
+def test_a_trace_that_is_killed_in_named_phases_keeps_their_names(closed_elsewhere, inner):
+    spool = dead_spool(TracedConfig(command=("app",)), e.Launched(0))
+    calls = [(1, "solve"), (1, "halo")], [(-1, name) for name in closed_elsewhere]
+    for number, of_rank in enumerate(calls):
+        joined, seated, *_ = rank(number, "a", [(1, "main")], ranks=2)
+        controls = (e.Control(joined.process, ns(at), 0, *c) for at, c in enumerate(of_rank, 2))
+        for event in (joined, seated, e.Started(joined.process, joined.time_ns, 0), *controls):
+            spool.record(event)
+    sample(spool, "a", 5)
+    assert phases_of(assembled(spool))[1:] == [("main", 1), ("phase 1 (solve)", 2), (inner, 3)]
 
 
 def test_a_session_that_fails_before_its_first_slow_sample_keeps_its_time():
