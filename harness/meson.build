@@ -25,7 +25,7 @@ py.install_sources(
   'recording/__init__.py', 'recording/bursts.py', 'recording/clock.py', 'recording/handing_in.py',
   'recording/recorder.py', 'recording/session.py',
   'spool/__init__.py', 'spool/events.py', 'spool/folder.py', 'spool/journal.py',
-  'spool/migration.py',
+  'spool/migration.py', 'spool/overflow.py',
   'storage/__init__.py', 'storage/configuration.py', 'storage/hdf5.py', 'storage/input_files.py',
   'storage/output.py', 'storage/result.py', 'storage/rows.py', 'storage/run_file.py',
   'storage/seal.py', 'storage/settings.py', 'storage/sink.py',

@@ -115,7 +115,7 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     One of them writes the file, and gets it. The others return None when it has.
     """
     spool.record(ending)
-    spool.flush()
+    spool.spill()
     if spool.is_guest:
         return None
     time.sleep(0 if is_first else _HEAD_START_SECONDS)

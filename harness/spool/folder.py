@@ -23,6 +23,7 @@ from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
 from solvemeter.harness.spool.journal import Divert, Journal
+from solvemeter.harness.spool.overflow import overflow_folders, spill
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import SPOOL_HEADER, Output, spool_of, spools_of
 from solvemeter.harness.storage.run_file import kind_of
@@ -157,7 +158,11 @@ class Spool:
     def read_journals(self, suffix: str) -> dict[str, Journal]:
         """Return every journal of that kind by its writer, with what waits in this process."""
         paths = [*self.ranks_folder.glob(f"*{suffix}"), *self.folder.glob(f"*{suffix}")]
-        journals = {path.name: Journal(path) for path in paths} | self.journals
+        spilled = [path for each in overflow_folders(self.header.output) for path in each.glob("*")]
+        journals = {path.name: Journal(self.folder / path.name) for path in spilled}
+        journals |= {path.name: Journal(path) for path in paths} | self.journals
+        for name, journal in journals.items():
+            journal.overflow = [path for path in spilled if path.name == name]
         return {
             unquote(name.removesuffix(suffix), errors="surrogateescape"): journals[name]
             for name in sorted(journals)
@@ -205,6 +210,11 @@ class Spool:
         for number, journal in enumerate(list(self.journals.values())):
             journal.flush() if number < _MOST_OPEN_JOURNALS else journal.close()
 
+    def spill(self) -> None:
+        """Write what is waiting, into the spool or else into a fallback folder."""
+        for journal in list(self.journals.values()):
+            spill(journal, self.header.output)
+
     def is_alive(self) -> bool:
         """Return whether the run goes on. It may watch the spool for a few seconds."""
         is_owned = locks.living_process(self.header.owner) is not None
@@ -239,7 +249,7 @@ class Spool:
         for borrower in self.ranks_folder.glob(f"*{_BORROWER}"):
             for bursts in self.ranks_folder.glob(f"*{BURSTS}"):
                 _lend(bursts, borrower / bursts.name)
-        for folder in (self.ranks_folder, self.folder):
+        for folder in (*overflow_folders(self.header.output), self.ranks_folder, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -25,6 +25,8 @@ class Journal:
         self._descriptor: int | None = None
         #: The lines that have not been written yet. A signal handler may append to this list.
         self.waiting: list[str] = []
+        #: The files in which other processes have continued this one.
+        self.overflow: list[Path] = []
 
     def write(self, line: str) -> None:
         self.waiting.append(line)
@@ -68,6 +70,8 @@ class Journal:
                 if not text.startswith("[") or text.endswith("]"):  # A full disk has cut any other.
                     yield text
                 unread_bytes -= len(line)
+        for continuation in self.overflow:
+            yield from Journal(continuation).lines()
         yield from waiting
 
     def take_waiting(self) -> list[str]:

@@ -4,6 +4,7 @@ import errno
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -17,10 +18,12 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.benchmarks.cli import options
 from solvemeter.errors import StorageError
+from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Kept, Output, claiming, creating
 from solvemeter.harness.storage.result import Provenance, Result
-from solvemeter.harness.storage.run_file import create_run_file, read_kept, read_run
+from solvemeter.harness.storage.run_file import TABLES, create_run_file, read_kept, read_run
 
 from support.commands import (
     FIXTURES,
@@ -155,6 +158,37 @@ def test_a_measurement_whose_disk_fills_is_printed_and_saved_elsewhere():
     assert done.stderr.endswith(f"m.h5: No space left on device; it was saved as {saved}\n")
     assert (done.returncode, left, saved.parent) == (1, [], Path.cwd())
     assert read_run(saved).result.status == "completed"
+
+
+FILLED_THEN_TERMINATED = """
+import os, signal, time
+from mpi4py import MPI
+os.environ["SOLVEMETER_NODE"] = f"node{MPI.COMM_WORLD.rank}"
+from solvemeter import Session
+with Session("small/s.h5", meter_command="printf 'node 100 W'") as session:
+    os.system("cat /dev/zero >>small/.filler 2>/dev/null")
+    for _ in range(200):  # These fill the last page of each journal.
+        session.enter_phase("a"), session.enter_phase("b")
+    session.enter_phase("late")
+    time.sleep(0.6)
+    session.comm.Barrier()
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(30)
+"""
+
+
+def test_a_terminated_session_whose_disk_is_full_keeps_every_ranks_phases_and_samples():
+    Path("program.py").write_text(FILLED_THEN_TERMINATED)
+    launch = Launcher.find().plan(Placement(2))
+    variables = (f"{name}={value}" for name, value in launch.environment.items() if value)
+    command = shlex.join(["env", *variables, *launch.command, sys.executable, "program.py"])
+    on_small_disk(1500, command)
+    run = read_run(wait_until(lambda: next(Path().glob("s-*.h5"), None)), TABLES)
+    bursts = run.tables["bursts"]
+    assert set(bursts["rank"][bursts["phase"] == "late"]) == {0, 1}
+    assert run.result.status == "interrupted" and run.result.energy_complete
+    assert run.result.mean_power_watts == pytest.approx(200)
+    wait_until(lambda: not list(Path().glob(".solvemeter-*")))
 
 
 def test_a_run_whose_disk_fills_keeps_every_repetition():
