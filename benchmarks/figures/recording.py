@@ -1,7 +1,10 @@
 """What measurement itself costs: for a burst, for a million of them, and for a whole solve."""
 
+import json
+import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import cast
@@ -11,6 +14,7 @@ import psutil
 from mpi4py import MPI
 
 from solvemeter.harness import machine
+from solvemeter.harness.nodes import session_agent
 from solvemeter.harness.recording.session import Session
 from solvemeter.harness.storage.result import ParallelResult
 from solvemeter.harness.storage.run_file import read_run
@@ -45,6 +49,22 @@ def call_seconds(comm: MPI.Comm) -> float:
     return (time.perf_counter() - began) / _BURSTS
 
 
+def sampling_clock() -> Callable[[], float]:
+    """Return a clock of the CPU time of this process's other threads and its session's agent."""
+    # This is the id of the clock that clock_getcpuclockid gives for a process.
+    clocks = [
+        ~process.pid << 3 | 2
+        for process in psutil.process_iter(["cmdline"])
+        if session_agent.__name__ in (words := process.info["cmdline"] or [])
+        and json.loads(words[-1])["ranks"][0] == os.getpid()
+    ]
+    return lambda: time.process_time() - time.thread_time() + sum(map(time.clock_gettime, clocks))
+
+
+def spread(values: list[float], spelling: str) -> str:
+    return f"{median(values):{spelling}} ({min(values):{spelling}} to {max(values):{spelling}})"
+
+
 @click.command()
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=7, show_default=True)
@@ -60,23 +80,25 @@ def main(size: int, rounds: int) -> None:
         million_bytes = machine.peak_memory_bytes() - before_bytes
         source = cast(ParallelResult, read_run(output).result).counter_source
 
-        ratios, sampler_shares = [], []
+        ratios, sampler_shares, opening_seconds = [], [], []
         for _ in range(rounds):
             bare_seconds = solve_seconds(size, world, Observer())
+            began = time.perf_counter()
             with Session(output, world, events=_EVENTS, force=True) as session:
-                began, others_cpu = time.perf_counter(), time.process_time() - time.thread_time()
+                opening_seconds.append(time.perf_counter() - began)
+                clock = sampling_clock()
+                began, earlier_cpu = time.perf_counter(), clock()
                 ratios.append(solve_seconds(size, session.comm, session) / bare_seconds)
-                others_cpu = time.process_time() - time.thread_time() - others_cpu
-                sampler_shares.append(others_cpu / (time.perf_counter() - began))
+                sampler_shares.append((clock() - earlier_cpu) / (time.perf_counter() - began))
         if world.rank == 0:
             result = cast(ParallelResult, read_run(output).result)
             burst_share = (result.bursts or 0) / world.size * burst_seconds / bare_seconds
             print(f"one burst, {len(_EVENTS)} events from {source}: {burst_seconds * 1e6:.1f} µs")
             print(f"a million bursts, recorded and saved: {million_bytes / 1e6:.0f} MB")
             print(f"bursts' share of the solve: {burst_share:.3%}")
-            print(f"sampler's CPU share ({result.energy_source}): {median(sampler_shares):.3%}")
-            print(f"solve time, recorded / bare: {median(ratios):.3f}", end=" ")
-            print(f"({min(ratios):.3f} to {max(ratios):.3f})")
+            print(f"sampler's CPU share ({result.energy_source}): {spread(sampler_shares, '.3%')}")
+            print(f"opening a session, in seconds: {spread(opening_seconds, '.3f')}")
+            print(f"solve time, recorded / bare: {spread(ratios, '.3f')}")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -24,6 +25,7 @@ _LEAST_INTERVAL_SECONDS, _SAMPLES_PER_AGE = 0.1, 100
 _SESSION_INTERVAL_SECONDS = 1.0
 # Each takes a descriptor, of which a process may have only about 1,000.
 _MOST_WATCHED_EXITS = 600
+_WATCH_SECONDS, _TICK_SECONDS = 0.1, 0.01
 _MARK_OFFSET = 2**40
 
 
@@ -36,6 +38,14 @@ def mark_descendants(rank: int) -> None:
     with suppress(psutil.Error, OSError, ValueError):
         _, most = psutil.Process().rlimit(psutil.RLIMIT_LOCKS)
         psutil.Process().rlimit(psutil.RLIMIT_LOCKS, (_MARK_OFFSET + rank, most))
+
+
+class _Times(NamedTuple):
+    """A process's parent, its own CPU time, and that of the children for which it has waited."""
+
+    parent: int
+    own_seconds: float = 0
+    children_seconds: float = 0
 
 
 class JobCpu:
@@ -52,12 +62,12 @@ class JobCpu:
         self.variable = variable
         self._seconds_of_ranks = dict.fromkeys(ranks, 0.0)
         self._reaped_seconds = self._seconds = 0.0
-        self._members: dict[psutil.Process, tuple[int, float]] = {}
+        self._members: dict[psutil.Process, _Times] = {}
         self._seconds_of_ended_children = defaultdict[int, float](float)
         self._first_seen: dict[int, float] = {}
         self._newest_pid, self._is_settled = b"", False
         self._exits, self._watched = select.epoll(), set[int]()
-        self._lock = threading.RLock()
+        self._lock, self._is_watching = threading.RLock(), False
 
     def add_reaped(self, seconds: float) -> None:
         """Count the CPU time of a member for which this process has waited itself."""
@@ -76,9 +86,13 @@ class JobCpu:
         with self._lock:
             reaped_seconds, ended = self._reaped_seconds, self._seconds_of_ended_children
             self._find_members()
-            self._read_members()
+            # Parents are read first, so that a child which ends meanwhile is not counted twice.
+            gone = [process for process in self._members if not self._read_member(process)]
+            for process in reversed(gone):
+                ended[self._members[process].parent] += self._seconds_of(process)
+                del self._members[process], ended[process.pid]
             pids = {process.pid for process in self._members}
-            total = sum(seconds for _, seconds in self._members.values())
+            total = sum(map(self._seconds_of, self._members))
             total += sum(seconds for parent, seconds in ended.items() if parent not in pids)
             total += max(reaped_seconds - ended[os.getpid()], 0)
             self._seconds = max(self._seconds, total)
@@ -87,22 +101,31 @@ class JobCpu:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Notice the processes that begin or exit between two readings."""
-        is_over = threading.Event()
-        threading.Thread(target=self._watch, args=[is_over], daemon=True).start()
+        self._is_watching = True
+        threading.Thread(target=self._watch, daemon=True).start()
         try:
             yield
         finally:
-            is_over.set()
+            self._is_watching = False
 
-    def _watch(self, is_over: threading.Event) -> None:
-        while not is_over.is_set():
-            exits = self._exits.poll(_LEAST_INTERVAL_SECONDS)
+    def _watch(self) -> None:
+        ranks = self._seconds_of_ranks
+        while self._is_watching:
+            # Most sessions start no process at all, and need not pay for a closer watch.
+            is_quiet = ranks and len(self._members) <= len(ranks)
+            is_quiet = is_quiet and self._seconds - sum(ranks.values()) < _TICK_SECONDS / 2
+            exits = self._exits.poll(_SESSION_INTERVAL_SECONDS if is_quiet else _WATCH_SECONDS)
             with self._lock:
                 # The second reading finds a member that was waited for during the first.
                 for _ in range(2 if exits else 0):
                     self.read()
-                self._find_members()
                 self._stop_watching([descriptor for descriptor, _ in exits])
+                self._find_members()
+                # No member will inherit the time of one whose parent is outside the job.
+                pids = {process.pid for process in self._members}
+                for process, times in self._members.items():
+                    if times.parent not in pids and process.pid not in ranks:
+                        self._read_member(process)
         with self._lock:
             self._stop_watching(list(self._watched))
 
@@ -112,23 +135,20 @@ class JobCpu:
             self._exits.unregister(descriptor)
             os.close(descriptor)
 
-    def _read_members(self) -> None:
-        living, ended = {}, self._seconds_of_ended_children
-        # Parents are read first, so that a child which ends meanwhile is not counted twice.
-        for process in self._members:
-            with suppress(psutil.Error), process.oneshot():
-                times = process.cpu_times()
-                children = times.children_user + times.children_system
-                living[process] = process.ppid(), times.user + times.system, children
-        for process, (parent, seconds) in reversed(list(self._members.items())):
-            if process in living:
-                parent, own, children = living[process]
-                self._members[process] = parent, own + max(children, ended[process.pid])
-                if process.pid in self._seconds_of_ranks:
-                    self._seconds_of_ranks[process.pid] = own
-            else:
-                ended[parent] += max(seconds, ended.pop(process.pid, 0))
-                del self._members[process]
+    def _seconds_of(self, member: psutil.Process) -> float:
+        _, own_seconds, children_seconds = self._members[member]
+        return own_seconds + max(children_seconds, self._seconds_of_ended_children[member.pid])
+
+    def _read_member(self, member: psutil.Process) -> bool:
+        """Bring a member's times up to date. Return False if it has gone."""
+        with suppress(psutil.Error), member.oneshot():
+            times = member.cpu_times()
+            own, children = times.user + times.system, times.children_user + times.children_system
+            self._members[member] = _Times(member.ppid(), own, children)
+            if member.pid in self._seconds_of_ranks:
+                self._seconds_of_ranks[member.pid] = own
+            return True
+        return False
 
     def _find_members(self) -> None:
         newest_pid = Path("/proc/loadavg").read_bytes().split()[-1]
@@ -155,11 +175,11 @@ class JobCpu:
         parent = process.ppid()
         is_daemon = parent not in known and self._first_seen.get(parent, -math.inf) > -math.inf
         for member in [psutil.Process(parent)] * is_daemon + [process]:
-            self._members[member] = member.ppid(), 0.0
+            self._members[member] = _Times(member.ppid())
             known.add(member.pid)
             # Linux before 5.3 cannot tell of an exit, and nor can a Python that was built there.
             with suppress(OSError, AttributeError):
-                if len(self._watched) < _MOST_WATCHED_EXITS:
+                if self._is_watching and len(self._watched) < _MOST_WATCHED_EXITS:
                     self._watched.add(descriptor := os.pidfd_open(member.pid))
                     self._exits.register(descriptor, select.EPOLLIN)
 

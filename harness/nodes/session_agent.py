@@ -14,6 +14,7 @@ from subprocess import DEVNULL
 from typing import Any
 
 import msgspec
+import psutil
 from msgspec import Struct
 
 from solvemeter import locks
@@ -33,7 +34,7 @@ _HAND_OVER, _STOP = b"?", b"!"
 
 
 class SessionOrders(Struct, frozen=True):
-    """What to sample. `ranks` has the ids of the node's ranks, and `rank` names the first of them.
+    """What to sample. `ranks` has the ids of the node's ranks, the first of which starts the agent.
 
     The agent appends to the file `journal`, and keeps touching the file `heartbeat` if it has one.
     """
@@ -42,7 +43,6 @@ class SessionOrders(Struct, frozen=True):
     options: MeasurementOptions
     gpus: str | None
     ranks: list[int]
-    rank: str
     journal: str
     heartbeat: str | None
 
@@ -122,7 +122,7 @@ def _await_request(orders: SessionOrders, line: socket.socket) -> bytes:
     """Give the heartbeat until the rank asks for something. Return b"" if it has died."""
     line.settimeout(locks.TOUCH_SECONDS)
     # A child that the rank has forked may keep the line open after its death.
-    while locks.living_process(orders.rank):
+    while psutil.pid_exists(orders.ranks[0]):
         with suppress(OSError):
             if orders.heartbeat:
                 os.utime(orders.heartbeat)

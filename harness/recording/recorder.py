@@ -11,7 +11,6 @@ from typing import BinaryIO
 import psutil
 from mpi4py import MPI
 
-from solvemeter import locks
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
@@ -202,7 +201,7 @@ class Recorder:
         journal = spool.journal(machine.node_name(), SAMPLES)
         if self._is_session:
             files = str(journal.path), str(spool.header_path) if self.is_first else None
-            job = spool.header.output.token, options, gpus, ranks, locks.name_of_this_process()
+            job = spool.header.output.token, options, gpus, ranks
             self._sampling.stop()
             if self._agent.start(SessionOrders(*job, *files), journal):
                 return

@@ -13,7 +13,7 @@ from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
-from support.cluster import HOSTS, LASTING, assert_placed, assert_true_energy
+from support.cluster import HOSTS, LASTING, assert_placed, assert_true_energy, joules_by_node
 from support.commands import ROOT, SOLVEMETER, execute, result_of, solvemeter
 
 RUN = f"run {LASTING} -o run.h5"
@@ -108,6 +108,16 @@ def test_a_run_typed_in_the_shell_of_srun_pty_starts_its_own_ranks(mpi):
 def test_measure_meters_every_node_of_a_slurm_allocation():
     in_allocation(*SOLVEMETER, "measure", "-o", "job.h5", "--", "srun", "sleep", "4")
     assert_true_energy("job.h5")
+
+
+@only_open_mpi
+@pytest.mark.parametrize("launcher", ["srun -n 3", "mpiexec -n 3 --map-by node"])
+def test_an_estimate_has_the_ranks_time_to_their_exits_between_two_samples(launcher):
+    spin = "import time\nwhile time.process_time() < 0.5: pass"
+    words = "measure", "-o", "job.h5", "--meters", "none", "--sample-interval", "2", "--"
+    in_allocation(*SOLVEMETER, *words, *launcher.split(), sys.executable, "-S", "-c", spin)
+    joules = joules_by_node(read_run(Path("job.h5"), TABLES))
+    assert all(10 * 0.45 <= joules[host] < 10 * 0.8 for host in HOSTS[1:]), joules
 
 
 @only_open_mpi

@@ -62,4 +62,4 @@ with solvemeter.Session("own.h5") as session:
             == 0
         )
     result = read_run(Path("own.h5")).result
-    assert 10 * 0.76 <= result.energy_joules < 10 * 1.1 and result.energy_complete
+    assert 10 * 0.75 <= result.energy_joules < 10 * 1.1 and result.energy_complete
