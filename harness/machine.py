@@ -39,7 +39,7 @@ def sysfs() -> Path:
 
 @cache
 def cpu_description(field: str = "model name") -> str:
-    return _field_of("/proc/cpuinfo", field) or platform.machine()
+    return field_of("/proc/cpuinfo", field) or platform.machine()
 
 
 def allowed_cpus() -> list[int]:
@@ -91,7 +91,7 @@ def total_memory_bytes() -> int:
 
 def peak_memory_bytes() -> int:
     # getrusage would report the launcher's peak if that was higher: it survives exec.
-    if kilobytes := _field_of("/proc/self/status", "VmHWM"):
+    if kilobytes := field_of("/proc/self/status", "VmHWM"):
         return int(kilobytes.split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -126,7 +126,7 @@ def provenance() -> Provenance:
     return Provenance(user=user_name(), cpu=cpu, system=system, **versions)
 
 
-def _field_of(path: str, field: str) -> str:
+def field_of(path: str, field: str) -> str:
     pairs = (line.partition(":") for line in read_text(path).splitlines())
     return next((value.strip() for key, _, value in pairs if key.strip() == field), "")
 

@@ -95,6 +95,7 @@ class History(Events):
         """Return the job's nodes: those of its ranks in their order, then the others."""
         seats = [(p.joined.attempt, p.seat.rank, p.joined.node) for p in self.processes if p.seat]
         used = [*(node for *_, node in sorted(seats)), *(p.joined.node for p in self.processes)]
+        used += (node for each in self.all(events.Spread) for node in each.nodes)
         sampled = set(self._samples) & self._origins_ns.keys()
         # The supervisor of a solve samples its own host, which its launcher may then not use.
         if used and not self.is_around_command:
@@ -102,7 +103,7 @@ class History(Events):
         return list(dict.fromkeys([*used, *sorted(sampled)]))
 
     def samples(self, node: str, last_only: bool = False) -> NodeSamples | None:
-        if node not in self._samples:
+        if node not in self._samples or node not in self._origins_ns:
             return None
         lines = self._samples[node].lines()
         samples = NodeSamples(without_early_samples(lines) if last_only else lines)

@@ -20,6 +20,9 @@ from solvemeter.harness.storage.configuration import NO_LIMITS
 
 # A node that was busier than this, in cores, did more than run its daemons.
 _IDLE_CORES = 0.25
+# An estimate stays complete if at most this much of its CPU time may have been missed.
+_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_SHARE = 0.5, 0.05
+_CLOCK_ERROR_SECONDS = 0.05
 
 
 class Nodes:
@@ -82,16 +85,30 @@ class Nodes:
         is_own = is_whole and history.kind != "monitor"
         account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)
 
-        is_busy = (energy.busy_cpu_seconds or 0) > _IDLE_CORES * (1 + (timeline.seconds or 0))
-        is_elsewhere = name != history.spool.header.node
         if name in history.lost_hosts and not energy.missing_seconds:
             account.energy.mark_incomplete(name, "it was lost before the end")
         elif not energy.is_measured and not is_whole:
             lack = "the estimate of energy lacks the last CPU time of processes that were killed"
             account.energy.mark_incomplete(name, lack)
-        elif not energy.is_measured and of_job == 0 and not processes and is_busy and is_elsewhere:
-            lack = "it was busy, but none of its processes had the job's environment"
-            account.energy.mark_incomplete(name, f"{lack}, so the estimate leaves them out")
+        elif not energy.is_measured and of_job is not None and history.kind != "solve":
+            is_busy = (energy.busy_cpu_seconds or 0) > _IDLE_CORES * (1 + (timeline.seconds or 0))
+            is_elsewhere = name != history.spool.header.node
+            if gap := self._gap(name, samples, of_job, is_busy and is_elsewhere and not processes):
+                account.energy.mark_incomplete(name, f"the estimate of energy lacks {gap}")
+
+    def _gap(self, name: str, samples: NodeSamples, of_job: float, has_work: bool) -> str | None:
+        """Return what the samples of a job's CPU time have missed, if that matters."""
+        unseen_seconds = max(_readings(samples, job_cpu.NAME, job_cpu.UNSEEN_SENSOR), default=0)
+        # A session that ends well takes its last samples afterwards.
+        is_session = (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series
+        end_seconds = (self._account.timeline.end_seconds or 0) - _CLOCK_ERROR_SECONDS
+        if self._was_lost(name, samples) or (is_session and samples.last_seconds < end_seconds):
+            return "the CPU time after its sampling was cut off"
+        if unseen_seconds > max(_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_SHARE * of_job):
+            return "some CPU time of short processes for which no process of the job waited"
+        if of_job == 0 and has_work:
+            return "its work, whose processes were too short to see or lacked the job's variable"
+        return None
 
     def _was_lost(self, name: str, samples: NodeSamples) -> bool:
         """Return whether a node was reported lost, or its samples end long before the run does."""
@@ -108,24 +125,24 @@ class Nodes:
             return None, 0
         of_job = self._growth(samples, job_cpu.SENSOR)
         of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * of_job)
-        have_left = all(each.left for each in processes)
         if (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series:
             # A session's ranks are older than its record, and tell their own time more exactly.
             sampled = self._growth(samples, job_cpu.RANKS_SENSOR)
             of_children = np.maximum(of_job - sampled, 0)
-            of_ranks = self._with_rest(of_ranks, sampled, 0 if have_left else sampled.sum())
+            if killed := [p.seconds(p.clocked()[-1][0]) for p in processes if not p.left]:
+                untold = np.diff(np.maximum(timeline.boundaries, min(killed)))
+                of_ranks = self._with_rest(of_ranks, untold, float(sampled.sum()))
             return of_ranks + of_children, 0
         if processes and self._history.kind == "solve":
             # The rest is that of solvemeter and its launcher, unless a killed rank's is in it.
             rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
-            if have_left:
+            if all(each.left for each in processes):
                 return of_ranks, rest_seconds
             return of_ranks + rest_seconds * np.eye(1, len(of_job))[0], 0
-        return self._with_rest(of_ranks, of_job, total_seconds or 0), 0
+        return self._with_rest(of_ranks, np.maximum(of_job - of_ranks, 0), total_seconds or 0), 0
 
-    def _with_rest(self, told: Floats, sampled: Floats, total_seconds: float) -> Floats:
-        """Add what processes did not tell of a total, in the intervals where samples show more."""
-        weights = np.maximum(sampled - told, 0)
+    def _with_rest(self, told: Floats, weights: Floats, total_seconds: float) -> Floats:
+        """Share out by `weights` what the processes did not tell of a total."""
         if not weights.any():
             weights = np.diff(self._account.timeline.boundaries)
         return told + max(total_seconds - float(told.sum()), 0) * weights / (weights.sum() or 1)

@@ -41,6 +41,8 @@ from solvemeter.locks import is_on_this_host
 
 # The first rank gets this head start. The others wait this long for whichever rank assembles.
 _HEAD_START_SECONDS, _LONGEST_ASSEMBLY_SECONDS = 0.3, 120
+# A launcher may signal the ranks of other hosts this much later.
+_LATE_SIGNAL_SECONDS = 1.0
 
 
 @contextmanager
@@ -57,6 +59,10 @@ def recording(
     """
     if joined := _enclosing_spool(path, config):
         joined.describe(config)
+        of_measure = joined.recorded(events.Described)[0].configuration
+        if config.meter_command not in (None, of_measure["meter_command"]):
+            note = "measure samples the nodes, so the meter command must be given to measure"
+            joined.record(events.Noted(note))
         yield joined
         joined.close()
         return
@@ -122,7 +128,7 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     if spool.claim_assembly():
         # Open MPI 5 follows its SIGTERM with SIGKILL after a quarter of a second.
         with guarded([*SOLVEMETER, "recover", "--has-ended", spool.header.output.target]):
-            time.sleep(SETTLING_SECONDS)
+            time.sleep(_LATE_SIGNAL_SECONDS if spool.lacks_lines() else SETTLING_SECONDS)
             kept = save(spool)
         spool.header.output.release()
         return kept

@@ -1,5 +1,6 @@
 """Starting other processes, and making sure that they end."""
 
+import atexit
 import ctypes
 import os
 import signal
@@ -22,7 +23,7 @@ SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
 GRACE_SECONDS = 3
 _TAIL_CHARACTERS = 500
 _PRCTL = ctypes.CDLL(None).prctl
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 1, 36, 37
 #: Changes to this process's own. None removes a variable.
 Environment = Mapping[str, str | None]
 _CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
@@ -85,6 +86,12 @@ def guarded(command: Sequence[str]) -> Iterator[None]:
 def adopt_orphans() -> None:
     """Become the parent of each descendant whose own parent ends, and so learn its CPU time."""
     _PRCTL(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def is_adopting_orphans() -> bool:
+    """Return whether orphans become this process's children, as in a container's first process."""
+    _PRCTL(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper := ctypes.c_int()))
+    return bool(is_subreaper.value) or os.getpid() == 1
 
 
 def collect_if_own(pid: int) -> bool:
@@ -168,6 +175,16 @@ def kill_all(family: Iterable[psutil.Process]) -> None:
     for member in family:
         with suppress(psutil.Error):
             member.kill()
+
+
+@atexit.register
+def _kill_remaining() -> None:
+    """Kill the children for which a daemon thread still waits, such as a meter that hangs."""
+    for process in list(_started.values()):
+        if process.poll() is None:
+            family = descendants(process)
+            process.kill()
+            kill_all(family)
 
 
 def _end(process: "subprocess.Popen[str]") -> None:

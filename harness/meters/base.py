@@ -58,6 +58,8 @@ class Meter:
     left_out: Mapping[str, str] = field(default_factory=dict)
     #: The interval grows with the run's age, to keep a day's samples few.
     samples_per_age: int = 2000
+    #: Whether a meter with a least interval can afford an extra reading now, at a change of phase.
+    can_read_early: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)

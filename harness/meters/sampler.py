@@ -30,7 +30,7 @@ class Sampler:
     def sample_now(self) -> None:
         """Ask the quick meters for an extra reading, as at a change of phase."""
         for poller in self._pollers:
-            if poller.is_quick:
+            if poller.is_quick():
                 poller.wake.set()
 
     def stop(self) -> None:
@@ -60,7 +60,8 @@ class _Poller(Thread):
         super().__init__(name=name, daemon=True)
         self._discover, self._search, self._emit = discover, search, emit
         self.has_begun, self.has_ended, self.wake = Event(), Event(), Event()
-        self.is_quick = self.is_stopping = self._has_failed = False
+        self.is_stopping = self._has_failed = False
+        self.is_quick: Callable[[], bool] = lambda: False
         self.start()
 
     def run(self) -> None:
@@ -79,7 +80,8 @@ class _Poller(Thread):
             self._emit(line)
         if meter.left_out:
             self._emit(log_line("left out", self.name, meter.left_out))
-        self.is_quick, began = meter.least_interval_seconds == 0, time.monotonic()
+        self.is_quick = lambda: meter.least_interval_seconds == 0 or meter.can_read_early()
+        began = time.monotonic()
         interval_seconds = max(self._search.options.sample_seconds, meter.least_interval_seconds)
         while True:
             self.wake.clear()

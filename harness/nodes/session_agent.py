@@ -22,7 +22,8 @@ from solvemeter.errors import InputError
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
+from solvemeter.harness.meters.job_cpu import JobCpu
+from solvemeter.harness.meters.job_members import mark_descendants
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
@@ -58,6 +59,8 @@ class SessionAgent:
         """Return True once the agent has its first samples, or False if it cannot be started."""
         if "python" not in Path(sys.executable or "").name.lower():
             return False  # That is an application which embeds Python.
+        if processes.is_adopting_orphans():
+            return False
         text = json.dumps(msgspec.to_builtins(orders))
         command = ["sh", "-c", _DETACHED, "agent", sys.executable, "-P", "-m", __name__, text]
         self._journal, (self._line, other_end) = journal, socket.socketpair()

@@ -16,7 +16,8 @@ from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
 from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
+from solvemeter.harness.meters.job_cpu import JobCpu
+from solvemeter.harness.meters.job_members import mark_descendants
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.nodes.session_agent import SessionAgent, SessionOrders
@@ -60,8 +61,6 @@ class Recorder:
         self._seat: tuple[int, int, str] | None = None
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
         self._byte_nanoseconds, self._is_session = 0, isinstance(options, ProgramConfig)
-        if self._is_session:
-            mark_descendants(self._pid)
         #: Held by the thread that is ending the record, so that no other does so too.
         self.ending = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
@@ -87,7 +86,9 @@ class Recorder:
         spool, node = self.spool, machine.node_name()
         places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
         nodes = [each for each, *_ in places]
+        spool.nodes = list(dict.fromkeys(nodes))
         if comm.rank == 0 and not self._phases:
+            spool.record(events.Spread(spool.nodes))
             spool.find_origin()
         spool.origin_ns = find_origin_ns(comm, nodes, spool.origin_ns)
         if comm.rank == 0 and not self.is_first:
@@ -96,8 +97,10 @@ class Recorder:
         if nodes.index(node) == comm.rank and not self.is_first_of_node:
             self.is_first_of_node = True
             spool.record(events.Origin(node, spool.origin_ns, by_mpi=True))
+        _, visible, pids = zip(*(place for place in places if place[0] == node), strict=True)
+        if self._is_session:
+            mark_descendants(pids[0])
         if self.is_first_of_node and not self._has_stopped and self._sampling.take_node():
-            _, visible, pids = zip(*(place for place in places if place[0] == node), strict=True)
             self._sample_node(None if None in visible else ",".join(visible), list(pids))
         comm.Barrier()
 

@@ -184,7 +184,12 @@ class Session(Observer):
 
     def _terminate(self) -> None:
         ending = Ended(self._spool.now_seconds(), INTERRUPTED, "the job was ended by SIGTERM")
-        save_cut_short(self._spool, ending, self._recorder.is_first)
+        self._save_cut_short(ending)
+
+    def _save_cut_short(self, ending: Ended) -> None:
+        kept = save_cut_short(self._spool, ending, self._recorder.is_first)
+        for problem in kept.problems if kept else ():
+            print(f"solvemeter: {problem}", file=sys.stderr, flush=True)
 
     def _end_job(self, error: BaseException) -> None:
         """Save what has been measured and abort, unless this rank is the only one."""
@@ -194,7 +199,7 @@ class Session(Observer):
             try:
                 with self._recorder.ending:
                     self._recorder.cut_short()
-                    save_cut_short(self._spool, self._ending(error), self._recorder.is_first)
+                    self._save_cut_short(self._ending(error))
             finally:
                 self._own_comm.Abort(1)
 

@@ -48,6 +48,12 @@ class Origin(Event):
     by_mpi: bool = False
 
 
+class Spread(Event):
+    """The nodes that have ranks. The first rank tells of them, as they may leave no record."""
+
+    nodes: list[str]
+
+
 class Noted(Event):
     """A remark for the result's notes."""
 

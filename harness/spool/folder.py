@@ -89,6 +89,8 @@ class Spool:
         self.is_guest = writer == GUEST
         #: What this node's clock read at the job's zero, as well as that is known.
         self.origin_ns = header.origin_ns
+        #: The job's nodes, where this process is a rank that knows them.
+        self.nodes: list[str] = []
 
     @classmethod
     def of_rank(cls, header: Header, is_guest: bool, divert: Divert | None = None) -> "Spool":
@@ -214,6 +216,12 @@ class Spool:
         """Write what is waiting, into the spool or else into a fallback folder."""
         for journal in list(self.journals.values()):
             spill(journal, self.header.output)
+
+    def lacks_lines(self) -> bool:
+        """Return whether some node has failed to write here, so that it may yet spill its lines."""
+        samples = {path.name for path in self.folder.glob(f"*{SAMPLES}")}
+        has_all = all(file_name(node, SAMPLES) in samples for node in self.nodes)
+        return len(self.nodes) > 1 and (not has_all or bool(overflow_folders(self.header.output)))
 
     def is_alive(self) -> bool:
         """Return whether the run goes on. It may watch the spool for a few seconds."""

@@ -22,11 +22,19 @@ class Journal:
     def __init__(self, path: Path, divert: Divert | None = None) -> None:
         self._divert, self._is_diverted = divert, False
         self.path, self._lock = path, Lock()
-        self._descriptor: int | None = None
+        self._opened: tuple[int, os.stat_result] | None = None
         #: The lines that have not been written yet. A signal handler may append to this list.
         self.waiting: list[str] = []
         #: The files in which other processes have continued this one.
         self.overflow: list[Path] = []
+
+    @property
+    def _descriptor(self) -> int | None:
+        """The file's descriptor, unless a session's program has closed it or reused it."""
+        with suppress(OSError):
+            if (opened := self._opened) and os.path.samestat(os.fstat(opened[0]), opened[1]):
+                return opened[0]
+        return None
 
     def write(self, line: str) -> None:
         self.waiting.append(line)
@@ -43,11 +51,11 @@ class Journal:
         """Return whether the disk took all of the lines."""
         with suppress(OSError):
             while lines := self.waiting[:_LINES_PER_WRITE]:
-                if self._descriptor is None:
-                    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
-                    self._descriptor = os.open(self.path, flags, 0o600)
+                if (descriptor := self._descriptor) is None:
+                    descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+                    self._opened = descriptor, os.fstat(descriptor)
                 content = "\n".join(["", *lines]).encode(errors="replace")
-                written = os.write(self._descriptor, content)
+                written = os.write(descriptor, content)
                 del self.waiting[: (content + b"\n").count(b"\n", 1, written + 1)]
                 if written < len(content):
                     return False
@@ -89,6 +97,6 @@ class Journal:
         """Flush and close the file, so that other hosts see all of it. A write opens it again."""
         self.flush()
         with self._lock, suppress(OSError):
-            descriptor, self._descriptor = self._descriptor, None
+            descriptor, self._opened = self._descriptor, None
             if descriptor is not None:
                 os.close(descriptor)

@@ -147,3 +147,22 @@ def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
         execute("kill-host", "host2")
         wait_until(Path("run.h5").exists)
     assert read_run(Path("run.h5")).result.status in ("unrecoverable", "interrupted")
+
+
+@needs_ulfm
+def test_sigterm_to_mpiexec_keeps_the_energy_of_a_host_that_does_not_see_the_output():
+    program = """
+import pathlib, time, solvemeter
+with solvemeter.Session("/dev/shm/s.h5") as session:
+    time.sleep(1)
+    pathlib.Path("begun").touch()
+    time.sleep(60)
+"""
+    launcher = ["mpiexec", "-n", "2", "--host", "host1,host2"]
+    with processes.running([*launcher, sys.executable, "-c", program]) as job:
+        wait_until(Path("begun").exists)
+        job.terminate()
+        wait_until(Path("/dev/shm/s.h5").exists)
+    joules = joules_by_node(read_run(Path("/dev/shm/s.h5"), TABLES))
+    assert joules["host2"] == pytest.approx(2 * joules["host1"], rel=0.05)
+    wait_until(lambda: not list(Path().glob(".solvemeter-*")), 10)

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 
 from solvemeter import HarnessError
 from solvemeter.harness.assembly.saving import recover
+from solvemeter.harness.meters.base import Sensor
+from solvemeter.harness.meters.sample_log import sample_line, sensor_lines
 from solvemeter.harness.spool import events as e
+from solvemeter.harness.spool.folder import SAMPLES
 from solvemeter.harness.storage.configuration import (
     CommandConfig,
     ProgramConfig,
@@ -219,6 +222,35 @@ def test_a_trace_that_is_killed_in_named_phases_keeps_their_names(closed_elsewhe
             spool.record(event)
     sample(spool, "a", 5)
     assert phases_of(assembled(spool))[1:] == [("main", 1), ("phase 1 (solve)", 2), (inner, 3)]
+
+
+def test_a_node_that_left_no_record_at_all_makes_the_energy_partial():
+    spool = dead_spool(SESSION, e.Spread(["a", "b"]), *rank(0, "a", [(1, "work")], ranks=2))
+    sample(spool, "a", 5)
+    result = assembled(spool).result
+    assert (result.energy_complete, result.mean_power_watts) == (False, None)
+    assert "b: its samples were lost, and its energy with them" in result.notes
+
+
+@pytest.mark.parametrize(
+    ("end_seconds", "readings", "joules", "is_complete"),
+    [
+        # Each reading has its time, and the CPU seconds of the job, unseen, and of the ranks.
+        (5, [(0.9, 7, 0, 7), (3, 10, 0, 9), (5.1, 12, 0.4, 11)], [30, 20], True),
+        (5, [(0.9, 7, 0, 7), (3, 10, 0, 9), (5.1, 12, 0.7, 11)], [30, 20], False),
+        (5, [(0.9, 7, 0, 7), (3, 10, 0, 9), (4.5, 11.5, 0, 10.5)], [30, 20], False),
+        (None, [(1, 7, 0, 7), (5, 11.5, 0, 11.5)], [20, 25], False),
+    ],
+    ids=["child", "short orphans", "agent killed", "rank killed"],
+)
+def test_a_sessions_estimate_by_phase(end_seconds, readings, joules, is_complete):
+    spool = dead_spool(SESSION, *rank(0, "a", [(1, "first"), (3, "second")], end_seconds))
+    sensors = [Sensor(name, "CPU time") for name in ("cpu", "unseen", "ranks")]
+    lines = (sample_line("job", ns(seconds), values) for seconds, *values in readings)
+    spool.journal("a", SAMPLES).waiting += [*sensor_lines("job", sensors), *lines]
+    run = assembled(spool)
+    assert run.tables["phases"]["energy_joules"] == pytest.approx(joules)
+    assert run.result.energy_complete is is_complete
 
 
 def test_a_session_that_fails_before_its_first_slow_sample_keeps_its_time():

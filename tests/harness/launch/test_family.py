@@ -2,10 +2,13 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 
-from support.commands import execute
+from solvemeter.harness.machine import read_text
+
+from support.commands import execute, wait_until
 
 _RUN = """
 import os, signal, subprocess, sys, time
@@ -47,3 +50,17 @@ def test_a_hangup_under_nohup_ends_nothing():
     left_running.kill()
     assert done.returncode == 0
     assert status != psutil.STATUS_ZOMBIE
+
+
+def test_a_command_for_which_a_daemon_thread_waits_ends_with_the_program():
+    program = """
+import os, threading, time
+from solvemeter.harness.launch import processes
+command = ["sh", "-c", "sleep 60 & echo $! >new; mv new pid; wait"]
+threading.Thread(target=lambda: processes.run(command, is_tied=False), daemon=True).start()
+while not os.path.exists("pid"):
+    time.sleep(0.01)
+"""
+    assert execute(sys.executable, "-c", program).returncode == 0
+    sleeper = f"/proc/{Path('pid').read_text().strip()}/cmdline"
+    wait_until(lambda: not read_text(sleeper), 5)

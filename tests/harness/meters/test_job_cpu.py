@@ -37,7 +37,25 @@ def test_ranks_that_a_daemon_waits_for_count_to_their_end_however_rare_the_sampl
         assert 0.77 <= job.read()[0] < 1
 
 
-@pytest.mark.parametrize("prelude", ["", "sys.executable = ''"], ids=["agent", "embedded"])
+def test_children_whose_time_linux_discards_are_counted_as_unseen():
+    parent = f"""import signal, subprocess
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+subprocess.run({shlex.split(WORKER)})"""
+    job = JobCpu("IN_JOB")
+    with job.watching():
+        execute(sys.executable, "-S", "-c", parent, env={"IN_JOB": "1"})
+        seconds, unseen_seconds, _ = job.read()
+    assert (seconds > 0.2, unseen_seconds) == (True, 0.1)
+
+
+@pytest.mark.parametrize(
+    "prelude",
+    [
+        "import resource; resource.setrlimit(10, (1024, 1024))  # The limit on file locks.",
+        "sys.executable = ''",
+    ],
+    ids=["agent", "embedded"],
+)
 def test_a_sessions_estimate_has_its_children_and_their_orphans(prelude):
     program = f"""
 import os, subprocess, sys, time, solvemeter
@@ -63,3 +81,15 @@ with solvemeter.Session("own.h5") as session:
         )
     result = read_run(Path("own.h5")).result
     assert 10 * 0.75 <= result.energy_joules < 10 * 1.1 and result.energy_complete
+
+
+@pytest.mark.parametrize("adopts", [0, 1])
+def test_a_session_gives_its_program_no_child_to_wait_for(adopts):
+    program = f"""
+import contextlib, ctypes, os, solvemeter
+ctypes.CDLL(None).prctl(36, {adopts})  # PR_SET_CHILD_SUBREAPER
+with solvemeter.Session("own.h5"), contextlib.suppress(ChildProcessError):
+    print(os.waitpid(-1, os.WNOHANG))
+"""
+    done = execute(sys.executable, "-c", program)
+    assert (done.returncode, done.stdout) == (0, "")

@@ -2,6 +2,7 @@ import errno
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -63,3 +64,16 @@ def test_a_deleted_journal_is_still_read_by_its_writer():
 def test_an_event_comes_back_as_it_was_written(event):
     (journal := Journal(Path("log"))).write(event.line())
     assert events.parse_event(list(journal.lines())[-1]) == event
+
+
+def test_no_line_goes_into_a_file_that_has_taken_the_journals_descriptor():
+    journal = Journal(Path("lines").absolute())
+    journal.write("first")
+    (opened,) = (each for each in psutil.Process().open_files() if each.path == str(journal.path))
+    with Path("programs").open("w") as file:
+        os.dup2(file.fileno(), opened.fd)
+    journal.write("second")
+    journal.close()
+    os.close(opened.fd)
+    assert Path("programs").read_text() == ""
+    assert [*filter(None, journal.lines())] == ["first", "second"]
