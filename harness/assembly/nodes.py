@@ -4,15 +4,14 @@ import math
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 from msgspec.structs import asdict
 
+from solvemeter.harness.assembly.cpu_time import cpu_seconds_by_interval
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.assembly.processes import Process
 from solvemeter.harness.energy.account import RunAccount
-from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.node import account_node, seconds_of
+from solvemeter.harness.energy.node import account_node
 from solvemeter.harness.meters import job_cpu, limits
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.spool import events
@@ -76,7 +75,9 @@ class Nodes:
         is_whole = all(each.left for each in processes)
         is_whole |= of_job is not None and history.is_around_command
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
-        cpu_seconds, launchers_seconds = self._cpu_seconds_by_interval(samples, processes, total)
+        cpu_seconds, launchers_seconds = cpu_seconds_by_interval(
+            timeline.boundaries, samples, processes, total, is_solve=history.kind == "solve"
+        )
         # An estimate in its place would make the other nodes' measurements an estimate too.
         lost_its_meter = energy.lost_components and self._was_lost(name, samples)
         if not energy.is_measured and (cpu_seconds is None or lost_its_meter):
@@ -115,50 +116,6 @@ class Nodes:
         silent_seconds = (self._account.timeline.end_seconds or 0) - samples.last_seconds
         limit_seconds = SAME_END_SECONDS + self._history.config.sample_seconds
         return name in self._history.lost_hosts or silent_seconds > limit_seconds
-
-    def _cpu_seconds_by_interval(
-        self, samples: NodeSamples, processes: list[Process], total_seconds: float | None
-    ) -> tuple[Floats | None, float]:
-        """Return the job's CPU time in each interval, and what its launchers used beside that."""
-        timeline = self._account.timeline
-        if total_seconds is None and not processes:
-            return None, 0
-        of_job = self._growth(samples, job_cpu.SENSOR)
-        of_ranks = sum((p.cpu_seconds_between(timeline.boundaries) for p in processes), 0 * of_job)
-        if (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series:
-            # A session's ranks are older than its record, and tell their own time more exactly.
-            sampled = self._growth(samples, job_cpu.RANKS_SENSOR)
-            of_children = np.maximum(of_job - sampled, 0)
-            if killed := [p.seconds(p.clocked()[-1][0]) for p in processes if not p.left]:
-                untold = np.diff(np.maximum(timeline.boundaries, min(killed)))
-                of_ranks = self._with_rest(of_ranks, untold, float(sampled.sum()))
-            return of_ranks + of_children, 0
-        if processes and self._history.kind == "solve":
-            # The rest is that of solvemeter and its launcher, unless a killed rank's is in it.
-            rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
-            if all(each.left for each in processes):
-                return of_ranks, rest_seconds
-            return of_ranks + rest_seconds * np.eye(1, len(of_job))[0], 0
-        return self._with_rest(of_ranks, np.maximum(of_job - of_ranks, 0), total_seconds or 0), 0
-
-    def _with_rest(self, told: Floats, weights: Floats, total_seconds: float) -> Floats:
-        """Share out by `weights` what the processes did not tell of a total."""
-        if not weights.any():
-            weights = np.diff(self._account.timeline.boundaries)
-        return told + max(total_seconds - float(told.sum()), 0) * weights / (weights.sum() or 1)
-
-    def _growth(self, samples: NodeSamples, sensor: str) -> Floats:
-        """Return how much a sensor of the job's CPU time grew in each interval."""
-        boundaries = self._account.timeline.boundaries
-        series = samples.series.get((job_cpu.NAME, sensor))
-        if series is None or not (is_read := np.isfinite(series.values)).any():
-            return np.zeros(len(boundaries) - 1)
-        seconds = seconds_of(series, samples.origin_ns)[is_read]
-        # The readings just before the run and just after it stand for its start and its end.
-        first, last = np.searchsorted(seconds, boundaries[[0, -1]])
-        around = slice(max(first - 1, 0), last + 1)
-        seconds, values = seconds[around], np.asarray(series.values)[is_read][around]
-        return np.diff(np.interp(boundaries, np.clip(seconds, *boundaries[[0, -1]]), values))
 
 
 def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:
