@@ -39,8 +39,10 @@ from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.locks import is_on_this_host
 
-# The first rank gets this head start. The others wait this long for whichever rank assembles.
-_HEAD_START_SECONDS, _LONGEST_ASSEMBLY_SECONDS = 0.3, 120
+# The first rank gets a head start, which is short because its launcher may already have killed it.
+_HEAD_START_SECONDS = 0.05
+# The other ranks wait this long for the one that assembles.
+_LONGEST_ASSEMBLY_SECONDS = 120
 # A launcher may signal the ranks of other hosts this much later.
 _LATE_SIGNAL_SECONDS = 1.0
 
@@ -125,13 +127,15 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     if spool.is_guest:
         return None
     time.sleep(0 if is_first else _HEAD_START_SECONDS)
-    if spool.claim_assembly():
-        # Open MPI 5 follows its SIGTERM with SIGKILL after a quarter of a second.
+    if spool.is_unclaimed():
+        # Open MPI 5 follows its SIGTERM with SIGKILL within a quarter of a second. The guard comes
+        # before the claim, so that a rank which is killed without one keeps no other from saving.
         with guarded([*SOLVEMETER, "recover", "--has-ended", spool.header.output.target]):
-            time.sleep(_LATE_SIGNAL_SECONDS if spool.lacks_lines() else SETTLING_SECONDS)
-            kept = save(spool)
-        spool.header.output.release()
-        return kept
+            if spool.claim_assembly():
+                time.sleep(_LATE_SIGNAL_SECONDS if spool.lacks_lines() else SETTLING_SECONDS)
+                kept = save(spool)
+                spool.header.output.release()
+                return kept
     deadline = time.monotonic() + _LONGEST_ASSEMBLY_SECONDS
     while spool.exists() and time.monotonic() < deadline:
         time.sleep(SETTLING_SECONDS)

@@ -228,6 +228,9 @@ class Spool:
         is_owned = locks.living_process(self.header.owner) is not None
         return is_owned or locks.is_kept_touched(self.header_path)
 
+    def is_unclaimed(self) -> bool:
+        return self.exists() and not (self.folder / _ASSEMBLING).exists()
+
     def claim_assembly(self) -> bool:
         """Return True in only one of the ranks that would write the file of a run cut short."""
         try:
