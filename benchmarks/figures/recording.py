@@ -6,13 +6,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from typing import cast
 
 import click
 import psutil
 from mpi4py import MPI
 
+from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness import machine
 from solvemeter.harness.nodes import session_agent
 from solvemeter.harness.recording.session import Session
@@ -61,10 +61,6 @@ def sampling_clock() -> Callable[[], float]:
     return lambda: time.process_time() - time.thread_time() + sum(map(time.clock_gettime, clocks))
 
 
-def spread(values: list[float], spelling: str) -> str:
-    return f"{median(values):{spelling}} ({min(values):{spelling}} to {max(values):{spelling}})"
-
-
 @click.command()
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=7, show_default=True)
@@ -80,7 +76,7 @@ def main(size: int, rounds: int) -> None:
         million_bytes = machine.peak_memory_bytes() - before_bytes
         source = cast(ParallelResult, read_run(output).result).counter_source
 
-        ratios, sampler_shares, opening_seconds = [], [], []
+        ratios, sampler_percents, opening_seconds = [], [], []
         for _ in range(rounds):
             bare_seconds = solve_seconds(size, world, Observer())
             began = time.perf_counter()
@@ -89,16 +85,18 @@ def main(size: int, rounds: int) -> None:
                 clock = sampling_clock()
                 began, earlier_cpu = time.perf_counter(), clock()
                 ratios.append(solve_seconds(size, session.comm, session) / bare_seconds)
-                sampler_shares.append((clock() - earlier_cpu) / (time.perf_counter() - began))
+                sampler_percents.append(
+                    100 * (clock() - earlier_cpu) / (time.perf_counter() - began)
+                )
         if world.rank == 0:
             result = cast(ParallelResult, read_run(output).result)
             burst_share = (result.bursts or 0) / world.size * burst_seconds / bare_seconds
             print(f"one burst, {len(_EVENTS)} events from {source}: {burst_seconds * 1e6:.1f} µs")
             print(f"a million bursts, recorded and saved: {million_bytes / 1e6:.0f} MB")
             print(f"bursts' share of the solve: {burst_share:.3%}")
-            print(f"sampler's CPU share ({result.energy_source}): {spread(sampler_shares, '.3%')}")
-            print(f"opening a session, in seconds: {spread(opening_seconds, '.3f')}")
-            print(f"solve time, recorded / bare: {spread(ratios, '.3f')}")
+            print(f"sampler's CPU share ({result.energy_source}): {with_range(sampler_percents)} %")
+            print(f"opening a session, in seconds: {with_range(opening_seconds)}")
+            print(f"solve time, recorded / bare: {with_range(ratios)}")
 
 
 if __name__ == "__main__":

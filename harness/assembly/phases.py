@@ -105,9 +105,8 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
     ended = None if history.is_around_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
     readings: list[float] = []
-    for samples in filter(
-        None, (history.samples(node, last_only=True) for node in history.nodes())
-    ):
+    of_nodes = (history.samples(node, last_only=True) for node in history.nodes())
+    for samples in filter(None, of_nodes):
         metered = (series for series in samples.series.values() if series.sensor.component)
         readings += filter(None, [samples.last_seconds_of(metered)])
         signs_of_life.append(samples.last_seconds)

@@ -122,6 +122,7 @@ def marks_of(
     """
     # Any level but 1 and -1 ends all open phases, so those before it were not cut off.
     levels = [i for i, c in enumerate(changes) if isinstance(c, Control) and abs(c.level) != 1]
+    last_level = max(levels, default=-1)
     nested: list[str] = []
     for place, change in enumerate(changes):
         if isinstance(change, Mark):
@@ -130,7 +131,7 @@ def marks_of(
         name = change.name.strip() if change.level == 1 and change.name.isprintable() else ""
         if name and change.name in closed_names:
             nested.append(name)
-        elif name and is_cut_off and place > max(levels[-1:], default=-1):
+        elif name and is_cut_off and place > last_level:
             nested.append(f"phase 1 ({name})")
         elif change.level < 0:
             nested = nested[:-1]

@@ -9,6 +9,7 @@ import os
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -160,11 +161,13 @@ class Spool:
     def read_journals(self, suffix: str) -> dict[str, Journal]:
         """Return every journal of that kind by its writer, with what waits in this process."""
         paths = [*self.ranks_folder.glob(f"*{suffix}"), *self.folder.glob(f"*{suffix}")]
-        spilled = [path for each in overflow_folders(self.header.output) for path in each.glob("*")]
-        journals = {path.name: Journal(self.folder / path.name) for path in spilled}
-        journals |= {path.name: Journal(path) for path in paths} | self.journals
-        for name, journal in journals.items():
-            journal.overflow = [path for path in spilled if path.name == name]
+        journals = {path.name: Journal(path) for path in paths} | self.journals
+        spilled = defaultdict[str, list[Path]](list)
+        for folder in overflow_folders(self.header.output):
+            for path in folder.glob(f"*{suffix}"):
+                spilled[path.name].append(path)
+        for name, overflow in spilled.items():
+            journals.setdefault(name, Journal(self.folder / name)).overflow = overflow
         return {
             unquote(name.removesuffix(suffix), errors="surrogateescape"): journals[name]
             for name in sorted(journals)

@@ -17,10 +17,11 @@ def spill(journal: Journal, output: Output) -> None:
     """Move a journal's waiting lines to the first of the fallback folders that takes them."""
     lines = journal.take_waiting()
     for folder in _candidates(output):
+        if not lines:
+            return
         with suppress(OSError):
-            if lines:
-                folder.mkdir(0o700, exist_ok=True)
-            if lines and _is_own(folder):
+            folder.mkdir(0o700, exist_ok=True)
+            if _is_own(folder):
                 overflow = Journal(folder / journal.path.name)
                 overflow.waiting = lines  # It takes from this list the lines that it has written.
                 overflow.close()
