@@ -114,9 +114,7 @@ class JobCpu:
 
     def _watch(self) -> None:
         while self._is_watching:
-            # Most sessions start no process at all, and need not pay for a closer watch.
-            is_quiet = self._seconds_of_ranks and not self._has_children
-            exits = self._exits.poll(_SESSION_INTERVAL_SECONDS if is_quiet else _WATCH_SECONDS)
+            exits = self._exits.poll(_WATCH_SECONDS)
             with self._lock:
                 # The second reading finds a member that was waited for during the first.
                 for _ in range(2 if exits else 0):

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import BinaryIO
 
 import psutil
@@ -65,6 +66,7 @@ class Recorder:
         self.ending = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
         self._sampling, self._agent = NodeSampling(spool.header.output.token), SessionAgent()
+        self._watching = ExitStack()
         place = machine.node_name(), sys.argv, machine.binding(), machine.cpu_description()
         facts = *self._clocks(), time.time_ns(), self._pid, *place, attempt
         spool.record(events.Joined(*facts))
@@ -200,7 +202,7 @@ class Recorder:
     def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
         """Sample the node that this rank has taken. A session has its agent do so, if it can."""
         restore_abandoned()
-        spool, options, job_cpu = self.spool, self._options.measurement_options(), None
+        spool, options, meter = self.spool, self._options.measurement_options(), None
         journal = spool.journal(machine.node_name(), SAMPLES)
         if self._is_session:
             files = str(journal.path), str(spool.header_path) if self.is_first else None
@@ -210,11 +212,14 @@ class Recorder:
                 return
             if not self._sampling.take_node():
                 return
-            job_cpu = JobCpu(ranks=ranks).meter()
-        self._sampling.start(Search(options, gpus, job_cpu=job_cpu), journal.write)
+            job_cpu = JobCpu(ranks=ranks)
+            self._watching.enter_context(job_cpu.watching())
+            meter = job_cpu.meter()
+        self._sampling.start(Search(options, gpus, job_cpu=meter), journal.write)
 
     def _stop_sampling(self) -> None:
         self._sampling.stop()
+        self._watching.close()
         with self.ending:
             self._agent.stop()
 

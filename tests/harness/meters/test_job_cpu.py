@@ -83,6 +83,20 @@ with solvemeter.Session("own.h5") as session:
     assert 10 * 0.75 <= result.energy_joules < 10 * 1.1 and result.energy_complete
 
 
+@pytest.mark.parametrize("prelude", ["", "sys.executable = ''"], ids=["agent", "embedded"])
+def test_a_sessions_first_orphan_counts_although_it_ends_between_two_samples(prelude):
+    program = f"""
+import subprocess, sys, time, solvemeter
+{prelude}
+with solvemeter.Session("own.h5", sample_seconds=30):
+    subprocess.run({WORKER!r} + " &", shell=True, stdout=subprocess.PIPE)
+    time.sleep(0.1)
+"""
+    # As an init should, `measure` waits for an orphan at once, so that no zombie is left to read.
+    solvemeter("measure -o outer.h5 --", sys.executable, "-c", program)
+    assert 10 * 0.2 <= read_run(Path("own.h5")).result.energy_joules < 10 * 0.6
+
+
 @pytest.mark.parametrize("adopts", [0, 1])
 def test_a_session_gives_its_program_no_child_to_wait_for(adopts):
     program = f"""
