@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError, StorageError
@@ -25,7 +26,12 @@ from solvemeter.harness.spool.folder import (
     read_spools,
 )
 from solvemeter.harness.spool.migration import migrate_monitor_journal
-from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig, RunConfig
+from solvemeter.harness.storage.configuration import (
+    METERING_OPTIONS,
+    MeasurementOptions,
+    ProgramConfig,
+    RunConfig,
+)
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES
 from solvemeter.harness.storage.output import (
     Kept,
@@ -37,6 +43,7 @@ from solvemeter.harness.storage.output import (
 )
 from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.run_file import read_run
+from solvemeter.harness.storage.settings import declarations
 from solvemeter.locks import is_on_this_host
 
 # The first rank gets a head start, which is short because its launcher may already have killed it.
@@ -60,11 +67,7 @@ def recording(
     A solve or a session that `measure` runs with the same output joins the spool of `measure`.
     """
     if joined := _enclosing_spool(path, config):
-        joined.describe(config)
-        of_measure = joined.recorded(events.Described)[0].configuration
-        if config.meter_command not in (None, of_measure["meter_command"]):
-            note = "measure samples the nodes, so the meter command must be given to measure"
-            joined.record(events.Noted(note))
+        joined.describe(_with_metering_of(joined, config))
         yield joined
         joined.close()
         return
@@ -203,6 +206,21 @@ def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
             spool.find_origin()
             return spool
     return None
+
+
+def _with_metering_of(joined: Spool, config: MeasurementOptions) -> MeasurementOptions:
+    """Give a solve or a session the meters of the `measure` around it. Refuse it any others."""
+    described = joined.recorded(events.Described)[0].configuration
+    of_measure = msgspec.convert(described, MeasurementOptions)
+    metering = {name: getattr(of_measure, name) for name in METERING_OPTIONS}
+    for name, value in metering.items():
+        declared = declarations(MeasurementOptions)[name]
+        if getattr(config, name) not in (value, declared.default):
+            raise HarnessError(
+                f"measure samples the nodes for {joined.header.output.name}, so give it the same "
+                f"{declared.flags[0]}, or give it another output"
+            )
+    return replace(config, **metering)
 
 
 def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:

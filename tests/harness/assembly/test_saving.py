@@ -6,7 +6,9 @@ import pytest
 
 from solvemeter import HarnessError, load
 from solvemeter.harness.assembly import saving
+from solvemeter.harness.assembly.history import History
 from solvemeter.harness.spool import events
+from solvemeter.harness.spool.folder import JOB_VARIABLE
 from solvemeter.harness.storage.configuration import CommandConfig, RunConfig
 from solvemeter.harness.storage.run_file import read_run
 
@@ -122,3 +124,35 @@ def test_any_name_finds_its_spool(name):
     killed_job(name=name)
     assert saving.recover(Path(name)).problems == ()
     assert seconds_by_file() == {name: 10}
+
+
+@pytest.fixture
+def spool_of_measure(monkeypatch):
+    config = CommandConfig(command=("app",), meters=("rapl",), watts_per_core=20)
+    with saving.recording(Path("run.h5"), False, config) as spool:
+        monkeypatch.setenv(f"{JOB_VARIABLE}0", str(spool.folder))
+        yield spool
+
+
+@pytest.mark.parametrize("own", [{}, {"meters": ("rapl",), "watts_per_core": 20.0}])
+def test_a_solve_under_measure_is_described_with_the_meters_of_measure(spool_of_measure, own):
+    with saving.recording(Path("run.h5"), False, RunConfig(size=7, **own)):
+        config = History(spool_of_measure).config
+    assert (config.size, config.meters, config.watts_per_core) == (7, ("rapl",), 20)
+
+
+@pytest.mark.parametrize(
+    ("own", "flag"),
+    [
+        ({"meter_command": "pdu"}, "--meter-command"),
+        ({"meters": ()}, "--meters"),
+        ({"sample_seconds": 1}, "--sample-interval"),
+        ({"watts_per_core": 5}, "--watts-per-core"),
+    ],
+)
+def test_a_solve_under_measure_is_refused_other_meters(spool_of_measure, own, flag):
+    with (
+        pytest.raises(HarnessError, match=f"give it the same {flag},"),
+        saving.recording(Path("run.h5"), False, RunConfig(**own)),
+    ):
+        pass
