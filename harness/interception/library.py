@@ -1,6 +1,8 @@
 """The compiled library's functions, which its headers and control.c in native/ describe."""
 
 import ctypes
+import os
+from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -46,6 +48,12 @@ def interposer() -> ctypes.PyDLL:
 def await_termination() -> None:
     """Wait for SIGTERM, or for `stop_watching`. Other threads of Python run meanwhile."""
     ctypes.CDLL(str(PATH)).solvemeter_await_termination()
+
+
+def run_hidden(command: Sequence[str], input_descriptor: int) -> None:
+    """Run a command that `os.wait` does not see. The caller must be a thread of its own."""
+    words = (c_char_p * (len(command) + 1))(*map(os.fsencode, command))
+    ctypes.CDLL(str(PATH)).solvemeter_run_hidden(words, input_descriptor)
 
 
 def perf_group_reader() -> int:

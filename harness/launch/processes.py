@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE, STDOUT
 from threading import Lock, Thread
@@ -18,8 +19,12 @@ import psutil
 
 from solvemeter.errors import InputError
 
+_INTERPRETER = sys.executable or ""
+if "python" not in Path(_INTERPRETER).name.lower():  # That is an application which embeds Python.
+    _INTERPRETER = f"{sys.exec_prefix}/bin/python{sys.version_info.major}.{sys.version_info.minor}"
 # -P keeps a folder named like one of our modules, in the working directory, from being imported.
-SOLVEMETER = (sys.executable, "-P", "-m", "solvemeter")
+PYTHON = (_INTERPRETER, "-P")
+SOLVEMETER = (*PYTHON, "-m", "solvemeter")
 GRACE_SECONDS = 3
 _TAIL_CHARACTERS = 500
 _PRCTL = ctypes.CDLL(None).prctl

@@ -78,8 +78,10 @@ class MemberSearch:
 
     def _is_member(self, process: psutil.Process, members: set[int]) -> bool:
         if self._ranks:
-            if process.pid in self._ranks or process.ppid() in members:
+            if process.pid in self._ranks:
                 return True
+            if process.ppid() in members:
+                return process.pid != os.getpid()  # The session's agent is no work of the job's.
             mark, most = process.rlimit(psutil.RLIMIT_LOCKS)
             return mark == _mark(self._ranks[0], most)
         variables = process.environ()

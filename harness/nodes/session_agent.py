@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL
@@ -19,6 +20,7 @@ from msgspec import Struct
 
 from solvemeter import locks
 from solvemeter.errors import InputError
+from solvemeter.harness.interception.library import run_hidden
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching
 from solvemeter.harness.meters.base import Search
@@ -28,8 +30,12 @@ from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.storage.configuration import MeasurementOptions
 
-# The agent is nobody's child, so a program that waits for all of its children does not hang.
-_DETACHED = 'exec 3<&0; "$@" <&3 &'
+# The agent keeps none of the program's files open, and finds its modules where the program does.
+_MAIN = f"""import os, sys
+os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+sys.path += sys.argv[2:]
+from {__name__} import main
+main(sys.argv[1])"""
 _ANSWER_SECONDS = 30
 _HAND_OVER, _STOP = b"?", b"!"
 
@@ -57,17 +63,11 @@ class SessionAgent:
 
     def start(self, orders: SessionOrders, journal: Journal) -> bool:
         """Return True once the agent has its first samples, or False if it cannot be started."""
-        if "python" not in Path(sys.executable or "").name.lower():
-            return False  # That is an application which embeds Python.
-        if processes.is_adopting_orphans():
-            return False
         text = json.dumps(msgspec.to_builtins(orders))
-        command = ["sh", "-c", _DETACHED, "agent", sys.executable, "-P", "-m", __name__, text]
+        command = [*processes.PYTHON, "-c", _MAIN, text, *map(str, sys.path)]
         self._journal, (self._line, other_end) = journal, socket.socketpair()
         self._line.settimeout(_ANSWER_SECONDS)
-        with other_end, suppress(InputError):
-            streams: dict[str, Any] = {"stdin": other_end, "stdout": DEVNULL, "stderr": DEVNULL}
-            processes.run(command, is_tied=False, start_new_session=True, **streams)
+        _start_apart(command, other_end)
         return self._ask(b"")
 
     def hand_over(self) -> None:
@@ -94,6 +94,18 @@ class SessionAgent:
         line, self._line = self._line, None
         if line:
             line.close()
+
+
+def _start_apart(command: list[str], line: socket.socket) -> None:
+    """Start a command that reads `line`, so that a program's wait for its children cannot hang."""
+    if processes.is_adopting_orphans():
+        threading.Thread(target=run_hidden, args=(command, line.detach()), daemon=True).start()
+        return
+    # Slurm would count a hidden child's memory, which is the rank's, a second time.
+    detached = ["sh", "-c", 'exec 3<&0; "$@" <&3 &', "agent", *command]
+    streams: dict[str, Any] = {"stdin": line, "stdout": DEVNULL, "stderr": DEVNULL}
+    with line, suppress(InputError):
+        processes.run(detached, is_tied=False, start_new_session=True, **streams)
 
 
 def run_session_agent(orders: SessionOrders, line: socket.socket) -> None:
@@ -134,9 +146,10 @@ def _await_request(orders: SessionOrders, line: socket.socket) -> bytes:
     return b""
 
 
-if __name__ == "__main__":
+def main(orders: str) -> None:
+    """Be the agent, with those orders in JSON, and with the rank at the standard input."""
     # A batch system signals all processes, and the rank may still want samples after that.
     with catching():
         run_session_agent(
-            msgspec.convert(json.loads(sys.argv[1]), SessionOrders), socket.socket(fileno=0)
+            msgspec.convert(json.loads(orders), SessionOrders), socket.socket(fileno=0)
         )

@@ -13,7 +13,7 @@ from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
-from support.commands import SOLVEMETER, has_recorded, refusal, result_of, wait_until
+from support.commands import SOLVEMETER, execute, has_recorded, refusal, result_of, wait_until
 
 METER = "--meter-command", "printf 'node 100 W'"
 REPEATED = "run", "--size", "300", "--grid", "1x2", "--repeat", "1000", "-o", "job.h5", *METER
@@ -105,6 +105,32 @@ def test_a_session_that_keeps_the_interpreters_lock_is_sampled_until_it_is_termi
     # The signal takes its course after 5 s.
     assert result["status"] == "interrupted" and result["seconds"] > 5
     assert result["energy_joules"] == pytest.approx(100 * result["seconds"], rel=0.01)
+
+
+AS_CONTAINER = "unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"
+
+
+@pytest.mark.parametrize(
+    ("starter", "prelude"),
+    [(AS_CONTAINER, ""), ((), "sys.executable = '/opt/application'")],
+    ids=["first of a container", "embedded"],
+)
+def test_any_session_is_sampled_while_it_keeps_the_interpreters_lock(starter, prelude):
+    if starter and execute(*starter, "true").returncode:
+        pytest.skip("this user may not make a namespace of processes")
+    program = f"""
+import ctypes, signal, sys, time
+{prelude}
+import solvemeter
+with solvemeter.Session("job.h5", meter_command={METER[1]!r}):
+    wait = b"until [ $(cat */*.samples | grep -c site) -gt 4 ]; do sleep 0.1; done"
+    ctypes.PyDLL(None).system(wait)
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(99)
+"""
+    done = execute(*starter, sys.executable, "-c", program)
+    assert done.returncode == (128 + signal.SIGTERM if starter else -signal.SIGTERM)
+    assert_interrupted(signal.SIGTERM)
 
 
 @pytest.mark.slow

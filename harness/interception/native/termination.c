@@ -21,6 +21,12 @@ static timer_t deadline;  // It sends SIGTERM again.
 
 __attribute__((constructor)) static void make_semaphore(void) { sem_init(&has_changed, 0, 0); }
 
+static void terminate(void) {
+    // The first process of a container is immune to every signal that it does not handle.
+    if (getpid() == 1) _exit(128 + SIGTERM);
+    signal(SIGTERM, SIG_DFL), raise(SIGTERM);
+}
+
 static void note_signal(int number, siginfo_t *details, void *context) {
     if (is_handling) return;  // The program's handler has passed the signal back.
     if (programs.sa_handler != SIG_DFL) {
@@ -31,7 +37,7 @@ static void note_signal(int number, siginfo_t *details, void *context) {
         is_handling = false;
     } else if (getpid() != watcher || details->si_code == SI_TIMER) {
         // This is a forked child, the watch has ended, or nobody has answered.
-        signal(number, SIG_DFL), raise(number);
+        terminate();
     } else if (state != TO_TERMINATE) {
         state = TO_TERMINATE;
         timer_settime(deadline, 0, &(struct itimerspec){.it_value = {ANSWER_SECONDS}}, NULL);
@@ -65,7 +71,7 @@ EXPORTED void solvemeter_stop_watching(void) {
     struct sigaction present;
     sigaction(SIGTERM, NULL, &present);
     if (present.sa_sigaction == note_signal) sigaction(SIGTERM, &programs, NULL);
-    if (state == TO_TERMINATE) signal(SIGTERM, SIG_DFL), raise(SIGTERM);
+    if (state == TO_TERMINATE) terminate();
     if (watcher == getpid()) timer_delete(deadline);
     state = NOT_SIGNALLED, watcher = 0;
     sem_post(&has_changed);

@@ -129,7 +129,8 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
 
 # The meter's thread moves the clock and the counter together, so no load can part them.
 PHASES_PROGRAM = """
-import math, os, pathlib, sys, threading, time, solvemeter
+import math, os, pathlib, threading, time, solvemeter
+from solvemeter.harness.nodes.session_agent import SessionAgent
 from support.sysfs import Sysfs
 
 sysfs, lock, reads = Sysfs(pathlib.Path(os.environ["SOLVEMETER_SYSFS"])), threading.Lock(), 0
@@ -145,7 +146,7 @@ def monotonic_ns():
     return (reads + 1) // 2 * 10**7
 
 time.monotonic_ns = monotonic_ns
-sys.executable = ""  # As where Python is embedded, the session then samples from its own threads.
+SessionAgent.start = lambda *_: False  # The session then samples from its own threads.
 with solvemeter.Session("run.h5", sample_seconds=0.001) as session:
     for name in "abcd":
         with lock:

@@ -14,6 +14,8 @@ from support.commands import execute, solvemeter, strict_json
 
 SPIN = "import time\nwhile time.process_time() < 0.4: pass\nopen('spun', 'a').write('x')"
 WORKER = shlex.join([sys.executable, "-S", "-c", SPIN])
+WITHOUT_INTERPRETER = "sys.executable = sys.exec_prefix = '/absent'"
+ADOPTING = "import ctypes; ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER"
 
 
 @pytest.mark.parametrize("sampler", ["", "--node-launcher env --nodes 1"], ids=["here", "agent"])
@@ -52,14 +54,16 @@ subprocess.run({shlex.split(WORKER)})"""
     "prelude",
     [
         "import resource; resource.setrlimit(10, (1024, 1024))  # The limit on file locks.",
-        "sys.executable = ''",
+        WITHOUT_INTERPRETER,
+        ADOPTING,
     ],
-    ids=["agent", "embedded"],
+    ids=["agent", "own threads", "hidden agent"],
 )
 def test_a_sessions_estimate_has_its_children_and_their_orphans(prelude):
     program = f"""
-import os, subprocess, sys, time, solvemeter
+import os, subprocess, sys, time
 {prelude}
+import solvemeter
 with solvemeter.Session("own.h5") as session:
     subprocess.run({WORKER!r}, shell=True)
     if not (child := os.fork()):
@@ -83,11 +87,12 @@ with solvemeter.Session("own.h5") as session:
     assert 10 * 0.75 <= result.energy_joules < 10 * 1.1 and result.energy_complete
 
 
-@pytest.mark.parametrize("prelude", ["", "sys.executable = ''"], ids=["agent", "embedded"])
+@pytest.mark.parametrize("prelude", ["", WITHOUT_INTERPRETER], ids=["agent", "own threads"])
 def test_a_sessions_first_orphan_counts_although_it_ends_between_two_samples(prelude):
     program = f"""
-import subprocess, sys, time, solvemeter
+import subprocess, sys, time
 {prelude}
+import solvemeter
 with solvemeter.Session("own.h5", sample_seconds=30):
     subprocess.run({WORKER!r} + " &", shell=True, stdout=subprocess.PIPE)
     time.sleep(0.1)
@@ -97,11 +102,11 @@ with solvemeter.Session("own.h5", sample_seconds=30):
     assert 10 * 0.2 <= read_run(Path("own.h5")).result.energy_joules < 10 * 0.6
 
 
-@pytest.mark.parametrize("adopts", [0, 1])
-def test_a_session_gives_its_program_no_child_to_wait_for(adopts):
+@pytest.mark.parametrize("prelude", ["", ADOPTING], ids=["agent", "hidden agent"])
+def test_a_session_gives_its_program_no_child_to_wait_for(prelude):
     program = f"""
-import contextlib, ctypes, os, solvemeter
-ctypes.CDLL(None).prctl(36, {adopts})  # PR_SET_CHILD_SUBREAPER
+import contextlib, os, solvemeter
+{prelude}
 with solvemeter.Session("own.h5"), contextlib.suppress(ChildProcessError):
     print(os.waitpid(-1, os.WNOHANG))
 """

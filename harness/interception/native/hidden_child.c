@@ -1,0 +1,60 @@
+// Running a command that the program's own calls of wait do not see.
+//
+// A container's first process adopts every orphan, so a double fork does not detach anything from
+// it. But wait passes over a child that has no exit signal. Since exec would give that child one,
+// it stays what it is, a keeper that shares the program's memory, and the command is its child.
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "mpi_library.h"
+
+enum { KEEPER_STACK_BYTES = 1 << 16 };
+
+typedef struct {
+    char **words;
+    int input;
+    posix_spawn_file_actions_t streams;
+    posix_spawnattr_t attributes;
+} Command;
+
+// The keeper shares the state of the thread that made it, so neither may wait through libc.
+static void await_child(pid_t child) { syscall(SYS_wait4, child, NULL, __WALL, NULL); }
+
+static int keep(void *argument) {
+    Command *command = argument;
+    pid_t child;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    int failure = posix_spawn(&child, command->words[0], &command->streams, &command->attributes,
+                              command->words, environ);
+    close(command->input);
+    if (!failure) await_child(child);
+    return 0;
+}
+
+// Runs a command to its end, in a session of its own. It reads `input`, which is closed here, and
+// its output is discarded. Call this on a thread of its own, whose signals then stay blocked.
+EXPORTED void solvemeter_run_hidden(char **words, int input) {
+    Command command = {.words = words, .input = input};
+    sigset_t all, none;
+    sigfillset(&all), sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &all, NULL);  // No handler of the program may run in the keeper.
+    posix_spawnattr_init(&command.attributes);
+    posix_spawnattr_setsigmask(&command.attributes, &none);
+    posix_spawnattr_setflags(&command.attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    posix_spawn_file_actions_init(&command.streams);
+    posix_spawn_file_actions_adddup2(&command.streams, input, STDIN_FILENO);
+    posix_spawn_file_actions_addopen(&command.streams, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_adddup2(&command.streams, STDOUT_FILENO, STDERR_FILENO);
+
+    _Alignas(16) char stack[KEEPER_STACK_BYTES];
+    pid_t keeper = clone(keep, stack + sizeof stack, CLONE_VM | CLONE_FILES, &command);
+    if (keeper < 0) close(input);
+    else await_child(keeper);
+    posix_spawn_file_actions_destroy(&command.streams);
+}
