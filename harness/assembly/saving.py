@@ -50,8 +50,6 @@ from solvemeter.locks import is_on_this_host
 _HEAD_START_SECONDS = 0.05
 # The other ranks wait this long for the one that assembles.
 _LONGEST_ASSEMBLY_SECONDS = 120
-# A launcher may signal the ranks of other hosts this much later.
-_LATE_SIGNAL_SECONDS = 1.0
 
 
 @contextmanager
@@ -126,7 +124,7 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
     One of them writes the file, and gets it. The others return None when it has.
     """
     spool.record(ending)
-    spool.spill()
+    spool.flush()
     if spool.is_guest:
         return None
     time.sleep(0 if is_first else _HEAD_START_SECONDS)
@@ -135,7 +133,7 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
         # before the claim, so that a rank which is killed without one keeps no other from saving.
         with guarded([*SOLVEMETER, "recover", "--has-ended", spool.header.output.target]):
             if spool.claim_assembly():
-                time.sleep(_LATE_SIGNAL_SECONDS if spool.lacks_lines() else SETTLING_SECONDS)
+                time.sleep(SETTLING_SECONDS)
                 kept = save(spool)
                 spool.header.output.release()
                 return kept

@@ -1,7 +1,7 @@
 """Sampling the node of a `Session` from a process of its own.
 
 Compiled code may keep the interpreter's lock for hours, and no thread of its rank could sample
-meanwhile. The agent appends to the spool itself, and gives its rank what it could not write there.
+meanwhile. The agent appends to the spool itself, and in the end gives its rank what that lacks.
 """
 
 import json
@@ -28,7 +28,9 @@ from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.meters.job_members import mark_descendants
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.spool.journal import Journal
+from solvemeter.harness.spool.overflow import Overflow
 from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.storage.output import Output
 
 # The agent keeps none of the program's files open, and finds its modules where the program does.
 _MAIN = f"""import os, sys
@@ -37,7 +39,7 @@ sys.path += sys.argv[2:]
 from {__name__} import main
 main(sys.argv[1])"""
 _ANSWER_SECONDS = 30
-_HAND_OVER, _STOP = b"?", b"!"
+_STOP = b"!"
 
 
 class SessionOrders(Struct, frozen=True):
@@ -46,7 +48,7 @@ class SessionOrders(Struct, frozen=True):
     The agent appends to the file `journal`, and keeps touching the file `heartbeat` if it has one.
     """
 
-    token: str
+    output: Output
     options: MeasurementOptions
     gpus: str | None
     ranks: list[int]
@@ -69,10 +71,6 @@ class SessionAgent:
         self._line.settimeout(_ANSWER_SECONDS)
         _start_apart(command, other_end)
         return self._ask(b"")
-
-    def hand_over(self) -> None:
-        """Take the samples that the spool lacks, without waiting for any meter."""
-        self._ask(_HAND_OVER)
 
     def stop(self) -> None:
         """Have the agent take its last samples, and end."""
@@ -111,8 +109,8 @@ def _start_apart(command: list[str], line: socket.socket) -> None:
 def run_session_agent(orders: SessionOrders, line: socket.socket) -> None:
     """Sample this node until the rank at the other end of `line` says to stop, or has died."""
     mark_descendants(os.getpid())  # The commands of meters are no work of the rank's.
-    sampling, job_cpu = NodeSampling(orders.token), JobCpu(ranks=orders.ranks)
-    journal = Journal(Path(orders.journal))
+    sampling, job_cpu = NodeSampling(orders.output.token), JobCpu(ranks=orders.ranks)
+    journal = Journal(Path(orders.journal), Overflow(orders.output))
 
     def answer(lines: list[str]) -> None:
         line.settimeout(_ANSWER_SECONDS)
@@ -123,18 +121,14 @@ def run_session_agent(orders: SessionOrders, line: socket.socket) -> None:
     with job_cpu.watching():
         sampling.start(Search(orders.options, orders.gpus, job_cpu=job_cpu.meter()), journal.write)
         answer([])
-        while _await_request(orders, line) == _HAND_OVER:
-            answer(missing := journal.take_waiting())
-            if missing:
-                os._exit(0)  # Later samples must not reach the spool before those.
+        is_awaited = _await_stop(orders, line)
         sampling.stop()
-    missing = list(journal.lines()) if journal.is_deleted() else journal.take_waiting()
-    journal.close()
-    answer(missing)
+    if is_awaited:
+        answer(journal.take_missing(journal.has_lines_elsewhere()))
 
 
-def _await_request(orders: SessionOrders, line: socket.socket) -> bytes:
-    """Give the heartbeat until the rank asks for something. Return b"" if it has died."""
+def _await_stop(orders: SessionOrders, line: socket.socket) -> bool:
+    """Give the heartbeat until the rank says to stop. Return False if it has died instead."""
     line.settimeout(locks.TOUCH_SECONDS)
     # A child that the rank has forked may keep the line open after its death.
     while psutil.pid_exists(orders.ranks[0]):
@@ -142,8 +136,8 @@ def _await_request(orders: SessionOrders, line: socket.socket) -> bytes:
             if orders.heartbeat:
                 os.utime(orders.heartbeat)
         with suppress(TimeoutError):
-            return line.recv(1)
-    return b""
+            return line.recv(1) == _STOP
+    return False
 
 
 def main(orders: str) -> None:

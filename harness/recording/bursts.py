@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -132,29 +131,26 @@ class Bursts:
             self._counting.close()
 
     def _start_own_log(self) -> None:
-        """Record into the spool. A host that cannot write there keeps a file to hand in later."""
-        self.file_name = file_name(node_name(), BURSTS)
-        shared = self._spool.folder / self.file_name
-        try:
+        """Record into the spool, or else into the first overflow folder that takes the file."""
+        for path in self._spool.places_for(file_name(node_name(), BURSTS)):
             try:
-                self._start_log_in(shared)
-                file: BinaryIO = shared.open("r+b", 0)
-            except OSError:
-                self.file_name = file_name(self._process, BURSTS)
-                file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                self._start_log_in(Path(f"/proc/self/fd/{file.fileno()}"))
-        except OSError as error:
-            self._note_gap(f"its bursts could not be written: {error.strerror}")
+                self.file = self._start_log_in(path)
+                break
+            except OSError as error:
+                cause = error.strerror
+        else:
+            self._note_gap(f"its bursts could not be written: {cause}")
             return
-        self._thread, self.file = threading.get_ident(), file
+        self._thread, self.file_name = threading.get_ident(), self._spool.name_of(path)
         MPI.COMM_SELF.Barrier()
-        if not ThreadLog(file, self._library.solvemeter_log(0)).rows:
+        if not ThreadLog(self.file, self._library.solvemeter_log(0)).rows:
             self._note_gap("mpi4py's calls were not seen, since they reach MPI another way")
 
-    def _start_log_in(self, path: Path) -> None:
+    def _start_log_in(self, path: Path) -> BinaryIO:
         shape = max(map(len, self.counters.sets), default=0), self._whole_process
         if code := self._library.solvemeter_start(os.fsencode(path), *shape):
             raise OSError(code, os.strerror(code))
+        return path.open("r+b", 0)
 
     def _note_gap(self, text: str) -> None:
         self._spool.record(events.Gap(self._process, text))

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import BinaryIO
 
 import psutil
 from mpi4py import MPI
@@ -71,8 +70,6 @@ class Recorder:
         facts = *self._clocks(), time.time_ns(), self._pid, *place, attempt
         spool.record(events.Joined(*facts))
         spool.record(events.Software(self.name, MPI.Get_library_version()[:200], blas), False)
-        #: Files that the assembler needs, which are closed with this recorder.
-        self.open_files: list[BinaryIO] = []
         self._is_closed = False
         interposer().solvemeter_watch_termination()
         spool.start_ticking(self._tick)
@@ -88,9 +85,8 @@ class Recorder:
         spool, node = self.spool, machine.node_name()
         places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
         nodes = [each for each, *_ in places]
-        spool.nodes = list(dict.fromkeys(nodes))
         if comm.rank == 0 and not self._phases:
-            spool.record(events.Spread(spool.nodes))
+            spool.record(events.Spread(list(dict.fromkeys(nodes))))
             spool.find_origin()
         spool.origin_ns = find_origin_ns(comm, nodes, spool.origin_ns)
         if comm.rank == 0 and not self.is_first:
@@ -175,7 +171,6 @@ class Recorder:
         self.bursts.announce_logs()
         self.spool.record(events.Usage(*self._clocks()))
         self._sample_now()
-        self._agent.hand_over()
 
     def watch_signal(self) -> int:
         """Record a SIGTERM that the program has handled itself, and return the signal's state."""
@@ -188,8 +183,8 @@ class Recorder:
     def close(self) -> None:
         self.bursts.stop()
         self._stop_sampling()
-        for file in filter(None, [self.bursts.file, *self.open_files]):
-            file.close()
+        if self.bursts.file:
+            self.bursts.file.close()
         with self.ending:
             self._is_closed = True
             self.spool.close()
@@ -206,7 +201,7 @@ class Recorder:
         journal = spool.journal(machine.node_name(), SAMPLES)
         if self._is_session:
             files = str(journal.path), str(spool.header_path) if self.is_first else None
-            job = spool.header.output.token, options, gpus, ranks
+            job = spool.header.output, options, gpus, ranks
             self._sampling.stop()
             if self._agent.start(SessionOrders(*job, *files), journal):
                 return

@@ -9,7 +9,6 @@ import os
 import shutil
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +23,7 @@ from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.spool.events import AnyEvent, Described, Event, Origin, parse_event
 from solvemeter.harness.spool.journal import Divert, Journal
-from solvemeter.harness.spool.overflow import overflow_folders, spill
+from solvemeter.harness.spool.overflow import Overflow
 from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import SPOOL_HEADER, Output, spool_of, spools_of
 from solvemeter.harness.storage.run_file import kind_of
@@ -77,7 +76,7 @@ class Spool:
         folder: Path | None = None,
         divert: Divert | None = None,
     ) -> None:
-        self.header, self._divert = header, divert
+        self.header, self.overflow, self._divert = header, Overflow(header.output), divert
         self.folder = folder or spool_of(Path(header.output.target), header.output.token)
         self.header_path = self.folder / SPOOL_HEADER
         self.ranks_folder = Path(header.ranks_parent or self.folder.parent, self.folder.name)
@@ -90,8 +89,6 @@ class Spool:
         self.is_guest = writer == GUEST
         #: What this node's clock read at the job's zero, as well as that is known.
         self.origin_ns = header.origin_ns
-        #: The job's nodes, where this process is a rank that knows them.
-        self.nodes: list[str] = []
 
     @classmethod
     def of_rank(cls, header: Header, is_guest: bool, divert: Divert | None = None) -> "Spool":
@@ -156,26 +153,35 @@ class Spool:
         return self.journal_named(file_name(writer, suffix))
 
     def journal_named(self, name: str) -> Journal:
-        return self.journals.setdefault(name, Journal(self.folder / name, self._divert))
+        if name in self.journals:
+            return self.journals[name]
+        journal = Journal(self.folder / name, self.overflow, self._divert)
+        return self.journals.setdefault(name, journal)
 
     def read_journals(self, suffix: str) -> dict[str, Journal]:
         """Return every journal of that kind by its writer, with what waits in this process."""
-        paths = [*self.ranks_folder.glob(f"*{suffix}"), *self.folder.glob(f"*{suffix}")]
-        journals = {path.name: Journal(path) for path in paths} | self.journals
-        spilled = defaultdict[str, list[Path]](list)
-        for folder in overflow_folders(self.header.output):
-            for path in folder.glob(f"*{suffix}"):
-                spilled[path.name].append(path)
-        for name, overflow in spilled.items():
-            journals.setdefault(name, Journal(self.folder / name)).overflow = overflow
+        pattern = f"*{suffix}"
+        continued = (path for folder in self.overflow.folders() for path in folder.glob(pattern))
+        paths = [self.folder / path.name for path in continued]
+        paths += [*self.ranks_folder.glob(pattern), *self.folder.glob(pattern)]
+        journals = {path.name: Journal(path, self.overflow) for path in paths} | self.journals
         return {
             unquote(name.removesuffix(suffix), errors="surrogateescape"): journals[name]
             for name in sorted(journals)
             if name.endswith(suffix)
         }
 
+    def places_for(self, name: str) -> Iterator[Path]:
+        """Yield the paths at which to try a new file: in the spool, and then in the overflow."""
+        yield self.folder / name
+        yield from self.overflow.places_for(name)
+
+    def name_of(self, bursts: Path) -> str:
+        """Return the name by which `open_bursts` finds a file, also after the spool has moved."""
+        return bursts.name if bursts.parent == self.folder else str(bursts)
+
     def open_bursts(self, name: str) -> BinaryIO:
-        """Open a file of bursts. It may lie in a trace's spool, or have been left here by that."""
+        """Open a file of bursts. A whole path names one elsewhere, which a trace may move here."""
         try:
             return (self.ranks_folder / name).open("rb", 0)
         except OSError:
@@ -215,17 +221,6 @@ class Spool:
         for number, journal in enumerate(list(self.journals.values())):
             journal.flush() if number < _MOST_OPEN_JOURNALS else journal.close()
 
-    def spill(self) -> None:
-        """Write what is waiting, into the spool or else into a fallback folder."""
-        for journal in list(self.journals.values()):
-            spill(journal, self.header.output)
-
-    def lacks_lines(self) -> bool:
-        """Return whether some node has failed to write here, so that it may yet spill its lines."""
-        samples = {path.name for path in self.folder.glob(f"*{SAMPLES}")}
-        has_all = all(file_name(node, SAMPLES) in samples for node in self.nodes)
-        return len(self.nodes) > 1 and (not has_all or bool(overflow_folders(self.header.output)))
-
     def is_alive(self) -> bool:
         """Return whether the run goes on. It may watch the spool for a few seconds."""
         is_owned = locks.living_process(self.header.owner) is not None
@@ -257,13 +252,14 @@ class Spool:
 
     def remove(self) -> None:
         """Delete the spool. The header goes first, so that a remainder is never assembled."""
+        self.overflow.is_closed = True
         self.close()
         with suppress(OSError):
             self.header_path.unlink()
         for borrower in self.ranks_folder.glob(f"*{_BORROWER}"):
             for bursts in self.ranks_folder.glob(f"*{BURSTS}"):
                 _lend(bursts, borrower / bursts.name)
-        for folder in (*overflow_folders(self.header.output), self.ranks_folder, self.folder):
+        for folder in (*self.overflow.folders(), self.ranks_folder, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,11 +1,14 @@
 """Losing a host's ranks, a whole host, or only its voice."""
 
+import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
 
 import numpy as np
+import psutil
 import pytest
 
 from solvemeter.harness.launch import processes
@@ -150,19 +153,40 @@ def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
 
 
 @needs_ulfm
-def test_sigterm_to_mpiexec_keeps_the_energy_of_a_host_that_does_not_see_the_output():
-    program = """
-import pathlib, time, solvemeter
-with solvemeter.Session("/dev/shm/s.h5") as session:
+@pytest.mark.parametrize(
+    ("ending", "home"), [("SIGTERM", "."), ("SIGKILL", "."), ("none", "/dev/shm/home")]
+)
+def test_a_host_that_does_not_see_the_output_keeps_its_energy_and_its_bursts(ending, home):
+    """Each host has a /dev/shm of its own, so in the last case the hosts share no folder."""
+    output, home = Path(f"/dev/shm/{ending}.h5"), str(Path(home).absolute())
+    program = f"""
+import os, pathlib, time, solvemeter
+os.makedirs({home!r}, exist_ok=True)
+os.environ["HOME"] = {home!r}
+with solvemeter.Session({str(output)!r}) as session:
+    for _ in range(100):
+        session.comm.Barrier()
     time.sleep(1)
     pathlib.Path("begun").touch()
-    time.sleep(60)
+    time.sleep({0 if ending == "none" else 60})
+    session.comm.Barrier()
+session.comm.Barrier()
+assert not list(pathlib.Path({home!r}).glob(".solvemeter-*"))
 """
     launcher = ["mpiexec", "-n", "2", "--host", "host1,host2"]
     with processes.running([*launcher, sys.executable, "-c", program]) as job:
         wait_until(Path("begun").exists)
-        job.terminate()
-        wait_until(Path("/dev/shm/s.h5").exists)
-    joules = joules_by_node(read_run(Path("/dev/shm/s.h5"), TABLES))
+        if ending != "none":
+            for process in psutil.process_iter(["cmdline"]):
+                if process.info["cmdline"] == [sys.executable, "-c", program]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.send_signal(signal.Signals[ending])
+        assert (job.wait(30) == 0) == (ending == "none")
+    if ending == "SIGKILL":
+        result_of(f"recover {output}")
+    run = read_run(wait_until(lambda: output.exists() and output), TABLES)
+    joules, bursts = joules_by_node(run), run.tables["bursts"]
     assert joules["host2"] == pytest.approx(2 * joules["host1"], rel=0.05)
+    assert run.result.energy_complete
+    assert ((bursts["rank"] == 1) & (bursts["call"] == "MPI_Barrier")).sum() >= 100
     wait_until(lambda: not list(Path().glob(".solvemeter-*")), 10)

@@ -169,7 +169,7 @@ def test_a_request_from_before_the_block_has_unknown_bytes(comm, shared_folder):
     assert (name, np.isnan(size)) == ("MPI_Start", True)
 
 
-def test_a_host_that_does_not_see_the_spool_hands_in_all_that_it_has(
+def test_a_host_that_does_not_see_the_spool_has_all_of_its_record_in_the_file(
     comm, shared_folder, monkeypatch
 ):
     if comm.rank:

@@ -1,5 +1,6 @@
 import errno
 import os
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from solvemeter.harness.faults.injection import FaultLog, Loss
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.journal import Journal
+from solvemeter.harness.spool.overflow import Overflow
+from solvemeter.harness.storage.output import Output
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -36,7 +39,7 @@ def test_lines_wait_in_memory_wherever_the_disk_fills_and_each_is_read_once(room
 
 def test_once_a_line_has_been_diverted_all_later_ones_follow_it():
     diverted = []
-    journal = Journal(Path("later/log"), lambda *named: diverted.append(named))
+    journal = Journal(Path("later/log"), divert=lambda *named: diverted.append(named))
     journal.write("first")
     Path("later").mkdir()
     journal.write("second")
@@ -47,10 +50,30 @@ def test_a_deleted_journal_is_still_read_by_its_writer():
     (journal := Journal(Path("log"))).write("before")
     Path("log").unlink()
     journal.write("after")
-    assert (list(filter(None, journal.lines())), journal.is_deleted()) == (
-        ["before", "after"],
-        True,
-    )
+    assert journal.has_lines_elsewhere()
+    assert [*filter(None, journal.take_missing(of_all_writers=True))] == ["before", "after"]
+
+
+def test_a_journal_goes_on_in_each_overflow_folder_in_turn_and_is_read_in_order(monkeypatch):
+    def write(descriptor, content, real=os.write):
+        if os.fstat(descriptor).st_size > 10:
+            raise OSError(errno.ENOSPC, "")
+        return real(descriptor, content)
+
+    for folder in ("work", "home", "temporary"):
+        Path(folder).mkdir()
+    monkeypatch.setenv("HOME", "home")
+    monkeypatch.setattr(tempfile, "tempdir", "temporary")
+    output = Output("run.h5", "run.h5", False, "0", ("absent", "work", "home"))
+    journal, lines = Journal(Path("log"), Overflow(output)), [f"line {n}" for n in range(9)]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        for line in lines:
+            journal.write(line)
+    assert Path("home/.solvemeter-0.overflow/log").read_text() == "\nline 2\nline 3"
+    assert [*filter(None, Journal(Path("log"), Overflow(output)).lines())] == lines[:8]
+    assert [*filter(None, journal.take_missing(of_all_writers=True))] == lines[2:]
+    assert not list(Path().glob("*/*"))
 
 
 @pytest.mark.parametrize(
