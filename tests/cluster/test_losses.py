@@ -63,14 +63,19 @@ def test_a_host_whose_ranks_all_die_is_still_metered():
     assert_true_energy("run.h5")
 
 
+def is_solving(process):
+    """Tell a solve's rank from the launcher's other processes, some of which end at once."""
+    with suppress(psutil.NoSuchProcess):
+        return "rank" in process.cmdline()
+    return False
+
+
 def test_a_rank_that_dies_in_a_restart_leads_to_another():
     with in_background(f"run {SLOW} {SAVED} --grid 1x3") as run:
         await_checkpoint()
         execute("kill-host", "host3")
         wait_until(lambda: has_recorded("AttemptBegan", 2))
-        wait_until(lambda: [rank for rank in ranks_on("host2") if "rank" in rank.cmdline()])[
-            0
-        ].kill()
+        wait_until(lambda: next(filter(is_solving, ranks_on("host2")), None)).kill()
         result, exit_code = outcome_of(run)
     assert (exit_code, result["status"], result["restarts"]) == (0, "passed", 2)
 
