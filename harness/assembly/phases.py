@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.processes import SHUTDOWN, STARTUP, Process
-from solvemeter.harness.energy.node import MOST_FILLED_SHARE
+from solvemeter.harness.energy.node import MOST_FILLED_SHARE, covered_until
 from solvemeter.harness.energy.timeline import Timeline
 from solvemeter.harness.spool import events
 
@@ -104,15 +104,19 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """Return the last moment at which all nodes that lived to the end were sampled."""
     ended = None if history.is_around_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
-    readings: list[float] = []
+    readings: list[tuple[float, float]] = []  # Each node's last, and how far its meters reach.
     of_nodes = (history.samples(node, last_only=True) for node in history.nodes())
     for samples in filter(None, of_nodes):
-        metered = (series for series in samples.series.values() if series.sensor.component)
-        readings += filter(None, [samples.last_seconds_of(metered)])
+        metered = [series for series in samples.series.values() if series.sensor.component]
+        if last := samples.last_seconds_of(metered):
+            reach = min(covered_until(samples, each, last - start_seconds) for each in metered)
+            readings.append((last, reach))
         signs_of_life.append(samples.last_seconds)
-    latest = ended.seconds if ended else max(readings or signs_of_life, default=0)
-    recent = (each for each in readings if each > max(latest - SAME_END_SECONDS, start_seconds))
-    seconds = min([latest, *recent])
+    lasts = [last for last, _ in readings]
+    latest = ended.seconds if ended else max(lasts or signs_of_life, default=0)
+    recent = [each for each in readings if each[0] > max(latest - SAME_END_SECONDS, start_seconds)]
+    seconds = min([latest, *(last for last, _ in recent)])
     # A repetition that has finished since is kept, if little of the energy has to be filled in.
     limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2
+    limit = min([limit, *(reach for _, reach in recent)])
     return max([seconds, *(s.seconds for s in history.all(events.Solved) if s.seconds <= limit)])

@@ -211,13 +211,18 @@ def _with_metering_of(joined: Spool, config: MeasurementOptions) -> MeasurementO
     described = joined.recorded(events.Described)[0].configuration
     of_measure = msgspec.convert(described, MeasurementOptions)
     metering = {name: getattr(of_measure, name) for name in METERING_OPTIONS}
-    for name, value in metering.items():
-        declared = declarations(MeasurementOptions)[name]
-        if getattr(config, name) not in (value, declared.default):
-            raise HarnessError(
-                f"measure samples the nodes for {joined.header.output.name}, so give it the same "
-                f"{declared.flags[0]}, or give it another output"
-            )
+    # The record begins after the idle time, so a command's own would cut off all that came before.
+    allowed = metering | {"idle_seconds": None}
+    declared = declarations(MeasurementOptions)
+    if misplaced := [
+        declared[name].flags[0]
+        for name in metering
+        if getattr(config, name) not in (allowed[name], declared[name].default)
+    ]:
+        raise HarnessError(
+            f"measure meters the whole job that writes {joined.header.output.name}; give "
+            f"{' and '.join(misplaced)} to measure alone, or give its command another output"
+        )
     return replace(config, **metering)
 
 

@@ -122,6 +122,14 @@ def _without_mirrors(members: list[Series]) -> list[Series]:
     return [s for i, s in enumerate(members) if not any(is_mirror(s, o) for o in members[:i])]
 
 
+def covered_until(samples: NodeSamples, series: Series, run_seconds: float) -> float:
+    """Return the latest end of a run of that length for which a series counts as complete."""
+    # A sampler that was killed at the end of the run is short by less than one interval.
+    interval = float(np.diff(series.times_ns[-3:]).max(initial=0)) / 1e9
+    allowance = min(interval, run_seconds * MOST_FILLED_SHARE / 2)
+    return samples.last_seconds + allowance + _CLOCK_ERROR_SECONDS
+
+
 def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     epochs = None
     for other in samples.series.values():
@@ -130,10 +138,7 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     span = float(boundaries[0]), float(boundaries[-1])
     unsampled_at = [(start_ns - samples.origin_ns) / 1e9 for start_ns in samples.starts_ns]
     seconds, values = seconds_of(series, samples.origin_ns), np.asarray(series.values)
-    # A sampler that was killed at the end of the run is short by less than one interval.
-    interval = np.diff(seconds[-3:]).max(initial=0)
-    allowance = min(interval, (span[1] - span[0]) * MOST_FILLED_SHARE / 2)
-    if span[1] - samples.last_seconds > allowance + _CLOCK_ERROR_SECONDS:
+    if span[1] > covered_until(samples, series, span[1] - span[0]):
         unsampled_at.append(span[1])
     try:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)

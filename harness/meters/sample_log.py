@@ -38,8 +38,8 @@ def log_line(*fields: object) -> str:
 
 
 def without_early_samples(lines: Iterable[str]) -> Iterator[str]:
-    """Yield a log with only each meter's last two samples. A kill may have cut the very last."""
-    latest = defaultdict[str, deque[str]](lambda: deque(maxlen=2))
+    """Yield a log with only each meter's last three samples. A kill may have cut the very last."""
+    latest = defaultdict[str, deque[str]](lambda: deque(maxlen=3))
     for line in lines:
         if line.startswith(_SAMPLE_START):
             latest[line.split(",", 2)[1]].append(line)

@@ -18,7 +18,7 @@ METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi")
 #: The options that only a process with bursts can use.
 COUNTER_OPTIONS = ("events", "counter_source")
 #: The options that say how a node is metered, which one job can have only once.
-METERING_OPTIONS = ("meters", "meter_command", "sample_seconds", "watts_per_core")
+METERING_OPTIONS = ("meters", "meter_command", "sample_seconds", "idle_seconds", "watts_per_core")
 
 Count = Annotated[int, between(1, 10**8)]
 Positive = Annotated[float, Meta(gt=0, le=1e300, description="a positive number")]

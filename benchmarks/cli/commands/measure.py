@@ -1,3 +1,5 @@
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -12,6 +14,7 @@ from solvemeter.harness.storage.configuration import (
     MeasurementOptions,
     NodeChoice,
 )
+from solvemeter.harness.storage.input_files import is_same_file
 from solvemeter.harness.storage.output import require_not_input
 
 
@@ -32,10 +35,20 @@ def command(
     The summary goes to standard error. With --json, the command's output goes there instead.
     """
     output = output or options.fresh_name("measure")
-    inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
+    inputs = options.inputs_of_measurement(
+        output, settings, [*_inputs_among(words, output), *nodes.launcher]
+    )
     require_not_input(output, inputs)
     config = CommandConfig(command=words, **asdict(settings))
     exit_code, kept = measure_command(config, output, force, nodes, as_json)
     print_result(kept, as_json, summary_to_stderr=True)
     kept.require_in_place()
     return exit_code
+
+
+def _inputs_among(words: Sequence[str], output: Path) -> Iterator[str]:
+    """Yield the command's words, but for an option that gives it the same output as `measure`."""
+    for earlier, word in pairwise(["", *words]):
+        is_output = earlier in ("-o", "--output") or word.startswith("--output=")
+        if not (is_output and is_same_file(Path(word.removeprefix("--output=")), output)):
+            yield word

@@ -112,6 +112,17 @@ def test_an_interrupted_solve_keeps_the_repetitions_that_finished(ending):
     assert run.solve.parallel_efficiency is None
 
 
+@pytest.mark.parametrize(("solved_seconds", "end_seconds"), [(20.1, 20.1), (20.3, 20)])
+def test_a_repetition_after_the_last_sample_never_makes_the_energy_partial(
+    solved_seconds, end_seconds
+):
+    phases = [(1, "solve", 0), (3, "solve", 1)]
+    spool = dead_spool(SOLVE, PLAN, *rank(0, "a", phases), passed(3), passed(solved_seconds, 1))
+    sample(spool, "a", 20)
+    result = assembled(spool).result
+    assert (result.seconds, result.energy_complete) == (pytest.approx(end_seconds - 1), True)
+
+
 @pytest.mark.parametrize(
     ("ending", "status"),
     [

@@ -128,7 +128,7 @@ def test_any_name_finds_its_spool(name):
 
 @pytest.fixture
 def spool_of_measure(monkeypatch):
-    config = CommandConfig(command=("app",), meters=("rapl",), watts_per_core=20)
+    config = CommandConfig(command=("app",), meters=("rapl",), idle_seconds=1, watts_per_core=20)
     with saving.recording(Path("run.h5"), False, config) as spool:
         monkeypatch.setenv(f"{JOB_VARIABLE}0", str(spool.folder))
         yield spool
@@ -138,7 +138,8 @@ def spool_of_measure(monkeypatch):
 def test_a_solve_under_measure_is_described_with_the_meters_of_measure(spool_of_measure, own):
     with saving.recording(Path("run.h5"), False, RunConfig(size=7, **own)):
         config = History(spool_of_measure).config
-    assert (config.size, config.meters, config.watts_per_core) == (7, ("rapl",), 20)
+    assert (config.size, config.meters) == (7, ("rapl",))
+    assert (config.idle_seconds, config.watts_per_core) == (1, 20)
 
 
 @pytest.mark.parametrize(
@@ -147,12 +148,12 @@ def test_a_solve_under_measure_is_described_with_the_meters_of_measure(spool_of_
         ({"meter_command": "pdu"}, "--meter-command"),
         ({"meters": ()}, "--meters"),
         ({"sample_seconds": 1}, "--sample-interval"),
-        ({"watts_per_core": 5}, "--watts-per-core"),
+        ({"idle_seconds": 1, "watts_per_core": 5}, "--idle and --watts-per-core"),
     ],
 )
 def test_a_solve_under_measure_is_refused_other_meters(spool_of_measure, own, flag):
     with (
-        pytest.raises(HarnessError, match=f"give it the same {flag},"),
+        pytest.raises(HarnessError, match=f"give {flag} to measure alone"),
         saving.recording(Path("run.h5"), False, RunConfig(**own)),
     ):
         pass

@@ -152,6 +152,7 @@ def test_a_measurement_replaces_an_earlier_one_in_a_folder_that_its_command_name
     for _ in range(2):
         solvemeter("measure -o data/m.h5 --force -- ls data")
     assert "named twice" in refusal("measure -o data/m.h5 --force -- wc data/m.h5")
+    solvemeter("measure -o data/m.h5 --force -- true -o data/m.h5 --output=./data/m.h5")
 
 
 def test_each_command_that_measures_spares_its_programs():
