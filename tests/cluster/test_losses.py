@@ -159,7 +159,8 @@ def test_under_the_users_mpiexec_a_lost_host_leaves_a_result_file():
 
 @needs_ulfm
 @pytest.mark.parametrize(
-    ("ending", "home"), [("SIGTERM", "."), ("SIGKILL", "."), ("none", "/dev/shm/home")]
+    ("ending", "home"),
+    [("mpiexec", "."), ("SIGTERM", "."), ("SIGKILL", "."), ("none", "/dev/shm/home")],
 )
 def test_a_host_that_does_not_see_the_output_keeps_its_energy_and_its_bursts(ending, home):
     """Each host has a /dev/shm of its own, so in the last case the hosts share no folder."""
@@ -181,7 +182,9 @@ assert not list(pathlib.Path({home!r}).glob(".solvemeter-*"))
     launcher = ["mpiexec", "-n", "2", "--host", "host1,host2"]
     with processes.running([*launcher, sys.executable, "-c", program]) as job:
         wait_until(Path("begun").exists)
-        if ending != "none":
+        if ending == "mpiexec":
+            job.terminate()  # It passes SIGTERM on to one host after the other.
+        elif ending != "none":
             for process in psutil.process_iter(["cmdline"]):
                 if process.info["cmdline"] == [sys.executable, "-c", program]:
                     with suppress(psutil.NoSuchProcess):
