@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -58,7 +57,7 @@ def _library() -> str:
 
 def _launcher(ulfm: bool = False) -> str:
     launch = Launcher.find().plan(Placement(2, ulfm=ulfm))
-    command = [*launch.command, sys.executable, "-P", "-c", _COUNT_RANKS]
+    command = [*launch.command, *processes.PYTHON, "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
     if "ranks 2" not in output:
         output_end = processes.output_tail(output)

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -124,7 +123,7 @@ class Gemm:
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
         plan = Launcher.find().plan(Placement(case.ranks))
-        program = [sys.executable, "-P", "-m", "solvemeter.benchmarks.peers.gemm"]
+        program = [*processes.PYTHON, "-m", "solvemeter.benchmarks.peers.gemm"]
         command = [*plan.command, *program, str(case.size), case.precision]
         output = processes.output_of(command, plan.environment)
         if not (found := re.search(r"^\{.*\}$", output, re.MULTILINE)):
