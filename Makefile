@@ -30,7 +30,7 @@ test-crowded: install
 	$(BIN)/pytest -m crowded
 
 test-fits: install
-	$(BIN)/pytest -m fits tests/analysis tests/benchmarks/advice --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m fits tests/analysis --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,9 +8,8 @@ from typing import Any
 import polars as pl
 from msgspec.structs import asdict
 
-from solvemeter.analysis.bursts import with_derived_columns
-from solvemeter.analysis.jobs.dataset import read_dataset, read_jobs
-from solvemeter.analysis.jobs.frames import frame_of
+from solvemeter.analysis.jobs.dataset import frame_of, read_dataset, read_jobs
+from solvemeter.analysis.traces.bursts import with_derived_columns
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.run_file import TABLES, read_run
 

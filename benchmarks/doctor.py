@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from solvemeter.benchmarks.peers.contenders import find_hpl
+from solvemeter.benchmarks.peers.competitors import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.selection import SOURCES, refusal
@@ -14,9 +14,9 @@ from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.meters.base import Search, describe_left_out, measured_by
-from solvemeter.harness.meters.registry import ENERGY_METERS, OTHER_METERS, Discovery
-from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.solvers.methods.scalapack_library import load_scalapack
+from solvemeter.harness.meters.sampler import ENERGY_METERS, OTHER_METERS, Discovery
+from solvemeter.harness.records.configuration import MeasurementOptions
+from solvemeter.solvers.methods.scalapack import load_scalapack
 
 _LAUNCH_SECONDS = 60
 _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 from threadpoolctl import threadpool_info
 
-from solvemeter.harness.storage.result import Blas, Provenance
+from solvemeter.harness.records.result import Blas, Provenance
 
 _PACKAGES = ("solvemeter", "numpy", "scipy", "mpi4py", "h5py", "python-papi")
 

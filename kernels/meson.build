@@ -11,7 +11,7 @@ py.extension_module(
 
 py.install_sources(
   '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_panel.pyi', '_parity.pyi',
-  '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'cuts.py', 'panels.py', 'products.py',
+  '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'panels.py', 'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

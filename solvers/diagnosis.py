@@ -14,24 +14,23 @@ from numpy.typing import ArrayLike
 
 from solvemeter.errors import InputError, SingularMatrixError
 from solvemeter.kernels.arrays import Reals
-from solvemeter.solvers.checks.backward_errors import norms, ratios
-from solvemeter.solvers.checks.checking import (
+from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.solution import Solution, Verification, is_large_growth
+from solvemeter.solvers.systems.arrays import real_matrix_shape
+from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.verification.checking import (
     SUSPECT_INVERSE_ERROR,
     check_backward_errors,
     has_accurate_factors,
     is_vouched_for,
     most_trusted_condition,
 )
-from solvemeter.solvers.checks.scales import Scales
-from solvemeter.solvers.distribution.collective_errors import collectively
-from solvemeter.solvers.distribution.mpi import Comm
-from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.methods import METHODS
-from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.team import Team
-from solvemeter.solvers.solution import Solution, Verification, is_large_growth
-from solvemeter.solvers.systems.arrays import real_matrix_shape
-from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.verification.residuals import Scales, norms, ratios
 
 SINGULAR_CONDITION = 1 / float(np.finfo(np.float64).eps)
 #: A known solution that is this many estimates away from x is not the system's solution.

@@ -8,9 +8,6 @@ from threadpoolctl import ThreadpoolController
 
 from solvemeter.errors import SingularMatrixError
 from solvemeter.kernels.arrays import Doubles, Reals
-from solvemeter.solvers.checks.checking import check_without_x
-from solvemeter.solvers.checks.projections import Projections
-from solvemeter.solvers.checks.refinement import MOST_REFINED_CONDITION
 from solvemeter.solvers.diagnosis import (
     SINGULAR_CONDITION,
     diagnose,
@@ -21,10 +18,12 @@ from solvemeter.solvers.diagnosis import (
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
 from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Factorisation
+from solvemeter.solvers.methods.refinement import MOST_REFINED_CONDITION
 from solvemeter.solvers.solution import FEW_DIGITS, Solution, VerificationError, is_large_growth
 from solvemeter.solvers.systems.base import probe_vectors
-from solvemeter.solvers.systems.derived import DerivedSystem
-from solvemeter.solvers.systems.rhs import shared_rhs
+from solvemeter.solvers.systems.rhs import DerivedSystem, shared_rhs
+from solvemeter.solvers.verification.checking import check_without_x
+from solvemeter.solvers.verification.projections import Projections
 
 _CONDITION_PROBES = 8
 

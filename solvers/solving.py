@@ -10,9 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles
-from solvemeter.solvers.checks.checking import Inverse, check_and_refine, check_without_x
-from solvemeter.solvers.checks.projections import Projections
-from solvemeter.solvers.checks.scales import Scales
 from solvemeter.solvers.diagnosis import diagnose, has_tiny_pivot
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error, collectively
 from solvemeter.solvers.distribution.mpi import MPI, Comm
@@ -23,12 +20,14 @@ from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Elimination
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.disk import locking_checkpoints
-from solvemeter.solvers.resilience.team import Team
+from solvemeter.solvers.resilience.process_group import Team
 from solvemeter.solvers.solution import Solution, VerificationError
 from solvemeter.solvers.systems.base import System
-from solvemeter.solvers.systems.derived import DerivedSystem
 from solvemeter.solvers.systems.distributed import DistributedSystem
-from solvemeter.solvers.systems.rhs import require_one_system
+from solvemeter.solvers.systems.rhs import DerivedSystem, require_one_system
+from solvemeter.solvers.verification.checking import Inverse, check_and_refine, check_without_x
+from solvemeter.solvers.verification.projections import Projections
+from solvemeter.solvers.verification.residuals import Scales
 
 
 def solve(

@@ -1,19 +1,26 @@
 """Scripts that run on several ranks, and what a rank loads."""
 
+import os
 import sys
 
 import pytest
 
-from support.commands import execute, python_on_ranks, shared_data, strict_json
+from support.commands import ROOT, execute, python_on_ranks, shared_data, strict_json
 
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 
 
+@pytest.fixture
+def checkout(monkeypatch):
+    """Let the scripts that are not installed be imported from the checkout."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+
+
 @pytest.mark.crowded
 @pytest.mark.parametrize("with_real_matrices", [False, True])
-def test_a_slice_of_the_soak(with_real_matrices):
+def test_a_slice_of_the_soak(checkout, with_real_matrices):
     matrices = shared_data("matrices").glob("[cw]*.mtx") if with_real_matrices else ()
-    soak = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.soak", "--schedules", 30)
+    soak = ("-m", "mpi4py", "-m", "tests.soaks.simulated_faults", "--schedules", 30)
     done = python_on_ranks(
         10, *soak, "--first-seed", 100 * with_real_matrices, *matrices, timeout=300
     )
@@ -21,21 +28,21 @@ def test_a_slice_of_the_soak(with_real_matrices):
 
 
 @pytest.mark.crowded
-def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up():
+def test_real_and_ill_conditioned_systems_pass_with_losses_around_a_catch_up(checkout):
     matrices = shared_data("matrices").glob("[Gc]*.mtx")
-    figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.accuracy", "--size", 60)
+    figure = ("-m", "mpi4py", "-m", "benchmarks.figures.accuracy", "--size", 60)
     done = python_on_ranks(4, *figure, *matrices, env={"COLUMNS": "200"}, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     singular = [line.split(".")[0] for line in done.stdout.splitlines() if "singular" in line]
     assert singular == ["GD97_b"]
 
 
-def test_the_figure_of_parts_gives_each_part_the_time_that_it_slept():
+def test_the_figure_of_parts_gives_each_part_the_time_that_it_slept(checkout):
     program = """
 import json, time
 from pathlib import Path
 from solvemeter import Session
-from solvemeter.benchmarks.figures.parts import seconds_by_part
+from benchmarks.figures.parts import seconds_by_part
 with Session("parts.h5") as session:
     time.sleep(0.1)
     with session.phase("solve"):
@@ -55,8 +62,8 @@ print(json.dumps([slept, seconds_by_part(Path("parts.h5"))]))
 
 
 @pytest.mark.slow
-def test_the_figure_of_parts_finds_catch_ups_only_in_ime():
-    figure = ("-m", "mpi4py", "-m", "solvemeter.benchmarks.figures.parts", "--size", 600)
+def test_the_figure_of_parts_finds_catch_ups_only_in_ime(checkout):
+    figure = ("-m", "mpi4py", "-m", "benchmarks.figures.parts", "--size", 600)
     done = python_on_ranks(2, *figure, "--rounds", 1)
     rows = [line.rsplit(maxsplit=2) for line in done.stdout.splitlines()[2:]]
     lu, ime = ({row[0].strip(): float(row[column]) for row in rows} for column in (1, 2))

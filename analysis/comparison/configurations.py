@@ -10,21 +10,21 @@ from typing import Any
 import polars as pl
 
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, bounds_of, with_derived_metrics
-from solvemeter.analysis.comparison.whole_seconds import (
+from solvemeter.analysis.comparison.ratio_intervals import (
     CLOCKED,
     median_between,
     reading_of,
     whole_readings,
     with_moved_readings,
 )
+from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, present_columns, read_matching
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, Selection, select_jobs
-from solvemeter.analysis.spelling import setting_text
 from solvemeter.analysis.uncertainty import Estimate, median_of_repetitions
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import DIMENSIONS, HALFWAY, PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import DIMENSIONS, HALFWAY, PARAMETER, VARIABLE
 
 _LEADING = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
 _NOT_SWEPT = ("matrix", "rhs", "faults_from_outside", "disk_checkpoints", "nrhs", "repetitions")

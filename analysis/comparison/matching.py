@@ -21,9 +21,9 @@ from solvemeter.analysis.comparison.configurations import (
 from solvemeter.analysis.jobs.columns import Where, matching, resolve_columns
 from solvemeter.analysis.jobs.schema import FILE_LOST, Row, with_columns_present
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER
+from solvemeter.harness.records.result import SUCCEEDED
 from solvemeter.harness.storage.output import spools_in
-from solvemeter.harness.storage.result import SUCCEEDED
 
 FINISHED, WITHOUT_FIGURES = "finished", "with a damaged or missing file"
 #: A run chooses these settings itself, or reads them from its input. Its result tells them.

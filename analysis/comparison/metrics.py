@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from solvemeter.analysis.jobs.rates import GIGAFLOP_OF_A_SOLVE
-from solvemeter.analysis.jobs.schema import JOULES_PER_KWH
-from solvemeter.analysis.spelling import is_setting
+from solvemeter.analysis.formatting import is_setting
+from solvemeter.analysis.jobs.schema import GIGAFLOP_OF_A_SOLVE, JOULES_PER_KWH
 from solvemeter.analysis.uncertainty import Estimate, digits
 
 #: By the ending of a column's name: each unit, its size, and the least value that it is used for.

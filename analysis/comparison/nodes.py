@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import Configurations
-from solvemeter.analysis.comparison.whole_seconds import reading_of
+from solvemeter.analysis.comparison.ratio_intervals import reading_of
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 
 #: The first ranks have a little more work than the others, so less than this means nothing.

@@ -9,7 +9,7 @@ import polars as pl
 from solvemeter.analysis.comparison.configurations import LOG_MOMENTS, Configurations, describe
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.uncertainty import Estimate, geometric_mean
-from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
+from solvemeter.harness.records.configuration import HALFWAY, SPREAD
 
 _INTERVALS = ("checkpoint_every", "mtbf_seconds")
 _FAULTS = ("faults", "random_faults", "faults_from_outside", "fault_moment")

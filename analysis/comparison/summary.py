@@ -14,9 +14,9 @@ from solvemeter.analysis.comparison.metrics import (
     FROM_SOLVE_ENERGY,
     Metric,
 )
+from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.columns import present_columns, resolve_column
 from solvemeter.analysis.jobs.schema import Row, type_of
-from solvemeter.analysis.spelling import setting_text
 from solvemeter.analysis.uncertainty import Estimate, as_columns
 from solvemeter.errors import InputError
 

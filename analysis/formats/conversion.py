@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from solvemeter.analysis.formats.c6enpls import importing as c6enpls
-from solvemeter.analysis.formats.counters import import_tables
+from solvemeter.analysis.formats import c6enpls as c6enpls
+from solvemeter.analysis.formats.counters.importing import import_tables
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.paraver.labels import is_label_file, label_files, trace_files

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from solvemeter.analysis.events import are_impossible
 from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.traces.events import are_impossible
+from solvemeter.harness.records.result import EventRow, counter_column
 from solvemeter.harness.storage.hdf5 import Table
-from solvemeter.harness.storage.rows import EventRow, counter_column
 
 _SUSPECT_SHARE_OF_ZEROS = 0.99
 _NEVER_COUNTED = "no burst of the import has a count"

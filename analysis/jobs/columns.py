@@ -8,9 +8,9 @@ import polars as pl
 
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.records.settings import suggestion
 from solvemeter.harness.storage.hdf5 import storable
-from solvemeter.harness.storage.settings import suggestion
 
 #: Pairs of a column and a value, as text.
 Where = Sequence[tuple[str, str]]

@@ -14,8 +14,8 @@ from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row
 from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.errors import InputError
+from solvemeter.harness.records.result import NOT_ENDED
 from solvemeter.harness.storage.hdf5 import storable
-from solvemeter.harness.storage.result import NOT_ENDED
 
 _LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
 #: What qualifies a job's energy, and so is listed wherever that is.

@@ -1,4 +1,7 @@
-"""The columns of the job table. They are described in docs/formats.md."""
+"""The rates of the job table, all by one count of a solve's operations.
+
+The columns of the job table. They are described in docs/formats.md.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -7,10 +10,11 @@ from typing import Any
 import polars as pl
 from msgspec.inspect import BoolType, FloatType, IntType
 
-from solvemeter.harness.storage.configuration import PARAMETER, VARIABLE, JobSettings
-from solvemeter.harness.storage.result import Provenance
+from solvemeter.flops import RATES, nominal_flops, rate_correction
+from solvemeter.harness.records.configuration import PARAMETER, VARIABLE, JobSettings
+from solvemeter.harness.records.result import Provenance
+from solvemeter.harness.records.settings import declarations
 from solvemeter.harness.storage.run_file import KINDS
-from solvemeter.harness.storage.settings import declarations
 
 Row = dict[str, Any]
 
@@ -80,3 +84,17 @@ def count_values(column: pl.Series) -> str:
     counts = column.alias("value").drop_nulls().value_counts()
     counts = counts.sort("count", "value", descending=[True, False])
     return ", ".join(f"{count:,} {value}" for value, count in counts.rows())
+
+
+#: The columns that `with_current_rates` needs.
+BEHIND_THE_RATES = ("size", "nrhs", "solve_seconds", "gflops")
+_SIZE, _NRHS = pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)
+GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
+
+
+def with_current_rates(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Correct a dataset's rates where they counted only the first of several right-hand sides."""
+    if not set(BEHIND_THE_RATES) <= set(jobs.columns):
+        return jobs
+    factor = rate_correction(pl.col("gflops"), pl.col("solve_seconds"), _SIZE, _NRHS).fill_null(1)
+    return jobs.with_columns(pl.col(name) * factor for name in RATES if name in jobs.columns)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.schema import count_values, with_columns_present
-from solvemeter.analysis.spelling import setting_text
-from solvemeter.harness.storage.result import SUCCEEDED
+from solvemeter.harness.records.result import SUCCEEDED
 
 #: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import xgboost
 
-from solvemeter.analysis.models.migration import Fields
+from solvemeter.analysis.models.store import Fields
 from solvemeter.analysis.models.threads import ONE_THREAD
 
 _LEAF = -1

@@ -10,7 +10,6 @@ import polars as pl
 
 from solvemeter.analysis.comparison.configurations import read_for_comparison
 from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.events import CYCLES, INSTRUCTIONS, tells_work
 from solvemeter.analysis.formats.conversion import LOGS
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
@@ -21,7 +20,8 @@ from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
-from solvemeter.analysis.scaling import scaling_series
+from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, tells_work
+from solvemeter.analysis.traces.scaling import scaling_series
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.output import (

@@ -15,6 +15,7 @@ from solvemeter.analysis.comparison.configurations import (
 )
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.comparison.paired import Pairing, ratios
+from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.report.drawing import (
     COLOURS,
@@ -26,8 +27,7 @@ from solvemeter.analysis.report.drawing import (
     setting_ticks,
 )
 from solvemeter.analysis.report.page import Block
-from solvemeter.analysis.spelling import setting_text
-from solvemeter.harness.storage.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER
 
 _MARKERS = "os^Dv"
 _MOST_TICKS = 7

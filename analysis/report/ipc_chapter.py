@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.models.cpi_stack import BASE
-from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.ipc_bursts import (
+from solvemeter.analysis.models.ipc.bursts import (
     MOST_HELD_BURSTS,
     bursts_of,
     choose_features,
     training_bursts,
 )
-from solvemeter.analysis.models.ipc_evaluation import Trial
-from solvemeter.analysis.models.ipc_prediction import describe_other_cpu, predict_or_refuse
+from solvemeter.analysis.models.ipc.evaluation import Trial
+from solvemeter.analysis.models.ipc.fit import BASE
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.models.ipc.prediction import describe_other_cpu, predict_or_refuse
 from solvemeter.analysis.models.origin import describe_machine
 from solvemeter.analysis.models.threads import one_native_thread
-from solvemeter.analysis.report import ipc_figures
+from solvemeter.analysis.report import model_figures
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.uncertainty import digits
 from solvemeter.errors import InputError
@@ -70,17 +70,17 @@ def _named(paths: Sequence[Path]) -> str:
 
 def _blocks(predicted: pl.DataFrame, method: str) -> Iterator[Block]:
     if len(judged := predicted.filter(pl.col("ipc") > 0)):
-        errors = ipc_figures.errors_by_application(judged)
+        errors = model_figures.errors_by_application(judged)
         yield Block(
-            "Predicted against measured IPC", method, figure=ipc_figures.agreement_figure(judged)
+            "Predicted against measured IPC", method, figure=model_figures.agreement_figure(judged)
         )
         table = [*_HEADINGS.values()], errors[[*_HEADINGS]].rows()
-        figure = ipc_figures.errors_figure(errors)
+        figure = model_figures.errors_figure(errors)
         yield Block("Error by application", "", *table, figure, finding=_finding(errors))
-    if ipc_figures.has_stack(predicted):
+    if model_figures.has_stack(predicted):
         text = "The stack is a model's estimate. The gap up or down to the measured line is what "
         text += "the counters do not explain."
-        yield Block("Where the cycles go", text, figure=ipc_figures.stack_figure(predicted))
+        yield Block("Where the cycles go", text, figure=model_figures.stack_figure(predicted))
 
 
 def _finding(errors: pl.DataFrame) -> str:

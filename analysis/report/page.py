@@ -14,9 +14,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from solvemeter.analysis.report.drawing import for_a_phone
-from solvemeter.analysis.report.glyphs import missing_characters, with_printable_text
-from solvemeter.analysis.spelling import printable
+from solvemeter.analysis.formatting import printable
+from solvemeter.analysis.report.drawing import for_a_phone, missing_characters, with_printable_text
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from solvemeter.analysis.comparison.paired import IS_FAULT_FREE
 from solvemeter.analysis.report.drawing import colour, error_reach, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate
-from solvemeter.harness.storage.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER
 
 _OF_THE_PROBLEM = ("size", "kernel", "command", "matrix", "rhs", "nrhs", "condition")
 _MOST_PROBLEMS, _MOST_ERROR_BARS, _MOST_NUMBERED = 3, 40, 4

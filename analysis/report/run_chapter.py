@@ -1,7 +1,10 @@
-"""The report of one run."""
+"""The report of one run.
+
+The table of a run's counters by phase.
+"""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,23 +13,53 @@ import numpy as np
 import polars as pl
 from msgspec.structs import asdict, astuple
 
-from solvemeter.analysis.burst_blocks import timeline_frames
-from solvemeter.analysis.burst_totals import call_totals, part_totals
 from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
-from solvemeter.analysis.power import PowerCurve, job_power
-from solvemeter.analysis.report.counter_sums import counters_block
 from solvemeter.analysis.report.drawing import colour, new_figure
-from solvemeter.analysis.report.lanes import lanes_of
 from solvemeter.analysis.report.node_view import node_view
 from solvemeter.analysis.report.page import Block, Chapter
-from solvemeter.analysis.report.timeline import draw_power, draw_timeline, timeline_data
+from solvemeter.analysis.report.timeline import draw_power, draw_timeline, lanes_of, timeline_data
+from solvemeter.analysis.traces.bursts import RATIOS
+from solvemeter.analysis.traces.power import PowerCurve, job_power
+from solvemeter.analysis.traces.reading import burst_frames, timeline_frames
+from solvemeter.analysis.traces.totals import call_totals, part_totals
 from solvemeter.analysis.uncertainty import digits
-from solvemeter.harness.storage.result import ParallelResult, Result
-from solvemeter.harness.storage.run_file import TABLES, count_bursts, read_run
+from solvemeter.harness.records.result import ParallelResult, Result
+from solvemeter.harness.storage.run_file import TABLES, burst_columns, count_bursts, read_run
+
+
+def counters_block(path: Path, asked: Iterable[str]) -> Block:
+    columns = burst_columns(path)
+    if not (counted := [event for event in dict.fromkeys(asked) if event in columns]):
+        return Block("Counters", "No event was counted, so the bursts have times only.")
+    terms, ratios = {event: pl.col(event) for event in counted}, {}
+    for name, (counter, others) in RATIOS.items():
+        if {counter, *others} <= set(counted):  # Over the bursts that counted all of its events.
+            total = pl.sum_horizontal(others, ignore_nulls=False)
+            has_all = total.is_not_null() & pl.col(counter).is_not_null()
+            terms[f"{name} over"] = pl.when(has_all).then(counter)
+            terms[f"{name} under"] = pl.when(has_all).then(total)
+            ratios[name] = pl.col(f"{name} over") / pl.col(f"{name} under")
+
+    phase = pl.col("phase") if "phase" in columns else pl.lit("all").alias("phase")
+    blocks = burst_frames(path, ["phase", *counted])
+    sums = _by_phase(pl.concat(_by_phase(each.select(phase, **terms)) for each in blocks))
+    known = {name: ratio for name, ratio in ratios.items() if sums[f"{name} under"].sum()}
+    table = sums.select(*(pl.col(event).cast(pl.Int64, strict=False) for event in counted), **known)
+    text = "Sums over the bursts in which each event was counted, and ratios of those sums."
+    rows = [[column.name, *column] for column in table]
+    return Block("Counters", text, ["", *sums["phase"]], rows)
+
+
+def _by_phase(terms: pl.DataFrame) -> pl.DataFrame:
+    """The sum of nothing is unknown."""
+    names = terms.drop("phase").columns
+    sums = (pl.when(pl.count(name) > 0).then(pl.sum(name)) for name in names)
+    return terms.group_by("phase", maintain_order=True).agg(*sums)
+
 
 _FACTS = {
     **{"program": "Program", "ranks": "Ranks"},

@@ -4,7 +4,7 @@ import numpy as np
 
 from solvemeter.analysis.report.drawing import new_figure
 from solvemeter.analysis.report.page import Block, Chapter
-from solvemeter.analysis.scaling import Series
+from solvemeter.analysis.traces.scaling import Series
 
 _INDENT = "\N{EM SPACE}"
 # Each is the product of those indented under it.

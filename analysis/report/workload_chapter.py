@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from matplotlib.colors import LogNorm
 
-from solvemeter.analysis.formats.swf.machine import stated_processors
+from solvemeter.analysis.formats.swf.exporting import stated_processors
 from solvemeter.analysis.jobs.columns import Where, read_matching
 from solvemeter.analysis.jobs.dataset import read_dataset
 from solvemeter.analysis.jobs.schema import START, SUBMIT

@@ -11,7 +11,7 @@ from typing import Any
 
 from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
+from solvemeter.harness.records.configuration import HALFWAY, SPREAD
 from solvemeter.harness.storage.output import make_folder, naming_failure
 from solvemeter.locks import holding_lock
 

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from solvemeter.analysis.jobs.schema import Row
-from solvemeter.analysis.models.job_features import FURTHER, OPTIONAL, REQUIRED, is_further
-from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.jobs.features import FURTHER, OPTIONAL, REQUIRED, is_further
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
 from solvemeter.analysis.models.origin import STUDY, require_right_name, require_stand_in
 from solvemeter.benchmarks.campaign.attempt import RESULT
 from solvemeter.benchmarks.campaign.campaign import Campaign
@@ -19,7 +19,7 @@ from solvemeter.benchmarks.campaign.settings import dimension_value
 from solvemeter.benchmarks.campaign.sweep import MOST_COMBINATIONS, describe_unrecoverable
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.machine import cpu_description
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     DIMENSIONS,
     PARAMETER,
     VARIABLE,

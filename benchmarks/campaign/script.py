@@ -22,14 +22,14 @@ from solvemeter.benchmarks.campaign.settings import Settings
 from solvemeter.harness.launch.launchers import THREAD_VARIABLES
 from solvemeter.harness.launch.openmpi import EXPORTED
 from solvemeter.harness.launch.processes import SOLVEMETER
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     COUNTER_OPTIONS,
     PARAMETER,
     VARIABLE,
     PowerLimits,
     RunConfig,
 )
-from solvemeter.harness.storage.settings import declarations
+from solvemeter.harness.records.settings import declarations
 
 
 def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:

@@ -1,6 +1,12 @@
-"""Reading a campaign's file. A mistake is answered with its key and the nearest valid name."""
+"""Reading a campaign's file. A mistake is answered with its key and the nearest valid name.
+
+Parsing a campaign's TOML file within limits.
+
+`tomllib` has none: it recurses into nested values, and takes quadratic memory for a dotted key.
+"""
 
 import re
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +15,11 @@ from msgspec.inspect import StrType
 
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
-from solvemeter.benchmarks.campaign.toml_file import read_toml
 from solvemeter.benchmarks.run.training_kernels import KERNELS
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.faults.schedule import parse_fault
 from solvemeter.harness.launch.launchers import LAUNCHERS, THREAD_VARIABLES
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     DIMENSIONS,
     PARAMETER,
     SPREAD,
@@ -24,8 +29,62 @@ from solvemeter.harness.storage.configuration import (
     MeasurementOptions,
     parse_grid,
 )
-from solvemeter.harness.storage.settings import checked, chosen, require_known, settings_from
+from solvemeter.harness.records.settings import checked, chosen, require_known, settings_from
 from solvemeter.solvers.methods import METHODS
+from solvemeter.text import read_text
+
+MOST_DEPTH = 16
+MOST_WORD_CHARACTERS = 200
+
+# A string's closing quotes are optional, so that an unclosed string is scanned only once.
+_TOKEN = re.compile(
+    "|".join(
+        [
+            r'"""(?:[^"\\]++|\\.|"(?!""))*+(?:"{3,5})?',
+            r"'''(?:[^']++|'(?!''))*+(?:'{3,5})?",
+            r'"(?:[^"\\\n]++|\\.)*+"?',
+            r"'[^'\n]*+'?",
+            r"#[^\n]*+",
+            r"(?P<word>[\w+-]++)",
+            r"(?P<dot>\.)",
+            r"(?P<opening>[\[{])",
+            r"(?P<closing>[\]}])",
+            r"(?P<separator>[,=\n])",
+        ]
+    ),
+    re.DOTALL,
+)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a file. A mistake in it raises `HarnessError`, whose message lacks the file's name."""
+    text = read_text(path)
+    _require_within_limits(text)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise HarnessError(str(error)) from None
+
+
+def _require_within_limits(text: str) -> None:
+    depth = dots = 0
+    for token in _TOKEN.finditer(text):
+        kind, problem = token.lastgroup, None
+        if kind == "dot":
+            dots += 1
+        elif kind in ("opening", "closing", "separator"):
+            dots = 0
+            depth += (kind == "opening") - (kind == "closing")
+        if depth > MOST_DEPTH:
+            problem = f"lists or tables that are nested more than {MOST_DEPTH} deep"
+        elif dots >= MOST_DEPTH:
+            problem = f"a dotted key of more than {MOST_DEPTH} parts"
+        elif kind == "word" and len(token[0]) > MOST_WORD_CHARACTERS:
+            problem = f"a number or key of more than {MOST_WORD_CHARACTERS} characters"
+        if problem:
+            line_number = text.count("\n", 0, token.start()) + 1
+            raise HarnessError(f"line {line_number} has {problem}")
+
 
 #: The values of each dimension that is named. None stands for its word, such as "auto".
 Axes = dict[str, list[Any]]

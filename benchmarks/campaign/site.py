@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.storage.configuration import Line
-from solvemeter.harness.storage.settings import between
+from solvemeter.harness.records.configuration import Line
+from solvemeter.harness.records.settings import between
 
 _Lines = Annotated[tuple[Line, ...], Meta(description="one line of text, or a list of such")]
 _Few = Annotated[int, between(1, 10_000)]

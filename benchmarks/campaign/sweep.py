@@ -1,16 +1,56 @@
-"""The jobs of a campaign: every combination of its dimensions, less the exclusions."""
+"""The jobs of a campaign: every combination of its dimensions, less the exclusions.
+
+Applying a campaign's `[[exclude]]` rules in one pass over its combinations.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 from solvemeter.benchmarks.campaign import user_command
-from solvemeter.benchmarks.campaign.exclusions import values_to_match, without_excluded
-from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, job_at
+from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, faults_of, job_at
 from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.errors import INPUT_ERRORS, InputError
-from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
+from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
+
+
+def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Point]:
+    """Return the points that match no rule. A rule matches if each of its keys lists their value.
+
+    A set of rules is an integer with one bit for each, so a point meets all rules at once.
+    """
+    all_rules = (1 << len(rules)) - 1
+    rules_with_key: dict[str, int] = defaultdict(int)
+    rules_with_value: dict[tuple[str, Any], int] = defaultdict(int)
+    for number, rule in enumerate(rules):
+        for key, values in rule.items():
+            rules_with_key[key] |= 1 << number
+            for value in values:
+                rules_with_value[key, value] |= 1 << number
+    rules_without_key = {key: all_rules ^ having for key, having in rules_with_key.items()}
+
+    def is_excluded(point: Point) -> bool:
+        matching = all_rules
+        for key, accepting in rules_without_key.items():
+            for value in values_to_match(point, key):
+                accepting |= rules_with_value.get((key, value), 0)
+            matching &= accepting
+        return matching != 0
+
+    return [point for point in points if not is_excluded(point)]
+
+
+def values_to_match(point: Point, key: str) -> tuple[Any, ...]:
+    """Return the values by which a rule can name a point's setting.
+
+    A point with `faults = "tolerance"` matches both that word and its number of faults.
+    """
+    if key == "faults":
+        return point[key], faults_of(point)
+    return (point[key],) if key in point else ()
+
 
 MOST_COMBINATIONS = 100_000
 MOST_DIMENSIONS = 200

@@ -12,9 +12,8 @@ from typing import NoReturn
 
 import click
 
-from solvemeter.analysis.spelling import printable
-from solvemeter.benchmarks.exit_codes import BAD_INPUT, JOB_FAILED
-from solvemeter.errors import INPUT_ERRORS
+from solvemeter.analysis.formatting import printable
+from solvemeter.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
 from solvemeter.harness.launch.launched import launched_rank
 
 # Each is imported when it is used: a rank never loads the analysis libraries.

@@ -1,4 +1,7 @@
-"""Options and value types that several commands share."""
+"""The option with which a user lets a model speak for another implementation or machine.
+
+Options and value types that several commands share.
+"""
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,16 +17,16 @@ from msgspec import Struct, inspect
 
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.launch.launched import launched_rank
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     MeasurementOptions,
     NodeChoice,
     PowerLimits,
     parse_grid,
 )
+from solvemeter.harness.records.settings import Declaration, Flag, declarations, settings_from
 from solvemeter.harness.storage.input_files import identity_of, is_inside, paths_named_in
 from solvemeter.harness.storage.output import Output, claiming, lock_of, require_not_input
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.harness.storage.settings import Declaration, Flag, declarations, settings_from
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -238,4 +241,11 @@ command_options = stacked(
     json_option,
     click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
     _with_node_choice,
+)
+
+
+stand_in_option = click.option(
+    "--stand-in",
+    metavar="SOURCE",
+    help="Apply the model to another implementation or machine than this one, its source.",
 )

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from solvemeter.analysis.spelling import is_setting, printable, setting_text
-from solvemeter.benchmarks.exit_codes import JOB_FAILED
+from solvemeter.analysis.formatting import is_setting, printable, setting_text
+from solvemeter.errors import JOB_FAILED
 
 MISSING = "-"
 _UNLIMITED_WIDTH = 10_000

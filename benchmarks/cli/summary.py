@@ -1,25 +1,73 @@
-"""A run's file, as a person wants to read it."""
+"""A run's file, as a person wants to read it.
+
+Where a run's ranks spent their time: in which parts of its steps, and in which MPI functions.
+"""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict
 
-from solvemeter.analysis.burst_totals import call_totals, part_totals
-from solvemeter.analysis.phases import phase_totals
+from solvemeter.analysis.traces.totals import (
+    CallTotal,
+    PartTotal,
+    call_totals,
+    part_totals,
+    phase_totals,
+)
 from solvemeter.benchmarks.cli import printing
-from solvemeter.benchmarks.cli.burst_tables import print_calls, print_parts
-from solvemeter.benchmarks.cli.printing import counted, number, percent
+from solvemeter.benchmarks.cli.printing import MISSING, counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.storage.configuration import CommandConfig, CountersConfig
+from solvemeter.harness.records.configuration import CommandConfig, CountersConfig
+from solvemeter.harness.records.result import (
+    EventRow,
+    FaultRow,
+    InputAccount,
+    ParallelResult,
+    Result,
+    SolveResult,
+)
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about, read_account
 from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.result import InputAccount, ParallelResult, Result, SolveResult
-from solvemeter.harness.storage.rows import EventRow, FaultRow
 from solvemeter.harness.storage.run_file import RunFile, read_kept, read_run
 from solvemeter.solvers.solution import right_digits
+
+# Below this share of a part's time, a counter's sum is marked as partial.
+_WHOLE = 0.995
+
+
+def print_parts(parts: Sequence[PartTotal], stderr: bool) -> None:
+    def counted(part: PartTotal, event: str) -> str:
+        total, share = part.counters[event], part.counted_shares[event]
+        return MISSING if total is None else f"{'*' * (share < _WHOLE)}{total:.3g}"
+
+    events = list(parts[0].counters)
+    times = {"Computing (s)": "seconds", "CPU (s)": "cpu_seconds", "In MPI (s)": "mpi_seconds"}
+    rows = [[title, *(getattr(part, key) for part in parts)] for title, key in times.items()]
+    rows += [[event, *(counted(part, event) for part in parts)] for event in events]
+    is_partial = any(0 < share < _WHOLE for p in parts for share in p.counted_shares.values())
+    footnote = "* counted in only some of the bursts" if is_partial else ""
+    headings = ["All ranks", *(part.part for part in parts)]
+    printing.print_section(headings, rows, footnote, stderr)
+
+
+def print_calls(calls: Mapping[str, CallTotal], stderr: bool) -> None:
+    def row(name: str, total: CallTotal) -> list[str]:
+        size = MISSING if total.bytes is None else f"{total.bytes:,}"
+        mark = "*" if _is_partial(total) else ""
+        return [name + mark, f"{total.calls:,}", number(total.seconds), size]
+
+    is_partial = any(map(_is_partial, calls.values()))
+    footnote = "* the time or bytes of some calls are unknown, and left out" if is_partial else ""
+    rows = [row(*item) for item in calls.items()]
+    printing.print_section(["All ranks", "Calls", "Seconds", "Bytes"], rows, footnote, stderr)
+
+
+def _is_partial(total: CallTotal) -> bool:
+    return total.unmeasured_calls > 0 and total.seconds is not None
+
 
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")

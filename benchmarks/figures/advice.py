@@ -18,23 +18,25 @@ from mpi4py import MPI
 from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
+from solvemeter.analysis.models.advice.evidence import read_evidence
+from solvemeter.analysis.models.advice.question import Question
+from solvemeter.analysis.models.advice.recommendation import advise
 from solvemeter.analysis.uncertainty import mean_with_interval
-from solvemeter.benchmarks.advice.advice import advise
-from solvemeter.benchmarks.advice.evidence import read_evidence
-from solvemeter.benchmarks.advice.question import Question
-from solvemeter.benchmarks.campaign.job_faults import scheduled_fault
+from solvemeter.benchmarks.campaign.job import scheduled_fault
 from solvemeter.benchmarks.cli import printing
-from solvemeter.benchmarks.figures.soak import await_idly
+from solvemeter.benchmarks.planner import SolverPlanner
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.rank import run_rank
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import UnrecoverableError
-from solvemeter.harness.storage.configuration import SPREAD, RunConfig
-from solvemeter.harness.storage.result import SOLVING_PHASES
+from solvemeter.harness.records.configuration import SPREAD, RunConfig
+from solvemeter.harness.records.result import SOLVING_PHASES
 from solvemeter.solvers.distribution.plan import Checkpointing, choose_grid
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
+
+from .measuring import await_idly
 
 _MOST_FAILURES = 200
 _SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
@@ -149,7 +151,7 @@ def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
                     _measure_costs(shape, case, 1 + number, folder)
         if world.rank:
             return
-        evidence = read_evidence(sorted(folder.glob("*.h5")), ())
+        evidence = read_evidence(sorted(folder.glob("*.h5")), (), SolverPlanner())
     # These solves start again within their processes, and their clock stops while they load.
     questions = (Question(size, ranks, mtbf, 0, failure="process") for mtbf in mtbfs)
     advice = {question.mtbf_seconds: advise(evidence, question) for question in questions}

@@ -11,13 +11,13 @@ from pathlib import Path
 import click
 
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.figures.runs import cost_of
-from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.output import spools_of
 from solvemeter.harness.storage.run_file import count_bursts
+
+from .measuring import cost_of, with_range
 
 _PROGRAM = "from mpi4py import MPI\nfor _ in range({}): MPI.COMM_SELF.Barrier()"
 

@@ -8,7 +8,7 @@ import click
 import numpy as np
 from mpi4py import MPI
 
-from solvemeter.benchmarks.peers.pairing import paired_ratio
+from solvemeter.benchmarks.peers.compare import paired_ratio
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.benchmarks.figures.runs import cost_of
+
+from .measuring import cost_of
 
 _SWEEP = "[dimensions]\nsize = 2000\ncompute_ranks = 2\nrepetitions = {}\n"
 _METER = '[measurement]\nmeter_command = "echo node 100 W"\n'

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.benchmarks.figures.spread import with_range
-from solvemeter.harness.storage.rows import RankPhaseRow
+from solvemeter.harness.records.result import RankPhaseRow
+
+from .measuring import run_once, with_range
 
 _GRIDS = ((1, 1), (1, 2), (2, 2), (2, 4))
 

@@ -8,7 +8,7 @@ import click
 import numpy as np
 import polars as pl
 
-from solvemeter.benchmarks.figures.runs import cost_of
+from .measuring import cost_of
 
 _MONTH_SECONDS, _BLOCK_JOBS = 30 * 86400, 100_000
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 from mpi4py import MPI
 
-from solvemeter.analysis.burst_totals import part_totals
+from solvemeter.analysis.traces.totals import part_totals
 from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.harness.recording.session import Session
-from solvemeter.harness.storage.rows import RankPhaseRow
+from solvemeter.harness.records.result import RankPhaseRow
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem

@@ -12,9 +12,10 @@ from itertools import product
 import click
 
 from solvemeter.analysis.uncertainty import median_with_interval
-from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.harness.storage.rows import FaultRow, PhaseRow, RankPhaseRow, RankRow
+from solvemeter.harness.records.result import FaultRow, PhaseRow, RankPhaseRow, RankRow
 from solvemeter.harness.storage.run_file import RunFile
+
+from .measuring import run_once
 
 _GRID = (1, 2)
 _IDLE_SIZE = 8

@@ -12,15 +12,16 @@ import click
 import psutil
 from mpi4py import MPI
 
-from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.harness import machine
 from solvemeter.harness.nodes import session_agent
 from solvemeter.harness.recording.session import Session
-from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.records.result import ParallelResult
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
+
+from .measuring import with_range
 
 _BURSTS = 10**6
 # They count without a PMU, and cost one system call to read, as a hardware group does.

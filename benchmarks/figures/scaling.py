@@ -6,8 +6,9 @@ from statistics import fmean
 import click
 
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.figures.runs import run_once
-from solvemeter.harness.storage.rows import RankPhaseRow, RankRow
+from solvemeter.harness.records.result import RankPhaseRow, RankRow
+
+from .measuring import run_once
 
 
 def measure(solver: str, size: int, block: int, side: int) -> list[object]:

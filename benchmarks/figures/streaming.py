@@ -8,13 +8,12 @@ import click
 import numpy as np
 
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.figures.runs import cost_of
-from solvemeter.benchmarks.figures.spread import with_range
-from solvemeter.harness.storage.configuration import ProgramConfig
+from solvemeter.harness.records.configuration import ProgramConfig
+from solvemeter.harness.records.result import EventRow, ParallelResult, Provenance
 from solvemeter.harness.storage.hdf5 import Table, named_codes
-from solvemeter.harness.storage.result import ParallelResult, Provenance
-from solvemeter.harness.storage.rows import EventRow
 from solvemeter.harness.storage.run_file import create_run_file
+
+from .measuring import cost_of, with_range
 
 _EVENTS = ("PAPI_TOT_INS", "PAPI_TOT_CYC", "PAPI_L3_TCM", "PAPI_BR_MSP")
 _CALLS, _PHASES = ("MPI_Allreduce", "MPI_Isend", "MPI_Wait"), ("set-up", "sweep")

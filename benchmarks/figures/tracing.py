@@ -12,16 +12,17 @@ from typing import cast
 
 import click
 
-from solvemeter.analysis.burst_totals import call_totals
+from solvemeter.analysis.traces.totals import call_totals
 from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.figures.spread import with_range
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.result import ParallelResult
+from solvemeter.harness.records.result import ParallelResult
 from solvemeter.harness.storage.run_file import read_run
+
+from .measuring import with_range
 
 _PROGRAMS = Path(__file__).with_name("programs")
 # They count without a PMU, and cost one system call to read, as a hardware group does.

@@ -1,4 +1,7 @@
-"""Timing the contenders side by side: each at its best setting, in interleaved rounds."""
+"""Timing the contenders side by side: each at its best setting, in interleaved rounds.
+
+Ratios that are taken round by round, so that the machine's drift cancels.
+"""
 
 import os
 import shutil
@@ -12,10 +15,11 @@ from statistics import median, median_low
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from solvemeter.benchmarks.peers import contenders as programs
-from solvemeter.benchmarks.peers.contenders import Case, Contender, MeasuredSolver, Timing
-from solvemeter.benchmarks.peers.pairing import Ratio, paired_ratio
+from solvemeter.analysis.uncertainty import Estimate, median_with_interval
+from solvemeter.benchmarks.peers import competitors as programs
+from solvemeter.benchmarks.peers.competitors import Case, Contender, MeasuredSolver, Timing
 from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import settle
 from solvemeter.errors import InputError
@@ -24,6 +28,33 @@ from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.output import claiming, make_folder
 from solvemeter.solvers.methods import METHODS
+
+
+class Ratio(Struct, frozen=True):
+    """The median, with an interval of at least 95%. Fewer than six rounds give no interval."""
+
+    median: float
+    low: float | None
+    high: float | None
+
+    def resolves(self, share: float) -> bool:
+        """Whether the interval reaches no further than that from the median."""
+        if self.low is None or self.high is None:
+            return False
+        return max(self.high - self.median, self.median - self.low) <= share * self.median
+
+    def __str__(self) -> str:
+        return str(Estimate(*astuple(self)))
+
+
+def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
+    """
+    >>> str(paired_ratio([2, 4, 6, 8, 10, 12, 14, 16, 18], [2] * 9))
+    '5 (2 to 8)'
+    """
+    ratios = [value / base for value, base in zip(values, baselines, strict=True)]
+    return Ratio(*astuple(median_with_interval(ratios)))
+
 
 GEMM = "gemm"
 _MIXED = {f"{name}-mixed": method for name, method in METHODS.items() if not method.is_external}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from solvemeter.benchmarks.run.briefing import Briefing
+from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.allocation import short_name
 from solvemeter.harness.launch.placement import deal

@@ -15,7 +15,7 @@ from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import started_mpi
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.output import Kept, make_folder, require_free, require_not_input
 from solvemeter.solvers.distribution.collective_errors import collectively
 

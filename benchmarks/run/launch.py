@@ -4,19 +4,18 @@ import sys
 
 from msgspec.structs import replace
 
-from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
-from solvemeter.benchmarks.run import resources
 from solvemeter.benchmarks.run.outputs import claiming_outputs
-from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.supervisor import Ending, Supervisor
+from solvemeter.errors import JOB_FAILED, SUCCESS
 from solvemeter.harness import machine
 from solvemeter.harness.launch import library
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import catching
-from solvemeter.harness.storage.configuration import LaunchOptions, RunConfig
-from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.records.configuration import LaunchOptions, RunConfig
+from solvemeter.harness.records.result import SolveResult
 from solvemeter.harness.storage.run_file import read_kept
 from solvemeter.solvers.distribution.plan import choose_grid
 
@@ -70,7 +69,7 @@ def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
 def size_for_share(share: float, precision: str, options: LaunchOptions) -> int:
     """The allocation's other nodes are taken to be like this one."""
     nodes = len(Placement.asked_by(options, 1).cores_by_host)
-    return resources.size_for_memory(share, machine.total_memory_bytes() * nodes, precision)
+    return size_for_memory(share, machine.total_memory_bytes() * nodes, precision)
 
 
 def settle(config: RunConfig) -> Problem:
@@ -79,7 +78,7 @@ def settle(config: RunConfig) -> Problem:
     if config.memory_share is not None:
         config = replace(config, size=size_for_share(config.memory_share, config.precision, config))
     problem = Problem.of(replace(config, grid=config.grid or default_grid(config, config.threads)))
-    resources.require_memory(problem, Placement.asked_by(config, problem.plan.ranks).ranks_per_node)
+    require_memory(problem, Placement.asked_by(config, problem.plan.ranks).ranks_per_node)
     if config.kills:
         library.require_ulfm()
     return problem

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording
-from solvemeter.harness.spool.folder import Spool
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
+from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.storage.input_files import files_read_through, is_inside, paths_named_in
 from solvemeter.harness.storage.output import Output, claiming, require_not_input
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints

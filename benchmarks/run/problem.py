@@ -1,15 +1,21 @@
-"""From a run's configuration to its system, plan and faults. Nothing here starts MPI."""
+"""Whether a run fits this machine's memory.
 
+From a run's configuration to its system, plan and faults. Nothing here starts MPI.
+"""
+
+import math
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from solvemeter.errors import InputError
+from solvemeter.harness import machine
 from solvemeter.harness.faults.schedule import Fault, schedule_faults
-from solvemeter.harness.storage.configuration import DEFAULT_SIZE, RunConfig
-from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.records.configuration import DEFAULT_SIZE, RunConfig
+from solvemeter.harness.records.result import SolveResult
+from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.methods import method_named
+from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
@@ -96,3 +102,41 @@ def _refuse_conflicts(config: RunConfig, method: Method) -> None:
         raise InputError("--rhs brings its own right-hand sides; leave out --nrhs")
     if config.repeat > 1 and (config.kills or config.checkpoint_dir):
         raise InputError("--repeat cannot be used with --fault-mode kill or --checkpoint-dir")
+
+
+_ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
+_INTERPRETER_BYTES = 60 * 10**6
+
+
+def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
+    """The largest size whose matrix fits, rounded down to a multiple of common block sizes.
+
+    >>> size_for_memory(0.5, 16 * 10**9, "double")
+    31488
+    """
+    if not 0 < share < 1:
+        raise InputError("a share of memory must lie between 0% and 100%")
+    size = math.isqrt(int(share * memory_bytes) // _ENTRY_BYTES[precision])
+    return size // 768 * 768 or max(1, size)
+
+
+def require_memory(problem: Problem, ranks_here: int) -> None:
+    plan, system = problem.plan, problem.system
+    input_bytes = 0
+    if isinstance(system, StoredSystem):
+        input_bytes = system.held_bytes // plan.ranks + system.replicated_bytes
+    needed_bytes = ranks_here * (problem.method.rank_bytes(plan) + input_bytes + _INTERPRETER_BYTES)
+    available_bytes = machine.available_memory_bytes()
+    if needed_bytes > available_bytes:
+        raise InputError(
+            f"size {plan.size} needs about {needed_bytes / 1e9:,.1f} GB of memory for the "
+            f"{ranks_here} ranks on {machine.node_name()}, but {available_bytes / 1e9:,.1f} GB "
+            "is available; choose a smaller size, or use more nodes"
+        )
+
+
+def fits_beside(plan: Plan, comm: Comm) -> bool:
+    """Return whether every node has free memory for one more solve by this plan. Collective."""
+    ranks_here = comm.allgather(machine.node_name()).count(machine.node_name())
+    needed_bytes = ranks_here * METHODS[plan.method.name].rank_bytes(plan)
+    return all(comm.allgather(needed_bytes < machine.available_memory_bytes()))

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from solvemeter.benchmarks.run.briefing import Briefing
+from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.harness.launch.processes import SOLVEMETER
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.output import Kept
 
 _PREFIX = "@solvemeter "

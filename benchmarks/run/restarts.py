@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 
 MOST_FRUITLESS_ATTEMPTS = 4
 _LEAST_START_SECONDS, _SLOWEST_START_SECONDS = 60, 900

@@ -2,24 +2,34 @@
 
 Open MPI ends a job that loses a host, even under ULFM. So, as with SCR and FTI, a process outside
 MPI starts it again.
+
+Following the output of a run's ranks until their attempt has ended.
 """
 
+import math
+import os
+import subprocess
+import sys
 import tempfile
 import threading
 import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+import psutil
 from msgspec import structs
 
 from solvemeter.benchmarks.run import restarts
-from solvemeter.benchmarks.run.briefing import Briefing
-from solvemeter.benchmarks.run.following import follow
+from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.benchmarks.run.outputs import RunOutputs
 from solvemeter.benchmarks.run.problem import Problem
-from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, rank_command
+from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event, rank_command
+from solvemeter.benchmarks.run.restarts import Attempt
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.saving import save
@@ -30,11 +40,89 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import agents
+from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import SAMPLES, SETTLING_SECONDS
+from solvemeter.harness.spool.directory import SAMPLES, SETTLING_SECONDS, Spool
 from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.solvers.resilience.disk import every_checkpoint_in
+
+_POLL_SECONDS = 0.05
+_EXIT_GRACE_SECONDS = 3
+
+
+def follow(
+    launcher: "subprocess.Popen[str]",
+    lines: "SimpleQueue[str | None]",
+    attempt: Attempt,
+    spool: Spool,
+    reporter: Reporter,
+    may_wait: Callable[[], bool],
+) -> None:
+    """Fill in `attempt` from the launcher's lines. It stops as soon as `may_wait` returns False."""
+    other_output, family = deque[str](maxlen=50), list[psutil.Process]()
+    exit_deadline = math.inf
+
+    def is_awaited() -> bool:
+        return time.monotonic() < exit_deadline and may_wait()
+
+    for line in _lines(launcher, lines, is_awaited):
+        if crash := openmpi.CRASH_LINE.search(line):
+            attempt.crash = f"a rank crashed: {crash[1].lower()}"
+        match parse_event(line):
+            case ["started"]:
+                attempt.has_started_mpi, family = True, processes.descendants(launcher)
+            case ["progress", phase, fraction]:
+                attempt.has_begun = True
+                attempt.has_loaded |= phase in ("encode", "solve")
+                reporter.progress(phase, fraction)
+            case ["spool", journal, missing]:
+                spool.take_lines({journal: [missing]})
+            case ["finish", problems]:
+                attempt.problems = problems
+                exit_deadline = min(exit_deadline, time.monotonic() + _EXIT_GRACE_SECONDS)
+            case ["refuse", message]:
+                attempt.refusal = message
+                return
+            case ["fail", status, error]:
+                attempt.status, attempt.error = status, error
+                return
+            case _ if openmpi.DEATH_LINE.search(line) and not attempt.has_begun:
+                attempt.failed_in_start = True
+                attempt.error = "a process died while MPI was starting"
+                return
+            case _ if not line.strip() or openmpi.STATE_LINE.search(line):
+                pass
+            case _ if os.environ.get("SOLVEMETER_TRACEBACK"):
+                sys.stderr.write(line)
+            case _:
+                other_output.append(line)
+    if launcher.poll() is not None:
+        processes.kill_all(family)  # Open MPI leaves this host's ranks when it loses another.
+    output_end = processes.output_tail("".join(other_output))
+    silent_end = f"the ranks ended without a result: {output_end}"
+    attempt.error = attempt.error or attempt.crash or silent_end
+
+
+def _lines(
+    launcher: "subprocess.Popen[str]",
+    lines: "SimpleQueue[str | None]",
+    may_wait: Callable[[], bool],
+) -> Iterator[str]:
+    """Yield lines up to the last. What the launcher started may hold its output open after it."""
+    while may_wait():
+        has_ended = launcher.poll() is not None
+        try:
+            line = lines.get(timeout=_POLL_SECONDS)
+        except Empty:
+            if has_ended:
+                return
+            continue
+        if line is None:
+            with suppress(subprocess.TimeoutExpired):
+                launcher.wait(_EXIT_GRACE_SECONDS)
+            return
+        yield line
+
 
 _LEAST_ANSWER_SECONDS = 5
 # The ranks sample any node whose agent is later than this.

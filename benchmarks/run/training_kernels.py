@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from threadpoolctl import threadpool_limits
 
 from solvemeter.harness.launch.library import started_mpi
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.kernels import _synthetic
 
 BURSTS = 40

@@ -9,9 +9,9 @@ from solvemeter.harness.assembly.nodes import Nodes
 from solvemeter.harness.assembly.phases import timeline_of
 from solvemeter.harness.assembly.ranks import Ranks
 from solvemeter.harness.assembly.solves import describe_solve
-from solvemeter.harness.energy.account import RunAccount
+from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import Spool
+from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.storage.run_file import KINDS, create_run_file
 
 

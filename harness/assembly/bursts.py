@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.assembly.history import History
-from solvemeter.harness.assembly.processes import SHUTDOWN, Process
+from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
 from solvemeter.harness.interception.calls import CALL_NAMES, ENDING_CALLS, PART_END, PHASE_END
 from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.records.result import NO_PART, RankPhaseRow, counter_column
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Mark
 from solvemeter.harness.storage.hdf5 import Table, named_codes
-from solvemeter.harness.storage.rows import NO_PART, RankPhaseRow, counter_column
 from solvemeter.harness.storage.run_file import RunWriter
 
 #: Of phases, and of parts.

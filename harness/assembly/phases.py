@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from solvemeter.harness.assembly.history import History
-from solvemeter.harness.assembly.processes import SHUTDOWN, STARTUP, Process
-from solvemeter.harness.energy.node import MOST_FILLED_SHARE, covered_until
-from solvemeter.harness.energy.timeline import Timeline
+from solvemeter.harness.assembly.history import SHUTDOWN, STARTUP, History, Process
+from solvemeter.harness.energy.node import MOST_FILLED_SHARE, Timeline, covered_until
 from solvemeter.harness.spool import events
 
 RESTART = "restart"

@@ -10,8 +10,8 @@ from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import Totals, name_ranks
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.records.result import Provenance
 from solvemeter.harness.spool import events
-from solvemeter.harness.storage.result import Provenance
 from solvemeter.harness.storage.run_file import RunWriter
 
 _NOTHING_SEEN = (

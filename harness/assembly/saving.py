@@ -14,8 +14,16 @@ from msgspec.structs import replace
 from solvemeter.errors import INPUT_ERRORS, HarnessError, StorageError
 from solvemeter.harness.assembly.assembler import assemble
 from solvemeter.harness.launch.processes import SOLVEMETER, guarded
+from solvemeter.harness.records.configuration import (
+    METERING_OPTIONS,
+    MeasurementOptions,
+    ProgramConfig,
+    RunConfig,
+)
+from solvemeter.harness.records.result import INTERRUPTED
+from solvemeter.harness.records.settings import declarations
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import (
+from solvemeter.harness.spool.directory import (
     EVENTS,
     GUEST,
     OWNER,
@@ -26,12 +34,6 @@ from solvemeter.harness.spool.folder import (
     read_spools,
 )
 from solvemeter.harness.spool.migration import migrate_monitor_journal
-from solvemeter.harness.storage.configuration import (
-    METERING_OPTIONS,
-    MeasurementOptions,
-    ProgramConfig,
-    RunConfig,
-)
 from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES
 from solvemeter.harness.storage.output import (
     Kept,
@@ -41,9 +43,7 @@ from solvemeter.harness.storage.output import (
     require_free,
     spools_of,
 )
-from solvemeter.harness.storage.result import INTERRUPTED
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.harness.storage.settings import declarations
 from solvemeter.locks import is_on_this_host
 
 # The first rank gets a head start, which is short because its launcher may already have killed it.

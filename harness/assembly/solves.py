@@ -14,13 +14,12 @@ from solvemeter.harness.assembly.bursts import Totals
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.phases import RESTART
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.energy.account import RunAccount
+from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.faults.injection import FaultLog, Loss
+from solvemeter.harness.records.configuration import RunConfig
+from solvemeter.harness.records.result import SOLVING_PHASES, FaultRow, RepetitionRow
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Solved
-from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.result import SOLVING_PHASES
-from solvemeter.harness.storage.rows import FaultRow, RepetitionRow
 
 #: The figures of the verdict that each repetition has.
 ERRORS = ("residual", "backward_error", "row_backward_error", "relative_error", "error_estimate")

@@ -1,4 +1,7 @@
-"""A node's energy by component, with nothing counted twice."""
+"""A node's energy by component, with nothing counted twice.
+
+The job's phases, as intervals on its clock.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,7 +12,34 @@ from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor
 from solvemeter.harness.meters.base import describe_left_out, measured_by
 from solvemeter.harness.meters.load import CPU_SENSOR
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
-from solvemeter.harness.storage.configuration import METERS
+from solvemeter.harness.records.configuration import METERS
+
+
+@dataclass
+class Timeline:
+    """Each interval lasts until the next begins, so the intervals add up to the whole run."""
+
+    origin_unix_seconds: float
+    phases: list[str] = field(default_factory=list)
+    repetitions: list[int] = field(default_factory=list)
+    starts_seconds: list[float] = field(default_factory=list)
+    end_seconds: float | None = None
+    idle_span: tuple[float, float] | None = None
+
+    @property
+    def boundaries(self) -> Floats:
+        return np.array([*self.starts_seconds, self.end_seconds or 0.0])
+
+    @property
+    def seconds(self) -> float | None:
+        return float(self.boundaries[-1] - self.boundaries[0]) if self.phases else None
+
+    def begin(self, phase: str, repetition: int, seconds: float) -> None:
+        if (self.phases[-1:], self.repetitions[-1:]) != ([phase], [repetition]):
+            self.phases.append(phase)
+            self.repetitions.append(repetition)
+            self.starts_seconds.append(max([seconds, *self.starts_seconds[-1:]]))
+
 
 # A sensor is set aside if more of the run than this would have to be filled in.
 MOST_FILLED_SHARE = 0.1

@@ -11,7 +11,7 @@ from itertools import compress
 from pathlib import Path
 
 from solvemeter.errors import InputError
-from solvemeter.harness.launch import intel, library, mpich, openmpi, pals, processes, srun
+from solvemeter.harness.launch import library, openmpi, processes, vendors
 from solvemeter.harness.launch.allocation import (
     Hosts,
     is_this_host,
@@ -20,15 +20,15 @@ from solvemeter.harness.launch.allocation import (
 )
 from solvemeter.harness.launch.launched import inherited_rank_variables
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.configuration import LaunchOptions
+from solvemeter.harness.records.configuration import LaunchOptions
 
 #: Each gives its options for a placement, with their values.
 LAUNCHERS = {
     "openmpi": openmpi.options,
-    "mpich": mpich.options,
-    "intel": intel.options,
-    "pals": pals.options,
-    "srun": srun.options,
+    "mpich": vendors.mpich_options,
+    "intel": vendors.intel_options,
+    "pals": vendors.pals_options,
+    "srun": vendors.srun_options,
 }
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 _MAKES_BY_VERSION = {"open-mpi": "openmpi", "Intel(R) MPI": "intel", "HYDRA": "mpich"}
@@ -80,9 +80,9 @@ class Launcher:
         if "SLURM_JOB_ID" in os.environ:
             # mpiexec's own srun would wait for the CPUs of a shell's step, or of a lost node's.
             environment["SLURM_OVERLAP"] = "1"
-        if job.policy == "agents" and (kilohertz := os.environ.get(srun.ASKED_KILOHERTZ)):
+        if job.policy == "agents" and (kilohertz := os.environ.get(vendors.ASKED_KILOHERTZ)):
             # An agent is to read back the ranks' frequency, and not one set for its own step.
-            environment |= {srun.ASKED_KILOHERTZ: None, srun.ASKED_OF_OTHER_STEPS: kilohertz}
+            environment |= {vendors.ASKED_KILOHERTZ: None, vendors.ASKED_OF_OTHER_STEPS: kilohertz}
         if os.geteuid() == 0:
             environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
         return Launch([*program, *(word for words in ours for word in words)], environment)

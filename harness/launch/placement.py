@@ -16,7 +16,7 @@ from solvemeter.harness.launch.allocation import (
     users_launcher,
 )
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.storage.configuration import LaunchOptions
+from solvemeter.harness.records.configuration import LaunchOptions
 
 THIS_MACHINE = "localhost"
 

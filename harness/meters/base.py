@@ -12,7 +12,7 @@ from subprocess import TimeoutExpired
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness.launch import processes
 from solvemeter.harness.machine import read_text
-from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
+from solvemeter.harness.records.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
 UNITS = {
     "energy": "J",

@@ -5,7 +5,7 @@ import sys
 import weakref
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters import perf_event
+from solvemeter.harness.counters import perf
 from solvemeter.harness.machine import read_text, sysfs
 from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable, read_number
 from solvemeter.harness.meters.rapl import UPDATE_SECONDS
@@ -26,7 +26,7 @@ def discover(search: Search) -> Meter:
         cpus = _cpus(read_text(pmu / "cpumask"))
         for cpu in cpus[:1] if name == "psys" else cpus:
             try:
-                descriptor = perf_event.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
+                descriptor = perf.open_for_cpu(int(read_text(pmu / "type")), config, cpu)
             except Unavailable as error:
                 raise Unreadable(str(error), error.remedy) from None
             counters.append((descriptor, read_number(path.with_suffix(".scale"))))

@@ -28,9 +28,9 @@ from solvemeter.harness.meters.base import Search
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, holding
 from solvemeter.harness.nodes.sampling import NodeSampling
+from solvemeter.harness.records.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
+from solvemeter.harness.spool.directory import SAMPLES, Spool, file_name
 from solvemeter.harness.spool.events import Origin
-from solvemeter.harness.spool.folder import SAMPLES, Spool, file_name
-from solvemeter.harness.storage.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
 _PREFIX, REFUSAL = "@agent ", "@refusal "
 _HEARTBEAT_SECONDS = 0.05

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.processes import SOLVEMETER, guarded
-from solvemeter.harness.launch.srun import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
+from solvemeter.harness.launch.vendors import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
 from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
 from solvemeter.harness.meters.base import read_number
-from solvemeter.harness.storage.configuration import NO_LIMITS, PowerLimits
+from solvemeter.harness.records.configuration import NO_LIMITS, PowerLimits
 from solvemeter.locks import bind_on_this_host
 
 RESTORE_COMMAND = (*SOLVEMETER, "restore")

@@ -11,9 +11,9 @@ from solvemeter.harness.assembly.saving import recording, recover, save_so_far, 
 from solvemeter.harness.launch.signals import ENDING, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.agents import Orders, sampling_this_node
+from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import SAMPLES, Spool, read_spools
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.spool.directory import SAMPLES, Spool, read_spools
 from solvemeter.harness.storage.output import Kept
 from solvemeter.locks import is_on_this_host, living_process
 

@@ -24,12 +24,11 @@ from solvemeter.harness.interception.library import run_hidden
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.job_cpu import JobCpu
-from solvemeter.harness.meters.job_members import mark_descendants
+from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
 from solvemeter.harness.nodes.sampling import NodeSampling
+from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.spool.overflow import Overflow
-from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Output
 
 # The agent keeps none of the program's files open, and finds its modules where the program does.

@@ -13,17 +13,17 @@ from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.bursts import MOST_NAMES
-from solvemeter.harness.assembly.processes import MAIN
+from solvemeter.harness.assembly.history import MAIN
 from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
 from solvemeter.harness.interception.library import EVENTS_VARIABLE, interposer
 from solvemeter.harness.interception.logs import ThreadLog
 from solvemeter.harness.machine import node_name
+from solvemeter.harness.records.configuration import MeasurementOptions
+from solvemeter.harness.records.result import NO_PART, EventRow
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import BURSTS, Spool, file_name
-from solvemeter.harness.storage.configuration import MeasurementOptions
-from solvemeter.harness.storage.rows import NO_PART, EventRow
+from solvemeter.harness.spool.directory import BURSTS, Spool, file_name
 
 _NO_STEP, _LONGEST_TRACED_PHASE = -1, 200
 _PHASE_END, _PART_END = map(CALL_NAMES.index, (PHASE_END, PART_END))

@@ -1,4 +1,7 @@
-"""Everything that one rank appends to its run's spool."""
+"""Everything that one rank appends to its run's spool.
+
+One clock for the whole job.
+"""
 
 import os
 import secrets
@@ -16,17 +19,54 @@ from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MOST_NAMES
 from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.meters.job_cpu import JobCpu
-from solvemeter.harness.meters.job_members import mark_descendants
+from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.nodes.session_agent import SessionAgent, SessionOrders
 from solvemeter.harness.recording.bursts import Bursts
-from solvemeter.harness.recording.clock import find_origin_ns
+from solvemeter.harness.records.configuration import MeasurementOptions, ProgramConfig
+from solvemeter.harness.records.result import Blas
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import SAMPLES, Spool
-from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
-from solvemeter.harness.storage.result import Blas
+from solvemeter.harness.spool.directory import SAMPLES, Spool
+
+_ROUND_TRIPS = 16
+
+
+def find_origin_ns(comm: MPI.Intracomm, nodes: list[str], first_origin_ns: int) -> int:
+    """The reading of this node's monotonic clock when rank 0's read `first_origin_ns`. Collective.
+
+    The ranks of a node share its clock. Nodes learn it from each other along a binomial tree, each
+    from the shortest of several round trips.
+    """
+    leaders = sorted({node: rank for rank, node in reversed(list(enumerate(nodes)))}.values())
+    origin_ns = first_origin_ns
+    if comm.rank in leaders:
+        position, reach = leaders.index(comm.rank), 1
+        while reach < len(leaders):
+            if position < reach and position + reach < len(leaders):
+                _serve_time(comm, leaders[position + reach], origin_ns)
+            elif reach <= position < 2 * reach:
+                origin_ns = _request_time(comm, leaders[position - reach])
+            reach *= 2
+    return int(comm.allgather(origin_ns)[nodes.index(nodes[comm.rank])])
+
+
+def _serve_time(comm: MPI.Intracomm, client: int, origin_ns: int) -> None:
+    for _ in range(_ROUND_TRIPS):
+        comm.recv(source=client)
+        comm.send(time.monotonic_ns() - origin_ns, client)
+
+
+def _request_time(comm: MPI.Intracomm, server: int) -> int:
+    trips = []
+    for _ in range(_ROUND_TRIPS):
+        asked_ns = time.monotonic_ns()
+        comm.send(None, server)
+        job_ns = comm.recv(source=server)
+        answered_ns = time.monotonic_ns()
+        trips.append((answered_ns - asked_ns, (asked_ns + answered_ns) // 2 - job_ns))
+    return int(min(trips)[1])
+
 
 _MEMORY_GAP_NS = 10**7
 # The CPU time of a process that is killed is known up to this share of its age.

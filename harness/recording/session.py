@@ -16,15 +16,15 @@ from msgspec.structs import asdict
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.saving import recording, save, save_cut_short
-from solvemeter.harness.recording.handing_in import hand_in
+from solvemeter.harness.recording.gathering import hand_in
 from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.records.configuration import MeasurementOptions, ProgramConfig
+from solvemeter.harness.records.result import INTERRUPTED
+from solvemeter.harness.records.settings import settings_from
+from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.spool.events import Ended, Noted
-from solvemeter.harness.spool.folder import Spool
-from solvemeter.harness.storage.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.storage.input_files import without_output
 from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.result import INTERRUPTED
-from solvemeter.harness.storage.settings import settings_from
 from solvemeter.solvers.observer import Observer
 
 OUTSIDE_PHASES = "other"

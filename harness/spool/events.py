@@ -12,10 +12,9 @@ import msgspec
 from msgspec import Struct
 
 from solvemeter.harness.faults.injection import FaultLog
-from solvemeter.harness.storage.configuration import PowerLimits
+from solvemeter.harness.records.configuration import PowerLimits
+from solvemeter.harness.records.result import Blas, EventRow, Provenance, SolveResult
 from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.result import Blas, Provenance, SolveResult
-from solvemeter.harness.storage.rows import EventRow
 
 # Unlike msgspec's encoder, this one keeps NaN, and file names that are not UTF-8.
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)

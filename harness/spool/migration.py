@@ -7,10 +7,10 @@ import msgspec
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness.meters.sample_log import log_line
+from solvemeter.harness.records.configuration import MeasurementOptions
+from solvemeter.harness.spool.directory import FORMAT_VERSION, SAMPLES, Header, Spool
 from solvemeter.harness.spool.events import SavedElsewhere
-from solvemeter.harness.spool.folder import FORMAT_VERSION, SAMPLES, Header, Spool
 from solvemeter.harness.spool.journal import Journal
-from solvemeter.harness.storage.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import Kept, Output, naming_failure
 from solvemeter.locks import is_locked
 

@@ -15,10 +15,10 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError
-from solvemeter.harness.storage import seal
+from solvemeter.harness.records.result import About, InputAccount
+from solvemeter.harness.storage import checksums
+from solvemeter.harness.storage.checksums import Sink
 from solvemeter.harness.storage.output import spools_of
-from solvemeter.harness.storage.result import About, InputAccount
-from solvemeter.harness.storage.sink import Sink
 from solvemeter.hdf5_files import open_for_reading, reopen_if_open_here
 from solvemeter.locks import is_locked
 
@@ -83,7 +83,7 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
 
 def _require_intact(path: Path) -> None:
     """Check the seal, unless this process is editing the file, which overwrites the seal."""
-    if not seal.is_broken(path):
+    if not checksums.is_broken(path):
         return
     if (file := reopen_if_open_here(path)) is not None:
         with file:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import h5py
 
-from solvemeter.harness.storage import seal
+from solvemeter.harness.storage import checksums
 from solvemeter.hdf5_files import open_for_reading
 
 #: The variables that name folders in which HDF5 looks for the files that another file refers to.
@@ -118,7 +118,7 @@ def _possible_names(word: str) -> Iterator[str]:
 def _linked_files(path: Path) -> list[Path]:
     """Return the files that hold an HDF5 file's external links, virtual and external datasets."""
     # HDF5 may hang on a damaged file, so one of ours is read only if its checksums hold.
-    if not h5py.is_hdf5(path) or seal.is_broken(path):
+    if not h5py.is_hdf5(path) or checksums.is_broken(path):
         return []
     names: list[str] = []
 

@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import asdict
 
 from solvemeter.flops import RATES, rate_correction
-from solvemeter.harness.storage import configuration as configs
+from solvemeter.harness.records import configuration as configs
+from solvemeter.harness.records import result as results
+from solvemeter.harness.records.result import EventRow, Row
 from solvemeter.harness.storage import hdf5
-from solvemeter.harness.storage import result as results
 from solvemeter.harness.storage.output import Kept, Unwritten
-from solvemeter.harness.storage.rows import EventRow, Row
 
 Configuration = configs.MeasurementOptions | configs.TraceConfig | configs.CountersConfig
 AnyRow = TypeVar("AnyRow", bound=Row)

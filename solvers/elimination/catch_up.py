@@ -12,9 +12,9 @@ from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.packed_rows import PackedRows
-from solvemeter.solvers.distribution.table import Table
 
 _RETIRED_ROWS_TAG, _TERM_TAG = 1, 2
 

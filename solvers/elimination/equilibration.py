@@ -8,8 +8,8 @@ from solvemeter.kernels._rows import find_largest
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table, strips
 from solvemeter.solvers.distribution.mpi import MPI
-from solvemeter.solvers.distribution.table import Table, strips
 
 
 def equilibrate(table: Table, grid: Grid) -> None:

@@ -13,8 +13,8 @@ from solvemeter.kernels.panels import PanelFactorer
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.mpi import MPI
-from solvemeter.solvers.distribution.table import Table
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels.arrays import Reals, poison
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.mpi import MPI
-from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.catch_up import CatchUp
 from solvemeter.solvers.elimination.panel import Panel, Panels
 from solvemeter.solvers.elimination.swaps import DistributedSwaps, LocalSwaps

@@ -8,10 +8,10 @@ import numpy as np
 
 from solvemeter.kernels._rows import copy_rows, swap_rows
 from solvemeter.kernels.arrays import Indices, Reals, allocate, allocate_matrix, poison
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.messages import row_datatype
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.packed_rows import PackedRows
-from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.panel import Panel
 
 

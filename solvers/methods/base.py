@@ -9,8 +9,8 @@ from solvemeter.solvers.distribution import plan as plans
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
 from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.resilience.process_group import Team
 from solvemeter.solvers.resilience.protection import Protection
-from solvemeter.solvers.resilience.team import Team
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 

@@ -1,4 +1,7 @@
-"""What LU and IMe share: load, protect, eliminate, solve, and recover as often as it takes."""
+"""What LU and IMe derive from.
+
+What LU and IMe share: load, protect, eliminate, solve, and recover as often as it takes.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,20 +11,20 @@ import numpy as np
 
 from solvemeter.errors import InputError, UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
-from solvemeter.solvers.checks.checking import Inverse
-from solvemeter.solvers.distribution.table import Ledger, Table
+from solvemeter.solvers.distribution.local_matrix import Ledger, Table
 from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate
 from solvemeter.solvers.elimination.pipeline import Workspace
-from solvemeter.solvers.methods.answering import Answering, SinglePrecisionFailed
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
-from solvemeter.solvers.methods.original import Original
+from solvemeter.solvers.methods.final_solve import Answering, SinglePrecisionFailed
+from solvemeter.solvers.methods.refinement import Original
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.resilience.disk import has_fallback
-from solvemeter.solvers.resilience.team import Team
+from solvemeter.solvers.resilience.process_group import Team
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
-from solvemeter.solvers.systems.derived import DerivedSystem
 from solvemeter.solvers.systems.loading import load_system
+from solvemeter.solvers.systems.rhs import DerivedSystem
+from solvemeter.solvers.verification.checking import Inverse
 
 _Outcome = Solution | InputError | UnrecoverableError
 
@@ -271,3 +274,8 @@ class Driver:
                 self.original.wipe()
         self.team.synchronise()
         self.observer.enter_phase("recover")
+
+
+class PanelMethod(Elimination):
+    def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
+        return Driver(self, system, team, observer).solve(verified=verified)

@@ -8,16 +8,16 @@ import numpy as np
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience import schedule
 from solvemeter.solvers.resilience.disk import DiskCheckpoints
+from solvemeter.solvers.resilience.process_group import Team
 from solvemeter.solvers.resilience.protection import Protection
-from solvemeter.solvers.resilience.team import Team
 
 
 class Elimination(Method):

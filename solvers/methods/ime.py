@@ -1,4 +1,6 @@
-"""The deferred, pivoted inhibition method on the table T = [Aᵀ; bᵀ].
+"""IMe's steps and catch-ups again, on new right-hand sides alone: O(n²), from the retired rows.
+
+The deferred, pivoted inhibition method on the table T = [Aᵀ; bᵀ].
 
 Each step passes one panel of columns from K, the part still to be inhibited, to E, the part that
 accumulates the solution. There is no back substitution. Since K = E·Aᵀ, a column of K is left as it
@@ -7,16 +9,17 @@ only the window: E, and the group of panels that was caught up last.
 """
 
 import numpy as np
+from scipy.linalg import get_blas_funcs
 
 from solvemeter.kernels._rows import subtract_rows, zero_rows
 from solvemeter.kernels.arrays import Reals
+from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table, subtract_product
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.table import Table
 from solvemeter.solvers.elimination.panel import Panel
 from solvemeter.solvers.elimination.pipeline import Pipeline
-from solvemeter.solvers.methods.ime_replay import replay
-from solvemeter.solvers.methods.panel_method import PanelMethod
+from solvemeter.solvers.methods.driver import PanelMethod
 from solvemeter.solvers.resilience.checksums import Checksums, encode_onto_spares
 from solvemeter.solvers.resilience.weights import checksum_weights
 
@@ -144,3 +147,64 @@ def _solution_from(table: Table, eliminated_rhs: Reals) -> Reals:
     x = np.empty_like(eliminated_rhs)
     x[table.ledger.row_order] = -eliminated_rhs
     return x
+
+
+def replay(table: Table, grid: Grid, b: Reals) -> Reals:
+    """What the elimination would have made of `b`, as parts that add up over the ranks.
+
+    Meanwhile a rank holds a part of the entries that lie below its own columns.
+    """
+    plan, own_columns = table.plan, table.columns.owned()
+    row = b[own_columns] * (table.rows.process == 0)
+    for start, stop in plan.panels():
+        if start % plan.group_width == 0:
+            window = min(plan.size, start + plan.group_width)
+            _replay_catch_up(table, grid, row, start, window)
+        _step(table, grid, row, start, stop, window)
+    result = np.zeros_like(b)
+    if not grid.is_spare:
+        result[own_columns] = row
+    return result
+
+
+def _replay_catch_up(table: Table, grid: Grid, row: Reals, retired: int, window: int) -> None:
+    """row[G] += row[retired]·T[retired, G]"""
+    e, group = table.columns.span(0, retired), table.columns.span(retired, window)
+    negated = np.zeros((retired, row.shape[1]), row.dtype)
+    if not grid.is_spare:
+        negated[table.columns.owned()[e]] = -row[e]
+    messages.reduce_to_all(grid.comm, negated)
+    if not grid.is_spare:
+        rows = table.rows.span(0, retired)
+        subtract_product(row[group], table.local[rows, group].T, negated[table.rows.owned()[rows]])
+
+
+def _step(table: Table, grid: Grid, row: Reals, start: int, stop: int, window: int) -> None:
+    """l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]"""
+    rows, columns, panel = table.rows, table.columns, table.columns.span(start, stop)
+    multipliers = np.zeros((stop - start, row.shape[1]), row.dtype)
+    diagonal = None if grid.is_spare else table.diagonal_block(start, stop)
+    if columns.owns(start) and not grid.is_spare:
+        multipliers[:], row[panel] = row[panel], 0
+        messages.reduce_to(grid.along_column, multipliers, rows.owner(start))
+    if not rows.owns(start):
+        return
+    if diagonal is not None:
+        multipliers[:] = _divide_by_u11(multipliers, diagonal)
+    messages.broadcast(grid.along_row, multipliers, columns.owner(start))
+    if grid.is_spare:
+        return
+    in_window = columns.span(0, window)
+    subtract_product(row[in_window], table.local[rows.span(start, stop), in_window].T, multipliers)
+    if diagonal is not None:  # There the factor is L₁₁⁻¹ alone, without the U₁₁ above it.
+        row[panel] = -multipliers
+        subtract_product(row[panel], np.tril(diagonal, -1).T, multipliers)
+
+
+def _divide_by_u11(row: Reals, diagonal: Reals) -> Reals:
+    """A recovery can round a tiny pivot to zero. Then x is not finite, which every rank sees.
+
+    So this is BLAS's solve: LAPACK's would raise on this rank alone.
+    """
+    quotient: Reals = get_blas_funcs("trsm", (diagonal, row))(1, diagonal, row, trans_a=True)
+    return quotient

@@ -12,9 +12,9 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table, strips
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.table import Table, strips
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
 

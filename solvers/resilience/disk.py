@@ -17,8 +17,8 @@ from solvemeter.kernels.arrays import Reals
 from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Ledger, Table, strips
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.table import Ledger, Table, strips
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
 

@@ -8,8 +8,8 @@ import numpy as np
 from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
 from solvemeter.kernels.arrays import Bytes, Reals, poison
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import MPI, Comm
-from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.resilience.weights import parity_combinations
 
 

@@ -19,7 +19,7 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels._parity import FIELD_SIZE
 from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.table import Ledger, Table
+from solvemeter.solvers.distribution.local_matrix import Ledger, Table
 from solvemeter.solvers.resilience.erasure import Segment
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 

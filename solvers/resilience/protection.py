@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import Table
 from solvemeter.solvers.distribution.mpi import Comm
-from solvemeter.solvers.distribution.table import Table
 
 
 class Protection:

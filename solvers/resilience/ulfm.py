@@ -18,7 +18,7 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.resilience.team import Result, Team
+from solvemeter.solvers.resilience.process_group import Result, Team
 
 _STANDBY_POLL_SECONDS = 0.01
 _FAILURE_ERRORS = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REVOKED)

@@ -9,8 +9,8 @@ from solvemeter.kernels._generate import fill_uniform
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.layout import Axis
+from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import Comm
-from solvemeter.solvers.distribution.table import strips
 
 #: Rows and columns.
 Block = tuple[Indices, Indices]

@@ -12,9 +12,9 @@ from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.layout import Axis, as_slice_if_run
+from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import require_count
-from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.systems.arrays import real_matrix_shape
 from solvemeter.solvers.systems.base import Block, System
 from solvemeter.solvers.systems.loading import require_finite

@@ -15,8 +15,7 @@ import scipy
 from solvemeter.errors import InputError
 from solvemeter.hdf5_files import open_for_reading
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.systems.arrays import Source, real_matrix_shape
-from solvemeter.solvers.systems.sparse import require_sound_indices
+from solvemeter.solvers.systems.arrays import Source, real_matrix_shape, require_sound_indices
 
 _CHUNK_CACHE_BYTES = 2**26
 _LISTED_NAMES = 10

@@ -10,9 +10,9 @@ from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
+from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.table import strips
 from solvemeter.solvers.systems.base import System
 
 #: Local rows and columns of the rank that it is for, and the entries of A there.

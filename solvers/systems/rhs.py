@@ -1,18 +1,20 @@
-"""Right-hand sides that a program passes as arrays, which must be the same on every rank."""
+"""Another system's matrix, with new right-hand sides.
+
+Right-hand sides that a program passes as arrays, which must be the same on every rank.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from solvemeter.errors import InputError
-from solvemeter.kernels.arrays import Doubles
+from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import require_count
-from solvemeter.solvers.systems.arrays import real_matrix_shape
-from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.arrays import as_dense_array, real_matrix_shape
+from solvemeter.solvers.systems.base import Block, System
 from solvemeter.solvers.systems.loading import require_finite
-from solvemeter.solvers.systems.sparse import as_dense_array
 
 #: Ranks that each computed an array may differ by this many of its rounding units.
 _ROUNDING_UNITS = 256
@@ -73,3 +75,19 @@ def _agreed(own: Doubles, what: str, comm: Comm) -> Doubles:
             "the same whole array"
         )
     return first
+
+
+class DerivedSystem(System):
+    def __init__(self, system: System, rhs: Doubles) -> None:
+        self._system, self._rhs = system, rhs
+        self.is_in_file, self.is_benchmark = system.is_in_file, system.is_benchmark
+        self.size, self.nrhs = rhs.shape
+
+    def entries(self, rows: Indices, columns: Indices) -> Doubles:
+        return self._system.entries(rows, columns)
+
+    def rhs(self, rows: Indices) -> Doubles:
+        return self._rhs[rows]
+
+    def divide(self, comm: Comm) -> list[Block]:
+        return self._system.divide(comm)

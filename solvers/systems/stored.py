@@ -19,14 +19,20 @@ from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import require_count
-from solvemeter.solvers.distribution.table import strips
-from solvemeter.solvers.systems.arrays import ArraySource, NpySource, Source
+from solvemeter.solvers.systems.arrays import (
+    ArraySource,
+    NpySource,
+    NpzSource,
+    Source,
+    SparseSource,
+    is_sparse,
+)
 from solvemeter.solvers.systems.base import Block, System, seeded_solution, visit_blocks
 from solvemeter.solvers.systems.hdf5 import open_hdf5
 from solvemeter.solvers.systems.matrix_market import MatrixMarketSource
-from solvemeter.solvers.systems.sparse import NpzSource, SparseSource, is_sparse
 
 
 class StoredSystem(System):

@@ -1,6 +1,11 @@
-"""What solvemeter raises. Each message names the cause, and the remedy where there is one."""
+"""What solvemeter raises. Each message names the cause, and the remedy where there is one.
+
+How a command can end.
+"""
 
 import math
+
+SUCCESS, JOB_FAILED, BAD_INPUT = 0, 1, 2
 
 
 class InputError(ValueError):

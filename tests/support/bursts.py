@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from solvemeter import load
-from solvemeter.analysis.formats.counters import import_tables
+from solvemeter.analysis.formats.counters.importing import import_tables
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import Reading
 

@@ -4,7 +4,7 @@ from itertools import product
 from pathlib import Path
 
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
-from solvemeter.analysis.jobs.nodes import node_frame
+from solvemeter.analysis.jobs.from_run import node_frame
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.analysis.report.chapters import Request, build_chapters
 

@@ -5,7 +5,7 @@ import numpy as np
 from solvemeter.harness.energy.node import account_node
 from solvemeter.harness.meters import sample_log
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 
 SEARCH = Search(MeasurementOptions())
 

@@ -9,10 +9,10 @@ from msgspec import to_builtins
 from solvemeter.harness.assembly.saving import save
 from solvemeter.harness.meters.base import Sensor
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
+from solvemeter.harness.records.result import Provenance
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import FORMAT_VERSION, SAMPLES, Header, Spool
+from solvemeter.harness.spool.directory import FORMAT_VERSION, SAMPLES, Header, Spool
 from solvemeter.harness.storage.output import Output
-from solvemeter.harness.storage.result import Provenance
 from solvemeter.harness.storage.run_file import TABLES, kind_of, read_kept
 
 #: What each node's clock reads at the job's zero, and the watts that it draws.

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.burst_blocks import timeline_frames
-from solvemeter.analysis.burst_windows import in_windows, window_edges_seconds
 from solvemeter.analysis.formats.paraver import labels as paraver
-from solvemeter.analysis.formats.paraver import records
-from solvemeter.analysis.formats.paraver.counter_types import PRESETS
-from solvemeter.analysis.formats.paraver.records import Numbers
+from solvemeter.analysis.formats.paraver import trace
+from solvemeter.analysis.formats.paraver.labels import PRESETS
+from solvemeter.analysis.formats.paraver.trace import Numbers
 from solvemeter.analysis.loading import load
+from solvemeter.analysis.traces.reading import in_windows, timeline_frames, window_edges_seconds
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
 
@@ -37,7 +36,7 @@ class _Survey:
         self.phases |= dict.fromkeys(phases.unique(maintain_order=True))
         is_in_mpi = pl.col("call").is_in(list(self.calls))
         end = pl.max_horizontal("end", pl.when(is_in_mpi).then("returned")).max()
-        self.end_ns = max(self.end_ns, records.with_nanoseconds(bursts).select(end).item() or 0)
+        self.end_ns = max(self.end_ns, trace.with_nanoseconds(bursts).select(end).item() or 0)
 
 
 def write(source: Path, files: Sequence[Path]) -> None:
@@ -66,7 +65,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
     with prv.open("wb") as file:
         layout = _layout(ranks, survey.threads)
         file.write(f"#Paraver ({made:%d/%m/%Y at %H:%M}):{survey.end_ns}_ns:{layout}\n".encode())
-        for lines in records.lines_in_order(windows, numbers):
+        for lines in trace.lines_in_order(windows, numbers):
             lines.write_csv(file, include_header=False, quote_style="never")
     for path, texts in ((pcf, _labels(numbers)), (row, _names(ranks, survey.threads))):
         path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts))
@@ -101,7 +100,7 @@ def _names(ranks: pl.DataFrame, threads: dict[int, int]) -> Iterator[str]:
 
 def _labels(numbers: Numbers) -> Iterator[str]:
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
-    yield from (f"{number} {name}" for number, name in records.STATES.items())
+    yield from (f"{number} {name}" for number, name in trace.STATES.items())
     if counters := numbers.counters:
         yield from ("", "EVENT_TYPE", *(f"7 {number} {name}" for name, number in counters.items()))
     kinds = {
@@ -112,7 +111,7 @@ def _labels(numbers: Numbers) -> Iterator[str]:
     for event_type, kind in kinds.items():
         yield from ("", "EVENT_TYPE", f"9 {event_type} MPI {kind}", "VALUES", "0 Outside MPI")
         for call, number in numbers.calls.items():
-            if records.type_and_state(call)[0] == event_type:
+            if trace.type_and_state(call)[0] == event_type:
                 yield f"{number} {call}"
-    yield from ("", "EVENT_TYPE", f"0 {records.PHASE_TYPE} Phase", "VALUES")
+    yield from ("", "EVENT_TYPE", f"0 {trace.PHASE_TYPE} Phase", "VALUES")
     yield from (f"{number} {phase}" for phase, number in numbers.phases.items())

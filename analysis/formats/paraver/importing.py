@@ -13,9 +13,9 @@ from solvemeter.analysis.formats.paraver.trace import Trace
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.storage.configuration import TraceConfig
+from solvemeter.harness.records.configuration import TraceConfig
+from solvemeter.harness.records.result import ParallelResult, Provenance
 from solvemeter.harness.storage.hdf5 import named_codes
-from solvemeter.harness.storage.result import ParallelResult, Provenance
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000

@@ -10,7 +10,7 @@ import polars as pl
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.formats.text.times import LATER
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
-from solvemeter.harness.storage.result import NOT_ENDED
+from solvemeter.harness.records.result import NOT_ENDED
 
 #: A deletion says that the job is over, but less than the end record that may follow it.
 QUEUED, RUNNING, DELETED, ENDED = range(4)

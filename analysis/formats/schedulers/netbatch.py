@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.text import delimited
-from solvemeter.analysis.formats.text.clock_change import with_fitting_times
 from solvemeter.analysis.formats.text.reading import Reading, line_blocks, require_jobs
-from solvemeter.analysis.formats.text.times import with_times
+from solvemeter.analysis.formats.text.times import with_fitting_times, with_times
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.errors import InputError

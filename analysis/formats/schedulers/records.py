@@ -7,13 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.schedulers.merging import ENDED, QUEUED, RUNNING, merged_records
-from solvemeter.analysis.formats.text.clock_change import with_fitting_times
 from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.formats.text.times import with_times
+from solvemeter.analysis.formats.text.times import with_fitting_times, with_times
 from solvemeter.analysis.jobs import schema
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row, job_frame, with_flag
-from solvemeter.harness.storage.result import NOT_ENDED
+from solvemeter.harness.records.result import NOT_ENDED
 
 _BATCH_ROWS = 50_000
 _NEEDED = "cluster user hosts flags exit_code runtime_seconds suspended_seconds energy_joules"

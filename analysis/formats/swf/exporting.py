@@ -1,6 +1,8 @@
 """Writing the Standard Workload Format 2.2 from any job table.
 
 The table is read a few columns at a time, so that tens of millions of jobs fit in memory.
+
+The size of the machine, in an SWF header.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,14 +14,34 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from solvemeter.analysis.formats.swf.importing import FIELDS
-from solvemeter.analysis.formats.swf.machine import LOWER_BOUND, most_processors_in_use
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
+from solvemeter.harness.records.result import NOT_ENDED, About
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
-from solvemeter.harness.storage.result import NOT_ENDED, About
+
+#: What a note says after `MaxProcs` or `MaxNodes`, where that is not the machine's own.
+LOWER_BOUND = "is a lower bound, from what the jobs used"
+
+
+def most_processors_in_use(fields: pl.DataFrame) -> int:
+    """At any one time, or by any one job."""
+    start = pl.col("submit").cast(pl.Float64) + pl.col("wait").fill_null(0)
+    held = pl.col("processors").cast(pl.Int64)
+    runs = fields.lazy().drop_nulls(["submit", "run"])
+    changes = [runs.select(held, time=start), runs.select(-held, time=start + pl.col("run"))]
+    by_time = pl.concat(changes).group_by("time").sum().sort("time")
+    peak = by_time.select(held.cum_sum().max()).collect(engine="streaming").item()
+    return max(peak or 0, fields.select(held.max()).item() or 0)
+
+
+def stated_processors(header: pl.Series) -> int | None:
+    sizes = header.str.extract(r"MaxProcs: *(\d+)").drop_nulls()
+    is_bound = header.str.contains(f"MaxProcs {LOWER_BOUND}", literal=True).any()
+    return int(sizes[0]) if len(sizes) and not is_bound else None
+
 
 _SLICE_ROWS = 250_000
 _PLAIN_NUMBERS: Any = {"include_header": False, "null_value": "-1", "float_scientific": False}

@@ -11,7 +11,7 @@ from typing import SupportsInt
 import polars as pl
 
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.result import InputAccount
+from solvemeter.harness.records.result import InputAccount
 from solvemeter.text import text_blocks
 
 _BLOCK_BYTES = 2**24

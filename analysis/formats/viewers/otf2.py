@@ -18,7 +18,7 @@ from solvemeter.analysis.formats.viewers.spans import (
     Thread,
     nanoseconds,
 )
-from solvemeter.analysis.power import PowerCurve
+from solvemeter.analysis.traces.power import PowerCurve
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import (
     claiming,

@@ -9,7 +9,7 @@ from typing import Any
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from solvemeter.analysis.formats.viewers.spans import Edge, SpannedRun, Thread, nanoseconds
-from solvemeter.analysis.power import PowerCurve
+from solvemeter.analysis.traces.power import PowerCurve
 
 _PACKETS_AT_ONCE = 10_000
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from solvemeter.analysis.loading import load
-from solvemeter.analysis.power import POWER_TABLES, PowerCurve, estimated_power, node_power
+from solvemeter.analysis.traces.power import POWER_TABLES, PowerCurve, estimated_power, node_power
 from solvemeter.errors import InputError
+from solvemeter.harness.records.result import NO_PART, FaultRow, counter_column
 from solvemeter.harness.storage.hdf5 import enum_names, is_dataset
-from solvemeter.harness.storage.rows import NO_PART, FaultRow, counter_column
 from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
 
 COMPUTING = "computing"

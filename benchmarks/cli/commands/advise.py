@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from solvemeter.analysis.jobs.columns import Where
-from solvemeter.benchmarks.advice.advice import advise
-from solvemeter.benchmarks.advice.crossings import map_crossings
-from solvemeter.benchmarks.advice.evidence import read_evidence
-from solvemeter.benchmarks.advice.question import MOST_SIZE, Question
-from solvemeter.benchmarks.cli import advised, options, printing
+from solvemeter.analysis.models.advice.crossings import map_crossings
+from solvemeter.analysis.models.advice.evidence import read_evidence
+from solvemeter.analysis.models.advice.question import MOST_SIZE, Question
+from solvemeter.analysis.models.advice.recommendation import advise
+from solvemeter.benchmarks.cli import advice_text, options, printing
+from solvemeter.benchmarks.planner import SolverPlanner
 
 _MOST_SECONDS = 1e12
 _RANK_COUNTS = click.IntRange(1, 10**7)
@@ -71,16 +72,16 @@ def command(
     FILES are datasets or runs that measured them; those with a tolerance need some faults too.
     """
     picture = options.claim_plot(plot, force, files)
-    advice = advise(read_evidence(files, where), Question(**asked))
+    advice = advise(read_evidence(files, where, SolverPlanner()), Question(**asked))
     chart = map_crossings(advice)
     for text in advice.notes:
         printing.note(text)
     if picture:
+        from solvemeter.analysis.report.advice_figure import draw_advice
         from solvemeter.analysis.report.drawing import save_figure
-        from solvemeter.benchmarks.advice.picture import draw_advice
 
         save_figure(draw_advice(advice, chart), picture)
     if as_json:
-        printing.print_json(advised.as_document(advice, chart))
+        printing.print_json(advice_text.as_document(advice, chart))
     else:
-        advised.print_advice(advice, chart)
+        advice_text.print_advice(advice, chart)

@@ -3,8 +3,7 @@ import json
 import click
 import msgspec
 
-from solvemeter.benchmarks.exit_codes import BAD_INPUT
-from solvemeter.errors import InputError
+from solvemeter.errors import BAD_INPUT, InputError
 from solvemeter.harness.nodes.agents import REFUSAL, Orders, run_agent
 
 

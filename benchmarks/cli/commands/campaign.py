@@ -13,13 +13,12 @@ from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.benchmarks.campaign.submitter import Submitter
 from solvemeter.benchmarks.campaign.sweep import describe_unrecoverable
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.cli.stand_in import stand_in_option
+from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
-from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import HALFWAY, SPREAD
+from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
+from solvemeter.harness.records.configuration import HALFWAY, SPREAD
+from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
 from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
-from solvemeter.harness.storage.result import NOT_ENDED, SUCCEEDED
 
 _LISTED_JOBS = 20
 _file_argument = click.argument("file", type=options.PATH)
@@ -61,7 +60,7 @@ def plan(
     for job, row in zip(jobs, rows, strict=True) if scripts or shown else ():
         row["script"] = campaign.script(job)
     if model:
-        from solvemeter.benchmarks.cli.predicted import print_plan  # XGBoost is slow to load.
+        from solvemeter.benchmarks.cli.prediction_text import print_plan
 
         print_plan(campaign, model, stand_in, _listed_keys(rows), as_json)
     elif as_json:

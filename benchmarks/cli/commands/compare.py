@@ -8,14 +8,13 @@ import click
 
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number, percent
-from solvemeter.benchmarks.exit_codes import SUCCESS
 from solvemeter.benchmarks.peers import compare
 from solvemeter.benchmarks.peers.compare import GEMM, TITLES, Standing, available_contenders
-from solvemeter.benchmarks.peers.contenders import Case, ContenderFailed
+from solvemeter.benchmarks.peers.competitors import Case, ContenderFailed
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
 from solvemeter.benchmarks.run.launch import default_grid, size_for_share
-from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import (
+from solvemeter.errors import SUCCESS, InputError
+from solvemeter.harness.records.configuration import (
     DEFAULT_SIZE,
     LaunchOptions,
     Precision,

@@ -4,13 +4,12 @@ import click
 
 from solvemeter.analysis.comparison import gate
 from solvemeter.analysis.comparison.changes import PROVENANCE, Change, Comparison, compare
+from solvemeter.analysis.comparison.gate import breakages
 from solvemeter.analysis.comparison.matching import Matched, read_sides
-from solvemeter.analysis.comparison.outcomes import breakages
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
-from solvemeter.errors import InputError
+from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
 
 _MOST_LISTED = 10
 

@@ -4,7 +4,7 @@ import click
 
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.doctor import examine
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 
 
 @click.command("doctor")

@@ -5,7 +5,7 @@ import click
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.benchmarks.run.training_kernels import KERNELS, run_kernel
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.storage.output import require_not_input, spools_of
 
 

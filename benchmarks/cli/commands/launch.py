@@ -4,7 +4,7 @@ from solvemeter.benchmarks.cli import options
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.configuration import LaunchOptions, MeasurementOptions
+from solvemeter.harness.records.configuration import LaunchOptions, MeasurementOptions
 
 
 @click.command("launch")

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.nodes.measure import measure_command
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     COUNTER_OPTIONS,
     CommandConfig,
     MeasurementOptions,

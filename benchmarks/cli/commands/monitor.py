@@ -8,7 +8,7 @@ from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.errors import InputError
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import monitor
-from solvemeter.harness.storage.configuration import COUNTER_OPTIONS, MeasurementOptions
+from solvemeter.harness.records.configuration import COUNTER_OPTIONS, MeasurementOptions
 from solvemeter.harness.storage.output import require_not_input
 
 

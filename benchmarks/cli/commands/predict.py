@@ -6,20 +6,19 @@ import click
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.job_features import FURTHER, is_further
-from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_totals import least_energy, total, why_none_is_named
+from solvemeter.analysis.models.jobs.features import FURTHER, is_further
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.totals import least_energy, total, why_none_is_named
 from solvemeter.analysis.models.origin import describe_machine
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.predictions import SETTINGS
-from solvemeter.benchmarks.cli import options, predicted, printing
+from solvemeter.benchmarks.cli import options, prediction_text, printing
+from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.printing import note, number
-from solvemeter.benchmarks.cli.stand_in import stand_in_option
-from solvemeter.benchmarks.exit_codes import SUCCESS
-from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import DIMENSIONS, PARAMETER, VARIABLE
+from solvemeter.errors import SUCCESS, InputError
+from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER, VARIABLE
 from solvemeter.harness.storage.output import require_not_input
 
 
@@ -29,7 +28,7 @@ def command() -> None:
 
     \b
     solvemeter predict jobs model.json --size 30000 --deadline 120
-    solvemeter predict ipc ipc.json trace.prv -o predicted.prv
+    solvemeter predict ipc ipc.json trace.prv -o prediction_text.prv
     """
     click.get_current_context().with_resource(one_native_thread())
 
@@ -116,9 +115,9 @@ def ipc(
 ) -> None:
     """Predict each burst of a Paraver trace, a run or an imported table, with 90% intervals."""
     from solvemeter.analysis.formats.paraver.labels import companion
-    from solvemeter.analysis.models.ipc import IpcModel
-    from solvemeter.analysis.models.ipc_evaluation import errors_percent
-    from solvemeter.analysis.models.ipc_prediction import output_files, predict_file
+    from solvemeter.analysis.models.ipc.evaluation import errors_percent
+    from solvemeter.analysis.models.ipc.model import IpcModel
+    from solvemeter.analysis.models.ipc.prediction import output_files, predict_file
 
     labels = (companion(trace, suffix) for suffix in (".pcf", ".row")) if trace.name else ()
     inputs, outputs = [model, trace, *filter(Path.exists, labels)], output_files(output)
@@ -132,7 +131,7 @@ def ipc(
     for text in notes:
         note(text)
     if picture:
-        from solvemeter.analysis.report.ipc_figures import save_overview
+        from solvemeter.analysis.report.model_figures import save_overview
 
         save_overview(bursts, f"{trace.name}, predicted by {model.name}", picture)
     marks = bursts["outside_range"]
@@ -171,7 +170,7 @@ def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) 
     keys = [key for key in settings if len({row[key] for row in rows}) > 1]
     keys = keys or ["solver" if rows[0]["solver"] else "command"]
     if "total" in answer:
-        predicted.print_totals(rows, predictor)
+        prediction_text.print_totals(rows, predictor)
     else:
         usual = {name: DIMENSIONS[name].default for name in FURTHER}
         known = (k for k in settings if k not in keys and rows[0][k] not in (None, usual.get(k)))
@@ -179,12 +178,14 @@ def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) 
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")
         print(f"Trained on {predictor.origin.describe()}")
         columns = [TARGETS[name].column for name in predictor.models]
-        titles = predicted.headings(answer["energy_is_estimate"])
+        titles = prediction_text.headings(answer["energy_is_estimate"])
         lines = [
-            [*(row[k] for k in keys), *(predicted.interval(row[c]) for c in columns)]
+            [*(row[k] for k in keys), *(prediction_text.interval(row[c]) for c in columns)]
             for row in rows
         ]
-        predicted.print_with_cautions([*keys, *(titles[column] for column in columns)], lines, rows)
+        prediction_text.print_with_cautions(
+            [*keys, *(titles[column] for column in columns)], lines, rows
+        )
     if best := answer.get("least_energy"):
         chosen = ", ".join(f"{key} {printing.cell_of_column(key, best[key])}" for key in keys)
         print(f"Least energy within {deadline:g} s: {chosen}")

@@ -3,10 +3,10 @@ import json
 import click
 import msgspec
 
-from solvemeter.benchmarks.run.briefing import Briefing
+from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
 from solvemeter.harness.launch.library import load_library
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 
 
 @click.command("rank")

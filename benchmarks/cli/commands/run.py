@@ -7,12 +7,12 @@ from msgspec.structs import asdict, replace
 
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import TerminalReporter
-from solvemeter.benchmarks.exit_codes import JOB_FAILED, SUCCESS
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS
 from solvemeter.benchmarks.run.hpl_series import run_hpl_dat
 from solvemeter.benchmarks.run.launch import run
 from solvemeter.benchmarks.run.outputs import require_inputs_kept
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.errors import JOB_FAILED, SUCCESS
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.methods import METHODS
 

@@ -6,7 +6,7 @@ import click
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.harness.assembly.saving import is_recoverable, recover
-from solvemeter.harness.spool.folder import read_spools
+from solvemeter.harness.spool.directory import read_spools
 from solvemeter.harness.storage.output import spools_of
 
 

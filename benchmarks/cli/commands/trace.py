@@ -5,9 +5,9 @@ from msgspec.structs import asdict
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.storage.configuration import MeasurementOptions, NodeChoice, TracedConfig
+from solvemeter.harness.records.configuration import MeasurementOptions, NodeChoice, TracedConfig
 from solvemeter.harness.storage.output import require_not_input
-from solvemeter.harness.tracing.trace import trace_command
+from solvemeter.harness.tracing import trace_command
 
 
 @click.command("trace", context_settings={"allow_interspersed_args": False})

@@ -7,21 +7,21 @@ import click
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, TARGETS
-from solvemeter.analysis.models import ipc_evaluation
-from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.ipc_bursts import (
+from solvemeter.analysis.models.ipc import evaluation
+from solvemeter.analysis.models.ipc.bursts import (
     choose_features,
     describe_lacking,
     run_files,
     training_bursts,
 )
-from solvemeter.analysis.models.ipc_calibration import Calibration
-from solvemeter.analysis.models.ipc_fit import KINDS
-from solvemeter.analysis.models.ipc_prediction import describe_other_cpu
-from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate, scores_of
-from solvemeter.analysis.models.job_features import SPLITS, held_out
-from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_training import training_jobs
+from solvemeter.analysis.models.ipc.calibration import Calibration
+from solvemeter.analysis.models.ipc.fit import KINDS
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.models.ipc.prediction import describe_other_cpu
+from solvemeter.analysis.models.jobs.evaluation import STUDY_MODELS, evaluate, scores_of
+from solvemeter.analysis.models.jobs.features import SPLITS, held_out
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import InputError
@@ -103,7 +103,7 @@ def jobs(
     kept.require_in_place()
     if picture:
         from solvemeter.analysis.report.drawing import save_figure
-        from solvemeter.analysis.report.error_figure import error_histograms
+        from solvemeter.analysis.report.model_figures import error_histograms
 
         save_figure(error_histograms(evaluations, selection.energy_is_estimate), picture)
 
@@ -150,7 +150,7 @@ def ipc(
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
     bursts = training_bursts(files, notes)
-    trial = ipc_evaluation.Trial(bursts, choose_features(bursts, notes), kind, seed)
+    trial = evaluation.Trial(bursts, choose_features(bursts, notes), kind, seed)
     test_bursts = training_bursts(tests, notes, _MOST_TEST_BURSTS) if tests else None
     for each in (bursts,) if test_bursts is None else (bursts, test_bursts):
         for (trace,), own in each.group_by("trace", maintain_order=True):
@@ -170,7 +170,7 @@ def ipc(
         _print_ipc_model(model)
     kept.require_in_place()
     if picture:
-        from solvemeter.analysis.report.ipc_figures import save_overview
+        from solvemeter.analysis.report.model_figures import save_overview
 
         title = f"Predictions of bursts that were not trained on: {hardest}"
         save_overview(predicted, title, picture)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from solvemeter.benchmarks.figures.alarms import simulate
-
 from support.commands import FIXTURES, refusal, result_of, solvemeter
 from support.jobs import dataset, sweep
+from tests.soaks.false_alarms import simulate
 
 
 def measured(name, factors=(1, 1), repetitions=5, **same):

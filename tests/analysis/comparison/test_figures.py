@@ -13,9 +13,8 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.summary import Summary
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.benchmarks.cli import printing
-from solvemeter.harness.storage.configuration import RunConfig
-from solvemeter.harness.storage.result import Provenance, SolveResult
-from solvemeter.harness.storage.rows import RepetitionRow
+from solvemeter.harness.records.configuration import RunConfig
+from solvemeter.harness.records.result import Provenance, RepetitionRow, SolveResult
 from solvemeter.harness.storage.run_file import create_run_file
 
 from support.commands import result_of, shared_data, solvemeter

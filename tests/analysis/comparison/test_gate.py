@@ -12,17 +12,16 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.benchmarks.cli.commands.diff import command
-from solvemeter.benchmarks.figures.alarms import GATED_JOBS, simulate_gate, simulate_phases
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.configuration import ProgramConfig, TracedConfig
+from solvemeter.harness.records.configuration import ProgramConfig, TracedConfig
+from solvemeter.harness.records.result import ParallelResult, PhaseRow, Provenance, TracedResult
 from solvemeter.harness.storage.input_files import without_output
-from solvemeter.harness.storage.result import ParallelResult, Provenance, TracedResult
-from solvemeter.harness.storage.rows import PhaseRow
 from solvemeter.harness.storage.run_file import create_run_file
 
 from support.campaigns import write_campaign
 from support.commands import solvemeter, strict_json
 from support.jobs import JOB, dataset
+from tests.soaks.false_alarms import GATED_JOBS, simulate_gate, simulate_phases
 
 UNFINISHED = "failed timeout singular unrecoverable vanished cancelled interrupted planned running"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from solvemeter import load
-from solvemeter.analysis.formats.counters import import_tables
+from solvemeter.analysis.formats.counters.importing import import_tables
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 

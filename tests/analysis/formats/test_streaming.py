@@ -7,14 +7,14 @@ import polars as pl
 import pytest
 
 from solvemeter import InputError, load
-from solvemeter.analysis import burst_windows
-from solvemeter.analysis.burst_sample import sample_bursts
 from solvemeter.analysis.formats.conversion import export_file
-from solvemeter.analysis.report.counter_sums import counters_block
+from solvemeter.analysis.report.run_chapter import counters_block
+from solvemeter.analysis.traces import reading
+from solvemeter.analysis.traces.reading import sample_bursts
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.benchmarks.figures.streaming import write_made_up_run
 from solvemeter.harness.storage import hdf5
 
+from benchmarks.figures.streaming import write_made_up_run
 from support.bursts import HEADER, stacked_rows, table, trace
 
 
@@ -33,8 +33,8 @@ def test_a_trace_is_in_order_and_the_same_however_it_is_cut_into_windows(run, mo
     times = [int(line.split(":")[5]) for line in at_once.splitlines()[1:]]
     assert (len(times), times) == (5 * 6000, sorted(times))
     assert f":{times[-1]}_ns:" in at_once.partition("\n")[0]
-    monkeypatch.setattr(burst_windows, "WINDOW_BURSTS", 500)
-    assert len(burst_windows.window_edges_seconds(run)) > 9
+    monkeypatch.setattr(reading, "WINDOW_BURSTS", 500)
+    assert len(reading.window_edges_seconds(run)) > 9
     assert exported(run) == at_once
 
     # An imported trace has its ranks mixed, and no times of calls.

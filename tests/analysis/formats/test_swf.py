@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from solvemeter.analysis.formats.swf import exporting as swf_export
-from solvemeter.analysis.formats.swf.machine import stated_processors
+from solvemeter.analysis.formats.swf.exporting import stated_processors
 from solvemeter.errors import InputError
 
 from support.commands import shared_data, solvemeter

@@ -10,9 +10,9 @@ from solvemeter.analysis.jobs.dataset import Dataset, read_jobs, save_dataset
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.report.chapters import Request, build_chapters
-from solvemeter.harness.storage.result import Provenance
+from solvemeter.harness.records.result import Provenance
+from solvemeter.harness.records.settings import declarations
 from solvemeter.harness.storage.run_file import KINDS, create_run_file
-from solvemeter.harness.storage.settings import declarations
 
 from support.commands import result_of
 from support.jobs import blocks_of

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter import load
-from solvemeter.analysis.bursts import with_derived_columns
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.labels import trace_files
+from solvemeter.analysis.traces.bursts import with_derived_columns
 from solvemeter.benchmarks.run.training_kernels import BURSTS, KERNELS
 from solvemeter.errors import InputError
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter import InputError
-from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.job_predictor import JobPredictor
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
 
 from support.commands import FIXTURES
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from solvemeter import load
-from solvemeter.analysis.models import ipc_folds
 from solvemeter.analysis.models.fitting import fit_costs
-from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.ipc_bursts import TIME, choose_features, training_bursts
-from solvemeter.analysis.models.ipc_evaluation import Trial, errors_percent
-from solvemeter.analysis.report.ipc_figures import errors_by_application
+from solvemeter.analysis.models.ipc import calibration
+from solvemeter.analysis.models.ipc.bursts import TIME, choose_features, training_bursts
+from solvemeter.analysis.models.ipc.evaluation import Trial, errors_percent
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.report.model_figures import errors_by_application
 
 from support.bursts import COSTS, branchy_trace, stacked_rows, table, trace
 from support.commands import FIXTURES, refusal, result_of, shared_data, solvemeter
@@ -98,7 +98,7 @@ def test_another_seed_draws_other_trees_on_the_same_stack():
 def test_folds_hold_out_whole_traces_or_unbroken_stretches():
     traces = ["a"] * 3 + ["b"] * 5 + ["c"] * 8
     bursts = pl.DataFrame({"application": ["x"] * 8 + ["y"] * 8, "trace": traces})
-    folds = ipc_folds.within_applications(bursts).tolist()
+    folds = calibration.within_applications(bursts).tolist()
     assert folds == [2] * 3 + [3] * 5 + [2, 2, 3, 3, 0, 0, 1, 1]
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from solvemeter.analysis.models import ipc_bursts
-from solvemeter.analysis.models.ipc import IpcModel
-from solvemeter.analysis.models.ipc_bursts import CONCURRENCY, choose_features, training_bursts
-from solvemeter.analysis.models.ipc_evaluation import Trial, errors_percent
-from solvemeter.analysis.models.ipc_prediction import predict_file
+from solvemeter.analysis.models.ipc import bursts as ipc_bursts
+from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, choose_features, training_bursts
+from solvemeter.analysis.models.ipc.evaluation import Trial, errors_percent
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.models.ipc.prediction import predict_file
 from solvemeter.analysis.report.ipc_chapter import saved_model_chapter
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.result import Provenance
+from solvemeter.harness.records.result import Provenance
 
 from support.bursts import branchy_trace, stacked_rows, table, trace
 from support.commands import FIXTURES, refusal

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from solvemeter.analysis.models.cost_model import CostModel
-from solvemeter.analysis.models.job_features import Features
-from solvemeter.analysis.models.job_intervals import Intervals
-from solvemeter.analysis.models.job_training import training_jobs
+from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
+from solvemeter.analysis.models.jobs.features import Features
+from solvemeter.analysis.models.jobs.training import training_jobs
 
 from support.campaigns import write_campaign
 from support.commands import refusal, result_of, solvemeter

@@ -9,16 +9,16 @@ from click.testing import CliRunner
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
-from solvemeter.analysis.models.job_intervals import Intervals
-from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_totals import (
+from solvemeter.analysis.models.jobs.cost_model import Intervals
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.totals import (
     has_figure,
     least_energy,
     total,
     wall_seconds,
     why_none_is_named,
 )
-from solvemeter.analysis.models.job_training import training_jobs
+from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.origin import Origin
 from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.attempt import RESULT

@@ -11,10 +11,10 @@ import pytest
 from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
-from solvemeter.analysis.models.job_evaluation import STUDY_MODELS, evaluate
-from solvemeter.analysis.models.job_features import OPTIONAL, configuration_numbers, held_out
-from solvemeter.analysis.models.job_predictor import JobPredictor
-from solvemeter.analysis.models.job_training import training_jobs
+from solvemeter.analysis.models.jobs.evaluation import STUDY_MODELS, evaluate
+from solvemeter.analysis.models.jobs.features import OPTIONAL, configuration_numbers, held_out
+from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.errors import InputError
 
 from support.campaigns import write_campaign

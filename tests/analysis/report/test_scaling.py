@@ -8,7 +8,7 @@ import pytest
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.report.chapters import Request, build_chapters
-from solvemeter.analysis.scaling import scaling_series
+from solvemeter.analysis.traces.scaling import scaling_series
 
 from support.commands import result_of, solvemeter
 from support.programs import IMBALANCE, OWN_MPI, PROGRAMS

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
 
 from solvemeter import load
-from solvemeter.analysis.report import lanes
+from solvemeter.analysis.report import timeline
 from solvemeter.analysis.report.chapters import Request, build_chapters, write_report
 from solvemeter.harness.storage.output import Output
 
@@ -23,10 +23,10 @@ def test_blending_short_pieces_keeps_the_time_of_each_kind(lengths):
     times = {"start_seconds": ends - useful, "end_seconds": ends, "call_seconds": in_mpi}
     bursts = pl.DataFrame(times).with_columns(rank=0, thread=0, call=pl.lit("MPI_Wait"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lanes, "_PIECES", 10)
-        patch.setattr(lanes, "_LEAST_PIECES_EACH", 10)
-        (lane,) = lanes.lanes_of(lambda: bursts.iter_slices(7), []).lanes
-        (at_once,) = lanes.lanes_of(lambda: [bursts], []).lanes
+        patch.setattr(timeline, "_PIECES", 10)
+        patch.setattr(timeline, "_LEAST_PIECES_EACH", 10)
+        (lane,) = timeline.lanes_of(lambda: bursts.iter_slices(7), []).lanes
+        (at_once,) = timeline.lanes_of(lambda: [bursts], []).lanes
     np.testing.assert_equal(vars(lane), vars(at_once))
     seconds = np.diff(lane.edges_seconds)
     assert (lane.computing @ seconds, lane.in_mpi @ seconds) == pytest.approx(
@@ -40,7 +40,7 @@ def test_labels_come_in_one_order_so_that_the_same_files_give_the_same_page():
     starts = np.arange(10.0)
     bursts = pl.DataFrame({"call": calls[::-1], "start_seconds": starts, "end_seconds": starts + 1})
     bursts = bursts.with_columns(rank=0, thread=0, call_seconds=0.0)
-    assert lanes.lanes_of(lambda: [bursts], []).labels[1:] == [*calls, "computing"]
+    assert timeline.lanes_of(lambda: [bursts], []).labels[1:] == [*calls, "computing"]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

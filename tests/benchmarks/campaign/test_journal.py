@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from solvemeter import InputError
-from solvemeter.benchmarks.campaign.job_files import read_job_files
+from solvemeter.benchmarks.campaign.collect import read_job_files
 from solvemeter.benchmarks.campaign.journal import Journal
 
 FOLDER = Path("sweep.campaign")

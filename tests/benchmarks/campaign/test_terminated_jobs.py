@@ -6,7 +6,7 @@ import pytest
 
 from solvemeter.benchmarks.campaign.attempt import ENDED, LOG, RESULT, Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.harness.storage.result import Provenance
+from solvemeter.harness.records.result import Provenance
 from solvemeter.harness.storage.run_file import KINDS, create_run_file
 
 from support.campaigns import collected, write_campaign

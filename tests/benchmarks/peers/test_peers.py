@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from solvemeter import InputError
-from solvemeter.benchmarks.peers.contenders import ContenderFailed, find_hpl, parse_hpl_output
+from solvemeter.benchmarks.peers.competitors import ContenderFailed, find_hpl, parse_hpl_output
 from solvemeter.benchmarks.run.hpl_dat import HplCases, HplVariant, format_hpl_dat, read_hpl_dat
-from solvemeter.solvers.methods.scalapack_library import load_scalapack
+from solvemeter.solvers.methods.scalapack import load_scalapack
 
 from support.commands import (
     SOLVEMETER,

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from solvemeter.benchmarks.peers.compare import compare
-from solvemeter.benchmarks.peers.contenders import Case, Timing
-from solvemeter.benchmarks.peers.pairing import paired_ratio
+from solvemeter.benchmarks.peers.compare import compare, paired_ratio
+from solvemeter.benchmarks.peers.competitors import Case, Timing
 
 
 class Machine:

@@ -6,9 +6,9 @@ import psutil
 import pytest
 import scipy.io
 
-from solvemeter.analysis.phases import phase_totals
+from solvemeter.analysis.traces.totals import phase_totals
 from solvemeter.harness.launch import library, processes
-from solvemeter.harness.storage.rows import FaultRow
+from solvemeter.harness.records.result import FaultRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
@@ -144,7 +144,7 @@ def test_a_matrix_market_file_is_verified_although_a_reader_died():
 DIES_IN_THE_CHECK = """
 import os, signal
 from solvemeter.benchmarks.cli.main import main
-from solvemeter.solvers.checks import checking
+from solvemeter.solvers.verification import checking
 
 if os.environ["PMIX_RANK"] == "1":
     checking.compute_residuals = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
@@ -260,7 +260,7 @@ import os, sys, time
 from solvemeter.harness.launch import library
 library.load_library()
 from solvemeter.benchmarks.run import rank, reporting
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 
 def prepare(config, comm, *_):
     if comm.rank == 1 and sys.argv[1] == "death":

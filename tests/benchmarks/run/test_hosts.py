@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from solvemeter.benchmarks.run.briefing import Briefing
 from solvemeter.benchmarks.run.hosts import Seat, order_processes, placement_notes
+from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
 
 from support.commands import solvemeter

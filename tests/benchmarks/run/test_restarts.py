@@ -3,7 +3,7 @@
 import pytest
 
 from solvemeter.benchmarks.run.restarts import Attempt, decide, start_seconds, verdict_stands
-from solvemeter.harness.storage.configuration import RunConfig
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.solvers.resilience.disk import every_checkpoint_in
 
 CONFIGS = {

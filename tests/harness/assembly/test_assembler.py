@@ -11,15 +11,15 @@ from solvemeter import HarnessError
 from solvemeter.harness.assembly.saving import recover
 from solvemeter.harness.meters.base import Sensor
 from solvemeter.harness.meters.sample_log import sample_line, sensor_lines
-from solvemeter.harness.spool import events as e
-from solvemeter.harness.spool.folder import SAMPLES
-from solvemeter.harness.storage.configuration import (
+from solvemeter.harness.records.configuration import (
     CommandConfig,
     ProgramConfig,
     RunConfig,
     TracedConfig,
 )
-from solvemeter.harness.storage.result import SolveResult
+from solvemeter.harness.records.result import SolveResult
+from solvemeter.harness.spool import events as e
+from solvemeter.harness.spool.directory import SAMPLES
 from solvemeter.harness.storage.run_file import TABLES, read_kept
 
 from support.commands import FIXTURES

@@ -7,9 +7,9 @@ import pytest
 from solvemeter import HarnessError, load
 from solvemeter.harness.assembly import saving
 from solvemeter.harness.assembly.history import History
+from solvemeter.harness.records.configuration import CommandConfig, RunConfig
 from solvemeter.harness.spool import events
-from solvemeter.harness.spool.folder import JOB_VARIABLE
-from solvemeter.harness.storage.configuration import CommandConfig, RunConfig
+from solvemeter.harness.spool.directory import JOB_VARIABLE
 from solvemeter.harness.storage.run_file import read_run
 
 from support.commands import refusal, result_of

@@ -3,7 +3,7 @@ import pytest
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import selection
 from solvemeter.harness.counters.base import Counting
-from solvemeter.harness.storage.configuration import DEFAULT_EVENTS
+from solvemeter.harness.records.configuration import DEFAULT_EVENTS
 
 
 class Pmu:

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from solvemeter.analysis.phases import phase_totals
+from solvemeter.analysis.traces.totals import phase_totals
 from solvemeter.harness.energy.job import JobEnergy
 from solvemeter.harness.energy.node import NodeEnergy, account_node
-from solvemeter.harness.meters import registry, sample_log, sampler
+from solvemeter.harness.meters import sample_log, sampler
 from solvemeter.harness.meters.base import Meter, Search, Sensor
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.storage.run_file import read_run
 
 from support.commands import ROOT, SOLVEMETER, execute, on_ranks, result_of, strict_json
@@ -118,7 +118,7 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
     release, sensors = threading.Event(), [Sensor("s", "power", "node")]
     reads = {"rapl": lambda: [release.wait(30)], "cray": lambda: [1 / 0], "ipmi": lambda: [9.0]}
     for name, read in reads.items():
-        monkeypatch.setitem(registry.ENERGY_METERS, name, lambda _, read=read: Meter(sensors, read))
+        monkeypatch.setitem(sampler.ENERGY_METERS, name, lambda _, read=read: Meter(sensors, read))
     monkeypatch.setattr(sampler, "_TIMEOUT_SECONDS", 0.3)
     samples = sample_log.NodeSamples()
     sampler.Sampler(Search(MeasurementOptions(meters=tuple(reads))), samples.add).stop()

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters import perf_event
+from solvemeter.harness.counters import perf
 from solvemeter.harness.meters import cray, ipmi, nvml, rapl, rapl_perf, site
 from solvemeter.harness.meters.base import Search
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
 
 from support.commands import shared_data, write_program
 from support.meters import SEARCH, account
@@ -68,7 +68,7 @@ def test_the_power_pmu_is_opened_on_each_listed_cpu_and_scaled(sysfs, monkeypatc
         os.close(writing)
         return reading
 
-    monkeypatch.setattr(perf_event, "open_for_cpu", open_for_cpu)
+    monkeypatch.setattr(perf, "open_for_cpu", open_for_cpu)
     assert account("rapl-perf", rapl_perf.discover, lambda t: None)[0] == {"cpu": 1000}
     assert opened == [(23, 2, 0), (23, 2, 24)]
 

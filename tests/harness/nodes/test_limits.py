@@ -9,7 +9,7 @@ from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.nodes.limits import holding, restore_abandoned
-from solvemeter.harness.storage.configuration import PowerLimits
+from solvemeter.harness.records.configuration import PowerLimits
 
 from support.commands import in_background, refusal, result_of, solvemeter, wait_until
 from support.sysfs import UNLIMITED

@@ -13,9 +13,9 @@ from mpi4py.util import pkl5
 
 from solvemeter import HarnessError, Session
 from solvemeter.harness.interception.library import interposer
-from solvemeter.harness.recording.clock import find_origin_ns
-from solvemeter.harness.spool import folder
-from solvemeter.harness.storage.rows import EventRow
+from solvemeter.harness.recording.recorder import find_origin_ns
+from solvemeter.harness.records.result import EventRow
+from solvemeter.harness.spool import directory
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 
@@ -174,7 +174,7 @@ def test_a_host_that_does_not_see_the_spool_has_all_of_its_record_in_the_file(
 ):
     if comm.rank:
         monkeypatch.setenv("SOLVEMETER_NODE", "apart")
-        monkeypatch.setattr(folder, "spool_of", lambda *_: Path("/proc/absent"))
+        monkeypatch.setattr(directory, "spool_of", lambda *_: Path("/proc/absent"))
     meter = "printf 'node 100 W'"
     with (
         Session(shared_folder / "run.h5", comm, meter_command=meter) as session,

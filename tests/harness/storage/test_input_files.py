@@ -13,7 +13,7 @@ from solvemeter.benchmarks.cli.options import inputs_of_measurement
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
 from solvemeter.benchmarks.run.outputs import claiming_outputs
 from solvemeter.harness.launch import processes
-from solvemeter.harness.storage.configuration import MeasurementOptions, RunConfig
+from solvemeter.harness.records.configuration import MeasurementOptions, RunConfig
 from solvemeter.harness.storage.output import require_not_input
 
 from support.commands import SOLVEMETER, refusal, solvemeter, write_program

@@ -20,9 +20,9 @@ from solvemeter.benchmarks.cli import options
 from solvemeter.errors import StorageError
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.storage.configuration import MeasurementOptions
+from solvemeter.harness.records.configuration import MeasurementOptions
+from solvemeter.harness.records.result import Provenance, Result
 from solvemeter.harness.storage.output import Kept, Output, claiming, creating
-from solvemeter.harness.storage.result import Provenance, Result
 from solvemeter.harness.storage.run_file import TABLES, create_run_file, read_kept, read_run
 
 from support.commands import (

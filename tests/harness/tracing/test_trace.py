@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from solvemeter.harness.storage.rows import EventRow
+from solvemeter.harness.records.result import EventRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.commands import execute, refusal, result_of, solvemeter

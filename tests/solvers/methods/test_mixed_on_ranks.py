@@ -11,7 +11,7 @@ from solvemeter import (
     verify,
 )
 from solvemeter.harness.faults.injection import FaultInjector
-from solvemeter.solvers.checks.refinement import Refinement
+from solvemeter.solvers.methods.refinement import Refinement
 
 from support.observers import RecordingObserver
 from support.oracles import assert_like_lapack, assert_solves, dense

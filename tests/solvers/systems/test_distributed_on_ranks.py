@@ -13,7 +13,7 @@ from solvemeter import (
     solve,
 )
 from solvemeter.solvers.methods import METHODS
-from solvemeter.solvers.methods.scalapack_library import call
+from solvemeter.solvers.methods.scalapack import call
 
 from support.observers import RecordingObserver
 from support.oracles import assert_solves

@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse
 
 from solvemeter import Checkpointing, GeneratedSystem, InputError, StoredSystem, solve, text, verify
-from solvemeter.solvers.systems.matrix_market_text import MatrixMarketText
+from solvemeter.solvers.systems.matrix_market import MatrixMarketText
 
 SIZE = 60
 A = np.random.default_rng(0).uniform(-1, 1, (SIZE, SIZE)).round(3)

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 from solvemeter import InputError, StoredSystem
-from solvemeter.solvers.systems.sparse import as_dense_array
+from solvemeter.solvers.systems.arrays import as_dense_array
 
 from support.commands import result_of
 from support.oracles import dense

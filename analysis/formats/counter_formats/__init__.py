@@ -1,1 +1,0 @@
-"""The files that `import counters` reads: plain tables, `perf stat -x` and LIKWID's CSV."""

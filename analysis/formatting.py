@@ -1,0 +1,49 @@
+"""How users' settings and text are written for people. No analysis library is needed."""
+
+import unicodedata
+
+from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER
+
+
+def is_setting(column: str) -> bool:
+    """Return whether a column of the job table is one that the user sets."""
+    return column in DIMENSIONS or column.startswith(PARAMETER)
+
+
+def setting_text(value: object) -> str:
+    """Write a setting briefly, but with every digit that it takes to tell it from any other.
+
+    >>> [setting_text(value) for value in (2.0, 1e10, 1000001.0, 0.1234567, "lu")]
+    ['2', '1e+10', '1000001', '0.1234567', 'lu']
+    """
+    if not isinstance(value, float):
+        return str(value)
+    brief = f"{value:g}"
+    return brief if float(brief) == value else str(value).removesuffix(".0")
+
+
+def printable(text: str, keep: str = "") -> str:
+    r"""Replace control characters, and bytes that were not UTF-8, by Python's escapes.
+
+    A terminal would obey the first, and could not encode the second. The characters in `keep`
+    stay as they are.
+
+    >>> print(printable("\x1b[2J漢字\n"))
+    \x1b[2J漢字\n
+    """
+    if text.isprintable():
+        return text
+    return "".join(
+        character if _is_harmless(character) or character in keep else escaped(character)
+        for character in text
+    )
+
+
+def escaped(character: str) -> str:
+    """Return Python's ASCII escape for a character."""
+    return character.encode("unicode_escape").decode()
+
+
+def _is_harmless(character: str) -> bool:
+    # Python counts every space but ASCII's as unprintable.
+    return character.isprintable() or unicodedata.category(character) == "Zs"

@@ -1,0 +1,49 @@
+"""What the advice needs to know about how the solvers would run a job.
+
+The analysis does not import the solvers, so the caller passes in a `Planner`.
+`benchmarks/planner.py` implements it with the solvers' own rules.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps of one solve, and the rules by which it takes checkpoints."""
+
+    solver: str
+    size: int
+    block: int
+    steps: int
+    is_on_disk: bool
+    #: The number of steps between checkpoints, for a solve that is given no MTBF.
+    interval_steps: int
+    #: Returns the fraction of the operations that remains after a number of steps.
+    work_left_after: Callable[[int], float]
+    #: Returns the seconds of work between checkpoints, from a checkpoint's seconds and the MTBF.
+    interval_seconds: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Planner(Protocol):
+    """The solvers' choices of block size, spare ranks and checkpoint schedule."""
+
+    #: The largest tolerance that any solver accepts.
+    max_tolerance: int
+
+    def default_block(self, size: int, compute_ranks: int) -> int:
+        """Return the block size that a solve uses when the user gives none."""
+
+    def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
+        """Return how many spare ranks the solver needs for the given tolerance."""
+
+    def can_protect(self, solver: str, ranks: int) -> bool:
+        """Return whether the solver can protect a job of `ranks` ranks, spares included."""
+
+    def schedule(
+        self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
+    ) -> Schedule:
+        """Return the schedule of a solve. `every_steps` is the user's checkpoint interval."""

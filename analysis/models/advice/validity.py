@@ -1,0 +1,138 @@
+"""Where a strategy's jobs failed, and for which sizes and rank counts that rules it out.
+
+How far from the measured sizes and rank counts an answer can be given, and what to run next.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from solvemeter.analysis.models.advice.scaling_laws import LEAST_EXPONENT_ERRORS, Law
+from solvemeter.analysis.models.jobs.scope import Outcomes
+from solvemeter.harness.records.result import SUCCEEDED
+
+#: The factor by which any measurement may be carried in size.
+_LEAST_SIZE_FACTOR = 1.25
+_MOST_SIZE_FACTOR_UP, _MOST_SIZE_FACTOR_DOWN = 10, 2
+_MOST_RANK_FACTOR = 4
+#: With more, the 95% interval would reach past a factor of four on each side.
+_MOST_DRIFT = 0.7
+
+
+def out_of_reach(work: Law, size: int, ranks: int) -> str | None:
+    """Say why the measured work supports no interval there, and which runs would.
+
+    The wider the measured range, the better it shows how the work grows, and the further past its
+    ends an answer is given.
+    """
+    sizes, rank_counts = work.points.astype(int).T
+    size_span, rank_span = sizes.max() / sizes.min(), rank_counts.max() / rank_counts.min()
+    up = np.clip(size_span**3, _LEAST_SIZE_FACTOR, _MOST_SIZE_FACTOR_UP)
+    down = np.clip(size_span, _LEAST_SIZE_FACTOR, _MOST_SIZE_FACTOR_DOWN)
+    rank_factor = min(rank_span, _MOST_RANK_FACTOR)
+
+    causes = []
+    if not sizes.min() / down <= size <= sizes.max() * up:
+        causes.append(f"n = {size:,} is too far from the measured n = {_span(sizes)}")
+    if not rank_counts.min() / rank_factor <= ranks <= rank_counts.max() * rank_factor:
+        measured = _span(rank_counts)
+        causes.append(f"a rank count of {ranks:,} is too far from the measured {measured}")
+    if not causes and work.drift(size, ranks) > _MOST_DRIFT:
+        causes.append(_cause_of_drift(work, size, ranks))
+    return f"{', and '.join(causes)}; {runs_to_make(work, size, ranks)}" if causes else None
+
+
+def _cause_of_drift(work: Law, size: int, ranks: int) -> str:
+    """Say whether the distance alone is too great, or the measured times are too irregular."""
+    solve = f"n = {size:,} with a rank count of {ranks:,}"
+    if replace(work, exponent_errors=LEAST_EXPONENT_ERRORS).drift(size, ranks) > _MOST_DRIFT:
+        return f"no job is near enough to {solve}"
+    factor = np.exp(np.ptp(work.residuals))
+    return (
+        f"its measured times stray by a factor of {factor:.1f} from the way a solve's time grows, "
+        f"so they cannot be carried to {solve}"
+    )
+
+
+def runs_to_make(work: Law, size: int, ranks: int) -> str:
+    """Name runs that would support an answer, as a campaign file does. They may be smaller."""
+    most_size, most_ranks = work.points.max(axis=0)
+    sizes = [-(-size // 4), -(-size // 2)] if size > 4 * most_size else [size]
+    rank_counts = [-(-ranks // 4), -(-ranks // 2)] if ranks > 4 * most_ranks else [ranks]
+    return f"measure size = {sizes} with compute_ranks = {rank_counts}"
+
+
+def _span(values: np.ndarray) -> str:
+    return " to ".join(f"{end:,}" for end in sorted({values.min(), values.max()}))
+
+
+_NAMED_JOBS = 5
+_HAS_FAILED = ~pl.col("status").is_in(SUCCEEDED)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The sizes and rank counts at which one strategy was tried, with a row of `points` for each.
+
+    A point is `solved` unless more of its jobs failed than succeeded, as in the job models.
+    """
+
+    points: pl.DataFrame
+
+    @classmethod
+    def of(cls, jobs: pl.DataFrame) -> "Trials":
+        points = jobs.group_by("size", "compute_ranks").agg(
+            solved=_HAS_FAILED.mean() <= 0.5,
+            count=pl.len(),
+            failed_jobs=pl.col("job").filter(_HAS_FAILED).sort(),
+            statuses=pl.col("status").filter(_HAS_FAILED).unique().sort(),
+        )
+        return cls(points.sort("size", "compute_ranks"))
+
+    def objection(self, size: int, ranks: int) -> str | None:
+        """Name the failed jobs that rule out this solve, if any do.
+
+        They do if they are the nearest that were tried, or if the solve lies beyond them.
+        """
+        failed = self.points.remove("solved")
+        if failed.is_empty():
+            return None
+        if (passed_limits := self._limits_passed(size, ranks)).height:
+            failed = passed_limits
+        elif self._is_nearest_solved(size, ranks):
+            return None
+        distance = (pl.col("size") / size).log().abs()
+        distance += (pl.col("compute_ranks") / ranks).log().abs()
+        return _describe(failed.sort(distance).head(1))
+
+    def _is_nearest_solved(self, size: int, ranks: int) -> bool:
+        tried = self.points["size", "compute_ranks"].to_dict(as_series=False)
+        outcomes = Outcomes(tried, self.points["solved"].to_list())
+        return bool(outcomes.expected_to_solve([{"size": size, "compute_ranks": ranks}])[0])
+
+    def _limits_passed(self, size: int, ranks: int) -> pl.DataFrame:
+        """Return the failed points that had no larger size and no fewer ranks than this solve.
+
+        A failure is no limit if a larger system was solved on as few ranks.
+        """
+        solved = self.points.filter("solved")["size", "compute_ranks"].rows()
+        failed = self.points.filter(
+            ~pl.col("solved"), pl.col("size") <= size, pl.col("compute_ranks") >= ranks
+        )
+        is_limit = [
+            not any(n >= failed_size and p <= failed_ranks for n, p in solved)
+            for failed_size, failed_ranks in failed["size", "compute_ranks"].rows()
+        ]
+        return failed.filter(pl.Series(is_limit, dtype=pl.Boolean))
+
+
+def _describe(failed_point: pl.DataFrame) -> str:
+    point = failed_point.row(0, named=True)
+    jobs = point["failed_jobs"]
+    named = ", ".join(map(str, jobs[:_NAMED_JOBS])) + ", ..." * (len(jobs) > _NAMED_JOBS)
+    return (
+        f"{len(jobs):,} of {point['count']:,} jobs did not solve n = {point['size']:,} with a rank "
+        f"count of {point['compute_ranks']:,} (job {named}: {', '.join(point['statuses'])}); "
+        "remove the cause and measure that again"
+    )

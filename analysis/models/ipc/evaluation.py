@@ -1,0 +1,195 @@
+"""Testing the IPC model beside simpler ones, on bursts that were held out whole."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+import numpy as np
+import polars as pl
+from sklearn.linear_model import LinearRegression
+
+from solvemeter.analysis.jobs.schema import Row, with_columns_present
+from solvemeter.analysis.models.ipc import calibration
+from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, has_all, rate
+from solvemeter.analysis.models.ipc.calibration import Split
+from solvemeter.analysis.models.ipc.fit import Fit, recipes_for
+from solvemeter.analysis.models.ipc.model import IpcModel
+from solvemeter.analysis.traces.events import is_cache_miss
+from solvemeter.harness.machine import usable_cores
+
+CROSS_VALIDATION, BY_APPLICATION, TEST_FILE = (
+    "cross-validation",
+    "held-out application",
+    "test file",
+)
+MEDIAN = "median over applications"
+FIGURES = ("per_burst", "time_weighted", "total_time", "coverage")
+_MOST_FOLDS = {"trace": 10, "application": 40}
+_MOST_THREADS = 8
+_TRAINING_SHARES = (0.01, 0.1)
+
+
+def _constant(train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
+    return np.full(len(test), train.select((pl.col("ipc") * TIME).sum() / TIME.sum()).item())
+
+
+def _linear(train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
+    if not features:
+        return _constant(train, test, features)
+    known, unknown = (bursts.select(map(rate, features)).to_numpy() for bursts in (train, test))
+    ipc, weights = train.select("ipc", weight=TIME.sqrt()).to_numpy().T
+    return LinearRegression().fit(known, ipc, weights).predict(unknown).clip(ipc.min(), ipc.max())
+
+
+def _fitted(
+    train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str], kind: str
+) -> np.ndarray:
+    return Fit.of(train, recipes_for(kind, features)[-1]).ipc(test)
+
+
+BASELINES: dict[str, Callable[[pl.DataFrame, pl.DataFrame, Sequence[str]], np.ndarray]] = {
+    "constant": _constant,
+    "linear": _linear,
+    "xgboost": partial(_fitted, kind="xgboost"),
+    "stack": partial(_fitted, kind="stack"),
+}
+
+
+def errors_percent(bursts: pl.DataFrame, column: str = "predicted_ipc") -> Row:
+    """Of IPC per burst, of IPC weighted by time, and of the total useful time that follows.
+
+    `coverage` is the share of the time whose IPC is inside its interval.
+    """
+
+    def mean(value: pl.Expr, weight: pl.Expr = TIME) -> pl.Expr:
+        return pl.when(value.count() > 0).then((value * weight).sum() / weight.sum())
+
+    ratio, bursts = pl.col(column) / pl.col("ipc"), bursts.filter(pl.col("ipc") > 0, TIME > 0)
+    is_inside = (
+        pl.col("ipc").is_between("low_ipc", "high_ipc")
+        if column == "predicted_ipc"
+        else pl.lit(None, pl.Boolean)
+    )
+    shares = bursts.select(
+        per_burst=mean(abs(ratio - 1), pl.col("stands_for")),
+        time_weighted=mean(abs(ratio - 1)),
+        total_time=abs(mean(1 / ratio) - 1),
+        coverage=mean(is_inside),
+    )
+    return {"bursts": len(bursts)} | (100 * shares).row(0, named=True)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One kind of model, on the `training_bursts` and their features."""
+
+    bursts: pl.DataFrame
+    features: Sequence[str]
+    kind: str = "default"
+    seed: int = 0
+
+    @cached_property
+    def complete(self) -> pl.DataFrame:
+        return self.bursts.filter(has_all(self.features))
+
+    def train(self) -> IpcModel:
+        return IpcModel.train(self.complete, self.features, self.kind, self.seed)
+
+    def held_out(self, column: str | None) -> pl.DataFrame:
+        """Each burst, predicted without its `column`'s others, or else without its stretch."""
+        bursts = self.complete
+        folds = (
+            calibration.by_column(bursts, column, _MOST_FOLDS[column])
+            if column
+            else calibration.within_applications(bursts)
+        )
+        return self._predict(calibration.split_by_fold(bursts, folds), self.features)
+
+    def evaluate(
+        self, model: IpcModel, tests: pl.DataFrame | None
+    ) -> tuple[list[Row], str, pl.DataFrame]:
+        """Rows by `evaluation`, `case` and `model`; and the hardest one's name and bursts."""
+        hardest, predicted = CROSS_VALIDATION, self.held_out(None)
+        rows = _rows(CROSS_VALIDATION, "traces or stretches", predicted)
+        if self.complete["trace"].n_unique() > 1:
+            rows += _rows_by("held-out trace", "trace", self.bursts, self.held_out("trace"))
+        if self.complete["application"].n_unique() > 1:
+            hardest, predicted = BY_APPLICATION, self.held_out("application")
+            left_out = _rows_by(BY_APPLICATION, "application", self.bursts, predicted)
+            rows += [*left_out, *_medians(left_out)]
+        if tests is not None:
+            tested = _with_baselines(self.complete, model.predict(tests), self.features)
+            rows += _rows_by(TEST_FILE, "trace", tests, tested)
+            if len(tested):
+                hardest, predicted = TEST_FILE, tested
+        return [*rows, *self._what_matters()], hardest, predicted
+
+    def _what_matters(self) -> Iterator[Row]:
+        """Fewer features and fewer bursts, tested on one fold."""
+        folds = calibration.within_applications(self.complete)
+        train, test = next(calibration.split_by_fold(self.complete, folds))
+
+        @cache  # The sets coincide where the data has no concurrency or no cache events.
+        def predicted_from(*features: str) -> pl.DataFrame:
+            return self._predict([(train, test)], list(features))
+
+        events = [name for name in self.features if name != CONCURRENCY]
+        mix = [name for name in events if not (is_cache_miss(name) or "TLB" in name)]
+        sets = {"mix": mix, "mix, cache": events, "mix, cache, concurrency": self.features}
+        for name, features in sets.items():
+            yield from _rows("feature set", name, predicted_from(*features))
+        ranks = np.random.default_rng(self.seed).permutation(len(train))
+        for share in _TRAINING_SHARES:
+            part = train.filter(ranks < max(10, share * len(train)))
+            predicted = self._predict([(part, test)], self.features)
+            yield from _rows("training size", f"{len(part):,} bursts", predicted)
+        yield from _rows("training size", f"{len(train):,} bursts", predicted_from(*self.features))
+
+    def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:
+        def predict(split: Split) -> pl.DataFrame:
+            train, test = split
+            predicted = IpcModel.train(train, features, self.kind, self.seed).predict(test)
+            return _with_baselines(train, predicted, features)
+
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            return pl.concat(pool.map(predict, splits), how="diagonal")
+
+
+def _with_baselines(
+    train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]
+) -> pl.DataFrame:
+    if test.is_empty():
+        return with_columns_present(test, *BASELINES)
+    return test.with_columns(
+        **{name: way(train, test, features) for name, way in BASELINES.items()}
+    )
+
+
+def _rows(evaluation: str, case: str, predicted: pl.DataFrame) -> list[Row]:
+    columns = {name: name for name in BASELINES} | {"default": "predicted_ipc"}
+    return [
+        {"evaluation": evaluation, "case": case, "model": model} | errors_percent(predicted, column)
+        for model, column in columns.items()
+    ]
+
+
+def _rows_by(
+    evaluation: str, column: str, bursts: pl.DataFrame, predicted: pl.DataFrame
+) -> list[Row]:
+    """A case whose bursts lack the counters has rows without figures."""
+    parts = predicted.partition_by(column, as_dict=True)
+    cases = bursts[column].unique(maintain_order=True)
+    return [row for c in cases for row in _rows(evaluation, c, parts.get((c,), predicted.clear()))]
+
+
+def _medians(rows: list[Row]) -> list[Row]:
+    by_model = (
+        pl.DataFrame(rows, infer_schema_length=None)
+        .filter(pl.col("bursts") > 0)
+        .group_by("model", maintain_order=True)
+    )
+    medians = by_model.agg(
+        pl.sum("bursts"), pl.median(*FIGURES), case=pl.format("{} left out in turn", pl.len())
+    )
+    return medians.select(pl.lit(MEDIAN).alias("evaluation"), "case", pl.exclude("case")).to_dicts()

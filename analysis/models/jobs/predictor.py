@@ -1,0 +1,211 @@
+"""The saved model of jobs: every target, with intervals, and the limits of what it has seen."""
+
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from solvemeter.analysis.formatting import setting_text
+from solvemeter.analysis.jobs.schema import Row, job_frame
+from solvemeter.analysis.jobs.selection import TARGETS
+from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
+from solvemeter.analysis.models.jobs.features import Features, is_amount
+from solvemeter.analysis.models.jobs.scope import BlockRule, Outcomes, Scope, ScopeTest
+from solvemeter.analysis.models.jobs.training import TrainingJobs, with_target
+from solvemeter.analysis.models.origin import STUDY, Origin
+from solvemeter.analysis.models.store import Fields, load_model, save_model
+from solvemeter.errors import InputError
+
+NODE_HOURS, SOLVES, FITS = "node_hours", "expected_to_solve", "known_to_fit"
+NO_FIGURE = "no figure: "
+
+
+@dataclass(frozen=True)
+class JobPredictor:
+    """A model of each target that the training jobs had, and what those jobs were.
+
+    `scopes` and `outcomes` are by program. `outcomes` has only the programs that had failures, and
+    is None for an older file that says that jobs failed but not which. `cores_per_node` is the most
+    that jobs used, and None for an older file whose jobs all had one node.
+    """
+
+    features: Features
+    models: dict[str, CostModel]
+    intervals: dict[str, Intervals]
+    origin: Origin
+    scopes: dict[str, Scope]
+    outcomes: dict[str, Outcomes] | None
+    cores_per_node: int | None
+    energy_is_estimate: bool
+    notes: list[str]
+
+    def __post_init__(self) -> None:
+        if any(self.features.seen.keys() - scope.seen.keys() for scope in self.scopes.values()):
+            raise ValueError("a program's scope lacks one of the features")
+
+    @classmethod
+    def fit(cls, training: TrainingJobs) -> "JobPredictor":
+        jobs, models, intervals = training.jobs, {}, {}
+        features = Features.of(jobs)
+        for name in TARGETS:
+            known, values = with_target(jobs, name)
+            if len(known) >= 2:
+                models[name] = CostModel.fit(name, features, known, values)
+                intervals[name] = Intervals.fit(name, features, known, values)
+        cores = (pl.col("ranks") / pl.col("nodes")).ceil() * pl.col("threads").fill_null(1)
+        return cls(
+            features=features,
+            models=models,
+            intervals=intervals,
+            origin=training.origin,
+            scopes=Scope.by_program(jobs, features),
+            outcomes=Outcomes.by_program(training.tried, "block" in features.seen),
+            cores_per_node=int(jobs.select(cores.max()).item()),
+            energy_is_estimate=training.energy_is_estimate,
+            notes=training.notes,
+        )
+
+    def save(self, path: Path) -> None:
+        models = {name: model.as_fields() for name, model in self.models.items()}
+        fields = vars(self) | {"features": self.features.seen, "models": models}
+        save_model(path, "jobs", msgspec.to_builtins(fields))
+
+    @classmethod
+    def load(cls, path: Path) -> "JobPredictor":
+        def build(fields: Fields) -> "JobPredictor":
+            features = Features(dict(fields["features"]))
+            saved = fields["models"].items()
+            fields.update(
+                features=features,
+                models={name: CostModel.from_fields(name, features, each) for name, each in saved},
+                intervals={
+                    n: Intervals.from_fields(each) for n, each in fields["intervals"].items()
+                },
+                origin=msgspec.convert(fields["origin"], Origin),
+                scopes=msgspec.convert(fields["scopes"], dict[str, Scope]),
+                outcomes=msgspec.convert(fields["outcomes"], dict[str, Outcomes] | None),
+            )
+            return cls(**fields)
+
+        return load_model(path, "jobs", build)
+
+    @property
+    def is_of_one_node(self) -> bool:
+        return self.features.seen["nodes"] == [1]
+
+    @property
+    def most_cores_per_node(self) -> int:
+        """The most cores that training is known to have used on a node."""
+        if self.cores_per_node:
+            return self.cores_per_node
+        # An older file does not say which rank counts went with which thread counts.
+        ranks, threads = self.features.known("ranks"), self.features.known("threads") or [1]
+        return int(max(max(ranks) * min(threads), min(ranks) * max(threads)))
+
+    def program_for(self, asked: str) -> str:
+        """Return the program in the model whose jobs speak for the one that was asked about.
+
+        The study's ScaLAPACK speaks for solvemeter's LU, once the user has let the study stand in.
+        """
+        is_stand_in = asked == "lu" and self.origin.implementation == STUDY
+        if (program := "scalapack" if is_stand_in else asked) not in self.scopes:
+            raise InputError(f"the model knows {' and '.join(sorted(self.scopes))}, not {asked}")
+        return program
+
+    def predict(self, configurations: list[Row], block_rule: BlockRule) -> list[Row]:
+        """Return each configuration with a value and a 90% interval for each target.
+
+        Each row also says what the model was trained on, whether the job is expected to solve its
+        system, whether it is known to fit on its nodes, and has its warnings. A job outside the
+        model's scope has no figures.
+        """
+        self._require_positive_scales(configurations)
+        rows: list[Row] = [each | {"trained_on": asdict(self.origin)} for each in configurations]
+        by_program = defaultdict(list)
+        for row in rows:
+            by_program[self.program_for(row["solver"] or row["command"])].append(row)
+        for program, own in by_program.items():
+            self._add_outcomes(program, own)
+            test = ScopeTest(program, self.scopes[program], self.features, block_rule)
+            ranges, priced = self._ranges_of(program), []
+            for row, objections in zip(own, test.objections(own), strict=True):
+                crowding = self._describe_crowding(row)
+                row[FITS] = crowding is None
+                # A cluster's jobs fill their nodes, but a single node may have had cores to spare.
+                if crowding and not self.is_of_one_node:
+                    objections.append(crowding)
+                row["warnings"] = [NO_FIGURE + objection for objection in objections]
+                row["warnings"] = row["warnings"] or _extrapolations(ranges, row)
+                if crowding and not objections:
+                    row["warnings"].append(f"{crowding}; the figures assume the node has them")
+                if not row[SOLVES]:
+                    row["warnings"].append(_describe_doubt(program, row[SOLVES]))
+                for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
+                    row[column] = {"predicted": None, "low": None, "high": None}
+                if not objections:
+                    priced.append(row)
+            if priced:
+                self._add_figures(program, priced)
+        return rows
+
+    def _describe_crowding(self, job: Row) -> str | None:
+        """Say so if a job needs more cores on a node than any training job used."""
+        ranks, threads = math.ceil(job["ranks"] / job["nodes"]), job.get("threads") or 1
+        if ranks * threads <= (most := self.most_cores_per_node):
+            return None
+        return f"the job needs {ranks * threads} cores on a node, and training used at most {most}"
+
+    def _add_outcomes(self, program: str, rows: list[Row]) -> None:
+        verdicts = [None if self.outcomes is None else True] * len(rows)
+        if self.outcomes and program in self.outcomes:
+            verdicts = self.outcomes[program].expected_to_solve(rows).tolist()
+        for row, verdict in zip(rows, verdicts, strict=True):
+            row[SOLVES] = verdict
+
+    def _add_figures(self, program: str, rows: list[Row]) -> None:
+        settings = [{name: row.get(name) for name in self.features.seen} for row in rows]
+        for each in settings:
+            each["solver"] = each["solver"] and program
+        jobs = job_frame(settings)
+        for name, model in self.models.items():
+            values, factors = model.predict(jobs), self.intervals[name].factors(jobs)
+            columns = {"predicted": values, "low": values / factors, "high": values * factors}
+            figures = pl.DataFrame(columns, nan_to_null=True).to_dicts()
+            for row, each in zip(rows, figures, strict=True):
+                row[TARGETS[name].column] = each
+        for row in rows:
+            seconds = row[TARGETS["runtime"].column].items()
+            row[NODE_HOURS] = {key: value and value * row["nodes"] / 3600 for key, value in seconds}
+
+    def _require_positive_scales(self, configurations: list[Row]) -> None:
+        for name in self.features.scales:
+            for value in {each[name] for each in configurations if each.get(name) is not None}:
+                if isinstance(value, str) or not 0 < value < np.inf:
+                    raise InputError(f"the model takes {name} for a positive number, not {value}")
+
+    def _ranges_of(self, program: str) -> dict[str, tuple[float, float]]:
+        """Return the least and the most of each amount that varied in a program's jobs."""
+        ranges = {}
+        for name in self.features.seen:
+            amounts = [each for each in self.scopes[program].seen[name] if is_amount(each)]
+            if len(amounts) > 1:
+                ranges[name] = min(amounts), max(amounts)
+        return ranges
+
+
+def _extrapolations(ranges: dict[str, tuple[float, float]], job: Row) -> list[str]:
+    return [
+        f"extrapolating: training had {name} from {setting_text(least)} to {setting_text(most)}"
+        for name, (least, most) in ranges.items()
+        if is_amount(job.get(name)) and not least <= job[name] <= most
+    ]
+
+
+def _describe_doubt(program: str, is_expected_to_solve: bool | None) -> str:
+    if is_expected_to_solve is None:
+        return "may fail: some training jobs failed, and this older model does not record which"
+    return f"expected to fail: the nearest training jobs of {program} did not solve their system"

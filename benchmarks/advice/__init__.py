@@ -1,1 +1,0 @@
-"""Which protection is cheapest at a rate of failures, from measured solves."""

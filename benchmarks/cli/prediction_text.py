@@ -1,0 +1,98 @@
+"""Predictions of jobs, as `predict` and `campaign plan` print them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.selection import TARGETS
+from solvemeter.analysis.models.jobs.predictor import FITS, NODE_HOURS, SOLVES, JobPredictor
+from solvemeter.analysis.models.jobs.totals import SUMMED, has_figure, total, wall_seconds
+from solvemeter.analysis.models.threads import one_native_thread
+from solvemeter.benchmarks.campaign import predictions
+from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.schedulers.base import clock
+from solvemeter.benchmarks.cli import printing
+from solvemeter.benchmarks.cli.printing import counted, note, number
+
+
+def interval(figures: Row) -> str:
+    bounds = f" ({number(figures['low'])} to {number(figures['high'])})"
+    return number(figures["predicted"]) + (bounds if figures["low"] else "")
+
+
+def headings(energy_is_estimate: bool) -> dict[str, str]:
+    """Return the heading of each column of figures."""
+    caveats = {"energy": ", of estimates"} if energy_is_estimate else {}
+    titles = {t.column: f"{t.title} ({t.unit}{caveats.get(n, '')})" for n, t in TARGETS.items()}
+    return titles | {NODE_HOURS: "Node-hours"}
+
+
+def caution(prediction: Row) -> str:
+    """Return the words that mark a prediction in a table. Most predictions have none."""
+    marks = {False: ["expected to fail"], None: ["may fail"], True: []}[prediction[SOLVES]]
+    if not has_figure(prediction):
+        marks.append("no figure")
+    elif not prediction[FITS]:
+        marks.append("may lack cores")
+    return ", ".join(marks)
+
+
+def print_with_cautions(titles: Sequence[str], lines: list[list[Any]], rows: list[Row]) -> None:
+    """Print one line for each prediction, with a column of cautions if any has one."""
+    if any(cautions := list(map(caution, rows))):
+        titles = [*titles, "Caution"]
+        lines = [[*line, text] for line, text in zip(lines, cautions, strict=True)]
+    printing.print_plain_table(titles, lines)
+
+
+def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False) -> None:
+    totals = total(rows)
+    title = f"Predicted totals of {counted(totals['jobs'], 'job')}, with summed 90% intervals"
+    printing.console(stderr).print(title)
+    titles = headings(predictor.energy_is_estimate)
+    facts = [("Trained on", predictor.origin.describe())]
+    facts += [(titles[column], interval(totals[column])) for column in SUMMED]
+    if lacking := totals["jobs_without_figure"]:
+        facts.append(("No figure", f"{counted(lacking, 'job')}, so there are no totals"))
+    if failing := totals["jobs_expected_to_fail"]:
+        facts.append(("Expected to fail", counted(failing, "job")))
+    printing.print_facts(facts, stderr)
+
+
+def print_plan(
+    campaign: Campaign, model: Path, stand_in: str | None, keys: Sequence[str], as_json: bool
+) -> None:
+    """Print a campaign's jobs with their predicted costs. `keys` are the settings to list."""
+    with one_native_thread():
+        predictor = JobPredictor.load(model)
+        rows = predictions.of_campaign(campaign, predictor, stand_in, note)
+    limits = list(map(wall_seconds, rows))
+    if None in limits:
+        jobs = counted(limits.count(None), "job")
+        note(f"no wall time is proposed for {jobs} without an interval, or expected to fail")
+    allowed = campaign.settings.site.wall_time
+    if longer := [limit for limit in limits if limit and limit > allowed]:
+        note(
+            f"site.wall_time is {clock(allowed)}, and more is proposed for "
+            f"{counted(len(longer), 'job')}: up to {clock(max(longer))}"
+        )
+    if as_json:
+        label = {"energy_is_estimate": predictor.energy_is_estimate}
+        pairs = zip(rows, limits, strict=True)
+        printing.print_json([row | label | {"wall_time_seconds": limit} for row, limit in pairs])
+    else:
+        titles = headings(predictor.energy_is_estimate)
+        columns = TARGETS["runtime"].column, TARGETS["energy"].column
+        lines = [
+            [
+                n,
+                *(row[k] for k in keys),
+                *(interval(row[c]) for c in columns),
+                limit and clock(limit),
+            ]
+            for n, (row, limit) in enumerate(zip(rows, limits, strict=True), 1)
+        ]
+        predicted = (f"Predicted {titles[c][0].lower()}{titles[c][1:]}" for c in columns)
+        print_with_cautions(["job", *keys, *predicted, "Proposed wall time"], lines, rows)
+    print_totals(rows, predictor, stderr=as_json)

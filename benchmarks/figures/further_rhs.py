@@ -1,0 +1,50 @@
+"""What a further right-hand side costs, beside the factorisation in the same round."""
+
+import time
+from collections import defaultdict
+from itertools import product
+
+import click
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.benchmarks.peers.compare import paired_ratio
+from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.solving import factor
+from solvemeter.solvers.systems.generated import GeneratedSystem
+
+
+class _Stopwatch(Observer):
+    def __init__(self) -> None:
+        self.began_seconds: dict[str, float] = {}
+
+    def enter_phase(self, name: str) -> None:
+        self.began_seconds.setdefault(name, time.perf_counter())
+
+
+def one_round(solver: str, precision: str, size: int, comm: MPI.Intracomm) -> tuple[float, float]:
+    """The seconds of the factorisation without generating the matrix, and of one `solve`."""
+    watch, b = _Stopwatch(), np.random.default_rng(0).uniform(-1, 1, size)
+    factors = factor(
+        GeneratedSystem(size), comm, solver=solver, precision=precision, observer=watch
+    )
+    factored = time.perf_counter()
+    factors.solve(b)
+    return factored - watch.began_seconds["solve"], time.perf_counter() - factored
+
+
+@click.command()
+@click.option("--size", default=7680, show_default=True)
+@click.option("--rounds", default=9, show_default=True)
+def main(size: int, rounds: int) -> None:
+    """Run under mpiexec."""
+    comm, timings = MPI.COMM_WORLD, defaultdict(list)
+    for _, precision, solver in product(range(rounds), ("double", "mixed"), ("lu", "ime")):
+        timings[f"{solver}, {precision}"].append(one_round(solver, precision, size, comm))
+    for name, pairs in timings.items() if comm.rank == 0 else ():
+        factoring, solving = zip(*pairs, strict=True)
+        print(f"{name:<14}a further solve / the factorisation: {paired_ratio(solving, factoring)}")
+
+
+if __name__ == "__main__":
+    main()

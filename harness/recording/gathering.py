@@ -1,0 +1,109 @@
+"""Sending rank 0 what could not be written to the spool, when a run ends.
+
+That is nothing at all, unless a host does not see the spool, its disk is full, or the program has
+deleted the spool's folder.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from mpi4py import MPI
+
+from solvemeter.harness.recording.recorder import Recorder
+from solvemeter.harness.spool.directory import BURSTS, EVENTS, Spool, file_name
+from solvemeter.harness.spool.events import HandedIn
+from solvemeter.harness.spool.overflow import is_overflow_file, remove_overflow_file
+
+_BLOCK_BYTES = 2**22
+
+
+def hand_in(recorder: Recorder, comm: MPI.Intracomm, assembles: bool) -> dict[str, list[str]]:
+    """Collective. Return on rank 0 the lines that the spool lacks, by the names of their journals.
+
+    If rank 0 `assembles` the file itself, its own lines stay where they are.
+    """
+    recorder.spool.flush()
+    recorder.spool.overflow.is_closed = comm.rank > 0
+    lines = _gather_lines(recorder.spool, comm, keeps_own=assembles and comm.rank == 0)
+    for move in _gather_bursts(recorder, comm):
+        lines[file_name(recorder.name, EVENTS)].append(move.line())
+    return lines
+
+
+def _choose_senders(comm: MPI.Intracomm, names: list[str]) -> dict[str, int]:
+    """Collective. Of the ranks that share a file, choose the first to send it."""
+    senders: dict[str, int] = {}
+    for rank, of_rank in enumerate(comm.allgather(names)):
+        for name in of_rank:
+            senders.setdefault(name, rank)
+    return senders
+
+
+def _gather_lines(spool: Spool, comm: MPI.Intracomm, keeps_own: bool) -> dict[str, list[str]]:
+    journals = {} if keeps_own else dict(spool.journals)
+    elsewhere = [name for name, journal in journals.items() if journal.has_lines_elsewhere()]
+    senders = _choose_senders(comm, elsewhere)
+    own = {
+        name: missing
+        for name, journal in journals.items()
+        if (missing := journal.take_missing(of_all_writers=senders.get(name) == comm.rank))
+    }
+    gathered = defaultdict[str, list[str]](list)
+    for of_rank in comm.gather(own) or ():
+        for name, missing in of_rank.items():
+            gathered[name] += missing
+    return gathered
+
+
+def _gather_bursts(recorder: Recorder, comm: MPI.Intracomm) -> list[HandedIn]:
+    """Send each file of bursts that rank 0 does not see. Return there where they now lie."""
+    spool, file, name = recorder.spool, recorder.bursts.file, recorder.bursts.file_name
+    in_doubt = []
+    if file:
+        os.close(os.dup(file.fileno()))  # A network file system writes a file back on any close.
+        if is_overflow_file(Path(name)) or not os.access(spool.folder / name, os.F_OK):
+            in_doubt.append(name)
+    senders = _choose_senders(comm, in_doubt)
+    if not senders:
+        return []
+    seen = [each for each in senders if comm.rank == 0 and os.access(spool.folder / each, os.F_OK)]
+    for each in comm.bcast(seen):
+        del senders[each]
+    if comm.rank == 0 and senders:
+        return list(_store_bursts(recorder, comm, senders))
+    if file and senders.get(name) == comm.rank:
+        for block in chain(_blocks(file), [b""]):
+            comm.ssend(block, 0)
+        remove_overflow_file(Path(name))
+    return []
+
+
+def _store_bursts(
+    recorder: Recorder, comm: MPI.Intracomm, senders: dict[str, int]
+) -> Iterator[HandedIn]:
+    """Receive the files of bursts into one. The assembler notices those that it does not take."""
+    own, path = recorder.bursts.file, Path(os.devnull)
+    for place in recorder.spool.places_for(file_name("_handed-in", BURSTS)):
+        with suppress(OSError):
+            place.touch(0o600)
+            path = place
+            break
+    with path.open("ab", 0) as store:
+        for name, rank in senders.items():
+            yield HandedIn(name, recorder.spool.name_of(path), store.tell())
+            received = iter(partial(comm.recv, source=rank), b"")
+            for block in _blocks(own) if own and rank == 0 else received:
+                with suppress(OSError):
+                    store.write(block)
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    with suppress(OSError):
+        file.seek(0)
+        yield from iter(lambda: file.read(_BLOCK_BYTES), b"")

@@ -1,0 +1,239 @@
+"""The rows of a run's small tables. docs/formats.md describes them.
+
+What came of a run, declared once. `--json`, the file's attributes and the job table follow it.
+
+Names end in their unit, and None is unknown. docs/running.md and docs/energy.md describe them.
+"""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+SUCCEEDED = ("passed", "completed")
+#: The status of a job that was ended from outside, or lost a host.
+INTERRUPTED = "interrupted"
+NOT_ENDED = ("planned", "queued", "running")
+#: The phases that make up a solve's time, energy and efficiencies.
+SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
+
+
+class Blas(Struct, frozen=True, kw_only=True):
+    blas: str | None = None
+    blas_kernel: str | None = None
+    blas_threads: int | None = None
+
+
+class Provenance(Blas, frozen=True, kw_only=True):
+    """`clock_origin` is the zero of the run's times, in ISO 8601."""
+
+    clock_origin: str | None = None
+    hosts: tuple[str, ...] = ()
+    user: str | None = None
+    cpu: str | None = None
+    system: str | None = None
+    mpi: str | None = None
+    python_version: str | None = None
+    solvemeter_version: str | None = None
+    numpy_version: str | None = None
+    scipy_version: str | None = None
+    mpi4py_version: str | None = None
+    h5py_version: str | None = None
+    python_papi_version: str | None = None
+
+
+class Energy(Struct, frozen=True, kw_only=True):
+    energy_source: str | None = None
+    energy_measured: bool = False
+    energy_joules: float | None = None
+    energy_complete: bool | None = None
+    energy_scope: str | None = None
+    estimate_watts_per_core: float | None = None
+    component_joules: dict[str, float | None] = {}
+    mean_power_watts: float | None = None
+    peak_power_watts: float | None = None
+    idle_power_watts: float | None = None
+    energy_above_idle_joules: float | None = None
+    node_shared: bool | None = None
+
+
+class Result(Energy, frozen=True, kw_only=True):
+    """What every kind of run has. A frequency or cap that was asked for is given as read back."""
+
+    status: str
+    error: str | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    cpu_frequency_mhz: float | None = None
+    power_cap_watts: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class CommandResult(Result, frozen=True, kw_only=True):
+    exit_code: int | None
+
+
+class ParallelResult(Result, frozen=True, kw_only=True):
+    """A run that has ranks."""
+
+    ranks: int | None = None
+    ranks_by_host: dict[str, int] | None = None
+    bursts: int | None = None
+    counter_source: str | None = None
+    peak_rank_memory_bytes: int | None = None
+    load_balance: float | None = None
+    communication_efficiency: float | None = None
+    parallel_efficiency: float | None = None
+
+
+class TracedResult(ParallelResult, frozen=True, kw_only=True):
+    """`program` is the command line of the first rank, which has none of the launcher's words."""
+
+    exit_code: int | None
+    program: tuple[str, ...] = ()
+
+
+class SolveResult(ParallelResult, frozen=True, kw_only=True):
+    solver: str
+    size: int | None = None
+    nrhs: int | None = None
+    precision: str | None = None
+    grid: str | None = None
+    block: int | None = None
+    steps: int | None = None
+    tolerance: int | None = None
+    compute_ranks: int | None = None
+    spare_ranks: int | None = None
+    gemm: str | None = None
+
+    residual: float | None = None
+    backward_error: float | None = None
+    row_backward_error: float | None = None
+    relative_error: float | None = None
+    error_estimate: float | None = None
+    pivot_growth: float | None = None
+    refinement_steps: int | None = None
+    factor_precision: str | None = None
+    repetitions: int | None = None
+    solve_seconds: float | None = None
+    solve_seconds_spread: float | None = None
+    gflops: float | None = None
+    solve_energy_joules: float | None = None
+    solve_energy_too_short: bool | None = None
+    gflops_per_watt: float | None = None
+
+    faults_injected: int | None = None
+    faults_from_outside: int | None = None
+    faults_recovered: int | None = None
+    checkpoints_missed: int | None = None
+    resumed_from_step: int | None = None
+    restarts: int | None = None
+    restart_lost_seconds: float | None = None
+    ranks_with_lost_measurements: tuple[int, ...] | None = None
+
+
+class InputAccount(Struct, frozen=True):
+    """What became of the records that `import` read. The last two count them by the reason."""
+
+    records: int
+    kept: int
+    merged: dict[str, int]
+    dropped: dict[str, int]
+
+
+class About(Struct, frozen=True):
+    """What a dataset says of itself. `time_zone` is that of the site where its jobs ran."""
+
+    source: str
+    time_zone: str
+    jobs: int
+    statuses: dict[str, int]
+    notes: tuple[str, ...]
+
+
+#: The part of a burst that has no label.
+NO_PART = "other"
+
+
+def counter_column(event: str) -> str:
+    """An event's column of the bursts. HDF5 would take a slash for a group."""
+    return event.replace("/", "_")
+
+
+class Row(Struct, frozen=True):
+    table: ClassVar[str]
+
+
+class PhaseRow(Row, frozen=True):
+    table = "phases"
+    phase: str
+    repetition: int
+    start_seconds: float
+    end_seconds: float
+    energy_joules: float | None
+    measured: bool
+    too_short: bool
+
+
+class RankRow(Row, frozen=True):
+    table = "ranks"
+    rank: int
+    role: str
+    node: str
+    pid: int
+    binding: str
+    cpu: str
+    blas_kernel: str
+    counter_source: str
+    cpu_seconds: float | None
+    mean_memory_bytes: float | None
+    peak_memory_bytes: int | None
+
+
+class RankPhaseRow(Row, frozen=True):
+    table = "rank_phases"
+    rank: int
+    phase: str
+    useful_seconds: float
+    useful_cpu_seconds: float
+    mpi_seconds: float
+    mpi_calls: int
+    mpi_buffer_bytes: int
+
+
+class EventRow(Row, frozen=True):
+    table = "events"
+    event: str
+    source: str
+    counted: bool
+    reason: str
+
+
+class FaultRow(Row, frozen=True):
+    table = "faults"
+    repetition: int
+    ranks: str
+    step: int
+    time_seconds: float
+    injected: bool
+    during_checkpoint: bool
+    during_catch_up: bool | None
+    recovered: bool
+    recovery_seconds: float | None
+    redone_steps: float | None
+    redone_seconds: float | None
+
+
+class RepetitionRow(Row, frozen=True):
+    table = "repetitions"
+    repetition: int
+    status: str
+    residual: float | None
+    backward_error: float | None
+    row_backward_error: float | None
+    relative_error: float | None
+    error_estimate: float | None
+    solve_seconds: float | None
+    gflops: float | None
+    solve_energy_joules: float | None
+    measured: bool
+    too_short: bool

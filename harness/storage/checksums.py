@@ -1,0 +1,139 @@
+"""The bytes of a new HDF5 file, on their way to the disk.
+
+Checksums of every byte of an HDF5 file, which follow its end. See docs/formats.md.
+
+HDF5's own leave out text and the index of each column's chunks, and Fletcher-32 cannot tell zeros
+from ones. Damage to text can hang or crash the library, so these checksums are checked before it
+reads anything. An edit through HDF5 cuts them off.
+"""
+
+import io
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+_MARK = b"solvemeter crc32"
+_ENTRY = struct.Struct("<QI")
+# A superblock of version 2, with addresses of 8 bytes, and its address of the end of the file.
+_SUPERBLOCK_START, _END_ADDRESS = b"\x89HDF\r\n\x1a\n\x02\x08", struct.Struct("<28xQ")
+_READ_BYTES = 2**20
+
+
+def seal_of(descriptor: int) -> bytes:
+    """Return the seal for a file that HDF5 has closed."""
+    size = os.fstat(descriptor).st_size
+    return _MARK + _ENTRY.pack(size, _crc32(descriptor, 0, size))
+
+
+def is_broken(path: Path) -> bool:
+    """Return whether the file fails its checksums. A file that has none passes."""
+    status = path.stat()
+    return _is_broken(path, status.st_size, (status.st_ino, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=64)  # One command opens a file many times.
+def _is_broken(path: Path, size: int, version: tuple[int, int]) -> bool:
+    with path.open("rb") as file:
+        head = file.read(_END_ADDRESS.size)
+        if len(head) < _END_ADDRESS.size or not head.startswith(_SUPERBLOCK_START):
+            return False
+        (end,), start = _END_ADDRESS.unpack(head), 0
+        if end >= size:
+            return end > size
+        file.seek(end)
+        if file.read(len(_MARK)) != _MARK or (size - file.tell()) % _ENTRY.size:
+            return True
+        for stop, crc32 in _ENTRY.iter_unpack(file.read()):
+            if not start < stop <= end or _crc32(file.fileno(), start, stop) != crc32:
+                return True
+            start = stop
+    return start != end
+
+
+def _crc32(descriptor: int, start: int, stop: int) -> int:
+    checksum = 0
+    for place in range(start, stop, _READ_BYTES):
+        checksum = zlib.crc32(os.pread(descriptor, min(_READ_BYTES, stop - place), place), checksum)
+    return checksum
+
+
+class Sink(io.RawIOBase):
+    """A file whose writes never fail, since HDF5 cannot close a file after one has, and crashes.
+
+    It notes the first `failure`, and from then on keeps what is written in memory.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.failure: OSError | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
+        self._descriptor: int | None = None
+        self._place = self._size = 0
+        with self.noting_failure():
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666)
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+
+    def require_sound(self) -> None:
+        """A long writer calls this now and then, to stop early."""
+        if self.failure:
+            raise self.failure
+
+    def seal(self) -> None:
+        """Once HDF5 has closed the file."""
+        if self._descriptor is not None and not self.failure:
+            self.seek(0, os.SEEK_END)
+            self.write(seal_of(self._descriptor))
+            with self.noting_failure():
+                os.fsync(self._descriptor)  # A network file system may tell of a failure only now.
+        self.require_sound()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def write(self, buffer: Any) -> int:
+        content = rest = memoryview(buffer).cast("B")
+        stop = self._place + len(content)
+        with self.noting_failure():
+            while rest and self._descriptor is not None and not self.failure:
+                rest = rest[os.pwrite(self._descriptor, rest, stop - len(rest)) :]
+        if rest:
+            self._unwritten.append((stop - len(rest), bytes(rest)))
+        self._place, self._size = stop, max(self._size, stop)
+        return len(content)
+
+    def readinto(self, buffer: Any) -> int:
+        start, count, content = self._place, len(buffer), bytearray()
+        with self.noting_failure():
+            content += b"" if self._descriptor is None else os.pread(self._descriptor, count, start)
+        content = content.ljust(count, b"\0")
+        for offset, piece in self._unwritten:
+            part = piece[max(start - offset, 0) : max(start + count - offset, 0)]
+            first = max(offset - start, 0)
+            content[first : first + len(part)] = part
+        memoryview(buffer).cast("B")[:] = content
+        self._place += count
+        return count
+
+    def truncate(self, size: int | None = None) -> int:
+        self._size = self._place if size is None else size
+        with self.noting_failure():
+            if self._descriptor is not None and not self.failure:
+                os.ftruncate(self._descriptor, self._size)
+        return self._size
+
+    def close(self) -> None:
+        if self._descriptor is not None and not self.closed:
+            with self.noting_failure():
+                os.close(self._descriptor)
+        super().close()

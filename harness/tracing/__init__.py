@@ -1,1 +1,0 @@
-"""Bursts, counters and energy of a program that knows nothing of us."""

@@ -1,1 +1,0 @@
-"""Judging a solution, and refining one that is in doubt. Start with `checking.py`."""

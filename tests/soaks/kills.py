@@ -1,0 +1,182 @@
+"""Runs in which ranks really die: by the schedule, and by SIGKILL from outside at any moment."""
+
+import random
+import signal
+import tempfile
+from collections import Counter, defaultdict
+from datetime import datetime
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import click
+import numpy as np
+
+from solvemeter.benchmarks.cli.printing import print_table
+from solvemeter.harness.assembly.history import STARTUP
+from solvemeter.harness.assembly.phases import RESTART
+from solvemeter.harness.records.result import FaultRow
+from solvemeter.harness.storage.run_file import RunFile
+from solvemeter.kernels.arrays import Doubles
+from solvemeter.solvers.systems.generated import GeneratedSystem
+
+from benchmarks.figures.measuring import run_once, with_range
+from tests.soaks.killer import Killer
+
+_SIZE, _BLOCK = 1200, 48
+_WITHIN_SOLVE = ("encode", "solve", "checkpoint", "substitution", "refine")
+_MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
+_PRECISIONS = ("double", "mixed")
+_SHARE_WITH_SECOND_KILL = 0.1
+_HANG_SECONDS = 120
+
+
+class _Hang(Exception):
+    pass
+
+
+def kill_by_schedule(draw: random.Random) -> RunFile:
+    tolerance = draw.choice([1, 2])
+    grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
+    victims = [draw.sample(range(grid[0] * grid[1] + tolerance), tolerance) for _ in range(2)]
+    solver, size = draw.choice(["lu", "ime", "ime"]), draw.randint(200, 900)
+    moments = [f"{draw.random():.3f}" for _ in victims]
+    if solver == "ime":  # Before, in or after the first catch-up.
+        moments[0] = draw.choice([f"step:{grid[1] - 1}", "catch-up:1", f"step:{grid[1]}"])
+    faults = [f"{','.join(map(str, r))}@{m}" for r, m in zip(victims, moments, strict=True)]
+    options = {"grid": grid, "tolerance": tolerance, "faults": tuple(faults[: draw.randint(1, 2)])}
+    options["precision"] = draw.choice(_PRECISIONS)
+    return run_once(None, solver=solver, size=size, fault_mode="kill", **options)
+
+
+class OutsideKills:
+    """Each moment gets an equal share of the kills, spread over its length in the runs so far."""
+
+    def __init__(self, draw: random.Random) -> None:
+        self._draw = draw
+        self._lengths_seconds: dict[str, list[float]] = defaultdict(list)
+        self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+        self.ending_seconds: list[float] = []
+        self.losses_in_catch_ups = 0
+
+    def count(self, moment: str) -> int:
+        return self.outcomes[moment].total() if moment in self.outcomes else 0
+
+    def kill(self, is_twice: bool) -> None:
+        """All of its losses are within the tolerance."""
+        draw = self._draw
+        moment = min(_MOMENTS, key=lambda each: self.count(each) + draw.random())
+        is_twice &= moment in _WITHIN_SOLVE
+        delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
+        grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
+        options: dict[str, Any] = {"solver": draw.choice(["lu", "ime"]), "grid": draw.choice(grids)}
+        options |= {"size": _SIZE, "block": _BLOCK, "tolerance": 1 + is_twice, "fault_mode": "kill"}
+        options["precision"] = "mixed" if moment == "refine" else draw.choice(_PRECISIONS)
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            options["solution"] = solution = str(Path(folder, "x.npy").absolute())
+            if draw.random() < 0.25:
+                options["checkpoint_dir"] = str(Path(folder, "checkpoints").absolute())
+            killer = Killer(solution, moment, delays, draw)
+            killer.start()
+            signal.alarm(_HANG_SECONDS)
+            try:
+                run = run_once(killer, **options)
+            except _Hang:
+                print(f"{options}, aimed at {moment}: it hung", flush=True)
+                self.outcomes[moment]["hung"] += 1
+                return
+            finally:
+                signal.alarm(0)
+                killer.is_over.set()
+            killer.join()
+            outcome = _outcome(run, Path(solution))
+        if run.solve.error or (run.solve.restarts and moment != "start"):
+            print(f"{options}, aimed at {moment}: {run.solve.error}; {run.solve.notes}", flush=True)
+        self._learn_lengths(run, killer)
+        self.losses_in_catch_ups += sum(bool(row.during_catch_up) for row in run.rows(FaultRow))
+        for number, killed_at in enumerate(killer.killed_at):
+            where = _moment_of(killed_at, run, killer)
+            self.outcomes[f"{where}, second kill" if number else where][outcome] += 1
+            self.ending_seconds.append(killer.began["end"] - killed_at)
+
+    def _time_within(self, moment: str) -> float:
+        return self._draw.uniform(0, median(self._lengths_seconds[moment] or [0.01]))
+
+    def _learn_lengths(self, run: RunFile, killer: Killer) -> None:
+        if run.solve.restarts or run.solve.error:
+            return
+        for (moment, began), (_, ended) in pairwise(killer.began.items()):
+            if moment not in ("solve", "checkpoint", "recover"):
+                self._lengths_seconds[moment].append(ended - began)
+        phases = run.tables["phases"]
+        lengths = phases["end_seconds"] - phases["start_seconds"]
+        for moment in ("solve", "checkpoint", "recover"):
+            if len(own := lengths[phases["phase"] == moment]):
+                seconds = own.sum() if moment == "solve" else own[0]
+                self._lengths_seconds[moment].append(float(seconds))
+
+
+@cache
+def _lapacks_solution() -> Doubles:
+    system, everything = GeneratedSystem(_SIZE), np.arange(_SIZE)
+    a = system.entries(everything, everything)
+    return np.asarray(np.linalg.solve(a, a @ system.known_solution()[:, 0]), float)
+
+
+def _outcome(run: RunFile, solution: Path) -> str:
+    result = run.solve
+    if result.status != "passed":
+        return result.status
+    expected = _lapacks_solution()
+    if not abs(np.load(solution) - expected).max() < 1e-7 * abs(expected).max():
+        return "wrong answer"
+    if result.restarts:
+        return "restarted"
+    return "recovered" if result.faults_recovered else "needed no recovery"
+
+
+def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
+    """Where a kill really fell, by the run's own record of its phases."""
+    phases, origin = run.tables["phases"], run.provenance.clock_origin
+    if not phases:
+        return "start"
+    seconds = unix_seconds - datetime.fromisoformat(origin or "").timestamp()
+    begun = phases["phase"][phases["start_seconds"] <= seconds]
+    if not len(begun) or begun[-1] in (STARTUP, RESTART):
+        return "start"
+    if seconds > phases["end_seconds"][-1]:
+        return "write"
+    has_eliminated = unix_seconds >= killer.began.get("substitution", np.inf)
+    return "substitution" if begun[-1] == "solve" and has_eliminated else str(begun[-1])
+
+
+def _report_hang(*_: object) -> None:
+    raise _Hang
+
+
+@click.command()
+@click.option("--scheduled", default=50, show_default=True, help="Runs with a schedule of kills.")
+@click.option("--kills", default=1000, show_default=True, help="From outside, each in a new run.")
+@click.option("--seed", default=0, show_default=True)
+def main(scheduled: int, kills: int, seed: int) -> None:
+    """Run it in a folder that every host sees. A tenth of the kills get a second, in recovery."""
+    draw = random.Random(seed)
+    signal.signal(signal.SIGALRM, _report_hang)
+    results = [kill_by_schedule(draw).result for _ in range(scheduled)]
+    print("by schedule:", dict(Counter(result.status for result in results)))
+
+    outside = OutsideKills(draw)
+    while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
+        outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
+    outcomes = sorted(sum(outside.outcomes.values(), Counter()))
+    rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
+    print_table(["Kill fell in", *outcomes], sorted(rows))
+    print(f"losses that were found in one of IMe's catch-ups: {outside.losses_in_catch_ups}")
+    if outside.ending_seconds:
+        print(f"from a kill to the end: {with_range(outside.ending_seconds)} s")
+
+
+if __name__ == "__main__":
+    main()

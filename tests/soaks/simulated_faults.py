@@ -1,0 +1,137 @@
+"""Seeded random schedules of simulated faults. Every one must pass; LU must repeat its bits."""
+
+import random
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from mpi4py import MPI
+
+from solvemeter.errors import SingularMatrixError
+from solvemeter.harness.faults.injection import FaultInjector
+from solvemeter.harness.faults.schedule import Fault
+from solvemeter.solvers.diagnosis import verify
+from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
+from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.solution import RESIDUAL_LIMIT
+from solvemeter.solvers.solving import solve
+from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.generated import GeneratedSystem
+from solvemeter.solvers.systems.stored import StoredSystem
+
+from benchmarks.figures.measuring import await_idly
+
+_SINGULAR = "left out: singular in that precision, without faults"
+_CONDITIONS, _CONDITIONS_IN_SINGLE = (None, 1e4, 1e8, 1e13), (None, 10.0, 1e4)
+_GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4), (1, 8), (1, 12))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    system: System
+    name: str
+    plan: Plan
+    faults: list[Fault]
+
+
+def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
+    draw = random.Random(seed)
+    solver, precision = draw.choice(["lu", "ime"]), draw.choice(list(PRECISIONS))
+    if matrices and draw.random() < 0.4:
+        path = draw.choice(matrices)
+        system, name = _open(path), path.name
+    else:
+        conditions = _CONDITIONS_IN_SINGLE if precision == "single" else _CONDITIONS
+        size, condition = draw.randint(2, 300), draw.choice(conditions)
+        system = GeneratedSystem(size, seed=seed, condition=condition, nrhs=draw.randint(1, 3))
+        name = system.identity()
+    while True:
+        block = draw.randint(-(-system.size // 24), -(-system.size // 2))
+        every = draw.choice([None, 1, 3]) if METHODS[solver].keeps_snapshots else None
+        shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
+        plan = Plan(METHODS[solver], system.size, system.nrhs, precision, *shape)
+        if plan.ranks <= most_ranks:
+            faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
+            return Schedule(system, name, plan, faults)
+
+
+def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
+    """As many ranks as the tolerance covers, more often than not."""
+    groups: dict[int, list[int]] = {}
+    for rank in range(plan.ranks):
+        position = None if plan.keeps_snapshots else plan.position(rank)
+        groups.setdefault(position[0] if position else 0, []).append(rank)
+    count = draw.choice([plan.tolerance, draw.randint(1, plan.tolerance)])
+    victims = tuple(sorted(rank for group in groups.values() for rank in draw.sample(group, count)))
+    has_checkpoint = plan.keeps_snapshots and plan.checkpoint_interval_steps < plan.steps
+    if has_checkpoint and number == 0 and draw.random() < 0.3:
+        return Fault(victims, "checkpoint", 1)
+    if (catch_ups := METHODS[plan.method.name].catch_ups(plan)) and draw.random() < 0.6:
+        catch_up = draw.randint(1, catch_ups)
+        step = catch_up * plan.grid[1]
+        moment = draw.choice([("step", step - 1), ("catch-up", catch_up), ("step", step)])
+        return Fault(victims, *moment)
+    steps = [0, plan.steps, *draw.choices(range(plan.steps), k=4)]
+    return Fault(victims, "step", draw.choice(steps))
+
+
+@cache
+def _open(path: Path) -> System:
+    return StoredSystem(path)
+
+
+def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
+    """Return a verdict and the scaled residual of an x that no refinement has repaired."""
+    system, plan = schedule.system, schedule.plan
+    shared = ("precision", "grid", "block", "tolerance", "checkpointing")
+    options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
+    options |= {"solver": plan.method.name, "verified": False}
+    try:
+        fault_free = solve(system, comm, **options).x
+    except SingularMatrixError:
+        return _SINGULAR, 0
+    if not verify(system, fault_free, comm).residual < RESIDUAL_LIMIT:
+        return "failed without faults", 0
+    injector = FaultInjector(schedule.faults, comm.Barrier)
+    x = solve(system, comm, observer=injector, **options).x
+    residual = verify(system, x, comm).residual
+    if injector.log.pending:
+        return "a fault never struck", residual
+    if plan.keeps_snapshots and not np.array_equal(x, fault_free):
+        return "not bit-identical", residual
+    return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
+
+
+@click.command()
+@click.option("--schedules", default=1000, show_default=True)
+@click.option("--first-seed", default=0, show_default=True)
+@click.argument("matrices", nargs=-1, type=Path)
+def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
+    """Run under mpiexec; 24 ranks cover every tolerance."""
+    world, verdicts, worst = MPI.COMM_WORLD, Counter[str](), dict[str, float]()
+    for seed in range(first_seed, first_seed + schedules):
+        schedule = draw_schedule(seed, sorted(matrices), world.size)
+        plan = schedule.plan
+        comm: Any = world.Split(world.rank < plan.ranks)
+        if world.rank < plan.ranks:
+            verdict, residual = run_schedule(schedule, comm)
+            verdicts[verdict] += 1
+            kind = f"{plan.method.name} {plan.precision}"
+            worst[kind] = max(residual, worst.get(kind, 0))
+            if verdict not in ("passed", _SINGULAR) and world.rank == 0:
+                print(f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}", kind, flush=True)
+        comm.Free()
+        await_idly(world)
+    if world.rank == 0:
+        print(*(f"{count} {verdict}" for verdict, count in verdicts.items()), sep=", ")
+        print("largest residuals:", ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())))
+        sys.exit(verdicts["passed"] + verdicts[_SINGULAR] < schedules)
+
+
+if __name__ == "__main__":
+    main()
