@@ -24,7 +24,7 @@ class Campaign:
     def __init__(self, path: Path) -> None:
         self.settings = read_settings(path)
         self.journal = Journal(self.settings.folder)
-        self.jobs = plan_jobs(self.settings, self.journal.default_moment)
+        self.jobs = plan_jobs(self.settings, self.journal)
         self.scheduler = SCHEDULERS[self.settings.site.scheduler]
         self.cancel_request = self.settings.folder / "cancel"
         self._checkpoint_directories = {job.name: job.run.checkpoint_dir for job in self.jobs}

@@ -95,11 +95,11 @@ class Job:
         return {name.removeprefix(prefix): self.specification[name] for name in own}
 
 
-def job_at(point: Point, site: Site, default_moment: str) -> Job:
-    settings = _without_idle_settings(point, default_moment)
+def job_at(point: Point, site: Site, implied_moment: str) -> Job:
+    settings = _without_idle_settings(point, implied_moment)
     grid = _shape_job(settings, site)
     run = RunConfig(grid=grid, **{name: settings[name] for name in _OF_THE_RUN if name != "grid"})
-    moment, is_recoverable = settings["fault_moment"] or default_moment, True
+    moment, is_recoverable = settings["fault_moment"] or implied_moment, True
     if point["kernel"] or point["command"]:
         settings["solver"] = None
     else:
@@ -120,13 +120,13 @@ def faults_of(point: Point) -> int:
     return point["tolerance"] if point["faults"] is None else point["faults"]
 
 
-def _without_idle_settings(point: Point, default_moment: str) -> Point:
+def _without_idle_settings(point: Point, implied_moment: str) -> Point:
     """Points that differ only in what has no effect on them become one job."""
     settings = point | {"faults": faults_of(point)}
     keeps_snapshots = METHODS[point["solver"]].keeps_snapshots and point["tolerance"]
     if not (point["checkpoint_dir"] or keeps_snapshots):
         settings["checkpoint_every"] = settings["mtbf_seconds"] = None
-    if not settings["faults"] or point["fault_moment"] == default_moment:
+    if not settings["faults"] or point["fault_moment"] == implied_moment:
         settings["fault_moment"] = None
     if point["command"]:
         used = {PARAMETER + name for name in user_command.fields_of(point["command"])}

@@ -25,8 +25,8 @@ class Busy(InputError):
 class Journal:
     """`attempts` has each job's latest. `scheduler` is that of the latest submission.
 
-    `default_moment` is the `fault_moment` of jobs that name none. It is fixed when a campaign
-    begins, since its jobs' names do not show it.
+    `implied_moment` is the one `fault_moment` that the campaign's job names leave out. It is fixed
+    when the campaign begins, so that a name always means the same job.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -34,7 +34,7 @@ class Journal:
         self.attempts: dict[str, Attempt] = {}
         self.last_job: str | None = None
         self.scheduler: str | None = None
-        self.default_moment = SPREAD
+        self.implied_moment = SPREAD
         self._token = hashlib.sha256(os.fsencode(folder)).hexdigest()[:6]
         self._replay()
 
@@ -48,7 +48,7 @@ class Journal:
             with self._path.open("ab", buffering=0) as self._file:
                 if self._file.tell():  # A crash may have torn the last line.
                     self._append("\n")
-                moment = self.default_moment
+                moment = self.implied_moment
                 self._record(event="open", format_version=FORMAT_VERSION, fault_moment=moment)
                 yield
 
@@ -116,7 +116,7 @@ class Journal:
         if event["event"] == "open" and event["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self._path} is from a newer solvemeter; upgrade to use it")
         if event["event"] == "open":
-            self.default_moment = event.get("fault_moment", HALFWAY)
+            self.implied_moment = event.get("fault_moment", HALFWAY)
         elif event["event"] == "submitting":
             folder, self.scheduler = self._folder_of(job, event["number"]), event["scheduler"]
             self.attempts.pop(job, None)  # So that the attempts stay in the order of submission.

@@ -17,7 +17,6 @@ class Site(Struct, frozen=True):
     launcher: str | None = None
     launcher_options: _Lines = ()
     cores_per_node: _Few = field(default_factory=usable_cores)
-    sockets_per_node: _Few = 1  # Accepted from older files. The launcher finds the sockets.
     oversubscribe: Annotated[bool, Meta(description="true or false")] = False
     queue: Line | None = None
     account: Line | None = None

@@ -11,9 +11,16 @@ from typing import Any
 
 from solvemeter.benchmarks.campaign import user_command
 from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, faults_of, job_at
+from solvemeter.benchmarks.campaign.journal import Journal
 from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.errors import INPUT_ERRORS, InputError
-from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER, VARIABLE, PowerLimits
+from solvemeter.harness.records.configuration import (
+    DIMENSIONS,
+    PARAMETER,
+    SPREAD,
+    VARIABLE,
+    PowerLimits,
+)
 
 
 def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Point]:
@@ -63,8 +70,8 @@ _APPLICABLE = {
 }
 
 
-def plan_jobs(settings: Settings, default_moment: str) -> list[Job]:
-    """`default_moment` is the campaign's own `fault_moment`, which its journal keeps."""
+def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
+    """Return the campaign's jobs in the order in which they are to run."""
     given, path = settings.dimensions, settings.path
     try:
         if len(given) > MOST_DIMENSIONS:
@@ -77,7 +84,7 @@ def plan_jobs(settings: Settings, default_moment: str) -> list[Job]:
     jobs: dict[str, Job] = {}
     for point in points:
         try:
-            job = job_at(point, settings.site, default_moment)
+            job = _job_of(point, settings, journal)
         except INPUT_ERRORS as error:
             varied = (f"{key} = {_spelt(key, point[key])}" for key in given if given[key][1:])
             place = ", ".join(varied) or "these dimensions"
@@ -86,6 +93,18 @@ def plan_jobs(settings: Settings, default_moment: str) -> list[Job]:
     if not jobs:
         raise InputError(f"{path}: the exclusions leave no job")
     return list(jobs.values())
+
+
+def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
+    """Return the job at one point of the sweep. Its fault moment is `spread` by default.
+
+    A stored campaign may have submitted the point at another moment. That job is then returned, so
+    that it keeps its results and is not repeated.
+    """
+    job = job_at(point, settings.site, journal.implied_moment)
+    if point["fault_moment"] or journal.implied_moment == SPREAD or job.name in journal.attempts:
+        return job
+    return job_at(point | {"fault_moment": SPREAD}, settings.site, journal.implied_moment)
 
 
 def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:

@@ -26,6 +26,7 @@ from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.dataset import read_phases
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import select_jobs
+from solvemeter.analysis.models.advice.planner import Planner
 from solvemeter.analysis.models.advice.question import IN_MEMORY, Strategy
 from solvemeter.analysis.models.advice.validity import Trials
 from solvemeter.analysis.models.jobs.scope import WITHOUT_VERDICT

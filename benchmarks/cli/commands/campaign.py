@@ -16,7 +16,6 @@ from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
-from solvemeter.harness.records.configuration import HALFWAY, SPREAD
 from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
 from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
 
@@ -154,12 +153,6 @@ def _listed_keys(rows: list[dict[str, Any]]) -> list[str]:
 def _warn(campaign: Campaign) -> None:
     if unrecoverable := describe_unrecoverable(campaign.jobs):
         printing.note(unrecoverable)
-    is_halfway = (job.specification["fault_moment"] == HALFWAY for job in campaign.jobs)
-    if campaign.journal.default_moment == HALFWAY and any(is_halfway):
-        printing.note(
-            "this campaign began with its faults after half of the steps, on a checkpoint of "
-            f'LU\'s, and goes on so; fault_moment = "{SPREAD}" adds jobs that compare fairly'
-        )
     site, has_frequency = (
         campaign.settings.site,
         "cpu_frequency_mhz" in campaign.settings.dimensions,

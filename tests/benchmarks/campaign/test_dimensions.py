@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from solvemeter import InputError
+from solvemeter import InputError, load
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.run.problem import Problem
 
@@ -36,12 +36,11 @@ def test_lu_redoes_over_the_repetitions_what_it_would_at_random_moments(repetiti
     assert fmean(map(share_redone, jobs)) == pytest.approx(at_random, abs=error)
 
 
-def test_a_campaign_from_before_keeps_its_names_and_its_moment_and_can_add_fair_jobs():
+def test_a_stored_campaign_keeps_its_jobs_at_their_moment_and_can_add_fair_ones():
     shutil.copytree(FIXTURES / "campaign-v1", "old")
     Path("old/state").rename("old/sweep.campaign")
     before = Campaign(path := Path("old/sweep.toml")).jobs
     assert before[1].run.faults == ("0@0.5",)
-    assert "half of the steps" in solvemeter("campaign plan", path).stderr
     solvemeter("campaign submit", path, exit_code=1)  # It opens the journal, and runs nothing.
     moments = "fault_moment = [0.5, 'spread']\n[measurement]"
     path.write_text(path.read_text().replace("[measurement]", moments))
@@ -52,6 +51,23 @@ def test_a_campaign_from_before_keeps_its_names_and_its_moment_and_can_add_fair_
         "unrecoverable",
         "planned",
     ]
+
+
+def test_a_stored_campaign_runs_new_jobs_at_the_spread_moment():
+    shutil.copytree(FIXTURES / "campaign-v1", "old")
+    Path("old/state").rename("old/sweep.campaign")
+    path = Path("old/sweep.toml")
+    path.write_text(path.read_text().replace("[0, 1]", "1\nrepetitions = 2"))
+    solvemeter("campaign submit", path, exit_code=1)
+    assert len(list(Path("old/sweep.campaign/jobs").glob("*/[2-9]"))) == 0
+    solvemeter("campaign collect -o old.h5", path)
+    jobs = load("old.h5").tables["jobs"]
+    assert jobs["fault_moment", "status"].rows() == [
+        ("0.5", "unrecoverable"),
+        ("spread", "unrecoverable"),
+    ]
+    assert jobs["name"][0] == "lu-n40-p1-247712cdf2"
+    assert jobs["fault_schedule"][1] != "0@0.5"
 
 
 def test_a_journal_that_names_its_moment_keeps_it():

@@ -80,7 +80,7 @@ def test_a_mistake_is_one_message_and_a_file_from_windows_is_no_mistake():
 
 
 def on_cluster(scheduler, more=""):
-    site = f"scheduler = '{scheduler}'\ncores_per_node = 48\nsockets_per_node = 2\n"
+    site = f"scheduler = '{scheduler}'\ncores_per_node = 48\n"
     site += "wall_time = '26:30:30'\n"
     sweep = "size = 999\ncompute_ranks = 100\nsolver = 'ime'\ntolerance = 1\n"
     sweep += "placement = ['fill', 'span']"
