@@ -21,7 +21,29 @@ py.install_sources(
   'src/solvemeter/locks.py',
   'src/solvemeter/py.typed',
   'src/solvemeter/text.py',
+  'src/solvemeter/version.py',
   subdir: 'solvemeter',
+)
+
+# Git writes the commit here when it makes an archive or an sdist. A checkout has to ask Git.
+commit = '$Format:%H$'
+git = find_program('git', required: false)
+if not commit.startswith('$')
+  commit = commit.substring(0, 12)
+elif git.found()
+  commit = run_command(
+    git, '-C', meson.project_source_root(), '--git-dir=.git',
+    'describe', '--always', '--exclude=*', '--abbrev=12', '--dirty=.dirty',
+    check: false,
+  ).stdout().strip()
+else
+  commit = ''
+endif
+configure_file(
+  input: 'src/solvemeter/commit.txt.in',
+  output: 'commit.txt',
+  configuration: {'COMMIT': commit},
+  install_dir: py.get_install_dir() / 'solvemeter',
 )
 
 subdir('kernels')

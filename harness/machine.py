@@ -18,8 +18,9 @@ import psutil
 from threadpoolctl import threadpool_info
 
 from solvemeter.harness.records.result import Blas, Provenance
+from solvemeter.version import exact_version
 
-_PACKAGES = ("solvemeter", "numpy", "scipy", "mpi4py", "h5py", "python-papi")
+_PACKAGES = ("numpy", "scipy", "mpi4py", "h5py", "python-papi")
 
 
 def node_name() -> str:
@@ -123,7 +124,9 @@ def provenance() -> Provenance:
         with suppress(metadata.PackageNotFoundError):
             versions[f"{package.replace('-', '_')}_version"] = metadata.version(package)
     cpu, system = cpu_description(), platform.platform()
-    return Provenance(user=user_name(), cpu=cpu, system=system, **versions)
+    return Provenance(
+        user=user_name(), cpu=cpu, system=system, solvemeter_version=exact_version(), **versions
+    )
 
 
 def field_of(path: str, field: str) -> str:

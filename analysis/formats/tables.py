@@ -1,11 +1,8 @@
 """A file's tables as CSV or Parquet."""
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
-from tabulate import tabulate
 
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
@@ -18,30 +15,10 @@ from solvemeter.harness.storage.output import (
 )
 from solvemeter.harness.storage.run_file import read_run
 
-#: What tabulate leaves unescaped. After a row's end, a bracket or a star would be its argument.
-_LATEX_SIGNS = {"×": r"$\times$", "·": r"$\cdot$", "₂": "$_2$", "|": r"\textbar{}"}
-_LATEX_SIGNS |= {"[": "{[}", "*": "{*}"}
-
 
 def as_safe_csv(frame: pl.DataFrame) -> pl.DataFrame:
     """An apostrophe goes before text that a spreadsheet would take for a formula."""
     return frame.with_columns(pl.col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0"))
-
-
-def as_markup(
-    headings: Sequence[str], rows: Sequence[Sequence[str]], caption: str, form: str
-) -> str:
-    """A table in "markdown" or "latex", to paste into a paper. Its text stays text."""
-    if form == "latex":
-        table = tabulate(rows, headings, "latex_booktabs", disable_numparse=True)
-        table = table.translate(str.maketrans(_LATEX_SIGNS))
-        return f"% {' '.join(caption.split())}\n{table}"
-
-    def escaped(texts: Sequence[str]) -> list[str]:
-        return [re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text) for text in texts]
-
-    table = tabulate(map(escaped, rows), escaped(headings), "pipe", disable_numparse=True)
-    return f"{table}\n\n{escaped([caption])[0]}"
 
 
 def export_tables(

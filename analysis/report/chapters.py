@@ -14,7 +14,7 @@ from solvemeter.analysis.formats.conversion import LOGS
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
 from solvemeter.analysis.jobs.dataset import read_nodes
-from solvemeter.analysis.report.drawing import save_figure
+from solvemeter.analysis.report.export import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
 from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
@@ -77,6 +77,7 @@ def write_report(
     output: Output,
     folder: Path | None,
     suffix: str,
+    width_inches: float | None = None,
     inputs: Sequence[Path] = (),
 ) -> None:
     """With a `folder`, each figure is also a file there."""
@@ -88,7 +89,7 @@ def write_report(
             require_free(path, output.force)
         for path, figure in figures.items():
             with claiming(path, output.force) as picture:
-                save_figure(figure, picture)
+                save_figure(figure, picture, width_inches)
     with output.writing() as draft:
         draft.write_text(render(chapters), "utf-8", "backslashreplace")
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -24,7 +23,6 @@ from msgspec.structs import astuple
 
 from solvemeter.analysis.formatting import escaped, printable, setting_text
 from solvemeter.analysis.uncertainty import Estimate
-from solvemeter.harness.storage.output import Output, through_memory
 
 # This font of matplotlib's has a placeholder for every character, and a letter for none.
 _PLACEHOLDER_FONT = "Last Resort"
@@ -103,7 +101,6 @@ def _respelled(original: Figure, respell: Callable[[str], str]) -> Figure:
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
 WIDTH_INCHES = 10
-_PHONE_INCHES = 4.6
 matplotlib.rcParams.update(
     {
         "axes.prop_cycle": cycler(color=COLOURS),
@@ -205,26 +202,3 @@ def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str
     columns = int(np.clip(figure.get_figwidth() // entry_inches, 1, max(1, len(labels))))
     figure.set_figheight(figure.get_figheight() + 0.18 * ((len(labels) - 1) // columns))
     figure.legend(handles, labels, loc="outside upper center", ncols=columns)
-
-
-def for_a_phone(wide: Figure) -> Figure:
-    """A narrow copy, with its panels one above another."""
-    figure = deepcopy(wide)
-    panels = [(axes, place) for axes in figure.axes if (place := axes.get_subplotspec())]
-    rows, columns = panels[0][1].get_geometry()[:2]
-    figure.set_figwidth(_PHONE_INCHES)
-    if columns > 1:
-        figure.set_figheight(figure.get_figheight() / rows * len(panels) * 0.85)
-        grid = figure.add_gridspec(len(panels), 1)
-        for row, (axes, _) in enumerate(panels):
-            axes.set_subplotspec(grid[row])
-    if figure.legends:
-        legend = figure.legends.pop()
-        labels = [text.get_text() for text in legend.get_texts()]
-        legend_above(figure, [each for each in legend.legend_handles if each], labels)
-    return figure
-
-
-def save_figure(figure: Figure, output: Output) -> None:
-    with output.writing() as draft, through_memory(draft) as file:
-        with_drawable_text(figure).savefig(file, format=Path(output.name).suffix[1:].lower())

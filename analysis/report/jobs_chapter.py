@@ -91,7 +91,8 @@ def _range_of(pairs: pl.DataFrame) -> str:
     return f", as the mean of {len(each):,} pairs from {digits(each.min())} to {digits(each.max())}"
 
 
-COLUMNS = ("flags", *distributions.COLUMNS)
+_PROVENANCE = {"cpu": "CPU", "mpi": "MPI", "blas": "BLAS", "solvemeter_version": "solvemeter"}
+COLUMNS = ("flags", *_PROVENANCE, *distributions.COLUMNS)
 
 
 def jobs_chapter(
@@ -112,6 +113,7 @@ def jobs_chapter(
         notes = [*filter(None, [warning]), *configurations.notes, *notes]
         blocks += _of_configurations(configurations, nodes)
     blocks += distributions.of_all_jobs(jobs, selection.energy_is_estimate, splits, tariff)
+    blocks.append(_provenance(jobs))
     return Chapter(title, list(dict.fromkeys([*selection.notes, *notes])), blocks)
 
 
@@ -122,3 +124,16 @@ def _of_configurations(configurations: Configurations, nodes: pl.DataFrame) -> I
     yield from pareto_fronts(configurations)
     yield from node_view(configurations, nodes)
     yield configuration_table(configurations)
+
+
+def _provenance(jobs: pl.DataFrame) -> Block:
+    """List the CPU, MPI, BLAS and version of solvemeter that the jobs ran with."""
+
+    def listed(column: str) -> str:
+        values = jobs[column].fill_null("not recorded")
+        if values.n_unique() == 1:
+            return values[0]
+        counts = values.value_counts(sort=True).rows()
+        return "; ".join(f"{value} ({count:,} of {len(jobs):,} jobs)" for value, count in counts)
+
+    return Block("Machine and software", rows=[(t, listed(c)) for c, t in _PROVENANCE.items()])

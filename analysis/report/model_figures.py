@@ -24,17 +24,15 @@ from solvemeter.analysis.report.drawing import (
     legend_above,
     logarithmic,
     new_figure,
-    save_figure,
     short_labels,
 )
-from solvemeter.harness.storage.output import Output
 
 MOST_APPLICATIONS = 40
 _POINTS, _BARS, _COLUMNS = 3000, 150, 1200
 _OTHER_PARTS = "other events"
 
 
-def save_overview(predicted: pl.DataFrame, title: str, output: Output) -> None:
+def overview_figure(predicted: pl.DataFrame, title: str) -> Figure:
     """All three on one sheet. Without measured cycles, or without a stack, it has the rest."""
     judged = predicted.filter(pl.col("ipc") > 0)
     sheet = [["agreement", "errors"]] * bool(len(judged)) + [["stack"] * 2] * has_stack(predicted)
@@ -47,7 +45,7 @@ def save_overview(predicted: pl.DataFrame, title: str, output: Output) -> None:
     if "stack" in panels:
         _draw_stack(panels["stack"], predicted)
         panels["stack"].legend(loc="upper left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8)
-    save_figure(figure, output)
+    return figure
 
 
 def agreement_figure(judged: pl.DataFrame) -> Figure:

@@ -33,6 +33,11 @@ def node_view(configurations: Configurations, nodes: pl.DataFrame) -> Iterator[B
                     ratio.value, place, None, error_reach([ratio]), "o", color=shade, ms=4
                 )
         axes.axvline(1, color="black", linewidth=0.8)
+        # A node with few jobs can have a vast interval, which would hide all the others.
+        values = [1, *(ratio.value for ratio in each.by_node.values())]
+        left, right = axes.dataLim.intervalx
+        low, high = max(left, min(values) / 1.5), min(right, max(values) * 1.5)
+        axes.set_xlim(0.98 * low, 1.02 * high)
         axes.set_yticks(range(len(shown)), short_labels(shown))
         axes.set(xlabel=f"{each.title}, over its peers'", ylim=(len(shown) - 0.5, -0.5))
 

@@ -15,7 +15,9 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from solvemeter.analysis.formatting import printable
-from solvemeter.analysis.report.drawing import for_a_phone, missing_characters, with_printable_text
+from solvemeter.analysis.report.drawing import missing_characters, with_printable_text
+from solvemeter.analysis.report.export import for_a_phone
+from solvemeter.version import exact_version
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ def render(chapters: Sequence[Chapter]) -> str:
     )
     has_timeline = any(block.timeline for chapter in chapters for block in chapter.blocks)
     script = script if has_timeline else ""
-    return environment.from_string(template).render(chapters=chapters, script=script)
+    return environment.from_string(template).render(
+        chapters=chapters, script=script, version=exact_version()
+    )
 
 
 def _cell(value: Any) -> str:

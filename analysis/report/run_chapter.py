@@ -18,7 +18,7 @@ from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
-from solvemeter.analysis.report.drawing import colour, new_figure
+from solvemeter.analysis.report.drawing import colour, legend_above, new_figure, short_labels
 from solvemeter.analysis.report.node_view import node_view
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.timeline import draw_power, draw_timeline, lanes_of, timeline_data
@@ -73,7 +73,8 @@ _FACTS = {
     **{"energy_source": "Source of energy", "energy_scope": "Scope of energy"},
     **{"mean_power_watts": "Mean power (W)", "peak_power_watts": "Peak power (W)"},
     **{"gflops_per_watt": "Gflop/s per watt", "cpu": "CPU", "mpi": "MPI", "blas": "BLAS"},
-    **{"blas_kernel": "BLAS kernel", "gemm": "GEMM"},
+    **{"blas_kernel": "BLAS kernel", "gemm": "GEMM", "solvemeter_version": "solvemeter"},
+    **{"matrix_hash": "Hash of the matrix"},
 }
 _EFFICIENCIES = {
     "parallel_efficiency": "Parallel",
@@ -184,15 +185,15 @@ def _energy_by_phase(tables: Tables, joules_title: str) -> Block:
     seconds = (pl.col("end_seconds") - pl.col("start_seconds")).sum()
     by_phase = tables["phases"].group_by("phase", maintain_order=True)
     phases = by_phase.agg(seconds, total, pl.col("too_short").all())
-    figure, (axes,) = new_figure()
+    figure, (axes,) = new_figure(row_inches=min(10, 1.2 + 0.3 * len(parts)))
     components = parts.columns[1:]
     for index, component in enumerate(components):
         places = np.arange(len(parts)) + (index - (len(components) - 1) / 2) * 0.8 / len(components)
         width, joules = 0.8 / len(components), parts[component].to_numpy()
-        axes.bar(places, joules, width, label=component, color=colour(index))
-    axes.set_xticks(range(len(parts)), parts["phase"])
-    axes.set(ylabel=joules_title)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        axes.barh(places, joules, width, label=component, color=colour(index))
+    axes.set_yticks(range(len(parts)), short_labels(parts["phase"].to_list()))
+    axes.set(xlabel=joules_title, ylim=(len(parts) - 0.5, -0.5))
+    legend_above(figure, *axes.get_legend_handles_labels())
     headings = ["Phase", "Time (s)", joules_title, "Too short for the meter"]
     headings += [f"{component} (J)" for component in components]
     rows = phases.join(parts, "phase", maintain_order="left").rows()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solvemeter.analysis.report.drawing import new_figure
+from solvemeter.analysis.report.drawing import legend_above, new_figure
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.traces.scaling import Series
 
@@ -40,7 +40,7 @@ def scaling_chapter(series: Series) -> Chapter:
     axes.set_xticks(counts, map(str, counts))
     axes.minorticks_off()
     axes.set(xlabel="Ranks", ylabel="Per cent", ylim=(0, 1.05 * axes.get_ylim()[1]))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_above(figure, *axes.get_legend_handles_labels())
 
     text = "Each figure is the product of those indented under it."
     notes = []

@@ -206,7 +206,7 @@ def draw_power(axes: Axes, power: Sequence[PowerCurve]) -> None:
         edges = curve.edges_seconds
         axes.stairs(curve.watts, edges, baseline=None, label=curve.component, ls=style, lw=1.5)
     axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, 1.1 * axes.get_ylim()[1]))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
 def timeline_data(

@@ -15,6 +15,7 @@ import click
 from solvemeter.analysis.formatting import printable
 from solvemeter.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
 from solvemeter.harness.launch.launched import launched_rank
+from solvemeter.version import exact_version
 
 # Each is imported when it is used: a rank never loads the analysis libraries.
 _COMMANDS = {
@@ -61,7 +62,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="solvemeter")
+@click.version_option(exact_version())
 def solvemeter() -> None:
     """What a dense MPI solve costs in time, hardware counters and joules."""
 

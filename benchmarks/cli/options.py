@@ -44,10 +44,6 @@ def output_option(help_text: str, required: bool = False) -> Decorator:
     return click.option("-o", "--output", type=PATH, required=required, help=help_text)
 
 
-def plot_option(subject: str) -> Decorator:
-    return click.option("--plot", type=PATH, metavar="FILE", help=f"{subject}: PNG or PDF.")
-
-
 def claim(path: Path, force: bool, inputs: Iterable[Path], least_bytes: int = 1) -> Output:
     """Claim an output until the command ends. An output that is one of the inputs is refused."""
     require_not_input(path, inputs)
@@ -76,12 +72,6 @@ def _is_measurement(path: Path) -> bool:
     return False
 
 
-def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
-    if plot and plot.suffix.lower() not in (".png", ".pdf"):
-        raise InputError("--plot needs a name that ends in .png or .pdf")
-    return claim(plot, force, inputs) if plot else None
-
-
 def number_between(least: float, most: float) -> Callable[[str], float]:
     """Click's own range lets NaN through."""
 
@@ -91,6 +81,30 @@ def number_between(least: float, most: float) -> Callable[[str], float]:
         return value
 
     return number
+
+
+FIGURE_FORMATS = ("png", "pdf", "svg")
+figure_width_option = click.option(
+    "--figure-width",
+    "width_inches",
+    type=number_between(3, 20),
+    metavar="INCHES",
+    help="Lay out saved figures for print at this width, with 7 pt text. By default PDF and SVG "
+    "fill a journal's column of 3.5 inches, and PNG is laid out for a screen.",
+)
+
+
+def plot_options(subject: str) -> Decorator:
+    """Return the options `--plot` and `--figure-width`, for a command that can plot `subject`."""
+    help_text = f"Plot {subject} in this PNG, PDF or SVG file."
+    plot_option = click.option("--plot", type=PATH, metavar="FILE", help=help_text)
+    return lambda command: plot_option(figure_width_option(command))
+
+
+def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
+    if plot and plot.suffix[1:].lower() not in FIGURE_FORMATS:
+        raise InputError("--plot needs a name that ends in .png, .pdf or .svg")
+    return claim(plot, force, inputs) if plot else None
 
 
 def name_and_value(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:

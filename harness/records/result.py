@@ -104,6 +104,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     compute_ranks: int | None = None
     spare_ranks: int | None = None
     gemm: str | None = None
+    matrix_hash: str | None = None
 
     residual: float | None = None
     backward_error: float | None = None

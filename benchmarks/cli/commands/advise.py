@@ -60,11 +60,17 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
     help="Which measured tolerance to judge.  [default: the least that survives a failure]",
 )
 @options.where_option
-@options.plot_option("The expected times, and the map of where they cross")
+@options.plot_options("the expected times, and the map of where they cross")
 @options.force_option
 @options.json_option
 def command(
-    files: Sequence[Path], where: Where, plot: Path | None, force: bool, as_json: bool, **asked: Any
+    files: Sequence[Path],
+    where: Where,
+    plot: Path | None,
+    width_inches: float | None,
+    force: bool,
+    as_json: bool,
+    **asked: Any,
 ) -> None:
     """Say which protection is cheapest for one solve whose nodes may fail.
 
@@ -78,9 +84,9 @@ def command(
         printing.note(text)
     if picture:
         from solvemeter.analysis.report.advice_figure import draw_advice
-        from solvemeter.analysis.report.drawing import save_figure
+        from solvemeter.analysis.report.export import save_figure
 
-        save_figure(draw_advice(advice, chart), picture)
+        save_figure(draw_advice(advice, chart), picture, width_inches)
     if as_json:
         printing.print_json(advice_text.as_document(advice, chart))
     else:

@@ -100,7 +100,7 @@ def jobs(
 @options.output_option("The .prv to write, with its .pcf and .row; or a .csv.", required=True)
 @options.application_option
 @stand_in_option
-@options.plot_option("Predictions, errors and stacks")
+@options.plot_options("predictions, errors and stacks")
 @options.force_option
 @options.json_option
 def ipc(
@@ -110,6 +110,7 @@ def ipc(
     application: str | None,
     stand_in: str | None,
     plot: Path | None,
+    width_inches: float | None,
     force: bool,
     as_json: bool,
 ) -> None:
@@ -131,9 +132,14 @@ def ipc(
     for text in notes:
         note(text)
     if picture:
-        from solvemeter.analysis.report.model_figures import save_overview
+        from solvemeter.analysis.report.export import save_figure
+        from solvemeter.analysis.report.model_figures import overview_figure
 
-        save_overview(bursts, f"{trace.name}, predicted by {model.name}", picture)
+        save_figure(
+            overview_figure(bursts, f"{trace.name}, predicted by {model.name}"),
+            picture,
+            width_inches,
+        )
     marks = bursts["outside_range"]
     result = errors_percent(bursts) | {"bursts": len(bursts), "refused_bursts": refused}
     result |= {"outside_bursts": marks.sum() if marks.count() else None, "output": str(written)}

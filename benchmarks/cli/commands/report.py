@@ -19,8 +19,12 @@ from solvemeter.benchmarks.cli import options, printing
     "--figures", "folder", type=options.PATH, help="Also save each figure in this folder."
 )
 @click.option(
-    "--figure-format", type=options.choice("png", "pdf"), default="png", show_default=True
+    "--figure-format",
+    type=options.choice(*options.FIGURE_FORMATS),
+    default="png",
+    show_default=True,
 )
+@options.figure_width_option
 @click.option("--model", type=options.PATH, help="Predict the IPC of bursts with this saved model.")
 @options.where_option
 @options.tariff_options
@@ -31,6 +35,7 @@ def command(
     splits: Sequence[str],
     folder: Path | None,
     figure_format: str,
+    width_inches: float | None,
     model: Path | None,
     where: Where,
     force: bool,
@@ -41,5 +46,5 @@ def command(
     inputs = [*files, *filter(None, [model])]
     claimed = options.claim(output, force, inputs)
     chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
-    write_report(chapters, claimed, folder, figure_format, inputs)
+    write_report(chapters, claimed, folder, figure_format, width_inches, inputs)
     print(printing.cell(output))

@@ -7,7 +7,8 @@ import polars as pl
 from solvemeter.analysis.comparison.configurations import configurations_in
 from solvemeter.analysis.comparison.metrics import FROM_SOLVE_ENERGY, Tariff
 from solvemeter.analysis.comparison.summary import Summary, resolve_metrics
-from solvemeter.analysis.formats.tables import as_markup, as_safe_csv
+from solvemeter.analysis.formats.markup import as_latex, as_markdown
+from solvemeter.analysis.formats.tables import as_safe_csv
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.cli import options, printing
@@ -71,4 +72,5 @@ def _print_summary(summary: Summary, form: str) -> None:
         printing.print_table(headings, cells, len(summary.configurations.swept))
         print(caption)
     else:
-        print(as_markup(list(map(printing.cell, headings)), cells, caption, form), end="\n\n")
+        as_markup = as_latex if form == "latex" else as_markdown
+        print(as_markup(list(map(printing.cell, headings)), cells, caption), end="\n\n")

@@ -58,7 +58,7 @@ def command() -> None:
     "--status", "statuses", type=options.names, default=",".join(RAN_TO_THE_END), show_default=True
 )
 @options.where_option
-@options.plot_option("Histograms of the errors")
+@options.plot_options("histograms of the errors")
 @_shared_options
 def jobs(
     files: Sequence[Path],
@@ -67,6 +67,7 @@ def jobs(
     statuses: Sequence[str],
     where: Sequence[tuple[str, str]],
     plot: Path | None,
+    width_inches: float | None,
     seed: int,
     output: Path | None,
     force: bool,
@@ -102,10 +103,12 @@ def jobs(
         _print_job_errors(scores)
     kept.require_in_place()
     if picture:
-        from solvemeter.analysis.report.drawing import save_figure
+        from solvemeter.analysis.report.export import save_figure
         from solvemeter.analysis.report.model_figures import error_histograms
 
-        save_figure(error_histograms(evaluations, selection.energy_is_estimate), picture)
+        save_figure(
+            error_histograms(evaluations, selection.energy_is_estimate), picture, width_inches
+        )
 
 
 def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
@@ -130,13 +133,14 @@ def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
     default="default",
     help="The default is a CPI stack, with trees where they help.",
 )
-@options.plot_option("Predictions, errors and stacks of held-out bursts")
+@options.plot_options("predictions, errors and stacks of held-out bursts")
 @_shared_options
 def ipc(
     files: Sequence[Path],
     tests: Sequence[Path],
     kind: str,
     plot: Path | None,
+    width_inches: float | None,
     seed: int,
     output: Path | None,
     force: bool,
@@ -170,10 +174,11 @@ def ipc(
         _print_ipc_model(model)
     kept.require_in_place()
     if picture:
-        from solvemeter.analysis.report.model_figures import save_overview
+        from solvemeter.analysis.report.export import save_figure
+        from solvemeter.analysis.report.model_figures import overview_figure
 
         title = f"Predictions of bursts that were not trained on: {hardest}"
-        save_overview(predicted, title, picture)
+        save_figure(overview_figure(predicted, title), picture, width_inches)
 
 
 def _print_ipc_errors(rows: Sequence[Row]) -> None:

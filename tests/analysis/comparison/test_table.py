@@ -1,6 +1,9 @@
 import csv
 import io
 import math
+import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from scipy import stats
 
 from solvemeter.analysis.uncertainty import median_of_repetitions
 
-from support.commands import FIXTURES, refusal, result_of, solvemeter
+from support.commands import FIXTURES, execute, refusal, result_of, solvemeter
 from support.jobs import dataset, sweep
 
 
@@ -58,7 +61,9 @@ def test_every_format_keeps_text_as_text_and_labels_estimates():
     for each in (text, markdown, latex):
         assert "Solve energy (J, estimate)" in each
         assert "Gflop/s per watt (estimate)" in each
-        assert "39 (39 to 39)" in each
+    assert "39 (39 to 39)" in text
+    assert "39 (39 to 39)" in markdown
+    assert r"39&&\ (39 to 39)" in latex
     assert r"| =a\|b\_c " in markdown
     assert r"\[x\]\<i\>\&%" in markdown
     assert r"{[}x]\ensuremath{<}i\ensuremath{>}\&\%" in latex
@@ -90,3 +95,27 @@ def test_a_mistake_is_named(flags, cause):
 
 def test_a_name_that_is_near_to_none_gets_no_suggestion():
     assert "did you mean" not in refusal("table --where colour=red", dataset(sweep(lambda _: 1.0)))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_latex_table_compiles_with_its_decimal_points_aligned():
+    seconds = {"=a|b_c": 0.125, "[x]<i>&%": 12.5, "*~^\\{}$#": 1.25}
+    rows = sweep(lambda job: seconds[job["parameter_kind"]], 2, parameter_kind=list(seconds))
+    dataset(rows)
+    tables = (
+        solvemeter("table jobs.h5 --format latex", *metric).stdout
+        for metric in (["--metric", "solve_seconds"], [])
+    )
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    Path("paper.tex").write_text(
+        "\n".join([preamble, "\\newpage\n".join(tables), r"\end{document}"])
+    )
+    done = execute("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex")
+    assert done.returncode == 0, done.stdout
+
+    # Computer Modern's digits are all 4.98 pt wide, which locates the point within each word.
+    words = execute("pdftotext", "-bbox", "-l", "1", "paper.pdf", "-").stdout
+    medians = re.findall(r'xMin="([\d.]+)".*>(\d+)\.\d+</word>', words)
+    assert sorted(whole for _, whole in medians) == ["0", "1", "12"]
+    points = [float(left) + 4.98 * len(whole) for left, whole in medians]
+    assert max(points) - min(points) < 0.1

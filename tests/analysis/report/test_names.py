@@ -7,12 +7,8 @@ import shutil
 import warnings
 from pathlib import Path
 
-from solvemeter.analysis.report.drawing import (
-    missing_characters,
-    new_figure,
-    save_figure,
-    with_drawable_text,
-)
+from solvemeter.analysis.report.drawing import missing_characters, new_figure, with_drawable_text
+from solvemeter.analysis.report.export import save_figure
 from solvemeter.analysis.report.page import Block, Chapter, render
 from solvemeter.benchmarks.cli import printing
 from solvemeter.harness.storage.output import claiming

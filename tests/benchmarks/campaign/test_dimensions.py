@@ -57,17 +57,19 @@ def test_a_stored_campaign_runs_new_jobs_at_the_spread_moment():
     shutil.copytree(FIXTURES / "campaign-v1", "old")
     Path("old/state").rename("old/sweep.campaign")
     path = Path("old/sweep.toml")
-    path.write_text(path.read_text().replace("[0, 1]", "1\nrepetitions = 2"))
+    path.write_text(path.read_text().replace("[0, 1]", "1\nrepetitions = 3"))
     solvemeter("campaign submit", path, exit_code=1)
     assert len(list(Path("old/sweep.campaign/jobs").glob("*/[2-9]"))) == 0
     solvemeter("campaign collect -o old.h5", path)
     jobs = load("old.h5").tables["jobs"]
-    assert jobs["fault_moment", "status"].rows() == [
-        ("0.5", "unrecoverable"),
-        ("spread", "unrecoverable"),
-    ]
     assert jobs["name"][0] == "lu-n40-p1-247712cdf2"
-    assert jobs["fault_schedule"][1] != "0@0.5"
+    assert jobs["fault_moment"].to_list() == ["0.5", "spread", "spread"]
+    fresh = Campaign(write_campaign("size = 40
+compute_ranks = 1
+faults = 1
+repetitions = 3")).jobs
+    assert jobs["fault_schedule"].to_list() == ["0@0.5", *(job.run.faults[0] for job in fresh[1:])]
+    assert jobs["fault_schedule"][2] != "0@0.5"
 
 
 def test_a_journal_that_names_its_moment_keeps_it():

@@ -1,0 +1,71 @@
+"""Tables in Markdown and LaTeX, to paste into a paper. Users' text is escaped, and stays text."""
+
+import re
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+_LATEX_ESCAPES = str.maketrans(
+    {sign: rf"\{sign}" for sign in "&%$#_{}"}
+    | {"^": r"\^{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}", "|": r"\textbar{}"}
+    | {"<": r"\ensuremath{<}", ">": r"\ensuremath{>}"}
+    | {"×": r"$\times$", "·": r"$\cdot$", "₂": "$_2$"}
+    # At the start of a row, LaTeX would read these as arguments of the previous row's `\\`.
+    | {"[": "{[}", "*": "{*}"}
+)
+#: A cell with a number: the digits before the point, the rest of the number, and what follows it.
+_NUMBER = re.compile(r"(-?\d+(?:,\d{3})*)((?:\.\d+)?(?:e[-+]\d+)?)((?: \(.*|, n = .*)?)")
+_MISSING = ("", "-", "n/a")
+
+
+def as_markdown(headings: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
+    """Return a Markdown table, followed by its caption."""
+
+    def escaped(texts: Sequence[str]) -> list[str]:
+        return [re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text) for text in texts]
+
+    table = tabulate(map(escaped, rows), escaped(headings), "pipe", disable_numparse=True)
+    return f"{table}\n\n{escaped([caption])[0]}"
+
+
+def as_latex(headings: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
+    """Return a `tabular` for the booktabs package, with the numbers aligned at the decimal point.
+
+    The caption precedes the table as a comment.
+    """
+    columns = [_latex_column(*column) for column in zip(headings, *rows, strict=True)]
+    alignments, titles, *cells = zip(*columns, strict=True)
+    lines = [
+        f"% {' '.join(caption.split())}",
+        rf"\begin{{tabular}}{{{' '.join(alignments)}}}",
+        r"\toprule",
+        " & ".join(titles) + r" \\",
+        r"\midrule",
+        *(" & ".join(row) + r" \\" for row in cells),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_column(heading: str, *cells: str) -> list[str]:
+    """Return the alignment, the heading and the cells of one column, in LaTeX.
+
+    A column of numbers with fractions or intervals becomes three columns that touch: the digits
+    before the point, the rest of the number, and the interval.
+    """
+    title, *texts = (text.translate(_LATEX_ESCAPES) for text in (heading, *cells))
+    numbers = [_NUMBER.fullmatch(text) for text in texts]
+    pairs = list(zip(numbers, texts, strict=True))
+    if not any(numbers) or not all(number or text in _MISSING for number, text in pairs):
+        return ["l", title, *texts]
+    if not any(number[2] or number[3] for number in numbers if number):
+        return ["r", title, *texts]
+
+    def spanning(text: str) -> str:
+        return rf"\multicolumn{{3}}{{c}}{{{text}}}"
+
+    def split(number: re.Match[str]) -> str:
+        return "&".join(number.groups()).replace("& ", r"&\ ")
+
+    return ["r@{}l@{}l", spanning(title), *(split(n) if n else spanning(t) for n, t in pairs)]
