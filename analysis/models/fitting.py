@@ -1,19 +1,21 @@
-"""What the models of jobs and of bursts share: sums of costs, and intervals."""
+"""The cost fit and the interval quantile that the job model and the IPC model share."""
 
 import numpy as np
 from scipy.optimize import nnls
 
-#: Of every interval.
-COVERAGE = 0.9
+#: The fraction of new cases that a prediction interval should contain.
+_COVERAGE = 0.9
 _ROUNDS, _LEAST_ERROR = 15, 0.01
 
 
 def fit_costs(
     terms: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None, rounds: int = _ROUNDS
 ) -> np.ndarray:
-    """Non-negative costs, such that `terms @ costs` has the least absolute relative error.
+    """Return the non-negative costs that minimise the absolute relative error of `terms @ costs`.
 
-    The first round is least squares. Each later one weighs a row down by its error.
+    `terms` has a row for each of the `values`. The method is iteratively reweighted least squares:
+    the first round is plain least squares, and each later round divides a row's weight by its
+    error.
     """
     weights = np.ones(len(values)) if weights is None else weights
     relative = terms / values[:, None]
@@ -27,12 +29,13 @@ def fit_costs(
 
 
 def covering_quantile(errors: np.ndarray, cases: int, weights: np.ndarray | None = None) -> float:
-    """What the error of one more case should stay below, given those of independent `cases`.
+    """Return the bound that the error of a new case should stay below with 90% probability.
 
-    It is the conformal quantile, which lies the higher the fewer cases there are.
+    The bound is the conformal quantile of the observed `errors`, which come from `cases`
+    independent cases. The fewer cases there are, the higher the quantile.
 
     >>> covering_quantile(np.arange(1.0, 20), 19), covering_quantile(np.arange(1.0, 6), 5)
     (18.0, 5.0)
     """
-    level = min(1, COVERAGE * (cases + 1) / cases - 1e-12)
+    level = min(1, _COVERAGE * (cases + 1) / cases - 1e-12)
     return float(np.quantile(errors, level, weights=weights, method="inverted_cdf"))

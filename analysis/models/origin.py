@@ -1,17 +1,22 @@
-"""Whose code and which machine a model's data came from, and when it may speak for others."""
+"""The implementation and machine that a model was trained on, and the checks of `--stand-in`.
+
+A model applies to another implementation or machine only if the user names the model's source with
+`--stand-in`.
+"""
 
 import shlex
 from dataclasses import dataclass
 
 from solvemeter.errors import InputError
 
-#: The implementations that a model of jobs can be of. The study's is also the `source` of its jobs.
+#: The implementations that a job model can describe. `STUDY` is also the value of the `source`
+#: column in the jobs of the C6EnPLS study.
 STUDY, SOLVEMETER, OWN_PROGRAM = "c6enpls", "solvemeter", "own program"
 #: The study's files name no CPU. All of its jobs ran on this cluster.
 STUDY_MACHINE = "CRESCO6"
-#: What `--stand-in` calls a machine that the training data did not record.
+#: The name that `--stand-in` takes for a machine that the training data did not record.
 UNKNOWN_MACHINE = "unknown"
-_CODES = {
+_DESCRIPTIONS = {
     STUDY: "the C6EnPLS study's solvers",
     SOLVEMETER: "solvemeter's solvers",
     OWN_PROGRAM: "your own program",
@@ -20,16 +25,16 @@ _CODES = {
 
 @dataclass(frozen=True)
 class Origin:
-    """The implementation and the machine of a model's training data.
+    """The implementation and the machine that a model's training data came from.
 
-    A machine is known by its CPU's name, and is None if the data did not record that.
+    `machine` is the name of the CPU, or None if the data did not record it.
     """
 
     implementation: str
     machine: str | None
 
     def __post_init__(self) -> None:
-        if self.implementation not in _CODES:
+        if self.implementation not in _DESCRIPTIONS:
             raise ValueError(f"there is no implementation {self.implementation!r}")
 
     @property
@@ -38,7 +43,7 @@ class Origin:
         return STUDY if self.implementation == STUDY else self.machine or UNKNOWN_MACHINE
 
     def describe(self) -> str:
-        return f"{_CODES[self.implementation]} on {describe_machine(self.machine)}"
+        return f"{_DESCRIPTIONS[self.implementation]} on {describe_machine(self.machine)}"
 
 
 def describe_machine(machine: str | None) -> str:
@@ -46,20 +51,21 @@ def describe_machine(machine: str | None) -> str:
 
 
 def require_right_name(source: str, stand_in: str | None) -> None:
-    """Refuse a `--stand-in` that names anything but the model's source."""
+    """Raise `InputError` if `--stand-in` was given and does not name the model's source."""
     if stand_in is not None and stand_in.casefold().split() != source.casefold().split():
         raise InputError(f"--stand-in names {stand_in!r}, but the model's source is {source!r}")
 
 
 def require_stand_in(mismatch: str, source: str, stand_in: str | None) -> str:
-    """Refuse to apply a model across a `mismatch`, unless the user has named the model's source.
+    """Raise `InputError` unless `--stand-in` names the source of a model that does not match.
 
-    Returns the warning that the predictions must carry.
+    `mismatch` describes how the model's training data differs from what is to be predicted. The
+    result is the warning that the predictions must then carry.
     """
     require_right_name(source, stand_in)
     if stand_in is None:
         raise InputError(
-            f"{mismatch}; train a model on those, or let this one stand in with "
+            f"{mismatch}; train a matching model, or use this one anyway with "
             f"--stand-in {shlex.quote(source)}"
         )
     return f"stand-in: {mismatch}"

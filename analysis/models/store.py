@@ -1,6 +1,6 @@
-"""Models on disk, as JSON. The format is in docs/formats.md.
+"""Saving and loading models as JSON, and upgrading files of format versions 1 and 2.
 
-Stored models of older formats, each put into the fields of the next format.
+docs/reference/formats.md describes the format.
 """
 
 import json
@@ -15,21 +15,86 @@ import msgspec
 from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, STUDY_MACHINE
 from solvemeter.errors import InputError
 
+#: A model, or a part of one, as a JSON object.
 Fields = dict[str, Any]
 
-_FAILURES = {"failed", "singular", "unrecoverable", "unrecovered", "timeout", "vanished"}
+#: The statuses in the notes of a format 2 model that show that some of its jobs failed.
+_FAILED_STATUSES = {"failed", "singular", "unrecoverable", "unrecovered", "timeout", "vanished"}
+
+_FORMAT, _FORMAT_VERSION = "solvemeter-model", 3
+_MAX_BYTES = 2**28
+#: The exceptions that parsing a damaged file, or building a model from it, can raise.
+_DAMAGE_ERRORS = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    msgspec.ValidationError,
+)
+
+_Model = TypeVar("_Model")
 
 
-def from_version_1(kind: str, fields: Fields) -> Fields:
+def save_model(path: Path, kind: str, fields: Fields) -> None:
+    """Write a model's fields to a JSON file, with the model's kind and a checksum."""
+    document = {"format": _FORMAT, "format_version": _FORMAT_VERSION, "kind": kind}
+    fields = json.loads(json.dumps(fields, allow_nan=False))
+    path.write_text(json.dumps(document | {"crc32": _checksum(fields), "model": fields}))
+
+
+def load_model(path: Path, kind: str, build: Callable[[Fields], _Model]) -> _Model:
+    """Read a model file of the given kind, and return the model that `build` makes of its fields.
+
+    Fields of an earlier format version are upgraded first. Raise `InputError` if the file is
+    unreadable, damaged, of another kind or of a later version.
+    """
+    try:
+        with path.open("rb") as file:
+            document = json.loads(file.read(_MAX_BYTES))
+        if document["format"] != _FORMAT:
+            raise ValueError
+        if document["format_version"] > _FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer solvemeter; upgrade to use it")
+        if document["kind"] != kind:
+            command = f"solvemeter predict {document['kind']}"
+            raise InputError(f"{path} is another kind of model; use it with {command}")
+        fields = document["model"]
+        if "crc32" in document and document["crc32"] != _checksum(fields):
+            raise InputError(f"{path} is damaged: its checksum does not match; restore a copy")
+        if document["format_version"] <= 1:
+            fields = _from_version_1(kind, fields)
+        if document["format_version"] <= 2:
+            fields = _from_version_2(kind, fields)
+        return build(fields)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except InputError:
+        raise
+    except _DAMAGE_ERRORS:
+        raise InputError(f"{path} is damaged, or not a model from solvemeter train") from None
+
+
+def _checksum(fields: Fields) -> int:
+    """Return a CRC-32 of the fields that does not depend on the layout of the JSON text."""
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
+
+
+def _from_version_1(kind: str, fields: Fields) -> Fields:
     return _jobs_from_version_1(fields) if kind == "jobs" else _ipc_from_version_1(fields)
 
 
-def from_version_2(kind: str, fields: Fields) -> Fields:
+def _from_version_2(kind: str, fields: Fields) -> Fields:
     return _jobs_from_version_2(fields) if kind == "jobs" else _ipc_from_version_2(fields)
 
 
 def _jobs_from_version_1(fields: Fields) -> Fields:
-    """Format 1 has p in its formulas where log p is, and intervals of one width."""
+    """Upgrade the fields of a job model from format 1 to format 2.
+
+    The formulas of format 1 have a term in p in place of log p, and its intervals do not widen
+    outside the training range.
+    """
     models = {
         target: {
             "formulas": {
@@ -47,21 +112,29 @@ def _jobs_from_version_1(fields: Fields) -> Fields:
 
 
 def _ipc_from_version_1(fields: Fields) -> Fields:
-    """Format 1 is trees alone, with no intervals and no record of what it was trained on."""
-    whole_say = {"tree_share": 1, "factor": None}
+    """Upgrade the fields of an IPC model from format 1 to format 2.
+
+    Format 1 has only trees: no CPI stack, no intervals and no record of the training data.
+    """
+    trees_only = {"tree_share": 1, "factor": None}
     absent: Fields = {"stack": None, "ranges": {}, "applications": []}
-    return fields | absent | {"known": whole_say, "unseen": whole_say}
+    return fields | absent | {"known": trees_only, "unseen": trees_only}
 
 
 def _jobs_from_version_2(fields: Fields) -> Fields:
-    """Format 2 records no origin and no failures, so they are inferred from its notes.
+    """Upgrade the fields of a job model from format 2 to format 3.
 
-    The solves of the study end as `completed` or `unrecovered`, and solvemeter's own never do. The
-    study's only configurations that failed are those of ScaLAPACK with faults.
+    Format 2 records neither the origin nor the failed configurations, so both are inferred from the
+    statuses in its notes. The C6EnPLS study's solves end as `completed` or `unrecovered`, and
+    solvemeter's never do. The study's only failed configurations are those of ScaLAPACK with
+    faults.
     """
     seen, notes = fields["features"], fields["notes"]
     solvers = [solver for solver in seen["solver"] if solver]
-    used, left_out = _statuses(notes, "jobs used: "), _statuses(notes, "jobs left out: ")
+    used, left_out = (
+        _statuses_in_note(notes, "jobs used: "),
+        _statuses_in_note(notes, "jobs left out: "),
+    )
     origin: Fields
     outcomes: Fields | None
     if solvers and used & {"completed", "unrecovered"}:
@@ -69,7 +142,7 @@ def _jobs_from_version_2(fields: Fields) -> Fields:
         outcomes = {"scalapack": {"settings": {"faults": [0, 1]}, "solved": [True, False]}}
     else:
         origin = {"implementation": SOLVEMETER if solvers else OWN_PROGRAM, "machine": None}
-        outcomes = None if (used | left_out) & _FAILURES else {}
+        outcomes = None if (used | left_out) & _FAILED_STATUSES else {}
     # There is a formula for each program and precision that training saw together.
     groups = {group for model in fields["models"].values() for group in model["formulas"]}
     scopes = {}
@@ -80,70 +153,21 @@ def _jobs_from_version_2(fields: Fields) -> Fields:
     return fields | {"origin": origin, "scopes": scopes, "outcomes": outcomes}
 
 
-def _statuses(notes: list[str], beginning: str) -> set[str]:
-    """Return the statuses that the note with this beginning counts.
+def _statuses_in_note(notes: list[str], prefix: str) -> set[str]:
+    """Return the job statuses that are counted in the notes that start with `prefix`.
 
     >>> sorted(_statuses(["jobs used: 5,600 completed, 2 failed"], "jobs used: "))
     ['completed', 'failed']
     """
-    own = (note for note in notes if note.startswith(beginning))
+    own = (note for note in notes if note.startswith(prefix))
     return {status for note in own for status in re.findall(r"\d (\w+)", note)}
 
 
 def _ipc_from_version_2(fields: Fields) -> Fields:
-    """Format 2 names no CPU, and has one range of concurrency for all of its applications."""
+    """Upgrade the fields of an IPC model from format 2 to format 3.
+
+    Format 2 names no CPU, and has a single concurrency range for all of its applications.
+    """
     concurrency = fields["ranges"].get("node_concurrency")
     ranges = dict.fromkeys(fields["applications"], concurrency) if concurrency else {}
     return fields | {"plain_trees": None, "reach": {"ranges": ranges}, "cpu": None}
-
-
-FORMAT, FORMAT_VERSION = "solvemeter-model", 3
-_LARGEST_BYTES = 2**28
-_SIGNS_OF_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-    msgspec.ValidationError,
-)
-
-Model = TypeVar("Model")
-
-
-def save_model(path: Path, kind: str, fields: Fields) -> None:
-    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
-    fields = json.loads(json.dumps(fields, allow_nan=False))
-    path.write_text(json.dumps(document | {"crc32": _checksum(fields), "model": fields}))
-
-
-def load_model(path: Path, kind: str, build: Callable[[Fields], Model]) -> Model:
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(_LARGEST_BYTES))
-        if document["format"] != FORMAT:
-            raise ValueError
-        if document["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer solvemeter; upgrade to use it")
-        if document["kind"] != kind:
-            raise InputError(f"{path} is a model for: solvemeter predict {document['kind']}")
-        fields = document["model"]
-        if "crc32" in document and document["crc32"] != _checksum(fields):
-            raise InputError(f"{path} is damaged: its checksum does not match; restore a copy")
-        if document["format_version"] <= 1:
-            fields = from_version_1(kind, fields)
-        if document["format_version"] <= 2:
-            fields = from_version_2(kind, fields)
-        return build(fields)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError:
-        raise
-    except _SIGNS_OF_DAMAGE:
-        raise InputError(f"{path} is damaged, or not a model from solvemeter train") from None
-
-
-def _checksum(fields: Fields) -> int:
-    """Of the values, so that it holds however the text is laid out."""
-    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())

@@ -1,4 +1,8 @@
-"""Boosted trees to and from XGBoost's JSON. It follows any index, so they are checked."""
+"""Converting boosted trees to and from XGBoost's JSON format.
+
+XGBoost follows the node and feature indices in that JSON without checking them, so stored trees are
+validated before they are loaded.
+"""
 
 import json
 
@@ -9,15 +13,16 @@ from solvemeter.analysis.models.store import Fields
 from solvemeter.analysis.models.threads import ONE_THREAD
 
 _LEAF = -1
-_OF_EACH_NODE = "split_conditions default_left base_weights loss_changes sum_hessian split_type"
+_NODE_ARRAYS = "split_conditions default_left base_weights loss_changes sum_hessian split_type"
 
 
 def trees_as_fields(booster: xgboost.Booster) -> Fields:
+    """Return boosted trees as the JSON object that a saved model stores."""
     return json.loads(booster.save_raw("json"))
 
 
 def trees_from_fields(fields: Fields) -> xgboost.Booster:
-    """Raises `ValueError` unless they are plain regression trees."""
+    """Load stored boosted trees, or raise `ValueError` unless they are valid regression trees."""
     shape, booster = (fields["learner"][key] for key in ("learner_model_param", "gradient_booster"))
     model, trees = booster["model"], booster["model"]["trees"]
     features = int(shape["num_feature"])
@@ -37,7 +42,10 @@ def trees_from_fields(fields: Fields) -> xgboost.Booster:
 
 
 def _require_tree(tree: Fields, features: int) -> None:
-    """Each node but the root is the child of one before it."""
+    """Raise `ValueError` unless the stored arrays form a binary tree with valid numeric splits.
+
+    Each node except the root must be the child of an earlier node.
+    """
     names = "left_children", "right_children", "parents", "split_indices"
     left, right, parents, splits = indices = np.array([tree[name] for name in names])
     count, sizes = len(left), {key: int(size) for key, size in tree["tree_param"].items()}
@@ -45,7 +53,7 @@ def _require_tree(tree: Fields, features: int) -> None:
         indices.dtype.kind == "i",
         (sizes["num_nodes"], sizes["num_deleted"], sizes["num_feature"]) == (count, 0, features),
         sizes["size_leaf_vector"] in (0, 1),
-        all(len(tree[name]) == count for name in _OF_EACH_NODE.split()),
+        all(len(tree[name]) == count for name in _NODE_ARRAYS.split()),
         not any(tree["split_type"]),
         not any(value for name, value in tree.items() if name.startswith("categories")),
     )

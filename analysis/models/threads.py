@@ -1,4 +1,4 @@
-"""Training and prediction keep the native libraries to one thread.
+"""Limiting BLAS, OpenMP and XGBoost to one thread during training and prediction.
 
 The models' matrices and trees are small. More threads gain little, and on a loaded machine they
 spin while they wait for each other, which can make training ten times slower or worse.
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
 
-#: XGBoost takes this with each booster, since OpenMP's limit holds only in the thread that set it.
+#: Parameters for every XGBoost call, since OpenMP's limit holds only in the thread that set it.
 ONE_THREAD = {"nthread": 1}
 
 

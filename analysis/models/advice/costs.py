@@ -1,6 +1,7 @@
-"""What each part of a solve costs under one strategy, from the jobs that had it.
+"""Fitting scaling laws to the measured cost of each part of a solve, and of a restart.
 
-What it costs to start a solve again after a failure has ended its job.
+Costs that are called uncertain are arrays of a best estimate and random draws, as described in
+`scaling_laws.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -10,131 +11,146 @@ import polars as pl
 
 from solvemeter.analysis.comparison.metrics import seconds_covered_by
 from solvemeter.analysis.models.advice.evidence import WORK_SECONDS, Evidence
-from solvemeter.analysis.models.advice.expectation import Costs, saved_share
+from solvemeter.analysis.models.advice.expectation import Costs, saved_fraction
 from solvemeter.analysis.models.advice.planner import Planner, Schedule
 from solvemeter.analysis.models.advice.question import Strategy
 from solvemeter.analysis.models.advice.scaling_laws import (
     DRAWS,
-    Law,
+    ScalingLaw,
     Terms,
-    between,
     constant_terms,
     disk_terms,
-    share_terms,
+    local_part_terms,
+    log_uniform,
     uncertain_factor,
     work_terms,
 )
-from solvemeter.analysis.models.advice.validity import Trials
+from solvemeter.analysis.models.advice.validity import StrategyOutcomes
 
-#: The bounds of a launch that no job has timed.
-LAUNCH_SECONDS = (0.4, 10.0)
+#: The assumed bounds of the time to launch a job, if no job has measured it.
+_LAUNCH_SECONDS = (0.4, 10.0)
 #: The bounds of the time to read a checkpoint, as multiples of the time to write it.
 _READING_FACTORS = (0.25, 4.0)
 
-
-@dataclass(frozen=True)
-class Restart:
-    """The laws of one strategy's restart. A law is None if no job has measured it.
-
-    `launch` and `load` come from ordinary starts. A strategy that restarts from a checkpoint on
-    disk has the time of `writing` one. `whole` comes from jobs that really were started again.
-    """
-
-    launch: Law | None
-    load: Law | None
-    writing: Law | None
-    whole: Law | None = None
-
-    @classmethod
-    def measure(cls, evidence: Evidence, solver: str, writing: Law | None = None) -> "Restart":
-        jobs = pl.concat(own for each, own in evidence.jobs.items() if each.solver == solver)
-        launch = Law.fit("launch", jobs, pl.col("launch_seconds"), constant_terms)
-        load = Law.fit("load", jobs, pl.col("load_seconds"), share_terms)
-        from_parts = cls(launch, load, writing)
-
-        def terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-            """Restarted jobs are few, so the parts say how their cost grows."""
-            return [np.vectorize(lambda *point: from_parts.at(*point)[0])(size, ranks)]
-
-        restarted = evidence.restarted.filter(solver=solver, has_resumed=writing is not None)
-        whole = Law.fit("restart", restarted, pl.col("restart_seconds"), terms)
-        return replace(from_parts, whole=whole)
-
-    @property
-    def source(self) -> str:
-        """Say where the figure comes from, in words that follow it."""
-        if self.whole:
-            return "measured on jobs that were started again"
-        if self.launch and not self.load:
-            return "the measured time of a job outside its solve"
-        if self.launch:
-            return "the measured time to launch a job and load its matrix"
-        least, most = LAUNCH_SECONDS
-        return (
-            f"with an assumed launch of {least:g} to {most:g} s, since only a campaign times that"
-        )
-
-    def at(self, size: int, ranks: int, given_seconds: float | None = None) -> np.ndarray:
-        """Return the uncertain seconds. `given_seconds` takes the place of launch and load."""
-        if given_seconds is not None:
-            seconds = np.full(1 + DRAWS, float(given_seconds))
-        elif self.whole:
-            return self.whole.at(size, ranks)
-        else:
-            seconds = between("launch", *LAUNCH_SECONDS)
-            seconds = self.launch.at(size, ranks) if self.launch else seconds
-            seconds += self.load.at(size, ranks) if self.load else 0
-        if self.writing:
-            seconds += self.writing.at(size, ranks) * between("reading", *_READING_FACTORS)
-        return seconds
-
-
 _FIRST_CHECKPOINT = pl.col("first_checkpoint_seconds")
-_NOTHING = np.zeros(1 + DRAWS)
+_ZERO = np.zeros(1 + DRAWS)
 #: The bounds of what a real death adds to a measured recovery. A standby rank takes over in
 #: milliseconds; when none is left, spawning one takes about a second.
 _REPLACEMENT_SECONDS = (0.002, 1.0)
 #: The bounds of a later checkpoint's cost, as multiples of the first one's.
 _LATER_FACTORS = (0.25, 1.0)
-#: The standard deviation of the logarithm of unprotected work, given a protected solve's.
+#: The standard deviation of the logarithm of an unprotected solve's work, if that is estimated from
+#: protected solves.
 _STAND_IN_DEVIATION = 0.15
 
 
 @dataclass(frozen=True)
-class Measured:
-    """The laws of one strategy. `watts` is a rank's mean power. A law is None if it has no jobs.
+class _RestartCosts:
+    """The scaling laws of the time to restart a solve after a failure has ended its job.
 
-    `block` is None where the solver chose it. `ranks_recovered` is the most ranks that one measured
-    recovery rebuilt. A strategy `is_stand_in` if its work is that of protected jobs.
+    `launch` and `load` are measured on ordinary starts. `writing` is the time to write a checkpoint
+    to disk, from which the time to read one is estimated. `total` is measured on jobs that really
+    were restarted. A law is None if no job has measured it.
+    """
+
+    launch: ScalingLaw | None
+    load: ScalingLaw | None
+    writing: ScalingLaw | None
+    total: ScalingLaw | None = None
+
+    @classmethod
+    def measure(
+        cls, evidence: Evidence, solver: str, writing: ScalingLaw | None = None
+    ) -> "_RestartCosts":
+        """Fit a solver's restart costs. Give `writing` for a restart from a checkpoint on disk."""
+        jobs = pl.concat(own for each, own in evidence.jobs.items() if each.solver == solver)
+        launch = ScalingLaw.fit("launch", jobs, pl.col("launch_seconds"), constant_terms)
+        load = ScalingLaw.fit("load", jobs, pl.col("load_seconds"), local_part_terms)
+        from_parts = cls(launch, load, writing)
+
+        def terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
+            """Return the sum of launch, load and checkpoint reading as the restart's only term.
+
+            Restarted jobs are too few to show how their cost grows, so these parts supply its
+            shape.
+            """
+            return [np.vectorize(lambda *point: from_parts.at(*point)[0])(size, ranks)]
+
+        restarted = evidence.restarted.filter(solver=solver, has_resumed=writing is not None)
+        total = ScalingLaw.fit("restart", restarted, pl.col("restart_seconds"), terms)
+        return replace(from_parts, total=total)
+
+    @property
+    def source(self) -> str:
+        """A phrase for the user that explains how the restart time was obtained."""
+        if self.total:
+            return "measured on jobs that were started again"
+        if self.launch and not self.load:
+            return "the measured time of a job outside its solve"
+        if self.launch:
+            return "the measured time to launch a job and load its matrix"
+        low, high = _LAUNCH_SECONDS
+        return f"with an assumed launch of {low:g} to {high:g} s, since only a campaign times that"
+
+    def at(self, size: int, ranks: int, given_seconds: float | None = None) -> np.ndarray:
+        """Return the uncertain seconds of a restart at this matrix size and rank count.
+
+        `given_seconds` is the user's value, which replaces the time to launch and load.
+        """
+        if given_seconds is not None:
+            seconds = np.full(1 + DRAWS, float(given_seconds))
+        elif self.total:
+            return self.total.at(size, ranks)
+        else:
+            seconds = log_uniform("launch", *_LAUNCH_SECONDS)
+            seconds = self.launch.at(size, ranks) if self.launch else seconds
+            seconds += self.load.at(size, ranks) if self.load else 0
+        if self.writing:
+            seconds += self.writing.at(size, ranks) * log_uniform("reading", *_READING_FACTORS)
+        return seconds
+
+
+@dataclass(frozen=True)
+class MeasuredCosts:
+    """The scaling laws of one strategy's costs, fitted to its measured jobs.
+
+    `work` is the time of the solver's own steps, and `watts` is the mean power per rank. A law is
+    None if no job has measured it. `block` is None if the jobs had the default block size.
+    `ranks_recovered` is the most ranks that one measured recovery rebuilt. `is_stand_in` marks an
+    unprotected strategy whose work is estimated from protected jobs.
     """
 
     strategy: Strategy
     block: int | None
-    work: Law
-    watts: Law | None
-    restart: Restart
-    trials: Trials
-    unprotected_work: Law | None = None
-    encoding: Law | None = None
-    first_checkpoint: Law | None = None
-    checkpoint: Law | None = None
-    recovery: Law | None = None
+    work: ScalingLaw
+    watts: ScalingLaw | None
+    restart: _RestartCosts
+    outcomes: StrategyOutcomes
+    unprotected_work: ScalingLaw | None = None
+    encoding: ScalingLaw | None = None
+    first_checkpoint: ScalingLaw | None = None
+    checkpoint: ScalingLaw | None = None
+    recovery: ScalingLaw | None = None
     ranks_recovered: int = 1
     is_stand_in: bool = False
 
-    def schedule(self, planner: Planner, size: int, ranks: int, most_steps: int) -> Schedule:
-        """Return the steps of that solve, merged into wider ones if there are too many."""
+    def schedule(self, planner: Planner, size: int, ranks: int, max_steps: int) -> Schedule:
+        """Return a solve's schedule, with the block size raised if it would exceed `max_steps`."""
         block = self.block or planner.default_block(size, ranks)
-        block = max(block, -(-size // most_steps))
+        block = max(block, -(-size // max_steps))
         return planner.schedule(self.strategy.solver, size, block, self.strategy.is_on_disk)
 
     def costs(
         self, size: int, ranks: int, restart_seconds: float | None, ranks_lost: int = 1
     ) -> Costs:
-        """Return the uncertain costs, when a failure takes `ranks_lost` of a protected group."""
+        """Return the uncertain seconds of each part of a solve at this size and rank count.
 
-        def cost(law: Law | None) -> np.ndarray:
-            return law.at(size, ranks) if law else _NOTHING
+        `ranks_lost` is the number of ranks that a failure kills in a protected group.
+        `restart_seconds`, if given, replaces the measured time to launch and load.
+        """
+
+        def cost(law: ScalingLaw | None) -> np.ndarray:
+            return law.at(size, ranks) if law else _ZERO
 
         # Only noise could make a protected solve's steps quicker than an unprotected one's.
         work = np.maximum(cost(self.work), cost(self.unprotected_work))
@@ -143,31 +159,33 @@ class Measured:
         first = cost(self.first_checkpoint)
         later = cost(self.checkpoint)
         if not self.checkpoint:
-            later = first * between("later checkpoints", *_LATER_FACTORS)
+            later = first * log_uniform("later checkpoints", *_LATER_FACTORS)
 
         restart = self.restart.at(size, ranks, restart_seconds)
         recovery = cost(self.recovery)
         if self.strategy.is_on_disk:
             first, recovery = later, restart
         elif self.recovery:
-            recovery = recovery * between(
+            recovery = recovery * log_uniform(
                 "more ranks", 1, max(1, ranks_lost / self.ranks_recovered)
             )
-            recovery[1:] += between("replacement", *_REPLACEMENT_SECONDS)[1:]
+            recovery[1:] += log_uniform("replacement", *_REPLACEMENT_SECONDS)[1:]
         return Costs(work, restart, cost(self.encoding), first, later, recovery)
 
 
-def measure_strategies(evidence: Evidence) -> dict[Strategy, Measured]:
-    """Fit the laws of every strategy that has usable jobs.
+def measure_strategies(evidence: Evidence) -> dict[Strategy, MeasuredCosts]:
+    """Fit the scaling laws of the costs of every strategy that has usable jobs.
 
-    If no job was unprotected, the steps of each solver's protected jobs stand in for that.
+    If no job was unprotected, the work of each solver's protected jobs is used for its unprotected
+    strategy.
     """
     measured = {}
     for solver in dict.fromkeys(strategy.solver for strategy in evidence.jobs):
         groups = {each: jobs for each, jobs in evidence.jobs.items() if each.solver == solver}
-        # With a shape each, noise alone would decide between them at sizes that were not measured.
-        common = Law.fit(solver, pl.concat(groups.values()), WORK_SECONDS, work_terms)
-        assert common, "the jobs were chosen for having it"
+        # A solver's strategies share one curve for their work. With a curve each, noise alone would
+        # decide between them at sizes that were not measured.
+        common = ScalingLaw.fit(solver, pl.concat(groups.values()), WORK_SECONDS, work_terms)
+        assert common, "every usable job has a work time"
         own = {each: _measure(each, evidence, common.shape) for each in groups}
         plain = own.get(Strategy("none", solver, 0))
         for strategy, each in own.items():
@@ -177,56 +195,60 @@ def measure_strategies(evidence: Evidence) -> dict[Strategy, Measured]:
     if not any(strategy.protection == "none" for strategy in measured):
         for each in list(measured.values()):
             strategy = Strategy("none", each.strategy.solver, 0)
-            restart = Restart.measure(evidence, strategy.solver)
-            trials = evidence.trials.get(strategy, each.trials)
-            stand_in = Measured(
-                strategy, each.block, each.work, each.watts, restart, trials, is_stand_in=True
+            restart = _RestartCosts.measure(evidence, strategy.solver)
+            outcomes = evidence.outcomes.get(strategy, each.outcomes)
+            stand_in = MeasuredCosts(
+                strategy, each.block, each.work, each.watts, restart, outcomes, is_stand_in=True
             )
             measured.setdefault(strategy, stand_in)
     return measured
 
 
-def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> Measured:
+def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> MeasuredCosts:
     jobs, planner = evidence.jobs[strategy], evidence.planner
 
-    def law(part: str, cost: pl.Expr, terms: Terms) -> Law | None:
-        return Law.fit(f"{part} of {strategy}", jobs, cost, terms)
+    def law(part: str, cost: pl.Expr, terms: Terms) -> ScalingLaw | None:
+        return ScalingLaw.fit(f"{part} of {strategy}", jobs, cost, terms)
 
     name, tick = f"work of {strategy}", evidence.tick_seconds
-    work = Law.fit(name, jobs, WORK_SECONDS, work_shape, strategy.solver, tick)
-    assert work, "the jobs were chosen for having it"
-    watts = law("power", _watts_of_a_rank(evidence), constant_terms)
-    restart = Restart.measure(evidence, strategy.solver)
-    measured = Measured(
-        strategy, _fixed_block(planner, jobs), work, watts, restart, evidence.trials[strategy]
+    work = ScalingLaw.fit(name, jobs, WORK_SECONDS, work_shape, strategy.solver, tick)
+    assert work, "every usable job has a work time"
+    watts = law("power", _watts_per_rank(evidence), constant_terms)
+    restart = _RestartCosts.measure(evidence, strategy.solver)
+    measured = MeasuredCosts(
+        strategy, _fixed_block(planner, jobs), work, watts, restart, evidence.outcomes[strategy]
     )
     if strategy.tolerance:
         measured = replace(
-            measured, encoding=law("encoding", pl.col("encode_seconds"), share_terms)
+            measured, encoding=law("encoding", pl.col("encode_seconds"), local_part_terms)
         )
     if strategy.is_on_disk:
         checkpoint = law(
             "checkpoint", _disk_checkpoint_seconds(planner, strategy, jobs), disk_terms
         )
-        restart = Restart.measure(evidence, strategy.solver, writing=checkpoint)
+        restart = _RestartCosts.measure(evidence, strategy.solver, writing=checkpoint)
         return replace(measured, checkpoint=checkpoint, restart=restart)
     if strategy.protection == "checkpoints":
         measured = replace(
             measured,
-            first_checkpoint=law("first checkpoint", _FIRST_CHECKPOINT, share_terms),
+            first_checkpoint=law("first checkpoint", _FIRST_CHECKPOINT, local_part_terms),
             checkpoint=law(
-                "checkpoint", _later_checkpoint_seconds(planner, strategy, jobs), share_terms
+                "checkpoint", _later_checkpoint_seconds(planner, strategy, jobs), local_part_terms
             ),
         )
     if strategy.is_in_memory:
         seconds, ranks_recovered = _largest_recoveries(strategy, jobs)
-        recovery = law("recovery", seconds, share_terms)
+        recovery = law("recovery", seconds, local_part_terms)
         measured = replace(measured, recovery=recovery, ranks_recovered=ranks_recovered)
     return measured
 
 
-def _watts_of_a_rank(evidence: Evidence) -> pl.Expr:
-    """Return a job's power for each rank. On a shared node, a meter counts others' work too."""
+def _watts_per_rank(evidence: Evidence) -> pl.Expr:
+    """Return an expression for a job's mean power per rank, which is null where unreliable.
+
+    That applies to jobs flagged `energy-inflated`, and to measurements on a shared node, where the
+    meter also counts other work.
+    """
     energy = evidence.configurations.energy
     watts = pl.col(energy.column) / seconds_covered_by(energy.column)
     is_own = ~pl.col("node_shared").fill_null(False) | energy.is_estimate
@@ -237,9 +259,10 @@ def _watts_of_a_rank(evidence: Evidence) -> pl.Expr:
 def _matrices_saved(
     planner: Planner, strategy: Strategy, jobs: pl.DataFrame, checkpoints: slice
 ) -> pl.Expr:
-    """Return how many whole matrices those checkpoints of each job saved.
+    """Return how much data a slice of each job's checkpoints saved, in multiples of the matrix.
 
-    That is known only for jobs with a fixed interval, since Daly's depends on their timing.
+    The amount is known only for jobs with a fixed checkpoint interval, since Daly's interval
+    depends on a job's timing.
     """
 
     def saved(size: int, block: int | None, every: int | None, mtbf: float | None) -> float | None:
@@ -247,7 +270,7 @@ def _matrices_saved(
             return None
         schedule = planner.schedule(strategy.solver, size, block, strategy.is_on_disk, every)
         steps = np.arange(0, schedule.steps, schedule.interval_steps)
-        return float(saved_share(schedule, steps[:-1], steps[1:])[checkpoints].sum()) or None
+        return float(saved_fraction(schedule, steps[:-1], steps[1:])[checkpoints].sum()) or None
 
     shapes = jobs["size", "block", "checkpoint_every", "mtbf_seconds"].rows()
     by_shape = {shape: saved(*shape) for shape in set(shapes)}
@@ -255,29 +278,39 @@ def _matrices_saved(
 
 
 def _later_checkpoint_seconds(planner: Planner, strategy: Strategy, jobs: pl.DataFrame) -> pl.Expr:
-    """Return the cost of saving the whole matrix in memory, from all checkpoints but the first."""
+    """Return each job's time to save a full matrix in memory, from its later checkpoints.
+
+    The first checkpoint is left out, since it costs more.
+    """
     later = pl.col("checkpoint_seconds") - _FIRST_CHECKPOINT
     return later / _matrices_saved(planner, strategy, jobs, slice(1, None))
 
 
 def _disk_checkpoint_seconds(planner: Planner, strategy: Strategy, jobs: pl.DataFrame) -> pl.Expr:
-    """Return the cost of writing the whole matrix. On Daly's schedule, the first one does that."""
+    """Return each job's time to write a full matrix to disk.
+
+    For a job with Daly's interval this is the time of its first checkpoint, which writes that much.
+    """
     each = pl.col("checkpoint_seconds") / _matrices_saved(planner, strategy, jobs, slice(None))
     return pl.coalesce(each, _FIRST_CHECKPOINT)
 
 
 def _largest_recoveries(strategy: Strategy, jobs: pl.DataFrame) -> tuple[pl.Expr, int]:
-    """Return the time of the recoveries that rebuilt the most ranks at once, and that count."""
+    """Return the time of one recovery, and the number of ranks that it rebuilt.
+
+    The time is an expression that is null except in the jobs that rebuilt the most ranks together.
+    """
     has_recovered = (pl.col("recoveries") > 0) & (pl.col("recover_seconds") > 0)
     lost = pl.max_horizontal(pl.col("faults") // pl.col("recoveries"), 1)
-    most = jobs.filter(has_recovered).select(lost.max()).item()
-    # What LU redoes depends on its checkpoints, so its formula works that out.
+    max_lost = jobs.filter(has_recovered).select(lost.max()).item()
+    # The work that LU redoes depends on its checkpoints, so `expected_time` accounts for it.
     redone = pl.col("redone_seconds") if strategy.protection == "checksums" else 0
     seconds = (pl.col("recover_seconds") + redone) / pl.col("recoveries")
-    return pl.when(has_recovered, lost == most).then(seconds), most
+    return pl.when(has_recovered, lost == max_lost).then(seconds), max_lost
 
 
 def _fixed_block(planner: Planner, jobs: pl.DataFrame) -> int | None:
+    """Return the jobs' largest non-default block size, or None if all had the default."""
     shapes = jobs["size", "compute_ranks", "block"].drop_nulls().unique().rows()
     fixed = (block for size, p, block in shapes if block != planner.default_block(size, p))
     return max(fixed, default=None)

@@ -1,4 +1,4 @@
-"""Where the quickest protection changes with the MTBF and the size, as far as the jobs show."""
+"""The map of which protection is quickest, over a range of matrix sizes and MTBFs."""
 
 from dataclasses import dataclass
 from itertools import groupby
@@ -6,22 +6,24 @@ from itertools import groupby
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from solvemeter.analysis.models.advice.expected_cost import Pricing
+from solvemeter.analysis.models.advice.expected_cost import CostEstimator
 from solvemeter.analysis.models.advice.question import MOST_SIZE
 from solvemeter.analysis.models.advice.recommendation import Advice, Option, may_beat
-from solvemeter.analysis.models.advice.validity import out_of_reach
+from solvemeter.analysis.models.advice.validity import why_out_of_range
 
+#: The number of grid points on each axis of the map.
 _SIZES, _MTBFS = 25, 241
-#: The uncertainty changes slowly, so it is worked out at fewer MTBFs, and with wider steps.
+#: The uncertainty changes slowly, so it is computed at fewer MTBFs and with fewer solver steps.
 _MTBF_STRIDE, _COARSE_STEPS = 12, 16
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A range of MTBFs with one quickest protection, which is None if no solve would end.
+    """A range of MTBFs in which one protection is the quickest.
 
-    The uncertainty rules out all others from `clear_from_mtbf_seconds` to `clear_to_mtbf_seconds`.
-    Both are None if it does so nowhere in the range.
+    `best` is that protection, or None if no solve would end. From `clear_from_mtbf_seconds` to
+    `clear_to_mtbf_seconds` it is the quickest even allowing for the uncertainty. Both are None if
+    that holds nowhere in the range.
     """
 
     from_mtbf_seconds: float
@@ -34,9 +36,9 @@ class Stretch:
 class Map:
     """The expected time of a solve under each protection, over a grid of sizes and MTBFs.
 
-    `seconds` is indexed by protection, matrix size and MTBF, in that order. `is_clear` goes by
-    size and MTBF, and is true where only one protection can be the quickest. `asked_draws` has the
-    uncertain seconds at the question's size, with a row for each draw.
+    `seconds` is indexed by protection, matrix size and MTBF, in that order. `is_clear` is indexed
+    by size and MTBF, and is true where only one protection can be the quickest. `asked_draws` has
+    the uncertain seconds at the question's size, indexed by protection, draw and MTBF.
     """
 
     protections: list[str]
@@ -48,6 +50,7 @@ class Map:
     asked_draws: np.ndarray
 
     def stretches(self, size: int) -> list[Stretch]:
+        """Divide the MTBF axis at one matrix size into ranges by the quickest protection."""
         row, stretches = self.sizes.index(size), []
         seconds = self.seconds[:, row]
         quickest = np.where(np.isfinite(seconds.min(axis=0)), seconds.argmin(axis=0), -1)
@@ -63,12 +66,15 @@ class Map:
 
 
 def map_crossings(advice: Advice) -> Map:
-    """Map the offered protections over the sizes at which the jobs support all of them."""
+    """Compute the expected time of each offered protection over a grid of sizes and MTBFs.
+
+    The grid has only the sizes at which the measured jobs support all of those protections.
+    """
     asked, options = advice.question, advice.offered
     chosen = [option.pricings[0] for option in options.values()]
     known = np.concatenate([each.measured.work.points[:, 0] for each in chosen]).astype(int)
-    least, most = int(known.min()), int(known.max())
-    ends = min(least, asked.size), max(4 * most, min(2 * asked.size, MOST_SIZE))
+    low, high = int(known.min()), int(known.max())
+    ends = min(low, asked.size), max(4 * high, min(2 * asked.size, MOST_SIZE))
     sizes = sorted({asked.size, *np.geomspace(*ends, _SIZES).round().astype(int).tolist()})
     sizes = [size for size in sizes if all(_is_supported(each, size) for each in chosen)]
 
@@ -87,33 +93,38 @@ def map_crossings(advice: Advice) -> Map:
         is_clear.append(np.isfinite(best[0]) & ~has_rival)
         if size == asked.size:
             asked_draws = drawn
-    planes = np.stack(seconds, axis=1), np.array(is_clear)
-    return Map(list(options), sizes, (least, most), mtbfs, *planes, asked_draws)
+    grids = np.stack(seconds, axis=1), np.array(is_clear)
+    return Map(list(options), sizes, (low, high), mtbfs, *grids, asked_draws)
 
 
-def _is_supported(pricing: Pricing, size: int) -> bool:
-    measured, ranks = pricing.measured, pricing.layout.compute_ranks
-    return not (out_of_reach(measured.work, size, ranks) or measured.trials.objection(size, ranks))
+def _is_supported(estimator: CostEstimator, size: int) -> bool:
+    measured, ranks = estimator.measured, estimator.layout.compute_ranks
+    return not (
+        why_out_of_range(measured.work, size, ranks) or measured.outcomes.why_ruled_out(size, ranks)
+    )
 
 
 def _option_draws(option: Option, size: int, mtbfs: np.ndarray) -> np.ndarray:
-    """Return the uncertain seconds of a protection, whose quickest solver may change."""
+    """Return the draws of a protection's expected time, with its quickest solver at each MTBF."""
     supported = (each for each in option.pricings if _is_supported(each, size))
     return _quickest(np.array([_draws(each, size, mtbfs) for each in supported]))
 
 
 def _quickest(drawn: np.ndarray) -> np.ndarray:
-    """Take, at each MTBF, the draws of the plane whose best estimate is the least."""
+    """Return, at each MTBF, the draws of the candidate with the lowest best estimate.
+
+    `drawn` is indexed by candidate, draw and MTBF.
+    """
     return np.take_along_axis(drawn, drawn[:, :1].argmin(axis=0)[None], axis=0)[0]
 
 
-def _draws(pricing: Pricing, size: int, mtbfs: np.ndarray) -> np.ndarray:
-    """Return the uncertain seconds, with a row for each draw and a column for each MTBF."""
-    costs = pricing.costs(size)
-    best, _ = pricing.expected(size, costs.each(lambda seconds: seconds[:1]), mtbfs)
+def _draws(estimator: CostEstimator, size: int, mtbfs: np.ndarray) -> np.ndarray:
+    """Return a strategy's expected seconds, with a row for each draw and a column for each MTBF."""
+    costs = estimator.costs(size)
+    best, _ = estimator.expected(size, costs.each(lambda seconds: seconds[:1]), mtbfs)
     columns = costs.each(lambda seconds: seconds[:, None])
     places = np.arange(0, len(mtbfs), _MTBF_STRIDE)
-    coarse, _ = pricing.expected(size, columns, mtbfs[places], _COARSE_STEPS)
+    coarse, _ = estimator.expected(size, columns, mtbfs[places], _COARSE_STEPS)
     with np.errstate(all="ignore"):
         spread = np.log(coarse / coarse[0])
     spread = np.where(np.isfinite(coarse[0]), spread.clip(max=100), 0)

@@ -1,6 +1,6 @@
-"""Which measured jobs speak for each strategy, and why each of the others does not.
+"""Selecting the measured jobs that `advise` uses, and counting the others by reason.
 
-What it took to start each measured job, and to start it again after a loss.
+The reasons are keys of `jobs_unused` in the `--json` output.
 """
 
 from collections import Counter
@@ -28,18 +28,148 @@ from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.models.advice.planner import Planner
 from solvemeter.analysis.models.advice.question import IN_MEMORY, Strategy
-from solvemeter.analysis.models.advice.validity import Trials
-from solvemeter.analysis.models.jobs.scope import WITHOUT_VERDICT
+from solvemeter.analysis.models.advice.validity import StrategyOutcomes
+from solvemeter.analysis.models.jobs.scope import INCONCLUSIVE_STATUSES
 from solvemeter.errors import InputError
 from solvemeter.harness.records.result import SUCCEEDED
 
+#: The settings over which costs are interpolated and extrapolated.
+POINT = ("size", "compute_ranks")
+_IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
+#: A solve's time in the solver's own steps, without the time that protection and faults added.
+WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
+_MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
+_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds", "precision")
+#: A solve that lasts fewer ticks of its clock shows nothing about how the time grows.
+_LEAST_TICKS = 3
+#: Of several measured precisions, the default of `run` is taken.
+_PREFERRED_PRECISION = "double"
 
-def with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFrame:
-    """Add three columns to the jobs of those files. Each is null where it was not measured.
 
-    `load_seconds` is the time to load or generate the matrix. `launch_seconds` is the time that
-    the job spent in start-up and shutdown; if it has none, it is all of the time outside the solve.
-    `restart_seconds` is the mean time from the end of an attempt until the next could go on.
+@dataclass(frozen=True)
+class Evidence:
+    """The measured jobs that `advise` works from, grouped by strategy.
+
+    `jobs` has the usable jobs of each strategy, which agree in all settings except size and compute
+    ranks. `settings` has those common settings, to which the advice applies. `obstacles` explains
+    why the costs of a strategy cannot be estimated from its jobs. `all_jobs` has the solved jobs of
+    all strategies, usable or not, and `restarted` has those that were restarted after a failure.
+
+    `unused` counts the jobs that are in neither `jobs` nor `restarted`, by reason. `tick_seconds`
+    is the resolution of the solve times. `outcomes` records where each strategy solved or failed.
+    """
+
+    jobs: dict[Strategy, pl.DataFrame]
+    obstacles: dict[Strategy, str]
+    all_jobs: pl.DataFrame
+    restarted: pl.DataFrame
+    unused: Counter[str]
+    tick_seconds: float
+    configurations: Configurations
+    settings: dict[str, Any]
+    outcomes: dict[Strategy, StrategyOutcomes]
+    planner: Planner
+
+
+def read_evidence(paths: Sequence[Path], where: Where, planner: Planner) -> Evidence:
+    """Read the measured jobs from the files, and group the usable ones by protection strategy.
+
+    Raise `InputError` if no job is usable.
+    """
+    unused = Counter[str]()
+    read = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
+    jobs = _with_start_up_times(_solved(read, unused), paths)
+    tick_seconds = _tick_seconds(jobs)
+    configurations = _commonest_conditions(jobs, unused)
+
+    free = (*POINT, *PROTECTION, *FOLLOWERS)
+    settings = [name for name in configurations.swept if name not in free]
+    jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)
+    restarted = _matching_restarts(
+        configurations.jobs.filter("was_restarted"), jobs, settings, unused
+    )
+
+    usable, obstacles = {}, {}
+    for strategy, own in _by_strategy(jobs).items():
+        own = _comparable(own, tick_seconds, unused)
+        if obstacle := _obstacle(strategy, own, tick_seconds):
+            obstacles[strategy] = obstacle
+            unused[f"{strategy.solver} is not priced, as {obstacle}"] += len(own)
+        else:
+            reason = "their protection and faults were not timed apart from their steps"
+            usable[strategy] = _keep(own, WORK_SECONDS > 0, reason, unused)
+    if not usable:
+        raise _no_usable_job(unused + Counter({"they were started again": len(restarted)}))
+
+    fixed = [name for name in configurations.settings if name not in free]
+    outcomes = _outcomes_by_strategy(jobs, _matching_failures(read, jobs, [*fixed, "cpu", "mpi"]))
+    taken = _common_settings(
+        jobs, [name for name in fixed if name in (*settings, *configurations.shared)]
+    )
+    return Evidence(
+        usable,
+        obstacles,
+        jobs,
+        restarted,
+        +unused,
+        tick_seconds,
+        configurations,
+        taken,
+        outcomes,
+        planner,
+    )
+
+
+def list_reasons(unused: Counter[str]) -> list[str]:
+    """Return a note for each reason why jobs were left out, with its count, the commonest first."""
+    return [
+        f"{count:,} {'job' if count == 1 else 'jobs'} left out: {reason}"
+        for reason, count in (+unused).most_common()
+    ]
+
+
+def _no_usable_job(unused: Counter[str]) -> InputError:
+    return InputError(f"no job is a timed solve to advise from ({'; '.join(list_reasons(unused))})")
+
+
+def _keep(jobs: pl.DataFrame, is_kept: pl.Expr, reason: str, unused: Counter[str]) -> pl.DataFrame:
+    """Return the jobs that satisfy `is_kept`, and count the others in `unused` under `reason`."""
+    kept = jobs.filter(is_kept)
+    unused[reason] += len(jobs) - len(kept)
+    return kept
+
+
+def _solved(jobs: pl.DataFrame, unused: Counter[str]) -> pl.DataFrame:
+    """Return the timed solves that succeeded and missed no checkpoint, and count the others."""
+    is_solve = pl.col("solver").is_not_null() & pl.col("size").is_not_null()
+    jobs = _keep(jobs, is_solve, "they are not solves", unused)
+    for status in jobs["status"].unique(maintain_order=True):
+        if status not in SUCCEEDED:
+            reason = f"they did not solve their system ({status})"
+            jobs = _keep(jobs, pl.col("status").ne_missing(status), reason, unused)
+
+    jobs = jobs.with_columns(was_restarted=pl.col("restarts").fill_null(0) > 0)
+    conditions = {
+        "they have no solve time": pl.col("solve_seconds").is_not_null(),
+        "they resumed from a checkpoint, so their time is partial": (
+            pl.col("resumed_from_step").is_null() | pl.col("was_restarted")
+        ),
+        "they could not write all of their checkpoints": (
+            pl.col("checkpoints_missed").fill_null(0) == 0
+        ),
+    }
+    for reason, is_kept in conditions.items():
+        jobs = _keep(jobs, is_kept, reason, unused)
+    return jobs
+
+
+def _with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFrame:
+    """Add the load, launch and restart time of each job, from the phases recorded in `paths`.
+
+    `load_seconds` is the time to load or generate the matrix. `launch_seconds` is the time that the
+    job spent in start-up and shutdown or, if it has no phases, all of its time outside the solve.
+    `restart_seconds` is the mean time from the end of an attempt until the next was ready to
+    continue. Each is null where it was not measured.
     """
     seconds = pl.col("end_seconds") - pl.col("start_seconds")
     is_restart, is_load = pl.col("phase") == "restart", pl.col("phase") == "generate"
@@ -65,141 +195,27 @@ def with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFra
     return jobs.with_columns(launch_seconds=pl.when(saw_launch).then(outside))
 
 
-#: The settings that the costs are carried over.
-POINT = ("size", "compute_ranks")
-_IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoints")
-#: A solve's time without all that protection and faults added.
-WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
-_MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
-_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds", "precision")
-#: A solve of fewer ticks of its clock says nothing about how the time grows.
-_LEAST_TICKS = 3
-#: Of several measured precisions, the default of `run` is taken.
-_PREFERRED_PRECISION = "double"
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The usable jobs of each strategy. They agree in all settings but size and compute ranks.
-
-    `obstacles` says why a strategy that has jobs cannot be priced from them. `unused` counts all
-    other jobs by the reason, apart from the `restarted` ones. `placed` has the jobs of all
-    strategies, usable or not. `tick_seconds` is the resolution of the solve times.
-    `settings` are the ones that the figures hold for. `trials` says where each strategy failed.
-    """
-
-    jobs: dict[Strategy, pl.DataFrame]
-    obstacles: dict[Strategy, str]
-    placed: pl.DataFrame
-    restarted: pl.DataFrame
-    unused: Counter[str]
-    tick_seconds: float
-    configurations: Configurations
-    settings: dict[str, Any]
-    trials: dict[Strategy, Trials]
-    planner: Planner
-
-
-def read_evidence(paths: Sequence[Path], where: Where, planner: Planner) -> Evidence:
-    """Raises `InputError` if no job is of use."""
-    unused = Counter[str]()
-    read = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
-    jobs = with_start_up_times(_solved(read, unused), paths)
-    tick_seconds = _tick_seconds(jobs)
-    configurations = _commonest_conditions(jobs, unused)
-
-    free = (*POINT, *PROTECTION, *FOLLOWERS)
-    settings = [name for name in configurations.swept if name not in free]
-    jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)
-    restarted = _alike_restarts(configurations.jobs.filter("was_restarted"), jobs, settings, unused)
-
-    usable, obstacles = {}, {}
-    for strategy, own in _by_strategy(jobs).items():
-        own = _comparable(own, tick_seconds, unused)
-        if obstacle := _obstacle(strategy, own, tick_seconds):
-            obstacles[strategy] = obstacle
-            unused[f"{strategy.solver} is not priced, as {obstacle}"] += len(own)
-        else:
-            reason = "their protection and faults were not timed apart from their steps"
-            usable[strategy] = _keep(own, WORK_SECONDS > 0, reason, unused)
-    if not usable:
-        raise _no_usable_job(unused + Counter({"they were started again": len(restarted)}))
-
-    fixed = [name for name in configurations.settings if name not in free]
-    trials = _trials(jobs, _alike_failures(read, jobs, [*fixed, "cpu", "mpi"]))
-    taken = _settings_taken(
-        jobs, [name for name in fixed if name in (*settings, *configurations.shared)]
-    )
-    return Evidence(
-        usable,
-        obstacles,
-        jobs,
-        restarted,
-        +unused,
-        tick_seconds,
-        configurations,
-        taken,
-        trials,
-        planner,
-    )
-
-
-def list_reasons(unused: Counter[str]) -> list[str]:
-    return [
-        f"{count:,} {'job' if count == 1 else 'jobs'} left out: {reason}"
-        for reason, count in (+unused).most_common()
-    ]
-
-
-def _no_usable_job(unused: Counter[str]) -> InputError:
-    return InputError(f"no job is a timed solve to advise from ({'; '.join(list_reasons(unused))})")
-
-
-def _keep(jobs: pl.DataFrame, is_kept: pl.Expr, reason: str, unused: Counter[str]) -> pl.DataFrame:
-    """Filter the jobs, and count the others under the reason."""
-    kept = jobs.filter(is_kept)
-    unused[reason] += len(jobs) - len(kept)
-    return kept
-
-
-def _solved(jobs: pl.DataFrame, unused: Counter[str]) -> pl.DataFrame:
-    """Keep the timed solves that solved their system and took all of their checkpoints."""
-    is_solve = pl.col("solver").is_not_null() & pl.col("size").is_not_null()
-    jobs = _keep(jobs, is_solve, "they are not solves", unused)
-    for status in jobs["status"].unique(maintain_order=True):
-        if status not in SUCCEEDED:
-            reason = f"they did not solve their system ({status})"
-            jobs = _keep(jobs, pl.col("status").ne_missing(status), reason, unused)
-
-    jobs = jobs.with_columns(was_restarted=pl.col("restarts").fill_null(0) > 0)
-    conditions = {
-        "they have no solve time": pl.col("solve_seconds").is_not_null(),
-        "they resumed from a checkpoint, so their time is partial": (
-            pl.col("resumed_from_step").is_null() | pl.col("was_restarted")
-        ),
-        "they could not write all of their checkpoints": (
-            pl.col("checkpoints_missed").fill_null(0) == 0
-        ),
-    }
-    for reason, is_kept in conditions.items():
-        jobs = _keep(jobs, is_kept, reason, unused)
-    return jobs
-
-
 def _tick_seconds(jobs: pl.DataFrame) -> float:
-    """Another program's times may be in whole seconds. Our own are exact for this purpose."""
+    """Return the resolution of the solve times: 1 s if all imported ones are whole, else 0.
+
+    Another program may record whole seconds. solvemeter's own times are exact for this purpose.
+    """
     imported = jobs.filter(~pl.col("source").is_in(["run", "campaign"]))["solve_seconds"]
     return 1.0 if len(imported) and (imported % 1 == 0).all() else 0.0
 
 
 def _preference(jobs: pl.DataFrame) -> tuple[bool, int]:
-    """Rank a set of jobs by whether it has the preferred precision, and then by its count."""
+    """Return a sort key for a group of jobs: whether it has double precision, then its size."""
     return _PREFERRED_PRECISION in jobs["precision"].to_list(), len(jobs)
 
 
 def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configurations:
-    """Keep the largest set of jobs that share a machine and its libraries."""
-    # A selection leaves out restarted jobs, but they alone show what a restart costs.
+    """Return the largest group of jobs that share a machine and its libraries.
+
+    A group with the preferred precision wins over a larger one. The other jobs are counted in
+    `unused`.
+    """
+    # `select_jobs` would leave out restarted jobs, but they alone show what a restart costs.
     jobs = jobs.with_columns(has_resumed=pl.col("resumed_from_step").is_not_null())
     selections = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ())
     largest, *others = sorted(selections, key=lambda each: _preference(each.jobs), reverse=True)
@@ -215,6 +231,7 @@ def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configura
 def _commonest_settings(
     jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
 ) -> pl.DataFrame:
+    """Return the largest group of jobs that agree in the settings, preferring double precision."""
     if not settings or jobs.is_empty():
         return jobs
     largest = max(jobs.partition_by(settings, maintain_order=True), key=_preference)
@@ -224,28 +241,33 @@ def _commonest_settings(
     return largest
 
 
-def _alike_restarts(
+def _matching_restarts(
     restarted: pl.DataFrame, jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
 ) -> pl.DataFrame:
-    """Keep the restarted jobs that have the others' settings. A restart places its ranks anew."""
+    """Return the restarted jobs that have the same settings as `jobs`, and count the others.
+
+    The placement may differ, since a restart places its ranks anew.
+    """
     names = [name for name in settings if name != "placement"] if len(jobs) else []
     is_alike = pl.all_horizontal(True, *(pl.col(name).eq_missing(jobs[name][0]) for name in names))
     return _keep(restarted, is_alike, "they were started again, with other settings", unused)
 
 
-def _settings_taken(jobs: pl.DataFrame, names: Sequence[str]) -> dict[str, Any]:
-    """Return the values that all of the jobs have for those settings."""
+def _common_settings(jobs: pl.DataFrame, names: Sequence[str]) -> dict[str, Any]:
+    """Return the value of each named setting that is set and equal in all of the jobs."""
     alike = (name for name in names if jobs[name].n_unique() == 1)
     return {name: jobs[name][0] for name in alike if jobs[name][0] is not None}
 
 
-def _alike_failures(read: pl.DataFrame, solved: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """Return the failed jobs that have the solved ones' settings, as far as they recorded them.
+def _matching_failures(
+    read: pl.DataFrame, solved: pl.DataFrame, names: Sequence[str]
+) -> pl.DataFrame:
+    """Return the failed jobs whose settings match the solved jobs', as far as they are recorded.
 
-    A job that lost more ranks than its tolerance covers had to fail, so it does not count.
+    A job that lost more ranks than its tolerance had to fail, so it is left out.
     """
     failed = with_plain_settings(
-        read.filter(~pl.col("status").is_in([*SUCCEEDED, *WITHOUT_VERDICT]))
+        read.filter(~pl.col("status").is_in([*SUCCEEDED, *INCONCLUSIVE_STATUSES]))
     )
     losses = pl.sum_horizontal("faults", "random_faults", "faults_from_outside")
     return failed.drop_nulls(["solver", *POINT]).filter(
@@ -257,20 +279,22 @@ def _alike_failures(read: pl.DataFrame, solved: pl.DataFrame, names: Sequence[st
     )
 
 
-def _trials(solved: pl.DataFrame, failed: pl.DataFrame) -> dict[Strategy, Trials]:
-    """Gather the outcomes of each strategy.
+def _outcomes_by_strategy(
+    solved: pl.DataFrame, failed: pl.DataFrame
+) -> dict[Strategy, StrategyOutcomes]:
+    """Return, for each strategy, the sizes and rank counts at which it solved or failed.
 
     Where a protection was not tried, the failures of its unprotected solver count against it.
     """
     columns = ("job", "status", "disk_checkpoints", "solver", "tolerance", "faults", *POINT)
     both = pl.concat([solved.select(columns), failed.select(columns)], how="vertical_relaxed")
-    groups, trials = _by_strategy(both), {}
+    groups, outcomes = _by_strategy(both), {}
     for strategy, own in groups.items():
         plain = groups.get(Strategy("none", strategy.solver, 0), own)
         untried = plain.join(own, POINT, how="anti")
         has_failed = pl.col("status").is_in(SUCCEEDED).mean().over(POINT) < 0.5
-        trials[strategy] = Trials.of(pl.concat([own, untried.filter(has_failed)]))
-    return trials
+        outcomes[strategy] = StrategyOutcomes.of(pl.concat([own, untried.filter(has_failed)]))
+    return outcomes
 
 
 def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
@@ -284,7 +308,12 @@ def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
 
 
 def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -> pl.DataFrame:
-    """Keep those jobs of one strategy that can be averaged at each size and rank count."""
+    """Return the jobs of one strategy that can be averaged at each size and rank count.
+
+    They have one fault mode, preferably real kills. At each point they have the commonest block
+    size, grid and node count, and last long enough for their clock. The other jobs are counted in
+    `unused`.
+    """
     is_killed = pl.col("fault_mode") == "kill"
     prefers_kills = (is_killed & (pl.col("recoveries") > 0)).any() | is_killed.all()
     reason = "others of their protection have the other fault mode; --where chooses"
@@ -311,7 +340,7 @@ def _flags_to_measure(strategy: Strategy) -> str:
 
 
 def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> str | None:
-    """Say what keeps a strategy from being priced, and how to remove that."""
+    """Return why a strategy's costs cannot be estimated from its jobs, or None if they can."""
 
     def any_job(condition: pl.Expr) -> bool:
         return not jobs.filter(condition, WORK_SECONDS > 0).is_empty()
@@ -321,9 +350,9 @@ def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> st
     if strategy.protection != "none" and strategy.solver not in IN_MEMORY:
         return f"run has no such protection for {strategy.solver}, and no job shows a recovery"
     if not any_job(pl.lit(True)):
-        is_older = "campaign" in jobs["source"]
+        is_from_campaign = "campaign" in jobs["source"]
         remedy = f"measure it with solvemeter run {_flags_to_measure(strategy)}"
-        if is_older:
+        if is_from_campaign:
             remedy = "this dataset lacks its jobs' phases, so collect it again"
         return f"its protection was not timed apart from its steps; {remedy}"
     if strategy.tolerance and not any_job(pl.col("encode_seconds") > 0):

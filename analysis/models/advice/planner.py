@@ -13,7 +13,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Schedule:
-    """The steps of one solve, and the rules by which it takes checkpoints."""
+    """The steps of one solve, and the rules by which the solver takes checkpoints."""
 
     solver: str
     size: int
@@ -46,4 +46,4 @@ class Planner(Protocol):
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
     ) -> Schedule:
-        """Return the schedule of a solve. `every_steps` is the user's checkpoint interval."""
+        """Return a solve's steps and checkpoint rules. `every_steps` is the user's interval."""

@@ -1,7 +1,4 @@
-"""Which failures a protection in memory survives, with the ranks placed as `run` places them.
-
-What `advise` is asked, and the protections that it chooses from.
-"""
+"""The question that `advise` answers, the strategies to compare, and what each survives."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -19,9 +16,9 @@ IN_MEMORY = {"lu": "checkpoints", "ime": "checksums"}
 
 @dataclass(frozen=True)
 class Question:
-    """One solve, and the failures that threaten it.
+    """The solve that the user wants advice on, and the failures that it must expect.
 
-    `ranks` counts the compute ranks; spares come on top. A `failure` takes all ranks of one node,
+    `ranks` counts the compute ranks, without spares. A `failure` kills either all ranks of one node
     or one process. A field that is None is taken from the measured jobs.
     """
 
@@ -59,10 +56,11 @@ class Strategy(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The compute ranks of a solve, and the most ranks that one node holds.
+    """The placement of a solve's ranks on nodes, which decides the failures that it survives.
 
-    A job takes the fewest nodes that hold its ranks and spares. A failure takes one of those
-    nodes if `node_fails`, and otherwise one process.
+    A job takes the fewest nodes that hold its compute ranks and spares, with at most
+    `ranks_per_node` on each. A failure kills one of those nodes if `node_fails`, and otherwise one
+    process.
     """
 
     planner: Planner
@@ -80,10 +78,10 @@ class Layout:
         return -(-ranks // self.ranks_per_node)
 
     def ranks_lost(self, solver: str, tolerance: int) -> int:
-        """Return the most ranks that one failure takes from a protected group.
+        """Return the most ranks that one failure kills in a protected group.
 
-        LU protects all ranks as one group, and IMe each process row. `hosts.order_processes`
-        deals a group's ranks over the nodes in turn, which is the best that can be done.
+        LU protects all ranks as one group, and IMe each process row. `solvemeter run` distributes a
+        group's ranks over the nodes round-robin, which minimises that number.
         """
         if not self.node_fails:
             return 1
@@ -93,7 +91,7 @@ class Layout:
         return -(-group_ranks // self.nodes(solver, tolerance))
 
     def failures_survived(self, solver: str, tolerance: int) -> int:
-        """Return how many failures at once the tolerance covers, wherever they strike."""
+        """Return how many simultaneous failures the tolerance covers, wherever they occur."""
         ranks = self.compute_ranks + self.spare_ranks(solver, tolerance)
         if not tolerance or not self.planner.can_protect(solver, ranks):
             return 0
@@ -106,20 +104,21 @@ class Layout:
 
 
 def measured_ranks_per_node(jobs: pl.DataFrame) -> tuple[int, str]:
-    """Return the most ranks that the jobs show a node to hold, and the words for that source.
+    """Return the ranks per node that the measured jobs suggest, and a phrase naming the source.
 
-    Jobs on one node show nothing of how a larger job would be spread, so their node counts as
-    full where its cores are known.
+    The number is the most ranks that a job had on one node. Jobs that all ran on one node do not
+    show how a larger job would be spread, so for those it is the ranks that the node has cores for,
+    if that is known and larger.
     """
     nodes = pl.col("nodes").fill_null(1)
     counts = pl.col("ranks_by_host").str.extract_all(r"\d+(,|$)")
     fullest = counts.list.eval(pl.element().str.strip_chars(",").cast(pl.Int64)).list.max()
     evenly = (pl.coalesce("ranks", "compute_ranks") + nodes - 1) // nodes
-    placed, cores, most_nodes = jobs.select(
+    placed, cores, max_nodes = jobs.select(
         placed=pl.coalesce(fullest, evenly).max(),
         cores=(pl.col("cores_per_node") // pl.col("threads")).max(),
-        most_nodes=nodes.max(),
+        max_nodes=nodes.max(),
     ).row(0)
-    if most_nodes == 1 and (cores or 0) > placed:
+    if max_nodes == 1 and (cores or 0) > placed:
         return cores, "as many as the measured node has cores for"
     return placed, "the most that a measured job had on one node"

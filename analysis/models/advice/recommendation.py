@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from solvemeter.analysis.models.advice.costs import Measured, measure_strategies
+from solvemeter.analysis.models.advice.costs import MeasuredCosts, measure_strategies
 from solvemeter.analysis.models.advice.evidence import Evidence, list_reasons
-from solvemeter.analysis.models.advice.expected_cost import WHOLE_JOB_ENERGY, Pricing
+from solvemeter.analysis.models.advice.expected_cost import WHOLE_JOB_ENERGY, CostEstimator
 from solvemeter.analysis.models.advice.question import (
     IN_MEMORY,
     PROTECTIONS,
@@ -19,11 +19,12 @@ from solvemeter.analysis.models.advice.question import (
     measured_ranks_per_node,
 )
 from solvemeter.analysis.models.advice.scaling_laws import ASSUMED_NOISE
-from solvemeter.analysis.models.advice.validity import out_of_reach, runs_to_make
+from solvemeter.analysis.models.advice.validity import suggest_runs, why_out_of_range
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 from solvemeter.errors import InputError
 
-#: No protection is recommended if extrapolation alone sets the ends of its interval further apart.
+#: No protection is recommended if extrapolation alone puts the ends of its interval further apart
+#: than this ratio.
 _MOST_EXTRAPOLATED_RATIO = 100
 _RUNS_FOR = {
     "none": "a solver without a tolerance",
@@ -35,11 +36,13 @@ _RUNS_FOR = {
 
 @dataclass(frozen=True)
 class Option:
-    """What one protection comes to. If it is not on offer, `reason` says why.
+    """The expected time and energy of a solve under one protection, or why it is not offered.
 
-    `pricings` has the strategies that offer it, the quickest first, and the figures are that one's.
-    `seconds` is None for a solve that would never end. `survives` says whether the solve keeps its
-    work through a failure, and `least_tolerance` from which tolerance it would.
+    `reason` is set if the protection is not offered. `estimators` has one entry for each strategy
+    that provides the protection, the quickest first, and the values are those of the first.
+    `drawn_seconds` has the Monte Carlo draws behind `seconds`, which is None for a solve that would
+    never end. `survives` is whether the solve keeps its work through a failure, and
+    `least_tolerance` is the smallest tolerance with which it would.
     """
 
     strategy: Strategy | None = None
@@ -47,7 +50,7 @@ class Option:
     is_measured: bool = False
     survives: bool | None = None
     least_tolerance: int | None = None
-    pricings: list[Pricing] = field(default_factory=list)
+    pricings: list[CostEstimator] = field(default_factory=list)
     drawn_seconds: np.ndarray | None = None
     seconds: Estimate | None = None
     joules: Estimate | None = None
@@ -57,11 +60,12 @@ class Option:
 
 @dataclass(frozen=True)
 class Advice:
-    """The answer to a question. `options` has every protection, whether it is on offer or not.
+    """The result of `advise`: the cost of each protection for one solve, and the best choice.
 
-    `rivals` are the protections that may be quicker than the `best`, within the uncertainty.
-    `best_if_job_ends` is the quickest that does not need the MPI job to outlive the failure.
-    `settings` are those of the measured jobs, such as the precision, which the figures hold for.
+    `options` has every protection, whether it is offered or not. `rivals` are the protections that
+    may be quicker than the `best`, within the uncertainty. `best_if_job_ends` is the quickest that
+    does not need the MPI job to outlive the failure. `settings` are those of the measured jobs,
+    such as the precision, to which the estimates apply.
     """
 
     question: Question
@@ -84,7 +88,10 @@ class Advice:
 
 
 def advise(evidence: Evidence, question: Question) -> Advice:
-    """Raises `InputError` if the jobs cannot support an answer."""
+    """Estimate a solve's expected time and energy under each protection, and choose the best.
+
+    Raise `InputError` if the measured jobs cannot support an answer.
+    """
     _require_tolerance(evidence, question.tolerance)
     adviser = _Adviser(evidence, question)
     options = {protection: adviser.option(protection) for protection in PROTECTIONS}
@@ -93,13 +100,13 @@ def advise(evidence: Evidence, question: Question) -> Advice:
         raise InputError(f"these jobs cannot support an answer{subject}: {baseline.reason}")
 
     seconds = {name: option.seconds for name, option in options.items()}
-    best = _least(seconds)
+    best = _cheapest(seconds)
     if best:
         _require_useful_interval(options[best].pricings[0], question)
     drawn = {name: o.drawn_seconds for name, o in options.items() if o.drawn_seconds is not None}
     rivals = [name for name in drawn if best and may_beat(drawn[name], drawn[best])]
-    best_if_job_ends = _least({name: seconds[name] for name in ("none", "disk")})
-    best_for_energy = _least({name: option.joules for name, option in options.items()})
+    best_if_job_ends = _cheapest({name: seconds[name] for name in ("none", "disk")})
+    best_for_energy = _cheapest({name: option.joules for name, option in options.items()})
     if any(option.seconds and not option.joules for option in options.values()):
         best_for_energy = None
 
@@ -126,22 +133,26 @@ def advise(evidence: Evidence, question: Question) -> Advice:
 
 
 def may_beat(rival_seconds: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
-    """Return whether the rival is quicker in more of the draws than an interval leaves out."""
+    """Return whether the rival is quicker than the best in more than 2.5% of the draws.
+
+    That is the fraction which a 95% interval leaves out on one side.
+    """
     return np.mean(rival_seconds < best_seconds, axis=0) > MISS_CHANCE / 2
 
 
 def interval_ends(drawn: np.ndarray) -> np.ndarray:
+    """Return the low and the high end of the 95% interval of draws along the first axis."""
     return np.quantile(drawn, [MISS_CHANCE / 2, 1 - MISS_CHANCE / 2], axis=0, method="nearest")
 
 
 class _Adviser:
-    """Chooses a strategy for each protection, and keeps the reason for passing over the others."""
+    """A helper that chooses a strategy for each protection, and records why it rejects others."""
 
     def __init__(self, evidence: Evidence, question: Question) -> None:
         self._evidence, self._question = evidence, question
         self._measured = measure_strategies(evidence)
-        self._passed_over: dict[Strategy, str] = {}
-        ranks_per_node, self.layout_source = measured_ranks_per_node(evidence.placed)
+        self._rejections: dict[Strategy, str] = {}
+        ranks_per_node, self.layout_source = measured_ranks_per_node(evidence.all_jobs)
         self._measured_layout = Layout(
             evidence.planner, question.ranks, ranks_per_node, question.failure == "node"
         )
@@ -150,20 +161,21 @@ class _Adviser:
         )
 
     def option(self, protection: str) -> Option:
-        known = {*self._measured, *self._evidence.trials}
+        """Return a protection's option, from the quickest of its strategies that can be offered."""
+        known = {*self._measured, *self._evidence.outcomes}
         strategies = sorted(each for each in known if each.protection == protection)
         offered: list[Option] = []
         too_far: list[Strategy] = []
         for strategy in strategies:
-            if reason := self._objection(strategy):
-                self._passed_over[strategy] = reason
+            if reason := self._why_not_offered(strategy):
+                self._rejections[strategy] = reason
             elif reason := self._why_too_far(strategy):
-                self._passed_over[strategy] = reason
+                self._rejections[strategy] = reason
                 too_far.append(strategy)
             elif offered and strategy.is_in_memory:
-                self._passed_over[strategy] = "a smaller tolerance survives; --tolerance chooses"
+                self._rejections[strategy] = "a smaller tolerance survives; --tolerance chooses"
             else:
-                offered.append(self._priced(self._measured[strategy]))
+                offered.append(self._estimated_option(self._measured[strategy]))
 
         solver = next((each for each, name in IN_MEMORY.items() if name == protection), None)
         least_tolerance = self.layout.least_tolerance(solver) if solver else None
@@ -174,32 +186,32 @@ class _Adviser:
         quickest, *slower = sorted(offered, key=self._time_then_work)
         pricings = [each.pricings[0] for each in (quickest, *slower)]
         if solver is None and (quicker := self._quicker_among(too_far, pricings[0].measured)):
-            for pricing in pricings:
-                self._passed_over[pricing.measured.strategy] = f"{quicker} may be quicker here"
+            for estimator in pricings:
+                self._rejections[estimator.measured.strategy] = f"{quicker} may be quicker here"
             reason = (
                 f"{quicker.solver} may be quicker than {pricings[0].measured.strategy.solver}, "
-                f"but {self._passed_over[quicker]}"
+                f"but {self._rejections[quicker]}"
             )
             return Option(quicker, reason, is_measured=True, survives=self._survives(quicker))
-        for pricing in pricings[1:]:
-            self._passed_over[pricing.measured.strategy] = f"{quickest.strategy} is quicker here"
+        for estimator in pricings[1:]:
+            self._rejections[estimator.measured.strategy] = f"{quickest.strategy} is quicker here"
         return replace(quickest, pricings=pricings, least_tolerance=least_tolerance)
 
-    def count_jobs(self, used: list[Pricing]) -> tuple[int, Counter[str]]:
-        """Count the jobs behind the figures, and all others by the reason."""
+    def count_jobs(self, used: list[CostEstimator]) -> tuple[int, Counter[str]]:
+        """Count the jobs behind the `used` estimates, and count all other jobs by reason."""
         evidence, unused = self._evidence, self._evidence.unused.copy()
-        laws = [pricing.measured.work for pricing in used]
+        laws = [estimator.measured.work for estimator in used]
         count = 0
         for strategy, jobs in evidence.jobs.items():
             if any(law is self._measured[strategy].work for law in laws):
                 count += len(jobs)
             else:
-                unused[f"{strategy} is not offered, as {self._passed_over[strategy]}"] += len(jobs)
+                unused[f"{strategy} is not offered, as {self._rejections[strategy]}"] += len(jobs)
 
         kinds = {
             (each.measured.strategy.solver, each.measured.strategy.is_on_disk)
             for each in used
-            if each.measured.restart.whole and each.restart_seconds is None
+            if each.measured.restart.total and each.restart_seconds is None
         }
         restarts = evidence.restarted["solver", "has_resumed"].rows()
         used_restarts = sum(kind in kinds for kind in restarts)
@@ -208,16 +220,19 @@ class _Adviser:
         return count + used_restarts, +unused
 
     def _time_then_work(self, option: Option) -> tuple[float, float]:
-        """Order options by their expected time, and those that never end by their work."""
+        """Return an option's sort key: its expected time, then its work to break ties."""
         work = option.pricings[0].costs(self._question.size).work[0]
         return option.seconds.value if option.seconds else np.inf, work
 
     def _work_seconds(self, strategy: Strategy) -> float:
-        """Return the best estimate of a strategy's work, however far away its jobs are."""
+        """Return the estimated time of a strategy's steps, even far outside its measured range."""
         return self._measured[strategy].work.at(self._question.size, self._question.ranks)[0]
 
-    def _quicker_among(self, strategies: list[Strategy], offered: Measured) -> Strategy | None:
-        """Return the strategy with the least work, if that is another solver's than the offered."""
+    def _quicker_among(self, strategies: list[Strategy], offered: MeasuredCosts) -> Strategy | None:
+        """Return the strategy of another solver that has less work than `offered`, if any.
+
+        If several have less, the one with the least is returned.
+        """
         others = [each for each in strategies if each.solver != offered.strategy.solver]
         least = min([offered.strategy, *others], key=self._work_seconds)
         return None if least == offered.strategy else least
@@ -227,37 +242,38 @@ class _Adviser:
             return strategy.solver in IN_MEMORY and self.layout.failures_survived(*strategy[1:]) > 0
         return strategy.is_on_disk
 
-    def _objection(self, strategy: Strategy) -> str | None:
-        """Say why a strategy cannot be offered for this question."""
+    def _why_not_offered(self, strategy: Strategy) -> str | None:
+        """Return why a strategy cannot be offered for this question, or None if it can."""
         question = self._question
         if strategy.is_in_memory and question.tolerance not in (None, strategy.tolerance):
             return f"--tolerance is {question.tolerance}"
         if strategy.is_in_memory and strategy.solver in IN_MEMORY and not self._survives(strategy):
-            return self._why_it_is_lost(strategy)
+            return self._why_not_survived(strategy)
         if strategy in self._evidence.obstacles:
             return self._evidence.obstacles[strategy]
         measured = self._measured.get(strategy)
-        trials = measured.trials if measured else self._evidence.trials[strategy]
-        if reason := trials.objection(question.size, question.ranks):
+        outcomes = measured.outcomes if measured else self._evidence.outcomes[strategy]
+        if reason := outcomes.why_ruled_out(question.size, question.ranks):
             return reason
         if strategy.is_on_disk and strategy.tolerance and not self.layout.node_fails:
             return "it would recover a process in memory; measure the two protections apart"
         return None
 
     def _why_too_far(self, strategy: Strategy) -> str | None:
-        """Say why a strategy's jobs are too far from the question to price it."""
+        """Return why a strategy's jobs are too far from the question for an estimate, or None."""
         question, work = self._question, self._measured[strategy].work
-        if reason := out_of_reach(work, question.size, question.ranks):
+        if reason := why_out_of_range(work, question.size, question.ranks):
             return reason
         is_wider = question.ranks > max(self.layout.ranks_per_node, work.points[:, 1].max())
-        if is_wider and self._evidence.placed["nodes"].fill_null(1).max() == 1:
+        if is_wider and self._evidence.all_jobs["nodes"].fill_null(1).max() == 1:
             return (
                 "every job ran on one node, so nothing shows what a network costs; measure jobs on "
                 f"several nodes, or give --ranks-per-node if a node holds {question.ranks:,} ranks"
             )
         return None
 
-    def _why_it_is_lost(self, strategy: Strategy) -> str:
+    def _why_not_survived(self, strategy: Strategy) -> str:
+        """Explain why a strategy does not survive a failure, and which tolerance would."""
         _, solver, tolerance = strategy
         layout, lost = self.layout, self.layout.ranks_lost(solver, tolerance)
         if layout.nodes(solver, tolerance) == 1:
@@ -274,7 +290,10 @@ class _Adviser:
         return f"{cause}; a tolerance of {least} on {nodes:,} nodes would survive"
 
     def _not_offered(self, protection: str, known: list[Strategy]) -> Option:
-        """Describe the strategy that came nearest to being offered."""
+        """Return the option of a protection that is not offered, with the reason.
+
+        The reason is that of the strategy that came nearest to being offered.
+        """
         if not known:
             return Option(reason=f"no job has it; measure {_RUNS_FOR[protection]}")
 
@@ -289,19 +308,21 @@ class _Adviser:
         nearest = max(known, key=nearness)
         is_known = not nearest.is_in_memory or nearest.solver in IN_MEMORY
         survives = self._survives(nearest) if is_known else None
-        return Option(nearest, self._passed_over[nearest], nearest in self._measured, survives)
+        return Option(nearest, self._rejections[nearest], nearest in self._measured, survives)
 
-    def _priced(self, measured: Measured) -> Option:
+    def _estimated_option(self, measured: MeasuredCosts) -> Option:
         question, strategy = self._question, measured.strategy
-        pricing = Pricing(measured, self.layout, self._measured_layout, question.restart_seconds)
-        costs = pricing.costs(question.size)
-        seconds, chances = pricing.expected(question.size, costs, np.array(question.mtbf_seconds))
-        watts = pricing.watts(question.size, self._evidence.configurations.energy)
+        estimator = CostEstimator(
+            measured, self.layout, self._measured_layout, question.restart_seconds
+        )
+        costs = estimator.costs(question.size)
+        seconds, chances = estimator.expected(question.size, costs, np.array(question.mtbf_seconds))
+        watts = estimator.watts(question.size, self._evidence.configurations.energy)
         return Option(
             strategy,
             is_measured=True,
             survives=self._survives(strategy),
-            pricings=[pricing],
+            pricings=[estimator],
             drawn_seconds=seconds,
             seconds=_estimate(seconds),
             joules=None if watts is None else _estimate(seconds * watts),
@@ -318,39 +339,40 @@ def _require_tolerance(evidence: Evidence, tolerance: int | None) -> None:
         raise InputError(f"no job has a tolerance of {tolerance}; they have {found}")
 
 
-def _require_useful_interval(best: Pricing, question: Question) -> None:
-    """Refuse where failures magnify the error of an extrapolation by orders of magnitude."""
+def _require_useful_interval(best: CostEstimator, question: Question) -> None:
+    """Raise `InputError` if failures magnify the extrapolation error by orders of magnitude."""
     low, high = interval_ends(best.extrapolated_seconds(question.size, question.mtbf_seconds))
     if high > _MOST_EXTRAPOLATED_RATIO * low:
-        runs = runs_to_make(best.measured.work, question.size, question.ranks)
+        runs = suggest_runs(best.measured.work, question.size, question.ranks)
         raise InputError(
             f"these jobs cannot support an answer for {best.measured.strategy}: at this MTBF, "
-            f"carrying its times to n = {question.size:,} leaves its expected time uncertain by "
+            f"extrapolating to n = {question.size:,} leaves its expected time uncertain by "
             f"more than a factor of {_MOST_EXTRAPOLATED_RATIO}; {runs}"
         )
 
 
 def _estimate(drawn: np.ndarray) -> Estimate | None:
+    """Return an uncertain value's best estimate and 95% interval, or None if it is infinite."""
     if np.isinf(drawn[0]):
         return None
     low, high = interval_ends(drawn)
     return Estimate(float(drawn[0]), float(min(drawn[0], low)), float(max(drawn[0], high)))
 
 
-def _least(estimates: Mapping[str, Estimate | None]) -> str | None:
+def _cheapest(estimates: Mapping[str, Estimate | None]) -> str | None:
     values = {name: estimate.value for name, estimate in estimates.items() if estimate}
     return min(values, key=values.__getitem__, default=None)
 
 
-def _notes_on_assumptions(evidence: Evidence, used: list[Pricing]) -> Iterator[str]:
-    """Label what the intervals allow for, but no job has measured."""
-    for pricing in used:
-        if pricing.measured.is_stand_in:
+def _notes_on_assumptions(evidence: Evidence, used: list[CostEstimator]) -> Iterator[str]:
+    """Yield a note for each assumption that the estimates rest on and that no job has measured."""
+    for estimator in used:
+        if estimator.measured.is_stand_in:
             yield "no job was unprotected, so that time is estimated from protected solves' steps"
-        if pricing.measured.watts and evidence.configurations.energy.column == WHOLE_JOB_ENERGY:
+        if estimator.measured.watts and evidence.configurations.energy.column == WHOLE_JOB_ENERGY:
             yield "a solve's power is estimated from that of its whole job"
-        if not pricing.measured.work.freedom:
+        if not estimator.measured.work.degrees_of_freedom:
             yield f"jobs that were not repeated are taken to vary by {ASSUMED_NOISE:.0%}"
-        if pricing.placement_distance:
-            measured = pricing.measured_layout.ranks_per_node
+        if estimator.placement_distance:
+            measured = estimator.measured_layout.ranks_per_node
             yield f"the jobs had up to {measured:,} ranks per node, so the intervals are wider"

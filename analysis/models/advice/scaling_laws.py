@@ -1,6 +1,7 @@
-"""A measured cost, carried to other sizes and rank counts with its uncertainty.
+"""Scaling laws, which extrapolate a measured cost to other matrix sizes and rank counts.
 
-An uncertain figure is an array: first its best estimate, and then `DRAWS` values that it may have.
+Uncertainty is propagated by Monte Carlo. An uncertain value is an array whose first element is the
+best estimate, followed by `DRAWS` random draws.
 """
 
 import zlib
@@ -16,28 +17,30 @@ from scipy.special import ndtri, stdtrit
 DRAWS = 200
 #: The standard deviation of a cost's logarithm that is assumed where no job was repeated.
 ASSUMED_NOISE = 0.15
-#: The least standard deviation that is assumed for the error in a law's exponent of the size, and
-#: of the ranks. Measurements that stray from their law raise it.
+#: The smallest standard deviations that are assumed for a scaling law's exponents of the size and
+#: of the ranks. Measurements that deviate from the law raise them.
 LEAST_EXPONENT_ERRORS = np.array([0.15, 0.25])
-#: Over a shorter distance in the logarithm, the error grows like a random walk, not like a slope.
+#: Below this logarithmic distance, the extrapolation error grows like a random walk. Above it, the
+#: error grows linearly.
 _ROUGH_DISTANCE = 0.7
 
-#: The terms that a cost is a sum of, from the size and the compute ranks. The first one leads.
+#: Returns the terms that a cost is a sum of, from the matrix size and the compute ranks. The
+#: leading term comes first.
 Terms = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
 
 def work_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of the updates, and of the panels with their broadcasts."""
+    """Return the terms of a solver's time: n³/p for updates, n²/√p for panels and broadcasts."""
     return [size**3 / ranks, size**2 / np.sqrt(ranks)]
 
 
-def share_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of a rank's share of the matrix, and of a latency."""
+def local_part_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
+    """Return the terms of a cost that grows with a rank's local matrix: n²/p, and 1 for latency."""
     return [size**2 / ranks, np.ones_like(size)]
 
 
 def disk_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of the whole matrix, as all ranks share a file system, and of a latency."""
+    """Return the terms of a checkpoint on disk: n², as all ranks share a file system, and 1."""
     return [size**2, np.ones_like(size)]
 
 
@@ -46,41 +49,49 @@ def constant_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
 
 
 @cache
-def chances(name: str) -> np.ndarray:
-    """Return 1/2, and then `DRAWS` evenly spaced chances in an order that the name decides.
+def _quantile_levels(name: str) -> np.ndarray:
+    """Return 0.5, followed by `DRAWS` evenly spaced probabilities shuffled with `name` as seed.
 
-    Figures that draw under one name err together, and those under different names independently.
+    The errors of values that are drawn under one name are fully correlated, and those under
+    different names are independent.
     """
     order = np.random.default_rng(zlib.crc32(name.encode())).permutation(DRAWS)
     return np.concatenate([[0.5], (order + 0.5) / DRAWS])
 
 
 def uncertain_factor(name: str, deviation: float) -> np.ndarray:
-    """Return a factor around 1, whose logarithm is normal with that standard deviation."""
-    return np.exp(deviation * ndtri(chances(name)))
+    """Return 1, followed by draws of a log-normal factor whose logarithm has that `deviation`.
+
+    `name` seeds the draws, so values with the same name are correlated.
+    """
+    return np.exp(deviation * ndtri(_quantile_levels(name)))
 
 
-def between(name: str, least: float, most: float) -> np.ndarray:
-    """Return a figure of which only the bounds are known. Its logarithm is uniform."""
-    return least * (most / least) ** chances(name)
+def log_uniform(name: str, low: float, high: float) -> np.ndarray:
+    """Return the geometric mean of two bounds, followed by log-uniform draws between them.
+
+    `name` seeds the draws, so values with the same name are correlated.
+    """
+    return low * (high / low) ** _quantile_levels(name)
 
 
 @dataclass(frozen=True)
-class Law:
-    """A cost that passes through the mean at each measured point, and follows `shape` elsewhere.
+class ScalingLaw:
+    """A cost as a function of matrix size and rank count, fitted to measurements.
 
-    `points` has the sizes and rank counts, and `residuals` the logarithms of mean over shape there.
-    `errors` are the standard errors of those, with `freedom` degrees of freedom. Laws of one
-    `family` err together when they are carried away from their points.
+    The law passes through the mean at each measured point, and follows the fitted `shape`
+    elsewhere. `points` has the measured sizes and rank counts. `residuals` has the logarithm of the
+    mean over the shape at each point, and `errors` has the standard errors of those. The
+    extrapolation errors of laws in one `error_group` are correlated.
     """
 
     name: str
-    family: str
+    error_group: str
     shape: Terms
     points: np.ndarray
     residuals: np.ndarray
     errors: np.ndarray
-    freedom: int
+    degrees_of_freedom: int
     exponent_errors: np.ndarray
 
     @classmethod
@@ -90,10 +101,13 @@ class Law:
         jobs: pl.DataFrame,
         cost: pl.Expr,
         terms: Terms,
-        family: str | None = None,
+        error_group: str | None = None,
         tick: float = 0,
-    ) -> "Law | None":
-        """Fit the terms to a cost that was measured to the nearest `tick`, if any job has it."""
+    ) -> "ScalingLaw | None":
+        """Fit a scaling law with these terms to the jobs' `cost`, or return None if no job has it.
+
+        `tick` is the resolution of the clock that measured the cost.
+        """
         samples = jobs.select("size", "compute_ranks", cost=cost).filter(pl.col("cost") > 0)
         if samples.is_empty():
             return None
@@ -101,42 +115,67 @@ class Law:
             pl.mean("cost"), variance=pl.col("cost").log().var().fill_null(0), count=pl.len()
         )
         size, ranks, means, variances, counts = groups.sort(pl.all()).to_numpy().astype(float).T
-        coefficients = _coefficients(np.column_stack(terms(size, ranks)), means)
+        coefficients = _fit_coefficients(np.column_stack(terms(size, ranks)), means)
 
         def shape(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
             return [coefficients @ terms(size, ranks)]
 
         points, residuals = np.column_stack([size, ranks]), np.log(means / shape(size, ranks)[0])
-        freedom = int((counts - 1).sum())
-        variance = variances @ (counts - 1) / freedom if freedom else ASSUMED_NOISE**2
+        degrees_of_freedom = int((counts - 1).sum())
+        variance = (
+            variances @ (counts - 1) / degrees_of_freedom
+            if degrees_of_freedom
+            else ASSUMED_NOISE**2
+        )
         # A time is the difference of two readings, each of which is rounded.
         errors = np.sqrt(variance / counts + (tick / means) ** 2 / 6)
-        exponent_errors = np.hypot(LEAST_EXPONENT_ERRORS, _stray_slopes(points, residuals))
-        return cls(name, family or name, shape, points, residuals, errors, freedom, exponent_errors)
+        exponent_errors = np.hypot(LEAST_EXPONENT_ERRORS, _residual_slopes(points, residuals))
+        return cls(
+            name,
+            error_group or name,
+            shape,
+            points,
+            residuals,
+            errors,
+            degrees_of_freedom,
+            exponent_errors,
+        )
 
     def at(self, size: int, ranks: int) -> np.ndarray:
-        """Return the uncertain cost. The further from a measured point, the wider its draws."""
+        """Return the cost at this size and rank count: the best estimate, followed by its draws.
+
+        The draws spread further with the distance from the measured points.
+        """
         point = np.array([size, ranks], float)
-        # The residuals are weighted by nearness, after Shepard. Past the edge, they stay.
+        # The residuals are interpolated by inverse distance (Shepard's method). Outside the
+        # measured range, they keep their value at its edge.
         inside = point.clip(self.points.min(axis=0), self.points.max(axis=0))
         weights = (np.linalg.norm(np.log(self.points / inside), axis=1) + 1e-9) ** -4
         weights /= weights.sum()
         best = self.shape(*point)[0] * np.exp(self.residuals @ weights)
 
-        drawn = chances(f"noise of {self.name}")
-        standard = stdtrit(self.freedom, drawn) if self.freedom else ndtri(drawn)
+        levels = _quantile_levels(f"noise of {self.name}")
+        standard = (
+            stdtrit(self.degrees_of_freedom, levels) if self.degrees_of_freedom else ndtri(levels)
+        )
         noise = np.exp(np.clip(self.errors @ weights * standard, -10, 10))
-        return best * noise * uncertain_factor(f"shape of {self.family}", self.drift(size, ranks))
+        return (
+            best
+            * noise
+            * uncertain_factor(
+                f"shape of {self.error_group}", self.extrapolation_error(size, ranks)
+            )
+        )
 
-    def drift(self, size: int, ranks: int) -> float:
-        """Return the standard deviation that carrying the cost there adds to its logarithm."""
+    def extrapolation_error(self, size: int, ranks: int) -> float:
+        """Return the standard deviation that extrapolating to this point adds to the log cost."""
         distances = abs(np.log(self.points / [size, ranks]))
         variances = (distances * (distances + _ROUGH_DISTANCE)) @ self.exponent_errors**2
         return float(np.sqrt(variances.min()))
 
 
-def _stray_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Return how steeply the residuals change between neighbours in size, and in ranks."""
+def _residual_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Return the typical slope of the residuals between neighbouring sizes, and rank counts."""
     slopes = np.zeros(2)
     for axis, other in ((0, 1), (1, 0)):
         order = np.lexsort((points[:, axis], points[:, other]))
@@ -148,13 +187,18 @@ def _stray_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     return slopes
 
 
-def _coefficients(design: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Return the coefficients with the least relative error, none of them negative."""
+def _fit_coefficients(design: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Fit non-negative coefficients of the `design` columns to the costs, by relative error.
+
+    Only the leading term is used if there are too few points, or if it does not dominate the
+    largest one.
+    """
     relative = design / costs[:, None]
     scales = relative.max(axis=0)
     fitted = nnls(relative / scales, np.ones(len(costs)))[0] / scales
     largest = design[:, 0].argmax()
     if len(costs) > len(fitted) and fitted[0] * relative[largest, 0] > 0.5:
         return fitted
-    # The points say too little of the leading term, which decides all that is larger.
+    # The points do not determine the leading term, which dominates every larger solve. So that term
+    # alone is fitted through the largest point.
     return np.eye(len(fitted))[0] / relative[largest, 0]

@@ -1,6 +1,6 @@
-"""Where a strategy's jobs failed, and for which sizes and rank counts that rules it out.
+"""The sizes and rank counts for which the measured jobs support advice.
 
-How far from the measured sizes and rank counts an answer can be given, and what to run next.
+A solve is ruled out if it is too far from the measured jobs, or near or beyond jobs that failed.
 """
 
 from dataclasses import dataclass, replace
@@ -8,23 +8,27 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.models.advice.scaling_laws import LEAST_EXPONENT_ERRORS, Law
+from solvemeter.analysis.models.advice.scaling_laws import LEAST_EXPONENT_ERRORS, ScalingLaw
 from solvemeter.analysis.models.jobs.scope import Outcomes
 from solvemeter.harness.records.result import SUCCEEDED
 
-#: The factor by which any measurement may be carried in size.
+#: Any measurement may be extrapolated by this factor in size.
 _LEAST_SIZE_FACTOR = 1.25
 _MOST_SIZE_FACTOR_UP, _MOST_SIZE_FACTOR_DOWN = 10, 2
 _MOST_RANK_FACTOR = 4
-#: With more, the 95% interval would reach past a factor of four on each side.
-_MOST_DRIFT = 0.7
+#: With a larger standard deviation of the logarithm, the 95% interval would extend beyond a factor
+#: of four on each side.
+_MOST_EXTRAPOLATION_ERROR = 0.7
+
+_NAMED_JOBS = 5
+_HAS_FAILED = ~pl.col("status").is_in(SUCCEEDED)
 
 
-def out_of_reach(work: Law, size: int, ranks: int) -> str | None:
-    """Say why the measured work supports no interval there, and which runs would.
+def why_out_of_range(work: ScalingLaw, size: int, ranks: int) -> str | None:
+    """Return why the work's scaling law cannot be extrapolated to this solve, or None if it can.
 
-    The wider the measured range, the better it shows how the work grows, and the further past its
-    ends an answer is given.
+    The message ends with the runs that would help. A wider measured range shows better how the work
+    grows, so it may be extrapolated further.
     """
     sizes, rank_counts = work.points.astype(int).T
     size_span, rank_span = sizes.max() / sizes.min(), rank_counts.max() / rank_counts.min()
@@ -38,15 +42,18 @@ def out_of_reach(work: Law, size: int, ranks: int) -> str | None:
     if not rank_counts.min() / rank_factor <= ranks <= rank_counts.max() * rank_factor:
         measured = _span(rank_counts)
         causes.append(f"a rank count of {ranks:,} is too far from the measured {measured}")
-    if not causes and work.drift(size, ranks) > _MOST_DRIFT:
-        causes.append(_cause_of_drift(work, size, ranks))
-    return f"{', and '.join(causes)}; {runs_to_make(work, size, ranks)}" if causes else None
+    if not causes and work.extrapolation_error(size, ranks) > _MOST_EXTRAPOLATION_ERROR:
+        causes.append(_explain_large_error(work, size, ranks))
+    return f"{', and '.join(causes)}; {suggest_runs(work, size, ranks)}" if causes else None
 
 
-def _cause_of_drift(work: Law, size: int, ranks: int) -> str:
-    """Say whether the distance alone is too great, or the measured times are too irregular."""
+def _explain_large_error(work: ScalingLaw, size: int, ranks: int) -> str:
+    """Return why the extrapolation error is too large: distance alone, or irregular times."""
     solve = f"n = {size:,} with a rank count of {ranks:,}"
-    if replace(work, exponent_errors=LEAST_EXPONENT_ERRORS).drift(size, ranks) > _MOST_DRIFT:
+    if (
+        replace(work, exponent_errors=LEAST_EXPONENT_ERRORS).extrapolation_error(size, ranks)
+        > _MOST_EXTRAPOLATION_ERROR
+    ):
         return f"no job is near enough to {solve}"
     factor = np.exp(np.ptp(work.residuals))
     return (
@@ -55,11 +62,14 @@ def _cause_of_drift(work: Law, size: int, ranks: int) -> str:
     )
 
 
-def runs_to_make(work: Law, size: int, ranks: int) -> str:
-    """Name runs that would support an answer, as a campaign file does. They may be smaller."""
-    most_size, most_ranks = work.points.max(axis=0)
-    sizes = [-(-size // 4), -(-size // 2)] if size > 4 * most_size else [size]
-    rank_counts = [-(-ranks // 4), -(-ranks // 2)] if ranks > 4 * most_ranks else [ranks]
+def suggest_runs(work: ScalingLaw, size: int, ranks: int) -> str:
+    """Suggest sizes and rank counts to measure for this solve, in the syntax of a campaign file.
+
+    For a solve far above the measured jobs, the suggested runs are smaller than the solve itself.
+    """
+    max_size, max_ranks = work.points.max(axis=0)
+    sizes = [-(-size // 4), -(-size // 2)] if size > 4 * max_size else [size]
+    rank_counts = [-(-ranks // 4), -(-ranks // 2)] if ranks > 4 * max_ranks else [ranks]
     return f"measure size = {sizes} with compute_ranks = {rank_counts}"
 
 
@@ -67,21 +77,18 @@ def _span(values: np.ndarray) -> str:
     return " to ".join(f"{end:,}" for end in sorted({values.min(), values.max()}))
 
 
-_NAMED_JOBS = 5
-_HAS_FAILED = ~pl.col("status").is_in(SUCCEEDED)
-
-
 @dataclass(frozen=True)
-class Trials:
-    """The sizes and rank counts at which one strategy was tried, with a row of `points` for each.
+class StrategyOutcomes:
+    """The sizes and rank counts at which one strategy was tried, and whether it solved there.
 
-    A point is `solved` unless more of its jobs failed than succeeded, as in the job models.
+    `points` has a row for each. A point is `solved` unless more of its jobs failed than succeeded,
+    as in the job model.
     """
 
     points: pl.DataFrame
 
     @classmethod
-    def of(cls, jobs: pl.DataFrame) -> "Trials":
+    def of(cls, jobs: pl.DataFrame) -> "StrategyOutcomes":
         points = jobs.group_by("size", "compute_ranks").agg(
             solved=_HAS_FAILED.mean() <= 0.5,
             count=pl.len(),
@@ -90,10 +97,11 @@ class Trials:
         )
         return cls(points.sort("size", "compute_ranks"))
 
-    def objection(self, size: int, ranks: int) -> str | None:
-        """Name the failed jobs that rule out this solve, if any do.
+    def why_ruled_out(self, size: int, ranks: int) -> str | None:
+        """Return a message that names the failed jobs that rule out this solve, or None.
 
-        They do if they are the nearest that were tried, or if the solve lies beyond them.
+        Failed jobs rule it out if they are the nearest that were tried, or if they had no larger
+        size and no fewer ranks than the solve.
         """
         failed = self.points.remove("solved")
         if failed.is_empty():
@@ -104,7 +112,7 @@ class Trials:
             return None
         distance = (pl.col("size") / size).log().abs()
         distance += (pl.col("compute_ranks") / ranks).log().abs()
-        return _describe(failed.sort(distance).head(1))
+        return _describe_failure(failed.sort(distance).head(1))
 
     def _is_nearest_solved(self, size: int, ranks: int) -> bool:
         tried = self.points["size", "compute_ranks"].to_dict(as_series=False)
@@ -114,7 +122,7 @@ class Trials:
     def _limits_passed(self, size: int, ranks: int) -> pl.DataFrame:
         """Return the failed points that had no larger size and no fewer ranks than this solve.
 
-        A failure is no limit if a larger system was solved on as few ranks.
+        A failed point is ignored if a system at least as large was solved on no more ranks.
         """
         solved = self.points.filter("solved")["size", "compute_ranks"].rows()
         failed = self.points.filter(
@@ -127,7 +135,7 @@ class Trials:
         return failed.filter(pl.Series(is_limit, dtype=pl.Boolean))
 
 
-def _describe(failed_point: pl.DataFrame) -> str:
+def _describe_failure(failed_point: pl.DataFrame) -> str:
     point = failed_point.row(0, named=True)
     jobs = point["failed_jobs"]
     named = ", ".join(map(str, jobs[:_NAMED_JOBS])) + ", ..." * (len(jobs) > _NAMED_JOBS)

@@ -1,8 +1,7 @@
-"""How the IPC model's intervals widen with the distance from the concurrency that training saw.
+"""Calibrating the IPC model on held-out bursts: its form, and the width of its intervals.
 
-What held-out bursts say of a fit: which form predicts best, and how wide an interval must be.
-
-Ways to hold bursts out whole. Neighbours are near copies, so none splits rows at random.
+Neighbouring bursts are near copies of each other, so the folds hold out whole applications, whole
+traces or contiguous parts of a trace, and never random rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,55 +11,52 @@ import numpy as np
 import polars as pl
 
 from solvemeter.analysis.models.fitting import covering_quantile
-from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, evenly_by_application
+from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, balanced_weights
 from solvemeter.analysis.models.ipc.fit import Fit, Recipe, apply_trees, fit_plain
 
-FOLDS = 4
+_FOLDS = 4
 #: The bursts to train on, and those to test on.
 Split = tuple[pl.DataFrame, pl.DataFrame]
 
-
-def by_column(bursts: pl.DataFrame, column: str, most: int) -> np.ndarray:
-    """A fold for each trace or application. Beyond `most`, they share folds."""
-    return (bursts[column].rank("dense").to_numpy() - 1) % most
-
-
-def within_applications(bursts: pl.DataFrame) -> np.ndarray:
-    """Each fold has whole traces of every application, or a stretch of one with a single trace."""
-    trace = pl.col("trace")
-    stretch = pl.int_range(pl.len()) * FOLDS // pl.len()
-    part = pl.when(trace.n_unique() > 1).then(trace.rank("dense")).otherwise(stretch)
-    fold = (part.over("application") + pl.col("application").rank("dense")) % FOLDS
-    return bursts.select(fold).to_series().to_numpy()
-
-
-def split_by_fold(bursts: pl.DataFrame, folds: np.ndarray) -> Iterator[Split]:
-    """The bursts to train on and those to test on, for each fold that leaves both."""
-    for fold in np.unique(folds):
-        if not (is_test := folds == fold).all():
-            yield bursts.filter(~is_test), bursts.filter(is_test)
-
-
-# For each kind of model, the shares of the trees' correction that it may apply.
-_KNOWN_SHARES = {"default": (0, 0.5, 1), "stack": (0,), "xgboost": (1,)}
-# Between applications a split could lie anywhere, so most of that correction is chance.
-_UNSEEN_SHARES = _KNOWN_SHARES | {"default": (0, 0.25)}
-_PLAIN_SHARES = (0, 0.5, 1)
-# On a run unlike the training runs, the stack's fitted costs can carry a prediction far off, while
-# trees alone stay among the IPCs that they saw. So the stack needs a clear lead to keep its share.
+#: For each kind of model, the weights of the trees' correction to choose from, for an application
+#: that was trained on.
+_KNOWN_TREE_WEIGHTS = {"default": (0, 0.5, 1), "stack": (0,), "xgboost": (1,)}
+#: The weights for any other application. A tree's split could lie anywhere in the gap between two
+#: training applications, so most of its correction there is chance.
+_UNSEEN_TREE_WEIGHTS = _KNOWN_TREE_WEIGHTS | {"default": (0, 0.25)}
+#: The weights of the plain trees, which predict without the CPI stack, to choose from.
+_PLAIN_WEIGHTS = (0, 0.5, 1)
+#: On a run unlike the training runs, the stack's fitted costs can give a prediction that is far
+#: off, while plain trees stay among the IPCs that they saw. So the stack keeps its weight only if
+#: its error is smaller by this fraction.
 _STACK_MUST_WIN_BY = 0.1
 _APPLICATION_FOLDS = 5
-# With few applications the conformal quantile would be the one worst burst.
+#: The conformal quantile assumes at least this many applications. With fewer, it would be the error
+#: of the single worst burst.
 _LEAST_APPLICATIONS = 20
+
+#: The lowest and the highest node concurrency of each application.
+_Ranges = dict[str, list[float]]
+
+#: The fraction of the time that is ignored at each end of a concurrency range. A run on eight ranks
+#: has moments with one rank computing, but they show little about a run on one rank.
+_IGNORED_TIME_FRACTION = 0.01
+#: The limits of the exponents with which intervals widen. Once memory bandwidth is saturated, the
+#: IPC is inversely proportional to the concurrency. Saturation can begin just above the training
+#: data, so half of that exponent is always allowed for.
+_LEAST_GROWTH_ABOVE, _LEAST_GROWTH_BELOW, _MOST_GROWTH = 0.5, 0.1, 1.0
+#: Nearer to the range than this ratio, an error is noise rather than the effect of concurrency.
+_LEAST_INFORMATIVE_RATIO = 1.5
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The form of a prediction, and the width of its interval.
+    """The weights with which the IPC model combines its parts, and the width of its intervals.
 
-    `tree_share` is the share of the trees' correction that is applied to the stack. `plain_share`
-    is the weight of trees alone in the geometric mean of theirs and that prediction. A prediction
-    divided and multiplied by `factor` should hold 90% of the time and of the bursts.
+    `tree_share` is the fraction of the trees' correction that is applied to the CPI stack.
+    `plain_share` is the weight of the plain trees in a geometric mean with that corrected stack.
+    The interval from a prediction divided by `factor` to the prediction multiplied by it should
+    contain the measured IPC for 90% of the time and of the bursts.
     """
 
     tree_share: float
@@ -69,123 +65,22 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """A recipe, calibrated for the `known` applications that trained it and for `unseen` ones."""
+class ConcurrencyRanges:
+    """The node concurrencies seen in training, and how fast intervals widen outside them.
 
-    recipe: Recipe
-    known: Calibration
-    unseen: Calibration
-    reach: "ConcurrencyReach"
-
-
-def calibrate(bursts: pl.DataFrame, recipes: Sequence[Recipe]) -> Choice:
-    """Choose among the recipes and forms by their errors on held-out traces and applications."""
-    unseen = None
-    # Within one application, a phase that slows with more ranks can pass for contention in all
-    # phases, so held-out bursts must show that contention helps. With several it is always fitted.
-    if bursts["application"].n_unique() > 1:
-        recipes = recipes[-1:]
-        unseen = _for_unseen_applications(bursts, recipes[0])
-    splits = list(split_by_fold(bursts, within_applications(bursts)))
-    recipe, known, errors = _for_known_applications(splits, recipes)
-    unseen = unseen or _from_spread_of_ipc(bursts, known)
-    return Choice(recipe, known, unseen, ConcurrencyReach.fit(bursts, splits, errors))
-
-
-def _for_known_applications(
-    splits: Sequence[Split], recipes: Sequence[Recipe]
-) -> tuple[Recipe, Calibration, np.ndarray]:
-    """Return the best recipe, its calibration, and the absolute errors of the test bursts."""
-    if not splits:
-        return recipes[0], Calibration(_KNOWN_SHARES[recipes[0].kind][0], None), np.empty(0)
-    recipe, tree_share, errors = _best_stack_with_trees(splits, recipes, is_known=True)
-    tested, plain_share = pl.concat([test for _, test in splits]), 0.0
-    if recipe.kind == "default" and recipe.features:
-        plain_errors = np.concatenate([_errors_of_plain_trees(*each, recipe) for each in splits])
-        mixed = {share: (1 - share) * errors + share * plain_errors for share in _PLAIN_SHARES}
-        weights = evenly_by_application(tested)
-        means = {share: weights @ abs(each) for share, each in mixed.items()}
-        good_enough = min(means.values()) * (1 + _STACK_MUST_WIN_BY)
-        plain_share = max(share for share, mean in means.items() if mean <= good_enough)
-        errors = mixed[plain_share]
-    factor = _factor(tested, errors, len(tested))
-    return recipe, Calibration(tree_share, factor, plain_share), abs(errors)
-
-
-def _for_unseen_applications(bursts: pl.DataFrame, recipe: Recipe) -> Calibration:
-    folds = by_column(bursts, "application", _APPLICATION_FOLDS)
-    splits = list(split_by_fold(bursts, folds))
-    _, tree_share, errors = _best_stack_with_trees(splits, [recipe], is_known=False)
-    tested = pl.concat([test for _, test in splits])
-    cases = max(tested["application"].n_unique(), _LEAST_APPLICATIONS)
-    return Calibration(tree_share, _factor(tested, errors, cases))
-
-
-def _from_spread_of_ipc(bursts: pl.DataFrame, known: Calibration) -> Calibration:
-    """Calibrate a model of one application for others, whose IPC may be any that this one had."""
-    logarithms = bursts["ipc"].log().to_numpy()
-    middle = np.average(logarithms, weights=evenly_by_application(bursts))
-    factor = known.factor and max(known.factor, _factor(bursts, logarithms - middle, len(bursts)))
-    return Calibration(known.tree_share, factor)
-
-
-def _best_stack_with_trees(
-    splits: Sequence[Split], recipes: Sequence[Recipe], is_known: bool
-) -> tuple[Recipe, float, np.ndarray]:
-    """Return the recipe and tree share of the least mean error, and its logarithmic errors.
-
-    On a tie, the plainer recipe and the smaller share win.
+    A burst that is outside its application's range by a ratio r has its interval's factor
+    multiplied by r to the power of `growth_below` or `growth_above`.
     """
-    shares = (_KNOWN_SHARES if is_known else _UNSEEN_SHARES)[recipes[0].kind]
-    tested = pl.concat([test for _, test in splits])
-    errors: dict[tuple[Recipe, float], np.ndarray] = {}
-    for recipe in recipes:
-        fits = [(Fit.of(train, recipe), test) for train, test in splits]
-        stack_ipc = np.concatenate([fit.stack_ipc(test) for fit, test in fits])
-        corrections = np.concatenate([fit.corrections(test, is_known) for fit, test in fits])
-        remainders = np.log(tested["ipc"].to_numpy() / stack_ipc)
-        errors |= {(recipe, share): remainders - share * corrections for share in shares}
-    weights = evenly_by_application(tested)
-    recipe, share = min(errors, key=lambda choice: weights @ abs(errors[choice]))
-    return recipe, share, errors[recipe, share]
 
-
-def _errors_of_plain_trees(train: pl.DataFrame, test: pl.DataFrame, recipe: Recipe) -> np.ndarray:
-    trees = fit_plain(train, recipe.features)
-    return test["ipc"].log().to_numpy() - apply_trees(trees, test, recipe.features)
-
-
-def _factor(bursts: pl.DataFrame, errors: np.ndarray, cases: int) -> float:
-    weightings = evenly_by_application(bursts), evenly_by_application(bursts, pl.col("stands_for"))
-    widths = (covering_quantile(abs(errors), cases, w) for w in weightings)
-    return float(np.exp(max(widths)))
-
-
-#: The lowest and the highest node concurrency of each application.
-Ranges = dict[str, list[float]]
-
-# A run on eight ranks has moments with one rank computing. They say little of a run on one rank.
-_IGNORED_SHARE_OF_TIME = 0.01
-# Where the memory's bandwidth is saturated, the IPC falls as the first power of the concurrency.
-# Saturation can begin just above the training data, so half of that power is always allowed for.
-_LEAST_GROWTH_ABOVE, _LEAST_GROWTH_BELOW, _MOST_GROWTH = 0.5, 0.1, 1.0
-# Nearer to the range than this ratio, an error is noise rather than the effect of concurrency.
-_LEAST_TELLING_RATIO = 1.5
-
-
-@dataclass(frozen=True)
-class ConcurrencyReach:
-    """The concurrencies that training saw, and the powers by which intervals widen beyond them."""
-
-    ranges: Ranges
+    ranges: _Ranges
     growth_below: float = _LEAST_GROWTH_BELOW
     growth_above: float = _LEAST_GROWTH_ABOVE
 
     @classmethod
     def fit(
         cls, bursts: pl.DataFrame, splits: Sequence[Split], errors: np.ndarray
-    ) -> "ConcurrencyReach":
-        """Find the powers that would have covered the held-out bursts of another concurrency.
+    ) -> "ConcurrencyRanges":
+        """Find the concurrency ranges, and the exponents that cover held-out bursts outside them.
 
         `errors` are the absolute logarithmic errors of the test bursts of all `splits`, in order.
         """
@@ -193,7 +88,7 @@ class ConcurrencyReach:
             return cls(_ranges_of(bursts))
         tested = pl.concat([test for _, test in splits])
         distances = np.concatenate([_distances(_ranges_of(train), test) for train, test in splits])
-        weights = evenly_by_application(tested)
+        weights = balanced_weights(tested)
         growth_below = max(_LEAST_GROWTH_BELOW, _covering_growth(errors, -distances, weights))
         growth_above = max(_LEAST_GROWTH_ABOVE, _covering_growth(errors, distances, weights))
         return cls(_ranges_of(bursts), growth_below, growth_above)
@@ -205,13 +100,147 @@ class ConcurrencyReach:
         return np.exp(growths * abs(distances))
 
 
-def _ranges_of(bursts: pl.DataFrame) -> Ranges:
-    shares = [_IGNORED_SHARE_OF_TIME, 1 - _IGNORED_SHARE_OF_TIME]
+@dataclass(frozen=True)
+class _Choice:
+    """The chosen recipe of an IPC model, with its calibrations and its concurrency ranges.
+
+    `known` applies to the applications in the training data, and `unseen` to any other.
+    """
+
+    recipe: Recipe
+    known: Calibration
+    unseen: Calibration
+    reach: ConcurrencyRanges
+
+
+def calibrate(bursts: pl.DataFrame, recipes: Sequence[Recipe]) -> _Choice:
+    """Choose the IPC model's recipe, weights and interval widths by errors on held-out bursts."""
+    unseen = None
+    # Within one application, a phase that slows with more ranks can pass for contention in all
+    # phases, so held-out bursts must show that contention helps. With several it is always fitted.
+    if bursts["application"].n_unique() > 1:
+        recipes = recipes[-1:]
+        unseen = _for_unseen_applications(bursts, recipes[0])
+    splits = list(split_by_fold(bursts, folds_within_applications(bursts)))
+    recipe, known, errors = _for_known_applications(splits, recipes)
+    unseen = unseen or _from_spread_of_ipc(bursts, known)
+    return _Choice(recipe, known, unseen, ConcurrencyRanges.fit(bursts, splits, errors))
+
+
+def folds_by_column(bursts: pl.DataFrame, column: str, max_folds: int) -> np.ndarray:
+    """Return a fold number for each burst, with one fold for each value in `column`.
+
+    If there are more than `max_folds` values, some share a fold.
+    """
+    return (bursts[column].rank("dense").to_numpy() - 1) % max_folds
+
+
+def folds_within_applications(bursts: pl.DataFrame) -> np.ndarray:
+    """Return a fold number for each burst, such that each application is spread over the folds.
+
+    An application is divided by whole traces or, if it has only one, into contiguous parts.
+    """
+    trace = pl.col("trace")
+    segment = pl.int_range(pl.len()) * _FOLDS // pl.len()
+    part = pl.when(trace.n_unique() > 1).then(trace.rank("dense")).otherwise(segment)
+    fold = (part.over("application") + pl.col("application").rank("dense")) % _FOLDS
+    return bursts.select(fold).to_series().to_numpy()
+
+
+def split_by_fold(bursts: pl.DataFrame, folds: np.ndarray) -> Iterator[Split]:
+    """Yield the training and the test bursts for each fold that leaves some bursts to train on."""
+    for fold in np.unique(folds):
+        if not (is_test := folds == fold).all():
+            yield bursts.filter(~is_test), bursts.filter(is_test)
+
+
+def _for_known_applications(
+    splits: Sequence[Split], recipes: Sequence[Recipe]
+) -> tuple[Recipe, Calibration, np.ndarray]:
+    """Choose the recipe and calibration for applications that are in the training data.
+
+    The absolute logarithmic errors of the test bursts are returned too.
+    """
+    if not splits:
+        return recipes[0], Calibration(_KNOWN_TREE_WEIGHTS[recipes[0].kind][0], None), np.empty(0)
+    recipe, tree_share, errors = _best_stack_with_trees(splits, recipes, is_known=True)
+    tested, plain_share = pl.concat([test for _, test in splits]), 0.0
+    if recipe.kind == "default" and recipe.features:
+        plain_errors = np.concatenate([_errors_of_plain_trees(*each, recipe) for each in splits])
+        mixed = {share: (1 - share) * errors + share * plain_errors for share in _PLAIN_WEIGHTS}
+        weights = balanced_weights(tested)
+        means = {share: weights @ abs(each) for share, each in mixed.items()}
+        good_enough = min(means.values()) * (1 + _STACK_MUST_WIN_BY)
+        plain_share = max(share for share, mean in means.items() if mean <= good_enough)
+        errors = mixed[plain_share]
+    factor = _interval_factor(tested, errors, len(tested))
+    return recipe, Calibration(tree_share, factor, plain_share), abs(errors)
+
+
+def _for_unseen_applications(bursts: pl.DataFrame, recipe: Recipe) -> Calibration:
+    """Return the calibration for new applications, found by holding out whole applications."""
+    folds = folds_by_column(bursts, "application", _APPLICATION_FOLDS)
+    splits = list(split_by_fold(bursts, folds))
+    _, tree_share, errors = _best_stack_with_trees(splits, [recipe], is_known=False)
+    tested = pl.concat([test for _, test in splits])
+    cases = max(tested["application"].n_unique(), _LEAST_APPLICATIONS)
+    return Calibration(tree_share, _interval_factor(tested, errors, cases))
+
+
+def _from_spread_of_ipc(bursts: pl.DataFrame, known: Calibration) -> Calibration:
+    """Return the calibration for new applications when training had only one application.
+
+    No application can be held out, so the interval covers the spread of IPC in the training bursts.
+    """
+    logarithms = bursts["ipc"].log().to_numpy()
+    middle = np.average(logarithms, weights=balanced_weights(bursts))
+    factor = known.factor and max(
+        known.factor, _interval_factor(bursts, logarithms - middle, len(bursts))
+    )
+    return Calibration(known.tree_share, factor)
+
+
+def _best_stack_with_trees(
+    splits: Sequence[Split], recipes: Sequence[Recipe], is_known: bool
+) -> tuple[Recipe, float, np.ndarray]:
+    """Return the recipe and tree weight with the least mean error, and their logarithmic errors.
+
+    On a tie, the simpler recipe and the smaller weight win.
+    """
+    shares = (_KNOWN_TREE_WEIGHTS if is_known else _UNSEEN_TREE_WEIGHTS)[recipes[0].kind]
+    tested = pl.concat([test for _, test in splits])
+    errors: dict[tuple[Recipe, float], np.ndarray] = {}
+    for recipe in recipes:
+        fits = [(Fit.of(train, recipe), test) for train, test in splits]
+        stack_ipc = np.concatenate([fit.stack_ipc(test) for fit, test in fits])
+        corrections = np.concatenate([fit.corrections(test, is_known) for fit, test in fits])
+        residuals = np.log(tested["ipc"].to_numpy() / stack_ipc)
+        errors |= {(recipe, share): residuals - share * corrections for share in shares}
+    weights = balanced_weights(tested)
+    recipe, share = min(errors, key=lambda choice: weights @ abs(errors[choice]))
+    return recipe, share, errors[recipe, share]
+
+
+def _errors_of_plain_trees(train: pl.DataFrame, test: pl.DataFrame, recipe: Recipe) -> np.ndarray:
+    trees = fit_plain(train, recipe.features)
+    return test["ipc"].log().to_numpy() - apply_trees(trees, test, recipe.features)
+
+
+def _interval_factor(bursts: pl.DataFrame, errors: np.ndarray, cases: int) -> float:
+    """Return the interval factor that covers 90% of the log errors, both by time and by count."""
+    weightings = balanced_weights(bursts), balanced_weights(bursts, pl.col("stands_for"))
+    widths = (covering_quantile(abs(errors), cases, w) for w in weightings)
+    return float(np.exp(max(widths)))
+
+
+def _ranges_of(bursts: pl.DataFrame) -> _Ranges:
+    """Return the range of node concurrency in which each application spent 98% of its time."""
+    levels = [_IGNORED_TIME_FRACTION, 1 - _IGNORED_TIME_FRACTION]
     known = bursts.drop_nulls(CONCURRENCY).select("application", CONCURRENCY, time=TIME)
     return {
         str(application): np.quantile(
             own[CONCURRENCY].to_numpy(),
-            shares,
+            levels,
             weights=own["time"].to_numpy(),
             method="inverted_cdf",
         ).tolist()
@@ -219,10 +248,11 @@ def _ranges_of(bursts: pl.DataFrame) -> Ranges:
     }
 
 
-def _distances(ranges: Ranges, bursts: pl.DataFrame) -> np.ndarray:
-    """Return the logarithm of how far each burst is above its range. Below it, that is negative.
+def _distances(ranges: _Ranges, bursts: pl.DataFrame) -> np.ndarray:
+    """Return the logarithmic distance of each burst's concurrency from its application's range.
 
-    An application that training did not see has the range of all applications together.
+    The distance is positive above the range, negative below it and 0 inside. An application that
+    training did not see gets the range of all applications together.
     """
     if not ranges or CONCURRENCY not in bursts.columns:
         return np.zeros(len(bursts))
@@ -237,8 +267,9 @@ def _distances(ranges: Ranges, bursts: pl.DataFrame) -> np.ndarray:
 
 
 def _covering_growth(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
-    is_far = distances >= np.log(_LEAST_TELLING_RATIO)
-    if weights[is_far].sum() <= 2 * _IGNORED_SHARE_OF_TIME * weights.sum():
+    """Return the exponent of the distance that covers 90% of the errors of far-out bursts."""
+    is_far = distances >= np.log(_LEAST_INFORMATIVE_RATIO)
+    if weights[is_far].sum() <= 2 * _IGNORED_TIME_FRACTION * weights.sum():
         return 0.0  # These are only the stray moments that the ranges leave out.
     growths = errors[is_far] / distances[is_far]
     return min(_MOST_GROWTH, covering_quantile(growths, len(growths), weights[is_far]))

@@ -1,4 +1,4 @@
-"""Testing the IPC model beside simpler ones, on bursts that were held out whole."""
+"""Evaluating the IPC model against simpler models, on held-out traces and applications."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,16 +18,18 @@ from solvemeter.analysis.models.ipc.model import IpcModel
 from solvemeter.analysis.traces.events import is_cache_miss
 from solvemeter.harness.machine import usable_cores
 
-CROSS_VALIDATION, BY_APPLICATION, TEST_FILE = (
+#: Values of the `evaluation` column.
+_CROSS_VALIDATION, _BY_APPLICATION, _TEST_FILE = (
     "cross-validation",
     "held-out application",
     "test file",
 )
-MEDIAN = "median over applications"
-FIGURES = ("per_burst", "time_weighted", "total_time", "coverage")
+_MEDIAN = "median over applications"
+_METRICS = ("per_burst", "time_weighted", "total_time", "coverage")
 _MOST_FOLDS = {"trace": 10, "application": 40}
 _MOST_THREADS = 8
-_TRAINING_SHARES = (0.01, 0.1)
+#: The fractions of the training bursts with which the effect of less data is tested.
+_TRAINING_FRACTIONS = (0.01, 0.1)
 
 
 def _constant(train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
@@ -48,7 +50,8 @@ def _fitted(
     return Fit.of(train, recipes_for(kind, features)[-1]).ipc(test)
 
 
-BASELINES: dict[str, Callable[[pl.DataFrame, pl.DataFrame, Sequence[str]], np.ndarray]] = {
+#: The simpler models. Each predicts the IPC of test bursts from training bursts and features.
+_BASELINES: dict[str, Callable[[pl.DataFrame, pl.DataFrame, Sequence[str]], np.ndarray]] = {
     "constant": _constant,
     "linear": _linear,
     "xgboost": partial(_fitted, kind="xgboost"),
@@ -57,9 +60,11 @@ BASELINES: dict[str, Callable[[pl.DataFrame, pl.DataFrame, Sequence[str]], np.nd
 
 
 def errors_percent(bursts: pl.DataFrame, column: str = "predicted_ipc") -> Row:
-    """Of IPC per burst, of IPC weighted by time, and of the total useful time that follows.
+    """Return the errors of the predicted IPC in `column` against the measured IPC, in per cent.
 
-    `coverage` is the share of the time whose IPC is inside its interval.
+    `per_burst` is the mean absolute relative error, and `time_weighted` is that mean weighted by
+    time. `total_time` is the error of the total useful time that the predictions imply. `coverage`
+    is the part of the time whose measured IPC is inside its interval. `bursts` is their number.
     """
 
     def mean(value: pl.Expr, weight: pl.Expr = TIME) -> pl.Expr:
@@ -71,18 +76,18 @@ def errors_percent(bursts: pl.DataFrame, column: str = "predicted_ipc") -> Row:
         if column == "predicted_ipc"
         else pl.lit(None, pl.Boolean)
     )
-    shares = bursts.select(
+    fractions = bursts.select(
         per_burst=mean(abs(ratio - 1), pl.col("stands_for")),
         time_weighted=mean(abs(ratio - 1)),
         total_time=abs(mean(1 / ratio) - 1),
         coverage=mean(is_inside),
     )
-    return {"bursts": len(bursts)} | (100 * shares).row(0, named=True)
+    return {"bursts": len(bursts)} | (100 * fractions).row(0, named=True)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One kind of model, on the `training_bursts` and their features."""
+    """The training and evaluation of one kind of IPC model on a set of bursts and features."""
 
     bursts: pl.DataFrame
     features: Sequence[str]
@@ -91,43 +96,53 @@ class Trial:
 
     @cached_property
     def complete(self) -> pl.DataFrame:
+        """The bursts that have all of the features."""
         return self.bursts.filter(has_all(self.features))
 
     def train(self) -> IpcModel:
         return IpcModel.train(self.complete, self.features, self.kind, self.seed)
 
     def held_out(self, column: str | None) -> pl.DataFrame:
-        """Each burst, predicted without its `column`'s others, or else without its stretch."""
+        """Predict every burst by cross-validation, with a model that was trained without it.
+
+        `column` is "trace" or "application", to hold out whole traces or applications. With None,
+        each application is divided among the folds, by trace or by contiguous parts of its only
+        trace.
+        """
         bursts = self.complete
         folds = (
-            calibration.by_column(bursts, column, _MOST_FOLDS[column])
+            calibration.folds_by_column(bursts, column, _MOST_FOLDS[column])
             if column
-            else calibration.within_applications(bursts)
+            else calibration.folds_within_applications(bursts)
         )
         return self._predict(calibration.split_by_fold(bursts, folds), self.features)
 
     def evaluate(
         self, model: IpcModel, tests: pl.DataFrame | None
     ) -> tuple[list[Row], str, pl.DataFrame]:
-        """Rows by `evaluation`, `case` and `model`; and the hardest one's name and bursts."""
-        hardest, predicted = CROSS_VALIDATION, self.held_out(None)
-        rows = _rows(CROSS_VALIDATION, "traces or stretches", predicted)
+        """Evaluate the model and the baselines on held-out bursts, and on any `tests` bursts.
+
+        Return the rows of errors, labelled by `evaluation`, `case` and `model`; the name of the
+        hardest evaluation; and the predicted bursts of that evaluation.
+        """
+        hardest, predicted = _CROSS_VALIDATION, self.held_out(None)
+        rows = _rows(_CROSS_VALIDATION, "traces or stretches", predicted)
         if self.complete["trace"].n_unique() > 1:
             rows += _rows_by("held-out trace", "trace", self.bursts, self.held_out("trace"))
         if self.complete["application"].n_unique() > 1:
-            hardest, predicted = BY_APPLICATION, self.held_out("application")
-            left_out = _rows_by(BY_APPLICATION, "application", self.bursts, predicted)
+            hardest, predicted = _BY_APPLICATION, self.held_out("application")
+            left_out = _rows_by(_BY_APPLICATION, "application", self.bursts, predicted)
             rows += [*left_out, *_medians(left_out)]
         if tests is not None:
             tested = _with_baselines(self.complete, model.predict(tests), self.features)
-            rows += _rows_by(TEST_FILE, "trace", tests, tested)
+            rows += _rows_by(_TEST_FILE, "trace", tests, tested)
             if len(tested):
-                hardest, predicted = TEST_FILE, tested
-        return [*rows, *self._what_matters()], hardest, predicted
+                hardest, predicted = _TEST_FILE, tested
+        return [*rows, *self._ablations()], hardest, predicted
 
-    def _what_matters(self) -> Iterator[Row]:
-        """Fewer features and fewer bursts, tested on one fold."""
-        folds = calibration.within_applications(self.complete)
+    def _ablations(self) -> Iterator[Row]:
+        """Yield the errors of models with fewer features or fewer training bursts, on one fold."""
+        folds = calibration.folds_within_applications(self.complete)
         train, test = next(calibration.split_by_fold(self.complete, folds))
 
         @cache  # The sets coincide where the data has no concurrency or no cache events.
@@ -139,14 +154,16 @@ class Trial:
         sets = {"mix": mix, "mix, cache": events, "mix, cache, concurrency": self.features}
         for name, features in sets.items():
             yield from _rows("feature set", name, predicted_from(*features))
-        ranks = np.random.default_rng(self.seed).permutation(len(train))
-        for share in _TRAINING_SHARES:
-            part = train.filter(ranks < max(10, share * len(train)))
+        order = np.random.default_rng(self.seed).permutation(len(train))
+        for fraction in _TRAINING_FRACTIONS:
+            part = train.filter(order < max(10, fraction * len(train)))
             predicted = self._predict([(part, test)], self.features)
             yield from _rows("training size", f"{len(part):,} bursts", predicted)
         yield from _rows("training size", f"{len(train):,} bursts", predicted_from(*self.features))
 
     def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:
+        """Train a model on each split, and return all test bursts with their predictions."""
+
         def predict(split: Split) -> pl.DataFrame:
             train, test = split
             predicted = IpcModel.train(train, features, self.kind, self.seed).predict(test)
@@ -159,15 +176,17 @@ class Trial:
 def _with_baselines(
     train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]
 ) -> pl.DataFrame:
+    """Add a column to the test bursts with the IPC that each baseline model predicts."""
     if test.is_empty():
-        return with_columns_present(test, *BASELINES)
+        return with_columns_present(test, *_BASELINES)
     return test.with_columns(
-        **{name: way(train, test, features) for name, way in BASELINES.items()}
+        **{name: baseline(train, test, features) for name, baseline in _BASELINES.items()}
     )
 
 
 def _rows(evaluation: str, case: str, predicted: pl.DataFrame) -> list[Row]:
-    columns = {name: name for name in BASELINES} | {"default": "predicted_ipc"}
+    """Return a row of errors for each baseline and for the default model."""
+    columns = {name: name for name in _BASELINES} | {"default": "predicted_ipc"}
     return [
         {"evaluation": evaluation, "case": case, "model": model} | errors_percent(predicted, column)
         for model, column in columns.items()
@@ -177,19 +196,25 @@ def _rows(evaluation: str, case: str, predicted: pl.DataFrame) -> list[Row]:
 def _rows_by(
     evaluation: str, column: str, bursts: pl.DataFrame, predicted: pl.DataFrame
 ) -> list[Row]:
-    """A case whose bursts lack the counters has rows without figures."""
+    """Return the rows of errors for each trace or application, as `column` selects.
+
+    A trace or application whose bursts lack the counters gets rows with null errors.
+    """
     parts = predicted.partition_by(column, as_dict=True)
     cases = bursts[column].unique(maintain_order=True)
     return [row for c in cases for row in _rows(evaluation, c, parts.get((c,), predicted.clear()))]
 
 
 def _medians(rows: list[Row]) -> list[Row]:
+    """Return a row for each model with its median errors over the held-out applications."""
     by_model = (
         pl.DataFrame(rows, infer_schema_length=None)
         .filter(pl.col("bursts") > 0)
         .group_by("model", maintain_order=True)
     )
     medians = by_model.agg(
-        pl.sum("bursts"), pl.median(*FIGURES), case=pl.format("{} left out in turn", pl.len())
+        pl.sum("bursts"), pl.median(*_METRICS), case=pl.format("{} left out in turn", pl.len())
     )
-    return medians.select(pl.lit(MEDIAN).alias("evaluation"), "case", pl.exclude("case")).to_dicts()
+    return medians.select(
+        pl.lit(_MEDIAN).alias("evaluation"), "case", pl.exclude("case")
+    ).to_dicts()

@@ -1,8 +1,7 @@
-"""One fit to some bursts: a CPI stack, trees, or both. It has not been tested on any others.
+"""Fitting a CPI stack and boosted trees to bursts, without any test on held-out data.
 
-Boosted trees over a burst's rates: on their own, or on what a CPI stack leaves.
-
-A CPI stack: the cycles of an instruction, as the sum of what its events cost.
+A CPI stack gives the cycles per instruction as a sum of the costs of hardware events. The trees
+predict from a burst's event rates either the IPC itself ("plain" trees) or the stack's residual.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,20 +12,60 @@ import polars as pl
 import xgboost
 
 from solvemeter.analysis.models.fitting import fit_costs
-from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, evenly_by_application, rate
+from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, balanced_weights, rate
 from solvemeter.analysis.models.threads import ONE_THREAD
 from solvemeter.analysis.traces.events import MOST_IPC, is_cache_miss
 
+#: The name of the stack's constant term, and the suffix that names an event's contention term.
 BASE, CONTENDED = "base", " contended"
-# A cost fitted to a few stray counts could be anything.
-_LEAST_SHARE_WITH_EVENT = 0.05
+#: An event gets a cost only if it occurs in this fraction of the time. A cost fitted to a few stray
+#: counts could be anything.
+_LEAST_FRACTION_WITH_EVENT = 0.05
+
+_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, **ONE_THREAD}
+#: Each tree sees different bursts and rates, so their sum depends little on any one random draw.
+_SAMPLING = {"subsample": 0.25, "colsample_bynode": 0.5}
+_MOST_DRAWS, _DRAWS_PER_BURST = 16_000, 10
+#: The standard deviation of the noise that is added to the logarithm of each drawn rate.
+_BLUR = 0.1
+_ROUNDS = 150
+#: A burst's weight in fitting trees. The square root is a compromise between weighing by time,
+#: which long bursts dominate, and by count, which short ones do.
+_WEIGHT = (TIME * pl.col("stands_for")).sqrt()
+
+#: The values of `train ipc --model`: the stack with trees, the stack alone, and trees alone.
+KINDS = ("default", "stack", "xgboost")
+#: A rate still counts as inside its training range if it is out by this fraction of the highest.
+_MARGIN = 0.02
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The choices for fitting an IPC model: its kind, its features and a random seed.
+
+    `contended` names the cache-miss events that cost more when more ranks compute on the node.
+    """
+
+    kind: str
+    features: tuple[str, ...]
+    seed: int
+    contended: tuple[str, ...] = ()
+
+
+def recipes_for(kind: str, features: Sequence[str], seed: int = 0) -> list[Recipe]:
+    """Return the recipes to try: one without contention terms, then one with them if possible."""
+    plain, misses = Recipe(kind, tuple(features), seed), tuple(filter(is_cache_miss, features))
+    can_contend = misses and CONCURRENCY in features and kind != "xgboost"
+    return [plain, replace(plain, contended=misses)] if can_contend else [plain]
 
 
 @dataclass(frozen=True)
 class CpiStack:
-    """`costs` are in cycles: of an instruction, of each event, and of a contended cache miss.
+    """A model of a burst's cycles per instruction (CPI) as a sum of the costs of its events.
 
-    A miss costs that much more for each doubling of the ranks that compute on the node.
+    `costs` has the cycles of each term: the base cost of an instruction, the cost of each event,
+    and the extra cost of a contended cache miss for each doubling of the ranks that compute on the
+    node.
     """
 
     costs: dict[str, float]
@@ -36,96 +75,25 @@ class CpiStack:
         cls, bursts: pl.DataFrame, events: Sequence[str], contended: Sequence[str]
     ) -> "CpiStack":
         names = np.array([BASE, *events, *(event + CONTENDED for event in contended)])
-        terms, weights = bursts.select(map(_term, names)).to_numpy(), evenly_by_application(bursts)
-        is_common = np.average(terms > 0, 0, weights) >= _LEAST_SHARE_WITH_EVENT
+        terms, weights = bursts.select(map(_term, names)).to_numpy(), balanced_weights(bursts)
+        is_common = np.average(terms > 0, 0, weights) >= _LEAST_FRACTION_WITH_EVENT
         costs = fit_costs(terms[:, is_common], 1 / bursts["ipc"].to_numpy(), weights)
         return cls(dict(zip(names[is_common].tolist(), costs.tolist(), strict=True)))
 
     def parts(self, bursts: pl.DataFrame) -> pl.DataFrame:
-        """Cycles for each instruction, with a column for each term that costs any."""
+        """Return each burst's cycles per instruction, with a column for each non-zero term."""
         return bursts.select(_term(name) * cost for name, cost in self.costs.items() if cost)
 
     def ipc(self, bursts: pl.DataFrame) -> np.ndarray:
         return 1 / self.parts(bursts).to_numpy().sum(axis=1).clip(1 / MOST_IPC)
 
 
-def _term(name: str) -> pl.Expr:
-    if name == BASE:
-        return pl.repeat(1.0, pl.len()).alias(name)
-    # Contention saturates with the memory's bandwidth, so it grows more slowly than the ranks.
-    doublings = pl.col(CONCURRENCY).clip(1).log(2) if name.endswith(CONTENDED) else 1
-    return (rate(name.removesuffix(CONTENDED)) * doublings).alias(name)
-
-
-_BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, **ONE_THREAD}
-# Each tree sees other bursts and rates, so the sum of the trees depends little on any one draw.
-_SAMPLING = {"subsample": 0.25, "colsample_bynode": 0.5}
-_MOST_DRAWS, _DRAWS_PER_BURST, _BLUR = 16_000, 10, 0.1
-_ROUNDS = 150
-# The root is a compromise: long bursts make the run time, and short ones are the many.
-_WEIGHT = (TIME * pl.col("stands_for")).sqrt()
-
-
-def fit_plain(bursts: pl.DataFrame, features: Sequence[str]) -> xgboost.Booster:
-    """Fit trees that give the logarithm of the IPC on their own."""
-    weights = bursts.select(_WEIGHT).to_series().to_numpy()
-    matrix, weights = _matrix(bursts, features), weights / weights.mean()
-    data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights, **ONE_THREAD)
-    return xgboost.train(_BOOSTING, data, _ROUNDS)
-
-
-def fit_remainder(
-    bursts: pl.DataFrame, features: Sequence[str], remainders: np.ndarray, seed: int
-) -> xgboost.Booster:
-    """A tree splits right beside a cluster of bursts, so that the least drift would cross over.
-
-    These see bursts drawn by weight with their rates blurred, which keeps the splits clear.
-    """
-    weights, random = evenly_by_application(bursts, _WEIGHT), np.random.default_rng(seed)
-    draws = min(_MOST_DRAWS, _DRAWS_PER_BURST * len(bursts))
-    drawn = random.choice(len(bursts), draws, p=weights / weights.sum())
-    matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (draws, len(features)))
-    data = xgboost.DMatrix(matrix, remainders[drawn], **ONE_THREAD)
-    return xgboost.train(_BOOSTING | _SAMPLING | {"seed": seed}, data, _ROUNDS)
-
-
-def apply_trees(
-    trees: xgboost.Booster, bursts: pl.DataFrame, features: Sequence[str]
-) -> np.ndarray:
-    return trees.inplace_predict(_matrix(bursts, features))
-
-
-def _matrix(bursts: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
-    """Without features it has one constant column, since XGBoost needs some."""
-    columns = map(rate, features) if features else [pl.zeros(pl.len())]
-    return bursts.select(columns).to_numpy().astype(np.float32)
-
-
-KINDS = ("default", "stack", "xgboost")
-# A rate this far out of its range, as a share of the highest, still counts as inside.
-_MARGIN = 0.02
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A miss of each of the `contended` events costs more when more ranks share the node."""
-
-    kind: str
-    features: tuple[str, ...]
-    seed: int
-    contended: tuple[str, ...] = ()
-
-
-def recipes_for(kind: str, features: Sequence[str], seed: int = 0) -> list[Recipe]:
-    """Without contention, and with it if the bursts can show any."""
-    plain, misses = Recipe(kind, tuple(features), seed), tuple(filter(is_cache_miss, features))
-    can_contend = misses and CONCURRENCY in features and kind != "xgboost"
-    return [plain, replace(plain, contended=misses)] if can_contend else [plain]
-
-
 @dataclass(frozen=True)
 class Fit:
-    """`ranges` has the least and the most that training saw of each rate."""
+    """A CPI stack, boosted trees or both, fitted to training bursts but not yet calibrated.
+
+    `ranges` has the lowest and the highest value of each rate in training.
+    """
 
     features: list[str]
     ranges: dict[str, list[float]]
@@ -144,36 +112,94 @@ class Fit:
         events = [name for name in features if name != CONCURRENCY]
         stack, trees = CpiStack.fit(bursts, events, recipe.contended), None
         if kind == "default" and features:
-            remainders = np.log(bursts["ipc"].to_numpy() / stack.ipc(bursts))
-            trees = fit_remainder(bursts, features, remainders, recipe.seed)
+            residuals = np.log(bursts["ipc"].to_numpy() / stack.ipc(bursts))
+            trees = _fit_residual_trees(bursts, features, residuals, recipe.seed)
         return cls(features, ranges, stack, trees)
 
     def stack_ipc(self, bursts: pl.DataFrame) -> np.ndarray:
+        """Return each burst's IPC from the CPI stack alone, or 1 if there is no stack."""
         return self.stack.ipc(bursts) if self.stack else np.ones(len(bursts))
 
     def corrections(self, bursts: pl.DataFrame, is_known: np.ndarray | bool) -> np.ndarray:
-        """The trees' say, as a logarithm. Beyond their range, a new application has the stack's."""
+        """Return the logarithm of the factor by which the trees correct each burst's IPC.
+
+        `is_known` marks the bursts of applications that were trained on. Any other burst with a
+        rate outside the training range gets no correction, provided that there is a stack to
+        predict it.
+        """
         if self.trees is None:
             return np.zeros(len(bursts))
         is_inside = ~self.outside(bursts, self.ranges.keys() - {CONCURRENCY})
-        has_say = is_known | is_inside | (self.stack is None)
-        return apply_trees(self.trees, bursts, self.features) * has_say
+        is_corrected = is_known | is_inside | (self.stack is None)
+        return apply_trees(self.trees, bursts, self.features) * is_corrected
 
     def ipc(
         self,
         bursts: pl.DataFrame,
-        tree_shares: np.ndarray | float = 1,
+        tree_weights: np.ndarray | float = 1,
         is_known: np.ndarray | bool = True,
     ) -> np.ndarray:
-        logarithms = tree_shares * self.corrections(bursts, is_known)
-        return self.stack_ipc(bursts) * np.exp(logarithms, dtype=np.float32)  # As the trees are.
+        """Return each burst's IPC from the CPI stack, with the trees' correction weighted in."""
+        logarithms = tree_weights * self.corrections(bursts, is_known)
+        # The trees compute in single precision.
+        return self.stack_ipc(bursts) * np.exp(logarithms, dtype=np.float32)
 
     def outside(self, bursts: pl.DataFrame, names: Collection[str]) -> np.ndarray:
-        """Which bursts have one of these rates beyond what training saw."""
+        """Return a mask of the bursts that have any named rate outside its training range."""
         beyond = (
-            ~rate(name).is_between(least - _MARGIN * most, most + _MARGIN * most)
-            for name, (least, most) in self.ranges.items()
+            ~rate(name).is_between(low - _MARGIN * high, high + _MARGIN * high)
+            for name, (low, high) in self.ranges.items()
             if name in names
         )
         is_outside = pl.any_horizontal(pl.repeat(False, pl.len()), *beyond).fill_null(False)
         return bursts.select(is_outside).to_series().to_numpy()
+
+
+def fit_plain(bursts: pl.DataFrame, features: Sequence[str]) -> xgboost.Booster:
+    """Fit boosted trees that predict the logarithm of the IPC directly, without a CPI stack."""
+    weights = bursts.select(_WEIGHT).to_series().to_numpy()
+    matrix, weights = _matrix(bursts, features), weights / weights.mean()
+    data = xgboost.DMatrix(matrix, bursts["ipc"].log(), weight=weights, **ONE_THREAD)
+    return xgboost.train(_BOOSTING, data, _ROUNDS)
+
+
+def _fit_residual_trees(
+    bursts: pl.DataFrame, features: Sequence[str], residuals: np.ndarray, seed: int
+) -> xgboost.Booster:
+    """Fit boosted trees to the logarithmic residuals that the CPI stack leaves.
+
+    A tree places its splits right next to a cluster of bursts, where the least drift in a rate
+    would cross them. So the trees are fitted to bursts that are drawn by weight and have noise
+    added to their rates, which keeps the splits away from the clusters.
+    """
+    weights, random = balanced_weights(bursts, _WEIGHT), np.random.default_rng(seed)
+    draws = min(_MOST_DRAWS, _DRAWS_PER_BURST * len(bursts))
+    drawn = random.choice(len(bursts), draws, p=weights / weights.sum())
+    matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (draws, len(features)))
+    data = xgboost.DMatrix(matrix, residuals[drawn], **ONE_THREAD)
+    return xgboost.train(_BOOSTING | _SAMPLING | {"seed": seed}, data, _ROUNDS)
+
+
+def apply_trees(
+    trees: xgboost.Booster, bursts: pl.DataFrame, features: Sequence[str]
+) -> np.ndarray:
+    """Return the trees' output for each burst: the logarithm of an IPC or of a correction."""
+    return trees.inplace_predict(_matrix(bursts, features))
+
+
+def _term(name: str) -> pl.Expr:
+    """Return an expression for the value that one of the CPI stack's costs is multiplied by."""
+    if name == BASE:
+        return pl.repeat(1.0, pl.len()).alias(name)
+    # Contention saturates with the memory's bandwidth, so it grows more slowly than the ranks.
+    doublings = pl.col(CONCURRENCY).clip(1).log(2) if name.endswith(CONTENDED) else 1
+    return (rate(name.removesuffix(CONTENDED)) * doublings).alias(name)
+
+
+def _matrix(bursts: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
+    """Return the bursts' feature rates as a matrix for XGBoost.
+
+    Without features the matrix has one constant column, since XGBoost needs at least one.
+    """
+    columns = map(rate, features) if features else [pl.zeros(pl.len())]
+    return bursts.select(columns).to_numpy().astype(np.float32)

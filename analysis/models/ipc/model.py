@@ -1,4 +1,4 @@
-"""The IPC of a single burst, from what it does and never from how long it took."""
+"""`IpcModel`, which predicts a burst's IPC from its event counts and never from its duration."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,23 +13,24 @@ from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models import store
 from solvemeter.analysis.models.ipc import fit
 from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, cpus_of, has_all
-from solvemeter.analysis.models.ipc.calibration import Calibration, ConcurrencyReach, calibrate
+from solvemeter.analysis.models.ipc.calibration import Calibration, ConcurrencyRanges, calibrate
 from solvemeter.analysis.models.ipc.fit import CpiStack, Fit, apply_trees, recipes_for
 from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 
-#: Begins the name of each column that holds a part of the stack.
+#: The prefix of the columns that hold the parts of the CPI stack.
 PART = "cpi_"
 
 
 @dataclass(frozen=True)
 class IpcModel:
-    """The saved model of a burst's IPC.
+    """A trained model that predicts a burst's instructions per cycle (IPC) from its counters.
 
-    `known` is the calibration for the `applications` that it was trained on, and `unseen` for any
-    other. `plain_trees` predict without the stack, and are None unless `known` gives them a share.
-    `cycles_per_second` is the training data's, for bursts that did not count their cycles. `cpu` is
-    None if the training data did not name it.
+    `known` is the calibration for the `applications` that the model was trained on, and `unseen`
+    for any other. `plain_trees` predict without the CPI stack, and are None unless `known` gives
+    them some weight. `cycles_per_second` is the clock rate of the training data, which is used for
+    bursts that did not count their cycles. `reach` has the node concurrencies seen in training.
+    `cpu` is None if the training data did not name it.
     """
 
     fit: Fit
@@ -38,7 +39,7 @@ class IpcModel:
     unseen: Calibration
     cycles_per_second: float | None
     plain_trees: xgboost.Booster | None
-    reach: ConcurrencyReach
+    reach: ConcurrencyRanges
     cpu: str | None
 
     @classmethod
@@ -62,7 +63,10 @@ class IpcModel:
         )
 
     def needed_counters(self) -> list[str]:
-        """Return the counters that a burst needs. Format 1 needs those that its trees look at."""
+        """Return the counters that a burst needs for a prediction.
+
+        A model of format 1 needs only those that its trees split on.
+        """
         if self.applications or self.fit.trees is None:
             return self.fit.features
         used = (self.fit.features[int(key[1:])] for key in self.fit.trees.get_score())
@@ -116,20 +120,21 @@ class IpcModel:
                 unseen=Calibration(**fields["unseen"]),
                 cycles_per_second=fields["cycles_per_second"],
                 plain_trees=fields["plain_trees"] and trees_from_fields(fields["plain_trees"]),
-                reach=msgspec.convert(fields["reach"], ConcurrencyReach),
+                reach=msgspec.convert(fields["reach"], ConcurrencyRanges),
                 cpu=msgspec.convert(fields["cpu"], str | None),
             )
 
         return store.load_model(path, "ipc", build)
 
     def _ipc(self, bursts: pl.DataFrame, is_known: np.ndarray) -> np.ndarray:
-        tree_shares = np.where(is_known, self.known.tree_share, self.unseen.tree_share)
-        ipc = self.fit.ipc(bursts, tree_shares, is_known)
+        """Return each burst's predicted IPC. `is_known` marks those of trained applications."""
+        tree_weights = np.where(is_known, self.known.tree_share, self.unseen.tree_share)
+        ipc = self.fit.ipc(bursts, tree_weights, is_known)
         if self.plain_trees is None:
             return ipc
         plain_ipc = np.exp(apply_trees(self.plain_trees, bursts, self.fit.features))
-        plain_shares = is_known * float(self.known.plain_share)
-        return np.power(ipc, 1 - plain_shares) * np.power(plain_ipc, plain_shares)
+        plain_weights = is_known * float(self.known.plain_share)
+        return np.power(ipc, 1 - plain_weights) * np.power(plain_ipc, plain_weights)
 
     def _factors(self, bursts: pl.DataFrame, is_known: np.ndarray) -> np.ndarray:
         """Return the factor of each burst's interval, or NaN if the model has no intervals."""
@@ -140,7 +145,10 @@ class IpcModel:
         return factors * self.reach.widening(bursts)
 
     def _can_predict(self) -> pl.Expr:
-        """Format 1 was trained with counters missing, so any one of its own is enough."""
+        """Return an expression that is true for bursts with enough counters for a prediction.
+
+        A model of format 1 was trained with missing counters, so any one of its counters is enough.
+        """
         counters = self.needed_counters()
         if self.applications or not counters:
             return has_all(counters)

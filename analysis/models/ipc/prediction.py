@@ -1,7 +1,4 @@
-"""A saved model of IPC, applied to the bursts of a file.
-
-Writing predictions back into a Paraver trace, as new event types.
-"""
+"""Applying a saved IPC model to a file, and writing the predictions as CSV or Paraver events."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -31,8 +28,8 @@ from solvemeter.harness.storage.output import creating
 from solvemeter.text import numbered_lines
 
 _PREDICTED = pl.col("predicted_ipc")
-#: Each with its label and its value.
-EVENT_TYPES = {
+#: The Paraver event types that are added to a trace, each with its label and its value.
+_EVENT_TYPES = {
     92000001: ("Predicted IPC (thousandths)", _PREDICTED * 1000),
     92000002: ("Predicted duration (ns)", pl.col("predicted_seconds") * 1e9),
     92000003: (
@@ -44,59 +41,11 @@ EVENT_TYPES = {
     92000006: ("Outside the model's range (1 if so)", pl.col("outside_range").cast(float)),
 }
 
-
-def annotate(trace: Path, predicted: pl.DataFrame, files: Sequence[Path]) -> None:
-    """`files` are the .prv, .pcf and .row to write. Each predicted burst has its `line`."""
-    prv, pcf, row = files
-    _copy_with_events(trace, prv, predicted)
-    labels = "".join(f"0 {number} {label}\n" for number, (label, _) in EVENT_TYPES.items())
-    for path, suffix, addition in ((pcf, ".pcf", f"\n\nEVENT_TYPE\n{labels}"), (row, ".row", "")):
-        original = companion(trace, suffix)
-        if original.exists() or addition:
-            content = original.read_bytes() if original.exists() else b""
-            path.write_bytes(content + addition.encode())
-
-
-def _copy_with_events(trace: Path, output: Path, bursts: pl.DataFrame) -> None:
-    """A burst's events follow its state record, and return to 0 at the thread's next state."""
-    pairs = [
-        pl.format(f"{number}:{{}}", value.round().cast(pl.Int64, strict=False))
-        for number, (_, value) in EVENT_TYPES.items()
-    ]
-    joined = pl.concat_str(pairs, separator=":", ignore_nulls=True)
-    due = bursts.sort("line").select("line", events=joined).iter_rows()
-    due_line, events = next(due)
-    zeros, marked = ":".join(f"{number}:0" for number in EVENT_TYPES), set[str]()
-    with output.open("w") as file:
-        for number, line in numbered_lines(trace):
-            file.write(f"{line}\n")
-            if not line.lstrip().startswith("1:"):
-                continue
-            place = line.split(":")[1:6]
-            thread = ":".join(place[1:4])
-            if number == due_line:
-                file.write(f"2:{':'.join(place)}:{events}\n")
-                marked.add(thread)
-                due_line, events = next(due, (0, ""))
-            elif thread in marked:
-                file.write(f"2:{':'.join(place)}:{zeros}\n")
-                marked.remove(thread)
-
-
 _TABLE_COLUMNS = (
     *("application", "rank", "thread", "line", "start_seconds", "seconds", INSTRUCTIONS, CYCLES),
     *("ipc", "predicted_ipc", "low_ipc", "high_ipc", "predicted_seconds", "outside_range"),
 )
 _LISTED_APPLICATIONS = 5
-
-
-def output_files(output: Path) -> list[Path]:
-    """Return every file that `predict_file` writes for this output's name."""
-    return [output] if _is_table(output) else trace_files(output)
-
-
-def _is_table(output: Path) -> bool:
-    return output.suffix.lower() == ".csv"
 
 
 def predict_file(
@@ -107,20 +56,23 @@ def predict_file(
     application: str | None,
     stand_in: str | None,
 ) -> tuple[pl.DataFrame, int, Path, list[str]]:
-    """Predict the bursts of `source`, and write them to a CSV file or into a copy of the trace.
+    """Predict the IPC of the bursts in `source`, and write a CSV file or an annotated trace.
 
-    Returns the predicted bursts, the number of those refused, the file written, and notes.
+    Return the predicted bursts, the number of bursts without a prediction, the file written, and
+    the notes for the user.
     """
     is_table, files = _is_table(output), output_files(output)
     notes: list[str] = []
-    with creating(files, force) as drafts, tempfile.TemporaryDirectory() as folder:
+    with creating(files, force) as temporary_files, tempfile.TemporaryDirectory() as folder:
         trace, imported = source, Path(folder, "trace.h5")
         if source.is_file() and h5py.is_hdf5(source):
             bursts = bursts_of(source, application)
             notes += multiplexing_notes(bursts)
-            notes += require_same_cpu(model, bursts, stand_in)
+            notes += _require_same_cpu(model, bursts, stand_in)
             if not (is_table or has_timeline(bursts)):
-                raise InputError(f"{source} is a table, and so makes no trace; give -o NAME.csv")
+                raise InputError(
+                    f"{source} has no timeline to write a trace from; give -o NAME.csv"
+                )
             if not is_table:
                 paraver_export.write(source, trace_files(trace := Path(folder, "run.prv")))
                 import_trace(trace, imported, Reading(), bursts["application"][0])
@@ -129,34 +81,26 @@ def predict_file(
             require_imported(source, reads_traces=True)
             import_trace(trace, imported, Reading(), application)
             bursts = bursts_of(imported, name=source)
-            notes += require_same_cpu(model, bursts, stand_in)
+            notes += _require_same_cpu(model, bursts, stand_in)
         predicted = predict_or_refuse(model, bursts, notes)
         if is_table:
             columns = [name for name in _TABLE_COLUMNS if name in predicted.columns]
-            as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(drafts[0])
+            as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(temporary_files[0])
         else:
-            annotate(trace, predicted, drafts)
+            _write_annotated_trace(trace, predicted, temporary_files)
     return predicted, len(bursts) - len(predicted), files[0], notes
 
 
-def describe_other_cpu(model: IpcModel, bursts: pl.DataFrame) -> str | None:
-    """Say which other CPUs than the model's the bursts ran on, where both are known."""
-    others = [cpu for cpu in cpus_of(bursts) if cpu != model.cpu]
-    if model.cpu is None or not others:
-        return None
-    return f"the model is of {model.cpu}, and the bursts ran on {' and '.join(others)}"
-
-
-def require_same_cpu(model: IpcModel, bursts: pl.DataFrame, stand_in: str | None) -> list[str]:
-    """Refuse bursts of another CPU unless `stand_in` names the model's. Returns any warning."""
-    source = model.cpu or UNKNOWN_MACHINE
-    if mismatch := describe_other_cpu(model, bursts):
-        return [require_stand_in(mismatch, source, stand_in)]
-    require_right_name(source, stand_in)
-    return []
+def output_files(output: Path) -> list[Path]:
+    """Return every file that an IPC prediction writes for this output name: a CSV or a trace."""
+    return [output] if _is_table(output) else trace_files(output)
 
 
 def predict_or_refuse(model: IpcModel, bursts: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """Return the bursts that have the model's counters, with predictions; append any `notes`.
+
+    Raise `InputError` if no burst has the counters.
+    """
     predicted, lacking = model.predict(bursts), describe_lacking(bursts, model.needed_counters())
     if predicted.is_empty():
         raise InputError(
@@ -165,11 +109,32 @@ def predict_or_refuse(model: IpcModel, bursts: pl.DataFrame, notes: list[str]) -
         )
     if lacking:
         notes.append(f"{lacking}; {len(bursts) - len(predicted):,} get no prediction")
-    notes += cautions(model, predicted)
+    notes += _prediction_warnings(model, predicted)
     return predicted
 
 
-def cautions(model: IpcModel, predicted: pl.DataFrame) -> Iterator[str]:
+def describe_other_cpu(model: IpcModel, bursts: pl.DataFrame) -> str | None:
+    """Return a message if the bursts are known to come from another CPU than the model's."""
+    others = [cpu for cpu in cpus_of(bursts) if cpu != model.cpu]
+    if model.cpu is None or not others:
+        return None
+    return f"the model was trained on {model.cpu}, but the bursts ran on {' and '.join(others)}"
+
+
+def _require_same_cpu(model: IpcModel, bursts: pl.DataFrame, stand_in: str | None) -> list[str]:
+    """Raise `InputError` for bursts from another CPU, unless `stand_in` names the model's CPU.
+
+    Return the stand-in warning in a list, which is empty if there is no mismatch.
+    """
+    source = model.cpu or UNKNOWN_MACHINE
+    if mismatch := describe_other_cpu(model, bursts):
+        return [require_stand_in(mismatch, source, stand_in)]
+    require_right_name(source, stand_in)
+    return []
+
+
+def _prediction_warnings(model: IpcModel, predicted: pl.DataFrame) -> Iterator[str]:
+    """Yield warnings on bursts outside the model's range and on applications new to the model."""
     if not model.applications:
         yield "a model of format 1 has no intervals and does not know its range; train it again"
         return
@@ -185,6 +150,55 @@ def cautions(model: IpcModel, predicted: pl.DataFrame) -> Iterator[str]:
         yield f"the model was not trained on {names}, so their intervals are the wide ones"
         if not model.applications[1:]:
             yield (
-                f"it knows only {model.applications[0]}, so those intervals are untested: they are "
-                "the spread of its IPC"
+                f"the model was trained only on {model.applications[0]}, so its intervals for "
+                "other applications are untested: they are the spread of IPC in training"
             )
+
+
+def _is_table(output: Path) -> bool:
+    return output.suffix.lower() == ".csv"
+
+
+def _write_annotated_trace(trace: Path, predicted: pl.DataFrame, files: Sequence[Path]) -> None:
+    """Write a copy of a Paraver trace with the predictions added as events.
+
+    `files` are the .prv, .pcf and .row files to write. `predicted` must have the `line` of each
+    burst in the trace.
+    """
+    prv, pcf, row = files
+    _copy_with_events(trace, prv, predicted)
+    labels = "".join(f"0 {number} {label}\n" for number, (label, _) in _EVENT_TYPES.items())
+    for path, suffix, addition in ((pcf, ".pcf", f"\n\nEVENT_TYPE\n{labels}"), (row, ".row", "")):
+        original = companion(trace, suffix)
+        if original.exists() or addition:
+            content = original.read_bytes() if original.exists() else b""
+            path.write_bytes(content + addition.encode())
+
+
+def _copy_with_events(trace: Path, output: Path, bursts: pl.DataFrame) -> None:
+    """Copy a .prv file, adding a record of prediction events after each burst's state record.
+
+    The events return to 0 at the thread's next state record that has no prediction.
+    """
+    pairs = [
+        pl.format(f"{number}:{{}}", value.round().cast(pl.Int64, strict=False))
+        for number, (_, value) in _EVENT_TYPES.items()
+    ]
+    joined = pl.concat_str(pairs, separator=":", ignore_nulls=True)
+    due = bursts.sort("line").select("line", events=joined).iter_rows()
+    due_line, events = next(due)
+    zeros, marked = ":".join(f"{number}:0" for number in _EVENT_TYPES), set[str]()
+    with output.open("w") as file:
+        for number, line in numbered_lines(trace):
+            file.write(f"{line}\n")
+            if not line.lstrip().startswith("1:"):
+                continue
+            place = line.split(":")[1:6]
+            thread = ":".join(place[1:4])
+            if number == due_line:
+                file.write(f"2:{':'.join(place)}:{events}\n")
+                marked.add(thread)
+                due_line, events = next(due, (0, ""))
+            elif thread in marked:
+                file.write(f"2:{':'.join(place)}:{zeros}\n")
+                marked.remove(thread)

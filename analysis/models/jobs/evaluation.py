@@ -1,4 +1,4 @@
-"""Testing predictors on jobs that they have not seen."""
+"""Evaluating the default job model and the C6EnPLS study's models on held-out jobs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,8 @@ from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
 from solvemeter.analysis.models.jobs.features import Features
 from solvemeter.analysis.models.jobs.training import with_target
 
-#: The study's models, each with the depths that the grid search tries. They include the study's.
+#: The C6EnPLS study's models, each with the tree depths that the grid search tries. These include
+#: the depths that the study used.
 STUDY_MODELS = {
     "tree": (DecisionTreeRegressor, (4, 6, 8, 9, 10, 12, 14, 16, 19, 20)),
     "forest": (RandomForestRegressor, (6, 10, 11, 12, 13, 14, 20)),
@@ -25,7 +26,11 @@ STUDY_MODELS = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`details` is the coverage of the default model's intervals, or another's depth."""
+    """The measured and the predicted values of one target for the held-out jobs.
+
+    `details` holds the `coverage` of the intervals in per cent for the default model, or the chosen
+    tree `depth` for one of the study's models.
+    """
 
     actual: np.ndarray
     predicted: np.ndarray
@@ -36,6 +41,7 @@ class Evaluation:
         return 100 * (self.predicted / self.actual - 1)
 
     def scores(self) -> dict[str, float | None]:
+        """Return the RMSE, MAE and MAPE, the number of test jobs, and the `details`."""
         errors = self.predicted - self.actual
         return {
             "rmse": float(np.sqrt(np.mean(errors**2))),
@@ -46,15 +52,23 @@ class Evaluation:
 
 
 def scores_of(evaluation: Evaluation | None, target: str, energy_is_estimate: bool) -> Row:
-    figures = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
+    """Return an evaluation's error metrics as a row of output, with the unit of its target.
+
+    The metrics are None if there is no evaluation.
+    """
+    metrics = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
     of_estimates = target == "energy" and energy_is_estimate
-    return figures | {"unit": TARGETS[target].unit, "of_estimates": of_estimates}
+    return metrics | {"unit": TARGETS[target].unit, "of_estimates": of_estimates}
 
 
 def evaluate(
     model: str, target: str, jobs: pl.DataFrame, is_test: np.ndarray, seed: int
 ) -> Evaluation | None:
-    """None where too few jobs have the target."""
+    """Train a model on the jobs outside `is_test`, and evaluate its predictions of the rest.
+
+    `model` is "default" or a key of `STUDY_MODELS`. Return None if too few jobs have a value for
+    the target.
+    """
     train, values = with_target(jobs.filter(~is_test), target)
     test, actual = with_target(jobs.filter(is_test), target)
     if len(train) < 2 or test.is_empty():
@@ -65,7 +79,7 @@ def evaluate(
         folds = KFold(min(5, len(train)), shuffle=True, random_state=seed)
         tree, grid = kind(random_state=seed), {"max_depth": depths}
         search: Any = GridSearchCV(tree, grid, scoring="neg_mean_absolute_error", cv=folds)
-        # The range of the study's power shows that it was for each node.
+        # The study predicts power per node, as the range of its values shows.
         divisors = [j["nodes"].to_numpy() if "power" in target else 1 for j in (train, test)]
         search.fit(features.matrix(train), values / divisors[0])
         predicted = search.predict(features.matrix(test)) * divisors[1]

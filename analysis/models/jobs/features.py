@@ -1,4 +1,4 @@
-"""What is known of a job before it runs, and ways to hold some jobs out."""
+"""The job model's features, which are the settings known before a job runs, and test splits."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,54 +9,71 @@ import polars as pl
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import PARAMETER, VARIABLE
 
+#: The values of `--split`, each a way to choose the held-out jobs.
 SPLITS = ("random", "config", "size", "ranks", "beyond")
+#: The settings that every solve records.
 REQUIRED = ("solver", "precision", "size", "compute_ranks", "ranks", "nodes")
+#: The standard settings that a solve may leave unset.
 OPTIONAL = ("tolerance", "faults", "placement", "condition", "block", "checkpoint_every")
-#: Features of a model only if its jobs have them. So are the user's parameters and variables.
+#: Extra settings, which are features only if some training job sets them. The user's parameters and
+#: environment variables are treated in the same way.
 FURTHER = (
     *("command", "threads", "random_faults", "fault_mode", "mtbf_seconds"),
     *("cpu_frequency_mhz", "power_cap_watts"),
 )
-#: The solver of a job, or the command of a job that has none.
+#: A job's program: its solver, or its command if it has no solver.
 PROGRAM = pl.coalesce("solver", "command")
-# Unless these were swept, they only repeat the others, and a user could not be asked for them.
+#: These are features only if they were swept. Otherwise they follow from the other settings, and a
+#: user could not be asked for them.
 _ONLY_IF_SWEPT = ("block", "checkpoint_every")
+#: Represents an unset extra setting, such as no power cap, in the feature matrix.
 _NO_LIMIT = 1e30
-_TEST_SHARE = 0.3
+_TEST_FRACTION = 0.3
 
 
 @dataclass(frozen=True)
 class Features:
-    """For each feature, the values that training saw, the commonest first."""
+    """The features of a job model. `seen` has the training values of each, the commonest first."""
 
     seen: dict[str, list[Any]]
 
     @classmethod
     def of(cls, jobs: pl.DataFrame) -> "Features":
+        """Return the features of a model that is trained on these jobs."""
         others = [name for name in settings_of(jobs) if name not in _ONLY_IF_SWEPT]
         distinct = jobs.n_unique(others)
         swept = [name for name in _ONLY_IF_SWEPT if jobs.n_unique([*others, name]) > distinct]
         return cls({name: commonest_first(jobs[name]) for name in others + swept})
 
     def known(self, name: str) -> list[Any]:
+        """Return the values that a feature had in training, leaving out None."""
         return [value for value in self.seen.get(name, ()) if value is not None]
 
     @property
-    def scales(self) -> list[str]:
-        """The further features that are positive amounts, of which a cost may be a power."""
+    def scaling_features(self) -> list[str]:
+        """The names of the extra features that are positive numbers, such as the CPU frequency.
+
+        A cost formula may have a factor that is a power of each.
+        """
         names = filter(is_further, self.seen)
-        return [n for n in names if all(is_amount(v) and v > 0 for v in self.known(n))]
+        return [n for n in names if all(is_number(v) and v > 0 for v in self.known(n))]
 
     def logarithms(self, jobs: pl.DataFrame) -> dict[str, np.ndarray]:
-        """Of each scale, over its largest value. Whether it is unset is a column of its own."""
+        """Return the logarithm of each scaling feature, relative to its largest training value.
+
+        An unset value gives 0, and is marked by a 1 in the further column "NAME unset".
+        """
         columns = {}
-        for name in self.scales:
+        for name in self.scaling_features:
             columns[name] = (jobs[name] / max(self.known(name))).log().fill_null(0).to_numpy()
             columns[f"{name} unset"] = jobs[name].is_null().cast(float).to_numpy()
         return columns
 
     def matrix(self, jobs: pl.DataFrame) -> np.ndarray:
-        """Text becomes one column for each value. What is absent lies beyond every real value."""
+        """Return the jobs' features as a numeric matrix for tree models, with a row for each job.
+
+        Text features are one-hot encoded. An unset number becomes a value beyond every real one.
+        """
         columns = []
         for name, values in self.seen.items():
             if any(isinstance(value, str) for value in values):
@@ -73,23 +90,32 @@ def commonest_first(column: pl.Series) -> list[Any]:
     return counts.sort("count", "value", descending=[True, False])["value"].to_list()
 
 
-def is_amount(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     """Return whether a setting's value is a number. True and false are not."""
     return type(value) in (int, float)
 
 
 def is_further(name: str) -> bool:
+    """Return whether a column is an extra setting, which is a feature only if some job sets it."""
     return name in FURTHER or name.startswith((PARAMETER, VARIABLE))
 
 
 def configuration_numbers(jobs: pl.DataFrame) -> np.ndarray:
-    """Repetitions, and twins that differ only in condition number, share a number."""
+    """Return the index of each job's configuration.
+
+    Repetitions share an index, and so do jobs that differ only in the matrix's condition number.
+    """
     keys = [name for name in settings_of(jobs) if name != "condition"]
     return jobs.select(pl.struct(keys).rank("dense") - 1).to_series().to_numpy()
 
 
 def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
-    """Which jobs are for the test. `beyond` trains on the lower half of the sizes and the ranks."""
+    """Return a mask of the jobs to test on, for one of the `SPLITS`.
+
+    `random` holds out 30% of the jobs, and `config` 30% of the configurations. `size` and `ranks`
+    hold out the largest value. `beyond` trains on the lower half of the sizes and of the rank
+    counts, and holds out the rest.
+    """
     if split in ("size", "ranks"):
         values = jobs["size" if split == "size" else "compute_ranks"]
         is_test = (values == values.max()).fill_null(False).to_numpy()
@@ -100,13 +126,13 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
     else:
         groups = configuration_numbers(jobs) if split == "config" else np.arange(len(jobs))
         places = np.random.RandomState(seed).permutation(groups.max() + 1)
-        is_test = places[groups] < _TEST_SHARE * len(places)
+        is_test = places[groups] < _TEST_FRACTION * len(places)
     if (~is_test).sum() < 2 or not is_test.any():
         raise InputError(f"--split {split} leaves too few jobs to train or test on; choose another")
     return is_test
 
 
 def settings_of(jobs: pl.DataFrame) -> list[str]:
-    """Return the columns that say what was asked of these jobs."""
+    """Return the names of the columns that hold these jobs' settings, as opposed to results."""
     further = (column.name for column in jobs if is_further(column.name) and column.count())
     return [*REQUIRED, *OPTIONAL, *sorted(further)]

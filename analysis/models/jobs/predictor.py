@@ -1,4 +1,4 @@
-"""The saved model of jobs: every target, with intervals, and the limits of what it has seen."""
+"""`JobPredictor`, the job model that `train jobs` saves and `predict jobs` loads."""
 
 import math
 from collections import defaultdict
@@ -13,24 +13,29 @@ from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.schema import Row, job_frame
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
-from solvemeter.analysis.models.jobs.features import Features, is_amount
-from solvemeter.analysis.models.jobs.scope import BlockRule, Outcomes, Scope, ScopeTest
+from solvemeter.analysis.models.jobs.features import Features, is_number
+from solvemeter.analysis.models.jobs.scope import BlockRule, Outcomes, Scope, ScopeCheck
 from solvemeter.analysis.models.jobs.training import TrainingJobs, with_target
 from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
 from solvemeter.errors import InputError
 
+#: Keys of a prediction.
 NODE_HOURS, SOLVES, FITS = "node_hours", "expected_to_solve", "known_to_fit"
-NO_FIGURE = "no figure: "
+#: Starts each warning that explains why a job has no prediction.
+NO_PREDICTION = "no prediction: "
 
 
 @dataclass(frozen=True)
 class JobPredictor:
-    """A model of each target that the training jobs had, and what those jobs were.
+    """A trained model that predicts a job's runtime, energy and power from its settings.
 
-    `scopes` and `outcomes` are by program. `outcomes` has only the programs that had failures, and
-    is None for an older file that says that jobs failed but not which. `cores_per_node` is the most
-    that jobs used, and None for an older file whose jobs all had one node.
+    `models` and `intervals` are keyed by target, and `scopes` and `outcomes` by program. `outcomes`
+    has only the programs that had failures. `cores_per_node` is the most cores that a training job
+    used on one node.
+
+    Files of formats 1 and 2 record less. For those, `outcomes` is None if jobs failed but the file
+    does not show which, and `cores_per_node` is None if all jobs ran on one node.
     """
 
     features: Features
@@ -95,21 +100,24 @@ class JobPredictor:
 
     @property
     def is_of_one_node(self) -> bool:
+        """Whether every training job ran on a single node."""
         return self.features.seen["nodes"] == [1]
 
     @property
     def most_cores_per_node(self) -> int:
-        """The most cores that training is known to have used on a node."""
+        """The largest number of cores that a training job is known to have used on one node."""
         if self.cores_per_node:
             return self.cores_per_node
-        # An older file does not say which rank counts went with which thread counts.
+        # Formats 1 and 2 do not record which rank counts went with which thread counts.
         ranks, threads = self.features.known("ranks"), self.features.known("threads") or [1]
         return int(max(max(ranks) * min(threads), min(ranks) * max(threads)))
 
     def program_for(self, asked: str) -> str:
-        """Return the program in the model whose jobs speak for the one that was asked about.
+        """Return the trained program whose jobs predict the `asked` solver or command.
 
-        The study's ScaLAPACK speaks for solvemeter's LU, once the user has let the study stand in.
+        That is the same program, except that the C6EnPLS study's ScaLAPACK represents solvemeter's
+        LU. The caller checks `--stand-in` for that case. Raise `InputError` if the model does not
+        know the program.
         """
         is_stand_in = asked == "lu" and self.origin.implementation == STUDY
         if (program := "scalapack" if is_stand_in else asked) not in self.scopes:
@@ -117,11 +125,11 @@ class JobPredictor:
         return program
 
     def predict(self, configurations: list[Row], block_rule: BlockRule) -> list[Row]:
-        """Return each configuration with a value and a 90% interval for each target.
+        """Return each configuration with a predicted value and a 90% interval for each target.
 
-        Each row also says what the model was trained on, whether the job is expected to solve its
-        system, whether it is known to fit on its nodes, and has its warnings. A job outside the
-        model's scope has no figures.
+        Each row also has what the model was trained on, whether the job is expected to solve its
+        system, whether it is known to fit on its nodes, and its warnings. The values are None for a
+        job outside the model's scope.
         """
         self._require_positive_scales(configurations)
         rows: list[Row] = [each | {"trained_on": asdict(self.origin)} for each in configurations]
@@ -130,43 +138,43 @@ class JobPredictor:
             by_program[self.program_for(row["solver"] or row["command"])].append(row)
         for program, own in by_program.items():
             self._add_outcomes(program, own)
-            test = ScopeTest(program, self.scopes[program], self.features, block_rule)
-            ranges, priced = self._ranges_of(program), []
-            for row, objections in zip(own, test.objections(own), strict=True):
-                crowding = self._describe_crowding(row)
-                row[FITS] = crowding is None
+            check = ScopeCheck(program, self.scopes[program], self.features, block_rule)
+            ranges, in_scope = self._ranges_of(program), []
+            for row, objections in zip(own, check.objections(own), strict=True):
+                shortage = self._describe_core_shortage(row)
+                row[FITS] = shortage is None
                 # A cluster's jobs fill their nodes, but a single node may have had cores to spare.
-                if crowding and not self.is_of_one_node:
-                    objections.append(crowding)
-                row["warnings"] = [NO_FIGURE + objection for objection in objections]
-                row["warnings"] = row["warnings"] or _extrapolations(ranges, row)
-                if crowding and not objections:
-                    row["warnings"].append(f"{crowding}; the figures assume the node has them")
+                if shortage and not self.is_of_one_node:
+                    objections.append(shortage)
+                row["warnings"] = [NO_PREDICTION + objection for objection in objections]
+                row["warnings"] = row["warnings"] or _extrapolation_warnings(ranges, row)
+                if shortage and not objections:
+                    row["warnings"].append(f"{shortage}; the prediction assumes a node has them")
                 if not row[SOLVES]:
-                    row["warnings"].append(_describe_doubt(program, row[SOLVES]))
+                    row["warnings"].append(_failure_warning(program, row[SOLVES]))
                 for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
                     row[column] = {"predicted": None, "low": None, "high": None}
                 if not objections:
-                    priced.append(row)
-            if priced:
-                self._add_figures(program, priced)
+                    in_scope.append(row)
+            if in_scope:
+                self._add_predictions(program, in_scope)
         return rows
 
-    def _describe_crowding(self, job: Row) -> str | None:
-        """Say so if a job needs more cores on a node than any training job used."""
+    def _describe_core_shortage(self, job: Row) -> str | None:
+        """Return a message if a job needs more cores per node than any training job used."""
         ranks, threads = math.ceil(job["ranks"] / job["nodes"]), job.get("threads") or 1
-        if ranks * threads <= (most := self.most_cores_per_node):
+        if ranks * threads <= (used := self.most_cores_per_node):
             return None
-        return f"the job needs {ranks * threads} cores on a node, and training used at most {most}"
+        return f"the job needs {ranks * threads} cores on a node, and training used at most {used}"
 
     def _add_outcomes(self, program: str, rows: list[Row]) -> None:
-        verdicts = [None if self.outcomes is None else True] * len(rows)
+        expectations = [None if self.outcomes is None else True] * len(rows)
         if self.outcomes and program in self.outcomes:
-            verdicts = self.outcomes[program].expected_to_solve(rows).tolist()
-        for row, verdict in zip(rows, verdicts, strict=True):
-            row[SOLVES] = verdict
+            expectations = self.outcomes[program].expected_to_solve(rows).tolist()
+        for row, is_expected in zip(rows, expectations, strict=True):
+            row[SOLVES] = is_expected
 
-    def _add_figures(self, program: str, rows: list[Row]) -> None:
+    def _add_predictions(self, program: str, rows: list[Row]) -> None:
         settings = [{name: row.get(name) for name in self.features.seen} for row in rows]
         for each in settings:
             each["solver"] = each["solver"] and program
@@ -174,38 +182,38 @@ class JobPredictor:
         for name, model in self.models.items():
             values, factors = model.predict(jobs), self.intervals[name].factors(jobs)
             columns = {"predicted": values, "low": values / factors, "high": values * factors}
-            figures = pl.DataFrame(columns, nan_to_null=True).to_dicts()
-            for row, each in zip(rows, figures, strict=True):
+            results = pl.DataFrame(columns, nan_to_null=True).to_dicts()
+            for row, each in zip(rows, results, strict=True):
                 row[TARGETS[name].column] = each
         for row in rows:
             seconds = row[TARGETS["runtime"].column].items()
             row[NODE_HOURS] = {key: value and value * row["nodes"] / 3600 for key, value in seconds}
 
     def _require_positive_scales(self, configurations: list[Row]) -> None:
-        for name in self.features.scales:
+        for name in self.features.scaling_features:
             for value in {each[name] for each in configurations if each.get(name) is not None}:
                 if isinstance(value, str) or not 0 < value < np.inf:
-                    raise InputError(f"the model takes {name} for a positive number, not {value}")
+                    raise InputError(f"the model needs a positive number for {name}, not {value}")
 
     def _ranges_of(self, program: str) -> dict[str, tuple[float, float]]:
-        """Return the least and the most of each amount that varied in a program's jobs."""
+        """Return the range of each numeric feature that varied in a program's training jobs."""
         ranges = {}
         for name in self.features.seen:
-            amounts = [each for each in self.scopes[program].seen[name] if is_amount(each)]
+            amounts = [each for each in self.scopes[program].seen[name] if is_number(each)]
             if len(amounts) > 1:
                 ranges[name] = min(amounts), max(amounts)
         return ranges
 
 
-def _extrapolations(ranges: dict[str, tuple[float, float]], job: Row) -> list[str]:
+def _extrapolation_warnings(ranges: dict[str, tuple[float, float]], job: Row) -> list[str]:
     return [
-        f"extrapolating: training had {name} from {setting_text(least)} to {setting_text(most)}"
-        for name, (least, most) in ranges.items()
-        if is_amount(job.get(name)) and not least <= job[name] <= most
+        f"extrapolating: training had {name} from {setting_text(low)} to {setting_text(high)}"
+        for name, (low, high) in ranges.items()
+        if is_number(job.get(name)) and not low <= job[name] <= high
     ]
 
 
-def _describe_doubt(program: str, is_expected_to_solve: bool | None) -> str:
+def _failure_warning(program: str, is_expected_to_solve: bool | None) -> str:
     if is_expected_to_solve is None:
-        return "may fail: some training jobs failed, and this older model does not record which"
+        return "may fail: some training jobs failed, and the model's file does not record which"
     return f"expected to fail: the nearest training jobs of {program} did not solve their system"

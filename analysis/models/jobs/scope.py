@@ -1,6 +1,7 @@
-"""Which configurations solved their system in training, and what follows for the others.
+"""The limits of a job model: which settings it can predict, and which jobs it expects to fail.
 
-Which values of each setting a model of jobs can give a figure for.
+`Scope` records the settings of the training jobs, and `ScopeCheck` compares new jobs with them.
+`Outcomes` records which configurations solved their system.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from solvemeter.analysis.models.jobs.features import (
     PROGRAM,
     Features,
     commonest_first,
-    is_amount,
+    is_number,
     settings_of,
 )
 from solvemeter.analysis.models.origin import STUDY
@@ -33,22 +34,41 @@ from solvemeter.harness.records.configuration import (
 )
 from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
 
-#: Gives the block size that a run chooses for a matrix size, compute ranks and any grid.
+#: Returns the default block size for a matrix size, a number of compute ranks and an optional grid.
 BlockRule = Callable[[int, int, str | None], int]
 
 _SETTINGS = [name for name in DIMENSIONS if name not in ("solver", "command", "kernel")]
+#: The settings that the cost formula always extrapolates.
 _IN_THE_FORMULA = ("size", "compute_ranks", "nodes")
-# The name of a `checkpoint_dir` does not matter, only that checkpoints go to disk.
+#: Replaces any `checkpoint_dir`, since only the fact that checkpoints go to disk matters. Saved
+#: models contain this text.
 _ON_DISK = "a folder"
 _LISTED_VALUES = 6
+
+#: Jobs with these statuses have not ended, or were stopped or replaced for reasons outside their
+#: configuration. They count neither as successes nor as failures.
+INCONCLUSIVE_STATUSES = (
+    *NOT_ENDED,
+    "cancelled",
+    "requeued",
+    "interrupted",
+    "superseded",
+    "unknown",
+)
+#: Outcomes are kept for each program, and the total number of ranks follows from other settings.
+_NOT_COMPARED = ("solver", "command", "ranks")
+#: The whole range of a numeric setting spans a distance of 1, so a job with another category of
+#: value is always further away.
+_DISTANCE_BETWEEN_KINDS = 10.0
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The settings of one program's training jobs.
+    """The settings that one program had in the training jobs.
 
     `seen` has the values of each setting, the commonest first. `shapes` has each combination of
-    size, compute ranks, block and grid, and is empty if the model's file does not record them.
+    size, compute ranks, block size and grid, and is empty if the model's file does not record them.
     """
 
     seen: dict[str, list[Any]]
@@ -56,6 +76,7 @@ class Scope:
 
     @classmethod
     def by_program(cls, jobs: pl.DataFrame, features: Features) -> dict[str, "Scope"]:
+        """Return the scope of each solver or command among the training jobs."""
         names = list(dict.fromkeys([*_SETTINGS, *features.seen]))
         jobs = with_columns_present(jobs, *names).with_columns(
             checkpoint_dir=pl.when(pl.col("checkpoint_dir").is_not_null()).then(pl.lit(_ON_DISK))
@@ -64,28 +85,28 @@ class Scope:
         for (program,), own in jobs.group_by(PROGRAM, maintain_order=True):
             seen = {name: commonest_first(own[name]) for name in names}
             seen["fault_moment"] = commonest_first(own.filter(pl.col("faults") > 0)["fault_moment"])
-            # The study chose its blocks by a rule of its own, so they count as left to the run.
+            # The study chose its blocks by a rule of its own, so they count as defaults.
             block = pl.when(pl.col("source").ne_missing(STUDY)).then("block")
             shapes = own.select("size", "compute_ranks", block, "grid").unique(maintain_order=True)
             scopes[str(program)] = cls(seen, shapes.rows())
         return scopes
 
     def has_chosen_blocks(self, block_rule: BlockRule) -> bool:
-        """Return whether every job had the block size that a run chooses when it is given none."""
+        """Return whether every training job had the default block size that `block_rule` gives."""
         return all(
             size is None or block in (None, block_rule(size, ranks, grid))
             for size, ranks, block, grid in self.shapes
         )
 
 
-class ScopeTest:
-    """Finds the settings of a job whose effect a program's training jobs do not show."""
+class ScopeCheck:
+    """A check for job settings whose effect on the cost the training jobs do not show."""
 
     def __init__(
         self, program: str, scope: Scope, features: Features, block_rule: BlockRule
     ) -> None:
         self._program, self._scope, self._block_rule = program, scope, block_rule
-        self._extrapolated = {*_IN_THE_FORMULA, *features.scales}
+        self._extrapolated = {*_IN_THE_FORMULA, *features.scaling_features}
         self._has_chosen_blocks = "block" not in features.seen and scope.has_chosen_blocks(
             block_rule
         )
@@ -93,40 +114,40 @@ class ScopeTest:
         self._has_squarest_grids = all(map(_is_squarest, self._grids))
 
     def objections(self, jobs: Sequence[Row]) -> list[list[str]]:
-        """Return for each job one sentence on each setting that keeps it from having a figure.
+        """Return, for each job, a message on each setting that prevents a prediction.
 
-        The jobs have the same keys. A setting that they have no key for is as it was in training.
+        All jobs must have the same keys. A setting that has no key is taken to be as in training.
         """
         own = (n for n in (*self._scope.seen, *jobs[0]) if n.startswith((PARAMETER, VARIABLE)))
         found: list[list[str]] = [[] for _ in jobs]
         for name in dict.fromkeys([*(name for name in _SETTINGS if name in jobs[0]), *own]):
-            judge = cache(partial(self._judge, name))
+            check = cache(partial(self._check_value, name))
             for job, objections in zip(jobs, found, strict=True):
-                if not _has_no_effect(name, job) and (text := judge(self._value_of(name, job))):
+                if not _has_no_effect(name, job) and (text := check(self._value_of(name, job))):
                     objections.append(text)
         return found
 
     def _value_of(self, name: str, job: Row) -> Any:
-        """Return a job's setting in the form in which `Scope.seen` has it."""
+        """Return a job's value for a setting, in the form in which `Scope.seen` records it."""
         value = job.get(name)
         if name == "block" and job["solver"]:
             chosen = self._block_rule(job["size"], job["compute_ranks"], job.get("grid"))
             return None if self._has_chosen_blocks and value in (None, chosen) else value or chosen
         return _ON_DISK if name == "checkpoint_dir" and value else value
 
-    def _judge(self, name: str, value: Any) -> str | None:
-        """Say why there is no figure for this value of a setting, or return None if there is."""
+    def _check_value(self, name: str, value: Any) -> str | None:
+        """Return why the model cannot predict a job with this value of a setting, or None."""
         if name == "grid":
-            return self._judge_grid(value)
+            return self._check_grid(value)
         value = _or_default(name, value)
         seen = [_or_default(name, each) for each in self._scope.seen.get(name) or [None]]
         if name == "block" and self._has_chosen_blocks:
             seen = [None]
         if any(_is_same(name, value, each) for each in seen):
             return None
-        amounts = [each for each in seen if is_amount(each)]
-        if is_amount(value) and amounts and not _is_same(name, min(amounts), max(amounts)):
-            # Only the cost formula extrapolates. Beyond their range, trees repeat its last value.
+        amounts = [each for each in seen if is_number(each)]
+        if is_number(value) and amounts and not _is_same(name, min(amounts), max(amounts)):
+            # Only the cost formula extrapolates. Outside their range, trees are constant.
             if name in self._extrapolated or min(amounts) < value < max(amounts):
                 return None
             had = f"from {setting_text(min(amounts))} to {setting_text(max(amounts))}"
@@ -134,7 +155,7 @@ class ScopeTest:
             had = f"{_listed(name, seen)} only"
         return f"{self._program} was trained with {name} {had}, not {_listed(name, [value])}"
 
-    def _judge_grid(self, grid: str | None) -> str | None:
+    def _check_grid(self, grid: str | None) -> str | None:
         if grid is None or grid in self._grids or (self._has_squarest_grids and _is_squarest(grid)):
             return None
         had = "squarest" if self._has_squarest_grids else _listed("grid", sorted(self._grids))
@@ -142,28 +163,33 @@ class ScopeTest:
 
 
 def _has_no_effect(name: str, job: Row) -> bool:
+    """Return whether the named setting cannot affect this job's cost, and so needs no check."""
     if name == "fault_moment":
         return not job.get("faults")
-    # Only mixed precision does more work on a harder matrix, so any can stand for a random one.
+    # Only mixed precision does more work on an ill-conditioned matrix. In any other precision, jobs
+    # with any condition number also predict a job with the default random matrix.
     return name == "condition" and job.get(name) is None and job.get("precision") != "mixed"
 
 
 def _or_default(name: str, value: Any) -> Any:
-    """Return the value that a setting has, where a file or a question leaves it unset."""
+    """Return a setting's value in a form for comparison, with its default in place of None."""
     if name == "fault_moment" and value in (None, HALFWAY):
         return SPREAD  # Both lose half of the work on average.
     return DIMENSIONS[name].default if value is None and name in DIMENSIONS else value
 
 
 def _is_same(name: str, first: Any, second: Any) -> bool:
-    """Compare two values. A frequency or a cap was read back from the node, and so may be off."""
+    """Return whether two values of a setting are equal.
+
+    A CPU frequency or a power cap is read back from the node, so it may differ a little.
+    """
     if name in PowerLimits.__struct_fields__ and first and second:
         return is_as_asked(first, second)
     return bool(first == second)
 
 
 def _is_squarest(grid: str) -> bool:
-    """Return whether no other grid of as many ranks is nearer to a square.
+    """Return whether a process grid has the most nearly square shape with rows ≤ columns.
 
     >>> _is_squarest("2x3"), _is_squarest("1x4"), _is_squarest("3x2")
     (True, False, False)
@@ -173,6 +199,7 @@ def _is_squarest(grid: str) -> bool:
 
 
 def _listed(name: str, values: Sequence[Any]) -> str:
+    """Format the first few values of a setting for a message."""
     dimension = DIMENSIONS[name].dimension if name in DIMENSIONS else None
     unset = (dimension and dimension.unset) or "unset"
     words = [
@@ -182,20 +209,11 @@ def _listed(name: str, values: Sequence[Any]) -> str:
     return " and ".join(words) + " and others" * (len(values) > _LISTED_VALUES)
 
 
-# Jobs with these statuses were stopped or replaced for reasons outside their configuration.
-WITHOUT_VERDICT = (*NOT_ENDED, "cancelled", "requeued", "interrupted", "superseded", "unknown")
-# The program is the key of the table, and the number of all ranks follows from the other settings.
-_NOT_COMPARED = ("solver", "command", "ranks")
-# The whole range of an amount is a distance of 1, so a job of another kind is always further away.
-_DISTANCE_BETWEEN_KINDS = 10.0
-_ROUNDING = 1e-9
-
-
 @dataclass(frozen=True)
 class Outcomes:
     """The configurations of one program that were tried, and whether each solved its system.
 
-    `settings` has a column of values for each setting, with one entry for each of `solved`.
+    `settings` maps each setting to a column of values, which is parallel to `solved`.
     """
 
     settings: dict[str, list[Any]]
@@ -207,19 +225,20 @@ class Outcomes:
 
     @classmethod
     def by_program(cls, jobs: pl.DataFrame, has_swept_blocks: bool) -> dict[str, "Outcomes"]:
-        """Return the outcomes of each program that has a configuration that failed.
+        """Return the outcomes of each program that has at least one failed configuration.
 
-        A configuration failed if more of its jobs failed than succeeded. Twins that differ in
-        condition number are judged apart, since a precision may do for only one of them.
+        A configuration failed if more of its jobs failed than succeeded. Configurations that differ
+        only in condition number count separately, since a precision may suffice for only one of
+        them.
         """
-        jobs = jobs.filter(~pl.col("status").is_in(WITHOUT_VERDICT))
-        # A job that left no result does not say which block its run chose.
+        jobs = jobs.filter(~pl.col("status").is_in(INCONCLUSIVE_STATUSES))
+        # A job that left no result does not record which block size its run chose.
         ignored = (*_NOT_COMPARED, *(() if has_swept_blocks else ("block",)))
         names = [name for name in settings_of(jobs) if name not in ignored]
-        share_solved = pl.col("status").is_in(SUCCEEDED).mean()
+        fraction_solved = pl.col("status").is_in(SUCCEEDED).mean()
         outcomes = {}
         for (program,), own in jobs.group_by(PROGRAM, maintain_order=True):
-            tried = own.group_by(names, maintain_order=True).agg(solved=share_solved >= 0.5)
+            tried = own.group_by(names, maintain_order=True).agg(solved=fraction_solved >= 0.5)
             if not tried["solved"].all():
                 varied = {
                     name: tried[name].to_list() for name in names if tried[name].n_unique() > 1
@@ -246,10 +265,11 @@ class Outcomes:
 
 
 def _coordinates(tried: list[Any], asked: list[Any]) -> np.ndarray:
-    """Place the tried and then the asked values of one setting, with a row for each.
+    """Map the values of one setting to coordinates for a nearest-neighbour search.
 
-    Text, zero and an unset value are each a kind of its own. The other numbers are one kind, spaced
-    evenly from 0 to 1 in the order of the tried ones. Beyond those, a number is at their end.
+    The result has a row for each `tried` value, and then for each `asked` one. Each text, zero and
+    None is a category of its own. All other numbers form one category, in which the tried values
+    are spaced evenly from 0 to 1. A number outside their range is placed at the nearer end.
     """
     kinds = [_kind_of(value) for value in (*tried, *asked)]
     columns = [
@@ -263,4 +283,4 @@ def _coordinates(tried: list[Any], asked: list[Any]) -> np.ndarray:
 
 
 def _kind_of(value: Any) -> Any:
-    return float if is_amount(value) and value else value
+    return float if is_number(value) and value else value

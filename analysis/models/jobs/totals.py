@@ -1,10 +1,10 @@
-"""What follows from the predictions of jobs: totals, wall times, and the best configuration."""
+"""Results derived from job predictions: totals, wall times and the best configuration."""
 
 import math
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.jobs.predictor import FITS, NO_FIGURE, NODE_HOURS, SOLVES
+from solvemeter.analysis.models.jobs.predictor import FITS, NO_PREDICTION, NODE_HOURS, SOLVES
 
 _RUNTIME, _ENERGY = TARGETS["runtime"].column, TARGETS["energy"].column
 #: The columns of the predictions that `total` adds up.
@@ -13,13 +13,15 @@ _SET_UP_SECONDS = 60
 
 
 def has_figure(prediction: Row) -> bool:
+    """Return whether a job has a predicted value for at least one target."""
     return any(prediction[target.column]["predicted"] is not None for target in TARGETS.values())
 
 
 def total(predictions: list[Row]) -> Row:
-    """Add up the predictions. A sum is None if any job lacks its figure.
+    """Add up the predicted energy, runtime and node-hours of the jobs, and count the jobs.
 
-    The bounds add up as if every job erred the same way, so they are wide.
+    A sum is None if any job lacks that value. The interval bounds are added as if every job erred
+    in the same direction, so they are wide.
     """
 
     def summed(column: str, key: str) -> float | None:
@@ -36,9 +38,11 @@ def total(predictions: list[Row]) -> Row:
 
 
 def wall_seconds(prediction: Row) -> int | None:
-    """Propose a wall time, in whole minutes, for a job that has an interval and is not to fail.
+    """Propose a job's wall-time limit in seconds, rounded up to whole minutes.
 
-    One job in twenty passes its interval's high end, and would be lost. So this goes as far again.
+    One job in twenty exceeds the high end of its interval and would be killed there, so the limit
+    multiplies the high end by the interval's factor once more, and adds time to start. Return None
+    if the job has no interval or is expected to fail.
     """
     runtime = prediction[_RUNTIME]
     if runtime["high"] is None or prediction[SOLVES] is False:
@@ -47,34 +51,35 @@ def wall_seconds(prediction: Row) -> int | None:
 
 
 def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
-    """Return the configuration of least energy that solves its system within the deadline.
+    """Return the configuration of least energy that is expected to solve within the deadline.
 
-    The whole interval of its runtime must meet the deadline, and it must be known to fit on its
-    nodes.
+    The high end of its runtime interval (or its predicted runtime, if it has no interval) must meet
+    the deadline, and it must be known to fit on its nodes. Return None if no configuration
+    qualifies.
     """
     candidates = (row for row in predictions if row[FITS] and _is_in_time(row, deadline_seconds))
     return min(candidates, key=lambda row: row[_ENERGY]["predicted"], default=None)
 
 
 def why_none_is_named(predictions: list[Row], deadline_seconds: float) -> str:
-    """Say why `least_energy` finds no configuration among these."""
+    """Explain why none of the predicted configurations can be recommended for the deadline."""
     within = f"within {deadline_seconds:g} s"
     lacking = [row for row in predictions if not has_figure(row)]
     if len(lacking) == len(predictions):
-        reasons = (text for row in lacking for text in row["warnings"] if NO_FIGURE in text)
-        reason = next(reasons, "training had too few jobs").removeprefix(NO_FIGURE)
-        return f"no configuration has a figure to compare with the deadline: {reason}"
+        reasons = (text for row in lacking for text in row["warnings"] if NO_PREDICTION in text)
+        reason = next(reasons, "training had too few jobs").removeprefix(NO_PREDICTION)
+        return f"no configuration has a prediction to compare with the deadline: {reason}"
     if any(_is_in_time(row, deadline_seconds) for row in predictions):
         return (
             f"each configuration that is predicted to end {within} needs more cores on a node "
-            "than training used, so none is named"
+            "than training used, so none is recommended"
         )
-    others = f"; {len(lacking):,} of the {len(predictions):,} had no figure" if lacking else ""
+    others = f"; {len(lacking):,} of the {len(predictions):,} had no prediction" if lacking else ""
     return f"no configuration is predicted to solve its system {within}{others}"
 
 
 def _is_in_time(prediction: Row, deadline_seconds: float) -> bool:
-    """Return whether a job has an energy, and is expected to solve its system in time."""
+    """Return whether a job has a predicted energy and is expected to solve within the deadline."""
     seconds = prediction[_RUNTIME]["high"] or prediction[_RUNTIME]["predicted"]
     if not prediction[SOLVES] or seconds is None or prediction[_ENERGY]["predicted"] is None:
         return False

@@ -1,4 +1,4 @@
-"""Which jobs, and which of their figures, a model is trained on."""
+"""Selecting the jobs that a job model is trained on."""
 
 import re
 from collections.abc import Sequence
@@ -17,15 +17,19 @@ from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, ST
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import PARAMETER
 
-LEAST_JOBS = 6
+_LEAST_JOBS = 6
 _COLUMNS = (*REQUIRED, *OPTIONAL, *FURTHER, "source", "kernel", "flags", "blas_threads", "cpu")
-_IS_OF_THE_STUDY = pl.col("source").eq_missing(STUDY)
-_IS_OF_A_CAMPAIGN = pl.col("source").eq_missing("campaign")
+_IS_FROM_STUDY = pl.col("source").eq_missing(STUDY)
+_IS_FROM_CAMPAIGN = pl.col("source").eq_missing("campaign")
 
 
 @dataclass(frozen=True)
 class TrainingJobs:
-    """The `jobs` that a model learns costs from, and all that were `tried`, with the failures."""
+    """The training data of a job model.
+
+    The model learns costs from `jobs`. It learns which configurations fail from `tried`, which has
+    the jobs of every status.
+    """
 
     jobs: pl.DataFrame
     tried: pl.DataFrame
@@ -35,7 +39,11 @@ class TrainingJobs:
 
 
 def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) -> TrainingJobs:
-    """Select the solves or, if there are none, the jobs of the user's own programs."""
+    """Read the files and select the jobs to train a job model on.
+
+    The selection has the solves or, if there are none, the jobs of the user's own programs. Raise
+    `InputError` if there are too few.
+    """
     every_job = with_columns_present(read_jobs(paths), *_COLUMNS)
     jobs = matching(every_job, where)
     has_solves = len(jobs.drop_nulls(REQUIRED)) > 0
@@ -43,10 +51,12 @@ def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) 
     selection = _largest_selection(jobs, usable_among(jobs), statuses)
     origin = _origin_of(selection.jobs, has_solves)
 
-    # The failures count whichever statuses were chosen. One that left no result names no CPU.
-    but_status = [pair for pair in where if resolve_column(pair[0], jobs.columns) != "status"]
-    tried = usable_among(matching(every_job, but_status)).filter(
-        (origin.implementation == STUDY) == _IS_OF_THE_STUDY,
+    # Failed jobs count whichever statuses were chosen. A job that left no result names no CPU.
+    where_without_status = [
+        pair for pair in where if resolve_column(pair[0], jobs.columns) != "status"
+    ]
+    tried = usable_among(matching(every_job, where_without_status)).filter(
+        (origin.implementation == STUDY) == _IS_FROM_STUDY,
         pl.col("cpu").is_null() | pl.col("cpu").eq_missing(selection.jobs["cpu"][0]),
     )
     return TrainingJobs(
@@ -54,51 +64,14 @@ def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) 
     )
 
 
-def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
-    if jobs.select(_IS_OF_THE_STUDY.all()).item():
-        return Origin(STUDY, STUDY_MACHINE)
-    return Origin(SOLVEMETER if has_solves else OWN_PROGRAM, jobs["cpu"][0])
-
-
-def _largest_selection(
-    jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str]
-) -> Selection:
-    """Return the largest group of the `usable` jobs that can be pooled, with notes on the rest."""
-    of_the_study = usable.filter(_IS_OF_THE_STUDY)
-    if 0 < len(of_the_study) < len(usable):
-        raise InputError(
-            "a model is of one implementation, and the files mix the C6EnPLS study's jobs with "
-            f"others; leave one kind out, or pick the study's with --where source={STUDY}"
-        )
-    # What a campaign sweeps is there to be learnt. Single runs may differ in more than they say.
-    is_swept = usable.select(_IS_OF_A_CAMPAIGN.all()).item()
-    apart_by = ["disk_checkpoints"] if is_swept else USUALLY_APART
-    selection, *others = select_jobs(usable, statuses, [*apart_by, "grid"])
-    notes, is_wanted = selection.notes, pl.col("status").is_in(statuses)
-    if lacking := len(jobs.filter(is_wanted)) - len(usable.filter(is_wanted)):
-        notes.append(f"jobs without a solver's settings, left out: {lacking:,}")
-    if others:
-        rest = ", or ".join(f"the {len(other.jobs):,} with {other.label}" for other in others)
-        notes.append(f"only jobs with {selection.label} are used; --where picks {rest}")
-    if len(selection.jobs) < LEAST_JOBS:
-        raise InputError(
-            f"training needs {LEAST_JOBS} jobs of solvers, of a campaign's command, or of a "
-            f"program with parameters, and there are {len(selection.jobs)} ({'; '.join(notes)})"
-        )
-    is_wrong = pl.col("flags").str.contains("peak-below-mean").fill_null(False)
-    if wrong := len(selection.jobs.filter(is_wrong)):
-        notes.append(f"jobs flagged peak-below-mean, left out of peak power: {wrong:,}")
-    peak = pl.when(~is_wrong).then(TARGETS["peak_power"].column)
-    return replace(selection, jobs=selection.jobs.with_columns(peak))
-
-
 def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarray]:
+    """Return the jobs that have a positive value for the target, and those values."""
     known = jobs.filter(pl.col(TARGETS[target].column) > 0)
     return known, known[TARGETS[target].column].to_numpy()
 
 
 def _solves(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Older files do not name the settings that they could not change."""
+    """Return the jobs that are solves, with defaults for settings that were not recorded."""
     return jobs.drop_nulls(REQUIRED).with_columns(
         pl.col("random_faults").fill_null(0),
         pl.col("fault_mode").fill_null("wipe"),
@@ -108,17 +81,60 @@ def _solves(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _own_programs(jobs: pl.DataFrame) -> pl.DataFrame:
-    """A campaign's commands, with the parameters that it set; or runs that name their own."""
+    """Return the jobs of the user's own programs: campaign commands, and runs with parameters.
+
+    A campaign job keeps only the parameters that appear in its command, since only those are known
+    before it runs. Any other run is identified by the first word of its command.
+    """
     command, columns = pl.col("command"), [n for n in jobs.columns if n.startswith(PARAMETER)]
     has_parameters = pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in columns))
-    jobs = jobs.filter(pl.col("kernel").is_null(), _IS_OF_A_CAMPAIGN | has_parameters)
+    jobs = jobs.filter(pl.col("kernel").is_null(), _IS_FROM_CAMPAIGN | has_parameters)
 
     def if_set_beforehand(column: str) -> pl.Expr:
         field = rf"\{{{re.escape(column.removeprefix(PARAMETER))}\W"
-        return pl.when(~_IS_OF_A_CAMPAIGN | command.str.contains(field)).then(pl.col(column))
+        return pl.when(~_IS_FROM_CAMPAIGN | command.str.contains(field)).then(pl.col(column))
 
     return jobs.with_columns(
         *map(if_set_beforehand, columns),
-        command=pl.when(_IS_OF_A_CAMPAIGN).then(command).otherwise(command.str.extract(r"^(\S+)")),
+        command=pl.when(_IS_FROM_CAMPAIGN).then(command).otherwise(command.str.extract(r"^(\S+)")),
         compute_ranks=pl.coalesce("compute_ranks", "ranks"),
     ).drop_nulls(["command", "ranks", "nodes"])
+
+
+def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
+    if jobs.select(_IS_FROM_STUDY.all()).item():
+        return Origin(STUDY, STUDY_MACHINE)
+    return Origin(SOLVEMETER if has_solves else OWN_PROGRAM, jobs["cpu"][0])
+
+
+def _largest_selection(
+    jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str]
+) -> Selection:
+    """Return the largest group of `usable` jobs that can be pooled, with notes on the others."""
+    from_study = usable.filter(_IS_FROM_STUDY)
+    if 0 < len(from_study) < len(usable):
+        raise InputError(
+            "a model describes one implementation, but the files mix the C6EnPLS study's jobs with "
+            f"others; leave one kind out, or pick the study's with --where source={STUDY}"
+        )
+    # The model should learn the settings that a campaign sweeps, so those jobs are pooled. Single
+    # runs may differ in more than they record, so they are kept apart by more settings.
+    is_swept = usable.select(_IS_FROM_CAMPAIGN.all()).item()
+    apart_by = ["disk_checkpoints"] if is_swept else USUALLY_APART
+    selection, *others = select_jobs(usable, statuses, [*apart_by, "grid"])
+    notes, is_wanted = selection.notes, pl.col("status").is_in(statuses)
+    if lacking := len(jobs.filter(is_wanted)) - len(usable.filter(is_wanted)):
+        notes.append(f"jobs without a solver's settings, left out: {lacking:,}")
+    if others:
+        rest = ", or ".join(f"the {len(other.jobs):,} with {other.label}" for other in others)
+        notes.append(f"only jobs with {selection.label} are used; --where picks {rest}")
+    if len(selection.jobs) < _LEAST_JOBS:
+        raise InputError(
+            f"training needs {_LEAST_JOBS} jobs of solvers, of a campaign's command, or of a "
+            f"program with parameters, and there are {len(selection.jobs)} ({'; '.join(notes)})"
+        )
+    is_wrong = pl.col("flags").str.contains("peak-below-mean").fill_null(False)
+    if wrong := len(selection.jobs.filter(is_wrong)):
+        notes.append(f"jobs flagged peak-below-mean, left out of peak power: {wrong:,}")
+    peak = pl.when(~is_wrong).then(TARGETS["peak_power"].column)
+    return replace(selection, jobs=selection.jobs.with_columns(peak))

@@ -98,14 +98,14 @@ def test_another_seed_draws_other_trees_on_the_same_stack():
 def test_folds_hold_out_whole_traces_or_unbroken_stretches():
     traces = ["a"] * 3 + ["b"] * 5 + ["c"] * 8
     bursts = pl.DataFrame({"application": ["x"] * 8 + ["y"] * 8, "trace": traces})
-    folds = calibration.within_applications(bursts).tolist()
+    folds = calibration.folds_within_applications(bursts).tolist()
     assert folds == [2] * 3 + [3] * 5 + [2, 2, 3, 3, 0, 0, 1, 1]
 
 
 def test_a_sample_keeps_the_long_bursts_and_the_total_time():
     rows = stacked_rows(1, 5000).with_row_index()
     rows = rows.with_columns(seconds=pl.when(pl.col("index") < 3).then(1000.0).otherwise(1.0))
-    sample = training_bursts([table(rows)], [], most=500)
+    sample = training_bursts([table(rows)], [], max_bursts=500)
     assert (len(sample) < 550, len(sample.filter(seconds=1000))) == (True, 3)
     assert sample.select(TIME.sum()).item() == pytest.approx(7997, rel=0.1)
 

@@ -74,7 +74,7 @@ def test_a_command_is_predicted_from_its_parameters_beyond_those_measured():
     )
     for flags, cause in {
         "cells=many": "takes a number",
-        "cells=-1": "for a positive number",
+        "cells=-1": "needs a positive number for parameter_cells, not -1",
         "cell=1": "it has parameter_cells, parameter_scheme",
     }.items():
         assert cause in refusal(f"predict jobs model.json --parameter {flags}")

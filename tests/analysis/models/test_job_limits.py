@@ -325,4 +325,4 @@ def test_a_deadline_without_an_answer_says_why():
         "to compare with the deadline: ime was trained with compute_ranks 1 only, not 2"
     )
     assert why_none_is_named(slow, 1).endswith("to solve its system within 1 s")
-    assert why_none_is_named(slow + lacking, 1).endswith("within 1 s; 2 of the 4 had no figure")
+    assert why_none_is_named(slow + lacking, 1).endswith("within 1 s; 2 of the 4 had no prediction")
