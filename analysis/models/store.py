@@ -156,7 +156,7 @@ def _jobs_from_version_2(fields: Fields) -> Fields:
 def _statuses_in_note(notes: list[str], prefix: str) -> set[str]:
     """Return the job statuses that are counted in the notes that start with `prefix`.
 
-    >>> sorted(_statuses(["jobs used: 5,600 completed, 2 failed"], "jobs used: "))
+    >>> sorted(_statuses_in_note(["jobs used: 5,600 completed, 2 failed"], "jobs used: "))
     ['completed', 'failed']
     """
     own = (note for note in notes if note.startswith(prefix))
