@@ -1,7 +1,7 @@
-"""The MPI functions that end a burst: all that can communicate or wait.
+"""The table of MPI functions that end a burst: all that can communicate or wait.
 
-The build makes the wrappers from this table, so it imports nothing of the project. A function's
-bytes are the larger of what the rank sends and what it receives, as C over its parameters.
+The build generates the C wrappers from this table, so this module imports nothing of solvemeter.
+The C expressions in it call the helpers of native/sizes.h and native/requests.h.
 """
 
 from collections.abc import Iterator
@@ -10,13 +10,18 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Call:
-    """`found` makes it a poll. `completes` gives the number, and the indices, of ended requests."""
+    """An MPI function to intercept, with the fragments of C that its wrapper needs."""
 
     name: str
+    #: The names of the parameters, separated by spaces. A name determines its C type.
     parameters: str
+    #: An expression for the call's bytes: the larger of what the rank sends and what it receives.
     moved_bytes: str = "0"
+    #: For a poll such as MPI_Test, an expression that is true if the call found something.
     found: str = ""
+    #: For a call that completes requests, expressions for their number and their indices.
     completes: str = ""
+    #: A statement to run before the MPI function.
     before: str = ""
 
 
@@ -27,6 +32,29 @@ _OUT_W, _IN_W = "sendbuf sendcounts sdispls sendtypes", "recvbuf recvcounts rdis
 _TARGET = "peer displacement target_count target_type"
 _MESSAGE, _DATA = "message(count, type, peer)", "data(count, type)"
 _RECEIVED = "received(status)"
+
+# The functions that move none of the program's data, by their number of arguments.
+_WITHOUT_DATA = {
+    0: "Buffer_flush",
+    1: """Buffer_iflush Cancel Comm_disconnect Comm_flush_buffer Comm_free File_close File_sync
+        Session_flush_buffer Win_complete Win_flush_all Win_flush_local_all Win_free Win_sync
+        Win_unlock_all Win_wait MPIX_Comm_revoke""",
+    2: """Buffer_detach Comm_dup Comm_iflush_buffer Comm_join Comm_set_info File_delete
+        File_get_position_shared File_get_size File_preallocate File_set_atomicity File_set_info
+        File_set_size Pready Session_iflush_buffer Win_fence Win_flush Win_flush_local Win_lock_all
+        Win_set_info Win_unlock MPIX_Comm_agree MPIX_Comm_shrink""",
+    3: """Cart_sub Comm_create Comm_detach_buffer Comm_dup_with_info Comm_idup File_seek
+        File_seek_shared Intercomm_merge Lookup_name Pready_list Pready_range Publish_name
+        Session_detach_buffer Unpublish_name Win_create_dynamic Win_post Win_start
+        MPIX_Comm_iagree MPIX_Comm_ishrink""",
+    4: "Comm_create_group Comm_idup_with_info Comm_split Probe Win_lock",
+    5: "Comm_accept Comm_connect Comm_create_from_group Comm_split_type File_open Mprobe",
+    6: """Cart_create File_set_view Graph_create Intercomm_create Win_allocate Win_allocate_shared
+        Win_create""",
+    8: "Comm_spawn Intercomm_create_from_groups",
+    9: "Comm_spawn_multiple Dist_graph_create",
+    10: "Dist_graph_create_adjacent",
+}
 
 
 def _polls() -> Iterator[Call]:
@@ -78,7 +106,7 @@ def _point_to_point() -> Iterator[Call]:
 
 
 def _collectives() -> Iterator[Call]:
-    """The blocking forms."""
+    """Yield the blocking collective operations."""
     yield Call("Barrier", "comm")
     yield Call("Bcast", f"{_BUFFER} root comm", "message(count, type, root)")
     yield Call("Reduce", f"sendbuf {_BUFFER} op root comm", "message(count, type, root)")
@@ -89,7 +117,7 @@ def _collectives() -> Iterator[Call]:
     shares = f"sendbuf {_BUFFER} op comm"
     yield Call("Reduce_scatter_block", shares, "each(own_group(comm), count, type)")
 
-    # For one buffer of each shape: its parameters, and its bytes for some peers.
+    # Each kind of buffer has its parameters, and an expression for its bytes with {} for the peers.
     out = _OUT, "each({}, sendcount, sendtype)"
     out_v = _OUT_V, "varying({}, sendcounts, sendtype)"
     out_w = _OUT_W, "typed({}, sendcounts, sendtypes)"
@@ -119,6 +147,7 @@ def _collectives() -> Iterator[Call]:
 
 
 def _collectives_in_every_form() -> Iterator[Call]:
+    """Yield each collective operation in its blocking, nonblocking and persistent form."""
     for call in _collectives():
         yield call
         yield Call(f"I{call.name.lower()}", f"{call.parameters} request", call.moved_bytes)
@@ -153,30 +182,6 @@ def _input_and_output() -> Iterator[Call]:
             yield Call(f"File_write{place}_end", "file buffer status")
 
 
-# These move none of the program's data. They are listed by the number of their arguments.
-_WITHOUT_DATA = {
-    0: "Buffer_flush",
-    1: """Buffer_iflush Cancel Comm_disconnect Comm_flush_buffer Comm_free File_close File_sync
-        Session_flush_buffer Win_complete Win_flush_all Win_flush_local_all Win_free Win_sync
-        Win_unlock_all Win_wait MPIX_Comm_revoke""",
-    2: """Buffer_detach Comm_dup Comm_iflush_buffer Comm_join Comm_set_info File_delete
-        File_get_position_shared File_get_size File_preallocate File_set_atomicity File_set_info
-        File_set_size Pready Session_iflush_buffer Win_fence Win_flush Win_flush_local Win_lock_all
-        Win_set_info Win_unlock MPIX_Comm_agree MPIX_Comm_shrink""",
-    3: """Cart_sub Comm_create Comm_detach_buffer Comm_dup_with_info Comm_idup File_seek
-        File_seek_shared Intercomm_merge Lookup_name Pready_list Pready_range Publish_name
-        Session_detach_buffer Unpublish_name Win_create_dynamic Win_post Win_start
-        MPIX_Comm_iagree MPIX_Comm_ishrink""",
-    4: "Comm_create_group Comm_idup_with_info Comm_split Probe Win_lock",
-    5: "Comm_accept Comm_connect Comm_create_from_group Comm_split_type File_open Mprobe",
-    6: """Cart_create File_set_view Graph_create Intercomm_create Win_allocate Win_allocate_shared
-        Win_create""",
-    8: "Comm_spawn Intercomm_create_from_groups",
-    9: "Comm_spawn_multiple Dist_graph_create",
-    10: "Dist_graph_create_adjacent",
-}
-
-
 def _others() -> Iterator[Call]:
     for arguments, names in _WITHOUT_DATA.items():
         parameters = " ".join(f"argument{place}" for place in range(arguments))
@@ -191,13 +196,13 @@ def _prefixed(call: Call) -> Call:
     return call if call.name.startswith("MPIX_") else replace(call, name=f"MPI_{call.name}")
 
 
-_FAMILIES = _requests, _point_to_point, _collectives_in_every_form, _one_sided, _input_and_output
-#: Polls come first, since the library keeps a count for each of their codes.
-CALLS = tuple(_prefixed(call) for family in (_polls, *_FAMILIES, _others) for call in family())
-#: What ends a burst that no call ends.
+_GROUPS = _requests, _point_to_point, _collectives_in_every_form, _one_sided, _input_and_output
+#: All wrapped functions. Polls come first, since their codes index an array of counts in C.
+CALLS = tuple(_prefixed(call) for group in (_polls, *_GROUPS, _others) for call in group())
+#: The pseudo-calls that end a burst where the phase or the part changes.
 PHASE_END, PART_END = "(phase end)", "(part end)"
-#: The preloaded library defines these itself.
+#: The functions that initialise MPI have no generated wrappers; native/preload.c defines them.
 STARTING_CALLS = ("MPI_Init", "MPI_Init_thread", "MPI_Session_init")
 ENDING_CALLS = ("MPI_Finalize", "MPI_Session_finalize")
-#: A call's code is its place here.
+#: A call's code in the logs is its index in this tuple.
 CALL_NAMES = (PHASE_END, PART_END, *STARTING_CALLS, *(call.name for call in CALLS))

@@ -1,4 +1,7 @@
-"""The compiled library's functions, which its headers and control.c in native/ describe."""
+"""Loading the interposer library through ctypes.
+
+The headers in native/, and control.c and termination.c there, document its functions.
+"""
 
 import ctypes
 import os
@@ -9,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
-#: What `solvemeter trace` tells the library, as in native/preload.h.
+#: The environment variables that `solvemeter trace` sets for the library, as in native/preload.h.
 FOLDER_VARIABLE, EVENTS_VARIABLE = "OMPI_SOLVEMETER_TRACE_FOLDER", "OMPI_SOLVEMETER_TRACE_EVENTS"
 
-# The result, then the parameters.
+# The result type and then the parameter types of each function `solvemeter_NAME`.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "redirect": (c_char_p,),
     "traced_into": (c_char_p,),
@@ -37,7 +40,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @cache
 def interposer() -> ctypes.PyDLL:
-    """Its functions keep the interpreter's lock, so no other thread gets between two readings."""
+    """Load the interposer library once, and return it with its functions' signatures declared.
+
+    Calls hold the GIL, so no other Python thread runs between two readings of a clock or counter.
+    """
     library = ctypes.PyDLL(str(PATH))
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(library, f"solvemeter_{name}")
@@ -46,16 +52,20 @@ def interposer() -> ctypes.PyDLL:
 
 
 def await_termination() -> None:
-    """Wait for SIGTERM, or for `stop_watching`. Other threads of Python run meanwhile."""
+    """Block, with the GIL released, until SIGTERM arrives or the watch for it is stopped."""
     ctypes.CDLL(str(PATH)).solvemeter_await_termination()
 
 
 def run_hidden(command: Sequence[str], input_descriptor: int) -> None:
-    """Run a command that `os.wait` does not see. The caller must be a thread of its own."""
+    """Run a command to its end, in such a way that the program's `os.wait` does not see it.
+
+    The command reads `input_descriptor`. Call this on a dedicated thread, whose signals stay
+    blocked.
+    """
     words = (c_char_p * (len(command) + 1))(*map(os.fsencode, command))
     ctypes.CDLL(str(PATH)).solvemeter_run_hidden(words, input_descriptor)
 
 
 def perf_group_reader() -> int:
-    """The address of a function that reads a group of perf events as PAPI_read reads a set."""
+    """Return the address of a C function that reads a perf group, with PAPI_read's signature."""
     return ctypes.cast(interposer().solvemeter_read_perf_group, c_void_p).value or 0

@@ -1,4 +1,4 @@
-"""Reading one thread's bursts from its host's file. native/log.h has the layout."""
+"""Reading one thread's log of bursts from its host's file. native/log.h defines the layout."""
 
 import os
 import struct
@@ -18,6 +18,8 @@ _FIELDS = [
 
 
 class Head(NamedTuple):
+    """The header of a thread's log of bursts, with the fields of `Head` in native/log.h."""
+
     offset: int
     events: int
     buffer_rows: int
@@ -28,10 +30,11 @@ class Head(NamedTuple):
 
 
 class ThreadLog:
-    """The rows that a thread had when its log was opened. -1 stands for what is unknown.
+    """A reader of the bursts that one thread had logged when the reader was created.
 
-    The log begins at `offset` of a file that itself begins at `base` of `file`. The constructor
-    raises `OSError` if the log is not whole there, as after the crash of a host.
+    The log starts at `offset` in a host's file of bursts. That file starts at `base` in `file`,
+    which is not 0 if several were joined into one. In a row, -1 means unknown. The constructor
+    raises `OSError` if the log is incomplete, as after the crash of a host.
     """
 
     def __init__(self, file: BinaryIO, offset: int, base: int = 0) -> None:
@@ -49,7 +52,7 @@ class ThreadLog:
         self.rows = self.rows[first:last]
 
     def end_at_call(self, call: int, after_ns: int) -> None:
-        """Drop the rows after the first call with this code that is later than `after_ns`."""
+        """Drop the rows that follow the first call with the code `call` after `after_ns`."""
         for number, block in enumerate(self.blocks()):
             for place in np.flatnonzero((block["call"] == call) & (block["end_ns"] > after_ns)):
                 self.rows = self.rows[: number * _BLOCK_ROWS + place + 1]
@@ -59,6 +62,7 @@ class ThreadLog:
         return self._read(range(number, number + 1))[0]
 
     def blocks(self) -> Iterator[NDArray[Any]]:
+        """Yield the rows in blocks, as structured arrays."""
         for first in range(0, len(self.rows), _BLOCK_ROWS):
             yield self._read(self.rows[first : first + _BLOCK_ROWS])
 
@@ -69,7 +73,7 @@ class ThreadLog:
         return content
 
     def _follow_chunks(self) -> Head:
-        """Read the head, and learn of the chunks that were appended since the last call."""
+        """Read and return the log's header, and add newly appended chunks to the list of chunks."""
         head = Head(*_HEAD.unpack(self._bytes_at(self._offset, _HEAD.size)))
         found, chunk = [], head.last_chunk
         while head.offset == self._offset and chunk > max(self._chunks[-1:], default=0):
@@ -79,8 +83,8 @@ class ThreadLog:
             found.append(chunk)
             chunk = previous
         self._chunks += reversed(found)
-        is_whole = 0 <= head.rows <= (len(self._chunks) + 1) * head.buffer_rows
-        if head.offset != self._offset or not is_whole or chunk not in (-1, *self._chunks):
+        is_intact = 0 <= head.rows <= (len(self._chunks) + 1) * head.buffer_rows
+        if head.offset != self._offset or not is_intact or chunk not in (-1, *self._chunks):
             raise OSError("the file of bursts is damaged")
         return head
 
@@ -91,7 +95,7 @@ class ThreadLog:
             count = min(rows.stop - row, self.head.buffer_rows - first)
             if number == len(self._chunks):
                 piece = self._bytes_at(self._offset + _HEAD.size + first * size, count * size)
-                # A thread that still runs may have appended its buffer, and reused it.
+                # A thread that is still running may just have appended its buffer and reused it.
                 self._follow_chunks()
             if number < len(self._chunks):
                 start = self._chunks[number] + _CHUNK.size

@@ -1,6 +1,7 @@
-"""A step of the build: `write_wrappers.py wrappers.c codes.h` turns calls.py into C.
+"""The build step that generates the C wrappers of MPI's functions from the table in calls.py.
 
-Every argument of an MPI function is an integer or a pointer, so the wrappers need no mpi.h.
+Usage: `write_wrappers.py wrappers.c codes.h`. Every argument of an MPI function is an integer or a
+pointer, so the wrappers need no mpi.h.
 """
 
 import re
@@ -16,7 +17,10 @@ _HEADERS = ("journal", "polls", "redirect", "requests", "sizes")
 
 
 def symbols(call: Any) -> Iterator[str]:
-    """Those that an MPI may have for it. MPI 4 added large counts, which mpi4py always uses."""
+    """Yield each symbol name under which an MPI library may export a function.
+
+    MPI 4 added variants with large counts, whose names end in `_c`, and mpi4py always uses them.
+    """
     yield call.name
     if "count" in call.parameters or re.search("Win_create$|Win_allocate|detach", call.name):
         yield f"{call.name}_c"
@@ -25,6 +29,7 @@ def symbols(call: Any) -> Iterator[str]:
 
 
 def declared(parameter: str, has_large_counts: bool) -> str:
+    """Return the C declaration of a wrapper's parameter, whose type follows from its name."""
     count_type = "int64_t" if has_large_counts else "int"
     if parameter.endswith("count"):
         return f"{count_type} {parameter}"
@@ -36,7 +41,10 @@ def declared(parameter: str, has_large_counts: bool) -> str:
 
 
 def statements(call: Any, original: str) -> Iterator[str]:
-    """From just after the entry."""
+    """Yield the C statements of a wrapper's body that follow its entry into the call.
+
+    `original` is the C expression that calls the real MPI function.
+    """
     names, code = call.parameters.split(), f"CODE_{call.name}"
     if call.before:
         yield f"{call.before};"
@@ -62,6 +70,10 @@ def statements(call: Any, original: str) -> Iterator[str]:
 
 
 def wrapper(call: Any, symbol: str) -> str:
+    """Return the C source of the wrapper for one symbol of an MPI function.
+
+    A poll gets two functions: a fast one for polls within a batch, and one that reads the clock.
+    """
     names = call.parameters.split()
     parameters = ", ".join(declared(name, symbol.endswith("_c")) for name in names) or "void"
     prototype = "int, ..." if call.name == "MPI_Pcontrol" else parameters
@@ -87,6 +99,7 @@ def wrapper(call: Any, symbol: str) -> str:
 
 
 def main(source: Path, header: Path) -> None:
+    """Write the C source of all wrappers, and the header with the calls' numeric codes."""
     table = runpy.run_path(str(Path(__file__).with_name("calls.py")))
     calls = dict(sorted((symbol, call) for call in table["CALLS"] for symbol in symbols(call)))
     lines = [f'#include "{name}.h"' for name in _HEADERS]

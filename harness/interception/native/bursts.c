@@ -2,8 +2,8 @@
 
 #include "polls.h"
 
-// A call shorter than this is not worth a second reading of the counters, which would take several
-// times as long. What it counts goes to the next burst.
+// After a call shorter than this, the counters are not read a second time, since that would take
+// several times as long as the call. The call's counts then go to the next burst.
 enum { SHORT_CALL_NS = 250 };
 
 void begin_burst(Thread *thread) {
@@ -23,7 +23,8 @@ static int64_t cpu_ns_of_burst(Thread *thread, int64_t *now_ns) {
     return cpu_ns < 0 ? 0 : cpu_ns;
 }
 
-// A thread that opened its own events has a value only for those that it got.
+// Stores the counters' increments in the row. A thread that opened its own perf events has values
+// only for those that opened successfully.
 static void store_counts(const Thread *thread, const Counted *end, Row *row) {
     const Counted *start = &thread->start_counts;
     int events = thread->counters.events, value = 0;

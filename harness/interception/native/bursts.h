@@ -1,10 +1,15 @@
-// Two readings for each burst. What they cost falls in the call's time, not in the burst's.
+// Timing and counting a thread's bursts, the computation between two of its MPI calls.
+//
+// The clocks and counters are read at the start and at the end of each burst. The cost of reading
+// them counts as time in the MPI call, and not in the burst.
 #pragma once
 #include "threads.h"
 
 void begin_burst(Thread *thread);
-// Logs it, with a call whose time and bytes are not known yet.
+// Ends the burst, and logs it with the code of the call that follows. That call's time and bytes
+// stay unknown until `leave_call`.
 void end_burst(Thread *thread, int call, int64_t now_ns);
 
+// A wrapper calls these before and after the real MPI function.
 void enter_call(Thread *thread, int call);
 void leave_call(Thread *thread, int64_t bytes);

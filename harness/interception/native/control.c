@@ -1,11 +1,12 @@
-// What a Python program does to the recording of its own process; library.py declares it.
+// The functions with which Python controls the recording of its own process. library.py declares
+// their signatures.
 #include <errno.h>
 
 #include "journal.h"
 #include "polls.h"
 #include "requests.h"
 
-// Returns the file of bursts if `solvemeter trace` records this process already, or else NULL.
+// Returns the path of the file of bursts if `solvemeter trace` records this process, or else NULL.
 EXPORTED const char *solvemeter_traced_into(void) {
     return has_journal() && recording ? path_of_bursts() : NULL;
 }
@@ -16,7 +17,7 @@ EXPORTED int solvemeter_start(const char *path, int events, bool of_whole_proces
     return start_recording(path, (Settings){of_whole_process, events, NULL}) ? 0 : errno;
 }
 
-// Brings the file up to date. A trace goes on, and any other recording stops.
+// Writes all logs to the file. Then stops recording, unless the recording belongs to a trace.
 EXPORTED void solvemeter_stop(void) {
     save_logs();
     if (!has_journal() || !recording) stop_recording();
@@ -27,20 +28,21 @@ EXPORTED int64_t solvemeter_log(int number) { return offset_of_log(number); }
 
 EXPORTED int solvemeter_unlogged_threads(void) { return unlogged_threads(); }
 
-// Returns whether the calling thread counts that event of the trace.
+// Returns whether the calling thread counts the trace's event with that index.
 EXPORTED bool solvemeter_counts(int event) {
     const Thread *thread = this_thread;
     return thread && event < thread->opened_events && thread->descriptors[event] >= 0;
 }
 
-// Gives the calling thread its counters. The thread must be paused.
+// Sets the counters that the calling thread reads. The thread must be paused.
 EXPORTED void solvemeter_count(Reader read, int handle, int events) {
     if (!this_thread) return;
     this_thread->counters = counters_of(read, handle, events);
     this_thread->counted_at_ns = 0;
 }
 
-// Ends the calling thread's burst, and returns when. Until it resumes, its calls are not seen.
+// Ends the calling thread's burst, and returns its end time. The thread's MPI calls are not
+// recorded until it resumes.
 EXPORTED int64_t solvemeter_pause(int call) {
     Thread *thread = recording_thread();
     if (!thread) return wall_ns();
@@ -56,7 +58,7 @@ EXPORTED void solvemeter_resume(int part, int step) {
     leave_call(thread, 0);
 }
 
-// Tells the trace of a Session's phase. `name` is a JSON string.
+// Records a Session's change of phase in the trace. `name` is a JSON string.
 EXPORTED void solvemeter_mark_phase(int64_t time_ns, const char *name) {
     journal_phase(time_ns, name);
 }

@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-// The kernel's table of descriptors grows with the highest number, and fork copies that table.
+// Descriptors are not moved much above HIGHEST_START, since the kernel's table of descriptors grows
+// with the highest number, and fork copies that table.
 enum { HIGHEST_START = 16384, ROOM_ABOVE_LIMIT = 8192, OWN_PART_IN = 16 };
 
 static int duplicate_above_limit(int descriptor, struct rlimit limit) {
@@ -41,7 +42,7 @@ static bool is_still_open(const SharedFile *file) {
 
 int descriptor_of(SharedFile *file) {
     if (is_still_open(file)) return file->descriptor;
-    // A file that was open before is not made again, since offsets into it have been recorded.
+    // A file that was deleted is not created again, since offsets into it have been recorded.
     int flags = O_RDWR | O_APPEND | O_CLOEXEC | (file->inode ? 0 : O_CREAT);
     int descriptor = open(file->path, flags, 0600);
     struct stat status;
@@ -57,7 +58,8 @@ void close_file(SharedFile *file) {
     file->is_open = false;
 }
 
-// A write past the program's `ulimit -f` raises SIGXFSZ, which would terminate the program.
+// Writes the pieces at `offset`, or appends them if that is negative. SIGXFSZ is blocked, since a
+// write past the program's `ulimit -f` would otherwise terminate the program.
 static bool write_all(int descriptor, const struct iovec *pieces, int count, off_t offset) {
     sigset_t too_large, before;
     sigemptyset(&too_large), sigaddset(&too_large, SIGXFSZ);

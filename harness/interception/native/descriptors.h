@@ -1,7 +1,7 @@
-// File descriptors that this library keeps open inside somebody else's program.
+// The file descriptors that this library keeps open inside the measured program.
 //
-// The program may need all of its descriptors, and may close ours and reuse their numbers. So ours
-// are moved out of its way, and each is checked before it is used.
+// The program may need all of its descriptors, and may close the library's and reuse their numbers.
+// So the library's are moved out of its way, and each is checked before it is used.
 #pragma once
 #include <limits.h>
 #include <stdbool.h>
@@ -21,7 +21,7 @@ typedef struct {
     ino_t inode;
 } SharedFile;
 
-// Returns the file's descriptor, after opening it again if the program has closed it; or -1.
+// Returns the file's descriptor, or -1. Opens the file again if the program has closed it.
 int descriptor_of(SharedFile *file);
 void close_file(SharedFile *file);
 // Appends the pieces as one write. Returns their offset in the file, or -1 with errno set.

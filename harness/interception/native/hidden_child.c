@@ -1,8 +1,9 @@
-// Running a command that the program's own calls of wait do not see.
+// Running a command as a descendant that the program's own calls of wait do not see.
 //
-// A container's first process adopts every orphan, so a double fork does not detach anything from
-// it. But wait passes over a child that has no exit signal. Since exec would give that child one,
-// it stays what it is, a keeper that shares the program's memory, and the command is its child.
+// A double fork is not enough, since the program may be a container's first process, which adopts
+// every orphan. But wait ignores a child that has no exit signal. Calling exec would give that
+// child one, so it never does: it stays a "keeper" process that shares the program's memory, and
+// the command runs as the keeper's child.
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -23,7 +24,7 @@ typedef struct {
     posix_spawnattr_t attributes;
 } Command;
 
-// The keeper shares the state of the thread that made it, so neither may wait through libc.
+// The keeper shares libc's state with the thread that cloned it, so both wait by a raw system call.
 static void await_child(pid_t child) { syscall(SYS_wait4, child, NULL, __WALL, NULL); }
 
 static int keep(void *argument) {
@@ -37,8 +38,8 @@ static int keep(void *argument) {
     return 0;
 }
 
-// Runs a command to its end, in a session of its own. It reads `input`, which is closed here, and
-// its output is discarded. Call this on a thread of its own, whose signals then stay blocked.
+// Runs a command to its end, in a session of its own. The command reads `input`, which is closed
+// here, and its output is discarded. Call this on a dedicated thread, whose signals stay blocked.
 EXPORTED void solvemeter_run_hidden(char **words, int input) {
     Command command = {.words = words, .input = input};
     sigset_t all, none;

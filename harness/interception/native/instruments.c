@@ -12,12 +12,13 @@
 
 enum {
     TRUSTED_NS = 10000,  // Without perf, a CPU time may be off by this much.
-    // No program closes a counter and opens enough files to reach its number in less time.
+    // A counter's descriptor is checked again after this long. In less time, no program can close
+    // it and open enough files to reuse its number.
     HANDLE_TRUSTED_NS = 200000,
     MOST_NAPS = 20,
 };
 
-// What perf appends to its ring at a context switch.
+// The record that perf appends to its ring buffer at a context switch.
 typedef struct {
     struct perf_event_header header;
     int64_t time_ns;
@@ -56,7 +57,7 @@ void open_cpu_clock(CpuClock *cpu, bool of_whole_process) {
     close(descriptor);
     if (page == MAP_FAILED) return;
     cpu->page = page;
-    // The clock needs a first switch to start from.
+    // The clock needs one context switch to start from, so sleep until perf has recorded one.
     for (int nap = 0; nap < MOST_NAPS && !cpu->page->data_head; nap++) usleep(1 + nap);
     if (!cpu->page->data_head) close_cpu_clock(cpu);
 }
@@ -66,7 +67,8 @@ void close_cpu_clock(CpuClock *cpu) {
     cpu->page = NULL;
 }
 
-// The page has the thread's CPU time when it last got a core, and the ring has that moment.
+// Updates the offset between wall and CPU time after context switches. perf's page has the thread's
+// CPU time when it last got a core, and the ring buffer has the wall time of that moment.
 static void follow_switches(CpuClock *cpu, int64_t *now_ns) {
     const volatile struct perf_event_mmap_page *page = cpu->page;
     while (cpu->switches != (int64_t)page->data_head) {
@@ -78,7 +80,8 @@ static void follow_switches(CpuClock *cpu, int64_t *now_ns) {
     }
 }
 
-// Unlike the CPU clock, getrusage leaves the thread's time slice alone.
+// Returns whether the thread may have been switched out since the last call. Unlike reading the CPU
+// clock, getrusage does not make the kernel check the thread's time slice.
 static bool may_have_switched(CpuClock *cpu) {
     struct rusage usage;
     if (cpu->clock != CLOCK_THREAD_CPUTIME_ID || getrusage(RUSAGE_THREAD, &usage)) return true;
@@ -119,14 +122,15 @@ int solvemeter_read_perf_group(int descriptor, long long *values) {
     struct {
         uint64_t events, enabled_ns, running_ns, values[MOST_EVENTS];
     } group;
-    // The C library's read also lets the thread be cancelled, which takes time.
+    // The C library's read is slower than a raw system call, since it is a cancellation point.
     if (syscall(SYS_read, descriptor, &group, sizeof group) < 3 * (long)sizeof(uint64_t)) return -1;
     memcpy(values, group.values, group.events * sizeof *values);
     values[group.events] = group.enabled_ns - group.running_ns;
     return 0;
 }
 
-// A pinned group that the CPU has no room for stops, and reads as empty.
+// Restarts a group, and returns whether it counts. A pinned group for which the CPU has too few
+// counters stops, and reads as empty.
 static bool restarts(int leader) {
     long long values[MOST_EVENTS + 1];
     ioctl(leader, PERF_EVENT_IOC_DISABLE, 0);

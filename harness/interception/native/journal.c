@@ -115,7 +115,8 @@ void journal_log(const Thread *thread) {
     journal("LogOpened", "%d,\"%s.bursts\",%ld", thread->number, host, thread->log.head->offset);
 }
 
-// Returns whether a change of phase may still be recorded. The first that may not is marked.
+// Returns whether another change of phase may be recorded. The first change past the limit is
+// recorded as the start of "(further phases)".
 static bool has_room_for_mark(int64_t time_ns) {
     if (!has_journal() || marks > MOST_MARKS) return false;
     if (++marks <= MOST_MARKS) return true;
@@ -128,7 +129,7 @@ void journal_control(const Thread *thread, int level, Word text) {
     if (!has_room_for_mark(time_ns)) return;
     int earlier_errno = errno;
     char name[LONGEST_NAME + 1] = "";
-    // Through the kernel, an address that leads nowhere gives an error, and no crash.
+    // Read the name through /proc, where an invalid address gives an error instead of a crash.
     int memory = abs(level) == 1 ? open("/proc/self/mem", O_RDONLY | O_CLOEXEC) : -1;
     if (memory >= 0 && pread(memory, name, LONGEST_NAME, text) < 0) *name = '\0';
     if (memory >= 0) close(memory);
@@ -150,7 +151,7 @@ void solvemeter_journal_exit(void) {
 void journal_end(const Thread *thread, bool finalises) {
     if (!has_journal()) return;
     int earlier_errno = errno;
-    // MPI allows no call on another thread from here on.
+    // MPI allows no call on another thread from here on, so those threads' waits can be closed.
     for (Thread *other = threads; other; other = other->next)
         if (!other->is_in_call) close_wait(other, wall_ns());
     save_logs();

@@ -6,20 +6,21 @@
 // Opens the journal and describes this process. Returns false, with errno set, if that fails.
 bool open_journal(const char *folder);
 bool has_journal(void);
-// For a forked child, which is no rank.
+// Stops writing to the journal. A forked child calls this, since it is not a rank.
 void forget_journal(void);
-// The path of the file in which this host's ranks keep their bursts.
+// Returns the path of the file in which this host's ranks keep their bursts.
 const char *path_of_bursts(void);
 
 // Appends the event `kind`. The format gives its fields after the process's name, as JSON.
 void journal(const char *kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Appends an event whose only field is text.
 void journal_text(const char *kind, const char *text);
+// Records where the thread's log is in the file of bursts.
 void journal_log(const Thread *thread);
-// Records a call of MPI_Pcontrol. `text` is anything at all if the call had only a level.
+// Records a call of MPI_Pcontrol. `text` is an arbitrary value if the call passed only a level.
 void journal_control(const Thread *thread, int level, Word text);
 void journal_phase(int64_t time_ns, const char *name);
-// Records that the process exits of its own accord, with or without MPI_Finalize.
+// Records that the process exits by itself, with or without MPI_Finalize.
 EXPORTED void solvemeter_journal_exit(void);
-// Records the last call that a process makes. MPI_Abort does not finalise.
+// Records the last MPI call of a process. `finalises` is false for MPI_Abort.
 void journal_end(const Thread *thread, bool finalises);

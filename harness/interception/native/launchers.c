@@ -1,7 +1,7 @@
-// Staying in LD_PRELOAD on the way from `solvemeter trace` to the ranks.
+// Keeping this library in LD_PRELOAD on the way from `solvemeter trace` to the ranks.
 //
-// A launcher's options or a wrapper script may set LD_PRELOAD to libraries of their own. This
-// library is loaded into those programs too, and adds itself to what they set.
+// A launcher's options or a wrapper script may set LD_PRELOAD to other libraries. This library is
+// loaded into those programs too, and adds itself to the list that they set.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
@@ -20,8 +20,8 @@ static bool starts_with(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
 
-// A shell that runs `LD_PRELOAD=other.so ./app` comes here. It may be a child of vfork, so
-// nothing is allocated.
+// Wraps execve to add this library to LD_PRELOAD, as when a shell runs `LD_PRELOAD=other.so ./app`.
+// The caller may be a child of vfork, so nothing is allocated.
 EXPORTED int execve(const char *path, char *const words[], char *const variables[]) {
     if (!next_execve) next_execve = dlsym(RTLD_NEXT, "execve");
     int count = 0, place = -1;
@@ -51,8 +51,9 @@ static char *with_own_path(char *word, const char *list, const char *ends) {
     return changed;
 }
 
-// The forms are `-x LD_PRELOAD=LIST`, `--export=A,LD_PRELOAD=LIST` and `-genv LD_PRELOAD LIST`.
-// Any other word may be an argument of the program, and stays as it is.
+// Adds this library to a launcher's options that set LD_PRELOAD: `-x LD_PRELOAD=LIST`,
+// `--export=A,LD_PRELOAD=LIST` and `-genv LD_PRELOAD LIST`. Any other word may be an argument of
+// the program, and stays as it is.
 static void amend_launcher_options(int count, char **words) {
     const char *const options[] = {
         "-x", "-E", "-env", "-genv", "--env", "--genv", "--export", "mca_base_env_list", NULL};
@@ -67,7 +68,8 @@ static void amend_launcher_options(int count, char **words) {
     }
 }
 
-// The assignments of `env` come before the first word that is no option.
+// Adds this library to LD_PRELOAD in the arguments of `env`. Its assignments end at the first word
+// that is neither an assignment nor an option.
 static void amend_assignments(int count, char **words) {
     for (int word = 1; word < count; word++) {
         if (starts_with(words[word], PRELOAD))
@@ -77,8 +79,9 @@ static void amend_assignments(int count, char **words) {
     }
 }
 
-// Open MPI 4 leaves LD_PRELOAD behind when it goes to another host, and refuses `-x` where
-// mca_base_env_list is set. Its ranks inherit the environment of their daemon, though.
+// Open MPI 4 does not forward LD_PRELOAD to other hosts, and refuses `-x` if mca_base_env_list is
+// set. But its ranks inherit their daemon's environment, so the daemon is started with the
+// variable.
 static void preload_open_mpi_4_daemons(void) {
     const char *name = "OMPI_MCA_orte_launch_agent", *daemon = getenv(name) ?: "orted";
     char *command;
@@ -100,7 +103,7 @@ __attribute__((constructor)) static void stay_preloaded(int count, char **words)
     if (is_among(program_invocation_short_name, launchers))
         amend_launcher_options(count, words), preload_open_mpi_4_daemons();
     if (!strcmp(program_invocation_short_name, "env")) amend_assignments(count, words);
-    dlerror();  // The program should find no error of ours.
+    dlerror();  // Clear any error that the program might take for its own.
     errno = earlier_errno;
 }
 

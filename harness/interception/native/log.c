@@ -13,7 +13,7 @@
 enum { SAVED_EVERY_NS = 100000000 };
 
 static SharedFile file;
-// Held while the file is used, and while a row could move from a buffer into it.
+// Held while the file is in use, and while a row that is being edited must not move to the file.
 static pthread_mutex_t using_file = PTHREAD_MUTEX_INITIALIZER;
 
 void use_log_file(const char *path) {
@@ -24,8 +24,8 @@ void use_log_file(const char *path) {
     pthread_mutex_unlock(&using_file);
 }
 
-// Appends zeros, since a mapped page without blocks would raise SIGBUS on a full disk.
-// Returns the offset of their first whole page, or -1.
+// Reserves space in the file, and returns the offset of its first whole page, or -1. Zeros are
+// written, since a mapped page without disk blocks would raise SIGBUS on a full disk.
 static off_t reserve(size_t bytes) {
     size_t page = getpagesize();
     struct iovec zeros = {calloc(1, bytes + page), bytes + page};
@@ -105,7 +105,8 @@ Row *next_row(Log *log) {
 }
 
 void keep_row(Log *log) {
-    atomic_signal_fence(memory_order_release);  // A kill must not find it counted and not filled.
+    // The row must be filled before it is counted, in case the process is killed in between.
+    atomic_signal_fence(memory_order_release);
     Head *head = log->head;
     if (head->is_cut_short) return;
     int64_t now_ns = buffered_row(log, head->rows++)->end_ns;

@@ -1,11 +1,11 @@
-// One thread's bursts, in a file that all ranks of a host share; logs.py reads it.
+// The log of one thread's bursts, in a file that all ranks of a host share. logs.py reads it.
 //
-// A log's head and buffer are a stretch of that file which is mapped into memory, so they reach
-// the file however the process ends. A full buffer is appended to the file as a chunk, so memory
-// does not grow. Each chunk points to the one before it, and the head points to the last.
+// A log's head and buffer are a region of that file which is mapped into memory, so they reach the
+// file however the process ends. A full buffer is appended to the file as a chunk, so memory does
+// not grow. Each chunk points to the one before it, and the head points to the last.
 //
-// Some file systems refuse shared mappings. There the buffer is copied to its stretch of the file
-// at least every tenth of a second in which the thread makes a call.
+// Some file systems refuse shared mappings. There the buffer is copied to its region of the file
+// every tenth of a second, as long as the thread makes calls.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,15 +22,15 @@ typedef struct {
 } Row;
 
 typedef struct {
-    int64_t offset;  // of this head in the file, by which a reader knows that it has found one
+    int64_t offset;  // this head's own offset in the file, which lets a reader validate it
     int64_t events, buffer_rows, rows;
-    int64_t last_chunk;    // its offset, or UNKNOWN
-    int64_t is_cut_short;  // The disk took no more.
-    int64_t doubtful_ns;   // See polls.h.
+    int64_t last_chunk;    // the offset of the last chunk, or UNKNOWN
+    int64_t is_cut_short;  // A write failed, so later rows were discarded.
+    int64_t doubtful_ns;   // time counted as computation that may have been polls; see polls.h
     char buffer[];
 } Head;
 
-// The rows of a full buffer follow this.
+// The header of a chunk. The rows of one full buffer follow it in the file.
 typedef struct {
     int64_t head_offset, first_row, previous_chunk;
 } Chunk;
@@ -40,18 +40,20 @@ typedef struct {
     size_t bytes, row_bytes;
     int64_t appended_rows, *chunks;
     int64_t save_after_ns;  // INT64_MAX if the buffer is mapped from the file
-    int64_t discarded[sizeof(Row) / sizeof(int64_t) + MOST_EVENTS];  // once the log is cut short
+    // Scratch space for rows after the log has been cut short.
+    int64_t discarded[sizeof(Row) / sizeof(int64_t) + MOST_EVENTS];
 } Log;
 
-// Names the file of the logs that are opened from now on. NULL only closes the present one.
+// Sets the file for the logs that are opened from now on. NULL only closes the current file.
 void use_log_file(const char *path);
-// Returns false, with errno set, if the file takes no log with a buffer of that size.
+// Opens a log of `bytes` for its head and buffer. Returns false on failure, with errno set.
 bool open_log(Log *log, size_t bytes, int events);
 void close_log(Log *log);
-// Brings the file up to date with a buffer that is not mapped from it.
+// Copies the log's buffer to the file, unless it is mapped from the file.
 void save_log(Log *log);
-// Room for a row. It counts once it is kept, and stays in memory until the next is asked for.
+// Returns space for the next row, which becomes part of the log when `keep_row` is called. The
+// pointer stays valid until the next call of `next_row`.
 Row *next_row(Log *log);
 void keep_row(Log *log);
-// Completes an earlier row. Any thread may call this.
+// Adds the bytes of a completed receive to the row that posted it. Any thread may call this.
 void add_received_bytes(Log *log, int64_t row, int64_t bytes);

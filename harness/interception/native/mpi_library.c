@@ -19,7 +19,7 @@ void *find_mpi_library(void) {
     if (mpi.library) return mpi.library;
     struct link_map *object;
     if (dlinfo(dlopen(NULL, RTLD_LAZY), RTLD_DI_LINKMAP, &object)) return NULL;
-    // Python loads it privately, so the program's own scope need not have it.
+    // Python loads MPI with RTLD_LOCAL, so search every loaded object, not only the global scope.
     for (; object; object = object->l_next) {
         void *handle = dlopen(*object->l_name ? object->l_name : NULL, RTLD_LAZY | RTLD_NOLOAD);
         if (!handle) continue;
@@ -34,7 +34,8 @@ void *find_mpi_library(void) {
 
 static void *function(const char *name) { return dlsym(mpi.library, name); }
 
-// A program that uses one of the library's variables gets the copy that counts.
+// Returns the address of a variable of the MPI library. A program that uses the variable has its
+// own copy, which is then the valid one, so the global scope is searched first.
 static Word variable(const char *name) {
     return (Word)(dlsym(RTLD_DEFAULT, name) ?: dlsym(mpi.library, name));
 }

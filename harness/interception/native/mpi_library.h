@@ -1,17 +1,19 @@
-// The MPI library of this process, and the constants in which its family differs from the others.
+// The MPI library of this process, and the constants that differ between the families of MPI
+// libraries: Open MPI, MPICH with its descendants, and the standard ABI.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-// Declared so, a variable is reached in one instruction. Some programs poll 10⁷ times a second.
+// A variable with hidden visibility is reached in one instruction. That matters because some
+// programs poll 10⁷ times a second.
 #define INTERNAL extern __attribute__((visibility("hidden")))
 #define LIKELY(condition) __builtin_expect(!!(condition), true)
 
 // A handle, an address, or an integer that is only passed on.
 typedef intptr_t Word;
-// Room for the MPI_Status of any family.
+// Storage that is large enough for the MPI_Status of any family.
 typedef struct { int64_t words[4]; } Status;
 
 typedef struct {
@@ -37,9 +39,9 @@ typedef struct {
 
 INTERNAL Mpi mpi;
 
-// The first loaded library that has MPI's profiling interface, as dlopen gives it; or NULL.
+// Returns a dlopen handle on the first loaded library with MPI's profiling interface, or NULL.
 void *find_mpi_library(void);
-// Returns a handle on a loaded library if it defines that interface itself, or else NULL.
+// Returns a handle on the loaded library at `path` if it defines that interface itself, or NULL.
 void *open_if_mpi(const char *path);
 // Fills in `mpi`. Returns false if the family is not known.
 bool identify_mpi(void);

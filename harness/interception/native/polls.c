@@ -3,14 +3,14 @@
 #include <sys/resource.h>
 
 enum {
-    CLOSE_NS = 500,             // between two polls of one wait; in a batch, for each poll
-    FINDING_NS = 10000,         // what the poll that ends a batch may take beyond that
+    CLOSE_NS = 500,             // the longest gap within a wait, and a batch's time for each poll
+    FINDING_NS = 10000,         // the extra time allowed for a successful poll that ends a batch
     SWITCHING_NS = 50000,       // the CPU time that it costs to lose the core and get it back
     BATCH_POLLS = 128,
-    FIRST_SPIN_POLLS = 256,     // clocked in a row before a thread's first batch
-    LATER_SPIN_POLLS = 2,       // and in each of its later waits
-    DOUBTFUL_ONE_PART_IN = 200,
-    LOGGED_EVERY_NS = 10000000,  // so that a kill loses little
+    FIRST_SPIN_POLLS = 256,     // consecutive timed polls before a thread's first batch
+    LATER_SPIN_POLLS = 2,       // the same, in each of its later waits
+    DOUBTFUL_ONE_PART_IN = 200,  // Batches pause while doubtful time exceeds 1/200 of the run.
+    LOGGED_EVERY_NS = 10000000,  // A long wait is logged this often, in case of a kill.
     MOST_CALLS_IN_ROW = 1 << 30,
 };
 
@@ -30,7 +30,8 @@ static void log_polls(Thread *thread, int call, int64_t polls, int64_t polling_n
     keep_row(&thread->log);
 }
 
-// Functions that took turns share the time by their numbers of calls.
+// Logs the polls that are not logged yet. If the thread polled with several functions, the time is
+// divided among them by their numbers of calls.
 static void log_wait(Thread *thread) {
     Wait *wait = &thread->wait;
     int64_t polls = 0, waited_ns = thread->start_ns - wait->unlogged_since_ns;
@@ -44,7 +45,8 @@ static void log_wait(Thread *thread) {
     wait->unlogged_since_ns = thread->start_ns;
 }
 
-// A thread that lost its core without going to sleep has computed nothing meanwhile.
+// Returns whether a batch was slow only because the thread was preempted. A thread that lost its
+// core without going to sleep has computed nothing meanwhile.
 static bool was_only_preempted(Thread *thread, int64_t now_ns, int64_t allowance_ns) {
     struct rusage usage;
     int64_t sleeps = thread->wait.sleeps;
@@ -54,12 +56,12 @@ static bool was_only_preempted(Thread *thread, int64_t now_ns, int64_t allowance
            cpu_ns < (now_ns - thread->start_ns) / 2;
 }
 
-// Returns whether all the time since the batch began was spent waiting.
+// Ends a batch of polls, and returns whether all of its time was spent waiting.
 static bool end_batch(Thread *thread, int64_t now_ns, int64_t allowance_ns) {
     int polls = BATCH_POLLS - thread->wait.unclocked_left;
     int64_t batch_ns = now_ns - thread->start_ns;
     thread->wait.unclocked_left = 0;
-    if (polls) thread->start_counts.is_known = false;  // They were read before the polls.
+    if (polls) thread->start_counts.is_known = false;  // The counts would include the polls.
     allowance_ns += polls * CLOSE_NS;
     if (batch_ns <= allowance_ns) {
         thread->start_cpu_ns += batch_ns;

@@ -1,24 +1,28 @@
-// Polls that find nothing, and follow each other closely, are one wait: the time between them is
-// not computation, and they share a row.
+// Recording polls, such as MPI_Test, cheaply.
+//
+// Polls that find nothing and follow each other closely are recorded as one wait: they share a row,
+// and the time between them does not count as computation.
 //
 // Reading the clock twice takes longer than such a poll. So a thread that spins reads it only once
-// for a batch of them. If a batch then turns out slow, its time counts as computation, though a
-// poll may have taken it. Such doubtful time is added up, and batches pause while it is too much.
+// for a batch of polls. If a batch then turns out slow, its time counts as computation, though a
+// poll may have taken it. This "doubtful" time is added up, and batching pauses while it is high.
 #pragma once
 #include "bursts.h"
 
 void enter_poll(Thread *thread, int call);
 void leave_poll(Thread *thread, int call, bool has_found);
-// Logs the polls that are not yet logged. The burst that follows them may have lasted until now.
+// Ends the thread's wait, if it is in one, and logs its remaining polls. The next burst may already
+// have begun before `now_ns`.
 void close_wait(Thread *thread, int64_t now_ns);
 
-// Enters the poll, unless it could be the last of a batch, or is in none.
+// Enters a poll without reading the clock, and returns true. Returns false instead if the thread is
+// not in a batch, or if this poll could be the batch's last.
 static inline bool enters_batch(Thread *thread) {
     if (!LIKELY(thread && thread->wait.unclocked_left > 1 && !thread->is_in_call)) return false;
     return thread->is_in_call = true;
 }
 
-// After such a poll has found nothing.
+// Leaves a poll that `enters_batch` entered, and that found nothing.
 static inline void leave_batch(Thread *thread, int call) {
     thread->wait.unclocked_left--, thread->wait.unlogged[call]++;
     thread->is_in_call = false;

@@ -1,5 +1,5 @@
-// The start of a traced process. Preloaded, the library stands in only for the functions that
-// start MPI, so it records nothing in a launcher, a shell or any other program without MPI.
+// The start of tracing in a process. When preloaded, the library replaces only the functions that
+// initialise MPI, so it records nothing in a launcher, a shell or any other program without MPI.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
@@ -15,7 +15,8 @@ typedef int (*Starter)(Word, Word, Word, Word);
 
 static bool watches_libraries;
 
-// The variable has the type, the config and the name of each perf event, separated by commas.
+// Parses the perf events to count, and returns their number. The environment variable has the type,
+// the config and the name of each event, separated by commas.
 static int read_events(Event *events) {
     const char *text = getenv(EVENTS_VARIABLE) ?: "";
     int count = 0, length;
@@ -26,7 +27,8 @@ static int read_events(Event *events) {
     return count;
 }
 
-// A program that starts only a session of MPI 4 has no MPI_COMM_WORLD.
+// Records this process's rank. A program that starts only an MPI 4 session has no MPI_COMM_WORLD,
+// so its rank comes from the session.
 static void journal_rank(Word session) {
     int rank = 0, ranks = 0;
     if (session) {
@@ -62,7 +64,7 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
         int descriptor = thread->descriptors[event];
         journal("EventOpened", "%d", descriptor < 0 ? -descriptor : 0);
     }
-    // What came before MPI's start was not watched, so its row has an empty burst.
+    // Nothing was recorded before MPI was initialised, so that call's row has an empty burst.
     thread->start_counts.is_known = false;
     end_burst(thread, call, wall_ns());
     thread->row->start_ns = thread->row->end_ns = called_ns, thread->row->cpu_ns = 0;
@@ -71,17 +73,18 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
     journal("Started", "%ld,%ld", thread->start_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 }
 
-// Where MPI is loaded with the program, this comes before it can note a function's address.
+// If MPI is loaded with the program, redirect its functions before the program can save their
+// addresses.
 __attribute__((constructor)) static void redirect_early(void) {
     watches_libraries = getenv(FOLDER_VARIABLE);
     if (watches_libraries && dlsym(RTLD_DEFAULT, "PMPI_Comm_rank")) solvemeter_redirect();
-    dlerror();  // The program should find no error of ours.
+    dlerror();  // Clear any error that the program might take for its own.
 }
 
 static int start_mpi(const char *name, int call, Word first, Word second, Word third, Word fourth);
 
-// Each function that starts MPI has a stand-in, under its own name and under a private one. The
-// private one has an address that no other library can take over.
+// Each function that initialises MPI has a replacement, under its own name and under a private one.
+// The private name has an address that no other library can override.
 #define STARTERS(EACH)                                                           \
     EACH(MPI_Init, MPI_Init) EACH(PMPI_Init, MPI_Init)                           \
     EACH(MPI_Init_thread, MPI_Init_thread) EACH(PMPI_Init_thread, MPI_Init_thread) \
@@ -97,12 +100,13 @@ STARTERS(STAND_IN)
 
 static struct {
     const char *name;
-    Starter stand_in, original;  // The original is known only if its library was opened later.
+    Starter stand_in, original;  // The original is known only if MPI was loaded by dlopen.
 } starters[] = {STARTERS(ENTRY) {NULL}};
 
-// A program that opens MPI with dlopen looks its functions up in that library, and so passes the
-// stand-ins by. Every shared library calls this hook of gprof's as it is initialised, which is
-// before dlopen returns. Standing in for dlopen itself would change where it searches.
+// A program that opens MPI with dlopen looks functions up in that library, which bypasses the
+// replacements. Every shared library calls this hook of gprof's as it is initialised, before dlopen
+// returns, so MPI's symbols are redirected here. Wrapping dlopen itself would change where it
+// searches.
 EXPORTED void __gmon_start__(void) {
     Dl_info caller;
     if (!watches_libraries || mpi.library || !dladdr(__builtin_return_address(0), &caller)) return;
@@ -129,7 +133,7 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     static bool is_starting, has_started;
     Starter start = next_starter(name);
     if (!start) return -1;
-    // Another tool's MPI_Init, or Fortran's, comes back here with PMPI_Init.
+    // Another tool's MPI_Init, or Fortran's, calls PMPI_Init and so enters this function again.
     if (is_starting) return start(first, second, third, fourth);
 
     Thread *thread = recording_thread();

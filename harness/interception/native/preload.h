@@ -1,7 +1,7 @@
-// What `solvemeter trace` tells the processes of its command; tracing/environment.py sets it.
+// The environment variables that `solvemeter trace` sets for its command; see harness/tracing.py.
 #pragma once
 #include "mpi_library.h"
 
-// Open MPI passes every variable with this prefix on to its ranks, on whatever host.
+// Open MPI forwards every variable that starts with OMPI_ to its ranks, on any host.
 #define FOLDER_VARIABLE "OMPI_SOLVEMETER_TRACE_FOLDER"
 #define EVENTS_VARIABLE "OMPI_SOLVEMETER_TRACE_EVENTS"

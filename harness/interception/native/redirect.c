@@ -1,7 +1,8 @@
 // Exporting the wrappers would work only if this library were loaded first, and would offer
-// functions that the MPI lacks. So the addresses that the dynamic linker has handed out are
-// replaced, and so are those in the MPI library's symbol table, from which it takes later ones.
-// Fortran's bindings call the C functions, by either of their names, so they need nothing more.
+// functions that the MPI library lacks. So the addresses that the dynamic linker has already
+// resolved are replaced, and so are those in the MPI library's symbol table, from which it resolves
+// later ones. Fortran's bindings call the C functions, as MPI_ or as PMPI_, so they need nothing
+// more.
 #include "redirect.h"
 
 #include <dlfcn.h>
@@ -19,7 +20,8 @@ static int by_name(const void *name, const void *entry) {
     return strcmp(name, ((const Wrapped *)entry)->profiling_name + 1);
 }
 
-// NULL unless `address` is the MPI library's own function: a tool in between stays in between.
+// Returns the wrapper for a symbol, or NULL unless `address` is the MPI library's own function. So
+// a profiling tool that intercepts the function keeps doing so.
 static void *wrapper_for(const char *name, uintptr_t address) {
     name += *name == 'P';
     if (strncmp(name, "MPI", 3)) return NULL;
@@ -45,12 +47,12 @@ static int protection_at(const Object *object, uintptr_t address) {
     return protection;
 }
 
-// Makes some bytes of one segment writable, or gives them their own protection back.
+// Makes some bytes of one segment writable, or restores their original protection.
 static bool allow_writing(const Object *object, void *start, size_t bytes, bool is_allowed) {
     uintptr_t address = (uintptr_t)start, page = page_of(address);
     int own = protection_at(object, address), wanted = is_allowed ? own | PROT_WRITE : own;
     if (own & PROT_WRITE || !mprotect((void *)page, address + bytes - page, wanted)) return true;
-    failure = "the system does not let its calls be redirected";
+    failure = "the system does not allow MPI calls to be redirected";
     return false;
 }
 
@@ -64,13 +66,14 @@ static uintptr_t dynamic_value(const Object *object, Elf64_Sxword tag) {
     return 0;
 }
 
-// Not every dynamic linker turns these offsets into addresses.
+// Returns the address of a dynamic table. Some dynamic linkers store an address, others an offset.
 static void *dynamic_table(const Object *object, Elf64_Sxword tag) {
     uintptr_t place = dynamic_value(object, tag);
     return (void *)(place && place < object->dlpi_addr ? object->dlpi_addr + place : place);
 }
 
-// Only the hash table knows: the last symbol ends the chain of the last bucket.
+// Returns the number of dynamic symbols, which only the hash table shows: the last symbol ends the
+// chain of the last bucket.
 static uint32_t count_symbols(const Object *object) {
     const uint32_t *table = dynamic_table(object, DT_GNU_HASH);
     if (!table) return ((const uint32_t *)dynamic_table(object, DT_HASH))[1];
@@ -164,7 +167,7 @@ const char *solvemeter_redirect(void) {
     if (is_done) return failure;
     is_done = true;
     if (!identify_mpi())
-        return failure = "its MPI is not a shared library of a family that is known";
+        return failure = "MPI is not a shared library of a family that solvemeter knows";
     redirect_calls();
     return failure;
 }

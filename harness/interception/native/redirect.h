@@ -1,22 +1,23 @@
-// Sending every use of MPI's functions in this process to their wrappers.
+// Redirecting every call of an MPI function in this process to its wrapper.
 #pragma once
 #include "mpi_library.h"
 
 typedef struct {
-    const char *profiling_name;  // PMPI_Send, which also has MPI_Send from its second letter on
+    const char *profiling_name;  // such as "PMPI_Send"; without its first letter it is "MPI_Send"
     void *wrapper;
     void **original;
-    void *alias;  // MPI_Send, where that is not PMPI_Send itself
+    void *alias;  // the address of MPI_Send, which may differ from that of PMPI_Send
 } Wrapped;
 
-// Sorted by name.
+// The generated table of all wrapped functions, sorted by name.
 extern Wrapped wrapped[];
 extern const size_t wrapped_count;
 
-// Sends the calls of `mpi.library` to the wrappers. They only pass them on until recording starts.
+// Redirects the functions of `mpi.library` to the wrappers, which record nothing until a recording
+// starts.
 void redirect_calls(void);
-// Makes `mpi.library` give out another function under that name. Returns its own, or NULL.
+// Makes `name` in `mpi.library` resolve to `replacement`. Returns the original function, or NULL.
 void *redefine_in_mpi(const char *name, void *replacement);
-// Identifies the MPI and redirects its calls.
-// Returns NULL, or why calls could be missed. It acts once, and is never undone.
+// Identifies the MPI library and redirects its functions, once and for good. Returns NULL on
+// success, or else the reason why calls could be missed.
 EXPORTED const char *solvemeter_redirect(void);

@@ -8,8 +8,8 @@
 typedef struct Request {
     Word handle;
     bool is_persistent, is_receive, is_of_file;
-    int64_t bytes;  // of a persistent request that is no receive
-    // Set while it is pending.
+    int64_t bytes;  // the size of a persistent request, unless it is a receive
+    // While a receive is pending, these locate the row that will get its bytes.
     Log *log;
     int64_t row, serial;
     struct Request *next;
@@ -19,11 +19,12 @@ enum { BUCKETS = 16381 };
 
 int64_t latest_serial;
 static int64_t pending_receives;
-// Any thread may complete a request. Older ones come first, since MPI uses handles again.
+// A hash table of requests by handle, shared because any thread may complete a request. Older
+// requests come first in a bucket, since MPI reuses handles.
 static Request *buckets[BUCKETS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-// The link to the first request with that handle, or else the one that ends its bucket.
+// Returns the link to the first request with that handle, or else the end of its bucket.
 static Request **link_to(Word handle) {
     Request **link = &buckets[(uintptr_t)handle % BUCKETS];
     while (*link && (*link)->handle != handle) link = &(*link)->next;
@@ -64,7 +65,8 @@ int64_t posted(Thread *thread, Word request, int source) {
     return source == mpi.proc_null ? 0 : post(thread, (Request){handle_at(request, 0)});
 }
 
-// MPICH does not fill in the status of such a request.
+// MPICH does not fill in the status of an MPI_Isendrecv, so its bytes are known only if it cannot
+// receive more than it sends.
 int64_t exchanged(int64_t sent_bytes, int64_t room_bytes) {
     return room_bytes <= sent_bytes ? sent_bytes : UNKNOWN;
 }
@@ -95,14 +97,15 @@ int64_t started(Thread *thread, int length, Word requests) {
         Request *request = *link_to(handle_at(requests, index));
         if (request && request->is_persistent && !request->is_receive)
             bytes += request->bytes;
-        else  // One that was made before the recording stays unknown.
+        else  // The bytes of a request that was made before the recording stay unknown.
             expect(request, thread);
     }
     pthread_mutex_unlock(&lock);
     return bytes;
 }
 
-// Open MPI leaves the flag unset after a read, and MPICH the count after a cancellation.
+// Returns the bytes that a completed request received. Open MPI leaves the status's cancellation
+// flag unset after a file read, and MPICH leaves its count unset after a cancellation.
 static int64_t bytes_of(const Request *request, Word status) {
     int is_cancelled = false;
     if (!request->is_of_file) mpi.test_cancelled(status, &is_cancelled);
@@ -116,7 +119,7 @@ void complete(Thread *thread, int done, const int *indices) {
     for (int place = 0; place < done; place++) {
         Word handle = handle_at((Word)thread->watch.handles, indices ? indices[place] : place);
         Request **link = link_to(handle), *request = *link;
-        // Another thread may have got the handle since this call freed it.
+        // Another thread may have been given the same handle since this call freed it.
         if (!request || !request->log || request->serial > thread->watch.serial) continue;
         int64_t bytes = bytes_of(request, statuses + place * mpi.status_bytes);
         add_received_bytes(request->log, request->row, bytes);

@@ -46,7 +46,7 @@ bool is_root(int root, Word comm) { return root == (is_inter(comm) ? mpi.root : 
 
 int64_t data(int64_t count, Word type) {
     int64_t bytes_each = 0;
-    if (count) mpi.type_size(type, &bytes_each);  // The type of nothing need not be valid.
+    if (count) mpi.type_size(type, &bytes_each);  // With a count of 0, the type may be invalid.
     return count * bytes_each;
 }
 

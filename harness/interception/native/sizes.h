@@ -1,22 +1,24 @@
-// The bytes that a call moves. They are asked for only after it has accepted its arguments.
+// Computing the bytes that an MPI call moves. The wrappers use these functions only after the call
+// has succeeded, so its arguments are valid.
 #pragma once
 #include "mpi_library.h"
 
-// The ranks for which a buffer has a share. On a grid's edge, some shares go to nobody.
+// The ranks for which a collective's buffer has a block. On the edge of a Cartesian topology, some
+// of these neighbours do not exist.
 typedef struct {
     int count;
     bool is_cartesian;
     Word comm;
 } Peers;
 
-// Counts are wider in the functions whose names end in _c.
+// An array of counts. They are 64-bit in the functions whose names end in _c, and int otherwise.
 typedef struct {
     const void *values;
     size_t bytes_each;
 } Counts;
 
 Peers own_group(Word comm);
-Peers group(Word comm);  // of an intercommunicator, the remote one
+Peers group(Word comm);  // the remote group, if `comm` is an intercommunicator
 Peers sources(Word comm);
 Peers destinations(Word comm);
 bool is_root(int root, Word comm);

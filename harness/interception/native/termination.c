@@ -1,5 +1,5 @@
-// Noticing SIGTERM in a Python process whose main thread may be inside MPI, where Python's own
-// handlers cannot run. A Python thread waits for it here; recording/recorder.py has it.
+// Catching SIGTERM in a Python process whose main thread may be inside MPI, where Python's own
+// handlers cannot run. A Python thread of recording/recorder.py waits here for the signal.
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -9,7 +9,7 @@
 
 #include "mpi_library.h"
 
-// If that thread cannot get the interpreter's lock in this time, the signal takes its course.
+// If that thread cannot get the GIL in this time, the signal terminates the process.
 enum { ANSWER_SECONDS = 5 };
 enum { NOT_SIGNALLED, HANDLED_BY_PROGRAM, TO_TERMINATE };
 
@@ -17,7 +17,7 @@ static struct sigaction programs;
 static volatile sig_atomic_t state, is_handling;
 static pid_t watcher;
 static sem_t has_changed;
-static timer_t deadline;  // It sends SIGTERM again.
+static timer_t deadline;  // This timer sends SIGTERM again when ANSWER_SECONDS have passed.
 
 __attribute__((constructor)) static void make_semaphore(void) { sem_init(&has_changed, 0, 0); }
 
@@ -28,7 +28,7 @@ static void terminate(void) {
 }
 
 static void note_signal(int number, siginfo_t *details, void *context) {
-    if (is_handling) return;  // The program's handler has passed the signal back.
+    if (is_handling) return;  // The program's handler has chained back to this one.
     if (programs.sa_handler != SIG_DFL) {
         state = HANDLED_BY_PROGRAM, is_handling = true;
         sem_post(&has_changed);
@@ -36,7 +36,7 @@ static void note_signal(int number, siginfo_t *details, void *context) {
         else programs.sa_handler(number);
         is_handling = false;
     } else if (getpid() != watcher || details->si_code == SI_TIMER) {
-        // This is a forked child, the watch has ended, or nobody has answered.
+        // This is a forked child, or the watch has ended, or Python did not respond in time.
         terminate();
     } else if (state != TO_TERMINATE) {
         state = TO_TERMINATE;
@@ -45,7 +45,8 @@ static void note_signal(int number, siginfo_t *details, void *context) {
     }
 }
 
-// Returns the state. Each call takes the signal back if the program has installed a handler since.
+// Installs the handler for SIGTERM, and returns the signal's state. Call this repeatedly: if the
+// program has installed a handler meanwhile, this one is put in front of it again.
 EXPORTED int solvemeter_watch_termination(void) {
     struct sigaction present;
     sigaction(SIGTERM, NULL, &present);
@@ -61,12 +62,12 @@ EXPORTED int solvemeter_watch_termination(void) {
     return state;
 }
 
-// Says that the signal is being answered, however long that takes.
+// Cancels the deadline, since Python is handling the signal and may take as long as it needs.
 EXPORTED void solvemeter_cancel_deadline(void) {
     timer_settime(deadline, 0, &(struct itimerspec){0}, NULL);
 }
 
-// Gives the signal back to the program, and terminates it if that is due.
+// Restores the program's handling of SIGTERM, and terminates the process if a SIGTERM is pending.
 EXPORTED void solvemeter_stop_watching(void) {
     struct sigaction present;
     sigaction(SIGTERM, NULL, &present);

@@ -7,7 +7,7 @@
 #include "journal.h"
 #include "polls.h"
 
-// Few programs make many calls on other threads than the first, but some have thousands of them.
+// Later threads get small buffers, since they rarely make many calls and there may be thousands.
 enum { FIRST_LOG_BYTES = 256 * 1024, LATER_LOG_BYTES = 32 * 1024 };
 
 int recording;
@@ -37,7 +37,8 @@ static void open_instruments(Thread *thread) {
     thread->counters = counters_of(solvemeter_read_perf_group, group, counted);
 }
 
-// A later thread goes on in its log, so that short-lived ones do not take a buffer each.
+// Runs when a thread exits. A later thread continues in its log, so that short-lived threads do not
+// take a buffer each.
 static void leave_recording(void *leaving) {
     Thread *thread = leaving;
     pthread_mutex_lock(&joining);
@@ -91,7 +92,7 @@ Thread *join_recording(void) {
     return thread;
 }
 
-// A forked child shares its parent's logs, and lacks the pages of its perf events.
+// A forked child must not record: it shares its parent's logs, and lacks perf's mapped pages.
 static void record_nothing_in_child(void) {
     recording = 0, this_thread = NULL, threads = NULL;
     pthread_setspecific(leaves_at_exit, NULL);

@@ -1,12 +1,12 @@
-// The recording of this process, and each thread's part in it.
+// Starting and stopping the recording of this process, and each thread's state in it.
 #pragma once
 #include "codes.h"
 #include "instruments.h"
 
-// Polls that find nothing; see polls.h.
+// The state of a wait, which is a series of polls that find nothing; see polls.h.
 typedef struct {
     int unclocked_left;
-    int64_t unlogged[POLL_CODES];  // by function
+    int64_t unlogged[POLL_CODES];  // the polls not yet logged, by MPI function
     int64_t unlogged_since_ns, clocked, sleeps;
     bool is_open, continues, has_spun;
 } Wait;
@@ -14,9 +14,9 @@ typedef struct {
 // The requests that a call may complete; see requests.h.
 typedef struct {
     Word requests, statuses;
-    size_t bytes, room_bytes;  // of the handles
+    size_t bytes, room_bytes;  // the used and the allocated size of `handles`
     int64_t serial;
-    char *handles;  // as they were before the call
+    char *handles;  // a copy of the handles from before the call
     Status *own_statuses;
 } Watch;
 
@@ -26,10 +26,10 @@ typedef struct Thread {
     Wait wait;
     Watch watch;
 
-    int64_t start_ns, start_cpu_ns;  // of the burst
+    int64_t start_ns, start_cpu_ns;  // when the current burst began
     int32_t step;
     int16_t part;
-    Row *row;  // the latest
+    Row *row;  // the row that was logged last
     Log log;
     CpuClock cpu;
     Counters counters;
@@ -45,26 +45,29 @@ typedef struct Thread {
 typedef struct {
     bool of_whole_process;
     int events;
-    const Event *perf_events;  // If there are none, Python gives the counters.
+    const Event *perf_events;  // If NULL, Python supplies the counters.
 } Settings;
 
-INTERNAL int recording;  // its serial number, or 0 while there is none
+INTERNAL int recording;  // the serial number of the current recording, or 0 if there is none
 INTERNAL Thread *threads;
 extern __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
 
-// The calling thread becomes number 0. Returns NULL, with errno set, if its log cannot be made.
+// Starts recording into the file at `path`, with the calling thread as number 0. Returns NULL, with
+// errno set, if that thread's log cannot be created.
 Thread *start_recording(const char *path, Settings settings);
+// Adds the calling thread to the recording. Returns NULL if there is none, or if it gets no log.
 Thread *join_recording(void);
-// Closes the calling thread's log. Other threads may be in calls, so theirs stay mapped until they
-// join the next recording.
+// Stops recording, and closes the calling thread's log. Other threads may be inside MPI calls, so
+// their logs stay mapped until they join the next recording.
 void stop_recording(void);
 void save_logs(void);
 // Returns where a thread's log is in the file, or -1 if this recording has no such thread.
 int64_t offset_of_log(int number);
-// How many threads have made calls and got no log.
+// Returns the number of threads that have made MPI calls but could not get a log.
 int unlogged_threads(void);
 
-// NULL if the call is not to be recorded. A call inside another is part of that one.
+// Returns the calling thread's state, or NULL if its MPI call is not to be recorded. A call made
+// inside another MPI call counts as part of that one.
 static inline Thread *recording_thread(void) {
     Thread *thread = this_thread;
     if (thread && thread->is_in_call) return NULL;
