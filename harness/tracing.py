@@ -1,8 +1,8 @@
-"""Running a command with the interposer in its ranks.
+"""Running a command with the interposer library preloaded into its MPI ranks.
 
-The variables that put the interposer into every rank, on whatever host and by any launcher.
-
-The interposer keeps itself in LD_PRELOAD from there on; see interception/native/launchers.c.
+Environment variables carry the library to every rank, on any host and through any launcher. If a
+launcher or a script sets LD_PRELOAD itself, the library adds itself back; see
+interception/native/launchers.c.
 """
 
 import os
@@ -20,16 +20,65 @@ from solvemeter.harness.records.configuration import MeasurementOptions, NodeCho
 from solvemeter.harness.spool.events import EventsAsked
 from solvemeter.harness.storage.output import Kept
 
-# Open MPI 5 passes on only the variables that this one names.
+# Open MPI 5 forwards to its ranks only the environment variables that this variable lists.
 _OPEN_MPI_5_NAMES = "PMIX_MCA_pmdl_ompi_include_envars"
-# AddressSanitizer otherwise refuses to start after a preloaded library.
+# Without this option, AddressSanitizer refuses to start after a preloaded library.
 _SANITIZER, _ANY_ORDER = "ASAN_OPTIONS", "verify_asan_link_order=0"
 
 
-def tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) -> dict[str, str]:
-    """Return the variables that make a command's processes load the interposer.
+def trace_command(
+    config: TracedConfig,
+    output: Path,
+    force: bool,
+    nodes: NodeChoice,
+    keep_stdout_clear: bool,
+    ranks_parent: Path | None,
+) -> tuple[int, Kept]:
+    """Run and meter a command, and record the MPI calls of its ranks.
 
-    `encodings` has the type and the config of each perf event that the ranks are to count.
+    Return the command's exit code and where the result was saved, as `measure_command` does. The
+    ranks write their records below `ranks_parent` if it is given, and otherwise into the spool
+    beside `output`.
+    """
+    encodings, refused = _encode_events(config)
+    with (
+        catching() as signals,
+        perf.kept_ready(),
+        recording(output, force, config, ranks_parent=ranks_parent) as spool,
+    ):
+        spool.record(EventsAsked(list(encodings), refused))
+        environment = _tracing_environment(spool.ranks_folder, encodings)
+        return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
+
+
+def _encode_events(
+    options: MeasurementOptions,
+) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
+    """Return the perf type and config of each requested event, and why any event was refused.
+
+    No event is opened here. Each rank does that itself, since its CPU may differ from this node's.
+    """
+    if options.counter_source == "papi":
+        raise InputError(
+            "trace counts only through perf, which accepts PAPI's event names; leave out "
+            "--counter-source papi"
+        )
+    if options.counter_source == "clocks":
+        return {}, dict.fromkeys(options.events, "counters are turned off")
+    encodings, refused = {}, {}
+    for event in options.events:
+        try:
+            encodings[event] = perf.encode(event)
+        except Unavailable as error:
+            refused[event] = f"perf: {error}"
+    return encodings, refused
+
+
+def _tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+    """Return the environment variables that make a command's processes load the interposer.
+
+    The ranks record into `folder`. `encodings` has the perf type and config of each event that they
+    are to count.
     """
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(
@@ -48,43 +97,3 @@ def tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) 
 
 def _joined(separator: str, *words: str | None) -> str:
     return separator.join(filter(None, words))
-
-
-def trace_command(
-    config: TracedConfig,
-    output: Path,
-    force: bool,
-    nodes: NodeChoice,
-    keep_stdout_clear: bool,
-    ranks_parent: Path | None,
-) -> tuple[int, Kept]:
-    """Run a command as `measure_command` does, and record the MPI calls of its ranks too.
-
-    The ranks write below `ranks_parent`, if that is given.
-    """
-    encodings, refused = _encode_events(config)
-    with (
-        catching() as signals,
-        perf.kept_ready(),
-        recording(output, force, config, ranks_parent=ranks_parent) as spool,
-    ):
-        spool.record(EventsAsked(list(encodings), refused))
-        environment = tracing_environment(spool.ranks_folder, encodings)
-        return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
-
-
-def _encode_events(
-    options: MeasurementOptions,
-) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
-    """The ranks try them for themselves, since this node's CPU need not be theirs."""
-    if options.counter_source == "papi":
-        raise InputError("a trace counts through perf, which takes PAPI's names; not through papi")
-    if options.counter_source == "clocks":
-        return {}, dict.fromkeys(options.events, "counters are turned off")
-    encodings, refused = {}, {}
-    for event in options.events:
-        try:
-            encodings[event] = perf.encode(event)
-        except Unavailable as error:
-            refused[event] = f"perf: {error}"
-    return encodings, refused

@@ -1,4 +1,4 @@
-"""The one function that writes a measured run's file, for every kind of run and every ending."""
+"""Writing a measured run's HDF5 file from its spool, for every kind of run and every ending."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ from solvemeter.harness.storage.run_file import KINDS, create_run_file
 
 
 def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
-    """Write the file of what the spool holds now. `status` is for a run that still goes on."""
+    """Write a run's HDF5 file at `path` from what its spool holds now.
+
+    Pass a `status` for a run that is still in progress. Otherwise the spool's events decide it.
+    """
     history = History(spool)
     ranks = Ranks(history)
     limit_phases(history.processes)
@@ -31,18 +34,19 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
             totals = write_bursts(writer, history, ranks.processes, timeline.end_seconds or 0)
             fields |= ranks.describe(writer, totals)
         if history.kind == "solve":
-            of_solve, first_notes = describe_solve(account, history, totals, ranks.is_whole)
+            of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)
             fields, notes = of_solve | fields, first_notes + notes
 
         notes += [*dict.fromkeys(each.text for each in history.all(events.Noted))]
         notes += [*ranks.notes(), *totals.notes()]
         if unreadable := history.unreadable_lines + nodes.unreadable_lines:
-            notes.append(f"the spool is damaged, and {unreadable:,} of its lines were passed over")
+            notes.append(f"the spool is damaged, and {unreadable:,} of its lines were skipped")
         fields["status"], fields["error"] = (status, None) if status else history.outcome()
         account.finish(KINDS[history.kind][1](**fields, notes=tuple(notes)), ranks.provenance())
 
 
 def _command_fields(history: History, nodes: Nodes) -> dict[str, Any]:
+    """Return the result's exit code and CPU time for a measured command, or nothing otherwise."""
     if history.kind not in ("command", "traced"):
         return {}
     exited = history.last(events.Exited)

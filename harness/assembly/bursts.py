@@ -1,4 +1,4 @@
-"""From the processes' logs to the table of bursts, and to their totals by rank and phase."""
+"""Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -19,29 +19,32 @@ from solvemeter.harness.spool.events import Mark
 from solvemeter.harness.storage.hdf5 import Table, named_codes
 from solvemeter.harness.storage.run_file import RunWriter
 
-#: Of phases, and of parts.
+#: The limit on the number of distinct phase names in a run, and separately on that of part names.
 MOST_NAMES = 1000
-#: These stand for the phases and the parts that are past a limit.
+#: The labels that replace the names of phases and parts beyond the limits.
 FURTHER_PHASES, FURTHER_PARTS = "(further phases)", "(further parts)"
 # HDF5 keeps the names of an enumeration within 64 kB.
-_MOST_NAME_BYTES, _BYTES_BESIDE_NAME = 60_000, 10
-_CUTS = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
-_ENDINGS = [CALL_NAMES.index(name) for name in ENDING_CALLS]
-# What stays below this share of a process's time moves no efficiency by more than a point.
-_NEGLIGIBLE_SHARE = 0.01
+_MOST_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
+# The codes of the pseudo-calls that end a burst where the phase or the part changes.
+_BOUNDARY_CODES = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
+_FINALISING_CODES = [CALL_NAMES.index(name) for name in ENDING_CALLS]
+# Less than this fraction of a process's time changes no efficiency by over a percentage point.
+_NEGLIGIBLE_FRACTION = 0.01
 _NAMED_RANKS = 4
 _ROWS_PER_WRITE = 2**16
 
 
 @dataclass(frozen=True)
-class Labels:
-    """The names that bursts refer to."""
+class _Labels:
+    """The names of the phases, parts and counter events that occur in a run's table of bursts."""
 
     phases: list[str]
     parts: list[str]
     events: list[str]
 
     def column_types(self) -> dict[str, np.dtype[Any]]:
+        """Return the name and the type of each column of the table of bursts."""
+
         def codes(names: Sequence[str]) -> np.dtype[Any]:
             return named_codes(np.empty(0), names).dtype
 
@@ -56,10 +59,11 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Summary:
-    """The totals of one process's bursts in each phase.
+class _Summary:
+    """The totals of one process's bursts in each phase, with any reservations about them.
 
-    `gaps` say why a process's time outside MPI is not known. `remarks` only qualify it.
+    `gaps` are reasons why the process's time outside MPI is not known, so the run gets no
+    efficiencies. `remarks` are caveats that do not prevent efficiencies.
     """
 
     phases: list[RankPhaseRow]
@@ -68,10 +72,10 @@ class Summary:
 
 
 @dataclass
-class ProcessBursts:
-    """The logs of one process's threads, with what is needed to label their bursts.
+class _ProcessBursts:
+    """The burst logs of one process's threads, with the phases and names that label the bursts.
 
-    `events` names the logs' counts in each repetition. None stands for an event that was not
+    `events` names the logs' counter columns in each repetition. None marks an event that was not
     counted.
     """
 
@@ -81,8 +85,8 @@ class ProcessBursts:
     parts: Sequence[str]
     gaps: Sequence[str]
 
-    def tables(self, rank: int, origin_ns: int, labels: Labels) -> Iterator[Table]:
-        """Yield the bursts a block at a time, with the codes of `labels` for their names."""
+    def tables(self, rank: int, origin_ns: int, labels: _Labels) -> Iterator[Table]:
+        """Yield the process's rows of the table of bursts in blocks, coded by `labels`."""
         repetitions = np.array([mark.repetition for mark in self.marks])
         phases = _codes([mark.phase for mark in self.marks], labels.phases)
         parts = _codes(self.parts, labels.parts)
@@ -107,8 +111,8 @@ class ProcessBursts:
                 }
             yield table | self._counters(block["counts"], table["repetition"])
 
-    def summary(self, rank: int) -> Summary:
-        """Sum by phase the first thread's times, and all threads' calls and bytes."""
+    def summary(self, rank: int) -> _Summary:
+        """Sum by phase the first thread's times, and the calls and bytes of all threads."""
         marked = list(dict.fromkeys(mark.phase for mark in self.marks))
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
         phases = _codes([mark.phase for mark in self.marks], names)
@@ -120,7 +124,7 @@ class ProcessBursts:
             terms = *times_ns * (thread == 0) / 1e9, _calls(block), size
             # MPI_Finalize ends the last burst of its phase, but is itself part of the shutdown.
             of_calls = phases[marks]
-            of_calls[np.isin(block["call"], _ENDINGS)] = names.index(SHUTDOWN)
+            of_calls[np.isin(block["call"], _FINALISING_CODES)] = names.index(SHUTDOWN)
             bins = [phases[marks]] * 2 + [of_calls] * 3
             sums += [np.bincount(*pair, len(names)) for pair in zip(bins, terms, strict=True)]
             other_threads_ns += call_ns.sum() if thread else 0
@@ -130,26 +134,27 @@ class ProcessBursts:
             for phase, (useful, cpu, mpi, calls, size) in zip(names, sums.T, strict=True)
             if phase in marked or calls
         ]
-        negligible_ns = _NEGLIGIBLE_SHARE * sums[[0, 2]].sum() * 1e9
+        negligible_ns = _NEGLIGIBLE_FRACTION * sums[[0, 2]].sum() * 1e9
         gaps, remarks = list(self.gaps), []
         if any(log.head.is_cut_short for log in self.logs.values()):
-            gaps.append("the disk took no more bursts, so the later ones are missing")
+            gaps.append("writing to the disk failed, so the later bursts are missing")
         if other_threads_ns > negligible_ns:
             gaps.append("several threads spent time in MPI")
         if polling_ns > negligible_ns:
-            remarks.append("polls less than 0.5 µs apart count as waiting, with any work between")
+            remarks.append("polls under 0.5 µs apart, and any work between them, count as waiting")
         if 0 in self.logs and self.logs[0].head.doubtful_ns > negligible_ns:
-            remarks.append("a slow poll may have taken some of the time that counts as computation")
-        return Summary(rows, gaps, remarks)
+            remarks.append("some time that counts as computation may have been spent in slow polls")
+        return _Summary(rows, gaps, remarks)
 
     def _blocks(self) -> Iterator[tuple[int, NDArray[Any], NDArray[np.intp]]]:
-        """Yield each block of rows with its thread's number, and the mark of each row's phase."""
+        """Yield a thread's number, a block of its rows, and each row's index into `marks`."""
         later_marks_ns = np.array([mark.time_ns for mark in self.marks[1:]], np.int64)
         for thread, log in self.logs.items():
             for block in log.blocks():
                 yield thread, block, np.searchsorted(later_marks_ns, block["start_ns"], "right")
 
     def _counters(self, counts: NDArray[np.int64], repetitions: NDArray[Any]) -> Table:
+        """Return the counter columns for a block of bursts, with NaN where one was not counted."""
         columns: Table = defaultdict(lambda: np.full(len(counts), np.nan))
         for repetition in range(repetitions[0], min(repetitions[-1] + 1, len(self.events))):
             rows = repetitions == repetition
@@ -161,7 +166,7 @@ class ProcessBursts:
 
 @dataclass
 class Totals:
-    """The summaries of a run's processes."""
+    """The sums of all of a run's bursts by rank and phase, with notes on what is missing."""
 
     bursts: int = 0
     has_further_names: bool = False
@@ -169,7 +174,7 @@ class Totals:
     _ranks_by_gap: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     _ranks_by_remark: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, rank: int, summary: Summary) -> None:
+    def add(self, rank: int, summary: _Summary) -> None:
         self.rank_phases += summary.phases
         for gap in summary.gaps:
             self._ranks_by_gap[gap].append(rank)
@@ -177,7 +182,10 @@ class Totals:
             self._ranks_by_remark[remark].append(rank)
 
     def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
-        """Return the time outside MPI of each of the first `ranks`, or [] if any is not known."""
+        """Return the time outside MPI of ranks 0 to `ranks` - 1, in all phases or only those given.
+
+        Return an empty list if that time is not known for some rank of the run.
+        """
         totals = [0.0] * ranks
         for row in self.rank_phases:
             if row.rank < ranks and (phases is None or row.phase in phases):
@@ -197,7 +205,7 @@ class Totals:
 
 
 def limit_phases(processes: Collection[Process]) -> None:
-    """Take the phases together that are past the most that a run can have."""
+    """Rename, in place, all phases beyond a run's limit on phase names to "(further phases)"."""
     names = list(dict.fromkeys(mark.phase for each in processes for mark in each.marks))
     if further := set(names[MOST_NAMES:]):
         for mark in (mark for each in processes for mark in each.marks if mark.phase in further):
@@ -207,10 +215,10 @@ def limit_phases(processes: Collection[Process]) -> None:
 def write_bursts(
     writer: RunWriter, history: History, ranks: Mapping[int, Process], end_seconds: float
 ) -> Totals:
-    """Write the table of bursts, a block at a time, and return their totals."""
+    """Write a run's table of bursts, a block at a time, and return the totals by rank and phase."""
     asked, processes = history.last(events.EventsAsked), ranks.values()
     counted = (e for each in processes for names in each.columns(asked) for e in names if e)
-    labels = Labels(
+    labels = _Labels(
         _fitting((mark.phase for each in processes for mark in each.marks), FURTHER_PHASES),
         _fitting([NO_PART, *(part for each in processes for part in _parts(each))], FURTHER_PARTS),
         list(dict.fromkeys(counted)),
@@ -224,7 +232,7 @@ def write_bursts(
             name: _joined([_values(table, name) for table in waiting], kind)
             for name, kind in types.items()
         }
-        # After a failure the file is kept in memory, and only the totals are still wanted.
+        # After a write error the rows would pile up in memory, and only the totals are needed.
         if not writer.sink.failure:
             writer.tables["bursts"].append(columns)
         waiting.clear()
@@ -243,8 +251,8 @@ def write_bursts(
 
 
 @contextmanager
-def _opened(history: History, process: Process, end_seconds: float) -> Iterator[ProcessBursts]:
-    """Open a process's logs, and keep only the bursts that belong to the run."""
+def _opened(history: History, process: Process, end_seconds: float) -> Iterator[_ProcessBursts]:
+    """Open a process's burst logs, restricted to the bursts that belong to the run."""
     spool, is_traced, marks = history.spool, history.kind == "traced", process.marks
     gaps, logs = [each.text for each in process.all(events.Gap)], {}
     if not process.left:
@@ -258,14 +266,14 @@ def _opened(history: History, process: Process, end_seconds: float) -> Iterator[
                 file = files.enter_context(spool.open_bursts(name))
                 logs[opened.thread] = ThreadLog(file, opened.offset, base)
             except OSError:
-                gaps.append("its bursts did not reach the spool whole")
+                gaps.append("the bursts in the spool are missing or damaged")
         end_ns = process.left.time_ns if process.left else process.origin_ns + end_seconds * 1e9
         for log in () if is_traced else logs.values():
             log.keep_between(marks[0].time_ns, int(end_ns))
             if not process.left:  # Its last changes of phase may not have been written.
-                log.end_at_call(_CUTS[0], marks[-1].time_ns)
+                log.end_at_call(_BOUNDARY_CODES[0], marks[-1].time_ns)
         columns = process.columns(history.last(events.EventsAsked))
-        yield ProcessBursts(
+        yield _ProcessBursts(
             logs, marks, columns, [NO_PART, *_parts(process)], [*dict.fromkeys(gaps)]
         )
 
@@ -275,9 +283,9 @@ def _parts(process: Process) -> list[str]:
 
 
 def _fitting(names: Iterable[str], further: str) -> list[str]:
-    """Return as many of the names as fit an enumeration, with `further` for the rest."""
+    """Return as many distinct names as fit an HDF5 enumeration, then `further` if any are left."""
     distinct = list(dict.fromkeys(names))
-    sizes = accumulate(len(ascii(name)) + _BYTES_BESIDE_NAME for name in distinct)
+    sizes = accumulate(len(ascii(name)) + _OVERHEAD_BYTES_PER_NAME for name in distinct)
     count = sum(size < _MOST_NAME_BYTES for size in sizes)
     kept = [name for name in distinct[:count] if name != further]
     return kept if kept == distinct else [*kept, further]
@@ -293,7 +301,7 @@ def _values(table: Table, name: str) -> NDArray[Any]:
 
 
 def name_ranks(ranks: Sequence[int]) -> str:
-    """Name some ranks in a message.
+    """Format a list of ranks for a message, abbreviating a long one.
 
     >>> name_ranks([3]), name_ranks(range(10))
     ('rank 3', 'ranks 0, 1, 2, 3 and 6 more')
@@ -303,7 +311,7 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 
 def _codes(names: Sequence[str], known: Sequence[str]) -> NDArray[np.intp]:
-    """Return each name's place in `known`. The last of those stands for any other name."""
+    """Return each name's index in `known`. A name that is not there gets the last index."""
     codes = {name: code for code, name in enumerate(known)}
     return np.array([codes.get(name, len(known) - 1) for name in names], np.intp)
 
@@ -313,12 +321,15 @@ def _column(event: str) -> str:
 
 
 def _calls(block: NDArray[Any]) -> NDArray[Any]:
-    return np.where(block["call"] <= max(_CUTS), 0, block["calls"])
+    """Return the number of MPI calls in each row, which is 0 at the end of a phase or a part."""
+    return np.where(block["call"] <= max(_BOUNDARY_CODES), 0, block["calls"])
 
 
 def _call_bytes(block: NDArray[Any]) -> NDArray[Any]:
+    """Return the bytes of each row's call, or NaN if unknown or a receive is still pending."""
     return np.where(block["pending_receives"] > 0, np.nan, _or_missing(block["call_bytes"]))
 
 
 def _or_missing(values: NDArray[Any]) -> NDArray[Any]:
+    """Replace negative values, which mean "unknown" in a log, by NaN."""
     return np.where(values < 0, np.nan, values)

@@ -1,6 +1,6 @@
-"""What a spool says has happened: the run's settings, its processes, and how it ended.
+"""Reading a spool's events: the run's settings, its processes, and how it ended.
 
-One process of a run, as its events describe it. It may have been killed at any moment.
+Any process may have been killed at any moment, so any of its later events may be missing.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
 
 
 class Events:
-    """Events by their class, each in the order in which they were written."""
+    """A collection of spool events that are looked up by class, in the order of their writing."""
 
     def __init__(self) -> None:
         self._by_class: dict[type[Event], list[Any]] = defaultdict(list)
@@ -54,10 +54,11 @@ class Events:
 
 
 class Process(Events):
-    """The events of one process. Its node's clock read `origin_ns` at the job's zero."""
+    """The events that one process of a run has recorded."""
 
+    #: The reading of the monotonic clock of the process's node at the job's time zero.
     origin_ns = 0
-    #: The names that any process of the run has closed with MPI_Pcontrol.
+    #: The phase names that any process of the run has closed with MPI_Pcontrol(-1, name).
     closed_names: Collection[str] = ()
 
     @property
@@ -66,39 +67,51 @@ class Process(Events):
 
     @property
     def left(self) -> Left | None:
+        """The event that completed the process's record, or None if the record was cut off."""
         return self.last(Left)
 
     @property
-    def seat(self) -> events.Seated | None:
+    def assignment(self) -> events.Seated | None:
+        """The process's latest rank assignment, or None if it never got a rank."""
         return self.last(events.Seated)
 
     def seconds(self, time_ns: int) -> float:
+        """Convert a reading of the process's monotonic clock into seconds on the job's clock."""
         return (time_ns - self.origin_ns) / 1e9
 
     @cached_property
     def marks(self) -> list[Mark]:
-        """The changes of its phase. Those of a traced process begin with MPI's start."""
+        """The process's changes of phase, in order.
+
+        A traced process begins in "startup", and enters "main" when MPI is initialised.
+        """
         if not (started := self.last(events.Started)):
             return self.all(Mark)
         changes: list[Control | Mark] = [*self.all(Control), *self.all(Mark)]
         changes.sort(key=attrgetter("time_ns"))
         first = Mark("", 0, 0, STARTUP), Mark("", started.time_ns, started.cpu_ns, MAIN)
-        return [*first, *marks_of(changes, self.closed_names, is_cut_off=not self.left)]
+        return [*first, *_marks_of(changes, self.closed_names, is_cut_off=not self.left)]
 
     def clocked(self) -> list[tuple[int, int]]:
-        """Return each time at which it told its CPU time, with that time, in nanoseconds."""
+        """Return the process's CPU time readings, as sorted pairs of clock and CPU nanoseconds."""
         kinds = events.Joined, events.Started, Mark, Control, events.Usage, Left, events.Quit
         return sorted((each.time_ns, each.cpu_ns) for kind in kinds for each in self.all(kind))
 
     def cpu_seconds_between(self, boundaries: Floats) -> Floats:
-        """Return its CPU time in each interval. What it had used on joining comes just before."""
+        """Return the process's CPU time in each interval between consecutive `boundaries`.
+
+        The CPU time that it had used before it began to record is placed just before that moment.
+        """
         times_ns, cpu_ns = np.array(
             [(self.joined.time_ns - self.joined.cpu_ns, 0), *self.clocked()]
         ).T
         return np.diff(np.interp(boundaries, (times_ns - self.origin_ns) / 1e9, cpu_ns)) / 1e9
 
     def counters(self, asked: events.EventsAsked | None) -> events.Counted:
-        """Return what it counted and why not the rest. `asked` has the counters of a trace."""
+        """Return which counter events the process counted, and why it did not count the others.
+
+        `asked` has the events that a trace requested, and is None for any other run.
+        """
         if asked is None:
             return self.last(events.Counted) or events.Counted("", [], "clocks")
         errors = [each.error for each in self.all(events.EventOpened)]
@@ -111,33 +124,169 @@ class Process(Events):
         return events.Counted("", rows, source)
 
     def columns(self, asked: events.EventsAsked | None) -> list[Sequence[str | None]]:
-        """Return the names of its bursts' counts in each repetition. None is not counted."""
+        """Return the event names of the counter columns of the process's bursts, by repetition.
+
+        None marks a column that was not counted.
+        """
         if asked is None:
             return [each.events for each in self.all(events.Counting)]
         rows = self.counters(asked).rows[: len(asked.events)]
         return [[row.event if row.counted else None for row in rows]]
 
     def rank_row(self, rank: int, counter_source: str) -> RankRow:
+        """Return the process's row for the table `ranks`."""
         joined, left, software = self.joined, self.left, self.last(events.Software)
         place = joined.node, joined.pid, joined.binding, joined.cpu
         kernel = (software and software.blas.blas_kernel) or ""
         usage = (None, None, None)
         known = left and (left.cpu_ns / 1e9, left.mean_memory_bytes, left.peak_memory_bytes or None)
-        role = self.seat.role if self.seat else "compute"
+        role = self.assignment.role if self.assignment else "compute"
         return RankRow(rank, role, *place, kernel, counter_source, *(known or usage))
 
 
-def marks_of(
+class History(Events):
+    """All events of a run's spool, with those of each process collected in `processes`.
+
+    Samples and bursts are numerous, so they are read only when they are used.
+    """
+
+    def __init__(self, spool: Spool) -> None:
+        super().__init__()
+        self.spool, self.unreadable_lines = spool, 0
+        by_name = defaultdict[str, Process](Process)
+        for journal in spool.read_journals(EVENTS).values():
+            parsed = [parse_event(line) for line in journal.lines() if line]
+            self.unreadable_lines += parsed[:-1].count(None)  # A kill may have cut the last one.
+            for event in filter(None, parsed):
+                subject = by_name[event.process] if isinstance(event, ProcessEvent) else self
+                subject.add(event)
+        if not self.all(events.Described):
+            raise HarnessError(f"{spool.folder} holds no run, since its job never began; remove it")
+        self.description = max(self.all(events.Described), key=attrgetter("seconds"))
+        self.kind = self.description.kind
+        self.processes = [each for each in by_name.values() if each.all(events.Joined)]
+        self.attempt = len(self.all(events.Restarted))
+        self._origins_ns = self._find_origins()
+        closed = {c.name for p in self.processes for c in p.all(events.Control) if c.level == -1}
+        for process in self.processes:
+            process.origin_ns, process.closed_names = self._origins_ns[process.joined.node], closed
+        self._samples = spool.read_journals(SAMPLES)
+
+    @cached_property
+    def config(self) -> MeasurementOptions:
+        config = msgspec.convert(self.description.configuration, KINDS[self.kind][0])
+        return cast(MeasurementOptions, config)
+
+    @property
+    def wraps_command(self) -> bool:
+        """Whether `measure` or `trace` owns the run, which then lasts as long as their command."""
+        return self.kind != "monitor" and bool(self.all(events.Launched))
+
+    @property
+    def ended(self) -> Ended | None:
+        """The event that ended the last attempt, or None if there is none.
+
+        The outcome of a finished solve takes precedence. Otherwise the earliest event does.
+        """
+        endings = [each for each in self.all(Ended) if each.attempt == self.attempt]
+        return min(endings, key=lambda each: (not each.is_verdict, each.seconds), default=None)
+
+    @property
+    def lost_hosts(self) -> list[str]:
+        return list(dict.fromkeys(each.host for each in self.all(events.HostLost)))
+
+    def outcome(self) -> tuple[str, str | None]:
+        """Return the run's status, such as "completed" or "interrupted", and its error message."""
+        ended, exited, signals = self.ended, self.last(Exited), self.all(events.Signalled)
+        if signals and not (ended and ended.is_verdict):
+            return INTERRUPTED, f"the job was ended by {signals[0].name}"
+        if ended:
+            return ended.status, ended.error
+        if not exited:
+            return INTERRUPTED, "the job was killed; the run ends at its last sample"
+        if lost := self.lost_hosts:
+            return INTERRUPTED, f"{', '.join(lost)} {'were' if lost[1:] else 'was'} lost"
+        if exited.exit_code or self.kind not in ("command", "traced"):
+            return "failed", f"the command's exit code was {exited.exit_code}"
+        if self._was_cut_off():
+            return INTERRUPTED, "the ranks were killed, although the command's exit code was 0"
+        return "completed", None
+
+    def _was_cut_off(self) -> bool:
+        """Return whether all ranks of a trace's last MPI job were killed before they could exit."""
+        starts = [p.seconds(e.time_ns) for p in self.processes for e in p.all(events.Started)]
+        ends = (
+            p.seconds(e.time_ns)
+            for p in self.processes
+            for e in (*p.all(events.Left), *p.all(events.Quit))
+        )
+        return bool(starts) and max(ends, default=0) < max(starts)
+
+    def nodes(self) -> list[str]:
+        """Return the job's node names: those with ranks in rank order, then other sampled nodes."""
+        ranks = [
+            (p.joined.attempt, p.assignment.rank, p.joined.node)
+            for p in self.processes
+            if p.assignment
+        ]
+        used = [*(node for *_, node in sorted(ranks)), *(p.joined.node for p in self.processes)]
+        used += (node for each in self.all(events.Spread) for node in each.nodes)
+        sampled = set(self._samples) & self._origins_ns.keys()
+        # A solve's supervisor samples its own host, where the launcher may have placed no rank.
+        if used and not self.wraps_command:
+            sampled &= {each.node for each in self.all(events.Origin)}
+        return list(dict.fromkeys([*used, *sorted(sampled)]))
+
+    def samples(self, node: str, last_only: bool = False) -> NodeSamples | None:
+        """Read a node's meter samples, or return None if the spool has none for it.
+
+        `last_only` skips the early samples, for a caller that needs only the end of the record.
+        """
+        if node not in self._samples or node not in self._origins_ns:
+            return None
+        lines = self._samples[node].lines()
+        samples = NodeSamples(without_early_samples(lines) if last_only else lines)
+        samples.origin_ns = self._origins_ns[node]
+        return samples
+
+    def fault_logs(self) -> dict[int, FaultLog]:
+        """Return the latest fault log of each repetition, with the step times of all its events."""
+        logs: dict[int, FaultLog] = {}
+        for event in sorted(self.all(events.Faulted), key=attrgetter("attempt", "seconds")):
+            times = logs.get(event.repetition, event.log).step_times_seconds
+            times.update(event.log.step_times_seconds)
+            logs[event.repetition], event.log.step_times_seconds = event.log, times
+        return logs
+
+    def _find_origins(self) -> dict[str, int]:
+        """Return each node's monotonic clock reading at the job's time zero.
+
+        The best source is synchronisation over MPI, then the node's agent, then the time of day.
+        """
+        header = self.spool.header
+        origins_ns = {
+            joined.node: joined.time_ns - (joined.unix_ns - header.origin_unix_ns)
+            for joined in (process.joined for process in self.processes)
+        }
+        origins = sorted(self.all(events.Origin), key=attrgetter("by_mpi"))
+        origins_ns |= {each.node: each.origin_ns for each in origins}
+        if not any(each.by_mpi and each.node == header.node for each in origins):
+            origins_ns[header.node] = header.origin_ns
+        return origins_ns
+
+
+def _marks_of(
     changes: Sequence[Control | Mark], closed_names: Collection[str], is_cut_off: bool
 ) -> Iterator[Mark]:
-    """Turn a traced process's calls of MPI_Pcontrol, and its Session's phases, into marks.
+    """Turn a traced process's MPI_Pcontrol calls and `Session` phases into changes of phase.
 
-    A call without a name has anything in its place, so a name is certain only once -1 has repeated
-    it. A phase that was cut off before then has its level, with the likely name beside it.
+    If a call passed no name, its name is whatever happened to be in memory. So a name is certain
+    only once a call with level -1 has repeated it, which puts it in `closed_names`. A phase that
+    was cut off before then is named by its level, with the likely name in brackets.
 
     >>> calls = [(2, "x"), (1, "io"), (-1, "io"), (1, "x"), (0, ""), (1, "solve"), (1, "halo")]
     >>> changes = [Control("", 0, 0, *call) for call in calls]
-    >>> [mark.phase for mark in marks_of(changes, {"io"}, is_cut_off=True)]
+    >>> [mark.phase for mark in _marks_of(changes, {"io"}, is_cut_off=True)]
     ['phase 2', 'io', 'phase 2', 'phase 1', 'main', 'phase 1 (solve)', 'phase 1 (halo)']
     """
     # Any level but 1 and -1 ends all open phases, so those before it were not cut off.
@@ -158,117 +307,3 @@ def marks_of(
         else:
             nested = [f"phase {change.level}"] if change.level else []
         yield Mark("", change.time_ns, change.cpu_ns, nested[-1] if nested else MAIN)
-
-
-class History(Events):
-    """Every event of a spool. Samples and bursts are many, so they are read when they are used."""
-
-    def __init__(self, spool: Spool) -> None:
-        super().__init__()
-        self.spool, self.unreadable_lines = spool, 0
-        by_name = defaultdict[str, Process](Process)
-        for journal in spool.read_journals(EVENTS).values():
-            parsed = [parse_event(line) for line in journal.lines() if line]
-            self.unreadable_lines += parsed[:-1].count(None)  # A kill may have cut the last one.
-            for event in filter(None, parsed):
-                subject = by_name[event.process] if isinstance(event, ProcessEvent) else self
-                subject.add(event)
-        if not self.all(events.Described):
-            raise HarnessError(f"{spool.folder} ends before its run had begun; remove it")
-        self.description = max(self.all(events.Described), key=attrgetter("seconds"))
-        self.kind = self.description.kind
-        self.processes = [each for each in by_name.values() if each.all(events.Joined)]
-        self.attempt = len(self.all(events.Restarted))
-        self._origins_ns = self._find_origins()
-        closed = {c.name for p in self.processes for c in p.all(events.Control) if c.level == -1}
-        for process in self.processes:
-            process.origin_ns, process.closed_names = self._origins_ns[process.joined.node], closed
-        self._samples = spool.read_journals(SAMPLES)
-
-    @cached_property
-    def config(self) -> MeasurementOptions:
-        config = msgspec.convert(self.description.configuration, KINDS[self.kind][0])
-        return cast(MeasurementOptions, config)
-
-    @property
-    def is_around_command(self) -> bool:
-        """Whether `measure` or `trace` owns the run, which then lasts as long as its command."""
-        return self.kind != "monitor" and bool(self.all(events.Launched))
-
-    @property
-    def ended(self) -> Ended | None:
-        """What ended the last attempt: its verdict, or else the first cause that was given."""
-        endings = [each for each in self.all(Ended) if each.attempt == self.attempt]
-        return min(endings, key=lambda each: (not each.is_verdict, each.seconds), default=None)
-
-    @property
-    def lost_hosts(self) -> list[str]:
-        return list(dict.fromkeys(each.host for each in self.all(events.HostLost)))
-
-    def outcome(self) -> tuple[str, str | None]:
-        """Return the run's status, and its error."""
-        ended, exited, signals = self.ended, self.last(Exited), self.all(events.Signalled)
-        if signals and not (ended and ended.is_verdict):
-            return INTERRUPTED, f"the job was ended by {signals[0].name}"
-        if ended:
-            return ended.status, ended.error
-        if not exited:
-            return INTERRUPTED, "the job was killed; the run ends at its last sample"
-        if lost := self.lost_hosts:
-            return INTERRUPTED, f"{', '.join(lost)} {'were' if lost[1:] else 'was'} lost"
-        if exited.exit_code or self.kind not in ("command", "traced"):
-            return "failed", f"the command's exit code was {exited.exit_code}"
-        if self._was_cut_off():
-            return INTERRUPTED, "the ranks were killed, although the command's exit code was 0"
-        return "completed", None
-
-    def _was_cut_off(self) -> bool:
-        """Return whether the last MPI job of a trace has no rank that ended by itself."""
-        starts = [p.seconds(e.time_ns) for p in self.processes for e in p.all(events.Started)]
-        ends = (
-            p.seconds(e.time_ns)
-            for p in self.processes
-            for e in (*p.all(events.Left), *p.all(events.Quit))
-        )
-        return bool(starts) and max(ends, default=0) < max(starts)
-
-    def nodes(self) -> list[str]:
-        """Return the job's nodes: those of its ranks in their order, then the others."""
-        seats = [(p.joined.attempt, p.seat.rank, p.joined.node) for p in self.processes if p.seat]
-        used = [*(node for *_, node in sorted(seats)), *(p.joined.node for p in self.processes)]
-        used += (node for each in self.all(events.Spread) for node in each.nodes)
-        sampled = set(self._samples) & self._origins_ns.keys()
-        # The supervisor of a solve samples its own host, which its launcher may then not use.
-        if used and not self.is_around_command:
-            sampled &= {each.node for each in self.all(events.Origin)}
-        return list(dict.fromkeys([*used, *sorted(sampled)]))
-
-    def samples(self, node: str, last_only: bool = False) -> NodeSamples | None:
-        if node not in self._samples or node not in self._origins_ns:
-            return None
-        lines = self._samples[node].lines()
-        samples = NodeSamples(without_early_samples(lines) if last_only else lines)
-        samples.origin_ns = self._origins_ns[node]
-        return samples
-
-    def fault_logs(self) -> dict[int, FaultLog]:
-        """Return the latest account of each repetition's faults, with the time of every step."""
-        logs: dict[int, FaultLog] = {}
-        for event in sorted(self.all(events.Faulted), key=attrgetter("attempt", "seconds")):
-            times = logs.get(event.repetition, event.log).step_times_seconds
-            times.update(event.log.step_times_seconds)
-            logs[event.repetition], event.log.step_times_seconds = event.log, times
-        return logs
-
-    def _find_origins(self) -> dict[str, int]:
-        """Take each node's clock from MPI, or else from its agent, or else the time of day."""
-        header = self.spool.header
-        origins_ns = {
-            joined.node: joined.time_ns - (joined.unix_ns - header.origin_unix_ns)
-            for joined in (process.joined for process in self.processes)
-        }
-        origins = sorted(self.all(events.Origin), key=attrgetter("by_mpi"))
-        origins_ns |= {each.node: each.origin_ns for each in origins}
-        if not any(each.by_mpi and each.node == header.node for each in origins):
-            origins_ns[header.node] = header.origin_ns
-        return origins_ns

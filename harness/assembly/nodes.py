@@ -1,7 +1,4 @@
-"""Each node's energy, and the limits that it was held to, from its samples.
-
-A job's CPU time on one node in each phase, from its processes' records and from samples.
-"""
+"""Computing each node's energy, CPU time and power limits from its samples."""
 
 import math
 from collections import defaultdict
@@ -20,65 +17,19 @@ from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.records.configuration import NO_LIMITS
 from solvemeter.harness.spool import events
 
-
-def cpu_seconds_by_interval(
-    boundaries: Floats,
-    samples: NodeSamples,
-    processes: list[Process],
-    total_seconds: float | None,
-    is_solve: bool,
-) -> tuple[Floats | None, float]:
-    """Return the job's CPU time in each interval, and what its launchers used beside that."""
-    if total_seconds is None and not processes:
-        return None, 0
-    of_job = _growth(boundaries, samples, job_cpu.SENSOR)
-    of_ranks = sum((p.cpu_seconds_between(boundaries) for p in processes), 0 * of_job)
-    if (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series:
-        # A session's ranks are older than its record, and tell their own time more exactly.
-        sampled = _growth(boundaries, samples, job_cpu.RANKS_SENSOR)
-        of_children = np.maximum(of_job - sampled, 0)
-        if killed := [p.seconds(p.clocked()[-1][0]) for p in processes if not p.left]:
-            untold = np.diff(np.maximum(boundaries, min(killed)))
-            of_ranks = _with_rest(boundaries, of_ranks, untold, float(sampled.sum()))
-        return of_ranks + of_children, 0
-    if processes and is_solve:
-        # The rest is that of solvemeter and its launcher, unless a killed rank's is in it.
-        rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
-        if all(each.left for each in processes):
-            return of_ranks, rest_seconds
-        return of_ranks + rest_seconds * np.eye(1, len(of_job))[0], 0
-    return _with_rest(boundaries, of_ranks, np.maximum(of_job - of_ranks, 0), total_seconds or 0), 0
-
-
-def _with_rest(boundaries: Floats, told: Floats, weights: Floats, total_seconds: float) -> Floats:
-    """Share out by `weights` what the processes did not tell of a total."""
-    if not weights.any():
-        weights = np.diff(boundaries)
-    return told + max(total_seconds - float(told.sum()), 0) * weights / (weights.sum() or 1)
-
-
-def _growth(boundaries: Floats, samples: NodeSamples, sensor: str) -> Floats:
-    """Return how much a sensor of the job's CPU time grew in each interval."""
-    series = samples.series.get((job_cpu.NAME, sensor))
-    if series is None or not (is_read := np.isfinite(series.values)).any():
-        return np.zeros(len(boundaries) - 1)
-    seconds = seconds_of(series, samples.origin_ns)[is_read]
-    # The readings just before the run and just after it stand for its start and its end.
-    first, last = np.searchsorted(seconds, boundaries[[0, -1]])
-    around = slice(max(first - 1, 0), last + 1)
-    seconds, values = seconds[around], np.asarray(series.values)[is_read][around]
-    return np.diff(np.interp(boundaries, np.clip(seconds, *boundaries[[0, -1]]), values))
-
-
-# A node that was busier than this, in cores, did more than run its daemons.
+# A node that kept more cores than this busy, on average, did more than run its daemons.
 _IDLE_CORES = 0.25
-# An estimate stays complete if at most this much of its CPU time may have been missed.
-_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_SHARE = 0.5, 0.05
+# An energy estimate counts as complete if no more than the larger of these was missed.
+_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_FRACTION = 0.5, 0.05
 _CLOCK_ERROR_SECONDS = 0.05
 
 
 class Nodes:
-    """Adds a run's nodes to its account, one at a time, and keeps what the result needs of them."""
+    """The step of assembly that adds each node's samples and energy to a run's `account`.
+
+    The constructor does the work, one node at a time. The object keeps the CPU time and the power
+    limits that the result needs.
+    """
 
     def __init__(self, account: RunAccount, history: History) -> None:
         self._account, self._history = account, history
@@ -86,7 +37,7 @@ class Nodes:
         self._limits = {k: v for k, v in asdict(asked.limits if asked else NO_LIMITS).items() if v}
         self._limits_read: dict[str, dict[str, float]] = {name: {} for name in self._limits}
         self.unreadable_lines = 0
-        #: The CPU time of a measured command, as far as it was seen.
+        #: The sampled CPU time of a measured command, summed over the nodes.
         self.job_cpu_seconds = 0.0
         processes = defaultdict(list)
         for process in history.processes:
@@ -95,13 +46,17 @@ class Nodes:
         for name in dict.fromkeys(history.nodes() + lost_hosts) if account.timeline.phases else ():
             if samples := history.samples(name):
                 self._add(name, samples, processes[name])
-            elif history.is_around_command and name not in lost_hosts:
-                account.add_unmetered_node(name, "its ranks were not metered; --nodes meters more")
+            elif history.wraps_command and name not in lost_hosts:
+                why = "the ranks there were not metered; pass --nodes to meter more nodes"
+                account.add_unmetered_node(name, why)
             else:
-                account.add_unmetered_node(name, "its samples were lost, and its energy with them")
+                account.add_unmetered_node(name, "the samples were lost, so the energy is missing")
 
     def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
-        """Return each limit of the node that was furthest from what was asked, and the notes."""
+        """Return the frequency and power limits that were in effect, and notes on any deviation.
+
+        Each value is that of the node that was furthest from the requested one.
+        """
         values, notes = {}, []
         for name, by_node in self._limits_read.items():
             wanted = self._limits[name]
@@ -114,6 +69,7 @@ class Nodes:
         return values, notes
 
     def _add(self, name: str, samples: NodeSamples, processes: list[Process]) -> None:
+        """Add one node's samples and energy to the account, noting if the energy is partial."""
         account, history, timeline = self._account, self._history, self._account.timeline
         account.add_samples(name, samples)
         self.unreadable_lines += samples.unreadable_lines
@@ -125,23 +81,23 @@ class Nodes:
         energy = account_node(samples, timeline.boundaries, timeline.idle_span)
         of_job = max(_readings(samples, job_cpu.NAME, job_cpu.SENSOR), default=None)
         self.job_cpu_seconds += of_job or 0
-        is_whole = all(each.left for each in processes)
-        is_whole |= of_job is not None and history.is_around_command
+        has_all_cpu_time = all(each.left for each in processes)
+        has_all_cpu_time |= of_job is not None and history.wraps_command
         total = energy.busy_cpu_seconds if history.kind == "monitor" else of_job
-        cpu_seconds, launchers_seconds = cpu_seconds_by_interval(
+        cpu_seconds, launchers_seconds = _cpu_seconds_by_interval(
             timeline.boundaries, samples, processes, total, is_solve=history.kind == "solve"
         )
-        # An estimate in its place would make the other nodes' measurements an estimate too.
+        # Estimating this node's energy would turn the other nodes' measured total into an estimate.
         lost_its_meter = energy.lost_components and self._was_lost(name, samples)
         if not energy.is_measured and (cpu_seconds is None or lost_its_meter):
-            account.add_unmetered_node(name, "its samples end before its energy could be measured")
+            account.add_unmetered_node(name, "the samples end before the energy could be measured")
             return
-        is_own = is_whole and history.kind != "monitor"
+        is_own = has_all_cpu_time and history.kind != "monitor"
         account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)
 
         if name in history.lost_hosts and not energy.missing_seconds:
-            account.energy.mark_incomplete(name, "it was lost before the end")
-        elif not energy.is_measured and not is_whole:
+            account.energy.mark_incomplete(name, "contact was lost before the end of the run")
+        elif not energy.is_measured and not has_all_cpu_time:
             lack = "the estimate of energy lacks the last CPU time of processes that were killed"
             account.energy.mark_incomplete(name, lack)
         elif not energy.is_measured and of_job is not None and history.kind != "solve":
@@ -151,17 +107,24 @@ class Nodes:
                 account.energy.mark_incomplete(name, f"the estimate of energy lacks {gap}")
 
     def _gap(self, name: str, samples: NodeSamples, of_job: float, has_work: bool) -> str | None:
-        """Return what the samples of a job's CPU time have missed, if that matters."""
+        """Describe the job's CPU time that a node's samples missed, or return None if negligible.
+
+        `of_job` is the CPU time that was sampled. `has_work` says that the node is a remote one
+        that was busy, although no process of the job recorded there.
+        """
         unseen_seconds = max(_readings(samples, job_cpu.NAME, job_cpu.UNSEEN_SENSOR), default=0)
-        # A session that ends well takes its last samples afterwards.
+        # A session that ends normally takes its last samples after the end of the run.
         is_session = (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series
         end_seconds = (self._account.timeline.end_seconds or 0) - _CLOCK_ERROR_SECONDS
         if self._was_lost(name, samples) or (is_session and samples.last_seconds < end_seconds):
-            return "the CPU time after its sampling was cut off"
-        if unseen_seconds > max(_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_SHARE * of_job):
-            return "some CPU time of short processes for which no process of the job waited"
+            return "the CPU time after sampling was cut off"
+        if unseen_seconds > max(_NEGLIGIBLE_SECONDS, _NEGLIGIBLE_FRACTION * of_job):
+            return "some CPU time of short processes that no process of the job waited for"
         if of_job == 0 and has_work:
-            return "its work, whose processes were too short to see or lacked the job's variable"
+            return (
+                "the work there, whose processes were too short to be seen or did not inherit the "
+                "job's environment"
+            )
         return None
 
     def _was_lost(self, name: str, samples: NodeSamples) -> bool:
@@ -172,5 +135,65 @@ class Nodes:
 
 
 def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:
+    """Return the finite values that were sampled from one sensor."""
     series = samples.series.get((meter, sensor))
     return list(filter(math.isfinite, series.values if series else ()))
+
+
+def _cpu_seconds_by_interval(
+    boundaries: Floats,
+    samples: NodeSamples,
+    processes: list[Process],
+    total_seconds: float | None,
+    is_solve: bool,
+) -> tuple[Floats | None, float]:
+    """Return the job's CPU time on one node in each interval, and its launchers' CPU time.
+
+    The processes' own records are combined with the node's samples. `total_seconds` is the sampled
+    total, if there is one. The first value is None if nothing is known. The second is CPU time that
+    the first does not include.
+    """
+    if total_seconds is None and not processes:
+        return None, 0
+    of_job = _growth(boundaries, samples, job_cpu.SENSOR)
+    of_ranks = sum((p.cpu_seconds_between(boundaries) for p in processes), 0 * of_job)
+    if (job_cpu.NAME, job_cpu.RANKS_SENSOR) in samples.series:
+        # A session's ranks started before the recording, and their own reports are the more exact.
+        sampled = _growth(boundaries, samples, job_cpu.RANKS_SENSOR)
+        of_children = np.maximum(of_job - sampled, 0)
+        if killed := [p.seconds(p.clocked()[-1][0]) for p in processes if not p.left]:
+            unreported = np.diff(np.maximum(boundaries, min(killed)))
+            of_ranks = _with_rest(boundaries, of_ranks, unreported, float(sampled.sum()))
+        return of_ranks + of_children, 0
+    if processes and is_solve:
+        # The rest was used by solvemeter and its launcher, unless it includes a killed rank's time.
+        rest_seconds = max((total_seconds or 0) - of_ranks.sum(), 0)
+        if all(each.left for each in processes):
+            return of_ranks, rest_seconds
+        return of_ranks + rest_seconds * np.eye(1, len(of_job))[0], 0
+    return _with_rest(boundaries, of_ranks, np.maximum(of_job - of_ranks, 0), total_seconds or 0), 0
+
+
+def _with_rest(
+    boundaries: Floats, reported: Floats, weights: Floats, total_seconds: float
+) -> Floats:
+    """Add to each interval's reported CPU time a part of the unreported rest of a total.
+
+    The rest is divided in proportion to `weights`, or to the intervals' lengths if all are zero.
+    """
+    if not weights.any():
+        weights = np.diff(boundaries)
+    return reported + max(total_seconds - float(reported.sum()), 0) * weights / (weights.sum() or 1)
+
+
+def _growth(boundaries: Floats, samples: NodeSamples, sensor: str) -> Floats:
+    """Return how much a sensor of the job's CPU time grew in each interval."""
+    series = samples.series.get((job_cpu.NAME, sensor))
+    if series is None or not (is_read := np.isfinite(series.values)).any():
+        return np.zeros(len(boundaries) - 1)
+    seconds = seconds_of(series, samples.origin_ns)[is_read]
+    # The readings just before and just after the run are taken as those at its start and its end.
+    first, last = np.searchsorted(seconds, boundaries[[0, -1]])
+    around = slice(max(first - 1, 0), last + 1)
+    seconds, values = seconds[around], np.asarray(series.values)[is_read][around]
+    return np.diff(np.interp(boundaries, np.clip(seconds, *boundaries[[0, -1]]), values))

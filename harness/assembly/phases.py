@@ -1,4 +1,4 @@
-"""The phases of a whole job, and the moment at which its record ends."""
+"""Building the timeline of a whole job: its phases, and the time at which its record ends."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -12,8 +12,8 @@ RESTART = "restart"
 SAME_END_SECONDS = 1.5
 
 
-class Change(NamedTuple):
-    """The moment at which the job entered a phase."""
+class _Change(NamedTuple):
+    """The time at which the job entered a phase."""
 
     seconds: float
     phase: str
@@ -21,7 +21,7 @@ class Change(NamedTuple):
 
 
 def timeline_of(history: History, ranks: Mapping[int, Process]) -> Timeline:
-    """Return the job's phases. They are those of its first rank, where it has ranks."""
+    """Return the job's timeline of phases, which follows its first rank if it has ranks."""
     idled, changes = history.last(events.Idled), list(_changes(history, ranks))
     timeline = Timeline(history.spool.header.origin_unix_ns / 1e9)
     timeline.idle_span = (idled.start_seconds, idled.end_seconds) if idled else None
@@ -35,62 +35,66 @@ def timeline_of(history: History, ranks: Mapping[int, Process]) -> Timeline:
     return timeline
 
 
-def leaders(history: History) -> list[tuple[int, Process]]:
-    """Return each process that gave the job its phases, after the time from which it did."""
+def _leaders(history: History) -> list[tuple[int, Process]]:
+    """Return each process whose phases defined the job's, as (since_ns, process), in time order."""
     terms = [(lead.time_ns, each) for each in history.processes for lead in each.all(events.Leads)]
     return sorted(terms, key=lambda term: term[1].seconds(term[0]))
 
 
-def _changes(history: History, ranks: Mapping[int, Process]) -> Iterator[Change]:
+def _changes(history: History, ranks: Mapping[int, Process]) -> Iterator[_Change]:
+    """Yield the job's changes of phase, for any kind of run."""
     launched = history.last(events.Launched)
     if history.kind == "monitor":
-        yield Change(launched.seconds if launched else 0, "monitor")
+        yield _Change(launched.seconds if launched else 0, "monitor")
         return
     if history.kind in ("command", "traced") and not ranks:
-        yield from [Change(launched.seconds, "command")] if launched else ()
+        yield from [_Change(launched.seconds, "command")] if launched else ()
         return
     if launched:
-        yield Change(launched.seconds, STARTUP)
+        yield _Change(launched.seconds, STARTUP)
     if history.kind == "traced":
         first = next(iter(ranks.values()))
-        yield from (Change(first.seconds(mark.time_ns), mark.phase) for mark in first.marks[1:])
+        yield from (_Change(first.seconds(mark.time_ns), mark.phase) for mark in first.marks[1:])
         ends = [each.seconds(each.left.time_ns) for each in ranks.values() if each.left]
-        if len(ends) == max(len(ranks), first.seat.ranks if first.seat else 0):
-            yield Change(max(ends), SHUTDOWN)
+        if len(ends) == max(len(ranks), first.assignment.ranks if first.assignment else 0):
+            yield _Change(max(ends), SHUTDOWN)
         return
     yield from _changes_of_attempts(history)
     if launched and (seconds := _ranks_end_seconds(history)):
-        yield Change(seconds, SHUTDOWN)
+        yield _Change(seconds, SHUTDOWN)
 
 
-def _changes_of_attempts(history: History) -> Iterator[Change]:
-    """Yield the ranks' phases. A run that was restarted or never began has its launch too."""
-    terms, restarts = leaders(history), history.all(events.Restarted)
+def _changes_of_attempts(history: History) -> Iterator[_Change]:
+    """Yield the changes of phase of a solve or a session, over all of its attempts.
+
+    The launch of the ranks is a phase too if the run was restarted, or if no rank entered a phase.
+    """
+    terms, restarts = _leaders(history), history.all(events.Restarted)
     for attempt in range(history.attempt + 1):
         changes = [
-            Change(process.seconds(mark.time_ns), mark.phase, mark.repetition)
+            _Change(process.seconds(mark.time_ns), mark.phase, mark.repetition)
             for since_ns, process in terms
             for mark in process.marks
             if process.joined.attempt == attempt and mark.time_ns >= since_ns
         ]
         if attempt == 0 and (restarts or not changes):
             phase = RESTART if restarts and not changes else STARTUP
-            yield from (Change(e.seconds, phase) for e in history.all(events.AttemptBegan)[:1])
+            yield from (_Change(e.seconds, phase) for e in history.all(events.AttemptBegan)[:1])
         yield from changes
-        yield from (Change(each.seconds, RESTART) for each in restarts[attempt : attempt + 1])
+        yield from (_Change(each.seconds, RESTART) for each in restarts[attempt : attempt + 1])
 
 
 def _ranks_end_seconds(history: History) -> float | None:
-    """Return when the first rank of the last attempt ended its record, if it did."""
-    for _, process in leaders(history)[-1:]:
+    """Return when the first rank of the last attempt finished recording, or None if it did not."""
+    for _, process in _leaders(history)[-1:]:
         if process.left and process.joined.attempt == history.attempt:
             return process.seconds(process.left.time_ns)
     return None
 
 
 def _end_seconds(history: History) -> float | None:
-    """Return when the run ended, if whoever measured it lived to see that."""
-    if history.is_around_command:
+    """Return the recorded end time of the run, or None if it was killed before recording one."""
+    if history.wraps_command:
         exited = history.last(events.Exited)
         return exited.seconds if exited else None
     if history.kind == "monitor" and history.ended:
@@ -99,22 +103,26 @@ def _end_seconds(history: History) -> float | None:
 
 
 def _cut_off_seconds(history: History, start_seconds: float) -> float:
-    """Return the last moment at which all nodes that lived to the end were sampled."""
-    ended = None if history.is_around_command else history.ended
+    """Return the end time to use for a run that was killed.
+
+    That is the last moment at which all nodes that survived to the end were sampled.
+    """
+    ended = None if history.wraps_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
-    readings: list[tuple[float, float]] = []  # Each node's last, and how far its meters reach.
+    # The time of each node's last reading, and the time up to which its meters cover the run.
+    readings: list[tuple[float, float]] = []
     of_nodes = (history.samples(node, last_only=True) for node in history.nodes())
     for samples in filter(None, of_nodes):
         metered = [series for series in samples.series.values() if series.sensor.component]
         if last := samples.last_seconds_of(metered):
-            reach = min(covered_until(samples, each, last - start_seconds) for each in metered)
-            readings.append((last, reach))
+            covered = min(covered_until(samples, each, last - start_seconds) for each in metered)
+            readings.append((last, covered))
         signs_of_life.append(samples.last_seconds)
     lasts = [last for last, _ in readings]
     latest = ended.seconds if ended else max(lasts or signs_of_life, default=0)
     recent = [each for each in readings if each[0] > max(latest - SAME_END_SECONDS, start_seconds)]
     seconds = min([latest, *(last for last, _ in recent)])
-    # A repetition that has finished since is kept, if little of the energy has to be filled in.
+    # Include a repetition that finished just after that, if little energy has to be extrapolated.
     limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2
-    limit = min([limit, *(reach for _, reach in recent)])
+    limit = min([limit, *(covered for _, covered in recent)])
     return max([seconds, *(s.seconds for s in history.all(events.Solved) if s.seconds <= limit)])

@@ -1,4 +1,4 @@
-"""Which of a run's processes stand for its ranks, and the result's figures about them."""
+"""Choosing the process that represents each rank of a run, and summarising the ranks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,44 +16,45 @@ from solvemeter.harness.storage.run_file import RunWriter
 
 _NOTHING_SEEN = (
     "no MPI call was seen, so the file has only time and energy: the program never started MPI, is "
-    "linked to it statically, lost LD_PRELOAD on its way, or ran on hosts that do not share this "
-    "installation and --spool-dir"
+    "linked to it statically, was started without LD_PRELOAD, or ran on hosts that do not share "
+    "this installation and --spool-dir"
 )
 
 
 class Ranks:
-    """The processes that stand for the ranks of a run.
+    """The ranks of a run, each represented by one recorded process.
 
-    `processes` has one for each rank that left a record, of the `count` that the job had.
-
-    A solve's ranks are those of its last attempt. Where a rank was replaced, the replacement stands
-    for it.
+    `count` is the number of ranks that the job had, and `processes` maps each rank that left a
+    record to its process. A solve's ranks are those of its last attempt. A rank that was replaced
+    is represented by its replacement.
     """
 
     def __init__(self, history: History) -> None:
         self._history, self._is_traced = history, history.kind == "traced"
-        seated = [each for each in history.processes if each.seat and each.marks]
-        attempt = max((each.joined.attempt for each in seated), default=0)
-        seats = [
-            (each.seat, each) for each in seated if each.seat and each.joined.attempt == attempt
+        ranked = [each for each in history.processes if each.assignment and each.marks]
+        attempt = max((each.joined.attempt for each in ranked), default=0)
+        pairs = [
+            (each.assignment, each)
+            for each in ranked
+            if each.assignment and each.joined.attempt == attempt
         ]
         if history.ended and history.ended.is_verdict:
-            seats = [(seat, each) for seat, each in seats if each.left]
-        seats.sort(key=lambda pair: pair[1].seconds(pair[0].time_ns))
-        self.processes = dict(sorted({seat.rank: each for seat, each in seats}.items()))
-        sizes = {seat.ranks for seat, _ in seats}
+            pairs = [(assignment, each) for assignment, each in pairs if each.left]
+        pairs.sort(key=lambda pair: pair[1].seconds(pair[0].time_ns))
+        self.processes = dict(sorted({assignment.rank: each for assignment, each in pairs}.items()))
+        sizes = {assignment.ranks for assignment, _ in pairs}
         self.count = max(sizes, default=0)
         # Several MPI jobs would each have a rank 0, so their processes are numbered as they began.
-        self._is_one_job = len(sizes) <= 1 and len(self.processes) == len(seats)
+        self._is_one_job = len(sizes) <= 1 and len(self.processes) == len(pairs)
         if self._is_traced and not self._is_one_job:
-            self.processes, self.count = dict(enumerate(each for _, each in seats)), len(seats)
+            self.processes, self.count = dict(enumerate(each for _, each in pairs)), len(pairs)
         self._missing = [rank for rank in range(self.count) if rank not in self.processes]
         #: Whether the run had one attempt, and all of its processes left a complete record.
-        self.is_whole = not (self._missing or history.attempt)
-        self.is_whole &= all(each.left for each in history.processes)
+        self.is_complete = not (self._missing or history.attempt)
+        self.is_complete &= all(each.left for each in history.processes)
 
     def describe(self, writer: RunWriter, totals: Totals) -> dict[str, Any]:
-        """Write the tables about the ranks, and return the result's fields."""
+        """Write the tables `ranks`, `rank_phases` and `events`, and return the result's fields."""
         asked = self._history.last(events.EventsAsked)
         counters = {rank: each.counters(asked) for rank, each in self.processes.items()}
         rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]
@@ -71,10 +72,10 @@ class Ranks:
             fields["program"] = tuple(self.processes[rows[0].rank].joined.program)
         else:
             cpu_seconds = sum(row.cpu_seconds or 0 for row in rows)
-            fields["cpu_seconds"] = cpu_seconds if self.is_whole else None
+            fields["cpu_seconds"] = cpu_seconds if self.is_complete else None
         if self._history.kind != "solve":
             fields |= {"ranks": self.count, "ranks_by_host": dict(Counter(r.node for r in rows))}
-            if self.is_whole and self._is_one_job:
+            if self.is_complete and self._is_one_job:
                 fields |= pop_efficiencies(totals.useful_seconds(self.count), self._seconds())
         return fields
 
@@ -88,6 +89,7 @@ class Ranks:
         return provenance
 
     def notes(self) -> Iterator[str]:
+        """Yield the result's notes about processes that were not traced or left no record."""
         processes = self._history.processes
         failures = dict.fromkeys(
             why.text for each in processes for why in each.all(events.Untraced)
@@ -108,7 +110,7 @@ class Ranks:
             )
 
     def _seconds(self) -> float:
-        """Return the longest time of any rank from MPI's or the session's start to its end."""
+        """Return the longest time that any rank recorded, from MPI's or the session's start."""
         first_mark = int(self._is_traced)
         spans_ns = (
             each.left.time_ns - each.marks[first_mark].time_ns

@@ -1,4 +1,8 @@
-"""The life of a spool: made when a run claims its output, and removed once that file is written."""
+"""Creating a run's spool, saving it as the run's file, and recovering it after a kill.
+
+`recording` creates the spool when a run reserves its output. `save` writes the file and removes the
+spool. `recover` does the same for a spool that a killed run has left.
+"""
 
 import shlex
 import shutil
@@ -46,9 +50,10 @@ from solvemeter.harness.storage.output import (
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.locks import is_on_this_host
 
-# The first rank gets a head start, which is short because its launcher may already have killed it.
+# Other ranks wait this long, so that the first rank normally writes the file. The wait is short
+# because the launcher may already have killed that rank.
 _HEAD_START_SECONDS = 0.05
-# The other ranks wait this long for the one that assembles.
+# The other ranks wait at most this long for the rank that writes the file.
 _LONGEST_ASSEMBLY_SECONDS = 120
 
 
@@ -57,12 +62,13 @@ def recording(
     path: Path,
     force: bool,
     config: MeasurementOptions,
-    force_spelling: str = "--force",
+    force_option: str = "--force",
     ranks_parent: Path | None = None,
 ) -> Iterator[Spool]:
-    """Claim an output, and give its spool. The caller must `save` that before the block ends.
+    """Reserve the output `path`, and yield a new spool for the run to record into.
 
-    A solve or a session that `measure` runs with the same output joins the spool of `measure`.
+    The caller must `save` the spool before the block ends. A solve or a session that runs under a
+    `measure` with the same output gets the spool of that `measure` instead.
     """
     if joined := _enclosing_spool(path, config):
         joined.describe(_with_metering_of(joined, config))
@@ -71,14 +77,14 @@ def recording(
         return
     is_solve = isinstance(config, RunConfig)
     least_bytes = LEAST_SOLVE_BYTES if is_solve else LEAST_MEASUREMENT_BYTES
-    # The same job script serves for every attempt of a solve that resumes.
+    # A solve that resumes renames an interrupted result, so one job script serves every attempt.
     moves_aside = isinstance(config, RunConfig) and config.resume and _is_interrupted(path)
-    with claiming(path, force or moves_aside, least_bytes, force_spelling) as output:
-        notes = _clear_name(path, force, moves_aside)
+    with claiming(path, force or moves_aside, least_bytes, force_option) as output:
+        notes = _clear_earlier_runs(path, force, moves_aside)
         parent = str(ranks_parent.absolute()) if ranks_parent else None
         spool = Spool(Header.starting_now(replace(output, force=force), parent))
         try:
-            _make(spool)
+            _create(spool)
             spool.describe(config)
             for note in notes:
                 spool.record(events.Noted(note))
@@ -92,51 +98,60 @@ def recording(
 
 
 def save(spool: Spool, output: Output | None = None) -> Kept:
-    """Write a run's file and remove its spool. If no folder takes the file, the spool stays."""
+    """Write a run's file from its spool, remove the spool, and return where the file is.
+
+    If the file cannot be written anywhere, the spool stays for `recover`. Nothing is written if an
+    enclosing `measure` owns the spool.
+    """
     if spool.is_guest:
         return Kept(None)
-    spool.claim_assembly()
-    kept = write_file(spool, output)
-    if kept.path:
+    spool.reserve_assembly()
+    saved = write_file(spool, output)
+    if saved.path:
         spool.remove()
-        return kept
-    remedy = f"once there is room, run: solvemeter recover {shlex.quote(spool.header.output.name)}"
-    return replace(kept, problems=(*kept.problems, remedy))
+        return saved
+    remedy = f"once there is space, run: solvemeter recover {shlex.quote(spool.header.output.name)}"
+    return replace(saved, problems=(*saved.problems, remedy))
 
 
 def write_file(spool: Spool, output: Output | None = None) -> Kept:
-    """Write the file as `save` does, but leave the spool."""
-    return (output or _own_output(spool)).keep(lambda draft: _assemble_own(spool, draft))
+    """Write a run's file from its spool and return where it is, without removing the spool."""
+    return (output or _own_output(spool)).keep(lambda temporary: _assemble_own(spool, temporary))
 
 
 def save_so_far(spool: Spool, status: str | None = None) -> None:
-    """Write the file of a run that goes on, if that can be done under its name."""
+    """Write a provisional file for a run that is still in progress, and keep its spool.
+
+    Do nothing if the file cannot be written under its own name.
+    """
     output = _own_output(spool)
     if output.force or not Path(output.target).exists():
-        # The last write says what is wrong, if it fails too.
-        with suppress(StorageError), output.writing() as draft:
-            _assemble_own(spool, draft, status)
+        # A failure is ignored here. The final save reports it, if it persists.
+        with suppress(StorageError), output.writing() as temporary:
+            _assemble_own(spool, temporary, status)
 
 
 def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept | None:
-    """Save a run from a rank that is about to end the job. Any number of ranks may call this.
+    """Record how an aborted run ended and write its file, from a rank that is about to terminate.
 
-    One of them writes the file, and gets it. The others return None when it has.
+    Any number of ranks may call this. One of them writes the file, and returns where it is. The
+    others wait until it has, and return None.
     """
     spool.record(ending)
     spool.flush()
     if spool.is_guest:
         return None
     time.sleep(0 if is_first else _HEAD_START_SECONDS)
-    if spool.is_unclaimed():
-        # Open MPI 5 follows its SIGTERM with SIGKILL within a quarter of a second. The guard comes
-        # before the claim, so that a rank which is killed without one keeps no other from saving.
+    if spool.awaits_assembly():
+        # Open MPI 5 follows its SIGTERM with SIGKILL within a quarter of a second, so a guard
+        # process runs `recover` if this rank is killed. The guard starts before the reservation, so
+        # that a rank that is killed unguarded does not stop the others from saving.
         with guarded([*SOLVEMETER, "recover", "--has-ended", spool.header.output.target]):
-            if spool.claim_assembly():
+            if spool.reserve_assembly():
                 time.sleep(SETTLING_SECONDS)
-                kept = save(spool)
+                saved = save(spool)
                 spool.header.output.release()
-                return kept
+                return saved
     deadline = time.monotonic() + _LONGEST_ASSEMBLY_SECONDS
     while spool.exists() and time.monotonic() < deadline:
         time.sleep(SETTLING_SECONDS)
@@ -146,9 +161,11 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
 def recover(
     path: Path, force: bool = False, has_ended: bool = False, is_cautious: bool = False
 ) -> Kept:
-    """Write the file that a killed run was to write. `has_ended` says that it is surely over.
+    """Write the output file of a killed run from the spool that it left, and return where it is.
 
-    If `is_cautious`, the spool of a job on another host stays. Such a job may only be suspended.
+    If there is no spool, return the existing file. `has_ended` skips the check that the run is
+    dead. With `is_cautious`, the spool of a job on another host is not removed, since that job may
+    only be suspended.
     """
     if not spools_of(path):
         migrate_monitor_journal(path)
@@ -163,11 +180,11 @@ def recover(
     with claiming(path, force=True, least_bytes=0):
         if not spool.exists():  # Another process has recovered it meanwhile.
             return Kept(str(path))
-        for told in spool.recorded(events.SavedElsewhere):
+        for event in spool.recorded(events.SavedElsewhere):
             spool.remove()
-            return told.kept
+            return event.kept
         if not (force or spool.ranks_folder.is_dir()):
-            remedy = "recover it on a host that sees that folder, or pass --force to do without"
+            remedy = "recover it on a host that sees that directory, or pass --force to omit them"
             raise HarnessError(f"the bursts of {path} are in {spool.ranks_folder}; {remedy}")
         force = force or spool.header.output.force or _has_own_file(spool, path)
         require_free(path, force)
@@ -177,19 +194,22 @@ def recover(
 
 
 def is_recoverable(path: Path) -> bool:
-    """Return whether `recover` would replace nothing but what its dead job had written before."""
+    """Return whether `recover` could write `path` without replacing an unrelated file.
+
+    That is so if the file does not exist, or is a provisional save of a run that has since died.
+    """
     own = (spool for spool in read_spools(path) if _has_own_file(spool, path))
     return not path.exists() or any(not spool.is_alive() for spool in own)
 
 
 def _has_own_file(spool: Spool, path: Path) -> bool:
-    """Return whether the file at `path` was made from this spool, at an earlier moment."""
+    """Return whether the file at `path` is an earlier save of this spool."""
     version = file_version(path)
     saved = spool.recorded(events.Saved)
     return version is not None and any(each.version == version for each in saved)
 
 
-def _make(spool: Spool) -> None:
+def _create(spool: Spool) -> None:
     try:
         spool.create()
     except OSError as error:
@@ -198,6 +218,7 @@ def _make(spool: Spool) -> None:
 
 
 def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
+    """Return the spool of an enclosing `measure` that has the same output, or else None."""
     for folder in enclosing_spools() if isinstance(config, RunConfig | ProgramConfig) else ():
         spool = Spool.read(folder, GUEST) if folder in spools_of(path) else None
         if spool and spool.recorded(events.Described)[0].kind == "command":
@@ -207,11 +228,14 @@ def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
 
 
 def _with_metering_of(joined: Spool, config: MeasurementOptions) -> MeasurementOptions:
-    """Give a solve or a session the meters of the `measure` around it. Refuse it any others."""
+    """Return `config` with the metering options of the enclosing `measure`, which owns `joined`.
+
+    Raise `HarnessError` if `config` sets different metering options of its own.
+    """
     described = joined.recorded(events.Described)[0].configuration
     of_measure = msgspec.convert(described, MeasurementOptions)
     metering = {name: getattr(of_measure, name) for name in METERING_OPTIONS}
-    # The record begins after the idle time, so a command's own would cut off all that came before.
+    # A run starts after its idle period, so an idle period inside it would cut off its beginning.
     allowed = metering | {"idle_seconds": None}
     declared = declarations(MeasurementOptions)
     if misplaced := [
@@ -226,10 +250,11 @@ def _with_metering_of(joined: Spool, config: MeasurementOptions) -> MeasurementO
     return replace(config, **metering)
 
 
-def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
-    """Keep what killed runs of this name have left under other names, unless it is to be replaced.
+def _clear_earlier_runs(path: Path, force: bool, moves_aside: bool) -> list[str]:
+    """Deal with the spools that killed runs have left for `path`, so that a new run can use it.
 
-    Return notes that say where.
+    Each is saved as NAME-interrupted-N, or discarded if `force` is set. `moves_aside` renames an
+    existing file at `path` in the same way. Return notes that give the new names.
     """
     names = []
     for folder in spools_of(path):
@@ -244,7 +269,7 @@ def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
         elif force or not spool.recorded(events.Described):
             spool.remove()
         elif not spool.ranks_folder.is_dir():
-            continue  # It stays for a host that sees its bursts.
+            continue  # Leave the spool to be recovered on a host that sees its bursts.
         elif _has_own_file(spool, path):
             _save_abandoned(spool, path, force=True)
         else:
@@ -256,11 +281,13 @@ def _clear_name(path: Path, force: bool, moves_aside: bool) -> list[str]:
 
 
 def _save_abandoned(spool: Spool, path: Path, force: bool) -> Kept:
-    # With the job's own token, this overwrites any draft that the job has left.
+    """Write the file of a killed run at `path`, and remove its spool."""
+    # Using the job's own token overwrites any temporary file that the job has left.
     return save(spool, replace(Output.of(path, force), token=spool.header.output.token))
 
 
 def _name_aside(path: Path) -> Path:
+    """Return the first unused name of the form NAME-interrupted-N beside `path`."""
     names = (path.with_stem(f"{path.stem[:200]}-interrupted-{number}") for number in count(1))
     return next(name for name in names if not name.exists())
 
@@ -272,10 +299,12 @@ def _is_interrupted(path: Path) -> bool:
 
 
 def _own_output(spool: Spool) -> Output:
+    """Return a spool's output, allowed to replace a file that was saved from this spool earlier."""
     output = spool.header.output
     return replace(output, force=output.force or _has_own_file(spool, Path(output.target)))
 
 
-def _assemble_own(spool: Spool, draft: Path, status: str | None = None) -> None:
-    assemble(spool, draft, status)
-    spool.journal(OWNER, EVENTS).write(events.Saved(file_version(draft)).line())
+def _assemble_own(spool: Spool, temporary: Path, status: str | None = None) -> None:
+    """Write a run's file, and record in the spool that a later save may replace that file."""
+    assemble(spool, temporary, status)
+    spool.journal(OWNER, EVENTS).write(events.Saved(file_version(temporary)).line())

@@ -1,4 +1,4 @@
-"""The result of a solve, from the outcomes of its repetitions and from its measurements."""
+"""Computing the result of a solve from its repetitions' outcomes, times and energy."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,16 +21,16 @@ from solvemeter.harness.records.result import SOLVING_PHASES, FaultRow, Repetiti
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Solved
 
-#: The figures of the verdict that each repetition has.
+#: The error metrics that verification reports for each repetition.
 ERRORS = ("residual", "backward_error", "row_backward_error", "relative_error", "error_estimate")
 
 
 def describe_solve(
-    account: RunAccount, history: History, totals: Totals, is_whole: bool
+    account: RunAccount, history: History, totals: Totals, is_complete: bool
 ) -> tuple[dict[str, Any], list[str]]:
-    """Write the tables of repetitions and faults, and return the result's fields and notes.
+    """Write a solve's tables of repetitions and faults, and return its result fields and notes.
 
-    `is_whole` says that the run had one attempt, and that none of its processes died.
+    `is_complete` says that the run had one attempt, and that none of its processes died.
     """
     config, logs = cast(RunConfig, history.config), history.fault_logs()
     planned = max(history.all(events.Planned), key=attrgetter("attempt"), default=None)
@@ -40,15 +40,15 @@ def describe_solve(
     if planned and planned.attempt < history.attempt:
         fields.pop("ranks_by_host", None)
     causes = (each.cause for each in history.all(events.Restarted))
-    notes += (f"try {number} ended: {cause}" for number, cause in enumerate(causes, 1))
+    notes += (f"attempt {number} ended: {cause}" for number, cause in enumerate(causes, 1))
     fields["restarts"] = history.attempt
 
     losses = [(number, loss) for number, log in logs.items() for loss in log.losses]
     account.writer.add_rows([_fault_row(*numbered) for numbered in losses])
     if account.timeline.phases and history.processes:
         fields |= _count_faults([loss for _, loss in losses])
-    has_verdict = history.ended is not None and history.ended.is_verdict
-    end_seconds = math.inf if has_verdict else account.timeline.end_seconds or 0
+    has_finished = history.ended is not None and history.ended.is_verdict
+    end_seconds = math.inf if has_finished else account.timeline.end_seconds or 0
     attempts = (
         each
         for each in history.all(Solved)
@@ -60,7 +60,7 @@ def describe_solve(
 
     last, log = solves[max(solves)], logs.get(max(solves), FaultLog([]))
     gigaflop = nominal_flops(fields["size"], fields["nrhs"]) / 1e9
-    # A resumed solve has done only a part of the work.
+    # A resumed solve has done only part of the work, so it gets no flop rate.
     fields |= _time_and_energy(
         account, list(solves.values()), gigaflop * (log.resumed_from_step is None)
     )
@@ -75,16 +75,16 @@ def describe_solve(
         "ranks_with_lost_measurements": tuple(killed),
     }
     notes += _notes(last, log, missed)
-    if is_whole:
+    if is_complete:
         timeline = account.timeline
         solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
         useful_seconds = totals.useful_seconds(fields["compute_ranks"], SOLVING_PHASES)
         fields |= pop_efficiencies(useful_seconds, float(solving.sum()))
-    elif has_verdict:
+    elif has_finished:
         whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
         whose = f"{whose if killed else 'a process outside the solve'} before dying"
         notes.append(
-            f"the bursts of {'the earlier tries' if history.attempt else whose} are left out"
+            f"the bursts of {'the earlier attempts' if history.attempt else whose} are left out"
         )
     return fields, notes
 
@@ -92,7 +92,10 @@ def describe_solve(
 def _time_and_energy(
     account: RunAccount, solves: Sequence[Solved], gigaflop: float
 ) -> dict[str, Any]:
-    """Write the table of repetitions, and return the figures over all of them."""
+    """Write the table of repetitions, and return the result fields that summarise it.
+
+    Time and energy are medians over the repetitions, and errors are maxima.
+    """
     intervals = _solving_intervals(account)
     rows = [_repetition_row(account, s, intervals.get(s.repetition, []), gigaflop) for s in solves]
     account.writer.add_rows(rows)
@@ -113,11 +116,12 @@ def _time_and_energy(
 
 
 def _solving_intervals(account: RunAccount) -> dict[int, list[int]]:
-    """Return the intervals of the timeline that make up each repetition's solve."""
+    """Return the indices of the timeline's intervals that count as solving, by repetition."""
     phases, intervals = account.timeline.phases, dict[int, list[int]]()
     for interval, repetition in enumerate(account.timeline.repetitions):
         if phases[interval] == "generate" and phases[interval - 1] != RESTART:
-            intervals[repetition] = []  # A loss before the protection stood starts the solve anew.
+            # A rank that is lost before the protection is set up makes the solve start again.
+            intervals[repetition] = []
         elif phases[interval] in SOLVING_PHASES:
             intervals.setdefault(repetition, []).append(interval)
     return intervals
@@ -146,9 +150,9 @@ def _notes(last: Solved, log: FaultLog, missed_checkpoints: Sequence[str]) -> It
     if last.caveat:
         yield last.caveat
     if log.resumed_from_step is not None:
-        yield f"resumed after step {log.resumed_from_step}, so there is no rate"
+        yield f"resumed after step {log.resumed_from_step}, so no flop rate is given"
     if log.pending and last.status == "passed":
-        yield f"{len(log.pending)} of the faults never came due"
+        yield f"{len(log.pending)} of the scheduled faults never occurred"
     if missed_checkpoints:
         yield (
             f"{len(missed_checkpoints)} of the checkpoints did not reach the disk, so their cost "
@@ -172,10 +176,12 @@ def _fault_row(repetition: int, loss: Loss) -> FaultRow:
 
 
 def _median(values: list[float | None]) -> float | None:
+    """Return the median of the values, or None if any of them is None."""
     known = [value for value in values if value is not None]
     return median(known) if known == values else None
 
 
 def _worst(values: list[float | None]) -> float | None:
+    """Return the largest value, or None if any value is None, NaN or infinite."""
     known = [value for value in values if value is not None and value < math.inf]
     return max(known) if known == values else None

@@ -1,4 +1,4 @@
-"""A run's spool, as one process sees it.
+"""The directory of a run's spool, and one process's access to the files in it.
 
 Each host appends to files of its own, so a job makes three files for each node however many ranks
 it has, and no two hosts write into one file.
@@ -29,26 +29,30 @@ from solvemeter.harness.storage.output import SPOOL_HEADER, Output, spool_of, sp
 from solvemeter.harness.storage.run_file import kind_of
 
 FORMAT_VERSION = 1
+#: The suffixes of a node's three files.
 EVENTS, SAMPLES, BURSTS = ".events", ".samples", ".bursts"
-#: The names under which the process that made the spool writes, and a solve or a session that has
-#: joined it as its command. Other ranks write under the name of their node.
+#: Writer names for journals. The owner is the process that created the spool. A guest is a solve or
+#: a session that runs as the command of `measure`, and shares its spool. Other ranks write under
+#: the name of their node.
 OWNER, GUEST = "_owner", "_guest"
-#: Begins the name of the variable that marks a measured command's processes, and gives its spool.
-#: Open MPI passes every variable with this prefix on to its ranks, on whatever host.
+#: The prefix of the environment variable that marks a measured command's processes, and holds the
+#: path of its spool. Open MPI forwards every variable that starts with OMPI_ to all of its ranks.
 JOB_VARIABLE = "OMPI_SOLVEMETER_JOB_"
 _ASSEMBLING, _BORROWER = "assembling", ".borrower"
-# Lines that need not be written at once are gathered for this long.
-_GATHERING_SECONDS = 0.05
-#: Every process that lives has written what was waiting after this time.
+# Lines that are not urgent are collected for this long, and then written together.
+_BATCHING_SECONDS = 0.05
+#: After this time, every living process has written the lines that it had queued.
 SETTLING_SECONDS = 0.07
-# The owner keeps the samples of every agent, and may have only about 1,000 files open.
+# The owner writes the samples of every node's agent, but may have only about 1,000 files open.
 _MOST_OPEN_JOURNALS = 200
 
 
 class Header(Struct, frozen=True):
-    """What is fixed when a spool is made. The job's clock starts at `origin_ns` on `node`.
+    """The facts that are fixed when a spool is created, as stored in its header.json.
 
-    `owner` names the process that made it. A trace's ranks may write below `ranks_parent` instead.
+    The job's clock starts when the monotonic clock of `node` reads `origin_ns`, and the time of day
+    is `origin_unix_ns`. `owner` names the process that created the spool. If `ranks_parent` is set,
+    the ranks of a trace write below that directory instead of into the spool.
     """
 
     format_version: int
@@ -61,13 +65,18 @@ class Header(Struct, frozen=True):
 
     @classmethod
     def starting_now(cls, output: Output, ranks_parent: str | None = None) -> "Header":
+        """Return the header of a new spool that this process owns, with the job's clock at 0."""
         owner = locks.name_of_this_process(), machine.node_name()
         clocks = time.monotonic_ns(), time.time_ns()
         return cls(FORMAT_VERSION, output, *owner, *clocks, ranks_parent)
 
 
 class Spool:
-    """The folder to which a run appends. `writer` names the journal of this process's events."""
+    """One process's handle on a spool, the directory in which a run records its measurements.
+
+    `writer` names the journal that takes this process's events. `divert` receives the lines that
+    cannot be written there; without it, they go to an overflow directory.
+    """
 
     def __init__(
         self,
@@ -83,28 +92,29 @@ class Spool:
         self.journals: dict[str, Journal] = {}
         self._events = self.journal(writer, EVENTS)
         self._has_lines, self._is_closed = threading.Event(), False
-        #: Whether this process shows others that the run is alive.
+        #: Whether this process keeps touching the header, to show that the run is alive.
         self.gives_heartbeat = writer == OWNER
-        #: Whether `measure` owns the spool, and will write the file.
+        #: Whether an enclosing `measure` owns the spool, and will write the output file.
         self.is_guest = writer == GUEST
-        #: What this node's clock read at the job's zero, as well as that is known.
+        #: The best known reading of this node's monotonic clock at the job's time zero.
         self.origin_ns = header.origin_ns
 
     @classmethod
     def of_rank(cls, header: Header, is_guest: bool, divert: Divert | None = None) -> "Spool":
-        """Open a spool in a rank that did not make it."""
+        """Return a handle on a spool that another process created, for use by a rank."""
         spool = cls(header, machine.node_name(), divert=divert)
         spool.is_guest = is_guest
         return spool
 
     def create(self) -> None:
+        """Create the spool's directories and write its header."""
         self.folder.mkdir(0o700)
         self.ranks_folder.mkdir(0o700, exist_ok=True)
         self.header_path.write_text(json.dumps(msgspec.to_builtins(self.header)))
 
     @classmethod
     def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
-        """Open a spool. Return None if it was cut off while it was being made or removed."""
+        """Open an existing spool, or return None if it is only partly created or removed."""
         try:
             text = (folder / SPOOL_HEADER).read_text(errors="replace")
             if not text and not any(folder.glob(f"*{EVENTS}")):
@@ -117,10 +127,14 @@ class Spool:
         except OSError as error:
             raise HarnessError(f"cannot read {folder}: {error.strerror}") from None
         except (json.JSONDecodeError, LookupError, TypeError, msgspec.ValidationError):
-            raise HarnessError(f"{folder / SPOOL_HEADER} is damaged; remove that folder") from None
+            raise HarnessError(f"{folder / SPOOL_HEADER} is damaged; remove the spool") from None
 
     def record(self, event: Event, at_once: bool = True) -> None:
-        """Append an event. Unless it is written `at_once`, a thread writes it a moment later."""
+        """Append an event to this process's journal.
+
+        If `at_once` is false, the event is queued, and the thread of `start_ticking` writes it a
+        moment later.
+        """
         self._events.waiting.append(event.line())
         if at_once:
             self._events.flush()
@@ -128,28 +142,31 @@ class Spool:
             self._has_lines.set()
 
     def describe(self, config: MeasurementOptions) -> None:
+        """Record the run's kind, settings and provenance as an event."""
         settings = msgspec.to_builtins(config)
         self.record(Described(self.now_seconds(), kind_of(config), settings, machine.provenance()))
 
     def now_seconds(self) -> float:
+        """Return the current time on the job's clock."""
         return (time.monotonic_ns() - self.origin_ns) / 1e9
 
     def find_origin(self) -> None:
-        """Set `origin_ns` on a node that may not be the owner's."""
+        """Set `origin_ns` to this node's clock reading at the job's time zero."""
         header, node = self.header, machine.node_name()
         if node != header.node:
             self.origin_ns = time.monotonic_ns() - (time.time_ns() - header.origin_unix_ns)
-            # An agent's clock is known better than by the time of day.
+            # The offset that was measured for a node's agent is more exact than the time of day.
             for origin in self.recorded(Origin):
                 self.origin_ns = origin.origin_ns if origin.node == node else self.origin_ns
 
     def recorded(self, kind: type[AnyEvent]) -> list[AnyEvent]:
-        """Return the owner's events of one class."""
+        """Return the events of one class that the spool's owner has recorded."""
         start = f'["{kind.__name__}"'
         lines = (line for line in self.journal(OWNER, EVENTS).lines() if line.startswith(start))
         return [event for event in map(parse_event, lines) if isinstance(event, kind)]
 
     def journal(self, writer: str, suffix: str) -> Journal:
+        """Return the journal in which `writer` keeps its events or samples, chosen by `suffix`."""
         return self.journal_named(file_name(writer, suffix))
 
     def journal_named(self, name: str) -> Journal:
@@ -159,7 +176,10 @@ class Spool:
         return self.journals.setdefault(name, journal)
 
     def read_journals(self, suffix: str) -> dict[str, Journal]:
-        """Return every journal of that kind by its writer, with what waits in this process."""
+        """Return all of the run's journals that have this suffix, by the name of their writer.
+
+        The journals include the lines in overflow directories, and those queued in this process.
+        """
         pattern = f"*{suffix}"
         continued = (path for folder in self.overflow.folders() for path in folder.glob(pattern))
         paths = [self.folder / path.name for path in continued]
@@ -172,40 +192,53 @@ class Spool:
         }
 
     def places_for(self, name: str) -> Iterator[Path]:
-        """Yield the paths at which to try a new file: in the spool, and then in the overflow."""
+        """Yield the paths to try for a new file: in the spool, then in overflow directories."""
         yield self.folder / name
         yield from self.overflow.places_for(name)
 
     def name_of(self, bursts: Path) -> str:
-        """Return the name by which `open_bursts` finds a file, also after the spool has moved."""
+        """Return the name under which events refer to a file of bursts.
+
+        A file in the spool is named without its directory, so that `open_bursts` still finds it
+        after the spool has moved.
+        """
         return bursts.name if bursts.parent == self.folder else str(bursts)
 
     def open_bursts(self, name: str) -> BinaryIO:
-        """Open a file of bursts. A whole path names one elsewhere, which a trace may move here."""
+        """Open for reading the file of bursts that an event names.
+
+        A full path names a file outside the spool. If that file is gone, look for the copy that an
+        enclosing trace leaves in this spool.
+        """
         try:
             return (self.ranks_folder / name).open("rb", 0)
         except OSError:
             return (self.folder / Path(name).name).open("rb", 0)
 
     def take_lines(self, lines: Mapping[str, list[str]]) -> None:
-        """Append lines that other processes could not, to the journals of those names."""
+        """Queue lines that other processes could not write, given by their journal's file name."""
         for name, missing in lines.items():
             self.journal_named(name).waiting += missing
             self._has_lines.set()
 
     def discard_samples(self) -> None:
+        """Delete the files of samples that this process has opened."""
         for name in [name for name in self.journals if name.endswith(SAMPLES)]:
             self.journals.pop(name).close()
             (self.folder / name).unlink(missing_ok=True)
 
     def start_ticking(self, on_tick: Callable[[], None] = lambda: None) -> None:
-        """Start the thread that writes what is waiting, and gives the heartbeat, until `close`."""
+        """Start a background thread that writes queued lines until the spool is closed.
+
+        At each heartbeat interval the thread also calls `on_tick`, and touches the header if this
+        process `gives_heartbeat`.
+        """
 
         def tick() -> None:
             ticked_at = time.monotonic()
             while not self._is_closed:
                 if self._has_lines.wait(ticked_at + locks.TOUCH_SECONDS - time.monotonic()):
-                    time.sleep(_GATHERING_SECONDS)
+                    time.sleep(_BATCHING_SECONDS)
                     self._has_lines.clear()
                 if not self._is_closed and time.monotonic() - ticked_at >= locks.TOUCH_SECONDS:
                     ticked_at = time.monotonic()
@@ -222,15 +255,19 @@ class Spool:
             journal.flush() if number < _MOST_OPEN_JOURNALS else journal.close()
 
     def is_alive(self) -> bool:
-        """Return whether the run goes on. It may watch the spool for a few seconds."""
+        """Return whether the spool's run is still running. This may block for a few seconds."""
         is_owned = locks.living_process(self.header.owner) is not None
-        return is_owned or locks.is_kept_touched(self.header_path)
+        return is_owned or locks.has_heartbeat(self.header_path)
 
-    def is_unclaimed(self) -> bool:
+    def awaits_assembly(self) -> bool:
+        """Return whether the spool exists, and no process has begun to write its output file."""
         return self.exists() and not (self.folder / _ASSEMBLING).exists()
 
-    def claim_assembly(self) -> bool:
-        """Return True in only one of the ranks that would write the file of a run cut short."""
+    def reserve_assembly(self) -> bool:
+        """Try to become the one process that writes the output file, and return whether it did.
+
+        If the marker file cannot be created, the process that gives the heartbeat is chosen.
+        """
         try:
             (self.folder / _ASSEMBLING).touch(exist_ok=False)
         except OSError as error:
@@ -241,7 +278,10 @@ class Spool:
         return os.path.exists(self.header_path)  # noqa: PTH110, as Path.exists may raise.
 
     def borrow_bursts(self, trace_folder: Path) -> None:
-        """Ask the trace that holds this run's bursts to leave them here, if it is saved first."""
+        """Ask the enclosing trace to copy its files of bursts here before it deletes its spool.
+
+        A run inside a trace has its bursts in the trace's files, and the trace may be saved first.
+        """
         with suppress(OSError):
             (trace_folder / f"{self.header.output.token}{_BORROWER}").symlink_to(self.folder)
 
@@ -251,7 +291,7 @@ class Spool:
             journal.close()
 
     def remove(self) -> None:
-        """Delete the spool. The header goes first, so that a remainder is never assembled."""
+        """Delete the spool, starting with its header so that a remnant is never assembled."""
         self.overflow.is_closed = True
         self.close()
         with suppress(OSError):
@@ -273,14 +313,15 @@ def _lend(bursts: Path, copy: Path) -> None:
 
 
 def file_name(writer: str, suffix: str) -> str:
+    """Return the name of a writer's file in a spool, with unsafe characters escaped."""
     return quote(writer, "", errors="surrogateescape") + suffix
 
 
 def read_spools(output: Path) -> list[Spool]:
-    """Return the spools of the runs that were to write that file, or are still to."""
+    """Open the spools of all runs, alive or killed, whose output file is `output`."""
     return [spool for spool in map(Spool.read, spools_of(output)) if spool]
 
 
 def enclosing_spools() -> Iterator[Path]:
-    """Yield the spool of each `measure` or `trace` whose command this process belongs to."""
+    """Yield the spool directory of each `measure` or `trace` under which this process runs."""
     return (Path(value) for name, value in os.environ.items() if name.startswith(JOB_VARIABLE))

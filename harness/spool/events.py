@@ -1,8 +1,11 @@
-"""The events of a spool. Each is one line of JSON: a list of its class's name and its fields.
+"""The events that a run records in its spool.
 
-`seconds` count from the zero of the job's clock, and `time_ns` is on the monotonic clock of the
-process's node. interception/native/journal.c writes the events of traced processes. A spool is a
-stored format, so a new field goes last and has a default.
+Each event is one line of JSON: a list of its class's name and its fields. A spool is a stored
+format, so classes keep their names, and a new field goes last and has a default.
+interception/native/journal.c writes the events of traced processes.
+
+A field `seconds` is on the job's clock, and `time_ns` is on the monotonic clock of the process's
+node.
 """
 
 import json
@@ -21,9 +24,10 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class Event(Struct, array_like=True, tag=True):
-    """Something that happened in a run."""
+    """The base class of all events in a spool."""
 
     def line(self) -> str:
+        """Return the event as one line of JSON."""
         return _ENCODER.encode(msgspec.to_builtins(self, enc_hook=lambda number: number.item()))
 
 
@@ -31,7 +35,7 @@ AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 class Described(Event):
-    """The run's kind and settings. A later description takes the place of an earlier one."""
+    """An event with the run's kind, settings and provenance. The latest such event applies."""
 
     seconds: float
     kind: str
@@ -40,7 +44,10 @@ class Described(Event):
 
 
 class Origin(Event):
-    """What a node's clock read at the job's zero. One that is `by_mpi` is the more exact."""
+    """An event with the reading of a node's monotonic clock at the job's time zero.
+
+    A reading that was synchronised over MPI has `by_mpi` set, and is the more exact.
+    """
 
     node: str
     origin_ns: int
@@ -48,45 +55,49 @@ class Origin(Event):
 
 
 class Spread(Event):
-    """The nodes that have ranks. The first rank tells of them, as they may leave no record."""
+    """An event that lists the nodes with ranks, in case some leave no record of their own."""
 
     nodes: list[str]
 
 
 class Noted(Event):
-    """A remark for the result's notes."""
+    """An event with a remark for the result's notes."""
 
     text: str
 
 
 class Idled(Event):
-    """The span in which the nodes' idle power was measured."""
+    """An event with the interval in which the nodes' idle power was measured."""
 
     start_seconds: float
     end_seconds: float
 
 
 class LimitsAsked(Event):
-    """The frequency and the power cap at which the nodes were to be held."""
+    """An event with the CPU frequency and the power cap that were requested for the nodes."""
 
     limits: PowerLimits
 
 
 class EventsAsked(Event):
-    """The counters that traced ranks try, and why each of the others was left out."""
+    """An event with the counters that traced ranks try to open, and why others were refused."""
 
     events: list[str]
     refused: dict[str, str]
 
 
 class Launched(Event):
-    """The measured command was started, or a monitor began."""
+    """The event that the measured command was started, or that a monitor began to sample."""
 
     seconds: float
 
 
 class Exited(Event):
-    """The measured command ended. All of its CPU time is known only if it stayed on this node."""
+    """The event that the measured command exited.
+
+    `has_all_cpu_time` is false if the command ran on other nodes or through srun, where its CPU
+    time can only be sampled.
+    """
 
     seconds: float
     exit_code: int
@@ -94,39 +105,42 @@ class Exited(Event):
 
 
 class Signalled(Event):
-    """The job got a signal that ends it."""
+    """The event that the job received a terminating signal, such as SIGTERM."""
 
     name: str
 
 
 class HostLost(Event):
-    """A host of the job stopped answering."""
+    """The event that a host of the job stopped responding."""
 
     host: str
 
 
 class AttemptBegan(Event):
-    """The supervisor started the ranks."""
+    """The event that the supervisor launched the ranks for an attempt at a solve."""
 
     seconds: float
 
 
 class Restarted(Event):
-    """An attempt at a solve ended at that time, and another one follows."""
+    """The event that an attempt at a solve ended early, and that another attempt follows."""
 
     seconds: float
     cause: str
 
 
 class Planned(Event):
-    """The part of a solve's result that is known before it begins."""
+    """An event with the fields of a solve's result that are known before the solve begins."""
 
     attempt: int
     result: SolveResult
 
 
 class Faulted(Event):
-    """The account of a repetition's faults so far. It has only the steps' times that are new."""
+    """An event with the log of a repetition's faults so far.
+
+    The log has only those step times that no earlier event holds.
+    """
 
     attempt: int
     seconds: float
@@ -135,7 +149,10 @@ class Faulted(Event):
 
 
 class Solved(Event):
-    """A repetition ended. `figures` are fields of the result, and are empty if x is unchecked."""
+    """The event that one repetition of a solve ended.
+
+    `figures` holds values for the result's fields. It is empty if x was not verified.
+    """
 
     seconds: float
     attempt: int
@@ -147,7 +164,10 @@ class Solved(Event):
 
 
 class Ended(Event):
-    """The run ended, unless a restart follows this attempt. No signal changes a verdict."""
+    """The event that the run ended, or only this attempt if a restart follows.
+
+    `is_verdict` marks the outcome of a finished solve, which a later signal does not change.
+    """
 
     seconds: float
     status: str
@@ -157,7 +177,10 @@ class Ended(Event):
 
 
 class HandedIn(Event):
-    """A file of bursts that the spool lacked now lies at `offset` in the file `into`."""
+    """The event that rank 0 received a file of bursts that was missing from the spool.
+
+    The content of `file` now starts at `offset` in the file `into`.
+    """
 
     file: str
     into: str
@@ -165,32 +188,38 @@ class HandedIn(Event):
 
 
 class Saved(Event):
-    """A file with this inode and time of change was made from the spool, and may be replaced."""
+    """The event that an output file was written from this spool, so a later save may replace it.
+
+    `version` has the file's inode and modification time.
+    """
 
     version: tuple[int, int] | None
 
 
 class SavedElsewhere(Event):
-    """A detached monitor could not write its file under its name, and has no other way to tell."""
+    """The event that a detached monitor had to save its file under another name.
+
+    Such a monitor has no other way to report where the file is.
+    """
 
     kept: Kept
 
 
 class ProcessEvent(Event):
-    """An event of one process, which `process` names."""
+    """The base class of events that concern one process, whose unique name is `process`."""
 
     process: str
 
 
 class Clocked(ProcessEvent):
-    """An event with the CPU time that its process had used until then."""
+    """The base class of events that carry their time and their process's CPU time so far."""
 
     time_ns: int
     cpu_ns: int
 
 
 class Joined(Clocked):
-    """A process began its record."""
+    """The event that a process began to record, with where and what it runs."""
 
     unix_ns: int
     pid: int
@@ -202,41 +231,41 @@ class Joined(Clocked):
 
 
 class Started(Clocked):
-    """MPI's start returned in a traced process."""
+    """The event that MPI's initialisation returned in a traced process."""
 
 
 class Mark(Clocked):
-    """The bursts that begin from then on are of this phase."""
+    """The event that a process entered a phase, to which its later bursts belong."""
 
     phase: str
     repetition: int = 0
 
 
 class Control(Clocked):
-    """A traced process called MPI_Pcontrol."""
+    """The event that a traced process called MPI_Pcontrol."""
 
     level: int
     name: str
 
 
 class Quit(Clocked):
-    """A traced process exited of its own accord."""
+    """The event that a traced process exited by itself, and was not killed."""
 
 
 class Usage(Clocked):
-    """A process's use of CPU time and memory so far."""
+    """An event with a process's CPU time and peak memory so far."""
 
     peak_memory_bytes: int | None = None
 
 
 class Left(Usage):
-    """The process's record is complete."""
+    """The event that a process finished recording, so its record is complete."""
 
     mean_memory_bytes: float | None = None
 
 
 class Seated(ProcessEvent):
-    """A process took that rank, in a job of that many `ranks`."""
+    """The event that a process was assigned `rank` in a job of `ranks` processes."""
 
     time_ns: int
     rank: int
@@ -245,20 +274,23 @@ class Seated(ProcessEvent):
 
 
 class Leads(ProcessEvent):
-    """The job's phases are those of this process from that time on."""
+    """The event that this process's phases define the whole job's phases from `time_ns` on."""
 
     time_ns: int
 
 
 class Software(ProcessEvent):
-    """The MPI and the BLAS that a process has loaded."""
+    """An event with the MPI and BLAS libraries that a process has loaded."""
 
     mpi: str
     blas: Blas = Blas()
 
 
 class LogOpened(ProcessEvent):
-    """A thread's bursts begin at `offset` in that file of the spool, or of a trace around it."""
+    """The event that a thread opened its log of bursts, at `offset` in `file`.
+
+    The file is in this spool, or in that of an enclosing trace.
+    """
 
     thread: int
     file: str
@@ -266,38 +298,41 @@ class LogOpened(ProcessEvent):
 
 
 class PartNamed(ProcessEvent):
-    """The name of the next code with which this process labels its bursts."""
+    """An event that names the next numeric code with which a process labels its bursts' parts."""
 
     name: str
 
 
 class EventOpened(ProcessEvent):
-    """A traced process tried the next of its counters. `error` is an errno, or 0."""
+    """The event that a traced process tried to open its next counter. `error` is an errno, or 0."""
 
     error: int
 
 
 class Counting(ProcessEvent):
-    """The counters of the next repetition. None stands for a column that is not counted."""
+    """An event that names the counter columns of a process's bursts in its next repetition.
+
+    None marks a column that is not counted.
+    """
 
     events: list[str | None]
 
 
 class Counted(ProcessEvent):
-    """Which of the counters that were asked for this process has counted so far, or why not."""
+    """An event that lists the requested counters that a process has counted, and why not others."""
 
     rows: list[EventRow]
     source: str
 
 
 class Gap(ProcessEvent):
-    """Why a process's time outside MPI is not fully known."""
+    """An event with the reason why a process's time outside MPI is not fully known."""
 
     text: str
 
 
 class Untraced(ProcessEvent):
-    """Why a process of a traced command has no bursts at all."""
+    """An event with the reason why a process of a traced command recorded no bursts."""
 
     text: str
 
@@ -308,7 +343,7 @@ _KINDS = {
 
 
 def parse_event(line: str) -> Event | None:
-    """Return the event of a line, or None if the line was cut short or is damaged."""
+    """Parse one line of a journal into an event, or return None if it is truncated or damaged."""
     try:
         fields = json.loads(line)
         return msgspec.convert(fields, _KINDS[fields[0]], str_keys=True)

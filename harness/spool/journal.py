@@ -1,4 +1,7 @@
-"""A file of lines that outlives its writers. Any process of one host may append to it."""
+"""Journals: append-only files of lines that survive the death of the processes that write them.
+
+Any number of processes may append to a journal, as long as they are on one host.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,16 +14,17 @@ from solvemeter.harness.spool.overflow import Overflow, remove_overflow_file
 
 _LINES_PER_WRITE = 1000
 
-#: Takes the name of a journal, and a line that could not be written to it.
+#: A callback that receives a journal's file name, and a line that could not be written to it.
 Divert = Callable[[str, str], None]
 
 
 class Journal:
-    """One process's handle on such a file.
+    """One process's handle on an append-only file of lines, which others on its host may share.
 
-    If the file does not take a line, that and all later lines go to `divert`, or else into the
-    `overflow`. They never return to the file, which keeps them in order. Lines that no disk takes
-    wait in memory. Each line is written after its newline, so a cut line never damages the next.
+    If a line cannot be written, it and all later lines go to `divert`, or else to an `overflow`
+    directory. Writing never returns to the original file, so the lines stay in order. Lines that
+    cannot be written anywhere wait in memory. The newline is written before each line, so a
+    truncated line never damages the next.
     """
 
     def __init__(
@@ -36,7 +40,7 @@ class Journal:
 
     @property
     def _descriptor(self) -> int | None:
-        """The file's descriptor, unless a session's program has closed it or reused it."""
+        """The open file's descriptor, or None if the user's program has closed or reused it."""
         with suppress(OSError):
             if (opened := self._opened) and os.path.samestat(os.fstat(opened[0]), opened[1]):
                 return opened[0]
@@ -47,6 +51,7 @@ class Journal:
         self.flush()
 
     def flush(self) -> None:
+        """Write the queued lines, falling back to `divert` or an overflow directory on failure."""
         with self._lock:
             while not self._is_diverted and not self._write_waiting():
                 self._is_diverted = self._divert is not None
@@ -58,21 +63,26 @@ class Journal:
                 self._divert(self.path.name, self.waiting.pop(0))
 
     def lines(self) -> Iterator[str]:
-        """Return every line so far, other writers' included, even if the file has been deleted."""
+        """Return the lines of all writers so far, including queued lines and overflow files.
+
+        A file that has been deleted is still read if this process has it open.
+        """
         with self._lock:
             is_open = self._descriptor is not None and self._writing_to == self.path
             path = Path(f"/proc/self/fd/{self._descriptor}") if is_open else self.path
             return chain(*map(_lines_so_far, [path, *self._overflow_files()]), self.waiting[:])
 
     def has_lines_elsewhere(self) -> bool:
-        """Return whether this process has written to an overflow folder, or to a deleted file."""
+        """Return whether this process wrote lines to an overflow directory or a deleted file."""
         is_deleted = self._descriptor is not None and not os.access(self.path, os.F_OK)
         return is_deleted or self._writing_to != self.path
 
     def take_missing(self, of_all_writers: bool) -> list[str]:
-        """Close the file, and return the lines that it lacks. They are then the caller's to keep.
+        """Close the journal, and return the lines that are missing from its file in the spool.
 
-        Of the processes that have lines elsewhere, only one may take those `of_all_writers`.
+        The journal forgets these lines, so the caller must store them. They are the lines queued in
+        this process. With `of_all_writers` they also include all lines in overflow files or in a
+        deleted file, so only one of the processes that share the journal may set it.
         """
         self.flush()
         lines = self.waiting[:]
@@ -93,7 +103,7 @@ class Journal:
             self._close_file()
 
     def _write_waiting(self) -> bool:
-        """Return whether the disk took all of the lines."""
+        """Write the queued lines to the current file, and return whether all were written."""
         with suppress(OSError):
             while lines := self.waiting[:_LINES_PER_WRITE]:
                 if (descriptor := self._descriptor) is None:
@@ -120,7 +130,7 @@ class Journal:
 
 
 def _lines_so_far(path: Path) -> Iterator[str]:
-    """Return the lines that a file has at this moment. They are read when they are used."""
+    """Return a lazy iterator over the lines that a file has now, ignoring later additions."""
     with suppress(OSError):
         return _read_lines(path, path.stat().st_size)
     return iter(())
@@ -132,6 +142,6 @@ def _read_lines(path: Path, unread_bytes: int) -> Iterator[str]:
             if unread_bytes <= 0:
                 break
             text = line[:unread_bytes].decode(errors="surrogateescape").rstrip("\r\n")
-            if not text.startswith("[") or text.endswith("]"):  # A full disk has cut any other.
+            if not text.startswith("[") or text.endswith("]"):  # Skip lines cut by a full disk.
                 yield text
             unread_bytes -= len(line)

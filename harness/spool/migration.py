@@ -1,4 +1,4 @@
-"""Turning a monitor's journal of version 1, `FILE.samples`, into a spool."""
+"""Converting a monitor's journal of format version 1, `FILE.samples`, into a spool."""
 
 import json
 from pathlib import Path
@@ -16,12 +16,12 @@ from solvemeter.locks import is_locked
 
 
 def migrate_monitor_journal(output: Path) -> None:
-    """Replace the journal beside `output`, if there is one, by a spool with the same samples."""
+    """Convert a monitor's journal `OUTPUT.samples`, if it exists, into a spool and delete it."""
     path = output.with_name(f"{output.name}{SAMPLES}")
     if not path.is_file():
         return
     if is_locked(path):
-        raise HarnessError(f"a monitor is still writing {path}; end it with SIGTERM")
+        raise HarnessError(f"a monitor is still writing {path}; stop it with SIGTERM")
     try:
         first_line, *lines = Journal(path).lines()
         header = json.loads(first_line)
@@ -36,7 +36,7 @@ def migrate_monitor_journal(output: Path) -> None:
         raise
     except (ValueError, LookupError, TypeError, StopIteration, msgspec.ValidationError):
         raise HarnessError(f"{path} is damaged, or not a monitor's journal; remove it") from None
-    # The file of that name is the monitor's own, which it rewrote while it ran.
+    # An existing output is the monitor's own, which it rewrote while it ran, so it may be replaced.
     spool = Spool(Header(FORMAT_VERSION, Output.of(output, force=True), "", *clock))
     with naming_failure(output):
         spool.create()
@@ -47,5 +47,5 @@ def migrate_monitor_journal(output: Path) -> None:
     spool.close()
     if any(journal.waiting for journal in spool.journals.values()):
         spool.remove()
-        raise HarnessError(f"there is no room beside {path} to convert it; free some")
+        raise HarnessError(f"the disk is too full to convert {path}; free some space")
     path.unlink()

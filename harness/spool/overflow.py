@@ -1,7 +1,7 @@
-"""Where a process continues a file of its spool, if that is full or out of its host's reach.
+"""Overflow directories, in which a process records if its spool is full or out of reach.
 
-It uses a hidden folder in one of the places where the result itself would be saved. The assembler
-reads those that it sees, so even a job that is killed keeps what is there.
+An overflow directory is hidden, and lies in one of the output's fallback directories. The assembler
+reads those that it can see, so their content survives even if the job is killed.
 """
 
 import os
@@ -16,20 +16,23 @@ _SUFFIX = ".overflow"
 
 
 class Overflow:
-    """The overflow folders of one run. Once it `is_closed`, this process makes no more of them."""
+    """The directories in which one run's processes record when they cannot write to its spool.
+
+    Once `is_closed` is set, this process creates no more of them.
+    """
 
     def __init__(self, output: Output) -> None:
-        places = list(output.refuges)
+        places = list(output.fallback_folders)
         with suppress(OSError):
             places.append(tempfile.gettempdir())
-        # Of these places, the home folder is the likeliest to be shared by all hosts.
+        # The home directory comes first, since it is the likeliest to be shared by all hosts.
         places.sort(key=lambda place: place != os.environ.get("HOME"))
         name = f".solvemeter-{output.token}{_SUFFIX}"
         self._candidates = [Path(place, name) for place in dict.fromkeys(places)]
         self.is_closed = False
 
     def places_for(self, name: str) -> Iterator[Path]:
-        """Yield each path at which a file of that name may be tried, after making its folder."""
+        """Yield a path for the file `name` in each overflow directory, creating the directory."""
         for folder in self._candidates:
             if self.is_closed:
                 return
@@ -39,7 +42,7 @@ class Overflow:
                 yield folder / name
 
     def folders(self) -> list[Path]:
-        """Return the folders that the run's processes have made, as far as this host sees them."""
+        """Return the run's overflow directories that exist and are visible from this host."""
         return list(filter(_is_own, self._candidates))
 
 
@@ -48,7 +51,7 @@ def is_overflow_file(path: Path) -> bool:
 
 
 def remove_overflow_file(path: Path) -> None:
-    """Delete a file that has been handed in, with its folder if that is then empty."""
+    """Delete a file if it is in an overflow directory, and the directory too if then empty."""
     with suppress(OSError):
         if is_overflow_file(path):
             path.unlink()
@@ -56,7 +59,7 @@ def remove_overflow_file(path: Path) -> None:
 
 
 def _is_own(folder: Path) -> bool:
-    """Return whether this user has made the folder. A temporary folder is open to everyone."""
+    """Return whether this user owns the directory, since anyone can create one in /tmp."""
     with suppress(OSError):
         return folder.lstat().st_uid == os.getuid()
     return False

@@ -1,10 +1,9 @@
-"""The bytes of a new HDF5 file, on their way to the disk.
+"""The checksum trailer of solvemeter's HDF5 files, and the file object that writes it.
 
-Checksums of every byte of an HDF5 file, which follow its end. See docs/formats.md.
-
-HDF5's own leave out text and the index of each column's chunks, and Fletcher-32 cannot tell zeros
-from ones. Damage to text can hang or crash the library, so these checksums are checked before it
-reads anything. An edit through HDF5 cuts them off.
+The trailer follows the end of the HDF5 data, and covers every byte; see docs/reference/formats.md.
+HDF5's own checksums leave out text and the index of each column's chunks, and its Fletcher-32
+cannot tell bytes of 0x00 from 0xff. Damaged text can hang or crash the library, so the trailer is
+checked before HDF5 reads anything. Editing a file through HDF5 removes the trailer.
 """
 
 import io
@@ -18,16 +17,12 @@ from pathlib import Path
 from typing import Any
 
 _MARK = b"solvemeter crc32"
+# The end offset and the CRC-32 of one stretch of the file.
 _ENTRY = struct.Struct("<QI")
-# A superblock of version 2, with addresses of 8 bytes, and its address of the end of the file.
+# How a superblock of version 2 with 8-byte addresses starts, and where it has the end-of-file
+# address.
 _SUPERBLOCK_START, _END_ADDRESS = b"\x89HDF\r\n\x1a\n\x02\x08", struct.Struct("<28xQ")
 _READ_BYTES = 2**20
-
-
-def seal_of(descriptor: int) -> bytes:
-    """Return the seal for a file that HDF5 has closed."""
-    size = os.fstat(descriptor).st_size
-    return _MARK + _ENTRY.pack(size, _crc32(descriptor, 0, size))
 
 
 def is_broken(path: Path) -> bool:
@@ -38,6 +33,7 @@ def is_broken(path: Path) -> bool:
 
 @lru_cache(maxsize=64)  # One command opens a file many times.
 def _is_broken(path: Path, size: int, version: tuple[int, int]) -> bool:
+    """Return whether the file fails its checksums. `version` serves only as a key of the cache."""
     with path.open("rb") as file:
         head = file.read(_END_ADDRESS.size)
         if len(head) < _END_ADDRESS.size or not head.startswith(_SUPERBLOCK_START):
@@ -55,6 +51,12 @@ def _is_broken(path: Path, size: int, version: tuple[int, int]) -> bool:
     return start != end
 
 
+def _checksum_trailer(descriptor: int) -> bytes:
+    """Return the checksum trailer to append to a file that HDF5 has closed."""
+    size = os.fstat(descriptor).st_size
+    return _MARK + _ENTRY.pack(size, _crc32(descriptor, 0, size))
+
+
 def _crc32(descriptor: int, start: int, stop: int) -> int:
     checksum = 0
     for place in range(start, stop, _READ_BYTES):
@@ -63,9 +65,10 @@ def _crc32(descriptor: int, start: int, stop: int) -> int:
 
 
 class Sink(io.RawIOBase):
-    """A file whose writes never fail, since HDF5 cannot close a file after one has, and crashes.
+    """A file object for HDF5 to write to, which hides I/O errors from the library.
 
-    It notes the first `failure`, and from then on keeps what is written in memory.
+    After a failed write, HDF5 cannot close its file and crashes. So the first error is stored in
+    `failure`, and all that is written from then on is kept in memory.
     """
 
     def __init__(self, path: Path) -> None:
@@ -73,28 +76,31 @@ class Sink(io.RawIOBase):
         self._unwritten: list[tuple[int, bytes]] = []
         self._descriptor: int | None = None
         self._place = self._size = 0
-        with self.noting_failure():
+        with self._noting_failure():
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o666)
 
     @contextmanager
-    def noting_failure(self) -> Iterator[None]:
+    def _noting_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             self.failure = self.failure or error
 
     def require_sound(self) -> None:
-        """A long writer calls this now and then, to stop early."""
+        """Raise the first I/O error, if any. Call this during a long write to stop early."""
         if self.failure:
             raise self.failure
 
-    def seal(self) -> None:
-        """Once HDF5 has closed the file."""
+    def append_checksums(self) -> None:
+        """Append the checksum trailer, flush the file to disk, and raise the first I/O error.
+
+        Call this after HDF5 has closed the file.
+        """
         if self._descriptor is not None and not self.failure:
             self.seek(0, os.SEEK_END)
-            self.write(seal_of(self._descriptor))
-            with self.noting_failure():
-                os.fsync(self._descriptor)  # A network file system may tell of a failure only now.
+            self.write(_checksum_trailer(self._descriptor))
+            with self._noting_failure():
+                os.fsync(self._descriptor)  # A network file system may report a failure only now.
         self.require_sound()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -104,7 +110,7 @@ class Sink(io.RawIOBase):
     def write(self, buffer: Any) -> int:
         content = rest = memoryview(buffer).cast("B")
         stop = self._place + len(content)
-        with self.noting_failure():
+        with self._noting_failure():
             while rest and self._descriptor is not None and not self.failure:
                 rest = rest[os.pwrite(self._descriptor, rest, stop - len(rest)) :]
         if rest:
@@ -114,7 +120,7 @@ class Sink(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         start, count, content = self._place, len(buffer), bytearray()
-        with self.noting_failure():
+        with self._noting_failure():
             content += b"" if self._descriptor is None else os.pread(self._descriptor, count, start)
         content = content.ljust(count, b"\0")
         for offset, piece in self._unwritten:
@@ -127,13 +133,13 @@ class Sink(io.RawIOBase):
 
     def truncate(self, size: int | None = None) -> int:
         self._size = self._place if size is None else size
-        with self.noting_failure():
+        with self._noting_failure():
             if self._descriptor is not None and not self.failure:
                 os.ftruncate(self._descriptor, self._size)
         return self._size
 
     def close(self) -> None:
         if self._descriptor is not None and not self.closed:
-            with self.noting_failure():
+            with self._noting_failure():
                 os.close(self._descriptor)
         super().close()

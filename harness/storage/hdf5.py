@@ -1,4 +1,7 @@
-"""The building blocks of every file: attributes, and tables with one dataset for each column."""
+"""The building blocks of solvemeter's HDF5 files: groups of attributes, and tables.
+
+A table is a group with one dataset for each column.
+"""
 
 import math
 import os
@@ -24,7 +27,7 @@ from solvemeter.locks import is_locked
 
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
-#: About what the smallest file of each kind takes.
+#: The approximate size of the smallest file of each kind.
 LEAST_DATASET_BYTES, LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES = 24_000, 96_000, 192_000
 
 Table = dict[str, NDArray[Any]]
@@ -32,35 +35,54 @@ Table = dict[str, NDArray[Any]]
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
 _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
 _BLOCK_ROWS = 2**18
-# Each column keeps this much of its chunks in memory. Rows are only appended, so one would do.
+# The size of each column's chunk cache. Rows are only appended, so one chunk would be enough.
 _CACHE_BYTES = 2**19
-# HDF5 1.8 reads these structures, and they are the first that have checksums.
-_STRUCTURES = "v108", "v108"
-# What the libraries raise on nonsense in a file that has no seal.
-_SYMPTOMS = (OSError, LookupError, RuntimeError, TypeError, ValueError, msgspec.ValidationError)
+# Files use the structures of HDF5 1.8, which are the oldest that have checksums.
+_LIBRARY_VERSIONS = "v108", "v108"
+# The errors that h5py and msgspec raise on a damaged file that has no checksum trailer.
+_DAMAGE_ERRORS = (
+    OSError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    msgspec.ValidationError,
+)
 
 
 class NewFile(h5py.File):  # type: ignore[misc]
+    """An HDF5 file that is being written through a `Sink`, which collects its I/O errors."""
+
     def __init__(self, sink: Sink) -> None:
-        super().__init__(sink, "w", libver=_STRUCTURES, track_order=True, rdcc_nbytes=_CACHE_BYTES)
+        super().__init__(
+            sink, "w", libver=_LIBRARY_VERSIONS, track_order=True, rdcc_nbytes=_CACHE_BYTES
+        )
         self.sink = sink
 
 
 @contextmanager
 def create_file(path: Path, file_format: str) -> Iterator[NewFile]:
-    """`path` is the draft of an `Output`. A failure to write is raised when the block ends."""
+    """Create an HDF5 file to write within the block, and append its checksums afterwards.
+
+    `path` should be the temporary file of an `Output`. A write error is raised only when the block
+    ends. On any error the file is deleted.
+    """
     with Sink(path) as sink, ExitStack() as on_error:
         on_error.callback(path.unlink, missing_ok=True)
         with NewFile(sink) as file:
             file.attrs.update(format=file_format, format_version=FORMAT_VERSIONS[file_format])
             yield file
-        sink.seal()
+        sink.append_checksums()
         on_error.pop_all()
 
 
 @contextmanager
 def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
-    """Open one of our files for reading. Raises `HarnessError`, also for damage found later."""
+    """Open a solvemeter HDF5 file for reading, after checking its checksums and its format.
+
+    Raise `HarnessError` if the file is missing, damaged or in none of `file_formats`, and also for
+    damage that is found within the block.
+    """
     if not path.is_file():
         remedy = f"; a job has left its spool, so run: solvemeter recover {shlex.quote(str(path))}"
         raise HarnessError(f"there is no file {path}{remedy if spools_of(path) else ''}")
@@ -77,12 +99,15 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
             yield file
     except INPUT_ERRORS:
         raise
-    except _SYMPTOMS as error:
+    except _DAMAGE_ERRORS as error:
         raise HarnessError(f"{path} is damaged: {error}") from None
 
 
 def _require_intact(path: Path) -> None:
-    """Check the seal, unless this process is editing the file, which overwrites the seal."""
+    """Raise `HarnessError` if the file fails its checksums.
+
+    A file that this process has open for editing passes, since an edit overwrites the trailer.
+    """
     if not checksums.is_broken(path):
         return
     if (file := reopen_if_open_here(path)) is not None:
@@ -111,7 +136,10 @@ def _require_format(path: Path, file: h5py.File, file_formats: Sequence[str]) ->
 
 
 def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -> None:
-    """A group of attributes. What is unknown is an empty attribute; a mapping is a subgroup."""
+    """Write `values` as the attributes of the group `name`, creating the group if needed.
+
+    None and NaN become empty attributes, and a nested mapping becomes a subgroup.
+    """
     group = parent[name] if name in parent else parent.create_group(name, track_order=True)
     for key, value in zip(map(storable, values), values.values(), strict=True):
         if isinstance(value, Mapping):
@@ -125,6 +153,8 @@ def write_attributes(parent: h5py.Group, name: str, values: Mapping[str, Any]) -
 
 
 def read_attributes(group: h5py.Group) -> dict[str, Any]:
+    """Return a group's attributes as plain Python values, with subgroups as nested dictionaries."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, h5py.Empty):
             return None
@@ -135,23 +165,25 @@ def read_attributes(group: h5py.Group) -> dict[str, Any]:
 
 
 def is_dataset(path: Path) -> bool:
+    """Return whether a solvemeter file holds a dataset of many jobs, and not a single run."""
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         return bool(file.attrs["format"] == DATASET_FORMAT)
 
 
 def read_about(path: Path) -> tuple[About, list[str]]:
-    """What a dataset says of itself, and the names of its tables."""
+    """Return a dataset file's description (its group `about`) and the names of its tables."""
     with open_file(path, DATASET_FORMAT) as file:
         tables = [name for name in file if name != "about"]
         return msgspec.convert(read_attributes(file["about"]), About), tables
 
 
 def write_account(file: h5py.File, account: InputAccount) -> None:
+    """Store in a file how many input records an import read, kept, merged and dropped."""
     write_attributes(file, "about", {"input": asdict(account)})
 
 
 def read_account(path: Path) -> InputAccount | None:
-    """Only a file that `import` wrote has one."""
+    """Return the counts of input records of an imported file, or None for any other file."""
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         if "about/input" not in file:
             return None
@@ -159,7 +191,10 @@ def read_account(path: Path) -> InputAccount | None:
 
 
 class TableWriter:
-    """Appends rows. A column that some rows lack must be of floats, and reads NaN there."""
+    """A writer that appends rows to a table, an HDF5 group with one dataset for each column.
+
+    A column that some rows lack must hold floats, and is NaN in those rows.
+    """
 
     def __init__(self, parent: h5py.Group, name: str) -> None:
         self.group = parent.create_group(name, track_order=True)
@@ -197,18 +232,25 @@ class TableWriter:
 
 
 def label_units(dataset: h5py.Dataset, name: str) -> None:
+    """Set a column's attribute `units` from its name, such as "s" for `solve_seconds`."""
     if unit := "count" if name.startswith("counters/") else _UNITS.get(name.rpartition("_")[2]):
         dataset.attrs["units"] = unit
 
 
 def named_codes(codes: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
-    """An HDF5 enumeration: two bytes a row, which h5dump prints as names."""
+    """Convert integer codes into an HDF5 enumeration in which code i has the name `names[i]`.
+
+    An enumeration takes two bytes a row, and h5dump prints its names.
+    """
     members = {storable(name): code for code, name in enumerate(names)}
     return codes.astype(h5py.enum_dtype(members, np.int16))
 
 
 def read_table(group: h5py.Group) -> Table:
-    """Columns by name, with text as `str`. A subgroup's columns join under their own names."""
+    """Read a table into a dictionary of column arrays, with text and enumerations as `str`.
+
+    The columns of a subgroup are included under their own names, without the subgroup's.
+    """
     table: Table = {}
     for name in group:
         # For a small column, making h5py's Dataset would take longer than reading it.
@@ -219,6 +261,7 @@ def read_table(group: h5py.Group) -> Table:
 
 
 def columns_of(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    """Return a table's HDF5 datasets by column name, including those in subgroups."""
     columns: dict[str, h5py.Dataset] = {}
     for name, item in group.items():
         columns |= {name: item} if isinstance(item, h5py.Dataset) else columns_of(item)
@@ -226,19 +269,23 @@ def columns_of(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 
 def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iterator[Table]:
-    """Like `read_table`, in little memory. Enumerations stay as they are stored."""
+    """Yield a table's rows in blocks, to save memory, with all columns or only those in `names`.
+
+    Enumerations stay integer codes.
+    """
     columns = {n: each for n, each in columns_of(group).items() if names is None or n in names}
     for first in range(0, len(next(iter(columns.values()), ())), _BLOCK_ROWS):
         yield {name: column[first : first + _BLOCK_ROWS] for name, column in columns.items()}
 
 
 def enum_names(codes: NDArray[Any]) -> list[str]:
-    """The name of each code of an enumeration, as it is stored."""
+    """Return the names of an HDF5 enumeration array's type, in the order of their codes."""
     members = h5py.check_enum_dtype(codes.dtype)
     return sorted(members, key=members.get)
 
 
 def read_column(column: h5py.h5d.DatasetID) -> NDArray[Any]:
+    """Read a whole column into an array, with text and enumerations as `str`."""
     values = np.empty(column.shape, column.dtype)
     column.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
     if values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
@@ -260,5 +307,8 @@ def _as_array(values: Any) -> NDArray[Any]:
 
 
 def storable(text: str) -> str:
-    """Escape NULs and bytes that are not UTF-8, which file names may have and HDF5 text may not."""
+    """Return text that HDF5 can store, by escaping NULs and bytes that are not valid UTF-8.
+
+    Such bytes may occur in file names.
+    """
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

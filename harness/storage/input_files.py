@@ -1,6 +1,6 @@
-"""Finding the files that a command reads, so that none of them is replaced by its output.
+"""Finding the files that a command reads, so that its output replaces none of them.
 
-Files are compared by device and inode, which no link or spelling of a name can disguise.
+Files are compared by device and inode, so links and different spellings of a path do not matter.
 """
 
 import glob
@@ -17,7 +17,7 @@ import h5py
 from solvemeter.harness.storage import checksums
 from solvemeter.hdf5_files import open_for_reading
 
-#: The variables that name folders in which HDF5 looks for the files that another file refers to.
+#: The environment variables that list the directories in which HDF5 looks for linked files.
 _HDF5_PREFIX_VARIABLES = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX")
 #: These characters may end a file's name within a word, as in --in=FILE or FILE:DATASET.
 _SEPARATORS = re.compile(r"""[\s=,:;<>|&()@'"`]+""")
@@ -27,12 +27,12 @@ Identity = tuple[int, int]
 
 
 def real_path(path: Path) -> Path:
-    """Return the path without links and `..`. Unlike `Path.resolve`, it accepts a loop of links."""
+    """Resolve a path's symbolic links and `..`. Unlike `Path.resolve`, accept a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def identity_of(path: Path) -> Identity | None:
-    """Return the device and inode of a file or folder, or None if there is none."""
+    """Return the device and inode of a file or directory, or None if it does not exist."""
     try:
         status = real_path(path).stat()
     except (OSError, ValueError):
@@ -49,14 +49,18 @@ def is_same_file(first: Path, second: Path) -> bool:
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Return whether a file, or the link that names it, lies at any depth in a folder."""
+    """Return whether `path`, or the file that it links to, lies at any depth in a directory."""
     identity, home = identity_of(folder), real_path(path.parent)
     parents = {home, *home.parents, *real_path(path).parents}
     return identity is not None and identity in map(identity_of, parents)
 
 
 def files_read_through(path: Path) -> Iterator[Path]:
-    """Yield an input, with all that it contains or, if it is an HDF5 file, all that it links to."""
+    """Yield an input path, and every file that reading it may involve.
+
+    For a directory that is all of its content. For an HDF5 file it is all the files that it links
+    to.
+    """
     is_folder = os.path.isdir(path)  # noqa: PTH112, as Path.is_dir may raise.
     waiting, seen = [path], set[Identity]()
     while waiting:
@@ -74,7 +78,7 @@ def files_read_through(path: Path) -> Iterator[Path]:
 
 
 def paths_named_in(words: Iterable[str]) -> list[Path]:
-    """Return the existing files and folders that the words of a command line name.
+    """Return the existing files and directories that the words of a command line name.
 
     A name may be a whole word, a program on the PATH, the value of an option (`--in=FILE` or
     `-iFILE`), an item of a list, or a word of a script for `sh -c`.
@@ -85,9 +89,10 @@ def paths_named_in(words: Iterable[str]) -> list[Path]:
 
 
 def without_output(command: Sequence[str], output: Path) -> tuple[str, ...] | None:
-    """Put OUTPUT in place of each argument that names `output`. Return None if none does.
+    """Return the command with "OUTPUT" for each argument that names `output`; None if none does.
 
-    Repetitions of a job are saved under different names, so that argument is no setting.
+    Repetitions of a job are saved under different names, so that argument must not count as a
+    setting of the job.
 
     >>> without_output(["heat.py", "mesh/1.h5", "--save=runs/1.h5"], Path("runs/1.h5"))
     ('heat.py', 'mesh/1.h5', '--save=OUTPUT')
@@ -104,6 +109,7 @@ def without_output(command: Sequence[str], output: Path) -> tuple[str, ...] | No
 
 
 def _possible_names(word: str) -> Iterator[str]:
+    """Yield every part of a command-line word that could be a file name."""
     parts = [word]
     with suppress(ValueError):  # A word with an unpaired quote is no script.
         parts += shlex.split(word)
@@ -117,13 +123,13 @@ def _possible_names(word: str) -> Iterator[str]:
 
 def _linked_files(path: Path) -> list[Path]:
     """Return the files that hold an HDF5 file's external links, virtual and external datasets."""
-    # HDF5 may hang on a damaged file, so one of ours is read only if its checksums hold.
+    # HDF5 may hang on a damaged file, so a file that fails its checksums is not opened.
     if not h5py.is_hdf5(path) or checksums.is_broken(path):
         return []
     names: list[str] = []
 
     def collect(name: str, link: object) -> None:
-        with suppress(*_HDF5_ERRORS):  # One unreadable object hides no other.
+        with suppress(*_HDF5_ERRORS):  # Skip an unreadable object, and check the others.
             if isinstance(link, h5py.ExternalLink):
                 names.append(link.filename)
             elif isinstance(link, h5py.HardLink) and isinstance(node := file[name], h5py.Dataset):
@@ -135,6 +141,7 @@ def _linked_files(path: Path) -> list[Path]:
 
 
 def _storage_names(dataset: h5py.Dataset) -> list[str]:
+    """Return the names of the other files that hold a virtual or external dataset's data."""
     if not dataset.is_virtual:
         return [name for name, _, _ in dataset.external or ()]
     properties = dataset.id.get_create_plist()
@@ -143,7 +150,7 @@ def _storage_names(dataset: h5py.Dataset) -> list[str]:
 
 
 def _places_searched(name: str, parent_file: Path) -> Iterator[Path]:
-    """Yield every file that HDF5 may take for a name that `parent_file` holds."""
+    """Yield every file to which HDF5 may resolve a file name that is stored in `parent_file`."""
     folders = [Path(), parent_file.parent, real_path(parent_file).parent]
     for variable in _HDF5_PREFIX_VARIABLES:
         prefixes = os.environ.get(variable, "").replace("${ORIGIN}", str(parent_file.parent))

@@ -1,4 +1,8 @@
-"""How every result reaches its name: claimed before the work, drafted beside it, then renamed."""
+"""Writing output files safely, so that a file appears complete or not at all.
+
+An output's name is reserved with a lock before the work begins. The content is written to a
+temporary file in the same directory, which is then renamed. See docs/reference/output-files.md.
+"""
 
 import glob
 import hashlib
@@ -11,7 +15,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from solvemeter.errors import HarnessError, StorageError
 from solvemeter.harness.storage.input_files import (
@@ -23,20 +27,25 @@ from solvemeter.harness.storage.input_files import (
 )
 from solvemeter.locks import holding_lock
 
-_KEPT_NAME_LENGTH, _LONGEST_SPOOL_STEM_BYTES = 50, 230
+_LONGEST_UNIQUE_STEM, _LONGEST_SPOOL_STEM_BYTES = 50, 230
 SPOOL_HEADER = "header.json"
 
 
-class Unwritten(OSError):
-    """A run's file could not be written. `records` has what it would have said of the run."""
+class RunNotWritten(OSError):
+    """The error that a run's file could not be written.
+
+    `records` has the run's configuration, provenance and result, so they can still be printed.
+    """
 
     records: dict[str, Any]
 
 
 class Kept(Struct, frozen=True):
-    """Where finished work is, if anywhere. `problems` say why that is not where it was meant to be.
+    """The outcome of saving a result: where its file is, and what went wrong.
 
-    A run that is nowhere still has its `records`.
+    `path` is None if no file was written. `problems` are messages that say why the file is not
+    under its intended name. `records` has the configuration, provenance and result of a run that
+    could not be saved anywhere.
     """
 
     path: str | None
@@ -44,98 +53,127 @@ class Kept(Struct, frozen=True):
     records: dict[str, Any] | None = None
 
     def require_in_place(self) -> None:
+        """Raise `StorageError` if the result could not be saved under its intended name."""
         if self.problems:
             raise StorageError("; ".join(self.problems))
 
 
 class Output(Struct, frozen=True):
-    """The name of a result. Any process that is given this may write it.
+    """The destination of a result, which can be sent to whichever process is to write it.
 
-    `token` sets its files apart from other runs'. `refuges` are folders for when its own is full.
+    `name` is the path as the user gave it, and `target` is that path resolved. `force` allows an
+    existing file to be replaced. The random `token` distinguishes this run's temporary files from
+    other runs'. `fallback_folders` are tried if the target's directory cannot be written.
     """
 
     name: str
     target: str
     force: bool
     token: str
-    refuges: tuple[str, ...]
+    fallback_folders: tuple[str, ...] = field(name="refuges")  # Its key in a spool's header.
 
     @classmethod
     def of(cls, path: Path, force: bool) -> "Output":
+        """Return the output for `path`, with a new token, without reserving its name.
+
+        The fallback directories are the working, home and temporary directories, in that order.
+        """
         target, folders = path.resolve(), list[str]()
         for find in (tempfile.gettempdir, Path.home, Path.cwd):
             with suppress(OSError, RuntimeError):
                 folders.insert(0, str(find()))
-        refuges = (folder for folder in dict.fromkeys(folders) if folder != str(target.parent))
-        return cls(str(path), str(target), force, secrets.token_hex(4), tuple(refuges))
+        fallbacks = (folder for folder in dict.fromkeys(folders) if folder != str(target.parent))
+        return cls(str(path), str(target), force, secrets.token_hex(4), tuple(fallbacks))
 
     @property
-    def draft(self) -> Path:
+    def temporary(self) -> Path:
+        """The hidden temporary file that is written first, and then renamed to the target."""
         return Path(self.target).with_name(f".solvemeter-{self.token}.partial")
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """For what can be made again: a draft that takes the name if the block succeeds."""
+        """Yield a temporary path to write, and rename it to the target if the block succeeds.
+
+        No fallback directory is tried, so use this for a file that can be made again. A failure
+        raises `StorageError`.
+        """
         try:
             with naming_failure(self.name):
-                yield self.draft
-                if not self.draft.exists():
+                yield self.temporary
+                if not self.temporary.exists():
                     return
-                _flush(self.draft)
+                _flush(self.temporary)
         except BaseException:
-            _remove(self.draft)
+            _remove(self.temporary)
             raise
         self._publish().require_in_place()
 
     def keep(self, write: Callable[[Path], object]) -> Kept:
-        """Write finished work under its name, or else in the first fallback folder with room."""
-        if not (failure := _write_whole(self.draft, write)):
+        """Save a result by calling `write` with a temporary path, and return where it ended up.
+
+        If the target's directory cannot be written, each fallback directory is tried in turn. An
+        I/O error is not raised, but reported in the return value.
+        """
+        if not (failure := _try_writing(self.temporary, write)):
             return self._publish()
         problem = _describe_failure(self.name, failure)
-        for place in map(self._spare_name_in, self.refuges):
+        for place in map(self._unique_name_in, self.fallback_folders):
             with suppress(OSError):
-                if not _write_whole(draft := place.with_name(self.draft.name), write):
-                    return Kept(str(draft.replace(place)), (f"{problem}; it was saved as {place}",))
-        problem += f"; nor could it be saved in {' or '.join(self.refuges)}" * bool(self.refuges)
-        return Kept(None, (problem,), failure.records if isinstance(failure, Unwritten) else None)
+                if not _try_writing(temporary := place.with_name(self.temporary.name), write):
+                    temporary.replace(place)
+                    return Kept(str(place), (f"{problem}; it was saved as {place}",))
+        if self.fallback_folders:
+            problem += f"; nor could it be saved in {' or '.join(self.fallback_folders)}"
+        return Kept(
+            None, (problem,), failure.records if isinstance(failure, RunNotWritten) else None
+        )
 
     def _publish(self) -> Kept:
-        """Give the draft its name, or one beside it if another file has taken that."""
+        """Rename the temporary file to the target, or to a unique name if the target is taken."""
         target, shown, problems = Path(self.target), self.name, list[str]()
         if os.path.lexists(target) and not self.force:
-            shown = str(target := self._spare_name_in(str(target.parent)))
-            problems += [f"{self.name} appeared meanwhile, and stays; this was saved as {shown}"]
+            shown = str(target := self._unique_name_in(str(target.parent)))
+            problems += [f"{self.name} appeared during the run, so the result was saved as {shown}"]
         try:
-            self.draft.replace(target)
+            self.temporary.replace(target)
         except OSError as error:
             problem = _describe_failure(self.name, error)
-            if not self.draft.exists():
+            if not self.temporary.exists():
                 return Kept(None, (problem,))
-            return Kept(str(self.draft), (f"{problem}; it was saved as {self.draft}",))
+            return Kept(str(self.temporary), (f"{problem}; it was saved as {self.temporary}",))
         return Kept(shown, tuple(problems))
 
     def release(self) -> None:
-        """For a process that ends the job, since the claimant may get no chance to."""
+        """Delete the lock file that reserves the output's name.
+
+        A process that is about to end the job calls this, since the lock's holder may get no chance
+        to.
+        """
         _remove(lock_of(Path(self.target)))
 
-    def _spare_name_in(self, folder: str) -> Path:
+    def _unique_name_in(self, folder: str) -> Path:
         path = Path(self.name)
-        return Path(folder, f"{path.stem[:_KEPT_NAME_LENGTH]}-{self.token}{path.suffix[:10]}")
+        return Path(folder, f"{path.stem[:_LONGEST_UNIQUE_STEM]}-{self.token}{path.suffix[:10]}")
 
 
 @contextmanager
 def claiming(
-    path: Path, force: bool, least_bytes: int = 1, force_spelling: str = "--force"
+    path: Path, force: bool, least_bytes: int = 1, force_option: str = "--force"
 ) -> Iterator[Output]:
-    """Fail now, not when the work is done. Within the block, no other run can claim the name."""
+    """Reserve an output's name within the block, so that no other run can write that file.
+
+    Raise `HarnessError` before any work is done if the file exists without `force`, if another run
+    has reserved it, or if `least_bytes` cannot be written there. `force_option` is how the message
+    tells the user to allow replacing.
+    """
     with ExitStack() as stack:
         try:
-            require_free(path, force, force_spelling)
+            require_free(path, force, force_option)
             busy = HarnessError(f"another run is writing {path}; choose another name")
             stack.enter_context(holding_lock(lock_of(path), busy))
-            require_free(path, force, force_spelling)
+            require_free(path, force, force_option)
             output = Output.of(path, force)
-            _require_room(output.draft, least_bytes)
+            _require_space(output.temporary, least_bytes)
         except OSError as error:
             raise HarnessError(_describe_failure(path, error)) from None
         yield output
@@ -143,16 +181,22 @@ def claiming(
 
 @contextmanager
 def creating(paths: Sequence[Path], force: bool) -> Iterator[list[Path]]:
-    """Claims files that belong together, and gives their drafts. All appear, or none does."""
+    """Reserve several output files, and yield a temporary path to write for each.
+
+    The files get their names when the block succeeds. If it raises, none of them appears.
+    """
     with ExitStack() as stack:
         outputs = [stack.enter_context(claiming(path, force)) for path in paths]
-        # The first is entered last, so that it is the one that a failure names.
+        # The first output is entered last, so that an error message names it.
         yield [stack.enter_context(output.writing()) for output in reversed(outputs)][::-1]
 
 
 @contextmanager
 def naming_failure(path: Path | str) -> Iterator[None]:
-    """The system does not say which file a failed write was to."""
+    """Turn an `OSError` within the block into a `StorageError` that names `path`.
+
+    The operating system's error for a failed write does not name the file.
+    """
     try:
         yield
     except StorageError:
@@ -163,19 +207,24 @@ def naming_failure(path: Path | str) -> Iterator[None]:
 
 @contextmanager
 def through_memory(path: Path) -> Iterator[BytesIO]:
-    """For a library that hides the cause of a failed write, as NumPy and Parquet's and PDF's do."""
+    """Yield an in-memory buffer, and write its content to `path` when the block ends.
+
+    Use this with a library that hides the cause of a failed write, as the writers of NumPy, Parquet
+    and PDF files do.
+    """
     yield (content := BytesIO())
     path.write_bytes(content.getbuffer())
 
 
 def lock_of(path: Path) -> Path:
+    """Return the path of the hidden lock file that reserves the output `path`."""
     target = path.resolve()
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
     return target.with_name(f".solvemeter-{digest}.lock")
 
 
 def spool_of(path: Path, token: str) -> Path:
-    """Return the folder in which a run records until it writes `path`."""
+    """Return the path of the spool directory for the run with this output path and token."""
     target = path.resolve()
     name = os.fsencode(target.name)
     if len(name) > _LONGEST_SPOOL_STEM_BYTES:
@@ -184,7 +233,7 @@ def spool_of(path: Path, token: str) -> Path:
 
 
 def spools_of(path: Path) -> list[Path]:
-    """Return the spools of the runs that were to write `path`, or are still to."""
+    """Return the spool directories of all runs, alive or killed, whose output file is `path`."""
     with suppress(OSError, ValueError, RuntimeError):
         start = spool_of(path, "")
         return sorted(start.parent.glob(glob.escape(start.name) + "[0-9a-f]" * 8))
@@ -192,30 +241,35 @@ def spools_of(path: Path) -> list[Path]:
 
 
 def spools_in(folder: Path) -> Iterator[Path]:
-    """Yield the spools that lie in a folder, whatever file they are for."""
+    """Yield the spool directories in a directory, whatever output they belong to."""
     return (header.parent for header in folder.glob(f"*.spool-*/{SPOOL_HEADER}"))
 
 
 def file_version(path: Path) -> tuple[int, int] | None:
-    """Return what tells a file from an earlier one of its name. Renaming does not change it."""
+    """Return a file's inode and modification time, or None if there is no such file.
+
+    The pair distinguishes the file from an earlier one of the same name, and survives renaming.
+    """
     with suppress(OSError):
         return path.stat().st_ino, path.stat().st_mtime_ns
     return None
 
 
-def require_free(path: Path, force: bool, force_spelling: str = "--force") -> None:
+def require_free(path: Path, force: bool, force_option: str = "--force") -> None:
+    """Raise `HarnessError` if `path` exists, unless it is a plain file and `force` is set."""
     if path.exists() and not path.is_file():
         raise HarnessError(f"{path} is not a plain file; name a file to write")
     if path.exists() and not force:
-        remedy = f"choose another name, or pass {force_spelling} to replace it"
+        remedy = f"choose another name, or pass {force_option} to replace it"
         raise HarnessError(f"{path} exists; {remedy}")
 
 
 def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output that would replace one of the inputs, under any name.
+    """Raise `HarnessError` if writing `output` would replace one of the inputs, under any name.
 
-    `inputs` may include the command's other outputs. A folder among them stands for the files that
-    it holds now, so a new file may be written there. An HDF5 file stands for those it links to too.
+    `inputs` may include the command's other outputs. A directory among them protects the files that
+    it holds now, so a new file may be written there. An HDF5 file also protects the files that it
+    links to.
     """
     inputs = list(inputs)
     if any(is_same_file(output, path) for path in inputs):
@@ -232,24 +286,28 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise HarnessError(f"cannot make the folder {path}: {error.strerror}") from None
+        raise HarnessError(f"cannot create the directory {path}: {error.strerror}") from None
 
 
-def _require_room(probe: Path, least_bytes: int) -> None:
-    """By writing, since a quota does not show in the free space. Zeros might take no room."""
+def _require_space(probe: Path, least_bytes: int) -> None:
+    """Raise `OSError` unless a file of that many bytes can be written at `probe`.
+
+    The file is really written, since a quota does not show in the free space. Its content is
+    random, since zeros might take no space.
+    """
     try:
         probe.write_bytes(os.urandom(least_bytes))
     finally:
         _remove(probe)
 
 
-def _write_whole(draft: Path, write: Callable[[Path], object]) -> OSError | None:
-    """Write a draft and flush it. If that fails, remove it and return the error."""
+def _try_writing(temporary: Path, write: Callable[[Path], object]) -> OSError | None:
+    """Write a temporary file and flush it. If that fails, remove it and return the error."""
     try:
-        write(draft)
-        _flush(draft)
+        write(temporary)
+        _flush(temporary)
     except BaseException as error:
-        _remove(draft)
+        _remove(temporary)
         if not isinstance(error, OSError):
             raise
         return error
@@ -267,5 +325,5 @@ def _remove(path: Path) -> None:
 
 
 def _describe_failure(path: Path | str, error: OSError) -> str:
-    cause = error.strerror or str(error).partition(" (os error")[0]  # As Polars words it.
+    cause = error.strerror or str(error).partition(" (os error")[0]  # Polars sets no strerror.
     return f"cannot write {path}: {cause}"

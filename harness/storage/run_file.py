@@ -1,4 +1,4 @@
-"""The file of one run: its one writer and its one reader. The layout is in docs/formats.md."""
+"""Writing and reading the HDF5 file of one run. docs/reference/formats.md has the layout."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,12 @@ from solvemeter.harness.records import configuration as configs
 from solvemeter.harness.records import result as results
 from solvemeter.harness.records.result import EventRow, Row
 from solvemeter.harness.storage import hdf5
-from solvemeter.harness.storage.output import Kept, Unwritten
+from solvemeter.harness.storage.output import Kept, RunNotWritten
 
 Configuration = configs.MeasurementOptions | configs.TraceConfig | configs.CountersConfig
 AnyRow = TypeVar("AnyRow", bound=Row)
 
+#: The classes of the configuration and of the result, for each kind of run.
 KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
     "solve": (configs.RunConfig, results.SolveResult),
     "program": (configs.ProgramConfig, results.ParallelResult),
@@ -36,20 +37,25 @@ _RECORDS = ("configuration", "provenance", "result")
 
 
 def kind_of(configuration: Configuration) -> str:
+    """Return the kind of run that has this type of configuration, such as "solve" or "traced"."""
     return next(kind for kind, (config, _) in KINDS.items() if config is type(configuration))
 
 
 class RunWriter:
+    """A writer for the tables and the records (configuration, provenance, result) of a run file."""
+
     def __init__(self, file: hdf5.NewFile) -> None:
         self._file, self.sink = file, file.sink
         self.records: dict[str, Any] = {}
         self.tables = {name: hdf5.TableWriter(file, name) for name in TABLES}
 
     def add_rows(self, rows: Sequence[Row]) -> None:
+        """Append rows, all of one class, to the table that their class names."""
         if rows:
             self.tables[rows[0].table].append_rows(list(map(asdict, rows)))
 
     def add_account(self, account: results.InputAccount) -> None:
+        """Store how many input records an import read, kept, merged and dropped."""
         hdf5.write_account(self._file, account)
 
     def add_records(
@@ -63,20 +69,27 @@ class RunWriter:
 
 @contextmanager
 def create_run_file(path: Path) -> Iterator[RunWriter]:
+    """Create the HDF5 file of a run, and yield its writer.
+
+    An I/O error is raised as `RunNotWritten`, which carries the records that were added.
+    """
     records: dict[str, Any] = {}
     try:
         with hdf5.create_file(path, hdf5.RUN_FORMAT) as file:
             yield (writer := RunWriter(file))
             records = writer.records
     except OSError as error:
-        unwritten = Unwritten(*error.args)
+        unwritten = RunNotWritten(*error.args)
         unwritten.records = msgspec.to_builtins(records, enc_hook=lambda number: number.item())
         raise unwritten from None
 
 
 @dataclass(frozen=True)
 class RunFile:
-    """`attributes` has the records as dictionaries. A table without rows has no columns."""
+    """The content of a run's file: its configuration, provenance, result and requested tables.
+
+    `attributes` has the first three as plain dictionaries. A table without rows has no columns.
+    """
 
     kind: str
     configuration: Configuration
@@ -87,6 +100,7 @@ class RunFile:
 
     @classmethod
     def of(cls, kind: str, stored: dict[str, Any], tables: dict[str, hdf5.Table]) -> "RunFile":
+        """Build a `RunFile` from its records, given as the dictionaries that are stored."""
         configuration = msgspec.convert(stored["configuration"], KINDS[kind][0])
         provenance = msgspec.convert(stored["provenance"], results.Provenance)
         result = msgspec.convert(stored["result"], KINDS[kind][1])
@@ -94,23 +108,29 @@ class RunFile:
 
     @property
     def solve(self) -> results.SolveResult:
-        """The result, of a run that is known to be a solve."""
+        """The result, typed as a `SolveResult`. Use this only if the run is a solve."""
         return cast(results.SolveResult, self.result)
 
     def rows(self, kind: type[AnyRow]) -> list[AnyRow]:
-        """NaN becomes None, and so does a column that an earlier release did not write."""
+        """Return the table for the row class `kind` as a list of such rows.
+
+        NaN becomes None, and so do the values of a column that the file lacks.
+        """
         table, names = self.tables[kind.table], kind.__struct_fields__
         count = len(next(iter(table.values()), ()))
         columns = (table[name].tolist() if name in table else [None] * count for name in names)
         return [kind(*(v if v == v else None for v in row)) for row in zip(*columns, strict=True)]
 
     def counted_events(self) -> list[str]:
-        """Those that any rank counted. It needs the table of events."""
+        """Return the names of the counter events that any rank counted.
+
+        The table `events` must have been read.
+        """
         return list(dict.fromkeys(row.event for row in self.rows(EventRow) if row.counted))
 
 
 def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
-    """The records, and those of the `TABLES` that are named."""
+    """Read a run's file: its configuration, provenance and result, and the named tables."""
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
         read = {name: hdf5.read_table(file[name]) for name in TABLES if name in tables}
@@ -119,25 +139,29 @@ def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
 
 
 def _correct_rates(result: dict[str, Any], repetitions: hdf5.Table) -> None:
-    """Make the rates of a stored solve count all of its right-hand sides, if they counted one."""
+    """Correct, in place, stored flop rates that count only one of several right-hand sides."""
     size, nrhs = result.get("size"), result.get("nrhs")
     if not size or nrhs in (None, 1):
         return
-    for figures in (result, repetitions):
-        gflops, seconds = figures.get("gflops"), figures.get("solve_seconds")
+    for values in (result, repetitions):
+        gflops, seconds = values.get("gflops"), values.get("solve_seconds")
         if gflops is not None and seconds is not None:
             factor = rate_correction(gflops, seconds, size, nrhs)
-            known = [name for name in RATES if figures.get(name) is not None]
-            figures |= {name: figures[name] * factor for name in known}
+            known = [name for name in RATES if values.get(name) is not None]
+            values |= {name: values[name] * factor for name in known}
 
 
-def read_kept(kept: Kept, tables: Collection[str] = ()) -> RunFile:
-    """A run that could not be saved has its records, and no rows."""
-    if kept.records:
-        return RunFile.of(kept.records["kind"], kept.records, {name: {} for name in tables})
-    if not (kept.path and Path(kept.path).is_file()):  # It may be on another host's own disk.
-        kept.require_in_place()
-    return read_run(Path(kept.path or ""), tables)
+def read_kept(saved: Kept, tables: Collection[str] = ()) -> RunFile:
+    """Read the run that was just saved, from wherever its file ended up.
+
+    If no file could be written, return the run's configuration, provenance and result with empty
+    tables.
+    """
+    if saved.records:
+        return RunFile.of(saved.records["kind"], saved.records, {name: {} for name in tables})
+    if not (saved.path and Path(saved.path).is_file()):  # It may be on another host's own disk.
+        saved.require_in_place()
+    return read_run(Path(saved.path or ""), tables)
 
 
 def count_bursts(path: Path) -> int:
@@ -153,6 +177,10 @@ def burst_columns(path: Path) -> list[str]:
 def read_bursts_in_blocks(
     path: Path, columns: Collection[str] | None = None
 ) -> Iterator[hdf5.Table]:
-    """Those of the columns that it has. Names stay codes; see `hdf5.enum_names`."""
+    """Yield a run's table of bursts in blocks of rows, with all columns or only those named.
+
+    A named column that the file lacks is left out. Phases, parts and calls stay integer codes,
+    whose names `hdf5.enum_names` gives.
+    """
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         yield from hdf5.read_blocks(file["bursts"], columns)

@@ -1,4 +1,4 @@
-"""Opening an HDF5 file to read it, whoever else has it open."""
+"""Opening an HDF5 file for reading, even if this process or another already has it open."""
 
 import os
 from contextlib import suppress
@@ -11,10 +11,10 @@ _HOLDERS_OF_A_FILE = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_DATASET | h5py.h5f.OBJ_GRO
 
 
 def open_for_reading(path: Path, cache_bytes: int | None = None) -> h5py.File:
-    """Open a file without locking it, since many parallel file systems have no locks.
+    """Open an HDF5 file for reading without locking it, since many file systems have no locks.
 
-    HDF5 refuses to open a file twice in one process with different flags. If the user's program
-    has it open already, the result is therefore a second handle on that open file.
+    HDF5 refuses to open a file twice in one process with different flags. If the user's program has
+    the file open already, the result is therefore a second handle on that open file.
     """
     already_open = reopen_if_open_here(path)
     if already_open is not None:
@@ -23,7 +23,10 @@ def open_for_reading(path: Path, cache_bytes: int | None = None) -> h5py.File:
 
 
 def reopen_if_open_here(path: Path) -> h5py.File | None:
-    """Return a new handle on a file that this process has open through h5py, under any name."""
+    """Return a new handle on an HDF5 file that this process already has open, or else None.
+
+    The file is recognised under any name, if it was opened through h5py.
+    """
     status = path.stat()
     for holder in h5py.h5f.get_obj_ids(types=_HOLDERS_OF_A_FILE):
         with suppress(OSError, ValueError, RuntimeError):  # Another thread may have closed it.
@@ -34,7 +37,10 @@ def reopen_if_open_here(path: Path) -> h5py.File | None:
 
 
 def _is_same_file(file_id: h5py.h5f.FileID, status: os.stat_result) -> bool:
-    """Return whether a handle works on this file, and not on a copy that is only in memory."""
+    """Return whether an HDF5 handle refers to the file on disk that `status` describes.
+
+    A copy that exists only in memory does not count.
+    """
     access = file_id.get_access_plist()
     driver = access.get_driver()
     if driver == h5py.h5fd.SEC2:

@@ -1,8 +1,8 @@
 """Locks between processes, on file systems with and without `flock`.
 
-A lock's file names its holder. Where the file system has no locks, that name is the lock: a holder
-on this host counts while its process lives, and one on another host while it keeps touching the
-file. So no lock outlasts its holder, wherever it is.
+Where the file system has no locks, a process writes its name into the lock file instead. A holder
+on this host keeps the lock while its process lives. A holder on another host keeps it while it goes
+on touching the file, which is its heartbeat. So no lock outlasts its holder.
 """
 
 import errno
@@ -17,69 +17,79 @@ from pathlib import Path
 
 import psutil
 
-# The processes of a job that was just killed may need a moment to go.
+# How long to wait for a lock. The processes of a job that was just killed need a moment to exit.
 _PATIENCE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
+#: The interval between two touches of a heartbeat.
 TOUCH_SECONDS = 0.4
 # A file that was last touched longer ago than this is abandoned, even if the clocks differ.
 _STALE_SECONDS = 20
+# A heartbeat has stopped after this much silence, and is alive once it was watched for this long.
 _QUIET_SECONDS, _LONGEST_WATCH_SECONDS = 1.2, 4.0
 
 
 def name_of_this_process() -> str:
-    """Return a name that tells this process from any other, also after its id has been reused."""
+    """Return "PID START_TIME HOST", which identifies this process even if its PID is reused."""
     return f"{os.getpid()} {psutil.Process().create_time():.0f} {socket.gethostname()}"
 
 
 def is_on_this_host(process_name: str) -> bool:
+    """Return whether a name from `name_of_this_process` belongs to a process of this host."""
     return process_name.split(" ", 2)[2:] == [socket.gethostname()]
 
 
 def living_process(process_name: str) -> psutil.Process | None:
-    """Return the process of that name, if it runs on this host."""
+    """Return the process with a name from `name_of_this_process`, if it still runs on this host."""
     with suppress(psutil.Error, ValueError):
         pid, started, _ = process_name.split(" ", 2)
         process = psutil.Process(int(pid))
-        # The kernel counts from its boot, whose time of day moves when the clock is set.
+        # The kernel counts start times from boot, so they shift when the system clock is set.
         is_same = is_on_this_host(process_name) and abs(process.create_time() - int(started)) < 2
         if is_same and process.status() != psutil.STATUS_ZOMBIE:
             return process
     return None
 
 
-def is_kept_touched(path: Path) -> bool:
-    """Return whether some process keeps touching a file. It may watch for a few seconds."""
+def has_heartbeat(path: Path) -> bool:
+    """Return whether some process keeps updating a file's modification time.
+
+    The call blocks for a few seconds while it watches a file that was touched recently.
+    """
     began = changed = time.monotonic()
     with suppress(OSError):
-        touched = _time_of_touch(path)
+        touched = _modification_time(path)
         while time.time() - touched < _STALE_SECONDS:
             if time.monotonic() - changed > _QUIET_SECONDS:
                 return False
             if changed - began > _LONGEST_WATCH_SECONDS:
                 return True
             time.sleep(_POLL_SECONDS)
-            if (latest := _time_of_touch(path)) != touched:
+            if (latest := _modification_time(path)) != touched:
                 touched, changed = latest, time.monotonic()
     return False
 
 
 @contextmanager
 def holding_lock(path: Path, refusal: Exception) -> Iterator[None]:
-    """Hold a lock, or raise `refusal` if another holds it. The file exists only meanwhile."""
+    """Hold an exclusive lock on `path` within the block, or raise `refusal` if it is taken.
+
+    The lock file is created on entry and deleted on exit.
+    """
     import filelock  # It is slow to load, and most ranks never lock anything.
 
     own_name = name_of_this_process()
     with ExitStack() as held:
         try:
             lock = filelock.UnixFileLock(path, thread_local=False, fallback_to_soft=False)
-            if not path.parent.is_dir():  # filelock would make the folder.
+            if not path.parent.is_dir():  # filelock would create the directory.
                 raise FileNotFoundError
             held.enter_context(lock.acquire(_PATIENCE_SECONDS))
         except filelock.Timeout:
             raise refusal from None
         except OSError:
-            # Lustre says ENOSYS, NFS ENOLCK and Cray's DVS 524. Any other failure comes again.
-            if not _take_by_name(path, own_name):
+            # Without locks, Lustre reports ENOSYS, NFS ENOLCK and Cray's DVS 524. An error with any
+            # other cause is raised again by the fallback.
+            if not _lock_without_flock(path, own_name):
                 raise refusal from None
             held.enter_context(_touching(path))
         identity = path.stat()
@@ -108,9 +118,10 @@ def is_locked(path: Path) -> bool:
 
 
 def bind_on_this_host(name: str) -> socket.socket | None:
-    """Take a name that one process of this host can hold at a time, or return None.
+    """Take a host-wide lock by binding a socket to `name`, or return None if it is taken.
 
-    The name is a socket's, so it depends on no folder or user, and is freed when its holder dies.
+    The socket is in Linux's abstract namespace, so the lock depends on no directory or user. It is
+    released when the socket is closed or its holder dies.
     """
     holder = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     try:
@@ -123,8 +134,11 @@ def bind_on_this_host(name: str) -> socket.socket | None:
     return holder
 
 
-def _take_by_name(path: Path, own_name: str) -> bool:
-    """Join the names in a lock's file. The first one whose process lives has the lock."""
+def _lock_without_flock(path: Path, own_name: str) -> bool:
+    """Append this process's name to a lock file, and return whether it now holds the lock.
+
+    The lock belongs to the first process named in the file that is still alive.
+    """
     own_line = f"{own_name}\n"
     with path.open("a") as file:
         file.write(own_line)
@@ -132,8 +146,8 @@ def _take_by_name(path: Path, own_name: str) -> bool:
     holders = earlier.rpartition(own_line)[0].splitlines()
     while any(map(living_process, holders)) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    is_elsewhere = not all(map(is_on_this_host, holders))
-    if not any(map(living_process, holders)) and not (is_elsewhere and is_kept_touched(path)):
+    has_remote_holder = not all(map(is_on_this_host, holders))
+    if not any(map(living_process, holders)) and not (has_remote_holder and has_heartbeat(path)):
         return True
     with suppress(OSError):
         path.write_text("".join(f"{holder}\n" for holder in holders))
@@ -142,6 +156,7 @@ def _take_by_name(path: Path, own_name: str) -> bool:
 
 @contextmanager
 def _touching(path: Path) -> Iterator[None]:
+    """Touch a file from a background thread within the block, as a heartbeat."""
     is_released = threading.Event()
 
     def touch() -> None:
@@ -156,7 +171,7 @@ def _touching(path: Path) -> Iterator[None]:
         is_released.set()
 
 
-def _time_of_touch(path: Path) -> float:
+def _modification_time(path: Path) -> float:
     # Opening a file makes NFS ask its server, where a bare stat may be answered from a cache.
     with path.open("rb") as file:
         return os.fstat(file.fileno()).st_mtime

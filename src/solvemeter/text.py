@@ -1,4 +1,7 @@
-"""The one place where users' files become text. They may be compressed, and may have a BOM."""
+"""Reading users' text files, which may be compressed and may begin with a byte order mark.
+
+Every reader of a text format goes through this module.
+"""
 
 import io
 import os
@@ -17,9 +20,10 @@ from solvemeter.errors import InputError
 
 BLOCK_BYTES = 2**20
 LONGEST_LINE = 2**24
-#: The most by which a file's comments and blank lines may exceed the rest of it. A megabyte of gzip
+#: The limits on how far a file's comments and blank lines may exceed its data. A megabyte of gzip
 #: can hold a gigabyte of them, and a reader would skip or collect them for minutes.
 MOST_FILLER_LINES, MOST_FILLER_CHARACTERS = 10**6, 5 * 10**7
+# How far a reader looks past the end of its block for the end of the last line.
 _OVERLAP_BYTES = 2**15
 _LINE_END = re.compile(r"\r\n?|\n|\Z")
 # A run of lines that are comments, or that have no letter or digit.
@@ -27,18 +31,18 @@ _FILLER = re.compile(r'\n(?!\w)((?:[ \t"]*+[#%;!].*+\n|[^\w\n]*+\n)++)')
 
 
 class NotText(InputError):
-    """The file holds binary data."""
+    """The error for a file that holds binary data where text is expected."""
 
 
 class _FillerLimit:
-    """Refuses a file as soon as the part read so far has too many comments and blank lines."""
+    """A running count of a file's comments and blank lines, which refuses a file with too many."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._excess_lines = self._excess_characters = 0
 
     def checked(self, block: str) -> str:
-        """Count the next block of whole lines, and return it."""
+        """Count a block of lines and return it, or raise `InputError` if a limit is exceeded."""
         filler = "".join(_FILLER.findall(f"\n{block}"))
         filler_lines = filler.count("\n")
         self._excess_lines += filler_lines - (block.count("\n") - filler_lines)
@@ -58,13 +62,16 @@ class _FillerLimit:
 def text_blocks(
     path: Path, block_bytes: int = BLOCK_BYTES, errors: str = "backslashreplace"
 ) -> Iterator[str]:
-    """Yield whole lines, many at a time. Every kind of line ending becomes a line feed."""
+    """Yield a file's text in large blocks that end at line boundaries.
+
+    The file may be compressed. Every kind of line ending becomes a line feed.
+    """
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     filler_limit = _FillerLimit(path)
     with _opened(path) as stream:
         chunks = iter(partial(stream.read, block_bytes), b"")
         for number, text in enumerate(webencodings.iter_decode(chunks, "utf-8", errors)[0]):
-            if number == 0 and text.count("\0", 0, 512) > 1:  # One may be a stray.
+            if number == 0 and text.count("\0", 0, 512) > 1:  # Allow one stray NUL.
                 raise NotText(f"{path} is not text, plain or compressed")
             lines, ending, rest = (rest + newlines.decode(text)).rpartition("\n")
             if len(rest) >= LONGEST_LINE:
@@ -76,7 +83,7 @@ def text_blocks(
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield each line with its number, counted from 1, and without its line ending."""
+    """Yield each line of a text file with its number, counted from 1, and without its ending."""
     blocks = (block.removesuffix("\n").split("\n") for block in text_blocks(path))
     return enumerate((line for block in blocks for line in block), 1)
 
@@ -91,7 +98,11 @@ def read_text(path: Path) -> str:
 
 
 def share_of_blocks(path: Path, reader: int, readers: int) -> Iterator[str]:
-    """Yield one reader's blocks of lines, when several readers take a file's blocks in turn."""
+    """Yield one reader's part of a text file that several readers read in parallel.
+
+    The file is cut into blocks of complete lines, which are dealt to the readers in turn. `reader`
+    counts from 0.
+    """
     if readers == 1:
         yield from text_blocks(path)
         return
@@ -120,8 +131,10 @@ def _first_line_end(text: str) -> int:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
+    """Open a file as a stream of decompressed bytes, and turn any read error into `InputError`."""
     try:
-        # Given no name, xopen goes by the content: browsers unpack files and leave them their .gz.
+        # Without a file name, xopen detects the compression from the content. That matters because
+        # browsers unpack downloads and leave the suffix .gz on them.
         raw = os.fdopen(os.open(path, os.O_RDONLY), "rb")
         with raw, xopen(raw, "rb", threads=0) as stream:
             yield stream

@@ -240,7 +240,7 @@ def test_a_node_that_left_no_record_at_all_makes_the_energy_partial():
     sample(spool, "a", 5)
     result = assembled(spool).result
     assert (result.energy_complete, result.mean_power_watts) == (False, None)
-    assert "b: its samples were lost, and its energy with them" in result.notes
+    assert "b: the samples were lost, so the energy is missing" in result.notes
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_bursts_in_a_folder_that_is_out_of_reach_are_not_given_up():
     Path("scratch").mkdir()
     spool = killed_job(ranks_parent="scratch")
     Path("scratch").rename("away")
-    assert "a host that sees that folder" in refusal("show run.h5")
+    assert "a host that sees that directory" in refusal("show run.h5")
     with saving.recording(Path("run.h5"), False, COMMAND) as other:
         other.remove()
     assert spool.exists()

@@ -80,7 +80,9 @@ def test_where_locks_do_not_reach_the_later_run_keeps_its_result_beside_the_othe
     assert first.keep(lambda path: path.write_text("first")) == Kept("a.txt")
     kept = second.keep(lambda path: path.write_text("second"))
     assert (Path("a.txt").read_text(), Path(kept.path).read_text()) == ("first", "second")
-    assert kept.problems == (f"a.txt appeared meanwhile, and stays; this was saved as {kept.path}",)
+    assert kept.problems == (
+        f"a.txt appeared during the run, so the result was saved as {kept.path}",
+    )
 
 
 def test_files_that_belong_together_appear_together_or_not_at_all():
@@ -195,7 +197,7 @@ def test_a_run_whose_disk_fills_keeps_every_repetition():
     line = "run --size 200 --block 2 --grid 1x1 --repeat 40 --json -o small/r.h5"
     result = strict_json(on_small_disk(300, f"solvemeter {line}")[0].stdout)
     assert (result["status"], result["repetitions"]) == ("passed", 40)
-    assert any("the disk took no more" in note for note in result["notes"])
+    assert any("writing to the disk failed" in note for note in result["notes"])
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def test_a_limit_on_the_size_of_files_ends_the_record_and_not_the_program(hazard
     result = OWN_MPI.trace(1, hazards(), "file-size")
     assert 5_000 < result["bursts"] < 20_000  # A record's size depends on the machine's counters.
     assert result["parallel_efficiency"] is None
-    assert any("the disk took no more" in note for note in result["notes"])
+    assert any("writing to the disk failed" in note for note in result["notes"])
 
 
 def test_on_a_contended_core_the_trace_does_not_make_the_kernel_preempt_in_mpi(hazards):
