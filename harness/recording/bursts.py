@@ -1,4 +1,4 @@
-"""Recording the bursts of this process, through the library that `trace` preloads."""
+"""Recording this process's bursts with the interposer, the library that `trace` also preloads."""
 
 import itertools
 import json
@@ -30,10 +30,11 @@ _PHASE_END, _PART_END = map(CALL_NAMES.index, (PHASE_END, PART_END))
 
 
 class Bursts:
-    """The bursts of the process named `process`, from `start` until `stop`.
+    """The recorder of this process's bursts and their counters, from `start` until `stop`.
 
-    Each repetition may count another set of events. `whole_process` takes CPU time from all
-    threads, for a BLAS with several. In a traced process, it shares the trace's logs and counters.
+    `process` is the name of this process in the spool. Each repetition may count a different set of
+    events. `whole_process` takes the CPU time of all threads, as a multithreaded BLAS needs. A
+    process that runs under `trace` uses the trace's logs and counters.
     """
 
     def __init__(
@@ -51,26 +52,27 @@ class Bursts:
         self._counting = Counting()
         self._counted: set[str | None] = set()
         self._part_codes = {NO_PART: 0}
-        self._thread: int | None = None  # The one that is recorded first, while it is.
+        self._thread: int | None = None  # The thread that started the recording, until it stops.
         self._announced_logs = 0
         #: The file of the bursts, and the name by which the spool knows it.
         self.file: BinaryIO | None = None
         self.file_name = ""
 
     def start(self) -> None:
+        """Start recording bursts. If that is not possible, record the reason in the spool."""
         if self._trace_file:
             self.file_name, self._thread = os.fsdecode(self._trace_file), threading.get_ident()
             self._spool.borrow_bursts(Path(self.file_name).parent)
             with suppress(OSError):
                 self.file = Path(self.file_name).open("r+b", 0)  # noqa: SIM115
         elif failure := self._redirect_failure:
-            self._note_gap(f"its MPI calls were not seen, since {failure.decode()}")
+            self._note_gap(f"the MPI calls were not seen, since {failure.decode()}")
         else:
             self._start_own_log()
         self.announce_logs()
 
     def count(self, repetition: int) -> None:
-        """Start the counters of the next repetition. The bursts must be paused."""
+        """Start the counters of a repetition. Call this only inside `paused`."""
         columns = self._trace_events
         if not self._trace_file:
             self._counting.close()
@@ -85,9 +87,10 @@ class Bursts:
             self._spool.record(counted, at_once=False)
 
     def enter_part(self, part: str, step: int | None) -> None:
+        """End the current burst, and label the bursts that follow with this part and step."""
         if part not in self._part_codes:
             if len(self._part_codes) == MOST_NAMES:
-                raise HarnessError(f"a run can have {MOST_NAMES} part names; use them repeatedly")
+                raise HarnessError(f"a run can have at most {MOST_NAMES} part names; reuse them")
             self._part_codes[part] = len(self._part_codes)
             self._spool.record(events.PartNamed(self._process, part))
         if threading.get_ident() == self._thread:
@@ -97,7 +100,7 @@ class Bursts:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """End the burst. The block is neither computation nor one of the program's calls."""
+        """End the current burst, and record neither computation nor MPI calls within the block."""
         if threading.get_ident() != self._thread:
             yield
             return
@@ -107,13 +110,14 @@ class Bursts:
         finally:
             self._library.solvemeter_resume(0, _NO_STEP)
 
-    def tell_trace(self, time_ns: int, phase: str = MAIN) -> None:
+    def mark_phase_in_trace(self, time_ns: int, phase: str = MAIN) -> None:
+        """Record a change of phase in the enclosing trace, if this process runs under one."""
         if self._trace_file:
             name = json.dumps(phase[:_LONGEST_TRACED_PHASE])
             self._library.solvemeter_mark_phase(time_ns, name.encode())
 
     def announce_logs(self) -> None:
-        """Tell the spool where the logs of the threads are that have joined since the last call."""
+        """Record in the spool the file offset of each thread's log that is new since last time."""
         for thread in itertools.count(self._announced_logs) if self._thread else ():
             if (offset := self._library.solvemeter_log(thread)) < 0:
                 return
@@ -121,7 +125,7 @@ class Bursts:
             self._announced_logs = thread + 1
 
     def stop(self) -> None:
-        """Stop recording. The last burst is the one that the last pause ended."""
+        """Stop recording bursts. The time since the last use of `paused` is not recorded."""
         if self._thread is not None:
             self.announce_logs()
             if self._library.solvemeter_unlogged_threads():
@@ -131,7 +135,7 @@ class Bursts:
             self._counting.close()
 
     def _start_own_log(self) -> None:
-        """Record into the spool, or else into the first overflow folder that takes the file."""
+        """Start recording into the spool, or else into the first writable overflow directory."""
         for path in self._spool.places_for(file_name(node_name(), BURSTS)):
             try:
                 self.file = self._start_log_in(path)
@@ -139,9 +143,10 @@ class Bursts:
             except OSError as error:
                 cause = error.strerror
         else:
-            self._note_gap(f"its bursts could not be written: {cause}")
+            self._note_gap(f"the bursts could not be written: {cause}")
             return
         self._thread, self.file_name = threading.get_ident(), self._spool.name_of(path)
+        # Make one MPI call, to check that the interposer sees mpi4py's calls.
         MPI.COMM_SELF.Barrier()
         if not ThreadLog(self.file, self._library.solvemeter_log(0)).rows:
             self._note_gap("mpi4py's calls were not seen, since they reach MPI another way")
@@ -156,8 +161,9 @@ class Bursts:
         self._spool.record(events.Gap(self._process, text))
 
     def _event_rows(self) -> list[EventRow]:
+        """Return a row for each requested event, saying whether it was counted or why not."""
         sets = self.counters.sets
-        crowded_out = f"it does not fit beside the others; {len(sets)} repetitions count all"
+        crowded_out = f"it does not fit with the other events; {len(sets)} repetitions count all"
         reasons = {
             e: "" if e in self._counted else crowded_out for members in sets for e in members
         }
@@ -165,6 +171,7 @@ class Bursts:
         return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
 
     def _counters_of_trace(self, options: MeasurementOptions) -> CounterPlan:
+        """Return a plan with the counters that the enclosing trace has opened in this process."""
         asked, counts = (
             os.environ.get(EVENTS_VARIABLE, "").split(",")[2::3],
             self._library.solvemeter_counts,

@@ -1,7 +1,7 @@
-"""Sending rank 0 what could not be written to the spool, when a run ends.
+"""Sending to rank 0, at the end of a run, the records that could not be written to the spool.
 
-That is nothing at all, unless a host does not see the spool, its disk is full, or the program has
-deleted the spool's folder.
+There are none unless a host does not see the spool, its disk is full, or the program has deleted
+the spool's directory.
 """
 
 import os
@@ -24,9 +24,11 @@ _BLOCK_BYTES = 2**22
 
 
 def hand_in(recorder: Recorder, comm: MPI.Intracomm, assembles: bool) -> dict[str, list[str]]:
-    """Collective. Return on rank 0 the lines that the spool lacks, by the names of their journals.
+    """Gather on rank 0 the events, samples and bursts that are missing from the spool.
 
-    If rank 0 `assembles` the file itself, its own lines stay where they are.
+    Collective. Rank 0 stores the bursts, and returns the missing lines by their journal's file
+    name. Set `assembles` if rank 0 will write the run's file itself; its own lines then stay where
+    they are.
     """
     recorder.spool.flush()
     recorder.spool.overflow.is_closed = comm.rank > 0
@@ -37,7 +39,7 @@ def hand_in(recorder: Recorder, comm: MPI.Intracomm, assembles: bool) -> dict[st
 
 
 def _choose_senders(comm: MPI.Intracomm, names: list[str]) -> dict[str, int]:
-    """Collective. Of the ranks that share a file, choose the first to send it."""
+    """Return, for each file that any rank lists in `names`, the lowest such rank. Collective."""
     senders: dict[str, int] = {}
     for rank, of_rank in enumerate(comm.allgather(names)):
         for name in of_rank:
@@ -46,6 +48,7 @@ def _choose_senders(comm: MPI.Intracomm, names: list[str]) -> dict[str, int]:
 
 
 def _gather_lines(spool: Spool, comm: MPI.Intracomm, keeps_own: bool) -> dict[str, list[str]]:
+    """Gather on rank 0 the lines that are missing from the spool's journals. Collective."""
     journals = {} if keeps_own else dict(spool.journals)
     elsewhere = [name for name, journal in journals.items() if journal.has_lines_elsewhere()]
     senders = _choose_senders(comm, elsewhere)
@@ -62,7 +65,10 @@ def _gather_lines(spool: Spool, comm: MPI.Intracomm, keeps_own: bool) -> dict[st
 
 
 def _gather_bursts(recorder: Recorder, comm: MPI.Intracomm) -> list[HandedIn]:
-    """Send each file of bursts that rank 0 does not see. Return there where they now lie."""
+    """Send to rank 0 each file of bursts that it cannot see. Collective.
+
+    Rank 0 returns events that say where it stored each file.
+    """
     spool, file, name = recorder.spool, recorder.bursts.file, recorder.bursts.file_name
     in_doubt = []
     if file:
@@ -87,7 +93,10 @@ def _gather_bursts(recorder: Recorder, comm: MPI.Intracomm) -> list[HandedIn]:
 def _store_bursts(
     recorder: Recorder, comm: MPI.Intracomm, senders: dict[str, int]
 ) -> Iterator[HandedIn]:
-    """Receive the files of bursts into one. The assembler notices those that it does not take."""
+    """Receive files of bursts on rank 0, append them to one file, and yield where each begins.
+
+    Write errors are ignored here, since the assembler notices a log that is incomplete.
+    """
     own, path = recorder.bursts.file, Path(os.devnull)
     for place in recorder.spool.places_for(file_name("_handed-in", BURSTS)):
         with suppress(OSError):

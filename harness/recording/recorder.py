@@ -1,7 +1,4 @@
-"""Everything that one rank appends to its run's spool.
-
-One clock for the whole job.
-"""
+"""Recording one rank's measurements in its run's spool, on a clock that all nodes share."""
 
 import os
 import secrets
@@ -30,58 +27,22 @@ from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, Spool
 
 _ROUND_TRIPS = 16
-
-
-def find_origin_ns(comm: MPI.Intracomm, nodes: list[str], first_origin_ns: int) -> int:
-    """The reading of this node's monotonic clock when rank 0's read `first_origin_ns`. Collective.
-
-    The ranks of a node share its clock. Nodes learn it from each other along a binomial tree, each
-    from the shortest of several round trips.
-    """
-    leaders = sorted({node: rank for rank, node in reversed(list(enumerate(nodes)))}.values())
-    origin_ns = first_origin_ns
-    if comm.rank in leaders:
-        position, reach = leaders.index(comm.rank), 1
-        while reach < len(leaders):
-            if position < reach and position + reach < len(leaders):
-                _serve_time(comm, leaders[position + reach], origin_ns)
-            elif reach <= position < 2 * reach:
-                origin_ns = _request_time(comm, leaders[position - reach])
-            reach *= 2
-    return int(comm.allgather(origin_ns)[nodes.index(nodes[comm.rank])])
-
-
-def _serve_time(comm: MPI.Intracomm, client: int, origin_ns: int) -> None:
-    for _ in range(_ROUND_TRIPS):
-        comm.recv(source=client)
-        comm.send(time.monotonic_ns() - origin_ns, client)
-
-
-def _request_time(comm: MPI.Intracomm, server: int) -> int:
-    trips = []
-    for _ in range(_ROUND_TRIPS):
-        asked_ns = time.monotonic_ns()
-        comm.send(None, server)
-        job_ns = comm.recv(source=server)
-        answered_ns = time.monotonic_ns()
-        trips.append((answered_ns - asked_ns, (asked_ns + answered_ns) // 2 - job_ns))
-    return int(min(trips)[1])
-
-
-_MEMORY_GAP_NS = 10**7
-# The CPU time of a process that is killed is known up to this share of its age.
-_USAGE_SHARE = 0.01
-# These are the states of native/termination.c.
+# A change of phase samples the memory only if this long has passed since the last sample.
+_MEMORY_INTERVAL_NS = 10**7
+# A process records its CPU time whenever its age has grown by this fraction, in case it is killed.
+_USAGE_FRACTION = 0.01
+# The states of SIGTERM, as in interception/native/termination.c.
 _HANDLED_BY_PROGRAM, _TO_TERMINATE = 1, 2
 _QUICK_SWITCH_SECONDS = 1e-5
 
 
 class Recorder:
-    """The record of one rank's phases, bursts and memory, and perhaps its node's samples.
+    """The recorder of one rank's phases, bursts and memory, and possibly of its node's meters.
 
-    Make one on each rank and `attach` it, enter the phases, and then `stop` and `close` it. The
-    first rank gives the job its phases, and the first of each node samples that node unless another
-    process does. On SIGTERM a thread calls `on_termination`, and the process then ends.
+    Create one on each rank, `attach` it, enter phases, and finally `stop` and `close` it. The first
+    rank's phases are the job's phases. The first rank of each node samples that node, unless
+    another process does. On SIGTERM a thread calls `on_termination`, and the process then
+    terminates.
     """
 
     def __init__(
@@ -98,10 +59,10 @@ class Recorder:
         self.repetition = self._counted_repetitions = self._phase_began_ns = 0
         self.phase: str | None = None
         self._phases: set[str] = set()
-        self._seat: tuple[int, int, str] | None = None
+        self._assignment: tuple[int, int, str] | None = None
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
         self._byte_nanoseconds, self._is_session = 0, isinstance(options, ProgramConfig)
-        #: Held by the thread that is ending the record, so that no other does so too.
+        #: The lock that a thread holds while it finishes the record, so that no other thread does.
         self.ending = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
         self._sampling, self._agent = NodeSampling(spool.header.output.token), SessionAgent()
@@ -121,7 +82,10 @@ class Recorder:
         return os.getpid() != self._pid
 
     def attach(self, comm: MPI.Intracomm) -> None:
-        """Take rank 0's clock. Collective; call it again if the processes change."""
+        """Synchronise with rank 0's clock, and start sampling each node from its first rank.
+
+        Collective. Call this again whenever the set of processes changes.
+        """
         spool, node = self.spool, machine.node_name()
         places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
         nodes = [each for each, *_ in places]
@@ -143,12 +107,16 @@ class Recorder:
         comm.Barrier()
 
     def take_seat(self, rank: int, ranks: int, role: str = "compute") -> None:
-        if (rank, ranks, role) != self._seat:
-            self._seat = rank, ranks, role
-            self.spool.record(events.Seated(self.name, time.monotonic_ns(), *self._seat))
+        """Record this process's rank, the number of ranks and its role, if they have changed."""
+        if (rank, ranks, role) != self._assignment:
+            self._assignment = rank, ranks, role
+            self.spool.record(events.Seated(self.name, time.monotonic_ns(), *self._assignment))
 
     def measure_idle(self, comm: MPI.Intracomm) -> None:
-        """Collective. The baseline lies before the first phase, so it adds nothing to the total."""
+        """Sleep for the configured idle time, so that the nodes' idle power is sampled.
+
+        Collective. The idle time precedes the first phase, so it adds nothing to the run's totals.
+        """
         if self._options.idle_seconds:
             self._sample_now()
             began = self.spool.now_seconds()
@@ -159,25 +127,27 @@ class Recorder:
             comm.Barrier()
 
     def enter_phase(self, phase: str) -> None:
+        """Record that this rank enters a phase. The first call starts the recording of bursts."""
         if phase == self.phase or self._has_stopped or self.is_forked_child:
             return
         if phase not in self._phases and len(self._phases) == MOST_NAMES:
-            raise HarnessError(f"a run can have {MOST_NAMES} phase names; use them repeatedly")
+            raise HarnessError(f"a run can have at most {MOST_NAMES} phase names; reuse them")
         if not self._phases:
             self.bursts.start()
         self._phases.add(phase)
         with self.bursts.paused():
-            if self.repetition == self._counted_repetitions:  # Starting them is in no phase.
+            # The counters start before the mark, so that their cost is not part of the new phase.
+            if self.repetition == self._counted_repetitions:
                 self.bursts.count(self.repetition)
                 self._counted_repetitions += 1
             mark = events.Mark(*self._clocks(), phase, self.repetition)
             self.phase, self._phase_began_ns = phase, mark.time_ns
             is_sampled = self._sample_now()
-            # Ranks that all wrote at once would wait for each other at their node's file.
+            # If all ranks wrote immediately, they would wait for each other at their node's file.
             self.spool.record(mark, at_once=is_sampled and self.is_first)
-            self.bursts.tell_trace(mark.time_ns, phase)
-            if mark.time_ns - self._memory_at_ns > _MEMORY_GAP_NS:
-                self._weigh_memory()
+            self.bursts.mark_phase_in_trace(mark.time_ns, phase)
+            if mark.time_ns - self._memory_at_ns > _MEMORY_INTERVAL_NS:
+                self._sample_memory()
 
     def enter_part(self, part: str, step: int | None) -> None:
         if not self.is_forked_child:
@@ -187,33 +157,36 @@ class Recorder:
         self.repetition, self.phase = self.repetition + 1, None
 
     def stop(self, comm: MPI.Intracomm) -> None:
-        """End the last phase, and take the last samples. Collective; may be called again."""
+        """End the last phase, and take the last samples. Collective; it may be called again."""
         with self.bursts.paused():
             comm.Barrier()
             clocks = self._clocks()
         if not self._has_stopped:
             self._has_stopped = True
-            self.bursts.tell_trace(clocks[1])
+            self.bursts.mark_phase_in_trace(clocks[1])
             self.bursts.stop()
             self._sample_now()
-            self._weigh_memory()
+            self._sample_memory()
             mean_bytes = self._byte_nanoseconds / (self._memory_at_ns - self._began_ns)
             memory = machine.peak_memory_bytes(), mean_bytes
             self.spool.record(events.Left(*clocks, *memory))
             if self.is_first and self._threads not in (None, 1) and self.bursts.counters.sets:
-                note = "the counters see only the one that calls MPI"
+                note = "the counters see only the thread that calls MPI"
                 self.spool.record(events.Noted(f"BLAS has {self._threads} threads, and {note}"))
         comm.Barrier()  # So that every node's last sample is later than the first rank's end.
         self._stop_sampling()
 
-    def cut_short(self) -> None:
-        """Bring the record up to date at once, since the job is about to be ended."""
+    def record_before_abort(self) -> None:
+        """Record the latest logs, CPU time and samples, since the job is about to be terminated."""
         self.bursts.announce_logs()
         self.spool.record(events.Usage(*self._clocks()))
         self._sample_now()
 
     def watch_signal(self) -> int:
-        """Record a SIGTERM that the program has handled itself, and return the signal's state."""
+        """Return the state of SIGTERM, and record the signal if the program's own handler got it.
+
+        The call also puts solvemeter's handler back in front of any that the program has installed.
+        """
         state: int = 0 if self._is_closed else interposer().solvemeter_watch_termination()
         if state == _HANDLED_BY_PROGRAM and not self.was_signalled:
             self.was_signalled = True
@@ -221,6 +194,7 @@ class Recorder:
         return state
 
     def close(self) -> None:
+        """Stop recording and sampling, close the files, and restore the handling of SIGTERM."""
         self.bursts.stop()
         self._stop_sampling()
         if self.bursts.file:
@@ -232,10 +206,11 @@ class Recorder:
         self._watcher.join()
 
     def _clocks(self) -> tuple[str, int, int]:
+        """Return the first fields of a `Clocked` event: process name, clock and CPU time."""
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
     def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
-        """Sample the node that this rank has taken. A session has its agent do so, if it can."""
+        """Start sampling this rank's node. A session uses a separate agent process if it can."""
         restore_abandoned()
         spool, options, meter = self.spool, self._options.measurement_options(), None
         journal = spool.journal(machine.node_name(), SAMPLES)
@@ -259,20 +234,23 @@ class Recorder:
             self._agent.stop()
 
     def _sample_now(self) -> bool:
+        """Sample the node's meters now if this rank samples them, and return whether it did."""
         return self.is_first_of_node and self._sampling.sample_now()
 
-    def _weigh_memory(self) -> None:
-        """Count the resident memory at the end of a phase for all the time since the last."""
+    def _sample_memory(self) -> None:
+        """Add the resident memory, weighted by the time since the last call, to a running sum."""
         earlier_ns, self._memory_at_ns = self._memory_at_ns, time.monotonic_ns()
         resident_bytes = psutil.Process().memory_info().rss
         self._byte_nanoseconds += resident_bytes * (self._memory_at_ns - earlier_ns)
 
     def _tick(self) -> None:
-        if self.ending.acquire(blocking=False):  # The watch must not start again as it is closed.
+        """Check for SIGTERM, and record the CPU time and any new threads' logs, periodically."""
+        # The lock prevents the signal handler from being reinstalled while `close` removes it.
+        if self.ending.acquire(blocking=False):
             self.watch_signal()
             self.ending.release()
         now_ns = time.monotonic_ns()
-        is_due = now_ns - self._usage_at_ns > _USAGE_SHARE * (now_ns - self._began_ns)
+        is_due = now_ns - self._usage_at_ns > _USAGE_FRACTION * (now_ns - self._began_ns)
         if is_due and not self._has_stopped:
             self._usage_at_ns = now_ns
             self.spool.record(events.Usage(*self._clocks()))
@@ -285,13 +263,52 @@ class Recorder:
                 self._terminate()
 
     def _terminate(self) -> None:
-        """Save what can be saved, and let SIGTERM take its course."""
+        """Save the measurements after a SIGTERM, and then let the signal terminate the process."""
         interposer().solvemeter_cancel_deadline()
-        # The program's main thread goes on meanwhile, and must not keep the interpreter to itself.
+        # The program's main thread keeps running meanwhile, and must not monopolise the GIL.
         sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
         with self.ending:
             try:
-                self.cut_short()
+                self.record_before_abort()
                 self._on_termination()
             finally:
                 interposer().solvemeter_stop_watching()
+
+
+def find_origin_ns(comm: MPI.Intracomm, nodes: list[str], first_origin_ns: int) -> int:
+    """Synchronise the nodes' clocks, and return this node's reading at the job's time zero.
+
+    Collective. Time zero is when rank 0's monotonic clock read `first_origin_ns`, and `nodes` has
+    the node of each rank. The ranks of a node share its clock. Nodes pass the time on along a
+    binomial tree, each using the shortest of several round trips.
+    """
+    leaders = sorted({node: rank for rank, node in reversed(list(enumerate(nodes)))}.values())
+    origin_ns = first_origin_ns
+    if comm.rank in leaders:
+        position, stride = leaders.index(comm.rank), 1
+        while stride < len(leaders):
+            if position < stride and position + stride < len(leaders):
+                _serve_time(comm, leaders[position + stride], origin_ns)
+            elif stride <= position < 2 * stride:
+                origin_ns = _request_time(comm, leaders[position - stride])
+            stride *= 2
+    return int(comm.allgather(origin_ns)[nodes.index(nodes[comm.rank])])
+
+
+def _serve_time(comm: MPI.Intracomm, client: int, origin_ns: int) -> None:
+    """Answer the rank `client`'s requests for the current time on the job's clock."""
+    for _ in range(_ROUND_TRIPS):
+        comm.recv(source=client)
+        comm.send(time.monotonic_ns() - origin_ns, client)
+
+
+def _request_time(comm: MPI.Intracomm, server: int) -> int:
+    """Ask the rank `server` for the job's time, and return this node's clock at time zero."""
+    trips = []
+    for _ in range(_ROUND_TRIPS):
+        asked_ns = time.monotonic_ns()
+        comm.send(None, server)
+        job_ns = comm.recv(source=server)
+        answered_ns = time.monotonic_ns()
+        trips.append((answered_ns - asked_ns, (asked_ns + answered_ns) // 2 - job_ns))
+    return int(min(trips)[1])

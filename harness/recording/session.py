@@ -1,4 +1,4 @@
-"""Measuring a user's own mpi4py program."""
+"""`Session`, the public class with which users measure their own mpi4py programs."""
 
 import json
 import sys
@@ -27,22 +27,95 @@ from solvemeter.harness.storage.input_files import without_output
 from solvemeter.harness.storage.output import Kept
 from solvemeter.solvers.observer import Observer
 
-OUTSIDE_PHASES = "other"
+_OUTSIDE_PHASES = "other"
 _DEFAULTS = MeasurementOptions()
 
 
 class Session(Observer):
-    """Records phases, bursts and energy while it is open, and writes `output` when it closes.
+    """A context manager that measures your own mpi4py program, and writes a result file.
 
-    Every rank of `comm` opens one. It sees all of the process's MPI calls, also those made from C.
-    Pass the session as the `observer` of `solve` to record a solver's phases. An exception that
-    leaves the block ends the whole job, since the other ranks would wait for ever. If `output`
-    cannot be written, it is saved elsewhere, and every rank raises an `OSError` that says where.
-    A job that is terminated or killed keeps what it had measured; see docs/interruptions.md.
+    A session records the program's phases, the energy of its nodes, its MPI calls, and the bursts
+    of computation between those calls with their counters. Entering and leaving the `with` block
+    are collective: every rank of `comm` must do both. The file is written when the block ends.
 
-        with Session("stencil.h5") as session:
-            with session.phase("sweep"):
-                session.comm.Barrier()
+    Parameters
+    ----------
+    output : str or Path
+        The HDF5 file to write. Read it with `solvemeter.load` or `solvemeter show`.
+    comm : mpi4py.MPI.Intracomm, optional
+        The ranks to measure. The default is `MPI.COMM_WORLD`.
+    force : bool, default False
+        Whether to replace `output` if it exists.
+    parameters : mapping of str to str, number or bool, optional
+        Your program's own settings, such as its problem size, to store with the result. Each
+        becomes a column `parameter_NAME` of the job table.
+    events : sequence of str, optional
+        The events to count in each burst, by their PAPI names; at most 64. The default is
+        `PAPI_TOT_INS`, `PAPI_TOT_CYC`, `PAPI_LD_INS`, `PAPI_SR_INS`, `PAPI_L1_DCM`, `PAPI_L3_TCM`
+        and `PAPI_BR_INS`. An event that cannot be counted is left out, and the file says why.
+    counter_source : {"auto", "papi", "perf", "clocks"}, default "auto"
+        How to read the counters. `"auto"` uses the first of PAPI and Linux perf that can count any
+        of the events. `"clocks"` records only wall time and CPU time.
+    meters : sequence of str, optional
+        The energy meters to read, out of `"site"`, `"cray"`, `"nvml"`, `"rapl"`, `"rapl-perf"`,
+        `"hwmon"` and `"ipmi"`. The default is every meter that is found. An empty sequence reads
+        none, so the energy is estimated.
+    meter_command : str, optional
+        A command that prints readings such as `node 412 W`. It is the meter `"site"`.
+    sample_seconds : float, default 0.05
+        The interval between two samples of the meters, from 0.001 to 60.
+    idle_seconds : float, default 0.0
+        How long to wait on entering the block, to measure the nodes' idle power; at most 3600.
+        The wait is not part of the measured time or energy.
+    watts_per_core : float, default 10.0
+        The power of one busy core. Where a node has no meter, its energy is estimated as this
+        value times the program's CPU time.
+
+    Attributes
+    ----------
+    comm : mpi4py.MPI.Intracomm
+        The communicator that was passed, or `MPI.COMM_WORLD`.
+
+    Raises
+    ------
+    HarnessError
+        If an argument is invalid. Entering the block also raises it if `output` exists and `force`
+        is false, if `output` cannot be created, if another run is writing it, or if a session is
+        already open in this process.
+    OSError
+        On every rank, if `output` cannot be written when the block ends. The file is then saved
+        in the working, home or temporary directory if possible, and the message says where.
+
+    Notes
+    -----
+    The session sees every MPI call of the process, on any communicator and from compiled code
+    too. The exception is a call through an address that ctypes looked up before the first session.
+    A call on pickled objects appears as the MPI calls that mpi4py makes for it. Only the thread
+    that opened the session has counters. If bursts cannot be written, or other threads spend time
+    in MPI, the result has a note that says so and no parallel efficiency.
+
+    A session is an `Observer`, so `solve(system, session.comm, observer=session)` records the
+    solver's phases.
+
+    If an exception leaves the block, the file is written with the status `failed`, or
+    `interrupted` for a `KeyboardInterrupt`. With several ranks the whole MPI job is then aborted,
+    since the other ranks would wait for ever. On SIGTERM the file is written as `interrupted`.
+    After SIGKILL, `solvemeter recover` writes it from the spool, a directory beside `output` to
+    which the session records as it goes.
+
+    Opening a session starts a small sampling process on each node, before the measurement begins.
+    As with MPI itself, do not close file descriptors that your program did not open.
+
+    Examples
+    --------
+    >>> from solvemeter import Session
+    >>> with Session("sums.h5", parameters={"terms": 100_000}, force=True) as session:
+    ...     with session.phase("compute"):
+    ...         partial_sum = sum(range(session.comm.rank, 100_000, session.comm.size))
+    ...     with session.phase("exchange"):
+    ...         total = session.comm.allreduce(partial_sum)
+    >>> total
+    4999950000
     """
 
     comm: MPI.Intracomm
@@ -102,7 +175,7 @@ class Session(Observer):
             self._recorder.take_seat(comm.rank, comm.size)
             self._recorder.measure_idle(comm)
             self._record_notes()
-            self.enter_phase(OUTSIDE_PHASES)
+            self.enter_phase(_OUTSIDE_PHASES)
             self._cleanup = stack.pop_all()
         return self
 
@@ -120,16 +193,31 @@ class Session(Observer):
             if error:
                 self._end_job(error)
             try:
-                kept = self._save(error)
+                saved = self._save(error)
             except OSError as failure:
                 self._end_job(failure)
                 raise
-        kept.require_in_place()
+        saved.require_in_place()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Count the block as `name`. Phases may repeat and nest; energy follows rank 0's."""
-        outer = self._recorder.phase or OUTSIDE_PHASES
+        """Record a `with` block as a phase, and then return to the previous phase.
+
+        Phases may repeat and nest. Time in an inner phase does not count towards the outer one,
+        and time outside all phases belongs to the phase `other`. The call is not collective. Each
+        rank's bursts follow its own phases, and the job's time and energy follow rank 0's.
+
+        Parameters
+        ----------
+        name : str
+            The name of the phase. A run can have 1,000 different names.
+
+        Raises
+        ------
+        HarnessError
+            If `name` is empty or not a string, or if there are too many names.
+        """
+        outer = self._recorder.phase or _OUTSIDE_PHASES
         self.enter_phase(name)
         try:
             yield
@@ -137,13 +225,43 @@ class Session(Observer):
             self.enter_phase(outer)
 
     def enter_phase(self, name: str) -> None:
-        """Count what follows as `name`."""
+        """Start a phase that lasts until the next one starts or the session ends.
+
+        Use this instead of `phase` where a `with` block does not fit the program's structure.
+
+        Parameters
+        ----------
+        name : str
+            The name of the phase. A run can have 1,000 different names.
+
+        Raises
+        ------
+        HarnessError
+            If `name` is empty or not a string, or if there are too many names.
+        """
         if not isinstance(name, str) or not name:
             raise HarnessError(f"a phase needs a name, not {name!r}")
         self._recorder.enter_phase(name)
 
     def enter_part(self, name: str, step: int | None = None) -> None:
-        """Label the bursts that follow, until the next part or phase."""
+        """Label this rank's following bursts, until the next part or phase starts.
+
+        A part is a subdivision of a phase, such as the panel or the update in a step of LU. It
+        appears in the table of bursts, and has no energy of its own.
+
+        Parameters
+        ----------
+        name : str
+            The name of the part. A run can have 999 different names.
+        step : int, optional
+            The number of the step or iteration, from 0 to 2³¹ - 1. By default the bursts have none.
+
+        Raises
+        ------
+        HarnessError
+            If `name` is empty or not a string, if there are too many names, or if `step` is not an
+            integer in that range.
+        """
         if not isinstance(name, str) or not name:
             raise HarnessError(f"a part needs a name, not {name!r}")
         if step is not None and not (isinstance(step, Integral) and 0 <= step < 2**31):
@@ -151,22 +269,30 @@ class Session(Observer):
         self._recorder.enter_part(name, step)
 
     def note(self, text: str) -> None:
-        """Keep a remark in the file. Those of rank 0 are saved."""
+        """Add a remark to the notes of the result. Only rank 0's remarks are saved.
+
+        Parameters
+        ----------
+        text : str
+            The remark. It may be added before the `with` block or inside it.
+        """
         self._notes.append(text)
         if Session._is_open and hasattr(self, "_recorder"):
             self._record_notes()
 
     def _record_notes(self) -> None:
+        """Move the pending notes to the spool on rank 0, and discard them on other ranks."""
         for text in self._notes if self._recorder.is_first else ():
             self._spool.record(Noted(str(text)))
         self._notes.clear()
 
     def _open_spool(self, stack: ExitStack) -> Spool:
+        """Create the spool on rank 0 and open it on every rank, or raise on all. Collective."""
         spool, refusal = None, None
         if self._own_comm.rank == 0:
             try:
-                claim = recording(self._path, self._force, self._config, "force=True")
-                spool = stack.enter_context(claim)
+                reservation = recording(self._path, self._force, self._config, "force=True")
+                spool = stack.enter_context(reservation)
             except HarnessError as error:
                 refusal = error
         refusal, header, is_guest = self._own_comm.bcast(
@@ -177,41 +303,44 @@ class Session(Observer):
         return spool or Spool.of_rank(header, is_guest)
 
     def _ending(self, error: BaseException | None) -> Ended:
+        """Return the event that ends the run, with the status that `error` implies."""
         self._recorder.watch_signal()
         status = INTERRUPTED if isinstance(error, KeyboardInterrupt) else "failed"
         outcome = (status, repr(error)) if error else ("completed", None)
         return Ended(self._spool.now_seconds(), *outcome)
 
     def _terminate(self) -> None:
+        """Save the run as interrupted, after a SIGTERM."""
         ending = Ended(self._spool.now_seconds(), INTERRUPTED, "the job was ended by SIGTERM")
         self._save_cut_short(ending)
 
     def _save_cut_short(self, ending: Ended) -> None:
-        kept = save_cut_short(self._spool, ending, self._recorder.is_first)
-        for problem in kept.problems if kept else ():
+        saved = save_cut_short(self._spool, ending, self._recorder.is_first)
+        for problem in saved.problems if saved else ():
             print(f"solvemeter: {problem}", file=sys.stderr, flush=True)
 
     def _end_job(self, error: BaseException) -> None:
-        """Save what has been measured and abort, unless this rank is the only one."""
+        """Save the measurements and abort the MPI job. Do nothing if this is the only rank."""
         if self._own_comm.size > 1:
             traceback.print_exception(error)
             sys.stderr.flush()
             try:
                 with self._recorder.ending:
-                    self._recorder.cut_short()
+                    self._recorder.record_before_abort()
                     self._save_cut_short(self._ending(error))
             finally:
                 self._own_comm.Abort(1)
 
     def _save(self, error: BaseException | None) -> Kept:
+        """Stop recording, write the file on rank 0, and return where it is. Collective."""
         comm, spool, recorder = self._own_comm, self._spool, self._recorder
-        ending, kept = self._ending(error), None
+        ending, saved = self._ending(error), None
         recorder.stop(comm)
         spool.take_lines(hand_in(recorder, comm, assembles=True))
         if comm.rank == 0:
             with recorder.ending:
                 spool.record(ending)
-                kept = save(spool)
-            if kept.records:
-                print(json.dumps(kept.records["result"]), file=sys.stderr, flush=True)
-        return comm.bcast(kept)
+                saved = save(spool)
+            if saved.records:
+                print(json.dumps(saved.records["result"]), file=sys.stderr, flush=True)
+        return comm.bcast(saved)
