@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CODE := src kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
 
-.PHONY: demo install test test-slow test-crowded test-fits lint
+.PHONY: demo install test test-slow test-crowded test-fits lint docs
 
 demo: install
 	$(BIN)/solvemeter run --solver ime --size 4000 --grid 1x2 --tolerance 1 --fault 0@0.5 -o demo.h5 --force
@@ -39,8 +39,13 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
+# The site goes to build/site. A broken link is an error.
+docs: install
+	$(BIN)/python docs/tools/reference.py
+	$(BIN)/mkdocs build
+
 # Not editable: such an install rebuilds on import, and several ranks doing so at once corrupt it.
 $(VENV)/installed: $(SOURCES)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile '.[openmpi,analysis,test,lint]'
+	$(BIN)/pip install --quiet --no-compile '.[openmpi,analysis,test,lint,docs]'
 	touch $@

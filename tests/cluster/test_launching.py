@@ -123,7 +123,7 @@ def test_an_estimate_has_the_ranks_time_to_their_exits_between_two_samples(launc
 @only_open_mpi
 @pytest.mark.parametrize("directive", ["#SBATCH", "#PBS", "#BSUB"])
 def test_the_manuals_job_scripts(directive):
-    blocks = (ROOT / "docs/clusters.md").read_text().split("```sh\n")
+    blocks = (ROOT / "docs/how-to/run-on-a-cluster.md").read_text().split("```sh\n")
     (script,) = (block.partition("```")[0] for block in blocks if directive in block)
     script = script.replace("~/solvemeter/bin/solvemeter", shlex.join(SOLVEMETER))
     Path("job.sh").write_text(script.replace("module load", ": load").replace("40000", "200"))
