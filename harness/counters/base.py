@@ -1,4 +1,4 @@
-"""The interface of a counter source."""
+"""The interface of a source of hardware counters, such as PAPI or perf."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,11 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Counting:
-    """Events being counted for the calling thread. C reads them as `reader(handle, values)`."""
+    """A set of hardware counters that is running for the calling thread.
+
+    `reader` is the address of a C function, which the interposer calls as `reader(handle, values)`.
+    The default instance counts nothing.
+    """
 
     events: tuple[str, ...] = ()
     reader: int = 0
@@ -16,5 +20,7 @@ class Counting:
 
 
 class CounterSource(Protocol):
+    """A library that can count hardware events. The modules `papi` and `perf` implement this."""
+
     def start(self, events: Sequence[str]) -> Counting:
-        """Count all of `events` at once, without multiplexing, or raise `Unavailable`."""
+        """Start counting all `events` together, without multiplexing, or raise `Unavailable`."""

@@ -1,4 +1,4 @@
-"""Counters through PAPI."""
+"""Hardware counters through the PAPI library."""
 
 import ctypes
 import os
@@ -13,6 +13,7 @@ _NEWER_LIBPFM = "set SOLVEMETER_LIBPFM to a libpfm.so that knows this CPU"
 
 
 def start(events: Sequence[str]) -> Counting:
+    """Start counting `events` on this thread through PAPI, or raise `Unavailable`."""
     ffi, lib = _library()
     values, event_set = ffi.new("long long[]", len(events)), ffi.new("int *", -1)
 
@@ -40,11 +41,12 @@ def start(events: Sequence[str]) -> Counting:
 
 @cache
 def _library() -> tuple[Any, Any]:
+    """Load and initialise PAPI, and return its CFFI objects `ffi` and `lib`."""
     try:
-        # Loaded first, it takes the place of the old libpfm that python-papi bundles.
+        # Loading the user's libpfm first overrides the old one that python-papi bundles.
         if libpfm := os.environ.get("SOLVEMETER_LIBPFM"):
             ctypes.CDLL(libpfm, ctypes.RTLD_GLOBAL)
-        # pypapi's Python layer hides the error codes, and has no address to give to C.
+        # Use pypapi's CFFI layer: its Python layer hides error codes and function addresses.
         from pypapi import papi_low
         from pypapi._papi import ffi, lib
 

@@ -1,6 +1,6 @@
-"""Counters straight from the kernel, which knows every CPU that it runs on.
+"""Hardware counters through Linux's perf events, which also work on CPUs that PAPI does not know.
 
-Opening Linux's perf events, which interception/native/instruments.c does for every command.
+The system calls are in interception/native/instruments.c, which traced commands use too.
 """
 
 import ctypes
@@ -17,48 +17,10 @@ from solvemeter.harness.counters.base import Counting
 from solvemeter.harness.interception.library import interposer, perf_group_reader
 from solvemeter.harness.machine import cpu_description
 
-
-class _Event(ctypes.Structure):
-    _fields_ = (("type", ctypes.c_uint32), ("config", ctypes.c_uint64))
-
-
-def open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> Counting:
-    """Count all of the events on this thread, in user mode and without multiplexing."""
-    count, library = len(encodings), interposer()
-    descriptors = (ctypes.c_int * count)()
-    events = (_Event * count)(*(_Event(*encoding) for encoding in encodings))
-    group = library.solvemeter_open_perf_group(events, count, descriptors)
-    close = partial(library.solvemeter_close_perf_group, descriptors, count)
-    if min(descriptors) < 0:
-        close()
-        raise refusal(-min(descriptors))
-    return Counting(tuple(names), perf_group_reader(), group, close)
-
-
-def open_for_cpu(kind: int, config: int, cpu: int) -> int:
-    descriptor: int = interposer().solvemeter_open_cpu_event(kind, config, cpu)
-    if descriptor < 0:
-        raise refusal(-descriptor, paranoid_level=0)
-    return descriptor
-
-
-def refusal(code: int, paranoid_level: int = 2) -> Unavailable:
-    """Explain an errno of perf_event_open. ENOSPC is for a group that the CPU cannot hold."""
-    if code in (errno.EACCES, errno.EPERM):
-        remedy = f"set kernel.perf_event_paranoid to {paranoid_level} or less"
-        return Unavailable("permission denied", remedy)
-    if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
-        remedy = "use bare metal, or a VM with a virtual PMU"
-        return Unavailable("the kernel offers no such event here", remedy)
-    if code == errno.ENOSPC:
-        return Unavailable("the CPU has too few counters free")
-    return Unavailable(os.strerror(code))
-
-
 _HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
 _WRITES, _MISSES = 1 << 8, 1 << 16
 
-# The kernel's nearest generic event for each name; docs/counters.md says where they differ.
+# The kernel's closest generic event for each name. docs/explanation/counters.md has the details.
 _EVENTS = {
     "PAPI_TOT_CYC": (_HARDWARE, 0),
     "PAPI_TOT_INS": (_HARDWARE, 1),
@@ -75,7 +37,7 @@ _EVENTS = {
     "PERF::MINOR-FAULTS": (_SOFTWARE, 5),
     "PERF::MAJOR-FAULTS": (_SOFTWARE, 6),
 }
-# What the generic event counts instead, where it would stand under a wrong name.
+# Names that are refused on a CPU family, with what the kernel's generic event counts there instead.
 _MISLEADING = {
     "AMD": {"PAPI_L3_TCM": "L2 misses", "PAPI_LD_INS": "all L1 accesses"},
     "Arm": {
@@ -88,21 +50,17 @@ _MISLEADING = {
 }
 
 
+class _Event(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32), ("config", ctypes.c_uint64))
+
+
 def start(events: Sequence[str]) -> Counting:
-    return open_group(events, list(map(encode, events)))
-
-
-@contextmanager
-def kept_ready() -> Iterator[None]:
-    """A node's first event takes the kernel some 15 ms to open. With this one, no rank's does."""
-    with ExitStack() as stack:
-        with suppress(Unavailable):
-            stack.callback(start(["perf::PAGE-FAULTS"]).close)
-        yield
+    """Start counting `events` on this thread through perf, or raise `Unavailable`."""
+    return _open_group(events, list(map(encode, events)))
 
 
 def encode(event: str) -> tuple[int, int]:
-    """The kernel's type and config for a name."""
+    """Return perf_event_open's `type` and `config` for an event name, or raise `Unavailable`."""
     event = event.upper()
     if re.fullmatch("R[0-9A-F]{1,16}", event):
         return _RAW, int(event[1:], 16)
@@ -111,6 +69,55 @@ def encode(event: str) -> tuple[int, int]:
     if instead := _MISLEADING.get(family := _cpu_family(), {}).get(event):
         raise Unavailable(f"on {family} the kernel's generic event counts {instead}")
     return _EVENTS[event]
+
+
+def open_for_cpu(kind: int, config: int, cpu: int) -> int:
+    """Open a perf event that counts for a whole CPU, and return its file descriptor."""
+    descriptor: int = interposer().solvemeter_open_cpu_event(kind, config, cpu)
+    if descriptor < 0:
+        raise refusal(-descriptor, paranoid_level=0)
+    return descriptor
+
+
+@contextmanager
+def kept_ready() -> Iterator[None]:
+    """Keep a dummy perf event open during the block, so that ranks open their events quickly.
+
+    The kernel takes about 15 ms to open the first event on a node.
+    """
+    with ExitStack() as stack:
+        with suppress(Unavailable):
+            stack.callback(start(["perf::PAGE-FAULTS"]).close)
+        yield
+
+
+def refusal(code: int, paranoid_level: int = 2) -> Unavailable:
+    """Convert an errno of perf_event_open into an `Unavailable` error with a cause and a remedy.
+
+    ENOSPC stands for a group with more events than the CPU has free counters.
+    """
+    if code in (errno.EACCES, errno.EPERM):
+        remedy = f"set kernel.perf_event_paranoid to {paranoid_level} or less"
+        return Unavailable("permission denied", remedy)
+    if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
+        remedy = "use bare metal, or a VM with a virtual PMU"
+        return Unavailable("the kernel offers no such event here", remedy)
+    if code == errno.ENOSPC:
+        return Unavailable("the CPU has too few counters free")
+    return Unavailable(os.strerror(code))
+
+
+def _open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> Counting:
+    """Open perf events as one group that counts on this thread, in user mode, unmultiplexed."""
+    count, library = len(encodings), interposer()
+    descriptors = (ctypes.c_int * count)()
+    events = (_Event * count)(*(_Event(*encoding) for encoding in encodings))
+    group = library.solvemeter_open_perf_group(events, count, descriptors)
+    close = partial(library.solvemeter_close_perf_group, descriptors, count)
+    if min(descriptors) < 0:
+        close()
+        raise refusal(-min(descriptors))
+    return Counting(tuple(names), perf_group_reader(), group, close)
 
 
 def _cpu_family() -> str:

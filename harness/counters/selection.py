@@ -1,4 +1,4 @@
-"""Choosing the source, and packing the events into sets that the CPU can count at once."""
+"""Selection of the counter source, and grouping of events into sets that fit the CPU."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,19 +8,24 @@ from solvemeter.harness.counters import papi, perf
 from solvemeter.harness.counters.base import CounterSource, Counting
 
 SOURCES: Mapping[str, CounterSource] = {"papi": papi, "perf": perf}
-# They join every set where they fit, so that each burst has its IPC and its ratios.
-_ANCHORS = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
+# These events are added to every set that has room, so that each burst has its IPC and ratios.
+_COMMON_EVENTS = ("PAPI_TOT_INS", "PAPI_TOT_CYC")
 
 
 @dataclass(frozen=True)
 class CounterPlan:
-    """`source` is "clocks" where no event can be counted. `refused` says why, for each event."""
+    """The counter source to use, and the sets of events that repetitions count in rotation.
+
+    `source` is "clocks" if no event can be counted. `refused` maps each event that cannot be
+    counted to the reason.
+    """
 
     source: str
     sets: list[list[str]]
     refused: dict[str, str]
 
     def start(self, repetition: int) -> Counting:
+        """Start counting the event set of a repetition, or count nothing if that fails."""
         if not self.sets:
             return Counting()
         try:
@@ -30,7 +35,10 @@ class CounterPlan:
 
 
 def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
-    """The first source that can count any of the events."""
+    """Choose the first counter source that can count any of the events, and group them into sets.
+
+    `wanted_source` restricts the choice to one source, unless it is "auto".
+    """
     reasons: dict[str, list[str]] = {event: [] for event in events}
     for name, source in SOURCES.items():
         if wanted_source not in ("auto", name):
@@ -47,6 +55,7 @@ def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
 
 
 def refusal(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
+    """Try to count `events` together, and return the error if that fails, or None if it works."""
     try:
         source.start(events).close()
     except Unavailable as error:
@@ -55,16 +64,19 @@ def refusal(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
 
 
 def _pack(source: CounterSource, events: list[str]) -> list[list[str]]:
-    anchors = [event for event in _ANCHORS if event in events]
-    if anchors and refusal(source, anchors):
-        anchors = []
+    """Group events by first fit into sets that the source can count without multiplexing."""
+    common = [event for event in _COMMON_EVENTS if event in events]
+    if common and refusal(source, common):
+        common = []
     sets: list[list[str]] = []
-    for event in (event for event in events if event not in anchors):
-        home = next((members for members in sets if not refusal(source, [*members, event])), None)
-        if home is None:
-            home = [] if anchors and refusal(source, [*anchors, event]) else [*anchors]
-            sets.append(home)
-        home.append(event)
-    if anchors and not any(anchors[0] in members for members in sets):
-        sets.insert(0, anchors)
+    for event in (event for event in events if event not in common):
+        event_set = next(
+            (members for members in sets if not refusal(source, [*members, event])), None
+        )
+        if event_set is None:
+            event_set = [] if common and refusal(source, [*common, event]) else [*common]
+            sets.append(event_set)
+        event_set.append(event)
+    if common and not any(common[0] in members for members in sets):
+        sets.insert(0, common)
     return sets

@@ -1,7 +1,4 @@
-"""A run's energy, from each node's samples into the run's file.
-
-The energy of the whole job, added up one node at a time.
-"""
+"""The energy of a whole job, summed over its nodes, and its output to the run file."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,9 +13,9 @@ from solvemeter.harness.energy.node import (
     UPDATES_PER_PHASE,
     NodeEnergy,
     Timeline,
-    is_part_of_node,
+    format_rounded_seconds,
+    is_memory_or_gpu,
     power_grid,
-    roughly,
     seconds_of,
 )
 from solvemeter.harness.meters.base import UNITS
@@ -27,14 +24,19 @@ from solvemeter.harness.records.configuration import METERS, MeasurementOptions
 from solvemeter.harness.records.result import Energy, Provenance, Result
 from solvemeter.harness.storage.run_file import RunWriter
 
+#: The energy source of a node whose energy is estimated from CPU time.
 ESTIMATE = "estimate"
 _LEAST_WINDOW_SECONDS = 0.1
-_NAMED_NODES = 3
+_MAX_NAMED_NODES = 3
 _COLUMNS = "node component source energy_joules in_total too_short filled_seconds missing_seconds"
 
 
 class JobEnergy:
-    """A node without a meter for its CPUs is estimated, which makes the job's total an estimate."""
+    """An accumulator of a job's energy per interval, to which nodes are added one at a time.
+
+    If no meter covers a node's CPUs, its energy is estimated from CPU time. That makes the job's
+    total an estimate.
+    """
 
     def __init__(self, boundaries: Floats, watts_per_core: float) -> None:
         self._boundaries, self._watts_per_core = boundaries, watts_per_core
@@ -59,11 +61,12 @@ class JobEnergy:
         cpu_seconds: Floats | None,
         uncounted_seconds: float | None = 0,
     ) -> dict[str, Any]:
-        """Add a node's energy to the totals, and return its rows of the energy table.
+        """Add a node's energy to the job's totals, and return the node's rows of the energy table.
 
-        `cpu_seconds` is the job's, by interval, and is needed for a node without a meter.
-        `uncounted_seconds` is CPU time that is left out of those, but is no other job's either; it
-        is None if that is not known.
+        `cpu_seconds` is the job's CPU time on the node in each interval, and is required for a node
+        without a meter. `uncounted_seconds` is further CPU time that does not belong to other jobs,
+        such as the launcher's, or None if it is unknown. It is used to decide whether the node was
+        shared.
         """
         parts = node.parts_of_total
         rows = []
@@ -91,10 +94,12 @@ class JobEnergy:
             self.interval_joules += joules
             rows.append(self._rows(name, "cpu", ESTIMATE, joules, True, False, 0.0, 0.0))
         elif parts != ["node"] and node.lost_components:
-            notes.append(f"the total lacks {', '.join(sorted(node.lost_components))}")
-            self.is_complete &= not any(map(is_part_of_node, node.lost_components))
+            lost = ", ".join(sorted(node.lost_components))
+            notes.append(f"the total lacks the energy of {lost}")
+            self.is_complete &= not any(map(is_memory_or_gpu, node.lost_components))
         if node.missing_seconds:
-            lack = f"the total lacks {roughly(node.missing_seconds)} of the energy there"
+            duration = format_rounded_seconds(node.missing_seconds)
+            lack = f"the total lacks {duration} of this node's energy"
             self.mark_incomplete(name, f"sampling was cut off, so {lack}")
         self._sharing.append(self._is_shared(node, cpu_seconds, uncounted_seconds))
         if self._sharing[-1]:
@@ -104,15 +109,18 @@ class JobEnergy:
             self._nodes_by_note[note].append(name)
         return {column: np.concatenate([part[column] for part in rows]) for column in rows[0]}
 
-    def mark_incomplete(self, node: str, why: str) -> None:
+    def mark_incomplete(self, node: str, reason: str) -> None:
+        """Mark the job's energy as partial, with a note that names the node and the reason."""
         self.is_complete = False
-        self._nodes_by_note[why].append(node)
+        self._nodes_by_note[reason].append(node)
 
     @property
     def is_measured(self) -> bool:
+        """Whether all of the energy comes from meters, with no node estimated."""
         return bool(self._sources) and ESTIMATE not in self._sources
 
-    def figures(self) -> Energy:
+    def summary(self) -> Energy:
+        """Return the job's total energy and its power values, as stored in the run's result."""
         seconds = float(self._boundaries[-1] - self._boundaries[0])
         joules, measured = float(self.interval_joules.sum()), self.is_measured
         has_power, idle_watts = measured and self.is_complete, None
@@ -137,14 +145,19 @@ class JobEnergy:
         )
 
     def notes(self) -> list[str]:
+        """Return the notes on the job's energy, each prefixed with the nodes that it applies to."""
         notes = []
         for note, nodes in self._nodes_by_note.items():
-            more = f" and {len(nodes) - _NAMED_NODES} more" if nodes[_NAMED_NODES:] else ""
-            notes.append(f"{', '.join(nodes[:_NAMED_NODES])}{more}: {note}")
+            more = f" and {len(nodes) - _MAX_NAMED_NODES} more" if nodes[_MAX_NAMED_NODES:] else ""
+            notes.append(f"{', '.join(nodes[:_MAX_NAMED_NODES])}{more}: {note}")
         return notes
 
     def _components_on_every_node(self) -> dict[str, float | None]:
-        """A sum over some of the nodes would pass for the job's. GPUs need not be everywhere."""
+        """Return each component's energy summed over the nodes, or None if a node lacks it.
+
+        A sum over only some nodes would be mistaken for the job's total. GPUs are exempt, because
+        not every node needs to have them.
+        """
         nodes = len(self._sharing)
         return {
             label: joules
@@ -154,6 +167,7 @@ class JobEnergy:
         }
 
     def _peak_watts(self, seconds: float) -> float | None:
+        """Return the job's peak power over short windows, or None if the run is too short."""
         windows = int(min(seconds / self._window_seconds, len(self._joules_on_grid)))
         if windows < 1:
             return None
@@ -164,6 +178,7 @@ class JobEnergy:
     def _is_shared(
         self, node: NodeEnergy, cpu_seconds: Floats | None, uncounted_seconds: float | None
     ) -> bool | None:
+        """Return whether other work used the node's CPUs during the run, or None if unknown."""
         if node.busy_cpu_seconds is None or cpu_seconds is None or uncounted_seconds is None:
             return None
         own = cpu_seconds.sum() + uncounted_seconds
@@ -173,13 +188,22 @@ class JobEnergy:
 
     @staticmethod
     def _rows(*values: Any) -> dict[str, Any]:
-        """The `_COLUMNS` for each interval. A value is an array, or the same for all."""
+        """Build columns of the energy table, with a row per interval, from values for `_COLUMNS`.
+
+        Each value is an array with one entry per interval, or a scalar that applies to all
+        intervals.
+        """
         columns = dict(zip(_COLUMNS.split(), np.broadcast_arrays(*values), strict=True))
         intervals = np.arange(len(columns["node"]))
         return columns | {"interval": intervals, "measured": columns["source"] != ESTIMATE}
 
 
 class RunAccount:
+    """The writer of a run file's samples, energy and phases, which also totals the job's energy.
+
+    Add each node's samples and energy, then call `finish`.
+    """
+
     def __init__(self, writer: RunWriter, timeline: Timeline, config: MeasurementOptions) -> None:
         self.writer, self.timeline, self._config = writer, timeline, config
         self.energy = JobEnergy(timeline.boundaries, config.watts_per_core)
@@ -187,23 +211,27 @@ class RunAccount:
         self._absences: dict[str, None] = {}
 
     def add_samples(self, node: str, samples: NodeSamples) -> None:
+        """Write a node's sensors, raw samples and unavailable meters to the run file."""
         tables, sensors, origin_ns = self.writer.tables, [], samples.origin_ns
         for number, series in enumerate(samples.series.values(), tables["sensors"].rows):
             numbers = np.full(len(series.values), number, np.int32)
             readings = {"time_seconds": seconds_of(series, origin_ns), "value": series.values}
             tables["samples"].append({"sensor": numbers} | readings)
-            facts = {"node": node, "meter": series.meter, **vars(series.sensor)}
-            del facts["may_mirror"]
-            sensors.append(facts | {"unit": UNITS[series.sensor.quantity]})
+            description = {"node": node, "meter": series.meter, **vars(series.sensor)}
+            del description["may_mirror"]
+            sensors.append(description | {"unit": UNITS[series.sensor.quantity]})
         tables["sensors"].append_rows(sensors)
         tables["absent_meters"].append_rows(
-            [{"node": node, "meter": meter, "reason": why} for meter, why in samples.absent.items()]
+            [
+                {"node": node, "meter": meter, "reason": reason}
+                for meter, reason in samples.absent.items()
+            ]
         )
-        for meter, why in samples.absent.items():
+        for meter, reason in samples.absent.items():
             if meter in (self._config.meters or ()) or (
                 meter == "site" and self._config.meter_command
             ):
-                self._absences[f"the meter {meter} is not available: {why}"] = None
+                self._absences[f"the meter {meter} is not available: {reason}"] = None
 
     def add_energy(
         self,
@@ -212,17 +240,22 @@ class RunAccount:
         cpu_seconds: Floats | None,
         uncounted_seconds: float | None,
     ) -> None:
+        """Add a node's energy to the job's totals, and write its rows of the energy table.
+
+        See `JobEnergy.add_node` for the two CPU times.
+        """
         self._hosts.append(node)
         rows = self.energy.add_node(node, energy, cpu_seconds, uncounted_seconds)
         phases = np.array(self.timeline.phases, object)[rows["interval"]]
         self.writer.tables["energy"].append({"phase": phases} | rows)
 
-    def add_unmetered_node(self, node: str, why: str) -> None:
+    def add_unmetered_node(self, node: str, reason: str) -> None:
+        """Record a node whose energy is unknown, which makes the job's energy partial."""
         self._hosts.append(node)
-        self.energy.mark_incomplete(node, why)
+        self.energy.mark_incomplete(node, reason)
 
     def finish(self, result: Result, provenance: Provenance) -> None:
-        """Write the phases, and the records with their time and energy filled in."""
+        """Write the phases table, the provenance, and the result with its time and energy added."""
         timeline, energy = self.timeline, self.energy
         if timeline.phases:
             self.writer.tables["phases"].append(
@@ -241,5 +274,5 @@ class RunAccount:
         self.writer.add_records(
             self._config,
             replace(provenance, clock_origin=origin, hosts=self._hosts),
-            replace(result, seconds=timeline.seconds, notes=notes, **asdict(energy.figures())),
+            replace(result, seconds=timeline.seconds, notes=notes, **asdict(energy.summary())),
         )

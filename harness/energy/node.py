@@ -1,6 +1,6 @@
-"""A node's energy by component, with nothing counted twice.
+"""The energy of one node by component and phase, with nothing counted twice.
 
-The job's phases, as intervals on its clock.
+The phases are given by the job's `Timeline`.
 """
 
 from collections import defaultdict
@@ -14,10 +14,21 @@ from solvemeter.harness.meters.load import CPU_SENSOR
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
 from solvemeter.harness.records.configuration import METERS
 
+#: A sensor is discarded if its gaps cover more than this fraction of the run.
+MOST_FILLED_SHARE = 0.1
+#: The number of sensor updates that a phase needs for an error near 10%, given that each of its
+#: ends is uncertain by one update. A shorter phase is flagged `too_short`.
+UPDATES_PER_PHASE = 10
+_MOST_GRID_POINTS = 100_000
+_CLOCK_ERROR_SECONDS = 0.01
+
 
 @dataclass
 class Timeline:
-    """Each interval lasts until the next begins, so the intervals add up to the whole run."""
+    """The phases of a job, as consecutive intervals on the job's clock.
+
+    Each interval lasts until the next begins, so the intervals add up to the whole run.
+    """
 
     origin_unix_seconds: float
     phases: list[str] = field(default_factory=list)
@@ -28,30 +39,29 @@ class Timeline:
 
     @property
     def boundaries(self) -> Floats:
+        """The start time of every interval, followed by the end time of the last."""
         return np.array([*self.starts_seconds, self.end_seconds or 0.0])
 
     @property
     def seconds(self) -> float | None:
+        """The duration of the run, or None if it has no phases."""
         return float(self.boundaries[-1] - self.boundaries[0]) if self.phases else None
 
     def begin(self, phase: str, repetition: int, seconds: float) -> None:
+        """Start a new interval at `seconds`, unless this phase and repetition are current."""
         if (self.phases[-1:], self.repetitions[-1:]) != ([phase], [repetition]):
             self.phases.append(phase)
             self.repetitions.append(repetition)
             self.starts_seconds.append(max([seconds, *self.starts_seconds[-1:]]))
 
 
-# A sensor is set aside if more of the run than this would have to be filled in.
-MOST_FILLED_SHARE = 0.1
-# An interval's ends are each uncertain by one update, so this many keep the error near 10%.
-UPDATES_PER_PHASE = 10
-_MOST_GRID_POINTS = 100_000
-_CLOCK_ERROR_SECONDS = 0.01
-
-
 @dataclass(frozen=True)
-class Component:
-    """One meter's view of one component. Its arrays have a value for each interval."""
+class _Component:
+    """The energy of one component of a node, such as its CPUs, according to one meter.
+
+    The arrays have one value per interval of the timeline, except that `joules_on_grid` has one per
+    interval of `power_grid`.
+    """
 
     meter: str
     joules: Floats
@@ -65,37 +75,45 @@ class Component:
 
 @dataclass
 class NodeEnergy:
-    components: dict[str, Component] = field(default_factory=dict)
+    """The measured energy of one node, by component.
+
+    `lost_components` names the components that have sensors but no usable readings.
+    `busy_cpu_seconds` is the CPU time of all work on the node during the run, including other jobs.
+    """
+
+    components: dict[str, _Component] = field(default_factory=dict)
     lost_components: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     busy_cpu_seconds: float | None = None
 
     @property
     def parts_of_total(self) -> list[str]:
-        """The components that add up to as much of the node as is measured."""
-        for whole in ("node", "module"):
-            if whole in self.components:
-                return [whole]
+        """The components that are summed for the node's total, chosen so that none overlap."""
+        for enclosing in ("node", "module"):
+            if enclosing in self.components:
+                return [enclosing]
         host = ["socket"] if "socket" in self.components else ["cpu", "memory"]
         return [name for name in self.components if name in host or name.startswith("gpu")]
 
     @property
     def missing_seconds(self) -> float:
+        """The longest time for which any component of the node's total was not sampled."""
         parts = (self.components[name] for name in self.parts_of_total)
         return max((float(part.missing_seconds.sum()) for part in parts), default=0)
 
     @property
     def is_measured(self) -> bool:
+        """Whether a meter covers the node's CPUs. If not, the node's energy has to be estimated."""
         return bool({"node", "module", "socket", "cpu"} & set(self.components))
 
 
-def is_part_of_node(component: str) -> bool:
-    """Whether a sum of components needs it, beside that of the CPUs."""
+def is_memory_or_gpu(component: str) -> bool:
+    """Return whether a component is memory or a GPU, which count in a total with the CPUs."""
     return component == "memory" or component.startswith("gpu")
 
 
 def power_grid(boundaries: Floats) -> Floats:
-    """The times, the same on every node, at which power is compared."""
+    """Return the evenly spaced times, common to all nodes, that are used to find peak power."""
     count = np.clip((boundaries[-1] - boundaries[0]) / 0.02, 1, _MOST_GRID_POINTS)
     return np.linspace(boundaries[0], boundaries[-1], int(count) + 1)
 
@@ -103,7 +121,11 @@ def power_grid(boundaries: Floats) -> Floats:
 def account_node(
     samples: NodeSamples, boundaries: Floats, idle_span: tuple[float, float] | None = None
 ) -> NodeEnergy:
-    """Energy between successive `boundaries`, in seconds on the job's clock."""
+    """Compute a node's energy per component between consecutive `boundaries` from its samples.
+
+    Times are in seconds on the job's clock. If several meters measure one component, the first
+    usable one in `METERS` is taken. The idle power is measured over `idle_span`.
+    """
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in samples.series.values():
@@ -135,11 +157,37 @@ def account_node(
 
 
 def seconds_of(series: Series, origin_ns: int) -> Floats:
+    """Return the times of a series' samples, in seconds since `origin_ns`."""
     return (np.asarray(series.times_ns) - origin_ns) / 1e9
 
 
+def covered_until(samples: NodeSamples, series: Series, run_seconds: float) -> float:
+    """Return the latest time at which a run may end for a sensor's samples to count as complete.
+
+    That is the time of the node's last sample plus an allowance of at most one sampling interval,
+    which is smaller if `run_seconds` is short.
+    """
+    # A sampler that was killed at the end of the run misses less than one sampling interval.
+    interval = float(np.diff(series.times_ns[-3:]).max(initial=0)) / 1e9
+    allowance = min(interval, run_seconds * MOST_FILLED_SHARE / 2)
+    return samples.last_seconds + allowance + _CLOCK_ERROR_SECONDS
+
+
+def format_rounded_seconds(seconds: float) -> str:
+    """Format a duration to two significant digits, so that similar nodes get the same note.
+
+    >>> format_rounded_seconds(0.0512), format_rounded_seconds(1234.5)
+    ('0.051 s', '1200 s')
+    """
+    return f"{np.format_float_positional(seconds, 2, fractional=False, trim='-')} s"
+
+
 def _without_mirrors(members: list[Series]) -> list[Series]:
-    """AMD's dies each show their socket's counter; Intel's count for themselves."""
+    """Drop the series that duplicate the energy counter of an earlier series.
+
+    Each die of an AMD CPU reports the counter of its whole socket, whereas Intel's dies have
+    separate counters. The two cases are distinguished by comparing the increments.
+    """
 
     def is_mirror(series: Series, other: Series) -> bool:
         if not series.sensor.may_mirror or series.sensor.may_mirror != other.sensor.may_mirror:
@@ -152,15 +200,8 @@ def _without_mirrors(members: list[Series]) -> list[Series]:
     return [s for i, s in enumerate(members) if not any(is_mirror(s, o) for o in members[:i])]
 
 
-def covered_until(samples: NodeSamples, series: Series, run_seconds: float) -> float:
-    """Return the latest end of a run of that length for which a series counts as complete."""
-    # A sampler that was killed at the end of the run is short by less than one interval.
-    interval = float(np.diff(series.times_ns[-3:]).max(initial=0)) / 1e9
-    allowance = min(interval, run_seconds * MOST_FILLED_SHARE / 2)
-    return samples.last_seconds + allowance + _CLOCK_ERROR_SECONDS
-
-
 def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
+    """Build a sensor's energy curve, or raise `UnusableSensor` if it has too many gaps."""
     epochs = None
     for other in samples.series.values():
         if other.meter == series.meter and other.sensor.quantity == "epoch":
@@ -172,9 +213,9 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
         unsampled_at.append(span[1])
     try:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
-        share = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
-        if share > MOST_FILLED_SHARE:
-            raise UnusableSensor(f"could not be read for {share:.0%} of the time")
+        fraction = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
+        if fraction > MOST_FILLED_SHARE:
+            raise UnusableSensor(f"could not be read for {fraction:.0%} of the time")
     except UnusableSensor as problem:
         raise UnusableSensor(f"{series.meter}'s sensor {series.sensor.name} {problem}") from None
     return curve
@@ -186,7 +227,7 @@ def _component(
     update_seconds: float,
     boundaries: Floats,
     idle_span: tuple[float, float] | None,
-) -> Component:
+) -> _Component:
     def joules_between(times: Floats) -> Floats:
         return np.sum([curve.between(curve.joules, times) for curve in curves], axis=0)
 
@@ -195,46 +236,39 @@ def _component(
         idle_watts = float(joules_between(np.array(idle_span))[0] / (idle_span[1] - idle_span[0]))
     joules = joules_between(boundaries)
     missing = np.max([curve.between(curve.missing_seconds, boundaries) for curve in curves], axis=0)
-    stood_still = (joules == 0) & (missing == 0)
-    return Component(
+    is_stalled = (joules == 0) & (missing == 0)
+    return _Component(
         meter,
         joules,
         np.max([curve.between(curve.filled_seconds, boundaries) for curve in curves], axis=0),
         missing,
-        (np.diff(boundaries) < UPDATES_PER_PHASE * update_seconds) | stood_still,
+        (np.diff(boundaries) < UPDATES_PER_PHASE * update_seconds) | is_stalled,
         update_seconds,
         joules_between(power_grid(boundaries)),
         idle_watts,
     )
 
 
-def roughly(seconds: float) -> str:
-    """Two digits, so that nodes with the same trouble share a note.
-
-    >>> roughly(0.0512), roughly(1234.5)
-    ('0.051 s', '1200 s')
-    """
-    return f"{np.format_float_positional(seconds, 2, fractional=False, trim='-')} s"
-
-
 def _caveats(subject: str, curves: list[Curve], boundaries: Floats) -> list[str]:
+    """Return notes on the time for which the energy curves were filled in or stalled."""
     filled = max(curve.between(curve.filled_seconds, boundaries).sum() for curve in curves)
     stalled = max(curve.between(curve.stalled_seconds, boundaries).sum() for curve in curves)
     caveats = []
     if filled > 0:
-        caveats.append(
-            f"{subject} is estimated over {roughly(filled)} of resets or failed readings"
-        )
+        duration = format_rounded_seconds(filled)
+        caveats.append(f"{subject} is estimated over {duration} of resets or failed readings")
     if stalled > 0:
-        caveats.append(f"{subject} stood still for {roughly(stalled)}, and may be too low")
+        duration = format_rounded_seconds(stalled)
+        caveats.append(f"{subject} did not increase for {duration}, and may be too low")
     return caveats
 
 
 def _busy_cpu_seconds(samples: NodeSamples, boundaries: Floats) -> float | None:
+    """Return the CPU time of all work on the node during the run, or None if it was not sampled."""
     series = samples.series.get(("load", CPU_SENSOR))
     if series is None or len(series.values) < 2:
         return None
     # Each reading is the mean since the one before.
     lengths = np.diff(np.clip(seconds_of(series, samples.origin_ns), *boundaries[[0, -1]]))
-    busy_shares = np.nan_to_num(np.asarray(series.values)[1:]) / 100
-    return float(busy_shares @ lengths) * samples.cpus
+    busy_fractions = np.nan_to_num(np.asarray(series.values)[1:]) / 100
+    return float(busy_fractions @ lengths) * samples.cpus

@@ -1,4 +1,4 @@
-"""The interface of a meter."""
+"""The interface that every meter implements, and helpers that read sysfs files and commands."""
 
 import math
 import os
@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import TimeoutExpired
+from typing import Self
 
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness.launch import processes
 from solvemeter.harness.machine import read_text
 from solvemeter.harness.records.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
 
+#: The unit of each quantity that a sensor can measure.
 UNITS = {
     "energy": "J",
     "power": "W",
@@ -23,7 +25,7 @@ UNITS = {
     "frequency limit": "MHz",
     "power limit": "W",
     "CPU time": "s",
-    "epoch": "1",  # While it stays the same, the meter's counters have not restarted.
+    "epoch": "1",  # A value that changes whenever the meter's counters restart.
 }
 _COMMAND_TIMEOUT_SECONDS = 10
 _MOST_NAMED = 8
@@ -31,42 +33,50 @@ _MOST_NAMED = 8
 
 @dataclass(frozen=True)
 class Sensor:
-    """One stream of readings, in the unit of its quantity.
+    """The description of one quantity that a meter reads, such as the energy of one CPU package.
 
-    Sensors of one meter with the same `component` add up. The components that may enter a total
-    are node, module, socket, cpu, memory and gpu0, gpu1...; any other is only reported.
+    Readings are in the unit that `UNITS` gives for `quantity`. Sensors of one meter with the same
+    `component` are summed. Only the components node, module, socket, cpu, memory and gpu0, gpu1...
+    can be part of an energy total; any other component is only reported.
     """
 
     name: str
     quantity: str
     component: str = ""
+    #: How often the hardware refreshes the value.
     update_seconds: float = 0.0
+    #: The value at which an energy counter wraps around to 0.
     wrap_joules: float | None = None
-    may_mirror: str = ""  # Sensors with the same text here may all show one counter.
+    #: Sensors that have the same non-empty key here may be duplicates of one hardware counter.
+    may_mirror: str = ""
 
 
 @dataclass(frozen=True)
 class Meter:
-    """`read` gives one value for each sensor, NaN where that failed.
+    """A source of readings, such as RAPL or NVML: its sensors and a function that reads them all.
 
-    `left_out` says why, for each sensor of energy or power that was found but enters no component.
+    `read` returns one value per sensor, with NaN for a failed reading. `left_out` maps each energy
+    or power sensor that was found but belongs to no component to the reason.
     """
 
     sensors: Sequence[Sensor]
     read: Callable[[], Sequence[float]]
-    least_interval_seconds: float = 0.0
+    min_interval_seconds: float = 0.0
     left_out: Mapping[str, str] = field(default_factory=dict)
-    #: The interval grows with the run's age, to keep a day's samples few.
+    #: The sampling interval grows to the elapsed time divided by this number, so that a long run
+    #: does not produce too many samples.
     samples_per_age: int = 2000
-    #: Whether a meter with a least interval can afford an extra reading now, at a change of phase.
+    #: Returns whether a phase change may trigger a reading despite the minimum interval.
     can_read_early: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)
 class Search:
-    """`gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for every GPU.
+    """The settings that a meter's `discover` function needs to find its sensors on this node.
 
-    `job_cpu` reads the CPU seconds that a measured command or a session has used on this node.
+    `gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for all GPUs. `limits` holds the
+    requested frequency and power cap, which are read back. `job_cpu` is a meter of the CPU time
+    that a measured command or a session has used on this node.
     """
 
     options: MeasurementOptions
@@ -80,21 +90,25 @@ class Search:
         options: MeasurementOptions,
         limits: PowerLimits = NO_LIMITS,
         job_cpu: Meter | None = None,
-    ) -> "Search":
+    ) -> Self:
+        """Create the settings for finding meters, with this process's CUDA_VISIBLE_DEVICES."""
         return cls(options, os.environ.get("CUDA_VISIBLE_DEVICES"), limits, job_cpu)
 
 
 class Unreadable(Unavailable):
-    """The meter is there but cannot be used, which a run's notes tell."""
+    """The error for a meter that exists but cannot be read. The run's notes report such a meter."""
 
 
 def measured_by(other: str) -> str:
-    """Why a sensor is left out, where another meter or sensor has its component."""
+    """Return the reason to report for ignoring a sensor that duplicates meter or sensor `other`."""
     return f"{other} measures the same"
 
 
 def describe_left_out(reasons: Mapping[str, str]) -> list[str]:
-    """One line for each reason. Sensors that differ only in their numbers are named by their ends.
+    """Format a mapping from ignored sensors to reasons as one line of text per reason.
+
+    A long list of sensors that differ only in their numbers is shortened to its first and last
+    name.
 
     >>> describe_left_out({f"core{n}": "nested" for n in range(9)} | {"a": "odd", "b": "odd"})
     ['left out core0 to core8 (9 sensors): nested', 'left out a, b: odd']
@@ -103,20 +117,20 @@ def describe_left_out(reasons: Mapping[str, str]) -> list[str]:
     for name, reason in reasons.items():
         groups[reason][re.sub(r"\d+", "", name)].append(name)
 
-    def listed(names: list[str]) -> str:
+    def list_names(names: list[str]) -> str:
         if len(names) <= _MOST_NAMED:
             return ", ".join(names)
         first, *_, last = sorted(names, key=lambda name: (len(name), name))
         return f"{first} to {last} ({len(names)} sensors)"
 
     return [
-        f"left out {', '.join(map(listed, kinds.values()))}: {reason}"
+        f"left out {', '.join(map(list_names, kinds.values()))}: {reason}"
         for reason, kinds in groups.items()
     ]
 
 
 def read_number(path: Path, scale: float = 1.0) -> float:
-    """The number that a file begins with."""
+    """Return the number at the start of a file times `scale`, or NaN if there is none."""
     try:
         return float(read_text(path).split()[0]) * scale
     except (ValueError, IndexError):
@@ -124,21 +138,25 @@ def read_number(path: Path, scale: float = 1.0) -> float:
 
 
 def file_meter(
-    files: Sequence[tuple[Sensor, Path, float]], least_interval_seconds: float = 0.0
+    files: Sequence[tuple[Sensor, Path, float]], min_interval_seconds: float = 0.0
 ) -> Meter:
-    """A meter of sysfs files, each with the factor that brings it to its sensor's unit."""
+    """Create a meter that reads each sensor from a sysfs file.
+
+    Each entry of `files` holds a sensor, its file, and the factor that converts to the sensor's
+    unit.
+    """
     sensors, scaled = [sensor for sensor, _, _ in files], [file[1:] for file in files]
-    return Meter(sensors, lambda: [read_number(*file) for file in scaled], least_interval_seconds)
+    return Meter(sensors, lambda: [read_number(*file) for file in scaled], min_interval_seconds)
 
 
 def run_command(command: Sequence[str]) -> str:
-    """Return what a meter's command prints, or raise `Unavailable`."""
+    """Run a meter's command and return its standard output. Raise `Unavailable` if it fails."""
     try:
         done = processes.run(command, timeout_seconds=_COMMAND_TIMEOUT_SECONDS, is_tied=False)
     except InputError as error:
         raise Unavailable(str(error)) from None
     except TimeoutExpired:
-        raise Unavailable(f"{command[0]} gave no answer") from None
+        raise Unavailable(f"{command[0]} gave no answer in {_COMMAND_TIMEOUT_SECONDS} s") from None
     if done.returncode:
         first_line = done.stderr.strip().partition("\n")[0]
         raise Unavailable(f"{command[0]} failed: {first_line or f'exit {done.returncode}'}")

@@ -1,4 +1,4 @@
-"""HPE Cray's pm_counters."""
+"""The meter for HPE Cray's pm_counters: the energy of the node, its CPUs, memory and GPUs."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text, sysfs
 from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
 
-# Not `*_energy`: capped_energy and overshoot_energy are no components.
+# `*_energy` would also match capped_energy and overshoot_energy, which are not components.
 _ENERGY_FILE = re.compile(r"(?:(cpu|memory)_|accel(\d*)_)?energy")
-_TRIES = 3
+_READ_ATTEMPTS = 3
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for Cray's pm_counters, or raise `Unavailable` if this node has none."""
     root = sysfs() / "cray/pm_counters"
     if not (root / "energy").exists():
         raise Unavailable(f"no {root}", "only HPE Cray compute nodes have it")
@@ -32,7 +33,8 @@ def discover(search: Search) -> Meter:
     files = file_meter([(sensor, root / sensor.name, 1.0) for sensor in sensors])
 
     def read_one_scan() -> Sequence[float]:
-        for _ in range(_TRIES):
+        """Read all counter files, and retry if the hardware updated them during the reading."""
+        for _ in range(_READ_ATTEMPTS):
             freshness, values = read_text(root / "freshness"), files.read()
             if read_text(root / "freshness") == freshness:
                 break

@@ -1,4 +1,4 @@
-"""The node's power from its own BMC, through IPMI DCMI."""
+"""The meter that reads the node's power from its management controller (BMC) through IPMI DCMI."""
 
 import re
 import shutil
@@ -10,6 +10,7 @@ _COMMAND = ("ipmitool", "dcmi", "power", "reading")
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter that reads the node's power with ipmitool, or raise `Unavailable`."""
     if not shutil.which(_COMMAND[0]):
         raise Unavailable("ipmitool is not installed", "install it, with access to /dev/ipmi0")
     try:
@@ -17,12 +18,13 @@ def discover(search: Search) -> Meter:
     except Unavailable as error:
         raise type(error)(str(error), error.remedy or "grant access to /dev/ipmi0") from None
     sensor = Sensor("dcmi", "power", "node", update_seconds=1.0)
-    return Meter([sensor], lambda: [parse_watts(run_command(_COMMAND))], least_interval_seconds=1.0)
+    return Meter([sensor], lambda: [parse_watts(run_command(_COMMAND))], min_interval_seconds=1.0)
 
 
 def parse_watts(output: str) -> float:
+    """Extract the instantaneous power from ipmitool's output, or raise `Unavailable`."""
     watts = re.search(r"Instantaneous power reading:\s*(\d+)\s*Watts", output, re.IGNORECASE)
-    # A BMC that is not measuring prints plausible watts all the same.
+    # A BMC reports a plausible power even when its measurement is turned off.
     if not re.search(r"Power reading state is:\s*activated", output, re.IGNORECASE):
         raise Unreadable("the BMC's power reading is deactivated", "turn on DCMI power readings")
     if not watts:

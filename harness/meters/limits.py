@@ -1,4 +1,7 @@
-"""The CPU frequency and the power cap that are in force, from cpufreq and powercap."""
+"""The meter that reads back the CPU frequency limit and the power cap, from cpufreq and powercap.
+
+The limits are set by nodes/limits.py.
+"""
 
 import math
 from pathlib import Path
@@ -7,31 +10,37 @@ from solvemeter.harness.machine import read_text, sysfs
 from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number
 
 NAME = "limits"
-#: The constraint of RAPL's long window.
+#: The powercap file that holds RAPL's long-term power limit.
 CAP_FILE = "constraint_0_power_limit_uw"
 _INTERVAL_SECONDS = 0.25
-_LARGEST_SILENT_DEVIATION = 0.01
+_RELATIVE_TOLERANCE = 0.01
 
 
 def is_as_asked(read: float, asked: float) -> bool:
-    return abs(read / asked - 1) <= _LARGEST_SILENT_DEVIATION
+    """Return whether a frequency or power limit that was read back is within 1% of the request."""
+    return abs(read / asked - 1) <= _RELATIVE_TOLERANCE
 
 
 def frequency_policies() -> list[Path]:
-    """Each once, though CPUs may share one."""
+    """Return the node's cpufreq policy directories, each once even if several CPUs share it."""
     root = sysfs() / "devices/system/cpu"
     folders = [*root.glob("cpufreq/policy*"), *root.glob("cpu[0-9]*/cpufreq")]
     return sorted({each.resolve() for each in folders if read_text(each / "scaling_max_freq")})
 
 
 def package_zones() -> list[Path]:
+    """Return the powercap directories of the CPU packages that support a power cap."""
     zones = sorted((sysfs() / "class/powercap").glob("intel-rapl:*"))
     packages = (zone for zone in zones if read_text(zone / "name").startswith("package"))
     return [zone for zone in packages if (zone / CAP_FILE).exists()]
 
 
 def discover(search: Search) -> Meter:
-    """It is polled, since Slurm sets a frequency only for the CPUs and the time of a step."""
+    """Return a meter that reads back the requested limits: the lowest frequency, the highest cap.
+
+    The limits are polled and not read just once, because Slurm sets a frequency only for the CPUs
+    of a job step and only while that step runs.
+    """
     asked, policies, zones = search.limits, frequency_policies(), package_zones()
 
     def read() -> list[float]:

@@ -1,4 +1,4 @@
-"""How busy the whole node is, which shows whether other work shared it."""
+"""The meter for the node's CPU and memory utilisation, which shows whether other work ran there."""
 
 import math
 
@@ -10,18 +10,22 @@ CPU_SENSOR = "cpu"
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for the node's CPU and memory utilisation in per cent.
+
+    Each CPU reading is the mean since the previous reading, so the first is NaN.
+    """
     previous: tuple[float, float] | None = None
 
     def read() -> list[float]:
         nonlocal previous
         times = psutil.cpu_times()
         busy = times.user + times.nice + times.system
-        whole = busy + sum(getattr(times, name, 0) for name in ("idle", "iowait", "steal"))
+        total = busy + sum(getattr(times, name, 0) for name in ("idle", "iowait", "steal"))
         percent = math.nan
-        if previous is None or whole > previous[1]:
-            percent = 100 * (busy - previous[0]) / (whole - previous[1]) if previous else math.nan
-            previous = busy, whole
+        if previous is None or total > previous[1]:
+            percent = 100 * (busy - previous[0]) / (total - previous[1]) if previous else math.nan
+            previous = busy, total
         return [percent, psutil.virtual_memory().percent]
 
     sensors = [Sensor(CPU_SENSOR, "utilisation"), Sensor("memory", "utilisation")]
-    return Meter(sensors, read, least_interval_seconds=1.0)
+    return Meter(sensors, read, min_interval_seconds=1.0)

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through NVML."""
+"""The meter for NVIDIA GPUs, which reads energy, temperature and utilisation through NVML."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from solvemeter.errors import Unavailable
 from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable
 
 _UPDATE_SECONDS = 0.1
-_NOT_OURS = "it is not wholly the job's, by CUDA_VISIBLE_DEVICES"
+_NOT_IN_JOB = "CUDA_VISIBLE_DEVICES does not give the job this whole GPU"
 
 _READINGS: dict[str, Callable[[Any], float]] = {
     "energy": lambda gpu: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000,
@@ -22,34 +22,38 @@ _READINGS: dict[str, Callable[[Any], float]] = {
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for the job's NVIDIA GPUs, or raise `Unavailable`."""
     try:
         pynvml.nvmlInit()
         gpus = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
         uuids = [pynvml.nvmlDeviceGetUUID(gpu) for gpu in gpus]
     except pynvml.NVMLError as error:
-        raise Unavailable(str(error), "it needs an NVIDIA GPU and its driver") from None
+        raise Unavailable(str(error), "this meter needs an NVIDIA GPU and its driver") from None
 
-    sensors, readers, own = [], [], job_gpus(search.gpus, uuids)
-    left_out = {f"gpu{index}": _NOT_OURS for index in range(len(gpus)) if index not in own}
+    sensors, readers, own = [], [], _job_gpus(search.gpus, uuids)
+    left_out = {f"gpu{index}": _NOT_IN_JOB for index in range(len(gpus)) if index not in own}
     for index in own:
         offered = [name for name in _READINGS if not math.isnan(_read(name, gpus[index]))]
         if not {"energy", "power"} & set(offered):
             left_out[f"gpu{index}"] = "it gives neither energy nor power"
-        # Before Volta there is no energy counter, and power has to be integrated.
+        # GPUs older than Volta have no energy counter, so their power is sampled instead.
         for quantity in (name for name in offered if name != "power" or "energy" not in offered):
             gpu = f"gpu{index}"
             sensors.append(Sensor(f"{gpu}/{quantity}", quantity, gpu, _UPDATE_SECONDS))
             readers.append(partial(_read, quantity, gpus[index]))
     if not sensors:
         kind = Unreadable if gpus else Unavailable
-        raise kind("the job has no whole GPU", "see CUDA_VISIBLE_DEVICES")
+        raise kind("the job has no whole GPU", "check CUDA_VISIBLE_DEVICES")
     return Meter(sensors, lambda: [read() for read in readers], _UPDATE_SECONDS, left_out)
 
 
-def job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
-    """NVML ignores CUDA_VISIBLE_DEVICES. A MIG slice is left out: its GPU's energy is shared.
+def _job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
+    """Return the indices of the GPUs that `visible`, the value of CUDA_VISIBLE_DEVICES, selects.
 
-    >>> job_gpus("2, GPU-a", ["GPU-ab", "GPU-cd", "GPU-ef"]), job_gpus("", ["GPU-ab"])
+    NVML itself ignores that variable. A MIG slice selects nothing, because its GPU's energy is
+    shared with other slices.
+
+    >>> _job_gpus("2, GPU-a", ["GPU-ab", "GPU-cd", "GPU-ef"]), _job_gpus("", ["GPU-ab"])
     ([0, 2], [])
     """
     if visible is None:
@@ -60,7 +64,7 @@ def job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
 
 
 def _celsius(gpu: Any) -> float:
-    """Old drivers have only the call that later ones deprecate."""
+    """Return a GPU's temperature, falling back on the deprecated NVML call for old drivers."""
     try:
         return pynvml.nvmlDeviceGetTemperatureV(gpu, pynvml.NVML_TEMPERATURE_GPU)
     except pynvml.NVMLError_FunctionNotFound:

@@ -1,4 +1,4 @@
-"""RAPL through powercap."""
+"""The meter that reads RAPL's CPU and memory energy counters through Linux's powercap files."""
 
 import math
 import os
@@ -21,8 +21,9 @@ _COMPONENTS = {"package": "cpu", "dram": "memory", "psys": "platform"}
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for the RAPL zones in /sys/class/powercap, or raise `Unavailable`."""
     root = sysfs() / "class/powercap"
-    # The mmio zones repeat the package, so they serve only where the others are absent.
+    # The mmio zones duplicate the package zones, so they are used only if those are absent.
     zones = sorted(root.glob("intel-rapl:*")) or sorted(root.glob("intel-rapl-mmio:*"))
     if not zones:
         raise Unavailable(f"no RAPL zones in {root}", "on bare metal, modprobe intel_rapl_msr")
@@ -35,6 +36,7 @@ def discover(search: Search) -> Meter:
 
 
 def _full_name(zone: Path) -> str:
+    """Return a RAPL zone's name prefixed with its parents' names, such as package-0/dram."""
     name = read_text(zone / "name") or zone.name
     if zone.name.count(":") == 1:
         return name

@@ -1,4 +1,4 @@
-"""RAPL through perf's `power` PMU, where the kernel takes care of wraps."""
+"""The meter that reads RAPL through perf's `power` PMU, where the kernel corrects counter wraps."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ _COMPONENTS = {"pkg": "cpu", "ram": "memory", "cores": "core", "gpu": "uncore", 
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for the RAPL energy events of perf, or raise `Unavailable`."""
     pmu = sysfs() / "bus/event_source/devices/power"
     events = {name: pmu / f"events/energy-{name}" for name in _COMPONENTS}
     events = {name: path for name, path in events.items() if path.exists()}
@@ -44,5 +45,6 @@ def discover(search: Search) -> Meter:
 
 
 def _cpus(mask: str) -> list[int]:
+    """Expand a kernel CPU list such as "0-3,8" into CPU numbers."""
     spans = ([int(end) for end in part.split("-")] for part in mask.split(","))
     return [cpu for span in spans for cpu in range(span[0], span[-1] + 1)]

@@ -1,4 +1,7 @@
-"""A node's raw samples as lines of JSON, which can be appended, piped, or cut off at any point."""
+"""The sample log, which holds a node's raw meter samples as lines of JSON.
+
+The log can be appended to or sent through a pipe, and stays readable if it is cut off at any point.
+"""
 
 import json
 import math
@@ -16,7 +19,7 @@ _SAMPLE_START = '["sample",'
 
 @dataclass
 class Series:
-    """One sensor's readings, on its node's monotonic clock. A failed reading is NaN."""
+    """The time series of one sensor, on its node's monotonic clock. A failed reading is NaN."""
 
     meter: str
     sensor: Sensor
@@ -25,20 +28,26 @@ class Series:
 
 
 def sensor_lines(meter: str, sensors: Sequence[Sensor]) -> Iterator[str]:
+    """Return the log lines that declare a meter's sensors. They must precede its samples."""
     return (log_line("sensor", meter, i, asdict(sensor)) for i, sensor in enumerate(sensors))
 
 
 def sample_line(meter: str, time_ns: int, values: Sequence[float]) -> str:
+    """Encode one reading of all of a meter's sensors as a line of the sample log."""
     readings = [value if math.isfinite(value) else None for value in values]
     return log_line("sample", meter, time_ns, readings)
 
 
 def log_line(*fields: object) -> str:
+    """Encode a record of the sample log as one line of JSON. The first field is its type."""
     return json.dumps(fields, separators=(",", ":"))
 
 
 def without_early_samples(lines: Iterable[str]) -> Iterator[str]:
-    """Yield a log with only each meter's last three samples. A kill may have cut the very last."""
+    """Filter a sample log down to each meter's last three samples and all other records.
+
+    More than the last sample is kept because a kill may have truncated the last line.
+    """
     latest = defaultdict[str, deque[str]](lambda: deque(maxlen=3))
     for line in lines:
         if line.startswith(_SAMPLE_START):
@@ -49,10 +58,11 @@ def without_early_samples(lines: Iterable[str]) -> Iterator[str]:
 
 
 class NodeSamples:
-    """What a log says. A sampler that took over from a dead one continues the same series.
+    """The parsed sample log of one node: each sensor's time series and the meters' problems.
 
-    `starts_ns` has when each began. `origin_ns` is the node's clock at the zero of the job's, and
-    `cpus` the number of its CPUs.
+    If a sampler died and another took over, their samples form one series, and `starts_ns` holds
+    the start time of each sampler. `origin_ns` is the node's clock at time zero of the job's clock.
+    `cpus` is the number of the node's CPUs.
     """
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
@@ -72,12 +82,13 @@ class NodeSamples:
         """The time of the node's last sample on the job's clock, or 0 if it has none."""
         return self.last_seconds_of(self.series.values()) or 0
 
-    def last_seconds_of(self, some: Iterable[Series]) -> float | None:
-        times_ns = [series.times_ns[-1] for series in some if series.times_ns]
+    def last_seconds_of(self, selected: Iterable[Series]) -> float | None:
+        """Return the time of the latest sample in the given series on the job's clock, or None."""
+        times_ns = [series.times_ns[-1] for series in selected if series.times_ns]
         return (max(times_ns) - self.origin_ns) / 1e9 if times_ns else None
 
     def add(self, line: str) -> None:
-        """Take in one line, or count it as unreadable."""
+        """Parse one line of the sample log and store its record, or count it as unreadable."""
         try:
             self._add_record(json.loads(line))
         except (ValueError, LookupError, TypeError, OverflowError):
@@ -85,16 +96,20 @@ class NodeSamples:
 
     def _add_record(self, record: Any) -> None:
         match record:
-            case ["sample", meter, int(time_ns), values] if len(values) == len(self._of(meter)):
+            case ["sample", meter, int(time_ns), values] if len(values) == len(
+                self._series_of(meter)
+            ):
                 readings = [math.nan if value is None else float(value) for value in values]
-                for series, value in zip(self._of(meter), readings, strict=True):
+                for series, value in zip(self._series_of(meter), readings, strict=True):
                     series.times_ns.append(time_ns)
                     series.values.append(value)
             case ["sample", meter, *_]:
                 self.problems[meter] = "its samples were dropped, as its list of sensors was lost"
             case ["sensor", meter, index, fields]:
                 new = Series(meter, Sensor(**fields))
-                self._of(meter)[index:] = [self.series.setdefault((meter, new.sensor.name), new)]
+                self._series_of(meter)[index:] = [
+                    self.series.setdefault((meter, new.sensor.name), new)
+                ]
             case ["start", int(time_ns), int(cpus)]:
                 self.starts_ns.append(time_ns)
                 self.cpus = cpus
@@ -109,5 +124,5 @@ class NodeSamples:
             case _:
                 raise ValueError
 
-    def _of(self, meter: str) -> list[Series]:
+    def _series_of(self, meter: str) -> list[Series]:
         return self._columns.setdefault(meter, [])

@@ -1,6 +1,6 @@
-"""Polling a node's meters. Each has a thread, so one that hangs holds up nothing else.
+"""The registry of meters, and the sampler that polls them.
 
-Every kind of meter, by name.
+Each meter is polled by its own thread, so a meter that hangs does not delay the others.
 """
 
 import math
@@ -27,6 +27,7 @@ from solvemeter.harness.meters.base import Meter, Search, Unreadable
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
 from solvemeter.harness.records.configuration import NO_LIMITS
 
+#: A function that finds one kind of meter on this node, or raises `Unavailable`.
 Discovery = Callable[[Search], Meter]
 
 ENERGY_METERS: dict[str, Discovery] = {
@@ -39,48 +40,44 @@ ENERGY_METERS: dict[str, Discovery] = {
     "ipmi": ipmi.discover,
 }
 OTHER_METERS: dict[str, Discovery] = {"climate": hwmon.discover_climate, "load": load.discover}
-
-
-def chosen_meters(search: Search) -> dict[str, Discovery]:
-    names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
-    if search.options.meter_command:
-        names.append("site")
-    reading_back = {} if search.limits == NO_LIMITS else {limits.NAME: limits.discover}
-    of_job = {job_cpu.NAME: lambda _: meter} if (meter := search.job_cpu) else {}
-    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | reading_back | of_job
-
-
 _TIMEOUT_SECONDS = 3.0
-# The interval grows with the run's age, up to this. No counter wraps in that time.
-_SLOWEST_SECONDS = 1.0
+# The sampling interval grows with the elapsed time up to this limit, in which no counter wraps.
+_MAX_GROWN_INTERVAL_SECONDS = 1.0
 
 
 class Sampler:
-    """Passes the lines of a sample log to `write`, from when it is made until `stop`."""
+    """A sampler that polls the node's meters in the background from construction until `stop`.
+
+    Each line of the sample log is passed to `write`. The constructor waits for every meter's first
+    reading, up to a time-out.
+    """
 
     def __init__(self, search: Search, write: Callable[[str], object]) -> None:
         self._write, self._lock, self._is_closed = write, Lock(), False
         self._emit(log_line("start", time.monotonic_ns(), os.cpu_count() or 1))
-        meters = chosen_meters(search).items()
+        meters = _select_meters(search).items()
         self._pollers = [_Poller(name, discover, search, self._emit) for name, discover in meters]
-        self._await(lambda poller: poller.has_begun, "its first reading was slow to come")
+        self._wait_for_pollers(
+            lambda poller: poller.has_first_sample, "its first reading was delayed"
+        )
 
     def sample_now(self) -> None:
-        """Ask the quick meters for an extra reading, as at a change of phase."""
+        """Request an extra reading, as at a phase change, from each meter that can afford one."""
         for poller in self._pollers:
-            if poller.is_quick():
+            if poller.can_sample_now():
                 poller.wake.set()
 
     def stop(self) -> None:
-        """Take a last reading of every meter that answers in time."""
+        """Stop sampling, after a last reading of every meter that answers in time."""
         for poller in self._pollers:
             poller.is_stopping = True
             poller.wake.set()
-        self._await(lambda poller: poller.has_ended, "a reading hung")
+        self._wait_for_pollers(lambda poller: poller.has_stopped, "a reading hung")
         with self._lock:
             self._is_closed = True
 
-    def _await(self, event_of: Callable[["_Poller"], Event], problem: str) -> None:
+    def _wait_for_pollers(self, event_of: Callable[["_Poller"], Event], problem: str) -> None:
+        """Wait for an event of each polling thread, and log `problem` for any that times out."""
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         for poller in self._pollers:
             if not event_of(poller).wait(max(0, deadline - time.monotonic())):
@@ -94,12 +91,14 @@ class Sampler:
 
 
 class _Poller(Thread):
+    """A thread that discovers one meter and logs its samples until it is told to stop."""
+
     def __init__(self, name: str, discover: Discovery, search: Search, emit: Callable[[str], None]):
         super().__init__(name=name, daemon=True)
         self._discover, self._search, self._emit = discover, search, emit
-        self.has_begun, self.has_ended, self.wake = Event(), Event(), Event()
+        self.has_first_sample, self.has_stopped, self.wake = Event(), Event(), Event()
         self.is_stopping = self._has_failed = False
-        self.is_quick: Callable[[], bool] = lambda: False
+        self.can_sample_now: Callable[[], bool] = lambda: False
         self.start()
 
     def run(self) -> None:
@@ -110,26 +109,26 @@ class _Poller(Thread):
             self._emit(log_line("absent", self.name, reason))
             if isinstance(error, Unreadable):
                 self._emit(log_line("left out", self.name, {"its sensors": reason}))
-        self.has_begun.set()
-        self.has_ended.set()
+        self.has_first_sample.set()
+        self.has_stopped.set()
 
     def _poll(self, meter: Meter) -> None:
         for line in sensor_lines(self.name, meter.sensors):
             self._emit(line)
         if meter.left_out:
             self._emit(log_line("left out", self.name, meter.left_out))
-        self.is_quick = lambda: meter.least_interval_seconds == 0 or meter.can_read_early()
+        self.can_sample_now = lambda: meter.min_interval_seconds == 0 or meter.can_read_early()
         began = time.monotonic()
-        interval_seconds = max(self._search.options.sample_seconds, meter.least_interval_seconds)
+        interval_seconds = max(self._search.options.sample_seconds, meter.min_interval_seconds)
         while True:
             self.wake.clear()
             is_last = self.is_stopping
             self._sample(meter)
-            self.has_begun.set()
+            self.has_first_sample.set()
             if is_last:
                 return
             by_age_seconds = (time.monotonic() - began) / meter.samples_per_age
-            self.wake.wait(max(interval_seconds, min(by_age_seconds, _SLOWEST_SECONDS)))
+            self.wake.wait(max(interval_seconds, min(by_age_seconds, _MAX_GROWN_INTERVAL_SECONDS)))
 
     def _sample(self, meter: Meter) -> None:
         before_ns = time.monotonic_ns()
@@ -141,3 +140,13 @@ class _Poller(Thread):
                 self._emit(log_line("problem", self.name, f"a read failed: {error}"))
             self._has_failed = True
         self._emit(sample_line(self.name, (before_ns + time.monotonic_ns()) // 2, values))
+
+
+def _select_meters(search: Search) -> dict[str, Discovery]:
+    """Return the discovery function of each meter that is to be sampled, by name."""
+    names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
+    if search.options.meter_command:
+        names.append("site")
+    limit_meters = {} if search.limits == NO_LIMITS else {limits.NAME: limits.discover}
+    job_meters = {job_cpu.NAME: lambda _: meter} if (meter := search.job_cpu) else {}
+    return {name: ENERGY_METERS[name] for name in names} | OTHER_METERS | limit_meters | job_meters

@@ -1,4 +1,4 @@
-"""A site's own command, which prints lines such as `node 412 W` or `inlet 24.5 C`."""
+"""The meter that runs the user's --meter-command, which prints lines such as `node 412 W`."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from solvemeter.errors import Unavailable
 from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
 
 _UPDATE_SECONDS = 0.25
-_FORMAT = "print one reading a line, such as: node 412.5 W"
-_UNKNOWN = "only node, cpu, memory and gpu are known as parts of a node"
+_FORMAT_REMEDY = "print one reading a line, such as: node 412.5 W"
+_UNKNOWN_COMPONENT = "only node, cpu, memory and gpu are known as parts of a node"
 _SCALES = {
     "energy": {"j": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6},
     "power": {"w": 1.0, "watts": 1.0, "kw": 1e3},
@@ -26,19 +26,20 @@ _COMPONENT = re.compile(r"(node|cpu|memory)(\d*)|(gpu)(\d*)")
 
 
 def discover(search: Search) -> Meter:
+    """Return a meter for the readings that --meter-command prints, or raise `Unavailable`."""
     command = shlex.split(search.options.meter_command or "")
     if not command:
-        raise Unavailable("no command was given", "pass --meter-command")
+        raise Unavailable("no meter command was given", "pass --meter-command")
     output = run_command(command)
-    keys = list(parse_readings(output))
+    keys = list(_parse_readings(output))
     for line in output.splitlines():
-        if _COMPONENT.match(line.lower().strip(' "')) and not parse_readings(line):
-            raise Unavailable(f"cannot read the line {line.strip()!r}", _FORMAT)
+        if _COMPONENT.match(line.lower().strip(' "')) and not _parse_readings(line):
+            raise Unavailable(f"cannot read the line {line.strip()!r}", _FORMAT_REMEDY)
     if not keys:
-        raise Unavailable(f"{command[0]} printed no readings", _FORMAT)
+        raise Unavailable(f"{command[0]} printed no readings", _FORMAT_REMEDY)
 
     def read() -> list[float]:
-        readings = parse_readings(run_command(command))
+        readings = _parse_readings(run_command(command))
         return [readings.get(key, math.nan) for key in keys]
 
     sensors = [
@@ -46,17 +47,21 @@ def discover(search: Search) -> Meter:
         for name, quantity in keys
     ]
     left_out = {
-        sensor.name: "another reading covers it" if _COMPONENT.fullmatch(name) else _UNKNOWN
+        sensor.name: "another reading covers it"
+        if _COMPONENT.fullmatch(name)
+        else _UNKNOWN_COMPONENT
         for sensor, (name, quantity) in zip(sensors, keys, strict=True)
         if quantity in ("energy", "power") and not sensor.component
     }
     return Meter(sensors, read, _UPDATE_SECONDS, left_out)
 
 
-def parse_readings(output: str) -> dict[tuple[str, str], float]:
-    """Values by name and quantity. Lines that are no readings are passed over.
+def _parse_readings(output: str) -> dict[tuple[str, str], float]:
+    """Parse a meter command's output into values keyed by name and quantity.
 
-    >>> parse_readings("PDU 7\\nNode: 0.4 kW")
+    Values are converted to the standard unit of their quantity. Other lines are ignored.
+
+    >>> _parse_readings("PDU 7\\nNode: 0.4 kW")
     {('node', 'power'): 400.0}
     """
     readings = {}
@@ -68,12 +73,16 @@ def parse_readings(output: str) -> dict[tuple[str, str], float]:
 
 
 def _component(name: str, quantity: str, keys: list[tuple[str, str]]) -> str:
-    """Empty where the reading would count something a second time."""
+    """Return the component that a named reading measures, or "" if it must not be counted.
+
+    A reading is not counted if its name is unknown, or if another reading in `keys` covers the same
+    energy.
+    """
     match = _COMPONENT.fullmatch(name)
     if not match or (quantity == "power" and (name, "energy") in keys):
         return ""
     if match[3]:
         has_numbered = any(re.fullmatch(r"gpu\d+", other) for other, _ in keys)
         return name if match[4] else "" if has_numbered else "gpu0"
-    has_whole = match[2] and ((match[1], "energy") in keys or (match[1], "power") in keys)
-    return "" if has_whole else match[1]
+    has_total = match[2] and ((match[1], "energy") in keys or (match[1], "power") in keys)
+    return "" if has_total else match[1]

@@ -72,9 +72,9 @@ def test_a_mishap_is_bridged_and_noted(index, mishap):
 def test_a_sensor_that_vanishes_or_stands_still_gives_way_to_a_labelled_estimate(values, cause):
     job = JobEnergy(BOUNDARIES, watts_per_core=10)
     job.add_node("n1", node_with(values), np.diff(BOUNDARIES))
-    figures = job.figures()
-    assert (figures.energy_source, figures.energy_measured) == ("estimate", False)
-    assert figures.energy_joules == pytest.approx(199.5)
+    summary = job.summary()
+    assert (summary.energy_source, summary.energy_measured) == ("estimate", False)
+    assert summary.energy_joules == pytest.approx(199.5)
     assert cause in job.notes()[0]
 
 
@@ -83,11 +83,11 @@ def test_peak_power_is_that_of_the_nodes_together_on_one_clock():
     job.add_node("n1", node_with(true_joules(SECONDS)), None)
     later = SECONDS + 0.013
     job.add_node("n2", node_with(400 * later - true_joules(later), seconds=later), None)
-    figures = job.figures()
-    assert [figures.peak_power_watts, figures.mean_power_watts] == pytest.approx(
+    summary = job.summary()
+    assert [summary.peak_power_watts, summary.mean_power_watts] == pytest.approx(
         [400, 400], rel=0.01
     )
-    assert figures.energy_scope == "components"
+    assert summary.energy_scope == "components"
 
 
 def test_short_phases_shared_nodes_and_idle_power():
@@ -99,8 +99,8 @@ def test_short_phases_shared_nodes_and_idle_power():
     job = JobEnergy(boundaries, watts_per_core=10)
     job.add_node("n1", node, np.array([0, 10.0]))
     assert job.too_short.tolist() == [True, False]
-    assert job.figures().node_shared is True
-    assert job.figures().energy_above_idle_joules == pytest.approx(1500)
+    assert job.summary().node_shared is True
+    assert job.summary().energy_above_idle_joules == pytest.approx(1500)
 
 
 @pytest.mark.parametrize("lost", [0, 1])

@@ -89,7 +89,7 @@ def test_of_two_acpi_meters_the_second_is_named(sysfs):
     add(sysfs, "power_meter", 290)
     watts, notes = measured()
     assert watts == {"node": 300}
-    assert "left out hwmon1/power_meter/power1: it may be another supply" in notes
+    assert "left out hwmon1/power_meter/power1: it may measure the same power supply" in notes
 
 
 def test_amperes_sockets_add_up_and_their_io_is_reported(sysfs):
