@@ -1,4 +1,4 @@
-"""Striking the scheduled faults, and keeping the account of every loss."""
+"""Injection of scheduled faults into a solve, and the log of all lost ranks and their recovery."""
 
 import os
 import signal
@@ -12,6 +12,8 @@ from solvemeter.solvers.observer import Observer, SimulatedLoss
 
 @dataclass
 class Loss:
+    """The record of one loss of ranks, injected or real, and of the time that it cost."""
+
     ranks: tuple[int, ...]
     step: int
     time_seconds: float
@@ -24,12 +26,16 @@ class Loss:
 
     @property
     def is_recovered(self) -> bool:
+        """Whether the solve has resumed after this loss."""
         return self.resumed_step is not None
 
 
 @dataclass
 class FaultLog:
-    """The injector's memory. It stands for the outside world, so no fault wipes it."""
+    """The fault injector's state: the pending faults, the losses so far and the solve's progress.
+
+    The log represents the world outside the solver, so an injected fault does not wipe it.
+    """
 
     pending: list[Fault]
     losses: list[Loss] = field(default_factory=list)
@@ -47,10 +53,11 @@ class FaultLog:
 
 
 class FaultInjector(Observer):
-    """`barrier` returns when all ranks have called it, and fails if one is dead.
+    """A solver observer that injects the scheduled faults and logs every loss and recovery.
 
-    With `is_victim`, a process that it finds among a fault's ranks dies by SIGKILL. Without it, the
-    solver is told to wipe them.
+    `barrier` must return when all ranks have called it, and raise if a rank is dead. If `is_victim`
+    is given, it says whether this process is among a fault's ranks, and such a process kills itself
+    with SIGKILL. Otherwise `SimulatedLoss` makes the solver wipe the state of those ranks.
     """
 
     def __init__(
@@ -65,7 +72,7 @@ class FaultInjector(Observer):
         self._earlier_seconds: float | None = None
 
     def restart_after(self, earlier_log: FaultLog | None, earlier_seconds: float) -> None:
-        """The job was started again, after tries that took `earlier_seconds`."""
+        """Continue the fault log after a restart. The earlier attempts took `earlier_seconds`."""
         self.log, self._earlier_seconds = earlier_log or self.log, earlier_seconds
         self.log.resumed_from_step = None
 
@@ -76,7 +83,8 @@ class FaultInjector(Observer):
             log.recovery_began_seconds = self._clock_seconds()
         if name == "checkpoint":
             log.checkpoints_begun += 1
-            # It comes before `reach_step`, which a catch-up has anticipated.
+            # A checkpoint precedes `reach_step`, so `log.step` should still be the previous step.
+            # A catch-up has already advanced it, which is undone here.
             log.step, log.is_catching_up = log.step - log.is_catching_up, False
         if name == "solve" and self._earlier_seconds is not None:
             self._count_restart(self._earlier_seconds)
@@ -103,7 +111,7 @@ class FaultInjector(Observer):
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         log = self.log
-        expected = {rank for loss in self._open_losses() for rank in loss.ranks}
+        expected = {rank for loss in self._unrecovered_losses() for rank in loss.ranks}
         if others := tuple(rank for rank in ranks if rank not in expected):
             in_checkpoint = log.interrupted_phase == "checkpoint"
             step, seconds = log.step + in_checkpoint, log.recovery_began_seconds
@@ -111,7 +119,7 @@ class FaultInjector(Observer):
 
     def recover_at(self, step: int) -> None:
         log = self.log
-        for loss in self._open_losses():
+        for loss in self._unrecovered_losses():
             loss.resumed_step = step
             loss.recovery_seconds = self._clock_seconds() - log.recovery_began_seconds
             redoes_work = step < loss.step or loss.during_catch_up
@@ -133,22 +141,29 @@ class FaultInjector(Observer):
         self.log.losses.append(loss)
 
     def _count_restart(self, earlier_seconds: float) -> None:
-        """Lost is all since the checkpoint that the solve goes on from; without one, every try."""
+        """Add up the time lost to a restart.
+
+        The lost time is the time since the checkpoint from which the solve resumes, or that of all
+        earlier attempts if there is no checkpoint.
+        """
         log, step = self.log, self.log.resumed_from_step or 0
-        kept = [seconds for done, seconds in log.step_times_seconds.items() if 0 < done <= step]
-        if kept:
-            log.restart_lost_seconds += self._clock_seconds() - max(kept)
+        saved_times = [
+            seconds for done, seconds in log.step_times_seconds.items() if 0 < done <= step
+        ]
+        if saved_times:
+            log.restart_lost_seconds += self._clock_seconds() - max(saved_times)
         else:
             log.restart_lost_seconds = earlier_seconds
         self._earlier_seconds = None
         self.recover_at(step)
 
-    def _open_losses(self) -> list[Loss]:
+    def _unrecovered_losses(self) -> list[Loss]:
         return [loss for loss in self.log.losses if not loss.is_recovered]
 
     def _inject_first(
         self, is_due: Callable[[Fault], bool], step: int, in_checkpoint: bool
     ) -> None:
+        """Inject the first pending fault that is due, if any. All ranks must call this together."""
         fault = next(filter(is_due, self.log.pending), None)
         if fault is None:
             return
@@ -159,6 +174,6 @@ class FaultInjector(Observer):
             raise SimulatedLoss(fault.ranks)
         if self._is_victim(fault.ranks):
             os.kill(os.getpid(), signal.SIGKILL)
-        # The survivors learn of the deaths from MPI, as they would of any other.
+        # The survivors detect the deaths through MPI, as they would detect a real failure.
         self.enter_phase("recover")
         self._barrier()

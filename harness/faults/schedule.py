@@ -1,4 +1,4 @@
-"""Which ranks are to be lost, and when. No MPI."""
+"""The fault schedule, which says which ranks are lost and when. This module does not need MPI."""
 
 import math
 import random
@@ -7,29 +7,36 @@ from dataclasses import dataclass
 
 from solvemeter.errors import HarnessError
 
-MOST_FAULTS = 10_000
+_MOST_FAULTS = 10_000
 
 _FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint|catch-up):(\d+)|([\d.e+-]+)(%?))")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`ranks` are lost together at a "fraction" of the steps, a "step", a "checkpoint"
-    or a "catch-up"."""
+    """A scheduled fault, in which `ranks` are lost together.
+
+    `unit` says how to read `when`: as a "fraction" of all steps, or as the number of a "step", a
+    "checkpoint" or a "catch-up".
+    """
 
     ranks: tuple[int, ...]
     unit: str
     when: float
 
     def step(self, steps: int) -> int | None:
-        """How many steps are done when it strikes; None in a checkpoint or a catch-up."""
+        """Return how many of the solve's `steps` are complete when the fault occurs.
+
+        Return None for a fault that occurs during a checkpoint or a catch-up.
+        """
         if self.unit in ("checkpoint", "catch-up"):
             return None
         return math.floor(self.when * steps + 1e-9) if self.unit == "fraction" else int(self.when)
 
 
 def parse_fault(text: str) -> Fault:
-    """
+    """Parse a --fault value of the form RANKS@WHEN, or raise `HarnessError`.
+
     >>> parse_fault("3,0@0.5")
     Fault(ranks=(0, 3), unit='fraction', when=0.5)
     """
@@ -51,9 +58,12 @@ def parse_fault(text: str) -> Fault:
 def schedule_faults(
     texts: tuple[str, ...], random_count: int, seed: int, ranks: int
 ) -> list[Fault]:
-    """Faults given for the same moment strike together. Each random one takes a single rank."""
-    if not 0 <= random_count <= MOST_FAULTS - len(texts):
-        raise HarnessError(f"a run can have from 0 to {MOST_FAULTS:,} faults")
+    """Build a run's fault schedule from the --fault values and `random_count` random faults.
+
+    Faults given for the same moment are merged into one. Each random fault affects a single rank.
+    """
+    if not 0 <= random_count <= _MOST_FAULTS - len(texts):
+        raise HarnessError(f"the number of faults must be between 0 and {_MOST_FAULTS:,}")
     together: dict[tuple[str, float], set[int]] = {}
     for text in texts:
         fault = parse_fault(text)

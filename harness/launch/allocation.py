@@ -1,4 +1,4 @@
-"""The hosts that a batch system gave this job, or that were named to MPI."""
+"""Discovery of the job's hosts, from the batch system or from MPI's host lists and host files."""
 
 import os
 import re
@@ -13,11 +13,11 @@ from ClusterShell.NodeSet import NodeSet, NodeSetException
 from solvemeter.errors import InputError
 from solvemeter.text import read_text
 
-#: Each host's slots, in the order given. It is empty where there is only this machine.
+#: The number of slots of each host, in the order given. Empty means only the local machine.
 Hosts = dict[str, int]
 
-_BATCH_FILES = ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE")
-_MPI_FILES = (
+_BATCH_HOST_FILE_VARIABLES = ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE")
+_MPI_HOST_FILE_VARIABLES = (
     *("PRTE_MCA_prte_default_hostfile", "OMPI_MCA_orte_default_hostfile"),
     *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
 )
@@ -27,16 +27,21 @@ _SLOTS = re.compile(r"(?::|\s(?:slots|count|cpu)\s*=\s*)(\d+)")
 
 
 def available_hosts(launcher: Sequence[str] = ()) -> Hosts:
-    """Where a launcher can start ranks. By default it is that of SOLVEMETER_MPIEXEC."""
-    named = split_off_hosts(launcher or users_launcher())[1]
-    return named or batch_hosts() or _hosts_in_file_of(_MPI_FILES)
+    """Return the hosts on which a launcher command can start ranks, with their slots.
+
+    The hosts come from the command's own options, or else the batch allocation, or else MPI's
+    default host file. The command defaults to SOLVEMETER_MPIEXEC.
+    """
+    named = split_off_hosts(launcher or user_launcher_command())[1]
+    return named or batch_hosts() or _hosts_in_file_of(_MPI_HOST_FILE_VARIABLES)
 
 
 def batch_hosts() -> Hosts:
+    """Return the hosts and slots of the Slurm, PBS or LSF allocation, or {} outside a batch job."""
     if not (node_list := os.environ.get("SLURM_JOB_NODELIST")):
-        return _hosts_in_file_of(_BATCH_FILES)
+        return _hosts_in_file_of(_BATCH_HOST_FILE_VARIABLES)
     try:
-        # Each range by itself, since a NodeSet sorts, and the CPU counts follow Slurm's order.
+        # Expand each range separately: a NodeSet sorts, but the CPU counts are in Slurm's order.
         ranges = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", node_list)
         names = [name for part in ranges for name in NodeSet(part, resolver=None)]
     except NodeSetException as error:
@@ -47,38 +52,43 @@ def batch_hosts() -> Hosts:
 
 
 def count_batch_nodes() -> int:
+    """Return the number of nodes in the batch allocation, or 0 outside a batch job."""
     slurm_nodes = os.environ.get("SLURM_JOB_NUM_NODES", "")
     return int(slurm_nodes) if slurm_nodes.isdecimal() else len(batch_hosts())
 
 
-def users_launcher() -> list[str]:
+def user_launcher_command() -> list[str]:
+    """Return the words of the launcher command in SOLVEMETER_MPIEXEC, or [] if it is unset."""
     return shlex.split(os.environ.get("SOLVEMETER_MPIEXEC", ""))
 
 
 def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
-    """An mpiexec's words without those that name hosts, and the hosts.
+    """Split an mpiexec command into the words that do not name hosts, and the hosts that it names.
 
     >>> split_off_hosts(["mpiexec", "--host", "a:2,b", "-v"])
     (['mpiexec', '-v'], {'a': 2, 'b': 1})
     """
     if not launcher or Path(launcher[0]).name == "srun":
         return list(launcher), {}
-    kept, listed, filed, words = list[str](), Hosts(), Hosts(), iter(launcher)
+    others, from_list, from_file, words = list[str](), Hosts(), Hosts(), iter(launcher)
     for word in words:
         option, _, value = word.partition("=")
         if _FILE_OPTION.fullmatch(option):
             path = Path(value or next(words, ""))
-            if not (filed := _parse_hosts(read_text(path).splitlines())):
+            if not (from_file := _parse_hosts(read_text(path).splitlines())):
                 raise InputError(f"the host file {path} names no host")
         elif _LIST_OPTION.fullmatch(option):
-            listed = _parse_hosts((value or next(words, "")).split(","))
+            from_list = _parse_hosts((value or next(words, "")).split(","))
         else:
-            kept.append(word)
-    return kept, listed or filed
+            others.append(word)
+    return others, from_list or from_file
 
 
 def short_name(host: str) -> str:
-    """Batch systems and `hostname` differ in whether they give the domain."""
+    """Normalise a host name for comparison, by resolving localhost and dropping the domain.
+
+    Batch systems and `hostname` differ in whether they include the domain.
+    """
     host = socket.gethostname() if host in ("localhost", "127.0.0.1") else host
     return host if host.replace(".", "").isdecimal() else host.partition(".")[0].lower()
 
@@ -89,12 +99,13 @@ def is_this_host(host: str) -> bool:
 
 
 def _hosts_in_file_of(variables: Iterable[str]) -> Hosts:
+    """Read the hosts from the first existing file that one of the environment `variables` names."""
     paths = (Path(os.environ.get(variable, "")) for variable in variables)
     return next((_parse_hosts(read_text(p).splitlines()) for p in paths if p.is_file()), {})
 
 
 def _parse_hosts(lines: Iterable[str]) -> Hosts:
-    """A line is `name`, `name:2` or `name slots=2`. A name that is repeated adds up."""
+    """Parse host lines such as `name`, `name:2` or `name slots=2`. Repeated hosts add up."""
     hosts = Counter[str]()
     for line in filter(None, (line.partition("#")[0].strip() for line in lines)):
         slots = _SLOTS.search(line)

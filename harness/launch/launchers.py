@@ -1,4 +1,7 @@
-"""The one way to start ranks: for runs, campaigns' jobs, peers and the nodes' agents."""
+"""Construction of the mpiexec or srun command that starts ranks.
+
+Runs, campaign jobs, reference implementations and node agents are all started through this module.
+"""
 
 import os
 import shutil
@@ -16,13 +19,13 @@ from solvemeter.harness.launch.allocation import (
     Hosts,
     is_this_host,
     split_off_hosts,
-    users_launcher,
+    user_launcher_command,
 )
 from solvemeter.harness.launch.launched import inherited_rank_variables
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.configuration import LaunchOptions
 
-#: Each gives its options for a placement, with their values.
+#: For each vendor, a function that returns the options for a placement, each as a list of words.
 LAUNCHERS = {
     "openmpi": openmpi.options,
     "mpich": vendors.mpich_options,
@@ -31,16 +34,19 @@ LAUNCHERS = {
     "srun": vendors.srun_options,
 }
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
-_MAKES_BY_VERSION = {"open-mpi": "openmpi", "Intel(R) MPI": "intel", "HYDRA": "mpich"}
-_MAKES_BY_VENDOR = {library.OPEN_MPI: "openmpi", "Intel MPI": "intel"}
+_VENDORS_BY_VERSION_TEXT = {"open-mpi": "openmpi", "Intel(R) MPI": "intel", "HYDRA": "mpich"}
+_VENDORS_BY_MPI_LIBRARY = {library.OPEN_MPI: "openmpi", "Intel MPI": "intel"}
 _REPEATABLE_OPTIONS = ("mca", "genv", "with-ft", "x")
 _VERSION_SECONDS = 10
-_HOSTS_ASKED_AT_ONCE = 32
+_MAX_PARALLEL_PROBES = 32
 
 
 @dataclass(frozen=True)
 class Launch:
-    """In `environment`, None removes a variable."""
+    """A launcher's command line, to which the program is appended, and its environment changes.
+
+    A value of None in `environment` removes that variable.
+    """
 
     command: list[str]
     environment: dict[str, str | None]
@@ -48,82 +54,104 @@ class Launch:
 
 @dataclass(frozen=True)
 class Launcher:
-    """`program` has the user's own options, which take the place of ours."""
+    """An MPI launcher, such as Open MPI's mpiexec or Slurm's srun.
 
-    make: str
+    `vendor` is a key of `LAUNCHERS`. `program` is the executable followed by the user's own
+    options, which override solvemeter's options of the same name.
+    """
+
+    vendor: str
     program: tuple[str, ...]
 
     @classmethod
-    def find(cls, make: str | None = None, program: Sequence[str] = ()) -> "Launcher":
-        """By default it is SOLVEMETER_MPIEXEC, or the mpiexec beside Python or on the PATH."""
-        program = program or users_launcher()
+    def find(cls, vendor: str | None = None, program: Sequence[str] = ()) -> "Launcher":
+        """Locate the MPI launcher, and detect its vendor unless that is given.
+
+        `program` defaults to SOLVEMETER_MPIEXEC, or else the mpiexec next to Python or on the PATH.
+        Raise `InputError` if it does not exist.
+        """
+        program = program or user_launcher_command()
         if program and Path(program[0]).name == "srun":
-            make = "srun"
-        elif make == "srun" or not program:
-            program = ["srun" if make == "srun" else _default_program()]
+            vendor = "srun"
+        elif vendor == "srun" or not program:
+            program = ["srun" if vendor == "srun" else _default_program()]
         if not (path := shutil.which(program[0])):
             raise InputError(f"{program[0]} was not found; {library.INSTALL_MPI}")
-        return cls(make or _make_of(path), tuple(program))
+        return cls(vendor or _detect_vendor(path), tuple(program))
 
     @classmethod
     def asked_by(cls, options: LaunchOptions) -> "Launcher":
+        """Return the launcher selected by the user's --launcher and --launcher-option."""
         found = cls.find(options.launcher)
-        return cls(found.make, (*found.program, *options.launcher_options))
+        return cls(found.vendor, (*found.program, *options.launcher_options))
 
     def plan(self, job: Placement) -> Launch:
-        """Ranks get cores of their own where there are enough, and yield them where not."""
+        """Build the command line and environment that start ranks with the placement `job`.
+
+        Ranks are bound to cores if there are enough. Otherwise they are left unbound, and Open
+        MPI's ranks yield the CPU while they wait.
+        """
         program = split_off_hosts(self.program)[0]
         given = set(map(_option_name, program[1:])).difference(_REPEATABLE_OPTIONS)
-        ours = (words for words in LAUNCHERS[self.make](job) if _option_name(words[0]) not in given)
+        options = LAUNCHERS[self.vendor](job)
+        generated = (words for words in options if _option_name(words[0]) not in given)
         environment: dict[str, str | None] = dict.fromkeys(inherited_rank_variables())
         environment |= dict.fromkeys(THREAD_VARIABLES, str(job.threads))
         if "SLURM_JOB_ID" in os.environ:
-            # mpiexec's own srun would wait for the CPUs of a shell's step, or of a lost node's.
+            # Otherwise the srun that mpiexec calls would wait for CPUs that are held by the job
+            # step of an interactive shell, or by a step that lost a node.
             environment["SLURM_OVERLAP"] = "1"
-        if job.policy == "agents" and (kilohertz := os.environ.get(vendors.ASKED_KILOHERTZ)):
-            # An agent is to read back the ranks' frequency, and not one set for its own step.
-            environment |= {vendors.ASKED_KILOHERTZ: None, vendors.ASKED_OF_OTHER_STEPS: kilohertz}
+        kilohertz = os.environ.get(vendors.SLURM_FREQUENCY_VARIABLE)
+        if job.policy == "agents" and kilohertz:
+            # An agent must read back the ranks' frequency, so Slurm must not set one for its step.
+            environment[vendors.SLURM_FREQUENCY_VARIABLE] = None
+            environment[vendors.AGENT_FREQUENCY_VARIABLE] = kilohertz
         if os.geteuid() == 0:
             environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        return Launch([*program, *(word for words in ours for word in words)], environment)
+        return Launch([*program, *(word for words in generated for word in words)], environment)
 
     def living(self, hosts: Hosts, timeout_seconds: float) -> Hosts:
-        """Those on which it can still start a process."""
+        """Return the hosts on which this launcher can still start a process."""
 
-        def answers(host: str) -> bool:
+        def responds(host: str) -> bool:
             start = self.plan(Placement(1, "agents", {host: 1}))
             command = [*start.command, "printf", "%s-%s", "is", "alive"]
-            ask = partial(processes.output_of, command, start.environment, timeout_seconds)
-            # Open MPI hangs in a few such starts of a thousand, so one silence proves nothing.
-            return "is-alive" in ask() or "is-alive" in ask()
+            probe = partial(processes.output_of, command, start.environment, timeout_seconds)
+            # Open MPI hangs in a few of every thousand such launches, so probe twice.
+            return "is-alive" in probe() or "is-alive" in probe()
 
         others = [host for host in hosts if not is_this_host(host)]
-        with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:
-            lost = set(others).difference(compress(others, pool.map(answers, others)))
-        # If it cannot start one even here, the fault is its own, such as a mistyped option.
-        if lost and lost == set(others) and not all(map(answers, hosts.keys() - lost)):
+        with ThreadPoolExecutor(_MAX_PARALLEL_PROBES) as pool:
+            lost = set(others).difference(compress(others, pool.map(responds, others)))
+        # If the launcher fails even on this host, it is at fault itself, as with a mistyped option.
+        if lost and lost == set(others) and not all(map(responds, hosts.keys() - lost)):
             return hosts
         return {host: slots for host, slots in hosts.items() if host not in lost}
 
 
 def _default_program() -> str:
-    """A wheel's lies beside Python. The system's there would hide that of a loaded module."""
-    beside = Path(sys.executable).with_name("mpiexec")
-    if sys.prefix != "/usr" and beside.exists():
-        return str(beside)
+    """Return the launcher to use by default: the mpiexec next to Python, or one on the PATH.
+
+    An MPI wheel installs its mpiexec next to Python. That place is skipped for the system's Python,
+    where it would hide the mpiexec of a loaded module.
+    """
+    next_to_python = Path(sys.executable).with_name("mpiexec")
+    if sys.prefix != "/usr" and next_to_python.exists():
+        return str(next_to_python)
     names = ["mpiexec", "mpirun", *(["srun"] if "SLURM_JOB_ID" in os.environ else [])]
     return next(filter(shutil.which, names), "mpiexec")
 
 
 @cache
-def _make_of(path: str) -> str:
+def _detect_vendor(path: str) -> str:
+    """Identify a launcher from its path, its --version output or else the MPI library."""
     if Path(path).name == "srun":
         return "srun"
     if "pals" in Path(path).resolve().parts:
         return "pals"
     version = processes.output_of([path, "--version"], timeout_seconds=_VERSION_SECONDS)
-    makes = (make for mark, make in _MAKES_BY_VERSION.items() if mark in version)
-    return next(makes, None) or _MAKES_BY_VENDOR.get(library.vendor(), "mpich")
+    matches = (vendor for mark, vendor in _VENDORS_BY_VERSION_TEXT.items() if mark in version)
+    return next(matches, None) or _VENDORS_BY_MPI_LIBRARY.get(library.vendor(), "mpich")
 
 
 def _option_name(word: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding the MPI library, and starting it only where there are ranks."""
+"""Loading of the MPI library, and its explicit initialisation in the processes that are ranks."""
 
 import signal
 from collections.abc import Iterator
@@ -15,9 +15,13 @@ INSTALL_MPI = "load your site's MPI module, or run: pip install 'solvemeter[open
 
 
 def load_library() -> ModuleType:
-    """mpi4py's `MPI`, not yet initialised."""
+    """Import and return mpi4py's `MPI` module without initialising MPI.
+
+    Raise `InputError` if no MPI library is found.
+    """
     mpi4py.rc.initialize, mpi4py.rc.thread_level = False, "funneled"
-    # It would reduce objects on a hidden communicator, where no revocation frees a waiting rank.
+    # Fast reductions of Python objects use a hidden communicator, which cannot be revoked to free
+    # a rank that waits for a dead one.
     mpi4py.rc.fast_reduce = False
     try:
         from mpi4py import MPI
@@ -28,7 +32,11 @@ def load_library() -> ModuleType:
 
 @contextmanager
 def started_mpi(start_seconds: int = 0, end_seconds: int = 0) -> Iterator[Any]:
-    """Gives the world's communicator. Import what needs MPI after `load_library`."""
+    """Initialise MPI, yield COMM_WORLD, and finalise MPI when the block ends.
+
+    `start_seconds` and `end_seconds` are time limits for initialising and finalising, after which
+    the process is killed; 0 means no limit. Import modules that need MPI only after `load_library`.
+    """
     mpi = load_library()
     with dying_after(start_seconds):
         mpi.Init_thread(mpi.THREAD_FUNNELED)
@@ -41,9 +49,10 @@ def started_mpi(start_seconds: int = 0, end_seconds: int = 0) -> Iterator[Any]:
 
 @contextmanager
 def dying_after(seconds: int) -> Iterator[None]:
-    """By SIGALRM, unless `seconds` is 0.
+    """Kill this process with SIGALRM if the block takes more than `seconds`. 0 means no limit.
 
-    MPI's start and end wait for ever for a lost process, and no thread of Python runs meanwhile.
+    MPI_Init and MPI_Finalize wait for ever for a lost process, and no Python thread can run
+    meanwhile.
     """
     signal.alarm(seconds)
     try:
@@ -53,10 +62,12 @@ def dying_after(seconds: int) -> Iterator[None]:
 
 
 def vendor() -> str:
+    """Return the name of the MPI implementation, such as "Open MPI"."""
     return str(load_library().get_vendor()[0])
 
 
 def require_ulfm() -> None:
+    """Raise `InputError` unless the MPI library supports ULFM, which means Open MPI 5 or later."""
     name, version = load_library().get_vendor()
     if name != OPEN_MPI or version < (5,):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Where a launcher is to put a job's ranks."""
+"""The placement of a job's ranks on hosts and cores, independent of any launcher."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,20 +13,21 @@ from solvemeter.harness.launch.allocation import (
     Hosts,
     available_hosts,
     is_this_host,
-    users_launcher,
+    user_launcher_command,
 )
 from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.records.configuration import LaunchOptions
 
-THIS_MACHINE = "localhost"
+_THIS_MACHINE = "localhost"
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Every host gets ranks, if there are enough, and each host's ranks are numbered in a row.
+    """The distribution of a job's ranks over its hosts.
 
-    `span` shares them evenly over the hosts and their sockets. `fill` takes each host's cores in
-    order. `agents` puts one unbound process on each host.
+    The policy `span` spreads the ranks evenly over the hosts and their sockets. `fill` takes each
+    host's cores in order. `agents` puts one unbound process on each host. Every host gets ranks if
+    there are enough, and the ranks of a host are numbered consecutively.
     """
 
     ranks: int
@@ -40,27 +41,37 @@ class Placement:
     def asked_by(
         cls, options: LaunchOptions, ranks: int, threads: int = 1, ulfm: bool = False
     ) -> "Placement":
-        hosts = available_hosts([*(users_launcher() or ["mpiexec"]), *options.launcher_options])
+        """Create the placement of `ranks` that the user's launch options select.
+
+        With --nodes, only that many hosts are used, and the local host is preferred.
+        """
+        hosts = available_hosts(
+            [*(user_launcher_command() or ["mpiexec"]), *options.launcher_options]
+        )
         if options.nodes:
             if options.nodes > (count := len(hosts) or 1):
-                raise InputError(f"--nodes is {options.nodes}, but this job has {count}")
+                raise InputError(f"--nodes is {options.nodes}, but this job has only {count}")
             nearest = sorted(hosts, key=lambda host: not is_this_host(host))[: options.nodes]
             hosts = {host: hosts[host] for host in hosts if host in nearest}
         return cls(ranks, options.placement or "span", hosts, options.cores_per_node, threads, ulfm)
 
     @property
     def is_on_unnamed_nodes(self) -> bool:
-        """Agents for nodes that only the launcher knows."""
+        """Whether this places one agent per node on nodes whose names only the launcher knows."""
         return self.policy == "agents" and not self.hosts
 
     @cached_property
     def cores_by_host(self) -> dict[str, int]:
-        """Slots may be hardware threads, or be left unsaid; then the hosts are like this one."""
+        """The number of cores that the job can use on each host.
+
+        A host's slots may count hardware threads, or may be unspecified. In those cases the hosts
+        are assumed to be like the local one.
+        """
         if self.is_on_unnamed_nodes:
             return dict.fromkeys(map(str, range(self.ranks)), 1)
         if self.cores_per_node or set(self.hosts.values()) <= {1}:
             return dict.fromkeys(
-                self.hosts or [THIS_MACHINE], self.cores_per_node or usable_cores()
+                self.hosts or [_THIS_MACHINE], self.cores_per_node or usable_cores()
             )
         if any(map(is_this_host, self.hosts)) and (cores := psutil.cpu_count(logical=False)):
             return {host: min(slots, cores) for host, slots in self.hosts.items()}
@@ -68,45 +79,56 @@ class Placement:
 
     @cached_property
     def ranks_by_host(self) -> dict[str, int]:
-        """Of the hosts that get any. On more hosts than it needs, even `fill` shares evenly."""
-        room = {host: max(1, cores // self.threads) for host, cores in self.cores_by_host.items()}
-        *full, last = room
-        rest = self.ranks - sum(room[host] for host in full)
-        if self.policy == "fill" and 0 < rest <= room[last]:
-            return room | {last: rest}
-        turns = deal(room)
+        """The number of ranks on each host that gets any.
+
+        If `fill` would leave a host empty or overfill one, the ranks are spread evenly instead.
+        """
+        capacity = {
+            host: max(1, cores // self.threads) for host, cores in self.cores_by_host.items()
+        }
+        *full, last = capacity
+        rest = self.ranks - sum(capacity[host] for host in full)
+        if self.policy == "fill" and 0 < rest <= capacity[last]:
+            return capacity | {last: rest}
+        turns = deal(capacity)
         return dict(Counter(turns[rank % len(turns)] for rank in range(self.ranks)))
 
     @property
     def ranks_per_node(self) -> int:
+        """The largest number of ranks on any one host."""
         return max(self.ranks_by_host.values())
 
     @property
     def threads_per_core(self) -> float:
-        """On the most crowded host."""
+        """The number of threads per core on the most heavily loaded host."""
         counts = self.ranks_by_host.items()
         return max(ranks * self.threads / self.cores_by_host[host] for host, ranks in counts)
 
     @property
     def is_bound(self) -> bool:
+        """Whether processes are bound to cores. Agents and oversubscribed ranks are not."""
         return self.threads_per_core <= 1 and self.policy != "agents"
 
     @property
     def is_filled_in_order(self) -> bool:
-        """Whether a launcher gets the shares right if told only the ranks for each host."""
+        """Whether all hosts but the last get `ranks_per_node` ranks.
+
+        A launcher then needs only that one number, and no count for each host.
+        """
         return set(list(self.ranks_by_host.values())[:-1]) <= {self.ranks_per_node}
 
     def host_of_each_rank(self) -> list[str]:
         return list(Counter(self.ranks_by_host).elements())
 
     def hosts_with_counts(self) -> str:
+        """Return the hosts with their rank counts in mpiexec's syntax, such as "a:2,b:1"."""
         return ",".join(f"{host}:{ranks}" for host, ranks in self.ranks_by_host.items())
 
 
-def deal(places: Mapping[str, int]) -> list[str]:
-    """Each host in turn, for as long as it has places.
+def deal(slots: Mapping[str, int]) -> list[str]:
+    """List the hosts in round-robin order, each as many times as it has slots.
 
     >>> deal({"a": 2, "b": 1})
     ['a', 'b', 'a']
     """
-    return [host for turn in range(max(places.values())) for host in places if places[host] > turn]
+    return [host for turn in range(max(slots.values())) for host in slots if slots[host] > turn]

@@ -1,4 +1,4 @@
-"""A user's command and all that it starts, which a signal to us must end together."""
+"""The process tree of a measured command, which is signalled and terminated as a whole."""
 
 import os
 import signal
@@ -10,16 +10,17 @@ from contextlib import suppress
 import psutil
 
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.signals import ENDING
+from solvemeter.harness.launch.signals import TERMINATING_SIGNALS
 
 _POLL_SECONDS = 0.02
 
 
-class Family:
-    """A running command. Descendants that have lost their parent are known by `variable`.
+class ProcessTree:
+    """A running command together with all of its descendants.
 
-    A process group of their own would cut them off from the terminal. `on_reaped` gets the CPU
-    seconds of the command, and of each orphan that this process has adopted.
+    Orphaned descendants are recognised by the environment variable `variable`. A separate process
+    group is not used, because it would cut the processes off from the terminal. `on_reaped` is
+    called with the CPU seconds of the command, and of each orphan that this process has adopted.
     """
 
     def __init__(
@@ -28,14 +29,16 @@ class Family:
         self._command, self._variable, self._on_reaped = command, variable, on_reaped
         self._members: dict[psutil.Process, None] = {}
 
-    def pass_on(self, number: signal.Signals) -> None:
-        """Send a signal that ends a job to all of them, and any other to the command alone."""
+    def forward_signal(self, number: signal.Signals) -> None:
+        """Send a terminating signal to the whole tree, and any other to the command alone."""
         if self._command.returncode is not None:
             return
         self._members |= dict.fromkeys(processes.descendants(self._command))
         if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
-            return  # The terminal has sent it to them all.
-        others = [each.pid for each in self._living()] if number in ENDING else []
+            return  # The terminal has already sent the signal to the whole process group.
+        others = (
+            [each.pid for each in self._live_processes()] if number in TERMINATING_SIGNALS else []
+        )
         _send(number, dict.fromkeys([self._command.pid, *others]))
 
     def wait(self) -> int:
@@ -45,24 +48,25 @@ class Family:
         return code if code >= 0 else 128 - code
 
     def reap_orphans(self) -> None:
+        """Reap the adopted descendants that have already exited, without blocking."""
         with suppress(ChildProcessError):
             while self._reap(os.WNOHANG):
                 pass
 
-    def end(self) -> None:
-        """Terminate what the command has left, and kill what is still there after a grace."""
-        _send(signal.SIGTERM, [member.pid for member in self._living()])
+    def terminate(self) -> None:
+        """Send SIGTERM to the command's remaining processes, then SIGKILL after a grace period."""
+        _send(signal.SIGTERM, [member.pid for member in self._live_processes()])
         deadline = time.monotonic() + processes.GRACE_SECONDS
-        while self._living() and time.monotonic() < deadline:
+        while self._live_processes() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        processes.kill_all(self._living())
+        processes.kill_all(self._live_processes())
 
     def _reap(self, options: int) -> bool:
-        """Collect a child that has ended. Return False if none has."""
+        """Reap one child that has exited, and report its CPU time. Return False if none has."""
         if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
             return False
         is_command = child.si_pid == self._command.pid
-        # A meter's command or an agents' launcher is no part of the job.
+        # A meter's command or the agents' launcher does not count towards the job's CPU time.
         if is_command or not processes.collect_if_own(child.si_pid):
             with suppress(ChildProcessError):
                 _, status, usage = os.wait4(child.si_pid, 0)
@@ -71,8 +75,12 @@ class Family:
                     self._command.returncode = os.waitstatus_to_exitcode(status)
         return True
 
-    def _living(self) -> list[psutil.Process]:
-        """Parents come first: a shell whose child died before it would start its next command."""
+    def _live_processes(self) -> list[psutil.Process]:
+        """Return the processes of the tree that are still alive, parents first.
+
+        Signals must go in this order, because a shell whose child died first would start its next
+        command.
+        """
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if self._variable in process.environ():

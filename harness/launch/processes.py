@@ -1,4 +1,4 @@
-"""Starting other processes, and making sure that they end."""
+"""Helpers that start child processes and make sure that they terminate."""
 
 import atexit
 import ctypes
@@ -20,19 +20,20 @@ import psutil
 from solvemeter.errors import InputError
 
 _INTERPRETER = sys.executable or ""
-if "python" not in Path(_INTERPRETER).name.lower():  # That is an application which embeds Python.
+if "python" not in Path(_INTERPRETER).name.lower():  # Python is embedded in another application.
     _INTERPRETER = f"{sys.exec_prefix}/bin/python{sys.version_info.major}.{sys.version_info.minor}"
-# -P keeps a folder named like one of our modules, in the working directory, from being imported.
+# -P stops Python from importing from the working directory, which could shadow a needed module.
 PYTHON = (_INTERPRETER, "-P")
 SOLVEMETER = (*PYTHON, "-m", "solvemeter")
 GRACE_SECONDS = 3
 _TAIL_CHARACTERS = 500
 _PRCTL = ctypes.CDLL(None).prctl
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 1, 36, 37
-#: Changes to this process's own. None removes a variable.
+#: Changes to this process's environment for a child. A value of None removes the variable.
 Environment = Mapping[str, str | None]
 _CAPTURED: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
-# The guard waits, as nobody's child, for a line. The end of its input without one means a death.
+# The guard is a detached shell that ignores signals and waits for a line on its input. If the input
+# closes without a line, the guarded process has died, and the guard runs its command.
 _IGNORED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
 _GUARD = f"""trap '' {" ".join(f"{each:d}" for each in _IGNORED)}
 exec 3<&0; (read -r _ <&3 || exec "$@") &"""
@@ -47,13 +48,14 @@ def running(
     is_tied: bool = True,
     **options: Any,
 ) -> Iterator["subprocess.Popen[str]"]:
-    """Start a child that ends with the block, with all of its descendants.
+    """Start a child process, and terminate it with its descendants if it outlives the block.
 
-    A child that `is_tied` also ends if this process is killed. Tying it takes a real fork, which
-    is slow in a rank with much memory.
+    With `is_tied`, the child also gets SIGTERM if this process is killed. That needs a real fork,
+    which is slow in a rank that uses much memory. Raise `InputError` if the command cannot be
+    started.
     """
     changed = {**os.environ, **(environment or {})}
-    tie = partial(_PRCTL, _PR_SET_PDEATHSIG, signal.SIGTERM) if is_tied else None
+    set_death_signal = partial(_PRCTL, _PR_SET_PDEATHSIG, signal.SIGTERM) if is_tied else None
     try:
         with _starting:
             process = subprocess.Popen(
@@ -61,7 +63,7 @@ def running(
                 env={name: value for name, value in changed.items() if value is not None},
                 text=True,
                 errors="replace",
-                preexec_fn=tie,
+                preexec_fn=set_death_signal,
                 **options,
             )
             _started[process.pid] = process
@@ -71,13 +73,13 @@ def running(
         yield process
     finally:
         if process.poll() is None:
-            _end(process)
+            _terminate(process)
         _started.pop(process.pid, None)
 
 
 @contextmanager
 def guarded(command: Sequence[str]) -> Iterator[None]:
-    """If this process is killed within the block, have another run the command."""
+    """Start a guard process that runs `command` if this process is killed during the block."""
     streams: dict[str, Any] = {"stdin": PIPE, "stdout": DEVNULL, "stderr": DEVNULL}
     words = ["sh", "-c", _GUARD, "guard", *command]
     with running(words, is_tied=False, start_new_session=True, **streams) as guard:
@@ -89,7 +91,7 @@ def guarded(command: Sequence[str]) -> Iterator[None]:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of each descendant whose own parent ends, and so learn its CPU time."""
+    """Make this process the parent of its orphaned descendants, so that it gets their CPU time."""
     _PRCTL(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -100,7 +102,7 @@ def is_adopting_orphans() -> bool:
 
 
 def collect_if_own(pid: int) -> bool:
-    """Collect a child that has ended, if `running` started it. Return False for an orphan."""
+    """Reap an exited child if `running` started it, and return whether that is the case."""
     with _starting:
         process = _started.get(pid)
     if process:
@@ -112,7 +114,10 @@ def collect_if_own(pid: int) -> bool:
 def streaming(
     command: Sequence[str], environment: Environment | None = None, **options: Any
 ) -> Iterator[tuple["subprocess.Popen[str]", "SimpleQueue[str | None]"]]:
-    """A child and the lines that it prints on either stream. None follows the last line."""
+    """Run a child process during the block, and yield it with a queue of its output lines.
+
+    The queue holds both stdout and stderr. None follows the last line.
+    """
     lines: SimpleQueue[str | None] = SimpleQueue()
     with running(command, environment, **_CAPTURED, **options) as process:
 
@@ -134,7 +139,10 @@ def run(
     text_in: str = "",
     **options: Any,
 ) -> "subprocess.CompletedProcess[str]":
-    """Run a command to its end, and capture its output. Raises `subprocess.TimeoutExpired`."""
+    """Run a command to completion and capture its output, with `text_in` as its input.
+
+    Raise `subprocess.TimeoutExpired` after `timeout_seconds`.
+    """
     options = {"stdin": PIPE if text_in else DEVNULL, "stdout": PIPE, "stderr": PIPE} | options
     with running(command, environment, **options) as process:
         stdout, stderr = process.communicate(text_in or None, timeout_seconds)
@@ -147,7 +155,10 @@ def output_of(
     timeout_seconds: float | None = None,
     **options: Any,
 ) -> str:
-    """Return all that a command prints on either stream, whatever its exit code."""
+    """Run a command and return its combined stdout and stderr, whatever its exit code.
+
+    If the command times out, return a text that says so.
+    """
     try:
         return run(command, environment, timeout_seconds, stderr=STDOUT, **options).stdout
     except subprocess.TimeoutExpired:
@@ -155,7 +166,7 @@ def output_of(
 
 
 def output_tail(output: str) -> str:
-    """Return the last whole words of a failed command's output, on one line."""
+    """Shorten a failed command's output to its last words on one line, for an error message."""
     line = " ".join(word for word in output.replace("\0", " ").split() if word.strip("-"))
     is_long = len(line) > _TAIL_CHARACTERS
     return f"... {line[-_TAIL_CHARACTERS:].split(' ', 1)[-1]}" if is_long else line or "no output"
@@ -169,34 +180,35 @@ def descendants(process: "subprocess.Popen[str]") -> list[psutil.Process]:
 
 
 def status_of(process: psutil.Process | None) -> str | None:
-    """None once it is dead."""
+    """Return a process's psutil status, or None if it is dead or a zombie."""
     with suppress(psutil.Error):
         if process and (status := process.status()) != psutil.STATUS_ZOMBIE:
             return status
     return None
 
 
-def kill_all(family: Iterable[psutil.Process]) -> None:
-    for member in family:
+def kill_all(victims: Iterable[psutil.Process]) -> None:
+    """Send SIGKILL to each process, and ignore those that are already gone."""
+    for member in victims:
         with suppress(psutil.Error):
             member.kill()
 
 
 @atexit.register
 def _kill_remaining() -> None:
-    """Kill the children for which a daemon thread still waits, such as a meter that hangs."""
+    """Kill the children that still run at exit, such as a hung meter command of a daemon thread."""
     for process in list(_started.values()):
         if process.poll() is None:
-            family = descendants(process)
+            tree = descendants(process)
             process.kill()
-            kill_all(family)
+            kill_all(tree)
 
 
-def _end(process: "subprocess.Popen[str]") -> None:
-    family = descendants(process)
+def _terminate(process: "subprocess.Popen[str]") -> None:
+    tree = descendants(process)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
         process.wait(GRACE_SECONDS)
     process.kill()
     process.wait()
-    kill_all(family)
+    kill_all(tree)

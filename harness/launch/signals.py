@@ -1,19 +1,19 @@
-"""Catching the signals that end a job, so that its result can still be saved."""
+"""Handling of the signals that terminate a job, so that its result can still be saved."""
 
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-#: Terminals and batch systems end a job with these.
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
-#: Batch systems warn with these. A program may handle them, and go on.
-WARNING = (signal.SIGUSR1, signal.SIGUSR2)
+#: The signals with which terminals and batch systems terminate a job.
+TERMINATING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
+# The signals with which batch systems warn a job. A program may handle them and continue.
+_WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _POLL_SECONDS = 0.02
 
 
 class Signals:
-    """The signals that have arrived. `listener` is called with each, in the signal handler."""
+    """A record of the signals received so far. The signal handler calls `listener` with each."""
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
@@ -24,7 +24,7 @@ class Signals:
         self.listener(self.received[-1])
 
     def sleep(self, seconds: float) -> bool:
-        """Sleep for that long, or until a signal has come. Return whether one has."""
+        """Sleep for `seconds` or until a signal has been received, and return whether one has."""
         deadline = time.monotonic() + seconds
         while not self.received and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _POLL_SECONDS))
@@ -32,8 +32,13 @@ class Signals:
 
 
 @contextmanager
-def catching(numbers: Sequence[signal.Signals] = (*ENDING, *WARNING)) -> Iterator[Signals]:
-    """Collect these signals. One that is being ignored, as under nohup, stays ignored."""
+def catching(
+    numbers: Sequence[signal.Signals] = (*TERMINATING_SIGNALS, *_WARNING_SIGNALS),
+) -> Iterator[Signals]:
+    """Record the given signals during the block instead of letting them terminate the process.
+
+    A signal that is being ignored, as under nohup, stays ignored.
+    """
     signals = Signals()
     handled = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, signals.handle) for number in handled}

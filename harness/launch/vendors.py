@@ -1,16 +1,19 @@
-"""Slurm's srun.
+"""The options of the launchers of MPICH, Intel MPI, Cray PALS and Slurm.
 
-The mpiexec of Cray's Parallel Application Launch Service.
-
-Intel MPI's mpiexec. It ignores Hydra's options for binding, and the counts in `-hosts`.
-
-Hydra, the mpiexec of MPICH.
+Each function returns a list of options, and each option is a list of words. Open MPI's options are
+in openmpi.py.
 """
 
 from solvemeter.harness.launch.placement import Placement
 
+#: The variable that holds the frequency requested by sbatch --cpu-freq, in kHz.
+SLURM_FREQUENCY_VARIABLE = "SLURM_CPU_FREQ_REQ"
+#: The variable in which an agent gets that frequency, so that Slurm does not apply it to the agent.
+AGENT_FREQUENCY_VARIABLE = "SOLVEMETER_CPU_FREQ_REQ"
+
 
 def mpich_options(job: Placement) -> list[list[str]]:
+    """Return the options of Hydra, MPICH's mpiexec, for a placement."""
     words = [["-n", str(job.ranks)]]
     if job.hosts:
         words.append(["-hosts", job.hosts_with_counts()])
@@ -24,14 +27,19 @@ def mpich_options(job: Placement) -> list[list[str]]:
 
 
 def intel_options(job: Placement) -> list[list[str]]:
+    """Return the options of Intel MPI's mpiexec for a placement.
+
+    That launcher ignores Hydra's binding options, and rank counts in `-hosts`.
+    """
     words = [["-n", str(job.ranks)]]
     settings = {"I_MPI_PIN": "on" if job.is_bound else "off"}
     if job.hosts:
-        hosts, each = list(job.ranks_by_host), job.ranks_per_node
+        hosts, per_host = list(job.ranks_by_host), job.ranks_per_node
         if not job.is_filled_in_order:
-            hosts, each = job.host_of_each_rank(), 1
-        words += [["-hosts", ",".join(hosts)], ["-ppn", str(each)]]
-        settings["I_MPI_JOB_RESPECT_PROCESS_PLACEMENT"] = "off"  # Or the batch system's wins.
+            hosts, per_host = job.host_of_each_rank(), 1
+        words += [["-hosts", ",".join(hosts)], ["-ppn", str(per_host)]]
+        # Otherwise the batch system's placement overrides these options.
+        settings["I_MPI_JOB_RESPECT_PROCESS_PLACEMENT"] = "off"
     if job.is_on_unnamed_nodes:
         words.append(["-ppn", "1"])
     if job.is_bound:
@@ -41,10 +49,11 @@ def intel_options(job: Placement) -> list[list[str]]:
 
 
 def pals_options(job: Placement) -> list[list[str]]:
+    """Return the mpiexec options of Cray's Parallel Application Launch Service for a placement."""
     words = [["-n", str(job.ranks)]]
     if job.hosts:
         words.append(["--hosts", ",".join(job.ranks_by_host)])
-    # Without a number for each host, it deals the ranks out in turn.
+    # Without --ppn, PALS places the ranks round-robin.
     if job.is_filled_in_order:
         words.append(["--ppn", str(job.ranks_per_node)])
     if not job.is_bound:
@@ -55,14 +64,11 @@ def pals_options(job: Placement) -> list[list[str]]:
     return [*words, ["--cpu-bind", "depth"], ["--depth", str(depth)]]
 
 
-#: What sbatch --cpu-freq asked for, and where an agent finds that.
-ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS = "SLURM_CPU_FREQ_REQ", "SOLVEMETER_CPU_FREQ_REQ"
-
-
 def srun_options(job: Placement) -> list[list[str]]:
+    """Return the options of Slurm's srun for a placement."""
     counts, hosts = job.ranks_by_host.values(), list(job.ranks_by_host)
     words = ["--overlap", f"--ntasks={job.ranks}"]
-    # By blocks, it shares the tasks as evenly as the nodes' CPUs allow.
+    # A block distribution is as even as the nodes' CPUs allow, so uneven counts need a full list.
     if max(counts) - min(counts) > 1:
         hosts = job.host_of_each_rank()
         words.append("--distribution=arbitrary")
@@ -74,7 +80,7 @@ def srun_options(job: Placement) -> list[list[str]]:
     if max(counts) == min(counts):
         words.append(f"--ntasks-per-node={job.ranks_per_node}")
     if job.policy == "agents":
-        # Not --unbuffered, with which one node's output cuts into another's lines.
+        # Do not add --unbuffered, which mixes the output of different nodes within a line.
         words += ["--mpi=none", "--no-kill", "--kill-on-bad-exit=0"]
     elif job.is_bound:
         words += ["--kill-on-bad-exit=1", f"--cpus-per-task={job.threads}", "--cpu-bind=cores"]

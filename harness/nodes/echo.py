@@ -1,6 +1,6 @@
-"""Telling a silent host from a dead process, without MPI.
+"""A UDP echo between ranks that tells an unresponsive host from a dead process, without MPI.
 
-MPI hears of a death when a connection closes. A host that loses its power closes none.
+MPI detects a death when a connection closes, but a host that loses power closes no connections.
 """
 
 import secrets
@@ -16,13 +16,15 @@ _FIRST_ANSWER_SECONDS = 0.5
 
 
 class Address(NamedTuple):
+    """The UDP address of an echo server, and the token that a ping must contain."""
+
     host: str
     port: int
     token: bytes
 
 
 class Echo:
-    """Answers, from a thread, each datagram that has its token."""
+    """A UDP server whose background thread replies to each datagram that holds its token."""
 
     def __init__(self) -> None:
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
@@ -34,57 +36,67 @@ class Echo:
     def _answer(self) -> None:
         while True:
             with suppress(OSError):
-                token, caller = self._socket.recvfrom(_TOKEN_BYTES)
+                token, sender = self._socket.recvfrom(_TOKEN_BYTES)
                 if token == self.address.token:
-                    self._socket.sendto(b"!", caller)
+                    self._socket.sendto(b"!", sender)
 
 
 class Caller:
-    """Calls the first of some processes that is not dead: the host of a dead one refuses."""
+    """A client that pings the echo server of the first live process in a list.
+
+    A process counts as dead when its host refuses the datagram, and the next process is then
+    pinged. An unresponsive host shows as a growing count of unanswered pings.
+    """
 
     def __init__(self, address_by_process: Mapping[int, Address]) -> None:
-        self._living = dict(address_by_process)
+        self._addresses = dict(address_by_process)
         self.dead_processes: set[int] = set()
         self._socket: socket.socket | None = None
-        self._has_heard = False
+        self._has_reply = False
         self.unanswered_calls = 0
 
     @property
     def process(self) -> int:
-        return next(iter(self._living))
+        """The number of the process that is currently being pinged."""
+        return next(iter(self._addresses))
 
     @property
     def host(self) -> str:
-        return self._living[self.process].host
+        """The host of the process that is currently being pinged."""
+        return self._addresses[self.process].host
 
     def await_first_answer(self) -> None:
-        """Call until the process answers, or for half a second."""
+        """Ping repeatedly until the first reply arrives, for at most half a second."""
         deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
-        while self._living and not self._has_heard and time.monotonic() < deadline:
+        while self._addresses and not self._has_reply and time.monotonic() < deadline:
             self.call()
             time.sleep(_FIRST_ANSWER_SECONDS / 250)
 
     def call(self) -> None:
-        """It does not wait. Silence before a first answer may be a firewall's, so is ignored."""
-        if not self._living:
+        """Collect any replies and send one ping, without blocking.
+
+        Unanswered pings count only after a first reply, because a firewall may be dropping all of
+        them.
+        """
+        if not self._addresses:
             return
         try:
-            self._call(self._living[self.process])
+            self._send_ping(self._addresses[self.process])
         except ConnectionRefusedError:
             self.dead_processes.add(self.process)
-            del self._living[self.process]
+            del self._addresses[self.process]
             self._socket, self.unanswered_calls = None, 0
         except OSError:
-            self.unanswered_calls += self._has_heard
+            self.unanswered_calls += self._has_reply
 
-    def _call(self, address: Address) -> None:
+    def _send_ping(self, address: Address) -> None:
         if self._socket is None:
-            line = socket.socket(type=socket.SOCK_DGRAM)
-            line.connect((address.host, address.port))
-            line.setblocking(False)
-            self._socket = line
+            connection = socket.socket(type=socket.SOCK_DGRAM)
+            connection.connect((address.host, address.port))
+            connection.setblocking(False)
+            self._socket = connection
         with suppress(BlockingIOError):
             while self._socket.recv(1):
-                self._has_heard, self.unanswered_calls = True, 0
+                self._has_reply, self.unanswered_calls = True, 0
         self._socket.send(address.token)
-        self.unanswered_calls += self._has_heard
+        self.unanswered_calls += self._has_reply

@@ -1,7 +1,8 @@
-"""Holding a node at a CPU frequency and a power cap, and putting it back however the job ends.
+"""Setting of a node's CPU frequency and power cap, and their restoration however the job ends.
 
-The values from before are first written to a record. A record on a node that no job holds is
-therefore that of a job that died, and whoever finds it restores it.
+The previous values are saved to a record file before anything is changed. A record on a node that
+no job has locked was therefore left by a job that died, and any process that finds it restores the
+values.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.processes import SOLVEMETER, guarded
-from solvemeter.harness.launch.vendors import ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS
+from solvemeter.harness.launch.vendors import AGENT_FREQUENCY_VARIABLE, SLURM_FREQUENCY_VARIABLE
 from solvemeter.harness.machine import node_name, read_text, sysfs
 from solvemeter.harness.meters import limits as meter
 from solvemeter.harness.meters.base import read_number
@@ -25,21 +26,27 @@ from solvemeter.locks import bind_on_this_host
 RESTORE_COMMAND = (*SOLVEMETER, "restore")
 # A batch system may give each job its own TMPDIR, and even its own /tmp and /dev/shm.
 _RECORD_FOLDERS = ("/run/lock", "/var/tmp", "/dev/shm", "/tmp")
-_PATIENCE_SECONDS, _POLL_SECONDS = 1.0, 0.05
+_LOCK_WAIT_SECONDS, _POLL_SECONDS = 1.0, 0.05
 
+# Sysfs files with the values to write to them, in order.
 _Writes = list[tuple[Path, int]]
 
 
 @contextmanager
-def holding(limits: PowerLimits) -> Iterator[None]:
-    """Hold this node at the limits. Raises `InputError` where it cannot be set."""
+def limits_applied(limits: PowerLimits) -> Iterator[None]:
+    """Set this node's CPU frequency and power cap during the block, and restore them afterwards.
+
+    Values that a dead job left behind are restored first, even if no limit is requested. Raise
+    `InputError` if the limits cannot be set.
+    """
     if limits == NO_LIMITS:
         restore_abandoned()
         yield
         return
-    if not (hold := _take_node(_PATIENCE_SECONDS)):
-        raise InputError(f"another job is holding the frequency or power of {node_name()}")
-    with hold:
+    if not (lock := _lock_node(_LOCK_WAIT_SECONDS)):
+        cause = f"another job is holding {node_name()} at a frequency or power cap"
+        raise InputError(f"{cause}; wait until that job ends")
+    with lock:
         unrestored = _restore()
         writes = _frequency_writes(limits.cpu_frequency_mhz) + _cap_writes(limits.power_cap_watts)
         with guarded(RESTORE_COMMAND):
@@ -53,39 +60,48 @@ def holding(limits: PowerLimits) -> Iterator[None]:
 
 
 def restore_abandoned(patience_seconds: float = 0) -> list[str]:
-    """Undo what a dead job of this user has left. Return the files that could not be restored."""
-    if not (_records() and (hold := _take_node(patience_seconds))):
+    """Restore the CPU frequencies and power caps that a dead job of this user left on this node.
+
+    Return the sysfs files that could not be restored. Nothing is done if a running job keeps the
+    node locked for longer than `patience_seconds`.
+    """
+    if not (_records() and (lock := _lock_node(patience_seconds))):
         return []
-    with hold:
+    with lock:
         return list(_restore())
 
 
 def _frequency_writes(megahertz: float | None) -> _Writes:
+    """Return the sysfs writes that fix every CPU at a frequency.
+
+    There are none if the files are not writable and Slurm has been asked to set this frequency.
+    """
     if megahertz is None:
         return []
     if not (policies := meter.frequency_policies()):
         raise InputError(f"{node_name()} has no cpufreq, so its frequency cannot be set")
     kilohertz, writes = round(megahertz * 1000), _Writes()
     for policy in policies:
-        least, most = (read_number(policy / f"cpuinfo_{end}_freq") for end in ("min", "max"))
-        if kilohertz < least or kilohertz > most:
-            span = f"{least / 1000:g} to {most / 1000:g} MHz"
-            raise InputError(f"the CPUs of {node_name()} run at {span}, not at {megahertz:g}")
-        # Older kernels refuse a floor above the ceiling, even for a moment.
+        lowest, highest = (read_number(policy / f"cpuinfo_{end}_freq") for end in ("min", "max"))
+        if kilohertz < lowest or kilohertz > highest:
+            span = f"{lowest / 1000:g} to {highest / 1000:g} MHz"
+            raise InputError(f"the CPUs of {node_name()} support {span}, not {megahertz:g} MHz")
+        # Older kernels refuse a minimum above the maximum, even briefly, so the order matters.
         floor, ceiling = policy / "scaling_min_freq", policy / "scaling_max_freq"
         order = (floor, ceiling) if kilohertz < read_number(floor) else (ceiling, floor)
         writes += [(path, kilohertz) for path in order if path.exists()]
     is_left_to_slurm = str(kilohertz) in map(
-        os.environ.get, (ASKED_KILOHERTZ, ASKED_OF_OTHER_STEPS)
+        os.environ.get, (SLURM_FREQUENCY_VARIABLE, AGENT_FREQUENCY_VARIABLE)
     )
     return [] if is_left_to_slurm and not os.access(writes[0][0], os.W_OK) else writes
 
 
 def _cap_writes(watts: float | None) -> _Writes:
+    """Return the sysfs writes that set and enable a power cap on every CPU package."""
     if watts is None:
         return []
     if not (zones := meter.package_zones()):
-        raise InputError(f"{node_name()} has no RAPL package that takes a power cap")
+        raise InputError(f"{node_name()} has no RAPL package that supports a power cap")
     switches = [zone / "enabled" for zone in zones if read_text(zone / "enabled") == "0"]
     return [(zone / meter.CAP_FILE, round(watts * 1e6)) for zone in zones] + [
         (switch, 1) for switch in switches
@@ -96,18 +112,18 @@ def _write(path: Path, value: int) -> None:
     try:
         path.write_text(f"{value}\n")
     except OSError as error:
-        remedy = "; ask for the right to write it" if isinstance(error, PermissionError) else ""
+        remedy = "; ask for write permission" if isinstance(error, PermissionError) else ""
         raise InputError(f"cannot set {path} on {node_name()}: {error.strerror}{remedy}") from None
 
 
 def _restore() -> dict[str, str]:
-    """Write back the recorded values. Return those that failed, whose record is kept."""
+    """Write the saved values back to sysfs, and return those that failed, which stay on record."""
     failed: dict[str, str] = {}
     for record in _records():
         values = {}
-        with suppress(OSError, json.JSONDecodeError):  # It was cut short before any change.
+        with suppress(OSError, json.JSONDecodeError):  # A truncated record precedes any change.
             values = json.loads(record.read_text())
-        # A floor may be refused until its ceiling is back, so each gets a second chance.
+        # The kernel may refuse a minimum frequency until the maximum is restored, so try twice.
         for name in [*reversed(values)] * 2:
             with suppress(OSError, KeyError):
                 Path(name).write_text(f"{values[name]}\n")
@@ -119,20 +135,20 @@ def _restore() -> dict[str, str]:
 
 
 def _node_id() -> str:
-    """Return a name for this node's settings, which a reboot resets."""
+    """Return an identifier of this node that changes at a reboot, which also resets its limits."""
     boot = read_text("/proc/sys/kernel/random/boot_id")
-    return hashlib.sha256(os.fsencode(f"{node_name()}:{sysfs().absolute()}:{boot}")).hexdigest()[
-        :16
-    ]
+    identity = f"{node_name()}:{sysfs().absolute()}:{boot}"
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
 
 
-def _take_node(patience_seconds: float) -> socket.socket | None:
+def _lock_node(patience_seconds: float) -> socket.socket | None:
+    """Take the host-wide lock on the node's limits, or return None if it is not free in time."""
     deadline = time.monotonic() + patience_seconds
-    while not (hold := bind_on_this_host(f"solvemeter-limits-{_node_id()}")):
+    while not (lock := bind_on_this_host(f"solvemeter-limits-{_node_id()}")):
         if time.monotonic() > deadline:
             return None
         time.sleep(_POLL_SECONDS)
-    return hold
+    return lock
 
 
 def _record_paths() -> list[Path]:
@@ -141,7 +157,11 @@ def _record_paths() -> list[Path]:
 
 
 def _records() -> list[Path]:
-    """Return this user's records. Their folders are everyone's, and they name files to write."""
+    """Return the existing files of saved limits that this user owns.
+
+    Ownership is checked because anyone can write to their directories, and a record names files
+    that will be overwritten.
+    """
     records = []
     for path in _record_paths():
         with suppress(OSError):
@@ -150,7 +170,10 @@ def _records() -> list[Path]:
 
 
 def _write_record(values: dict[str, str]) -> None:
-    """Write the record into the first folder that takes it. An earlier one may stay beside it."""
+    """Save the previous sysfs values to a new file in the first directory where that succeeds.
+
+    An earlier record is not overwritten, so it may remain in addition to the new one.
+    """
     for path in _record_paths():
         with suppress(OSError):
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:

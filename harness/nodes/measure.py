@@ -1,6 +1,6 @@
-"""Start-to-end energy of any command.
+"""The `measure` command, which runs any command and measures the energy of its nodes meanwhile.
 
-Which nodes a measured command runs on, as far as that can be known beforehand.
+The nodes are determined beforehand, from the batch allocation or the command's own mpiexec options.
 """
 
 import os
@@ -27,8 +27,8 @@ from solvemeter.harness.launch.allocation import (
 from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.launch.process_tree import Family
-from solvemeter.harness.launch.signals import ENDING, Signals, catching
+from solvemeter.harness.launch.process_tree import ProcessTree
+from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, Signals, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes import agents
@@ -38,12 +38,20 @@ from solvemeter.harness.spool.directory import JOB_VARIABLE, SAMPLES, Spool
 from solvemeter.harness.storage.output import Kept
 
 _MPIEXEC = re.compile(r"(?:mpiexec|mpirun|prterun|orterun)(?:\.\w+)?")
-_UNREAD_PLACEMENT = re.compile(r"rankfile|configfile|^--app$|^--?rf$", re.IGNORECASE)
+# Options of mpiexec that place ranks through a file that solvemeter does not parse.
+_UNSUPPORTED_PLACEMENT_OPTION = re.compile(r"rankfile|configfile|^--app$|^--?rf$", re.IGNORECASE)
+# A command that still runs this long after a signal may use up the scheduler's grace period and get
+# the job killed, so the results so far are saved.
+_EARLY_SAVE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Coverage:
-    """The nodes to sample. `mpiexec` is the command's own, where only that knows of the hosts."""
+class _Coverage:
+    """The nodes to sample for a measured command, with notes on hosts that may be missed.
+
+    `mpiexec` is the command's own launcher. It is set if the hosts come from that launcher and not
+    from a batch allocation.
+    """
 
     count: int = 1
     hosts: Hosts | None = None
@@ -55,6 +63,7 @@ class Coverage:
         return self.count == 1 and not self.hosts
 
     def launcher(self) -> Launcher:
+        """Return the launcher that starts the sampling agents on the nodes."""
         if self.mpiexec:
             return Launcher.find(program=[self.mpiexec])
         return Launcher.find(
@@ -65,63 +74,32 @@ class Coverage:
         return Placement(self.count, "agents", self.hosts or {})
 
 
-def cover(command: Sequence[str], nodes: int | None) -> Coverage:
-    """`nodes` is the user's count. A batch job holds its nodes, whatever runs on them."""
-    own_words = _launcher_words(command)
-    if nodes or count_batch_nodes() > 1:
-        count = nodes or count_batch_nodes()
-        hosts = batch_hosts() or available_hosts(own_words)
-        nearest = sorted(hosts, key=lambda host: not is_this_host(host))[:count]
-        return Coverage(count, {host: hosts[host] for host in nearest} if count > 1 else None)
-    hosts = available_hosts(own_words)
-    lack = f"only {node_name()} was metered"
-    if any(map(_UNREAD_PLACEMENT.search, own_words)) or (own_words and ":" in command):
-        return Coverage(notes=(f"{lack}; the launcher may have used other hosts",))
-    if all(map(is_this_host, hosts)):
-        return Coverage()
-    if not own_words:
-        return Coverage(
-            notes=(f"{lack}, though MPI knows of {len(hosts)} hosts; --nodes meters more",)
-        )
-    note = f"every host named to MPI was metered, whether or not it got ranks: {', '.join(hosts)}"
-    return Coverage(len(hosts), hosts, command[0], (note,))
-
-
-def _launcher_words(command: Sequence[str]) -> list[str]:
-    """Those up to the program, if the command is an mpiexec."""
-    if not _MPIEXEC.fullmatch(Path(command[0]).name):
-        return []
-    for place, word in enumerate(command[1:], 1):
-        # A value may be the name of a program too, as in `--map-by node` or `--mca plm ssh`.
-        is_value = re.search(r"-(?:by|to|\w*file|launcher\S*|bootstrap\S*)$", command[place - 1])
-        is_value = is_value or re.fullmatch(r"-\S*(?:mca|env)", command[max(0, place - 2)])
-        if shutil.which(word) and not is_value:
-            return list(command[:place])
-    return list(command)
-
-
-# A command that outlasts its signal by this long may use all of its grace, and then be killed.
-_EARLY_SAVE_SECONDS = 0.5
-
-
 def measure_command(
     config: CommandConfig, output: Path, force: bool, nodes: NodeChoice, keep_stdout_clear: bool
 ) -> tuple[int, Kept]:
-    """Run the command and write the file. The exit code is the command's, as a shell gives it."""
+    """Run a command while measuring its nodes' energy, and save the run file.
+
+    Return the command's exit code as a shell would report it, and where the result was saved.
+    `keep_stdout_clear` redirects the command's stdout to stderr.
+    """
     with catching() as signals, recording(output, force, config) as spool:
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear)
 
 
 class Measurement:
-    """A command that is run while its nodes are sampled. A signal ends it, and not the record."""
+    """One execution of a command, during which its nodes' meters are sampled into a spool.
+
+    A terminating signal is forwarded to the command, and the measurements are still saved.
+    """
 
     def __init__(self, spool: Spool, config: CommandConfig, nodes: NodeChoice) -> None:
         if (launched_ranks() or 1) > 1:
-            raise InputError("each rank would count its node again; put the launcher after the --")
+            cause = "this command was started on several ranks, which would each meter their node"
+            raise InputError(f"{cause}; put the launcher after the --")
         if not shutil.which(program := config.command[0]):
             raise InputError(f"cannot run {program}: it is not found, or not executable")
         self._spool, self._config, self._nodes = spool, config, nodes
-        self._coverage = cover(config.command, nodes.count)
+        self._coverage = _plan_coverage(config.command, nodes.count)
         self._job_cpu = JobCpu(JOB_VARIABLE + spool.header.output.token)
         self._agents: agents.Agents | None = None
         self._early_save = threading.Timer(_EARLY_SAVE_SECONDS, save_so_far, [spool])
@@ -133,6 +111,11 @@ class Measurement:
         keep_stdout_clear: bool,
         environment: processes.Environment | None = None,
     ) -> tuple[int, Kept]:
+        """Sample the nodes, run the command and save the run file.
+
+        Return the command's exit code and where the result was saved. `environment` holds changes
+        to the command's environment, and `keep_stdout_clear` redirects its stdout to stderr.
+        """
         spool = self._spool
         spool.record(events.LimitsAsked(self._nodes.limits))
         spool.start_ticking()
@@ -147,21 +130,25 @@ class Measurement:
                 else:
                     exit_code = self._run_command(signals, keep_stdout_clear, environment or {})
                 self._await_last_samples()
-            # A signal counts even if the command, which got it too, was quicker to exit with 0.
+            # Record a signal even if the command, which also received it, exited with 0 first.
             for number in signals.received:
-                if number in ENDING or exit_code == 128 + number:
+                if number in TERMINATING_SIGNALS or exit_code == 128 + number:
                     spool.record(events.Signalled(number.name))
             signals.listener = lambda _: None
             self._early_save.cancel()
             if self._early_save.is_alive():
                 self._early_save.join()
-            # Ending the agents may take seconds, which a job that was terminated does not have.
+            # Save before stopping the agents, which may take longer than a terminated job has left.
             return exit_code, save(spool)
 
     def _start_sampling(self, here: ExitStack, by_agents: ExitStack, signals: Signals) -> None:
+        """Start sampling the nodes through agents, or only this node from this process.
+
+        The clean-up is registered on `by_agents` in the first case, and on `here` in the second.
+        """
         spool, nodes, coverage = self._spool, self._nodes, self._coverage
         options = self._config.measurement_options()
-        orders = agents.Orders(
+        settings = agents.Orders(
             spool.header.output.token, options, nodes.limits, self._job_cpu.variable
         )
         if nodes.launcher or not coverage.is_local:
@@ -170,20 +157,20 @@ class Measurement:
                 if not nodes.launcher:
                     launches = agents.launches_on_hosts(coverage.launcher(), coverage.placement())
                 started = by_agents.enter_context(
-                    agents.sampling_by_agents(spool, orders, launches)
+                    agents.sampling_by_agents(spool, settings, launches)
                 )
                 started.await_nodes(coverage.count, signals)
                 self._agents = started
             except InputError as error:
                 if nodes.launcher or not coverage.mpiexec or nodes.limits != NO_LIMITS:
                     raise
-                # Hosts that run the command need not have this Python.
+                # The command's hosts may lack this Python, so fall back on sampling only this node.
                 by_agents.close()
                 spool.discard_samples()
-                coverage = Coverage(notes=(f"only {node_name()} was metered, since {error}",))
+                coverage = _Coverage(notes=(f"only {node_name()} was metered, since {error}",))
         if not self._agents:
             write = spool.journal(node_name(), SAMPLES).write
-            here.enter_context(agents.sampling_this_node(orders, write, self._job_cpu))
+            here.enter_context(agents.sampling_this_node(settings, write, self._job_cpu))
         for note in coverage.notes:
             spool.record(events.Noted(note))
 
@@ -196,28 +183,73 @@ class Measurement:
         processes.adopt_orphans()
         spool.record(events.Launched(spool.now_seconds()))
         with processes.running(command, marked, stdout=stdout) as process:
-            family = Family(process, job_cpu.variable, job_cpu.add_reaped)
-            signals.listener = lambda number: self._pass_on(number, family)
+            tree = ProcessTree(process, job_cpu.variable, job_cpu.add_reaped)
+            signals.listener = lambda number: self._forward_signal(number, tree)
             for number in signals.received[:]:
-                self._pass_on(number, family)
-            exit_code = family.wait()
+                self._forward_signal(number, tree)
+            exit_code = tree.wait()
         # The tasks of srun are children of its daemon, so their CPU time can only be sampled.
         has_all_cpu_time = not self._agents and Path(command[0]).name != "srun"
         spool.record(events.Exited(spool.now_seconds(), exit_code, has_all_cpu_time))
         if signals.received:
-            family.end()
-        family.reap_orphans()
+            tree.terminate()
+        tree.reap_orphans()
         return exit_code
 
-    def _pass_on(self, number: signal.Signals, family: Family) -> None:
-        if number in ENDING and not self._is_ending:
+    def _forward_signal(self, number: signal.Signals, tree: ProcessTree) -> None:
+        """Forward a signal to the command, and schedule an early save if it terminates the job."""
+        if number in TERMINATING_SIGNALS and not self._is_ending:
             self._is_ending = True
             self._spool.record(events.Signalled(number.name), at_once=False)
             self._early_save.start()
-        family.pass_on(number)
+        tree.forward_signal(number)
 
     def _await_last_samples(self) -> None:
+        """Wait for the agents' last samples, and record the hosts that were lost."""
         if self._agents:
             silent = self._agents.await_last_samples(self._is_ending)
-            for node in self._agents.unheard_lost_hosts() + ([] if self._is_ending else silent):
+            for node in self._agents.hosts_lost_at_start() + ([] if self._is_ending else silent):
                 self._spool.record(events.HostLost(node))
+
+
+def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
+    """Decide which nodes to sample for a command. `nodes` is the value of --nodes, if given.
+
+    All nodes of a batch allocation are sampled, because the job occupies them whether or not the
+    command uses them.
+    """
+    launcher_words = _launcher_words(command)
+    if nodes or count_batch_nodes() > 1:
+        count = nodes or count_batch_nodes()
+        hosts = batch_hosts() or available_hosts(launcher_words)
+        nearest = sorted(hosts, key=lambda host: not is_this_host(host))[:count]
+        return _Coverage(count, {host: hosts[host] for host in nearest} if count > 1 else None)
+    hosts = available_hosts(launcher_words)
+    only_local = f"only {node_name()} was metered"
+    if any(map(_UNSUPPORTED_PLACEMENT_OPTION.search, launcher_words)) or (
+        launcher_words and ":" in command
+    ):
+        return _Coverage(notes=(f"{only_local}; the launcher may have used other hosts",))
+    if all(map(is_this_host, hosts)):
+        return _Coverage()
+    if not launcher_words:
+        return _Coverage(
+            notes=(
+                f"{only_local}, though MPI knows of {len(hosts)} hosts; pass --nodes to meter more",
+            )
+        )
+    note = f"every host named to MPI was metered, whether or not it got ranks: {', '.join(hosts)}"
+    return _Coverage(len(hosts), hosts, command[0], (note,))
+
+
+def _launcher_words(command: Sequence[str]) -> list[str]:
+    """Return an mpiexec command's words before the program, or [] for any other command."""
+    if not _MPIEXEC.fullmatch(Path(command[0]).name):
+        return []
+    for index, word in enumerate(command[1:], 1):
+        # An option's value may also name a program, as in `--map-by node` or `--mca plm ssh`.
+        is_value = re.search(r"-(?:by|to|\w*file|launcher\S*|bootstrap\S*)$", command[index - 1])
+        is_value = is_value or re.fullmatch(r"-\S*(?:mca|env)", command[max(0, index - 2)])
+        if shutil.which(word) and not is_value:
+            return list(command[:index])
+    return list(command)

@@ -1,4 +1,4 @@
-"""A node's sampler that others start and stop."""
+"""The `monitor` command, which samples one node until it is stopped, as by a job's epilogue."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording, recover, save_so_far, write_file
-from solvemeter.harness.launch.signals import ENDING, catching
+from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes.agents import Orders, sampling_this_node
 from solvemeter.harness.records.configuration import MeasurementOptions
@@ -28,44 +28,49 @@ def run_monitor(
     started: Callable[[], None],
     is_detached: bool,
 ) -> Kept:
-    """Sample until a signal comes, or for `seconds`."""
-    for spool in _spools(path):
+    """Sample this node into the run file `path` until a signal arrives or `seconds` have passed.
+
+    `started` is called once sampling has begun. The file is rewritten from time to time meanwhile.
+    Return where the result was saved.
+    """
+    for spool in _monitor_spools(path):
         if living_process(spool.header.owner):
-            raise InputError(f"a monitor is writing {path} already; end it with --stop")
+            raise InputError(f"a monitor is already writing {path}; stop it with --stop")
         if not force and not spool.is_alive():
             remedy = "save them with --stop"
             raise InputError(f"{spool.folder} holds the samples of a killed monitor; {remedy}")
-    with catching(ENDING) as signals, recording(path, force, options) as spool:
+    with catching(TERMINATING_SIGNALS) as signals, recording(path, force, options) as spool:
         spool.start_ticking()
-        orders = Orders(spool.header.output.token, options)
-        with sampling_this_node(orders, spool.journal(node_name(), SAMPLES).write):
+        settings = Orders(spool.header.output.token, options)
+        with sampling_this_node(settings, spool.journal(node_name(), SAMPLES).write):
             spool.record(events.Launched(began := spool.now_seconds()))
             started()
             age = 0.0
-            # Rewriting takes longer as the spool grows, so it is done more and more rarely.
+            # Rewriting the file takes longer as the spool grows, so the interval grows too.
             while not signals.sleep(min(max(1, age / 4), seconds - age)):
                 if (age := spool.now_seconds() - began) >= seconds:
                     break
                 save_so_far(spool, "running")
             spool.record(events.Ended(spool.now_seconds(), "completed"))
-        kept = write_file(spool)
-        if kept.path and kept.problems and is_detached:
-            spool.record(events.SavedElsewhere(kept))
-        elif kept.path:
+        saved = write_file(spool)
+        if saved.path and saved.problems and is_detached:
+            spool.record(events.SavedElsewhere(saved))
+        elif saved.path:
             spool.remove()
-    return kept
+    return saved
 
 
 def stop_monitor(path: Path) -> Kept:
-    """End the monitor that writes `path`, or finish the file of one that was killed."""
-    spools = _spools(path)
+    """Stop the monitor that writes `path`, or complete the file of a monitor that was killed."""
+    spools = _monitor_spools(path)
     for owner in (spool.header.owner for spool in spools):
         if process := living_process(owner):
             process.terminate()
             deadline = time.monotonic() + _STOP_SECONDS
             while living_process(owner):
                 if time.monotonic() > deadline:
-                    raise InputError(f"the monitor, process {process.pid}, does not stop")
+                    cause = f"the monitor (process {process.pid}) did not stop in {_STOP_SECONDS} s"
+                    raise InputError(f"{cause}; kill it, and run --stop again")
                 time.sleep(0.02)
     for spool in spools:
         if not is_on_this_host(spool.header.owner) and spool.is_alive():
@@ -74,7 +79,11 @@ def stop_monitor(path: Path) -> Kept:
 
 
 def detach() -> Callable[[], None]:
-    """Returns in a child. The parent waits for the call of what is returned, or for an error."""
+    """Fork into the background, and return in the child a function that reports a successful start.
+
+    The parent exits with 0 when that function is called, or with the child's exit code if the child
+    exits first. The function also redirects the child's standard streams to /dev/null.
+    """
     reading_end, writing_end = os.pipe()
     if child := os.fork():
         os.close(writing_end)
@@ -91,8 +100,8 @@ def detach() -> Callable[[], None]:
     return leave_terminal
 
 
-def _spools(path: Path) -> list[Spool]:
-    """Return the spools of monitors of that name. Any other run is not for --stop to end."""
+def _monitor_spools(path: Path) -> list[Spool]:
+    """Return only the monitors' spools for `path`, as --stop must not stop any other run."""
     spools = read_spools(path)
     return [
         each for each in spools if any(e.kind == "monitor" for e in each.recorded(events.Described))

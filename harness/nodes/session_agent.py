@@ -1,7 +1,7 @@
-"""Sampling the node of a `Session` from a process of its own.
+"""The session agent, a separate process that samples the node of a `Session`.
 
-Compiled code may keep the interpreter's lock for hours, and no thread of its rank could sample
-meanwhile. The agent appends to the spool itself, and in the end gives its rank what that lacks.
+A thread of the rank cannot do this reliably, because compiled code may hold the GIL for hours. The
+agent appends to the spool itself. When it stops, it sends its rank any lines that the spool lacks.
 """
 
 import json
@@ -31,7 +31,7 @@ from solvemeter.harness.spool.journal import Journal
 from solvemeter.harness.spool.overflow import Overflow
 from solvemeter.harness.storage.output import Output
 
-# The agent keeps none of the program's files open, and finds its modules where the program does.
+# The agent's script closes the program's files, and adds the program's module search path.
 _MAIN = f"""import os, sys
 os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 sys.path += sys.argv[2:]
@@ -42,9 +42,11 @@ _STOP = b"!"
 
 
 class SessionOrders(Struct, frozen=True):
-    """What to sample. `ranks` has the ids of the node's ranks, the first of which starts the agent.
+    """The settings that a rank passes to the agent that samples its node for a `Session`.
 
-    The agent appends to the file `journal`, and keeps touching the file `heartbeat` if it has one.
+    `ranks` holds the process ids of the node's ranks, the first of which starts the agent. The
+    agent appends to the file `journal`, and periodically touches the file `heartbeat` if one is
+    given.
     """
 
     output: Output
@@ -56,93 +58,103 @@ class SessionOrders(Struct, frozen=True):
 
 
 class SessionAgent:
-    """A rank's end of its node's agent. Until that has been started, its methods do nothing."""
+    """A rank's handle on the process that samples its node. Before `start`, `stop` does nothing."""
 
     def __init__(self) -> None:
-        self._line: socket.socket | None = None
+        self._connection: socket.socket | None = None
         self._journal = Journal(Path(os.devnull))
 
-    def start(self, orders: SessionOrders, journal: Journal) -> bool:
-        """Return True once the agent has its first samples, or False if it cannot be started."""
-        text = json.dumps(msgspec.to_builtins(orders))
+    def start(self, settings: SessionOrders, journal: Journal) -> bool:
+        """Start the sampling agent and wait for its first samples. Return whether it started."""
+        text = json.dumps(msgspec.to_builtins(settings))
         command = [*processes.PYTHON, "-c", _MAIN, text, *map(str, sys.path)]
-        self._journal, (self._line, other_end) = journal, socket.socketpair()
-        self._line.settimeout(_ANSWER_SECONDS)
-        _start_apart(command, other_end)
-        return self._ask(b"")
+        self._journal, (self._connection, other_end) = journal, socket.socketpair()
+        self._connection.settimeout(_ANSWER_SECONDS)
+        _start_detached(command, other_end)
+        return self._request(b"")
 
     def stop(self) -> None:
-        """Have the agent take its last samples, and end."""
-        self._ask(_STOP)
-        self._hang_up()
+        """Tell the sampling agent to take its last samples and exit."""
+        self._request(_STOP)
+        self._disconnect()
 
-    def _ask(self, request: bytes) -> bool:
-        """Put the lines of the agent's answer into the journal. Return whether it answered."""
-        if line := self._line:
+    def _request(self, request: bytes) -> bool:
+        """Send the agent a request, and queue the lines of its reply in the journal.
+
+        Return whether the agent replied.
+        """
+        if connection := self._connection:
             try:
-                line.sendall(request, socket.MSG_NOSIGNAL)
-                with line.makefile() as answers:
+                connection.sendall(request, socket.MSG_NOSIGNAL)
+                with connection.makefile() as answers:
                     self._journal.waiting += json.loads(answers.readline())
             except (OSError, ValueError):
-                self._hang_up()
-        return self._line is not None
+                self._disconnect()
+        return self._connection is not None
 
-    def _hang_up(self) -> None:
-        line, self._line = self._line, None
-        if line:
-            line.close()
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
 
-def _start_apart(command: list[str], line: socket.socket) -> None:
-    """Start a command that reads `line`, so that a program's wait for its children cannot hang."""
+def _start_detached(command: list[str], connection: socket.socket) -> None:
+    """Start a command with `connection` as its stdin, without making it a visible child.
+
+    A program that waits for all of its children would otherwise hang.
+    """
     if processes.is_adopting_orphans():
-        threading.Thread(target=run_hidden, args=(command, line.detach()), daemon=True).start()
+        threading.Thread(
+            target=run_hidden, args=(command, connection.detach()), daemon=True
+        ).start()
         return
-    # Slurm would count a hidden child's memory, which is the rank's, a second time.
+    # Prefer a double fork: a hidden child shares the rank's memory, which Slurm would count twice.
     detached = ["sh", "-c", 'exec 3<&0; "$@" <&3 &', "agent", *command]
-    streams: dict[str, Any] = {"stdin": line, "stdout": DEVNULL, "stderr": DEVNULL}
-    with line, suppress(InputError):
+    streams: dict[str, Any] = {"stdin": connection, "stdout": DEVNULL, "stderr": DEVNULL}
+    with connection, suppress(InputError):
         processes.run(detached, is_tied=False, start_new_session=True, **streams)
 
 
-def run_session_agent(orders: SessionOrders, line: socket.socket) -> None:
-    """Sample this node until the rank at the other end of `line` says to stop, or has died."""
-    mark_descendants(os.getpid())  # The commands of meters are no work of the rank's.
-    sampling, job_cpu = NodeSampling(orders.output.token), JobCpu(ranks=orders.ranks)
-    journal = Journal(Path(orders.journal), Overflow(orders.output))
+def main(settings: str) -> None:
+    """Run a session's sampling agent, given its settings as JSON and the rank's socket as stdin."""
+    # A batch system signals all processes, and the rank may still want samples after that.
+    with catching():
+        _run_session_agent(
+            msgspec.convert(json.loads(settings), SessionOrders), socket.socket(fileno=0)
+        )
+
+
+def _run_session_agent(settings: SessionOrders, connection: socket.socket) -> None:
+    """Sample this node until the rank at the other end of `connection` requests a stop or dies."""
+    mark_descendants(os.getpid())  # Keep meter commands out of the session's CPU time.
+    sampling, job_cpu = NodeSampling(settings.output.token), JobCpu(ranks=settings.ranks)
+    journal = Journal(Path(settings.journal), Overflow(settings.output))
 
     def answer(lines: list[str]) -> None:
-        line.settimeout(_ANSWER_SECONDS)
-        line.sendall(f"{json.dumps(lines)}\n".encode())
+        connection.settimeout(_ANSWER_SECONDS)
+        connection.sendall(f"{json.dumps(lines)}\n".encode())
 
     if not sampling.take_node():
         return
     with job_cpu.watching():
-        sampling.start(Search(orders.options, orders.gpus, job_cpu=job_cpu.meter()), journal.write)
+        sampling.start(
+            Search(settings.options, settings.gpus, job_cpu=job_cpu.meter()), journal.write
+        )
         answer([])
-        is_awaited = _await_stop(orders, line)
+        rank_is_waiting = _await_stop(settings, connection)
         sampling.stop()
-    if is_awaited:
+    if rank_is_waiting:
         answer(journal.take_missing(journal.has_lines_elsewhere()))
 
 
-def _await_stop(orders: SessionOrders, line: socket.socket) -> bool:
-    """Give the heartbeat until the rank says to stop. Return False if it has died instead."""
-    line.settimeout(locks.TOUCH_SECONDS)
-    # A child that the rank has forked may keep the line open after its death.
-    while psutil.pid_exists(orders.ranks[0]):
+def _await_stop(settings: SessionOrders, connection: socket.socket) -> bool:
+    """Touch the heartbeat file until the rank requests a stop. Return False if it dies instead."""
+    connection.settimeout(locks.TOUCH_SECONDS)
+    # A child that the rank has forked may keep the socket open after the rank's death.
+    while psutil.pid_exists(settings.ranks[0]):
         with suppress(OSError):
-            if orders.heartbeat:
-                os.utime(orders.heartbeat)
+            if settings.heartbeat:
+                os.utime(settings.heartbeat)
         with suppress(TimeoutError):
-            return line.recv(1) == _STOP
+            return connection.recv(1) == _STOP
     return False
-
-
-def main(orders: str) -> None:
-    """Be the agent, with those orders in JSON, and with the rank at the standard input."""
-    # A batch system signals all processes, and the rank may still want samples after that.
-    with catching():
-        run_session_agent(
-            msgspec.convert(json.loads(orders), SessionOrders), socket.socket(fileno=0)
-        )

@@ -14,12 +14,12 @@ EVEN, UNEVEN, CROWDED = (Placement(ranks, "span", HOSTS) for ranks in (6, 4, 15)
 FILLED, AGENTS = Placement(9, "fill", HOSTS), Placement(3, "agents", {})
 
 
-def words_of(make, job, *given):
-    return " ".join(Launcher(make, ("mpiexec", *given)).plan(job).command[1:])
+def words_of(vendor, job, *given):
+    return " ".join(Launcher(vendor, ("mpiexec", *given)).plan(job).command[1:])
 
 
 @pytest.mark.parametrize(
-    ("make", "job", "words"),
+    ("vendor", "job", "words"),
     [
         ("openmpi", UNEVEN, "--host a:2,b:1,c:1 --map-by socket --bind-to core"),
         ("openmpi", FILLED, "--host a:4,b:4,c:1 --map-by slot --bind-to core"),
@@ -40,8 +40,8 @@ def words_of(make, job, *given):
         ("srun", AGENTS, "--nodes=3 --distribution=block:block --ntasks-per-node=1 --mpi=none"),
     ],
 )
-def test_options(make, job, words):
-    assert words in words_of(make, job)
+def test_options(vendor, job, words):
+    assert words in words_of(vendor, job)
 
 
 def ranks_placed_by(words):
@@ -51,10 +51,10 @@ def ranks_placed_by(words):
     return Counter(islice((host for host in hosts for _ in range(each)), int(values["n"])))
 
 
-@pytest.mark.parametrize("make", ["intel", "pals"])
+@pytest.mark.parametrize("vendor", ["intel", "pals"])
 @pytest.mark.parametrize("job", [EVEN, UNEVEN, CROWDED, FILLED])
-def test_launchers_without_counts_for_each_host_still_give_each_its_share(make, job):
-    assert ranks_placed_by(words_of(make, job)) == job.ranks_by_host
+def test_launchers_without_counts_for_each_host_still_give_each_its_share(vendor, job):
+    assert ranks_placed_by(words_of(vendor, job)) == job.ranks_by_host
 
 
 def test_the_users_option_takes_the_place_of_ours():
@@ -63,7 +63,7 @@ def test_the_users_option_takes_the_place_of_ours():
 
 
 @pytest.mark.parametrize(
-    ("path", "version", "make"),
+    ("path", "version", "vendor"),
     [
         ("bin/mpiexec", "Report bugs to https://www.open-mpi.org/community/help/", "openmpi"),
         ("bin/mpiexec", "Intel(R) MPI Library for Linux* OS, Version 2021.11", "intel"),
@@ -72,10 +72,10 @@ def test_the_users_option_takes_the_place_of_ours():
         ("bin/srun", "slurm 22.05.8", "srun"),
     ],
 )
-def test_the_make_of_a_launcher_is_found(tmp_path, monkeypatch, path, version, make):
+def test_the_vendor_of_a_launcher_is_found(tmp_path, monkeypatch, path, version, vendor):
     program = write_program(tmp_path / path, f"#!/bin/sh\necho '{version}'\n")
     monkeypatch.setenv("SOLVEMETER_MPIEXEC", f"{program} -v")
-    assert Launcher.find() == Launcher(make, (str(program), "-v"))
+    assert Launcher.find() == Launcher(vendor, (str(program), "-v"))
 
 
 def test_a_launcher_that_is_missing_gets_the_remedy(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.nodes.limits import holding, restore_abandoned
+from solvemeter.harness.nodes.limits import limits_applied, restore_abandoned
 from solvemeter.harness.records.configuration import PowerLimits
 
 from support.commands import in_background, refusal, result_of, solvemeter, wait_until
@@ -37,14 +37,14 @@ def test_limits_hold_while_the_command_runs_are_recorded_and_are_put_back(sysfs,
 def test_they_are_put_back_however_it_ends(sysfs, ending, tmp_path):
     with in_background(LIMITED, *WAITING) as measure:
         wait_until(Path("begun").exists)
-        family = psutil.Process(measure.pid).children(recursive=True)
+        tree = psutil.Process(measure.pid).children(recursive=True)
         assert sysfs.limits() == ({1200}, 60)
         assert "another job is holding" in refusal(
             LIMITED, "-o", "other.h5", "--", "true", env={"TMPDIR": str(tmp_path)}
         )
         measure.send_signal(ending)
         wait_until(lambda: sysfs.limits() == UNLIMITED)
-        processes.kill_all(family)
+        processes.kill_all(tree)
 
 
 @pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGUSR1, signal.SIGALRM])
@@ -59,7 +59,7 @@ def test_and_when_a_signal_reaches_the_guard_too(sysfs, number):
 
 def test_old_values_that_cannot_be_written_back_stay_on_record(sysfs):
     cap = sysfs.root / "class/powercap/intel-rapl:0/constraint_0_power_limit_uw"
-    with holding(PowerLimits(1200, 60)):
+    with limits_applied(PowerLimits(1200, 60)):
         cap.rename("cap")
         cap.mkdir()
     assert restore_abandoned() == [str(cap)]
@@ -113,5 +113,5 @@ def test_a_frequency_that_only_slurm_may_set_is_left_to_it_also_by_an_agent(sysf
     for name, value in of_agents.items():
         monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
     assert "SLURM_CPU_FREQ_REQ" not in os.environ
-    with holding(PowerLimits(cpu_frequency_mhz=1200)):
+    with limits_applied(PowerLimits(cpu_frequency_mhz=1200)):
         assert sysfs.limits() == UNLIMITED
