@@ -70,5 +70,5 @@ cdef inline Py_ssize_t index_of_largest(int n, floating *x) noexcept nogil:
         position = blas.isamax(&n, x, &step)
     else:
         position = blas.idamax(&n, x, &step)
-    # With NaN in x, some libraries answer out of range.
+    # With NaN in x, some libraries return an index that is out of range.
     return position - 1 if 1 <= position <= n else 0

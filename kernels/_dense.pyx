@@ -44,7 +44,7 @@ cdef Layout layout_of(floating[:, :] view) except *:
 
 
 def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
-    """c -= a @ b, for c stored by rows."""
+    """Subtract a @ b from c in place, with BLAS. c must be stored by rows."""
     cdef int m = c.shape[0], n = c.shape[1], k = a.shape[1]
     if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n:
         raise ValueError("the shapes do not match")
@@ -74,7 +74,11 @@ def subtract_streamed(
     floating[:, :] c, floating[:, :] a, floating[:, :] b, bint ends_in_triangle,
     floating[::1] packed, bint with_avx512,
 ):
-    """c -= a @ b, with AVX-512 or else AVX2. `packed` is scratch space of `PACKED_BYTES`."""
+    """Subtract a @ b from c in place, with the streamed kernel for AVX-512 or else AVX2.
+
+    All three matrices must be stored by rows. `ends_in_triangle` says that the last square block
+    of b is lower triangular. `packed` is scratch space of `PACKED_BYTES`.
+    """
     cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
     cdef Py_ssize_t packed_bytes = packed.shape[0] * sizeof(floating)
     if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < MOST_PACKED_BYTES:
@@ -101,7 +105,10 @@ def subtract_streamed(
 cdef void substitute_by_inverse(
     int width, int columns, floating *lower, int ldl, floating *b, int ldb
 ) noexcept nogil:
-    """TRMM runs at four times the rate of TRSM in OpenBLAS, so invert where that is safe."""
+    """Overwrite b with L⁻¹·b, for a unit lower triangle L of at most INVERTED_BLOCK rows.
+
+    TRMM runs at four times the rate of TRSM in OpenBLAS, so invert where that is safe.
+    """
     cdef floating inverse[INVERTED_BLOCK * INVERTED_BLOCK]
     cdef Py_ssize_t i, j
     cdef bint safe = True
@@ -133,7 +140,7 @@ cdef void substitute_forward(
 
 
 def solve_unit_lower(floating[:, :] lower, floating[:, :] b):
-    """b ← L⁻¹ b, with L the unit lower triangle of `lower`. Both are stored by rows."""
+    """Overwrite b with L⁻¹·b, for the unit lower triangle L of `lower`. Both are stored by rows."""
     cdef int width = b.shape[0], columns = b.shape[1]
     if lower.shape[0] != width or lower.shape[1] != width:
         raise ValueError("the shapes do not match")

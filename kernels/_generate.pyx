@@ -1,4 +1,4 @@
-"""Matrix entries as functions of their position, so that any rank can make any block."""
+"""Random matrix entries that depend on their position, so that any rank can generate any block."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
@@ -6,7 +6,7 @@ cdef uint64_t GOLDEN_STEP = 0x9E3779B97F4A7C15ULL
 
 
 cdef inline uint64_t mix(uint64_t z) noexcept nogil:
-    """The output function of SplitMix64."""
+    """Scramble 64 bits with the output function of SplitMix64."""
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
     z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
     return z ^ (z >> 31)
@@ -16,7 +16,10 @@ def fill_uniform(
     double[:, ::1] out, const int64_t[::1] rows, const int64_t[::1] columns,
     uint64_t seed, uint64_t stream,
 ):
-    """Odd multiples of 2⁻²⁴ in (-1, 1): never zero, and exact in single precision."""
+    """Fill `out` with the seeded random entries at the given global rows and columns.
+
+    The entries are odd multiples of 2⁻²⁴ in (-1, 1), so never zero and exact in single precision.
+    """
     cdef Py_ssize_t i, j
     cdef uint64_t key = mix(mix(seed + GOLDEN_STEP) + stream), row_key
     cdef int32_t bits

@@ -1,6 +1,7 @@
 """Recursive LU with partial pivoting of a few columns of a panel, on a copy stored by columns.
 
-The interchanges are applied to the panel's whole rows too. `panels.py` says how ranks share it.
+The interchanges are applied to the panel's whole rows too. `panels.py` explains how several ranks
+share a panel.
 """
 
 from cython cimport floating
@@ -12,7 +13,7 @@ from ._blas cimport index_of_largest, scal, subtract_gemm, subtract_gemv, trsm
 
 cdef enum:
     LEAF_WIDTH = 4
-    # An offer is [size of the candidate, its row in the whole matrix, the row's entries].
+    # An offer is one rank's pivot candidate: [its magnitude, its global row, that row's entries].
     OFFER_SIZE = 0
     OFFER_ROW = 1
     OFFER_ENTRIES = 2
@@ -21,11 +22,14 @@ OFFER_HEADER = OFFER_ENTRIES
 
 
 cdef class Pivoting:
-    """Where the pivots of one strip may come from, and where they came from.
+    """The inputs and results of the pivot search for one strip of a panel.
 
-    `row_numbers` has the number in the whole matrix of each row that may be a pivot; those rows
-    come first. `pivots` receives such numbers. With several ranks, `exchange()` must fill
-    `offers` with every rank's line of it, and one rank alone has `offers_top`.
+    `row_numbers` has the global index of each row that may become a pivot, and those rows come
+    first in the strip. `pivots` receives the global indices of the chosen rows.
+
+    With several ranks, each writes its best candidate into its own row of `offers`, and
+    `exchange()` must gather those rows on every rank. Exactly one rank has `offers_top`, and also
+    searches the top block that all ranks share.
     """
 
     cdef int64_t[::1] row_numbers, pivots
@@ -41,7 +45,8 @@ cdef class Pivoting:
 
 
 cdef struct Shape:
-    # The strip's. In the panel, it starts at `first_column` and has `top_rows` of the shared top.
+    # The shape of a strip, which starts at the panel's `first_column` and includes `top_rows` rows
+    # of the shared top block.
     Py_ssize_t rows, width, leading, first_column, top_rows
     char *panel
     Py_ssize_t panel_width, panel_row_bytes
@@ -77,7 +82,7 @@ cdef inline void write_row(floating *a, Shape shape, Py_ssize_t i, double *entri
 
 
 cdef Py_ssize_t best_offer(Pivoting pivoting) noexcept nogil:
-    """The largest offer; among equals the first row, as in LAPACK."""
+    """Return the rank with the largest pivot candidate. As in LAPACK, the first row wins a tie."""
     cdef Py_ssize_t rank, best = 0
     cdef double size, best_size
     for rank in range(1, pivoting.offers.shape[0]):
@@ -116,7 +121,7 @@ cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j)
     offer = &pivoting.offers[winner, 0]
     pivoting.pivots[j] = <int64_t> offer[OFFER_ROW]
     row_in_top = pivoting.pivots[j] - pivoting.row_numbers[0]
-    # The lower bounds hold unless a rank died during the exchange.
+    # `own` and `row_in_top` pass these tests against 0 unless a rank died during the exchange.
     if winner == pivoting.rank and own >= 0:
         swap_rows(a, shape, j, own)
         return 0
@@ -138,7 +143,7 @@ cdef inline void divide(Py_ssize_t count, floating *x, floating pivot) noexcept 
 cdef int factor_leaf(
     floating *a, Shape shape, Pivoting pivoting, Py_ssize_t start, Py_ssize_t stop
 ) except -1 nogil:
-    """Left-looking, so that each column is written once."""
+    """Factor a few columns with the left-looking algorithm, which writes each column once."""
     cdef Py_ssize_t i, j, k
     cdef floating *column
     for j in range(start, stop):
@@ -175,7 +180,10 @@ cdef int factor_columns(
 
 
 def factor_strip(floating[:, :] strip, floating[:, :] panel, Py_ssize_t first, Pivoting pivoting):
-    """Overwrite `strip` with its factors. It is a copy of `panel[first:, first:first + width]`."""
+    """Overwrite `strip` with its LU factors, and apply its row interchanges to `panel` too.
+
+    `strip` is a copy of `panel[first:, first:first + width]` that is stored by columns.
+    """
     cdef Py_ssize_t rows = strip.shape[0], width = strip.shape[1], panel_width = panel.shape[1]
     if rows > 1 and strip.strides[0] != sizeof(floating):
         raise ValueError("the strip must be stored by columns")

@@ -17,7 +17,7 @@ FIELD_SIZE = 1 << BITS
 
 
 cpdef uint32_t multiply(uint32_t a, uint32_t b) noexcept nogil:
-    """The product of two elements of the field."""
+    """Return the product of two elements of GF(2¹⁶)."""
     cdef uint32_t product = 0
     while b:
         if b & 1:
@@ -30,7 +30,7 @@ cpdef uint32_t multiply(uint32_t a, uint32_t b) noexcept nogil:
 
 
 def invert(uint32_t a):
-    """The reciprocal of a non-zero element: a to the power 2¹⁶ - 2."""
+    """Return the reciprocal of a non-zero element of GF(2¹⁶), which is a to the power 2¹⁶ - 2."""
     cdef uint32_t inverse = 1
     if a == 0:
         raise ZeroDivisionError("0 has no inverse")
@@ -41,7 +41,10 @@ def invert(uint32_t a):
 
 
 def scale_stripes(uint8_t[::1] target, const uint8_t[::1] source, uint32_t factor):
-    """target = factor · source. Both hold the same whole number of stripes and do not overlap."""
+    """Set `target` to `factor` times `source`, element by element in GF(2¹⁶).
+
+    Both must hold the same whole number of stripes, and they must not overlap.
+    """
     cdef int terms[BITS][BITS]
     cdef int term_count[BITS]
     cdef uint64_t total[PACKET_WORDS]

@@ -1,4 +1,4 @@
-"""Moving and scaling the rows of matrices that are stored by rows."""
+"""Fast copies, swaps and other passes over the rows of matrices, with software prefetching."""
 
 from cython cimport floating
 from libc.math cimport fabs
@@ -13,7 +13,7 @@ cdef enum:
     CACHE_LINE_BYTES = 64
     ROWS_AHEAD = 4
     ENTRIES_AHEAD = 512
-    # The processor's own prefetcher takes about this long to notice a new row.
+    # The processor's own prefetcher needs about this many bytes to notice a new row.
     PREFETCHED_BYTES = 2048
 
 
@@ -57,7 +57,7 @@ def copy_rows(
     floating[:, :] target, const int64_t[::1] to_rows,
     floating[:, :] source, const int64_t[::1] from_rows,
 ):
-    """target[to_rows] = source[from_rows], without a temporary."""
+    """Copy `source[from_rows]` into `target[to_rows]`, without a temporary array."""
     cdef Py_ssize_t i, row_bytes = target.shape[1] * sizeof(floating)
     if to_rows.shape[0] != from_rows.shape[0] or target.shape[1] != source.shape[1]:
         raise ValueError("the shapes do not match")
@@ -73,7 +73,7 @@ def copy_rows(
 
 
 def copy_block(floating[:, :] target, floating[:, :] source):
-    """target[:] = source, where either is a narrow part of a wide matrix."""
+    """Copy `source` into `target`, efficiently even if one is a narrow part of a wide matrix."""
     cdef Py_ssize_t i, ahead, rows = target.shape[0], columns = target.shape[1]
     if source.shape[0] != rows or source.shape[1] != columns:
         raise ValueError("the shapes do not match")
@@ -88,7 +88,7 @@ def copy_block(floating[:, :] target, floating[:, :] source):
 
 
 def subtract_rows(floating[:, :] target, floating[:, :] source):
-    """target -= source, for a narrow `target` in a wide matrix."""
+    """Subtract `source` from `target`, efficiently for a narrow `target` in a wide matrix."""
     cdef Py_ssize_t i, j, rows = target.shape[0], columns = target.shape[1]
     cdef floating *minuend
     cdef floating *subtrahend
@@ -105,7 +105,7 @@ def subtract_rows(floating[:, :] target, floating[:, :] source):
 
 
 def zero_rows(floating[:, :] target):
-    """target[:] = 0, for a narrow `target` in a wide matrix."""
+    """Set `target` to zero, efficiently for a narrow `target` in a wide matrix."""
     cdef Py_ssize_t i, rows = target.shape[0], columns = target.shape[1]
     require_rows(target)
     with nogil:
@@ -115,14 +115,14 @@ def zero_rows(floating[:, :] target):
 
 
 def copy_in_tiles(floating[:, :] target, floating[:, :] source):
-    """target[:] = source, where one is stored by rows and the other by columns."""
+    """Copy `source` into `target`, where one is stored by rows and the other by columns."""
     cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], tile, i, j
     if target.shape[0] != rows or target.shape[1] != columns:
         raise ValueError("the shapes do not match")
     with nogil:
         for tile in range((rows + TILE - 1) // TILE):
             for j in range(columns):
-                # Along diagonals, these touch each cache line of the next tile in either layout.
+                # Diagonal prefetches reach each cache line of the next tile in either layout.
                 for i in range((tile + 1) * TILE + j % 8, min((tile + 2) * TILE, rows), 8):
                     prefetch(&source[i, j], 0, 2)
                     prefetch(&target[i, j], 1, 2)
@@ -131,7 +131,7 @@ def copy_in_tiles(floating[:, :] target, floating[:, :] source):
 
 
 def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):
-    """Write the largest magnitude of each row and each column, in one pass over `a`."""
+    """Store the largest magnitude of each row in `in_row` and of each column in `in_column`."""
     cdef Py_ssize_t i, j, tile, lane, columns = a.shape[1], whole = columns // TILE * TILE
     cdef floating lanes[TILE]
     cdef floating size

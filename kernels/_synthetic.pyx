@@ -1,11 +1,11 @@
-"""Loops that each stress one part of a core."""
+"""Synthetic loops for the training benchmarks, each of which stresses one part of a core."""
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
 
 def triad(double[::1] a, const double[::1] b, const double[::1] c, int passes):
-    """a ← b + 3c: bandwidth."""
+    """Compute a = b + 3c, `passes` times, which stresses memory bandwidth."""
     cdef Py_ssize_t i
     cdef int _
     if not a.shape[0] == b.shape[0] == c.shape[0]:
@@ -17,7 +17,7 @@ def triad(double[::1] a, const double[::1] b, const double[::1] c, int passes):
 
 
 def relax(double[:, ::1] plate, int passes):
-    """Gauss-Seidel sweeps: each point waits for its neighbour."""
+    """Run Gauss-Seidel sweeps over a 2D grid, in which each point waits for its neighbour."""
     cdef Py_ssize_t i, j
     cdef int _
     with nogil:
@@ -30,7 +30,7 @@ def relax(double[:, ::1] plate, int passes):
 
 
 def chase(const int64_t[::1] successors, int64_t place, Py_ssize_t hops):
-    """Follow a permutation: latency. Returns the place reached."""
+    """Follow a permutation, which stresses memory latency, and return the index reached."""
     cdef Py_ssize_t _
     with nogil:
         for _ in range(hops):
@@ -41,7 +41,10 @@ def chase(const int64_t[::1] successors, int64_t place, Py_ssize_t hops):
 
 
 def sum_roots_below(const double[::1] values, double threshold, int passes):
-    """A branch that is as hard to predict as the threshold is near the median."""
+    """Sum the square roots of the values below `threshold`, which stresses branch prediction.
+
+    The nearer the threshold is to the median, the harder the branch is to predict.
+    """
     cdef Py_ssize_t i
     cdef int _
     cdef double total = 0

@@ -1,4 +1,4 @@
-"""Array types, and memory laid out for the kernels."""
+"""Array type aliases, and the allocation of memory that is aligned and padded for the kernels."""
 
 from typing import Any
 
@@ -14,9 +14,10 @@ CACHE_LINE_BYTES = 64
 
 
 def allocate_bytes(count: int) -> Bytes:
-    """Zeroed memory on a cache line. It is touched here, so that no timed loop takes its faults.
+    """Allocate zeroed bytes that start on a cache line.
 
-    NumPy asks the kernel for huge pages behind large arrays.
+    The memory is touched here, so that no timed loop takes its page faults. NumPy asks the
+    operating system for huge pages behind large arrays.
     """
     raw = np.empty(count + CACHE_LINE_BYTES, np.uint8)
     raw.fill(0)
@@ -25,22 +26,23 @@ def allocate_bytes(count: int) -> Bytes:
 
 
 def allocate(count: int, dtype: DTypeLike) -> Reals:
+    """Allocate a zeroed vector of `count` entries that starts on a cache line."""
     return allocate_bytes(count * np.dtype(dtype).itemsize).view(dtype)
 
 
-def leading_dimension(length: int, dtype: DTypeLike) -> int:
-    """`length` rounded up to an odd number of cache lines, so that rows do not share cache sets."""
+def _leading_dimension(length: int, dtype: DTypeLike) -> int:
+    """Round a row length up to an odd number of cache lines, so that rows share no cache sets."""
     per_line = CACHE_LINE_BYTES // np.dtype(dtype).itemsize
     return (-(-length // per_line) | 1) * per_line
 
 
 def allocate_matrix(rows: int, columns: int, dtype: DTypeLike) -> Reals:
-    """A zero matrix stored by rows."""
-    leading = leading_dimension(columns, dtype)
+    """Allocate a zero matrix that is stored by rows, with each row padded and aligned."""
+    leading = _leading_dimension(columns, dtype)
     return allocate(rows * leading, dtype).reshape(rows, leading)[:, :columns]
 
 
 def poison(*arrays: NDArray[Any]) -> None:
-    """Set every bit, which reads as NaN in both precisions and as -1 in an index."""
+    """Set every bit of the arrays, which reads as NaN in both precisions and as -1 in an index."""
     for array in arrays:
         array.view(f"i{array.itemsize}")[...] = -1

@@ -1,13 +1,13 @@
-"""Recursive LU of a tall panel with partial pivoting, alone or shared by a process column.
+"""Recursive LU of a tall panel with partial pivoting, on one rank or shared by a process column.
 
-Every rank of the column holds the same square top, above its own rows:
+Every rank of the process column holds the same square top block, above its own rows:
 
     top         width × width     becomes L₁₁ and U₁₁
     own rows    any × width       become this rank's part of L₂₁
 
-so the ranks run one serial algorithm and meet only to choose each pivot. The panel is stored by
-rows, as the update reads it best. The search for pivots needs columns, and so works on copies of
-strips that fit the cache.
+The ranks therefore run the same serial algorithm, and communicate only to choose each pivot. The
+panel is stored by rows, which suits the update. The pivot search needs columns, so it works on
+copies of narrow strips that fit in the cache.
 """
 
 from collections.abc import Callable
@@ -24,14 +24,19 @@ STRIP_WIDTH = 32
 
 
 class PanelFactorer:
-    def __init__(self, most_rows: int, dtype: DTypeLike, multiplier: Multiplier) -> None:
+    """The recursive LU of panels with up to `max_rows` rows, with its scratch space."""
+
+    def __init__(self, max_rows: int, dtype: DTypeLike, multiplier: Multiplier) -> None:
         self._multiplier = multiplier
-        self.scratch = allocate_matrix(STRIP_WIDTH, most_rows, dtype).T
+        self.scratch = allocate_matrix(STRIP_WIDTH, max_rows, dtype).T
 
     def factor(
         self, panel: Reals, columns: slice, pivoting_of: Callable[[slice], Pivoting]
     ) -> None:
-        """Overwrite those columns of `panel` with their factors. A zero pivot stays in U₁₁."""
+        """Overwrite the given columns of `panel` with their LU factors. A zero pivot stays in U₁₁.
+
+        `pivoting_of` returns the `Pivoting` for a strip of the columns.
+        """
         start, stop = columns.start, columns.stop
         if stop - start <= STRIP_WIDTH:
             strip = self.scratch[: len(panel) - start, : stop - start]

@@ -1,10 +1,11 @@
-/* c -= a·b, for matrices stored by rows.
+/* The streamed GEMM kernel, which computes c -= a·b for matrices that are stored by rows.
  *
  * BLAS copies both factors before it multiplies, and waits for memory meanwhile. In the thin
- * products of an elimination that takes up to a quarter of the time. This packs only b, a part
- * that fits the L2 cache at a time, and streams a and c past it, prefetched behind the arithmetic.
+ * products of an elimination, that takes up to a quarter of the time. This kernel packs only b, in
+ * parts that fit the L2 cache. It streams a and c past each part, and prefetches them during the
+ * arithmetic.
  *
- * streamed_gemms.h includes this once for each instruction set and precision.
+ * streamed_gemms.h includes this file once for each instruction set and precision.
  */
 
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
@@ -16,14 +17,14 @@
 
 typedef REAL VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL)), may_alias));
 
-/* TILE_ROWS rows of a, and how far the prefetching of the rows below them has got. */
+/* A sliver is TILE_ROWS rows of a, with the progress of prefetching the rows below them. */
 typedef struct {
     const REAL *first;
     ptrdiff_t lda, lines, lines_at_a_time, next_line;
     const REAL *copy;
 } SLIVER;
 
-/* Panels of TILE_COLUMNS columns, one after another, padded with zeros. */
+/* Copy b into `packed` as consecutive panels of TILE_COLUMNS columns, padded with zeros. */
 TARGETED static void NAME(pack)(
     REAL *packed, const REAL *b, ptrdiff_t ldb, ptrdiff_t depth, ptrdiff_t columns)
 {
@@ -43,7 +44,7 @@ TARGETED static void NAME(pack)(
 
 #include "streamed_tile.h"
 
-/* Constant widths let the compiler make a loop for each. */
+/* Call subtract_tile with a constant width, so that the compiler specialises it for each width. */
 TARGETED static void NAME(subtract_any_tile)(
     REAL *c, ptrdiff_t ldc, int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k, ptrdiff_t depth)
 {
@@ -52,7 +53,8 @@ TARGETED static void NAME(subtract_any_tile)(
             NAME(subtract_tile)(c, ldc, width, a, panel, k, depth);
 }
 
-/* Up to TILE_ROWS rows of c. From column `diagonal` on, b has zeros above its diagonal. */
+/* Subtract a sliver of a times the packed b from up to TILE_ROWS rows of c. From column `diagonal`
+ * on, b has zeros above its diagonal. */
 TARGETED static void NAME(subtract_sliver)(
     REAL *c, ptrdiff_t ldc, ptrdiff_t rows, ptrdiff_t columns, SLIVER a,
     const REAL *packed, ptrdiff_t depth, ptrdiff_t diagonal)
@@ -75,7 +77,7 @@ TARGETED static void NAME(subtract_sliver)(
     }
 }
 
-/* `packed` has PACKED_BYTES. */
+/* Subtract a·b from c. `packed` is scratch space of PACKED_BYTES. */
 TARGETED static void NAME(subtract_streamed)(
     ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t lda,
     const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc, REAL *packed)

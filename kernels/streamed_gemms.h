@@ -1,4 +1,4 @@
-/* streamed_gemm.h in both precisions, for each instruction set. */
+/* This file instantiates the kernel of streamed_gemm.h for both precisions and instruction sets. */
 
 #include <stddef.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 
 #if defined(__x86_64__)
 #define TARGETED __attribute__((target(INSTRUCTIONS)))
-/* As an instruction, so that GCC moves no sum between registers. */
+/* Inline assembly keeps GCC from moving the sums between registers. */
 #define MULTIPLY_ADD(sum, x, y) \
     __asm__ volatile("vfmadd231p" LETTER " %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y))
 #else
@@ -48,7 +48,8 @@
 #undef MOST_DEPTH
 #undef PACKED_BYTES
 
-/* 12 of the 16 registers, and half of a 512 KiB cache. The hardware prefetches b well enough. */
+/* A tile of c takes 12 of the 16 registers, and the packed part of b half of a 512 KiB L2 cache.
+ * The hardware prefetches b well enough. */
 #define INSTRUCTIONS "avx2,fma"
 #define VECTOR_BYTES 32
 #define TILE_VECTORS 2

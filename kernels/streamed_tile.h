@@ -1,7 +1,7 @@
 /* The innermost loop of streamed_gemm.h. It is bound by its count of instructions, so it is
  * unrolled, and reads a copy of a at constant offsets. */
 
-/* Missing rows repeat the last. */
+/* Copy a sliver of a into `room`. If it has fewer than TILE_ROWS rows, repeat the last row. */
 INLINED void NAME(copy_sliver)(SLIVER *a, ptrdiff_t rows, ptrdiff_t depth, REAL *room)
 {
     for (ptrdiff_t i = 0; i < TILE_ROWS; i++)
@@ -9,7 +9,7 @@ INLINED void NAME(copy_sliver)(SLIVER *a, ptrdiff_t rows, ptrdiff_t depth, REAL 
     a->copy = room;
 }
 
-/* sums += the next `terms` columns of a times as many rows of b. Moves both past them. */
+/* Add the next `terms` columns of a times as many rows of b to `sums`, and advance a and b. */
 TARGETED INLINED void NAME(add_terms)(
     VECTOR sums[TILE_ROWS][TILE_VECTORS], const int vectors, const REAL **a, const VECTOR **b,
     const int terms)
@@ -29,11 +29,11 @@ TARGETED INLINED void NAME(add_terms)(
     }
     *a += terms;
     *b += terms * TILE_VECTORS;
-    /* Or else GCC keeps an address for each offset, and runs out of registers. */
+    /* Without this barrier, GCC keeps an address for each offset, and runs out of registers. */
     __asm__("" : "+r"(*a), "+r"(*b));
 }
 
-/* A whole tile of c, `vectors` wide, with the terms from k to `depth`. */
+/* Subtract the product's terms from k up to `depth` from a whole tile of c, `vectors` wide. */
 TARGETED INLINED void NAME(subtract_tile)(
     REAL *c, ptrdiff_t ldc, const int vectors, SLIVER *a, const REAL *panel, ptrdiff_t k,
     ptrdiff_t depth)
