@@ -1,8 +1,9 @@
-"""Settling what a solve's own factors cannot: how wrong x is, why, and what would do better.
+"""Diagnosis of a solve whose own factors cannot tell how accurate x is, or why x failed.
 
 Factors are a poor inverse if the matrix is singular, if it is too ill-conditioned for their
-precision, or if their entries grew. Solving again in double precision, with LU and then with IMe,
-tells these apart, since the two pivot differently. Those solves have the phase "diagnose".
+precision, or if their entries grew. Solving again in double precision, with LU and with IMe, tells
+these cases apart, since the two methods pivot differently. An observer sees those second solves as
+the phase "diagnose".
 """
 
 from collections.abc import Callable
@@ -27,19 +28,19 @@ from solvemeter.solvers.verification.checking import (
     SUSPECT_INVERSE_ERROR,
     check_backward_errors,
     has_accurate_factors,
-    is_vouched_for,
-    most_trusted_condition,
+    has_reliable_estimate,
+    max_trusted_condition,
 )
 from solvemeter.solvers.verification.residuals import Scales, norms, ratios
 
 SINGULAR_CONDITION = 1 / float(np.finfo(np.float64).eps)
-#: A known solution that is this many estimates away from x is not the system's solution.
+#: A known solution is taken to be wrong if it differs from x by this many times x's error estimate.
 _INCONSISTENCY = 1000
 _NO_REMEDY = "neither lu nor ime solves the system in double precision"
 
 
-class _SecondOpinion(NamedTuple):
-    """The solver that passed and its solution, or else any evidence that the matrix is singular."""
+class _SecondSolve(NamedTuple):
+    """The result of the second solves: the solver that passed, or any evidence of singularity."""
 
     solver: str | None = None
     solution: Solution | None = None
@@ -47,10 +48,42 @@ class _SecondOpinion(NamedTuple):
 
 
 def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
-    """Judge any x, in single precision if that is its type and otherwise in double. Collective.
+    """Check a solution x of a system, whichever program computed it.
 
-    A system that is not generated and does not know its solution is solved again in double
-    precision, because nothing cheaper can tell how many digits of x are right.
+    The call is collective: every rank passes the same system and all of x. Unless the system knows
+    its solution, it is solved again in double precision, because nothing cheaper can tell how many
+    digits of x are right.
+
+    Parameters
+    ----------
+    system : System
+        The system A·x = b.
+    x : array_like
+        The solution, with shape `(size, nrhs)`, or `(size,)` for one right-hand side. An array of
+        `float32` is held to the limits of single precision, and any other to those of double
+        precision.
+    comm : mpi4py.MPI.Intracomm
+        The ranks that share the work.
+
+    Returns
+    -------
+    Verification
+        The errors of x, the same on every rank. A wrong x raises no exception, so read `passed`.
+
+    Raises
+    ------
+    InputError
+        If x is not real or has the wrong size, or if the system cannot be read.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import StoredSystem, verify
+    >>> system = StoredSystem([[2, 1], [1, 3]], [4, 7])
+    >>> verify(system, [1, 2], MPI.COMM_SELF).passed
+    True
+    >>> verify(system, [1, 2.5], MPI.COMM_SELF).passed
+    False
     """
     columns = collectively(comm, lambda: _as_columns(x, system))
     check = check_backward_errors(system, columns, Scales.for_check(system, comm), comm)
@@ -60,13 +93,13 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
     if second.solution is None:
         cause = second.singularity or f"{_NO_REMEDY}, so nothing confirms x"
         return replace(check, error_estimate=np.inf, cause=str(cause))
-    return replace(check, error_estimate=_error_beside(columns, second.solution, comm))
+    return replace(check, error_estimate=_error_from_reference(columns, second.solution, comm))
 
 
 def is_unsettled(system: System, solution: Solution) -> bool:
-    """Return whether only a second solve can confirm how many digits of a checked x are right."""
-    most_condition = most_trusted_condition(solution.x.dtype)
-    return not (system.is_benchmark or is_vouched_for(solution, most_condition))
+    """Return whether only a second solve can confirm how many digits of a verified x are right."""
+    max_condition = max_trusted_condition(solution.x.dtype)
+    return not (system.is_benchmark or has_reliable_estimate(solution, max_condition))
 
 
 def diagnose(
@@ -75,51 +108,54 @@ def diagnose(
     solver: str,
     observer: Observer,
     comm: Comm,
-    has_room: Callable[[Plan], bool] = lambda plan: True,
+    fits_in_memory: Callable[[Plan], bool] = lambda plan: True,
 ) -> Solution:
-    """Complete the verdict of a checked solution, and give a failure its cause. Collective.
+    """Complete the verification of a solution, and add the cause if it failed. Collective.
 
-    Raises `SingularMatrixError` if the matrix is singular to double precision, and no solver gets
-    a right x all the same. A second solve is left out unless `has_room` says that its plan fits.
+    If x failed or its error estimate is unreliable, the system is solved again in double precision.
+    Such a solve is skipped if `fits_in_memory` rejects its plan. Raises `SingularMatrixError` if
+    the matrix is singular to double precision and no solver finds a correct x despite that.
     """
     check = solution.verification
     assert check
     if system.is_benchmark:
-        cause = explain(solution, solver) if solution.has_zero_pivot else None
+        cause = explain_failure(solution, solver) if solution.has_zero_pivot else None
         return replace(solution, verification=replace(check, cause=cause))
     if check.passed and not is_unsettled(system, solution):
         return solution
 
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
     plans.sort(key=lambda plan: plan.method.name != solver)
-    if fitting := [plan for plan in plans if has_room(plan)]:
-        observer.note("the factors left a doubt, so a second solve tested the system")
+    if fitting := [plan for plan in plans if fits_in_memory(plan)]:
+        observer.note("the factors could not confirm x, so a second solve tested the system")
         observer.enter_phase("diagnose")
     second = _solve_again(system, comm, fitting)
     if second.solution:
-        check = replace(check, error_estimate=_error_beside(solution.x, second.solution, comm))
+        check = replace(
+            check, error_estimate=_error_from_reference(solution.x, second.solution, comm)
+        )
         other = "" if second.solver == solver else f"the solver {second.solver} in "
         remedy = f"use {other}double precision"
     else:
         is_double = not solution.has_single_factors
-        stands_alone = is_double and check.passed and has_accurate_factors(solution)
+        is_reliable = is_double and check.passed and has_accurate_factors(solution)
         singularity = evidence_of_singularity(solution) or second.singularity
-        if singularity and not stands_alone:
+        if singularity and not is_reliable:
             raise singularity
-        # What double precision cannot confirm, single-precision factors cannot either.
+        # If no double-precision solve confirms x, an estimate from single precision is worthless.
         if check.error_estimate is None or (fitting and not is_double):
             check = replace(check, error_estimate=np.inf)
         remedy = _NO_REMEDY if fitting == plans else "there was no memory to try double precision"
     if not check.passed:
-        cause = f"{explain(solution, solver)}; {remedy}"
+        cause = f"{explain_failure(solution, solver)}; {remedy}"
         if (check.relative_error or 0) > _INCONSISTENCY * (check.error_estimate or 0) > 0:
-            cause = "x solves the system, so the system's known_solution does not"
+            cause = "x solves the system, so the system's known_solution must be wrong"
         check = replace(check, cause=cause)
     return replace(solution, verification=check)
 
 
-def explain(solution: Solution, solver: str) -> str:
-    """Say why a solve failed, as far as its own factors show."""
+def explain_failure(solution: Solution, solver: str) -> str:
+    """Return the likely cause of a failed solve as text, using only what its own factors show."""
     precision = "single" if solution.has_single_factors else "double"
     if is_large_growth(growth := solution.pivot_growth, len(solution.x)):
         title = METHODS[solver].title
@@ -132,18 +168,18 @@ def explain(solution: Solution, solver: str) -> str:
         return f"x or A·x overflows in {precision} precision, unless the system is scaled"
     if growth is None:
         return (
-            "an older checkpoint or a death left no whole factors to refine x with, "
-            "so a solve from the start may pass"
+            "the factors were incomplete after a resumed checkpoint or a process's death, "
+            "so they could not refine x, and a solve from the start may pass"
         )
     if solution.was_recovered and METHODS[solver].recovers_inexactly:
-        return f"with its recovery, the system is too ill-conditioned for {precision} precision"
+        return f"the system is too ill-conditioned for a recovery in {precision} precision"
     return f"the system is too ill-conditioned or too badly scaled for {precision} precision"
 
 
 def evidence_of_singularity(solution: Solution) -> SingularMatrixError | None:
-    """Return the error to raise if a checked solve shows that its matrix is singular."""
+    """Return the error to raise if a verified solve shows that its matrix is singular, or None."""
     growth, condition = solution.pivot_growth, solution.least_condition
-    # Accurate factors show a regular matrix, however large its condition number is.
+    # Accurate factors prove that the matrix is nonsingular, whatever its condition number.
     is_suspect = not (solution.inverse_error or 0) < SUSPECT_INVERSE_ERROR
     if is_suspect and condition is not None and condition >= SINGULAR_CONDITION:
         return SingularMatrixError.at_condition(condition)
@@ -161,6 +197,7 @@ def has_tiny_pivot(solution: Solution) -> bool:
 
 
 def _candidates(system: System, comm: Comm) -> list[Plan]:
+    """Return the plans of the possible second solves: LU and IMe in double precision."""
     return [METHODS[name].plan(system, comm.size) for name in ("lu", "ime")]
 
 
@@ -175,18 +212,18 @@ def _has_plain_double_factors(solution: Solution) -> bool:
     return not (solution.has_single_factors or solution.was_recovered)
 
 
-def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondOpinion:
-    """Solve by each plan in turn, until one passes with accurate factors."""
+def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
+    """Solve the system with each plan in turn, until a solve passes with accurate factors."""
     singularity = None
     for plan in plans:
-        team = Team(comm, plan)
-        team.assemble()
-        second = METHODS[plan.method.name].solve(system, team, Observer(), verified=True)
+        group = Team(comm, plan)
+        group.assemble()
+        second = METHODS[plan.method.name].solve(system, group, Observer(), verified=True)
         assert second.verification
         if second.verification.passed and has_accurate_factors(second):
-            return _SecondOpinion(plan.method.name, second)
+            return _SecondSolve(plan.method.name, second)
         singularity = singularity or evidence_of_singularity(second)
-    return _SecondOpinion(singularity=singularity)
+    return _SecondSolve(singularity=singularity)
 
 
 def _as_columns(x: ArrayLike, system: System) -> Reals:
@@ -200,8 +237,8 @@ def _as_columns(x: ArrayLike, system: System) -> Reals:
 
 
 @np.errstate(all="ignore")
-def _error_beside(x: Reals, reference: Solution, comm: Comm) -> float:
-    """Estimate the error of x from its distance to a solution whose own error is estimated."""
+def _error_from_reference(x: Reals, reference: Solution, comm: Comm) -> float:
+    """Estimate x's relative error as its distance to `reference` plus the reference's error."""
     assert reference.verification and reference.verification.error_estimate is not None
     wide = np.asarray(x, np.float64)
     distance = ratios(norms(wide - reference.x), norms(wide)).max()

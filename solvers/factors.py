@@ -1,4 +1,4 @@
-"""Factors that stay on the ranks, for right-hand sides that come later."""
+"""The factors that `factor` keeps on the ranks, and solves with them for new right-hand sides."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from solvemeter.solvers.diagnosis import (
     SINGULAR_CONDITION,
     diagnose,
     evidence_of_singularity,
-    explain,
+    explain_failure,
     has_tiny_pivot,
 )
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
@@ -29,9 +29,27 @@ _CONDITION_PROBES = 8
 
 
 class Factors:
-    """What `factor` returns. It needs that call's communicator for as long as it is used.
+    """The distributed factors of a matrix, which solve for new right-hand sides in O(n²).
 
-    `solution` has the details of the latest solve; before the first, its x has no columns.
+    Get an instance from `factor`; do not construct one yourself. Keep the communicator that was
+    passed to `factor` for as long as you use the factors. After `in_place=True` the factors live in
+    your local arrays, so leave those unchanged too.
+
+    Attributes
+    ----------
+    solution : Solution
+        The details of the latest call of `solve`, including its verification. Before the first
+        call, its `x` has no columns.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import StoredSystem, factor
+    >>> factors = factor(StoredSystem([[2, 1], [1, 3]]), MPI.COMM_SELF)
+    >>> factors.solve([4, 7]).round(6).tolist()
+    [1.0, 2.0]
+    >>> factors.solution.verification.passed
+    True
     """
 
     def __init__(
@@ -39,15 +57,46 @@ class Factors:
     ) -> None:
         self._driver, self.solution, self._projections = driver, solution, projections
         self._threads, self._blas_threads = ThreadpoolController(), blas_threads
-        self._comm, self._solver = driver.team.everyone, driver.plan.method.name
-        #: The factorisation that was last tested, its error in each unknown, and its growth.
+        self._comm, self._solver = driver.group.everyone, driver.plan.method.name
+        #: The factorisation that was last tested, its error in each unknown, and its pivot growth.
         self._tested: tuple[Factorisation, Doubles, float | None] | None = None
         self._require_usable()
 
     def solve(self, b: ArrayLike) -> Reals:
-        """Return x, in the shape of `b`, on every rank. Collective; every rank passes all of `b`.
+        """Solve A·x = b with the factors, and return all of x on every rank.
 
-        Unless `factor` was given `verified=False`, a wrong x raises `VerificationError`.
+        The call is collective. Unless `factor` was given `verified=False`, x is checked against a
+        few random projections of A, without reading A again. If that check is inconclusive and the
+        system still has the matrix that was factored, x gets the full check of `solve` and is
+        refined if necessary. After `in_place=True` the matrix is gone, so x cannot be refined.
+
+        Parameters
+        ----------
+        b : array_like
+            One right-hand side with shape `(size,)`, or several with shape `(size, nrhs)`. Every
+            rank passes all of b.
+
+        Returns
+        -------
+        numpy.ndarray
+            The solution x, in the shape of `b`.
+
+        Raises
+        ------
+        InputError
+            If b has the wrong shape, is not real and finite, or differs between the ranks.
+        VerificationError
+            If x fails its verification.
+        SingularMatrixError
+            If the check of x shows that the matrix is singular to double precision.
+
+        Examples
+        --------
+        >>> from mpi4py import MPI
+        >>> from solvemeter import StoredSystem, factor
+        >>> factors = factor(StoredSystem([[2, 1], [1, 3]]), MPI.COMM_SELF)
+        >>> factors.solve([[4, 3], [7, 4]]).round(6).tolist()
+        [[1.0, 1.0], [2.0, 1.0]]
         """
         rhs = shared_rhs(b, self._driver.plan.size, self._comm, self._driver.plan.dtype)
         threads = self._threads.limit(limits=self._blas_threads, user_api="blas")
@@ -62,7 +111,7 @@ class Factors:
 
     @np.errstate(all="ignore")
     def _require_usable(self) -> None:
-        """Raise an error if the matrix is singular, or if a pivot of zero leaves no inverse."""
+        """Raise an error if the matrix is singular, or if the factors have a zero pivot."""
         driver, solution = self._driver, self.solution
         if not has_tiny_pivot(solution):
             return
@@ -82,16 +131,16 @@ class Factors:
             raise VerificationError(solution)
 
     def _solve(self, rhs: Doubles, verified: bool = False) -> Solution:
-        self._driver.team.assemble()
+        self._driver.group.assemble()
         solution = self._driver.solve(rhs, verified)
         self._driver.factorisation.keep_only_factors()
         return solution
 
     def _check(self, projections: Projections, rhs: Doubles, solution: Solution) -> Solution:
-        """Judge x by the projections, and by the matrix itself only if they leave a doubt."""
+        """Verify x with the projections, and with the matrix only if they are inconclusive."""
         driver = self._driver
         unknown_errors, growth = self._test_factors(projections)
-        check = self._comm.bcast(projections.judge(rhs, solution.x, unknown_errors))
+        check = self._comm.bcast(projections.verify(rhs, solution.x, unknown_errors))
         solution = replace(solution, verification=check, pivot_growth=growth)
         if check.passed and (check.error_estimate or 0) < FEW_DIGITS:
             return solution
@@ -99,13 +148,17 @@ class Factors:
             system = DerivedSystem(driver.system, rhs)
             solution = self._solve(rhs, verified=True)
             return diagnose(system, solution, self._solver, driver.observer, self._comm)
-        if driver.original:
-            driver.answering.distrusts_single = True
+        if driver.double_copy:
+            driver.final_solver.must_fall_back = True
             return self._check(projections, rhs, self._solve(rhs))
         return self._with_cause(solution)
 
     def _test_factors(self, projections: Projections) -> tuple[Doubles | None, float | None]:
-        """Return each unknown's error on right-hand sides with known solutions, and the growth."""
+        """Return the error that the factors make in each unknown, and their pivot growth.
+
+        The errors come from right-hand sides with known solutions. Both results are None for a
+        benchmark system.
+        """
         driver = self._driver
         if projections.is_benchmark:
             return None, None
@@ -120,26 +173,26 @@ class Factors:
             return inverse.pivot_growth
 
     def _with_cause(self, solution: Solution) -> Solution:
-        """Explain a failure where the matrix is gone, so that x cannot be refined."""
+        """Add a cause and a remedy to a failed solution whose matrix was overwritten or changed."""
         check = solution.verification
         if check is None or check.passed:
             return solution
         remedy = "the matrix has changed since it was factored, so x cannot be refined"
         if self._driver.plan.is_in_place:
-            remedy = "leave out in_place, so that x can be refined and another way be tried"
+            remedy = "leave out in_place, so that x can be refined and a second solve can be tried"
         if solution.has_single_factors:
             remedy = f"use double precision, or {remedy}"
-        cause = f"{explain(solution, self._solver)}; {remedy}"
+        cause = f"{explain_failure(solution, self._solver)}; {remedy}"
         return replace(solution, verification=replace(check, cause=cause))
 
     def _require_finite_condition(self) -> None:
-        """Raise `SingularMatrixError` if the factors of an overwritten matrix show it singular."""
+        """Raise `SingularMatrixError` if in-place factors show that the matrix is singular."""
         driver = self._driver
         if driver.plan.precision == "single":
             return
         condition = self._estimate_condition()
-        if driver.original and not condition < MOST_REFINED_CONDITION:
-            driver.answering.distrusts_single = True
+        if driver.double_copy and not condition < MOST_REFINED_CONDITION:
+            driver.final_solver.must_fall_back = True
             condition = self._estimate_condition()
         is_stable = not is_large_growth(self._inverse_growth(), driver.plan.size)
         if is_stable and not condition < SINGULAR_CONDITION:
@@ -147,7 +200,8 @@ class Factors:
             raise SingularMatrixError(f"{SingularMatrixError.at_condition(condition)}; {remedy}")
 
     def _estimate_condition(self) -> float:
-        ledger = self._driver.factorisation.table.ledger
+        """Estimate the scaled matrix's condition number by solving for random right-hand sides."""
+        state = self._driver.factorisation.matrix.state
         probes = probe_vectors(self._driver.plan.size, _CONDITION_PROBES)
-        x = self._solve(probes / ledger.equation_scales[:, None]).x
-        return float(ledger.equation_norms.max() * abs(x / ledger.unknown_scales[:, None]).max())
+        x = self._solve(probes / state.equation_scales[:, None]).x
+        return float(state.equation_norms.max() * abs(x / state.unknown_scales[:, None]).max())

@@ -1,51 +1,181 @@
-"""All that a solver tells the outside world while it runs."""
+"""The callbacks through which a solver reports its progress and faults are injected."""
 
 from collections.abc import Sequence
 
 
 class Observer:
-    """Called on every rank. Override what you need; the defaults do nothing."""
+    """A set of callbacks that follow the progress of a solve.
+
+    Subclass it, override the methods that you need, and pass an instance as the `observer` of
+    `solve` or `factor`. The solver calls the methods on every rank. By default they do nothing,
+    except that `miss_checkpoint` calls `note`.
+
+    To simulate the loss of some ranks, raise `SimulatedLoss` on every rank from a method whose name
+    starts with `reach_`. Any other exception that only some ranks raise aborts the job after 10 s.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, Observer, solve
+    >>> class Progress(Observer):
+    ...     def reach_step(self, step, steps):
+    ...         print(f"{step} of {steps} steps done")
+    >>> solution = solve(GeneratedSystem(64), MPI.COMM_SELF, block=32, observer=Progress())
+    0 of 2 steps done
+    1 of 2 steps done
+    2 of 2 steps done
+    """
 
     def enter_phase(self, name: str) -> None:
-        """The work turns to generate, encode, solve, checkpoint, inject, recover or refine."""
+        """Handle the start of a phase of the solve, which lasts until the next phase starts.
+
+        Parameters
+        ----------
+        name : str
+            One of `"generate"` (generating or loading the system), `"encode"` (setting up the fault
+            tolerance), `"solve"`, `"checkpoint"`, `"inject"` (wiping ranks for a `SimulatedLoss`),
+            `"recover"`, `"refine"`, `"verify"` and `"diagnose"` (a second solve that tests the
+            system). A phase may be entered several times.
+        """
 
     def enter_part(self, name: str, step: int | None = None) -> None:
-        """Within a phase, the work turns to a part of that step, counted from 0.
+        """Handle the start of one part of an elimination step, within the current phase.
 
-        The parts are panel, swap, triangular solve, update and catch-up; then "other".
+        Parameters
+        ----------
+        name : str
+            One of `"panel"`, `"swap"`, `"triangular solve"`, `"update"` and `"catch-up"`, or
+            `"other"` for the work that follows a run of steps.
+        step : int, optional
+            The step that the part belongs to, counted from 0. It is None for `"other"`.
         """
 
     def reach_step(self, step: int, steps: int) -> None:
-        """`step` of the `steps` panels are eliminated. May raise `SimulatedLoss`."""
+        """Handle the point between two elimination steps. This method may raise `SimulatedLoss`.
+
+        It is also called before the first step and after the last.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that are complete. Each step eliminates one panel.
+        steps : int
+            The total number of steps.
+        """
 
     def reach_middle_of_checkpoint(self) -> None:
-        """A periodic checkpoint is partly written. May raise `SimulatedLoss`."""
+        """Handle the point at which a periodic checkpoint is partly written.
+
+        This method may raise `SimulatedLoss`.
+        """
 
     def miss_checkpoint(self, step: int, cause: str) -> None:
-        """The checkpoint after `step` steps did not reach the disk. The solve goes on."""
+        """Handle a checkpoint that could not be written to disk. The solve continues.
+
+        By default, this method passes a message to `note`.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that were complete at the checkpoint.
+        cause : str
+            Why the checkpoint could not be written.
+        """
         self.note(f"the checkpoint after step {step} was not written: {cause}")
 
     def begin_catch_up(self, step: int) -> None:
-        """IMe starts on the columns that its next steps need, after `step` steps."""
+        """Handle the start of a catch-up, IMe's deferred update of the columns that it needs next.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that are complete.
+        """
 
     def reach_middle_of_catch_up(self, number: int) -> None:
-        """The catch-up of that number is computed, but not applied. May raise `SimulatedLoss`."""
+        """Handle the point at which one of IMe's catch-ups is computed but not yet applied.
+
+        This method may raise `SimulatedLoss`.
+
+        Parameters
+        ----------
+        number : int
+            The number of the catch-up, counted from 1.
+        """
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
-        """These ranks were found without their state; recovery comes next."""
+        """Handle the discovery that some ranks have lost their state. Recovery comes next.
+
+        Parameters
+        ----------
+        ranks : sequence of int
+            The ranks that were lost.
+        """
 
     def recover_at(self, step: int) -> None:
-        """Every rank holds the state after `step` steps again."""
+        """Handle the end of a recovery, after which every rank has valid state again.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that are complete in the recovered state.
+        """
 
     def resume_at(self, step: int) -> None:
-        """The state after `step` steps was read from disk."""
+        """Handle the resumption of a solve from a checkpoint on disk.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that are complete in the checkpoint.
+        """
 
     def note(self, text: str) -> None:
-        """Something that the person running the solve should know."""
+        """Handle a message for the person who runs the solve, such as the reason for a refinement.
+
+        Parameters
+        ----------
+        text : str
+            The message, in one line.
+        """
 
 
 class SimulatedLoss(Exception):
-    """Raise on every rank at the same point to make `ranks` lose all of their state."""
+    """An exception that an `Observer` raises to make some ranks lose all of their state.
+
+    Raise it on every rank at the same point, from a method whose name starts with `reach_`. The
+    solver overwrites the data of those ranks with NaN and then recovers, or raises
+    `UnrecoverableError` if its `tolerance` does not cover the loss. A recovered solve passes the
+    same point again, so raise each loss only once.
+
+    Parameters
+    ----------
+    ranks : sequence of int
+        The ranks to lose. Compute ranks are numbered first, and spare ranks follow.
+
+    Attributes
+    ----------
+    ranks : tuple of int
+        The ranks to lose.
+
+    Examples
+    --------
+    One process has no spare rank, so this solve cannot recover:
+
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, Observer, SimulatedLoss, UnrecoverableError, solve
+    >>> class LoseRankZero(Observer):
+    ...     has_injected = False
+    ...     def reach_step(self, step, steps):
+    ...         if step == 1 and not self.has_injected:
+    ...             self.has_injected = True
+    ...             raise SimulatedLoss([0])
+    >>> try:
+    ...     solve(GeneratedSystem(64), MPI.COMM_SELF, observer=LoseRankZero())
+    ... except UnrecoverableError as error:
+    ...     print(error)
+    rank 0 was lost, and the solve has no protection; give it a tolerance
+    """
 
     def __init__(self, ranks: Sequence[int]) -> None:
         super().__init__(f"ranks {list(ranks)} are lost")

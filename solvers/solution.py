@@ -1,17 +1,18 @@
-"""What a solve returns: x, and the verdict on it."""
+"""The result of a solve: x, its verification, and the error for an x that fails."""
 
 import math
 from dataclasses import dataclass
 
 from solvemeter.kernels.arrays import Reals
 
+#: HPL's limit on the scaled residual.
 RESIDUAL_LIMIT = 16.0
-#: The relative errors from which x has no right digit, and fewer than two.
+#: The relative errors at which x has no correct digit, and at which it has fewer than two.
 NO_DIGIT, FEW_DIGITS = 0.1, 0.01
 
 
 def right_digits(error: float) -> int:
-    """Count the decimal digits that a relative error leaves right, up to the 16 of a double.
+    """Count the correct decimal digits that a relative error implies, up to the 16 of a double.
 
     >>> right_digits(3e-9), right_digits(0.1), right_digits(math.inf), right_digits(0)
     (8, 0, 0, 16)
@@ -21,26 +22,48 @@ def right_digits(error: float) -> int:
 
 @dataclass(frozen=True)
 class Verification:
-    """The verdict on x. Each figure is the worst over the right-hand sides, and never NaN.
+    """The errors of a solution x, and whether x passes its check.
+
+    Each error is the worst over the right-hand sides, and is infinite instead of NaN. All norms are
+    the infinity norm, and ε is the unit roundoff of x: 6·10⁻⁸ in single precision, and 1.1·10⁻¹⁶ in
+    double and mixed precision.
+
+    x passes if its backward errors are below their limits and `error` is below 0.1, so that at
+    least one digit is right. For a `GeneratedSystem`, only the backward errors count.
 
     Attributes
     ----------
-    backward_error : float
-        The normwise backward error, ‖b - Ax‖ / (‖A‖·‖x‖ + ‖b‖), in the infinity norm.
     residual : float
-        HPL's scaled residual, which is the normwise backward error over n·ε.
-    row_backward_error : float or None
-        The backward error by rows: the largest |b - Ax| / (|A|·|x| + |b|) of any equation.
+        HPL's scaled residual, which is `backward_error` divided by n·ε. It must be below 16.
     relative_error : float or None
-        ‖x - x*‖ / ‖x*‖, where the system knows its solution x*.
+        The error `‖x - x*‖ / ‖x*‖`, if the system knows its exact solution `x*`.
+    backward_error : float or None
+        The normwise backward error, ‖b - Ax‖ / (‖A‖·‖x‖ + ‖b‖).
+    backward_error_limit : float or None
+        The value that `backward_error` must stay below, which is √ε.
+    row_backward_error : float or None
+        The backward error by rows: the largest |b - Ax| / (|A|·|x| + |b|) of any equation. It is
+        None if `is_projected` is true.
+    row_backward_error_limit : float or None
+        The value that `row_backward_error` must stay below. It is √ε, or lower for a generated
+        system in single precision.
     error_estimate : float or None
-        An estimate of ‖x - x*‖ / ‖x‖. A generated system has none.
+        An estimate of `‖x - x*‖ / ‖x‖`, which needs no known solution. A generated system has none.
     is_benchmark : bool
-        Whether the system is a generated one, which is judged by its backward errors alone.
+        Whether only the backward errors decide if x passes, as for a generated system.
     is_projected : bool
-        Whether the figures were estimated from random projections of A, without reading A again.
+        Whether the errors were estimated from random projections of the scaled matrix, without
+        reading A again. `Factors.solve` and solves in place check x in this way.
     cause : str or None
-        Why x failed, and what would solve the system, where that is known.
+        Why x failed and what would solve the system, where that is known.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, solve
+    >>> verification = solve(GeneratedSystem(100), MPI.COMM_SELF).verification
+    >>> verification.passed, verification.failure, verification.right_digits >= 8
+    (True, None, True)
     """
 
     residual: float
@@ -56,21 +79,25 @@ class Verification:
 
     @property
     def passed(self) -> bool:
+        """Whether x passes its check."""
         return self.failure is None
 
     @property
     def error(self) -> float | None:
-        """The relative error of x where the solution is known, and otherwise its estimate."""
+        """The `relative_error` of x if the exact solution is known, or else `error_estimate`."""
         return self.error_estimate if self.relative_error is None else self.relative_error
 
     @property
     def right_digits(self) -> int | None:
-        """How many leading digits of x's largest entry are right, judging by `error`."""
+        """The number of correct leading digits in x's largest entry, or None without an `error`.
+
+        Smaller entries of x may have fewer correct digits.
+        """
         return None if self.error is None else right_digits(self.error)
 
     @property
     def failure(self) -> str | None:
-        """Why x does not pass, or None if it does."""
+        """A message that says why x fails its check, or None if x passes."""
         symptom = self.backward_failure
         if symptom is None and not self.is_benchmark and self.right_digits == 0:
             verb = "may have" if self.relative_error is None else "has"
@@ -79,7 +106,7 @@ class Verification:
 
     @property
     def backward_failure(self) -> str | None:
-        """Which backward error is above its limit, or None if x solves a nearby system."""
+        """A message that names the backward error that is past its limit, or None if none is."""
         if self.residual == math.inf:
             return "x or its residual is not finite"
         for name, value, limit in (
@@ -94,7 +121,7 @@ class Verification:
 
     @property
     def caveat(self) -> str | None:
-        """A warning for an x that passes with fewer than two right digits, or None."""
+        """A warning if x passes with fewer than two correct digits, and otherwise None."""
         if not self.passed or self.error is None or self.error < FEW_DIGITS:
             return None
         return (
@@ -109,28 +136,42 @@ class Verification:
 
 @dataclass(frozen=True)
 class Solution:
-    """The result of a solve, the same on every rank.
+    """The result of a solve, which is the same on every rank.
+
+    `pivot_growth`, `inverse_error` and `least_condition` are measured while x is verified. They are
+    None for a generated system, and where the check did not need them.
 
     Attributes
     ----------
-    x : ndarray
-        One column for each right-hand side, in the solve's precision.
+    x : numpy.ndarray
+        The solution, with shape `(size, nrhs)`. Its type is `float32` in single precision, and
+        `float64` in double and mixed precision.
     pivot_ratio : float
-        The smallest pivot over the largest.
+        The magnitude of the smallest pivot divided by that of the largest.
+    was_recovered : bool
+        Whether the solve recovered from a loss of ranks.
     verification : Verification or None
-        The verdict on x, unless the solve was not `verified`.
+        The errors of x, or None after `verified=False`.
     refinement_steps : int
-        The solves with the factors that followed the first.
+        The number of solves with the factors after the first, spent on refining x.
     has_single_factors : bool
-        Whether x came from factors in single precision. A mixed solve that fell back has not.
+        Whether x came from single-precision factors. It is false for a mixed-precision solve that
+        fell back on double precision.
     pivot_growth : float or None
-        The largest entry of the factors, where A was scaled so that its own is just below 1.
+        The largest entry of the factors, with A scaled so that its own largest entry is between 1/2
+        and 1.
     inverse_error : float or None
         The relative error with which the factors solve for random right-hand sides.
     least_condition : float or None
-        A proven lower bound of the scaled matrix's condition number.
+        A proven lower bound on the condition number of the scaled matrix.
 
-    The last three are measured by the check of a system that is not generated.
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, solve
+    >>> solution = solve(GeneratedSystem(100, nrhs=3), MPI.COMM_SELF, precision="mixed")
+    >>> solution.x.shape, solution.has_single_factors, solution.was_recovered
+    ((100, 3), True, False)
     """
 
     x: Reals
@@ -145,14 +186,26 @@ class Solution:
 
     @property
     def has_zero_pivot(self) -> bool:
-        """Whether the elimination met a pivot that is exactly zero. Then x is NaN."""
+        """Whether the elimination met a pivot that is exactly zero, in which case x is NaN."""
         return self.pivot_ratio == 0
 
 
 class VerificationError(ArithmeticError):
-    """A solve's x failed its check. Every rank raises this.
+    """The x of a solve failed its verification.
 
-    `verification` has the figures and the cause, and `solution` has the x that failed.
+    The error is raised on every rank. Its message is `verification.failure`.
+
+    Parameters
+    ----------
+    solution : Solution
+        The solution that failed, which must have a verification.
+
+    Attributes
+    ----------
+    solution : Solution
+        The solution with the x that failed.
+    verification : Verification
+        The errors of that x, and the cause of the failure.
     """
 
     def __init__(self, solution: Solution) -> None:
@@ -173,5 +226,5 @@ def pivot_ratio(smallest: float, largest: float) -> float:
 
 
 def is_large_growth(growth: float | None, size: int) -> bool:
-    """Return whether the factors grew far more than those of a random matrix do."""
+    """Return whether the pivot growth is far larger than that of a random matrix of this size."""
     return growth is not None and not growth < 16 * size

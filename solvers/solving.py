@@ -1,4 +1,4 @@
-"""The one way to solve, for a user's own mpi4py program and for `solvemeter run`."""
+"""The entry points `solve` and `factor`, and `solve_on`, which `solvemeter run` also calls."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -45,12 +45,80 @@ def solve(
     verified: bool = True,
     in_place: bool = False,
 ) -> Solution:
-    """Solve `system` on every rank of `comm`, which all pass the same arguments.
+    """Solve a dense linear system A·x = b on the ranks of a communicator.
 
-    `grid` is (process rows, process columns), by default the squarest that fits. With a
-    `tolerance`, the last ranks of `comm` are spares. A `verified` solve checks x, and refines it
-    if it is in doubt. `in_place` overwrites the arrays of a `DistributedSystem`. Raises
-    `InputError`, `SingularMatrixError`, `VerificationError` or `UnrecoverableError`, on every rank.
+    The call is collective: every rank passes the same arguments, and gets all of x. This is the
+    same solve that `solvemeter run` measures.
+
+    Parameters
+    ----------
+    system : System
+        The system to solve: a `GeneratedSystem`, a `StoredSystem`, a `DistributedSystem` or your
+        own subclass of `System`.
+    comm : mpi4py.MPI.Intracomm
+        Any communicator. Its size must equal the ranks of the grid plus the spare ranks.
+    solver : {"lu", "ime", "scalapack"}, default "lu"
+        LU with partial pivoting, the inhibition method (IMe), or ScaLAPACK's PDGESV or PSGESV.
+        ScaLAPACK must be installed separately, and offers no fault tolerance, checkpoints, mixed
+        precision or solves in place.
+    precision : {"double", "single", "mixed"}, default "double"
+        The precision of the solve. A mixed solve factors in single precision and refines x to
+        double precision. If that fails, it factors the matrix again in double precision.
+    grid : tuple of int, optional
+        The numbers of process rows and process columns. The default is the squarest grid that uses
+        every rank and has no more rows than columns.
+    block : int, optional
+        The block size of the block-cyclic layout, which is also the width of a panel. By default it
+        is chosen from the size and the grid, and is at most 384.
+    tolerance : int, default 0
+        The number of ranks, up to 64, that may be lost at the same time: in total with LU, and in
+        each process row with IMe. The last ranks of `comm` become spare ranks. LU needs `tolerance`
+        of them, and IMe needs `tolerance` for each process row.
+    checkpointing : Checkpointing, optional
+        When to take checkpoints, and where to write them. By default none goes to disk, and LU with
+        a tolerance takes one in memory after each quarter of the steps.
+    blas_threads : int, default 1
+        The number of BLAS threads on each rank.
+    observer : Observer, optional
+        Callbacks that follow the solve's progress and can simulate the loss of ranks. Pass a
+        `Session` to record the solver's phases.
+    verified : bool, default True
+        Whether to check x against the system, and to refine x if its accuracy is in doubt. A
+        singular matrix or a zero pivot is reported in either case.
+    in_place : bool, default False
+        Whether to work in the local arrays of a `DistributedSystem` and overwrite them, instead of
+        copying the matrix. `DistributedSystem` lists the conditions.
+
+    Returns
+    -------
+    Solution
+        x, its verification and details of the solve, the same on every rank.
+
+    Raises
+    ------
+    InputError
+        If the system or an argument cannot be used. That includes ranks whose right-hand sides, or
+        last rows of the matrix, differ by more than rounding.
+    SingularMatrixError
+        If the matrix is singular to double precision.
+    VerificationError
+        If x fails its verification. The error holds the solution.
+    UnrecoverableError
+        If more ranks are lost than `tolerance` covers.
+
+    Notes
+    -----
+    These errors are raised on every rank. `System` describes what happens to the exceptions of your
+    own subclass. Any other exception that only some ranks raise, such as an observer's, aborts the
+    job after 10 s.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, solve
+    >>> solution = solve(GeneratedSystem(200, seed=1), MPI.COMM_WORLD, solver="ime")
+    >>> solution.x.shape, solution.verification.passed
+    ((200, 1), True)
     """
     method, observer = method_named(solver), observer or Observer()
     if in_place:
@@ -80,7 +148,7 @@ def solve(
         if verified:
             solution = diagnose(system, solution, solver, observer, comm)
         elif has_tiny_pivot(solution):
-            # Even an unchecked solve reports a singular matrix, and returns no x made of NaN.
+            # Even an unverified solve reports a singular matrix, and never returns NaN as x.
             unchecked = check_without_x(system, solution, None)
             diagnosed = diagnose(system, unchecked, solver, observer, comm)
             solution = diagnosed if solution.has_zero_pivot else solution
@@ -104,7 +172,66 @@ def factor(
     verified: bool = True,
     in_place: bool = False,
 ) -> Factors:
-    """Factor the matrix of `system`, with `solve`'s arguments, for right-hand sides to come."""
+    """Factor the matrix of a system, so that each later right-hand side costs only O(n²).
+
+    The call is collective, and takes the same arguments as `solve`. The system's own right-hand
+    sides are ignored.
+
+    Parameters
+    ----------
+    system : System
+        The system whose matrix is factored.
+    comm : mpi4py.MPI.Intracomm
+        Any communicator. Keep it for as long as you use the factors.
+    solver : {"lu", "ime"}, default "lu"
+        LU with partial pivoting, or the inhibition method (IMe). ScaLAPACK is not available here.
+    precision : {"double", "single", "mixed"}, default "double"
+        The precision of the solves, as in `solve`.
+    grid : tuple of int, optional
+        The numbers of process rows and process columns. The default is the squarest grid that uses
+        every rank and has no more rows than columns.
+    block : int, optional
+        The block size. By default it is chosen from the size and the grid.
+    tolerance : int, default 0
+        The number of ranks that may be lost at the same time during the factorisation, as in
+        `solve`. The last ranks of `comm` become spare ranks.
+    checkpointing : Checkpointing, optional
+        When to take checkpoints, and where to write them, as in `solve`.
+    blas_threads : int, default 1
+        The number of BLAS threads on each rank, also for the later solves.
+    observer : Observer, optional
+        Callbacks that follow the factorisation and the later solves.
+    verified : bool, default True
+        Whether `Factors.solve` checks each x.
+    in_place : bool, default False
+        Whether to store the factors in the local arrays of a `DistributedSystem`, instead of
+        copying the matrix. `DistributedSystem` lists the conditions.
+
+    Returns
+    -------
+    Factors
+        The factors, whose method `solve` takes the right-hand sides.
+
+    Raises
+    ------
+    InputError
+        If the system or an argument cannot be used.
+    SingularMatrixError
+        If the matrix is singular to double precision.
+    VerificationError
+        If the factors have a zero pivot for another reason, such as rounding to single precision.
+    UnrecoverableError
+        If more ranks are lost than `tolerance` covers.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mpi4py import MPI
+    >>> from solvemeter import GeneratedSystem, factor
+    >>> factors = factor(GeneratedSystem(200), MPI.COMM_WORLD, precision="mixed")
+    >>> factors.solve(np.ones(200)).shape
+    (200,)
+    """
     method, observer = method_named(solver), observer or Observer()
     method.require_factors("factors or a solve in place")
     assert isinstance(method, Elimination)
@@ -115,49 +242,50 @@ def factor(
         grid, block = system.grid[::-1], system.descriptor.blocks[0]
         positions = system.transposed_positions()
     plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
-    team = Team(comm, replace(plan, nrhs=0, positions=positions))
+    group = Team(comm, replace(plan, nrhs=0, positions=positions))
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
 
     with _solving(comm, plan.checkpointing, blas_threads):
         if verified and in_place:
             projections = Projections.of(system, Scales.of(system, comm), comm)
-        driver = Driver(method, system, team, observer, own_array)
-        team.assemble()
+        driver = Driver(method, system, group, observer, own_array)
+        group.assemble()
         solution = driver.solve()
         driver.factorisation.keep_only_factors()
         if verified and not in_place:
-            ledger = driver.factorisation.table.ledger
-            scales = Scales(ledger.equation_scales.copy(), ledger.unknown_scales.copy())
+            state = driver.factorisation.matrix.state
+            scales = Scales(state.equation_scales.copy(), state.unknown_scales.copy())
             projections = Projections.of(system, scales, comm)
         return Factors(driver, solution, projections, blas_threads)
 
 
-def solve_on(team: Team, system: System, observer: Observer, verified: bool) -> Solution:
-    """Solve by the team's plan. The processes of a `UlfmTeam` may die meanwhile.
+def solve_on(group: Team, system: System, observer: Observer, verified: bool) -> Solution:
+    """Solve a system on a process group, following the group's plan. Collective.
 
-    The verdict of a `verified` solve is final only after `diagnose`.
+    The processes of a `UlfmProcessGroup` may die during the call. The verification of a `verified`
+    solve is final only after `diagnose`.
     """
-    team.assemble()
-    solution = METHODS[team.plan.method.name].solve(system, team, observer, verified)
+    group.assemble()
+    solution = METHODS[group.plan.method.name].solve(system, group, observer, verified)
     if not verified or solution.verification:
         return solution
     observer.enter_phase("verify")
-    check = partial(_check_without_factors, team.plan, system, solution, observer)
-    return team.run_collective(check)
+    check = partial(_check_without_factors, group.plan, system, solution, observer)
+    return group.run_collective(check)
 
 
 def _check_without_factors(
     plan: Plan, system: System, solution: Solution, observer: Observer, comm: Comm
 ) -> Solution:
-    """Check x where no whole factors were kept, so that each refinement is a whole solve."""
+    """Verify x when no complete factors were kept, so that each refinement step is a new solve."""
     if solution.has_zero_pivot:
         return check_without_x(system, solution, None)
     scales = Scales.for_check(system, comm)
 
     def solve_anew(scaled_b: Doubles) -> Doubles:
         derived = DerivedSystem(system, scaled_b / scales.equations[:, None])
-        x = METHODS[plan.method.name].solve_plainly(derived, comm, plan.precision)
+        x = METHODS[plan.method.name].solve_unprotected(derived, comm, plan.precision)
         return x / scales.unknowns[:, None]
 
     return check_and_refine(system, solution, Inverse(scales, solve_anew), comm, observer)
@@ -165,6 +293,10 @@ def _check_without_factors(
 
 @contextmanager
 def _solving(comm: Comm, checkpointing: Checkpointing, blas_threads: int) -> Iterator[None]:
+    """Lock the checkpoint directory and limit the BLAS threads for the duration of a solve.
+
+    An exception that only some ranks raise inside the block aborts the job.
+    """
     with ExitStack() as stack:
         if checkpointing.directory is not None:
             lock = locking_checkpoints(None if comm.rank else checkpointing.directory)
@@ -180,16 +312,17 @@ def _require_fit_in_place(
     block: int | None,
     checkpointing: Checkpointing | None,
 ) -> DistributedSystem:
+    """Return the system, or raise `InputError` if these settings rule out a solve in place."""
     if not isinstance(system, DistributedSystem):
         raise InputError("only a DistributedSystem can be solved in place")
     rows, columns = system.descriptor.blocks
     for is_unfit, cause in (
-        (MPI.Comm.Compare(comm, system.comm) > MPI.CONGRUENT, "the ranks must be the system's own"),
+        (MPI.Comm.Compare(comm, system.comm) > MPI.CONGRUENT, "the ranks must be the system's"),
         (rows != columns, f"the blocks must be square, not {rows} x {columns}"),
-        (tuple(grid or system.grid) != tuple(system.grid), "the grid is the system's own"),
-        (block not in (None, rows), "the block size is the descriptor's"),
+        (tuple(grid or system.grid) != tuple(system.grid), "the grid must be the system's"),
+        (block not in (None, rows), "the block size must be the descriptor's"),
         (checkpointing and checkpointing.directory, "checkpoints cannot go to disk"),
     ):
         if is_unfit:
-            raise InputError(f"in place, {cause}; change that, or leave out in_place")
+            raise InputError(f"to solve in place, {cause}; change that, or leave out in_place")
     return system

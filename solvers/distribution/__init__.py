@@ -1,1 +1,5 @@
-"""Who holds what: the plan, the process grid, the local table, and messages."""
+"""The distribution of a matrix over the ranks, and the messages between them.
+
+Start with `plan.py`, which describes one solve. `layout.py` has the block-cyclic index arithmetic,
+`grid.py` the communicators, and `local_matrix.py` the data that one rank holds.
+"""

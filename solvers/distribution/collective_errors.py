@@ -1,4 +1,4 @@
-"""An error on one rank must not leave the others waiting."""
+"""Error handling that keeps an exception on one rank from leaving the other ranks waiting."""
 
 import time
 import traceback
@@ -14,9 +14,11 @@ _AGREEMENT_SECONDS = 10
 
 
 def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
-    """Run an action that sends no messages. If it fails on any rank, every rank raises.
+    """Run a local action on every rank, and raise an error on all ranks if it fails on any.
 
-    They raise `InputError` with the first cause, unless all have the same error of another type.
+    The action must not communicate. The ranks raise `InputError` with the message of the first rank
+    that failed, unless all of them failed with the same type of error and it is not an input error.
+    Then each rank raises its own.
     """
     failure: Exception | None = None
     message = None
@@ -36,7 +38,10 @@ def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
 
 @contextmanager
 def aborting_on_lone_error(comm: Comm) -> Iterator[None]:
-    """An exception leaves the block if every rank has one. Otherwise it ends the job."""
+    """Abort the MPI job if only some ranks raise an exception inside the block.
+
+    An exception propagates as usual if every rank raises one within `_AGREEMENT_SECONDS`.
+    """
     own = comm.Dup()
     try:
         yield

@@ -7,10 +7,10 @@ from solvemeter.solvers.distribution.plan import Plan
 
 
 class Grid:
-    """One rank's place in the grid. Building it is collective over `parent`.
+    """One rank's position in the process grid, with its row, column and whole-grid communicators.
 
-    `comm` has the compute ranks row by row, then the spares. A process whose `rank` is None takes
-    part in the splits and gets null communicators.
+    Construction is collective over `parent`. `comm` has the compute ranks row by row, and then the
+    spares. A process whose `rank` is None takes part in the splits and gets null communicators.
     """
 
     def __init__(self, parent: Comm, plan: Plan, rank: int | None) -> None:
@@ -22,6 +22,7 @@ class Grid:
         self.along_column = _split(parent, column, row)
 
     def communicators(self) -> list[Comm]:
+        """Return the row, column and whole-grid communicators, leaving out the null ones."""
         return [comm for comm in (self.along_row, self.along_column, self.comm) if comm]
 
     def release(self) -> None:

@@ -1,4 +1,4 @@
-"""Messages of any length. MPI counts are 32-bit, so long buffers travel in pieces."""
+"""MPI operations on buffers of any length. Counts are 32-bit, so long buffers travel in pieces."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 
+#: The limit on one message. Tests lower it, so that small buffers are split too.
 largest_piece_bytes = 2**30
 
 
 def pieces(buffer: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Split a contiguous buffer into flat views that are each small enough for one MPI call."""
     flat = buffer.reshape(-1, copy=False)
     length = max(1, largest_piece_bytes // flat.itemsize)
     return (flat[start : start + length] for start in range(0, flat.size, length))
@@ -35,17 +37,21 @@ def start_receive(comm: Comm, buffer: NDArray[Any], source: int, tag: int) -> "l
 
 
 def progress(requests: "list[MPI.Request]") -> None:
-    """MPI need not move a message unless it is called. Finished requests leave the list."""
+    """Test pending requests so that MPI advances them, and remove the finished ones from the list.
+
+    MPI need not move a message unless it is called.
+    """
     requests[:] = [request for request in requests if not request.Test()]
 
 
 def complete(requests: "list[MPI.Request]") -> None:
+    """Wait for all the requests, and empty the list."""
     while requests:
         requests.pop().Wait()
 
 
 def reduce_to(comm: Comm, buffer: NDArray[Any], root: int, op: "MPI.Op | None" = None) -> None:
-    """Combine every rank's buffer into the root's. The default is their sum."""
+    """Reduce every rank's buffer into the root's buffer, in place. The default `op` is the sum."""
     for piece in pieces(buffer) if comm.size > 1 else ():
         if comm.rank == root:
             comm.Reduce(MPI.IN_PLACE, piece, op or MPI.SUM, root)
@@ -54,13 +60,17 @@ def reduce_to(comm: Comm, buffer: NDArray[Any], root: int, op: "MPI.Op | None" =
 
 
 def reduce_to_all(comm: Comm, buffer: NDArray[Any], op: "MPI.Op | None" = None) -> None:
+    """Reduce the buffers of all ranks in place, on every rank. The default `op` is the sum."""
     for piece in pieces(buffer) if comm.size > 1 else ():
         comm.Allreduce(MPI.IN_PLACE, piece, op or MPI.SUM)
 
 
 @contextmanager
 def row_datatype(matrix: NDArray[Any]) -> "Iterator[MPI.Datatype]":
-    """One row as a unit, which keeps the counts and offsets of vector collectives small."""
+    """Provide a temporary MPI datatype for one row of `matrix`.
+
+    Counting in rows keeps the counts and offsets of vector collectives within 32 bits.
+    """
     element = MPI.Datatype.fromcode(matrix.dtype.char)
     row = element.Create_contiguous(matrix.shape[1]).Commit()
     try:

@@ -1,4 +1,4 @@
-"""mpi4py's `MPI`, imported on first use, so that a solve can be planned where there is no MPI."""
+"""A lazy import of mpi4py's `MPI`, so that a solve can be planned on a machine without MPI."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

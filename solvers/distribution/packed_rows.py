@@ -1,4 +1,4 @@
-"""Rows packed for a message, in the order of the processes that they concern."""
+"""Matrix rows packed into one message buffer, grouped by the process that owns each."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,12 @@ from solvemeter.solvers.distribution.mpi import MPI, Comm
 
 @dataclass(frozen=True)
 class PackedRows:
-    """Slot i of `rows` is for the index at place `order[i]` of those that were sorted."""
+    """A message buffer with one row for each of a list of global indices, grouped by owner.
+
+    Slot i of `rows` belongs to the index at position `order[i]` of the list. `counts` and `offsets`
+    give each process's slots. `own_slots` are the slots of this process, and `own_local_rows` are
+    their local indices.
+    """
 
     rows: Reals
     order: Indices
@@ -23,8 +28,11 @@ class PackedRows:
     own_local_rows: Indices
 
     @classmethod
-    def sort(cls, axis: Axis, indices: Indices, buffer: Reals, length: int) -> "PackedRows":
-        """Room in `buffer` for a row of `length` for each index, by its owner on `axis`."""
+    def by_owner(cls, axis: Axis, indices: Indices, buffer: Reals, length: int) -> "PackedRows":
+        """Lay out `buffer` as one row of `length` entries for each index, grouped by owner.
+
+        The owners are those of `axis`. The rows are not filled.
+        """
         owners, local_rows = axis.locate(indices)
         order = np.argsort(owners, kind="stable")
         counts = np.bincount(owners, minlength=axis.processes)
@@ -35,14 +43,15 @@ class PackedRows:
             rows, order, counts.tolist(), offsets.tolist(), own_slots, local_rows[order[own_slots]]
         )
 
-    def of(self, process: int) -> Reals:
+    def owned_by(self, process: int) -> Reals:
+        """Return a view of the packed rows that belong to one process."""
         return self.rows[self.offsets[process] :][: self.counts[process]]
 
-    def share(self, comm: Comm) -> None:
-        """Each process has filled its own slots, and gets all the others."""
+    def allgather(self, comm: Comm) -> None:
+        """Fill the other processes' rows with an Allgatherv, once each has filled its own."""
         with row_datatype(self.rows) as row:
             comm.Allgatherv(MPI.IN_PLACE, [self.rows, self.counts, self.offsets, row])
 
     def unpack(self, target: Reals) -> None:
-        """In the order that the indices had."""
+        """Copy the packed rows into `target`, in the original order of their indices."""
         copy_rows(target, self.order, self.rows, np.arange(len(self.order)))

@@ -1,4 +1,4 @@
-"""The shape of one solve: who holds what, and how it is protected. No MPI."""
+"""The plan of one solve: its sizes, process grid and protection. The module needs no MPI."""
 
 import math
 from collections.abc import Callable
@@ -23,10 +23,50 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class Checkpointing:
-    """When checkpoints are taken, and whether they also go to disk.
+    """Settings for when a solve takes checkpoints, and whether it writes them to disk.
 
-    With neither `every_steps` nor `mtbf_seconds`, one is taken after each quarter of the steps.
-    A `directory` with another problem's checkpoints is refused, unless `force` discards them.
+    With neither `every_steps` nor `mtbf_seconds`, a checkpoint is taken after each quarter of the
+    steps. Checkpoints need a `directory`, or LU with a `tolerance`, which keeps them in memory.
+
+    Parameters
+    ----------
+    every_steps : int, optional
+        The number of elimination steps between checkpoints.
+    mtbf_seconds : float, optional
+        The mean time between failures. The interval then follows Daly's formula, from the measured
+        cost of a checkpoint and the measured rate of work.
+    directory : str or pathlib.Path, optional
+        Where to write checkpoints, of which the last two are kept. All nodes must see the
+        directory, and only one solve at a time can use it. A solve refuses a directory with the
+        checkpoints of another system, solver, precision, grid or block size. If a checkpoint cannot
+        be written, the solve continues and calls `Observer.miss_checkpoint`.
+    resume : bool, default False
+        Whether to continue from the newest intact checkpoint in `directory`. If there is none, the
+        solve starts from the beginning.
+    force : bool, default False
+        Whether to discard the checkpoints in `directory`, once the input has been read. Without
+        `resume`, those of another problem are then discarded too, instead of being refused.
+
+    Raises
+    ------
+    InputError
+        If an interval is not positive, if both `every_steps` and `mtbf_seconds` are given, or if
+        `resume` is set without a `directory`.
+
+    Examples
+    --------
+    The second solve resumes from the last checkpoint of the first:
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from mpi4py import MPI
+    >>> from solvemeter import Checkpointing, GeneratedSystem, solve
+    >>> system = GeneratedSystem(100)
+    >>> with TemporaryDirectory() as directory:
+    ...     saving = Checkpointing(every_steps=2, directory=directory, resume=True)
+    ...     first = solve(system, MPI.COMM_SELF, checkpointing=saving)
+    ...     second = solve(system, MPI.COMM_SELF, checkpointing=saving)
+    >>> second.verification.passed
+    True
     """
 
     every_steps: int | None = None
@@ -47,7 +87,7 @@ class Checkpointing:
 
 
 class MethodShape(Protocol):
-    """What a plan asks of its method. `methods.base.Method` describes each."""
+    """The part of a solver's interface that a plan needs. `methods.base.Method` documents it."""
 
     name: str
     is_transposed: bool
@@ -55,15 +95,16 @@ class MethodShape(Protocol):
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int: ...
     def spare_position(self, plan: "Plan", spare: int) -> tuple[int, int] | None: ...
-    def work_left(self, share: float) -> float: ...
+    def work_left(self, fraction: float) -> float: ...
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The sizes, grid and protection of a solve.
+    """The method, sizes, process grid and protection of one solve.
 
-    `nrhs` right-hand sides are carried through the elimination. `positions` places the compute
-    ranks of a solve in the caller's own arrays. `is_benchmark` is that of the system.
+    `nrhs` is the number of right-hand sides that are carried through the elimination, and is 0 for
+    a factorisation alone. `positions` gives each compute rank's process row and column for a solve
+    in place, and is None otherwise. `is_benchmark` is copied from the system.
     """
 
     method: MethodShape
@@ -104,7 +145,10 @@ class Plan:
 
     @property
     def is_transposed(self) -> bool:
-        """Whether the table is [Aᵀ; bᵀ]. An array stored by columns is Aᵀ stored by rows."""
+        """Whether the ranks store the transpose [Aᵀ; bᵀ] instead of [A | b].
+
+        That holds for a solve in place too, since A stored by columns is Aᵀ stored by rows.
+        """
         return self.method.is_transposed or self.is_in_place
 
     @property
@@ -113,7 +157,7 @@ class Plan:
 
     @property
     def group_width(self) -> int:
-        """The columns of one panel from each process column."""
+        """The number of columns in a group of panels, which has one panel per process column."""
         return self.grid[1] * self.block
 
     @property
@@ -135,6 +179,7 @@ class Plan:
 
     @property
     def keeps_snapshots(self) -> bool:
+        """Whether each checkpoint copies the local matrix in memory, as in protected LU."""
         return self.method.keeps_snapshots and self.tolerance > 0
 
     @property
@@ -146,43 +191,51 @@ class Plan:
         return self.checkpointing.every_steps or max(1, self.steps // 4)
 
     def in_single(self) -> "Plan":
-        """The elimination that a mixed solve tries first."""
+        """Return the plan of the single-precision factorisation that a mixed solve tries first."""
         return replace(self, precision="single", nrhs=0)
 
     def in_double(self) -> "Plan":
-        """The elimination that a mixed solve falls back on."""
+        """Return the plan of the double-precision elimination that a mixed solve falls back on."""
         return replace(self, precision="double")
 
     def panel_columns(self, step: int) -> tuple[int, int]:
-        """The first column of a step's panel, and the one after its last."""
+        """Return the first global column of a step's panel, and the column after its last."""
         return min(step * self.block, self.size), min((step + 1) * self.block, self.size)
 
     def work_left_after(self, steps: int) -> float:
-        """As a share of the whole elimination's."""
+        """Return the fraction of the elimination's operations that remains after `steps` steps."""
         return self.method.work_left(1 - self.panel_columns(steps)[0] / self.size)
 
     def panels(self) -> list[tuple[int, int]]:
+        """Return the start and stop column of every panel, in order."""
         return [self.panel_columns(step) for step in range(self.steps)]
 
     def position(self, rank: int) -> tuple[int, int] | None:
-        """A rank's process row and column, or None for a spare that stands outside the grid."""
+        """Return a rank's process row and column, or None for a spare outside the grid."""
         if rank < self.compute_ranks:
             return self.positions[rank] if self.positions else divmod(rank, self.grid[1])
         return self.method.spare_position(self, rank - self.compute_ranks)
 
     def axes(self, row: int, column: int) -> tuple[Axis, Axis]:
-        """The table at a position: [A | b], or its transpose."""
+        """Return the row axis and the column axis of the local matrix at a grid position.
+
+        The matrix is [A | b], or its transpose if the plan `is_transposed`.
+        """
         height, width = self.size, self.size + self.nrhs
         if self.is_transposed:
             height, width = width, height
-        # A checksum is as wide as the widest array in it, which is that of process column 0.
+        # A spare's checksum is as wide as the widest local matrix, that of process column 0.
         column = column if column < self.grid[1] else 0
         rows = Axis(height, self.block, self.grid[0], row)
         return rows, Axis(width, self.block, self.grid[1], column)
 
 
 def choose_grid(ranks: int, spares_of: Callable[[int], int] = lambda rows: 0) -> tuple[int, int]:
-    """The squarest grid that uses every rank. It is never tall: pivoting down a column is dear."""
+    """Return the rows and columns of the squarest process grid that uses every rank.
+
+    `spares_of` gives the spare ranks that a grid with that many rows needs. The grid never has more
+    rows than columns, because the pivot search down a process column is expensive.
+    """
     for rows in range(math.isqrt(ranks), 0, -1):
         columns, rest = divmod(ranks - spares_of(rows), rows)
         if rest == 0 and columns >= rows:
@@ -191,16 +244,24 @@ def choose_grid(ranks: int, spares_of: Callable[[int], int] = lambda rows: 0) ->
 
 
 def choose_block(size: int, grid: tuple[int, int]) -> int:
-    """Wide enough for GEMM's best rate, narrow enough to give every rank several panels."""
+    """Return the default block size for a matrix size and a process grid.
+
+    The block is wide enough for GEMM's best rate, and narrow enough to give every rank several
+    panels.
+    """
     per_rank = size // max(*grid, 2)
-    for block, least_per_rank in ((384, 7000), (256, 2500), (192, 1500), (128, 700), (64, 256)):
-        if per_rank >= least_per_rank:
+    for block, min_per_rank in ((384, 7000), (256, 2500), (192, 1500), (128, 700), (64, 256)):
+        if per_rank >= min_per_rank:
             return block
     return max(1, min(32, -(-size // 4)))
 
 
 def require_count(what: str, value: int) -> None:
-    least, most = _LIMITS.get(what, (1, 100_000_000))
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        allowed = f"a whole number from {least} to {most:,}"
+    """Raise `InputError` unless `value` is an integer in the range that is allowed for `what`.
+
+    `what` names the value in the message, and selects its range from `_LIMITS`.
+    """
+    minimum, maximum = _LIMITS.get(what, (1, 100_000_000))
+    if not isinstance(value, int | np.integer) or not minimum <= value <= maximum:
+        allowed = f"a whole number from {minimum} to {maximum:,}"
         raise InputError(f"the {what} must be {allowed}, not {value!r}")

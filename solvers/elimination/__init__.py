@@ -1,1 +1,4 @@
-"""The steps that LU and IMe share: panel, swaps, and the update with look-ahead."""
+"""The building blocks of LU and IMe: scaling, panel factorisation, row swaps and updates.
+
+Start with `pipeline.py`, whose methods are the steps that the loops in `methods/` call.
+"""

@@ -1,8 +1,9 @@
-"""The product of IMe's catch-up: E·T[retired, G], for a group G of one panel per process column.
+"""The matrix product of IMe's catch-up, E·T[retired, G]. `methods/ime.py` explains the notation.
 
-Each rank holds some columns of E, and so one term of every panel's sum. In turn for each other
-process column, it takes that panel's matching retired rows, multiplies, and sends the term back.
-The table is only read, so a rank that dies meanwhile leaves the others whole.
+G is a group with one panel for each process column. Each rank holds some columns of E, and so
+computes one term of every panel's sum. For each other process column in turn, the rank receives the
+retired rows of that column's panel that match its columns of E, multiplies, and sends the term
+back. The local matrix is only read, so a rank that dies meanwhile leaves the others intact.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.packed_rows import PackedRows
 
@@ -20,32 +21,37 @@ _RETIRED_ROWS_TAG, _TERM_TAG = 1, 2
 
 
 class CatchUp:
-    def __init__(self, table: Table, is_spare: bool, multiplier: Multiplier) -> None:
-        self._table, self._multiplier, self._retired = table, multiplier, 0
-        plan, (process_rows, process_columns) = table.plan, table.plan.grid
+    """The buffers and messages with which one rank computes the product of IMe's catch-up."""
+
+    def __init__(self, matrix: LocalMatrix, is_spare: bool, multiplier: Multiplier) -> None:
+        self._matrix, self._multiplier, self._retired = matrix, multiplier, 0
+        plan, (process_rows, process_columns) = matrix.plan, matrix.plan.grid
 
         def buffer(rows: int, is_needed: bool = True) -> Reals:
             return allocate(plan.block * rows if is_needed else 0, plan.dtype)
 
-        height = table.rows.count
+        height = matrix.rows.count
         sends = process_columns > 1 and not is_spare
         self._sum = buffer(height)
         self._own_term, self._arriving_term = buffer(height, sends), buffer(height, sends)
-        self._own_retired_rows = buffer(table.rows.count, not is_spare)
-        self._matching_rows = buffer(table.columns.count, not is_spare)
-        self._ordered_rows = buffer(table.columns.count, process_rows > 1 and not is_spare)
+        self._own_retired_rows = buffer(matrix.rows.count, not is_spare)
+        self._matching_rows = buffer(matrix.columns.count, not is_spare)
+        self._ordered_rows = buffer(matrix.columns.count, process_rows > 1 and not is_spare)
         self._rows_sent: list[MPI.Request] = []
         self._term_sent: list[MPI.Request] = []
         self._term_awaited: list[MPI.Request] = []
 
     def negated_product(self, grid: Grid, retired: int) -> Reals:
-        """This rank's part, a whole block wide. On a spare it is zero."""
+        """Return this rank's part of -E·T[retired, G], where `retired` counts the finished rows.
+
+        The result is always a whole block wide, and is zero on a spare. Collective.
+        """
         self.drain()
         self._retired = retired
         total = self._zero_matrix(self._sum)
         if grid.is_spare:
             return total
-        own, process_columns = self._table.columns.process, self._table.plan.grid[1]
+        own, process_columns = self._matrix.columns.process, self._matrix.plan.grid[1]
         self._send_retired_rows(grid)
         early_rows = 0
         if own == 0 and process_columns > 1:
@@ -73,62 +79,75 @@ class CatchUp:
         poison(self._own_retired_rows, self._matching_rows, self._ordered_rows)
 
     def _rows_done_while_waiting(self) -> int:
-        """Process column 0 arrives first, since each of the others has just factored a panel.
+        """Return how many rows of its own term process column 0 computes before the exchange.
 
-        It spends about a panel's time on its own term, and so ends early enough to factor the
-        group's first panel before anyone waits for it.
+        That column arrives first, since each of the others has just factored a panel. It spends
+        about a panel's time on its own term, and so finishes early enough to factor the group's
+        first panel before any rank waits for it.
         """
-        plan = self._table.plan
+        plan = self._matrix.plan
         return 2 * self._rows_left() * plan.block * plan.grid[1] // self._retired
 
     def _send_retired_rows(self, grid: Grid) -> None:
-        """Each goes to the process column that has the matching column of E."""
-        table = self._table
-        rows = table.rows.span(0, self._retired)
-        retired = table.local[rows, table.columns.span(*self._panel(table.columns.process))]
-        self._outgoing = outgoing = PackedRows.sort(
-            table.columns, table.rows.owned()[rows], self._own_retired_rows, retired.shape[1]
+        """Start sending this rank's retired rows of its panel in G along the process row.
+
+        Each row goes to the process column that holds the matching column of E.
+        """
+        matrix = self._matrix
+        rows = matrix.rows.span(0, self._retired)
+        retired = matrix.local[rows, matrix.columns.span(*self._panel(matrix.columns.process))]
+        self._outgoing = outgoing = PackedRows.by_owner(
+            matrix.columns, matrix.rows.owned()[rows], self._own_retired_rows, retired.shape[1]
         )
         copy_rows(outgoing.rows, np.arange(len(retired)), retired, outgoing.order)
-        for column in range(table.plan.grid[1]):
-            if column != table.columns.process:
+        for column in range(matrix.plan.grid[1]):
+            if column != matrix.columns.process:
                 self._rows_sent += messages.start_send(
-                    grid.along_row, outgoing.of(column), column, _RETIRED_ROWS_TAG
+                    grid.along_row, outgoing.owned_by(column), column, _RETIRED_ROWS_TAG
                 )
 
     def _receive_retired_rows(self, grid: Grid, column: int) -> Reals:
-        """Those of that process column's panel which match this rank's columns of E, in order."""
-        table, (start, stop) = self._table, self._panel(column)
-        if column == table.columns.process and table.plan.grid[0] == 1:
-            return self._outgoing.of(column)
-        columns_of_e = table.columns.owned()[table.columns.span(0, self._retired)]
-        matching = PackedRows.sort(table.rows, columns_of_e, self._matching_rows, stop - start)
-        from_this_row = matching.of(table.rows.process)
-        if column == table.columns.process:
-            from_this_row[:] = self._outgoing.of(column)
+        """Return the retired rows of `column`'s panel that match this rank's columns of E.
+
+        `column` is a process column. The rows are in the order of the columns of E.
+        """
+        matrix, (start, stop) = self._matrix, self._panel(column)
+        if column == matrix.columns.process and matrix.plan.grid[0] == 1:
+            return self._outgoing.owned_by(column)
+        columns_of_e = matrix.columns.owned()[matrix.columns.span(0, self._retired)]
+        matching = PackedRows.by_owner(matrix.rows, columns_of_e, self._matching_rows, stop - start)
+        from_this_row = matching.owned_by(matrix.rows.process)
+        if column == matrix.columns.process:
+            from_this_row[:] = self._outgoing.owned_by(column)
         else:
             messages.complete(
                 messages.start_receive(grid.along_row, from_this_row, column, _RETIRED_ROWS_TAG)
             )
-        if table.plan.grid[0] == 1:
+        if matrix.plan.grid[0] == 1:
             return matching.rows
-        matching.share(grid.along_column)
+        matching.allgather(grid.along_column)
         ordered = self._ordered_rows[: matching.rows.size].reshape(matching.rows.shape)
         matching.unpack(ordered)
         return ordered
 
     def _multiply(self, grid: Grid, column: int, term: Reals, rows: slice) -> None:
-        """term[rows] -= E[rows]·T[retired, that process column's panel]"""
-        table, (start, stop) = self._table, self._panel(column)
+        """Subtract E[rows]·T[retired, J] from `term[rows]`, for a process column's panel J."""
+        matrix, (start, stop) = self._matrix, self._panel(column)
         if start == stop:
             return
         retired_rows = self._receive_retired_rows(grid, column)
-        e = table.local[table.rows.span(self._retired), table.columns.span(0, self._retired)][rows]
-        pause = self.progress if table.plan.grid[1] > 1 else None
+        e = matrix.local[matrix.rows.span(self._retired), matrix.columns.span(0, self._retired)][
+            rows
+        ]
+        pause = self.progress if matrix.plan.grid[1] > 1 else None
         self._multiplier.subtract(term[rows, : stop - start], e, retired_rows, pause=pause)
 
     def _exchange_terms(self, grid: Grid, shift: int) -> None:
-        comm, columns = grid.along_row, self._table.columns
+        """Compute and send the term for the process column `shift` places to the right.
+
+        Also start to receive this rank's term from as many places to the left.
+        """
+        comm, columns = grid.along_row, self._matrix.columns
         target = (columns.process + shift) % columns.processes
         source = (columns.process - shift) % columns.processes
         arriving = self._in_use(self._arriving_term)
@@ -143,14 +162,16 @@ class CatchUp:
         self._in_use(self._sum)[:] += self._in_use(self._arriving_term)
 
     def _panel(self, column: int) -> tuple[int, int]:
-        plan = self._table.plan
+        """Return the start and stop column of the panel in G that a process column owns."""
+        plan = self._matrix.plan
         return plan.panel_columns(self._retired // plan.block + column)
 
     def _rows_left(self) -> int:
-        return self._table.rows.count - self._table.rows.before(self._retired)
+        return self._matrix.rows.count - self._matrix.rows.before(self._retired)
 
     def _in_use(self, buffer: Reals) -> Reals:
-        block = self._table.plan.block
+        """View the start of a buffer as a matrix, one block wide, of the rows not yet retired."""
+        block = self._matrix.plan.block
         return buffer[: self._rows_left() * block].reshape(-1, block)
 
     def _zero_matrix(self, buffer: Reals) -> Reals:

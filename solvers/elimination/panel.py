@@ -1,4 +1,4 @@
-"""Factoring a panel down its process column and sending it along the process rows."""
+"""The factorisation of a panel in its process column, and its broadcast along the process rows."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +13,16 @@ from solvemeter.kernels.panels import PanelFactorer
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.mpi import MPI
 
 
 @dataclass(frozen=True)
 class Panel:
-    """Columns `start` up to `stop`, factored on a copy. All of it is one message."""
+    """A factored copy of the matrix columns from `start` up to `stop`, with their pivot rows.
+
+    `pivot_rows` and `factors` are views of `message`, so that one broadcast carries both.
+    """
 
     start: int
     stop: int
@@ -33,7 +36,7 @@ class Panel:
 
     @property
     def lu11(self) -> Reals:
-        """L₁₁ below the diagonal, U₁₁ on and above it."""
+        """The panel's diagonal block, with L₁₁ below the diagonal and U₁₁ on and above it."""
         return self.factors[: self.width]
 
     @property
@@ -43,22 +46,25 @@ class Panel:
 
 
 class Panels:
-    """Two buffers in turn: while one panel updates the table, the next is factored and travels."""
+    """Two panel buffers that are used in turn, for look-ahead.
 
-    def __init__(self, table: Table, multiplier: Multiplier) -> None:
-        self._table = table
-        plan, block = table.plan, table.plan.block
-        height = block + table.rows.count
+    While one panel updates the matrix, the next is factored and broadcast.
+    """
+
+    def __init__(self, matrix: LocalMatrix, multiplier: Multiplier) -> None:
+        self._matrix = matrix
+        plan, block = matrix.plan, matrix.plan.block
+        height = block + matrix.rows.count
         capacity_bytes = _pivot_bytes(block) + height * block * plan.dtype.itemsize
         self._buffers = [arrays.allocate_bytes(capacity_bytes) for _ in range(2)]
         self._requests: list[list[MPI.Request]] = [[], []]
         self._factorer = PanelFactorer(height, plan.dtype, multiplier)
-        self._pivot_candidates = table.rows.owned()[table.rows.span(0, plan.size)]
+        self._pivot_candidates = matrix.rows.owned()[matrix.rows.span(0, plan.size)]
 
     def launch(self, grid: Grid, step: int) -> None:
-        """Factor the step's panel where it lives, and start it on its way."""
+        """Factor a step's panel in the process column that owns it, and start its broadcast."""
         messages.complete(self._requests[step % 2])
-        panel, columns = self._panel(step), self._table.columns
+        panel, columns = self._panel(step), self._matrix.columns
         if columns.owns(panel.start) and not grid.is_spare:
             self._factor(grid, panel)
         self._requests[step % 2] = messages.start_broadcast(
@@ -66,11 +72,13 @@ class Panels:
         )
 
     def receive(self, grid: Grid, step: int) -> Panel:
+        """Return a step's factored panel, waiting for its broadcast if necessary."""
         panel = self._panel(step)
-        # Its senders may read it while it is still on its way to the others.
-        if grid.is_spare or not self._table.columns.owns(panel.start):
+        # The root of the broadcast may read the panel while the broadcast is in progress.
+        if grid.is_spare or not self._matrix.columns.owns(panel.start):
             messages.complete(self._requests[step % 2])
-        # Swapping with a finished row would spoil what no checkpoint restores.
+        # A death can leave garbage in the message. A swap with a finished row would then damage
+        # data that no checkpoint restores.
         if panel.pivot_rows.min() < panel.start:
             raise MPI.Exception(MPI.ERR_TRUNCATE)
         return panel
@@ -87,18 +95,19 @@ class Panels:
         arrays.poison(*self._buffers, self._factorer.scratch)
 
     def _panel(self, step: int) -> Panel:
-        table, dtype = self._table, self._table.plan.dtype
-        start, stop = table.plan.panel_columns(step)
+        """Return a `Panel` whose arrays are views of the buffer that a step uses."""
+        matrix, dtype = self._matrix, self._matrix.plan.dtype
+        start, stop = matrix.plan.panel_columns(step)
         width = stop - start
-        height = width + table.rows.count - table.rows.before(stop)
+        height = width + matrix.rows.count - matrix.rows.before(stop)
         header_bytes = _pivot_bytes(width)
         message = self._buffers[step % 2][: header_bytes + height * width * dtype.itemsize]
         factors = message[header_bytes:].view(dtype).reshape(height, width)
         return Panel(start, stop, message, message[: 8 * width].view(np.int64), factors)
 
     def _factor(self, grid: Grid, panel: Panel) -> None:
-        rows, comm, width = self._table.rows, grid.along_column, panel.width
-        unfactored = self._table.local[:, self._table.columns.span(panel.start, panel.stop)]
+        rows, comm, width = self._matrix.rows, grid.along_column, panel.width
+        unfactored = self._matrix.local[:, self._matrix.columns.span(panel.start, panel.stop)]
         if rows.owns(panel.start):
             panel.lu11[:] = unfactored[rows.span(panel.start, panel.stop)]
         messages.broadcast(comm, panel.lu11, rows.owner(panel.start))
@@ -118,4 +127,5 @@ class Panels:
 
 
 def _pivot_bytes(width: int) -> int:
+    """Return the size of a panel message's pivot rows, rounded up to whole cache lines."""
     return -(-8 * width // CACHE_LINE_BYTES) * CACHE_LINE_BYTES

@@ -8,7 +8,7 @@ from solvemeter.kernels._dense import solve_unit_lower
 from solvemeter.kernels.arrays import Reals, poison
 from solvemeter.kernels.products import Multiplier
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.elimination.catch_up import CatchUp
 from solvemeter.solvers.elimination.panel import Panel, Panels
@@ -17,25 +17,28 @@ from solvemeter.solvers.observer import Observer
 
 
 class Workspace:
-    """Every buffer that the loop needs, allocated before it starts."""
+    """All the buffers that the elimination loop needs, allocated before it starts."""
 
-    def __init__(self, table: Table, is_spare: bool, has_catch_ups: bool) -> None:
-        self.multiplier = Multiplier(table.plan.dtype)
-        self.panels = Panels(table, self.multiplier)
-        self.catch_up = CatchUp(table, is_spare, self.multiplier) if has_catch_ups else None
-        self.swaps = LocalSwaps(table) if table.plan.grid[0] == 1 else DistributedSwaps(table)
+    def __init__(self, matrix: LocalMatrix, is_spare: bool, has_catch_ups: bool) -> None:
+        self.multiplier = Multiplier(matrix.plan.dtype)
+        self.panels = Panels(matrix, self.multiplier)
+        self.catch_up = CatchUp(matrix, is_spare, self.multiplier) if has_catch_ups else None
+        self.swaps = LocalSwaps(matrix) if matrix.plan.grid[0] == 1 else DistributedSwaps(matrix)
 
     def progress(self) -> None:
+        """Let MPI advance the pending messages, without waiting for them."""
         self.panels.progress()
         if self.catch_up:
             self.catch_up.progress()
 
     def drain(self) -> None:
+        """Wait until all pending messages are complete."""
         self.panels.drain()
         if self.catch_up:
             self.catch_up.drain()
 
     def wipe(self) -> None:
+        """Overwrite every buffer with invalid values, to simulate the loss of this rank."""
         self.panels.wipe()
         self.swaps.wipe()
         poison(self.multiplier.scratch)
@@ -45,13 +48,14 @@ class Workspace:
 
 @dataclass
 class Pipeline:
-    """One pass from the table's current step to the last.
+    """The operations of an elimination step, for one pass from the current step to the last.
 
-    `before_step` is called while the table is whole. `before_changes` is called in each step after
-    all that it needs has arrived, and before it changes the table.
+    `before_step` is called between steps, while the matrix is consistent. `before_changes` is
+    called in each step after all the data that it needs has arrived, and before it changes the
+    matrix.
     """
 
-    table: Table
+    matrix: LocalMatrix
     grid: Grid
     workspace: Workspace
     observer: Observer
@@ -61,26 +65,30 @@ class Pipeline:
     _failure: "MPI.Exception | None" = None
 
     def panels(self, limit: int) -> Iterator[Panel]:
-        """Each remaining panel before column `limit`, factored: P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁."""
-        ledger, panels, self._limit = self.table.ledger, self.workspace.panels, limit
-        steps = range(ledger.step, -(-limit // self.table.plan.block))
+        """Yield each remaining panel before column `limit`, factored and broadcast.
+
+        The factors satisfy P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁. The caller must call `update` for each
+        panel, which launches the next. A step is recorded when the caller's loop body ends.
+        """
+        state, panels, self._limit = self.matrix.state, self.workspace.panels, limit
+        steps = range(state.step, -(-limit // self.matrix.plan.block))
         if steps:
             self.begin("panel")
-            panels.launch(self.grid, ledger.step)
-            panels.drain()  # Every rank is waiting for this one.
+            panels.launch(self.grid, state.step)
+            panels.drain()  # No update overlaps the first panel, so every rank waits for it.
         for step in steps:
             self.before_step()
             self.begin("panel")
             panel = panels.receive(self.grid, step)
             yield panel
-            ledger.record_step(panel.start, panel.pivot_rows, panel.lu11.diagonal())
+            state.record_step(panel.start, panel.pivot_rows, panel.lu11.diagonal())
             if self._failure:
                 raise self._failure
         self.observer.enter_part("other")
 
     def begin(self, part: str) -> None:
-        """Tell the observer that this part of the current step comes next."""
-        self.observer.enter_part(part, self.table.ledger.step)
+        """Tell the observer that the named part of the current step is starting."""
+        self.observer.enter_part(part, self.matrix.state.step)
 
     def swap(self, panel: Panel, columns: slice) -> Reals:
         """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
@@ -90,29 +98,30 @@ class Pipeline:
         return self.workspace.swaps.apply(panel, columns)
 
     def solve_triangular(self, panel: Panel, pivot_rows: Reals) -> None:
-        """pivot_rows ← L₁₁⁻¹·pivot_rows."""
+        """Overwrite `pivot_rows` with L₁₁⁻¹·`pivot_rows`, using the panel's L₁₁."""
         self.begin("triangular solve")
         solve_unit_lower(panel.lu11, pivot_rows)
 
     def update(
         self, panel: Panel, pivot_rows: Reals, columns: slice, ends_in_triangle: bool = False
     ) -> None:
-        """Rows below the panel -= L₂₁·pivot_rows. The next panel goes first, and then travels.
+        """Subtract L₂₁·`pivot_rows` from the local `columns` of the rows below the panel.
 
-        `ends_in_triangle` says that the last block of `pivot_rows` is lower triangular.
+        The next panel is updated and factored first, so that its broadcast overlaps the rest of the
+        update. `ends_in_triangle` says that the last block of `pivot_rows` is lower triangular.
         """
         self.begin("update")
-        table, next_step = self.table, self.table.ledger.step + 1
+        matrix, next_step = self.matrix, self.matrix.state.step + 1
         subtract_product = self.workspace.multiplier.subtract
-        below = table.local[table.rows.span(panel.stop), columns]
+        below = matrix.local[matrix.rows.span(panel.stop), columns]
         ahead = slice(0, 0)
         if panel.stop < self._limit:
-            if table.columns.owns(panel.stop) and not self.grid.is_spare:
-                span = table.columns.span(*table.plan.panel_columns(next_step))
+            if matrix.columns.owns(panel.stop) and not self.grid.is_spare:
+                span = matrix.columns.span(*matrix.plan.panel_columns(next_step))
                 ahead = slice(span.start - columns.start, span.stop - columns.start)
                 subtract_product(below[:, ahead], panel.l21, pivot_rows[:, ahead])
             self.observer.enter_part("panel", next_step)
-            with self._finishing_the_step_first():
+            with self._deferring_mpi_failure():
                 self.workspace.panels.launch(self.grid, next_step)
             self.begin("update")
 
@@ -123,12 +132,15 @@ class Pipeline:
 
     def _progress(self) -> None:
         if not self._failure:
-            with self._finishing_the_step_first():
+            with self._deferring_mpi_failure():
                 self.workspace.progress()
 
     @contextmanager
-    def _finishing_the_step_first(self) -> Iterator[None]:
-        """Hold back an MPI failure: a half-updated table could not be recovered."""
+    def _deferring_mpi_failure(self) -> Iterator[None]:
+        """Catch an MPI failure and keep it until the step ends.
+
+        A half-updated matrix could not be recovered.
+        """
         try:
             yield
         except MPI.Exception as failure:

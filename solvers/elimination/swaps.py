@@ -1,6 +1,6 @@
-"""Applying a panel's row interchanges to the table, in two messages a step.
+"""The application of a panel's row interchanges to the matrix, in two collectives per step.
 
-`fetch` communicates and leaves the table alone; `apply` changes the table and does not
+`fetch` communicates and leaves the matrix alone; `apply` changes the matrix and does not
 communicate. A rank that dies in between therefore leaves no half-swapped rows behind.
 """
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from solvemeter.kernels._rows import copy_rows, swap_rows
 from solvemeter.kernels.arrays import Indices, Reals, allocate, allocate_matrix, poison
-from solvemeter.solvers.distribution.local_matrix import Table
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.messages import row_datatype
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.packed_rows import PackedRows
@@ -16,9 +16,10 @@ from solvemeter.solvers.elimination.panel import Panel
 
 
 def net_moves(first_row: int, pivot_rows: Indices) -> tuple[Indices, Indices, Indices]:
-    """What a sequence of swaps amounts to.
+    """Return the net effect of swapping rows `first_row`, `first_row + 1`, … with `pivot_rows`.
 
-    Returns the rows that end in the top, in order; the rows that leave the top; and where they go.
+    The top is the rows from `first_row` on, one for each pivot. The three arrays are the rows that
+    end in the top, in order; the rows that leave the top; and the rows to which those go.
 
     >>> [moves.tolist() for moves in net_moves(0, np.array([5, 5]))]
     [[5, 0], [1], [5]]
@@ -35,17 +36,17 @@ def net_moves(first_row: int, pivot_rows: Indices) -> tuple[Indices, Indices, In
 
 
 class LocalSwaps:
-    """With one process row, every row is here."""
+    """Row interchanges on a grid with one process row, which need no communication."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, matrix: LocalMatrix) -> None:
+        self._matrix = matrix
 
     def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
         pass
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
-        """Swap, and return the pivot rows."""
-        active = self._table.local[panel.start :, columns]
+        """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
+        active = self._matrix.local[panel.start :, columns]
         swap_rows(active, panel.pivot_rows - panel.start)
         return active[: panel.width]
 
@@ -54,22 +55,27 @@ class LocalSwaps:
 
 
 class DistributedSwaps:
-    """Pivot rows go to every process row; the rows that they displace go to the vacated places."""
+    """Row interchanges on a grid with several process rows.
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        block, length, dtype = table.plan.block, table.columns.count, table.plan.dtype
+    The pivot rows go to every process row, and the rows that they displace go to the vacated
+    places.
+    """
+
+    def __init__(self, matrix: LocalMatrix) -> None:
+        self._matrix = matrix
+        block, length, dtype = matrix.plan.block, matrix.columns.count, matrix.plan.dtype
         self._rising_buffer = allocate(block * length, dtype)
         self._sinking_buffer = allocate(block * length, dtype)
         self._pivot_rows = allocate_matrix(block, length, dtype)
 
     def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
-        axis, local = self._table.rows, self._table.local[:, columns]
+        """Exchange the rows that the panel's interchanges move, without changing the matrix."""
+        axis, local = self._matrix.rows, self._matrix.local[:, columns]
         rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
-        self._rising = rising = PackedRows.sort(
+        self._rising = rising = PackedRows.by_owner(
             axis, rising_rows, self._rising_buffer, local.shape[1]
         )
-        self._sinking = sinking = PackedRows.sort(
+        self._sinking = sinking = PackedRows.by_owner(
             axis, vacated_rows, self._sinking_buffer, local.shape[1]
         )
         if local.shape[1] == 0:
@@ -80,18 +86,22 @@ class DistributedSwaps:
         if comm.rank == root:
             leaving = axis.locate(sinking_rows[sinking.order])[1]
             copy_rows(sinking.rows, np.arange(len(leaving)), local, leaving)
-        rising.share(comm)
+        rising.allgather(comm)
         with row_datatype(local) as row:
             if comm.rank == root:
                 packed = [sinking.rows, sinking.counts, sinking.offsets, row]
                 comm.Scatterv(packed, MPI.IN_PLACE, root)
             else:
-                own = sinking.of(comm.rank)
+                own = sinking.owned_by(comm.rank)
                 comm.Scatterv(None, [own, len(own), row], root)
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
-        """Swap, and return the pivot rows: in the table on their owner, a copy elsewhere."""
-        axis, local = self._table.rows, self._table.local[:, columns]
+        """Write the fetched rows into the local `columns`, and return the pivot rows.
+
+        The result is a view of the matrix in the process row that owns those rows, and a copy
+        elsewhere.
+        """
+        axis, local = self._matrix.rows, self._matrix.local[:, columns]
         rising, sinking = self._rising, self._sinking
         copy_rows(local, sinking.own_local_rows, sinking.rows, sinking.own_slots)
         if axis.owns(panel.start):

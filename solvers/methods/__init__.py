@@ -1,4 +1,8 @@
-"""The solvers. A new one is a module with a `Method`, and its entry here."""
+"""The solvers LU, IMe and ScaLAPACK, and the driver that runs the first two.
+
+Start with `lu.py` for an algorithm, and with `driver.py` for the sequence of loading, elimination
+and recovery. To add a solver, write a subclass of `base.Method` and list it in `METHODS`.
+"""
 
 from solvemeter.errors import InputError
 from solvemeter.solvers.methods import ime, lu, scalapack

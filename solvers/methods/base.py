@@ -1,4 +1,4 @@
-"""The interface of a solver."""
+"""The interface that every solver implements, with the planning that they share."""
 
 from abc import ABC, abstractmethod
 
@@ -14,67 +14,73 @@ from solvemeter.solvers.resilience.protection import Protection
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 
-#: The vectors that every rank holds at once for each right-hand side while x is checked.
+#: How many vectors every rank holds for each right-hand side while x is verified.
 _CHECK_VECTORS = 16
 
 
 class Method(ABC):
-    """The defaults are those of an elimination of [A | b] that has no fault tolerance."""
+    """The base class of a solver, which plans a solve, estimates its memory and runs it.
+
+    The defaults describe an elimination of [A | b] without fault tolerance.
+    """
 
     name: str
     title: str
-    #: What a tolerance gives it. Without one, it takes no faults and no checkpoints.
+    #: The protection that a tolerance turns on. None means no fault tolerance and no checkpoints.
     protection: type[Protection] | None = None
-    #: Whether its protection is a snapshot in memory, taken at each checkpoint.
+    #: Whether the protection is a snapshot in memory, taken at each checkpoint.
     keeps_snapshots = False
-    #: Whether a recovery changes the rounding errors. Then the table is scaled to keep them small.
+    #: Whether a recovery changes the rounding errors. If so, A is scaled to keep them small.
     recovers_inexactly = False
-    #: Whether its table is [Aᵀ; bᵀ].
+    #: Whether the solver works on the transpose [Aᵀ; bᵀ].
     is_transposed = False
-    #: Whether another library does the work, with its own BLAS and unseen MPI calls.
+    #: Whether another library does the work, with its own BLAS and its own MPI calls.
     is_external = False
 
     @abstractmethod
-    def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
-        """Collective over an assembled team. Its last phase is "verify".
+    def solve(self, system: System, group: Team, observer: Observer, verified: bool) -> Solution:
+        """Solve the system on an assembled process group, ending in the phase "verify". Collective.
 
-        A `verified` solve checks x with its factors, and refines it if it is in doubt. Without
-        whole factors, it returns a solution that has no verification yet.
+        A `verified` solve checks x with its factors, and refines x if its accuracy is in doubt. If
+        no complete factors were kept, the returned solution has no verification yet.
         """
 
     def require_library(self) -> None:  # noqa: B027
-        """Raise `InputError` unless it can run on this machine."""
+        """Raise `InputError` if a library that this solver needs cannot be loaded."""
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
+        """Return the number of spare ranks that a tolerance needs on a grid."""
         return tolerance
 
     def spare_position(self, plan: Plan, spare: int) -> tuple[int, int] | None:
+        """Return a spare's process row and column, or None if spares stay outside the grid."""
         return None
 
     def protected_groups(self, plan: Plan) -> list[list[int]]:
-        """Each of these groups of ranks can lose as many as the tolerance."""
+        """Return the groups of ranks that can each lose as many ranks as the tolerance."""
         return [list(range(plan.ranks))]
 
     def catch_ups(self, plan: Plan) -> int:
+        """Return the number of catch-ups (IMe's deferred updates) in a solve with this plan."""
         return 0
 
-    def work_left(self, share: float) -> float:
-        """The share of the operations that remains, when this share of the rows does."""
-        return share**3
+    def work_left(self, fraction: float) -> float:
+        """Return the fraction of the operations that remains when `fraction` of the rows remain."""
+        return fraction**3
 
     def buffer_entries(self, plan: Plan) -> int:
-        """What it holds beside the table, on the rank with the largest share."""
+        """Return how many entries the work buffers have on the rank with the largest matrix."""
         height, width = (axis.count for axis in plan.axes(0, 0))
         swaps = 3 * width if plan.grid[0] > 1 else 0
         return (2 * plan.block + STRIP_WIDTH) * (height + plan.block) + swaps * plan.block
 
     def rank_bytes(self, plan: Plan) -> int:
-        """What it allocates on the rank with the largest share."""
+        """Estimate the bytes that a solve allocates on the rank with the largest local matrix."""
         height, width = (axis.count for axis in plan.axes(0, 0))
-        tables = 2.0 if plan.keeps_snapshots else 1.0
-        if plan.is_mixed:  # While it falls back, a spare protects both tables.
-            tables = 2.5 if plan.tolerance else 1.5
-        entries = int(tables * height * width) + self.buffer_entries(plan)
+        copies = 2.0 if plan.keeps_snapshots else 1.0
+        if plan.is_mixed:  # During a fallback, a spare protects the matrix in both precisions.
+            copies = 2.5 if plan.tolerance else 1.5
+        entries = int(copies * height * width) + self.buffer_entries(plan)
         return entries * plan.dtype.itemsize + 8 * plan.size * (_CHECK_VECTORS * plan.nrhs + 64)
 
     def plan(
@@ -87,7 +93,10 @@ class Method(ABC):
         tolerance: int = 0,
         checkpointing: Checkpointing | None = None,
     ) -> Plan:
-        """Fit a solve to exactly `ranks` ranks, spares included, choosing what was left open."""
+        """Plan a solve for exactly `ranks` ranks, spares included, or raise `InputError`.
+
+        The grid and the block size are chosen if they are not given.
+        """
         size, checkpointing = system.size, checkpointing or Checkpointing()
         require_count("number of right-hand sides", system.nrhs)
         require_count("tolerance", tolerance)
@@ -114,17 +123,19 @@ class Method(ABC):
             raise InputError(f"{self.title} protects at most {self.protection.most_ranks:,} ranks")
         return plan
 
-    def solve_plainly(self, system: System, comm: Comm, precision: str) -> Reals:
-        """x, from all of `comm`, with no protection and no observer."""
-        team = Team(comm, self.plan(system, comm.size, precision))
-        team.assemble()
-        return self.solve(system, team, Observer(), verified=False).x
+    def solve_unprotected(self, system: System, comm: Comm, precision: str) -> Reals:
+        """Solve on all of `comm` and return x, with no protection, observer or verification."""
+        group = Team(comm, self.plan(system, comm.size, precision))
+        group.assemble()
+        return self.solve(system, group, Observer(), verified=False).x
 
     def require_factors(self, purpose: str) -> None:
+        """Raise `InputError`, naming `purpose`, if this solver cannot keep its factors."""
         if self.is_external:
             raise InputError(f"{self.title} does not offer {purpose} here; use lu or ime")
 
     def require_protection(self) -> None:
+        """Raise `InputError` if this solver has no fault tolerance and no checkpoints."""
         if self.protection is None:
             raise InputError(
                 f"{self.title} has no fault tolerance or checkpoints; use another solver"

@@ -1,6 +1,6 @@
-"""What LU and IMe derive from.
+"""The control flow that LU and IMe share: load, protect, eliminate, solve and verify.
 
-What LU and IMe share: load, protect, eliminate, solve, and recover as often as it takes.
+After a loss of ranks, the driver recovers and continues, as often as necessary.
 """
 
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ import numpy as np
 
 from solvemeter.errors import InputError, UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
-from solvemeter.solvers.distribution.local_matrix import Ledger, Table
+from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate
 from solvemeter.solvers.elimination.pipeline import Workspace
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
-from solvemeter.solvers.methods.final_solve import Answering, SinglePrecisionFailed
-from solvemeter.solvers.methods.refinement import Original
+from solvemeter.solvers.methods.final_solve import FinalSolver, SinglePrecisionFailed
+from solvemeter.solvers.methods.refinement import DoublePrecisionCopy
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.resilience.disk import has_fallback
 from solvemeter.solvers.resilience.process_group import Team
@@ -29,17 +29,27 @@ from solvemeter.solvers.verification.checking import Inverse
 _Outcome = Solution | InputError | UnrecoverableError
 
 
-class _State(Enum):
+class PanelMethod(Elimination):
+    """The base class of LU and IMe, whose solves a `Driver` runs."""
+
+    def solve(self, system: System, group: Team, observer: Observer, verified: bool) -> Solution:
+        return Driver(self, system, group, observer).solve(verified=verified)
+
+
+class _Status(Enum):
+    """The status of one rank's data: not loaded yet, intact, or lost in a fault."""
+
     NOT_LOADED = auto()
-    WHOLE = auto()
+    INTACT = auto()
     LOST = auto()
 
 
 class Driver:
-    """A solve in place works in `own_array`, which holds this rank's share of Aᵀ.
+    """The controller of one LU or IMe solve, which loads, eliminates and recovers from lost ranks.
 
-    A mixed solve has an `original` beside its single-precision `factorisation`. If it falls back,
-    the original becomes the table of a new one.
+    A solve in place works in `own_array`, which holds this rank's part of Aᵀ. A mixed solve has a
+    `double_copy` of the matrix in addition to its single-precision `factorisation`. If it falls
+    back on double precision, that copy becomes the matrix of a new factorisation.
     """
 
     factorisation: Factorisation
@@ -48,49 +58,54 @@ class Driver:
         self,
         method: Elimination,
         system: System,
-        team: Team,
+        group: Team,
         observer: Observer,
         own_array: Reals | None = None,
     ) -> None:
-        self.method, self.system, self.team, self.observer = method, system, team, observer
-        self.plan, self._own_array = team.plan, own_array
-        self.answering = Answering(team, observer)
-        self.original: Original | None = None
-        self._state = _State.LOST if team.is_replacement else _State.NOT_LOADED
-        self._has_fallen_back: bool | None = None  # Unknown until the tables are allocated.
+        self.method, self.system, self.group, self.observer = method, system, group, observer
+        self.plan, self._own_array = group.plan, own_array
+        self.final_solver = FinalSolver(group, observer)
+        self.double_copy: DoublePrecisionCopy | None = None
+        self._status = _Status.LOST if group.is_replacement else _Status.NOT_LOADED
+        self._has_fallen_back: bool | None = None  # Unknown until the matrices are allocated.
         self._abandoned_workspaces: list[Workspace | None] = []
         self._unchecked: Solution | None = None
 
     def solve(self, rhs: Doubles | None = None, verified: bool = False) -> Solution:
-        """Solve for `rhs`, or else for the right-hand sides that the plan carries.
+        """Solve for `rhs`, or by default for the right-hand sides loaded with the matrix.
 
-        On a team that is assembled anew, a later call uses the factors of the first.
+        A later call reuses the factors of the first. The process group must be assembled before
+        each call. Collective.
         """
         self._unchecked = None
         # An overflow shows as a failed residual; a warning from every rank would add nothing.
         with np.errstate(all="ignore"):
-            outcome = self.team.conclude(self._attempt_until_done(rhs, verified))
+            outcome = self.group.conclude(self._attempt_until_done(rhs, verified))
         if isinstance(outcome, Solution):
             return outcome
         raise outcome or UnrecoverableError("every rank that knew the solution was lost")
 
     @contextmanager
     def inverse(self) -> Iterator[Inverse]:
-        """Lend out the finished factors, for solves of which the observer is not told."""
-        self.team.assemble()
-        yield self.answering.inverse(self.factorisation, self.original, self.system)
-        self.team.conclude(None)
+        """Provide the finished factors as an `Inverse`, whose solves the observer does not see."""
+        self.group.assemble()
+        yield self.final_solver.inverse(self.factorisation, self.double_copy, self.system)
+        self.group.conclude(None)
 
     def _attempt_until_done(self, rhs: Doubles | None, verified: bool) -> _Outcome | None:
+        """Repeat `_attempt` until it returns a solution or an error.
+
+        Returns None on a standby process that was never needed.
+        """
         try:
-            if not self.team.await_rank():
+            if not self.group.await_rank():
                 return None
-            if self._state is not _State.WHOLE:
-                self.observer.enter_phase("recover" if self.team.is_replacement else "generate")
+            if self._status is not _Status.INTACT:
+                self.observer.enter_phase("recover" if self.group.is_replacement else "generate")
             was_interrupted = False
             while (outcome := self._attempt(rhs, verified, was_interrupted)) is None:
                 was_interrupted = True
-                self.team.await_rank()
+                self.group.await_rank()
         except UnrecoverableError as error:
             return error
         self.observer.enter_phase("verify")
@@ -99,53 +114,55 @@ class Driver:
     def _attempt(
         self, rhs: Doubles | None, verified: bool, was_interrupted: bool
     ) -> _Outcome | None:
-        """Run until the end, or until ranks are lost."""
+        """Run the solve and return its solution or error, or None if a loss interrupts it."""
         outcome: _Outcome
         try:
             try:
-                self._make_whole(was_interrupted)
-                outcome = self._answer(rhs, verified)
+                self._load_or_recover(was_interrupted)
+                outcome = self._eliminate_and_solve(rhs, verified)
             except (InputError, UnrecoverableError) as error:
                 outcome = error
             except SimulatedLoss as loss:
                 self._simulate_loss(loss)
                 return None
-            self.team.synchronise()
+            self.group.synchronise()
         except Exception as failure:
-            if not self.team.is_process_failure(failure):
+            if not self.group.is_process_failure(failure):
                 raise
             if self._unchecked:  # Every survivor has x, so they can check it without the factors.
-                self.team.dissolve()
+                self.group.dissolve()
                 return self._unchecked
             self.observer.enter_phase("recover")
             if self._has_fallen_back is not None:
-                # Messages that were under way may still arrive in its buffers.
+                # Messages that were under way may still arrive in the old buffers.
                 self._abandoned_workspaces.append(self.factorisation.workspace)
                 self.factorisation.workspace = None
-            self.team.regroup()
+            self.group.regroup()
             return None
         return outcome
 
-    def _make_whole(self, was_interrupted: bool) -> None:
-        standing = self._state, self._has_fallen_back
-        states, fallbacks = zip(*self.team.grid.comm.allgather(standing), strict=True)
-        lost = [rank for rank, state in enumerate(states) if state is _State.LOST]
+    def _load_or_recover(self, was_interrupted: bool) -> None:
+        """Give every rank valid data, by loading the system or by recovering the lost ranks."""
+        own = self._status, self._has_fallen_back
+        statuses, fallbacks = zip(*self.group.grid.comm.allgather(own), strict=True)
+        lost = [rank for rank, status in enumerate(statuses) if status is _Status.LOST]
         if lost:
             self.observer.lose_ranks(lost)
-        if _State.NOT_LOADED in states:
+        if _Status.NOT_LOADED in statuses:
             self._start()
         elif lost or was_interrupted:
             self._recover(lost, any(fallbacks))
         if lost:
-            self.observer.recover_at(self.factorisation.table.ledger.step)
+            self.observer.recover_at(self.factorisation.matrix.state.step)
 
-    def _answer(self, rhs: Doubles | None, verified: bool) -> Solution:
+    def _eliminate_and_solve(self, rhs: Doubles | None, verified: bool) -> Solution:
+        """Finish the elimination and compute x, falling back on double precision if necessary."""
         while True:
             self.observer.enter_phase("solve")
             if not self.factorisation.is_finished:
                 self.factorisation.eliminate()
             try:
-                solution = self.answering.answer(self.factorisation, self.original, rhs)
+                solution = self.final_solver.solve(self.factorisation, self.double_copy, rhs)
                 return self._check(solution, rhs) if verified else solution
             except SinglePrecisionFailed as failure:
                 cause, refinement_steps = failure.args
@@ -155,127 +172,131 @@ class Driver:
     def _check(self, solution: Solution, rhs: Doubles | None) -> Solution:
         if not self.factorisation.has_whole_factors:
             return solution
-        self.team.synchronise()
+        self.group.synchronise()
         self._unchecked = solution
         self.observer.enter_phase("verify")
         system = self.system if rhs is None else DerivedSystem(self.system, rhs)
-        return self.answering.check(self.factorisation, self.original, system, solution)
+        return self.final_solver.check(self.factorisation, self.double_copy, system, solution)
 
     def _allocate(self, has_fallen_back: bool) -> None:
-        """The tables that a rank needs before or after a fallback, unless it has them."""
-        plan, grid = self.plan, self.team.grid
+        """Allocate the matrices and buffers that this rank lacks, before or after a fallback."""
+        plan, grid = self.plan, self.group.grid
         if self._has_fallen_back is not has_fallen_back:
-            self.original = None
+            self.double_copy = None
             if plan.is_mixed and not has_fallen_back:
                 position = None if grid.is_spare else grid.position
-                self.original = Original(Table(plan.in_double(), position, self._own_array))
-                table = Table(plan.in_single(), grid.position)
+                self.double_copy = DoublePrecisionCopy(
+                    LocalMatrix(plan.in_double(), position, self._own_array)
+                )
+                matrix = LocalMatrix(plan.in_single(), grid.position)
             else:
-                table_plan = plan.in_double() if has_fallen_back else plan
-                table = Table(table_plan, grid.position, self._own_array)
-            self.factorisation = self._factorisation_of(table, has_fallen_back)
+                matrix_plan = plan.in_double() if has_fallen_back else plan
+                matrix = LocalMatrix(matrix_plan, grid.position, self._own_array)
+            self.factorisation = self._factorisation_of(matrix, has_fallen_back)
             self._has_fallen_back = has_fallen_back
         self.factorisation.allocate()
         self.factorisation.is_finished = False
 
-    def _factorisation_of(self, table: Table, is_fallback: bool) -> Factorisation:
-        return Factorisation(self.method, table, self.team, self.observer, is_fallback)
+    def _factorisation_of(self, matrix: LocalMatrix, is_fallback: bool) -> Factorisation:
+        return Factorisation(self.method, matrix, self.group, self.observer, is_fallback)
 
     def _start(self) -> None:
-        """The only place that reads the input."""
+        """Load the system or a checkpoint, scale the matrix, and set up its protection.
+
+        This is the only place where the elimination reads its input.
+        """
         self.observer.enter_phase("generate")
         resumed = self._load()
-        self.team.synchronise()
+        self.group.synchronise()
 
         self.observer.enter_phase("encode" if self.plan.tolerance else "solve")
         self._prepare(resumed)
         if self.plan.tolerance:
             protection = self.factorisation.protection
-            if self.original:
-                self.original.encode(self.team.grid, protection)
-            protection.encode(self.team.grid)
-            self.team.synchronise()
+            if self.double_copy:
+                self.double_copy.encode(self.group.grid, protection)
+            protection.encode(self.group.grid)
+            self.group.synchronise()
             protection.commit()
-        self._state = _State.WHOLE
+        self._status = _Status.INTACT
 
     def _load(self) -> bool:
-        """Returns whether the factorisation goes on from a checkpoint on disk."""
-        grid, options = self.team.grid, self.plan.checkpointing
+        """Fill the local matrix, and return whether it was resumed from a checkpoint on disk."""
+        grid, options = self.group.grid, self.plan.checkpointing
         resumes_fallback = self.plan.is_mixed and options.resume and has_fallback(self.plan, grid)
         self._allocate(resumes_fallback)
-        table, disk = self.factorisation.table, self.factorisation.disk
-        table.ledger = Ledger.blank(self.plan.size)
-        resumed = bool(disk and disk.open(self.system, table, grid, self.observer))
+        matrix, disk = self.factorisation.matrix, self.factorisation.disk
+        matrix.state = FactorisationState.initial(self.plan.size)
+        resumed = bool(disk and disk.open(self.system, matrix, grid, self.observer))
         if resumed:
-            self.observer.resume_at(table.ledger.step)
+            self.observer.resume_at(matrix.state.step)
         if resumes_fallback:
-            self.observer.note("it had fallen back on double precision before it was resumed")
+            self.observer.note("the resumed solve had already fallen back on double precision")
 
-        if self.original:
-            self.original.table.ledger = Ledger.blank(
-                self.plan.size, table.ledger.system_fingerprint
+        if self.double_copy:
+            self.double_copy.matrix.state = FactorisationState.initial(
+                self.plan.size, matrix.state.system_fingerprint
             )
-            table = self.original.table
-        if not self.plan.is_in_place and (self.original or not resumed):
-            load_system(self.system, table.plan, grid, table.local)
+            matrix = self.double_copy.matrix
+        if not self.plan.is_in_place and (self.double_copy or not resumed):
+            load_system(self.system, matrix.plan, grid, matrix.local)
         if disk and options.force and not resumed:
-            disk.clear(grid)  # Only now, so that bad input costs no checkpoint.
+            disk.clear(grid)  # After loading, so that bad input destroys no checkpoint.
         return resumed
 
     def _prepare(self, resumed: bool) -> None:
-        table, grid = self.factorisation.table, self.team.grid
-        if self.original:
-            equilibrate(self.original.table, grid)
+        """Scale the loaded matrix where that is needed, and round it for a mixed solve."""
+        matrix, grid = self.factorisation.matrix, self.group.grid
+        if self.double_copy:
+            equilibrate(self.double_copy.matrix, grid)
         if resumed:
             return
-        if self.original:
-            self.original.round_into(table, grid)
+        if self.double_copy:
+            self.double_copy.round_into(matrix, grid)
         elif self.method.recovers_inexactly or not self.plan.is_benchmark:
-            equilibrate(table, grid)
-        if self.original or self.plan.is_in_place:
-            weights = 1 / table.ledger.unknown_scales
-            table.ledger.equation_norms = equation_norms(table, grid, weights)
+            equilibrate(matrix, grid)
+        if self.double_copy or self.plan.is_in_place:
+            weights = 1 / matrix.state.unknown_scales
+            matrix.state.equation_norms = equation_norms(matrix, grid, weights)
 
     def _recover(self, lost: list[int], has_fallen_back: bool) -> None:
         self._allocate(has_fallen_back)
-        protection, grid = self.factorisation.protection, self.team.grid
+        protection, grid = self.factorisation.protection, self.group.grid
         protection.recover(grid, lost)
-        if self.original:
-            self.original.recover(grid, protection, lost)
-        self.team.synchronise()
-        self._state, self.answering.was_recovered = _State.WHOLE, True
-        protection.renew(grid, lost, self.team.confirm)
+        if self.double_copy:
+            self.double_copy.recover(grid, protection, lost)
+        self.group.synchronise()
+        self._status, self.final_solver.was_recovered = _Status.INTACT, True
+        protection.renew(grid, lost, self.group.confirm)
 
     def _fall_back(self, refinement_steps: int) -> None:
-        """The single-precision table stays protected until all agree that the original is."""
-        assert self.original
-        grid = self.team.grid
+        """Replace a mixed solve's single-precision factorisation with a new one in double.
+
+        The single-precision matrix stays protected until all ranks agree that the new one is.
+        """
+        assert self.double_copy
+        grid = self.group.grid
         self.observer.enter_phase("encode" if self.plan.tolerance else "solve")
-        own_array = None if grid.is_spare else self.original.table.local
-        table = Table(self.plan.in_double(), grid.position, own_array)
-        table.ledger = self.factorisation.table.ledger.before_elimination()
-        table.ledger.refinement_steps = refinement_steps
-        in_double = self._factorisation_of(table, is_fallback=True)
+        own_array = None if grid.is_spare else self.double_copy.matrix.local
+        matrix = LocalMatrix(self.plan.in_double(), grid.position, own_array)
+        matrix.state = self.factorisation.matrix.state.before_elimination()
+        matrix.state.refinement_steps = refinement_steps
+        in_double = self._factorisation_of(matrix, is_fallback=True)
         in_double.protection.encode(grid)
-        self.team.synchronise()
-        self.factorisation, self.original, self._has_fallen_back = in_double, None, True
+        self.group.synchronise()
+        self.factorisation, self.double_copy, self._has_fallen_back = in_double, None, True
         in_double.allocate()
         in_double.protection.commit()
 
     def _simulate_loss(self, loss: SimulatedLoss) -> None:
-        """The process stands in for its own replacement."""
+        """Wipe this rank's data if the loss names it. The process then acts as its replacement."""
         self.observer.enter_phase("inject")
         if self.factorisation.workspace:
             self.factorisation.workspace.drain()
-        if self.team.rank in loss.ranks:
-            self._state = _State.LOST
+        if self.group.rank in loss.ranks:
+            self._status = _Status.LOST
             self.factorisation.wipe()
-            if self.original:
-                self.original.wipe()
-        self.team.synchronise()
+            if self.double_copy:
+                self.double_copy.wipe()
+        self.group.synchronise()
         self.observer.enter_phase("recover")
-
-
-class PanelMethod(Elimination):
-    def solve(self, system: System, team: Team, observer: Observer, verified: bool) -> Solution:
-        return Driver(self, system, team, observer).solve(verified=verified)

@@ -1,4 +1,4 @@
-"""Getting x from a finished factorisation, and checking it with the same factors."""
+"""The last stage of a solve: computing x from finished factors, and verifying it with them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +8,11 @@ import numpy as np
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.elimination.equilibration import equation_norms, largest_entry
 from solvemeter.solvers.methods.factorisation import Factorisation
-from solvemeter.solvers.methods.refinement import MOST_REFINED_CONDITION, Original, Refinement
+from solvemeter.solvers.methods.refinement import (
+    MOST_REFINED_CONDITION,
+    DoublePrecisionCopy,
+    Refinement,
+)
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import Team
 from solvemeter.solvers.solution import Solution, pivot_ratio
@@ -17,53 +21,58 @@ from solvemeter.solvers.verification.checking import (
     Inverse,
     check_and_refine,
     check_without_x,
-    is_vouched_for,
-    most_trusted_condition,
+    has_reliable_estimate,
+    max_trusted_condition,
 )
 from solvemeter.solvers.verification.residuals import Scales
 
-#: Unknowns whose scales differ by more than this are each refined to their own size.
-_LIKE_SCALES = 4
-_DISTRUST = "single-precision factors could not vouch for x"
+#: If the scales of the unknowns differ by more than this factor, each is refined to its own size.
+_SIMILAR_SCALES = 4
+_UNCONFIRMED = "single-precision factors could not confirm the accuracy of x"
 
 
 class SinglePrecisionFailed(Exception):
-    """A mixed solve has to fall back. Its arguments are the cause and the steps spent."""
+    """A signal that a mixed solve must fall back on double precision.
+
+    The arguments are the cause and the number of refinement steps that were spent.
+    """
 
 
 @dataclass
-class Answering:
-    """Solves with finished factors. In a mixed solve, `original` is the double-precision matrix.
+class FinalSolver:
+    """The stage that computes, refines and verifies x once a factorisation is finished.
 
-    With `distrusts_single`, a mixed solve falls back without trying. Every method is collective.
+    In a mixed solve, the methods take the double-precision matrix as `double_copy`. With
+    `must_fall_back`, such a solve raises `SinglePrecisionFailed` without trying its
+    single-precision factors. Every method is collective.
     """
 
-    team: Team
+    group: Team
     observer: Observer
     was_recovered: bool = False
-    distrusts_single: bool = False
+    must_fall_back: bool = False
 
-    def answer(
-        self, factors: Factorisation, original: Original | None, rhs: Doubles | None
+    def solve(
+        self, factors: Factorisation, double_copy: DoublePrecisionCopy | None, rhs: Doubles | None
     ) -> Solution:
-        """Solve for `rhs`, or else for the right-hand sides that were loaded with the matrix."""
-        plan, ledger = factors.table.plan, factors.table.ledger
-        # Like LAPACK, elimination goes on past a zero pivot, which keeps the spares in step.
-        if original and factors.smallest_pivot == 0:
+        """Solve for `rhs`, or by default for the right-hand sides loaded with the matrix."""
+        plan, state = factors.matrix.plan, factors.matrix.state
+        # Like LAPACK, the elimination continues past a zero pivot, which keeps the spares in step.
+        if double_copy and factors.smallest_pivot == 0:
             raise SinglePrecisionFailed("a pivot vanished in single precision", 0)
-        if original and self.distrusts_single:
-            raise SinglePrecisionFailed(_DISTRUST, 0)
+        if double_copy and self.must_fall_back:
+            raise SinglePrecisionFailed(_UNCONFIRMED, 0)
 
-        b = None if rhs is None else rhs * ledger.equation_scales[:, None]
-        steps = ledger.refinement_steps
-        if original:
-            x, steps = self._refine(factors, original, b)
+        b = None if rhs is None else rhs * state.equation_scales[:, None]
+        steps = state.refinement_steps
+        if double_copy:
+            x, steps = self._refine(factors, double_copy, b)
         elif factors.smallest_pivot == 0:
             x = np.full((plan.size, plan.nrhs) if b is None else b.shape, np.nan)
         else:
             x = factors.solve_carried() if b is None else factors.solve_further(b)
         return Solution(
-            (x * ledger.unknown_scales[:, None]).astype(self.team.plan.dtype),
+            (x * state.unknown_scales[:, None]).astype(self.group.plan.dtype),
             pivot_ratio(factors.smallest_pivot, factors.largest_pivot),
             self.was_recovered,
             refinement_steps=steps,
@@ -71,33 +80,42 @@ class Answering:
         )
 
     def check(
-        self, factors: Factorisation, original: Original | None, system: System, solution: Solution
+        self,
+        factors: Factorisation,
+        double_copy: DoublePrecisionCopy | None,
+        system: System,
+        solution: Solution,
     ) -> Solution:
-        """Give the solution its verdict, refining x if it is in doubt."""
-        comm, inverse = self.team.grid.comm, self.inverse(factors, original, system)
+        """Return the solution with its verification, refining x if its accuracy is in doubt.
+
+        A mixed solve raises `SinglePrecisionFailed` if x fails or cannot be confirmed.
+        """
+        comm, inverse = self.group.grid.comm, self.inverse(factors, double_copy, system)
         if solution.has_zero_pivot:
             return check_without_x(system, solution, inverse.pivot_growth)
         plain = replace(inverse, solve=factors.solve_further)
-        if not original:
+        if not double_copy:
             return check_and_refine(system, solution, plain, comm, self.observer)
         # Single-precision factors mostly suffice for the check, at a fifth of the cost.
-        attempts = (plain, most_trusted_condition(np.float32)), (inverse, MOST_REFINED_CONDITION)
-        for attempt, most_condition in attempts:
+        attempts = (plain, max_trusted_condition(np.float32)), (inverse, MOST_REFINED_CONDITION)
+        for attempt, max_condition in attempts:
             solution = check_and_refine(system, solution, attempt, comm, self.observer)
             assert solution.verification
-            is_trusted = system.is_benchmark or is_vouched_for(solution, most_condition)
+            is_trusted = system.is_benchmark or has_reliable_estimate(solution, max_condition)
             if solution.verification.passed and is_trusted:
                 return solution
-        raise SinglePrecisionFailed(_DISTRUST, solution.refinement_steps)
+        raise SinglePrecisionFailed(_UNCONFIRMED, solution.refinement_steps)
 
-    def inverse(self, factors: Factorisation, original: Original | None, system: System) -> Inverse:
-        """Wrap the factors for the checks. Those of a mixed solve come with their refinement."""
-        ledger, grid = factors.table.ledger, self.team.grid
-        scales = Scales(ledger.equation_scales, ledger.unknown_scales)
-        growth = None if system.is_benchmark else largest_entry(factors.table, grid)
-        if not original:
+    def inverse(
+        self, factors: Factorisation, double_copy: DoublePrecisionCopy | None, system: System
+    ) -> Inverse:
+        """Return the factors as an `Inverse`, whose solves include refinement in a mixed solve."""
+        state, grid = factors.matrix.state, self.group.grid
+        scales = Scales(state.equation_scales, state.unknown_scales)
+        growth = None if system.is_benchmark else largest_entry(factors.matrix, grid)
+        if not double_copy:
             return Inverse(scales, factors.solve_further, growth)
-        refinement = self._refinement(factors, original)
+        refinement = self._refinement(factors, double_copy)
 
         def solve_and_refine(b: Doubles) -> Doubles:
             x = replace(refinement).run(b)
@@ -106,22 +124,25 @@ class Answering:
         return Inverse(scales, solve_and_refine, growth)
 
     def _refine(
-        self, factors: Factorisation, original: Original, b: Doubles | None
+        self, factors: Factorisation, double_copy: DoublePrecisionCopy, b: Doubles | None
     ) -> tuple[Doubles, int]:
-        b = original.rhs(self.team.grid) if b is None else b
+        """Solve for `b` by mixed-precision refinement, and return x and the number of steps."""
+        b = double_copy.rhs(self.group.grid) if b is None else b
         if not b.size:
             return b, 0
         self.observer.enter_phase("refine")
-        refinement = self._refinement(factors, original)
+        refinement = self._refinement(factors, double_copy)
         if (x := refinement.run(b)) is None:
             cause = f"refinement stalled after {refinement.steps} steps"
             raise SinglePrecisionFailed(cause, refinement.steps)
         return x, refinement.steps
 
-    def _refinement(self, factors: Factorisation, original: Original) -> Refinement:
-        grid, ledger = self.team.grid, factors.table.ledger
+    def _refinement(self, factors: Factorisation, double_copy: DoublePrecisionCopy) -> Refinement:
+        grid, state = self.group.grid, factors.matrix.state
         scaled_norms = None
-        if ledger.unknown_scales.max() > _LIKE_SCALES * ledger.unknown_scales.min():
-            scaled_norms = equation_norms(original.table, grid, np.ones(len(ledger.unknown_scales)))
-        multiply = partial(original.multiply, grid)
-        return Refinement(multiply, factors.solve_further, ledger, scaled_norms, grid.comm)
+        if state.unknown_scales.max() > _SIMILAR_SCALES * state.unknown_scales.min():
+            scaled_norms = equation_norms(
+                double_copy.matrix, grid, np.ones(len(state.unknown_scales))
+            )
+        multiply = partial(double_copy.multiply, grid)
+        return Refinement(multiply, factors.solve_further, state, scaled_norms, grid.comm)

@@ -1,11 +1,15 @@
-"""IMe's steps and catch-ups again, on new right-hand sides alone: O(n²), from the retired rows.
-
-The deferred, pivoted inhibition method on the table T = [Aᵀ; bᵀ].
+"""The inhibition method (IMe) in a blocked, pivoted and deferred form, on the table T = [Aᵀ; bᵀ].
 
 Each step passes one panel of columns from K, the part still to be inhibited, to E, the part that
-accumulates the solution. There is no back substitution. Since K = E·Aᵀ, a column of K is left as it
-was, apart from swaps, until its turn comes, and is then caught up in one product. The steps update
-only the window: E, and the group of panels that was caught up last.
+accumulates the solution. The rows of a finished step are called retired. There is no back
+substitution.
+
+Since K = E·Aᵀ, a column of K is only swapped until its turn comes, and is then brought up to date
+in one product, the catch-up. A catch-up handles a group G of one panel per process column. The
+steps update only the window: E, and the group that was caught up last.
+
+For a new right-hand side, `_replay` repeats the steps and catch-ups on that row alone, from the
+retired rows, in O(n²). docs/explanation/solvers.md describes the method.
 """
 
 import numpy as np
@@ -15,7 +19,7 @@ from solvemeter.kernels._rows import subtract_rows, zero_rows
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table, subtract_product
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.panel import Panel
 from solvemeter.solvers.elimination.pipeline import Pipeline
@@ -25,6 +29,8 @@ from solvemeter.solvers.resilience.weights import checksum_weights
 
 
 class Ime(PanelMethod):
+    """The inhibition method, protected by checksums on spare ranks."""
+
     name, title = "ime", "IMe"
     protection, recovers_inexactly = Checksums, True
     is_transposed = True
@@ -33,7 +39,7 @@ class Ime(PanelMethod):
         return tolerance * grid[0]
 
     def spare_position(self, plan: Plan, spare: int) -> tuple[int, int]:
-        """Spares extend the process rows."""
+        """Return a spare's process row and column. Spares extend each process row to the right."""
         row, place = divmod(spare, plan.tolerance)
         return row, plan.grid[1] + place
 
@@ -46,144 +52,160 @@ class Ime(PanelMethod):
     def catch_ups(self, plan: Plan) -> int:
         return (plan.steps - 1) // plan.grid[1]
 
-    def work_left(self, share: float) -> float:
-        return share**2 * (3 - 2 * share)
+    def work_left(self, fraction: float) -> float:
+        return fraction**2 * (3 - 2 * fraction)
 
     def buffer_entries(self, plan: Plan) -> int:
         height, width = (axis.count for axis in plan.axes(0, 0))
         return super().buffer_entries(plan) + (4 * height + 2 * width) * plan.block
 
-    def eliminate(self, table: Table, pipeline: Pipeline) -> None:
-        plan, ledger, every_column = table.plan, table.ledger, table.columns.span(0)
-        while ledger.step < plan.steps:
+    def eliminate(self, matrix: LocalMatrix, pipeline: Pipeline) -> None:
+        plan, state, every_column = matrix.plan, matrix.state, matrix.columns.span(0)
+        while state.step < plan.steps:
             # T[I, G] ← T[I, G] + E·T[retired, G], for the rows I that are left and the next group G
-            if ledger.window == ledger.step * plan.block:
-                _catch_up(table, pipeline)
-            window = table.columns.span(0, ledger.window)
+            if state.window == state.step * plan.block:
+                _catch_up(matrix, pipeline)
+            window = matrix.columns.span(0, state.window)
 
             # P·[T[J, J]; T[I, J]] = [L₁₁; L₂₁]·U₁₁, for the panel's columns J and the rows I below
-            for panel in pipeline.panels(ledger.window):
+            for panel in pipeline.panels(state.window):
                 # T ← P·T
                 pivot_rows = pipeline.swap(panel, every_column)[:, window]
 
                 # T[J, J] ← identity, T[I, J] ← 0
-                _pass_to_e(table, pipeline.grid, panel, pivot_rows)
+                _pass_to_e(matrix, pipeline.grid, panel, pivot_rows)
 
                 # T[J, window] ← L₁₁⁻¹·T[J, window]
                 pipeline.solve_triangular(panel, pivot_rows)
 
                 # T[I, window] ← T[I, window] - L₂₁·T[J, window]
-                pipeline.update(panel, pivot_rows, window, _ends_with(table, pipeline.grid, panel))
+                pipeline.update(panel, pivot_rows, window, _ends_with(matrix, pipeline.grid, panel))
 
                 # T[J, J] is L₁₁⁻¹, which leaves room for U₁₁
-                _keep_u11(table, pipeline.grid, panel, pivot_rows)
+                _keep_u11(matrix, pipeline.grid, panel, pivot_rows)
 
-    def solve_carried(self, table: Table, grid: Grid) -> Reals:
-        return _solution_from(table, table.own_part_of_rhs())
+    def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
+        return _solution_from(matrix, matrix.own_part_of_rhs())
 
-    def solve_further(self, table: Table, grid: Grid, b: Reals) -> Reals:
-        return _solution_from(table, replay(table, grid, b))
+    def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
+        return _solution_from(matrix, _replay(matrix, grid, b))
 
     def keeps_factors(self, plan: Plan) -> bool:
         return True
 
-    def live_blocks(self, table: Table) -> list[Reals]:
-        if table.ledger.has_whole_factors:
-            return [table.local]
-        return [table.local[table.rows.span(table.plan.panel_columns(table.ledger.step)[0])]]
+    def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
+        if matrix.state.has_whole_factors:
+            return [matrix.local]
+        return [matrix.local[matrix.rows.span(matrix.plan.panel_columns(matrix.state.step)[0])]]
 
 
-def _catch_up(table: Table, pipeline: Pipeline) -> None:
-    plan, grid, retired = table.plan, pipeline.grid, table.ledger.window
+def _catch_up(matrix: LocalMatrix, pipeline: Pipeline) -> None:
+    """Bring the next group of panels up to date, and extend the window to include it."""
+    plan, grid, retired = matrix.plan, pipeline.grid, matrix.state.window
     window = min(plan.size, retired + plan.group_width)
     if retired:
         assert pipeline.workspace.catch_up
-        pipeline.observer.begin_catch_up(table.ledger.step)
+        pipeline.observer.begin_catch_up(matrix.state.step)
         pipeline.begin("catch-up")
         negated_product = pipeline.workspace.catch_up.negated_product(grid, retired)
         encode_onto_spares(plan, grid, negated_product)
         pipeline.observer.reach_middle_of_catch_up(retired // plan.group_width)
         pipeline.before_changes()
-        group = table.local[table.rows.span(retired), table.columns.span(retired, window)]
+        group = matrix.local[matrix.rows.span(retired), matrix.columns.span(retired, window)]
         subtract_rows(group, negated_product[:, : group.shape[1]])
-    table.ledger.window = window
+    matrix.state.window = window
 
 
-def _pass_to_e(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
+def _pass_to_e(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
+    """Turn the panel's columns into columns of E: the identity on top, and zeros below."""
     if grid.is_spare:
         # The old panel may stay in the checksum: the update cancels it, and leaves U₁₁ at its top.
-        _add_weighted_identity(table, grid, panel, pivot_rows, 1)
-    elif table.columns.owns(panel.start):
-        columns = table.columns.span(panel.start, panel.stop)
+        _add_weighted_identity(matrix, grid, panel, pivot_rows, 1)
+    elif matrix.columns.owns(panel.start):
+        columns = matrix.columns.span(panel.start, panel.stop)
         pivot_rows[:, columns] = np.identity(panel.width)
-        zero_rows(table.local[table.rows.span(panel.stop), columns])
+        zero_rows(matrix.local[matrix.rows.span(panel.stop), columns])
 
 
-def _ends_with(table: Table, grid: Grid, panel: Panel) -> bool:
-    """Whether this rank's part of the window ends with the panel, which now holds L₁₁⁻¹."""
-    is_last = table.columns.before(panel.stop) == table.columns.before(table.ledger.window)
-    return is_last and table.columns.owns(panel.start) and not grid.is_spare
+def _ends_with(matrix: LocalMatrix, grid: Grid, panel: Panel) -> bool:
+    """Return whether this rank's part of the window ends with the panel, which holds L₁₁⁻¹."""
+    is_last = matrix.columns.before(panel.stop) == matrix.columns.before(matrix.state.window)
+    return is_last and matrix.columns.owns(panel.start) and not grid.is_spare
 
 
-def _keep_u11(table: Table, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
+def _keep_u11(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
+    """Store U₁₁ in the upper triangle of the panel's diagonal block, for later right-hand sides."""
     if grid.is_spare:
-        _add_weighted_identity(table, grid, panel, pivot_rows, -1)
-    elif (diagonal := table.diagonal_block(panel.start, panel.stop)) is not None:
+        _add_weighted_identity(matrix, grid, panel, pivot_rows, -1)
+    elif (diagonal := matrix.diagonal_block(panel.start, panel.stop)) is not None:
         np.copyto(diagonal, panel.lu11, where=np.tri(panel.width, dtype=bool).T)
 
 
 def _add_weighted_identity(
-    table: Table, grid: Grid, panel: Panel, pivot_rows: Reals, sign: int
+    matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals, sign: int
 ) -> None:
-    """To a spare's checksum of T[J, J]."""
-    (owner, *_), columns = table.columns.locate(np.arange(panel.start, panel.stop))
-    width = table.plan.grid[1]
-    weight = checksum_weights(table.plan.tolerance, width)[grid.along_row.rank - width, owner]
+    """Add `sign` times the weighted identity to a spare's checksum of the panel's diagonal block.
+
+    The weight is that of the panel's process column in this spare's checksum.
+    """
+    (owner, *_), columns = matrix.columns.locate(np.arange(panel.start, panel.stop))
+    width = matrix.plan.grid[1]
+    weight = checksum_weights(matrix.plan.tolerance, width)[grid.along_row.rank - width, owner]
     pivot_rows[np.arange(panel.width), columns] += sign * weight
 
 
-def _solution_from(table: Table, eliminated_rhs: Reals) -> Reals:
-    """A right-hand side ends as -x, in pivot order."""
+def _solution_from(matrix: LocalMatrix, eliminated_rhs: Reals) -> Reals:
+    """Return x from an eliminated right-hand side, which holds -x in pivot order."""
     x = np.empty_like(eliminated_rhs)
-    x[table.ledger.row_order] = -eliminated_rhs
+    x[matrix.state.row_order] = -eliminated_rhs
     return x
 
 
-def replay(table: Table, grid: Grid, b: Reals) -> Reals:
-    """What the elimination would have made of `b`, as parts that add up over the ranks.
+def _replay(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
+    """Apply the finished elimination to new right-hand sides `b`, and return this rank's part.
 
-    Meanwhile a rank holds a part of the entries that lie below its own columns.
+    The parts add up over the ranks. During the replay, each rank holds a partial sum of the entries
+    that would lie below its own columns of T.
     """
-    plan, own_columns = table.plan, table.columns.owned()
-    row = b[own_columns] * (table.rows.process == 0)
+    plan, own_columns = matrix.plan, matrix.columns.owned()
+    row = b[own_columns] * (matrix.rows.process == 0)
     for start, stop in plan.panels():
         if start % plan.group_width == 0:
             window = min(plan.size, start + plan.group_width)
-            _replay_catch_up(table, grid, row, start, window)
-        _step(table, grid, row, start, stop, window)
+            _replay_catch_up(matrix, grid, row, start, window)
+        _replay_step(matrix, grid, row, start, stop, window)
     result = np.zeros_like(b)
     if not grid.is_spare:
         result[own_columns] = row
     return result
 
 
-def _replay_catch_up(table: Table, grid: Grid, row: Reals, retired: int, window: int) -> None:
-    """row[G] += row[retired]·T[retired, G]"""
-    e, group = table.columns.span(0, retired), table.columns.span(retired, window)
+def _replay_catch_up(
+    matrix: LocalMatrix, grid: Grid, row: Reals, retired: int, window: int
+) -> None:
+    """Apply one catch-up to a new right-hand side: row[G] += row[retired]·T[retired, G]."""
+    e, group = matrix.columns.span(0, retired), matrix.columns.span(retired, window)
     negated = np.zeros((retired, row.shape[1]), row.dtype)
     if not grid.is_spare:
-        negated[table.columns.owned()[e]] = -row[e]
+        negated[matrix.columns.owned()[e]] = -row[e]
     messages.reduce_to_all(grid.comm, negated)
     if not grid.is_spare:
-        rows = table.rows.span(0, retired)
-        subtract_product(row[group], table.local[rows, group].T, negated[table.rows.owned()[rows]])
+        rows = matrix.rows.span(0, retired)
+        subtract_product(
+            row[group], matrix.local[rows, group].T, negated[matrix.rows.owned()[rows]]
+        )
 
 
-def _step(table: Table, grid: Grid, row: Reals, start: int, stop: int, window: int) -> None:
-    """l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]"""
-    rows, columns, panel = table.rows, table.columns, table.columns.span(start, stop)
+def _replay_step(
+    matrix: LocalMatrix, grid: Grid, row: Reals, start: int, stop: int, window: int
+) -> None:
+    """Apply the elimination step of the panel J = [start, stop) to a new right-hand side.
+
+    l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]
+    """
+    rows, columns, panel = matrix.rows, matrix.columns, matrix.columns.span(start, stop)
     multipliers = np.zeros((stop - start, row.shape[1]), row.dtype)
-    diagonal = None if grid.is_spare else table.diagonal_block(start, stop)
+    diagonal = None if grid.is_spare else matrix.diagonal_block(start, stop)
     if columns.owns(start) and not grid.is_spare:
         multipliers[:], row[panel] = row[panel], 0
         messages.reduce_to(grid.along_column, multipliers, rows.owner(start))
@@ -195,16 +217,17 @@ def _step(table: Table, grid: Grid, row: Reals, start: int, stop: int, window: i
     if grid.is_spare:
         return
     in_window = columns.span(0, window)
-    subtract_product(row[in_window], table.local[rows.span(start, stop), in_window].T, multipliers)
-    if diagonal is not None:  # There the factor is L₁₁⁻¹ alone, without the U₁₁ above it.
+    subtract_product(row[in_window], matrix.local[rows.span(start, stop), in_window].T, multipliers)
+    if diagonal is not None:  # In the diagonal block, use L₁₁⁻¹ and skip the U₁₁ above it.
         row[panel] = -multipliers
         subtract_product(row[panel], np.tril(diagonal, -1).T, multipliers)
 
 
 def _divide_by_u11(row: Reals, diagonal: Reals) -> Reals:
-    """A recovery can round a tiny pivot to zero. Then x is not finite, which every rank sees.
+    """Return U₁₁⁻ᵀ·`row`, where U₁₁ is the upper triangle of `diagonal`.
 
-    So this is BLAS's solve: LAPACK's would raise on this rank alone.
+    A recovery can round a tiny pivot to zero. BLAS's solve then gives an x that is not finite,
+    which every rank sees. LAPACK's solve would raise an error on this rank alone.
     """
     quotient: Reals = get_blas_funcs("trsm", (diagonal, row))(1, diagonal, row, trans_a=True)
     return quotient

@@ -1,12 +1,12 @@
-"""Triangular solves with LU's factors, in O(n²). Each is collective over the compute ranks.
+"""Right-looking LU with partial pivoting on [A | b], and the triangular solves with its factors.
 
-Vectors have their whole length on every rank. `b` is the same on all; every other input and result
-is a part, and the parts add up over the ranks. A panel of L has its rows as its own step left
-them, so the interchanges are applied to the vector, a step at a time.
+Finished columns are never swapped, and L is stored only if the factors are kept. Each panel of L
+therefore has its rows as its own step left them, and the solves apply the interchanges to the
+vector, one step at a time.
 
-Right-looking LU with partial pivoting on the table [A | b].
-
-Finished columns are never swapped, and L is stored only where the factors are kept.
+The triangular solves take O(n²), and are collective over the compute ranks. Vectors have their full
+length on every rank. `b` is the same on all ranks; every other input and result is a part, and the
+parts add up over the ranks.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from solvemeter.kernels._rows import copy_block, swap_rows
 from solvemeter.kernels.arrays import Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table, subtract_product
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
 from solvemeter.solvers.elimination.panel import Panel
 from solvemeter.solvers.elimination.pipeline import Pipeline
 from solvemeter.solvers.elimination.swaps import net_moves
@@ -25,13 +25,15 @@ from solvemeter.solvers.resilience.parity import Parity
 
 
 class Lu(PanelMethod):
+    """LU with partial pivoting, protected by in-memory checkpoints with parity on spare ranks."""
+
     name, title = "lu", "LU"
     protection, keeps_snapshots = Parity, True
 
-    def eliminate(self, table: Table, pipeline: Pipeline) -> None:
+    def eliminate(self, matrix: LocalMatrix, pipeline: Pipeline) -> None:
         # P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁
-        for panel in pipeline.panels(table.plan.size):
-            right = table.columns.span(panel.stop)
+        for panel in pipeline.panels(matrix.plan.size):
+            right = matrix.columns.span(panel.stop)
 
             # [A₁₂; A₂₂] ← P·[A₁₂; A₂₂]
             a12 = pipeline.swap(panel, right)
@@ -43,57 +45,65 @@ class Lu(PanelMethod):
             pipeline.update(panel, a12, right)
 
             # [A₁₁; A₂₁] ← their factors
-            _store(table, panel)
+            _store(matrix, panel)
 
-    def solve_carried(self, table: Table, grid: Grid) -> Reals:
-        return solve_u(table, grid, table.own_part_of_rhs())
+    def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
+        return _solve_u(matrix, grid, matrix.own_part_of_rhs())
 
-    def solve_further(self, table: Table, grid: Grid, b: Reals) -> Reals:
-        if table.plan.is_transposed:  # P·Aᵀ = L·U
-            z = solve_u_transposed(table, grid, b)
-            return solve_l_transposed(table, grid, z)
-        return solve_u(table, grid, solve_l(table, grid, b))
+    def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
+        if matrix.plan.is_transposed:  # P·Aᵀ = L·U
+            z = _solve_u_transposed(matrix, grid, b)
+            return _solve_l_transposed(matrix, grid, z)
+        return _solve_u(matrix, grid, _solve_l(matrix, grid, b))
 
-    def live_blocks(self, table: Table) -> list[Reals]:
-        """All of it where L is kept; otherwise the finished rows of U, and the trailing matrix."""
-        plan, step = table.plan, table.ledger.step
-        if plan.keeps_factors and table.ledger.has_whole_factors:
-            return [table.local]
+    def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
+        """Return views of the local blocks that the rest of the solve reads.
+
+        That is the whole local matrix if L is kept, and otherwise the finished rows of U and the
+        trailing matrix.
+        """
+        plan, step = matrix.plan, matrix.state.step
+        if plan.keeps_factors and matrix.state.has_whole_factors:
+            return [matrix.local]
         finished = [plan.panel_columns(earlier) for earlier in range(step)]
         trailing = (plan.panel_columns(step)[0], plan.size)
         return [
-            table.local[table.rows.span(start, stop), table.columns.span(start)]
+            matrix.local[matrix.rows.span(start, stop), matrix.columns.span(start)]
             for start, stop in [*finished, trailing]
         ]
 
 
-def _store(table: Table, panel: Panel) -> None:
-    if (diagonal := table.diagonal_block(panel.start, panel.stop)) is not None:
+def _store(matrix: LocalMatrix, panel: Panel) -> None:
+    """Copy a factored panel into the matrix: its diagonal block, and L₂₁ if L is kept."""
+    if (diagonal := matrix.diagonal_block(panel.start, panel.stop)) is not None:
         copy_block(diagonal, panel.lu11)
-    if table.plan.keeps_factors and table.columns.owns(panel.start):
-        columns = table.columns.span(panel.start, panel.stop)
-        copy_block(table.local[table.rows.span(panel.stop), columns], panel.l21)
+    if matrix.plan.keeps_factors and matrix.columns.owns(panel.start):
+        columns = matrix.columns.span(panel.start, panel.stop)
+        copy_block(matrix.local[matrix.rows.span(panel.stop), columns], panel.l21)
 
 
-def solve_l(table: Table, grid: Grid, b: Reals) -> Reals:
-    """y = L⁻¹·P·b. The next block is updated first, so that its owner can go on meanwhile."""
-    rows, columns, own_rows = table.rows, table.columns, table.rows.owned()
+def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
+    """Return this rank's part of y = L⁻¹·P·b, by forward substitution.
+
+    The next block is updated first, so that its owner can continue during the rest of the update.
+    """
+    rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     rest, y = b * (grid.position == (0, 0)), np.zeros_like(b)
-    next_block = rest[_rising_rows(table, 0)]
-    for start, stop in table.plan.panels():
-        swap_rows(rest[start:], table.ledger.pivot_rows[start:stop] - start)
-        rising = _rising_rows(table, stop)
+    next_block = rest[_rising_rows(matrix, 0)]
+    for start, stop in matrix.plan.panels():
+        swap_rows(rest[start:], matrix.state.pivot_rows[start:stop] - start)
+        rising = _rising_rows(matrix, stop)
         y1, next_block = next_block, rest[rising]
         if not columns.owns(start):
             messages.reduce_to(grid.along_row, next_block, columns.owner(stop))
             continue
         # y₁ = L₁₁⁻¹·b₁
         messages.reduce_to(grid.along_column, y1, rows.owner(start))
-        if (l11 := table.diagonal_block(start, stop)) is not None:
+        if (l11 := matrix.diagonal_block(start, stop)) is not None:
             y[start:stop] = y1[:] = _solve_l11(l11, y1, "N")
         messages.broadcast(grid.along_column, y1, rows.owner(start))
         # b₂ ← b₂ - L₂₁·y₁
-        l_panel, (owners, places) = table.local[:, columns.span(start, stop)], rows.locate(rising)
+        l_panel, (owners, places) = matrix.local[:, columns.span(start, stop)], rows.locate(rising)
         is_here = owners == rows.process
         _subtract_at(next_block, np.flatnonzero(is_here), l_panel[places[is_here]], y1)
         messages.reduce_to(grid.along_row, next_block, columns.owner(stop))
@@ -101,17 +111,20 @@ def solve_l(table: Table, grid: Grid, b: Reals) -> Reals:
     return y
 
 
-def solve_u(table: Table, grid: Grid, y: Reals) -> Reals:
-    """x = U⁻¹·y, where each row of y lies in the process row that has that row of U."""
-    rows, columns, size = table.rows, table.columns, table.plan.size
+def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
+    """Return this rank's part of x = U⁻¹·y, by back substitution.
+
+    Each row of `y` must be in the process row that has the same row of U.
+    """
+    rows, columns, size = matrix.rows, matrix.columns, matrix.plan.size
     x, x_by_column = np.zeros_like(y), np.zeros((columns.before(size), y.shape[1]), y.dtype)
-    for start, stop in reversed(table.plan.panels()):
+    for start, stop in reversed(matrix.plan.panels()):
         # x₁ = U₁₁⁻¹·(y₁ - U₁₂·x₂)
         x1, right = y[start:stop], columns.span(stop, size)
         if rows.owns(start):
-            subtract_product(x1, table.local[rows.span(start, stop), right], x_by_column[right])
+            subtract_product(x1, matrix.local[rows.span(start, stop), right], x_by_column[right])
             messages.reduce_to(grid.along_row, x1, columns.owner(start))
-        if (u11 := table.diagonal_block(start, stop)) is not None:
+        if (u11 := matrix.diagonal_block(start, stop)) is not None:
             x[start:stop] = x1[:] = solve_triangular(u11, x1, check_finite=False)
         if columns.owns(start):
             messages.broadcast(grid.along_column, x1, rows.owner(start))
@@ -119,58 +132,61 @@ def solve_u(table: Table, grid: Grid, y: Reals) -> Reals:
     return x
 
 
-def solve_u_transposed(table: Table, grid: Grid, b: Reals) -> Reals:
-    """z = U⁻ᵀ·b"""
-    rows, columns = table.rows, table.columns
+def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
+    """Return this rank's part of z = U⁻ᵀ·b, by forward substitution."""
+    rows, columns = matrix.rows, matrix.columns
     rest, z = b[columns.owned()] * (rows.process == 0), np.zeros_like(b)
-    for start, stop in table.plan.panels():
+    for start, stop in matrix.plan.panels():
         # z₁ = U₁₁⁻ᵀ·b₁
         z1 = np.zeros_like(b[start:stop])
         if columns.owns(start):
             z1[:] = rest[columns.span(start, stop)]
             messages.reduce_to(grid.along_column, z1, rows.owner(start))
-        if (u11 := table.diagonal_block(start, stop)) is not None:
+        if (u11 := matrix.diagonal_block(start, stop)) is not None:
             z[start:stop] = z1[:] = solve_triangular(u11, z1, trans="T", check_finite=False)
         # b₂ ← b₂ - U₁₂ᵀ·z₁
         if rows.owns(start):
             messages.broadcast(grid.along_row, z1, columns.owner(start))
-            u12 = table.local[rows.span(start, stop), columns.span(stop)]
+            u12 = matrix.local[rows.span(start, stop), columns.span(stop)]
             subtract_product(rest[columns.span(stop)], u12.T, z1)
     return z
 
 
-def solve_l_transposed(table: Table, grid: Grid, z: Reals) -> Reals:
-    """x = Pᵀ·L⁻ᵀ·z, where each block of z lies with its diagonal block."""
-    rows, columns, own_rows = table.rows, table.columns, table.rows.owned()
+def _solve_l_transposed(matrix: LocalMatrix, grid: Grid, z: Reals) -> Reals:
+    """Return this rank's part of x = Pᵀ·L⁻ᵀ·z, by back substitution.
+
+    Each block of `z` must be on the rank that has the matching diagonal block.
+    """
+    rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     x = np.zeros_like(z)
-    for start, stop in reversed(table.plan.panels()):
+    for start, stop in reversed(matrix.plan.panels()):
         # x₁ = L₁₁⁻ᵀ·(z₁ - L₂₁ᵀ·x₂)
         x1 = z[start:stop]
         if columns.owns(start):
-            l21 = table.local[rows.span(stop), columns.span(start, stop)]
+            l21 = matrix.local[rows.span(stop), columns.span(start, stop)]
             subtract_product(x1, l21.T, x[own_rows[rows.span(stop)]])
             messages.reduce_to(grid.along_column, x1, rows.owner(start))
-            if (l11 := table.diagonal_block(start, stop)) is not None:
+            if (l11 := matrix.diagonal_block(start, stop)) is not None:
                 x1[:] = _solve_l11(l11, x1, "T")
             messages.broadcast(grid.along_column, x1, rows.owner(start))
         messages.broadcast(grid.along_row, x1, columns.owner(start))
         x[start:stop] = x1
 
-        rising, sinking, vacated = net_moves(start, table.ledger.pivot_rows[start:stop])
+        rising, sinking, vacated = net_moves(start, matrix.state.pivot_rows[start:stop])
         x[np.r_[rising, sinking]] = x[np.r_[start:stop, vacated]]
     return x * (grid.position == (0, 0))
 
 
-def _rising_rows(table: Table, start: int) -> Indices:
-    """Those that the interchanges of the panel at `start` bring to its top, in order."""
-    pivots = table.ledger.pivot_rows[start : start + table.plan.block]
-    row_numbers = np.arange(start, table.plan.size, dtype=np.float64)[:, None]
+def _rising_rows(matrix: LocalMatrix, start: int) -> Indices:
+    """Return the rows that the interchanges of the panel at `start` bring to its top, in order."""
+    pivots = matrix.state.pivot_rows[start : start + matrix.plan.block]
+    row_numbers = np.arange(start, matrix.plan.size, dtype=np.float64)[:, None]
     swap_rows(row_numbers, pivots - start)
     return row_numbers[: len(pivots), 0].astype(np.int64)
 
 
 def _subtract_at(vectors: Reals, rows: Indices, factors: Reals, b: Reals) -> None:
-    """vectors[rows] -= factors·b"""
+    """Subtract `factors @ b` from `vectors[rows]` in place."""
     part = vectors[rows]
     subtract_product(part, factors, b)
     vectors[rows] = part

@@ -1,8 +1,9 @@
-"""The double-precision table that a mixed solve keeps for its residuals.
+"""Mixed-precision refinement, which gets a double-precision x from single-precision factors.
 
-A double-precision x from single-precision factors: plain refinement first, and then GMRES.
+`Refinement` tries plain iterative refinement first, and then GMRES. `DoublePrecisionCopy` holds the
+matrix from which the residuals are computed.
 
-Every rank holds all vectors. Rank 0 takes the decisions, since unlike CPUs round differently.
+Every rank holds all vectors. Rank 0 takes the decisions, since different CPUs round differently.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,38 +15,42 @@ from solvemeter.kernels._dense import subtract_product
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Ledger, Table
+from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.resilience.erasure import Segment
 from solvemeter.solvers.resilience.protection import Protection
 from solvemeter.solvers.verification.residuals import DOUBLE_ROUNDOFF
 
-#: A refined x cannot tell a larger condition number than this from a singular matrix.
+#: Above this condition number, refinement cannot tell a matrix from a singular one.
 MOST_REFINED_CONDITION = 1e12
-_LEAST_GAIN = 10  # A correction that does not cut the error so many times has stalled.
+_LEAST_GAIN = 10  # Refinement has stalled if a step reduces the error by a smaller factor.
 _MOST_STEPS = 60
 _GMRES_RESTART = 20
-_GMRES_MOST_RHS = 32  # Each takes up to 40 vectors on every rank.
+_GMRES_MOST_RHS = 32  # Each right-hand side takes up to 40 vectors on every rank.
 
 
 @dataclass
 class Refinement:
-    """For the scaled system of `ledger`: `multiply` is A·x, and `solve` is nearly A⁻¹·b.
+    """Iterative refinement of the scaled system's x, with GMRES if plain refinement stalls.
 
-    `solve` takes whether to compute in double precision. `steps` counts the calls of `solve`
-    after the first. `scaled_norms` are the equations' norms in the scaled unknowns; they are None
-    where all unknowns have about the same scale.
+    `multiply` returns A·x. `solve` approximates A⁻¹·b, and its second argument says whether to
+    compute in double precision. `state` has the system's scaling, and `steps` counts the calls of
+    `solve` after the first. `scaled_norms` are the equations' norms in the scaled unknowns, or None
+    if all unknowns have about the same scale.
     """
 
     multiply: Callable[[Doubles], Doubles]
     solve: Callable[[Doubles, bool], Doubles]
-    ledger: Ledger
+    state: FactorisationState
     scaled_norms: Doubles | None
     comm: Comm
     steps: int = 0
 
     def run(self, b: Doubles) -> Doubles | None:
-        """x with a backward error of √n·ε, as in LAPACK's DSGESV; None if that is out of reach."""
+        """Solve for `b` to a backward error of √n·ε, or return None if refinement cannot reach it.
+
+        LAPACK's DSGESV has the same goal.
+        """
         goal = max(4, len(b) ** 0.5) * DOUBLE_ROUNDOFF
         x = self.solve(b, False)
         residual, error = self._residual(b, x)
@@ -62,7 +67,7 @@ class Refinement:
             if has_stalled and (uses_gmres or error <= 2 * goal or b.shape[1] > _GMRES_MOST_RHS):
                 break
             uses_gmres |= has_stalled
-        # The residual's own rounding may keep it just above the goal.
+        # The residual's own rounding may keep the error just above the goal.
         return x if error <= 2 * goal else None
 
     def _step(self, residual: Doubles, in_double: bool = False) -> Doubles:
@@ -70,10 +75,13 @@ class Refinement:
         return self.solve(residual, in_double)
 
     def _residual(self, b: Doubles, x: Doubles) -> tuple[Doubles, float]:
-        """b - A·x, and the worst backward error of an equation, which bounds the verdict's."""
+        """Return b - A·x and the largest backward error of any equation.
+
+        That error bounds the one that the verification reports.
+        """
         residual = b - self.multiply(x)
-        x_norms = abs(x * self.ledger.unknown_scales[:, None]).max(axis=0)
-        sizes = np.outer(self.ledger.equation_norms, x_norms)
+        x_norms = abs(x * self.state.unknown_scales[:, None]).max(axis=0)
+        sizes = np.outer(self.state.equation_norms, x_norms)
         if self.scaled_norms is not None:
             # Otherwise one large unknown would excuse large errors in all the small ones.
             sizes = np.minimum(sizes, np.outer(self.scaled_norms, abs(x).max(axis=0)))
@@ -83,9 +91,10 @@ class Refinement:
         )
 
     def _gmres(self, residual: Doubles, reduction: float) -> Doubles:
-        """One cycle, for all columns at once, preconditioned from the right.
+        """Return a correction to x from one cycle of right-preconditioned GMRES on all columns.
 
-        The factors are applied in double precision: their own rounding would drown the directions
+        The cycle stops early once the residual has shrunk to the fraction `reduction`. The factors
+        are applied in double precision, because single-precision rounding would hide the directions
         that are left to find.
         """
         columns, scales = residual.shape[1], abs(residual).max(axis=0)
@@ -112,59 +121,66 @@ class Refinement:
         return correction
 
 
+class DoublePrecisionCopy:
+    """The double-precision [A | b] that a mixed solve keeps for its residuals and its fallback.
+
+    The copy never changes after scaling, so one exact parity protects it. That parity is on the
+    spare ranks of the single-precision matrix.
+    """
+
+    def __init__(self, matrix: LocalMatrix) -> None:
+        self.matrix = matrix
+        rows, columns = matrix.plan.axes(0, 0)
+        self._segment = Segment((rows.count, columns.count), matrix.local)
+
+    def round_into(self, single: LocalMatrix, grid: Grid) -> None:
+        """Copy A and its scaling into `single`, rounding the entries to single precision."""
+        if not grid.is_spare:
+            single.local[:] = self.matrix.square
+        single.state = self.matrix.state.before_elimination()
+
+    def encode(self, grid: Grid, protection: Protection) -> None:
+        """Compute the double-precision matrix's parity on the spare ranks. Collective."""
+        comm, _ = protection.protected_group(grid, ())
+        self._segment.encode(comm, self.matrix.plan.tolerance)
+
+    def recover(self, grid: Grid, protection: Protection, lost: Sequence[int]) -> None:
+        """Restore lost ranks' parts of the double-precision matrix or its parity. Collective."""
+        comm, lost_here = protection.protected_group(grid, lost)
+        self._segment.restore(comm, self.matrix.plan.tolerance, lost_here)
+
+    def wipe(self) -> None:
+        self.matrix.wipe()
+        self._segment.wipe()
+
+    def rhs(self, grid: Grid) -> Doubles:
+        """Return the scaled right-hand sides that were loaded with the matrix, on every rank."""
+        b = np.zeros((self.matrix.plan.size, self.matrix.plan.nrhs))
+        if not grid.is_spare:
+            b += self.matrix.own_part_of_rhs()
+        messages.reduce_to_all(grid.comm, b)
+        return b
+
+    def multiply(self, grid: Grid, x: Doubles) -> Doubles:
+        """Return A·x for the scaled double-precision matrix, on every rank."""
+        matrix, product = self.matrix, np.zeros(x.shape)
+        if not grid.is_spare:
+            own_x = x[matrix.own_unknowns()]
+            negated = np.zeros((matrix.equations.count, x.shape[1]))
+            subtract_product(negated, matrix.augmented[:, : len(own_x)], own_x)
+            product[matrix.equations.owned()] = -negated
+        messages.reduce_to_all(grid.comm, product)
+        return product
+
+
 def _normalised(vectors: Doubles) -> tuple[Doubles, Doubles]:
     norms = np.linalg.norm(vectors, axis=0)
     return vectors / np.where(norms, norms, 1), norms
 
 
 def _least_squares(hessenbergs: Doubles) -> tuple[Doubles, Doubles]:
-    """For each H, the y that minimises ‖H·y - e₁‖, and that minimum."""
+    """Return the y that minimises ‖H·y - e₁‖ for each Hessenberg matrix H, and each minimum."""
     weights = np.asarray(np.linalg.pinv(hessenbergs)[:, :, 0], np.float64)
     misses = np.einsum("cij,cj->ci", hessenbergs, weights)
     misses[:, 0] -= 1
     return weights, np.linalg.norm(misses, axis=1)
-
-
-class Original:
-    """It never changes, so one exact parity protects it, on the spares of the other table."""
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        rows, columns = table.plan.axes(0, 0)
-        self._segment = Segment((rows.count, columns.count), table.local)
-
-    def round_into(self, single: Table, grid: Grid) -> None:
-        if not grid.is_spare:
-            single.local[:] = self.table.square
-        single.ledger = self.table.ledger.before_elimination()
-
-    def encode(self, grid: Grid, protection: Protection) -> None:
-        comm, _ = protection.group(grid, ())
-        self._segment.encode(comm, self.table.plan.tolerance)
-
-    def recover(self, grid: Grid, protection: Protection, lost: Sequence[int]) -> None:
-        comm, lost_here = protection.group(grid, lost)
-        self._segment.restore(comm, self.table.plan.tolerance, lost_here)
-
-    def wipe(self) -> None:
-        self.table.wipe()
-        self._segment.wipe()
-
-    def rhs(self, grid: Grid) -> Doubles:
-        """The b that was loaded with it, on every rank."""
-        b = np.zeros((self.table.plan.size, self.table.plan.nrhs))
-        if not grid.is_spare:
-            b += self.table.own_part_of_rhs()
-        messages.reduce_to_all(grid.comm, b)
-        return b
-
-    def multiply(self, grid: Grid, x: Doubles) -> Doubles:
-        """A·x, on every rank."""
-        table, product = self.table, np.zeros(x.shape)
-        if not grid.is_spare:
-            own_x = x[table.own_unknowns()]
-            negated = np.zeros((table.equations.count, x.shape[1]))
-            subtract_product(negated, table.augmented[:, : len(own_x)], own_x)
-            product[table.equations.owned()] = -negated
-        messages.reduce_to_all(grid.comm, product)
-        return product

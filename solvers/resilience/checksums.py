@@ -1,6 +1,6 @@
-"""IMe's protection: each spare rank holds a weighted sum of its process row.
+"""IMe's protection, in which each spare rank holds a weighted sum of its process row.
 
-Every step is a row operation, so a spare keeps its sum true by taking the steps like any rank.
+Every step is a row operation, so a spare keeps its sum valid by taking the steps like any rank.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table, strips
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix, strips
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
@@ -22,53 +22,56 @@ _RENEWAL_PARTS = 16
 
 
 class Checksums(Protection):
+    """IMe's protection by weighted sums of each process row's local matrices, on spare ranks."""
+
     needs_lockstep = True
 
-    def __init__(self, table: Table) -> None:
-        super().__init__(table)
-        self._spares, self._width = table.plan.tolerance, table.plan.grid[1]
+    def __init__(self, matrix: LocalMatrix) -> None:
+        super().__init__(matrix)
+        self._spares, self._width = matrix.plan.tolerance, matrix.plan.grid[1]
         self._weights = checksum_weights(self._spares, self._width)
-        self._full_length = table.plan.axes(0, 0)[1].count
+        self._full_length = matrix.plan.axes(0, 0)[1].count
 
-    def group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
-        positions = filter(None, map(self.table.plan.position, ranks))
-        own_row = self.table.rows.process
+    def protected_group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
+        positions = filter(None, map(self.matrix.plan.position, ranks))
+        own_row = self.matrix.rows.process
         return grid.along_row, [column for row, column in positions if row == own_row]
 
     def encode(self, grid: Grid) -> None:
-        self._encode(grid, range(self._spares), self.table.local, self.table.local)
+        self._encode(grid, range(self._spares), self.matrix.local, self.matrix.local)
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
-        table = self.table
-        positions = [position for rank in lost if (position := table.plan.position(rank))]
+        matrix = self.matrix
+        positions = [position for rank in lost if (position := matrix.plan.position(rank))]
         row, losses = Counter(row for row, _ in positions).most_common(1)[0]
         if losses > self._spares:
             raise UnrecoverableError(
                 f"{describe_ranks(lost)} lost, {losses} of them in process row {row}, "
                 f"but the tolerance is {self._spares} in each row"
             )
-        ledger = grid.comm.bcast(table.ledger, first_survivor(grid, lost))
+        state = grid.comm.bcast(matrix.state, first_survivor(grid, lost))
         if grid.comm.rank in lost:
-            table.ledger = ledger
+            matrix.state = state
 
-        _, lost_here = self.group(grid, lost)
-        local = table.local
+        _, lost_here = self.protected_group(grid, lost)
+        local = matrix.local
         for member, coefficients in checksum_combinations(self._weights, lost_here).items():
             _combine(grid.along_row, member, coefficients, local, local, self._full_length)
         self._encode(grid, [m - self._width for m in lost_here if m >= self._width], local, local)
 
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
-        """Encode the surviving spares again, where a row has more of them than it needed.
+        """Recompute the checksums of each process row that lost fewer ranks than it has spares.
 
-        Left alone, their sums would disagree with the rebuilt ranks by an amplified rounding error,
-        which the next recovery would amplify again. They stay usable throughout: each part of a new
-        sum waits in a buffer until all ranks have confirmed it.
+        Otherwise the surviving checksums would disagree with the rebuilt ranks by an amplified
+        rounding error, which the next recovery would amplify again. The checksums stay usable
+        throughout, since each part of a new sum waits in a buffer until all ranks have confirmed
+        it.
         """
         stale_rows = self._rows_with_stale_sums(lost)
         if not stale_rows:
             return
-        is_stale = self.table.rows.process in stale_rows
-        for part in np.array_split(self.table.local, _RENEWAL_PARTS):
+        is_stale = self.matrix.rows.process in stale_rows
+        for part in np.array_split(self.matrix.local, _RENEWAL_PARTS):
             renewed = np.empty_like(part) if is_stale and grid.is_spare else part
             if is_stale:
                 self._encode(grid, range(self._spares), part, renewed)
@@ -77,7 +80,8 @@ class Checksums(Protection):
                 part[:] = renewed
 
     def _rows_with_stale_sums(self, lost: Sequence[int]) -> set[int]:
-        positions = [position for rank in lost if (position := self.table.plan.position(rank))]
+        """Return the process rows that lost a compute rank, but fewer ranks than their spares."""
+        positions = [position for rank in lost if (position := self.matrix.plan.position(rank))]
         losses = Counter(row for row, _ in positions)
         return {
             row for row, column in positions if column < self._width and losses[row] < self._spares
@@ -91,7 +95,10 @@ class Checksums(Protection):
 
 
 def encode_onto_spares(plan: Plan, grid: Grid, block: Reals) -> None:
-    """Each spare's `block` ← the checksum of those of its process row, which have its shape."""
+    """Overwrite each spare's `block` with the checksum of its process row's blocks. Collective.
+
+    The blocks must have the same shape on all ranks of the process row.
+    """
     for spare, weights in enumerate(checksum_weights(plan.tolerance, plan.grid[1])):
         coefficients = np.pad(weights, (0, plan.tolerance))
         _combine(grid.along_row, plan.grid[1] + spare, coefficients, block, block, block.shape[1])
@@ -100,7 +107,10 @@ def encode_onto_spares(plan: Plan, grid: Grid, block: Reals) -> None:
 def _combine(
     comm: Comm, target: int, coefficients: Doubles, rows: Reals, result: Reals, full_length: int
 ) -> None:
-    """The `result` of member `target` ← Σ coefficients[member]·(`rows` of member)."""
+    """Reduce the sum of `coefficients[rank] * rows` over `comm` into `result` on rank `target`.
+
+    Rows that are shorter than `full_length` count as padded with zeros.
+    """
     own_length, weight = rows.shape[1], rows.dtype.type(coefficients[comm.rank])
     cuts = strips(len(rows), full_length)
     buffer = np.zeros((cuts[0].stop if cuts else 0, full_length), rows.dtype)

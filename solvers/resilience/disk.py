@@ -1,4 +1,7 @@
-"""Checkpoints on disk, for a job that is killed whole. The format is in docs/formats.md."""
+"""Checkpoints on disk, from which a solve resumes after its whole job was killed.
+
+docs/reference/formats.md describes the format.
+"""
 
 import json
 import os
@@ -17,33 +20,39 @@ from solvemeter.kernels.arrays import Reals
 from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Ledger, Table, strips
+from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix, strips
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
 
 FORMAT_VERSION = 4
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 _MANIFEST = "manifest.json"
-_LEDGER = "ledger.bin"
+_STATE_FILE = "ledger.bin"
+#: The subdirectory for the checkpoints of a mixed solve's fallback.
 _FALLBACK = "double"
 _LOCK = ".lock"
+#: The fields of `FactorisationState` that the manifest stores under the same names.
 _PROGRESS = ("step", "window", "refinement_steps", "has_whole_factors")
 
 
 def checkpoints_in(directory: Path) -> list[Path]:
-    """The checkpoints that were completed, newest first."""
+    """Return the paths of the completed checkpoints in a directory, newest first."""
     return sorted(directory.glob("step-" + "[0-9]" * 9), reverse=True)
 
 
 def every_checkpoint_in(directory: Path) -> list[Path]:
-    """Return the completed checkpoints, and those of a mixed solve's second elimination."""
+    """Return a directory's completed checkpoints, including those of a mixed solve's fallback."""
     return checkpoints_in(directory) + checkpoints_in(directory / _FALLBACK)
 
 
 @contextmanager
 def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
-    """One process of a solve holds this, since two solves would delete each other's files."""
+    """Create and lock a checkpoint directory, or raise `InputError` if another solve is using it.
+
+    Two solves would delete each other's files. One process of a solve holds the lock, and the
+    others pass None, which does nothing.
+    """
     with ExitStack() as lock:
         if directory is not None:
             busy = InputError(f"another run is using {directory}; give each its own directory")
@@ -56,52 +65,68 @@ def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
 
 
 def has_fallback(plan: Plan, grid: Grid) -> bool:
-    """Whether a mixed solve has left checkpoints of its second elimination. Collective."""
+    """Return whether a mixed solve has checkpoints of its fallback on double. Collective."""
     directory = Path(plan.checkpointing.directory or "") / _FALLBACK
     return bool(grid.comm.bcast(None if grid.comm.rank else checkpoints_in(directory)))
 
 
 class DiskCheckpoints:
-    """Each compute rank writes its own file; rank 0 adds the manifest and renames the folder."""
+    """The writer and reader of one factorisation's checkpoints on disk.
+
+    Each compute rank writes its own file. Rank 0 then adds the manifest, and renames the directory
+    to complete the checkpoint.
+    """
 
     def __init__(
-        self, plan: Plan, live_blocks: Callable[[Table], list[Reals]], is_fallback: bool = False
+        self,
+        plan: Plan,
+        live_blocks: Callable[[LocalMatrix], list[Reals]],
+        is_fallback: bool = False,
     ) -> None:
         self._plan, self._live_blocks = plan, live_blocks
         self._directory = Path(plan.checkpointing.directory or "")
         if is_fallback:
             self._directory /= _FALLBACK
 
-    def open(self, system: System, table: Table, grid: Grid, observer: Observer) -> bool:
-        """Refuse another problem's checkpoints. Returns whether the table was resumed from one."""
+    def open(self, system: System, matrix: LocalMatrix, grid: Grid, observer: Observer) -> bool:
+        """Check the existing checkpoints, and load the newest intact one if the plan resumes.
+
+        Returns whether `matrix` was loaded. Raises `InputError` if a checkpoint belongs to another
+        problem. Collective.
+        """
         comm, options = grid.comm, self._plan.checkpointing
-        table.ledger.system_fingerprint = fingerprint = system.fingerprint(comm)
+        matrix.state.system_fingerprint = fingerprint = system.fingerprint(comm)
         found = comm.bcast(
             collectively(comm, lambda: None if comm.rank else self._manifests(system, fingerprint))
         )
         if not options.resume:
             return False
         for path, manifest in found.items():
-            if manifest and comm.allreduce(not self._read(path, manifest, table, grid)) == 0:
+            if manifest and comm.allreduce(not self._read(path, manifest, matrix, grid)) == 0:
                 return True
-            observer.note(f"the checkpoint {path} is damaged, and was passed over")
+            observer.note(f"the checkpoint {path} is damaged, and was skipped")
         observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
-        table.ledger = Ledger.blank(self._plan.size, fingerprint)
+        matrix.state = FactorisationState.initial(self._plan.size, fingerprint)
         return False
 
     def clear(self, grid: Grid) -> None:
+        """Delete all completed checkpoints, including those of a mixed solve's fallback."""
         for directory in (self._directory / _FALLBACK, self._directory):
             for path in checkpoints_in(directory) if grid.comm.rank == 0 else ():
                 shutil.rmtree(path)
 
-    def write(self, table: Table, grid: Grid, halfway: Callable[[], None]) -> str | None:
-        """Returns why it failed, if it did. The checkpoints before it stay as they are."""
+    def write(self, matrix: LocalMatrix, grid: Grid, halfway: Callable[[], None]) -> str | None:
+        """Write a checkpoint of the matrix, and return None or the reason why that failed.
+
+        A failure leaves the earlier checkpoints as they are. `halfway` is called once this rank has
+        written its file. Collective.
+        """
         comm, partial = grid.comm, self._directory / "step-partial"
         outcome: int | OSError | None = None
         try:
             if not grid.is_spare:
                 partial.mkdir(parents=True, exist_ok=True)
-                outcome = _write(partial / _rank_file(comm.rank), self._live_blocks(table))
+                outcome = _write(partial / _rank_file(comm.rank), self._live_blocks(matrix))
         except OSError as error:
             outcome = error
         halfway()
@@ -110,61 +135,72 @@ class DiskCheckpoints:
             try:
                 if errors := [each for each in outcomes if isinstance(each, OSError)]:
                     raise errors[0]
-                self._complete(partial, table, outcomes)
+                self._complete(partial, matrix, outcomes)
             except OSError as error:
                 shutil.rmtree(partial, ignore_errors=True)
                 failure = f"cannot write in {self._directory}: {error.strerror}"
         return comm.bcast(failure)
 
-    def _complete(self, partial: Path, table: Table, checksums: list[int]) -> None:
-        ledger = table.ledger
-        final = self._directory / f"step-{ledger.step:09d}"
+    def _complete(self, partial: Path, matrix: LocalMatrix, checksums: list[int]) -> None:
+        """Add the state and the manifest to a partial checkpoint, rename it, and prune old ones."""
+        state = matrix.state
+        final = self._directory / f"step-{state.step:09d}"
         body = {
-            "problem": _describe_problem(self._plan, ledger.system_fingerprint),
-            **{name: getattr(ledger, name) for name in _PROGRESS},
-            "pivots": [ledger.smallest_pivot.hex(), ledger.largest_pivot.hex()],
-            "ledger_crc32": _write(partial / _LEDGER, _arrays(ledger, FORMAT_VERSION)),
-            "rank_crc32": checksums[: table.plan.compute_ranks],
+            "problem": _describe_problem(self._plan, state.system_fingerprint),
+            **{name: getattr(state, name) for name in _PROGRESS},
+            "pivots": [state.smallest_pivot.hex(), state.largest_pivot.hex()],
+            "ledger_crc32": _write(partial / _STATE_FILE, _arrays(state, FORMAT_VERSION)),
+            "rank_crc32": checksums[: matrix.plan.compute_ranks],
         }
         manifest = {"format_version": FORMAT_VERSION, "crc32": _checksum(body), "checkpoint": body}
         _write(partial / _MANIFEST, [np.frombuffer(json.dumps(manifest).encode(), np.uint8)[None]])
-        # Anything at this step or later is damaged, or from before a rollback.
+        # A checkpoint at this step or later is damaged, or was written before a rollback.
         earlier = [path for path in checkpoints_in(self._directory) if path < final]
         for path in set(checkpoints_in(self._directory)) - set(earlier):
             shutil.rmtree(path)
         partial.rename(final)
         _flush_directory(final)
         _flush_directory(self._directory)
-        for path in earlier[_KEPT - 1 :]:
+        for path in earlier[_CHECKPOINTS_KEPT - 1 :]:
             shutil.rmtree(path)
 
     def _manifests(self, system: System, fingerprint: str) -> dict[Path, dict[str, Any] | None]:
-        """Newest first, with None for one that is damaged."""
+        """Return each checkpoint's manifest, newest first, with None for a damaged manifest.
+
+        Raises `InputError` if a checkpoint belongs to another problem. Returns nothing if the
+        checkpoints are to be discarded.
+        """
         if self._plan.checkpointing.force and not self._plan.checkpointing.resume:
             return {}
         found = {path: _read_manifest(path) for path in checkpoints_in(self._directory)}
         for path, manifest in found.items():
             if manifest:
-                # Version 1 knew a system by its identity, which one rank works out alone.
+                # Format version 1 stores `identity()`, which one rank computes alone.
                 known_as = system.identity() if manifest["format_version"] == 1 else fingerprint
                 _require_match(path, manifest, _describe_problem(self._plan, known_as))
         return found
 
-    def _read(self, path: Path, manifest: dict[str, Any], table: Table, grid: Grid) -> bool:
+    def _read(self, path: Path, manifest: dict[str, Any], matrix: LocalMatrix, grid: Grid) -> bool:
+        """Load this rank's part of a checkpoint, and return whether its checksums match."""
         saved, version, rank = manifest["checkpoint"], manifest["format_version"], grid.comm.rank
-        if version < 3:  # IMe updated every column at each step, and dropped the retired rows.
+        # In versions 1 and 2, all of IMe's columns are up to date and its retired rows are absent.
+        if version < 3:
             saved = {"window": self._plan.size, "refinement_steps": 0, **saved}
             saved["has_retired_rows"] = False
-        if version < 4:  # LU dropped L wherever it carried right-hand sides.
-            lacks_l = table.plan.nrhs > 0 and table.plan.method.name == "lu"
+        # In versions 1 to 3, LU's checkpoints have no L if the solve carries right-hand sides.
+        if version < 4:
+            lacks_l = matrix.plan.nrhs > 0 and matrix.plan.method.name == "lu"
             saved = {"has_whole_factors": saved["has_retired_rows"] and not lacks_l, **saved}
-        table.ledger = ledger = Ledger.blank(self._plan.size, table.ledger.system_fingerprint)
+        matrix.state = state = FactorisationState.initial(
+            self._plan.size, matrix.state.system_fingerprint
+        )
         for name in _PROGRESS:
-            setattr(ledger, name, saved[name])
-        ledger.smallest_pivot, ledger.largest_pivot = map(float.fromhex, saved["pivots"])
-        return _read(path / _LEDGER, _arrays(ledger, version)) == saved["ledger_crc32"] and (
+            setattr(state, name, saved[name])
+        state.smallest_pivot, state.largest_pivot = map(float.fromhex, saved["pivots"])
+        return _read(path / _STATE_FILE, _arrays(state, version)) == saved["ledger_crc32"] and (
             grid.is_spare
-            or _read(path / _rank_file(rank), self._live_blocks(table)) == saved["rank_crc32"][rank]
+            or _read(path / _rank_file(rank), self._live_blocks(matrix))
+            == saved["rank_crc32"][rank]
         )
 
 
@@ -196,10 +232,10 @@ def _rank_file(rank: int) -> str:
     return f"rank-{rank:06d}.bin"
 
 
-def _arrays(ledger: Ledger, version: int) -> list[NDArray[Any]]:
-    vectors: list[NDArray[Any]] = [ledger.row_order, ledger.unknown_scales]
+def _arrays(state: FactorisationState, version: int) -> list[NDArray[Any]]:
+    vectors: list[NDArray[Any]] = [state.row_order, state.unknown_scales]
     if version >= 3:
-        vectors += [ledger.equation_scales, ledger.equation_norms, ledger.pivot_rows]
+        vectors += [state.equation_scales, state.equation_norms, state.pivot_rows]
     return [vector[None] for vector in vectors]
 
 
@@ -223,6 +259,7 @@ def _in_strips(blocks: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
 
 
 def _write(path: Path, blocks: Iterable[NDArray[Any]]) -> int:
+    """Write the blocks to a file in little-endian order, sync it, and return its CRC-32."""
     checksum = 0
     with path.open("wb") as file:
         for strip in _in_strips(blocks):
@@ -235,7 +272,10 @@ def _write(path: Path, blocks: Iterable[NDArray[Any]]) -> int:
 
 
 def _read(path: Path, blocks: Iterable[NDArray[Any]]) -> int | None:
-    """Fill the blocks and return their checksum, or None if the file has another length."""
+    """Fill the blocks from a file and return its CRC-32.
+
+    Returns None if the file cannot be read or has the wrong length.
+    """
     checksum = 0
     try:
         with path.open("rb") as file:

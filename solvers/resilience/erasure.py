@@ -1,4 +1,4 @@
-"""A Reed-Solomon code over the bytes of one block on each rank. What it restores is exact."""
+"""A Reed-Solomon erasure code over the bytes of one block on each rank, which restores exactly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ from solvemeter.solvers.resilience.weights import parity_combinations
 
 @dataclass
 class Segment:
-    """A `block` on each compute rank, none larger than `shape`, and their `parity` on each spare.
+    """One erasure-coded piece of a matrix: a `block` on each compute rank, and `parity` on spares.
 
-    It is coded a strip of rows at a time, so a compute rank needs no packed copy of it.
+    No rank's block is larger than `shape`. The blocks are coded one strip of rows at a time, so a
+    compute rank needs no packed copy of its block.
     """
 
     shape: tuple[int, int]
@@ -25,11 +26,11 @@ class Segment:
     parity: Bytes | None = None
 
     def encode(self, comm: Comm, spares: int) -> None:
-        """The last ranks of `comm` are the spares."""
+        """Compute the parity of the blocks on the spares, which are the last ranks of `comm`."""
         self.restore(comm, spares, range(comm.size - spares, comm.size))
 
     def restore(self, comm: Comm, spares: int, lost: Sequence[int]) -> None:
-        """Give each lost rank its block, or its parity, from those of the others."""
+        """Rebuild the block or the parity of each lost rank from the other ranks. Collective."""
         cuts = strips(*self.shape)
         if not (lost and cuts and self.shape[1]):
             return
@@ -56,13 +57,17 @@ class Segment:
             poison(self.parity)
 
     def _packed_bytes(self, strip: slice) -> int:
-        """In whole stripes."""
+        """Return the size of a strip of the largest block, rounded up to whole parity stripes."""
         entries = (strip.stop - strip.start) * self.shape[1]
         return -(-entries * self.block.itemsize // STRIPE_BYTES) * STRIPE_BYTES
 
 
 def _combine(comm: Comm, combinations: dict[int, list[int]], own: Bytes, term: Bytes) -> None:
-    """`own` of each rank in `combinations` ← Σ coefficients[rank]·(`own` of rank)."""
+    """Overwrite `own` on each target rank with a linear combination of all ranks' `own` bytes.
+
+    `combinations` maps each target to its coefficients in GF(2¹⁶), one per rank. `term` is scratch
+    space.
+    """
     for target, coefficients in combinations.items():
         if comm.rank == target:
             own[:] = 0

@@ -3,11 +3,12 @@
 A checkpoint at column k, after one at column j, has these new segments on each rank:
 
     rows of U      [j:k, j:]   never change again, so only their parity is kept
-    columns of L   [k:, j:k]   likewise, where the factors are kept
+    columns of L   [k:, j:k]   likewise, if the factors are kept
     trailing       [k:, k:]    copied into the snapshot
 
-The new parity is computed from the table itself, and the spares hold it beside the old. Only when
-all have agreed on it is the snapshot overwritten, so there is one valid checkpoint at all times.
+The new parity is computed from the matrix itself, and the spares hold it in addition to the old.
+The snapshot is overwritten only when all ranks have agreed on the new parity, so there is one valid
+checkpoint at all times.
 """
 
 import copy
@@ -19,7 +20,7 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels._parity import FIELD_SIZE
 from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Ledger, Table
+from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.resilience.erasure import Segment
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 
@@ -28,25 +29,28 @@ _Range = tuple[int, int | None]
 
 @dataclass(frozen=True)
 class _Checkpoint:
-    ledger: Ledger
-    boundaries: list[int]  # The first column of each finished stretch, then of the trailing one.
+    state: FactorisationState
+    #: The first column of each range of finished columns, and then of the trailing matrix.
+    boundaries: list[int]
     finished: list[Segment]
     trailing: Segment
 
 
 class Parity(Protection):
+    """LU's protection by in-memory checkpoints, with Reed-Solomon parity on the spare ranks."""
+
     most_ranks = FIELD_SIZE
 
-    def __init__(self, table: Table) -> None:
-        super().__init__(table)
-        self._spares = table.plan.tolerance
+    def __init__(self, matrix: LocalMatrix) -> None:
+        super().__init__(matrix)
+        self._spares = matrix.plan.tolerance
         self._snapshot: Reals | None = None
         self._committed: _Checkpoint | None = None
         self._pending: _Checkpoint | None = None
 
     def allocate(self) -> None:
         if self._snapshot is None:
-            self._snapshot = allocate(self.table.local.size, self.table.plan.dtype)
+            self._snapshot = allocate(self.matrix.local.size, self.matrix.plan.dtype)
 
     def encode(self, grid: Grid) -> None:
         self._committed = None
@@ -54,9 +58,9 @@ class Parity(Protection):
 
     def checkpoint(self, grid: Grid, halfway: Callable[[], None]) -> None:
         previous, self._pending = self._committed, None
-        ledger = grid.comm.bcast(self.table.ledger)
+        state = grid.comm.bcast(self.matrix.state)
         boundaries, finished = (previous.boundaries, previous.finished) if previous else ([0], [])
-        start = self.table.plan.panel_columns(ledger.step)[0]
+        start = self.matrix.plan.panel_columns(state.step)[0]
         if start > boundaries[-1]:
             newly_finished = self._finished(boundaries[-1], start)
             for segment in newly_finished:
@@ -65,7 +69,7 @@ class Parity(Protection):
         halfway()
         trailing = self._trailing(start)
         trailing.encode(grid.comm, self._spares)
-        self._pending = _Checkpoint(ledger, boundaries, finished, trailing)
+        self._pending = _Checkpoint(state, boundaries, finished, trailing)
 
     def commit(self) -> None:
         self._committed, self._pending = self._pending, None
@@ -80,7 +84,7 @@ class Parity(Protection):
                 f"{describe_ranks(lost)} lost together, but the tolerance is {self._spares}"
             )
         saved, self._pending = self._committed, None
-        outline = saved and (saved.ledger, saved.boundaries)
+        outline = saved and (saved.state, saved.boundaries)
         outline = grid.comm.bcast(outline, first_survivor(grid, lost))
         if grid.comm.rank in lost:
             self._committed = saved = self._to_be_restored(*outline)
@@ -88,18 +92,19 @@ class Parity(Protection):
         for segment in (*saved.finished, saved.trailing):
             segment.restore(grid.comm, self._spares, lost)
         self._trailing(saved.boundaries[-1]).block[:] = saved.trailing.block
-        self.table.ledger = copy.deepcopy(saved.ledger)
+        self.matrix.state = copy.deepcopy(saved.state)
 
     def wipe(self) -> None:
         if self._snapshot is not None:
             poison(self._snapshot)
         self._committed = self._pending = None
 
-    def _to_be_restored(self, ledger: Ledger, boundaries: list[int]) -> _Checkpoint:
+    def _to_be_restored(self, state: FactorisationState, boundaries: list[int]) -> _Checkpoint:
+        """Return a checkpoint with the given layout and no valid data, for a lost rank to fill."""
         finished = [each for bounds in pairwise(boundaries) for each in self._finished(*bounds)]
         trailing = self._trailing(boundaries[-1])
         trailing.block = self._snapshot_like(trailing.block)
-        return _Checkpoint(ledger, boundaries, finished, trailing)
+        return _Checkpoint(state, boundaries, finished, trailing)
 
     def _snapshot_like(self, block: Reals) -> Reals:
         self.allocate()
@@ -107,18 +112,19 @@ class Parity(Protection):
         return self._snapshot[: block.size].reshape(block.shape)
 
     def _finished(self, start: int, stop: int) -> list[Segment]:
+        """Return the segments of U, and of L if it is kept, from columns `start` up to `stop`."""
         u, lower = self._segment((start, stop), (start, None)), ((stop, None), (start, stop))
-        return [u, self._segment(*lower)] if self.table.plan.keeps_factors else [u]
+        return [u, self._segment(*lower)] if self.matrix.plan.keeps_factors else [u]
 
     def _trailing(self, start: int) -> Segment:
         return self._segment((start, None), (start, None))
 
     def _segment(self, rows: _Range, columns: _Range) -> Segment:
-        table, plan = self.table, self.table.plan
+        matrix, plan = self.matrix, self.matrix.plan
         row_spans = (plan.axes(row, 0)[0].span(*rows) for row in range(plan.grid[0]))
         column_spans = (plan.axes(0, column)[1].span(*columns) for column in range(plan.grid[1]))
         height, width = (
             max(s.stop - s.start for s in spans) for spans in (row_spans, column_spans)
         )
-        block = table.local[table.rows.span(*rows), table.columns.span(*columns)]
+        block = matrix.local[matrix.rows.span(*rows), matrix.columns.span(*columns)]
         return Segment((height, width), block)

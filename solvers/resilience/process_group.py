@@ -1,4 +1,4 @@
-"""The processes that carry out a solve."""
+"""The group of processes that carries out a solve, in the form that assumes none of them dies."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,9 +11,11 @@ Result = TypeVar("Result")
 
 
 class Team:
-    """Processes that never die, and the interface of those that may (`UlfmTeam`).
+    """The processes of one solve: its compute ranks and its spares.
 
-    `rank` is this process's place in the plan, or None while it has none.
+    This class assumes that no process dies, and defines the interface that `UlfmProcessGroup`
+    implements for processes that may. `everyone` is the communicator of all living processes.
+    `rank` is this process's rank in the plan, or None while it stands by.
     """
 
     grid: Grid
@@ -24,38 +26,42 @@ class Team:
         self.is_replacement = self.has_lost_process = False
 
     def assemble(self) -> None:
+        """Assign the processes their ranks and build the grid's communicators. Collective."""
         self.rank = self.everyone.rank
         self.grid = Grid(self.everyone, self.plan, self.rank)
 
     def synchronise(self) -> None:
-        """Return when every rank of the grid has got this far."""
+        """Wait until every rank of the grid has reached this call."""
         self.grid.comm.Barrier()
 
     def confirm(self) -> None:
-        """Return on every rank of the grid or on none. Without deaths, that takes no message."""
+        """Return on every rank of the grid if all are alive, and otherwise raise on every rank.
+
+        If no process can die, this needs no communication.
+        """
 
     def detect_failures(self) -> None:
-        """Raise `MPI.Exception` if a rank of the grid is known to be dead. It waits for nothing."""
+        """Raise `MPI.Exception` if a rank of the grid is known to be dead, without waiting."""
 
     def await_rank(self) -> bool:
-        """Return True once this process has a place in the plan, or False if the solve is over."""
+        """Wait until this process has a rank in the plan. Returns False if the solve ends first."""
         return True
 
     def is_process_failure(self, failure: Exception) -> bool:
-        """Whether the death of a process explains `failure`."""
+        """Return whether the death of a process explains the exception `failure`."""
         return False
 
     def regroup(self) -> None:
-        """Fill the places of dead processes."""
+        """Replace the dead processes and rebuild the grid."""
 
     def dissolve(self) -> None:
-        """End the solve after a death, without filling the places of the dead."""
+        """End the solve after a death, without replacing the dead processes."""
 
     def conclude(self, outcome: Result | None) -> Result | None:
-        """End the solve, and give its outcome to the processes that had no place."""
+        """End the solve, and return its outcome on every process, including those on standby."""
         self.grid.release()
         return outcome
 
     def run_collective(self, action: Callable[[Comm], Result]) -> Result:
-        """Carry out a collective action on all living processes, again if one dies meanwhile."""
+        """Run a collective action on all living processes, and repeat it if one dies meanwhile."""
         return action(self.everyone)

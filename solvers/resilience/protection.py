@@ -1,59 +1,75 @@
-"""What keeps a solve alive when ranks are lost."""
+"""The interface of the redundancy with which a solve recovers the data of lost ranks."""
 
 from collections.abc import Callable, Sequence
 
 from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import Table
+from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.mpi import Comm
 
 
 class Protection:
-    """No protection at all, and the interface of the two real kinds. Every call is collective."""
+    """The base class of a solve's protection against lost ranks, which itself protects nothing.
+
+    `Checksums` and `Parity` are the real implementations. Every call is collective.
+    """
 
     #: Whether recovery needs all ranks at the same step.
     needs_lockstep = False
+    #: The largest number of ranks, spares included, that can be protected.
     most_ranks = 2**31 - 1
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, matrix: LocalMatrix) -> None:
+        self.matrix = matrix
 
     def allocate(self) -> None:
-        """Take the memory that it will need, so that no timed phase has to."""
+        """Allocate the protection's memory in advance, so that no timed phase has to."""
 
-    def group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
-        """The ranks that this one shares its spares with, and the places of `ranks` among them."""
+    def protected_group(self, grid: Grid, ranks: Sequence[int]) -> tuple[Comm, list[int]]:
+        """Return the communicator of the ranks that share this rank's spares.
+
+        The second result has those of `ranks` that belong to it, numbered as in that communicator.
+        """
         return grid.comm, list(ranks)
 
     def encode(self, grid: Grid) -> None:
-        """Start protecting the table as it is now."""
+        """Compute the redundant data for the matrix as it is now, to start protecting it."""
 
     def checkpoint(self, grid: Grid, halfway: Callable[[], None]) -> None:
-        """Save the table as it is now, without giving up the previous checkpoint."""
+        """Save the matrix as it is now, keeping the previous checkpoint until `commit`.
+
+        `halfway` is called in the middle, so that a fault can be injected there.
+        """
         halfway()
 
     def commit(self) -> None:
-        """Every rank has finished `encode` or `checkpoint`."""
+        """Make the new checkpoint the valid one, once all ranks have finished computing it.
+
+        It follows `encode` as well as `checkpoint`.
+        """
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
-        """Give every rank a whole table again, at one step, from what the others hold.
+        """Rebuild the lost ranks' data from the survivors, leaving all ranks at the same step.
 
-        A second death may cut it short with garbage, so it takes nothing that a survivor needs
-        from a message.
+        A second death may interrupt the recovery and leave garbage in its messages. So nothing that
+        a survivor needs is taken from a message.
         """
         raise UnrecoverableError(
             f"{describe_ranks(lost)} lost, and the solve has no protection; give it a tolerance"
         )
 
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
-        """After a recovery that all agree on. `confirm` returns only if every rank is alive."""
+        """Refresh the redundant data after a recovery that all ranks have agreed on.
+
+        `confirm` returns only if every rank is alive.
+        """
 
     def wipe(self) -> None:
-        """Lose everything."""
+        """Destroy this rank's redundant data, to simulate the loss of the rank."""
 
 
 def describe_ranks(ranks: Sequence[int]) -> str:
-    """The subject and verb of a sentence.
+    """Return a list of ranks with "was" or "were", as the start of a message.
 
     >>> describe_ranks([2]), describe_ranks([0, 3])
     ('rank 2 was', 'ranks 0, 3 were')

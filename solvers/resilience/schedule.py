@@ -1,4 +1,4 @@
-"""When the next checkpoint is due. No MPI."""
+"""The choice of the steps at which checkpoints are taken. The module needs no MPI."""
 
 from typing import Any
 
@@ -8,9 +8,10 @@ from solvemeter.solvers.distribution.plan import Plan
 
 
 def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
-    """The work between checkpoints that minimises the expected run time. Arrays will do.
+    """Return the working time between checkpoints that minimises the expected run time.
 
-    Daly's higher-order form of Young's √(2δM): doi:10.1016/j.future.2004.11.016.
+    This is Daly's higher-order form of Young's √(2δM): doi:10.1016/j.future.2004.11.016. The
+    arguments may be arrays.
     """
     ratio = checkpoint_seconds / (2 * mtbf_seconds)
     young = np.sqrt(2 * checkpoint_seconds * mtbf_seconds)
@@ -19,16 +20,21 @@ def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
 
 
 def first_checkpoint_step(plan: Plan, step: int) -> int:
-    """For a solve that starts, or starts again, after `step` steps."""
+    """Return the step of the first checkpoint of a solve that starts or resumes at `step`."""
     if plan.checkpointing.mtbf_seconds:
-        return step + 1  # It measures both the rate of work and the cost of a checkpoint.
+        # An early checkpoint measures both the rate of work and the cost of a checkpoint.
+        return step + 1
     return step + plan.checkpoint_interval_steps
 
 
 def next_checkpoint_step(
     plan: Plan, previous_step: int, step: int, work_seconds: float, checkpoint_seconds: float
 ) -> int:
-    """After a checkpoint at `step`. The steps since `previous_step` took `work_seconds`."""
+    """Return the step at which the next checkpoint is due, after the one taken at `step`.
+
+    The steps since `previous_step` took `work_seconds`, and the checkpoint took
+    `checkpoint_seconds`. These times matter only if the plan has a mean time between failures.
+    """
     if not plan.checkpointing.mtbf_seconds:
         return step + plan.checkpoint_interval_steps
 

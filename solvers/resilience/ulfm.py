@@ -1,10 +1,11 @@
-"""Surviving the death of processes, through MPI's User-Level Failure Mitigation (ULFM).
+"""A process group that survives deaths, through MPI's User-Level Failure Mitigation (ULFM).
 
-One rule keeps the survivors together: a process that meets an error revokes its communicators,
-which frees the others from whatever they wait for, and all meet at their next agreement.
+One rule keeps the survivors together: a process that meets an error revokes its communicators. That
+interrupts whatever the others are waiting for, and all of them meet at their next agreement.
 
-Open MPI crashes if it hears of a death or a revocation while it builds a communicator. So one is
-built only after a death, and is not revoked until all have agreed on it.
+Open MPI crashes if it learns of a death or a revocation while it builds a communicator. So
+communicators are rebuilt only after a death, and a new one is not revoked until all processes have
+agreed on it.
 """
 
 import time
@@ -25,6 +26,8 @@ _FAILURE_ERRORS = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REV
 
 
 class _Membership(NamedTuple):
+    """The result of assigning ranks: this process's rank and grid, and the unfilled ranks."""
+
     rank: int | None
     grid: Grid | None
     vacancies: int
@@ -32,11 +35,12 @@ class _Membership(NamedTuple):
 
 
 class UlfmTeam(Team):
-    """Processes past the plan's ranks stand by to replace the dead; after them, more are spawned.
+    """A process group that replaces dead processes, first from standby and then by spawning.
 
-    `on_change` is called on all living processes whenever they have changed. `deadline` wraps every
-    stretch in which a fault of the MPI library could leave them waiting for ever. A process that
-    `spawn_command` starts builds its team on `join_parents()`, with `spawned` set.
+    The processes beyond the plan's ranks are the ones that stand by. `on_change` is called on all
+    living processes whenever their set has changed. `deadline` wraps every section in which a fault
+    of the MPI library could leave them waiting for ever. A process that `spawn_command` starts
+    builds its group on `join_parents()`, with `spawned` set.
     """
 
     def __init__(
@@ -75,7 +79,7 @@ class UlfmTeam(Team):
 
     def await_rank(self) -> bool:
         while self.rank is None and not self._is_over:
-            self._is_over = _agree_at_leisure(self.everyone, _STANDBY_POLL_SECONDS)
+            self._is_over = _agree_nonblocking(self.everyone, _STANDBY_POLL_SECONDS)
             if not self._is_over:
                 self._rebuild()
         if self._spawn_error:
@@ -93,7 +97,7 @@ class UlfmTeam(Team):
             if self._agreement_pending:
                 _agree(self.grid.comm, False)
             self.everyone.Revoke()
-            _agree_at_leisure(self.everyone, vote=False)
+            _agree_nonblocking(self.everyone, vote=False)
         self._rebuild()
 
     def dissolve(self) -> None:
@@ -101,12 +105,12 @@ class UlfmTeam(Team):
         self.regroup()
 
     def conclude(self, outcome: Result | None) -> Result | None:
-        self.standby_processes = []  # From here on, all take part.
+        self.standby_processes = []  # From here on, every process takes part.
         if not self._is_over:
             self._is_over = True
             with self._deadline():
-                is_whole = _agree_at_leisure(self.everyone)
-            if not is_whole:
+                all_alive = _agree_nonblocking(self.everyone)
+            if not all_alive:
                 self._rebuild()
 
         def share(comm: Comm) -> Result | None:
@@ -142,6 +146,7 @@ class UlfmTeam(Team):
             self._fill_vacant_ranks()
 
     def _shrink(self) -> None:
+        """Replace `everyone` with a communicator of the processes that are still alive."""
         size = self.everyone.size
         self.everyone.Revoke()
         self.everyone = cast(Comm, self.everyone.Shrink())
@@ -164,6 +169,7 @@ class UlfmTeam(Team):
             self.rank, self.grid, self._agreement_pending = members.rank, members.grid, True
 
     def _assign_ranks(self, comm: Comm) -> _Membership:
+        """Give the vacant ranks to standby processes and build the grid, if there are enough."""
         answers = comm.allgather((self.rank, self._is_over))
         self._on_change(comm)
         if any(is_over for _, is_over in answers):
@@ -182,16 +188,19 @@ class UlfmTeam(Team):
 
 
 def join_parents() -> Comm | None:
-    """In a spawned process, the communicator of the team that it joins."""
+    """Merge a spawned process with its parents, and return the communicator of them all.
+
+    Returns None in a process that was not spawned.
+    """
     parents = MPI.Comm.Get_parent()
     return parents.Merge(high=True) if parents else None
 
 
 def _count_dead(comm: Comm) -> int:
-    # A bare handle, so that a wrapped communicator does not record every poll.
+    # Use a bare handle, so that a wrapped communicator does not record every poll.
     bare = MPI.Intracomm(comm)
     with suppress(MPI.Exception):
-        bare.Iprobe(bare.rank)  # MPI hears of deaths only while it is called.
+        bare.Iprobe(bare.rank)  # MPI learns of deaths only while it is called.
     dead = bare.Get_failed()
     count = dead.size
     dead.free()
@@ -199,7 +208,7 @@ def _count_dead(comm: Comm) -> int:
 
 
 def _agree(comm: Comm, vote: bool) -> bool:
-    """True if all are alive and vote yes. Every survivor gets the same answer."""
+    """Return whether all processes are alive and vote True. Every survivor gets the same answer."""
     try:
         return bool(comm.Agree(vote))
     except MPI.Exception as failure:
@@ -208,8 +217,12 @@ def _agree(comm: Comm, vote: bool) -> bool:
         return False
 
 
-def _agree_at_leisure(comm: Comm, poll_seconds: float = 0, vote: bool = True) -> bool:
-    """The agreement that a standby process waits in, asleep, for as long as the solve goes well."""
+def _agree_nonblocking(comm: Comm, poll_seconds: float = 0, vote: bool = True) -> bool:
+    """Return whether all processes are alive and vote True, using a non-blocking agreement.
+
+    With `poll_seconds`, the process sleeps between polls. A standby process waits here for as long
+    as the solve goes well.
+    """
     bare, votes = MPI.Intracomm(comm), np.array(vote, np.intc)
     try:
         request = bare.Iagree(votes)
@@ -224,9 +237,11 @@ def _agree_at_leisure(comm: Comm, poll_seconds: float = 0, vote: bool = True) ->
 
 
 def is_process_failure(failure: Exception, comm: Comm) -> bool:
-    """A collective cut short by a death can return garbage and no error, so any error may follow.
+    """Return whether the death of a process in `comm` explains the exception `failure`.
 
-    The garbage does no harm: nothing is kept until an agreement has shown that all are alive.
+    A collective that a death interrupts can return garbage without an error, so any exception may
+    follow. The garbage does no harm, because nothing is kept until an agreement has shown that all
+    processes are alive.
     """
     if isinstance(failure, MPI.Exception) and failure.Get_error_class() in _FAILURE_ERRORS:
         return True

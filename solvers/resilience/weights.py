@@ -1,4 +1,4 @@
-"""The coefficients of IMe's checksums and of LU's parity. No MPI."""
+"""The coefficients of IMe's checksums and of LU's parity. The module needs no MPI."""
 
 import itertools
 import math
@@ -16,7 +16,11 @@ _LOSSES_TRIED_PER_SIZE = 500
 
 @cache
 def checksum_weights(spares: int, width: int) -> Doubles:
-    """w[spare, process column]: of several Gaussian draws, the one whose worst loss is mildest."""
+    """Return the checksum weights, indexed by spare and by one of `width` process columns.
+
+    Of several seeded Gaussian draws, this is the one whose worst-case loss of ranks amplifies
+    rounding errors least.
+    """
     if min(spares, width) <= 1:
         return np.ones((spares, width))
     # RandomState's streams are frozen, so every NumPy release finds the same weights.
@@ -38,7 +42,10 @@ def checksum_weights(spares: int, width: int) -> Doubles:
 def _square_submatrices(
     spares: int, width: int, size: int, random: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Indices that pick all submatrices of one size or, where they are too many, a sample."""
+    """Return index arrays that select all `size` × `size` submatrices of the weights.
+
+    If there are too many, the arrays select a random sample.
+    """
     if math.comb(spares, size) * math.comb(width, size) <= _LOSSES_TRIED_PER_SIZE:
         choices = (itertools.combinations(range(count), size) for count in (spares, width))
         rows, columns = np.array(list(itertools.product(*choices))).transpose(1, 0, 2)
@@ -51,9 +58,10 @@ def _square_submatrices(
 
 
 def checksum_combinations(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles]:
-    """For each lost compute rank of a process row, the combination of the row that equals it.
+    """Return the coefficients that rebuild each lost compute rank from its process row.
 
-    Members of the row are numbered compute ranks first. Every surviving checksum is used.
+    The members of the row are numbered with the compute ranks first, and then the spares. Every
+    surviving checksum is used.
     """
     spares, width = weights.shape
     unknown = [member for member in lost if member < width]
@@ -65,10 +73,11 @@ def checksum_combinations(weights: Doubles, lost: Sequence[int]) -> dict[int, Do
     return dict(zip(unknown, combinations, strict=True))
 
 
-def parity_weights(spare: int, compute_ranks: int) -> list[int]:
-    """A row of a Cauchy matrix over GF(2¹⁶), scaled so that the first spare's parity is plain XOR.
+def _parity_weights(spare: int, compute_ranks: int) -> list[int]:
+    """Return the coefficient in GF(2¹⁶) of each compute rank in one spare's parity.
 
-    Every square submatrix of such a matrix is invertible.
+    The coefficients are a row of a Cauchy matrix, scaled so that the first spare's parity is plain
+    XOR. Every square submatrix of such a matrix is invertible.
     """
     return [
         multiply(rank ^ compute_ranks, invert(rank ^ (compute_ranks + spare)))
@@ -79,14 +88,17 @@ def parity_weights(spare: int, compute_ranks: int) -> list[int]:
 def parity_combinations(
     compute_ranks: int, spares: int, lost: Sequence[int]
 ) -> dict[int, list[int]]:
-    """For each lost rank, compute or spare, the combination of the survivors that equals it."""
+    """Return the coefficients in GF(2¹⁶) that rebuild each lost rank from the survivors.
+
+    The lost ranks may be compute ranks or spares.
+    """
     # Each spare gives one equation: Σ w·(compute ranks) + spare = 0.
     equations = [
-        parity_weights(spare, compute_ranks) + [int(other == spare) for other in range(spares)]
+        _parity_weights(spare, compute_ranks) + [int(other == spare) for other in range(spares)]
         for spare in range(spares)
     ]
     solved: dict[int, list[int]] = {}
-    # Spares first: each then keeps its own equation.
+    # Solve for the lost spares first, so that each keeps its own equation.
     for rank in sorted(lost, reverse=True):
         pivot = equations.pop(next(i for i, equation in enumerate(equations) if equation[rank]))
         inverse = invert(pivot[rank])

@@ -1,6 +1,6 @@
-"""SciPy's sparse matrices, in memory or in a file. Only the block asked for is made dense.
+"""The interface of a stored matrix, and its readers for NumPy's and SciPy's arrays and files.
 
-The interface of a stored matrix, and its simplest kinds: an array, and a .npy file.
+Of a sparse matrix, only the block that is asked for is made dense.
 """
 
 import sys
@@ -23,105 +23,46 @@ from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution.mpi import Comm
 
 #: NumPy raises any of these for a damaged .npy file, whose header it parses as Python.
-NPY_ERRORS = (
+_NPY_ERRORS = (
     *(ValueError, OSError, EOFError, OverflowError, TypeError),
     *(SyntaxError, TokenError, RecursionError, MemoryError),
 )
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, KeyError, AttributeError, RuntimeError)
 _MOST_NPY_HEADER_BYTES = 10_000  # This is NumPy's own limit.
+_MOST_SHAPE_BYTES = 2**16
 
 
 class Source(ABC):
-    """Opening one reads its header alone, so that an impossible size is refused at once."""
+    """A matrix in memory or in a file, from which any block can be read.
+
+    Opening a file reads only its header, so that an impossible size is refused immediately.
+    """
 
     name: str
     shape: tuple[int, int]
-    #: Whether a column, not a row, is in one stretch of the file.
+    #: Whether the file stores the matrix by columns instead of by rows.
     is_by_columns = False
-    #: What all ranks together hold of it, beside their tables.
+    #: The memory that the reader needs over all ranks, in addition to the solver's local matrices.
     held_bytes = 0
-    #: The memory that each rank needs for a copy of its own.
+    #: The memory that each rank needs for its own copy of the whole matrix.
     replicated_bytes = 0
 
     @abstractmethod
     def block(self, rows: Indices, columns: Indices) -> Doubles: ...
 
     def hold_own_rows(self, comm: Comm) -> None:  # noqa: B027
-        """For a file without random access: read it together with the other ranks."""
+        """Read the file collectively and keep this rank's rows, if it has no random access."""
 
 
 class ArraySource(Source):
+    """A matrix or vector in a NumPy array that every rank has."""
+
     def __init__(self, array: NDArray[Any], name: str) -> None:
         self.name, self.shape = name, real_matrix_shape(name, array.shape, array.dtype)
         self._array = array.reshape(self.shape)
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
         return np.asarray(self._array[np.ix_(rows, columns)], np.float64)
-
-
-class NpySource(Source):
-    """The file is mapped anew for each block, so that its pages do not pile up in a rank."""
-
-    def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path.absolute()
-        with self._path.open("rb") as file:
-            require_short_npy_header(file, self.name)
-        array = self._map()
-        self.shape = real_matrix_shape(self.name, array.shape, array.dtype)
-        self.is_by_columns = not array.flags.c_contiguous
-
-    def block(self, rows: Indices, columns: Indices) -> Doubles:
-        return ArraySource(self._map(), self.name).block(rows, columns)
-
-    def _map(self) -> NDArray[Any]:
-        try:
-            return np.load(self._path, mmap_mode="r", allow_pickle=False)
-        except NPY_ERRORS as error:
-            cause = f"is truncated or damaged ({describe_npy_error(error)}); save it again"
-            if "python objects" in str(error).lower():
-                cause = "holds Python objects; save an array of numbers"
-            raise InputError(f"{self.name} {cause}") from None
-
-
-def describe_npy_error(error: Exception) -> str:
-    """Return the start of NumPy's message, which may quote a whole header."""
-    return str(error)[:200] or "its header cannot be parsed"
-
-
-def require_short_npy_header(file: IO[bytes], name: str) -> None:
-    """Refuse an .npy header that is too long. NumPy would first read all of it into memory."""
-    start = file.read(12)  # The signature, two bytes of version, and the header's length.
-    length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
-    if length > _MOST_NPY_HEADER_BYTES:
-        raise InputError(
-            f"{name} is damaged: it declares a header of {length:,} bytes, and an .npy file's "
-            f"has at most {_MOST_NPY_HEADER_BYTES:,}; save it again"
-        )
-
-
-def real_matrix_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
-    """The shape as a matrix; a vector is one column."""
-    # MATLAB, Octave and Julia store a complex number as a record of two fields.
-    if dtype.kind == "c" or dtype.names in (("real", "imag"), ("re", "im")):
-        raise InputError(f"{name} is complex; only real systems are supported")
-    if dtype.kind not in "fiub":
-        raise InputError(f"{name} holds {dtype}, not real numbers")
-    if len(shape) not in (1, 2):
-        raise InputError(f"{name} has {len(shape)} dimensions; it must be a matrix or a vector")
-    return shape[0], shape[1] if len(shape) == 2 else 1
-
-
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, KeyError, AttributeError, RuntimeError)
-_MOST_SHAPE_BYTES = 2**16
-
-
-def is_sparse(given: object) -> bool:
-    """Return whether this is a sparse matrix or array of SciPy's, without loading that module."""
-    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(given)
-
-
-def as_dense_array(given: Any) -> NDArray[Any]:
-    """Return a NumPy array, also for right-hand sides that are given as a sparse matrix."""
-    return np.asarray(given.toarray() if is_sparse(given) else given)
 
 
 class SparseSource(Source):
@@ -142,12 +83,42 @@ class SparseSource(Source):
         return matrix.tocsr()
 
 
+class NpySource(Source):
+    """A matrix or vector in a .npy file.
+
+    The file is mapped anew for each block, so that its pages do not accumulate in a rank's memory.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._path = str(path), path.absolute()
+        with self._path.open("rb") as file:
+            _require_short_npy_header(file, self.name)
+        array = self._map()
+        self.shape = real_matrix_shape(self.name, array.shape, array.dtype)
+        self.is_by_columns = not array.flags.c_contiguous
+
+    def block(self, rows: Indices, columns: Indices) -> Doubles:
+        return ArraySource(self._map(), self.name).block(rows, columns)
+
+    def _map(self) -> NDArray[Any]:
+        try:
+            return np.load(self._path, mmap_mode="r", allow_pickle=False)
+        except _NPY_ERRORS as error:
+            cause = f"is truncated or damaged ({_describe_npy_error(error)}); save it again"
+            if "python objects" in str(error).lower():
+                cause = "holds Python objects; save an array of numbers"
+            raise InputError(f"{self.name} {cause}") from None
+
+
 class NpzSource(Source):
-    """A file from `scipy.sparse.save_npz`. It has no random access, so each rank loads it whole."""
+    """A sparse matrix in a file from `scipy.sparse.save_npz`.
+
+    The format has no random access, so each rank loads the whole file.
+    """
 
     def __init__(self, path: Path, role: str) -> None:
         self.name, self._path = str(path), path.absolute()
-        with self._naming_damage(), zipfile.ZipFile(path) as archive:
+        with self._reporting_damage(), zipfile.ZipFile(path) as archive:
             members = {member.filename: member for member in archive.infolist()}
             if not members.keys() >= {"format.npy", "shape.npy", "data.npy"}:
                 raise InputError(
@@ -156,7 +127,7 @@ class NpzSource(Source):
                 )
             for member in members.values():
                 with archive.open(member) as file:
-                    require_short_npy_header(file, self.name)
+                    _require_short_npy_header(file, self.name)
             if members["shape.npy"].file_size > _MOST_SHAPE_BYTES:
                 raise ValueError("its shape is too long")
             with archive.open("shape.npy") as file:
@@ -170,27 +141,68 @@ class NpzSource(Source):
 
     @cached_property
     def _loaded(self) -> SparseSource:
-        with self._naming_damage():
+        with self._reporting_damage():
             matrix = scipy.sparse.load_npz(self._path)  # It loads no pickle.
             if hasattr(matrix, "indptr"):
-                require_sound_indices(matrix)
+                require_valid_indices(matrix)
         return SparseSource(matrix, self.name)
 
     @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
         except InputError:
             raise
-        except (*NPY_ERRORS, *_ZIP_ERRORS) as error:
-            cause = f"is truncated or damaged ({describe_npy_error(error)})"
+        except (*_NPY_ERRORS, *_ZIP_ERRORS) as error:
+            cause = f"is truncated or damaged ({_describe_npy_error(error)})"
             if "allow_pickle" in str(error):
                 cause = "holds Python objects"
             raise InputError(f"{self.name} {cause}; save it again") from None
 
 
-def require_sound_indices(matrix: Any) -> None:
-    """Raise `ValueError` if a compressed matrix's indices would lead SciPy outside its arrays."""
+def real_matrix_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Return an array's rows and columns, or raise `InputError` unless it is a real matrix.
+
+    A vector counts as a matrix with one column.
+    """
+    # MATLAB, Octave and Julia store a complex number as a record of two fields.
+    if dtype.kind == "c" or dtype.names in (("real", "imag"), ("re", "im")):
+        raise InputError(f"{name} is complex; only real systems are supported")
+    if dtype.kind not in "fiub":
+        raise InputError(f"{name} holds {dtype}, not real numbers")
+    if len(shape) not in (1, 2):
+        raise InputError(f"{name} has {len(shape)} dimensions; it must be a matrix or a vector")
+    return shape[0], shape[1] if len(shape) == 2 else 1
+
+
+def is_sparse(given: object) -> bool:
+    """Return whether an object is a SciPy sparse matrix or array, without importing that module."""
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(given)
+
+
+def as_dense_array(given: Any) -> NDArray[Any]:
+    """Convert an array-like object or a SciPy sparse matrix to a dense NumPy array."""
+    return np.asarray(given.toarray() if is_sparse(given) else given)
+
+
+def require_valid_indices(matrix: Any) -> None:
+    """Raise `ValueError` if a compressed sparse matrix's indices point outside its arrays."""
     if (np.diff(matrix.indptr) < 0).any():
-        raise ValueError("its index pointers fall")
+        raise ValueError("its index pointers decrease")
     matrix.check_format(full_check=True)
+
+
+def _describe_npy_error(error: Exception) -> str:
+    """Return the start of NumPy's message, which may quote a whole header."""
+    return str(error)[:200] or "its header cannot be parsed"
+
+
+def _require_short_npy_header(file: IO[bytes], name: str) -> None:
+    """Raise `InputError` if a .npy header is too long, before NumPy reads it all into memory."""
+    start = file.read(12)  # The signature, two bytes of version, and the header's length.
+    length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
+    if length > _MOST_NPY_HEADER_BYTES:
+        raise InputError(
+            f"{name} is damaged: it declares a header of {length:,} bytes, and an .npy file's "
+            f"has at most {_MOST_NPY_HEADER_BYTES:,}; save it again"
+        )

@@ -1,4 +1,4 @@
-"""What a solver needs to know of a system."""
+"""The interface of a linear system, with helpers for passes over its matrix and seeded vectors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,59 +12,163 @@ from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import Comm
 
-#: Rows and columns.
+#: The global row indices and column indices of a block of the matrix.
 Block = tuple[Indices, Indices]
 _SOLUTION_STREAM, _PROBE_STREAM = 1, 3
 
 
 class System(ABC):
-    """A·x = b, of which any rank can make any block. Subclass it to supply your own.
+    """The base class of a linear system A·x = b, of which any rank can produce any block.
 
-    Set `size` and `nrhs`, and define `entries` and one of `rhs` and `known_solution`.
+    Subclass it to compute your own blocks on demand, so that no rank holds the whole matrix. Set
+    `size` (and `nrhs` if it is not 1), and define `entries` and one of `rhs` and `known_solution`.
+    For checkpoints on disk, also define `identity`. Every rank must pass the same system.
+
+    If a method of your subclass raises an exception on some ranks, all ranks raise an `InputError`
+    that names the first of them. If it raises the same type of exception on all ranks, that
+    exception propagates.
+
+    Attributes
+    ----------
+    size : int
+        The order n of the matrix.
+    nrhs : int, default 1
+        The number of right-hand sides.
+    is_in_file : bool, default False
+        Whether each rank reads only the blocks that `divide` gives it, and sends the entries to the
+        ranks that need them. By default each rank asks for exactly the entries that it needs.
+    is_benchmark : bool, default False
+        Whether only the backward errors decide if x passes, as for a `GeneratedSystem`. Otherwise x
+        must also have at least one correct digit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mpi4py import MPI
+    >>> from solvemeter import System, solve
+    >>> class Decaying(System):
+    ...     size = 100
+    ...     def entries(self, rows, columns):
+    ...         return 0.5 ** abs(rows[:, None] - columns)
+    ...     def rhs(self, rows):
+    ...         return np.ones((len(rows), 1))
+    >>> solve(Decaying(), MPI.COMM_WORLD).verification.passed
+    True
     """
 
     size: int
     nrhs: int = 1
-    #: If so, a rank reads only the blocks of `divide`, and sends them to the ranks that need them.
     is_in_file = False
-    #: A benchmark is judged by its backward errors alone. Any other x must have a right digit.
     is_benchmark = False
 
     @abstractmethod
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
-        """A[rows][:, columns]. The indices ascend, and either set may be empty."""
+        """Return the block of the matrix A at the given rows and columns.
+
+        Parameters
+        ----------
+        rows, columns : numpy.ndarray of int
+            Global indices, counted from 0 and ascending. Either array may be empty.
+
+        Returns
+        -------
+        numpy.ndarray
+            The entries as `float64`, with shape `(len(rows), len(columns))`.
+        """
 
     def rhs(self, rows: Indices) -> Doubles | None:
-        """b[rows], one column per right-hand side; None means b = A·known_solution()."""
+        """Return the given rows of the right-hand sides b.
+
+        Parameters
+        ----------
+        rows : numpy.ndarray of int
+            Global row indices, counted from 0.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            The entries, with shape `(len(rows), nrhs)`. The default is None, which means that b is
+            A times `known_solution()`.
+        """
         return None
 
     def known_solution(self) -> Doubles | None:
-        """x, with shape (size, nrhs), where it is known."""
+        """Return the exact solution x, if it is known.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            The solution, with shape `(size, nrhs)`. The default is None.
+        """
         return None
 
     def identity(self) -> str:
-        """Text that tells this system from others, so that a checkpoint of another is refused."""
+        """Return text that identifies this system, so that another's checkpoint is refused.
+
+        Only checkpoints on disk need this method.
+
+        Returns
+        -------
+        str
+            Text that is the same on every rank and in every run, and differs for other systems.
+
+        Raises
+        ------
+        NotImplementedError
+            Unless a subclass defines the method.
+        """
         raise NotImplementedError("define identity() on a system to checkpoint it to disk")
 
     def fingerprint(self, comm: Comm) -> str:
-        """What a checkpoint knows the system by. Collective."""
+        """Return the text that identifies this system in a checkpoint on disk.
+
+        The call is collective. By default it returns `identity()`; override it if the ranks should
+        share the work, such as hashing the matrix.
+
+        Parameters
+        ----------
+        comm : mpi4py.MPI.Intracomm
+            The ranks of the solve.
+
+        Returns
+        -------
+        str
+            The same text on every rank.
+        """
         return collectively(comm, self.identity)
 
     def divide(self, comm: Comm) -> list[Block]:
-        """This rank's share of a pass over the matrix, as small blocks. Collective."""
+        """Return the small blocks that this rank reads in one pass over the whole matrix.
+
+        The call is collective, and the blocks of all ranks must cover every entry exactly once. By
+        default each rank takes a range of consecutive rows.
+
+        Parameters
+        ----------
+        comm : mpi4py.MPI.Intracomm
+            The ranks that share the pass.
+
+        Returns
+        -------
+        list of tuple
+            The `rows` and `columns` of each block, as `entries` takes them.
+        """
         rows, columns = own_lines(self.size, comm.rank, comm.size), np.arange(self.size)
         return [(rows[strip], columns) for strip in strips(len(rows), self.size)]
 
 
 def own_lines(size: int, rank: int, ranks: int) -> Indices:
-    """The rows, or columns, that fall to a rank when each takes a run of them."""
+    """Return a rank's indices when `size` rows or columns are split into one range per rank."""
     return Axis(size, -(-size // ranks), ranks, rank).owned()
 
 
 def visit_blocks(
     system: System, comm: Comm, visit: Callable[[Indices, Indices, Doubles], None]
 ) -> None:
-    """One pass over the matrix, shared among the ranks. Collective."""
+    """Call `visit(rows, columns, entries)` on each of this rank's blocks of the matrix.
+
+    Together the ranks visit every entry once. Collective.
+    """
     blocks = system.divide(comm)
 
     def visit_own() -> None:
@@ -75,19 +179,25 @@ def visit_blocks(
 
 
 def uniform(rows: Indices, columns: Indices, seed: int, stream: int) -> Doubles:
-    """Entries in (-1, 1) that depend on the seed, the stream and their position alone."""
+    """Return a block of pseudo-random numbers that are uniform in (-1, 1).
+
+    Each depends only on the seed, the stream and its global row and column.
+    """
     block = np.empty((len(rows), len(columns)))
     fill_uniform(block, rows, columns, seed, stream)
     return block
 
 
 def probe_vectors(size: int, count: int) -> Doubles:
-    """Return random columns that are the same on every rank and in every run."""
+    """Return `count` random vectors as columns, the same on every rank and in every run."""
     # The sine fills every bit, so that no product with a matrix of integers is exact.
     return np.sin(1.5 * uniform(np.arange(size), np.arange(count), 0, _PROBE_STREAM))
 
 
 def seeded_solution(size: int, nrhs: int, seed: int) -> Doubles:
-    """Odd multiples of 2⁻⁸: so few bits that A·x is exact, in any order, for a generated A."""
+    """Return a seeded random solution x whose entries are odd multiples of 2⁻⁸.
+
+    The entries have so few bits that A·x is exact, in any order of summation, for a generated A.
+    """
     draws = uniform(np.arange(size), np.arange(nrhs), seed, _SOLUTION_STREAM)
     return (np.floor(draws * 128) + 0.5) / 128

@@ -1,6 +1,7 @@
-"""A matrix in an HDF5 file: a plain dataset, or a variable of MATLAB, Octave or Julia.
+"""The reader of matrices in HDF5 files: plain datasets, and variables of MATLAB, Octave or Julia.
 
-Those three store a matrix by columns, so HDF5 shows its transpose. Each leaves a mark in the file.
+Those three programs store a matrix by columns, so HDF5 shows its transpose. Each is recognised by
+the attributes or the signature that it writes.
 """
 
 import re
@@ -15,7 +16,7 @@ import scipy
 from solvemeter.errors import InputError
 from solvemeter.hdf5_files import open_for_reading
 from solvemeter.kernels.arrays import Doubles, Indices
-from solvemeter.solvers.systems.arrays import Source, real_matrix_shape, require_sound_indices
+from solvemeter.solvers.systems.arrays import Source, real_matrix_shape, require_valid_indices
 
 _CHUNK_CACHE_BYTES = 2**26
 _LISTED_NAMES = 10
@@ -29,15 +30,18 @@ _MATLAB_NUMBER = re.compile(r"double|single|logical|u?int\d+")
 
 
 def open_hdf5(path: Path, wanted: str | None, usual_names: tuple[str, ...]) -> Source:
-    """Open the variable that is `wanted`; or else the only one, or the one with a usual name."""
+    """Open the matrix in the HDF5 variable `wanted`, or raise `InputError`.
+
+    Without `wanted`, the choice is the file's only variable, or the only one in `usual_names`.
+    """
     try:
         file = open_for_reading(path, _CHUNK_CACHE_BYTES)
     except OSError as error:
         raise InputError(f"{path} is truncated, damaged or not HDF5 ({error})") from None
-    with _naming_damage(str(path)):
+    with _reporting_damage(str(path)):
         chosen = _choose_variable(file, path, wanted, usual_names)
         name, node = f"{path}:/{chosen}", file[chosen]
-        node = node.file[node.ref]  # The marks are where a link leads, not where it is.
+        node = node.file[node.ref]  # Follow links: the target's location shows its format.
         if _is_octave_variable(node):
             return _open_octave(node, name)
         if _is_octave_variable(node.parent) and node.name.endswith("/value"):
@@ -65,7 +69,7 @@ class _DenseSource(Source):
         return self._stored_block(rows, columns)
 
     def _stored_block(self, lines: Indices, places: Indices) -> Doubles:
-        with _naming_damage(self.name):
+        with _reporting_damage(self.name):
             parts = (
                 self._dataset[start:stop].reshape(stop - start, -1) for start, stop in _runs(lines)
             )
@@ -73,7 +77,7 @@ class _DenseSource(Source):
 
 
 class _SparseColumnsSource(Source):
-    """A sparse matrix in compressed columns. A rank reads only the columns that it is asked for."""
+    """A sparse matrix in compressed columns, of which a rank reads only the columns it needs."""
 
     is_by_columns = True
 
@@ -90,7 +94,7 @@ class _SparseColumnsSource(Source):
         self._column_starts, self._row_numbers, self._values = column_starts, row_numbers, values
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
-        with _naming_damage(self.name):
+        with _reporting_damage(self.name):
             return np.hstack([self._read_columns(rows, *run) for run in _runs(columns)])
 
     def _read_columns(self, rows: Indices, start: int, stop: int) -> Doubles:
@@ -106,7 +110,7 @@ class _SparseColumnsSource(Source):
         row_numbers = self._row_numbers[stretch].ravel().astype(np.int64)
         shape = self.shape[0], stop - start
         matrix = scipy.sparse.csc_array((values, row_numbers, starts - starts[0]), shape)
-        require_sound_indices(matrix)
+        require_valid_indices(matrix)
         return matrix[rows].toarray()
 
 
@@ -115,7 +119,7 @@ def _open_octave(variable: h5py.Group, name: str) -> Source:
     if not _OCTAVE_MATRIX.fullmatch(kind):
         remedy = "save it as a column, with b = b(:)" if "range" in kind else "name a matrix"
         raise InputError(f"{name} is of Octave's type {kind!r}, not a matrix; {remedy}")
-    if "OCTAVE_EMPTY_MATRIX" in variable.attrs:  # Its value holds its dimensions.
+    if "OCTAVE_EMPTY_MATRIX" in variable.attrs:  # `value` then holds the dimensions.
         raise InputError(f"{name} is empty")
     if kind.startswith("sparse"):
         rows = int(value["nr"][()])
@@ -127,7 +131,7 @@ def _open_matlab(node: h5py.Dataset | h5py.Group, name: str) -> Source:
     kind = _as_text(node.attrs["MATLAB_class"])
     if not _MATLAB_NUMBER.fullmatch(kind):
         raise InputError(f"{name} is of MATLAB's class {kind!r}, not a matrix; name a matrix")
-    if node.attrs.get("MATLAB_empty"):  # The dataset holds its dimensions.
+    if node.attrs.get("MATLAB_empty"):  # The dataset then holds the dimensions.
         raise InputError(f"{name} is empty")
     if "MATLAB_sparse" in node.attrs:
         rows = int(np.asarray(node.attrs["MATLAB_sparse"]).item())
@@ -159,7 +163,10 @@ def _choose_variable(
 
 
 def _variables_in(file: h5py.File) -> list[str]:
-    """List the datasets, and the groups that are one variable each, without their parts."""
+    """List the file's variables: plain datasets, and groups that hold one variable each.
+
+    The datasets inside such a group are left out.
+    """
     names: list[str] = []
 
     def collect(name: str) -> None:
@@ -212,7 +219,8 @@ def _runs(indices: Indices) -> Iterator[tuple[int, int]]:
 
 
 @contextmanager
-def _naming_damage(name: str) -> Iterator[None]:
+def _reporting_damage(name: str) -> Iterator[None]:
+    """Turn the errors of reading a damaged HDF5 file into an `InputError` that names it."""
     try:
         yield
     except InputError:

@@ -1,4 +1,4 @@
-"""Filling each rank's share of [A | b] from a system, a strip at a time."""
+"""The loading of a system into each rank's part of [A | b], one strip at a time."""
 
 from functools import partial
 from typing import Any
@@ -15,21 +15,24 @@ from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.systems.base import System
 
-#: Local rows and columns of the rank that it is for, and the entries of A there.
+#: A part of A for one rank: that rank's local row and column indices, and the entries.
 _Piece = tuple[Indices, Indices, Doubles]
 
 
-def load_system(system: System, plan: Plan, grid: Grid, table: Reals) -> None:
-    """Collective, spares included. Raises `InputError` unless all of A and b is finite."""
-    _Loader(system, plan, grid, table).load()
+def load_system(system: System, plan: Plan, grid: Grid, local: Reals) -> None:
+    """Fill `local` with this rank's part of [A | b], or of its transpose if the plan says so.
+
+    The call is collective, spares included. Raises `InputError` unless all of A and b is finite.
+    """
+    _Loader(system, plan, grid, local).load()
 
 
 class _Loader:
-    def __init__(self, system: System, plan: Plan, grid: Grid, table: Reals) -> None:
+    def __init__(self, system: System, plan: Plan, grid: Grid, local: Reals) -> None:
         self._system, self._plan, self._grid = system, plan, grid
-        self._share, axes = table, plan.axes(*grid.position or (0, 0))
+        self._augmented, axes = local, plan.axes(*grid.position or (0, 0))
         if plan.is_transposed:
-            self._share, axes = table.T, axes[::-1]
+            self._augmented, axes = local.T, axes[::-1]
         self._equations, self._unknowns = axes
         self._rows = self._equations.owned()
         self._columns, self._rhs_columns = np.split(
@@ -48,10 +51,10 @@ class _Loader:
             messages.reduce_to_all(comm, self._products)
             rhs = self._products[self._rows]
         if not self._grid.is_spare:
-            self._share[:, len(self._columns) :] = rhs[:, self._rhs_columns - self._plan.size]
+            self._augmented[:, len(self._columns) :] = rhs[:, self._rhs_columns - self._plan.size]
 
     def _read_vectors(self) -> tuple[Doubles | None, Doubles | None]:
-        """b, or else the x* that it is to be made from."""
+        """Return this rank's rows of b and None, or None and the known solution that defines b."""
         if self._plan.nrhs == 0:
             return self._products[self._rows], None
         if (rhs := self._system.rhs(self._rows)) is not None:
@@ -63,6 +66,7 @@ class _Loader:
         return None, known
 
     def _read(self, rows: Indices, columns: Indices) -> Doubles:
+        """Return a checked block of A, and add its term to b if b comes from the known solution."""
         entries = np.asarray(self._system.entries(rows, columns))
         require_finite("matrix", entries, rows, columns, self._plan.dtype)
         if self._known is not None:
@@ -72,19 +76,22 @@ class _Loader:
     def _make_own_blocks(self) -> None:
         rows, columns = self._rows, self._columns
         for strip in () if self._grid.is_spare else strips(len(rows), len(columns)):
-            self._share[strip, : len(columns)] = self._read(rows[strip], columns)
+            self._augmented[strip, : len(columns)] = self._read(rows[strip], columns)
 
     def _read_and_send(self) -> None:
-        """Each rank reads what it can best, such as one stretch of a file, for all."""
+        """Read the blocks that the system gives this rank, and send the entries to their owners.
+
+        The system chooses blocks that are cheap to read, such as one contiguous part of a file.
+        """
         comm = self._grid.comm
         blocks = self._system.divide(comm)
         for turn in range(comm.allreduce(len(blocks), MPI.MAX)):
-            pieces = collectively(comm, partial(self._cut_up, blocks[turn : turn + 1]))
+            pieces = collectively(comm, partial(self._split_by_owner, blocks[turn : turn + 1]))
             for rows, columns, entries in filter(None, comm.alltoall(pieces)):
-                self._share[np.ix_(rows, columns)] = entries
+                self._augmented[np.ix_(rows, columns)] = entries
 
-    def _cut_up(self, blocks: list[tuple[Indices, Indices]]) -> list[_Piece | None]:
-        """A piece of the block for each rank that owns some of it."""
+    def _split_by_owner(self, blocks: list[tuple[Indices, Indices]]) -> list[_Piece | None]:
+        """Read at most one block, and return the piece of it that each rank owns, or None."""
         pieces: list[_Piece | None] = [None] * self._plan.ranks
         for rows, columns in blocks:
             entries = self._read(rows, columns)
@@ -106,7 +113,10 @@ class _Loader:
 def require_finite(
     what: str, block: Reals, rows: Indices, columns: Indices, dtype: np.dtype[Any]
 ) -> None:
-    """Raise `InputError` at the first entry that `dtype` cannot hold."""
+    """Raise `InputError` for the first entry of a block that is not finite in `dtype`.
+
+    `rows` and `columns` are the block's global indices, for the message.
+    """
     largest = float(np.finfo(dtype).max)
     if not block.size or -largest <= block.min() <= block.max() <= largest:
         return

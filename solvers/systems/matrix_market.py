@@ -1,8 +1,7 @@
-"""A Matrix Market file. The ranks share its parsing, and each keeps one run of rows.
+"""The reader of Matrix Market files, which accepts the variants that people commonly save.
 
-The text of a Matrix Market file, as people save it.
-
-SciPy reads the header. Its reader of entries does not serve: it takes "1,5" and "1d3" for 1.
+The ranks share the parsing, and each keeps one range of rows. SciPy reads the header. Its reader of
+entries is not used, because it takes "1,5" and "1d3" for 1.
 """
 
 import io
@@ -26,7 +25,7 @@ from solvemeter.solvers.systems.arrays import Source
 from solvemeter.solvers.systems.base import own_lines
 from solvemeter.text import NotText, numbered_lines, share_of_blocks
 
-#: Rows and columns, counted from 0, and values.
+#: The row indices, column indices and values of some entries. Indices are counted from 0.
 Entries = tuple[Indices, Indices, Doubles]
 
 _LINES_BEFORE_BANNER = 50
@@ -38,8 +37,105 @@ _BARE_EXPONENT = re.compile(r"(\.\d*+)(?=[-+]\d{3}(?!\S))")
 _WANTED = {1: "one number", 2: "a row and a column", 3: "a row, a column and a number"}
 
 
+class MatrixMarketSource(Source):
+    """A matrix in a Matrix Market file, of which each rank keeps one range of rows in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._path, self._text = str(path), path, MatrixMarketText(path)
+        rows, columns = self.shape = self._text.shape
+        self.held_bytes = 80 * self._text.count if self._text.is_sparse else 8 * rows * columns
+        self._held_rows = range(0)
+        self._held: Any = None
+
+    def block(self, rows: Indices, columns: Indices) -> Doubles:
+        if rows.min() not in self._held_rows or rows.max() not in self._held_rows:
+            self.hold_own_rows(_OneProcess())  # type: ignore[arg-type]
+        block = self._held[rows - self._held_rows.start][:, columns]
+        return block.toarray() if self._text.is_sparse else block
+
+    def hold_own_rows(self, comm: Comm) -> None:
+        own = own_lines(self.shape[0], comm.rank, comm.size)
+        wanted = range(own[0], own[-1] + 1) if len(own) else range(0)
+        has_own = self._held is not None and wanted in (self._held_rows, range(0))
+        if all(comm.allgather(has_own or len(self._held_rows) == self.shape[0])):
+            return
+        self._held_rows, self._held, shape = range(0), None, (len(own), self.shape[1])
+        if self._text.is_sparse:
+            received = list(self._receive(comm))
+            held = collectively(comm, partial(self._sparse, received, shape))
+        else:
+            held = np.zeros(shape)
+            for _, (rows, columns, values) in self._receive(comm):
+                held[rows, columns] = values
+        self._held_rows, self._held = wanted, held
+
+    def _receive(self, comm: Comm) -> Iterator[tuple[bool, Entries]]:
+        """Parse the file collectively, and yield batches of the entries in this rank's rows.
+
+        Rows are counted from this rank's first. Each batch comes with a flag that says whether its
+        entries are mirror images of listed ones.
+        """
+        height, sign = -(-self.shape[0] // comm.size), self._text.mirror_sign
+
+        def exchange(rows: Indices, columns: Indices, values: Doubles) -> list[Entries]:
+            owners, own_rows = np.divmod(rows, height)
+            order = np.argsort(owners, kind="stable")
+            parts = np.split(order, np.searchsorted(owners[order], range(1, comm.size)))
+            return comm.alltoall([(own_rows[part], columns[part], values[part]) for part in parts])
+
+        for rows, columns, values in self._parse_share(comm):
+            yield from ((False, entries) for entries in exchange(rows, columns, values))
+            if sign:
+                off = rows != columns
+                images = exchange(columns[off], rows[off], sign * values[off])
+                yield from ((True, entries) for entries in images)
+
+    def _parse_share(self, comm: Comm) -> Iterator[Entries]:
+        """Parse this rank's blocks of the text, and yield the entries of each. Collective.
+
+        The ranks take one block each at a time, so that each knows its block's position in the
+        file.
+        """
+        blocks, declared = share_of_blocks(self._path, comm.rank, comm.size), self._text.count
+        lines = count = 0
+        while True:
+            text = collectively(comm, partial(next, blocks, ""))
+            line_counts, lengths = np.array(comm.allgather((text.count("\n"), len(text)))).T
+            if not lengths.any():
+                break
+            lines_before = lines + line_counts[: comm.rank].sum()
+            numbers = collectively(comm, partial(self._text.parse, text, lines_before))
+            counts = comm.allgather(len(numbers))
+            if count + sum(counts) > declared:
+                raise InputError(f"{self.name} has more entries than the {declared} it declares")
+            yield self._text.entries(numbers, count + sum(counts[: comm.rank]))
+            lines, count = lines + line_counts.sum(), count + sum(counts)
+        if count < declared:
+            raise InputError(f"{self.name} is truncated: it has {count} of its {declared} entries")
+
+    def _sparse(self, received: list[tuple[bool, Entries]], shape: tuple[int, int]) -> Any:
+        """Build a sparse matrix from the received entries.
+
+        Repeated entries add up, as in other readers of the format.
+        """
+
+        def matrix(mirrored: bool) -> Any:
+            parts = [entries for is_mirrored, entries in received if is_mirrored == mirrored]
+            if not parts:
+                return scipy.sparse.csr_array(shape)
+            rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+            return scipy.sparse.csr_array((values, (rows, columns)), shape)
+
+        listed, images = matrix(False), matrix(True)
+        if listed.astype(bool).multiply(images.astype(bool)).count_nonzero():
+            raise InputError(
+                f"{self.name} is marked symmetric but lists both triangles; mark it general"
+            )
+        return listed + images
+
+
 class MatrixMarketText:
-    """What the header says, and how to read any run of the lines after it."""
+    """A Matrix Market file's header, and a parser for any range of the lines that follow it."""
 
     def __init__(self, path: Path) -> None:
         self._path, lines = path, numbered_lines(path)
@@ -78,7 +174,10 @@ class MatrixMarketText:
         self.count = rows * (rows + self.mirror_sign) // 2 if is_triangle else count
 
     def parse(self, text: str, lines_before: int) -> Doubles:
-        """One row of numbers for each entry in the text."""
+        """Parse lines of the file into an array with one row of numbers for each matrix entry.
+
+        `lines_before` is the number of lines in the file before `text`.
+        """
         skipped = max(0, self._header_lines - lines_before)
         lines = text.translate(self._spelling).split("\n")[skipped:]
         if (numbers := self._numbers(lines)) is not None:
@@ -97,7 +196,10 @@ class MatrixMarketText:
         )
 
     def entries(self, numbers: Doubles, entries_before: int) -> Entries:
-        """As they are listed, without their mirror images."""
+        """Convert parsed numbers to rows, columns and values, without mirroring symmetric entries.
+
+        `entries_before` is the number of entries in the file before these.
+        """
         if self.is_sparse:
             rows, columns = numbers[:, :2].T.astype(np.int64) - 1
             return rows, columns, numbers[:, 2].copy() if self._fields == 3 else np.ones(len(rows))
@@ -110,8 +212,9 @@ class MatrixMarketText:
         return self.shape[0] - (ends[columns] - places), columns, numbers[:, 0]
 
     def _numbers(self, lines: list[str]) -> Doubles | None:
+        """Parse lines into rows of numbers, or return None if a line is not a valid entry."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of lines with no data.
+            with warnings.catch_warnings(action="ignore"):  # NumPy warns if there is no data.
                 numbers = np.loadtxt(lines, comments="%", ndmin=2)
         except ValueError:
             return None
@@ -125,7 +228,7 @@ class MatrixMarketText:
 
 
 class _OneProcess:
-    """A communicator for reading the whole file alone, which needs no MPI."""
+    """A substitute for a communicator of one process, to read the whole file without MPI."""
 
     rank, size = 0, 1
 
@@ -134,87 +237,3 @@ class _OneProcess:
 
     def alltoall(self, values: list[Any]) -> list[Any]:
         return values
-
-
-class MatrixMarketSource(Source):
-    def __init__(self, path: Path) -> None:
-        self.name, self._path, self._text = str(path), path, MatrixMarketText(path)
-        rows, columns = self.shape = self._text.shape
-        self.held_bytes = 80 * self._text.count if self._text.is_sparse else 8 * rows * columns
-        self._held_rows = range(0)
-        self._held: Any = None
-
-    def block(self, rows: Indices, columns: Indices) -> Doubles:
-        if rows.min() not in self._held_rows or rows.max() not in self._held_rows:
-            self.hold_own_rows(_OneProcess())  # type: ignore[arg-type]
-        block = self._held[rows - self._held_rows.start][:, columns]
-        return block.toarray() if self._text.is_sparse else block
-
-    def hold_own_rows(self, comm: Comm) -> None:
-        own = own_lines(self.shape[0], comm.rank, comm.size)
-        wanted = range(own[0], own[-1] + 1) if len(own) else range(0)
-        has_own = self._held is not None and wanted in (self._held_rows, range(0))
-        if all(comm.allgather(has_own or len(self._held_rows) == self.shape[0])):
-            return
-        self._held_rows, self._held, shape = range(0), None, (len(own), self.shape[1])
-        if self._text.is_sparse:
-            received = list(self._receive(comm))
-            held = collectively(comm, partial(self._sparse, received, shape))
-        else:
-            held = np.zeros(shape)
-            for _, (rows, columns, values) in self._receive(comm):
-                held[rows, columns] = values
-        self._held_rows, self._held = wanted, held
-
-    def _receive(self, comm: Comm) -> Iterator[tuple[bool, Entries]]:
-        """The entries of this rank's rows, counted from its first; and if they are mirrored."""
-        height, sign = -(-self.shape[0] // comm.size), self._text.mirror_sign
-
-        def exchange(rows: Indices, columns: Indices, values: Doubles) -> list[Entries]:
-            owners, own_rows = np.divmod(rows, height)
-            order = np.argsort(owners, kind="stable")
-            parts = np.split(order, np.searchsorted(owners[order], range(1, comm.size)))
-            return comm.alltoall([(own_rows[part], columns[part], values[part]) for part in parts])
-
-        for rows, columns, values in self._parse_share(comm):
-            yield from ((False, entries) for entries in exchange(rows, columns, values))
-            if sign:
-                off = rows != columns
-                images = exchange(columns[off], rows[off], sign * values[off])
-                yield from ((True, entries) for entries in images)
-
-    def _parse_share(self, comm: Comm) -> Iterator[Entries]:
-        """One block of text on each rank at a time, so that all know its place in the file."""
-        blocks, declared = share_of_blocks(self._path, comm.rank, comm.size), self._text.count
-        lines = count = 0
-        while True:
-            text = collectively(comm, partial(next, blocks, ""))
-            line_counts, lengths = np.array(comm.allgather((text.count("\n"), len(text)))).T
-            if not lengths.any():
-                break
-            lines_before = lines + line_counts[: comm.rank].sum()
-            numbers = collectively(comm, partial(self._text.parse, text, lines_before))
-            counts = comm.allgather(len(numbers))
-            if count + sum(counts) > declared:
-                raise InputError(f"{self.name} has more entries than the {declared} it declares")
-            yield self._text.entries(numbers, count + sum(counts[: comm.rank]))
-            lines, count = lines + line_counts.sum(), count + sum(counts)
-        if count < declared:
-            raise InputError(f"{self.name} is truncated: it has {count} of its {declared} entries")
-
-    def _sparse(self, received: list[tuple[bool, Entries]], shape: tuple[int, int]) -> Any:
-        """Repeated entries add up, as in the format's other readers."""
-
-        def matrix(mirrored: bool) -> Any:
-            parts = [entries for is_mirrored, entries in received if is_mirrored == mirrored]
-            if not parts:
-                return scipy.sparse.csr_array(shape)
-            rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-            return scipy.sparse.csr_array((values, (rows, columns)), shape)
-
-        listed, images = matrix(False), matrix(True)
-        if listed.astype(bool).multiply(images.astype(bool)).count_nonzero():
-            raise InputError(
-                f"{self.name} is marked symmetric but lists both triangles; mark it general"
-            )
-        return listed + images

@@ -1,7 +1,4 @@
-"""Another system's matrix, with new right-hand sides.
-
-Right-hand sides that a program passes as arrays, which must be the same on every rank.
-"""
+"""Right-hand sides that are passed as arrays, and checks that all ranks pass the same input."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,12 +13,34 @@ from solvemeter.solvers.systems.arrays import as_dense_array, real_matrix_shape
 from solvemeter.solvers.systems.base import Block, System
 from solvemeter.solvers.systems.loading import require_finite
 
-#: Ranks that each computed an array may differ by this many of its rounding units.
+#: The ranks' copies of an array may differ by this many rounding units, since each may compute it.
 _ROUNDING_UNITS = 256
 
 
+class DerivedSystem(System):
+    """A system that has another system's matrix and new right-hand sides."""
+
+    def __init__(self, system: System, rhs: Doubles) -> None:
+        self._system, self._rhs = system, rhs
+        self.is_in_file, self.is_benchmark = system.is_in_file, system.is_benchmark
+        self.size, self.nrhs = rhs.shape
+
+    def entries(self, rows: Indices, columns: Indices) -> Doubles:
+        return self._system.entries(rows, columns)
+
+    def rhs(self, rows: Indices) -> Doubles:
+        return self._rhs[rows]
+
+    def divide(self, comm: Comm) -> list[Block]:
+        return self._system.divide(comm)
+
+
 def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike = float) -> Doubles:
-    """Return rank 0's copy of `given`, with one column for each right-hand side. Collective."""
+    """Validate right-hand sides that every rank passes, and return rank 0's copy. Collective.
+
+    The result has one column for each right-hand side. Raises `InputError` if the ranks' arrays
+    differ, have the wrong shape, or are not finite in `dtype`.
+    """
 
     def read() -> Doubles:
         array = as_dense_array(given)
@@ -36,13 +55,13 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
     b = collectively(comm, read)
     if len(set(comm.allgather(b.shape))) > 1:
         raise InputError("the ranks pass different numbers of right-hand sides")
-    return _agreed(b, "right-hand sides", comm)
+    return _require_same(b, "right-hand sides", comm)
 
 
 def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
     """Raise `InputError` if the ranks have different systems, as from unseeded random numbers.
 
-    It compares the sizes, the right-hand sides and one row of the matrix. Collective.
+    The check compares the sizes, the right-hand sides and the matrix's last row. Collective.
     """
     if len(set(comm.allgather((system.size, system.nrhs if with_rhs else 0)))) > 1:
         raise InputError("the ranks pass systems of different sizes; every rank needs the same one")
@@ -54,15 +73,15 @@ def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
         if len(set(comm.allgather(b is None))) > 1:
             raise InputError("only some ranks pass a right-hand side; every rank needs all of it")
         if b is not None:
-            _agreed(np.array(b, np.float64, order="C"), "right-hand sides", comm)
+            _require_same(np.array(b, np.float64, order="C"), "right-hand sides", comm)
     if not system.is_in_file:
         row = collectively(comm, lambda: system.entries(everything[-1:], everything))
-        _agreed(np.array(row, np.float64).reshape(-1, 1), "matrices", comm)
+        _require_same(np.array(row, np.float64).reshape(-1, 1), "matrices", comm)
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _agreed(own: Doubles, what: str, comm: Comm) -> Doubles:
-    """Return rank 0's array, unless that of another rank differs by more than rounding."""
+def _require_same(own: Doubles, what: str, comm: Comm) -> Doubles:
+    """Return rank 0's array, or raise `InputError` if a rank's differs by more than rounding."""
     first = own.copy()
     messages.broadcast(comm, first, 0)
     is_single = (first == first.astype(np.float32)).all() and (first != np.rint(first)).any()
@@ -75,19 +94,3 @@ def _agreed(own: Doubles, what: str, comm: Comm) -> Doubles:
             "the same whole array"
         )
     return first
-
-
-class DerivedSystem(System):
-    def __init__(self, system: System, rhs: Doubles) -> None:
-        self._system, self._rhs = system, rhs
-        self.is_in_file, self.is_benchmark = system.is_in_file, system.is_benchmark
-        self.size, self.nrhs = rhs.shape
-
-    def entries(self, rows: Indices, columns: Indices) -> Doubles:
-        return self._system.entries(rows, columns)
-
-    def rhs(self, rows: Indices) -> Doubles:
-        return self._rhs[rows]
-
-    def divide(self, comm: Comm) -> list[Block]:
-        return self._system.divide(comm)

@@ -1,4 +1,4 @@
-"""Systems that the user brings, as arrays or as files."""
+"""Systems that the user supplies as arrays or as files."""
 
 import hashlib
 import os
@@ -36,11 +36,50 @@ from solvemeter.solvers.systems.matrix_market import MatrixMarketSource
 
 
 class StoredSystem(System):
-    """A matrix and right-hand sides, each an array that every rank has, or a file's path.
+    """A system whose matrix and right-hand sides are arrays or files.
 
-    An array may be one of SciPy's sparse matrices. Files are Matrix Market (also gzipped), .npy,
-    SciPy's sparse .npz, or HDF5 (`FILE` or `FILE:DATASET`). Without `rhs`, `nrhs` right-hand sides
-    are made from a known solution drawn from `seed`.
+    Every rank passes the same arrays or paths. A file's format is recognised from its contents:
+    Matrix Market (plain, or compressed with gzip, bzip2 or xz), `.npy`, a sparse `.npz` from
+    `scipy.sparse.save_npz`, or HDF5. HDF5 includes MATLAB's `save -v7.3`, Octave's `save -hdf5`,
+    and Julia's JLD2 and JLD.
+
+    Name an HDF5 dataset as `FILE:DATASET`. `FILE` alone is enough if the file has one dataset, or
+    one named `A` (`b` for the right-hand sides). A plain HDF5 dataset is read by rows, as C and
+    h5py write it.
+
+    Parameters
+    ----------
+    matrix : array_like, sparse matrix, str or pathlib.Path
+        The real square matrix A, as an array, one of SciPy's sparse matrices, or a file's path. A
+        sparse matrix is made dense only block by block.
+    rhs : array_like, sparse matrix, str or pathlib.Path, optional
+        The right-hand sides b, as a vector or with one column for each. By default b is made from a
+        known random solution.
+    nrhs : int, default 1
+        The number of right-hand sides to make. It is ignored if `rhs` is given.
+    seed : int, default 0
+        The seed of the known solution, if `rhs` is not given.
+
+    Attributes
+    ----------
+    size : int
+        The order n of the matrix.
+    nrhs : int
+        The number of right-hand sides.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be opened, if the matrix is not real and square, or if `rhs` has the wrong
+        number of rows. Errors in the entries are reported later, when a solve reads them.
+
+    Examples
+    --------
+    >>> from mpi4py import MPI
+    >>> from solvemeter import StoredSystem, solve
+    >>> system = StoredSystem([[2, 1], [1, 3]], [4, 7])
+    >>> solve(system, MPI.COMM_SELF).x.round(6).tolist()
+    [[1.0], [2.0]]
     """
 
     def __init__(
@@ -73,28 +112,37 @@ class StoredSystem(System):
         require_count("number of right-hand sides", self.nrhs)
 
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
+        """Read the block of the matrix at the given global rows and columns, as a dense array."""
         if len(rows) == 0 or len(columns) == 0:
             return np.empty((len(rows), len(columns)))
         return self._matrix.block(rows, columns)
 
     def rhs(self, rows: Indices) -> Doubles | None:
+        """Return the given rows of b, or None if b is made from the known solution."""
         return None if self._whole_rhs is None else self._whole_rhs[rows]
 
     def known_solution(self) -> Doubles | None:
+        """Return the seeded solution from which b is made, or None if `rhs` was given."""
         return None if self._rhs else seeded_solution(self.size, self.nrhs, self._seed)
 
     def divide(self, comm: Comm) -> list[Block]:
+        """Return the blocks of consecutive rows or columns that this rank reads. Collective."""
         self._matrix.hold_own_rows(comm)
         blocks = super().divide(comm)
         return [block[::-1] for block in blocks] if self._matrix.is_by_columns else blocks
 
     def identity(self) -> str:
+        """Return a hash of the matrix and the right-hand sides, computed by this rank alone."""
         everything = np.arange(self.size)
         blocks = (self.entries(everything[s], everything) for s in strips(self.size, self.size))
         return f"sha256 {_sha256(chain(blocks, [self._vectors()])).hex()}"
 
     def fingerprint(self, comm: Comm) -> str:
-        """Each row, or column, is hashed where it is read, and then those hashes are."""
+        """Return a hash of the matrix and the right-hand sides, to identify checkpoints.
+
+        The call is collective. Each row or column is hashed on the rank that reads it, and those
+        hashes are then hashed together.
+        """
         digests, is_by_columns = np.zeros((self.size, 32), np.uint8), self._matrix.is_by_columns
 
         def hash_lines(rows: Indices, columns: Indices, a: Doubles) -> None:
@@ -107,6 +155,7 @@ class StoredSystem(System):
         return f"sha256 by {'columns' if is_by_columns else 'rows'} {digest.hex()}"
 
     def _vectors(self) -> Doubles:
+        """Return the right-hand sides, or the known solution if they are made from that."""
         return np.asarray(self.known_solution() if self._rhs is None else self._whole_rhs)
 
     @cached_property
@@ -125,7 +174,10 @@ def _sha256(arrays: Iterable[NDArray[Any]]) -> bytes:
 
 
 def split_file_name(given: str | Path) -> tuple[Path, str | None]:
-    """Split `FILE:DATASET` into its parts. The name of an existing file may have a colon itself."""
+    """Split `FILE:DATASET` into the path and the dataset's name, which is None if absent.
+
+    The name of an existing file is never split, even if it contains a colon.
+    """
     if os.path.exists(given) or ":" not in str(given):  # noqa: PTH110, as Path.exists may raise.
         return Path(given), None
     file_name, _, dataset = str(given).rpartition(":")
@@ -133,7 +185,10 @@ def split_file_name(given: str | Path) -> tuple[Path, str | None]:
 
 
 def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ...]) -> Source:
-    """A file's kind is told by its first bytes, not by its name."""
+    """Return the reader for an array or a file, recognising a file's format by its first bytes.
+
+    `role` names the input in messages, and `dataset_names` are its usual names in an HDF5 file.
+    """
     if not isinstance(given, str | Path):
         if is_sparse(given):
             return SparseSource(given, role)
@@ -163,7 +218,7 @@ def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ..
 
 
 def _is_tar(path: Path) -> bool:
-    # The reader of text names the damage in a compressed file.
+    # Ignore damage here, since the Matrix Market reader reports a damaged compressed file.
     with suppress(tarfile.TarError, EOFError, OSError, zlib.error), tarfile.open(path) as archive:
         return archive.next() is not None
     return False

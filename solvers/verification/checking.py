@@ -1,10 +1,11 @@
-"""Checking x against the system, and refining it with the kept factors if it is in doubt.
+"""The check of x against the system, and its refinement with the kept factors where necessary.
 
-The error of x is A⁻¹·r, for the residual r = b - A·x. The factors give it to a digit or more if
-they are close to A's, which a solve for random right-hand sides shows. Where they are not, the
-estimate says that no digit is assured, and `diagnosis.py` asks a second solve.
+The error of x is A⁻¹·r, for the residual r = b - A·x. The factors give that error to a digit or
+more if they are close to A's exact factors, which a solve for random right-hand sides (the probes)
+tests. If they are not, the estimate says that no digit is assured, and `solvers/diagnosis.py` runs
+a second solve.
 
-Every rank holds all vectors. Rank 0 takes the decisions, since unlike CPUs round differently.
+Every rank holds all vectors. Rank 0 takes the decisions, since different CPUs round differently.
 """
 
 from collections.abc import Callable
@@ -41,22 +42,26 @@ from solvemeter.solvers.verification.residuals import (
     unit_roundoff,
 )
 
-#: Factors that solve with a larger relative error than this cannot vouch for any digit of x.
+#: Factors that solve with a larger relative error than this cannot confirm any digit of x.
 _TRUSTED_INVERSE_ERROR = 0.25
-#: Factors of a singular matrix solve with an error of about 1, and all but never below this.
+#: Factors of a singular matrix solve with an error of about 1, and almost never below this.
 SUSPECT_INVERSE_ERROR = 1e-4
+#: An x that is this accurate, where rounding should have left no digit, shows exact input.
 _LUCKY_ERROR = 1e-6
 _PROBES, _ROUNDING_SAMPLES, _MOST_STEPS, _TRIAL_STEPS = 2, 3, 10, 3
 
 
 @dataclass(frozen=True)
 class Inverse:
-    """A way to solve the scaled system again, for any right-hand side that every rank has."""
+    """A function that solves the scaled system for a new right-hand side, with the scales it uses.
+
+    Every rank passes all of the right-hand side to `solve`, and gets all of the solution.
+    """
 
     scales: Scales
     solve: Callable[[Doubles], Doubles]
-    #: The largest entry of the factors. With None, `solve` is a whole new solve, and so too
-    #: expensive for anything but a refinement.
+    #: The largest entry of the factors. None turns off the error estimate: a benchmark needs none,
+    #: and without kept factors `solve` is a whole new solve, too expensive except for refinement.
     pivot_growth: float | None = None
 
 
@@ -64,7 +69,7 @@ class Inverse:
 def check_and_refine(
     system: System, solution: Solution, inverse: Inverse, comm: Comm, observer: Observer
 ) -> Solution:
-    """Return the solution with its verdict, and with a better x if x was in doubt. Collective."""
+    """Return the solution with its verification, refining x while it is in doubt. Collective."""
     checker = _Checker(system, inverse, comm)
     first = best = latest = checker.check_with_probes(solution.x)
     steps = stalls = 0
@@ -89,40 +94,42 @@ def check_and_refine(
 
 @np.errstate(all="ignore")
 def check_backward_errors(system: System, x: Reals, scales: Scales, comm: Comm) -> Verification:
-    """Judge x without factors, and so with no estimate of its error. Collective."""
+    """Verify x without factors, and therefore without an estimate of its error. Collective."""
     return _Checker(system, Inverse(scales, lambda b: b), comm).check(x).verification()
 
 
 def has_accurate_factors(solution: Solution) -> bool:
-    """Return whether a checked solution's factors solved random right-hand sides to a digit."""
+    """Return whether a verified solution's factors solved random right-hand sides accurately."""
     return _is_trusted(solution.inverse_error)
+
+
+def has_reliable_estimate(solution: Solution, max_condition: float) -> bool:
+    """Return whether the estimate of x's error can be trusted without a second solve.
+
+    The factors must be accurate, and the bound on the condition number below `max_condition`. Past
+    a condition number near 1/ε, factors can be accurate for random right-hand sides and still miss
+    a large error in x.
+    """
+    return has_accurate_factors(solution) and (solution.least_condition or 0) < max_condition
+
+
+def max_trusted_condition(dtype: DTypeLike) -> float:
+    """Return the condition number, 0.1/ε, from which error estimates in `dtype` are unreliable."""
+    return 0.1 / unit_roundoff(np.dtype(dtype))
+
+
+def check_without_x(system: System, solution: Solution, pivot_growth: float | None) -> Solution:
+    """Attach a failing verification to a solution that has no usable x, as after a zero pivot."""
+    check = Verification(np.inf, None, np.inf, is_benchmark=system.is_benchmark)
+    return replace(solution, verification=check, pivot_growth=pivot_growth)
 
 
 def _is_trusted(inverse_error: float | None) -> bool:
     return inverse_error is not None and inverse_error < _TRUSTED_INVERSE_ERROR
 
 
-def is_vouched_for(solution: Solution, most_condition: float) -> bool:
-    """Return whether the estimate of x's error can stand without a second opinion.
-
-    Past a condition number near 1/ε, factors can be accurate for random right-hand sides and still
-    miss a large error in x.
-    """
-    return has_accurate_factors(solution) and (solution.least_condition or 0) < most_condition
-
-
-def most_trusted_condition(dtype: DTypeLike) -> float:
-    return 0.1 / unit_roundoff(np.dtype(dtype))
-
-
-def check_without_x(system: System, solution: Solution, pivot_growth: float | None) -> Solution:
-    """Give a failing verdict to a solve that has no x, as after a pivot of zero."""
-    check = Verification(np.inf, None, np.inf, is_benchmark=system.is_benchmark)
-    return replace(solution, verification=check, pivot_growth=pivot_growth)
-
-
 class _Checker:
-    """What the checks of one solve share: the system, its factors, and how good those are."""
+    """The data that all checks of one solve share: the system, its factors, and their accuracy."""
 
     def __init__(self, system: System, inverse: Inverse, comm: Comm) -> None:
         self.system, self.inverse, self.comm = system, inverse, comm
@@ -146,7 +153,7 @@ class _Checker:
         correction = inverse.solve(probed.residual)
         self.inverse_error = self._largest_ratio(correction, probed.x)
         self.least_condition = self._bound_condition(probed)
-        if self.trusts_factors and self.least_condition >= most_trusted_condition(np.float64):
+        if self.trusts_factors and self.least_condition >= max_trusted_condition(np.float64):
             slowest = self._slowest_convergence(probed.residual, correction)
             self.inverse_error = max(self.inverse_error, slowest)
         return _Candidate(self, x, residuals.columns(slice(system.nrhs)))
@@ -156,9 +163,10 @@ class _Checker:
         return _is_trusted(self.inverse_error)
 
     def _bound_condition(self, probed: Residuals) -> float:
-        """Return the largest ‖A‖·‖y‖ / ‖A·y‖ of some vectors y that A nearly annihilates.
+        """Return a lower bound on the condition number, from the solutions for the random probes.
 
-        That ratio bounds the condition number from below for any y, however bad the factors are.
+        The bound is the largest ‖A‖·‖y‖ / ‖A·y‖ of some vectors y that A nearly annihilates. It
+        holds for any y, however bad the factors are.
         """
         y, images = probed.x, probed.b - probed.residual
         if (self.inverse_error or 0) >= SUSPECT_INVERSE_ERROR:
@@ -171,10 +179,10 @@ class _Checker:
         return self.comm.bcast(float(bounds[is_usable].max(initial=1)))
 
     def _slowest_convergence(self, residual: Doubles, correction: Doubles) -> float:
-        """Go on refining the probes, and return the largest ratio of a correction to the last.
+        """Refine the probes' solutions, and return the largest ratio of successive corrections.
 
-        Where the probes' solutions are huge, they can hide a direction that the factors get wrong.
-        It shows once the rest has converged.
+        If those solutions are huge, they can hide a direction that the factors get wrong. That
+        direction shows once the rest has converged.
         """
         slowest = 0.0
         for _ in range(_TRIAL_STEPS):
@@ -191,12 +199,13 @@ class _Checker:
         return self.comm.bcast(float(ratios(norms(vectors), norms(references)).max()))
 
     def _scale(self, x: Reals) -> Doubles:
+        """Convert x to the unknowns of the scaled system, with one column per right-hand side."""
         columns = np.asarray(x, np.float64).reshape(self.system.size, self.system.nrhs)
         return columns / self.inverse.scales.unknowns[:, None]
 
 
 class _Candidate:
-    """One x with its figures. Building it is collective."""
+    """One candidate for x during refinement, with its errors. Construction is collective."""
 
     def __init__(self, checker: _Checker, x: Reals, residuals: Residuals) -> None:
         self._checker, self.x, self._residuals = checker, x, residuals
@@ -205,14 +214,14 @@ class _Candidate:
         self._unknown_scales = inverse.scales.unknowns[:, None]
         self._x_norms = norms(residuals.x * self._unknown_scales)
 
-        # After pivot growth, no equation gets the benefit of the doubt.
+        # After large pivot growth, equations with tiny terms get no allowance.
         guard = 0 if is_large_growth(inverse.pivot_growth, system.size) else roundoff**0.25
-        figures = (
+        errors = (
             normwise_errors(residuals, inverse.scales).max(),
             row_errors(residuals, guard).max(),
             self._relative_size(self._correction) if checker.inverse_error is not None else 0,
         )
-        self._normwise, self._by_rows, self._change = checker.comm.bcast(list(map(float, figures)))
+        self._normwise, self._by_rows, self._change = checker.comm.bcast(list(map(float, errors)))
         self._row_limit = row_error_limit(system.size, roundoff, system.is_benchmark)
 
     @property
@@ -221,10 +230,11 @@ class _Candidate:
 
     @property
     def doubt(self) -> float:
-        """The largest of x's errors, each over the size from which x is refined."""
+        """The largest ratio of one of x's errors to its threshold. From 1 on, x is refined."""
         return max(error / threshold for error, threshold in self._doubts().values())
 
     def describe_doubt(self) -> str:
+        """Return a phrase that gives the error of x that is furthest past its threshold."""
         doubts = self._doubts()
         name = max(doubts, key=lambda name: doubts[name][0] / doubts[name][1])
         return f"its {name} was {doubts[name][0]:.2g}"
@@ -251,7 +261,7 @@ class _Candidate:
         return self._checker.comm.bcast(verification)
 
     def _doubts(self) -> dict[str, tuple[float, float]]:
-        """Map the name of each error to its value, and the size from which x is refined."""
+        """Map the name of each error of x to its value and the threshold at which x is refined."""
         system = self._checker.system
         stable = min(RESIDUAL_LIMIT * system.size * self._roundoff, self._roundoff**0.5)
         row_threshold = self._row_limit if system.is_benchmark else stable
@@ -273,17 +283,17 @@ class _Candidate:
             return max(self._change, inverse_error)
         uncertainty = self._uncertainty(DOUBLE_ROUNDOFF)
         if uncertainty >= NO_DIGIT and self._change < _LUCKY_ERROR and not is_refined:
-            # Rounding should have left no digit, so the numbers must be exact ones.
+            # Rounding should have left no digit, so A and b must be exact.
             uncertainty = self._uncertainty(0)
-        least = self._roundoff if self._residuals.residual.any() else 0
-        return max(self._change / (1 - inverse_error), uncertainty, least)
+        minimum = self._roundoff if self._residuals.residual.any() else 0
+        return max(self._change / (1 - inverse_error), uncertainty, minimum)
 
     def _uncertainty(self, data_error: float) -> float:
-        """Estimate the part of x's error that the correction cannot show.
+        """Estimate the part of x's error that the refinement correction cannot show.
 
-        A and b are known only to a relative `data_error`, and no digit of x that depends on it
-        means anything. The solve for the correction rounds too. An equation that x meets exactly,
-        as in a system of integers, is taken to be exact.
+        A and b are known only to a relative `data_error`, so digits of x that depend on that error
+        are meaningless. The solve for the correction has rounding errors too. An equation that x
+        satisfies exactly, as in a system of integers, is taken to be exact.
         """
         residuals, solve = self._residuals, self._checker.inverse.solve
         of_data = data_error * residuals.terms
@@ -293,5 +303,5 @@ class _Candidate:
         return max(self._relative_size(solve(roundings * each[:, None])) for each in signs.T)
 
     def _relative_size(self, change: Doubles) -> float:
-        """Measure a change of the scaled x against x, in the original unknowns."""
+        """Return the norm of a change to the scaled x relative to x, in the original unknowns."""
         return float(ratios(norms(change * self._unknown_scales), self._x_norms).max())

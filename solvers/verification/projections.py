@@ -1,8 +1,8 @@
-"""Checking x without the matrix, from a few products with random vectors that were kept.
+"""The verification of x without the matrix, from a few kept products of A with random vectors.
 
 For a random w, wᵀ·(b - A·x) is about as large as the residual's 2-norm, and needs only wᵀ·A. For a
 random v, A·v is a right-hand side whose solution is known, so solving for it shows the error that
-the factors make. All of it is for the scaled system.
+the factors make. All quantities are those of the scaled system.
 """
 
 import math
@@ -29,7 +29,10 @@ _VECTORS = 4
 
 @dataclass(frozen=True)
 class Projections:
-    """A·V, Aᵀ·V and the 1-norms of A's rows, for the seeded random `vectors` V, on every rank."""
+    """The products A·V and Aᵀ·V with seeded random `vectors` V, which verify x without A.
+
+    Every rank holds them, together with the 1-norms of A's rows.
+    """
 
     scales: Scales
     products: Doubles
@@ -39,7 +42,7 @@ class Projections:
 
     @classmethod
     def of(cls, system: System, scales: Scales, comm: Comm) -> "Projections":
-        """Take the projections in one pass over the matrix. Collective."""
+        """Compute the products with the random vectors in one pass over the matrix. Collective."""
         vectors = probe_vectors(system.size, _VECTORS)
         products, transposed = np.zeros((2, *vectors.shape))
         row_norms = np.zeros(system.size)
@@ -67,15 +70,18 @@ class Projections:
     def unknown_errors(self, inverse: Inverse) -> Doubles:
         """Return the error that the factors make in each unknown of a solution of size 1."""
         vectors = self.vectors
-        # The right-hand sides are disturbed in their last bit, as a user's are.
+        # The right-hand sides are perturbed in their last bit, as rounding perturbs a user's.
         roundings = DOUBLE_ROUNDOFF * self.row_norms[:, None] * np.roll(vectors, 1, axis=1)
         to_equations = inverse.scales.equations / self.scales.equations
         to_unknowns = inverse.scales.unknowns / self.scales.unknowns
         solutions = inverse.solve((self.products + roundings) * to_equations[:, None])
         return norms((solutions * to_unknowns[:, None] - vectors).T)
 
-    def judge(self, b: Doubles, x: Reals, unknown_errors: Doubles | None) -> Verification:
-        """Estimate the figures of x. Its error needs `unknown_errors`."""
+    def verify(self, b: Doubles, x: Reals, unknown_errors: Doubles | None) -> Verification:
+        """Estimate the backward error of x from the projections, and return a `Verification`.
+
+        It includes an estimate of x's own error only if `unknown_errors` is given.
+        """
         scales, size, roundoff = self.scales, len(b), unit_roundoff(x.dtype)
         scaled_x = x / scales.unknowns[:, None]
         x_norms = norms(scaled_x)

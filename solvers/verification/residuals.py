@@ -1,13 +1,12 @@
-"""The backward errors of x, and their limits. They say whether x solves a nearby system.
+"""The residual b - A·x, the backward errors that follow from it, and the scaling that they use.
 
-Computing b - A·x and the sizes to measure it against, in one pass over the system.
+Small backward errors show that x solves a system close to the given one. The residual takes one
+pass over the system's own blocks, on any communicator. That pass uses nothing of the solver's
+layout, so a mistake in the layout cannot cancel out.
 
-The pass uses the system's own blocks, on any communicator, and nothing of the solver's layout, so
-a mistake in that layout cannot cancel out. A user's own system gets its residual in twice the
-precision of a double. In plain double precision, the rounding of the residual would be as large as
-the residual of a good x, and no estimate of x's error could rest on it.
-
-The powers of two that bring a system's equations and unknowns to a common size.
+A user's own system gets its residual in twice the precision of a double. In plain double precision,
+the rounding of the residual would be as large as the residual of a good x, and no estimate of x's
+error could rest on it.
 """
 
 from dataclasses import dataclass
@@ -28,10 +27,15 @@ from solvemeter.solvers.elimination.equilibration import (
 )
 from solvemeter.solvers.systems.base import System, own_lines, visit_blocks
 
+DOUBLE_ROUNDOFF = float(np.finfo(np.float64).eps) / 2
+
 
 @dataclass(frozen=True)
 class Scales:
-    """The scaled matrix is diag(`equations`)·A·diag(`unknowns`). Scaling rounds nothing."""
+    """The powers of two that bring a system's equations and unknowns to a common size.
+
+    The scaled matrix is diag(`equations`)·A·diag(`unknowns`), and has no rounding errors.
+    """
 
     equations: Doubles
     unknowns: Doubles
@@ -42,7 +46,7 @@ class Scales:
 
     @classmethod
     def of(cls, system: System, comm: Comm) -> "Scales":
-        """Equilibrate as the solvers do, in two passes over the matrix. Collective."""
+        """Compute the scales that the solvers would use, in two passes over A. Collective."""
         per_equation, per_unknown = np.zeros((2, system.size))
 
         def measure_equations(rows: Indices, _: Indices, a: Doubles) -> None:
@@ -61,11 +65,14 @@ class Scales:
 
     @classmethod
     def for_check(cls, system: System, comm: Comm) -> "Scales":
-        """Return the scales for a check without factors. A benchmark is not scaled. Collective."""
+        """Return the scales for verifying x without factors: ones for a benchmark. Collective."""
         return cls.ones(system.size) if system.is_benchmark else cls.of(system, comm)
 
     def scale_block(self, rows: Indices, columns: Indices, a: Doubles) -> Doubles:
-        """Return a block of the scaled matrix. The columns go first, so that nothing underflows."""
+        """Return the scaled form of the block `a` = A[rows, columns], or `a` itself if unchanged.
+
+        The columns are scaled first, so that nothing underflows.
+        """
         of_rows, of_columns = self.equations[rows, None], self.unknowns[columns]
         if (of_rows == 1).all() and (of_columns == 1).all():
             return a
@@ -76,7 +83,10 @@ class Scales:
 
 @dataclass(frozen=True)
 class Residuals:
-    """The figures of the scaled system, with a column for each column of x, on every rank."""
+    """The residual b - A·x of the scaled system, and the magnitudes to compare it with.
+
+    Every rank holds all of it, with a column for each column of x.
+    """
 
     x: Doubles
     b: Doubles
@@ -88,6 +98,7 @@ class Residuals:
     original_row_norms: Doubles
 
     def columns(self, which: slice) -> "Residuals":
+        """Return the residuals of the selected columns of x."""
         vectors = (each[:, which] for each in (self.x, self.b, self.residual, self.terms))
         x, b, residual, terms = vectors
         return Residuals(x, b, residual, terms, self.row_norms, self.original_row_norms)
@@ -96,9 +107,10 @@ class Residuals:
 def compute_residuals(
     system: System, scales: Scales, x: Doubles, comm: Comm, further_rhs: Doubles | None = None
 ) -> Residuals:
-    """Compute the residuals of the scaled system for its own unknowns `x`. Collective.
+    """Compute b - A·x of the scaled system, for an `x` in the scaled unknowns. Collective.
 
-    The last columns of `x` belong to `further_rhs`, which follow the system's right-hand sides.
+    If `further_rhs` is given, it follows the system's right-hand sides, and `x` has extra columns
+    for it.
     """
     b, known = _read_rhs(system, comm)
     vectors = x if known is None else np.hstack([x, known / scales.unknowns[:, None]])
@@ -116,7 +128,11 @@ def compute_residuals(
 def multiply(
     system: System, scales: Scales, vectors: Doubles, weights: Doubles, comm: Comm
 ) -> tuple[Doubles, Doubles, Doubles]:
-    """Return A·`vectors` as a high and a low part, and |A|·`weights`, for the scaled A."""
+    """Multiply the scaled matrix by `vectors`, in one pass over the system. Collective.
+
+    Returns A·`vectors` as a high and a low part, whose sum has twice the precision of a double, and
+    |A|·`weights`. For a benchmark system the low part is zero.
+    """
     high, low, sizes = np.zeros(vectors.shape), np.zeros(vectors.shape), np.zeros(weights.shape)
 
     def add_block(rows: Indices, columns: Indices, entries: Doubles) -> None:
@@ -141,18 +157,18 @@ def multiply(
 
 
 def _round_for_exact_sum(high: Doubles, low: Doubles, comm: Comm) -> None:
-    """Move the last bits of `high` into `low`, so that the ranks' `high` add up exactly."""
+    """Move the last bits of `high` into `low`, so that `high` sums over the ranks exactly."""
     bound = abs(high)
     messages.reduce_to_all(comm, bound)
     shift = np.ldexp(4.0, np.frexp(bound)[1])
-    # A rank that has the whole sum keeps its bits, which would swallow a tiny `low`.
+    # A rank that has the whole sum keeps its last bits, since they would swamp a tiny `low`.
     rounded = np.where(np.isfinite(shift) & (abs(high) < bound), (high + shift) - shift, high)
     low += high - rounded
     high[:] = rounded
 
 
 def _read_rhs(system: System, comm: Comm) -> tuple[Doubles, Doubles | None]:
-    """Return b, or else zeros and the known solution that b has to be made from."""
+    """Return b and None, or zeros and the known solution if the system defines b through that."""
     b = np.zeros((system.size, system.nrhs))
 
     def read_own_rows() -> Doubles | None:
@@ -171,9 +187,6 @@ def unit_roundoff(dtype: np.dtype[Any]) -> float:
     return float(np.finfo(dtype).eps) / 2
 
 
-DOUBLE_ROUNDOFF = unit_roundoff(np.dtype(np.float64))
-
-
 def normwise_errors(residuals: Residuals, scales: Scales) -> Doubles:
     """Return ‖b - Ax‖ / (‖A‖·‖x‖ + ‖b‖) of the original system, for each right-hand side."""
     # A common factor cancels, and this one keeps the norms of a huge matrix from overflowing.
@@ -186,21 +199,22 @@ def normwise_errors(residuals: Residuals, scales: Scales) -> Doubles:
 
 
 def row_errors(residuals: Residuals, guard: float) -> Doubles:
-    """Return the backward error of Oettli and Prager, for each right-hand side.
+    """Return the componentwise backward error of Oettli and Prager, for each right-hand side.
 
-    An equation of a sparse system may have only zeros among its terms, which no rounded x meets
+    An equation of a sparse system may have only zeros among its terms, which no rounded x satisfies
     to any digit. As Arioli, Demmel and Duff advise, such an equation is measured against its norm
-    times that of x. Here its terms count as at least the share `guard` of that product.
+    times that of x. Here its terms count as at least the fraction `guard` of that product.
     """
-    least_terms = guard * np.outer(residuals.row_norms, norms(residuals.x))
-    return ratios(abs(residuals.residual), np.maximum(residuals.terms, least_terms)).max(axis=0)
+    min_terms = guard * np.outer(residuals.row_norms, norms(residuals.x))
+    return ratios(abs(residuals.residual), np.maximum(residuals.terms, min_terms)).max(axis=0)
 
 
 def row_error_limit(size: int, roundoff: float, is_benchmark: bool) -> float:
-    """Return the backward error by rows from which x fails.
+    """Return the limit that the backward error by rows must stay below for x to pass.
 
-    In single precision, √ε would pass a generated system's x with a wrong entry. The rounding
-    errors of those systems are known to stay far below n·ε/4, so that is their limit.
+    The limit is √ε, but in single precision that would pass a generated system's x with a wrong
+    entry. The rounding errors of those systems are known to stay far below n·ε/4, so that is their
+    limit.
     """
     limit: float = roundoff**0.5
     if is_benchmark:
@@ -209,7 +223,7 @@ def row_error_limit(size: int, roundoff: float, is_benchmark: bool) -> float:
 
 
 def norms(vectors: Doubles) -> Doubles:
-    """Return the infinity norm of each column. NaN becomes infinite."""
+    """Return the infinity norm of each column, with infinity in place of NaN."""
     return np.nan_to_num(abs(vectors).max(axis=0), nan=np.inf, posinf=np.inf)
 
 

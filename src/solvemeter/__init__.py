@@ -1,6 +1,7 @@
-"""Instrumented dense solvers for MPI. `__init__.pyi` lists the whole public API.
+"""Instrumented dense linear solvers for MPI, with tools that measure and analyse their runs.
 
-Its names load on first use, so that reading a result never starts MPI.
+`__init__.pyi` lists the whole public API; start with `solve`. Submodules may change in any release.
+The names are imported on first use, so that reading a result never starts MPI.
 """
 
 import lazy_loader

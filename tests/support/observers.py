@@ -30,6 +30,7 @@ def spoil_recoveries(monkeypatch):
 
     def recover_with_amplified_errors(self, grid, lost):
         recover(self, grid, lost)
-        self.table.local *= 1 + 1e-10 * np.random.default_rng(0).normal(size=self.table.local.shape)
+        local = self.matrix.local
+        local *= 1 + 1e-10 * np.random.default_rng(0).normal(size=local.shape)
 
     monkeypatch.setattr(Checksums, "recover", recover_with_amplified_errors)

@@ -38,15 +38,15 @@ def test_ime_has_the_textbook_methods_x_after_every_step(comm):
     after_levels = [x[::-1] for x in textbook_ime(a[::-1, ::-1], b[::-1])]
 
     class Watched(Ime):
-        def eliminate(self, table, pipeline):
+        def eliminate(self, matrix, pipeline):
             def keep_x():
-                x = comm.allreduce(self.solve_carried(table, pipeline.grid))
-                after_steps.append(x * table.ledger.unknown_scales[:, None])
+                x = comm.allreduce(self.solve_carried(matrix, pipeline.grid))
+                after_steps.append(x * matrix.state.unknown_scales[:, None])
 
-            super().eliminate(table, replace(pipeline, before_step=keep_x))
+            super().eliminate(matrix, replace(pipeline, before_step=keep_x))
             keep_x()
 
-    Watched().solve_plainly(StoredSystem(a, b), comm, "double")
+    Watched().solve_unprotected(StoredSystem(a, b), comm, "double")
     assert len(after_steps) == 1 + 44 // block
     for known, x in zip(range(block, 45, block), after_steps[1:], strict=True):
         np.testing.assert_allclose(x[:known, 0], after_levels[known - 1][:known], atol=1e-15)

@@ -77,7 +77,7 @@ def test_a_pivot_that_a_recovery_rounded_to_zero_leads_to_the_fallback(comm, sol
         pytest.skip("its recovery is exact")
     system = GeneratedSystem(50)
     factors = factor(system, comm, solver=solver, precision="mixed", block=16)
-    if (u11 := factors._driver.factorisation.table.diagonal_block(16, 32)) is not None:
+    if (u11 := factors._driver.factorisation.matrix.diagonal_block(16, 32)) is not None:
         u11[2, 2] = 0
     assert_solves(*dense(system), factors.solve(dense(system)[1]))
     assert not factors.solution.has_single_factors

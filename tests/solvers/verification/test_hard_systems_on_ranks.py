@@ -181,7 +181,7 @@ def test_a_wrong_known_solution_is_named(comm):
         def known_solution(self):
             return np.full((3, 1), 1.3)
 
-    with pytest.raises(VerificationError, match="known_solution does not"):
+    with pytest.raises(VerificationError, match="known_solution must be wrong"):
         solve(Mistaken(np.identity(3) + 0.1, [1.3] * 3), comm)
 
 
@@ -235,7 +235,7 @@ def test_an_exact_x_passes_however_large_the_condition_number_is(comm):
 def test_without_memory_for_a_second_solve_the_failure_says_so(comm):
     a = hard.conditioned(20, 1e10, np.random.default_rng(6))
     system, observer = StoredSystem(a, np.ones(20)), RecordingObserver()
-    team = Team(comm, METHODS["lu"].plan(system, comm.size, "single"))
-    solution = solve_on(team, system, observer, verified=True)
+    group = Team(comm, METHODS["lu"].plan(system, comm.size, "single"))
+    solution = solve_on(group, system, observer, verified=True)
     check = diagnose(system, solution, "lu", observer, comm, lambda plan: False).verification
     assert "no memory to try double precision" in check.failure
