@@ -1,4 +1,4 @@
-"""The solvers' planning rules, in the form in which the advice model asks for them."""
+"""The solvers' planning rules, in the form that the advice model needs."""
 
 from solvemeter.analysis.models.advice.planner import Schedule
 from solvemeter.solvers.distribution.plan import (
@@ -13,7 +13,7 @@ from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 
 
 class SolverPlanner:
-    """The `Planner` that answers with the same code that plans a real solve."""
+    """The advice model's `Planner`, implemented with the code that plans a real solve."""
 
     max_tolerance = MOST_TOLERANCE
 
@@ -30,7 +30,7 @@ class SolverPlanner:
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
     ) -> Schedule:
-        # An imported study may name a solver that solvemeter lacks. It is taken to work like LU.
+        # An imported study may name a solver that solvemeter lacks. Assume that it works like LU.
         method = METHODS.get(solver, METHODS["lu"])
         # The steps do not depend on the grid, the precision or where the checkpoints go.
         checkpointing = Checkpointing(every_steps, directory=".")

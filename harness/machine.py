@@ -1,4 +1,4 @@
-"""Facts about this node and this process."""
+"""Facts about this node and this process: names, CPUs, memory and library versions."""
 
 import getpass
 import os
@@ -24,10 +24,12 @@ _PACKAGES = ("numpy", "scipy", "mpi4py", "h5py", "python-papi")
 
 
 def node_name() -> str:
+    """Return this node's name: the value of SOLVEMETER_NODE, or else the host name."""
     return os.environ.get("SOLVEMETER_NODE") or socket.gethostname()
 
 
 def user_name() -> str:
+    """Return the user's login name, or the numeric user id if there is no name."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -35,29 +37,32 @@ def user_name() -> str:
 
 
 def sysfs() -> Path:
+    """Return the root of sysfs: the value of SOLVEMETER_SYSFS, or else /sys."""
     return Path(os.environ.get("SOLVEMETER_SYSFS") or "/sys")
 
 
 @cache
 def cpu_description(field: str = "model name") -> str:
+    """Return a field of /proc/cpuinfo, or the machine's architecture if that field is missing."""
     return field_of("/proc/cpuinfo", field) or platform.machine()
 
 
 def allowed_cpus() -> list[int]:
+    """Return the numbers of the logical CPUs that this process may run on."""
     if sys.platform == "linux":
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def allowed_cores() -> set[int]:
-    """The physical cores that this process may run on, each known by its first CPU."""
+    """Return the physical cores that this process may run on, each as its first CPU's number."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     siblings = (read_text(topology.format(cpu)) or str(cpu) for cpu in allowed_cpus())
     return {int(re.split("[,-]", cpus)[0]) for cpus in siblings}
 
 
 def usable_cores() -> int:
-    """How many physical cores this process may keep busy."""
+    """Return how many physical cores this process may use, given its affinity and CPU quota."""
     cores = len(allowed_cores())
     cores = min(cores, psutil.cpu_count(logical=False) or cores)
     with suppress(ValueError):
@@ -67,18 +72,19 @@ def usable_cores() -> int:
 
 
 def binding() -> str:
-    """The CPUs that this process may run on, as in `0-3,8`."""
+    """Return the CPUs that this process may run on, as text such as `0-3,8`."""
     runs = groupby(enumerate(allowed_cpus()), lambda pair: pair[1] - pair[0])
     spans = ([cpu for _, cpu in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
 
 
 def available_memory_bytes() -> int:
+    """Return the node's available memory, or the control group's limit if that is less."""
     return min(int(psutil.virtual_memory().available), total_memory_bytes())
 
 
 def total_memory_bytes() -> int:
-    """What the node has, or the limit of this job's control group if that is less."""
+    """Return the node's physical memory, or the limit of this job's control group if less."""
     limits = [int(psutil.virtual_memory().total)]
     for line in read_text("/proc/self/cgroup").splitlines():
         _, controller, group = line.split(":", 2)
@@ -91,14 +97,20 @@ def total_memory_bytes() -> int:
 
 
 def peak_memory_bytes() -> int:
-    # getrusage would report the launcher's peak if that was higher: it survives exec.
+    """Return the peak resident memory of this process so far."""
+    # The peak from getrusage survives exec, so it may be that of the launcher.
     if kilobytes := field_of("/proc/self/status", "VmHWM"):
         return int(kilobytes.split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def blas(of_native_library: bool = False) -> Blas:
-    """The BLAS that the solve calls. Wheels of SciPy and NumPy each bring one of their own."""
+    """Return the name, kernel and thread count of the BLAS library that the solver calls.
+
+    The wheels of SciPy and NumPy each bundle a BLAS, and solvemeter's solvers call SciPy's. Set
+    `of_native_library` for a solver such as ScaLAPACK, which links a BLAS that is neither of those.
+    The fields are empty if no such library is loaded.
+    """
 
     def precedence(library: dict[str, Any]) -> tuple[bool, bool]:
         folder = Path(library["filepath"]).parent.name
@@ -113,12 +125,13 @@ def blas(of_native_library: bool = False) -> Blas:
 
 
 def mpi_name(library_version: str) -> str:
-    """The make and version, from what MPI_Get_library_version gives."""
+    """Return the MPI vendor and version, taken from the text of MPI_Get_library_version."""
     first_line = library_version.strip("\0").partition("\n")[0]
     return " ".join(first_line.partition(",")[0].split())
 
 
 def provenance() -> Provenance:
+    """Return the user, CPU, operating system and package versions, to store with a result."""
     versions: dict[str, Any] = {"python_version": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -130,12 +143,13 @@ def provenance() -> Provenance:
 
 
 def field_of(path: str, field: str) -> str:
+    """Return the first value of a field in a file of `name: value` lines, or an empty string."""
     pairs = (line.partition(":") for line in read_text(path).splitlines())
     return next((value.strip() for key, _, value in pairs if key.strip() == field), "")
 
 
 def read_text(path: str | Path) -> str:
-    """A file of /sys or /proc; empty if it cannot be read."""
+    """Return the stripped text of a file, as in /sys or /proc, or an empty string on an error."""
     try:
         return Path(path).read_text("utf-8-sig", "replace").strip()
     except OSError:

@@ -1,1 +1,5 @@
-"""The programs and libraries that our solvers are compared with."""
+"""The `compare` command, which times solvemeter's solvers against ScaLAPACK, HPL and DGEMM.
+
+Start with compare.py, which tunes the competitors and times them in rounds. competitors.py runs
+each program, and gemm.py is the MPI program that measures DGEMM.
+"""

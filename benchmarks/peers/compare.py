@@ -1,6 +1,6 @@
-"""Timing the contenders side by side: each at its best setting, in interleaved rounds.
+"""Timing the competitors against each other, each at its best setting, in interleaved rounds.
 
-Ratios that are taken round by round, so that the machine's drift cancels.
+Ratios of rates are taken within each round, so that a drift in the machine's speed cancels.
 """
 
 import os
@@ -19,9 +19,9 @@ from msgspec.structs import astuple
 
 from solvemeter.analysis.uncertainty import Estimate, median_with_interval
 from solvemeter.benchmarks.peers import competitors as programs
-from solvemeter.benchmarks.peers.competitors import Case, Contender, MeasuredSolver, Timing
+from solvemeter.benchmarks.peers.competitors import Case, Competitor, MeasuredSolver, Timing
 from solvemeter.benchmarks.run.hpl_dat import HplVariant
-from solvemeter.benchmarks.run.launch import settle
+from solvemeter.benchmarks.run.launch import prepare_problem
 from solvemeter.errors import InputError
 from solvemeter.flops import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
@@ -29,26 +29,41 @@ from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.output import claiming, make_folder
 from solvemeter.solvers.methods import METHODS
 
+GEMM = "gemm"
+_MIXED = {f"{name}-mixed": method for name, method in METHODS.items() if not method.is_external}
+TITLES = {GEMM: "DGEMM", **{name: method.title for name, method in METHODS.items()}, "hpl": "HPL"}
+TITLES |= {name: f"Mixed {method.title}" for name, method in _MIXED.items()}
+_BASELINES = (GEMM, "lu", "scalapack", "hpl")
+# The order within a round. The machine's speed drifts least between consecutive timings, so LU,
+# the main baseline, is in the middle.
+_ORDER = ("hpl", "lu-mixed", GEMM, "lu", "ime", "scalapack", "ime-mixed")
+_BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512)
+_FINALISTS, _FINAL_ROUNDS = 3, 2
+
 
 class Ratio(Struct, frozen=True):
-    """The median, with an interval of at least 95%. Fewer than six rounds give no interval."""
+    """The median of several ratios, with a confidence interval of at least 95%.
+
+    With fewer than six rounds there is no interval, and `low` and `high` are None.
+    """
 
     median: float
     low: float | None
     high: float | None
 
-    def resolves(self, share: float) -> bool:
-        """Whether the interval reaches no further than that from the median."""
+    def resolves(self, fraction: float) -> bool:
+        """Return whether the whole interval is within a relative `fraction` of the median."""
         if self.low is None or self.high is None:
             return False
-        return max(self.high - self.median, self.median - self.low) <= share * self.median
+        return max(self.high - self.median, self.median - self.low) <= fraction * self.median
 
     def __str__(self) -> str:
         return str(Estimate(*astuple(self)))
 
 
 def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
-    """
+    """Divide each value by its own baseline, and return the median ratio with its interval.
+
     >>> str(paired_ratio([2, 4, 6, 8, 10, 12, 14, 16, 18], [2] * 9))
     '5 (2 to 8)'
     """
@@ -56,19 +71,13 @@ def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
     return Ratio(*astuple(median_with_interval(ratios)))
 
 
-GEMM = "gemm"
-_MIXED = {f"{name}-mixed": method for name, method in METHODS.items() if not method.is_external}
-TITLES = {GEMM: "DGEMM", **{name: method.title for name, method in METHODS.items()}, "hpl": "HPL"}
-TITLES |= {name: f"Mixed {method.title}" for name, method in _MIXED.items()}
-_BASELINES = (GEMM, "lu", "scalapack", "hpl")
-# The machine drifts least between neighbours, so LU, which most are held against, is in the middle.
-_ORDER = ("hpl", "lu-mixed", GEMM, "lu", "ime", "scalapack", "ime-mixed")
-_BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512)
-_FINALISTS, _FINAL_ROUNDS = 3, 2
-
-
 class Standing(Struct):
-    """One contender on one case. `ratios` has the median of its rate over each baseline's."""
+    """One competitor's result on one case, which is one row of the output of `compare`.
+
+    `wall_ratios` and `cpu_ratios` have its rate divided by each baseline's, by wall time and by CPU
+    time outside MPI. `ratios` has only the medians of `wall_ratios`, and None for a baseline that
+    did not run.
+    """
 
     name: str
     size: int
@@ -92,12 +101,14 @@ class Standing(Struct):
     load_balance: float | None
     parallel_efficiency: float | None
 
-    def resolves(self, share: float) -> bool:
-        return all(ratio.resolves(share) for ratio in self.wall_ratios.values())
+    def resolves(self, fraction: float) -> bool:
+        """Return whether every wall-time ratio is known to within a relative `fraction`."""
+        return all(ratio.resolves(fraction) for ratio in self.wall_ratios.values())
 
 
 def candidate_blocks(size: int) -> list[int]:
-    """
+    """Return up to six block sizes that are worth trying for a matrix of this size.
+
     >>> candidate_blocks(7680), candidate_blocks(40)
     ([64, 96, 128, 192, 256, 384], [10])
     """
@@ -112,17 +123,22 @@ def available_contenders(
     hpl_mpiexec: Sequence[str],
     note: Callable[[str], None],
     keep: Path | None = None,
-) -> Iterator[dict[str, Contender]]:
-    """Refuses a case that cannot run before any is timed. `keep` gets each one's last run."""
+) -> Iterator[dict[str, Competitor]]:
+    """Yield the competitors that are installed and not in `skip`, by name.
+
+    `note` is told of each one that is missing. A case that cannot run raises `InputError` before
+    anything is timed. After the block, the file of each competitor's last run is copied into the
+    directory `keep`, if that is given.
+    """
     if is_under_launcher():
         raise InputError("compare starts mpiexec itself; run it without a launcher")
     load_library()
     with (
         tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=".") as folder,
-        ExitStack() as claims,
+        ExitStack() as reservations,
     ):
         scratch = Path(folder).absolute()
-        found: dict[str, Contender] = {GEMM: programs.Gemm()}
+        found: dict[str, Competitor] = {GEMM: programs.Gemm()}
         for name, method in METHODS.items():
             try:
                 method.require_library()
@@ -133,7 +149,7 @@ def available_contenders(
             found[name] = MeasuredSolver(method.name, scratch, is_mixed=True)
         for case, (name, solver) in product(cases, found.items()):
             if isinstance(solver, MeasuredSolver) and name not in skip:
-                settle(solver.config(case, None))
+                prepare_problem(solver.config(case, None))
         try:
             found["hpl"] = programs.Hpl(programs.find_hpl(hpl), hpl_mpiexec, scratch)
         except InputError as absence:
@@ -144,15 +160,15 @@ def available_contenders(
             del found["hpl"]
             note("HPL is left out: it has no single precision")
         if not found.keys() - skip:
-            raise InputError("everything is skipped; there is nothing to compare")
+            raise InputError("--skip leaves nothing to compare")
         chosen = {name: found[name] for name in TITLES if name in found and name not in skip}
         kept = [keep / f"{name}.h5" for name in chosen if name != GEMM] if keep else []
         outputs = {}
         for path in kept:
             make_folder(path.parent)
             if path.exists():
-                raise InputError(f"{path} exists; give --keep another folder")
-            outputs[scratch / path.name] = claims.enter_context(claiming(path, force=False))
+                raise InputError(f"{path} exists; give --keep another directory")
+            outputs[scratch / path.name] = reservations.enter_context(claiming(path, force=False))
         yield chosen
         copies = [
             output.keep(partial(shutil.copyfile, last))
@@ -165,41 +181,46 @@ def available_contenders(
 
 def compare(
     case: Case,
-    contenders: Mapping[str, Contender],
+    competitors: Mapping[str, Competitor],
     blocks: Sequence[int],
     rounds: int,
     resolution: float | None,
     announce: Callable[[str], None],
 ) -> list[Standing]:
-    """One row for each contender. The timings that chose a setting are not among those reported.
+    """Tune each competitor on one case, time them all in rounds, and return a result for each.
 
-    With a `resolution`, it ends before `rounds` once every ratio is known to within that share.
+    The timings that chose a setting are not among those reported. With a `resolution`, the rounds
+    stop early once every wall-time ratio is known to within that fraction. `announce` receives a
+    description of each activity.
     """
     best: dict[str, Timing] = {}
-    for name, contender in contenders.items():
+    for name, competitor in competitors.items():
         announce(f"tuning {name}")
-        best[name] = _tune(case, contender, blocks)
-        # The peers bring their own OpenBLAS, which may pick another kernel for this CPU.
+        best[name] = _tune(case, competitor, blocks)
+        # ScaLAPACK and HPL link their own OpenBLAS, which may pick another kernel for this CPU.
         if kernel := best[name].blas_kernel:
             os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
 
-    timings: dict[str, list[Timing]] = {name: [] for name in contenders}
+    timings: dict[str, list[Timing]] = {name: [] for name in competitors}
     for number in range(rounds):
-        for name in sorted(contenders, key=_ORDER.index, reverse=number % 2 == 1):
+        for name in sorted(competitors, key=_ORDER.index, reverse=number % 2 == 1):
             announce(f"round {number + 1}, {name}")
-            timings[name] += contenders[name].repeat(case, [best[name]])
-        standings = [_summarise(case, name, timings) for name in timings]
-        if resolution and all(standing.resolves(resolution) for standing in standings):
+            timings[name] += competitors[name].repeat(case, [best[name]])
+        results = [_summarise(case, name, timings) for name in timings]
+        if resolution and all(result.resolves(resolution) for result in results):
             break
-    return standings
+    return results
 
 
-def _tune(case: Case, contender: Contender, blocks: Sequence[int]) -> Timing:
-    """One lucky timing must not choose the setting, so the fastest few are timed again."""
-    timings = sorted(contender.explore(case, blocks), key=lambda timing: -timing.gflops)
+def _tune(case: Case, competitor: Competitor, blocks: Sequence[int]) -> Timing:
+    """Find a competitor's fastest setting, and return a timing that was taken with it.
+
+    The fastest few settings are timed again, so that one lucky timing cannot decide.
+    """
+    timings = sorted(competitor.explore(case, blocks), key=lambda timing: -timing.gflops)
     rounds = [timings[:_FINALISTS]]
     for _ in range(_FINAL_ROUNDS if timings[1:] else 0):
-        rounds.append(contender.repeat(case, rounds[0]))
+        rounds.append(competitor.repeat(case, rounds[0]))
     return max(zip(*rounds, strict=True), key=lambda each: median(t.gflops for t in each))[0]
 
 
@@ -211,9 +232,9 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> St
     comparable = [b for b in baselines if len(cpu_rates[b]) == len(cpu_rates[name]) == len(own)]
     memory_bytes = [t.peak_rank_memory_bytes for t in own if t.peak_rank_memory_bytes]
 
-    def median_of(figure: str) -> Any:
-        values = [value for timing in own if (value := getattr(timing, figure)) is not None]
-        return (median_low if figure == "bursts" else median)(values) if values else None
+    def median_of(metric: str) -> Any:
+        values = [value for timing in own if (value := getattr(timing, metric)) is not None]
+        return (median_low if metric == "bursts" else median)(values) if values else None
 
     return Standing(
         name,

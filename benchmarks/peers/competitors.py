@@ -1,9 +1,7 @@
-"""The programs of a comparison. Each is timed on one case, at one or more settings.
+"""The programs that `compare` times: solvemeter's solvers, ScaLAPACK, GEMM and HPL.
 
-Finding the solves that HPL timed, among the bursts of its whole program.
-
-HPL starts its clock after broadcasting one integer, and then combines the clocks as one real
-number. No message of a solve is that short, except perhaps in its last step.
+Each is timed on one case, at one or more settings. HPL runs under a trace, from which the last
+functions here take the efficiencies of its solves.
 """
 
 import json
@@ -31,67 +29,25 @@ from solvemeter.harness.records.result import SOLVING_PHASES, RankPhaseRow, Trac
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import read_run
 
-_INTEGER_BYTES, _REAL_BYTES = 4, 8
-# How far the longest rank's span may be from HPL's own time.
-_TOLERANCE, _TOLERANCE_SECONDS = 0.02, 1e-4
-
-
-@dataclass(frozen=True)
-class HplSolve:
-    """`cpu_seconds` is a rank's mean, outside MPI."""
-
-    bursts: int
-    cpu_seconds: float
-    load_balance: float
-    parallel_efficiency: float
-
-
-def find_solves(path: Path, seconds: Sequence[float]) -> list[HplSolve | None]:
-    """The last ones in the trace, which HPL says took `seconds`. None where they do not agree."""
-    run = read_run(path, ["bursts"]) if path.exists() else None
-    if not (run and isinstance(run.result, TracedResult) and run.result.parallel_efficiency):
-        return [None] * len(seconds)
-    bursts = run.tables["bursts"]
-    is_message = np.isin(bursts["call"], ["MPI_Send", "MPI_Recv"]) & (bursts["thread"] == 0)
-    is_short = is_message & np.isin(bursts["call_bytes"], [_INTEGER_BYTES, _REAL_BYTES])
-    spans_by_rank = []
-    for rank in range(run.result.ranks or 0):
-        rows = np.flatnonzero(is_short & (bursts["rank"] == rank))
-        starts = np.flatnonzero(np.diff(bursts["call_bytes"][rows]) > 0)
-        spans_by_rank.append([slice(rows[start] + 1, rows[start + 1] + 1) for start in starts])
-    if min(map(len, spans_by_rank)) < len(seconds):
-        return [None] * len(seconds)
-    return [
-        _solve(bursts, [spans[place] for spans in spans_by_rank], each)
-        for place, each in enumerate(seconds, -len(seconds))
-    ]
-
-
-def _solve(bursts: Table, spans: Sequence[slice], seconds: float) -> HplSolve | None:
-    starts, ends = bursts["start_seconds"], bursts["end_seconds"]
-    longest = max(ends[span][-1] - starts[span][0] for span in spans)
-    if abs(longest - seconds) > _TOLERANCE * seconds + _TOLERANCE_SECONDS:
-        return None
-    shares = pop_efficiencies([float((ends[s] - starts[s]).sum()) for s in spans], seconds)
-    cpu_seconds = float(np.mean([bursts["cpu_seconds"][span].sum() for span in spans]))
-    count = int(sum(span.stop - span.start for span in spans))
-    return HplSolve(count, cpu_seconds, shares["load_balance"], shares["parallel_efficiency"])
-
-
 _HPL_RESULT = re.compile(
     r"(?ms)^W[RC](\d)(\d)([LCR])\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+)"
     r".*?\.{6} (PASSED|FAILED)"
 )
-_HPL_BROADCASTS = (1, 3, 5)  # The modified forms of the ring, the two rings and the long one.
+_HPL_BROADCASTS = (1, 3, 5)  # HPL's modified ring, modified two-ring and modified long broadcast.
 _HPL_PANELS = "CR"
+_INTEGER_BYTES, _REAL_BYTES = 4, 8
+# A solve found in the trace may differ from HPL's own time by this fraction plus these seconds.
+_MISMATCH_FRACTION, _MISMATCH_SECONDS = 0.02, 1e-4
 
 
 class ContenderFailed(Exception):
-    pass
+    """The error that a competitor gave no timing, or a wrong answer."""
 
 
 @dataclass(frozen=True)
 class Case:
+    """One problem of a comparison: a matrix size, a process grid and a precision."""
+
     size: int
     grid: tuple[int, int]
     precision: Precision
@@ -103,9 +59,11 @@ class Case:
 
 @dataclass(frozen=True)
 class Timing:
-    """`gflops` counts LU's operations for every solver. `cpu_gflops` is per CPU time outside MPI.
+    """One timed run of a competitor, with the settings that it used.
 
-    `cpu_seconds` is a rank's mean, outside MPI. Only our solvers have a `gemm`.
+    `gflops` counts LU's operations for every solver. `cpu_seconds` is the CPU time outside MPI, as
+    a mean over the ranks, and `cpu_gflops` is the rate by that time. `gemm` names the kernel of the
+    large products, and only solvemeter's own solvers have one.
     """
 
     gflops: float
@@ -122,17 +80,19 @@ class Timing:
     parallel_efficiency: float | None = None
 
 
-class Contender(Protocol):
+class Competitor(Protocol):
+    """The interface of a program that `compare` can tune and time."""
+
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
-        """One timing for each setting that is worth trying."""
+        """Time the case once at each setting that is worth trying, and return the timings."""
 
     def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
-        """Another timing at the setting of each."""
+        """Time the case again at the setting of each timing in `like`, in the same order."""
 
 
 @dataclass(frozen=True)
 class MeasuredSolver:
-    """A whole `solvemeter run`, with measurement on."""
+    """A competitor that is timed as a complete `solvemeter run`, with measurement on."""
 
     solver: str
     scratch: Path
@@ -145,6 +105,7 @@ class MeasuredSolver:
         return [self._time(case, timing.block) for timing in like]
 
     def config(self, case: Case, block: int | None) -> RunConfig:
+        """Return the configuration of the run that times this solver on a case."""
         case = replace(case, precision="mixed") if self.is_mixed else case
         output = str(self.scratch / f"{self.solver}{'-mixed' * self.is_mixed}.h5")
         return RunConfig(output=output, force=True, solver=self.solver, block=block, **vars(case))
@@ -174,7 +135,7 @@ class MeasuredSolver:
 
 
 class Gemm:
-    """Every rank multiplies square matrices at once, with BLAS."""
+    """A competitor in which all ranks multiply square matrices with BLAS at the same time."""
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
         plan = Launcher.find().plan(Placement(case.ranks))
@@ -191,14 +152,21 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Hpl:
-    """`program` is xhpl, or hpcc, which runs its other tests first. It runs traced."""
+    """The HPL benchmark as a competitor, run under `solvemeter trace`.
+
+    `program` is the path of xhpl, or of hpcc, which runs its other tests first.
+    """
 
     program: str
     mpiexec: Sequence[str]
     scratch: Path
 
     def explore(self, case: Case, blocks: Sequence[int]) -> list[Timing]:
-        """The block sizes and look-ahead depths, then the rest at the best of those."""
+        """Time HPL at the settings that are worth trying, in two stages.
+
+        The first stage varies the block size and the look-ahead depth. The second keeps the best of
+        those, and varies the broadcast and the panel factorisation.
+        """
         timings = self._time(case, blocks, [HplVariant(depth=depth) for depth in (0, 1)])
         best = max(timings, key=lambda timing: timing.gflops)
         assert best.block and best.variant
@@ -210,7 +178,10 @@ class Hpl:
         return timings + [timing for timing in more if timing.variant != best.variant]
 
     def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
-        """One launch runs every combination of the settings, of which these are picked."""
+        """Time HPL again at the setting of each timing in `like`, in the same order.
+
+        One launch of HPL runs every combination of the settings, and the others are discarded.
+        """
         blocks = sorted({timing.block or 1 for timing in like})
         timings = self._time(case, blocks, [timing.variant or HplVariant() for timing in like])
         by_setting = {(timing.block, timing.variant): timing for timing in timings}
@@ -219,29 +190,31 @@ class Hpl:
     def _time(
         self, case: Case, blocks: Sequence[int], variants: Sequence[HplVariant]
     ) -> list[Timing]:
+        """Launch HPL once, and return a timing for each combination of the settings."""
         for name in ("HPL.dat", "hpccinf.txt"):
             (self.scratch / name).write_text(format_hpl_dat(case.size, case.grid, blocks, variants))
         report = self.scratch / "hpccoutf.txt"
         report.write_text("")
         # A packaged HPL is built for the packaged MPI, which need not be the one that Python loads.
-        beside = shutil.which("mpiexec", path=Path(self.program).parent)
-        mpiexec = self.mpiexec or ([beside] if beside else [])
+        own_mpiexec = shutil.which("mpiexec", path=Path(self.program).parent)
+        mpiexec = self.mpiexec or ([own_mpiexec] if own_mpiexec else [])
         plan = Launcher.find(program=mpiexec).plan(Placement(case.ranks))
         environment = plan.environment | {"OPENBLAS_VERBOSE": "2"}
-        # Without counters a trace costs HPL no time that could be measured.
+        # A trace without counters adds no measurable time to HPL.
         trace = [*processes.SOLVEMETER, "trace", "-o", "hpl.h5", "--counter-source", "clocks"]
         (self.scratch / "hpl.h5").unlink(missing_ok=True)
         command = [*trace, "--", *plan.command, self.program]
         output = processes.output_of(command, environment, cwd=self.scratch)
-        # Its own words say more about a failure than the summary of the trace does.
+        # Drop the trace's summary, since HPL's own output says more about a failure.
         output = re.split(r"(?m)^Command  ", output)[0]
-        return self._with_bursts(
+        return self._add_trace_metrics(
             case, parse_hpl_output(output + report.read_text(errors="replace"))
         )
 
-    def _with_bursts(self, case: Case, timings: list[Timing]) -> list[Timing]:
+    def _add_trace_metrics(self, case: Case, timings: list[Timing]) -> list[Timing]:
+        """Return the timings with the CPU time and efficiencies that HPL's trace shows for them."""
         gigaflop, path = nominal_flops(case.size) / 1e9, self.scratch / "hpl.h5"
-        solves = find_solves(path, [gigaflop / timing.gflops for timing in timings])
+        solves = _find_solves(path, [gigaflop / timing.gflops for timing in timings])
         return [
             replace(timing, cpu_gflops=gigaflop / solve.cpu_seconds, **vars(solve))
             if solve
@@ -251,6 +224,7 @@ class Hpl:
 
 
 def find_hpl(given: str | None = None) -> str:
+    """Return the path of the `given` program, or else of xhpl or hpcc, or raise `InputError`."""
     for name in [given] if given else ["xhpl", "hpcc"]:
         if found := shutil.which(name):
             return str(Path(found).absolute())
@@ -259,10 +233,14 @@ def find_hpl(given: str | None = None) -> str:
 
 
 def parse_hpl_output(output: str) -> list[Timing]:
+    """Return a timing for each result in HPL's output.
+
+    Raises `CompetitorFailed` if there is no result, or if a residual check failed.
+    """
     results = _HPL_RESULT.findall(output)
     if not results:
         raise ContenderFailed(f"HPL gave no result: {processes.output_tail(output)}")
-    if any(verdict != "PASSED" for *_, verdict in results):
+    if any(check != "PASSED" for *_, check in results):
         raise ContenderFailed("HPL's residual check failed")
     kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)
     blas, name = ("openblas", kernel[1]) if kernel else (None, None)
@@ -270,3 +248,62 @@ def parse_hpl_output(output: str) -> list[Timing]:
         Timing(float(rate), int(nb), blas, name, HplVariant(int(depth), int(broadcast), panel))
         for depth, broadcast, panel, nb, rate, _ in results
     ]
+
+
+@dataclass(frozen=True)
+class _HplSolve:
+    """The metrics of one HPL solve, taken from its trace.
+
+    `cpu_seconds` is the CPU time outside MPI, as a mean over the ranks.
+    """
+
+    bursts: int
+    cpu_seconds: float
+    load_balance: float
+    parallel_efficiency: float
+
+
+def _find_solves(path: Path, seconds: Sequence[float]) -> list[_HplSolve | None]:
+    """Find HPL's last solves in the trace at `path`, and return the metrics of each.
+
+    `seconds` has the time that HPL reported for each solve. An entry is None if the solve is not
+    found, or if its time in the trace disagrees.
+
+    HPL starts its clock after broadcasting one integer, and after the solve it combines the clocks
+    as one real number. These two messages mark a solve, since none of its own is that short, except
+    perhaps in its last step.
+    """
+    run = read_run(path, ["bursts"]) if path.exists() else None
+    if not (run and isinstance(run.result, TracedResult) and run.result.parallel_efficiency):
+        return [None] * len(seconds)
+    bursts = run.tables["bursts"]
+    is_message = np.isin(bursts["call"], ["MPI_Send", "MPI_Recv"]) & (bursts["thread"] == 0)
+    is_short = is_message & np.isin(bursts["call_bytes"], [_INTEGER_BYTES, _REAL_BYTES])
+    spans_by_rank = []
+    for rank in range(run.result.ranks or 0):
+        rows = np.flatnonzero(is_short & (bursts["rank"] == rank))
+        starts = np.flatnonzero(np.diff(bursts["call_bytes"][rows]) > 0)
+        spans_by_rank.append([slice(rows[start] + 1, rows[start + 1] + 1) for start in starts])
+    if min(map(len, spans_by_rank)) < len(seconds):
+        return [None] * len(seconds)
+    return [
+        _measure_solve(bursts, [spans[place] for spans in spans_by_rank], each)
+        for place, each in enumerate(seconds, -len(seconds))
+    ]
+
+
+def _measure_solve(bursts: Table, spans: Sequence[slice], seconds: float) -> _HplSolve | None:
+    """Return the metrics of one HPL solve, given each rank's span of rows in `bursts`.
+
+    Returns None if the longest span disagrees with `seconds`, the time that HPL reported.
+    """
+    starts, ends = bursts["start_seconds"], bursts["end_seconds"]
+    longest = max(ends[span][-1] - starts[span][0] for span in spans)
+    if abs(longest - seconds) > _MISMATCH_FRACTION * seconds + _MISMATCH_SECONDS:
+        return None
+    efficiencies = pop_efficiencies([float((ends[s] - starts[s]).sum()) for s in spans], seconds)
+    cpu_seconds = float(np.mean([bursts["cpu_seconds"][span].sum() for span in spans]))
+    count = int(sum(span.stop - span.start for span in spans))
+    return _HplSolve(
+        count, cpu_seconds, efficiencies["load_balance"], efficiencies["parallel_efficiency"]
+    )

@@ -1,4 +1,7 @@
-"""An MPI program that prints the rate of our BLAS's GEMM, on all of its ranks at once."""
+"""An MPI program that runs GEMM on all ranks at the same time, and prints the total rate as JSON.
+
+Its arguments are the matrix size and the precision. It uses the same BLAS as solvemeter's solvers.
+"""
 
 import json
 import sys
@@ -12,14 +15,15 @@ from solvemeter.kernels._dense import subtract_product
 from solvemeter.kernels.arrays import allocate_matrix
 from solvemeter.solvers.distribution.plan import PRECISIONS
 
-_LARGEST_ORDER = 3840  # The rate has long levelled off here.
+_LARGEST_ORDER = 3840  # The rate levels off well below this order.
 
 
-def measure_rates(size: int, precision: str, comm: MPI.Intracomm) -> dict[str, float]:
+def _measure_rates(size: int, precision: str, comm: MPI.Intracomm) -> dict[str, float]:
+    """Time one GEMM on each rank, and return the sum of their Gflop/s by wall and by CPU time."""
     order = min(size, _LARGEST_ORDER)
     a, b, c = (allocate_matrix(order, order, PRECISIONS[precision]) for _ in range(3))
     a[:], b[:] = np.random.default_rng(0).uniform(-1, 1, (2, order, order))
-    subtract_product(c[:256], a[:256], b)  # BLAS takes its buffers' page faults here.
+    subtract_product(c[:256], a[:256], b)  # Warm up, so that BLAS's page faults are not timed.
     comm.Barrier()
     clocks = {"gflops": time.perf_counter, "cpu_gflops": time.process_time}
     began = [clock() for clock in clocks.values()]
@@ -29,6 +33,6 @@ def measure_rates(size: int, precision: str, comm: MPI.Intracomm) -> dict[str, f
 
 
 if __name__ == "__main__":
-    rates, blas = measure_rates(int(sys.argv[1]), sys.argv[2], MPI.COMM_WORLD), machine.blas()
+    rates, blas = _measure_rates(int(sys.argv[1]), sys.argv[2], MPI.COMM_WORLD), machine.blas()
     if MPI.COMM_WORLD.rank == 0:
         print(json.dumps({**rates, "blas": blas.blas, "blas_kernel": blas.blas_kernel}))

@@ -1,4 +1,7 @@
-"""Which rank sits on which host, and what the user should know of that. No MPI."""
+"""The assignment of ranks to hosts, and the notes that warn the user of a poor placement.
+
+This module makes no MPI calls.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,87 +12,104 @@ from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.allocation import short_name
 from solvemeter.harness.launch.placement import deal
 
-_NAMED_HOSTS = 4
+_MAX_NAMED_HOSTS = 4
 
 
-class Seat(NamedTuple):
-    """Where a process runs."""
+class RankAssignment(NamedTuple):
+    """Where one rank or standby process runs: its host, and the physical cores it may use."""
 
     host: str
     cores: set[int]
 
 
 def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
-    """The processes, whose `hosts` are given, in the order of their ranks. The last stand by.
+    """Choose each process's rank, and return the indices of the processes in rank order.
 
-    Neighbouring ranks share a host, unless only dealing them out lets any one host be lost.
+    `hosts` has the host of each process. Processes beyond the plan's ranks come last, and stand by.
+    Consecutive ranks share a host, unless the solve can survive the loss of any one host only when
+    they are spread round-robin.
     """
     by_host = defaultdict(list)
     for process, host in enumerate(hosts):
         by_host[host].append(process)
-    turns = deal(Counter(hosts))
-    dealt = [by_host[host].pop(0) for host in turns]
-    working, standby = dealt[: problem.plan.ranks], dealt[problem.plan.ranks :]
+    round_robin = deal(Counter(hosts))
+    interleaved = [by_host[host].pop(0) for host in round_robin]
+    active, standby = interleaved[: problem.plan.ranks], interleaved[problem.plan.ranks :]
 
     grouped = (rank for group in problem.method.protected_groups(problem.plan) for rank in group)
-    spread = [process for _, process in sorted(zip(grouped, working, strict=True))]
-    for order in (sorted(working), spread):
+    spread = [process for _, process in sorted(zip(grouped, active, strict=True))]
+    for order in (sorted(active), spread):
         if not exposed_hosts(problem, [hosts[process] for process in order]):
             return order + standby
-    return sorted(working) + standby
+    return sorted(active) + standby
 
 
 def exposed_hosts(problem: Problem, host_of_rank: Sequence[str]) -> list[str]:
-    """Those with more ranks than the solve can lose."""
+    """Return the hosts whose loss would take more ranks than the solve can recover."""
     groups = problem.method.protected_groups(problem.plan)
     counts = (Counter(host_of_rank[rank] for rank in group) for group in groups)
     exposed = {host for each in counts for host in each if each[host] > problem.plan.tolerance}
     return [host for host in dict.fromkeys(host_of_rank) if host in exposed]
 
 
-def ranks_by_host(problem: Problem, seats: Sequence[Seat]) -> dict[str, int]:
-    """A host whose processes all stand by has 0."""
-    counts = Counter(seat.host for seat in seats[: problem.plan.ranks])
-    return {seat.host: counts[seat.host] for seat in seats}
+def ranks_by_host(problem: Problem, assignments: Sequence[RankAssignment]) -> dict[str, int]:
+    """Count the compute and spare ranks on each host, given the assignments in rank order.
+
+    A host that has only standby processes counts 0.
+    """
+    counts = Counter(each.host for each in assignments[: problem.plan.ranks])
+    return {each.host: counts[each.host] for each in assignments}
 
 
-def placement_notes(problem: Problem, seats: Sequence[Seat], briefing: Briefing) -> Iterator[str]:
-    """`seats` is in the order of the ranks."""
-    config, got = problem.config, Counter(seat.host for seat in seats)
-    if briefing.asked and sorted(briefing.asked.values()) != sorted(got.values()):
-        yield f"the ranks were to be placed as {_counts(briefing.asked)}, but are {_counts(got)}"
-    elif config.nodes and config.nodes != len(got) and not briefing.is_supervised:
-        yield f"the ranks were to be placed on {config.nodes} nodes, but are {_counts(got)}"
+def placement_notes(
+    problem: Problem, assignments: Sequence[RankAssignment], settings: Briefing
+) -> Iterator[str]:
+    """Yield a note for the user on each problem with where the ranks run.
 
-    if (idle_count := len(briefing.allocated) - len(got)) > 0:
+    The problems are a placement other than the requested one, idle nodes, more threads than cores,
+    and hosts whose loss the tolerance does not cover. `assignments` is in rank order.
+    """
+    config, got = problem.config, Counter(each.host for each in assignments)
+    requested, actual = settings.requested_ranks, f"the launcher placed {_counts(got)}"
+    if requested and sorted(requested.values()) != sorted(got.values()):
+        yield f"the requested placement of ranks was {_counts(requested)}, but {actual}"
+    elif config.nodes and config.nodes != len(got) and not settings.is_supervised:
+        yield f"the ranks were requested on {config.nodes} nodes, but {actual}"
+
+    if (idle_count := len(settings.allocated_hosts) - len(got)) > 0:
         used = set(map(short_name, got))
-        idle = [host for host in briefing.allocated if short_name(host) not in used]
+        idle = [host for host in settings.allocated_hosts if short_name(host) not in used]
         names = f" ({_listed(idle)})" if len(idle) == idle_count else ""
-        share = f"{idle_count} of the {len(briefing.allocated)} nodes{names}"
-        yield f"{share} got no rank; idle nodes are not in the energy"
+        idle_nodes = f"{idle_count} of the {len(settings.allocated_hosts)} nodes{names}"
+        yield f"{idle_nodes} got no rank; the energy does not include idle nodes"
 
-    working = seats[: problem.plan.ranks]
-    if crowded := list(_crowded_hosts(working, config.threads)):
+    active = assignments[: problem.plan.ranks]
+    if crowded := list(_crowded_hosts(active, config.threads)):
         yield f"more threads than cores, which slows the solve: {_listed(crowded)}"
-    if config.tolerance and max(len(got), len(briefing.allocated)) > 1:
-        exposed = exposed_hosts(problem, [seat.host for seat in working])
+    if config.tolerance and max(len(got), len(settings.allocated_hosts)) > 1:
+        exposed = exposed_hosts(problem, [each.host for each in active])
         if exposed:
             yield (
-                f"{_listed(exposed)}: one host holds more ranks than a tolerance of "
-                f"{config.tolerance} can lose; use more hosts, or a larger tolerance"
+                f"losing a whole host ({_listed(exposed)}) would take more ranks than a tolerance "
+                f"of {config.tolerance} covers; use more hosts, or a larger tolerance"
             )
 
 
-def _crowded_hosts(seats: Sequence[Seat], threads: int) -> Iterator[str]:
+def _crowded_hosts(assignments: Sequence[RankAssignment], threads: int) -> Iterator[str]:
+    """Yield a description of each host on which the threads outnumber their cores."""
     by_host = defaultdict(list)
-    for seat in seats:
-        by_host[seat.host].append(seat.cores)
-    for host, of_ranks in by_host.items():
-        cores, fewest = len(set().union(*of_ranks)), min(map(len, of_ranks))
-        if threads * len(of_ranks) > cores:
-            yield f"{host} has {threads * len(of_ranks)} on {cores}"
+    for each in assignments:
+        by_host[each.host].append(each.cores)
+    for host, cores_by_rank in by_host.items():
+        cores, fewest = len(set().union(*cores_by_rank)), min(map(len, cores_by_rank))
+        if threads * len(cores_by_rank) > cores:
+            yield f"{host} runs {threads * len(cores_by_rank)} threads on {_cores(cores)}"
         elif threads > fewest:
-            yield f"a rank of {host} has {threads} on {fewest}"
+            yield f"a rank on {host} runs {threads} threads on {_cores(fewest)}"
+
+
+def _cores(count: int) -> str:
+    return "1 core" if count == 1 else f"{count} cores"
 
 
 def _counts(by_host: Mapping[str, int]) -> str:
@@ -97,5 +117,5 @@ def _counts(by_host: Mapping[str, int]) -> str:
 
 
 def _listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _NAMED_HOSTS} more" if items[_NAMED_HOSTS:] else ""
-    return ", ".join(items[:_NAMED_HOSTS]) + more
+    more = f" and {len(items) - _MAX_NAMED_HOSTS} more" if items[_MAX_NAMED_HOSTS:] else ""
+    return ", ".join(items[:_MAX_NAMED_HOSTS]) + more

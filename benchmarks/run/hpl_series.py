@@ -1,4 +1,4 @@
-"""`run --hpl-dat`: one run for each size, block size and grid."""
+"""`run --hpl-dat`, which makes one run for each size, block size and grid of an HPL.dat file."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from solvemeter.benchmarks.run.hpl_dat import read_hpl_dat
-from solvemeter.benchmarks.run.launch import launch, settle
+from solvemeter.benchmarks.run.launch import launch, prepare_problem
 from solvemeter.benchmarks.run.outputs import require_inputs_kept
 from solvemeter.benchmarks.run.problem import count_ranks
 from solvemeter.benchmarks.run.reporting import Reporter
@@ -21,10 +21,12 @@ from solvemeter.solvers.distribution.collective_errors import collectively
 
 
 class _RaisingReporter(Reporter):
-    kept = Kept(None)
+    """A reporter that remembers the saved result, and raises `InputError` for bad input."""
 
-    def finish(self, kept: Kept) -> None:
-        self.kept = kept
+    saved = Kept(None)
+
+    def finish(self, saved: Kept) -> None:
+        self.saved = saved
 
     def refuse(self, message: str) -> None:
         raise InputError(message)
@@ -33,11 +35,17 @@ class _RaisingReporter(Reporter):
 def run_hpl_dat(
     path: Path, base: RunConfig, track: Callable[[list[RunConfig]], Iterable[RunConfig]]
 ) -> list[Path]:
-    """`base.output` is a folder. Returns the files, on one process."""
+    """Run every case of the HPL.dat file at `path`, and return the paths of the result files.
+
+    `base` has the other settings, and `base.output` is the directory for the results. `track` wraps
+    the list of cases to show progress. Under a launcher the call is collective, and only rank 0
+    returns the paths.
+    """
     if any((base.size, base.memory_share, base.matrix, base.grid, base.block)):
         raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those out")
     if base.kills or base.checkpoint_dir or base.solution:
-        raise InputError("--fault-mode kill, --checkpoint-dir and --solution are for single runs")
+        options = "--fault-mode kill, --checkpoint-dir or --solution"
+        raise InputError(f"--hpl-dat cannot be used with {options}")
     cases = read_hpl_dat(path)
 
     def configs_in(folder: str) -> list[RunConfig]:
@@ -51,28 +59,29 @@ def run_hpl_dat(
         require_inputs_kept(config)
     if not is_under_launcher():
         make_folder(Path(base.output))
-        settled = [settle(config).config for config in configs_in(base.output)]
-        for config in settled:
+        prepared = [prepare_problem(config).config for config in configs_in(base.output)]
+        for config in prepared:
             require_free(Path(config.output), config.force)
-        for config in track(settled):
+        for config in track(prepared):
             launch(config, Reporter())
         return [Path(config.output) for config in configs_in(base.output)]
 
     with started_mpi() as world:
         from solvemeter.benchmarks.run.rank import run_rank
 
-        def take_part(config: RunConfig) -> None:
-            """Like HPL, each case takes the first ranks."""
+        def run_case(config: RunConfig) -> None:
+            """Run one case on the lowest ranks of the job, as HPL does."""
             comm = world.Split(is_needed := world.rank < count_ranks(config))
             if is_needed:
                 run_rank(config, comm, reporter := _RaisingReporter())
-                reporter.kept.require_in_place()
+                reporter.saved.require_in_place()
             comm.Free()
 
         configs = configs_in(folder := world.bcast(base.output))
-        if (most := max(map(count_ranks, configs))) > world.size:
-            raise InputError(f"HPL.dat's largest grid needs {most} ranks; the job has {world.size}")
+        if (largest := max(map(count_ranks, configs))) > world.size:
+            cause = f"HPL.dat's largest grid needs {largest} ranks, but the job has {world.size}"
+            raise InputError(f"{cause}; launch more ranks")
         collectively(world, partial(make_folder, Path(folder)))
         for config in configs:
-            collectively(world, partial(take_part, config))
+            collectively(world, partial(run_case, config))
         return [Path(config.output) for config in configs if world.rank == 0]

@@ -1,4 +1,4 @@
-"""Starting a run: what is settled before any rank exists."""
+"""The entry points of a run, and the defaults and checks that come before any rank starts."""
 
 import sys
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from solvemeter.benchmarks.run.outputs import claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.benchmarks.run.supervisor import Ending, Supervisor
+from solvemeter.benchmarks.run.supervisor import FinishedRun, Supervisor
 from solvemeter.errors import JOB_FAILED, SUCCESS
 from solvemeter.harness import machine
 from solvemeter.harness.launch import library
@@ -20,14 +20,18 @@ from solvemeter.harness.storage.run_file import read_kept
 from solvemeter.solvers.distribution.plan import choose_grid
 
 _MOST_STANDBY_RANKS = 8
-_FAR_MORE_THREADS_PER_CORE = 4
+_SLOW_THREADS_PER_CORE = 4
 
 
 def run(config: RunConfig, reporter: Reporter) -> int:
-    """On the ranks that a launcher gave, or on ranks started here. Returns the exit code."""
+    """Carry out one measured solve, and return the exit code of `solvemeter run`.
+
+    Under a launcher, this process takes part as one of its ranks. Otherwise it starts the ranks and
+    supervises them.
+    """
     if not is_under_launcher():
-        kept, status, _ = _supervise(config, reporter)
-        return SUCCESS if status == "passed" and not kept.problems else JOB_FAILED
+        saved, status, _ = _supervise(config, reporter)
+        return SUCCESS if status == "passed" and not saved.problems else JOB_FAILED
     library.load_library()
     from solvemeter.benchmarks.run.rank import run_in_world
 
@@ -35,45 +39,62 @@ def run(config: RunConfig, reporter: Reporter) -> int:
 
 
 def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
-    """The output exists whatever became of the ranks, or else it raises `StorageError`."""
-    kept = _supervise(config, reporter).kept
-    kept.require_in_place()
-    return read_kept(kept).solve
+    """Start the ranks for one measured solve, wait for them, and return the saved result.
+
+    The output file is written even if the solve fails or the ranks die. Raises `StorageError` if a
+    file could not be saved under its requested name.
+    """
+    saved = _supervise(config, reporter).saved
+    saved.require_in_place()
+    return read_kept(saved).solve
 
 
-def _supervise(config: RunConfig, reporter: Reporter) -> Ending:
-    """Run the solve. If a signal interrupts it, exit as the signal would, once it is saved."""
-    problem = settle(config)
+def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
+    """Start the ranks under a supervisor, and return how the run finished.
+
+    If a signal interrupts the run, save the result and then exit with 128 plus the signal's number.
+    """
+    problem = prepare_problem(config)
     config, plan = problem.config, problem.plan
-    # Standby ranks take over in milliseconds, where spawning one takes a second.
-    victims = max(sum(len(fault.ranks) for fault in problem.faults), plan.tolerance)
-    ranks = plan.ranks + (min(victims, _MOST_STANDBY_RANKS) if config.kills else 0)
+    # A standby process replaces a dead rank in milliseconds, whereas spawning one takes a second.
+    expected_deaths = max(sum(len(fault.ranks) for fault in problem.faults), plan.tolerance)
+    ranks = plan.ranks + (min(expected_deaths, _MOST_STANDBY_RANKS) if config.kills else 0)
     job = Placement.asked_by(config, ranks, config.threads, config.kills)
-    if job.threads_per_core >= _FAR_MORE_THREADS_PER_CORE:
-        crowd = f"{ranks} ranks, where the cores number {sum(job.cores_by_host.values())}"
-        reporter.note(f"starting {crowd}; so many more ranks than cores will be slow")
+    if job.threads_per_core >= _SLOW_THREADS_PER_CORE:
+        cores = sum(job.cores_by_host.values())
+        load = f"{ranks} rank{'s' * (ranks != 1)} on {cores} core{'s' * (cores != 1)}"
+        reporter.note(f"starting {load}, which will be slow; use fewer ranks or threads")
     with catching() as signals, claiming_outputs(config) as outputs:
-        ending = Supervisor(problem, job, outputs, reporter, signals).run()
-    reporter.finish(ending.kept)
-    if ending.signal:
-        sys.exit(128 + ending.signal)
-    return ending
+        finished = Supervisor(problem, job, outputs, reporter, signals).run()
+    reporter.finish(finished.saved)
+    if finished.signal:
+        sys.exit(128 + finished.signal)
+    return finished
 
 
 def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
-    """A compute rank for each core. Spares come on top, so that a tolerance changes no share."""
+    """Return the default process grid, which has one compute rank for every `threads` cores.
+
+    Spare ranks are added to these, so that a tolerance does not change the size of a local matrix.
+    """
     cores = Placement.asked_by(options, 1).cores_by_host.values()
-    return choose_grid(sum(max(1, of_host // threads) for of_host in cores))
+    return choose_grid(sum(max(1, host_cores // threads) for host_cores in cores))
 
 
-def size_for_share(share: float, precision: str, options: LaunchOptions) -> int:
-    """The allocation's other nodes are taken to be like this one."""
+def size_for_share(fraction: float, precision: str, options: LaunchOptions) -> int:
+    """Return the size of a matrix that fills the given fraction of all the job's nodes' memory.
+
+    The other nodes are assumed to have as much memory as this one.
+    """
     nodes = len(Placement.asked_by(options, 1).cores_by_host)
-    return size_for_memory(share, machine.total_memory_bytes() * nodes, precision)
+    return size_for_memory(fraction, machine.total_memory_bytes() * nodes, precision)
 
 
-def settle(config: RunConfig) -> Problem:
-    """Refuse what can be refused without starting a rank."""
+def prepare_problem(config: RunConfig) -> Problem:
+    """Fill in a configuration's size and grid, check it, and return the problem to solve.
+
+    Raises `InputError` for every mistake that can be found without starting a rank.
+    """
     library.load_library()
     if config.memory_share is not None:
         config = replace(config, size=size_for_share(config.memory_share, config.precision, config))

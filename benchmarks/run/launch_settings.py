@@ -1,4 +1,4 @@
-"""What the process that has claimed a run's outputs tells its ranks."""
+"""The settings that the process which reserved a run's outputs passes to the ranks."""
 
 from msgspec import Struct
 
@@ -7,19 +7,23 @@ from solvemeter.harness.storage.output import Output
 
 
 class Briefing(Struct, frozen=True):
-    """The launch settings of a rank: where it records, and which attempt it belongs to.
+    """What a rank is told at launch: where to record, and which attempt of the run this is.
 
-    `asked` has the processes that each host was to get, and `allocated` every host of the job.
-
-    The ranks are guests in the spool if another process writes the file. `attempt` counts from 0,
-    and the earlier attempts took `earlier_seconds` in all.
+    The user's own options are not here, but in `RunConfig`.
     """
 
     spool: Header
+    #: Where to save x, if the user asked for it.
     solution: Output | None
+    #: Whether a supervisor started the ranks, as opposed to the user's own launcher.
     is_supervised: bool
+    #: Whether a process other than the ranks owns the spool and writes the result file.
     is_guest: bool
-    allocated: tuple[str, ...]
-    asked: dict[str, int]
+    #: Every host of the job's allocation, including any that gets no rank.
+    allocated_hosts: tuple[str, ...]
+    #: The number of processes requested on each host. It is empty if nothing was requested.
+    requested_ranks: dict[str, int]
+    #: The number of this attempt, counted from 0.
     attempt: int = 0
+    #: The total time of the earlier attempts.
     earlier_seconds: float = 0.0

@@ -1,8 +1,7 @@
-"""What every process does in a run: solve under an observer, and record what came of it.
+"""The work of one MPI process in a run: solve, verify, and record the outcome.
 
-How one repetition of a solve ended.
-
-The solver's observer during a run: it feeds the recorder, the injector and the progress bar.
+`MeasuredSolve` runs the repetitions. Its observer passes the solver's phases and steps on to the
+recorder, the fault injector and the progress bar.
 """
 
 import time
@@ -18,7 +17,7 @@ from msgspec import structs
 
 from solvemeter.benchmarks.run import hosts
 from solvemeter.benchmarks.run.launch_settings import Briefing
-from solvemeter.benchmarks.run.problem import Problem, fits_beside
+from solvemeter.benchmarks.run.problem import Problem, has_memory_for_second_solve
 from solvemeter.benchmarks.run.reporting import Reporter, rank_command, tell_supervisor
 from solvemeter.benchmarks.run.restarts import can_restart
 from solvemeter.benchmarks.run.watchdog import Watchdog
@@ -44,7 +43,9 @@ from solvemeter.solvers.solving import solve_on
 _PROGRESS_GAP_SECONDS = 0.1
 
 
-class RunObserver(FaultInjector):
+class _RunObserver(FaultInjector):
+    """The solver's observer in a run, which injects faults, records phases and shows progress."""
+
     def __init__(
         self, problem: Problem, team: Team, recorder: Recorder, reporter: Reporter, attempt: int
     ) -> None:
@@ -59,7 +60,7 @@ class RunObserver(FaultInjector):
         super().enter_phase(name)
         self._recorder.enter_phase(name)
         if name == "diagnose":
-            self.note("that second solve is not in the time, energy or memory of this run")
+            self.note("the run's time, energy and memory do not include the second solve")
         if (rank := getattr(self._team, "rank", None)) is not None:
             self._recorder.take_seat(rank, self._team.plan.ranks, self._problem.role_of(rank))
         if self._recorder.is_first and (self.log.losses or can_restart(self._problem.config)):
@@ -67,7 +68,10 @@ class RunObserver(FaultInjector):
         self._report()
 
     def record_faults(self) -> None:
-        """Append the account of the faults to the spool, for the result and for a restart."""
+        """Append the fault log to the spool, for the result and for a restart to read.
+
+        Step times that an earlier call recorded are left out.
+        """
         spool, times = self._recorder.spool, self.log.step_times_seconds
         new_times = {step: times[step] for step in self._unrecorded_steps if step in times}
         log, self._unrecorded_steps = replace(self.log, step_times_seconds=new_times), []
@@ -86,7 +90,8 @@ class RunObserver(FaultInjector):
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         super().lose_ranks(ranks)
-        # A fault that kills every rank leaves only standby processes, which did not see it strike.
+        # A fault that kills every rank leaves only standby processes. They did not see it being
+        # injected, so they recognise it by its ranks.
         plan, loss = self._team.plan, self.log.losses[-1]
         for fault in self.log.pending if len(loss.ranks) == plan.ranks else ():
             if fault.ranks == loss.ranks and not loss.injected:
@@ -99,15 +104,15 @@ class RunObserver(FaultInjector):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The status of one repetition, and the figures of its verdict.
+class _Outcome:
+    """The status of one repetition of a solve, and the metrics of its verification.
 
-    `figures` are fields of the result. They are empty if the solve gave no x.
+    `metrics` has fields of the result by name. It is empty if the solve gave no x.
     """
 
     status: str
     error: str | None
-    figures: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
     caveat: str | None = None
 
     @classmethod
@@ -119,18 +124,19 @@ class Outcome:
     def of_solution(cls, solution: Solution) -> Self:
         check = solution.verification
         assert check
-        figures = {name: getattr(check, name) for name in ERRORS} | {
+        metrics = {name: getattr(check, name) for name in ERRORS} | {
             "refinement_steps": solution.refinement_steps,
             "factor_precision": "single" if solution.has_single_factors else "double",
             "pivot_growth": solution.pivot_growth,
         }
-        return cls("passed" if check.passed else "failed", check.failure, figures, check.caveat)
+        return cls("passed" if check.passed else "failed", check.failure, metrics, check.caveat)
 
 
 class MeasuredSolve:
-    """One process's part in all repetitions of a solve.
+    """One process's part in a run: all repetitions of the solve, and saving their results.
 
-    A `spawned` process joins late, and learns from the others what it has missed.
+    Creating it is collective, except on a `spawned` process. Such a process replaces a dead one,
+    joins late, and learns from the others what it has missed.
     """
 
     def __init__(
@@ -139,22 +145,22 @@ class MeasuredSolve:
         comm: MPI.Intracomm,
         reporter: Reporter,
         watchdog: Watchdog,
-        briefing: Briefing,
+        settings: Briefing,
         recorder: Recorder,
         spawned: bool,
     ) -> None:
         self.problem, self.config, self.reporter = problem, problem.config, reporter
-        self.watchdog, self.briefing, self.recorder = watchdog, briefing, recorder
+        self.watchdog, self.settings, self.recorder = watchdog, settings, recorder
         self.spool = recorder.spool
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[_Outcome] = []
         self.solution: Solution | None = None
         self.earlier_faults: FaultLog | None = None
-        self._kept: Kept | None = None
-        self._solution_kept: Kept | None = None
+        self._saved: Kept | None = None
+        self._saved_solution: Kept | None = None
         if not spawned:
-            comm = self._take_seats(comm)
+            comm = self._assign_ranks(comm)
             recorder.attach(comm)
-            if briefing.attempt:
+            if settings.attempt:
                 is_reader = comm.rank == 0 and self.spool.exists()
                 logs = History(self.spool).fault_logs() if is_reader else {}
                 self.earlier_faults = comm.bcast(logs.get(0))
@@ -162,18 +168,24 @@ class MeasuredSolve:
                 recorder.measure_idle(comm)
         self.team = Team(comm, problem.plan)
         if self.config.kills:
-            self.team = self._ulfm_team(comm, spawned)
+            self.team = self._create_ulfm_group(comm, spawned)
 
     def run(self) -> bool:
-        """Return whether it passed, and its files are where they were asked for."""
+        """Solve, verify and record all repetitions, and return whether the run succeeded.
+
+        Collective. Success means that the last repetition passed and that the files were saved
+        under their requested names. Under a supervisor, the supervisor checks the files.
+        """
         for repetition in range(self.config.repeat):
             if repetition:
                 self.recorder.next_repetition()
             self.outcomes.append(outcome := self._solve_once())
             may_pass = self._may_pass()
-            # A verdict that needs a second solve stays open if the job is ended before that.
-            is_open = self.solution and is_unsettled(self.problem.system, self.solution)
-            self._record(repetition, replace(outcome, status=INTERRUPTED) if is_open else outcome)
+            # If verifying x needs a second solve, the status is `interrupted` until that has run.
+            needs_second_solve = self.solution and is_unsettled(self.problem.system, self.solution)
+            self._record(
+                repetition, replace(outcome, status=INTERRUPTED) if needs_second_solve else outcome
+            )
             if not may_pass:
                 break
         self.team.run_collective(self.recorder.stop)
@@ -181,116 +193,132 @@ class MeasuredSolve:
         solution = self.team.run_collective(self._conclude)
         assembles = not self.spool.is_guest
         missing = self.team.run_collective(partial(hand_in, self.recorder, assembles=assembles))
-        if self.briefing.is_supervised:
+        if self.settings.is_supervised:
             for journal, lines in missing.items():
                 for line in lines:
                     tell_supervisor("spool", journal, line)
-            # The first may die just now, and a supervisor does not mind hearing it from each.
+            # Every process reports the end, since rank 0 may die at this very moment.
             tell_supervisor("finish", solution.problems)
             return self.outcomes[-1].status == "passed"
         self.spool.take_lines(missing)
-        kept = self.team.run_collective(self._save)
-        kept = structs.replace(kept, problems=kept.problems + solution.problems)
+        saved = self.team.run_collective(self._save)
+        saved = structs.replace(saved, problems=saved.problems + solution.problems)
         if self.recorder.is_first:
-            self.reporter.finish(kept)
-        return self.outcomes[-1].status == "passed" and not kept.problems
+            self.reporter.finish(saved)
+        return self.outcomes[-1].status == "passed" and not saved.problems
 
-    def _take_seats(self, comm: MPI.Intracomm) -> MPI.Intracomm:
-        """Return the processes in the order of their ranks. The user's own placement is kept."""
+    def _assign_ranks(self, comm: MPI.Intracomm) -> MPI.Intracomm:
+        """Assign the ranks, record the plan, and return a communicator that is in rank order.
+
+        The processes are reordered only under a supervisor, and if the user chose no placement.
+        """
         problem = self.problem
-        seats = comm.allgather(hosts.Seat(machine.node_name(), machine.allowed_cores()))
-        if self.briefing.is_supervised and not self.config.placement:
-            order = hosts.order_processes(problem, [seat.host for seat in seats])
+        assignments = comm.allgather(
+            hosts.RankAssignment(machine.node_name(), machine.allowed_cores())
+        )
+        if self.settings.is_supervised and not self.config.placement:
+            order = hosts.order_processes(problem, [each.host for each in assignments])
             if order != sorted(order):
                 comm = cast(MPI.Intracomm, comm.Split(0, order.index(comm.rank)))
-                seats = [seats[process] for process in order]
-                self.watchdog.learn_processes(comm)
+                assignments = [assignments[process] for process in order]
+                self.watchdog.watch_processes(comm)
         self.recorder.take_seat(comm.rank, problem.plan.ranks, problem.role_of(comm.rank))
         if comm.rank == 0:
             planned = structs.replace(
                 problem.planned_result(),
                 gemm=None if problem.method.is_external else choose_gemm(),
-                ranks_by_host=hosts.ranks_by_host(problem, seats),
-                notes=tuple(hosts.placement_notes(problem, seats, self.briefing)),
+                ranks_by_host=hosts.ranks_by_host(problem, assignments),
+                notes=tuple(hosts.placement_notes(problem, assignments, self.settings)),
             )
-            self.spool.record(events.Planned(self.briefing.attempt, planned))
+            self.spool.record(events.Planned(self.settings.attempt, planned))
         return comm
 
-    def _ulfm_team(self, comm: MPI.Intracomm, spawned: bool) -> UlfmTeam:
+    def _create_ulfm_group(self, comm: MPI.Intracomm, spawned: bool) -> UlfmTeam:
+        """Create the process group for kill mode, which replaces ranks that die."""
+
         def on_change(everyone: MPI.Intracomm) -> None:
-            self.watchdog.learn_processes(everyone)
+            self.watchdog.watch_processes(everyone)
             self.recorder.attach(everyone)
             self.observer.log = everyone.bcast(self.observer.log)
 
-        command = rank_command(self.reporter, self.config, self.briefing)
+        command = rank_command(self.reporter, self.config, self.settings)
         plan, deadline = self.problem.plan, self.watchdog.deadline
         team = UlfmTeam(comm, plan, command, spawned, on_change, deadline)
         self.watchdog.standby_processes = lambda: team.standby_processes
         return team
 
-    def _solve_once(self) -> Outcome:
-        team, attempt, self.solution = self.team, self.briefing.attempt, None
-        self.observer = RunObserver(self.problem, team, self.recorder, self.reporter, attempt)
+    def _solve_once(self) -> _Outcome:
+        team, attempt, self.solution = self.team, self.settings.attempt, None
+        self.observer = _RunObserver(self.problem, team, self.recorder, self.reporter, attempt)
         if attempt and not team.has_lost_process:
-            self.observer.restart_after(self.earlier_faults, self.briefing.earlier_seconds)
+            self.observer.restart_after(self.earlier_faults, self.settings.earlier_seconds)
         self.recorder.enter_phase("standby" if team.is_replacement else "generate")
         try:
             self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
         except UnrecoverableError as error:
-            return Outcome.of_error(error)
-        return Outcome.of_solution(self.solution)
+            return _Outcome.of_error(error)
+        return _Outcome.of_solution(self.solution)
 
-    def _record(self, repetition: int, outcome: Outcome) -> None:
+    def _record(self, repetition: int, outcome: _Outcome) -> None:
         if self.recorder.is_first:
             self.observer.record_faults()
-            when = self.spool.now_seconds(), self.briefing.attempt, repetition
+            when = self.spool.now_seconds(), self.settings.attempt, repetition
             self.spool.record(events.Solved(*when, *astuple(outcome)))
 
     def _may_pass(self) -> bool:
-        """Return whether the last repetition passed, or may yet pass once it is diagnosed."""
+        """Return whether the last repetition passed, or may still pass after a second solve."""
         if self.solution is None or (check := self.solution.verification) is None:
             return False
-        is_open = is_unsettled(self.problem.system, self.solution) and not check.backward_failure
-        return check.passed or is_open
+        needs_second_solve = (
+            is_unsettled(self.problem.system, self.solution) and not check.backward_failure
+        )
+        return check.passed or needs_second_solve
 
     def _diagnose(self) -> None:
-        """Settle the verdict. That may take a second solve, so the measurements stop first."""
+        """Complete the verification of x, and update the repetitions' outcomes.
+
+        This may take a second solve, so the caller stops the measurements first.
+        """
         if (solution := self.solution) is None:
             return
 
-        def settle(comm: MPI.Intracomm) -> Solution:
-            system, has_room = self.problem.system, partial(fits_beside, comm=comm)
-            return diagnose(system, solution, self.config.solver, self.observer, comm, has_room)
+        def diagnose_on(comm: MPI.Intracomm) -> Solution:
+            system, has_memory = (
+                self.problem.system,
+                partial(has_memory_for_second_solve, comm=comm),
+            )
+            return diagnose(system, solution, self.config.solver, self.observer, comm, has_memory)
 
         try:
-            self.solution = self.team.run_collective(settle)
-            settled = Outcome.of_solution(self.solution)
+            self.solution = self.team.run_collective(diagnose_on)
+            final = _Outcome.of_solution(self.solution)
         except SingularMatrixError as error:
-            settled = Outcome.of_error(error)
-        # The repetitions solve one system in one way, so those that were open share the verdict.
+            final = _Outcome.of_error(error)
+        # All repetitions solve the same system in the same way, so one second solve decides all.
         changed = len(self.outcomes) if is_unsettled(self.problem.system, solution) else 1
-        self.outcomes[-changed:] = [settled] * changed
+        self.outcomes[-changed:] = [final] * changed
 
     def _conclude(self, comm: MPI.Intracomm) -> Kept:
-        """Save x, and record the verdict. Return what became of x."""
+        """Save x, record the run's final status, and return where x was saved. Collective."""
         rank, plan, last, spool = self.team.rank, self.problem.plan, self.outcomes[-1], self.spool
         standing_by = comm.scan(rank is None)
         rank = plan.ranks + standing_by - 1 if rank is None else rank
         self.recorder.take_seat(rank, plan.ranks, self.problem.role_of(rank))
-        notes, kept = comm.allreduce(self.watchdog.notes), Kept(None)
+        notes, saved = comm.allreduce(self.watchdog.notes), Kept(None)
         if comm.rank == 0:
             self.reporter.progress("write", 1)
-            kept = self._save_solution()
-            for note in (*notes, *kept.problems):
+            saved = self._save_solution()
+            for note in (*notes, *saved.problems):
                 spool.record(events.Noted(note))
             for repetition, outcome in enumerate(self.outcomes):
                 self._record(repetition, outcome)
-            verdict = last.status, last.error, self.briefing.attempt
-            spool.record(events.Ended(spool.now_seconds(), *verdict, is_verdict=True))
-        return comm.bcast(kept)
+            ending = last.status, last.error, self.settings.attempt
+            spool.record(events.Ended(spool.now_seconds(), *ending, is_verdict=True))
+        return comm.bcast(saved)
 
     def _save_solution(self) -> Kept:
-        output, solution = self.briefing.solution, self.solution
+        """Write x to its file, if the user asked for one and the solve passed."""
+        output, solution = self.settings.solution, self.solution
         if not (output and solution and self.outcomes[-1].status == "passed"):
             return Kept(None)
 
@@ -298,18 +326,18 @@ class MeasuredSolve:
             with through_memory(path) as file:
                 np.save(file, solution.x[:, 0] if self.problem.plan.nrhs == 1 else solution.x)
 
-        if self._solution_kept is None:  # A death may make the collective start again.
-            self._solution_kept = output.keep(write)
-            output.release()  # The process that holds the claim may have died.
-        return self._solution_kept
+        if self._saved_solution is None:  # After a death, `_conclude` runs again.
+            self._saved_solution = output.keep(write)
+            output.release()  # The process that reserved the file may have died.
+        return self._saved_solution
 
     def _save(self, comm: MPI.Intracomm) -> Kept:
-        """Write the file on the first rank, unless one that has died since did so."""
-        if comm.rank == 0 and self._kept is None:
+        """Write the result file on rank 0, unless a rank did so before it died. Collective."""
+        if comm.rank == 0 and self._saved is None:
             with self.recorder.ending:
                 is_saved = not self.spool.exists() and self.team.has_lost_process
                 output = self.spool.header.output
-                self._kept = Kept(output.name) if is_saved else save(self.spool)
+                self._saved = Kept(output.name) if is_saved else save(self.spool)
             if not self.spool.is_guest:
                 output.release()
-        return comm.bcast(self._kept)
+        return comm.bcast(self._saved)

@@ -1,4 +1,4 @@
-"""Claiming what a run writes, before it starts."""
+"""Reserving a run's output files before it starts, and protecting its inputs from them."""
 
 import os
 from collections.abc import Iterator
@@ -15,26 +15,32 @@ from solvemeter.harness.storage.output import Output, claiming, require_not_inpu
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
 from solvemeter.solvers.systems.stored import split_file_name
 
-#: The checkpoints in a checkpoint directory, as docs/formats.md describes it.
+# The patterns of the checkpoints in a checkpoint directory; see docs/reference/formats.md.
 _CHECKPOINT_FOLDERS = ("step-[0-9]*", "step-partial", "double/step-[0-9]*", "double/step-partial")
 
 
 class RunOutputs(NamedTuple):
+    """A run's reserved outputs: the spool of its measurements, and the file for x, if any."""
+
     spool: Spool
     solution: Output | None
 
 
 @contextmanager
 def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
-    """Claim a run's result, its solution and its checkpoint directory."""
+    """Reserve a run's result file, solution file and checkpoint directory during the block.
+
+    Raises `InputError` if the directory holds checkpoints, unless the run may resume from them or
+    discard them.
+    """
     solution, directory = None, config.checkpoint_dir
     require_inputs_kept(config)
-    with ExitStack() as claims:
-        spool = claims.enter_context(recording(Path(config.output), config.force, config))
+    with ExitStack() as reservations:
+        spool = reservations.enter_context(recording(Path(config.output), config.force, config))
         if config.solution is not None:
-            # Without room for x, the measurements are still worth having.
-            solution = claims.enter_context(claiming(Path(config.solution), config.force, 0))
-        claims.enter_context(locking_checkpoints(directory))
+            # No free space is required for x, since the measurements are useful without it.
+            solution = reservations.enter_context(claiming(Path(config.solution), config.force, 0))
+        reservations.enter_context(locking_checkpoints(directory))
         if directory and not (config.resume or config.force) and checkpoints_in(Path(directory)):
             remedy = "pass --resume to use them, or --force to start again"
             raise InputError(f"{directory} holds checkpoints; {remedy}")
@@ -42,7 +48,7 @@ def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
 
 
 def require_inputs_kept(config: RunConfig) -> None:
-    """Refuse a run that would replace or delete a file that it reads."""
+    """Raise `InputError` if the run would replace or delete a file that it reads."""
     inputs = [split_file_name(name)[0] for name in (config.matrix, config.rhs) if name is not None]
     launcher = os.environ.get("SOLVEMETER_MPIEXEC", "")
     named = paths_named_in([config.meter_command or "", launcher, *config.launcher_options])
@@ -55,7 +61,10 @@ def require_inputs_kept(config: RunConfig) -> None:
 
 
 def _require_outside_checkpoints(directory: Path, inputs: list[Path], outputs: list[Path]) -> None:
-    """A solve deletes old checkpoints whole, with whatever else their folders hold."""
+    """Raise `InputError` if an input or output lies inside one of the directory's checkpoints.
+
+    A solve deletes an old checkpoint's directory together with everything in it.
+    """
     folders = [folder for pattern in _CHECKPOINT_FOLDERS for folder in directory.glob(pattern)]
     if not folders:
         return

@@ -1,6 +1,6 @@
-"""Whether a run fits this machine's memory.
+"""The system, plan and faults that a run's configuration describes, and their need for memory.
 
-From a run's configuration to its system, plan and faults. Nothing here starts MPI.
+Nothing here starts MPI.
 """
 
 import math
@@ -20,10 +20,18 @@ from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 
+# Mixed precision holds the matrix in both single and double precision.
+_ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
+_INTERPRETER_BYTES = 60 * 10**6
+
 
 @dataclass(frozen=True)
 class Problem:
-    """`config` has its grid and block filled in, so that any process can rebuild the rest."""
+    """Everything that a run is to solve: its method, linear system, plan and scheduled faults.
+
+    `config` includes the chosen grid and block size, so that any process can rebuild the same
+    problem from it.
+    """
 
     config: RunConfig
     method: Method
@@ -33,7 +41,11 @@ class Problem:
 
     @classmethod
     def of(cls, config: RunConfig, ranks: int | None = None) -> "Problem":
-        """Without `ranks`, it has those that its grid needs. Where ranks may die, more stand by."""
+        """Build the problem that a configuration describes, or raise `InputError` if it is invalid.
+
+        `ranks` is the number of launched processes, by default as many as the grid and its spares
+        need. In kill mode with a given grid, further processes stand by and are not in the plan.
+        """
         method = method_named(config.solver)
         _refuse_conflicts(config, method)
         needed = count_ranks(config)
@@ -41,19 +53,20 @@ class Problem:
             ranks = needed
         system = _open_system(config)
         when = config.checkpoint_every, config.mtbf_seconds
-        saving = Checkpointing(*when, config.checkpoint_dir, config.resume, config.force)
+        checkpointing = Checkpointing(*when, config.checkpoint_dir, config.resume, config.force)
         shape = config.precision, config.grid, config.block, config.tolerance
-        plan = method.plan(system, ranks, *shape, saving)
+        plan = method.plan(system, ranks, *shape, checkpointing)
         config = replace(config, grid=plan.grid, block=plan.block)
         return cls(config, method, system, plan, _schedule(config, plan))
 
     def role_of(self, rank: int) -> str:
+        """Return the role of a rank: "compute", "spare" or "standby"."""
         if rank >= self.plan.ranks:
             return "standby"
         return "compute" if rank < self.plan.compute_ranks else "spare"
 
     def planned_result(self) -> SolveResult:
-        """Return the fields of the result that the plan fixes."""
+        """Return a result that has only the fields which are known before the solve begins."""
         shared = "size nrhs precision block steps tolerance ranks compute_ranks spare_ranks"
         facts = {name: getattr(self.plan, name) for name in shared.split()}
         grid = "{}x{}".format(*self.plan.grid)
@@ -61,7 +74,7 @@ class Problem:
 
 
 def count_ranks(config: RunConfig) -> int:
-    """Those of the grid, and their spares."""
+    """Return the number of ranks that a run needs: those of its grid, plus its spares."""
     grid = config.grid or (1, 1)
     return grid[0] * grid[1] + method_named(config.solver).spare_ranks(grid, config.tolerance)
 
@@ -74,14 +87,15 @@ def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:
 
 
 def _schedule(config: RunConfig, plan: Plan) -> list[Fault]:
-    """The faults in order. One that could never strike is refused."""
+    """Return the run's faults in order, or raise `InputError` if one could never occur."""
     faults = schedule_faults(config.faults, config.random_faults, config.fault_seed, plan.ranks)
     interval = 1 if config.mtbf_seconds else plan.checkpoint_interval_steps
     checkpoints = (plan.steps - 1) // interval if plan.takes_checkpoints else 0
     catch_ups = method_named(config.solver).catch_ups(plan)
     for fault in faults:
         if fault.unit == "step" and fault.when > plan.steps:
-            raise InputError(f"a fault is due at step {fault.when}, but there are {plan.steps}")
+            count = f"this run has {plan.steps} steps"
+            raise InputError(f"a fault is due at step {fault.when}, but {count}")
         if fault.unit == "checkpoint" and not 1 <= fault.when <= checkpoints:
             count = f"this run takes {checkpoints}, counted from 1"
             raise InputError(f"a fault is due in checkpoint {fault.when}, but {count}")
@@ -95,32 +109,31 @@ def _refuse_conflicts(config: RunConfig, method: Method) -> None:
     if config.faults or config.random_faults or config.kills:
         method.require_protection()
     if config.matrix is not None and (config.size or config.condition is not None):
-        raise InputError("--matrix brings its own system; leave out --size and --condition")
+        raise InputError("--matrix already defines the system; leave out --size and --condition")
     if config.rhs is not None and config.matrix is None:
         raise InputError("--rhs needs --matrix")
     if config.rhs and config.nrhs != 1:
-        raise InputError("--rhs brings its own right-hand sides; leave out --nrhs")
+        raise InputError("--rhs already defines the right-hand sides; leave out --nrhs")
     if config.repeat > 1 and (config.kills or config.checkpoint_dir):
         raise InputError("--repeat cannot be used with --fault-mode kill or --checkpoint-dir")
 
 
-_ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
-_INTERPRETER_BYTES = 60 * 10**6
+def size_for_memory(fraction: float, memory_bytes: int, precision: str) -> int:
+    """Return the size of the largest matrix that fits into a fraction of the given memory.
 
-
-def size_for_memory(share: float, memory_bytes: int, precision: str) -> int:
-    """The largest size whose matrix fits, rounded down to a multiple of common block sizes.
+    The size is rounded down to a multiple of the common block sizes.
 
     >>> size_for_memory(0.5, 16 * 10**9, "double")
     31488
     """
-    if not 0 < share < 1:
-        raise InputError("a share of memory must lie between 0% and 100%")
-    size = math.isqrt(int(share * memory_bytes) // _ENTRY_BYTES[precision])
+    if not 0 < fraction < 1:
+        raise InputError("--size as a percentage of memory must lie between 0% and 100%")
+    size = math.isqrt(int(fraction * memory_bytes) // _ENTRY_BYTES[precision])
     return size // 768 * 768 or max(1, size)
 
 
 def require_memory(problem: Problem, ranks_here: int) -> None:
+    """Raise `InputError` if this node has too little free memory for its `ranks_here` ranks."""
     plan, system = problem.plan, problem.system
     input_bytes = 0
     if isinstance(system, StoredSystem):
@@ -135,8 +148,8 @@ def require_memory(problem: Problem, ranks_here: int) -> None:
         )
 
 
-def fits_beside(plan: Plan, comm: Comm) -> bool:
-    """Return whether every node has free memory for one more solve by this plan. Collective."""
+def has_memory_for_second_solve(plan: Plan, comm: Comm) -> bool:
+    """Return whether every node has free memory for one more solve with this plan. Collective."""
     ranks_here = comm.allgather(machine.node_name()).count(machine.node_name())
     needed_bytes = ranks_here * METHODS[plan.method.name].rank_bytes(plan)
     return all(comm.allgather(needed_bytes < machine.available_memory_bytes()))

@@ -1,6 +1,7 @@
-"""The life of one MPI process of a run, from its checks to its exit code.
+"""The main function of each MPI process in a run, from its checks to its exit code.
 
-Ending a run from one of its ranks, with one message and with what it has measured.
+If one rank meets an error, it terminates the whole job with one message, after saving what has been
+measured.
 """
 
 import math
@@ -23,7 +24,7 @@ from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
 from solvemeter.benchmarks.run.outputs import RunOutputs, claiming_outputs
 from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
-from solvemeter.benchmarks.run.restarts import start_seconds
+from solvemeter.benchmarks.run.restarts import start_timeout_seconds
 from solvemeter.benchmarks.run.watchdog import LAUNCHER_ENDED, Watchdog
 from solvemeter.errors import BAD_INPUT, JOB_FAILED, SUCCESS, HarnessError, InputError
 from solvemeter.harness import machine
@@ -44,118 +45,55 @@ from solvemeter.solvers.resilience.ulfm import is_process_failure, join_parents
 _ABORT_SECONDS = 5
 
 
-class Abort:
-    """The ways in which one rank ends the whole run. Set `spool` as soon as there is one."""
-
-    def __init__(
-        self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, is_supervised: bool
-    ) -> None:
-        self._config, self._comm, self._rank, self._reporter = config, comm, comm.rank, reporter
-        self._is_supervised = is_supervised
-        self.spool: Spool | None = None
-
-    def crash(self, error: Exception, is_starting: bool) -> NoReturn:
-        """Until a team stands, any error may come from a collective that a death cut short."""
-        if os.environ.get("SOLVEMETER_TRACEBACK"):
-            traceback.print_exception(error)
-        if self._config.kills and (
-            isinstance(error, MPI.Exception)
-            or (is_starting and is_process_failure(error, self._comm))
-        ):
-            self.end("unrecoverable", f"a process died outside the protected solve ({error})")
-        self.end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
-
-    def give_up(self, cause: str) -> NoReturn:
-        is_protected = self._is_supervised or self._config.kills
-        is_from_outside = cause == LAUNCHER_ENDED and not is_protected
-        self.end(INTERRUPTED if is_from_outside else "unrecoverable", cause)
-
-    def terminate(self) -> None:
-        """Save the run, since SIGTERM is about to end this rank. A supervisor does so itself."""
-        if not self._is_supervised:
-            self._record(INTERRUPTED, "the job was ended by SIGTERM")
-
-    def end(self, status: str, error: str) -> NoReturn:
-        try:
-            if self._is_supervised:
-                if self.spool:
-                    self.spool.flush()
-                tell_supervisor("fail", status, error)
-            else:
-                self._record(status, error)
-        except (OSError, HarnessError):
-            with suppress(OSError):
-                print(f"solvemeter: {error}", file=sys.stderr, flush=True)
-        with suppress(MPI.Exception), library.dying_after(_ABORT_SECONDS):
-            self._comm.Abort(JOB_FAILED)
-        exit_now(JOB_FAILED)
-
-    def _record(self, status: str, error: str) -> None:
-        if self.spool:
-            ending = Ended(self.spool.now_seconds(), status, error)
-            kept = save_cut_short(self.spool, ending, is_first=self._rank == 0)
-        else:
-            # If many ranks fail alike, the first records it before the others look.
-            time.sleep(0.5 * min(self._rank, 4))
-            with recording(Path(self._config.output), self._config.force, self._config) as spool:
-                spool.record(Ended(0, status, error))
-                kept = save(spool)
-        if kept:
-            self._reporter.finish(kept)
-
-
-def exit_now(exit_code: int) -> NoReturn:
-    with suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    interposer().solvemeter_journal_exit()  # A trace would take this rank for one that was killed.
-    os._exit(exit_code)
-
-
-def run_in_world(config: RunConfig, reporter: Reporter, briefing: Briefing | None = None) -> int:
-    """Start MPI, and run on all of its processes. Returns the exit code."""
+def run_in_world(config: RunConfig, reporter: Reporter, settings: Briefing | None = None) -> int:
+    """Start MPI, run the measured solve on all of its processes, and return the exit code."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Python's handlers cannot run inside MPI.
     if config.kills:
         openmpi.avoid_fragile_collectives()
-    end_seconds = math.ceil(config.recovery_timeout_seconds) if config.kills else 0
-    with library.started_mpi(start_seconds(config), end_seconds) as world:
-        return run_rank(config, world, reporter, briefing)
+    finalize_seconds = math.ceil(config.recovery_timeout_seconds) if config.kills else 0
+    with library.started_mpi(start_timeout_seconds(config), finalize_seconds) as world:
+        return run_rank(config, world, reporter, settings)
 
 
 def run_rank(
-    config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, briefing: Briefing | None = None
+    config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, settings: Briefing | None = None
 ) -> int:
-    """Collective. Under the user's own launcher there is no `briefing`. Returns the exit code."""
+    """Run this process's part of a measured solve on `comm`, and return the exit code.
+
+    Collective. `settings` is None under the user's own launcher, where rank 0 reserves the outputs
+    itself.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    is_supervised = briefing is not None and briefing.is_supervised
-    parents, abort = join_parents(), Abort(config, comm, reporter, is_supervised)
+    is_supervised = settings is not None and settings.is_supervised
+    parents, abort = join_parents(), _Abort(config, comm, reporter, is_supervised)
     watchdog = Watchdog(config.recovery_timeout_seconds, abort.give_up, config.kills)
-    solve, claims = None, ExitStack()
+    solve, reservations = None, ExitStack()
     try:
-        if parents and briefing:
+        if parents and settings:
             problem, comm = Problem.of(config), parents
         else:
-            with library.dying_after(start_seconds(config)):
-                watchdog.learn_processes(comm)
+            with library.dying_after(start_timeout_seconds(config)):
+                watchdog.watch_processes(comm)
             if is_supervised and comm.rank == 0:
                 tell_supervisor("started")
-            problem, briefing = _prepare(config, comm, briefing, claims, abort)
-        # What a full disk does not take goes to the supervisor, which outlives the ranks.
+            problem, settings = _prepare(config, comm, settings, reservations, abort)
+        # Lines that do not fit on a full disk go to the supervisor, which outlives the ranks.
         divert = partial(tell_supervisor, "spool") if is_supervised else None
         abort.spool = spool = abort.spool or Spool.of_rank(
-            briefing.spool, briefing.is_guest, divert
+            settings.spool, settings.is_guest, divert
         )
         with threadpool_limits(config.threads, "blas"):
             blas = machine.blas(problem.method.is_external)
-            recorder = Recorder(spool, problem.config, blas, abort.terminate, briefing.attempt)
-            claims.callback(recorder.close)
-            helpers = reporter, watchdog, briefing, recorder
+            recorder = Recorder(spool, problem.config, blas, abort.terminate, settings.attempt)
+            reservations.callback(recorder.close)
+            helpers = reporter, watchdog, settings, recorder
             solve = MeasuredSolve(problem, comm, *helpers, spawned=bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
-        claims.close()
+        reservations.close()
         if solve.team.has_lost_process:
-            solve.team.run_collective(lambda everyone: None)  # An exit must not cut off the report.
-            exit_now(exit_code)  # MPI_Finalize can hang after a death.
+            # Wait for all, so that no exit cuts off the report.
+            solve.team.run_collective(lambda everyone: None)
+            _exit_now(exit_code)  # MPI_Finalize can hang after a death.
     except InputError as error:
         if launched_rank() == 0:
             reporter.refuse(str(error))
@@ -168,18 +106,105 @@ def run_rank(
         abort.crash(error, is_starting=solve is None)
     finally:
         watchdog.stop()
-        claims.close()
+        reservations.close()
     return exit_code
+
+
+class _Abort:
+    """The ways in which one rank terminates the whole run, and gets its measurements saved.
+
+    The caller sets `spool` as soon as the run has one.
+    """
+
+    def __init__(
+        self, config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, is_supervised: bool
+    ) -> None:
+        self._config, self._comm, self._rank, self._reporter = config, comm, comm.rank, reporter
+        self._is_supervised = is_supervised
+        self.spool: Spool | None = None
+
+    def crash(self, error: Exception, is_starting: bool) -> NoReturn:
+        """Terminate the run after an unexpected exception.
+
+        In kill mode, an error that a process's death explains makes the run `unrecoverable` instead
+        of `failed`. Before the process group exists (`is_starting`), a death can cut a collective
+        short and so cause an error of any type.
+        """
+        if os.environ.get("SOLVEMETER_TRACEBACK"):
+            traceback.print_exception(error)
+        if self._config.kills and (
+            isinstance(error, MPI.Exception)
+            or (is_starting and is_process_failure(error, self._comm))
+        ):
+            self.end("unrecoverable", f"a process died outside the protected solve ({error})")
+        self.end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
+
+    def give_up(self, cause: str) -> NoReturn:
+        """Terminate the run for a cause that the watchdog found.
+
+        The status is `unrecoverable`, except that the end of the user's own launcher outside kill
+        mode counts as an interruption.
+        """
+        is_protected = self._is_supervised or self._config.kills
+        is_from_outside = cause == LAUNCHER_ENDED and not is_protected
+        self.end(INTERRUPTED if is_from_outside else "unrecoverable", cause)
+
+    def terminate(self) -> None:
+        """Save the run before SIGTERM terminates this rank, unless a supervisor will save it."""
+        if not self._is_supervised:
+            self._record(INTERRUPTED, "the job was ended by SIGTERM")
+
+    def end(self, status: str, error: str) -> NoReturn:
+        """Record the status and error, or send them to the supervisor, and abort the MPI job."""
+        try:
+            if self._is_supervised:
+                if self.spool:
+                    self.spool.flush()
+                tell_supervisor("fail", status, error)
+            else:
+                self._record(status, error)
+        except (OSError, HarnessError):
+            with suppress(OSError):
+                print(f"solvemeter: {error}", file=sys.stderr, flush=True)
+        with suppress(MPI.Exception), library.dying_after(_ABORT_SECONDS):
+            self._comm.Abort(JOB_FAILED)
+        _exit_now(JOB_FAILED)
+
+    def _record(self, status: str, error: str) -> None:
+        if self.spool:
+            ending = Ended(self.spool.now_seconds(), status, error)
+            saved = save_cut_short(self.spool, ending, is_first=self._rank == 0)
+        else:
+            # Wait by rank, so that if many ranks fail together, the lowest records the error.
+            time.sleep(0.5 * min(self._rank, 4))
+            with recording(Path(self._config.output), self._config.force, self._config) as spool:
+                spool.record(Ended(0, status, error))
+                saved = save(spool)
+        if saved:
+            self._reporter.finish(saved)
+
+
+def _exit_now(exit_code: int) -> NoReturn:
+    """Flush the output and exit the process immediately, without finalising MPI."""
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    interposer().solvemeter_journal_exit()  # Otherwise a trace reports this rank as killed.
+    os._exit(exit_code)
 
 
 def _prepare(
     config: RunConfig,
     comm: MPI.Intracomm,
-    briefing: Briefing | None,
-    claims: ExitStack,
-    abort: Abort,
+    settings: Briefing | None,
+    reservations: ExitStack,
+    abort: _Abort,
 ) -> tuple[Problem, Briefing]:
-    """Settle what was left open. Raises the same `InputError` on every rank."""
+    """Complete and check the configuration, and return the problem and the launch settings.
+
+    Collective. Without `settings`, rank 0 reserves the outputs. Bad input raises the same
+    `InputError` on every rank.
+    """
     if MPI.COMM_WORLD.size == 1 < (launched := launched_ranks() or 1):
         raise InputError(
             f"the launcher started {launched} processes that cannot see each other; use the "
@@ -200,24 +225,25 @@ def _prepare(
         problem = Problem.of(config, comm.size)
         problem.method.require_library()
         require_memory(problem, ranks_here)
-        if comm.rank > 0 or briefing:
-            return problem, briefing
-        outputs = claims.enter_context(claiming_outputs(problem.config))
+        if comm.rank > 0 or settings:
+            return problem, settings
+        outputs = reservations.enter_context(claiming_outputs(problem.config))
         abort.spool = outputs.spool
         outputs.spool.record(Planned(-1, problem.planned_result()))
-        return problem, _own_briefing(config, nodes, outputs)
+        return problem, _unsupervised_settings(config, nodes, outputs)
 
-    problem, briefing = collectively(comm, check_here)
-    return problem, comm.bcast(briefing)
+    problem, settings = collectively(comm, check_here)
+    return problem, comm.bcast(settings)
 
 
-def _own_briefing(config: RunConfig, nodes: list[str], outputs: RunOutputs) -> Briefing:
-    hosts, asked = available_hosts(), {}
+def _unsupervised_settings(config: RunConfig, nodes: list[str], outputs: RunOutputs) -> Briefing:
+    """Return the launch settings of a run that the user's own launcher started."""
+    hosts, requested = available_hosts(), {}
     if config.nodes and config.nodes != len(hosts):
-        hosts = {}  # Which of them were meant is not known.
+        hosts = {}  # The user asked for some of the hosts, and it is not known which.
     if config.placement:
         on = hosts or dict.fromkeys(nodes, 1)
         job = Placement(len(nodes), config.placement, on, config.cores_per_node, config.threads)
-        asked = job.ranks_by_host
+        requested = job.ranks_by_host
     spool = outputs.spool
-    return Briefing(spool.header, outputs.solution, False, spool.is_guest, tuple(hosts), asked)
+    return Briefing(spool.header, outputs.solution, False, spool.is_guest, tuple(hosts), requested)

@@ -1,4 +1,4 @@
-"""How the ranks tell of their progress and their end."""
+"""How a run reports its progress and its end, to the user or to its supervisor."""
 
 import json
 import os
@@ -16,26 +16,29 @@ _PREFIX = "@solvemeter "
 
 
 class Reporter:
-    """Called on one rank. This one says nothing."""
+    """A receiver of a run's progress, notes and end. This base class ignores them all.
 
-    #: What `solvemeter rank` calls it.
+    Only one process of a run calls its methods.
+    """
+
+    #: The name that selects this kind of reporter on the command line of `solvemeter rank`.
     name = "nothing"
 
     def progress(self, phase: str, fraction: float) -> None:
-        """`fraction` of the operations are done."""
+        """Report the current phase, and the fraction of the solve's operations that is done."""
 
     def note(self, text: str) -> None:
-        """Something that should not wait for the end."""
+        """Report a message that the user should see immediately, before the run ends."""
 
-    def finish(self, kept: Kept) -> None:
-        """The run has ended, whatever its status."""
+    def finish(self, saved: Kept) -> None:
+        """Report that the run has ended, with any status, and where its result was saved."""
 
     def refuse(self, message: str) -> None:
-        """The input is bad, and nothing was run."""
+        """Report that the input is invalid, and that nothing was run."""
 
 
 class EventReporter(Reporter):
-    """Lines on standard output, for the process that started mpiexec."""
+    """A reporter that prints events on standard output, for the supervisor to read."""
 
     name = "events"
 
@@ -46,12 +49,13 @@ class EventReporter(Reporter):
         tell_supervisor("refuse", message)
 
 
-def rank_command(reporter: Reporter, config: RunConfig, briefing: Briefing) -> list[str]:
-    """Starts one process of a run."""
-    return [*SOLVEMETER, "rank", reporter.name, json.dumps(to_builtins([config, briefing]))]
+def rank_command(reporter: Reporter, config: RunConfig, settings: Briefing) -> list[str]:
+    """Return the command line that starts one MPI process of a run, without the launcher."""
+    return [*SOLVEMETER, "rank", reporter.name, json.dumps(to_builtins([config, settings]))]
 
 
 def parse_event(line: str) -> list[Any] | None:
+    """Return the event that `tell_supervisor` printed on a line, or None if there is none."""
     try:
         return list(json.loads(line.partition(_PREFIX)[2]))
     except ValueError:
@@ -59,6 +63,6 @@ def parse_event(line: str) -> list[Any] | None:
 
 
 def tell_supervisor(*event: object) -> None:
-    """Print an event for the process that started the launcher; following.py reads it."""
+    """Print an event as a line of JSON, which the supervisor reads from the launcher's output."""
     with suppress(BrokenPipeError):
         os.write(1, f"\n{_PREFIX}{json.dumps(event)}\n".encode())

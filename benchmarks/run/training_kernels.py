@@ -1,6 +1,7 @@
-"""Programs whose bursts span what the IPC model should know.
+"""Small synthetic programs that give the IPC model a wide range of bursts to train on.
 
-Each prepares about `size` numbers, and then yields after each burst's work.
+Each kernel is a generator. It allocates about `size` numbers and yields, and then yields again
+after each burst of work.
 """
 
 import math
@@ -16,7 +17,8 @@ from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.kernels import _synthetic
 
 BURSTS = 40
-_LEAST_WORK = 10**6  # Small arrays are passed over many times, so that the loop outweighs Python.
+# A burst makes many passes over a small array, so that the work outweighs Python's overhead.
+_LEAST_WORK = 10**6
 
 
 def _stream(size: int) -> Iterator[object]:
@@ -32,7 +34,7 @@ def _gemm(size: int) -> Iterator[object]:
     a, b, c = np.random.default_rng(0).random((3, order, order))
     yield None
     for burst in range(BURSTS):
-        depth = min(order, 2 ** (burst % 8))  # From bound by memory to bound by arithmetic.
+        depth = min(order, 2 ** (burst % 8))  # This ranges from memory-bound to compute-bound.
         for _ in range(_passes(size * depth // 8)):
             np.matmul(a[:, :depth], b[:depth], out=c)
         yield None
@@ -47,6 +49,7 @@ def _stencil(size: int) -> Iterator[object]:
 
 
 def _random(size: int) -> Iterator[object]:
+    """Chase pointers around a random cycle, which is bound by the latency of memory."""
     tour, successors = np.random.default_rng(0).permutation(size), np.empty(size, np.int64)
     place = 0
     successors[tour] = np.roll(tour, -1)
@@ -57,6 +60,7 @@ def _random(size: int) -> Iterator[object]:
 
 
 def _branch(size: int) -> Iterator[object]:
+    """Branch on random values, with a probability that rises from burst to burst."""
     values = np.random.default_rng(0).random(size)
     yield None
     for threshold in np.linspace(0, 1, BURSTS):
@@ -64,6 +68,7 @@ def _branch(size: int) -> Iterator[object]:
 
 
 def _passes(work: int) -> int:
+    """Return how many passes of `work` operations make up one burst."""
     return min(-(-_LEAST_WORK // max(1, work)), 1000)
 
 
@@ -79,7 +84,10 @@ KERNELS = {
 def run_kernel(
     name: str, size: int, output: Path, force: bool, options: MeasurementOptions
 ) -> bool:
-    """Alone or under a launcher. Returns whether this process wrote the file."""
+    """Run and record one training kernel, and return whether this process is rank 0.
+
+    The call works alone or under a launcher. Rank 0 is the process that writes `output`.
+    """
     with started_mpi() as world, threadpool_limits(1, "blas"):
         from solvemeter.harness.recording.session import Session
 

@@ -1,4 +1,7 @@
-"""What MPI misses: a stopped process, a silent host, a lost launcher, a stalled recovery."""
+"""A watchdog for the failures that MPI does not report.
+
+These are a stopped process, a silent host, the end of the launcher, and a stalled recovery.
+"""
 
 import os
 import socket
@@ -17,14 +20,18 @@ from solvemeter.harness.nodes.echo import Caller, Echo
 
 LAUNCHER_ENDED = "the launcher ended, as it does when it is killed or a host is lost"
 _TICK_SECONDS = 0.1
-# Shares of the time-out. A stopped process is dead before its silence or a deadline ends the job.
-_STOPPED_SHARE, _SILENT_SHARE = 0.5, 0.8
+# These limits are fractions of the time-out. Their order ensures that a stopped process is killed
+# before its silence or a deadline terminates the job.
+_STOPPED_FRACTION, _SILENT_FRACTION = 0.5, 0.8
+_echo = cache(Echo)
 
 
 class Watchdog:
-    """A thread in each process. It counts its own ticks, so a job may be suspended as a whole.
+    """A thread in each process that terminates the job when it would otherwise hang.
 
-    It calls `end_job` with the cause. But where the dead are replaced, it kills a stopped process.
+    The watchdog calls `end_job` with the cause. If dead processes are replaced (`replaces_dead`),
+    it kills a stopped process instead. It measures time by counting its own ticks, so suspending
+    the whole job does no harm.
     """
 
     def __init__(
@@ -33,18 +40,22 @@ class Watchdog:
         self._timeout_seconds, self._end_job = timeout_seconds, end_job
         self._replaces_dead = replaces_dead
         self.notes: list[str] = []
-        #: The processes that the solve does not need, and so does not miss.
+        #: Returns the standby processes, whose death does not stall the solve.
         self.standby_processes: Callable[[], Collection[int]] = tuple
         self._neighbours: dict[int, psutil.Process | None] = {}
         self._caller = Caller({})
         self._open_deadlines = 0
-        self._stopped_seconds = self._troubled_seconds = 0.0
+        self._stopped_seconds = self._stalled_seconds = 0.0
         self._is_over = threading.Event()
         threading.Thread(target=self._watch, args=(os.getppid(),), daemon=True).start()
 
-    def learn_processes(self, comm: MPI.Intracomm) -> None:
-        """Collective. Each watches those that follow it, in a ring, up to the first that lives."""
-        here = _process_space()
+    def watch_processes(self, comm: MPI.Intracomm) -> None:
+        """Start watching the other processes of `comm`, in place of any earlier ones.
+
+        Collective. The processes form a ring, and each watches its successors up to the first
+        living one.
+        """
+        here = _pid_namespace()
         places = comm.allgather((here, os.getpid()))
         following = [*range(comm.rank + 1, comm.size), *range(comm.rank)]
         neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
@@ -55,12 +66,16 @@ class Watchdog:
             # A host that fell silent before it had answered cannot pass the second barrier.
             comm.Barrier()
             comm.Barrier()
-        # Only now, so that the death that led here is still missed if MPI stalls above.
+        # Switch last, so that if MPI stalls above, the old ring still shows the unhandled death.
         self._neighbours, self._caller = neighbours, caller
 
     @contextmanager
     def deadline(self) -> Iterator[None]:
-        """For a stretch in which a fault of the MPI library could leave it waiting for ever."""
+        """Terminate the job if the `with` block lasts longer than the time-out.
+
+        Use this around calls in which a fault of the MPI library could make a process wait for
+        ever.
+        """
         self._open_deadlines += 1
         try:
             yield
@@ -79,7 +94,10 @@ class Watchdog:
             self._check_for_stall()
 
     def _check_for_stopped_neighbour(self) -> None:
-        """Up to the first that runs, which watches the rest."""
+        """Kill a process on this host that has been stopped for too long, or terminate the job.
+
+        Only the successors up to the first running one are checked, since that one checks the rest.
+        """
         stopped = []
         for process in self._neighbours.values():
             if process and status_of(process) == psutil.STATUS_STOPPED:
@@ -87,7 +105,7 @@ class Watchdog:
             elif status_of(process):
                 break
         self._stopped_seconds = self._stopped_seconds + _TICK_SECONDS if stopped else 0
-        limit_seconds = _STOPPED_SHARE * self._timeout_seconds
+        limit_seconds = _STOPPED_FRACTION * self._timeout_seconds
         for process in stopped if self._stopped_seconds >= limit_seconds else ():
             text = f"process {process.pid} on {node_name()} was stopped for {limit_seconds:g} s"
             if not self._replaces_dead:
@@ -98,29 +116,30 @@ class Watchdog:
                 process.kill()
 
     def _check_for_silence(self) -> None:
-        caller, limit_seconds = self._caller, _SILENT_SHARE * self._timeout_seconds
+        """Terminate the job if the next process's host has not answered for too long."""
+        caller, limit_seconds = self._caller, _SILENT_FRACTION * self._timeout_seconds
         caller.call()
         is_silent = (caller.unanswered_calls - 1) * _TICK_SECONDS >= limit_seconds
         if is_silent and caller.process not in self._neighbours:
             self._end_job(f"{caller.host} was silent for {limit_seconds:g} s")
 
     def _check_for_stall(self) -> None:
-        """Trouble is an open deadline, or a death that the others have not regrouped after."""
+        """Terminate the job if a `deadline` block or an unhandled death outlasts the time-out."""
         standby = self.standby_processes()
         needed = (process for i, process in self._neighbours.items() if i not in standby)
         is_missing_here = not status_of(next(needed, psutil.Process()))
         is_missing = is_missing_here or self._caller.dead_processes.difference(standby)
-        is_troubled = self._open_deadlines or (self._replaces_dead and is_missing)
-        self._troubled_seconds = self._troubled_seconds + _TICK_SECONDS if is_troubled else 0
-        if self._troubled_seconds > (seconds := self._timeout_seconds):
+        is_stalled = self._open_deadlines or (self._replaces_dead and is_missing)
+        self._stalled_seconds = self._stalled_seconds + _TICK_SECONDS if is_stalled else 0
+        if self._stalled_seconds > (seconds := self._timeout_seconds):
             self._end_job(f"a process died, and the others did not regroup in {seconds:g} s")
 
 
-_echo = cache(Echo)
+def _pid_namespace() -> tuple[str, str]:
+    """Return a name for the scope within which this process's id is unique.
 
-
-def _process_space() -> tuple[str, str]:
-    """Within it, a process id means one process. Containers may share a host name."""
+    The host name is not enough, since containers may share one.
+    """
     return socket.gethostname(), Path("/proc/self/ns/pid").resolve().name
 
 

@@ -1,4 +1,4 @@
-"""How `compare` chooses and counts, on contenders whose true rates are known."""
+"""How `compare` chooses and counts, on competitors whose true rates are known."""
 
 import numpy as np
 import pytest
@@ -32,24 +32,24 @@ class Simulated:
         return Timing(self.rates[block] * self.machine.speed() * luck, block, None, None)
 
 
-def standings(contenders, blocks, rounds, resolution=None):
+def results(competitors, blocks, rounds, resolution=None):
     case = Case(100, (1, 2), "double")
-    return compare(case, contenders, blocks, rounds, resolution, lambda activity: None)
+    return compare(case, competitors, blocks, rounds, resolution, lambda activity: None)
 
 
 def test_a_difference_of_3_percent_is_resolved_on_a_machine_that_drifts_by_a_third():
     for seed in range(10):
         machine = Machine(seed)
-        contenders = {"lu": Simulated(machine, {8: 100}), "ime": Simulated(machine, {8: 97})}
-        _, ime = standings(contenders, [8], 1000, resolution=0.01)
+        competitors = {"lu": Simulated(machine, {8: 100}), "ime": Simulated(machine, {8: 97})}
+        _, ime = results(competitors, [8], 1000, resolution=0.01)
         ratio = ime.wall_ratios["lu"]
         assert 6 <= len(ime.gflops_by_round) < 1000
         assert 0.95 < ratio.median < ratio.high < 1
 
 
 def test_one_lucky_timing_does_not_choose_the_setting():
-    contender = Simulated(Machine(0), {8: 70, 16: 100, 32: 80, 64: 50}, lucky_block=8)
-    assert standings({"lu": contender}, [8, 16, 32, 64], 1)[0].block == 16
+    competitor = Simulated(Machine(0), {8: 70, 16: 100, 32: 80, 64: 50}, lucky_block=8)
+    assert results({"lu": competitor}, [8, 16, 32, 64], 1)[0].block == 16
 
 
 @pytest.mark.parametrize("rounds", [6, 7, 17, 40])

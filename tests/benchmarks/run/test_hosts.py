@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from solvemeter.benchmarks.run.hosts import Seat, order_processes, placement_notes
+from solvemeter.benchmarks.run.hosts import RankAssignment, order_processes, placement_notes
 from solvemeter.benchmarks.run.launch_settings import Briefing
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.placement import Placement
@@ -37,16 +37,21 @@ def test_no_host_has_more_of_a_row_than_the_tolerance_if_there_are_enough(
     ("hosts", "cores", "settings", "note"),
     [
         ("ab", 1, {}, None),
-        ("aa", 2, {}, "to be placed as 1 on a, 1 on b, but are 2 on a"),
+        ("aa", 2, {}, "ranks was 1 on a, 1 on b, but the launcher placed 2 on a"),
         ("aa", 2, {}, "1 of the 2 nodes (b) got no rank"),
-        ("ab", 1, {"threads": 2}, "more threads than cores, which slows the solve: a has 2 on 1"),
-        ("aab", 2, {"tolerance": 1}, "a: one host holds more ranks than a tolerance of 1 can lose"),
+        (
+            "ab",
+            1,
+            {"threads": 2},
+            "more threads than cores, which slows the solve: a runs 2 threads on 1 core",
+        ),
+        ("aab", 2, {"tolerance": 1}, "host (a) would take more ranks than a tolerance of 1 covers"),
     ],
 )
 def test_notes(hosts, cores, settings, note):
-    briefing = Briefing(None, None, True, True, ("a", "b"), {"a": 1, "b": 1})
-    seats = [Seat(host, set(range(cores))) for host in hosts]
-    notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), seats, briefing))
+    launch = Briefing(None, None, True, True, ("a", "b"), {"a": 1, "b": 1})
+    assignments = [RankAssignment(host, set(range(cores))) for host in hosts]
+    notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), assignments, launch))
     assert note in notes if note else not notes
 
 
@@ -59,4 +64,4 @@ def test_ranks_are_bound_where_the_cores_suffice(cores, bindings):
 
 def test_far_more_ranks_than_cores_are_announced_before_they_start():
     run = "run --size 50 --grid 2x4 --cores-per-node 1 --launcher-option=--no-such-option"
-    assert "starting 8 ranks, where the cores number 1;" in solvemeter(run, exit_code=1).stderr
+    assert "starting 8 ranks on 1 core, which will be slow;" in solvemeter(run, exit_code=1).stderr

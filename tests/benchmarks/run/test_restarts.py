@@ -2,7 +2,12 @@
 
 import pytest
 
-from solvemeter.benchmarks.run.restarts import Attempt, decide, start_seconds, verdict_stands
+from solvemeter.benchmarks.run.restarts import (
+    Attempt,
+    decide,
+    is_outcome_final,
+    start_timeout_seconds,
+)
 from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.solvers.resilience.disk import every_checkpoint_in
 
@@ -12,7 +17,7 @@ CONFIGS = {
     "kill": RunConfig(fault_mode="kill"),
     "tolerant": RunConfig(fault_mode="kill", tolerance=1),
 }
-BEGUN = {"has_started_mpi": True, "has_begun": True}
+BEGUN = {"has_started_mpi": True, "has_reported_progress": True}
 DIED, GAINED = Attempt(**BEGUN), Attempt(**BEGUN, gained_checkpoint=True)
 LOST_HOST = Attempt(**BEGUN, lost_hosts=["b"])
 AGAIN, LOST = None, "unrecoverable"
@@ -60,18 +65,21 @@ def test_what_follows(attempts, statuses):
     ("attempt", "stands"),
     [
         (Attempt(), [False] * 4),
-        (Attempt(has_verdict=True), [True] * 4),
-        (Attempt(has_verdict=True, is_accident=True), [True, False, True, True]),
-        (Attempt(has_verdict=True, is_accident=True, crash="a rank crashed"), [False] * 4),
+        (Attempt(has_outcome=True), [True] * 4),
+        (Attempt(has_outcome=True, has_outside_loss=True), [True, False, True, True]),
+        (Attempt(has_outcome=True, has_outside_loss=True, crash="a rank crashed"), [False] * 4),
     ],
 )
 def test_which_verdicts_stand(attempt, stands):
-    assert [verdict_stands(config, attempt) for config in CONFIGS.values()] == stands
+    assert [is_outcome_final(config, attempt) for config in CONFIGS.values()] == stands
 
 
 def test_every_run_has_a_limit_on_its_start():
-    assert [start_seconds(config) for config in CONFIGS.values()] == [900, 60, 60, 60]
-    assert start_seconds(RunConfig(checkpoint_dir="saved", recovery_timeout_seconds=99.5)) == 100
+    assert [start_timeout_seconds(config) for config in CONFIGS.values()] == [900, 60, 60, 60]
+    assert (
+        start_timeout_seconds(RunConfig(checkpoint_dir="saved", recovery_timeout_seconds=99.5))
+        == 100
+    )
 
 
 def test_the_checkpoints_of_a_mixed_solves_fallback_are_progress(tmp_path):

@@ -151,7 +151,7 @@ def test_a_launcher_that_fails_leaves_a_record(tmp_path):
     [
         ("--size 0", "size must be"),
         ("--size 9000000", "GB of memory"),
-        ("--size 120%", "share of memory"),
+        ("--size 120%", "percentage of memory"),
         ("--grid 2by2", "not a grid"),
         ("--solver qr", "--solver"),
         ("--matrix absent.mtx", "No such file"),

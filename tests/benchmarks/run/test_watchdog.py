@@ -35,7 +35,7 @@ def test_a_needed_process_that_dies_on_another_host_is_missed(others, standby, i
     causes = SimpleQueue()
     watchdog = Watchdog(1, causes.put, replaces_dead=True)
     watchdog.standby_processes = lambda: standby
-    watchdog.learn_processes(comm)
+    watchdog.watch_processes(comm)
     try:
         cause = causes.get(timeout=30 if is_missed else 2)
     except Empty:
