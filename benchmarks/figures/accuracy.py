@@ -1,4 +1,12 @@
-"""Residuals on hard systems, with and without losses, and what mixed precision makes of them."""
+"""Measure the residuals of IMe and mixed precision on hard systems, with and without lost ranks.
+
+The systems are the given matrix files, and generated ones with condition numbers up to 1e13. Each
+cell has the scaled residual without a loss, the largest after a loss, and in mixed precision the
+steps of refinement. The script needs 4 ranks, and exits with 1 if a residual is too large. Run it
+from the checkout's root:
+
+    mpiexec -n 4 python -m mpi4py -m benchmarks.figures.accuracy [MATRIX ...]
+"""
 
 import sys
 from collections.abc import Iterator
@@ -24,18 +32,26 @@ _GRID, _STEPS, _CATCH_UP = (1, 3), 12, 2
 _STEP_OF_CATCH_UP = _CATCH_UP * _GRID[1]
 
 
-def schedules(solver: str) -> Iterator[list[Fault]]:
-    """No loss, and then each rank's: before, in and after a catch-up, or LU's checkpoint."""
+def fault_schedules(solver: str) -> Iterator[list[Fault]]:
+    """Yield an empty list of faults, and then one that loses each rank at each of three moments.
+
+    The moments are before, in and after one of IMe's catch-ups, or one of LU's checkpoints.
+    """
     yield []
     middle = ("catch-up", _CATCH_UP) if solver == "ime" else ("checkpoint", _CATCH_UP)
     for moment in (("step", _STEP_OF_CATCH_UP - 1), middle, ("step", _STEP_OF_CATCH_UP)):
         yield from ([Fault((rank,), *moment)] for rank in range(_GRID[1] + 1))
 
 
-def judge(system: System, solver: str, precision: str, comm: MPI.Intracomm) -> tuple[str, bool]:
-    """A cell of the table, and whether every solve passed. No solve is repaired after a loss."""
+def solve_with_losses(
+    system: System, solver: str, precision: str, comm: MPI.Intracomm
+) -> tuple[str, bool]:
+    """Solve a system under every fault schedule, and return a table cell and whether all passed.
+
+    Verification is off during the solves, so that no refinement repairs x after a loss.
+    """
     solutions, block = [], -(-system.size // _STEPS)
-    for faults in schedules(solver):
+    for faults in fault_schedules(solver):
         injector = FaultInjector(faults, comm.Barrier)
         solution = solve(
             system,
@@ -50,19 +66,18 @@ def judge(system: System, solver: str, precision: str, comm: MPI.Intracomm) -> t
         )
         assert solution.was_recovered == bool(faults)
         solutions.append(solution)
-    whole, *recovered = checks = [verify(system, each.x, comm) for each in solutions]
-    cell = f"{number(whole.residual)}; {number(max(check.residual for check in recovered))}"
+    fault_free, *recovered = checks = [verify(system, each.x, comm) for each in solutions]
+    cell = f"{number(fault_free.residual)}; {number(max(check.residual for check in recovered))}"
     if precision == "mixed":
         fallback = "" if solutions[0].has_single_factors else ", fell back"
         cell += f"; {solutions[0].refinement_steps}{fallback}"
     return cell, all(check.residual < RESIDUAL_LIMIT for check in checks)
 
 
-@click.command()
-@click.option("--size", default=1200, show_default=True, help="Of the generated systems.")
+@click.command(help=__doc__)
+@click.option("--size", default=1200, show_default=True, help="The generated systems' size.")
 @click.argument("matrices", nargs=-1, type=Path)
 def main(size: int, matrices: tuple[Path, ...]) -> None:
-    """Run on 4 ranks. A cell has the residual, the largest after a loss, and refinement's steps."""
     comm, rows, has_failed = MPI.COMM_WORLD, [], False
     systems: dict[str, System] = {path.name: StoredSystem(path) for path in matrices}
     systems |= {f"condition {c:.0e}": GeneratedSystem(size, condition=c) for c in _CONDITIONS}
@@ -70,7 +85,7 @@ def main(size: int, matrices: tuple[Path, ...]) -> None:
         row = [name]
         for solver, precision in _SOLVERS.values():
             try:
-                cell, passed = judge(system, solver, precision, comm)
+                cell, passed = solve_with_losses(system, solver, precision, comm)
             except SingularMatrixError:
                 cell, passed = "singular", True
             row.append(cell if passed else f"FAILED: {cell}")

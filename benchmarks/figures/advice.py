@@ -1,6 +1,11 @@
-"""`advise` against solves that lose a rank at random times. Run it under mpiexec.
+"""Compare the times that `advise` predicts with those of solves that lose ranks at random times.
 
-The runs that it learns from alternate with those that test it, so both meet the same machine.
+The table has each protection's expected time and the mean of the real solves. The runs that
+`advise` learns from are shuffled among those that test it, so both see the same state of the
+machine. The script needs the compute ranks of --ranks, plus one spare for each row of their grid.
+Run it from the checkout's root:
+
+    mpiexec -n 2 python -m mpi4py -m benchmarks.figures.advice
 """
 
 import tempfile
@@ -36,7 +41,7 @@ from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
-from .measuring import await_idly
+from .measuring import sleeping_barrier
 
 _MOST_FAILURES = 200
 _SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
@@ -46,10 +51,11 @@ _JOBS: list[_Job] = [("lu", 0, 0), *product(("lu", "ime"), [1], (0, 1))]
 
 
 class RandomFailures(Observer):
-    """An observer that times a solve and makes its ranks fail after the given gaps.
+    """An observer that times a solve, and injects failures at the given intervals.
 
-    The clock runs only while the solve does, and the solver notices a failure at its next stop.
-    A failure during the encoding or during a recovery takes every rank.
+    The clock runs only in the solving phases, and a failure is injected at the solver's next call
+    of the observer. A failure loses rank 0, or every rank if it falls in the encoding or in a
+    recovery.
     """
 
     def __init__(self, comm: MPI.Intracomm, gaps_seconds: np.ndarray, redoes_work: bool) -> None:
@@ -67,42 +73,48 @@ class RandomFailures(Observer):
         self._is_protected &= name != "generate"
 
     def reach_step(self, step: int, steps: int) -> None:
-        self._strike_if_due(0)
+        self._inject_if_due(0)
         self._is_protected = True
 
     def reach_middle_of_checkpoint(self) -> None:
-        """There is no stop in its second half, so a failure that falls there is brought forward."""
+        """Inject any failure that is due before the end of this checkpoint.
+
+        The observer is not called in the second half, which is assumed to last as long as the
+        first.
+        """
         self._read_clock()
-        self._strike_if_due(self.seconds - self._phase_began)
+        self._inject_if_due(self.seconds - self._phase_began)
 
     def _read_clock(self) -> None:
         now = time.perf_counter()
         self.seconds += (now - self._since) * (self._phase in SOLVING_PHASES)
         self._since = now
 
-    def _strike_if_due(self, ahead_seconds: float) -> None:
+    def _inject_if_due(self, ahead_seconds: float) -> None:
         self._read_clock()
         if self._comm.bcast(self._failures[0] < self.seconds + ahead_seconds):
             self._last_failure = moment = self._failures.pop(0)
             self._is_protected &= self._comm.bcast(moment >= self._exposed_until)
             self._exposed_until = 0.0
             if self._redoes_work or not self._is_protected:
-                self.seconds = moment  # What was done since is lost, and would not have been begun.
+                # A real failure would have stopped the work at that moment, so do not count more.
+                self.seconds = moment
             raise SimulatedLoss([0] if self._is_protected else range(self._comm.size))
 
 
 @contextmanager
 def _first_ranks(config: RunConfig) -> Iterator[Any]:
-    """Their communicator, and None on the others."""
+    """Yield a communicator of the lowest ranks that a run needs, or None on the other ranks."""
     world = MPI.COMM_WORLD
     takes_part = world.rank < Problem.of(config).plan.ranks
     comm = world.Split(takes_part)
     yield comm if takes_part else None
     comm.Free()
-    await_idly(world)
+    sleeping_barrier(world)
 
 
 def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Path) -> None:
+    """Record one run in `folder`, for `advise` to learn its costs from."""
     solver, tolerance, faults = job
     fields: dict[str, Any] = {**shape, "solver": solver, "tolerance": tolerance}
     plan = Problem.of(RunConfig(**fields)).plan
@@ -114,6 +126,7 @@ def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Pa
 
 
 def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.ndarray) -> float:
+    """Return the seconds that a solve with the protection `name` takes under random failures."""
     options: dict[str, Any] = {"solver": _SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
         failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")
@@ -126,21 +139,22 @@ def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.
     return failures.seconds
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=3000, show_default=True)
-@click.option("--ranks", default=1, show_default=True, help="Start these, and IMe's spares.")
+@click.option("--ranks", default=1, show_default=True, help="The number of compute ranks.")
 @click.option("--mtbf", "mtbfs", type=float, multiple=True, default=(0.5, 2), show_default=True)
-@click.option("--rounds", default=128, show_default=True, help="A power of two.")
+@click.option(
+    "--rounds", default=128, show_default=True, help="The number of rounds, a power of two."
+)
 def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
-    """The expected time of each protection, beside the mean of real solves."""
     shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
-    # Exponential gaps, which cover their distribution more evenly than independent ones would.
+    # Sobol points cover the exponential distribution more evenly than independent samples would.
     gaps = -np.log1p(-qmc.Sobol(_MOST_FAILURES, seed=0).random(rounds))
     observed = {case: list[float]() for case in product(mtbfs, _SOLVERS)}
     with tempfile.TemporaryDirectory(dir=".") as own:
         folder = Path(world.bcast(own)).absolute()
         for number in range(rounds):
-            # Memory that was just freed is quicker to take again, so no case has a fixed place.
+            # Shuffle the cases, since memory that was just freed is quicker to allocate again.
             cases: list[Any] = [*_JOBS, *observed]
             Random(number).shuffle(cases)
             for case in cases:
@@ -152,7 +166,7 @@ def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
         if world.rank:
             return
         evidence = read_evidence(sorted(folder.glob("*.h5")), (), SolverPlanner())
-    # These solves start again within their processes, and their clock stops while they load.
+    # A restart costs 0 s here: the solves restart within their processes, and loading is not timed.
     questions = (Question(size, ranks, mtbf, 0, failure="process") for mtbf in mtbfs)
     advice = {question.mtbf_seconds: advise(evidence, question) for question in questions}
     rows = []

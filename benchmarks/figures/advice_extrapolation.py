@@ -1,6 +1,10 @@
-"""How often the intervals of `advise` hold at sizes and rank counts that it was not shown.
+"""Measure how often the intervals of `advise` hold at sizes and rank counts that it has not seen.
 
-It takes the dataset that `solvemeter import c6enpls` writes.
+STUDY is the dataset that `solvemeter import c6enpls` writes. For each split, `advise` learns from a
+part of the study's unprotected solves and predicts the others, for both solvers, precisions and
+placements. Run it from the checkout's root:
+
+    python -m benchmarks.figures.advice_extrapolation study.h5
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +24,7 @@ from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.planner import SolverPlanner
 from solvemeter.errors import InputError
 
-#: Which sizes and rank counts `advise` is shown. It is asked about all others.
+#: Says whether `advise` may learn from a size and rank count. It is tested on all others.
 Split = Callable[[int, int], bool]
 SPLITS: dict[str, Split] = {
     "64 and 100 ranks": lambda size, ranks: ranks <= 100,
@@ -38,7 +42,9 @@ _LEAST_SECONDS = 3
 _NO_FAILURES_SECONDS = 1e12
 
 
-def held_out(study: Path, where: Where, is_shown: Split) -> Iterator[tuple[Estimate | None, float]]:
+def held_out(
+    study: Path, where: Where, is_training: Split
+) -> Iterator[tuple[Estimate | None, float]]:
     """Yield the estimate and the measured time of each unprotected solve that was held out.
 
     The estimate is None where `advise` refuses.
@@ -46,13 +52,13 @@ def held_out(study: Path, where: Where, is_shown: Split) -> Iterator[tuple[Estim
     where = [*where, ("tolerance", "0"), ("status", "completed")]
     jobs = read_matching([study], [*POINT, "solve_seconds"], where)
     points = jobs.group_by(POINT).agg(pl.mean("solve_seconds")).sort(POINT).rows()
-    shown = [point[:2] for point in points if is_shown(*point[:2])]
+    training = [point[:2] for point in points if is_training(*point[:2])]
     where += {
-        (name, str(value)) for point in shown for name, value in zip(POINT, point, strict=True)
+        (name, str(value)) for point in training for name, value in zip(POINT, point, strict=True)
     }
     evidence = read_evidence([study], where, SolverPlanner())
     for size, ranks, seconds in points:
-        if not is_shown(size, ranks) and seconds >= _LEAST_SECONDS:
+        if not is_training(size, ranks) and seconds >= _LEAST_SECONDS:
             try:
                 advice = advise(evidence, Question(size, ranks, _NO_FAILURES_SECONDS))
             except InputError:
@@ -69,10 +75,9 @@ def _row(name: str, cases: list[tuple[Estimate | None, float]]) -> list[str | in
     return [name, len(answered), len(cases) - len(answered), f"{held:.1%}", f"{error:.1%}", width]
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.argument("study", type=click.Path(exists=True, path_type=Path))
 def main(study: Path) -> None:
-    """Hold out parts of the study, for both solvers, precisions and placements."""
     axes = {
         "solver": ("scalapack", "ime"),
         "precision": ("double", "single"),
@@ -81,11 +86,11 @@ def main(study: Path) -> None:
     }
     wheres = [list(zip(axes, values, strict=True)) for values in product(*axes.values())]
     cases = {
-        name: [case for where in wheres for case in held_out(study, where, is_shown)]
-        for name, is_shown in SPLITS.items()
+        name: [case for where in wheres for case in held_out(study, where, is_training)]
+        for name, is_training in SPLITS.items()
     }
     cases["All"] = [case for each in cases.values() for case in each]
-    headings = ["Shown", "Answered", "Refused", "Held", "Median error", "Median high / low"]
+    headings = ["Learnt from", "Answered", "Refused", "Inside", "Median error", "Median high / low"]
     printing.print_table(headings, [_row(*each) for each in cases.items()])
 
 

@@ -1,4 +1,10 @@
-"""What it costs to turn a spool into a file, beside copying the spool's bursts."""
+"""Measure the time and memory that `recover` takes to turn a spool into a result file.
+
+The time is also compared with that of copying the spool. The script starts mpiexec itself. Run it
+from the checkout's root:
+
+    python -m benchmarks.figures.assembling
+"""
 
 import os
 import shlex
@@ -17,13 +23,13 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.storage.output import spools_of
 from solvemeter.harness.storage.run_file import count_bursts
 
-from .measuring import cost_of, with_range
+from .measuring import measure_command, median_with_range
 
 _PROGRAM = "from mpi4py import MPI\nfor _ in range({}): MPI.COMM_SELF.Barrier()"
 
 
 def leave_spool(path: Path, ranks: int, bursts: int) -> Path:
-    """Trace a job, and kill the trace before it can write its file."""
+    """Trace a job, kill the trace before it writes its file, and return the leftover spool."""
     launch = Launcher.find().plan(Placement(ranks))
     job = shlex.join([*launch.command, sys.executable, "-c", _PROGRAM.format(bursts // ranks)])
     trace = [*processes.SOLVEMETER, "trace", "--counter-source", "clocks", "-o", str(path)]
@@ -43,7 +49,7 @@ def copying_seconds(spool: Path) -> float:
     return seconds
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--ranks", default=2, show_default=True)
 @click.option("--bursts", default=(2_000_000, 20_000_000), multiple=True, show_default=True)
 @click.option("--rounds", default=5, show_default=True)
@@ -55,11 +61,11 @@ def main(ranks: int, bursts: tuple[int, ...], rounds: int) -> None:
             with tempfile.TemporaryDirectory(dir=".") as folder:
                 path = Path(folder, "run.h5")
                 copy_seconds = copying_seconds(leave_spool(path, ranks, count))
-                seconds, gigabytes = cost_of("recover", "--has-ended", "--json", path)
+                seconds, gigabytes = measure_command("recover", "--has-ended", "--json", path)
                 costs.append((seconds, seconds / copy_seconds, 1000 * gigabytes))
                 written = count_bursts(path)
-        rows.append([ranks, written, *map(with_range, zip(*costs, strict=True))])
-    print_table(["Ranks", "Bursts", "Seconds", "Over a copy", "Peak MB"], rows)
+        rows.append([ranks, written, *map(median_with_range, zip(*costs, strict=True))])
+    print_table(["Ranks", "Bursts", "Seconds", "Time / copy time", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

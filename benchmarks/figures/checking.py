@@ -1,4 +1,10 @@
-"""What the verdict costs, as the time of the phase "verify" over that of the solve."""
+"""Measure the cost of verifying x, as the time of the phase `verify` divided by that of the solve.
+
+The script solves a generated system and a stored copy of it in memory, in double and in mixed
+precision. Run it from the checkout's root:
+
+    mpiexec -n 2 python -m mpi4py -m benchmarks.figures.checking
+"""
 
 import time
 from collections import defaultdict
@@ -17,6 +23,8 @@ from solvemeter.solvers.systems.stored import StoredSystem
 
 
 class _PhaseClock(Observer):
+    """An observer that adds up the wall time of each phase."""
+
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self._phase, self._began = "generate", time.perf_counter()
@@ -27,11 +35,10 @@ class _PhaseClock(Observer):
         self._phase, self._began = name, now
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=9, show_default=True)
 def main(size: int, rounds: int) -> None:
-    """Run under mpiexec. The stored system is a copy of the generated one, in memory."""
     comm, everything = MPI.COMM_WORLD, np.arange(size)
     generated = GeneratedSystem(size)
     matrix = generated.entries(everything, everything)

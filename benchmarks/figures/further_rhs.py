@@ -1,4 +1,10 @@
-"""What a further right-hand side costs, beside the factorisation in the same round."""
+"""Measure the time to solve for one more right-hand side, divided by that of the factorisation.
+
+The script times LU and IMe in double and in mixed precision, and takes each ratio within a round.
+Run it from the checkout's root:
+
+    mpiexec -n 2 python -m mpi4py -m benchmarks.figures.further_rhs
+"""
 
 import time
 from collections import defaultdict
@@ -15,6 +21,8 @@ from solvemeter.solvers.systems.generated import GeneratedSystem
 
 
 class _Stopwatch(Observer):
+    """An observer that notes when each phase first begins."""
+
     def __init__(self) -> None:
         self.began_seconds: dict[str, float] = {}
 
@@ -23,7 +31,10 @@ class _Stopwatch(Observer):
 
 
 def one_round(solver: str, precision: str, size: int, comm: MPI.Intracomm) -> tuple[float, float]:
-    """The seconds of the factorisation without generating the matrix, and of one `solve`."""
+    """Return the seconds of one factorisation, and of one solve with its factors.
+
+    The time to generate the matrix is left out.
+    """
     watch, b = _Stopwatch(), np.random.default_rng(0).uniform(-1, 1, size)
     factors = factor(
         GeneratedSystem(size), comm, solver=solver, precision=precision, observer=watch
@@ -33,11 +44,10 @@ def one_round(solver: str, precision: str, size: int, comm: MPI.Intracomm) -> tu
     return factored - watch.began_seconds["solve"], time.perf_counter() - factored
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=9, show_default=True)
 def main(size: int, rounds: int) -> None:
-    """Run under mpiexec."""
     comm, timings = MPI.COMM_WORLD, defaultdict(list)
     for _, precision, solver in product(range(rounds), ("double", "mixed"), ("lu", "ime")):
         timings[f"{solver}, {precision}"].append(one_round(solver, precision, size, comm))

@@ -1,4 +1,10 @@
-"""What reading and hashing a stored matrix costs the busiest rank, as the ranks grow."""
+"""Measure the cost of reading and hashing a stored matrix, by file format and number of ranks.
+
+Each line has the busiest rank's CPU time and the largest peak memory. The script starts mpiexec
+itself. Run it from the checkout's root:
+
+    python -m benchmarks.figures.loading
+"""
 
 import gzip
 import tempfile
@@ -13,12 +19,13 @@ import scipy.sparse
 
 from solvemeter.harness.records.result import RankPhaseRow
 
-from .measuring import run_once, with_range
+from .measuring import median_with_range, run_once
 
 _GRIDS = ((1, 1), (1, 2), (2, 2), (2, 4))
 
 
 def save_formats(a: np.ndarray, folder: Path) -> list[Path]:
+    """Write a matrix into `folder` in each of the measured formats, and return the files."""
     np.save(folder / "rows.npy", a)
     np.save(folder / "columns.npy", np.asfortranarray(a))
     with h5py.File(folder / "gzip.h5", "w") as file:
@@ -30,7 +37,11 @@ def save_formats(a: np.ndarray, folder: Path) -> list[Path]:
 
 
 def cost(matrix: Path, grid: tuple[int, int]) -> tuple[float, float]:
-    """CPU seconds outside MPI while loading, since ranks may share cores; and peak megabytes."""
+    """Solve a stored matrix, and return the largest loading time and peak megabytes of any rank.
+
+    The time is CPU seconds outside MPI, since ranks may share cores.
+    """
+    # A checkpoint directory makes the run hash its matrix.
     saving = {"checkpoint_dir": f"{matrix}.saved", "checkpoint_every": 10**6}
     run = run_once(None, matrix=str(matrix), grid=grid, **saving)
     rows = (row for row in run.rows(RankPhaseRow) if row.phase == "generate")
@@ -38,7 +49,7 @@ def cost(matrix: Path, grid: tuple[int, int]) -> tuple[float, float]:
     return max(row.useful_cpu_seconds for row in rows), peak_bytes / 1e6
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=2000, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 def main(size: int, rounds: int) -> None:
@@ -48,7 +59,7 @@ def main(size: int, rounds: int) -> None:
         ):
             costs = np.array([[cost(path, grid) for grid in _GRIDS] for _ in range(rounds)])
             for grid, (seconds, megabytes) in zip(_GRIDS, costs.transpose(1, 2, 0), strict=True):
-                time = f"{with_range(seconds)} s"
+                time = f"{median_with_range(seconds)} s"
                 print(f"{path.name}, {grid[0]}x{grid[1]}: {time}, {median(megabytes):.0f} MB")
 
 

@@ -1,4 +1,4 @@
-"""Runs and commands for a figure. Their files are not kept."""
+"""Helpers that run and time solves and commands, for the measuring scripts and the soak tests."""
 
 import os
 import subprocess
@@ -18,15 +18,22 @@ from solvemeter.solvers.distribution.mpi import Comm
 
 
 def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
-    """Its file lies in the working folder, which every host of a cluster sees."""
+    """Launch one run with the given fields of `RunConfig`, and return its file's contents.
+
+    The temporary file lies below the working directory, so that every host of a cluster sees it.
+    Bursts and samples are not read.
+    """
     with tempfile.TemporaryDirectory(dir=".") as folder:
         output = Path(folder, "run.h5").absolute()
         launch(RunConfig(output=str(output), **fields), reporter or Reporter())
         return read_run(output, ("ranks", "rank_phases", "phases", "faults"))
 
 
-def cost_of(*words: object) -> tuple[float, float]:
-    """Seconds, and peak gigabytes."""
+def measure_command(*words: object) -> tuple[float, float]:
+    """Run `solvemeter` with these arguments, and return its seconds and peak memory in gigabytes.
+
+    If the command fails, this process exits with the same code.
+    """
     began = time.perf_counter()
     process = subprocess.Popen([*SOLVEMETER, *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -36,12 +43,13 @@ def cost_of(*words: object) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
 
 
-def await_idly(world: Comm) -> None:
-    """A barrier at which ranks that sit out do not take the cores from those at work."""
+def sleeping_barrier(world: Comm) -> None:
+    """Wait at a barrier by sleeping, so that idle ranks leave the cores to those that work."""
     barrier = world.Ibarrier()
     while not barrier.Test():
         time.sleep(0.005)
 
 
-def with_range(values: Collection[float]) -> str:
+def median_with_range(values: Collection[float]) -> str:
+    """Format values as "median (minimum to maximum)"."""
     return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"

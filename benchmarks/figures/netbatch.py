@@ -1,4 +1,10 @@
-"""Converting a generated Netbatch log to SWF, at full size and at a tenth."""
+"""Measure the time and memory to import a synthetic Netbatch log and export it as SWF.
+
+The script converts a log of a tenth of --jobs, and then one of the full size. Run it from the
+checkout's root:
+
+    python -m benchmarks.figures.netbatch
+"""
 
 import gzip
 import tempfile
@@ -8,13 +14,16 @@ import click
 import numpy as np
 import polars as pl
 
-from .measuring import cost_of
+from .measuring import measure_command
 
 _MONTH_SECONDS, _BLOCK_JOBS = 30 * 86400, 100_000
 
 
 def generate(path: Path, jobs: int) -> None:
-    """Gzipped, with dates as text, out of order by up to an hour. One job in five is a rerun."""
+    """Write a synthetic, gzipped Netbatch log of this many jobs.
+
+    The dates are text, and the jobs are out of order by up to an hour. One job in five is a rerun.
+    """
     draw = np.random.default_rng(0)
     with gzip.open(path, "wb", compresslevel=1) as file:
         for first in range(0, jobs, _BLOCK_JOBS):
@@ -40,7 +49,7 @@ def generate(path: Path, jobs: int) -> None:
             file.write(frame.write_csv(include_header=False).encode())
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--jobs", default=13_000_000, show_default=True)
 def main(jobs: int) -> None:
     totals = []
@@ -48,8 +57,8 @@ def main(jobs: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
             log, table, swf = (Path(folder, name) for name in ("log.csv.gz", "jobs.h5", "log.swf"))
             generate(log, count)
-            steps = [cost_of("import", "netbatch", log, "-o", table)]
-            steps.append(cost_of("export", "swf", table, "-o", swf))
+            steps = [measure_command("import", "netbatch", log, "-o", table)]
+            steps.append(measure_command("export", "swf", table, "-o", swf))
         totals.append(sum(seconds for seconds, _ in steps))
         parts = " + ".join(f"{seconds:.0f} s in {gigabytes:.2f} GB" for seconds, gigabytes in steps)
         print(f"{count:,} jobs, import + export: {parts}")

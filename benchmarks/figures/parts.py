@@ -1,4 +1,10 @@
-"""Where an elimination's time goes, by the labels of its bursts."""
+"""Measure how the time of LU and IMe divides among panels, updates and their other parts.
+
+The parts are the labels of the recorded bursts. Each value is the ranks' mean, in per cent of LU's
+total time in the same round. Run it from the checkout's root:
+
+    mpiexec -n 2 python -m mpi4py -m benchmarks.figures.parts
+"""
 
 import tempfile
 from collections import defaultdict
@@ -24,7 +30,7 @@ _TITLES = {
 
 
 def seconds_by_part(path: Path) -> dict[str, float]:
-    """Of the phase that solves, summed over the ranks."""
+    """Return the seconds in each part of a recorded run's `solve` phase, summed over the ranks."""
     seconds = dict.fromkeys(_TITLES.values(), 0.0)
     seconds |= {_TITLES[part.part]: part.seconds for part in part_totals(path, ())}
     rows = read_run(path, [RankPhaseRow.table]).rows(RankPhaseRow)
@@ -34,13 +40,12 @@ def seconds_by_part(path: Path) -> dict[str, float]:
     return seconds | {"In MPI": in_mpi, "The rest": rest, "All": useful + in_mpi}
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=21, show_default=True)
 def main(size: int, rounds: int) -> None:
-    """Run under mpiexec. Each figure is the ranks' mean, in per cent of LU's time in its round."""
     comm = MPI.COMM_WORLD
-    shares: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    percents: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         paths = {solver: Path(folder, f"{solver}.h5") for solver in _SOLVERS}
         for number in range(rounds):
@@ -52,11 +57,11 @@ def main(size: int, rounds: int) -> None:
                 seconds = {solver: seconds_by_part(path) for solver, path in paths.items()}
                 for solver, by_part in seconds.items():
                     for part, own in by_part.items():
-                        shares[part][solver].append(100 * own / seconds["lu"]["All"])
+                        percents[part][solver].append(100 * own / seconds["lu"]["All"])
     if comm.rank == 0:
         rows = (
             [part, *(str(median_with_interval(each)) for each in of.values())]
-            for part, of in shares.items()
+            for part, of in percents.items()
         )
         print_table(["Part", "LU", "IMe"], rows)
 

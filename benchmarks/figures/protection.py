@@ -1,7 +1,10 @@
-"""What fault tolerance costs, beside an unprotected solve in the same rounds.
+"""Measure the time and memory that fault tolerance costs, compared with an unprotected solve.
 
-Spares may share cores with compute ranks here, so the costs are CPU time outside MPI, or wall time
-as a share of an unprotected solve's.
+Spares may share cores with compute ranks here. So each cost in time is either CPU time outside MPI,
+or wall time as a fraction of an unprotected solve's in the same round. The script starts mpiexec
+itself. Run it from the checkout's root:
+
+    python -m benchmarks.figures.protection
 """
 
 import math
@@ -22,28 +25,30 @@ _IDLE_SIZE = 8
 
 
 def compute_cpu_seconds(run: RunFile, phases: Collection[str]) -> float:
-    """The sum over the compute ranks."""
+    """Return the CPU time outside MPI in the given phases, summed over the compute ranks."""
     rows = (row for row in run.rows(RankPhaseRow) if row.rank < math.prod(_GRID))
     return sum(row.useful_cpu_seconds for row in rows if row.phase in phases)
 
 
 def peak_bytes(run: RunFile, role: str) -> int:
+    """Return the largest peak memory among the ranks that have this role."""
     return max(row.peak_memory_bytes or 0 for row in run.rows(RankRow) if row.role == role)
 
 
 def one_round(solver: str, size: int, number: int) -> dict[str, float]:
-    order = (1, 0) if number % 2 else (0, 1)  # So that a steady drift cancels.
+    """Run a solver unprotected, protected and with a fault, and return its cost ratios by name."""
+    order = (1, 0) if number % 2 else (0, 1)  # Alternate, so that a steady drift cancels.
     runs = {f: run_once(solver=solver, size=size, grid=_GRID, tolerance=f) for f in order}
     plain, protected = runs[0], runs[1]
     idle = run_once(solver=solver, size=_IDLE_SIZE, grid=_GRID, tolerance=1)
-    # Midway between two checkpoints, where a random fault falls on average.
+    # The fault is midway between two checkpoints, where a random one falls on average.
     faulted = run_once(solver=solver, size=size, grid=_GRID, tolerance=1, faults=("0@0.375",))
     work = compute_cpu_seconds(protected, ("encode", "solve", "checkpoint"))
     saves = [row for row in protected.rows(PhaseRow) if row.phase in ("encode", "checkpoint")]
     (fault,), seconds = faulted.rows(FaultRow), plain.solve.solve_seconds
     assert seconds and fault.recovery_seconds is not None and fault.redone_seconds is not None
     spare_bytes, compute_bytes = peak_bytes(protected, "spare"), peak_bytes(protected, "compute")
-    used_bytes, share_bytes = (
+    used_bytes, local_matrix_bytes = (
         compute_bytes - peak_bytes(idle, "compute"),
         8 * size**2 / math.prod(_GRID),
     )
@@ -53,12 +58,12 @@ def one_round(solver: str, size: int, number: int) -> dict[str, float]:
         "the longest encoding or checkpoint / solve": longest / seconds,
         "one recovery / solve": fault.recovery_seconds / seconds,
         "with the work redone / solve": (fault.recovery_seconds + fault.redone_seconds) / seconds,
-        "peak memory, less an idle rank's / share": used_bytes / share_bytes,
+        "peak memory, less an idle rank's / local matrix": used_bytes / local_matrix_bytes,
         "peak memory, spare / compute rank": spare_bytes / compute_bytes,
     }
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=9, show_default=True)
 def main(size: int, rounds: int) -> None:

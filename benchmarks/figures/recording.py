@@ -1,4 +1,9 @@
-"""What measurement itself costs: for a burst, for a million of them, and for a whole solve."""
+"""Measure the overhead of a `Session`: for one burst, for a million bursts, and for a whole solve.
+
+The script needs a core for each rank. Run it from the checkout's root:
+
+    mpiexec -n 2 python -m mpi4py -m benchmarks.figures.recording
+"""
 
 import json
 import os
@@ -21,14 +26,16 @@ from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
-from .measuring import with_range
+from .measuring import median_with_range
 
 _BURSTS = 10**6
-# They count without a PMU, and cost one system call to read, as a hardware group does.
+# These software events need no PMU, and take one system call to read, as hardware counters do.
 _EVENTS = ("perf::TASK-CLOCK", "perf::PAGE-FAULTS", "perf::MINOR-FAULTS", "perf::MAJOR-FAULTS")
 
 
 class Stopwatch(Observer):
+    """An observer that notes when each phase first begins, and passes the phase on to another."""
+
     def __init__(self, inner: Observer) -> None:
         self._inner, self.entered = inner, dict[str, float]()
 
@@ -38,12 +45,14 @@ class Stopwatch(Observer):
 
 
 def solve_seconds(size: int, comm: MPI.Intracomm, observer: Observer) -> float:
+    """Solve a generated system under an observer, and return the seconds of the solve alone."""
     stopwatch = Stopwatch(observer)
     solve(GeneratedSystem(size), comm, observer=stopwatch, verified=False)
     return stopwatch.entered["verify"] - stopwatch.entered["solve"]
 
 
 def call_seconds(comm: MPI.Comm) -> float:
+    """Return the mean time of one barrier on `comm`."""
     began = time.perf_counter()
     for _ in range(_BURSTS):
         comm.Barrier()
@@ -62,11 +71,10 @@ def sampling_clock() -> Callable[[], float]:
     return lambda: time.process_time() - time.thread_time() + sum(map(time.clock_gettime, clocks))
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=7680, show_default=True)
 @click.option("--rounds", default=7, show_default=True)
 def main(size: int, rounds: int) -> None:
-    """Run under mpiexec, with a core for each rank."""
     world = MPI.COMM_WORLD
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "run.h5")
@@ -91,13 +99,14 @@ def main(size: int, rounds: int) -> None:
                 )
         if world.rank == 0:
             result = cast(ParallelResult, read_run(output).result)
-            burst_share = (result.bursts or 0) / world.size * burst_seconds / bare_seconds
+            burst_fraction = (result.bursts or 0) / world.size * burst_seconds / bare_seconds
             print(f"one burst, {len(_EVENTS)} events from {source}: {burst_seconds * 1e6:.1f} µs")
             print(f"a million bursts, recorded and saved: {million_bytes / 1e6:.0f} MB")
-            print(f"bursts' share of the solve: {burst_share:.3%}")
-            print(f"sampler's CPU share ({result.energy_source}): {with_range(sampler_percents)} %")
-            print(f"opening a session, in seconds: {with_range(opening_seconds)}")
-            print(f"solve time, recorded / bare: {with_range(ratios)}")
+            print(f"bursts' share of the solve: {burst_fraction:.3%}")
+            sampler = f"{median_with_range(sampler_percents)} %"
+            print(f"sampler's CPU share ({result.energy_source}): {sampler}")
+            print(f"opening a session, in seconds: {median_with_range(opening_seconds)}")
+            print(f"solve time, recorded / bare: {median_with_range(ratios)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,10 @@
-"""Messages, bytes, work and memory of each rank as the job grows, from the recorded MPI calls."""
+"""Measure the MPI calls, bytes, CPU time and memory per rank, on grids of 4, 16 and 64 ranks.
+
+The counts come from the recorded MPI calls of LU and IMe. The script starts mpiexec itself. Run it
+from the checkout's root:
+
+    python -m benchmarks.values.scaling
+"""
 
 import math
 from statistics import fmean
@@ -12,6 +18,7 @@ from .measuring import run_once
 
 
 def measure(solver: str, size: int, block: int, side: int) -> list[object]:
+    """Solve once on a `side` × `side` grid, and return that run's row of the table."""
     run = run_once(solver=solver, size=size, block=block, grid=(side, side))
     ranks = [row for row in run.rows(RankPhaseRow) if row.phase == "solve"]
     calls, sent_bytes = [row.mpi_calls for row in ranks], [row.mpi_buffer_bytes for row in ranks]
@@ -19,11 +26,11 @@ def measure(solver: str, size: int, block: int, side: int) -> list[object]:
     memory_bytes = [row.peak_memory_bytes or math.nan for row in run.rows(RankRow)]
     messages = max(calls), max(sent_bytes) / 1e6, max(sent_bytes) / (8 * size**2 / side)
     of_rank_0 = cpu_seconds[0] / fmean(cpu_seconds), memory_bytes[0] / 1e6
-    figures = side**2, *messages, *of_rank_0, max(memory_bytes) / 1e6
-    return [solver, *figures]
+    values = side**2, *messages, *of_rank_0, max(memory_bytes) / 1e6
+    return [solver, *values]
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", default=4608, show_default=True)
 @click.option("--block", default=64, show_default=True)
 def main(size: int, block: int) -> None:

@@ -1,4 +1,10 @@
-"""The verdict in single precision at the study's sizes, on made-up answers and with no solve."""
+"""Show which wrong answers the verification catches in single precision, at the C6EnPLS sizes.
+
+Nothing is solved: the script verifies answers that it makes from the known solution, or at random.
+It works with or without mpiexec. Run it from the checkout's root:
+
+    python -m benchmarks.errors.single_precision
+"""
 
 import click
 import numpy as np
@@ -9,7 +15,8 @@ from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 
-def made_up_answers(system: GeneratedSystem) -> dict[str, Reals]:
+def synthetic_answers(system: GeneratedSystem) -> dict[str, Reals]:
+    """Return one nearly right and three wrong solutions in single precision, by description."""
     draw, exact = np.random.default_rng(0), system.known_solution()[:, 0]
     zeroed, flipped = exact.copy(), exact.copy()
     zeroed[draw.choice(system.size, 32, replace=False)] = 0
@@ -23,17 +30,17 @@ def made_up_answers(system: GeneratedSystem) -> dict[str, Reals]:
     return {name: x.astype(np.float32) for name, x in answers.items()}
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--size", "sizes", default=(5280, 26400, 42240), multiple=True, type=int)
 @click.option("--condition", type=float)
 def main(sizes: tuple[int, ...], condition: float | None) -> None:
     for size in sizes:
         system = GeneratedSystem(size, condition=condition)
-        for name, x in made_up_answers(system).items():
+        for name, x in synthetic_answers(system).items():
             check = verify(system, x, MPI.COMM_WORLD)
-            figures = f"residual {check.residual:.3g}, by rows {check.row_backward_error:.2g}"
+            errors = f"residual {check.residual:.3g}, by rows {check.row_backward_error:.2g}"
             if MPI.COMM_WORLD.rank == 0:
-                print(f"n = {size}, {name}: {figures}, {'passed' if check.passed else 'FAILED'}")
+                print(f"n = {size}, {name}: {errors}, {'passed' if check.passed else 'FAILED'}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""What reading a run costs as its bursts grow."""
+"""Measure the time and memory of `export paraver` and `report`, as a run's bursts grow in number.
+
+The runs are synthetic, and have four counters. Run it from the checkout's root:
+
+    python -m benchmarks.cells.streaming
+"""
 
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +18,7 @@ from solvemeter.harness.records.result import EventRow, ParallelResult, Provenan
 from solvemeter.harness.storage.hdf5 import Table, named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
-from .measuring import cost_of, with_range
+from .measuring import measure_command, median_with_range
 
 _EVENTS = ("PAPI_TOT_INS", "PAPI_TOT_CYC", "PAPI_L3_TCM", "PAPI_BR_MSP")
 _CALLS, _PHASES = ("MPI_Allreduce", "MPI_Isend", "MPI_Wait"), ("set-up", "sweep")
@@ -21,6 +26,7 @@ _RANKS_PER_NODE = 8
 
 
 def write_made_up_run(path: Path, bursts: int, ranks: int) -> None:
+    """Write a result file with about `bursts` random bursts, divided evenly among `ranks` ranks."""
     random = np.random.default_rng(0)
     with create_run_file(path) as writer:
         for rank in range(ranks):
@@ -50,23 +56,22 @@ def _bursts_of(rank: int, count: int, random: np.random.Generator) -> Table:
     } | {f"counters/{event}": values for event, values in counts}
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--bursts", "counts", multiple=True, default=[2 * 10**6, 20 * 10**6])
 @click.option("--ranks", default=64, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 def main(counts: list[int], ranks: int, rounds: int) -> None:
-    """The runs are made up, and have four counters."""
     rows = []
     with tempfile.TemporaryDirectory(dir=".") as folder:
         run, output = Path(folder, "run.h5"), ("-o", Path(folder, "output"), "--force")
         for count in counts:
-            # A child's peak memory starts from its parent's, so this one must stay small.
+            # A child's peak memory starts from its parent's, so write in another process.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_made_up_run, run, count, ranks).result()
             for command in ("export paraver", "report"):
-                costs = [cost_of(*command.split(), run, *output) for _ in range(rounds)]
-                figures = (with_range([cost[i] for cost in costs]) for i in (0, 1))
-                rows.append([command, count, run.stat().st_size / 1e9, *figures])
+                costs = [measure_command(*command.split(), run, *output) for _ in range(rounds)]
+                cells = (median_with_range([cost[i] for cost in costs]) for i in (0, 1))
+                rows.append([command, count, run.stat().st_size / 1e9, *cells])
     print_table(["Command", "Bursts", "File GB", "Seconds", "Peak GB"], rows)
 
 

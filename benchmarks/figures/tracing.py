@@ -1,4 +1,10 @@
-"""What a trace adds to a call and to hpcc, and how near it comes to a known imbalance."""
+"""Measure the overhead and the accuracy of `solvemeter trace`.
+
+The script builds its test programs with mpicc and mpifort, and starts mpiexec itself. Run it from
+the checkout's root:
+
+    python -m benchmarks.figures.tracing calls|hpcc|imbalance
+"""
 
 import re
 import shutil
@@ -22,21 +28,29 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.result import ParallelResult
 from solvemeter.harness.storage.run_file import read_run
 
-from .measuring import with_range
+from .measuring import median_with_range
 
 _PROGRAMS = Path(__file__).with_name("programs")
-# They count without a PMU, and cost one system call to read, as a hardware group does.
+# These software events need no PMU, and take one system call to read, as hardware counters do.
 _EVENTS = "perf::TASK-CLOCK,perf::PAGE-FAULTS,perf::MINOR-FAULTS,perf::MAJOR-FAULTS"
-_WAYS = {"bare": None, "clocks": ["--counter-source", "clocks"], "counters": ["--events", _EVENTS]}
+_TRACE_OPTIONS = {
+    "bare": None,
+    "clocks": ["--counter-source", "clocks"],
+    "counters": ["--events", _EVENTS],
+}
 
 
 class Bench:
-    """Builds and runs programs in a folder. `suffix` names an MPI, as in mpicc.mpich."""
+    """A scratch directory in which MPI programs are built and run.
+
+    `suffix` selects an MPI by the ending of its commands, such as ".mpich" for mpicc.mpich.
+    """
 
     def __init__(self, folder: Path, suffix: str) -> None:
         self.folder, self._suffix, self.trace = folder, suffix, folder / "trace.h5"
 
     def build(self, source: str) -> str:
+        """Compile a C or Fortran file from `programs`, and return the executable's path."""
         compiler = ("mpicc" if source.endswith(".c") else "mpifort") + self._suffix
         program = self.folder / source.replace(".", "-")
         output = processes.output_of([compiler, "-O2", str(_PROGRAMS / source), "-o", str(program)])
@@ -45,7 +59,11 @@ class Bench:
         return str(program)
 
     def run(self, ranks: int, command: Sequence[str], options: Sequence[str] | None) -> str:
-        """With `options`, it is traced. Python gets its own MPI."""
+        """Run a command on this many ranks, and return its output.
+
+        The command is traced with `options`, unless that is None. A Python command gets the
+        launcher of the MPI that Python loads, whatever the suffix.
+        """
         mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
         plan = Launcher.find(program=mpiexec).plan(Placement(ranks))
         trace = [*processes.SOLVEMETER, "trace", "--force", "-o", str(self.trace), *(options or ())]
@@ -53,8 +71,10 @@ class Bench:
         return processes.output_of(words, plan.environment, cwd=self.folder)
 
 
-@click.group()
-@click.option("--suffix", default=".openmpi", show_default=True, help="Of mpicc and mpiexec.")
+@click.group(help=__doc__)
+@click.option(
+    "--suffix", default=".openmpi", show_default=True, help="The ending of mpicc and mpiexec."
+)
 @click.pass_context
 def main(context: click.Context, suffix: str) -> None:
     folder = context.with_resource(tempfile.TemporaryDirectory(dir="."))
@@ -65,18 +85,18 @@ def main(context: click.Context, suffix: str) -> None:
 @click.option("--rounds", default=9, show_default=True)
 @click.pass_obj
 def calls(bench: Bench, rounds: int) -> None:
-    """The nanoseconds that are added to a call."""
+    """Measure the nanoseconds that a trace adds to each kind of MPI call."""
     program = bench.build("calls.c")
     times_ns: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(rounds):
-        for way, options in _WAYS.items():
+        for mode, options in _TRACE_OPTIONS.items():
             for call, text in re.findall(r"(?m)^(.+): ([\d.]+)$", bench.run(1, [program], options)):
-                times_ns[call][way].append(float(text))
+                times_ns[call][mode].append(float(text))
     rows = []
-    for call, by_way in times_ns.items():
-        bare, *traced = by_way.values()
+    for call, by_mode in times_ns.items():
+        bare, *traced = by_mode.values()
         added = ([ns - own for ns, own in zip(each, bare, strict=True)] for each in traced)
-        rows.append([call, *map(with_range, [bare, *added])])
+        rows.append([call, *map(median_with_range, [bare, *added])])
     print_table(["Call", "Bare (ns)", "Added", "Added with counters"], rows)
 
 
@@ -85,16 +105,17 @@ def calls(bench: Bench, rounds: int) -> None:
 @click.option("--rounds", default=15, show_default=True)
 @click.pass_obj
 def hpcc(bench: Bench, size: int, rounds: int) -> None:
-    """The time of the slower of two ranks' whole processes, traced over bare."""
+    """Measure how much longer hpcc takes when traced, on the slower of two ranks."""
     (bench.folder / "hpccinf.txt").write_text(format_hpl_dat(size, (1, 2), [128], [HplVariant()]))
     seconds = defaultdict(list)
     for number in range(rounds):
-        for way in sorted(("bare", "clocks"), reverse=number % 2 == 1):
+        for mode in sorted(("bare", "clocks"), reverse=number % 2 == 1):
             timed = ["bash", "-c", 'TIMEFORMAT="took %R s"; time "$0"', shutil.which("hpcc") or ""]
-            output = bench.run(2, timed, _WAYS[way])
-            seconds[way].append(max(map(float, re.findall(r"took ([\d.]+) s", output))))
-    made = sum(total.calls for total in (call_totals(bench.trace) or {}).values()) / 2
-    print(f"bare: {with_range(seconds['bare'])} s, with {made:,.0f} calls on each rank")
+            output = bench.run(2, timed, _TRACE_OPTIONS[mode])
+            seconds[mode].append(max(map(float, re.findall(r"took ([\d.]+) s", output))))
+    calls_per_rank = sum(total.calls for total in (call_totals(bench.trace) or {}).values()) / 2
+    bare_seconds = median_with_range(seconds["bare"])
+    print(f"bare: {bare_seconds} s, with {calls_per_rank:,.0f} calls on each rank")
     added = (
         100 * (traced / bare - 1)
         for bare, traced in zip(seconds["bare"], seconds["clocks"], strict=True)
@@ -106,7 +127,11 @@ def hpcc(bench: Bench, size: int, rounds: int) -> None:
 @click.option("--rounds", default=7, show_default=True)
 @click.pass_obj
 def imbalance(bench: Bench, rounds: int) -> None:
-    """Errors in points, against the times that the programs take for themselves."""
+    """Measure the error of the traced load balance and parallel efficiency.
+
+    The errors are in percentage points, against the times that the test programs measure
+    themselves.
+    """
     c, python = [bench.build("imbalance.c")], [sys.executable, str(_PROGRAMS / "imbalance.py")]
     programs = {"C": c, "Fortran": [bench.build("imbalance.f90")], "Python": python}
     commands = {name: [*program, "0.05"] for name, program in programs.items()}
@@ -127,9 +152,10 @@ def imbalance(bench: Bench, rounds: int) -> None:
             )
             sums = [t for n, t in (call_totals(bench.trace) or {}).items() if "llreduce" in n]
             are_exact &= [(total.calls, total.bytes) for total in sums] == [(20, 16000)]
-        errors = map(with_range, (balance_errors, parallel_errors))
+        errors = map(median_with_range, (balance_errors, parallel_errors))
         rows.append([name, median(truths), *errors, "yes" if are_exact else "no"])
-    print_table(["Program", "True balance", "Its error", "Parallel's", "Exact counts"], rows)
+    headings = ["Program", "True balance", "Balance error", "Efficiency error", "Exact counts"]
+    print_table(headings, rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,11 @@
-"""How often `diff` raises a false alarm, and how often it finds a change, in seeded simulations."""
+"""Measure how often `diff` raises a false alarm or finds a real change, in seeded simulations.
+
+The script simulates solves of which one becomes 10% slower, and traces of which one phase becomes
+150% slower. It then counts how often `--fail-if-slower` fails unchanged code, in a quarter as many
+comparisons. The results are in docs/explanation/performance.md. Run it from the checkout's root:
+
+    python -m tests.soaks.false_alarms
+"""
 
 from collections.abc import Callable
 from itertools import product
@@ -14,12 +21,12 @@ from solvemeter.benchmarks.cli import printing
 
 REPETITIONS, NOISE, CHANGE = 5, 0.03, 1.1
 TRACED_REPETITIONS, PHASE_CHANGE = 3, 2.5
-#: A traced program's phases, each with its seconds and the deviation of their logarithm.
+#: A traced program's phases, each with its usual seconds and the standard deviation of their log.
 PHASES = {"main": (0.6, 0.1), "startup": (2.0, 0.3), "shutdown": (0.1, 0.3)}
-#: The kinds of job that the gate is tried on. A command is a trace whose phases are not known.
+#: The kinds of job on which the gate is tested. A command is like a trace, but reports no phases.
 GATED_JOBS = ("solves", "traces", "commands")
 GATE_PERCENTS = (5, 50)
-#: Each gives noise of deviation 1, for configurations by repetitions.
+#: Generators of noise with a standard deviation of about 1, shaped (configurations, repetitions).
 NOISES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
     "normal": lambda random, shape: random.normal(size=shape),
     "skewed": lambda random, shape: random.exponential(size=shape) - 1,
@@ -31,9 +38,10 @@ NOISES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] 
 
 
 def simulate(configurations: int, noise: str, seed: int) -> tuple[bool, bool]:
-    """Return whether a table with no change raises an alarm, and whether one change is found.
+    """Simulate one `diff` of solves, and return whether it gave a false alarm and found a change.
 
-    Each of the four metrics has its own noise, which is the hardest case.
+    The same data are compared twice: unchanged, and with one configuration's time increased. Each
+    of the four metrics has its own noise, which is the hardest case.
     """
     random, shape = np.random.default_rng(seed), (configurations, REPETITIONS)
     changed = int(random.integers(configurations))
@@ -50,9 +58,10 @@ def simulate(configurations: int, noise: str, seed: int) -> tuple[bool, bool]:
 
 
 def simulate_phases(configurations: int, noise: str, seed: int) -> tuple[bool, bool]:
-    """Return whether an unchanged trace raises an alarm, and whether a slower phase is found.
+    """Simulate one `diff` of traces, and return whether it gave a false alarm and found a change.
 
-    Each job is one of three repetitions, with the phases of `PHASES`. Its time is their sum.
+    The same data are compared twice: unchanged, and with one phase of one configuration slowed
+    down. Each configuration has three repetitions, and a job's time is the sum of its `PHASES`.
     """
     random, shape = np.random.default_rng(seed), (configurations, TRACED_REPETITIONS)
 
@@ -60,7 +69,7 @@ def simulate_phases(configurations: int, noise: str, seed: int) -> tuple[bool, b
         sides = [NOISES[noise](random, shape) for _ in ("before", "after")]
         return usual * np.exp(deviation * np.stack(sides, axis=1))
 
-    phases = {name: seconds(*figures) for name, figures in PHASES.items()}
+    phases = {name: seconds(*timing) for name, timing in PHASES.items()}
     watts, changed = seconds(100, NOISE), int(random.integers(configurations))
 
     def verdicts() -> list[str]:
@@ -75,9 +84,10 @@ def simulate_phases(configurations: int, noise: str, seed: int) -> tuple[bool, b
 
 
 def simulate_gate(jobs: str, configurations: int, repetitions: int, seed: int) -> list[bool]:
-    """Return whether the gate stops unchanged code, with either exit code, at each of its limits.
+    """Simulate `--fail-if-slower` on unchanged code, and return whether it fails at each limit.
 
-    `jobs` is one of `GATED_JOBS`. A solve takes the place of `main`, with `NOISE`.
+    The limits are `GATE_PERCENTS`, and either non-zero exit code counts. `jobs` is one of
+    `GATED_JOBS`. For "solves", a solve with the noise `NOISE` takes the place of the phase `main`.
     """
     random, shape = np.random.default_rng(seed), (configurations, 2, repetitions)
     parts = PHASES | ({"main": (PHASES["main"][0], NOISE)} if jobs == "solves" else {})
@@ -132,24 +142,20 @@ def _print_gate_alarms(tables: int) -> None:
     rows = []
     for jobs, count, repetitions in product(GATED_JOBS, (1, 5, 20), (3, 5)):
         stops = [simulate_gate(jobs, count, repetitions, seed) for seed in range(tables)]
-        rows.append([jobs, count, repetitions, *(f"{share:.1%}" for share in np.mean(stops, 0))])
+        rows.append([jobs, count, repetitions, *(f"{rate:.1%}" for rate in np.mean(stops, 0))])
     stopped = (f"Stopped at {percent}%" for percent in GATE_PERCENTS)
     printing.print_table(["Jobs", "Configurations", "Repetitions", *stopped], rows, text_columns=1)
 
 
-@click.command()
-@click.option("--tables", default=4000, show_default=True)
+@click.command(help=__doc__)
+@click.option("--tables", default=4000, show_default=True, help="Comparisons for each case.")
 def main(tables: int) -> None:
-    """Simulate solves of which one grows by 10%, and traces of which one phase grows by 150%.
-
-    Then count how often `--fail-if-slower` stops unchanged code, in a quarter as many tables.
-    """
     cases = [(count, "normal") for count in (1, 5, 20, 100)] + [(20, n) for n in [*NOISES][1:]]
     rows = []
     for jobs, simulation in (("solves", simulate), ("traces", simulate_phases)):
         for count, noise in cases:
-            shares = np.mean([simulation(count, noise, seed) for seed in range(tables)], axis=0)
-            rows.append([jobs, noise, count, *(f"{share:.1%}" for share in shares)])
+            rates = np.mean([simulation(count, noise, seed) for seed in range(tables)], axis=0)
+            rows.append([jobs, noise, count, *(f"{rate:.1%}" for rate in rates)])
     headings = ["Jobs", "Noise", "Configurations", "Tables with a false alarm", "Found"]
     printing.print_table(headings, rows, text_columns=2)
     print()

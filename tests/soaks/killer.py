@@ -1,4 +1,4 @@
-"""Killing a run's ranks from outside, at a chosen moment."""
+"""A helper for the soak test in kills.py, which kills a run's ranks from outside."""
 
 import random
 import threading
@@ -13,11 +13,12 @@ _POLL_SECONDS = 0.05
 
 
 class Killer(Reporter, threading.Thread):
-    """After `moment` has begun, it kills a rank at the end of each of `delays_seconds`.
+    """A thread that follows a run's progress, and kills random ranks with SIGKILL.
 
-    Its victims are the ranks that write into `folder`. It must see their process ids, as it does
-    on a mock cluster. `began` has when each moment first came, and `killed_at` when each victim
-    died, by the calendar's clock.
+    Once the run reaches `moment`, the thread waits for each of `delays_seconds` in turn, and kills
+    one rank after each. It finds the ranks by `folder`, a path in their command lines, so it must
+    see their process ids, as it does on the mock cluster. `began` has the Unix time at which each
+    moment first came, and `killed_at` that of each kill.
     """
 
     def __init__(

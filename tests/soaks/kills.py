@@ -1,4 +1,12 @@
-"""Runs in which ranks really die: by the schedule, and by SIGKILL from outside at any moment."""
+"""A soak test in which ranks really die: by scheduled faults, and by SIGKILL at random moments.
+
+Each answer after a random kill is compared with LAPACK's, and the table counts the outcomes by the
+moment of the kill. A tenth of the kills are followed by a second one, during the recovery. The
+results are in docs/explanation/performance.md. The script needs Open MPI 5 and a working directory
+that every host sees, and starts mpiexec itself. Run it from the checkout's root:
+
+    python -m tests.soaks.kills --kills 250 --seed 0
+"""
 
 import random
 import signal
@@ -22,14 +30,14 @@ from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
-from benchmarks.figures.measuring import run_once, with_range
+from benchmarks.figures.measuring import median_with_range, run_once
 from tests.soaks.killer import Killer
 
 _SIZE, _BLOCK = 1200, 48
 _WITHIN_SOLVE = ("encode", "solve", "checkpoint", "substitution", "refine")
 _MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
 _PRECISIONS = ("double", "mixed")
-_SHARE_WITH_SECOND_KILL = 0.1
+_SECOND_KILL_FRACTION = 0.1
 _HANG_SECONDS = 120
 
 
@@ -38,6 +46,7 @@ class _Hang(Exception):
 
 
 def kill_by_schedule(draw: random.Random) -> RunFile:
+    """Run one random solve whose scheduled faults kill ranks, and return its file's contents."""
     tolerance = draw.choice([1, 2])
     grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
     victims = [draw.sample(range(grid[0] * grid[1] + tolerance), tolerance) for _ in range(2)]
@@ -52,7 +61,11 @@ def kill_by_schedule(draw: random.Random) -> RunFile:
 
 
 class OutsideKills:
-    """Each moment gets an equal share of the kills, spread over its length in the runs so far."""
+    """A series of runs whose ranks are killed from outside, with a tally of their outcomes.
+
+    Each moment of a run gets an equal number of kills. A kill's time is drawn from the length that
+    its moment had in the earlier runs.
+    """
 
     def __init__(self, draw: random.Random) -> None:
         self._draw = draw
@@ -62,10 +75,15 @@ class OutsideKills:
         self.losses_in_catch_ups = 0
 
     def count(self, moment: str) -> int:
+        """Return how many kills have fallen in this moment so far."""
         return self.outcomes[moment].total() if moment in self.outcomes else 0
 
     def kill(self, is_twice: bool) -> None:
-        """All of its losses are within the tolerance."""
+        """Run one random solve, kill one of its ranks, and count the outcome.
+
+        With `is_twice`, a kill within the solve is followed by another, aimed at the recovery. The
+        run's tolerance always covers its losses.
+        """
         draw = self._draw
         moment = min(_MOMENTS, key=lambda each: self.count(each) + draw.random())
         is_twice &= moment in _WITHIN_SOLVE
@@ -105,6 +123,7 @@ class OutsideKills:
         return self._draw.uniform(0, median(self._lengths_seconds[moment] or [0.01]))
 
     def _learn_lengths(self, run: RunFile, killer: Killer) -> None:
+        """Remember how long each moment lasted in a run that had no restart or error."""
         if run.solve.restarts or run.solve.error:
             return
         for (moment, began), (_, ended) in pairwise(killer.began.items()):
@@ -126,6 +145,7 @@ def _lapacks_solution() -> Doubles:
 
 
 def _outcome(run: RunFile, solution: Path) -> str:
+    """Classify how a run ended, and check its answer against LAPACK's."""
     result = run.solve
     if result.status != "passed":
         return result.status
@@ -138,7 +158,7 @@ def _outcome(run: RunFile, solution: Path) -> str:
 
 
 def _moment_of(unix_seconds: float, run: RunFile, killer: Killer) -> str:
-    """Where a kill really fell, by the run's own record of its phases."""
+    """Return the moment of the run in which a kill really fell, by the run's recorded phases."""
     phases, origin = run.tables["phases"], run.provenance.clock_origin
     if not phases:
         return "start"
@@ -156,12 +176,11 @@ def _report_hang(*_: object) -> None:
     raise _Hang
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--scheduled", default=50, show_default=True, help="Runs with a schedule of kills.")
-@click.option("--kills", default=1000, show_default=True, help="From outside, each in a new run.")
+@click.option("--kills", default=1000, show_default=True, help="Runs with a kill from outside.")
 @click.option("--seed", default=0, show_default=True)
 def main(scheduled: int, kills: int, seed: int) -> None:
-    """Run it in a folder that every host sees. A tenth of the kills get a second, in recovery."""
     draw = random.Random(seed)
     signal.signal(signal.SIGALRM, _report_hang)
     results = [kill_by_schedule(draw).result for _ in range(scheduled)]
@@ -169,13 +188,13 @@ def main(scheduled: int, kills: int, seed: int) -> None:
 
     outside = OutsideKills(draw)
     while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
-        outside.kill(outside.count("recover, second kill") < _SHARE_WITH_SECOND_KILL * done)
+        outside.kill(outside.count("recover, second kill") < _SECOND_KILL_FRACTION * done)
     outcomes = sorted(sum(outside.outcomes.values(), Counter()))
     rows = ([moment, *map(of.__getitem__, outcomes)] for moment, of in outside.outcomes.items())
     print_table(["Kill fell in", *outcomes], sorted(rows))
     print(f"losses that were found in one of IMe's catch-ups: {outside.losses_in_catch_ups}")
     if outside.ending_seconds:
-        print(f"from a kill to the end: {with_range(outside.ending_seconds)} s")
+        print(f"from a kill to the end: {median_with_range(outside.ending_seconds)} s")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,11 @@
-"""Seeded random schedules of simulated faults. Every one must pass; LU must repeat its bits."""
+"""A soak test of recovery from simulated faults, on seeded random systems, grids and schedules.
+
+Every solve must pass, and LU must give the same bits as without faults. Any given matrix files are
+among the systems. With 24 ranks, every tolerance is covered. The results are in
+docs/explanation/performance.md. Run it from the checkout's root:
+
+    mpiexec -n 24 python -m mpi4py -m tests.soaks.simulated_faults [MATRIX ...]
+"""
 
 import random
 import sys
@@ -24,7 +31,7 @@ from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 
-from benchmarks.figures.measuring import await_idly
+from benchmarks.figures.measuring import sleeping_barrier
 
 _SINGULAR = "left out: singular in that precision, without faults"
 _CONDITIONS, _CONDITIONS_IN_SINGLE = (None, 1e4, 1e8, 1e13), (None, 10.0, 1e4)
@@ -33,13 +40,16 @@ _GRIDS = ((1, 1), (1, 2), (2, 1), (1, 3), (2, 2), (2, 3), (3, 2), (1, 5), (2, 4)
 
 @dataclass(frozen=True)
 class Schedule:
+    """One test case: a system with its name, a plan for solving it, and the faults to inject."""
+
     system: System
     name: str
     plan: Plan
     faults: list[Fault]
 
 
-def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
+def draw_schedule(seed: int, matrices: list[Path], max_ranks: int) -> Schedule:
+    """Draw a random test case that needs at most `max_ranks` ranks."""
     draw = random.Random(seed)
     solver, precision = draw.choice(["lu", "ime"]), draw.choice(list(PRECISIONS))
     if matrices and draw.random() < 0.4:
@@ -55,13 +65,13 @@ def draw_schedule(seed: int, matrices: list[Path], most_ranks: int) -> Schedule:
         every = draw.choice([None, 1, 3]) if METHODS[solver].keeps_snapshots else None
         shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
         plan = Plan(METHODS[solver], system.size, system.nrhs, precision, *shape)
-        if plan.ranks <= most_ranks:
+        if plan.ranks <= max_ranks:
             faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
             return Schedule(system, name, plan, faults)
 
 
 def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
-    """As many ranks as the tolerance covers, more often than not."""
+    """Draw a fault that the plan can survive. Most take as many ranks as the tolerance covers."""
     groups: dict[int, list[int]] = {}
     for rank in range(plan.ranks):
         position = None if plan.keeps_snapshots else plan.position(rank)
@@ -86,7 +96,10 @@ def _open(path: Path) -> System:
 
 
 def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
-    """Return a verdict and the scaled residual of an x that no refinement has repaired."""
+    """Solve a test case with and without its faults, and return the outcome and scaled residual.
+
+    Verification is off during the solves, so that no refinement repairs x after a loss.
+    """
     system, plan = schedule.system, schedule.plan
     shared = ("precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
@@ -101,36 +114,35 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     x = solve(system, comm, observer=injector, **options).x
     residual = verify(system, x, comm).residual
     if injector.log.pending:
-        return "a fault never struck", residual
+        return "a fault was never injected", residual
     if plan.keeps_snapshots and not np.array_equal(x, fault_free):
         return "not bit-identical", residual
     return "passed" if residual < RESIDUAL_LIMIT else "failed", residual
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.option("--schedules", default=1000, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
 @click.argument("matrices", nargs=-1, type=Path)
 def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
-    """Run under mpiexec; 24 ranks cover every tolerance."""
-    world, verdicts, worst = MPI.COMM_WORLD, Counter[str](), dict[str, float]()
+    world, outcomes, worst = MPI.COMM_WORLD, Counter[str](), dict[str, float]()
     for seed in range(first_seed, first_seed + schedules):
         schedule = draw_schedule(seed, sorted(matrices), world.size)
         plan = schedule.plan
         comm: Any = world.Split(world.rank < plan.ranks)
         if world.rank < plan.ranks:
-            verdict, residual = run_schedule(schedule, comm)
-            verdicts[verdict] += 1
+            outcome, residual = run_schedule(schedule, comm)
+            outcomes[outcome] += 1
             kind = f"{plan.method.name} {plan.precision}"
             worst[kind] = max(residual, worst.get(kind, 0))
-            if verdict not in ("passed", _SINGULAR) and world.rank == 0:
-                print(f"seed {seed}: {verdict}, {residual:.3g}: {schedule.name}", kind, flush=True)
+            if outcome not in ("passed", _SINGULAR) and world.rank == 0:
+                print(f"seed {seed}: {outcome}, {residual:.3g}: {schedule.name}", kind, flush=True)
         comm.Free()
-        await_idly(world)
+        sleeping_barrier(world)
     if world.rank == 0:
-        print(*(f"{count} {verdict}" for verdict, count in verdicts.items()), sep=", ")
+        print(*(f"{count} {outcome}" for outcome, count in outcomes.items()), sep=", ")
         print("largest residuals:", ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())))
-        sys.exit(verdicts["passed"] + verdicts[_SINGULAR] < schedules)
+        sys.exit(outcomes["passed"] + outcomes[_SINGULAR] < schedules)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// Prints the nanoseconds that a call takes, for each way of calling, on one rank.
+// Prints the nanoseconds per MPI call for several patterns of calls. Run it on one rank.
 #include <mpi.h>
 #include <stdio.h>
 #include <time.h>

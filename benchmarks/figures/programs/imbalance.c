@@ -1,5 +1,6 @@
 // Usage: imbalance SECONDS [poll]
-// In each of ten steps, rank r works for (r + 1) * SECONDS, and then all add up 100 numbers.
+// In each of ten steps, rank r works for (r + 1) * SECONDS, and then all ranks sum 100 numbers.
+// With `poll`, the sum is a nonblocking MPI_Iallreduce, which is awaited by calling MPI_Test.
 // Each rank prints the time that it worked, and the time that it ran.
 #include <mpi.h>
 #include <stdio.h>

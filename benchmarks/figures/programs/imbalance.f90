@@ -1,4 +1,5 @@
-! The same as imbalance.c, without polling. Its steps take turns with two of MPI's bindings.
+! The Fortran version of imbalance.c, without polling.
+! Its steps alternate between two of MPI's bindings, mpi_f08 and mpif.h.
 subroutine add_up_with_mpif(numbers)
     implicit none
     include 'mpif.h'

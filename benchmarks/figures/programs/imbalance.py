@@ -1,4 +1,7 @@
-"""The same as imbalance.c. It is run by its path, and imports nothing of the project."""
+"""An MPI program with a known load imbalance: the Python version of imbalance.c.
+
+It is run by its path, and imports nothing from solvemeter.
+"""
 
 import array
 import os
