@@ -1,9 +1,9 @@
-"""`import` and `export`: which module serves each format."""
+"""The entry points of `import` and `export`, which call the module of the requested format."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from solvemeter.analysis.formats import c6enpls as c6enpls
+from solvemeter.analysis.formats import c6enpls
 from solvemeter.analysis.formats.counters.importing import import_tables
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
@@ -14,28 +14,34 @@ from solvemeter.analysis.formats.swf import importing as swf
 from solvemeter.analysis.formats.tables import export_tables
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.formats.viewers import otf2
-from solvemeter.analysis.formats.viewers.spans import SpannedRun
+from solvemeter.analysis.formats.viewers.spans import RunTimeline
 from solvemeter.analysis.jobs.dataset import save_dataset
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset
 from solvemeter.harness.storage.output import creating, require_not_input
 from solvemeter.harness.storage.run_file import read_run
 
+#: The module that reads each format of job log. Each has `read(paths, context)`.
 LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
 IMPORTS = ("c6enpls", "paraver", "counters", *LOGS)
-_TIMELINES = ("paraver", "perfetto", "otf2")
-EXPORTS = ("csv", "parquet", *_TIMELINES, "swf")
+_TIMELINE_FORMATS = ("paraver", "perfetto", "otf2")
+EXPORTS = ("csv", "parquet", *_TIMELINE_FORMATS, "swf")
 _C6ENPLS_FILES = ("jobs_*.csv*", "sensors_data/*.csv*", "results/**/*.txt")
 
 
 def inputs_of_import(file_format: str, sources: Sequence[Path]) -> list[Path]:
-    """Return the sources and every file that an import may read in them or beside them."""
-    inputs = [*sources, *_files_in(sources)]
+    """Return every path that an import may read, so that its output cannot overwrite an input.
+
+    The list has the sources, the files in source directories, and the files that the format
+    implies, such as the .pcf beside a Paraver trace. Some of the paths may not exist.
+    """
+    inputs = [*sources, *_expand_directories(sources)]
     for source in sources:
         if file_format == "paraver":
             inputs += label_files(source, ".pcf") + label_files(source, ".row")
         elif file_format == "c6enpls":
-            # One file of the dataset stands for its folder, which may also be one level down.
+            # Naming one file imports its whole directory. The dataset may also be in a
+            # subdirectory.
             folder = source.parent if source.is_file() else source
             for pattern in _C6ENPLS_FILES:
                 inputs += [*folder.glob(pattern), *folder.glob(f"*/{pattern}")]
@@ -46,25 +52,30 @@ def import_files(
     file_format: str,
     sources: Sequence[Path],
     output: Path,
-    reading: Reading,
+    context: Reading,
     application: str | None = None,
 ) -> None:
+    """Convert files of another program's format to the solvemeter HDF5 file `output`.
+
+    Paraver traces and counter files become a run file, whose program is named by `application`. Job
+    logs and C6EnPLS become a dataset.
+    """
     if file_format == "paraver":
         traces = [path for path in sources if not is_label_file(path)]
         if len(traces) != 1:
             raise InputError("give one .prv file; each trace becomes a file of its own")
-        import_trace(traces[0], output, reading, application, [*filter(is_label_file, sources)])
+        import_trace(traces[0], output, context, application, [*filter(is_label_file, sources)])
         return
     if file_format == "counters":
-        import_tables(_files_in(sources), output, reading, application)
+        import_tables(_expand_directories(sources), output, context, application)
         return
     if application:
-        raise InputError("--application is for paraver and counters; a log names its own jobs")
+        raise InputError("--application is only for paraver and counters; a log names its own jobs")
     if file_format in LOGS:
-        dataset = LOGS[file_format].read(_files_in(sources), reading)
+        dataset = LOGS[file_format].read(_expand_directories(sources), context)
     else:
-        dataset = c6enpls.read(sources, reading)
-    save_dataset(output, dataset, reading.conclude(len(dataset.tables["jobs"])))
+        dataset = c6enpls.read(sources, context)
+    save_dataset(output, dataset, context.finish(len(dataset.tables["jobs"])))
 
 
 def export_file(
@@ -75,38 +86,43 @@ def export_file(
     force: bool,
     machine: Mapping[str, int] | None = None,
 ) -> tuple[list[Path], list[str]]:
-    """Export a run or a dataset, and return the files written and notes on what they lack.
+    """Export a run or a dataset, and return the files written and notes for the user.
 
-    `machine` gives the machine's size for SWF's header.
+    `table` selects one table for CSV or Parquet. `force` allows existing files to be replaced.
+    `machine` gives `MaxNodes` and `MaxProcs` for the header of an SWF file.
     """
     if machine and file_format != "swf":
-        raise InputError("--max-nodes and --max-procs are for swf")
-    if file_format in _TIMELINES and not is_dataset(source) and read_run(source).kind == "counters":
+        raise InputError("--max-nodes and --max-procs are only for swf")
+    if (
+        file_format in _TIMELINE_FORMATS
+        and not is_dataset(source)
+        and read_run(source).kind == "counters"
+    ):
         raise InputError(f"{source} is a table of counters, which has no timeline; export csv")
     require_not_input(output, [source])
     if file_format == "paraver":
         for path in (files := trace_files(output)):
             require_not_input(path, [source])
-        with creating(files, force) as drafts:
-            paraver_export.write(source, drafts)
+        with creating(files, force) as temporaries:
+            paraver_export.write(source, temporaries)
         return files, []
     if file_format == "otf2":
-        run = SpannedRun(source)
+        run = RunTimeline(source)
         return otf2.write(run, output, force, source), run.notes
     if file_format == "perfetto":
         from solvemeter.analysis.formats.viewers import perfetto  # Its schema is slow to load.
 
-        with creating([output], force) as (draft,):
-            perfetto.write(run := SpannedRun(source), draft)
+        with creating([output], force) as (temporary,):
+            perfetto.write(run := RunTimeline(source), temporary)
         return [output], run.notes
     if file_format == "swf":
-        with creating([output], force) as (draft,):
-            return [output], swf_export.write(source, draft, machine)
+        with creating([output], force) as (temporary,):
+            return [output], swf_export.write(source, temporary, machine)
     return export_tables(source, output, f".{file_format}", table, force), []
 
 
-def _files_in(sources: Sequence[Path]) -> list[Path]:
-    """Return the sources, with each folder replaced by the files in it."""
+def _expand_directories(sources: Sequence[Path]) -> list[Path]:
+    """Return the sources, with each directory replaced by the non-hidden files directly in it."""
     files = []
     for source in sources:
         files += sorted(path for path in source.glob("[!.]*") if path.is_file()) or [source]

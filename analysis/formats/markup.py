@@ -1,4 +1,7 @@
-"""Tables in Markdown and LaTeX, to paste into a paper. Users' text is escaped, and stays text."""
+"""Tables in Markdown and LaTeX, to paste into a paper.
+
+Special characters in cells are escaped, so that users' text is never interpreted as markup.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`import counters`: files of hardware counters become a run's file, with a burst for each row."""
+"""The `import counters` command, which turns counter files into a run file with a burst per row."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ import polars as pl
 
 from solvemeter.analysis.formats.counted import CheckedCounters
 from solvemeter.analysis.formats.counters import likwid, perf_stat, table
-from solvemeter.analysis.formats.counters.rows import FACTS, application_in_name
+from solvemeter.analysis.formats.counters.rows import METADATA_COLUMNS, application_from_filename
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
@@ -16,7 +16,8 @@ from solvemeter.harness.records.result import ParallelResult, Provenance
 from solvemeter.harness.storage.run_file import create_run_file
 from solvemeter.text import numbered_lines
 
-#: Each format, with the test for its first line. A line of perf's may name a preset, like a header.
+#: Each format, with the test that recognises one of its lines. The table is tried last, because a
+#: line of perf's output may name a PAPI preset, as a table's header does.
 _FORMATS = {
     "likwid": likwid.recognises,
     "perf-stat": perf_stat.recognises,
@@ -27,22 +28,25 @@ _MOST_OPENING_LINES = 100_000
 
 
 def import_tables(
-    paths: Sequence[Path], output: Path, reading: Reading, application: str | None = None
+    paths: Sequence[Path], output: Path, context: Reading, application: str | None = None
 ) -> None:
-    """Write the rows of the files to `output`. `application` is for files that name none."""
-    formats = {path: _format_of(path) for path in paths}
+    """Import plain counter tables, `perf stat -x` output or LIKWID CSV into one run file.
+
+    Each row becomes a burst. `application` names the program for files that do not name it.
+    """
+    formats = {path: _detect_format(path) for path in paths}
     source = "+".join(dict.fromkeys(formats.values()))
-    provenance = Provenance(cpu=_cpu_of([path for path in paths if formats[path] == "likwid"]))
+    provenance = Provenance(cpu=_common_cpu([path for path in paths if formats[path] == "likwid"]))
     counters, applications, estimated_rows = CheckedCounters(), set[str](), 0
     with create_run_file(output) as writer:
         bursts = writer.tables["bursts"]
         for path in paths:
-            for rows in _read(path, formats[path], reading, application):
-                facts = rows.select(name for name in FACTS if name in rows.columns)
-                facts = facts.with_columns(pl.col(pl.String).fill_null(""))
-                events = {column.name: column.to_numpy() for column in rows.drop(facts.columns)}
+            for rows in _read_file(path, formats[path], context, application):
+                metadata = rows.select(name for name in METADATA_COLUMNS if name in rows.columns)
+                metadata = metadata.with_columns(pl.col(pl.String).fill_null(""))
+                events = {column.name: column.to_numpy() for column in rows.drop(metadata.columns)}
                 counts = counters.columns(events, len(rows))
-                bursts.append({column.name: column.to_numpy() for column in facts} | counts)
+                bursts.append({column.name: column.to_numpy() for column in metadata} | counts)
                 writer.sink.require_sound()
                 applications.update(rows["application"].unique())
                 if "counted_share" in rows.columns:
@@ -50,24 +54,25 @@ def import_tables(
         if not bursts.rows:
             raise InputError(f"{paths[0]} has no rows under its header")
         writer.add_rows(counters.events(source))
-        reading.count(
+        context.note_count(
             estimated_rows,
             "rows whose counts are estimates, since perf multiplexed their counters and scaled "
             "them up (the column counted_share is below 1)",
         )
-        counters.add_notes(reading)
-        writer.add_account(reading.conclude(bursts.rows))
+        counters.add_notes(context)
+        writer.add_account(context.finish(bursts.rows))
         result = ParallelResult(
             status="completed",
             bursts=bursts.rows,
             counter_source=source + " (estimated)" * bool(estimated_rows),
-            notes=tuple(reading.notes),
+            notes=tuple(context.notes),
         )
         config = CountersConfig(tuple(path.name for path in paths), len(applications))
         writer.add_records(config, provenance, result)
 
 
-def _format_of(path: Path) -> str:
+def _detect_format(path: Path) -> str:
+    """Return "likwid", "perf-stat" or "table", from the file's first recognisable line."""
     lines_tried = 0
     for _, line in numbered_lines(path):
         for name, recognises in _FORMATS.items():
@@ -82,30 +87,31 @@ def _format_of(path: Path) -> str:
     )
 
 
-def _cpu_of(likwid_files: Sequence[Path]) -> str | None:
+def _common_cpu(likwid_files: Sequence[Path]) -> str | None:
+    """Return the CPU model that LIKWID files name, or None. Raises `InputError` if they differ."""
     cpus = sorted(set(filter(None, map(likwid.cpu_of, likwid_files))))
     if len(cpus) > 1:
-        raise InputError(f"the files are from {' and '.join(cpus)}; import each CPU's apart")
+        raise InputError(f"the files are from {' and '.join(cpus)}; import each model separately")
     return cpus[0] if cpus else None
 
 
-def _read(
-    path: Path, file_format: str, reading: Reading, application: str | None
+def _read_file(
+    path: Path, file_format: str, context: Reading, application: str | None
 ) -> Iterator[pl.DataFrame]:
-    """Yield one file's rows, and note what all of them lack."""
+    """Yield a counter file's rows in frames, and add a note if it lacks seconds or an IPC."""
     if file_format == "table":
-        frames = table.read(path, reading, application)
+        frames = table.read(path, context, application)
     else:
         read = likwid.read if file_format == "likwid" else perf_stat.read
-        frames = read(path, reading, application or application_in_name(path))
+        frames = read(path, context, application or application_from_filename(path))
     known = set[str]()
     for rows in frames:
         known.update(column.name for column in rows if column.count())
         yield rows
-    if file_format != "table" and known <= FACTS.keys():
+    if file_format != "table" and known <= METADATA_COLUMNS.keys():
         raise InputError(f"{path} has no counts: none of its events was counted")
     if "seconds" not in known:
-        reading.doubt("files without seconds, whose rows weigh by cycles", [path.name])
+        context.note_names("files without seconds, whose rows are weighted by cycles", [path.name])
     if not {INSTRUCTIONS, CYCLES} <= known:
-        lacking = "files without an IPC, which needs instructions and cycles counted in one mode"
-        reading.doubt(lacking, [path.name])
+        note = "files without an IPC, which needs instructions and cycles counted in the same mode"
+        context.note_names(note, [path.name])

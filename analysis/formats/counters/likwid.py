@@ -1,8 +1,8 @@
-"""LIKWID's CSV as rows: one for each group, marker region and hardware thread.
+"""Reader for LIKWID's CSV output, with a row per event group, marker region and hardware thread.
 
-The file is a series of tables, each under a line that begins with TABLE. A group's table "Raw" has
-an event in each row and a thread in each column. Its table "Metric" has the run time. The tables
-"STAT" hold only sums and means over the threads.
+The file is a series of tables, each under a line that begins with TABLE. A group's "Raw" table has
+a row per event and a column per thread. Its "Metric" table has the run time. The "STAT" tables have
+only statistics over the threads, and are dropped.
 """
 
 import re
@@ -14,11 +14,11 @@ import polars as pl
 
 from solvemeter.analysis.formats.counters.rows import (
     CounterRow,
-    frames_of,
-    presets_among,
-    require_few_events,
+    check_event_count,
+    match_presets,
+    to_frames,
 )
-from solvemeter.analysis.formats.text.delimited import fields_of
+from solvemeter.analysis.formats.text.delimited import split_fields
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.text import numbered_lines
 
@@ -28,27 +28,27 @@ _GROUP = re.compile(
 )
 _COUNTER = re.compile(r"[A-Z][A-Z0-9_]*(:\S*)?")
 _CORE_COUNTER = re.compile(r"(FIXC|PMC)\d+")
-#: These give joules, degrees, volts and shares of the pipeline's slots.
-_NO_COUNTER = re.compile(r"(PWR|TMP|VTG|TMA)\d")
+#: These registers give joules, degrees, volts and fractions of pipeline slots instead of counts.
+_NOT_A_COUNT = re.compile(r"(PWR|TMP|VTG|TMA)\d")
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
 _UNKNOWN = ("", "-", "nan", "-nan", "inf", "-inf", "nil")
 _RUN_TIMES = ("Runtime (RDTSC) [s]", "RDTSC Runtime [s]")
 _WRAPPED = 2.0**63  # LIKWID prints a negative difference of two readings as 1.844674e+19.
 
-Values = list[float | None]
+_Values = list[float | None]
 
 
 @dataclass
 class _Group:
-    """What the tables of one group say about one region, or about the whole run."""
+    """The per-thread counts and run times of a LIKWID event group, in a region or a whole run."""
 
     line: int
     region: str | None
     rows_declared: int
     rows_read: int = 0
     threads: list[str] = field(default_factory=list)
-    seconds: Values = field(default_factory=list)
-    counts: dict[tuple[str, str], Values] = field(default_factory=dict)  # By event and counter.
+    seconds: _Values = field(default_factory=list)
+    counts: dict[tuple[str, str], _Values] = field(default_factory=dict)  # By event and counter.
 
 
 def recognises(line: str) -> bool:
@@ -57,7 +57,7 @@ def recognises(line: str) -> bool:
 
 
 def cpu_of(path: Path) -> str | None:
-    """Return the CPU's name, which LIKWID gives above its first table."""
+    """Return the CPU model that a LIKWID file names above its first table, or None."""
     for _, fields in _split_lines(path):
         if fields[0] == "CPU name:":
             return ", ".join(fields[1:]) or None
@@ -66,26 +66,29 @@ def cpu_of(path: Path) -> str | None:
     return None
 
 
-def read(path: Path, reading: Reading, application: str) -> Iterator[pl.DataFrame]:
-    """Yield the rows of a file of `likwid-perfctr -O` or `likwid-mpirun -O`."""
-    rows = (row for group in _groups(path, reading) for row in _rows_of(group, path, reading))
-    return frames_of(rows, path, application)
+def read(path: Path, context: Reading, application: str) -> Iterator[pl.DataFrame]:
+    """Yield the counter rows of `likwid-perfctr -O` or `likwid-mpirun -O` output, in frames."""
+    rows = (
+        row for group in _read_groups(path, context) for row in _group_rows(group, path, context)
+    )
+    return to_frames(rows, path, application)
 
 
 def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield the fields of each line from the first table on, without the padding at its end."""
+    """Yield each line's number and fields from LIKWID's first table on, without trailing blanks."""
     separator = ""
     for number, line in numbered_lines(path):
         if title := _TITLE.match(line):
             separator = title[1]
-        fields = fields_of(line, separator) if separator else []
+        fields = split_fields(line, separator) if separator else []
         while fields and not fields[-1]:
             fields.pop()
         if fields:
             yield number, fields
 
 
-def _groups(path: Path, reading: Reading) -> Iterator[_Group]:
+def _read_groups(path: Path, context: Reading) -> Iterator[_Group]:
+    """Yield each event group of a LIKWID file, once its Raw and Metric tables have been read."""
     group, table = None, ""
     for number, fields in _split_lines(path):
         if fields[0] in ("TABLE", "STRUCT"):
@@ -95,28 +98,33 @@ def _groups(path: Path, reading: Reading) -> Iterator[_Group]:
                 yield from [group] if group else []
                 group = _Group(number, title[1], int(title[4] or 0))
             elif title and title[3]:
-                reading.dropped["tables of statistics over the threads"] += 1
+                context.dropped["tables of statistics over the threads"] += 1
             elif not title and fields[0] == "TABLE":
-                reading.reject(path, number, "the table is not a group's Raw or Metric")
+                context.reject_line(
+                    path, number, "the table is neither the Raw nor the Metric table of a group"
+                )
         elif group and table:
             try:
                 _read_row(group, table, fields)
             except ValueError as error:
-                reading.reject(path, number, str(error))
+                context.reject_line(path, number, str(error))
     if group and table == "Raw" and group.rows_read < group.rows_declared:
-        reading.reject(path, group.line, "the file ends inside the table that starts here")
+        context.reject_line(path, group.line, "the file ends inside the table that starts here")
     elif group:
         yield group
 
 
 def _read_row(group: _Group, table: str, fields: list[str]) -> None:
-    """Add one line of a table to its group. Any other line may be the measured program's own."""
+    """Add one line of a LIKWID Raw or Metric table to `group`.
+
+    Unrecognised lines are ignored, since they may be the output of the measured program.
+    """
     name, *cells = fields
     if table == "Raw" and fields[:2] == ["Event", "Counter"]:
         group.threads = cells[1:]
     elif table == "Raw" and group.threads and cells and _COUNTER.fullmatch(cells[0]):
         group.rows_read += 1
-        values = _numbers(cells[1:])
+        values = _parse_cells(cells[1:])
         if len(values) != len(group.threads):
             raise ValueError(f"expected {len(group.threads)} values, but found {len(values)}")
         if name in _RUN_TIMES:
@@ -124,11 +132,12 @@ def _read_row(group: _Group, table: str, fields: list[str]) -> None:
         elif name != "Region calls":
             group.counts[name, cells[0]] = values
     elif name in _RUN_TIMES:
-        group.seconds = group.seconds or _numbers(cells)
+        group.seconds = group.seconds or _parse_cells(cells)
 
 
-def _numbers(cells: list[str]) -> Values:
-    values: Values = []
+def _parse_cells(cells: list[str]) -> _Values:
+    """Parse LIKWID's cells as numbers, with None for unknown, negative or wrapped-around values."""
+    values: _Values = []
     for cell in cells:
         if cell.lower() not in _UNKNOWN and not _NUMBER.fullmatch(cell):
             raise ValueError(f"{cell[:40]!r} is not a number")
@@ -137,18 +146,21 @@ def _numbers(cells: list[str]) -> Values:
     return values
 
 
-def _rows_of(group: _Group, path: Path, reading: Reading) -> Iterator[CounterRow]:
+def _group_rows(group: _Group, path: Path, context: Reading) -> Iterator[CounterRow]:
+    """Yield a counter row for each hardware thread of a LIKWID event group."""
     if not group.threads:
-        reading.reject(path, group.line, "the table has no line that starts with Event,Counter")
-    require_few_events(len(group.counts), path)
+        context.reject_line(
+            path, group.line, "the table has no line that starts with Event,Counter"
+        )
+    check_event_count(len(group.counts), path)
     # An option on a counter, as in PMC0:EDGEDETECT, changes what its event counts.
-    presets = presets_among(
+    presets = match_presets(
         name for name, counter in group.counts if _CORE_COUNTER.fullmatch(counter)
     )
-    columns: dict[str, Values] = {}
+    columns: dict[str, _Values] = {}
     for (name, counter), values in group.counts.items():
-        if _NO_COUNTER.match(counter):
-            reading.doubt("events that are no counts, and so are not used", [name])
+        if _NOT_A_COUNT.match(counter):
+            context.note_names("events that are not counts, left out", [name])
         elif _CORE_COUNTER.fullmatch(counter):
             column = presets.get(name, f"likwid::{name}")
             columns[f"likwid::{name}:{counter}" if column in columns else column] = values

@@ -1,7 +1,7 @@
-"""The rows that every reader of counters yields, and which events get the names of PAPI's presets.
+"""The row format that all counter readers share, and the mapping of events to PAPI presets.
 
-A frame of rows has the columns `application`, `line`, `seconds` and `node_concurrency`, any of the
-other `FACTS`, and a column of counts for each event.
+A reader yields frames with the columns `application`, `line`, `seconds` and `node_concurrency`, any
+of the other `METADATA_COLUMNS`, and a column of counts for each event.
 """
 
 import re
@@ -16,7 +16,8 @@ from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
 
 MOST_EVENTS = 200
-FACTS = {
+#: The columns of a frame that are not counts, with their types.
+METADATA_COLUMNS = {
     "application": pl.String,
     "line": pl.UInt32,
     "seconds": pl.Float64,
@@ -27,8 +28,9 @@ FACTS = {
 }
 _BATCH_ROWS = 20_000
 
-#: Each of these events counts what the preset says on every CPU that has it. The best comes first.
-#: The kernel's `cache-misses`, `branches` and L1 events do not: their meaning depends on the CPU.
+#: The perf and vendor events that are equivalent to each PAPI preset on every CPU that has them, in
+#: order of preference. The kernel's `cache-misses`, `branches` and L1 events are not listed,
+#: because their meaning depends on the CPU.
 _EVENTS_OF_PRESETS = {
     INSTRUCTIONS: "INSTRUCTIONS INSTR_RETIRED_ANY RETIRED_INSTRUCTIONS INST_RETIRED_ANY "
     "INST_RETIRED_ANY_P INST_RETIRED INSTRUCTIONS_RETIRED EX_RET_INSTR PM_RUN_INST_CMPL",
@@ -46,9 +48,10 @@ _EVENTS_OF_PRESETS = {
 
 @dataclass
 class CounterRow:
-    """The counts of one interval or region. `measured_on` names its CPU, socket or thread.
+    """The hardware counts of one interval or code region, keyed by event.
 
-    `counted_share` is the least share of the time for which one of its counters was running.
+    `measured_on` names the CPU, socket or thread. `counted_share` is the smallest fraction of the
+    time for which any of the counters was running; below 1, the counters were multiplexed.
     """
 
     line: int
@@ -59,10 +62,12 @@ class CounterRow:
     counts: dict[str, float | None] = field(default_factory=dict)
 
 
-def presets_among(events: Iterable[str]) -> dict[str, str]:
-    """Return the preset of each event that has one. No two events get the same preset.
+def match_presets(events: Iterable[str]) -> dict[str, str]:
+    """Map event names to the equivalent PAPI presets, leaving out events that have none.
 
-    >>> presets_among(["cache-misses", "inst_retired.any", "instructions", "papi_l3_tcm"])
+    If several events match a preset, only the preferred event gets it.
+
+    >>> match_presets(["cache-misses", "inst_retired.any", "instructions", "papi_l3_tcm"])
     {'papi_l3_tcm': 'PAPI_L3_TCM', 'instructions': 'PAPI_TOT_INS'}
     """
     spelled = {re.sub("[.-]", "_", event.upper()): event for event in events}
@@ -73,22 +78,27 @@ def presets_among(events: Iterable[str]) -> dict[str, str]:
     return {event: preset for preset, event in chosen.items()}
 
 
-def require_few_events(count: int, path: Path) -> None:
+def check_event_count(count: int, path: Path) -> None:
+    """Raise `InputError` if the file has more events than an import allows."""
     if count > MOST_EVENTS:
         raise InputError(f"{path} has {count:,} counters, and the limit is {MOST_EVENTS}")
 
 
-def application_in_name(path: Path) -> str:
-    """Return the application of a file that names none."""
+def application_from_filename(path: Path) -> str:
+    """Return the default application name for a counter file: its name up to the first dot."""
     return path.name.split(".")[0]
 
 
-def frames_of(rows: Iterator[CounterRow], path: Path, application: str) -> Iterator[pl.DataFrame]:
-    """Gather rows into frames. A fact that only some formats have is left out where none has it."""
+def to_frames(rows: Iterator[CounterRow], path: Path, application: str) -> Iterator[pl.DataFrame]:
+    """Collect counter rows into frames with a column per event.
+
+    The columns `measured_on`, `region` and `counted_share` are left out of a frame in which no row
+    has a value for them.
+    """
     while batch := list(islice(rows, _BATCH_ROWS)):
         events = dict.fromkeys((event for row in batch for event in row.counts), pl.Float64)
-        require_few_events(len(events), path)
+        check_event_count(len(events), path)
         records = [{"application": application, **vars(row), **row.counts} for row in batch]
-        frame = pl.DataFrame(records, FACTS | events)
+        frame = pl.DataFrame(records, METADATA_COLUMNS | events)
         optional = ("measured_on", "region", "counted_share")
         yield frame.drop(name for name in optional if not frame[name].count())

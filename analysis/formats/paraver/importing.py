@@ -1,4 +1,4 @@
-"""An Extrae trace as a run's file, with our table of bursts."""
+"""The `import paraver` command, which turns a Paraver trace into a run file of bursts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,8 +22,58 @@ _BATCH_BURSTS = 50_000
 _NO_CALL, _UNNAMED_CALL = "(no MPI call)", "(unnamed MPI call)"
 
 
-def burst_tables(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, Any]]:
-    """A `rank` is a thread of the trace, in the order of its header. `line` is the burst's own."""
+def import_trace(
+    path: Path,
+    output: Path,
+    context: Reading,
+    application: str | None = None,
+    label_files: Sequence[Path] = (),
+) -> None:
+    """Convert the Paraver trace at `path` to the solvemeter run file `output`.
+
+    `application` names the program, and defaults to the start of the trace's file name.
+    `label_files` are a .pcf and a .row to use instead of those beside the trace.
+    """
+    trace = Trace(path, context, label_files)
+    useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []
+    with create_run_file(output) as writer:
+        tables = writer.tables
+        for table in _burst_batches(trace, counters):
+            tables["bursts"].append(table)
+            writer.sink.require_sound()
+            np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
+        if not tables["bursts"].rows:
+            raise InputError(f"{path} has no record of the running state, and so no bursts")
+        for rank, (thread, node) in enumerate(trace.nodes.items()):
+            threads.append({"rank": rank, "node": node, "thread": ".".join(map(str, thread))})
+        tables["ranks"].append_rows(threads)
+        writer.add_rows(counters.events("extrae"))
+        for what, count in trace.tally.items():
+            context.note_count(count, what)
+        _note_unused_counters(trace, counters, context)
+        counters.add_notes(context)
+        writer.add_account(context.finish(tables["bursts"].rows))
+        active_seconds = useful_seconds[useful_seconds > 0].tolist()
+        result = ParallelResult(
+            status="completed",
+            ranks=len(active_seconds),
+            seconds=trace.seconds,
+            bursts=tables["bursts"].rows,
+            counter_source="extrae",
+            notes=tuple(context.notes),
+            **pop_efficiencies(active_seconds, trace.seconds),
+        )
+        provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
+        config = TraceConfig(path.name, application or _default_application(path))
+        writer.add_records(config, provenance, result)
+
+
+def _burst_batches(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, Any]]:
+    """Yield the bursts of a Paraver trace in batches, as columns of the run file's `bursts` table.
+
+    Each thread of the trace becomes a `rank`, numbered in the order of the header. `line` is the
+    number of the burst's line in the .prv file.
+    """
     ranks = {thread: rank for rank, thread in enumerate(trace.nodes)}
     calls = {**trace.labels.calls, 0: _NO_CALL}
     names = list(dict.fromkeys([_UNNAMED_CALL, *calls.values()]))
@@ -40,64 +90,28 @@ def burst_tables(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, 
             "call": named_codes(np.array(called), names),
         }
         by_event = {
-            trace.labels.counters.of(event): np.array([c.get(event, np.nan) for c in counts], float)
+            trace.labels.counters.name_of(event): np.array(
+                [c.get(event, np.nan) for c in counts], float
+            )
             for event in sorted(set[int]().union(*counts))
         }
         yield table | counters.columns(by_event, len(bursts))
 
 
-def application_of(trace: Path) -> str:
-    """
-    >>> application_of(Path("epoch_4proc.prv.gz"))
+def _default_application(trace: Path) -> str:
+    """Return the default application name for a trace: the leading letters of its file name.
+
+    >>> _default_application(Path("epoch_4proc.prv.gz"))
     'epoch'
     """
     return re.split("[^A-Za-z]", trace.name)[0] or trace.name
 
 
-def import_trace(
-    path: Path,
-    output: Path,
-    reading: Reading,
-    application: str | None = None,
-    label_files: Sequence[Path] = (),
-) -> None:
-    """Write a trace as a run's file. `label_files` replace the .pcf and .row beside the trace."""
-    trace = Trace(path, reading, label_files)
-    useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []
-    with create_run_file(output) as writer:
-        tables = writer.tables
-        for table in burst_tables(trace, counters):
-            tables["bursts"].append(table)
-            writer.sink.require_sound()
-            np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
-        if not tables["bursts"].rows:
-            raise InputError(f"{path} has no record of the running state, and so no bursts")
-        for rank, (thread, node) in enumerate(trace.nodes.items()):
-            threads.append({"rank": rank, "node": node, "thread": ".".join(map(str, thread))})
-        tables["ranks"].append_rows(threads)
-        writer.add_rows(counters.events("extrae"))
-        for what, count in trace.tally.items():
-            reading.count(count, what)
-        _note_unused_counters(trace, counters, reading)
-        counters.add_notes(reading)
-        writer.add_account(reading.conclude(tables["bursts"].rows))
-        at_work = useful_seconds[useful_seconds > 0].tolist()
-        result = ParallelResult(
-            status="completed",
-            ranks=len(at_work),
-            seconds=trace.seconds,
-            bursts=tables["bursts"].rows,
-            counter_source="extrae",
-            notes=tuple(reading.notes),
-            **pop_efficiencies(at_work, trace.seconds),
-        )
-        provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
-        config = TraceConfig(path.name, application or application_of(path))
-        writer.add_records(config, provenance, result)
+def _note_unused_counters(trace: Trace, counters: CheckedCounters, context: Reading) -> None:
+    """Add an import note that names the trace's counters for which no burst has a count.
 
-
-def _note_unused_counters(trace: Trace, counters: CheckedCounters, reading: Reading) -> None:
-    """Name the counters that no burst has. Extrae reads the uncore's in threads that never run."""
-    names = map(trace.labels.counters.of, sorted(trace.counter_types))
+    Extrae reads uncore counters in extra threads that are never in the Running state.
+    """
+    names = map(trace.labels.counters.name_of, sorted(trace.counter_types))
     unused = (name for name in names if name not in counters.names)
-    reading.doubt("counters that were read in no burst, and so are left out", unused)
+    context.note_names("counters that were not read in any burst, left out", unused)

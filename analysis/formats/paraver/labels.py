@@ -1,6 +1,6 @@
-"""Paraver's event types, and the .pcf and .row files that name things.
+"""Extrae's event types, and the reading of a Paraver trace's label files.
 
-Which of Extrae's event types are hardware counters, and what each counter is called.
+The .pcf file names the hardware counters and MPI calls, and the .row file names the nodes.
 """
 
 import re
@@ -28,75 +28,25 @@ _PRESETS_BY_CODE = (
 PRESETS = {f"PAPI_{name}": 42000000 + code for code, name in enumerate(_PRESETS_BY_CODE.split())}
 _PRESET_OF_TYPE = {event_type: name for name, event_type in PRESETS.items()}
 
-# These types hold increments. The million above each range holds the same counters' running totals.
+# The event types in these ranges hold counter increments. The million types above each range hold
+# the running totals of the same counters.
 _PRESET_AND_OLD_NATIVE_TYPES = range(42000000, 43000000)
 _NATIVE_TYPES = range(44000000, 45000000)  # Since Extrae 4.
-_UNCORE_TYPES = range(46000005, 47000000)  # Since Extrae 4. The five below are malloc's statistics.
-#: An event of either type says that another set of counters becomes active. The second is older.
+_UNCORE_TYPES = range(46000005, 47000000)  # Since Extrae 4. The five before are malloc statistics.
+#: An event of either type means that another set of counters becomes active. Older versions of
+#: Extrae use the second.
 SET_CHANGE_TYPES = (41999999, 42009999)
 
 _BRACKETED_WORD = re.compile(r"[(\[]([^\s()\[\]]+)[)\]]")
 _SYMBOL = re.compile(r"\w\S*[_:]\S+|[A-Z][A-Z0-9]{3,}|r[0-9a-f]+")
-_OTHER_COLUMNS = ("start_seconds", "end_seconds", "node_concurrency", "stands_for", *RATIOS)
+_RESERVED_COLUMNS = ("start_seconds", "end_seconds", "node_concurrency", "stands_for", *RATIOS)
 
-
-def is_counter(event_type: int) -> bool:
-    """Return whether events of this type give a counter's increment since its last reading."""
-    if event_type in _PRESET_AND_OLD_NATIVE_TYPES:
-        return event_type not in SET_CHANGE_TYPES
-    return event_type in _NATIVE_TYPES or event_type in _UNCORE_TYPES
-
-
-class CounterNames:
-    """Gives each counter of a trace a name of its own, from its label in the .pcf or its type."""
-
-    def __init__(self, labels: Mapping[int, str]) -> None:
-        self._names: dict[int, str] = {}
-        self._columns_taken = set(_OTHER_COLUMNS)
-        for event_type, label in sorted(labels.items()):
-            self._add(event_type, label)
-
-    def of(self, event_type: int) -> str:
-        if event_type not in self._names:
-            self._add(event_type, "")
-        return self._names[event_type]
-
-    def counts_on_a_core(self, event_type: int) -> bool:
-        """Return False for the uncore's counters, and for PAPI's components, as in `rapl:::`."""
-        return event_type not in _UNCORE_TYPES and ":::" not in self.of(event_type)
-
-    def _add(self, event_type: int, label: str) -> None:
-        name = _symbol_in(label) or _PRESET_OF_TYPE.get(event_type)
-        if name is None:
-            name = f"{label or 'extrae'}#{event_type}"
-        while counter_column(name) in self._columns_taken:
-            name = f"{name}#{event_type}"
-        self._columns_taken.add(counter_column(name))
-        self._names[event_type] = name
-
-
-def _symbol_in(label: str) -> str | None:
-    """Return the event's name, which Extrae has put before or after its description.
-
-    >>> _symbol_in("Instr completed (PAPI_TOT_INS)"), _symbol_in("PM_CYC (Processor cycles)")
-    ('PAPI_TOT_INS', 'PM_CYC')
-    """
-    first_word, _, rest = label.partition(" ")
-    # A description may begin with a word such as DTLB, which is not followed by a bracket.
-    stands_alone = rest.lstrip()[:1] in ("", "(", "[") or "_" in first_word or ":" in first_word
-    candidates = [first_word] * stands_alone + _BRACKETED_WORD.findall(label)
-    for word in filter(_SYMBOL.fullmatch, candidates):
-        if word.upper() in PRESETS:
-            return word.upper()
-        if word == first_word or "_" in word or ":" in word:
-            return word
-    return None
-
-
+#: The number of Paraver's state "Running", in which a thread computes.
 RUNNING = 1
+#: Extrae's event types for MPI calls. An event's value says which call begins, or is 0 at its end.
 POINT_TO_POINT, COLLECTIVE, OTHER_MPI = 50000001, 50000002, 50000003
 MPI_TYPES = range(50000001, 50000006)
-#: Extrae's numbers for the commonest calls.
+#: Extrae's event values for the commonest MPI calls.
 CALLS = {
     **{"MPI_Send": 1, "MPI_Recv": 2, "MPI_Isend": 3, "MPI_Irecv": 4, "MPI_Wait": 5},
     **{"MPI_Waitall": 6, "MPI_Bcast": 7, "MPI_Barrier": 8, "MPI_Reduce": 9, "MPI_Allreduce": 10},
@@ -108,38 +58,63 @@ _TYPE_LINE = re.compile(r"\S+\s+(\d{1,18})\s+(.+)")
 _VALUE_LINE = re.compile(r"(\d{1,18})\s+(\S+)")
 
 
+def is_counter(event_type: int) -> bool:
+    """Return whether an Extrae event type holds the increments of a hardware counter."""
+    if event_type in _PRESET_AND_OLD_NATIVE_TYPES:
+        return event_type not in SET_CHANGE_TYPES
+    return event_type in _NATIVE_TYPES or event_type in _UNCORE_TYPES
+
+
+class CounterNames:
+    """Unique names for the hardware counters of a Paraver trace, by event type.
+
+    A name comes from the counter's label in the .pcf, or else from its event type. A name that is
+    already taken gets `#` and the event type appended.
+    """
+
+    def __init__(self, labels: Mapping[int, str]) -> None:
+        self._names: dict[int, str] = {}
+        self._columns_taken = set(_RESERVED_COLUMNS)
+        for event_type, label in sorted(labels.items()):
+            self._add(event_type, label)
+
+    def name_of(self, event_type: int) -> str:
+        if event_type not in self._names:
+            self._add(event_type, "")
+        return self._names[event_type]
+
+    def counts_on_a_core(self, event_type: int) -> bool:
+        """Return whether a counter belongs to a CPU core, unlike uncore and `rapl:::` counters.
+
+        Any name with `:::` is taken to be from one of PAPI's components, which count outside the
+        core.
+        """
+        return event_type not in _UNCORE_TYPES and ":::" not in self.name_of(event_type)
+
+    def _add(self, event_type: int, label: str) -> None:
+        name = _event_name_in(label) or _PRESET_OF_TYPE.get(event_type)
+        if name is None:
+            name = f"{label or 'extrae'}#{event_type}"
+        while counter_column(name) in self._columns_taken:
+            name = f"{name}#{event_type}"
+        self._columns_taken.add(counter_column(name))
+        self._names[event_type] = name
+
+
 @dataclass
 class Labels:
-    """The names of a trace's counters, of its MPI calls by number, and of its nodes in order."""
+    """The names of a Paraver trace's counters, its MPI calls by number, and its nodes in order."""
 
     counters: CounterNames
     calls: dict[int, str]
     nodes: list[str]
 
 
-def companion(trace: Path, suffix: str) -> Path:
-    """Return the file beside a trace that has the trace's name with another suffix."""
-    return trace.with_name(re.sub(r"(?i)\.prv$", "", _uncompressed_name(trace)) + suffix)
-
-
-def trace_files(trace: Path) -> list[Path]:
-    """Return the .prv, .pcf and .row that make up a trace of this name."""
-    return [companion(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
-
-
-def is_label_file(path: Path, suffixes: tuple[str, ...] = (".pcf", ".row")) -> bool:
-    return _uncompressed_name(path).lower().endswith(suffixes)
-
-
-def label_files(trace: Path, suffix: str) -> list[Path]:
-    """Return the names that a trace's .pcf or .row may have, plain or compressed."""
-    if not trace.name:  # A folder such as "." is no trace.
-        return []
-    return [companion(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
-
-
 def read_labels(trace: Path, given_files: Sequence[Path] = ()) -> Labels:
-    """Read the .pcf and .row among `given_files`, or else those beside the trace, if any."""
+    """Read the names of a Paraver trace's counters, MPI calls and nodes from its .pcf and .row.
+
+    Files among `given_files` take precedence over those beside the trace. Both files are optional.
+    """
 
     def lines_of(suffix: str) -> Iterator[str]:
         paths = [path for path in given_files if is_label_file(path, (suffix,))]
@@ -148,11 +123,35 @@ def read_labels(trace: Path, given_files: Sequence[Path] = ()) -> Labels:
         return filter(None, (line.strip() for _, line in lines))
 
     counters, calls = _read_pcf(lines_of(".pcf"))
-    return Labels(CounterNames(counters), calls, [*islice(_nodes(lines_of(".row")), MOST_THREADS)])
+    return Labels(
+        CounterNames(counters), calls, [*islice(_node_names(lines_of(".row")), MOST_THREADS)]
+    )
+
+
+def companion(trace: Path, suffix: str) -> Path:
+    """Return a Paraver trace's path with `suffix` in place of .prv and any compression suffix."""
+    return trace.with_name(re.sub(r"(?i)\.prv$", "", _uncompressed_name(trace)) + suffix)
+
+
+def trace_files(trace: Path) -> list[Path]:
+    """Return the paths of the .prv, .pcf and .row files that make up the named Paraver trace."""
+    return [companion(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
+
+
+def is_label_file(path: Path, suffixes: tuple[str, ...] = (".pcf", ".row")) -> bool:
+    """Return whether a path names a Paraver .pcf or .row file, plain or compressed."""
+    return _uncompressed_name(path).lower().endswith(suffixes)
+
+
+def label_files(trace: Path, suffix: str) -> list[Path]:
+    """Return the paths that a trace's .pcf or .row file may have, plain or compressed."""
+    if not trace.name:  # A directory such as "." is not a trace.
+        return []
+    return [companion(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
 
 
 def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, str]]:
-    """Return the counters' labels by event type, and the MPI calls' names by number."""
+    """Parse a .pcf file into counter labels by event type, and MPI call names by number."""
     counters, calls = {}, {number: name for name, number in CALLS.items()}
     event_type, is_in_values = 0, False
     for line in lines:
@@ -169,13 +168,36 @@ def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, str]]:
     return counters, calls
 
 
-def _nodes(row_lines: Iterable[str]) -> Iterator[str]:
+def _node_names(row_lines: Iterable[str]) -> Iterator[str]:
+    """Yield the node names that the lines of a .row file list."""
     level = ""
     for line in row_lines:
         if line.upper().startswith("LEVEL "):
             level = line.split()[1].upper()
         elif level == "NODE":
             yield line
+
+
+def _event_name_in(label: str) -> str | None:
+    """Return the hardware event's name in a .pcf label, or None if the label has none.
+
+    Depending on its version, Extrae puts the name before or after the description.
+
+    >>> _event_name_in("Instr completed (PAPI_TOT_INS)")
+    'PAPI_TOT_INS'
+    >>> _event_name_in("PM_CYC (Processor cycles)")
+    'PM_CYC'
+    """
+    first_word, _, rest = label.partition(" ")
+    # A description may begin with a word such as DTLB, which is not followed by a bracket.
+    stands_alone = rest.lstrip()[:1] in ("", "(", "[") or "_" in first_word or ":" in first_word
+    candidates = [first_word] * stands_alone + _BRACKETED_WORD.findall(label)
+    for word in filter(_SYMBOL.fullmatch, candidates):
+        if word.upper() in PRESETS:
+            return word.upper()
+        if word == first_word or "_" in word or ":" in word:
+            return word
+    return None
 
 
 def _uncompressed_name(path: Path) -> str:

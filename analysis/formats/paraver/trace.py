@@ -1,6 +1,10 @@
-"""The bursts of an Extrae trace, in a stream. A burst is one record of the running state.
+"""Reading and formatting of the records in a Paraver .prv file.
 
-Bursts as the lines of a .prv file.
+`Trace` streams the bursts out of a file, and `lines_in_order` turns bursts into lines. A burst is
+one record of the Running state. The two kinds of record that matter here are:
+
+    1:cpu:application:task:thread:begin:end:state
+    2:cpu:application:task:thread:time:type:value[:type:value...]
 """
 
 import re
@@ -24,7 +28,9 @@ from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
 
+#: The event type under which an exported trace records solvemeter's phases.
 PHASE_TYPE = 1000
+#: The Paraver states that an exported trace uses, by number.
 STATES = {
     1: "Running",
     5: "Synchronization",
@@ -34,106 +40,32 @@ STATES = {
 }
 _COLLECTIVE = re.compile("(?i)bcast|barrier|reduce|gather|scatter|alltoall|scan")
 _POINT_TO_POINT = re.compile("(?i)send|recv|wait|test|probe")
-# At one time, what ends a burst comes before what begins the next.
+# Among records with the same time, those that end a burst come before those that begin the next.
 _ORDER = ("time", "task", "thread", "burst")
 
-
-@dataclass(frozen=True)
-class Numbers:
-    """What the trace calls each counter, MPI call and phase."""
-
-    counters: dict[str, int]
-    calls: dict[str, int]
-    phases: dict[str, int]
-
-
-def type_and_state(call: str) -> tuple[int, int]:
-    if _COLLECTIVE.search(call):
-        return paraver.COLLECTIVE, 5 if "barrier" in call.lower() else 13
-    if _POINT_TO_POINT.search(call):
-        return paraver.POINT_TO_POINT, 8 if "wait" in call.lower() else 15
-    return paraver.OTHER_MPI, 15
-
-
-def with_nanoseconds(bursts: pl.DataFrame) -> pl.DataFrame:
-    """When each starts and ends, and when its call has returned."""
-    times = {"start": pl.col("start_seconds"), "end": pl.col("end_seconds")}
-    times["returned"] = times["end"] + pl.col("call_seconds")
-    in_ns = {name: (time * 1e9).round().cast(pl.Int64).clip(0) for name, time in times.items()}
-    return bursts.with_columns(**in_ns)
-
-
-def lines_in_order(windows: Iterable[pl.DataFrame], numbers: Numbers) -> Iterator[pl.DataFrame]:
-    """The `windows` follow each other in time. Their bursts have a `task` and a `cpu`."""
-    waiting, count = None, 0
-    for window in windows:
-        bursts = with_nanoseconds(window.sort("start_seconds", maintain_order=True))
-        records = _records(bursts.with_columns(burst=pl.int_range(pl.len()) + count), numbers)
-        records = records if waiting is None else pl.concat([waiting, records])
-        records = records.sort(_ORDER, maintain_order=True)
-        # No later burst starts before this window's last.
-        due = records["time"].search_sorted(bursts["start"][-1])
-        yield records[:due].select("text")
-        # A slice would keep the text of the whole window alive.
-        waiting = pl.DataFrame(records[due:].rows(), records.schema, orient="row")
-        count += len(bursts)
-    if waiting is not None:
-        yield waiting.select("text")
-
-
-def _records(bursts: pl.DataFrame, numbers: Numbers) -> pl.DataFrame:
-    def looked_up(column: str, values: dict[str, int]) -> pl.Expr:
-        known = pl.col(column).cast(pl.String) if column in bursts.columns else pl.lit("")
-        return known.replace_strict(
-            [*values], [*values.values()], default=None, return_dtype=pl.Int64
-        )
-
-    def lines(kind: int, time: str, *fields: pl.Expr) -> pl.DataFrame:
-        tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
-        text = pl.format(f"{kind}:{{}}:{{}}:{{}}", "place", time, "tail")
-        chosen = bursts.with_columns(tail=tail).filter(pl.col("tail") != "")
-        return chosen.select(pl.col(time).alias("time"), *_ORDER[1:], text=text)
-
-    types, states = ({call: type_and_state(call)[i] for call in numbers.calls} for i in (0, 1))
-    bursts = bursts.with_columns(
-        place=pl.format("{}:1:{}:{}", "cpu", "task", pl.col("thread") + 1),
-        type=looked_up("call", types),
-        state=looked_up("call", states),
-        call=looked_up("call", numbers.calls),
-        phase=looked_up("phase", numbers.phases).fill_null(0),
-    )
-    counters = numbers.counters.items()
-    counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters]
-    # Nothing is counted inside MPI, so each burst's counters start from a reading of zero.
-    openings = [pl.when(pl.col(name).is_not_null()).then(pl.lit(f"{n}:0")) for name, n in counters]
-    return pl.concat(
-        [
-            lines(1, "start", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
-            lines(2, "start", pl.format(f"{PHASE_TYPE}:{{}}", "phase"), *openings),
-            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts),
-            lines(1, "end", pl.format("{}:{}", "returned", "state")),
-            lines(2, "returned", pl.format("{}:0", "type")),
-        ]
-    )
-
-
-Thread = tuple[int, int, int]  # Application, task, thread.
+_Thread = tuple[int, int, int]  # Application, task, thread.
 
 _HEADER = re.compile(r"#Paraver \(.*?\):(\d+)(_[num]?s)?:\d+(?:\(.*?\))?:\d+:(.*)", re.IGNORECASE)
-# An old header names no unit, and then the times are microseconds.
+# If the header names no unit, as in old traces, the times are microseconds.
 _TICK_SECONDS = {"_ns": 1e-9, "_us": 1e-6, "": 1e-6, "_ms": 1e-3, "_s": 1.0}
-# No core counts this fast. Extrae sometimes writes a time or an address in a counter's place.
-_MOST_EVENTS_PER_SECOND, _ALLOWANCE = 1e11, 10**7
-_UNSEEN_SECONDS = 100
+# No core counts this fast. Extrae sometimes writes a time or an address instead of a count.
+_MOST_EVENTS_PER_SECOND, _SLACK_EVENTS = 1e11, 10**7
+_ASSUMED_GAP_SECONDS = 100
 _MOST_COUNT, _MOST_COUNTERS = 2**63, 1000
 _UNUSED_RECORDS = {"3:": "communications", "4:": "global operations"}
+_IMPLAUSIBLE_NOTE = "implausible counter values, dropped with the rest of their reading"
 
 
 @dataclass(slots=True)
 class Burst:
-    """Times are in the trace's ticks. `counts` is None where they cannot be trusted."""
+    """One interval in which a thread of a Paraver trace computes, with its counter increments.
 
-    thread: Thread
+    Times are in the trace's ticks. `counts` is keyed by event type, and is None if the counts
+    cannot be trusted. `read_until` is the time of the last counter reading that was added. `call`
+    is the number of the MPI call that ends the burst, or 0.
+    """
+
+    thread: _Thread
     line: int
     begin: int
     end: int
@@ -143,16 +75,21 @@ class Burst:
 
 
 class Trace:
-    """A trace's header and labels. `counter_types` gains each counter as `bursts` reads it."""
+    """A streaming reader of a Paraver .prv file.
 
-    def __init__(self, path: Path, reading: Reading, label_files: Sequence[Path] = ()) -> None:
-        self.path, self._reading, self.labels = path, reading, read_labels(path, label_files)
+    The constructor reads only the header and the label files. `nodes` maps each thread to its node.
+    While `bursts` runs, `counter_types` collects the counters' event types, and `tally` counts the
+    problems for the import's notes.
+    """
+
+    def __init__(self, path: Path, context: Reading, label_files: Sequence[Path] = ()) -> None:
+        self.path, self._context, self.labels = path, context, read_labels(path, label_files)
         first_line = next((line for _, line in numbered_lines(path) if line.strip()), "")
         if not (header := _HEADER.match(first_line.strip())):
             raise InputError(f"{path} is not a Paraver trace: it does not start with #Paraver")
         self.tick_seconds = _TICK_SECONDS[(header[2] or "").lower()]
         self.seconds = int(header[1]) * self.tick_seconds
-        self.nodes: dict[Thread, str] = {}
+        self.nodes: dict[_Thread, str] = {}
         for application, tasks in enumerate(re.findall(r"\d+\((.*?)\)", header[3]), 1):
             for task, (threads, node) in enumerate(re.findall(r"(\d+):(\d+)", tasks), 1):
                 if len(self.nodes) + int(threads) > MOST_THREADS:
@@ -160,48 +97,53 @@ class Trace:
                 names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
                 self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
         self.tally = Counter[str]()
-        self._open: dict[Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
+        self._open_bursts: dict[_Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
         self.counter_types = set[int]()
-        self._last_two_readings: dict[Thread, tuple[int | None, int]] = {}
+        self._last_two_readings: dict[_Thread, tuple[int | None, int]] = {}
 
     def bursts(self) -> Iterator[Burst]:
+        """Yield each burst of the trace, once all event records up to its end have been read."""
         for number, line in numbered_lines(self.path):
             kind = line.lstrip()[:2]
             if kind not in ("1:", "2:"):
                 if kind in _UNUSED_RECORDS:
-                    self._reading.dropped[_UNUSED_RECORDS[kind]] += 1
+                    self._context.dropped[_UNUSED_RECORDS[kind]] += 1
                 elif kind and kind[0] != "#" and kind.lower() not in ("c:", "i:"):
-                    self._reading.reject(self.path, number, "it is no Paraver record")
+                    self._context.reject_line(self.path, number, "the line is not a Paraver record")
                 continue
             try:
                 _, _, application, task, thread_number, time, *rest = map(int, line.split(":"))
                 thread = application, task, thread_number
-                waiting = self._open[thread]
+                pending = self._open_bursts[thread]
                 if len(rest) % 2 or not rest or (kind == "1:" and (rest[2:] or rest[0] < time)):
                     raise ValueError
             except (ValueError, KeyError):
-                cause = "the record is cut short, not of whole numbers, or names an unknown thread"
-                self._reading.reject(self.path, number, cause)
+                cause = "the record is truncated, is not all integers, or has an unknown thread"
+                self._context.reject_line(self.path, number, cause)
                 continue
-            while waiting and waiting[0].end < time:
-                yield self._closed(waiting.popleft())
+            while pending and pending[0].end < time:
+                yield self._finish_burst(pending.popleft())
             if kind == "2:":
-                self._reading.merged["events, read for the bursts' counters and calls"] += 1
-                self._note_events(thread, time, rest)
+                self._context.merged["events, read for the bursts' counters and calls"] += 1
+                self._apply_events(thread, time, rest)
             elif rest[1] == RUNNING and rest[0] > time:
-                waiting.append(Burst(thread, number, time, rest[0]))
+                pending.append(Burst(thread, number, time, rest[0]))
             else:
-                self._reading.dropped["states other than running, or of no length"] += 1
-        for waiting in self._open.values():
-            yield from map(self._closed, waiting)
+                self._context.dropped["states other than running, or of zero length"] += 1
+        for pending in self._open_bursts.values():
+            yield from map(self._finish_burst, pending)
 
-    def _note_events(self, thread: Thread, time: int, pairs: list[int]) -> None:
-        """A counter gives its increment since the thread's previous reading."""
-        waiting = self._open[thread]
-        burst = waiting[0] if waiting and waiting[0].begin < time else None
+    def _apply_events(self, thread: _Thread, time: int, pairs: list[int]) -> None:
+        """Add the counts and MPI call of one event record to the thread's current burst.
+
+        `pairs` alternates event types and values. A counter's value is its increment since the
+        thread's previous reading, so a burst loses its counts if that reading precedes the burst.
+        """
+        pending = self._open_bursts[thread]
+        burst = pending[0] if pending and pending[0].begin < time else None
         counts = {}
         for event, value in zip(pairs[::2], pairs[1::2], strict=True):
-            if event in self.counter_types or self._is_new_counter(event):
+            if event in self.counter_types or self._register_counter(event):
                 counts[event] = value
             elif event in MPI_TYPES and value and burst and burst.end == time:
                 burst.call = value
@@ -209,26 +151,29 @@ class Trace:
                 burst.counts = None  # Each set has counted only a part of the burst.
         if not counts:
             return
-        previous = self._note_reading(thread, time)
-        # A cut trace does not show when the reading before its first was taken.
-        seconds = _UNSEEN_SECONDS if previous is None else (time - previous) * self.tick_seconds
-        limit = _ALLOWANCE + seconds * _MOST_EVENTS_PER_SECOND
-        is_of_a_core = self.labels.counters.counts_on_a_core
-        absurd = sum(
-            not 0 <= value < _MOST_COUNT or (value > limit and is_of_a_core(event))
+        previous = self._advance_reading(thread, time)
+        # An excerpt of a trace does not show when the counters were read before its first record.
+        seconds = (
+            _ASSUMED_GAP_SECONDS if previous is None else (time - previous) * self.tick_seconds
+        )
+        limit = _SLACK_EVENTS + seconds * _MOST_EVENTS_PER_SECOND
+        counts_on_core = self.labels.counters.counts_on_a_core
+        implausible = sum(
+            not 0 <= value < _MOST_COUNT or (value > limit and counts_on_core(event))
             for event, value in counts.items()
         )
-        self.tally["absurd counter values, dropped with the rest of their reading"] += absurd
+        self.tally[_IMPLAUSIBLE_NOTE] += implausible
         if burst is None or burst.counts is None:
             return
-        if absurd or previous is None or previous < burst.begin:
+        if implausible or previous is None or previous < burst.begin:
             burst.counts = None
             return
         burst.read_until = time
         for event, value in counts.items():
             burst.counts[event] = burst.counts.get(event, 0) + value
 
-    def _is_new_counter(self, event_type: int) -> bool:
+    def _register_counter(self, event_type: int) -> bool:
+        """Return whether an event type is a hardware counter, adding it to `counter_types`."""
         if not is_counter(event_type):
             return False
         self.counter_types.add(event_type)
@@ -236,10 +181,11 @@ class Trace:
             raise InputError(f"{self.path} has more than {_MOST_COUNTERS:,} counters")
         return True
 
-    def _note_reading(self, thread: Thread, time: int) -> int | None:
-        """Return the time of the thread's previous reading of its counters, if it had one.
+    def _advance_reading(self, thread: _Thread, time: int) -> int | None:
+        """Record that a thread read its counters at `time`, and return when it last did so.
 
-        An old trace has a record for each counter, so records of one time are one reading.
+        The result is None for the thread's first reading. Old traces have a separate record for
+        each counter, so records with the same time count as one reading.
         """
         previous, last = self._last_two_readings.get(thread, (None, None))
         if last != time:
@@ -247,9 +193,102 @@ class Trace:
             self._last_two_readings[thread] = previous, time
         return previous
 
-    def _closed(self, burst: Burst) -> Burst:
+    def _finish_burst(self, burst: Burst) -> Burst:
+        """Return the burst, with its counts discarded unless they were read exactly at its end."""
         if burst.read_until != burst.end:
             burst.counts = None
         if burst.counts is None:
-            self.tally["bursts without sound readings at both ends, so without counters"] += 1
+            self.tally["bursts without valid readings at both ends, stored without counters"] += 1
         return burst
+
+
+@dataclass(frozen=True)
+class PrvCodes:
+    """The numbers that represent each counter, MPI call and phase in an exported Paraver trace."""
+
+    counters: dict[str, int]
+    calls: dict[str, int]
+    phases: dict[str, int]
+
+
+def lines_in_order(windows: Iterable[pl.DataFrame], codes: PrvCodes) -> Iterator[pl.DataFrame]:
+    """Yield the lines of a Paraver .prv file for the given bursts, in time order.
+
+    `windows` are frames of the bursts that start in consecutive time windows, and need Paraver's
+    `task` and `cpu` numbers as columns. Each yielded frame has the single column `text`.
+    """
+    pending, count = None, 0
+    for window in windows:
+        bursts = with_nanoseconds(window.sort("start_seconds", maintain_order=True))
+        records = _format_records(bursts.with_columns(burst=pl.int_range(pl.len()) + count), codes)
+        records = records if pending is None else pl.concat([pending, records])
+        records = records.sort(_ORDER, maintain_order=True)
+        # No burst of a later window starts before this window's last burst, so earlier records are
+        # final.
+        due = records["time"].search_sorted(bursts["start"][-1])
+        yield records[:due].select("text")
+        # A slice would keep the text of the whole window alive.
+        pending = pl.DataFrame(records[due:].rows(), records.schema, orient="row")
+        count += len(bursts)
+    if pending is not None:
+        yield pending.select("text")
+
+
+def with_nanoseconds(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Add the columns `start`, `end` and `returned` to bursts, in integer nanoseconds.
+
+    `returned` is the time at which the MPI call that follows the burst returns.
+    """
+    times = {"start": pl.col("start_seconds"), "end": pl.col("end_seconds")}
+    times["returned"] = times["end"] + pl.col("call_seconds")
+    in_ns = {name: (time * 1e9).round().cast(pl.Int64).clip(0) for name, time in times.items()}
+    return bursts.with_columns(**in_ns)
+
+
+def type_and_state(call: str) -> tuple[int, int]:
+    """Return the Paraver event type and state number for the MPI function named `call`."""
+    if _COLLECTIVE.search(call):
+        return paraver.COLLECTIVE, 5 if "barrier" in call.lower() else 13
+    if _POINT_TO_POINT.search(call):
+        return paraver.POINT_TO_POINT, 8 if "wait" in call.lower() else 15
+    return paraver.OTHER_MPI, 15
+
+
+def _format_records(bursts: pl.DataFrame, codes: PrvCodes) -> pl.DataFrame:
+    """Return the Paraver state and event records of bursts, as unsorted lines with sort keys."""
+
+    def looked_up(column: str, values: dict[str, int]) -> pl.Expr:
+        known = pl.col(column).cast(pl.String) if column in bursts.columns else pl.lit("")
+        return known.replace_strict(
+            [*values], [*values.values()], default=None, return_dtype=pl.Int64
+        )
+
+    def lines(kind: int, time: str, *fields: pl.Expr) -> pl.DataFrame:
+        tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
+        text = pl.format(f"{kind}:{{}}:{{}}:{{}}", "location", time, "tail")
+        chosen = bursts.with_columns(tail=tail).filter(pl.col("tail") != "")
+        return chosen.select(pl.col(time).alias("time"), *_ORDER[1:], text=text)
+
+    types, states = ({call: type_and_state(call)[i] for call in codes.calls} for i in (0, 1))
+    bursts = bursts.with_columns(
+        location=pl.format("{}:1:{}:{}", "cpu", "task", pl.col("thread") + 1),
+        type=looked_up("call", types),
+        state=looked_up("call", states),
+        call=looked_up("call", codes.calls),
+        phase=looked_up("phase", codes.phases).fill_null(0),
+    )
+    counters = codes.counters.items()
+    counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters]
+    # Nothing is counted inside MPI calls, so each burst starts with a counter reading of zero.
+    zero_readings = [
+        pl.when(pl.col(name).is_not_null()).then(pl.lit(f"{n}:0")) for name, n in counters
+    ]
+    return pl.concat(
+        [
+            lines(1, "start", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
+            lines(2, "start", pl.format(f"{PHASE_TYPE}:{{}}", "phase"), *zero_readings),
+            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts),
+            lines(1, "end", pl.format("{}:{}", "returned", "state")),
+            lines(2, "returned", pl.format("{}:0", "type")),
+        ]
+    )

@@ -1,4 +1,8 @@
-"""One row for each run of a job, from the records that several dumps or stages give of it."""
+"""Merging of a scheduler's records into one row per run of a job.
+
+A job can have several records: logs may overlap, and may show the job when queued, running and
+ended. Conversely, one job id can need several rows, because ids are reused and jobs are requeued.
+"""
 
 import math
 from collections import defaultdict
@@ -8,72 +12,94 @@ from itertools import groupby, islice
 import polars as pl
 
 from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.formats.text.times import LATER
+from solvemeter.analysis.formats.text.times import LATER_SUFFIX
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
 from solvemeter.harness.records.result import NOT_ENDED
 
-#: A deletion says that the job is over, but less than the end record that may follow it.
+#: The stages of a job that a record can describe, in increasing order of precedence. A deletion
+#: record shows that the job is over, but has fewer details than the end record that may follow it.
 QUEUED, RUNNING, DELETED, ENDED = range(4)
-#: A run that ended so was not the job's last.
-CONTINUED = ("requeued", "resized")
+#: A run that ended with one of these statuses was followed by another run of the same job.
+_CONTINUED = ("requeued", "resized")
 
 _IDENTITY = ("cluster", "job_id")
 _BATCH_ROWS = 50_000
 _USAGE = ("_joules", "runtime_seconds", "cpu_seconds", "suspended_seconds", "peak_memory_bytes")
-_OF_THE_ENDING = (*_USAGE, END, "exit_code")
-_SEVERAL_ROWS = "ids with several rows, as they were used again or their job was run again"
-_DISAGREEING = "jobs whose records disagree on the status or energy; the fuller one is taken"
+#: The suffixes of the columns whose values are final only once the job has ended.
+_FINAL_ONLY = (*_USAGE, END, "exit_code")
+_SEVERAL_ROWS_NOTE = "job ids with several rows, because the id was reused or the job was run again"
+_DISAGREEMENT_NOTE = (
+    "jobs whose records disagree on the status or energy; the more complete one is used"
+)
 
 
-def merged_records(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """In the order of each job's first record. A record has its `stage`, and may have `logged`."""
-    distinct = records.unique(maintain_order=True).with_row_index("place")
-    reading.merged["records that repeat others"] += len(records) - len(distinct)
+def merge_records(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
+    """Merge scheduler records into one row per run of a job, in order of first appearance.
+
+    Each record needs a `stage`, from `QUEUED` to `ENDED`. A record may have `logged`, the Unix time
+    at which it was written.
+    """
+    distinct = records.unique(maintain_order=True).with_row_index("position")
+    context.merged["duplicate records"] += len(records) - len(distinct)
     has_others = pl.struct(_IDENTITY).is_duplicated()
     frames, related = [distinct.filter(~has_others)], distinct.filter(has_others).sort(_IDENTITY)
     by_id = groupby(related.iter_rows(named=True), lambda row: [row[key] for key in _IDENTITY])
-    rows = (row for _, group in by_id for row in _rows_of_one_id(list(group), reading))
+    rows = (row for _, group in by_id for row in _rows_of_one_id(list(group), context))
     while batch := list(islice(rows, _BATCH_ROWS)):
         frames.append(pl.DataFrame(batch, distinct.schema))
-    jobs = pl.concat(frames).sort("place").drop("place")
-    reading.merged["records of the same job at another stage"] += len(distinct) - len(jobs)
+    jobs = pl.concat(frames).sort("position").drop("position")
+    context.merged["records of the same job at another stage"] += len(distinct) - len(jobs)
     return jobs
 
 
-def _rows_of_one_id(records: list[Row], reading: Reading) -> list[Row]:
-    rows = [_merged(run, reading) for job in _by_submission(records) for run in _by_run(job)]
-    reading.doubt(_SEVERAL_ROWS, [rows[0]["job_id"]] if len(rows) > 1 else [])
+def _rows_of_one_id(records: list[Row], context: Reading) -> list[Row]:
+    """Merge all records that share a job id into one row per submission and run."""
+    rows = [
+        _merge_run(run, context)
+        for job in _group_by_submission(records)
+        for run in _group_by_run(job)
+    ]
+    context.note_names(_SEVERAL_ROWS_NOTE, [rows[0]["job_id"]] if len(rows) > 1 else [])
     return rows
 
 
-def _by_submission(records: list[Row]) -> Iterator[list[Row]]:
-    """Ids are used again, so a job is known by its id and its submit time."""
+def _group_by_submission(records: list[Row]) -> Iterator[list[Row]]:
+    """Group the records of one job id by submit time, since schedulers reuse ids.
+
+    A record without a submit time joins the records with the same start time, or else the only
+    submission, if there is just one.
+    """
     submits = {record[SUBMIT] for record in records} - {None}
     by_start = {r[START]: r[SUBMIT] for r in records if r[START] and r[SUBMIT]}
-    only = next(iter(submits)) if len(submits) == 1 else None
+    sole_submit = next(iter(submits)) if len(submits) == 1 else None
     jobs = defaultdict(list)
     for record in records:
-        jobs[record[SUBMIT] or by_start.get(record[START], only)].append(record)
+        jobs[record[SUBMIT] or by_start.get(record[START], sole_submit)].append(record)
     yield from jobs.values()
 
 
-def _by_run(records: list[Row]) -> list[list[Row]]:
-    """Each run that ended, with its earlier stages; then the one that has not, if there is one."""
+def _group_by_run(records: list[Row]) -> list[list[Row]]:
+    """Group the records of one submitted job by the run that they describe.
+
+    Each run that ended gets its end records and the records of its earlier stages. Any remaining
+    records form a last group, for the run that has not ended.
+    """
     runs: list[list[Row]] = []
-    endings = (record for record in records if record["stage"] == ENDED)
-    for record in sorted(endings, key=lambda ending: (ending[START] or math.inf, _weight(ending))):
+    end_records = (record for record in records if record["stage"] == ENDED)
+    for record in sorted(end_records, key=lambda end: (end[START] or math.inf, _precedence(end))):
         if runs and _is_same_run(runs[-1][0], record):
             runs[-1].append(record)
         else:
             runs.append([record])
     unended: list[Row] = []
     for record in (record for record in records if record["stage"] != ENDED):
-        next((run for run in runs if _leads_to(record, run[0])), unended).append(record)
+        next((run for run in runs if _belongs_to_run(record, run[0])), unended).append(record)
     return [*runs, unended] if unended else runs
 
 
 def _is_same_run(first: Row, second: Row) -> bool:
-    if (first["status"] in CONTINUED) != (second["status"] in CONTINUED):
+    """Return whether two end records of a job describe the same run. `first` starts no later."""
+    if (first["status"] in _CONTINUED) != (second["status"] in _CONTINUED):
         return False
     if first[START] and second[START]:
         return bool(first[START] == second[START] or second[START] < (first[END] or 0))
@@ -81,57 +107,79 @@ def _is_same_run(first: Row, second: Row) -> bool:
     return all(len(pair - {None, "unknown"}) < 2 for pair in pairs)
 
 
-def _leads_to(record: Row, ending: Row) -> bool:
-    """Whether a record from before the end can be of the run that ended so."""
-    if len({record["user"], ending["user"]} - {None}) > 1:
+def _belongs_to_run(record: Row, end_record: Row) -> bool:
+    """Return whether a record from before a job's end can describe the same run as `end_record`."""
+    if len({record["user"], end_record["user"]} - {None}) > 1:
         return False
-    if record[START] and ending[START]:
-        return bool(record[START] <= ending[START])
-    return ending["status"] not in CONTINUED
+    if record[START] and end_record[START]:
+        return bool(record[START] <= end_record[START])
+    return end_record["status"] not in _CONTINUED
 
 
-def _weight(record: Row) -> tuple[object, ...]:
-    """Of a job's records the greatest speaks for it, in whatever order the files came."""
+def _precedence(record: Row) -> tuple[object, ...]:
+    """Return a sort key that is greatest for the latest and most complete record of a run.
+
+    The key depends only on the record, so the order of the input files does not matter.
+    """
     progress = (record.get(name) or 0 for name in ("logged", START))
-    fullness = not record["flags"], sum(value is not None for value in record.values())
-    return record["stage"], *progress, record["runtime_seconds"] or 0, *fullness, record["status"]
+    completeness = not record["flags"], sum(value is not None for value in record.values())
+    return (
+        record["stage"],
+        *progress,
+        record["runtime_seconds"] or 0,
+        *completeness,
+        record["status"],
+    )
 
 
-def _merged(records: list[Row], reading: Reading) -> Row:
-    """The latest record, with its gaps filled from the others."""
-    latest, *others = sorted(records, key=_weight, reverse=True)
+def _merge_run(records: list[Row], context: Reading) -> Row:
+    """Merge the records of a job's run: take the latest, and fill its gaps from the others."""
+    latest, *others = sorted(records, key=_precedence, reverse=True)
     job = dict(latest)
     for record in others:
         if record["stage"] == ENDED and _disagree(job, record):
-            reading.doubt(_DISAGREEING, [job["job_id"]])
+            context.note_names(_DISAGREEMENT_NOTE, [job["job_id"]])
         if record["status"] == "running" and 0 <= (job[START] or 0) - (record[END] or -9) <= 1:
             _add_earlier_slice(job, record)
         _fill_gaps(job, record)
-    return job | {"place": min(record["place"] for record in records)}
+    return job | {"position": min(record["position"] for record in records)}
 
 
 def _disagree(job: Row, record: Row) -> bool:
+    """Return whether two records have different known statuses, or energies more than 1% apart."""
     joules = job["energy_joules"], record["energy_joules"]
     is_other_energy = all(joules) and not math.isclose(*joules, rel_tol=0.01)
     return is_other_energy or len({job["status"], record["status"]} - {"unknown"}) > 1
 
 
 def _add_earlier_slice(job: Row, earlier: Row) -> None:
-    """`sacct --truncate` cuts a job at the ends of each dump's period."""
+    """Extend a job's start and run time, in place, to include the preceding slice of its run.
+
+    `sacct --truncate` clips a job to the queried period, so consecutive queries each show a slice.
+    """
     if job["runtime_seconds"] is not None:
         job["runtime_seconds"] += job[START] - earlier[START]
-    job.update({name: earlier[name] for name in (START, START + LATER) if name in job})
+    job.update({name: earlier[name] for name in (START, START + LATER_SUFFIX) if name in job})
 
 
 def _fill_gaps(job: Row, record: Row) -> None:
-    is_as_late = record["status"] not in NOT_ENDED
-    if job["status"] == "unknown" and is_as_late:
+    """Copy values that `job` lacks from another record of the same run, in place.
+
+    A flagged energy, such as a rounded one, is also replaced by that of a record that has ended.
+    """
+    has_ended = record["status"] not in NOT_ENDED
+    if job["status"] == "unknown" and has_ended:
         job["status"] = record["status"]
-    if is_as_late and record["energy_joules"] and (job["flags"] or not job["energy_joules"]):
+    if has_ended and record["energy_joules"] and (job["flags"] or not job["energy_joules"]):
         job.update(energy_joules=record["energy_joules"], flags=record["flags"])
     gaps = [name for name, value in job.items() if value is None and record[name] is not None]
     for name in gaps:
-        # A time's other reading goes with it. What was used before the end is not the job's.
-        own = name.removesuffix(LATER)
-        if own in gaps and name != "flags" and (is_as_late or not own.endswith(_OF_THE_ENDING)):
+        # The later meaning of an ambiguous time is copied only together with that time. Usage that
+        # was recorded before the job ended is partial, so it is not copied.
+        base_name = name.removesuffix(LATER_SUFFIX)
+        if (
+            base_name in gaps
+            and name != "flags"
+            and (has_ended or not base_name.endswith(_FINAL_ONLY))
+        ):
             job[name] = record[name]

@@ -1,4 +1,4 @@
-"""What the attributes of a PBS or Torque job mean, wherever they were printed."""
+"""Interpretation of the attributes of a PBS or Torque job, from any of the formats in pbs.py."""
 
 import re
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from solvemeter.analysis.formats.text.quantities import (
-    first_given,
+    first_nonblank,
     number,
     scaled,
     seconds,
@@ -22,58 +22,30 @@ from solvemeter.analysis.jobs.schema import (
 )
 
 Attributes = dict[str, str]
-#: Its line, the job's id, and the attributes with their names in lower case.
+#: A parsed record: its line number, the job's id, and its attributes keyed by lower-case name.
 Record = tuple[int, str, Attributes]
 
-_STATES = {**dict.fromkeys("QHWTM", "queued"), **dict.fromkeys("REBSU", "running")}
-_ENDINGS = {None: "cancelled", 0: "completed", -29: "timeout", 271: "cancelled"}
-# Torque's exit status for the wall time's limit. To PBS Professional it means a rerun.
+_STATUS_OF_STATE = {**dict.fromkeys("QHWTM", "queued"), **dict.fromkeys("REBSU", "running")}
+_STATUS_OF_EXIT_CODE = {None: "cancelled", 0: "completed", -29: "timeout", 271: "cancelled"}
+# Torque's exit status for a job that reached its wall time limit. In PBS Professional the same
+# value means a rerun.
 _TORQUE_TIMEOUT = -11
 _NCAR_ENERGY = re.compile(r"resources_used\.x-ncar-(?:(cpu|memory|gpu\d+)-)?energy")
 
 
-def status_of(attributes: Attributes) -> str:
-    state = attributes.get("job_state", "").strip()
-    exit_code = number(attributes.get("exit_status"))
-    if state == "requeued" or state.upper() in _STATES:
-        return _STATES.get(state.upper(), state)
-    if not state and exit_code is None:
-        return "unknown"
-    if "exceeded resource walltime" in attributes.get("comment", ""):
-        return "timeout"
-    has_limit = {"resource_list.walltime", "resource_list.select"} & attributes.keys()
-    if exit_code == _TORQUE_TIMEOUT and not has_limit:
-        return "timeout"
-    return _ENDINGS.get(None if exit_code is None else int(exit_code), "failed")
-
-
-def with_endings(jobs: pl.DataFrame) -> pl.DataFrame:
-    """The exit status of a job that was killed does not say why. Its times and a deletion do."""
-    jobs = with_columns_present(jobs, "was_deleted")
-    code, status = pl.col("exit_code"), pl.col("status")
-    is_signalled = code.is_between(129, 128 + 64) | (code > 256)
-    is_killed = is_signalled | (code == _TORQUE_TIMEOUT) | code.is_null()
-    is_overdue = is_killed & (pl.col("runtime_seconds") >= pl.col("requested_seconds"))
-    ending = (
-        pl.when(is_overdue & status.is_in(["failed", "cancelled"]))
-        .then(pl.lit("timeout"))
-        .when(is_signalled & (status == "failed") & pl.col("was_deleted").is_not_null())
-        .then(pl.lit("cancelled"))
-    )
-    return jobs.with_columns(status=ending.otherwise(status)).drop("was_deleted")
-
-
 def job_of(job_id: str, attributes: Attributes) -> Row:
-    first = partial(first_given, attributes)
-    status, place = status_of(attributes), first("resource_list.place")
+    """Convert a PBS or Torque job's attributes to a row of the job table, with times as text."""
+    first = partial(first_nonblank, attributes)
+    status, place = _status_of(attributes), first("resource_list.place")
     start, runtime = first("start", "stime", "start_time"), first("resources_used.walltime")
     end = first("end", "obittime", "comp_time")
     if not (end or (start and runtime)):
-        end = first("history_timestamp")  # It may be long after the end, so it comes last.
+        # This time may be long after the job's end, so it is the last resort.
+        end = first("history_timestamp")
     hosts = dict.fromkeys(host.partition("/")[0] for host in (first("exec_host") or "").split("+"))
     hosts.pop("", None)
     requested = _requested_processors(attributes)
-    slots = number(first("total_execution_slots")) or _slots(first("exec_host") or "")
+    slots = number(first("total_execution_slots")) or _count_slots(first("exec_host") or "")
     granted = max(slots, number(first("resource_list.ncpus")) or 0) or None
     per_processor = scaled(first("resource_list.pmem"))
     kilowatt_hours = number(first("resources_used.energy"))
@@ -109,32 +81,77 @@ def job_of(job_id: str, attributes: Attributes) -> Row:
     return row
 
 
-def _slots(exec_host: str) -> int:
-    """Torque lists each host's slots. PBS Professional gives an index, and then a count.
+def refine_statuses(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Change the status of killed PBS jobs to `timeout` or `cancelled` where the log shows why.
 
-    >>> _slots("n1/0-7+n2/0-3,8"), _slots("n3/0+n3/1"), _slots("n8/1*8+n9/0*4")
+    The exit status of a killed job does not give the reason. A job that used all of its requested
+    wall time timed out, and otherwise a job with a deletion record was cancelled.
+    """
+    jobs = with_columns_present(jobs, "was_deleted")
+    code, status = pl.col("exit_code"), pl.col("status")
+    is_signalled = code.is_between(129, 128 + 64) | (code > 256)
+    is_killed = is_signalled | (code == _TORQUE_TIMEOUT) | code.is_null()
+    is_overdue = is_killed & (pl.col("runtime_seconds") >= pl.col("requested_seconds"))
+    refined = (
+        pl.when(is_overdue & status.is_in(["failed", "cancelled"]))
+        .then(pl.lit("timeout"))
+        .when(is_signalled & (status == "failed") & pl.col("was_deleted").is_not_null())
+        .then(pl.lit("cancelled"))
+    )
+    return jobs.with_columns(status=refined.otherwise(status)).drop("was_deleted")
+
+
+def _status_of(attributes: Attributes) -> str:
+    """Return the job-table status that a PBS job's state and exit status imply."""
+    state = attributes.get("job_state", "").strip()
+    exit_code = number(attributes.get("exit_status"))
+    if state == "requeued" or state.upper() in _STATUS_OF_STATE:
+        return _STATUS_OF_STATE.get(state.upper(), state)
+    if not state and exit_code is None:
+        return "unknown"
+    if "exceeded resource walltime" in attributes.get("comment", ""):
+        return "timeout"
+    has_limit = {"resource_list.walltime", "resource_list.select"} & attributes.keys()
+    if exit_code == _TORQUE_TIMEOUT and not has_limit:
+        return "timeout"
+    return _STATUS_OF_EXIT_CODE.get(None if exit_code is None else int(exit_code), "failed")
+
+
+def _count_slots(exec_host: str) -> int:
+    """Return the number of CPU slots in a PBS `exec_host` attribute.
+
+    Torque lists the slots of each host. PBS Professional gives an index, followed by a count.
+
+    >>> _count_slots("n1/0-7+n2/0-3,8"), _count_slots("n3/0+n3/1"), _count_slots("n8/1*8+n9/0*4")
     (13, 2, 12)
     """
-    places = re.findall(r"[/,](\d+)(?:-(\d+))?(?:\*(\d+))?", exec_host)
-    return sum(int(count or int(last or first) - int(first) + 1) for first, last, count in places)
+    ranges = re.findall(r"[/,](\d+)(?:-(\d+))?(?:\*(\d+))?", exec_host)
+    return sum(int(count or int(last or first) - int(first) + 1) for first, last, count in ranges)
 
 
 def _requested_processors(attributes: Attributes) -> float | None:
-    """A queue's default of one CPU may stand beside a request for nodes, so the larger counts."""
-    asked = {
+    """Return the number of processors that a PBS job requested, or None if it is unknown.
+
+    A queue's default of one CPU may appear together with a request for nodes, so the larger of the
+    two is used.
+    """
+    requests = {
         name: text_or_none(attributes.get(f"resource_list.{name}"))
         for name in ("ncpus", "procs", "mppwidth", "select", "nodes")
     }
-    ncpus, procs, width = (number(asked[name]) or 0 for name in ("ncpus", "procs", "mppwidth"))
-    if asked["select"]:
-        return ncpus or _in_chunks(asked["select"], "ncpus")
-    in_nodes = _in_chunks(asked["nodes"], "ppn") if asked["nodes"] else 0
+    ncpus, procs, width = (number(requests[name]) or 0 for name in ("ncpus", "procs", "mppwidth"))
+    if requests["select"]:
+        return ncpus or _sum_over_chunks(requests["select"], "ncpus")
+    in_nodes = _sum_over_chunks(requests["nodes"], "ppn") if requests["nodes"] else 0
     return max(ncpus, width, procs + in_nodes) or None
 
 
-def _in_chunks(request: str, resource: str) -> int:
-    """
-    >>> _in_chunks("2:ppn=8:fat+n07:ppn=4+3#excl", "ppn")
+def _sum_over_chunks(request: str, resource: str) -> int:
+    """Return the total of a resource, such as `ncpus`, over the chunks of a PBS resource request.
+
+    A chunk that does not name the resource counts as having one.
+
+    >>> _sum_over_chunks("2:ppn=8:fat+n07:ppn=4+3#excl", "ppn")
     23
     """
     total = 0

@@ -1,6 +1,7 @@
-"""The records in `sacct`'s text: parsable with any separator, or in fixed columns.
+"""Splitting of `sacct` output into records and fields, whether delimited or fixed-width.
 
-sacct escapes nothing, so a job's name or comment may hold the separator, or run over several lines.
+sacct escapes nothing, so free text such as a job's name or comment may contain the separator or
+span several lines.
 """
 
 import codecs
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from solvemeter.analysis.formats.text.delimited import SEPARATORS, fields_of, likeliest_separator
+from solvemeter.analysis.formats.text.delimited import SEPARATORS, guess_separator, split_fields
 from solvemeter.analysis.formats.text.reading import Reading
 from solvemeter.errors import InputError
 
@@ -25,6 +26,7 @@ _STATES_BY_STATUS = {
     "running": "running suspended stopped completing resizing signaling stage_out",
     "queued": "pending configuring requeue_hold requeue_fed special_exit resv_del_hold expediting",
 }
+#: The status in the job table for each of Slurm's job states.
 STATUSES = {
     state: status for status, states in _STATES_BY_STATUS.items() for state in states.split()
 }
@@ -33,132 +35,156 @@ _FREE_TEXT = (
     "wckey stdin stdout stderr licenses"
 )
 _LISTS = "alloctres reqtres nodelist partition"
-# What a column can hold is what tells it from the pieces of a free text beside it.
+# The patterns of these columns' values distinguish them from the pieces of a neighbouring free text
+# that contains the separator.
 _AMOUNT = r"\d[\d.:-]*[kmgtp]?[cn?]?|unlimited|partition_limit|invalid|"
-_SHAPES = {
+_VALUE_PATTERNS = {
     "jobid jobidraw": r"\d+(?:[._+][^\x1f\n]*)?",
     "state": rf"(?:{'|'.join(STATUSES)})(?: by \S+)?\+?|",
     "submit eligible start end": r"[^\x1f\n]*\d[^\x1f\n]*|unknown|none|",
     "elapsed elapsedraw timelimit timelimitraw totalcpu cputime cputimeraw exitcode": _AMOUNT,
     "alloccpus ncpus reqcpus nnodes allocnodes reqmem consumedenergy consumedenergyraw": _AMOUNT,
 }
-_SHAPE_OF = {name: shape for names, shape in _SHAPES.items() for name in names.split()} | {"": ""}
-_GAP = "\x1f"  # It stands for the separator, whichever that is.
-_RULE = re.compile(r"[- ]*-[- ]*")
-# sacct cuts text to its column's width, but prints a number or a duration whole.
+_PATTERN_OF_COLUMN = {
+    name: pattern for names, pattern in _VALUE_PATTERNS.items() for name in names.split()
+} | {"": ""}
+_SEP = "\x1f"  # Each line's separators are replaced by this character before it is split.
+_UNDERLINE = re.compile(r"[- ]*-[- ]*")
+# sacct truncates text to the column's width, but prints a number or a duration in full.
 _WIDE_NUMBER = re.compile(r"\d[\d.:e+-]*(?!\S)")
 _TEXT_COLUMNS = f"jobid jobidraw user group account cluster state {_FREE_TEXT} {_LISTS}".split()
-_MOST_LINES, _MOST_READINGS = 1000, 100_000
+_MOST_LINES, _MAX_SPLITS = 1000, 100_000
 
 
 def read_records(
-    lines: Iterable[tuple[int, str]], path: Path, reading: Reading, used: Collection[str]
+    lines: Iterable[tuple[int, str]], path: Path, context: Reading, used: Collection[str]
 ) -> Iterator[tuple[int, int, Fields]]:
-    """Yield each record's line, the line of its header, and its fields by name in lower case.
+    """Yield each sacct record as its line number, its header's line number and its fields.
 
-    A record that can be split in several ways is accepted if the fields `used` agree in all.
+    The fields are keyed by column name in lower case. A record that can be split in several ways is
+    accepted only if all of them give the same values in the `used` columns.
     """
     for record in _records(lines, path):
         try:
             yield record.line, record.header_line, record.layout.fields(record.text, used)
         except ValueError as error:
-            reading.reject(path, record.line, str(error))
+            context.reject_line(path, record.line, str(error))
 
 
-class _Parsable:
+class _DelimitedLayout:
+    """The layout of delimited `sacct` output, as from -P or -p, derived from its header line."""
+
     def __init__(self, header: str) -> None:
-        gaps = set(re.findall(r'[^\w "]+', header))
-        self._separator = gaps.pop() if len(gaps) == 1 else likeliest_separator(header)
-        # sacct itself quotes nothing, so quotes mean something only in a spreadsheet's file.
+        separators = set(re.findall(r'[^\w "]+', header))
+        self._separator = separators.pop() if len(separators) == 1 else guess_separator(header)
+        # sacct never quotes, so quotes are special only in a file that a spreadsheet has saved.
         self._may_quote = self._separator in (",", ";", "\t") or '"' in header
-        self._is_spaced = self._separator not in header
-        self.names = [name.strip().lower() for name in self.marked(header).split(_GAP)]
+        self._is_space_separated = self._separator not in header
+        self.names = [name.strip().lower() for name in self.normalise(header).split(_SEP)]
         free = _FREE_TEXT.split() + (_LISTS.split() if self._separator == "," else [])
-        self._free = [] if self._is_spaced else [name for name in self.names if name in free]
-        self._longest_first, self._shortest_first = self._pattern("*"), self._pattern("*?")
-        leading = self.names[: self.names.index(self._free[0])] if self._free else []
-        self._start = re.compile("".join(f"{_fixed(name)}{_GAP}" for name in leading), re.I)
+        self._free_text = (
+            [] if self._is_space_separated else [name for name in self.names if name in free]
+        )
+        self._greedy, self._lazy = self._record_pattern("*"), self._record_pattern("*?")
+        leading = self.names[: self.names.index(self._free_text[0])] if self._free_text else []
+        self._start = re.compile("".join(f"{_field_pattern(name)}{_SEP}" for name in leading), re.I)
         self._starts_with_id = bool({"jobid", "jobidraw"} & set(leading))
 
-    def marked(self, line: str) -> str:
-        line = line.replace(_GAP, " ")
-        if self._is_spaced:
-            return _GAP.join(line.split())
+    def normalise(self, line: str) -> str:
+        """Return the line with each field separator replaced by the internal separator `_SEP`."""
+        line = line.replace(_SEP, " ")
+        if self._is_space_separated:
+            return _SEP.join(line.split())
         if self._may_quote and '"' in line and len(self._separator) == 1:
-            return _GAP.join(fields_of(line, self._separator))
-        return line.replace(self._separator, _GAP)
+            return _SEP.join(split_fields(line, self._separator))
+        return line.replace(self._separator, _SEP)
 
     def continues(self, text: str, line: str) -> bool:
-        """Whether the line is more of the record's free text."""
-        if not self._free or self._is_whole(line) or text.count("\n") >= _MOST_LINES:
+        """Return whether `line` continues a multi-line text field of the record `text`."""
+        if not self._free_text or self._is_complete(line) or text.count("\n") >= _MOST_LINES:
             return False
         seems_new = self._starts_with_id and self._start.match(line)
-        if self._is_whole(text):
-            is_short = line.count(_GAP) < len(self.names) - 1
-            return self.names[-1] in self._free and is_short and not seems_new
-        return not seems_new or self._is_whole(f"{text}\n{line}")
+        if self._is_complete(text):
+            is_short = line.count(_SEP) < len(self.names) - 1
+            return self.names[-1] in self._free_text and is_short and not seems_new
+        return not seems_new or self._is_complete(f"{text}\n{line}")
 
     def fields(self, text: str, used: Collection[str]) -> Fields:
-        values = text.split(_GAP)
+        """Split a normalised record into its fields, keyed by column name.
+
+        Raises `ValueError` if the record does not fit the columns, or if a `used` column is
+        ambiguous because free text contains the separator.
+        """
+        values = text.split(_SEP)
         if len(values) == len(self.names) and "\n" not in text:
             return dict(zip(self.names, map(str.strip, values), strict=True))
-        if not self._is_whole(text):
-            found = text.partition("\n")[0].count(_GAP) + 1
+        if not self._is_complete(text):
+            found = text.partition("\n")[0].count(_SEP) + 1
             raise ValueError(f"expected {len(self.names)} fields, but found {found}")
-        # Any other way to cut the text lies between these two.
-        one, other = (self._cut(text, way) for way in (self._longest_first, self._shortest_first))
+        # Every possible split lies between the greedy one and the lazy one.
+        one, other = (self._split(text, pattern) for pattern in (self._greedy, self._lazy))
         if unclear := [name for name in self.names if one[name] != other[name] and name in used]:
             raise ValueError(
-                f"{' or '.join(self._free)} holds a {self._separator!r}, so {', '.join(unclear)} "
-                "can be read in two ways; give sacct another --delimiter"
+                f"{' or '.join(self._free_text)} holds a {self._separator!r}, so "
+                f"{', '.join(unclear)} can be read in two ways; give sacct another --delimiter"
             )
         return one
 
-    def _is_whole(self, text: str) -> bool:
-        surplus = text.count(_GAP) + 1 - len(self.names)
-        if surplus < 0 or not self._free:
+    def _is_complete(self, text: str) -> bool:
+        """Return whether the text is a full record, allowing for separators inside free text."""
+        surplus = text.count(_SEP) + 1 - len(self.names)
+        if surplus < 0 or not self._free_text:
             return surplus == 0
-        readings = math.comb(surplus + len(self._free) - 1, surplus)
-        return readings <= _MOST_READINGS and bool(self._longest_first.fullmatch(text))
+        splits = math.comb(surplus + len(self._free_text) - 1, surplus)
+        return splits <= _MAX_SPLITS and bool(self._greedy.fullmatch(text))
 
-    def _pattern(self, repeat: str) -> re.Pattern[str]:
-        free = f"([^{_GAP}]*+(?:{_GAP}[^{_GAP}]*+){repeat})"
-        columns = (free if name in self._free else _fixed(name) for name in self.names)
-        return re.compile(_GAP.join(columns), re.IGNORECASE)
+    def _record_pattern(self, repeat: str) -> re.Pattern[str]:
+        """Return a regular expression for a full record, with a group for each column.
 
-    def _cut(self, text: str, pattern: re.Pattern[str]) -> Fields:
+        `repeat` is "*" or "*?", which makes free-text columns take as many or as few surplus
+        separators as they can.
+        """
+        free = f"([^{_SEP}]*+(?:{_SEP}[^{_SEP}]*+){repeat})"
+        columns = (free if name in self._free_text else _field_pattern(name) for name in self.names)
+        return re.compile(_SEP.join(columns), re.IGNORECASE)
+
+    def _split(self, text: str, pattern: re.Pattern[str]) -> Fields:
         values = match.groups() if (match := pattern.fullmatch(text)) else ()
-        restored = (value.replace(_GAP, self._separator).strip() for value in values)
+        restored = (value.replace(_SEP, self._separator).strip() for value in values)
         return dict(zip(self.names, restored, strict=True))
 
 
-class _FixedColumns:
-    """sacct pads and cuts by bytes, even inside a character."""
+class _FixedWidthLayout:
+    """The layout of fixed-width `sacct` output, derived from the dashes under its header.
 
-    def __init__(self, header: str, rule: str) -> None:
-        self._spans = [match.span() for match in re.finditer("-+", rule)]
+    sacct pads and truncates by bytes, so it may cut a multi-byte character in two.
+    """
+
+    def __init__(self, header: str, underline: str) -> None:
+        self._spans = [match.span() for match in re.finditer("-+", underline)]
         self.names = [header[start:stop].strip().lower() for start, stop in self._spans]
 
-    def marked(self, line: str) -> str:
+    def normalise(self, line: str) -> str:
         return line
 
     def continues(self, text: str, line: str) -> bool:
         return False
 
     def fields(self, text: str, used: Collection[str]) -> Fields:
-        # What was no whole character has been read as an escape, or saved again as U+FFFD.
+        # Restore the original byte count. A byte of a truncated character has become an escape such
+        # as \xe9 on reading, or U+FFFD if the file was saved again.
         raw = text.replace("\ufffd", "?").encode()
         raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes([int(match[1], 16)]), raw)
         if spans := self._spans_in(raw.decode("latin-1")):  # Each byte becomes one character.
-            values = [_decoded(raw[start:stop].strip()) for start, stop in spans]
-        elif spans := self._spans_in(text):  # It was printed in an encoding of single bytes.
+            values = [_decode_field(raw[start:stop].strip()) for start, stop in spans]
+        elif spans := self._spans_in(text):  # sacct printed in a single-byte encoding.
             values = [text[start:stop].strip() for start, stop in spans]
         else:
-            raise ValueError("it does not keep to the columns of the header")
+            raise ValueError("the line is not aligned with the columns of the header")
         return dict(zip(self.names, values, strict=True))
 
     def _spans_in(self, line: str) -> list[tuple[int, int]] | None:
-        """Return where each field lies, or None if the line does not keep to the columns.
+        """Return each field's start and stop in the line, or None if the line is misaligned.
 
         A number that is wider than its column pushes the rest of the line to the right.
         """
@@ -176,23 +202,28 @@ class _FixedColumns:
 
 @dataclass
 class _Record:
+    """The unsplit text of one sacct record, with its line number and the layout of its header."""
+
     line: int
     header_line: int
-    layout: _Parsable | _FixedColumns
+    layout: _DelimitedLayout | _FixedWidthLayout
     text: str
 
 
 def _records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[_Record]:
-    """A file may hold several dumps, each under its own header."""
-    layout: _Parsable | _FixedColumns | None = None
+    """Yield the unsplit records of sacct output, joining the lines of multi-line records.
+
+    The output of several calls may be concatenated, each under its own header.
+    """
+    layout: _DelimitedLayout | _FixedWidthLayout | None = None
     header, header_line, record = "", 0, None
     for number, line in lines:
         if _is_header(line):
-            header, header_line, layout = line, number, _Parsable(line)
-        elif layout and _RULE.fullmatch(line) and not (record and record.layout is layout):
-            layout = _FixedColumns(header, line)
+            header, header_line, layout = line, number, _DelimitedLayout(line)
+        elif layout and _UNDERLINE.fullmatch(line) and not (record and record.layout is layout):
+            layout = _FixedWidthLayout(header, line)
         elif layout and line.strip(f"{SEPARATORS} "):
-            text = layout.marked(line)
+            text = layout.normalise(line)
             if record and record.layout is layout and layout.continues(record.text, text):
                 record.text += f"\n{text}"
                 continue
@@ -206,16 +237,18 @@ def _records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[_Record]:
 def _is_header(line: str) -> bool:
     words = re.findall(r"\w+", line.lower()) if "jobid" in line.lower() else []
     is_named = {"jobid", "jobidraw"} & set(words) and not any(word[0].isdigit() for word in words)
-    return bool(is_named and {"jobid", "jobidraw"} & set(_Parsable(line).names))
+    return bool(is_named and {"jobid", "jobidraw"} & set(_DelimitedLayout(line).names))
 
 
-def _fixed(name: str) -> str:
-    shape = _SHAPE_OF.get(name, f"[^{_GAP}\n]*+")
-    return f" *+({shape}) *+"
+def _field_pattern(name: str) -> str:
+    """Return a regular expression that captures one value of the sacct column `name`."""
+    pattern = _PATTERN_OF_COLUMN.get(name, f"[^{_SEP}\n]*+")
+    return f" *+({pattern}) *+"
 
 
-def _decoded(value: bytes) -> str:
+def _decode_field(value: bytes) -> str:
+    """Decode a fixed-width field as UTF-8, dropping a character that truncation cut in two."""
     if not value.endswith(b"+"):
         return value.decode(errors="backslashreplace")
-    # This decoder holds back the character that was cut.
+    # An incremental decoder omits the incomplete character at the end.
     return codecs.getincrementaldecoder("utf-8")("backslashreplace").decode(value[:-1]) + "+"

@@ -1,4 +1,8 @@
-"""Single values as schedulers print them. Each reader gives None for a blank, or a ValueError."""
+"""Parsers for single values as schedulers print them: numbers, durations and sizes.
+
+Each parser returns None for a blank or a placeholder such as "Unknown", and raises `ValueError` for
+text that it cannot read.
+"""
 
 import math
 import re
@@ -10,14 +14,17 @@ _SCALED = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?) *([kmgtp]?)(b|bytes|w|)[cn]
 
 
 def text_or_none(text: str | None) -> str | None:
+    """Return the stripped text, or None if it is blank or a placeholder such as "Unknown"."""
     return None if text is None or text.strip().lower() in _BLANKS else text.strip()
 
 
-def first_given(fields: Mapping[str, str], *names: str) -> str | None:
+def first_nonblank(fields: Mapping[str, str], *names: str) -> str | None:
+    """Return the value of the first of `names` that is not blank or a placeholder, or None."""
     return next(filter(None, (text_or_none(fields.get(name)) for name in names)), None)
 
 
 def number(text: str | None) -> float | None:
+    """Parse a finite decimal number. A blank or a placeholder gives None."""
     if (given := text_or_none(text)) is None:
         return None
     if not re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", given) or math.isinf(float(given)):
@@ -26,7 +33,8 @@ def number(text: str | None) -> float | None:
 
 
 def seconds(text: str | None) -> float | None:
-    """
+    """Parse a duration, written as [days-][hours:]minutes:seconds or as a number, into seconds.
+
     >>> seconds("1-02:00:03"), seconds("4090:56:03"), seconds("01:02.5"), seconds("7")
     (93603.0, 14727363.0, 62.5, 7.0)
     """
@@ -40,7 +48,9 @@ def seconds(text: str | None) -> float | None:
 
 
 def scaled(text: str | None, base: int = 1024) -> float | None:
-    """A size in bytes; or, with a base of 1000, any amount.
+    """Parse a number with an optional prefix from k to P, whose steps are factors of `base`.
+
+    With the default base, the result is a size in bytes. PBS's unit "w" is a word of 8 bytes.
 
     >>> scaled("2kb"), scaled("1.5 MB"), scaled("4.58M", 1000)
     (2048.0, 1572864.0, 4580000.0)

@@ -1,4 +1,4 @@
-"""How a log is to be read, and what becomes of the lines that cannot be."""
+"""The options and running tallies of an import, and the reading of text files in blocks."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,14 +15,18 @@ from solvemeter.harness.records.result import InputAccount
 from solvemeter.text import text_blocks
 
 _BLOCK_BYTES = 2**24
-_NAMED_JOBS = 5
+_NAMES_PER_NOTE = 5
 
 
 @dataclass
 class Reading:
-    """How to read, and what came up. `date_order` settles 03/04/2024: "dmy" or "mdy".
+    """The options of one import, and the notes and record counts that the import collects.
 
-    `merged` and `dropped` count, by the reason, the records that did not become a row of their own.
+    `time_zone` applies to local times in the input. `date_order` is "dmy" or "mdy", and says how to
+    read a date such as 03/04/2024. If it is None, the dates in the input may settle it.
+
+    `merged` and `dropped` count the records that did not become a row of their own, by reason. The
+    reasons and the `notes` are stored in the output and shown to the user.
     """
 
     time_zone: str = "UTC"
@@ -33,62 +37,85 @@ class Reading:
     first_skipped: str = ""
     merged: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
-    _doubts: dict[str, dict[str, None]] = field(default_factory=dict)
+    _names_by_note: dict[str, dict[str, None]] = field(default_factory=dict)
 
-    def reject(self, path: Path, line: int, cause: str, count: int = 1) -> None:
+    def reject_line(self, path: Path, line: int, cause: str, count: int = 1) -> None:
+        """Raise `InputError` for a malformed line, or count the line if `skip_malformed` is set.
+
+        `count` is the number of malformed lines, of which `line` is the first.
+        """
         message = f"{path}, line {line}: {cause}"
         if not self.skip_malformed:
-            raise InputError(f"{message}; --skip-malformed passes over such lines")
+            raise InputError(f"{message}; --skip-malformed skips such lines")
         self.skipped_lines += count
         self.first_skipped = self.first_skipped or message
 
-    def without(
+    def reject_rows(
         self, frame: pl.DataFrame, path: Path, is_bad: pl.Expr | pl.Series, cause: pl.Expr
     ) -> pl.DataFrame:
-        """Reject some rows of a frame that has the column `line`."""
+        """Return the frame without the rows where `is_bad` is true, treating them as malformed.
+
+        Raises `InputError` for the first such row, unless `skip_malformed` is set. `cause` gives
+        the reason, and the frame's column `line` gives the line number.
+        """
         bad = frame.select(bad=is_bad).to_series().fill_null(False)
         if not bad.any():
             return frame
         line, why = frame.filter(bad).head(1).select("line", cause.alias("cause")).row(0)
-        self.reject(path, line, why[:200], int(bad.sum()))
+        self.reject_line(path, line, why[:200], int(bad.sum()))
         return frame.filter(~bad)
 
-    def doubt(self, what: str, job_ids: Iterable[str]) -> None:
-        """Have one note count these jobs, or other things with names, and name the first few."""
-        for job_id in job_ids:
-            self._doubts.setdefault(what, {})[job_id] = None
+    def note_names(self, what: str, names: Iterable[str]) -> None:
+        """Collect job ids or other names for the note `what`, which is written by `finish`.
 
-    def conclude(self, kept: int) -> InputAccount:
-        """Add the last notes, and say what became of the input."""
-        for what, ids in self._doubts.items():
-            more = ", ..." if len(ids) > _NAMED_JOBS else ""
-            self.notes.append(f"{what}: {len(ids):,} ({', '.join(islice(ids, _NAMED_JOBS))}{more})")
+        The note gives the number of distinct names and lists the first few.
+        """
+        for name in names:
+            self._names_by_note.setdefault(what, {})[name] = None
+
+    def finish(self, kept: int) -> InputAccount:
+        """Add the final notes, and return how many records were read, kept, merged and dropped."""
+        for what, names in self._names_by_note.items():
+            more = ", ..." if len(names) > _NAMES_PER_NOTE else ""
+            listed = ", ".join(islice(names, _NAMES_PER_NOTE))
+            self.notes.append(f"{what}: {len(names):,} ({listed}{more})")
         if self.skipped_lines:
             first = self.first_skipped
             self.notes.append(f"malformed lines, skipped: {self.skipped_lines:,} (such as {first})")
         merged, dropped = +self.merged, self.dropped + Counter({"malformed": self.skipped_lines})
         return InputAccount(kept + merged.total() + dropped.total(), kept, {**merged}, {**dropped})
 
-    def count(self, count: SupportsInt, what: str) -> None:
+    def note_count(self, count: SupportsInt, what: str) -> None:
+        """Add the note "`what`: `count`", unless the count is 0."""
         if count:
             self.notes.append(f"{what}: {int(count):,}")
 
 
 def line_blocks(path: Path) -> Iterator[pl.DataFrame]:
-    """The lines that are not blank, many at a time, in the columns `line` and `text`."""
+    """Yield a text file's non-blank lines in large frames, with the columns `line` and `text`.
+
+    `line` is the line number, counted from 1.
+    """
     blocks, first_number = text_blocks(path, _BLOCK_BYTES), 1
     split = (pl.Series([block.removesuffix("\n")]).str.split("\n")[0] for block in blocks)
-    # The next block is unpacked while the caller works on this one.
+    # The next block is read and decompressed while the caller works on this one.
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, split, None)
-        while (lines := coming.result()) is not None:
-            coming = reader.submit(next, split, None)
+        next_block = reader.submit(next, split, None)
+        while (lines := next_block.result()) is not None:
+            next_block = reader.submit(next, split, None)
             numbered = lines.to_frame("text").with_row_index("line", first_number)
             yield numbered.filter(pl.col("text").str.contains(r"\S"))
             first_number += len(lines)
 
 
-def require_jobs(frames: Sequence[pl.DataFrame], paths: Sequence[Path], what: str) -> pl.DataFrame:
+def concat_nonempty(
+    frames: Sequence[pl.DataFrame], paths: Sequence[Path], what: str
+) -> pl.DataFrame:
+    """Concatenate the frames that were read from `paths`, or raise `InputError` if all are empty.
+
+    `what` names the expected content for the error message. The frames may differ in their columns.
+    """
     if not sum(map(len, frames)):
-        raise InputError(f"{paths[0]}{' and the rest' if paths[1:] else ''}: found no {what}")
+        others = " and the other files" if paths[1:] else ""
+        raise InputError(f"{paths[0]}{others}: found no {what}")
     return pl.concat(frames, how="diagonal_relaxed")

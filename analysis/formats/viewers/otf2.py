@@ -1,4 +1,8 @@
-"""A run as an OTF2 archive: regions for phases, parts and calls, and metrics for the counters."""
+"""Export of a run as an OTF2 archive, with regions for spans and metrics for counters and power.
+
+An archive consists of an anchor file NAME.otf2, a definitions file NAME.def, and a directory NAME
+with the events.
+"""
 
 import math
 import re
@@ -10,11 +14,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from solvemeter.analysis.formats.viewers.otf2_process import run_apart
+from solvemeter.analysis.formats.viewers.otf2_process import run_in_child_process
 from solvemeter.analysis.formats.viewers.spans import (
     COMPUTING,
     Edge,
-    SpannedRun,
+    RunTimeline,
     Thread,
     nanoseconds,
 )
@@ -32,23 +36,25 @@ _SUFFIX = ".otf2"
 _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
 
 
-def write(run: SpannedRun, output: Path, force: bool, source: Path) -> list[Path]:
-    """Write the archive of the run in the file `source`, and return the paths written.
+def write(run: RunTimeline, output: Path, force: bool, source: Path) -> list[Path]:
+    """Write a run's timeline as an OTF2 archive, and return the paths written.
 
-    `output` is the anchor file, or a folder for traces.otf2.
+    `output` is the anchor file, or a directory in which to create traces.otf2. `force` allows an
+    existing archive to be replaced, but the run's own file, `source`, is never overwritten.
     """
     if not find_spec("otf2"):
-        raise InputError("this needs OTF2's bindings; run: pip install otf2")
+        raise InputError("export otf2 needs OTF2's Python bindings; run: pip install otf2")
     if output.suffix != _SUFFIX:
         make_folder(output)
         output = output / f"traces{_SUFFIX}"
     paths = anchor, definitions, events = output, output.with_suffix(".def"), output.with_suffix("")
-    for path in (*paths, *events.glob("*")):  # An earlier archive's folder is removed whole.
+    # The directory of an earlier archive is deleted with its contents, so check those too.
+    for path in (*paths, *events.glob("*")):
         require_not_input(path, [source])
     with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
         _require_free(paths, force)
         with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
-            run_apart(partial(_write_archive, run, folder, anchor.stem))
+            run_in_child_process(partial(_write_archive, run, folder, anchor.stem))
             _require_free(paths, force)
             anchor.unlink(missing_ok=True)
             shutil.rmtree(events, ignore_errors=True)
@@ -57,7 +63,7 @@ def write(run: SpannedRun, output: Path, force: bool, source: Path) -> list[Path
     return list(paths)
 
 
-def _write_archive(run: SpannedRun, folder: str, name: str) -> None:
+def _write_archive(run: RunTimeline, folder: str, name: str) -> None:
     import otf2
 
     with otf2.writer.open(folder, name, timer_resolution=10**9) as archive:
@@ -69,6 +75,10 @@ def _write_archive(run: SpannedRun, folder: str, name: str) -> None:
 
 
 def _require_free(paths: tuple[Path, Path, Path], force: bool) -> None:
+    """Raise an error if a path of the OTF2 archive exists and may not be replaced.
+
+    Even with `force`, a directory is replaced only if it contains nothing but OTF2's own files.
+    """
     *files, events = paths
     for path in files:
         require_free(path, force)
@@ -81,12 +91,14 @@ def _holds_only_events(folder: Path) -> bool:
 
 
 class _Writer:
-    def __init__(self, otf2: Any, archive: Any, run: SpannedRun) -> None:
+    """A writer of span edges and power curves to an open OTF2 archive."""
+
+    def __init__(self, otf2: Any, archive: Any, run: RunTimeline) -> None:
         self._otf2, self._archive, self._run = otf2, archive, run
         self._define = archive.definitions
         self._job = self._define.system_tree_node("job", class_name="machine")
         self._totals: Counter[tuple[Thread, str]] = Counter()
-        # The bindings search their definitions each time, which takes longer than an event.
+        # The bindings search all definitions on each call, which is slower than writing an event.
         self._events_of, self._region = cache(self._define_thread), cache(self._define_region)
         self._attribute, self._counter = cache(self._define_attribute), cache(self._define_counter)
         for rank in run.nodes:
@@ -99,7 +111,7 @@ class _Writer:
                 self._totals[edge.thread, event] += count
                 events.metric(edge.time_ns, self._counter(event), self._totals[edge.thread, event])
         if edge.name == COMPUTING and edge.kind == "burst":
-            return  # Viewers show what is outside MPI as the phase itself.
+            return  # Viewers show time outside MPI as the enclosing phase.
         region = self._region(edge.name, edge.kind == "call")
         if edge.begins:
             attributes = {self._attribute(name): value for name, value in details.items()}

@@ -1,4 +1,4 @@
-"""A run as a Perfetto trace: a process for each rank, and a counter track for each power."""
+"""Export of a run as a Perfetto trace, with a process per rank and a track per power curve."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,14 @@ from typing import Any
 
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
-from solvemeter.analysis.formats.viewers.spans import Edge, SpannedRun, Thread, nanoseconds
+from solvemeter.analysis.formats.viewers.spans import Edge, RunTimeline, Thread, nanoseconds
 from solvemeter.analysis.traces.power import PowerCurve
 
-_PACKETS_AT_ONCE = 10_000
+_BATCH_PACKETS = 10_000
 
 
-def write(run: SpannedRun, output: Path) -> None:
+def write(run: RunTimeline, output: Path) -> None:
+    """Write a run's timeline and power curves to `output` as a Perfetto protobuf trace."""
     with output.open("wb") as file:
         writer = _Writer(file.write)
         for rank, node in run.nodes.items():
@@ -27,7 +28,10 @@ def write(run: SpannedRun, output: Path) -> None:
 
 
 class _Writer:
-    """Traces that follow each other in a file are one trace, so it holds only a few packets."""
+    """A writer of Perfetto trace packets, which keeps only one batch of them in memory.
+
+    Concatenated Perfetto traces form one valid trace, so each batch is serialised on its own.
+    """
 
     def __init__(self, write_bytes: Callable[[bytes], object]) -> None:
         self._write_bytes, self._trace = write_bytes, Trace()
@@ -42,7 +46,7 @@ class _Writer:
         track = self._track()
         track.name = f"Power: {' '.join(filter(None, [curve.node, curve.component]))}"
         track.counter.unit_name, uuid = "W", track.uuid
-        # The last value comes again, so that it has an end.
+        # Repeat the last value at the end of the curve, so that its interval has an end.
         for seconds, watts in zip(
             curve.edges_seconds, [*curve.watts, curve.watts[-1]], strict=True
         ):
@@ -70,7 +74,7 @@ class _Writer:
         if thread not in self._threads:
             track = self._track()
             track.thread.pid = _pid(thread.rank)
-            # Numbers of threads are unique in a trace, and a process's first has its own.
+            # Thread ids must be unique in a trace, and a main thread's id is its process id.
             track.thread.tid = 2**30 + track.uuid if thread.number else track.thread.pid
             track.thread.thread_name = f"thread {thread.number}" if thread.number else "main"
             self._threads[thread] = track.uuid
@@ -88,10 +92,10 @@ class _Writer:
         return packet.track_event
 
     def _packet(self) -> Any:
-        if len(self._trace.packet) == _PACKETS_AT_ONCE:
+        if len(self._trace.packet) == _BATCH_PACKETS:
             self.flush()
         return self._trace.packet.add(trusted_packet_sequence_id=1)
 
 
 def _pid(rank: int) -> int:
-    return rank + 1  # Perfetto takes 0 for the kernel's idle task.
+    return rank + 1  # Perfetto reserves 0 for the kernel's idle task.

@@ -1,4 +1,4 @@
-"""A run as nested spans of time on each thread: phases, and in them bursts and MPI calls."""
+"""A run's timeline as nested spans on each thread: phases, which contain bursts and MPI calls."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,18 +13,24 @@ from solvemeter.harness.records.result import NO_PART, FaultRow, counter_column
 from solvemeter.harness.storage.hdf5 import enum_names, is_dataset
 from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
 
+#: The name of a burst that is not labelled as a part of a solver step.
 COMPUTING = "computing"
 _MOST_POWER_POINTS = 100_000
 Kind = Literal["phase", "burst", "call", "fault"]
 
 
 class Thread(NamedTuple):
+    """A thread of a run, identified by its rank and its number. The main thread has number 0."""
+
     rank: int
     number: int
 
 
 class Edge(NamedTuple):
-    """Where a span begins or ends. A fault is a span of no length. Each thread's are in order."""
+    """The beginning or the end of a phase, burst, MPI call or fault on one thread's timeline.
+
+    A fault is a span of zero length. `details` has values to attach, such as hardware counts.
+    """
 
     thread: Thread
     time_ns: int
@@ -35,8 +41,8 @@ class Edge(NamedTuple):
 
 
 @dataclass
-class _Lane:
-    """What is open on a thread, and the faults that it has yet to reach."""
+class _ThreadState:
+    """The state of one thread's timeline: its open phase and MPI call, and its upcoming faults."""
 
     thread: Thread
     faults: list[FaultRow]
@@ -45,11 +51,16 @@ class _Lane:
     call: str | None = None
 
     def edge(self, seconds: float, begins: bool, kind: Kind, name: str, **details: Any) -> Edge:
+        """Return a span's edge at `seconds`, or at the thread's previous edge if that is later.
+
+        Details that are NaN are left out.
+        """
         self.time_ns = max(self.time_ns, nanoseconds(seconds))
         known = {key: int(value) for key, value in details.items() if not math.isnan(value)}
         return Edge(self.thread, self.time_ns, begins, kind, name, known)
 
     def edges(self, seconds: float, *edge: Any, **details: Any) -> Iterator[Edge]:
+        """Yield the edges of the faults that occur up to `seconds`, and then the given edge."""
         if self.faults:
             yield from self.faults_until(seconds)
         yield self.edge(seconds, *edge, **details)
@@ -62,7 +73,10 @@ class _Lane:
             yield self.edge(fault.time_seconds, False, "fault", "fault")
 
     def close(self) -> Iterator[Edge]:
-        """A call that never returned has no length."""
+        """Yield the edges that end the thread's open call and phase, and its remaining faults.
+
+        An MPI call that never returned gets a length of zero.
+        """
         if self.call:
             yield self.edge(0, False, "call", self.call)
         if self.phase:
@@ -70,7 +84,12 @@ class _Lane:
         yield from self.faults_until(math.inf)
 
 
-class SpannedRun:
+class RunTimeline:
+    """The timeline of a run file, as streams of span edges and power curves for trace exporters.
+
+    `nodes` maps each rank to its node. Raises `InputError` if the file has no bursts.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         run = None if is_dataset(self.path) else read_run(self.path, ("ranks", "events", "faults"))
@@ -83,43 +102,46 @@ class SpannedRun:
         self.notes = list(run.result.notes)
 
     def power(self) -> list[PowerCurve]:
+        """Return the run's curves of measured and estimated power over time."""
         tables = load(self.path, POWER_TABLES).tables
         return [*node_power(tables, _MOST_POWER_POINTS), *estimated_power(tables)]
 
     def edges(self) -> Iterator[Edge]:
-        lanes: dict[Thread, _Lane] = {}
+        """Yield the beginning and end of every span of the run, in time order per thread."""
+        states: dict[Thread, _ThreadState] = {}
         for burst in self._bursts():
             thread = Thread(burst["rank"], burst.get("thread", 0))
-            if thread not in lanes:
-                own = [f for f in self._faults if str(thread.rank) in f.ranks.split(",")]
-                lanes[thread] = _Lane(thread, [] if thread.number else own)
-            yield from self._edges_of(burst, lanes[thread])
-        for lane in lanes.values():
-            yield from lane.close()
+            if thread not in states:
+                rank_faults = [f for f in self._faults if str(thread.rank) in f.ranks.split(",")]
+                states[thread] = _ThreadState(thread, [] if thread.number else rank_faults)
+            yield from self._edges_of(burst, states[thread])
+        for state in states.values():
+            yield from state.close()
 
-    def _edges_of(self, burst: dict[str, Any], lane: _Lane) -> Iterator[Edge]:
+    def _edges_of(self, burst: dict[str, Any], state: _ThreadState) -> Iterator[Edge]:
+        """Yield the span edges for one burst: any change of phase, the burst, and its MPI call."""
         start, end = burst["start_seconds"], burst["end_seconds"]
-        if lane.call:  # Its time was not recorded, so it lasts until this burst.
-            yield from lane.edges(start, False, "call", lane.call)
-            lane.call = None
-        if (phase := burst.get("phase")) != lane.phase:
-            if lane.phase:
-                yield from lane.edges(start, False, "phase", lane.phase)
-            yield from lane.edges(start, True, "phase", phase)
-            lane.phase = phase
+        if state.call:  # The call's duration was not recorded, so it lasts until this burst.
+            yield from state.edges(start, False, "call", state.call)
+            state.call = None
+        if (phase := burst.get("phase")) != state.phase:
+            if state.phase:
+                yield from state.edges(start, False, "phase", state.phase)
+            yield from state.edges(start, True, "phase", phase)
+            state.phase = phase
         if end > start:
             name = COMPUTING if burst.get("part", NO_PART) == NO_PART else burst["part"]
             counts = {event: burst.get(column, math.nan) for event, column in self._columns.items()}
-            yield from lane.edges(start, True, "burst", name, step=burst.get("step", math.nan))
-            yield from lane.edges(end, False, "burst", name, **counts)
+            yield from state.edges(start, True, "burst", name, step=burst.get("step", math.nan))
+            yield from state.edges(end, False, "burst", name, **counts)
         if burst["call"].startswith("MPI"):
             size, seconds = (burst.get(key, math.nan) for key in ("call_bytes", "call_seconds"))
             calls = burst["calls"] if burst.get("calls", 1) > 1 else math.nan
-            yield from lane.edges(end, True, "call", burst["call"], bytes=size, calls=calls)
+            yield from state.edges(end, True, "call", burst["call"], bytes=size, calls=calls)
             if math.isnan(seconds):
-                lane.call = burst["call"]
+                state.call = burst["call"]
             else:
-                yield from lane.edges(end + seconds, False, "call", burst["call"])
+                yield from state.edges(end + seconds, False, "call", burst["call"])
 
     def _bursts(self) -> Iterator[dict[str, Any]]:
         for block in read_bursts_in_blocks(self.path):

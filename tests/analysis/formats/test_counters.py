@@ -63,7 +63,7 @@ def test_a_stored_table_opens_whole_and_has_no_timeline():
         (",4,", ",0,", "line 2: concurrency is below 1"),
         (",30\n", ",many\n", "line 2: papi_l3_tcm is 'many'"),
         ("wave", "# PAPI_TOT_CYC,application,PAPI_TOT_INS\nwave", "line 3: expected 6 fields"),
-        ("wave", "", "line 3: it names no application"),
+        ("wave", "", "line 3: the row names no application"),
         (CLEAN[CLEAN.index("heat") :], "", "no rows"),
     ],
 )
@@ -77,7 +77,7 @@ def test_what_is_absent_impossible_or_unused_is_said():
     Path("heat.csv").write_text("host,PAPI_TOT_INS,PAPI_TOT_CYC,PAPI_BR_INS\na,9,3,2\na,9,3,10\n")
     notes = " ".join(result_of("import counters heat.csv -o t.h5")["notes"])
     assert rows_of("t.h5") == [("heat", None, None, 3, None), ("heat", None, None, None, None)]
-    for words in ("not used: host", "weigh by cycles", "so without counters: 1"):
+    for words in ("not used: host", "weighted by cycles", "stored without counters: 1"):
         assert words in notes
     solvemeter("import counters heat.csv -o u.h5 --application other")
     assert rows_of("u.h5")[0][0] == "other"

@@ -155,8 +155,11 @@ def test_counts_of_unlike_modes_or_cores_give_no_ipc(cycles):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (run_of((8, "instructions")) + "4,,cyc", "line 2: it is not a whole count"),
-        (run_of(("8 000", "instructions"), (4, "cycles")), "line 1: it is not a whole count"),
+        (run_of((8, "instructions")) + "4,,cyc", "line 2: the line is not a complete count"),
+        (
+            run_of(("8 000", "instructions"), (4, "cycles")),
+            "line 1: the line is not a complete count",
+        ),
         (run_of(("<not supported>", "instructions")), "none of its events was counted"),
         ("     1,234,567      instructions\n", "not the output of perf stat -x"),
     ],

@@ -70,7 +70,7 @@ def test_numbers_wider_than_their_columns_push_the_others_aside():
     assert rows_of(
         imported("sacct", log)[0], "user energy_joules runtime_seconds name processors"
     ) == [("1234567890", None, 12 * 86400 + 1, "é b", 16), ("500", 7000, 10, "c", 8)]
-    with pytest.raises(InputError, match="does not keep to the columns"):
+    with pytest.raises(InputError, match="is not aligned with the columns"):
         imported("sacct", log.replace("   500", "    500"))
 
 

@@ -87,7 +87,7 @@ def test_a_malformed_line_is_named_or_on_request_counted():
         ("sacct", "no header with JobID", "no header with JobID"),
         ("lsf", "not an LSF job report", "not an LSF job report"),
         ("netbatch", "found no Netbatch jobs", "found no Netbatch jobs"),
-        ("swf", "found no job lines", "line 1: it has 1 columns"),
+        ("swf", "found no job lines", "line 1: the line has 1 columns"),
     ],
 )
 def test_what_is_no_log_is_refused_with_the_cause(file_format, if_empty, if_words):

@@ -82,7 +82,7 @@ def test_netbatch_with_decimal_commas_and_a_row_of_totals():
     saved = NETBATCH.replace(",", ";").replace("1.5", "1,5") + "Total" + ";" * 9 + "300" + ";" * 9
     jobs, notes = imported("netbatch", saved, skip_malformed=True)
     assert jobs["processors"].to_list() == [2, 2, 1]
-    assert "line 4: it has no times" in notes[-1]
+    assert "line 4: the line has no times" in notes[-1]
 
 
 @pytest.mark.parametrize("name", ["nasa-ipsc-1993.swf", "hpc2n-2002.swf"])
@@ -92,7 +92,7 @@ def test_real_logs_keep_every_field_and_their_header(name):
 
 
 def test_the_log_with_21_columns_is_refused():
-    with pytest.raises(InputError, match="line 1: it has 21 columns"):
+    with pytest.raises(InputError, match="line 1: the line has 21 columns"):
         imported("swf", shared_data("swf/wagap-2013-nonstandard.swf"))
 
 

@@ -9,7 +9,7 @@ import pytest
 from solvemeter import InputError
 from solvemeter.analysis.formats.text.delimited import split_lines
 from solvemeter.analysis.formats.text.reading import Reading
-from solvemeter.analysis.formats.text.times import with_times
+from solvemeter.analysis.formats.text.times import parse_times
 
 DATES = "%Y-%m-%d|%Y/%m/%d|%Y.%m.%d|%d.%m.%Y|%d-%b-%Y|%d %b %Y|%b %d, %Y|%B %d, %Y|%b %d %Y"
 CLOCKS = " %H:%M:%S|T%H:%M:%S| %H:%M:%S.%f|T%H:%M:%S.%f|-%H:%M:%S| %H:%M| %I:%M:%S %p| %I:%M %p"
@@ -28,7 +28,7 @@ def numbered(texts):
 
 def seconds_of(texts, order=None):
     reading = Reading("Europe/Rome", order)
-    return with_times(numbered(texts), ["text"], Path("log"), reading)["text"].to_list()
+    return parse_times(numbered(texts), ["text"], Path("log"), reading)["text"].to_list()
 
 
 @pytest.mark.parametrize(
