@@ -17,6 +17,12 @@ import solvemeter
 from solvemeter.benchmarks.cli.main import solvemeter as command_line
 
 DIRECTORY = Path(__file__).parents[1] / "reference"
+#: Only solvemeter itself calls these methods of the public classes.
+_HIDDEN = {
+    "DistributedSystem.transposed_positions",
+    "DistributedSystem.transposed_share",
+    "Factors.__init__",
+}
 _COMMANDS_OPENING = """# Commands
 
 This page is generated from the output of `solvemeter COMMAND --help`. The exit codes and the rules
@@ -53,7 +59,7 @@ def _help_of(context: click.Context) -> Iterator[str]:
 def _describe(name: str, thing: Any) -> Iterator[str]:
     """Yield the paragraphs about a function or a class, and about the class's methods."""
     yield f"{'###' if '.' in name else '##'} {name}"
-    if callable(thing) and not name.endswith("Error"):
+    if callable(thing) and not name.endswith("Error") and f"{name}.__init__" not in _HIDDEN:
         yield f"```python\n{_call_of(name, thing)}\n```"
     docstring = griffe.Docstring(inspect.getdoc(thing) or "")
     for section in docstring.parse("numpy", warnings=False):
@@ -61,14 +67,9 @@ def _describe(name: str, thing: Any) -> Iterator[str]:
     if inspect.isclass(thing):
         for member_name, member in vars(thing).items():
             is_method = inspect.isfunction(member) or isinstance(member, property)
-            if is_method and _is_for_users(member_name, member):
-                yield from _describe(f"{name}.{member_name}", member)
-
-
-def _is_for_users(name: str, member: Any) -> bool:
-    """Return whether a method is public: it has a docstring that does not start with "Internal"."""
-    docstring = member.__doc__ or "Internal"
-    return not name.startswith("_") and not docstring.startswith("Internal")
+            full_name = f"{name}.{member_name}"
+            if is_method and member.__doc__ and member_name[0] != "_" and full_name not in _HIDDEN:
+                yield from _describe(full_name, member)
 
 
 def _call_of(name: str, thing: Any) -> str:

@@ -42,6 +42,7 @@ def describe_solve(
     causes = (each.cause for each in history.all(events.Restarted))
     notes += (f"attempt {number} ended: {cause}" for number, cause in enumerate(causes, 1))
     fields["restarts"] = history.attempt
+    fields |= {"matrix_hash": each.matrix_hash for each in history.all(events.MatrixHashed)}
 
     losses = [(number, loss) for number, log in logs.items() for loss in log.losses]
     account.writer.add_rows([_fault_row(*numbered) for numbered in losses])

@@ -3,12 +3,12 @@
 import json
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import ClassVar, Self
 
 from mpi4py import MPI
 from msgspec.structs import asdict
@@ -119,7 +119,7 @@ class Session(Observer):
     """
 
     comm: MPI.Intracomm
-    _is_open = False
+    _open_session: ClassVar["Session | None"] = None
 
     def __init__(
         self,
@@ -142,14 +142,15 @@ class Session(Observer):
             if not isinstance(value, str | int | float):
                 raise HarnessError(f"the parameter {name} must be text or a number")
         given = {
-            "events": tuple(events),
+            "events": events,
             "counter_source": counter_source,
-            "meters": None if meters is None else tuple(meters),
+            "meters": meters,
             "meter_command": meter_command,
-            "sample_seconds": float(sample_seconds),
-            "idle_seconds": float(idle_seconds),
-            "watts_per_core": float(watts_per_core),
+            "sample_seconds": sample_seconds,
+            "idle_seconds": idle_seconds,
+            "watts_per_core": watts_per_core,
         }
+        given = {name: _as_builtin(value) for name, value in given.items()}
         options = asdict(settings_from(MeasurementOptions, given))
         self._config = ProgramConfig(
             command=tuple(sys.argv),
@@ -160,7 +161,7 @@ class Session(Observer):
         self._notes: list[str] = []
 
     def __enter__(self) -> Self:
-        if Session._is_open:
+        if Session._open_session:
             raise HarnessError("a session is already open in this process")
         with ExitStack() as stack:
             # A communicator of its own keeps the session's messages apart from the program's.
@@ -169,8 +170,8 @@ class Session(Observer):
             self._spool = self._open_spool(stack)
             self._recorder = Recorder(self._spool, self._config, machine.blas(), self._terminate)
             stack.callback(self._recorder.close)
-            Session._is_open = True
-            stack.callback(setattr, Session, "_is_open", False)
+            Session._open_session = self
+            stack.callback(setattr, Session, "_open_session", None)
             self._recorder.attach(comm)
             self._recorder.take_seat(comm.rank, comm.size)
             self._recorder.measure_idle(comm)
@@ -277,7 +278,7 @@ class Session(Observer):
             The remark. It may be added before the `with` block or inside it.
         """
         self._notes.append(text)
-        if Session._is_open and hasattr(self, "_recorder"):
+        if Session._open_session is self:
             self._record_notes()
 
     def _record_notes(self) -> None:
@@ -344,3 +345,10 @@ class Session(Observer):
             if saved.records:
                 print(json.dumps(saved.records["result"]), file=sys.stderr, flush=True)
         return comm.bcast(saved)
+
+
+def _as_builtin(value: object) -> object:
+    """Convert a number such as NumPy's to a float, and a collection other than text to a tuple."""
+    if isinstance(value, Real):
+        return float(value)
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else value

@@ -136,6 +136,12 @@ class Planned(Event):
     result: SolveResult
 
 
+class MatrixHashed(Event):
+    """An event with the hash of the stored matrix that a run solved."""
+
+    matrix_hash: str
+
+
 class Faulted(Event):
     """An event with the log of a repetition's faults so far.
 

@@ -161,10 +161,7 @@ class DistributedSystem(System):
         return f"sha256 by ranks {hashlib.sha256(b''.join(digests)).hexdigest()}"
 
     def transposed_positions(self) -> tuple[tuple[int, int], ...]:
-        """Return each grid rank's process row and column in the distribution of Aᵀ.
-
-        `solve` and `factor` call this method for a solve in place. Your program does not need it.
-        """
+        """Return each grid rank's process row and column in the distribution of Aᵀ."""
         ranks = range(self.grid[0] * self.grid[1])
         places = (self.descriptor.position(rank, self.grid, self.order) for rank in ranks)
         return tuple((column, row) for row, column in places)
@@ -172,8 +169,7 @@ class DistributedSystem(System):
     def transposed_share(self, dtype: DTypeLike) -> Reals | None:
         """Return a view of the local array as this rank's part of Aᵀ, or None outside the grid.
 
-        `solve` and `factor` call this method for a solve in place. Your program does not need it.
-        It raises `InputError` unless the array is writable, finite, in Fortran order and of the
+        The method raises `InputError` unless the array is writable, finite, in Fortran order and of the
         type `dtype`.
         """
         part, array = self._matrix, self._matrix.array

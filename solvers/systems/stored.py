@@ -140,9 +140,19 @@ class StoredSystem(System):
     def fingerprint(self, comm: Comm) -> str:
         """Return a hash of the matrix and the right-hand sides, to identify checkpoints.
 
-        The call is collective. Each row or column is hashed on the rank that reads it, and those
-        hashes are then hashed together.
+        The call is collective.
         """
+        return self._hash_with(comm, collectively(comm, self._vectors))
+
+    def matrix_hash(self, comm: Comm) -> str:
+        """Return the hash of the matrix's entries that `solvemeter run` records in its result.
+
+        The call is collective.
+        """
+        return self._hash_with(comm)
+
+    def _hash_with(self, comm: Comm, *vectors: Doubles) -> str:
+        """Hash each row or column on the rank that reads it, and then the hashes and `vectors`."""
         digests, is_by_columns = np.zeros((self.size, 32), np.uint8), self._matrix.is_by_columns
 
         def hash_lines(rows: Indices, columns: Indices, a: Doubles) -> None:
@@ -151,7 +161,7 @@ class StoredSystem(System):
 
         visit_blocks(self, comm, hash_lines)
         messages.reduce_to_all(comm, digests, MPI.BOR)
-        digest = _sha256([digests, collectively(comm, self._vectors)])
+        digest = _sha256([digests, *vectors])
         return f"sha256 by {'columns' if is_by_columns else 'rows'} {digest.hex()}"
 
     def _vectors(self) -> Doubles:

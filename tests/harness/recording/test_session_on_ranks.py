@@ -209,3 +209,18 @@ def test_bursts_that_cannot_be_written_cost_the_efficiency_and_nothing_else(
     result = recorded(comm, shared_folder / "run.h5").result
     assert (result.status, result.bursts, result.parallel_efficiency) == ("completed", 0, None)
     assert any("could not be written" in note for note in result.notes)
+
+
+def test_one_name_stands_for_a_list_and_a_wrong_type_is_refused(comm, shared_folder):
+    path = shared_folder / "run.h5"
+    with Session(path, comm, events="PAPI_TOT_INS", meters="rapl", sample_seconds=np.float32(0.5)):
+        pass
+    options = recorded(comm, path).configuration
+    assert (options.events, options.meters, options.sample_seconds) == (
+        ("PAPI_TOT_INS",),
+        ("rapl",),
+        0.5,
+    )
+    for wrong in ("often", None):
+        with pytest.raises(HarnessError, match="sample_seconds"):
+            Session(path, comm, sample_seconds=wrong)
