@@ -1,4 +1,7 @@
-"""What this machine offers, why the rest is missing, and the remedy."""
+"""The checks of `solvemeter doctor`: which libraries, counters and meters this machine offers.
+
+Each check returns a description of what it found, or raises an error with the cause and a remedy.
+"""
 
 import math
 import os
@@ -24,6 +27,8 @@ _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check. `detail` says what was found, or why the feature is unavailable."""
+
     name: str
     available: bool
     detail: str
@@ -31,9 +36,16 @@ class Finding:
 
 
 def examine(options: MeasurementOptions) -> Iterator[Finding]:
-    checks: dict[str, Callable[[], str]] = {"MPI": _library, "mpiexec": _launcher, "ULFM": _ulfm}
-    checks |= {"BLAS": _blas, "ScaLAPACK": _scalapack, "HPL": find_hpl}
-    checks |= {f"counters: {name}": partial(_counters, name, options) for name in SOURCES}
+    """Check MPI, the numerical libraries, the counters and the meters, and yield each finding."""
+    checks: dict[str, Callable[[], str]] = {
+        "MPI": _check_mpi,
+        "mpiexec": _check_launcher,
+        "ULFM": _check_ulfm,
+        "BLAS": _check_blas,
+        "ScaLAPACK": _check_scalapack,
+        "HPL": find_hpl,
+    }
+    checks |= {f"counters: {name}": partial(_check_counters, name, options) for name in SOURCES}
     search, meter_of = Search.of_this_process(options), dict[str, str]()
     for name, discover in (ENERGY_METERS | OTHER_METERS).items():
         checks[f"meter: {name}"] = partial(_meter, name, discover, search, meter_of)
@@ -50,12 +62,13 @@ def examine(options: MeasurementOptions) -> Iterator[Finding]:
             yield Finding(name, False, str(error))
 
 
-def _library() -> str:
+def _check_mpi() -> str:
     name, version = library.load_library().get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 
 
-def _launcher(ulfm: bool = False) -> str:
+def _check_launcher(ulfm: bool = False) -> str:
+    """Start a job of two ranks to test the MPI launcher, and return the launcher's path."""
     launch = Launcher.find().plan(Placement(2, ulfm=ulfm))
     command = [*launch.command, *processes.PYTHON, "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)
@@ -66,40 +79,45 @@ def _launcher(ulfm: bool = False) -> str:
     return command[0]
 
 
-def _ulfm() -> str:
+def _check_ulfm() -> str:
     library.require_ulfm()
-    _launcher(ulfm=True)
+    _check_launcher(ulfm=True)
     return "--fault-mode kill can be used"
 
 
-def _scalapack() -> str:
+def _check_scalapack() -> str:
     library.load_library()
     return str(load_scalapack()._name)
 
 
-def _blas() -> str:
+def _check_blas() -> str:
     blas = machine.blas()
     if blas.blas is None:
-        raise Unavailable("SciPy's BLAS is of an unknown kind", "set its threads to 1 yourself")
+        raise Unavailable("SciPy's BLAS is not recognised", "limit it to one thread yourself")
     forced = " (forced by OPENBLAS_CORETYPE)" if os.environ.get("OPENBLAS_CORETYPE") else ""
     return f"{blas.blas}, kernel {blas.blas_kernel or 'unknown'}{forced}"
 
 
-def _counters(source: str, options: MeasurementOptions) -> str:
+def _check_counters(source: str, options: MeasurementOptions) -> str:
+    """List the requested events that a counter source can count, and why it refuses the others."""
     refusals = {event: refusal(SOURCES[source], [event]) for event in options.events}
     counted = [event for event, why in refusals.items() if not why]
     if not counted:
         why = next(filter(None, refusals.values()), Unavailable("no event was asked for"))
         if refusal(SOURCES[source], ["perf::TASK-CLOCK"]):
             raise why
-        reason = f"only software events count, such as perf::TASK-CLOCK ({why})"
+        reason = f"only software events can be counted, such as perf::TASK-CLOCK ({why})"
         raise Unavailable(reason, "use bare metal, or a VM with a virtual PMU")
     absent = [f"{event} ({why})" for event, why in refusals.items() if why]
-    return ", ".join(counted) + (f"; not {', '.join(absent)}" if absent else "")
+    return ", ".join(counted) + (f"; not counted: {', '.join(absent)}" if absent else "")
 
 
 def _meter(name: str, discover: Discovery, search: Search, meter_of: dict[str, str]) -> str:
-    """`meter_of` has the meter that is believed for each component, of those seen so far."""
+    """Read a meter once, and describe the components that it measures and the sensors left out.
+
+    `meter_of` maps each component to the first meter that offered it, which takes priority. This
+    function adds the meter's new components to that mapping.
+    """
     meter = discover(search)
     left_out, offered = dict(meter.left_out), []
     for sensor, value in zip(meter.sensors, meter.read(), strict=True):
@@ -110,10 +128,10 @@ def _meter(name: str, discover: Discovery, search: Search, meter_of: dict[str, s
             offered.append(sensor.component or sensor.quantity)
         elif sensor.component:
             offered.append(sensor.component)
-            if (believed := meter_of.setdefault(sensor.component, name)) != name:
-                left_out[sensor.name] = measured_by(believed)
+            if (preferred := meter_of.setdefault(sensor.component, name)) != name:
+                left_out[sensor.name] = measured_by(preferred)
     lines = describe_left_out(left_out)
     if not offered:
-        remedy = "" if meter.left_out else "check the permissions of their files"
+        remedy = "" if meter.left_out else "check the permissions of the sensors' files"
         raise Unavailable("; ".join(lines) or "its sensors cannot be read", remedy)
     return "; ".join([", ".join(dict.fromkeys(offered)), *lines])

@@ -1,4 +1,4 @@
-"""One attempt at one job, and what its folder says about it."""
+"""One attempt to run a job, and how its status is read from the files in its directory."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,28 +7,36 @@ from pathlib import Path
 from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.run_file import read_run
 
+#: The files in an attempt's directory: the job script, its output, and the measurement.
 SCRIPT, LOG, RESULT = "job.sh", "output.log", "run.h5"
 #: Stored campaigns may have a second file for each job, with the samples of its nodes.
 SAMPLES = "nodes.h5"
-#: Where the user's own command may have its `Session` write.
+#: The file that a `Session` in the user's command may write.
 SESSION = "session.h5"
+#: Marker files that the job script writes. `STARTED` holds the job's id and `ENDED` its exit code.
+#: `REQUEUED` exists if the scheduler started the script a second time.
 STARTED, ENDED, REQUEUED = "started", "ended", "requeued"
 
-#: These never had their chance, so the next `submit` tries them again unasked.
+#: The statuses of jobs that were stopped from outside. The next `submit` always runs them again.
 INTERRUPTED = ("vanished", "cancelled")
+#: The statuses of jobs that `submit` runs again only with `--retry`.
 RETRIABLE = ("timeout", "requeued", "failed", "singular", "unrecoverable")
 
 LOCAL_TIMEOUT_MARK = "solvemeter: the wall time is over"
 _TIMEOUT_MARKS = ("DUE TO TIME LIMIT", "job killed: walltime", "TERM_RUNLIMIT", LOCAL_TIMEOUT_MARK)
 _LOG_END_BYTES = 2**16
 _LEAST_SIGNAL_EXIT_CODE = 128
-#: A solve records these only when it has run to its end, so a later signal changes nothing.
-_VERDICTS = ("passed", "singular", "unrecoverable")
+#: A solve records these statuses only once it has finished, so a later signal cannot change them.
+_FINAL_SOLVE_STATUSES = ("passed", "singular", "unrecoverable")
 
 
 @dataclass
 class Attempt:
-    """`label` is its name in the queue. `status` is None until it is known to have ended."""
+    """One submission of a campaign's job to the scheduler, with its own directory.
+
+    `label` is the attempt's name in the scheduler's queue. `status` is None until the attempt is
+    known to have ended. `preceding_job` names the job that was submitted before this one.
+    """
 
     job_name: str
     number: int
@@ -38,17 +46,18 @@ class Attempt:
     preceding_job: str | None = None
     scheduler_id: str | None = None
     status: str | None = None
-    #: The label of the attempt that it was queued behind.
+    #: The label of the attempt that must end before this one starts.
     awaited: str | None = None
 
     def final_status(self) -> str:
-        """Return the status of an attempt that has left the queue.
+        """Work out the status of an attempt that has left the queue, from the files that it wrote.
 
-        Only its result file can say that it succeeded. But a command may answer the scheduler's
-        signal with exit code 0, so `completed` holds only if nothing terminated the job.
+        Only the result file can show that the attempt succeeded. A command may react to the
+        scheduler's signal by exiting with 0, so `completed` counts only if nothing terminated the
+        job.
         """
         recorded, exit_code = self.recorded_status(), self.exit_code()
-        if recorded in _VERDICTS:
+        if recorded in _FINAL_SOLVE_STATUSES:
             return recorded
         log = self._ends_of_log()
         has_timed_out = any(mark in log for mark in _TIMEOUT_MARKS)
@@ -65,36 +74,43 @@ class Attempt:
     def status_after_cancelling(self) -> str:
         """Return `cancelled`, unless the attempt had finished before the signal reached it."""
         recorded = self.recorded_status()
-        has_finished = recorded in _VERDICTS or (recorded == "completed" and self.exit_code() == 0)
+        has_finished = recorded in _FINAL_SOLVE_STATUSES or (
+            recorded == "completed" and self.exit_code() == 0
+        )
         return self.final_status() if has_finished else "cancelled"
 
     def checkpoints(self, directory: str) -> Path:
-        """Return the folder of the job's checkpoints, which all of its attempts share.
+        """Return the job's checkpoint directory, which all of its attempts share.
 
-        A relative `directory` lies in the folder of the job's first attempt.
+        A relative `directory` is placed inside the directory of the job's first attempt.
         """
         first_label = f"{self.label.rpartition('-')[0]}-1"
         return self.folder.with_name("1") / directory / first_label
 
     def has_begun(self) -> bool:
+        """Return whether the scheduler has started the attempt's script."""
         return any((self.folder / name).exists() for name in (STARTED, LOG))
 
     def recorded_status(self) -> str | None:
+        """Return the status in the attempt's result file, or None if that file cannot be read."""
         with suppress(HarnessError):
             return read_run(self.folder / RESULT).result.status
         return None
 
     def exit_code(self) -> int | None:
+        """Return the exit code of the job script, or None if the script has not recorded any."""
         words = self.read(ENDED).split()
         return int(words[0]) if words and words[0].isdecimal() else None
 
     def read(self, marker: str) -> str:
+        """Return the text of a file in the attempt's directory, or "" if it cannot be read."""
         try:
             return (self.folder / marker).read_text(errors="replace").strip()
         except OSError:
             return ""
 
     def _ends_of_log(self) -> str:
+        """Return the start and the end of the job's log, where schedulers report a time-out."""
         with suppress(OSError), (self.folder / LOG).open("rb") as log:
             start = log.read(_LOG_END_BYTES)
             log.seek(max(0, log.seek(0, 2) - _LOG_END_BYTES))

@@ -1,4 +1,4 @@
-"""Where a campaign's jobs stand, and the steps that move them on."""
+"""The state of a campaign's jobs, and the operations that submit, follow and cancel them."""
 
 import shutil
 import time
@@ -21,6 +21,8 @@ _CANCEL_SECONDS = 300
 
 
 class Campaign:
+    """A campaign, read from its TOML file: the settings, the planned jobs and their journal."""
+
     def __init__(self, path: Path) -> None:
         self.settings = read_settings(path)
         self.journal = Journal(self.settings.folder)
@@ -29,12 +31,12 @@ class Campaign:
         self.cancel_request = self.settings.folder / "cancel"
         self._checkpoint_directories = {job.name: job.run.checkpoint_dir for job in self.jobs}
         self._live: dict[str, str] = {}
-        # Jobs that have run can be followed and collected, whatever their command holds.
+        # A command that was already submitted is not checked, so its jobs can still be collected.
         begun = {job.command for job in self.jobs if job.name in self.journal.attempts}
         self.require_runnable([job for job in self.jobs if job.command not in begun])
 
     def require_runnable(self, jobs: Iterable[Job]) -> None:
-        """Refuse jobs whose command would need a shell."""
+        """Raise `InputError` if the command of any of these jobs uses unquoted shell syntax."""
         try:
             for command in dict.fromkeys(job.command for job in jobs if job.command):
                 require_no_shell_syntax(command)
@@ -42,26 +44,34 @@ class Campaign:
             raise InputError(f"{self.settings.path}: {error}") from None
 
     def script(self, job: Job) -> str:
+        """Return the batch script for the job's next attempt."""
         return job_script(job, self.settings, self.journal.next_attempt(job.name))
 
     def open_attempts(self) -> list[Attempt]:
+        """Return the attempts whose end the journal has not recorded, in order of submission."""
         return [attempt for attempt in self.journal.attempts.values() if attempt.status is None]
 
     def status_of(self, job: Job) -> str:
-        """As of the last `refresh`."""
+        """Return a job's status as of the last call of `refresh`, or "planned" if not submitted."""
         attempt = self.journal.attempts.get(job.name)
         return attempt.status or self._live.get(job.name, "queued") if attempt else "planned"
 
     def due_jobs(self, retried: Collection[str]) -> list[Job]:
+        """Return the jobs to submit: planned or interrupted, or with a status in `retried`."""
         due = "planned", *INTERRUPTED, *retried
         return [job for job in self.jobs if self.status_of(job) in due]
 
     def refresh(self, record: bool) -> None:
-        """Ask the batch system. To `record` what has ended, the journal must be locked."""
+        """Poll the scheduler, and update the status of every attempt that was still open.
+
+        With `record`, attempts that have ended are written to the journal, which must be locked.
+        """
         attempts = self.open_attempts()
         if attempts and self.journal.scheduler != self.settings.site.scheduler:
-            remedy = "set site.scheduler back, and cancel them"
-            raise InputError(f"jobs may still be with {self.journal.scheduler}; {remedy}")
+            raise InputError(
+                "site.scheduler has changed, but jobs may still be queued with "
+                f"{self.journal.scheduler}; change it back, and cancel them"
+            )
         queue = self.scheduler.poll(attempts) if attempts else {}
         for attempt in attempts:
             found_id, status = queue.get(attempt.label, (attempt.read(STARTED), None))
@@ -69,26 +79,32 @@ class Campaign:
                 self.journal.accept(attempt, found_id)
             if status is None:
                 was_queued = attempt.scheduler_id or found_id
-                had_turn = was_queued and not self._went_with_awaited(attempt, queue)
-                status = attempt.final_status() if had_turn else "planned"
+                was_run = was_queued and not self._was_deleted_with_awaited(attempt, queue)
+                status = attempt.final_status() if was_run else "planned"
                 if record:
                     self._close(attempt, status)
             self._live[attempt.job_name] = status
 
     def _close(self, attempt: Attempt, status: str) -> None:
-        """Record an attempt's end. A script that was killed has not removed its checkpoints."""
+        """Record an attempt's final status, and remove the job's checkpoints if it passed.
+
+        The job script removes them itself, unless it is killed first.
+        """
         self.journal.close(attempt, status)
         directory = self._checkpoint_directories.get(attempt.job_name)
         if directory and status == "passed":
             shutil.rmtree(attempt.checkpoints(directory), ignore_errors=True)
 
-    def _went_with_awaited(self, attempt: Attempt, queued_labels: Collection[str]) -> bool:
-        """Whether the batch system deleted it, unrun, because of the job that it waited for."""
+    def _was_deleted_with_awaited(self, attempt: Attempt, queued_labels: Collection[str]) -> bool:
+        """Return whether the scheduler deleted an unstarted attempt with the job it waited for."""
         is_orphan = attempt.awaited is not None and attempt.awaited not in queued_labels
         return self.scheduler.DELETES_DEPENDANTS and is_orphan and not attempt.has_begun()
 
     def submit(self, job: Job) -> None:
-        """Queue a job behind the last one that is still there. Raises `Refused`."""
+        """Submit a job, to start after the campaign's last queued job has ended.
+
+        The journal must be locked. Raise `Refused` if the scheduler does not accept the job.
+        """
         awaited = next(reversed(self.open_attempts()), None)
         script, attempt = self.script(job), self.journal.next_attempt(job.name)
         attempt = self.journal.begin(attempt, self.settings.site.scheduler, awaited)
@@ -102,7 +118,11 @@ class Campaign:
         self._live.pop(job.name, None)
 
     def withdraw(self) -> int:
-        """Take every job out of the queue, the last first so that none is set free. Locked."""
+        """Cancel all of the campaign's queued and running jobs, and return their number.
+
+        The journal must be locked. The last job is cancelled first, so that cancelling a job does
+        not release the job that waits for it.
+        """
         self.refresh(record=True)
         attempts = self.open_attempts()[::-1]
         self.scheduler.cancel(attempts)
@@ -111,7 +131,7 @@ class Campaign:
         return len(attempts)
 
     def cancel(self) -> int:
-        """Stop the submitter, on whichever host it runs, and withdraw the jobs."""
+        """Stop the submitter on whichever host it runs, cancel the jobs, and return their count."""
         deadline = time.monotonic() + _CANCEL_SECONDS
         try:
             while time.monotonic() < deadline:
@@ -121,4 +141,6 @@ class Campaign:
                 time.sleep(0.1)
         finally:
             self.cancel_request.unlink(missing_ok=True)
-        raise InputError("the submitter does not stop; end it, and cancel again")
+        raise InputError(
+            "the running campaign submit does not stop; terminate it, and cancel again"
+        )

@@ -1,7 +1,4 @@
-"""One dataset from a campaign's folders.
-
-What one job's files say: the program's results, with the whole job's time and energy.
-"""
+"""Collecting the result files of a campaign's jobs into one dataset."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,88 +34,8 @@ from solvemeter.harness.storage.hdf5 import NewFile, Table, TableWriter
 from solvemeter.harness.storage.output import spools_of
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
-_TABLES = (*JOB_TABLES, *NODE_TABLES, "sensors", "samples")
-
-
-@dataclass
-class JobFiles:
-    """A row of the job table, one for each node, and its long tables. Any may be empty."""
-
-    row: Row = field(default_factory=dict)
-    nodes: list[Row] = field(default_factory=list)
-    tables: dict[str, Table] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-
-
-def read_job_files(folder: Path | None) -> JobFiles:
-    if folder is None:
-        return JobFiles()
-    files, nodes = JobFiles(), {}
-
-    def read(name: str) -> RunFile | None:
-        try:
-            return read_run(folder / name, _TABLES) if (folder / name).exists() else None
-        except HarnessError as error:
-            files.problems.append(str(error))
-            return None
-
-    for name in (RESULT, SESSION, SAMPLES):
-        if spools_of(folder / name):
-            try:
-                recover(folder / name, has_ended=True).require_in_place()
-            except (HarnessError, OSError) as error:
-                files.problems.append(str(error))
-    run, sampled = read(RESULT), read(SAMPLES)
-    if run and run.kind in ("command", "traced"):  # The user's own, which may have a Session.
-        run, sampled = read(SESSION) or run, run
-    if run:
-        files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
-        files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
-    if sampled and sampled is not run:
-        _cover_whole_job(files.row, run, sampled)
-        _cover_whole_job_on(nodes, sampled)
-    if whole_job := sampled or run:
-        files.tables |= {name: whole_job.tables[name] for name in ("sensors", "samples")}
-    files.nodes = list(nodes.values())
-    return files
-
-
-def _cover_whole_job(row: Row, run: RunFile | None, sampled: RunFile) -> None:
-    # The run's own components cover less time than the samplers' total.
-    for part in run.result.component_joules if run else ():
-        del row[f"{part}_energy_joules"]
-    whole_job = time_and_energy(sampled)
-    if joules := _estimate_from_ranks(row, sampled):
-        whole_job["energy_joules"] = joules
-    if sampled.result.energy_complete is False:
-        row["notes"] = "; ".join(filter(None, [row.get("notes"), *sampled.result.notes]))
-    elif run and run.result.energy_complete is False:  # The flag speaks for the whole job's here.
-        row["solve_energy_joules"] = None
-    if whole_job["node_shared"] is None:
-        del whole_job["node_shared"]
-    row |= whole_job
-
-
-def _cover_whole_job_on(nodes: dict[str, Row], sampled: RunFile) -> None:
-    for name, whole_job in nodes_of_run(sampled).items():
-        node = nodes.setdefault(name, whole_job)
-        node |= {column: whole_job.get(column) for column in OF_THE_WHOLE_JOB}
-        if not node["energy_measured"] and (joules := _estimate_from_ranks(node, sampled)):
-            node["energy_joules"] = joules
-
-
-def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
-    """The ranks know their CPU time even where the launcher hides it from the samplers."""
-    return (sampled.result.estimate_watts_per_core or 0) * (row.get("cpu_seconds") or 0) or None
-
-
-def _faults_of(run: RunFile) -> Table:
-    """A campaign may have jobs from before there were catch-ups."""
-    faults = run.tables["faults"]
-    return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
-
-
-_BLOCKS = {
+#: The dataset's tables that repeat some columns of the job table, with those columns.
+_SUBTABLES = {
     "job_data": "job_id submit_unix_seconds start_unix_seconds end_unix_seconds hosts binding",
     "results": """status exit_code error residual backward_error row_backward_error relative_error
         solve_seconds gflops faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes
@@ -127,12 +44,31 @@ _BLOCKS = {
 _MOST_READERS = 4
 _BATCH_FILES = 200
 _BATCH_SAMPLES = 10**6
+_TABLES = (*JOB_TABLES, *NODE_TABLES, "sensors", "samples")
+
+
+@dataclass
+class _JobFiles:
+    """The data that was read from the files of one job. Any part may be empty.
+
+    `row` is the job's row of the job table, and `nodes` has a row for each node. `tables` has the
+    phases, faults, sensors and samples. `problems` has a message for each file that could not be
+    read or recovered.
+    """
+
+    row: Row = field(default_factory=dict)
+    nodes: list[Row] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
 
 
 def collect(campaign: Campaign, output: Path) -> None:
+    """Write a dataset of all of a campaign's jobs, including those that failed or have not run."""
     settings, attempts = campaign.settings, campaign.journal.attempts
     if not attempts:
-        raise HarnessError(f"{settings.path} has no job yet; run: solvemeter campaign submit")
+        raise HarnessError(
+            f"{settings.path} has no submitted job yet; run: solvemeter campaign submit"
+        )
     dataset = Dataset(f"campaign {settings.name}", choose_zone())
     try:
         campaign.refresh(record=False)
@@ -150,7 +86,7 @@ def collect(campaign: Campaign, output: Path) -> None:
     ]
     readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
-        streams, rows, nodes = _Streams(file), list[Row](), list[Row]()
+        streams, rows, nodes = _TableStreams(file), list[Row](), list[Row]()
         unread: list[str] = []
         contents = pool.imap(read_job_files, folders, chunksize=10)
         for job, status, files in zip(campaign.jobs, statuses, contents, strict=True):
@@ -163,30 +99,114 @@ def collect(campaign: Campaign, output: Path) -> None:
             file.sink.require_sound()
             nodes += ({"job": len(rows)} | node for node in files.nodes)
             if status != "planned":
-                row |= _history(attempts[job.name], row_of_job)
+                row |= _submission_facts(attempts[job.name], row_of_job)
             row |= {"source": "campaign", "status": status, **facts}
-            # What the campaign left open, such as the block size, is what the run chose.
+            # A setting that the campaign left open, such as the block size, keeps the run's value.
             asked = {key: value for key, value in job.specification.items() if value is not None}
-            # A node may not have kept to its limits, so these are as it read them back.
+            # A node may not have applied its limits, so the values that were read back are kept.
             limits = {key: row[key] for key in PowerLimits.__struct_fields__ if key in row}
             rows.append(row | asked | limits)
         streams.flush()
         if unread:
-            dataset.notes.append(f"files whose figures are missing: {len(unread):,}; {unread[0]}")
+            dataset.notes.append(f"files whose results are missing: {len(unread):,}; {unread[0]}")
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
         dataset.tables["nodes"] = node_frame(nodes)
         dataset.notes += _notes_on_limits(rows, campaign)
 
 
+def read_job_files(folder: Path | None) -> _JobFiles:
+    """Read the results in an attempt's directory, recovering them first if the job was killed.
+
+    If the program and the job around it were recorded in separate files, the results come from the
+    program's file, and the time and energy from the whole job's. With None, return an empty record.
+    """
+    if folder is None:
+        return _JobFiles()
+    files, nodes = _JobFiles(), {}
+
+    def read(name: str) -> RunFile | None:
+        try:
+            return read_run(folder / name, _TABLES) if (folder / name).exists() else None
+        except HarnessError as error:
+            files.problems.append(str(error))
+            return None
+
+    for name in (RESULT, SESSION, SAMPLES):
+        if spools_of(folder / name):
+            try:
+                recover(folder / name, has_ended=True).require_in_place()
+            except (HarnessError, OSError) as error:
+                files.problems.append(str(error))
+    run, sampled = read(RESULT), read(SAMPLES)
+    if run and run.kind in ("command", "traced"):  # The user's command may have a Session.
+        run, sampled = read(SESSION) or run, run
+    if run:
+        files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
+        files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
+    if sampled and sampled is not run:
+        _use_whole_job_totals(files.row, run, sampled)
+        _use_whole_job_node_totals(nodes, sampled)
+    if whole_job := sampled or run:
+        files.tables |= {name: whole_job.tables[name] for name in ("sensors", "samples")}
+    files.nodes = list(nodes.values())
+    return files
+
+
+def _use_whole_job_totals(row: Row, run: RunFile | None, sampled: RunFile) -> None:
+    """Overwrite the time and energy in a job's row with the values for the whole job.
+
+    `run` is the program's own file, and `sampled` is the file that covers the whole job.
+    """
+    # The program's energy by component covers less time than the whole job's total.
+    for part in run.result.component_joules if run else ():
+        del row[f"{part}_energy_joules"]
+    whole_job = time_and_energy(sampled)
+    if joules := _estimate_from_ranks(row, sampled):
+        whole_job["energy_joules"] = joules
+    if sampled.result.energy_complete is False:
+        row["notes"] = "; ".join(filter(None, [row.get("notes"), *sampled.result.notes]))
+    elif run and run.result.energy_complete is False:
+        # The row's `energy_complete` describes the whole job, so it cannot mark this as partial.
+        row["solve_energy_joules"] = None
+    if whole_job["node_shared"] is None:
+        del whole_job["node_shared"]
+    row |= whole_job
+
+
+def _use_whole_job_node_totals(nodes: dict[str, Row], sampled: RunFile) -> None:
+    """Overwrite the energy and power in each node's row with the values for the whole job."""
+    for name, whole_job in nodes_of_run(sampled).items():
+        node = nodes.setdefault(name, whole_job)
+        node |= {column: whole_job.get(column) for column in OF_THE_WHOLE_JOB}
+        if not node["energy_measured"] and (joules := _estimate_from_ranks(node, sampled)):
+            node["energy_joules"] = joules
+
+
+def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
+    """Estimate energy in joules from the ranks' CPU time, or return None if that does not apply.
+
+    The ranks know their CPU time even where the launcher hides it from the node's sampler.
+    """
+    return (sampled.result.estimate_watts_per_core or 0) * (row.get("cpu_seconds") or 0) or None
+
+
+def _faults_of(run: RunFile) -> Table:
+    """Return a run's table of faults, adding the column `during_catch_up` if the file lacks it."""
+    faults = run.tables["faults"]
+    return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
+
+
 def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:
+    """Yield notes that count the jobs whose CPU frequency or power cap was not as requested."""
     for name in PowerLimits.__struct_fields__:
         asked = (job.specification[name] for job in campaign.jobs)
         pairs = [(row.get(name) or 0, a) for row, a in zip(rows, asked, strict=True) if a]
         if missed := sum(not is_as_asked(*pair) for pair in pairs):
-            yield f"jobs whose {name} was read back as other than was asked: {missed:,}"
+            yield f"jobs whose {name} was read back different from the request: {missed:,}"
 
 
-def _history(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
+def _submission_facts(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
+    """Return an attempt's job id, submission time, predecessor and exit code as job columns."""
     return {
         "job_id": attempt.scheduler_id,
         "submit_unix_seconds": attempt.submit_unix_seconds,
@@ -196,16 +216,24 @@ def _history(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
 
 
 def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[str, pl.DataFrame]:
+    """Return the job table and the tables derived from it, appending any caveats to `notes`.
+
+    The job table gains the waiting times, and the energy that the scheduler reports.
+    """
     ended = [attempt for attempt in campaign.journal.attempts.values() if attempt.scheduler_id]
     try:
         scheduler_joules = campaign.scheduler.energy_joules(ended)
     except (Refused, *INPUT_ERRORS) as error:
         scheduler_joules = {}
-        notes.append(f"the scheduler gave no energy figures: {error}")
+        notes.append(f"the scheduler reported no energy: {error}")
     specifications = job_frame([job.specification for job in campaign.jobs])
-    blocks = {name: ["name", *columns.split()] for name, columns in _BLOCKS.items()}
+    subtables = {name: ["name", *columns.split()] for name, columns in _SUBTABLES.items()}
     jobs = with_columns_present(
-        jobs, *specifications.columns, *chain(*blocks.values()), "energy_joules", "energy_measured"
+        jobs,
+        *specifications.columns,
+        *chain(*subtables.values()),
+        "energy_joules",
+        "energy_measured",
     )
     has_ended = ~pl.col("status").is_in(NOT_ENDED)
     jobs = jobs.with_columns(
@@ -220,11 +248,15 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
         notes.append(f"jobs whose energy is an estimate from CPU time: {estimated:,}")
     jobs = jobs.select(*dict.fromkeys([*specifications.columns, *jobs.columns]))
     tables = {"jobs": jobs, "specifications": specifications}
-    return tables | {name: jobs.select(columns) for name, columns in blocks.items()}
+    return tables | {name: jobs.select(columns) for name, columns in subtables.items()}
 
 
-class _Streams:
-    """Streams the jobs' long tables into the dataset. `job` is a row of the job table."""
+class _TableStreams:
+    """A writer that appends the jobs' phases, faults, sensors and samples to a dataset in batches.
+
+    The added column `job` is the number of the job's row in the job table. A sample belongs to its
+    job through its sensor.
+    """
 
     def __init__(self, file: NewFile) -> None:
         names = ("phases", "faults", "sensors", "samples")

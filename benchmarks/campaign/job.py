@@ -1,7 +1,4 @@
-"""One job of a campaign, from one value of each dimension.
-
-The fault of a campaign's job: which ranks it takes, when, and whether the job can survive it.
-"""
+"""Building one job of a campaign from a point of the sweep: its ranks, nodes, fault and name."""
 
 import hashlib
 import json
@@ -23,61 +20,38 @@ from solvemeter.harness.records.configuration import (
     PARAMETER,
     SPREAD,
     JobSettings,
-    Policy,
+    PlacementPolicy,
     RunConfig,
 )
 from solvemeter.solvers.distribution.plan import Plan, choose_grid
 from solvemeter.solvers.methods import METHODS
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-# From here, even the first one or two repetitions make LU redo about what it does on average.
-_FIRST_SHARE = 0.2
+# With this start, even the first one or two repetitions make LU redo about its average amount.
+_FIRST_FRACTION = 0.2
 
-
-def scheduled_fault(lost_ranks: int, moment: str, repetition: int, plan: Plan) -> str:
-    """As `--fault` takes it. The first ranks are lost together."""
-    when = _after_share_of_work(spread_share(repetition), plan) if moment == SPREAD else moment
-    return f"{','.join(map(str, range(lost_ranks)))}@{when}"
-
-
-def spread_share(repetition: int) -> float:
-    """Any number of these lie evenly between 0 and 1, so that repetitions can be added later."""
-    return (_FIRST_SHARE + (repetition - 1) * _GOLDEN_RATIO) % 1
-
-
-def can_recover(problem: Problem) -> bool:
-    plan = problem.plan
-    groups = problem.method.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]
-    losses = (set(fault.ranks).intersection(group) for fault in problem.faults for group in groups)
-    return all(len(lost) <= plan.tolerance for lost in losses)
-
-
-def _after_share_of_work(share: float, plan: Plan) -> str:
-    """The nearest end of a step. Failures come evenly in time, and steps differ in length."""
-    done = [1 - plan.work_left_after(step) for step in range(plan.steps + 1)]
-    step = sum(share > (before + after) / 2 for before, after in pairwise(done))
-    number, steps_past = divmod(step, plan.checkpoint_interval_steps)
-    has_fixed_checkpoints = plan.keeps_snapshots and not plan.checkpointing.mtbf_seconds
-    if has_fixed_checkpoints and not steps_past and step < plan.steps and share < done[step]:
-        return f"checkpoint:{number}"  # Rounding must not save the work that it would have lost.
-    digits = len(str(plan.steps)) + 1
-    return str(math.ceil(step / plan.steps * 10**digits) / 10**digits)
-
-
-# The dimensions of the first release, in their order of sweeping: repetitions are outermost, so
-# that a drift of the machine does not fall on one setting. Job names rest on this list.
+#: The dimensions that enter a job's name even at their default value. Changing the set would rename
+#: stored jobs. They are in sweep order: repetitions are outermost, so that a drift in the machine's
+#: speed does not affect one setting alone.
 ALWAYS_IN_NAMES = (
     *("repetition", "size", "compute_ranks", "nodes", "precision", "placement", "condition"),
     *("block", "tolerance", "faults", "checkpoint_every", "solver", "kernel"),
 )
-_OF_THE_RUN = [name for name in DIMENSIONS if name not in JobSettings.__struct_fields__]
+_RUN_DIMENSIONS = [name for name in DIMENSIONS if name not in JobSettings.__struct_fields__]
 
+#: One combination of the sweep, with a value for each dimension.
 Point = dict[str, Any]
+
+_problem, _squarest_grid = cache(Problem.of), cache(choose_grid)
 
 
 @dataclass(frozen=True)
 class Job:
-    """`specification` is its row in the job table. With a `kernel` or `command`, it is no solve."""
+    """One planned job of a campaign: a solve, or else a training kernel or the user's command.
+
+    `specification` has the job's settings as a row of the job table. `can_recover` is false if the
+    job's faults exceed its tolerance.
+    """
 
     name: str
     specification: dict[str, Any]
@@ -86,19 +60,29 @@ class Job:
     command: str | None
     ranks: int
     nodes: int
-    placement: Policy
+    placement: PlacementPolicy
     can_recover: bool
 
     def settings_named(self, prefix: str) -> dict[str, Any]:
-        """Its parameters or its variables, under the user's own names."""
+        """Return the job's settings whose names start with `prefix`, with the prefix removed.
+
+        The prefix selects either the user's parameters or the environment variables.
+        """
         own = (name for name in self.specification if name.startswith(prefix))
         return {name.removeprefix(prefix): self.specification[name] for name in own}
 
 
 def job_at(point: Point, site: Site, implied_moment: str) -> Job:
-    settings = _without_idle_settings(point, implied_moment)
+    """Build the job for one point of a campaign's sweep.
+
+    `implied_moment` is the fault moment that applies if the point has none, and that job names
+    omit.
+    """
+    settings = _without_irrelevant_settings(point, implied_moment)
     grid = _shape_job(settings, site)
-    run = RunConfig(grid=grid, **{name: settings[name] for name in _OF_THE_RUN if name != "grid"})
+    run = RunConfig(
+        grid=grid, **{name: settings[name] for name in _RUN_DIMENSIONS if name != "grid"}
+    )
     moment, is_recoverable = settings["fault_moment"] or implied_moment, True
     if point["kernel"] or point["command"]:
         settings["solver"] = None
@@ -116,13 +100,17 @@ def job_at(point: Point, site: Site, implied_moment: str) -> Job:
     return Job(name, specification, run, *program, *place, is_recoverable)
 
 
-def faults_of(point: Point) -> int:
+def lost_ranks_of(point: Point) -> int:
+    """Return how many ranks a sweep point's fault loses, resolving `faults = "tolerance"`."""
     return point["tolerance"] if point["faults"] is None else point["faults"]
 
 
-def _without_idle_settings(point: Point, implied_moment: str) -> Point:
-    """Points that differ only in what has no effect on them become one job."""
-    settings = point | {"faults": faults_of(point)}
+def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
+    """Return a point's settings with None for each that has no effect on the job.
+
+    Points that differ only in such settings then become the same job.
+    """
+    settings = point | {"faults": lost_ranks_of(point)}
     keeps_snapshots = METHODS[point["solver"]].keeps_snapshots and point["tolerance"]
     if not (point["checkpoint_dir"] or keeps_snapshots):
         settings["checkpoint_every"] = settings["mtbf_seconds"] = None
@@ -135,7 +123,7 @@ def _without_idle_settings(point: Point, implied_moment: str) -> Point:
 
 
 def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
-    """Fill in the spares and nodes. Returns the grid."""
+    """Choose a job's process grid and return it. Store the spare ranks and nodes in `settings`."""
     ranks_per_node = max(1, site.cores_per_node // settings["threads"])
     compute_ranks = settings["compute_ranks"]
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
@@ -146,14 +134,50 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // ranks_per_node)
     nodes = settings["nodes"] or fewest_nodes
     if not fewest_nodes <= nodes <= (1 if site.is_local else ranks):
-        room = f"{nodes} nodes of {site.cores_per_node} cores"
-        raise InputError(f"{ranks} ranks cannot be placed on {room} here")
+        available = f"{nodes} nodes of {site.cores_per_node} cores"
+        raise InputError(f"{ranks} ranks cannot be placed on {available} here")
     settings.update(spare_ranks=spare_ranks, nodes=nodes)
     settings["grid"] = None if grid == _squarest_grid(compute_ranks) else grid
     return grid
 
 
+def scheduled_fault(lost_ranks: int, moment: str, repetition: int, plan: Plan) -> str:
+    """Return the `--fault` value that loses the first `lost_ranks` ranks together at `moment`.
+
+    If `moment` is "spread", the actual moment depends on the repetition.
+    """
+    when = _moment_after_work(_spread_fraction(repetition), plan) if moment == SPREAD else moment
+    return f"{','.join(map(str, range(lost_ranks)))}@{when}"
+
+
+def _spread_fraction(repetition: int) -> float:
+    """Return the fraction of a solve's work after which this repetition's fault occurs.
+
+    The fractions advance by the golden ratio. Any number of them therefore covers the range from 0
+    to 1 evenly, and repetitions can be added later.
+    """
+    return (_FIRST_FRACTION + (repetition - 1) * _GOLDEN_RATIO) % 1
+
+
+def _moment_after_work(fraction: float, plan: Plan) -> str:
+    """Return the WHEN of `--fault` for the step boundary nearest to a fraction of the solve's work.
+
+    Failures are spread evenly in time, and steps differ in length, so a fraction of the work is not
+    the same fraction of the steps.
+    """
+    done = [1 - plan.work_left_after(step) for step in range(plan.steps + 1)]
+    step = sum(fraction > (before + after) / 2 for before, after in pairwise(done))
+    number, steps_past = divmod(step, plan.checkpoint_interval_steps)
+    has_fixed_checkpoints = plan.keeps_snapshots and not plan.checkpointing.mtbf_seconds
+    if has_fixed_checkpoints and not steps_past and step < plan.steps and fraction < done[step]:
+        # Rounding up to a finished checkpoint would save work that the fault should destroy.
+        return f"checkpoint:{number}"
+    digits = len(str(plan.steps)) + 1
+    return str(math.ceil(step / plan.steps * 10**digits) / 10**digits)
+
+
 def _with_faults(run: RunConfig, settings: Point, moment: str) -> RunConfig:
+    """Return the run's configuration with the job's fault, and the seed of its random faults."""
     lost_ranks, repetition = settings["faults"], settings["repetition"]
     if lost_ranks:
         plan = _problem(replace(run, random_faults=0)).plan
@@ -162,15 +186,17 @@ def _with_faults(run: RunConfig, settings: Point, moment: str) -> RunConfig:
 
 
 def _name_of(settings: Mapping[str, Any]) -> str:
-    """It depends on the settings alone, so a job keeps its results when the sweep is edited.
+    """Return a job's name, which ends in a hash of its settings.
 
-    A dimension that came later counts only off its default, so that no job is renamed.
+    The name depends on the settings alone, so a job keeps its results when the sweep is edited. A
+    dimension outside `ALWAYS_IN_NAMES` counts only if it is not at its default, so that adding a
+    dimension to solvemeter renames no job.
     """
-    later = DIMENSIONS.keys() - ALWAYS_IN_NAMES
+    optional = DIMENSIONS.keys() - ALWAYS_IN_NAMES
     named = {
         key: value
         for key, value in settings.items()
-        if value != (DIMENSIONS[key].default if key in later else None)
+        if value != (DIMENSIONS[key].default if key in optional else None)
     }
     digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:10]
     program = settings["solver"] or settings["kernel"] or "command"
@@ -180,7 +206,9 @@ def _name_of(settings: Mapping[str, Any]) -> str:
 
 @cache
 def _can_recover(run: RunConfig) -> bool:
-    return can_recover(_problem(run))
-
-
-_problem, _squarest_grid = cache(Problem.of), cache(choose_grid)
+    """Return whether every scheduled fault of a run stays within the solve's tolerance."""
+    problem = _problem(run)
+    plan = problem.plan
+    groups = problem.method.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]
+    losses = (set(fault.ranks).intersection(group) for fault in problem.faults for group in groups)
+    return all(len(lost) <= plan.tolerance for lost in losses)

@@ -1,4 +1,4 @@
-"""A campaign's state: a file of events that is only appended to. See docs/formats.md."""
+"""The journal of a campaign's submissions. docs/reference/formats.md describes its format."""
 
 import hashlib
 import json
@@ -19,13 +19,16 @@ FORMAT_VERSION = 1
 
 
 class Busy(InputError):
-    pass
+    """The error that is raised when another process holds the lock on a campaign's journal."""
 
 
 class Journal:
-    """`attempts` has each job's latest. `scheduler` is that of the latest submission.
+    """An append-only file of a campaign's events, and the state that results from replaying them.
 
-    `implied_moment` is the one `fault_moment` that the campaign's job names leave out. It is fixed
+    `attempts` maps each job's name to its latest attempt. `last_job` and `scheduler` are the job
+    and the scheduler of the latest submission.
+
+    `implied_moment` is the value of `fault_moment` that the campaign's job names omit. It is fixed
     when the campaign begins, so that a name always means the same job.
     """
 
@@ -40,25 +43,33 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The right to write."""
+        """Lock the journal, reread it, and allow writing to it within the block.
+
+        Raise `Busy` if another process holds the lock.
+        """
         make_folder(self.folder)
         busy = Busy(f"another submitter is running the campaign in {self.folder}")
         with holding_lock(self.folder / "lock", busy):
             self._replay()
             with self._path.open("ab", buffering=0) as self._file:
-                if self._file.tell():  # A crash may have torn the last line.
+                if self._file.tell():  # A crash may have left the last line unfinished.
                     self._append("\n")
                 moment = self.implied_moment
                 self._record(event="open", format_version=FORMAT_VERSION, fault_moment=moment)
                 yield
 
     def next_attempt(self, job_name: str) -> Attempt:
+        """Return the attempt that a job's next submission would be, without recording it."""
         number = self.attempts[job_name].number + 1 if job_name in self.attempts else 1
         label = f"{job_name}-{self._token}-{number}"
         return Attempt(job_name, number, label, self._folder_of(job_name, number), time.time())
 
     def begin(self, attempt: Attempt, scheduler: str, awaited: Attempt | None) -> Attempt:
-        """Before the submission, so that one cut short by a crash is looked for, not repeated."""
+        """Record that an attempt is about to be submitted, and return the journal's copy of it.
+
+        If a crash interrupts the submission, this record makes the next submitter look for the job
+        in the queue instead of submitting it again. `awaited` is the attempt that must end first.
+        """
         job = attempt.job_name
         facts: dict[str, object] = {"number": attempt.number, "label": attempt.label}
         facts["scheduler"] = scheduler
@@ -68,10 +79,15 @@ class Journal:
         return self.attempts[job]
 
     def accept(self, attempt: Attempt, scheduler_id: str) -> None:
+        """Record that the scheduler has accepted an attempt, and under which job id."""
         self._record(event="submitted", job=attempt.job_name, id=scheduler_id)
 
     def close(self, attempt: Attempt, status: str) -> None:
-        """The status "planned" says that it never reached the queue, or lost its place there."""
+        """Record the final status of an attempt.
+
+        The status "planned" means that the attempt never reached the queue, or was dropped from it
+        before it ran.
+        """
         self._record(event="ended", job=attempt.job_name, status=status)
 
     def _record(self, **event: Any) -> None:
@@ -86,13 +102,14 @@ class Journal:
             os.fsync(self._file.fileno())
 
     def _replay(self) -> None:
+        """Rebuild the state from the journal's file, and raise `InputError` if it is damaged."""
         self.attempts.clear()
-        # The folders first, since a submitter makes each after it has recorded it.
+        # List the directories first: a running submitter records an attempt, then its directory.
         begun = {folder.parent.name for folder in self.folder.glob("jobs/*/1")}
         text = self._path.read_text(errors="replace") if self._path.exists() else ""
         lines, is_open = text.split("\n"), False
         for number, line in enumerate(lines, 1):
-            if not line.strip() or _is_torn(line, lines[number : number + 1]):
+            if not line.strip() or _is_cut_by_crash(line, lines[number : number + 1]):
                 continue
             try:
                 event = json.loads(line)
@@ -103,13 +120,13 @@ class Journal:
             except InputError:
                 raise
             except (ValueError, KeyError, TypeError, RecursionError):
-                raise self._damage(f"line {number} is no event") from None
+                raise self._damage_error(f"line {number} is not a valid event") from None
         if unknown := begun - self.attempts.keys():
-            raise self._damage(f"it lacks the job {min(unknown)}, which has a folder")
+            raise self._damage_error(f"it lacks the job {min(unknown)}, which has a directory")
 
-    def _damage(self, sign: str) -> InputError:
+    def _damage_error(self, symptom: str) -> InputError:
         remedy = f"restore a copy, or move {self.folder} away to begin again"
-        return InputError(f"{self._path} is damaged: {sign}; {remedy}")
+        return InputError(f"{self._path} is damaged: {symptom}; {remedy}")
 
     def _apply(self, event: dict[str, Any]) -> None:
         job = event.get("job", "") if isinstance(event, dict) else ""
@@ -137,8 +154,12 @@ class Journal:
         return self.folder / "jobs" / job_name / str(number)
 
 
-def _is_torn(line: str, following: list[str]) -> bool:
-    """A crash leaves the start of an event, perhaps padded with NULs, and the next line opens."""
+def _is_cut_by_crash(line: str, following: list[str]) -> bool:
+    """Return whether a journal line is an unfinished event that a crash left behind.
+
+    Such a line is the start of an event, perhaps padded with NUL bytes. It is either the last line,
+    or is followed by an `open` event. `following` has the next line, if there is one.
+    """
     start = line.rstrip("\0")
     is_cut = _begins_like(start, '{"event": "') and start.isascii() and start.isprintable()
     is_last = all(_begins_like(each.rstrip("\0"), '{"event": "open"') for each in following)

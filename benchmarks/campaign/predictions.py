@@ -1,4 +1,4 @@
-"""Asking a model of jobs about a campaign's jobs, or about a sweep of settings."""
+"""Predicting the cost of a campaign's jobs, or of combinations of settings, with a job model."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -30,8 +30,10 @@ from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.distribution.plan import choose_block, choose_grid
 from solvemeter.solvers.methods import method_named
 
+#: The dimensions that a job model can use, which are the options of `predict jobs`.
 SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *FURTHER)]
-# These change how a problem is solved, not which, so all that training saw are tried.
+# These settings change how a problem is solved and not the problem itself. Unless the user gives
+# them, every value that training saw is tried.
 _FREE_CHOICES = ("compute_ranks", "placement", "threads", *PowerLimits.__struct_fields__)
 _MOST_RESULTS_READ = 20
 _MOST_WARNINGS_NOTED = 20
@@ -41,15 +43,18 @@ Note = Callable[[str], None]
 def of_campaign(
     campaign: Campaign, predictor: JobPredictor, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """Predict each job of a campaign.
+    """Predict the energy, runtime and power of each job of a campaign.
 
-    The model must be of the campaign's implementation and machine, unless `stand_in` names it.
+    The model must have been trained on the campaign's implementation and machine, unless `stand_in`
+    names the model's source. Warnings are passed to `note`.
     """
     jobs, seen = campaign.jobs, predictor.features.seen
     if jobs[0].kernel:
-        raise InputError("the model of jobs knows solvers and commands, not kernels")
+        raise InputError("a job model predicts solvers and commands, not kernels")
     if unrecoverable := describe_unrecoverable(jobs):
-        raise InputError(f"{unrecoverable}; a model knows only jobs that end, so exclude them")
+        raise InputError(
+            f"{unrecoverable}; a model predicts only jobs that finish, so exclude them"
+        )
     mismatch = _describe_mismatch(campaign, predictor)
     rows = [dict(job.specification) for job in jobs]
     if None not in seen.get("block", [None]):
@@ -58,25 +63,32 @@ def of_campaign(
     predictions = _predict(predictor, rows, mismatch, stand_in, note)
     for name in ("fault_moment", "recording"):
         if len(campaign.settings.dimensions.get(name, ())) > 1:
-            note(f"the model does not tell one {name} from another")
+            note(f"the model does not distinguish between values of {name}")
     return predictions
 
 
 def of_settings(
     given: Mapping[str, Sequence[Any]], predictor: JobPredictor, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """Predict each combination of the given settings, for each program that is asked about.
+    """Predict the energy, runtime and power of each combination of the given settings.
 
-    A setting that is not given takes its default if the program's training jobs had that, or else
-    their commonest value. The values of the user's own parameters and variables are given as text.
+    If no solver or command is given, each one that the model knows is predicted. The ranks,
+    placement, threads and power limits take every value that training saw, unless they are given.
+    Any other missing setting takes its default if the program's training jobs had that, or else
+    their commonest value. The user's parameters and environment variables are given as text.
     """
     features, origin = predictor.features, predictor.origin
     if not given["size"] and features.known("size"):
-        raise InputError("give --size, or --campaign")
-    own = [name for name in features.seen if name.startswith((PARAMETER, VARIABLE))]
-    for name in given.keys() - {*SETTINGS, *own}:
-        raise InputError(f"the model has no {name}; it has {', '.join(own) or 'none of your own'}")
-    names = [n for n in (*SETTINGS, *own) if not is_further(n) or n in features.seen or given[n]]
+        raise InputError("the model needs a problem size; give --size, or --campaign")
+    user_settings = [name for name in features.seen if name.startswith((PARAMETER, VARIABLE))]
+    for name in given.keys() - {*SETTINGS, *user_settings}:
+        known = ", ".join(user_settings) or "no parameters or environment variables"
+        raise InputError(f"the model has no {name}; it has {known}")
+    names = [
+        n
+        for n in (*SETTINGS, *user_settings)
+        if not is_further(n) or n in features.seen or given[n]
+    ]
 
     kind, other_kind = ("solver", "command") if features.known("solver") else ("command", "solver")
     if given[other_kind]:
@@ -95,50 +107,55 @@ def of_settings(
     for row in rows:
         _require_recoverable(row)
         _add_ranks_and_nodes(row, predictor)
-    is_borrowed = origin.implementation == STUDY and "lu" in programs
-    mismatch = f"the model is of {origin.describe()}, and the jobs are of solvemeter's lu"
-    return _predict(predictor, rows, mismatch if is_borrowed else None, stand_in, note)
+    needs_stand_in = origin.implementation == STUDY and "lu" in programs
+    mismatch = f"the model was trained on {origin.describe()}, and the jobs use solvemeter's lu"
+    return _predict(predictor, rows, mismatch if needs_stand_in else None, stand_in, note)
 
 
 def _predict(
     predictor: JobPredictor, rows: list[Row], mismatch: str | None, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """Return the predictions, and note each of their warnings once."""
+    """Predict the jobs in `rows`, and pass each distinct warning to `note` once.
+
+    `mismatch` says why the model does not apply to these jobs, or is None if it does. A mismatch
+    raises `InputError` unless `stand_in` names the model's source.
+    """
     source = predictor.origin.name
     require_right_name(source, stand_in)
-    borrowed = [require_stand_in(mismatch, source, stand_in)] if mismatch else []
+    stand_in_warnings = [require_stand_in(mismatch, source, stand_in)] if mismatch else []
     predictions = predictor.predict(rows, _chosen_block)
     for row in predictions:
-        row["warnings"] = [*borrowed, *row["warnings"]]
+        row["warnings"] = [*stand_in_warnings, *row["warnings"]]
     for text in predictor.notes:
         note(f"in training, {text}")
     warnings = list(dict.fromkeys(text for row in predictions for text in row["warnings"]))
     for text in warnings[:_MOST_WARNINGS_NOTED]:
         note(text)
     if more := warnings[_MOST_WARNINGS_NOTED:]:
-        note(f"there are {len(more):,} more warnings; --json gives each job's")
+        note(f"there are {len(more):,} more warnings; --json lists them for each job")
     return predictions
 
 
 def _describe_mismatch(campaign: Campaign, predictor: JobPredictor) -> str | None:
-    """Say why the model is not known to be of the campaign's implementation and machine."""
+    """Return why a model may not match a campaign's implementation and machine, or else None."""
     origin, site = predictor.origin, campaign.settings.site
-    of_the_model = f"the model is of {origin.describe()}"
+    trained_on = f"the model was trained on {origin.describe()}"
     for program in {job.specification["solver"] or job.command for job in campaign.jobs}:
-        predictor.program_for(str(program))  # No stand-in helps with a program that it lacks.
+        predictor.program_for(str(program))  # This raises if the model lacks the program.
     if origin.implementation == STUDY:
-        return f"{of_the_model}, and the jobs are of solvemeter's solvers"
+        return f"{trained_on}, and the jobs use solvemeter's solvers"
     if not (cpus := _cpus_of(campaign)):
-        return f"{of_the_model}, and no job has shown yet which CPU the {site.scheduler} nodes have"
+        return f"{trained_on}, and no job has shown yet which CPU the {site.scheduler} nodes have"
     if origin.machine is not None and cpus != {origin.machine}:
-        return f"{of_the_model}, and the jobs run on {' and '.join(sorted(cpus))}"
+        return f"{trained_on}, and the jobs run on {' and '.join(sorted(cpus))}"
     return None
 
 
 def _cpus_of(campaign: Campaign) -> set[str]:
-    """Return the CPUs that a campaign runs on, as far as they are known.
+    """Return the names of the CPUs that a campaign runs on, as far as they are known.
 
-    A batch system's nodes need not have the login node's CPU, so only their results can name it.
+    A cluster's compute nodes need not have the login node's CPU, so only the jobs' results can name
+    theirs.
     """
     site, journal = campaign.settings.site, campaign.journal
     if site.is_local:
@@ -155,11 +172,12 @@ def _cpus_of(campaign: Campaign) -> set[str]:
 
 @cache
 def _chosen_block(size: int, compute_ranks: int, grid: str | None) -> int:
+    """Return the block size that `run` chooses by default for this size and process grid."""
     return choose_block(size, parse_grid(grid) if grid else choose_grid(compute_ranks))
 
 
 def _require_recoverable(row: Row) -> None:
-    """Refuse more faults than the tolerance. Each random fault takes one rank at a time."""
+    """Raise `InputError` if a job's faults exceed its tolerance. A random fault loses one rank."""
     faults, tolerance = row["faults"] or 0, row["tolerance"] or 0
     if faults > tolerance:
         asked = f"--faults {faults}"
@@ -172,13 +190,14 @@ def _require_recoverable(row: Row) -> None:
 
 
 def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
+    """Fill in a job's total rank count, with the spares, and its node count if that is unset."""
     row["ranks"] = row["compute_ranks"]
     if row["solver"]:
         grid = choose_grid(row["compute_ranks"])
         row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
     ranks_per_node = max(1, predictor.most_cores_per_node // (row.get("threads") or 1))
     fewest = 1 if predictor.is_of_one_node else math.ceil(row["ranks"] / ranks_per_node)
-    # If training had one number of nodes, a job that fits on those has a figure only there.
+    # If training had only one node count, no other can be predicted, so use it if the job fits.
     trained = predictor.scopes[predictor.program_for(row["solver"] or row["command"])].seen["nodes"]
     row["nodes"] = row["nodes"] or (fewest if trained[1:] else max(fewest, trained[0]))
 
@@ -186,7 +205,7 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
 def _axes(
     names: Sequence[str], given: Mapping[str, Sequence[Any]], predictor: JobPredictor, program: str
 ) -> dict[str, list[Any]]:
-    """Return the values to try of each setting, for one program."""
+    """Return the values to predict for each named setting, for one solver or command."""
     scope = predictor.scopes[predictor.program_for(program)]
     seen = dict(scope.seen)
     if "block" not in predictor.features.seen and scope.has_chosen_blocks(_chosen_block):
@@ -195,8 +214,12 @@ def _axes(
 
 
 def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
+    """Return the values to predict for one setting: those given, or else defaults from training.
+
+    `seen` has the setting's values in the training jobs, with the commonest first.
+    """
     if name not in DIMENSIONS:
-        return [_own_value(name, text, seen) for text in given] or seen[:1]
+        return [_parse_user_value(name, text, seen) for text in given] or seen[:1]
     declared = DIMENSIONS[name]
     if given:
         return [dimension_value(declared.flags[0], name, value) for value in given]
@@ -206,8 +229,8 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
     return [None if name == "nodes" else declared.default if has_default else seen[0]]
 
 
-def _own_value(name: str, text: str, seen: list[Any]) -> Any:
-    """Parse a parameter's value as the kind of value that training saw."""
+def _parse_user_value(name: str, text: str, seen: list[Any]) -> Any:
+    """Parse the value of a parameter or environment variable as the type that training saw."""
     if any(isinstance(value, str) for value in seen):
         return text
     try:

@@ -1,4 +1,7 @@
-"""The script of one job. Only the site's set-up lines are code; all else is quoted."""
+"""Writing the batch script of a campaign's job.
+
+Of the text in the campaign file, only the `setup` lines run as shell code. All else is quoted.
+"""
 
 import os
 import shlex
@@ -33,6 +36,7 @@ from solvemeter.harness.records.settings import declarations
 
 
 def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
+    """Return the bash script that runs one attempt of a job, with the scheduler's directives."""
     label, folder = attempt.label, attempt.folder
     site, scheduler = settings.site, SCHEDULERS[settings.site.scheduler]
     directives = scheduler.directives(label, job.nodes, site)
@@ -41,23 +45,23 @@ def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
     directives += site.directives
     directives += scheduler.SURVIVE_LOST_NODE if job.run.checkpoint_dir else ()
     launcher = os.environ.get("SOLVEMETER_MPIEXEC")
-    # The user's own command names its files as seen from the campaign's.
-    home = shlex.quote(str(settings.path.resolve().parent))
-    commands = [*_with_variables(job), *_work(job, settings, attempt)]
+    # Relative paths in the user's command start from the directory of the campaign file.
+    campaign_folder = shlex.quote(str(settings.path.resolve().parent))
+    commands = [*_env_prefix(job), *_job_commands(job, settings, attempt)]
     lines = [
         "#!/bin/bash",
         *(f"{scheduler.PREFIX} {line}" for line in directives),
         f"solvemeter_folder={shlex.quote(str(folder))}",
         'cd "$solvemeter_folder" || exit 2',
-        "# A job that is started twice has lost its place in the chain.",
+        "# If the scheduler starts this job again, it is out of turn and must not run.",
         f"if [ -e {STARTED} ]; then touch {REQUEUED}; exit 1; fi",
         f'echo "{scheduler.ID_VARIABLE}" > {STARTED}',
         f"""trap 'echo $? > "$solvemeter_folder/{ENDED}"' EXIT""",
-        "# The exit code tells of a scheduler's signal, even if the command exits with 0.",
+        "# Record a scheduler's signal in the exit code, even if the command exits with 0.",
         "trap 'exit 143' TERM INT HUP QUIT USR1 USR2 XCPU",
         *([f"export SOLVEMETER_MPIEXEC={shlex.quote(launcher)}"] if launcher else []),
         *site.setup,
-        f"cd {home} || exit 2" if job.command else 'cd "$solvemeter_folder" || exit 2',
+        f"cd {campaign_folder} || exit 2" if job.command else 'cd "$solvemeter_folder" || exit 2',
         " \\\n  ".join(map(shlex.join, commands)),
     ]
     if job.run.checkpoint_dir:
@@ -66,7 +70,8 @@ def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _with_variables(job: Job) -> list[list[str]]:
+def _env_prefix(job: Job) -> list[list[str]]:
+    """Return a list with the `env` command that sets the job's variables, or an empty list."""
     variables = job.settings_named(VARIABLE)
     if job.command:
         variables |= dict.fromkeys(THREAD_VARIABLES, job.run.threads)
@@ -75,8 +80,12 @@ def _with_variables(job: Job) -> list[list[str]]:
     return [["env", *removed, *assigned, f"{EXPORTED}={' '.join(variables)}"]] if variables else []
 
 
-def _work(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
-    """The ranks are placed when the job runs, since only then are its hosts known."""
+def _job_commands(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
+    """Return the nested commands that measure and run a job, with the outermost first.
+
+    Each command runs the next. The ranks are placed by `run` or `launch` when the job starts, since
+    only then are its hosts known.
+    """
     site, measurement, folder = settings.site, asdict(settings.measurement), attempt.folder
     placing = {"placement": job.placement, "nodes": job.nodes}
     placing |= {
@@ -88,10 +97,10 @@ def _work(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
         values = {name: job.specification[name] for name in user_command.SETTINGS}
         values |= job.settings_named(PARAMETER) | {"folder": folder, "output": folder / SESSION}
         words = user_command.words_of(job.command, values, launch)
-        return [_recording(job, measurement, folder / RESULT), words]
+        return [_recording_prefix(job, measurement, folder / RESULT), words]
 
     # The program has the same output as `measure`, so it records into the spool of `measure`.
-    sampling = _recording(job, measurement, Path(RESULT))
+    sampling = _recording_prefix(job, measurement, Path(RESULT))
     del measurement["idle_seconds"]
     if job.kernel:
         flags = _as_flags({"size": job.run.size} | measurement)
@@ -103,16 +112,29 @@ def _work(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
     return [sampling, [*SOLVEMETER, "run", *_as_flags(run), "-o", RESULT]]
 
 
-def _recording(job: Job, measurement: dict[str, Any], output: Path) -> list[str]:
-    """`measure` or `trace`, up to the command that it runs."""
-    way = job.specification["recording"]
-    options = {k: v for k, v in measurement.items() if way == "trace" or k not in COUNTER_OPTIONS}
+def _recording_prefix(job: Job, measurement: dict[str, Any], output: Path) -> list[str]:
+    """Return the `solvemeter measure` or `trace` command line that precedes a job's program."""
+    subcommand = job.specification["recording"]
+    options = {
+        k: v for k, v in measurement.items() if subcommand == "trace" or k not in COUNTER_OPTIONS
+    }
     options |= {name: job.specification[name] for name in PowerLimits.__struct_fields__}
-    return [*SOLVEMETER, way, "-o", str(output), f"--nodes={job.nodes}", *_as_flags(options), "--"]
+    return [
+        *SOLVEMETER,
+        subcommand,
+        "-o",
+        str(output),
+        f"--nodes={job.nodes}",
+        *_as_flags(options),
+        "--",
+    ]
 
 
 def _as_flags(values: dict[str, Any]) -> list[str]:
-    """The dimensions, and whatever else is not at its default."""
+    """Convert settings to command-line options.
+
+    None is omitted. So is a default value, unless the setting is a campaign dimension.
+    """
     flags = []
     for name, value in values.items():
         declared = declarations(RunConfig).get(name) or declarations(PowerLimits)[name]

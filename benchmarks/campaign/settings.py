@@ -1,8 +1,6 @@
-"""Reading a campaign's file. A mistake is answered with its key and the nearest valid name.
+"""Reading and validating a campaign's TOML file.
 
-Parsing a campaign's TOML file within limits.
-
-`tomllib` has none: it recurses into nested values, and takes quadratic memory for a dotted key.
+An error message names the faulty key and, for a misspelling, the closest valid name.
 """
 
 import re
@@ -29,14 +27,20 @@ from solvemeter.harness.records.configuration import (
     MeasurementOptions,
     parse_grid,
 )
-from solvemeter.harness.records.settings import checked, chosen, require_known, settings_from
+from solvemeter.harness.records.settings import (
+    require_known,
+    settings_from,
+    validate,
+    validate_choice,
+)
 from solvemeter.solvers.methods import METHODS
 from solvemeter.text import read_text
 
 MOST_DEPTH = 16
 MOST_WORD_CHARACTERS = 200
 
-# A string's closing quotes are optional, so that an unclosed string is scanned only once.
+# The TOML tokens that the limits concern, and the strings and comments to skip. A string's closing
+# quotes are optional, so that an unclosed string is scanned only once.
 _TOKEN = re.compile(
     "|".join(
         [
@@ -56,8 +60,181 @@ _TOKEN = re.compile(
 )
 
 
+#: The values of each dimension that a table names. None represents a word such as "auto".
+Axes = dict[str, list[Any]]
+
+_KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
+_REGISTRIES: dict[str, Any] = {"solver": METHODS, "kernel": KERNELS}
+#: The TOML tables of user-defined dimensions, each with the prefix that its names get.
+_USER_TABLES = {"parameters": PARAMETER, "environment": VARIABLE}
+_ALIASES = {"mtbf": "mtbf_seconds"}
+_AXIS_KEYS = (*DIMENSIONS, *_ALIASES, *_USER_TABLES)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The validated contents of a campaign's TOML file.
+
+    `path` is that file, and `folder` is the directory for the campaign's state and results.
+    """
+
+    name: str
+    path: Path
+    folder: Path
+    dimensions: Axes
+    repetitions: int
+    exclusions: list[Axes]
+    site: Site
+    measurement: MeasurementOptions
+
+
+def read_settings(path: Path) -> Settings:
+    """Read and validate a campaign's TOML file. A mistake raises `InputError`."""
+    try:
+        given = read_toml(path)
+        require_known(given, _KEYS, str)
+        dimensions = given.get("dimensions", {})
+        require_known(dimensions, [*_AXIS_KEYS, "repetitions"], "dimensions.{}".format)
+        repetitions = validate("dimensions.repetitions", dimensions.pop("repetitions", 1), Count)
+        folder = validate("directory", given.get("directory", f"{path.stem}.campaign"), Line)
+        return Settings(
+            validate("name", given.get("name", path.stem), Line),
+            path,
+            _campaign_folder(path, folder),
+            _axes("dimensions", dimensions),
+            repetitions,
+            [_axes("exclude", table) for table in _as_list(given.get("exclude", []))],
+            _site(given.get("site", {})),
+            settings_from(
+                MeasurementOptions, given.get("measurement", {}), "measurement.{}".format
+            ),
+        )
+    except HarnessError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def dimension_value(key: str, name: str, value: Any) -> Any:
+    """Validate one value of the dimension `name`, and return it in canonical form.
+
+    A word such as "auto" becomes None. `key` is what an error message calls the dimension.
+    """
+    declared = DIMENSIONS[name]
+    if name in _REGISTRIES:
+        return validate_choice(key, value, _REGISTRIES[name])
+    if name == "fault_moment":
+        return _moment(key, value)
+    if name == "grid":
+        return None if str(value).lower() == "squarest" else parse_grid(str(value))
+    if isinstance(declared.kind, StrType) and declared.dimension:
+        return None if value == declared.dimension.unset else validate(key, value, Line)
+    if isinstance(value, str) and declared.dimension and declared.dimension.unset:
+        validate_choice(key, value, [declared.dimension.unset])
+        return None
+    return validate(key, value, declared.annotation)
+
+
+def _campaign_folder(path: Path, name: str) -> Path:
+    """Resolve the campaign's `directory` setting relative to the campaign file at `path`."""
+    try:
+        folder = path.resolve().parent / Path(name).expanduser()
+        folder.exists()  # This raises for a name that is too long.
+    except (RuntimeError, OSError) as error:
+        cause = getattr(error, "strerror", "its ~ matches no user's home directory")
+        raise HarnessError(f"the directory cannot be used: {cause}") from None
+    return folder
+
+
+def _axes(table: str, given: Any) -> Axes:
+    """Validate a `[dimensions]` or `[[exclude]]` table, and return the values of each dimension."""
+    require_known(given, _AXIS_KEYS, f"{table}.{{}}".format)
+    axes: Axes = {}
+    for word, values in given.items():
+        key, name = f"{table}.{word}", _ALIASES.get(word, word)
+        if word in _USER_TABLES:
+            axes |= _user_axes(key, _USER_TABLES[word], values)
+        else:
+            axes[name] = [dimension_value(key, name, value) for value in _values(key, values)]
+    return axes
+
+
+def _user_axes(table: str, prefix: str, given: Any) -> Axes:
+    """Validate a table of parameters or environment variables, and add `prefix` to their names."""
+    if not isinstance(given, dict):
+        raise HarnessError(f"{table} must be a table of names and their values, not {given!r}")
+    axes: Axes = {}
+    for name, values in given.items():
+        key = f"{table}.{name}"
+        if not (name.isidentifier() and name.isascii()):
+            raise HarnessError(
+                f"{key}: a name has only letters, digits and _, and cannot start with a digit"
+            )
+        if prefix == VARIABLE and name in THREAD_VARIABLES:
+            raise HarnessError(f"{key} is set from the dimension threads; sweep threads instead")
+        axes[prefix + name] = [_user_value(key, prefix, each) for each in _values(key, values)]
+    return axes
+
+
+def _user_value(key: str, prefix: str, value: Any) -> Any:
+    """Validate one value of a user's parameter or environment variable.
+
+    A parameter keeps its type. An environment variable becomes text, except that `false` becomes
+    None, which removes the variable.
+    """
+    if not isinstance(value, int | float):
+        return value if value == "" else validate(key, value, Line)
+    return value if prefix == PARAMETER else None if value is False else str(value).lower()
+
+
+def _moment(key: str, value: Any) -> str:
+    """Validate a value of `fault_moment`, and return its canonical spelling."""
+    if (moment := str(value).lower()) == SPREAD:
+        return moment
+    try:
+        fault = parse_fault(f"0@{moment}")
+    except HarnessError:
+        forms = f'"{SPREAD}", a fraction of the steps from 0 to 1, or a moment such as "step:12"'
+        raise HarnessError(f"{key} must be {forms}, not {value!r}") from None
+    return str(fault.when) if fault.unit == "fraction" else f"{fault.unit}:{fault.when}"
+
+
+def _values(key: str, values: Any) -> list[Any]:
+    if values == []:
+        raise HarnessError(f"{key} is empty; give it a value, or leave it out")
+    return _as_list(values)
+
+
+def _as_list(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]
+
+
+def _site(given: Any) -> Site:
+    require_known(given, Site.__struct_fields__, "site.{}".format)
+    for name, registry in (("scheduler", SCHEDULERS), ("launcher", LAUNCHERS)):
+        if name in given:
+            given[name] = validate_choice(f"site.{name}", given[name], registry)
+    if "wall_time" in given:
+        given["wall_time"] = _wall_seconds(given["wall_time"])
+    is_local = given.get("scheduler", "local") == "local"
+    site = settings_from(Site, {"oversubscribe": is_local} | given, "site.{}".format)
+    if not is_local and "cores_per_node" not in given:
+        raise HarnessError("site.cores_per_node is missing; a campaign on a cluster needs it")
+    return site
+
+
+def _wall_seconds(value: Any) -> int:
+    """Convert a wall time of the form [DAYS-]HH:MM:SS to seconds."""
+    match = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", str(value))
+    parts = zip(match.groups() if match else (), (86400, 3600, 60, 1), strict=False)
+    if not (seconds := sum(int(part or 0) * unit for part, unit in parts)):
+        raise HarnessError(f'site.wall_time must be a time such as "01:30:00", not {value!r}')
+    return seconds
+
+
 def read_toml(path: Path) -> dict[str, Any]:
-    """Parse a file. A mistake in it raises `HarnessError`, whose message lacks the file's name."""
+    """Parse a TOML file, after checking that its nesting and its keys are within safe limits.
+
+    A mistake in the file raises `HarnessError`, whose message does not include the file's name.
+    """
     text = read_text(path)
     _require_within_limits(text)
     try:
@@ -67,6 +244,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _require_within_limits(text: str) -> None:
+    """Raise `HarnessError` if TOML text is nested too deeply, or has an overlong key or number.
+
+    `tomllib` has no such limits. It recurses into nested values, and takes quadratic memory for a
+    dotted key.
+    """
     depth = dots = 0
     for token in _TOKEN.finditer(text):
         kind, problem = token.lastgroup, None
@@ -84,154 +266,3 @@ def _require_within_limits(text: str) -> None:
         if problem:
             line_number = text.count("\n", 0, token.start()) + 1
             raise HarnessError(f"line {line_number} has {problem}")
-
-
-#: The values of each dimension that is named. None stands for its word, such as "auto".
-Axes = dict[str, list[Any]]
-
-_KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
-_FAMILIES: dict[str, Any] = {"solver": METHODS, "kernel": KERNELS}
-#: Tables of the user's own dimensions, with how their names begin.
-_OWN_TABLES = {"parameters": PARAMETER, "environment": VARIABLE}
-_ALIASES = {"mtbf": "mtbf_seconds"}
-_AXIS_KEYS = (*DIMENSIONS, *_ALIASES, *_OWN_TABLES)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`folder` holds the campaign's state and results."""
-
-    name: str
-    path: Path
-    folder: Path
-    dimensions: Axes
-    repetitions: int
-    exclusions: list[Axes]
-    site: Site
-    measurement: MeasurementOptions
-
-
-def read_settings(path: Path) -> Settings:
-    try:
-        given = read_toml(path)
-        require_known(given, _KEYS, str)
-        dimensions = given.get("dimensions", {})
-        require_known(dimensions, [*_AXIS_KEYS, "repetitions"], "dimensions.{}".format)
-        repetitions = checked("dimensions.repetitions", dimensions.pop("repetitions", 1), Count)
-        folder = checked("directory", given.get("directory", f"{path.stem}.campaign"), Line)
-        return Settings(
-            checked("name", given.get("name", path.stem), Line),
-            path,
-            _folder_beside(path, folder),
-            _axes("dimensions", dimensions),
-            repetitions,
-            [_axes("exclude", table) for table in _listed(given.get("exclude", []))],
-            _site(given.get("site", {})),
-            settings_from(
-                MeasurementOptions, given.get("measurement", {}), "measurement.{}".format
-            ),
-        )
-    except HarnessError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def dimension_value(key: str, name: str, value: Any) -> Any:
-    declared = DIMENSIONS[name]
-    if name in _FAMILIES:
-        return chosen(key, value, _FAMILIES[name])
-    if name == "fault_moment":
-        return _moment(key, value)
-    if name == "grid":
-        return None if str(value).lower() == "squarest" else parse_grid(str(value))
-    if isinstance(declared.kind, StrType) and declared.dimension:
-        return None if value == declared.dimension.unset else checked(key, value, Line)
-    if isinstance(value, str) and declared.dimension and declared.dimension.unset:
-        chosen(key, value, [declared.dimension.unset])
-        return None
-    return checked(key, value, declared.annotation)
-
-
-def _folder_beside(path: Path, name: str) -> Path:
-    try:
-        folder = path.resolve().parent / Path(name).expanduser()
-        folder.exists()  # This raises for a name that is too long.
-    except (RuntimeError, OSError) as error:
-        cause = getattr(error, "strerror", "its ~ names no user's home")
-        raise HarnessError(f"the directory cannot be used: {cause}") from None
-    return folder
-
-
-def _axes(table: str, given: Any) -> Axes:
-    require_known(given, _AXIS_KEYS, f"{table}.{{}}".format)
-    axes: Axes = {}
-    for word, values in given.items():
-        key, name = f"{table}.{word}", _ALIASES.get(word, word)
-        if word in _OWN_TABLES:
-            axes |= _own_axes(key, _OWN_TABLES[word], values)
-        else:
-            axes[name] = [dimension_value(key, name, value) for value in _values(key, values)]
-    return axes
-
-
-def _own_axes(table: str, prefix: str, given: Any) -> Axes:
-    if not isinstance(given, dict):
-        raise HarnessError(f"{table} must be a table of names and their values, not {given!r}")
-    axes: Axes = {}
-    for name, values in given.items():
-        key = f"{table}.{name}"
-        if not (name.isidentifier() and name.isascii()):
-            raise HarnessError(f"{key}: a name has only letters, digits and _, and no digit first")
-        if prefix == VARIABLE and name in THREAD_VARIABLES:
-            raise HarnessError(f"{key} is set from the dimension threads; sweep that")
-        axes[prefix + name] = [_own_value(key, prefix, each) for each in _values(key, values)]
-    return axes
-
-
-def _own_value(key: str, prefix: str, value: Any) -> Any:
-    """A variable is text, or None for one that `false` removes."""
-    if not isinstance(value, int | float):
-        return value if value == "" else checked(key, value, Line)
-    return value if prefix == PARAMETER else None if value is False else str(value).lower()
-
-
-def _moment(key: str, value: Any) -> str:
-    if (moment := str(value).lower()) == SPREAD:
-        return moment
-    try:
-        fault = parse_fault(f"0@{moment}")
-    except HarnessError:
-        forms = f'"{SPREAD}", a share of the steps from 0 to 1, or such as "step:12"'
-        raise HarnessError(f"{key} must be {forms}, not {value!r}") from None
-    return str(fault.when) if fault.unit == "fraction" else f"{fault.unit}:{fault.when}"
-
-
-def _values(key: str, values: Any) -> list[Any]:
-    if values == []:
-        raise HarnessError(f"{key} is empty; give it a value, or leave it out")
-    return _listed(values)
-
-
-def _listed(values: Any) -> list[Any]:
-    return values if isinstance(values, list) else [values]
-
-
-def _site(given: Any) -> Site:
-    require_known(given, Site.__struct_fields__, "site.{}".format)
-    for name, family in (("scheduler", SCHEDULERS), ("launcher", LAUNCHERS)):
-        if name in given:
-            given[name] = chosen(f"site.{name}", given[name], family)
-    if "wall_time" in given:
-        given["wall_time"] = _wall_seconds(given["wall_time"])
-    is_local = given.get("scheduler", "local") == "local"
-    site = settings_from(Site, {"oversubscribe": is_local} | given, "site.{}".format)
-    if not is_local and "cores_per_node" not in given:
-        raise HarnessError("site.cores_per_node is missing")
-    return site
-
-
-def _wall_seconds(value: Any) -> int:
-    match = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", str(value))
-    parts = zip(match.groups() if match else (), (86400, 3600, 60, 1), strict=False)
-    if not (seconds := sum(int(part or 0) * unit for part, unit in parts)):
-        raise HarnessError(f'site.wall_time must be a time such as "01:30:00", not {value!r}')
-    return seconds

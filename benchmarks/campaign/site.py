@@ -1,4 +1,4 @@
-"""The table [site] of a campaign's file. docs/campaigns.md describes its keys."""
+"""The `[site]` table of a campaign file. docs/reference/campaign-file.md describes its keys."""
 
 from typing import Annotated
 
@@ -8,22 +8,25 @@ from solvemeter.harness.machine import usable_cores
 from solvemeter.harness.records.configuration import Line
 from solvemeter.harness.records.settings import between
 
-_Lines = Annotated[tuple[Line, ...], Meta(description="one line of text, or a list of such")]
-_Few = Annotated[int, between(1, 10_000)]
+_Lines = Annotated[tuple[Line, ...], Meta(description="one line of text, or a list of such lines")]
+_SmallCount = Annotated[int, between(1, 10_000)]
 
 
 class Site(Struct, frozen=True):
+    """The machine that a campaign runs on: its scheduler, launcher, nodes and queue settings."""
+
     scheduler: str = "local"
     launcher: str | None = None
     launcher_options: _Lines = ()
-    cores_per_node: _Few = field(default_factory=usable_cores)
+    cores_per_node: _SmallCount = field(default_factory=usable_cores)
     oversubscribe: Annotated[bool, Meta(description="true or false")] = False
     queue: Line | None = None
     account: Line | None = None
     wall_time: int = 3600  # Seconds.
     directives: _Lines = ()
     setup: _Lines = ()
-    window: _Few = 20
+    #: The largest number of the campaign's jobs that may be in the queue at the same time.
+    window: _SmallCount = 20
     submit_retries: Annotated[int, between(0, 10**6)] = 5
 
     @property

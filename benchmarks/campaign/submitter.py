@@ -1,4 +1,4 @@
-"""Keeping a window of jobs in the queue until the campaign is over."""
+"""Submitting a campaign's jobs, a limited number at a time, until all of them have run."""
 
 import time
 from collections import deque
@@ -16,7 +16,10 @@ _IN_QUEUE = ("queued", "running")
 
 @dataclass
 class Submitter:
-    """`progress` is called after each look at the queue."""
+    """The loop that keeps the scheduler's queue filled with a campaign's jobs.
+
+    `progress` is called after each poll of the queue, and `note` with each message for the user.
+    """
 
     campaign: Campaign
     progress: Callable[[], None]
@@ -24,7 +27,11 @@ class Submitter:
     _submitted: list[Job] = field(default_factory=list)
 
     def run(self, retried: Collection[str], wait: bool) -> None:
-        """Each job gets one turn. Raises `Refused` if nothing is queued and nothing can be."""
+        """Submit once each job that is planned or interrupted, or whose status is in `retried`.
+
+        With `wait`, return when all jobs have ended, and otherwise as soon as the queue has been
+        filled. Raise `Refused` if the scheduler keeps refusing while none of the jobs is queued.
+        """
         campaign = self.campaign
         with campaign.journal.locked():
             campaign.cancel_request.unlink(missing_ok=True)
@@ -35,22 +42,23 @@ class Submitter:
             try:
                 self._feed(deque(due), wait)
             except KeyboardInterrupt:
-                # Ctrl-C frees this machine. Jobs in a real queue go on without their submitter.
+                # Ctrl-C cancels a local job. Jobs on a cluster continue without the submitter.
                 if campaign.settings.site.is_local:
                     campaign.withdraw()
                 raise
 
     def _feed(self, due: deque[Job], wait: bool) -> None:
+        """Poll the queue and submit the due jobs, until done or until `campaign cancel` asks."""
         campaign, refusals, began = self.campaign, 0, time.monotonic()
         while not campaign.cancel_request.exists():
             try:
                 campaign.refresh(record=True)
-                self._take_back_lost_turns(due)
+                self._reschedule_dropped_jobs(due)
                 self._fill_window(due)
                 refusals = 0
             except Refused as refusal:
                 refusals += 1
-                # With jobs of ours in the queue, a refusal may be its limit, which will pass.
+                # While jobs are queued, a refusal may come from a queue limit that will clear.
                 is_queued = any(attempt.scheduler_id for attempt in campaign.open_attempts())
                 if not is_queued and refusals > campaign.settings.site.submit_retries:
                     raise
@@ -60,20 +68,21 @@ class Submitter:
             is_queued = any(attempt.scheduler_id for attempt in campaign.open_attempts())
             if (is_queued and not wait) or not (due or is_queued or self._submitted):
                 return
-            # A young campaign is watched closely, and an old one spares the batch system.
+            # Poll often at first, and less often later to spare the scheduler.
             age_seconds = time.monotonic() - began
             pause_seconds = min(0.5 + age_seconds / 30, campaign.scheduler.LONGEST_POLL_SECONDS)
             if refusals and not is_queued:
                 pause_seconds = min(2 ** (refusals - 1), _LONGEST_BACKOFF_SECONDS)
             self._pause(pause_seconds)
 
-    def _take_back_lost_turns(self, due: deque[Job]) -> None:
-        """The queue has just told which submissions failed, and which jobs it dropped unrun."""
+    def _reschedule_dropped_jobs(self, due: deque[Job]) -> None:
+        """Put jobs back at the front of `due` if they never reached the queue or left it unrun."""
         statuses = [(job, self.campaign.status_of(job)) for job in self._submitted]
         due.extendleft(job for job, status in reversed(statuses) if status == "planned")
         self._submitted = [job for job, status in statuses if status in _IN_QUEUE]
 
     def _fill_window(self, due: deque[Job]) -> None:
+        """Submit due jobs until the queue holds as many as the site and the scheduler allow."""
         campaign = self.campaign
         window = min(campaign.settings.site.window, campaign.scheduler.MOST_QUEUED)
         while (

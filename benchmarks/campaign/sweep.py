@@ -1,7 +1,4 @@
-"""The jobs of a campaign: every combination of its dimensions, less the exclusions.
-
-Applying a campaign's `[[exclude]]` rules in one pass over its combinations.
-"""
+"""Expanding a campaign into its jobs: every combination of its dimensions that is not excluded."""
 
 import math
 from collections import defaultdict
@@ -10,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from solvemeter.benchmarks.campaign import user_command
-from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, faults_of, job_at
+from solvemeter.benchmarks.campaign.job import ALWAYS_IN_NAMES, Job, Point, job_at, lost_ranks_of
 from solvemeter.benchmarks.campaign.journal import Journal
 from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.errors import INPUT_ERRORS, InputError
@@ -22,50 +19,14 @@ from solvemeter.harness.records.configuration import (
     PowerLimits,
 )
 
-
-def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Point]:
-    """Return the points that match no rule. A rule matches if each of its keys lists their value.
-
-    A set of rules is an integer with one bit for each, so a point meets all rules at once.
-    """
-    all_rules = (1 << len(rules)) - 1
-    rules_with_key: dict[str, int] = defaultdict(int)
-    rules_with_value: dict[tuple[str, Any], int] = defaultdict(int)
-    for number, rule in enumerate(rules):
-        for key, values in rule.items():
-            rules_with_key[key] |= 1 << number
-            for value in values:
-                rules_with_value[key, value] |= 1 << number
-    rules_without_key = {key: all_rules ^ having for key, having in rules_with_key.items()}
-
-    def is_excluded(point: Point) -> bool:
-        matching = all_rules
-        for key, accepting in rules_without_key.items():
-            for value in values_to_match(point, key):
-                accepting |= rules_with_value.get((key, value), 0)
-            matching &= accepting
-        return matching != 0
-
-    return [point for point in points if not is_excluded(point)]
-
-
-def values_to_match(point: Point, key: str) -> tuple[Any, ...]:
-    """Return the values by which a rule can name a point's setting.
-
-    A point with `faults = "tolerance"` matches both that word and its number of faults.
-    """
-    if key == "faults":
-        return point[key], faults_of(point)
-    return (point[key],) if key in point else ()
-
-
 MOST_COMBINATIONS = 100_000
 MOST_DIMENSIONS = 200
 _LISTED_VALUES = 20
-_OF_ANY_JOB = {"size", "compute_ranks", "nodes", "placement", *PowerLimits.__struct_fields__}
+_COMMON_DIMENSIONS = {"size", "compute_ranks", "nodes", "placement", *PowerLimits.__struct_fields__}
+#: The dimensions that apply to each kind of job.
 _APPLICABLE = {
-    "kernel": {"kernel", *_OF_ANY_JOB},
-    "command": {"command", "recording", "threads", *_OF_ANY_JOB},
+    "kernel": {"kernel", *_COMMON_DIMENSIONS},
+    "command": {"command", "recording", "threads", *_COMMON_DIMENSIONS},
     "solver": DIMENSIONS.keys() - {"recording"},
 }
 
@@ -86,7 +47,7 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
         try:
             job = _job_of(point, settings, journal)
         except INPUT_ERRORS as error:
-            varied = (f"{key} = {_spelt(key, point[key])}" for key in given if given[key][1:])
+            varied = (f"{key} = {_as_written(key, point[key])}" for key in given if given[key][1:])
             place = ", ".join(varied) or "these dimensions"
             raise InputError(f"{path}: with {place}: {error}; change or exclude it") from None
         jobs.setdefault(job.name, job)
@@ -96,10 +57,10 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
 
 
 def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
-    """Return the job at one point of the sweep. Its fault moment is `spread` by default.
+    """Return the job at one point of the sweep, with `spread` as the default fault moment.
 
-    A stored campaign may have submitted the point at another moment. That job is then returned, so
-    that it keeps its results and is not repeated.
+    A stored campaign may have submitted the point with another default moment. That job is then
+    returned, so that it keeps its results and is not repeated.
     """
     job = job_at(point, settings.site, journal.implied_moment)
     if point["fault_moment"] or journal.implied_moment == SPREAD or job.name in journal.attempts:
@@ -108,18 +69,20 @@ def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
 
 
 def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
-    if not (doomed := [job for job in jobs if not job.can_recover]):
+    """Return a message about jobs whose faults exceed their tolerance, or None if no job's do."""
+    if not (unrecoverable := [job for job in jobs if not job.can_recover]):
         return None
-    first = doomed[0].specification
+    first = unrecoverable[0].specification
     faults = "faults" if first["faults"] > first["tolerance"] else "random_faults"
     return (
-        f"{len(doomed):,} of the {len(jobs):,} jobs cannot recover, having more faults than "
+        f"{len(unrecoverable):,} of the {len(jobs):,} jobs cannot recover, having more faults than "
         f"tolerance, such as {first['name']} with {faults} = {first[faults]} and tolerance = "
         f"{first['tolerance']}"
     )
 
 
 def _require_applicable(given: Axes) -> None:
+    """Raise `InputError` if a dimension is missing, or would have no effect on this kind of job."""
     kind = next((kind for kind in ("kernel", "command") if kind in given), "solver")
     parameters = [name.removeprefix(PARAMETER) for name in given if name.startswith(PARAMETER)]
     for name in sorted(given.keys() - _APPLICABLE[kind]):
@@ -134,12 +97,13 @@ def _require_applicable(given: Axes) -> None:
         used |= user_command.fields_of(command)
     for name in parameters:
         if name in (*user_command.SETTINGS, *user_command.PATHS, user_command.LAUNCH):
-            raise InputError(f"{{{name}}} has a meaning already; rename that parameter")
+            raise InputError(f"{{{name}}} is a built-in placeholder; rename that parameter")
         if name not in used:
             raise InputError(f"no command has {{{name}}}, so that parameter would have no effect")
 
 
 def _points(settings: Settings) -> list[Point]:
+    """Return each combination of a campaign's dimensions that is not excluded, in running order."""
     given = settings.dimensions
     combinations = settings.repetitions * math.prod(map(len, given.values()))
     if combinations > MOST_COMBINATIONS:
@@ -156,20 +120,61 @@ def _points(settings: Settings) -> list[Point]:
     return without_excluded(points, settings.exclusions)
 
 
+def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Point]:
+    """Return the points of a sweep that match no exclusion rule.
+
+    A point matches a rule if, for each of the rule's keys, the point's value is among those listed.
+    A set of rules is held as an integer with one bit for each, so that a point is tested against
+    all rules together.
+    """
+    all_rules = (1 << len(rules)) - 1
+    rules_with_key: dict[str, int] = defaultdict(int)
+    rules_with_value: dict[tuple[str, Any], int] = defaultdict(int)
+    for number, rule in enumerate(rules):
+        for key, values in rule.items():
+            rules_with_key[key] |= 1 << number
+            for value in values:
+                rules_with_value[key, value] |= 1 << number
+    rules_without_key = {key: all_rules ^ having for key, having in rules_with_key.items()}
+
+    def is_excluded(point: Point) -> bool:
+        matching = all_rules
+        for key, accepting in rules_without_key.items():
+            for value in _values_to_match(point, key):
+                accepting |= rules_with_value.get((key, value), 0)
+            matching &= accepting
+        return matching != 0
+
+    return [point for point in points if not is_excluded(point)]
+
+
+def _values_to_match(point: Point, key: str) -> tuple[Any, ...]:
+    """Return the values that match a point's setting `key` when an exclusion rule lists them.
+
+    A point with `faults = "tolerance"` matches both that word and its number of faults.
+    """
+    if key == "faults":
+        return point[key], lost_ranks_of(point)
+    return (point[key],) if key in point else ()
+
+
 def _require_swept_values(points: list[Point], rules: list[Axes]) -> None:
-    """Refuse a rule with a key that can match no point, which is most likely a mistake."""
+    """Raise `InputError` if a key of an exclusion rule matches no point, a likely mistake."""
     swept: dict[str, set[Any]] = {}
     for key, listed in (pair for rule in rules for pair in rule.items()):
         if key not in swept:
-            swept[key] = {value for point in points for value in values_to_match(point, key)}
+            swept[key] = {value for point in points for value in _values_to_match(point, key)}
         if swept[key].isdisjoint(listed):
-            values = list(dict.fromkeys(_spelt(key, point.get(key)) for point in points))
+            values = list(dict.fromkeys(_as_written(key, point.get(key)) for point in points))
             shown = ", ".join(values[:_LISTED_VALUES]) + ", ..." * (len(values) > _LISTED_VALUES)
             raise InputError(f"exclude.{key} has none of the swept values: {shown}")
 
 
 def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
-    """A grid goes only with its own number of ranks. With neither, the ranks fill a node."""
+    """Fill in each point's `compute_ranks`, and drop the points whose grid does not match them.
+
+    A point that has neither a grid nor a number of ranks gets enough ranks to fill one node.
+    """
     for point in points:
         filling = math.prod(point["grid"] or [max(1, cores_per_node // point["threads"])])
         point["compute_ranks"] = point["compute_ranks"] or filling
@@ -177,11 +182,12 @@ def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
     for key in ("grid", "compute_ranks"):
         for value in {point[key] for point in points} - {point[key] for point in fitting}:
             remedy = "make the grids and compute_ranks agree, or leave compute_ranks out"
-            raise InputError(f"{key} = {_spelt(key, value)} would get no job; {remedy}")
+            raise InputError(f"{key} = {_as_written(key, value)} would get no job; {remedy}")
     return fitting
 
 
-def _spelt(key: str, value: Any) -> str:
+def _as_written(key: str, value: Any) -> str:
+    """Format a dimension's value as the user would write it in a campaign file."""
     if isinstance(value, tuple):
         return "{}x{}".format(*value)
     dimension = DIMENSIONS[key].dimension if key in DIMENSIONS else None

@@ -1,4 +1,4 @@
-"""A campaign's `command`: words with {names} in them. No shell ever sees it."""
+"""Checking the `command` of a campaign, and filling in its {placeholders}. No shell runs it."""
 
 import re
 import shlex
@@ -7,40 +7,51 @@ from functools import cache
 
 from solvemeter.errors import InputError
 
-#: A word that stands for the launcher, and so for several words.
+#: The placeholder for the MPI launcher, which expands to several words.
 LAUNCH = "launch"
-#: What a command may name beside its parameters: the job's settings, and two paths.
+#: The placeholders for a job's settings and paths. The user's parameters are placeholders too.
 SETTINGS = ("size", "compute_ranks", "nodes", "threads", "repetition")
 PATHS = ("folder", "output")
 MOST_CHARACTERS = 50_000
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
-#: A shell's redirections, pipes, lists, substitutions, variables and home folder.
+#: A shell's redirections, pipes, lists, substitutions, variables and home directory.
 _SHELL_SYNTAX = re.compile(r"[;&|<>`]+|\$(?:\(|\{|\w+)|(?<!\S)~(?=/|\s|$)")
 
 
 @cache
 def fields_of(command: str) -> frozenset[str]:
+    """Return the names of the {placeholders} in a campaign's command."""
     return frozenset(name for word in _split(command) for name in _FIELD.findall(word) if name)
 
 
 def require_no_shell_syntax(command: str) -> None:
-    """Refuse unquoted signs that a shell would act on, since the program would get them as text."""
+    """Raise `InputError` if a command has unquoted shell syntax, such as `>` or `$NAME`.
+
+    No shell runs the command, so the program would receive such characters as text.
+    """
     if sign := _SHELL_SYNTAX.search(_QUOTED.sub("''", command)):
         remedy = "use sh -c '...', or put it in quotes if it is text"
         raise InputError(f"the command has {sign[0]}, but no shell runs it; {remedy}")
 
 
 def require_fields(command: str, known: Sequence[str]) -> None:
+    """Raise `InputError` if a command has a {placeholder} that is neither built in nor in `known`.
+
+    `{launch}` must also be a whole word.
+    """
     for name in sorted(fields_of(command) - {*known, *PATHS, LAUNCH}):
         remedy = f"give it values under [dimensions.parameters], or write {{{{{name}}}}} for text"
         raise InputError(f"the command has {{{name}}}, which has no value; {remedy}")
     if any(LAUNCH in _FIELD.findall(word) and word != "{launch}" for word in _split(command)):
-        raise InputError("{launch} must be a word by itself")
+        raise InputError("{launch} must be a word by itself in the command")
 
 
 def words_of(command: str, values: Mapping[str, object], launch: Sequence[str]) -> list[str]:
-    """A value stays within its word, whatever it holds.
+    """Split a command into its arguments, and replace each {placeholder} with its value.
+
+    `{launch}` expands to the words of `launch`. Any other value stays within one argument, whatever
+    characters it holds.
 
     >>> words_of("{launch} app -n {n} '{{x}}'", {"n": "1; 2"}, ["mpiexec"])
     ['mpiexec', 'app', '-n', '1; 2', '{x}']
@@ -56,7 +67,9 @@ def words_of(command: str, values: Mapping[str, object], launch: Sequence[str]) 
 
 def _split(command: str) -> list[str]:
     if len(command) > MOST_CHARACTERS:  # shlex takes quadratic time for a long word.
-        raise InputError(f"a command may have {MOST_CHARACTERS:,} characters; put it in a script")
+        raise InputError(
+            f"a command may have {MOST_CHARACTERS:,} characters at most; put it in a script"
+        )
     try:
         words = shlex.split(command)
     except ValueError as error:

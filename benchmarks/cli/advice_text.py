@@ -1,4 +1,4 @@
-"""What `advise` prints, as text and as JSON."""
+"""The output of `solvemeter advise`, as text and as JSON."""
 
 import math
 from typing import Any
@@ -12,10 +12,11 @@ from solvemeter.analysis.uncertainty import Estimate, as_columns, digits
 from solvemeter.benchmarks.cli import printing
 
 _PRINTED_SIZES = 6
-#: The settings of the measured jobs that `run` takes as flags, whatever system it solves.
+#: The measured jobs' settings that are options of `run`, whichever system it solves.
 _RUN_SETTINGS = ("precision", "threads", "nrhs", "placement")
-_WORDS = {
-    None: "no solve ends",
+#: What the output calls each protection. None means that no protection lets the solve finish.
+_PROTECTION_NAMES = {
+    None: "no solve finishes",
     "none": "an unprotected solve",
     "checkpoints": "checkpoints in memory",
     "checksums": "checksums",
@@ -24,6 +25,7 @@ _WORDS = {
 
 
 def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
+    """Return the JSON document of `advise`: the advice, and the map of quickest protections."""
     return {
         "best": advice.best,
         "rivals": advice.rivals,
@@ -34,7 +36,7 @@ def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
         "settings": advice.settings,
         "ranks_per_node": advice.layout.ranks_per_node,
         "ranks_per_node_source": advice.layout_source or "given",
-        "options": [_record(advice, name, option) for name, option in advice.options.items()],
+        "options": [_option_row(advice, name, option) for name, option in advice.options.items()],
         "energy_is_estimate": advice.energy_is_estimate,
         "map": [
             {"size": size, **vars(stretch)}
@@ -47,7 +49,8 @@ def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
     }
 
 
-def _record(advice: Advice, protection: str, option: Option) -> dict[str, Any]:
+def _option_row(advice: Advice, protection: str, option: Option) -> dict[str, Any]:
+    """Return the resources and expected costs of one protection, under their JSON keys."""
     strategy, spare_ranks, nodes = option.strategy, None, None
     if strategy and option.survives is not None:
         spare_ranks = advice.layout.spare_ranks(strategy.solver, strategy.tolerance)
@@ -70,13 +73,15 @@ def _record(advice: Advice, protection: str, option: Option) -> dict[str, Any]:
 
 
 def print_advice(advice: Advice, chart: Map) -> None:
+    """Print each protection's expected costs, the recommendation, and the best choice by MTBF."""
     _print_question(advice)
     _print_options(advice)
-    _print_verdict(advice)
+    _print_recommendation(advice)
     _print_map(advice, chart)
 
 
 def _print_question(advice: Advice) -> None:
+    """Print the solve, the failure rate and the assumptions that the estimates are for."""
     asked, baseline = advice.question, advice.options["none"]
     solve = f"n = {asked.size:,} on {printing.counted(asked.ranks, 'rank')}"
     failures = f"a {asked.failure} failure every {digits(asked.mtbf_seconds)} s on average"
@@ -86,7 +91,9 @@ def _print_question(advice: Advice) -> None:
     if others := describe(advice.settings, advice.settings.keys() - {"precision"}):
         print(f"They hold for the measured jobs' settings: {others}.")
     source = (
-        f" ({advice.layout_source}; --ranks-per-node gives yours)" if advice.layout_source else ""
+        f" ({advice.layout_source}; change it with --ranks-per-node)"
+        if advice.layout_source
+        else ""
     )
     print(f"A node holds {printing.counted(advice.layout.ranks_per_node, 'rank')}{source}.")
     if asked.restart_seconds is None and baseline.restart_seconds:
@@ -96,18 +103,23 @@ def _print_question(advice: Advice) -> None:
 
 
 def _print_options(advice: Advice) -> None:
+    """Print a table of each protection's expected costs, and why any is not offered."""
     best = advice.options.get(advice.best or "", Option())
     time, energy = _metric("seconds", best.seconds), _metric("joules", best.joules)
     rows = []
     for name, option in advice.options.items():
-        record = _record(advice, name, option)
-        seconds = _spell(time, option.seconds) or "never ends"
+        row = _option_row(advice, name, option)
+        seconds = _format_estimate(time, option.seconds) or "never finishes"
         if option.reason:
             is_lost = option.survives is False
             seconds = "does not survive" if is_lost else "not known"
-        shape = [record[key] for key in ("solver", "tolerance", "spare_ranks", "nodes")]
-        figures = [seconds, _spell(energy, option.joules), _percent(option.chance_of_loss)]
-        rows.append([name, *shape, *figures])
+        shape = [row[key] for key in ("solver", "tolerance", "spare_ranks", "nodes")]
+        results = [
+            seconds,
+            _format_estimate(energy, option.joules),
+            _percent(option.chance_of_loss),
+        ]
+        rows.append([name, *shape, *results])
     source = ", from CPU time" * advice.energy_is_estimate
     headings = ["Protection", "Solver", "Tolerance", "Spares", "Nodes"]
     headings += [f"Expected time ({time.unit})", f"Expected energy ({energy.unit}{source})"]
@@ -115,28 +127,28 @@ def _print_options(advice: Advice) -> None:
     print()
     for name, option in advice.options.items():
         if option.reason:
-            print(f"Not offered, {_WORDS[name]}: {option.reason}.")
+            print(f"Not offered, {_PROTECTION_NAMES[name]}: {option.reason}.")
 
 
-def _print_verdict(advice: Advice) -> None:
+def _print_recommendation(advice: Advice) -> None:
     doubt = f", though {_either(advice.rivals)} may be quicker" if advice.rivals else ""
     is_partial = any(each.reason and each.survives is not False for each in advice.options.values())
     among = " of those measured" if is_partial else ""
-    verdict = f"Quickest{among}: {_WORDS[advice.best]}{doubt}."
+    sentence = f"Quickest{among}: {_PROTECTION_NAMES[advice.best]}{doubt}."
     if advice.best_for_energy:
-        verdict += f" Least energy: {_WORDS[advice.best_for_energy]}."
-    print(verdict)
+        sentence += f" Least energy: {_PROTECTION_NAMES[advice.best_for_energy]}."
+    print(sentence)
 
     if strategy := advice.options.get(advice.best or "", Option()).strategy:
         _print_how_to_run(advice, strategy)
 
 
 def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
-    """Name the flags of `run` that the figures assume."""
+    """Print the options of `solvemeter run` that the recommended protection's estimates assume."""
     protection, solver, tolerance = strategy
-    needs_dealt_ranks = strategy.is_in_memory and advice.layout.node_fails
+    needs_spread_ranks = strategy.is_in_memory and advice.layout.node_fails
     settings = {name: advice.settings[name] for name in _RUN_SETTINGS if name in advice.settings}
-    if needs_dealt_ranks:
+    if needs_spread_ranks:
         settings.pop("placement", None)
     if block := advice.options[protection].pricings[0].measured.block:
         settings["block"] = block
@@ -146,46 +158,51 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     flags += ["--checkpoint-dir DIR"] if protection == "disk" else []
     if protection in ("checkpoints", "disk"):
         flags.append(f"--mtbf {advice.question.mtbf_seconds:g}")
-    if not needs_dealt_ranks:
+    if not needs_spread_ranks:
         print(f"Run it with {' '.join(flags)}.")
         return
     nodes = advice.layout.nodes(solver, tolerance)
     print(f"Run it with {' '.join(flags)}, on {nodes:,} nodes or more and without --placement.")
     print(
-        "If a failure also takes the node's MPI daemon, Open MPI ends the job. "
-        f"The quickest for that: {_WORDS[advice.best_if_job_ends]}."
+        "If a failure also takes the node's MPI daemon, Open MPI terminates the job. "
+        f"The quickest in that case: {_PROTECTION_NAMES[advice.best_if_job_ends]}."
     )
 
 
 def _print_map(advice: Advice, chart: Map) -> None:
-    """Print where each protection is clearly the quickest. The ranges between are undecided."""
+    """Print, for several sizes, the ranges of MTBF in which a protection is clearly the quickest.
 
-    def words(stretch: Stretch) -> str:
-        least, most = stretch.clear_from_mtbf_seconds, stretch.clear_to_mtbf_seconds
-        if least is None or most is None:
+    Between those ranges, the estimates cannot decide.
+    """
+
+    def describe_range(stretch: Stretch) -> str:
+        low, high = stretch.clear_from_mtbf_seconds, stretch.clear_to_mtbf_seconds
+        if low is None or high is None:
             return ""
-        end = "" if most == chart.mtbfs_seconds[-1] else f" to {digits(most)} s"
-        return f"{_WORDS[stretch.best]} from {digits(least)} s{end}"
+        end = "" if high == chart.mtbfs_seconds[-1] else f" to {digits(high)} s"
+        return f"{_PROTECTION_NAMES[stretch.best]} from {digits(low)} s{end}"
 
     if len(chart.protections) == 1:
         return
     rows, stride = [], max(1, len(chart.sizes) // _PRINTED_SIZES)
     for size in sorted({advice.question.size, *chart.sizes[::stride]}):
-        ranges = "; ".join(filter(None, map(words, chart.stretches(size))))
+        ranges = "; ".join(filter(None, map(describe_range, chart.stretches(size))))
         rows.append([f"{size:,}", ranges or "too close to call"])
     print()
     printing.print_table(["Size", "Clearly the quickest, by MTBF"], rows, text_columns=2)
 
 
 def _either(protections: list[str]) -> str:
-    return " or ".join(_WORDS[name] for name in protections)
+    return " or ".join(_PROTECTION_NAMES[name] for name in protections)
 
 
 def _metric(unit: str, typical: Estimate | None) -> Metric:
+    """Choose the display unit for seconds or joules that suits a typical value."""
     return Metric.suiting(unit, typical.value if typical else None, False)
 
 
-def _spell(metric: Metric, estimate: Estimate | None) -> str | None:
+def _format_estimate(metric: Metric, estimate: Estimate | None) -> str | None:
+    """Format an estimate and its interval in the metric's unit. The interval may be unbounded."""
     if estimate is None:
         return None
     scaled = metric.scaled(estimate)
@@ -195,7 +212,7 @@ def _spell(metric: Metric, estimate: Estimate | None) -> str | None:
 
 
 def _percent(chance: float | None) -> str | None:
-    """Spell a chance with two digits. One that is nearly certain or nearly nil is bounded.
+    """Format a probability as a percentage with two digits, or as a bound if it is near 0 or 1.
 
     >>> [_percent(chance) for chance in (0.9999, 0.093, 2e-9, 0)]
     ['>99%', '9.3%', '<0.01%', '0%']

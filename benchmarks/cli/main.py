@@ -17,36 +17,43 @@ from solvemeter.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
 from solvemeter.harness.launch.launched import launched_rank
 from solvemeter.version import exact_version
 
-# Each is imported when it is used: a rank never loads the analysis libraries.
+#: The subcommands, with their summaries for `solvemeter --help`.
 _COMMANDS = {
-    "run": "Solve one system, and measure it.",
-    "show": "Print a run's summary, phases, energy and MPI calls.",
-    "recover": "Write the result of a job that was killed.",
-    "doctor": "Say what this machine offers, and how to get the rest.",
-    "measure": "Account for the energy of any command.",
-    "trace": "Record the bursts, MPI calls and energy of any MPI program.",
+    "run": "Solve a dense linear system, and measure the solve.",
+    "show": "Print a summary of a run or a dataset.",
+    "recover": "Write the result file of a job that was killed.",
+    "doctor": "Check which libraries, counters and meters are available.",
+    "measure": "Measure the time and energy of any command.",
+    "trace": "Record the bursts, MPI calls and energy of an MPI program.",
     "monitor": "Sample this node's sensors until stopped.",
     "restore": "Undo the frequency and power limits that a killed job left.",
-    "compare": "Time our solvers beside ScaLAPACK, HPL and DGEMM.",
+    "compare": "Time solvemeter's solvers against ScaLAPACK, HPL and DGEMM.",
     "campaign": "Plan, submit, follow and collect a sweep of jobs.",
-    "kernel": "Run one of the kernels that train the IPC model.",
-    "import": "Read published data, traces and scheduler logs.",
-    "export": "Write CSV, Parquet, Paraver, Perfetto, OTF2 or SWF.",
-    "history": "Filter and sort jobs, with energy by component.",
-    "report": "Write one self-contained HTML page.",
-    "table": "Give each configuration's median and interval.",
-    "diff": "Say what became slower or hungrier between two datasets.",
-    "advise": "Say which protection is cheapest at a rate of failures.",
-    "train": "Fit and evaluate a model of jobs, or of bursts.",
-    "predict": "Use a saved model.",
+    "kernel": "Run a kernel whose bursts train the IPC model.",
+    "import": "Read published data, traces, counters or scheduler logs.",
+    "export": "Write CSV, Parquet, Paraver, Perfetto, OTF2 or SWF files.",
+    "history": "List, filter and sort jobs, with their energy.",
+    "report": "Write a self-contained HTML report.",
+    "table": "Tabulate each configuration's medians and their intervals.",
+    "diff": "Compare time and energy before and after a change.",
+    "advise": "Find the cheapest protection for a given failure rate.",
+    "train": "Train and evaluate a model of job costs or of burst IPC.",
+    "predict": "Predict job costs or burst IPC with a saved model.",
 }
+#: solvemeter starts these subcommands itself, and the help does not list them.
 _INTERNAL_COMMANDS = ("rank", "agent", "launch")
-# A launcher ends the job when any rank exits, so the others give the first time to speak.
+# A launcher terminates the job when any rank exits. After an error the other ranks therefore wait
+# this long, so that rank 0 can print the message.
 _FIRST_RANK_SECONDS = 5
 _ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn tabulate xgboost"
 
 
 class _LazyGroup(click.Group):
+    """A Click group that imports each subcommand only when it is used.
+
+    An MPI rank therefore never loads the analysis libraries.
+    """
+
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -64,14 +71,20 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(exact_version())
 def solvemeter() -> None:
-    """What a dense MPI solve costs in time, hardware counters and joules."""
+    """Measure what a dense MPI solve costs in time, hardware counters and energy.
+
+    Run `solvemeter COMMAND --help` for a command's options. The exit code is 0 for success, 1 if
+    the job ran and failed, and 2 for bad input.
+    """
 
 
 def main() -> NoReturn:
-    # Imports make most of a command's objects. Collecting them costs a tenth of its start and end.
+    """Run the command line, and exit. An error becomes a one-line message and an exit code."""
+    # Most of a command's objects come from imports. Garbage collection of those objects would take
+    # a tenth of the time to start and to exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # An exit by exception lets children be ended and temporary files be removed.
+    # Exit through an exception, so that children are terminated and temporary files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -87,7 +100,9 @@ def main() -> NoReturn:
     except ModuleNotFoundError as error:
         if error.name not in _ANALYSIS_LIBRARIES.split():
             raise
-        _fail(f"this needs {error.name}; run: pip install 'solvemeter[analysis]'", BAD_INPUT)
+        _fail(
+            f"this command needs {error.name}; run: pip install 'solvemeter[analysis]'", BAD_INPUT
+        )
     except click.Abort:
         _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
@@ -97,10 +112,11 @@ def main() -> NoReturn:
             raise
         if isinstance(error, OSError | MemoryError):
             _fail(str(error) or "out of memory", JOB_FAILED)
-        _fail(f"internal error: {error!r}; SOLVEMETER_TRACEBACK=1 shows where", JOB_FAILED)
+        _fail(f"internal error: {error!r}; set SOLVEMETER_TRACEBACK=1 for a traceback", JOB_FAILED)
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
+    """Print an error message on rank 0 only, and exit with the given code on every rank."""
     if launched_rank() == 0:
         print(f"solvemeter: {printable(message)}", file=sys.stderr, flush=True)
     else:

@@ -1,10 +1,7 @@
-"""The option with which a user lets a model speak for another implementation or machine.
-
-Options and value types that several commands share.
-"""
+"""The options, value parsers and output checks that several commands share."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial, wraps
@@ -32,31 +29,50 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 PATH = click.Path(path_type=Path, readable=False)
+FIGURE_FORMATS = ("png", "pdf", "svg")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-force_option = click.option("--force", is_flag=True, help="Replace what exists.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON document."
+)
+force_option = click.option("--force", is_flag=True, help="Replace output files that exist.")
 application_option = click.option(
-    "--application", metavar="NAME", help="Whose bursts these are.  [default: by the file's name]"
+    "--application",
+    metavar="NAME",
+    help="The name of the application that the bursts come from. By default, the name that the "
+    "file records is used, or else a name is taken from the file's name.",
+)
+stand_in_option = click.option(
+    "--stand-in",
+    metavar="SOURCE",
+    help="Apply the model to an implementation or a machine that it was not trained on, which is "
+    "refused by default. SOURCE must name the model's own source: c6enpls, the name of its CPU, "
+    "or unknown. The refusal gives the value to use.",
 )
 
 
 def output_option(help_text: str, required: bool = False) -> Decorator:
+    """Return the option `-o` or `--output`, with the given help text."""
     return click.option("-o", "--output", type=PATH, required=required, help=help_text)
 
 
-def claim(path: Path, force: bool, inputs: Iterable[Path], least_bytes: int = 1) -> Output:
-    """Claim an output until the command ends. An output that is one of the inputs is refused."""
+def reserve_output(path: Path, force: bool, inputs: Iterable[Path], min_bytes: int = 1) -> Output:
+    """Lock an output file's name until the command ends, and return the `Output` to write to.
+
+    Raise an error if the file is one of `inputs`, if it exists and `force` is false, or if
+    `min_bytes` cannot be written there.
+    """
     require_not_input(path, inputs)
-    return click.get_current_context().with_resource(claiming(path, force, least_bytes))
+    return click.get_current_context().with_resource(claiming(path, force, min_bytes))
 
 
 def inputs_of_measurement(
     output: Path, settings: MeasurementOptions, words: Sequence[str] = ()
 ) -> list[Path]:
-    """Return what a measurement may read: whatever `words` and the meter's command name.
+    """Return the paths that a measured command may read, which its output must not replace.
 
-    A folder among them may be where the command writes. So it counts only if the output would
-    replace a file in it that is not an earlier measurement.
+    These are the files named in the command's `words` or in the meter command, and standard input.
+    A named directory may be where the command writes. So a directory counts only if the output
+    would replace a file in it that is not an earlier measurement.
     """
     if identity_of(output) is None:
         return []  # A new file replaces nothing.
@@ -67,23 +83,23 @@ def inputs_of_measurement(
 
 
 def _is_measurement(path: Path) -> bool:
+    """Return whether a file is the output of `measure`, `trace` or `monitor`."""
     with suppress(HarnessError):
         return read_run(path).kind in ("command", "traced", "monitor")
     return False
 
 
-def number_between(least: float, most: float) -> Callable[[str], float]:
-    """Click's own range lets NaN through."""
+def number_between(low: float, high: float) -> Callable[[str], float]:
+    """Return a parser for a number from `low` to `high`. Unlike Click's range, it rejects NaN."""
 
     def number(text: str) -> float:
-        if not least <= (value := float(text)) <= most:
-            raise ValueError(f"{text} is not from {least:g} to {most:g}")
+        if not low <= (value := float(text)) <= high:
+            raise ValueError(f"{text} is not a number from {low:g} to {high:g}")
         return value
 
     return number
 
 
-FIGURE_FORMATS = ("png", "pdf", "svg")
 figure_width_option = click.option(
     "--figure-width",
     "width_inches",
@@ -96,18 +112,20 @@ figure_width_option = click.option(
 
 def plot_options(subject: str) -> Decorator:
     """Return the options `--plot` and `--figure-width`, for a command that can plot `subject`."""
-    help_text = f"Plot {subject} in this PNG, PDF or SVG file."
+    help_text = f"Plot {subject} in this PNG, PDF or SVG file. By default nothing is plotted."
     plot_option = click.option("--plot", type=PATH, metavar="FILE", help=help_text)
     return lambda command: plot_option(figure_width_option(command))
 
 
-def claim_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
+def reserve_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
+    """Check the file type of `--plot` and lock that output, or return None if there is no plot."""
     if plot and plot.suffix[1:].lower() not in FIGURE_FORMATS:
         raise InputError("--plot needs a name that ends in .png, .pdf or .svg")
-    return claim(plot, force, inputs) if plot else None
+    return reserve_output(plot, force, inputs) if plot else None
 
 
 def name_and_value(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
+    """Split text such as "size=100" at its first "=". `form` is the syntax that errors quote."""
     name, equals, value = text.partition("=")
     if not equals:
         raise ValueError(f"{text!r} is not {form}")
@@ -119,46 +137,59 @@ where_option = click.option(
     type=lambda text: name_and_value(text, "COLUMN=VALUE"),
     multiple=True,
     metavar="COLUMN=VALUE",
-    help="Only such jobs. Repeatable; values of one column are alternatives.",
+    help="Use only the jobs that have this value in this column of the job table. Repeat the "
+    "option to add conditions; several values for one column are alternatives. By default there "
+    "is no filter.",
 )
 
 
 def choice(*choices: str) -> "click.Choice[str]":
+    """Return a Click type that accepts one of these words, in upper or lower case."""
     return click.Choice(choices, case_sensitive=False)
 
 
-def size_or_share(text: str) -> int | float:
-    """A size, or as a float a share of memory."""
+def size_or_fraction(text: str) -> int | float:
+    """Parse `--size` as an int, or as a float fraction of memory for text such as "60%"."""
     try:
         return float(text[:-1]) / 100 if text.endswith("%") else int(text)
     except ValueError:
-        raise ValueError(f"{text!r} is neither a whole number nor a share such as 60%") from None
+        raise ValueError(
+            f"{text!r} is neither a whole number nor a percentage such as 60%"
+        ) from None
 
 
-def names(text: str) -> tuple[str, ...]:
+def name_list(text: str) -> tuple[str, ...]:
+    """Parse a comma-separated list of names, dropping duplicates and the word "none"."""
     listed = (name.strip() for name in text.split(","))
     return tuple(dict.fromkeys(name for name in listed if name and name.lower() != "none"))
 
 
 def fresh_name(stem: str, suffix: str = ".h5") -> Path:
+    """Return an unused path of the form STEM-DATE-TIME.h5, and lock it against other runs."""
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(f"{stamp}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
-    return next(path for path in candidates if not path.exists() and _reserve(path))
+    return next(path for path in candidates if not path.exists() and _lock_name(path))
 
 
-def _reserve(path: Path) -> bool:
-    """The jobs of an array may start within one second. The claim takes over this empty lock."""
+def _lock_name(path: Path) -> bool:
+    """Create the lock file for an output name, and return False if another process already has.
+
+    The jobs of an array may start within the same second, and so try the same name. The lock file
+    is empty, and is taken over when the output is reserved.
+    """
     if launched_rank() > 0:
         return True
     try:
         lock_of(path).touch(exist_ok=False)
     except OSError as error:
-        return not isinstance(error, FileExistsError)  # The claim reports any other.
+        return not isinstance(error, FileExistsError)  # Reserving it reports other errors.
     click.get_current_context().call_on_close(partial(lock_of(path).unlink, missing_ok=True))
     return True
 
 
 def stacked(*decorators: Decorator) -> Decorator:
+    """Combine decorators into one, as if they were written above a function in this order."""
+
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -167,26 +198,35 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-#: The command gets the fields of a `Tariff`.
+#: The options `--carbon-intensity` and `--price`, which arrive as the fields of a `Tariff`.
 tariff_options = stacked(
     click.option(
         "--carbon-intensity",
         "carbon_grams_per_kwh",
         type=number_between(0, 1e6),
         metavar="GRAMS",
-        help="Of CO₂ for a kWh.",
+        help="The grams of CO₂ emitted per kWh, from which each job's emissions are computed. By "
+        "default, emissions are not shown.",
     ),
     click.option(
         "--price",
         "price_per_kwh",
         type=number_between(0, 1e9),
         metavar="AMOUNT",
-        help="Of a kWh, in any currency.",
+        help="The price of one kWh in any currency, from which each job's cost is computed. By "
+        "default, costs are not shown.",
     ),
 )
 
 
+_PARSERS: dict[type, Any] = {
+    **{inspect.StrType: str, inspect.IntType: int, inspect.FloatType: float},
+    **{inspect.TupleType: parse_grid, inspect.VarTupleType: name_list},
+}
+
+
 def click_type(declared: Declaration) -> Any:
+    """Return the Click type or parser for the values of a declared setting."""
     kind = declared.kind
     if isinstance(kind, inspect.LiteralType):
         return choice(*map(str, kind.values))
@@ -194,18 +234,28 @@ def click_type(declared: Declaration) -> Any:
 
 
 def flags_of(
-    record: type[Struct], without: Collection[str] = (), argument: str = "settings", **parsers: Any
+    record: type[Struct],
+    without: Collection[str] = (),
+    argument: str = "settings",
+    help_texts: Mapping[str, str] | None = None,
+    **parsers: Any,
 ) -> Decorator:
-    """An option for each field that has a `Flag`. The command gets one record, as `argument`."""
+    """Return a decorator that gives a command an option for each field of `record` with a `Flag`.
+
+    The command receives the validated values as one record, in its parameter named by `argument`.
+    The fields in `without` get no option. `help_texts` and `parsers` replace the declared help text
+    and the parser of the fields that they name.
+    """
     declared = {n: d for n, d in declarations(record).items() if d.flag and n not in without}
 
     def option(name: str, field: Declaration) -> Decorator:
         flag = field.flag or Flag()
+        text = (help_texts or {}).get(name, flag.help)
         if isinstance(field.kind, inspect.BoolType):
-            return click.option(*field.flags, name, is_flag=True, help=flag.help)
+            return click.option(*field.flags, name, is_flag=True, help=text)
         parser = parsers.get(name, str if flag.is_repeated else click_type(field))
-        has_default = field.default and not isinstance(field.default, tuple)
-        text = flag.help + (f"  [default: {field.default}]" if has_default else "")
+        if field.default is not None and not isinstance(field.default, tuple):
+            text += f"  [default: {field.default}]"
         settings = {"type": parser, "multiple": flag.is_repeated, "metavar": flag.metavar}
         return click.option(*field.flags, name, help=text, **settings)
 
@@ -226,13 +276,9 @@ def flags_of(
     return stacked(*(option(*item) for item in ordered), gather)
 
 
-_PARSERS: dict[type, Any] = {
-    **{inspect.StrType: str, inspect.IntType: int, inspect.FloatType: float},
-    **{inspect.TupleType: parse_grid, inspect.VarTupleType: names},
-}
-
-
 def _with_node_choice(command: Command) -> Command:
+    """Wrap a command so that it receives its node options and power limits as one `NodeChoice`."""
+
     @wraps(command)
     def gathered(nodes: int | None, node_launcher: list[str] | None, **values: Any) -> Any:
         choice = NodeChoice(nodes, node_launcher or (), values.pop("limits"))
@@ -241,25 +287,26 @@ def _with_node_choice(command: Command) -> Command:
     return gathered
 
 
-#: Of the commands that run one of the user's. They get a `NodeChoice`, as `nodes`.
+#: The options that `measure` and `trace` share. The command receives a `NodeChoice` as `nodes`, and
+#: the user's command line as `words`.
 command_options = stacked(
-    click.option("--nodes", type=click.IntRange(1), help="[default: all of the allocation]"),
+    click.option(
+        "--nodes",
+        type=click.IntRange(1),
+        metavar="COUNT",
+        help="The number of nodes to meter. By default, these are all nodes of the batch "
+        "allocation or, outside one, the hosts that the command's mpiexec is given.",
+    ),
     click.option(
         "--node-launcher",
         type=shlex.split,
         metavar="COMMAND",
-        help="Starts one process on each node.  [default: srun or mpiexec]",
+        help="A command that starts one process on each node, which is used to start the agents "
+        "that sample the nodes. By default, srun or mpiexec is used.",
     ),
     flags_of(PowerLimits, argument="limits"),
     force_option,
     json_option,
     click.argument("words", nargs=-1, required=True, metavar="-- COMMAND..."),
     _with_node_choice,
-)
-
-
-stand_in_option = click.option(
-    "--stand-in",
-    metavar="SOURCE",
-    help="Apply the model to another implementation or machine than this one, its source.",
 )

@@ -1,4 +1,4 @@
-"""Predictions of jobs, as `predict` and `campaign plan` print them."""
+"""Printing predictions of jobs, for `predict jobs` and `campaign plan`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,37 +16,42 @@ from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.printing import counted, note, number
 
 
-def interval(figures: Row) -> str:
-    bounds = f" ({number(figures['low'])} to {number(figures['high'])})"
-    return number(figures["predicted"]) + (bounds if figures["low"] else "")
+def interval(prediction: Row) -> str:
+    """Format a predicted value, followed by its interval in brackets if it has one."""
+    bounds = f" ({number(prediction['low'])} to {number(prediction['high'])})"
+    return number(prediction["predicted"]) + (bounds if prediction["low"] else "")
 
 
 def headings(energy_is_estimate: bool) -> dict[str, str]:
-    """Return the heading of each column of figures."""
-    caveats = {"energy": ", of estimates"} if energy_is_estimate else {}
+    """Return the table heading for each predicted quantity, by the name of its column."""
+    caveats = {"energy": ", from CPU time"} if energy_is_estimate else {}
     titles = {t.column: f"{t.title} ({t.unit}{caveats.get(n, '')})" for n, t in TARGETS.items()}
     return titles | {NODE_HOURS: "Node-hours"}
 
 
-def caution(prediction: Row) -> str:
-    """Return the words that mark a prediction in a table. Most predictions have none."""
+def _caution(prediction: Row) -> str:
+    """Return the warning for a prediction's table row, such as "expected to fail", or else ""."""
     marks = {False: ["expected to fail"], None: ["may fail"], True: []}[prediction[SOLVES]]
     if not has_figure(prediction):
-        marks.append("no figure")
+        marks.append("no prediction")
     elif not prediction[FITS]:
         marks.append("may lack cores")
     return ", ".join(marks)
 
 
 def print_with_cautions(titles: Sequence[str], lines: list[list[Any]], rows: list[Row]) -> None:
-    """Print one line for each prediction, with a column of cautions if any has one."""
-    if any(cautions := list(map(caution, rows))):
+    """Print a table of predictions, adding a column of cautions if any prediction has one.
+
+    `lines` has the table's cells, and `rows` has the corresponding predictions.
+    """
+    if any(cautions := list(map(_caution, rows))):
         titles = [*titles, "Caution"]
         lines = [[*line, text] for line, text in zip(lines, cautions, strict=True)]
     printing.print_plain_table(titles, lines)
 
 
 def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False) -> None:
+    """Print the summed energy, runtime and node-hours of predicted jobs, with their intervals."""
     totals = total(rows)
     title = f"Predicted totals of {counted(totals['jobs'], 'job')}, with summed 90% intervals"
     printing.console(stderr).print(title)
@@ -54,7 +59,7 @@ def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False)
     facts = [("Trained on", predictor.origin.describe())]
     facts += [(titles[column], interval(totals[column])) for column in SUMMED]
     if lacking := totals["jobs_without_figure"]:
-        facts.append(("No figure", f"{counted(lacking, 'job')}, so there are no totals"))
+        facts.append(("No prediction", f"{counted(lacking, 'job')}, so there are no totals"))
     if failing := totals["jobs_expected_to_fail"]:
         facts.append(("Expected to fail", counted(failing, "job")))
     printing.print_facts(facts, stderr)
@@ -63,7 +68,10 @@ def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False)
 def print_plan(
     campaign: Campaign, model: Path, stand_in: str | None, keys: Sequence[str], as_json: bool
 ) -> None:
-    """Print a campaign's jobs with their predicted costs. `keys` are the settings to list."""
+    """Print a campaign's jobs with their predicted costs and proposed wall times, and the totals.
+
+    `model` is the file of a job model. `keys` are the settings to show as columns.
+    """
     with one_native_thread():
         predictor = JobPredictor.load(model)
         rows = predictions.of_campaign(campaign, predictor, stand_in, note)

@@ -1,4 +1,7 @@
-"""Writing to the terminal. Users' text is never taken for markup, or for control codes."""
+"""Printing tables, numbers, notes and JSON to the terminal.
+
+Text that comes from users or their files is never interpreted as markup or as control codes.
+"""
 
 import json
 import math
@@ -16,21 +19,26 @@ from rich.table import Table
 from solvemeter.analysis.formatting import is_setting, printable, setting_text
 from solvemeter.errors import JOB_FAILED
 
+#: The text that is shown for an unknown value.
 MISSING = "-"
 _UNLIMITED_WIDTH = 10_000
 
 
 def console(stderr: bool = False) -> Console:
+    """Return a Rich console for standard output or error, which wraps lines only on a terminal."""
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else _UNLIMITED_WIDTH
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 def note(text: str) -> None:
+    """Print a remark for the user to standard error, prefixed with "note:"."""
     print(f"note: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def print_json(document: Any) -> None:
+    """Print a value as strict JSON, in which NaN and infinity become null."""
+
     def strict(value: Any) -> Any:
         if isinstance(value, dict | Struct):
             items = value if isinstance(value, dict) else asdict(value)
@@ -39,7 +47,7 @@ def print_json(document: Any) -> None:
             return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    if isinstance(document, list):  # One row a line: shorter, and many times quicker.
+    if isinstance(document, list):  # One row per line is shorter, and many times quicker.
         rows = (json.dumps(strict(row), default=str) for row in document)
         print("[", ",\n".join(rows), "]", sep="\n", flush=True)
     else:
@@ -47,7 +55,7 @@ def print_json(document: Any) -> None:
 
 
 def fail(message: str) -> int:
-    """Say why a job failed, and return the exit code for that."""
+    """Print why a job failed to standard error, and return the exit code for a failed job."""
     print(f"solvemeter: {printable(message)}", file=sys.stderr, flush=True)
     return JOB_FAILED
 
@@ -58,7 +66,10 @@ def print_table(
     text_columns: int = 1,
     stderr: bool = False,
 ) -> None:
-    """The first `text_columns` are set to the left, and the others to the right."""
+    """Print a table with rounded numbers, wrapping its cells to fit the terminal.
+
+    The first `text_columns` columns are aligned left, and the others right.
+    """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
         side: Any = "left" if index < text_columns else "right"
@@ -71,7 +82,7 @@ def print_table(
 def print_section(
     headings: Sequence[str], rows: Iterable[Iterable[Any]], footnote: str, stderr: bool
 ) -> None:
-    """A table that follows other output."""
+    """Print a blank line, then a table, then its footnote if that is not empty."""
     console(stderr).print()
     print_table(headings, rows, stderr=stderr)
     if footnote:
@@ -79,7 +90,7 @@ def print_section(
 
 
 def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """For long listings: one line a row however wide, and quick."""
+    """Print a table with one line for each row, however wide. This is fast for long listings."""
     lines = [[printable(heading) for heading in headings]]
     lines += [list(map(cell_of_column, headings, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -90,22 +101,24 @@ def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) ->
 
 
 def cell(value: Any) -> str:
+    """Format any value for a table cell, rounding a float and escaping control characters."""
     if isinstance(value, float):
         return f"{value:.0f}" if 999 < abs(value) < 1e15 else f"{value:.4g}"
     return MISSING if value is None else printable(str(value))
 
 
 def cell_of_column(column: str, value: Any) -> str:
-    """Write a value of the job table. A measurement is rounded, but a setting never is."""
+    """Format a value of a job table's column. A measurement is rounded, but a setting never is."""
     return cell(setting_text(value) if isinstance(value, float) and is_setting(column) else value)
 
 
 def print_csv(text: str) -> None:
-    """Write CSV exactly as it is to a file or a pipe, and with escapes to a terminal."""
+    """Print CSV text, with control characters escaped only if standard output is a terminal."""
     sys.stdout.write(printable(text, keep="\n") if sys.stdout.isatty() else text)
 
 
 def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
+    """Print pairs of a label and a text in two aligned columns."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -118,14 +131,14 @@ def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
 
 
 def progress_bar() -> Progress:
-    """It is drawn on a terminal only, and only when it is told to refresh."""
+    """Return a progress bar that appears only on a terminal, and is redrawn only on request."""
     label, is_hidden = TextColumn("{task.description:<10}", markup=False), not sys.stderr.isatty()
     columns, stderr = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()), console(True)
     return Progress(*columns, console=stderr, auto_refresh=False, transient=True, disable=is_hidden)
 
 
 def number(value: float | None, unit: str = "") -> str:
-    """Three significant digits, or all of those before the point.
+    """Format a number with three significant digits, or as a whole number from 1,000 on.
 
     >>> number(0.012345, "s"), number(12345.6), number(None)
     ('0.0123 s', '12,346', '-')
@@ -135,9 +148,11 @@ def number(value: float | None, unit: str = "") -> str:
     return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}} {unit}".rstrip()
 
 
-def percent(share: float | None) -> str:
-    return MISSING if share is None else f"{share:.0%}"
+def percent(fraction: float | None) -> str:
+    """Format a fraction as a whole percentage, or as "-" if it is None."""
+    return MISSING if fraction is None else f"{fraction:.0%}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun in the singular or plural, such as "1 job" or "2,000 jobs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

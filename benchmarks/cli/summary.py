@@ -1,6 +1,7 @@
-"""A run's file, as a person wants to read it.
+"""Printing the summary of a run or a dataset, as text or JSON.
 
-Where a run's ranks spent their time: in which parts of its steps, and in which MPI functions.
+The text has labelled lines for the results, followed by tables of the time in each phase, in each
+part of a solver's step, and in each MPI function.
 """
 
 import shlex
@@ -34,48 +35,16 @@ from solvemeter.harness.storage.output import Kept
 from solvemeter.harness.storage.run_file import RunFile, read_kept, read_run
 from solvemeter.solvers.solution import right_digits
 
-# Below this share of a part's time, a counter's sum is marked as partial.
-_WHOLE = 0.995
-
-
-def print_parts(parts: Sequence[PartTotal], stderr: bool) -> None:
-    def counted(part: PartTotal, event: str) -> str:
-        total, share = part.counters[event], part.counted_shares[event]
-        return MISSING if total is None else f"{'*' * (share < _WHOLE)}{total:.3g}"
-
-    events = list(parts[0].counters)
-    times = {"Computing (s)": "seconds", "CPU (s)": "cpu_seconds", "In MPI (s)": "mpi_seconds"}
-    rows = [[title, *(getattr(part, key) for part in parts)] for title, key in times.items()]
-    rows += [[event, *(counted(part, event) for part in parts)] for event in events]
-    is_partial = any(0 < share < _WHOLE for p in parts for share in p.counted_shares.values())
-    footnote = "* counted in only some of the bursts" if is_partial else ""
-    headings = ["All ranks", *(part.part for part in parts)]
-    printing.print_section(headings, rows, footnote, stderr)
-
-
-def print_calls(calls: Mapping[str, CallTotal], stderr: bool) -> None:
-    def row(name: str, total: CallTotal) -> list[str]:
-        size = MISSING if total.bytes is None else f"{total.bytes:,}"
-        mark = "*" if _is_partial(total) else ""
-        return [name + mark, f"{total.calls:,}", number(total.seconds), size]
-
-    is_partial = any(map(_is_partial, calls.values()))
-    footnote = "* the time or bytes of some calls are unknown, and left out" if is_partial else ""
-    rows = [row(*item) for item in calls.items()]
-    printing.print_section(["All ranks", "Calls", "Seconds", "Bytes"], rows, footnote, stderr)
-
-
-def _is_partial(total: CallTotal) -> bool:
-    return total.unmeasured_calls > 0 and total.seconds is not None
-
-
+# A counter's sum is marked as partial if it covers less than this fraction of a part's time.
+_FULLY_COUNTED = 0.995
+#: The lines of a summary, each as a label and a text.
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")
 _LISTED_FAULTS, _LISTED_HOSTS = 8, 4
 
 
 class TerminalReporter(Reporter):
-    """A progress bar, then the summary or the JSON document."""
+    """A `Reporter` that shows a solve's progress bar, and then prints its summary or JSON."""
 
     def __init__(self, as_json: bool) -> None:
         self.name, self._as_json = "json" if as_json else "text", as_json
@@ -89,12 +58,12 @@ class TerminalReporter(Reporter):
     def note(self, text: str) -> None:
         printing.note(text)
 
-    def finish(self, kept: Kept) -> None:
+    def finish(self, saved: Kept) -> None:
         self.close()
-        if kept == Kept(None):
+        if saved == Kept(None):
             return  # The `measure` around this run writes the file, and prints it.
-        error = print_result(kept, self._as_json).error
-        if causes := (error, *kept.problems) if error and self._as_json else kept.problems:
+        error = print_result(saved, self._as_json).error
+        if causes := (error, *saved.problems) if error and self._as_json else saved.problems:
             self.refuse("; ".join(causes))
 
     def refuse(self, message: str) -> None:
@@ -107,7 +76,7 @@ class TerminalReporter(Reporter):
 
 
 def print_file(path: Path, as_json: bool) -> None:
-    """What `show` prints."""
+    """Print the summary of a run's or a dataset's file, as `solvemeter show` does."""
     account = read_account(path)
     imported = {"input": account} if account else {}
     if is_dataset(path):
@@ -123,29 +92,36 @@ def print_file(path: Path, as_json: bool) -> None:
         print_result(Kept(str(path)), as_json, with_bursts=True)
     if account and not as_json:
         print()
-        printing.print_facts(_account_facts(account, "job" if is_dataset(path) else "burst"))
+        printing.print_facts(_import_facts(account, "job" if is_dataset(path) else "burst"))
 
 
 def print_result(
-    kept: Kept, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
+    saved: Kept, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
 ) -> Result:
-    """What a command prints when it has measured something. `with_bursts` reads and sums them."""
-    run, summed = read_kept(kept, _TABLES), Path(kept.path) if with_bursts and kept.path else None
+    """Print the summary of a run that has been saved, and return the run's result.
+
+    With `with_bursts`, the bursts are read from the file and totalled by part and by MPI function.
+    `summary_to_stderr` redirects the text summary, but not JSON.
+    """
+    run, summed = (
+        read_kept(saved, _TABLES),
+        Path(saved.path) if with_bursts and saved.path else None,
+    )
     if as_json:
         for text in run.result.notes:
             printing.note(text)
         totals = {"mpi_calls": summed and call_totals(summed)} if with_bursts else {}
-        printing.print_json(asdict(run.result) | totals | {"output": kept.path})
+        printing.print_json(asdict(run.result) | totals | {"output": saved.path})
         return run.result
     subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
     notes = (("Note", text) for text in run.result.notes)
-    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run, bool(kept.path)), *notes]
-    printing.print_facts([*facts, ("File", kept.path or "none")], summary_to_stderr)
+    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run, bool(saved.path)), *notes]
+    printing.print_facts([*facts, ("File", saved.path or "none")], summary_to_stderr)
     _print_phases(run, summary_to_stderr)
     if summed and (parts := part_totals(summed, run.counted_events())):
-        print_parts(parts, summary_to_stderr)
+        _print_parts(parts, summary_to_stderr)
     if summed and (calls := call_totals(summed)):
-        print_calls(calls, summary_to_stderr)
+        _print_calls(calls, summary_to_stderr)
     return run.result
 
 
@@ -160,15 +136,20 @@ def _print_dataset(path: Path, as_json: bool, imported: dict[str, InputAccount])
     printing.print_facts([*facts, *(("Note", text) for text in about.notes), ("File", str(path))])
 
 
-def _account_facts(account: InputAccount, row: str) -> Facts:
+def _import_facts(account: InputAccount, row: str) -> Facts:
+    """Yield the summary lines on how many records an import read, kept, merged and dropped.
+
+    `row` is the noun for a record that was kept, such as "job".
+    """
     merged, dropped = sum(account.merged.values()), sum(account.dropped.values())
-    fates = f"{counted(account.kept, row)} kept, {merged:,} merged, {dropped:,} dropped"
-    yield "Input", f"{counted(account.records, 'record')} read: {fates}"
-    for fate, reasons in (("Merged", account.merged), ("Dropped", account.dropped)):
-        yield from ((fate, f"{reason}: {count:,}") for reason, count in reasons.items())
+    outcomes = f"{counted(account.kept, row)} kept, {merged:,} merged, {dropped:,} dropped"
+    yield "Input", f"{counted(account.records, 'record')} read: {outcomes}"
+    for outcome, reasons in (("Merged", account.merged), ("Dropped", account.dropped)):
+        yield from ((outcome, f"{reason}: {count:,}") for reason, count in reasons.items())
 
 
 def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
+    """Yield the summary lines for a solve: its problem, verification, time, restarts and faults."""
     from solvemeter.solvers.methods import METHODS  # It loads BLAS, which only a solve needs.
 
     problem = [METHODS[result.solver].title, getattr(run.configuration, "matrix", None)]
@@ -179,7 +160,7 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     yield "Solve", ", ".join(filter(None, problem))
     if len(by_host := result.ranks_by_host or {}) > 1:
         yield "Hosts", _describe_hosts(by_host)
-    yield from _verdict_facts(result)
+    yield from _verification_facts(result)
     if result.refinement_steps or (result.precision == "mixed" and result.factor_precision):
         steps = counted(result.refinement_steps or 0, "step")
         yield "Refinement", f"{steps}; x is from factors in {result.factor_precision} precision"
@@ -200,21 +181,23 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
         yield "", f"and {len(faults) - _LISTED_FAULTS} more"
 
 
-def _verdict_facts(result: SolveResult) -> Facts:
-    verdict = result.error or f"residual {number(result.residual)} (limit 16)"
+def _verification_facts(result: SolveResult) -> Facts:
+    """Yield the summary lines "Status" and "Accuracy" for a solve."""
+    detail = result.error or f"residual {number(result.residual)} (limit 16)"
     if not result.error and result.backward_error is not None:
-        verdict += f", backward error {number(result.backward_error)}"
+        detail += f", backward error {number(result.backward_error)}"
     if not result.error and result.row_backward_error is not None:
-        verdict += f", by rows {number(result.row_backward_error)}"
-    yield "Status", f"{result.status}: {verdict}"
+        detail += f", row-wise {number(result.row_backward_error)}"
+    yield "Status", f"{result.status}: {detail}"
     errors = {"relative": result.relative_error, "estimated": result.error_estimate}
     if known := {kind: error for kind, error in errors.items() if error is not None}:
         digits = counted(right_digits(next(iter(known.values()))), "right digit")
-        figures = ", ".join(f"{kind} error {number(error)}" for kind, error in known.items())
-        yield "Accuracy", f"{'' if 'relative' in known else 'about '}{digits}: {figures}"
+        values = ", ".join(f"{kind} error {number(error)}" for kind, error in known.items())
+        yield "Accuracy", f"{'' if 'relative' in known else 'about '}{digits}: {values}"
 
 
 def _describe_hosts(ranks_by_host: dict[str, int]) -> str:
+    """Describe how many ranks each host ran. Many hosts are grouped by their number of ranks."""
     if len(ranks_by_host) <= _LISTED_HOSTS:
         return ", ".join(
             f"{counted(ranks, 'rank')} on {host}" for host, ranks in ranks_by_host.items()
@@ -237,6 +220,7 @@ def _describe_fault(fault: FaultRow, steps: int | None) -> str:
 
 
 def _other_facts(run: RunFile) -> Facts:
+    """Yield the summary lines for a run that is not a solve, such as a command or an import."""
     if isinstance(config := run.configuration, CountersConfig):
         applications = counted(config.applications, "application")
         yield "Counters", f"{applications} in {', '.join(config.tables)}"
@@ -251,6 +235,7 @@ def _other_facts(run: RunFile) -> Facts:
 
 
 def _energy_facts(result: Result) -> Facts:
+    """Yield the summary lines for a run's energy, its power, and its energy by component."""
     joules = number(result.energy_joules, "J")
     if result.energy_complete is False:
         joules = f"partial: at least {joules}"
@@ -267,12 +252,16 @@ def _energy_facts(result: Result) -> Facts:
             yield "Power", ", ".join(power)
     else:
         watts_per_core = number(result.estimate_watts_per_core, "W")
-        yield "Energy", f"{joules}, an estimate: no meter, so CPU time at {watts_per_core} a core"
+        yield (
+            "Energy",
+            f"{joules}, an estimate from CPU time at {watts_per_core} per core (no meter)",
+        )
     if parts := result.component_joules:
         yield "Measured", ", ".join(f"{name} {number(value, 'J')}" for name, value in parts.items())
 
 
 def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
+    """Yield the summary lines for a run's bursts, counters and parallel efficiency."""
     result, events = run.result, run.rows(EventRow)
     if not isinstance(result, ParallelResult) or not result.bursts:
         return
@@ -285,12 +274,17 @@ def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
     if is_saved:
         yield "Bursts", f"{result.bursts:,} with {counters}"
     if result.parallel_efficiency is not None:
-        shares = result.parallel_efficiency, result.load_balance, result.communication_efficiency
+        efficiencies = (
+            result.parallel_efficiency,
+            result.load_balance,
+            result.communication_efficiency,
+        )
         form = "{} parallel = {} load balance x {} communication"
-        yield "Efficiency", form.format(*map(percent, shares))
+        yield "Efficiency", form.format(*map(percent, efficiencies))
 
 
 def _print_phases(run: RunFile, stderr: bool) -> None:
+    """Print the time and the energy of each phase, if the run has more than one phase."""
     if len(phases := phase_totals(run)) < 2:
         return
     joules = [("*" if row.too_short else "") + number(row.energy_joules) for row in phases]
@@ -302,3 +296,41 @@ def _print_phases(run: RunFile, stderr: bool) -> None:
         "* too short for the meter's resolution" if any(row.too_short for row in phases) else "",
         stderr,
     )
+
+
+def _print_parts(parts: Sequence[PartTotal], stderr: bool) -> None:
+    """Print the time and the counters of each part of a solver's step, summed over all ranks."""
+
+    def counter_cell(part: PartTotal, event: str) -> str:
+        total, fraction = part.counters[event], part.counted_shares[event]
+        return MISSING if total is None else f"{'*' * (fraction < _FULLY_COUNTED)}{total:.3g}"
+
+    events = list(parts[0].counters)
+    times = {"Computing (s)": "seconds", "CPU (s)": "cpu_seconds", "In MPI (s)": "mpi_seconds"}
+    rows = [[title, *(getattr(part, key) for part in parts)] for title, key in times.items()]
+    rows += [[event, *(counter_cell(part, event) for part in parts)] for event in events]
+    is_partial = any(
+        0 < fraction < _FULLY_COUNTED for p in parts for fraction in p.counted_shares.values()
+    )
+    footnote = "* counted in only some of the bursts" if is_partial else ""
+    headings = ["All ranks", *(part.part for part in parts)]
+    printing.print_section(headings, rows, footnote, stderr)
+
+
+def _print_calls(calls: Mapping[str, CallTotal], stderr: bool) -> None:
+    """Print the number of calls, the time and the bytes of each MPI function, over all ranks."""
+
+    def row(name: str, total: CallTotal) -> list[str]:
+        size = MISSING if total.bytes is None else f"{total.bytes:,}"
+        mark = "*" if _is_partial(total) else ""
+        return [name + mark, f"{total.calls:,}", number(total.seconds), size]
+
+    is_partial = any(map(_is_partial, calls.values()))
+    footnote = "* the time or bytes of some calls are unknown, and left out" if is_partial else ""
+    rows = [row(*item) for item in calls.items()]
+    printing.print_section(["All ranks", "Calls", "Seconds", "Bytes"], rows, footnote, stderr)
+
+
+def _is_partial(total: CallTotal) -> bool:
+    """Return whether an MPI function's total time omits some calls that could not be measured."""
+    return total.unmeasured_calls > 0 and total.seconds is not None

@@ -1,4 +1,8 @@
-"""What was asked of a run, declared once. Flags, campaigns, files and the job table follow it."""
+"""The records of a run's settings, with the help text of their command-line options.
+
+The options, a campaign's dimensions, the configuration in a run's file and the job table's columns
+are all derived from these records.
+"""
 
 import re
 import shlex
@@ -13,11 +17,16 @@ from solvemeter.harness.records.settings import Dimension, Flag, between, declar
 DEFAULT_SIZE = 4000
 _PRESETS = ("TOT_INS", "TOT_CYC", "LD_INS", "SR_INS", "L1_DCM", "L3_TCM", "BR_INS")
 DEFAULT_EVENTS = tuple(f"PAPI_{name}" for name in _PRESETS)
-# Where two meters see the same component, the earlier one is believed.
+#: The energy meters, by priority. If two measure the same component, the earlier meter is used.
 METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi")
-#: The options that only a process with bursts can use.
+#: Two values of `fault_moment`. `SPREAD` moves the fault from one repetition to the next. `HALFWAY`
+#: applies to a campaign whose journal names no moment.
+SPREAD, HALFWAY = "spread", "0.5"
+#: The prefixes of the dimensions and columns for the user's parameters and environment variables.
+PARAMETER, VARIABLE = "parameter_", "env_"
+#: The options of hardware counters, which apply only to a process that records bursts.
 COUNTER_OPTIONS = ("events", "counter_source")
-#: The options that say how a node is metered, which one job can have only once.
+#: The options that say how a node is metered. All commands within one job share their values.
 METERING_OPTIONS = ("meters", "meter_command", "sample_seconds", "idle_seconds", "watts_per_core")
 
 Count = Annotated[int, between(1, 10**8)]
@@ -26,11 +35,12 @@ Line = Annotated[str, Meta(pattern=r"^[^\x00-\x08\x0a-\x1f]+\Z", description="on
 Names = tuple[str, ...]
 Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of events")]
 Precision = Literal["single", "double", "mixed"]
-Policy = Literal["fill", "span"]
-LauncherMake = Literal["openmpi", "mpich", "intel", "pals", "srun"]
+PlacementPolicy = Literal["fill", "span"]
+LauncherName = Literal["openmpi", "mpich", "intel", "pals", "srun"]
 
 
 def parse_grid(text: str) -> tuple[int, int]:
+    """Parse a process grid such as "2x3" into its numbers of rows and columns."""
     match = re.fullmatch(r"\s*(\d{1,9})\s*[x×]\s*(\d{1,9})\s*", text.lower())
     if not match:
         raise HarnessError(f"{text!r} is not a grid; write PxQ, such as 2x3")
@@ -38,25 +48,75 @@ def parse_grid(text: str) -> tuple[int, int]:
 
 
 class MeasurementOptions(Struct, frozen=True, kw_only=True):
-    """`meters` of None means every meter found; an empty tuple means none."""
+    """The options that say which counters and energy meters to read, and how often.
 
-    events: Annotated[Events, Flag("Counters, by their PAPI names.", "A,B")] = DEFAULT_EVENTS
-    counter_source: Annotated[Literal["auto", "papi", "perf", "clocks"], Flag()] = "auto"
+    If `meters` is None, every meter that is found is used. An empty tuple means no meter.
+    """
+
+    events: Annotated[
+        Events,
+        Flag(
+            "The hardware counters to record, by their PAPI names and separated by commas. The "
+            f"default is {', '.join(DEFAULT_EVENTS)}.",
+            "EVENT,...",
+        ),
+    ] = DEFAULT_EVENTS
+    counter_source: Annotated[
+        Literal["auto", "papi", "perf", "clocks"],
+        Flag(
+            "How counters are read: through PAPI, through Linux's perf, or not at all (clocks "
+            "records only wall and CPU time). With auto, the first source that can count any of "
+            "the events is used."
+        ),
+    ] = "auto"
     meters: Annotated[
         Names | None,
-        Flag(f"Any of {', '.join(METERS)}; or none.  [default: all]", "A,B", "--meters --meter"),
+        Flag(
+            f"The energy meters to use, separated by commas: any of {', '.join(METERS)}. Give "
+            "none to use no meter. By default, every meter that is found is used.",
+            "METER,...",
+            "--meters --meter",
+        ),
     ] = None
-    meter_command: Annotated[str | None, Flag("Prints lines like 'node 412 W'.", "COMMAND")] = None
+    meter_command: Annotated[
+        str | None,
+        Flag(
+            "A command that reads your site's own meter, and prints one reading per line, such as "
+            "'node 412 W'. By default there is no site meter.",
+            "COMMAND",
+        ),
+    ] = None
     sample_seconds: Annotated[
-        float, between(0.001, 60), Flag(metavar="SECONDS", names="--sample-interval")
+        float,
+        between(0.001, 60),
+        Flag(
+            "The time between readings of the meters. Slow meters are read less often, and the "
+            "interval grows during a long run.",
+            "SECONDS",
+            "--sample-interval",
+        ),
     ] = 0.05
     idle_seconds: Annotated[
-        float, between(0.0, 3600), Flag("Measure idle power first.", "SECONDS", "--idle")
+        float,
+        between(0.0, 3600),
+        Flag(
+            "Measure the idle power for this long before the work starts. This time is not part "
+            "of the job's time or energy.",
+            "SECONDS",
+            "--idle",
+        ),
     ] = 0.0
-    watts_per_core: Annotated[Positive, Flag("For estimates without a meter.")] = 10.0
+    watts_per_core: Annotated[
+        Positive,
+        Flag(
+            "The power of one busy core. Where there is no meter, energy is estimated as CPU time "
+            "multiplied by this.",
+            "WATTS",
+        ),
+    ] = 10.0
 
     def measurement_options(self) -> "MeasurementOptions":
-        """Return only these options, of a record that has others too."""
+        """Return a copy that is a plain `MeasurementOptions`, without a subclass's fields."""
         names = MeasurementOptions.__struct_fields__
         return MeasurementOptions(**{name: getattr(self, name) for name in names})
 
@@ -64,7 +124,7 @@ class MeasurementOptions(Struct, frozen=True, kw_only=True):
         for meter in set(self.meters or ()) - set(METERS):
             raise HarnessError(f"there is no meter {meter!r}; choose from {', '.join(METERS)}")
         if "site" in (self.meters or ()) and not self.meter_command:
-            raise HarnessError("the site meter needs a meter command")
+            raise HarnessError("the site meter needs a meter command; give one, or leave site out")
         try:
             shlex.split(self.meter_command or "")
         except ValueError as error:
@@ -72,98 +132,283 @@ class MeasurementOptions(Struct, frozen=True, kw_only=True):
 
 
 class LaunchOptions(MeasurementOptions, frozen=True, kw_only=True):
-    """Under the user's own launcher, `placement` and `nodes` are only checked."""
+    """The options that say how ranks are launched and placed, and how they are measured.
 
-    placement: Annotated[Policy | None, Flag("Of ranks on nodes.  [default: evenly]")] = None
-    nodes: Annotated[Count | None, Flag("[default: all of the allocation]")] = None
-    cores_per_node: Annotated[Count | None, Flag("[default: as allocated]", "CORES")] = None
-    launcher: Annotated[LauncherMake | None, Flag("The make of mpiexec.  [default: asked]")] = None
+    If the user has started the ranks with their own launcher, `placement` and `nodes` are only
+    checked against the actual placement.
+    """
+
+    placement: Annotated[
+        PlacementPolicy | None,
+        Flag(
+            "How ranks are placed on nodes: fill takes each node's cores in order, and span "
+            "spreads the ranks evenly over nodes and sockets. By default they are spread evenly."
+        ),
+    ] = None
+    nodes: Annotated[
+        Count | None,
+        Flag(
+            "The number of nodes to use. By default, all nodes of the allocation are used.", "COUNT"
+        ),
+    ] = None
+    cores_per_node: Annotated[
+        Count | None,
+        Flag(
+            "The number of cores on each node. By default it is taken from the allocation, or "
+            "from this machine.",
+            "CORES",
+        ),
+    ] = None
+    launcher: Annotated[
+        LauncherName | None,
+        Flag("Which MPI launcher this is. By default it is detected from its version."),
+    ] = None
     launcher_options: Annotated[
-        Names, Flag("One more word for the launcher.", "WORD", "--launcher-option", True)
+        Names,
+        Flag(
+            "Pass one more argument to the MPI launcher. It replaces solvemeter's own option of "
+            "the same name. Repeat this option for each argument.",
+            "ARGUMENT",
+            "--launcher-option",
+            is_repeated=True,
+        ),
     ] = ()
 
 
 class RunConfig(LaunchOptions, frozen=True, kw_only=True):
-    """A solve. A size, grid or block of None is chosen when the run starts."""
+    """The settings of one measured solve, which are the options of `solvemeter run`.
 
-    solver: Annotated[str, Flag(), Dimension()] = "lu"
-    precision: Annotated[Precision, Flag(), Dimension()] = "double"
+    A size, grid or block size of None is chosen when the run starts.
+    """
+
+    solver: Annotated[
+        str,
+        Flag(
+            "The solver: LU with partial pivoting, the inhibition method (IMe), or ScaLAPACK's LU "
+            "if that library is installed."
+        ),
+        Dimension(),
+    ] = "lu"
+    precision: Annotated[
+        Precision,
+        Flag(
+            "The floating-point precision. With mixed, the matrix is factorised in single "
+            "precision and the solution is refined to double precision."
+        ),
+        Dimension(),
+    ] = "double"
     grid: Annotated[
-        tuple[int, int] | None, Flag("Compute ranks; spares follow.", "PxQ"), Dimension("squarest")
+        tuple[int, int] | None,
+        Flag(
+            "The grid of compute ranks, with P rows and Q columns. Spare ranks are additional. "
+            "The default is the squarest grid of one rank per core or, under your own launcher, "
+            "of its ranks less the spares.",
+            "PxQ",
+        ),
+        Dimension("squarest"),
     ] = None
-    block: Annotated[Count | None, Flag("[default: by size]", "NB"), Dimension("auto")] = None
-    threads: Annotated[int, between(1, 1024), Flag("BLAS threads on each rank."), Dimension()] = 1
+    block: Annotated[
+        Count | None,
+        Flag(
+            "The block size of the block-cyclic distribution. By default it grows with the size "
+            "of a rank's local matrix, up to 384.",
+            "NB",
+        ),
+        Dimension("auto"),
+    ] = None
+    threads: Annotated[
+        int,
+        between(1, 1024),
+        Flag("The number of BLAS threads on each rank.", "COUNT"),
+        Dimension(),
+    ] = 1
 
     size: Annotated[
         Count | None,
-        Flag(f"Of a generated system, or its share of memory.  [default: {DEFAULT_SIZE}]", "N|P%"),
+        Flag(
+            "The number of equations of the generated system. A percentage such as 60% makes the "
+            f"matrix fill that much of the nodes' memory.  [default: {DEFAULT_SIZE}]",
+            "N|P%",
+        ),
         Dimension(),
     ] = None
+    #: The fraction of memory that the matrix is to fill, if `--size` was a percentage.
     memory_share: float | None = None
-    seed: Annotated[int, Flag("Of a generated system.")] = 0
-    condition: Annotated[float | None, Flag("A condition number."), Dimension("random")] = None
-    nrhs: Annotated[Count, Flag("Right-hand sides.")] = 1
-    matrix: Annotated[str | None, Flag("Matrix Market, .npy or HDF5 (FILE:DATASET).", "FILE")] = (
-        None
-    )
-    rhs: Annotated[str | None, Flag("[default: made from a known solution]", "FILE")] = None
+    seed: Annotated[
+        int,
+        Flag(
+            "The random seed of the generated system. A seed gives the same system on every grid."
+        ),
+    ] = 0
+    condition: Annotated[
+        float | None,
+        Flag(
+            "Generate a matrix with this condition number. By default, the entries are random and "
+            "uniform in (-1, 1).",
+            "NUMBER",
+        ),
+        Dimension("random"),
+    ] = None
+    nrhs: Annotated[Count, Flag("The number of right-hand sides to generate.", "COUNT")] = 1
+    matrix: Annotated[
+        str | None,
+        Flag(
+            "Read the matrix from this file: Matrix Market (plain or compressed), NumPy's .npy, "
+            "SciPy's sparse .npz, HDF5, MATLAB's -v7.3, Octave's -hdf5, or Julia's JLD2 and JLD. "
+            "Write FILE:NAME to choose a dataset or variable. By default a matrix is generated.",
+            "FILE",
+        ),
+    ] = None
+    rhs: Annotated[
+        str | None,
+        Flag(
+            "Read the right-hand sides for --matrix from this file, in any of the same formats. "
+            "By default they are computed from a known solution.",
+            "FILE",
+        ),
+    ] = None
 
     tolerance: Annotated[
-        int, between(0, 64), Flag("Rank losses to survive at once."), Dimension()
+        int,
+        between(0, 64),
+        Flag(
+            "The number of ranks that the solve can lose at the same time and still finish. LU "
+            "needs that many spare ranks. IMe needs that many for each process row, and survives "
+            "that many losses in each.",
+            "COUNT",
+        ),
+        Dimension(),
     ] = 0
     faults: Annotated[
         Names,
         Flag(
-            "Such as 0,3@0.5, 1@step:12, 2@checkpoint:1 or 0@catch-up:3.",
+            "Inject a fault in which these ranks are lost. 0,3@0.5 loses ranks 0 and 3 after half "
+            "of the steps, 1@step:12 loses rank 1 after 12 steps, 2@checkpoint:1 loses rank 2 "
+            "during the first periodic checkpoint, and 0@catch-up:3 loses rank 0 during IMe's "
+            "third catch-up. Repeat this option for more faults. By default there are none.",
             "RANKS@WHEN",
             "--fault",
-            True,
+            is_repeated=True,
         ),
     ] = ()
-    random_faults: Annotated[int, Flag("Losses of one rank each.", "COUNT"), Dimension()] = 0
-    fault_seed: Annotated[int, Flag("Of the random faults.")] = 0
+    random_faults: Annotated[
+        int,
+        Flag(
+            "The number of faults to inject at random moments. Each loses one random rank.", "COUNT"
+        ),
+        Dimension(),
+    ] = 0
+    fault_seed: Annotated[int, Flag("The seed that chooses the random faults.")] = 0
     fault_mode: Annotated[
-        Literal["wipe", "kill"], Flag("Simulated, or by SIGKILL."), Dimension()
+        Literal["wipe", "kill"],
+        Flag(
+            "How a rank is lost: wipe overwrites its data with NaN, and kill sends it SIGKILL. "
+            "Kill mode also survives kills from outside, and needs an MPI with user-level failure "
+            "mitigation (ULFM), such as Open MPI 5."
+        ),
+        Dimension(),
     ] = "wipe"
     recovery_timeout_seconds: Annotated[
-        Positive, Flag("For noticing silence, and regrouping.", "SECONDS", "--recovery-timeout")
+        Positive,
+        Flag(
+            "The time limit for a recovery. A process that stays stopped for half of this time, "
+            "or a host that stays silent for 80% of it, is treated as lost. Raise it if one step "
+            "takes this long.",
+            "SECONDS",
+            "--recovery-timeout",
+        ),
     ] = 20.0
     checkpoint_every: Annotated[
-        Count | None, Flag("[default: a quarter]", "STEPS"), Dimension("auto")
+        Count | None,
+        Flag(
+            "The number of steps between checkpoints. By default, a checkpoint is taken after "
+            "each quarter of the steps.",
+            "STEPS",
+        ),
+        Dimension("auto"),
     ] = None
     mtbf_seconds: Annotated[
         Positive | None,
-        Flag("Mean time between failures, for Daly's interval.", "SECONDS", "--mtbf"),
+        Flag(
+            "Take checkpoints at Daly's optimal interval for this mean time between failures. It "
+            "injects no faults. By default, --checkpoint-every sets the interval.",
+            "SECONDS",
+            "--mtbf",
+        ),
         Dimension("none"),
     ] = None
     checkpoint_dir: Annotated[
         str | None,
-        Flag("Also keep checkpoints on disk, to restart from.", "DIR"),
+        Flag(
+            "Write checkpoints to this directory, so that the solve can be restarted or resumed "
+            "from them. Every node must see the directory. By default, no checkpoint is written "
+            "to disk.",
+            "DIR",
+        ),
         Dimension("none"),
     ] = None
-    resume: Annotated[bool, Flag("Go on from the newest sound checkpoint there.")] = False
+    resume: Annotated[
+        bool,
+        Flag(
+            "Resume from the newest intact checkpoint in --checkpoint-dir, or start from the "
+            "beginning if there is none."
+        ),
+    ] = False
 
-    repeat: Annotated[int, between(1, 1000), Flag("Solves, for a median and a spread.")] = 1
-    solution: Annotated[str | None, Flag("Save x, if it passes.", "FILE.npy")] = None
+    repeat: Annotated[
+        int,
+        between(1, 1000),
+        Flag(
+            "Solve the system this many times, and report the median time and its spread.", "COUNT"
+        ),
+    ] = 1
+    solution: Annotated[
+        str | None,
+        Flag(
+            "Save the solution x in this NumPy file, if it passes verification. By default it is "
+            "not saved.",
+            "FILE.npy",
+        ),
+    ] = None
     output: str = ""
-    force: Annotated[bool, Flag("Replace what exists.")] = False
+    force: Annotated[
+        bool,
+        Flag(
+            "Replace existing output files, and discard any checkpoints in --checkpoint-dir that "
+            "the solve does not resume from."
+        ),
+    ] = False
 
     @property
     def kills(self) -> bool:
+        """Whether the fault mode is `kill`, in which processes really die and ULFM is needed."""
         return self.fault_mode == "kill"
 
 
 class PowerLimits(Struct, frozen=True):
-    """What a command's nodes are held to. None leaves a node as it is."""
+    """The CPU frequency and the power cap to apply to every node of a job.
+
+    A value of None leaves that setting of the nodes unchanged.
+    """
 
     cpu_frequency_mhz: Annotated[
         Annotated[float, between(100.0, 20_000)] | None,
-        Flag("Hold every CPU at this.", "MHZ", "--cpu-frequency"),
+        Flag(
+            "Hold every CPU at this frequency while the command runs. It needs write access to "
+            "cpufreq. By default the frequency is left unchanged.",
+            "MHZ",
+            "--cpu-frequency",
+        ),
         Dimension("default"),
     ] = None
     power_cap_watts: Annotated[
         Annotated[float, between(1.0, 10_000)] | None,
-        Flag("Cap each CPU package.", "WATTS", "--power-cap"),
+        Flag(
+            "Limit each CPU package to this power while the command runs. It needs write access "
+            "to RAPL's powercap files. By default the cap is left unchanged.",
+            "WATTS",
+            "--power-cap",
+        ),
         Dimension("default"),
     ] = None
 
@@ -172,23 +417,22 @@ NO_LIMITS = PowerLimits()
 
 
 class JobSettings(PowerLimits, frozen=True):
-    """What a campaign decides for a job, beside the dimensions of `RunConfig`."""
+    """The dimensions that a campaign's job has in addition to those of `RunConfig`.
+
+    Here `faults` is the number of ranks that are lost together, and not a schedule of faults.
+    """
 
     kernel: Annotated[str | None, Dimension()] = None
     compute_ranks: Annotated[Annotated[int, between(1, 10**6)] | None, Dimension()] = None
     nodes: Annotated[Count | None, Dimension("fewest")] = None
     faults: Annotated[Annotated[int, between(0, 10**4)] | None, Dimension("tolerance")] = 0
     fault_moment: Annotated[str | None, Dimension()] = None
-    placement: Annotated[Policy, Dimension()] = "fill"
+    placement: Annotated[PlacementPolicy, Dimension()] = "fill"
     command: Annotated[str | None, Dimension()] = None
     recording: Annotated[Literal["measure", "trace"], Dimension()] = "measure"
 
 
-#: The `fault_moment` that differs from one repetition to the next, and that of older campaigns.
-SPREAD, HALFWAY = "spread", "0.5"
-#: These begin the names of the user's own dimensions and columns.
-PARAMETER, VARIABLE = "parameter_", "env_"
-#: What a campaign can vary, and so all that is known of a job before it runs.
+#: The settings that a campaign can sweep. They are all that is known about a job before it runs.
 DIMENSIONS = {
     name: declaration
     for record in (RunConfig, JobSettings)
@@ -198,7 +442,11 @@ DIMENSIONS = {
 
 
 class NodeChoice(Struct, frozen=True):
-    """The user's own count of nodes, command that starts a process on each, and their limits."""
+    """The options of `measure` and `trace` that say which nodes to meter, and with which limits.
+
+    `count` is the number of nodes, or None to detect it. `launcher` is a command that starts one
+    process on each node, or is empty to use srun or mpiexec.
+    """
 
     count: int | None = None
     launcher: Sequence[str] = ()
@@ -206,15 +454,17 @@ class NodeChoice(Struct, frozen=True):
 
 
 class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
+    """The configuration of a user's command that ran under `solvemeter measure`."""
+
     command: Names
 
 
 class TracedConfig(CommandConfig, frozen=True, kw_only=True):
-    """A command whose MPI calls were traced."""
+    """The configuration of a user's command that ran under `solvemeter trace`."""
 
 
 class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
-    """A user's own program, in a `Session`."""
+    """The configuration of a user's Python program that measured itself with a `Session`."""
 
     parameters: dict[str, str | int | float | bool]
     #: The command with OUTPUT in place of the session's own file, if an argument names that.
@@ -222,14 +472,20 @@ class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
 
 
 class TraceConfig(Struct, frozen=True):
-    """Another tool's trace, imported."""
+    """The configuration of a run that was imported from a Paraver trace.
+
+    `trace` is the name of the trace file, and `application` is the name of the traced program.
+    """
 
     trace: str
     application: str
 
 
 class CountersConfig(Struct, frozen=True):
-    """Tables of counters, imported. Each of their rows names its application."""
+    """The configuration of a run that was imported from tables of hardware counters.
+
+    `tables` has the files' names. Each row names its application, and `applications` counts them.
+    """
 
     tables: Names
     applications: int

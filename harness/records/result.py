@@ -1,30 +1,39 @@
-"""The rows of a run's small tables. docs/formats.md describes them.
+"""The records of a run's results, and the rows of the small tables in its file.
 
-What came of a run, declared once. `--json`, the file's attributes and the job table follow it.
-
-Names end in their unit, and None is unknown. docs/running.md and docs/energy.md describe them.
+The output of `--json`, the file's attributes and the job table are derived from these records.
+Field names end in their unit, and None means unknown. docs/reference/results.md,
+docs/reference/meters.md and docs/reference/formats.md describe the fields.
 """
 
 from typing import ClassVar
 
 from msgspec import Struct
 
+#: The statuses of a successful solve, and of any other successful job.
 SUCCEEDED = ("passed", "completed")
-#: The status of a job that was ended from outside, or lost a host.
+#: The status of a job that was terminated from outside, or lost a host.
 INTERRUPTED = "interrupted"
+#: The statuses of a job that has not finished yet.
 NOT_ENDED = ("planned", "queued", "running")
+#: The value in the `part` column for a burst that has no label.
+NO_PART = "other"
 #: The phases that make up a solve's time, energy and efficiencies.
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
 
 class Blas(Struct, frozen=True, kw_only=True):
+    """The BLAS library in use, the CPU kernel that it selected, and its number of threads."""
+
     blas: str | None = None
     blas_kernel: str | None = None
     blas_threads: int | None = None
 
 
 class Provenance(Blas, frozen=True, kw_only=True):
-    """`clock_origin` is the zero of the run's times, in ISO 8601."""
+    """The machine, user and software versions that produced a run.
+
+    `clock_origin` is the date and time, in ISO 8601, from which the run's times are counted.
+    """
 
     clock_origin: str | None = None
     hosts: tuple[str, ...] = ()
@@ -42,6 +51,8 @@ class Provenance(Blas, frozen=True, kw_only=True):
 
 
 class Energy(Struct, frozen=True, kw_only=True):
+    """The energy and power of a run. The energy is an estimate unless `energy_measured` is true."""
+
     energy_source: str | None = None
     energy_measured: bool = False
     energy_joules: float | None = None
@@ -57,7 +68,11 @@ class Energy(Struct, frozen=True, kw_only=True):
 
 
 class Result(Energy, frozen=True, kw_only=True):
-    """What every kind of run has. A frequency or cap that was asked for is given as read back."""
+    """The result fields that every kind of run has.
+
+    If a CPU frequency or a power cap was requested, its field holds the value that was read back
+    from the nodes.
+    """
 
     status: str
     error: str | None = None
@@ -69,11 +84,13 @@ class Result(Energy, frozen=True, kw_only=True):
 
 
 class CommandResult(Result, frozen=True, kw_only=True):
+    """The result of a command that ran under `solvemeter measure`."""
+
     exit_code: int | None
 
 
 class ParallelResult(Result, frozen=True, kw_only=True):
-    """A run that has ranks."""
+    """The result fields of a run with MPI ranks, such as the rank count and the efficiencies."""
 
     ranks: int | None = None
     ranks_by_host: dict[str, int] | None = None
@@ -86,13 +103,18 @@ class ParallelResult(Result, frozen=True, kw_only=True):
 
 
 class TracedResult(ParallelResult, frozen=True, kw_only=True):
-    """`program` is the command line of the first rank, which has none of the launcher's words."""
+    """The result of an MPI program that ran under `solvemeter trace`.
+
+    `program` is the command line of the first rank, without the launcher and its options.
+    """
 
     exit_code: int | None
     program: tuple[str, ...] = ()
 
 
 class SolveResult(ParallelResult, frozen=True, kw_only=True):
+    """The result of a measured solve: its shape, accuracy, speed, energy and faults."""
+
     solver: str
     size: int | None = None
     nrhs: int | None = None
@@ -133,7 +155,10 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
 
 
 class InputAccount(Struct, frozen=True):
-    """What became of the records that `import` read. The last two count them by the reason."""
+    """The numbers of input records that `import` read, kept, merged and dropped.
+
+    `merged` and `dropped` map each reason to a count.
+    """
 
     records: int
     kept: int
@@ -142,7 +167,10 @@ class InputAccount(Struct, frozen=True):
 
 
 class About(Struct, frozen=True):
-    """What a dataset says of itself. `time_zone` is that of the site where its jobs ran."""
+    """A dataset's description: its source, its job counts and its notes.
+
+    `time_zone` is the zone of the site where the jobs ran.
+    """
 
     source: str
     time_zone: str
@@ -151,20 +179,15 @@ class About(Struct, frozen=True):
     notes: tuple[str, ...]
 
 
-#: The part of a burst that has no label.
-NO_PART = "other"
-
-
-def counter_column(event: str) -> str:
-    """An event's column of the bursts. HDF5 would take a slash for a group."""
-    return event.replace("/", "_")
-
-
 class Row(Struct, frozen=True):
+    """The base class of rows in a run file's small tables. `table` names the table in the file."""
+
     table: ClassVar[str]
 
 
 class PhaseRow(Row, frozen=True):
+    """The times and the energy of one uninterrupted interval of a phase."""
+
     table = "phases"
     phase: str
     repetition: int
@@ -176,6 +199,8 @@ class PhaseRow(Row, frozen=True):
 
 
 class RankRow(Row, frozen=True):
+    """The role, location and resource use of one MPI process."""
+
     table = "ranks"
     rank: int
     role: str
@@ -191,6 +216,8 @@ class RankRow(Row, frozen=True):
 
 
 class RankPhaseRow(Row, frozen=True):
+    """The time that one rank spent computing and in MPI during one phase."""
+
     table = "rank_phases"
     rank: int
     phase: str
@@ -202,6 +229,8 @@ class RankPhaseRow(Row, frozen=True):
 
 
 class EventRow(Row, frozen=True):
+    """A requested counter event, and whether a source counted it. If not, `reason` says why."""
+
     table = "events"
     event: str
     source: str
@@ -210,6 +239,8 @@ class EventRow(Row, frozen=True):
 
 
 class FaultRow(Row, frozen=True):
+    """One loss of ranks during a solve, and the cost of recovering from it."""
+
     table = "faults"
     repetition: int
     ranks: str
@@ -225,6 +256,8 @@ class FaultRow(Row, frozen=True):
 
 
 class RepetitionRow(Row, frozen=True):
+    """The result of one of the solves that `--repeat` asks for."""
+
     table = "repetitions"
     repetition: int
     status: str
@@ -238,3 +271,11 @@ class RepetitionRow(Row, frozen=True):
     solve_energy_joules: float | None
     measured: bool
     too_short: bool
+
+
+def counter_column(event: str) -> str:
+    """Return the name of the column that holds a counter event in the table of bursts.
+
+    Slashes are replaced, because HDF5 would read them as group separators.
+    """
+    return event.replace("/", "_")

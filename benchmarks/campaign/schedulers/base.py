@@ -1,4 +1,4 @@
-"""The interface of a batch system."""
+"""The interface of a scheduler, and helpers for running a scheduler's commands."""
 
 import os
 import re
@@ -15,58 +15,69 @@ from solvemeter.harness.launch.processes import output_tail, run
 
 _COMMAND_SECONDS = 120
 _IDS_PER_CALL = 200
-# A user's own defaults would hide some of the campaign's jobs.
+# Environment variables with these prefixes are removed: they could hide the campaign's jobs.
 _FILTER_VARIABLES = ("SQUEUE_", "SCANCEL_")
 
 
 class Refused(Exception):
-    """The batch system said no, or did not answer. It may do better later."""
+    """The error for a scheduler command that failed or timed out, and may succeed later."""
 
 
 class Scheduler(Protocol):
+    """The constants and functions that the module of each batch system provides."""
+
+    #: The text that starts a directive in a job script, such as "#SBATCH".
     PREFIX: str
-    #: Shell text that gives a job its own id.
+    #: The shell expression that expands to the job's id inside its script.
     ID_VARIABLE: str
-    #: How many jobs may be in the queue at once, if fewer than the site's window.
+    #: The most jobs that may be queued at the same time. `site.window` may lower the limit.
     MOST_QUEUED: int
     LONGEST_POLL_SECONDS: float
     #: Directives that keep a job alive when it loses a node other than its first.
     SURVIVE_LOST_NODE: tuple[str, ...]
-    #: Directives that ask for a CPU frequency, with {} for it.
+    #: Directives that request a CPU frequency, with {} in place of the value in kHz.
     SET_KILOHERTZ: tuple[str, ...]
-    #: Whether it deletes a job that waits for one that was deleted unrun, or is forgotten.
+    #: Whether the scheduler deletes a job whose dependency was deleted unrun, or is unknown to it.
     DELETES_DEPENDANTS: bool
 
     def directives(self, label: str, nodes: int, site: Site) -> list[str]:
-        """Ask for whole nodes, no automatic rerun, and output into the attempt's log.
+        """Return the directives that request exclusive nodes, no automatic rerun, and a log file.
 
-        The log is named without its folder, whose name may hold a pattern such as LSF's %J.
+        The directives do not include `PREFIX`. The log is named without its directory, whose name
+        may contain a pattern such as LSF's %J.
         """
 
     def submit(self, attempt: Attempt, after_id: str | None, site: Site) -> str:
-        """Queue its script, to start once `after_id` has ended in any way. Returns its id."""
+        """Submit an attempt's script, and return the scheduler's id for the job.
+
+        The job starts once the job `after_id` has ended, whether or not that succeeded.
+        """
 
     def poll(self, attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
-        """By label: the id, and "queued" or "running", of those still in the queue.
+        """Return the job id and the state of each attempt that is still in the queue, by its label.
 
-        An attempt may have no id yet, if its submitter died.
+        The state is "queued" or "running". An attempt may have no id yet, if its submitter died.
         """
 
     def cancel(self, attempts: Sequence[Attempt]) -> None: ...
 
     def energy_joules(self, attempts: Sequence[Attempt]) -> dict[str, float | None]:
-        """By id: the batch system's own figure, for jobs that have ended."""
+        """Return the energy that the scheduler recorded for each finished job, by job id."""
 
 
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
-    """What a command prints. It may fail if each line of its error matches `harmless`."""
+    """Run a scheduler command with `script` as its standard input, and return its output.
+
+    Raise `Refused` if the command times out or fails. A failure is ignored if every line of its
+    error message matches the regular expression `harmless`.
+    """
     filters = dict.fromkeys(name for name in os.environ if name.startswith(_FILTER_VARIABLES))
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} was not found; run this on a login node")
     try:
         done = run(command, filters, _COMMAND_SECONDS, script, cwd=cwd, is_tied=False)
     except subprocess.TimeoutExpired:
-        raise Refused(f"{command[0]} gave no answer") from None
+        raise Refused(f"{command[0]} did not respond in {_COMMAND_SECONDS} s") from None
     error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
     is_harmless = harmless and error_lines and all(re.search(harmless, e) for e in error_lines)
     if done.returncode and not is_harmless:
@@ -75,15 +86,18 @@ def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str
 
 
 def id_in(answer: str, pattern: str) -> str:
+    """Extract the job id from a submit command's output, as the first group of `pattern`."""
     if not (match := re.search(pattern, answer, re.MULTILINE)):
-        raise Refused(f"there is no job id in the answer {answer.strip()!r}")
+        raise Refused(f"there is no job id in the scheduler's answer {answer.strip()!r}")
     return match[1]
 
 
 def id_batches(attempts: Sequence[Attempt]) -> Iterator[list[str]]:
+    """Yield the attempts' job ids in lists that are short enough for one command line."""
     ids = [attempt.scheduler_id for attempt in attempts if attempt.scheduler_id]
     return (ids[start : start + _IDS_PER_CALL] for start in range(0, len(ids), _IDS_PER_CALL))
 
 
 def clock(seconds: int) -> str:
+    """Format a number of seconds as HH:MM:SS."""
     return f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"

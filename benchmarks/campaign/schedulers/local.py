@@ -1,4 +1,7 @@
-"""This machine, one job at a time. A job holds a lock while it lives, and outlasts a submitter."""
+"""A scheduler that runs jobs on this machine, one at a time.
+
+A job holds a lock for as long as it runs, and keeps running if its submitter exits.
+"""
 
 import time
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = False
 _LOCK = "lock"
 _GRACE_SECONDS = 10
+# This shell code enforces the wall time, which is its first argument, and logs a time-out.
 _SUPERVISOR = f"""
 timeout --kill-after {_GRACE_SECONDS} "$1" bash {SCRIPT}
 case $? in 124|137) [ $SECONDS -lt "$1" ] || echo "{LOCAL_TIMEOUT_MARK}";; esac
@@ -31,11 +35,15 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
     with (attempt.folder / _LOCK).open("w") as lock, (attempt.folder / LOG).open("a") as log:
         lock_for_children(lock.fileno())
-        # The outer shell returns at once, so that the job is no child of the submitter.
+        # The outer shell exits immediately, so that the job is not a child of the submitter.
         detach = 'bash -c "$1" job "$2" >&2 & echo $!'
         command = ["bash", "-c", detach, "start", _SUPERVISOR, str(site.wall_time)]
-        apart: dict[str, Any] = {"is_tied": False, "start_new_session": True, "cwd": attempt.folder}
-        pid = processes.run(command, stderr=log, pass_fds=[lock.fileno()], **apart).stdout
+        detached: dict[str, Any] = {
+            "is_tied": False,
+            "start_new_session": True,
+            "cwd": attempt.folder,
+        }
+        pid = processes.run(command, stderr=log, pass_fds=[lock.fileno()], **detached).stdout
         lock.write(pid)
     return pid.strip()
 
@@ -48,7 +56,8 @@ def cancel(attempts: Sequence[Attempt]) -> None:
     for attempt in filter(_is_alive, attempts):
         with suppress(psutil.Error, IndexError):
             if supervisor := _supervisor_of(attempt):
-                supervisor.children()[0].terminate()  # timeout passes it on, and then insists.
+                # The child is `timeout`, which forwards the signal and later sends SIGKILL.
+                supervisor.children()[0].terminate()
         deadline = time.monotonic() + 2 * _GRACE_SECONDS
         while _is_alive(attempt) and time.monotonic() < deadline:
             time.sleep(LONGEST_POLL_SECONDS)
@@ -59,14 +68,16 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _is_alive(attempt: Attempt) -> bool:
-    """Return whether the job still runs.
+    """Return whether an attempt's local job is still running.
 
-    Its lock is seen from other hosts too, and its process also where there are no locks.
+    The job's lock is visible from other hosts too. Its process is checked as well, for file systems
+    that have no locks.
     """
     return is_locked(attempt.folder / _LOCK) or _supervisor_of(attempt) is not None
 
 
 def _supervisor_of(attempt: Attempt) -> psutil.Process | None:
+    """Return the shell process that supervises an attempt's job, if it is running on this host."""
     with suppress(psutil.Error, ValueError, OSError):
         process = psutil.Process(int(attempt.read(_LOCK)))
         if _SUPERVISOR in process.cmdline() and attempt.folder.samefile(process.cwd()):

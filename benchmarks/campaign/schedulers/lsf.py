@@ -1,4 +1,4 @@
-"""IBM Spectrum LSF."""
+"""The `Scheduler` interface for IBM Spectrum LSF."""
 
 import shlex
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def cancel(attempts: Sequence[Attempt]) -> None:
 
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
-    """LSF writes its report into the job's output."""
+    """Return each job's energy by job id, from the report that LSF writes into the job's log."""
     from solvemeter.analysis.formats.schedulers import lsf
     from solvemeter.analysis.formats.text import reading as text
 

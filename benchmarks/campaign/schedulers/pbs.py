@@ -1,4 +1,4 @@
-"""OpenPBS and PBS Professional."""
+"""The `Scheduler` interface for OpenPBS and PBS Professional."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -61,6 +61,7 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _describe(ids: Sequence[str], *options: str) -> Iterator[dict[str, Any]]:
+    """Run `qstat -f` for these job ids, and yield each job as a row of the job table."""
     from solvemeter.analysis.formats.schedulers import pbs, pbs_attributes
 
     listing = call("qstat", "-f", *options, *ids, harmless=_GONE) if ids else ""

@@ -1,4 +1,8 @@
-"""Slurm. The id of a job on a cluster that was named is `number;cluster`, as sbatch gives it."""
+"""The `Scheduler` interface for Slurm.
+
+If a job was submitted to a named cluster, its id has the form `number;cluster`, as sbatch prints
+it.
+"""
 
 import os
 import re
@@ -15,9 +19,9 @@ PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_
 SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
 SET_KILOHERTZ: tuple[str, ...] = ("--cpu-freq={}",)
 DELETES_DEPENDANTS = False
-# Any other state in the queue is one of waiting, or of being held.
+# A job in a state that is in neither of these lists is waiting or held, and counts as queued.
 _RUNNING = "RUNNING COMPLETING SUSPENDED STOPPED RESIZING SIGNALING STAGE_OUT"
-_OVER = (
+_FINISHED = (
     "COMPLETED CANCELLED FAILED TIMEOUT DEADLINE NODE_FAIL BOOT_FAIL OUT_OF_MEMORY PREEMPTED "
     "REVOKED"
 )
@@ -41,23 +45,23 @@ def directives(label: str, nodes: int, site: Site) -> list[str]:
 
 
 def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
-    # The name finds the job again, and only here is it safe from SBATCH_JOB_NAME.
+    # `poll` finds the job by its name. SBATCH_JOB_NAME overrides a directive, but not this option.
     options = ["--parsable", f"--job-name={attempt.label}"]
     if re.search(r"[%\\]", str(attempt.folder)):
-        # Slurm puts the folder before the script's --output, and then expands patterns in both.
+        # Slurm prefixes the script's --output with the directory, and expands patterns in both.
         options.append(f"--output={_as_literal_pattern(attempt.folder / LOG)}")
     if after_id:
         number, _, cluster = after_id.partition(";")
-        options += [f"--dependency=afterany:{number}", *_on(cluster)]
+        options += [f"--dependency=afterany:{number}", *_cluster_option(cluster)]
     return id_in(call("sbatch", *options, SCRIPT, cwd=attempt.folder), r"(\d+(?:;\S+)?)$")
 
 
 def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
     queue = {}
     for cluster in sorted({cluster for attempt in attempts for cluster in _clusters_of(attempt)}):
-        where = ["--all", f"--user={os.getuid()}", *(_on(cluster) or ["--federation"])]
+        where = ["--all", f"--user={os.getuid()}", *(_cluster_option(cluster) or ["--federation"])]
         for line in call("squeue", "--noheader", *where, "--format=%i %T %j").splitlines():
-            if len(words := line.split(None, 2)) == 3 and words[1] not in _OVER.split():
+            if len(words := line.split(None, 2)) == 3 and words[1] not in _FINISHED.split():
                 number, state, name = words
                 job_id = f"{number};{cluster}" if cluster else number
                 queue[name] = job_id, "running" if state in _RUNNING.split() else "queued"
@@ -66,7 +70,12 @@ def poll(attempts: Sequence[Attempt]) -> dict[str, tuple[str, str]]:
 
 def cancel(attempts: Sequence[Attempt]) -> None:
     for cluster, numbers in _numbers_by_cluster(attempts):
-        call("scancel", *_on(cluster), *numbers, harmless="Invalid job id|already completing")
+        call(
+            "scancel",
+            *_cluster_option(cluster),
+            *numbers,
+            harmless="Invalid job id|already completing",
+        )
 
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
@@ -75,7 +84,7 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
     joules: dict[str, float | None] = {}
     for cluster, numbers in _numbers_by_cluster(attempts):
-        which = [*_on(cluster), "-j", ",".join(numbers)]
+        which = [*_cluster_option(cluster), "-j", ",".join(numbers)]
         listing = call("sacct", "-P", "-o", "JobID,ConsumedEnergyRaw", *which)
         for row in sacct.parse(enumerate(listing.splitlines(), 1), Path("sacct"), text.Reading()):
             joules[";".join(filter(None, [row["job_id"], cluster]))] = row["energy_joules"]
@@ -88,12 +97,15 @@ def _as_literal_pattern(path: Path) -> str:
     return name.replace("\\", "\\\\") if "\\" in name else name.replace("%", "%%")
 
 
-def _on(cluster: str) -> list[str]:
+def _cluster_option(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
 def _clusters_of(attempt: Attempt) -> list[str]:
-    """Where it may be. An id that has no cluster may be from a release that dropped it."""
+    """Return the names of the Slurm clusters that may hold an attempt, with "" for the default one.
+
+    A stored job id may lack its cluster, so the directives in the job's script are searched too.
+    """
     if cluster := (attempt.scheduler_id or "").partition(";")[2]:
         return [cluster]
     named = _CLUSTERS_DIRECTIVE.findall(attempt.read(SCRIPT))
@@ -101,6 +113,7 @@ def _clusters_of(attempt: Attempt) -> list[str]:
 
 
 def _numbers_by_cluster(attempts: Sequence[Attempt]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each cluster's name with a batch of the attempts' job numbers on that cluster."""
     for cluster, members in groupby(attempts, lambda attempt: _clusters_of(attempt)[0]):
         for ids in id_batches(list(members)):
             yield cluster, [job_id.partition(";")[0] for job_id in ids]

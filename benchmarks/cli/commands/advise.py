@@ -1,3 +1,5 @@
+"""`solvemeter advise`: which protection is cheapest at a given rate of failures."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,19 +20,26 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 
 @click.command("advise")
 @click.argument("files", type=options.PATH, nargs=-1, required=True)
-@click.option("--size", type=click.IntRange(1, MOST_SIZE), required=True, metavar="N")
+@click.option(
+    "--size",
+    type=click.IntRange(1, MOST_SIZE),
+    required=True,
+    metavar="N",
+    help="The number of equations of the solve that you plan.",
+)
 @click.option(
     "--ranks",
     type=_RANK_COUNTS,
     required=True,
     metavar="P",
-    help="Compute ranks. Spares come on top.",
+    help="The number of compute ranks. Spare ranks are additional, and count in the energy.",
 )
 @click.option(
     "--ranks-per-node",
     type=_RANK_COUNTS,
     metavar="COUNT",
-    help="The most ranks on one node, spares included.  [default: as in the measured jobs]",
+    help="The largest number of ranks on one node, spares included. By default it is taken from "
+    "the measured jobs.",
 )
 @click.option(
     "--mtbf",
@@ -38,29 +47,32 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
     type=options.number_between(1e-6, _MOST_SECONDS),
     required=True,
     metavar="SECONDS",
-    help="The mean time between failures of the whole job.",
+    help="The mean time between failures (MTBF) of the whole job, which is a node's MTBF divided "
+    "by the number of nodes.",
 )
 @click.option(
     "--failure",
     type=click.Choice(["node", "process"]),
     default="node",
     show_default=True,
-    help="What a failure takes: all ranks of one node, or one process.",
+    help="What one failure destroys: all ranks of one node, or one process.",
 )
 @click.option(
     "--restart-seconds",
     type=options.number_between(0, _MOST_SECONDS),
     metavar="SECONDS",
-    help="The time to start the job again and load its matrix, with any wait in the queue.  "
-    "[default: as measured, with no queue]",
+    help="The time to start the job again and load its matrix, with any wait in the queue. "
+    "By default it is estimated from the measured jobs, and includes no wait.",
 )
 @click.option(
     "--tolerance",
     type=click.IntRange(1),
-    help="Which measured tolerance to judge.  [default: the least that survives a failure]",
+    metavar="COUNT",
+    help="The tolerance to evaluate, which must be among those measured. The default is the "
+    "smallest one that survives a failure.",
 )
 @options.where_option
-@options.plot_options("the expected times, and the map of where they cross")
+@options.plot_options("the expected times, and a map of the quickest protection by MTBF and size,")
 @options.force_option
 @options.json_option
 def command(
@@ -72,21 +84,24 @@ def command(
     as_json: bool,
     **asked: Any,
 ) -> None:
-    """Say which protection is cheapest for one solve whose nodes may fail.
+    """Find the cheapest protection for a solve whose nodes may fail.
 
-    The choices are none, LU's checkpoints in memory, IMe's checksums, and checkpoints on disk.
-    FILES are datasets or runs that measured them; those with a tolerance need some faults too.
+    From measured solves, this estimates the expected time and energy of four choices: no
+    protection, LU's checkpoints in memory, IMe's checksums, and checkpoints on disk.
+
+    FILES are datasets or runs that measured those choices. For a protection with a tolerance, they
+    must include jobs that recovered from a fault.
     """
-    picture = options.claim_plot(plot, force, files)
+    plot_output = options.reserve_plot(plot, force, files)
     advice = advise(read_evidence(files, where, SolverPlanner()), Question(**asked))
     chart = map_crossings(advice)
     for text in advice.notes:
         printing.note(text)
-    if picture:
+    if plot_output:
         from solvemeter.analysis.report.advice_figure import draw_advice
         from solvemeter.analysis.report.export import save_figure
 
-        save_figure(draw_advice(advice, chart), picture, width_inches)
+        save_figure(draw_advice(advice, chart), plot_output, width_inches)
     if as_json:
         printing.print_json(advice_text.as_document(advice, chart))
     else:

@@ -1,3 +1,5 @@
+"""`solvemeter agent`: the internal command that samples one node."""
+
 import json
 
 import click
@@ -10,7 +12,10 @@ from solvemeter.harness.nodes.agents import REFUSAL, Orders, run_agent
 @click.command("agent")
 @click.argument("orders")
 def command(orders: str) -> int:
-    """Internal: one node's sampler, started by measure, trace or run."""
+    """Sample this node for measure, trace or run, which start this internal command.
+
+    ORDERS is a JSON object that says what to sample.
+    """
     try:
         run_agent(msgspec.convert(json.loads(orders), Orders))
     except InputError as error:

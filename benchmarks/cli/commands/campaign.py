@@ -1,3 +1,5 @@
+"""`solvemeter campaign`: the commands that plan, submit, follow and collect a sweep of jobs."""
+
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -25,16 +27,30 @@ _file_argument = click.argument("file", type=options.PATH)
 
 @click.group("campaign")
 def command() -> None:
-    """Plan, submit, follow and collect the sweep of a TOML file."""
+    """Plan, submit, follow and collect a sweep of jobs.
+
+    A campaign is described by a TOML file, which each subcommand takes as FILE. Every combination
+    of the file's dimensions is one job. The usual order is plan, submit, status and collect.
+    """
 
 
 @command.command()
 @_file_argument
 @click.option(
-    "--script", "shown", metavar="JOB", help="Print the script of a job, by number or name."
+    "--script",
+    "shown",
+    metavar="JOB",
+    help="Print the batch script of the job with this number or name, instead of the list.",
 )
-@click.option("--scripts", is_flag=True, help="Print every job's script.")
-@click.option("--model", type=options.PATH, help="Predict their costs, and propose wall times.")
+@click.option(
+    "--scripts", is_flag=True, help="Print the batch script of every job, instead of the list."
+)
+@click.option(
+    "--model",
+    type=options.PATH,
+    help="Predict each job's runtime and energy with this model from train jobs, and propose a "
+    "wall time. By default nothing is predicted.",
+)
 @stand_in_option
 @options.json_option
 def plan(
@@ -45,7 +61,11 @@ def plan(
     stand_in: str | None,
     as_json: bool,
 ) -> None:
-    """List the jobs, with their spare ranks and nodes."""
+    """List a campaign's jobs without running them.
+
+    FILE is the campaign's TOML file. The list has each job's name, size, ranks, spare ranks and
+    nodes, and every setting that differs between jobs.
+    """
     if model and (scripts or shown):
         raise InputError("--model does not change a script; give it without --script or --scripts")
     if stand_in is not None and not model:
@@ -80,12 +100,23 @@ def plan(
     "--retry",
     type=options.choice(*RETRIABLE, "all"),
     multiple=True,
-    help="Also run these again. Repeatable.",
+    help="Also run again the jobs that ended with this status. Repeat the option for several "
+    "statuses. By default, only jobs that were cancelled or vanished are run again.",
 )
-@click.option("--no-wait", is_flag=True, help="Fill the window of queued jobs, and return.")
+@click.option(
+    "--no-wait",
+    is_flag=True,
+    help="Submit as many jobs as the queue's window allows, and return without waiting for them. "
+    "Run the command again, for example from cron, to submit more.",
+)
 @options.json_option
 def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> int:
-    """Run every job that has not had its turn. Give it again to resume."""
+    """Run the jobs of a campaign that have not run yet.
+
+    FILE is the campaign's TOML file. The jobs run one after another, and this command keeps the
+    queue filled until all have ended. You can interrupt it, and run it again to resume. It exits
+    with 1 if any job was unsuccessful.
+    """
     campaign = Campaign(file)
     _warn(campaign)
     with _refusals_as_errors(), printing.progress_bar() as bar:
@@ -105,7 +136,11 @@ def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> 
 @_file_argument
 @options.json_option
 def status(file: Path, as_json: bool) -> None:
-    """Say how far the campaign is, and which jobs went wrong."""
+    """Show a campaign's progress and its unsuccessful jobs.
+
+    FILE is the campaign's TOML file. Each unsuccessful job is listed with its directory, which
+    holds its log.
+    """
     campaign = Campaign(file)
     with _refusals_as_errors():
         campaign.refresh(record=False)
@@ -115,42 +150,55 @@ def status(file: Path, as_json: bool) -> None:
 @command.command()
 @_file_argument
 def cancel(file: Path) -> None:
-    """Stop the submitter, and take the jobs out of the queue. Results stay."""
+    """Cancel a campaign's queued and running jobs.
+
+    FILE is the campaign's TOML file. This also stops a running `campaign submit`, on any host. The
+    results of finished jobs are kept, and the next submit runs the cancelled jobs again.
+    """
     with _refusals_as_errors():
         print(f"cancelled {printing.counted(Campaign(file).cancel(), 'job')}")
 
 
 @command.command()
 @_file_argument
-@options.output_option("The dataset to write.  [default: the file's name, with .h5]")
+@options.output_option(
+    "The HDF5 dataset to write. The default is FILE's name with the suffix .h5, in the current "
+    "directory."
+)
 @options.force_option
 @options.json_option
 def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None:
-    """Write one dataset of every job, failures included."""
+    """Gather a campaign's results into one dataset.
+
+    FILE is the campaign's TOML file. The dataset has every job, including those that failed. The
+    result of a job that was killed is recovered first.
+    """
     from solvemeter.benchmarks.campaign.collect import collect as collect_dataset
 
     output = output or Path(f"{file.stem}.h5")
     campaign = Campaign(file)
-    inputs = [file, *_state_of(campaign)]
-    with options.claim(output, force, inputs, LEAST_DATASET_BYTES).writing() as draft:
-        collect_dataset(campaign, draft)
+    inputs = [file, *_state_paths(campaign)]
+    with options.reserve_output(output, force, inputs, LEAST_DATASET_BYTES).writing() as temporary:
+        collect_dataset(campaign, temporary)
     print_file(output, as_json)
 
 
-def _state_of(campaign: Campaign) -> list[Path]:
-    """Return a campaign's journal, and the folder that holds its jobs' files.
+def _state_paths(campaign: Campaign) -> list[Path]:
+    """Return the paths of a campaign's journal, its lock, and the directory of its jobs' files.
 
-    The campaign's own folder is not among them, since it may also hold an earlier dataset.
+    The campaign's own directory is not among them, since it may also hold an earlier dataset.
     """
     return [campaign.settings.folder / name for name in ("journal.jsonl", "lock", "jobs")]
 
 
 def _listed_keys(rows: list[dict[str, Any]]) -> list[str]:
+    """Return the columns for a list of jobs: the basic ones, and every setting that varies."""
     always = ("name", "size", "ranks", "spare_ranks", "nodes")
     return [key for key in rows[0] if key in always or len({row[key] for row in rows}) > 1]
 
 
 def _warn(campaign: Campaign) -> None:
+    """Print notes on jobs that cannot recover, and on a CPU frequency that Slurm may not apply."""
     if unrecoverable := describe_unrecoverable(campaign.jobs):
         printing.note(unrecoverable)
     site, has_frequency = (
@@ -159,13 +207,14 @@ def _warn(campaign: Campaign) -> None:
     )
     if has_frequency and site.scheduler == "slurm" and site.launcher != "srun":
         printing.note(
-            "Slurm sets a frequency only for srun; unless you may write to cpufreq, give "
+            "Slurm sets a frequency only for srun; unless you may write to cpufreq, set "
             'launcher = "srun"'
         )
 
 
 @contextmanager
 def _refusals_as_errors() -> Iterator[None]:
+    """Exit with a message and code 1 if the scheduler refuses a command within the block."""
     try:
         yield
     except Refused as refusal:
@@ -173,6 +222,7 @@ def _refusals_as_errors() -> Iterator[None]:
 
 
 def _print_status(campaign: Campaign, as_json: bool) -> Counter[str]:
+    """Print a campaign's progress, and return the number of jobs with each status."""
     rows = []
     for job in campaign.jobs:
         attempt = campaign.journal.attempts.get(job.name)

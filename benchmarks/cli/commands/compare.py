@@ -1,3 +1,5 @@
+"""`solvemeter compare`: timing solvemeter's solvers against ScaLAPACK, HPL and DGEMM."""
+
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,43 +28,89 @@ _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 
 @click.command("compare")
 @click.option(
-    "--size", type=options.size_or_share, metavar="N|P%", help=f"[default: {DEFAULT_SIZE}]"
+    "--size",
+    type=options.size_or_fraction,
+    metavar="N|P%",
+    help="The number of equations. A percentage such as 60% makes the matrix fill that much of "
+    f"the nodes' memory.  [default: {DEFAULT_SIZE}]",
 )
-@click.option("--grid", "grids", type=parse_grid, metavar="PxQ", multiple=True, help="Repeatable.")
+@click.option(
+    "--grid",
+    "grids",
+    type=parse_grid,
+    metavar="PxQ",
+    multiple=True,
+    help="The process grid, with P rows and Q columns. Repeat the option to compare on several "
+    "grids. The default is the squarest grid of one rank per core.",
+)
 @click.option(
     "--block",
     "blocks",
     type=click.IntRange(1, 10**8),
     multiple=True,
-    help="To try. Repeatable.  [default: six]",
+    metavar="NB",
+    help="A block size to try when tuning each program. Repeat the option to try several. By "
+    "default, up to six that suit the size are tried.",
 )
 @click.option(
     "--precision",
     type=options.choice("single", "double"),
     default="double",
     show_default=True,
-    help="Of the answer. The mixed solvers run with double.",
+    help="The precision of the solution. The mixed-precision solvers and HPL take part only with "
+    "double.",
 )
 @click.option(
     "--repeat",
     type=click.IntRange(1, 1000),
-    help=f"Rounds; with --resolve, the most.  [default: {_ROUNDS}, or {_ROUNDS_TO_RESOLVE}]",
+    metavar="ROUNDS",
+    help="The number of rounds, in each of which every program is timed once. With --resolve, "
+    f"this is the maximum. The default is {_ROUNDS}, or {_ROUNDS_TO_RESOLVE} with --resolve.",
 )
 @click.option(
     "--resolve",
     type=click.FloatRange(0, 100, min_open=True),
     metavar="PERCENT",
-    help="Go on until every ratio's interval is within this of its median.",
-)
-@click.option("--skip", type=options.choice(*TITLES), multiple=True, help="Repeatable.")
-@click.option("--hpl", metavar="PROGRAM", help="[default: xhpl or hpcc, from the PATH]")
-@click.option("--hpl-mpiexec", type=shlex.split, metavar="COMMAND", help="If HPL has another MPI.")
-@click.option("--hpl-dat", type=options.PATH, help="Take sizes, blocks and grids from an HPL.dat.")
-@click.option(
-    "--native-kernel", is_flag=True, help="Ignore OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE."
+    help="Add rounds until the 95% interval of every ratio of rates lies within this percentage "
+    "of its median. By default, the number of rounds is fixed.",
 )
 @click.option(
-    "--keep", type=options.PATH, metavar="DIR", help="Keep the file of each last run there."
+    "--skip",
+    type=options.choice(*TITLES),
+    multiple=True,
+    help="Leave this program out. Repeat the option to skip several. By default, every program "
+    "that is available is timed.",
+)
+@click.option(
+    "--hpl",
+    metavar="PROGRAM",
+    help="The HPL executable. The default is xhpl or hpcc from the PATH.",
+)
+@click.option(
+    "--hpl-mpiexec",
+    type=shlex.split,
+    metavar="COMMAND",
+    help="The launcher for HPL, if HPL was built with a different MPI. The default is the mpiexec "
+    "in HPL's own directory, or else the usual launcher.",
+)
+@click.option(
+    "--hpl-dat",
+    type=options.PATH,
+    help="Take the sizes, block sizes and grids from this HPL.dat file, instead of from --size, "
+    "--block and --grid.",
+)
+@click.option(
+    "--native-kernel",
+    is_flag=True,
+    help="Ignore OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE, so that OpenBLAS chooses its kernel for "
+    "this CPU.",
+)
+@click.option(
+    "--keep",
+    type=options.PATH,
+    metavar="DIR",
+    help="Save the HDF5 file of each solver's last run in this directory. By default no file is "
+    "kept.",
 )
 @options.json_option
 def command(
@@ -80,7 +128,14 @@ def command(
     keep: Path | None,
     as_json: bool,
 ) -> int:
-    """Time our solvers beside ScaLAPACK, HPL and DGEMM, each at its best setting."""
+    """Time solvemeter's solvers against ScaLAPACK, HPL and DGEMM.
+
+    Each program is first tuned to its best settings. All are then timed in turn, round after round,
+    so that drift in the machine's speed cancels in their ratios. A program that is not installed is
+    left out with a note.
+
+    This command starts mpiexec itself, so run it without a launcher.
+    """
     placing = LaunchOptions()
     sizes = [size_for_share(size, precision, placing) if isinstance(size, float) else size]
     if hpl_dat:
@@ -120,6 +175,7 @@ def command(
 
 
 def _print_case(rows: Sequence[Standing]) -> None:
+    """Print every program's results for one size and grid, and the ratios of their rates."""
     case, rounds = rows[0], len(rows[0].gflops_by_round)
     names = TITLES | ({GEMM: "SGEMM"} if case.precision == "single" else {})
     medians = f"medians of {printing.counted(rounds, 'round')}"
@@ -127,13 +183,13 @@ def _print_case(rows: Sequence[Standing]) -> None:
     lines, users = [], dict[str, list[str]]()
     for row in rows:
         megabytes = row.peak_rank_memory_bytes and row.peak_rank_memory_bytes / 1e6
-        figures = [number(row.block), number(row.gflops), percent(row.spread)]
-        figures += map(number, (row.seconds, row.cpu_seconds, megabytes))
-        figures += map(percent, (row.load_balance, row.parallel_efficiency))
-        lines.append([names[row.name], *figures])
+        cells = [number(row.block), number(row.gflops), percent(row.spread)]
+        cells += map(number, (row.seconds, row.cpu_seconds, megabytes))
+        cells += map(percent, (row.load_balance, row.parallel_efficiency))
+        lines.append([names[row.name], *cells])
         blas = f"{row.blas or 'unknown BLAS'}, kernel {row.blas_kernel or 'unknown'}"
         if row.gemm not in (None, "blas"):
-            blas += f", and our own {row.gemm} GEMM"
+            blas += f", and solvemeter's {row.gemm} GEMM"
         users.setdefault(blas, []).append(names[row.name])
     headings = ["", "Block", "Gflop/s", "Spread", "Seconds", "CPU s/rank", "MB/rank"]
     printing.print_table([*headings, "Balance", "Parallel"], lines)
@@ -149,7 +205,7 @@ def _print_case(rows: Sequence[Standing]) -> None:
 
 
 def _ratio_lines(rows: Sequence[Standing], names: Mapping[str, str]) -> Iterator[list[str]]:
-    """Our solvers over each baseline."""
+    """Yield a table row for the ratio of each of solvemeter's solvers to each baseline."""
     for row in (row for row in rows if row.name not in (GEMM, "scalapack", "hpl")):
         for other in (other for other in row.wall_ratios if other != row.name):
             by_cpu = row.cpu_ratios.get(other) or number(None)

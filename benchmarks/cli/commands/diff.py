@@ -1,3 +1,5 @@
+"""`solvemeter diff`: comparing time and energy before and after a change."""
+
 from pathlib import Path
 
 import click
@@ -22,17 +24,20 @@ _MOST_LISTED = 10
     "allowed_percent",
     type=options.number_between(0, 1e6),
     metavar="PERCENT",
-    help="Exit with 1 if a time or a phase is resolved as higher and is up by more, or if a "
-    "configuration finishes less often. Exit with 2 if one cannot be judged.",
+    help="Exit with 1 if a time or a phase is significantly slower, and by more than this "
+    "percentage, or if a configuration finishes less often. Exit with 2 if the jobs are too few "
+    "or too noisy to decide. By default, the result does not affect the exit code.",
 )
 @options.where_option
 @options.json_option
 def command(
     before: Path, after: Path, allowed_percent: float | None, where: Where, as_json: bool
 ) -> int:
-    """Compare each shared configuration's time, phases and energy, after over before.
+    """Compare time and energy before and after a change.
 
-    BEFORE and AFTER are each a dataset, a run, or a folder of them.
+    BEFORE and AFTER are each a dataset, a run, or a directory of such files. For each configuration
+    that both have, this prints the ratio of after to before, with a 95% interval, for the time, the
+    energy and a program's phases. It also lists differences in provenance, such as the BLAS or MPI.
     """
     sides = read_sides((before, after), where, PROVENANCE)
     matched = Matched.of(*sides)
@@ -49,7 +54,7 @@ def command(
     for text in comparison.notes:
         printing.note(text)
     if as_json:
-        printing.print_json([_record(change, comparison) for change in comparison.changes])
+        printing.print_json([_change_row(change, comparison) for change in comparison.changes])
         for name, (old, new) in comparison.provenance.items():
             printing.note(f"{name} was {old}, and is {new}")
     else:
@@ -61,7 +66,8 @@ def command(
     return SUCCESS
 
 
-def _record(change: Change, comparison: Comparison) -> Row:
+def _change_row(change: Change, comparison: Comparison) -> Row:
+    """Return one change as a row of `diff --json`."""
     ratio, (jobs_before, jobs_after) = change.ratio, change.jobs
     return {
         **{"configuration": change.configuration, "metric": change.metric, "ratio": ratio.value},
@@ -95,35 +101,42 @@ def _print_comparison(comparison: Comparison) -> None:
 def _gate(
     comparison: Comparison, matched: Matched, broken: list[str], allowed_percent: float
 ) -> int:
-    allowed_ratio, faults = 1 + allowed_percent / 100, broken
+    """Apply `--fail-if-slower` to a comparison, print any failures, and return the exit code.
+
+    `broken` has a message for each configuration that finishes less often than before. Raise
+    `InputError` if nothing fails but some configuration cannot be judged.
+    """
+    allowed_ratio, failures = 1 + allowed_percent / 100, broken
     if slower := gate.slowdowns(comparison.changes, allowed_ratio):
         count = printing.counted(len({change.number for change in slower}), "configuration")
         cause = f"{count} became more than {allowed_percent:g}% slower"
-        faults = [f"{cause}; the worst is {_described(slower[0])}", *broken]
-    if faults:
-        return _fail(faults)
+        failures = [f"{cause}; the worst is {_describe_change(slower[0])}", *broken]
+    if failures:
+        return _fail(failures)
     if causes := list(gate.unjudged(comparison, matched, allowed_ratio)):
         more = f" (and {len(causes) - 1:,} more)" if causes[1:] else ""
         raise InputError(printing.cell(f"--fail-if-slower cannot judge {causes[0]}{more}"))
     if doubts := gate.doubts(comparison.changes, allowed_ratio):
         printing.note(
             f"the largest rise is within the noise, and needs more repetitions to resolve: "
-            f"{_described(doubts[0])}"
+            f"{_describe_change(doubts[0])}"
         )
     return SUCCESS
 
 
-def _described(change: Change) -> str:
+def _describe_change(change: Change) -> str:
     return f"{change.label}, whose {change.figure} is {change.ratio} times that before"
 
 
-def _fail(faults: list[str]) -> int:
-    for text in _first_few(faults):
+def _fail(failures: list[str]) -> int:
+    """Print the first few failure messages, and return the exit code for a failure."""
+    for text in _first_few(failures):
         printing.fail(text)
     return JOB_FAILED
 
 
 def _first_few(texts: list[str]) -> list[str]:
+    """Shorten a long list of messages, ending it with a count of those left out."""
     if len(texts) <= _MOST_LISTED:
         return texts
     return [*texts[:_MOST_LISTED], f"and {len(texts) - _MOST_LISTED:,} more configurations"]

@@ -1,3 +1,5 @@
+"""`solvemeter export`: converting a run or a dataset for other programs."""
+
 from pathlib import Path
 
 import click
@@ -10,20 +12,29 @@ from solvemeter.benchmarks.cli import options, printing
 @click.argument("file_format", type=options.choice(*EXPORTS), metavar="FORMAT")
 @click.argument("file", type=options.PATH)
 @options.output_option(
-    "The file to write; for csv and parquet, a folder gets every table.", required=True
+    "The file to write. For csv and parquet, a name without that suffix is a directory, which "
+    "gets a file for every table.",
+    required=True,
 )
-@click.option("--table", help="The table for one file.  [default: jobs, or a run's bursts]")
+@click.option(
+    "--table",
+    metavar="NAME",
+    help="The table to write, for csv and parquet. For a single output file, the default is "
+    "bursts if FILE is a run that has bursts, and otherwise jobs.",
+)
 @click.option(
     "--max-nodes",
     type=click.IntRange(1),
     metavar="N",
-    help="The machine's node count, for SWF's header.",
+    help="The machine's number of nodes, for the header of an SWF file. The default is a lower "
+    "bound: the most that the jobs are seen to use.",
 )
 @click.option(
     "--max-procs",
     type=click.IntRange(1),
     metavar="N",
-    help="The machine's processor count, for SWF's header.",
+    help="The machine's number of processors, for the header of an SWF file. The default is a "
+    "lower bound: the most that the jobs are seen to use.",
 )
 @options.force_option
 @options.json_option
@@ -37,9 +48,14 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write a file's contents for other programs.
+    """Convert a run or a dataset to a format that other programs read.
 
-    FORMAT is csv, parquet, paraver, perfetto, otf2 or swf.
+    FILE is the HDF5 file to convert, and FORMAT is one of these:
+
+    \b
+    csv, parquet             tables
+    paraver, perfetto, otf2  a timeline of bursts, for a trace viewer
+    swf                      jobs, in the Standard Workload Format
     """
     sizes = {"MaxNodes": max_nodes, "MaxProcs": max_procs}
     machine = {key: size for key, size in sizes.items() if size}

@@ -1,3 +1,5 @@
+"""`solvemeter history`: listing the jobs of datasets and runs."""
+
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,26 +13,113 @@ from solvemeter.analysis.jobs import history
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options, printing
 
+_TOTAL_LABELS = {
+    "jobs": "Jobs",
+    "runtime_seconds": "Runtime (s)",
+    "processor_hours": "Processor-hours",
+    "measured_energy_joules": "Measured energy (J)",
+    "estimated_energy_joules": "Estimated energy (J)",
+    "facility_overhead_estimate_joules": "Estimated facility overhead (J)",
+    "jobs_without_energy": "Jobs without energy",
+    "jobs_with_partial_energy": "Jobs with partial energy",
+    "jobs_with_energy_of_components_only": "Jobs metered by component only",
+    "jobs_with_energy_of_shared_nodes": "Jobs metered on shared nodes",
+}
+
 
 @click.command("history")
 @click.argument("files", type=options.PATH, nargs=-1, required=True)
-@click.option("-j", "--job", "ids", type=options.names, metavar="ID,...")
-@click.option("-p", "--period", metavar="DAY[-DAY]", help="Of the job's end, such as 20240420.")
-@click.option("-u", "--user", "users", type=options.names, metavar="NAME,...")
-@click.option("--status", "statuses", type=options.names, metavar="STATUS,...")
-@click.option("-s", "--sort", metavar="FIELD", help="Largest first.  [default: by time]")
-@click.option("-r", "--reverse", is_flag=True, help="Turn the order round.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(0), help="List only the first jobs; totals cover all."
+    "-j",
+    "--job",
+    "ids",
+    type=options.name_list,
+    metavar="ID,...",
+    help="List only the jobs with these ids or names. By default, all jobs are listed.",
 )
-@click.option("-c", "--columns", type=options.names, metavar="FIELD,...")
-@click.option("-l", "--long", "is_long", is_flag=True, help="Every field, one job at a time.")
-@click.option("--totals", "with_totals", is_flag=True, help="Add up the chosen jobs.")
 @click.option(
-    "--overhead", type=click.FloatRange(1, 10), help="The facility's factor, such as 1.15."
+    "-p",
+    "--period",
+    metavar="DAY[-DAY]",
+    help="List only the jobs that ended on this day or in this range of days, such as 20240420 or "
+    "20240401-20240430. A job that has not ended counts by its start. By default, any date "
+    "matches.",
 )
-@click.option("--timezone", metavar="NAME", help="[default: this machine's]")
-@click.option("--format", "form", type=options.choice("table", "csv", "json"), default="table")
+@click.option(
+    "-u",
+    "--user",
+    "users",
+    type=options.name_list,
+    metavar="NAME,...",
+    help="List only the jobs of these users. By default, any user matches.",
+)
+@click.option(
+    "--status",
+    "statuses",
+    type=options.name_list,
+    metavar="STATUS,...",
+    help="List only the jobs with these statuses, such as completed or timeout. By default, any "
+    "status matches.",
+)
+@click.option(
+    "-s",
+    "--sort",
+    metavar="FIELD",
+    help="Sort by this column of the job table, with the largest first. By default, jobs are "
+    "sorted by time, with the earliest first.",
+)
+@click.option("-r", "--reverse", is_flag=True, help="Reverse the order of the jobs.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    metavar="COUNT",
+    help="List only this many jobs. The totals still cover all that match. By default there is no "
+    "limit.",
+)
+@click.option(
+    "-c",
+    "--columns",
+    type=options.name_list,
+    metavar="FIELD,...",
+    help="Show these columns of the job table. A name's unit may be left off, as in runtime or "
+    "energy. By default, a table shows the main columns, and CSV and JSON have all of them.",
+)
+@click.option(
+    "-l",
+    "--long",
+    "is_long",
+    is_flag=True,
+    help="Show every field of each job, with one field per line.",
+)
+@click.option(
+    "--totals",
+    "with_totals",
+    is_flag=True,
+    help="Add up the runtime, processor-hours and energy of the jobs that match. Measured and "
+    "estimated energy are added separately.",
+)
+@click.option(
+    "--overhead",
+    type=click.FloatRange(1, 10),
+    metavar="FACTOR",
+    help="The facility's total energy divided by that of its nodes, such as 1.15. The overhead is "
+    "shown as an estimate in a column of its own. By default it is not shown.",
+)
+@click.option(
+    "--timezone",
+    metavar="NAME",
+    help="The time zone for --period and for the times shown, such as Europe/Rome. The default is "
+    "this machine's zone.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=options.choice("table", "csv", "json"),
+    default="table",
+    show_default=True,
+    help="The format of the output.",
+)
 @options.json_option
 def command(
     files: Sequence[Path],
@@ -41,7 +130,11 @@ def command(
     as_json: bool,
     **query: Any,
 ) -> None:
-    """Filter and sort the jobs of datasets and runs, with energy by component."""
+    """List, filter and sort jobs, with their energy by component.
+
+    FILES are datasets or runs, such as imported scheduler logs and collected campaigns. Their jobs
+    are listed together.
+    """
     form, zone = "json" if as_json else form, choose_zone(timezone)
     every_column = is_long or form != "table"
     jobs, totals = history.list_jobs(files, history.Query(**query), zone, every_column)
@@ -55,8 +148,16 @@ def command(
         _print_jobs(history.for_people(jobs, zone), is_long)
     if with_totals:
         print(file=sys.stderr if form == "csv" else sys.stdout)
-        facts = ((key, printing.cell(value)) for key, value in totals.items())
+        facts = ((_total_label(key), printing.cell(value)) for key, value in totals.items())
         printing.print_facts(facts, stderr=form == "csv")
+
+
+def _total_label(key: str) -> str:
+    """Return the label that the text output gives to one of the keys of the totals."""
+    if key in _TOTAL_LABELS:
+        return _TOTAL_LABELS[key]
+    component, is_energy, _ = key.partition("_energy_joules")
+    return f"Measured {component} energy (J)" if is_energy else key
 
 
 def _print_jobs(jobs: pl.DataFrame, is_long: bool) -> None:

@@ -1,3 +1,5 @@
+"""`solvemeter launch`: the internal command that starts a campaign's program on MPI ranks."""
+
 import click
 
 from solvemeter.benchmarks.cli import options
@@ -8,12 +10,23 @@ from solvemeter.harness.records.configuration import LaunchOptions, MeasurementO
 
 
 @click.command("launch")
-@click.option("--ranks", type=click.IntRange(1), required=True)
-@click.option("--threads", type=click.IntRange(1), default=1)
+@click.option(
+    "--ranks", type=click.IntRange(1), required=True, help="The number of ranks to start."
+)
+@click.option(
+    "--threads",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="The number of threads on each rank.",
+)
 @options.flags_of(LaunchOptions, without=MeasurementOptions.__struct_fields__)
 @click.argument("words", nargs=-1, required=True)
 def command(ranks: int, threads: int, settings: LaunchOptions, words: tuple[str, ...]) -> int:
-    """Internal: start a campaign's program on ranks that are placed like those of a run."""
+    """Start a program on MPI ranks that are placed as `run` would place them.
+
+    WORDS are the program and its arguments. The scripts of a campaign use this internal command.
+    """
     start = Launcher.asked_by(settings).plan(Placement.asked_by(settings, ranks, threads))
     with processes.running([*start.command, *words], start.environment) as launcher:
         return launcher.wait()

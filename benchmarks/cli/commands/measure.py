@@ -1,3 +1,5 @@
+"""`solvemeter measure`: measuring the time and energy of any command."""
+
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +21,7 @@ from solvemeter.harness.storage.output import require_not_input
 
 
 @click.command("measure", context_settings={"allow_interspersed_args": False})
-@options.output_option("The HDF5 file to write.  [default: named by the time]")
+@options.output_option("The HDF5 file to write.  [default: measure-DATE-TIME.h5]")
 @options.flags_of(MeasurementOptions, without=COUNTER_OPTIONS)
 @options.command_options
 def command(
@@ -30,9 +32,15 @@ def command(
     as_json: bool,
     words: tuple[str, ...],
 ) -> int:
-    """Account for the energy of any command, and exit with its code.
+    """Run any command, and measure its time and the energy of its nodes.
 
-    The summary goes to standard error. With --json, the command's output goes there instead.
+    COMMAND is the program and its arguments, with its launcher if it has one:
+
+    \b
+    solvemeter measure -o job.h5 -- mpiexec -n 4 ./app
+
+    The exit code is that of COMMAND. The summary goes to standard error. With --json, the result
+    goes to standard output, and COMMAND's own output goes to standard error.
     """
     output = output or options.fresh_name("measure")
     inputs = options.inputs_of_measurement(
@@ -47,7 +55,7 @@ def command(
 
 
 def _inputs_among(words: Sequence[str], output: Path) -> Iterator[str]:
-    """Yield the command's words, but for an option that gives it the same output as `measure`."""
+    """Yield a command's arguments, except any `-o` or `--output` value that names `output`."""
     for earlier, word in pairwise(["", *words]):
         is_output = earlier in ("-o", "--output") or word.startswith("--output=")
         if not (is_output and is_same_file(Path(word.removeprefix("--output=")), output)):

@@ -1,3 +1,5 @@
+"""`solvemeter monitor`: sampling one node's sensors until stopped."""
+
 import math
 from pathlib import Path
 
@@ -13,10 +15,27 @@ from solvemeter.harness.storage.output import require_not_input
 
 
 @click.command("monitor")
-@options.output_option("The HDF5 file; {node} stands for this node.  [default: named by the time]")
-@click.option("--detach", is_flag=True, help="Go on in the background once sampling has begun.")
-@click.option("--stop", is_flag=True, help="End the monitor of -o, or save a killed one's samples.")
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), help="Stop after this long.")
+@options.output_option(
+    "The HDF5 file to write. {node} in the name is replaced by this node's name.  "
+    "[default: monitor-DATE-TIME.h5]"
+)
+@click.option(
+    "--detach",
+    is_flag=True,
+    help="Continue in the background, and return as soon as sampling has begun.",
+)
+@click.option(
+    "--stop",
+    is_flag=True,
+    help="Stop the monitor that writes the file given by -o. If that monitor was killed, save its "
+    "samples in the file.",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Stop after this many seconds. By default there is no time limit.",
+)
 @options.flags_of(MeasurementOptions, without=[*COUNTER_OPTIONS, "idle_seconds"])
 @options.force_option
 @options.json_option
@@ -29,7 +48,11 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Sample this node's sensors until stopped by --stop, SIGTERM or Ctrl-C."""
+    """Sample this node's sensors until stopped by --stop, SIGTERM or Ctrl-C.
+
+    To measure every job of a node, run this command with --detach in the scheduler's prologue, and
+    with --stop in its epilogue.
+    """
     if stop and output is None:
         raise InputError("--stop needs the -o that the monitor was given")
     path = Path(str(output or options.fresh_name("monitor")).replace("{node}", node_name()))

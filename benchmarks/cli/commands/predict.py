@@ -1,3 +1,5 @@
+"""`solvemeter predict`: the commands that apply a saved model of jobs or of bursts."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,40 +23,108 @@ from solvemeter.errors import SUCCESS, InputError
 from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER, VARIABLE
 from solvemeter.harness.storage.output import require_not_input
 
+_EACH_TRAINED = "By default, every value that training saw is tried."
+_COMMONEST = "The default is the commonest value in training."
+_IF_TRAINED = "The default is {} if training had that, or else the commonest value in training."
+#: The metavar and the help text of the option for each of `SETTINGS`.
+_SETTING_HELP = {
+    "solver": ("NAME", "The solver. By default, every solver that the model knows is tried."),
+    "precision": (None, "The precision. " + _IF_TRAINED.format("double")),
+    "block": (
+        "NB",
+        "The block size. The default is the one that run would choose if the training jobs left "
+        "it to run, or else the commonest value in training.",
+    ),
+    "threads": ("COUNT", f"The number of threads on each rank. {_EACH_TRAINED}"),
+    "size": (
+        "N",
+        "The problem size. It is required if the training jobs had a size, unless you give "
+        "--campaign.",
+    ),
+    "condition": ("NUMBER", f"The condition number of the matrix. {_COMMONEST}"),
+    "tolerance": (
+        "COUNT",
+        "The number of lost ranks that the solve survives. " + _IF_TRAINED.format(0),
+    ),
+    "random_faults": (
+        "COUNT",
+        "The number of random faults, which each lose one rank. " + _IF_TRAINED.format(0),
+    ),
+    "fault_mode": (None, "How a rank is lost. " + _IF_TRAINED.format("wipe")),
+    "checkpoint_every": ("STEPS", f"The number of steps between checkpoints. {_COMMONEST}"),
+    "mtbf_seconds": (
+        "SECONDS",
+        "The mean time between failures that sets the checkpoint interval. "
+        + _IF_TRAINED.format("none"),
+    ),
+    "cpu_frequency_mhz": ("MHZ", f"The CPU frequency. {_EACH_TRAINED}"),
+    "power_cap_watts": ("WATTS", f"The power cap of each CPU package. {_EACH_TRAINED}"),
+    "compute_ranks": ("COUNT", f"The number of ranks, without the spares. {_EACH_TRAINED}"),
+    "nodes": (
+        "COUNT",
+        "The number of nodes. The default is the fewest that hold the ranks. If all training jobs "
+        "had the same number and the ranks fit on it, that number is used.",
+    ),
+    "faults": ("COUNT", "The number of ranks that one fault loses. " + _IF_TRAINED.format(0)),
+    "placement": (None, f"How ranks are placed on nodes. {_EACH_TRAINED}"),
+    "command": (
+        "COMMAND",
+        "The command as the campaign file wrote it, for a model of your own program. By default, "
+        "every command that the model knows is tried.",
+    ),
+}
+
+
+def _setting_option(name: str) -> options.Decorator:
+    """Return the repeatable option of `predict jobs` for one of a campaign's dimensions."""
+    declared, (metavar, text) = DIMENSIONS[name], _SETTING_HELP[name]
+    parser = options.click_type(declared)
+    return click.option(
+        *declared.flags, name, type=parser, multiple=True, metavar=metavar, help=text
+    )
+
 
 @click.group("predict")
 def command() -> None:
-    """Use a model that solvemeter train saved.
+    """Make predictions with a model that `solvemeter train` saved.
 
     \b
     solvemeter predict jobs model.json --size 30000 --deadline 120
-    solvemeter predict ipc ipc.json trace.prv -o prediction_text.prv
+    solvemeter predict ipc ipc.json trace.prv -o predicted.prv
     """
     click.get_current_context().with_resource(one_native_thread())
 
 
-@command.command(short_help="The energy, runtime and power of jobs that have not run.")
+@command.command(short_help="Predict the energy, runtime and power of jobs.")
 @click.argument("model", type=options.PATH)
-@options.stacked(
-    *(
-        click.option(
-            *DIMENSIONS[name].flags, name, type=options.click_type(DIMENSIONS[name]), multiple=True
-        )
-        for name in SETTINGS
-    )
+@options.stacked(*map(_setting_option, SETTINGS))
+@click.option(
+    "--parameter",
+    type=options.name_and_value,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help=f"The value of one of your own program's parameters. {_COMMONEST}",
 )
-@options.stacked(
-    *(
-        click.option(flag, type=options.name_and_value, multiple=True, metavar="NAME=VALUE")
-        for flag in ("--parameter", "--environment")
-    )
+@click.option(
+    "--environment",
+    type=options.name_and_value,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help=f"The value of an environment variable that the training campaign set. {_COMMONEST}",
 )
-@click.option("--campaign", type=options.PATH, help="Total the jobs of this TOML file.")
+@click.option(
+    "--campaign",
+    type=options.PATH,
+    help="Predict the jobs of this campaign's TOML file, and print their totals. The file "
+    "replaces the options for settings.",
+)
 @click.option(
     "--deadline",
     type=click.FloatRange(0),
     metavar="SECONDS",
-    help="Name the least energy within it.",
+    help="Name the configuration that uses the least energy among those that finish within this "
+    "time, with their whole interval. Exit with 1 if there is none. By default, no configuration "
+    "is recommended.",
 )
 @stand_in_option
 @options.json_option
@@ -68,13 +138,18 @@ def jobs(
     as_json: bool,
     **given: Sequence[Any],
 ) -> int:
-    """Energy, runtime and power, with 90% intervals. Each setting may be repeated."""
+    """Predict the energy, runtime and power of jobs, with 90% intervals.
+
+    MODEL is a file that `solvemeter train jobs` saved. Describe the jobs with the options for their
+    settings, or with --campaign. You can repeat the option of any setting, and every combination of
+    the values is predicted.
+    """
     predictor = JobPredictor.load(model)
     for prefix, pairs in ((PARAMETER, parameter), (VARIABLE, environment)):
         for name, text in pairs:
             given[prefix + name] = [*given.get(prefix + name, ()), text]
     if campaign and any(given.values()):
-        raise InputError("--campaign gives the settings; leave the others out")
+        raise InputError("--campaign gives the settings; leave out the options that set them")
     if deadline is not None:
         _require_able_to_recommend(predictor, model)
     if campaign:
@@ -94,13 +169,17 @@ def jobs(
     return SUCCESS
 
 
-@command.command(short_help="The IPC and duration of each burst of a trace.")
+@command.command(short_help="Predict the IPC and duration of each burst of a trace.")
 @click.argument("model", type=options.PATH)
 @click.argument("trace", type=options.PATH)
-@options.output_option("The .prv to write, with its .pcf and .row; or a .csv.", required=True)
+@options.output_option(
+    "The file to write. A .prv name gets a copy of the trace with the predictions as events, and "
+    "its .pcf and .row files. A .csv name gets a row for each burst.",
+    required=True,
+)
 @options.application_option
 @stand_in_option
-@options.plot_options("predictions, errors and stacks")
+@options.plot_options("the predictions, their errors and the bursts' CPI stacks")
 @options.force_option
 @options.json_option
 def ipc(
@@ -114,7 +193,12 @@ def ipc(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Predict each burst of a Paraver trace, a run or an imported table, with 90% intervals."""
+    """Predict the instructions per cycle (IPC) and duration of each burst, with 90% intervals.
+
+    MODEL is a file that `solvemeter train ipc` saved. TRACE is a Paraver trace, a run, or an
+    imported table of counters. Bursts that lack one of the model's counters are refused and
+    counted.
+    """
     from solvemeter.analysis.formats.paraver.labels import companion
     from solvemeter.analysis.models.ipc.evaluation import errors_percent
     from solvemeter.analysis.models.ipc.model import IpcModel
@@ -124,20 +208,20 @@ def ipc(
     inputs, outputs = [model, trace, *filter(Path.exists, labels)], output_files(output)
     for path in outputs:
         require_not_input(path, inputs)
-    picture = options.claim_plot(plot, force, [*inputs, *outputs])
+    plot_output = options.reserve_plot(plot, force, [*inputs, *outputs])
     predictor = IpcModel.load(model)
     bursts, refused, written, notes = predict_file(
         predictor, trace, output, force, application, stand_in
     )
     for text in notes:
         note(text)
-    if picture:
+    if plot_output:
         from solvemeter.analysis.report.export import save_figure
         from solvemeter.analysis.report.model_figures import overview_figure
 
         save_figure(
             overview_figure(bursts, f"{trace.name}, predicted by {model.name}"),
-            picture,
+            plot_output,
             width_inches,
         )
     marks = bursts["outside_range"]
@@ -152,7 +236,7 @@ def ipc(
         "Trained on": describe_machine(predictor.cpu),
         "Bursts": f"{len(bursts):,} predicted, {refused:,} refused",
         "Error": "{} per burst, {} weighted by time, {} of total useful time".format(*errors),
-        "Intervals": f"hold the measured IPC for {number(result['coverage'], '%')} of the time",
+        "Intervals": f"contain the measured IPC for {number(result['coverage'], '%')} of the time",
         "File": str(written),
     }
     if result["coverage"] is None:
@@ -161,8 +245,9 @@ def ipc(
 
 
 def _require_able_to_recommend(predictor: JobPredictor, model: Path) -> None:
+    """Raise `InputError` if a job model lacks what `--deadline` needs: energy, and job outcomes."""
     if "energy" not in predictor.models:
-        raise InputError("the model was trained on jobs without energy")
+        raise InputError("the model was trained on jobs without energy, which --deadline needs")
     if predictor.outcomes is None:
         raise InputError(
             f"some training jobs of {model} failed, and its older format does not record which, "
@@ -171,6 +256,7 @@ def _require_able_to_recommend(predictor: JobPredictor, model: Path) -> None:
 
 
 def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) -> None:
+    """Print the text output of `predict jobs`: a table or totals, and any recommendation."""
     rows = answer["predictions"]
     settings = [key for key in rows[0] if key in SETTINGS or is_further(key)]
     keys = [key for key in settings if len({row[key] for row in rows}) > 1]

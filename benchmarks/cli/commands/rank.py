@@ -1,3 +1,5 @@
+"""`solvemeter rank`: the internal command that each MPI process of a solve runs."""
+
 import json
 
 import click
@@ -13,14 +15,18 @@ from solvemeter.harness.records.configuration import RunConfig
 @click.argument("report")
 @click.argument("orders", type=json.loads)
 def command(report: str, orders: object) -> int:
-    """Internal: one process of a run, started by solvemeter itself."""
+    """Run one MPI process of a solve. `solvemeter run` starts this internal command.
+
+    REPORT names the way to report progress and results. ORDERS is a JSON list of the run's
+    configuration and its launch settings.
+    """
     reporter: Reporter = EventReporter()
     if report != EventReporter.name:
         from solvemeter.benchmarks.cli.summary import TerminalReporter
 
         reporter = TerminalReporter(as_json=report == "json")
-    config, briefing = msgspec.convert(orders, tuple[RunConfig, Briefing])
+    config, launch_settings = msgspec.convert(orders, tuple[RunConfig, Briefing])
     load_library()
     from solvemeter.benchmarks.run.rank import run_in_world
 
-    return run_in_world(config, reporter, briefing)
+    return run_in_world(config, reporter, launch_settings)

@@ -1,3 +1,5 @@
+"""`solvemeter recover`: writing the result of a job that was killed."""
+
 from pathlib import Path
 
 import click
@@ -10,13 +12,23 @@ from solvemeter.harness.nodes.limits import restore_abandoned
 
 @click.command("recover")
 @click.argument("file", type=options.PATH)
-@click.option("--has-ended", is_flag=True, hidden=True, help="Do not ask whether the job lives.")
+@click.option(
+    "--has-ended",
+    is_flag=True,
+    hidden=True,
+    help="Skip the check that the job is no longer running.",
+)
 @options.force_option
 @options.json_option
 def command(file: Path, has_ended: bool, force: bool, as_json: bool) -> None:
-    """Write the result that a killed run, trace, measure, monitor or Session was to write to FILE.
+    """Write the result file of a job that was killed.
 
-    It is made from the folder FILE.spool-*, which is then removed. FILE may also be that folder.
+    FILE is the output that a run, trace, measure, monitor or Session was to write. The result is
+    built from the job's spool, the directory FILE.spool-*, which is then removed. FILE may also be
+    the spool itself.
+
+    A job that is still running is refused. This command also undoes any CPU frequency or power cap
+    that a killed job of yours left on this node.
     """
     name, is_spool, _ = file.name.rpartition(".spool-")
     kept = recover(file.with_name(name) if is_spool and file.is_dir() else file, force, has_ended)

@@ -1,3 +1,5 @@
+"""`solvemeter report`: writing an HTML report."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,21 +13,38 @@ from solvemeter.benchmarks.cli import options, printing
 
 @click.command("report")
 @click.argument("files", type=options.PATH, nargs=-1, required=True)
-@options.output_option("[default: report.html]")
+@options.output_option("The HTML file to write.  [default: report.html]")
 @click.option(
-    "--by", "splits", multiple=True, metavar="COLUMN", help="Split the distributions. Repeatable."
+    "--by",
+    "splits",
+    multiple=True,
+    metavar="COLUMN",
+    help="Split the distributions of the jobs by this column of the job table. Repeat the option "
+    "for several columns. By default they are split by each of solver, kernel, nodes, size, "
+    "placement, precision and tolerance that varies.",
 )
 @click.option(
-    "--figures", "folder", type=options.PATH, help="Also save each figure in this folder."
+    "--figures",
+    "folder",
+    type=options.PATH,
+    metavar="DIR",
+    help="Also save each figure as a file in this directory. By default, the figures are only in "
+    "the page.",
 )
 @click.option(
     "--figure-format",
     type=options.choice(*options.FIGURE_FORMATS),
     default="png",
     show_default=True,
+    help="The format of the files that --figures saves.",
 )
 @options.figure_width_option
-@click.option("--model", type=options.PATH, help="Predict the IPC of bursts with this saved model.")
+@click.option(
+    "--model",
+    type=options.PATH,
+    help="Predict the IPC of bursts with this model from train ipc. By default, a model is "
+    "trained on the bursts in FILES, if they have hardware counters.",
+)
 @options.where_option
 @options.tariff_options
 @options.force_option
@@ -41,10 +60,14 @@ def command(
     force: bool,
     **rates: float | None,
 ) -> None:
-    """Write one self-contained HTML page about runs, datasets and workloads."""
+    """Write a self-contained HTML report, with findings, figures and tables.
+
+    FILES are runs or datasets in HDF5, including imported traces and scheduler logs. The report is
+    one file, and needs no network to be viewed.
+    """
     output = output or Path("report.html")
     inputs = [*files, *filter(None, [model])]
-    claimed = options.claim(output, force, inputs)
+    reserved = options.reserve_output(output, force, inputs)
     chapters = build_chapters(files, Request(splits, where, Tariff(**rates), model))
-    write_report(chapters, claimed, folder, figure_format, width_inches, inputs)
+    write_report(chapters, reserved, folder, figure_format, width_inches, inputs)
     print(printing.cell(output))

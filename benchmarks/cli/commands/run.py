@@ -1,3 +1,5 @@
+"""`solvemeter run`: one measured solve, or one for each case of an HPL.dat."""
+
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -18,19 +20,29 @@ from solvemeter.solvers.methods import METHODS
 
 
 @click.command("run")
-@options.flags_of(RunConfig, solver=options.choice(*METHODS), size=options.size_or_share)
-@click.option("--hpl-dat", type=options.PATH, help="Run each case of an HPL.dat; -o is a folder.")
-@options.output_option("The HDF5 file to write.  [default: named by the time]")
+@options.flags_of(RunConfig, solver=options.choice(*METHODS), size=options.size_or_fraction)
+@click.option(
+    "--hpl-dat",
+    type=options.PATH,
+    help="Run a solve for every size, block size and grid in this HPL.dat file, instead of one "
+    "solve. -o then names a directory for the results.",
+)
+@options.output_option("The HDF5 file to write.  [default: run-DATE-TIME.h5]")
 @options.json_option
 def command(settings: RunConfig, output: Path | None, hpl_dat: Path | None, as_json: bool) -> int:
-    """Solve one system, and measure it.
+    """Solve a dense linear system, and measure its time, counters and energy.
 
-    Under mpirun or srun it uses the ranks that it was given. Otherwise it starts mpiexec itself.
+    The system is generated, or read from --matrix. The solution is verified, a summary is printed,
+    and the measurements are saved in an HDF5 file. The exit code is 1 if the solve did not pass.
+
+    Under mpirun or srun, this command uses the ranks that it was given. Otherwise it starts mpiexec
+    itself, on this machine or on the nodes of the batch job.
     """
     output = output or options.fresh_name("run", "" if hpl_dat else ".h5")
     config = replace(settings, output=str(output))
     if not hpl_dat:
-        # Under a launcher, a crash before the outputs are claimed would be recorded in them.
+        # Under a launcher, a crash before the outputs are reserved would be written to them,
+        # so check now that no output is also an input.
         require_inputs_kept(config)
         with closing(TerminalReporter(as_json)) as reporter:
             return run(config, reporter)
@@ -40,6 +52,7 @@ def command(settings: RunConfig, output: Path | None, hpl_dat: Path | None, as_j
 
 
 def _print_series(files: Sequence[Path], as_json: bool) -> int:
+    """Print the results of an HPL.dat's cases, and return the exit code: 0 only if all passed."""
     rows = [asdict(read_run(file).result) | {"output": str(file)} for file in files]
     printing.note(UNUSED_SETTINGS)
     if as_json:

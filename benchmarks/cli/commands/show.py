@@ -1,3 +1,5 @@
+"""`solvemeter show`: printing the summary of a file."""
+
 import shlex
 from pathlib import Path
 
@@ -14,7 +16,11 @@ from solvemeter.harness.storage.output import spools_of
 @click.argument("file", type=options.PATH)
 @options.json_option
 def command(file: Path, as_json: bool) -> None:
-    """Print a run's summary, phases, energy and MPI calls, or what a dataset holds.
+    """Print a summary of a run or a dataset.
+
+    FILE is an HDF5 file that solvemeter wrote. For a run, this prints the result, the energy, and
+    the time by phase and by MPI function. For a dataset, it prints the numbers of jobs and the
+    names of the tables.
 
     If the job that was to write FILE has been killed, its result is recovered first.
     """
@@ -24,6 +30,6 @@ def command(file: Path, as_json: bool) -> None:
         stays = f", which stays until you run: {command_line}" if spools_of(file) else ""
         printing.note(f"{file} was recovered from the spool of its job{stays}")
     elif read_spools(file):
-        remedy = f"if it was killed, {command_line} puts its result in place of this one"
+        remedy = f"if it was killed, {command_line} replaces this result with that job's"
         printing.note(f"a job that writes {file} has a spool; {remedy}")
     print_file(file, as_json)

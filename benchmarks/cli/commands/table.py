@@ -1,3 +1,5 @@
+"""`solvemeter table`: the medians of each configuration, for people, papers or programs."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,13 +23,17 @@ from solvemeter.benchmarks.cli import options, printing
     "form",
     type=options.choice("table", "markdown", "latex", "csv", "json"),
     default="table",
+    show_default=True,
+    help="The format of the output. The LaTeX table needs the booktabs package.",
 )
 @click.option(
     "--metric",
     "names",
     multiple=True,
     metavar="COLUMN",
-    help="Repeatable.  [default: time, rate, energy, and what follows from them]",
+    help="Show this numeric column of the job table, such as recover_seconds. Repeat the option "
+    "for several. The default is the time, Gflop/s, energy, Gflop/s per watt and energy-delay "
+    "product.",
 )
 @options.where_option
 @options.tariff_options
@@ -40,7 +46,11 @@ def command(
     as_json: bool,
     **rates: float | None,
 ) -> None:
-    """Give each configuration's number of jobs, and its medians with 95% intervals."""
+    """Print each configuration's number of jobs, and its medians with 95% intervals.
+
+    FILES are datasets or runs. A configuration is a set of jobs that agree in every setting, and
+    has one row.
+    """
     form, columns = "json" if as_json else form, resolve_metrics(names, files)
     groups = configurations_in(files, where, Tariff(**rates), columns)
     summaries = [Summary.of(group, columns) for group in groups]
@@ -48,7 +58,7 @@ def command(
         printing.note(text)
     shown = {metric.column for summary in summaries for metric in summary.metrics}
     for column in (column for column in columns if column not in shown):
-        instead = f"; job_{column} is the whole job's" if column in FROM_SOLVE_ENERGY else ""
+        instead = f"; job_{column} has it for the whole job" if column in FROM_SOLVE_ENERGY else ""
         printing.note(f"none of these jobs has {column}{instead}")
     if form in ("json", "csv"):
         _print_rows([row for summary in summaries for row in summary.for_programs()], form)

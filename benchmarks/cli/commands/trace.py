@@ -1,3 +1,5 @@
+"""`solvemeter trace`: recording the bursts, MPI calls and energy of any MPI program."""
+
 from pathlib import Path
 
 import click
@@ -9,16 +11,22 @@ from solvemeter.harness.records.configuration import MeasurementOptions, NodeCho
 from solvemeter.harness.storage.output import require_not_input
 from solvemeter.harness.tracing import trace_command
 
+_HELP_TEXTS = {
+    "counter_source": "How counters are read: auto and perf use Linux's perf, and clocks records "
+    "only wall and CPU time. trace always refuses papi, but perf accepts PAPI's event names."
+}
+
 
 @click.command("trace", context_settings={"allow_interspersed_args": False})
-@options.output_option("The HDF5 file to write.  [default: named by the time]")
-@options.flags_of(MeasurementOptions)
+@options.output_option("The HDF5 file to write.  [default: trace-DATE-TIME.h5]")
+@options.flags_of(MeasurementOptions, help_texts=_HELP_TEXTS)
 @click.option(
     "--spool-dir",
     "spool",
     type=options.PATH,
     metavar="DIR",
-    help="For the bursts during the run; every host must share it.  [default: the output's]",
+    help="The directory in which the ranks write their bursts during the run. Every host must see "
+    "it. The default is the directory of the output file.",
 )
 @options.command_options
 def command(
@@ -30,11 +38,16 @@ def command(
     as_json: bool,
     words: tuple[str, ...],
 ) -> int:
-    """Record the bursts, counters, MPI calls and energy of an MPI program, and exit with its code.
+    """Run an MPI program, and record its bursts, counters, MPI calls and energy.
 
-    Put the launcher after the --, as in: solvemeter trace -o t.h5 -- mpiexec -n 4 ./app
+    A burst is the computation between two MPI calls. The program needs no recompiling. COMMAND is
+    the launcher, followed by the program and its arguments:
 
-    The summary goes to standard error. With --json, the command's output goes there instead.
+    \b
+    solvemeter trace -o t.h5 -- mpiexec -n 4 ./app
+
+    The exit code is that of COMMAND. The summary goes to standard error. With --json, the result
+    goes to standard output, and COMMAND's own output goes to standard error.
     """
     output = output or options.fresh_name("trace")
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])

@@ -1,3 +1,5 @@
+"""`solvemeter train`: the commands that train and evaluate a model of jobs or of bursts."""
+
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -32,9 +34,17 @@ _MODELS = ("default", *STUDY_MODELS)
 _shared_options = options.stacked(
     click.argument("files", type=options.PATH, nargs=-1, required=True),
     click.option(
-        "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of splits and draws."
+        "--seed",
+        type=click.IntRange(0, 2**32 - 1),
+        default=0,
+        show_default=True,
+        metavar="SEED",
+        help="The seed for random choices in training and testing, such as which data is held out.",
     ),
-    options.output_option("Save the model, fitted on all of the data, as JSON."),
+    options.output_option(
+        "Save the model in this JSON file, after fitting it again with no data held out. By "
+        "default the model is only evaluated."
+    ),
     options.force_option,
     options.json_option,
 )
@@ -42,20 +52,41 @@ _shared_options = options.stacked(
 
 @click.group("train")
 def command() -> None:
-    """Fit and evaluate a model of jobs, or of bursts."""
+    """Train and evaluate a model of job costs, or of the IPC of bursts.
+
+    Each subcommand prints the model's errors on data that was held out from training. With -o, it
+    also saves the model for `solvemeter predict`.
+    """
     click.get_current_context().with_resource(one_native_thread())
 
 
-@command.command()
-@click.option("--split", type=options.choice(*SPLITS), default="config", show_default=True)
+@command.command(short_help="Train a model of the energy, runtime and power of jobs.")
+@click.option(
+    "--split",
+    type=options.choice(*SPLITS),
+    default="config",
+    show_default=True,
+    help="Which jobs are held out for testing. config holds out 30% of the configurations. random "
+    "holds out 30% of the jobs, which separates repetitions and so flatters the model. size and "
+    "ranks hold out the largest size or rank count. beyond trains on the lower half of the sizes "
+    "and rank counts, and tests on the rest.",
+)
 @click.option(
     "--model",
     type=options.choice(*_MODELS, "all"),
     default="default",
-    help="The others are the study's.",
+    help="The model to evaluate. The default is a cost formula that boosted trees correct. tree, "
+    "forest and boosting are the models of the C6EnPLS study, which are for comparison and cannot "
+    "be saved. all evaluates every model.",
 )
 @click.option(
-    "--status", "statuses", type=options.names, default=",".join(RAN_TO_THE_END), show_default=True
+    "--status",
+    "statuses",
+    type=options.name_list,
+    default=",".join(RAN_TO_THE_END),
+    show_default=True,
+    metavar="STATUS,...",
+    help="Learn costs only from the jobs with these statuses.",
 )
 @options.where_option
 @options.plot_options("histograms of the errors")
@@ -73,11 +104,15 @@ def jobs(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Predict energy, runtime and power from what is known before a job runs."""
+    """Train a model that predicts a job's energy, runtime and power from its settings.
+
+    FILES are datasets or runs, with at least six jobs in all. The errors on the held-out jobs are
+    printed as root mean square (RMSE), mean absolute (MAE) and mean absolute percentage (MAPE).
+    """
     if output and model in STUDY_MODELS:
         raise InputError("the study's models are for comparison; only the default one can be saved")
-    picture = options.claim_plot(plot, force, [*files, *filter(None, [output])])
-    claimed = options.claim(output, force, files) if output else None
+    plot_output = options.reserve_plot(plot, force, [*files, *filter(None, [output])])
+    reserved = options.reserve_output(output, force, files) if output else None
     selection = training_jobs(files, statuses, where)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
@@ -86,7 +121,7 @@ def jobs(
         name: {target: evaluate(name, target, selection.jobs, is_test, seed) for target in TARGETS}
         for name in (_MODELS if model == "all" else [model])
     }
-    kept = claimed.keep(JobPredictor.fit(selection).save) if claimed else Kept(None)
+    kept = reserved.keep(JobPredictor.fit(selection).save) if reserved else Kept(None)
     scores = {
         name: {
             target: scores_of(each, target, selection.energy_is_estimate)
@@ -102,38 +137,48 @@ def jobs(
         print(f"Split by {split}: {counts}")
         _print_job_errors(scores)
     kept.require_in_place()
-    if picture:
+    if plot_output:
         from solvemeter.analysis.report.export import save_figure
         from solvemeter.analysis.report.model_figures import error_histograms
 
         save_figure(
-            error_histograms(evaluations, selection.energy_is_estimate), picture, width_inches
+            error_histograms(evaluations, selection.energy_is_estimate), plot_output, width_inches
         )
 
 
 def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
+    """Print the test errors of job models, with a row for each model and predicted quantity."""
+    columns = {"rmse": "RMSE", "mae": "MAE", "mape": "MAPE %", "coverage": "In the 90% interval, %"}
+    if any(name in STUDY_MODELS for name in scores):
+        columns["depth"] = "Tree depth"
     lines = []
     for name, by_target in scores.items():
         for target, row in by_target.items():
             unit = f"{row['unit']}, estimate" if row["of_estimates"] else row["unit"]
-            figures = (row.get(key) for key in ("rmse", "mae", "mape", "coverage", "depth"))
-            lines.append([name, f"{target} ({unit})", *figures])
-    headings = ["Model", "Target", "RMSE", "MAE", "MAPE %", "In the 90% interval, %", "Depth"]
+            lines.append([name, f"{target} ({unit})", *map(row.get, columns)])
+    headings = ["Model", "Target", *columns.values()]
     printing.print_table(headings, lines, text_columns=2)
 
 
-@command.command()
+@command.command(short_help="Train a model of the IPC of bursts.")
 @click.option(
-    "--test", "tests", type=options.PATH, multiple=True, help="Never trained on. Repeatable."
+    "--test",
+    "tests",
+    type=options.PATH,
+    multiple=True,
+    help="Also evaluate the model on this file, which is never trained on. Repeat the option for "
+    "several. By default, only held-out parts of FILES are tested.",
 )
 @click.option(
     "--model",
     "kind",
     type=options.choice(*KINDS),
     default="default",
-    help="The default is a CPI stack, with trees where they help.",
+    help="The kind of model. stack gives each counter event a cost in cycles (a CPI stack), and "
+    "xgboost uses boosted trees alone. The default combines the two, using the trees where they "
+    "help.",
 )
-@options.plot_options("predictions, errors and stacks of held-out bursts")
+@options.plot_options("the predictions, errors and CPI stacks of held-out bursts")
 @_shared_options
 def ipc(
     files: Sequence[Path],
@@ -146,10 +191,14 @@ def ipc(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Predict a burst's IPC. FILES are runs, imported traces and tables, or campaigns' folders."""
+    """Train a model that predicts a burst's instructions per cycle (IPC) from its counters.
+
+    FILES are runs, imported traces, imported tables of counters, or campaigns' directories. They
+    must come from one kind of CPU, and have at least 20 bursts with hardware counters.
+    """
     inputs = [*files, *tests, *run_files([*files, *tests])]
-    picture = options.claim_plot(plot, force, [*inputs, *filter(None, [output])])
-    claimed = options.claim(output, force, inputs) if output else None
+    plot_output = options.reserve_plot(plot, force, [*inputs, *filter(None, [output])])
+    reserved = options.reserve_output(output, force, inputs) if output else None
     if both := set(map(Path.resolve, run_files(tests))) & set(map(Path.resolve, run_files(files))):
         raise InputError(f"{both.pop()} is a test file, so it must not be trained on")
     notes: list[str] = []
@@ -166,37 +215,38 @@ def ipc(
     if test_bursts is not None and (mismatch := describe_other_cpu(model, test_bursts)):
         printing.note(f"the test files show how the model fares on another CPU: {mismatch}")
     rows, hardest, predicted = trial.evaluate(model, test_bursts)
-    kept = claimed.keep(model.save) if claimed else Kept(None)
+    kept = reserved.keep(model.save) if reserved else Kept(None)
     if as_json:
         printing.print_json(rows)
     else:
         _print_ipc_errors(rows)
         _print_ipc_model(model)
     kept.require_in_place()
-    if picture:
+    if plot_output:
         from solvemeter.analysis.report.export import save_figure
         from solvemeter.analysis.report.model_figures import overview_figure
 
         title = f"Predictions of bursts that were not trained on: {hardest}"
-        save_figure(overview_figure(predicted, title), picture, width_inches)
+        save_figure(overview_figure(predicted, title), plot_output, width_inches)
 
 
 def _print_ipc_errors(rows: Sequence[Row]) -> None:
-    print("Errors of IPC weighted by time, in per cent. The last three columns are the default's:")
-    print(
-        "its error per burst, that of the total useful time, and the time inside its 90% interval"
-    )
+    """Print the test errors of each IPC model, with a row for each evaluation."""
+    print("Each model's error in IPC is weighted by time, and given in per cent.")
+    print("The last three columns are for the default model: its error per burst, its error")
+    print("in the total useful time, and the percentage of time inside its 90% interval.")
     lines = []
     for labels, group in groupby(rows, itemgetter("evaluation", "case", "bursts")):
         *_, default = models = list(group)
-        figures = (default[key] for key in ("per_burst", "total_time", "coverage"))
-        lines.append([*labels, *(row["time_weighted"] for row in models), *figures])
+        errors = (default[key] for key in ("per_burst", "total_time", "coverage"))
+        lines.append([*labels, *(row["time_weighted"] for row in models), *errors])
     names = (row["model"] for row in models)
     headings = ["Evaluation", "Case", "Bursts", *names, "Per burst", "Total time", "Inside"]
     printing.print_table(headings, lines, text_columns=2)
 
 
 def _describe_form(model: IpcModel, calibration: Calibration) -> str:
+    """Describe how an IPC model combines its CPI stack and its trees under one calibration."""
     if model.fit.stack is None or calibration.plain_share == 1:
         return "trees alone"
     form = "the stack"
@@ -206,6 +256,7 @@ def _describe_form(model: IpcModel, calibration: Calibration) -> str:
 
 
 def _print_ipc_model(model: IpcModel) -> None:
+    """Print the form that an IPC model has, the width of its intervals, and its stack's costs."""
     uses = {"A trained application": model.known, "Any other": model.unseen}
     lines = [[use, _describe_form(model, each), each.factor] for use, each in uses.items()]
     printing.print_section(["Model for", "Form", "Interval, × and ÷"], lines, "", False)
