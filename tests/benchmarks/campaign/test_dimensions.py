@@ -64,10 +64,9 @@ def test_a_stored_campaign_runs_new_jobs_at_the_spread_moment():
     jobs = load("old.h5").tables["jobs"]
     assert jobs["name"][0] == "lu-n40-p1-247712cdf2"
     assert jobs["fault_moment"].to_list() == ["0.5", "spread", "spread"]
-    fresh = Campaign(write_campaign("size = 40
-compute_ranks = 1
-faults = 1
-repetitions = 3")).jobs
+    fresh = Campaign(
+        write_campaign("size = 40\ncompute_ranks = 1\nfaults = 1\nrepetitions = 3")
+    ).jobs
     assert jobs["fault_schedule"].to_list() == ["0@0.5", *(job.run.faults[0] for job in fresh[1:])]
     assert jobs["fault_schedule"][2] != "0@0.5"
 
