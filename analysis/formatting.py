@@ -1,4 +1,4 @@
-"""How users' settings and text are written for people. No analysis library is needed."""
+"""Formatting of users' settings and text for display. The `analysis` extra is not needed."""
 
 import unicodedata
 
@@ -11,7 +11,7 @@ def is_setting(column: str) -> bool:
 
 
 def setting_text(value: object) -> str:
-    """Write a setting briefly, but with every digit that it takes to tell it from any other.
+    """Format a setting briefly, but with enough digits to distinguish it from any other value.
 
     >>> [setting_text(value) for value in (2.0, 1e10, 1000001.0, 0.1234567, "lu")]
     ['2', '1e+10', '1000001', '0.1234567', 'lu']
@@ -25,8 +25,8 @@ def setting_text(value: object) -> str:
 def printable(text: str, keep: str = "") -> str:
     r"""Replace control characters, and bytes that were not UTF-8, by Python's escapes.
 
-    A terminal would obey the first, and could not encode the second. The characters in `keep`
-    stay as they are.
+    A terminal would act on control characters, and cannot encode such bytes. The characters in
+    `keep` stay as they are.
 
     >>> print(printable("\x1b[2J漢字\n"))
     \x1b[2J漢字\n

@@ -1,4 +1,4 @@
-"""Any of our files, as data frames."""
+"""The public function `load`, which reads a run or a dataset into data frames."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,10 +16,39 @@ from solvemeter.harness.storage.run_file import TABLES, read_run
 
 @dataclass(frozen=True)
 class Data:
-    """`kind` is "dataset", or a run's: solve, program, traced, command, monitor, trace or counters.
+    """The contents of a result file, as `load` returns them.
 
-    `tables` are Polars frames, where what is missing is null. `attributes` has a run's
-    configuration, provenance and result, or a dataset's `about`. See docs/formats.md.
+    A file holds either one run or a dataset of many jobs. The manual's page on file formats
+    (`docs/reference/formats.md`) lists every table and column.
+
+    Attributes
+    ----------
+    kind : str
+        What wrote the file. A campaign or an imported log gives `"dataset"`. A single run is
+        `"solve"` (from `solvemeter run`), `"program"` (a `Session`), `"traced"` (`trace`),
+        `"command"` (`measure`), `"monitor"` (`monitor`), `"trace"` (`import paraver`) or
+        `"counters"` (`import counters`).
+    tables : dict of str to polars.DataFrame
+        The tables by name, such as `"jobs"`, `"phases"`, `"bursts"` and `"energy"`. An unknown
+        value is null. A run's table that has no rows also has no columns. Call `to_pandas()` on a
+        table to convert it.
+    attributes : dict of str to dict
+        A run has `"configuration"` (its options), `"provenance"` (its hosts, CPU and libraries)
+        and `"result"` (the values that `--json` prints). A dataset has `"about"`, with its source,
+        time zone, job counts and notes.
+
+    Examples
+    --------
+    >>> from solvemeter import Session, load
+    >>> with Session("example.h5", force=True) as session, session.phase("exchange"):
+    ...     session.comm.Barrier()
+    >>> data = load("example.h5")
+    >>> data.kind
+    'program'
+    >>> list(data.attributes)
+    ['configuration', 'provenance', 'result']
+    >>> data.tables["jobs"]["status"].to_list()
+    ['completed']
     """
 
     kind: str
@@ -28,7 +57,53 @@ class Data:
 
 
 def load(path: str | Path, tables: Collection[str] | None = None) -> Data:
-    """Read a run or a dataset: every table, or those named. Raises `HarnessError`."""
+    """Read the file of a run or of a dataset into Polars data frames.
+
+    `load` does not start MPI. It needs solvemeter's `analysis` extra, which installs Polars.
+
+    In addition to its stored tables, a run gets a table `"jobs"` with one row, like those of a
+    dataset. Its table `"bursts"` gains columns that are derived from the counters and times, such
+    as `ipc` (instructions per cycle) and `node_concurrency`.
+
+    Parameters
+    ----------
+    path : str or Path
+        An HDF5 file that a `solvemeter` command or a `Session` wrote.
+    tables : collection of str, optional
+        The names of the tables to read, such as `["jobs", "phases"]`. By default, all are read.
+        A name that the file does not have is ignored. Leave out `"bursts"` to save time and memory
+        on a long trace.
+
+    Returns
+    -------
+    Data
+        The file's kind, tables and attributes.
+
+    Raises
+    ------
+    HarnessError
+        If the file is missing or damaged, is not a run or a dataset, or has a format that is too
+        new for this version of solvemeter.
+
+    Examples
+    --------
+    Record a small run, and count its bursts of computation in each phase:
+
+    >>> from solvemeter import Session, load
+    >>> with Session("example.h5", force=True) as session, session.phase("exchange"):
+    ...     session.comm.Barrier()
+    >>> data = load("example.h5")
+    >>> data.attributes["result"]["status"]
+    'completed'
+    >>> counts = data.tables["bursts"].group_by("phase").len()
+    >>> "exchange" in counts["phase"]
+    True
+
+    Read only one table:
+
+    >>> list(load("example.h5", tables=["phases"]).tables)
+    ['phases']
+    """
     path = Path(path)
     if is_dataset(path):
         about = read_about(path)[0]
