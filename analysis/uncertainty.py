@@ -1,4 +1,4 @@
-"""Figures with their 95% intervals. It needs none of the analysis libraries."""
+"""Estimates with 95% confidence intervals. The `analysis` extra is not needed."""
 
 import math
 from collections.abc import Sequence
@@ -8,11 +8,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from scipy.special import bdtr, stdtrit
 
+#: The probability that a confidence interval misses the true value.
 MISS_CHANCE = 0.05
 
 
 class Estimate(Struct, frozen=True):
-    """Too few values give no interval."""
+    """A value with its confidence interval. `low` and `high` are None if there are too few data."""
 
     value: float
     low: float | None = None
@@ -22,32 +23,37 @@ class Estimate(Struct, frozen=True):
     def of_logarithm(
         cls, logarithm: float, error: float, freedom: float, miss_chance: float = MISS_CHANCE
     ) -> "Estimate":
-        """From its standard error, by Student's t with those degrees of freedom."""
+        """Build an estimate from its natural logarithm and the standard error of that logarithm.
+
+        The interval is Student's t with `freedom` degrees of freedom. With none, there is no
+        interval.
+        """
         if not freedom > 0:
             return cls(math.exp(logarithm))
-        reach = min(error * stdtrit(freedom, 1 - miss_chance / 2), 100)
-        return cls(*(math.exp(logarithm + side * reach) for side in (0, -1, 1)))
+        half_width = min(error * stdtrit(freedom, 1 - miss_chance / 2), 100)
+        return cls(*(math.exp(logarithm + side * half_width) for side in (0, -1, 1)))
 
     @property
     def verdict(self) -> str:
-        """Of a ratio: on which side of 1 its whole interval lies."""
+        """Whether a ratio's whole interval is "higher" or "lower" than 1, or is "unresolved"."""
         if self.low is None or self.high is None or self.low <= 1 <= self.high:
             return "unresolved"
         return "higher" if self.low > 1 else "lower"
 
     def times(self, factor: float) -> "Estimate":
+        """Return the estimate with its value and interval multiplied by `factor`."""
         low, high = (None if end is None else end * factor for end in (self.low, self.high))
         return Estimate(self.value * factor, low, high)
 
-    def within(self, least: float, most: float) -> "Estimate":
-        """Cut the interval to the values that the figure can have. It loses no coverage by that."""
+    def clipped(self, minimum: float, maximum: float) -> "Estimate":
+        """Clip the interval to the range of possible values, which does not reduce its coverage."""
         if self.low is None or self.high is None:
             return self
-        low, high = max(self.low, least), min(self.high, most)
+        low, high = max(self.low, minimum), min(self.high, maximum)
         return Estimate(self.value, min(low, self.value), max(high, self.value))
 
     def widened(self, down: float, up: float) -> "Estimate":
-        """Move the ends of the interval outwards by these differences of logarithms."""
+        """Widen the interval: divide `low` by exp(`down`), and multiply `high` by exp(`up`)."""
         if self.low is None or self.high is None:
             return self
         return Estimate(self.value, self.low * math.exp(-down), self.high * math.exp(up))
@@ -59,18 +65,21 @@ class Estimate(Struct, frozen=True):
 
 
 def as_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
-    """For JSON and CSV."""
+    """Return an estimate as the fields `NAME`, `NAME_low` and `NAME_high`, for JSON and CSV."""
     parts = astuple(estimate) if estimate else (None, None, None)
     return dict(zip((name, f"{name}_low", f"{name}_high"), parts, strict=True))
 
 
 def digits(value: float) -> str:
-    """Three significant digits, or all of those before the point."""
+    """Format a number with three significant digits, or with all digits before the point."""
     return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}}"
 
 
 def median_with_interval(values: Sequence[float]) -> Estimate:
-    """The sign test's, which assumes nothing about the shape of the noise, and needs six values."""
+    """Return the median with the sign test's 95% interval, or with none for fewer than six values.
+
+    The sign test assumes nothing about the distribution of the noise.
+    """
     if len(values := sorted(values)) < 6:
         return Estimate(median(values))
     chances = 2 * bdtr(range(len(values)), len(values), 0.5)
@@ -79,7 +88,10 @@ def median_with_interval(values: Sequence[float]) -> Estimate:
 
 
 def median_of_repetitions(values: Sequence[float]) -> Estimate:
-    """Where they are too few for the sign test, they are taken to be log-normal.
+    """Return the median of repeated measurements, with a 95% interval.
+
+    Six or more values get the sign test's interval. Two to five are assumed to be log-normal, and
+    get an interval only if all are positive and finite.
 
     >>> str(median_of_repetitions([9, 10, 11]))
     '10 (7.77 to 12.8)'
@@ -94,15 +106,16 @@ def median_of_repetitions(values: Sequence[float]) -> Estimate:
 
 
 def geometric_mean(logarithms: Sequence[float]) -> Estimate:
+    """Return the geometric mean of values given as logarithms, with Student's 95% interval."""
     count = len(logarithms)
     error = stdev(logarithms) / math.sqrt(count) if count > 1 else 0.0
     return Estimate.of_logarithm(fmean(logarithms), error, count - 1)
 
 
 def mean_with_interval(values: Sequence[float]) -> Estimate:
-    """Of amounts, which cannot be negative."""
+    """Return the mean of non-negative values, with Student's 95% interval clipped at 0."""
     mean, count = fmean(values), len(values)
     if count < 2:
         return Estimate(mean)
-    reach = stdtrit(count - 1, 1 - MISS_CHANCE / 2) * stdev(values) / math.sqrt(count)
-    return Estimate(mean, max(0.0, mean - float(reach)), mean + float(reach))
+    half_width = stdtrit(count - 1, 1 - MISS_CHANCE / 2) * stdev(values) / math.sqrt(count)
+    return Estimate(mean, max(0.0, mean - float(half_width)), mean + float(half_width))

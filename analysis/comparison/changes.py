@@ -1,7 +1,4 @@
-"""The times of a program's phases, before and after a change.
-
-What changed between two sets of jobs, for each configuration that both have.
-"""
+"""The changes in time, energy and phase times between two sets of jobs, by configuration."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,17 +23,28 @@ from solvemeter.errors import InputError
 from solvemeter.harness.records.result import Provenance
 
 _NOT_PROVENANCE = ("clock_origin", "user", "blas_threads")
+#: The columns that describe the machine and software, whose differences a `diff` lists.
 PROVENANCE = ["gemm", *(n for n in Provenance.__struct_fields__ if n not in _NOT_PROVENANCE)]
 _LISTED_VALUES = 3
+
+#: The name for the sum of a program's own phases. The sum reveals work that moved to a new phase.
+_OWN_PHASES = "(own phases together)"
+#: A trace begins and ends with these phases, which belong to the launcher and to MPI.
+OUTER_PHASES = ("startup", "shutdown")
+# `measure` gives its whole command this one phase.
+_WHOLE_COMMAND = "command"
+# A phase is left out if it is below both limits on both sides, since its time is mostly noise.
+_LEAST_SECONDS, _LEAST_FRACTION_OF_JOB = 0.01, 0.01
 
 
 @dataclass(frozen=True)
 class Change:
-    """One figure of one configuration. `ratio` is after over before.
+    """The change in one metric of one configuration. `ratio` is after divided by before.
 
-    `number` is the configuration's in `Matched`, and `label` has the settings that tell it from the
-    others. `conditions` are named where both sides ran it under several. `before` is the figure's
-    geometric mean before the change.
+    `number` is the configuration's number in `Matched`, and `label` has the settings that
+    distinguish it. `conditions` is set if both sides ran the configuration under several, such as
+    two kinds of CPU. `before` is the metric's geometric mean before the change, and `jobs` counts
+    the jobs on each side.
     """
 
     number: int
@@ -53,15 +61,16 @@ class Change:
 
     @property
     def figure(self) -> str:
-        """The metric or the phase, as people read it."""
+        """The name of the metric for display, or "phase NAME" for a phase's time."""
         return self.metric if self.phase is None else f"phase {self.phase}"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """All that changed. `provenance` has what differs there, before and after.
+    """The result of a `diff`: every metric's change, and the differences in provenance.
 
-    `lost_phases` has a configuration's label and a phase that its jobs had only before.
+    `provenance` maps each field that differs to its values before and after. `lost_phases` has
+    pairs of a configuration's label and a phase that its jobs had only before.
     """
 
     changes: list[Change]
@@ -71,9 +80,10 @@ class Comparison:
 
 
 def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
-    """Compare the times, energies and phases. Raises `InputError` if none can be compared.
+    """Compare the times, energies and phases of the configurations that both sides have.
 
-    The intervals hold for the whole table together, so any verdict in it can be believed.
+    The 95% intervals hold for the whole table together, so its size does not add false alarms.
+    Raises `InputError` if nothing can be compared.
     """
     groups = [
         configurations_among(s.jobs.filter("is_chosen"), Tariff(), str(s.origin)) for s in sides
@@ -93,30 +103,36 @@ def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
     whole_jobs = _side_by_side(moments, "metric")
     is_unlike = pl.col("energy_kind") != pl.col("energy_kind_after")
     if unlike_energy := whole_jobs.filter(is_unlike)["number"].n_unique():
-        cause = "configurations whose energy is not compared, as its meter or scope changed"
+        cause = "configurations whose energy is not compared, because its meter or scope changed"
         notes.append(f"{cause}: {unlike_energy:,}")
     if (whole_jobs := whole_jobs.remove(is_unlike)).is_empty():
-        why_not = _why_not(matched, before, after)
-        raise InputError(f"the two have no configuration in common{why_not}")
+        mismatch = _describe_mismatch(matched, before, after)
+        raise InputError(f"the two sides have no configuration in common{mismatch}")
     for word, alone in (("before", before - after), ("after", after - before)):
         if alone:
             notes.append(f"configurations that ran only {word}, left out: {len(alone):,}")
 
-    of_phases = phase_moments(sides, groups, matched).filter(pl.col("number").is_in(before & after))
+    of_phases = _phase_moments(sides, groups, matched).filter(
+        pl.col("number").is_in(before & after)
+    )
     phases = _side_by_side(of_phases, "phase").with_columns(
         metric=pl.format("phase_{}_seconds", "phase"), is_estimate=False
     )
     changes = _changes(whole_jobs.with_columns(phase=None), phases, matched)
     lost = [(matched.labels[number], phase) for number, phase in _lost_phases(of_phases)]
-    notes += [f"{label}: the phase {phase} was there only before" for label, phase in lost]
+    notes += [f"{label}: the phase {phase} is absent after the change" for label, phase in lost]
     return Comparison(changes, dict(_provenance_changes(*groups)), lost, list(dict.fromkeys(notes)))
 
 
 def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.DataFrame:
-    """Give a metric's `log_moments` for each configuration, with the kind of energy that it is."""
+    """Return the statistics of a metric's logarithm for each configuration of one side.
+
+    `numbers` maps jobs to the configuration numbers of `Matched`. The column `energy_kind` says how
+    an energy was obtained, because only energies of the same kind are compared.
+    """
     kind = group.jobs["estimate_watts_per_core" if group.energy_is_estimate else "energy_scope"]
     is_energy = metric.endswith("joules")
-    # An older file has neither column, and its figures may be of either scope.
+    # If a file has neither column, its energy may be of either scope.
     sources = f"{group.energy_is_estimate} {sorted(kind.drop_nulls().unique())}"
     numbered = group.jobs["job", "configuration"].unique("configuration").join(numbers, "job")
     table = group.logarithms(metric).join(numbered, "configuration", maintain_order="left")
@@ -131,13 +147,13 @@ def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.Da
     )
 
 
-def _side_by_side(moments: pl.DataFrame, figure: str) -> pl.DataFrame:
-    """Join each figure of each configuration to its counterpart afterwards.
+def _side_by_side(moments: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Join the statistics from before to those from after, by configuration and the column `key`.
 
-    Jobs are compared under each set of conditions that both sides have. Where they have none in
-    common, each side's commonest is taken.
+    Jobs are compared under each set of conditions that both sides have. If the sides have none in
+    common, each side's most common conditions are used.
     """
-    keys = ["number", figure]
+    keys = ["number", key]
     before, after = (moments.filter(side=side).with_row_index("place") for side in (0, 1))
     both = before.join(after, keys, suffix="_after")
     is_alike = pl.col("conditions") == pl.col("conditions_after")
@@ -150,6 +166,7 @@ def _side_by_side(moments: pl.DataFrame, figure: str) -> pl.DataFrame:
 
 
 def _changes(whole_jobs: pl.DataFrame, phases: pl.DataFrame, matched: Matched) -> list[Change]:
+    """Compute the changes of whole jobs and of phases, with intervals that hold jointly."""
     families = [rows.partition_by("metric") for rows in (whole_jobs, phases)]
     ratios = table_ratios(*([_as_moments(rows) for rows in family] for family in families))
     rows = (row for family in families for rows in family for row in rows.iter_rows(named=True))
@@ -183,12 +200,13 @@ def _change(row: Row, ratio: Estimate, matched: Matched) -> Change:
 
 def _lost_phases(moments: pl.DataFrame) -> list[tuple[int, str]]:
     """List the phases that every job of a configuration had before, and none has afterwards."""
-    usual = moments.filter("is_in_every_job", pl.col("phase") != OWN_PHASES, side=0)
+    usual = moments.filter("is_in_every_job", pl.col("phase") != _OWN_PHASES, side=0)
     lost = usual.join(moments.filter(side=1), ["number", "phase"], "anti", maintain_order="left")
     return lost["number", "phase"].unique(maintain_order=True).rows()
 
 
-def _why_not(matched: Matched, before: set[int], after: set[int]) -> str:
+def _describe_mismatch(matched: Matched, before: set[int], after: set[int]) -> str:
+    """Name the settings in which the two sides share no value, as the end of an error message."""
     old, new = ([matched.settings[number] for number in side] for side in (before, after))
     names = old[0] if old and new else ()
     apart = [n for n in names if {row[n] for row in old}.isdisjoint(row[n] for row in new)]
@@ -198,10 +216,12 @@ def _why_not(matched: Matched, before: set[int], after: set[int]) -> str:
 def _notes_on(side: Sequence[Configurations]) -> Iterator[str]:
     yield from dict.fromkeys(note for each in side for note in each.notes)
     if side[1:]:
-        yield f"its jobs ran under {len(side)} sets of conditions, which are not pooled"
+        yield f"its jobs ran under {len(side)} sets of conditions, which are compared separately"
 
 
 def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Yield each provenance field that differs, with its values before and after as text."""
+
     def values(side: Sequence[Configurations], name: str) -> list[str]:
         texts = {
             text for each in side if name in each.jobs for text in each.jobs[name].drop_nulls()
@@ -218,37 +238,28 @@ def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str,
             yield name, (listed(old), listed(new))
 
 
-#: Stands for the sum of a program's own phases, in which work that moved to a new phase shows.
-OWN_PHASES = "(own phases together)"
-#: A trace begins and ends with these phases, which belong to the launcher and to MPI.
-OUTER_PHASES = ("startup", "shutdown")
-# `measure` gives its whole command this one phase.
-_WHOLE_COMMAND = "command"
-# A phase below both of these limits, on both sides, says more of the machine than of the program.
-_LEAST_SECONDS, _LEAST_SHARE_OF_A_JOB = 0.01, 0.01
-
-
-def phase_moments(
+def _phase_moments(
     sides: Sequence[Side], groups: Sequence[Sequence[Configurations]], matched: Matched
 ) -> pl.DataFrame:
-    """Give `log_moments` for each `side`, configuration `number`, `conditions` and `phase`.
+    """Return the statistics of the logarithm of each phase's time, by side and configuration.
 
-    `is_in_every_job` tells whether each job of the configuration had the phase. A solve's phases
-    are left out, because its time is compared as `solve_seconds`.
+    The rows are keyed by `side`, `number`, `conditions` and `phase`. `is_in_every_job` says whether
+    every job of the configuration had the phase. Very short phases are left out. So are a solve's
+    phases, because its time is compared as `solve_seconds`.
     """
     times = pl.concat(
-        _times_on(side, own, matched.numbers_on(index)).with_columns(side=index)
+        _phase_times(side, own, matched.numbers_on(index)).with_columns(side=index)
         for index, (side, own) in enumerate(zip(sides, groups, strict=True))
     )
     own = times.filter(~pl.col("phase").is_in(OUTER_PHASES))
     own = own.filter(pl.col("phase").n_unique().over("number") > 1)
     sums = own.group_by(pl.exclude("phase", "seconds"), maintain_order=True).agg(
-        pl.sum("seconds"), phase=pl.lit(OWN_PHASES)
+        pl.sum("seconds"), phase=pl.lit(_OWN_PHASES)
     )
     times = pl.concat([times, sums[times.columns]])
 
-    least_seconds = (_LEAST_SHARE_OF_A_JOB * pl.col("runtime_seconds")).clip(None, _LEAST_SECONDS)
-    excess = (pl.col("seconds") - least_seconds).median().over("side", "number", "phase")
+    min_seconds = (_LEAST_FRACTION_OF_JOB * pl.col("runtime_seconds")).clip(None, _LEAST_SECONDS)
+    excess = (pl.col("seconds") - min_seconds).median().over("side", "number", "phase")
     times = times.with_columns(excess=excess)
     times = times.filter(pl.col("excess").max().over("number", "phase") >= 0)
     times = times.with_columns(value="seconds", reading=pl.lit(None, pl.Float64))
@@ -256,7 +267,10 @@ def phase_moments(
     return moments.with_columns(is_in_every_job=pl.col("count") == pl.col("jobs"))
 
 
-def _times_on(side: Side, groups: Sequence[Configurations], numbers: pl.DataFrame) -> pl.DataFrame:
+def _phase_times(
+    side: Side, groups: Sequence[Configurations], numbers: pl.DataFrame
+) -> pl.DataFrame:
+    """Return the seconds that each of one side's jobs spent in each phase, except for solves."""
     programs = pl.concat(
         each.jobs.filter(pl.col("solver").is_null())
         .join(each.table["configuration", "jobs", "caveat"], "configuration", maintain_order="left")

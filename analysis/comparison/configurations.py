@@ -1,4 +1,7 @@
-"""Jobs by configuration. Those of one configuration differ only by chance."""
+"""Grouping jobs into configurations: sets of jobs that agree in every setting.
+
+The jobs of one configuration differ only by chance, so they give its medians and their intervals.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,11 +14,11 @@ import polars as pl
 
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, bounds_of, with_derived_metrics
 from solvemeter.analysis.comparison.ratio_intervals import (
-    CLOCKED,
-    median_between,
-    reading_of,
+    WHOLE_SECOND_COLUMNS,
+    median_with_clock_error,
+    reading_column,
     whole_readings,
-    with_moved_readings,
+    with_shifted_readings,
 )
 from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs import selection
@@ -26,69 +29,49 @@ from solvemeter.analysis.uncertainty import Estimate, median_of_repetitions
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import DIMENSIONS, HALFWAY, PARAMETER, VARIABLE
 
-_LEADING = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
+_LEADING_SETTINGS = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
 _NOT_SWEPT = ("matrix", "rhs", "faults_from_outside", "disk_checkpoints", "nrhs", "repetitions")
-#: In the order in which they are shown. The user's parameters and variables follow.
+#: The settings that identify a configuration, in the order in which they are shown. The user's
+#: parameters and environment variables come after them.
 SETTINGS = [
-    n for n in dict.fromkeys([*_LEADING, *DIMENSIONS, *_NOT_SWEPT]) if n != "checkpoint_dir"
+    n
+    for n in dict.fromkeys([*_LEADING_SETTINGS, *DIMENSIONS, *_NOT_SWEPT])
+    if n != "checkpoint_dir"
 ]
-#: Left open, these follow from the others.
+#: Unless the user sets them, these settings are determined by the others.
 FOLLOWERS = ("nodes", "grid", "block")
-#: For a configuration of which `describe` has nothing to say.
+#: The label of a configuration for which `describe` returns an empty string.
 USUAL_LABEL = "the usual settings"
+#: The parts of a solve's time that are spent on protection and faults, and their sum.
 PARTS_OF_A_SOLVE = ("encode_seconds", "checkpoint_seconds", "recover_seconds", "redone_seconds")
 ADDED_SECONDS = pl.sum_horizontal(PARTS_OF_A_SOLVE, ignore_nulls=False)
 TIMES_AND_ENERGIES = ("solve_seconds", "runtime_seconds", "solve_energy_joules", "energy_joules")
 #: The columns that `log_moments` gives.
 LOG_MOMENTS = ("mean", "median", "variance", "count", "slack_down", "slack_up", "rounding")
-_USED = (
+_NEEDED_COLUMNS = (
     *SETTINGS,
     *TIMES_AND_ENERGIES,
     *PARTS_OF_A_SOLVE,
     *("first_checkpoint_seconds", "redone_steps"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
     *("recoveries", "solve_energy_too_short", "estimate_watts_per_core", "flags"),
-    *CLOCKED,
+    *WHOLE_SECOND_COLUMNS,
     *("mean_power_watts", "command_without_output"),
 )
-#: What is meant where an older file, or another program's, is silent.
-_IMPLIED = {"random_faults": 0, "faults_from_outside": 0, "fault_mode": "wipe", "nrhs": 1}
-_IMPLIED |= {"repetitions": 1, "recording": "measure"}
-_USUAL = _IMPLIED | {"threads": 1, "nodes": 1, "placement": "fill"}
-
-
-def read_for_comparison(
-    paths: Sequence[Path], where: Where, more: Collection[str] = ()
-) -> pl.DataFrame:
-    """The jobs that match, with the columns that are needed."""
-    present, wanted = present_columns(paths), {*_USED, *more}
-    columns = [name for name in present if name in wanted or name.startswith((PARAMETER, VARIABLE))]
-    return read_matching(paths, [*selection.COLUMNS, *columns], where)
-
-
-def configurations_in(
-    paths: Sequence[Path], where: Where, tariff: Tariff, more: Collection[str] = ()
-) -> list["Configurations"]:
-    """Read the files' configurations, as `configurations_among` gives them."""
-    files = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
-    return configurations_among(read_for_comparison(paths, where, more), tariff, files)
-
-
-def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> list["Configurations"]:
-    """Group jobs by configuration, apart for each set of conditions, the largest set first.
-
-    Raises `InputError`, which names the jobs' `origin`, if none of them ran to its end.
-    """
-    selections = select_jobs(jobs, RAN_TO_THE_END, ())
-    if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):
-        cause = "; ".join(selections[0].notes)
-        raise InputError(f"{origin}: no solve or command that ran to its end is there ({cause})")
-    return found
+#: The value of each setting in a file that does not record it.
+_DEFAULTS = {"random_faults": 0, "faults_from_outside": 0, "fault_mode": "wipe", "nrhs": 1}
+_DEFAULTS |= {"repetitions": 1, "recording": "measure"}
+#: Captions do not mention a setting that has its usual value.
+_USUAL = _DEFAULTS | {"threads": 1, "nodes": 1, "placement": "fill"}
 
 
 @dataclass(frozen=True)
 class Configurations:
-    """In `jobs`, `configuration` is a row of `table`. `label` is that of their selection."""
+    """Jobs that ran under the same conditions, grouped by their settings.
+
+    In `jobs`, the column `configuration` is a row number of `table`. `settings` names the columns
+    that identify a configuration, and `label` describes the conditions.
+    """
 
     jobs: pl.DataFrame
     settings: list[str]
@@ -99,7 +82,10 @@ class Configurations:
 
     @classmethod
     def of(cls, selected: Selection, tariff: Tariff) -> "Configurations | None":
-        """None for jobs that have no settings, such as those of a scheduler's log."""
+        """Group the selected jobs that ran to completion by their settings.
+
+        Return None if no such job has settings, as in a scheduler's log.
+        """
         jobs = with_plain_settings(selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END)))
         if jobs.is_empty():
             return None
@@ -107,9 +93,9 @@ class Configurations:
         jobs = jobs.sort(settings, maintain_order=True)
         jobs = jobs.with_columns(configuration=pl.struct(settings).rle_id())
         jobs, notes = _without_disturbed(jobs)
-        notes = [*selected.notes[1:], *notes]  # The first only counts the jobs used.
+        notes = [*selected.notes[1:], *notes]  # The first note only counts the jobs used.
         jobs = jobs.with_columns(
-            *map(whole_readings, CLOCKED),
+            *map(whole_readings, WHOLE_SECOND_COLUMNS),
             *(pl.when(pl.col(name) > 0).then(name) for name in TIMES_AND_ENERGIES),
         )
         jobs = with_derived_metrics(jobs, tariff)
@@ -117,11 +103,11 @@ class Configurations:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """Return a row per configuration, with its settings, number of `jobs` and `caveat`."""
+        """One row for each configuration, with its settings, number of `jobs` and `caveat`."""
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
         caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")
-        caveats["under the clock's 1 s"] = pl.col(reading_of("solve_seconds")) == 0
+        caveats["under the clock's 1 s"] = pl.col(reading_column("solve_seconds")) == 0
         words = (pl.when(holds.any()).then(pl.lit(text)) for text, holds in caveats.items())
         caveat = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
         groups = self.jobs.group_by("configuration", maintain_order=True)
@@ -130,29 +116,36 @@ class Configurations:
 
     @cached_property
     def swept(self) -> list[str]:
-        return telling_apart(self.table, self.settings)
+        """The names of the settings that are needed to distinguish the configurations."""
+        return distinguishing_settings(self.table, self.settings)
 
     @property
     def shared(self) -> list[str]:
-        """The settings that all have alike, without those that go without saying."""
+        """The names of the settings that are equal in all configurations, except usual values."""
         alike = (name for name in self.settings if self.table[name].n_unique() == 1)
         return [name for name in alike if self.table[name][0] != _USUAL.get(name)]
 
     @property
     def time(self) -> Metric:
+        """The time to compare: the solve time if all jobs are solves, otherwise the runtime."""
         return self.metric("solve_seconds" if _are_solves(self.jobs) else "runtime_seconds")
 
     @property
     def energy(self) -> Metric:
-        """The solves' own energy if any has it, and otherwise that of the whole jobs."""
+        """The energy to compare: that of the solves if it is known, otherwise of whole jobs."""
         return self.metric(_energy_column(self.jobs))
 
     def metric(self, column: str) -> Metric:
-        """Describe a column. Beside a solve's figures, the whole job's energy has to say so."""
+        """Return the `Metric` for a column, in a unit that suits these jobs' values.
+
+        `energy_joules` is titled "Whole job's energy", to distinguish it from the energy of a
+        solve.
+        """
         metric = Metric.of(self.jobs[column], self.energy_is_estimate)
         return replace(metric, title="Whole job's energy") if column == "energy_joules" else metric
 
     def known(self, *columns: str) -> list[Metric]:
+        """Return a `Metric` for each of the columns in which at least one job has a value."""
         return [self.metric(c) for c in columns if c in self.jobs and self.jobs[c].count()]
 
     def values(self, column: str) -> dict[int, list[float]]:
@@ -164,44 +157,154 @@ class Configurations:
         return {number: median for number, (median, _) in self.counted_medians(column).items()}
 
     def counted_medians(self, column: str) -> dict[int, tuple[Estimate, int]]:
-        """Return the `medians`, each with the number of jobs that it rests on."""
-        as_read, shortest, longest = (_values_by_configuration(j, column) for j in self._by_clock)
+        """Return a column's median and the number of jobs behind it, by configuration number.
+
+        The median's interval allows for times in whole seconds. A configuration with no value is
+        left out.
+        """
+        as_read, shortest, longest = (
+            _values_by_configuration(j, column) for j in self._with_clock_error
+        )
         bounds, medians = bounds_of(column), {}
         for number, values in as_read.items():
             if shortest[number] == longest[number]:
                 median = median_of_repetitions(values)
             else:
-                median = median_between(values, shortest[number], longest[number])
+                median = median_with_clock_error(values, shortest[number], longest[number])
                 if not 0 < median.value < math.inf:  # Most of its times were read as 0 s.
                     continue
-            medians[number] = median.within(*bounds), len(values)
+            medians[number] = median.clipped(*bounds), len(values)
         return medians
 
     @cached_property
     def has_whole_seconds(self) -> bool:
         """Whether any of the jobs' times are in whole seconds."""
-        return any(self.jobs[reading_of(column)].count() for column in CLOCKED)
+        return any(self.jobs[reading_column(column)].count() for column in WHOLE_SECOND_COLUMNS)
 
     @cached_property
-    def _by_clock(self) -> list[pl.DataFrame]:
-        """The jobs with their times as read, and at the shortest and longest that those allow."""
-        moved = (with_moved_readings(self.jobs, side) for side in (0, -1, 1))
+    def _with_clock_error(self) -> list[pl.DataFrame]:
+        """Three copies of the jobs: with whole-second times as read, shortest and longest."""
+        moved = (with_shifted_readings(self.jobs, side) for side in (0, -1, 1))
         return [with_derived_metrics(jobs, self.tariff) for jobs in moved]
 
     def logarithms(self, column: str) -> pl.DataFrame:
-        """Return the `table` with the columns of `log_moments`, for a time or an energy."""
-        reading = pl.col(reading_of(column)) if column in CLOCKED else pl.lit(None, pl.Float64)
+        """Return the table of configurations with the statistics of a time's or energy's logarithm.
+
+        `log_moments` describes the added columns.
+        """
+        reading = (
+            pl.col(reading_column(column))
+            if column in WHOLE_SECOND_COLUMNS
+            else pl.lit(None, pl.Float64)
+        )
         jobs = self.jobs.select("configuration", value=column, reading=reading)
         moments = log_moments(jobs, ["configuration"])
         return self.table.join(moments, "configuration", maintain_order="left")
 
 
-def log_moments(jobs: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
-    """Give the `mean`, `median`, `variance` and `count` of the logarithm of each group's `value`.
+def read_for_comparison(
+    paths: Sequence[Path], where: Where, more: Collection[str] = ()
+) -> pl.DataFrame:
+    """Read the jobs that match `where`, with the columns for comparisons and those in `more`."""
+    present, wanted = present_columns(paths), {*_NEEDED_COLUMNS, *more}
+    columns = [name for name in present if name in wanted or name.startswith((PARAMETER, VARIABLE))]
+    return read_matching(paths, [*selection.COLUMNS, *columns], where)
 
-    `reading` repeats a value that is in whole seconds. The true mean may then lie `slack_down`
-    below or `slack_up` above, and rounding may hide a variance of `rounding`. A group with a
-    reading of 0 is left out, since its other readings alone would be too long.
+
+def configurations_in(
+    paths: Sequence[Path], where: Where, tariff: Tariff, more: Collection[str] = ()
+) -> list["Configurations"]:
+    """Read the jobs that match `where` from files, and group them by configuration.
+
+    There is one `Configurations` for each set of conditions (such as CPU and MPI), the largest
+    first. Raises `InputError` if no job ran to completion.
+    """
+    files = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+    return configurations_among(read_for_comparison(paths, where, more), tariff, files)
+
+
+def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> list["Configurations"]:
+    """Group jobs by configuration, separately for each set of conditions, the largest set first.
+
+    Raises `InputError` if no job ran to completion. `origin` names the jobs' files in that message.
+    """
+    selections = select_jobs(jobs, RAN_TO_THE_END, ())
+    if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):
+        cause = "; ".join(selections[0].notes)
+        raise InputError(f"{origin}: no solve or command ran to completion ({cause})")
+    return found
+
+
+def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Normalise the settings, so that equal settings compare equal whichever program wrote them.
+
+    Jobs that name no solver, kernel or command are dropped.
+    """
+    jobs = with_columns_present(jobs, *selection.COLUMNS, *_NEEDED_COLUMNS)
+    jobs = jobs.filter(pl.any_horizontal(pl.col("solver", "kernel", "command").is_not_null()))
+    is_run, is_kernel = pl.col("source") == "run", pl.col("kernel").is_not_null()
+    # A program that declares parameters is identified by them, and not by its arguments.
+    declared = pl.when(pl.col("parameters") != "{}").then(pl.col("command").str.extract(r"^(\S+)"))
+    # If a file does not record which argument was its output, another of the same command may.
+    without_output = pl.col("command_without_output").max().over("command")
+    of_a_run = pl.coalesce("program", declared, without_output, "command")
+    command = pl.when(is_run).then(of_a_run).otherwise("command")
+    is_older_campaign = (pl.col("source") == "campaign") & (pl.col("faults") > 0)
+    moment = pl.when(is_older_campaign).then(pl.lit(HALFWAY)).otherwise("fault_schedule")
+    return jobs.with_columns(
+        *(pl.col(name).fill_null(value) for name, value in _DEFAULTS.items()),
+        pl.when(~is_kernel).then(pl.col(f"^{PARAMETER}.*$")),
+        pl.when(pl.col("solver").is_not_null()).then(pl.col("precision", "tolerance")),
+        command=pl.when(~is_kernel).then(command),
+        compute_ranks=pl.coalesce("compute_ranks", "ranks"),
+        threads=pl.coalesce("threads", "blas_threads", 1),
+        fault_moment=pl.coalesce("fault_moment", moment),
+        disk_checkpoints=pl.col("checkpoint_dir").is_not_null(),
+    )
+
+
+def settings_among(jobs: pl.DataFrame) -> list[str]:
+    """List the settings that any of these jobs has, in the order in which they are shown."""
+    own = [name for name in jobs.columns if name.startswith((PARAMETER, VARIABLE))]
+    return [name for name in (*SETTINGS, *own) if jobs[name].count()]
+
+
+def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
+    """Return the names of the settings that are needed to distinguish the rows of a table.
+
+    These are the settings that vary, except for those, such as the grid, that only follow the
+    others.
+    """
+    varied = [name for name in settings if table[name].n_unique() > 1]
+    for name in (*FOLLOWERS, "fault_moment"):
+        others = [other for other in varied if other != name]
+        if others and table.n_unique(others) == len(table):
+            varied = others
+    return varied
+
+
+def describe(settings: Mapping[str, Any], names: Collection[str]) -> str:
+    """Return a short label for a configuration, made of those of its settings that are in `names`.
+
+    >>> describe({"solver": "lu", "size": 90, "block": 8}, ["solver", "size"])
+    'lu, n = 90'
+    """
+    phrases = (_phrase(name, value) for name, value in settings.items() if name in names)
+    return ", ".join(filter(None, phrases))
+
+
+def plain_name(setting: str) -> str:
+    """Return a setting's name without the column prefix `parameter_` or `env_`."""
+    return setting.removeprefix(PARAMETER).removeprefix(VARIABLE)
+
+
+def log_moments(jobs: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
+    """Return the `mean`, `median`, `variance` and `count` of log(`value`) for each group of jobs.
+
+    The input column `reading` repeats `value` where that is in whole seconds, and is otherwise
+    null. Such rounding means that the true mean may be `slack_down` lower or `slack_up` higher, and
+    that a variance of `rounding` may be hidden. A group with a reading of 0 is left out, because
+    its other readings alone would overestimate the time.
     """
     value, reading = pl.col("value"), pl.col("reading")
     jobs = jobs.filter(~(reading == 0).any().over(groups), value > 0)
@@ -221,37 +324,21 @@ def _values_by_configuration(jobs: pl.DataFrame, column: str) -> dict[int, list[
     return dict(known.agg(pl.col(column).cast(pl.Float64)).rows())
 
 
-def telling_apart(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
-    """The settings that it takes to tell the rows apart."""
-    varied = [name for name in settings if table[name].n_unique() > 1]
-    for name in (*FOLLOWERS, "fault_moment"):
-        others = [other for other in varied if other != name]
-        if others and table.n_unique(others) == len(table):
-            varied = others
-    return varied
-
-
-def describe(settings: Mapping[str, Any], names: Collection[str]) -> str:
-    """
-    >>> describe({"solver": "lu", "size": 90, "block": 8}, ["solver", "size"])
-    'lu, n = 90'
-    """
-    phrases = (_phrase(name, value) for name, value in settings.items() if name in names)
-    return ", ".join(filter(None, phrases))
-
-
-def plain_name(setting: str) -> str:
-    return setting.removeprefix(PARAMETER).removeprefix(VARIABLE)
-
-
 def _phrase(name: str, value: Any) -> str:
-    is_absence = name in ("faults", "random_faults", "faults_from_outside", "disk_checkpoints")
+    """Return one setting as part of a label, such as "4 ranks", or "" if it needs no mention."""
+    is_omitted_if_zero = name in (
+        "faults",
+        "random_faults",
+        "faults_from_outside",
+        "disk_checkpoints",
+    )
     if value is None and name.startswith(VARIABLE):
         return f"{plain_name(name)} unset"
-    if value is None or (is_absence and not value):
+    if value is None or (is_omitted_if_zero and not value):
         return ""
     text = setting_text(value)
-    forms = {"size": "n = {}", "faults": "{} lost", "disk_checkpoints": "checkpoints on disk"}
+    forms = {"size": "n = {}", "disk_checkpoints": "checkpoints on disk"}
+    forms |= {"faults": "1 fault" if value == 1 else "{} faults"}
     forms |= {"compute_ranks": "1 rank" if value == 1 else "{} ranks"}
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
     forms |= {"cpu_frequency_mhz": "{} MHz", "power_cap_watts": "capped at {} W"}
@@ -261,44 +348,17 @@ def _phrase(name: str, value: Any) -> str:
     return forms.get(name, f"{name} {{}}").format(text)
 
 
-def settings_among(jobs: pl.DataFrame) -> list[str]:
-    """List the settings that any of these jobs has, in the order in which they are shown."""
-    own = [name for name in jobs.columns if name.startswith((PARAMETER, VARIABLE))]
-    return [name for name in (*SETTINGS, *own) if jobs[name].count()]
-
-
-def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Give each setting one spelling, whatever wrote the job. Jobs that have none are dropped."""
-    jobs = with_columns_present(jobs, *selection.COLUMNS, *_USED)
-    jobs = jobs.filter(pl.any_horizontal(pl.col("solver", "kernel", "command").is_not_null()))
-    is_run, is_kernel = pl.col("source") == "run", pl.col("kernel").is_not_null()
-    # A program that declares its parameters is known by those, and not by its other words.
-    declared = pl.when(pl.col("parameters") != "{}").then(pl.col("command").str.extract(r"^(\S+)"))
-    # An older file does not say which argument was its output, but one of the same command may.
-    without_output = pl.col("command_without_output").max().over("command")
-    of_a_run = pl.coalesce("program", declared, without_output, "command")
-    command = pl.when(is_run).then(of_a_run).otherwise("command")
-    is_older_campaign = (pl.col("source") == "campaign") & (pl.col("faults") > 0)
-    moment = pl.when(is_older_campaign).then(pl.lit(HALFWAY)).otherwise("fault_schedule")
-    return jobs.with_columns(
-        *(pl.col(name).fill_null(value) for name, value in _IMPLIED.items()),
-        pl.when(~is_kernel).then(pl.col(f"^{PARAMETER}.*$")),
-        pl.when(pl.col("solver").is_not_null()).then(pl.col("precision", "tolerance")),
-        command=pl.when(~is_kernel).then(command),
-        compute_ranks=pl.coalesce("compute_ranks", "ranks"),
-        threads=pl.coalesce("threads", "blas_threads", 1),
-        fault_moment=pl.coalesce("fault_moment", moment),
-        disk_checkpoints=pl.col("checkpoint_dir").is_not_null(),
-    )
-
-
 def _without_disturbed(jobs: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Drop jobs that shared a node and solve energies too short to meter, and return notes too.
+
+    Jobs that shared a node are kept if their configuration has no others.
+    """
     is_shared = pl.col("node_shared").fill_null(False)
     kept = jobs.filter(~is_shared | is_shared.all().over("configuration"))
     is_unresolved = pl.col("solve_energy_too_short").fill_null(False)
     counts = {
         "jobs that shared a node with other work, left out": len(jobs) - len(kept),
-        "jobs that shared a node, kept and marked, as no other has their settings": len(
+        "jobs that shared a node, kept because no other job has their settings": len(
             kept.filter(is_shared)
         ),
         "solves too short for the meter, left out of energy": len(kept.filter(is_unresolved)),

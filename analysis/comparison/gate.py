@@ -1,6 +1,7 @@
-"""The regression gate: what became slower, and what could not be judged.
+"""The rules of `diff --fail-if-slower`, the regression gate.
 
-Whether each configuration's jobs finish as often after a change as they did before it.
+A configuration regresses if it became slower, or if its jobs finish less often. The gate also stops
+if the jobs cannot show whether that happened. docs/how-to/gate-ci.md states the rules for users.
 """
 
 import math
@@ -12,13 +13,21 @@ from fractions import Fraction
 from solvemeter.analysis.comparison.changes import OUTER_PHASES, Change, Comparison
 from solvemeter.analysis.comparison.matching import FINISHED, Matched
 
-#: These jobs had their chance and gave no answer. Any other unfinished job leaves that unknown.
+#: The statuses of jobs that ran and produced no answer. For any other unfinished job, it is unknown
+#: whether it would have succeeded.
 _FAILURES = ("failed", "singular", "unrecoverable", "unrecovered", "timeout")
+
+# An unresolved ratio stops the gate if it is this far above the allowed one. A whole job's time has
+# the wider margin because it includes the launch. tests/soaks/false_alarms.py measures how often
+# these margins stop unchanged code.
+_MARGIN, _WHOLE_JOB_MARGIN = 0.4, 0.7
+# However strict the limit, an unresolved phase must add this fraction to its job's time to count.
+_LEAST_FRACTION_OF_JOB = 0.05
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """How the jobs of one configuration ended on one side."""
+class _Outcomes:
+    """The number of jobs with each outcome, for one configuration on one side of a `diff`."""
 
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -32,7 +41,7 @@ class Outcomes:
 
     @property
     def lost(self) -> Counter[str]:
-        """The jobs that have no result: vanished, cancelled, never run, or without their file."""
+        """The counts of jobs with no result: vanished, cancelled, never run, or missing a file."""
         return self.counts - self.failed - Counter({FINISHED: self.finished})
 
     @property
@@ -41,30 +50,103 @@ class Outcomes:
         return self.finished + self.failed.total()
 
 
-def outcomes_by_configuration(matched: Matched) -> dict[int, tuple[Outcomes, Outcomes]]:
+def breakages(matched: Matched) -> Iterator[str]:
+    """Yield a message for each configuration whose jobs finish less often after the change.
+
+    An improvement in another configuration does not compensate for it.
+    """
+    for number, (before, after) in _outcomes_by_configuration(matched).items():
+        if regression := _describe_regression(before, after):
+            yield f"{matched.labels[number]}: {regression}"
+
+
+def slowdowns(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
+    """Return the times that rose significantly and by more than `allowed_ratio`, worst first."""
+    higher = (change for change in _times(changes) if change.ratio.verdict == "higher")
+    slower = (change for change in higher if change.ratio.value > allowed_ratio)
+    return sorted(slower, key=lambda change: -change.ratio.value)
+
+
+def doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
+    """Return the times that rose by more than `allowed_ratio` but within the noise, worst first."""
+    unresolved = (change for change in _times(changes) if change.ratio.verdict == "unresolved")
+    above = (change for change in unresolved if change.ratio.value > allowed_ratio)
+    return sorted(above, key=lambda change: -change.ratio.value)
+
+
+def serious_doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
+    """Return the rises in time that are within the noise but too large to pass, the worst first.
+
+    Such a ratio is far above `allowed_ratio`. A phase counts only if its rise alone would take its
+    whole job past the limit.
+    """
+    job_seconds = {
+        (change.number, change.conditions): change.before
+        for change in changes
+        if change.metric == "runtime_seconds"
+    }
+    min_fraction = max(allowed_ratio - 1, _LEAST_FRACTION_OF_JOB)
+
+    def is_serious(change: Change) -> bool:
+        margin = _WHOLE_JOB_MARGIN if change.metric == "runtime_seconds" else _MARGIN
+        # The launcher's own phases are often this noisy.
+        if change.ratio.value <= allowed_ratio + margin or change.phase in OUTER_PHASES:
+            return False
+        if change.phase is None:
+            return True
+        rise_seconds = change.before * (change.ratio.value - 1)
+        return rise_seconds > min_fraction * job_seconds.get((change.number, change.conditions), 0)
+
+    return list(filter(is_serious, doubts(changes, allowed_ratio)))
+
+
+def unjudged(comparison: Comparison, matched: Matched, allowed_ratio: float) -> Iterator[str]:
+    """Yield a message for each reason why the gate cannot decide whether a configuration is slower.
+
+    The reasons are a lack of repetitions or of comparable times, a large rise that is within the
+    noise, and a phase that has disappeared.
+    """
+    times = _times(comparison.changes)
+    compared = {change.number for change in times}
+    with_interval = {change.number for change in times if change.ratio.low is not None}
+    for number, (before, after) in _outcomes_by_configuration(matched).items():
+        if before.finished and after.finished and number not in with_interval:
+            if number in compared:
+                cause = "one job gives no estimate of the noise, so the jobs must be repeated"
+            else:
+                cause = "it has no time, since its jobs restarted, resumed or missed checkpoints"
+            yield f"{matched.labels[number]}: {cause}"
+    if not compared:
+        yield "any configuration: none has a time on both sides"
+    for change in serious_doubts(comparison.changes, allowed_ratio):
+        yield (
+            f"{change.label}: its {change.figure} takes {change.ratio} times as long as before, "
+            "which is within the noise; run more repetitions"
+        )
+    for label, phase in comparison.lost_phases:
+        yield f"{label}: the phase {phase} is absent after the change"
+
+
+def _outcomes_by_configuration(matched: Matched) -> dict[int, tuple[_Outcomes, _Outcomes]]:
     """Count the outcomes before and after, by the configuration's number."""
-    found: dict[int, tuple[Outcomes, Outcomes]] = defaultdict(lambda: (Outcomes(), Outcomes()))
+    found: dict[int, tuple[_Outcomes, _Outcomes]] = defaultdict(lambda: (_Outcomes(), _Outcomes()))
     counts = matched.jobs.group_by("number", "side", "outcome", maintain_order=True).len()
     for number, side, outcome, count in counts.rows():
         found[number][side].counts[outcome] = count
     return dict(found)
 
 
-def breakages(matched: Matched) -> Iterator[str]:
-    """Describe each configuration that fares worse afterwards. No other can make up for it."""
-    for number, (before, after) in outcomes_by_configuration(matched).items():
-        if fault := _what_broke(before, after):
-            yield f"{matched.labels[number]}: {fault}"
+def _describe_regression(before: _Outcomes, after: _Outcomes) -> str | None:
+    """Describe how a configuration's job outcomes became worse, or return None if they did not.
 
-
-def _what_broke(before: Outcomes, after: Outcomes) -> str | None:
-    """Compare shares of jobs, since the two sides may differ in their repetitions."""
+    Fractions of jobs are compared, because the two sides may have different numbers of repetitions.
+    """
     jobs_before, jobs_after = before.counts.total(), after.counts.total()
     if before.finished and not jobs_after:
-        return "it finished before, and is absent afterwards"
+        return "it finished before the change, but has no jobs after it"
 
     failed_before, failed_after = before.failed.total(), after.failed.total()
-    excess = math.ceil(failed_after - _share(failed_before, before.decided) * after.decided)
+    excess = math.ceil(failed_after - _fraction(failed_before, before.decided) * after.decided)
     if excess > 0:
         return (
             f"{excess:,} more {'job' if excess == 1 else 'jobs'} failed: {_listed(after.failed)} "
@@ -72,7 +154,7 @@ def _what_broke(before: Outcomes, after: Outcomes) -> str | None:
         )
 
     lost_before, lost_after = before.lost.total(), after.lost.total()
-    has_lost_more = _share(lost_after, jobs_after) > _share(lost_before, jobs_before)
+    has_lost_more = _fraction(lost_after, jobs_after) > _fraction(lost_before, jobs_before)
     if has_lost_more or (lost_after and not after.finished):
         return (
             f"jobs have no result: {_listed(after.lost)} of {jobs_after:,}, "
@@ -81,81 +163,12 @@ def _what_broke(before: Outcomes, after: Outcomes) -> str | None:
     return None
 
 
-def _share(part: int, whole: int) -> Fraction:
+def _fraction(part: int, whole: int) -> Fraction:
     return Fraction(part, whole or 1)
 
 
 def _listed(counts: Counter[str]) -> str:
     return " and ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
-
-
-# An unresolved ratio stops the gate if it is this far above the allowed one. A whole job's time has
-# the wider margin because it includes the launch. `figures/alarms.py` gives the false alarms.
-_MARGIN, _MARGIN_OF_A_WHOLE_JOB = 0.4, 0.7
-# However strict the limit, an unresolved phase must have added this share to its job's time.
-_LEAST_SHARE_OF_A_JOB = 0.05
-
-
-def slowdowns(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
-    """Return the times that are resolved as higher, and are above the ratio. The worst is first."""
-    higher = (change for change in _times(changes) if change.ratio.verdict == "higher")
-    slower = (change for change in higher if change.ratio.value > allowed_ratio)
-    return sorted(slower, key=lambda change: -change.ratio.value)
-
-
-def doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
-    """Return the times that are above the ratio, but within the noise. The worst is first."""
-    unresolved = (change for change in _times(changes) if change.ratio.verdict == "unresolved")
-    above = (change for change in unresolved if change.ratio.value > allowed_ratio)
-    return sorted(above, key=lambda change: -change.ratio.value)
-
-
-def serious_doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
-    """Return the `doubts` that are too far above the ratio to pass. The worst is first.
-
-    A phase counts only if its rise alone would take its whole job past the limit.
-    """
-    job_seconds = {
-        (change.number, change.conditions): change.before
-        for change in changes
-        if change.metric == "runtime_seconds"
-    }
-    least_share = max(allowed_ratio - 1, _LEAST_SHARE_OF_A_JOB)
-
-    def is_serious(change: Change) -> bool:
-        margin = _MARGIN_OF_A_WHOLE_JOB if change.metric == "runtime_seconds" else _MARGIN
-        # A launcher's own phases are that noisy as a rule.
-        if change.ratio.value <= allowed_ratio + margin or change.phase in OUTER_PHASES:
-            return False
-        if change.phase is None:
-            return True
-        rise_seconds = change.before * (change.ratio.value - 1)
-        return rise_seconds > least_share * job_seconds.get((change.number, change.conditions), 0)
-
-    return list(filter(is_serious, doubts(changes, allowed_ratio)))
-
-
-def unjudged(comparison: Comparison, matched: Matched, allowed_ratio: float) -> Iterator[str]:
-    """Say which configurations finished on both sides and still cannot be passed, and why."""
-    times = _times(comparison.changes)
-    compared = {change.number for change in times}
-    judged = {change.number for change in times if change.ratio.low is not None}
-    for number, (before, after) in outcomes_by_configuration(matched).items():
-        if before.finished and after.finished and number not in judged:
-            if number in compared:
-                cause = "it needs repeated jobs, since one alone tells nothing of noise"
-            else:
-                cause = "its jobs were restarted, resumed or short of checkpoints, so have no time"
-            yield f"{matched.labels[number]}: {cause}"
-    if not compared:
-        yield "any configuration: none has a time on both sides"
-    for change in serious_doubts(comparison.changes, allowed_ratio):
-        yield (
-            f"{change.label}: its {change.figure} is {change.ratio} times that before, "
-            "which needs more repetitions to resolve"
-        )
-    for label, phase in comparison.lost_phases:
-        yield f"{label}: the phase {phase} is absent afterwards"
 
 
 def _times(changes: Sequence[Change]) -> list[Change]:

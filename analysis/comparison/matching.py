@@ -1,6 +1,6 @@
-"""The jobs from before and after a change, each with the configuration that it belongs to.
+"""Matching the jobs from before and after a change to the configurations that they belong to.
 
-A job that did not finish belongs to a configuration too, though it lacks some of its settings.
+A job that did not finish also belongs to a configuration, although it lacks some of its settings.
 """
 
 import shlex
@@ -13,9 +13,9 @@ import polars as pl
 from solvemeter.analysis.comparison.configurations import (
     FOLLOWERS,
     describe,
+    distinguishing_settings,
     read_for_comparison,
     settings_among,
-    telling_apart,
     with_plain_settings,
 )
 from solvemeter.analysis.jobs.columns import Where, matching, resolve_columns
@@ -25,15 +25,21 @@ from solvemeter.harness.records.configuration import PARAMETER
 from solvemeter.harness.records.result import SUCCEEDED
 from solvemeter.harness.storage.output import spools_in
 
-FINISHED, WITHOUT_FIGURES = "finished", "with a damaged or missing file"
-#: A run chooses these settings itself, or reads them from its input. Its result tells them.
-_TOLD_BY_A_RESULT = (*FOLLOWERS, "size", "compute_ranks", "matrix", "rhs")
-_NAME_OF_A_SINGLE_ONE = ("size", "compute_ranks")
+#: The outcomes of a job that succeeded. Any other job's outcome is its status.
+FINISHED, _NO_METRICS = "finished", "with a damaged or missing file"
+#: A run chooses these settings itself, or reads them from its input, so only its result has them.
+_KNOWN_ONLY_FROM_RESULT = (*FOLLOWERS, "size", "compute_ranks", "matrix", "rhs")
+#: The settings that label a configuration if there is no other to distinguish it from.
+_FALLBACK_LABEL_SETTINGS = ("size", "compute_ranks")
 
 
 @dataclass(frozen=True)
 class Side:
-    """The jobs of one dataset, run, or folder of them. `is_chosen` marks those that match."""
+    """One side of a `diff`: the jobs of a dataset, a run, or a directory of them.
+
+    In `jobs`, `is_chosen` marks the jobs that match `--where`. `may_match` marks those that have no
+    value in a column that `--where` tests.
+    """
 
     origin: Path
     files: list[Path]
@@ -41,13 +47,17 @@ class Side:
 
     @classmethod
     def read(cls, origin: Path, where: Where, more: Collection[str]) -> "Side":
-        """Read every job. `may_match` marks those that lack a column which `where` asks about."""
+        """Read all jobs of a file or directory, and mark those that match `where`.
+
+        `more` names further columns to read. Raises `InputError` if a job there has not written its
+        file.
+        """
         for spool in spools_in(origin):
-            remedy = f"let it end, or run: solvemeter recover {shlex.quote(str(spool))}"
+            remedy = f"wait for it to end, or run: solvemeter recover {shlex.quote(str(spool))}"
             raise InputError(f"a job in {origin} has not finished its file; {remedy}")
         files = sorted(origin.glob("*.h5")) if origin.is_dir() else [origin]
         if not files:
-            raise InputError(f"the folder {origin} has no .h5 file")
+            raise InputError(f"the directory {origin} has no .h5 file")
         asked = resolve_columns([name for name, _ in where], files)
         jobs = read_for_comparison(files, (), [*more, *asked, "name"])
         is_chosen = pl.col("job").is_in(matching(jobs, where)["job"].implode())
@@ -56,9 +66,10 @@ class Side:
 
 
 def read_sides(origins: Sequence[Path], where: Where, more: Collection[str]) -> list[Side]:
-    """Read each side, so that a command's output path is left out on both or on neither.
+    """Read the jobs of each side of a `diff`, with their commands in a comparable form.
 
-    An older baseline does not say which of its arguments was that path.
+    A command's output path must be ignored on both sides or on neither. A file may not record which
+    argument was that path, so each side uses what the other recorded for the same command.
     """
     sides = [Side.read(origin, where, more) for origin in origins]
     columns = ["command", "command_without_output"]
@@ -75,10 +86,10 @@ def read_sides(origins: Sequence[Path], where: Where, more: Collection[str]) -> 
 
 @dataclass(frozen=True)
 class Matched:
-    """The configurations of two sides, under numbers that both share.
+    """The jobs of both sides of a `diff`, assigned to configurations with common numbers.
 
-    `jobs` has each job's `side` (0 is before), its row `job` there, its `outcome` and its
-    configuration's `number`. `settings` and `labels` are by that number.
+    `jobs` has each job's `side` (0 is before, 1 is after), its row `job` on that side, its
+    `outcome` and its configuration's `number`. `settings` and `labels` are keyed by that number.
     """
 
     jobs: pl.DataFrame
@@ -87,13 +98,14 @@ class Matched:
 
     @classmethod
     def of(cls, before: Side, after: Side) -> "Matched":
+        """Assign the jobs of both sides to configurations, including jobs that did not finish."""
         sides = [_with_outcomes(side.jobs, index) for index, side in enumerate((before, after))]
         jobs = pl.concat(sides, how="diagonal_relaxed")
         # The user's parameters may be numbers on one side and text on the other.
         jobs = jobs.with_columns(pl.col(f"^{PARAMETER}.*$").cast(pl.String))
         if not (keys := _shared_settings(jobs)):
             raise InputError(f"neither {before.origin} nor {after.origin} has a solve or a command")
-        jobs = _with_settings_of_twins(_with_settings_of_namesakes(jobs, keys), keys)
+        jobs = _completed_by_other_settings(_completed_by_name(jobs, keys), keys)
         jobs = jobs.sort(keys, maintain_order=True).with_columns(number=pl.struct(keys).rle_id())
         is_unfinished, is_chosen = pl.col("outcome") != FINISHED, pl.col("is_chosen")
         jobs = jobs.filter(
@@ -101,7 +113,7 @@ class Matched:
         )
 
         table = jobs.unique("number", maintain_order=True)
-        named = [keys[0], *(telling_apart(table, keys) or _NAME_OF_A_SINGLE_ONE)]
+        named = [keys[0], *(distinguishing_settings(table, keys) or _FALLBACK_LABEL_SETTINGS)]
         settings = dict(zip(table["number"], table[keys].to_dicts(), strict=True))
         labels = {number: describe(row, named) for number, row in settings.items()}
         return cls(jobs.select("side", "job", "outcome", "number"), settings, labels)
@@ -112,29 +124,32 @@ class Matched:
 
 
 def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
-    """Add each job's `outcome`, which is its status unless it succeeded."""
+    """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status."""
     jobs = with_plain_settings(with_columns_present(jobs, "name"))
     jobs = jobs.remove(pl.col("status") == "superseded")
     time = pl.when(pl.col("solver").is_null()).then("runtime_seconds").otherwise("solve_seconds")
     # A campaign's journal still says that a job passed after its file has been lost.
     is_lost = pl.col("flags").str.contains(FILE_LOST).fill_null(False)
-    has_figures = ~is_lost & (time.is_not_null() | pl.col("resumed_from_step").is_not_null())
-    success = pl.when(has_figures).then(pl.lit(FINISHED)).otherwise(pl.lit(WITHOUT_FIGURES))
+    has_metrics = ~is_lost & (time.is_not_null() | pl.col("resumed_from_step").is_not_null())
+    success = pl.when(has_metrics).then(pl.lit(FINISHED)).otherwise(pl.lit(_NO_METRICS))
     outcome = pl.when(pl.col("status").is_in(SUCCEEDED)).then(success).otherwise("status")
     return jobs.with_columns(side=side, outcome=outcome.fill_null("unknown"))
 
 
 def _shared_settings(jobs: pl.DataFrame) -> list[str]:
-    """List the settings to match by. An older file may not tell what its runs chose."""
+    """Return the names of the settings by which the jobs of the two sides are matched.
+
+    The nodes, grid and block size are left out if one side's files do not record them.
+    """
     finished = jobs.filter(outcome=FINISHED).partition_by("side")
-    untold = [name for name in FOLLOWERS if any(not side[name].count() for side in finished)]
-    return [name for name in settings_among(jobs) if name not in untold]
+    unrecorded = [name for name in FOLLOWERS if any(not side[name].count() for side in finished)]
+    return [name for name in settings_among(jobs) if name not in unrecorded]
 
 
-def _with_settings_of_namesakes(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Give a campaign's unfinished job the settings that it had where it finished.
+def _completed_by_name(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Copy settings to a campaign's unfinished jobs from finished jobs with the same name.
 
-    A job's name is a hash of what was asked of it, so it is the same on both sides.
+    A job's name is a hash of its requested settings, so it is the same on both sides.
     """
     is_named = (pl.col("source") == "campaign") & pl.col("name").is_not_null()
     finished = jobs.filter(is_named, outcome=FINISHED).select("name", *keys).unique("name")
@@ -142,19 +157,21 @@ def _with_settings_of_namesakes(jobs: pl.DataFrame, keys: list[str]) -> pl.DataF
     return _updated(jobs, unfinished.join(finished, "name").drop("name"))
 
 
-def _with_settings_of_twins(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+def _completed_by_other_settings(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Complete an unfinished job's settings from a finished job that agrees in all the others."""
     finished = jobs.filter(outcome=FINISHED).select(keys).unique(maintain_order=True)
     unmatched = jobs.select("side", "job", *keys).join(finished, keys, "anti", nulls_equal=True)
-    open_keys = [name for name in keys if name in _TOLD_BY_A_RESULT or name.startswith(PARAMETER)]
+    open_keys = [
+        name for name in keys if name in _KNOWN_ONLY_FROM_RESULT or name.startswith(PARAMETER)
+    ]
     unknown = [pl.col(name).is_null() for name in open_keys]
     for are_unknown, group in unmatched.group_by(unknown) if unknown else ():
         lacking = [
             name for name, is_unknown in zip(open_keys, are_unknown, strict=True) if is_unknown
         ]
         known = [name for name in keys if name not in lacking]
-        twins = finished.unique(known, keep="first")
-        jobs = _updated(jobs, group.drop(lacking).join(twins, known, nulls_equal=True))
+        matches = finished.unique(known, keep="first")
+        jobs = _updated(jobs, group.drop(lacking).join(matches, known, nulls_equal=True))
     return jobs
 
 

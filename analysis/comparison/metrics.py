@@ -1,4 +1,4 @@
-"""The figures that jobs are compared by, each in a unit that suits its values."""
+"""The metrics by which jobs are compared: their titles, display units and derivation."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from solvemeter.analysis.formatting import is_setting
 from solvemeter.analysis.jobs.schema import GIGAFLOP_OF_A_SOLVE, JOULES_PER_KWH
 from solvemeter.analysis.uncertainty import Estimate, digits
 
-#: By the ending of a column's name: each unit, its size, and the least value that it is used for.
+#: The display units for each suffix of a column's name, as (unit, size, smallest value it suits).
 _UNITS = {
     "joule_seconds": (("J·s", 1, 0), ("kJ·s", 1e3, 1e4), ("MJ·s", 1e6, 1e7), ("GJ·s", 1e9, 1e10)),
     "seconds": (("ms", 1e-3, 0), ("s", 1, 0.05), ("h", 3600, 36_000)),
@@ -26,17 +26,21 @@ _TITLES = {
     "job_energy_delay_joule_seconds": "Whole job's energy × delay",
     **{"carbon_grams": "CO₂", "cost": "Cost"},
 }
-#: The figures that `with_derived_metrics` works out from a solve's energy, and from a whole job's.
+#: The metrics that are derived from a solve's energy, from a whole job's energy, and from a tariff.
 FROM_SOLVE_ENERGY = ("gflops_per_watt", "energy_delay_joule_seconds")
 FROM_JOB_ENERGY = ("job_gflops_per_watt", "job_energy_delay_joule_seconds")
 CHARGES = ("carbon_grams", "cost")
-_SHARE_ENDINGS = ("_efficiency", "load_balance", "_share")
-_FROM_ENERGY = ("joule", "per_watt", "carbon_grams", "cost")
+_FRACTION_SUFFIXES = ("_efficiency", "load_balance", "_share")
+_ENERGY_NAME_PARTS = ("joule", "per_watt", "carbon_grams", "cost")
 
 
 @dataclass(frozen=True)
 class Metric:
-    """One `unit` is `unit_size` of what its column counts."""
+    """A column of the job table, with the title and the unit in which it is displayed.
+
+    `unit_size` is the display unit in the column's own unit, such as 3600 for joules shown as Wh.
+    `is_estimate` is true if the metric is based on estimated energy.
+    """
 
     column: str
     title: str
@@ -46,70 +50,83 @@ class Metric:
 
     @classmethod
     def of(cls, values: pl.Series, energy_is_estimate: bool) -> "Metric":
+        """Return the metric for a column, in a unit that suits the median of its values."""
         typical = values.cast(pl.Float64).abs().to_frame().median().item()
         return cls.suiting(values.name, typical, energy_is_estimate)
 
     @classmethod
     def suiting(cls, column: str, typical: float | None, energy_is_estimate: bool) -> "Metric":
+        """Return the metric for a column, in a unit that suits the value `typical`."""
         units = next((u for end, u in _UNITS.items() if column.endswith(end)), (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
-        is_estimate = energy_is_estimate and any(word in column for word in _FROM_ENERGY)
+        is_estimate = energy_is_estimate and any(word in column for word in _ENERGY_NAME_PARTS)
         return cls(column, _TITLES.get(column, column), unit, size, is_estimate)
 
     @property
     def label(self) -> str:
+        """The title with its unit, such as "Energy (J, estimate)", for an axis or a heading."""
         remarks = [self.unit] * bool(self.unit) + ["estimate"] * self.is_estimate
         return f"{self.title} ({', '.join(remarks)})" if remarks else self.title
 
     @property
     def name(self) -> str:
-        """Where a ratio leaves it no unit."""
+        """The title without a unit, such as "Energy (estimate)", for labelling a ratio."""
         return self.title + " (estimate)" * self.is_estimate
 
     def scaled(self, estimate: Estimate) -> Estimate:
+        """Convert an estimate from the column's unit to the display unit."""
         return estimate.times(1 / self.unit_size)
 
-    def spell(self, estimate: Estimate) -> str:
+    def format(self, estimate: Estimate) -> str:
+        """Format an estimate for use in a sentence, such as "an estimated 2 Wh (1.9 to 2.1)"."""
         value, _, interval = str(self.scaled(estimate)).partition(" ")
         words = ["an estimated"] * self.is_estimate + [value, self.unit, interval]
         return " ".join(filter(None, words))
 
 
 def bounds_of(column: str) -> tuple[float, float]:
-    """Return the least and the most that a column's values can be."""
-    is_share = column.endswith(_SHARE_ENDINGS) and not is_setting(column)
-    return (0.0, 1.0) if is_share else (-math.inf, math.inf)
+    """Return the lowest and highest possible values of a column: 0 and 1 for a fraction."""
+    is_fraction = column.endswith(_FRACTION_SUFFIXES) and not is_setting(column)
+    return (0.0, 1.0) if is_fraction else (-math.inf, math.inf)
 
 
-def spell_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
-    return Metric.suiting(column, amount, energy_is_estimate).spell(Estimate(amount))
+def format_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
+    """Format a value of a column with a unit that suits it, such as "an estimated 2 Wh"."""
+    return Metric.suiting(column, amount, energy_is_estimate).format(Estimate(amount))
 
 
 @dataclass(frozen=True)
 class Tariff:
-    """The user's own figures for a kilowatt-hour. The price is in the user's currency."""
+    """The CO₂ emission and the price of a kilowatt-hour, as the user gave them.
+
+    The price is in the user's own currency.
+    """
 
     carbon_grams_per_kwh: float | None = None
     price_per_kwh: float | None = None
 
     def per_joule(self) -> dict[str, float]:
+        """Return the given rates per joule, keyed by their columns `carbon_grams` and `cost`."""
         rates = {"carbon_grams": self.carbon_grams_per_kwh, "cost": self.price_per_kwh}
         return {name: rate / JOULES_PER_KWH for name, rate in rates.items() if rate is not None}
 
     def describe(self) -> str:
-        rates = {"g of CO₂": self.carbon_grams_per_kwh, "in money": self.price_per_kwh}
-        given = (f"{digits(rate)} {unit}" for unit, rate in rates.items() if rate is not None)
-        return f"{' and '.join(given)} a kWh" if self.per_joule() else ""
+        """Return the rates as a phrase, such as "250 g of CO₂ per kWh", or "" if none is given."""
+        rates = {"{} g of CO₂": self.carbon_grams_per_kwh, "a price of {}": self.price_per_kwh}
+        given = (form.format(digits(rate)) for form, rate in rates.items() if rate is not None)
+        return f"{' and '.join(given)} per kWh" if self.per_joule() else ""
 
 
 def seconds_covered_by(energy: str) -> pl.Expr:
+    """Select the time that an energy column covers: the whole job's runtime, or the solve time."""
     return pl.col("runtime_seconds" if energy == "energy_joules" else "solve_seconds")
 
 
 def with_derived_metrics(jobs: pl.DataFrame, tariff: Tariff) -> pl.DataFrame:
-    """Add the rates and products. Each rests on the job's own row alone, and has one meaning.
+    """Add Gflop/s, Gflop/s per watt, energy × delay, and the tariff's CO₂ and cost to each job.
 
-    A figure of the solve is unknown where the solve's energy is. A tariff covers the whole job.
+    Each is computed from the job's own row, so it means the same in every table. A metric of the
+    solve is null where the solve's energy is unknown. The tariff applies to the whole job's energy.
     """
     gigaflop = pl.when(pl.col("solver").is_not_null()).then(GIGAFLOP_OF_A_SOLVE)
     solve_joules, job_joules = pl.col("solve_energy_joules"), pl.col("energy_joules")

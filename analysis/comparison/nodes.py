@@ -1,4 +1,4 @@
-"""Each node beside the others that did the same work, which shows a slow or a hungry one."""
+"""Finding nodes that are slower, or draw more power, than others that did the same work."""
 
 import math
 from dataclasses import dataclass
@@ -7,73 +7,88 @@ from statistics import fmean, stdev
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import Configurations
-from solvemeter.analysis.comparison.ratio_intervals import reading_of
+from solvemeter.analysis.comparison.ratio_intervals import reading_column
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 
-#: The first ranks have a little more work than the others, so less than this means nothing.
+#: The first ranks have slightly more work than the others, so a smaller excess is not reported.
 _LEAST_EXCESS = 0.05
 
 
 @dataclass(frozen=True)
 class NodeRatios:
-    """By node, its figure over that of its peers. The intervals hold for all nodes together."""
+    """Each node's time or power, divided by that of the other nodes for the same work.
+
+    `quantity` is "time" or "power". If `is_of_whole_jobs`, the values are those of the jobs that
+    ran on the node, and not the node's own. The 95% intervals hold for all nodes together.
+    """
 
     title: str
-    fault: str
+    quantity: str
+    is_of_whole_jobs: bool
     by_node: dict[str, Estimate]
 
-    def standing_out(self) -> list[str]:
-        """The worst first. Where a single job leaves no interval, twice the excess is asked for."""
+    def outliers(self) -> list[str]:
+        """Return the nodes whose ratio is clearly more than 5% too high, the highest first.
 
-        def stands_out(ratio: Estimate) -> bool:
+        A ratio from a single job has no interval, so it must be more than 10% too high.
+        """
+
+        def is_outlier(ratio: Estimate) -> bool:
             if ratio.low is None:
                 return ratio.value > 1 + 2 * _LEAST_EXCESS
             return ratio.verdict == "higher" and ratio.value > 1 + _LEAST_EXCESS
 
-        nodes = [node for node, ratio in self.by_node.items() if stands_out(ratio)]
+        nodes = [node for node, ratio in self.by_node.items() if is_outlier(ratio)]
         return sorted(nodes, key=lambda node: -self.by_node[node].value)
 
 
 def compare_nodes(configurations: Configurations, nodes: pl.DataFrame) -> list[NodeRatios]:
-    """From each node's own figures in `nodes`, or else from those of the jobs that it was in."""
-    # The condition number changes no work, so the study's twins serve as repetitions.
+    """Compare each node's time and power with those of other nodes that did the same work.
+
+    The measurements by node in `nodes` are used if they allow a comparison. Otherwise a node is
+    given the time and power of the whole jobs that ran on it. The result is empty for fewer than
+    two nodes.
+    """
+    # The condition number does not change the work, so jobs that differ only in it, as those of
+    # C6EnPLS do, count as repetitions.
     work = pl.struct(name for name in configurations.settings if name != "condition").rank("dense")
     jobs = configurations.jobs.with_columns(work=work)
     if jobs["hosts"].drop_nulls().unique().str.split(",").explode().n_unique() < 2:
         return []
     own = nodes.join(jobs.select("job", "work"), "job")
     own = own.with_columns(pl.concat_list("node"), work=pl.struct("work", "ranks", "compute_ranks"))
-    whole = jobs.with_columns(
-        _if_resolved(configurations.time.column, configurations.time.column),
-        _if_resolved("mean_power_watts", "runtime_seconds"),
+    whole_jobs = jobs.with_columns(
+        _unless_too_short(configurations.time.column, configurations.time.column),
+        _unless_too_short("mean_power_watts", "runtime_seconds"),
         node=pl.col("hosts").str.split(","),
     )
     found = []
-    for fault, column, title, of_job, title_of_job in (
-        (
-            "slow",
-            "computing_seconds",
-            "Computing time",
-            configurations.time.column,
-            "Its jobs' time",
-        ),
-        ("hungry", "mean_power_watts", "Mean power", "mean_power_watts", "Its jobs' mean power"),
+    for quantity, column, title, job_column, job_title in (
+        ("time", "computing_seconds", "Computing time", configurations.time.column, "Job time"),
+        ("power", "mean_power_watts", "Mean power", "mean_power_watts", "Mean job power"),
     ):
-        if by_node := _over_peers(own, column):
-            found.append(NodeRatios(title, fault, by_node))
-        elif by_node := _over_peers(whole, of_job):
-            found.append(NodeRatios(title_of_job, fault, by_node))
+        if by_node := _ratios_to_other_nodes(own, column):
+            found.append(NodeRatios(title, quantity, False, by_node))
+        elif by_node := _ratios_to_other_nodes(whole_jobs, job_column):
+            found.append(NodeRatios(job_title, quantity, True, by_node))
     return found
 
 
-def _if_resolved(column: str, time: str) -> pl.Expr:
-    """Leave out the work that is so short that a clock of whole seconds could feign an excess."""
-    is_too_short = (pl.col(reading_of(time)).median() < 1 / _LEAST_EXCESS).over("work")
+def _unless_too_short(column: str, time: str) -> pl.Expr:
+    """Select `column`, but null where `time` is in whole seconds and is too short to compare.
+
+    Under 20 s, rounding alone could make a node seem 5% slower.
+    """
+    is_too_short = (pl.col(reading_column(time)).median() < 1 / _LEAST_EXCESS).over("work")
     return pl.when(~is_too_short.fill_null(False)).then(column)
 
 
-def _over_peers(readings: pl.DataFrame, column: str) -> dict[str, Estimate]:
-    """A reading's peers are those of the same `work` whose list `node` lacks its node."""
+def _ratios_to_other_nodes(readings: pl.DataFrame, column: str) -> dict[str, Estimate]:
+    """Return each node's mean ratio of `column` to the same work on other nodes, with its interval.
+
+    Each reading has a `work` key and a list `node`. For each of its nodes, it is compared with the
+    readings of the same `work` that do not involve that node.
+    """
     value = pl.col("value")
     readings = readings.filter(pl.col(column) > 0).select(
         "work", "node", value=pl.col(column).log()
@@ -81,11 +96,11 @@ def _over_peers(readings: pl.DataFrame, column: str) -> dict[str, Estimate]:
     readings = readings.with_columns(total=value.sum().over("work"), count=pl.len().over("work"))
     readings = readings.explode("node").drop_nulls("node")
     own_total, own_count = (each.over("work", "node") for each in (value.sum(), pl.len()))
-    peers = pl.col("count") - own_count
+    other_count = pl.col("count") - own_count
     readings = readings.select(
         "node",
-        excess=value - (pl.col("total") - own_total) / peers,
-        widening=1 + own_count / peers,  # The peers' mean has an error too.
+        excess=value - (pl.col("total") - own_total) / other_count,
+        widening=1 + own_count / other_count,  # The others' mean has an error too.
     ).filter(pl.col("widening").is_finite())
     by_node = readings.group_by("node").agg("excess", pl.mean("widening")).sort("node")
     ratios = {}

@@ -1,4 +1,4 @@
-"""What a solver, a tolerance and a fault cost, between configurations that differ in no more."""
+"""The cost of a solver, a tolerance or a fault, from pairs of otherwise equal configurations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,59 +11,82 @@ from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.uncertainty import Estimate, geometric_mean
 from solvemeter.harness.records.configuration import HALFWAY, SPREAD
 
-_INTERVALS = ("checkpoint_every", "mtbf_seconds")
-_FAULTS = ("faults", "random_faults", "faults_from_outside", "fault_moment")
+_CHECKPOINT_INTERVALS = ("checkpoint_every", "mtbf_seconds")
+_FAULT_SETTINGS = ("faults", "random_faults", "faults_from_outside", "fault_moment")
 #: The settings that say how a solve was protected, and from what.
-PROTECTION = ("solver", "tolerance", *_FAULTS, "fault_mode", *_INTERVALS, "disk_checkpoints")
-_BASELINES = ("lu", "scalapack")  # The first that a table has is what the others are divided by.
+PROTECTION = (
+    *("solver", "tolerance", *_FAULT_SETTINGS, "fault_mode"),
+    *(*_CHECKPOINT_INTERVALS, "disk_checkpoints"),
+)
+#: The other solvers are compared with the first of these that the jobs include.
+_BASELINES = ("lu", "scalapack")
 IS_FAULT_FREE = pl.sum_horizontal("faults", "random_faults", "faults_from_outside") == 0
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """`pairs` has a `configuration` and its `configuration_base` in each row."""
+    """Pairs of configurations that differ in one setting, from which its cost is estimated.
+
+    `changed` names the setting. `variant` and `base` describe the numerator and the denominator of
+    the ratio. Each row of `pairs` has the numbers of both, as `configuration` and
+    `configuration_base`.
+    """
 
     changed: str
-    ours: str
+    variant: str
     base: str
     pairs: pl.DataFrame
 
     @property
     def is_unrecovered(self) -> bool:
+        """Whether any of the pairs includes a job that never recovered from its fault."""
         return self.pairs["is_unrecovered"].any()
 
     @property
     def label(self) -> str:
-        return f"{self.ours} / {self.base}{' (never recovered)' * self.is_unrecovered}"
+        return f"{self.variant} / {self.base}{' (never recovered)' * self.is_unrecovered}"
 
 
 def pairings(configurations: Configurations) -> Iterator[Pairing]:
+    """Yield the comparisons of solvers, of tolerances and of faults that the jobs allow.
+
+    Each solver is compared with the baseline solver, each tolerance with no protection, and each
+    number of faults with none.
+    """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     solvers = sorted(solves["solver"].unique(), key=lambda name: (name not in _BASELINES, name))
     if not solvers:
         return
-    is_baseline, is_plain = pl.col("solver") == solvers[0], pl.col("tolerance") == 0
-    for changed, free, ours, base in (
-        ("solver", _INTERVALS, ~is_baseline, is_baseline),
-        ("tolerance", _INTERVALS, ~is_plain & IS_FAULT_FREE, is_plain & IS_FAULT_FREE),
-        ("faults", _FAULTS, ~IS_FAULT_FREE, IS_FAULT_FREE),
+    is_baseline, is_unprotected = pl.col("solver") == solvers[0], pl.col("tolerance") == 0
+    for changed, free, variant, base in (
+        ("solver", _CHECKPOINT_INTERVALS, ~is_baseline, is_baseline),
+        (
+            "tolerance",
+            _CHECKPOINT_INTERVALS,
+            ~is_unprotected & IS_FAULT_FREE,
+            is_unprotected & IS_FAULT_FREE,
+        ),
+        ("faults", _FAULT_SETTINGS, ~IS_FAULT_FREE, IS_FAULT_FREE),
     ):
         keys = [name for name in configurations.settings if name not in (changed, *free)]
-        pairs = _nearest(solves.filter(ours), solves.filter(base), keys)
+        pairs = _nearest_pairs(solves.filter(variant), solves.filter(base), keys)
         named = ["solver", *(name for name in PROTECTION[1:] if name in configurations.swept)]
-        of_base = [name for name in _INTERVALS if name in named and changed == "solver"]
+        of_base = [name for name in _CHECKPOINT_INTERVALS if name in named and changed == "solver"]
         groups = [*named, *(f"{name}_base" for name in of_base)]
         for _, own in pairs.sort(groups).group_by(groups, maintain_order=True):
             first = own.row(0, named=True)
             base_row = {"solver": solvers[0]} | {name: first[f"{name}_base"] for name in of_base}
             words = {"solver": describe(base_row, base_row), "tolerance": "unprotected"}
-            yield Pairing(changed, describe(first, named), words.get(changed, "none lost"), own)
+            yield Pairing(changed, describe(first, named), words.get(changed, "no faults"), own)
 
 
 def ratios(
     configurations: Configurations, metric: Metric, among: Sequence[Pairing]
 ) -> list[Estimate | None]:
-    """Give each pairing's ratio of medians. Of several pairs, it is their geometric mean."""
+    """Return each pairing's ratio of the medians of a metric, or None if no pair has the metric.
+
+    If a pairing has several pairs, its ratio is the geometric mean of theirs.
+    """
     measured = pairs_with_ratios(configurations, metric, among)
     return [_mean_ratio(pairs) if len(pairs) else None for pairs in measured]
 
@@ -71,9 +94,10 @@ def ratios(
 def pairs_with_ratios(
     configurations: Configurations, metric: Metric, among: Sequence[Pairing]
 ) -> list[pl.DataFrame]:
-    """Give each pairing's pairs that have the metric, with the `log_ratio` of their medians."""
+    """Return each pairing's pairs that have the metric, with the `log_ratio` of their medians."""
     moments = configurations.logarithms(metric.column)
-    if metric.column.endswith("joules") and not metric.is_estimate:  # A meter counts others' work.
+    if metric.column.endswith("joules") and not metric.is_estimate:
+        # On a shared node, the meter also counts the energy of other programs.
         moments = moments.remove(pl.col("caveat").str.contains("shared node"))
     moments = moments.select("configuration", *LOG_MOMENTS)
     of_base = moments.rename("{}_base".format)
@@ -84,38 +108,54 @@ def pairs_with_ratios(
     return [pairs.with_columns(log_ratio=log_ratio) for pairs in joined]
 
 
-def over_plain_solves(
+def slowdowns_over_unprotected(
     configurations: Configurations, numbers: Sequence[int]
 ) -> list[Estimate | None]:
-    """Divide these configurations' solve times by those with no protection and no faults."""
+    """Return each numbered configuration's solve time relative to an unprotected, fault-free one.
+
+    The ratio is None where no such configuration with otherwise equal settings was run.
+    """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
-    plain = solves.filter(pl.col("tolerance") == 0, IS_FAULT_FREE, ~pl.col("disk_checkpoints"))
-    free = ("tolerance", *_FAULTS, *_INTERVALS, "disk_checkpoints")
+    unprotected = solves.filter(
+        pl.col("tolerance") == 0, IS_FAULT_FREE, ~pl.col("disk_checkpoints")
+    )
+    free = ("tolerance", *_FAULT_SETTINGS, *_CHECKPOINT_INTERVALS, "disk_checkpoints")
     keys = [name for name in configurations.settings if name not in free]
-    pairs = _nearest(solves.filter(pl.col("configuration").is_in(numbers)), plain, keys)
+    pairs = _nearest_pairs(solves.filter(pl.col("configuration").is_in(numbers)), unprotected, keys)
     among = [Pairing("tolerance", "", "", pairs.filter(configuration=n)) for n in numbers]
     return ratios(configurations, configurations.metric("solve_seconds"), among)
 
 
 def note_on_checkpoint_faults(configurations: Configurations) -> str | None:
-    """Half of the steps is the second of the quarters after which LU takes its checkpoints."""
-    moment, has_quarters = pl.col("fault_moment"), pl.all_horizontal(pl.col(_INTERVALS).is_null())
+    """Return a warning if faults in LU jobs occurred at a checkpoint, or None if none did.
+
+    Such a fault loses almost no work, so recovery looks too cheap. By default LU takes a checkpoint
+    after each quarter of its steps, so a fault halfway coincides with the second.
+    """
+    moment, has_quarters = (
+        pl.col("fault_moment"),
+        pl.all_horizontal(pl.col(_CHECKPOINT_INTERVALS).is_null()),
+    )
     is_halfway = (moment == HALFWAY) | moment.str.contains(r"^[\d,]+@(0\.50*|50%)$")
-    is_on_one = (pl.col("redone_steps") == 0) | (is_halfway & has_quarters)
+    is_at_checkpoint = (pl.col("redone_steps") == 0) | (is_halfway & has_quarters)
     is_lu = (pl.col("solver") == "lu") & (pl.col("tolerance") > 0) & (pl.col("faults") > 0)
-    if not (count := len(configurations.jobs.filter(is_lu, moment != SPREAD, is_on_one))):
+    if not (count := len(configurations.jobs.filter(is_lu, moment != SPREAD, is_at_checkpoint))):
         return None
     return (
-        f"In {count:,} of LU's jobs the fault fell on a checkpoint, or within a step or two of "
-        "one, so LU redid next to nothing and its recovery looks cheaper than it is on average. "
-        f'A campaign with fault_moment = "{SPREAD}" compares fairly.'
+        f"In {count:,} of the LU jobs, the fault occurred at a checkpoint or within two steps of "
+        "one. LU then redoes almost no work, so its recovery looks cheaper than it is on average. "
+        f'For a fair comparison, run a campaign with fault_moment = "{SPREAD}".'
     )
 
 
-def _nearest(ours: pl.DataFrame, base: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Spares may add nodes, and a solver of another's may not tell its block size."""
+def _nearest_pairs(variant: pl.DataFrame, base: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Pair each variant with the base configurations that agree in `keys` and are nearest in nodes.
+
+    The node count may differ because spare ranks can add nodes. An unknown block size matches any,
+    because another library's solver may not report it.
+    """
     keys = [name for name in keys if name not in ("nodes", "block")]
-    pairs = ours.join(base, keys, nulls_equal=True, suffix="_base")
+    pairs = variant.join(base, keys, nulls_equal=True, suffix="_base")
     pairs = pairs.filter((pl.col("block") == pl.col("block_base")).fill_null(True))
     gap = (pl.col("nodes") - pl.col("nodes_base")).abs().fill_null(0)
     caveats = pl.concat_str("caveat", "caveat_base", ignore_nulls=True)
@@ -124,10 +164,11 @@ def _nearest(ours: pl.DataFrame, base: pl.DataFrame, keys: list[str]) -> pl.Data
 
 
 def _mean_ratio(pairs: pl.DataFrame) -> Estimate:
-    """Average the pairs' ratios of medians, so that the result agrees with the table of medians.
+    """Return the geometric mean of the pairs' ratios of medians, with a 95% interval.
 
-    The noise is known for the ratio of geometric means. The interval is that one's, stretched to
-    reach as far around the ratio of medians, and then widened for times in whole seconds.
+    Medians are used so that the result agrees with the table of configurations. The noise is known
+    only for the ratio of geometric means, so that ratio's interval is stretched to extend as far
+    around the ratio of medians. It is then widened for times in whole seconds.
     """
     of_means, log_ratio = _ratio_of_means(pairs), pairs["log_ratio"].to_numpy().mean()
     shift = log_ratio - np.log(of_means.value)
@@ -137,7 +178,11 @@ def _mean_ratio(pairs: pl.DataFrame) -> Estimate:
 
 
 def _ratio_of_means(pairs: pl.DataFrame) -> Estimate:
-    """Take Welch's interval from the repetitions, or without them from the pairs' own spread."""
+    """Return the pairs' mean ratio of geometric means, with Welch's interval.
+
+    If some configuration has a single job, the interval comes from the spread between the pairs
+    instead.
+    """
     logarithms = (pairs["mean"] - pairs["mean_base"]).to_numpy()
     counts = pairs["count", "count_base"].to_numpy()
     if counts.min() < 2:

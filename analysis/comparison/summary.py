@@ -1,4 +1,4 @@
-"""The table of configurations: for each, its jobs, and each figure's median with its interval."""
+"""The table of configurations, with each one's job count and each metric's median and interval."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,17 +21,21 @@ from solvemeter.analysis.uncertainty import Estimate, as_columns
 from solvemeter.errors import InputError
 
 _METHOD = (
-    "Medians, with 95% intervals: the sign test's from six jobs on, and below that Student's on "
-    "logarithms."
+    "Values are medians, with 95% confidence intervals in parentheses. The intervals come from the "
+    "sign test, or for fewer than six jobs from Student's t on the logarithms."
 )
 _WHOLE_SECONDS = (
-    "Where times are in whole seconds, the intervals allow for that. One job's interval covers "
-    "only the clock, and not the noise."
+    "Where times were recorded in whole seconds, the intervals include the rounding error. The "
+    "interval of a single job covers only that error, and not the noise."
 )
 _DERIVED = (*FROM_SOLVE_ENERGY, *FROM_JOB_ENERGY, *CHARGES)
 
 
 def resolve_metrics(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
+    """Return the numeric columns that the names given to `--metric` refer to in these files.
+
+    Raises `InputError` for a name that is unknown or is not that of a numeric column.
+    """
     known = [*present_columns(paths), "gflops", *_DERIVED] if names else []
     columns = [resolve_column(name, known) for name in names]
     if texts := [column for column in columns if not type_of(column).is_numeric()]:
@@ -41,55 +45,66 @@ def resolve_metrics(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
 
 @dataclass(frozen=True)
 class Summary:
+    """The table that `solvemeter table` prints: the medians of some metrics, by configuration."""
+
     configurations: Configurations
     metrics: list[Metric]
 
     @classmethod
     def of(cls, configurations: Configurations, columns: Sequence[str] = ()) -> "Summary":
-        return cls(configurations, configurations.known(*(columns or _usual(configurations.jobs))))
+        """Build the table for the given columns, or by default for the times and energies."""
+        return cls(
+            configurations,
+            configurations.known(*(columns or _default_columns(configurations.jobs))),
+        )
 
     @property
     def method(self) -> str:
-        """The sentences that say how the figures and their intervals were found."""
+        """The sentences that explain how the table's values and intervals were computed."""
         is_coarse = self.configurations.has_whole_seconds
-        return f"{_METHOD} {_WHOLE_SECONDS if is_coarse else 'One job gives no interval.'}"
+        return f"{_METHOD} {_WHOLE_SECONDS if is_coarse else 'A single job has no interval.'}"
 
     @property
     def caption(self) -> str:
-        """What all of its rows share."""
+        """The sentences that state the settings, energy scope and tariff that all rows share."""
         configurations = self.configurations
         settings = describe(configurations.table.row(0, named=True), configurations.shared)
         words = ", ".join(filter(None, [settings, configurations.label]))
-        sentences = [f"All have: {words}."] * bool(words)
+        sentences = [f"Common settings: {words}."] * bool(words)
         if _energy_scope(configurations) == "components":
-            sentences.append("Energy is that of the metered components, not of whole nodes.")
+            sentences.append("Energy covers only the metered components, not whole nodes.")
         if tariff := configurations.tariff.describe():
             sentences.append(f"A whole job's energy is charged at {tariff}.")
         return " ".join(sentences)
 
     def for_people(self) -> tuple[list[str], list[list[Any]]]:
-        """Headings and rows, in units that suit. Settings that all share are left out."""
+        """Return the headings and rows for display, with values in convenient units.
+
+        Settings that all rows share are left out. A cell states its number of jobs if some lack its
+        metric.
+        """
         table, settings = self.configurations.table, self.configurations.swept
         caveats = ["caveat"] * bool(table["caveat"].count())
-        headings = [*map(plain_name, settings), "n", *(m.label for m in self.metrics), *caveats]
-        figures, rows = self._figures(), []
+        headings = [*map(plain_name, settings), "jobs", *(m.label for m in self.metrics), *caveats]
+        medians, rows = self._medians(), []
         for row in table.iter_rows(named=True):
             cells: list[Any] = []
-            for metric, by_configuration in zip(self.metrics, figures, strict=True):
+            for metric, by_configuration in zip(self.metrics, medians, strict=True):
                 median, jobs = by_configuration.get(row["configuration"], (None, 0))
                 cell = median and metric.scaled(median)
-                cells.append(f"{cell}, n = {jobs}" if 0 < jobs < row["jobs"] else cell)
-            own = ["-" if row[name] is None else _plain(row[name]) for name in settings]
+                count = "1 job" if jobs == 1 else f"{jobs} jobs"
+                cells.append(f"{cell}, {count}" if 0 < jobs < row["jobs"] else cell)
+            own = ["-" if row[name] is None else _setting_cell(row[name]) for name in settings]
             rows.append([*own, row["jobs"], *cells, *(row[name] or "" for name in caveats)])
         return headings, rows
 
     def for_programs(self) -> list[Row]:
-        """Every setting, and numbers in the units of their names."""
-        configurations, figures, rows = self.configurations, self._figures(), []
+        """Return the rows for JSON and CSV, with every setting and with values in base units."""
+        configurations, medians, rows = self.configurations, self._medians(), []
         scope = _energy_scope(configurations)
         for row in configurations.table.iter_rows(named=True):
             record = {name: row[name] for name in configurations.settings} | {"n": row["jobs"]}
-            for metric, by_configuration in zip(self.metrics, figures, strict=True):
+            for metric, by_configuration in zip(self.metrics, medians, strict=True):
                 median, jobs = by_configuration.get(row["configuration"], (None, 0))
                 record |= as_columns(metric.column, median) | {f"{metric.column}_n": jobs}
             record["energy_is_estimate"] = configurations.energy_is_estimate
@@ -99,13 +114,13 @@ class Summary:
             )
         return rows
 
-    def _figures(self) -> list[dict[int, tuple[Estimate, int]]]:
-        """For each metric, by configuration: the median, and the jobs that it rests on."""
+    def _medians(self) -> list[dict[int, tuple[Estimate, int]]]:
+        """Return, for each metric, every configuration's median and its number of jobs."""
         return [self.configurations.counted_medians(metric.column) for metric in self.metrics]
 
 
-def _usual(jobs: pl.DataFrame) -> list[str]:
-    """Choose the solves' own figures, and the whole jobs' too if any job needs them instead."""
+def _default_columns(jobs: pl.DataFrame) -> list[str]:
+    """Return the default columns: the solves' metrics, and whole jobs' if any job lacks those."""
     is_solve = pl.col("solver").is_not_null()
     has_solve_energy = pl.col("solve_energy_joules").count().over("configuration") > 0
     lacks_solve_energy = pl.col("energy_joules").is_not_null() & ~has_solve_energy
@@ -118,10 +133,10 @@ def _usual(jobs: pl.DataFrame) -> list[str]:
 
 
 def _energy_scope(configurations: Configurations) -> str | None:
-    """Return the one scope that the measured energy of these jobs has."""
+    """Return the scope that these jobs' measured energy has, or None if none was measured."""
     scopes = configurations.jobs.filter("energy_measured")["energy_scope"].drop_nulls()
     return scopes[0] if len(scopes) else None
 
 
-def _plain(value: Any) -> Any:
+def _setting_cell(value: Any) -> Any:
     return setting_text(value) if isinstance(value, float) else value

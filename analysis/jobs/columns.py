@@ -1,4 +1,4 @@
-"""The job table's columns as users name them, and `--where`."""
+"""Resolving the column names that users type, and filtering jobs by `--where`."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ from solvemeter.harness.records.configuration import PARAMETER, VARIABLE
 from solvemeter.harness.records.settings import suggestion
 from solvemeter.harness.storage.hdf5 import storable
 
-#: Pairs of a column and a value, as text.
+#: The conditions of `--where`: pairs of a column's name and a value, as the user typed them.
 Where = Sequence[tuple[str, str]]
 
 _ALIASES = {
@@ -21,16 +21,19 @@ _ALIASES = {
     **{"numcpus": "processors", "memory": "peak_memory_bytes"},
 }
 _UNITS = ("", "_seconds", "_unix_seconds", "_joules", "_watts", "_bytes", "_mhz")
-_NOTHING = ("", "none", "null")
+_NULL_WORDS = ("", "none", "null")
 _LISTED_VALUES = 12
 
 
 def present_columns(paths: Sequence[Path]) -> list[str]:
+    """Return the names of the job table's columns that have a value in any of the files."""
     return list(dict.fromkeys(name for path in paths for name in job_columns(path)))
 
 
 def resolve_column(name: str, columns: Sequence[str]) -> str:
-    """A name may leave off its unit or its prefix, or be qhist's.
+    """Return the column that a user's name refers to, or raise `InputError` with a suggestion.
+
+    The name may omit the column's unit or prefix, or may be the name that qhist uses.
 
     >>> resolve_column("Energy-GPU0", ["gpu0_energy_joules"]), resolve_column("N", ["parameter_N"])
     ('gpu0_energy_joules', 'parameter_N')
@@ -45,19 +48,26 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
 
 
 def resolve_columns(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
+    """Return the columns of these files' job tables that the user's names refer to."""
     present = present_columns(paths) if names else []
     return [resolve_column(name, present) for name in names]
 
 
 def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where) -> pl.DataFrame:
-    """Those columns of the jobs that match. `job` is a row's number among all."""
+    """Read the given columns of the jobs that match `where`.
+
+    The added column `job` is each job's row number among all jobs of the files, before filtering.
+    """
     named = resolve_columns([name for name, _ in where], paths)
     jobs = read_jobs(paths, list(dict.fromkeys([*columns, *named])))
     return matching(jobs.with_row_index("job").cast({"job": pl.Int64}), where)
 
 
 def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
-    """The jobs that have, in each column that is named, any of the values given for it."""
+    """Return the jobs that have, in each column that `where` names, one of its given values.
+
+    Raises `InputError`, which lists the available values, if no job matches.
+    """
     wanted: dict[str, list[str]] = {}
     for name, text in where:
         wanted.setdefault(resolve_column(name, jobs.columns), []).append(storable(text))
@@ -67,7 +77,7 @@ def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
             found = jobs[name].unique().sort().cast(pl.String).fill_null("none")
             more = ", ..." if len(found) > _LISTED_VALUES else ""
             raise InputError(
-                f"no job that is left has {name} = {' or '.join(texts)}; they have "
+                f"no selected job has {name} = {' or '.join(texts)}; they have "
                 f"{', '.join(found[:_LISTED_VALUES])}{more}"
             )
         jobs = kept
@@ -75,8 +85,9 @@ def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
 
 
 def _equals(column: pl.Series, text: str) -> pl.Series:
+    """Return a mask of the values that equal `text`, ignoring case. "none" matches null."""
     if column.dtype.is_numeric():
         is_equal = column == pl.Series([text]).cast(pl.Float64, strict=False)
     else:
         is_equal = column.cast(pl.String).str.to_lowercase() == text.lower()
-    return is_equal.fill_null(False) | (column.is_null() & (text.lower() in _NOTHING))
+    return is_equal.fill_null(False) | (column.is_null() & (text.lower() in _NULL_WORDS))

@@ -1,6 +1,7 @@
-"""The file of many jobs.
+"""Reading and writing datasets, the HDF5 files that hold many jobs.
 
-Data frames to and from the tables of a dataset. Null in a frame is NaN or "" on disk.
+The readers of jobs, nodes and phases also accept the files of single runs. A null in a data frame
+is stored as NaN or as empty text.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,10 +22,10 @@ from solvemeter.analysis.jobs.from_run import (
     nodes_of_run,
 )
 from solvemeter.analysis.jobs.schema import (
-    BEHIND_THE_RATES,
+    RATE_INPUTS,
     job_frame,
     with_columns_present,
-    with_current_rates,
+    with_corrected_rates,
 )
 from solvemeter.flops import RATES
 from solvemeter.harness.records.result import About, InputAccount
@@ -47,93 +48,12 @@ _SLICE_ROWS, _CHUNK_ROWS = 500_000, 20_000
 _LONGEST_FIXED_BYTES = 64
 
 
-def write_frame(parent: NewFile, name: str, frame: pl.DataFrame) -> None:
-    """A column that is missing everywhere is left out."""
-    group = parent.create_group(name, track_order=True)
-    for column in frame.iter_columns():
-        if column.null_count() == len(column):
-            continue
-        kind = _kind_of(column.dtype)
-        dtype = _stored_type(column, kind)
-        checked = {"chunks": (min(len(column), _CHUNK_ROWS),), "fletcher32": True}
-        dataset = group.create_dataset(
-            column.name, (len(column),), dtype, **({} if dtype.kind == "O" else checked)
-        )
-        dataset.attrs["kind"] = kind
-        label_units(dataset, column.name)
-        for start in range(0, len(column), _SLICE_ROWS):
-            part = column.slice(start, _SLICE_ROWS)
-            is_text = kind == "text"
-            values = _encoded(part, dataset.dtype) if is_text else part.cast(float).to_numpy()
-            dataset[start : start + len(part)] = values.astype(dataset.dtype)
-            parent.sink.require_sound()
-
-
-def read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
-    names = (name for name in group if columns is None or name in columns)
-    return pl.DataFrame({name: _read_series(group[name]) for name in names})
-
-
-def frame_of(table: Table) -> pl.DataFrame:
-    """Turn a table of a run's file into a data frame."""
-    return pl.DataFrame({column: series_of(values) for column, values in table.items()})
-
-
-def series_of(values: np.ndarray) -> pl.Series:
-    if values.dtype == object:
-        return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
-    return pl.Series(values, nan_to_null=True)
-
-
-def _read_series(dataset: h5py.Dataset) -> pl.Series:
-    if dataset.dtype.kind == "S":
-        starts = range(0, len(dataset), _SLICE_ROWS)
-        parts = (pl.Series(dataset[i : i + _SLICE_ROWS].tolist(), dtype=pl.Binary) for i in starts)
-        return pl.concat([part.cast(pl.String).replace("", None) for part in parts])
-    series = series_of(read_column(dataset.id))
-    return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
-
-
-def _encoded(column: pl.Series, dtype: np.dtype[np.generic]) -> np.ndarray:
-    if _is_coded(column):  # Each name is encoded once.
-        names = column.drop_nulls().unique()
-        encoded = _encoded(names.cast(pl.String).extend_constant(None, 1), dtype).astype(dtype)
-        codes = names.to_physical().to_numpy()
-        places = np.full(int(codes.max(initial=0)) + 2, len(names))
-        places[codes] = np.arange(len(names))
-        return encoded[places[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]]
-    text = column.cast(pl.String).fill_null("").str.replace_all("\0", "", literal=True)
-    if dtype.kind == "S":
-        packed = text.str.pad_end(dtype.itemsize, "\0").str.join().cast(pl.Binary).item()
-        if len(packed) == len(text) * dtype.itemsize:
-            return np.frombuffer(packed, dtype)  # All ASCII: no Python object for each row.
-    return text.cast(pl.Binary).to_numpy()
-
-
-def _is_coded(column: pl.Series) -> bool:
-    return isinstance(column.dtype, pl.Categorical | pl.Enum)
-
-
-def _kind_of(dtype: pl.DataType) -> str:
-    if dtype == pl.Boolean:
-        return "flag"
-    return "count" if dtype.is_integer() else "real" if dtype.is_float() else "text"
-
-
-def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
-    if kind == "text":
-        names = column.unique() if _is_coded(column) else column
-        longest = names.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()
-        return h5py.string_dtype(length=longest if longest <= _LONGEST_FIXED_BYTES else None)
-    if kind == "real" or column.has_nulls():
-        return np.dtype(np.float64)
-    is_wide = kind == "count" and column.abs().gt(2**31 - 1).any()
-    return np.dtype(np.int8 if kind == "flag" else np.int64 if is_wide else np.int32)
-
-
 @dataclass
 class Dataset:
-    """`tables` always has "jobs". `time_zone` is that of the site where they ran."""
+    """The contents of a dataset that is to be written.
+
+    `tables` must include "jobs". `time_zone` is that of the site where the jobs ran.
+    """
 
     source: str
     time_zone: str
@@ -143,11 +63,14 @@ class Dataset:
 
 @contextmanager
 def creating_dataset(path: Path, dataset: Dataset) -> Iterator[hdf5.NewFile]:
-    """The block may stream long tables into the file, and goes on filling `dataset`."""
+    """Create a dataset's file, yield it, and write `dataset` into it when the block ends.
+
+    The block may stream long tables directly into the file, and may continue to fill `dataset`.
+    """
     with hdf5.create_file(path, DATASET_FORMAT) as file:
         yield file
         for name, frame in dataset.tables.items():
-            write_frame(file, name, frame)
+            _write_frame(file, name, frame)
         jobs = dataset.tables["jobs"]
         statuses = dict(jobs["status"].value_counts().sort("count", descending=True).rows())
         about = About(dataset.source, dataset.time_zone, len(jobs), statuses, tuple(dataset.notes))
@@ -155,13 +78,29 @@ def creating_dataset(path: Path, dataset: Dataset) -> Iterator[hdf5.NewFile]:
 
 
 def save_dataset(path: Path, dataset: Dataset, account: InputAccount | None = None) -> None:
+    """Write a dataset to a file, with an import's counts of kept and dropped records if given."""
     with creating_dataset(path, dataset) as file:
         if account:
             hdf5.write_account(file, account)
 
 
+def read_dataset(
+    path: Path, tables: Collection[str] | None, columns: Collection[str] | None = None
+) -> dict[str, pl.DataFrame]:
+    """Read the named columns of the named tables of a dataset. None selects all of them."""
+    with open_file(path, DATASET_FORMAT) as file:
+        names = (name for name in file if name != "about" and (tables is None or name in tables))
+        frames = {name: _read_frame(file[name], columns) for name in names}
+    if "jobs" in frames:
+        frames["jobs"] = with_corrected_rates(frames["jobs"])
+    return frames
+
+
 def read_jobs(paths: Sequence[Path], columns: Collection[str] | None = None) -> pl.DataFrame:
-    """The jobs of datasets and single runs, in one table. Every column asked for is there."""
+    """Read the jobs of datasets and single runs into one table, in the order of `paths`.
+
+    If `columns` is given, the table has exactly those, with nulls where a file lacks one.
+    """
     frames, rows = [], 0
     for path in paths:
         jobs = _jobs_of(path, columns)
@@ -173,7 +112,10 @@ def read_jobs(paths: Sequence[Path], columns: Collection[str] | None = None) -> 
 
 
 def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
-    """Each job's nodes, where they are known. `job` is its row in what `read_jobs` gives."""
+    """Read the work and energy of each node of each job, where the files record them.
+
+    The column `job` is a row number of the table that `read_jobs` returns for the same paths.
+    """
     frames, jobs_before = [node_frame([])], 0
     for path in paths:
         if is_dataset(path):
@@ -214,29 +156,105 @@ def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
 
 
 def job_columns(path: Path) -> list[str]:
-    """Those that have any value."""
+    """Return the names of the job table's columns that have at least one value in a file."""
     if not is_dataset(path):
         return [column.name for column in read_jobs([path]) if column.count()]
     with open_file(path, DATASET_FORMAT) as file:
         return list(file["jobs"])
 
 
-def read_dataset(
-    path: Path, tables: Collection[str] | None, columns: Collection[str] | None = None
-) -> dict[str, pl.DataFrame]:
-    """Read the named columns of the named tables. None stands for all of them."""
-    with open_file(path, DATASET_FORMAT) as file:
-        names = (name for name in file if name != "about" and (tables is None or name in tables))
-        frames = {name: read_frame(file[name], columns) for name in names}
-    if "jobs" in frames:
-        frames["jobs"] = with_current_rates(frames["jobs"])
-    return frames
+def frame_of(table: Table) -> pl.DataFrame:
+    """Convert a table of a run's file to a data frame, in which NaN and empty text become null."""
+    return pl.DataFrame({column: series_of(values) for column, values in table.items()})
+
+
+def series_of(values: np.ndarray) -> pl.Series:
+    """Convert a stored column to a Polars series, in which NaN and empty text become null."""
+    if values.dtype == object:
+        return pl.Series(values.tolist(), dtype=pl.String).replace("", None)
+    return pl.Series(values, nan_to_null=True)
 
 
 def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
-    needed = [*columns, *BEHIND_THE_RATES] if columns and set(RATES) & set(columns) else columns
+    needed = [*columns, *RATE_INPUTS] if columns and set(RATES) & set(columns) else columns
     if not is_dataset(path):
         jobs = job_frame([job_of_run(read_run(path, JOB_TABLES), path)])
     elif not (jobs := read_dataset(path, ["jobs"], needed)["jobs"]).columns:
         jobs = pl.select(source=pl.repeat(None, read_about(path)[0].jobs, dtype=pl.String))
     return jobs if columns is None else with_columns_present(jobs, *columns).select(columns)
+
+
+def _read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
+    """Read an HDF5 group as a data frame, with all its columns or only those named."""
+    names = (name for name in group if columns is None or name in columns)
+    return pl.DataFrame({name: _read_series(group[name]) for name in names})
+
+
+def _read_series(dataset: h5py.Dataset) -> pl.Series:
+    if dataset.dtype.kind == "S":
+        starts = range(0, len(dataset), _SLICE_ROWS)
+        parts = (pl.Series(dataset[i : i + _SLICE_ROWS].tolist(), dtype=pl.Binary) for i in starts)
+        return pl.concat([part.cast(pl.String).replace("", None) for part in parts])
+    series = series_of(read_column(dataset.id))
+    return series.cast(_TYPES[dataset.attrs["kind"]]) if "kind" in dataset.attrs else series
+
+
+def _write_frame(parent: NewFile, name: str, frame: pl.DataFrame) -> None:
+    """Write a data frame as an HDF5 group of columns, leaving out those that are entirely null."""
+    group = parent.create_group(name, track_order=True)
+    for column in frame.iter_columns():
+        if column.null_count() == len(column):
+            continue
+        kind = _kind_of(column.dtype)
+        dtype = _stored_type(column, kind)
+        checked = {"chunks": (min(len(column), _CHUNK_ROWS),), "fletcher32": True}
+        dataset = group.create_dataset(
+            column.name, (len(column),), dtype, **({} if dtype.kind == "O" else checked)
+        )
+        dataset.attrs["kind"] = kind
+        label_units(dataset, column.name)
+        for start in range(0, len(column), _SLICE_ROWS):
+            part = column.slice(start, _SLICE_ROWS)
+            is_text = kind == "text"
+            values = _encoded(part, dataset.dtype) if is_text else part.cast(float).to_numpy()
+            dataset[start : start + len(part)] = values.astype(dataset.dtype)
+            parent.sink.require_sound()
+
+
+def _encoded(column: pl.Series, dtype: np.dtype[np.generic]) -> np.ndarray:
+    """Encode a text column as an array of bytes for HDF5, with empty text for null."""
+    if _is_categorical(column):  # Encode each distinct value only once.
+        names = column.drop_nulls().unique()
+        encoded = _encoded(names.cast(pl.String).extend_constant(None, 1), dtype).astype(dtype)
+        codes = names.to_physical().to_numpy()
+        places = np.full(int(codes.max(initial=0)) + 2, len(names))
+        places[codes] = np.arange(len(names))
+        return encoded[places[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]]
+    text = column.cast(pl.String).fill_null("").str.replace_all("\0", "", literal=True)
+    if dtype.kind == "S":
+        packed = text.str.pad_end(dtype.itemsize, "\0").str.join().cast(pl.Binary).item()
+        if len(packed) == len(text) * dtype.itemsize:
+            return np.frombuffer(packed, dtype)  # ASCII needs no Python object for each row.
+    return text.cast(pl.Binary).to_numpy()
+
+
+def _is_categorical(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.Categorical | pl.Enum)
+
+
+def _kind_of(dtype: pl.DataType) -> str:
+    if dtype == pl.Boolean:
+        return "flag"
+    return "count" if dtype.is_integer() else "real" if dtype.is_float() else "text"
+
+
+def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
+    """Choose a column's type on disk. Counts and flags with nulls are stored as floats, for NaN."""
+    if kind == "text":
+        names = column.unique() if _is_categorical(column) else column
+        longest = names.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()
+        return h5py.string_dtype(length=longest if longest <= _LONGEST_FIXED_BYTES else None)
+    if kind == "real" or column.has_nulls():
+        return np.dtype(np.float64)
+    is_wide = kind == "count" and column.abs().gt(2**31 - 1).any()
+    return np.dtype(np.int8 if kind == "flag" else np.int64 if is_wide else np.int32)

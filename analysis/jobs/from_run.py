@@ -1,6 +1,7 @@
-"""A run's file as one row of the job table. Every field of its records reaches the row.
+"""Converting a run's file to one row of the job table, and to rows of the table of nodes.
 
-What each node of a job did. docs/formats.md describes the table.
+Every field of the run's configuration, provenance and result becomes a column of the job's row.
+docs/reference/formats.md describes both tables.
 """
 
 import json
@@ -23,71 +24,21 @@ from solvemeter.harness.records.result import SOLVING_PHASES, Energy, FaultRow, 
 from solvemeter.harness.storage.hdf5 import Table, storable
 from solvemeter.harness.storage.run_file import RunFile
 
+#: The tables of a run that `nodes_of_run` needs.
 NODE_TABLES = ("ranks", "rank_phases", "energy")
-#: The columns that cover the whole of a job, and so come from its samplers.
+#: The columns of a node that cover the whole job, and therefore come from the job's samplers.
 OF_THE_WHOLE_JOB = ("energy_joules", "energy_measured", "energy_complete", "mean_power_watts")
-_SCHEMA = {
+_NODE_SCHEMA = {
     **{"job": pl.Int64, "node": pl.String, "ranks": pl.Int64, "compute_ranks": pl.Int64},
     **dict.fromkeys(("cpu_seconds", "computing_seconds", "solve_energy_joules"), pl.Float64),
     **{"energy_joules": pl.Float64, "energy_measured": pl.Boolean, "energy_complete": pl.Boolean},
     "mean_power_watts": pl.Float64,
 }
 
-
-def node_frame(rows: Sequence[Row]) -> pl.DataFrame:
-    return pl.from_dicts(rows, _SCHEMA).fill_nan(None)
-
-
-def nodes_of_run(run: RunFile) -> dict[str, Row]:
-    """By name. `run` needs the `NODE_TABLES`."""
-    nodes: dict[str, Row] = {name: {"node": name} for name in run.provenance.hosts}
-    for name, row in nodes.items():
-        row |= _work(run, _on(name, run.tables["ranks"])) | _energy(run, name)
-    return nodes
-
-
-def _on(node: str, table: Table) -> Table:
-    is_there = table["node"] == node if "node" in table else np.zeros(0, bool)
-    return {name: values[is_there] for name, values in table.items()} if is_there.any() else {}
-
-
-def _work(run: RunFile, ranks: Table) -> Row:
-    if "role" not in ranks:
-        return {}
-    computing = ranks["rank"][~np.isin(ranks["role"], ("spare", "standby"))]
-    row: Row = {"ranks": int(np.sum(ranks["role"] != "standby")), "compute_ranks": len(computing)}
-    row["cpu_seconds"] = float(ranks["cpu_seconds"].sum())
-    # Without an efficiency, some rank's time is not accounted for.
-    if len(computing) and getattr(run.result, "parallel_efficiency", None):
-        phases = run.tables["rank_phases"]
-        is_own = np.isin(phases["rank"], computing) & _is_solving(run, phases)
-        row["computing_seconds"] = float(phases["useful_seconds"][is_own].sum()) / len(computing)
-    return row
-
-
-def _energy(run: RunFile, node: str) -> Row:
-    if not (energy := _on(node, run.tables["energy"])):
-        return {}
-    in_total, seconds = energy["in_total"], run.result.seconds
-    joules = float(energy["energy_joules"][in_total].sum())
-    is_measured = bool(energy["measured"][in_total].all())
-    is_complete = not np.any(energy.get("missing_seconds", 0) * in_total)
-    row: Row = {"energy_joules": joules, "energy_measured": is_measured}
-    row["energy_complete"] = is_complete and (is_measured or run.result.energy_complete)
-    row["mean_power_watts"] = joules / seconds if is_measured and is_complete and seconds else None
-    if run.kind == "solve" and row["energy_complete"] is not False and run.solve.repetitions:
-        solving = energy["energy_joules"][in_total & _is_solving(run, energy)]
-        row["solve_energy_joules"] = float(solving.sum()) / run.solve.repetitions
-    return row
-
-
-def _is_solving(run: RunFile, table: Table) -> np.ndarray:
-    return np.isin(table["phase"], SOLVING_PHASES) | (run.kind != "solve")
-
-
+#: The tables of a run that `job_of_run` needs.
 JOB_TABLES = ("ranks", "phases", "faults")
-#: How a field that is not one value becomes text, if not with commas.
-_SPELLINGS: dict[str, Callable[[Any], str]] = {
+#: How to convert fields with several values to text. Any other such field is joined by commas.
+_FORMATTERS: dict[str, Callable[[Any], str]] = {
     "grid": lambda grid: "{}x{}".format(*grid),
     "command": shlex.join,
     "command_without_output": shlex.join,
@@ -102,7 +53,11 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
 
 
 def job_of_run(run: RunFile, path: Path) -> Row:
-    """`run` needs the `JOB_TABLES`. What a run chose takes the place of what was left open."""
+    """Return a run as one row of the job table.
+
+    `run` must have been read with the `JOB_TABLES`. If a setting was left for the run to choose,
+    the row has the value that it chose.
+    """
     row: Row = {"source": "run", "job_id": storable(path.stem), "name": storable(path.name)}
     for record in (run.result, run.configuration, run.provenance):
         for name, value in asdict(record).items():
@@ -122,9 +77,9 @@ def job_of_run(run: RunFile, path: Path) -> Row:
 
 
 def time_and_energy(run: RunFile) -> Row:
-    """Return a run's time and energy, with where, when and under which limits they were measured.
+    """Return a run's columns for time and energy, with its hosts, user, dates and power limits.
 
-    `run` needs its table of phases.
+    `run` must have been read with its table of phases.
     """
     result, origin, hosts = run.result, run.provenance.clock_origin, run.provenance.hosts
     names = *Energy.__struct_fields__, *PowerLimits.__struct_fields__
@@ -133,7 +88,7 @@ def time_and_energy(run: RunFile) -> Row:
     row |= {"runtime_seconds": result.seconds, "clock_origin": origin, "user": run.provenance.user}
     row |= {"hosts": ",".join(hosts) or None, "nodes": len(hosts) or None}
     if result.seconds is not None and origin:
-        # The clock starts before the idle power is measured, and the job with its first phase.
+        # The clock starts before idle power is measured, but the job starts with its first phase.
         first_phase_seconds = float(min(run.tables["phases"].get("start_seconds", ()), default=0))
         start = datetime.fromisoformat(origin).timestamp() + first_phase_seconds
         row |= {START: start, END: start + result.seconds}
@@ -141,7 +96,10 @@ def time_and_energy(run: RunFile) -> Row:
 
 
 def _protection_costs(run: RunFile) -> Row:
-    """Parts of `solve_seconds`, and like it the median over the run's repetitions."""
+    """Return the time that a run's solve spent on encoding, checkpoints, recovery and redone work.
+
+    These are parts of `solve_seconds`. Each is the median over the run's repetitions, as that is.
+    """
     phases, faults = run.rows(PhaseRow), run.rows(FaultRow)
     if run.solve.solve_seconds is None or not phases:
         return {}
@@ -157,9 +115,10 @@ def _protection_costs(run: RunFile) -> Row:
 
 
 def _costs_of_solve(phases: list[PhaseRow], faults: list[FaultRow]) -> Row:
+    """Add up one repetition's time in encoding, checkpoints, recovery and redone work."""
     seconds = defaultdict(list)
     for row, following in pairwise(phases):
-        # A checkpoint that a fault cut short is in that fault's work redone.
+        # A checkpoint that a fault cut short counts towards that fault's redone work.
         if row.phase != "checkpoint" or following.phase == "solve":
             seconds[row.phase].append(row.end_seconds - row.start_seconds)
     costs: Row = {f"{p}_seconds": sum(seconds[p]) for p in ("encode", "checkpoint", "recover")}
@@ -172,4 +131,63 @@ def _costs_of_solve(phases: list[PhaseRow], faults: list[FaultRow]) -> Row:
 
 
 def _as_text(name: str, value: Any) -> str | None:
-    return (_SPELLINGS[name](value) if name in _SPELLINGS else ",".join(map(str, value))) or None
+    return (_FORMATTERS[name](value) if name in _FORMATTERS else ",".join(map(str, value))) or None
+
+
+def node_frame(rows: Sequence[Row]) -> pl.DataFrame:
+    """Build the table of nodes from its rows, with all its columns and with null for NaN."""
+    return pl.from_dicts(rows, _NODE_SCHEMA).fill_nan(None)
+
+
+def nodes_of_run(run: RunFile) -> dict[str, Row]:
+    """Return a row with the work and energy of each node of a run, keyed by the node's name.
+
+    `run` must have been read with the `NODE_TABLES`.
+    """
+    nodes: dict[str, Row] = {name: {"node": name} for name in run.provenance.hosts}
+    for name, row in nodes.items():
+        row |= _node_work(run, _rows_on(name, run.tables["ranks"])) | _node_energy(run, name)
+    return nodes
+
+
+def _rows_on(node: str, table: Table) -> Table:
+    """Return the rows of a table that belong to one node, or {} if there are none."""
+    is_there = table["node"] == node if "node" in table else np.zeros(0, bool)
+    return {name: values[is_there] for name, values in table.items()} if is_there.any() else {}
+
+
+def _node_work(run: RunFile, ranks: Table) -> Row:
+    """Return a node's rank counts, CPU time and mean computing time, from the rows of its ranks."""
+    if "role" not in ranks:
+        return {}
+    computing = ranks["rank"][~np.isin(ranks["role"], ("spare", "standby"))]
+    row: Row = {"ranks": int(np.sum(ranks["role"] != "standby")), "compute_ranks": len(computing)}
+    row["cpu_seconds"] = float(ranks["cpu_seconds"].sum())
+    # A run has no efficiency if part of some rank's time was not recorded.
+    if len(computing) and getattr(run.result, "parallel_efficiency", None):
+        phases = run.tables["rank_phases"]
+        is_own = np.isin(phases["rank"], computing) & _is_solving(run, phases)
+        row["computing_seconds"] = float(phases["useful_seconds"][is_own].sum()) / len(computing)
+    return row
+
+
+def _node_energy(run: RunFile, node: str) -> Row:
+    """Return a node's energy and mean power, and the energy that it used for one solve."""
+    if not (energy := _rows_on(node, run.tables["energy"])):
+        return {}
+    in_total, seconds = energy["in_total"], run.result.seconds
+    joules = float(energy["energy_joules"][in_total].sum())
+    is_measured = bool(energy["measured"][in_total].all())
+    is_complete = not np.any(energy.get("missing_seconds", 0) * in_total)
+    row: Row = {"energy_joules": joules, "energy_measured": is_measured}
+    row["energy_complete"] = is_complete and (is_measured or run.result.energy_complete)
+    row["mean_power_watts"] = joules / seconds if is_measured and is_complete and seconds else None
+    if run.kind == "solve" and row["energy_complete"] is not False and run.solve.repetitions:
+        solving = energy["energy_joules"][in_total & _is_solving(run, energy)]
+        row["solve_energy_joules"] = float(solving.sum()) / run.solve.repetitions
+    return row
+
+
+def _is_solving(run: RunFile, table: Table) -> np.ndarray:
+    """Return a mask of the table's rows in solving phases, or of all if the run is no solve."""
+    return np.isin(table["phase"], SOLVING_PHASES) | (run.kind != "solve")

@@ -1,4 +1,4 @@
-"""Choosing, ordering and adding up jobs, as NCAR's qhist does."""
+"""Filtering, sorting and totalling jobs for `solvemeter history`, which follows NCAR's qhist."""
 
 import re
 from collections.abc import Sequence
@@ -18,12 +18,13 @@ from solvemeter.harness.records.result import NOT_ENDED
 from solvemeter.harness.storage.hdf5 import storable
 
 _LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
-#: What qualifies a job's energy, and so is listed wherever that is.
-CAVEATS = ("energy_measured", "energy_complete", "energy_scope", "node_shared")
+#: These columns qualify a job's energy, so they are listed whenever the energy is.
+_CAVEATS = ("energy_measured", "energy_complete", "energy_scope", "node_shared")
 _IS_PARTIAL = ~pl.col("energy_complete") & pl.col("energy_joules").is_not_null()
 _TOTALLED = ("runtime_seconds", "energy_joules")
-_ALWAYS_READ = (*TIMES, *CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
-COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
+_ALWAYS_READ = (*TIMES, *_CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
+_COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
+#: The column of the estimated facility overhead, which `--overhead` adds.
 FACILITY = "facility_overhead_estimate_joules"
 
 
@@ -45,9 +46,12 @@ class Query:
 def list_jobs(
     files: Sequence[Path], query: Query, zone: str, every_column: bool
 ) -> tuple[pl.DataFrame, Row]:
-    """The rows and columns to list, and the totals of all the jobs that were chosen."""
+    """Return the table that `history` lists, and the totals over all jobs that match the query.
+
+    The totals include the jobs beyond `query.limit`. `zone` is the time zone of `query.period`.
+    """
     present = present_columns(files)
-    known, components = [*present, *_ALWAYS_READ], list(filter(COMPONENT.fullmatch, present))
+    known, components = [*present, *_ALWAYS_READ], list(filter(_COMPONENT.fullmatch, present))
     if query.columns:
         shown = [resolve_column(name, known) for name in query.columns]
     elif every_column:
@@ -59,10 +63,10 @@ def list_jobs(
     needed = [*_ALWAYS_READ, *components, *shown, sort or "job_id"]
     jobs = read_jobs(files, list(dict.fromkeys(needed)))
 
-    if query.ids and (jobs := jobs.filter(has_id(query.ids))).is_empty():
+    if query.ids and (jobs := jobs.filter(_has_id(query.ids))).is_empty():
         raise InputError(f"there is no job {', '.join(query.ids)} in these files")
     if query.period:
-        jobs = jobs.filter(in_period(query.period, zone))
+        jobs = jobs.filter(_in_period(query.period, zone))
     if query.users:
         jobs = jobs.filter(pl.col("user").is_in(list(map(storable, query.users))))
     if query.statuses:
@@ -74,12 +78,12 @@ def list_jobs(
         jobs = jobs.with_columns((pl.col("energy_joules") * (query.overhead - 1)).alias(FACILITY))
         shown.append(FACILITY)
     if any("energy" in name or "power" in name for name in shown):
-        shown += CAVEATS
+        shown += _CAVEATS
     return jobs.slice(0, query.limit).select(list(dict.fromkeys(shown))), totals(jobs)
 
 
 def for_people(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
-    """With local times, and the caveats in words."""
+    """Prepare a list of jobs for display, with local times and the energy caveats in words."""
     for name in set(TIMES) & set(jobs.columns):
         jobs = jobs.with_columns(local_time(pl.col(name), zone).dt.strftime("%Y-%m-%d %H:%M:%S"))
     jobs = jobs.rename(lambda name: name.removesuffix("_unix_seconds"))
@@ -92,12 +96,42 @@ def for_people(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
         pl.when("node_shared").then(pl.lit("shared node")),
     )
     note = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
-    jobs = jobs.with_columns(energy_note=note).drop(CAVEATS)
+    jobs = jobs.with_columns(energy_note=note).drop(_CAVEATS)
     return jobs if jobs["energy_note"].count() else jobs.drop("energy_note")
 
 
-def in_period(period: str, zone: str) -> pl.Expr:
-    """Jobs that ended on a day or in a span of days. One not yet ended counts by its start."""
+def totals(jobs: pl.DataFrame) -> Row:
+    """Add up the jobs' time and energy, and count the jobs whose energy is missing or has a caveat.
+
+    Measured and estimated energy are totalled separately.
+    """
+
+    def total(amounts: pl.Series) -> float | None:
+        return float(amounts.sum()) if amounts.count() else None
+
+    measured, estimated = jobs.filter("energy_measured"), jobs.filter(~pl.col("energy_measured"))
+    ended = jobs.filter(~pl.col("status").is_in(NOT_ENDED))
+    parts = [name for name in jobs.columns if _COMPONENT.fullmatch(name)]
+    return {
+        "jobs": len(jobs),
+        "runtime_seconds": total(ended["runtime_seconds"]),
+        "processor_hours": total(ended["runtime_seconds"] * ended["processors"] / 3600),
+        "measured_energy_joules": total(measured["energy_joules"]),
+        **{name: total(measured[name]) for name in parts},
+        "estimated_energy_joules": total(estimated["energy_joules"]),
+        **({FACILITY: total(jobs[FACILITY])} if FACILITY in jobs.columns else {}),
+        "jobs_without_energy": jobs["energy_joules"].null_count(),
+        "jobs_with_partial_energy": len(jobs.filter(_IS_PARTIAL)),
+        "jobs_with_energy_of_components_only": len(measured.filter(energy_scope="components")),
+        "jobs_with_energy_of_shared_nodes": measured.filter("node_shared")["energy_joules"].count(),
+    }
+
+
+def _in_period(period: str, zone: str) -> pl.Expr:
+    """Return a filter for the jobs that ended within a period, which is a day or a range of days.
+
+    A job that has not ended is placed by its start, or else by its submission.
+    """
     day = r"(\d{4})-?(\d\d)-?(\d\d)"
     match = re.fullmatch(rf"{day}(?:\s*(?:-|\.\.|/|:)\s*{day})?", period.strip())
     try:
@@ -113,33 +147,12 @@ def in_period(period: str, zone: str) -> pl.Expr:
     return pl.coalesce(END, START, SUBMIT).is_between(*span, closed="left")
 
 
-def has_id(ids: Sequence[str]) -> pl.Expr:
-    """A PBS job may be named without its server, and one of ours by its name."""
+def _has_id(ids: Sequence[str]) -> pl.Expr:
+    """Return a filter for the jobs that have one of the given ids or names.
+
+    A PBS job's id may be given without its server.
+    """
     job_id, ids = pl.col("job_id"), list(map(storable, ids))
     return (
         job_id.is_in(ids) | job_id.str.replace(r"\..*", "").is_in(ids) | pl.col("name").is_in(ids)
     )
-
-
-def totals(jobs: pl.DataFrame) -> Row:
-    """Measured and estimated energy are never added together."""
-
-    def total(amounts: pl.Series) -> float | None:
-        return float(amounts.sum()) if amounts.count() else None
-
-    measured, estimated = jobs.filter("energy_measured"), jobs.filter(~pl.col("energy_measured"))
-    ended = jobs.filter(~pl.col("status").is_in(NOT_ENDED))
-    parts = [name for name in jobs.columns if COMPONENT.fullmatch(name)]
-    return {
-        "jobs": len(jobs),
-        "runtime_seconds": total(ended["runtime_seconds"]),
-        "processor_hours": total(ended["runtime_seconds"] * ended["processors"] / 3600),
-        "measured_energy_joules": total(measured["energy_joules"]),
-        **{name: total(measured[name]) for name in parts},
-        "estimated_energy_joules": total(estimated["energy_joules"]),
-        **({FACILITY: total(jobs[FACILITY])} if FACILITY in jobs.columns else {}),
-        "jobs_without_energy": jobs["energy_joules"].null_count(),
-        "jobs_with_partial_energy": len(jobs.filter(_IS_PARTIAL)),
-        "jobs_with_energy_of_components_only": len(measured.filter(energy_scope="components")),
-        "jobs_with_energy_of_shared_nodes": measured.filter("node_shared")["energy_joules"].count(),
-    }

@@ -1,6 +1,6 @@
-"""The rates of the job table, all by one count of a solve's operations.
+"""The columns of the job table and their types, with helpers that build and amend the table.
 
-The columns of the job table. They are described in docs/formats.md.
+docs/reference/formats.md describes the columns.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,15 +41,25 @@ JOULES_PER_KWH = 3.6e6
 #: The flag of a campaign's job that succeeded, and whose file has since been damaged or removed.
 FILE_LOST = "file-lost"
 
+#: The columns that `with_corrected_rates` needs.
+RATE_INPUTS = ("size", "nrhs", "solve_seconds", "gflops")
+_SIZE, _NRHS = pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)
+#: The nominal work of one solve, from which every Gflop/s rate of the job table is computed.
+GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
+
 
 def type_of(column: str) -> type[pl.DataType]:
-    """Every other column is a real number, with its unit in its name."""
+    """Return the Polars type of a column of the job table.
+
+    A column with no declared type is a real number, whose unit is in its name.
+    """
     return pl.String if column.startswith(VARIABLE) else _TYPES.get(column, pl.Float64)
 
 
 def job_frame(
     rows: Sequence[Row], types: Mapping[str, type[pl.DataType]] | None = None
 ) -> pl.DataFrame:
+    """Build a job table from rows, giving each column its standard type or the one in `types`."""
     names = dict.fromkeys(name for row in rows for name in row)
     schema = {name: (types or {}).get(name, type_of(name)) for name in names}
     columns = {name: [row.get(name) for row in rows] for name in names}
@@ -58,7 +68,7 @@ def job_frame(
 
 
 def _type_for(values: Sequence[Any]) -> type[pl.DataType]:
-    """A parameter has the type of its values. With several, it is text."""
+    """Choose the type of a user's parameter from its values. Mixed types give text."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {int} or kinds == {bool}:
         return pl.Int64 if int in kinds else pl.Boolean
@@ -66,18 +76,21 @@ def _type_for(values: Sequence[Any]) -> type[pl.DataType]:
 
 
 def with_columns_present(jobs: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """Add each of the named columns that the job table lacks, filled with nulls."""
     absent = (name for name in dict.fromkeys(columns) if name not in jobs.columns)
     return jobs.with_columns(**{n: pl.repeat(None, len(jobs), dtype=type_of(n)) for n in absent})
 
 
 def with_flag(jobs: pl.DataFrame, flag: str, condition: pl.Expr) -> pl.DataFrame:
+    """Append a word to the `flags` column of the jobs that meet a condition."""
     flagged = pl.concat_str("flags", pl.lit(flag), separator=" ", ignore_nulls=True)
     jobs = with_columns_present(jobs, "flags")
     return jobs.with_columns(flags=pl.when(condition).then(flagged).otherwise("flags"))
 
 
 def count_values(column: pl.Series) -> str:
-    """
+    """Summarise a column as the count of each non-null value, the most frequent first.
+
     >>> count_values(pl.Series(["a", "b", "b", None]))
     '2 b, 1 a'
     """
@@ -86,15 +99,9 @@ def count_values(column: pl.Series) -> str:
     return ", ".join(f"{count:,} {value}" for value, count in counts.rows())
 
 
-#: The columns that `with_current_rates` needs.
-BEHIND_THE_RATES = ("size", "nrhs", "solve_seconds", "gflops")
-_SIZE, _NRHS = pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)
-GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
-
-
-def with_current_rates(jobs: pl.DataFrame) -> pl.DataFrame:
+def with_corrected_rates(jobs: pl.DataFrame) -> pl.DataFrame:
     """Correct a dataset's rates where they counted only the first of several right-hand sides."""
-    if not set(BEHIND_THE_RATES) <= set(jobs.columns):
+    if not set(RATE_INPUTS) <= set(jobs.columns):
         return jobs
     factor = rate_correction(pl.col("gflops"), pl.col("solve_seconds"), _SIZE, _NRHS).fill_null(1)
     return jobs.with_columns(pl.col(name) * factor for name in RATES if name in jobs.columns)

@@ -1,4 +1,4 @@
-"""Which jobs a statistic or a model rests on. What is left out is always said."""
+"""Selecting the jobs that a statistic or a model may pool, with notes on all that are left out."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,12 +9,18 @@ from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.schema import count_values, with_columns_present
 from solvemeter.harness.records.result import SUCCEEDED
 
-#: The study's unrecovered jobs ran to their end, so their time and energy are those of a solve.
+#: The statuses of jobs that ran to completion. The unrecovered jobs of the C6EnPLS study did, so
+#: their time and energy are those of a solve.
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")
+
+#: By default, jobs that differ in these settings are not pooled.
+USUALLY_APART = ("disk_checkpoints", "blas_threads")
 
 
 @dataclass(frozen=True)
 class Target:
+    """A column of the job table that models predict and reports summarise."""
+
     column: str
     title: str
     unit: str
@@ -26,23 +32,23 @@ TARGETS = {
     "mean_power": Target("mean_power_watts", "Mean power", "W"),
     "peak_power": Target("peak_power_watts", "Peak power", "W"),
 }
-
-
 _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
+#: The columns that `select_jobs` needs.
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
     *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
     *("estimate_watts_per_core", "solve_energy_joules"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
-USUALLY_APART = ("disk_checkpoints", "blas_threads")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Jobs that can be pooled. Their energy is all measured, with one scope, or all estimated.
+    """Jobs that ran under the same conditions, and can therefore be pooled.
 
-    `label` says what sets them apart from the other jobs of their table, if there are any.
+    Their energy is either all measured, with one scope, or all estimated. `label` names the
+    conditions that distinguish them from the other jobs of their table, and is empty if there are
+    none.
     """
 
     jobs: pl.DataFrame
@@ -54,24 +60,27 @@ class Selection:
 def select_jobs(
     jobs: pl.DataFrame, statuses: Collection[str], apart_by: Collection[str] = USUALLY_APART
 ) -> list[Selection]:
-    """One selection for each set of conditions, the largest first. There is at least one.
+    """Split the usable jobs with the given statuses into groups that can be pooled, largest first.
 
-    `apart_by` has the settings that are conditions too, since the caller does not allow for them.
+    Each group has the same conditions, such as CPU, MPI and energy scope. There is always at least
+    one, which may be empty. Jobs that were restarted, resumed or missed checkpoints are left out,
+    with a note. `apart_by` names settings that also count as conditions, because the caller does
+    not allow for them.
     """
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
-    is_whole = pl.col("resumed_from_step").is_null()
-    is_first_try = pl.col("restarts").fill_null(0) == 0
+    is_from_start = pl.col("resumed_from_step").is_null()
+    is_first_attempt = pl.col("restarts").fill_null(0) == 0
     notes = []
     if others := count_values(jobs.filter(~is_wanted)["status"]):
         notes.append(f"jobs left out: {others}")
-    if restarted := len(jobs.filter(is_wanted & ~is_first_try)):
+    if restarted := len(jobs.filter(is_wanted & ~is_first_attempt)):
         notes.append(f"jobs that were started again after a loss, left out: {restarted:,}")
-    if resumed := len(jobs.filter(is_wanted & is_first_try & ~is_whole)):
+    if resumed := len(jobs.filter(is_wanted & is_first_attempt & ~is_from_start)):
         notes.append(f"jobs that resumed from a checkpoint, so are partial, left out: {resumed:,}")
-    whole = jobs.filter(is_wanted & is_whole & is_first_try)
-    used = whole.filter(pl.col("checkpoints_missed").fill_null(0) == 0)
-    if missed := len(whole) - len(used):
+    complete = jobs.filter(is_wanted & is_from_start & is_first_attempt)
+    used = complete.filter(pl.col("checkpoints_missed").fill_null(0) == 0)
+    if missed := len(complete) - len(used):
         notes.append(f"jobs that could not write all their checkpoints, left out: {missed:,}")
     conditions = _conditions(used, apart_by)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
@@ -81,7 +90,10 @@ def select_jobs(
 
 
 def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
-    """What changes a job's figures, but is no dimension that a report or a model allows for."""
+    """Return each job's conditions: the facts that affect its results but are not compared.
+
+    Reports and models do not allow for them, so jobs that differ in one must not be pooled.
+    """
 
     def commonest(column: pl.Expr) -> pl.Expr:
         return column.drop_nulls().mode().sort().first()
@@ -104,9 +116,9 @@ def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
         "cpu",
         "mpi",
         *(derived[name].alias(name) for name in apart_by),
-        # A peer brings its own kernels, so only a second kind under one solver sets jobs apart.
+        # Another library's solver has its own BLAS, so only a difference within a solver counts.
         blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),
-        # Runs that do not name it are of an IMe with half as many operations again, or a slower LU.
+        # Files with no `gemm` come from slower solvers: IMe with 50% more operations, or slower LU.
         gemm=if_unusual(pl.col("gemm").fill_null("unknown"), "solver"),
         energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
         estimate_watts_per_core=assumed_watts.fill_null(commonest(assumed_watts)),
@@ -118,6 +130,10 @@ def _describe(condition: pl.Series, value: object) -> str:
 
 
 def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selection:
+    """Build a `Selection`, with null for any energy that cannot be pooled with the rest.
+
+    That is energy which is partly missing, or is estimated where other jobs' energy is measured.
+    """
     notes = [f"jobs used: {count_values(used['status']) or 'none'}", *omissions]
     is_partial = pl.col("energy_complete").eq_missing(False)
     if partial := used.filter(is_partial)["energy_joules"].count():

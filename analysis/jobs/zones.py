@@ -1,4 +1,4 @@
-"""Time zones."""
+"""Choosing a time zone, and converting Unix times to it."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ from solvemeter.errors import InputError
 
 
 def is_zone(name: str) -> bool:
+    """Return whether both Python and Polars know a time zone of this name."""
     try:
         ZoneInfo(name)
         pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(name)
@@ -19,7 +20,10 @@ def is_zone(name: str) -> bool:
 
 
 def choose_zone(given: str | None = None) -> str:
-    """The name of a time zone: that given, or this machine's."""
+    """Return the name of the time zone to use: the given one, else this machine's, else UTC.
+
+    Raises `InputError` if the given name is not a time zone.
+    """
     if given and not is_zone(given):
         raise InputError(f"there is no time zone {given!r}; give a name such as Europe/Rome")
     linked = str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2]
@@ -28,5 +32,6 @@ def choose_zone(given: str | None = None) -> str:
 
 
 def local_time(unix_seconds: pl.Expr, zone: str) -> pl.Expr:
+    """Convert a column of Unix times in seconds to datetimes in the given time zone."""
     milliseconds = (unix_seconds * 1000).cast(pl.Int64)
     return milliseconds.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)

@@ -1,1 +1,6 @@
-"""Self-contained HTML pages, and their figures."""
+"""The self-contained HTML page of `solvemeter report`, and the figures of all commands.
+
+Start with `chapters`, which decides which chapters the input files get. Each `*_chapter` module
+builds one kind, as a list of blocks, and `page` renders them. `drawing` holds the style that all
+figures share.
+"""

@@ -1,4 +1,4 @@
-"""The advice as a figure: the expected times at its size, and the quickest by MTBF and size."""
+"""The figure of `solvemeter advise`, which compares protections over a range of failure rates."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,23 +11,24 @@ from solvemeter.analysis.models.advice.crossings import Map
 from solvemeter.analysis.models.advice.recommendation import Advice, interval_ends
 from solvemeter.analysis.report.drawing import colour, legend_above, logarithmic, new_figure
 
-_LOOKS = {
+_LABELS_AND_COLOURS = {
     "none": ("No protection", colour(7)),
     "checkpoints": ("LU with checkpoints in memory", colour(0)),
     "checksums": ("IMe with checksums", colour(1)),
     "disk": ("Checkpoints on disk", colour(2)),
 }
-_PALE = 0.3
+_PALE_ALPHA = 0.3
 
 
 def draw_advice(advice: Advice, chart: Map) -> Figure:
-    figure, (times, quickest) = new_figure(2, row_inches=3.8)
+    """Plot each protection's expected time against MTBF, and the fastest by MTBF and size."""
+    figure, (times, fastest) = new_figure(2, row_inches=3.8)
     _draw_times(times, advice, chart)
-    _draw_quickest(quickest, advice, chart)
-    titles, colours = zip(*(_LOOKS[name] for name in chart.protections), strict=True)
+    _draw_fastest(fastest, advice, chart)
+    titles, colours = zip(*(_LABELS_AND_COLOURS[name] for name in chart.protections), strict=True)
     keys = [*(Patch(color=each) for each in colours), Line2D([], [], color="black", linestyle=":")]
-    legend_above(figure, keys, [*titles, "Ends of the measured sizes"])
-    for axes in (times, quickest):
+    legend_above(figure, keys, [*titles, "Range of measured sizes"])
+    for axes in (times, fastest):
         axes.set_xlabel(f"Mean time between {advice.question.failure} failures (s)")
         logarithmic(axes, "x")
         logarithmic(axes, "y")
@@ -35,37 +36,42 @@ def draw_advice(advice: Advice, chart: Map) -> Figure:
 
 
 def _draw_times(axes: Axes, advice: Advice, chart: Map) -> None:
+    """Plot each protection's expected time against the MTBF, at the size that the user gave."""
     asked, mtbfs = advice.question, chart.mtbfs_seconds
     curves = chart.asked_draws[:, 0]
-    least = float(curves.min()) if np.isfinite(curves.min()) else asked.mtbf_seconds
+    shortest = float(curves.min()) if np.isfinite(curves.min()) else asked.mtbf_seconds
     best = advice.options[advice.best].seconds if advice.best else None
-    top = max(5 * least, 2 * min(best.value, 1000 * least) if best else 0)
+    top = max(5 * shortest, 2 * min(best.value, 1000 * shortest) if best else 0)
     for name, drawn in zip(chart.protections, chart.asked_draws, strict=True):
-        shade = _LOOKS[name][1]
+        shade = _LABELS_AND_COLOURS[name][1]
         axes.plot(mtbfs, drawn[0], color=shade)
         band = np.minimum(interval_ends(drawn), 10 * top)
         axes.fill_between(mtbfs, *band, color=shade, alpha=0.15, linewidth=0)
         if seconds := advice.options[name].seconds:
             axes.plot(asked.mtbf_seconds, seconds.value, "o", color=shade)
-    lowest = min(least, float(interval_ends(chart.asked_draws[:, :, -1].T).min()))
-    left, right = min(least / 50, asked.mtbf_seconds / 2), max(100 * least, 2 * asked.mtbf_seconds)
+    lowest = min(shortest, float(interval_ends(chart.asked_draws[:, :, -1].T).min()))
+    left, right = (
+        min(shortest / 50, asked.mtbf_seconds / 2),
+        max(100 * shortest, 2 * asked.mtbf_seconds),
+    )
     axes.set_xlim(max(left, mtbfs[0]), min(right, mtbfs[-1]))
     axes.set(ylim=(0.8 * lowest, top), ylabel="Expected time (s, estimate with 95% band)")
     axes.set_title(f"n = {asked.size:,} on {asked.ranks:,} rank{'s' * (asked.ranks > 1)}")
 
 
-def _draw_quickest(axes: Axes, advice: Advice, chart: Map) -> None:
-    colours = to_rgba_array([_LOOKS[name][1] for name in chart.protections])
+def _draw_fastest(axes: Axes, advice: Advice, chart: Map) -> None:
+    """Colour each combination of MTBF and size by its fastest protection, paler where uncertain."""
+    colours = to_rgba_array([_LABELS_AND_COLOURS[name][1] for name in chart.protections])
     cells = colours[chart.seconds.argmin(axis=0)]
-    cells[~chart.is_clear, 3] = _PALE
+    cells[~chart.is_clear, 3] = _PALE_ALPHA
     cells[np.isinf(chart.seconds.min(axis=0)), 3] = 0
     edges = _edges(chart.mtbfs_seconds), _edges(np.array(chart.sizes))
     axes.pcolormesh(*edges, cells, rasterized=True)
     for size in chart.measured_sizes:
         axes.axhline(size, color="black", linestyle=":", linewidth=1)
     axes.plot(advice.question.mtbf_seconds, advice.question.size, "o", color="black")
-    among = "" if len(chart.protections) == len(_LOOKS) else " of these"
-    axes.set(title=f"The quickest{among} (pale: another may be quicker)", ylabel="Size")
+    among = "protection" if len(chart.protections) == len(_LABELS_AND_COLOURS) else "of these"
+    axes.set(title=f"Fastest {among} (pale where uncertain)", ylabel="Matrix size")
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

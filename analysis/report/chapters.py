@@ -1,4 +1,4 @@
-"""Which chapters some files get."""
+"""Choosing the chapters of a report from its input files, and writing the report."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,15 +33,18 @@ from solvemeter.harness.storage.output import (
 )
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
-MOST_CHAPTERS = 12
+_MOST_CHAPTERS = 12
 _LEAST_RUNS_FOR_STATISTICS = 4
-# The study's published statistics include its superseded runs and those without metadata.
+# The published statistics of C6EnPLS include its superseded runs and those without metadata.
 _STATUSES = (*selection.RAN_TO_THE_END, "superseded", "unknown")
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asks of a report. `splits` are columns to split the distributions by."""
+    """The options of `solvemeter report` that affect its content.
+
+    `splits` names the columns by which to split the distributions.
+    """
 
     splits: Sequence[str] = ()
     where: Where = ()
@@ -50,26 +53,30 @@ class Request:
 
 
 def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
-    """Each dataset has its own. Several runs are also taken together."""
+    """Build the chapters of a report on the given runs and datasets.
+
+    Each dataset and each run gets its own chapter. Several runs also get chapters on their
+    statistics and their scaling, and bursts with hardware counters get one on IPC.
+    """
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
     if runs and request.where:
         runs = [runs[number] for number in read_matching(runs, ["status"], request.where)["job"]]
     records = [(path, read_run(path, ["events"])) for path in runs]
-    chapters, ipc_chapters = [], _of_counters(records, request.ipc_model)
+    chapters, ipc_chapters = [], _ipc_chapters(records, request.ipc_model)
     runs = [path for path, run in records if run.kind != "counters"]
     for path in datasets:
         about, _ = read_about(path)
-        chapters += _of_jobs(f"{path.name}: {about.source}", [path], about.notes, request)
+        chapters += _jobs_chapters(f"{path.name}: {about.source}", [path], about.notes, request)
         if about.source in LOGS:
             chapters.append(workload_chapter(path, about.time_zone, request.where))
     if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
-        cut_short = f"only the first {MOST_CHAPTERS} runs have a chapter each"
-        notes = [cut_short] if runs[MOST_CHAPTERS:] else []
-        chapters += _of_jobs(f"{len(runs)} runs", runs, notes, request)
-    chapters += map(scaling_chapter, islice(scaling_series(runs), MOST_CHAPTERS))
+        cut_short = f"only the first {_MOST_CHAPTERS} runs have their own chapters"
+        notes = [cut_short] if runs[_MOST_CHAPTERS:] else []
+        chapters += _jobs_chapters(f"{len(runs)} runs", runs, notes, request)
+    chapters += map(scaling_chapter, islice(scaling_series(runs), _MOST_CHAPTERS))
     chapters += ipc_chapters
-    return chapters + [run_chapter(path, request.tariff) for path in runs[:MOST_CHAPTERS]]
+    return chapters + [run_chapter(path, request.tariff) for path in runs[:_MOST_CHAPTERS]]
 
 
 def write_report(
@@ -80,7 +87,11 @@ def write_report(
     width_inches: float | None = None,
     inputs: Sequence[Path] = (),
 ) -> None:
-    """With a `folder`, each figure is also a file there."""
+    """Write the report as an HTML file and, if `folder` is given, each figure as a file there.
+
+    `suffix` and `width_inches` set the format and width of the figure files. No figure may
+    overwrite one of the `inputs`.
+    """
     if folder:
         make_folder(folder)
         figures = {folder / f"{name}.{suffix}": figure for name, figure in named_figures(chapters)}
@@ -90,12 +101,15 @@ def write_report(
         for path, figure in figures.items():
             with claiming(path, output.force) as picture:
                 save_figure(figure, picture, width_inches)
-    with output.writing() as draft:
-        draft.write_text(render(chapters), "utf-8", "backslashreplace")
+    with output.writing() as temporary:
+        temporary.write_text(render(chapters), "utf-8", "backslashreplace")
 
 
-def _of_counters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
-    """Files are taken together if they counted the same events on the same CPU."""
+def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
+    """Build an IPC chapter for each group of runs that counted the same events on the same CPU.
+
+    The chapters use the saved `model` if one is given, and otherwise train their own.
+    """
     groups = defaultdict(list)
     for path, run in runs:
         events = frozenset(run.counted_events())
@@ -104,35 +118,34 @@ def _of_counters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> li
             groups[run.provenance.cpu, events].append(path)
     if not groups:
         if model:
-            raise InputError("--model is for bursts with hardware counters, and no file has any")
+            raise InputError("--model needs bursts with hardware counters, but no file has any")
         return []
     from solvemeter.analysis.report import ipc_chapter  # XGBoost is slow to load.
 
-    shown = islice(groups.values(), MOST_CHAPTERS)
+    shown = islice(groups.values(), _MOST_CHAPTERS)
     if model:
         return [ipc_chapter.saved_model_chapter(paths, model) for paths in shown]
     return list(map(ipc_chapter.held_out_chapter, shown))
 
 
-def _of_jobs(
+def _jobs_chapters(
     title: str, paths: Sequence[Path], notes: Sequence[str], request: Request
 ) -> list[Chapter]:
-    """Jobs that cannot be compared get chapters of their own."""
+    """Build a chapter of statistics for each group of the files' jobs that can be pooled."""
     splits = resolve_columns(request.splits, paths)
     jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
-    # What a campaign sweeps is there to be compared.
+    # A campaign sweeps settings in order to compare them, so they do not separate its jobs.
     is_campaign = "campaign" in jobs.get_column("source", default=pl.Series(dtype=pl.String))
     groups = selection.select_jobs(jobs, _STATUSES, () if is_campaign else selection.USUALLY_APART)
     if conditions := ", ".join(f"{name} = {value}" for name, value in request.where):
-        notes = [f"only the jobs with {conditions}", *notes]
+        notes = [f"only the jobs with {conditions} are included", *notes]
     if groups[1:]:
-        shown = "only the largest have" if groups[MOST_CHAPTERS:] else "they have"
-        notes = [
-            f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown} chapters",
-            *notes,
-        ]
+        shown = "each has its own chapter"
+        if groups[_MOST_CHAPTERS:]:
+            shown = f"only the {_MOST_CHAPTERS} largest have chapters"
+        notes = [f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown}", *notes]
     shared = notes, splits, read_nodes(paths), request.tariff
     return [
         jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, *shared)
-        for group in groups[:MOST_CHAPTERS]
+        for group in groups[:_MOST_CHAPTERS]
     ]

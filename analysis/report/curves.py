@@ -1,4 +1,7 @@
-"""Time, rate and energy against each swept number. A curve's points differ in that number alone."""
+"""The report's curves of time, Gflop/s and energy against each numeric setting that was swept.
+
+The points of one curve differ only in that setting.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.report.drawing import (
     COLOURS,
     colour,
-    error_reach,
+    error_bar_lengths,
     legend_above,
     logarithmic,
     new_figure,
@@ -34,41 +37,64 @@ _MOST_TICKS = 7
 
 
 @dataclass(frozen=True)
-class Abscissa:
-    """Ideally, each figure in `ideal_powers` grows as that power of the setting."""
+class _XAxis:
+    """A numeric setting that serves as the x axis of curves.
+
+    `name` is for the section's title, `label` for the axis, and `phrase` and `unit` for sentences.
+    Under ideal scaling, which `ideal` describes, time, Gflop/s and energy are proportional to the
+    setting raised to their `ideal_powers`. A power of None means that no ideal line is drawn.
+    """
 
     column: str
     name: str
     label: str
+    phrase: str
+    unit: str = ""
     ideal_powers: tuple[int | None, int | None, int | None] = (None, None, None)
     ideal: str = ""
 
 
-_SHARED_WORK = (-1, 1, 0), "a time that falls in proportion, for the same energy"
-_ABSCISSAS = (
-    Abscissa("size", "size", "Size", (3, 0, 3), "the same rate and efficiency at every size"),
-    Abscissa("compute_ranks", "ranks", "Compute ranks", *_SHARED_WORK),
-    Abscissa("threads", "threads", "Threads of a rank", *_SHARED_WORK),
-    Abscissa("cpu_frequency_mhz", "frequency", "CPU frequency (MHz)", (-1, 1, None), "in step"),
-    Abscissa("power_cap_watts", "power cap", "Power cap (W)"),
+_CONSTANT_RATE = (3, 0, 3), "the rate and the energy per operation are the same at every size"
+_DIVIDED_WORK = (-1, 1, 0), "the time falls in inverse proportion and the energy stays the same"
+_CLOCK_BOUND = (-1, 1, None), "the rate is proportional to the frequency"
+_X_AXES = (
+    _XAxis("size", "size", "Size", "the size", "", *_CONSTANT_RATE),
+    _XAxis("compute_ranks", "ranks", "Compute ranks", "the number of ranks", "", *_DIVIDED_WORK),
+    _XAxis("threads", "threads", "Threads per rank", "the threads per rank", "", *_DIVIDED_WORK),
+    _XAxis(
+        "cpu_frequency_mhz",
+        "frequency",
+        "CPU frequency (MHz)",
+        "the CPU frequency",
+        " MHz",
+        *_CLOCK_BOUND,
+    ),
+    _XAxis("power_cap_watts", "power cap", "Power cap (W)", "the power cap", " W"),
 )
 
 
 def curves(configurations: Configurations) -> Iterator[Block]:
+    """Yield a section of curves of time, Gflop/s and energy for each swept numeric setting."""
     parameters = (name for name in configurations.swept if name.startswith(PARAMETER))
-    own = [Abscissa(name, plain_name(name), plain_name(name)) for name in parameters]
+    own = [
+        _XAxis(name, plain_name(name), plain_name(name), plain_name(name)) for name in parameters
+    ]
     table = configurations.table.filter(
         pl.col("configuration").is_in(list(configurations.medians(configurations.time.column)))
     )
-    for abscissa in (*_ABSCISSAS, *own):
-        if abscissa.column in configurations.swept and table[abscissa.column].dtype.is_numeric():
-            lines, fixed = _lines(table, abscissa.column, configurations.swept)
+    for x_axis in (*_X_AXES, *own):
+        if x_axis.column in configurations.swept and table[x_axis.column].dtype.is_numeric():
+            lines, fixed = _lines(table, x_axis.column, configurations.swept)
             if lines:
-                yield _block(configurations, abscissa, lines, fixed)
+                yield _block(configurations, x_axis, lines, fixed)
 
 
 def _lines(table: pl.DataFrame, x: str, swept: list[str]) -> tuple[list[pl.DataFrame], list[str]]:
-    """While there are more curves than colours, one more setting is fixed, the last first."""
+    """Split the configurations into curves along `x`, and return them with the settings held fixed.
+
+    While there are more curves than colours, one more setting is fixed, starting with the last of
+    `swept`.
+    """
     others, fixed = [name for name in swept if name != x], list[str]()
     table = (
         table.drop_nulls(x).sort(x).with_columns(line=pl.struct(pl.lit(0), *others).rank("dense"))
@@ -81,65 +107,73 @@ def _lines(table: pl.DataFrame, x: str, swept: list[str]) -> tuple[list[pl.DataF
 
 
 def _typical(values: pl.Series) -> object:
+    """Choose the value at which to fix a setting.
+
+    That is the lowest tolerance or number of faults, the largest size, and otherwise the most
+    common value.
+    """
     if values.name in ("tolerance", "faults", "random_faults"):
         return values.min()
     return values.max() if values.name == "size" else values.mode().sort()[-1]
 
 
 def _block(
-    configurations: Configurations, abscissa: Abscissa, lines: list[pl.DataFrame], fixed: list[str]
+    configurations: Configurations, x_axis: _XAxis, lines: list[pl.DataFrame], fixed: list[str]
 ) -> Block:
+    """Build the section for one x axis, with a panel for each metric and a curve per line."""
     columns = configurations.time.column, "gflops", configurations.energy.column
-    has_ideal = lines[0]["solver"][0] or abscissa.column != "size"
-    powers = dict(zip(columns, abscissa.ideal_powers, strict=True)) if has_ideal else {}
+    has_ideal = lines[0]["solver"][0] or x_axis.column != "size"
+    powers = dict(zip(columns, x_axis.ideal_powers, strict=True)) if has_ideal else {}
     is_drawn = pl.col("configuration").is_in(pl.concat(lines)["configuration"].implode())
     drawn_jobs = configurations.jobs.filter(is_drawn)
     metrics = configurations.known(*(column for column in columns if drawn_jobs[column].count()))
-    named = [name for name in configurations.swept if name not in (abscissa.column, *fixed)]
+    named = [name for name in configurations.swept if name not in (x_axis.column, *fixed)]
     labels = [describe(line.row(0, named=True), named) or USUAL_LABEL for line in lines]
     figure, panels = new_figure(len(metrics), columns=3, row_inches=3.3)
     for axes, metric in zip(panels, metrics, strict=True):
-        _draw(axes, configurations, metric, abscissa, lines, labels, powers.get(metric.column))
+        _draw(axes, configurations, metric, x_axis, lines, labels, powers.get(metric.column))
     legend_above(figure, *panels[0].get_legend_handles_labels())
 
-    text = "Medians, with 95% intervals where jobs were repeated."
+    text = "The points are medians, with 95% confidence intervals where jobs were repeated."
     if any(power is not None for power in powers.values()):
-        text += f" The dashed line is ideal: {abscissa.ideal}."
+        text += f" The dashed line shows ideal scaling, in which {x_axis.ideal}."
     if settings := describe(lines[0].row(0, named=True), fixed):
-        text += f" To keep the curves few, all have {settings}; --where chooses others."
-    finding = _finding(configurations, abscissa, lines)
-    return Block(f"Against {abscissa.name}", text, figure=figure, finding=finding)
+        text += f" To limit the number of curves, these settings are fixed: {settings}."
+        text += " Use --where to choose other values."
+    finding = _finding(configurations, x_axis, lines)
+    return Block(f"Against {x_axis.name}", text, figure=figure, finding=finding)
 
 
 def _draw(
     axes: Axes,
     configurations: Configurations,
     metric: Metric,
-    abscissa: Abscissa,
+    x_axis: _XAxis,
     lines: list[pl.DataFrame],
     labels: list[str],
     ideal_power: int | None,
 ) -> None:
+    """Draw one metric's curves with error bars, and the ideal line if there is one."""
     medians, drawn = configurations.medians(metric.column), []
     solvers = configurations.table["solver"].unique(maintain_order=True).to_list()
     for index, (line, label) in enumerate(zip(lines, labels, strict=True)):
         line = line.filter(pl.col("configuration").is_in(list(medians)))
         if len(line):
-            x = line[abscissa.column].to_numpy().astype(float)
+            x = line[x_axis.column].to_numpy().astype(float)
             points = [metric.scaled(medians[number]) for number in line["configuration"]]
             y, marker = np.array([p.value for p in points]), solvers.index(line["solver"][0])
             style = _MARKERS[marker % len(_MARKERS)] + "-"
-            look = {"color": colour(index), "ms": 4, "capsize": 2, "elinewidth": 0.8}
-            axes.errorbar(x, y, error_reach(points), fmt=style, label=label, **look)  # type: ignore[arg-type]
+            options = {"color": colour(index), "ms": 4, "capsize": 2, "elinewidth": 0.8}
+            axes.errorbar(x, y, error_bar_lengths(points), fmt=style, label=label, **options)  # type: ignore[arg-type]
             drawn.append((x, y))
-    ticks = pl.concat(line[abscissa.column] for line in lines).unique().sort().to_numpy()
+    ticks = pl.concat(line[x_axis.column] for line in lines).unique().sort().to_numpy()
     if ideal_power is not None and drawn:
-        # Through the best point, so that no curve is beyond the ideal.
+        # The ideal line passes through the best point, so that no curve is better than ideal.
         best = np.max if metric.column == "gflops" else np.min
         factor = best(np.concatenate([y / x**ideal_power for x, y in drawn]))
         ends = ticks[[0, -1]].astype(float)
         axes.plot(ends, factor * ends**ideal_power, "k--", linewidth=0.8, label="ideal")
-    axes.set(xlabel=abscissa.label, ylabel=metric.label)
+    axes.set(xlabel=x_axis.label, ylabel=metric.label)
     if ticks[0] > 0 and drawn:
         logarithmic(axes, "x")
         logarithmic(axes, "y")
@@ -147,8 +181,8 @@ def _draw(
         axes.set_xticks(ticks, setting_ticks(ticks.tolist()))
 
 
-def _quickest_at_largest_size(configurations: Configurations) -> str:
-    """Name the quickest row of the table of configurations, whether or not its curve is drawn."""
+def _fastest_at_largest_size(configurations: Configurations) -> str:
+    """Return a finding that names the fastest configuration at the largest size, drawn or not."""
     time = configurations.time
     medians = configurations.medians(time.column)
     table = configurations.table.filter(pl.col("configuration").is_in(list(medians)))
@@ -156,23 +190,30 @@ def _quickest_at_largest_size(configurations: Configurations) -> str:
     if not (rows := table.filter(pl.col("size") == pl.max("size")).to_dicts()):
         return ""
     best = min(rows, key=lambda row: medians[row["configuration"]].value)
-    spent = f"a {time.name.lower()} of {time.spell(medians[best['configuration']])}"
+    cost = f"the median {time.name.lower()} is {time.format(medians[best['configuration']])}"
     if rate := configurations.medians("gflops").get(best["configuration"]):
-        spent += f", and {rate} Gflop/s in the solve"
-    who = _who(configurations, best, "size")
-    return f"At the largest size, n = {best['size']:,}, the quickest is {who}: {spent}."
+        cost += f" and the solve runs at {rate} Gflop/s"
+    largest = f"At the largest size, n = {best['size']:,}"
+    if (label := _label(configurations, best, "size")) == USUAL_LABEL:
+        return f"{largest}, {cost}."
+    return f"{largest}, the fastest configuration is {label}, for which {cost}."
 
 
-def _who(configurations: Configurations, row: Row, abscissa: str) -> str:
-    who = describe(row, [name for name in configurations.swept if name != abscissa]) or USUAL_LABEL
-    return f"{who} ({row['caveat']})" if row["caveat"] else who
+def _label(configurations: Configurations, row: Row, x_axis: str) -> str:
+    """Label a configuration by its swept settings other than the x axis, with any caveat."""
+    label = describe(row, [name for name in configurations.swept if name != x_axis]) or USUAL_LABEL
+    return f"{label} ({row['caveat']})" if row["caveat"] else label
 
 
-def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.DataFrame]) -> str:
-    """Say what the setting changes along the curve of the largest problem that ends quickest."""
-    x, time = abscissa.column, configurations.time
+def _finding(configurations: Configurations, x_axis: _XAxis, lines: list[pl.DataFrame]) -> str:
+    """Return a finding on how the x-axis setting changes time and energy along one curve.
+
+    The curve is one of the largest problem: the one that extends furthest and is fastest at its
+    end. If the x axis is the size, the finding names the fastest configuration instead.
+    """
+    x, time = x_axis.column, configurations.time
     if x == "size":
-        return _quickest_at_largest_size(configurations)
+        return _fastest_at_largest_size(configurations)
     medians = configurations.medians(time.column)
 
     def merit(line: pl.DataFrame) -> tuple[float, float, float]:
@@ -180,18 +221,18 @@ def _finding(configurations: Configurations, abscissa: Abscissa, lines: list[pl.
 
     line = max(lines, key=merit)
     first, last = line.row(0, named=True), line.row(-1, named=True)
-    who = _who(configurations, last, x)
+    label = _label(configurations, last, x)
     pair = {
         "configuration": [last["configuration"]],
         "configuration_base": [first["configuration"]],
     }
     pairing = [Pairing(x, "", "", pl.DataFrame(pair))]
     effects = [
-        f"{metric.name.lower()} by {ratio}"
+        f"the {metric.name.lower()} by {ratio}"
         for metric in configurations.known(time.column, configurations.energy.column)
         if (ratio := ratios(configurations, metric, pairing)[0])
     ]
     if not effects:
         return ""
-    change = f"Taking {abscissa.name} from {setting_text(first[x])} to {setting_text(last[x])}"
-    return f"{change} multiplies {' and '.join(effects)}, for {who}."
+    change = f"from {setting_text(first[x])} to {setting_text(last[x])}{x_axis.unit}"
+    return f"For {label}, increasing {x_axis.phrase} {change} multiplies {' and '.join(effects)}."

@@ -1,4 +1,4 @@
-"""All jobs together, whatever their settings: statistics, histograms, and splits by a column."""
+"""The report's sections on all jobs regardless of their settings: statistics and distributions."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 
 from solvemeter.analysis.comparison.configurations import plain_name
-from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
+from solvemeter.analysis.comparison.metrics import Metric, Tariff, format_amount
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.report.drawing import (
     colour,
@@ -28,20 +28,25 @@ _SETTINGS = {
     **{"size": "Matrix size", "compute_ranks": "Compute ranks", "spare_ranks": "Spare ranks"},
     **{"ranks": "All ranks", "nodes": "Nodes", "tolerance": "Tolerance", "faults": "Faults"},
 }
-#: The study counts these as 0 where they do not apply.
-_OF_THE_STUDY = {
+#: The C6EnPLS study counts these settings as 0 where they do not apply.
+_C6ENPLS_SETTINGS = {
     "ranks_per_socket": "Ranks per socket",
     "checkpoint_iteration": "ScaLAPACK's checkpoint",
     "block": "ScaLAPACK's block size",
 }
-COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_OF_THE_STUDY, "source", "condition")
+COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_C6ENPLS_SETTINGS, "source", "condition")
 _MOST_GROUPS, _MOST_OVERLAID, _MOST_POINTS = 24, 3, 20_000
 _LEAST_FOR_A_DENSITY, _DENSITY_POINTS = 30, 400
 
 
-def of_all_jobs(
+def distribution_blocks(
     jobs: pl.DataFrame, energy_is_estimate: bool, splits: Sequence[str], tariff: Tariff
 ) -> Iterator[Block]:
+    """Yield the sections on the distribution of energy, runtime and power over all jobs.
+
+    The distributions are also split by each column in `splits`, or by default by the main settings
+    that vary.
+    """
     columns = [target.column for target in TARGETS.values() if jobs[target.column].count()]
     if not (metrics := [Metric.of(jobs[column], energy_is_estimate) for column in columns]):
         return
@@ -53,54 +58,70 @@ def of_all_jobs(
 
 
 def _values(jobs: pl.DataFrame, metric: Metric) -> pl.Series:
+    """Return the jobs' known values of a metric, in its display unit."""
     return jobs[metric.column].drop_nulls() / metric.unit_size
 
 
 def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Block:
+    """Build the table of means, standard deviations and quartiles of the metrics and settings."""
     series = {metric.label: _values(jobs, metric) for metric in metrics}
-    text = "Over all jobs, whatever their settings."
+    text = "These statistics cover all jobs, regardless of their settings."
     solves, settings = jobs.drop_nulls("solver"), _SETTINGS
     if len(solves) and (solves["source"] == "c6enpls").all():
         solves = solves.remove(status="superseded").filter(
             pl.col("condition") == pl.min("condition")
         )
-        own = {name: title for name, title in _OF_THE_STUDY.items() if solves[name].count()}
+        own = {name: title for name, title in _C6ENPLS_SETTINGS.items() if solves[name].count()}
         solves, settings = solves.with_columns(pl.col(list(own)).fill_null(0)), settings | own
-        text += " As in the study, the settings are those of the jobs of one condition number,"
-        text += " and the last three count as 0 where they do not apply."
+        text += " As in the C6EnPLS study, the rows for settings cover the jobs of one condition"
+        text += " number, and the last three settings count as 0 where they do not apply."
     series |= {title: solves[name].drop_nulls() for name, title in settings.items()}
     rows = []
     for label, values in series.items():
         if len(values):
-            quantiles = (values.quantile(share, "linear") for share in (0, 0.25, 0.5, 0.75, 1))
+            quantiles = (
+                values.quantile(fraction, "linear") for fraction in (0, 0.25, 0.5, 0.75, 1)
+            )
             rows.append([label, len(values), values.mean(), values.std(), *quantiles])
-    headings = ["", "Jobs", "Mean", "Deviation", "Minimum", "25%", "Median", "75%", "Maximum"]
+    headings = [
+        "",
+        "Jobs",
+        "Mean",
+        "Standard deviation",
+        "Minimum",
+        "25%",
+        "Median",
+        "75%",
+        "Maximum",
+    ]
     return Block("Statistics", text, headings, rows, finding=_totals(jobs, metrics[0], tariff))
 
 
 def _totals(jobs: pl.DataFrame, metric: Metric, tariff: Tariff) -> str:
-    spelled = partial(spell_amount, energy_is_estimate=metric.is_estimate)
+    """Return a finding on the jobs' total energy, CO₂ and cost, or on their total runtime."""
+    formatted = partial(format_amount, energy_is_estimate=metric.is_estimate)
     if metric.column not in ("energy_joules", "runtime_seconds"):
         return ""
     count, total = jobs[metric.column].count(), float(jobs[metric.column].sum())
     who = f"All {count:,} jobs" if count == len(jobs) else f"{count:,} of the {len(jobs):,} jobs"
-    sentence = f"{who} together took {spelled(metric.column, total)}"
+    sentence = f"{who} together took {formatted(metric.column, total)}"
     if metric.column == "energy_joules" and (rates := tariff.per_joule()):
-        words = {"carbon_grams": "of CO₂", "cost": "in money"}
-        charges = (f"{spelled(name, total * rate)} {words[name]}" for name, rate in rates.items())
-        sentence += f": {' and '.join(charges)}, at {tariff.describe()}"
+        forms = {"carbon_grams": "emits {} of CO₂", "cost": "costs {}"}
+        charges = (forms[name].format(formatted(name, total * r)) for name, r in rates.items())
+        sentence += f". At {tariff.describe()}, this energy {' and '.join(charges)}"
     return f"{sentence}."
 
 
 def _histograms(title: str, groups: dict[str, pl.DataFrame], metrics: list[Metric]) -> Block:
+    """Build a section with a panel for each metric, which overlays the groups' histograms."""
     figure, panels = new_figure(len(metrics))
     for axes, metric in zip(panels, metrics, strict=True):
         samples = [_values(own, metric).to_numpy() for own in groups.values()]
         every = np.concatenate(samples)
         bins, is_logarithmic = histogram_bins(every)
         for index, (label, values) in enumerate(zip(groups, samples, strict=True)):
-            look: dict[str, Any] = {"color": colour(index), "alpha": 0.4, "label": label}
-            axes.stairs(*np.histogram(values, bins), fill=True, **look)
+            style: dict[str, Any] = {"color": colour(index), "alpha": 0.4, "label": label}
+            axes.stairs(*np.histogram(values, bins), fill=True, **style)
             _draw_density(axes, values, bins, is_logarithmic, colour(index))
         label_histogram(axes, every, metric.label, is_logarithmic)
     if len(groups) > 1:
@@ -111,7 +132,7 @@ def _histograms(title: str, groups: dict[str, pl.DataFrame], metrics: list[Metri
 def _draw_density(
     axes: Axes, values: np.ndarray, bins: np.ndarray, is_logarithmic: bool, shade: str
 ) -> None:
-    """A Gaussian kernel of Scott's width, scaled to the histogram's counts."""
+    """Draw a Gaussian kernel density (Scott's bandwidth), scaled to a histogram's counts."""
     if is_logarithmic:
         values, bins = np.log(values[values > 0]), np.log(bins)
     if len(values) < _LEAST_FOR_A_DENSITY or not values.std():
@@ -124,14 +145,15 @@ def _draw_density(
 
 
 def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[Block]:
+    """Yield box plots or overlaid histograms of the metrics, grouping jobs by one column."""
     jobs = jobs.select(*(metric.column for metric in metrics), group=name).drop_nulls("group")
-    text = "Boxes show quartiles, and whiskers the extremes."
+    text = "The boxes show the quartiles, and the whiskers show the minimum and maximum."
     if name == "hosts":
         jobs = jobs.with_columns(pl.col("group").str.split(",").list.unique()).explode("group")
-        text += " A job counts whole for each of its hosts."
+        text += " A job's full value is counted for each of its hosts."
     counts = jobs["group"].value_counts().sort("count", "group", descending=True)
     if len(counts) > _MOST_GROUPS:
-        text += f" These are the {_MOST_GROUPS} commonest of {len(counts):,} values."
+        text += f" Of {len(counts):,} values, the {_MOST_GROUPS} most frequent are shown."
     values = counts["group"].head(_MOST_GROUPS).sort().to_list()
     groups = {value: jobs.filter(pl.col("group") == value) for value in values}
     labels = dict(zip(values, short_labels(values), strict=True))
@@ -145,7 +167,11 @@ def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[
 
 
 def _to_overlay(values: list[Any]) -> list[Any]:
-    """Of many numbers: the least, the greatest, and the one that is nearest to half of that."""
+    """Choose at most three of the sorted values of a setting, whose histograms will be overlaid.
+
+    Of more numbers, these are the smallest, the largest, and the one nearest to half of the
+    largest. Of more than three texts, none is chosen.
+    """
     if len(values) <= _MOST_OVERLAID:
         return values
     if isinstance(values[0], str):
@@ -154,12 +180,13 @@ def _to_overlay(values: list[Any]) -> list[Any]:
 
 
 def _boxes(name: str, text: str, groups: dict[str, pl.DataFrame], metrics: list[Metric]) -> Block:
+    """Build a section with a box plot of each metric for each group of jobs."""
     is_crowded = sum(map(len, groups)) > 50
     figure, panels = new_figure(len(metrics), row_inches=3.4 if is_crowded else 2.8)
     for axes, metric in zip(panels, metrics, strict=True):
         samples = [_values(own, metric).to_numpy() for own in groups.values()]
-        look = {"boxprops": {"facecolor": colour(4)}, "medianprops": {"color": "black"}}
-        axes.boxplot(samples, tick_labels=[*groups], whis=(0, 100), patch_artist=True, **look)  # type: ignore[arg-type]
+        style = {"boxprops": {"facecolor": colour(4)}, "medianprops": {"color": "black"}}
+        axes.boxplot(samples, tick_labels=[*groups], whis=(0, 100), patch_artist=True, **style)  # type: ignore[arg-type]
         axes.set(xlabel=name, ylabel=metric.label)
         axes.tick_params("x", labelrotation=90 if is_crowded else 0)
         every = np.concatenate(samples)
@@ -173,16 +200,16 @@ def _energy_against_runtime(jobs: pl.DataFrame, metrics: list[Metric]) -> Iterat
     if jobs.is_empty():
         return
     energy, runtime = metrics[:2]
-    text = f"A random sample of {_MOST_POINTS:,} jobs." if len(jobs) > _MOST_POINTS else ""
+    text = f"The points are a random sample of {_MOST_POINTS:,} jobs." * (len(jobs) > _MOST_POINTS)
     jobs = jobs.sample(min(len(jobs), _MOST_POINTS), seed=0).sort("solver")
     program = pl.coalesce("solver", "kernel", pl.lit("jobs"))
     size, alpha = (5, 0.4) if len(jobs) > 500 else (20, 0.8)
-    look: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": True}
+    style: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": True}
     figure, panels = new_figure(2, row_inches=3.4)
     for axes, per_node in zip(panels, (False, True), strict=True):
         for (name,), own in jobs.group_by(program, maintain_order=True):
             amounts = _values(own, energy) / (own["nodes"] if per_node else 1)
-            axes.scatter(_values(own, runtime), amounts, size, label=name, **look)
+            axes.scatter(_values(own, runtime), amounts, size, label=name, **style)
         axes.set(xlabel=runtime.label, ylabel=energy.label + " per node" * per_node)
         logarithmic(axes, "x")
         logarithmic(axes, "y")

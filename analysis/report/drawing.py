@@ -1,6 +1,7 @@
-"""The look that every figure shares.
+"""The style and the drawing helpers that all figures share.
 
-Users' names in figures, when matplotlib's own font cannot draw them.
+Importing this module sets matplotlib's defaults. The module also finds fonts for users' names that
+matplotlib's own font cannot draw.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +25,121 @@ from msgspec.structs import astuple
 from solvemeter.analysis.formatting import escaped, printable, setting_text
 from solvemeter.analysis.uncertainty import Estimate
 
-# This font of matplotlib's has a placeholder for every character, and a letter for none.
+# matplotlib's fallback font claims every character, but draws only placeholders.
 _PLACEHOLDER_FONT = "Last Resort"
+
+# Okabe and Ito's colours, which colour-blind readers can distinguish.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
+WIDTH_INCHES = 10
+matplotlib.rcParams.update(
+    {
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlesize": 10,
+        "axes.formatter.useoffset": False,
+        "font.size": 9,
+        "legend.frameon": False,
+        "savefig.dpi": 140,
+        "text.parse_math": False,  # A $ in a user's name must not start a formula.
+    }
+)
+
+
+def new_figure(
+    count: int = 1, columns: int = 2, row_inches: float = 2.8
+) -> tuple[Figure, list[Axes]]:
+    """Create a figure of the standard width with `count` panels, and return it with their axes."""
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    figure = Figure((WIDTH_INCHES, rows * row_inches), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def colour(index: int) -> str:
+    """Return a colour of the palette, which repeats after its last."""
+    return COLOURS[index % len(COLOURS)]
+
+
+def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Add a legend above a figure in as many columns as fit, and heighten the figure to hold it."""
+    entry_inches = 0.6 + 0.07 * max(map(len, labels), default=0)
+    columns = int(np.clip(figure.get_figwidth() // entry_inches, 1, max(1, len(labels))))
+    figure.set_figheight(figure.get_figheight() + 0.18 * ((len(labels) - 1) // columns))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+
+
+def logarithmic(axes: Axes, which: str) -> None:
+    """Make the axis `which` ("x" or "y") logarithmic, with tick labels such as 200 and 5k.
+
+    Call this after drawing, because the ticks depend on the range of the data.
+    """
+    (axes.set_xscale if which == "x" else axes.set_yscale)("log")
+    axis: Axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps) if high > 2 * low else MaxNLocator(5))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _short_number(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def setting_ticks(values: Sequence[float]) -> list[str]:
+    """Return short tick labels such as "1.5k" for a setting, or exact ones if two coincide."""
+    brief = [_short_number(value) for value in values]
+    return brief if len(set(brief)) == len(brief) else [setting_text(value) for value in values]
+
+
+def _short_number(value: float) -> str:
+    """Format a number with three significant digits and a suffix k, M or G, such as "1.5k"."""
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= unit:
+            return f"{value / unit:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def short_labels(values: Sequence[Any]) -> list[str]:
+    """Return a label for each value, with long ones cut in the middle unless two become equal."""
+    texts = [setting_text(value) for value in values]
+    cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
+    return cut if len(set(cut)) == len(set(texts)) else texts
+
+
+def error_bar_lengths(estimates: Sequence[Estimate]) -> np.ndarray:
+    """Return each interval's extent below and above its value, for matplotlib's `errorbar`."""
+    values, lows, highs = np.array([astuple(each) for each in estimates], float).T
+    # An interval with no upper end is drawn to well above all the others.
+    highs[np.isinf(highs)] = 10 * np.nanmax(
+        np.where(np.isinf(highs), values, np.fmax(highs, values))
+    )
+    return np.nan_to_num(abs(np.array([values - lows, highs - values])))
+
+
+def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
+    """Draw and label a histogram of one value for each job."""
+    bins, is_logarithmic = histogram_bins(values)
+    axes.stairs(*np.histogram(values, bins), fill=True)
+    label_histogram(axes, values, label, is_logarithmic)
+
+
+def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return a histogram's bin edges, and whether they are logarithmic, as for a wide range."""
+    positive = values[values > 0]
+    count = int(np.clip(np.sqrt(len(values)), 8, 50))
+    if len(positive) and positive.max() > 30 * positive.min():
+        return np.geomspace(positive.min(), positive.max(), count + 1), True
+    low, high = (values.min(), values.max()) if len(values) else (0, 0)
+    # Values that differ only by rounding would leave no room for bins.
+    margin = 0 if high - low > 1e-6 * abs(high) else abs(high) / 10 or 1
+    return np.linspace(low - margin, high + margin, count + 1), False
+
+
+def label_histogram(axes: Axes, values: np.ndarray, label: str, is_logarithmic: bool) -> None:
+    """Label a histogram of jobs. A logarithmic one also says how many zero values it omits."""
+    if is_logarithmic:
+        logarithmic(axes, "x")
+        if hidden := np.sum(values <= 0):
+            label += f"; {hidden:,} at 0 not shown"
+    axes.set(xlabel=label, ylabel="Jobs")
 
 
 def missing_characters(figure: Figure) -> set[str]:
@@ -37,20 +151,21 @@ def missing_characters(figure: Figure) -> set[str]:
 
 def with_printable_text(figure: Figure) -> Figure:
     """Copy a figure with its control characters escaped, for a format that keeps text as text."""
-    return _respelled(figure, lambda text: printable(text, keep="\n"))
+    return _with_text_rewritten(figure, lambda text: printable(text, keep="\n"))
 
 
 def with_drawable_text(figure: Figure) -> Figure:
-    """Prepare a figure for PNG or PDF, with whichever installed fonts have its characters.
+    """Return the figure, or a copy that uses other installed fonts for characters its own lacks.
 
-    A character that no font has is written as its escape, so that unlike names stay unlike.
+    Use this before saving to a file. A character that no font has is written as its escape, so that
+    different names stay different.
     """
     if not (missing := missing_characters(figure)):
         return figure
     unprintable = {character for character in missing if printable(character) != character}
     families, lacking = _families_for(missing - unprintable)
     escapes = {ord(character): escaped(character) for character in lacking | unprintable}
-    figure = _respelled(figure, lambda text: text.translate(escapes))
+    figure = _with_text_rewritten(figure, lambda text: text.translate(escapes))
     for text in _texts(figure):
         text.set_fontfamily([*text.get_fontfamily(), *families])
     return figure
@@ -87,118 +202,13 @@ def _texts(figure: Figure) -> list[Text]:
     return [*labels, *figure.findobj(Text)]
 
 
-def _respelled(original: Figure, respell: Callable[[str], str]) -> Figure:
+def _with_text_rewritten(original: Figure, rewrite: Callable[[str], str]) -> Figure:
+    """Return a copy of a figure with `rewrite` applied to all its text, including tick labels."""
     figure = deepcopy(original)
-    for axis in _axes_of(figure):  # An axis writes its labels anew whenever it is drawn.
+    for axis in _axes_of(figure):  # An axis regenerates its labels whenever it is drawn.
         labels = [label.get_text() for label in axis.get_ticklabels()]
-        if (respelled := list(map(respell, labels))) != labels:
-            axis.set_ticks(axis.get_ticklocs(), respelled)
+        if (rewritten := list(map(rewrite, labels))) != labels:
+            axis.set_ticks(axis.get_ticklocs(), rewritten)
     for text in figure.findobj(Text):
-        text.set_text(respell(text.get_text()))
+        text.set_text(rewrite(text.get_text()))
     return figure
-
-
-# Okabe and Ito's colours, which stay apart for the colour-blind.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#999999")
-WIDTH_INCHES = 10
-matplotlib.rcParams.update(
-    {
-        "axes.prop_cycle": cycler(color=COLOURS),
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.titlesize": 10,
-        "axes.formatter.useoffset": False,
-        "font.size": 9,
-        "legend.frameon": False,
-        "savefig.dpi": 140,
-        "text.parse_math": False,  # Users' names stay text.
-    }
-)
-
-
-def new_figure(
-    count: int = 1, columns: int = 2, row_inches: float = 2.8
-) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = -(-count // columns)
-    figure = Figure((WIDTH_INCHES, rows * row_inches), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-
-
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
-
-
-def logarithmic(axes: Axes, which: str) -> None:
-    """A logarithmic axis with plain numbers. Call it after drawing."""
-    (axes.set_xscale if which == "x" else axes.set_yscale)("log")
-    axis: Axis = axes.xaxis if which == "x" else axes.yaxis
-    low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps) if high > 2 * low else MaxNLocator(5))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: plain_number(value)))
-    axis.set_minor_formatter(NullFormatter())
-
-
-def plain_number(value: float) -> str:
-    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= unit:
-            return f"{value / unit:.3g}{suffix}"
-    return f"{value:.3g}"
-
-
-def setting_ticks(values: Sequence[float]) -> list[str]:
-    """Label the values of a setting with `plain_number`, unless that would make two alike."""
-    brief = [plain_number(value) for value in values]
-    return brief if len(set(brief)) == len(brief) else [setting_text(value) for value in values]
-
-
-def short_labels(values: Sequence[Any]) -> list[str]:
-    """Long ones lose their middle, unless that would make two alike."""
-    texts = [setting_text(value) for value in values]
-    cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
-    return cut if len(set(cut)) == len(set(texts)) else texts
-
-
-def error_reach(estimates: Sequence[Estimate]) -> np.ndarray:
-    """How far each interval reaches down and up, as error bars take it."""
-    values, lows, highs = np.array([astuple(each) for each in estimates], float).T
-    # An interval that has no upper end reaches well above every other.
-    highs[np.isinf(highs)] = 10 * np.nanmax(
-        np.where(np.isinf(highs), values, np.fmax(highs, values))
-    )
-    return np.nan_to_num(abs(np.array([values - lows, highs - values])))
-
-
-def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """With whether they are logarithmic, as for values that span a wide range."""
-    positive = values[values > 0]
-    count = int(np.clip(np.sqrt(len(values)), 8, 50))
-    if len(positive) and positive.max() > 30 * positive.min():
-        return np.geomspace(positive.min(), positive.max(), count + 1), True
-    low, high = (values.min(), values.max()) if len(values) else (0, 0)
-    # Values that differ only by rounding would leave no room for bins.
-    margin = 0 if high - low > 1e-6 * abs(high) else abs(high) / 10 or 1
-    return np.linspace(low - margin, high + margin, count + 1), False
-
-
-def label_histogram(axes: Axes, values: np.ndarray, label: str, is_logarithmic: bool) -> None:
-    if is_logarithmic:
-        logarithmic(axes, "x")
-        if hidden := np.sum(values <= 0):
-            label += f"; {hidden:,} at 0 not shown"
-    axes.set(xlabel=label, ylabel="Jobs")
-
-
-def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
-    bins, is_logarithmic = histogram_bins(values)
-    axes.stairs(*np.histogram(values, bins), fill=True)
-    label_histogram(axes, values, label, is_logarithmic)
-
-
-def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """In as many columns as fit. The figure grows by the rows that this adds."""
-    entry_inches = 0.6 + 0.07 * max(map(len, labels), default=0)
-    columns = int(np.clip(figure.get_figwidth() // entry_inches, 1, max(1, len(labels))))
-    figure.set_figheight(figure.get_figheight() + 0.18 * ((len(labels) - 1) // columns))
-    figure.legend(handles, labels, loc="outside upper center", ncols=columns)

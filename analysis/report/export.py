@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -17,7 +18,7 @@ _SIDE_BY_SIDE_INCHES = 6.5
 #: Text in print is 7 pt, where it is 9 pt on a screen.
 _PRINT_SCALE = 7 / 9
 # Publishers reject the Type 3 fonts that matplotlib embeds by default. Type 42 is TrueType.
-_FILE_SETTINGS = {"pdf.fonttype": 42}
+_FILE_SETTINGS: dict[Any, int] = {"pdf.fonttype": 42}
 _PRINT_DPI = 300
 
 
@@ -33,8 +34,8 @@ def save_figure(figure: Figure, output: Output, width_inches: float | None = Non
     if width_inches:
         figure = _for_print(figure, width_inches)
     with (
-        output.writing() as draft,
-        through_memory(draft) as file,
+        output.writing() as temporary,
+        through_memory(temporary) as file,
         matplotlib.rc_context(_FILE_SETTINGS),
     ):
         dpi = _PRINT_DPI if width_inches else None

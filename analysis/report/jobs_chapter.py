@@ -1,7 +1,4 @@
-"""The report of many jobs: what their configurations cost, and then all of them together.
-
-The table of configurations, and that of the ratios between them.
-"""
+"""The report's chapter on many jobs, which compares and summarises their configurations."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,69 +26,10 @@ from solvemeter.analysis.report.protection_cost import protection_cost
 from solvemeter.analysis.uncertainty import Estimate, digits
 
 _MOST_ROWS = 100
-_BESIDE = {"tolerance": "without protection", "faults": "without faults"}
-
-
-def configuration_table(configurations: Configurations) -> Block:
-    summary = Summary.of(configurations)
-    headings, rows = summary.for_people()
-    text = f"{summary.caption} {summary.method}"
-    if rows[_MOST_ROWS:]:
-        text += f" These are the first {_MOST_ROWS} of {len(rows):,}."
-    text += " solvemeter table gives all of them as Markdown, LaTeX or CSV."
-    return Block("Configurations", text.strip(), headings, rows[:_MOST_ROWS])
-
-
-def paired_costs(configurations: Configurations) -> Iterator[Block]:
-    among = list(pairings(configurations))
-    metrics = configurations.known(configurations.time.column, configurations.energy.column)
-    if not among or not metrics:
-        return
-    columns = [ratios(configurations, metric, among) for metric in metrics]
-    rows = [[p.label, len(p.pairs), *each] for p, *each in zip(among, *columns, strict=True)]
-    text = (
-        "Ratios of the medians of configurations that differ in nothing else but the nodes that "
-        "spares need, with 95% intervals. Several pairs give their geometric mean. An interval "
-        "that holds 1 does not resolve a difference."
-    )
-    headings = ["Comparison", "Pairs", *(metric.name for metric in metrics)]
-    measured = pairs_with_ratios(configurations, metrics[0], among)
-    finding = _finding(metrics[0].name.lower(), among, columns[0], measured)
-    yield Block("Paired costs", text, headings, rows, finding=finding)
-
-
-def _finding(
-    figure: str,
-    among: Sequence[Pairing],
-    means: Sequence[Estimate | None],
-    measured: Sequence[pl.DataFrame],
-) -> str:
-    """Write a sentence for each kind of comparison, from each solver's first row."""
-    phrases: dict[str, dict[object, str]] = {}
-    for pairing, ratio, pairs in zip(among, means, measured, strict=True):
-        if ratio and not pairing.is_unrecovered:
-            doubt = " (from single jobs)" if ratio.low is None else " (within the noise)"
-            phrase = f"{ratio} for {pairing.ours}{doubt * (ratio.verdict == 'unresolved')}"
-            phrase += _range_of(pairs)
-            first = pairing.pairs.row(0, named=True)
-            kind = first["solver"], pairing.changed == "solver" and first["tolerance"] > 0
-            base = _BESIDE.get(pairing.changed) or f"of {first['solver_base']}"
-            phrases.setdefault(base, {}).setdefault(kind, phrase)
-    sentences = (
-        f"The {figure} over that {b} is {'; '.join(p.values())}." for b, p in phrases.items()
-    )
-    return "\n".join(sentences)
-
-
-def _range_of(pairs: pl.DataFrame) -> str:
-    """Say how far the pairs lie apart, since their mean need not be near any one of them."""
-    if len(pairs) < 2:
-        return ""
-    each = np.exp(pairs["log_ratio"].to_numpy())
-    return f", as the mean of {len(each):,} pairs from {digits(each.min())} to {digits(each.max())}"
-
+_BASE_PHRASES = {"tolerance": "without protection", "faults": "without faults"}
 
 _PROVENANCE = {"cpu": "CPU", "mpi": "MPI", "blas": "BLAS", "solvemeter_version": "solvemeter"}
+#: The columns of the job table that this chapter needs in addition to those for comparisons.
 COLUMNS = ("flags", *_PROVENANCE, *distributions.COLUMNS)
 
 
@@ -103,27 +41,94 @@ def jobs_chapter(
     nodes: pl.DataFrame,
     tariff: Tariff,
 ) -> Chapter:
+    """Build the chapter on a group of jobs: comparisons of configurations, then distributions.
+
+    `splits` names columns by which to split the distributions, and `nodes` has the measurements of
+    each job's nodes.
+    """
     jobs, blocks = with_columns_present(selection.jobs, *COLUMNS), list[Block]()
     if flags := count_values(jobs["flags"].str.split(" ").explode()):
         notes = [f"flags on the jobs used: {flags}", *notes]
     if configurations := Configurations.of(selection, tariff):
         warning = note_on_checkpoint_faults(configurations)
         if configurations.table["jobs"].median() == 1:
-            notes = ["most configurations have a single job, which says nothing of noise", *notes]
+            notes = ["most configurations have a single job, so their noise is unknown", *notes]
         notes = [*filter(None, [warning]), *configurations.notes, *notes]
-        blocks += _of_configurations(configurations, nodes)
-    blocks += distributions.of_all_jobs(jobs, selection.energy_is_estimate, splits, tariff)
+        blocks += _comparisons(configurations, nodes)
+    blocks += distributions.distribution_blocks(jobs, selection.energy_is_estimate, splits, tariff)
     blocks.append(_provenance(jobs))
     return Chapter(title, list(dict.fromkeys([*selection.notes, *notes])), blocks)
 
 
-def _of_configurations(configurations: Configurations, nodes: pl.DataFrame) -> Iterator[Block]:
+def _comparisons(configurations: Configurations, nodes: pl.DataFrame) -> Iterator[Block]:
+    """Yield the sections that compare configurations with each other."""
     yield from curves(configurations)
-    yield from paired_costs(configurations)
+    yield from _paired_costs(configurations)
     yield from protection_cost(configurations)
     yield from pareto_fronts(configurations)
     yield from node_view(configurations, nodes)
-    yield configuration_table(configurations)
+    yield _configuration_table(configurations)
+
+
+def _configuration_table(configurations: Configurations) -> Block:
+    """Build the section with the first rows of the table that `solvemeter table` prints."""
+    summary = Summary.of(configurations)
+    headings, rows = summary.for_people()
+    text = f"{summary.caption} {summary.method}"
+    if rows[_MOST_ROWS:]:
+        text += f" The first {_MOST_ROWS} of {len(rows):,} configurations are shown."
+    text += " The command solvemeter table prints the whole table as Markdown, LaTeX or CSV."
+    return Block("Configurations", text.strip(), headings, rows[:_MOST_ROWS])
+
+
+def _paired_costs(configurations: Configurations) -> Iterator[Block]:
+    """Yield the section with the ratios between configurations that differ in one setting."""
+    among = list(pairings(configurations))
+    metrics = configurations.known(configurations.time.column, configurations.energy.column)
+    if not among or not metrics:
+        return
+    columns = [ratios(configurations, metric, among) for metric in metrics]
+    rows = [[p.label, len(p.pairs), *each] for p, *each in zip(among, *columns, strict=True)]
+    text = (
+        "Each row gives the ratio between the medians of two configurations, with its 95% "
+        "confidence interval. The two differ only as the row says, and in any nodes that spare "
+        "ranks need. If there are several such pairs, the row gives the geometric mean of their "
+        "ratios. If an interval includes 1, the difference is within the noise."
+    )
+    headings = ["Comparison", "Pairs", *(metric.name for metric in metrics)]
+    measured = pairs_with_ratios(configurations, metrics[0], among)
+    finding = _finding(metrics[0].name.lower(), among, columns[0], measured)
+    yield Block("Paired costs", text, headings, rows, finding=finding)
+
+
+def _finding(
+    metric_name: str,
+    among: Sequence[Pairing],
+    means: Sequence[Estimate | None],
+    measured: Sequence[pl.DataFrame],
+) -> str:
+    """Write a paragraph for each kind of comparison, with a sentence on each solver's first row."""
+    paragraphs: dict[str, dict[object, str]] = {}
+    for pairing, ratio, pairs in zip(among, means, measured, strict=True):
+        if ratio and not pairing.is_unrecovered:
+            first = pairing.pairs.row(0, named=True)
+            kind = first["solver"], pairing.changed == "solver" and first["tolerance"] > 0
+            base = _BASE_PHRASES.get(pairing.changed) or f"of {first['solver_base']}"
+            sentence = f"For {pairing.variant}, the {metric_name} is {ratio} times that {base}"
+            if ratio.verdict == "unresolved":
+                has_interval = ratio.low is not None
+                sentence += ", which is within the noise" if has_interval else ", from single jobs"
+            paragraphs.setdefault(base, {}).setdefault(kind, f"{sentence}.{_range_of(pairs)}")
+    return "\n".join(" ".join(sentences.values()) for sentences in paragraphs.values())
+
+
+def _range_of(pairs: pl.DataFrame) -> str:
+    """Return a sentence on the range of several pairs' ratios, which may be far from their mean."""
+    if len(pairs) < 2:
+        return ""
+    each = np.exp(pairs["log_ratio"].to_numpy())
+    ends = f"{digits(each.min())} to {digits(each.max())}"
+    return f" This is the geometric mean of {len(each):,} pairs, whose ratios range from {ends}."
 
 
 def _provenance(jobs: pl.DataFrame) -> Block:

@@ -1,6 +1,7 @@
-"""How the predictors of jobs err.
+"""Figures that show the accuracy of the IPC models and of the job predictors.
 
-Predicted against measured IPC, the error by application, and where each burst's cycles go.
+For IPC, they show predicted against measured values, the error by application, and the CPI stack,
+which attributes each burst's cycles to hardware events.
 """
 
 from collections.abc import Mapping
@@ -27,42 +28,50 @@ from solvemeter.analysis.report.drawing import (
     short_labels,
 )
 
-MOST_APPLICATIONS = 40
-_POINTS, _BARS, _COLUMNS = 3000, 150, 1200
+_MOST_APPLICATIONS = 40
+_SCATTER_POINTS, _ERROR_BARS, _STACK_COLUMNS = 3000, 150, 1200
 _OTHER_PARTS = "other events"
 
 
 def overview_figure(predicted: pl.DataFrame, title: str) -> Figure:
-    """All three on one sheet. Without measured cycles, or without a stack, it has the rest."""
-    judged = predicted.filter(pl.col("ipc") > 0)
-    sheet = [["agreement", "errors"]] * bool(len(judged)) + [["stack"] * 2] * has_stack(predicted)
+    """Plot predicted against measured IPC, the errors by application and the CPI stack together.
+
+    The first two panels are left out if no cycles were measured, and the last if the model has no
+    stack.
+    """
+    measured = predicted.filter(pl.col("ipc") > 0)
+    sheet = [["agreement", "errors"]] * bool(len(measured)) + [["stack"] * 2] * has_stack(predicted)
     figure = Figure((WIDTH_INCHES, 4.6 * max(1, len(sheet))), layout="constrained")
-    figure.suptitle(title if sheet else "Nothing to draw: no cycles were counted, and no stack")
+    if not sheet:
+        title = "Nothing to plot: no cycles were counted, and the model has no CPI stack"
+    figure.suptitle(title)
     panels = figure.subplot_mosaic(sheet) if sheet else {}  # type: ignore[arg-type]
-    if len(judged):
-        _draw_agreement(panels["agreement"], judged)
-        _draw_errors(panels["errors"], errors_by_application(judged))
+    if len(measured):
+        _draw_agreement(panels["agreement"], measured)
+        _draw_errors(panels["errors"], errors_by_application(measured))
     if "stack" in panels:
         _draw_stack(panels["stack"], predicted)
         panels["stack"].legend(loc="upper left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8)
     return figure
 
 
-def agreement_figure(judged: pl.DataFrame) -> Figure:
+def agreement_figure(measured: pl.DataFrame) -> Figure:
+    """Plot the predicted IPC of bursts against their measured IPC."""
     figure, (axes,) = new_figure(row_inches=4)
-    _draw_agreement(axes, judged)
+    _draw_agreement(axes, measured)
     return figure
 
 
 def errors_figure(errors: pl.DataFrame) -> Figure:
     """Plot each application's prediction error as a bar."""
-    rows = min(len(errors), MOST_APPLICATIONS)
+    rows = min(len(errors), _MOST_APPLICATIONS)
     figure, (axes,) = new_figure(row_inches=1 + 0.17 * rows)
     _draw_errors(axes, errors)
     return figure
 
 
 def stack_figure(predicted: pl.DataFrame) -> Figure:
+    """Plot the CPI stack: the cycles per instruction that the model attributes to each event."""
     figure, (axes,) = new_figure(row_inches=4.6)
     _draw_stack(axes, predicted)
     legend_above(figure, *axes.get_legend_handles_labels())
@@ -70,22 +79,49 @@ def stack_figure(predicted: pl.DataFrame) -> Figure:
 
 
 def has_stack(predicted: pl.DataFrame) -> bool:
+    """Return whether predicted bursts have the columns of a CPI stack, the cycles by event."""
     return any(name.startswith(PART) for name in predicted.columns)
 
 
-def errors_by_application(judged: pl.DataFrame) -> pl.DataFrame:
-    """The worst first."""
-    groups = judged.partition_by("application", as_dict=True).items()
+def errors_by_application(measured: pl.DataFrame) -> pl.DataFrame:
+    """Return a table of each application's IPC prediction errors, in per cent, the worst first."""
+    groups = measured.partition_by("application", as_dict=True).items()
     rows = [{"application": name} | errors_percent(own) for (name,), own in groups]
     return pl.DataFrame(rows, infer_schema_length=None).sort("time_weighted", descending=True)
 
 
-def _draw_agreement(axes: Axes, judged: pl.DataFrame) -> None:
-    shown = _evenly_in_time(judged, _POINTS).unique(["ipc", "predicted_ipc"], maintain_order=True)
-    barred = _evenly_in_time(judged, _BARS)["ipc", "low_ipc", "high_ipc"]
+def error_histograms(
+    evaluations: Mapping[str, Mapping[str, Evaluation | None]], energy_is_estimate: bool
+) -> Figure:
+    """Plot a histogram of the job predictors' percentage errors, with a panel for each target.
+
+    `evaluations` is keyed by the name of the model, and then by the target.
+    """
+    targets = [name for name in TARGETS if any(by[name] for by in evaluations.values())]
+    figure, panels = new_figure(max(1, len(targets)))
+    for axes, target in zip(panels, targets, strict=False):
+        errors = {model: e.errors_percent for model, by in evaluations.items() if (e := by[target])}
+        limit = max(1.0, *(float(np.percentile(abs(each), 99)) for each in errors.values()))
+        for model, values in errors.items():
+            bins = np.linspace(-limit, limit, int(np.clip(np.sqrt(len(values)), 8, 50)) + 1)
+            label = f"{model}, MAPE {abs(values).mean():.1f}%"
+            axes.stairs(*np.histogram(values.clip(-limit, limit), bins), label=label, linewidth=1.5)
+        is_estimate = target == "energy" and energy_is_estimate
+        title = TARGETS[target].title + (" (estimate)" if is_estimate else "")
+        xlabel = "Prediction error (%); the end bins include outliers"
+        axes.set(title=title, xlabel=xlabel, ylabel="Test jobs")
+        axes.legend(fontsize=8)
+    return figure
+
+
+def _draw_agreement(axes: Axes, measured: pl.DataFrame) -> None:
+    shown = _evenly_in_time(measured, _SCATTER_POINTS).unique(
+        ["ipc", "predicted_ipc"], maintain_order=True
+    )
+    barred = _evenly_in_time(measured, _ERROR_BARS)["ipc", "low_ipc", "high_ipc"]
     axes.vlines(*barred.to_numpy().T, color="#dddddd", linewidth=0.8)
     is_outside = shown["outside_range"].fill_null(False)
-    groups = {"In the model's range": ~is_outside, "Outside it": is_outside}
+    groups = {"Inside the training range": ~is_outside, "Outside the training range": is_outside}
     for index, (label, is_in) in enumerate(groups.items()):
         if len(own := shown.filter(is_in)):
             axes.scatter(
@@ -100,34 +136,37 @@ def _draw_agreement(axes: Axes, judged: pl.DataFrame) -> None:
     axes.axline((1, 1), (2, 2), color="black", linewidth=0.7, zorder=4)
     logarithmic(axes, "x")
     logarithmic(axes, "y")
-    intervals = "; grey are some 90% intervals" if shown["low_ipc"].count() else ""
+    intervals = " (grey: sample of 90% intervals)" if shown["low_ipc"].count() else ""
     axes.set(xlabel="Measured IPC", ylabel=f"Predicted IPC{intervals}")
     if shown["outside_range"].count():
         axes.legend(loc="upper left", fontsize=8, markerscale=2)
 
 
 def _draw_errors(axes: Axes, errors: pl.DataFrame) -> None:
-    shown, median = errors.head(MOST_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
+    shown, median = errors.head(_MOST_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
     bars = axes.barh(range(len(shown)), shown["time_weighted"], 0.7)
     axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
     axes.set_yticks(range(len(shown)), short_labels(shown["application"].to_list()), fontsize=7)
-    label = "Error of IPC, weighted by time (%)"
+    label = "Time-weighted error of IPC (%)"
     if len(errors) > 1:
         label += f"; median {median:.1f}"
     if len(errors) > len(shown):
-        label += f"\nThe worst {len(shown)} of {len(errors):,}"
+        label += f"\nThe worst {len(shown)} of {len(errors):,} applications"
     axes.set(xlabel=label, ylim=(-0.7, max(len(shown), 3) - 0.3))
     axes.margins(x=0.1)
 
 
 def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
-    """Each application has the same width. In it, bursts are as wide as they are long."""
-    names = predicted["application"].unique(maintain_order=True).head(MOST_APPLICATIONS)
+    """Draw the CPI stack of bursts, with equal width for each application.
+
+    Within an application, each burst's width is proportional to its duration.
+    """
+    names = predicted["application"].unique(maintain_order=True).head(_MOST_APPLICATIONS)
     in_order = predicted.filter(pl.col("application").is_in(names.implode()))
     in_order = in_order.sort(
         "application", pl.coalesce("ipc", "predicted_ipc"), descending=[False, True]
     )
-    shown = _evenly_in_time(in_order, _COLUMNS)
+    shown = _evenly_in_time(in_order, _STACK_COLUMNS)
     parts = shown.select(f"^{PART}.*$").fill_null(0).rename(_label_of_part)
     by_cost = sorted(parts.columns, key=lambda name: (name != BASE, -parts[name].sum()))
     if rest := by_cost[len(COLOURS) - 1 :]:
@@ -137,7 +176,11 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
     axes.stackplot(places, parts[by_cost].to_numpy().T, labels=by_cost, step="mid", linewidth=0)
     line: Any = {"drawstyle": "steps-mid", "color": "black", "linewidth": 0.9}
     axes.plot(
-        places, 1 / shown["predicted_ipc"], label="Predicted, with any trees", linestyle=":", **line
+        places,
+        1 / shown["predicted_ipc"],
+        label="Predicted by the full model",
+        linestyle=":",
+        **line,
     )
     if shown["ipc"].count():
         axes.plot(places, 1 / shown["ipc"], label="Measured", **line)
@@ -146,8 +189,8 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
     axes.set_xticks(range(len(names) + 1), minor=True)
     axes.tick_params(axis="x", which="major", length=0)
     axes.grid(axis="x", which="minor", color="white", linewidth=0.8)
-    xlabel = "Bursts from the quickest to the slowest, as wide as their time"
-    axes.set(xlim=(0, len(names)), xlabel=xlabel, ylabel="Cycles for each instruction")
+    xlabel = "Bursts by decreasing IPC (width shows duration)"
+    axes.set(xlim=(0, len(names)), xlabel=xlabel, ylabel="Cycles per instruction")
     axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
 
 
@@ -156,7 +199,7 @@ def _label_of_part(column: str) -> str:
 
 
 def _evenly_in_time(bursts: pl.DataFrame, count: int) -> pl.DataFrame:
-    """The bursts at even steps through each application's time, so that long ones repeat."""
+    """Pick about `count` bursts, evenly spaced in each application's time. Long ones repeat."""
     groups = bursts.partition_by("application")
     steps = max(1, count // len(groups))
     moments, picked = (np.arange(steps) + 0.5) / steps, []
@@ -164,23 +207,3 @@ def _evenly_in_time(bursts: pl.DataFrame, count: int) -> pl.DataFrame:
         elapsed = own.select(TIME.fill_null(1).cum_sum()).to_series().to_numpy()
         picked.append(own[np.searchsorted(elapsed, moments * elapsed[-1])])
     return pl.concat(picked)
-
-
-def error_histograms(
-    evaluations: Mapping[str, Mapping[str, Evaluation | None]], energy_is_estimate: bool
-) -> Figure:
-    targets = [name for name in TARGETS if any(by[name] for by in evaluations.values())]
-    figure, panels = new_figure(max(1, len(targets)))
-    for axes, target in zip(panels, targets, strict=False):
-        errors = {model: e.errors_percent for model, by in evaluations.items() if (e := by[target])}
-        reach = max(1.0, *(float(np.percentile(abs(each), 99)) for each in errors.values()))
-        for model, values in errors.items():
-            bins = np.linspace(-reach, reach, int(np.clip(np.sqrt(len(values)), 8, 50)) + 1)
-            label = f"{model}, MAPE {abs(values).mean():.1f}%"
-            axes.stairs(*np.histogram(values.clip(-reach, reach), bins), label=label, linewidth=1.5)
-        is_estimate = target == "energy" and energy_is_estimate
-        title = TARGETS[target].title + (" (estimate)" if is_estimate else "")
-        xlabel = "Error of the prediction (%); the end bins hold all beyond"
-        axes.set(title=title, xlabel=xlabel, ylabel="Test jobs")
-        axes.legend(fontsize=8)
-    return figure

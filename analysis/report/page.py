@@ -1,4 +1,4 @@
-"""What a report is made of, and how it becomes one HTML file."""
+"""The structure of a report, and its rendering as one HTML file."""
 
 import base64
 import io
@@ -22,10 +22,10 @@ from solvemeter.version import exact_version
 
 @dataclass(frozen=True)
 class Block:
-    """A heading, with any of: a sentence, a table and a figure.
+    """One section of a report: a title, with an optional caption (`text`), table and figure.
 
-    A `timeline` takes the figure's place where scripts run. Each line of `finding` is a
-    paragraph at the head of the chapter.
+    `timeline` is the data of a zoomable timeline, which replaces the figure in a browser that runs
+    scripts. Each line of `finding` becomes a paragraph at the top of the chapter.
     """
 
     title: str
@@ -39,12 +39,15 @@ class Block:
 
 @dataclass(frozen=True)
 class Chapter:
+    """One chapter of a report: its title, its notes on the data, and its sections."""
+
     title: str
     notes: Sequence[str] = ()
     blocks: list[Block] = field(default_factory=list)
 
 
 def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
+    """Yield each figure of a report with a file name for it, such as "01-timeline"."""
     blocks = (block for chapter in chapters for block in chapter.blocks)
     drawn = ((block.title, block.figure) for block in blocks if block.figure)
     for number, (title, figure) in enumerate(drawn, 1):
@@ -52,6 +55,7 @@ def named_figures(chapters: Sequence[Chapter]) -> Iterator[tuple[str, Figure]]:
 
 
 def render(chapters: Sequence[Chapter]) -> str:
+    """Return the chapters as one self-contained HTML page."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(cell=_cell, image=_image, for_a_phone=for_a_phone)
     template, script = (
@@ -65,6 +69,7 @@ def render(chapters: Sequence[Chapter]) -> str:
 
 
 def _cell(value: Any) -> str:
+    """Format a value for a cell of an HTML table."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "n/a"
     if isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Energy against time for each problem, and the configurations that no other beats in both."""
+"""The report's section on energy against time, with the Pareto front of each problem."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,17 +8,19 @@ from matplotlib.axes import Axes
 
 from solvemeter.analysis.comparison.configurations import USUAL_LABEL, Configurations, describe
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE
-from solvemeter.analysis.report.drawing import colour, error_reach, logarithmic, new_figure
+from solvemeter.analysis.report.drawing import colour, error_bar_lengths, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.harness.records.configuration import PARAMETER
 
-_OF_THE_PROBLEM = ("size", "kernel", "command", "matrix", "rhs", "nrhs", "condition")
+_PROBLEM_SETTINGS = ("size", "kernel", "command", "matrix", "rhs", "nrhs", "condition")
 _MOST_PROBLEMS, _MOST_ERROR_BARS, _MOST_NUMBERED = 3, 40, 4
 
 
 @dataclass(frozen=True)
-class Point:
+class _Point:
+    """One configuration in a plot of energy against time, with its medians in display units."""
+
     label: str
     solver: str | None
     time: Estimate
@@ -26,6 +28,7 @@ class Point:
 
 
 def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
+    """Yield the section "Energy against time", if any problem was run in several configurations."""
     time, energy = configurations.time, configurations.energy
     problems = dict(list(_problems(configurations))[:_MOST_PROBLEMS])
     if not problems:
@@ -35,51 +38,56 @@ def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
     for axes, (problem, points) in zip(panels, problems.items(), strict=True):
         _draw(axes, points, solvers)
         axes.set(title=problem, xlabel=time.label, ylabel=energy.label)
-        front = enumerate(front_of(points), 1)
+        front = enumerate(_pareto_front(points), 1)
         rows += [[problem, number, p.label, p.time, p.energy] for number, p in front]
 
     problem, points = next(iter(problems.items()))
-    quickest, *others = front_of(points)
-    finding = f"For {problem}, {quickest.label} has the least median {time.name.lower()}"
-    least_energy = "estimated " * energy.is_estimate + energy.title.lower()
+    fastest, *others = _pareto_front(points)
+    finding = f"For {problem}, the lowest median {time.name.lower()} is that of {fastest.label}."
+    energy_name = "estimated " * energy.is_estimate + energy.title.lower()
     if others:
-        finding += f", but {others[-1].label} the least {least_energy}."
+        finding += f" The lowest {energy_name} is that of {others[-1].label}."
     else:
-        finding += f" and {least_energy}."
+        finding += f" That configuration also has the lowest {energy_name}."
     if configurations.medians(time.column).keys() - configurations.medians(energy.column).keys():
         finding += " Configurations whose energy is unknown are left out."
     text = (
-        "Each point is a configuration without faults, and each panel one of the largest problems. "
-        "The line is the Pareto front of the medians; points whose intervals reach it may belong "
-        "on it."
+        "Each panel shows one of the largest problems, and each point is a configuration without "
+        "faults. The line is the Pareto front: it joins the points whose medians no other point "
+        "beats in both time and energy. A point whose confidence interval touches the line may "
+        "also belong to the front."
     )
-    headings = ["Problem", "Point", "On the front", time.label, energy.label]
+    headings = ["Problem", "Point", "Configuration on the front", time.label, energy.label]
     yield Block("Energy against time", text, headings, rows, figure, finding=finding)
 
 
-def front_of(points: list[Point]) -> list[Point]:
-    """From the quickest to the one that takes the least energy."""
-    front: list[Point] = []
+def _pareto_front(points: list[_Point]) -> list[_Point]:
+    """Return the points that no other beats in both time and energy, the fastest first."""
+    front: list[_Point] = []
     for point in sorted(points, key=lambda point: (point.time.value, point.energy.value)):
         if not front or point.energy.value < front[-1].energy.value:
             front.append(point)
     return front
 
 
-def _problems(configurations: Configurations) -> Iterator[tuple[str, list[Point]]]:
-    """The largest first. Single precision gives a lesser answer, so it is a problem of its own."""
+def _problems(configurations: Configurations) -> Iterator[tuple[str, list[_Point]]]:
+    """Yield each problem's label and the points of its fault-free configurations, largest first.
+
+    A problem with only one configuration is skipped. Single precision gives a less accurate answer,
+    so it counts as a separate problem.
+    """
     time, energy, swept = configurations.time, configurations.energy, configurations.swept
     times, energies = (configurations.medians(metric.column) for metric in (time, energy))
     is_known = pl.col("configuration").is_in(list(times.keys() & energies.keys()))
     table = configurations.table.filter(IS_FAULT_FREE, is_known)
-    keys = [name for name in swept if name in _OF_THE_PROBLEM or name.startswith(PARAMETER)]
+    keys = [name for name in swept if name in _PROBLEM_SETTINGS or name.startswith(PARAMETER)]
     table = table.with_columns(is_single=pl.col("precision") == "single")
     table = table.sort("size", "is_single", descending=[True, False], maintain_order=True)
     for own in table.partition_by(*keys, "is_single"):
         shared = [name for name in swept if own[name].n_unique() == 1]
         named = [name for name in swept if name not in shared]
         points = [
-            Point(
+            _Point(
                 describe(row, named) or USUAL_LABEL,
                 row["solver"],
                 time.scaled(times[n]),
@@ -91,16 +99,17 @@ def _problems(configurations: Configurations) -> Iterator[tuple[str, list[Point]
             yield describe(own.row(0, named=True), ["size", *shared]) or "this problem", points
 
 
-def _draw(axes: Axes, points: list[Point], solvers: list[str | None]) -> None:
+def _draw(axes: Axes, points: list[_Point], solvers: list[str | None]) -> None:
+    """Plot one problem's configurations, coloured by solver, and their Pareto front."""
     for index, solver in enumerate(solvers):
         if own := [point for point in points if point.solver == solver]:
             times, energies = [p.time for p in own], [p.energy for p in own]
             x, y = ([each.value for each in values] for values in (times, energies))
             axes.plot(x, y, "o", ms=4, color=colour(index), label=solver)
             if len(points) <= _MOST_ERROR_BARS:
-                reaches = error_reach(energies), error_reach(times)
-                axes.errorbar(x, y, *reaches, fmt="none", color=colour(index), linewidth=0.6)
-    front = [(point.time.value, point.energy.value) for point in front_of(points)]
+                bars = error_bar_lengths(energies), error_bar_lengths(times)
+                axes.errorbar(x, y, *bars, fmt="none", color=colour(index), linewidth=0.6)
+    front = [(point.time.value, point.energy.value) for point in _pareto_front(points)]
     axes.step(
         *zip(*front, strict=True), "ko-", where="post", ms=8, mfc="none", label="Pareto front"
     )

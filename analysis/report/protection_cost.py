@@ -1,4 +1,4 @@
-"""What protection and faults add to a solve, part by part."""
+"""The report's section on the time that protection and faults add to a solve, by cause."""
 
 from collections.abc import Iterator
 
@@ -12,8 +12,8 @@ from solvemeter.analysis.comparison.configurations import (
     describe,
 )
 from solvemeter.analysis.comparison.metrics import Metric
-from solvemeter.analysis.comparison.paired import over_plain_solves
-from solvemeter.analysis.report.drawing import colour, error_reach, legend_above, new_figure
+from solvemeter.analysis.comparison.paired import slowdowns_over_unprotected
+from solvemeter.analysis.report.drawing import colour, error_bar_lengths, legend_above, new_figure
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate, mean_with_interval
 
@@ -22,6 +22,7 @@ _MOST_BARS = 24
 
 
 def protection_cost(configurations: Configurations) -> Iterator[Block]:
+    """Yield the section "Cost of protection", if any solve spent time on protection or faults."""
     steps = pl.col("solve_seconds") - ADDED_SECONDS
     jobs = configurations.jobs.with_columns(added=ADDED_SECONDS, steps=steps)
     jobs = jobs.filter(pl.col("added") > 0, pl.col("steps") > 0)
@@ -29,34 +30,41 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
     if not groups:
         return
     text = (
-        "The parts are means, since faults at different moments are to be averaged, with 95% "
-        "intervals. The bars give them as shares of the time in the same solve's own steps. "
-        "Protection may also slow those steps, so the whole cost is the median solve time over "
-        "that of the same solver with no protection and no faults, where that was run."
+        "The table gives the mean time in each part, with its 95% confidence interval. Means are "
+        "used in order to average over faults at different moments. The bars show these times as "
+        "percentages of the time that the same solve spent on its ordinary steps. Protection may "
+        "also slow those steps, so the total cost compares the median solve time with that of the "
+        "same solver with no protection and no faults, if such jobs were run."
     )
     if groups[_MOST_BARS:]:
-        text += f" These are the {_MOST_BARS} largest of {len(groups):,} configurations."
+        text += f" Of {len(groups):,} configurations, the {_MOST_BARS} largest are shown."
     groups = groups[:_MOST_BARS]
     named = ["solver", *configurations.swept]
     labels = [describe(own.row(0, named=True), named) for own in groups]
-    share = pl.mean(*PARTS_OF_A_SOLVE) / pl.mean("steps")
-    shares = np.array([own.select(share).row(0) for own in groups])
+    fraction = pl.mean(*PARTS_OF_A_SOLVE) / pl.mean("steps")
+    fractions = np.array([own.select(fraction).row(0) for own in groups])
     totals = [mean_with_interval((100 * o["added"] / o["steps"].mean()).to_list()) for o in groups]
 
-    slowdowns = over_plain_solves(configurations, [own["configuration"][0] for own in groups])
+    slowdowns = slowdowns_over_unprotected(
+        configurations, [own["configuration"][0] for own in groups]
+    )
 
     figure, (axes,) = new_figure(row_inches=1.2 + 0.24 * len(groups))
-    places, starts = np.arange(len(groups)), np.cumsum(shares, axis=1) - shares
+    places, starts = np.arange(len(groups)), np.cumsum(fractions, axis=1) - fractions
     for index, title in enumerate(_TITLES):
-        widths, left = 100 * shares[:, index], 100 * starts[:, index]
+        widths, left = 100 * fractions[:, index], 100 * starts[:, index]
         axes.barh(places, widths, left=left, color=colour(index), label=title)
     ends = [total.value for total in totals]
-    axes.errorbar(ends, places, xerr=error_reach(totals), fmt="none", color="black", linewidth=0.8)
+    axes.errorbar(
+        ends, places, xerr=error_bar_lengths(totals), fmt="none", color="black", linewidth=0.8
+    )
     if known := {place: 100 * (each.value - 1) for place, each in enumerate(slowdowns) if each}:
-        axes.plot([*known.values()], [*known], "kD", ms=4, label="Whole cost, over a plain solve")
+        axes.plot(
+            [*known.values()], [*known], "kD", ms=4, label="Total cost relative to unprotected"
+        )
     axes.set_yticks(places, labels)
     axes.set(
-        xlabel="Time (%)",
+        xlabel="Added time (%)",
         xlim=min([0, *(cost - 5 for cost in known.values() if cost < 0)]),
         ylim=(len(groups) - 0.5, -0.5),
     )
@@ -71,17 +79,17 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
         ]
         for label, own in zip(labels, groups, strict=True)
     ]
-    headings = ["", "n", *(f"{title} ({unit.unit})" for title in _TITLES)]
+    headings = ["", "jobs", *(f"{title} ({unit.unit})" for title in _TITLES)]
     if known:
-        headings.append("Median solve time over a plain solve's")
+        headings.append("Solve time relative to unprotected")
         rows = [[*row, slowdown] for row, slowdown in zip(rows, slowdowns, strict=True)]
     costs = [known.get(place, end) for place, end in enumerate(ends)]
     findings = [
         _finding(
             labels[i],
             slowdowns[i],
-            unit.spell(mean_with_interval(groups[i]["added"].to_list())),
-            _TITLES[shares[i].argmax()],
+            unit.format(mean_with_interval(groups[i]["added"].to_list())),
+            _TITLES[fractions[i].argmax()],
         )
         for i in _costliest_of_each_solver(groups, costs)
     ]
@@ -89,9 +97,15 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
 
 
 def _finding(label: str, slowdown: Estimate | None, time_in_parts: str, largest_part: str) -> str:
-    """Say what protection costs. Only a plain solve beside it shows how much time it adds."""
+    """Return a finding on the time that one configuration spends on protection and faults.
+
+    `slowdown` is its solve time relative to an unprotected solve without faults. Only that shows
+    how much time protection adds, so without it the finding gives just the time in the protection's
+    own phases.
+    """
     parts = (
-        f"a mean of {time_in_parts} on protection and faults, most of all in {largest_part.lower()}"
+        f"{time_in_parts} on protection and faults on average, "
+        f"with the largest part going to {largest_part.lower()}"
     )
     if slowdown is None:
         return f"For {label}, a solve spends {parts}."
@@ -105,6 +119,6 @@ def _finding(label: str, slowdown: Estimate | None, time_in_parts: str, largest_
 
 
 def _costliest_of_each_solver(groups: list[pl.DataFrame], costs: list[float]) -> list[int]:
-    """Choose each solver's costliest configuration, among those of its largest size."""
+    """Return the index of each solver's most expensive configuration at its largest size."""
     order = sorted(range(len(groups)), key=lambda i: (groups[i]["size"][0], costs[i]))
     return sorted({groups[i]["solver"][0]: i for i in order}.values())

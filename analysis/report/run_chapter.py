@@ -1,7 +1,4 @@
-"""The report of one run.
-
-The table of a run's counters by phase.
-"""
+"""The report's chapter on one run."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -14,7 +11,7 @@ import polars as pl
 from msgspec.structs import asdict, astuple
 
 from solvemeter.analysis.comparison.configurations import Configurations, read_for_comparison
-from solvemeter.analysis.comparison.metrics import Metric, Tariff, spell_amount
+from solvemeter.analysis.comparison.metrics import Metric, Tariff, format_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
@@ -30,42 +27,15 @@ from solvemeter.analysis.uncertainty import digits
 from solvemeter.harness.records.result import ParallelResult, Result
 from solvemeter.harness.storage.run_file import TABLES, burst_columns, count_bursts, read_run
 
-
-def counters_block(path: Path, asked: Iterable[str]) -> Block:
-    columns = burst_columns(path)
-    if not (counted := [event for event in dict.fromkeys(asked) if event in columns]):
-        return Block("Counters", "No event was counted, so the bursts have times only.")
-    terms, ratios = {event: pl.col(event) for event in counted}, {}
-    for name, (counter, others) in RATIOS.items():
-        if {counter, *others} <= set(counted):  # Over the bursts that counted all of its events.
-            total = pl.sum_horizontal(others, ignore_nulls=False)
-            has_all = total.is_not_null() & pl.col(counter).is_not_null()
-            terms[f"{name} over"] = pl.when(has_all).then(counter)
-            terms[f"{name} under"] = pl.when(has_all).then(total)
-            ratios[name] = pl.col(f"{name} over") / pl.col(f"{name} under")
-
-    phase = pl.col("phase") if "phase" in columns else pl.lit("all").alias("phase")
-    blocks = burst_frames(path, ["phase", *counted])
-    sums = _by_phase(pl.concat(_by_phase(each.select(phase, **terms)) for each in blocks))
-    known = {name: ratio for name, ratio in ratios.items() if sums[f"{name} under"].sum()}
-    table = sums.select(*(pl.col(event).cast(pl.Int64, strict=False) for event in counted), **known)
-    text = "Sums over the bursts in which each event was counted, and ratios of those sums."
-    rows = [[column.name, *column] for column in table]
-    return Block("Counters", text, ["", *sums["phase"]], rows)
-
-
-def _by_phase(terms: pl.DataFrame) -> pl.DataFrame:
-    """The sum of nothing is unknown."""
-    names = terms.drop("phase").columns
-    sums = (pl.when(pl.count(name) > 0).then(pl.sum(name)) for name in names)
-    return terms.group_by("phase", maintain_order=True).agg(*sums)
-
-
-_FACTS = {
+_SUMMARY_TITLES = {
     **{"program": "Program", "ranks": "Ranks"},
     **{"status": "Status", "error": "Error", "solver": "Solver", "size": "Size", "grid": "Grid"},
     **{"spare_ranks": "Spare ranks", "block": "Block", "precision": "Precision"},
-    **{"hosts": "Hosts", "restarts": "Restarts", "restart_lost_seconds": "Lost to restarts (s)"},
+    **{
+        "hosts": "Hosts",
+        "restarts": "Restarts",
+        "restart_lost_seconds": "Time lost to restarts (s)",
+    },
     **{"residual": "Scaled residual (limit 16)", "backward_error": "Backward error"},
     **{"row_backward_error": "Backward error by rows", "relative_error": "Relative error of x"},
     **{"error_estimate": "Estimated error of x"},
@@ -82,10 +52,11 @@ _EFFICIENCIES = {
     "communication_efficiency": "Communication",
 }
 _POWER_POINTS = 2000
-Tables = dict[str, pl.DataFrame]
+_Tables = dict[str, pl.DataFrame]
 
 
 def run_chapter(path: Path, tariff: Tariff) -> Chapter:
+    """Build the chapter on one run: its summary, timeline, faults, energy, counters and calls."""
     run, tables = read_run(path), load(path, set(TABLES) - {"bursts"}).tables
     has_bursts = count_bursts(path) > 0
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
@@ -93,9 +64,11 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"
     known["program"] = shlex.join(known.get("program") or ()) or None
-    facts = [(title, known[key]) for key, title in _FACTS.items() if known.get(key) is not None]
+    facts = [
+        (title, known[key]) for key, title in _SUMMARY_TITLES.items() if known.get(key) is not None
+    ]
     is_partial = result.energy_complete is False and result.energy_joules is not None
-    joules = "partly missing, so left out" if is_partial else result.energy_joules
+    joules = "not shown, because it is partly missing" if is_partial else result.energy_joules
     facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
     blocks = [Block("Summary", rows=facts, finding=_finding(known, result, is_partial))]
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
@@ -122,20 +95,53 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     return Chapter(path.name, result.notes, blocks)
 
 
+def counters_block(path: Path, events: Iterable[str]) -> Block:
+    """Build the table of a run's counter sums and their ratios by phase, for the given events."""
+    columns = burst_columns(path)
+    if not (counted := [event for event in dict.fromkeys(events) if event in columns]):
+        return Block("Counters", "No hardware events were counted in this run.")
+    terms, ratios = {event: pl.col(event) for event in counted}, {}
+    for name, (counter, others) in RATIOS.items():
+        if {counter, *others} <= set(counted):  # Use only bursts that counted all its events.
+            total = pl.sum_horizontal(others, ignore_nulls=False)
+            has_all = total.is_not_null() & pl.col(counter).is_not_null()
+            terms[f"{name} over"] = pl.when(has_all).then(counter)
+            terms[f"{name} under"] = pl.when(has_all).then(total)
+            ratios[name] = pl.col(f"{name} over") / pl.col(f"{name} under")
+
+    phase = pl.col("phase") if "phase" in columns else pl.lit("all").alias("phase")
+    blocks = burst_frames(path, ["phase", *counted])
+    sums = _by_phase(pl.concat(_by_phase(each.select(phase, **terms)) for each in blocks))
+    known = {name: ratio for name, ratio in ratios.items() if sums[f"{name} under"].sum()}
+    table = sums.select(*(pl.col(event).cast(pl.Int64, strict=False) for event in counted), **known)
+    text = "Each count is summed over the bursts that counted it, and ratios use those sums."
+    rows = [[column.name, *column] for column in table]
+    return Block("Counters", text, ["", *sums["phase"]], rows)
+
+
+def _by_phase(terms: pl.DataFrame) -> pl.DataFrame:
+    """Sum each column by phase. A sum with no known values is null, and not 0."""
+    names = terms.drop("phase").columns
+    sums = (pl.when(pl.count(name) > 0).then(pl.sum(name)) for name in names)
+    return terms.group_by("phase", maintain_order=True).agg(*sums)
+
+
 def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
-    spelled = partial(spell_amount, energy_is_estimate=not result.energy_measured)
+    """Summarise a run's status, time and energy. `is_partial` means that some energy is missing."""
+    formatted = partial(format_amount, energy_is_estimate=not result.energy_measured)
     sentences = [f"The run's status is {known['status']}."]
     if seconds := known.get("solve_seconds"):
         rate = f", at {digits(known['gflops'])} Gflop/s" if known["gflops"] else ""
-        solve = f"The solve of n = {known['size']:,} by {known['solver']}"
-        sentences.append(f"{solve} took {spelled('seconds', seconds)}{rate}.")
+        solve = f"Solving a system of size n = {known['size']:,} with {known['solver']}"
+        sentences.append(f"{solve} took {formatted('seconds', seconds)}{rate}.")
     whole = {"seconds": result.seconds, "joules": None if is_partial else result.energy_joules}
-    if costs := [spelled(column, value) for column, value in whole.items() if value]:
+    if costs := [formatted(column, value) for column, value in whole.items() if value]:
         sentences.append(f"The whole run took {' and '.join(costs)}.")
     return " ".join(sentences)
 
 
 def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
+    """Yield the label and value of the run's CO₂ emission and cost, if the tariff gives them."""
     if joules := result.energy_joules:
         for column, rate in tariff.per_joule().items():
             metric = Metric.suiting(column, joules * rate, not result.energy_measured)
@@ -143,26 +149,29 @@ def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
 
 
 def _nodes(path: Path) -> Iterator[Block]:
+    """Yield the sections that compare a run's nodes and list their time and energy."""
     nodes = read_nodes([path])
     selected = select_jobs(read_for_comparison([path], ()), RAN_TO_THE_END)[0]
     if configurations := Configurations.of(selected, Tariff()):
         yield from node_view(configurations, nodes)
     note = "" if nodes["energy_measured"].all() else ", estimate"
-    titles = {"node": "Node", "ranks": "Ranks", "computing_seconds": "A rank's computing (s)"}
+    titles = {"node": "Node", "ranks": "Ranks", "computing_seconds": "Computing per rank (s)"}
     titles |= {"energy_joules": f"Energy (J{note})", "mean_power_watts": "Mean power (W)"}
-    whole_joules = pl.when(pl.col("energy_complete").ne_missing(False)).then("energy_joules")
-    yield Block("Nodes", "", [*titles.values()], nodes.with_columns(whole_joules)[[*titles]].rows())
+    complete_joules = pl.when(pl.col("energy_complete").ne_missing(False)).then("energy_joules")
+    yield Block(
+        "Nodes", "", [*titles.values()], nodes.with_columns(complete_joules)[[*titles]].rows()
+    )
 
 
-def _timeline(path: Path, tables: Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
+def _timeline(path: Path, tables: _Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
     phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
     lanes = lanes_of(partial(timeline_frames, path, ("phase", "part")), phases)
-    text = "Bursts have their phase's colour. White is unrecorded."
-    text += " Only the last try is shown." if is_restarted else ""
+    text = "Each burst of computation has the colour of its phase. White time was not recorded."
+    text += " Only the last attempt is shown." if is_restarted else ""
     text += f" One rank in {lanes.stride} is shown." if lanes.stride > 1 else ""
     if lanes.finest_seconds:
-        text += f" Bursts and calls shorter than {lanes.finest_seconds:.2g} s are blended;"
-        text += " export perfetto has every one."
+        text += f" Bursts and calls shorter than {lanes.finest_seconds:.2g} s are merged."
+        text += " To see all of them, use solvemeter export perfetto."
     drawn = lanes, tables["faults"], power
     return Block("Timeline", text, figure=draw_timeline(*drawn), timeline=timeline_data(*drawn))
 
@@ -170,13 +179,13 @@ def _timeline(path: Path, tables: Tables, power: list[PowerCurve], is_restarted:
 def _power(power: list[PowerCurve], is_measured: bool) -> Block:
     figure, (axes,) = new_figure()
     draw_power(axes, power)
-    text = "From the meters' samples, summed over nodes. Components may contain one another."
+    text = "The curves show the measured power, summed over all nodes. Components may overlap."
     if not is_measured:
         text = "The dashed line is an estimate from the CPU time of each phase, not a measurement."
     return Block("Power", text, figure=figure)
 
 
-def _energy_by_phase(tables: Tables, joules_title: str) -> Block:
+def _energy_by_phase(tables: _Tables, joules_title: str) -> Block:
     label = pl.when("measured").then("component").otherwise(pl.col("component") + " (estimate)")
     energy = tables["energy"].with_columns(component=label)
     total = pl.when(pl.col("energy_joules").count() > 0).then(pl.col("energy_joules").sum())
@@ -202,22 +211,25 @@ def _energy_by_phase(tables: Tables, joules_title: str) -> Block:
 
 def _efficiencies(result: Result) -> Block:
     if not isinstance(result, ParallelResult) or result.parallel_efficiency is None:
-        return Block("POP efficiencies", "Unknown: not all of the ranks' time is accounted for.")
-    shares = [100.0 * getattr(result, key) for key in _EFFICIENCIES]
+        text = "The efficiencies are unknown, because part of the ranks' time was not recorded."
+        return Block("POP efficiencies", text)
+    percentages = [100.0 * getattr(result, key) for key in _EFFICIENCIES]
     text = "Parallel efficiency is load balance times communication efficiency."
-    return Block("POP efficiencies", text, [f"{t} (%)" for t in _EFFICIENCIES.values()], [shares])
+    return Block(
+        "POP efficiencies", text, [f"{t} (%)" for t in _EFFICIENCIES.values()], [percentages]
+    )
 
 
 def _parts(path: Path) -> Iterator[Block]:
     if parts := part_totals(path, ()):
         rows = [[part.part, part.seconds, part.cpu_seconds, part.mpi_seconds] for part in parts]
         headings = ["Part", "Computing (s)", "CPU (s)", "In MPI (s)"]
-        yield Block("Parts", "Sums over all ranks.", headings, rows)
+        yield Block("Parts", "The times are summed over all ranks.", headings, rows)
 
 
 def _calls(path: Path) -> Iterator[Block]:
     if calls := call_totals(path):
-        text = "Sums over all ranks. Time and bytes leave out the calls that are unmeasured."
+        text = "The values are summed over all ranks. Time and bytes exclude unmeasured calls."
         rows = [[name, *astuple(total)] for name, total in calls.items()]
         yield Block(
             "MPI calls", text, ["Function", "Calls", "Time (s)", "Bytes", "Unmeasured"], rows

@@ -1,4 +1,4 @@
-"""How one program scales."""
+"""The report's chapter on how one program scales with the number of ranks."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.traces.scaling import Series
 
 _INDENT = "\N{EM SPACE}"
-# Each is the product of those indented under it.
+# Each metric is the product of those indented under it.
 _HIERARCHY = {
     "global_efficiency": "Global efficiency",
     "parallel_efficiency": f"{_INDENT}Parallel efficiency",
@@ -18,14 +18,17 @@ _HIERARCHY = {
     "ipc_scalability": f"{2 * _INDENT}IPC scalability",
     "frequency_scalability": f"{2 * _INDENT}Frequency scalability",
 }
-_DRAWN = 5
+_PLOTTED_METRICS = 5
 
 
 def scaling_chapter(series: Series) -> Chapter:
+    """Build the chapter with the table and plot of a program's POP efficiencies by rank count."""
     metrics, layouts = series.metrics(), list(series.runs_by_layout)
     counts = [layout.ranks for layout in layouts]
-    shares = {title: 100 * metrics[name] for name, title in _HIERARCHY.items() if name in metrics}
-    rows = [[f"{title} (%)", *values.tolist()] for title, values in shares.items()]
+    percentages = {
+        title: 100 * metrics[name] for name, title in _HIERARCHY.items() if name in metrics
+    }
+    rows = [[f"{title} (%)", *values.tolist()] for title, values in percentages.items()]
     others = {"seconds": "Time (s)", "speedup": "Speed-up"}
     rows += [[title, *metrics[name].tolist()] for name, title in others.items() if name in metrics]
     if layouts[0].grid:
@@ -34,31 +37,34 @@ def scaling_chapter(series: Series) -> Chapter:
     rows.append(["Runs", *map(len, series.runs_by_layout.values())])
 
     figure, (axes,) = new_figure()
-    for title, values in list(shares.items())[:_DRAWN]:
+    for title, values in list(percentages.items())[:_PLOTTED_METRICS]:
         axes.plot(counts, values, marker="o", label=title.strip())
     axes.set_xscale("log")
     axes.set_xticks(counts, map(str, counts))
     axes.minorticks_off()
-    axes.set(xlabel="Ranks", ylabel="Per cent", ylim=(0, 1.05 * axes.get_ylim()[1]))
+    axes.set(
+        xlabel="Ranks", ylabel="Efficiency or scalability (%)", ylim=(0, 1.05 * axes.get_ylim()[1])
+    )
     legend_above(figure, *axes.get_legend_handles_labels())
 
-    text = "Each figure is the product of those indented under it."
+    text = "Each metric is the product of those indented under it."
     notes = []
-    if not series.share_problem:
+    if not series.same_problem:
         notes.append("the runs had different arguments, so their computation is not compared")
     else:
-        text += f" Scalabilities are for one problem, against {_ranks(counts[0])}."
+        text += f" Scalabilities are relative to the same problem on {_ranks(counts[0])}."
         if np.isnan(metrics["ipc_scalability"]).any():
-            text += " Those that are n/a need instructions and cycles."
+            text += " The metrics marked n/a need counts of instructions and cycles."
     if any(runs[1:] for runs in series.runs_by_layout.values()):
-        text += " Where there are several runs, these are medians, and need not multiply exactly."
-    headings, finding = ["", *map(_ranks, counts)], _finding(shares, counts[-1])
+        text += " Repeated runs give medians, whose products need not match exactly."
+    headings, finding = ["", *map(_ranks, counts)], _finding(percentages, counts[-1])
     block = Block("POP scaling table", text, headings, rows, figure, finding=finding)
     return Chapter(f"Scaling of {series.title}", notes, [block])
 
 
-def _finding(shares: dict[str, np.ndarray], ranks: int) -> str:
-    last = {title.strip().lower(): v[-1] for title, v in shares.items() if np.isfinite(v[-1])}
+def _finding(percentages: dict[str, np.ndarray], ranks: int) -> str:
+    """Return a finding on the efficiency at the highest rank count, and its weakest factor."""
+    last = {title.strip().lower(): v[-1] for title, v in percentages.items() if np.isfinite(v[-1])}
     causes = ("load balance", "communication efficiency", "computation scalability")
     if not (weakest := min((c for c in causes if c in last), key=last.__getitem__, default="")):
         return ""

@@ -1,11 +1,13 @@
-// Puts a canvas that zooms in the place of each timeline's picture. timeline.py gives the data.
+// Replaces each timeline's picture with a zoomable canvas. The data comes from timeline.py.
+
+// The margins and heights are in CSS pixels. SHORTEST_SECONDS limits the zoom.
 const LEFT = 48, RIGHT = 12, AXIS = 34, POWER = 110, GAP = 16, SHORTEST_SECONDS = 1e-7;
 
 const unpack = (text, Type) => new Type(Uint8Array.from(atob(text), c => c.charCodeAt(0)).buffer);
 const channels = colour => [1, 3, 5].map(at => parseInt(colour.slice(at, at + 2), 16));
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-// The last piece that begins at or before that time, or -1.
+// Return the index of the last piece that begins at or before a time, or -1 if there is none.
 function pieceAt(edges, seconds) {
   let low = -1, high = edges.length;
   while (high - low > 1) {
@@ -15,11 +17,13 @@ function pieceAt(edges, seconds) {
   return low;
 }
 
+// Return a round tick spacing that divides a span into at most `count` steps.
 function roundStep(span, count) {
   const decade = 10 ** Math.floor(Math.log10(span / count));
   return [1, 2, 5, 10].map(factor => factor * decade).find(step => step >= span / count);
 }
 
+// Format a duration with three significant digits, in s, ms or µs.
 function duration(seconds) {
   const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
   return `${Number((seconds * scale).toPrecision(3))} ${unit}`;
@@ -53,6 +57,7 @@ class Timeline {
   x(seconds) { return LEFT + this.width * (seconds - this.first) / (this.last - this.first); }
   seconds(x) { return this.first + (this.last - this.first) * (x - LEFT) / this.width; }
 
+  // Display `span` seconds starting at `first`, within the limits of the run.
   show(first, span) {
     const [start, end] = this.data.span;
     span = Math.min(span, end - start);
@@ -88,6 +93,7 @@ class Timeline {
     };
   }
 
+  // Name the burst or call under the pointer, and give the power at that time.
   describe(seconds, y) {
     const lane = this.lanes[Math.floor(y / this.lanesHeight * this.lanes.length)], facts = [];
     const piece = lane ? pieceAt(lane.edges, seconds) : -1;
@@ -117,7 +123,7 @@ class Timeline {
     this.shown.textContent = `${duration(this.last - this.first)} shown`;
   }
 
-  // Each pixel mixes the colours of its pieces by their lengths.
+  // Fill one lane's row of pixels. Each pixel mixes its pieces' colours in proportion to their time.
   mix(lane, pixels, columns) {
     const darkness = new Float32Array(3 * columns), scale = columns / (this.last - this.first);
     const mpi = channels(this.data.mpiColour), colours = this.data.phases.map(p => channels(p.colour));

@@ -1,6 +1,7 @@
-"""What every rank did over time, above the power: as a figure, and for timeline.js to zoom.
+"""The timeline of what each rank did, drawn above the power.
 
-Each thread's time in a bounded number of pieces, for drawing.
+`lanes_of` reduces a run's bursts and MPI calls to a bounded number of pieces. `draw_timeline` draws
+them as a figure, and `timeline_data` packs them for the zoomable version in timeline.js.
 """
 
 import base64
@@ -24,17 +25,23 @@ from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import ESTIMATE
 from solvemeter.harness.records.result import NO_PART
 
-MOST_LANES = 1024
+_MOST_LANES = 1024
+#: The number of pieces in all lanes together, and the number that each lane gets at least.
 _PIECES, _LEAST_PIECES_EACH = 120_000, 200
 _MIXTURE = "several bursts and calls"
 
+_PIXEL_COLUMNS, _NAMED_PHASES, _POWER_INCHES = 1300, 22, 1.4
+_MPI_COLOUR, _FAULT_COLOUR = "#22262b", "#e0001a"
+_FAULT_MARK: dict[str, Any] = {"marker": "X", "ms": 10, "ls": "", "c": _FAULT_COLOUR, "mec": "w"}
+
 
 @dataclass(frozen=True)
-class Lane:
-    """A piece is a burst or a call, or else a stretch of those that are too short to keep apart.
+class _Lane:
+    """One thread's row in a timeline, as consecutive pieces between `edges_seconds`.
 
-    `computing` and `in_mpi` are its shares; the rest of it is unrecorded. `phases` and `labels`
-    index the names of the `Lanes`.
+    A piece is a burst, an MPI call, or several of them that are too short to show separately.
+    `computing` and `in_mpi` are the fractions of each piece's time, and the rest of it was not
+    recorded. `phases` and `labels` are indices into the lists of the same names in `_Lanes`.
     """
 
     rank: int
@@ -47,14 +54,19 @@ class Lane:
 
     @property
     def title(self) -> str:
+        """The lane's label: "RANK" for a rank's first thread, and "RANK.THREAD" for others."""
         return f"{self.rank}.{self.thread}" if self.thread else str(self.rank)
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """Of every `stride`-th rank. `finest_seconds` is None if every burst and call is a piece."""
+class _Lanes:
+    """The rows of a timeline, with the names of their phases and of their pieces.
 
-    lanes: list[Lane]
+    Only every `stride`-th rank is included. Bursts and calls shorter than `finest_seconds` may be
+    merged, and it is None if none are.
+    """
+
+    lanes: list[_Lane]
     phases: list[str]
     labels: list[str]
     stride: int
@@ -66,41 +78,40 @@ class Lanes:
         return min(each[0] for each in edges), max(each[-1] for each in edges)
 
 
-def lanes_of(read: Callable[[], Iterable[pl.DataFrame]], phase_order: list[str]) -> Lanes:
-    """`read` gives the `timeline_frames`, and is called twice."""
-    threads, drawn_phases, names = _survey(map(_named, read()))
-    stride = -(-threads["rank"].n_unique() // MOST_LANES)
+def lanes_of(read: Callable[[], Iterable[pl.DataFrame]], phase_order: list[str]) -> _Lanes:
+    """Reduce a run's bursts to the rows of a timeline, with a bounded number of ranks and pieces.
+
+    `read` returns the blocks of bursts, as `timeline_frames` yields them, and is called twice.
+    """
+    threads, drawn_phases, names = _survey(map(_with_default_labels, read()))
+    stride = -(-threads["rank"].n_unique() // _MOST_LANES)
     threads = threads.filter((pl.col("rank").rank("dense") - 1) % stride == 0)
     phases = [each for each in dict.fromkeys([*phase_order, *drawn_phases]) if each in drawn_phases]
     labels = [_MIXTURE, *sorted(names - {_MIXTURE})]
     pieces = max(_PIECES // len(threads), _LEAST_PIECES_EACH)
     cell_seconds = 2 * threads.select(pl.max("end") - pl.min("start")).item() / pieces
-    sketches = {
-        (rank, thread): _Sketch(cell_seconds if 2 * count > pieces else 0)
+    builders = {
+        (rank, thread): _LaneBuilder(cell_seconds if 2 * count > pieces else 0)
         for rank, thread, count in threads["rank", "thread", "count"].rows()
     }
-    for frame in map(_named, read()):
+    for frame in map(_with_default_labels, read()):
         coded = frame.sort("start_seconds", maintain_order=True).with_columns(
             pl.col("phase").cast(pl.Enum(phases)).to_physical(),
             pl.col("part", "call").cast(pl.Enum(labels)).to_physical(),
         )
         for key, own in coded.partition_by("rank", "thread", as_dict=True).items():
-            if key in sketches:
-                sketches[key].add(own)
-    lanes = [sketch.lane(*key) for key, sketch in sketches.items()]
-    is_blended = any(sketch.cell_seconds for sketch in sketches.values())
-    return Lanes(lanes, phases, labels, stride, cell_seconds if is_blended else None)
+            if key in builders:
+                builders[key].add(own)
+    lanes = [builder.lane(*key) for key, builder in builders.items()]
+    is_blended = any(builder.cell_seconds for builder in builders.values())
+    return _Lanes(lanes, phases, labels, stride, cell_seconds if is_blended else None)
 
 
-def shares_between(lane: Lane, edges_seconds: Floats) -> Iterator[Floats]:
-    """Of computing, and then of MPI."""
-    for shares in (lane.computing, lane.in_mpi):
-        totals = np.append(0, np.cumsum(shares * np.diff(lane.edges_seconds)))
-        yield np.diff(np.interp(edges_seconds, lane.edges_seconds, totals)) / np.diff(edges_seconds)
+def _with_default_labels(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Give every burst a phase and a part as text, with "computing" where it has none.
 
-
-def _named(bursts: pl.DataFrame) -> pl.DataFrame:
-    """An imported trace has no phases, and only a run with labels has parts."""
+    An imported trace has no phases, and only a run with labels has parts.
+    """
     defaults = {"phase": pl.lit("computing"), "part": pl.lit(NO_PART)}
     bursts = bursts.with_columns(**{n: d for n, d in defaults.items() if n not in bursts.columns})
     bursts = bursts.with_columns(pl.col("phase", "part", "call").cast(pl.String))
@@ -108,7 +119,7 @@ def _named(bursts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _survey(frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, dict[str, None], set[str]]:
-    """Each thread's count of bursts and its span; the phases; and the parts and calls."""
+    """Scan bursts for each thread's count and time span, and the phase, part and call names."""
     extents, phases, names = [], dict[str, None](), set[str]()
     for frame in frames:
         span = {"start": pl.min("start_seconds"), "end": pl.max("end_seconds")}
@@ -120,11 +131,12 @@ def _survey(frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, dict[str, Non
     return totals.sort("rank", "thread"), phases, names
 
 
-class _Sketch:
-    """A lane in the making. With `cell_seconds`, it keeps the first and last edge in each cell.
+class _LaneBuilder:
+    """A builder that makes one lane from successive blocks of a thread's bursts.
 
-    Each edge has its time and number, the seconds of computing and of MPI so far, and the phase
-    and label of the piece that follows it.
+    If `cell_seconds` is not 0, time is divided into cells of that length, and only the first and
+    last edge in each cell are kept. Each edge has its time and number, the cumulative seconds of
+    computing and of MPI, and the phase and label of the piece that follows it.
     """
 
     def __init__(self, cell_seconds: float) -> None:
@@ -145,34 +157,34 @@ class _Sketch:
         self._last_seconds, self._returned_seconds = times[-1], ends[-1] + calls[-1]
         self._count, self._spent_seconds = self._count + len(times), spent[:, -1:].copy()
 
-    def lane(self, rank: int, thread: int) -> Lane:
+    def lane(self, rank: int, thread: int) -> _Lane:
         end_seconds = max(self._last_seconds, self._returned_seconds)
         end = np.vstack([end_seconds, self._count, self._spent_seconds, 0, 0])
         times, numbers, *spent, phases, labels = self._thinned(np.hstack([*self._edges, end]))
         computing, in_mpi = (np.diff(spent) / np.maximum(np.diff(times), 1e-12)).clip(0, 1)
         labels = np.where(np.diff(numbers) == 1, labels[:-1], 0).astype(int)
-        return Lane(rank, thread, times, computing, in_mpi, phases[:-1].astype(int), labels)
+        return _Lane(rank, thread, times, computing, in_mpi, phases[:-1].astype(int), labels)
 
     def _thinned(self, edges: Floats) -> Floats:
+        """Keep only the first and last edge in each cell of time, or all if there are no cells."""
         if not self.cell_seconds:
             return edges
         changes = np.diff(edges[0] // self.cell_seconds) > 0
         return edges[:, np.append(True, changes) | np.append(changes, True)]
 
 
-_COLUMNS, _NAMED_PHASES, _POWER_INCHES = 1300, 22, 1.4
-_MPI_COLOUR, _FAULT_COLOUR = "#22262b", "#e0001a"
-_FAULT_MARK: dict[str, Any] = {"marker": "X", "ms": 10, "ls": "", "c": _FAULT_COLOUR, "mec": "w"}
+def draw_timeline(lanes: _Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve]) -> Figure:
+    """Draw a run's timeline with its faults, above a panel of its power if it has any.
 
-
-def draw_timeline(lanes: Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve]) -> Figure:
-    """An image, whatever the number of bursts: each pixel mixes its shares of computing and MPI."""
+    The lanes are a raster image, whatever the number of bursts. Each pixel mixes the colours of
+    computing and of MPI in proportion to their time.
+    """
     count, (first, last) = len(lanes.lanes), _span_seconds(lanes, power)
-    edges = np.linspace(first, last, _COLUMNS + 1)
+    edges = np.linspace(first, last, _PIXEL_COLUMNS + 1)
     palette = np.array([to_rgb(colour(i)) for i in range(len(lanes.phases))])
-    image = np.ones((count, _COLUMNS, 3))
+    image = np.ones((count, _PIXEL_COLUMNS, 3))
     for row, lane in zip(image, lanes.lanes, strict=True):
-        computing, in_mpi = (shares[:, None] for shares in shares_between(lane, edges))
+        computing, in_mpi = (fractions[:, None] for fractions in _fractions_between(lane, edges))
         pieces = np.searchsorted(lane.edges_seconds[1:-1], (edges[:-1] + edges[1:]) / 2)
         row += computing * (palette[lane.phases[pieces]] - 1)
         row += in_mpi * (np.array(to_rgb(_MPI_COLOUR)) - 1)
@@ -189,7 +201,9 @@ def draw_timeline(lanes: Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve
     titles = dict(enumerate(lane.title for lane in lanes.lanes))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda place, _: titles.get(round(place), "")))
-    key: dict[str, Artist] = {name: Patch(color=each) for name, each in _key(lanes).items()}
+    key: dict[str, Artist] = {
+        name: Patch(color=each) for name, each in _legend_colours(lanes).items()
+    }
     for seconds, place in _fault_places(lanes, faults):
         axes.add_line(Line2D([seconds], [place], **_FAULT_MARK))
         key["fault"] = Line2D([], [], **_FAULT_MARK)
@@ -201,6 +215,7 @@ def draw_timeline(lanes: Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve
 
 
 def draw_power(axes: Axes, power: Sequence[PowerCurve]) -> None:
+    """Plot power curves against time, with a dashed line for an estimate."""
     for curve in power:
         style = "--" if curve.component == ESTIMATE else "-"
         edges = curve.edges_seconds
@@ -210,13 +225,14 @@ def draw_power(axes: Axes, power: Sequence[PowerCurve]) -> None:
 
 
 def timeline_data(
-    lanes: Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve]
+    lanes: _Lanes, faults: pl.DataFrame, power: Sequence[PowerCurve]
 ) -> dict[str, Any]:
+    """Return the lanes, faults and power as the JSON data from which timeline.js draws."""
     return {
         "span": _span_seconds(lanes, power),
         "phases": [{"name": name, "colour": colour(i)} for i, name in enumerate(lanes.phases)],
         "labels": lanes.labels,
-        "key": list(_key(lanes).items()),
+        "key": list(_legend_colours(lanes).items()),
         "mpiColour": _MPI_COLOUR,
         "faultColour": _FAULT_COLOUR,
         "faults": _fault_places(lanes, faults),
@@ -244,24 +260,33 @@ def timeline_data(
     }
 
 
-def _span_seconds(lanes: Lanes, power: Sequence[PowerCurve]) -> tuple[float, float]:
+def _fractions_between(lane: _Lane, edges_seconds: Floats) -> Iterator[Floats]:
+    """Yield a lane's fraction of time spent computing in each interval, and then that in MPI."""
+    for fractions in (lane.computing, lane.in_mpi):
+        totals = np.append(0, np.cumsum(fractions * np.diff(lane.edges_seconds)))
+        yield np.diff(np.interp(edges_seconds, lane.edges_seconds, totals)) / np.diff(edges_seconds)
+
+
+def _span_seconds(lanes: _Lanes, power: Sequence[PowerCurve]) -> tuple[float, float]:
     times = [*lanes.span_seconds, *(c.edges_seconds[end] for c in power for end in (0, -1))]
     return float(min(times)), float(max(*times, min(times) + 1e-6))
 
 
-def _key(lanes: Lanes) -> dict[str, str]:
+def _legend_colours(lanes: _Lanes) -> dict[str, str]:
+    """Return the colour of each entry in the timeline's legend."""
     named = {name: colour(index) for index, name in enumerate(lanes.phases[:_NAMED_PHASES])}
     return named | {"in MPI or waiting": _MPI_COLOUR}
 
 
-def _fault_places(lanes: Lanes, faults: pl.DataFrame) -> list[tuple[float, int]]:
-    """When each struck, and on which lane."""
+def _fault_places(lanes: _Lanes, faults: pl.DataFrame) -> list[tuple[float, int]]:
+    """Return the time and the lane index of each loss of a rank that the timeline shows."""
     places = {lane.title: place for place, lane in enumerate(lanes.lanes)}
-    struck = (
+    losses = (
         (f["time_seconds"], rank) for f in faults.to_dicts() for rank in f["ranks"].split(",")
     )
-    return [(seconds, places[rank]) for seconds, rank in struck if rank in places]
+    return [(seconds, places[rank]) for seconds, rank in losses if rank in places]
 
 
 def _packed(values: np.ndarray, dtype: str) -> str:
+    """Encode an array as base64 text of the given binary type, for timeline.js."""
     return base64.b64encode(values.astype(dtype).tobytes()).decode()

@@ -1,4 +1,4 @@
-"""The Parallel Workloads Archive's standard plots of a log."""
+"""The report's chapter on a scheduler's log, with the Parallel Workloads Archive's plots."""
 
 from pathlib import Path
 
@@ -20,10 +20,13 @@ _MOST_PERIODS = 400
 
 
 def workload_chapter(path: Path, zone: str, where: Where) -> Chapter:
+    """Build the chapter on a log's workload: submission cycles, activity, job sizes and load."""
     jobs = read_matching([path], [SUBMIT, START, "user", "processors", "runtime_seconds"], where)
     jobs = jobs.with_columns(submit=pl.coalesce(SUBMIT, START)).drop(SUBMIT)
     timed, sized = jobs.drop_nulls("submit"), jobs.drop_nulls(["processors", "runtime_seconds"])
-    chapter = Chapter("Workload", [f"all {len(jobs):,} jobs count here, whatever their status"])
+    chapter = Chapter(
+        "Workload", [f"all {len(jobs):,} jobs are included, regardless of their status"]
+    )
     if len(timed):
         chapter.blocks.extend([_cycles(timed, zone), _activity(timed)])
     if len(sized):
@@ -36,6 +39,7 @@ def workload_chapter(path: Path, zone: str, where: Where) -> Chapter:
 
 
 def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
+    """Plot the number of job submissions by hour of the week and by hour of the day."""
     moment = local_time(pl.col("submit"), zone).dt
     hour_of_week = (moment.weekday().cast(pl.Int32) - 1) * 24 + moment.hour()
     hours = jobs.select(hour_of_week).to_series().to_numpy()
@@ -43,23 +47,25 @@ def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
     figure, (week, day) = new_figure(2)
     week.stairs(by_hour, np.arange(7 * 24 + 1) / 24, fill=True)
     week.set_xticks(np.arange(7) + 0.5, _DAYS)
-    week.set(ylabel="Jobs submitted, by hour")
+    week.set(ylabel="Jobs submitted in each hour")
     day.stairs(by_hour.reshape(7, 24).sum(axis=0), fill=True)
     day.set(xlabel="Hour of the day", ylabel="Jobs submitted", xticks=range(0, 25, 3))
-    return Block("Weekly and daily cycles", f"In the time zone {zone}.", figure=figure)
+    return Block("Weekly and daily cycles", f"Times are in the zone {zone}.", figure=figure)
 
 
 def _periods(first: float, last: float) -> tuple[str, np.ndarray]:
+    """Choose a bin width, such as "hour", for a span of time, and return it with the bin edges."""
     fitting = (name for name, seconds in _PERIODS.items() if last - first < _MOST_PERIODS * seconds)
     name = next(fitting, "year")
     return name, first + _PERIODS[name] * np.arange((last - first) // _PERIODS[name] + 2)
 
 
 def _time_label(period: str) -> str:
-    return f"{period.capitalize()}s from the first submission"
+    return f"{period.capitalize()}s since the first submission"
 
 
 def _activity(jobs: pl.DataFrame) -> Block:
+    """Plot the number of submitted jobs and of active users over time."""
     submits = jobs["submit"].to_numpy()
     period, edges = _periods(submits.min(), submits.max())
     numbers = np.searchsorted(edges, submits, "right") - 1
@@ -68,11 +74,12 @@ def _activity(jobs: pl.DataFrame) -> Block:
     figure, panels = new_figure(len(series))
     for axes, (label, values) in zip(panels, series.items(), strict=True):
         axes.stairs(np.bincount(values, minlength=len(edges) - 1), fill=True)
-        axes.set(xlabel=_time_label(period), ylabel=f"{label}, by {period}")
+        axes.set(xlabel=_time_label(period), ylabel=f"{label} per {period}")
     return Block("Burstiness and active users", figure=figure)
 
 
 def _sizes(jobs: pl.DataFrame) -> Block:
+    """Plot histograms of the jobs' processors and run times, separately and jointly."""
     processors, seconds = (jobs[name].to_numpy() for name in ("processors", "runtime_seconds"))
     figure, (sizes, runtimes, both) = new_figure(3, columns=3)
     histogram(sizes, processors, "Processors")
@@ -89,6 +96,7 @@ def _sizes(jobs: pl.DataFrame) -> Block:
 
 
 def _load(jobs: pl.DataFrame, machine_processors: int | None) -> Block:
+    """Plot utilisation and offered load over time, in per cent if the machine's size is known."""
     submits, seconds, processors = jobs["submit", "runtime_seconds", "processors"].to_numpy().T
     has_starts = jobs[START].count() > 0
     starts = jobs[START].to_numpy() if has_starts else submits
@@ -103,14 +111,14 @@ def _load(jobs: pl.DataFrame, machine_processors: int | None) -> Block:
         begun, ended = (_work_until(t[known], processors[known], edges) for t in (begins, ends))
         axes.stairs(np.diff(begun - ended) / np.diff(edges) * scale, fill=True)
         axes.set(title=title, xlabel=_time_label(period), ylabel=unit)
-    text = "Offered load is what would be in use if each job started when it was submitted."
+    text = "The offered load is the utilisation if every job had started when it was submitted."
     if not has_starts:
-        text += " The log has no start times, so the two are the same."
+        text += " The log has no start times, so the two plots are the same."
     return Block("Utilisation and offered load", text, figure=figure)
 
 
 def _work_until(times: np.ndarray, processors: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Processor-seconds up to each edge, if processors set to work at `times` never stopped."""
+    """Return the processor-seconds up to each edge, if jobs start at `times` and never stop."""
     next_edges = np.searchsorted(edges, times)
     at_work, offsets = (
         np.bincount(next_edges, weights, len(edges))[: len(edges)].cumsum()

@@ -1,4 +1,4 @@
-"""What the name of a hardware event tells: what it counts, and which counts no CPU can give."""
+"""Classifying hardware events by name, and detecting counts that no CPU can produce."""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
+#: No CPU completes more instructions per cycle than this.
 MOST_IPC = 16
 
-_OF_TIME = re.compile(
+_MEASURES_TIME = re.compile(
     r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|TOPDOWN|ENERGY|MSR_(TSC|[AMP]PERF)|^PAPI_.*_(.CY|STL|IDL)$",
     re.I,
 )
@@ -18,12 +19,15 @@ _AT_MOST_ONE_AN_INSTRUCTION = re.compile(r"PAPI_BR_\w+")
 
 
 def tells_work(event: str) -> bool:
-    """Return whether an event says what a burst did. Clocks and stalls say how long it took.
+    """Return whether an event characterises a burst's work, as cache misses and branches do.
+
+    Clocks and stalls do not, because they measure how long the work took. The instruction count is
+    excluded too.
 
     >>> [tells_work(e) for e in ("PAPI_REF_CYC", "PAPI_MEM_WCY", "perf::TASK-CLOCK", "PAPI_L1_STM")]
     [False, False, False, True]
     """
-    return event != INSTRUCTIONS and not _OF_TIME.search(event)
+    return event != INSTRUCTIONS and not _MEASURES_TIME.search(event)
 
 
 def is_cache_miss(event: str) -> bool:
@@ -31,9 +35,11 @@ def is_cache_miss(event: str) -> bool:
 
 
 def are_impossible(counts: Mapping[str, np.ndarray], bursts: int) -> np.ndarray:
-    """Which bursts have counts that contradict each other. NaN contradicts nothing.
+    """Return a mask of the bursts whose counts are negative or contradict each other.
 
-    Misses are held to the cycles, not the instructions: one `rep movs` can miss many times.
+    `counts` maps each event to an array of length `bursts`. NaN contradicts nothing. Cache misses
+    are limited by the cycles and not by the instructions, because one `rep movs` can miss many
+    times.
     """
     instructions, cycles = (counts.get(event, np.nan) for event in (INSTRUCTIONS, CYCLES))
     impossible = np.zeros(bursts, bool) | (instructions > MOST_IPC * cycles)

@@ -12,14 +12,17 @@ from solvemeter.harness.energy.curve import Floats, UnusableSensor, make_curve
 from solvemeter.harness.energy.job import ESTIMATE
 from solvemeter.harness.meters.base import Sensor
 
-#: Those of a run that it needs.
+#: The tables of a run that the functions of this module need.
 POWER_TABLES = ("phases", "energy", "sensors", "samples")
 Tables = Mapping[str, pl.DataFrame]
 
 
 @dataclass(frozen=True)
 class PowerCurve:
-    """The mean between each two edges. A `node` of None is the whole job."""
+    """One component's power over time: `watts` is the mean between each two consecutive edges.
+
+    `node` is None for a curve of the whole job.
+    """
 
     node: str | None
     component: str
@@ -27,10 +30,10 @@ class PowerCurve:
     watts: Floats
 
 
-def job_power(tables: Tables, most_points: int) -> list[PowerCurve]:
-    """Each component summed over the nodes, and the estimate if there is one."""
+def job_power(tables: Tables, max_points: int) -> list[PowerCurve]:
+    """Return each component's power summed over all nodes, and any estimated power."""
     by_component = defaultdict(list)
-    for curve in node_power(tables, most_points):
+    for curve in node_power(tables, max_points):
         by_component[curve.component].append(curve)
     return [
         PowerCurve(None, name, curves[0].edges_seconds, np.sum([c.watts for c in curves], axis=0))
@@ -39,7 +42,10 @@ def job_power(tables: Tables, most_points: int) -> list[PowerCurve]:
 
 
 def estimated_power(tables: Tables) -> Iterator[PowerCurve]:
-    """Of a job that was not measured everywhere: each phase's energy over its time."""
+    """Yield one curve of each phase's mean power, if any of the run's energy is estimated.
+
+    A run that was measured throughout, or that has no energy, yields nothing.
+    """
     phases = tables["phases"]
     if phases.is_empty() or phases["measured"].all() or not phases["energy_joules"].count():
         return
@@ -48,8 +54,12 @@ def estimated_power(tables: Tables) -> Iterator[PowerCurve]:
     yield PowerCurve(None, ESTIMATE, edges, watts)
 
 
-def node_power(tables: Tables, most_points: int) -> Iterator[PowerCurve]:
-    """Each curve is scaled to its recorded energy, which counts mirrored sensors once."""
+def node_power(tables: Tables, max_points: int) -> Iterator[PowerCurve]:
+    """Yield the measured power of each node and component, in at most `max_points` intervals.
+
+    Each curve is scaled to match its recorded energy, in which sensors that mirror each other count
+    once.
+    """
     if tables["samples"].is_empty() or tables["energy"].is_empty():
         return
     start, end = _boundaries(tables["phases"])[[0, -1]]
@@ -57,7 +67,7 @@ def node_power(tables: Tables, most_points: int) -> Iterator[PowerCurve]:
     sensors = sensors.filter(pl.col("quantity").is_in(["energy", "power"]))
     samples = tables["samples"].partition_by("sensor", as_dict=True)
     step_seconds = max(0.05, 2 * (sensors.select(pl.max("update_seconds")).item() or 0))
-    edges = np.linspace(start, end, int(np.clip((end - start) / step_seconds, 1, most_points)) + 1)
+    edges = np.linspace(start, end, int(np.clip((end - start) / step_seconds, 1, max_points)) + 1)
     measured = tables["energy"].filter("measured")
     for key, rows in measured.group_by("node", "source", "component", maintain_order=True):
         node, meter, component = key
@@ -70,11 +80,12 @@ def node_power(tables: Tables, most_points: int) -> Iterator[PowerCurve]:
                 curve = make_curve(sensor, times, values, None, (start, end))
                 shape += curve.between(curve.joules, edges)
         joules = shape * float(rows["energy_joules"].sum()) / (shape.sum() or np.nan)
-        # Where its sampler was lost, the power was not 0.
+        # Where the node's sampler was lost, the power is unknown and not 0.
         if rows.get_column("missing_seconds", default=pl.Series([0])).sum():
             joules[shape == 0] = np.nan
         yield PowerCurve(node, component, edges, joules / np.diff(edges))
 
 
 def _boundaries(phases: pl.DataFrame) -> Floats:
+    """Return the start times of all phases, followed by the end time of the last."""
     return np.append(phases["start_seconds"], phases["end_seconds"][-1])

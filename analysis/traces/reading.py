@@ -1,8 +1,6 @@
-"""A weighted sample of a run's bursts, for a run that has too many to hold.
+"""Reading a run's bursts with bounded memory: in blocks, in time order, or as a weighted sample.
 
-A run's bursts in the order of time, though the file has them rank by rank.
-
-A run's bursts as data frames, a block at a time, so that memory does not grow with the run.
+The file stores the bursts rank by rank, and may have more of them than fit in memory.
 """
 
 import io
@@ -20,52 +18,50 @@ from solvemeter.analysis.traces.events import CYCLES
 from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
 
-_TIMELINE = ("rank", "thread", "start_seconds", "end_seconds", "call", "call_seconds")
+_TIMELINE_COLUMNS = ("rank", "thread", "start_seconds", "end_seconds", "call", "call_seconds")
+
+#: The approximate number of bursts that are put in time order together.
+WINDOW_BURSTS = 100_000
+_PROBES_PER_WINDOW = 100
+
+_WEIGHT_COLUMNS = ("application", "start_seconds", "end_seconds", "seconds", CYCLES)
 
 
 def burst_frames(path: Path, columns: Collection[str] | None = None) -> Iterator[pl.DataFrame]:
-    """With those of the columns that it has. Enumerations become Polars' own."""
+    """Yield a run's bursts as data frames, one block at a time, with all or only the named columns.
+
+    A named column that the file lacks is left out. HDF5 enumerations become Polars enums.
+    """
     for block in read_bursts_in_blocks(path, columns):
         yield pl.DataFrame({name: _series(values) for name, values in block.items()})
 
 
 def timeline_frames(path: Path, further: Collection[str]) -> Iterator[pl.DataFrame]:
-    """Also with `thread` and `call_seconds`, which an imported trace or an earlier release lacks.
+    """Yield a run's bursts in blocks, with the columns of a timeline and those in `further`.
 
-    There, a call lasts until its rank's next burst. Each thread's bursts stay in their order.
+    The columns `thread` and `call_seconds` are filled in if the file lacks them, as an imported
+    trace does. A call is then taken to last until its rank's next burst. Each thread's bursts stay
+    in order.
     """
-    lasts = None
-    for frame in burst_frames(path, {*_TIMELINE, *further}):
+    last_bursts = None
+    for frame in burst_frames(path, {*_TIMELINE_COLUMNS, *further}):
         frame = frame if "thread" in frame.columns else frame.with_columns(thread=0)
         if "call_seconds" in frame.columns:
             yield frame.with_columns(pl.col("call_seconds").fill_null(0))
             continue
-        frame = frame if lasts is None else pl.concat([lasts, frame])
+        frame = frame if last_bursts is None else pl.concat([last_bursts, frame])
         following = pl.col("start_seconds").shift(-1).over("rank", order_by="start_seconds")
         frame = frame.with_columns(call_seconds=following - pl.col("end_seconds"))
-        lasts = frame.filter(pl.col("call_seconds").is_null()).drop("call_seconds")
+        last_bursts = frame.filter(pl.col("call_seconds").is_null()).drop("call_seconds")
         yield frame.drop_nulls("call_seconds")
-    if lasts is not None:
-        yield lasts.with_columns(call_seconds=0.0)
-
-
-def _series(values: np.ndarray) -> pl.Series:
-    if values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
-        names = enum_names(values)
-        return pl.Series(names, dtype=pl.Enum(names)).gather(values.astype(np.uint32))
-    if h5py.check_string_dtype(values.dtype):
-        return pl.Series(values.tolist(), dtype=pl.Binary).cast(pl.String).replace("", None)
-    return series_of(values)
-
-
-WINDOW_BURSTS = 100_000
-_PROBES_PER_WINDOW = 100
+    if last_bursts is not None:
+        yield last_bursts.with_columns(call_seconds=0.0)
 
 
 def window_edges_seconds(path: Path) -> np.ndarray:
-    """Between stretches of time in which about equally many bursts start."""
+    """Return the times that divide a run into windows of about `WINDOW_BURSTS` bursts each."""
     step = max(WINDOW_BURSTS // _PROBES_PER_WINDOW, 1)
-    random = np.random.default_rng(0)  # A fixed stride could keep pace with the ranks' steps.
+    random = np.random.default_rng(0)  # A fixed stride could alias with the ranks' steps.
     starts = (frame["start_seconds"].to_numpy() for frame in burst_frames(path, ["start_seconds"]))
     probes = np.concatenate([random.choice(each, -(-len(each) // step)) for each in starts])
     return np.unique(np.sort(probes)[_PROBES_PER_WINDOW::_PROBES_PER_WINDOW])
@@ -74,7 +70,11 @@ def window_edges_seconds(path: Path) -> np.ndarray:
 def in_windows(
     frames: Iterable[pl.DataFrame], edges_seconds: np.ndarray, folder: Path
 ) -> Iterator[pl.DataFrame]:
-    """The bursts that start in each window, in turn. They wait in a nameless file in `folder`."""
+    """Regroup blocks of bursts by start time, and yield one frame for each window, in time order.
+
+    `edges_seconds` separates the windows, and empty ones are skipped. The bursts are buffered in an
+    unnamed temporary file in `folder`.
+    """
     places: list[list[tuple[int, int]]] = [[] for _ in range(len(edges_seconds) + 1)]
     with tempfile.TemporaryFile(dir=folder) as spill:
         for frame in frames:
@@ -92,23 +92,24 @@ def in_windows(
             yield pl.concat(read(*place) for place in of_window)
 
 
-_SIZES = ("application", "start_seconds", "end_seconds", "seconds", CYCLES)
+def sample_bursts(path: Path, max_bursts: int) -> pl.DataFrame:
+    """Return a weighted random sample of a run's bursts, of about `max_bursts` at most.
 
-
-def sample_bursts(path: Path, most: int) -> pl.DataFrame:
-    """With the columns that `load` gives, and the number of bursts that each `stands_for`.
-
-    Half is drawn by time, so that the few long bursts that make up a run are not missed. The
-    applications of a table get equal shares.
+    The sample has the columns that `load` gives, and `stands_for`, the number of bursts that each
+    row represents. Half of it is drawn in proportion to duration, so that the few long bursts that
+    dominate a run are not missed. Each application in a table of counters gets an equal part of the
+    sample.
     """
-    sizes = map(_sizes, burst_frames(path, _SIZES))
+    sizes = map(_sampling_weights, burst_frames(path, _WEIGHT_COLUMNS))
     totals = pl.concat(each.group_by("application").sum() for each in sizes)
     totals = totals.group_by("application").sum()
     random, drawn = np.random.default_rng(0), []
     for frame in burst_frames(path):
-        both = _sizes(frame).join(totals, "application", suffix="_total", maintain_order="left")
-        shares = (both["time"] / both["time_total"]).fill_nan(0) + 1 / both["count_total"]
-        chances = np.minimum(1, shares.to_numpy() * most / (2 * len(totals)))
+        both = _sampling_weights(frame).join(
+            totals, "application", suffix="_total", maintain_order="left"
+        )
+        fractions = (both["time"] / both["time_total"]).fill_nan(0) + 1 / both["count_total"]
+        chances = np.minimum(1, fractions.to_numpy() * max_bursts / (2 * len(totals)))
         is_drawn = random.random(len(frame)) < chances
         drawn.append(frame.filter(is_drawn).with_columns(stands_for=1 / chances[is_drawn]))
     sample = with_ratios(pl.concat(drawn).with_columns(pl.col(pl.Enum).cast(pl.String)))
@@ -120,7 +121,17 @@ def sample_bursts(path: Path, most: int) -> pl.DataFrame:
     return sample.with_columns(node_concurrency=concurrency)
 
 
-def _sizes(bursts: pl.DataFrame) -> pl.DataFrame:
+def _series(values: np.ndarray) -> pl.Series:
+    if values.dtype.kind != "b" and h5py.check_enum_dtype(values.dtype):
+        names = enum_names(values)
+        return pl.Series(names, dtype=pl.Enum(names)).gather(values.astype(np.uint32))
+    if h5py.check_string_dtype(values.dtype):
+        return pl.Series(values.tolist(), dtype=pl.Binary).cast(pl.String).replace("", None)
+    return series_of(values)
+
+
+def _sampling_weights(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Return each burst's application and two sampling weights: `time`, and a `count` of 1."""
     times = [pl.col("end_seconds") - pl.col("start_seconds")] if has_timeline(bursts) else []
     times += [pl.col("seconds")] * ("seconds" in bursts.columns)
     times += [pl.col(CYCLES) / 1e9] * (CYCLES in bursts.columns)

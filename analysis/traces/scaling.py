@@ -1,4 +1,7 @@
-"""The POP metrics of one program at several rank counts, against the fewest."""
+"""The scaling of one program over several rank counts, relative to the run with the fewest ranks.
+
+The metrics are those of POP, the Performance Optimisation and Productivity model.
+"""
 
 import json
 import re
@@ -24,8 +27,8 @@ from solvemeter.harness.records.settings import declarations
 from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
 
-# The counters' factors are given only if they saw this share of the computation.
-_LEAST_COUNTED_SHARE = 0.95
+# The factors that need counters are given only if they covered this fraction of the computation.
+_LEAST_COUNTED_FRACTION = 0.95
 _CONDITIONS = ("cpu", "mpi", "blas", "blas_kernel", "blas_threads")
 _SOLVE_SETTINGS = [
     *("matrix", "rhs", "faults"),
@@ -35,7 +38,7 @@ _SOLVE_FACTS = "size nrhs precision block tolerance gemm restarts resumed_from_s
 
 
 class Layout(NamedTuple):
-    """Runs are taken together only if they have the same."""
+    """The ranks, nodes and process grid of a run. Only runs with the same layout are pooled."""
 
     ranks: int
     nodes: int
@@ -43,8 +46,11 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
-    """One run. `useful_seconds` and `instructions` are sums over its ranks, for one repetition."""
+class _Point:
+    """The efficiencies and computation totals of one run in a scaling study.
+
+    `useful_seconds` and `instructions` are sums over the run's ranks, for one repetition.
+    """
 
     parallel_efficiency: float
     load_balance: float
@@ -57,25 +63,32 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
-    """Runs of one program. Only if they `share_problem` can their computation be compared."""
+    """The runs of one program at several rank counts, which make up one scaling table.
+
+    Their computation can be compared only if `same_problem` is true.
+    """
 
     title: str
-    runs_by_layout: dict[Layout, list[Point]]
-    share_problem: bool = True
+    runs_by_layout: dict[Layout, list[_Point]]
+    same_problem: bool = True
 
-    def medians(self, figure: str) -> np.ndarray:
-        """For each layout. NaN where a run lacks it."""
-        columns = ([getattr(run, figure) for run in runs] for runs in self.runs_by_layout.values())
+    def medians(self, field: str) -> np.ndarray:
+        """Return the median of a field of the runs for each layout, or NaN if a run lacks it."""
+        columns = ([getattr(run, field) for run in runs] for runs in self.runs_by_layout.values())
         return np.array([np.median(values) for values in columns])
 
     def metrics(self) -> dict[str, np.ndarray]:
-        """The names are POP's. Each of the scalabilities is 1 for the fewest ranks."""
-        shares = ("parallel_efficiency", "load_balance", "communication_efficiency")
-        metrics = {name: self.medians(name) for name in shares}
+        """Return POP's efficiencies and scalabilities by name, each with a value for each layout.
+
+        Each scalability is 1 for the fewest ranks. They are left out unless all runs solved the
+        same problem.
+        """
+        efficiencies = ("parallel_efficiency", "load_balance", "communication_efficiency")
+        metrics = {name: self.medians(name) for name in efficiencies}
         useful = self.medians("useful_seconds")
         ranks = [layout.ranks for layout in self.runs_by_layout]
         metrics["seconds"] = useful / ranks / metrics["parallel_efficiency"]
-        if not self.share_problem:
+        if not self.same_problem:
             return metrics
         work, ipc, clock = map(self.medians, ("instructions", "ipc", "cycles_per_second"))
         return metrics | {
@@ -89,7 +102,11 @@ class Series:
 
 
 def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
-    """Of the runs that succeeded and have efficiencies. Unlike conditions are kept apart."""
+    """Group runs into scaling studies, each of one program at two or more rank counts.
+
+    Only successful runs that have efficiencies are used. Runs that differ in their CPU, libraries
+    or power limits are kept in separate series.
+    """
     by_program: dict[tuple[str, str], dict[str, list[tuple[Path, RunFile]]]] = defaultdict(dict)
     for path in paths:
         run = read_run(path)
@@ -99,18 +116,26 @@ def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
             name, problem = program_and_problem(run)
             by_program[name, conditions].setdefault(problem, []).append((path, run))
     for (name, _), by_problem in by_program.items():
-        scaled = {problem: runs for problem, runs in by_problem.items() if _is_scaled(runs)}
+        scaled = {
+            problem: runs for problem, runs in by_problem.items() if _has_several_rank_counts(runs)
+        }
         for problem, runs in scaled.items():
             yield Series(f"{name} {problem}".strip(), _points(runs))
         runs = [run for runs in by_problem.values() for run in runs]
-        # Arguments often follow the rank count. Solves with other settings are other things.
-        is_one_each = len({_ranks(run) for _, run in runs}) == len(by_problem)
-        if not scaled and _is_scaled(runs) and is_one_each and runs[0][1].kind != "solve":
-            yield Series(name, _points(runs), share_problem=False)
+        # A program's arguments often change with the rank count, so such runs still form a series.
+        # Solves with different settings do not.
+        has_problem_per_rank_count = len({_ranks(run) for _, run in runs}) == len(by_problem)
+        if (
+            not scaled
+            and _has_several_rank_counts(runs)
+            and has_problem_per_rank_count
+            and runs[0][1].kind != "solve"
+        ):
+            yield Series(name, _points(runs), same_problem=False)
 
 
 def program_and_problem(run: RunFile) -> tuple[str, str]:
-    """What ran, and on what: all of its settings but the ranks."""
+    """Return the name of a run's program, and a description of all settings but the ranks."""
     config, result = run.configuration, run.result
     if isinstance(config, configs.TraceConfig):
         return config.application, ""
@@ -119,7 +144,7 @@ def program_and_problem(run: RunFile) -> tuple[str, str]:
         del settings["solver"], settings["grid"]
         settings["checkpoint_dir"] = config.checkpoint_dir and "given"  # Each run has its own.
         settings |= {name: getattr(result, name) for name in _SOLVE_FACTS.split()}
-        settings["block"] = config.block  # One that was left open follows the grid.
+        settings["block"] = config.block  # A block size that the run chose depends on the grid.
         return config.solver, ", ".join(f"{name} {v}" for name, v in settings.items() if v)
     words = result.program if isinstance(result, TracedResult) else asdict(config)["command"]
     if words[1:] and re.fullmatch(r"python[\d.]*", Path(words[0]).name):
@@ -129,14 +154,16 @@ def program_and_problem(run: RunFile) -> tuple[str, str]:
 
 
 def _ranks(run: RunFile) -> int:
+    """Return the number of a run's compute ranks, or of all its ranks if it is not a solve."""
     return getattr(run.result, "compute_ranks", None) or getattr(run.result, "ranks", 0)
 
 
-def _is_scaled(runs: Sequence[tuple[Path, RunFile]]) -> bool:
+def _has_several_rank_counts(runs: Sequence[tuple[Path, RunFile]]) -> bool:
+    """Return whether the runs have more than one rank count."""
     return len({_ranks(run) for _, run in runs}) > 1
 
 
-def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[Point]]:
+def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[_Point]]:
     points = defaultdict(list)
     for path, run in runs:
         layout = Layout(_ranks(run), len(run.provenance.hosts), getattr(run.result, "grid", ""))
@@ -144,8 +171,8 @@ def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[Point]]:
     return dict(sorted(points.items()))
 
 
-def _point(path: Path, run: RunFile) -> Point:
-    """Over the same bursts as the run's own efficiencies."""
+def _point(path: Path, run: RunFile) -> _Point:
+    """Sum a run's useful time and counters, over the same bursts as its own efficiencies cover."""
     columns = "rank", "thread", "phase", "start_seconds", "end_seconds", INSTRUCTIONS, CYCLES
     sums = np.zeros(4)
     for block in read_bursts_in_blocks(path, columns):
@@ -158,11 +185,11 @@ def _point(path: Path, run: RunFile) -> Point:
         is_counted = np.isfinite(counts).all(axis=0) & (seconds > 0)
         sums += [seconds.sum(), seconds[is_counted].sum(), *counts[:, is_counted].sum(axis=1)]
     useful, counted, instructions, cycles = sums / (getattr(run.result, "repetitions", None) or 1)
-    if counted < _LEAST_COUNTED_SHARE * useful or not cycles:
+    if counted < _LEAST_COUNTED_FRACTION * useful or not cycles:
         counted = instructions = cycles = np.nan
     result = run.result
     assert isinstance(result, ParallelResult)
-    shares = result.parallel_efficiency, result.load_balance, result.communication_efficiency
-    parallel, balance, communication = np.array(shares, float)
+    efficiencies = result.parallel_efficiency, result.load_balance, result.communication_efficiency
+    parallel, balance, communication = np.array(efficiencies, float)
     rates = instructions * useful / counted, instructions / cycles, cycles / counted
-    return Point(parallel, balance, communication, useful, *rates)
+    return _Point(parallel, balance, communication, useful, *rates)

@@ -1,7 +1,4 @@
-"""A run's time and energy by phase. It needs none of the analysis libraries.
-
-A run's bursts, summed by MPI function and by part. It needs none of the analysis libraries.
-"""
+"""A run's totals by phase, by part and by MPI function. The `analysis` extra is not needed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,17 +12,22 @@ from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks
 
 
-class CallTotal(Struct):
-    """Over all ranks. Time and bytes leave out the `unmeasured_calls`, which lack one of them."""
+class PhaseTotal(Struct):
+    """The total time and energy of one phase. The energy is None if any of it is unknown."""
 
-    calls: int
-    seconds: float | None
-    bytes: int | None
-    unmeasured_calls: int
+    phase: str
+    seconds: float
+    energy_joules: float | None
+    energy_measured: bool
+    too_short: bool
 
 
 class PartTotal(Struct):
-    """Over all ranks. Each counter is summed over the share of the time in which it was counted."""
+    """The time and counters of one labelled part of a program, summed over all ranks.
+
+    `counted_shares` has the fraction of the time in which each event was counted. Its sum in
+    `counters` covers only that time.
+    """
 
     part: str
     seconds: float
@@ -35,31 +37,37 @@ class PartTotal(Struct):
     counted_shares: dict[str, float]
 
 
-def call_totals(path: Path) -> dict[str, CallTotal] | None:
-    """The most time first. None if the run has no bursts."""
-    sums = _Sums()
-    for block in read_bursts_in_blocks(path, ("call", "calls", "call_seconds", "call_bytes")):
-        unknown = np.full(len(block["call"]), np.nan)
-        calls = block.get("calls", np.ones_like(unknown))
-        seconds, size = (block.get(name, unknown) for name in ("call_seconds", "call_bytes"))
-        terms = {"calls": calls, "seconds": seconds, "bytes": size}
-        terms |= {"timed": np.isfinite(seconds), "sized": np.isfinite(size)}
-        sums.add(block["call"], terms | {"unmeasured": calls * np.isnan(seconds + size)})
-    totals = {
-        name: CallTotal(
-            int(each["calls"]),
-            each["seconds"] if each["timed"] else None,
-            int(each["bytes"]) if each["sized"] else None,
-            int(each["unmeasured"]),
-        )
-        for name, each in sorted(sums.by_name.items(), key=lambda item: -item[1]["seconds"])
-        if name.startswith("MPI")
-    }
-    return totals if sums.by_name else None
+class CallTotal(Struct):
+    """The calls, time and bytes of one MPI function, summed over all ranks.
+
+    `unmeasured_calls` counts the calls whose time or size is unknown, which those sums leave out.
+    """
+
+    calls: int
+    seconds: float | None
+    bytes: int | None
+    unmeasured_calls: int
+
+
+def phase_totals(run: RunFile) -> list[PhaseTotal]:
+    """Return the total time and energy of each phase, in order of first appearance.
+
+    `run` must have been read with its table of phases.
+    """
+    intervals, totals = defaultdict(list), []
+    for row in run.rows(PhaseRow):
+        intervals[row.phase].append(row)
+    for phase, rows in intervals.items():
+        seconds = sum(row.end_seconds - row.start_seconds for row in rows)
+        known = [row.energy_joules for row in rows if row.energy_joules is not None]
+        joules = sum(known) if len(known) == len(rows) else None
+        caveats = all(row.measured for row in rows), all(row.too_short for row in rows)
+        totals.append(PhaseTotal(phase, seconds, joules, *caveats))
+    return totals
 
 
 def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
-    """Of the bursts that have a label."""
+    """Return the time and the counts of `events` for each labelled part of a run's bursts."""
     columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")
     sums = _Sums()
@@ -84,8 +92,31 @@ def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
     ]
 
 
+def call_totals(path: Path) -> dict[str, CallTotal] | None:
+    """Return the totals of each MPI function, longest time first, or None without bursts."""
+    sums = _Sums()
+    for block in read_bursts_in_blocks(path, ("call", "calls", "call_seconds", "call_bytes")):
+        unknown = np.full(len(block["call"]), np.nan)
+        calls = block.get("calls", np.ones_like(unknown))
+        seconds, size = (block.get(name, unknown) for name in ("call_seconds", "call_bytes"))
+        terms = {"calls": calls, "seconds": seconds, "bytes": size}
+        terms |= {"timed": np.isfinite(seconds), "sized": np.isfinite(size)}
+        sums.add(block["call"], terms | {"unmeasured": calls * np.isnan(seconds + size)})
+    totals = {
+        name: CallTotal(
+            int(each["calls"]),
+            each["seconds"] if each["timed"] else None,
+            int(each["bytes"]) if each["sized"] else None,
+            int(each["unmeasured"]),
+        )
+        for name, each in sorted(sums.by_name.items(), key=lambda item: -item[1]["seconds"])
+        if name.startswith("MPI")
+    }
+    return totals if sums.by_name else None
+
+
 class _Sums:
-    """Of the terms that are known, for each name that occurs."""
+    """Running sums of several quantities for each name of an enumeration. NaN counts as 0."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
@@ -97,25 +128,3 @@ class _Sums:
             totals = np.bincount(codes, np.nan_to_num(values))
             for code in present:
                 self.by_name[names[code]][term] += float(totals[code])
-
-
-class PhaseTotal(Struct):
-    phase: str
-    seconds: float
-    energy_joules: float | None
-    energy_measured: bool
-    too_short: bool
-
-
-def phase_totals(run: RunFile) -> list[PhaseTotal]:
-    """Each phase once, in order of appearance. `run` needs its table of phases."""
-    intervals, totals = defaultdict(list), []
-    for row in run.rows(PhaseRow):
-        intervals[row.phase].append(row)
-    for phase, rows in intervals.items():
-        seconds = sum(row.end_seconds - row.start_seconds for row in rows)
-        known = [row.energy_joules for row in rows if row.energy_joules is not None]
-        joules = sum(known) if len(known) == len(rows) else None
-        caveats = all(row.measured for row in rows), all(row.too_short for row in rows)
-        totals.append(PhaseTotal(phase, seconds, joules, *caveats))
-    return totals

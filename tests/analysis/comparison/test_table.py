@@ -119,3 +119,14 @@ def test_the_latex_table_compiles_with_its_decimal_points_aligned():
     assert sorted(whole for _, whole in medians) == ["0", "1", "12"]
     points = [float(left) + 4.98 * len(whole) for left, whole in medians]
     assert max(points) - min(points) < 0.1
+
+
+def test_the_printed_table_counts_jobs_and_says_how_many_a_median_rests_on():
+    rows = sweep(lambda job: 1.5, 3, size=[1000, 2000])
+    for size, without_energy in ((1000, 1), (2000, 2)):
+        for row in [row for row in rows if row["size"] == size][:without_energy]:
+            row["solve_energy_joules"] = None
+    printed = solvemeter("table --format markdown --metric solve_energy", dataset(rows)).stdout
+    headings, _, first, second = printed.splitlines()[:4]
+    assert headings.split("|")[2].strip() == "jobs"
+    assert (", 2 jobs " in first, ", 1 job " in second) == (True, True)

@@ -38,7 +38,7 @@ def test_of_too_many_curves_some_settings_are_fixed_and_named():
     rows = sweep(lambda job: 1.0, solver=["lu", "ime"], size=[1, 2], tolerance=range(9))
     block = reported(dataset(rows))["Against size"]
     assert set(curves_in(block.figure.axes[0])) == {"lu", "ime"}
-    assert "all have unprotected" in block.text
+    assert "these settings are fixed: unprotected" in block.text
 
 
 def test_paired_costs_compare_like_with_like():
@@ -51,10 +51,10 @@ def test_paired_costs_compare_like_with_like():
     rows += sweep(lambda job: 0.01, block=[100], tolerance=[1])  # It has no partner.
     rows += sweep(lambda job: 99.0, block=[1], node_shared=[True])
     costs = reported(dataset([row | {"energy_measured": False} for row in rows]))["Paired costs"]
-    expected = {"ime, unprotected / lu": 2, "ime, tolerance 1, 1 lost / lu": 2}
+    expected = {"ime, unprotected / lu": 2, "ime, tolerance 1, 1 fault / lu": 2}
     expected |= {
         "lu, tolerance 1 / unprotected": 1.1,
-        "lu, tolerance 1, 1 lost / none lost": 16 / 11,
+        "lu, tolerance 1, 1 fault / no faults": 16 / 11,
     }
     for column in (2, 3):  # The solve's energy, and not the whole job's, keeps these ratios.
         ratios = {row[0]: row[column].value for row in costs.rows}
@@ -81,7 +81,7 @@ def test_the_cost_of_protection_is_split_into_its_parts():
     assert [bar.get_width() for bar in block.figure.axes[0].patches] == pytest.approx(
         [10, 20, 5, 30]
     )
-    assert "most of all in redone work" in block.finding
+    assert "the largest part going to redone work" in block.finding
 
 
 def test_the_pareto_front_is_of_one_problem_and_leaves_out_what_is_beaten():
@@ -109,11 +109,12 @@ def test_the_slow_node_and_the_hungry_one_are_named_and_hosts_have_their_own_lab
             figures["mean_power_watts"] = watts * (1.2 if host == names[4] else 1)
             nodes.append({"job": job, "node": host, "ranks": 2, "compute_ranks": 2} | figures)
     blocks = reported(dataset(rows, nodes=nodes), splits=["hosts"])
-    slow, hungry = blocks["By node"].finding.split(" Hungry")
+    slow, hungry = blocks["By node"].finding.splitlines()
     assert [[name for name in names if name in text] for text in (slow, hungry)] == [
         [names[2]],
         [names[4]],
     ]
+    assert ("times as long" in slow, "times the power" in hungry) == (True, True)
     labels = blocks["By hosts"].figure.axes[0].get_xticklabels()
     assert [label.get_text()[-1] for label in labels] == list("012345")
 
@@ -122,7 +123,7 @@ def test_the_slow_node_and_the_hungry_one_are_named_and_hosts_have_their_own_lab
 def test_a_fault_on_a_checkpoint_is_pointed_out(moment, is_said):
     rows = sweep(lambda job: 1.0, tolerance=[1], faults=[1], fault_moment=[moment])
     (chapter,) = build_chapters([dataset(rows)], Request())
-    assert any("fell on a checkpoint" in note for note in chapter.notes) == is_said
+    assert any("occurred at a checkpoint" in note for note in chapter.notes) == is_said
 
 
 def test_units_suit_the_values_and_where_chooses_the_jobs():
@@ -185,4 +186,5 @@ def test_the_quickest_configuration_is_named_though_its_curve_is_not_drawn():
         tolerance=range(9),
         solver=["lu", "ime"],
     )
-    assert "tolerance 4: a solve time of 1.5 s" in reported(dataset(rows))["Against size"].finding
+    finding = reported(dataset(rows))["Against size"].finding
+    assert "tolerance 4, for which the median solve time is 1.5 s" in finding
