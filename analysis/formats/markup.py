@@ -17,7 +17,7 @@ _LATEX_ESCAPES = str.maketrans(
     | {"[": "{[}", "*": "{*}"}
 )
 #: A cell with a number: the digits before the point, the rest of the number, and what follows it.
-_NUMBER = re.compile(r"(-?\d+(?:,\d{3})*)((?:\.\d+)?(?:e[-+]\d+)?)((?: \(.*|, n = .*)?)")
+_NUMBER = re.compile(r"(-?\d+(?:,\d{3})*)((?:\.\d+)?(?:e[-+]\d+)?)((?: \(.*|, \d+ jobs?)?)")
 _MISSING = ("", "-", "n/a")
 
 

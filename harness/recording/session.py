@@ -141,7 +141,7 @@ class Session(Observer):
         for name, value in (parameters or {}).items():
             if not isinstance(value, str | int | float):
                 raise HarnessError(f"the parameter {name} must be text or a number")
-        given = {
+        given: dict[str, object] = {
             "events": events,
             "counter_source": counter_source,
             "meters": meters,

@@ -169,8 +169,8 @@ class DistributedSystem(System):
     def transposed_share(self, dtype: DTypeLike) -> Reals | None:
         """Return a view of the local array as this rank's part of Aᵀ, or None outside the grid.
 
-        The method raises `InputError` unless the array is writable, finite, in Fortran order and of the
-        type `dtype`.
+        The method raises `InputError` unless the array is writable, finite, in Fortran order
+        and of the type `dtype`.
         """
         part, array = self._matrix, self._matrix.array
         if self.comm.rank >= self.grid[0] * self.grid[1]:

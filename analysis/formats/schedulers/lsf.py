@@ -55,8 +55,9 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
     """Read files of LSF job reports into a dataset with one row per run of a job."""
     frames = []
     for path in paths:
+        skipped_before = context.skipped_lines
         rows = list(parse(path, context))
-        if not rows and not context.skipped_lines:
+        if not rows and context.skipped_lines == skipped_before:
             raise InputError(f"{path} is not an LSF job report: it has no line 'Subject: Job ...'")
         frames += records.to_frames(rows, path, context)
     jobs = records.build_job_table(concat_nonempty(frames, paths, "reports"), context)

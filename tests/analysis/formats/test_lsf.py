@@ -1,7 +1,10 @@
 """LSF's reports as sites have them."""
 
+from pathlib import Path
+
 import pytest
 
+from support.commands import refusal
 from support.logs import imported, rows_of
 
 
@@ -54,3 +57,9 @@ def test_a_signal_is_in_the_exit_code(signal):
 def test_a_mail_program_may_have_put_in_spaces_that_do_not_break():
     mailed = report("Done").replace(" ", "\N{NO-BREAK SPACE}")
     assert imported("lsf", mailed)[0].equals(imported("lsf", report("Done"))[0])
+
+
+def test_a_file_of_another_kind_is_refused_after_a_malformed_report_was_skipped():
+    Path("a.out").write_text(report("Done") + report("cut short"))
+    Path("b.out").write_text("converged\n")
+    assert "b.out is not an LSF" in refusal("import lsf --skip-malformed -o jobs.h5 a.out b.out")
