@@ -2,12 +2,12 @@
 
 import unicodedata
 
-from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER
+from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER_PREFIX
 
 
 def is_setting(column: str) -> bool:
     """Return whether a column of the job table is one that the user sets."""
-    return column in DIMENSIONS or column.startswith(PARAMETER)
+    return column in DIMENSIONS or column.startswith(PARAMETER_PREFIX)
 
 
 def setting_text(value: object) -> str:

@@ -12,11 +12,11 @@ from functools import partial
 from solvemeter.benchmarks.peers.competitors import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
-from solvemeter.harness.counters.selection import SOURCES, refusal
+from solvemeter.harness.counters.selection import SOURCES, counting_error
 from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.meters.base import Search, describe_left_out, measured_by
+from solvemeter.harness.meters.base import DiscoverySettings, describe_left_out, measured_by
 from solvemeter.harness.meters.sampler import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.solvers.methods.scalapack import load_scalapack
@@ -46,9 +46,9 @@ def examine(options: MeasurementOptions) -> Iterator[Finding]:
         "HPL": find_hpl,
     }
     checks |= {f"counters: {name}": partial(_check_counters, name, options) for name in SOURCES}
-    search, meter_of = Search.of_this_process(options), dict[str, str]()
+    search, meter_of = DiscoverySettings.of_this_process(options), dict[str, str]()
     for name, discover in (ENERGY_METERS | OTHER_METERS).items():
-        checks[f"meter: {name}"] = partial(_meter, name, discover, search, meter_of)
+        checks[f"meter: {name}"] = partial(_check_meter, name, discover, search, meter_of)
 
     for name, check in checks.items():
         try:
@@ -100,11 +100,11 @@ def _check_blas() -> str:
 
 def _check_counters(source: str, options: MeasurementOptions) -> str:
     """List the requested events that a counter source can count, and why it refuses the others."""
-    refusals = {event: refusal(SOURCES[source], [event]) for event in options.events}
+    refusals = {event: counting_error(SOURCES[source], [event]) for event in options.events}
     counted = [event for event, why in refusals.items() if not why]
     if not counted:
         why = next(filter(None, refusals.values()), Unavailable("no event was asked for"))
-        if refusal(SOURCES[source], ["perf::TASK-CLOCK"]):
+        if counting_error(SOURCES[source], ["perf::TASK-CLOCK"]):
             raise why
         reason = f"only software events can be counted, such as perf::TASK-CLOCK ({why})"
         raise Unavailable(reason, "use bare metal, or a VM with a virtual PMU")
@@ -112,7 +112,9 @@ def _check_counters(source: str, options: MeasurementOptions) -> str:
     return ", ".join(counted) + (f"; not counted: {', '.join(absent)}" if absent else "")
 
 
-def _meter(name: str, discover: Discovery, search: Search, meter_of: dict[str, str]) -> str:
+def _check_meter(
+    name: str, discover: Discovery, search: DiscoverySettings, meter_of: dict[str, str]
+) -> str:
     """Read a meter once, and describe the components that it measures and the sensors left out.
 
     `meter_of` maps each component to the first meter that offered it, which takes priority. This

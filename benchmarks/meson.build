@@ -3,7 +3,7 @@ py.install_sources(
   'campaign/__init__.py', 'campaign/attempt.py', 'campaign/campaign.py', 'campaign/collect.py',
   'campaign/job.py', 'campaign/journal.py', 'campaign/predictions.py', 'campaign/script.py',
   'campaign/settings.py', 'campaign/site.py', 'campaign/submitter.py', 'campaign/sweep.py',
-  'campaign/user_command.py',
+  'campaign/toml_file.py', 'campaign/user_command.py',
   'campaign/schedulers/__init__.py', 'campaign/schedulers/base.py', 'campaign/schedulers/local.py',
   'campaign/schedulers/lsf.py', 'campaign/schedulers/pbs.py', 'campaign/schedulers/slurm.py',
   'cli/__init__.py', 'cli/advice_text.py', 'cli/main.py', 'cli/options.py',

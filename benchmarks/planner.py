@@ -2,7 +2,7 @@
 
 from solvemeter.analysis.models.advice.planner import Schedule
 from solvemeter.solvers.distribution.plan import (
-    MOST_TOLERANCE,
+    MAX_TOLERANCE,
     Checkpointing,
     Plan,
     choose_block,
@@ -15,7 +15,7 @@ from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 class SolverPlanner:
     """The advice model's `Planner`, implemented with the code that plans a real solve."""
 
-    max_tolerance = MOST_TOLERANCE
+    max_tolerance = MAX_TOLERANCE
 
     def default_block(self, size: int, compute_ranks: int) -> int:
         return choose_block(size, choose_grid(compute_ranks))
@@ -25,7 +25,7 @@ class SolverPlanner:
 
     def can_protect(self, solver: str, ranks: int) -> bool:
         protection = METHODS[solver].protection
-        return protection is not None and ranks <= protection.most_ranks
+        return protection is not None and ranks <= protection.max_ranks
 
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None

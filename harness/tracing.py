@@ -14,11 +14,15 @@ from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness.assembly.saving import recording
 from solvemeter.harness.counters import perf
 from solvemeter.harness.interception import library
-from solvemeter.harness.launch.signals import catching
+from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.nodes.measure import Measurement
-from solvemeter.harness.records.configuration import MeasurementOptions, NodeChoice, TracedConfig
+from solvemeter.harness.records.configuration import (
+    MeasurementOptions,
+    NodeChoice,
+    TracedCommandConfig,
+)
 from solvemeter.harness.spool.events import EventsAsked
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 
 # Open MPI 5 forwards to its ranks only the environment variables that this variable lists.
 _OPEN_MPI_5_NAMES = "PMIX_MCA_pmdl_ompi_include_envars"
@@ -27,13 +31,13 @@ _SANITIZER, _ANY_ORDER = "ASAN_OPTIONS", "verify_asan_link_order=0"
 
 
 def trace_command(
-    config: TracedConfig,
+    config: TracedCommandConfig,
     output: Path,
     force: bool,
     nodes: NodeChoice,
     keep_stdout_clear: bool,
     ranks_parent: Path | None,
-) -> tuple[int, Kept]:
+) -> tuple[int, SavedResult]:
     """Run and meter a command, and record the MPI calls of its ranks.
 
     Return the command's exit code and where the result was saved, as `measure_command` does. The
@@ -42,8 +46,8 @@ def trace_command(
     """
     encodings, refused = _encode_events(config)
     with (
-        catching() as signals,
-        perf.kept_ready(),
+        catching_signals() as signals,
+        perf.warmed_up(),
         recording(output, force, config, ranks_parent=ranks_parent) as spool,
     ):
         spool.record(EventsAsked(list(encodings), refused))

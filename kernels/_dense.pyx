@@ -7,7 +7,7 @@ from ._blas cimport invert_unit_lower, subtract_gemm, subtract_gemv, trmm, trsm
 
 cdef extern from "streamed_gemms.h" nogil:
     enum:
-        MOST_PACKED_BYTES
+        MAX_PACKED_BYTES
     void subtract_streamed_float(
         bint with_avx512, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t inner, float *a,
         Py_ssize_t lda, float *b, Py_ssize_t ldb,
@@ -19,7 +19,7 @@ cdef extern from "streamed_gemms.h" nogil:
         Py_ssize_t diagonal, double *c, Py_ssize_t ldc, double *packed,
     )
 
-PACKED_BYTES = MOST_PACKED_BYTES
+PACKED_BYTES = MAX_PACKED_BYTES
 
 cdef enum:
     INVERTED_BLOCK = 64
@@ -81,7 +81,7 @@ def subtract_streamed(
     """
     cdef Py_ssize_t m = c.shape[0], n = c.shape[1], k = a.shape[1]
     cdef Py_ssize_t packed_bytes = packed.shape[0] * sizeof(floating)
-    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < MOST_PACKED_BYTES:
+    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n or packed_bytes < MAX_PACKED_BYTES:
         raise ValueError("the shapes do not match")
     if m == 0 or n == 0 or k == 0:
         return

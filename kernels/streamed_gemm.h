@@ -11,7 +11,7 @@
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
 #define LINE (CACHE_LINE_BYTES / (ptrdiff_t)sizeof(REAL))
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
-#define ROOM_ROW (MOST_DEPTH + LINE)
+#define ROOM_ROW (MAX_DEPTH + LINE)
 #define VECTOR NAME(vector)
 #define SLIVER NAME(sliver)
 
@@ -85,8 +85,8 @@ TARGETED static void NAME(subtract_streamed)(
     /* A narrow b is packed at its whole width, so that a is read only once. */
     const ptrdiff_t capacity = PACKED_BYTES / sizeof(REAL) / TILE_COLUMNS;
     const ptrdiff_t panels = QUOTIENT_UP(columns, TILE_COLUMNS);
-    const ptrdiff_t most_depth = inner > MOST_DEPTH && capacity / panels >= MOST_DEPTH / 2
-        ? SMALLER(capacity / panels, MOST_DEPTH) : MOST_DEPTH;
+    const ptrdiff_t most_depth = inner > MAX_DEPTH && capacity / panels >= MAX_DEPTH / 2
+        ? SMALLER(capacity / panels, MAX_DEPTH) : MAX_DEPTH;
     const ptrdiff_t passes = QUOTIENT_UP(inner, most_depth);
     for (ptrdiff_t pass = 0; pass < passes; pass++) {
         const ptrdiff_t k = inner * pass / passes, depth = inner * (pass + 1) / passes - k;

@@ -5,7 +5,7 @@
 
 #define CACHE_LINE_BYTES 64
 #define TILE_ROWS 6
-#define MOST_PACKED_BYTES (512 * 1024)
+#define MAX_PACKED_BYTES (512 * 1024)
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
@@ -28,8 +28,8 @@
 #define TILE_VECTORS 4
 #define TERMS_AT_A_TIME 4
 #define TERMS_PREFETCHED 8
-#define MOST_DEPTH 384
-#define PACKED_BYTES MOST_PACKED_BYTES
+#define MAX_DEPTH 384
+#define PACKED_BYTES MAX_PACKED_BYTES
 
 #define REAL float
 #define LETTER "s"
@@ -45,7 +45,7 @@
 #undef TILE_VECTORS
 #undef TERMS_AT_A_TIME
 #undef TERMS_PREFETCHED
-#undef MOST_DEPTH
+#undef MAX_DEPTH
 #undef PACKED_BYTES
 
 /* A tile of c takes 12 of the 16 registers, and the packed part of b half of a 512 KiB L2 cache.
@@ -55,7 +55,7 @@
 #define TILE_VECTORS 2
 #define TERMS_AT_A_TIME 8
 #define TERMS_PREFETCHED 0
-#define MOST_DEPTH (2048 / (ptrdiff_t)sizeof(REAL))
+#define MAX_DEPTH (2048 / (ptrdiff_t)sizeof(REAL))
 #define PACKED_BYTES (256 * 1024)
 
 #define REAL float

@@ -20,7 +20,7 @@ from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, Verification, is_large_growth
 from solvemeter.solvers.systems.arrays import real_matrix_shape
 from solvemeter.solvers.systems.base import System
@@ -96,7 +96,7 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
     return replace(check, error_estimate=_error_from_reference(columns, second.solution, comm))
 
 
-def is_unsettled(system: System, solution: Solution) -> bool:
+def needs_second_solve(system: System, solution: Solution) -> bool:
     """Return whether only a second solve can confirm how many digits of a verified x are right."""
     max_condition = max_trusted_condition(solution.x.dtype)
     return not (system.is_benchmark or has_reliable_estimate(solution, max_condition))
@@ -121,7 +121,7 @@ def diagnose(
     if system.is_benchmark:
         cause = explain_failure(solution, solver) if solution.has_zero_pivot else None
         return replace(solution, verification=replace(check, cause=cause))
-    if check.passed and not is_unsettled(system, solution):
+    if check.passed and not needs_second_solve(system, solution):
         return solution
 
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
@@ -216,7 +216,7 @@ def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
     """Solve the system with each plan in turn, until a solve passes with accurate factors."""
     singularity = None
     for plan in plans:
-        group = Team(comm, plan)
+        group = ProcessGroup(comm, plan)
         group.assemble()
         second = METHODS[plan.method.name].solve(system, group, Observer(), verified=True)
         assert second.verification

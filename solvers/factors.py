@@ -18,7 +18,7 @@ from solvemeter.solvers.diagnosis import (
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
 from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Factorisation
-from solvemeter.solvers.methods.refinement import MOST_REFINED_CONDITION
+from solvemeter.solvers.methods.refinement import MAX_REFINED_CONDITION
 from solvemeter.solvers.solution import FEW_DIGITS, Solution, VerificationError, is_large_growth
 from solvemeter.solvers.systems.base import probe_vectors
 from solvemeter.solvers.systems.rhs import DerivedSystem, shared_rhs
@@ -191,7 +191,7 @@ class Factors:
         if driver.plan.precision == "single":
             return
         condition = self._estimate_condition()
-        if driver.double_copy and not condition < MOST_REFINED_CONDITION:
+        if driver.double_copy and not condition < MAX_REFINED_CONDITION:
             driver.final_solver.must_fall_back = True
             condition = self._estimate_condition()
         is_stable = not is_large_growth(self._inverse_growth(), driver.plan.size)

@@ -20,7 +20,7 @@ from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Elimination
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.disk import locking_checkpoints
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, VerificationError
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.distributed import DistributedSystem
@@ -144,7 +144,7 @@ def solve(
     plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
     collectively(comm, method.require_library)
     with _solving(comm, plan.checkpointing, blas_threads):
-        solution = solve_on(Team(comm, plan), system, observer, verified)
+        solution = solve_on(ProcessGroup(comm, plan), system, observer, verified)
         if verified:
             solution = diagnose(system, solution, solver, observer, comm)
         elif has_tiny_pivot(solution):
@@ -242,7 +242,7 @@ def factor(
         grid, block = system.grid[::-1], system.descriptor.blocks[0]
         positions = system.transposed_positions()
     plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
-    group = Team(comm, replace(plan, nrhs=0, positions=positions))
+    group = ProcessGroup(comm, replace(plan, nrhs=0, positions=positions))
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
 
@@ -260,7 +260,7 @@ def factor(
         return Factors(driver, solution, projections, blas_threads)
 
 
-def solve_on(group: Team, system: System, observer: Observer, verified: bool) -> Solution:
+def solve_on(group: ProcessGroup, system: System, observer: Observer, verified: bool) -> Solution:
     """Solve a system on a process group, following the group's plan. Collective.
 
     The processes of a `UlfmProcessGroup` may die during the call. The verification of a `verified`

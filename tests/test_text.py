@@ -26,7 +26,7 @@ def test_any_readers_get_each_line_once(monkeypatch, lines, ending, encoding, pa
     monkeypatch.setattr(text, "_OVERLAP_BYTES", 32)
     # The name says nothing of the content.
     Path("a.gz").write_bytes(pack(ending.join(lines).encode(encoding)))
-    shares = [text.share_of_blocks(Path("a.gz"), reader, readers) for reader in range(readers)]
+    shares = [text.blocks_for_reader(Path("a.gz"), reader, readers) for reader in range(readers)]
     blocks = (block for turn in zip_longest(*shares, fillvalue="") for block in turn)
     assert "".join(blocks) == "\n".join(lines)
 
@@ -52,11 +52,11 @@ def test_a_stray_nul_does_not_make_a_file_binary():
 def test_comments_and_blank_lines_may_exceed_the_data_only_so_far(
     monkeypatch, readers, filler, limit
 ):
-    monkeypatch.setattr(text, "MOST_FILLER_LINES", 100)
-    monkeypatch.setattr(text, "MOST_FILLER_CHARACTERS", 10_000)
+    monkeypatch.setattr(text, "MAX_FILLER_LINES", 100)
+    monkeypatch.setattr(text, "MAX_FILLER_CHARACTERS", 10_000)
     data = f"{'1' * len(filler)}\n"
     Path("a").write_text((data + filler) * 200)
-    assert "".join(text.share_of_blocks(Path("a"), 0, readers)) == (data + filler) * 200
+    assert "".join(text.blocks_for_reader(Path("a"), 0, readers)) == (data + filler) * 200
     Path("a").write_text((data + filler * 3) * (51 if limit == "lines" else 6))
     with pytest.raises(InputError, match=f"too many comments and blank lines.* {limit}"):
-        list(text.share_of_blocks(Path("a"), 0, readers))
+        list(text.blocks_for_reader(Path("a"), 0, readers))

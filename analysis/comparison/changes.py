@@ -34,7 +34,7 @@ OUTER_PHASES = ("startup", "shutdown")
 # `measure` gives its whole command this one phase.
 _WHOLE_COMMAND = "command"
 # A phase is left out if it is below both limits on both sides, since its time is mostly noise.
-_LEAST_SECONDS, _LEAST_FRACTION_OF_JOB = 0.01, 0.01
+_MIN_SECONDS, _MIN_FRACTION_OF_JOB = 0.01, 0.01
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Change:
     caveat: str | None
 
     @property
-    def figure(self) -> str:
+    def metric_label(self) -> str:
         """The name of the metric for display, or "phase NAME" for a phase's time."""
-        return self.metric if self.phase is None else f"phase {self.phase}"
+        return self.metric if self.phase is None else f"phase {self.phase.removeprefix('phase ')}"
 
 
 @dataclass(frozen=True)
@@ -258,7 +258,7 @@ def _phase_moments(
     )
     times = pl.concat([times, sums[times.columns]])
 
-    min_seconds = (_LEAST_FRACTION_OF_JOB * pl.col("runtime_seconds")).clip(None, _LEAST_SECONDS)
+    min_seconds = (_MIN_FRACTION_OF_JOB * pl.col("runtime_seconds")).clip(None, _MIN_SECONDS)
     excess = (pl.col("seconds") - min_seconds).median().over("side", "number", "phase")
     times = times.with_columns(excess=excess)
     times = times.filter(pl.col("excess").max().over("number", "phase") >= 0)

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from solvemeter.analysis.comparison.metrics import Metric, Tariff, bounds_of, with_derived_metrics
-from solvemeter.analysis.comparison.ratio_intervals import (
+from solvemeter.analysis.comparison.whole_seconds import (
     WHOLE_SECOND_COLUMNS,
     median_with_clock_error,
     reading_column,
@@ -27,7 +27,12 @@ from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, Selection, select_jobs
 from solvemeter.analysis.uncertainty import Estimate, median_of_repetitions
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import DIMENSIONS, HALFWAY, PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import (
+    DIMENSIONS,
+    ENVIRONMENT_PREFIX,
+    HALFWAY,
+    PARAMETER_PREFIX,
+)
 
 _LEADING_SETTINGS = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
 _NOT_SWEPT = ("matrix", "rhs", "faults_from_outside", "disk_checkpoints", "nrhs", "repetitions")
@@ -39,7 +44,7 @@ SETTINGS = [
     if n != "checkpoint_dir"
 ]
 #: Unless the user sets them, these settings are determined by the others.
-FOLLOWERS = ("nodes", "grid", "block")
+DEPENDENT_SETTINGS = ("nodes", "grid", "block")
 #: The label of a configuration for which `describe` returns an empty string.
 USUAL_LABEL = "the usual settings"
 #: The parts of a solve's time that are spent on protection and faults, and their sum.
@@ -86,7 +91,9 @@ class Configurations:
 
         Return None if no such job has settings, as in a scheduler's log.
         """
-        jobs = with_plain_settings(selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END)))
+        jobs = with_normalised_settings(
+            selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END))
+        )
         if jobs.is_empty():
             return None
         settings = settings_among(jobs)
@@ -207,7 +214,11 @@ def read_for_comparison(
 ) -> pl.DataFrame:
     """Read the jobs that match `where`, with the columns for comparisons and those in `more`."""
     present, wanted = present_columns(paths), {*_NEEDED_COLUMNS, *more}
-    columns = [name for name in present if name in wanted or name.startswith((PARAMETER, VARIABLE))]
+    columns = [
+        name
+        for name in present
+        if name in wanted or name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))
+    ]
     return read_matching(paths, [*selection.COLUMNS, *columns], where)
 
 
@@ -235,7 +246,7 @@ def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> lis
     return found
 
 
-def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
+def with_normalised_settings(jobs: pl.DataFrame) -> pl.DataFrame:
     """Normalise the settings, so that equal settings compare equal whichever program wrote them.
 
     Jobs that name no solver, kernel or command are dropped.
@@ -253,7 +264,7 @@ def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
     moment = pl.when(is_older_campaign).then(pl.lit(HALFWAY)).otherwise("fault_schedule")
     return jobs.with_columns(
         *(pl.col(name).fill_null(value) for name, value in _DEFAULTS.items()),
-        pl.when(~is_kernel).then(pl.col(f"^{PARAMETER}.*$")),
+        pl.when(~is_kernel).then(pl.col(f"^{PARAMETER_PREFIX}.*$")),
         pl.when(pl.col("solver").is_not_null()).then(pl.col("precision", "tolerance")),
         command=pl.when(~is_kernel).then(command),
         compute_ranks=pl.coalesce("compute_ranks", "ranks"),
@@ -265,7 +276,7 @@ def with_plain_settings(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def settings_among(jobs: pl.DataFrame) -> list[str]:
     """List the settings that any of these jobs has, in the order in which they are shown."""
-    own = [name for name in jobs.columns if name.startswith((PARAMETER, VARIABLE))]
+    own = [name for name in jobs.columns if name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))]
     return [name for name in (*SETTINGS, *own) if jobs[name].count()]
 
 
@@ -276,7 +287,7 @@ def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> lis
     others.
     """
     varied = [name for name in settings if table[name].n_unique() > 1]
-    for name in (*FOLLOWERS, "fault_moment"):
+    for name in (*DEPENDENT_SETTINGS, "fault_moment"):
         others = [other for other in varied if other != name]
         if others and table.n_unique(others) == len(table):
             varied = others
@@ -295,7 +306,7 @@ def describe(settings: Mapping[str, Any], names: Collection[str]) -> str:
 
 def plain_name(setting: str) -> str:
     """Return a setting's name without the column prefix `parameter_` or `env_`."""
-    return setting.removeprefix(PARAMETER).removeprefix(VARIABLE)
+    return setting.removeprefix(PARAMETER_PREFIX).removeprefix(ENVIRONMENT_PREFIX)
 
 
 def log_moments(jobs: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
@@ -332,7 +343,7 @@ def _phrase(name: str, value: Any) -> str:
         "faults_from_outside",
         "disk_checkpoints",
     )
-    if value is None and name.startswith(VARIABLE):
+    if value is None and name.startswith(ENVIRONMENT_PREFIX):
         return f"{plain_name(name)} unset"
     if value is None or (is_omitted_if_zero and not value):
         return ""
@@ -343,7 +354,7 @@ def _phrase(name: str, value: Any) -> str:
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
     forms |= {"cpu_frequency_mhz": "{} MHz", "power_cap_watts": "capped at {} W"}
     forms |= dict.fromkeys(("solver", "kernel", "command", "precision"), "{}")
-    if name.startswith((PARAMETER, VARIABLE)):
+    if name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX)):
         return f"{plain_name(name)} = {text}"
     return forms.get(name, f"{name} {{}}").format(text)
 

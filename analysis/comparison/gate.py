@@ -22,7 +22,7 @@ _FAILURES = ("failed", "singular", "unrecoverable", "unrecovered", "timeout")
 # these margins stop unchanged code.
 _MARGIN, _WHOLE_JOB_MARGIN = 0.4, 0.7
 # However strict the limit, an unresolved phase must add this fraction to its job's time to count.
-_LEAST_FRACTION_OF_JOB = 0.05
+_MIN_FRACTION_OF_JOB = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Outcomes:
         return self.finished + self.failed.total()
 
 
-def breakages(matched: Matched) -> Iterator[str]:
+def outcome_regressions(matched: Matched) -> Iterator[str]:
     """Yield a message for each configuration whose jobs finish less often after the change.
 
     An improvement in another configuration does not compensate for it.
@@ -67,14 +67,14 @@ def slowdowns(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
     return sorted(slower, key=lambda change: -change.ratio.value)
 
 
-def doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
+def unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
     """Return the times that rose by more than `allowed_ratio` but within the noise, worst first."""
     unresolved = (change for change in _times(changes) if change.ratio.verdict == "unresolved")
     above = (change for change in unresolved if change.ratio.value > allowed_ratio)
     return sorted(above, key=lambda change: -change.ratio.value)
 
 
-def serious_doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
+def large_unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
     """Return the rises in time that are within the noise but too large to pass, the worst first.
 
     Such a ratio is far above `allowed_ratio`. A phase counts only if its rise alone would take its
@@ -85,7 +85,7 @@ def serious_doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Chan
         for change in changes
         if change.metric == "runtime_seconds"
     }
-    min_fraction = max(allowed_ratio - 1, _LEAST_FRACTION_OF_JOB)
+    min_fraction = max(allowed_ratio - 1, _MIN_FRACTION_OF_JOB)
 
     def is_serious(change: Change) -> bool:
         margin = _WHOLE_JOB_MARGIN if change.metric == "runtime_seconds" else _MARGIN
@@ -97,10 +97,12 @@ def serious_doubts(changes: Sequence[Change], allowed_ratio: float) -> list[Chan
         rise_seconds = change.before * (change.ratio.value - 1)
         return rise_seconds > min_fraction * job_seconds.get((change.number, change.conditions), 0)
 
-    return list(filter(is_serious, doubts(changes, allowed_ratio)))
+    return list(filter(is_serious, unresolved_rises(changes, allowed_ratio)))
 
 
-def unjudged(comparison: Comparison, matched: Matched, allowed_ratio: float) -> Iterator[str]:
+def undecided_reasons(
+    comparison: Comparison, matched: Matched, allowed_ratio: float
+) -> Iterator[str]:
     """Yield a message for each reason why the gate cannot decide whether a configuration is slower.
 
     The reasons are a lack of repetitions or of comparable times, a large rise that is within the
@@ -118,10 +120,10 @@ def unjudged(comparison: Comparison, matched: Matched, allowed_ratio: float) -> 
             yield f"{matched.labels[number]}: {cause}"
     if not compared:
         yield "any configuration: none has a time on both sides"
-    for change in serious_doubts(comparison.changes, allowed_ratio):
+    for change in large_unresolved_rises(comparison.changes, allowed_ratio):
         yield (
-            f"{change.label}: its {change.figure} takes {change.ratio} times as long as before, "
-            "which is within the noise; run more repetitions"
+            f"{change.label}: its {change.metric_label} takes {change.ratio} times as long as "
+            "before, which is within the noise; run more repetitions"
         )
     for label, phase in comparison.lost_phases:
         yield f"{label}: the phase {phase} is absent after the change"

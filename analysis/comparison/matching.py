@@ -11,24 +11,24 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
-    FOLLOWERS,
+    DEPENDENT_SETTINGS,
     describe,
     distinguishing_settings,
     read_for_comparison,
     settings_among,
-    with_plain_settings,
+    with_normalised_settings,
 )
 from solvemeter.analysis.jobs.columns import Where, matching, resolve_columns
 from solvemeter.analysis.jobs.schema import FILE_LOST, Row, with_columns_present
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 from solvemeter.harness.records.result import SUCCEEDED
 from solvemeter.harness.storage.output import spools_in
 
 #: The outcomes of a job that succeeded. Any other job's outcome is its status.
 FINISHED, _NO_METRICS = "finished", "with a damaged or missing file"
 #: A run chooses these settings itself, or reads them from its input, so only its result has them.
-_KNOWN_ONLY_FROM_RESULT = (*FOLLOWERS, "size", "compute_ranks", "matrix", "rhs")
+_KNOWN_ONLY_FROM_RESULT = (*DEPENDENT_SETTINGS, "size", "compute_ranks", "matrix", "rhs")
 #: The settings that label a configuration if there is no other to distinguish it from.
 _FALLBACK_LABEL_SETTINGS = ("size", "compute_ranks")
 
@@ -102,7 +102,7 @@ class Matched:
         sides = [_with_outcomes(side.jobs, index) for index, side in enumerate((before, after))]
         jobs = pl.concat(sides, how="diagonal_relaxed")
         # The user's parameters may be numbers on one side and text on the other.
-        jobs = jobs.with_columns(pl.col(f"^{PARAMETER}.*$").cast(pl.String))
+        jobs = jobs.with_columns(pl.col(f"^{PARAMETER_PREFIX}.*$").cast(pl.String))
         if not (keys := _shared_settings(jobs)):
             raise InputError(f"neither {before.origin} nor {after.origin} has a solve or a command")
         jobs = _completed_by_other_settings(_completed_by_name(jobs, keys), keys)
@@ -125,7 +125,7 @@ class Matched:
 
 def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
     """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status."""
-    jobs = with_plain_settings(with_columns_present(jobs, "name"))
+    jobs = with_normalised_settings(with_columns_present(jobs, "name"))
     jobs = jobs.remove(pl.col("status") == "superseded")
     time = pl.when(pl.col("solver").is_null()).then("runtime_seconds").otherwise("solve_seconds")
     # A campaign's journal still says that a job passed after its file has been lost.
@@ -142,7 +142,9 @@ def _shared_settings(jobs: pl.DataFrame) -> list[str]:
     The nodes, grid and block size are left out if one side's files do not record them.
     """
     finished = jobs.filter(outcome=FINISHED).partition_by("side")
-    unrecorded = [name for name in FOLLOWERS if any(not side[name].count() for side in finished)]
+    unrecorded = [
+        name for name in DEPENDENT_SETTINGS if any(not side[name].count() for side in finished)
+    ]
     return [name for name in settings_among(jobs) if name not in unrecorded]
 
 
@@ -162,7 +164,9 @@ def _completed_by_other_settings(jobs: pl.DataFrame, keys: list[str]) -> pl.Data
     finished = jobs.filter(outcome=FINISHED).select(keys).unique(maintain_order=True)
     unmatched = jobs.select("side", "job", *keys).join(finished, keys, "anti", nulls_equal=True)
     open_keys = [
-        name for name in keys if name in _KNOWN_ONLY_FROM_RESULT or name.startswith(PARAMETER)
+        name
+        for name in keys
+        if name in _KNOWN_ONLY_FROM_RESULT or name.startswith(PARAMETER_PREFIX)
     ]
     unknown = [pl.col(name).is_null() for name in open_keys]
     for are_unknown, group in unmatched.group_by(unknown) if unknown else ():

@@ -52,10 +52,12 @@ class Metric:
     def of(cls, values: pl.Series, energy_is_estimate: bool) -> "Metric":
         """Return the metric for a column, in a unit that suits the median of its values."""
         typical = values.cast(pl.Float64).abs().to_frame().median().item()
-        return cls.suiting(values.name, typical, energy_is_estimate)
+        return cls.for_typical_value(values.name, typical, energy_is_estimate)
 
     @classmethod
-    def suiting(cls, column: str, typical: float | None, energy_is_estimate: bool) -> "Metric":
+    def for_typical_value(
+        cls, column: str, typical: float | None, energy_is_estimate: bool
+    ) -> "Metric":
         """Return the metric for a column, in a unit that suits the value `typical`."""
         units = next((u for end, u in _UNITS.items() if column.endswith(end)), (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
@@ -92,7 +94,7 @@ def bounds_of(column: str) -> tuple[float, float]:
 
 def format_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
     """Format a value of a column with a unit that suits it, such as "an estimated 2 Wh"."""
-    return Metric.suiting(column, amount, energy_is_estimate).format(Estimate(amount))
+    return Metric.for_typical_value(column, amount, energy_is_estimate).format(Estimate(amount))
 
 
 @dataclass(frozen=True)

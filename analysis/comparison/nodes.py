@@ -7,11 +7,11 @@ from statistics import fmean, stdev
 import polars as pl
 
 from solvemeter.analysis.comparison.configurations import Configurations
-from solvemeter.analysis.comparison.ratio_intervals import reading_column
+from solvemeter.analysis.comparison.whole_seconds import reading_column
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate
 
 #: The first ranks have slightly more work than the others, so a smaller excess is not reported.
-_LEAST_EXCESS = 0.05
+_MIN_EXCESS = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class NodeRatios:
 
         def is_outlier(ratio: Estimate) -> bool:
             if ratio.low is None:
-                return ratio.value > 1 + 2 * _LEAST_EXCESS
-            return ratio.verdict == "higher" and ratio.value > 1 + _LEAST_EXCESS
+                return ratio.value > 1 + 2 * _MIN_EXCESS
+            return ratio.verdict == "higher" and ratio.value > 1 + _MIN_EXCESS
 
         nodes = [node for node, ratio in self.by_node.items() if is_outlier(ratio)]
         return sorted(nodes, key=lambda node: -self.by_node[node].value)
@@ -79,7 +79,7 @@ def _unless_too_short(column: str, time: str) -> pl.Expr:
 
     Under 20 s, rounding alone could make a node seem 5% slower.
     """
-    is_too_short = (pl.col(reading_column(time)).median() < 1 / _LEAST_EXCESS).over("work")
+    is_too_short = (pl.col(reading_column(time)).median() < 1 / _MIN_EXCESS).over("work")
     return pl.when(~is_too_short.fill_null(False)).then(column)
 
 

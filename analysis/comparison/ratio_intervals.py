@@ -1,32 +1,19 @@
-"""Confidence intervals for a table of ratios, and for times that are in whole seconds.
-
-`table_ratios` gives intervals that hold for all ratios of a `diff` together.
-
-A time in whole seconds is the difference of two time stamps. A duration of 1.2 s reads as 1 s four
-times in five, and as 2 s otherwise. Equal readings therefore show less noise than there is, and
-however many there are, their median may be half a second from the true duration.
-"""
+"""Confidence intervals that hold for all the ratios of a `diff` together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
-import polars as pl
 from scipy.optimize import brentq
 from scipy.special import digamma, fdtrc, polygamma
 
-from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate, median_of_repetitions
-
-#: The durations that a scheduler or another program may have given in whole seconds.
-WHOLE_SECOND_COLUMNS = ("solve_seconds", "runtime_seconds", "turnaround_seconds", "wait_seconds")
-_OWN_SOURCES = ("run", "campaign")
+from solvemeter.analysis.uncertainty import Estimate
 
 # This is below the promised 5%, to allow for noise that is not quite log-normal.
 _FALSE_ALARM_CHANCE = 0.035
 # However alike the variances look, a few may differ, so a row borrows at most this many
 # degrees of freedom from the table.
-_MOST_BORROWED_FREEDOM = 150
+_MAX_BORROWED_FREEDOM = 150
 _OUTLIER_CHANCE = 0.01
 _ITERATIONS = 20
 
@@ -89,7 +76,7 @@ def _moderated(variances: np.ndarray, freedoms: np.ndarray) -> tuple[np.ndarray,
     halves = freedoms[is_known] / 2
     logarithms = np.log(variances[is_known]) - digamma(halves) + np.log(halves)
     excess = logarithms.var(ddof=1) - polygamma(1, halves).mean()
-    borrowed = min(_MOST_BORROWED_FREEDOM, 2 * halves.sum() - 2 * halves.mean())
+    borrowed = min(_MAX_BORROWED_FREEDOM, 2 * halves.sum() - 2 * halves.mean())
     if excess > polygamma(1, borrowed / 2):
         borrowed = 2 * brentq(lambda half: polygamma(1, half) - excess, 1e-6, borrowed / 2)
 
@@ -107,61 +94,3 @@ def _moderated(variances: np.ndarray, freedoms: np.ndarray) -> tuple[np.ndarray,
     gained = np.where(is_outlier | (freedoms == 0), 0, borrowed)
     total = freedoms + gained
     return (freedoms * variances + gained * common) / np.maximum(total, 1), total
-
-
-def reading_column(column: str) -> str:
-    """Return the name of the helper column that holds a time's readings in whole seconds."""
-    return f"{column}_reading"
-
-
-def whole_readings(column: str) -> pl.Expr:
-    """Build a time's helper column: its values if its configuration's are all whole, else null.
-
-    A reading may be 0. solvemeter's own clocks count nanoseconds, so a single whole number from
-    them is treated as a coincidence.
-    """
-    time = pl.col(column)
-    is_foreign = ~pl.col("source").is_in(_OWN_SOURCES).any()
-    is_whole = ((time % 1 == 0) & (time >= 0)).all() & (is_foreign | (time.count() > 1))
-    return pl.when(is_whole.over("configuration")).then(time).alias(reading_column(column))
-
-
-def _clock_error_seconds(column: str) -> pl.Expr:
-    """Return how many seconds the true time may lie beyond a configuration's readings, at 95%.
-
-    If the true time lies d seconds beyond them, all n readings miss it with a probability of (1 -
-    d)ⁿ.
-    """
-    count = pl.col(reading_column(column)).count().over("configuration")
-    return (1 - (MISS_CHANCE / 2) ** (1 / count)).clip(lower_bound=0.5)
-
-
-def with_shifted_readings(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
-    """Shift each whole-second time by its possible error: down (`side` -1), up (1) or not (0).
-
-    The mean power is adjusted to the shifted runtime.
-    """
-    moved = {}
-    for column in WHOLE_SECOND_COLUMNS:
-        step = side * _clock_error_seconds(column)
-        moved[column] = (
-            (pl.col(reading_column(column)) + step).clip(lower_bound=0).fill_null(pl.col(column))
-        )
-    power = pl.col("mean_power_watts")  # Mean power is energy divided by runtime.
-    moved_power = power * (pl.col("runtime_seconds") / moved["runtime_seconds"])
-    return jobs.with_columns(**moved, mean_power_watts=moved_power.fill_null(power))
-
-
-def median_with_clock_error(
-    values: Sequence[float], at_shortest: Sequence[float], at_longest: Sequence[float]
-) -> Estimate:
-    """Return the median of `values`, with an interval that allows for times in whole seconds.
-
-    `at_shortest` and `at_longest` are the same metric, computed from the shortest and the longest
-    times that the clock's readings allow. The interval covers all three.
-    """
-    ends: list[float] = []
-    for moved in (values, at_shortest, at_longest):
-        middle = median_of_repetitions(moved)
-        ends += moved if middle.low is None or middle.high is None else (middle.low, middle.high)
-    return Estimate(median(values), min(ends), max(ends))

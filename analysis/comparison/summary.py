@@ -77,7 +77,7 @@ class Summary:
             sentences.append(f"A whole job's energy is charged at {tariff}.")
         return " ".join(sentences)
 
-    def for_people(self) -> tuple[list[str], list[list[Any]]]:
+    def for_display(self) -> tuple[list[str], list[list[Any]]]:
         """Return the headings and rows for display, with values in convenient units.
 
         Settings that all rows share are left out. A cell states its number of jobs if some lack its
@@ -98,7 +98,7 @@ class Summary:
             rows.append([*own, row["jobs"], *cells, *(row[name] or "" for name in caveats)])
         return headings, rows
 
-    def for_programs(self) -> list[Row]:
+    def as_records(self) -> list[Row]:
         """Return the rows for JSON and CSV, with every setting and with values in base units."""
         configurations, medians, rows = self.configurations, self._medians(), []
         scope = _energy_scope(configurations)

@@ -14,7 +14,7 @@ import polars as pl
 
 from solvemeter.analysis.formats.schedulers import lsf
 from solvemeter.analysis.formats.text.delimited import read_columns
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty
 from solvemeter.analysis.formats.text.times import parse_times, resolve_ambiguous_times
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, Row, job_frame, with_flag
@@ -103,7 +103,7 @@ _FLAGS = {
 }
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read the C6EnPLS dataset, and flag the jobs that have known problems.
 
     `paths[0]` is the dataset's directory, a file in it, or its parent. Other paths are ignored.
@@ -152,7 +152,7 @@ def _table_path(folder: Path, stem: str) -> Path:
 
 
 def _read_table(
-    path: Path, texts: Sequence[str], numbers: Sequence[str], context: Reading
+    path: Path, texts: Sequence[str], numbers: Sequence[str], context: ImportContext
 ) -> pl.DataFrame:
     """Read columns of a C6EnPLS summary table, rejecting rows with a repeated or invalid job id."""
     blocks = read_columns(path, ["jobid", *texts], numbers, context, _OPTIONAL_COLUMNS)
@@ -165,7 +165,7 @@ def _read_table(
     )
 
 
-def _read_configurations(path: Path, context: Reading) -> pl.DataFrame:
+def _read_configurations(path: Path, context: ImportContext) -> pl.DataFrame:
     """Read each job's settings, times and status from jobs_data, as columns of the job table."""
     numbers = [*_INTEGER_COLUMNS, "condition_n", "runtime", "call_runtime", "req_whole_time"]
     texts = ["jobname", "nodes", "start_ts", "end_ts", *_CHOICE_COLUMNS]
@@ -202,7 +202,7 @@ def _read_configurations(path: Path, context: Reading) -> pl.DataFrame:
     ).with_columns(spare_ranks=pl.col("ranks") - pl.col("compute_ranks"), processors="ranks")
 
 
-def _read_published_energy(path: Path, context: Reading) -> pl.DataFrame:
+def _read_published_energy(path: Path, context: ImportContext) -> pl.DataFrame:
     """Read each job's published energy, mean power and peak power from jobs_info."""
     numbers = ["energy_from_delta_e", "mean_sys_power_from_delta_e", "max_sys_power"]
     return _read_table(path, [], numbers, context).select(
@@ -216,7 +216,7 @@ def _read_published_energy(path: Path, context: Reading) -> pl.DataFrame:
     )
 
 
-def _read_result_files(report: Path, context: Reading) -> list[Row]:
+def _read_result_files(report: Path, context: ImportContext) -> list[Row]:
     """Return a row per job of an LSF report, with its resource usage and the solver's error.
 
     The relative error comes from the CSV file of the same name, which is in a directory `csv` where
@@ -235,7 +235,7 @@ def _read_result_files(report: Path, context: Reading) -> list[Row]:
     ]
 
 
-def _read_samples(paths: Sequence[Path], context: Reading) -> pl.DataFrame:
+def _read_samples(paths: Sequence[Path], context: ImportContext) -> pl.DataFrame:
     """Read the raw sensor files into one table of distinct samples, by job, node and time."""
     blocks = [
         block.select(pl.col("jobid", "nodename").cast(pl.Categorical), *_SAMPLE_COLUMNS)

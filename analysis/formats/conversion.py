@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from solvemeter.analysis.formats import c6enpls
-from solvemeter.analysis.formats.counters.importing import import_tables
+from solvemeter.analysis.formats.counters.importing import import_counter_files
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.paraver.labels import is_label_file, label_files, trace_files
@@ -12,7 +12,7 @@ from solvemeter.analysis.formats.schedulers import lsf, netbatch, pbs, sacct
 from solvemeter.analysis.formats.swf import exporting as swf_export
 from solvemeter.analysis.formats.swf import importing as swf
 from solvemeter.analysis.formats.tables import export_tables
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.viewers import otf2
 from solvemeter.analysis.formats.viewers.spans import RunTimeline
 from solvemeter.analysis.jobs.dataset import save_dataset
@@ -22,8 +22,8 @@ from solvemeter.harness.storage.output import creating, require_not_input
 from solvemeter.harness.storage.run_file import read_run
 
 #: The module that reads each format of job log. Each has `read(paths, context)`.
-LOGS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
-IMPORTS = ("c6enpls", "paraver", "counters", *LOGS)
+LOG_READERS = {"pbs": pbs, "sacct": sacct, "lsf": lsf, "netbatch": netbatch, "swf": swf}
+IMPORTS = ("c6enpls", "paraver", "counters", *LOG_READERS)
 _TIMELINE_FORMATS = ("paraver", "perfetto", "otf2")
 EXPORTS = ("csv", "parquet", *_TIMELINE_FORMATS, "swf")
 _C6ENPLS_FILES = ("jobs_*.csv*", "sensors_data/*.csv*", "results/**/*.txt")
@@ -52,7 +52,7 @@ def import_files(
     file_format: str,
     sources: Sequence[Path],
     output: Path,
-    context: Reading,
+    context: ImportContext,
     application: str | None = None,
 ) -> None:
     """Convert files of another program's format to the solvemeter HDF5 file `output`.
@@ -67,12 +67,12 @@ def import_files(
         import_trace(traces[0], output, context, application, [*filter(is_label_file, sources)])
         return
     if file_format == "counters":
-        import_tables(_expand_directories(sources), output, context, application)
+        import_counter_files(_expand_directories(sources), output, context, application)
         return
     if application:
         raise InputError("--application is only for paraver and counters; a log names its own jobs")
-    if file_format in LOGS:
-        dataset = LOGS[file_format].read(_expand_directories(sources), context)
+    if file_format in LOG_READERS:
+        dataset = LOG_READERS[file_format].read(_expand_directories(sources), context)
     else:
         dataset = c6enpls.read(sources, context)
     save_dataset(output, dataset, context.finish(len(dataset.tables["jobs"])))

@@ -8,7 +8,7 @@ import polars as pl
 
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import ENVIRONMENT_PREFIX, PARAMETER_PREFIX
 from solvemeter.harness.records.settings import suggestion
 from solvemeter.harness.storage.hdf5 import storable
 
@@ -40,7 +40,12 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
     """
     plain = name.strip("{} ").lower().replace("-", "_")
     plain = _ALIASES.get(plain, re.sub(r"^energy_(cpu|memory|gpu\d+)$", r"\1_energy", plain))
-    for column in (name, *(plain + unit for unit in _UNITS), PARAMETER + name, VARIABLE + name):
+    for column in (
+        name,
+        *(plain + unit for unit in _UNITS),
+        PARAMETER_PREFIX + name,
+        ENVIRONMENT_PREFIX + name,
+    ):
         if column in columns:
             return column
     remedy = suggestion(plain, [*dict.fromkeys(columns)])

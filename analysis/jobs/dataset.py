@@ -28,7 +28,7 @@ from solvemeter.analysis.jobs.schema import (
     with_corrected_rates,
 )
 from solvemeter.flops import RATES
-from solvemeter.harness.records.result import About, InputAccount
+from solvemeter.harness.records.result import DatasetInfo, ImportCounts
 from solvemeter.harness.storage import hdf5
 from solvemeter.harness.storage.hdf5 import (
     DATASET_FORMAT,
@@ -73,11 +73,13 @@ def creating_dataset(path: Path, dataset: Dataset) -> Iterator[hdf5.NewFile]:
             _write_frame(file, name, frame)
         jobs = dataset.tables["jobs"]
         statuses = dict(jobs["status"].value_counts().sort("count", descending=True).rows())
-        about = About(dataset.source, dataset.time_zone, len(jobs), statuses, tuple(dataset.notes))
+        about = DatasetInfo(
+            dataset.source, dataset.time_zone, len(jobs), statuses, tuple(dataset.notes)
+        )
         hdf5.write_attributes(file, "about", asdict(about))
 
 
-def save_dataset(path: Path, dataset: Dataset, account: InputAccount | None = None) -> None:
+def save_dataset(path: Path, dataset: Dataset, account: ImportCounts | None = None) -> None:
     """Write a dataset to a file, with an import's counts of kept and dropped records if given."""
     with creating_dataset(path, dataset) as file:
         if account:
@@ -218,7 +220,7 @@ def _write_frame(parent: NewFile, name: str, frame: pl.DataFrame) -> None:
             is_text = kind == "text"
             values = _encoded(part, dataset.dtype) if is_text else part.cast(float).to_numpy()
             dataset[start : start + len(part)] = values.astype(dataset.dtype)
-            parent.sink.require_sound()
+            parent.sink.raise_if_failed()
 
 
 def _encoded(column: pl.Series, dtype: np.dtype[np.generic]) -> np.ndarray:

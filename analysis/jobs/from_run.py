@@ -19,7 +19,7 @@ import polars as pl
 from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
-from solvemeter.harness.records.configuration import PARAMETER, PowerLimits
+from solvemeter.harness.records.configuration import PARAMETER_PREFIX, PowerLimits
 from solvemeter.harness.records.result import SOLVING_PHASES, Energy, FaultRow, PhaseRow
 from solvemeter.harness.storage.hdf5 import Table, storable
 from solvemeter.harness.storage.run_file import RunFile
@@ -27,7 +27,7 @@ from solvemeter.harness.storage.run_file import RunFile
 #: The tables of a run that `nodes_of_run` needs.
 NODE_TABLES = ("ranks", "rank_phases", "energy")
 #: The columns of a node that cover the whole job, and therefore come from the job's samplers.
-OF_THE_WHOLE_JOB = ("energy_joules", "energy_measured", "energy_complete", "mean_power_watts")
+WHOLE_JOB_COLUMNS = ("energy_joules", "energy_measured", "energy_complete", "mean_power_watts")
 _NODE_SCHEMA = {
     **{"job": pl.Int64, "node": pl.String, "ranks": pl.Int64, "compute_ranks": pl.Int64},
     **dict.fromkeys(("cpu_seconds", "computing_seconds", "solve_energy_joules"), pl.Float64),
@@ -72,7 +72,9 @@ def job_of_run(run: RunFile, path: Path) -> Row:
         for key in ("mean_memory_bytes", "peak_memory_bytes"):
             row[key] = None if np.isnan(total := float(ranks[key].sum())) else total
     for name, value in getattr(run.configuration, "parameters", {}).items():
-        row[PARAMETER + name.replace("/", "_")] = value  # HDF5 would take a slash for a group.
+        row[PARAMETER_PREFIX + name.replace("/", "_")] = (
+            value  # HDF5 would take a slash for a group.
+        )
     return row | time_and_energy(run) | (_protection_costs(run) if run.kind == "solve" else {})
 
 

@@ -82,7 +82,7 @@ def list_jobs(
     return jobs.slice(0, query.limit).select(list(dict.fromkeys(shown))), totals(jobs)
 
 
-def for_people(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
+def for_display(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
     """Prepare a list of jobs for display, with local times and the energy caveats in words."""
     for name in set(TIMES) & set(jobs.columns):
         jobs = jobs.with_columns(local_time(pl.col(name), zone).dt.strftime("%Y-%m-%d %H:%M:%S"))

@@ -11,7 +11,11 @@ import polars as pl
 from msgspec.inspect import BoolType, FloatType, IntType
 
 from solvemeter.flops import RATES, nominal_flops, rate_correction
-from solvemeter.harness.records.configuration import PARAMETER, VARIABLE, JobSettings
+from solvemeter.harness.records.configuration import (
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
+    JobSettings,
+)
 from solvemeter.harness.records.result import Provenance
 from solvemeter.harness.records.settings import declarations
 from solvemeter.harness.storage.run_file import KINDS
@@ -53,7 +57,7 @@ def type_of(column: str) -> type[pl.DataType]:
 
     A column with no declared type is a real number, whose unit is in its name.
     """
-    return pl.String if column.startswith(VARIABLE) else _TYPES.get(column, pl.Float64)
+    return pl.String if column.startswith(ENVIRONMENT_PREFIX) else _TYPES.get(column, pl.Float64)
 
 
 def job_frame(
@@ -63,7 +67,9 @@ def job_frame(
     names = dict.fromkeys(name for row in rows for name in row)
     schema = {name: (types or {}).get(name, type_of(name)) for name in names}
     columns = {name: [row.get(name) for row in rows] for name in names}
-    schema |= {name: _type_for(columns[name]) for name in names if name.startswith(PARAMETER)}
+    schema |= {
+        name: _type_for(columns[name]) for name in names if name.startswith(PARAMETER_PREFIX)
+    }
     return pl.DataFrame(columns, schema, strict=False)
 
 

@@ -14,7 +14,7 @@ from solvemeter.harness.records.result import SUCCEEDED
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")
 
 #: By default, jobs that differ in these settings are not pooled.
-USUALLY_APART = ("disk_checkpoints", "blas_threads")
+SEPARATING_SETTINGS = ("disk_checkpoints", "blas_threads")
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,15 @@ class Selection:
 
 
 def select_jobs(
-    jobs: pl.DataFrame, statuses: Collection[str], apart_by: Collection[str] = USUALLY_APART
+    jobs: pl.DataFrame,
+    statuses: Collection[str],
+    separate_by: Collection[str] = SEPARATING_SETTINGS,
 ) -> list[Selection]:
     """Split the usable jobs with the given statuses into groups that can be pooled, largest first.
 
     Each group has the same conditions, such as CPU, MPI and energy scope. There is always at least
     one, which may be empty. Jobs that were restarted, resumed or missed checkpoints are left out,
-    with a note. `apart_by` names settings that also count as conditions, because the caller does
+    with a note. `separate_by` names settings that also count as conditions, because the caller does
     not allow for them.
     """
     jobs = with_columns_present(jobs, *COLUMNS)
@@ -82,14 +84,14 @@ def select_jobs(
     used = complete.filter(pl.col("checkpoints_missed").fill_null(0) == 0)
     if missed := len(complete) - len(used):
         notes.append(f"jobs that could not write all their checkpoints, left out: {missed:,}")
-    conditions = _conditions(used, apart_by)
+    conditions = _conditions(used, separate_by)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
         return [_selection(used, "", notes)]
     groups = sorted(used.group_by(varied, maintain_order=True), key=lambda group: -len(group[1]))
     return [_selection(own, ", ".join(map(_describe, varied, key)), notes) for key, own in groups]
 
 
-def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
+def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFrame:
     """Return each job's conditions: the facts that affect its results but are not compared.
 
     Reports and models do not allow for them, so jobs that differ in one must not be pooled.
@@ -115,7 +117,7 @@ def _conditions(jobs: pl.DataFrame, apart_by: Collection[str]) -> pl.DataFrame:
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",
-        *(derived[name].alias(name) for name in apart_by),
+        *(derived[name].alias(name) for name in separate_by),
         # Another library's solver has its own BLAS, so only a difference within a solver counts.
         blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),
         # Files with no `gemm` come from slower solvers: IMe with 50% more operations, or slower LU.

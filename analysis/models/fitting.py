@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 
 #: The fraction of new cases that a prediction interval should contain.
 _COVERAGE = 0.9
-_ROUNDS, _LEAST_ERROR = 15, 0.01
+_ROUNDS, _MIN_ERROR = 15, 0.01
 
 
 def fit_costs(
@@ -22,7 +22,7 @@ def fit_costs(
     scales = np.where(relative.any(axis=0), relative.max(axis=0), 1)
     relative, errors = relative / scales, np.ones(len(values))
     for _ in range(rounds):
-        roots = np.sqrt(weights / np.maximum(errors, _LEAST_ERROR))
+        roots = np.sqrt(weights / np.maximum(errors, _MIN_ERROR))
         costs = nnls(relative * roots[:, None], roots, maxiter=100 * len(scales))[0]
         errors = abs(relative @ costs - 1)
     return costs / scales

@@ -50,7 +50,7 @@ def describe_machine(machine: str | None) -> str:
     return machine or "a machine that is not recorded"
 
 
-def require_right_name(source: str, stand_in: str | None) -> None:
+def require_stand_in_name(source: str, stand_in: str | None) -> None:
     """Raise `InputError` if `--stand-in` was given and does not name the model's source."""
     if stand_in is not None and stand_in.casefold().split() != source.casefold().split():
         raise InputError(f"--stand-in names {stand_in!r}, but the model's source is {source!r}")
@@ -62,7 +62,7 @@ def require_stand_in(mismatch: str, source: str, stand_in: str | None) -> str:
     `mismatch` describes how the model's training data differs from what is to be predicted. The
     result is the warning that the predictions must then carry.
     """
-    require_right_name(source, stand_in)
+    require_stand_in_name(source, stand_in)
     if stand_in is None:
         raise InputError(
             f"{mismatch}; train a matching model, or use this one anyway with "

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from solvemeter.analysis.models.advice.crossings import Map
+from solvemeter.analysis.models.advice.crossings import ProtectionMap
 from solvemeter.analysis.models.advice.recommendation import Advice, interval_ends
 from solvemeter.analysis.report.drawing import colour, legend_above, logarithmic, new_figure
 
@@ -20,7 +20,7 @@ _LABELS_AND_COLOURS = {
 _PALE_ALPHA = 0.3
 
 
-def draw_advice(advice: Advice, chart: Map) -> Figure:
+def draw_advice(advice: Advice, chart: ProtectionMap) -> Figure:
     """Plot each protection's expected time against MTBF, and the fastest by MTBF and size."""
     figure, (times, fastest) = new_figure(2, row_inches=3.8)
     _draw_times(times, advice, chart)
@@ -35,7 +35,7 @@ def draw_advice(advice: Advice, chart: Map) -> Figure:
     return figure
 
 
-def _draw_times(axes: Axes, advice: Advice, chart: Map) -> None:
+def _draw_times(axes: Axes, advice: Advice, chart: ProtectionMap) -> None:
     """Plot each protection's expected time against the MTBF, at the size that the user gave."""
     asked, mtbfs = advice.question, chart.mtbfs_seconds
     curves = chart.asked_draws[:, 0]
@@ -59,7 +59,7 @@ def _draw_times(axes: Axes, advice: Advice, chart: Map) -> None:
     axes.set_title(f"n = {asked.size:,} on {asked.ranks:,} rank{'s' * (asked.ranks > 1)}")
 
 
-def _draw_fastest(axes: Axes, advice: Advice, chart: Map) -> None:
+def _draw_fastest(axes: Axes, advice: Advice, chart: ProtectionMap) -> None:
     """Colour each combination of MTBF and size by its fastest protection, paler where uncertain."""
     colours = to_rgba_array([_LABELS_AND_COLOURS[name][1] for name in chart.protections])
     cells = colours[chart.seconds.argmin(axis=0)]

@@ -10,7 +10,7 @@ import polars as pl
 
 from solvemeter.analysis.comparison.configurations import read_for_comparison
 from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.formats.conversion import LOGS
+from solvemeter.analysis.formats.conversion import LOG_READERS
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
 from solvemeter.analysis.jobs.dataset import read_nodes
@@ -20,21 +20,21 @@ from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
-from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, tells_work
+from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, describes_work
 from solvemeter.analysis.traces.scaling import scaling_series
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.output import (
     Output,
-    claiming,
     make_folder,
     require_free,
     require_not_input,
+    reserving,
 )
 from solvemeter.harness.storage.run_file import RunFile, read_run
 
-_MOST_CHAPTERS = 12
-_LEAST_RUNS_FOR_STATISTICS = 4
+_MAX_CHAPTERS = 12
+_MIN_RUNS_FOR_STATISTICS = 4
 # The published statistics of C6EnPLS include its superseded runs and those without metadata.
 _STATUSES = (*selection.RAN_TO_THE_END, "superseded", "unknown")
 
@@ -68,15 +68,15 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     for path in datasets:
         about, _ = read_about(path)
         chapters += _jobs_chapters(f"{path.name}: {about.source}", [path], about.notes, request)
-        if about.source in LOGS:
+        if about.source in LOG_READERS:
             chapters.append(workload_chapter(path, about.time_zone, request.where))
-    if len(runs) >= _LEAST_RUNS_FOR_STATISTICS:
-        cut_short = f"only the first {_MOST_CHAPTERS} runs have their own chapters"
-        notes = [cut_short] if runs[_MOST_CHAPTERS:] else []
+    if len(runs) >= _MIN_RUNS_FOR_STATISTICS:
+        cut_short = f"only the first {_MAX_CHAPTERS} runs have their own chapters"
+        notes = [cut_short] if runs[_MAX_CHAPTERS:] else []
         chapters += _jobs_chapters(f"{len(runs)} runs", runs, notes, request)
-    chapters += map(scaling_chapter, islice(scaling_series(runs), _MOST_CHAPTERS))
+    chapters += map(scaling_chapter, islice(scaling_series(runs), _MAX_CHAPTERS))
     chapters += ipc_chapters
-    return chapters + [run_chapter(path, request.tariff) for path in runs[:_MOST_CHAPTERS]]
+    return chapters + [run_chapter(path, request.tariff) for path in runs[:_MAX_CHAPTERS]]
 
 
 def write_report(
@@ -99,7 +99,7 @@ def write_report(
             require_not_input(path, [*inputs, Path(output.target)])
             require_free(path, output.force)
         for path, figure in figures.items():
-            with claiming(path, output.force) as picture:
+            with reserving(path, output.force) as picture:
                 save_figure(figure, picture, width_inches)
     with output.writing() as temporary:
         temporary.write_text(render(chapters), "utf-8", "backslashreplace")
@@ -113,7 +113,7 @@ def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> l
     groups = defaultdict(list)
     for path, run in runs:
         events = frozenset(run.counted_events())
-        explains_ipc = {INSTRUCTIONS, CYCLES} <= events and any(map(tells_work, events))
+        explains_ipc = {INSTRUCTIONS, CYCLES} <= events and any(map(describes_work, events))
         if explains_ipc or run.kind == "counters" or (model and INSTRUCTIONS in events):
             groups[run.provenance.cpu, events].append(path)
     if not groups:
@@ -122,7 +122,7 @@ def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> l
         return []
     from solvemeter.analysis.report import ipc_chapter  # XGBoost is slow to load.
 
-    shown = islice(groups.values(), _MOST_CHAPTERS)
+    shown = islice(groups.values(), _MAX_CHAPTERS)
     if model:
         return [ipc_chapter.saved_model_chapter(paths, model) for paths in shown]
     return list(map(ipc_chapter.held_out_chapter, shown))
@@ -136,16 +136,18 @@ def _jobs_chapters(
     jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
     # A campaign sweeps settings in order to compare them, so they do not separate its jobs.
     is_campaign = "campaign" in jobs.get_column("source", default=pl.Series(dtype=pl.String))
-    groups = selection.select_jobs(jobs, _STATUSES, () if is_campaign else selection.USUALLY_APART)
+    groups = selection.select_jobs(
+        jobs, _STATUSES, () if is_campaign else selection.SEPARATING_SETTINGS
+    )
     if conditions := ", ".join(f"{name} = {value}" for name, value in request.where):
         notes = [f"only the jobs with {conditions} are included", *notes]
     if groups[1:]:
         shown = "each has its own chapter"
-        if groups[_MOST_CHAPTERS:]:
-            shown = f"only the {_MOST_CHAPTERS} largest have chapters"
+        if groups[_MAX_CHAPTERS:]:
+            shown = f"only the {_MAX_CHAPTERS} largest have chapters"
         notes = [f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown}", *notes]
     shared = notes, splits, read_nodes(paths), request.tariff
     return [
         jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, *shared)
-        for group in groups[:_MOST_CHAPTERS]
+        for group in groups[:_MAX_CHAPTERS]
     ]

@@ -30,10 +30,10 @@ from solvemeter.analysis.report.drawing import (
     setting_ticks,
 )
 from solvemeter.analysis.report.page import Block
-from solvemeter.harness.records.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 
 _MARKERS = "os^Dv"
-_MOST_TICKS = 7
+_MAX_TICKS = 7
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ _X_AXES = (
 
 def curves(configurations: Configurations) -> Iterator[Block]:
     """Yield a section of curves of time, Gflop/s and energy for each swept numeric setting."""
-    parameters = (name for name in configurations.swept if name.startswith(PARAMETER))
+    parameters = (name for name in configurations.swept if name.startswith(PARAMETER_PREFIX))
     own = [
         _XAxis(name, plain_name(name), plain_name(name), plain_name(name)) for name in parameters
     ]
@@ -177,7 +177,7 @@ def _draw(
     if ticks[0] > 0 and drawn:
         logarithmic(axes, "x")
         logarithmic(axes, "y")
-    if len(ticks) <= _MOST_TICKS:
+    if len(ticks) <= _MAX_TICKS:
         axes.set_xticks(ticks, setting_ticks(ticks.tolist()))
 
 

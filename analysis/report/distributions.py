@@ -35,8 +35,8 @@ _C6ENPLS_SETTINGS = {
     "block": "ScaLAPACK's block size",
 }
 COLUMNS = (*_USUAL_SPLITS, *_SETTINGS, *_C6ENPLS_SETTINGS, "source", "condition")
-_MOST_GROUPS, _MOST_OVERLAID, _MOST_POINTS = 24, 3, 20_000
-_LEAST_FOR_A_DENSITY, _DENSITY_POINTS = 30, 400
+_MAX_GROUPS, _MAX_OVERLAID, _MAX_POINTS = 24, 3, 20_000
+_MIN_FOR_A_DENSITY, _DENSITY_POINTS = 30, 400
 
 
 def distribution_blocks(
@@ -135,7 +135,7 @@ def _draw_density(
     """Draw a Gaussian kernel density (Scott's bandwidth), scaled to a histogram's counts."""
     if is_logarithmic:
         values, bins = np.log(values[values > 0]), np.log(bins)
-    if len(values) < _LEAST_FOR_A_DENSITY or not values.std():
+    if len(values) < _MIN_FOR_A_DENSITY or not values.std():
         return
     counts, edges = np.histogram(values, _DENSITY_POINTS, (bins[0], bins[-1]))
     width = values.std() * len(values) ** -0.2 / (edges[1] - edges[0])
@@ -152,12 +152,12 @@ def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[
         jobs = jobs.with_columns(pl.col("group").str.split(",").list.unique()).explode("group")
         text += " A job's full value is counted for each of its hosts."
     counts = jobs["group"].value_counts().sort("count", "group", descending=True)
-    if len(counts) > _MOST_GROUPS:
-        text += f" Of {len(counts):,} values, the {_MOST_GROUPS} most frequent are shown."
-    values = counts["group"].head(_MOST_GROUPS).sort().to_list()
+    if len(counts) > _MAX_GROUPS:
+        text += f" Of {len(counts):,} values, the {_MAX_GROUPS} most frequent are shown."
+    values = counts["group"].head(_MAX_GROUPS).sort().to_list()
     groups = {value: jobs.filter(pl.col("group") == value) for value in values}
     labels = dict(zip(values, short_labels(values), strict=True))
-    overlaid = _to_overlay([v for v in values if len(groups[v]) >= _LEAST_FOR_A_DENSITY])
+    overlaid = _to_overlay([v for v in values if len(groups[v]) >= _MIN_FOR_A_DENSITY])
     if len(overlaid) < max(2, len(values)) and values:
         by_label = {labels[value]: groups[value] for value in values}
         yield _boxes(plain_name(name), text, by_label, metrics)
@@ -172,7 +172,7 @@ def _to_overlay(values: list[Any]) -> list[Any]:
     Of more numbers, these are the smallest, the largest, and the one nearest to half of the
     largest. Of more than three texts, none is chosen.
     """
-    if len(values) <= _MOST_OVERLAID:
+    if len(values) <= _MAX_OVERLAID:
         return values
     if isinstance(values[0], str):
         return []
@@ -200,8 +200,8 @@ def _energy_against_runtime(jobs: pl.DataFrame, metrics: list[Metric]) -> Iterat
     if jobs.is_empty():
         return
     energy, runtime = metrics[:2]
-    text = f"The points are a random sample of {_MOST_POINTS:,} jobs." * (len(jobs) > _MOST_POINTS)
-    jobs = jobs.sample(min(len(jobs), _MOST_POINTS), seed=0).sort("solver")
+    text = f"The points are a random sample of {_MAX_POINTS:,} jobs." * (len(jobs) > _MAX_POINTS)
+    jobs = jobs.sample(min(len(jobs), _MAX_POINTS), seed=0).sort("solver")
     program = pl.coalesce("solver", "kernel", pl.lit("jobs"))
     size, alpha = (5, 0.4) if len(jobs) > 500 else (20, 0.8)
     style: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": True}

@@ -8,7 +8,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from solvemeter.analysis.report.drawing import legend_above, with_drawable_text
+from solvemeter.analysis.report.drawing import legend_above
+from solvemeter.analysis.report.fonts import with_drawable_text
 from solvemeter.harness.storage.output import Output, through_memory
 
 _PHONE_INCHES = 4.6

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from solvemeter.analysis.models.ipc.bursts import (
-    MOST_HELD_BURSTS,
+    MAX_HELD_BURSTS,
     bursts_of,
     choose_features,
     training_bursts,
@@ -63,7 +63,7 @@ def saved_model_chapter(paths: Sequence[Path], model_path: Path) -> Chapter:
     Raises `InputError` if the model was trained on another CPU.
     """
     model, notes = IpcModel.load(model_path), list[str]()
-    frames = [bursts_of(path, most=MOST_HELD_BURSTS // len(paths)) for path in paths]
+    frames = [bursts_of(path, max_bursts=MAX_HELD_BURSTS // len(paths)) for path in paths]
     for path, frame in zip(paths, frames, strict=True):
         if len(frame) < count_bursts(path):
             notes.append(f"{path}: a weighted sample of {len(frame):,} bursts is used")

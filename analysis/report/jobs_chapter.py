@@ -25,7 +25,7 @@ from solvemeter.analysis.report.pareto import pareto_fronts
 from solvemeter.analysis.report.protection_cost import protection_cost
 from solvemeter.analysis.uncertainty import Estimate, digits
 
-_MOST_ROWS = 100
+_MAX_ROWS = 100
 _BASE_PHRASES = {"tolerance": "without protection", "faults": "without faults"}
 
 _PROVENANCE = {"cpu": "CPU", "mpi": "MPI", "blas": "BLAS", "solvemeter_version": "solvemeter"}
@@ -73,12 +73,12 @@ def _comparisons(configurations: Configurations, nodes: pl.DataFrame) -> Iterato
 def _configuration_table(configurations: Configurations) -> Block:
     """Build the section with the first rows of the table that `solvemeter table` prints."""
     summary = Summary.of(configurations)
-    headings, rows = summary.for_people()
+    headings, rows = summary.for_display()
     text = f"{summary.caption} {summary.method}"
-    if rows[_MOST_ROWS:]:
-        text += f" The first {_MOST_ROWS} of {len(rows):,} configurations are shown."
+    if rows[_MAX_ROWS:]:
+        text += f" The first {_MAX_ROWS} of {len(rows):,} configurations are shown."
     text += " The command solvemeter table prints the whole table as Markdown, LaTeX or CSV."
-    return Block("Configurations", text.strip(), headings, rows[:_MOST_ROWS])
+    return Block("Configurations", text.strip(), headings, rows[:_MAX_ROWS])
 
 
 def _paired_costs(configurations: Configurations) -> Iterator[Block]:

@@ -16,7 +16,7 @@ from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.ipc.bursts import TIME
 from solvemeter.analysis.models.ipc.evaluation import errors_percent
 from solvemeter.analysis.models.ipc.fit import BASE, CONTENDED
-from solvemeter.analysis.models.ipc.model import PART
+from solvemeter.analysis.models.ipc.model import STACK_PART_PREFIX
 from solvemeter.analysis.models.jobs.evaluation import Evaluation
 from solvemeter.analysis.report.drawing import (
     COLOURS,
@@ -28,7 +28,7 @@ from solvemeter.analysis.report.drawing import (
     short_labels,
 )
 
-_MOST_APPLICATIONS = 40
+_MAX_APPLICATIONS = 40
 _SCATTER_POINTS, _ERROR_BARS, _STACK_COLUMNS = 3000, 150, 1200
 _OTHER_PARTS = "other events"
 
@@ -64,7 +64,7 @@ def agreement_figure(measured: pl.DataFrame) -> Figure:
 
 def errors_figure(errors: pl.DataFrame) -> Figure:
     """Plot each application's prediction error as a bar."""
-    rows = min(len(errors), _MOST_APPLICATIONS)
+    rows = min(len(errors), _MAX_APPLICATIONS)
     figure, (axes,) = new_figure(row_inches=1 + 0.17 * rows)
     _draw_errors(axes, errors)
     return figure
@@ -80,7 +80,7 @@ def stack_figure(predicted: pl.DataFrame) -> Figure:
 
 def has_stack(predicted: pl.DataFrame) -> bool:
     """Return whether predicted bursts have the columns of a CPI stack, the cycles by event."""
-    return any(name.startswith(PART) for name in predicted.columns)
+    return any(name.startswith(STACK_PART_PREFIX) for name in predicted.columns)
 
 
 def errors_by_application(measured: pl.DataFrame) -> pl.DataFrame:
@@ -143,7 +143,7 @@ def _draw_agreement(axes: Axes, measured: pl.DataFrame) -> None:
 
 
 def _draw_errors(axes: Axes, errors: pl.DataFrame) -> None:
-    shown, median = errors.head(_MOST_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
+    shown, median = errors.head(_MAX_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
     bars = axes.barh(range(len(shown)), shown["time_weighted"], 0.7)
     axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
     axes.set_yticks(range(len(shown)), short_labels(shown["application"].to_list()), fontsize=7)
@@ -161,13 +161,13 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
 
     Within an application, each burst's width is proportional to its duration.
     """
-    names = predicted["application"].unique(maintain_order=True).head(_MOST_APPLICATIONS)
+    names = predicted["application"].unique(maintain_order=True).head(_MAX_APPLICATIONS)
     in_order = predicted.filter(pl.col("application").is_in(names.implode()))
     in_order = in_order.sort(
         "application", pl.coalesce("ipc", "predicted_ipc"), descending=[False, True]
     )
     shown = _evenly_in_time(in_order, _STACK_COLUMNS)
-    parts = shown.select(f"^{PART}.*$").fill_null(0).rename(_label_of_part)
+    parts = shown.select(f"^{STACK_PART_PREFIX}.*$").fill_null(0).rename(_label_of_part)
     by_cost = sorted(parts.columns, key=lambda name: (name != BASE, -parts[name].sum()))
     if rest := by_cost[len(COLOURS) - 1 :]:
         parts = parts.with_columns(pl.sum_horizontal(rest).alias(_OTHER_PARTS))
@@ -195,7 +195,7 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
 
 
 def _label_of_part(column: str) -> str:
-    return column.removeprefix(PART).replace(CONTENDED, ", contention")
+    return column.removeprefix(STACK_PART_PREFIX).replace(CONTENDED, ", contention")
 
 
 def _evenly_in_time(bursts: pl.DataFrame, count: int) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from solvemeter.analysis.comparison.nodes import NodeRatios, compare_nodes
 from solvemeter.analysis.report.drawing import colour, error_bar_lengths, new_figure, short_labels
 from solvemeter.analysis.report.page import Block
 
-_MOST_NODES, _MOST_NAMED = 24, 3
+_MAX_NODES, _MAX_NAMED = 24, 3
 #: The finding for one node, by the quantity and by whether the values are those of whole jobs.
 _OUTLIER_SENTENCES = {
     ("time", False): "{} took {} times as long as the other nodes for the same work.",
@@ -34,7 +34,7 @@ def node_view(configurations: Configurations, nodes: pl.DataFrame) -> Iterator[B
         return node in marked, worst
 
     marked = {node for each in compared for node in each.outliers()}
-    shown = sorted(sorted(sorted(every), key=prominence)[-_MOST_NODES:])
+    shown = sorted(sorted(sorted(every), key=prominence)[-_MAX_NODES:])
     figure, panels = new_figure(len(compared), row_inches=1 + 0.2 * len(shown))
     for axes, each in zip(panels, compared, strict=True):
         outliers = each.outliers()
@@ -72,7 +72,7 @@ def _finding(ratios: NodeRatios) -> str:
     if not (nodes := ratios.outliers()):
         return f"No node {excess} than the others."
     form = _OUTLIER_SENTENCES[ratios.quantity, ratios.is_of_whole_jobs]
-    sentences = [form.format(node, ratios.by_node[node]) for node in nodes[:_MOST_NAMED]]
-    if nodes[_MOST_NAMED:]:
+    sentences = [form.format(node, ratios.by_node[node]) for node in nodes[:_MAX_NAMED]]
+    if nodes[_MAX_NAMED:]:
         sentences.append(f"In all, {len(nodes):,} nodes {excess} than the others.")
     return " ".join(sentences)

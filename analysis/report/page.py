@@ -15,8 +15,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from solvemeter.analysis.formatting import printable
-from solvemeter.analysis.report.drawing import missing_characters, with_printable_text
 from solvemeter.analysis.report.export import for_a_phone
+from solvemeter.analysis.report.fonts import missing_characters, with_printable_text
 from solvemeter.version import exact_version
 
 

@@ -11,10 +11,10 @@ from solvemeter.analysis.comparison.paired import IS_FAULT_FREE
 from solvemeter.analysis.report.drawing import colour, error_bar_lengths, logarithmic, new_figure
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate
-from solvemeter.harness.records.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 
 _PROBLEM_SETTINGS = ("size", "kernel", "command", "matrix", "rhs", "nrhs", "condition")
-_MOST_PROBLEMS, _MOST_ERROR_BARS, _MOST_NUMBERED = 3, 40, 4
+_MAX_PROBLEMS, _MAX_ERROR_BARS, _MAX_NUMBERED = 3, 40, 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Point:
 def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
     """Yield the section "Energy against time", if any problem was run in several configurations."""
     time, energy = configurations.time, configurations.energy
-    problems = dict(list(_problems(configurations))[:_MOST_PROBLEMS])
+    problems = dict(list(_problems(configurations))[:_MAX_PROBLEMS])
     if not problems:
         return
     figure, panels = new_figure(len(problems), columns=3, row_inches=3.3)
@@ -80,7 +80,9 @@ def _problems(configurations: Configurations) -> Iterator[tuple[str, list[_Point
     times, energies = (configurations.medians(metric.column) for metric in (time, energy))
     is_known = pl.col("configuration").is_in(list(times.keys() & energies.keys()))
     table = configurations.table.filter(IS_FAULT_FREE, is_known)
-    keys = [name for name in swept if name in _PROBLEM_SETTINGS or name.startswith(PARAMETER)]
+    keys = [
+        name for name in swept if name in _PROBLEM_SETTINGS or name.startswith(PARAMETER_PREFIX)
+    ]
     table = table.with_columns(is_single=pl.col("precision") == "single")
     table = table.sort("size", "is_single", descending=[True, False], maintain_order=True)
     for own in table.partition_by(*keys, "is_single"):
@@ -106,7 +108,7 @@ def _draw(axes: Axes, points: list[_Point], solvers: list[str | None]) -> None:
             times, energies = [p.time for p in own], [p.energy for p in own]
             x, y = ([each.value for each in values] for values in (times, energies))
             axes.plot(x, y, "o", ms=4, color=colour(index), label=solver)
-            if len(points) <= _MOST_ERROR_BARS:
+            if len(points) <= _MAX_ERROR_BARS:
                 bars = error_bar_lengths(energies), error_bar_lengths(times)
                 axes.errorbar(x, y, *bars, fmt="none", color=colour(index), linewidth=0.6)
     front = [(point.time.value, point.energy.value) for point in _pareto_front(points)]
@@ -114,7 +116,7 @@ def _draw(axes: Axes, points: list[_Point], solvers: list[str | None]) -> None:
         *zip(*front, strict=True), "ko-", where="post", ms=8, mfc="none", label="Pareto front"
     )
     for number, place in enumerate(front, 1):
-        if len(front) <= _MOST_NUMBERED or number in (1, len(front)):
+        if len(front) <= _MAX_NUMBERED or number in (1, len(front)):
             axes.annotate(str(number), place, (-12, -10), textcoords="offset points")
     axes.margins(0.12)
     logarithmic(axes, "x")

@@ -18,7 +18,7 @@ from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate, mean_with_interval
 
 _TITLES = ("Encoding", "Checkpoints", "Recovery", "Redone work")
-_MOST_BARS = 24
+_MAX_BARS = 24
 
 
 def protection_cost(configurations: Configurations) -> Iterator[Block]:
@@ -36,9 +36,9 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
         "also slow those steps, so the total cost compares the median solve time with that of the "
         "same solver with no protection and no faults, if such jobs were run."
     )
-    if groups[_MOST_BARS:]:
-        text += f" Of {len(groups):,} configurations, the {_MOST_BARS} largest are shown."
-    groups = groups[:_MOST_BARS]
+    if groups[_MAX_BARS:]:
+        text += f" Of {len(groups):,} configurations, the {_MAX_BARS} largest are shown."
+    groups = groups[:_MAX_BARS]
     named = ["solver", *configurations.swept]
     labels = [describe(own.row(0, named=True), named) for own in groups]
     fraction = pl.mean(*PARTS_OF_A_SOLVE) / pl.mean("steps")

@@ -144,7 +144,7 @@ def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
     """Yield the label and value of the run's CO₂ emission and cost, if the tariff gives them."""
     if joules := result.energy_joules:
         for column, rate in tariff.per_joule().items():
-            metric = Metric.suiting(column, joules * rate, not result.energy_measured)
+            metric = Metric.for_typical_value(column, joules * rate, not result.energy_measured)
             yield metric.label, joules * rate / metric.unit_size
 
 

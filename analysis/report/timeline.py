@@ -25,9 +25,9 @@ from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import ESTIMATE
 from solvemeter.harness.records.result import NO_PART
 
-_MOST_LANES = 1024
+_MAX_LANES = 1024
 #: The number of pieces in all lanes together, and the number that each lane gets at least.
-_PIECES, _LEAST_PIECES_EACH = 120_000, 200
+_PIECES, _MIN_PIECES_EACH = 120_000, 200
 _MIXTURE = "several bursts and calls"
 
 _PIXEL_COLUMNS, _NAMED_PHASES, _POWER_INCHES = 1300, 22, 1.4
@@ -84,11 +84,11 @@ def lanes_of(read: Callable[[], Iterable[pl.DataFrame]], phase_order: list[str])
     `read` returns the blocks of bursts, as `timeline_frames` yields them, and is called twice.
     """
     threads, drawn_phases, names = _survey(map(_with_default_labels, read()))
-    stride = -(-threads["rank"].n_unique() // _MOST_LANES)
+    stride = -(-threads["rank"].n_unique() // _MAX_LANES)
     threads = threads.filter((pl.col("rank").rank("dense") - 1) % stride == 0)
     phases = [each for each in dict.fromkeys([*phase_order, *drawn_phases]) if each in drawn_phases]
     labels = [_MIXTURE, *sorted(names - {_MIXTURE})]
-    pieces = max(_PIECES // len(threads), _LEAST_PIECES_EACH)
+    pieces = max(_PIECES // len(threads), _MIN_PIECES_EACH)
     cell_seconds = 2 * threads.select(pl.max("end") - pl.min("start")).item() / pieces
     builders = {
         (rank, thread): _LaneBuilder(cell_seconds if 2 * count > pieces else 0)

@@ -16,7 +16,7 @@ from solvemeter.analysis.report.page import Block, Chapter
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "year": 365 * 86400}
-_MOST_PERIODS = 400
+_MAX_PERIODS = 400
 
 
 def workload_chapter(path: Path, zone: str, where: Where) -> Chapter:
@@ -55,7 +55,7 @@ def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
 
 def _periods(first: float, last: float) -> tuple[str, np.ndarray]:
     """Choose a bin width, such as "hour", for a span of time, and return it with the bin edges."""
-    fitting = (name for name, seconds in _PERIODS.items() if last - first < _MOST_PERIODS * seconds)
+    fitting = (name for name, seconds in _PERIODS.items() if last - first < _MAX_PERIODS * seconds)
     name = next(fitting, "year")
     return name, first + _PERIODS[name] * np.arange((last - first) // _PERIODS[name] + 2)
 

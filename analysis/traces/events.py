@@ -7,7 +7,7 @@ import numpy as np
 
 INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 #: No CPU completes more instructions per cycle than this.
-MOST_IPC = 16
+MAX_IPC = 16
 
 _MEASURES_TIME = re.compile(
     r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|TOPDOWN|ENERGY|MSR_(TSC|[AMP]PERF)|^PAPI_.*_(.CY|STL|IDL)$",
@@ -18,13 +18,14 @@ _AT_MOST_ONE_A_CYCLE = re.compile(r"PAPI_(L\d_([DIT]CM|LDM|STM)|TLB_..|RES_STL)|
 _AT_MOST_ONE_AN_INSTRUCTION = re.compile(r"PAPI_BR_\w+")
 
 
-def tells_work(event: str) -> bool:
+def describes_work(event: str) -> bool:
     """Return whether an event characterises a burst's work, as cache misses and branches do.
 
     Clocks and stalls do not, because they measure how long the work took. The instruction count is
     excluded too.
 
-    >>> [tells_work(e) for e in ("PAPI_REF_CYC", "PAPI_MEM_WCY", "perf::TASK-CLOCK", "PAPI_L1_STM")]
+    >>> events = ("PAPI_REF_CYC", "PAPI_MEM_WCY", "perf::TASK-CLOCK", "PAPI_L1_STM")
+    >>> [describes_work(event) for event in events]
     [False, False, False, True]
     """
     return event != INSTRUCTIONS and not _MEASURES_TIME.search(event)
@@ -42,7 +43,7 @@ def are_impossible(counts: Mapping[str, np.ndarray], bursts: int) -> np.ndarray:
     times.
     """
     instructions, cycles = (counts.get(event, np.nan) for event in (INSTRUCTIONS, CYCLES))
-    impossible = np.zeros(bursts, bool) | (instructions > MOST_IPC * cycles)
+    impossible = np.zeros(bursts, bool) | (instructions > MAX_IPC * cycles)
     for event, values in counts.items():
         impossible |= values < 0
         if _AT_MOST_ONE_A_CYCLE.fullmatch(event):

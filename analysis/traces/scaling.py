@@ -28,7 +28,7 @@ from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
 
 # The factors that need counters are given only if they covered this fraction of the computation.
-_LEAST_COUNTED_FRACTION = 0.95
+_MIN_COUNTED_FRACTION = 0.95
 _CONDITIONS = ("cpu", "mpi", "blas", "blas_kernel", "blas_threads")
 _SOLVE_SETTINGS = [
     *("matrix", "rhs", "faults"),
@@ -137,7 +137,7 @@ def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
 def program_and_problem(run: RunFile) -> tuple[str, str]:
     """Return the name of a run's program, and a description of all settings but the ranks."""
     config, result = run.configuration, run.result
-    if isinstance(config, configs.TraceConfig):
+    if isinstance(config, configs.ImportedTraceConfig):
         return config.application, ""
     if isinstance(config, configs.RunConfig):
         settings = {name: getattr(config, name) for name in _SOLVE_SETTINGS}
@@ -185,7 +185,7 @@ def _point(path: Path, run: RunFile) -> _Point:
         is_counted = np.isfinite(counts).all(axis=0) & (seconds > 0)
         sums += [seconds.sum(), seconds[is_counted].sum(), *counts[:, is_counted].sum(axis=1)]
     useful, counted, instructions, cycles = sums / (getattr(run.result, "repetitions", None) or 1)
-    if counted < _LEAST_COUNTED_FRACTION * useful or not cycles:
+    if counted < _MIN_COUNTED_FRACTION * useful or not cycles:
         counted = instructions = cycles = np.nan
     result = run.result
     assert isinstance(result, ParallelResult)

@@ -25,7 +25,7 @@ RETRIABLE = ("timeout", "requeued", "failed", "singular", "unrecoverable")
 LOCAL_TIMEOUT_MARK = "solvemeter: the wall time is over"
 _TIMEOUT_MARKS = ("DUE TO TIME LIMIT", "job killed: walltime", "TERM_RUNLIMIT", LOCAL_TIMEOUT_MARK)
 _LOG_END_BYTES = 2**16
-_LEAST_SIGNAL_EXIT_CODE = 128
+_MIN_SIGNAL_EXIT_CODE = 128
 #: A solve records these statuses only once it has finished, so a later signal cannot change them.
 _FINAL_SOLVE_STATUSES = ("passed", "singular", "unrecoverable")
 
@@ -61,7 +61,7 @@ class Attempt:
             return recorded
         log = self._ends_of_log()
         has_timed_out = any(mark in log for mark in _TIMEOUT_MARKS)
-        was_signalled = exit_code is not None and exit_code >= _LEAST_SIGNAL_EXIT_CODE
+        was_signalled = exit_code is not None and exit_code >= _MIN_SIGNAL_EXIT_CODE
         if recorded == "completed" and not (has_timed_out or was_signalled):
             return recorded
         if (self.folder / REQUEUED).exists():

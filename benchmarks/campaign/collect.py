@@ -13,7 +13,7 @@ from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
 from solvemeter.analysis.jobs.from_run import (
     JOB_TABLES,
     NODE_TABLES,
-    OF_THE_WHOLE_JOB,
+    WHOLE_JOB_COLUMNS,
     job_of_run,
     node_frame,
     nodes_of_run,
@@ -27,7 +27,7 @@ from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.assembly.saving import recover
 from solvemeter.harness.machine import usable_cores
-from solvemeter.harness.meters.limits import is_as_asked
+from solvemeter.harness.meters.limits import matches_requested_limit
 from solvemeter.harness.records.configuration import PowerLimits
 from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
 from solvemeter.harness.storage.hdf5 import NewFile, Table, TableWriter
@@ -41,7 +41,7 @@ _SUBTABLES = {
         solve_seconds gflops faults_recovered cpu_seconds mean_memory_bytes peak_memory_bytes
         runtime_seconds turnaround_seconds""",
 }
-_MOST_READERS = 4
+_MAX_READERS = 4
 _BATCH_FILES = 200
 _BATCH_SAMPLES = 10**6
 _TABLES = (*JOB_TABLES, *NODE_TABLES, "sensors", "samples")
@@ -84,7 +84,7 @@ def collect(campaign: Campaign, output: Path) -> None:
         None if status in NOT_ENDED else attempts[job.name].folder
         for job, status in zip(campaign.jobs, statuses, strict=True)
     ]
-    readers = min(usable_cores(), _MOST_READERS, 1 + len(folders) // _BATCH_FILES)
+    readers = min(usable_cores(), _MAX_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
         streams, rows, nodes = _TableStreams(file), list[Row](), list[Row]()
         unread: list[str] = []
@@ -96,7 +96,7 @@ def collect(campaign: Campaign, output: Path) -> None:
                 row["flags"] = FILE_LOST
                 unread += [] if files.problems else [f"the job {job.name} has no result file"]
             streams.add(len(rows), files.tables)
-            file.sink.require_sound()
+            file.sink.raise_if_failed()
             nodes += ({"job": len(rows)} | node for node in files.nodes)
             if status != "planned":
                 row |= _submission_facts(attempts[job.name], row_of_job)
@@ -177,7 +177,7 @@ def _use_whole_job_node_totals(nodes: dict[str, Row], sampled: RunFile) -> None:
     """Overwrite the energy and power in each node's row with the values for the whole job."""
     for name, whole_job in nodes_of_run(sampled).items():
         node = nodes.setdefault(name, whole_job)
-        node |= {column: whole_job.get(column) for column in OF_THE_WHOLE_JOB}
+        node |= {column: whole_job.get(column) for column in WHOLE_JOB_COLUMNS}
         if not node["energy_measured"] and (joules := _estimate_from_ranks(node, sampled)):
             node["energy_joules"] = joules
 
@@ -201,7 +201,7 @@ def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:
     for name in PowerLimits.__struct_fields__:
         asked = (job.specification[name] for job in campaign.jobs)
         pairs = [(row.get(name) or 0, a) for row, a in zip(rows, asked, strict=True) if a]
-        if missed := sum(not is_as_asked(*pair) for pair in pairs):
+        if missed := sum(not matches_requested_limit(*pair) for pair in pairs):
             yield f"jobs whose {name} was read back different from the request: {missed:,}"
 
 

@@ -17,7 +17,7 @@ from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
-    PARAMETER,
+    PARAMETER_PREFIX,
     SPREAD,
     JobSettings,
     PlacementPolicy,
@@ -117,8 +117,10 @@ def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
     if not settings["faults"] or point["fault_moment"] == implied_moment:
         settings["fault_moment"] = None
     if point["command"]:
-        used = {PARAMETER + name for name in user_command.fields_of(point["command"])}
-        settings |= {name: None for name in point.keys() - used if name.startswith(PARAMETER)}
+        used = {PARAMETER_PREFIX + name for name in user_command.fields_of(point["command"])}
+        settings |= {
+            name: None for name in point.keys() - used if name.startswith(PARAMETER_PREFIX)
+        }
     return settings
 
 

@@ -10,19 +10,24 @@ from typing import Any
 import msgspec
 
 from solvemeter.analysis.jobs.schema import Row
-from solvemeter.analysis.models.jobs.features import FURTHER, OPTIONAL, REQUIRED, is_further
+from solvemeter.analysis.models.jobs.features import (
+    EXTRA_SETTINGS,
+    OPTIONAL,
+    REQUIRED,
+    is_extra_setting,
+)
 from solvemeter.analysis.models.jobs.predictor import JobPredictor
-from solvemeter.analysis.models.origin import STUDY, require_right_name, require_stand_in
+from solvemeter.analysis.models.origin import STUDY, require_stand_in, require_stand_in_name
 from solvemeter.benchmarks.campaign.attempt import RESULT
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.settings import dimension_value
-from solvemeter.benchmarks.campaign.sweep import MOST_COMBINATIONS, describe_unrecoverable
+from solvemeter.benchmarks.campaign.sweep import MAX_COMBINATIONS, describe_unrecoverable
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.machine import cpu_description
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
-    PARAMETER,
-    VARIABLE,
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
     PowerLimits,
     parse_grid,
 )
@@ -31,16 +36,16 @@ from solvemeter.solvers.distribution.plan import choose_block, choose_grid
 from solvemeter.solvers.methods import method_named
 
 #: The dimensions that a job model can use, which are the options of `predict jobs`.
-SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *FURTHER)]
+SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *EXTRA_SETTINGS)]
 # These settings change how a problem is solved and not the problem itself. Unless the user gives
 # them, every value that training saw is tried.
 _FREE_CHOICES = ("compute_ranks", "placement", "threads", *PowerLimits.__struct_fields__)
-_MOST_RESULTS_READ = 20
-_MOST_WARNINGS_NOTED = 20
+_MAX_RESULTS_READ = 20
+_MAX_WARNINGS_NOTED = 20
 Note = Callable[[str], None]
 
 
-def of_campaign(
+def predict_campaign(
     campaign: Campaign, predictor: JobPredictor, stand_in: str | None, note: Note
 ) -> list[Row]:
     """Predict the energy, runtime and power of each job of a campaign.
@@ -67,7 +72,7 @@ def of_campaign(
     return predictions
 
 
-def of_settings(
+def predict_settings(
     given: Mapping[str, Sequence[Any]], predictor: JobPredictor, stand_in: str | None, note: Note
 ) -> list[Row]:
     """Predict the energy, runtime and power of each combination of the given settings.
@@ -80,14 +85,16 @@ def of_settings(
     features, origin = predictor.features, predictor.origin
     if not given["size"] and features.known("size"):
         raise InputError("the model needs a problem size; give --size, or --campaign")
-    user_settings = [name for name in features.seen if name.startswith((PARAMETER, VARIABLE))]
+    user_settings = [
+        name for name in features.seen if name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))
+    ]
     for name in given.keys() - {*SETTINGS, *user_settings}:
         known = ", ".join(user_settings) or "no parameters or environment variables"
         raise InputError(f"the model has no {name}; it has {known}")
     names = [
         n
         for n in (*SETTINGS, *user_settings)
-        if not is_further(n) or n in features.seen or given[n]
+        if not is_extra_setting(n) or n in features.seen or given[n]
     ]
 
     kind, other_kind = ("solver", "command") if features.known("solver") else ("command", "solver")
@@ -97,8 +104,8 @@ def of_settings(
         )
     programs = _axis(kind, given[kind], []) if given[kind] else sorted(predictor.scopes)
     sweeps = [_axes(names, given, predictor, program) | {kind: [program]} for program in programs]
-    if sum(math.prod(map(len, axes.values())) for axes in sweeps) > MOST_COMBINATIONS:
-        raise InputError(f"these settings make more than {MOST_COMBINATIONS:,} configurations")
+    if sum(math.prod(map(len, axes.values())) for axes in sweeps) > MAX_COMBINATIONS:
+        raise InputError(f"these settings make more than {MAX_COMBINATIONS:,} configurations")
     rows = [
         dict(zip(axes, values, strict=True))
         for axes in sweeps
@@ -121,7 +128,7 @@ def _predict(
     raises `InputError` unless `stand_in` names the model's source.
     """
     source = predictor.origin.name
-    require_right_name(source, stand_in)
+    require_stand_in_name(source, stand_in)
     stand_in_warnings = [require_stand_in(mismatch, source, stand_in)] if mismatch else []
     predictions = predictor.predict(rows, _chosen_block)
     for row in predictions:
@@ -129,9 +136,9 @@ def _predict(
     for text in predictor.notes:
         note(f"in training, {text}")
     warnings = list(dict.fromkeys(text for row in predictions for text in row["warnings"]))
-    for text in warnings[:_MOST_WARNINGS_NOTED]:
+    for text in warnings[:_MAX_WARNINGS_NOTED]:
         note(text)
-    if more := warnings[_MOST_WARNINGS_NOTED:]:
+    if more := warnings[_MAX_WARNINGS_NOTED:]:
         note(f"there are {len(more):,} more warnings; --json lists them for each job")
     return predictions
 
@@ -164,7 +171,7 @@ def _cpus_of(campaign: Campaign) -> set[str]:
     latest_first = sorted(attempts, key=lambda attempt: -attempt.submit_unix_seconds)
     results = (attempt.folder / RESULT for attempt in latest_first)
     cpus = set()
-    for result in islice((path for path in results if path.exists()), _MOST_RESULTS_READ):
+    for result in islice((path for path in results if path.exists()), _MAX_RESULTS_READ):
         with suppress(HarnessError):
             cpus.add(read_run(result).provenance.cpu)
     return set(filter(None, cpus))
@@ -195,8 +202,8 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     if row["solver"]:
         grid = choose_grid(row["compute_ranks"])
         row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
-    ranks_per_node = max(1, predictor.most_cores_per_node // (row.get("threads") or 1))
-    fewest = 1 if predictor.is_of_one_node else math.ceil(row["ranks"] / ranks_per_node)
+    ranks_per_node = max(1, predictor.max_cores_per_node // (row.get("threads") or 1))
+    fewest = 1 if predictor.is_single_node else math.ceil(row["ranks"] / ranks_per_node)
     # If training had only one node count, no other can be predicted, so use it if the job fits.
     trained = predictor.scopes[predictor.program_for(row["solver"] or row["command"])].seen["nodes"]
     row["nodes"] = row["nodes"] or (fewest if trained[1:] else max(fewest, trained[0]))
@@ -225,7 +232,9 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
         return [dimension_value(declared.flags[0], name, value) for value in given]
     if name in _FREE_CHOICES:
         return sorted(seen, key=lambda value: (value is None, value))
-    has_default = (declared.default is not None or is_further(name)) and declared.default in seen
+    has_default = (
+        declared.default is not None or is_extra_setting(name)
+    ) and declared.default in seen
     return [None if name == "nodes" else declared.default if has_default else seen[0]]
 
 

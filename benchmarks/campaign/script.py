@@ -23,12 +23,12 @@ from solvemeter.benchmarks.campaign.job import Job
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.settings import Settings
 from solvemeter.harness.launch.launchers import THREAD_VARIABLES
-from solvemeter.harness.launch.openmpi import EXPORTED
+from solvemeter.harness.launch.openmpi import EXPORT_VARIABLE
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.records.configuration import (
     COUNTER_OPTIONS,
-    PARAMETER,
-    VARIABLE,
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
     PowerLimits,
     RunConfig,
 )
@@ -72,12 +72,16 @@ def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
 
 def _env_prefix(job: Job) -> list[list[str]]:
     """Return a list with the `env` command that sets the job's variables, or an empty list."""
-    variables = job.settings_named(VARIABLE)
+    variables = job.settings_named(ENVIRONMENT_PREFIX)
     if job.command:
         variables |= dict.fromkeys(THREAD_VARIABLES, job.run.threads)
     removed = [f"-u{name}" for name, value in variables.items() if value is None]
     assigned = [f"{name}={value}" for name, value in variables.items() if value is not None]
-    return [["env", *removed, *assigned, f"{EXPORTED}={' '.join(variables)}"]] if variables else []
+    return (
+        [["env", *removed, *assigned, f"{EXPORT_VARIABLE}={' '.join(variables)}"]]
+        if variables
+        else []
+    )
 
 
 def _job_commands(job: Job, settings: Settings, attempt: Attempt) -> list[list[str]]:
@@ -95,7 +99,10 @@ def _job_commands(job: Job, settings: Settings, attempt: Attempt) -> list[list[s
     launch += [*_as_flags(placing | {"threads": job.run.threads}), "--"]
     if job.command:
         values = {name: job.specification[name] for name in user_command.SETTINGS}
-        values |= job.settings_named(PARAMETER) | {"folder": folder, "output": folder / SESSION}
+        values |= job.settings_named(PARAMETER_PREFIX) | {
+            "folder": folder,
+            "output": folder / SESSION,
+        }
         words = user_command.words_of(job.command, values, launch)
         return [_recording_prefix(job, measurement, folder / RESULT), words]
 

@@ -4,7 +4,6 @@ An error message names the faulty key and, for a misspelling, the closest valid 
 """
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,16 @@ from msgspec.inspect import StrType
 
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.benchmarks.campaign.toml_file import read_toml
 from solvemeter.benchmarks.run.training_kernels import KERNELS
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.faults.schedule import parse_fault
 from solvemeter.harness.launch.launchers import LAUNCHERS, THREAD_VARIABLES
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
-    PARAMETER,
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
     SPREAD,
-    VARIABLE,
     Count,
     Line,
     MeasurementOptions,
@@ -34,31 +34,6 @@ from solvemeter.harness.records.settings import (
     validate_choice,
 )
 from solvemeter.solvers.methods import METHODS
-from solvemeter.text import read_text
-
-MOST_DEPTH = 16
-MOST_WORD_CHARACTERS = 200
-
-# The TOML tokens that the limits concern, and the strings and comments to skip. A string's closing
-# quotes are optional, so that an unclosed string is scanned only once.
-_TOKEN = re.compile(
-    "|".join(
-        [
-            r'"""(?:[^"\\]++|\\.|"(?!""))*+(?:"{3,5})?',
-            r"'''(?:[^']++|'(?!''))*+(?:'{3,5})?",
-            r'"(?:[^"\\\n]++|\\.)*+"?',
-            r"'[^'\n]*+'?",
-            r"#[^\n]*+",
-            r"(?P<word>[\w+-]++)",
-            r"(?P<dot>\.)",
-            r"(?P<opening>[\[{])",
-            r"(?P<closing>[\]}])",
-            r"(?P<separator>[,=\n])",
-        ]
-    ),
-    re.DOTALL,
-)
-
 
 #: The values of each dimension that a table names. None represents a word such as "auto".
 Axes = dict[str, list[Any]]
@@ -66,7 +41,7 @@ Axes = dict[str, list[Any]]
 _KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
 _REGISTRIES: dict[str, Any] = {"solver": METHODS, "kernel": KERNELS}
 #: The TOML tables of user-defined dimensions, each with the prefix that its names get.
-_USER_TABLES = {"parameters": PARAMETER, "environment": VARIABLE}
+_USER_TABLES = {"parameters": PARAMETER_PREFIX, "environment": ENVIRONMENT_PREFIX}
 _ALIASES = {"mtbf": "mtbf_seconds"}
 _AXIS_KEYS = (*DIMENSIONS, *_ALIASES, *_USER_TABLES)
 
@@ -168,7 +143,7 @@ def _user_axes(table: str, prefix: str, given: Any) -> Axes:
             raise HarnessError(
                 f"{key}: a name has only letters, digits and _, and cannot start with a digit"
             )
-        if prefix == VARIABLE and name in THREAD_VARIABLES:
+        if prefix == ENVIRONMENT_PREFIX and name in THREAD_VARIABLES:
             raise HarnessError(f"{key} is set from the dimension threads; sweep threads instead")
         axes[prefix + name] = [_user_value(key, prefix, each) for each in _values(key, values)]
     return axes
@@ -182,7 +157,7 @@ def _user_value(key: str, prefix: str, value: Any) -> Any:
     """
     if not isinstance(value, int | float):
         return value if value == "" else validate(key, value, Line)
-    return value if prefix == PARAMETER else None if value is False else str(value).lower()
+    return value if prefix == PARAMETER_PREFIX else None if value is False else str(value).lower()
 
 
 def _moment(key: str, value: Any) -> str:
@@ -228,41 +203,3 @@ def _wall_seconds(value: Any) -> int:
     if not (seconds := sum(int(part or 0) * unit for part, unit in parts)):
         raise HarnessError(f'site.wall_time must be a time such as "01:30:00", not {value!r}')
     return seconds
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """Parse a TOML file, after checking that its nesting and its keys are within safe limits.
-
-    A mistake in the file raises `HarnessError`, whose message does not include the file's name.
-    """
-    text = read_text(path)
-    _require_within_limits(text)
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise HarnessError(str(error)) from None
-
-
-def _require_within_limits(text: str) -> None:
-    """Raise `HarnessError` if TOML text is nested too deeply, or has an overlong key or number.
-
-    `tomllib` has no such limits. It recurses into nested values, and takes quadratic memory for a
-    dotted key.
-    """
-    depth = dots = 0
-    for token in _TOKEN.finditer(text):
-        kind, problem = token.lastgroup, None
-        if kind == "dot":
-            dots += 1
-        elif kind in ("opening", "closing", "separator"):
-            dots = 0
-            depth += (kind == "opening") - (kind == "closing")
-        if depth > MOST_DEPTH:
-            problem = f"lists or tables that are nested more than {MOST_DEPTH} deep"
-        elif dots >= MOST_DEPTH:
-            problem = f"a dotted key of more than {MOST_DEPTH} parts"
-        elif kind == "word" and len(token[0]) > MOST_WORD_CHARACTERS:
-            problem = f"a number or key of more than {MOST_WORD_CHARACTERS} characters"
-        if problem:
-            line_number = text.count("\n", 0, token.start()) + 1
-            raise HarnessError(f"line {line_number} has {problem}")

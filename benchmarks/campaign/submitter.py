@@ -84,7 +84,7 @@ class Submitter:
     def _fill_window(self, due: deque[Job]) -> None:
         """Submit due jobs until the queue holds as many as the site and the scheduler allow."""
         campaign = self.campaign
-        window = min(campaign.settings.site.window, campaign.scheduler.MOST_QUEUED)
+        window = min(campaign.settings.site.window, campaign.scheduler.MAX_QUEUED)
         while (
             due and len(campaign.open_attempts()) < window and not campaign.cancel_request.exists()
         ):

@@ -13,14 +13,14 @@ from solvemeter.benchmarks.campaign.settings import Axes, Settings
 from solvemeter.errors import INPUT_ERRORS, InputError
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
-    PARAMETER,
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
     SPREAD,
-    VARIABLE,
     PowerLimits,
 )
 
-MOST_COMBINATIONS = 100_000
-MOST_DIMENSIONS = 200
+MAX_COMBINATIONS = 100_000
+MAX_DIMENSIONS = 200
 _LISTED_VALUES = 20
 _COMMON_DIMENSIONS = {"size", "compute_ranks", "nodes", "placement", *PowerLimits.__struct_fields__}
 #: The dimensions that apply to each kind of job.
@@ -35,9 +35,9 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
     """Return the campaign's jobs in the order in which they are to run."""
     given, path = settings.dimensions, settings.path
     try:
-        if len(given) > MOST_DIMENSIONS:
+        if len(given) > MAX_DIMENSIONS:
             count = f"{len(given):,} dimensions, parameters and variables"
-            raise InputError(f"it has {count}, and the limit is {MOST_DIMENSIONS}")
+            raise InputError(f"it has {count}, and the limit is {MAX_DIMENSIONS}")
         _require_applicable(given)
         points = _points(settings)
     except InputError as error:
@@ -84,9 +84,11 @@ def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
 def _require_applicable(given: Axes) -> None:
     """Raise `InputError` if a dimension is missing, or would have no effect on this kind of job."""
     kind = next((kind for kind in ("kernel", "command") if kind in given), "solver")
-    parameters = [name.removeprefix(PARAMETER) for name in given if name.startswith(PARAMETER)]
+    parameters = [
+        name.removeprefix(PARAMETER_PREFIX) for name in given if name.startswith(PARAMETER_PREFIX)
+    ]
     for name in sorted(given.keys() - _APPLICABLE[kind]):
-        if not name.startswith((PARAMETER, VARIABLE)):
+        if not name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX)):
             raise InputError(f"dimensions.{name} does not apply to a {kind}")
     if "size" not in given and kind != "command":
         raise InputError("dimensions.size is missing")
@@ -106,10 +108,10 @@ def _points(settings: Settings) -> list[Point]:
     """Return each combination of a campaign's dimensions that is not excluded, in running order."""
     given = settings.dimensions
     combinations = settings.repetitions * math.prod(map(len, given.values()))
-    if combinations > MOST_COMBINATIONS:
+    if combinations > MAX_COMBINATIONS:
         raise InputError(
             f"it sweeps {combinations:,} combinations, and the limit is "
-            f"{MOST_COMBINATIONS:,} jobs; split it into several campaigns"
+            f"{MAX_COMBINATIONS:,} jobs; split it into several campaigns"
         )
     axes: Axes = {name: [] for name in ALWAYS_IN_NAMES}
     axes |= {name: [declared.default] for name, declared in DIMENSIONS.items()} | given

@@ -12,7 +12,7 @@ LAUNCH = "launch"
 #: The placeholders for a job's settings and paths. The user's parameters are placeholders too.
 SETTINGS = ("size", "compute_ranks", "nodes", "threads", "repetition")
 PATHS = ("folder", "output")
-MOST_CHARACTERS = 50_000
+MAX_CHARACTERS = 50_000
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 #: A shell's redirections, pipes, lists, substitutions, variables and home directory.
@@ -66,9 +66,9 @@ def words_of(command: str, values: Mapping[str, object], launch: Sequence[str]) 
 
 
 def _split(command: str) -> list[str]:
-    if len(command) > MOST_CHARACTERS:  # shlex takes quadratic time for a long word.
+    if len(command) > MAX_CHARACTERS:  # shlex takes quadratic time for a long word.
         raise InputError(
-            f"a command may have {MOST_CHARACTERS:,} characters at most; put it in a script"
+            f"a command may have {MAX_CHARACTERS:,} characters at most; put it in a script"
         )
     try:
         words = shlex.split(command)

@@ -5,7 +5,7 @@ from typing import Any
 
 from solvemeter.analysis.comparison.configurations import describe
 from solvemeter.analysis.comparison.metrics import Metric
-from solvemeter.analysis.models.advice.crossings import Map, Stretch
+from solvemeter.analysis.models.advice.crossings import MtbfRange, ProtectionMap
 from solvemeter.analysis.models.advice.question import Strategy
 from solvemeter.analysis.models.advice.recommendation import Advice, Option
 from solvemeter.analysis.uncertainty import Estimate, as_columns, digits
@@ -24,7 +24,7 @@ _PROTECTION_NAMES = {
 }
 
 
-def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
+def as_document(advice: Advice, chart: ProtectionMap) -> dict[str, Any]:
     """Return the JSON document of `advise`: the advice, and the map of quickest protections."""
     return {
         "best": advice.best,
@@ -41,7 +41,7 @@ def as_document(advice: Advice, chart: Map) -> dict[str, Any]:
         "map": [
             {"size": size, **vars(stretch)}
             for size in chart.sizes
-            for stretch in chart.stretches(size)
+            for stretch in chart.mtbf_ranges(size)
         ],
         "jobs_used": advice.jobs_used,
         "jobs_unused": dict(advice.unused.most_common()),
@@ -72,7 +72,7 @@ def _option_row(advice: Advice, protection: str, option: Option) -> dict[str, An
     }
 
 
-def print_advice(advice: Advice, chart: Map) -> None:
+def print_advice(advice: Advice, chart: ProtectionMap) -> None:
     """Print each protection's expected costs, the recommendation, and the best choice by MTBF."""
     _print_question(advice)
     _print_options(advice)
@@ -97,7 +97,7 @@ def _print_question(advice: Advice) -> None:
     )
     print(f"A node holds {printing.counted(advice.layout.ranks_per_node, 'rank')}{source}.")
     if asked.restart_seconds is None and baseline.restart_seconds:
-        source = baseline.pricings[0].measured.restart.source
+        source = baseline.estimators[0].measured.restart.source
         print(f"A restart takes {digits(baseline.restart_seconds.value)} s ({source}).")
     print()
 
@@ -150,7 +150,7 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     settings = {name: advice.settings[name] for name in _RUN_SETTINGS if name in advice.settings}
     if needs_spread_ranks:
         settings.pop("placement", None)
-    if block := advice.options[protection].pricings[0].measured.block:
+    if block := advice.options[protection].estimators[0].measured.block:
         settings["block"] = block
     flags = [f"--solver {solver}", *(f"--{name} {value}" for name, value in settings.items())]
     flags += [f"--tolerance {tolerance}"] if tolerance else []
@@ -169,13 +169,13 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     )
 
 
-def _print_map(advice: Advice, chart: Map) -> None:
+def _print_map(advice: Advice, chart: ProtectionMap) -> None:
     """Print, for several sizes, the ranges of MTBF in which a protection is clearly the quickest.
 
     Between those ranges, the estimates cannot decide.
     """
 
-    def describe_range(stretch: Stretch) -> str:
+    def describe_range(stretch: MtbfRange) -> str:
         low, high = stretch.clear_from_mtbf_seconds, stretch.clear_to_mtbf_seconds
         if low is None or high is None:
             return ""
@@ -186,7 +186,7 @@ def _print_map(advice: Advice, chart: Map) -> None:
         return
     rows, stride = [], max(1, len(chart.sizes) // _PRINTED_SIZES)
     for size in sorted({advice.question.size, *chart.sizes[::stride]}):
-        ranges = "; ".join(filter(None, map(describe_range, chart.stretches(size))))
+        ranges = "; ".join(filter(None, map(describe_range, chart.mtbf_ranges(size))))
         rows.append([f"{size:,}", ranges or "too close to call"])
     print()
     printing.print_table(["Size", "Clearly the quickest, by MTBF"], rows, text_columns=2)
@@ -198,7 +198,7 @@ def _either(protections: list[str]) -> str:
 
 def _metric(unit: str, typical: Estimate | None) -> Metric:
     """Choose the display unit for seconds or joules that suits a typical value."""
-    return Metric.suiting(unit, typical.value if typical else None, False)
+    return Metric.for_typical_value(unit, typical.value if typical else None, False)
 
 
 def _format_estimate(metric: Metric, estimate: Estimate | None) -> str | None:

@@ -22,7 +22,7 @@ from solvemeter.harness.records.configuration import (
 )
 from solvemeter.harness.records.settings import Declaration, Flag, declarations, settings_from
 from solvemeter.harness.storage.input_files import identity_of, is_inside, paths_named_in
-from solvemeter.harness.storage.output import Output, claiming, lock_of, require_not_input
+from solvemeter.harness.storage.output import Output, lock_of, require_not_input, reserving
 from solvemeter.harness.storage.run_file import read_run
 
 Command = Callable[..., Any]
@@ -62,7 +62,7 @@ def reserve_output(path: Path, force: bool, inputs: Iterable[Path], min_bytes: i
     `min_bytes` cannot be written there.
     """
     require_not_input(path, inputs)
-    return click.get_current_context().with_resource(claiming(path, force, min_bytes))
+    return click.get_current_context().with_resource(reserving(path, force, min_bytes))
 
 
 def inputs_of_measurement(

@@ -6,8 +6,13 @@ from typing import Any
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.jobs.predictor import FITS, NODE_HOURS, SOLVES, JobPredictor
-from solvemeter.analysis.models.jobs.totals import SUMMED, has_figure, total, wall_seconds
+from solvemeter.analysis.models.jobs.predictor import (
+    EXPECTED_TO_SOLVE,
+    KNOWN_TO_FIT,
+    NODE_HOURS,
+    JobPredictor,
+)
+from solvemeter.analysis.models.jobs.totals import SUMMED, has_prediction, total, wall_seconds
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
@@ -31,10 +36,12 @@ def headings(energy_is_estimate: bool) -> dict[str, str]:
 
 def _caution(prediction: Row) -> str:
     """Return the warning for a prediction's table row, such as "expected to fail", or else ""."""
-    marks = {False: ["expected to fail"], None: ["may fail"], True: []}[prediction[SOLVES]]
-    if not has_figure(prediction):
+    marks = {False: ["expected to fail"], None: ["may fail"], True: []}[
+        prediction[EXPECTED_TO_SOLVE]
+    ]
+    if not has_prediction(prediction):
         marks.append("no prediction")
-    elif not prediction[FITS]:
+    elif not prediction[KNOWN_TO_FIT]:
         marks.append("may lack cores")
     return ", ".join(marks)
 
@@ -74,7 +81,7 @@ def print_plan(
     """
     with one_native_thread():
         predictor = JobPredictor.load(model)
-        rows = predictions.of_campaign(campaign, predictor, stand_in, note)
+        rows = predictions.predict_campaign(campaign, predictor, stand_in, note)
     limits = list(map(wall_seconds, rows))
     if None in limits:
         jobs = counted(limits.count(None), "job")

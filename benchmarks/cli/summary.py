@@ -21,18 +21,18 @@ from solvemeter.analysis.traces.totals import (
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.printing import MISSING, counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
-from solvemeter.harness.records.configuration import CommandConfig, CountersConfig
+from solvemeter.harness.records.configuration import CommandConfig, ImportedCountersConfig
 from solvemeter.harness.records.result import (
     EventRow,
     FaultRow,
-    InputAccount,
+    ImportCounts,
     ParallelResult,
     Result,
     SolveResult,
 )
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about, read_account
-from solvemeter.harness.storage.output import Kept
-from solvemeter.harness.storage.run_file import RunFile, read_kept, read_run
+from solvemeter.harness.storage.output import SavedResult
+from solvemeter.harness.storage.run_file import RunFile, read_run, read_saved_run
 from solvemeter.solvers.solution import right_digits
 
 # A counter's sum is marked as partial if it covers less than this fraction of a part's time.
@@ -58,9 +58,9 @@ class TerminalReporter(Reporter):
     def note(self, text: str) -> None:
         printing.note(text)
 
-    def finish(self, saved: Kept) -> None:
+    def finish(self, saved: SavedResult) -> None:
         self.close()
-        if saved == Kept(None):
+        if saved == SavedResult(None):
             return  # The `measure` around this run writes the file, and prints it.
         error = print_result(saved, self._as_json).error
         if causes := (error, *saved.problems) if error and self._as_json else saved.problems:
@@ -89,14 +89,14 @@ def print_file(path: Path, as_json: bool) -> None:
         calls = {"mpi_calls": call_totals(path)}
         printing.print_json(asdict(run.result) | totals | calls | tables | context | imported)
     else:
-        print_result(Kept(str(path)), as_json, with_bursts=True)
+        print_result(SavedResult(str(path)), as_json, with_bursts=True)
     if account and not as_json:
         print()
         printing.print_facts(_import_facts(account, "job" if is_dataset(path) else "burst"))
 
 
 def print_result(
-    saved: Kept, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
+    saved: SavedResult, as_json: bool, summary_to_stderr: bool = False, with_bursts: bool = False
 ) -> Result:
     """Print the summary of a run that has been saved, and return the run's result.
 
@@ -104,7 +104,7 @@ def print_result(
     `summary_to_stderr` redirects the text summary, but not JSON.
     """
     run, summed = (
-        read_kept(saved, _TABLES),
+        read_saved_run(saved, _TABLES),
         Path(saved.path) if with_bursts and saved.path else None,
     )
     if as_json:
@@ -125,7 +125,7 @@ def print_result(
     return run.result
 
 
-def _print_dataset(path: Path, as_json: bool, imported: dict[str, InputAccount]) -> None:
+def _print_dataset(path: Path, as_json: bool, imported: dict[str, ImportCounts]) -> None:
     about, tables = read_about(path)
     if as_json:
         printing.print_json(asdict(about) | {"tables": tables, "output": path} | imported)
@@ -136,7 +136,7 @@ def _print_dataset(path: Path, as_json: bool, imported: dict[str, InputAccount])
     printing.print_facts([*facts, *(("Note", text) for text in about.notes), ("File", str(path))])
 
 
-def _import_facts(account: InputAccount, row: str) -> Facts:
+def _import_facts(account: ImportCounts, row: str) -> Facts:
     """Yield the summary lines on how many records an import read, kept, merged and dropped.
 
     `row` is the noun for a record that was kept, such as "job".
@@ -221,7 +221,7 @@ def _describe_fault(fault: FaultRow, steps: int | None) -> str:
 
 def _other_facts(run: RunFile) -> Facts:
     """Yield the summary lines for a run that is not a solve, such as a command or an import."""
-    if isinstance(config := run.configuration, CountersConfig):
+    if isinstance(config := run.configuration, ImportedCountersConfig):
         applications = counted(config.applications, "application")
         yield "Counters", f"{applications} in {', '.join(config.tables)}"
         return

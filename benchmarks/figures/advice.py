@@ -43,7 +43,7 @@ from solvemeter.solvers.systems.generated import GeneratedSystem
 
 from .measuring import sleeping_barrier
 
-_MOST_FAILURES = 200
+_MAX_FAILURES = 200
 _SOLVERS = {"none": "lu", "checkpoints": "lu", "checksums": "ime"}
 #: The solver, tolerance and faults of each job in a campaign like the tutorial's.
 _Job = tuple[str, int, int]
@@ -149,7 +149,7 @@ def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.
 def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
     shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
     # Sobol points cover the exponential distribution more evenly than independent samples would.
-    gaps = -np.log1p(-qmc.Sobol(_MOST_FAILURES, seed=0).random(rounds))
+    gaps = -np.log1p(-qmc.Sobol(_MAX_FAILURES, seed=0).random(rounds))
     observed = {case: list[float]() for case in product(mtbfs, _SOLVERS)}
     with tempfile.TemporaryDirectory(dir=".") as own:
         folder = Path(world.bcast(own)).absolute()

@@ -38,7 +38,7 @@ SPLITS: dict[str, Split] = {
     "n up to 21,120 on 64 to 144 ranks": lambda size, ranks: size <= 21_120 and ranks <= 144,
 }
 #: The study's clock ticks in whole seconds, so shorter solves can test nothing.
-_LEAST_SECONDS = 3
+_MIN_SECONDS = 3
 _NO_FAILURES_SECONDS = 1e12
 
 
@@ -58,7 +58,7 @@ def held_out(
     }
     evidence = read_evidence([study], where, SolverPlanner())
     for size, ranks, seconds in points:
-        if not is_training(size, ranks) and seconds >= _LEAST_SECONDS:
+        if not is_training(size, ranks) and seconds >= _MIN_SECONDS:
             try:
                 advice = advise(evidence, Question(size, ranks, _NO_FAILURES_SECONDS))
             except InputError:

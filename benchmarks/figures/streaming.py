@@ -25,7 +25,7 @@ _CALLS, _PHASES = ("MPI_Allreduce", "MPI_Isend", "MPI_Wait"), ("set-up", "sweep"
 _RANKS_PER_NODE = 8
 
 
-def write_made_up_run(path: Path, bursts: int, ranks: int) -> None:
+def write_synthetic_run(path: Path, bursts: int, ranks: int) -> None:
     """Write a result file with about `bursts` random bursts, divided evenly among `ranks` ranks."""
     random = np.random.default_rng(0)
     with create_run_file(path) as writer:
@@ -67,7 +67,7 @@ def main(counts: list[int], ranks: int, rounds: int) -> None:
         for count in counts:
             # A child's peak memory starts from its parent's, so write in another process.
             with ProcessPoolExecutor(1) as pool:
-                pool.submit(write_made_up_run, run, count, ranks).result()
+                pool.submit(write_synthetic_run, run, count, ranks).result()
             for command in ("export paraver", "report"):
                 costs = [measure_command(*command.split(), run, *output) for _ in range(rounds)]
                 cells = (median_with_range([cost[i] for cost in costs]) for i in (0, 1))

@@ -26,7 +26,7 @@ from solvemeter.errors import InputError
 from solvemeter.flops import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
-from solvemeter.harness.storage.output import claiming, make_folder
+from solvemeter.harness.storage.output import make_folder, reserving
 from solvemeter.solvers.methods import METHODS
 
 GEMM = "gemm"
@@ -71,7 +71,7 @@ def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
     return Ratio(*astuple(median_with_interval(ratios)))
 
 
-class Standing(Struct):
+class CompetitorResult(Struct):
     """One competitor's result on one case, which is one row of the output of `compare`.
 
     `wall_ratios` and `cpu_ratios` have its rate divided by each baseline's, by wall time and by CPU
@@ -116,7 +116,7 @@ def candidate_blocks(size: int) -> list[int]:
 
 
 @contextmanager
-def available_contenders(
+def available_competitors(
     cases: Sequence[Case],
     skip: Collection[str],
     hpl: str | None,
@@ -168,10 +168,10 @@ def available_contenders(
             make_folder(path.parent)
             if path.exists():
                 raise InputError(f"{path} exists; give --keep another directory")
-            outputs[scratch / path.name] = reservations.enter_context(claiming(path, force=False))
+            outputs[scratch / path.name] = reservations.enter_context(reserving(path, force=False))
         yield chosen
         copies = [
-            output.keep(partial(shutil.copyfile, last))
+            output.save(partial(shutil.copyfile, last))
             for last, output in outputs.items()
             if last.exists()
         ]
@@ -186,7 +186,7 @@ def compare(
     rounds: int,
     resolution: float | None,
     announce: Callable[[str], None],
-) -> list[Standing]:
+) -> list[CompetitorResult]:
     """Tune each competitor on one case, time them all in rounds, and return a result for each.
 
     The timings that chose a setting are not among those reported. With a `resolution`, the rounds
@@ -224,7 +224,7 @@ def _tune(case: Case, competitor: Competitor, blocks: Sequence[int]) -> Timing:
     return max(zip(*rounds, strict=True), key=lambda each: median(t.gflops for t in each))[0]
 
 
-def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> Standing:
+def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> CompetitorResult:
     own, baselines = timings[name], [other for other in _BASELINES if other in timings]
     rates, first = [timing.gflops for timing in own], own[0]
     wall_ratios = {b: paired_ratio(rates, [t.gflops for t in timings[b]]) for b in baselines}
@@ -236,7 +236,7 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> St
         values = [value for timing in own if (value := getattr(timing, metric)) is not None]
         return (median_low if metric == "bursts" else median)(values) if values else None
 
-    return Standing(
+    return CompetitorResult(
         name,
         case.size,
         "{}x{}".format(*case.grid),

@@ -40,7 +40,7 @@ _INTEGER_BYTES, _REAL_BYTES = 4, 8
 _MISMATCH_FRACTION, _MISMATCH_SECONDS = 0.02, 1e-4
 
 
-class ContenderFailed(Exception):
+class CompetitorFailed(Exception):
     """The error that a competitor gave no timing, or a wrong answer."""
 
 
@@ -114,7 +114,7 @@ class MeasuredSolver:
         config = self.config(case, block)
         result = launch(config, Reporter())
         if not result.gflops:
-            raise ContenderFailed(f"{self.solver} failed: {result.error}")
+            raise CompetitorFailed(f"{self.solver} failed: {result.error}")
         run = read_run(Path(config.output), (RankPhaseRow.table,))
         solving = (row for row in run.rows(RankPhaseRow) if row.phase in SOLVING_PHASES)
         cpu_seconds = sum(row.useful_cpu_seconds for row in solving) / case.ranks
@@ -143,7 +143,7 @@ class Gemm:
         command = [*plan.command, *program, str(case.size), case.precision]
         output = processes.output_of(command, plan.environment)
         if not (found := re.search(r"^\{.*\}$", output, re.MULTILINE)):
-            raise ContenderFailed(f"GEMM failed: {processes.output_tail(output)}")
+            raise CompetitorFailed(f"GEMM failed: {processes.output_tail(output)}")
         return [Timing(block=None, **json.loads(found[0]))]
 
     def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
@@ -239,9 +239,9 @@ def parse_hpl_output(output: str) -> list[Timing]:
     """
     results = _HPL_RESULT.findall(output)
     if not results:
-        raise ContenderFailed(f"HPL gave no result: {processes.output_tail(output)}")
+        raise CompetitorFailed(f"HPL gave no result: {processes.output_tail(output)}")
     if any(check != "PASSED" for *_, check in results):
-        raise ContenderFailed("HPL's residual check failed")
+        raise CompetitorFailed("HPL's residual check failed")
     kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)
     blas, name = ("openblas", kernel[1]) if kernel else (None, None)
     return [

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.allocation import short_name
-from solvemeter.harness.launch.placement import deal
+from solvemeter.harness.launch.placement import round_robin
 
 _MAX_NAMED_HOSTS = 4
 
@@ -32,8 +32,7 @@ def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
     by_host = defaultdict(list)
     for process, host in enumerate(hosts):
         by_host[host].append(process)
-    round_robin = deal(Counter(hosts))
-    interleaved = [by_host[host].pop(0) for host in round_robin]
+    interleaved = [by_host[host].pop(0) for host in round_robin(Counter(hosts))]
     active, standby = interleaved[: problem.plan.ranks], interleaved[problem.plan.ranks :]
 
     grouped = (rank for group in problem.method.protected_groups(problem.plan) for rank in group)
@@ -62,7 +61,7 @@ def ranks_by_host(problem: Problem, assignments: Sequence[RankAssignment]) -> di
 
 
 def placement_notes(
-    problem: Problem, assignments: Sequence[RankAssignment], settings: Briefing
+    problem: Problem, assignments: Sequence[RankAssignment], settings: LaunchSettings
 ) -> Iterator[str]:
     """Yield a note for the user on each problem with where the ranks run.
 

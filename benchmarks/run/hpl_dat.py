@@ -15,7 +15,7 @@ UNUSED_SETTINGS = (
     "swapping, storage forms, equilibration and alignment do not"
 )
 _LINES_USED = 12
-_MOST_VALUES = 20  # HPL's own limit.
+_MAX_VALUES = 20  # HPL's own limit.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_hpl_dat(path: Path) -> HplCases:
         return numbers
 
     def counted(count_line: int, what: str, line_number: int) -> list[int]:
-        (count,) = values(count_line, f"the number of {what}", 1, 1, _MOST_VALUES)
+        (count,) = values(count_line, f"the number of {what}", 1, 1, _MAX_VALUES)
         return values(line_number, f"the {what}", count, 1, 10**8)
 
     values(4, "the output device", 1, 0, 10**6)

@@ -16,16 +16,21 @@ from solvemeter.errors import InputError
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import started_mpi
 from solvemeter.harness.records.configuration import RunConfig
-from solvemeter.harness.storage.output import Kept, make_folder, require_free, require_not_input
+from solvemeter.harness.storage.output import (
+    SavedResult,
+    make_folder,
+    require_free,
+    require_not_input,
+)
 from solvemeter.solvers.distribution.collective_errors import collectively
 
 
 class _RaisingReporter(Reporter):
     """A reporter that remembers the saved result, and raises `InputError` for bad input."""
 
-    saved = Kept(None)
+    saved = SavedResult(None)
 
-    def finish(self, saved: Kept) -> None:
+    def finish(self, saved: SavedResult) -> None:
         self.saved = saved
 
     def refuse(self, message: str) -> None:

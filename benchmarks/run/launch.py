@@ -4,7 +4,7 @@ import sys
 
 from msgspec.structs import replace
 
-from solvemeter.benchmarks.run.outputs import claiming_outputs
+from solvemeter.benchmarks.run.outputs import reserving_outputs
 from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.supervisor import FinishedRun, Supervisor
@@ -13,13 +13,13 @@ from solvemeter.harness import machine
 from solvemeter.harness.launch import library
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.launch.signals import catching
+from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.records.configuration import LaunchOptions, RunConfig
 from solvemeter.harness.records.result import SolveResult
-from solvemeter.harness.storage.run_file import read_kept
+from solvemeter.harness.storage.run_file import read_saved_run
 from solvemeter.solvers.distribution.plan import choose_grid
 
-_MOST_STANDBY_RANKS = 8
+_MAX_STANDBY_RANKS = 8
 _SLOW_THREADS_PER_CORE = 4
 
 
@@ -46,7 +46,7 @@ def launch(config: RunConfig, reporter: Reporter) -> SolveResult:
     """
     saved = _supervise(config, reporter).saved
     saved.require_in_place()
-    return read_kept(saved).solve
+    return read_saved_run(saved).solve
 
 
 def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
@@ -58,13 +58,13 @@ def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
     config, plan = problem.config, problem.plan
     # A standby process replaces a dead rank in milliseconds, whereas spawning one takes a second.
     expected_deaths = max(sum(len(fault.ranks) for fault in problem.faults), plan.tolerance)
-    ranks = plan.ranks + (min(expected_deaths, _MOST_STANDBY_RANKS) if config.kills else 0)
-    job = Placement.asked_by(config, ranks, config.threads, config.kills)
+    ranks = plan.ranks + (min(expected_deaths, _MAX_STANDBY_RANKS) if config.kills else 0)
+    job = Placement.from_options(config, ranks, config.threads, config.kills)
     if job.threads_per_core >= _SLOW_THREADS_PER_CORE:
         cores = sum(job.cores_by_host.values())
         load = f"{ranks} rank{'s' * (ranks != 1)} on {cores} core{'s' * (cores != 1)}"
         reporter.note(f"starting {load}, which will be slow; use fewer ranks or threads")
-    with catching() as signals, claiming_outputs(config) as outputs:
+    with catching_signals() as signals, reserving_outputs(config) as outputs:
         finished = Supervisor(problem, job, outputs, reporter, signals).run()
     reporter.finish(finished.saved)
     if finished.signal:
@@ -77,16 +77,16 @@ def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
 
     Spare ranks are added to these, so that a tolerance does not change the size of a local matrix.
     """
-    cores = Placement.asked_by(options, 1).cores_by_host.values()
+    cores = Placement.from_options(options, 1).cores_by_host.values()
     return choose_grid(sum(max(1, host_cores // threads) for host_cores in cores))
 
 
-def size_for_share(fraction: float, precision: str, options: LaunchOptions) -> int:
+def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOptions) -> int:
     """Return the size of a matrix that fills the given fraction of all the job's nodes' memory.
 
     The other nodes are assumed to have as much memory as this one.
     """
-    nodes = len(Placement.asked_by(options, 1).cores_by_host)
+    nodes = len(Placement.from_options(options, 1).cores_by_host)
     return size_for_memory(fraction, machine.total_memory_bytes() * nodes, precision)
 
 
@@ -97,9 +97,11 @@ def prepare_problem(config: RunConfig) -> Problem:
     """
     library.load_library()
     if config.memory_share is not None:
-        config = replace(config, size=size_for_share(config.memory_share, config.precision, config))
+        config = replace(
+            config, size=size_for_memory_fraction(config.memory_share, config.precision, config)
+        )
     problem = Problem.of(replace(config, grid=config.grid or default_grid(config, config.threads)))
-    require_memory(problem, Placement.asked_by(config, problem.plan.ranks).ranks_per_node)
+    require_memory(problem, Placement.from_options(config, problem.plan.ranks).ranks_per_node)
     if config.kills:
         library.require_ulfm()
     return problem

@@ -6,7 +6,7 @@ from solvemeter.harness.spool.directory import Header
 from solvemeter.harness.storage.output import Output
 
 
-class Briefing(Struct, frozen=True):
+class LaunchSettings(Struct, frozen=True):
     """What a rank is told at launch: where to record, and which attempt of the run this is.
 
     The user's own options are not here, but in `RunConfig`.

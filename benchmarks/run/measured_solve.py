@@ -16,29 +16,30 @@ from mpi4py import MPI
 from msgspec import structs
 
 from solvemeter.benchmarks.run import hosts
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.problem import Problem, has_memory_for_second_solve
 from solvemeter.benchmarks.run.reporting import Reporter, rank_command, tell_supervisor
 from solvemeter.benchmarks.run.restarts import can_restart
 from solvemeter.benchmarks.run.watchdog import Watchdog
-from solvemeter.errors import SingularMatrixError, UnrecoverableError
+from solvemeter.errors import InputError, SingularMatrixError, UnrecoverableError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.saving import save
-from solvemeter.harness.assembly.solves import ERRORS
+from solvemeter.harness.assembly.solves import ERROR_METRICS
 from solvemeter.harness.faults.injection import FaultInjector, FaultLog
-from solvemeter.harness.recording.gathering import hand_in
+from solvemeter.harness.recording.gathering import gather_missing_records
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Faulted
-from solvemeter.harness.storage.output import Kept, through_memory
+from solvemeter.harness.storage.output import SavedResult, through_memory
 from solvemeter.kernels.products import choose_gemm
-from solvemeter.solvers.diagnosis import diagnose, is_unsettled
-from solvemeter.solvers.resilience.process_group import Team
-from solvemeter.solvers.resilience.ulfm import UlfmTeam
+from solvemeter.solvers.diagnosis import diagnose, needs_second_solve
+from solvemeter.solvers.resilience.process_group import ProcessGroup
+from solvemeter.solvers.resilience.ulfm import UlfmProcessGroup
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.solving import solve_on
+from solvemeter.solvers.systems.stored import StoredSystem
 
 _PROGRESS_GAP_SECONDS = 0.1
 
@@ -47,11 +48,16 @@ class _RunObserver(FaultInjector):
     """The solver's observer in a run, which injects faults, records phases and shows progress."""
 
     def __init__(
-        self, problem: Problem, team: Team, recorder: Recorder, reporter: Reporter, attempt: int
+        self,
+        problem: Problem,
+        group: ProcessGroup,
+        recorder: Recorder,
+        reporter: Reporter,
+        attempt: int,
     ) -> None:
-        is_victim = (lambda ranks: team.rank in ranks) if problem.config.kills else None
-        super().__init__(problem.faults, team.synchronise, recorder.spool.now_seconds, is_victim)
-        self._team, self._recorder, self._reporter = team, recorder, reporter
+        is_victim = (lambda ranks: group.rank in ranks) if problem.config.kills else None
+        super().__init__(problem.faults, group.synchronise, recorder.spool.now_seconds, is_victim)
+        self._team, self._recorder, self._reporter = group, recorder, reporter
         self._problem, self._attempt = problem, attempt
         self._fraction_done = self._reported_at = 0.0
         self._unrecorded_steps: list[int] = []
@@ -62,7 +68,7 @@ class _RunObserver(FaultInjector):
         if name == "diagnose":
             self.note("the run's time, energy and memory do not include the second solve")
         if (rank := getattr(self._team, "rank", None)) is not None:
-            self._recorder.take_seat(rank, self._team.plan.ranks, self._problem.role_of(rank))
+            self._recorder.record_rank(rank, self._team.plan.ranks, self._problem.role_of(rank))
         if self._recorder.is_first and (self.log.losses or can_restart(self._problem.config)):
             self.record_faults()
         self._report()
@@ -124,7 +130,7 @@ class _Outcome:
     def of_solution(cls, solution: Solution) -> Self:
         check = solution.verification
         assert check
-        metrics = {name: getattr(check, name) for name in ERRORS} | {
+        metrics = {name: getattr(check, name) for name in ERROR_METRICS} | {
             "refinement_steps": solution.refinement_steps,
             "factor_precision": "single" if solution.has_single_factors else "double",
             "pivot_growth": solution.pivot_growth,
@@ -145,7 +151,7 @@ class MeasuredSolve:
         comm: MPI.Intracomm,
         reporter: Reporter,
         watchdog: Watchdog,
-        settings: Briefing,
+        settings: LaunchSettings,
         recorder: Recorder,
         spawned: bool,
     ) -> None:
@@ -155,8 +161,8 @@ class MeasuredSolve:
         self.outcomes: list[_Outcome] = []
         self.solution: Solution | None = None
         self.earlier_faults: FaultLog | None = None
-        self._saved: Kept | None = None
-        self._saved_solution: Kept | None = None
+        self._saved: SavedResult | None = None
+        self._saved_solution: SavedResult | None = None
         if not spawned:
             comm = self._assign_ranks(comm)
             recorder.attach(comm)
@@ -166,9 +172,9 @@ class MeasuredSolve:
                 self.earlier_faults = comm.bcast(logs.get(0))
             else:
                 recorder.measure_idle(comm)
-        self.team = Team(comm, problem.plan)
+        self.group = ProcessGroup(comm, problem.plan)
         if self.config.kills:
-            self.team = self._create_ulfm_group(comm, spawned)
+            self.group = self._create_ulfm_group(comm, spawned)
 
     def run(self) -> bool:
         """Solve, verify and record all repetitions, and return whether the run succeeded.
@@ -182,17 +188,20 @@ class MeasuredSolve:
             self.outcomes.append(outcome := self._solve_once())
             may_pass = self._may_pass()
             # If verifying x needs a second solve, the status is `interrupted` until that has run.
-            needs_second_solve = self.solution and is_unsettled(self.problem.system, self.solution)
+            is_undecided = self.solution and needs_second_solve(self.problem.system, self.solution)
             self._record(
-                repetition, replace(outcome, status=INTERRUPTED) if needs_second_solve else outcome
+                repetition, replace(outcome, status=INTERRUPTED) if is_undecided else outcome
             )
             if not may_pass:
                 break
-        self.team.run_collective(self.recorder.stop)
+        self.group.run_collective(self.recorder.stop)
         self._diagnose()
-        solution = self.team.run_collective(self._conclude)
+        solution = self.group.run_collective(self._conclude)
+        self.group.run_collective(self._record_matrix_hash)
         assembles = not self.spool.is_guest
-        missing = self.team.run_collective(partial(hand_in, self.recorder, assembles=assembles))
+        missing = self.group.run_collective(
+            partial(gather_missing_records, self.recorder, assembles=assembles)
+        )
         if self.settings.is_supervised:
             for journal, lines in missing.items():
                 for line in lines:
@@ -201,7 +210,7 @@ class MeasuredSolve:
             tell_supervisor("finish", solution.problems)
             return self.outcomes[-1].status == "passed"
         self.spool.take_lines(missing)
-        saved = self.team.run_collective(self._save)
+        saved = self.group.run_collective(self._save)
         saved = structs.replace(saved, problems=saved.problems + solution.problems)
         if self.recorder.is_first:
             self.reporter.finish(saved)
@@ -222,7 +231,7 @@ class MeasuredSolve:
                 comm = cast(MPI.Intracomm, comm.Split(0, order.index(comm.rank)))
                 assignments = [assignments[process] for process in order]
                 self.watchdog.watch_processes(comm)
-        self.recorder.take_seat(comm.rank, problem.plan.ranks, problem.role_of(comm.rank))
+        self.recorder.record_rank(comm.rank, problem.plan.ranks, problem.role_of(comm.rank))
         if comm.rank == 0:
             planned = structs.replace(
                 problem.planned_result(),
@@ -233,7 +242,7 @@ class MeasuredSolve:
             self.spool.record(events.Planned(self.settings.attempt, planned))
         return comm
 
-    def _create_ulfm_group(self, comm: MPI.Intracomm, spawned: bool) -> UlfmTeam:
+    def _create_ulfm_group(self, comm: MPI.Intracomm, spawned: bool) -> UlfmProcessGroup:
         """Create the process group for kill mode, which replaces ranks that die."""
 
         def on_change(everyone: MPI.Intracomm) -> None:
@@ -243,18 +252,18 @@ class MeasuredSolve:
 
         command = rank_command(self.reporter, self.config, self.settings)
         plan, deadline = self.problem.plan, self.watchdog.deadline
-        team = UlfmTeam(comm, plan, command, spawned, on_change, deadline)
-        self.watchdog.standby_processes = lambda: team.standby_processes
-        return team
+        group = UlfmProcessGroup(comm, plan, command, spawned, on_change, deadline)
+        self.watchdog.standby_processes = lambda: group.standby_processes
+        return group
 
     def _solve_once(self) -> _Outcome:
-        team, attempt, self.solution = self.team, self.settings.attempt, None
-        self.observer = _RunObserver(self.problem, team, self.recorder, self.reporter, attempt)
-        if attempt and not team.has_lost_process:
+        group, attempt, self.solution = self.group, self.settings.attempt, None
+        self.observer = _RunObserver(self.problem, group, self.recorder, self.reporter, attempt)
+        if attempt and not group.has_lost_process:
             self.observer.restart_after(self.earlier_faults, self.settings.earlier_seconds)
-        self.recorder.enter_phase("standby" if team.is_replacement else "generate")
+        self.recorder.enter_phase("standby" if group.is_replacement else "generate")
         try:
-            self.solution = solve_on(team, self.problem.system, self.observer, verified=True)
+            self.solution = solve_on(group, self.problem.system, self.observer, verified=True)
         except UnrecoverableError as error:
             return _Outcome.of_error(error)
         return _Outcome.of_solution(self.solution)
@@ -269,10 +278,10 @@ class MeasuredSolve:
         """Return whether the last repetition passed, or may still pass after a second solve."""
         if self.solution is None or (check := self.solution.verification) is None:
             return False
-        needs_second_solve = (
-            is_unsettled(self.problem.system, self.solution) and not check.backward_failure
+        is_undecided = (
+            needs_second_solve(self.problem.system, self.solution) and not check.backward_failure
         )
-        return check.passed or needs_second_solve
+        return check.passed or is_undecided
 
     def _diagnose(self) -> None:
         """Complete the verification of x, and update the repetitions' outcomes.
@@ -283,28 +292,26 @@ class MeasuredSolve:
             return
 
         def diagnose_on(comm: MPI.Intracomm) -> Solution:
-            system, has_memory = (
-                self.problem.system,
-                partial(has_memory_for_second_solve, comm=comm),
-            )
+            system = self.problem.system
+            has_memory = partial(has_memory_for_second_solve, comm=comm)
             return diagnose(system, solution, self.config.solver, self.observer, comm, has_memory)
 
         try:
-            self.solution = self.team.run_collective(diagnose_on)
+            self.solution = self.group.run_collective(diagnose_on)
             final = _Outcome.of_solution(self.solution)
         except SingularMatrixError as error:
             final = _Outcome.of_error(error)
         # All repetitions solve the same system in the same way, so one second solve decides all.
-        changed = len(self.outcomes) if is_unsettled(self.problem.system, solution) else 1
+        changed = len(self.outcomes) if needs_second_solve(self.problem.system, solution) else 1
         self.outcomes[-changed:] = [final] * changed
 
-    def _conclude(self, comm: MPI.Intracomm) -> Kept:
+    def _conclude(self, comm: MPI.Intracomm) -> SavedResult:
         """Save x, record the run's final status, and return where x was saved. Collective."""
-        rank, plan, last, spool = self.team.rank, self.problem.plan, self.outcomes[-1], self.spool
+        rank, plan, last, spool = self.group.rank, self.problem.plan, self.outcomes[-1], self.spool
         standing_by = comm.scan(rank is None)
         rank = plan.ranks + standing_by - 1 if rank is None else rank
-        self.recorder.take_seat(rank, plan.ranks, self.problem.role_of(rank))
-        notes, saved = comm.allreduce(self.watchdog.notes), Kept(None)
+        self.recorder.record_rank(rank, plan.ranks, self.problem.role_of(rank))
+        notes, saved = comm.allreduce(self.watchdog.notes), SavedResult(None)
         if comm.rank == 0:
             self.reporter.progress("write", 1)
             saved = self._save_solution()
@@ -316,28 +323,40 @@ class MeasuredSolve:
             spool.record(events.Ended(spool.now_seconds(), *ending, is_verdict=True))
         return comm.bcast(saved)
 
-    def _save_solution(self) -> Kept:
+    def _record_matrix_hash(self, comm: MPI.Intracomm) -> None:
+        """Hash a stored matrix, which takes one more pass over its entries. Collective."""
+        if not isinstance(system := self.problem.system, StoredSystem):
+            return
+        event: events.Event
+        try:
+            event = events.MatrixHashed(system.matrix_hash(comm))
+        except InputError as error:  # The solve's result stands, even if the file has since gone.
+            event = events.Noted(f"the matrix has no hash, as it could not be read again: {error}")
+        if comm.rank == 0:
+            self.spool.record(event)
+
+    def _save_solution(self) -> SavedResult:
         """Write x to its file, if the user asked for one and the solve passed."""
         output, solution = self.settings.solution, self.solution
         if not (output and solution and self.outcomes[-1].status == "passed"):
-            return Kept(None)
+            return SavedResult(None)
 
         def write(path: Path) -> None:
             with through_memory(path) as file:
                 np.save(file, solution.x[:, 0] if self.problem.plan.nrhs == 1 else solution.x)
 
         if self._saved_solution is None:  # After a death, `_conclude` runs again.
-            self._saved_solution = output.keep(write)
+            self._saved_solution = output.save(write)
             output.release()  # The process that reserved the file may have died.
         return self._saved_solution
 
-    def _save(self, comm: MPI.Intracomm) -> Kept:
+    def _save(self, comm: MPI.Intracomm) -> SavedResult:
         """Write the result file on rank 0, unless a rank did so before it died. Collective."""
         if comm.rank == 0 and self._saved is None:
-            with self.recorder.ending:
-                is_saved = not self.spool.exists() and self.team.has_lost_process
+            with self.recorder.ending_lock:
+                is_saved = not self.spool.exists() and self.group.has_lost_process
                 output = self.spool.header.output
-                self._saved = Kept(output.name) if is_saved else save(self.spool)
+                self._saved = SavedResult(output.name) if is_saved else save(self.spool)
             if not self.spool.is_guest:
                 output.release()
         return comm.bcast(self._saved)

@@ -11,7 +11,7 @@ from solvemeter.harness.assembly.saving import recording
 from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.storage.input_files import files_read_through, is_inside, paths_named_in
-from solvemeter.harness.storage.output import Output, claiming, require_not_input
+from solvemeter.harness.storage.output import Output, require_not_input, reserving
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
 from solvemeter.solvers.systems.stored import split_file_name
 
@@ -27,7 +27,7 @@ class RunOutputs(NamedTuple):
 
 
 @contextmanager
-def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
+def reserving_outputs(config: RunConfig) -> Iterator[RunOutputs]:
     """Reserve a run's result file, solution file and checkpoint directory during the block.
 
     Raises `InputError` if the directory holds checkpoints, unless the run may resume from them or
@@ -39,7 +39,7 @@ def claiming_outputs(config: RunConfig) -> Iterator[RunOutputs]:
         spool = reservations.enter_context(recording(Path(config.output), config.force, config))
         if config.solution is not None:
             # No free space is required for x, since the measurements are useful without it.
-            solution = reservations.enter_context(claiming(Path(config.solution), config.force, 0))
+            solution = reservations.enter_context(reserving(Path(config.solution), config.force, 0))
         reservations.enter_context(locking_checkpoints(directory))
         if directory and not (config.resume or config.force) and checkpoints_in(Path(directory)):
             remedy = "pass --resume to use them, or --force to start again"

@@ -19,9 +19,9 @@ from mpi4py import MPI
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
-from solvemeter.benchmarks.run.outputs import RunOutputs, claiming_outputs
+from solvemeter.benchmarks.run.outputs import RunOutputs, reserving_outputs
 from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
 from solvemeter.benchmarks.run.restarts import start_timeout_seconds
@@ -45,7 +45,9 @@ from solvemeter.solvers.resilience.ulfm import is_process_failure, join_parents
 _ABORT_SECONDS = 5
 
 
-def run_in_world(config: RunConfig, reporter: Reporter, settings: Briefing | None = None) -> int:
+def run_in_world(
+    config: RunConfig, reporter: Reporter, settings: LaunchSettings | None = None
+) -> int:
     """Start MPI, run the measured solve on all of its processes, and return the exit code."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Python's handlers cannot run inside MPI.
     if config.kills:
@@ -56,7 +58,10 @@ def run_in_world(config: RunConfig, reporter: Reporter, settings: Briefing | Non
 
 
 def run_rank(
-    config: RunConfig, comm: MPI.Intracomm, reporter: Reporter, settings: Briefing | None = None
+    config: RunConfig,
+    comm: MPI.Intracomm,
+    reporter: Reporter,
+    settings: LaunchSettings | None = None,
 ) -> int:
     """Run this process's part of a measured solve on `comm`, and return the exit code.
 
@@ -72,7 +77,7 @@ def run_rank(
         if parents and settings:
             problem, comm = Problem.of(config), parents
         else:
-            with library.dying_after(start_timeout_seconds(config)):
+            with library.alarm_timeout(start_timeout_seconds(config)):
                 watchdog.watch_processes(comm)
             if is_supervised and comm.rank == 0:
                 tell_supervisor("started")
@@ -166,7 +171,7 @@ class _Abort:
         except (OSError, HarnessError):
             with suppress(OSError):
                 print(f"solvemeter: {error}", file=sys.stderr, flush=True)
-        with suppress(MPI.Exception), library.dying_after(_ABORT_SECONDS):
+        with suppress(MPI.Exception), library.alarm_timeout(_ABORT_SECONDS):
             self._comm.Abort(JOB_FAILED)
         _exit_now(JOB_FAILED)
 
@@ -196,10 +201,10 @@ def _exit_now(exit_code: int) -> NoReturn:
 def _prepare(
     config: RunConfig,
     comm: MPI.Intracomm,
-    settings: Briefing | None,
+    settings: LaunchSettings | None,
     reservations: ExitStack,
     abort: _Abort,
-) -> tuple[Problem, Briefing]:
+) -> tuple[Problem, LaunchSettings]:
     """Complete and check the configuration, and return the problem and the launch settings.
 
     Collective. Without `settings`, rank 0 reserves the outputs. Bad input raises the same
@@ -218,7 +223,7 @@ def _prepare(
         size = size_for_memory(config.memory_share, job_bytes, config.precision)
         config = replace(config, size=size)
 
-    def check_here() -> tuple[Problem, Briefing | None]:
+    def check_here() -> tuple[Problem, LaunchSettings | None]:
         if config.kills:
             library.require_ulfm()
             openmpi.require_ulfm_options()
@@ -227,7 +232,7 @@ def _prepare(
         require_memory(problem, ranks_here)
         if comm.rank > 0 or settings:
             return problem, settings
-        outputs = reservations.enter_context(claiming_outputs(problem.config))
+        outputs = reservations.enter_context(reserving_outputs(problem.config))
         abort.spool = outputs.spool
         outputs.spool.record(Planned(-1, problem.planned_result()))
         return problem, _unsupervised_settings(config, nodes, outputs)
@@ -236,7 +241,9 @@ def _prepare(
     return problem, comm.bcast(settings)
 
 
-def _unsupervised_settings(config: RunConfig, nodes: list[str], outputs: RunOutputs) -> Briefing:
+def _unsupervised_settings(
+    config: RunConfig, nodes: list[str], outputs: RunOutputs
+) -> LaunchSettings:
     """Return the launch settings of a run that the user's own launcher started."""
     hosts, requested = available_hosts(), {}
     if config.nodes and config.nodes != len(hosts):
@@ -246,4 +253,6 @@ def _unsupervised_settings(config: RunConfig, nodes: list[str], outputs: RunOutp
         job = Placement(len(nodes), config.placement, on, config.cores_per_node, config.threads)
         requested = job.ranks_by_host
     spool = outputs.spool
-    return Briefing(spool.header, outputs.solution, False, spool.is_guest, tuple(hosts), requested)
+    return LaunchSettings(
+        spool.header, outputs.solution, False, spool.is_guest, tuple(hosts), requested
+    )

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.harness.launch.processes import SOLVEMETER
 from solvemeter.harness.records.configuration import RunConfig
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 
 _PREFIX = "@solvemeter "
 
@@ -30,7 +30,7 @@ class Reporter:
     def note(self, text: str) -> None:
         """Report a message that the user should see immediately, before the run ends."""
 
-    def finish(self, saved: Kept) -> None:
+    def finish(self, saved: SavedResult) -> None:
         """Report that the run has ended, with any status, and where its result was saved."""
 
     def refuse(self, message: str) -> None:
@@ -49,7 +49,7 @@ class EventReporter(Reporter):
         tell_supervisor("refuse", message)
 
 
-def rank_command(reporter: Reporter, config: RunConfig, settings: Briefing) -> list[str]:
+def rank_command(reporter: Reporter, config: RunConfig, settings: LaunchSettings) -> list[str]:
     """Return the command line that starts one MPI process of a run, without the launcher."""
     return [*SOLVEMETER, "rank", reporter.name, json.dumps(to_builtins([config, settings]))]
 

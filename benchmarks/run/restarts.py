@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from solvemeter.harness.records.configuration import RunConfig
 
-_MOST_ATTEMPTS_WITHOUT_PROGRESS = 4
-_LEAST_START_SECONDS, _MAX_START_SECONDS = 60, 900
+_MAX_ATTEMPTS_WITHOUT_PROGRESS = 4
+_MIN_START_SECONDS, _MAX_START_SECONDS = 60, 900
 
 
 @dataclass
@@ -58,7 +58,7 @@ def can_restart(config: RunConfig) -> bool:
 
 def host_check_seconds(config: RunConfig) -> int:
     """Return how long to wait for MPI to start before checking whether the hosts are alive."""
-    return max(_LEAST_START_SECONDS, math.ceil(config.recovery_timeout_seconds))
+    return max(_MIN_START_SECONDS, math.ceil(config.recovery_timeout_seconds))
 
 
 def start_timeout_seconds(config: RunConfig) -> int:
@@ -111,7 +111,7 @@ def decide(config: RunConfig, attempts: Sequence[Attempt]) -> Decision:
     if not ((is_protected and has_worked) or (can_restart(config) and last.failed_in_start)):
         return Decision(last.status or ("unrecoverable" if config.kills else "failed"), last.error)
     fruitless = takewhile(lambda a: not (a.lost_hosts or a.gained_checkpoint), reversed(attempts))
-    is_hopeless = len(list(fruitless)) >= _MOST_ATTEMPTS_WITHOUT_PROGRESS
+    is_hopeless = len(list(fruitless)) >= _MAX_ATTEMPTS_WITHOUT_PROGRESS
     return Decision("unrecoverable" if is_hopeless else None, last.error)
 
 

@@ -24,7 +24,7 @@ import psutil
 from msgspec import structs
 
 from solvemeter.benchmarks.run import restarts
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.outputs import RunOutputs
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter, parse_event, rank_command
@@ -42,12 +42,12 @@ from solvemeter.harness.nodes import agents
 from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, SETTLING_SECONDS, Spool
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 from solvemeter.solvers.resilience.disk import every_checkpoint_in
 
 _POLL_SECONDS = 0.05
 _EXIT_GRACE_SECONDS = 3
-_LEAST_ANSWER_SECONDS = 5
+_MIN_ANSWER_SECONDS = 5
 # If a node's agent takes longer than this to start, the ranks sample that node.
 _AGENTS_START_SECONDS = 10
 
@@ -55,7 +55,7 @@ _AGENTS_START_SECONDS = 10
 class FinishedRun(NamedTuple):
     """The end of a supervised run: its saved result, its status, and any interrupting signal."""
 
-    saved: Kept
+    saved: SavedResult
     status: str
     signal: int | None
 
@@ -73,7 +73,7 @@ class Supervisor:
     ) -> None:
         self._spool, self._solution = outputs
         self._config, self._job, self._reporter = problem.config, job, reporter
-        self._launcher = Launcher.asked_by(problem.config)
+        self._launcher = Launcher.from_options(problem.config)
         self._attempts: list[Attempt] = []
         self._signals = signals
         self._began = time.monotonic()
@@ -112,7 +112,7 @@ class Supervisor:
         agents only if it can be restarted.
         """
         spool, job = self._spool, self._job
-        orders = agents.Orders(spool.header.output.token, self._config.measurement_options())
+        orders = agents.AgentSettings(spool.header.output.token, self._config.measurement_options())
         if all(map(is_this_host, job.hosts)):
             write = spool.journal(node_name(), SAMPLES).write
             here.enter_context(agents.sampling_this_node(orders, write))
@@ -205,11 +205,11 @@ class Supervisor:
         attempt.error = attempt.crash or history.ended.error or ""
         return status
 
-    def _launch_settings(self) -> Briefing:
+    def _launch_settings(self) -> LaunchSettings:
         job, number = self._job, len(self._attempts) - 1
         places = tuple(job.hosts), job.ranks_by_host if job.hosts else {}
         earlier = number, time.monotonic() - self._began if number else 0.0
-        return Briefing(self._spool.header, self._solution, True, True, *places, *earlier)
+        return LaunchSettings(self._spool.header, self._solution, True, True, *places, *earlier)
 
     def _checkpoints(self) -> list[Path]:
         directory = self._config.checkpoint_dir
@@ -221,9 +221,10 @@ class Supervisor:
         Probing may take a while, so a signal cuts it short.
         """
         hosts, answers = self._job.hosts, []
-        seconds = max(self._config.recovery_timeout_seconds / 2, _LEAST_ANSWER_SECONDS)
+        seconds = max(self._config.recovery_timeout_seconds / 2, _MIN_ANSWER_SECONDS)
         prober = threading.Thread(
-            target=lambda: answers.append(self._launcher.living(hosts, seconds)), daemon=True
+            target=lambda: answers.append(self._launcher.reachable_hosts(hosts, seconds)),
+            daemon=True,
         )
         if hosts and not self._signals.received:
             prober.start()

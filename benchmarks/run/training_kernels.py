@@ -18,7 +18,7 @@ from solvemeter.kernels import _synthetic
 
 BURSTS = 40
 # A burst makes many passes over a small array, so that the work outweighs Python's overhead.
-_LEAST_WORK = 10**6
+_MIN_WORK = 10**6
 
 
 def _stream(size: int) -> Iterator[object]:
@@ -55,7 +55,7 @@ def _random(size: int) -> Iterator[object]:
     successors[tour] = np.roll(tour, -1)
     yield None
     for _ in range(BURSTS):
-        place = _synthetic.chase(successors, place, _LEAST_WORK // 4)
+        place = _synthetic.chase(successors, place, _MIN_WORK // 4)
         yield None
 
 
@@ -69,7 +69,7 @@ def _branch(size: int) -> Iterator[object]:
 
 def _passes(work: int) -> int:
     """Return how many passes of `work` operations make up one burst."""
-    return min(-(-_LEAST_WORK // max(1, work)), 1000)
+    return min(-(-_MIN_WORK // max(1, work)), 1000)
 
 
 KERNELS = {

@@ -16,14 +16,14 @@ from mpi4py import MPI
 
 from solvemeter.harness.launch.processes import status_of
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.nodes.echo import Caller, Echo
+from solvemeter.harness.nodes.echo import EchoClient, EchoServer
 
 LAUNCHER_ENDED = "the launcher ended, as it does when it is killed or a host is lost"
 _TICK_SECONDS = 0.1
 # These limits are fractions of the time-out. Their order ensures that a stopped process is killed
 # before its silence or a deadline terminates the job.
 _STOPPED_FRACTION, _SILENT_FRACTION = 0.5, 0.8
-_echo = cache(Echo)
+_echo = cache(EchoServer)
 
 
 class Watchdog:
@@ -43,7 +43,7 @@ class Watchdog:
         #: Returns the standby processes, whose death does not stall the solve.
         self.standby_processes: Callable[[], Collection[int]] = tuple
         self._neighbours: dict[int, psutil.Process | None] = {}
-        self._caller = Caller({})
+        self._caller = EchoClient({})
         self._open_deadlines = 0
         self._stopped_seconds = self._stalled_seconds = 0.0
         self._is_over = threading.Event()
@@ -60,9 +60,9 @@ class Watchdog:
         following = [*range(comm.rank + 1, comm.size), *range(comm.rank)]
         neighbours = {i: _process(places[i][1]) for i in following if places[i][0] == here}
         addresses = comm.allgather(_echo().address) if len(neighbours) < len(following) else []
-        caller = Caller({i: addresses[i] for i in following} if addresses else {})
+        caller = EchoClient({i: addresses[i] for i in following} if addresses else {})
         if addresses:
-            caller.await_first_answer()
+            caller.await_first_reply()
             # A host that fell silent before it had answered cannot pass the second barrier.
             comm.Barrier()
             comm.Barrier()
@@ -118,8 +118,8 @@ class Watchdog:
     def _check_for_silence(self) -> None:
         """Terminate the job if the next process's host has not answered for too long."""
         caller, limit_seconds = self._caller, _SILENT_FRACTION * self._timeout_seconds
-        caller.call()
-        is_silent = (caller.unanswered_calls - 1) * _TICK_SECONDS >= limit_seconds
+        caller.ping()
+        is_silent = (caller.unanswered_pings - 1) * _TICK_SECONDS >= limit_seconds
         if is_silent and caller.process not in self._neighbours:
             self._end_job(f"{caller.host} was silent for {limit_seconds:g} s")
 

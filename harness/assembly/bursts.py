@@ -20,11 +20,11 @@ from solvemeter.harness.storage.hdf5 import Table, named_codes
 from solvemeter.harness.storage.run_file import RunWriter
 
 #: The limit on the number of distinct phase names in a run, and separately on that of part names.
-MOST_NAMES = 1000
+MAX_NAMES = 1000
 #: The labels that replace the names of phases and parts beyond the limits.
 FURTHER_PHASES, FURTHER_PARTS = "(further phases)", "(further parts)"
 # HDF5 keeps the names of an enumeration within 64 kB.
-_MOST_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
+_MAX_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
 # The codes of the pseudo-calls that end a burst where the phase or the part changes.
 _BOUNDARY_CODES = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
 _FINALISING_CODES = [CALL_NAMES.index(name) for name in ENDING_CALLS]
@@ -207,7 +207,7 @@ class Totals:
 def limit_phases(processes: Collection[Process]) -> None:
     """Rename, in place, all phases beyond a run's limit on phase names to "(further phases)"."""
     names = list(dict.fromkeys(mark.phase for each in processes for mark in each.marks))
-    if further := set(names[MOST_NAMES:]):
+    if further := set(names[MAX_NAMES:]):
         for mark in (mark for each in processes for mark in each.marks if mark.phase in further):
             mark.phase = FURTHER_PHASES
 
@@ -286,7 +286,7 @@ def _fitting(names: Iterable[str], further: str) -> list[str]:
     """Return as many distinct names as fit an HDF5 enumeration, then `further` if any are left."""
     distinct = list(dict.fromkeys(names))
     sizes = accumulate(len(ascii(name)) + _OVERHEAD_BYTES_PER_NAME for name in distinct)
-    count = sum(size < _MOST_NAME_BYTES for size in sizes)
+    count = sum(size < _MAX_NAME_BYTES for size in sizes)
     kept = [name for name in distinct[:count] if name != further]
     return kept if kept == distinct else [*kept, further]
 

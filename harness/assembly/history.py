@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from solvemeter.errors import HarnessError
-from solvemeter.harness.counters.perf import refusal
+from solvemeter.harness.counters.perf import error_from_errno
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.meters.sample_log import NodeSamples, without_early_samples
@@ -117,7 +117,7 @@ class Process(Events):
         errors = [each.error for each in self.all(events.EventOpened)]
         source = "perf" if 0 in errors else "clocks"
         reasons = {
-            event: f"perf: {refusal(error)}" if error else ""
+            event: f"perf: {error_from_errno(error)}" if error else ""
             for event, error in zip(asked.events, errors, strict=False)
         }
         rows = [EventRow(e, source, not why, why) for e, why in (reasons | asked.refused).items()]

@@ -63,7 +63,7 @@ class Nodes:
             unknown = "no node", math.inf
             host, read = max(by_node.items(), key=lambda on: abs(on[1] - wanted), default=unknown)
             values[name] = read if math.isfinite(read) else None
-            if not limits.is_as_asked(read, wanted):
+            if not limits.matches_requested_limit(read, wanted):
                 found = f"{read:g}" if math.isfinite(read) else "none"
                 notes.append(f"{name} was to be {wanted:g}, but {host} had {found}")
         return values, notes

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from solvemeter.harness.assembly.history import SHUTDOWN, STARTUP, History, Process
-from solvemeter.harness.energy.node import MOST_FILLED_SHARE, Timeline, covered_until
+from solvemeter.harness.energy.node import MAX_FILLED_FRACTION, Timeline, covered_until
 from solvemeter.harness.spool import events
 
 RESTART = "restart"
@@ -123,6 +123,6 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
     recent = [each for each in readings if each[0] > max(latest - SAME_END_SECONDS, start_seconds)]
     seconds = min([latest, *(last for last, _ in recent)])
     # Include a repetition that finished just after that, if little energy has to be extrapolated.
-    limit = seconds + (seconds - start_seconds) * MOST_FILLED_SHARE / 2
+    limit = seconds + (seconds - start_seconds) * MAX_FILLED_FRACTION / 2
     limit = min([limit, *(covered for _, covered in recent)])
     return max([seconds, *(s.seconds for s in history.all(events.Solved) if s.seconds <= limit)])

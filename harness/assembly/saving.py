@@ -38,13 +38,13 @@ from solvemeter.harness.spool.directory import (
     read_spools,
 )
 from solvemeter.harness.spool.migration import migrate_monitor_journal
-from solvemeter.harness.storage.hdf5 import LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES
+from solvemeter.harness.storage.hdf5 import MIN_MEASUREMENT_BYTES, MIN_SOLVE_BYTES
 from solvemeter.harness.storage.output import (
-    Kept,
     Output,
-    claiming,
+    SavedResult,
     file_version,
     require_free,
+    reserving,
     spools_of,
 )
 from solvemeter.harness.storage.run_file import read_run
@@ -76,10 +76,10 @@ def recording(
         joined.close()
         return
     is_solve = isinstance(config, RunConfig)
-    least_bytes = LEAST_SOLVE_BYTES if is_solve else LEAST_MEASUREMENT_BYTES
+    min_bytes = MIN_SOLVE_BYTES if is_solve else MIN_MEASUREMENT_BYTES
     # A solve that resumes renames an interrupted result, so one job script serves every attempt.
     moves_aside = isinstance(config, RunConfig) and config.resume and _is_interrupted(path)
-    with claiming(path, force or moves_aside, least_bytes, force_option) as output:
+    with reserving(path, force or moves_aside, min_bytes, force_option) as output:
         notes = _clear_earlier_runs(path, force, moves_aside)
         parent = str(ranks_parent.absolute()) if ranks_parent else None
         spool = Spool(Header.starting_now(replace(output, force=force), parent))
@@ -97,14 +97,14 @@ def recording(
             spool.close()
 
 
-def save(spool: Spool, output: Output | None = None) -> Kept:
+def save(spool: Spool, output: Output | None = None) -> SavedResult:
     """Write a run's file from its spool, remove the spool, and return where the file is.
 
     If the file cannot be written anywhere, the spool stays for `recover`. Nothing is written if an
     enclosing `measure` owns the spool.
     """
     if spool.is_guest:
-        return Kept(None)
+        return SavedResult(None)
     spool.reserve_assembly()
     saved = write_file(spool, output)
     if saved.path:
@@ -114,9 +114,9 @@ def save(spool: Spool, output: Output | None = None) -> Kept:
     return replace(saved, problems=(*saved.problems, remedy))
 
 
-def write_file(spool: Spool, output: Output | None = None) -> Kept:
+def write_file(spool: Spool, output: Output | None = None) -> SavedResult:
     """Write a run's file from its spool and return where it is, without removing the spool."""
-    return (output or _own_output(spool)).keep(lambda temporary: _assemble_own(spool, temporary))
+    return (output or _own_output(spool)).save(lambda temporary: _assemble_own(spool, temporary))
 
 
 def save_so_far(spool: Spool, status: str | None = None) -> None:
@@ -131,7 +131,7 @@ def save_so_far(spool: Spool, status: str | None = None) -> None:
             _assemble_own(spool, temporary, status)
 
 
-def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept | None:
+def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> SavedResult | None:
     """Record how an aborted run ended and write its file, from a rank that is about to terminate.
 
     Any number of ranks may call this. One of them writes the file, and returns where it is. The
@@ -159,13 +159,13 @@ def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> Kept |
 
 
 def recover(
-    path: Path, force: bool = False, has_ended: bool = False, is_cautious: bool = False
-) -> Kept:
+    path: Path, force: bool = False, has_ended: bool = False, keep_remote_spool: bool = False
+) -> SavedResult:
     """Write the output file of a killed run from the spool that it left, and return where it is.
 
     If there is no spool, return the existing file. `has_ended` skips the check that the run is
-    dead. With `is_cautious`, the spool of a job on another host is not removed, since that job may
-    only be suspended.
+    dead. With `keep_remote_spool`, the spool of a job on another host is not removed, since that
+    job may only be suspended.
     """
     if not spools_of(path):
         migrate_monitor_journal(path)
@@ -173,13 +173,13 @@ def recover(
     if not spools and not path.is_file():
         raise HarnessError(f"there is no file {path}, and no job has left a spool for it")
     if not spools:
-        return Kept(str(path))
+        return SavedResult(str(path))
     if not has_ended and any(spool.is_alive() for spool in spools):
         raise HarnessError(f"the job that writes {path} is still running")
     spool = max(spools, key=lambda each: each.header.origin_unix_ns)
-    with claiming(path, force=True, least_bytes=0):
+    with reserving(path, force=True, min_bytes=0):
         if not spool.exists():  # Another process has recovered it meanwhile.
-            return Kept(str(path))
+            return SavedResult(str(path))
         for event in spool.recorded(events.SavedElsewhere):
             spool.remove()
             return event.kept
@@ -188,7 +188,7 @@ def recover(
             raise HarnessError(f"the bursts of {path} are in {spool.ranks_folder}; {remedy}")
         force = force or spool.header.output.force or _has_own_file(spool, path)
         require_free(path, force)
-        if is_cautious and not is_on_this_host(spool.header.owner):
+        if keep_remote_spool and not is_on_this_host(spool.header.owner):
             return write_file(spool, Output.of(path, force))
         return _save_abandoned(spool, path, force)
 
@@ -280,7 +280,7 @@ def _clear_earlier_runs(path: Path, force: bool, moves_aside: bool) -> list[str]
     return [f"an interrupted run had this name; its result is now {each}" for each in names if each]
 
 
-def _save_abandoned(spool: Spool, path: Path, force: bool) -> Kept:
+def _save_abandoned(spool: Spool, path: Path, force: bool) -> SavedResult:
     """Write the file of a killed run at `path`, and remove its spool."""
     # Using the job's own token overwrites any temporary file that the job has left.
     return save(spool, replace(Output.of(path, force), token=spool.header.output.token))

@@ -22,7 +22,13 @@ from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Solved
 
 #: The error metrics that verification reports for each repetition.
-ERRORS = ("residual", "backward_error", "row_backward_error", "relative_error", "error_estimate")
+ERROR_METRICS = (
+    "residual",
+    "backward_error",
+    "row_backward_error",
+    "relative_error",
+    "error_estimate",
+)
 
 
 def describe_solve(
@@ -42,7 +48,8 @@ def describe_solve(
     causes = (each.cause for each in history.all(events.Restarted))
     notes += (f"attempt {number} ended: {cause}" for number, cause in enumerate(causes, 1))
     fields["restarts"] = history.attempt
-    fields |= {"matrix_hash": each.matrix_hash for each in history.all(events.MatrixHashed)}
+    if hashed := history.last(events.MatrixHashed):
+        fields["matrix_hash"] = hashed.matrix_hash
 
     losses = [(number, loss) for number, log in logs.items() for loss in log.losses]
     account.writer.add_rows([_fault_row(*numbered) for numbered in losses])
@@ -105,7 +112,7 @@ def _time_and_energy(
     has_rate, too_short = all(row.gflops for row in rows), any(row.too_short for row in rows)
     is_metered = account.energy.is_measured and account.energy.is_complete and not too_short
     spread = float(np.ptp(np.array(times))) / seconds if seconds and rows[1:] else None
-    return {name: _worst([getattr(row, name) for row in rows]) for name in ERRORS} | {
+    return {name: _worst([getattr(row, name) for row in rows]) for name in ERROR_METRICS} | {
         "repetitions": len(rows),
         "solve_seconds": seconds,
         "solve_seconds_spread": spread,
@@ -137,7 +144,7 @@ def _repetition_row(
     return RepetitionRow(
         repetition=solved.repetition,
         status=solved.status,
-        **{name: solved.figures.get(name) for name in ERRORS},
+        **{name: solved.figures.get(name) for name in ERROR_METRICS},
         solve_seconds=seconds if is_timed else None,
         gflops=gigaflop / seconds if has_rate else None,
         solve_energy_joules=account.energy.interval_joules[intervals].sum() if is_timed else None,

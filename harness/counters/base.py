@@ -6,7 +6,7 @@ from typing import Protocol
 
 
 @dataclass(frozen=True)
-class Counting:
+class ActiveCounters:
     """A set of hardware counters that is running for the calling thread.
 
     `reader` is the address of a C function, which the interposer calls as `reader(handle, values)`.
@@ -22,5 +22,5 @@ class Counting:
 class CounterSource(Protocol):
     """A library that can count hardware events. The modules `papi` and `perf` implement this."""
 
-    def start(self, events: Sequence[str]) -> Counting:
+    def start(self, events: Sequence[str]) -> ActiveCounters:
         """Start counting all `events` together, without multiplexing, or raise `Unavailable`."""

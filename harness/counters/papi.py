@@ -7,12 +7,12 @@ from functools import cache
 from typing import Any
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.counters.base import ActiveCounters
 
 _NEWER_LIBPFM = "set SOLVEMETER_LIBPFM to a libpfm.so that knows this CPU"
 
 
-def start(events: Sequence[str]) -> Counting:
+def start(events: Sequence[str]) -> ActiveCounters:
     """Start counting `events` on this thread through PAPI, or raise `Unavailable`."""
     ffi, lib = _library()
     values, event_set = ffi.new("long long[]", len(events)), ffi.new("int *", -1)
@@ -36,7 +36,7 @@ def start(events: Sequence[str]) -> Counting:
         close()
         raise
     reader = int(ffi.cast("uintptr_t", ffi.addressof(lib, "PAPI_read")))
-    return Counting(tuple(events), reader, event_set[0], close)
+    return ActiveCounters(tuple(events), reader, event_set[0], close)
 
 
 @cache

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.counters.base import ActiveCounters
 from solvemeter.harness.interception.library import interposer, perf_group_reader
 from solvemeter.harness.machine import cpu_description
 
@@ -54,7 +54,7 @@ class _Event(ctypes.Structure):
     _fields_ = (("type", ctypes.c_uint32), ("config", ctypes.c_uint64))
 
 
-def start(events: Sequence[str]) -> Counting:
+def start(events: Sequence[str]) -> ActiveCounters:
     """Start counting `events` on this thread through perf, or raise `Unavailable`."""
     return _open_group(events, list(map(encode, events)))
 
@@ -75,12 +75,12 @@ def open_for_cpu(kind: int, config: int, cpu: int) -> int:
     """Open a perf event that counts for a whole CPU, and return its file descriptor."""
     descriptor: int = interposer().solvemeter_open_cpu_event(kind, config, cpu)
     if descriptor < 0:
-        raise refusal(-descriptor, paranoid_level=0)
+        raise error_from_errno(-descriptor, paranoid_level=0)
     return descriptor
 
 
 @contextmanager
-def kept_ready() -> Iterator[None]:
+def warmed_up() -> Iterator[None]:
     """Keep a dummy perf event open during the block, so that ranks open their events quickly.
 
     The kernel takes about 15 ms to open the first event on a node.
@@ -91,7 +91,7 @@ def kept_ready() -> Iterator[None]:
         yield
 
 
-def refusal(code: int, paranoid_level: int = 2) -> Unavailable:
+def error_from_errno(code: int, paranoid_level: int = 2) -> Unavailable:
     """Convert an errno of perf_event_open into an `Unavailable` error with a cause and a remedy.
 
     ENOSPC stands for a group with more events than the CPU has free counters.
@@ -107,7 +107,7 @@ def refusal(code: int, paranoid_level: int = 2) -> Unavailable:
     return Unavailable(os.strerror(code))
 
 
-def _open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> Counting:
+def _open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> ActiveCounters:
     """Open perf events as one group that counts on this thread, in user mode, unmultiplexed."""
     count, library = len(encodings), interposer()
     descriptors = (ctypes.c_int * count)()
@@ -116,8 +116,8 @@ def _open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> C
     close = partial(library.solvemeter_close_perf_group, descriptors, count)
     if min(descriptors) < 0:
         close()
-        raise refusal(-min(descriptors))
-    return Counting(tuple(names), perf_group_reader(), group, close)
+        raise error_from_errno(-min(descriptors))
+    return ActiveCounters(tuple(names), perf_group_reader(), group, close)
 
 
 def _cpu_family() -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import papi, perf
-from solvemeter.harness.counters.base import CounterSource, Counting
+from solvemeter.harness.counters.base import ActiveCounters, CounterSource
 
 SOURCES: Mapping[str, CounterSource] = {"papi": papi, "perf": perf}
 # These events are added to every set that has room, so that each burst has its IPC and ratios.
@@ -24,14 +24,14 @@ class CounterPlan:
     sets: list[list[str]]
     refused: dict[str, str]
 
-    def start(self, repetition: int) -> Counting:
+    def start(self, repetition: int) -> ActiveCounters:
         """Start counting the event set of a repetition, or count nothing if that fails."""
         if not self.sets:
-            return Counting()
+            return ActiveCounters()
         try:
             return SOURCES[self.source].start(self.sets[repetition % len(self.sets)])
         except Unavailable:  # Another program has taken the counters since they were tried.
-            return Counting()
+            return ActiveCounters()
 
 
 def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
@@ -43,7 +43,7 @@ def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
     for name, source in SOURCES.items():
         if wanted_source not in ("auto", name):
             continue
-        refused = {event: why for event in reasons if (why := refusal(source, [event]))}
+        refused = {event: why for event in reasons if (why := counting_error(source, [event]))}
         accepted = [event for event in reasons if event not in refused]
         if accepted:
             reasons_here = {event: f"{name}: {why}" for event, why in refused.items()}
@@ -54,7 +54,7 @@ def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
     return CounterPlan("clocks", [], refusals)
 
 
-def refusal(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
+def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
     """Try to count `events` together, and return the error if that fails, or None if it works."""
     try:
         source.start(events).close()
@@ -66,15 +66,15 @@ def refusal(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
 def _pack(source: CounterSource, events: list[str]) -> list[list[str]]:
     """Group events by first fit into sets that the source can count without multiplexing."""
     common = [event for event in _COMMON_EVENTS if event in events]
-    if common and refusal(source, common):
+    if common and counting_error(source, common):
         common = []
     sets: list[list[str]] = []
     for event in (event for event in events if event not in common):
         event_set = next(
-            (members for members in sets if not refusal(source, [*members, event])), None
+            (members for members in sets if not counting_error(source, [*members, event])), None
         )
         if event_set is None:
-            event_set = [] if common and refusal(source, [*common, event]) else [*common]
+            event_set = [] if common and counting_error(source, [*common, event]) else [*common]
             sets.append(event_set)
         event_set.append(event)
     if common and not any(common[0] in members for members in sets):

@@ -26,7 +26,7 @@ from solvemeter.harness.storage.run_file import RunWriter
 
 #: The energy source of a node whose energy is estimated from CPU time.
 ESTIMATE = "estimate"
-_LEAST_WINDOW_SECONDS = 0.1
+_MIN_WINDOW_SECONDS = 0.1
 _MAX_NAMED_NODES = 3
 _COLUMNS = "node component source energy_joules in_total too_short filled_seconds missing_seconds"
 
@@ -44,7 +44,7 @@ class JobEnergy:
         self.too_short = np.zeros(len(boundaries) - 1, bool)
         self._grid = power_grid(boundaries)
         self._joules_on_grid = np.zeros(len(self._grid) - 1)
-        self._window_seconds = _LEAST_WINDOW_SECONDS
+        self._window_seconds = _MIN_WINDOW_SECONDS
         self._sources: set[str] = set()
         self._scopes: set[str] = set()
         self._idle_watts: list[float | None] = []

@@ -15,11 +15,11 @@ from solvemeter.harness.meters.sample_log import NodeSamples, Series
 from solvemeter.harness.records.configuration import METERS
 
 #: A sensor is discarded if its gaps cover more than this fraction of the run.
-MOST_FILLED_SHARE = 0.1
+MAX_FILLED_FRACTION = 0.1
 #: The number of sensor updates that a phase needs for an error near 10%, given that each of its
 #: ends is uncertain by one update. A shorter phase is flagged `too_short`.
 UPDATES_PER_PHASE = 10
-_MOST_GRID_POINTS = 100_000
+_MAX_GRID_POINTS = 100_000
 _CLOCK_ERROR_SECONDS = 0.01
 
 
@@ -114,7 +114,7 @@ def is_memory_or_gpu(component: str) -> bool:
 
 def power_grid(boundaries: Floats) -> Floats:
     """Return the evenly spaced times, common to all nodes, that are used to find peak power."""
-    count = np.clip((boundaries[-1] - boundaries[0]) / 0.02, 1, _MOST_GRID_POINTS)
+    count = np.clip((boundaries[-1] - boundaries[0]) / 0.02, 1, _MAX_GRID_POINTS)
     return np.linspace(boundaries[0], boundaries[-1], int(count) + 1)
 
 
@@ -169,7 +169,7 @@ def covered_until(samples: NodeSamples, series: Series, run_seconds: float) -> f
     """
     # A sampler that was killed at the end of the run misses less than one sampling interval.
     interval = float(np.diff(series.times_ns[-3:]).max(initial=0)) / 1e9
-    allowance = min(interval, run_seconds * MOST_FILLED_SHARE / 2)
+    allowance = min(interval, run_seconds * MAX_FILLED_FRACTION / 2)
     return samples.last_seconds + allowance + _CLOCK_ERROR_SECONDS
 
 
@@ -214,7 +214,7 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     try:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
         fraction = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
-        if fraction > MOST_FILLED_SHARE:
+        if fraction > MAX_FILLED_FRACTION:
             raise UnusableSensor(f"could not be read for {fraction:.0%} of the time")
     except UnusableSensor as problem:
         raise UnusableSensor(f"{series.meter}'s sensor {series.sensor.name} {problem}") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from solvemeter.errors import HarnessError
 
-_MOST_FAULTS = 10_000
+_MAX_FAULTS = 10_000
 
 _FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint|catch-up):(\d+)|([\d.e+-]+)(%?))")
 
@@ -62,8 +62,8 @@ def schedule_faults(
 
     Faults given for the same moment are merged into one. Each random fault affects a single rank.
     """
-    if not 0 <= random_count <= _MOST_FAULTS - len(texts):
-        raise HarnessError(f"the number of faults must be between 0 and {_MOST_FAULTS:,}")
+    if not 0 <= random_count <= _MAX_FAULTS - len(texts):
+        raise HarnessError(f"the number of faults must be between 0 and {_MAX_FAULTS:,}")
     together: dict[tuple[str, float], set[int]] = {}
     for text in texts:
         fault = parse_fault(text)

@@ -80,7 +80,7 @@ class Launcher:
         return cls(vendor or _detect_vendor(path), tuple(program))
 
     @classmethod
-    def asked_by(cls, options: LaunchOptions) -> "Launcher":
+    def from_options(cls, options: LaunchOptions) -> "Launcher":
         """Return the launcher selected by the user's --launcher and --launcher-option."""
         found = cls.find(options.launcher)
         return cls(found.vendor, (*found.program, *options.launcher_options))
@@ -110,7 +110,7 @@ class Launcher:
             environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
         return Launch([*program, *(word for words in generated for word in words)], environment)
 
-    def living(self, hosts: Hosts, timeout_seconds: float) -> Hosts:
+    def reachable_hosts(self, hosts: Hosts, timeout_seconds: float) -> Hosts:
         """Return the hosts on which this launcher can still start a process."""
 
         def responds(host: str) -> bool:

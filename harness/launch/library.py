@@ -38,17 +38,17 @@ def started_mpi(start_seconds: int = 0, end_seconds: int = 0) -> Iterator[Any]:
     the process is killed; 0 means no limit. Import modules that need MPI only after `load_library`.
     """
     mpi = load_library()
-    with dying_after(start_seconds):
+    with alarm_timeout(start_seconds):
         mpi.Init_thread(mpi.THREAD_FUNNELED)
     try:
         yield mpi.COMM_WORLD
     finally:
-        with dying_after(end_seconds):
+        with alarm_timeout(end_seconds):
             mpi.Finalize()
 
 
 @contextmanager
-def dying_after(seconds: int) -> Iterator[None]:
+def alarm_timeout(seconds: int) -> Iterator[None]:
     """Kill this process with SIGALRM if the block takes more than `seconds`. 0 means no limit.
 
     MPI_Init and MPI_Finalize wait for ever for a lost process, and no Python thread can run

@@ -10,7 +10,7 @@ from solvemeter.errors import InputError
 from solvemeter.harness.launch.placement import Placement
 
 #: The environment variable that lists the variables to export to the ranks on every host.
-EXPORTED = "SOLVEMETER_EXPORT"
+EXPORT_VARIABLE = "SOLVEMETER_EXPORT"
 # Without the second option, MPI_Finalize sometimes hangs after a death.
 _ULFM_OPTIONS = ("--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1")
 #: Under ULFM, mpiexec reports a rank's death only in its state log. This environment turns that log
@@ -33,7 +33,9 @@ def options(job: Placement) -> list[list[str]]:
     if job.threads_per_core > 1:
         words.append(["--mca", "mpi_yield_when_idle", "1"])
     # Unlike the other launchers, Open MPI does not pass the environment on to remote hosts.
-    words += (["-x", name] for name in os.environ.get(EXPORTED, "").split() if name in os.environ)
+    words += (
+        ["-x", name] for name in os.environ.get(EXPORT_VARIABLE, "").split() if name in os.environ
+    )
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
 

@@ -38,7 +38,7 @@ class Placement:
     ulfm: bool = False
 
     @classmethod
-    def asked_by(
+    def from_options(
         cls, options: LaunchOptions, ranks: int, threads: int = 1, ulfm: bool = False
     ) -> "Placement":
         """Create the placement of `ranks` that the user's launch options select.
@@ -90,7 +90,7 @@ class Placement:
         rest = self.ranks - sum(capacity[host] for host in full)
         if self.policy == "fill" and 0 < rest <= capacity[last]:
             return capacity | {last: rest}
-        turns = deal(capacity)
+        turns = round_robin(capacity)
         return dict(Counter(turns[rank % len(turns)] for rank in range(self.ranks)))
 
     @property
@@ -125,10 +125,10 @@ class Placement:
         return ",".join(f"{host}:{ranks}" for host, ranks in self.ranks_by_host.items())
 
 
-def deal(slots: Mapping[str, int]) -> list[str]:
+def round_robin(slots: Mapping[str, int]) -> list[str]:
     """List the hosts in round-robin order, each as many times as it has slots.
 
-    >>> deal({"a": 2, "b": 1})
+    >>> round_robin({"a": 2, "b": 1})
     ['a', 'b', 'a']
     """
     return [host for turn in range(max(slots.values())) for host in slots if slots[host] > turn]

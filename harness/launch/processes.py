@@ -45,17 +45,19 @@ _starting = Lock()
 def running(
     command: Sequence[str],
     environment: Environment | None = None,
-    is_tied: bool = True,
+    dies_with_parent: bool = True,
     **options: Any,
 ) -> Iterator["subprocess.Popen[str]"]:
     """Start a child process, and terminate it with its descendants if it outlives the block.
 
-    With `is_tied`, the child also gets SIGTERM if this process is killed. That needs a real fork,
-    which is slow in a rank that uses much memory. Raise `InputError` if the command cannot be
-    started.
+    With `dies_with_parent`, the child also gets SIGTERM if this process is killed. That needs a
+    real fork, which is slow in a rank that uses much memory. Raise `InputError` if the command
+    cannot be started.
     """
     changed = {**os.environ, **(environment or {})}
-    set_death_signal = partial(_PRCTL, _PR_SET_PDEATHSIG, signal.SIGTERM) if is_tied else None
+    set_death_signal = (
+        partial(_PRCTL, _PR_SET_PDEATHSIG, signal.SIGTERM) if dies_with_parent else None
+    )
     try:
         with _starting:
             process = subprocess.Popen(
@@ -82,7 +84,7 @@ def guarded(command: Sequence[str]) -> Iterator[None]:
     """Start a guard process that runs `command` if this process is killed during the block."""
     streams: dict[str, Any] = {"stdin": PIPE, "stdout": DEVNULL, "stderr": DEVNULL}
     words = ["sh", "-c", _GUARD, "guard", *command]
-    with running(words, is_tied=False, start_new_session=True, **streams) as guard:
+    with running(words, dies_with_parent=False, start_new_session=True, **streams) as guard:
         guard.wait()
         try:
             yield

@@ -32,7 +32,7 @@ class Signals:
 
 
 @contextmanager
-def catching(
+def catching_signals(
     numbers: Sequence[signal.Signals] = (*TERMINATING_SIGNALS, *_WARNING_SIGNALS),
 ) -> Iterator[Signals]:
     """Record the given signals during the block instead of letting them terminate the process.

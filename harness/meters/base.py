@@ -28,7 +28,7 @@ UNITS = {
     "epoch": "1",  # A value that changes whenever the meter's counters restart.
 }
 _COMMAND_TIMEOUT_SECONDS = 10
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class Search:
+class DiscoverySettings:
     """The settings that a meter's `discover` function needs to find its sensors on this node.
 
     `gpus` is the job's CUDA_VISIBLE_DEVICES on this node, or None for all GPUs. `limits` holds the
@@ -118,7 +118,7 @@ def describe_left_out(reasons: Mapping[str, str]) -> list[str]:
         groups[reason][re.sub(r"\d+", "", name)].append(name)
 
     def list_names(names: list[str]) -> str:
-        if len(names) <= _MOST_NAMED:
+        if len(names) <= _MAX_NAMED:
             return ", ".join(names)
         first, *_, last = sorted(names, key=lambda name: (len(name), name))
         return f"{first} to {last} ({len(names)} sensors)"
@@ -152,7 +152,9 @@ def file_meter(
 def run_command(command: Sequence[str]) -> str:
     """Run a meter's command and return its standard output. Raise `Unavailable` if it fails."""
     try:
-        done = processes.run(command, timeout_seconds=_COMMAND_TIMEOUT_SECONDS, is_tied=False)
+        done = processes.run(
+            command, timeout_seconds=_COMMAND_TIMEOUT_SECONDS, dies_with_parent=False
+        )
     except InputError as error:
         raise Unavailable(str(error)) from None
     except TimeoutExpired:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, file_meter, read_number
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, file_meter, read_number
 
 # `*_energy` would also match capped_energy and overshoot_energy, which are not components.
 _ENERGY_FILE = re.compile(r"(?:(cpu|memory)_|accel(\d*)_)?energy")
 _READ_ATTEMPTS = 3
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for Cray's pm_counters, or raise `Unavailable` if this node has none."""
     root = sysfs() / "cray/pm_counters"
     if not (root / "energy").exists():

@@ -15,8 +15,8 @@ from pathlib import Path
 from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text, sysfs
 from solvemeter.harness.meters.base import (
+    DiscoverySettings,
     Meter,
-    Search,
     Sensor,
     file_meter,
     measured_by,
@@ -67,7 +67,7 @@ class _Channel:
         self.component, self.left_out, self.is_sampled = "", reason, is_sampled
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for hwmon's energy and power sensors, or raise `Unavailable`."""
     channels = [
         channel
@@ -85,7 +85,7 @@ def discover(search: Search) -> Meter:
     return replace(file_meter(files), left_out=left_out)
 
 
-def discover_climate(search: Search) -> Meter:
+def discover_climate(search: DiscoverySettings) -> Meter:
     """Return a meter for hwmon's temperatures and fan speeds, or raise `Unavailable`."""
     files = [
         (Sensor(channel.name, "fan"), channel.path, 1.0)

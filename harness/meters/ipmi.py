@@ -4,12 +4,12 @@ import re
 import shutil
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable, run_command
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, Unreadable, run_command
 
 _COMMAND = ("ipmitool", "dcmi", "power", "reading")
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter that reads the node's power with ipmitool, or raise `Unavailable`."""
     if not shutil.which(_COMMAND[0]):
         raise Unavailable("ipmitool is not installed", "install it, with access to /dev/ipmi0")

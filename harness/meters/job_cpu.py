@@ -24,14 +24,14 @@ NAME = "job"
 #: The three sensors: the job's total CPU time, the time that processes may have used between their
 #: last reading and their exit, and the time of a session's ranks without their children.
 SENSOR, UNSEEN_SENSOR, RANKS_SENSOR = "cpu", "unseen", "ranks"
-_LEAST_INTERVAL_SECONDS, _SAMPLES_PER_AGE = 0.1, 100
+_MIN_INTERVAL_SECONDS, _SAMPLES_PER_AGE = 0.1, 100
 # A session is read less often: its ranks record their own CPU time, and each reading slows them.
 _SESSION_INTERVAL_SECONDS = 1.0
 # The fraction of a core that the extra readings at a session's phase changes may use.
 _CORE_FRACTION, _CORE_FRACTION_WITH_CHILDREN = 0.002, 0.02
 _WATCH_SECONDS = 0.1
 # Watching for an exit takes a file descriptor, and a process may have only about 1,000.
-_MOST_WATCHED_EXITS = 600
+_MAX_WATCHED_EXITS = 600
 # A new process is checked again for this long, as it lacks its environment between fork and exec.
 _SETTLING_SECONDS = 2.0
 _MARK_OFFSET = 2**40
@@ -90,7 +90,7 @@ class JobCpu:
             return Meter(
                 sensors[:2],
                 lambda: self.read()[:2],
-                _LEAST_INTERVAL_SECONDS,
+                _MIN_INTERVAL_SECONDS,
                 samples_per_age=_SAMPLES_PER_AGE,
             )
         return Meter(
@@ -176,7 +176,7 @@ class JobCpu:
             self._has_children |= process.pid not in self._seconds_of_ranks
             # pidfd_open is missing before Linux 5.3, and in a Python that was built there.
             with suppress(OSError, AttributeError):
-                if self._is_watching and len(self._watched) < _MOST_WATCHED_EXITS:
+                if self._is_watching and len(self._watched) < _MAX_WATCHED_EXITS:
                     self._watched.add(descriptor := os.pidfd_open(process.pid))
                     self._exits.register(descriptor, select.EPOLLIN)
 

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, read_number
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, read_number
 
 NAME = "limits"
 #: The powercap file that holds RAPL's long-term power limit.
@@ -16,7 +16,7 @@ _INTERVAL_SECONDS = 0.25
 _RELATIVE_TOLERANCE = 0.01
 
 
-def is_as_asked(read: float, asked: float) -> bool:
+def matches_requested_limit(read: float, asked: float) -> bool:
     """Return whether a frequency or power limit that was read back is within 1% of the request."""
     return abs(read / asked - 1) <= _RELATIVE_TOLERANCE
 
@@ -35,7 +35,7 @@ def package_zones() -> list[Path]:
     return [zone for zone in packages if (zone / CAP_FILE).exists()]
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter that reads back the requested limits: the lowest frequency, the highest cap.
 
     The limits are polled and not read just once, because Slurm sets a frequency only for the CPUs

@@ -4,12 +4,12 @@ import math
 
 import psutil
 
-from solvemeter.harness.meters.base import Meter, Search, Sensor
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor
 
 CPU_SENSOR = "cpu"
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for the node's CPU and memory utilisation in per cent.
 
     Each CPU reading is the mean since the previous reading, so the first is NaN.

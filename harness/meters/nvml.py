@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, Unreadable
 
 _UPDATE_SECONDS = 0.1
 _NOT_IN_JOB = "CUDA_VISIBLE_DEVICES does not give the job this whole GPU"
@@ -21,7 +21,7 @@ _READINGS: dict[str, Callable[[Any], float]] = {
 }
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for the job's NVIDIA GPUs, or raise `Unavailable`."""
     try:
         pynvml.nvmlInit()

@@ -8,8 +8,8 @@ from pathlib import Path
 from solvemeter.errors import Unavailable
 from solvemeter.harness.machine import read_text, sysfs
 from solvemeter.harness.meters.base import (
+    DiscoverySettings,
     Meter,
-    Search,
     Sensor,
     Unreadable,
     file_meter,
@@ -20,7 +20,7 @@ UPDATE_SECONDS = 0.001
 _COMPONENTS = {"package": "cpu", "dram": "memory", "psys": "platform"}
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for the RAPL zones in /sys/class/powercap, or raise `Unavailable`."""
     root = sysfs() / "class/powercap"
     # The mmio zones duplicate the package zones, so they are used only if those are absent.

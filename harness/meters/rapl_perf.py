@@ -7,13 +7,13 @@ import weakref
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf
 from solvemeter.harness.machine import read_text, sysfs
-from solvemeter.harness.meters.base import Meter, Search, Sensor, Unreadable, read_number
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, Unreadable, read_number
 from solvemeter.harness.meters.rapl import UPDATE_SECONDS
 
 _COMPONENTS = {"pkg": "cpu", "ram": "memory", "cores": "core", "gpu": "uncore", "psys": "platform"}
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for the RAPL energy events of perf, or raise `Unavailable`."""
     pmu = sysfs() / "bus/event_source/devices/power"
     events = {name: pmu / f"events/energy-{name}" for name in _COMPONENTS}

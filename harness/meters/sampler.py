@@ -23,12 +23,12 @@ from solvemeter.harness.meters import (
     rapl_perf,
     site,
 )
-from solvemeter.harness.meters.base import Meter, Search, Unreadable
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Unreadable
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
 from solvemeter.harness.records.configuration import NO_LIMITS
 
 #: A function that finds one kind of meter on this node, or raises `Unavailable`.
-Discovery = Callable[[Search], Meter]
+Discovery = Callable[[DiscoverySettings], Meter]
 
 ENERGY_METERS: dict[str, Discovery] = {
     "site": site.discover,
@@ -52,7 +52,7 @@ class Sampler:
     reading, up to a time-out.
     """
 
-    def __init__(self, search: Search, write: Callable[[str], object]) -> None:
+    def __init__(self, search: DiscoverySettings, write: Callable[[str], object]) -> None:
         self._write, self._lock, self._is_closed = write, Lock(), False
         self._emit(log_line("start", time.monotonic_ns(), os.cpu_count() or 1))
         meters = _select_meters(search).items()
@@ -93,7 +93,9 @@ class Sampler:
 class _Poller(Thread):
     """A thread that discovers one meter and logs its samples until it is told to stop."""
 
-    def __init__(self, name: str, discover: Discovery, search: Search, emit: Callable[[str], None]):
+    def __init__(
+        self, name: str, discover: Discovery, search: DiscoverySettings, emit: Callable[[str], None]
+    ):
         super().__init__(name=name, daemon=True)
         self._discover, self._search, self._emit = discover, search, emit
         self.has_first_sample, self.has_stopped, self.wake = Event(), Event(), Event()
@@ -142,7 +144,7 @@ class _Poller(Thread):
         self._emit(sample_line(self.name, (before_ns + time.monotonic_ns()) // 2, values))
 
 
-def _select_meters(search: Search) -> dict[str, Discovery]:
+def _select_meters(search: DiscoverySettings) -> dict[str, Discovery]:
     """Return the discovery function of each meter that is to be sampled, by name."""
     names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
     if search.options.meter_command:

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import Meter, Search, Sensor, run_command
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, run_command
 
 _UPDATE_SECONDS = 0.25
 _FORMAT_REMEDY = "print one reading a line, such as: node 412.5 W"
@@ -25,7 +25,7 @@ _READING = re.compile(
 _COMPONENT = re.compile(r"(node|cpu|memory)(\d*)|(gpu)(\d*)")
 
 
-def discover(search: Search) -> Meter:
+def discover(search: DiscoverySettings) -> Meter:
     """Return a meter for the readings that --meter-command prints, or raise `Unavailable`."""
     command = shlex.split(search.options.meter_command or "")
     if not command:

@@ -24,7 +24,7 @@ from solvemeter.harness.launch.launchers import Launch, Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, limits_applied
 from solvemeter.harness.nodes.sampling import NodeSampling
@@ -33,17 +33,17 @@ from solvemeter.harness.spool.directory import SAMPLES, Spool, file_name
 from solvemeter.harness.spool.events import Origin
 
 #: The prefixes of an agent's output lines: its messages, and the error that keeps it from starting.
-_PREFIX, REFUSAL = "@agent ", "@refusal "
+_PREFIX, ERROR_PREFIX = "@agent ", "@refusal "
 _HEARTBEAT_SECONDS = 0.05
 _START_SECONDS, _LAST_SAMPLE_SECONDS, _PROBE_SECONDS, _RESTORE_SECONDS = 120, 4, 10, 30
 _AFTER_SIGNAL_SECONDS = 0.3
-_MOST_FAILED_STARTS = 2
+_MAX_FAILED_STARTS = 2
 
 #: The command for each successive start of the agents, with the hosts that were lost before it.
 _Launches = Iterator[tuple[Launch, list[str]]]
 
 
-class Orders(Struct, frozen=True):
+class AgentSettings(Struct, frozen=True):
     """The settings with which each node of a run is sampled and its power limits are set.
 
     `token` identifies the run's output. `job_variable` names the environment variable that marks
@@ -58,7 +58,7 @@ class Orders(Struct, frozen=True):
 
 @contextmanager
 def sampling_this_node(
-    settings: Orders, write: Callable[[str], object], job_cpu: JobCpu | None = None
+    settings: AgentSettings, write: Callable[[str], object], job_cpu: JobCpu | None = None
 ) -> Iterator[None]:
     """Apply the power limits to this node and sample its meters during the block.
 
@@ -70,14 +70,16 @@ def sampling_this_node(
         time.sleep(_HEARTBEAT_SECONDS)
     with limits_applied(settings.limits), job_cpu.watching() if job_cpu else nullcontext():
         meter = job_cpu.meter() if job_cpu else None
-        sampling.start(Search.of_this_process(settings.options, settings.limits, meter), write)
+        sampling.start(
+            DiscoverySettings.of_this_process(settings.options, settings.limits, meter), write
+        )
         try:
             yield
         finally:
             sampling.stop()
 
 
-def run_agent(settings: Orders) -> None:
+def run_agent(settings: AgentSettings) -> None:
     """Print this node's samples and clock to stdout until terminated or the pipe is closed."""
 
     def emit(line: str | None) -> None:
@@ -159,7 +161,7 @@ class Agents:
                 record = json.loads(line or "null")
             except ValueError:
                 self._other_output += filter(None, [text.strip()])
-                self._error = self._error or text.partition(REFUSAL)[2].strip()
+                self._error = self._error or text.partition(ERROR_PREFIX)[2].strip()
                 continue
             # The message with the least delay gives the best estimate of the clock offset.
             if (lag_ns := received_ns - sent_ns) < self._lags_ns.get(node, lag_ns + 1):
@@ -191,13 +193,15 @@ def launches_on_hosts(launcher: Launcher, job: Placement) -> _Launches:
     hosts = job.hosts
     while True:
         yield launcher.plan(job), [host for host in hosts if host not in job.hosts]
-        if not (reachable := launcher.living(job.hosts, _PROBE_SECONDS)):
+        if not (reachable := launcher.reachable_hosts(job.hosts, _PROBE_SECONDS)):
             return
         job = Placement(len(reachable), "agents", reachable)
 
 
 @contextmanager
-def sampling_by_agents(spool: Spool, settings: Orders, launches: _Launches) -> Iterator[Agents]:
+def sampling_by_agents(
+    spool: Spool, settings: AgentSettings, launches: _Launches
+) -> Iterator[Agents]:
     """Run a sampling agent on each node during the block, and restart the agents if they exit."""
     # Remove the launcher's rank variables, so that an agent does not take itself for a rank.
     agent = ["env", *(f"-u{name}" for name in RANK_VARIABLES), *processes.SOLVEMETER, "agent"]
@@ -217,7 +221,7 @@ def sampling_by_agents(spool: Spool, settings: Orders, launches: _Launches) -> I
 
         def listen(lines: "SimpleQueue[str | None]") -> None:
             failed_starts = int(not agents.listen(lines))
-            while agents.is_wanted and failed_starts < _MOST_FAILED_STARTS:
+            while agents.is_wanted and failed_starts < _MAX_FAILED_STARTS:
                 launch = next(launches, None)
                 with starting:
                     if launch is None or not agents.is_wanted:

@@ -23,7 +23,7 @@ class Address(NamedTuple):
     token: bytes
 
 
-class Echo:
+class EchoServer:
     """A UDP server whose background thread replies to each datagram that holds its token."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Echo:
                     self._socket.sendto(b"!", sender)
 
 
-class Caller:
+class EchoClient:
     """A client that pings the echo server of the first live process in a list.
 
     A process counts as dead when its host refuses the datagram, and the next process is then
@@ -53,7 +53,7 @@ class Caller:
         self.dead_processes: set[int] = set()
         self._socket: socket.socket | None = None
         self._has_reply = False
-        self.unanswered_calls = 0
+        self.unanswered_pings = 0
 
     @property
     def process(self) -> int:
@@ -65,14 +65,14 @@ class Caller:
         """The host of the process that is currently being pinged."""
         return self._addresses[self.process].host
 
-    def await_first_answer(self) -> None:
+    def await_first_reply(self) -> None:
         """Ping repeatedly until the first reply arrives, for at most half a second."""
         deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
         while self._addresses and not self._has_reply and time.monotonic() < deadline:
-            self.call()
+            self.ping()
             time.sleep(_FIRST_ANSWER_SECONDS / 250)
 
-    def call(self) -> None:
+    def ping(self) -> None:
         """Collect any replies and send one ping, without blocking.
 
         Unanswered pings count only after a first reply, because a firewall may be dropping all of
@@ -85,9 +85,9 @@ class Caller:
         except ConnectionRefusedError:
             self.dead_processes.add(self.process)
             del self._addresses[self.process]
-            self._socket, self.unanswered_calls = None, 0
+            self._socket, self.unanswered_pings = None, 0
         except OSError:
-            self.unanswered_calls += self._has_reply
+            self.unanswered_pings += self._has_reply
 
     def _send_ping(self, address: Address) -> None:
         if self._socket is None:
@@ -97,6 +97,6 @@ class Caller:
             self._socket = connection
         with suppress(BlockingIOError):
             while self._socket.recv(1):
-                self._has_reply, self.unanswered_calls = True, 0
+                self._has_reply, self.unanswered_pings = True, 0
         self._socket.send(address.token)
-        self.unanswered_calls += self._has_reply
+        self.unanswered_pings += self._has_reply

@@ -28,14 +28,14 @@ from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.process_tree import ProcessTree
-from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, Signals, catching
+from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, Signals, catching_signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes import agents
 from solvemeter.harness.records.configuration import NO_LIMITS, CommandConfig, NodeChoice
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import JOB_VARIABLE, SAMPLES, Spool
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 
 _MPIEXEC = re.compile(r"(?:mpiexec|mpirun|prterun|orterun)(?:\.\w+)?")
 # Options of mpiexec that place ranks through a file that solvemeter does not parse.
@@ -76,13 +76,13 @@ class _Coverage:
 
 def measure_command(
     config: CommandConfig, output: Path, force: bool, nodes: NodeChoice, keep_stdout_clear: bool
-) -> tuple[int, Kept]:
+) -> tuple[int, SavedResult]:
     """Run a command while measuring its nodes' energy, and save the run file.
 
     Return the command's exit code as a shell would report it, and where the result was saved.
     `keep_stdout_clear` redirects the command's stdout to stderr.
     """
-    with catching() as signals, recording(output, force, config) as spool:
+    with catching_signals() as signals, recording(output, force, config) as spool:
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear)
 
 
@@ -110,7 +110,7 @@ class Measurement:
         signals: Signals,
         keep_stdout_clear: bool,
         environment: processes.Environment | None = None,
-    ) -> tuple[int, Kept]:
+    ) -> tuple[int, SavedResult]:
         """Sample the nodes, run the command and save the run file.
 
         Return the command's exit code and where the result was saved. `environment` holds changes
@@ -148,7 +148,7 @@ class Measurement:
         """
         spool, nodes, coverage = self._spool, self._nodes, self._coverage
         options = self._config.measurement_options()
-        settings = agents.Orders(
+        settings = agents.AgentSettings(
             spool.header.output.token, options, nodes.limits, self._job_cpu.variable
         )
         if nodes.launcher or not coverage.is_local:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording, recover, save_so_far, write_file
-from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching
+from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching_signals
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.nodes.agents import Orders, sampling_this_node
+from solvemeter.harness.nodes.agents import AgentSettings, sampling_this_node
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, Spool, read_spools
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 from solvemeter.locks import is_on_this_host, living_process
 
 _STOP_SECONDS = 60
@@ -27,7 +27,7 @@ def run_monitor(
     seconds: float,
     started: Callable[[], None],
     is_detached: bool,
-) -> Kept:
+) -> SavedResult:
     """Sample this node into the run file `path` until a signal arrives or `seconds` have passed.
 
     `started` is called once sampling has begun. The file is rewritten from time to time meanwhile.
@@ -39,9 +39,9 @@ def run_monitor(
         if not force and not spool.is_alive():
             remedy = "save them with --stop"
             raise InputError(f"{spool.folder} holds the samples of a killed monitor; {remedy}")
-    with catching(TERMINATING_SIGNALS) as signals, recording(path, force, options) as spool:
+    with catching_signals(TERMINATING_SIGNALS) as signals, recording(path, force, options) as spool:
         spool.start_ticking()
-        settings = Orders(spool.header.output.token, options)
+        settings = AgentSettings(spool.header.output.token, options)
         with sampling_this_node(settings, spool.journal(node_name(), SAMPLES).write):
             spool.record(events.Launched(began := spool.now_seconds()))
             started()
@@ -60,7 +60,7 @@ def run_monitor(
     return saved
 
 
-def stop_monitor(path: Path) -> Kept:
+def stop_monitor(path: Path) -> SavedResult:
     """Stop the monitor that writes `path`, or complete the file of a monitor that was killed."""
     spools = _monitor_spools(path)
     for owner in (spool.header.owner for spool in spools):

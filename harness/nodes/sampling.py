@@ -14,11 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from solvemeter.harness.machine import node_name
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.locks import bind_on_this_host
 
-_LEAST_GAP_SECONDS, _MAX_REQUESTS_IN_A_ROW = 0.02, 10
+_MIN_GAP_SECONDS, _MAX_REQUESTS_IN_A_ROW = 0.02, 10
 
 
 class NodeSampling:
@@ -44,7 +44,7 @@ class NodeSampling:
         self._listener = bind_on_this_host(self._name)
         return self._listener is not None
 
-    def start(self, search: Search, write: Callable[[str], object]) -> None:
+    def start(self, search: DiscoverySettings, write: Callable[[str], object]) -> None:
         """Start polling the meters and serving requests for extra readings, after `take_node`."""
         self._sampler = Sampler(search, write)
         arguments = self._listener, self._sampler
@@ -54,11 +54,11 @@ class NodeSampling:
         """Ask the node's sampler for an extra reading. Return False if rate-limited."""
         # Each sample slows the program, which may have thousands of phases, so limit the rate.
         now = time.monotonic()
-        earliest = now - _MAX_REQUESTS_IN_A_ROW * _LEAST_GAP_SECONDS
+        earliest = now - _MAX_REQUESTS_IN_A_ROW * _MIN_GAP_SECONDS
         self._budget_spent_until = max(self._budget_spent_until, earliest)
         if self._budget_spent_until > now:
             return False
-        self._budget_spent_until += _LEAST_GAP_SECONDS
+        self._budget_spent_until += _MIN_GAP_SECONDS
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
             sender.sendto(b"!", socket.MSG_DONTWAIT, f"\0{self._name}")
         return True

@@ -22,8 +22,8 @@ from solvemeter import locks
 from solvemeter.errors import InputError
 from solvemeter.harness.interception.library import run_hidden
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.signals import catching
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.launch.signals import catching_signals
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.records.configuration import MeasurementOptions
@@ -41,7 +41,7 @@ _ANSWER_SECONDS = 30
 _STOP = b"!"
 
 
-class SessionOrders(Struct, frozen=True):
+class SessionAgentSettings(Struct, frozen=True):
     """The settings that a rank passes to the agent that samples its node for a `Session`.
 
     `ranks` holds the process ids of the node's ranks, the first of which starts the agent. The
@@ -64,7 +64,7 @@ class SessionAgent:
         self._connection: socket.socket | None = None
         self._journal = Journal(Path(os.devnull))
 
-    def start(self, settings: SessionOrders, journal: Journal) -> bool:
+    def start(self, settings: SessionAgentSettings, journal: Journal) -> bool:
         """Start the sampling agent and wait for its first samples. Return whether it started."""
         text = json.dumps(msgspec.to_builtins(settings))
         command = [*processes.PYTHON, "-c", _MAIN, text, *map(str, sys.path)]
@@ -112,19 +112,19 @@ def _start_detached(command: list[str], connection: socket.socket) -> None:
     detached = ["sh", "-c", 'exec 3<&0; "$@" <&3 &', "agent", *command]
     streams: dict[str, Any] = {"stdin": connection, "stdout": DEVNULL, "stderr": DEVNULL}
     with connection, suppress(InputError):
-        processes.run(detached, is_tied=False, start_new_session=True, **streams)
+        processes.run(detached, dies_with_parent=False, start_new_session=True, **streams)
 
 
 def main(settings: str) -> None:
     """Run a session's sampling agent, given its settings as JSON and the rank's socket as stdin."""
     # A batch system signals all processes, and the rank may still want samples after that.
-    with catching():
+    with catching_signals():
         _run_session_agent(
-            msgspec.convert(json.loads(settings), SessionOrders), socket.socket(fileno=0)
+            msgspec.convert(json.loads(settings), SessionAgentSettings), socket.socket(fileno=0)
         )
 
 
-def _run_session_agent(settings: SessionOrders, connection: socket.socket) -> None:
+def _run_session_agent(settings: SessionAgentSettings, connection: socket.socket) -> None:
     """Sample this node until the rank at the other end of `connection` requests a stop or dies."""
     mark_descendants(os.getpid())  # Keep meter commands out of the session's CPU time.
     sampling, job_cpu = NodeSampling(settings.output.token), JobCpu(ranks=settings.ranks)
@@ -138,7 +138,8 @@ def _run_session_agent(settings: SessionOrders, connection: socket.socket) -> No
         return
     with job_cpu.watching():
         sampling.start(
-            Search(settings.options, settings.gpus, job_cpu=job_cpu.meter()), journal.write
+            DiscoverySettings(settings.options, settings.gpus, job_cpu=job_cpu.meter()),
+            journal.write,
         )
         answer([])
         rank_is_waiting = _await_stop(settings, connection)
@@ -147,7 +148,7 @@ def _run_session_agent(settings: SessionOrders, connection: socket.socket) -> No
         answer(journal.take_missing(journal.has_lines_elsewhere()))
 
 
-def _await_stop(settings: SessionOrders, connection: socket.socket) -> bool:
+def _await_stop(settings: SessionAgentSettings, connection: socket.socket) -> bool:
     """Touch the heartbeat file until the rank requests a stop. Return False if it dies instead."""
     connection.settimeout(locks.TOUCH_SECONDS)
     # A child that the rank has forked may keep the socket open after the rank's death.

@@ -12,9 +12,9 @@ from typing import BinaryIO
 from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
-from solvemeter.harness.assembly.bursts import MOST_NAMES
+from solvemeter.harness.assembly.bursts import MAX_NAMES
 from solvemeter.harness.assembly.history import MAIN
-from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.counters.base import ActiveCounters
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
 from solvemeter.harness.interception.library import EVENTS_VARIABLE, interposer
@@ -49,7 +49,7 @@ class Bursts:
             self.counters = self._counters_of_trace(options)
         else:
             self.counters = plan_counters(options.events, options.counter_source)
-        self._counting = Counting()
+        self._counting = ActiveCounters()
         self._counted: set[str | None] = set()
         self._part_codes = {NO_PART: 0}
         self._thread: int | None = None  # The thread that started the recording, until it stops.
@@ -76,7 +76,7 @@ class Bursts:
         columns = self._trace_events
         if not self._trace_file:
             self._counting.close()
-            self._counting = self.counters.start(repetition) if self._thread else Counting()
+            self._counting = self.counters.start(repetition) if self._thread else ActiveCounters()
             reader, handle = self._counting.reader, self._counting.handle
             columns = list(self._counting.events)
             self._library.solvemeter_count(reader, handle, len(columns))
@@ -89,8 +89,8 @@ class Bursts:
     def enter_part(self, part: str, step: int | None) -> None:
         """End the current burst, and label the bursts that follow with this part and step."""
         if part not in self._part_codes:
-            if len(self._part_codes) == MOST_NAMES:
-                raise HarnessError(f"a run can have at most {MOST_NAMES} part names; reuse them")
+            if len(self._part_codes) == MAX_NAMES:
+                raise HarnessError(f"a run can have at most {MAX_NAMES} part names; reuse them")
             self._part_codes[part] = len(self._part_codes)
             self._spool.record(events.PartNamed(self._process, part))
         if threading.get_ident() == self._thread:

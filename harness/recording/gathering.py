@@ -23,7 +23,9 @@ from solvemeter.harness.spool.overflow import is_overflow_file, remove_overflow_
 _BLOCK_BYTES = 2**22
 
 
-def hand_in(recorder: Recorder, comm: MPI.Intracomm, assembles: bool) -> dict[str, list[str]]:
+def gather_missing_records(
+    recorder: Recorder, comm: MPI.Intracomm, assembles: bool
+) -> dict[str, list[str]]:
     """Gather on rank 0 the events, samples and bursts that are missing from the spool.
 
     Collective. Rank 0 stores the bursts, and returns the missing lines by their journal's file

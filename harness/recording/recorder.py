@@ -13,13 +13,13 @@ from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
-from solvemeter.harness.assembly.bursts import MOST_NAMES
+from solvemeter.harness.assembly.bursts import MAX_NAMES
 from solvemeter.harness.interception.library import await_termination, interposer
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
 from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
-from solvemeter.harness.nodes.session_agent import SessionAgent, SessionOrders
+from solvemeter.harness.nodes.session_agent import SessionAgent, SessionAgentSettings
 from solvemeter.harness.recording.bursts import Bursts
 from solvemeter.harness.records.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.records.result import Blas
@@ -63,7 +63,7 @@ class Recorder:
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
         self._byte_nanoseconds, self._is_session = 0, isinstance(options, ProgramConfig)
         #: The lock that a thread holds while it finishes the record, so that no other thread does.
-        self.ending = threading.RLock()
+        self.ending_lock = threading.RLock()
         self.bursts = Bursts(spool, self.name, options, whole_process=blas.blas_threads != 1)
         self._sampling, self._agent = NodeSampling(spool.header.output.token), SessionAgent()
         self._watching = ExitStack()
@@ -106,7 +106,7 @@ class Recorder:
             self._sample_node(None if None in visible else ",".join(visible), list(pids))
         comm.Barrier()
 
-    def take_seat(self, rank: int, ranks: int, role: str = "compute") -> None:
+    def record_rank(self, rank: int, ranks: int, role: str = "compute") -> None:
         """Record this process's rank, the number of ranks and its role, if they have changed."""
         if (rank, ranks, role) != self._assignment:
             self._assignment = rank, ranks, role
@@ -130,8 +130,8 @@ class Recorder:
         """Record that this rank enters a phase. The first call starts the recording of bursts."""
         if phase == self.phase or self._has_stopped or self.is_forked_child:
             return
-        if phase not in self._phases and len(self._phases) == MOST_NAMES:
-            raise HarnessError(f"a run can have at most {MOST_NAMES} phase names; reuse them")
+        if phase not in self._phases and len(self._phases) == MAX_NAMES:
+            raise HarnessError(f"a run can have at most {MAX_NAMES} phase names; reuse them")
         if not self._phases:
             self.bursts.start()
         self._phases.add(phase)
@@ -199,7 +199,7 @@ class Recorder:
         self._stop_sampling()
         if self.bursts.file:
             self.bursts.file.close()
-        with self.ending:
+        with self.ending_lock:
             self._is_closed = True
             self.spool.close()
             interposer().solvemeter_stop_watching()
@@ -218,19 +218,19 @@ class Recorder:
             files = str(journal.path), str(spool.header_path) if self.is_first else None
             job = spool.header.output, options, gpus, ranks
             self._sampling.stop()
-            if self._agent.start(SessionOrders(*job, *files), journal):
+            if self._agent.start(SessionAgentSettings(*job, *files), journal):
                 return
             if not self._sampling.take_node():
                 return
             job_cpu = JobCpu(ranks=ranks)
             self._watching.enter_context(job_cpu.watching())
             meter = job_cpu.meter()
-        self._sampling.start(Search(options, gpus, job_cpu=meter), journal.write)
+        self._sampling.start(DiscoverySettings(options, gpus, job_cpu=meter), journal.write)
 
     def _stop_sampling(self) -> None:
         self._sampling.stop()
         self._watching.close()
-        with self.ending:
+        with self.ending_lock:
             self._agent.stop()
 
     def _sample_now(self) -> bool:
@@ -246,9 +246,9 @@ class Recorder:
     def _tick(self) -> None:
         """Check for SIGTERM, and record the CPU time and any new threads' logs, periodically."""
         # The lock prevents the signal handler from being reinstalled while `close` removes it.
-        if self.ending.acquire(blocking=False):
+        if self.ending_lock.acquire(blocking=False):
             self.watch_signal()
-            self.ending.release()
+            self.ending_lock.release()
         now_ns = time.monotonic_ns()
         is_due = now_ns - self._usage_at_ns > _USAGE_FRACTION * (now_ns - self._began_ns)
         if is_due and not self._has_stopped:
@@ -267,7 +267,7 @@ class Recorder:
         interposer().solvemeter_cancel_deadline()
         # The program's main thread keeps running meanwhile, and must not monopolise the GIL.
         sys.setswitchinterval(_QUICK_SWITCH_SECONDS)
-        with self.ending:
+        with self.ending_lock:
             try:
                 self.record_before_abort()
                 self._on_termination()

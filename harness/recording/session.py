@@ -16,7 +16,7 @@ from msgspec.structs import asdict
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.saving import recording, save, save_cut_short
-from solvemeter.harness.recording.gathering import hand_in
+from solvemeter.harness.recording.gathering import gather_missing_records
 from solvemeter.harness.recording.recorder import Recorder
 from solvemeter.harness.records.configuration import MeasurementOptions, ProgramConfig
 from solvemeter.harness.records.result import INTERRUPTED
@@ -24,7 +24,7 @@ from solvemeter.harness.records.settings import settings_from
 from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.spool.events import Ended, Noted
 from solvemeter.harness.storage.input_files import without_output
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 from solvemeter.solvers.observer import Observer
 
 _OUTSIDE_PHASES = "other"
@@ -173,7 +173,7 @@ class Session(Observer):
             Session._open_session = self
             stack.callback(setattr, Session, "_open_session", None)
             self._recorder.attach(comm)
-            self._recorder.take_seat(comm.rank, comm.size)
+            self._recorder.record_rank(comm.rank, comm.size)
             self._recorder.measure_idle(comm)
             self._record_notes()
             self.enter_phase(_OUTSIDE_PHASES)
@@ -326,20 +326,20 @@ class Session(Observer):
             traceback.print_exception(error)
             sys.stderr.flush()
             try:
-                with self._recorder.ending:
+                with self._recorder.ending_lock:
                     self._recorder.record_before_abort()
                     self._save_cut_short(self._ending(error))
             finally:
                 self._own_comm.Abort(1)
 
-    def _save(self, error: BaseException | None) -> Kept:
+    def _save(self, error: BaseException | None) -> SavedResult:
         """Stop recording, write the file on rank 0, and return where it is. Collective."""
         comm, spool, recorder = self._own_comm, self._spool, self._recorder
         ending, saved = self._ending(error), None
         recorder.stop(comm)
-        spool.take_lines(hand_in(recorder, comm, assembles=True))
+        spool.take_lines(gather_missing_records(recorder, comm, assembles=True))
         if comm.rank == 0:
-            with recorder.ending:
+            with recorder.ending_lock:
                 spool.record(ending)
                 saved = save(spool)
             if saved.records:

@@ -23,7 +23,7 @@ METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi")
 #: applies to a campaign whose journal names no moment.
 SPREAD, HALFWAY = "spread", "0.5"
 #: The prefixes of the dimensions and columns for the user's parameters and environment variables.
-PARAMETER, VARIABLE = "parameter_", "env_"
+PARAMETER_PREFIX, ENVIRONMENT_PREFIX = "parameter_", "env_"
 #: The options of hardware counters, which apply only to a process that records bursts.
 COUNTER_OPTIONS = ("events", "counter_source")
 #: The options that say how a node is metered. All commands within one job share their values.
@@ -459,7 +459,7 @@ class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
     command: Names
 
 
-class TracedConfig(CommandConfig, frozen=True, kw_only=True):
+class TracedCommandConfig(CommandConfig, frozen=True, kw_only=True):
     """The configuration of a user's command that ran under `solvemeter trace`."""
 
 
@@ -471,7 +471,7 @@ class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
     command_without_output: Names | None = None
 
 
-class TraceConfig(Struct, frozen=True):
+class ImportedTraceConfig(Struct, frozen=True):
     """The configuration of a run that was imported from a Paraver trace.
 
     `trace` is the name of the trace file, and `application` is the name of the traced program.
@@ -481,7 +481,7 @@ class TraceConfig(Struct, frozen=True):
     application: str
 
 
-class CountersConfig(Struct, frozen=True):
+class ImportedCountersConfig(Struct, frozen=True):
     """The configuration of a run that was imported from tables of hardware counters.
 
     `tables` has the files' names. Each row names its application, and `applications` counts them.

@@ -154,7 +154,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     ranks_with_lost_measurements: tuple[int, ...] | None = None
 
 
-class InputAccount(Struct, frozen=True):
+class ImportCounts(Struct, frozen=True):
     """The numbers of input records that `import` read, kept, merged and dropped.
 
     `merged` and `dropped` map each reason to a count.
@@ -166,7 +166,7 @@ class InputAccount(Struct, frozen=True):
     dropped: dict[str, int]
 
 
-class About(Struct, frozen=True):
+class DatasetInfo(Struct, frozen=True):
     """A dataset's description: its source, its job counts and its notes.
 
     `time_zone` is the zone of the site where the jobs ran.

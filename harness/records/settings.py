@@ -13,7 +13,7 @@ from solvemeter.errors import HarnessError
 
 Settings = TypeVar("Settings", bound=Struct)
 # A name this similar to a mistyped one is suggested. Two swapped letters in four still qualify.
-_LEAST_LIKENESS = 0.75
+_MIN_LIKENESS = 0.75
 
 
 def between(low: float, high: float) -> Meta:
@@ -139,7 +139,7 @@ def suggestion(word: str, valid: Collection[str]) -> str:
     ('did you mean size?', 'choose from size, solver')
     """
     by_lower_case = {each.lower(): each for each in valid}
-    for nearest in difflib.get_close_matches(word.lower(), by_lower_case, 1, _LEAST_LIKENESS):
+    for nearest in difflib.get_close_matches(word.lower(), by_lower_case, 1, _MIN_LIKENESS):
         return f"did you mean {by_lower_case[nearest]}?"
     return f"choose from {', '.join(valid)}"
 

@@ -44,7 +44,7 @@ _BATCHING_SECONDS = 0.05
 #: After this time, every living process has written the lines that it had queued.
 SETTLING_SECONDS = 0.07
 # The owner writes the samples of every node's agent, but may have only about 1,000 files open.
-_MOST_OPEN_JOURNALS = 200
+_MAX_OPEN_JOURNALS = 200
 
 
 class Header(Struct, frozen=True):
@@ -252,7 +252,7 @@ class Spool:
 
     def flush(self) -> None:
         for number, journal in enumerate(list(self.journals.values())):
-            journal.flush() if number < _MOST_OPEN_JOURNALS else journal.close()
+            journal.flush() if number < _MAX_OPEN_JOURNALS else journal.close()
 
     def is_alive(self) -> bool:
         """Return whether the spool's run is still running. This may block for a few seconds."""

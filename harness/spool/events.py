@@ -17,7 +17,7 @@ from msgspec import Struct
 from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.records.configuration import PowerLimits
 from solvemeter.harness.records.result import Blas, EventRow, Provenance, SolveResult
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 
 # Unlike msgspec's encoder, this one keeps NaN, and file names that are not UTF-8.
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
@@ -208,7 +208,7 @@ class SavedElsewhere(Event):
     Such a monitor has no other way to report where the file is.
     """
 
-    kept: Kept
+    kept: SavedResult
 
 
 class ProcessEvent(Event):

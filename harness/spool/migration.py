@@ -11,7 +11,7 @@ from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool.directory import FORMAT_VERSION, SAMPLES, Header, Spool
 from solvemeter.harness.spool.events import SavedElsewhere
 from solvemeter.harness.spool.journal import Journal
-from solvemeter.harness.storage.output import Kept, Output, naming_failure
+from solvemeter.harness.storage.output import Output, SavedResult, naming_failure
 from solvemeter.locks import is_locked
 
 
@@ -42,7 +42,7 @@ def migrate_monitor_journal(output: Path) -> None:
         spool.create()
     spool.describe(options)
     if "kept" in header:
-        spool.record(SavedElsewhere(msgspec.convert(header["kept"], Kept)))
+        spool.record(SavedElsewhere(msgspec.convert(header["kept"], SavedResult)))
     spool.journal(header["node"], SAMPLES).waiting += [start, *lines]
     spool.close()
     if any(journal.waiting for journal in spool.journals.values()):

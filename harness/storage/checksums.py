@@ -86,7 +86,7 @@ class Sink(io.RawIOBase):
         except OSError as error:
             self.failure = self.failure or error
 
-    def require_sound(self) -> None:
+    def raise_if_failed(self) -> None:
         """Raise the first I/O error, if any. Call this during a long write to stop early."""
         if self.failure:
             raise self.failure
@@ -101,7 +101,7 @@ class Sink(io.RawIOBase):
             self.write(_checksum_trailer(self._descriptor))
             with self._noting_failure():
                 os.fsync(self._descriptor)  # A network file system may report a failure only now.
-        self.require_sound()
+        self.raise_if_failed()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._place = offset + (0, self._place, self._size)[whence]

@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from solvemeter.errors import INPUT_ERRORS, HarnessError
-from solvemeter.harness.records.result import About, InputAccount
+from solvemeter.harness.records.result import DatasetInfo, ImportCounts
 from solvemeter.harness.storage import checksums
 from solvemeter.harness.storage.checksums import Sink
 from solvemeter.harness.storage.output import spools_of
@@ -28,12 +28,12 @@ from solvemeter.locks import is_locked
 RUN_FORMAT, DATASET_FORMAT = "solvemeter-run", "solvemeter-dataset"
 FORMAT_VERSIONS = {RUN_FORMAT: 1, DATASET_FORMAT: 1}
 #: The approximate size of the smallest file of each kind.
-LEAST_DATASET_BYTES, LEAST_MEASUREMENT_BYTES, LEAST_SOLVE_BYTES = 24_000, 96_000, 192_000
+MIN_DATASET_BYTES, MIN_MEASUREMENT_BYTES, MIN_SOLVE_BYTES = 24_000, 96_000, 192_000
 
 Table = dict[str, NDArray[Any]]
 
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
-_LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 16, 16384
+_MIN_CHUNK_ROWS, _MAX_CHUNK_ROWS = 16, 16384
 _BLOCK_ROWS = 2**18
 # The size of each column's chunk cache. Rows are only appended, so one chunk would be enough.
 _CACHE_BYTES = 2**19
@@ -170,24 +170,24 @@ def is_dataset(path: Path) -> bool:
         return bool(file.attrs["format"] == DATASET_FORMAT)
 
 
-def read_about(path: Path) -> tuple[About, list[str]]:
+def read_about(path: Path) -> tuple[DatasetInfo, list[str]]:
     """Return a dataset file's description (its group `about`) and the names of its tables."""
     with open_file(path, DATASET_FORMAT) as file:
         tables = [name for name in file if name != "about"]
-        return msgspec.convert(read_attributes(file["about"]), About), tables
+        return msgspec.convert(read_attributes(file["about"]), DatasetInfo), tables
 
 
-def write_account(file: h5py.File, account: InputAccount) -> None:
+def write_account(file: h5py.File, account: ImportCounts) -> None:
     """Store in a file how many input records an import read, kept, merged and dropped."""
     write_attributes(file, "about", {"input": asdict(account)})
 
 
-def read_account(path: Path) -> InputAccount | None:
+def read_account(path: Path) -> ImportCounts | None:
     """Return the counts of input records of an imported file, or None for any other file."""
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         if "about/input" not in file:
             return None
-        return msgspec.convert(read_attributes(file["about/input"]), InputAccount)
+        return msgspec.convert(read_attributes(file["about/input"]), ImportCounts)
 
 
 class TableWriter:
@@ -223,7 +223,7 @@ class TableWriter:
             shape=(self.rows,),
             maxshape=(None,),
             dtype=values.dtype,
-            chunks=(min(max(len(values), _LEAST_CHUNK_ROWS), _MOST_CHUNK_ROWS),),
+            chunks=(min(max(len(values), _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS),),
             fillvalue=np.nan if values.dtype.kind == "f" else None,
             fletcher32=values.dtype.kind != "O",
         )

@@ -40,7 +40,7 @@ class RunNotWritten(OSError):
     records: dict[str, Any]
 
 
-class Kept(Struct, frozen=True):
+class SavedResult(Struct, frozen=True):
     """The outcome of saving a result: where its file is, and what went wrong.
 
     `path` is None if no file was written. `problems` are messages that say why the file is not
@@ -108,7 +108,7 @@ class Output(Struct, frozen=True):
             raise
         self._publish().require_in_place()
 
-    def keep(self, write: Callable[[Path], object]) -> Kept:
+    def save(self, write: Callable[[Path], object]) -> SavedResult:
         """Save a result by calling `write` with a temporary path, and return where it ended up.
 
         If the target's directory cannot be written, each fallback directory is tried in turn. An
@@ -121,14 +121,14 @@ class Output(Struct, frozen=True):
             with suppress(OSError):
                 if not _try_writing(temporary := place.with_name(self.temporary.name), write):
                     temporary.replace(place)
-                    return Kept(str(place), (f"{problem}; it was saved as {place}",))
+                    return SavedResult(str(place), (f"{problem}; it was saved as {place}",))
         if self.fallback_folders:
             problem += f"; nor could it be saved in {' or '.join(self.fallback_folders)}"
-        return Kept(
+        return SavedResult(
             None, (problem,), failure.records if isinstance(failure, RunNotWritten) else None
         )
 
-    def _publish(self) -> Kept:
+    def _publish(self) -> SavedResult:
         """Rename the temporary file to the target, or to a unique name if the target is taken."""
         target, shown, problems = Path(self.target), self.name, list[str]()
         if os.path.lexists(target) and not self.force:
@@ -139,9 +139,11 @@ class Output(Struct, frozen=True):
         except OSError as error:
             problem = _describe_failure(self.name, error)
             if not self.temporary.exists():
-                return Kept(None, (problem,))
-            return Kept(str(self.temporary), (f"{problem}; it was saved as {self.temporary}",))
-        return Kept(shown, tuple(problems))
+                return SavedResult(None, (problem,))
+            return SavedResult(
+                str(self.temporary), (f"{problem}; it was saved as {self.temporary}",)
+            )
+        return SavedResult(shown, tuple(problems))
 
     def release(self) -> None:
         """Delete the lock file that reserves the output's name.
@@ -157,13 +159,13 @@ class Output(Struct, frozen=True):
 
 
 @contextmanager
-def claiming(
-    path: Path, force: bool, least_bytes: int = 1, force_option: str = "--force"
+def reserving(
+    path: Path, force: bool, min_bytes: int = 1, force_option: str = "--force"
 ) -> Iterator[Output]:
     """Reserve an output's name within the block, so that no other run can write that file.
 
     Raise `HarnessError` before any work is done if the file exists without `force`, if another run
-    has reserved it, or if `least_bytes` cannot be written there. `force_option` is how the message
+    has reserved it, or if `min_bytes` cannot be written there. `force_option` is how the message
     tells the user to allow replacing.
     """
     with ExitStack() as stack:
@@ -173,7 +175,7 @@ def claiming(
             stack.enter_context(holding_lock(lock_of(path), busy))
             require_free(path, force, force_option)
             output = Output.of(path, force)
-            _require_space(output.temporary, least_bytes)
+            _require_space(output.temporary, min_bytes)
         except OSError as error:
             raise HarnessError(_describe_failure(path, error)) from None
         yield output
@@ -186,7 +188,7 @@ def creating(paths: Sequence[Path], force: bool) -> Iterator[list[Path]]:
     The files get their names when the block succeeds. If it raises, none of them appears.
     """
     with ExitStack() as stack:
-        outputs = [stack.enter_context(claiming(path, force)) for path in paths]
+        outputs = [stack.enter_context(reserving(path, force)) for path in paths]
         # The first output is entered last, so that an error message names it.
         yield [stack.enter_context(output.writing()) for output in reversed(outputs)][::-1]
 
@@ -289,14 +291,14 @@ def make_folder(path: Path) -> None:
         raise HarnessError(f"cannot create the directory {path}: {error.strerror}") from None
 
 
-def _require_space(probe: Path, least_bytes: int) -> None:
+def _require_space(probe: Path, min_bytes: int) -> None:
     """Raise `OSError` unless a file of that many bytes can be written at `probe`.
 
     The file is really written, since a quota does not show in the free space. Its content is
     random, since zeros might take no space.
     """
     try:
-        probe.write_bytes(os.urandom(least_bytes))
+        probe.write_bytes(os.urandom(min_bytes))
     finally:
         _remove(probe)
 

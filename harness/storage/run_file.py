@@ -14,9 +14,11 @@ from solvemeter.harness.records import configuration as configs
 from solvemeter.harness.records import result as results
 from solvemeter.harness.records.result import EventRow, Row
 from solvemeter.harness.storage import hdf5
-from solvemeter.harness.storage.output import Kept, RunNotWritten
+from solvemeter.harness.storage.output import RunNotWritten, SavedResult
 
-Configuration = configs.MeasurementOptions | configs.TraceConfig | configs.CountersConfig
+Configuration = (
+    configs.MeasurementOptions | configs.ImportedTraceConfig | configs.ImportedCountersConfig
+)
 AnyRow = TypeVar("AnyRow", bound=Row)
 
 #: The classes of the configuration and of the result, for each kind of run.
@@ -24,10 +26,10 @@ KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
     "solve": (configs.RunConfig, results.SolveResult),
     "program": (configs.ProgramConfig, results.ParallelResult),
     "command": (configs.CommandConfig, results.CommandResult),
-    "traced": (configs.TracedConfig, results.TracedResult),
+    "traced": (configs.TracedCommandConfig, results.TracedResult),
     "monitor": (configs.MeasurementOptions, results.Result),
-    "trace": (configs.TraceConfig, results.ParallelResult),
-    "counters": (configs.CountersConfig, results.ParallelResult),
+    "trace": (configs.ImportedTraceConfig, results.ParallelResult),
+    "counters": (configs.ImportedCountersConfig, results.ParallelResult),
 }
 TABLES = (
     *("phases", "ranks", "rank_phases", "bursts", "events", "energy", "sensors", "samples"),
@@ -54,7 +56,7 @@ class RunWriter:
         if rows:
             self.tables[rows[0].table].append_rows(list(map(asdict, rows)))
 
-    def add_account(self, account: results.InputAccount) -> None:
+    def add_account(self, account: results.ImportCounts) -> None:
         """Store how many input records an import read, kept, merged and dropped."""
         hdf5.write_account(self._file, account)
 
@@ -151,7 +153,7 @@ def _correct_rates(result: dict[str, Any], repetitions: hdf5.Table) -> None:
             values |= {name: values[name] * factor for name in known}
 
 
-def read_kept(saved: Kept, tables: Collection[str] = ()) -> RunFile:
+def read_saved_run(saved: SavedResult, tables: Collection[str] = ()) -> RunFile:
     """Read the run that was just saved, from wherever its file ended up.
 
     If no file could be written, return the run's configuration, provenance and result with empty

@@ -13,9 +13,9 @@ from solvemeter.solvers.distribution.layout import Axis
 
 #: The type of x in each precision.
 PRECISIONS = {"single": np.float32, "double": np.float64, "mixed": np.float64}
-MOST_TOLERANCE = 64
+MAX_TOLERANCE = 64
 _LIMITS = {
-    "tolerance": (0, MOST_TOLERANCE),
+    "tolerance": (0, MAX_TOLERANCE),
     "number of right-hand sides": (1, 100_000),
     "seed": (0, 2**63 - 1),
 }

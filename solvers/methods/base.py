@@ -9,7 +9,7 @@ from solvemeter.solvers.distribution import plan as plans
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.protection import Protection
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
@@ -38,7 +38,9 @@ class Method(ABC):
     is_external = False
 
     @abstractmethod
-    def solve(self, system: System, group: Team, observer: Observer, verified: bool) -> Solution:
+    def solve(
+        self, system: System, group: ProcessGroup, observer: Observer, verified: bool
+    ) -> Solution:
         """Solve the system on an assembled process group, ending in the phase "verify". Collective.
 
         A `verified` solve checks x with its factors, and refines x if its accuracy is in doubt. If
@@ -119,13 +121,13 @@ class Method(ABC):
                 f"the grid {rows}x{columns} needs {plan.ranks} ranks ({plan.compute_ranks} compute"
                 f"{spares}), but the job has {ranks}; change the grid or the number of ranks"
             )
-        if self.protection and tolerance and ranks > self.protection.most_ranks:
-            raise InputError(f"{self.title} protects at most {self.protection.most_ranks:,} ranks")
+        if self.protection and tolerance and ranks > self.protection.max_ranks:
+            raise InputError(f"{self.title} protects at most {self.protection.max_ranks:,} ranks")
         return plan
 
     def solve_unprotected(self, system: System, comm: Comm, precision: str) -> Reals:
         """Solve on all of `comm` and return x, with no protection, observer or verification."""
-        group = Team(comm, self.plan(system, comm.size, precision))
+        group = ProcessGroup(comm, self.plan(system, comm.size, precision))
         group.assemble()
         return self.solve(system, group, Observer(), verified=False).x
 

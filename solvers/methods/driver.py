@@ -19,7 +19,7 @@ from solvemeter.solvers.methods.final_solve import FinalSolver, SinglePrecisionF
 from solvemeter.solvers.methods.refinement import DoublePrecisionCopy
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.resilience.disk import has_fallback
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
@@ -32,7 +32,9 @@ _Outcome = Solution | InputError | UnrecoverableError
 class PanelMethod(Elimination):
     """The base class of LU and IMe, whose solves a `Driver` runs."""
 
-    def solve(self, system: System, group: Team, observer: Observer, verified: bool) -> Solution:
+    def solve(
+        self, system: System, group: ProcessGroup, observer: Observer, verified: bool
+    ) -> Solution:
         return Driver(self, system, group, observer).solve(verified=verified)
 
 
@@ -58,7 +60,7 @@ class Driver:
         self,
         method: Elimination,
         system: System,
-        group: Team,
+        group: ProcessGroup,
         observer: Observer,
         own_array: Reals | None = None,
     ) -> None:

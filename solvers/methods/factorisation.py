@@ -16,7 +16,7 @@ from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience import schedule
 from solvemeter.solvers.resilience.disk import DiskCheckpoints
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.protection import Protection
 
 
@@ -66,7 +66,7 @@ class Factorisation:
         self,
         method: Elimination,
         matrix: LocalMatrix,
-        group: Team,
+        group: ProcessGroup,
         observer: Observer,
         is_fallback: bool,
     ) -> None:

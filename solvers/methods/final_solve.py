@@ -9,12 +9,12 @@ from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.elimination.equilibration import equation_norms, largest_entry
 from solvemeter.solvers.methods.factorisation import Factorisation
 from solvemeter.solvers.methods.refinement import (
-    MOST_REFINED_CONDITION,
+    MAX_REFINED_CONDITION,
     DoublePrecisionCopy,
     Refinement,
 )
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, pivot_ratio
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.verification.checking import (
@@ -47,7 +47,7 @@ class FinalSolver:
     single-precision factors. Every method is collective.
     """
 
-    group: Team
+    group: ProcessGroup
     observer: Observer
     was_recovered: bool = False
     must_fall_back: bool = False
@@ -97,7 +97,7 @@ class FinalSolver:
         if not double_copy:
             return check_and_refine(system, solution, plain, comm, self.observer)
         # Single-precision factors mostly suffice for the check, at a fifth of the cost.
-        attempts = (plain, max_trusted_condition(np.float32)), (inverse, MOST_REFINED_CONDITION)
+        attempts = (plain, max_trusted_condition(np.float32)), (inverse, MAX_REFINED_CONDITION)
         for attempt, max_condition in attempts:
             solution = check_and_refine(system, solution, attempt, comm, self.observer)
             assert solution.verification

@@ -22,11 +22,11 @@ from solvemeter.solvers.resilience.protection import Protection
 from solvemeter.solvers.verification.residuals import DOUBLE_ROUNDOFF
 
 #: Above this condition number, refinement cannot tell a matrix from a singular one.
-MOST_REFINED_CONDITION = 1e12
-_LEAST_GAIN = 10  # Refinement has stalled if a step reduces the error by a smaller factor.
-_MOST_STEPS = 60
+MAX_REFINED_CONDITION = 1e12
+_MIN_GAIN = 10  # Refinement has stalled if a step reduces the error by a smaller factor.
+_MAX_STEPS = 60
 _GMRES_RESTART = 20
-_GMRES_MOST_RHS = 32  # Each right-hand side takes up to 40 vectors on every rank.
+_GMRES_MAX_RHS = 32  # Each right-hand side takes up to 40 vectors on every rank.
 
 
 @dataclass
@@ -55,16 +55,16 @@ class Refinement:
         x = self.solve(b, False)
         residual, error = self._residual(b, x)
         uses_gmres = False
-        while goal < error < np.inf and self.steps < _MOST_STEPS:
+        while goal < error < np.inf and self.steps < _MAX_STEPS:
             if uses_gmres:
                 new_x = x + self._gmres(residual, goal / error / 4)
             else:
                 new_x = x + self._step(residual)
             new_residual, new_error = self._residual(b, new_x)
-            has_stalled = not new_error < error / _LEAST_GAIN
+            has_stalled = not new_error < error / _MIN_GAIN
             if new_error < error:
                 x, residual, error = new_x, new_residual, new_error
-            if has_stalled and (uses_gmres or error <= 2 * goal or b.shape[1] > _GMRES_MOST_RHS):
+            if has_stalled and (uses_gmres or error <= 2 * goal or b.shape[1] > _GMRES_MAX_RHS):
                 break
             uses_gmres |= has_stalled
         # The residual's own rounding may keep the error just above the goal.
@@ -102,7 +102,7 @@ class Refinement:
         basis, directions = [vector], []
         hessenberg = np.zeros((columns, _GMRES_RESTART + 1, _GMRES_RESTART))
         correction = np.zeros(residual.shape)
-        for j in range(min(_GMRES_RESTART, _MOST_STEPS - self.steps)):
+        for j in range(min(_GMRES_RESTART, _MAX_STEPS - self.steps)):
             directions.append(self._step(basis[j], in_double=True))
             vector = self.multiply(directions[j])
             for i, earlier in enumerate(basis):

@@ -26,7 +26,7 @@ from solvemeter.solvers.elimination.equilibration import (
 )
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.process_group import Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, pivot_ratio
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
@@ -46,7 +46,9 @@ class Scalapack(Method):
         load_scalapack()
 
     @np.errstate(all="ignore")
-    def solve(self, system: System, group: Team, observer: Observer, verified: bool) -> Solution:
+    def solve(
+        self, system: System, group: ProcessGroup, observer: Observer, verified: bool
+    ) -> Solution:
         plan, grid = group.plan, group.grid
         if _is_mkl():
             observer.note("MKL's ScaLAPACK ran with its sequential BLAS: one thread on each rank")

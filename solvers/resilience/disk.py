@@ -105,7 +105,9 @@ class DiskCheckpoints:
             if manifest and comm.allreduce(not self._read(path, manifest, matrix, grid)) == 0:
                 return True
             observer.note(f"the checkpoint {path} is damaged, and was skipped")
-        observer.note(f"{self._directory} has no usable checkpoint; started from the beginning")
+        observer.note(
+            f"an attempt found no usable checkpoint in {self._directory}, and began at step 0"
+        )
         matrix.state = FactorisationState.initial(self._plan.size, fingerprint)
         return False
 

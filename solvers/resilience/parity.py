@@ -39,7 +39,7 @@ class _Checkpoint:
 class Parity(Protection):
     """LU's protection by in-memory checkpoints, with Reed-Solomon parity on the spare ranks."""
 
-    most_ranks = FIELD_SIZE
+    max_ranks = FIELD_SIZE
 
     def __init__(self, matrix: LocalMatrix) -> None:
         super().__init__(matrix)

@@ -10,7 +10,7 @@ from solvemeter.solvers.distribution.plan import Plan
 Result = TypeVar("Result")
 
 
-class Team:
+class ProcessGroup:
     """The processes of one solve: its compute ranks and its spares.
 
     This class assumes that no process dies, and defines the interface that `UlfmProcessGroup`

@@ -19,7 +19,7 @@ from solvemeter.errors import UnrecoverableError
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.resilience.process_group import Result, Team
+from solvemeter.solvers.resilience.process_group import ProcessGroup, Result
 
 _STANDBY_POLL_SECONDS = 0.01
 _FAILURE_ERRORS = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REVOKED)
@@ -34,7 +34,7 @@ class _Membership(NamedTuple):
     is_over: bool
 
 
-class UlfmTeam(Team):
+class UlfmProcessGroup(ProcessGroup):
     """A process group that replaces dead processes, first from standby and then by spawning.
 
     The processes beyond the plan's ranks are the ones that stand by. `on_change` is called on all

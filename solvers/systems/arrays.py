@@ -28,8 +28,8 @@ _NPY_ERRORS = (
     *(SyntaxError, TokenError, RecursionError, MemoryError),
 )
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, KeyError, AttributeError, RuntimeError)
-_MOST_NPY_HEADER_BYTES = 10_000  # This is NumPy's own limit.
-_MOST_SHAPE_BYTES = 2**16
+_MAX_NPY_HEADER_BYTES = 10_000  # This is NumPy's own limit.
+_MAX_SHAPE_BYTES = 2**16
 
 
 class Source(ABC):
@@ -128,7 +128,7 @@ class NpzSource(Source):
             for member in members.values():
                 with archive.open(member) as file:
                     _require_short_npy_header(file, self.name)
-            if members["shape.npy"].file_size > _MOST_SHAPE_BYTES:
+            if members["shape.npy"].file_size > _MAX_SHAPE_BYTES:
                 raise ValueError("its shape is too long")
             with archive.open("shape.npy") as file:
                 shape = tuple(map(int, np.lib.format.read_array(file, allow_pickle=False)))
@@ -201,8 +201,8 @@ def _require_short_npy_header(file: IO[bytes], name: str) -> None:
     """Raise `InputError` if a .npy header is too long, before NumPy reads it all into memory."""
     start = file.read(12)  # The signature, two bytes of version, and the header's length.
     length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
-    if length > _MOST_NPY_HEADER_BYTES:
+    if length > _MAX_NPY_HEADER_BYTES:
         raise InputError(
             f"{name} is damaged: it declares a header of {length:,} bytes, and an .npy file's "
-            f"has at most {_MOST_NPY_HEADER_BYTES:,}; save it again"
+            f"has at most {_MAX_NPY_HEADER_BYTES:,}; save it again"
         )

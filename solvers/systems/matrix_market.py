@@ -23,7 +23,7 @@ from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.systems.arrays import Source
 from solvemeter.solvers.systems.base import own_lines
-from solvemeter.text import NotText, numbered_lines, share_of_blocks
+from solvemeter.text import NotText, blocks_for_reader, numbered_lines
 
 #: The row indices, column indices and values of some entries. Indices are counted from 0.
 Entries = tuple[Indices, Indices, Doubles]
@@ -96,7 +96,7 @@ class MatrixMarketSource(Source):
         The ranks take one block each at a time, so that each knows its block's position in the
         file.
         """
-        blocks, declared = share_of_blocks(self._path, comm.rank, comm.size), self._text.count
+        blocks, declared = blocks_for_reader(self._path, comm.rank, comm.size), self._text.count
         lines = count = 0
         while True:
             text = collectively(comm, partial(next, blocks, ""))

@@ -48,7 +48,7 @@ _TRUSTED_INVERSE_ERROR = 0.25
 SUSPECT_INVERSE_ERROR = 1e-4
 #: An x that is this accurate, where rounding should have left no digit, shows exact input.
 _LUCKY_ERROR = 1e-6
-_PROBES, _ROUNDING_SAMPLES, _MOST_STEPS, _TRIAL_STEPS = 2, 3, 10, 3
+_PROBES, _ROUNDING_SAMPLES, _MAX_STEPS, _TRIAL_STEPS = 2, 3, 10, 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def check_and_refine(
     checker = _Checker(system, inverse, comm)
     first = best = latest = checker.check_with_probes(solution.x)
     steps = stalls = 0
-    while best.doubt >= 1 and latest.is_finite and stalls < 2 and steps < _MOST_STEPS:
+    while best.doubt >= 1 and latest.is_finite and stalls < 2 and steps < _MAX_STEPS:
         observer.enter_phase("refine")
         latest, steps = checker.check(latest.corrected_x()), steps + 1
         stalls = 0 if latest.doubt < best.doubt / 2 else stalls + 1

@@ -22,7 +22,7 @@ BLOCK_BYTES = 2**20
 LONGEST_LINE = 2**24
 #: The limits on how far a file's comments and blank lines may exceed its data. A megabyte of gzip
 #: can hold a gigabyte of them, and a reader would skip or collect them for minutes.
-MOST_FILLER_LINES, MOST_FILLER_CHARACTERS = 10**6, 5 * 10**7
+MAX_FILLER_LINES, MAX_FILLER_CHARACTERS = 10**6, 5 * 10**7
 # How far a reader looks past the end of its block for the end of the last line.
 _OVERLAP_BYTES = 2**15
 _LINE_END = re.compile(r"\r\n?|\n|\Z")
@@ -47,10 +47,10 @@ class _FillerLimit:
         filler_lines = filler.count("\n")
         self._excess_lines += filler_lines - (block.count("\n") - filler_lines)
         self._excess_characters += len(filler) - (len(block) - len(filler))
-        if self._excess_lines > MOST_FILLER_LINES:
-            limit = f"{MOST_FILLER_LINES:,} lines"
-        elif self._excess_characters > MOST_FILLER_CHARACTERS:
-            limit = f"{MOST_FILLER_CHARACTERS:,} characters"
+        if self._excess_lines > MAX_FILLER_LINES:
+            limit = f"{MAX_FILLER_LINES:,} lines"
+        elif self._excess_characters > MAX_FILLER_CHARACTERS:
+            limit = f"{MAX_FILLER_CHARACTERS:,} characters"
         else:
             return block
         raise InputError(
@@ -97,7 +97,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def share_of_blocks(path: Path, reader: int, readers: int) -> Iterator[str]:
+def blocks_for_reader(path: Path, reader: int, readers: int) -> Iterator[str]:
     """Yield one reader's part of a text file that several readers read in parallel.
 
     The file is cut into blocks of complete lines, which are dealt to the readers in turn. `reader`

@@ -53,7 +53,7 @@ def test_under_mpiexec_an_idle_node_and_another_placement_are_noted():
     assert_placed("run.h5", 2, 2)
     assert_true_energy("run.h5", ["host1", "host2"])
     misplaced, idle, *_ = read_run(Path("run.h5")).result.notes
-    assert misplaced.endswith("but are 2 on host1, 2 on host2")
+    assert misplaced.endswith("but the launcher placed 2 on host1, 2 on host2")
     assert idle.startswith("1 of the 3 nodes (host3) got no rank")
 
 

@@ -82,7 +82,7 @@ def test_a_rank_that_dies_in_a_restart_leads_to_another():
 
 def test_a_host_that_falls_silent_while_mpi_starts_is_in_the_time_and_the_energy():
     # The limit on MPI's start is a minute, which the test need not wait for.
-    impatient = "from solvemeter.benchmarks.run import restarts; restarts._LEAST_START_SECONDS = 0"
+    impatient = "from solvemeter.benchmarks.run import restarts; restarts._MIN_START_SECONDS = 0"
     program = f"{impatient}; from solvemeter.benchmarks.cli.main import main; main()"
     words = f"run {SLOW} {SAVED} --size 600 --grid 1x3 --recovery-timeout 8".split()
     with processes.running([sys.executable, "-c", program, *words], stdout=PIPE) as run:
@@ -95,7 +95,7 @@ def test_a_host_that_falls_silent_while_mpi_starts_is_in_the_time_and_the_energy
     for host in ("host1", "host2"):
         assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)
     solvemeter("report run.h5 -o report.html")
-    assert "partly missing, so left out" in Path("report.html").read_text()
+    assert "not shown, because it is partly missing" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
     assert (set(result["ranks_by_host"]), result["gflops"]) == ({"host1", "host2"}, None)
     assert result["resumed_from_step"] >= 20
     assert 0 < result["restart_lost_seconds"] < result["seconds"]
-    assert any(note.startswith("try 1 ended: host3 was lost") for note in result["notes"])
+    assert any(note.startswith("attempt 1 ended: host3 was lost") for note in result["notes"])
     joules = joules_by_node(read_run(Path("run.h5"), TABLES))
     for host in ("host1", "host2"):
         assert joules[host] == pytest.approx(WATTS[host] * result["seconds"], rel=0.01)

@@ -14,5 +14,5 @@ def test_the_report_of_a_restarted_run_says_what_it_shows():
         run.communicate(timeout=120)
     summary, timeline, *_ = build_chapters([Path("run.h5")], Request())[0].blocks
     assert dict(summary.rows).items() >= {"Hosts": 2, "Restarts": 1}.items()
-    assert "Only the last try" in timeline.text
+    assert "Only the last attempt" in timeline.text
     assert "restart" not in {text.get_text() for text in timeline.figure.legends[0].texts}

@@ -102,7 +102,7 @@ def test_limits_and_variables_reach_every_node_and_a_cancelled_job_leaves_none_b
     assert (first["cpu_frequency_mhz"], first["power_cap_watts"]) == (1500, 80)
     watts = dict(tables["nodes"].filter(job=0).select("node", "mean_power_watts").rows())
     assert watts == pytest.approx(WATTS, rel=0.02)
-    assert "Hungry beside its peers: host3" in reported("all.h5")["By node"].finding
+    assert "\nhost3 drew " in "\n" + reported("all.h5")["By node"].finding
 
 
 def test_a_rank_is_really_killed_within_the_nodes_that_the_job_asked_for():

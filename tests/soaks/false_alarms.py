@@ -125,7 +125,7 @@ def simulate_gate(jobs: str, configurations: int, repetitions: int, seed: int) -
     ]
     allowed_ratios = (1 + percent / 100 for percent in GATE_PERCENTS)
     return [
-        bool(gate.slowdowns(changes, allowed) or gate.serious_doubts(changes, allowed))
+        bool(gate.slowdowns(changes, allowed) or gate.large_unresolved_rises(changes, allowed))
         for allowed in allowed_ratios
     ]
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from solvemeter import load
-from solvemeter.analysis.formats.counters.importing import import_tables
+from solvemeter.analysis.formats.counters.importing import import_counter_files
 from solvemeter.analysis.formats.paraver.importing import import_trace
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 
 HEADER = "#Paraver (25/12/2026 at 10:00):9000000_ns:1(2):1:1(1:1),0\n"
 #: In cycles. An L3 miss costs `contention` more for each doubling of the concurrency.
@@ -18,7 +18,9 @@ COSTS = {"base": 0.3, "PAPI_BR_MSP": 15, "PAPI_L3_TCM": 60, "contention": 20}
 def trace(source, output="trace.h5"):
     if isinstance(source, str):
         Path("given.prv").write_text(source)
-    import_trace(Path("given.prv") if isinstance(source, str) else source, Path(output), Reading())
+    import_trace(
+        Path("given.prv") if isinstance(source, str) else source, Path(output), ImportContext()
+    )
     return load(output)
 
 
@@ -62,5 +64,5 @@ def table(source, output="table.h5", **options):
     if not isinstance(source, Path):
         text, source = source if isinstance(source, str) else source.write_csv(), Path("given.csv")
         source.write_text(text)
-    import_tables([source], Path(output), Reading(**options))
+    import_counter_files([source], Path(output), ImportContext(**options))
     return Path(output)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from solvemeter.analysis.formats.conversion import import_files
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.harness.storage.hdf5 import read_account
@@ -16,7 +16,7 @@ def imported(file_format, *sources, output="jobs.h5", **options):
         paths.append(source if isinstance(source, Path) else Path(f"log{number or ''}"))
         if not isinstance(source, Path):
             paths[-1].write_bytes(source if isinstance(source, bytes) else source.encode())
-    import_files(file_format, paths, Path(output), reading := Reading(**options))
+    import_files(file_format, paths, Path(output), reading := ImportContext(**options))
     return read_jobs([Path(output)]), reading.notes
 
 

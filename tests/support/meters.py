@@ -4,10 +4,10 @@ import numpy as np
 
 from solvemeter.harness.energy.node import account_node
 from solvemeter.harness.meters import sample_log
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.records.configuration import MeasurementOptions
 
-SEARCH = Search(MeasurementOptions())
+SEARCH = DiscoverySettings(MeasurementOptions())
 
 
 def sampled_node(name, discover, set_time=lambda seconds: None, search=SEARCH):

@@ -111,7 +111,7 @@ class RankModule(pytest.Module):
 
 
 def _is_papis_fault(reason):
-    return "papi:" in reason and not selection.refusal(perf, ["perf::PAGE-FAULTS"])
+    return "papi:" in reason and not selection.counting_error(perf, ["perf::PAGE-FAULTS"])
 
 
 def pytest_pycollect_makemodule(module_path, parent):

@@ -13,7 +13,7 @@ from solvemeter.harness.records.result import Provenance
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import FORMAT_VERSION, SAMPLES, Header, Spool
 from solvemeter.harness.storage.output import Output
-from solvemeter.harness.storage.run_file import TABLES, kind_of, read_kept
+from solvemeter.harness.storage.run_file import TABLES, kind_of, read_saved_run
 
 #: What each node's clock reads at the job's zero, and the watts that it draws.
 ORIGINS_NS = {"a": 5 * 10**12, "b": 7 * 10**9, "c": 9 * 10**13}
@@ -86,4 +86,4 @@ def rank(number, node, phases, end_seconds=None, ranks=1, attempt=0):
 
 
 def assembled(spool):
-    return read_kept(save(spool), TABLES)
+    return read_saved_run(save(spool), TABLES)

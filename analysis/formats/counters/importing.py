@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.formats.counted import CheckedCounters
+from solvemeter.analysis.formats.counter_checks import CheckedCounters
 from solvemeter.analysis.formats.counters import likwid, perf_stat, table
 from solvemeter.analysis.formats.counters.rows import METADATA_COLUMNS, application_from_filename
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import CountersConfig
+from solvemeter.harness.records.configuration import ImportedCountersConfig
 from solvemeter.harness.records.result import ParallelResult, Provenance
 from solvemeter.harness.storage.run_file import create_run_file
 from solvemeter.text import numbered_lines
@@ -24,11 +24,11 @@ _FORMATS = {
     "table": table.recognises,
 }
 #: The measured program's own output may precede the counts.
-_MOST_OPENING_LINES = 100_000
+_MAX_OPENING_LINES = 100_000
 
 
-def import_tables(
-    paths: Sequence[Path], output: Path, context: Reading, application: str | None = None
+def import_counter_files(
+    paths: Sequence[Path], output: Path, context: ImportContext, application: str | None = None
 ) -> None:
     """Import plain counter tables, `perf stat -x` output or LIKWID CSV into one run file.
 
@@ -47,7 +47,7 @@ def import_tables(
                 events = {column.name: column.to_numpy() for column in rows.drop(metadata.columns)}
                 counts = counters.columns(events, len(rows))
                 bursts.append({column.name: column.to_numpy() for column in metadata} | counts)
-                writer.sink.require_sound()
+                writer.sink.raise_if_failed()
                 applications.update(rows["application"].unique())
                 if "counted_share" in rows.columns:
                     estimated_rows += len(rows.filter(pl.col("counted_share") < 1))
@@ -67,7 +67,7 @@ def import_tables(
             counter_source=source + " (estimated)" * bool(estimated_rows),
             notes=tuple(context.notes),
         )
-        config = CountersConfig(tuple(path.name for path in paths), len(applications))
+        config = ImportedCountersConfig(tuple(path.name for path in paths), len(applications))
         writer.add_records(config, provenance, result)
 
 
@@ -79,7 +79,7 @@ def _detect_format(path: Path) -> str:
             if recognises(line):
                 return name
         lines_tried += line.strip()[:1] not in ("", "#", "%", ";")  # Comments have their own limit.
-        if lines_tried > _MOST_OPENING_LINES:
+        if lines_tried > _MAX_OPENING_LINES:
             break
     raise InputError(
         f"{path} has no header line with the column {INSTRUCTIONS.lower()}, and is not the output "
@@ -96,7 +96,7 @@ def _common_cpu(likwid_files: Sequence[Path]) -> str | None:
 
 
 def _read_file(
-    path: Path, file_format: str, context: Reading, application: str | None
+    path: Path, file_format: str, context: ImportContext, application: str | None
 ) -> Iterator[pl.DataFrame]:
     """Yield a counter file's rows in frames, and add a note if it lacks seconds or an IPC."""
     if file_format == "table":

@@ -19,7 +19,7 @@ from solvemeter.analysis.formats.counters.rows import (
     to_frames,
 )
 from solvemeter.analysis.formats.text.delimited import split_fields
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.text import numbered_lines
 
 _TITLE = re.compile(r'\s*"?(?:TABLE|STRUCT)"? *([,;\t|])')
@@ -66,7 +66,7 @@ def cpu_of(path: Path) -> str | None:
     return None
 
 
-def read(path: Path, context: Reading, application: str) -> Iterator[pl.DataFrame]:
+def read(path: Path, context: ImportContext, application: str) -> Iterator[pl.DataFrame]:
     """Yield the counter rows of `likwid-perfctr -O` or `likwid-mpirun -O` output, in frames."""
     rows = (
         row for group in _read_groups(path, context) for row in _group_rows(group, path, context)
@@ -87,7 +87,7 @@ def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def _read_groups(path: Path, context: Reading) -> Iterator[_Group]:
+def _read_groups(path: Path, context: ImportContext) -> Iterator[_Group]:
     """Yield each event group of a LIKWID file, once its Raw and Metric tables have been read."""
     group, table = None, ""
     for number, fields in _split_lines(path):
@@ -146,7 +146,7 @@ def _parse_cells(cells: list[str]) -> _Values:
     return values
 
 
-def _group_rows(group: _Group, path: Path, context: Reading) -> Iterator[CounterRow]:
+def _group_rows(group: _Group, path: Path, context: ImportContext) -> Iterator[CounterRow]:
     """Yield a counter row for each hardware thread of a LIKWID event group."""
     if not group.threads:
         context.reject_line(

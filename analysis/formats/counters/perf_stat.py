@@ -30,7 +30,7 @@ from solvemeter.analysis.formats.counters.rows import (
     match_presets,
     to_frames,
 )
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
@@ -102,12 +102,12 @@ def recognises(line: str) -> bool:
     return _detect_separator(_unquoted(line)) is not None
 
 
-def read(path: Path, context: Reading, application: str) -> Iterator[pl.DataFrame]:
+def read(path: Path, context: ImportContext, application: str) -> Iterator[pl.DataFrame]:
     """Yield the counter rows of a file of `perf stat -x` output, in frames."""
     return to_frames(_rows(path, context), path, application)
 
 
-def _rows(path: Path, context: Reading) -> Iterator[CounterRow]:
+def _rows(path: Path, context: ImportContext) -> Iterator[CounterRow]:
     """Yield a counter row for each interval or run of perf, and each CPU or thread in it."""
     for counts, interval_seconds in _intervals(_read_counts(path, context), path):
         seconds = _wall_seconds(counts) if interval_seconds is None else interval_seconds
@@ -129,7 +129,7 @@ def _rows(path: Path, context: Reading) -> Iterator[CounterRow]:
             yield row
 
 
-def _read_counts(path: Path, context: Reading) -> Iterator[_Count]:
+def _read_counts(path: Path, context: ImportContext) -> Iterator[_Count]:
     """Yield the parsed counts of a `perf stat -x` file, dropping derived metrics and summaries.
 
     Lines before a run's first count are assumed to be the output of the measured program.

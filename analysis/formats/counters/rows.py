@@ -15,7 +15,7 @@ import polars as pl
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
 
-MOST_EVENTS = 200
+MAX_EVENTS = 200
 #: The columns of a frame that are not counts, with their types.
 METADATA_COLUMNS = {
     "application": pl.String,
@@ -80,8 +80,8 @@ def match_presets(events: Iterable[str]) -> dict[str, str]:
 
 def check_event_count(count: int, path: Path) -> None:
     """Raise `InputError` if the file has more events than an import allows."""
-    if count > MOST_EVENTS:
-        raise InputError(f"{path} has {count:,} counters, and the limit is {MOST_EVENTS}")
+    if count > MAX_EVENTS:
+        raise InputError(f"{path} has {count:,} counters, and the limit is {MAX_EVENTS}")
 
 
 def application_from_filename(path: Path) -> str:

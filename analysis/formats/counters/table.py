@@ -8,11 +8,11 @@ import polars as pl
 
 from solvemeter.analysis.formats.counters.rows import application_from_filename, check_event_count
 from solvemeter.analysis.formats.text.delimited import column_names, read_columns
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import INSTRUCTIONS
 from solvemeter.errors import InputError
 
-_LEAST_VALUES = {"seconds": 0, "concurrency": 1}
+_MIN_VALUES = {"seconds": 0, "concurrency": 1}
 _TOTAL = r"(?i)^(grand |sub)?totals?:?$"
 
 
@@ -21,7 +21,7 @@ def recognises(line: str) -> bool:
     return INSTRUCTIONS in line.upper()
 
 
-def read(path: Path, context: Reading, application: str | None) -> Iterator[pl.DataFrame]:
+def read(path: Path, context: ImportContext, application: str | None) -> Iterator[pl.DataFrame]:
     """Yield the rows of a plain counter table in frames, dropping rows of totals.
 
     `application` names the program if the table has no `application` column. The default is taken
@@ -30,14 +30,14 @@ def read(path: Path, context: Reading, application: str | None) -> Iterator[pl.D
     names = column_names(path, INSTRUCTIONS.lower())
     events = {name.lower(): event for name in names if (event := _event_named(name))}
     check_event_count(len(events), path)
-    metadata = ("application", *_LEAST_VALUES)
+    metadata = ("application", *_MIN_VALUES)
     if ignored := [name for name in names if name and name.lower() not in (*metadata, *events)]:
         context.notes.append(f"{path.name}: columns that are not used: {', '.join(ignored)}")
     has_applications = "application" in map(str.lower, names)
     if application and has_applications:
         raise InputError(f"{path} has an application column; leave --application out")
 
-    numbers = dict.fromkeys(events, 0) | _LEAST_VALUES
+    numbers = dict.fromkeys(events, 0) | _MIN_VALUES
     for rows in read_columns(path, ["application"], [*numbers], context, metadata):
         if has_applications:
             is_total = rows["application"].str.contains(_TOTAL).fill_null(False)

@@ -1,6 +1,7 @@
 """Export of a run's bursts as a Paraver trace, which consists of a .prv, a .pcf and a .row file."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -8,13 +9,27 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.paraver import labels as paraver
-from solvemeter.analysis.formats.paraver import trace
 from solvemeter.analysis.formats.paraver.labels import PRESETS
-from solvemeter.analysis.formats.paraver.trace import PrvCodes
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.traces.reading import in_windows, timeline_frames, window_edges_seconds
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
+
+#: The event type under which an exported trace records solvemeter's phases.
+PHASE_TYPE = 1000
+#: The Paraver states that an exported trace uses, by number.
+STATES = {
+    1: "Running",
+    5: "Synchronization",
+    8: "Wait/WaitAll",
+    13: "Group Communication",
+    15: "Others",
+}
+_COLLECTIVE = re.compile("(?i)bcast|barrier|reduce|gather|scatter|alltoall|scan")
+_POINT_TO_POINT = re.compile("(?i)send|recv|wait|test|probe")
+# Among records with the same time, those that end a burst come before those that begin the next.
+_ORDER = ("time", "task", "thread", "burst")
+
 
 # Counters and MPI calls that have no standard number in Extrae are numbered from here.
 _FIRST_NATIVE_TYPE, _FIRST_CUSTOM_CALL = 42001000, 1000
@@ -41,7 +56,7 @@ class _Survey:
         self.phases |= dict.fromkeys(phases.unique(maintain_order=True))
         is_in_mpi = pl.col("call").is_in(list(self.calls))
         end = pl.max_horizontal("end", pl.when(is_in_mpi).then("returned")).max()
-        self.end_ns = max(self.end_ns, trace.with_nanoseconds(bursts).select(end).item() or 0)
+        self.end_ns = max(self.end_ns, with_nanoseconds(bursts).select(end).item() or 0)
 
 
 def write(source: Path, files: Sequence[Path]) -> None:
@@ -70,7 +85,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
     with prv.open("wb") as file:
         layout = _header_layout(ranks, survey.threads)
         file.write(f"#Paraver ({created:%d/%m/%Y at %H:%M}):{survey.end_ns}_ns:{layout}\n".encode())
-        for lines in trace.lines_in_order(windows, codes):
+        for lines in lines_in_order(windows, codes):
             lines.write_csv(file, include_header=False, quote_style="never")
     for path, texts in ((pcf, _pcf_lines(codes)), (row, _row_lines(ranks, survey.threads))):
         path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts))
@@ -111,7 +126,7 @@ def _row_lines(ranks: pl.DataFrame, threads: dict[int, int]) -> Iterator[str]:
 def _pcf_lines(codes: PrvCodes) -> Iterator[str]:
     """Yield the lines of a Paraver .pcf file, which names states, counters, calls and phases."""
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
-    yield from (f"{number} {name}" for number, name in trace.STATES.items())
+    yield from (f"{number} {name}" for number, name in STATES.items())
     if counters := codes.counters:
         yield from ("", "EVENT_TYPE", *(f"7 {number} {name}" for name, number in counters.items()))
     kinds = {
@@ -122,7 +137,99 @@ def _pcf_lines(codes: PrvCodes) -> Iterator[str]:
     for event_type, kind in kinds.items():
         yield from ("", "EVENT_TYPE", f"9 {event_type} MPI {kind}", "VALUES", "0 Outside MPI")
         for call, number in codes.calls.items():
-            if trace.type_and_state(call)[0] == event_type:
+            if type_and_state(call)[0] == event_type:
                 yield f"{number} {call}"
-    yield from ("", "EVENT_TYPE", f"0 {trace.PHASE_TYPE} Phase", "VALUES")
+    yield from ("", "EVENT_TYPE", f"0 {PHASE_TYPE} Phase", "VALUES")
     yield from (f"{number} {phase}" for phase, number in codes.phases.items())
+
+
+@dataclass(frozen=True)
+class PrvCodes:
+    """The numbers that represent each counter, MPI call and phase in an exported Paraver trace."""
+
+    counters: dict[str, int]
+    calls: dict[str, int]
+    phases: dict[str, int]
+
+
+def lines_in_order(windows: Iterable[pl.DataFrame], codes: PrvCodes) -> Iterator[pl.DataFrame]:
+    """Yield the lines of a Paraver .prv file for the given bursts, in time order.
+
+    `windows` are frames of the bursts that start in consecutive time windows, and need Paraver's
+    `task` and `cpu` numbers as columns. Each yielded frame has the single column `text`.
+    """
+    pending, count = None, 0
+    for window in windows:
+        bursts = with_nanoseconds(window.sort("start_seconds", maintain_order=True))
+        records = _format_records(bursts.with_columns(burst=pl.int_range(pl.len()) + count), codes)
+        records = records if pending is None else pl.concat([pending, records])
+        records = records.sort(_ORDER, maintain_order=True)
+        # No burst of a later window starts before this window's last burst, so earlier records are
+        # final.
+        due = records["time"].search_sorted(bursts["start"][-1])
+        yield records[:due].select("text")
+        # A slice would keep the text of the whole window alive.
+        pending = pl.DataFrame(records[due:].rows(), records.schema, orient="row")
+        count += len(bursts)
+    if pending is not None:
+        yield pending.select("text")
+
+
+def with_nanoseconds(bursts: pl.DataFrame) -> pl.DataFrame:
+    """Add the columns `start`, `end` and `returned` to bursts, in integer nanoseconds.
+
+    `returned` is the time at which the MPI call that follows the burst returns.
+    """
+    times = {"start": pl.col("start_seconds"), "end": pl.col("end_seconds")}
+    times["returned"] = times["end"] + pl.col("call_seconds")
+    in_ns = {name: (time * 1e9).round().cast(pl.Int64).clip(0) for name, time in times.items()}
+    return bursts.with_columns(**in_ns)
+
+
+def type_and_state(call: str) -> tuple[int, int]:
+    """Return the Paraver event type and state number for the MPI function named `call`."""
+    if _COLLECTIVE.search(call):
+        return paraver.COLLECTIVE, 5 if "barrier" in call.lower() else 13
+    if _POINT_TO_POINT.search(call):
+        return paraver.POINT_TO_POINT, 8 if "wait" in call.lower() else 15
+    return paraver.OTHER_MPI, 15
+
+
+def _format_records(bursts: pl.DataFrame, codes: PrvCodes) -> pl.DataFrame:
+    """Return the Paraver state and event records of bursts, as unsorted lines with sort keys."""
+
+    def looked_up(column: str, values: dict[str, int]) -> pl.Expr:
+        known = pl.col(column).cast(pl.String) if column in bursts.columns else pl.lit("")
+        return known.replace_strict(
+            [*values], [*values.values()], default=None, return_dtype=pl.Int64
+        )
+
+    def lines(kind: int, time: str, *fields: pl.Expr) -> pl.DataFrame:
+        tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
+        text = pl.format(f"{kind}:{{}}:{{}}:{{}}", "location", time, "tail")
+        chosen = bursts.with_columns(tail=tail).filter(pl.col("tail") != "")
+        return chosen.select(pl.col(time).alias("time"), *_ORDER[1:], text=text)
+
+    types, states = ({call: type_and_state(call)[i] for call in codes.calls} for i in (0, 1))
+    bursts = bursts.with_columns(
+        location=pl.format("{}:1:{}:{}", "cpu", "task", pl.col("thread") + 1),
+        type=looked_up("call", types),
+        state=looked_up("call", states),
+        call=looked_up("call", codes.calls),
+        phase=looked_up("phase", codes.phases).fill_null(0),
+    )
+    counters = codes.counters.items()
+    counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters]
+    # Nothing is counted inside MPI calls, so each burst starts with a counter reading of zero.
+    zero_readings = [
+        pl.when(pl.col(name).is_not_null()).then(pl.lit(f"{n}:0")) for name, n in counters
+    ]
+    return pl.concat(
+        [
+            lines(1, "start", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
+            lines(2, "start", pl.format(f"{PHASE_TYPE}:{{}}", "phase"), *zero_readings),
+            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts),
+            lines(1, "end", pl.format("{}:{}", "returned", "state")),
+            lines(2, "returned", pl.format("{}:0", "type")),
+        ]
+    )

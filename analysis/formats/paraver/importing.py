@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from solvemeter.analysis.formats.counted import CheckedCounters
+from solvemeter.analysis.formats.counter_checks import CheckedCounters
 from solvemeter.analysis.formats.paraver.trace import Trace
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.records.configuration import TraceConfig
+from solvemeter.harness.records.configuration import ImportedTraceConfig
 from solvemeter.harness.records.result import ParallelResult, Provenance
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
@@ -25,7 +25,7 @@ _NO_CALL, _UNNAMED_CALL = "(no MPI call)", "(unnamed MPI call)"
 def import_trace(
     path: Path,
     output: Path,
-    context: Reading,
+    context: ImportContext,
     application: str | None = None,
     label_files: Sequence[Path] = (),
 ) -> None:
@@ -40,7 +40,7 @@ def import_trace(
         tables = writer.tables
         for table in _burst_batches(trace, counters):
             tables["bursts"].append(table)
-            writer.sink.require_sound()
+            writer.sink.raise_if_failed()
             np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")
@@ -64,7 +64,7 @@ def import_trace(
             **pop_efficiencies(active_seconds, trace.seconds),
         )
         provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
-        config = TraceConfig(path.name, application or _default_application(path))
+        config = ImportedTraceConfig(path.name, application or _default_application(path))
         writer.add_records(config, provenance, result)
 
 
@@ -107,7 +107,7 @@ def _default_application(trace: Path) -> str:
     return re.split("[^A-Za-z]", trace.name)[0] or trace.name
 
 
-def _note_unused_counters(trace: Trace, counters: CheckedCounters, context: Reading) -> None:
+def _note_unused_counters(trace: Trace, counters: CheckedCounters, context: ImportContext) -> None:
     """Add an import note that names the trace's counters for which no burst has a count.
 
     Extrae reads uncore counters in extra threads that are never in the Running state.

@@ -52,7 +52,7 @@ CALLS = {
     **{"MPI_Waitall": 6, "MPI_Bcast": 7, "MPI_Barrier": 8, "MPI_Reduce": 9, "MPI_Allreduce": 10},
     **{"MPI_Init": 31, "MPI_Finalize": 32, "MPI_Sendrecv": 41},
 }
-MOST_THREADS = 10**6
+MAX_THREADS = 10**6
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _TYPE_LINE = re.compile(r"\S+\s+(\d{1,18})\s+(.+)")
 _VALUE_LINE = re.compile(r"(\d{1,18})\s+(\S+)")
@@ -124,18 +124,18 @@ def read_labels(trace: Path, given_files: Sequence[Path] = ()) -> Labels:
 
     counters, calls = _read_pcf(lines_of(".pcf"))
     return Labels(
-        CounterNames(counters), calls, [*islice(_node_names(lines_of(".row")), MOST_THREADS)]
+        CounterNames(counters), calls, [*islice(_node_names(lines_of(".row")), MAX_THREADS)]
     )
 
 
-def companion(trace: Path, suffix: str) -> Path:
+def companion_file(trace: Path, suffix: str) -> Path:
     """Return a Paraver trace's path with `suffix` in place of .prv and any compression suffix."""
     return trace.with_name(re.sub(r"(?i)\.prv$", "", _uncompressed_name(trace)) + suffix)
 
 
 def trace_files(trace: Path) -> list[Path]:
     """Return the paths of the .prv, .pcf and .row files that make up the named Paraver trace."""
-    return [companion(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
+    return [companion_file(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
 
 
 def is_label_file(path: Path, suffixes: tuple[str, ...] = (".pcf", ".row")) -> bool:
@@ -147,7 +147,7 @@ def label_files(trace: Path, suffix: str) -> list[Path]:
     """Return the paths that a trace's .pcf or .row file may have, plain or compressed."""
     if not trace.name:  # A directory such as "." is not a trace.
         return []
-    return [companion(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
+    return [companion_file(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
 
 
 def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, str]]:

@@ -1,7 +1,6 @@
-"""Reading and formatting of the records in a Paraver .prv file.
+"""Reading the bursts of a Paraver .prv file, as a stream.
 
-`Trace` streams the bursts out of a file, and `lines_in_order` turns bursts into lines. A burst is
-one record of the Running state. The two kinds of record that matter here are:
+A burst is one record of the Running state. The two kinds of record that matter here are:
 
     1:cpu:application:task:thread:begin:end:state
     2:cpu:application:task:thread:time:type:value[:type:value...]
@@ -9,39 +8,21 @@ one record of the Running state. The two kinds of record that matter here are:
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import polars as pl
-
-from solvemeter.analysis.formats.paraver import labels as paraver
 from solvemeter.analysis.formats.paraver.labels import (
-    MOST_THREADS,
+    MAX_THREADS,
     MPI_TYPES,
     RUNNING,
     SET_CHANGE_TYPES,
     is_counter,
     read_labels,
 )
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
-
-#: The event type under which an exported trace records solvemeter's phases.
-PHASE_TYPE = 1000
-#: The Paraver states that an exported trace uses, by number.
-STATES = {
-    1: "Running",
-    5: "Synchronization",
-    8: "Wait/WaitAll",
-    13: "Group Communication",
-    15: "Others",
-}
-_COLLECTIVE = re.compile("(?i)bcast|barrier|reduce|gather|scatter|alltoall|scan")
-_POINT_TO_POINT = re.compile("(?i)send|recv|wait|test|probe")
-# Among records with the same time, those that end a burst come before those that begin the next.
-_ORDER = ("time", "task", "thread", "burst")
 
 _Thread = tuple[int, int, int]  # Application, task, thread.
 
@@ -49,9 +30,9 @@ _HEADER = re.compile(r"#Paraver \(.*?\):(\d+)(_[num]?s)?:\d+(?:\(.*?\))?:\d+:(.*
 # If the header names no unit, as in old traces, the times are microseconds.
 _TICK_SECONDS = {"_ns": 1e-9, "_us": 1e-6, "": 1e-6, "_ms": 1e-3, "_s": 1.0}
 # No core counts this fast. Extrae sometimes writes a time or an address instead of a count.
-_MOST_EVENTS_PER_SECOND, _SLACK_EVENTS = 1e11, 10**7
+_MAX_EVENTS_PER_SECOND, _SLACK_EVENTS = 1e11, 10**7
 _ASSUMED_GAP_SECONDS = 100
-_MOST_COUNT, _MOST_COUNTERS = 2**63, 1000
+_MAX_COUNT, _MAX_COUNTERS = 2**63, 1000
 _UNUSED_RECORDS = {"3:": "communications", "4:": "global operations"}
 _IMPLAUSIBLE_NOTE = "implausible counter values, dropped with the rest of their reading"
 
@@ -82,7 +63,9 @@ class Trace:
     problems for the import's notes.
     """
 
-    def __init__(self, path: Path, context: Reading, label_files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, path: Path, context: ImportContext, label_files: Sequence[Path] = ()
+    ) -> None:
         self.path, self._context, self.labels = path, context, read_labels(path, label_files)
         first_line = next((line for _, line in numbered_lines(path) if line.strip()), "")
         if not (header := _HEADER.match(first_line.strip())):
@@ -92,8 +75,8 @@ class Trace:
         self.nodes: dict[_Thread, str] = {}
         for application, tasks in enumerate(re.findall(r"\d+\((.*?)\)", header[3]), 1):
             for task, (threads, node) in enumerate(re.findall(r"(\d+):(\d+)", tasks), 1):
-                if len(self.nodes) + int(threads) > MOST_THREADS:
-                    raise InputError(f"{path} has more than {MOST_THREADS:,} threads")
+                if len(self.nodes) + int(threads) > MAX_THREADS:
+                    raise InputError(f"{path} has more than {MAX_THREADS:,} threads")
                 names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
                 self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
         self.tally = Counter[str]()
@@ -156,10 +139,10 @@ class Trace:
         seconds = (
             _ASSUMED_GAP_SECONDS if previous is None else (time - previous) * self.tick_seconds
         )
-        limit = _SLACK_EVENTS + seconds * _MOST_EVENTS_PER_SECOND
+        limit = _SLACK_EVENTS + seconds * _MAX_EVENTS_PER_SECOND
         counts_on_core = self.labels.counters.counts_on_a_core
         implausible = sum(
-            not 0 <= value < _MOST_COUNT or (value > limit and counts_on_core(event))
+            not 0 <= value < _MAX_COUNT or (value > limit and counts_on_core(event))
             for event, value in counts.items()
         )
         self.tally[_IMPLAUSIBLE_NOTE] += implausible
@@ -177,8 +160,8 @@ class Trace:
         if not is_counter(event_type):
             return False
         self.counter_types.add(event_type)
-        if len(self.counter_types) > _MOST_COUNTERS:
-            raise InputError(f"{self.path} has more than {_MOST_COUNTERS:,} counters")
+        if len(self.counter_types) > _MAX_COUNTERS:
+            raise InputError(f"{self.path} has more than {_MAX_COUNTERS:,} counters")
         return True
 
     def _advance_reading(self, thread: _Thread, time: int) -> int | None:
@@ -200,95 +183,3 @@ class Trace:
         if burst.counts is None:
             self.tally["bursts without valid readings at both ends, stored without counters"] += 1
         return burst
-
-
-@dataclass(frozen=True)
-class PrvCodes:
-    """The numbers that represent each counter, MPI call and phase in an exported Paraver trace."""
-
-    counters: dict[str, int]
-    calls: dict[str, int]
-    phases: dict[str, int]
-
-
-def lines_in_order(windows: Iterable[pl.DataFrame], codes: PrvCodes) -> Iterator[pl.DataFrame]:
-    """Yield the lines of a Paraver .prv file for the given bursts, in time order.
-
-    `windows` are frames of the bursts that start in consecutive time windows, and need Paraver's
-    `task` and `cpu` numbers as columns. Each yielded frame has the single column `text`.
-    """
-    pending, count = None, 0
-    for window in windows:
-        bursts = with_nanoseconds(window.sort("start_seconds", maintain_order=True))
-        records = _format_records(bursts.with_columns(burst=pl.int_range(pl.len()) + count), codes)
-        records = records if pending is None else pl.concat([pending, records])
-        records = records.sort(_ORDER, maintain_order=True)
-        # No burst of a later window starts before this window's last burst, so earlier records are
-        # final.
-        due = records["time"].search_sorted(bursts["start"][-1])
-        yield records[:due].select("text")
-        # A slice would keep the text of the whole window alive.
-        pending = pl.DataFrame(records[due:].rows(), records.schema, orient="row")
-        count += len(bursts)
-    if pending is not None:
-        yield pending.select("text")
-
-
-def with_nanoseconds(bursts: pl.DataFrame) -> pl.DataFrame:
-    """Add the columns `start`, `end` and `returned` to bursts, in integer nanoseconds.
-
-    `returned` is the time at which the MPI call that follows the burst returns.
-    """
-    times = {"start": pl.col("start_seconds"), "end": pl.col("end_seconds")}
-    times["returned"] = times["end"] + pl.col("call_seconds")
-    in_ns = {name: (time * 1e9).round().cast(pl.Int64).clip(0) for name, time in times.items()}
-    return bursts.with_columns(**in_ns)
-
-
-def type_and_state(call: str) -> tuple[int, int]:
-    """Return the Paraver event type and state number for the MPI function named `call`."""
-    if _COLLECTIVE.search(call):
-        return paraver.COLLECTIVE, 5 if "barrier" in call.lower() else 13
-    if _POINT_TO_POINT.search(call):
-        return paraver.POINT_TO_POINT, 8 if "wait" in call.lower() else 15
-    return paraver.OTHER_MPI, 15
-
-
-def _format_records(bursts: pl.DataFrame, codes: PrvCodes) -> pl.DataFrame:
-    """Return the Paraver state and event records of bursts, as unsorted lines with sort keys."""
-
-    def looked_up(column: str, values: dict[str, int]) -> pl.Expr:
-        known = pl.col(column).cast(pl.String) if column in bursts.columns else pl.lit("")
-        return known.replace_strict(
-            [*values], [*values.values()], default=None, return_dtype=pl.Int64
-        )
-
-    def lines(kind: int, time: str, *fields: pl.Expr) -> pl.DataFrame:
-        tail = pl.concat_str(fields, separator=":", ignore_nulls=True)
-        text = pl.format(f"{kind}:{{}}:{{}}:{{}}", "location", time, "tail")
-        chosen = bursts.with_columns(tail=tail).filter(pl.col("tail") != "")
-        return chosen.select(pl.col(time).alias("time"), *_ORDER[1:], text=text)
-
-    types, states = ({call: type_and_state(call)[i] for call in codes.calls} for i in (0, 1))
-    bursts = bursts.with_columns(
-        location=pl.format("{}:1:{}:{}", "cpu", "task", pl.col("thread") + 1),
-        type=looked_up("call", types),
-        state=looked_up("call", states),
-        call=looked_up("call", codes.calls),
-        phase=looked_up("phase", codes.phases).fill_null(0),
-    )
-    counters = codes.counters.items()
-    counts = [pl.format(f"{n}:{{}}", pl.col(name).cast(pl.Int64)) for name, n in counters]
-    # Nothing is counted inside MPI calls, so each burst starts with a counter reading of zero.
-    zero_readings = [
-        pl.when(pl.col(name).is_not_null()).then(pl.lit(f"{n}:0")) for name, n in counters
-    ]
-    return pl.concat(
-        [
-            lines(1, "start", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
-            lines(2, "start", pl.format(f"{PHASE_TYPE}:{{}}", "phase"), *zero_readings),
-            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts),
-            lines(1, "end", pl.format("{}:{}", "returned", "state")),
-            lines(2, "returned", pl.format("{}:0", "type")),
-        ]
-    )

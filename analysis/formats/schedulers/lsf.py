@@ -9,7 +9,7 @@ from pathlib import Path
 
 from solvemeter.analysis.formats.schedulers import records
 from solvemeter.analysis.formats.text.quantities import number, scaled, text_or_none
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, SUBMIT, Row
 from solvemeter.errors import InputError
@@ -51,7 +51,7 @@ _SIGNALS = {
 }
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read files of LSF job reports into a dataset with one row per run of a job."""
     frames = []
     for path in paths:
@@ -64,7 +64,7 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
     return records.scheduler_dataset("lsf", jobs, context)
 
 
-def parse(path: Path, context: Reading) -> Iterator[Row]:
+def parse(path: Path, context: ImportContext) -> Iterator[Row]:
     """Yield a job-table row for each LSF job report in a file, with times still as text."""
     for line_number, report in _reports(path):
         try:

@@ -11,7 +11,7 @@ from itertools import groupby, islice
 
 import polars as pl
 
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.text.times import LATER_SUFFIX
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
 from solvemeter.harness.records.result import NOT_ENDED
@@ -33,7 +33,7 @@ _DISAGREEMENT_NOTE = (
 )
 
 
-def merge_records(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def merge_records(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Merge scheduler records into one row per run of a job, in order of first appearance.
 
     Each record needs a `stage`, from `QUEUED` to `ENDED`. A record may have `logged`, the Unix time
@@ -52,7 +52,7 @@ def merge_records(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
     return jobs
 
 
-def _rows_of_one_id(records: list[Row], context: Reading) -> list[Row]:
+def _rows_of_one_id(records: list[Row], context: ImportContext) -> list[Row]:
     """Merge all records that share a job id into one row per submission and run."""
     rows = [
         _merge_run(run, context)
@@ -132,7 +132,7 @@ def _precedence(record: Row) -> tuple[object, ...]:
     )
 
 
-def _merge_run(records: list[Row], context: Reading) -> Row:
+def _merge_run(records: list[Row], context: ImportContext) -> Row:
     """Merge the records of a job's run: take the latest, and fill its gaps from the others."""
     latest, *others = sorted(records, key=_precedence, reverse=True)
     job = dict(latest)

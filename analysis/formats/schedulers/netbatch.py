@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.text import delimited
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty, line_blocks
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty, line_blocks
 from solvemeter.analysis.formats.text.times import parse_times, resolve_ambiguous_times
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
@@ -39,7 +39,7 @@ _ANOMALIES = {
 }
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read Netbatch CSV logs into a dataset with one row per iteration of a job."""
     frames, anomalies = [], Counter[str]()
     for path in paths:
@@ -54,13 +54,13 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
     return Dataset("netbatch", context.time_zone, {"jobs": jobs}, context.notes)
 
 
-def _read_blocks(path: Path, context: Reading) -> Iterator[pl.DataFrame]:
+def _read_blocks(path: Path, context: ImportContext) -> Iterator[pl.DataFrame]:
     """Yield the rows of a Netbatch log in large frames, with numbers and times parsed."""
     separator = ""
     for lines in line_blocks(path):
         if not separator and not lines.is_empty():
             separator, title_lines = _find_start(
-                lines["text"].head(delimited.MOST_TITLE_LINES), path
+                lines["text"].head(delimited.MAX_TITLE_LINES), path
             )
             lines = lines.slice(title_lines)
         block = delimited.split_lines(lines, _FIELDS, separator or ",", path, context)
@@ -98,7 +98,7 @@ def _find_start(lines: pl.Series, path: Path) -> tuple[str, int]:
             ):
                 cause = f"has its columns in another order; {word} must be number {position + 1}"
                 raise InputError(f"{path} {cause}")
-    return ",", 0 if len(lines) == delimited.MOST_TITLE_LINES else len(lines)
+    return ",", 0 if len(lines) == delimited.MAX_TITLE_LINES else len(lines)
 
 
 def _job_table(block: pl.DataFrame) -> pl.DataFrame:

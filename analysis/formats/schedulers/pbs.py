@@ -21,10 +21,10 @@ from solvemeter.analysis.formats.schedulers.merging import DELETED, ENDED, QUEUE
 from solvemeter.analysis.formats.schedulers.pbs_attributes import (
     Attributes,
     Record,
-    job_of,
+    pbs_job_row,
     refine_statuses,
 )
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty
 from solvemeter.analysis.formats.text.times import LATER_SUFFIX
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, SUBMIT, Row, with_columns_present
@@ -74,7 +74,7 @@ _ATTRIBUTE = re.compile(r" *([A-Za-z][\w.()\- ]*?) += ?(.*)")
 _QHIST_ENERGY = re.compile(r"(?:e-)?(node|cpu|ram|gpu\d+) *(?:eng)? *\(j\)")
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read PBS or Torque listings and accounting logs into a dataset of jobs."""
     frames = []
     for path in paths:
@@ -88,7 +88,7 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
     return records.scheduler_dataset("pbs", jobs, context)
 
 
-def _parse_file(path: Path, context: Reading) -> Iterator[Row]:
+def _parse_file(path: Path, context: ImportContext) -> Iterator[Row]:
     """Detect the format of a PBS file, and yield a job-table row for each of its records."""
     opening = [line.strip() for _, line in islice(numbered_lines(path), 50) if line.strip()]
     is_accounting = any(map(_ACCOUNTING_LINE.match, opening))
@@ -109,7 +109,7 @@ def _parse_file(path: Path, context: Reading) -> Iterator[Row]:
             )
         try:
             stamp = _stage_and_log_time(attributes, context) if is_accounting else {}
-            yield {"line": number} | job_of(job_id, attributes) | stamp
+            yield {"line": number} | pbs_job_row(job_id, attributes) | stamp
         except ValueError as error:
             context.reject_line(path, number, f"in job {job_id}, {error}")
     if is_empty and opening and not is_accounting:
@@ -136,7 +136,7 @@ def parse_qstat(lines: _Lines) -> Iterator[Record]:
     yield from [record] if record and record[2] else []
 
 
-def _parse_qhist_table(path: Path, context: Reading) -> Iterator[Record]:
+def _parse_qhist_table(path: Path, context: ImportContext) -> Iterator[Record]:
     """Yield a record for each row of a `qhist` table that lists job ids and energies."""
     names: list[str] = []
     for number, line in numbered_lines(path):
@@ -191,7 +191,7 @@ def _as_json_string(token: re.Match[str]) -> str:
     return '"{}"'.format(_ESCAPE_OR_STRAY.sub(lambda match: match[1] or f"\\{match[0]}", content))
 
 
-def _parse_accounting(path: Path, context: Reading) -> Iterator[Record]:
+def _parse_accounting(path: Path, context: ImportContext) -> Iterator[Record]:
     """Yield a record for each job event in a PBS or Torque accounting log.
 
     The record's type and timestamp are added to its attributes, as `record` and `stamp`.
@@ -214,7 +214,7 @@ def _parse_accounting(path: Path, context: Reading) -> Iterator[Record]:
             yield number, job_id, attributes | event
 
 
-def _stage_and_log_time(attributes: Attributes, context: Reading) -> Row:
+def _stage_and_log_time(attributes: Attributes, context: ImportContext) -> Row:
     """Return the columns `stage`, `was_deleted` and `logged` for a PBS accounting record.
 
     `logged` is the record's timestamp in Unix seconds, and is left out if it cannot be parsed. PBS
@@ -237,7 +237,7 @@ def _stage_and_log_time(attributes: Attributes, context: Reading) -> Row:
     return row
 
 
-def _fill_times_from_log(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _fill_times_from_log(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Fill in submit and end times that accounting records lack, from when they were logged.
 
     A deletion record has no time other than its timestamp, and neither has Torque's record of a
@@ -277,7 +277,7 @@ def _fill_times_from_log(records: pl.DataFrame, context: Reading) -> pl.DataFram
     ).drop("instance", "logged" + LATER_SUFFIX)
 
 
-def _correct_log_times(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _correct_log_times(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Correct the `logged` times if the PBS server's time zone is not the one used to parse them.
 
     A record's timestamp is in local time, whereas the times in its attributes are Unix times, so

@@ -33,7 +33,7 @@ _TORQUE_TIMEOUT = -11
 _NCAR_ENERGY = re.compile(r"resources_used\.x-ncar-(?:(cpu|memory|gpu\d+)-)?energy")
 
 
-def job_of(job_id: str, attributes: Attributes) -> Row:
+def pbs_job_row(job_id: str, attributes: Attributes) -> Row:
     """Convert a PBS or Torque job's attributes to a row of the job table, with times as text."""
     first = partial(first_nonblank, attributes)
     status, place = _status_of(attributes), first("resource_list.place")

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.schedulers.merging import ENDED, QUEUED, RUNNING, merge_records
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.text.times import parse_times, resolve_ambiguous_times
 from solvemeter.analysis.jobs import schema
 from solvemeter.analysis.jobs.dataset import Dataset
@@ -26,7 +26,7 @@ _HAS_ENDED = ~pl.col("status").is_in(NOT_ENDED)
 _START_TO_END = pl.col("runtime_seconds") + pl.col("suspended_seconds").fill_null(0)
 
 
-def to_frames(rows: Iterable[Row], path: Path, context: Reading) -> list[pl.DataFrame]:
+def to_frames(rows: Iterable[Row], path: Path, context: ImportContext) -> list[pl.DataFrame]:
     """Collect parsed job records into frames, converting their times from text to Unix seconds.
 
     Each row needs the key `line`, its line number in `path`, for error messages.
@@ -39,7 +39,7 @@ def to_frames(rows: Iterable[Row], path: Path, context: Reading) -> list[pl.Data
     return frames
 
 
-def build_job_table(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def build_job_table(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Merge a scheduler's records into one row per run of a job, and complete each row's times.
 
     A record without a `stage` gets the stage that its status implies.
@@ -56,7 +56,7 @@ def build_job_table(records: pl.DataFrame, context: Reading) -> pl.DataFrame:
     return _with_durations(with_flag(jobs, "time-ambiguous", pl.lit(is_ambiguous)), context)
 
 
-def scheduler_dataset(source: str, jobs: pl.DataFrame, context: Reading) -> Dataset:
+def scheduler_dataset(source: str, jobs: pl.DataFrame, context: ImportContext) -> Dataset:
     """Return the dataset for a scheduler's job table, with the derived energy columns and flags.
 
     An energy of 0 becomes unknown, as do the energy and exit code of a job that has not ended. A
@@ -80,7 +80,7 @@ def scheduler_dataset(source: str, jobs: pl.DataFrame, context: Reading) -> Data
     return Dataset(source, context.time_zone, {"jobs": jobs}, context.notes)
 
 
-def _with_durations(jobs: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _with_durations(jobs: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Derive each job's wait time, and any missing end time or run time, from its other times.
 
     Jobs whose times are out of order are named in a note.

@@ -22,7 +22,7 @@ from solvemeter.analysis.formats.text.quantities import (
     seconds,
     text_or_none,
 )
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, Row
 from solvemeter.text import numbered_lines
@@ -46,7 +46,7 @@ _USABLE_WHEN_TRUNCATED = frozenset([*_TEXT_NAMES.split(), "alloctres", "reqtres"
 _LIMIT_WITHOUT_SECONDS = re.compile(r"(\d+-\d\d:\d\d):?0?\+")
 _WAITING_TASKS = re.compile(r"(\d+)_\[(\d{1,7}(?:-\d{1,7})?(?:,\d{1,7}(?:-\d{1,7})?)*)(?:%\d+)?]")
 _UNSET = 2.0**63  # Slurm's markers for no value lie above this.
-_MOST_HOSTS, _MOST_TASKS = 200_000, 4_000_001
+_MAX_HOSTS, _MAX_TASKS = 200_000, 4_000_001
 
 
 class _JobIdResolver:
@@ -112,7 +112,7 @@ class _JobIdResolver:
         return truncated_id if occurrence == 1 else f"{truncated_id}#{occurrence}"
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read files of `sacct` output into a dataset with one row per run of a job."""
     frames, ids = [], _JobIdResolver()
     for path in paths:
@@ -126,7 +126,7 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
 def parse(
     lines: Iterable[tuple[int, str]],
     path: Path,
-    context: Reading,
+    context: ImportContext,
     ids: _JobIdResolver | None = None,
 ) -> Iterator[Row]:
     """Yield a job-table row for each job record in numbered lines of `sacct` output.
@@ -299,17 +299,17 @@ def _expand_hosts(text: str) -> str:
     'gpu1,n08,n09,n10,n12'
     """
     # NodeSet expands a range of any length as it parses, so check the lengths first.
-    if sum(int(b) - int(a) for a, b in re.findall(r"[\[,](\d+)-(\d+)", text)) <= _MOST_HOSTS:
+    if sum(int(b) - int(a) for a, b in re.findall(r"[\[,](\d+)-(\d+)", text)) <= _MAX_HOSTS:
         try:
             hosts = NodeSet(text, resolver=RESOLVER_NOGROUP)
         except NodeSetError as error:
             raise ValueError(f"cannot read the node list: {error}") from None
-        if len(hosts) <= _MOST_HOSTS:
+        if len(hosts) <= _MAX_HOSTS:
             return ",".join(hosts)
-    raise ValueError(f"the node list names more than {_MOST_HOSTS:,} nodes")
+    raise ValueError(f"the node list names more than {_MAX_HOSTS:,} nodes")
 
 
-def _without_outdated_arrays(jobs: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _without_outdated_arrays(jobs: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Drop each row of a job array's waiting tasks if other rows cover all of those tasks.
 
     sacct lists the waiting tasks of an array in one record, such as `7_[3-9]`. A later dump may
@@ -328,7 +328,7 @@ def _without_outdated_arrays(jobs: pl.DataFrame, context: Reading) -> pl.DataFra
     for row, array, spans in sorted(waiting, key=lambda each: sum(map(len, each[2]))):
         if all(map(shown[array].issuperset, spans)):
             outdated.append(row)
-        elif sum(map(len, spans)) <= _MOST_TASKS:
+        elif sum(map(len, spans)) <= _MAX_TASKS:
             shown[array].update(*spans)
     context.merged["records of an array's waiting tasks, superseded by later records"] += len(
         outdated

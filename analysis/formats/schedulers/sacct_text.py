@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from solvemeter.analysis.formats.text.delimited import SEPARATORS, guess_separator, split_fields
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.errors import InputError
 
 Fields = dict[str, str]
@@ -53,11 +53,11 @@ _UNDERLINE = re.compile(r"[- ]*-[- ]*")
 # sacct truncates text to the column's width, but prints a number or a duration in full.
 _WIDE_NUMBER = re.compile(r"\d[\d.:e+-]*(?!\S)")
 _TEXT_COLUMNS = f"jobid jobidraw user group account cluster state {_FREE_TEXT} {_LISTS}".split()
-_MOST_LINES, _MAX_SPLITS = 1000, 100_000
+_MAX_LINES, _MAX_SPLITS = 1000, 100_000
 
 
 def read_records(
-    lines: Iterable[tuple[int, str]], path: Path, context: Reading, used: Collection[str]
+    lines: Iterable[tuple[int, str]], path: Path, context: ImportContext, used: Collection[str]
 ) -> Iterator[tuple[int, int, Fields]]:
     """Yield each sacct record as its line number, its header's line number and its fields.
 
@@ -101,7 +101,7 @@ class _DelimitedLayout:
 
     def continues(self, text: str, line: str) -> bool:
         """Return whether `line` continues a multi-line text field of the record `text`."""
-        if not self._free_text or self._is_complete(line) or text.count("\n") >= _MOST_LINES:
+        if not self._free_text or self._is_complete(line) or text.count("\n") >= _MAX_LINES:
             return False
         seems_new = self._starts_with_id and self._start.match(line)
         if self._is_complete(text):

@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from solvemeter.analysis.formats.swf.importing import FIELDS
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.analysis.loading import load
 from solvemeter.errors import InputError
-from solvemeter.harness.records.result import NOT_ENDED, About
+from solvemeter.harness.records.result import NOT_ENDED, DatasetInfo
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 
 #: The note that follows `MaxProcs` or `MaxNodes` if the size was inferred from the jobs.
@@ -55,7 +55,9 @@ def write(source: Path, output: Path, machine: Mapping[str, int] | None = None) 
     else:
         conversion = _Conversion(source)
         fields = conversion.fields()
-        about = read_about(source)[0] if is_dataset(source) else About("run", "UTC", 1, {}, ())
+        about = (
+            read_about(source)[0] if is_dataset(source) else DatasetInfo("run", "UTC", 1, {}, ())
+        )
         notes = [*about.notes, *conversion.notes]
         observed = {key: size for key, size in conversion.sizes(fields).items() if key not in sizes}
         notes += [f"{key} {_LOWER_BOUND}" for key in observed]
@@ -86,7 +88,7 @@ class _Conversion:
     """
 
     def __init__(self, source: Path) -> None:
-        self._source, self._context = source, Reading()
+        self._source, self._context = source, ImportContext()
         self.notes = self._context.notes
         self._names: dict[str, list[str]] = {}
         jobs = read_jobs([source], ["status", SUBMIT, START, "iteration"]).with_row_index("row")

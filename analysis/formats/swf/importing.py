@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.formats.text.delimited import parse_numbers
-from solvemeter.analysis.formats.text.reading import Reading, concat_nonempty, line_blocks
+from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty, line_blocks
 from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT
 from solvemeter.analysis.jobs.zones import is_zone
@@ -30,7 +30,7 @@ FIELDS = (
 _STATUSES = dict(enumerate(["failed", "completed", "requeued", "completed", "failed", "cancelled"]))
 
 
-def read(paths: Sequence[Path], context: Reading) -> Dataset:
+def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read one SWF log into a dataset. Raises `InputError` if `paths` names more than one file."""
     path, *others = paths
     if others:
@@ -62,7 +62,7 @@ def read(paths: Sequence[Path], context: Reading) -> Dataset:
     return Dataset("swf", zone if is_zone(zone) else context.time_zone, tables, context.notes)
 
 
-def _parse_job_lines(lines: pl.DataFrame, path: Path, context: Reading) -> pl.DataFrame:
+def _parse_job_lines(lines: pl.DataFrame, path: Path, context: ImportContext) -> pl.DataFrame:
     """Split SWF job lines into their 18 numeric fields, rejecting malformed lines."""
     lines = lines.select("line", parts=pl.col("text").str.extract_all(r"\S+"))
     count = pl.col("parts").list.len()
@@ -76,7 +76,7 @@ def _parse_job_lines(lines: pl.DataFrame, path: Path, context: Reading) -> pl.Da
     )
 
 
-def _merge_partial_executions(fields: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _merge_partial_executions(fields: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Reduce each SWF job that is listed as partial executions to a single line.
 
     SWF may have a line for each stretch of time in which a job ran, and perhaps a summary line. The
@@ -109,7 +109,7 @@ def _merge_partial_executions(fields: pl.DataFrame, context: Reading) -> pl.Data
     return lines
 
 
-def _sum_parts(parts: pl.DataFrame, context: Reading) -> pl.DataFrame:
+def _sum_parts(parts: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Add up the partial executions of each SWF job into one line.
 
     Normally only the first part has a submit time, and a later part's wait time counts from the end

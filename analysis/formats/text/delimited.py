@@ -12,11 +12,11 @@ from pathlib import Path
 
 import polars as pl
 
-from solvemeter.analysis.formats.text.reading import Reading, line_blocks
+from solvemeter.analysis.formats.text.reading import ImportContext, line_blocks
 from solvemeter.errors import InputError
 
 SEPARATORS = ",\t;|"
-MOST_TITLE_LINES = 20
+MAX_TITLE_LINES = 20
 _QUOTED, _END_MARK = '"(?:[^"]|"")*"', "\x03"
 _BLANKS = ["", "-", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None"]
 #: In a numeric column, these spellings also mean an unknown value, in upper or lower case.
@@ -40,7 +40,7 @@ def read_columns(
     path: Path,
     texts: Sequence[str],
     numbers: Sequence[str],
-    context: Reading,
+    context: ImportContext,
     optional: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
     """Yield the named text and numeric columns of a delimited file, in frames of many rows.
@@ -73,7 +73,7 @@ def column_names(path: Path, known: str) -> list[str]:
 
 
 def split_lines(
-    lines: pl.DataFrame, names: Sequence[str], separator: str, path: Path, context: Reading
+    lines: pl.DataFrame, names: Sequence[str], separator: str, path: Path, context: ImportContext
 ) -> pl.DataFrame:
     """Split a frame of numbered lines into a text column per field, keeping the column `line`.
 
@@ -121,7 +121,11 @@ def split_lines(
 
 
 def parse_numbers(
-    frame: pl.DataFrame, columns: Sequence[str], path: Path, context: Reading, separator: str = " "
+    frame: pl.DataFrame,
+    columns: Sequence[str],
+    path: Path,
+    context: ImportContext,
+    separator: str = " ",
 ) -> pl.DataFrame:
     """Convert the given text columns to floats, rejecting the rows that have other text in them.
 
@@ -188,7 +192,7 @@ def _find_header(lines: pl.Series, required: Sequence[str], path: Path) -> _Head
     """Return the most plausible header among the first lines that name a required column."""
     opening = (
         _Header.parse(line, title_lines)
-        for title_lines, line in enumerate(lines.head(MOST_TITLE_LINES))
+        for title_lines, line in enumerate(lines.head(MAX_TITLE_LINES))
     )
     candidates = {
         header.title_lines: header

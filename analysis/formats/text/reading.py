@@ -11,7 +11,7 @@ from typing import SupportsInt
 import polars as pl
 
 from solvemeter.errors import InputError
-from solvemeter.harness.records.result import InputAccount
+from solvemeter.harness.records.result import ImportCounts
 from solvemeter.text import text_blocks
 
 _BLOCK_BYTES = 2**24
@@ -19,7 +19,7 @@ _NAMES_PER_NOTE = 5
 
 
 @dataclass
-class Reading:
+class ImportContext:
     """The options of one import, and the notes and record counts that the import collects.
 
     `time_zone` applies to local times in the input. `date_order` is "dmy" or "mdy", and says how to
@@ -73,7 +73,7 @@ class Reading:
         for name in names:
             self._names_by_note.setdefault(what, {})[name] = None
 
-    def finish(self, kept: int) -> InputAccount:
+    def finish(self, kept: int) -> ImportCounts:
         """Add the final notes, and return how many records were read, kept, merged and dropped."""
         for what, names in self._names_by_note.items():
             more = ", ..." if len(names) > _NAMES_PER_NOTE else ""
@@ -83,7 +83,7 @@ class Reading:
             first = self.first_skipped
             self.notes.append(f"malformed lines, skipped: {self.skipped_lines:,} (such as {first})")
         merged, dropped = +self.merged, self.dropped + Counter({"malformed": self.skipped_lines})
-        return InputAccount(kept + merged.total() + dropped.total(), kept, {**merged}, {**dropped})
+        return ImportCounts(kept + merged.total() + dropped.total(), kept, {**merged}, {**dropped})
 
     def note_count(self, count: SupportsInt, what: str) -> None:
         """Add the note "`what`: `count`", unless the count is 0."""

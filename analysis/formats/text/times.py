@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from dateutil import parser
 
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.errors import InputError
 
 _AMBIGUOUS_NOTE = (
@@ -39,7 +39,7 @@ _Fold = Literal["earliest", "latest"]
 
 
 def parse_times(
-    frame: pl.DataFrame, columns: Sequence[str], path: Path, context: Reading
+    frame: pl.DataFrame, columns: Sequence[str], path: Path, context: ImportContext
 ) -> pl.DataFrame:
     """Convert text columns of dates or Unix times to Unix seconds, rejecting unreadable rows.
 
@@ -74,7 +74,7 @@ def resolve_ambiguous_times(
     times: tuple[str, ...],
     run_seconds: pl.Expr,
     job_id: pl.Expr,
-    context: Reading,
+    context: ImportContext,
 ) -> tuple[pl.DataFrame, pl.Series]:
     """Choose the meaning of each local time that falls in the repeated hour of a clock change.
 
@@ -134,7 +134,7 @@ def _from_epoch(number: pl.Series) -> pl.Series:
     return pl.select(pl.coalesce(plausible)).to_series()
 
 
-def _infer_date_order(text: pl.Series, context: Reading) -> None:
+def _infer_date_order(text: pl.Series, context: ImportContext) -> None:
     """Set the context's `date_order`, if it is unset and a day above 12 in the dates reveals it."""
     if context.date_order is None and text.drop_nulls().head(1).str.contains(r"^\d\d?[/-]\d").any():
         for order, pattern in (
@@ -154,7 +154,7 @@ def _is_near_clock_change(seconds: pl.Series, zone: str) -> bool:
     return any(offset(hour) != offset(hour + 3) for hour in (seconds // 3600).drop_nulls().unique())
 
 
-def _from_dates(text: pl.Series, path: Path, context: Reading, fold: _Fold) -> pl.Series:
+def _from_dates(text: pl.Series, path: Path, context: ImportContext, fold: _Fold) -> pl.Series:
     """Parse dates with a time of day into Unix seconds. Invalid or implausible ones become null.
 
     `fold` selects the meaning of a local time that occurs twice. Raises `InputError` if day and

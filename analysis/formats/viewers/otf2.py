@@ -25,11 +25,11 @@ from solvemeter.analysis.formats.viewers.spans import (
 from solvemeter.analysis.traces.power import PowerCurve
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import (
-    claiming,
     make_folder,
     naming_failure,
     require_free,
     require_not_input,
+    reserving,
 )
 
 _SUFFIX = ".otf2"
@@ -51,7 +51,7 @@ def write(run: RunTimeline, output: Path, force: bool, source: Path) -> list[Pat
     # The directory of an earlier archive is deleted with its contents, so check those too.
     for path in (*paths, *events.glob("*")):
         require_not_input(path, [source])
-    with claiming(anchor, force), claiming(definitions, force), naming_failure(anchor):
+    with reserving(anchor, force), reserving(definitions, force), naming_failure(anchor):
         _require_free(paths, force)
         with tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=anchor.parent) as folder:
             run_in_child_process(partial(_write_archive, run, folder, anchor.stem))

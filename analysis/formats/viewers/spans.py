@@ -15,7 +15,7 @@ from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
 
 #: The name of a burst that is not labelled as a part of a solver step.
 COMPUTING = "computing"
-_MOST_POWER_POINTS = 100_000
+_MAX_POWER_POINTS = 100_000
 Kind = Literal["phase", "burst", "call", "fault"]
 
 
@@ -104,7 +104,7 @@ class RunTimeline:
     def power(self) -> list[PowerCurve]:
         """Return the run's curves of measured and estimated power over time."""
         tables = load(self.path, POWER_TABLES).tables
-        return [*node_power(tables, _MOST_POWER_POINTS), *estimated_power(tables)]
+        return [*node_power(tables, _MAX_POWER_POINTS), *estimated_power(tables)]
 
     def edges(self) -> Iterator[Edge]:
         """Yield the beginning and end of every span of the run, in time order per thread."""

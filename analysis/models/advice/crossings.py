@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from solvemeter.analysis.models.advice.expected_cost import CostEstimator
-from solvemeter.analysis.models.advice.question import MOST_SIZE
+from solvemeter.analysis.models.advice.question import MAX_SIZE
 from solvemeter.analysis.models.advice.recommendation import Advice, Option, may_beat
 from solvemeter.analysis.models.advice.validity import why_out_of_range
 
@@ -18,7 +18,7 @@ _MTBF_STRIDE, _COARSE_STEPS = 12, 16
 
 
 @dataclass(frozen=True)
-class Stretch:
+class MtbfRange:
     """A range of MTBFs in which one protection is the quickest.
 
     `best` is that protection, or None if no solve would end. From `clear_from_mtbf_seconds` to
@@ -33,7 +33,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Map:
+class ProtectionMap:
     """The expected time of a solve under each protection, over a grid of sizes and MTBFs.
 
     `seconds` is indexed by protection, matrix size and MTBF, in that order. `is_clear` is indexed
@@ -49,7 +49,7 @@ class Map:
     is_clear: np.ndarray
     asked_draws: np.ndarray
 
-    def stretches(self, size: int) -> list[Stretch]:
+    def mtbf_ranges(self, size: int) -> list[MtbfRange]:
         """Divide the MTBF axis at one matrix size into ranges by the quickest protection."""
         row, stretches = self.sizes.index(size), []
         seconds = self.seconds[:, row]
@@ -61,20 +61,20 @@ class Map:
             clear = self.mtbfs_seconds[longest].tolist() or [None]
             start = float(self.mtbfs_seconds[columns[0]])
             best = self.protections[index] if index >= 0 else None
-            stretches.append(Stretch(start, best, clear[0], clear[-1]))
+            stretches.append(MtbfRange(start, best, clear[0], clear[-1]))
         return stretches
 
 
-def map_crossings(advice: Advice) -> Map:
+def map_crossings(advice: Advice) -> ProtectionMap:
     """Compute the expected time of each offered protection over a grid of sizes and MTBFs.
 
     The grid has only the sizes at which the measured jobs support all of those protections.
     """
     asked, options = advice.question, advice.offered
-    chosen = [option.pricings[0] for option in options.values()]
+    chosen = [option.estimators[0] for option in options.values()]
     known = np.concatenate([each.measured.work.points[:, 0] for each in chosen]).astype(int)
     low, high = int(known.min()), int(known.max())
-    ends = min(low, asked.size), max(4 * high, min(2 * asked.size, MOST_SIZE))
+    ends = min(low, asked.size), max(4 * high, min(2 * asked.size, MAX_SIZE))
     sizes = sorted({asked.size, *np.geomspace(*ends, _SIZES).round().astype(int).tolist()})
     sizes = [size for size in sizes if all(_is_supported(each, size) for each in chosen)]
 
@@ -94,7 +94,7 @@ def map_crossings(advice: Advice) -> Map:
         if size == asked.size:
             asked_draws = drawn
     grids = np.stack(seconds, axis=1), np.array(is_clear)
-    return Map(list(options), sizes, (low, high), mtbfs, *grids, asked_draws)
+    return ProtectionMap(list(options), sizes, (low, high), mtbfs, *grids, asked_draws)
 
 
 def _is_supported(estimator: CostEstimator, size: int) -> bool:
@@ -106,7 +106,7 @@ def _is_supported(estimator: CostEstimator, size: int) -> bool:
 
 def _option_draws(option: Option, size: int, mtbfs: np.ndarray) -> np.ndarray:
     """Return the draws of a protection's expected time, with its quickest solver at each MTBF."""
-    supported = (each for each in option.pricings if _is_supported(each, size))
+    supported = (each for each in option.estimators if _is_supported(each, size))
     return _quickest(np.array([_draws(each, size, mtbfs) for each in supported]))
 
 

@@ -13,12 +13,12 @@ import polars as pl
 
 from solvemeter.analysis.comparison.configurations import (
     ADDED_SECONDS,
-    FOLLOWERS,
+    DEPENDENT_SETTINGS,
     USUAL_LABEL,
     Configurations,
     describe,
     read_for_comparison,
-    with_plain_settings,
+    with_normalised_settings,
 )
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.paired import IS_FAULT_FREE, PROTECTION
@@ -29,7 +29,7 @@ from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.models.advice.planner import Planner
 from solvemeter.analysis.models.advice.question import IN_MEMORY, Strategy
 from solvemeter.analysis.models.advice.validity import StrategyOutcomes
-from solvemeter.analysis.models.jobs.scope import INCONCLUSIVE_STATUSES
+from solvemeter.analysis.models.jobs.outcomes import INCONCLUSIVE_STATUSES
 from solvemeter.errors import InputError
 from solvemeter.harness.records.result import SUCCEEDED
 
@@ -41,7 +41,7 @@ WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(AD
 _MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
 _NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds", "precision")
 #: A solve that lasts fewer ticks of its clock shows nothing about how the time grows.
-_LEAST_TICKS = 3
+_MIN_TICKS = 3
 #: Of several measured precisions, the default of `run` is taken.
 _PREFERRED_PRECISION = "double"
 
@@ -82,7 +82,7 @@ def read_evidence(paths: Sequence[Path], where: Where, planner: Planner) -> Evid
     tick_seconds = _tick_seconds(jobs)
     configurations = _commonest_conditions(jobs, unused)
 
-    free = (*POINT, *PROTECTION, *FOLLOWERS)
+    free = (*POINT, *PROTECTION, *DEPENDENT_SETTINGS)
     settings = [name for name in configurations.swept if name not in free]
     jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)
     restarted = _matching_restarts(
@@ -266,7 +266,7 @@ def _matching_failures(
 
     A job that lost more ranks than its tolerance had to fail, so it is left out.
     """
-    failed = with_plain_settings(
+    failed = with_normalised_settings(
         read.filter(~pl.col("status").is_in([*SUCCEEDED, *INCONCLUSIVE_STATUSES]))
     )
     losses = pl.sum_horizontal("faults", "random_faults", "faults_from_outside")
@@ -319,16 +319,16 @@ def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -
     reason = "others of their protection have the other fault mode; --where chooses"
     jobs = _keep(jobs, is_killed == prefers_kills, reason, unused)
 
-    jobs = jobs.with_columns(alike=pl.len().over(*POINT, *FOLLOWERS))
-    jobs = jobs.sort(-pl.col("alike").cast(pl.Int64), *FOLLOWERS, maintain_order=True)
-    as_first = (pl.col(name).eq_missing(pl.first(name).over(POINT)) for name in FOLLOWERS)
+    jobs = jobs.with_columns(alike=pl.len().over(*POINT, *DEPENDENT_SETTINGS))
+    jobs = jobs.sort(-pl.col("alike").cast(pl.Int64), *DEPENDENT_SETTINGS, maintain_order=True)
+    as_first = (pl.col(name).eq_missing(pl.first(name).over(POINT)) for name in DEPENDENT_SETTINGS)
     reason = (
         "others of their size and ranks have another block, grid or node count; --where chooses"
     )
     jobs = _keep(jobs, pl.all_horizontal(as_first), reason, unused)
 
     mean_seconds = pl.col("solve_seconds").fill_null(0).mean().over(POINT)
-    is_resolved = (mean_seconds >= _LEAST_TICKS * tick_seconds) & (pl.col("solve_seconds") > 0)
+    is_resolved = (mean_seconds >= _MIN_TICKS * tick_seconds) & (pl.col("solve_seconds") > 0)
     return _keep(jobs, is_resolved, "they were too short for their clock", unused)
 
 

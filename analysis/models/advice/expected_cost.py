@@ -14,7 +14,7 @@ from solvemeter.analysis.models.advice.scaling_laws import log_uniform, uncertai
 #: A solve that is expected to take longer than this counts as never ending.
 _FOREVER_SECONDS = 1e18
 #: The recursion takes time and memory for each step, so a longer solve gets a larger block size.
-_MOST_STEPS = 2000
+_MAX_STEPS = 2000
 #: The standard deviation of a cost's logarithm, for a factor of e in the ranks on a node.
 _PLACEMENT_DEVIATION = 0.2
 #: The column with the energy of an entire job, as opposed to that of its solve.
@@ -64,7 +64,7 @@ class CostEstimator:
         return replace(costs.each(lambda seconds: seconds * factor), restart=costs.restart)
 
     def expected(
-        self, size: int, costs: Costs, mtbf_seconds: np.ndarray, max_steps: int = _MOST_STEPS
+        self, size: int, costs: Costs, mtbf_seconds: np.ndarray, max_steps: int = _MAX_STEPS
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a solve's expected seconds under failures, and its chance of losing all work.
 

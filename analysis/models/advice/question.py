@@ -7,7 +7,7 @@ import polars as pl
 
 from solvemeter.analysis.models.advice.planner import Planner
 
-MOST_SIZE = 50_000_000
+MAX_SIZE = 50_000_000
 #: `checkpoints` are LU's in memory, `checksums` are IMe's, and `disk` is `--checkpoint-dir`.
 PROTECTIONS = ("none", "checkpoints", "checksums", "disk")
 #: The protection that a tolerance gives each solver.

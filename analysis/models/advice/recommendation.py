@@ -25,7 +25,7 @@ from solvemeter.errors import InputError
 
 #: No protection is recommended if extrapolation alone puts the ends of its interval further apart
 #: than this ratio.
-_MOST_EXTRAPOLATED_RATIO = 100
+_MAX_EXTRAPOLATED_RATIO = 100
 _RUNS_FOR = {
     "none": "a solver without a tolerance",
     "checkpoints": "lu with a tolerance and a fault",
@@ -50,7 +50,7 @@ class Option:
     is_measured: bool = False
     survives: bool | None = None
     least_tolerance: int | None = None
-    pricings: list[CostEstimator] = field(default_factory=list)
+    estimators: list[CostEstimator] = field(default_factory=list)
     drawn_seconds: np.ndarray | None = None
     seconds: Estimate | None = None
     joules: Estimate | None = None
@@ -84,7 +84,7 @@ class Advice:
 
     @property
     def offered(self) -> dict[str, Option]:
-        return {name: option for name, option in self.options.items() if option.pricings}
+        return {name: option for name, option in self.options.items() if option.estimators}
 
 
 def advise(evidence: Evidence, question: Question) -> Advice:
@@ -95,14 +95,14 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     _require_tolerance(evidence, question.tolerance)
     adviser = _Adviser(evidence, question)
     options = {protection: adviser.option(protection) for protection in PROTECTIONS}
-    if not (baseline := options["none"]).pricings:
+    if not (baseline := options["none"]).estimators:
         subject = f" for {baseline.strategy}" if baseline.strategy else ""
         raise InputError(f"these jobs cannot support an answer{subject}: {baseline.reason}")
 
     seconds = {name: option.seconds for name, option in options.items()}
     best = _cheapest(seconds)
     if best:
-        _require_useful_interval(options[best].pricings[0], question)
+        _require_useful_interval(options[best].estimators[0], question)
     drawn = {name: o.drawn_seconds for name, o in options.items() if o.drawn_seconds is not None}
     rivals = [name for name in drawn if best and may_beat(drawn[name], drawn[best])]
     best_if_job_ends = _cheapest({name: seconds[name] for name in ("none", "disk")})
@@ -110,7 +110,7 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     if any(option.seconds and not option.joules for option in options.values()):
         best_for_energy = None
 
-    used = [option.pricings[0] for option in options.values() if option.pricings]
+    used = [option.estimators[0] for option in options.values() if option.estimators]
     jobs_used, unused = adviser.count_jobs(used)
     # The jobs that a comparison leaves out are already among the unused.
     notes = [text for text in evidence.configurations.notes if ", left out: " not in text]
@@ -184,18 +184,18 @@ class _Adviser:
                 self._not_offered(protection, strategies), least_tolerance=least_tolerance
             )
         quickest, *slower = sorted(offered, key=self._time_then_work)
-        pricings = [each.pricings[0] for each in (quickest, *slower)]
-        if solver is None and (quicker := self._quicker_among(too_far, pricings[0].measured)):
-            for estimator in pricings:
+        estimators = [each.estimators[0] for each in (quickest, *slower)]
+        if solver is None and (quicker := self._quicker_among(too_far, estimators[0].measured)):
+            for estimator in estimators:
                 self._rejections[estimator.measured.strategy] = f"{quicker} may be quicker here"
             reason = (
-                f"{quicker.solver} may be quicker than {pricings[0].measured.strategy.solver}, "
+                f"{quicker.solver} may be quicker than {estimators[0].measured.strategy.solver}, "
                 f"but {self._rejections[quicker]}"
             )
             return Option(quicker, reason, is_measured=True, survives=self._survives(quicker))
-        for estimator in pricings[1:]:
+        for estimator in estimators[1:]:
             self._rejections[estimator.measured.strategy] = f"{quickest.strategy} is quicker here"
-        return replace(quickest, pricings=pricings, least_tolerance=least_tolerance)
+        return replace(quickest, estimators=estimators, least_tolerance=least_tolerance)
 
     def count_jobs(self, used: list[CostEstimator]) -> tuple[int, Counter[str]]:
         """Count the jobs behind the `used` estimates, and count all other jobs by reason."""
@@ -221,7 +221,7 @@ class _Adviser:
 
     def _time_then_work(self, option: Option) -> tuple[float, float]:
         """Return an option's sort key: its expected time, then its work to break ties."""
-        work = option.pricings[0].costs(self._question.size).work[0]
+        work = option.estimators[0].costs(self._question.size).work[0]
         return option.seconds.value if option.seconds else np.inf, work
 
     def _work_seconds(self, strategy: Strategy) -> float:
@@ -322,7 +322,7 @@ class _Adviser:
             strategy,
             is_measured=True,
             survives=self._survives(strategy),
-            pricings=[estimator],
+            estimators=[estimator],
             drawn_seconds=seconds,
             seconds=_estimate(seconds),
             joules=None if watts is None else _estimate(seconds * watts),
@@ -342,12 +342,12 @@ def _require_tolerance(evidence: Evidence, tolerance: int | None) -> None:
 def _require_useful_interval(best: CostEstimator, question: Question) -> None:
     """Raise `InputError` if failures magnify the extrapolation error by orders of magnitude."""
     low, high = interval_ends(best.extrapolated_seconds(question.size, question.mtbf_seconds))
-    if high > _MOST_EXTRAPOLATED_RATIO * low:
+    if high > _MAX_EXTRAPOLATED_RATIO * low:
         runs = suggest_runs(best.measured.work, question.size, question.ranks)
         raise InputError(
             f"these jobs cannot support an answer for {best.measured.strategy}: at this MTBF, "
             f"extrapolating to n = {question.size:,} leaves its expected time uncertain by "
-            f"more than a factor of {_MOST_EXTRAPOLATED_RATIO}; {runs}"
+            f"more than a factor of {_MAX_EXTRAPOLATED_RATIO}; {runs}"
         )
 
 

@@ -19,7 +19,7 @@ DRAWS = 200
 ASSUMED_NOISE = 0.15
 #: The smallest standard deviations that are assumed for a scaling law's exponents of the size and
 #: of the ranks. Measurements that deviate from the law raise them.
-LEAST_EXPONENT_ERRORS = np.array([0.15, 0.25])
+MIN_EXPONENT_ERRORS = np.array([0.15, 0.25])
 #: Below this logarithmic distance, the extrapolation error grows like a random walk. Above it, the
 #: error grows linearly.
 _ROUGH_DISTANCE = 0.7
@@ -129,7 +129,7 @@ class ScalingLaw:
         )
         # A time is the difference of two readings, each of which is rounded.
         errors = np.sqrt(variance / counts + (tick / means) ** 2 / 6)
-        exponent_errors = np.hypot(LEAST_EXPONENT_ERRORS, _residual_slopes(points, residuals))
+        exponent_errors = np.hypot(MIN_EXPONENT_ERRORS, _residual_slopes(points, residuals))
         return cls(
             name,
             error_group or name,

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.models.advice.scaling_laws import LEAST_EXPONENT_ERRORS, ScalingLaw
-from solvemeter.analysis.models.jobs.scope import Outcomes
+from solvemeter.analysis.models.advice.scaling_laws import MIN_EXPONENT_ERRORS, ScalingLaw
+from solvemeter.analysis.models.jobs.outcomes import Outcomes
 from solvemeter.harness.records.result import SUCCEEDED
 
 #: Any measurement may be extrapolated by this factor in size.
-_LEAST_SIZE_FACTOR = 1.25
-_MOST_SIZE_FACTOR_UP, _MOST_SIZE_FACTOR_DOWN = 10, 2
-_MOST_RANK_FACTOR = 4
+_MIN_SIZE_FACTOR = 1.25
+_MAX_SIZE_FACTOR_UP, _MAX_SIZE_FACTOR_DOWN = 10, 2
+_MAX_RANK_FACTOR = 4
 #: With a larger standard deviation of the logarithm, the 95% interval would extend beyond a factor
 #: of four on each side.
-_MOST_EXTRAPOLATION_ERROR = 0.7
+_MAX_EXTRAPOLATION_ERROR = 0.7
 
 _NAMED_JOBS = 5
 _HAS_FAILED = ~pl.col("status").is_in(SUCCEEDED)
@@ -32,9 +32,9 @@ def why_out_of_range(work: ScalingLaw, size: int, ranks: int) -> str | None:
     """
     sizes, rank_counts = work.points.astype(int).T
     size_span, rank_span = sizes.max() / sizes.min(), rank_counts.max() / rank_counts.min()
-    up = np.clip(size_span**3, _LEAST_SIZE_FACTOR, _MOST_SIZE_FACTOR_UP)
-    down = np.clip(size_span, _LEAST_SIZE_FACTOR, _MOST_SIZE_FACTOR_DOWN)
-    rank_factor = min(rank_span, _MOST_RANK_FACTOR)
+    up = np.clip(size_span**3, _MIN_SIZE_FACTOR, _MAX_SIZE_FACTOR_UP)
+    down = np.clip(size_span, _MIN_SIZE_FACTOR, _MAX_SIZE_FACTOR_DOWN)
+    rank_factor = min(rank_span, _MAX_RANK_FACTOR)
 
     causes = []
     if not sizes.min() / down <= size <= sizes.max() * up:
@@ -42,7 +42,7 @@ def why_out_of_range(work: ScalingLaw, size: int, ranks: int) -> str | None:
     if not rank_counts.min() / rank_factor <= ranks <= rank_counts.max() * rank_factor:
         measured = _span(rank_counts)
         causes.append(f"a rank count of {ranks:,} is too far from the measured {measured}")
-    if not causes and work.extrapolation_error(size, ranks) > _MOST_EXTRAPOLATION_ERROR:
+    if not causes and work.extrapolation_error(size, ranks) > _MAX_EXTRAPOLATION_ERROR:
         causes.append(_explain_large_error(work, size, ranks))
     return f"{', and '.join(causes)}; {suggest_runs(work, size, ranks)}" if causes else None
 
@@ -51,8 +51,8 @@ def _explain_large_error(work: ScalingLaw, size: int, ranks: int) -> str:
     """Return why the extrapolation error is too large: distance alone, or irregular times."""
     solve = f"n = {size:,} with a rank count of {ranks:,}"
     if (
-        replace(work, exponent_errors=LEAST_EXPONENT_ERRORS).extrapolation_error(size, ranks)
-        > _MOST_EXTRAPOLATION_ERROR
+        replace(work, exponent_errors=MIN_EXPONENT_ERRORS).extrapolation_error(size, ranks)
+        > _MAX_EXTRAPOLATION_ERROR
     ):
         return f"no job is near enough to {solve}"
     factor = np.exp(np.ptp(work.residuals))

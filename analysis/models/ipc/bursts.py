@@ -13,7 +13,7 @@ from solvemeter.analysis.formats.counters import likwid, perf_stat, table
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.traces.bursts import RATIOS, has_timeline
-from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, are_impossible, tells_work
+from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, are_impossible, describes_work
 from solvemeter.analysis.traces.reading import sample_bursts
 from solvemeter.analysis.traces.scaling import program_and_problem
 from solvemeter.errors import InputError
@@ -31,11 +31,11 @@ CONCURRENCY = "node_concurrency"
 #: The seconds that a row represents. `stands_for` is 1, or for a sampled burst the number of bursts
 #: that it represents. A burst without a duration is taken to have run at 1 GHz.
 TIME = pl.coalesce("seconds", pl.col(CYCLES) / 1e9) * pl.col("stands_for")
-_LEAST_BURSTS = 20
+_MIN_BURSTS = 20
 #: With more bursts than this, training takes a sample.
-_MOST_BURSTS = 60_000
+_MAX_BURSTS = 60_000
 #: Only a sample is read from a file with more bursts than this.
-MOST_HELD_BURSTS = 300_000
+MAX_HELD_BURSTS = 300_000
 #: The columns of a training burst that are not counters.
 _METADATA = (
     *("application", "trace", "cpu", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc"),
@@ -43,7 +43,7 @@ _METADATA = (
 
 
 def training_bursts(
-    paths: Sequence[Path], notes: list[str], max_bursts: int = _MOST_BURSTS
+    paths: Sequence[Path], notes: list[str], max_bursts: int = _MAX_BURSTS
 ) -> pl.DataFrame:
     """Read the bursts that have a measured IPC from the files, for training or testing.
 
@@ -53,13 +53,13 @@ def training_bursts(
     files = run_files(paths)
     frames, left_out = [], set[str]()
     for file in files:
-        bursts = bursts_of(file, most=max(max_bursts, MOST_HELD_BURSTS))
+        bursts = bursts_of(file, max_bursts=max(max_bursts, MAX_HELD_BURSTS))
         run = read_run(file, ["events"])
         if not bursts[CYCLES].count():
             raise InputError(f"{file} has no {CYCLES}, and so no IPC to learn from or to test on")
         counted = {counter_column(event) for event in run.counted_events()} & set(bursts.columns)
         counters = sorted(counted | {INSTRUCTIONS, CYCLES})
-        times = {event for event in counters if not tells_work(event)} - {INSTRUCTIONS, CYCLES}
+        times = {event for event in counters if not describes_work(event)} - {INSTRUCTIONS, CYCLES}
         counts = {event: bursts[event].to_numpy() for event in counters}
         usable = bursts.filter(pl.col("ipc") > 0, TIME > 0, ~are_impossible(counts, len(bursts)))
         is_sample = len(bursts) < count_bursts(file)
@@ -78,15 +78,18 @@ def training_bursts(
     bursts = pl.concat(frames, how="diagonal_relaxed")
     if len(cpus := cpus_of(bursts)) > 1:
         raise InputError(f"a model describes one CPU, but the files are from {' and '.join(cpus)}")
-    if len(bursts) < _LEAST_BURSTS:
-        raise InputError(f"the files have fewer than {_LEAST_BURSTS} bursts with an IPC")
+    if len(bursts) < _MIN_BURSTS:
+        raise InputError(f"the files have fewer than {_MIN_BURSTS} bursts with an IPC")
     bursts = bursts.select(*_METADATA, INSTRUCTIONS, CYCLES, *sorted(_events_of(bursts)))
     # Polars sums chunk by chunk, so without `rechunk` the rounding would depend on the files.
     return bursts.sort("application", "trace", maintain_order=True).rechunk()
 
 
 def bursts_of(
-    path: Path, application: str | None = None, name: Path | None = None, most: int | None = None
+    path: Path,
+    application: str | None = None,
+    name: Path | None = None,
+    max_bursts: int | None = None,
 ) -> pl.DataFrame:
     """Read a file's bursts, and add their `application`, `seconds`, `cpu` and `trace` columns.
 
@@ -100,8 +103,8 @@ def bursts_of(
             f"{name} has no hardware counters: the model needs {INSTRUCTIONS} for each burst; "
             "solvemeter doctor shows whether a machine counts them"
         )
-    if most is not None and count_bursts(path) > most:
-        bursts = sample_bursts(path, most)
+    if max_bursts is not None and count_bursts(path) > max_bursts:
+        bursts = sample_bursts(path, max_bursts)
     else:
         bursts = load(path, ["bursts"]).tables["bursts"].with_columns(stands_for=1.0)
     run = read_run(path)

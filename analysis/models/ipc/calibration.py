@@ -33,7 +33,7 @@ _STACK_MUST_WIN_BY = 0.1
 _APPLICATION_FOLDS = 5
 #: The conformal quantile assumes at least this many applications. With fewer, it would be the error
 #: of the single worst burst.
-_LEAST_APPLICATIONS = 20
+_MIN_APPLICATIONS = 20
 
 #: The lowest and the highest node concurrency of each application.
 _Ranges = dict[str, list[float]]
@@ -44,9 +44,9 @@ _IGNORED_TIME_FRACTION = 0.01
 #: The limits of the exponents with which intervals widen. Once memory bandwidth is saturated, the
 #: IPC is inversely proportional to the concurrency. Saturation can begin just above the training
 #: data, so half of that exponent is always allowed for.
-_LEAST_GROWTH_ABOVE, _LEAST_GROWTH_BELOW, _MOST_GROWTH = 0.5, 0.1, 1.0
+_MIN_GROWTH_ABOVE, _MIN_GROWTH_BELOW, _MAX_GROWTH = 0.5, 0.1, 1.0
 #: Nearer to the range than this ratio, an error is noise rather than the effect of concurrency.
-_LEAST_INFORMATIVE_RATIO = 1.5
+_MIN_INFORMATIVE_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class ConcurrencyRanges:
     """
 
     ranges: _Ranges
-    growth_below: float = _LEAST_GROWTH_BELOW
-    growth_above: float = _LEAST_GROWTH_ABOVE
+    growth_below: float = _MIN_GROWTH_BELOW
+    growth_above: float = _MIN_GROWTH_ABOVE
 
     @classmethod
     def fit(
@@ -89,8 +89,8 @@ class ConcurrencyRanges:
         tested = pl.concat([test for _, test in splits])
         distances = np.concatenate([_distances(_ranges_of(train), test) for train, test in splits])
         weights = balanced_weights(tested)
-        growth_below = max(_LEAST_GROWTH_BELOW, _covering_growth(errors, -distances, weights))
-        growth_above = max(_LEAST_GROWTH_ABOVE, _covering_growth(errors, distances, weights))
+        growth_below = max(_MIN_GROWTH_BELOW, _covering_growth(errors, -distances, weights))
+        growth_above = max(_MIN_GROWTH_ABOVE, _covering_growth(errors, distances, weights))
         return cls(_ranges_of(bursts), growth_below, growth_above)
 
     def widening(self, bursts: pl.DataFrame) -> np.ndarray:
@@ -183,7 +183,7 @@ def _for_unseen_applications(bursts: pl.DataFrame, recipe: Recipe) -> Calibratio
     splits = list(split_by_fold(bursts, folds))
     _, tree_share, errors = _best_stack_with_trees(splits, [recipe], is_known=False)
     tested = pl.concat([test for _, test in splits])
-    cases = max(tested["application"].n_unique(), _LEAST_APPLICATIONS)
+    cases = max(tested["application"].n_unique(), _MIN_APPLICATIONS)
     return Calibration(tree_share, _interval_factor(tested, errors, cases))
 
 
@@ -268,8 +268,8 @@ def _distances(ranges: _Ranges, bursts: pl.DataFrame) -> np.ndarray:
 
 def _covering_growth(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
     """Return the exponent of the distance that covers 90% of the errors of far-out bursts."""
-    is_far = distances >= np.log(_LEAST_INFORMATIVE_RATIO)
+    is_far = distances >= np.log(_MIN_INFORMATIVE_RATIO)
     if weights[is_far].sum() <= 2 * _IGNORED_TIME_FRACTION * weights.sum():
         return 0.0  # These are only the stray moments that the ranges leave out.
     growths = errors[is_far] / distances[is_far]
-    return min(_MOST_GROWTH, covering_quantile(growths, len(growths), weights[is_far]))
+    return min(_MAX_GROWTH, covering_quantile(growths, len(growths), weights[is_far]))

@@ -26,8 +26,8 @@ _CROSS_VALIDATION, _BY_APPLICATION, _TEST_FILE = (
 )
 _MEDIAN = "median over applications"
 _METRICS = ("per_burst", "time_weighted", "total_time", "coverage")
-_MOST_FOLDS = {"trace": 10, "application": 40}
-_MOST_THREADS = 8
+_MAX_FOLDS = {"trace": 10, "application": 40}
+_MAX_THREADS = 8
 #: The fractions of the training bursts with which the effect of less data is tested.
 _TRAINING_FRACTIONS = (0.01, 0.1)
 
@@ -111,7 +111,7 @@ class Trial:
         """
         bursts = self.complete
         folds = (
-            calibration.folds_by_column(bursts, column, _MOST_FOLDS[column])
+            calibration.folds_by_column(bursts, column, _MAX_FOLDS[column])
             if column
             else calibration.folds_within_applications(bursts)
         )
@@ -169,7 +169,7 @@ class Trial:
             predicted = IpcModel.train(train, features, self.kind, self.seed).predict(test)
             return _with_baselines(train, predicted, features)
 
-        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
             return pl.concat(pool.map(predict, splits), how="diagonal")
 
 

@@ -14,18 +14,18 @@ import xgboost
 from solvemeter.analysis.models.fitting import fit_costs
 from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, balanced_weights, rate
 from solvemeter.analysis.models.threads import ONE_THREAD
-from solvemeter.analysis.traces.events import MOST_IPC, is_cache_miss
+from solvemeter.analysis.traces.events import MAX_IPC, is_cache_miss
 
 #: The name of the stack's constant term, and the suffix that names an event's contention term.
 BASE, CONTENDED = "base", " contended"
 #: An event gets a cost only if it occurs in this fraction of the time. A cost fitted to a few stray
 #: counts could be anything.
-_LEAST_FRACTION_WITH_EVENT = 0.05
+_MIN_FRACTION_WITH_EVENT = 0.05
 
 _BOOSTING = {"objective": "reg:absoluteerror", "max_depth": 6, "eta": 0.1, **ONE_THREAD}
 #: Each tree sees different bursts and rates, so their sum depends little on any one random draw.
 _SAMPLING = {"subsample": 0.25, "colsample_bynode": 0.5}
-_MOST_DRAWS, _DRAWS_PER_BURST = 16_000, 10
+_MAX_DRAWS, _DRAWS_PER_BURST = 16_000, 10
 #: The standard deviation of the noise that is added to the logarithm of each drawn rate.
 _BLUR = 0.1
 _ROUNDS = 150
@@ -76,7 +76,7 @@ class CpiStack:
     ) -> "CpiStack":
         names = np.array([BASE, *events, *(event + CONTENDED for event in contended)])
         terms, weights = bursts.select(map(_term, names)).to_numpy(), balanced_weights(bursts)
-        is_common = np.average(terms > 0, 0, weights) >= _LEAST_FRACTION_WITH_EVENT
+        is_common = np.average(terms > 0, 0, weights) >= _MIN_FRACTION_WITH_EVENT
         costs = fit_costs(terms[:, is_common], 1 / bursts["ipc"].to_numpy(), weights)
         return cls(dict(zip(names[is_common].tolist(), costs.tolist(), strict=True)))
 
@@ -85,7 +85,7 @@ class CpiStack:
         return bursts.select(_term(name) * cost for name, cost in self.costs.items() if cost)
 
     def ipc(self, bursts: pl.DataFrame) -> np.ndarray:
-        return 1 / self.parts(bursts).to_numpy().sum(axis=1).clip(1 / MOST_IPC)
+        return 1 / self.parts(bursts).to_numpy().sum(axis=1).clip(1 / MAX_IPC)
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _fit_residual_trees(
     added to their rates, which keeps the splits away from the clusters.
     """
     weights, random = balanced_weights(bursts, _WEIGHT), np.random.default_rng(seed)
-    draws = min(_MOST_DRAWS, _DRAWS_PER_BURST * len(bursts))
+    draws = min(_MAX_DRAWS, _DRAWS_PER_BURST * len(bursts))
     drawn = random.choice(len(bursts), draws, p=weights / weights.sum())
     matrix = _matrix(bursts, features)[drawn] * random.lognormal(0, _BLUR, (draws, len(features)))
     data = xgboost.DMatrix(matrix, residuals[drawn], **ONE_THREAD)

@@ -19,7 +19,7 @@ from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 
 #: The prefix of the columns that hold the parts of the CPI stack.
-PART = "cpi_"
+STACK_PART_PREFIX = "cpi_"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class IpcModel:
             high_ipc=pl.Series(ipc * factors, nan_to_null=True),
             predicted_seconds=pl.col(INSTRUCTIONS) / pl.Series(ipc) / clock,
             outside_range=is_outside if self.applications else pl.lit(None, pl.Boolean),
-            **{PART + part.name: part for part in parts},
+            **{STACK_PART_PREFIX + part.name: part for part in parts},
         )
 
     def save(self, path: Path) -> None:

@@ -9,9 +9,9 @@ import polars as pl
 
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
-from solvemeter.analysis.formats.paraver.labels import companion, trace_files
+from solvemeter.analysis.formats.paraver.labels import companion_file, trace_files
 from solvemeter.analysis.formats.tables import as_safe_csv
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.models.ipc.bursts import (
     bursts_of,
     cpus_of,
@@ -19,8 +19,12 @@ from solvemeter.analysis.models.ipc.bursts import (
     multiplexing_notes,
     require_imported,
 )
-from solvemeter.analysis.models.ipc.model import PART, IpcModel
-from solvemeter.analysis.models.origin import UNKNOWN_MACHINE, require_right_name, require_stand_in
+from solvemeter.analysis.models.ipc.model import STACK_PART_PREFIX, IpcModel
+from solvemeter.analysis.models.origin import (
+    UNKNOWN_MACHINE,
+    require_stand_in,
+    require_stand_in_name,
+)
 from solvemeter.analysis.traces.bursts import has_timeline
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
 from solvemeter.errors import InputError
@@ -75,17 +79,19 @@ def predict_file(
                 )
             if not is_table:
                 paraver_export.write(source, trace_files(trace := Path(folder, "run.prv")))
-                import_trace(trace, imported, Reading(), bursts["application"][0])
+                import_trace(trace, imported, ImportContext(), bursts["application"][0])
                 bursts = bursts_of(imported, name=source)
         else:
             require_imported(source, reads_traces=True)
-            import_trace(trace, imported, Reading(), application)
+            import_trace(trace, imported, ImportContext(), application)
             bursts = bursts_of(imported, name=source)
             notes += _require_same_cpu(model, bursts, stand_in)
         predicted = predict_or_refuse(model, bursts, notes)
         if is_table:
             columns = [name for name in _TABLE_COLUMNS if name in predicted.columns]
-            as_safe_csv(predicted.select(*columns, f"^{PART}.*$")).write_csv(temporary_files[0])
+            as_safe_csv(predicted.select(*columns, f"^{STACK_PART_PREFIX}.*$")).write_csv(
+                temporary_files[0]
+            )
         else:
             _write_annotated_trace(trace, predicted, temporary_files)
     return predicted, len(bursts) - len(predicted), files[0], notes
@@ -129,7 +135,7 @@ def _require_same_cpu(model: IpcModel, bursts: pl.DataFrame, stand_in: str | Non
     source = model.cpu or UNKNOWN_MACHINE
     if mismatch := describe_other_cpu(model, bursts):
         return [require_stand_in(mismatch, source, stand_in)]
-    require_right_name(source, stand_in)
+    require_stand_in_name(source, stand_in)
     return []
 
 
@@ -169,7 +175,7 @@ def _write_annotated_trace(trace: Path, predicted: pl.DataFrame, files: Sequence
     _copy_with_events(trace, prv, predicted)
     labels = "".join(f"0 {number} {label}\n" for number, (label, _) in _EVENT_TYPES.items())
     for path, suffix, addition in ((pcf, ".pcf", f"\n\nEVENT_TYPE\n{labels}"), (row, ".row", "")):
-        original = companion(trace, suffix)
+        original = companion_file(trace, suffix)
         if original.exists() or addition:
             content = original.read_bytes() if original.exists() else b""
             path.write_bytes(content + addition.encode())

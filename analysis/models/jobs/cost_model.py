@@ -46,11 +46,11 @@ _LOADS = {"ranks/nodes": pl.col("ranks") / pl.col("nodes"), "n²/nodes": _N**2 /
 _Group = tuple[str, np.ndarray, np.ndarray, _Logarithms]
 
 #: With fewer jobs, a model has no intervals.
-_LEAST_JOBS = 9
+_MIN_JOBS = 9
 _FOLDS = 5
 #: The smallest exponent with which an interval widens outside the training range. Even if the end
 #: of the range was predicted well, a job beyond it is less certain.
-_LEAST_GROWTH = 0.04
+_MIN_GROWTH = 0.04
 #: Noise of width w in N jobs changes a fitted exponent by up to this multiple of w / (√N·log r),
 #: where r is the ratio of the largest training value to the smallest.
 _TILT = 12
@@ -171,7 +171,7 @@ class Intervals:
             return abs(np.log(model.predict(jobs.filter(is_test)) / values[is_test]))
 
         configurations = configuration_numbers(jobs)
-        if len(jobs) < _LEAST_JOBS or not configurations.any():
+        if len(jobs) < _MIN_JOBS or not configurations.any():
             return cls(None, {})
         splitter = GroupKFold(min(_FOLDS, configurations.max() + 1), shuffle=True, random_state=0)
         tests = (test for _, test in splitter.split(values, groups=configurations))
@@ -296,5 +296,5 @@ def _fit_range(
     for end, neighbour in ((values[0], values[1]), (values[-1], values[-2])):
         errors = errors_of(amounts == end)
         excess = covering_quantile(errors, len(errors)) - width
-        growths.append(max(_LEAST_GROWTH, tilt, excess / abs(float(np.log(end / neighbour)))))
+        growths.append(max(_MIN_GROWTH, tilt, excess / abs(float(np.log(end / neighbour)))))
     return _TrainedRange(values[0], values[-1], *growths)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import ENVIRONMENT_PREFIX, PARAMETER_PREFIX
 
 #: The values of `--split`, each a way to choose the held-out jobs.
 SPLITS = ("random", "config", "size", "ranks", "beyond")
@@ -17,7 +17,7 @@ REQUIRED = ("solver", "precision", "size", "compute_ranks", "ranks", "nodes")
 OPTIONAL = ("tolerance", "faults", "placement", "condition", "block", "checkpoint_every")
 #: Extra settings, which are features only if some training job sets them. The user's parameters and
 #: environment variables are treated in the same way.
-FURTHER = (
+EXTRA_SETTINGS = (
     *("command", "threads", "random_faults", "fault_mode", "mtbf_seconds"),
     *("cpu_frequency_mhz", "power_cap_watts"),
 )
@@ -55,7 +55,7 @@ class Features:
 
         A cost formula may have a factor that is a power of each.
         """
-        names = filter(is_further, self.seen)
+        names = filter(is_extra_setting, self.seen)
         return [n for n in names if all(is_number(v) and v > 0 for v in self.known(n))]
 
     def logarithms(self, jobs: pl.DataFrame) -> dict[str, np.ndarray]:
@@ -79,7 +79,7 @@ class Features:
             if any(isinstance(value, str) for value in values):
                 columns += [jobs[name].cast(pl.String).eq_missing(value) for value in values]
             elif values != [None]:
-                absent = _NO_LIMIT if is_further(name) else -1
+                absent = _NO_LIMIT if is_extra_setting(name) else -1
                 columns.append(jobs[name].cast(pl.Float64).fill_null(absent))
         return np.column_stack(columns).astype(float)
 
@@ -95,9 +95,9 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def is_further(name: str) -> bool:
+def is_extra_setting(name: str) -> bool:
     """Return whether a column is an extra setting, which is a feature only if some job sets it."""
-    return name in FURTHER or name.startswith((PARAMETER, VARIABLE))
+    return name in EXTRA_SETTINGS or name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))
 
 
 def configuration_numbers(jobs: pl.DataFrame) -> np.ndarray:
@@ -134,5 +134,5 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
 
 def settings_of(jobs: pl.DataFrame) -> list[str]:
     """Return the names of the columns that hold these jobs' settings, as opposed to results."""
-    further = (column.name for column in jobs if is_further(column.name) and column.count())
+    further = (column.name for column in jobs if is_extra_setting(column.name) and column.count())
     return [*REQUIRED, *OPTIONAL, *sorted(further)]

@@ -14,14 +14,15 @@ from solvemeter.analysis.jobs.schema import Row, job_frame
 from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
 from solvemeter.analysis.models.jobs.features import Features, is_number
-from solvemeter.analysis.models.jobs.scope import BlockRule, Outcomes, Scope, ScopeCheck
+from solvemeter.analysis.models.jobs.outcomes import Outcomes
+from solvemeter.analysis.models.jobs.scope import BlockRule, Scope, ScopeCheck
 from solvemeter.analysis.models.jobs.training import TrainingJobs, with_target
 from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
 from solvemeter.errors import InputError
 
 #: Keys of a prediction.
-NODE_HOURS, SOLVES, FITS = "node_hours", "expected_to_solve", "known_to_fit"
+NODE_HOURS, EXPECTED_TO_SOLVE, KNOWN_TO_FIT = "node_hours", "expected_to_solve", "known_to_fit"
 #: Starts each warning that explains why a job has no prediction.
 NO_PREDICTION = "no prediction: "
 
@@ -99,12 +100,12 @@ class JobPredictor:
         return load_model(path, "jobs", build)
 
     @property
-    def is_of_one_node(self) -> bool:
+    def is_single_node(self) -> bool:
         """Whether every training job ran on a single node."""
         return self.features.seen["nodes"] == [1]
 
     @property
-    def most_cores_per_node(self) -> int:
+    def max_cores_per_node(self) -> int:
         """The largest number of cores that a training job is known to have used on one node."""
         if self.cores_per_node:
             return self.cores_per_node
@@ -142,16 +143,16 @@ class JobPredictor:
             ranges, in_scope = self._ranges_of(program), []
             for row, objections in zip(own, check.objections(own), strict=True):
                 shortage = self._describe_core_shortage(row)
-                row[FITS] = shortage is None
+                row[KNOWN_TO_FIT] = shortage is None
                 # A cluster's jobs fill their nodes, but a single node may have had cores to spare.
-                if shortage and not self.is_of_one_node:
+                if shortage and not self.is_single_node:
                     objections.append(shortage)
                 row["warnings"] = [NO_PREDICTION + objection for objection in objections]
                 row["warnings"] = row["warnings"] or _extrapolation_warnings(ranges, row)
                 if shortage and not objections:
                     row["warnings"].append(f"{shortage}; the prediction assumes a node has them")
-                if not row[SOLVES]:
-                    row["warnings"].append(_failure_warning(program, row[SOLVES]))
+                if not row[EXPECTED_TO_SOLVE]:
+                    row["warnings"].append(_failure_warning(program, row[EXPECTED_TO_SOLVE]))
                 for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
                     row[column] = {"predicted": None, "low": None, "high": None}
                 if not objections:
@@ -163,7 +164,7 @@ class JobPredictor:
     def _describe_core_shortage(self, job: Row) -> str | None:
         """Return a message if a job needs more cores per node than any training job used."""
         ranks, threads = math.ceil(job["ranks"] / job["nodes"]), job.get("threads") or 1
-        if ranks * threads <= (used := self.most_cores_per_node):
+        if ranks * threads <= (used := self.max_cores_per_node):
             return None
         return f"the job needs {ranks * threads} cores on a node, and training used at most {used}"
 
@@ -172,7 +173,7 @@ class JobPredictor:
         if self.outcomes and program in self.outcomes:
             expectations = self.outcomes[program].expected_to_solve(rows).tolist()
         for row, is_expected in zip(rows, expectations, strict=True):
-            row[SOLVES] = is_expected
+            row[EXPECTED_TO_SOLVE] = is_expected
 
     def _add_predictions(self, program: str, rows: list[Row]) -> None:
         settings = [{name: row.get(name) for name in self.features.seen} for row in rows]

@@ -1,7 +1,6 @@
-"""The limits of a job model: which settings it can predict, and which jobs it expects to fail.
+"""Which settings a job model can predict.
 
 `Scope` records the settings of the training jobs, and `ScopeCheck` compares new jobs with them.
-`Outcomes` records which configurations solved their system.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,30 +8,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import polars as pl
-from scipy.spatial import KDTree
 
 from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs.schema import Row, with_columns_present
-from solvemeter.analysis.models.jobs.features import (
-    PROGRAM,
-    Features,
-    commonest_first,
-    is_number,
-    settings_of,
-)
+from solvemeter.analysis.models.jobs.features import PROGRAM, Features, commonest_first, is_number
 from solvemeter.analysis.models.origin import STUDY
-from solvemeter.harness.meters.limits import is_as_asked
+from solvemeter.harness.meters.limits import matches_requested_limit
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
+    ENVIRONMENT_PREFIX,
     HALFWAY,
-    PARAMETER,
+    PARAMETER_PREFIX,
     SPREAD,
-    VARIABLE,
     PowerLimits,
 )
-from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
 
 #: Returns the default block size for a matrix size, a number of compute ranks and an optional grid.
 BlockRule = Callable[[int, int, str | None], int]
@@ -44,23 +34,6 @@ _IN_THE_FORMULA = ("size", "compute_ranks", "nodes")
 #: models contain this text.
 _ON_DISK = "a folder"
 _LISTED_VALUES = 6
-
-#: Jobs with these statuses have not ended, or were stopped or replaced for reasons outside their
-#: configuration. They count neither as successes nor as failures.
-INCONCLUSIVE_STATUSES = (
-    *NOT_ENDED,
-    "cancelled",
-    "requeued",
-    "interrupted",
-    "superseded",
-    "unknown",
-)
-#: Outcomes are kept for each program, and the total number of ranks follows from other settings.
-_NOT_COMPARED = ("solver", "command", "ranks")
-#: The whole range of a numeric setting spans a distance of 1, so a job with another category of
-#: value is always further away.
-_DISTANCE_BETWEEN_KINDS = 10.0
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -118,7 +91,11 @@ class ScopeCheck:
 
         All jobs must have the same keys. A setting that has no key is taken to be as in training.
         """
-        own = (n for n in (*self._scope.seen, *jobs[0]) if n.startswith((PARAMETER, VARIABLE)))
+        own = (
+            n
+            for n in (*self._scope.seen, *jobs[0])
+            if n.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))
+        )
         found: list[list[str]] = [[] for _ in jobs]
         for name in dict.fromkeys([*(name for name in _SETTINGS if name in jobs[0]), *own]):
             check = cache(partial(self._check_value, name))
@@ -184,7 +161,7 @@ def _is_same(name: str, first: Any, second: Any) -> bool:
     A CPU frequency or a power cap is read back from the node, so it may differ a little.
     """
     if name in PowerLimits.__struct_fields__ and first and second:
-        return is_as_asked(first, second)
+        return matches_requested_limit(first, second)
     return bool(first == second)
 
 
@@ -207,80 +184,3 @@ def _listed(name: str, values: Sequence[Any]) -> str:
         for value in values[:_LISTED_VALUES]
     ]
     return " and ".join(words) + " and others" * (len(values) > _LISTED_VALUES)
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """The configurations of one program that were tried, and whether each solved its system.
-
-    `settings` maps each setting to a column of values, which is parallel to `solved`.
-    """
-
-    settings: dict[str, list[Any]]
-    solved: list[bool]
-
-    def __post_init__(self) -> None:
-        if any(len(values) != len(self.solved) for values in self.settings.values()):
-            raise ValueError("the settings and the outcomes differ in length")
-
-    @classmethod
-    def by_program(cls, jobs: pl.DataFrame, has_swept_blocks: bool) -> dict[str, "Outcomes"]:
-        """Return the outcomes of each program that has at least one failed configuration.
-
-        A configuration failed if more of its jobs failed than succeeded. Configurations that differ
-        only in condition number count separately, since a precision may suffice for only one of
-        them.
-        """
-        jobs = jobs.filter(~pl.col("status").is_in(INCONCLUSIVE_STATUSES))
-        # A job that left no result does not record which block size its run chose.
-        ignored = (*_NOT_COMPARED, *(() if has_swept_blocks else ("block",)))
-        names = [name for name in settings_of(jobs) if name not in ignored]
-        fraction_solved = pl.col("status").is_in(SUCCEEDED).mean()
-        outcomes = {}
-        for (program,), own in jobs.group_by(PROGRAM, maintain_order=True):
-            tried = own.group_by(names, maintain_order=True).agg(solved=fraction_solved >= 0.5)
-            if not tried["solved"].all():
-                varied = {
-                    name: tried[name].to_list() for name in names if tried[name].n_unique() > 1
-                }
-                outcomes[str(program)] = cls(varied, tried["solved"].to_list())
-        return outcomes
-
-    def expected_to_solve(self, jobs: Sequence[Row]) -> np.ndarray:
-        """Return for each job whether the nearest tried configuration solved its system.
-
-        A job that is as near to a failure as to a success counts as failing.
-        """
-        is_solved = np.array(self.solved)
-        if is_solved.all() or not is_solved.any():
-            return np.full(len(jobs), is_solved.all())
-        columns = [
-            _coordinates(tried, [job.get(name) for job in jobs])
-            for name, tried in self.settings.items()
-        ]
-        tried_places, places = np.split(np.hstack(columns), [len(is_solved)])
-        to_success = KDTree(tried_places[is_solved]).query(places, p=1)[0]
-        to_failure = KDTree(tried_places[~is_solved]).query(places, p=1)[0]
-        return to_success < to_failure - _ROUNDING
-
-
-def _coordinates(tried: list[Any], asked: list[Any]) -> np.ndarray:
-    """Map the values of one setting to coordinates for a nearest-neighbour search.
-
-    The result has a row for each `tried` value, and then for each `asked` one. Each text, zero and
-    None is a category of its own. All other numbers form one category, in which the tried values
-    are spaced evenly from 0 to 1. A number outside their range is placed at the nearer end.
-    """
-    kinds = [_kind_of(value) for value in (*tried, *asked)]
-    columns = [
-        [_DISTANCE_BETWEEN_KINDS * (kind == each) for kind in kinds]
-        for each in dict.fromkeys(kinds[: len(tried)])
-    ]
-    if amounts := sorted({value for value in tried if _kind_of(value) is float}):
-        numbers = [value if _kind_of(value) is float else amounts[0] for value in (*tried, *asked)]
-        columns.append(np.interp(numbers, amounts, np.linspace(0, 1, len(amounts))).tolist())
-    return np.column_stack(columns)
-
-
-def _kind_of(value: Any) -> Any:
-    return float if is_number(value) and value else value

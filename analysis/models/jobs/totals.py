@@ -4,7 +4,12 @@ import math
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.jobs.predictor import FITS, NO_PREDICTION, NODE_HOURS, SOLVES
+from solvemeter.analysis.models.jobs.predictor import (
+    EXPECTED_TO_SOLVE,
+    KNOWN_TO_FIT,
+    NO_PREDICTION,
+    NODE_HOURS,
+)
 
 _RUNTIME, _ENERGY = TARGETS["runtime"].column, TARGETS["energy"].column
 #: The columns of the predictions that `total` adds up.
@@ -12,7 +17,7 @@ SUMMED = (_ENERGY, _RUNTIME, NODE_HOURS)
 _SET_UP_SECONDS = 60
 
 
-def has_figure(prediction: Row) -> bool:
+def has_prediction(prediction: Row) -> bool:
     """Return whether a job has a predicted value for at least one target."""
     return any(prediction[target.column]["predicted"] is not None for target in TARGETS.values())
 
@@ -30,8 +35,8 @@ def total(predictions: list[Row]) -> Row:
 
     counts = {
         "jobs": len(predictions),
-        "jobs_without_figure": sum(not has_figure(row) for row in predictions),
-        "jobs_expected_to_fail": sum(row[SOLVES] is False for row in predictions),
+        "jobs_without_figure": sum(not has_prediction(row) for row in predictions),
+        "jobs_expected_to_fail": sum(row[EXPECTED_TO_SOLVE] is False for row in predictions),
     }
     keys = "predicted", "low", "high"
     return counts | {column: {key: summed(column, key) for key in keys} for column in SUMMED}
@@ -45,7 +50,7 @@ def wall_seconds(prediction: Row) -> int | None:
     if the job has no interval or is expected to fail.
     """
     runtime = prediction[_RUNTIME]
-    if runtime["high"] is None or prediction[SOLVES] is False:
+    if runtime["high"] is None or prediction[EXPECTED_TO_SOLVE] is False:
         return None
     return 60 * math.ceil((runtime["high"] ** 2 / runtime["predicted"] + _SET_UP_SECONDS) / 60)
 
@@ -57,14 +62,16 @@ def least_energy(predictions: list[Row], deadline_seconds: float) -> Row | None:
     the deadline, and it must be known to fit on its nodes. Return None if no configuration
     qualifies.
     """
-    candidates = (row for row in predictions if row[FITS] and _is_in_time(row, deadline_seconds))
+    candidates = (
+        row for row in predictions if row[KNOWN_TO_FIT] and _is_in_time(row, deadline_seconds)
+    )
     return min(candidates, key=lambda row: row[_ENERGY]["predicted"], default=None)
 
 
-def why_none_is_named(predictions: list[Row], deadline_seconds: float) -> str:
+def why_none_meets_deadline(predictions: list[Row], deadline_seconds: float) -> str:
     """Explain why none of the predicted configurations can be recommended for the deadline."""
     within = f"within {deadline_seconds:g} s"
-    lacking = [row for row in predictions if not has_figure(row)]
+    lacking = [row for row in predictions if not has_prediction(row)]
     if len(lacking) == len(predictions):
         reasons = (text for row in lacking for text in row["warnings"] if NO_PREDICTION in text)
         reason = next(reasons, "training had too few jobs").removeprefix(NO_PREDICTION)
@@ -81,6 +88,10 @@ def why_none_is_named(predictions: list[Row], deadline_seconds: float) -> str:
 def _is_in_time(prediction: Row, deadline_seconds: float) -> bool:
     """Return whether a job has a predicted energy and is expected to solve within the deadline."""
     seconds = prediction[_RUNTIME]["high"] or prediction[_RUNTIME]["predicted"]
-    if not prediction[SOLVES] or seconds is None or prediction[_ENERGY]["predicted"] is None:
+    if (
+        not prediction[EXPECTED_TO_SOLVE]
+        or seconds is None
+        or prediction[_ENERGY]["predicted"] is None
+    ):
         return False
     return bool(seconds <= deadline_seconds)

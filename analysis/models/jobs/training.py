@@ -11,14 +11,23 @@ import polars as pl
 from solvemeter.analysis.jobs.columns import Where, matching, resolve_column
 from solvemeter.analysis.jobs.dataset import read_jobs
 from solvemeter.analysis.jobs.schema import with_columns_present
-from solvemeter.analysis.jobs.selection import TARGETS, USUALLY_APART, Selection, select_jobs
-from solvemeter.analysis.models.jobs.features import FURTHER, OPTIONAL, REQUIRED
+from solvemeter.analysis.jobs.selection import SEPARATING_SETTINGS, TARGETS, Selection, select_jobs
+from solvemeter.analysis.models.jobs.features import EXTRA_SETTINGS, OPTIONAL, REQUIRED
 from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, STUDY_MACHINE, Origin
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import PARAMETER
+from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 
-_LEAST_JOBS = 6
-_COLUMNS = (*REQUIRED, *OPTIONAL, *FURTHER, "source", "kernel", "flags", "blas_threads", "cpu")
+_MIN_JOBS = 6
+_COLUMNS = (
+    *REQUIRED,
+    *OPTIONAL,
+    *EXTRA_SETTINGS,
+    "source",
+    "kernel",
+    "flags",
+    "blas_threads",
+    "cpu",
+)
 _IS_FROM_STUDY = pl.col("source").eq_missing(STUDY)
 _IS_FROM_CAMPAIGN = pl.col("source").eq_missing("campaign")
 
@@ -86,12 +95,15 @@ def _own_programs(jobs: pl.DataFrame) -> pl.DataFrame:
     A campaign job keeps only the parameters that appear in its command, since only those are known
     before it runs. Any other run is identified by the first word of its command.
     """
-    command, columns = pl.col("command"), [n for n in jobs.columns if n.startswith(PARAMETER)]
+    command, columns = (
+        pl.col("command"),
+        [n for n in jobs.columns if n.startswith(PARAMETER_PREFIX)],
+    )
     has_parameters = pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in columns))
     jobs = jobs.filter(pl.col("kernel").is_null(), _IS_FROM_CAMPAIGN | has_parameters)
 
     def if_set_beforehand(column: str) -> pl.Expr:
-        field = rf"\{{{re.escape(column.removeprefix(PARAMETER))}\W"
+        field = rf"\{{{re.escape(column.removeprefix(PARAMETER_PREFIX))}\W"
         return pl.when(~_IS_FROM_CAMPAIGN | command.str.contains(field)).then(pl.col(column))
 
     return jobs.with_columns(
@@ -120,17 +132,17 @@ def _largest_selection(
     # The model should learn the settings that a campaign sweeps, so those jobs are pooled. Single
     # runs may differ in more than they record, so they are kept apart by more settings.
     is_swept = usable.select(_IS_FROM_CAMPAIGN.all()).item()
-    apart_by = ["disk_checkpoints"] if is_swept else USUALLY_APART
-    selection, *others = select_jobs(usable, statuses, [*apart_by, "grid"])
+    separate_by = ["disk_checkpoints"] if is_swept else SEPARATING_SETTINGS
+    selection, *others = select_jobs(usable, statuses, [*separate_by, "grid"])
     notes, is_wanted = selection.notes, pl.col("status").is_in(statuses)
     if lacking := len(jobs.filter(is_wanted)) - len(usable.filter(is_wanted)):
         notes.append(f"jobs without a solver's settings, left out: {lacking:,}")
     if others:
         rest = ", or ".join(f"the {len(other.jobs):,} with {other.label}" for other in others)
         notes.append(f"only jobs with {selection.label} are used; --where picks {rest}")
-    if len(selection.jobs) < _LEAST_JOBS:
+    if len(selection.jobs) < _MIN_JOBS:
         raise InputError(
-            f"training needs {_LEAST_JOBS} jobs of solvers, of a campaign's command, or of a "
+            f"training needs {_MIN_JOBS} jobs of solvers, of a campaign's command, or of a "
             f"program with parameters, and there are {len(selection.jobs)} ({'; '.join(notes)})"
         )
     is_wrong = pl.col("flags").str.contains("peak-below-mean").fill_null(False)

@@ -31,7 +31,7 @@ class Scheduler(Protocol):
     #: The shell expression that expands to the job's id inside its script.
     ID_VARIABLE: str
     #: The most jobs that may be queued at the same time. `site.window` may lower the limit.
-    MOST_QUEUED: int
+    MAX_QUEUED: int
     LONGEST_POLL_SECONDS: float
     #: Directives that keep a job alive when it loses a node other than its first.
     SURVIVE_LOST_NODE: tuple[str, ...]
@@ -75,7 +75,7 @@ def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} was not found; run this on a login node")
     try:
-        done = run(command, filters, _COMMAND_SECONDS, script, cwd=cwd, is_tied=False)
+        done = run(command, filters, _COMMAND_SECONDS, script, cwd=cwd, dies_with_parent=False)
     except subprocess.TimeoutExpired:
         raise Refused(f"{command[0]} did not respond in {_COMMAND_SECONDS} s") from None
     error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]

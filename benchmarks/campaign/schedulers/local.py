@@ -15,7 +15,7 @@ from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.harness.launch import processes
 from solvemeter.locks import is_locked, lock_for_children
 
-PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
+PREFIX, ID_VARIABLE, MAX_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
 SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = False
@@ -39,7 +39,7 @@ def submit(attempt: Attempt, after_id: str | None, site: Site) -> str:
         detach = 'bash -c "$1" job "$2" >&2 & echo $!'
         command = ["bash", "-c", detach, "start", _SUPERVISOR, str(site.wall_time)]
         detached: dict[str, Any] = {
-            "is_tied": False,
+            "dies_with_parent": False,
             "start_new_session": True,
             "cwd": attempt.folder,
         }

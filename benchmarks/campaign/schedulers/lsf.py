@@ -7,7 +7,7 @@ from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, id_batches, id_in
 from solvemeter.benchmarks.campaign.site import Site
 
-PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
+PREFIX, ID_VARIABLE, MAX_QUEUED, LONGEST_POLL_SECONDS = "#BSUB", "$LSB_JOBID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
 SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = False
@@ -55,5 +55,7 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
     from solvemeter.analysis.formats.text import reading as text
 
     logs = (log for attempt in attempts if (log := attempt.folder / LOG).exists())
-    reports = (job for log in logs for job in lsf.parse(log, text.Reading(skip_malformed=True)))
+    reports = (
+        job for log in logs for job in lsf.parse(log, text.ImportContext(skip_malformed=True))
+    )
     return {job["job_id"]: job["energy_joules"] or None for job in reports}

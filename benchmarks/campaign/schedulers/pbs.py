@@ -8,7 +8,7 @@ from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batches, id_in
 from solvemeter.benchmarks.campaign.site import Site
 
-PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#PBS", "$PBS_JOBID", 10_000, 30.0
+PREFIX, ID_VARIABLE, MAX_QUEUED, LONGEST_POLL_SECONDS = "#PBS", "$PBS_JOBID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ("-W tolerate_node_failures=all",)
 SET_KILOHERTZ: tuple[str, ...] = ()
 DELETES_DEPENDANTS = True
@@ -66,4 +66,4 @@ def _describe(ids: Sequence[str], *options: str) -> Iterator[dict[str, Any]]:
 
     listing = call("qstat", "-f", *options, *ids, harmless=_GONE) if ids else ""
     for _, job_id, attributes in pbs.parse_qstat(enumerate(listing.splitlines())):
-        yield pbs_attributes.job_of(job_id, attributes)
+        yield pbs_attributes.pbs_job_row(job_id, attributes)

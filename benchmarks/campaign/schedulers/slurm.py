@@ -15,7 +15,7 @@ from solvemeter.benchmarks.campaign.attempt import LOG, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.schedulers.base import call, clock, id_batches, id_in
 from solvemeter.benchmarks.campaign.site import Site
 
-PREFIX, ID_VARIABLE, MOST_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
+PREFIX, ID_VARIABLE, MAX_QUEUED, LONGEST_POLL_SECONDS = "#SBATCH", "$SLURM_JOB_ID", 10_000, 30.0
 SURVIVE_LOST_NODE: tuple[str, ...] = ("--no-kill",)
 SET_KILOHERTZ: tuple[str, ...] = ("--cpu-freq={}",)
 DELETES_DEPENDANTS = False
@@ -86,7 +86,9 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
     for cluster, numbers in _numbers_by_cluster(attempts):
         which = [*_cluster_option(cluster), "-j", ",".join(numbers)]
         listing = call("sacct", "-P", "-o", "JobID,ConsumedEnergyRaw", *which)
-        for row in sacct.parse(enumerate(listing.splitlines(), 1), Path("sacct"), text.Reading()):
+        for row in sacct.parse(
+            enumerate(listing.splitlines(), 1), Path("sacct"), text.ImportContext()
+        ):
             joules[";".join(filter(None, [row["job_id"], cluster]))] = row["energy_joules"]
     return joules
 

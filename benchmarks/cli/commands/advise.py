@@ -9,12 +9,12 @@ import click
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.models.advice.crossings import map_crossings
 from solvemeter.analysis.models.advice.evidence import read_evidence
-from solvemeter.analysis.models.advice.question import MOST_SIZE, Question
+from solvemeter.analysis.models.advice.question import MAX_SIZE, Question
 from solvemeter.analysis.models.advice.recommendation import advise
 from solvemeter.benchmarks.cli import advice_text, options, printing
 from solvemeter.benchmarks.planner import SolverPlanner
 
-_MOST_SECONDS = 1e12
+_MAX_SECONDS = 1e12
 _RANK_COUNTS = click.IntRange(1, 10**7)
 
 
@@ -22,7 +22,7 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 @click.argument("files", type=options.PATH, nargs=-1, required=True)
 @click.option(
     "--size",
-    type=click.IntRange(1, MOST_SIZE),
+    type=click.IntRange(1, MAX_SIZE),
     required=True,
     metavar="N",
     help="The number of equations of the solve that you plan.",
@@ -44,7 +44,7 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 @click.option(
     "--mtbf",
     "mtbf_seconds",
-    type=options.number_between(1e-6, _MOST_SECONDS),
+    type=options.number_between(1e-6, _MAX_SECONDS),
     required=True,
     metavar="SECONDS",
     help="The mean time between failures (MTBF) of the whole job, which is a node's MTBF divided "
@@ -59,7 +59,7 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 )
 @click.option(
     "--restart-seconds",
-    type=options.number_between(0, _MOST_SECONDS),
+    type=options.number_between(0, _MAX_SECONDS),
     metavar="SECONDS",
     help="The time to start the job again and load its matrix, with any wait in the queue. "
     "By default it is estimated from the measured jobs, and includes no wait.",

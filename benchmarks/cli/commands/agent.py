@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from solvemeter.errors import BAD_INPUT, InputError
-from solvemeter.harness.nodes.agents import REFUSAL, Orders, run_agent
+from solvemeter.harness.nodes.agents import ERROR_PREFIX, AgentSettings, run_agent
 
 
 @click.command("agent")
@@ -17,7 +17,7 @@ def command(orders: str) -> int:
     ORDERS is a JSON object that says what to sample.
     """
     try:
-        run_agent(msgspec.convert(json.loads(orders), Orders))
+        run_agent(msgspec.convert(json.loads(orders), AgentSettings))
     except InputError as error:
-        print(f"{REFUSAL}{error}", flush=True)
+        print(f"{ERROR_PREFIX}{error}", flush=True)
     return BAD_INPUT

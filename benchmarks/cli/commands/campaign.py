@@ -19,7 +19,7 @@ from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
 from solvemeter.harness.records.result import NOT_ENDED, SUCCEEDED
-from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
+from solvemeter.harness.storage.hdf5 import MIN_DATASET_BYTES
 
 _LISTED_JOBS = 20
 _file_argument = click.argument("file", type=options.PATH)
@@ -178,7 +178,7 @@ def collect(file: Path, output: Path | None, force: bool, as_json: bool) -> None
     output = output or Path(f"{file.stem}.h5")
     campaign = Campaign(file)
     inputs = [file, *_state_paths(campaign)]
-    with options.reserve_output(output, force, inputs, LEAST_DATASET_BYTES).writing() as temporary:
+    with options.reserve_output(output, force, inputs, MIN_DATASET_BYTES).writing() as temporary:
         collect_dataset(campaign, temporary)
     print_file(output, as_json)
 

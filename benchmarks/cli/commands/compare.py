@@ -11,10 +11,15 @@ import click
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number, percent
 from solvemeter.benchmarks.peers import compare
-from solvemeter.benchmarks.peers.compare import GEMM, TITLES, Standing, available_contenders
-from solvemeter.benchmarks.peers.competitors import Case, ContenderFailed
+from solvemeter.benchmarks.peers.compare import (
+    GEMM,
+    TITLES,
+    CompetitorResult,
+    available_competitors,
+)
+from solvemeter.benchmarks.peers.competitors import Case, CompetitorFailed
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
-from solvemeter.benchmarks.run.launch import default_grid, size_for_share
+from solvemeter.benchmarks.run.launch import default_grid, size_for_memory_fraction
 from solvemeter.errors import SUCCESS, InputError
 from solvemeter.harness.records.configuration import (
     DEFAULT_SIZE,
@@ -137,7 +142,9 @@ def command(
     This command starts mpiexec itself, so run it without a launcher.
     """
     placing = LaunchOptions()
-    sizes = [size_for_share(size, precision, placing) if isinstance(size, float) else size]
+    sizes = [
+        size_for_memory_fraction(size, precision, placing) if isinstance(size, float) else size
+    ]
     if hpl_dat:
         if size is not None or grids or blocks:
             raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those out")
@@ -152,8 +159,8 @@ def command(
     repeat = repeat or (_ROUNDS_TO_RESOLVE if resolve else _ROUNDS)
     resolution = resolve and resolve / 100
     standings, bar = [], printing.progress_bar()
-    contenders = available_contenders(cases, skip, hpl, hpl_mpiexec or [], printing.note, keep)
-    with contenders as found, bar:
+    competitors = available_competitors(cases, skip, hpl, hpl_mpiexec or [], printing.note, keep)
+    with competitors as found, bar:
         task = bar.add_task("", total=len(cases) * len(found) * (repeat + 1), completed=-1)
 
         def announce(activity: str) -> None:
@@ -163,7 +170,7 @@ def command(
             for case in cases:
                 tried = blocks or compare.candidate_blocks(case.size)
                 standings.append(compare.compare(case, found, tried, repeat, resolution, announce))
-        except ContenderFailed as failure:
+        except CompetitorFailed as failure:
             return printing.fail(f"{failure}; leave it out with --skip")
     if as_json:
         printing.print_json([row for rows in standings for row in rows])
@@ -174,7 +181,7 @@ def command(
     return SUCCESS
 
 
-def _print_case(rows: Sequence[Standing]) -> None:
+def _print_case(rows: Sequence[CompetitorResult]) -> None:
     """Print every program's results for one size and grid, and the ratios of their rates."""
     case, rounds = rows[0], len(rows[0].gflops_by_round)
     names = TITLES | ({GEMM: "SGEMM"} if case.precision == "single" else {})
@@ -204,7 +211,7 @@ def _print_case(rows: Sequence[Standing]) -> None:
         printing.note("the BLAS kernels are not known to be the same, so the ratios may mislead")
 
 
-def _ratio_lines(rows: Sequence[Standing], names: Mapping[str, str]) -> Iterator[list[str]]:
+def _ratio_lines(rows: Sequence[CompetitorResult], names: Mapping[str, str]) -> Iterator[list[str]]:
     """Yield a table row for the ratio of each of solvemeter's solvers to each baseline."""
     for row in (row for row in rows if row.name not in (GEMM, "scalapack", "hpl")):
         for other in (other for other in row.wall_ratios if other != row.name):

@@ -6,14 +6,14 @@ import click
 
 from solvemeter.analysis.comparison import gate
 from solvemeter.analysis.comparison.changes import PROVENANCE, Change, Comparison, compare
-from solvemeter.analysis.comparison.gate import breakages
+from solvemeter.analysis.comparison.gate import outcome_regressions
 from solvemeter.analysis.comparison.matching import Matched, read_sides
 from solvemeter.analysis.jobs.columns import Where
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 @click.command("diff")
@@ -41,7 +41,7 @@ def command(
     """
     sides = read_sides((before, after), where, PROVENANCE)
     matched = Matched.of(*sides)
-    broken = list(breakages(matched))
+    broken = list(outcome_regressions(matched))
     try:
         comparison = compare(sides, matched)
     except InputError as error:
@@ -82,7 +82,7 @@ def _print_comparison(comparison: Comparison) -> None:
     rows = [
         [
             printing.cell(change.label),
-            change.figure + " (estimate)" * change.is_estimate,
+            change.metric_label + " (estimate)" * change.is_estimate,
             ", ".join(filter(None, [change.ratio.verdict, change.caveat])),
             "{}, {}".format(*change.jobs),
             str(change.ratio),
@@ -113,10 +113,10 @@ def _gate(
         failures = [f"{cause}; the worst is {_describe_change(slower[0])}", *broken]
     if failures:
         return _fail(failures)
-    if causes := list(gate.unjudged(comparison, matched, allowed_ratio)):
+    if causes := list(gate.undecided_reasons(comparison, matched, allowed_ratio)):
         more = f" (and {len(causes) - 1:,} more)" if causes[1:] else ""
         raise InputError(printing.cell(f"--fail-if-slower cannot judge {causes[0]}{more}"))
-    if doubts := gate.doubts(comparison.changes, allowed_ratio):
+    if doubts := gate.unresolved_rises(comparison.changes, allowed_ratio):
         printing.note(
             f"the largest rise is within the noise, and needs more repetitions to resolve: "
             f"{_describe_change(doubts[0])}"
@@ -125,7 +125,7 @@ def _gate(
 
 
 def _describe_change(change: Change) -> str:
-    return f"{change.label}, whose {change.figure} is {change.ratio} times that before"
+    return f"{change.label}, whose {change.metric_label} is {change.ratio} times that before"
 
 
 def _fail(failures: list[str]) -> int:
@@ -137,6 +137,6 @@ def _fail(failures: list[str]) -> int:
 
 def _first_few(texts: list[str]) -> list[str]:
     """Shorten a long list of messages, ending it with a count of those left out."""
-    if len(texts) <= _MOST_LISTED:
+    if len(texts) <= _MAX_LISTED:
         return texts
-    return [*texts[:_MOST_LISTED], f"and {len(texts) - _MOST_LISTED:,} more configurations"]
+    return [*texts[:_MAX_LISTED], f"and {len(texts) - _MAX_LISTED:,} more configurations"]

@@ -145,7 +145,7 @@ def command(
     if form == "csv":
         printing.print_csv(as_safe_csv(jobs).write_csv())
     else:
-        _print_jobs(history.for_people(jobs, zone), is_long)
+        _print_jobs(history.for_display(jobs, zone), is_long)
     if with_totals:
         print(file=sys.stderr if form == "csv" else sys.stdout)
         facts = ((_total_label(key), printing.cell(value)) for key, value in totals.items())

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from solvemeter.analysis.formats.conversion import IMPORTS, import_files, inputs_of_import
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_file
-from solvemeter.harness.storage.hdf5 import LEAST_DATASET_BYTES
+from solvemeter.harness.storage.hdf5 import MIN_DATASET_BYTES
 
 
 @click.command("import")
@@ -63,8 +63,8 @@ def command(
     swf       one log in the Standard Workload Format
     """
     inputs = inputs_of_import(file_format, sources)
-    reserved = options.reserve_output(output, force, inputs, LEAST_DATASET_BYTES)
-    reading = Reading(choose_zone(timezone), date_order, skip_malformed)
+    reserved = options.reserve_output(output, force, inputs, MIN_DATASET_BYTES)
+    reading = ImportContext(choose_zone(timezone), date_order, skip_malformed)
     with reserved.writing() as temporary:
         import_files(file_format, sources, temporary, reading, application)
     print_file(output, as_json)

@@ -27,6 +27,6 @@ def command(ranks: int, threads: int, settings: LaunchOptions, words: tuple[str,
 
     WORDS are the program and its arguments. The scripts of a campaign use this internal command.
     """
-    start = Launcher.asked_by(settings).plan(Placement.asked_by(settings, ranks, threads))
+    start = Launcher.from_options(settings).plan(Placement.from_options(settings, ranks, threads))
     with processes.running([*start.command, *words], start.environment) as launcher:
         return launcher.wait()

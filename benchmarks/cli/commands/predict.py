@@ -8,9 +8,9 @@ import click
 
 from solvemeter.analysis.jobs.schema import Row
 from solvemeter.analysis.jobs.selection import TARGETS
-from solvemeter.analysis.models.jobs.features import FURTHER, is_further
+from solvemeter.analysis.models.jobs.features import EXTRA_SETTINGS, is_extra_setting
 from solvemeter.analysis.models.jobs.predictor import JobPredictor
-from solvemeter.analysis.models.jobs.totals import least_energy, total, why_none_is_named
+from solvemeter.analysis.models.jobs.totals import least_energy, total, why_none_meets_deadline
 from solvemeter.analysis.models.origin import describe_machine
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
@@ -20,7 +20,11 @@ from solvemeter.benchmarks.cli import options, prediction_text, printing
 from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.printing import note, number
 from solvemeter.errors import SUCCESS, InputError
-from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER, VARIABLE
+from solvemeter.harness.records.configuration import (
+    DIMENSIONS,
+    ENVIRONMENT_PREFIX,
+    PARAMETER_PREFIX,
+)
 from solvemeter.harness.storage.output import require_not_input
 
 _EACH_TRAINED = "By default, every value that training saw is tried."
@@ -145,7 +149,7 @@ def jobs(
     the values is predicted.
     """
     predictor = JobPredictor.load(model)
-    for prefix, pairs in ((PARAMETER, parameter), (VARIABLE, environment)):
+    for prefix, pairs in ((PARAMETER_PREFIX, parameter), (ENVIRONMENT_PREFIX, environment)):
         for name, text in pairs:
             given[prefix + name] = [*given.get(prefix + name, ()), text]
     if campaign and any(given.values()):
@@ -153,9 +157,9 @@ def jobs(
     if deadline is not None:
         _require_able_to_recommend(predictor, model)
     if campaign:
-        rows = predictions.of_campaign(Campaign(campaign), predictor, stand_in, note)
+        rows = predictions.predict_campaign(Campaign(campaign), predictor, stand_in, note)
     else:
-        rows = predictions.of_settings(given, predictor, stand_in, note)
+        rows = predictions.predict_settings(given, predictor, stand_in, note)
 
     answer: Row = {"energy_is_estimate": predictor.energy_is_estimate, "predictions": rows}
     answer |= {"total": total(rows)} if campaign else {}
@@ -165,7 +169,7 @@ def jobs(
     else:
         _print_answer(answer, predictor, deadline)
     if deadline is not None and not answer["least_energy"]:
-        return printing.fail(why_none_is_named(rows, deadline))
+        return printing.fail(why_none_meets_deadline(rows, deadline))
     return SUCCESS
 
 
@@ -199,12 +203,12 @@ def ipc(
     imported table of counters. Bursts that lack one of the model's counters are refused and
     counted.
     """
-    from solvemeter.analysis.formats.paraver.labels import companion
+    from solvemeter.analysis.formats.paraver.labels import companion_file
     from solvemeter.analysis.models.ipc.evaluation import errors_percent
     from solvemeter.analysis.models.ipc.model import IpcModel
     from solvemeter.analysis.models.ipc.prediction import output_files, predict_file
 
-    labels = (companion(trace, suffix) for suffix in (".pcf", ".row")) if trace.name else ()
+    labels = (companion_file(trace, suffix) for suffix in (".pcf", ".row")) if trace.name else ()
     inputs, outputs = [model, trace, *filter(Path.exists, labels)], output_files(output)
     for path in outputs:
         require_not_input(path, inputs)
@@ -258,13 +262,13 @@ def _require_able_to_recommend(predictor: JobPredictor, model: Path) -> None:
 def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) -> None:
     """Print the text output of `predict jobs`: a table or totals, and any recommendation."""
     rows = answer["predictions"]
-    settings = [key for key in rows[0] if key in SETTINGS or is_further(key)]
+    settings = [key for key in rows[0] if key in SETTINGS or is_extra_setting(key)]
     keys = [key for key in settings if len({row[key] for row in rows}) > 1]
     keys = keys or ["solver" if rows[0]["solver"] else "command"]
     if "total" in answer:
         prediction_text.print_totals(rows, predictor)
     else:
-        usual = {name: DIMENSIONS[name].default for name in FURTHER}
+        usual = {name: DIMENSIONS[name].default for name in EXTRA_SETTINGS}
         known = (k for k in settings if k not in keys and rows[0][k] not in (None, usual.get(k)))
         fixed = (f"{key} {printing.cell_of_column(key, rows[0][key])}" for key in known)
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")

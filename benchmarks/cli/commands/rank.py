@@ -5,7 +5,7 @@ import json
 import click
 import msgspec
 
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.reporting import EventReporter, Reporter
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.records.configuration import RunConfig
@@ -25,7 +25,7 @@ def command(report: str, orders: object) -> int:
         from solvemeter.benchmarks.cli.summary import TerminalReporter
 
         reporter = TerminalReporter(as_json=report == "json")
-    config, launch_settings = msgspec.convert(orders, tuple[RunConfig, Briefing])
+    config, launch_settings = msgspec.convert(orders, tuple[RunConfig, LaunchSettings])
     load_library()
     from solvemeter.benchmarks.run.rank import run_in_world
 

@@ -2,7 +2,7 @@
 
 import click
 
-from solvemeter.harness.launch.signals import catching
+from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.nodes.limits import restore_abandoned
 
 # The job that has just been killed may still hold the node's lock for a moment.
@@ -16,6 +16,6 @@ def command() -> None:
     This is needed only if a job that had --cpu-frequency or --power-cap was killed together with
     the process that guards its limits. It suits a scheduler's task epilogue.
     """
-    with catching():
+    with catching_signals():
         if failed := restore_abandoned(_PATIENCE_SECONDS):
             raise OSError(f"cannot restore {', '.join(failed)}; the old values stay on record")

@@ -26,7 +26,7 @@ def command(file: Path, as_json: bool) -> None:
     """
     command_line = f"solvemeter recover {shlex.quote(str(file))}"
     if spools_of(file) and is_recoverable(file):
-        recover(file, has_ended=file.exists(), is_cautious=True).require_in_place()
+        recover(file, has_ended=file.exists(), keep_remote_spool=True).require_in_place()
         stays = f", which stays until you run: {command_line}" if spools_of(file) else ""
         printing.note(f"{file} was recovered from the spool of its job{stays}")
     elif read_spools(file):

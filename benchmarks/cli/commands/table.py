@@ -61,7 +61,7 @@ def command(
         instead = f"; job_{column} has it for the whole job" if column in FROM_SOLVE_ENERGY else ""
         printing.note(f"none of these jobs has {column}{instead}")
     if form in ("json", "csv"):
-        _print_rows([row for summary in summaries for row in summary.for_programs()], form)
+        _print_rows([row for summary in summaries for row in summary.as_records()], form)
     else:
         for summary in summaries:
             _print_summary(summary, form)
@@ -75,7 +75,7 @@ def _print_rows(rows: list[Row], form: str) -> None:
 
 
 def _print_summary(summary: Summary, form: str) -> None:
-    headings, rows = summary.for_people()
+    headings, rows = summary.for_display()
     caption = printing.cell(f"{summary.caption} {summary.method}".strip())
     cells = [[printing.cell(value) for value in row] for row in rows]
     if form == "table":

@@ -7,7 +7,11 @@ from msgspec.structs import asdict
 
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
-from solvemeter.harness.records.configuration import MeasurementOptions, NodeChoice, TracedConfig
+from solvemeter.harness.records.configuration import (
+    MeasurementOptions,
+    NodeChoice,
+    TracedCommandConfig,
+)
 from solvemeter.harness.storage.output import require_not_input
 from solvemeter.harness.tracing import trace_command
 
@@ -52,7 +56,7 @@ def command(
     output = output or options.fresh_name("trace")
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
     require_not_input(output, inputs)
-    config = TracedConfig(command=words, **asdict(settings))
+    config = TracedCommandConfig(command=words, **asdict(settings))
     exit_code, kept = trace_command(config, output, force, nodes, as_json, spool)
     print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
     kept.require_in_place()

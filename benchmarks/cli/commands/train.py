@@ -27,9 +27,9 @@ from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.errors import InputError
-from solvemeter.harness.storage.output import Kept
+from solvemeter.harness.storage.output import SavedResult
 
-_MOST_TEST_BURSTS = 10**6
+_MAX_TEST_BURSTS = 10**6
 _MODELS = ("default", *STUDY_MODELS)
 _shared_options = options.stacked(
     click.argument("files", type=options.PATH, nargs=-1, required=True),
@@ -121,7 +121,7 @@ def jobs(
         name: {target: evaluate(name, target, selection.jobs, is_test, seed) for target in TARGETS}
         for name in (_MODELS if model == "all" else [model])
     }
-    kept = reserved.keep(JobPredictor.fit(selection).save) if reserved else Kept(None)
+    kept = reserved.save(JobPredictor.fit(selection).save) if reserved else SavedResult(None)
     scores = {
         name: {
             target: scores_of(each, target, selection.energy_is_estimate)
@@ -204,7 +204,7 @@ def ipc(
     notes: list[str] = []
     bursts = training_bursts(files, notes)
     trial = evaluation.Trial(bursts, choose_features(bursts, notes), kind, seed)
-    test_bursts = training_bursts(tests, notes, _MOST_TEST_BURSTS) if tests else None
+    test_bursts = training_bursts(tests, notes, _MAX_TEST_BURSTS) if tests else None
     for each in (bursts,) if test_bursts is None else (bursts, test_bursts):
         for (trace,), own in each.group_by("trace", maintain_order=True):
             if lacking := describe_lacking(own, trial.features):
@@ -215,7 +215,7 @@ def ipc(
     if test_bursts is not None and (mismatch := describe_other_cpu(model, test_bursts)):
         printing.note(f"the test files show how the model fares on another CPU: {mismatch}")
     rows, hardest, predicted = trial.evaluate(model, test_bursts)
-    kept = reserved.keep(model.save) if reserved else Kept(None)
+    kept = reserved.save(model.save) if reserved else SavedResult(None)
     if as_json:
         printing.print_json(rows)
     else:

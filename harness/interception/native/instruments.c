@@ -15,7 +15,7 @@ enum {
     // A counter's descriptor is checked again after this long. In less time, no program can close
     // it and open enough files to reuse its number.
     HANDLE_TRUSTED_NS = 200000,
-    MOST_NAPS = 20,
+    MAX_NAPS = 20,
 };
 
 // The record that perf appends to its ring buffer at a context switch.
@@ -58,7 +58,7 @@ void open_cpu_clock(CpuClock *cpu, bool of_whole_process) {
     if (page == MAP_FAILED) return;
     cpu->page = page;
     // The clock needs one context switch to start from, so sleep until perf has recorded one.
-    for (int nap = 0; nap < MOST_NAPS && !cpu->page->data_head; nap++) usleep(1 + nap);
+    for (int nap = 0; nap < MAX_NAPS && !cpu->page->data_head; nap++) usleep(1 + nap);
     if (!cpu->page->data_head) close_cpu_clock(cpu);
 }
 
@@ -120,7 +120,7 @@ void read_counters(Counters *counters, Counted *counted, int64_t now_ns) {
 
 int solvemeter_read_perf_group(int descriptor, long long *values) {
     struct {
-        uint64_t events, enabled_ns, running_ns, values[MOST_EVENTS];
+        uint64_t events, enabled_ns, running_ns, values[MAX_EVENTS];
     } group;
     // The C library's read is slower than a raw system call, since it is a cancellation point.
     if (syscall(SYS_read, descriptor, &group, sizeof group) < 3 * (long)sizeof(uint64_t)) return -1;
@@ -132,7 +132,7 @@ int solvemeter_read_perf_group(int descriptor, long long *values) {
 // Restarts a group, and returns whether it counts. A pinned group for which the CPU has too few
 // counters stops, and reads as empty.
 static bool restarts(int leader) {
-    long long values[MOST_EVENTS + 1];
+    long long values[MAX_EVENTS + 1];
     ioctl(leader, PERF_EVENT_IOC_DISABLE, 0);
     ioctl(leader, PERF_EVENT_IOC_ENABLE, 0);
     return solvemeter_read_perf_group(leader, values) == 0;

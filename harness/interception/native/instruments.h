@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     bool is_known;
-    long long values[MOST_EVENTS + 1];
+    long long values[MAX_EVENTS + 1];
 } Counted;
 
 // A clock for a thread's CPU time that avoids asking the kernel.

@@ -12,7 +12,7 @@
 #include "descriptors.h"
 #include "polls.h"
 
-enum { MOST_MARKS = 100000, LONGEST_NAME = 127, LONGEST_TEXT = 4096 };
+enum { MAX_MARKS = 100000, LONGEST_NAME = 127, LONGEST_TEXT = 4096 };
 
 static SharedFile file;
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
@@ -118,8 +118,8 @@ void journal_log(const Thread *thread) {
 // Returns whether another change of phase may be recorded. The first change past the limit is
 // recorded as the start of "(further phases)".
 static bool has_room_for_mark(int64_t time_ns) {
-    if (!has_journal() || marks > MOST_MARKS) return false;
-    if (++marks <= MOST_MARKS) return true;
+    if (!has_journal() || marks > MAX_MARKS) return false;
+    if (++marks <= MAX_MARKS) return true;
     journal("Mark", "%ld,%ld,\"(further phases)\"", time_ns, clock_ns(CLOCK_PROCESS_CPUTIME_ID));
     return false;
 }

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOST_EVENTS = 64, UNKNOWN = -1 };
+enum { MAX_EVENTS = 64, UNKNOWN = -1 };
 
 // A burst, and the call that ends it.
 typedef struct {
@@ -41,7 +41,7 @@ typedef struct {
     int64_t appended_rows, *chunks;
     int64_t save_after_ns;  // INT64_MAX if the buffer is mapped from the file
     // Scratch space for rows after the log has been cut short.
-    int64_t discarded[sizeof(Row) / sizeof(int64_t) + MOST_EVENTS];
+    int64_t discarded[sizeof(Row) / sizeof(int64_t) + MAX_EVENTS];
 } Log;
 
 // Sets the file for the logs that are opened from now on. NULL only closes the current file.

@@ -11,12 +11,12 @@ enum {
     LATER_SPIN_POLLS = 2,       // the same, in each of its later waits
     DOUBTFUL_ONE_PART_IN = 200,  // Batches pause while doubtful time exceeds 1/200 of the run.
     LOGGED_EVERY_NS = 10000000,  // A long wait is logged this often, in case of a kill.
-    MOST_CALLS_IN_ROW = 1 << 30,
+    MAX_CALLS_IN_ROW = 1 << 30,
 };
 
 static void log_polls(Thread *thread, int call, int64_t polls, int64_t polling_ns) {
     Row *row = thread->row;
-    if (row->call == call && row->calls < MOST_CALLS_IN_ROW) {
+    if (row->call == call && row->calls < MAX_CALLS_IN_ROW) {
         row->calls += polls, row->call_ns += polling_ns;
         return;
     }

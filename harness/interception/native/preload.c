@@ -20,7 +20,7 @@ static bool watches_libraries;
 static int read_events(Event *events) {
     const char *text = getenv(EVENTS_VARIABLE) ?: "";
     int count = 0, length;
-    for (; count < MOST_EVENTS; count++, text += length) {
+    for (; count < MAX_EVENTS; count++, text += length) {
         Event *event = &events[count];
         if (sscanf(text, "%u,%lu,%*[^,],%n", &event->type, &event->config, &length) != 2) break;
     }
@@ -47,7 +47,7 @@ static void journal_rank(Word session) {
 }
 
 static void start_tracing(const char *folder, int call, int64_t called_ns, Word session) {
-    static Event events[MOST_EVENTS];
+    static Event events[MAX_EVENTS];
     if (!open_journal(folder)) {
         fprintf(stderr, "solvemeter: a rank cannot write in %s: %s\n", folder, strerror(errno));
         return;

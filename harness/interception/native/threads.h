@@ -36,7 +36,7 @@ typedef struct Thread {
     Counted start_counts;
     int64_t counted_at_ns;
 
-    int number, descriptors[MOST_EVENTS], opened_events;
+    int number, descriptors[MAX_EVENTS], opened_events;
     int64_t joined_ns;
     bool is_alive;
     struct Thread *next;

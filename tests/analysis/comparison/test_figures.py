@@ -29,7 +29,7 @@ def summaries(*paths, columns=()):
 
 
 def table(*paths, columns=()):
-    return [row for each in summaries(*paths, columns=columns) for row in each.for_programs()]
+    return [row for each in summaries(*paths, columns=columns) for row in each.as_records()]
 
 
 def test_a_solves_figures_stay_the_same_beside_a_program_or_a_job_without_its_own_energy():
@@ -103,7 +103,7 @@ def test_one_tick_of_the_clock_is_no_change_however_often_it_is_repeated(after, 
 def test_settings_that_differ_are_printed_differently(capsys):
     values, texts = [1000001.0, 1000002.0], ["1000001", "1000002"]
     path = dataset(sweep(lambda job: 1.5, 2, parameter_v=values))
-    assert [row[0] for row in summaries(path)[0].for_people()[1]] == texts
+    assert [row[0] for row in summaries(path)[0].for_display()[1]] == texts
     blocks = reported(path, splits=["v"])
     assert "from 1000001 to 1000002" in blocks["Against v"].finding
     for title in ("Against v", "By v"):

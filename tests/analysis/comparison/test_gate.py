@@ -13,7 +13,7 @@ from solvemeter.analysis.jobs.dataset import Dataset, save_dataset
 from solvemeter.analysis.jobs.schema import job_frame
 from solvemeter.benchmarks.cli.commands.diff import command
 from solvemeter.errors import InputError
-from solvemeter.harness.records.configuration import ProgramConfig, TracedConfig
+from solvemeter.harness.records.configuration import ProgramConfig, TracedCommandConfig
 from solvemeter.harness.records.result import ParallelResult, PhaseRow, Provenance, TracedResult
 from solvemeter.harness.storage.input_files import without_output
 from solvemeter.harness.storage.run_file import create_run_file
@@ -152,7 +152,7 @@ def traces(name, as_dataset, **seconds_by_phase):
         rows = [PhaseRow(p, 0, *ends[n : n + 2], None, False, False) for n, p in enumerate(lengths)]
         result = TracedResult(status="completed", exit_code=0, program=("lmp",), seconds=ends[-1])
         with create_run_file(Path(name, f"{job}.h5")) as writer:
-            writer.add_records(TracedConfig(command=("lmp",)), Provenance(), result)
+            writer.add_records(TracedCommandConfig(command=("lmp",)), Provenance(), result)
             writer.add_rows(rows)
         jobs.append({"source": "campaign", "status": "completed", "command": "lmp"})
         jobs[-1]["runtime_seconds"] = ends[-1]

@@ -68,13 +68,13 @@ def test_no_file_of_an_export_replaces_its_source(file_format, source, output):
     "file_format", ["swf", "sacct", "pbs", "lsf", "netbatch", "counters", "paraver"]
 )
 def test_endless_comments_are_refused(monkeypatch, file_format):
-    monkeypatch.setattr(text, "MOST_FILLER_LINES", 100)
+    monkeypatch.setattr(text, "MAX_FILLER_LINES", 100)
     with pytest.raises(InputError, match="too many comments"):
         imported(file_format, gzip.compress(b"; a comment\n\n" * 51))
 
 
 def test_endless_comments_among_a_traces_labels_are_refused(monkeypatch):
-    monkeypatch.setattr(text, "MOST_FILLER_LINES", 100)
+    monkeypatch.setattr(text, "MAX_FILLER_LINES", 100)
     Path("log.pcf").write_text("# a comment\n" * 101)
     with pytest.raises(InputError, match=r"log\.pcf has too many comments"):
         imported("paraver", HEADER)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from solvemeter import load
-from solvemeter.analysis.formats.counters.importing import import_tables
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.counters.importing import import_counter_files
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.errors import InputError
 
 from support.bursts import table
@@ -110,4 +110,4 @@ def test_files_of_different_cpus_are_not_pooled():
     Path("a.csv").write_text(GROUP)
     Path("b.csv").write_text(GROUP.replace("Some Xeon", "Some EPYC"))
     with pytest.raises(InputError, match="Some EPYC and Some Xeon"):
-        import_tables([Path("a.csv"), Path("b.csv")], Path("both.h5"), Reading())
+        import_counter_files([Path("a.csv"), Path("b.csv")], Path("both.h5"), ImportContext())

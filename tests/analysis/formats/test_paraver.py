@@ -7,7 +7,7 @@ import pytest
 
 from solvemeter import load
 from solvemeter.analysis.formats.conversion import import_files
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.harness.storage.hdf5 import read_account
 
 from support.bursts import HEADER, trace
@@ -91,7 +91,9 @@ def test_labels_may_be_compressed_or_have_another_name(labels, is_named):
     Path(labels).write_bytes(gzip.compress(b"EVENT_TYPE\n7 44000001 UOPS_ISSUED:ANY [Uops]\n"))
     records = "2:1:1:1:1:0:44000001:0\n1:1:1:1:1:0:9:1\n2:1:1:1:1:9:44000001:5\n"
     Path("a.prv").write_text(HEADER + records)
-    import_files("paraver", [Path("a.prv")] + [Path(labels)] * is_named, Path("a.h5"), Reading())
+    import_files(
+        "paraver", [Path("a.prv")] + [Path(labels)] * is_named, Path("a.h5"), ImportContext()
+    )
     assert load("a.h5").tables["bursts"]["UOPS_ISSUED:ANY"].to_list() == [5]
 
 

@@ -14,13 +14,13 @@ from solvemeter.analysis.traces.reading import sample_bursts
 from solvemeter.benchmarks.cli.summary import print_file
 from solvemeter.harness.storage import hdf5
 
-from benchmarks.figures.streaming import write_made_up_run
+from benchmarks.figures.streaming import write_synthetic_run
 from support.bursts import HEADER, stacked_rows, table, trace
 
 
 @pytest.fixture
 def run(monkeypatch):
-    write_made_up_run(Path("run.h5"), bursts=6000, ranks=10)
+    write_synthetic_run(Path("run.h5"), bursts=6000, ranks=10)
     monkeypatch.setattr(hdf5, "_BLOCK_ROWS", 700)
     return Path("run.h5")
 
@@ -70,7 +70,7 @@ def test_counters_are_summed_over_all_blocks(run):
 
 
 def test_a_run_whose_bursts_have_columns_but_no_rows_makes_no_trace():
-    write_made_up_run(Path("run.h5"), bursts=0, ranks=1)
+    write_synthetic_run(Path("run.h5"), bursts=0, ranks=1)
     with pytest.raises(InputError, match="has no bursts"):
         export_file("paraver", Path("run.h5"), Path("run.prv"), None, False)
 

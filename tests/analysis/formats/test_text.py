@@ -8,7 +8,7 @@ import pytest
 
 from solvemeter import InputError
 from solvemeter.analysis.formats.text.delimited import split_lines
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.text.times import parse_times
 
 DATES = "%Y-%m-%d|%Y/%m/%d|%Y.%m.%d|%d.%m.%Y|%d-%b-%Y|%d %b %Y|%b %d, %Y|%B %d, %Y|%b %d %Y"
@@ -27,7 +27,7 @@ def numbered(texts):
 
 
 def seconds_of(texts, order=None):
-    reading = Reading("Europe/Rome", order)
+    reading = ImportContext("Europe/Rome", order)
     return parse_times(numbered(texts), ["text"], Path("log"), reading)["text"].to_list()
 
 
@@ -57,7 +57,7 @@ def test_a_time_is_never_guessed(text):
 
 def test_fields_with_quotes_blanks_and_a_last_separator():
     lines = numbered(['a, "b,""c""" ,d', '5" disk,NA,d,', '"open,b,d', "a,,"])
-    table = split_lines(lines, ["x", "y", "z"], ",", Path("log"), Reading()).drop("line")
+    table = split_lines(lines, ["x", "y", "z"], ",", Path("log"), ImportContext()).drop("line")
     expected = [("a", 'b,"c"', "d"), ('5" disk', None, "d"), ('"open', "b", "d"), ("a", None, None)]
     assert table.rows() == expected
 
@@ -65,4 +65,4 @@ def test_fields_with_quotes_blanks_and_a_last_separator():
 @pytest.mark.parametrize(("line", "found"), [("a,b", "2"), ("a,b,c,d", "4"), ("a,b,c,d,e", "more")])
 def test_a_line_with_other_fields_is_named(line, found):
     with pytest.raises(InputError, match=f"line 2: expected 3 fields, but found {found}"):
-        split_lines(numbered(["a,b,c", line]), ["x", "y", "z"], ",", Path("log"), Reading())
+        split_lines(numbered(["a,b,c", line]), ["x", "y", "z"], ",", Path("log"), ImportContext())

@@ -139,7 +139,7 @@ def test_a_file_that_was_not_imported_is_told_its_importer():
 
 @pytest.mark.parametrize("is_sampled", [False, True])
 def test_multiplexed_counts_are_noted_in_training(monkeypatch, is_sampled):
-    monkeypatch.setattr(ipc_bursts, "MOST_HELD_BURSTS", 25)
+    monkeypatch.setattr(ipc_bursts, "MAX_HELD_BURSTS", 25)
     paths = [table(perf_intervals(percent), f"{percent}.h5") for percent in (50, 100)]
     notes = []
     training_bursts([*paths, table(stacked_rows(1))], notes, 27 if is_sampled else 1000)

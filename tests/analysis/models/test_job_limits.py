@@ -12,11 +12,11 @@ from solvemeter.analysis.jobs.selection import RAN_TO_THE_END
 from solvemeter.analysis.models.jobs.cost_model import Intervals
 from solvemeter.analysis.models.jobs.predictor import JobPredictor
 from solvemeter.analysis.models.jobs.totals import (
-    has_figure,
+    has_prediction,
     least_energy,
     total,
     wall_seconds,
-    why_none_is_named,
+    why_none_meets_deadline,
 )
 from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.origin import Origin
@@ -78,12 +78,12 @@ def as_format_2():
 def asked(model, stand_in=None, **settings):
     given = dict.fromkeys(predictions.SETTINGS, ()) | {"size": [3000]}
     given |= {name: [value] for name, value in settings.items()}
-    return predictions.of_settings(given, model, stand_in, print)
+    return predictions.predict_settings(given, model, stand_in, print)
 
 
 def planned(model, dimensions="", site="", stand_in=None):
     path = write_campaign(f"size = 3000\ncompute_ranks = 1\n{dimensions}", site)
-    return predictions.of_campaign(Campaign(path), model, stand_in, print)
+    return predictions.predict_campaign(Campaign(path), model, stand_in, print)
 
 
 def best_solver(model, **settings):
@@ -132,7 +132,7 @@ def test_a_failure_that_was_outnumbered_and_a_cancelled_job_rule_nothing_out():
 def test_an_older_model_with_failures_recommends_nothing():
     model_of(jobs_of() + jobs_of(lambda job: "failed", solver=["lu"], size=[8000]))
     rows = asked(as_format_2())
-    assert [(has_figure(row), row["expected_to_solve"]) for row in rows] == [(True, None)] * 2
+    assert [(has_prediction(row), row["expected_to_solve"]) for row in rows] == [(True, None)] * 2
     assert "train it again" in refusal("predict jobs old.json --size 8000 --deadline 9999")
 
 
@@ -150,7 +150,7 @@ def test_the_study_prices_our_solvers_only_when_it_is_named():
         with pytest.raises(InputError, match="source is 'c6enpls'"):
             asked(model, "yes", solver="lu")
         (job,) = planned(model, "tolerance = 1", "oversubscribe = true", "c6enpls")
-        assert has_figure(job)
+        assert has_prediction(job)
         assert job["trained_on"] == {"implementation": "c6enpls", "machine": "CRESCO6"}
         assert job["warnings"][0].startswith("stand-in")
     assert "--stand-in c6enpls" in refusal("campaign plan sweep.toml --model model.json")
@@ -169,7 +169,7 @@ def test_a_local_campaign_needs_a_model_of_this_cpu():
     other = replace(model, origin=Origin("solvemeter", "Other CPU"))
     with pytest.raises(InputError, match="--stand-in 'Other CPU'"):
         planned(other)
-    assert has_figure(planned(other, stand_in="other cpu")[0])
+    assert has_prediction(planned(other, stand_in="other cpu")[0])
 
 
 def test_a_batch_campaign_is_known_by_its_results_and_not_by_the_login_node():
@@ -187,7 +187,7 @@ def test_a_batch_campaign_is_known_by_its_results_and_not_by_the_login_node():
     attempt.folder.mkdir(parents=True)
     (attempt.folder / RESULT).write_bytes((FIXTURES / "run-v1.h5").read_bytes())
     cpu = read_run(FIXTURES / "run-v1.h5").provenance.cpu
-    assert has_figure(planned(replace(model, origin=Origin("solvemeter", cpu)), site=site)[0])
+    assert has_prediction(planned(replace(model, origin=Origin("solvemeter", cpu)), site=site)[0])
     with pytest.raises(InputError, match="the jobs run on"):
         planned(replace(model, origin=Origin("solvemeter", "Other CPU")), site=site)
 
@@ -197,45 +197,47 @@ def test_a_setting_that_never_varied_has_no_figure_at_another_value():
     others |= {"compute_ranks": 2, "precision": "single", "tolerance": 1, "placement": "span"}
     others |= {"condition": 10, "block": 7, "checkpoint_every": 2, "fault_mode": "kill"}
     for model in (model_of(jobs_of()), as_format_2()):
-        assert all(map(has_figure, asked(model, threads=1, tolerance=0, placement="fill")))
+        assert all(map(has_prediction, asked(model, threads=1, tolerance=0, placement="fill")))
         for name, value in (others | {"mtbf_seconds": 60}).items():
             rows = asked(model, **{name: value})
-            assert not any(map(has_figure, rows)), name
+            assert not any(map(has_prediction, rows)), name
             assert (least_energy(rows, 1e6), total(rows)["node_hours"]["high"]) == (None, None)
             assert f"trained with {name}" in rows[0]["warnings"][0]
     printed = solvemeter("predict jobs model.json --size 3000 --power-cap 100").stdout
-    assert printed.count("no figure") == 2
+    assert printed.count("no prediction") == 2
 
 
 def test_a_campaign_has_no_figure_for_a_setting_that_training_lacked():
     model = model_of(jobs_of(solver=["lu"], compute_ranks=[1, 2], **PROTECTED))
     protected, site = "tolerance = 1\nfaults = 1\n", "oversubscribe = true"
-    assert has_figure(planned(model, protected, site)[0])
+    assert has_prediction(planned(model, protected, site)[0])
     for line in (
         *("power_cap_watts = 90", "checkpoint_dir = 'saved'", "fault_moment = '0.9'", "block = 7"),
         "environment.OPENBLAS_CORETYPE = 'Haswell'",
     ):
-        assert not has_figure(planned(model, protected + line, site)[0]), line
+        assert not has_prediction(planned(model, protected + line, site)[0]), line
     path = write_campaign(f"size = 3000\n{protected}grid = ['1x2', '2x1']", site)
-    rows = predictions.of_campaign(Campaign(path), model, None, print)
-    assert list(map(has_figure, rows)) == [True, False]
+    rows = predictions.predict_campaign(Campaign(path), model, None, print)
+    assert list(map(has_prediction, rows)) == [True, False]
 
 
 def test_one_solver_is_not_priced_from_what_only_another_ran():
     rows = jobs_of() + jobs_of(solver=["lu"], precision=["single"], tolerance=[0, 2])
     model = model_of(rows)
-    assert list(map(has_figure, asked(model, precision="single"))) == [False, True]
+    assert list(map(has_prediction, asked(model, precision="single"))) == [False, True]
     by_tolerance = [asked(model, solver="lu", tolerance=each)[0] for each in (1, 2, 3)]
-    assert list(map(has_figure, by_tolerance)) == [True, True, False]
-    assert not has_figure(asked(model, solver="ime", tolerance=2)[0])
+    assert list(map(has_prediction, by_tolerance)) == [True, True, False]
+    assert not has_prediction(asked(model, solver="ime", tolerance=2)[0])
 
 
 def test_a_fixed_block_and_one_cap_speak_only_for_themselves():
     model = model_of(jobs_of(block=[48], power_cap_watts=[89.9]))
-    assert all(has_figure(row) and row["block"] == 48 for row in asked(model, power_cap_watts=90))
-    assert has_figure(planned(model, "block = 48\npower_cap_watts = 90")[0])
+    assert all(
+        has_prediction(row) and row["block"] == 48 for row in asked(model, power_cap_watts=90)
+    )
+    assert has_prediction(planned(model, "block = 48\npower_cap_watts = 90")[0])
     for lines in ("block = 48", "power_cap_watts = 90", "block = 48\npower_cap_watts = 120"):
-        assert not has_figure(planned(model, lines)[0])
+        assert not has_prediction(planned(model, lines)[0])
 
 
 def test_training_and_stored_trees_use_one_thread(monkeypatch):
@@ -283,27 +285,27 @@ def test_a_cluster_has_no_figure_for_more_ranks_on_a_node_than_training_had():
     jobs = parallel_jobs((4, 1, 1), (8, 1, 2), (16, 1, 4), (6, 1, 2))
     for model in (model_of(jobs), as_format_2()):
         rows = asked(model, nodes=2)
-        assert [row["compute_ranks"] for row in rows if not has_figure(row)] == [16]
+        assert [row["compute_ranks"] for row in rows if not has_prediction(row)] == [16]
         assert "needs 8 cores on a node, and training used at most 4" in rows[-1]["warnings"][0]
         assert least_energy(rows, 1e6)["compute_ranks"] == 8
-        assert has_figure(asked(model, compute_ranks=64)[0])
+        assert has_prediction(asked(model, compute_ranks=64)[0])
         site = "scheduler = 'slurm'\ncores_per_node = 8"
         path = write_campaign("size = 3000\ncompute_ranks = [4, 16]", site)
-        rows = predictions.of_campaign(Campaign(path), model, "unknown", print)
-        assert list(map(has_figure, rows)) == [True, False]
+        rows = predictions.predict_campaign(Campaign(path), model, "unknown", print)
+        assert list(map(has_prediction, rows)) == [True, False]
 
 
 def test_a_job_gets_enough_nodes_for_whole_ranks_of_threads():
     model = model_of(parallel_jobs((10, 1, 1), (20, 1, 2), (4, 4, 2)))
     (row,) = asked(model, compute_ranks=5, threads=4)
-    assert (row["nodes"], has_figure(row)) == (3, True)
+    assert (row["nodes"], has_prediction(row)) == (3, True)
 
 
 def test_one_node_extrapolates_to_more_cores_but_does_not_recommend_them():
     model = model_of(parallel_jobs((1, 1, 1), (4, 1, 1), (2, 2, 1), (1, 4, 1)))
     for each in (model, replace(model, cores_per_node=None)):
         rows = asked(each)
-        assert all(has_figure(row) and row["nodes"] == 1 for row in rows)
+        assert all(has_prediction(row) and row["nodes"] == 1 for row in rows)
         for row in rows:
             fits = row["ranks"] * row["threads"] <= 4
             assert (row["known_to_fit"], not row["warnings"]) == (fits, fits)
@@ -313,16 +315,18 @@ def test_one_node_extrapolates_to_more_cores_but_does_not_recommend_them():
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_model_of_one_node_does_not_recommend_more_ranks(version):
     rows = asked(JobPredictor.load(FIXTURES / f"model-v{version}-jobs.json"), compute_ranks=16)
-    assert all(map(has_figure, rows))
+    assert all(map(has_prediction, rows))
     assert least_energy(rows, 1e6) is None
-    assert "more cores on a node" in why_none_is_named(rows, 1e6)
+    assert "more cores on a node" in why_none_meets_deadline(rows, 1e6)
 
 
 def test_a_deadline_without_an_answer_says_why():
     model = model_of(jobs_of())
     lacking, slow = asked(model, compute_ranks=2), asked(model)
-    assert why_none_is_named(lacking, 100).endswith(
+    assert why_none_meets_deadline(lacking, 100).endswith(
         "to compare with the deadline: ime was trained with compute_ranks 1 only, not 2"
     )
-    assert why_none_is_named(slow, 1).endswith("to solve its system within 1 s")
-    assert why_none_is_named(slow + lacking, 1).endswith("within 1 s; 2 of the 4 had no prediction")
+    assert why_none_meets_deadline(slow, 1).endswith("to solve its system within 1 s")
+    assert why_none_meets_deadline(slow + lacking, 1).endswith(
+        "within 1 s; 2 of the 4 had no prediction"
+    )

@@ -7,11 +7,12 @@ import shutil
 import warnings
 from pathlib import Path
 
-from solvemeter.analysis.report.drawing import missing_characters, new_figure, with_drawable_text
+from solvemeter.analysis.report.drawing import new_figure
 from solvemeter.analysis.report.export import save_figure
+from solvemeter.analysis.report.fonts import missing_characters, with_drawable_text
 from solvemeter.analysis.report.page import Block, Chapter, render
 from solvemeter.benchmarks.cli import printing
-from solvemeter.harness.storage.output import claiming
+from solvemeter.harness.storage.output import reserving
 
 from support.commands import FIXTURES, result_of, solvemeter
 
@@ -41,7 +42,7 @@ def test_a_saved_figure_has_no_missing_glyphs_and_keeps_names_apart():
     labels = with_drawable_text(figure).axes[0].get_xticklabels()
     assert labels[0].get_text() in ("計算", r"\u8a08\u7b97")
     for name in ("names.png", "names.pdf"):
-        with warnings.catch_warnings(action="error"), claiming(Path(name), False) as output:
+        with warnings.catch_warnings(action="error"), reserving(Path(name), False) as output:
             save_figure(figure, output)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from solvemeter.analysis.formats.paraver.importing import import_trace
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.report.chapters import Request, build_chapters
 from solvemeter.analysis.traces.scaling import scaling_series
 
@@ -24,7 +24,7 @@ def imported(name, elapsed_ns, *bursts):
     for task, (end, instructions, cycles) in enumerate(bursts, 1):
         lines.append(f"2:1:1:{task}:1:{end}:42000050:{instructions}:42000059:{cycles}")
     Path(f"{name}.prv").write_text("\n".join(lines) + "\n")
-    import_trace(Path(f"{name}.prv"), Path(f"{name}.h5"), Reading())
+    import_trace(Path(f"{name}.prv"), Path(f"{name}.h5"), ImportContext())
     return Path(f"{name}.h5")
 
 

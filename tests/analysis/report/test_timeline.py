@@ -24,7 +24,7 @@ def test_blending_short_pieces_keeps_the_time_of_each_kind(lengths):
     bursts = pl.DataFrame(times).with_columns(rank=0, thread=0, call=pl.lit("MPI_Wait"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timeline, "_PIECES", 10)
-        patch.setattr(timeline, "_LEAST_PIECES_EACH", 10)
+        patch.setattr(timeline, "_MIN_PIECES_EACH", 10)
         (lane,) = timeline.lanes_of(lambda: bursts.iter_slices(7), []).lanes
         (at_once,) = timeline.lanes_of(lambda: [bursts], []).lanes
     np.testing.assert_equal(vars(lane), vars(at_once))

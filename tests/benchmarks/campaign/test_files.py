@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from solvemeter import InputError
 from solvemeter.benchmarks.campaign import campaign as campaign_module
 from solvemeter.benchmarks.campaign.campaign import Campaign
-from solvemeter.benchmarks.campaign.settings import read_toml
 from solvemeter.benchmarks.campaign.submitter import Submitter
 from solvemeter.benchmarks.campaign.sweep import without_excluded
+from solvemeter.benchmarks.campaign.toml_file import read_toml
 from solvemeter.benchmarks.campaign.user_command import words_of
 
 from support.campaigns import write_campaign

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from solvemeter import InputError
-from solvemeter.benchmarks.peers.competitors import ContenderFailed, find_hpl, parse_hpl_output
+from solvemeter.benchmarks.peers.competitors import CompetitorFailed, find_hpl, parse_hpl_output
 from solvemeter.benchmarks.run.hpl_dat import HplCases, HplVariant, format_hpl_dat, read_hpl_dat
 from solvemeter.solvers.methods.scalapack import load_scalapack
 
@@ -125,7 +125,7 @@ def test_hpls_output():
     output = shared_data("hpl/netlib-2.3.out").read_text()
     (timing,) = parse_hpl_output(output)
     assert (timing.gflops, timing.block, timing.variant.depth) == (832.95, 192, 1)
-    with pytest.raises(ContenderFailed):
+    with pytest.raises(CompetitorFailed):
         parse_hpl_output(output.replace("PASSED", "FAILED"))
 
 

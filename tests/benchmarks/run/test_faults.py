@@ -233,7 +233,7 @@ def test_a_death_while_mpi_starts_is_met_by_a_new_start():
         family.children(recursive=True)[-1].kill()
         result = strict_json(run.communicate(timeout=50)[0])
     assert (result["status"], result["restarts"]) == ("passed", 1)
-    assert "try 1 ended: a process died while MPI was starting" in result["notes"]
+    assert "attempt 1 ended: a process died while MPI was starting" in result["notes"]
 
 
 REVOKING = """

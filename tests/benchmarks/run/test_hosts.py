@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter.benchmarks.run.hosts import RankAssignment, order_processes, placement_notes
-from solvemeter.benchmarks.run.launch_settings import Briefing
+from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.machine import usable_cores
@@ -49,7 +49,7 @@ def test_no_host_has_more_of_a_row_than_the_tolerance_if_there_are_enough(
     ],
 )
 def test_notes(hosts, cores, settings, note):
-    launch = Briefing(None, None, True, True, ("a", "b"), {"a": 1, "b": 1})
+    launch = LaunchSettings(None, None, True, True, ("a", "b"), {"a": 1, "b": 1})
     assignments = [RankAssignment(host, set(range(cores))) for host in hosts]
     notes = "; ".join(placement_notes(problem_of(grid=(1, 2), **settings), assignments, launch))
     assert note in notes if note else not notes

@@ -2,14 +2,18 @@ import os
 import pty
 import shutil
 import subprocess
+from hashlib import sha256
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 import scipy.linalg
+import scipy.sparse
 from msgspec.structs import asdict
 
+from solvemeter import load
 from solvemeter.harness.launch import processes
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
@@ -86,6 +90,27 @@ def test_repetitions_give_the_median_and_spread():
     assert result["solve_seconds"] == seconds[1]
     assert result["solve_seconds_spread"] == pytest.approx((seconds[2] - seconds[0]) / seconds[1])
     assert result["faults_recovered"] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "lines"),
+    [
+        ("a.npy", "--grid 1x1", "rows"),
+        ("a.mtx", "--grid 1x2 --solver ime --tolerance 1 --nrhs 2", "rows"),
+        ("fortran.npy", "--grid 2x1", "columns"),
+    ],
+)
+def test_a_stored_matrix_is_recorded_with_the_hash_that_the_manual_defines(name, options, lines):
+    matrix = np.random.default_rng(5).integers(-9, 9, (23, 23)).astype(float)
+    np.save("a.npy", matrix)
+    np.save("fortran.npy", np.asfortranarray(matrix))
+    scipy.io.mmwrite("a.mtx", scipy.sparse.coo_array(matrix))
+    digests = (
+        sha256(line.tobytes()).digest() for line in (matrix if lines == "rows" else matrix.T)
+    )
+    expected = f"sha256 by {lines} {sha256(b''.join(digests)).hexdigest()}"
+    assert result_of(f"run --matrix {name} {options} -o run.h5")["matrix_hash"] == expected
+    assert load("run.h5").tables["jobs"]["matrix_hash"].to_list() == [expected]
 
 
 def test_a_singular_matrix_is_recorded_and_leaves_no_solution():

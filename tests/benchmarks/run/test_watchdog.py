@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from solvemeter.benchmarks.run.watchdog import Watchdog
-from solvemeter.harness.nodes.echo import Address, Echo
+from solvemeter.harness.nodes.echo import Address, EchoServer
 
 
 def dead_address():
@@ -27,7 +27,9 @@ def dead_address():
     ],
 )
 def test_a_needed_process_that_dies_on_another_host_is_missed(others, standby, is_missed):
-    addresses = [Echo().address if each == "live" else dead_address() for each in others.split()]
+    addresses = [
+        EchoServer().address if each == "live" else dead_address() for each in others.split()
+    ]
     answers = iter([[(("b", ""), 1), (("c", ""), 1)], addresses])
     comm = SimpleNamespace(
         rank=0, size=3, Barrier=lambda: None, allgather=lambda own: [own, *next(answers)]

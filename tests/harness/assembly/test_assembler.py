@@ -15,12 +15,12 @@ from solvemeter.harness.records.configuration import (
     CommandConfig,
     ProgramConfig,
     RunConfig,
-    TracedConfig,
+    TracedCommandConfig,
 )
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.harness.spool import events as e
 from solvemeter.harness.spool.directory import SAMPLES
-from solvemeter.harness.storage.run_file import TABLES, read_kept
+from solvemeter.harness.storage.run_file import TABLES, read_saved_run
 
 from support.commands import FIXTURES
 from support.spools import assembled, dead_spool, ns, rank, sample
@@ -212,7 +212,7 @@ def test_a_solves_estimate_inside_measure_leaves_out_its_launchers():
     [([None, None], "interrupted"), ([5, None], "completed"), ([5, 5], "completed")],
 )
 def test_a_trace_whose_launcher_returns_0_after_killing_its_ranks(ends, status):
-    spool = dead_spool(TracedConfig(command=("app",)), e.Launched(0), e.Exited(6, 0, True))
+    spool = dead_spool(TracedCommandConfig(command=("app",)), e.Launched(0), e.Exited(6, 0, True))
     for number, end_seconds in enumerate(ends):
         joined, *others = rank(number, "a", [(1, "main")], end_seconds, ranks=2)
         for event in (joined, e.Started(joined.process, joined.time_ns, 0), *others):
@@ -224,7 +224,7 @@ def test_a_trace_whose_launcher_returns_0_after_killing_its_ranks(ends, status):
     ("closed_elsewhere", "inner"), [([], "phase 1 (halo)"), (["halo"], "halo")]
 )
 def test_a_trace_that_is_killed_in_named_phases_keeps_their_names(closed_elsewhere, inner):
-    spool = dead_spool(TracedConfig(command=("app",)), e.Launched(0))
+    spool = dead_spool(TracedCommandConfig(command=("app",)), e.Launched(0))
     calls = [(1, "solve"), (1, "halo")], [(-1, name) for name in closed_elsewhere]
     for number, of_rank in enumerate(calls):
         joined, seated, *_ = rank(number, "a", [(1, "main")], ranks=2)
@@ -290,7 +290,7 @@ def test_wherever_the_journals_are_cut_the_energy_is_true_up_to_the_last_sample(
         content = (spool.folder / name).read_bytes()
         first_line = content.index(b"\n", 1)
         (spool.folder / name).write_bytes(content[: max(first_line, int(share * len(content)))])
-    run = read_kept(recover(Path("run.h5")), TABLES)
+    run = read_saved_run(recover(Path("run.h5")), TABLES)
     sampled = run.tables["samples"].get("time_seconds", [0])
     if run.result.energy_measured:
         assert run.result.energy_joules == pytest.approx(100 * (min(max(sampled), 40) - 1), abs=11)
@@ -309,7 +309,7 @@ def test_a_spool_of_format_1_is_recovered(kind):
     shutil.copytree(
         FIXTURES / f"spool-v1-{kind}", "run.h5.spool-0123abcd", copy_function=shutil.copy
     )
-    run = read_kept(recover(Path("run.h5"), has_ended=True), TABLES)
+    run = read_saved_run(recover(Path("run.h5"), has_ended=True), TABLES)
     assert (run.kind, run.result.status) == (kind, "interrupted")
     assert run.result.energy_joules == pytest.approx(100 * run.result.seconds)
     assert set(run.tables["bursts"]["rank"]) == {0, 1}

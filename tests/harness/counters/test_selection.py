@@ -2,7 +2,7 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import selection
-from solvemeter.harness.counters.base import Counting
+from solvemeter.harness.counters.base import ActiveCounters
 from solvemeter.harness.records.configuration import DEFAULT_EVENTS
 
 
@@ -15,7 +15,7 @@ class Pmu:
             raise Unavailable("no such event")
         if len(events) > self.counters:
             raise Unavailable("conflict")
-        return Counting(tuple(events))
+        return ActiveCounters(tuple(events))
 
 
 def plan(monkeypatch, papi, perf):

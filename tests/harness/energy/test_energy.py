@@ -14,7 +14,7 @@ from solvemeter.analysis.traces.totals import phase_totals
 from solvemeter.harness.energy.job import JobEnergy
 from solvemeter.harness.energy.node import NodeEnergy, account_node
 from solvemeter.harness.meters import sample_log, sampler
-from solvemeter.harness.meters.base import Meter, Search, Sensor
+from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.storage.run_file import read_run
 
@@ -121,7 +121,7 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
         monkeypatch.setitem(sampler.ENERGY_METERS, name, lambda _, read=read: Meter(sensors, read))
     monkeypatch.setattr(sampler, "_TIMEOUT_SECONDS", 0.3)
     samples = sample_log.NodeSamples()
-    sampler.Sampler(Search(MeasurementOptions(meters=tuple(reads))), samples.add).stop()
+    sampler.Sampler(DiscoverySettings(MeasurementOptions(meters=tuple(reads))), samples.add).stop()
     release.set()
     assert samples.problems == {"rapl": "a reading hung", "cray": "a read failed: division by zero"}
     assert len(samples.series["ipmi", "s"].values) > 1

@@ -93,4 +93,4 @@ esac
 echo is-alive
 """
     launcher = Launcher("openmpi", (str(write_program(tmp_path / "mpiexec", script)),))
-    assert launcher.living(HOSTS, timeout_seconds=1) == {"a": 4, "b": 4}
+    assert launcher.reachable_hosts(HOSTS, timeout_seconds=1) == {"a": 4, "b": 4}

@@ -57,7 +57,7 @@ def test_a_command_for_which_a_daemon_thread_waits_ends_with_the_program():
 import os, threading, time
 from solvemeter.harness.launch import processes
 command = ["sh", "-c", "sleep 60 & echo $! >new; mv new pid; wait"]
-threading.Thread(target=lambda: processes.run(command, is_tied=False), daemon=True).start()
+threading.Thread(target=lambda: processes.run(command, dies_with_parent=False), daemon=True).start()
 while not os.path.exists("pid"):
     time.sleep(0.01)
 """

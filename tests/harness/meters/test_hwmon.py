@@ -2,7 +2,7 @@
 
 import pytest
 
-from solvemeter.benchmarks.doctor import _meter
+from solvemeter.benchmarks.doctor import _check_meter
 from solvemeter.errors import Unavailable
 from solvemeter.harness.meters import hwmon
 
@@ -133,10 +133,13 @@ def test_a_run_and_the_doctor_name_what_is_left_out(sysfs):
     add(sysfs, "ina226", 7)
     unknown = "left out hwmon0/ina226/power1: it is not known which part of the node it measures"
     with pytest.raises(Unavailable, match=unknown):
-        _meter("hwmon", hwmon.discover, SEARCH, {})
+        _check_meter("hwmon", hwmon.discover, SEARCH, {})
     add(sysfs, "amd_hsmp_hwmon", 100)
     repeated = "left out hwmon1/amd_hsmp_hwmon/power1: site measures the same"
-    assert _meter("hwmon", hwmon.discover, SEARCH, {"cpu": "site"}) == f"cpu; {unknown}; {repeated}"
+    assert (
+        _check_meter("hwmon", hwmon.discover, SEARCH, {"cpu": "site"})
+        == f"cpu; {unknown}; {repeated}"
+    )
     done = solvemeter("measure -o m.h5 --json --meter-command", "echo cpu 90 W", "--", "true")
     result = strict_json(done.stdout)
     notes = [note.partition("hwmon: ")[2] for note in result["notes"]]

@@ -9,7 +9,7 @@ import pytest
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf
 from solvemeter.harness.meters import cray, ipmi, nvml, rapl, rapl_perf, site
-from solvemeter.harness.meters.base import Search
+from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.records.configuration import MeasurementOptions
 
 from support.commands import shared_data, write_program
@@ -122,7 +122,7 @@ def test_nvml_reads_only_the_jobs_gpus_and_integrates_power_before_volta(monkeyp
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(nvml.pynvml, name, stand_in)
-    search = Search(MeasurementOptions(), gpus="1,GPU-2a")
+    search = DiscoverySettings(MeasurementOptions(), gpus="1,GPU-2a")
     joules, _ = account("nvml", nvml.discover, lambda t: now.update(t=t), search)
     assert joules == {"gpu1": 3000, "gpu2": 1500}
 
@@ -140,7 +140,7 @@ def test_nvml_takes_the_deprecated_temperature_only_from_a_driver_without_the_ne
 @pytest.mark.parametrize("line", ["node 400 W", "NODE,0.4,kW\r", "\ufeffPDU 7\n\nnode = 400W"])
 def test_a_site_command(tmp_path, line):
     (tmp_path / "my readings").write_text(f"{line}\ncpu0 90 W\ncpu1 60 W\n")
-    search = Search(MeasurementOptions(meter_command="cat 'my readings'"))
+    search = DiscoverySettings(MeasurementOptions(meter_command="cat 'my readings'"))
     assert account("site", site.discover, lambda t: None, search) == (
         {"cpu": 1500, "node": 4000},
         ["node"],
@@ -149,4 +149,4 @@ def test_a_site_command(tmp_path, line):
 
 def test_a_site_reading_that_cannot_be_read_is_named():
     with pytest.raises(Unavailable, match="node 412,5 W"):
-        site.discover(Search(MeasurementOptions(meter_command="echo node 412,5 W")))
+        site.discover(DiscoverySettings(MeasurementOptions(meter_command="echo node 412,5 W")))

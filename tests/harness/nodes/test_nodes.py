@@ -14,7 +14,7 @@ import pytest
 
 from solvemeter.harness.launch import library
 from solvemeter.harness.nodes.monitor import stop_monitor
-from solvemeter.harness.storage.run_file import TABLES, read_kept, read_run
+from solvemeter.harness.storage.run_file import TABLES, read_run, read_saved_run
 
 from support.commands import (
     FIXTURES,
@@ -139,7 +139,9 @@ def test_a_journal_of_format_1_is_saved():
 def test_a_journal_with_damaged_lines_is_saved_and_says_so():
     lines = (FIXTURES / "monitor-v1.h5.samples").read_bytes().splitlines(True)
     Path("m.h5.samples").write_bytes(b"".join([*lines[:-3], b"\xff]\n7\n", *lines[-3:]]))
-    assert "damaged, and 2 of its lines" in read_kept(stop_monitor(Path("m.h5"))).result.notes[0]
+    assert (
+        "damaged, and 2 of its lines" in read_saved_run(stop_monitor(Path("m.h5"))).result.notes[0]
+    )
 
 
 def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
@@ -186,7 +188,7 @@ from solvemeter import Session
 from solvemeter.harness.recording import session
 with Session("run.h5"):
     if MPI.COMM_WORLD.rank == 1:
-        session.hand_in = lambda *_, **__: open("absent")
+        session.gather_missing_records = lambda *_, **__: open("absent")
 """
     done = python_on_ranks(2, "-c", program, timeout=30)
     assert done.returncode == 1 and "FileNotFoundError" in done.stderr

@@ -11,7 +11,7 @@ import pytest
 from solvemeter import HarnessError, InputError
 from solvemeter.benchmarks.cli.options import inputs_of_measurement
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
-from solvemeter.benchmarks.run.outputs import claiming_outputs
+from solvemeter.benchmarks.run.outputs import reserving_outputs
 from solvemeter.harness.launch import processes
 from solvemeter.harness.records.configuration import MeasurementOptions, RunConfig
 from solvemeter.harness.storage.output import require_not_input
@@ -101,7 +101,7 @@ def test_an_hdf5_file_stands_for_those_that_hold_its_data(way):
 )
 def test_a_run_claims_no_file_that_it_reads(names):
     config = RunConfig(**{"output": "run.h5", "force": True} | names)
-    with pytest.raises(HarnessError, match="named twice"), claiming_outputs(config):
+    with pytest.raises(HarnessError, match="named twice"), reserving_outputs(config):
         pass
 
 
@@ -113,9 +113,9 @@ def test_an_input_is_not_deleted_with_the_checkpoint_that_it_lies_in(folder):
     Path("saved/beside.h5").touch()
     settings = {"output": "run.h5", "checkpoint_dir": "saved", "force": True}
     refused = pytest.raises(InputError, match="inside the checkpoint")
-    with refused, claiming_outputs(RunConfig(matrix="link.h5:A", **settings)):
+    with refused, reserving_outputs(RunConfig(matrix="link.h5:A", **settings)):
         pass
-    with claiming_outputs(RunConfig(matrix="saved/beside.h5", **settings)):
+    with reserving_outputs(RunConfig(matrix="saved/beside.h5", **settings)):
         pass
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from solvemeter import HarnessError, locks
-from solvemeter.harness.storage.output import claiming, lock_of
+from solvemeter.harness.storage.output import lock_of, reserving
 
 from support.campaigns import write_campaign
 from support.commands import SOLVEMETER, execute, strict_json
@@ -30,9 +30,12 @@ def _no_locks(monkeypatch, request):
 def test_a_living_holder_keeps_others_out_and_a_dead_one_does_not():
     lock_of(Path("a.h5")).write_text(locks.name_of_this_process().replace(" ", "999 ", 1) + "\n")
     for _ in range(2):
-        with claiming(Path("a.h5"), force=False):
+        with reserving(Path("a.h5"), force=False):
             for _ in range(2):
-                with pytest.raises(HarnessError, match="another run"), claiming(Path("a.h5"), True):
+                with (
+                    pytest.raises(HarnessError, match="another run"),
+                    reserving(Path("a.h5"), True),
+                ):
                     pass
     assert not list(Path().iterdir())
 
@@ -50,13 +53,13 @@ def test_a_holder_on_another_host_counts_while_it_touches_the_file(monkeypatch):
 
     (holder := threading.Thread(target=touch)).start()
     try:
-        with pytest.raises(HarnessError, match="another run"), claiming(Path("a.h5"), False):
+        with pytest.raises(HarnessError, match="another run"), reserving(Path("a.h5"), False):
             pass
     finally:
         has_died.set()
         holder.join()
     os.utime(lock, (0, time.time() - 60))
-    with claiming(Path("a.h5"), force=False) as output:
+    with reserving(Path("a.h5"), force=False) as output:
         assert output.name == "a.h5"
 
 

@@ -22,8 +22,8 @@ from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.records.result import Provenance, Result
-from solvemeter.harness.storage.output import Kept, Output, claiming, creating
-from solvemeter.harness.storage.run_file import TABLES, create_run_file, read_kept, read_run
+from solvemeter.harness.storage.output import Output, SavedResult, creating, reserving
+from solvemeter.harness.storage.run_file import TABLES, create_run_file, read_run, read_saved_run
 
 from support.commands import (
     FIXTURES,
@@ -66,19 +66,19 @@ def on_small_disk(free_kilobytes, script):
 
 def test_a_claim_keeps_others_out_even_with_force_and_leaves_nothing():
     Path("link.h5").symlink_to("same.h5")
-    with claiming(Path("same.h5"), force=False):
+    with reserving(Path("same.h5"), force=False):
         for name in ("same.h5", "link.h5", Path("same.h5").absolute()):
-            with pytest.raises(HarnessError, match="another run is"), claiming(Path(name), True):
+            with pytest.raises(HarnessError, match="another run is"), reserving(Path(name), True):
                 pass
-    with claiming(Path("same.h5"), force=False):
+    with reserving(Path("same.h5"), force=False):
         pass
     assert files() == ["link.h5"]
 
 
 def test_where_locks_do_not_reach_the_later_run_keeps_its_result_beside_the_other():
     first, second = (Output.of(Path("a.txt"), force=False) for _ in range(2))
-    assert first.keep(lambda path: path.write_text("first")) == Kept("a.txt")
-    kept = second.keep(lambda path: path.write_text("second"))
+    assert first.save(lambda path: path.write_text("first")) == SavedResult("a.txt")
+    kept = second.save(lambda path: path.write_text("second"))
     assert (Path("a.txt").read_text(), Path(kept.path).read_text()) == ("first", "second")
     assert kept.problems == (
         f"a.txt appeared during the run, so the result was saved as {kept.path}",
@@ -132,9 +132,9 @@ def test_wherever_the_disk_fills_hdf5_closes_and_the_result_survives(room_bytes)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "pwrite", pwrite)
-        kept = Output("m.h5", str(Path("m.h5").resolve()), False, "token", ()).keep(write)
+        kept = Output("m.h5", str(Path("m.h5").resolve()), False, "token", ()).save(write)
     assert (kept.problems, files()) == (("cannot write m.h5: No space left on device",), [])
-    assert read_kept(kept).result.energy_joules == 12.5
+    assert read_saved_run(kept).result.energy_joules == 12.5
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_total_losses_are_in_the_time_and_their_chance_is_spelt_plainly():
     assert result_of(question)["options"][2]["expected_seconds"] > 1e9
     text = solvemeter(question, "--plot=a.png").stdout
     assert ">99%" in text
-    assert "never ends" in text
+    assert "never finishes" in text
     assert not re.search(r"e\+\d+%|inf|nan", text)
     assert Path("a.png").stat().st_size
 
@@ -164,7 +164,7 @@ def test_a_restart_is_a_launch_and_a_load_unless_a_restarted_job_shows_otherwise
 
 def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
     rows = study()
-    stretches = map_crossings(ask(rows)).stretches(1000)[-3:]
+    stretches = map_crossings(ask(rows)).mtbf_ranges(1000)[-3:]
     assert [each.best for each in stretches] == ["checksums", "checkpoints", "none"]
     for before, after in pairwise(stretches):
         for factor, expected in ((0.9, before), (1.1, after)):
@@ -182,12 +182,12 @@ def test_the_map_stops_where_the_jobs_do_and_is_not_clear_within_their_noise():
     assert {advice.best, *advice.rivals} >= {"none", "checkpoints"}
     chart = map_crossings(advice)
     assert not chart.is_clear[chart.sizes.index(1000), chart.mtbfs_seconds.searchsorted(100)]
-    assert map_crossings(ask(study())).stretches(1000)[-1].clear_from_mtbf_seconds
+    assert map_crossings(ask(study())).mtbf_ranges(1000)[-1].clear_from_mtbf_seconds
 
 
 def test_later_checkpoints_are_priced_apart_from_the_first():
     """At n = 1000, those after steps 24, 36 and 48 of 50 save the rows left after 12, 24 and 36."""
-    costs = ask(study()).options["checkpoints"].pricings[0].costs(1000)
+    costs = ask(study()).options["checkpoints"].estimators[0].costs(1000)
     later = 0.1 / (0.76**2 + 0.52**2 + 0.28**2)
     assert (costs.first_checkpoint[0], costs.checkpoint[0]) == pytest.approx((0.1, later))
 

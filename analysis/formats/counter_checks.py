@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from solvemeter.analysis.formats.text.reading import Reading
+from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import are_impossible
 from solvemeter.harness.records.result import EventRow, counter_column
 from solvemeter.harness.storage.hdf5 import Table
@@ -47,7 +47,7 @@ class CheckedCounters:
             for event, count in self._counted.items()
         ]
 
-    def add_notes(self, context: Reading) -> None:
+    def add_notes(self, context: ImportContext) -> None:
         """Add import notes on bursts with impossible counts and on events that are mostly 0."""
         context.note_count(self._impossible, _IMPOSSIBLE)
         mostly_zero = [
