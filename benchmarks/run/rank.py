@@ -95,9 +95,9 @@ def run_rank(
             solve = MeasuredSolve(problem, comm, *helpers, spawned=bool(parents))
             exit_code = SUCCESS if solve.run() else JOB_FAILED
         reservations.close()
-        if solve.team.has_lost_process:
+        if solve.group.has_lost_process:
             # Wait for all, so that no exit cuts off the report.
-            solve.team.run_collective(lambda everyone: None)
+            solve.group.run_collective(lambda everyone: None)
             _exit_now(exit_code)  # MPI_Finalize can hang after a death.
     except InputError as error:
         if launched_rank() == 0:

@@ -35,6 +35,15 @@ _ORDER = ("time", "task", "thread", "burst")
 _FIRST_NATIVE_TYPE, _FIRST_CUSTOM_CALL = 42001000, 1000
 
 
+@dataclass(frozen=True)
+class PrvCodes:
+    """The numbers that represent each counter, MPI call and phase in an exported Paraver trace."""
+
+    counters: dict[str, int]
+    calls: dict[str, int]
+    phases: dict[str, int]
+
+
 @dataclass
 class _Survey:
     """The threads, MPI calls, phases and end time of a run, from a first pass over its bursts.
@@ -141,15 +150,6 @@ def _pcf_lines(codes: PrvCodes) -> Iterator[str]:
                 yield f"{number} {call}"
     yield from ("", "EVENT_TYPE", f"0 {PHASE_TYPE} Phase", "VALUES")
     yield from (f"{number} {phase}" for phase, number in codes.phases.items())
-
-
-@dataclass(frozen=True)
-class PrvCodes:
-    """The numbers that represent each counter, MPI call and phase in an exported Paraver trace."""
-
-    counters: dict[str, int]
-    calls: dict[str, int]
-    phases: dict[str, int]
 
 
 def lines_in_order(windows: Iterable[pl.DataFrame], codes: PrvCodes) -> Iterator[pl.DataFrame]:

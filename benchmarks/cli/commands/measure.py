@@ -48,9 +48,9 @@ def command(
     )
     require_not_input(output, inputs)
     config = CommandConfig(command=words, **asdict(settings))
-    exit_code, kept = measure_command(config, output, force, nodes, as_json)
-    print_result(kept, as_json, summary_to_stderr=True)
-    kept.require_in_place()
+    exit_code, saved = measure_command(config, output, force, nodes, as_json)
+    print_result(saved, as_json, summary_to_stderr=True)
+    saved.require_in_place()
     return exit_code
 
 

@@ -57,7 +57,7 @@ def command(
         raise InputError("--stop needs the -o that the monitor was given")
     path = Path(str(output or options.fresh_name("monitor")).replace("{node}", node_name()))
     if stop:
-        kept = monitor.stop_monitor(path)
+        saved = monitor.stop_monitor(path)
     else:
         require_not_input(path, options.inputs_of_measurement(path, settings))
         leave_terminal = monitor.detach() if detach else lambda: None
@@ -66,6 +66,6 @@ def command(
             printing.note(f"sampling into {path}")
             leave_terminal()
 
-        kept = monitor.run_monitor(path, settings, force, seconds or math.inf, started, detach)
-    print_result(kept, as_json)
-    kept.require_in_place()
+        saved = monitor.run_monitor(path, settings, force, seconds or math.inf, started, detach)
+    print_result(saved, as_json)
+    saved.require_in_place()

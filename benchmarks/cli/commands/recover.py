@@ -31,7 +31,7 @@ def command(file: Path, has_ended: bool, force: bool, as_json: bool) -> None:
     that a killed job of yours left on this node.
     """
     name, is_spool, _ = file.name.rpartition(".spool-")
-    kept = recover(file.with_name(name) if is_spool and file.is_dir() else file, force, has_ended)
+    saved = recover(file.with_name(name) if is_spool and file.is_dir() else file, force, has_ended)
     restore_abandoned()
-    print_result(kept, as_json)
-    kept.require_in_place()
+    print_result(saved, as_json)
+    saved.require_in_place()

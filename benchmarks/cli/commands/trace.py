@@ -57,7 +57,7 @@ def command(
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
     require_not_input(output, inputs)
     config = TracedCommandConfig(command=words, **asdict(settings))
-    exit_code, kept = trace_command(config, output, force, nodes, as_json, spool)
-    print_result(kept, as_json, summary_to_stderr=True, with_bursts=True)
-    kept.require_in_place()
+    exit_code, saved = trace_command(config, output, force, nodes, as_json, spool)
+    print_result(saved, as_json, summary_to_stderr=True, with_bursts=True)
+    saved.require_in_place()
     return exit_code
