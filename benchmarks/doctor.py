@@ -99,7 +99,10 @@ def _check_blas() -> str:
 
 
 def _check_counters(source: str, options: MeasurementOptions) -> str:
-    """List the requested events that a counter source can count, and why it refuses the others."""
+    """List the requested events that a counter source can count, and why it refuses the others.
+
+    Raise `Unavailable` if it can count none of them.
+    """
     refusals = {event: counting_error(SOURCES[source], [event]) for event in options.events}
     counted = [event for event, why in refusals.items() if not why]
     if not counted:
@@ -118,7 +121,8 @@ def _check_meter(
     """Read a meter once, and describe the components that it measures and the sensors left out.
 
     `meter_of` maps each component to the first meter that offered it, which takes priority. This
-    function adds the meter's new components to that mapping.
+    function adds the meter's new components to that mapping. It raises `Unavailable` if the meter
+    offers nothing.
     """
     meter = discover(search)
     left_out, offered = dict(meter.left_out), []

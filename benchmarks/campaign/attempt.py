@@ -1,4 +1,4 @@
-"""One attempt to run a job, and how its status is read from the files in its directory."""
+"""An attempt to run a job, and how its status is read from the files in its directory."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,10 +32,11 @@ _FINAL_SOLVE_STATUSES = ("passed", "singular", "unrecoverable")
 
 @dataclass
 class Attempt:
-    """One submission of a campaign's job to the scheduler, with its own directory.
+    """A single submission of a campaign's job to the scheduler, with its own directory.
 
     `label` is the attempt's name in the scheduler's queue. `status` is None until the attempt is
-    known to have ended. `preceding_job` names the job that was submitted before this one.
+    known to have ended. `preceding_job` names the job that was submitted before this one. `number`
+    counts the job's attempts from 1.
     """
 
     job_name: str
@@ -72,7 +73,7 @@ class Attempt:
         return "failed" if has_exited or recorded == "failed" else "vanished"
 
     def status_after_cancelling(self) -> str:
-        """Return `cancelled`, unless the attempt had finished before the signal reached it."""
+        """Return `cancelled`, or the attempt's own final status if it had already finished."""
         recorded = self.recorded_status()
         has_finished = recorded in _FINAL_SOLVE_STATUSES or (
             recorded == "completed" and self.exit_code() == 0
@@ -82,7 +83,8 @@ class Attempt:
     def checkpoints(self, directory: str) -> Path:
         """Return the job's checkpoint directory, which all of its attempts share.
 
-        A relative `directory` is placed inside the directory of the job's first attempt.
+        The result is a subdirectory of `directory`, named after the first attempt's label. A
+        relative `directory` is placed inside the directory of that attempt.
         """
         first_label = f"{self.label.rpartition('-')[0]}-1"
         return self.folder.with_name("1") / directory / first_label
@@ -103,7 +105,7 @@ class Attempt:
         return int(words[0]) if words and words[0].isdecimal() else None
 
     def read(self, marker: str) -> str:
-        """Return the text of a file in the attempt's directory, or "" if it cannot be read."""
+        """Return the stripped text of a file in the attempt's directory, or "" if unreadable."""
         try:
             return (self.folder / marker).read_text(errors="replace").strip()
         except OSError:

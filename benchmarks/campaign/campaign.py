@@ -96,14 +96,19 @@ class Campaign:
             shutil.rmtree(attempt.checkpoints(directory), ignore_errors=True)
 
     def _was_deleted_with_awaited(self, attempt: Attempt, queued_labels: Collection[str]) -> bool:
-        """Return whether the scheduler deleted an unstarted attempt with the job it waited for."""
+        """Return whether the scheduler deleted an unstarted attempt with the job it waited for.
+
+        Only some schedulers do that. It is assumed to have happened if the awaited attempt's label
+        is not in `queued_labels`.
+        """
         is_orphan = attempt.awaited is not None and attempt.awaited not in queued_labels
         return self.scheduler.DELETES_DEPENDANTS and is_orphan and not attempt.has_begun()
 
     def submit(self, job: Job) -> None:
         """Submit a job, to start after the campaign's last queued job has ended.
 
-        The journal must be locked. Raise `Refused` if the scheduler does not accept the job.
+        The job's script is written into a new attempt's directory, and the attempt is recorded in
+        the journal, which must be locked. Raise `Refused` if the scheduler does not accept the job.
         """
         awaited = next(reversed(self.open_attempts()), None)
         script, attempt = self.script(job), self.journal.next_attempt(job.name)
@@ -131,7 +136,11 @@ class Campaign:
         return len(attempts)
 
     def cancel(self) -> int:
-        """Stop the submitter on whichever host it runs, cancel the jobs, and return their count."""
+        """Stop the submitter on whichever host it runs, cancel the jobs, and return their count.
+
+        This waits for the journal's lock, and raises `InputError` if the submitter has not released
+        it after five minutes.
+        """
         deadline = time.monotonic() + _CANCEL_SECONDS
         try:
             while time.monotonic() < deadline:

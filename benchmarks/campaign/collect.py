@@ -119,6 +119,7 @@ def read_job_files(folder: Path | None) -> _JobFiles:
 
     If the program and the job around it were recorded in separate files, the results come from the
     program's file, and the time and energy from the whole job's. With None, return an empty record.
+    A file that cannot be read raises no error, and is reported in the record's `problems`.
     """
     if folder is None:
         return _JobFiles()
@@ -155,7 +156,9 @@ def read_job_files(folder: Path | None) -> _JobFiles:
 def _use_whole_job_totals(row: Row, run: RunFile | None, sampled: RunFile) -> None:
     """Overwrite the time and energy in a job's row with the values for the whole job.
 
-    `run` is the program's own file, and `sampled` is the file that covers the whole job.
+    `run` is the program's own file, and `sampled` is the file that covers the whole job. The
+    program's energy by component is removed from the row, and so is its solve energy if only that
+    is incomplete.
     """
     # The program's energy by component covers less time than the whole job's total.
     for part in run.result.component_joules if run else ():
@@ -183,9 +186,10 @@ def _use_whole_job_node_totals(nodes: dict[str, Row], sampled: RunFile) -> None:
 
 
 def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
-    """Estimate energy in joules from the ranks' CPU time, or return None if that does not apply.
+    """Estimate the joules of a job or node from its row's CPU time and `sampled`'s watts per core.
 
-    The ranks know their CPU time even where the launcher hides it from the node's sampler.
+    Return None if either is missing or zero. The ranks know their CPU time even where the launcher
+    hides it from the node's sampler.
     """
     return (sampled.result.estimate_watts_per_core or 0) * (row.get("cpu_seconds") or 0) or None
 
@@ -197,7 +201,11 @@ def _faults_of(run: RunFile) -> Table:
 
 
 def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:
-    """Yield notes that count the jobs whose CPU frequency or power cap was not as requested."""
+    """Yield notes that count the jobs whose CPU frequency or power cap was not as requested.
+
+    `rows` has the values that were read back, in the order of the campaign's jobs. A job that has
+    no such value is counted too.
+    """
     for name in PowerLimits.__struct_fields__:
         asked = (job.specification[name] for job in campaign.jobs)
         pairs = [(row.get(name) or 0, a) for row, a in zip(rows, asked, strict=True) if a]

@@ -39,7 +39,7 @@ ALWAYS_IN_NAMES = (
 )
 _RUN_DIMENSIONS = [name for name in DIMENSIONS if name not in JobSettings.__struct_fields__]
 
-#: One combination of the sweep, with a value for each dimension.
+#: A combination of the sweep, with a value for each dimension.
 Point = dict[str, Any]
 
 _problem, _squarest_grid = cache(Problem.of), cache(choose_grid)
@@ -47,7 +47,7 @@ _problem, _squarest_grid = cache(Problem.of), cache(choose_grid)
 
 @dataclass(frozen=True)
 class Job:
-    """One planned job of a campaign: a solve, or else a training kernel or the user's command.
+    """A planned job of a campaign: a solve, or else a training kernel or the user's command.
 
     `specification` has the job's settings as a row of the job table. `can_recover` is false if the
     job's faults exceed its tolerance.
@@ -101,7 +101,10 @@ def job_at(point: Point, site: Site, implied_moment: str) -> Job:
 
 
 def lost_ranks_of(point: Point) -> int:
-    """Return how many ranks a sweep point's fault loses, resolving `faults = "tolerance"`."""
+    """Return how many ranks the fault of a sweep point loses.
+
+    That is the point's `faults`, or its tolerance if the campaign has `faults = "tolerance"`.
+    """
     return point["tolerance"] if point["faults"] is None else point["faults"]
 
 
@@ -125,7 +128,11 @@ def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
 
 
 def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
-    """Choose a job's process grid and return it. Store the spare ranks and nodes in `settings`."""
+    """Choose a job's process grid and return it, and store its spares and nodes in `settings`.
+
+    `settings["grid"]` becomes None if the grid is the default, squarest one. Raise `InputError` if
+    the ranks or threads do not fit on the site's nodes.
+    """
     ranks_per_node = max(1, site.cores_per_node // settings["threads"])
     compute_ranks = settings["compute_ranks"]
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
@@ -179,7 +186,11 @@ def _moment_after_work(fraction: float, plan: Plan) -> str:
 
 
 def _with_faults(run: RunConfig, settings: Point, moment: str) -> RunConfig:
-    """Return the run's configuration with the job's fault, and the seed of its random faults."""
+    """Return the run's configuration with the job's fault, and the seed of its random faults.
+
+    The fault loses `settings["faults"]` ranks at `moment`, and is left out if that is 0. The seed
+    is the repetition's number.
+    """
     lost_ranks, repetition = settings["faults"], settings["repetition"]
     if lost_ranks:
         plan = _problem(replace(run, random_faults=0)).plan
@@ -208,7 +219,11 @@ def _name_of(settings: Mapping[str, Any]) -> str:
 
 @cache
 def _can_recover(run: RunConfig) -> bool:
-    """Return whether every scheduled fault of a run stays within the solve's tolerance."""
+    """Return whether every scheduled fault of a run stays within the solve's tolerance.
+
+    Each fault is checked alone. The tolerance applies to each protected group of ranks, which is a
+    row of the grid for IMe and all ranks otherwise.
+    """
     problem = _problem(run)
     plan = problem.plan
     groups = problem.method.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]

@@ -50,8 +50,9 @@ def predict_campaign(
 ) -> list[Row]:
     """Predict the energy, runtime and power of each job of a campaign.
 
-    The model must have been trained on the campaign's implementation and machine, unless `stand_in`
-    names the model's source. Warnings are passed to `note`.
+    Return a row for each job. Raise `InputError` if the model was not trained on the campaign's
+    implementation and machine, unless `stand_in` names the model's source. Kernels, and jobs that
+    cannot recover from their faults, are always refused. Warnings are passed to `note`.
     """
     jobs, seen = campaign.jobs, predictor.features.seen
     if jobs[0].kernel:
@@ -77,10 +78,14 @@ def predict_settings(
 ) -> list[Row]:
     """Predict the energy, runtime and power of each combination of the given settings.
 
-    If no solver or command is given, each one that the model knows is predicted. The ranks,
-    placement, threads and power limits take every value that training saw, unless they are given.
-    Any other missing setting takes its default if the program's training jobs had that, or else
-    their commonest value. The user's parameters and environment variables are given as text.
+    `given` maps each setting's name to its values, which may be none. If no solver or command is
+    given, each one that the model knows is predicted. The ranks, placement, threads and power
+    limits take every value that training saw, unless they are given. The nodes follow from the
+    ranks. Any other missing setting takes its default if the program's training jobs had that, or
+    else their commonest value. The user's parameters and environment variables are given as text.
+
+    A model of the C6EnPLS study predicts solvemeter's LU only if `stand_in` names the model's
+    source. Warnings are passed to `note`.
     """
     features, origin = predictor.features, predictor.origin
     if not given["size"] and features.known("size"):
@@ -122,7 +127,7 @@ def predict_settings(
 def _predict(
     predictor: JobPredictor, rows: list[Row], mismatch: str | None, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """Predict the jobs in `rows`, and pass each distinct warning to `note` once.
+    """Return a prediction for each job in `rows`, and pass the first distinct warnings to `note`.
 
     `mismatch` says why the model does not apply to these jobs, or is None if it does. A mismatch
     raises `InputError` unless `stand_in` names the model's source.
@@ -144,7 +149,10 @@ def _predict(
 
 
 def _describe_mismatch(campaign: Campaign, predictor: JobPredictor) -> str | None:
-    """Return why a model may not match a campaign's implementation and machine, or else None."""
+    """Return why a model may not match a campaign's implementation and machine, or else None.
+
+    Raise `InputError` if the model was not trained on one of the campaign's solvers or commands.
+    """
     origin, site = predictor.origin, campaign.settings.site
     trained_on = f"the model was trained on {origin.describe()}"
     for program in {job.specification["solver"] or job.command for job in campaign.jobs}:
@@ -212,7 +220,10 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
 def _axes(
     names: Sequence[str], given: Mapping[str, Sequence[Any]], predictor: JobPredictor, program: str
 ) -> dict[str, list[Any]]:
-    """Return the values to predict for each named setting, for one solver or command."""
+    """Return the values to predict for each named setting, for one solver or command.
+
+    These are the `given` values, or else defaults from that program's training jobs.
+    """
     scope = predictor.scopes[predictor.program_for(program)]
     seen = dict(scope.seen)
     if "block" not in predictor.features.seen and scope.has_chosen_blocks(_chosen_block):
@@ -223,7 +234,9 @@ def _axes(
 def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
     """Return the values to predict for one setting: those given, or else defaults from training.
 
-    `seen` has the setting's values in the training jobs, with the commonest first.
+    `seen` has the setting's values in the training jobs, with the commonest first. By default the
+    ranks, placement, threads and power limits take all of those, and any other setting takes a
+    single value.
     """
     if name not in DIMENSIONS:
         return [_parse_user_value(name, text, seen) for text in given] or seen[:1]
@@ -239,7 +252,11 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
 
 
 def _parse_user_value(name: str, text: str, seen: list[Any]) -> Any:
-    """Parse the value of a parameter or environment variable as the type that training saw."""
+    """Convert the text given for the parameter or environment variable `name` to a value.
+
+    The text is returned unchanged if any value in `seen`, the training values, is text. Otherwise
+    it is parsed as a number, true or false, and anything else raises `InputError`.
+    """
     if any(isinstance(value, str) for value in seen):
         return text
     try:

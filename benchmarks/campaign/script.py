@@ -71,7 +71,10 @@ def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
 
 
 def _env_prefix(job: Job) -> list[list[str]]:
-    """Return a list with the `env` command that sets the job's variables, or an empty list."""
+    """Return a list with the `env` command that sets the job's variables, or [] if it has none.
+
+    A variable whose value is None is unset. A user's command also gets the thread-count variables.
+    """
     variables = job.settings_named(ENVIRONMENT_PREFIX)
     if job.command:
         variables |= dict.fromkeys(THREAD_VARIABLES, job.run.threads)
@@ -138,7 +141,7 @@ def _recording_prefix(job: Job, measurement: dict[str, Any], output: Path) -> li
 
 
 def _as_flags(values: dict[str, Any]) -> list[str]:
-    """Convert settings to command-line options.
+    """Convert settings, by field name, to options of solvemeter's command line.
 
     None is omitted. So is a default value, unless the setting is a campaign dimension.
     """

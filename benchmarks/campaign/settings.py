@@ -91,7 +91,8 @@ def read_settings(path: Path) -> Settings:
 def dimension_value(key: str, name: str, value: Any) -> Any:
     """Validate one value of the dimension `name`, and return it in canonical form.
 
-    A word such as "auto" becomes None. `key` is what an error message calls the dimension.
+    A word that leaves the dimension unset, such as "auto", becomes None. An invalid value raises an
+    error, whose message calls the dimension `key`.
     """
     declared = DIMENSIONS[name]
     if name in _REGISTRIES:
@@ -109,7 +110,7 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
 
 
 def _campaign_folder(path: Path, name: str) -> Path:
-    """Resolve the campaign's `directory` setting relative to the campaign file at `path`."""
+    """Return the path of the campaign's directory `name`, relative to its TOML file at `path`."""
     try:
         folder = path.resolve().parent / Path(name).expanduser()
         folder.exists()  # This raises for a name that is too long.
@@ -133,7 +134,10 @@ def _axes(table: str, given: Any) -> Axes:
 
 
 def _user_axes(table: str, prefix: str, given: Any) -> Axes:
-    """Validate a table of parameters or environment variables, and add `prefix` to their names."""
+    """Validate a table of parameters or environment variables, and add `prefix` to their names.
+
+    Return the list of values for each name. `table` is what an error message calls the table.
+    """
     if not isinstance(given, dict):
         raise HarnessError(f"{table} must be a table of names and their values, not {given!r}")
     axes: Axes = {}
@@ -150,10 +154,10 @@ def _user_axes(table: str, prefix: str, given: Any) -> Axes:
 
 
 def _user_value(key: str, prefix: str, value: Any) -> Any:
-    """Validate one value of a user's parameter or environment variable.
+    """Validate and return one value of a user's parameter or environment variable.
 
-    A parameter keeps its type. An environment variable becomes text, except that `false` becomes
-    None, which removes the variable.
+    `prefix` tells which of the two it is. A parameter keeps its type. An environment variable
+    becomes text, except that `false` becomes None, which removes the variable.
     """
     if not isinstance(value, int | float):
         return value if value == "" else validate(key, value, Line)

@@ -31,6 +31,7 @@ class Submitter:
 
         With `wait`, return when all jobs have ended, and otherwise as soon as the queue has been
         filled. Raise `Refused` if the scheduler keeps refusing while none of the jobs is queued.
+        Ctrl-C cancels a local job, but leaves the jobs on a cluster running.
         """
         campaign = self.campaign
         with campaign.journal.locked():
@@ -48,7 +49,11 @@ class Submitter:
                 raise
 
     def _feed(self, due: deque[Job], wait: bool) -> None:
-        """Poll the queue and submit the due jobs, until done or until `campaign cancel` asks."""
+        """Poll the queue and submit the due jobs, until done or until `campaign cancel` asks.
+
+        With `wait`, it is done when all jobs have ended, and otherwise once the queue has been
+        filled.
+        """
         campaign, refusals, began = self.campaign, 0, time.monotonic()
         while not campaign.cancel_request.exists():
             try:

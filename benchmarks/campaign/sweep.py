@@ -32,7 +32,11 @@ _APPLICABLE = {
 
 
 def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
-    """Return the campaign's jobs in the order in which they are to run."""
+    """Return the campaign's jobs in the order in which they are to run.
+
+    Combinations of settings that give the same job count once. Raise `InputError` if the sweep is
+    invalid or leaves no job.
+    """
     given, path = settings.dimensions, settings.path
     try:
         if len(given) > MAX_DIMENSIONS:
@@ -82,7 +86,11 @@ def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
 
 
 def _require_applicable(given: Axes) -> None:
-    """Raise `InputError` if a dimension is missing, or would have no effect on this kind of job."""
+    """Raise `InputError` if a dimension is missing, or would have no effect on this kind of job.
+
+    The kind is a solver, a kernel or a command. The commands' placeholders are checked too: each
+    must have a value, and each parameter must be used.
+    """
     kind = next((kind for kind in ("kernel", "command") if kind in given), "solver")
     parameters = [
         name.removeprefix(PARAMETER_PREFIX) for name in given if name.startswith(PARAMETER_PREFIX)
@@ -175,7 +183,8 @@ def _require_swept_values(points: list[Point], rules: list[Axes]) -> None:
 def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
     """Fill in each point's `compute_ranks`, and drop the points whose grid does not match them.
 
-    A point that has neither a grid nor a number of ranks gets enough ranks to fill one node.
+    A point without a number of ranks gets those of its grid, or without a grid enough to fill one
+    node. Raise `InputError` if a grid or a number of ranks is left with no point.
     """
     for point in points:
         filling = math.prod(point["grid"] or [max(1, cores_per_node // point["threads"])])

@@ -36,9 +36,10 @@ def require_no_shell_syntax(command: str) -> None:
 
 
 def require_fields(command: str, known: Sequence[str]) -> None:
-    """Raise `InputError` if a command has a {placeholder} that is neither built in nor in `known`.
+    """Raise `InputError` if a command has a {placeholder} that will get no value.
 
-    `{launch}` must also be a whole word.
+    The names in `known` get one, as do `{folder}`, `{output}` and `{launch}`. It is also an error
+    if `{launch}` is only part of a word.
     """
     for name in sorted(fields_of(command) - {*known, *PATHS, LAUNCH}):
         remedy = f"give it values under [dimensions.parameters], or write {{{{{name}}}}} for text"

@@ -48,7 +48,9 @@ def solve_with_losses(
 ) -> tuple[str, bool]:
     """Solve a system under every fault schedule, and return a table cell and whether all passed.
 
-    Verification is off during the solves, so that no refinement repairs x after a loss.
+    Collective. The cell has the scaled residual without a loss, the largest after a loss, and in
+    mixed precision the steps of refinement. Verification is off during the solves, so that no
+    refinement repairs x after a loss.
     """
     solutions, block = [], -(-system.size // _STEPS)
     for faults in fault_schedules(solver):

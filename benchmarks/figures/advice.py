@@ -55,7 +55,8 @@ class RandomFailures(Observer):
 
     The clock runs only in the solving phases, and a failure is injected at the solver's next call
     of the observer. A failure loses rank 0, or every rank if it falls in the encoding or in a
-    recovery.
+    recovery. The time is in `seconds`. If the recovery `redoes_work`, or every rank is lost, the
+    clock is set back to the moment at which the failure was due.
     """
 
     def __init__(self, comm: MPI.Intracomm, gaps_seconds: np.ndarray, redoes_work: bool) -> None:
@@ -104,7 +105,10 @@ class RandomFailures(Observer):
 
 @contextmanager
 def _first_ranks(config: RunConfig) -> Iterator[Any]:
-    """Yield a communicator of the lowest ranks that a run needs, or None on the other ranks."""
+    """Yield a communicator of the lowest ranks that a run needs, or None on the other ranks.
+
+    Collective over all ranks, which wait for each other after the block.
+    """
     world = MPI.COMM_WORLD
     takes_part = world.rank < Problem.of(config).plan.ranks
     comm = world.Split(takes_part)
@@ -114,7 +118,10 @@ def _first_ranks(config: RunConfig) -> Iterator[Any]:
 
 
 def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Path) -> None:
-    """Record one run in `folder`, for `advise` to learn its costs from."""
+    """Record one run in `folder`, for `advise` to learn its costs from.
+
+    Collective. `shape` has the size and the grid, and `repetition` sets the moment of any fault.
+    """
     solver, tolerance, faults = job
     fields: dict[str, Any] = {**shape, "solver": solver, "tolerance": tolerance}
     plan = Problem.of(RunConfig(**fields)).plan
@@ -126,7 +133,12 @@ def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Pa
 
 
 def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.ndarray) -> float:
-    """Return the seconds that a solve with the protection `name` takes under random failures."""
+    """Return the seconds that a solve with the protection `name` takes under random failures.
+
+    Collective. `shape` has the size and the grid, and `gaps` the times between failures as
+    multiples of `mtbf`. A solve that cannot recover starts again, and all of its attempts are
+    counted.
+    """
     options: dict[str, Any] = {"solver": _SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):
         failures = RandomFailures(comm, gaps * mtbf, redoes_work=name != "checksums")

@@ -45,9 +45,11 @@ _NO_FAILURES_SECONDS = 1e12
 def held_out(
     study: Path, where: Where, is_training: Split
 ) -> Iterator[tuple[Estimate | None, float]]:
-    """Yield the estimate and the measured time of each unprotected solve that was held out.
+    """Yield the predicted and the measured seconds for each held-out size and rank count.
 
-    The estimate is None where `advise` refuses.
+    `advise` learns from the study's unprotected solves that match `where` and `is_training`, and
+    predicts the others. The prediction is None where it refuses. The measured time is a mean over
+    the solves, and means below `_MIN_SECONDS` are skipped.
     """
     where = [*where, ("tolerance", "0"), ("status", "completed")]
     jobs = read_matching([study], [*POINT, "solve_seconds"], where)

@@ -29,7 +29,10 @@ _PROGRAM = "from mpi4py import MPI\nfor _ in range({}): MPI.COMM_SELF.Barrier()"
 
 
 def leave_spool(path: Path, ranks: int, bursts: int) -> Path:
-    """Trace a job, kill the trace before it writes its file, and return the leftover spool."""
+    """Trace a job, kill the trace before it writes its file, and return the leftover spool.
+
+    The job makes about `bursts` bursts in all, and `path` is the file that the trace would write.
+    """
     launch = Launcher.find().plan(Placement(ranks))
     job = shlex.join([*launch.command, sys.executable, "-c", _PROGRAM.format(bursts // ranks)])
     trace = [*processes.SOLVEMETER, "trace", "--counter-source", "clocks", "-o", str(path)]

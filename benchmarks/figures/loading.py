@@ -37,9 +37,10 @@ def save_formats(a: np.ndarray, folder: Path) -> list[Path]:
 
 
 def cost(matrix: Path, grid: tuple[int, int]) -> tuple[float, float]:
-    """Solve a stored matrix, and return the largest loading time and peak megabytes of any rank.
+    """Solve a stored system, and return the largest loading time and peak megabytes of any rank.
 
-    The time is CPU seconds outside MPI, since ranks may share cores.
+    The time includes hashing the matrix. It is CPU seconds outside MPI, since ranks may share
+    cores.
     """
     # A checkpoint directory makes the run hash its matrix.
     saving = {"checkpoint_dir": f"{matrix}.saved", "checkpoint_every": 10**6}

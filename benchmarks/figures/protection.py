@@ -36,7 +36,12 @@ def peak_bytes(run: RunFile, role: str) -> int:
 
 
 def one_round(solver: str, size: int, number: int) -> dict[str, float]:
-    """Run a solver unprotected, protected and with a fault, and return its cost ratios by name."""
+    """Make four runs of a solver, and return its protection's costs as ratios, by description.
+
+    The runs are an unprotected one, a protected one, a protected one with a fault, and a tiny one
+    that shows an idle rank's memory. `number` is the round's number, which decides the order of the
+    first two.
+    """
     order = (1, 0) if number % 2 else (0, 1)  # Alternate, so that a steady drift cancels.
     runs = {f: run_once(solver=solver, size=size, grid=_GRID, tolerance=f) for f in order}
     plain, protected = runs[0], runs[1]

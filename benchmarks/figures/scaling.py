@@ -3,7 +3,7 @@
 The counts come from the recorded MPI calls of LU and IMe. The script starts mpiexec itself. Run it
 from the checkout's root:
 
-    python -m benchmarks.values.scaling
+    python -m benchmarks.figures.scaling
 """
 
 import math
@@ -18,7 +18,11 @@ from .measuring import run_once
 
 
 def measure(solver: str, size: int, block: int, side: int) -> list[object]:
-    """Solve once on a `side` × `side` grid, and return that run's row of the table."""
+    """Solve once on a `side` × `side` grid, and return a row of the table that `main` prints.
+
+    The row has the solver, the ranks, the most MPI calls and bytes of any rank, rank 0's CPU time
+    relative to the mean, and peak memory.
+    """
     run = run_once(solver=solver, size=size, block=block, grid=(side, side))
     ranks = [row for row in run.rows(RankPhaseRow) if row.phase == "solve"]
     calls, sent_bytes = [row.mpi_calls for row in ranks], [row.mpi_buffer_bytes for row in ranks]

@@ -3,7 +3,7 @@
 Nothing is solved: the script verifies answers that it makes from the known solution, or at random.
 It works with or without mpiexec. Run it from the checkout's root:
 
-    python -m benchmarks.errors.single_precision
+    python -m benchmarks.figures.single_precision
 """
 
 import click

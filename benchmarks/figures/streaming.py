@@ -2,7 +2,7 @@
 
 The runs are synthetic, and have four counters. Run it from the checkout's root:
 
-    python -m benchmarks.cells.streaming
+    python -m benchmarks.figures.streaming
 """
 
 import tempfile

@@ -61,8 +61,8 @@ class Bench:
     def run(self, ranks: int, command: Sequence[str], options: Sequence[str] | None) -> str:
         """Run a command on this many ranks, and return its output.
 
-        The command is traced with `options`, unless that is None. A Python command gets the
-        launcher of the MPI that Python loads, whatever the suffix.
+        The command is traced into `self.trace` with `options`, unless that is None. A Python
+        command gets the launcher of the MPI that Python loads, whatever the suffix.
         """
         mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
         plan = Launcher.find(program=mpiexec).plan(Placement(ranks))

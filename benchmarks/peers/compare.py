@@ -72,11 +72,11 @@ def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
 
 
 class CompetitorResult(Struct):
-    """One competitor's result on one case, which is one row of the output of `compare`.
+    """A competitor's result on one case, which is one row of the output of `compare`.
 
     `wall_ratios` and `cpu_ratios` have its rate divided by each baseline's, by wall time and by CPU
     time outside MPI. `ratios` has only the medians of `wall_ratios`, and None for a baseline that
-    did not run.
+    did not run. `spread` is the range of the rounds' rates, divided by their median.
     """
 
     name: str
@@ -126,7 +126,8 @@ def available_competitors(
 ) -> Iterator[dict[str, Competitor]]:
     """Yield the competitors that are installed and not in `skip`, by name.
 
-    `note` is told of each one that is missing. A case that cannot run raises `InputError` before
+    `hpl` is the path of HPL if the user gave one, and `hpl_mpiexec` its launcher. `note` receives a
+    message for each competitor that is missing. A case that cannot run raises `InputError` before
     anything is timed. After the block, the file of each competitor's last run is copied into the
     directory `keep`, if that is given.
     """
@@ -189,9 +190,12 @@ def compare(
 ) -> list[CompetitorResult]:
     """Tune each competitor on one case, time them all in rounds, and return a result for each.
 
-    The timings that chose a setting are not among those reported. With a `resolution`, the rounds
-    stop early once every wall-time ratio is known to within that fraction. `announce` receives a
-    description of each activity.
+    Tuning tries the block sizes in `blocks`, and its timings are not among those reported. With a
+    `resolution`, the rounds stop early once every wall-time ratio is known to within that fraction.
+    `announce` receives a description of each activity.
+
+    Unless OPENBLAS_CORETYPE is already set, it is set in this process's environment to the first
+    BLAS kernel that a competitor reports, so that all use the same.
     """
     best: dict[str, Timing] = {}
     for name, competitor in competitors.items():

@@ -46,7 +46,7 @@ class CompetitorFailed(Exception):
 
 @dataclass(frozen=True)
 class Case:
-    """One problem of a comparison: a matrix size, a process grid and a precision."""
+    """A problem of a comparison: a matrix size, a process grid and a precision."""
 
     size: int
     grid: tuple[int, int]
@@ -59,7 +59,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Timing:
-    """One timed run of a competitor, with the settings that it used.
+    """A timed run of a competitor, with the settings that it used.
 
     `gflops` counts LU's operations for every solver. `cpu_seconds` is the CPU time outside MPI, as
     a mean over the ranks, and `cpu_gflops` is the rate by that time. `gemm` names the kernel of the
@@ -180,7 +180,7 @@ class Hpl:
     def repeat(self, case: Case, like: Sequence[Timing]) -> list[Timing]:
         """Time HPL again at the setting of each timing in `like`, in the same order.
 
-        One launch of HPL runs every combination of the settings, and the others are discarded.
+        A single launch runs every combination of the settings, and the extra timings are discarded.
         """
         blocks = sorted({timing.block or 1 for timing in like})
         timings = self._time(case, blocks, [timing.variant or HplVariant() for timing in like])
@@ -264,7 +264,7 @@ class _HplSolve:
 
 
 def _find_solves(path: Path, seconds: Sequence[float]) -> list[_HplSolve | None]:
-    """Find HPL's last solves in the trace at `path`, and return the metrics of each.
+    """Find the last `len(seconds)` solves in HPL's trace at `path`, and return their metrics.
 
     `seconds` has the time that HPL reported for each solve. An entry is None if the solve is not
     found, or if its time in the trace disagrees.

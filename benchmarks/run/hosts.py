@@ -26,8 +26,8 @@ def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
     """Choose each process's rank, and return the indices of the processes in rank order.
 
     `hosts` has the host of each process. Processes beyond the plan's ranks come last, and stand by.
-    Consecutive ranks share a host, unless the solve can survive the loss of any one host only when
-    they are spread round-robin.
+    The others keep their order, unless the solve can survive the loss of any one host only when
+    each protected group of ranks is spread round-robin over the hosts.
     """
     by_host = defaultdict(list)
     for process, host in enumerate(hosts):
@@ -44,7 +44,11 @@ def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
 
 
 def exposed_hosts(problem: Problem, host_of_rank: Sequence[str]) -> list[str]:
-    """Return the hosts whose loss would take more ranks than the solve can recover."""
+    """Return the hosts that run more ranks of any one protected group than the tolerance.
+
+    The solve could not recover from the loss of such a host. A protected group is a row of the grid
+    with its spares for IMe, and all ranks otherwise.
+    """
     groups = problem.method.protected_groups(problem.plan)
     counts = (Counter(host_of_rank[rank] for rank in group) for group in groups)
     exposed = {host for each in counts for host in each if each[host] > problem.plan.tolerance}

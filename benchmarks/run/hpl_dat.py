@@ -29,7 +29,7 @@ class HplCases:
 
 @dataclass(frozen=True)
 class HplVariant:
-    """One choice of HPL's tuning parameters DEPTH (look-ahead), BCAST and RFACT.
+    """A choice of HPL's tuning parameters DEPTH (look-ahead), BCAST and RFACT.
 
     `panel` is the recursive panel factorisation: "L" for left-looking, "C" for Crout or "R" for
     right-looking.

@@ -42,9 +42,10 @@ def run_hpl_dat(
 ) -> list[Path]:
     """Run every case of the HPL.dat file at `path`, and return the paths of the result files.
 
-    `base` has the other settings, and `base.output` is the directory for the results. `track` wraps
-    the list of cases to show progress. Under a launcher the call is collective, and only rank 0
-    returns the paths.
+    A case is a combination of a size, a block size and a grid. `base` has the other settings, and
+    `base.output` is the directory for the results. Without a launcher, `track` wraps the list of
+    cases to show progress. Under a launcher the call is collective, and every rank but 0 returns an
+    empty list.
     """
     if any((base.size, base.memory_share, base.matrix, base.grid, base.block)):
         raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those out")

@@ -82,7 +82,7 @@ def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
 
 
 def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOptions) -> int:
-    """Return the size of a matrix that fills the given fraction of all the job's nodes' memory.
+    """Return the order n of a matrix that fills this fraction of the memory of the job's nodes.
 
     The other nodes are assumed to have as much memory as this one.
     """
@@ -91,9 +91,10 @@ def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOpt
 
 
 def prepare_problem(config: RunConfig) -> Problem:
-    """Fill in a configuration's size and grid, check it, and return the problem to solve.
+    """Fill in a configuration's size, grid and block size, check it, and return the problem.
 
-    Raises `InputError` for every mistake that can be found without starting a rank.
+    Raises `InputError` if the settings are invalid, this node has too little memory, or kill mode
+    is requested of an MPI without ULFM. No rank is started.
     """
     library.load_library()
     if config.memory_share is not None:

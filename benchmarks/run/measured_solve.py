@@ -139,7 +139,7 @@ class _Outcome:
 
 
 class MeasuredSolve:
-    """One process's part in a run: all repetitions of the solve, and saving their results.
+    """A single process's part in a run: all repetitions of the solve, and saving their results.
 
     Creating it is collective, except on a `spawned` process. Such a process replaces a dead one,
     joins late, and learns from the others what it has missed.
@@ -179,8 +179,9 @@ class MeasuredSolve:
     def run(self) -> bool:
         """Solve, verify and record all repetitions, and return whether the run succeeded.
 
-        Collective. Success means that the last repetition passed and that the files were saved
-        under their requested names. Under a supervisor, the supervisor checks the files.
+        Collective. The repetitions stop at the first that fails. Success means that the last
+        repetition passed and that the files were saved under their requested names. Under a
+        supervisor, the supervisor writes the result file and checks the files.
         """
         for repetition in range(self.config.repeat):
             if repetition:
@@ -217,9 +218,12 @@ class MeasuredSolve:
         return self.outcomes[-1].status == "passed" and not saved.problems
 
     def _assign_ranks(self, comm: MPI.Intracomm) -> MPI.Intracomm:
-        """Assign the ranks, record the plan, and return a communicator that is in rank order.
+        """Give each process its rank in the solve, and return a communicator in that order.
 
-        The processes are reordered only under a supervisor, and if the user chose no placement.
+        Collective. The processes keep their ranks, unless a supervisor started them, the user chose
+        no placement, and another order lets the solve survive the loss of a host. Each process
+        records its rank and role in the spool. Rank 0 also records the solve's settings, the number
+        of ranks on each host, and any warnings about the placement.
         """
         problem = self.problem
         assignments = comm.allgather(
@@ -286,7 +290,8 @@ class MeasuredSolve:
     def _diagnose(self) -> None:
         """Complete the verification of x, and update the repetitions' outcomes.
 
-        This may take a second solve, so the caller stops the measurements first.
+        Collective. The verification may take a second solve, so the caller stops the measurements
+        first.
         """
         if (solution := self.solution) is None:
             return
@@ -306,7 +311,11 @@ class MeasuredSolve:
         self.outcomes[-changed:] = [final] * changed
 
     def _conclude(self, comm: MPI.Intracomm) -> SavedResult:
-        """Save x, record the run's final status, and return where x was saved. Collective."""
+        """Save x, record the run's final status, and return where x was saved. Collective.
+
+        Each process also records its final rank and role, and rank 0 records the watchdogs' notes
+        and the outcome of every repetition.
+        """
         rank, plan, last, spool = self.group.rank, self.problem.plan, self.outcomes[-1], self.spool
         standing_by = comm.scan(rank is None)
         rank = plan.ranks + standing_by - 1 if rank is None else rank
@@ -336,7 +345,10 @@ class MeasuredSolve:
             self.spool.record(event)
 
     def _save_solution(self) -> SavedResult:
-        """Write x to its file, if the user asked for one and the solve passed."""
+        """Write x to its file, if the user asked for one and the solve passed.
+
+        Return where it was saved, or an empty result if it was not. A second call writes nothing.
+        """
         output, solution = self.settings.solution, self.solution
         if not (output and solution and self.outcomes[-1].status == "passed"):
             return SavedResult(None)
@@ -351,7 +363,10 @@ class MeasuredSolve:
         return self._saved_solution
 
     def _save(self, comm: MPI.Intracomm) -> SavedResult:
-        """Write the result file on rank 0, unless a rank did so before it died. Collective."""
+        """Write the result file on rank 0, and return where it was saved on every rank.
+
+        Collective. The file is not written again if an earlier rank 0 wrote it before it died.
+        """
         if comm.rank == 0 and self._saved is None:
             with self.recorder.ending_lock:
                 is_saved = not self.spool.exists() and self.group.has_lost_process

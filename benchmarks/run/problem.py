@@ -87,7 +87,7 @@ def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:
 
 
 def _schedule(config: RunConfig, plan: Plan) -> list[Fault]:
-    """Return the run's faults in order, or raise `InputError` if one could never occur."""
+    """Return the run's given and random faults, or raise `InputError` if one could never occur."""
     faults = schedule_faults(config.faults, config.random_faults, config.fault_seed, plan.ranks)
     interval = 1 if config.mtbf_seconds else plan.checkpoint_interval_steps
     checkpoints = (plan.steps - 1) // interval if plan.takes_checkpoints else 0
@@ -119,9 +119,9 @@ def _refuse_conflicts(config: RunConfig, method: Method) -> None:
 
 
 def size_for_memory(fraction: float, memory_bytes: int, precision: str) -> int:
-    """Return the size of the largest matrix that fits into a fraction of the given memory.
+    """Return the order n of the largest matrix that fits into a fraction of the given memory.
 
-    The size is rounded down to a multiple of the common block sizes.
+    From 768 on, n is rounded down to a multiple of 768, which the common block sizes divide.
 
     >>> size_for_memory(0.5, 16 * 10**9, "double")
     31488

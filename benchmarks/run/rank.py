@@ -66,7 +66,8 @@ def run_rank(
     """Run this process's part of a measured solve on `comm`, and return the exit code.
 
     Collective. `settings` is None under the user's own launcher, where rank 0 reserves the outputs
-    itself.
+    itself. Bad input is passed to `reporter` and returns an exit code, whereas an unexpected error
+    aborts the whole MPI job.
     """
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     is_supervised = settings is not None and settings.is_supervised
@@ -155,12 +156,18 @@ class _Abort:
         self.end(INTERRUPTED if is_from_outside else "unrecoverable", cause)
 
     def terminate(self) -> None:
-        """Save the run before SIGTERM terminates this rank, unless a supervisor will save it."""
+        """Save the run as interrupted when SIGTERM arrives, unless a supervisor will save it.
+
+        This method does not terminate the process itself.
+        """
         if not self._is_supervised:
             self._record(INTERRUPTED, "the job was ended by SIGTERM")
 
     def end(self, status: str, error: str) -> NoReturn:
-        """Record the status and error, or send them to the supervisor, and abort the MPI job."""
+        """Abort the MPI job, after saving the run with this status and error.
+
+        Under a supervisor, they are sent to the supervisor, which saves the run.
+        """
         try:
             if self._is_supervised:
                 if self.spool:

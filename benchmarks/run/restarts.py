@@ -80,10 +80,10 @@ def is_outcome_final(config: RunConfig, attempt: Attempt) -> bool:
 
 
 def has_lost_hosts(attempts: Sequence[Attempt]) -> bool:
-    """Return whether the hosts that did not answer after the last attempt count as lost.
+    """Return whether the last attempt left hosts that did not answer and that count as lost.
 
-    If the first attempt made no progress and no host answers, the launcher is more likely at fault
-    than the hosts.
+    They do not count if it was the first attempt, it made no progress, and no host answers. The
+    launcher is then more likely at fault than the hosts.
     """
     last = attempts[-1]
     return bool(

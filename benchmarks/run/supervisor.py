@@ -109,7 +109,8 @@ class Supervisor:
 
         This covers the times at which no rank can sample: before MPI has started, and between
         attempts. A run on this host alone is sampled by this process. A run on other hosts gets
-        agents only if it can be restarted.
+        agents only if it can be restarted. This process's sampling stops when `here` closes, and
+        the agents stop when `launchers` closes.
         """
         spool, job = self._spool, self._job
         orders = agents.AgentSettings(spool.header.output.token, self._config.measurement_options())
@@ -128,7 +129,12 @@ class Supervisor:
         return None
 
     def _run_attempt(self, launcher: ExitStack) -> str | None:
-        """Launch the ranks once, and return the run's final status, or None to restart it."""
+        """Launch the ranks once, and return the run's final status, or None to restart it.
+
+        The launcher's process is registered in `launcher` for cleanup. Before a restart, lost hosts
+        are dropped from the job. Raises `InputError` if the ranks of the first attempt refuse the
+        input.
+        """
         spool, config, number = self._spool, self._config, len(self._attempts)
         attempt, earlier_checkpoints = Attempt(), self._checkpoints()
         self._attempts.append(attempt)
@@ -191,9 +197,10 @@ class Supervisor:
         _follow_output(*stream, attempt, self._spool, self._reporter, keep_waiting)
 
     def _read_outcome(self, attempt: Attempt) -> str | None:
-        """Return the status that the ranks recorded in the spool, if any, and update `attempt`.
+        """Return the final status that the ranks recorded in the spool, or None if there is none.
 
-        The spool is read because the ranks may have died before they could report the status.
+        If there is one, `attempt` gains the error and whether a loss was not an injected fault. The
+        spool is read because the ranks may have died before they could report the status.
         """
         history = History(self._spool)
         if not (history.ended and history.ended.is_verdict):
@@ -245,7 +252,8 @@ def _follow_output(
 ) -> None:
     """Read the launcher's output until the attempt ends, and record its events in `attempt`.
 
-    Progress is passed on to `reporter`. Reading stops as soon as `keep_waiting` returns False.
+    Progress is passed on to `reporter`. Reading stops as soon as `keep_waiting` returns False. If
+    the launcher has exited by then, any processes that it left behind are killed.
     """
     other_output, process_tree = deque[str](maxlen=50), list[psutil.Process]()
     exit_deadline = math.inf

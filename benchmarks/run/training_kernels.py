@@ -68,7 +68,7 @@ def _branch(size: int) -> Iterator[object]:
 
 
 def _passes(work: int) -> int:
-    """Return how many passes of `work` operations make up one burst."""
+    """Return how many passes of `work` operations reach `_MIN_WORK` in a burst, at most 1,000."""
     return min(-(-_MIN_WORK // max(1, work)), 1000)
 
 

@@ -94,9 +94,11 @@ class Watchdog:
             self._check_for_stall()
 
     def _check_for_stopped_neighbour(self) -> None:
-        """Kill a process on this host that has been stopped for too long, or terminate the job.
+        """Deal with the watched processes on this host that have been stopped for too long.
 
-        Only the successors up to the first running one are checked, since that one checks the rest.
+        They are killed if dead processes are replaced, and otherwise the job is terminated. Only
+        the successors in the ring up to the first running one are checked, since that one checks
+        the rest.
         """
         stopped = []
         for process in self._neighbours.values():
@@ -116,7 +118,7 @@ class Watchdog:
                 process.kill()
 
     def _check_for_silence(self) -> None:
-        """Terminate the job if the next process's host has not answered for too long."""
+        """Terminate the job if the ring's next process is on another host and silent too long."""
         caller, limit_seconds = self._caller, _SILENT_FRACTION * self._timeout_seconds
         caller.ping()
         is_silent = (caller.unanswered_pings - 1) * _TICK_SECONDS >= limit_seconds

@@ -69,7 +69,8 @@ def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str
     """Run a scheduler command with `script` as its standard input, and return its output.
 
     Raise `Refused` if the command times out or fails. A failure is ignored if every line of its
-    error message matches the regular expression `harmless`.
+    error message matches the regular expression `harmless`. Raise `InputError` if the command is
+    not installed.
     """
     filters = dict.fromkeys(name for name in os.environ if name.startswith(_FILTER_VARIABLES))
     if not shutil.which(command[0]):
@@ -86,7 +87,10 @@ def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str
 
 
 def id_in(answer: str, pattern: str) -> str:
-    """Extract the job id from a submit command's output, as the first group of `pattern`."""
+    """Extract the job id from a submit command's output, as the first group of `pattern`.
+
+    Raise `Refused` if the pattern does not match.
+    """
     if not (match := re.search(pattern, answer, re.MULTILINE)):
         raise Refused(f"there is no job id in the scheduler's answer {answer.strip()!r}")
     return match[1]
