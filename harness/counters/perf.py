@@ -60,7 +60,11 @@ def start(events: Sequence[str]) -> ActiveCounters:
 
 
 def encode(event: str) -> tuple[int, int]:
-    """Return perf_event_open's `type` and `config` for an event name, or raise `Unavailable`."""
+    """Return perf_event_open's `type` and `config` for an event name, or raise `Unavailable`.
+
+    A name such as `r01c2` is a raw event in hexadecimal. A name is also refused if the kernel's
+    event counts something else on this CPU family.
+    """
     event = event.upper()
     if re.fullmatch("R[0-9A-F]{1,16}", event):
         return _RAW, int(event[1:], 16)
@@ -72,7 +76,10 @@ def encode(event: str) -> tuple[int, int]:
 
 
 def open_for_cpu(kind: int, config: int, cpu: int) -> int:
-    """Open a perf event that counts for a whole CPU, and return its file descriptor."""
+    """Open a perf event that counts all work on one CPU, and return its file descriptor.
+
+    `kind` and `config` are perf_event_open's `type` and `config`. Raise `Unavailable` on failure.
+    """
     descriptor: int = interposer().solvemeter_open_cpu_event(kind, config, cpu)
     if descriptor < 0:
         raise error_from_errno(-descriptor, paranoid_level=0)
@@ -94,7 +101,8 @@ def warmed_up() -> Iterator[None]:
 def error_from_errno(code: int, paranoid_level: int = 2) -> Unavailable:
     """Convert an errno of perf_event_open into an `Unavailable` error with a cause and a remedy.
 
-    ENOSPC stands for a group with more events than the CPU has free counters.
+    ENOSPC stands for a group with more events than the CPU has free counters. `paranoid_level` is
+    the highest value of kernel.perf_event_paranoid that permits the event.
     """
     if code in (errno.EACCES, errno.EPERM):
         remedy = f"set kernel.perf_event_paranoid to {paranoid_level} or less"

@@ -37,7 +37,8 @@ class CounterPlan:
 def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
     """Choose the first counter source that can count any of the events, and group them into sets.
 
-    `wanted_source` restricts the choice to one source, unless it is "auto".
+    `wanted_source` restricts the choice to one source, unless it is "auto". Each event is tried on
+    this thread. If none can be counted, the plan has the source "clocks" and no sets.
     """
     reasons: dict[str, list[str]] = {event: [] for event in events}
     for name, source in SOURCES.items():
@@ -64,7 +65,10 @@ def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable 
 
 
 def _pack(source: CounterSource, events: list[str]) -> list[list[str]]:
-    """Group events by first fit into sets that the source can count without multiplexing."""
+    """Group events by first fit into sets that the source can count without multiplexing.
+
+    Instructions and cycles, if they are among `events`, are repeated in each set that has room.
+    """
     common = [event for event in _COMMON_EVENTS if event in events]
     if common and counting_error(source, common):
         common = []

@@ -1,4 +1,4 @@
-"""One sensor's cumulative energy over time, corrected for counter wraps and bad readings."""
+"""A sensor's cumulative energy over time, corrected for counter wraps and bad readings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class UnusableSensor(Exception):
 
 @dataclass(frozen=True)
 class Curve:
-    """One sensor's cumulative energy over time, with running totals of its unreliable time.
+    """A sensor's cumulative energy over time, with running totals of its unreliable time.
 
     `filled_seconds` counts the gaps in the readings that are filled with the power around them.
     `missing_seconds` counts the time in which the node had no sampler. It may have been doing
@@ -36,7 +36,10 @@ class Curve:
     stalled_seconds: Floats
 
     def between(self, totals: Floats, boundaries: Floats) -> Floats:
-        """Return how much `totals`, a cumulative array of the curve, grows in each interval."""
+        """Return how much `totals` grows between each two consecutive times in `boundaries`.
+
+        `totals` is one of this curve's cumulative arrays, such as `joules`.
+        """
         return np.diff(np.interp(boundaries, self.seconds, totals))
 
 
@@ -91,8 +94,9 @@ def _counter_increments(
 ) -> tuple[Floats, Flags]:
     """Return the joules of each interval of an energy counter, and which intervals are reliable.
 
-    A decrease of the counter is treated as a wrap if that implies a plausible power, and otherwise
-    as a reset.
+    `lengths` holds the seconds between consecutive readings, and `steps` the counter's changes. A
+    decrease is treated as a wrap if that implies a plausible power, and otherwise as a reset, which
+    makes the interval unreliable.
     """
     fell = steps < 0
     joules = np.where(fell, steps + (sensor.wrap_joules or 0), steps)
@@ -111,7 +115,10 @@ def _counter_increments(
 
 
 def _nearby_watts(seconds: Floats, joules: Floats, known: Flags, window_seconds: float) -> Floats:
-    """Return, for each interval, the mean power of the known intervals around it."""
+    """Return, for each interval, the mean power of the reliable intervals around it.
+
+    `known` marks the reliable intervals. Up to `window_seconds` of them are used on each side.
+    """
     known_seconds, known_joules = _cumulative(np.diff(seconds) * known), _cumulative(joules)
     before = np.maximum(known_seconds[:-1] - window_seconds, 0)
     after = np.minimum(known_seconds[1:] + window_seconds, known_seconds[-1])

@@ -34,8 +34,9 @@ _COLUMNS = "node component source energy_joules in_total too_short filled_second
 class JobEnergy:
     """An accumulator of a job's energy per interval, to which nodes are added one at a time.
 
-    If no meter covers a node's CPUs, its energy is estimated from CPU time. That makes the job's
-    total an estimate.
+    The intervals lie between consecutive times in `boundaries`. If no meter covers a node's CPUs,
+    its energy is estimated as CPU time times `watts_per_core`. That makes the job's total an
+    estimate.
     """
 
     def __init__(self, boundaries: Floats, watts_per_core: float) -> None:
@@ -66,7 +67,7 @@ class JobEnergy:
         `cpu_seconds` is the job's CPU time on the node in each interval, and is required for a node
         without a meter. `uncounted_seconds` is further CPU time that does not belong to other jobs,
         such as the launcher's, or None if it is unknown. It is used to decide whether the node was
-        shared.
+        shared. The rows, one for each component in each interval, are returned as columns by name.
         """
         parts = node.parts_of_total
         rows = []
@@ -120,7 +121,10 @@ class JobEnergy:
         return bool(self._sources) and ESTIMATE not in self._sources
 
     def summary(self) -> Energy:
-        """Return the job's total energy and its power values, as stored in the run's result."""
+        """Return the job's total energy and its power values, as stored in the run's result.
+
+        The power values are None unless the energy is complete and comes entirely from meters.
+        """
         seconds = float(self._boundaries[-1] - self._boundaries[0])
         joules, measured = float(self.interval_joules.sum()), self.is_measured
         has_power, idle_watts = measured and self.is_complete, None
@@ -167,7 +171,10 @@ class JobEnergy:
         }
 
     def _peak_watts(self, seconds: float) -> float | None:
-        """Return the job's peak power over short windows, or None if the run is too short."""
+        """Return the job's highest mean power in any short window of a run that lasts `seconds`.
+
+        Return None if the run is shorter than one window.
+        """
         windows = int(min(seconds / self._window_seconds, len(self._joules_on_grid)))
         if windows < 1:
             return None
@@ -178,7 +185,10 @@ class JobEnergy:
     def _is_shared(
         self, node: NodeEnergy, cpu_seconds: Floats | None, uncounted_seconds: float | None
     ) -> bool | None:
-        """Return whether other work used the node's CPUs during the run, or None if unknown."""
+        """Return whether other work used the node's CPUs during the run, or None if unknown.
+
+        Less than about a quarter of a core is ignored. See `add_node` for the two CPU times.
+        """
         if node.busy_cpu_seconds is None or cpu_seconds is None or uncounted_seconds is None:
             return None
         own = cpu_seconds.sum() + uncounted_seconds
@@ -211,7 +221,10 @@ class RunAccount:
         self._absences: dict[str, None] = {}
 
     def add_samples(self, node: str, samples: NodeSamples) -> None:
-        """Write a node's sensors, raw samples and unavailable meters to the run file."""
+        """Write a node's sensors, raw samples and unavailable meters to the run file.
+
+        An unavailable meter that the user asked for also becomes a note of the result.
+        """
         tables, sensors, origin_ns = self.writer.tables, [], samples.origin_ns
         for number, series in enumerate(samples.series.values(), tables["sensors"].rows):
             numbers = np.full(len(series.values), number, np.int32)

@@ -27,7 +27,8 @@ _CLOCK_ERROR_SECONDS = 0.01
 class Timeline:
     """The phases of a job, as consecutive intervals on the job's clock.
 
-    Each interval lasts until the next begins, so the intervals add up to the whole run.
+    Each interval lasts until the next begins, so the intervals add up to the whole run. `idle_span`
+    is the start and end of the period in which idle power was measured, if there was one.
     """
 
     origin_unix_seconds: float
@@ -113,7 +114,10 @@ def is_memory_or_gpu(component: str) -> bool:
 
 
 def power_grid(boundaries: Floats) -> Floats:
-    """Return the evenly spaced times, common to all nodes, that are used to find peak power."""
+    """Return the evenly spaced times, common to all nodes, that are used to find peak power.
+
+    They run from the first of `boundaries` to the last, about 20 ms apart or more in a long run.
+    """
     count = np.clip((boundaries[-1] - boundaries[0]) / 0.02, 1, _MAX_GRID_POINTS)
     return np.linspace(boundaries[0], boundaries[-1], int(count) + 1)
 
@@ -124,7 +128,8 @@ def account_node(
     """Compute a node's energy per component between consecutive `boundaries` from its samples.
 
     Times are in seconds on the job's clock. If several meters measure one component, the first
-    usable one in `METERS` is taken. The idle power is measured over `idle_span`.
+    usable one in `METERS` is taken. The idle power is measured over `idle_span`. A component
+    without a usable meter raises no error, but is noted and listed in `lost_components`.
     """
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
@@ -201,7 +206,10 @@ def _without_mirrors(members: list[Series]) -> list[Series]:
 
 
 def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
-    """Build a sensor's energy curve, or raise `UnusableSensor` if it has too many gaps."""
+    """Build a sensor's energy curve, or raise `UnusableSensor` if its readings are too poor.
+
+    That includes gaps that cover more than `MAX_FILLED_FRACTION` of the run.
+    """
     epochs = None
     for other in samples.series.values():
         if other.meter == series.meter and other.sensor.quantity == "epoch":

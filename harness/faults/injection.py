@@ -12,7 +12,11 @@ from solvemeter.solvers.observer import Observer, SimulatedLoss
 
 @dataclass
 class Loss:
-    """The record of one loss of ranks, injected or real, and of the time that it cost."""
+    """The record of one loss of ranks, injected or real, and of the time that it cost.
+
+    `time_seconds` is the clock time of the loss, and `redone_seconds` the duration of the work that
+    has to be repeated. The fields that default to None are set when the solve resumes.
+    """
 
     ranks: tuple[int, ...]
     step: int
@@ -72,7 +76,11 @@ class FaultInjector(Observer):
         self._earlier_seconds: float | None = None
 
     def restart_after(self, earlier_log: FaultLog | None, earlier_seconds: float) -> None:
-        """Continue the fault log after a restart. The earlier attempts took `earlier_seconds`."""
+        """Adopt the fault log of the earlier attempts, if there is one, after the job restarted.
+
+        `earlier_seconds` is their total duration. The time lost is added up when the solve phase
+        begins.
+        """
         self.log, self._earlier_seconds = earlier_log or self.log, earlier_seconds
         self.log.resumed_from_step = None
 
@@ -141,7 +149,7 @@ class FaultInjector(Observer):
         self.log.losses.append(loss)
 
     def _count_restart(self, earlier_seconds: float) -> None:
-        """Add up the time lost to a restart.
+        """Add up the time lost to a restart, and mark the outstanding losses as recovered.
 
         The lost time is the time since the checkpoint from which the solve resumes, or that of all
         earlier attempts if there is no checkpoint.
@@ -163,7 +171,11 @@ class FaultInjector(Observer):
     def _inject_first(
         self, is_due: Callable[[Fault], bool], step: int, in_checkpoint: bool
     ) -> None:
-        """Inject the first pending fault that is due, if any. All ranks must call this together."""
+        """Inject the first pending fault that is due, if any. All ranks must call this together.
+
+        The loss is logged at `step`. Then either the fault's ranks kill themselves, or every rank
+        raises `SimulatedLoss`.
+        """
         fault = next(filter(is_due, self.log.pending), None)
         if fault is None:
             return

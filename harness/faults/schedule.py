@@ -60,7 +60,9 @@ def schedule_faults(
 ) -> list[Fault]:
     """Build a run's fault schedule from the --fault values and `random_count` random faults.
 
-    Faults given for the same moment are merged into one. Each random fault affects a single rank.
+    Values for the same moment are merged into one fault. Each random fault affects one of the
+    `ranks` ranks at a random fraction of the solve. Raise `HarnessError` for a malformed value, a
+    rank that does not exist, or too many faults.
     """
     if not 0 <= random_count <= _MAX_FAULTS - len(texts):
         raise HarnessError(f"the number of faults must be between 0 and {_MAX_FAULTS:,}")

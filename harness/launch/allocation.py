@@ -30,7 +30,8 @@ def available_hosts(launcher: Sequence[str] = ()) -> Hosts:
     """Return the hosts on which a launcher command can start ranks, with their slots.
 
     The hosts come from the command's own options, or else the batch allocation, or else MPI's
-    default host file. The command defaults to SOLVEMETER_MPIEXEC.
+    default host file. The command defaults to SOLVEMETER_MPIEXEC. An empty result means only the
+    local machine.
     """
     named = split_off_hosts(launcher or user_launcher_command())[1]
     return named or batch_hosts() or _hosts_in_file_of(_MPI_HOST_FILE_VARIABLES)
@@ -64,6 +65,9 @@ def user_launcher_command() -> list[str]:
 
 def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
     """Split an mpiexec command into the words that do not name hosts, and the hosts that it names.
+
+    A host file is read, and `InputError` is raised if it names no host. An srun command is returned
+    unchanged, with no hosts.
 
     >>> split_off_hosts(["mpiexec", "--host", "a:2,b", "-v"])
     (['mpiexec', '-v'], {'a': 2, 'b': 1})

@@ -9,7 +9,10 @@ RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID"
 
 
 def launched_ranks() -> int | None:
-    """Return the number of ranks according to the launcher's environment variables, or None."""
+    """Return the number of ranks according to the launcher's variables, or None if none is set.
+
+    The variables of an interactive `srun --pty` shell are ignored.
+    """
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES if not _is_in_slurm_shell())
     return next((int(size) for size in sizes if size.isdecimal()), None)
 

@@ -89,7 +89,8 @@ class Launcher:
         """Build the command line and environment that start ranks with the placement `job`.
 
         Ranks are bound to cores if there are enough. Otherwise they are left unbound, and Open
-        MPI's ranks yield the CPU while they wait.
+        MPI's ranks yield the CPU while they wait. The environment sets the number of BLAS and
+        OpenMP threads. Any hosts in the user's own options are replaced by those of `job`.
         """
         program = split_off_hosts(self.program)[0]
         given = set(map(_option_name, program[1:])).difference(_REPEATABLE_OPTIONS)
@@ -111,7 +112,12 @@ class Launcher:
         return Launch([*program, *(word for words in generated for word in words)], environment)
 
     def reachable_hosts(self, hosts: Hosts, timeout_seconds: float) -> Hosts:
-        """Return the hosts on which this launcher can still start a process."""
+        """Return those of `hosts` on which this launcher can still start a process.
+
+        Each remote host is probed up to twice, for `timeout_seconds` each time. The local host is
+        always kept. If the launcher fails on every host including the local one, all hosts are
+        kept.
+        """
 
         def responds(host: str) -> bool:
             start = self.plan(Placement(1, "agents", {host: 1}))
@@ -133,7 +139,8 @@ def _default_program() -> str:
     """Return the launcher to use by default: the mpiexec next to Python, or one on the PATH.
 
     An MPI wheel installs its mpiexec next to Python. That place is skipped for the system's Python,
-    where it would hide the mpiexec of a loaded module.
+    where it would hide the mpiexec of a loaded module. On the PATH, mpirun is the second choice,
+    and in a Slurm job srun is the third.
     """
     next_to_python = Path(sys.executable).with_name("mpiexec")
     if sys.prefix != "/usr" and next_to_python.exists():
@@ -144,7 +151,10 @@ def _default_program() -> str:
 
 @cache
 def _detect_vendor(path: str) -> str:
-    """Identify a launcher from its path, its --version output or else the MPI library."""
+    """Return a launcher's vendor, from its path, its --version output or else the MPI library.
+
+    The result is a key of `LAUNCHERS`, and is "mpich" if nothing else matches.
+    """
     if Path(path).name == "srun":
         return "srun"
     if "pals" in Path(path).resolve().parts:

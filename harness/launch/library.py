@@ -17,6 +17,7 @@ INSTALL_MPI = "load your site's MPI module, or run: pip install 'solvemeter[open
 def load_library() -> ModuleType:
     """Import and return mpi4py's `MPI` module without initialising MPI.
 
+    This also turns off mpi4py's automatic initialisation and its fast reductions of Python objects.
     Raise `InputError` if no MPI library is found.
     """
     mpi4py.rc.initialize, mpi4py.rc.thread_level = False, "funneled"

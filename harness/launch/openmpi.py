@@ -41,9 +41,10 @@ def options(job: Placement) -> list[list[str]]:
 
 
 def avoid_fragile_collectives() -> None:
-    """Disable Open MPI's HAN collectives. Call this before MPI is initialised.
+    """Disable Open MPI's hierarchical (HAN) collectives, unless the user has set their priority.
 
-    HAN splits a communicator at its first use, and crashes if the split fails.
+    This sets an environment variable of this process, so call it before MPI is initialised. HAN
+    splits a communicator at its first use, and crashes if the split fails.
     """
     os.environ.setdefault("OMPI_MCA_coll_han_priority", "-1")
 

@@ -27,7 +27,8 @@ class Placement:
 
     The policy `span` spreads the ranks evenly over the hosts and their sockets. `fill` takes each
     host's cores in order. `agents` puts one unbound process on each host. Every host gets ranks if
-    there are enough, and the ranks of a host are numbered consecutively.
+    there are enough, and the ranks of a host are numbered consecutively. `threads` is the number of
+    threads per rank, and `ulfm` turns on MPI's fault tolerance.
     """
 
     ranks: int
@@ -43,7 +44,8 @@ class Placement:
     ) -> "Placement":
         """Create the placement of `ranks` that the user's launch options select.
 
-        With --nodes, only that many hosts are used, and the local host is preferred.
+        With --nodes, only that many hosts are used, and the local host is preferred. Raise
+        `InputError` if the job has fewer hosts.
         """
         hosts = available_hosts(
             [*(user_launcher_command() or ["mpiexec"]), *options.launcher_options]
@@ -64,8 +66,10 @@ class Placement:
     def cores_by_host(self) -> dict[str, int]:
         """The number of cores that the job can use on each host.
 
-        A host's slots may count hardware threads, or may be unspecified. In those cases the hosts
-        are assumed to be like the local one.
+        `cores_per_node` applies if it is set. Otherwise each host has its slots, limited to this
+        machine's physical cores if it is one of the hosts, as slots may count hardware threads. If
+        no host has more than one slot, each is assumed to have as many cores as this process may
+        use.
         """
         if self.is_on_unnamed_nodes:
             return dict.fromkeys(map(str, range(self.ranks)), 1)

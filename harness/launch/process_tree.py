@@ -30,7 +30,11 @@ class ProcessTree:
         self._members: dict[psutil.Process, None] = {}
 
     def forward_signal(self, number: signal.Signals) -> None:
-        """Send a terminating signal to the whole tree, and any other to the command alone."""
+        """Send a terminating signal to the whole tree, and any other to the command alone.
+
+        Nothing is sent once the command has exited, or for SIGINT and SIGQUIT in the foreground of
+        a terminal, which delivers them itself.
+        """
         if self._command.returncode is not None:
             return
         self._members |= dict.fromkeys(processes.descendants(self._command))
@@ -42,7 +46,10 @@ class ProcessTree:
         _send(number, dict.fromkeys([self._command.pid, *others]))
 
     def wait(self) -> int:
-        """Wait for the command, and return its exit code as a shell would."""
+        """Wait for the command, and return its exit code, or 128 + N if signal N killed it.
+
+        Other children that exit meanwhile are reaped too.
+        """
         while (code := self._command.returncode) is None:
             self._reap(0)
         return code if code >= 0 else 128 - code
@@ -62,7 +69,11 @@ class ProcessTree:
         processes.kill_all(self._live_processes())
 
     def _reap(self, options: int) -> bool:
-        """Reap one child that has exited, and report its CPU time. Return False if none has."""
+        """Reap one child that has exited, and report its CPU time. Return False if none has.
+
+        This blocks until a child exits, unless `options` is `os.WNOHANG`. The time of a helper
+        process, such as a meter's command, is not reported.
+        """
         if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
             return False
         is_command = child.si_pid == self._command.pid

@@ -52,7 +52,8 @@ def running(
 
     With `dies_with_parent`, the child also gets SIGTERM if this process is killed. That needs a
     real fork, which is slow in a rank that uses much memory. Raise `InputError` if the command
-    cannot be started.
+    cannot be started. `environment` holds changes to this process's environment, and `options` go
+    to `subprocess.Popen`.
     """
     changed = {**os.environ, **(environment or {})}
     set_death_signal = (
@@ -143,7 +144,8 @@ def run(
 ) -> "subprocess.CompletedProcess[str]":
     """Run a command to completion and capture its output, with `text_in` as its input.
 
-    Raise `subprocess.TimeoutExpired` after `timeout_seconds`.
+    A non-zero exit code is not an error. Raise `InputError` if the command cannot be started. After
+    `timeout_seconds`, terminate it and raise `subprocess.TimeoutExpired`.
     """
     options = {"stdin": PIPE if text_in else DEVNULL, "stdout": PIPE, "stderr": PIPE} | options
     with running(command, environment, **options) as process:
@@ -159,7 +161,8 @@ def output_of(
 ) -> str:
     """Run a command and return its combined stdout and stderr, whatever its exit code.
 
-    If the command times out, return a text that says so.
+    If the command times out, return a text that says so. Raise `InputError` if it cannot be
+    started.
     """
     try:
         return run(command, environment, timeout_seconds, stderr=STDOUT, **options).stdout

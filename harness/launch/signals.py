@@ -24,7 +24,10 @@ class Signals:
         self.listener(self.received[-1])
 
     def sleep(self, seconds: float) -> bool:
-        """Sleep for `seconds` or until a signal has been received, and return whether one has."""
+        """Sleep for `seconds` or until a signal has been received, and return whether one has.
+
+        A signal that was received before the call counts too.
+        """
         deadline = time.monotonic() + seconds
         while not self.received and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _POLL_SECONDS))

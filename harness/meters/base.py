@@ -150,7 +150,10 @@ def file_meter(
 
 
 def run_command(command: Sequence[str]) -> str:
-    """Run a meter's command and return its standard output. Raise `Unavailable` if it fails."""
+    """Run a meter's command and return its standard output. Raise `Unavailable` if it fails.
+
+    A non-zero exit code counts as a failure, and so does running for more than 10 s.
+    """
     try:
         done = processes.run(
             command, timeout_seconds=_COMMAND_TIMEOUT_SECONDS, dies_with_parent=False

@@ -46,7 +46,7 @@ _NOT_POWER = re.compile(r"energy|throttle|samples|limit|\bcap\b")
 
 @dataclass
 class _Channel:
-    """One hwmon input file, with the component that it measures or why it is left out."""
+    """An hwmon input file, with the component that it measures or why it is left out."""
 
     name: str
     driver: str
@@ -184,7 +184,11 @@ def _assign_by_label(channel: _Channel) -> None:
 
 
 def _assign_gpus(channels: list[_Channel]) -> None:
-    """Assign hwmon channels to GPUs, which are numbered in PCI bus order after any NVIDIA GPUs."""
+    """Assign hwmon channels to GPUs, which are numbered in PCI bus order after any NVIDIA GPUs.
+
+    Only the first channel of each GPU is used. A GPU is left out if it gives no reading, is part of
+    the CPU's package, or may not belong to the job. An MI300A counts as the component `module`.
+    """
     by_device = defaultdict(list)
     for channel in channels:
         by_device[channel.folder].append(channel)

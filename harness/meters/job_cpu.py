@@ -101,7 +101,11 @@ class JobCpu:
         )
 
     def read(self) -> tuple[float, float, float]:
-        """Return the job's CPU seconds: the total, those possibly missed, and the ranks' own."""
+        """Read the job's processes, and return three running totals of CPU seconds.
+
+        They are the job's time, the time that exited processes may have used after their last
+        reading, and the time of a session's ranks without their children.
+        """
         with self._lock:
             reaped_seconds, exited = self._reaped_seconds, self._seconds_of_exited_children
             self._find_members()
@@ -221,7 +225,10 @@ class _ProcessFinder:
         self.daemons: set[psutil.Process] = set()
 
     def new_members(self, known: set[int]) -> Iterator[psutil.Process]:
-        """Yield the job's processes that are not in `known`, parents first, and add their ids."""
+        """Yield the job's processes that have not been found before, parents first.
+
+        `known` holds the process ids found so far, and the new ones are added to it.
+        """
         newest_pid = Path("/proc/loadavg").read_bytes().split()[-1]
         if newest_pid == self._newest_pid and self._is_settled:
             return
@@ -245,7 +252,9 @@ class _ProcessFinder:
     def _new_daemon(self, parent: int, known: set[int]) -> list[psutil.Process]:
         """Return the parent of a job's process, in a list, if it is a launcher's new daemon.
 
-        A parent is taken for such a daemon if it is not `known` and started after the first search.
+        The process id `parent` is taken for such a daemon, and added to `daemons`, if it started
+        after the first search and is not among the job's process ids in `known`. Otherwise the list
+        is empty.
         """
         if parent in known or self._first_seen.get(parent, -math.inf) == -math.inf:
             return []

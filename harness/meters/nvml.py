@@ -50,8 +50,8 @@ def discover(search: DiscoverySettings) -> Meter:
 def _job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
     """Return the indices of the GPUs that `visible`, the value of CUDA_VISIBLE_DEVICES, selects.
 
-    NVML itself ignores that variable. A MIG slice selects nothing, because its GPU's energy is
-    shared with other slices.
+    NVML itself ignores that variable. `uuids` lists the node's GPUs, and None selects them all. A
+    MIG slice selects nothing, because its GPU's energy is shared with other slices.
 
     >>> _job_gpus("2, GPU-a", ["GPU-ab", "GPU-cd", "GPU-ef"]), _job_gpus("", ["GPU-ab"])
     ([0, 2], [])

@@ -46,7 +46,8 @@ def log_line(*fields: object) -> str:
 def without_early_samples(lines: Iterable[str]) -> Iterator[str]:
     """Filter a sample log down to each meter's last three samples and all other records.
 
-    More than the last sample is kept because a kill may have truncated the last line.
+    The samples come after the other records. More than the last sample is kept because a kill may
+    have truncated the last line.
     """
     latest = defaultdict[str, deque[str]](lambda: deque(maxlen=3))
     for line in lines:
@@ -83,7 +84,7 @@ class NodeSamples:
         return self.last_seconds_of(self.series.values()) or 0
 
     def last_seconds_of(self, selected: Iterable[Series]) -> float | None:
-        """Return the time of the latest sample in the given series on the job's clock, or None."""
+        """Return the time of the series' latest sample on the job's clock, or None if empty."""
         times_ns = [series.times_ns[-1] for series in selected if series.times_ns]
         return (max(times_ns) - self.origin_ns) / 1e9 if times_ns else None
 

@@ -91,7 +91,10 @@ class Sampler:
 
 
 class _Poller(Thread):
-    """A thread that discovers one meter and logs its samples until it is told to stop."""
+    """A thread that discovers one meter and logs its samples until it is told to stop.
+
+    It starts when it is constructed. A meter that cannot be found is logged as absent.
+    """
 
     def __init__(
         self, name: str, discover: Discovery, search: DiscoverySettings, emit: Callable[[str], None]

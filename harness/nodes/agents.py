@@ -62,7 +62,9 @@ def sampling_this_node(
 ) -> Iterator[None]:
     """Apply the power limits to this node and sample its meters during the block.
 
-    If another process of the run is sampling the node, first wait until it stops.
+    Each line of the sample log is passed to `write`, and the limits are restored afterwards. If
+    another process of the run is sampling the node, first wait until it stops, and print empty
+    lines to stdout meanwhile.
     """
     sampling = NodeSampling(settings.token)
     while not sampling.take_node():
@@ -80,7 +82,10 @@ def sampling_this_node(
 
 
 def run_agent(settings: AgentSettings) -> None:
-    """Print this node's samples and clock to stdout until terminated or the pipe is closed."""
+    """Print this node's samples and clock to stdout until terminated or the pipe is closed.
+
+    The node is held at the requested frequency and power cap meanwhile.
+    """
 
     def emit(line: str | None) -> None:
         os.write(1, f"{_PREFIX}{json.dumps([node_name(), time.monotonic_ns(), line])}\n".encode())
@@ -131,7 +136,8 @@ class Agents:
     def await_last_samples(self, is_hurried: bool = False) -> list[str]:
         """Wait for one more sample of every meter, and return the nodes that stopped responding.
 
-        `is_hurried` shortens the wait, for a job that has received a terminating signal.
+        The wait lasts at most 4 s. `is_hurried` shortens it, for a job that has received a
+        terminating signal.
         """
         ended_ns = time.monotonic_ns()
         # A signal may have terminated the agents too, and the next signal may be SIGKILL.
@@ -152,7 +158,10 @@ class Agents:
         ]
 
     def listen(self, lines: "SimpleQueue[str | None]") -> bool:
-        """Copy the agents' samples to the spool until they exit. Return whether any reported."""
+        """Copy the agents' samples and clock offsets from their output to the spool until it ends.
+
+        Return whether any agent sent a message.
+        """
         has_messages = False
         for text in iter(lines.get, None):
             received_ns = time.monotonic_ns()
@@ -180,7 +189,8 @@ class Agents:
 def launches_by_command(node_launcher: Sequence[str]) -> _Launches:
     """Yield a single launch of the agents by `node_launcher`, the user's --node-launcher command.
 
-    That command must run its arguments once on every node.
+    That command must run its arguments once on every node. The launch is paired with an empty list
+    of lost hosts.
     """
     yield Launch(list(node_launcher), {}), []
 
@@ -188,7 +198,8 @@ def launches_by_command(node_launcher: Sequence[str]) -> _Launches:
 def launches_on_hosts(launcher: Launcher, job: Placement) -> _Launches:
     """Yield launches of the agents: first on all hosts, then on those that are still reachable.
 
-    Relaunching is needed because mpiexec terminates all agents when it loses one host.
+    Each launch is paired with the hosts lost so far. Relaunching is needed because mpiexec
+    terminates all agents when it loses one host.
     """
     hosts = job.hosts
     while True:
@@ -202,7 +213,12 @@ def launches_on_hosts(launcher: Launcher, job: Placement) -> _Launches:
 def sampling_by_agents(
     spool: Spool, settings: AgentSettings, launches: _Launches
 ) -> Iterator[Agents]:
-    """Run a sampling agent on each node during the block, and restart the agents if they exit."""
+    """Run a sampling agent on each node during the block, and restart the agents if they exit.
+
+    Each start takes the next command from `launches`. The agents also apply the power limits in
+    `settings`, which are restored afterwards. Their samples go to `spool`. Call `await_nodes` on
+    the yielded object to wait until sampling has begun.
+    """
     # Remove the launcher's rank variables, so that an agent does not take itself for a rank.
     agent = ["env", *(f"-u{name}" for name in RANK_VARIABLES), *processes.SOLVEMETER, "agent"]
     agent.append(json.dumps(msgspec.to_builtins(settings)))

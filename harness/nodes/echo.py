@@ -42,7 +42,7 @@ class EchoServer:
 
 
 class EchoClient:
-    """A client that pings the echo server of the first live process in a list.
+    """A client that pings the echo server of the first live process in `address_by_process`.
 
     A process counts as dead when its host refuses the datagram, and the next process is then
     pinged. An unresponsive host shows as a growing count of unanswered pings.

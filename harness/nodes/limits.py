@@ -36,8 +36,9 @@ _Writes = list[tuple[Path, int]]
 def limits_applied(limits: PowerLimits) -> Iterator[None]:
     """Set this node's CPU frequency and power cap during the block, and restore them afterwards.
 
-    Values that a dead job left behind are restored first, even if no limit is requested. Raise
-    `InputError` if the limits cannot be set.
+    Values that a dead job left behind are restored first, even if no limit is requested. A guard
+    process restores the values if this process is killed. Raise `InputError` if the limits cannot
+    be set, or another job has set limits on this node.
     """
     if limits == NO_LIMITS:
         restore_abandoned()
@@ -74,7 +75,8 @@ def restore_abandoned(patience_seconds: float = 0) -> list[str]:
 def _frequency_writes(megahertz: float | None) -> _Writes:
     """Return the sysfs writes that fix every CPU at a frequency.
 
-    There are none if the files are not writable and Slurm has been asked to set this frequency.
+    There are none if `megahertz` is None, or if the files are not writable and Slurm has been asked
+    to set this frequency. Raise `InputError` if the CPUs cannot be set to it.
     """
     if megahertz is None:
         return []
@@ -97,7 +99,10 @@ def _frequency_writes(megahertz: float | None) -> _Writes:
 
 
 def _cap_writes(watts: float | None) -> _Writes:
-    """Return the sysfs writes that set and enable a power cap on every CPU package."""
+    """Return the sysfs writes that set and enable a power cap on every CPU package.
+
+    There are none if `watts` is None. Raise `InputError` if no package supports a cap.
+    """
     if watts is None:
         return []
     if not (zones := meter.package_zones()):
@@ -117,7 +122,11 @@ def _write(path: Path, value: int) -> None:
 
 
 def _restore() -> dict[str, str]:
-    """Write the saved values back to sysfs, and return those that failed, which stay on record."""
+    """Write the saved frequencies and power caps back to sysfs, and return those that failed.
+
+    The result maps each sysfs file to its saved value. A record file is deleted once all of its
+    values are restored.
+    """
     failed: dict[str, str] = {}
     for record in _records():
         values = {}
@@ -172,7 +181,8 @@ def _records() -> list[Path]:
 def _write_record(values: dict[str, str]) -> None:
     """Save the previous sysfs values to a new file in the first directory where that succeeds.
 
-    An earlier record is not overwritten, so it may remain in addition to the new one.
+    An earlier record is not overwritten, so it may remain in addition to the new one. Raise
+    `InputError` if no directory works.
     """
     for path in _record_paths():
         with suppress(OSError):

@@ -80,16 +80,19 @@ def measure_command(
     """Run a command while measuring its nodes' energy, and save the run file.
 
     Return the command's exit code as a shell would report it, and where the result was saved.
-    `keep_stdout_clear` redirects the command's stdout to stderr.
+    `keep_stdout_clear` redirects the command's stdout to stderr. `force` allows an existing
+    `output` to be replaced. `nodes` also holds the power limits to apply.
     """
     with catching_signals() as signals, recording(output, force, config) as spool:
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear)
 
 
 class Measurement:
-    """One execution of a command, during which its nodes' meters are sampled into a spool.
+    """An execution of a command, during which its nodes' meters are sampled into a spool.
 
-    A terminating signal is forwarded to the command, and the measurements are still saved.
+    A terminating signal is forwarded to the command, and the measurements are still saved. The
+    constructor raises `InputError` if the command is not found or this process is one of several
+    ranks.
     """
 
     def __init__(self, spool: Spool, config: CommandConfig, nodes: NodeChoice) -> None:
@@ -114,7 +117,8 @@ class Measurement:
         """Sample the nodes, run the command and save the run file.
 
         Return the command's exit code and where the result was saved. `environment` holds changes
-        to the command's environment, and `keep_stdout_clear` redirects its stdout to stderr.
+        to the command's environment, and `keep_stdout_clear` redirects its stdout to stderr. The
+        power limits are applied, and any idle period is measured, before the command starts.
         """
         spool = self._spool
         spool.record(events.LimitsAsked(self._nodes.limits))
@@ -145,6 +149,7 @@ class Measurement:
         """Start sampling the nodes through agents, or only this node from this process.
 
         The clean-up is registered on `by_agents` in the first case, and on `here` in the second.
+        This also applies the power limits, and waits until the nodes are being sampled.
         """
         spool, nodes, coverage = self._spool, self._nodes, self._coverage
         options = self._config.measurement_options()
@@ -215,8 +220,9 @@ class Measurement:
 def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
     """Decide which nodes to sample for a command. `nodes` is the value of --nodes, if given.
 
-    All nodes of a batch allocation are sampled, because the job occupies them whether or not the
-    command uses them.
+    Without --nodes, all nodes of a batch allocation are sampled, because the job occupies them
+    whether or not the command uses them. Otherwise an mpiexec command's hosts are sampled if they
+    can be determined, or else only this node.
     """
     launcher_words = _launcher_words(command)
     if nodes or count_batch_nodes() > 1:

@@ -31,7 +31,9 @@ def run_monitor(
     """Sample this node into the run file `path` until a signal arrives or `seconds` have passed.
 
     `started` is called once sampling has begun. The file is rewritten from time to time meanwhile.
-    Return where the result was saved.
+    Return where the result was saved. Raise `InputError` if a monitor is already writing `path`, or
+    if a killed one left samples and `force` is not set. With `is_detached`, any problem in saving
+    is kept in the spool for `stop_monitor` to report.
     """
     for spool in _monitor_spools(path):
         if living_process(spool.header.owner):
@@ -61,7 +63,11 @@ def run_monitor(
 
 
 def stop_monitor(path: Path) -> SavedResult:
-    """Stop the monitor that writes `path`, or complete the file of a monitor that was killed."""
+    """Stop the monitor that writes `path`, or complete the file of a monitor that was killed.
+
+    Return where the result was saved. Raise `InputError` if the monitor runs on another host or
+    does not stop within a minute.
+    """
     spools = _monitor_spools(path)
     for owner in (spool.header.owner for spool in spools):
         if process := living_process(owner):

@@ -22,7 +22,7 @@ _MIN_GAP_SECONDS, _MAX_REQUESTS_IN_A_ROW = 0.02, 10
 
 
 class NodeSampling:
-    """One process's handle for becoming its node's sampler, or for requesting readings from it.
+    """A process's handle for becoming its node's sampler, or for requesting readings from it.
 
     `token` identifies the run's output.
     """

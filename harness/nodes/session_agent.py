@@ -65,7 +65,10 @@ class SessionAgent:
         self._journal = Journal(Path(os.devnull))
 
     def start(self, settings: SessionAgentSettings, journal: Journal) -> bool:
-        """Start the sampling agent and wait for its first samples. Return whether it started."""
+        """Start the sampling agent and wait for its first samples. Return whether it started.
+
+        The lines that the agent cannot write to the spool are queued in `journal` when it stops.
+        """
         text = json.dumps(msgspec.to_builtins(settings))
         command = [*processes.PYTHON, "-c", _MAIN, text, *map(str, sys.path)]
         self._journal, (self._connection, other_end) = journal, socket.socketpair()
@@ -74,7 +77,10 @@ class SessionAgent:
         return self._request(b"")
 
     def stop(self) -> None:
-        """Tell the sampling agent to take its last samples and exit."""
+        """Tell the sampling agent to take its last samples and exit, and wait for its reply.
+
+        The reply holds the lines that the spool lacks, which are queued in the rank's journal.
+        """
         self._request(_STOP)
         self._disconnect()
 
@@ -125,7 +131,10 @@ def main(settings: str) -> None:
 
 
 def _run_session_agent(settings: SessionAgentSettings, connection: socket.socket) -> None:
-    """Sample this node until the rank at the other end of `connection` requests a stop or dies."""
+    """Sample this node until the rank at the other end of `connection` requests a stop or dies.
+
+    Return immediately if another process is already sampling the node for this session.
+    """
     mark_descendants(os.getpid())  # Keep meter commands out of the session's CPU time.
     sampling, job_cpu = NodeSampling(settings.output.token), JobCpu(ranks=settings.ranks)
     journal = Journal(Path(settings.journal), Overflow(settings.output))
