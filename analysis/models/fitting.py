@@ -32,7 +32,8 @@ def covering_quantile(errors: np.ndarray, cases: int, weights: np.ndarray | None
     """Return the bound that the error of a new case should stay below with 90% probability.
 
     The bound is the conformal quantile of the observed `errors`, which come from `cases`
-    independent cases. The fewer cases there are, the higher the quantile.
+    independent cases. The fewer cases there are, the higher the quantile; with fewer than nine, the
+    bound is the largest error.
 
     >>> covering_quantile(np.arange(1.0, 20), 19), covering_quantile(np.arange(1.0, 6), 5)
     (18.0, 5.0)

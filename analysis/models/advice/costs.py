@@ -135,7 +135,7 @@ class MeasuredCosts:
     is_stand_in: bool = False
 
     def schedule(self, planner: Planner, size: int, ranks: int, max_steps: int) -> Schedule:
-        """Return a solve's schedule, with the block size raised if it would exceed `max_steps`."""
+        """Return a solve's schedule, with a larger block if needed to stay within `max_steps`."""
         block = self.block or planner.default_block(size, ranks)
         block = max(block, -(-size // max_steps))
         return planner.schedule(self.strategy.solver, size, block, self.strategy.is_on_disk)
@@ -259,10 +259,10 @@ def _watts_per_rank(evidence: Evidence) -> pl.Expr:
 def _matrices_saved(
     planner: Planner, strategy: Strategy, jobs: pl.DataFrame, checkpoints: slice
 ) -> pl.Expr:
-    """Return how much data a slice of each job's checkpoints saved, in multiples of the matrix.
+    """Return an expression for the data that each job's checkpoints saved, in full matrices.
 
-    The amount is known only for jobs with a fixed checkpoint interval, since Daly's interval
-    depends on a job's timing.
+    `checkpoints` selects which of a job's checkpoints are added up. The amount is null for a job
+    that was given an MTBF, since Daly's interval depends on a job's timing.
     """
 
     def saved(size: int, block: int | None, every: int | None, mtbf: float | None) -> float | None:

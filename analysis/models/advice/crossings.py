@@ -21,9 +21,9 @@ _MTBF_STRIDE, _COARSE_STEPS = 12, 16
 class MtbfRange:
     """A range of MTBFs in which one protection is the quickest.
 
-    `best` is that protection, or None if no solve would end. From `clear_from_mtbf_seconds` to
-    `clear_to_mtbf_seconds` it is the quickest even allowing for the uncertainty. Both are None if
-    that holds nowhere in the range.
+    The range ends where the next one starts. `best` is that protection, or None if no solve would
+    end. From `clear_from_mtbf_seconds` to `clear_to_mtbf_seconds` it is the quickest even allowing
+    for the uncertainty. Both are None if that holds nowhere in the range.
     """
 
     from_mtbf_seconds: float

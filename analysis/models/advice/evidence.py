@@ -50,10 +50,11 @@ _PREFERRED_PRECISION = "double"
 class Evidence:
     """The measured jobs that `advise` works from, grouped by strategy.
 
-    `jobs` has the usable jobs of each strategy, which agree in all settings except size and compute
-    ranks. `settings` has those common settings, to which the advice applies. `obstacles` explains
-    why the costs of a strategy cannot be estimated from its jobs. `all_jobs` has the solved jobs of
-    all strategies, usable or not, and `restarted` has those that were restarted after a failure.
+    `jobs` has the usable jobs of each strategy, which agree in all settings except size, compute
+    ranks, block size, grid and nodes. `settings` has those common settings, to which the advice
+    applies. `obstacles` explains why the costs of a strategy cannot be estimated from its jobs.
+    `all_jobs` has the solved jobs of all strategies, usable or not, and `restarted` has those that
+    were restarted after a failure.
 
     `unused` counts the jobs that are in neither `jobs` nor `restarted`, by reason. `tick_seconds`
     is the resolution of the solve times. `outcomes` records where each strategy solved or failed.
@@ -74,7 +75,8 @@ class Evidence:
 def read_evidence(paths: Sequence[Path], where: Where, planner: Planner) -> Evidence:
     """Read the measured jobs from the files, and group the usable ones by protection strategy.
 
-    Raise `InputError` if no job is usable.
+    Of the jobs that match `where`, only the largest group with the same machine and settings is
+    used, preferably one in double precision. Raise `InputError` if no job is usable.
     """
     unused = Counter[str]()
     read = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
@@ -140,7 +142,12 @@ def _keep(jobs: pl.DataFrame, is_kept: pl.Expr, reason: str, unused: Counter[str
 
 
 def _solved(jobs: pl.DataFrame, unused: Counter[str]) -> pl.DataFrame:
-    """Return the timed solves that succeeded and missed no checkpoint, and count the others."""
+    """Return the timed solves that succeeded and missed no checkpoint, and count the others.
+
+    A solve that resumed another job's checkpoint is left out too. A job that was restarted after a
+    failure is kept, and marked in the new column `was_restarted`. `unused` gets the counts, by
+    reason.
+    """
     is_solve = pl.col("solver").is_not_null() & pl.col("size").is_not_null()
     jobs = _keep(jobs, is_solve, "they are not solves", unused)
     for status in jobs["status"].unique(maintain_order=True):
@@ -196,7 +203,7 @@ def _with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFr
 
 
 def _tick_seconds(jobs: pl.DataFrame) -> float:
-    """Return the resolution of the solve times: 1 s if all imported ones are whole, else 0.
+    """Return the solve times' resolution: 1 s if all imported times are whole seconds, else 0.
 
     Another program may record whole seconds. solvemeter's own times are exact for this purpose.
     """
@@ -205,15 +212,15 @@ def _tick_seconds(jobs: pl.DataFrame) -> float:
 
 
 def _preference(jobs: pl.DataFrame) -> tuple[bool, int]:
-    """Return a sort key for a group of jobs: whether it has double precision, then its size."""
+    """Return a sort key for a group of jobs: whether any has double precision, then their count."""
     return _PREFERRED_PRECISION in jobs["precision"].to_list(), len(jobs)
 
 
 def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configurations:
-    """Return the largest group of jobs that share a machine and its libraries.
+    """Return the configurations of the most jobs that share a machine and its libraries.
 
-    A group with the preferred precision wins over a larger one. The other jobs are counted in
-    `unused`.
+    A group with double precision wins over a larger one. The other jobs, and those left out for
+    sharing a node with other work, are counted in `unused`. Raise `InputError` if no job remains.
     """
     # `select_jobs` would leave out restarted jobs, but they alone show what a restart costs.
     jobs = jobs.with_columns(has_resumed=pl.col("resumed_from_step").is_not_null())
@@ -231,7 +238,10 @@ def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configura
 def _commonest_settings(
     jobs: pl.DataFrame, settings: Sequence[str], unused: Counter[str]
 ) -> pl.DataFrame:
-    """Return the largest group of jobs that agree in the settings, preferring double precision."""
+    """Return the largest group of jobs that agree in the settings, preferring double precision.
+
+    The other jobs are counted in `unused`.
+    """
     if not settings or jobs.is_empty():
         return jobs
     largest = max(jobs.partition_by(settings, maintain_order=True), key=_preference)
@@ -264,7 +274,8 @@ def _matching_failures(
 ) -> pl.DataFrame:
     """Return the failed jobs whose settings match the solved jobs', as far as they are recorded.
 
-    A job that lost more ranks than its tolerance had to fail, so it is left out.
+    `read` has the jobs of every status, and `names` are the settings to compare. A job that lost
+    more ranks than its tolerance had to fail, so it is left out.
     """
     failed = with_normalised_settings(
         read.filter(~pl.col("status").is_in([*SUCCEEDED, *INCONCLUSIVE_STATUSES]))

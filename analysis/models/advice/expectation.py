@@ -55,7 +55,9 @@ def expected_time(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a solve's expected seconds, restarts included, and its chance of a total loss.
 
-    `failures_survived` is how many simultaneous failures a protection in memory can repair.
+    A total loss is a failure after which the solve starts from the beginning. The seconds are
+    infinite if it would never end. `failures_survived` is how many simultaneous failures a
+    protection in memory can repair.
     """
     with np.errstate(all="ignore"):
         if protection == "none":
@@ -106,7 +108,8 @@ def _until_undisturbed(seconds: np.ndarray, mtbf: np.ndarray) -> np.ndarray:
 def _recovery(seconds: np.ndarray, mtbf: np.ndarray, failures_survived: int) -> _Segment:
     """Return the segment for one recovery, which each further failure makes start again.
 
-    Each such failure adds to what must be rebuilt, so too many of them are a total loss.
+    Each such failure adds to what must be rebuilt, so `failures_survived` further failures are a
+    total loss. `seconds` is the time of an undisturbed recovery.
     """
     once = _unprotected(seconds, mtbf)
     is_disturbed = -np.expm1(-seconds / mtbf)

@@ -68,7 +68,8 @@ class CostEstimator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a solve's expected seconds under failures, and its chance of losing all work.
 
-        The time is infinite for a solve that would practically never end.
+        The time is infinite for a solve that would practically never end. A solve of more than
+        `max_steps` steps is modelled with a larger block size.
         """
         protection, solver, tolerance = self.measured.strategy
         schedule = self.measured.schedule(
@@ -92,9 +93,9 @@ class CostEstimator:
     def watts(self, size: int, energy: Metric) -> np.ndarray | None:
         """Return the uncertain mean power of the job, or None if no job's power was measured.
 
-        A meter also counts what a node draws when idle. So on another number of nodes than was
-        measured, the power lies between scaling by the ranks alone and scaling by the nodes as
-        well.
+        `energy` is the metric that the measured power came from. A meter also counts what a node
+        draws when idle. So on another number of nodes than was measured, the power lies between
+        scaling by the ranks alone and scaling by the nodes as well.
         """
         if not self.measured.watts:
             return None

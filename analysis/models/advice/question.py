@@ -81,7 +81,8 @@ class Layout:
         """Return the most ranks that one failure kills in a protected group.
 
         LU protects all ranks as one group, and IMe each process row. `solvemeter run` distributes a
-        group's ranks over the nodes round-robin, which minimises that number.
+        group's ranks over the nodes round-robin, which minimises that number. The tolerance must be
+        positive.
         """
         if not self.node_fails:
             return 1
@@ -98,7 +99,7 @@ class Layout:
         return tolerance // self.ranks_lost(solver, tolerance)
 
     def least_tolerance(self, solver: str) -> int | None:
-        """Return the least tolerance that survives a failure, or None if `run` accepts none."""
+        """Return the least tolerance that survives a failure, or None if no allowed one does."""
         tolerances = range(1, self.planner.max_tolerance + 1)
         return next((each for each in tolerances if self.failures_survived(solver, each)), None)
 

@@ -39,9 +39,9 @@ class Option:
     """The expected time and energy of a solve under one protection, or why it is not offered.
 
     `reason` is set if the protection is not offered. `estimators` has one entry for each strategy
-    that provides the protection, the quickest first, and the values are those of the first.
-    `drawn_seconds` has the Monte Carlo draws behind `seconds`, which is None for a solve that would
-    never end. `survives` is whether the solve keeps its work through a failure, and
+    with this protection that can be offered, the quickest first, and the values are those of the
+    first. `drawn_seconds` has the Monte Carlo draws behind `seconds`, which is None for a solve
+    that would never end. `survives` is whether the solve keeps its work through a failure, and
     `least_tolerance` is the smallest tolerance with which it would.
     """
 
@@ -62,10 +62,12 @@ class Option:
 class Advice:
     """The result of `advise`: the cost of each protection for one solve, and the best choice.
 
-    `options` has every protection, whether it is offered or not. `rivals` are the protections that
-    may be quicker than the `best`, within the uncertainty. `best_if_job_ends` is the quickest that
-    does not need the MPI job to outlive the failure. `settings` are those of the measured jobs,
-    such as the precision, to which the estimates apply.
+    `options` has every protection, whether it is offered or not. `best` names the quickest, and is
+    None if no solve would end. `rivals` are the protections that may be quicker than the `best`,
+    within the uncertainty. `best_if_job_ends` is the quickest that does not need the MPI job to
+    outlive the failure. `settings` are those of the measured jobs, such as the precision, to which
+    the estimates apply. `best_for_energy` is None unless every protection with an expected time has
+    an expected energy.
     """
 
     question: Question
@@ -161,7 +163,12 @@ class _Adviser:
         )
 
     def option(self, protection: str) -> Option:
-        """Return a protection's option, from the quickest of its strategies that can be offered."""
+        """Return a protection's option, from the quickest of its strategies that can be offered.
+
+        If none can be, the option has a reason and no costs. The protections "none" and "disk" are
+        also not offered if another solver may be quicker but was measured too far from the
+        question. The reason for rejecting each other strategy is recorded.
+        """
         known = {*self._measured, *self._evidence.outcomes}
         strategies = sorted(each for each in known if each.protection == protection)
         offered: list[Option] = []
@@ -198,7 +205,7 @@ class _Adviser:
         return replace(quickest, estimators=estimators, least_tolerance=least_tolerance)
 
     def count_jobs(self, used: list[CostEstimator]) -> tuple[int, Counter[str]]:
-        """Count the jobs behind the `used` estimates, and count all other jobs by reason."""
+        """Count the jobs that the `used` estimators rest on, and count all other jobs by reason."""
         evidence, unused = self._evidence, self._evidence.unused.copy()
         laws = [estimator.measured.work for estimator in used]
         count = 0
@@ -229,9 +236,9 @@ class _Adviser:
         return self._measured[strategy].work.at(self._question.size, self._question.ranks)[0]
 
     def _quicker_among(self, strategies: list[Strategy], offered: MeasuredCosts) -> Strategy | None:
-        """Return the strategy of another solver that has less work than `offered`, if any.
+        """Return another solver's strategy whose steps take less time than `offered`'s, or None.
 
-        If several have less, the one with the least is returned.
+        If several of the `strategies` do, the quickest is returned.
         """
         others = [each for each in strategies if each.solver != offered.strategy.solver]
         least = min([offered.strategy, *others], key=self._work_seconds)
@@ -243,7 +250,10 @@ class _Adviser:
         return strategy.is_on_disk
 
     def _why_not_offered(self, strategy: Strategy) -> str | None:
-        """Return why a strategy cannot be offered for this question, or None if it can."""
+        """Return why a strategy cannot be offered for this question, or None.
+
+        Whether its jobs are near enough in size and ranks is left to `_why_too_far`.
+        """
         question = self._question
         if strategy.is_in_memory and question.tolerance not in (None, strategy.tolerance):
             return f"--tolerance is {question.tolerance}"
@@ -352,7 +362,10 @@ def _require_useful_interval(best: CostEstimator, question: Question) -> None:
 
 
 def _estimate(drawn: np.ndarray) -> Estimate | None:
-    """Return an uncertain value's best estimate and 95% interval, or None if it is infinite."""
+    """Return an uncertain value's best estimate and 95% interval, or None if it is infinite.
+
+    `drawn` has the best estimate, followed by the random draws.
+    """
     if np.isinf(drawn[0]):
         return None
     low, high = interval_ends(drawn)

@@ -106,7 +106,9 @@ class ScalingLaw:
     ) -> "ScalingLaw | None":
         """Fit a scaling law with these terms to the jobs' `cost`, or return None if no job has it.
 
-        `tick` is the resolution of the clock that measured the cost.
+        Only positive costs count. `name` seeds the law's random draws, and laws in the same
+        `error_group` (by default the name) share their extrapolation error. `tick` is the
+        resolution of the clock that measured the cost.
         """
         samples = jobs.select("size", "compute_ranks", cost=cost).filter(pl.col("cost") > 0)
         if samples.is_empty():
@@ -175,7 +177,11 @@ class ScalingLaw:
 
 
 def _residual_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Return the typical slope of the residuals between neighbouring sizes, and rank counts."""
+    """Return the residuals' typical slope against log size, and that against log rank count.
+
+    Each is found between neighbouring `points` that differ only on that axis, and is 0 if there are
+    none.
+    """
     slopes = np.zeros(2)
     for axis, other in ((0, 1), (1, 0)):
         order = np.lexsort((points[:, axis], points[:, other]))
@@ -190,8 +196,8 @@ def _residual_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
 def _fit_coefficients(design: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Fit non-negative coefficients of the `design` columns to the costs, by relative error.
 
-    Only the leading term is used if there are too few points, or if it does not dominate the
-    largest one.
+    Only the first column, the leading term, is used if there are no more rows than columns, or if
+    it explains no more than half of the cost in the row where it is largest.
     """
     relative = design / costs[:, None]
     scales = relative.max(axis=0)

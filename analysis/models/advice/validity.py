@@ -101,7 +101,8 @@ class StrategyOutcomes:
         """Return a message that names the failed jobs that rule out this solve, or None.
 
         Failed jobs rule it out if they are the nearest that were tried, or if they had no larger
-        size and no fewer ranks than the solve.
+        size and no fewer ranks than the solve. The second rule ignores a failure if a system at
+        least as large was solved on no more ranks.
         """
         failed = self.points.remove("solved")
         if failed.is_empty():

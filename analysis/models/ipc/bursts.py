@@ -48,7 +48,9 @@ def training_bursts(
     """Read the bursts that have a measured IPC from the files, for training or testing.
 
     Above `max_bursts`, a weighted sample is taken. The order of the result does not depend on the
-    order of the rows or files. What was left out is reported by appending to `notes`.
+    order of the rows or files. What was left out is reported by appending to `notes`. Raise
+    `InputError` if a file has no cycle counts, the files are from several CPUs, or there are fewer
+    than 20 bursts.
     """
     files = run_files(paths)
     frames, left_out = [], set[str]()
@@ -94,7 +96,8 @@ def bursts_of(
     """Read a file's bursts, and add their `application`, `seconds`, `cpu` and `trace` columns.
 
     If the file has more than `max_bursts`, a weighted sample is read. `application` overrides the
-    recorded name. `name` replaces the path in messages and in `trace`, for a temporary file.
+    recorded name. `name` replaces the path in messages and in `trace`, for a temporary file. Raise
+    `InputError` if the file needs importing or has no instruction counts.
     """
     name = name or path
     require_imported(path)
@@ -136,7 +139,7 @@ def require_imported(path: Path, *, reads_traces: bool = False) -> None:
 
 
 def choose_features(bursts: pl.DataFrame, notes: list[str]) -> list[str]:
-    """Choose the counters that the IPC model uses, and the node concurrency if that varies.
+    """Return the IPC model's features: counter names, and the node concurrency if that varies.
 
     Bursts may have different sets of counters. The chosen set maximises its size multiplied by the
     time of the bursts that have all of it. The other counters are reported by appending to `notes`.

@@ -56,7 +56,8 @@ class Calibration:
     `tree_share` is the fraction of the trees' correction that is applied to the CPI stack.
     `plain_share` is the weight of the plain trees in a geometric mean with that corrected stack.
     The interval from a prediction divided by `factor` to the prediction multiplied by it should
-    contain the measured IPC for 90% of the time and of the bursts.
+    contain the measured IPC for 90% of the time and of the bursts. `factor` is None if no bursts
+    could be held out, and there are then no intervals.
     """
 
     tree_share: float
@@ -80,9 +81,11 @@ class ConcurrencyRanges:
     def fit(
         cls, bursts: pl.DataFrame, splits: Sequence[Split], errors: np.ndarray
     ) -> "ConcurrencyRanges":
-        """Find the concurrency ranges, and the exponents that cover held-out bursts outside them.
+        """Find each application's concurrency range, and how fast intervals widen outside it.
 
-        `errors` are the absolute logarithmic errors of the test bursts of all `splits`, in order.
+        The widening is fitted to the test bursts that lie outside the range of their split's
+        training bursts. `errors` are the absolute logarithmic errors of the test bursts of all
+        `splits`, in order.
         """
         if not splits:
             return cls(_ranges_of(bursts))
@@ -159,7 +162,8 @@ def _for_known_applications(
 ) -> tuple[Recipe, Calibration, np.ndarray]:
     """Choose the recipe and calibration for applications that are in the training data.
 
-    The absolute logarithmic errors of the test bursts are returned too.
+    The recipe with the least error on the test bursts of `splits` wins. The third result is the
+    absolute logarithmic error of each of those bursts.
     """
     if not splits:
         return recipes[0], Calibration(_KNOWN_TREE_WEIGHTS[recipes[0].kind][0], None), np.empty(0)
@@ -190,7 +194,10 @@ def _for_unseen_applications(bursts: pl.DataFrame, recipe: Recipe) -> Calibratio
 def _from_spread_of_ipc(bursts: pl.DataFrame, known: Calibration) -> Calibration:
     """Return the calibration for new applications when training had only one application.
 
-    No application can be held out, so the interval covers the spread of IPC in the training bursts.
+    No application can be held out, so the interval is made wide enough to cover 90% of the training
+    `bursts` around their mean IPC. `known` is the calibration for the trained application. The
+    result has its tree weight, an interval at least as wide (or none, if `known` has none), and no
+    weight for the plain trees.
     """
     logarithms = bursts["ipc"].log().to_numpy()
     middle = np.average(logarithms, weights=balanced_weights(bursts))
@@ -205,7 +212,9 @@ def _best_stack_with_trees(
 ) -> tuple[Recipe, float, np.ndarray]:
     """Return the recipe and tree weight with the least mean error, and their logarithmic errors.
 
-    On a tie, the simpler recipe and the smaller weight win.
+    The tree weight is the fraction of the trees' correction that is applied to the CPI stack. The
+    errors are signed, one for each test burst of `splits`. `is_known` is whether the test bursts'
+    applications were trained on. On a tie, the simpler recipe and the smaller weight win.
     """
     shares = (_KNOWN_TREE_WEIGHTS if is_known else _UNSEEN_TREE_WEIGHTS)[recipes[0].kind]
     tested = pl.concat([test for _, test in splits])
@@ -227,7 +236,10 @@ def _errors_of_plain_trees(train: pl.DataFrame, test: pl.DataFrame, recipe: Reci
 
 
 def _interval_factor(bursts: pl.DataFrame, errors: np.ndarray, cases: int) -> float:
-    """Return the interval factor that covers 90% of the log errors, both by time and by count."""
+    """Return the factor around a predicted IPC that covers 90% of the bursts and of their time.
+
+    `errors` has each burst's logarithmic error, and `cases` is how many of them are independent.
+    """
     weightings = balanced_weights(bursts), balanced_weights(bursts, pl.col("stands_for"))
     widths = (covering_quantile(abs(errors), cases, w) for w in weightings)
     return float(np.exp(max(widths)))
@@ -251,8 +263,9 @@ def _ranges_of(bursts: pl.DataFrame) -> _Ranges:
 def _distances(ranges: _Ranges, bursts: pl.DataFrame) -> np.ndarray:
     """Return the logarithmic distance of each burst's concurrency from its application's range.
 
-    The distance is positive above the range, negative below it and 0 inside. An application that
-    training did not see gets the range of all applications together.
+    The distance is positive above the range, negative below it and 0 inside it or if the
+    concurrency is unknown. An application that training did not see gets the range of all
+    applications together.
     """
     if not ranges or CONCURRENCY not in bursts.columns:
         return np.zeros(len(bursts))
@@ -267,7 +280,12 @@ def _distances(ranges: _Ranges, bursts: pl.DataFrame) -> np.ndarray:
 
 
 def _covering_growth(errors: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
-    """Return the exponent of the distance that covers 90% of the errors of far-out bursts."""
+    """Return how fast intervals must widen to cover 90% of the errors far outside a range.
+
+    The result is an exponent of the ratio by which a burst's node concurrency is outside its
+    training range. `distances` are the logarithms of those ratios, and `errors` are absolute
+    logarithmic errors. The result is at most 1, and is 0 if hardly any bursts are far outside.
+    """
     is_far = distances >= np.log(_MIN_INFORMATIVE_RATIO)
     if weights[is_far].sum() <= 2 * _IGNORED_TIME_FRACTION * weights.sum():
         return 0.0  # These are only the stray moments that the ranges leave out.

@@ -64,7 +64,8 @@ def errors_percent(bursts: pl.DataFrame, column: str = "predicted_ipc") -> Row:
 
     `per_burst` is the mean absolute relative error, and `time_weighted` is that mean weighted by
     time. `total_time` is the error of the total useful time that the predictions imply. `coverage`
-    is the part of the time whose measured IPC is inside its interval. `bursts` is their number.
+    is the part of the time whose measured IPC is inside its interval, and is None for any other
+    column than `predicted_ipc`. `bursts` is the number of bursts that have a measured IPC.
     """
 
     def mean(value: pl.Expr, weight: pl.Expr = TIME) -> pl.Expr:
@@ -103,11 +104,11 @@ class Trial:
         return IpcModel.train(self.complete, self.features, self.kind, self.seed)
 
     def held_out(self, column: str | None) -> pl.DataFrame:
-        """Predict every burst by cross-validation, with a model that was trained without it.
+        """Predict each burst that has the features, with a model that was trained without it.
 
         `column` is "trace" or "application", to hold out whole traces or applications. With None,
         each application is divided among the folds, by trace or by contiguous parts of its only
-        trace.
+        trace. The baseline models' predictions are added too.
         """
         bursts = self.complete
         folds = (
@@ -123,7 +124,10 @@ class Trial:
         """Evaluate the model and the baselines on held-out bursts, and on any `tests` bursts.
 
         Return the rows of errors, labelled by `evaluation`, `case` and `model`; the name of the
-        hardest evaluation; and the predicted bursts of that evaluation.
+        hardest evaluation; and the predicted bursts of that evaluation. The hardest is the first
+        that was possible of `tests`, held-out applications and cross-validation. `model` predicts
+        only `tests`; the other rows come from models that are trained here, some with fewer
+        features or bursts.
         """
         hardest, predicted = _CROSS_VALIDATION, self.held_out(None)
         rows = _rows(_CROSS_VALIDATION, "traces or stretches", predicted)
@@ -176,7 +180,7 @@ class Trial:
 def _with_baselines(
     train: pl.DataFrame, test: pl.DataFrame, features: Sequence[str]
 ) -> pl.DataFrame:
-    """Add a column to the test bursts with the IPC that each baseline model predicts."""
+    """Train each baseline model on `train`, and add its predicted IPC to `test` as a column."""
     if test.is_empty():
         return with_columns_present(test, *_BASELINES)
     return test.with_columns(
@@ -185,7 +189,7 @@ def _with_baselines(
 
 
 def _rows(evaluation: str, case: str, predicted: pl.DataFrame) -> list[Row]:
-    """Return a row of errors for each baseline and for the default model."""
+    """Return a row of errors for each baseline, and one named "default" for `predicted_ipc`."""
     columns = {name: name for name in _BASELINES} | {"default": "predicted_ipc"}
     return [
         {"evaluation": evaluation, "case": case, "model": model} | errors_percent(predicted, column)

@@ -53,7 +53,11 @@ class Recipe:
 
 
 def recipes_for(kind: str, features: Sequence[str], seed: int = 0) -> list[Recipe]:
-    """Return the recipes to try: one without contention terms, then one with them if possible."""
+    """Return the recipes to try: one without contention terms, then one with them if possible.
+
+    A contention term is a cache miss's extra cost when more ranks compute on the node. It needs a
+    CPI stack, and both a cache-miss event and the node concurrency among the features.
+    """
     plain, misses = Recipe(kind, tuple(features), seed), tuple(filter(is_cache_miss, features))
     can_contend = misses and CONCURRENCY in features and kind != "xgboost"
     return [plain, replace(plain, contended=misses)] if can_contend else [plain]
@@ -139,13 +143,20 @@ class Fit:
         tree_weights: np.ndarray | float = 1,
         is_known: np.ndarray | bool = True,
     ) -> np.ndarray:
-        """Return each burst's IPC from the CPI stack, with the trees' correction weighted in."""
+        """Return each burst's IPC from the CPI stack, with the trees' correction weighted in.
+
+        `tree_weights` is the fraction of the correction to apply, and `is_known` marks the bursts
+        of applications that were trained on.
+        """
         logarithms = tree_weights * self.corrections(bursts, is_known)
         # The trees compute in single precision.
         return self.stack_ipc(bursts) * np.exp(logarithms, dtype=np.float32)
 
     def outside(self, bursts: pl.DataFrame, names: Collection[str]) -> np.ndarray:
-        """Return a mask of the bursts that have any named rate outside its training range."""
+        """Return a mask of the bursts that have any named rate outside its training range.
+
+        Each range is first extended at both ends by 2% of its highest value.
+        """
         beyond = (
             ~rate(name).is_between(low - _MARGIN * high, high + _MARGIN * high)
             for name, (low, high) in self.ranges.items()

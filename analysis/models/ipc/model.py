@@ -63,9 +63,9 @@ class IpcModel:
         )
 
     def needed_counters(self) -> list[str]:
-        """Return the counters that a burst needs for a prediction.
+        """Return the counters (and the node concurrency, if used) that a prediction needs.
 
-        A model of format 1 needs only those that its trees split on.
+        A model of format 1 needs only the counters that its trees split on.
         """
         if self.applications or self.fit.trees is None:
             return self.fit.features
@@ -73,7 +73,11 @@ class IpcModel:
         return [name for name in used if name != CONCURRENCY]
 
     def predict(self, bursts: pl.DataFrame) -> pl.DataFrame:
-        """Return the bursts that have the model's counters, each with its prediction."""
+        """Return the bursts that have the model's counters, each with its prediction.
+
+        The added columns are `predicted_ipc`, its 90% interval `low_ipc` to `high_ipc`,
+        `predicted_seconds`, `outside_range` (of the training data) and the parts of the CPI stack.
+        """
         bursts = with_columns_present(bursts, *self.fit.features).filter(self._can_predict())
         is_known = bursts["application"].is_in(self.applications).to_numpy()
         is_outside = self.fit.outside(bursts, self.fit.ranges)
@@ -137,7 +141,11 @@ class IpcModel:
         return np.power(ipc, 1 - plain_weights) * np.power(plain_ipc, plain_weights)
 
     def _factors(self, bursts: pl.DataFrame, is_known: np.ndarray) -> np.ndarray:
-        """Return the factor of each burst's interval, or NaN if the model has no intervals."""
+        """Return the factor of each burst's interval, or NaN if the model has no intervals.
+
+        The interval runs from the predicted IPC divided by the factor to the IPC multiplied by it.
+        `is_known` marks the bursts of applications that were trained on.
+        """
         has_new_rates = self.fit.outside(bursts, self.fit.ranges.keys() - {CONCURRENCY})
         narrow = self.known.factor or np.nan
         wide = float(np.fmax(narrow, self.unseen.factor or np.nan))

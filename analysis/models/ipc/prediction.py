@@ -62,8 +62,10 @@ def predict_file(
 ) -> tuple[pl.DataFrame, int, Path, list[str]]:
     """Predict the IPC of the bursts in `source`, and write a CSV file or an annotated trace.
 
-    Return the predicted bursts, the number of bursts without a prediction, the file written, and
-    the notes for the user.
+    The output is a Paraver trace unless its name ends in .csv. `application` overrides the recorded
+    name. Bursts from another CPU raise `InputError` unless `stand_in` names the model's CPU. Return
+    the predicted bursts, the number of bursts without a prediction, the file written, and the notes
+    for the user.
     """
     is_table, files = _is_table(output), output_files(output)
     notes: list[str] = []
@@ -103,9 +105,9 @@ def output_files(output: Path) -> list[Path]:
 
 
 def predict_or_refuse(model: IpcModel, bursts: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    """Return the bursts that have the model's counters, with predictions; append any `notes`.
+    """Return the bursts that have the model's counters, each with its prediction.
 
-    Raise `InputError` if no burst has the counters.
+    Warnings are appended to `notes`. Raise `InputError` if no burst has the counters.
     """
     predicted, lacking = model.predict(bursts), describe_lacking(bursts, model.needed_counters())
     if predicted.is_empty():

@@ -153,8 +153,9 @@ class Intervals:
     """The 90% prediction intervals of one target, as a factor around the predicted value.
 
     Inside the training range, an interval runs from the prediction divided by `factor` to the
-    prediction multiplied by it. `factor` is None if there were too few jobs. `reaches` has the
-    training range of each numeric setting, outside which the interval widens.
+    prediction multiplied by it. `factor` is None if there were too few jobs, or only one
+    configuration. `reaches` has the training range of each numeric setting, outside which the
+    interval widens.
     """
 
     factor: float | None
@@ -206,7 +207,9 @@ def _groups(
 ) -> Iterator[_Group]:
     """Yield the groups of jobs that share a formula, from the most general to the most specific.
 
-    The groups are all jobs, each program's jobs, and those of each program and precision.
+    The groups are all jobs, each program's jobs, and those of each program and precision. Each
+    comes as its name, a mask of its jobs, their formula terms (from the time terms in `names`), and
+    the logarithms of their scaling features.
     """
     terms, logarithms = _terms(target, features, names, jobs), features.logarithms(jobs)
     specific = pl.concat_str(PROGRAM, "precision", separator=" ", ignore_nulls=True)
@@ -220,7 +223,8 @@ def _groups(
 def _terms(target: str, features: Features, names: Sequence[str], jobs: pl.DataFrame) -> np.ndarray:
     """Return the terms of a target's formula, with a row for each job.
 
-    Runtime has the named time terms, power has the node count, and energy has their products.
+    Runtime has the named time terms, power has the node count (and the rank count, if training had
+    only one node count), and energy has the products of the two.
     """
     # Power grows with the nodes or, where all jobs had the same number, also with the ranks.
     counts = jobs.select("nodes", *([] if features.seen["nodes"][1:] else ["ranks"])).cast(

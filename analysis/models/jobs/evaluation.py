@@ -54,7 +54,8 @@ class Evaluation:
 def scores_of(evaluation: Evaluation | None, target: str, energy_is_estimate: bool) -> Row:
     """Return an evaluation's error metrics as a row of output, with the unit of its target.
 
-    The metrics are None if there is no evaluation.
+    The metrics are None if there is no evaluation. `of_estimates` is true for an energy that was
+    estimated rather than measured.
     """
     metrics = evaluation.scores() if evaluation else dict.fromkeys(("rmse", "mae", "mape"))
     of_estimates = target == "energy" and energy_is_estimate

@@ -114,7 +114,8 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
 
     `random` holds out 30% of the jobs, and `config` 30% of the configurations. `size` and `ranks`
     hold out the largest value. `beyond` trains on the lower half of the sizes and of the rank
-    counts, and holds out the rest.
+    counts, and holds out the rest. Raise `InputError` if that leaves no job to test on, or fewer
+    than two to train on.
     """
     if split in ("size", "ranks"):
         values = jobs["size" if split == "size" else "compute_ranks"]

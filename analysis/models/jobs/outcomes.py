@@ -34,7 +34,7 @@ _ROUNDING = 1e-9
 class Outcomes:
     """The configurations of one program that were tried, and whether each solved its system.
 
-    `settings` maps each setting to a column of values, which is parallel to `solved`.
+    `settings` maps each setting that varied to a column of values, which is parallel to `solved`.
     """
 
     settings: dict[str, list[Any]]

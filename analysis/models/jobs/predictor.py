@@ -130,7 +130,9 @@ class JobPredictor:
 
         Each row also has what the model was trained on, whether the job is expected to solve its
         system, whether it is known to fit on its nodes, and its warnings. The values are None for a
-        job outside the model's scope.
+        job with a setting whose effect training does not show. `block_rule` gives the default block
+        size. Raise `InputError` for a program that the model does not know, or if a setting that
+        scales the cost is not a positive number.
         """
         self._require_positive_scales(configurations)
         rows: list[Row] = [each | {"trained_on": asdict(self.origin)} for each in configurations]

@@ -89,7 +89,8 @@ class ScopeCheck:
     def objections(self, jobs: Sequence[Row]) -> list[list[str]]:
         """Return, for each job, a message on each setting that prevents a prediction.
 
-        All jobs must have the same keys. A setting that has no key is taken to be as in training.
+        All jobs must have the same keys. A standard setting that has no key is taken to be as in
+        training, but a missing parameter or environment variable counts as unset.
         """
         own = (
             n
@@ -149,7 +150,10 @@ def _has_no_effect(name: str, job: Row) -> bool:
 
 
 def _or_default(name: str, value: Any) -> Any:
-    """Return a setting's value in a form for comparison, with its default in place of None."""
+    """Return a setting's value in a form for comparison, with its default in place of None.
+
+    Faults at the halfway point count as faults that are spread over the solve.
+    """
     if name == "fault_moment" and value in (None, HALFWAY):
         return SPREAD  # Both lose half of the work on average.
     return DIMENSIONS[name].default if value is None and name in DIMENSIONS else value

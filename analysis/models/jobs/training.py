@@ -50,8 +50,10 @@ class TrainingJobs:
 def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) -> TrainingJobs:
     """Read the files and select the jobs to train a job model on.
 
-    The selection has the solves or, if there are none, the jobs of the user's own programs. Raise
-    `InputError` if there are too few.
+    Of the jobs that match `where` and `statuses`, the selection has the solves or, if there are
+    none, the jobs of the user's own programs. Only the largest group with the same conditions, such
+    as CPU and MPI, is kept. Raise `InputError` if there are too few, or if the C6EnPLS study's jobs
+    are mixed with others.
     """
     every_job = with_columns_present(read_jobs(paths), *_COLUMNS)
     jobs = matching(every_job, where)
@@ -122,7 +124,12 @@ def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
 def _largest_selection(
     jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str]
 ) -> Selection:
-    """Return the largest group of `usable` jobs that can be pooled, with notes on the others."""
+    """Return the `usable` jobs' group with the most jobs under the same conditions, such as CPU.
+
+    Only jobs with the given `statuses` count. The notes report the rest of `jobs`, of which
+    `usable` is a part. A peak power that is flagged as below the mean becomes null. Raise
+    `InputError` if the group is too small, or if the C6EnPLS study's jobs are mixed with others.
+    """
     from_study = usable.filter(_IS_FROM_STUDY)
     if 0 < len(from_study) < len(usable):
         raise InputError(
