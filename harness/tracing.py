@@ -38,11 +38,11 @@ def trace_command(
     keep_stdout_clear: bool,
     ranks_parent: Path | None,
 ) -> tuple[int, SavedResult]:
-    """Run and meter a command, and record the MPI calls of its ranks.
+    """Run and meter a command, record the MPI calls of its ranks, and save the run's file.
 
-    Return the command's exit code and where the result was saved, as `measure_command` does. The
-    ranks write their records below `ranks_parent` if it is given, and otherwise into the spool
-    beside `output`.
+    Return the command's exit code and where the result was saved. `keep_stdout_clear` redirects the
+    command's stdout to stderr. The ranks write their records below `ranks_parent` if it is given,
+    and otherwise into the spool beside `output`.
     """
     encodings, refused = _encode_events(config)
     with (
@@ -58,9 +58,10 @@ def trace_command(
 def _encode_events(
     options: MeasurementOptions,
 ) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
-    """Return the perf type and config of each requested event, and why any event was refused.
+    """Return the perf type and config of each requested counter, and why any was refused.
 
-    No event is opened here. Each rank does that itself, since its CPU may differ from this node's.
+    No counter is opened here. Each rank does that itself, since its CPU may differ from this
+    node's. Raise `InputError` if the options ask for PAPI as the source.
     """
     if options.counter_source == "papi":
         raise InputError(

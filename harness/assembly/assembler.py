@@ -46,7 +46,10 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
 
 
 def _command_fields(history: History, nodes: Nodes) -> dict[str, Any]:
-    """Return the result's exit code and CPU time for a measured command, or nothing otherwise."""
+    """Return the result fields of a measured or traced command: its exit code and CPU time.
+
+    Either is None if it is not fully known. Any other kind of run gets an empty dictionary.
+    """
     if history.kind not in ("command", "traced"):
         return {}
     exited = history.last(events.Exited)

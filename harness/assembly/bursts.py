@@ -112,7 +112,10 @@ class _ProcessBursts:
             yield table | self._counters(block["counts"], table["repetition"])
 
     def summary(self, rank: int) -> _Summary:
-        """Sum by phase the first thread's times, and the calls and bytes of all threads."""
+        """Sum by phase the first thread's times, and the calls and bytes of all threads.
+
+        The summary also says why the process's time outside MPI may be unknown or inexact.
+        """
         marked = list(dict.fromkeys(mark.phase for mark in self.marks))
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
         phases = _codes([mark.phase for mark in self.marks], names)
@@ -215,7 +218,11 @@ def limit_phases(processes: Collection[Process]) -> None:
 def write_bursts(
     writer: RunWriter, history: History, ranks: Mapping[int, Process], end_seconds: float
 ) -> Totals:
-    """Write a run's table of bursts, a block at a time, and return the totals by rank and phase."""
+    """Write a run's table of bursts, a block at a time, and return the totals by rank and phase.
+
+    `ranks` maps each rank to its process. Unless the run is a trace, the bursts of a process that
+    was killed are cut off at `end_seconds`, the end of the run.
+    """
     asked, processes = history.last(events.EventsAsked), ranks.values()
     counted = (e for each in processes for names in each.columns(asked) for e in names if e)
     labels = _Labels(
@@ -252,7 +259,11 @@ def write_bursts(
 
 @contextmanager
 def _opened(history: History, process: Process, end_seconds: float) -> Iterator[_ProcessBursts]:
-    """Open a process's burst logs, restricted to the bursts that belong to the run."""
+    """Open a process's burst logs, restricted to the bursts that belong to the run.
+
+    A missing or damaged log is not an error, but is noted in `gaps`. `end_seconds` is the end of
+    the run, which applies to a process that did not record its own end.
+    """
     spool, is_traced, marks = history.spool, history.kind == "traced", process.marks
     gaps, logs = [each.text for each in process.all(events.Gap)], {}
     if not process.left:

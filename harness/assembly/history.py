@@ -100,7 +100,9 @@ class Process(Events):
     def cpu_seconds_between(self, boundaries: Floats) -> Floats:
         """Return the process's CPU time in each interval between consecutive `boundaries`.
 
-        The CPU time that it had used before it began to record is placed just before that moment.
+        `boundaries` are seconds on the job's clock, and the CPU time is interpolated between
+        readings. What the process had used before it began to record is placed just before that
+        moment.
         """
         times_ns, cpu_ns = np.array(
             [(self.joined.time_ns - self.joined.cpu_ns, 0), *self.clocked()]
@@ -126,7 +128,8 @@ class Process(Events):
     def columns(self, asked: events.EventsAsked | None) -> list[Sequence[str | None]]:
         """Return the event names of the counter columns of the process's bursts, by repetition.
 
-        None marks a column that was not counted.
+        None marks a column that was not counted. `asked` has the counter events that a trace
+        requested, and is None for any other run.
         """
         if asked is None:
             return [each.events for each in self.all(events.Counting)]
@@ -147,7 +150,8 @@ class Process(Events):
 class History(Events):
     """All events of a run's spool, with those of each process collected in `processes`.
 
-    Samples and bursts are numerous, so they are read only when they are used.
+    Samples and bursts are numerous, so they are read only when they are used. The constructor
+    raises `HarnessError` if the spool's job never began.
     """
 
     def __init__(self, spool: Spool) -> None:
@@ -186,7 +190,8 @@ class History(Events):
     def ended(self) -> Ended | None:
         """The event that ended the last attempt, or None if there is none.
 
-        The outcome of a finished solve takes precedence. Otherwise the earliest event does.
+        If several were recorded, the outcome of a finished solve takes precedence, and otherwise
+        the earliest.
         """
         endings = [each for each in self.all(Ended) if each.attempt == self.attempt]
         return min(endings, key=lambda each: (not each.is_verdict, each.seconds), default=None)
@@ -282,7 +287,8 @@ def _marks_of(
 
     If a call passed no name, its name is whatever happened to be in memory. So a name is certain
     only once a call with level -1 has repeated it, which puts it in `closed_names`. A phase that
-    was cut off before then is named by its level, with the likely name in brackets.
+    was cut off before then is named by its level, with the likely name in brackets. `is_cut_off`
+    says that the process's record is incomplete.
 
     >>> calls = [(2, "x"), (1, "io"), (-1, "io"), (1, "x"), (0, ""), (1, "solve"), (1, "halo")]
     >>> changes = [Control("", 0, 0, *call) for call in calls]

@@ -55,7 +55,8 @@ class Nodes:
     def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
         """Return the frequency and power limits that were in effect, and notes on any deviation.
 
-        Each value is that of the node that was furthest from the requested one.
+        Only requested limits are included. Each value is that of the node that was furthest from
+        the requested one, or None if a node had no reading.
         """
         values, notes = {}, []
         for name, by_node in self._limits_read.items():
@@ -69,7 +70,10 @@ class Nodes:
         return values, notes
 
     def _add(self, name: str, samples: NodeSamples, processes: list[Process]) -> None:
-        """Add one node's samples and energy to the account, noting if the energy is partial."""
+        """Add one node's samples and energy to the account, noting if the energy is partial.
+
+        Also collect the node's CPU time and its frequency and power limits for the result.
+        """
         account, history, timeline = self._account, self._history, self._account.timeline
         account.add_samples(name, samples)
         self.unreadable_lines += samples.unreadable_lines
@@ -151,7 +155,7 @@ def _cpu_seconds_by_interval(
 
     The processes' own records are combined with the node's samples. `total_seconds` is the sampled
     total, if there is one. The first value is None if nothing is known. The second is CPU time that
-    the first does not include.
+    the first does not include, and is 0 except for a solve whose processes all finished.
     """
     if total_seconds is None and not processes:
         return None, 0

@@ -105,7 +105,8 @@ def _end_seconds(history: History) -> float | None:
 def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """Return the end time to use for a run that was killed.
 
-    That is the last moment at which all nodes that survived to the end were sampled.
+    That is the last moment at which all nodes that survived to the end were sampled, or the end of
+    a repetition that finished just after it. `start_seconds` is when the run began.
     """
     ended = None if history.wraps_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]

@@ -54,7 +54,11 @@ class Ranks:
         self.is_complete &= all(each.left for each in history.processes)
 
     def describe(self, writer: RunWriter, totals: Totals) -> dict[str, Any]:
-        """Write the tables `ranks`, `rank_phases` and `events`, and return the result's fields."""
+        """Write the tables `ranks`, `rank_phases` and `events`, and return the result's fields.
+
+        These are the fields that come from the ranks, such as the number of bursts and the peak
+        memory.
+        """
         asked = self._history.last(events.EventsAsked)
         counters = {rank: each.counters(asked) for rank, each in self.processes.items()}
         rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]

@@ -67,6 +67,10 @@ def recording(
 ) -> Iterator[Spool]:
     """Reserve the output `path`, and yield a new spool for the run to record into.
 
+    The spools of killed runs with this output are first saved under other names, or discarded if
+    `force` is set. Raise `HarnessError` if the output cannot be reserved; `force_option` is how
+    that message spells `force`. A trace's ranks write below `ranks_parent`, if it is given.
+
     The caller must `save` the spool before the block ends. A solve or a session that runs under a
     `measure` with the same output gets the spool of that `measure` instead.
     """
@@ -100,7 +104,8 @@ def recording(
 def save(spool: Spool, output: Output | None = None) -> SavedResult:
     """Write a run's file from its spool, remove the spool, and return where the file is.
 
-    If the file cannot be written anywhere, the spool stays for `recover`. Nothing is written if an
+    `output` overrides the destination in the spool's header. If the file cannot be written
+    anywhere, the return value says why, and the spool stays for `recover`. Nothing is written if an
     enclosing `measure` owns the spool.
     """
     if spool.is_guest:
@@ -122,7 +127,8 @@ def write_file(spool: Spool, output: Output | None = None) -> SavedResult:
 def save_so_far(spool: Spool, status: str | None = None) -> None:
     """Write a provisional file for a run that is still in progress, and keep its spool.
 
-    Do nothing if the file cannot be written under its own name.
+    `status`, such as "running", overrides the one that the spool's events imply. Do nothing if the
+    file cannot be written under its own name.
     """
     output = _own_output(spool)
     if output.force or not Path(output.target).exists():
@@ -134,8 +140,9 @@ def save_so_far(spool: Spool, status: str | None = None) -> None:
 def save_cut_short(spool: Spool, ending: events.Ended, is_first: bool) -> SavedResult | None:
     """Record how an aborted run ended and write its file, from a rank that is about to terminate.
 
-    Any number of ranks may call this. One of them writes the file, and returns where it is. The
-    others wait until it has, and return None.
+    Any number of ranks may call this. One of them, preferably the one with `is_first`, writes the
+    file and returns where it is. The others wait until it has, and return None. If an enclosing
+    `measure` owns the spool, every rank only records `ending`, and returns None.
     """
     spool.record(ending)
     spool.flush()
@@ -163,9 +170,11 @@ def recover(
 ) -> SavedResult:
     """Write the output file of a killed run from the spool that it left, and return where it is.
 
-    If there is no spool, return the existing file. `has_ended` skips the check that the run is
-    dead. With `keep_remote_spool`, the spool of a job on another host is not removed, since that
-    job may only be suspended.
+    The spool is then removed. If there is no spool, return the existing file. Raise `HarnessError`
+    if there is neither, or if the run is still alive; `has_ended` skips the latter check. `force`
+    allows replacing an unrelated file, and omitting bursts that this host cannot see. With
+    `keep_remote_spool`, the spool of a job on another host is not removed, since that job may only
+    be suspended.
     """
     if not spools_of(path):
         migrate_monitor_journal(path)
@@ -218,7 +227,10 @@ def _create(spool: Spool) -> None:
 
 
 def _enclosing_spool(path: Path, config: MeasurementOptions) -> Spool | None:
-    """Return the spool of an enclosing `measure` that has the same output, or else None."""
+    """Return the spool of an enclosing `measure` that has the same output, or else None.
+
+    Only a solve or a session may share that spool, so any other `config` gives None.
+    """
     for folder in enclosing_spools() if isinstance(config, RunConfig | ProgramConfig) else ():
         spool = Spool.read(folder, GUEST) if folder in spools_of(path) else None
         if spool and spool.recorded(events.Described)[0].kind == "command":
@@ -254,7 +266,8 @@ def _clear_earlier_runs(path: Path, force: bool, moves_aside: bool) -> list[str]
     """Deal with the spools that killed runs have left for `path`, so that a new run can use it.
 
     Each is saved as NAME-interrupted-N, or discarded if `force` is set. `moves_aside` renames an
-    existing file at `path` in the same way. Return notes that give the new names.
+    existing file at `path` in the same way. Return notes that give the new names. Raise
+    `HarnessError` if a spool's run is still alive, or if `path` remains taken.
     """
     names = []
     for folder in spools_of(path):

@@ -102,7 +102,8 @@ def _time_and_energy(
 ) -> dict[str, Any]:
     """Write the table of repetitions, and return the result fields that summarise it.
 
-    Time and energy are medians over the repetitions, and errors are maxima.
+    Time and energy are medians over the repetitions, and errors are maxima. `gigaflop` is the work
+    of one solve, or 0 to give no flop rates.
     """
     intervals = _solving_intervals(account)
     rows = [_repetition_row(account, s, intervals.get(s.repetition, []), gigaflop) for s in solves]

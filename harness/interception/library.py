@@ -59,8 +59,8 @@ def await_termination() -> None:
 def run_hidden(command: Sequence[str], input_descriptor: int) -> None:
     """Run a command to its end, in such a way that the program's `os.wait` does not see it.
 
-    The command reads `input_descriptor`. Call this on a dedicated thread, whose signals stay
-    blocked.
+    The command reads `input_descriptor`, which this call closes, and its output is discarded. Call
+    this on a dedicated thread, whose signals stay blocked.
     """
     words = (c_char_p * (len(command) + 1))(*map(os.fsencode, command))
     ctypes.CDLL(str(PATH)).solvemeter_run_hidden(words, input_descriptor)

@@ -46,13 +46,16 @@ class ThreadLog:
         self._read(self.rows[-1:])
 
     def keep_between(self, first_ns: int, last_ns: int) -> None:
-        """Keep only the bursts that lie within these times."""
+        """Restrict this reader to the bursts that lie between two monotonic clock readings."""
         first = bisect_left(self.rows, first_ns, key=lambda row: self.row(row)["start_ns"])
         last = bisect_right(self.rows, last_ns, key=lambda row: self.row(row)["end_ns"])
         self.rows = self.rows[first:last]
 
     def end_at_call(self, call: int, after_ns: int) -> None:
-        """Drop the rows that follow the first call with the code `call` after `after_ns`."""
+        """Make this reader stop at the first burst that the call `call` ends after `after_ns`.
+
+        `call` is an index into `CALL_NAMES`. That burst is kept, and the file is not changed.
+        """
         for number, block in enumerate(self.blocks()):
             for place in np.flatnonzero((block["call"] == call) & (block["end_ns"] > after_ns)):
                 self.rows = self.rows[: number * _BLOCK_ROWS + place + 1]
@@ -73,7 +76,10 @@ class ThreadLog:
         return content
 
     def _follow_chunks(self) -> Head:
-        """Read and return the log's header, and add newly appended chunks to the list of chunks."""
+        """Read and return the log's header, and add newly appended chunks to the list of chunks.
+
+        A chunk is a full buffer of rows in the file. Raise `OSError` if the log is damaged.
+        """
         head = Head(*_HEAD.unpack(self._bytes_at(self._offset, _HEAD.size)))
         found, chunk = [], head.last_chunk
         while head.offset == self._offset and chunk > max(self._chunks[-1:], default=0):

@@ -72,7 +72,11 @@ class Bursts:
         self.announce_logs()
 
     def count(self, repetition: int) -> None:
-        """Start the counters of a repetition. Call this only inside `paused`."""
+        """Switch to the counter events of a repetition, and record in the spool which they are.
+
+        Call this only inside `paused`. Under `trace`, the trace's own counters keep running
+        instead.
+        """
         columns = self._trace_events
         if not self._trace_file:
             self._counting.close()
@@ -87,7 +91,11 @@ class Bursts:
             self._spool.record(counted, at_once=False)
 
     def enter_part(self, part: str, step: int | None) -> None:
-        """End the current burst, and label the bursts that follow with this part and step."""
+        """End the current burst, and label the bursts that follow with this part and step.
+
+        Only a call from the thread that started the recording affects the bursts. Raise
+        `HarnessError` if there are too many part names.
+        """
         if part not in self._part_codes:
             if len(self._part_codes) == MAX_NAMES:
                 raise HarnessError(f"a run can have at most {MAX_NAMES} part names; reuse them")
@@ -100,7 +108,11 @@ class Bursts:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """End the current burst, and record neither computation nor MPI calls within the block."""
+        """End the current burst, and record neither computation nor MPI calls within the block.
+
+        The bursts after the block have no part or step. On any thread but the one that started the
+        recording, this does nothing.
+        """
         if threading.get_ident() != self._thread:
             yield
             return
@@ -135,7 +147,10 @@ class Bursts:
             self._counting.close()
 
     def _start_own_log(self) -> None:
-        """Start recording into the spool, or else into the first writable overflow directory."""
+        """Start recording into the spool, or else into the first writable overflow directory.
+
+        If none can be written, or mpi4py's calls are not intercepted, record that in the spool.
+        """
         for path in self._spool.places_for(file_name(node_name(), BURSTS)):
             try:
                 self.file = self._start_log_in(path)

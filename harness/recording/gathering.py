@@ -50,7 +50,11 @@ def _choose_senders(comm: MPI.Intracomm, names: list[str]) -> dict[str, int]:
 
 
 def _gather_lines(spool: Spool, comm: MPI.Intracomm, keeps_own: bool) -> dict[str, list[str]]:
-    """Gather on rank 0 the lines that are missing from the spool's journals. Collective."""
+    """Gather on rank 0 the lines that are missing from the spool's journals. Collective.
+
+    The lines are returned by their journal's file name; other ranks get none. A rank with
+    `keeps_own` sends nothing, and any other closes its journals.
+    """
     journals = {} if keeps_own else dict(spool.journals)
     elsewhere = [name for name, journal in journals.items() if journal.has_lines_elsewhere()]
     senders = _choose_senders(comm, elsewhere)
@@ -97,7 +101,8 @@ def _store_bursts(
 ) -> Iterator[HandedIn]:
     """Receive files of bursts on rank 0, append them to one file, and yield where each begins.
 
-    Write errors are ignored here, since the assembler notices a log that is incomplete.
+    `senders` maps each file's name to the rank that has it. Write errors are ignored here, since
+    the assembler notices a log that is incomplete.
     """
     own, path = recorder.bursts.file, Path(os.devnull)
     for place in recorder.spool.places_for(file_name("_handed-in", BURSTS)):

@@ -84,7 +84,8 @@ class Recorder:
     def attach(self, comm: MPI.Intracomm) -> None:
         """Synchronise with rank 0's clock, and start sampling each node from its first rank.
 
-        Collective. Call this again whenever the set of processes changes.
+        Collective. From now on, the phases of rank 0 of `comm` are the job's phases. Call this
+        again whenever the set of processes changes.
         """
         spool, node = self.spool, machine.node_name()
         places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
@@ -127,7 +128,12 @@ class Recorder:
             comm.Barrier()
 
     def enter_phase(self, phase: str) -> None:
-        """Record that this rank enters a phase. The first call starts the recording of bursts."""
+        """Record that this rank enters a phase. The first call starts the recording of bursts.
+
+        The node's meters are sampled at the change, and a new repetition switches the counters.
+        Entering the current phase again does nothing. Raise `HarnessError` if there are too many
+        phase names.
+        """
         if phase == self.phase or self._has_stopped or self.is_forked_child:
             return
         if phase not in self._phases and len(self._phases) == MAX_NAMES:
@@ -157,7 +163,10 @@ class Recorder:
         self.repetition, self.phase = self.repetition + 1, None
 
     def stop(self, comm: MPI.Intracomm) -> None:
-        """End the last phase, and take the last samples. Collective; it may be called again."""
+        """End the last phase, take the last samples, and record that this rank has finished.
+
+        Collective. It may be called again.
+        """
         with self.bursts.paused():
             comm.Barrier()
             clocks = self._clocks()
@@ -185,7 +194,9 @@ class Recorder:
     def watch_signal(self) -> int:
         """Return the state of SIGTERM, and record the signal if the program's own handler got it.
 
-        The call also puts solvemeter's handler back in front of any that the program has installed.
+        The state is 0 if no SIGTERM has arrived, and otherwise `_HANDLED_BY_PROGRAM` or
+        `_TO_TERMINATE`. The call also puts solvemeter's handler back in front of any that the
+        program has installed.
         """
         state: int = 0 if self._is_closed else interposer().solvemeter_watch_termination()
         if state == _HANDLED_BY_PROGRAM and not self.was_signalled:
@@ -210,7 +221,12 @@ class Recorder:
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
     def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
-        """Start sampling this rank's node. A session uses a separate agent process if it can."""
+        """Start sampling this rank's node. A session uses a separate agent process if it can.
+
+        `gpus` is the joined CUDA_VISIBLE_DEVICES of the node's ranks, or None for all GPUs, and
+        `ranks` has their process ids. Any frequency or power limits that a dead job has left are
+        restored first.
+        """
         restore_abandoned()
         spool, options, meter = self.spool, self._options.measurement_options(), None
         journal = spool.journal(machine.node_name(), SAMPLES)

@@ -211,7 +211,7 @@ class Session(Observer):
         Parameters
         ----------
         name : str
-            The name of the phase. A run can have 1,000 different names.
+            The name of the phase. A run can have 1,000 different names, including `other`.
 
         Raises
         ------
@@ -233,7 +233,7 @@ class Session(Observer):
         Parameters
         ----------
         name : str
-            The name of the phase. A run can have 1,000 different names.
+            The name of the phase. A run can have 1,000 different names, including `other`.
 
         Raises
         ------
@@ -321,7 +321,7 @@ class Session(Observer):
             print(f"solvemeter: {problem}", file=sys.stderr, flush=True)
 
     def _end_job(self, error: BaseException) -> None:
-        """Save the measurements and abort the MPI job. Do nothing if this is the only rank."""
+        """Print the error, save the measurements and abort the MPI job, if it has several ranks."""
         if self._own_comm.size > 1:
             traceback.print_exception(error)
             sys.stderr.flush()
@@ -333,7 +333,11 @@ class Session(Observer):
                 self._own_comm.Abort(1)
 
     def _save(self, error: BaseException | None) -> SavedResult:
-        """Stop recording, write the file on rank 0, and return where it is. Collective."""
+        """Stop recording, write the file on rank 0, and return where it is. Collective.
+
+        `error` is the exception that left the block, if any, and decides the status. If no file can
+        be written, rank 0 prints the result to stderr as JSON.
+        """
         comm, spool, recorder = self._own_comm, self._spool, self._recorder
         ending, saved = self._ending(error), None
         recorder.stop(comm)

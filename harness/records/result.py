@@ -239,7 +239,7 @@ class EventRow(Row, frozen=True):
 
 
 class FaultRow(Row, frozen=True):
-    """One loss of ranks during a solve, and the cost of recovering from it."""
+    """A loss of one or more ranks during a solve, and the cost of recovering from it."""
 
     table = "faults"
     repetition: int

@@ -29,8 +29,8 @@ class Flag:
     `names` has the option's spellings, separated by spaces. By default the option is named after
     the field. With `is_repeated`, the user gives the option once for each item of a tuple.
 
-    A default other than None or a tuple is appended to `help`. Any other default must be described
-    in the text.
+    The field's default is appended to `help`, unless it is None or a tuple. In those cases `help`
+    must describe it.
     """
 
     help: str = ""
@@ -51,7 +51,7 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Declaration:
-    """One field of a settings record, with any `Flag` and `Dimension` annotations that it has."""
+    """A field of a settings record, with any `Flag` and `Dimension` annotations that it has."""
 
     name: str
     annotation: Any

@@ -72,7 +72,7 @@ class Header(Struct, frozen=True):
 
 
 class Spool:
-    """One process's handle on a spool, the directory in which a run records its measurements.
+    """A process's handle on a spool, the directory in which a run records its measurements.
 
     `writer` names the journal that takes this process's events. `divert` receives the lines that
     cannot be written there; without it, they go to an overflow directory.
@@ -101,7 +101,11 @@ class Spool:
 
     @classmethod
     def of_rank(cls, header: Header, is_guest: bool, divert: Divert | None = None) -> "Spool":
-        """Return a handle on a spool that another process created, for use by a rank."""
+        """Return a handle on a spool that another process created, for use by a rank.
+
+        The rank writes to its node's journal. `is_guest` says that an enclosing `measure` owns the
+        spool.
+        """
         spool = cls(header, machine.node_name(), divert=divert)
         spool.is_guest = is_guest
         return spool
@@ -114,7 +118,11 @@ class Spool:
 
     @classmethod
     def read(cls, folder: Path, writer: str = OWNER) -> "Spool | None":
-        """Open an existing spool, or return None if it is only partly created or removed."""
+        """Open an existing spool, or return None if it is only partly created or removed.
+
+        Raise `HarnessError` if its header is unreadable, damaged or from a newer solvemeter.
+        `writer` names the journal that takes this process's events.
+        """
         try:
             text = (folder / SPOOL_HEADER).read_text(errors="replace")
             if not text and not any(folder.glob(f"*{EVENTS}")):
@@ -222,7 +230,7 @@ class Spool:
             self._has_lines.set()
 
     def discard_samples(self) -> None:
-        """Delete the files of samples that this process has opened."""
+        """Delete the files of samples that this process has opened, with any queued samples."""
         for name in [name for name in self.journals if name.endswith(SAMPLES)]:
             self.journals.pop(name).close()
             (self.folder / name).unlink(missing_ok=True)
@@ -291,7 +299,12 @@ class Spool:
             journal.close()
 
     def remove(self) -> None:
-        """Delete the spool, starting with its header so that a remnant is never assembled."""
+        """Close the spool, and delete its directory and the run's overflow and rank directories.
+
+        The header goes first, so that a remnant is never assembled. Before the files of bursts are
+        deleted, they are linked or copied into the spool of each run that has called
+        `borrow_bursts`.
+        """
         self.overflow.is_closed = True
         self.close()
         with suppress(OSError):
@@ -304,7 +317,7 @@ class Spool:
 
 
 def _lend(bursts: Path, copy: Path) -> None:
-    """Put a trace's file of bursts into a session's spool, if that spool is still there."""
+    """Link or copy a trace's file of bursts into an enclosed run's spool, if that still exists."""
     with suppress(OSError):
         try:
             copy.hardlink_to(bursts)
@@ -318,7 +331,10 @@ def file_name(writer: str, suffix: str) -> str:
 
 
 def read_spools(output: Path) -> list[Spool]:
-    """Open the spools of all runs, alive or killed, whose output file is `output`."""
+    """Open the spools of all runs, alive or killed, whose output file is `output`.
+
+    A spool that is only partly created or removed is skipped. A damaged one raises `HarnessError`.
+    """
     return [spool for spool in map(Spool.read, spools_of(output)) if spool]
 
 

@@ -55,7 +55,7 @@ class Origin(Event):
 
 
 class Spread(Event):
-    """An event that lists the nodes with ranks, in case some leave no record of their own."""
+    """An event that lists the nodes on which ranks run, in case some nodes leave no record."""
 
     nodes: list[str]
 
@@ -157,7 +157,8 @@ class Faulted(Event):
 class Solved(Event):
     """The event that one repetition of a solve ended.
 
-    `figures` holds values for the result's fields. It is empty if x was not verified.
+    `figures` holds values for the result's fields, such as the residual. It is empty if the
+    solution was not verified. `caveat` becomes a note of the result.
     """
 
     seconds: float
@@ -304,7 +305,10 @@ class LogOpened(ProcessEvent):
 
 
 class PartNamed(ProcessEvent):
-    """An event that names the next numeric code with which a process labels its bursts' parts."""
+    """An event with the name of a new part, with which a process labels its bursts.
+
+    The bursts store a numeric code, which is n for the process's nth such event.
+    """
 
     name: str
 
@@ -325,7 +329,7 @@ class Counting(ProcessEvent):
 
 
 class Counted(ProcessEvent):
-    """An event that lists the requested counters that a process has counted, and why not others."""
+    """An event that says of each requested counter whether a process counted it, or why not."""
 
     rows: list[EventRow]
     source: str

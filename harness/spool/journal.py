@@ -19,7 +19,7 @@ Divert = Callable[[str, str], None]
 
 
 class Journal:
-    """One process's handle on an append-only file of lines, which others on its host may share.
+    """A process's handle on an append-only file of lines, which others on its host may share.
 
     If a line cannot be written, it and all later lines go to `divert`, or else to an `overflow`
     directory. Writing never returns to the original file, so the lines stay in order. Lines that

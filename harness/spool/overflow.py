@@ -32,7 +32,10 @@ class Overflow:
         self.is_closed = False
 
     def places_for(self, name: str) -> Iterator[Path]:
-        """Yield a path for the file `name` in each overflow directory, creating the directory."""
+        """Yield a path for the file `name` in each overflow directory, creating the directory.
+
+        A directory that cannot be created, or that another user owns, is skipped.
+        """
         for folder in self._candidates:
             if self.is_closed:
                 return

@@ -165,7 +165,10 @@ def read_attributes(group: h5py.Group) -> dict[str, Any]:
 
 
 def is_dataset(path: Path) -> bool:
-    """Return whether a solvemeter file holds a dataset of many jobs, and not a single run."""
+    """Return whether a solvemeter file holds a dataset of many jobs, and not a single run.
+
+    Raise `HarnessError` if the file is missing, damaged or not solvemeter's.
+    """
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         return bool(file.attrs["format"] == DATASET_FORMAT)
 
@@ -183,7 +186,11 @@ def write_account(file: h5py.File, account: ImportCounts) -> None:
 
 
 def read_account(path: Path) -> ImportCounts | None:
-    """Return the counts of input records of an imported file, or None for any other file."""
+    """Return how many input records the import of a file read, kept, merged and dropped.
+
+    Return None for a solvemeter file without such counts. Raise `HarnessError` if the file is
+    missing, damaged or not solvemeter's.
+    """
     with open_file(path, RUN_FORMAT, DATASET_FORMAT) as file:
         if "about/input" not in file:
             return None
@@ -232,7 +239,10 @@ class TableWriter:
 
 
 def label_units(dataset: h5py.Dataset, name: str) -> None:
-    """Set a column's attribute `units` from its name, such as "s" for `solve_seconds`."""
+    """Set a column's attribute `units` from its name, such as "s" for `solve_seconds`.
+
+    A name that implies no unit gets no attribute.
+    """
     if unit := "count" if name.startswith("counters/") else _UNITS.get(name.rpartition("_")[2]):
         dataset.attrs["units"] = unit
 

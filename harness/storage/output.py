@@ -95,7 +95,7 @@ class Output(Struct, frozen=True):
         """Yield a temporary path to write, and rename it to the target if the block succeeds.
 
         No fallback directory is tried, so use this for a file that can be made again. A failure
-        raises `StorageError`.
+        raises `StorageError`. If the block creates no file, the target is left as it is.
         """
         try:
             with naming_failure(self.name):
@@ -111,8 +111,9 @@ class Output(Struct, frozen=True):
     def save(self, write: Callable[[Path], object]) -> SavedResult:
         """Save a result by calling `write` with a temporary path, and return where it ended up.
 
-        If the target's directory cannot be written, each fallback directory is tried in turn. An
-        I/O error is not raised, but reported in the return value.
+        If the target's directory cannot be written, each fallback directory is tried in turn.
+        Without `force`, a file that has appeared at the target is kept, and the result gets a
+        unique name beside it. An I/O error is not raised, but reported in the return value.
         """
         if not (failure := _try_writing(self.temporary, write)):
             return self._publish()
@@ -129,7 +130,10 @@ class Output(Struct, frozen=True):
         )
 
     def _publish(self) -> SavedResult:
-        """Rename the temporary file to the target, or to a unique name if the target is taken."""
+        """Rename the temporary file to the target, or to a unique name if the target is taken.
+
+        With `force`, an existing target is replaced. A failure is reported in the return value.
+        """
         target, shown, problems = Path(self.target), self.name, list[str]()
         if os.path.lexists(target) and not self.force:
             shown = str(target := self._unique_name_in(str(target.parent)))
@@ -148,8 +152,8 @@ class Output(Struct, frozen=True):
     def release(self) -> None:
         """Delete the lock file that reserves the output's name.
 
-        A process that is about to end the job calls this, since the lock's holder may get no chance
-        to.
+        A process that is about to end the job calls this, since the lock's holder may be killed
+        before it can delete the file.
         """
         _remove(lock_of(Path(self.target)))
 

@@ -132,7 +132,11 @@ class RunFile:
 
 
 def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
-    """Read a run's file: its configuration, provenance and result, and the named tables."""
+    """Read a run's file: its configuration, provenance and result, and the named tables.
+
+    Stored flop rates that count only one of several right-hand sides are corrected. Raise
+    `HarnessError` if the file is missing, damaged or not a run's file.
+    """
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
         read = {name: hdf5.read_table(file[name]) for name in TABLES if name in tables}
@@ -157,7 +161,8 @@ def read_saved_run(saved: SavedResult, tables: Collection[str] = ()) -> RunFile:
     """Read the run that was just saved, from wherever its file ended up.
 
     If no file could be written, return the run's configuration, provenance and result with empty
-    tables.
+    tables. If those are lacking too, or the file was saved elsewhere and this host cannot see it,
+    raise `StorageError` with the problems of the save.
     """
     if saved.records:
         return RunFile.of(saved.records["kind"], saved.records, {name: {} for name in tables})

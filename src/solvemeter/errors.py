@@ -59,9 +59,10 @@ class SingularMatrixError(ArithmeticError):
 
 
 class UnrecoverableError(RuntimeError):
-    """More ranks were lost than the solve's `tolerance` covers.
+    """A solve lost ranks and could not recover.
 
-    The error is raised on every surviving rank.
+    Usually more ranks were lost together than its `tolerance` covers, or no process was left to
+    replace one. The error is raised on every surviving rank.
     """
 
 

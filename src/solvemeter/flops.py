@@ -18,8 +18,8 @@ def nominal_flops(size: Any, nrhs: Any = 1) -> Any:
 def rate_correction(gflops: Any, seconds: Any, size: Any, nrhs: Any) -> Any:
     """Return the factor that makes a stored Gflop/s rate count all of a solve's right-hand sides.
 
-    The factor is 1 unless the stored rate counts only the first right-hand side. The arguments may
-    be numbers or data frame columns.
+    The factor is 1 unless `gflops` and `seconds` show that the stored rate counts only the first
+    right-hand side. The arguments may be numbers or data frame columns.
     """
     counted_one = abs(gflops * seconds * 1e9 / nominal_flops(size) - 1) < 1e-9
     return 1 + counted_one * (nominal_flops(size, nrhs) / nominal_flops(size) - 1)

@@ -73,7 +73,8 @@ def has_heartbeat(path: Path) -> bool:
 def holding_lock(path: Path, refusal: Exception) -> Iterator[None]:
     """Hold an exclusive lock on `path` within the block, or raise `refusal` if it is taken.
 
-    The lock file is created on entry and deleted on exit.
+    A taken lock is first awaited for a second. The lock file is created on entry and deleted on
+    exit.
     """
     import filelock  # It is slow to load, and most ranks never lock anything.
 
@@ -137,7 +138,8 @@ def bind_on_this_host(name: str) -> socket.socket | None:
 def _lock_without_flock(path: Path, own_name: str) -> bool:
     """Append this process's name to a lock file, and return whether it now holds the lock.
 
-    The lock belongs to the first process named in the file that is still alive.
+    The lock belongs to the first process named in the file that is still alive. If that is another
+    one, the call waits briefly for it to exit, and on failure takes `own_name` out again.
     """
     own_line = f"{own_name}\n"
     with path.open("a") as file:

@@ -64,7 +64,9 @@ def text_blocks(
 ) -> Iterator[str]:
     """Yield a file's text in large blocks that end at line boundaries.
 
-    The file may be compressed. Every kind of line ending becomes a line feed.
+    The file may be compressed. Every kind of line ending becomes a line feed, and `errors` says how
+    to decode invalid bytes. Raise `InputError` if the file is unreadable or binary, or exceeds the
+    limits on line length or on comments.
     """
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     filler_limit = _FillerLimit(path)
@@ -89,7 +91,10 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def read_text(path: Path) -> str:
-    """Return the whole text of a small file, such as one that is written by hand."""
+    """Return the whole text of a small file, such as one that is written by hand.
+
+    Raise `InputError` if it cannot be read or decoded, or has over a million characters.
+    """
     text = ""
     for block in text_blocks(path, errors="strict"):
         if len(text := text + block) > 10**6:
