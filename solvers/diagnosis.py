@@ -97,7 +97,10 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
 
 
 def needs_second_solve(system: System, solution: Solution) -> bool:
-    """Return whether only a second solve can confirm how many digits of a verified x are right."""
+    """Return whether only a second solve can confirm how many digits of a verified x are right.
+
+    A benchmark system never needs one, since only its backward errors count.
+    """
     max_condition = max_trusted_condition(solution.x.dtype)
     return not (system.is_benchmark or has_reliable_estimate(solution, max_condition))
 
@@ -112,9 +115,10 @@ def diagnose(
 ) -> Solution:
     """Complete the verification of a solution, and add the cause if it failed. Collective.
 
-    If x failed or its error estimate is unreliable, the system is solved again in double precision.
-    Such a solve is skipped if `fits_in_memory` rejects its plan. Raises `SingularMatrixError` if
-    the matrix is singular to double precision and no solver finds a correct x despite that.
+    `solver` names the method that computed x. If x failed or its error estimate is unreliable, a
+    system that is not a benchmark is solved again in double precision. Such a solve is skipped if
+    `fits_in_memory` rejects its plan. Raises `SingularMatrixError` if the matrix is singular to
+    double precision and no solver finds a correct x despite that.
     """
     check = solution.verification
     assert check

@@ -111,7 +111,11 @@ class Factors:
 
     @np.errstate(all="ignore")
     def _require_usable(self) -> None:
-        """Raise an error if the matrix is singular, or if the factors have a zero pivot."""
+        """Raise an error if the matrix is singular, or if the factors have a zero pivot.
+
+        Nothing is tested unless a pivot is tiny. The test may then solve the system again.
+        Collective.
+        """
         driver, solution = self._driver, self.solution
         if not has_tiny_pivot(solution):
             return
@@ -137,7 +141,11 @@ class Factors:
         return solution
 
     def _check(self, projections: Projections, rhs: Doubles, solution: Solution) -> Solution:
-        """Verify x with the projections, and with the matrix only if they are inconclusive."""
+        """Verify x with the projections, and with the matrix only if they are inconclusive.
+
+        Returns the solution with its verification. Its x may be new, after refinement or after a
+        mixed solve's fallback on double precision. Collective.
+        """
         driver = self._driver
         unknown_errors, growth = self._test_factors(projections)
         check = self._comm.bcast(projections.verify(rhs, solution.x, unknown_errors))
@@ -186,7 +194,11 @@ class Factors:
         return replace(solution, verification=replace(check, cause=cause))
 
     def _require_finite_condition(self) -> None:
-        """Raise `SingularMatrixError` if in-place factors show that the matrix is singular."""
+        """Raise `SingularMatrixError` if in-place factors show that the matrix is singular.
+
+        The test is an estimate of the condition number, and is skipped in single precision. A mixed
+        solve may first fall back on double precision to get that estimate.
+        """
         driver = self._driver
         if driver.plan.precision == "single":
             return

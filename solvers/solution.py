@@ -226,5 +226,8 @@ def pivot_ratio(smallest: float, largest: float) -> float:
 
 
 def is_large_growth(growth: float | None, size: int) -> bool:
-    """Return whether the pivot growth is far larger than that of a random matrix of this size."""
+    """Return whether the pivot growth is far larger than that of a random matrix of this size.
+
+    The threshold is 16·`size`. A growth of None, which was not measured, is not large.
+    """
     return growth is not None and not growth < 16 * size

@@ -16,9 +16,9 @@ _AGREEMENT_SECONDS = 10
 def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
     """Run a local action on every rank, and raise an error on all ranks if it fails on any.
 
-    The action must not communicate. The ranks raise `InputError` with the message of the first rank
-    that failed, unless all of them failed with the same type of error and it is not an input error.
-    Then each rank raises its own.
+    Returns the action's result on this rank. The action must not communicate. The ranks raise
+    `InputError` with the message of the first rank that failed, unless all of them failed with the
+    same type of error and it is not an input error. Then each rank raises its own.
     """
     failure: Exception | None = None
     message = None
@@ -40,7 +40,8 @@ def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
 def aborting_on_lone_error(comm: Comm) -> Iterator[None]:
     """Abort the MPI job if only some ranks raise an exception inside the block.
 
-    An exception propagates as usual if every rank raises one within `_AGREEMENT_SECONDS`.
+    An exception propagates as usual if every rank raises one within `_AGREEMENT_SECONDS`. Entering
+    the block is collective.
     """
     own = comm.Dup()
     try:

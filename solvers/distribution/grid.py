@@ -7,7 +7,7 @@ from solvemeter.solvers.distribution.plan import Plan
 
 
 class Grid:
-    """One rank's position in the process grid, with its row, column and whole-grid communicators.
+    """A rank's position in the process grid, with its row, column and whole-grid communicators.
 
     Construction is collective over `parent`. `comm` has the compute ranks row by row, and then the
     spares. A process whose `rank` is None takes part in the splits and gets null communicators.

@@ -77,7 +77,7 @@ class FactorisationState:
 
 
 class LocalMatrix:
-    """One rank's part of the block-cyclic matrix [A | b], or of its transpose.
+    """A rank's part of the block-cyclic matrix [A | b], or of its transpose.
 
     The entries are in `local`, stored by rows so that a row swap is a plain copy. That array is
     allocated unless the caller passes one, and is empty on a rank without a grid `position`.

@@ -234,7 +234,8 @@ def choose_grid(ranks: int, spares_of: Callable[[int], int] = lambda rows: 0) ->
     """Return the rows and columns of the squarest process grid that uses every rank.
 
     `spares_of` gives the spare ranks that a grid with that many rows needs. The grid never has more
-    rows than columns, because the pivot search down a process column is expensive.
+    rows than columns, because the pivot search down a process column is expensive. Raises
+    `InputError` if the spares leave no compute rank.
     """
     for rows in range(math.isqrt(ranks), 0, -1):
         columns, rest = divmod(ranks - spares_of(rows), rows)
@@ -259,7 +260,8 @@ def choose_block(size: int, grid: tuple[int, int]) -> int:
 def require_count(what: str, value: int) -> None:
     """Raise `InputError` unless `value` is an integer in the range that is allowed for `what`.
 
-    `what` names the value in the message, and selects its range from `_LIMITS`.
+    `what` names the value in the message, and selects its range from `_LIMITS`. The default range
+    is 1 to 10⁸.
     """
     minimum, maximum = _LIMITS.get(what, (1, 100_000_000))
     if not isinstance(value, int | np.integer) or not minimum <= value <= maximum:

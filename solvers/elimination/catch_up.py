@@ -131,7 +131,10 @@ class CatchUp:
         return ordered
 
     def _multiply(self, grid: Grid, column: int, term: Reals, rows: slice) -> None:
-        """Subtract E[rows]·T[retired, J] from `term[rows]`, for a process column's panel J."""
+        """Subtract E[rows]·T[retired, J] from `term[rows]`, for a process column's panel J.
+
+        The retired rows of J are first received from the ranks that hold them.
+        """
         matrix, (start, stop) = self._matrix, self._panel(column)
         if start == stop:
             return

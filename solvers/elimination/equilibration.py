@@ -15,8 +15,8 @@ from solvemeter.solvers.distribution.mpi import MPI
 def equilibrate(matrix: LocalMatrix, grid: Grid) -> None:
     """Scale the matrix in place, so that each equation's largest entry is between 1/2 and 1.
 
-    The column of each unknown is then scaled likewise. The scales are recorded in `matrix.state`.
-    Collective.
+    Only A's entries count, but b is scaled with its equations. The column of each unknown is then
+    scaled likewise. The scales are recorded in `matrix.state`. Collective.
     """
     per_equation, per_unknown = _largest_entries(matrix, grid)
     equation_scales = np.asarray(power_of_two_scales(per_equation), np.float64)
@@ -37,7 +37,10 @@ def equilibrate(matrix: LocalMatrix, grid: Grid) -> None:
 
 
 def equation_norms(matrix: LocalMatrix, grid: Grid, unknown_weights: Doubles) -> Doubles:
-    """Return the weighted 1-norm of each equation of the distributed matrix, on every rank."""
+    """Return the weighted 1-norm of each equation of the distributed matrix, on every rank.
+
+    The norm of equation i is the sum over j of |A[i, j]|·`unknown_weights[j]`. Collective.
+    """
     norms = np.zeros(matrix.plan.size)
     if not grid.is_spare:
         square, own_norms = matrix.square, np.zeros(matrix.equations.count)

@@ -21,7 +21,8 @@ from solvemeter.solvers.distribution.mpi import MPI
 class Panel:
     """A factored copy of the matrix columns from `start` up to `stop`, with their pivot rows.
 
-    `pivot_rows` and `factors` are views of `message`, so that one broadcast carries both.
+    `pivot_rows` has the global index of each pivot's row. It and `factors` are views of `message`,
+    so that one broadcast carries both.
     """
 
     start: int
@@ -72,7 +73,10 @@ class Panels:
         )
 
     def receive(self, grid: Grid, step: int) -> Panel:
-        """Return a step's factored panel, waiting for its broadcast if necessary."""
+        """Return a step's factored panel, waiting for its broadcast if necessary.
+
+        Raises `MPI.Exception` if the pivot indices are impossible, as after the death of a process.
+        """
         panel = self._panel(step)
         # The root of the broadcast may read the panel while the broadcast is in progress.
         if grid.is_spare or not self._matrix.columns.owns(panel.start):
@@ -127,5 +131,5 @@ class Panels:
 
 
 def _pivot_bytes(width: int) -> int:
-    """Return the size of a panel message's pivot rows, rounded up to whole cache lines."""
+    """Return the bytes of a panel message's pivot indices, rounded up to whole cache lines."""
     return -(-8 * width // CACHE_LINE_BYTES) * CACHE_LINE_BYTES

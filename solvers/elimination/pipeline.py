@@ -91,7 +91,10 @@ class Pipeline:
         self.observer.enter_part(part, self.matrix.state.step)
 
     def swap(self, panel: Panel, columns: slice) -> Reals:
-        """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
+        """Apply the panel's interchanges to the local `columns`, and return the pivot rows.
+
+        The result has the entries of those rows in `columns`, on every process row. Collective.
+        """
         self.begin("swap")
         self.workspace.swaps.fetch(self.grid.along_column, panel, columns)
         self.before_changes()

@@ -45,7 +45,10 @@ class LocalSwaps:
         pass
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
-        """Apply the panel's interchanges to the local `columns`, and return the pivot rows."""
+        """Apply the panel's interchanges to the local `columns`, and return the pivot rows.
+
+        The result is a view of those rows' entries in the matrix.
+        """
         active = self._matrix.local[panel.start :, columns]
         swap_rows(active, panel.pivot_rows - panel.start)
         return active[: panel.width]

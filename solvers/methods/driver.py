@@ -116,7 +116,11 @@ class Driver:
     def _attempt(
         self, rhs: Doubles | None, verified: bool, was_interrupted: bool
     ) -> _Outcome | None:
-        """Run the solve and return its solution or error, or None if a loss interrupts it."""
+        """Run the solve and return its solution or error, or None if a loss interrupts it.
+
+        Before None is returned, the lost ranks are wiped (a simulated loss) or replaced (a death).
+        The next attempt, with `was_interrupted` set, recovers their data.
+        """
         outcome: _Outcome
         try:
             try:
@@ -223,7 +227,11 @@ class Driver:
         self._status = _Status.INTACT
 
     def _load(self) -> bool:
-        """Fill the local matrix, and return whether it was resumed from a checkpoint on disk."""
+        """Fill the local matrix, and return whether it was resumed from a checkpoint on disk.
+
+        The matrix is allocated first. With `Checkpointing.force`, the checkpoints on disk are
+        deleted unless one was resumed.
+        """
         grid, options = self.group.grid, self.plan.checkpointing
         resumes_fallback = self.plan.is_mixed and options.resume and has_fallback(self.plan, grid)
         self._allocate(resumes_fallback)
@@ -247,7 +255,11 @@ class Driver:
         return resumed
 
     def _prepare(self, resumed: bool) -> None:
-        """Scale the loaded matrix where that is needed, and round it for a mixed solve."""
+        """Scale the loaded matrix where that is needed, and round it for a mixed solve.
+
+        A matrix that was `resumed` from a checkpoint is already scaled, so only a mixed solve's
+        double-precision copy is scaled then.
+        """
         matrix, grid = self.factorisation.matrix, self.group.grid
         if self.double_copy:
             equilibrate(self.double_copy.matrix, grid)
@@ -274,7 +286,9 @@ class Driver:
     def _fall_back(self, refinement_steps: int) -> None:
         """Replace a mixed solve's single-precision factorisation with a new one in double.
 
-        The single-precision matrix stays protected until all ranks agree that the new one is.
+        The new matrix is not eliminated yet, and its state records the `refinement_steps` already
+        spent. The single-precision matrix stays protected until all ranks agree that the new one
+        is.
         """
         assert self.double_copy
         grid = self.group.grid

@@ -35,13 +35,17 @@ class Elimination(Method):
 
     @abstractmethod
     def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
-        """Return this rank's part of x for the right-hand sides that were eliminated with A."""
+        """Return this rank's part of x for the right-hand sides that were eliminated with A.
+
+        The parts have the full length of x, and add up over the ranks.
+        """
 
     @abstractmethod
     def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         """Return this rank's part of x for a new `b`, from the kept factors, in O(n²).
 
-        Every rank passes all of `b`.
+        Every rank passes all of `b`. The parts have the full length of x, and add up over the
+        ranks.
         """
 
     def keeps_factors(self, plan: Plan) -> bool:
@@ -59,7 +63,8 @@ class Elimination(Method):
 class Factorisation:
     """The factorisation of one distributed matrix, with its buffers, protection and checkpoints.
 
-    Every method is collective over the process group's grid, spares included.
+    The methods that eliminate or solve are collective over the process group's grid, spares
+    included.
     """
 
     def __init__(

@@ -55,7 +55,13 @@ class FinalSolver:
     def solve(
         self, factors: Factorisation, double_copy: DoublePrecisionCopy | None, rhs: Doubles | None
     ) -> Solution:
-        """Solve for `rhs`, or by default for the right-hand sides loaded with the matrix."""
+        """Compute x from the finished factors, and return it as an unverified `Solution`.
+
+        If `rhs` is None, the right-hand sides are those loaded with the matrix. `rhs` and x belong
+        to the original, unscaled system. A zero pivot gives an x of NaN. A mixed solve, which has a
+        `double_copy`, refines x, and instead raises `SinglePrecisionFailed` after a zero pivot, if
+        refinement stalls, or if `must_fall_back` is set. Collective.
+        """
         plan, state = factors.matrix.plan, factors.matrix.state
         # Like LAPACK, the elimination continues past a zero pivot, which keeps the spares in step.
         if double_copy and factors.smallest_pivot == 0:
@@ -109,7 +115,10 @@ class FinalSolver:
     def inverse(
         self, factors: Factorisation, double_copy: DoublePrecisionCopy | None, system: System
     ) -> Inverse:
-        """Return the factors as an `Inverse`, whose solves include refinement in a mixed solve."""
+        """Return the factors as an `Inverse`, whose solves include refinement in a mixed solve.
+
+        Such a solve returns NaN if its refinement stalls.
+        """
         state, grid = factors.matrix.state, self.group.grid
         scales = Scales(state.equation_scales, state.unknown_scales)
         growth = None if system.is_benchmark else largest_entry(factors.matrix, grid)
@@ -126,7 +135,11 @@ class FinalSolver:
     def _refine(
         self, factors: Factorisation, double_copy: DoublePrecisionCopy, b: Doubles | None
     ) -> tuple[Doubles, int]:
-        """Solve for `b` by mixed-precision refinement, and return x and the number of steps."""
+        """Solve for `b` by mixed-precision refinement, and return x and the number of steps.
+
+        `b` and x belong to the scaled system. If `b` is None, it is the one loaded with the matrix.
+        Raises `SinglePrecisionFailed` if refinement stalls.
+        """
         b = double_copy.rhs(self.group.grid) if b is None else b
         if not b.size:
             return b, 0

@@ -117,7 +117,11 @@ def _catch_up(matrix: LocalMatrix, pipeline: Pipeline) -> None:
 
 
 def _pass_to_e(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
-    """Turn the panel's columns into columns of E: the identity on top, and zeros below."""
+    """Turn the panel's columns into columns of E: the identity on top, and zeros below.
+
+    E is the part of IMe's table that accumulates the solution. A spare adjusts its checksum to
+    match.
+    """
     if grid.is_spare:
         # The old panel may stay in the checksum: the update cancels it, and leaves U₁₁ at its top.
         _add_weighted_identity(matrix, grid, panel, pivot_rows, 1)
@@ -183,7 +187,11 @@ def _replay(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
 def _replay_catch_up(
     matrix: LocalMatrix, grid: Grid, row: Reals, retired: int, window: int
 ) -> None:
-    """Apply one catch-up to a new right-hand side: row[G] += row[retired]·T[retired, G]."""
+    """Apply one catch-up to a new right-hand side: row[G] += row[retired]·T[retired, G].
+
+    The first `retired` rows are finished, and G is the columns from there up to `window`. `row` is
+    changed in place. Collective.
+    """
     e, group = matrix.columns.span(0, retired), matrix.columns.span(retired, window)
     negated = np.zeros((retired, row.shape[1]), row.dtype)
     if not grid.is_spare:
@@ -201,7 +209,9 @@ def _replay_step(
 ) -> None:
     """Apply the elimination step of the panel J = [start, stop) to a new right-hand side.
 
-    l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]
+    `row` is changed in place, in the columns before `window`:
+
+        l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]
     """
     rows, columns, panel = matrix.rows, matrix.columns, matrix.columns.span(start, stop)
     multipliers = np.zeros((stop - start, row.shape[1]), row.dtype)

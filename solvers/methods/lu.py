@@ -86,6 +86,7 @@ def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
     """Return this rank's part of y = L⁻¹·P·b, by forward substitution.
 
     The next block is updated first, so that its owner can continue during the rest of the update.
+    The parts have full length, and add up over the ranks.
     """
     rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     rest, y = b * (grid.position == (0, 0)), np.zeros_like(b)
@@ -114,7 +115,8 @@ def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
 def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
     """Return this rank's part of x = U⁻¹·y, by back substitution.
 
-    Each row of `y` must be in the process row that has the same row of U.
+    Each row of `y` must be in the process row that has the same row of U. The parts have full
+    length, and add up over the ranks.
     """
     rows, columns, size = matrix.rows, matrix.columns, matrix.plan.size
     x, x_by_column = np.zeros_like(y), np.zeros((columns.before(size), y.shape[1]), y.dtype)
@@ -133,7 +135,10 @@ def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
 
 
 def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
-    """Return this rank's part of z = U⁻ᵀ·b, by forward substitution."""
+    """Return this rank's part of z = U⁻ᵀ·b, by forward substitution.
+
+    The parts have full length, and add up over the ranks.
+    """
     rows, columns = matrix.rows, matrix.columns
     rest, z = b[columns.owned()] * (rows.process == 0), np.zeros_like(b)
     for start, stop in matrix.plan.panels():
@@ -155,7 +160,8 @@ def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
 def _solve_l_transposed(matrix: LocalMatrix, grid: Grid, z: Reals) -> Reals:
     """Return this rank's part of x = Pᵀ·L⁻ᵀ·z, by back substitution.
 
-    Each block of `z` must be on the rank that has the matching diagonal block.
+    Each block of `z` must be on the rank that has the matching diagonal block. The parts have full
+    length, and add up over the ranks.
     """
     rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     x = np.zeros_like(z)

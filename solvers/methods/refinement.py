@@ -49,7 +49,8 @@ class Refinement:
     def run(self, b: Doubles) -> Doubles | None:
         """Solve for `b` to a backward error of √n·ε, or return None if refinement cannot reach it.
 
-        LAPACK's DSGESV has the same goal.
+        LAPACK's DSGESV has the same goal. Here it is at least 4ε, and an x within twice the goal is
+        accepted. Collective.
         """
         goal = max(4, len(b) ** 0.5) * DOUBLE_ROUNDOFF
         x = self.solve(b, False)
@@ -77,7 +78,9 @@ class Refinement:
     def _residual(self, b: Doubles, x: Doubles) -> tuple[Doubles, float]:
         """Return b - A·x and the largest backward error of any equation.
 
-        That error bounds the one that the verification reports.
+        An equation's error is |residual| / (‖row of A‖₁·‖x‖∞ + |b|), and the largest is taken over
+        all right-hand sides too. It is infinite instead of NaN, and is an upper bound on the
+        normwise backward error that the verification reports. Collective.
         """
         residual = b - self.multiply(x)
         x_norms = abs(x * self.state.unknown_scales[:, None]).max(axis=0)

@@ -60,12 +60,12 @@ class Checksums(Protection):
         self._encode(grid, [m - self._width for m in lost_here if m >= self._width], local, local)
 
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
-        """Recompute the checksums of each process row that lost fewer ranks than it has spares.
+        """Recompute the checksums of the process rows in which a recovery left them stale.
 
-        Otherwise the surviving checksums would disagree with the rebuilt ranks by an amplified
-        rounding error, which the next recovery would amplify again. The checksums stay usable
-        throughout, since each part of a new sum waits in a buffer until all ranks have confirmed
-        it.
+        Those are the rows that lost a compute rank, but fewer ranks than they have spares. Their
+        surviving checksums disagree with the rebuilt ranks by an amplified rounding error, which
+        the next recovery would amplify again. The checksums stay usable throughout, since each part
+        of a new sum waits in a buffer until all ranks have confirmed it.
         """
         stale_rows = self._rows_with_stale_sums(lost)
         if not stale_rows:

@@ -92,7 +92,8 @@ class DiskCheckpoints:
         """Check the existing checkpoints, and load the newest intact one if the plan resumes.
 
         Returns whether `matrix` was loaded. Raises `InputError` if a checkpoint belongs to another
-        problem. Collective.
+        problem, unless `force` without `resume` is to discard it. The system's fingerprint is
+        stored in `matrix.state` in either case. Collective.
         """
         comm, options = grid.comm, self._plan.checkpointing
         matrix.state.system_fingerprint = fingerprint = system.fingerprint(comm)
@@ -120,8 +121,9 @@ class DiskCheckpoints:
     def write(self, matrix: LocalMatrix, grid: Grid, halfway: Callable[[], None]) -> str | None:
         """Write a checkpoint of the matrix, and return None or the reason why that failed.
 
-        A failure leaves the earlier checkpoints as they are. `halfway` is called once this rank has
-        written its file. Collective.
+        On success, only this checkpoint and the one before it are kept. A failure leaves the
+        earlier checkpoints as they are. `halfway` is called once this rank has written its file.
+        Collective.
         """
         comm, partial = grid.comm, self._directory / "step-partial"
         outcome: int | OSError | None = None
@@ -144,7 +146,11 @@ class DiskCheckpoints:
         return comm.bcast(failure)
 
     def _complete(self, partial: Path, matrix: LocalMatrix, checksums: list[int]) -> None:
-        """Add the state and the manifest to a partial checkpoint, rename it, and prune old ones."""
+        """Add the state and the manifest to a partial checkpoint, rename it, and prune old ones.
+
+        `checksums` has the CRC-32 of each rank's file. Checkpoints of this step or a later one are
+        deleted too.
+        """
         state = matrix.state
         final = self._directory / f"step-{state.step:09d}"
         body = {
@@ -169,7 +175,7 @@ class DiskCheckpoints:
     def _manifests(self, system: System, fingerprint: str) -> dict[Path, dict[str, Any] | None]:
         """Return each checkpoint's manifest, newest first, with None for a damaged manifest.
 
-        Raises `InputError` if a checkpoint belongs to another problem. Returns nothing if the
+        Raises `InputError` if a checkpoint belongs to another problem. The result is empty if the
         checkpoints are to be discarded.
         """
         if self._plan.checkpointing.force and not self._plan.checkpointing.resume:

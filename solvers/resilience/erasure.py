@@ -15,7 +15,7 @@ from solvemeter.solvers.resilience.weights import parity_combinations
 
 @dataclass
 class Segment:
-    """One erasure-coded piece of a matrix: a `block` on each compute rank, and `parity` on spares.
+    """An erasure-coded piece of a matrix: a `block` on each compute rank, and `parity` on spares.
 
     No rank's block is larger than `shape`. The blocks are coded one strip of rows at a time, so a
     compute rank needs no packed copy of its block.

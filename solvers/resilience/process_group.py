@@ -58,7 +58,10 @@ class ProcessGroup:
         """End the solve after a death, without replacing the dead processes."""
 
     def conclude(self, outcome: Result | None) -> Result | None:
-        """End the solve, and return its outcome on every process, including those on standby."""
+        """End the solve, and return its outcome on every process, including those on standby.
+
+        A process that does not know the outcome passes None. Collective.
+        """
         self.grid.release()
         return outcome
 

@@ -11,7 +11,8 @@ from solvemeter.solvers.distribution.mpi import Comm
 class Protection:
     """The base class of a solve's protection against lost ranks, which itself protects nothing.
 
-    `Checksums` and `Parity` are the real implementations. Every call is collective.
+    `Checksums` and `Parity` are the real implementations. `encode`, `checkpoint`, `recover` and
+    `renew` are collective.
     """
 
     #: Whether recovery needs all ranks at the same step.
@@ -51,8 +52,9 @@ class Protection:
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
         """Rebuild the lost ranks' data from the survivors, leaving all ranks at the same step.
 
-        A second death may interrupt the recovery and leave garbage in its messages. So nothing that
-        a survivor needs is taken from a message.
+        Raises `UnrecoverableError` if the protection does not cover the loss, which in this base
+        class is always. A second death may interrupt the recovery and leave garbage in its
+        messages. So nothing that a survivor needs is taken from a message.
         """
         raise UnrecoverableError(
             f"{describe_ranks(lost)} lost, and the solve has no protection; give it a tolerance"

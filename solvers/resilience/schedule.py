@@ -33,7 +33,8 @@ def next_checkpoint_step(
     """Return the step at which the next checkpoint is due, after the one taken at `step`.
 
     The steps since `previous_step` took `work_seconds`, and the checkpoint took
-    `checkpoint_seconds`. These times matter only if the plan has a mean time between failures.
+    `checkpoint_seconds`. These times matter only if the plan has a mean time between failures. A
+    result of `plan.steps` or more means that no further checkpoint is due.
     """
     if not plan.checkpointing.mtbf_seconds:
         return step + plan.checkpoint_interval_steps

@@ -26,7 +26,11 @@ _FAILURE_ERRORS = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING, MPI.ERR_REV
 
 
 class _Membership(NamedTuple):
-    """The result of assigning ranks: this process's rank and grid, and the unfilled ranks."""
+    """The result of assigning ranks: this process's rank and grid, and the unfilled ranks.
+
+    `vacancies` counts the ranks that no standby process can fill, and `is_over` says that the solve
+    has ended. In both cases there is no grid.
+    """
 
     rank: int | None
     grid: Grid | None
@@ -218,7 +222,7 @@ def _agree(comm: Comm, vote: bool) -> bool:
 
 
 def _agree_nonblocking(comm: Comm, poll_seconds: float = 0, vote: bool = True) -> bool:
-    """Return whether all processes are alive and vote True, using a non-blocking agreement.
+    """Wait for an agreement by `Iagree`, and return whether all are alive and vote True.
 
     With `poll_seconds`, the process sleeps between polls. A standby process waits here for as long
     as the solve goes well.

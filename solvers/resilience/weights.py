@@ -19,7 +19,7 @@ def checksum_weights(spares: int, width: int) -> Doubles:
     """Return the checksum weights, indexed by spare and by one of `width` process columns.
 
     Of several seeded Gaussian draws, this is the one whose worst-case loss of ranks amplifies
-    rounding errors least.
+    rounding errors least. With one spare or one process column, all weights are 1.
     """
     if min(spares, width) <= 1:
         return np.ones((spares, width))

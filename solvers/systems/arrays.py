@@ -51,7 +51,10 @@ class Source(ABC):
     def block(self, rows: Indices, columns: Indices) -> Doubles: ...
 
     def hold_own_rows(self, comm: Comm) -> None:  # noqa: B027
-        """Read the file collectively and keep this rank's rows, if it has no random access."""
+        """Load this rank's range of rows into memory, for a format without random access.
+
+        The call is collective. By default it does nothing.
+        """
 
 
 class ArraySource(Source):
@@ -176,7 +179,7 @@ def real_matrix_shape(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -
 
 
 def is_sparse(given: object) -> bool:
-    """Return whether an object is a SciPy sparse matrix or array, without importing that module."""
+    """Return whether an object is a SciPy sparse matrix or array, without loading scipy.sparse."""
     return "scipy.sparse" in sys.modules and scipy.sparse.issparse(given)
 
 

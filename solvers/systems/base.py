@@ -158,7 +158,11 @@ class System(ABC):
 
 
 def own_lines(size: int, rank: int, ranks: int) -> Indices:
-    """Return a rank's indices when `size` rows or columns are split into one range per rank."""
+    """Return the consecutive indices that `rank` gets when `ranks` ranks split `range(size)`.
+
+    The indices number a matrix's rows or columns. Each rank in turn takes ⌈size / ranks⌉ of them,
+    so the last ranks may get fewer, or none.
+    """
     return Axis(size, -(-size // ranks), ranks, rank).owned()
 
 

@@ -203,7 +203,7 @@ class DistributedSystem(System):
 
 
 class _LocalPart:
-    """One rank's part of a matrix with a ScaLAPACK descriptor, without the padding.
+    """A rank's part of a matrix with a ScaLAPACK descriptor, without the padding.
 
     Construction is collective.
     """

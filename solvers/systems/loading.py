@@ -22,7 +22,8 @@ _Piece = tuple[Indices, Indices, Doubles]
 def load_system(system: System, plan: Plan, grid: Grid, local: Reals) -> None:
     """Fill `local` with this rank's part of [A | b], or of its transpose if the plan says so.
 
-    The call is collective, spares included. Raises `InputError` unless all of A and b is finite.
+    The call is collective, spares included, but a spare's `local` is not filled. Raises
+    `InputError` unless all of A and b is finite.
     """
     _Loader(system, plan, grid, local).load()
 
@@ -66,7 +67,10 @@ class _Loader:
         return None, known
 
     def _read(self, rows: Indices, columns: Indices) -> Doubles:
-        """Return a checked block of A, and add its term to b if b comes from the known solution."""
+        """Return a checked block of A, and add its term to b if b comes from the known solution.
+
+        Raises `InputError` if an entry is not finite in the precision of the solve.
+        """
         entries = np.asarray(self._system.entries(rows, columns))
         require_finite("matrix", entries, rows, columns, self._plan.dtype)
         if self._known is not None:

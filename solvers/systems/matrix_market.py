@@ -94,7 +94,8 @@ class MatrixMarketSource(Source):
         """Parse this rank's blocks of the text, and yield the entries of each. Collective.
 
         The ranks take one block each at a time, so that each knows its block's position in the
-        file.
+        file. Raises `InputError` unless the file has exactly the number of entries that it
+        declares.
         """
         blocks, declared = blocks_for_reader(self._path, comm.rank, comm.size), self._text.count
         lines = count = 0
@@ -116,7 +117,8 @@ class MatrixMarketSource(Source):
     def _sparse(self, received: list[tuple[bool, Entries]], shape: tuple[int, int]) -> Any:
         """Build a sparse matrix from the received entries.
 
-        Repeated entries add up, as in other readers of the format.
+        Repeated entries add up, as in other readers of the format. Raises `InputError` if a
+        symmetric file lists both an entry and its mirror image.
         """
 
         def matrix(mirrored: bool) -> Any:
@@ -176,7 +178,8 @@ class MatrixMarketText:
     def parse(self, text: str, lines_before: int) -> Doubles:
         """Parse lines of the file into an array with one row of numbers for each matrix entry.
 
-        `lines_before` is the number of lines in the file before `text`.
+        `lines_before` is the number of lines in the file before `text`. Header lines are skipped,
+        and a line that is not a valid entry raises `InputError`.
         """
         skipped = max(0, self._header_lines - lines_before)
         lines = text.translate(self._spelling).split("\n")[skipped:]

@@ -39,7 +39,7 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
     """Validate right-hand sides that every rank passes, and return rank 0's copy. Collective.
 
     The result has one column for each right-hand side. Raises `InputError` if the ranks' arrays
-    differ, have the wrong shape, or are not finite in `dtype`.
+    differ by more than rounding, do not have `size` rows, or are not finite in `dtype`.
     """
 
     def read() -> Doubles:
@@ -61,7 +61,8 @@ def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike 
 def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
     """Raise `InputError` if the ranks have different systems, as from unseeded random numbers.
 
-    The check compares the sizes, the right-hand sides and the matrix's last row. Collective.
+    The check compares the sizes, the right-hand sides if `with_rhs` is set, and the matrix's last
+    row unless the system `is_in_file`. Differences of rounding are allowed. Collective.
     """
     if len(set(comm.allgather((system.size, system.nrhs if with_rhs else 0)))) > 1:
         raise InputError("the ranks pass systems of different sizes; every rank needs the same one")

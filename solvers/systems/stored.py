@@ -198,6 +198,7 @@ def _open(given: ArrayLike | str | Path, role: str, dataset_names: tuple[str, ..
     """Return the reader for an array or a file, recognising a file's format by its first bytes.
 
     `role` names the input in messages, and `dataset_names` are its usual names in an HDF5 file.
+    Raises `InputError` if the input cannot be read as a real matrix or vector.
     """
     if not isinstance(given, str | Path):
         if is_sparse(given):

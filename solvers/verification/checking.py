@@ -69,7 +69,11 @@ class Inverse:
 def check_and_refine(
     system: System, solution: Solution, inverse: Inverse, comm: Comm, observer: Observer
 ) -> Solution:
-    """Return the solution with its verification, refining x while it is in doubt. Collective."""
+    """Return the solution with its verification, refining x while it is in doubt. Collective.
+
+    x is in doubt if a backward error or its estimated error is past a threshold. Refinement stops
+    if it stalls, or after `_MAX_STEPS`. The best x is returned, even if it fails.
+    """
     checker = _Checker(system, inverse, comm)
     first = best = latest = checker.check_with_probes(solution.x)
     steps = stalls = 0
@@ -106,9 +110,9 @@ def has_accurate_factors(solution: Solution) -> bool:
 def has_reliable_estimate(solution: Solution, max_condition: float) -> bool:
     """Return whether the estimate of x's error can be trusted without a second solve.
 
-    The factors must be accurate, and the bound on the condition number below `max_condition`. Past
-    a condition number near 1/ε, factors can be accurate for random right-hand sides and still miss
-    a large error in x.
+    The factors must be accurate, and the solution's `least_condition` below `max_condition`. Past a
+    condition number near 1/ε, factors can be accurate for random right-hand sides and still miss a
+    large error in x.
     """
     return has_accurate_factors(solution) and (solution.least_condition or 0) < max_condition
 
@@ -142,7 +146,11 @@ class _Checker:
         return _Candidate(self, x, residuals)
 
     def check_with_probes(self, x: Reals) -> "_Candidate":
-        """Check x and, in the same pass, how well the factors solve for random right-hand sides."""
+        """Check x and, in the same pass, how well the factors solve for random right-hand sides.
+
+        The test of the factors sets `inverse_error` and `least_condition`. It is skipped if the
+        inverse has no `pivot_growth`.
+        """
         if self.inverse.pivot_growth is None:
             return self.check(x)
         system, inverse = self.system, self.inverse
@@ -205,7 +213,7 @@ class _Checker:
 
 
 class _Candidate:
-    """One candidate for x during refinement, with its errors. Construction is collective."""
+    """A candidate for x during refinement, with its errors. Construction is collective."""
 
     def __init__(self, checker: _Checker, x: Reals, residuals: Residuals) -> None:
         self._checker, self.x, self._residuals = checker, x, residuals

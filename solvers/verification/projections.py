@@ -68,7 +68,10 @@ class Projections:
         return comm.bcast(bool((differences <= 1e-14 * self.row_norms[:, None]).all()))
 
     def unknown_errors(self, inverse: Inverse) -> Doubles:
-        """Return the error that the factors make in each unknown of a solution of size 1."""
+        """Return the largest error of each scaled unknown when the factors solve A·X = A·V.
+
+        The entries of the random vectors V are at most 1 in magnitude. Collective.
+        """
         vectors = self.vectors
         # The right-hand sides are perturbed in their last bit, as rounding perturbs a user's.
         roundings = DOUBLE_ROUNDOFF * self.row_norms[:, None] * np.roll(vectors, 1, axis=1)

@@ -65,7 +65,10 @@ class Scales:
 
     @classmethod
     def for_check(cls, system: System, comm: Comm) -> "Scales":
-        """Return the scales for verifying x without factors: ones for a benchmark. Collective."""
+        """Return the scales with which x is verified when there are no factors. Collective.
+
+        They are all 1 for a benchmark system, and are otherwise computed from A by `Scales.of`.
+        """
         return cls.ones(system.size) if system.is_benchmark else cls.of(system, comm)
 
     def scale_block(self, rows: Indices, columns: Indices, a: Doubles) -> Doubles:
@@ -109,8 +112,8 @@ def compute_residuals(
 ) -> Residuals:
     """Compute b - A·x of the scaled system, for an `x` in the scaled unknowns. Collective.
 
-    If `further_rhs` is given, it follows the system's right-hand sides, and `x` has extra columns
-    for it.
+    If `further_rhs` is given, it is taken as already scaled. It follows the system's right-hand
+    sides, and `x` has extra columns for it.
     """
     b, known = _read_rhs(system, comm)
     vectors = x if known is None else np.hstack([x, known / scales.unknowns[:, None]])
@@ -213,8 +216,8 @@ def row_error_limit(size: int, roundoff: float, is_benchmark: bool) -> float:
     """Return the limit that the backward error by rows must stay below for x to pass.
 
     The limit is √ε, but in single precision that would pass a generated system's x with a wrong
-    entry. The rounding errors of those systems are known to stay far below n·ε/4, so that is their
-    limit.
+    entry. The rounding errors of those systems are known to stay far below n·ε/4, with single
+    precision's ε and an n of at least 1000. So a benchmark gets the lower of the two limits.
     """
     limit: float = roundoff**0.5
     if is_benchmark:
