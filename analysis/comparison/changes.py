@@ -82,8 +82,9 @@ class Comparison:
 def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
     """Compare the times, energies and phases of the configurations that both sides have.
 
-    The 95% intervals hold for the whole table together, so its size does not add false alarms.
-    Raises `InputError` if nothing can be compared.
+    `sides` holds the jobs from before and from after the change. The 95% intervals hold for all the
+    ratios together, so more ratios do not add false alarms. Raises `InputError` if nothing can be
+    compared.
     """
     groups = [
         configurations_among(s.jobs.filter("is_chosen"), Tariff(), str(s.origin)) for s in sides
@@ -125,14 +126,14 @@ def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
 
 
 def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.DataFrame:
-    """Return the statistics of a metric's logarithm for each configuration of one side.
+    """Return the statistics of a metric's logarithm for each configuration of `group`.
 
     `numbers` maps jobs to the configuration numbers of `Matched`. The column `energy_kind` says how
     an energy was obtained, because only energies of the same kind are compared.
     """
     kind = group.jobs["estimate_watts_per_core" if group.energy_is_estimate else "energy_scope"]
     is_energy = metric.endswith("joules")
-    # If a file has neither column, its energy may be of either scope.
+    # Energy with no recorded scope may be of either, so it counts as a kind of its own.
     sources = f"{group.energy_is_estimate} {sorted(kind.drop_nulls().unique())}"
     numbered = group.jobs["job", "configuration"].unique("configuration").join(numbers, "job")
     table = group.logarithms(metric).join(numbered, "configuration", maintain_order="left")
@@ -150,8 +151,9 @@ def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.Da
 def _side_by_side(moments: pl.DataFrame, key: str) -> pl.DataFrame:
     """Join the statistics from before to those from after, by configuration and the column `key`.
 
-    Jobs are compared under each set of conditions that both sides have. If the sides have none in
-    common, each side's most common conditions are used.
+    The columns from after get the suffix `_after`. Jobs are compared under each set of conditions,
+    such as the CPU, that both sides have. If the sides have none in common, each side's most common
+    conditions are used.
     """
     keys = ["number", key]
     before, after = (moments.filter(side=side).with_row_index("place") for side in (0, 1))
@@ -166,7 +168,10 @@ def _side_by_side(moments: pl.DataFrame, key: str) -> pl.DataFrame:
 
 
 def _changes(whole_jobs: pl.DataFrame, phases: pl.DataFrame, matched: Matched) -> list[Change]:
-    """Compute the changes of whole jobs and of phases, with intervals that hold jointly."""
+    """Compute the ratio of after to before for each row, with intervals that hold jointly.
+
+    `whole_jobs` and `phases` come from `_side_by_side`, for whole jobs' metrics and phases' times.
+    """
     families = [rows.partition_by("metric") for rows in (whole_jobs, phases)]
     ratios = table_ratios(*([_as_moments(rows) for rows in family] for family in families))
     rows = (row for family in families for rows in family for row in rows.iter_rows(named=True))
@@ -199,14 +204,21 @@ def _change(row: Row, ratio: Estimate, matched: Matched) -> Change:
 
 
 def _lost_phases(moments: pl.DataFrame) -> list[tuple[int, str]]:
-    """List the phases that every job of a configuration had before, and none has afterwards."""
+    """List the phases that every job of a configuration had before, and none has afterwards.
+
+    Each is given as the configuration's number and the phase's name.
+    """
     usual = moments.filter("is_in_every_job", pl.col("phase") != _OWN_PHASES, side=0)
     lost = usual.join(moments.filter(side=1), ["number", "phase"], "anti", maintain_order="left")
     return lost["number", "phase"].unique(maintain_order=True).rows()
 
 
 def _describe_mismatch(matched: Matched, before: set[int], after: set[int]) -> str:
-    """Name the settings in which the two sides share no value, as the end of an error message."""
+    """Name the settings in which the two sides share no value, as the end of an error message.
+
+    `before` and `after` are the numbers of each side's configurations. Return "" if there is no
+    such setting.
+    """
     old, new = ([matched.settings[number] for number in side] for side in (before, after))
     names = old[0] if old and new else ()
     apart = [n for n in names if {row[n] for row in old}.isdisjoint(row[n] for row in new)]
@@ -270,7 +282,11 @@ def _phase_moments(
 def _phase_times(
     side: Side, groups: Sequence[Configurations], numbers: pl.DataFrame
 ) -> pl.DataFrame:
-    """Return the seconds that each of one side's jobs spent in each phase, except for solves."""
+    """Return the seconds that each job of one side spent in each phase, skipping solver jobs.
+
+    `numbers` maps jobs to the configuration numbers of `Matched`. The single phase that `measure`
+    gives a whole command is left out.
+    """
     programs = pl.concat(
         each.jobs.filter(pl.col("solver").is_null())
         .join(each.table["configuration", "jobs", "caveat"], "configuration", maintain_order="left")

@@ -75,7 +75,7 @@ class Configurations:
     """Jobs that ran under the same conditions, grouped by their settings.
 
     In `jobs`, the column `configuration` is a row number of `table`. `settings` names the columns
-    that identify a configuration, and `label` describes the conditions.
+    that identify a configuration, and `label` describes the conditions, such as the CPU and MPI.
     """
 
     jobs: pl.DataFrame
@@ -89,7 +89,9 @@ class Configurations:
     def of(cls, selected: Selection, tariff: Tariff) -> "Configurations | None":
         """Group the selected jobs that ran to completion by their settings.
 
-        Return None if no such job has settings, as in a scheduler's log.
+        The derived metrics are added, with CO₂ and cost at `tariff`. Jobs that shared a node are
+        dropped, unless their configuration has no others. Return None if no completed job names a
+        solver, kernel or command, as in a scheduler's log.
         """
         jobs = with_normalised_settings(
             selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END))
@@ -110,7 +112,7 @@ class Configurations:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """One row for each configuration, with its settings, number of `jobs` and `caveat`."""
+        """A table with each configuration's settings, its number of `jobs` and any `caveat`."""
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
         caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")
@@ -128,7 +130,10 @@ class Configurations:
 
     @property
     def shared(self) -> list[str]:
-        """The names of the settings that are equal in all configurations, except usual values."""
+        """The names of the settings that are equal in all configurations.
+
+        A setting that has its usual value, such as one thread, is left out.
+        """
         alike = (name for name in self.settings if self.table[name].n_unique() == 1)
         return [name for name in alike if self.table[name][0] != _USUAL.get(name)]
 
@@ -190,14 +195,18 @@ class Configurations:
 
     @cached_property
     def _with_clock_error(self) -> list[pl.DataFrame]:
-        """Three copies of the jobs: with whole-second times as read, shortest and longest."""
+        """Three copies of the jobs, with times in whole seconds as read, lowered and raised.
+
+        The times move by the clock's possible error, and the derived metrics follow them.
+        """
         moved = (with_shifted_readings(self.jobs, side) for side in (0, -1, 1))
         return [with_derived_metrics(jobs, self.tariff) for jobs in moved]
 
     def logarithms(self, column: str) -> pl.DataFrame:
         """Return the table of configurations with the statistics of a time's or energy's logarithm.
 
-        `log_moments` describes the added columns.
+        `log_moments` describes the added columns. A configuration that has no usable value is left
+        out.
         """
         reading = (
             pl.col(reading_column(column))
@@ -227,17 +236,19 @@ def configurations_in(
 ) -> list["Configurations"]:
     """Read the jobs that match `where` from files, and group them by configuration.
 
-    There is one `Configurations` for each set of conditions (such as CPU and MPI), the largest
-    first. Raises `InputError` if no job ran to completion.
+    There is one `Configurations` for each set of conditions (such as CPU and MPI), starting with
+    the set that has the most jobs. `more` names further columns to read. Raises `InputError` if no
+    job ran to completion.
     """
     files = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
     return configurations_among(read_for_comparison(paths, where, more), tariff, files)
 
 
 def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> list["Configurations"]:
-    """Group jobs by configuration, separately for each set of conditions, the largest set first.
+    """Group jobs by configuration, separately for each set of conditions such as CPU and MPI.
 
-    Raises `InputError` if no job ran to completion. `origin` names the jobs' files in that message.
+    The set with the most jobs comes first. Raises `InputError` if no job ran to completion.
+    `origin` names the jobs' files in that message.
     """
     selections = select_jobs(jobs, RAN_TO_THE_END, ())
     if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):
@@ -283,8 +294,8 @@ def settings_among(jobs: pl.DataFrame) -> list[str]:
 def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
     """Return the names of the settings that are needed to distinguish the rows of a table.
 
-    These are the settings that vary, except for those, such as the grid, that only follow the
-    others.
+    These are the `settings` that vary. The nodes, grid, block size and fault moment are left out
+    where the others distinguish the rows without them.
     """
     varied = [name for name in settings if table[name].n_unique() > 1]
     for name in (*DEPENDENT_SETTINGS, "fault_moment"):
@@ -360,9 +371,10 @@ def _phrase(name: str, value: Any) -> str:
 
 
 def _without_disturbed(jobs: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """Drop jobs that shared a node and solve energies too short to meter, and return notes too.
+    """Drop the jobs that shared a node, and set solve energies too short to meter to null.
 
-    Jobs that shared a node are kept if their configuration has no others.
+    Jobs that shared a node are kept if their configuration has no others. Return the jobs, and
+    notes that count each of these cases.
     """
     is_shared = pl.col("node_shared").fill_null(False)
     kept = jobs.filter(~is_shared | is_shared.all().over("configuration"))

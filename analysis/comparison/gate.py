@@ -41,7 +41,10 @@ class _Outcomes:
 
     @property
     def lost(self) -> Counter[str]:
-        """The counts of jobs with no result: vanished, cancelled, never run, or missing a file."""
+        """The counts, by outcome, of the jobs that neither finished nor failed.
+
+        Such a job vanished, was cancelled, never ran, or has lost its file.
+        """
         return self.counts - self.failed - Counter({FINISHED: self.finished})
 
     @property
@@ -61,14 +64,17 @@ def outcome_regressions(matched: Matched) -> Iterator[str]:
 
 
 def slowdowns(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
-    """Return the times that rose significantly and by more than `allowed_ratio`, worst first."""
+    """Return the significant rises in time whose ratio exceeds `allowed_ratio`, worst first."""
     higher = (change for change in _times(changes) if change.ratio.verdict == "higher")
     slower = (change for change in higher if change.ratio.value > allowed_ratio)
     return sorted(slower, key=lambda change: -change.ratio.value)
 
 
 def unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
-    """Return the times that rose by more than `allowed_ratio` but within the noise, worst first."""
+    """Return the rises in time whose ratio exceeds `allowed_ratio` but is not significant.
+
+    These are within the noise, or have no interval. The highest ratio comes first.
+    """
     unresolved = (change for change in _times(changes) if change.ratio.verdict == "unresolved")
     above = (change for change in unresolved if change.ratio.value > allowed_ratio)
     return sorted(above, key=lambda change: -change.ratio.value)
@@ -77,8 +83,9 @@ def unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Ch
 def large_unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
     """Return the rises in time that are within the noise but too large to pass, the worst first.
 
-    Such a ratio is far above `allowed_ratio`. A phase counts only if its rise alone would take its
-    whole job past the limit.
+    Such a ratio exceeds `allowed_ratio` by a wide margin. A phase counts only if its rise alone
+    would take its whole job past `allowed_ratio`, and add at least 5%. Startup and shutdown never
+    count.
     """
     job_seconds = {
         (change.number, change.conditions): change.before

@@ -49,8 +49,8 @@ class Side:
     def read(cls, origin: Path, where: Where, more: Collection[str]) -> "Side":
         """Read all jobs of a file or directory, and mark those that match `where`.
 
-        `more` names further columns to read. Raises `InputError` if a job there has not written its
-        file.
+        `more` names further columns to read. Raises `InputError` if a directory has no .h5 file, or
+        has the spool of a job that has not written its file.
         """
         for spool in spools_in(origin):
             remedy = f"wait for it to end, or run: solvemeter recover {shlex.quote(str(spool))}"
@@ -68,8 +68,9 @@ class Side:
 def read_sides(origins: Sequence[Path], where: Where, more: Collection[str]) -> list[Side]:
     """Read the jobs of each side of a `diff`, with their commands in a comparable form.
 
-    A command's output path must be ignored on both sides or on neither. A file may not record which
-    argument was that path, so each side uses what the other recorded for the same command.
+    `more` names further columns to read. A command's output path must be ignored on both sides or
+    on neither. A file may not record which argument was that path, so each side uses what the other
+    recorded for the same command.
     """
     sides = [Side.read(origin, where, more) for origin in origins]
     columns = ["command", "command_without_output"]
@@ -98,7 +99,11 @@ class Matched:
 
     @classmethod
     def of(cls, before: Side, after: Side) -> "Matched":
-        """Assign the jobs of both sides to configurations, including jobs that did not finish."""
+        """Assign the jobs of both sides to configurations, including jobs that did not finish.
+
+        Only jobs that match `--where` are kept, with the unfinished jobs of their configurations
+        that may match. Raises `InputError` if neither side has a solve or a command.
+        """
         sides = [_with_outcomes(side.jobs, index) for index, side in enumerate((before, after))]
         jobs = pl.concat(sides, how="diagonal_relaxed")
         # The user's parameters may be numbers on one side and text on the other.
@@ -124,7 +129,10 @@ class Matched:
 
 
 def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
-    """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status."""
+    """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status.
+
+    The settings are also normalised, and superseded jobs are dropped.
+    """
     jobs = with_normalised_settings(with_columns_present(jobs, "name"))
     jobs = jobs.remove(pl.col("status") == "superseded")
     time = pl.when(pl.col("solver").is_null()).then("runtime_seconds").otherwise("solve_seconds")
@@ -160,7 +168,11 @@ def _completed_by_name(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def _completed_by_other_settings(jobs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Complete an unfinished job's settings from a finished job that agrees in all the others."""
+    """Fill in an unfinished job's missing settings from a finished job that agrees in the rest.
+
+    `keys` names the settings. Only the user's parameters, and settings that a run may choose itself
+    such as the grid, are filled in.
+    """
     finished = jobs.filter(outcome=FINISHED).select(keys).unique(maintain_order=True)
     unmatched = jobs.select("side", "job", *keys).join(finished, keys, "anti", nulls_equal=True)
     open_keys = [

@@ -76,24 +76,31 @@ class Metric:
         return self.title + " (estimate)" * self.is_estimate
 
     def scaled(self, estimate: Estimate) -> Estimate:
-        """Convert an estimate from the column's unit to the display unit."""
+        """Convert a value and its interval from the column's unit to the display unit."""
         return estimate.times(1 / self.unit_size)
 
     def format(self, estimate: Estimate) -> str:
-        """Format an estimate for use in a sentence, such as "an estimated 2 Wh (1.9 to 2.1)"."""
+        """Format a value and its interval in the display unit, such as "2 Wh (1.9 to 2.1)".
+
+        `estimate` is in the column's own unit. The text starts with "an estimated" only if the
+        metric is based on energy that was estimated instead of measured.
+        """
         value, _, interval = str(self.scaled(estimate)).partition(" ")
         words = ["an estimated"] * self.is_estimate + [value, self.unit, interval]
         return " ".join(filter(None, words))
 
 
 def bounds_of(column: str) -> tuple[float, float]:
-    """Return the lowest and highest possible values of a column: 0 and 1 for a fraction."""
+    """Return a column's possible range: 0 to 1 for a measured fraction, and otherwise unbounded."""
     is_fraction = column.endswith(_FRACTION_SUFFIXES) and not is_setting(column)
     return (0.0, 1.0) if is_fraction else (-math.inf, math.inf)
 
 
 def format_amount(column: str, amount: float, energy_is_estimate: bool) -> str:
-    """Format a value of a column with a unit that suits it, such as "an estimated 2 Wh"."""
+    """Format a value of a column with a unit that suits it, such as "2 Wh".
+
+    If `energy_is_estimate` and the column is based on energy, the text starts with "an estimated".
+    """
     return Metric.for_typical_value(column, amount, energy_is_estimate).format(Estimate(amount))
 
 

@@ -45,9 +45,9 @@ class NodeRatios:
 def compare_nodes(configurations: Configurations, nodes: pl.DataFrame) -> list[NodeRatios]:
     """Compare each node's time and power with those of other nodes that did the same work.
 
-    The measurements by node in `nodes` are used if they allow a comparison. Otherwise a node is
-    given the time and power of the whole jobs that ran on it. The result is empty for fewer than
-    two nodes.
+    The result has an entry for time and one for power, where each can be compared. The measurements
+    by node in `nodes` are used if they allow a comparison. Otherwise a node is given the time and
+    power of the whole jobs that ran on it. The result is empty for fewer than two nodes.
     """
     # The condition number does not change the work, so jobs that differ only in it, as those of
     # C6EnPLS do, count as repetitions.

@@ -50,8 +50,8 @@ class Pairing:
 def pairings(configurations: Configurations) -> Iterator[Pairing]:
     """Yield the comparisons of solvers, of tolerances and of faults that the jobs allow.
 
-    Each solver is compared with the baseline solver, each tolerance with no protection, and each
-    number of faults with none.
+    Each solver is compared with a baseline (LU, or else ScaLAPACK, or else the first by name), each
+    tolerance with no protection, and each number of faults with none.
     """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     solvers = sorted(solves["solver"].unique(), key=lambda name: (name not in _BASELINES, name))
@@ -94,7 +94,10 @@ def ratios(
 def pairs_with_ratios(
     configurations: Configurations, metric: Metric, among: Sequence[Pairing]
 ) -> list[pl.DataFrame]:
-    """Return each pairing's pairs that have the metric, with the `log_ratio` of their medians."""
+    """Return each pairing's pairs that have the metric, with the `log_ratio` of their medians.
+
+    For measured energy, pairs that ran on a shared node are left out.
+    """
     moments = configurations.logarithms(metric.column)
     if metric.column.endswith("joules") and not metric.is_estimate:
         # On a shared node, the meter also counts the energy of other programs.
@@ -111,9 +114,10 @@ def pairs_with_ratios(
 def slowdowns_over_unprotected(
     configurations: Configurations, numbers: Sequence[int]
 ) -> list[Estimate | None]:
-    """Return each numbered configuration's solve time relative to an unprotected, fault-free one.
+    """Return each configuration's solve time divided by that with no protection and no faults.
 
-    The ratio is None where no such configuration with otherwise equal settings was run.
+    `numbers` selects the configurations. A ratio is None where no unprotected, fault-free
+    configuration with otherwise equal settings was run.
     """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     unprotected = solves.filter(
@@ -178,7 +182,7 @@ def _mean_ratio(pairs: pl.DataFrame) -> Estimate:
 
 
 def _ratio_of_means(pairs: pl.DataFrame) -> Estimate:
-    """Return the pairs' mean ratio of geometric means, with Welch's interval.
+    """Return the geometric mean of the pairs' ratios of geometric means, with Welch's interval.
 
     If some configuration has a single job, the interval comes from the spread between the pairs
     instead.

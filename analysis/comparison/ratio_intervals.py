@@ -54,7 +54,10 @@ def table_ratios(*families: Sequence[Moments]) -> list[Estimate]:
 
 
 def _differences(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's difference of means, its standard error, and the degrees of freedom."""
+    """Return each row's mean after minus before, its standard error and its degrees of freedom.
+
+    The error uses the two sides' pooled variance, shrunk towards that of the other rows.
+    """
     counts, freedoms = moments.counts, (moments.counts - 1).sum(axis=1)
     pooled = ((counts - 1) * np.nan_to_num(moments.variances)).sum(axis=1) / np.maximum(freedoms, 1)
     pooled, freedoms = _moderated(np.maximum(pooled, moments.min_variances), freedoms)
@@ -64,7 +67,7 @@ def _differences(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _moderated(variances: np.ndarray, freedoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shrink each row's variance towards the table's, and return it with its degrees of freedom.
+    """Shrink each variance towards the others, and return them with their new degrees of freedom.
 
     Five repetitions estimate a variance poorly, but a whole table estimates it well. Smyth's method
     (doi:10.2202/1544-6115.1027) measures how alike the variances are, and shrinks them accordingly.

@@ -52,7 +52,10 @@ class Summary:
 
     @classmethod
     def of(cls, configurations: Configurations, columns: Sequence[str] = ()) -> "Summary":
-        """Build the table for the given columns, or by default for the times and energies."""
+        """Build the table for the given columns, or by default for the times and energies.
+
+        A column in which no job has a value is left out.
+        """
         return cls(
             configurations,
             configurations.known(*(columns or _default_columns(configurations.jobs))),
@@ -80,8 +83,8 @@ class Summary:
     def for_display(self) -> tuple[list[str], list[list[Any]]]:
         """Return the headings and rows for display, with values in convenient units.
 
-        Settings that all rows share are left out. A cell states its number of jobs if some lack its
-        metric.
+        Only the settings that distinguish the rows are shown. If only some of a row's jobs have a
+        metric, its cell also says how many do.
         """
         table, settings = self.configurations.table, self.configurations.swept
         caveats = ["caveat"] * bool(table["caveat"].count())
@@ -120,7 +123,11 @@ class Summary:
 
 
 def _default_columns(jobs: pl.DataFrame) -> list[str]:
-    """Return the default columns: the solves' metrics, and whole jobs' if any job lacks those."""
+    """Return the columns to tabulate by default: the metrics of solves, and CO₂ and cost.
+
+    The metrics of whole jobs are added if some job is not a solve, if no solve has a time, or if a
+    configuration has energy only for its whole jobs.
+    """
     is_solve = pl.col("solver").is_not_null()
     has_solve_energy = pl.col("solve_energy_joules").count().over("configuration") > 0
     lacks_solve_energy = pl.col("energy_joules").is_not_null() & ~has_solve_energy

@@ -23,10 +23,11 @@ def reading_column(column: str) -> str:
 
 
 def whole_readings(column: str) -> pl.Expr:
-    """Build a time's helper column: its values if its configuration's are all whole, else null.
+    """Select a time column where it was recorded in whole seconds, and null elsewhere.
 
-    A reading may be 0. solvemeter's own clocks count nanoseconds, so a single whole number from
-    them is treated as a coincidence.
+    That is where all of a configuration's values are whole numbers, which may be 0. solvemeter's
+    own clocks count nanoseconds, so a single whole number from them is treated as a coincidence.
+    The result is named by `reading_column`.
     """
     time = pl.col(column)
     is_foreign = ~pl.col("source").is_in(_OWN_SOURCES).any()
@@ -37,8 +38,8 @@ def whole_readings(column: str) -> pl.Expr:
 def _clock_error_seconds(column: str) -> pl.Expr:
     """Return how many seconds the true time may lie beyond a configuration's readings, at 95%.
 
-    If the true time lies d seconds beyond them, all n readings miss it with a probability of (1 -
-    d)ⁿ.
+    The readings are times in whole seconds, and the result is at least 0.5. If the true time lies d
+    seconds beyond them, all n readings miss it with a probability of (1 - d)ⁿ.
     """
     count = pl.col(reading_column(column)).count().over("configuration")
     return (1 - (MISS_CHANCE / 2) ** (1 / count)).clip(lower_bound=0.5)

@@ -75,6 +75,9 @@ def _draw_fastest(axes: Axes, advice: Advice, chart: ProtectionMap) -> None:
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
-    """Return the borders of the cells. The outer ones are widened, so that a single cell shows."""
+    """Return the borders between cells with the given centres on a logarithmic axis.
+
+    The outer borders lie just beyond the first and last centres, so that a single cell shows.
+    """
     inner = np.sqrt(centres[1:]) * np.sqrt(centres[:-1])
     return np.concatenate([centres[:1] / 1.02, inner, centres[-1:] * 1.02])

@@ -55,8 +55,9 @@ class Request:
 def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     """Build the chapters of a report on the given runs and datasets.
 
-    Each dataset and each run gets its own chapter. Several runs also get chapters on their
-    statistics and their scaling, and bursts with hardware counters get one on IPC.
+    Each dataset gets chapters of statistics, and a scheduler's log also one on its workload. The
+    first 12 runs get a chapter each. Several runs also get chapters on their statistics and their
+    scaling, and bursts with hardware counters get one on IPC.
     """
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
@@ -108,7 +109,9 @@ def write_report(
 def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
     """Build an IPC chapter for each group of runs that counted the same events on the same CPU.
 
-    The chapters use the saved `model` if one is given, and otherwise train their own.
+    The chapters use the saved `model` if one is given, and otherwise train their own. Runs whose
+    counters cannot explain IPC are skipped. Raises `InputError` if that leaves none for a given
+    `model`.
     """
     groups = defaultdict(list)
     for path, run in runs:

@@ -92,8 +92,9 @@ def curves(configurations: Configurations) -> Iterator[Block]:
 def _lines(table: pl.DataFrame, x: str, swept: list[str]) -> tuple[list[pl.DataFrame], list[str]]:
     """Split the configurations into curves along `x`, and return them with the settings held fixed.
 
-    While there are more curves than colours, one more setting is fixed, starting with the last of
-    `swept`.
+    A curve is a table of at least two configurations that differ only in the setting `x`. While
+    there are more curves than colours, one more setting is fixed at a typical value, starting with
+    the last of `swept`. The names of those settings are returned.
     """
     others, fixed = [name for name in swept if name != x], list[str]()
     table = (
@@ -120,7 +121,10 @@ def _typical(values: pl.Series) -> object:
 def _block(
     configurations: Configurations, x_axis: _XAxis, lines: list[pl.DataFrame], fixed: list[str]
 ) -> Block:
-    """Build the section for one x axis, with a panel for each metric and a curve per line."""
+    """Build the section for one x axis, with a panel for each of time, Gflop/s and energy.
+
+    Each table in `lines` is one curve. `fixed` names the settings that were held at one value.
+    """
     columns = configurations.time.column, "gflops", configurations.energy.column
     has_ideal = lines[0]["solver"][0] or x_axis.column != "size"
     powers = dict(zip(columns, x_axis.ideal_powers, strict=True)) if has_ideal else {}
@@ -153,7 +157,10 @@ def _draw(
     labels: list[str],
     ideal_power: int | None,
 ) -> None:
-    """Draw one metric's curves with error bars, and the ideal line if there is one."""
+    """Draw one metric's curves with error bars, one for each table in `lines`.
+
+    Unless `ideal_power` is None, a dashed line shows ideal scaling, as x to that power.
+    """
     medians, drawn = configurations.medians(metric.column), []
     solvers = configurations.table["solver"].unique(maintain_order=True).to_list()
     for index, (line, label) in enumerate(zip(lines, labels, strict=True)):
@@ -182,7 +189,11 @@ def _draw(
 
 
 def _fastest_at_largest_size(configurations: Configurations) -> str:
-    """Return a finding that names the fastest configuration at the largest size, drawn or not."""
+    """Return a sentence that names the fastest configuration at the largest matrix size.
+
+    It need not be on a drawn curve. Those that never recovered from a fault are ignored, and the
+    result is "" if none is left.
+    """
     time = configurations.time
     medians = configurations.medians(time.column)
     table = configurations.table.filter(pl.col("configuration").is_in(list(medians)))
@@ -206,10 +217,11 @@ def _label(configurations: Configurations, row: Row, x_axis: str) -> str:
 
 
 def _finding(configurations: Configurations, x_axis: _XAxis, lines: list[pl.DataFrame]) -> str:
-    """Return a finding on how the x-axis setting changes time and energy along one curve.
+    """Return a sentence on how time and energy change from one end of a curve to the other.
 
-    The curve is one of the largest problem: the one that extends furthest and is fastest at its
-    end. If the x axis is the size, the finding names the fastest configuration instead.
+    Of the curves in `lines` with the largest size, it takes the one that extends furthest and is
+    fastest at its end. If the x axis is the size, the sentence names the fastest configuration
+    instead. It is "" if there is nothing to compare.
     """
     x, time = x_axis.column, configurations.time
     if x == "size":

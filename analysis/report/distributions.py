@@ -98,7 +98,10 @@ def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Bl
 
 
 def _totals(jobs: pl.DataFrame, metric: Metric, tariff: Tariff) -> str:
-    """Return a finding on the jobs' total energy, CO₂ and cost, or on their total runtime."""
+    """Return a sentence on the jobs' total of `metric`, if that is energy or runtime, or else "".
+
+    For energy it also gives the CO₂ and the cost, if the tariff has their rates.
+    """
     formatted = partial(format_amount, energy_is_estimate=metric.is_estimate)
     if metric.column not in ("energy_joules", "runtime_seconds"):
         return ""
@@ -145,7 +148,11 @@ def _draw_density(
 
 
 def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[Block]:
-    """Yield box plots or overlaid histograms of the metrics, grouping jobs by one column."""
+    """Yield sections that show the metrics' distributions for each value of the column `name`.
+
+    Two or three groups with enough jobs get overlaid histograms. Box plots are drawn unless those
+    histograms cover every group.
+    """
     jobs = jobs.select(*(metric.column for metric in metrics), group=name).drop_nulls("group")
     text = "The boxes show the quartiles, and the whiskers show the minimum and maximum."
     if name == "hosts":
@@ -169,8 +176,8 @@ def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[
 def _to_overlay(values: list[Any]) -> list[Any]:
     """Choose at most three of the sorted values of a setting, whose histograms will be overlaid.
 
-    Of more numbers, these are the smallest, the largest, and the one nearest to half of the
-    largest. Of more than three texts, none is chosen.
+    Up to three values are all chosen. Of more, if they are numbers, the choice is the smallest, the
+    largest, and the one nearest to half of the largest. If they are text, none is chosen.
     """
     if len(values) <= _MAX_OVERLAID:
         return values

@@ -75,7 +75,7 @@ def logarithmic(axes: Axes, which: str) -> None:
 
 
 def setting_ticks(values: Sequence[float]) -> list[str]:
-    """Return short tick labels such as "1.5k" for a setting, or exact ones if two coincide."""
+    """Return tick labels such as "1.5k" for a setting, or all in full if two would coincide."""
     brief = [_short_number(value) for value in values]
     return brief if len(set(brief)) == len(brief) else [setting_text(value) for value in values]
 
@@ -89,7 +89,10 @@ def _short_number(value: float) -> str:
 
 
 def short_labels(values: Sequence[Any]) -> list[str]:
-    """Return a label for each value, with long ones cut in the middle unless two become equal."""
+    """Return a label for each value, with long ones shortened in the middle.
+
+    If that would make two different labels equal, none is shortened.
+    """
     texts = [setting_text(value) for value in values]
     cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
     return cut if len(set(cut)) == len(set(texts)) else texts
@@ -113,7 +116,10 @@ def histogram(axes: Axes, values: np.ndarray, label: str) -> None:
 
 
 def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Return a histogram's bin edges, and whether they are logarithmic, as for a wide range."""
+    """Return a histogram's bin edges, and whether they are spaced logarithmically.
+
+    They are if the positive values span more than a factor of 30, and then cover only those.
+    """
     positive = values[values > 0]
     count = int(np.clip(np.sqrt(len(values)), 8, 50))
     if len(positive) and positive.max() > 30 * positive.min():

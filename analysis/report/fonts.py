@@ -46,7 +46,7 @@ def with_drawable_text(figure: Figure) -> Figure:
 
 
 def _families_for(characters: set[str]) -> tuple[list[str], set[str]]:
-    """Choose installed font families for the characters. Also return those that none has."""
+    """Return installed font families for the characters, and the characters that none has."""
     families = []
     for family in sorted(font_manager.get_font_names()):
         if characters and not family.startswith(_PLACEHOLDER_FONT):

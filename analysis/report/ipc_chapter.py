@@ -38,7 +38,8 @@ _HEADINGS = {
 def held_out_chapter(paths: Sequence[Path]) -> Chapter:
     """Build the chapter on IPC prediction for these files, by cross-validation on their bursts.
 
-    Each burst is predicted by a model that was trained without it.
+    Each burst is predicted by a model that was trained without it. If the files are unfit for
+    training, the chapter has only a note that says why.
     """
     title, notes = f"IPC of {_named(paths)}", list[str]()
     try:
@@ -60,7 +61,7 @@ def held_out_chapter(paths: Sequence[Path]) -> Chapter:
 def saved_model_chapter(paths: Sequence[Path], model_path: Path) -> Chapter:
     """Build the chapter on how well a saved model predicts the IPC of the bursts in these files.
 
-    Raises `InputError` if the model was trained on another CPU.
+    Raises `InputError` if the model was trained on another CPU, or if no burst has its counters.
     """
     model, notes = IpcModel.load(model_path), list[str]()
     frames = [bursts_of(path, max_bursts=MAX_HELD_BURSTS // len(paths)) for path in paths]

@@ -107,7 +107,12 @@ def _finding(
     means: Sequence[Estimate | None],
     measured: Sequence[pl.DataFrame],
 ) -> str:
-    """Write a paragraph for each kind of comparison, with a sentence on each solver's first row."""
+    """Describe the pairings' ratios of a metric, in a paragraph for each base of comparison.
+
+    For each pairing in `among`, `means` has its ratio and `measured` its pairs. A paragraph has
+    only the first pairing of each solver, or, when solvers are compared, the first with and the
+    first without protection. Pairings that never recovered from a fault are skipped.
+    """
     paragraphs: dict[str, dict[object, str]] = {}
     for pairing, ratio, pairs in zip(among, means, measured, strict=True):
         if ratio and not pairing.is_unrecovered:

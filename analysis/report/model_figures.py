@@ -84,7 +84,10 @@ def has_stack(predicted: pl.DataFrame) -> bool:
 
 
 def errors_by_application(measured: pl.DataFrame) -> pl.DataFrame:
-    """Return a table of each application's IPC prediction errors, in per cent, the worst first."""
+    """Return a table of each application's IPC prediction errors, in per cent.
+
+    The application with the largest time-weighted error comes first.
+    """
     groups = measured.partition_by("application", as_dict=True).items()
     rows = [{"application": name} | errors_percent(own) for (name,), own in groups]
     return pl.DataFrame(rows, infer_schema_length=None).sort("time_weighted", descending=True)
@@ -199,7 +202,10 @@ def _label_of_part(column: str) -> str:
 
 
 def _evenly_in_time(bursts: pl.DataFrame, count: int) -> pl.DataFrame:
-    """Pick about `count` bursts, evenly spaced in each application's time. Long ones repeat."""
+    """Sample about `count` bursts, equally many from each application, evenly spaced in its time.
+
+    A long burst may be picked several times.
+    """
     groups = bursts.partition_by("application")
     steps = max(1, count // len(groups))
     moments, picked = (np.arange(steps) + 0.5) / steps, []

@@ -80,7 +80,7 @@ def _cell(value: Any) -> str:
 
 
 def _image(figure: Figure) -> str:
-    """Give a figure as a data URL: a PNG, or an SVG if its text needs the browser's fonts."""
+    """Render a figure as a data URL: a PNG, or an SVG if its text needs the browser's fonts."""
     image = io.BytesIO()
     if missing_characters(figure):
         media_type = "image/svg+xml"

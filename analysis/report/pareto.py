@@ -28,7 +28,10 @@ class _Point:
 
 
 def pareto_fronts(configurations: Configurations) -> Iterator[Block]:
-    """Yield the section "Energy against time", if any problem was run in several configurations."""
+    """Yield the section "Energy against time", with the Pareto fronts of up to three problems.
+
+    Nothing is yielded unless a problem has several fault-free configurations of known energy.
+    """
     time, energy = configurations.time, configurations.energy
     problems = dict(list(_problems(configurations))[:_MAX_PROBLEMS])
     if not problems:
@@ -71,10 +74,12 @@ def _pareto_front(points: list[_Point]) -> list[_Point]:
 
 
 def _problems(configurations: Configurations) -> Iterator[tuple[str, list[_Point]]]:
-    """Yield each problem's label and the points of its fault-free configurations, largest first.
+    """Yield a label for each problem, and a point of time and energy for each way it was run.
 
-    A problem with only one configuration is skipped. Single precision gives a less accurate answer,
-    so it counts as a separate problem.
+    A problem is the work to be done: the size, matrix, kernel or command, and the user's
+    parameters. Single precision is less accurate, so it counts as a separate problem. Each point is
+    a fault-free configuration whose time and energy are both known, and a problem with fewer than
+    two is skipped. Problems come in order of decreasing matrix size.
     """
     time, energy, swept = configurations.time, configurations.energy, configurations.swept
     times, energies = (configurations.medians(metric.column) for metric in (time, energy))

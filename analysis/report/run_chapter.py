@@ -127,7 +127,11 @@ def _by_phase(terms: pl.DataFrame) -> pl.DataFrame:
 
 
 def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
-    """Summarise a run's status, time and energy. `is_partial` means that some energy is missing."""
+    """Summarise a run's status, time and energy in a few sentences.
+
+    `known` has the fields of its result and provenance. `is_partial` means that some energy is
+    missing, and the energy is then not mentioned.
+    """
     formatted = partial(format_amount, energy_is_estimate=not result.energy_measured)
     sentences = [f"The run's status is {known['status']}."]
     if seconds := known.get("solve_seconds"):

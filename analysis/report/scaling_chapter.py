@@ -63,7 +63,11 @@ def scaling_chapter(series: Series) -> Chapter:
 
 
 def _finding(percentages: dict[str, np.ndarray], ranks: int) -> str:
-    """Return a finding on the efficiency at the highest rank count, and its weakest factor."""
+    """Describe the overall efficiency on the most ranks, and name its weakest factor.
+
+    `percentages` has each metric's values by rank count, and `ranks` is the last count. Return ""
+    if no factor is known.
+    """
     last = {title.strip().lower(): v[-1] for title, v in percentages.items() if np.isfinite(v[-1])}
     causes = ("load balance", "communication efficiency", "computation scalability")
     if not (weakest := min((c for c in causes if c in last), key=last.__getitem__, default="")):

@@ -82,6 +82,7 @@ def lanes_of(read: Callable[[], Iterable[pl.DataFrame]], phase_order: list[str])
     """Reduce a run's bursts to the rows of a timeline, with a bounded number of ranks and pieces.
 
     `read` returns the blocks of bursts, as `timeline_frames` yields them, and is called twice.
+    `phase_order` gives the order of the phases, and so their colours.
     """
     threads, drawn_phases, names = _survey(map(_with_default_labels, read()))
     stride = -(-threads["rank"].n_unique() // _MAX_LANES)
@@ -110,7 +111,7 @@ def lanes_of(read: Callable[[], Iterable[pl.DataFrame]], phase_order: list[str])
 def _with_default_labels(bursts: pl.DataFrame) -> pl.DataFrame:
     """Give every burst a phase and a part as text, with "computing" where it has none.
 
-    An imported trace has no phases, and only a run with labels has parts.
+    An imported trace has no phases, and only a run that labels the parts of its steps has parts.
     """
     defaults = {"phase": pl.lit("computing"), "part": pl.lit(NO_PART)}
     bursts = bursts.with_columns(**{n: d for n, d in defaults.items() if n not in bursts.columns})
@@ -119,7 +120,11 @@ def _with_default_labels(bursts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _survey(frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, dict[str, None], set[str]]:
-    """Scan bursts for each thread's count and time span, and the phase, part and call names."""
+    """Scan blocks of bursts for the threads and the names that a timeline will show.
+
+    Return a table of each thread's number of bursts and time span, the phases in order of
+    appearance, and the names of all parts and MPI calls.
+    """
     extents, phases, names = [], dict[str, None](), set[str]()
     for frame in frames:
         span = {"start": pl.min("start_seconds"), "end": pl.max("end_seconds")}
@@ -166,7 +171,10 @@ class _LaneBuilder:
         return _Lane(rank, thread, times, computing, in_mpi, phases[:-1].astype(int), labels)
 
     def _thinned(self, edges: Floats) -> Floats:
-        """Keep only the first and last edge in each cell of time, or all if there are no cells."""
+        """Keep only the first and last edge in each span of `cell_seconds`, or all if that is 0.
+
+        Each column of `edges` is the start or end of a burst, with its time in the first row.
+        """
         if not self.cell_seconds:
             return edges
         changes = np.diff(edges[0] // self.cell_seconds) > 0
@@ -261,7 +269,7 @@ def timeline_data(
 
 
 def _fractions_between(lane: _Lane, edges_seconds: Floats) -> Iterator[Floats]:
-    """Yield a lane's fraction of time spent computing in each interval, and then that in MPI."""
+    """Yield two arrays: a lane's fractions of time computing and in MPI, between adjacent edges."""
     for fractions in (lane.computing, lane.in_mpi):
         totals = np.append(0, np.cumsum(fractions * np.diff(lane.edges_seconds)))
         yield np.diff(np.interp(edges_seconds, lane.edges_seconds, totals)) / np.diff(edges_seconds)

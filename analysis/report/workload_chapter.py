@@ -79,7 +79,7 @@ def _activity(jobs: pl.DataFrame) -> Block:
 
 
 def _sizes(jobs: pl.DataFrame) -> Block:
-    """Plot histograms of the jobs' processors and run times, separately and jointly."""
+    """Plot histograms of the jobs' processor counts and run times, separately and jointly."""
     processors, seconds = (jobs[name].to_numpy() for name in ("processors", "runtime_seconds"))
     figure, (sizes, runtimes, both) = new_figure(3, columns=3)
     histogram(sizes, processors, "Processors")

@@ -103,7 +103,7 @@ def _print_question(advice: Advice) -> None:
 
 
 def _print_options(advice: Advice) -> None:
-    """Print a table of each protection's expected costs, and why any is not offered."""
+    """Print a table of each protection's expected costs, and the reason for each not offered."""
     best = advice.options.get(advice.best or "", Option())
     time, energy = _metric("seconds", best.seconds), _metric("joules", best.joules)
     rows = []
@@ -172,7 +172,8 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
 def _print_map(advice: Advice, chart: ProtectionMap) -> None:
     """Print, for several sizes, the ranges of MTBF in which a protection is clearly the quickest.
 
-    Between those ranges, the estimates cannot decide.
+    Between those ranges, the predictions cannot decide. Nothing is printed if the map has only one
+    protection.
     """
 
     def describe_range(stretch: MtbfRange) -> str:
@@ -202,7 +203,10 @@ def _metric(unit: str, typical: Estimate | None) -> Metric:
 
 
 def _format_estimate(metric: Metric, estimate: Estimate | None) -> str | None:
-    """Format an estimate and its interval in the metric's unit. The interval may be unbounded."""
+    """Format a value and its interval in the metric's display unit, without naming the unit.
+
+    An interval with no upper end reads as "(3 or more)". None is returned unchanged.
+    """
     if estimate is None:
         return None
     scaled = metric.scaled(estimate)

@@ -116,7 +116,11 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    """Print an error message on rank 0 only, and exit with the given code on every rank."""
+    """Print an error message on rank 0 only, and exit with the given code on every rank.
+
+    The other ranks wait a few seconds first, so that the launcher does not terminate rank 0 before
+    it has printed.
+    """
     if launched_rank() == 0:
         print(f"solvemeter: {printable(message)}", file=sys.stderr, flush=True)
     else:

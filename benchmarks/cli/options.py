@@ -72,7 +72,8 @@ def inputs_of_measurement(
 
     These are the files named in the command's `words` or in the meter command, and standard input.
     A named directory may be where the command writes. So a directory counts only if the output
-    would replace a file in it that is not an earlier measurement.
+    would replace a file in it that is not an earlier measurement. The list is empty if `output`
+    does not exist yet.
     """
     if identity_of(output) is None:
         return []  # A new file replaces nothing.
@@ -118,14 +119,20 @@ def plot_options(subject: str) -> Decorator:
 
 
 def reserve_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:
-    """Check the file type of `--plot` and lock that output, or return None if there is no plot."""
+    """Lock the output of `--plot` as `reserve_output` does, or return None if `plot` is None.
+
+    Raise `InputError` if its name does not end in .png, .pdf or .svg.
+    """
     if plot and plot.suffix[1:].lower() not in FIGURE_FORMATS:
         raise InputError("--plot needs a name that ends in .png, .pdf or .svg")
     return reserve_output(plot, force, inputs) if plot else None
 
 
 def name_and_value(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
-    """Split text such as "size=100" at its first "=". `form` is the syntax that errors quote."""
+    """Split text such as "size=100" at its first "=" into a name and a value.
+
+    Raise `ValueError` if there is no "=". `form` is the syntax that its message quotes.
+    """
     name, equals, value = text.partition("=")
     if not equals:
         raise ValueError(f"{text!r} is not {form}")
@@ -165,7 +172,10 @@ def name_list(text: str) -> tuple[str, ...]:
 
 
 def fresh_name(stem: str, suffix: str = ".h5") -> Path:
-    """Return an unused path of the form STEM-DATE-TIME.h5, and lock it against other runs."""
+    """Return an unused path of the form STEM-DATE-TIME plus `suffix`, locked against other runs.
+
+    The path is in the current directory, and gets a number if the name is taken.
+    """
     stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(f"{stamp}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
     return next(path for path in candidates if not path.exists() and _lock_name(path))
@@ -175,7 +185,8 @@ def _lock_name(path: Path) -> bool:
     """Create the lock file for an output name, and return False if another process already has.
 
     The jobs of an array may start within the same second, and so try the same name. The lock file
-    is empty, and is taken over when the output is reserved.
+    is empty, and is taken over when the output is reserved. It is removed when the command ends.
+    Ranks other than 0 create nothing, and return True.
     """
     if launched_rank() > 0:
         return True

@@ -77,7 +77,9 @@ def print_plan(
 ) -> None:
     """Print a campaign's jobs with their predicted costs and proposed wall times, and the totals.
 
-    `model` is the file of a job model. `keys` are the settings to show as columns.
+    `model` is the file of a job model, and `stand_in` is the value of `--stand-in`. `keys` are the
+    settings to show as columns. With `as_json`, the jobs are printed as JSON, and the totals go to
+    standard error.
     """
     with one_native_thread():
         predictor = JobPredictor.load(model)

@@ -131,7 +131,10 @@ def print_facts(facts: Iterable[tuple[str, str]], stderr: bool = False) -> None:
 
 
 def progress_bar() -> Progress:
-    """Return a progress bar that appears only on a terminal, and is redrawn only on request."""
+    """Return a progress bar on standard error, which is shown only if that is a terminal.
+
+    It is redrawn only on request, and disappears when it stops.
+    """
     label, is_hidden = TextColumn("{task.description:<10}", markup=False), not sys.stderr.isatty()
     columns, stderr = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()), console(True)
     return Progress(*columns, console=stderr, auto_refresh=False, transient=True, disable=is_hidden)

@@ -100,8 +100,8 @@ def print_result(
 ) -> Result:
     """Print the summary of a run that has been saved, and return the run's result.
 
-    With `with_bursts`, the bursts are read from the file and totalled by part and by MPI function.
-    `summary_to_stderr` redirects the text summary, but not JSON.
+    With `with_bursts`, the bursts are read from the file and totalled by MPI function and, in the
+    text summary, by part. `summary_to_stderr` redirects the text summary, but not JSON.
     """
     run, summed = (
         read_saved_run(saved, _TABLES),
@@ -261,7 +261,11 @@ def _energy_facts(result: Result) -> Facts:
 
 
 def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
-    """Yield the summary lines for a run's bursts, counters and parallel efficiency."""
+    """Yield the summary lines for a run's bursts, counters and parallel efficiency.
+
+    There are none for a run without bursts. The line on bursts and counters needs `is_saved`, which
+    means that the run has a file.
+    """
     result, events = run.result, run.rows(EventRow)
     if not isinstance(result, ParallelResult) or not result.bursts:
         return

@@ -198,7 +198,7 @@ def _listed_keys(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def _warn(campaign: Campaign) -> None:
-    """Print notes on jobs that cannot recover, and on a CPU frequency that Slurm may not apply."""
+    """Warn of jobs with more faults than tolerance, and of a CPU frequency Slurm may not set."""
     if unrecoverable := describe_unrecoverable(campaign.jobs):
         printing.note(unrecoverable)
     site, has_frequency = (

@@ -103,8 +103,9 @@ def _gate(
 ) -> int:
     """Apply `--fail-if-slower` to a comparison, print any failures, and return the exit code.
 
-    `broken` has a message for each configuration that finishes less often than before. Raise
-    `InputError` if nothing fails but some configuration cannot be judged.
+    `broken` has a message for each configuration that finishes less often than before. Those fail,
+    as do significant slowdowns of more than `allowed_percent`. Raise `InputError` if nothing fails
+    but the jobs cannot show whether some configuration is slower.
     """
     allowed_ratio, failures = 1 + allowed_percent / 100, broken
     if slower := gate.slowdowns(comparison.changes, allowed_ratio):

@@ -231,7 +231,12 @@ def ipc(
 
 
 def _print_ipc_errors(rows: Sequence[Row]) -> None:
-    """Print the test errors of each IPC model, with a row for each evaluation."""
+    """Print a table of the IPC models' test errors, with a row for each case of each evaluation.
+
+    An evaluation is a kind of test, such as holding out an application, and a case is one instance
+    of it. Each model has a column for its time-weighted error, and the default model has three
+    more. `rows` has an entry for each case and model, as `Trial.evaluate` returns them.
+    """
     print("Each model's error in IPC is weighted by time, and given in per cent.")
     print("The last three columns are for the default model: its error per burst, its error")
     print("in the total useful time, and the percentage of time inside its 90% interval.")
@@ -256,7 +261,11 @@ def _describe_form(model: IpcModel, calibration: Calibration) -> str:
 
 
 def _print_ipc_model(model: IpcModel) -> None:
-    """Print the form that an IPC model has, the width of its intervals, and its stack's costs."""
+    """Print how an IPC model combines its CPI stack and trees, and the width of its intervals.
+
+    Both are given for applications that it was trained on, and for others. If it has a stack, the
+    fitted cycles of each term follow.
+    """
     uses = {"A trained application": model.known, "Any other": model.unseen}
     lines = [[use, _describe_form(model, each), each.factor] for use, each in uses.items()]
     printing.print_section(["Model for", "Form", "Interval, × and ÷"], lines, "", False)
