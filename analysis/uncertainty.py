@@ -25,8 +25,8 @@ class Estimate(Struct, frozen=True):
     ) -> "Estimate":
         """Build an estimate from its natural logarithm and the standard error of that logarithm.
 
-        The interval is Student's t with `freedom` degrees of freedom. With none, there is no
-        interval.
+        The interval is Student's t with `freedom` degrees of freedom. If that is not positive,
+        there is no interval.
         """
         if not freedom > 0:
             return cls(math.exp(logarithm))
@@ -46,7 +46,11 @@ class Estimate(Struct, frozen=True):
         return Estimate(self.value * factor, low, high)
 
     def clipped(self, minimum: float, maximum: float) -> "Estimate":
-        """Clip the interval to the range of possible values, which does not reduce its coverage."""
+        """Return the estimate with its interval clipped to the range of possible values.
+
+        This does not reduce the interval's coverage. The value is not clipped, and the interval
+        always contains it.
+        """
         if self.low is None or self.high is None:
             return self
         low, high = max(self.low, minimum), min(self.high, maximum)
@@ -71,7 +75,7 @@ def as_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
 
 
 def digits(value: float) -> str:
-    """Format a number with three significant digits, or with all digits before the point."""
+    """Format a number with three significant digits, or from 1,000 up as an integer with commas."""
     return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}}"
 
 
@@ -106,14 +110,20 @@ def median_of_repetitions(values: Sequence[float]) -> Estimate:
 
 
 def geometric_mean(logarithms: Sequence[float]) -> Estimate:
-    """Return the geometric mean of values given as logarithms, with Student's 95% interval."""
+    """Return the geometric mean of values given as logarithms, with Student's 95% interval.
+
+    The logarithms are natural ones. A single value gets no interval.
+    """
     count = len(logarithms)
     error = stdev(logarithms) / math.sqrt(count) if count > 1 else 0.0
     return Estimate.of_logarithm(fmean(logarithms), error, count - 1)
 
 
 def mean_with_interval(values: Sequence[float]) -> Estimate:
-    """Return the mean of non-negative values, with Student's 95% interval clipped at 0."""
+    """Return the mean of non-negative values, with Student's 95% interval clipped at 0.
+
+    A single value gets no interval.
+    """
     mean, count = fmean(values), len(values)
     if count < 2:
         return Estimate(mean)

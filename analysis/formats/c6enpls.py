@@ -106,7 +106,8 @@ _FLAGS = {
 def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
     """Read the C6EnPLS dataset, and flag the jobs that have known problems.
 
-    `paths[0]` is the dataset's directory, a file in it, or its parent. Other paths are ignored.
+    `paths[0]` is the dataset's directory, a file in it, or its parent. Other paths are ignored. The
+    context's time zone is set to that of the study, Europe/Rome.
     """
     folder, context.time_zone = _find_folder(paths), "Europe/Rome"
     configurations = _read_configurations(_table_path(folder, "jobs_data"), context)
@@ -139,7 +140,10 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
 
 
 def _find_folder(paths: Sequence[Path]) -> Path:
-    """Return the directory that contains jobs_data.csv, at `paths[0]` or one level below it."""
+    """Return the directory that contains jobs_data.csv, or raise `InputError` if there is none.
+
+    The search covers `paths[0]`, or its directory if it is a file, and one level below that.
+    """
     folder = paths[0].parent if paths[0].is_file() else paths[0]
     for found in (*folder.glob("jobs_data.csv*"), *sorted(folder.glob("*/jobs_data.csv*"))):
         return found.parent
@@ -154,7 +158,11 @@ def _table_path(folder: Path, stem: str) -> Path:
 def _read_table(
     path: Path, texts: Sequence[str], numbers: Sequence[str], context: ImportContext
 ) -> pl.DataFrame:
-    """Read columns of a C6EnPLS summary table, rejecting rows with a repeated or invalid job id."""
+    """Read columns of a C6EnPLS summary table, rejecting rows with a repeated or invalid job id.
+
+    `texts` and `numbers` name the columns to read as text and as floats, and `job_id` is added. A
+    rejected row raises `InputError`, or is skipped if `context.skip_malformed` is set.
+    """
     blocks = read_columns(path, ["jobid", *texts], numbers, context, _OPTIONAL_COLUMNS)
     table = concat_nonempty([*blocks], [path], "jobs")
     table = table.with_columns(job_id=pl.col("jobid").str.replace(r"\.0*$", ""))
@@ -236,7 +244,10 @@ def _read_result_files(report: Path, context: ImportContext) -> list[Row]:
 
 
 def _read_samples(paths: Sequence[Path], context: ImportContext) -> pl.DataFrame:
-    """Read the raw sensor files into one table of distinct samples, by job, node and time."""
+    """Read the raw sensor files into one table of distinct samples, by job, node and time.
+
+    Energy steps are converted to joules, and the first step of each node in each job is set to 0.
+    """
     blocks = [
         block.select(pl.col("jobid", "nodename").cast(pl.Categorical), *_SAMPLE_COLUMNS)
         for path in paths

@@ -58,7 +58,7 @@ def import_files(
     """Convert files of another program's format to the solvemeter HDF5 file `output`.
 
     Paraver traces and counter files become a run file, whose program is named by `application`. Job
-    logs and C6EnPLS become a dataset.
+    logs and C6EnPLS become a dataset, and raise `InputError` if `application` is given.
     """
     if file_format == "paraver":
         traces = [path for path in sources if not is_label_file(path)]

@@ -30,6 +30,8 @@ class CheckedCounters:
         """Return the counter columns of a batch of bursts, given an array of counts per event.
 
         If a burst has one impossible count, such as a negative one, all its counts become NaN.
+        `bursts` is the length of each array. The batch is also tallied for `events` and
+        `add_notes`.
         """
         is_impossible, table = are_impossible(counts, bursts), {}
         self._impossible += int(is_impossible.sum())

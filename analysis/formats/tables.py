@@ -28,7 +28,9 @@ def export_tables(
 
     `suffix` is ".csv" or ".parquet". If `output` has that suffix, one table is written to it:
     `table`, or by default the bursts if there are any and otherwise the jobs. Any other `output` is
-    a directory that gets a file per table, unless `table` is given and no such directory exists.
+    a directory that gets a file for each table, or only for `table` if that is given. With `table`,
+    an `output` that is not an existing directory is the file itself. `force` allows existing files
+    to be replaced.
     """
     is_one_file = output.suffix.lower() == suffix or (table is not None and not output.is_dir())
     if is_one_file and table is None:

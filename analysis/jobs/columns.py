@@ -53,7 +53,10 @@ def resolve_column(name: str, columns: Sequence[str]) -> str:
 
 
 def resolve_columns(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
-    """Return the columns of these files' job tables that the user's names refer to."""
+    """Return the columns of these files' job tables that the user's names refer to.
+
+    Raises `InputError` for a name that matches no column with a value.
+    """
     present = present_columns(paths) if names else []
     return [resolve_column(name, present) for name in names]
 
@@ -62,6 +65,7 @@ def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where)
     """Read the given columns of the jobs that match `where`.
 
     The added column `job` is each job's row number among all jobs of the files, before filtering.
+    The columns that `where` names are included too. Raises `InputError` if no job matches.
     """
     named = resolve_columns([name for name, _ in where], paths)
     jobs = read_jobs(paths, list(dict.fromkeys([*columns, *named])))
@@ -71,7 +75,8 @@ def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where)
 def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
     """Return the jobs that have, in each column that `where` names, one of its given values.
 
-    Raises `InputError`, which lists the available values, if no job matches.
+    Case is ignored, and "none" matches null. Raises `InputError`, which lists the available values,
+    if no job matches.
     """
     wanted: dict[str, list[str]] = {}
     for name, text in where:

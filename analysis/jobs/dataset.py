@@ -89,7 +89,11 @@ def save_dataset(path: Path, dataset: Dataset, account: ImportCounts | None = No
 def read_dataset(
     path: Path, tables: Collection[str] | None, columns: Collection[str] | None = None
 ) -> dict[str, pl.DataFrame]:
-    """Read the named columns of the named tables of a dataset. None selects all of them."""
+    """Read the named columns of the named tables of a dataset. None selects all of them.
+
+    Names that the file lacks are ignored. Stored Gflop/s rates that counted only the first of
+    several right-hand sides are corrected.
+    """
     with open_file(path, DATASET_FORMAT) as file:
         names = (name for name in file if name != "about" and (tables is None or name in tables))
         frames = {name: _read_frame(file[name], columns) for name in names}

@@ -100,7 +100,9 @@ def time_and_energy(run: RunFile) -> Row:
 def _protection_costs(run: RunFile) -> Row:
     """Return the time that a run's solve spent on encoding, checkpoints, recovery and redone work.
 
-    These are parts of `solve_seconds`. Each is the median over the run's repetitions, as that is.
+    These times are parts of `solve_seconds`. The row also has the time of the first checkpoint, and
+    the numbers of recoveries and redone steps. Each value is the median over the run's repetitions.
+    The row is empty if the run has no solve time or no phases.
     """
     phases, faults = run.rows(PhaseRow), run.rows(FaultRow)
     if run.solve.solve_seconds is None or not phases:
@@ -117,7 +119,11 @@ def _protection_costs(run: RunFile) -> Row:
 
 
 def _costs_of_solve(phases: list[PhaseRow], faults: list[FaultRow]) -> Row:
-    """Add up one repetition's time in encoding, checkpoints, recovery and redone work."""
+    """Add up one repetition's time in encoding, checkpoints, recovery and redone work.
+
+    The row also has the time of the first checkpoint, and the numbers of recoveries and redone
+    steps. A value that is unknown is None.
+    """
     seconds = defaultdict(list)
     for row, following in pairwise(phases):
         # A checkpoint that a fault cut short counts towards that fault's redone work.
@@ -174,7 +180,11 @@ def _node_work(run: RunFile, ranks: Table) -> Row:
 
 
 def _node_energy(run: RunFile, node: str) -> Row:
-    """Return a node's energy and mean power, and the energy that it used for one solve."""
+    """Return a node's energy and mean power, and the energy that it used for one solve.
+
+    The energy of one solve is the mean over the repetitions. The row is empty if the node has no
+    recorded energy, and the mean power is None unless the energy is measured and complete.
+    """
     if not (energy := _rows_on(node, run.tables["energy"])):
         return {}
     in_total, seconds = energy["in_total"], run.result.seconds

@@ -49,6 +49,8 @@ def list_jobs(
     """Return the table that `history` lists, and the totals over all jobs that match the query.
 
     The totals include the jobs beyond `query.limit`. `zone` is the time zone of `query.period`.
+    `every_column` lists all columns instead of the usual few, unless `query.columns` names some.
+    Raises `InputError` if `query.ids` matches no job.
     """
     present = present_columns(files)
     known, components = [*present, *_ALWAYS_READ], list(filter(_COMPONENT.fullmatch, present))
@@ -103,7 +105,8 @@ def for_display(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
 def totals(jobs: pl.DataFrame) -> Row:
     """Add up the jobs' time and energy, and count the jobs whose energy is missing or has a caveat.
 
-    Measured and estimated energy are totalled separately.
+    Time is totalled only over the jobs that have ended. Measured and estimated energy are totalled
+    separately.
     """
 
     def total(amounts: pl.Series) -> float | None:
@@ -130,7 +133,8 @@ def totals(jobs: pl.DataFrame) -> Row:
 def _in_period(period: str, zone: str) -> pl.Expr:
     """Return a filter for the jobs that ended within a period, which is a day or a range of days.
 
-    A job that has not ended is placed by its start, or else by its submission.
+    A job that has not ended is placed by its start, or else by its submission. Raises `InputError`
+    if `period` is not like 20240420 or 20240401-20240430.
     """
     day = r"(\d{4})-?(\d\d)-?(\d\d)"
     match = re.fullmatch(rf"{day}(?:\s*(?:-|\.\.|/|:)\s*{day})?", period.strip())

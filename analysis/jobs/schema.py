@@ -55,7 +55,8 @@ GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
 def type_of(column: str) -> type[pl.DataType]:
     """Return the Polars type of a column of the job table.
 
-    A column with no declared type is a real number, whose unit is in its name.
+    A column for an environment variable is text. Any other column with no declared type is a real
+    number, whose unit is in its name.
     """
     return pl.String if column.startswith(ENVIRONMENT_PREFIX) else _TYPES.get(column, pl.Float64)
 
@@ -63,7 +64,10 @@ def type_of(column: str) -> type[pl.DataType]:
 def job_frame(
     rows: Sequence[Row], types: Mapping[str, type[pl.DataType]] | None = None
 ) -> pl.DataFrame:
-    """Build a job table from rows, giving each column its standard type or the one in `types`."""
+    """Build a job table from rows, giving each column its standard type or the one in `types`.
+
+    The column of a user's parameter gets the type that its values have.
+    """
     names = dict.fromkeys(name for row in rows for name in row)
     schema = {name: (types or {}).get(name, type_of(name)) for name in names}
     columns = {name: [row.get(name) for row in rows] for name in names}
@@ -106,7 +110,7 @@ def count_values(column: pl.Series) -> str:
 
 
 def with_corrected_rates(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Correct a dataset's rates where they counted only the first of several right-hand sides."""
+    """Correct Gflop/s rates where they counted only the first of several right-hand sides."""
     if not set(RATE_INPUTS) <= set(jobs.columns):
         return jobs
     factor = rate_correction(pl.col("gflops"), pl.col("solve_seconds"), _SIZE, _NRHS).fill_null(1)

@@ -62,12 +62,15 @@ def select_jobs(
     statuses: Collection[str],
     separate_by: Collection[str] = SEPARATING_SETTINGS,
 ) -> list[Selection]:
-    """Split the usable jobs with the given statuses into groups that can be pooled, largest first.
+    """Split the usable jobs with the given statuses into groups that can be pooled.
 
-    Each group has the same conditions, such as CPU, MPI and energy scope. There is always at least
-    one, which may be empty. Jobs that were restarted, resumed or missed checkpoints are left out,
-    with a note. `separate_by` names settings that also count as conditions, because the caller does
-    not allow for them.
+    The group with the most jobs comes first, and there is always at least one, which may be empty.
+    The jobs of a group have the same conditions, such as CPU, MPI and energy scope. Jobs that were
+    restarted, resumed or missed checkpoints are left out, with a note. Energy that is partly
+    missing, or is estimated where other jobs' is measured, becomes null.
+
+    `separate_by` names settings that also count as conditions, because the caller does not allow
+    for them. It may have "disk_checkpoints", "blas_threads" and "grid".
     """
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
@@ -95,6 +98,7 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     """Return each job's conditions: the facts that affect its results but are not compared.
 
     Reports and models do not allow for them, so jobs that differ in one must not be pooled.
+    `separate_by` names settings to include in addition to the fixed conditions.
     """
 
     def commonest(column: pl.Expr) -> pl.Expr:
@@ -135,6 +139,7 @@ def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selectio
     """Build a `Selection`, with null for any energy that cannot be pooled with the rest.
 
     That is energy which is partly missing, or is estimated where other jobs' energy is measured.
+    `omissions` are notes on the jobs that were already left out.
     """
     notes = [f"jobs used: {count_values(used['status']) or 'none'}", *omissions]
     is_partial = pl.col("energy_complete").eq_missing(False)

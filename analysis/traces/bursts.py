@@ -23,7 +23,10 @@ RATIOS = {
 
 
 def with_derived_columns(bursts: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
-    """Add the counter ratios, such as `ipc`, and `node_concurrency` to all of a run's bursts."""
+    """Add the counter ratios, such as `ipc`, and `node_concurrency` to all of a run's bursts.
+
+    `ranks` gives each rank's node. Bursts without start times get only the ratios.
+    """
     if bursts.is_empty():
         return bursts
     bursts = with_ratios(bursts)
@@ -58,7 +61,8 @@ def node_concurrency(
     """Return the mean number of bursts in progress on the same node during each of `bursts`.
 
     A burst counts itself. `every_burst` yields all bursts of the run in blocks, so `bursts` may be
-    a sample of a run that is too large for memory.
+    a sample of a run that is too large for memory. `ranks` gives each rank's node. A burst of zero
+    length gets null.
     """
     node = pl.col("rank").replace_strict(ranks["rank"], ranks["node"].rank("dense")).alias("node")
 

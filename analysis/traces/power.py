@@ -19,9 +19,10 @@ Tables = Mapping[str, pl.DataFrame]
 
 @dataclass(frozen=True)
 class PowerCurve:
-    """One component's power over time: `watts` is the mean between each two consecutive edges.
+    """A component's power over time, as the mean `watts` between each two consecutive edges.
 
-    `node` is None for a curve of the whole job.
+    The edges are the times in `edges_seconds`, which has one more value than `watts`. `node` is
+    None for a curve of the whole job.
     """
 
     node: str | None
@@ -31,7 +32,10 @@ class PowerCurve:
 
 
 def job_power(tables: Tables, max_points: int) -> list[PowerCurve]:
-    """Return each component's power summed over all nodes, and any estimated power."""
+    """Return each component's power summed over all nodes, and any estimated power.
+
+    `tables` are the run's `POWER_TABLES`. Each measured curve has at most `max_points` intervals.
+    """
     by_component = defaultdict(list)
     for curve in node_power(tables, max_points):
         by_component[curve.component].append(curve)

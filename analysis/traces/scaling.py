@@ -80,8 +80,8 @@ class Series:
     def metrics(self) -> dict[str, np.ndarray]:
         """Return POP's efficiencies and scalabilities by name, each with a value for each layout.
 
-        Each scalability is 1 for the fewest ranks. They are left out unless all runs solved the
-        same problem.
+        The elapsed `seconds` are included. The scalabilities and the speedup are 1 for the fewest
+        ranks. They and the global efficiency are left out unless all runs solved the same problem.
         """
         efficiencies = ("parallel_efficiency", "load_balance", "communication_efficiency")
         metrics = {name: self.medians(name) for name in efficiencies}
@@ -105,7 +105,9 @@ def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
     """Group runs into scaling studies, each of one program at two or more rank counts.
 
     Only successful runs that have efficiencies are used. Runs that differ in their CPU, libraries
-    or power limits are kept in separate series.
+    or power limits are kept in separate series, as are runs of different problems. As an exception,
+    a program that is not a solve, and has a different problem at each rank count, gives one series
+    with `same_problem` false.
     """
     by_program: dict[tuple[str, str], dict[str, list[tuple[Path, RunFile]]]] = defaultdict(dict)
     for path in paths:
@@ -135,7 +137,12 @@ def scaling_series(paths: Sequence[Path]) -> Iterator[Series]:
 
 
 def program_and_problem(run: RunFile) -> tuple[str, str]:
-    """Return the name of a run's program, and a description of all settings but the ranks."""
+    """Return the name of a run's program, and a text that identifies the problem that it solved.
+
+    For a solve, these are the solver and its settings other than the ranks and the grid. For
+    another program, they are its file or script name, and its arguments and parameters. An imported
+    trace has an empty text.
+    """
     config, result = run.configuration, run.result
     if isinstance(config, configs.ImportedTraceConfig):
         return config.application, ""
@@ -172,7 +179,11 @@ def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[_Point]]:
 
 
 def _point(path: Path, run: RunFile) -> _Point:
-    """Sum a run's useful time and counters, over the same bursts as its own efficiencies cover."""
+    """Return a run's efficiencies, with its useful time and counters summed for one repetition.
+
+    The sums cover the same bursts as the efficiencies do. The values that need counters are NaN if
+    the counters covered less than `_MIN_COUNTED_FRACTION` of the useful time.
+    """
     columns = "rank", "thread", "phase", "start_seconds", "end_seconds", INSTRUCTIONS, CYCLES
     sums = np.zeros(4)
     for block in read_bursts_in_blocks(path, columns):

@@ -13,7 +13,10 @@ from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks
 
 
 class PhaseTotal(Struct):
-    """The total time and energy of one phase. The energy is None if any of it is unknown."""
+    """The total time and energy of one phase. The energy is None if any of it is unknown.
+
+    `too_short` is true if every interval of the phase was too short for the meter to resolve.
+    """
 
     phase: str
     seconds: float
@@ -67,7 +70,11 @@ def phase_totals(run: RunFile) -> list[PhaseTotal]:
 
 
 def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
-    """Return the time and the counts of `events` for each labelled part of a run's bursts."""
+    """Return the time and the counts of `events` for each labelled part of a run's bursts.
+
+    A part is a named piece of a program's work, such as one stage of a solver step. Bursts without
+    one are left out.
+    """
     columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")
     sums = _Sums()
@@ -93,7 +100,10 @@ def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
 
 
 def call_totals(path: Path) -> dict[str, CallTotal] | None:
-    """Return the totals of each MPI function, longest time first, or None without bursts."""
+    """Return a run's totals for each MPI function, in descending order of total time.
+
+    The result is None if the run has no bursts.
+    """
     sums = _Sums()
     for block in read_bursts_in_blocks(path, ("call", "calls", "call_seconds", "call_bytes")):
         unknown = np.full(len(block["call"]), np.nan)

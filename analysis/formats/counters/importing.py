@@ -72,7 +72,10 @@ def import_counter_files(
 
 
 def _detect_format(path: Path) -> str:
-    """Return "likwid", "perf-stat" or "table", from the file's first recognisable line."""
+    """Return "likwid", "perf-stat" or "table", from the file's first recognisable line.
+
+    Raises `InputError` if no line is recognised.
+    """
     lines_tried = 0
     for _, line in numbered_lines(path):
         for name, recognises in _FORMATS.items():
@@ -98,7 +101,10 @@ def _common_cpu(likwid_files: Sequence[Path]) -> str | None:
 def _read_file(
     path: Path, file_format: str, context: ImportContext, application: str | None
 ) -> Iterator[pl.DataFrame]:
-    """Yield a counter file's rows in frames, and add a note if it lacks seconds or an IPC."""
+    """Yield a counter file's rows in frames, and add a note if it lacks seconds or an IPC.
+
+    Raises `InputError` if none of the events in a file from perf or LIKWID was counted.
+    """
     if file_format == "table":
         frames = table.read(path, context, application)
     else:

@@ -75,7 +75,10 @@ def read(path: Path, context: ImportContext, application: str) -> Iterator[pl.Da
 
 
 def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield each line's number and fields from LIKWID's first table on, without trailing blanks."""
+    """Yield the number and fields of each line of a LIKWID file, from its first table on.
+
+    Empty lines, and empty fields at the end of a line, are left out.
+    """
     separator = ""
     for number, line in numbered_lines(path):
         if title := _TITLE.match(line):
@@ -117,6 +120,7 @@ def _read_groups(path: Path, context: ImportContext) -> Iterator[_Group]:
 def _read_row(group: _Group, table: str, fields: list[str]) -> None:
     """Add one line of a LIKWID Raw or Metric table to `group`.
 
+    `table` is "Raw" or "Metric". Raises `ValueError` if the line's values are malformed.
     Unrecognised lines are ignored, since they may be the output of the measured program.
     """
     name, *cells = fields
@@ -136,7 +140,10 @@ def _read_row(group: _Group, table: str, fields: list[str]) -> None:
 
 
 def _parse_cells(cells: list[str]) -> _Values:
-    """Parse LIKWID's cells as numbers, with None for unknown, negative or wrapped-around values."""
+    """Parse LIKWID's cells as numbers, with None for unknown, negative or wrapped-around values.
+
+    Raises `ValueError` for a cell with any other text.
+    """
     values: _Values = []
     for cell in cells:
         if cell.lower() not in _UNKNOWN and not _NUMBER.fullmatch(cell):
@@ -147,7 +154,11 @@ def _parse_cells(cells: list[str]) -> _Values:
 
 
 def _group_rows(group: _Group, path: Path, context: ImportContext) -> Iterator[CounterRow]:
-    """Yield a counter row for each hardware thread of a LIKWID event group."""
+    """Yield a counter row for each hardware thread of a LIKWID event group.
+
+    Events are named as PAPI presets where they have one. Those that are not counts, such as energy
+    and temperature, are left out with a note.
+    """
     if not group.threads:
         context.reject_line(
             path, group.line, "the table has no line that starts with Event,Counter"

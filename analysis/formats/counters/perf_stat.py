@@ -66,11 +66,12 @@ _WALL_TIME = "duration_time"
 
 @dataclass(frozen=True, slots=True)
 class _Count:
-    """One parsed line of `perf stat -x`: the count of one event.
+    """A parsed line of `perf stat -x`: the count of one event.
 
     `run` numbers the outputs that were appended to the file. `location` is the CPU, socket, thread
     or cgroup, if perf names one. `value` is None if the event was not counted. `running_fraction`
-    is the fraction of the time for which the counter was running.
+    is the fraction of the time for which the counter was running. `is_mean` is true if the value is
+    a mean over the runs of `perf stat -r`.
     """
 
     line: int
@@ -132,7 +133,9 @@ def _rows(path: Path, context: ImportContext) -> Iterator[CounterRow]:
 def _read_counts(path: Path, context: ImportContext) -> Iterator[_Count]:
     """Yield the parsed counts of a `perf stat -x` file, dropping derived metrics and summaries.
 
-    Lines before a run's first count are assumed to be the output of the measured program.
+    Lines before a run's first count are assumed to be the output of the measured program. Any other
+    line that cannot be parsed raises `InputError`, or is skipped if `context.skip_malformed` is
+    set.
     """
     run, separator, first = 0, "", None
     for number, quoted in numbered_lines(path):
@@ -325,7 +328,8 @@ def _wall_seconds(counts: Sequence[_Count]) -> float | None:
 def _add_counts(row: CounterRow, counts: Sequence[_Count], columns: dict[str, str]) -> None:
     """Store perf's counts in `row`, under the column name that `columns` gives each event.
 
-    An event that is listed again gets an extra column. The row's `counted_share` is set too.
+    An event that is listed again gets an extra column, and the core types of a hybrid CPU are
+    combined in one. The row's `counted_share` is set too.
     """
     parts, listed = defaultdict[str, list[_Count]](list), Counter[str]()
     for count in counts:

@@ -79,7 +79,7 @@ def match_presets(events: Iterable[str]) -> dict[str, str]:
 
 
 def check_event_count(count: int, path: Path) -> None:
-    """Raise `InputError` if the file has more events than an import allows."""
+    """Raise `InputError` if `count`, the number of events in a file, exceeds `MAX_EVENTS`."""
     if count > MAX_EVENTS:
         raise InputError(f"{path} has {count:,} counters, and the limit is {MAX_EVENTS}")
 

@@ -25,7 +25,7 @@ def read(path: Path, context: ImportContext, application: str | None) -> Iterato
     """Yield the rows of a plain counter table in frames, dropping rows of totals.
 
     `application` names the program if the table has no `application` column. The default is taken
-    from the file's name.
+    from the file's name. Giving both `application` and that column raises `InputError`.
     """
     names = column_names(path, INSTRUCTIONS.lower())
     events = {name.lower(): event for name in names if (event := _event_named(name))}

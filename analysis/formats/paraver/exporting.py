@@ -69,7 +69,10 @@ class _Survey:
 
 
 def write(source: Path, files: Sequence[Path]) -> None:
-    """Write the run file `source` as a Paraver trace. `files` are the .prv, .pcf and .row paths."""
+    """Write the run file `source` as a Paraver trace. `files` are the .prv, .pcf and .row paths.
+
+    Raises `InputError` if `source` has no bursts.
+    """
     prv, pcf, row = files
     tables, survey = load(source, ["ranks", "events"]).tables, _Survey()
     if "ranks" not in tables or not count_bursts(source):
@@ -111,7 +114,10 @@ def _number_ranks(ranks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _header_layout(ranks: pl.DataFrame, threads: dict[int, int]) -> str:
-    """Return the part of a .prv header that lists the CPUs per node and each task's threads."""
+    """Return the part of a .prv header that lists the CPUs per node and each task's threads.
+
+    `threads` gives the number of threads of each rank.
+    """
     cpus = ranks.group_by("node_number", maintain_order=True).len()["len"]
     tasks = (f"{threads.get(rank, 1)}:{n}" for rank, n in ranks["rank", "node_number"].rows())
     return f"{len(cpus)}({','.join(map(str, cpus))}):1:{len(ranks)}({','.join(tasks)}),0"

@@ -32,7 +32,9 @@ def import_trace(
     """Convert the Paraver trace at `path` to the solvemeter run file `output`.
 
     `application` names the program, and defaults to the start of the trace's file name.
-    `label_files` are a .pcf and a .row to use instead of those beside the trace.
+    `label_files` are a .pcf and a .row to use instead of those beside the trace. Each interval in
+    the Running state becomes a burst, and each thread becomes a rank. A trace with no such interval
+    raises `InputError`.
     """
     trace = Trace(path, context, label_files)
     useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []

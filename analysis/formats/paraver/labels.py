@@ -144,14 +144,20 @@ def is_label_file(path: Path, suffixes: tuple[str, ...] = (".pcf", ".row")) -> b
 
 
 def label_files(trace: Path, suffix: str) -> list[Path]:
-    """Return the paths that a trace's .pcf or .row file may have, plain or compressed."""
+    """Return the paths that a trace's .pcf or .row file may have, plain or compressed.
+
+    `suffix` is ".pcf" or ".row". The paths need not exist.
+    """
     if not trace.name:  # A directory such as "." is not a trace.
         return []
     return [companion_file(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
 
 
 def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, str]]:
-    """Parse a .pcf file into counter labels by event type, and MPI call names by number."""
+    """Parse a .pcf file into counter labels by event type, and MPI call names by number.
+
+    The calls include the common ones in `CALLS`, even if the file does not list them.
+    """
     counters, calls = {}, {number: name for name, number in CALLS.items()}
     event_type, is_in_values = 0, False
     for line in lines:

@@ -39,7 +39,7 @@ _IMPLAUSIBLE_NOTE = "implausible counter values, dropped with the rest of their 
 
 @dataclass(slots=True)
 class Burst:
-    """One interval in which a thread of a Paraver trace computes, with its counter increments.
+    """An interval in which a thread of a Paraver trace computes, with its counter increments.
 
     Times are in the trace's ticks. `counts` is keyed by event type, and is None if the counts
     cannot be trusted. `read_until` is the time of the last counter reading that was added. `call`
@@ -156,7 +156,10 @@ class Trace:
             burst.counts[event] = burst.counts.get(event, 0) + value
 
     def _register_counter(self, event_type: int) -> bool:
-        """Return whether an event type is a hardware counter, adding it to `counter_types`."""
+        """Return whether an event type is a hardware counter, adding it to `counter_types`.
+
+        Only counters are added. Raises `InputError` if the trace has more than `_MAX_COUNTERS`.
+        """
         if not is_counter(event_type):
             return False
         self.counter_types.add(event_type)
@@ -177,7 +180,10 @@ class Trace:
         return previous
 
     def _finish_burst(self, burst: Burst) -> Burst:
-        """Return the burst, with its counts discarded unless they were read exactly at its end."""
+        """Return the burst, with its counts discarded unless they were read exactly at its end.
+
+        A burst that is left without counts is tallied for the import's notes.
+        """
         if burst.read_until != burst.end:
             burst.counts = None
         if burst.counts is None:

@@ -65,7 +65,10 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
 
 
 def parse(path: Path, context: ImportContext) -> Iterator[Row]:
-    """Yield a job-table row for each LSF job report in a file, with times still as text."""
+    """Yield a job-table row for each LSF job report in a file, with times still as text.
+
+    A malformed report raises `InputError`, or is skipped if `context.skip_malformed` is set.
+    """
     for line_number, report in _reports(path):
         try:
             yield {"line": line_number} | _job_row(report)
@@ -92,7 +95,10 @@ def _reports(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _job_row(report: str) -> Row:
-    """Convert the text of one LSF job report to a row of the job table."""
+    """Convert the text of one LSF job report to a row of the job table.
+
+    Raises `ValueError` if the report does not give the job's outcome, or has an unreadable value.
+    """
 
     def find(pattern: str) -> str | None:
         match = re.search(pattern, report, re.IGNORECASE | re.MULTILINE)
@@ -138,7 +144,10 @@ def _job_row(report: str) -> Row:
 
 
 def _joules(text: str | None) -> float | None:
-    """Parse an energy with its unit, such as "1.5 kWh", into joules."""
+    """Parse an energy with its unit, such as "1.5 kWh", into joules.
+
+    None gives None. Raises `ValueError` if the number or the unit cannot be read.
+    """
     if text is None:
         return None
     amount, unit, *_ = *text.lower().split(), ""

@@ -108,7 +108,10 @@ def _is_same_run(first: Row, second: Row) -> bool:
 
 
 def _belongs_to_run(record: Row, end_record: Row) -> bool:
-    """Return whether a record from before a job's end can describe the same run as `end_record`."""
+    """Return whether a record of a job's earlier stage can describe the same run as `end_record`.
+
+    The earlier stages are queued, running and deleted.
+    """
     if len({record["user"], end_record["user"]} - {None}) > 1:
         return False
     if record[START] and end_record[START]:
@@ -133,7 +136,11 @@ def _precedence(record: Row) -> tuple[object, ...]:
 
 
 def _merge_run(records: list[Row], context: ImportContext) -> Row:
-    """Merge the records of a job's run: take the latest, and fill its gaps from the others."""
+    """Merge the records of a job's run: take the latest, and fill its gaps from the others.
+
+    A record of an earlier time slice of the run extends its start and run time. End records that
+    disagree on the status or energy are noted in `context`.
+    """
     latest, *others = sorted(records, key=_precedence, reverse=True)
     job = dict(latest)
     for record in others:
@@ -165,7 +172,8 @@ def _add_earlier_slice(job: Row, earlier: Row) -> None:
 def _fill_gaps(job: Row, record: Row) -> None:
     """Copy values that `job` lacks from another record of the same run, in place.
 
-    A flagged energy, such as a rounded one, is also replaced by that of a record that has ended.
+    Usage and end times are copied only from a record of a job that has ended. A flagged energy,
+    such as a rounded one, is also replaced by that record's energy.
     """
     has_ended = record["status"] not in NOT_ENDED
     if job["status"] == "unknown" and has_ended:

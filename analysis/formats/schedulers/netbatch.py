@@ -40,7 +40,11 @@ _ANOMALIES = {
 
 
 def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
-    """Read Netbatch CSV logs into a dataset with one row per iteration of a job."""
+    """Read Netbatch CSV logs into a dataset with one row per iteration of a job.
+
+    An iteration is one attempt to run the job. Irregularities, such as negative run times, are
+    counted in the notes.
+    """
     frames, anomalies = [], Counter[str]()
     for path in paths:
         for block in _read_blocks(path, context):
@@ -55,7 +59,11 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
 
 
 def _read_blocks(path: Path, context: ImportContext) -> Iterator[pl.DataFrame]:
-    """Yield the rows of a Netbatch log in large frames, with numbers and times parsed."""
+    """Yield the rows of a Netbatch log in large frames, with numbers and times parsed.
+
+    Each row's `submit` is the time at which its own iteration was submitted, where that is known. A
+    malformed line raises `InputError`, or is skipped if `context.skip_malformed` is set.
+    """
     separator = ""
     for lines in line_blocks(path):
         if not separator and not lines.is_empty():

@@ -89,7 +89,11 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
 
 
 def _parse_file(path: Path, context: ImportContext) -> Iterator[Row]:
-    """Detect the format of a PBS file, and yield a job-table row for each of its records."""
+    """Detect the format of a PBS file, and yield a job-table row for each of its records.
+
+    Times stay as text. A malformed record raises `InputError`, or is skipped if
+    `context.skip_malformed` is set.
+    """
     opening = [line.strip() for _, line in islice(numbered_lines(path), 50) if line.strip()]
     is_accounting = any(map(_ACCOUNTING_LINE.match, opening))
     if is_accounting:
@@ -137,7 +141,10 @@ def parse_qstat(lines: _Lines) -> Iterator[Record]:
 
 
 def _parse_qhist_table(path: Path, context: ImportContext) -> Iterator[Record]:
-    """Yield a record for each row of a `qhist` table that lists job ids and energies."""
+    """Yield a record for each row of a `qhist` table that lists job ids and energies.
+
+    Raises `InputError` if the table has any other column.
+    """
     names: list[str] = []
     for number, line in numbered_lines(path):
         if line.strip().lower().startswith("job id"):
@@ -165,7 +172,8 @@ def _parse_json(path: Path) -> Iterator[Record]:
 
     That output is not quite JSON, so it is repaired first. qstat leaves unquoted whatever C would
     read as a number, such as 007, .5, nan or an empty value. In some strings it escapes neither
-    backslashes nor quotes. The file may contain the output of several calls.
+    backslashes nor quotes. The file may contain the output of several calls. Text that is still not
+    qstat's JSON after the repair raises `InputError`.
     """
     text = _JSON_TOKEN.sub(_as_json_string, "".join(text_blocks(path))).rstrip()
     decoder, position = json.JSONDecoder(strict=False), len(text) - len(text.lstrip())
@@ -194,7 +202,8 @@ def _as_json_string(token: re.Match[str]) -> str:
 def _parse_accounting(path: Path, context: ImportContext) -> Iterator[Record]:
     """Yield a record for each job event in a PBS or Torque accounting log.
 
-    The record's type and timestamp are added to its attributes, as `record` and `stamp`.
+    The record's type and timestamp are added to its attributes, as `record` and `stamp`. A
+    malformed line raises `InputError`, or is skipped if `context.skip_malformed` is set.
     """
     for number, line in numbered_lines(path):
         if not (match := _ACCOUNTING_LINE.match(line)):
@@ -238,10 +247,14 @@ def _stage_and_log_time(attributes: Attributes, context: ImportContext) -> Row:
 
 
 def _fill_times_from_log(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
-    """Fill in submit and end times that accounting records lack, from when they were logged.
+    """Fill in the submit and end times that PBS accounting records lack, from their timestamps.
 
-    A deletion record has no time other than its timestamp, and neither has Torque's record of a
-    submission. All records of one job also get that job's submit time.
+    The timestamps are in the column `logged`; without it, the records are returned unchanged. A
+    record with no submit time takes that of its job's other records, or else the time at which the
+    job was logged as queued. A deletion record gets its own timestamp as its end time.
+
+    If timestamps are needed, they are first corrected for any difference between the server's time
+    zone and the context's, with a note. The records are returned sorted by job id and timestamp.
     """
     if "logged" not in records.columns:
         return records
@@ -281,8 +294,8 @@ def _correct_log_times(records: pl.DataFrame, context: ImportContext) -> pl.Data
     """Correct the `logged` times if the PBS server's time zone is not the one used to parse them.
 
     A record's timestamp is in local time, whereas the times in its attributes are Unix times, so
-    their difference is the error. Each correction comes from the records that are nearest in time,
-    since either zone may change its clocks within the log.
+    their difference is the error. A correction is noted in `context`. Each correction comes from
+    the records that are nearest in time, since either zone may change its clocks within the log.
     """
     is_submission = (pl.col("stage") == QUEUED) & pl.col("instance").is_first_distinct()
     event = pl.when(is_submission).then(SUBMIT).when(pl.col("stage") == ENDED).then(END)

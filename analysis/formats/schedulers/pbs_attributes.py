@@ -34,7 +34,10 @@ _NCAR_ENERGY = re.compile(r"resources_used\.x-ncar-(?:(cpu|memory|gpu\d+)-)?ener
 
 
 def pbs_job_row(job_id: str, attributes: Attributes) -> Row:
-    """Convert a PBS or Torque job's attributes to a row of the job table, with times as text."""
+    """Convert a PBS or Torque job's attributes to a row of the job table, with times as text.
+
+    Raises `ValueError` if a number, duration or size cannot be read.
+    """
     first = partial(first_nonblank, attributes)
     status, place = _status_of(attributes), first("resource_list.place")
     start, runtime = first("start", "stime", "start_time"), first("resources_used.walltime")
@@ -85,7 +88,8 @@ def refine_statuses(jobs: pl.DataFrame) -> pl.DataFrame:
     """Change the status of killed PBS jobs to `timeout` or `cancelled` where the log shows why.
 
     The exit status of a killed job does not give the reason. A job that used all of its requested
-    wall time timed out, and otherwise a job with a deletion record was cancelled.
+    wall time timed out, and otherwise a job with a deletion record was cancelled. The column
+    `was_deleted`, which marks the jobs with such a record, is dropped.
     """
     jobs = with_columns_present(jobs, "was_deleted")
     code, status = pl.col("exit_code"), pl.col("status")

@@ -29,7 +29,8 @@ _START_TO_END = pl.col("runtime_seconds") + pl.col("suspended_seconds").fill_nul
 def to_frames(rows: Iterable[Row], path: Path, context: ImportContext) -> list[pl.DataFrame]:
     """Collect parsed job records into frames, converting their times from text to Unix seconds.
 
-    Each row needs the key `line`, its line number in `path`, for error messages.
+    Each row needs the key `line`, its line number in `path`, for error messages. A row with an
+    unreadable time raises `InputError`, or is skipped if `context.skip_malformed` is set.
     """
     frames, rows = [], iter(rows)
     while batch := list(islice(rows, _BATCH_ROWS)):
@@ -83,6 +84,7 @@ def scheduler_dataset(source: str, jobs: pl.DataFrame, context: ImportContext) -
 def _with_durations(jobs: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Derive each job's wait time, and any missing end time or run time, from its other times.
 
+    A derived end time is flagged `end-estimated`, and a job that has not ended loses its end time.
     Jobs whose times are out of order are named in a note.
     """
     jobs = jobs.with_columns(pl.when(_HAS_ENDED).then(END))

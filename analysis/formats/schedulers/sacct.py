@@ -100,7 +100,11 @@ class _JobIdResolver:
         return self._previous_job.startswith(truncated_id.removesuffix("+"))
 
     def _make_unique(self, truncated_id: str) -> str:
-        """Return a truncated job id, with `#2`, `#3` and so on added if it repeats in this dump."""
+        """Return a truncated job id, with `#2`, `#3` and so on added if it repeats in this dump.
+
+        A dump is the output of one call of sacct. Raises `ValueError` if an earlier dump had the
+        same id, unless the id is that of an array's waiting tasks.
+        """
         # Waiting tasks have used no resources, so a wrong match between dumps does no harm.
         if truncated_id in self._truncated_in_earlier_dumps and "[" not in truncated_id:
             raise ValueError(
@@ -132,7 +136,8 @@ def parse(
     """Yield a job-table row for each job record in numbered lines of `sacct` output.
 
     Job steps are dropped: they overlap each other and their job, so adding them up would be wrong.
-    Times stay as text. Pass the same `ids` for all files of one import.
+    Times stay as text. Pass the same `ids` for all files of one import. A malformed record raises
+    `InputError`, or is skipped if `context.skip_malformed` is set.
     """
     columns: dict[str, str] = {}
     ids, this_file = ids or _JobIdResolver(), object()  # A file given twice counts as two dumps.
@@ -194,7 +199,10 @@ def _without_truncated_values(fields: Fields, truncated: Iterable[str]) -> Field
 
 
 def _job_row(job_id: str, state: str, fields: Fields) -> Row:
-    """Convert the fields of one sacct record to a row of the job table, with times as text."""
+    """Convert the fields of one sacct record to a row of the job table, with times as text.
+
+    Raises `ValueError` if a field cannot be read.
+    """
     fields = fields | _split_tres(fields, "alloctres") | _split_tres(fields, "reqtres")
     first = partial(first_nonblank, fields)
 
@@ -250,6 +258,9 @@ def _split_tres(fields: Fields, column: str) -> Fields:
 def _exit_code(text: str) -> float | None:
     """Convert sacct's `code:signal` to a shell's exit code, which is 128 + N for signal N.
 
+    A code other than 0 takes precedence over the signal. A blank gives None, and unreadable text
+    raises `ValueError`.
+
     >>> _exit_code("9:0"), _exit_code("0:9")
     (9.0, 137.0)
     """
@@ -261,7 +272,8 @@ def _memory_bytes(text: str, multipliers: dict[str, float | None]) -> float | No
     """Convert a Slurm memory request to bytes for the whole job.
 
     A number without a unit is in MB. A final "n" or "c" means per node or per CPU, and
-    `multipliers` gives the job's count for each of the two letters.
+    `multipliers` gives the job's count for each of the two letters. The result is None if the
+    request is blank or 0, or the count is unknown. Unreadable text raises `ValueError`.
 
     >>> _memory_bytes("2Kc", {"c": 4}), _memory_bytes("1", {}), _memory_bytes("0?", {})
     (8192.0, 1048576.0, None)
@@ -277,7 +289,8 @@ def _memory_bytes(text: str, multipliers: dict[str, float | None]) -> float | No
 def _energy(fields: Fields) -> Row:
     """Return an sacct record's `energy_joules` and `flags`, from the most precise energy column.
 
-    An energy with a prefix, such as 4.58M, is flagged `energy-rounded`.
+    An energy with a prefix, such as 4.58M, is flagged `energy-rounded`. Both values are None if no
+    column has an energy above 0. An unreadable energy raises `ValueError`.
     """
     for name in ("consumedenergyraw", "alloctres energy", "consumedenergy"):
         text = text_or_none(fields.get(name)) or "0"
@@ -294,6 +307,8 @@ def _energy(fields: Fields) -> Row:
 @lru_cache(10_000)
 def _expand_hosts(text: str) -> str:
     """Expand a Slurm node list into sorted host names, separated by commas.
+
+    Raises `ValueError` if the list is malformed or names more than `_MAX_HOSTS` nodes.
 
     >>> _expand_hosts("n[08-10,12],gpu1")
     'gpu1,n08,n09,n10,n12'

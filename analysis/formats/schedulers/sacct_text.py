@@ -62,7 +62,8 @@ def read_records(
     """Yield each sacct record as its line number, its header's line number and its fields.
 
     The fields are keyed by column name in lower case. A record that can be split in several ways is
-    accepted only if all of them give the same values in the `used` columns.
+    accepted only if all of them give the same values in the `used` columns. A record that is not
+    accepted raises `InputError`, or is skipped if `context.skip_malformed` is set.
     """
     for record in _records(lines, path):
         try:
@@ -184,9 +185,11 @@ class _FixedWidthLayout:
         return dict(zip(self.names, values, strict=True))
 
     def _spans_in(self, line: str) -> list[tuple[int, int]] | None:
-        """Return each field's start and stop in the line, or None if the line is misaligned.
+        """Return the start and stop index of each field in a line of fixed-width sacct output.
 
-        A number that is wider than its column pushes the rest of the line to the right.
+        The fields are where the header's columns are, except that a number wider than its column
+        pushes the rest of the line to the right. The result is None if anything else runs past the
+        end of its column.
         """
         spans, shift = [], 0
         for name, (header_start, header_stop) in zip(self.names, self._spans, strict=True):
@@ -213,7 +216,8 @@ class _Record:
 def _records(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[_Record]:
     """Yield the unsplit records of sacct output, joining the lines of multi-line records.
 
-    The output of several calls may be concatenated, each under its own header.
+    The output of several calls may be concatenated, each under its own header. Raises `InputError`
+    if there is no header with JobID.
     """
     layout: _DelimitedLayout | _FixedWidthLayout | None = None
     header, header_line, record = "", 0, None

@@ -41,8 +41,9 @@ _NOT_IN_SWF = {
 def write(source: Path, output: Path, machine: Mapping[str, int] | None = None) -> list[str]:
     """Write the jobs of `source` as an SWF file, and return notes on what was changed or left out.
 
-    A dataset that was imported from SWF is written with its original header and fields. `machine`
-    gives `MaxNodes` and `MaxProcs` for the header, where they are known.
+    A dataset that was imported from SWF is written with its original header and fields. From any
+    other source, only the jobs that have ended are written. `machine` gives `MaxNodes` and
+    `MaxProcs` for the header, where they are known.
     """
     data, sizes = load(source, ["swf", "swf_header"]), dict(machine or {})
     if "swf" in data.tables:
@@ -175,7 +176,11 @@ class _Conversion:
         return _compact(self._ordered(expression))
 
     def _number_names(self, column: str) -> pl.Series:
-        """Return a column of names as numbers, counted from 1 in order of first appearance."""
+        """Return a column of names as numbers, counted from 1 in order of first appearance.
+
+        The names of queues and partitions are kept for `header`. A job with no executable is
+        numbered by its solver.
+        """
         expression = pl.coalesce(column, "solver") if column == "executable" else pl.col(column)
         names = self._ordered(expression.cast(pl.Categorical))
         distinct = names.drop_nulls().unique(maintain_order=True)
@@ -185,7 +190,11 @@ class _Conversion:
         return names.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
 
     def _dependencies(self) -> dict[str, pl.Series]:
-        """Return SWF's `preceding_job` and `think_time` fields for jobs that follow another job."""
+        """Return SWF's `preceding_job` and `think_time` fields for jobs that follow another job.
+
+        The think time runs from the end of the preceding job to the submission, and is at least 0.
+        A dependency on a job that was submitted later is dropped, with a note.
+        """
         position_of_row = pl.repeat(None, self._rows, dtype=pl.Int32, eager=True)
         positions = pl.int_range(len(self._order), dtype=pl.Int32, eager=True)
         position_of_row.scatter(self._order, positions)

@@ -63,7 +63,10 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
 
 
 def _parse_job_lines(lines: pl.DataFrame, path: Path, context: ImportContext) -> pl.DataFrame:
-    """Split SWF job lines into their 18 numeric fields, rejecting malformed lines."""
+    """Split SWF job lines into their 18 numeric fields, rejecting malformed lines.
+
+    A rejected line raises `InputError`, or is skipped if `context.skip_malformed` is set.
+    """
     lines = lines.select("line", parts=pl.col("text").str.extract_all(r"\S+"))
     count = pl.col("parts").list.len()
     cause = pl.format("the line has {} columns, but SWF has exactly 18, separated by blanks", count)
@@ -80,8 +83,9 @@ def _merge_partial_executions(fields: pl.DataFrame, context: ImportContext) -> p
     """Reduce each SWF job that is listed as partial executions to a single line.
 
     SWF may have a line for each stretch of time in which a job ran, and perhaps a summary line. The
-    summary is used if there is one, and otherwise the parts are added up. The added column
-    `suspended` is the time between parts that were added up.
+    summary is used if there is one, and otherwise the parts are added up, unless they differ in
+    their processor count. The added column `suspended` is the time between parts that were added
+    up.
     """
     lines = fields.with_columns(suspended=pl.lit(None, pl.Float64))
     is_marked = pl.col("status").is_in([_CONTINUED, _LAST_COMPLETED, _LAST_FAILED])

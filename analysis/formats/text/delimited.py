@@ -46,7 +46,9 @@ def read_columns(
     """Yield the named text and numeric columns of a delimited file, in frames of many rows.
 
     The file needs a header line, which title lines may precede. Give the names in lower case; the
-    header may have any case. An `optional` column that the file lacks is filled with nulls.
+    header may have any case. An `optional` column that the file lacks is filled with nulls. Each
+    frame also has the column `line`. A malformed line raises `InputError`, or is skipped if
+    `context.skip_malformed` is set.
     """
     header, names, wanted = None, list[str](), [*texts, *numbers]
     required = [name for name in wanted if name not in optional]
@@ -66,7 +68,8 @@ def read_columns(
 def column_names(path: Path, known: str) -> list[str]:
     """Return a delimited file's column names, spelled as in its header line.
 
-    The header is recognised by the column `known`, which must be given in lower case.
+    `known` is the lower-case name of a column by which to recognise the header. Raises `InputError`
+    if none of the first lines has it.
     """
     lines = next(line_blocks(path), pl.DataFrame(schema={"text": pl.String}))["text"]
     return _find_header(lines, [known], path).names
@@ -78,7 +81,8 @@ def split_lines(
     """Split a frame of numbered lines into a text column per field, keeping the column `line`.
 
     `names` has an entry for every field, and a field with an empty name is left out. Blank fields
-    become null. A line with the wrong number of fields is rejected as malformed.
+    and placeholders such as "NA" become null. A line with the wrong number of fields raises
+    `InputError`, or is skipped if `context.skip_malformed` is set.
     """
     text, escaped, count = pl.col("text"), re.escape(separator), len(names)
     field = f'(?: *{_QUOTED} *|[^"{escaped}]*)'
@@ -129,8 +133,9 @@ def parse_numbers(
 ) -> pl.DataFrame:
     """Convert the given text columns to floats, rejecting the rows that have other text in them.
 
-    Infinities and placeholders such as "n/a" become null. If the file's `separator` is a semicolon,
-    decimal commas are accepted.
+    A rejected row raises `InputError`, or is skipped if `context.skip_malformed` is set. Infinities
+    and placeholders such as "n/a" become null. If the file's `separator` is a semicolon, decimal
+    commas are accepted.
     """
     has_comma = pl.any_horizontal(pl.col(columns).str.contains(",", literal=True)).any()
     has_decimal_commas = separator == ";" and frame.select(has_comma).item()
@@ -175,7 +180,8 @@ class _Header:
     def data_lines(self, lines: pl.DataFrame, required: list[str]) -> pl.DataFrame:
         """Return the lines without comments and repeats of the header.
 
-        In a space-separated table, each run of spaces is replaced by a tab.
+        A comment that names one of the `required` columns is kept. In a space-separated table, each
+        run of spaces is replaced by a tab.
         """
         text = pl.col("text")
         # A comment that names a required column may be a different header. Keep it, so that it is
@@ -189,7 +195,10 @@ class _Header:
 
 
 def _find_header(lines: pl.Series, required: Sequence[str], path: Path) -> _Header:
-    """Return the most plausible header among the first lines that name a required column."""
+    """Return the most plausible header among the first lines that name a required column.
+
+    Raises `InputError` if no line does.
+    """
     opening = (
         _Header.parse(line, title_lines)
         for title_lines, line in enumerate(lines.head(MAX_TITLE_LINES))
@@ -214,7 +223,10 @@ def _find_header(lines: pl.Series, required: Sequence[str], path: Path) -> _Head
 def _wanted_names(
     header: _Header, wanted: Sequence[str], optional: Collection[str], path: Path
 ) -> list[str]:
-    """Return the header's names in lower case, with a blank for each column that is not wanted."""
+    """Return the header's names in lower case, with a blank for each column that is not wanted.
+
+    Raises `InputError` if a wanted column occurs twice, or is missing and not `optional`.
+    """
     names = [name.lower() for name in header.names]
     for name in wanted:
         if names.count(name) > 1:

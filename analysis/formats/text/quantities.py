@@ -24,7 +24,11 @@ def first_nonblank(fields: Mapping[str, str], *names: str) -> str | None:
 
 
 def number(text: str | None) -> float | None:
-    """Parse a finite decimal number. A blank or a placeholder gives None."""
+    """Parse a finite decimal number.
+
+    None, a blank or a placeholder such as "Unknown" gives None. Any other unreadable text raises
+    `ValueError`.
+    """
     if (given := text_or_none(text)) is None:
         return None
     if not re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", given) or math.isinf(float(given)):
@@ -34,6 +38,9 @@ def number(text: str | None) -> float | None:
 
 def seconds(text: str | None) -> float | None:
     """Parse a duration, written as [days-][hours:]minutes:seconds or as a number, into seconds.
+
+    None, a blank or a placeholder such as "Unknown" gives None. Any other unreadable text raises
+    `ValueError`.
 
     >>> seconds("1-02:00:03"), seconds("4090:56:03"), seconds("01:02.5"), seconds("7")
     (93603.0, 14727363.0, 62.5, 7.0)
@@ -50,7 +57,9 @@ def seconds(text: str | None) -> float | None:
 def scaled(text: str | None, base: int = 1024) -> float | None:
     """Parse a number with an optional prefix from k to P, whose steps are factors of `base`.
 
-    With the default base, the result is a size in bytes. PBS's unit "w" is a word of 8 bytes.
+    With the default base, the result is a size in bytes. PBS's unit "w" is a word of 8 bytes. None,
+    a blank or a placeholder such as "Unknown" gives None. Any other unreadable text raises
+    `ValueError`.
 
     >>> scaled("2kb"), scaled("1.5 MB"), scaled("4.58M", 1000)
     (2048.0, 1572864.0, 4580000.0)

@@ -74,7 +74,10 @@ class ImportContext:
             self._names_by_note.setdefault(what, {})[name] = None
 
     def finish(self, kept: int) -> ImportCounts:
-        """Add the final notes, and return how many records were read, kept, merged and dropped."""
+        """Add the final notes, and return how many records were read, kept, merged and dropped.
+
+        `kept` is the number of rows that the import wrote.
+        """
         for what, names in self._names_by_note.items():
             more = ", ..." if len(names) > _NAMES_PER_NOTE else ""
             listed = ", ".join(islice(names, _NAMES_PER_NOTE))

@@ -43,9 +43,11 @@ def parse_times(
 ) -> pl.DataFrame:
     """Convert text columns of dates or Unix times to Unix seconds, rejecting unreadable rows.
 
-    The values 0 and -1 mean unknown. Local times are in the context's time zone. A time in the hour
-    that repeats when clocks go back gets its earlier meaning, and the later meaning goes into an
-    extra column whose name ends in `LATER_SUFFIX`.
+    A rejected row raises `InputError`, or is skipped if `context.skip_malformed` is set. The values
+    0 and -1 mean unknown. Local times are in the context's time zone. A time in the hour that
+    repeats when clocks go back gets its earlier meaning, and the later meaning goes into an extra
+    column whose name ends in `LATER_SUFFIX`. An unset `context.date_order` is set if the dates
+    reveal the order.
     """
     for name in columns:
         _infer_date_order(frame[name], context)
@@ -157,8 +159,8 @@ def _is_near_clock_change(seconds: pl.Series, zone: str) -> bool:
 def _from_dates(text: pl.Series, path: Path, context: ImportContext, fold: _Fold) -> pl.Series:
     """Parse dates with a time of day into Unix seconds. Invalid or implausible ones become null.
 
-    `fold` selects the meaning of a local time that occurs twice. Raises `InputError` if day and
-    month cannot be told apart and the context has no `date_order`.
+    `fold` selects the "earliest" or "latest" meaning of a local time that occurs twice. Raises
+    `InputError` if day and month cannot be told apart and the context has no `date_order`.
     """
     zone, seconds = context.time_zone, pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     for time_format in _COMMON_FORMATS:
@@ -197,7 +199,7 @@ def _from_dates(text: pl.Series, path: Path, context: ImportContext, fold: _Fold
 
 @lru_cache(100_000)
 def _parse_hour(text: str, date_order: str | None) -> datetime | None:
-    """Parse a date and time whose minutes were set to 00, or return None if it is incomplete.
+    """Parse a date and time whose minutes were set to 00, or return None if it is not valid.
 
     The text must have a time of day, a day, a month and a four-digit year, and must be valid in the
     given `date_order`. A date written with points has the day first.

@@ -39,8 +39,9 @@ _LOCAL_FILE = re.compile(r"\d+\.(evt|def)")
 def write(run: RunTimeline, output: Path, force: bool, source: Path) -> list[Path]:
     """Write a run's timeline as an OTF2 archive, and return the paths written.
 
-    `output` is the anchor file, or a directory in which to create traces.otf2. `force` allows an
-    existing archive to be replaced, but the run's own file, `source`, is never overwritten.
+    `output` is the archive's anchor file, NAME.otf2, or a directory in which to create traces.otf2.
+    `force` allows an existing archive to be replaced, but the run's own file, `source`, is never
+    overwritten.
     """
     if not find_spec("otf2"):
         raise InputError("export otf2 needs OTF2's Python bindings; run: pip install otf2")

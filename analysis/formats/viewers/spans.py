@@ -53,14 +53,17 @@ class _ThreadState:
     def edge(self, seconds: float, begins: bool, kind: Kind, name: str, **details: Any) -> Edge:
         """Return a span's edge at `seconds`, or at the thread's previous edge if that is later.
 
-        Details that are NaN are left out.
+        The thread's clock advances to that time. Details that are NaN are left out.
         """
         self.time_ns = max(self.time_ns, nanoseconds(seconds))
         known = {key: int(value) for key, value in details.items() if not math.isnan(value)}
         return Edge(self.thread, self.time_ns, begins, kind, name, known)
 
     def edges(self, seconds: float, *edge: Any, **details: Any) -> Iterator[Edge]:
-        """Yield the edges of the faults that occur up to `seconds`, and then the given edge."""
+        """Yield the edges of the faults that occur up to `seconds`, and then the given edge.
+
+        `edge` and `details` are the remaining arguments of the method `edge`.
+        """
         if self.faults:
             yield from self.faults_until(seconds)
         yield self.edge(seconds, *edge, **details)
