@@ -14,7 +14,7 @@ pytest.importorskip("griffe", reason="the extra `docs` is not installed")
 
 from docs.tools import reference, transcripts
 
-# These lines of a summary hold only while the solve is right and the fault was survived.
+# These parts of the output are the same on every machine.
 STABLE_LINE = re.compile(r"^(?:Status +\w+|Jobs +\d+ \w+|Fault +rank \d+ lost|exit code \d+)", re.M)
 
 

@@ -60,3 +60,9 @@ def test_comments_and_blank_lines_may_exceed_the_data_only_so_far(
     Path("a").write_text((data + filler * 3) * (51 if limit == "lines" else 6))
     with pytest.raises(InputError, match=f"too many comments and blank lines.* {limit}"):
         list(text.blocks_for_reader(Path("a"), 0, readers))
+
+
+def test_a_file_in_latin_1_is_refused_for_its_encoding():
+    Path("sweep.toml").write_bytes("# café\n".encode("latin-1"))
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        text.read_text(Path("sweep.toml"))

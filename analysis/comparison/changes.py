@@ -247,6 +247,9 @@ def _provenance_changes(*sides: Sequence[Configurations]) -> Iterator[tuple[str,
     for name in PROVENANCE:
         old, new = (values(side, name) for side in sides)
         if old != new:
+            # The values that only one side has come first, since the lists are cut short.
+            shared = set(old) & set(new)
+            old, new = (sorted(each, key=shared.__contains__) for each in (old, new))
             yield name, (listed(old), listed(new))
 
 

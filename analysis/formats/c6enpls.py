@@ -230,8 +230,8 @@ def _read_result_files(report: Path, context: ImportContext) -> list[Row]:
     The relative error comes from the CSV file of the same name, which is in a directory `csv` where
     the report is in `txt`.
     """
-    folders = ("csv" if name == "txt" else name for name in report.parts)
-    table, error = Path(*folders).with_suffix(".csv"), None
+    before, txt, after = report.as_posix().rpartition("/txt/")
+    table, error = Path(before + (txt and "/csv/") + after).with_suffix(".csv"), None
     for _, line in numbered_lines(table) if table.exists() else ():
         if line.startswith("data,") and error is None:
             error = pl.Series([line.rpartition(",")[2].strip()]).cast(float, strict=False).item()
@@ -287,6 +287,7 @@ def _corrected_energy(
     The samples of all nodes are interpolated to one time grid. The result is empty if the job's
     times are unknown or implausible, or if the samples do not cover every node from start to end.
     """
+    samples = samples.drop_nulls(["energy_step_joules", "power_watts"])
     if (
         start is None
         or end is None
@@ -296,7 +297,7 @@ def _corrected_energy(
         return {}
     grid = np.arange(start, end + 1)
     joules, watts = 0.0, np.zeros(len(grid))
-    for node in samples.drop_nulls(["energy_step_joules", "power_watts"]).partition_by("node"):
+    for node in samples.partition_by("node"):
         times = node[_TIME].to_numpy()
         if max(times[0] - start, end - times[-1]) > _MAX_GAP_SECONDS:
             return {}

@@ -160,7 +160,7 @@ def _nodes(path: Path) -> Iterator[Block]:
         yield from node_view(configurations, nodes)
     note = "" if nodes["energy_measured"].all() else ", estimate"
     titles = {"node": "Node", "ranks": "Ranks", "computing_seconds": "Computing per rank (s)"}
-    titles |= {"energy_joules": f"Energy (J{note})", "mean_power_watts": "Mean power (W)"}
+    titles |= {"energy_joules": f"Energy (J{note})", "mean_power_watts": f"Mean power (W{note})"}
     complete_joules = pl.when(pl.col("energy_complete").ne_missing(False)).then("energy_joules")
     yield Block(
         "Nodes", "", [*titles.values()], nodes.with_columns(complete_joules)[[*titles]].rows()

@@ -57,7 +57,7 @@ class _RunObserver(FaultInjector):
     ) -> None:
         is_victim = (lambda ranks: group.rank in ranks) if problem.config.kills else None
         super().__init__(problem.faults, group.synchronise, recorder.spool.now_seconds, is_victim)
-        self._team, self._recorder, self._reporter = group, recorder, reporter
+        self._group, self._recorder, self._reporter = group, recorder, reporter
         self._problem, self._attempt = problem, attempt
         self._fraction_done = self._reported_at = 0.0
         self._unrecorded_steps: list[int] = []
@@ -67,8 +67,8 @@ class _RunObserver(FaultInjector):
         self._recorder.enter_phase(name)
         if name == "diagnose":
             self.note("the run's time, energy and memory do not include the second solve")
-        if (rank := getattr(self._team, "rank", None)) is not None:
-            self._recorder.record_rank(rank, self._team.plan.ranks, self._problem.role_of(rank))
+        if (rank := getattr(self._group, "rank", None)) is not None:
+            self._recorder.record_rank(rank, self._group.plan.ranks, self._problem.role_of(rank))
         if self._recorder.is_first and (self.log.losses or can_restart(self._problem.config)):
             self.record_faults()
         self._report()
@@ -87,7 +87,7 @@ class _RunObserver(FaultInjector):
         self._recorder.enter_part(name, step)
 
     def reach_step(self, step: int, steps: int) -> None:
-        self._fraction_done = 1 - self._team.plan.method.work_left(1 - step / steps)
+        self._fraction_done = 1 - self._group.plan.method.work_left(1 - step / steps)
         if step == steps or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
             self._report()
         if can_restart(self._problem.config):
@@ -98,14 +98,14 @@ class _RunObserver(FaultInjector):
         super().lose_ranks(ranks)
         # A fault that kills every rank leaves only standby processes. They did not see it being
         # injected, so they recognise it by its ranks.
-        plan, loss = self._team.plan, self.log.losses[-1]
+        plan, loss = self._group.plan, self.log.losses[-1]
         for fault in self.log.pending if len(loss.ranks) == plan.ranks else ():
             if fault.ranks == loss.ranks and not loss.injected:
                 loss.injected, loss.step = True, fault.step(plan.steps) or 0
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()
-        if self._team.everyone.rank == 0:
+        if self._group.everyone.rank == 0:
             self._reporter.progress(self.log.phase, self._fraction_done)
 
 

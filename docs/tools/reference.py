@@ -39,7 +39,7 @@ def pages() -> dict[str, str]:
     """Return the text of each generated page, by its file name."""
     root = click.Context(command_line, info_name="solvemeter", terminal_width=100)
     names = sorted(solvemeter.__all__, key=lambda name: (name.endswith("Error"), name.lower()))
-    api = (text for name in names for text in _describe(name, getattr(solvemeter, name)))
+    api = (text.strip() for name in names for text in _describe(name, getattr(solvemeter, name)))
     return {
         "commands.md": "\n\n".join([_COMMANDS_OPENING, *_help_of(root)]) + "\n",
         "api.md": "\n\n".join([_API_OPENING, *api]) + "\n",

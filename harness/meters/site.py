@@ -77,12 +77,15 @@ def _component(name: str, quantity: str, keys: list[tuple[str, str]]) -> str:
 
     A reading is not counted if its name is unknown, or if another reading in `keys` covers the same
     energy.
+
+    >>> [_component("gpu", "power", [("gpu0", other)]) for other in ("power", "temperature")]
+    ['', 'gpu0']
     """
     match = _COMPONENT.fullmatch(name)
     if not match or (quantity == "power" and (name, "energy") in keys):
         return ""
     if match[3]:
-        has_numbered = any(re.fullmatch(r"gpu\d+", other) for other, _ in keys)
+        has_numbered = any(re.fullmatch(r"gpu\d+", n) and q in ("energy", "power") for n, q in keys)
         return name if match[4] else "" if has_numbered else "gpu0"
     has_total = match[2] and ((match[1], "energy") in keys or (match[1], "power") in keys)
     return "" if has_total else match[1]

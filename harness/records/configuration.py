@@ -374,8 +374,8 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     force: Annotated[
         bool,
         Flag(
-            "Replace existing output files, and discard any checkpoints in --checkpoint-dir that "
-            "the solve does not resume from."
+            "Replace existing output files. Without --resume, also discard the checkpoints in "
+            "--checkpoint-dir."
         ),
     ] = False
 

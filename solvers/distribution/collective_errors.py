@@ -25,7 +25,7 @@ def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
     try:
         result = action()
     except INPUT_ERRORS as error:
-        failure, message = error, str(error)
+        failure, message = error, str(error) or repr(error)
     except Exception as error:
         failure, message = error, f"rank {comm.rank} raised {type(error).__name__}: {error}"
     kinds, messages = zip(*comm.allgather((type(failure).__name__, message)), strict=True)

@@ -145,6 +145,10 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             yield stream
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not valid {error.encoding.upper()} text; save it as UTF-8"
+        ) from None
     except Exception as error:  # Each decompressor has errors of its own.
         if reason := getattr(error, "strerror", None):
             raise InputError(f"cannot read {path}: {reason}") from None

@@ -286,7 +286,7 @@ class _Adviser:
         """Explain why a strategy does not survive a failure, and which tolerance would."""
         _, solver, tolerance = strategy
         layout, lost = self.layout, self.layout.ranks_lost(solver, tolerance)
-        if layout.nodes(solver, tolerance) == 1:
+        if layout.node_fails and layout.nodes(solver, tolerance) == 1:
             cause = "the job has one node, whose loss takes the spares too"
         elif lost > tolerance:
             cause = f"a node holds {lost:,} ranks" + (
