@@ -35,7 +35,7 @@ _FALLBACK_LABEL_SETTINGS = ("size", "compute_ranks")
 
 @dataclass(frozen=True)
 class Side:
-    """One side of a `diff`: the jobs of a dataset, a run, or a directory of them.
+    """A side of a `diff`: the jobs of a dataset, a run, or a directory of them.
 
     In `jobs`, `is_chosen` marks the jobs that match `--where`. `may_match` marks those that have no
     value in a column that `--where` tests.

@@ -22,7 +22,7 @@ from solvemeter.version import exact_version
 
 @dataclass(frozen=True)
 class Block:
-    """One section of a report: a title, with an optional caption (`text`), table and figure.
+    """A section of a report: a title, with an optional caption (`text`), table and figure.
 
     `timeline` is the data of a zoomable timeline, which replaces the figure in a browser that runs
     scripts. Each line of `finding` becomes a paragraph at the top of the chapter.
@@ -39,7 +39,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Chapter:
-    """One chapter of a report: its title, its notes on the data, and its sections."""
+    """A chapter of a report: its title, its notes on the data, and its sections."""
 
     title: str
     notes: Sequence[str] = ()

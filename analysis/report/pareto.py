@@ -19,7 +19,7 @@ _MAX_PROBLEMS, _MAX_ERROR_BARS, _MAX_NUMBERED = 3, 40, 4
 
 @dataclass(frozen=True)
 class _Point:
-    """One configuration in a plot of energy against time, with its medians in display units."""
+    """A configuration in a plot of energy against time, with its medians in display units."""
 
     label: str
     solver: str | None

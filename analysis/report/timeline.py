@@ -37,7 +37,7 @@ _FAULT_MARK: dict[str, Any] = {"marker": "X", "ms": 10, "ls": "", "c": _FAULT_CO
 
 @dataclass(frozen=True)
 class _Lane:
-    """One thread's row in a timeline, as consecutive pieces between `edges_seconds`.
+    """A thread's row in a timeline, as consecutive pieces between `edges_seconds`.
 
     A piece is a burst, an MPI call, or several of them that are too short to show separately.
     `computing` and `in_mpi` are the fractions of each piece's time, and the rest of it was not

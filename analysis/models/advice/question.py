@@ -32,7 +32,7 @@ class Question:
 
 
 class Strategy(NamedTuple):
-    """One way to run a solve: a protection, with the solver and tolerance that provide it."""
+    """A way to run a solve: a protection, with the solver and tolerance that provide it."""
 
     protection: str
     solver: str
