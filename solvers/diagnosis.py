@@ -115,10 +115,11 @@ def diagnose(
 ) -> Solution:
     """Complete the verification of a solution, and add the cause if it failed. Collective.
 
-    `solver` names the method that computed x. If x failed or its error estimate is unreliable, a
-    system that is not a benchmark is solved again in double precision. Such a solve is skipped if
-    `fits_in_memory` rejects its plan. Raises `SingularMatrixError` if the matrix is singular to
-    double precision and no solver finds a correct x despite that.
+    `solver` names the method that computed x. A benchmark system gets a cause only for a zero
+    pivot. If x failed or its error estimate is unreliable, a system that is not a benchmark is
+    solved again in double precision. Such a solve is skipped if `fits_in_memory` rejects its plan.
+    Raises `SingularMatrixError` if the matrix is singular to double precision and no solver finds a
+    correct x despite that.
     """
     check = solution.verification
     assert check
@@ -194,7 +195,10 @@ def evidence_of_singularity(solution: Solution) -> SingularMatrixError | None:
 
 
 def has_tiny_pivot(solution: Solution) -> bool:
-    """Return whether a pivot is small enough to be a zero that rounding has disturbed."""
+    """Return whether a pivot is small enough to be a zero that rounding has disturbed.
+
+    The smallest pivot is measured against the largest. An exact zero counts too.
+    """
     epsilon = float(np.finfo(np.float32 if solution.has_single_factors else np.float64).eps)
     # Without the cap, every pivot of a large single-precision matrix would count as tiny.
     return not solution.pivot_ratio > min(1000 * len(solution.x) * epsilon, epsilon**0.5)
@@ -217,7 +221,11 @@ def _has_plain_double_factors(solution: Solution) -> bool:
 
 
 def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
-    """Solve the system with each plan in turn, until a solve passes with accurate factors."""
+    """Solve the system with each plan in turn, until a solve passes with accurate factors.
+
+    If none does, the result has no solution, but has the first evidence of singularity, if any.
+    Collective.
+    """
     singularity = None
     for plan in plans:
         group = ProcessGroup(comm, plan)
@@ -242,7 +250,10 @@ def _as_columns(x: ArrayLike, system: System) -> Reals:
 
 @np.errstate(all="ignore")
 def _error_from_reference(x: Reals, reference: Solution, comm: Comm) -> float:
-    """Estimate x's relative error as its distance to `reference` plus the reference's error."""
+    """Estimate x's relative error as its distance to `reference` plus the reference's error.
+
+    The distance is that of the worst column, in the infinity norm and relative to x. Collective.
+    """
     assert reference.verification and reference.verification.error_estimate is not None
     wide = np.asarray(x, np.float64)
     distance = ratios(norms(wide - reference.x), norms(wide)).max()

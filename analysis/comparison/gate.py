@@ -83,9 +83,9 @@ def unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Ch
 def large_unresolved_rises(changes: Sequence[Change], allowed_ratio: float) -> list[Change]:
     """Return the rises in time that are within the noise but too large to pass, the worst first.
 
-    Such a ratio exceeds `allowed_ratio` by a wide margin. A phase counts only if its rise alone
-    would take its whole job past `allowed_ratio`, and add at least 5%. Startup and shutdown never
-    count.
+    Such a ratio exceeds `allowed_ratio` by more than 0.4, or 0.7 for a whole job's runtime. A phase
+    counts only if its rise alone would take its whole job past `allowed_ratio`, and add at least
+    5%. Startup and shutdown never count.
     """
     job_seconds = {
         (change.number, change.conditions): change.before
@@ -149,6 +149,8 @@ def _describe_regression(before: _Outcomes, after: _Outcomes) -> str | None:
     """Describe how a configuration's job outcomes became worse, or return None if they did not.
 
     Fractions of jobs are compared, because the two sides may have different numbers of repetitions.
+    Worse means that more jobs failed or were lost, that some were lost and none finished, or that a
+    configuration which used to finish has no jobs.
     """
     jobs_before, jobs_after = before.counts.total(), after.counts.total()
     if before.finished and not jobs_after:

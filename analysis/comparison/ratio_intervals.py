@@ -56,7 +56,8 @@ def table_ratios(*families: Sequence[Moments]) -> list[Estimate]:
 def _differences(moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's mean after minus before, its standard error and its degrees of freedom.
 
-    The error uses the two sides' pooled variance, shrunk towards that of the other rows.
+    A row is a configuration, and the means are those of logarithms. The error uses the two sides'
+    pooled variance, shrunk towards that of the other rows.
     """
     counts, freedoms = moments.counts, (moments.counts - 1).sum(axis=1)
     pooled = ((counts - 1) * np.nan_to_num(moments.variances)).sum(axis=1) / np.maximum(freedoms, 1)

@@ -48,7 +48,8 @@ def _clock_error_seconds(column: str) -> pl.Expr:
 def with_shifted_readings(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
     """Shift each whole-second time by its possible error: down (`side` -1), up (1) or not (0).
 
-    The mean power is adjusted to the shifted runtime.
+    `jobs` must already have the columns of `whole_readings`. The mean power is adjusted to the
+    shifted runtime.
     """
     moved = {}
     for column in WHOLE_SECOND_COLUMNS:
@@ -67,7 +68,8 @@ def median_with_clock_error(
     """Return the median of `values`, with an interval that allows for times in whole seconds.
 
     `at_shortest` and `at_longest` are the same metric, computed from the shortest and the longest
-    times that the clock's readings allow. The interval covers all three.
+    times that the clock's readings allow. The interval covers the intervals of all three medians,
+    or the values themselves where a median has none.
     """
     ends: list[float] = []
     for moved in (values, at_shortest, at_longest):

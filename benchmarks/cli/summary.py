@@ -182,7 +182,7 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
 
 
 def _verification_facts(result: SolveResult) -> Facts:
-    """Yield the summary lines "Status" and "Accuracy" for a solve."""
+    """Yield the summary line "Status" for a solve, and "Accuracy" if x's error has a value."""
     detail = result.error or f"residual {number(result.residual)} (limit 16)"
     if not result.error and result.backward_error is not None:
         detail += f", backward error {number(result.backward_error)}"

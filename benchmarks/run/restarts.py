@@ -64,7 +64,7 @@ def host_check_seconds(config: RunConfig) -> int:
 def start_timeout_seconds(config: RunConfig) -> int:
     """Return how long MPI may take to start before the attempt is abandoned.
 
-    A run that cannot be restarted waits longer.
+    That is `host_check_seconds`, but at least 15 minutes for a run that cannot be restarted.
     """
     return max(host_check_seconds(config), 0 if can_restart(config) else _MAX_START_SECONDS)
 

@@ -130,9 +130,9 @@ class Recorder:
     def enter_phase(self, phase: str) -> None:
         """Record that this rank enters a phase. The first call starts the recording of bursts.
 
-        The node's meters are sampled at the change, and a new repetition switches the counters.
-        Entering the current phase again does nothing. Raise `HarnessError` if there are too many
-        phase names.
+        A node's first rank asks for a sample of the meters, at a limited rate, and a new repetition
+        switches the counters. Entering the current phase again does nothing. Raise `HarnessError`
+        if there are too many phase names.
         """
         if phase == self.phase or self._has_stopped or self.is_forked_child:
             return
@@ -217,7 +217,10 @@ class Recorder:
         self._watcher.join()
 
     def _clocks(self) -> tuple[str, int, int]:
-        """Return the first fields of a `Clocked` event: process name, clock and CPU time."""
+        """Return the first fields of a `Clocked` event: process name, clock and CPU time.
+
+        The clock is the node's monotonic one. Both times are in nanoseconds.
+        """
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
     def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
@@ -250,7 +253,10 @@ class Recorder:
             self._agent.stop()
 
     def _sample_now(self) -> bool:
-        """Sample the node's meters now if this rank samples them, and return whether it did."""
+        """Ask for an extra sample of the node's meters, and return whether the request was made.
+
+        Only a node's first rank asks, and at a limited rate. The call does not wait for the sample.
+        """
         return self.is_first_of_node and self._sampling.sample_now()
 
     def _sample_memory(self) -> None:
@@ -260,7 +266,10 @@ class Recorder:
         self._byte_nanoseconds += resident_bytes * (self._memory_at_ns - earlier_ns)
 
     def _tick(self) -> None:
-        """Check for SIGTERM, and record the CPU time and any new threads' logs, periodically."""
+        """Check for SIGTERM, and record any new threads' logs and, if it is due, the CPU time.
+
+        The spool calls this periodically.
+        """
         # The lock prevents the signal handler from being reinstalled while `close` removes it.
         if self.ending_lock.acquire(blocking=False):
             self.watch_signal()

@@ -276,6 +276,6 @@ class RepetitionRow(Row, frozen=True):
 def counter_column(event: str) -> str:
     """Return the name of the column that holds a counter event in the table of bursts.
 
-    Slashes are replaced, because HDF5 would read them as group separators.
+    Slashes become underscores, because HDF5 would read them as group separators.
     """
     return event.replace("/", "_")

@@ -130,7 +130,10 @@ class Journal:
 
 
 def _lines_so_far(path: Path) -> Iterator[str]:
-    """Return a lazy iterator over the lines that a file has now, ignoring later additions."""
+    """Return a lazy iterator over the lines that a file has now, ignoring later additions.
+
+    A file that is missing or unreadable has no lines.
+    """
     with suppress(OSError):
         return _read_lines(path, path.stat().st_size)
     return iter(())

@@ -26,7 +26,10 @@ _READ_BYTES = 2**20
 
 
 def is_broken(path: Path) -> bool:
-    """Return whether the file fails its checksums. A file that has none passes."""
+    """Return whether the file fails its checksums or is truncated.
+
+    A complete HDF5 file that has no checksums passes, and so does a file in any other format.
+    """
     status = path.stat()
     return _is_broken(path, status.st_size, (status.st_ino, status.st_ctime_ns))
 

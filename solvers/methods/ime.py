@@ -100,7 +100,11 @@ class Ime(PanelMethod):
 
 
 def _catch_up(matrix: LocalMatrix, pipeline: Pipeline) -> None:
-    """Bring the next group of panels up to date, and extend the window to include it."""
+    """Bring the next group of panels up to date, and extend the window to include it.
+
+    A group has one panel for each process column, and the window is the leading columns that the
+    steps update. The first group needs no product.
+    """
     plan, grid, retired = matrix.plan, pipeline.grid, matrix.state.window
     window = min(plan.size, retired + plan.group_width)
     if retired:
@@ -119,7 +123,8 @@ def _catch_up(matrix: LocalMatrix, pipeline: Pipeline) -> None:
 def _pass_to_e(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
     """Turn the panel's columns into columns of E: the identity on top, and zeros below.
 
-    E is the part of IMe's table that accumulates the solution. A spare adjusts its checksum to
+    E is the part of IMe's table that accumulates the solution. The identity goes into `pivot_rows`,
+    the panel's rows of the window, and the zeros into `matrix`. A spare adjusts its checksum to
     match.
     """
     if grid.is_spare:
@@ -132,13 +137,21 @@ def _pass_to_e(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals)
 
 
 def _ends_with(matrix: LocalMatrix, grid: Grid, panel: Panel) -> bool:
-    """Return whether this rank's part of the window ends with the panel, which holds L₁₁⁻¹."""
+    """Return whether this rank's part of the window ends with the panel's columns.
+
+    The pivot rows then end in the lower triangle L₁₁⁻¹, whose zeros the update can skip. The result
+    is False on a spare.
+    """
     is_last = matrix.columns.before(panel.stop) == matrix.columns.before(matrix.state.window)
     return is_last and matrix.columns.owns(panel.start) and not grid.is_spare
 
 
 def _keep_u11(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
-    """Store U₁₁ in the upper triangle of the panel's diagonal block, for later right-hand sides."""
+    """Store U₁₁ in the upper triangle of the panel's diagonal block, for later right-hand sides.
+
+    Only the block's owner stores it. A spare instead takes the identity that `_pass_to_e` added out
+    of its checksum.
+    """
     if grid.is_spare:
         _add_weighted_identity(matrix, grid, panel, pivot_rows, -1)
     elif (diagonal := matrix.diagonal_block(panel.start, panel.stop)) is not None:
@@ -150,7 +163,8 @@ def _add_weighted_identity(
 ) -> None:
     """Add `sign` times the weighted identity to a spare's checksum of the panel's diagonal block.
 
-    The weight is that of the panel's process column in this spare's checksum.
+    The checksum is changed in `pivot_rows`. The weight is that of the panel's process column in
+    this spare's checksum.
     """
     (owner, *_), columns = matrix.columns.locate(np.arange(panel.start, panel.stop))
     width = matrix.plan.grid[1]
@@ -168,8 +182,9 @@ def _solution_from(matrix: LocalMatrix, eliminated_rhs: Reals) -> Reals:
 def _replay(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
     """Apply the finished elimination to new right-hand sides `b`, and return this rank's part.
 
-    The parts add up over the ranks. During the replay, each rank holds a partial sum of the entries
-    that would lie below its own columns of T.
+    The parts have the shape of `b`, and add up over the ranks to -x in pivot order. Collective.
+    During the replay, each rank holds a partial sum of the entries that would lie below its own
+    columns of T.
     """
     plan, own_columns = matrix.plan, matrix.columns.owned()
     row = b[own_columns] * (matrix.rows.process == 0)
@@ -209,7 +224,8 @@ def _replay_step(
 ) -> None:
     """Apply the elimination step of the panel J = [start, stop) to a new right-hand side.
 
-    `row` is changed in place, in the columns before `window`:
+    Collective. `row` has this rank's partial sums, with a line for each of its columns of T. It is
+    changed in place, in the columns before `window`:
 
         l = row[J]·U₁₁⁻¹; row[J] ← 0; row[window] -= l·T[J, window]
     """

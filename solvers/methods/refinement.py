@@ -49,8 +49,8 @@ class Refinement:
     def run(self, b: Doubles) -> Doubles | None:
         """Solve for `b` to a backward error of √n·ε, or return None if refinement cannot reach it.
 
-        LAPACK's DSGESV has the same goal. Here it is at least 4ε, and an x within twice the goal is
-        accepted. Collective.
+        LAPACK's DSGESV has the same goal, with ε the unit roundoff of a double. Here the goal is at
+        least 4ε, and an x within twice the goal is accepted. Collective.
         """
         goal = max(4, len(b) ** 0.5) * DOUBLE_ROUNDOFF
         x = self.solve(b, False)
@@ -79,7 +79,8 @@ class Refinement:
         """Return b - A·x and the largest backward error of any equation.
 
         An equation's error is |residual| / (‖row of A‖₁·‖x‖∞ + |b|), and the largest is taken over
-        all right-hand sides too. It is infinite instead of NaN, and is an upper bound on the
+        all right-hand sides too. With `scaled_norms`, the product of norms in the scaled unknowns
+        is used where it is smaller. The error is infinite instead of NaN, and bounds the
         normwise backward error that the verification reports. Collective.
         """
         residual = b - self.multiply(x)
@@ -157,7 +158,10 @@ class DoublePrecisionCopy:
         self._segment.wipe()
 
     def rhs(self, grid: Grid) -> Doubles:
-        """Return the scaled right-hand sides that were loaded with the matrix, on every rank."""
+        """Return the scaled right-hand sides that were loaded with the matrix, on every rank.
+
+        Collective.
+        """
         b = np.zeros((self.matrix.plan.size, self.matrix.plan.nrhs))
         if not grid.is_spare:
             b += self.matrix.own_part_of_rhs()
@@ -165,7 +169,7 @@ class DoublePrecisionCopy:
         return b
 
     def multiply(self, grid: Grid, x: Doubles) -> Doubles:
-        """Return A·x for the scaled double-precision matrix, on every rank."""
+        """Return A·x for the scaled double-precision matrix, on every rank. Collective."""
         matrix, product = self.matrix, np.zeros(x.shape)
         if not grid.is_spare:
             own_x = x[matrix.own_unknowns()]

@@ -52,7 +52,11 @@ class ProcessGroup:
         return False
 
     def regroup(self) -> None:
-        """Replace the dead processes and rebuild the grid."""
+        """Replace the dead processes and rebuild the grid.
+
+        The replacements are standby processes, or else newly spawned ones. If spawning fails, the
+        solve ends and `await_rank` raises `UnrecoverableError`.
+        """
 
     def dissolve(self) -> None:
         """End the solve after a death, without replacing the dead processes."""
@@ -60,7 +64,8 @@ class ProcessGroup:
     def conclude(self, outcome: Result | None) -> Result | None:
         """End the solve, and return its outcome on every process, including those on standby.
 
-        A process that does not know the outcome passes None. Collective.
+        A process that does not know the outcome passes None, and the result is None if all do.
+        Collective.
         """
         self.grid.release()
         return outcome

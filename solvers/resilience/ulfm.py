@@ -173,7 +173,11 @@ class UlfmProcessGroup(ProcessGroup):
             self.rank, self.grid, self._agreement_pending = members.rank, members.grid, True
 
     def _assign_ranks(self, comm: Comm) -> _Membership:
-        """Give the vacant ranks to standby processes and build the grid, if there are enough."""
+        """Give the vacant ranks to standby processes and build the grid, if there are enough.
+
+        With too few, the result only counts the missing processes. If any process knows that the
+        solve is over, it says only that. Collective.
+        """
         answers = comm.allgather((self.rank, self._is_over))
         self._on_change(comm)
         if any(is_over for _, is_over in answers):
@@ -243,9 +247,10 @@ def _agree_nonblocking(comm: Comm, poll_seconds: float = 0, vote: bool = True) -
 def is_process_failure(failure: Exception, comm: Comm) -> bool:
     """Return whether the death of a process in `comm` explains the exception `failure`.
 
-    A collective that a death interrupts can return garbage without an error, so any exception may
-    follow. The garbage does no harm, because nothing is kept until an agreement has shown that all
-    processes are alive.
+    This is true for ULFM's own errors, and for any exception once `comm` is revoked or has a known
+    death. A collective that a death interrupts can return garbage without an error, so any
+    exception may follow. The garbage does no harm, because nothing is kept until an agreement has
+    shown that all processes are alive.
     """
     if isinstance(failure, MPI.Exception) and failure.Get_error_class() in _FAILURE_ERRORS:
         return True

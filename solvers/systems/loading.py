@@ -23,7 +23,7 @@ def load_system(system: System, plan: Plan, grid: Grid, local: Reals) -> None:
     """Fill `local` with this rank's part of [A | b], or of its transpose if the plan says so.
 
     The call is collective, spares included, but a spare's `local` is not filled. Raises
-    `InputError` unless all of A and b is finite.
+    `InputError` unless all of A and b is finite in the plan's precision.
     """
     _Loader(system, plan, grid, local).load()
 
@@ -95,7 +95,10 @@ class _Loader:
                 self._augmented[np.ix_(rows, columns)] = entries
 
     def _split_by_owner(self, blocks: list[tuple[Indices, Indices]]) -> list[_Piece | None]:
-        """Read at most one block, and return the piece of it that each rank owns, or None."""
+        """Read a block of A, and return a list by rank of the piece that each owns, or None.
+
+        `blocks` has the block's global rows and columns, or is empty if this rank has none to read.
+        """
         pieces: list[_Piece | None] = [None] * self._plan.ranks
         for rows, columns in blocks:
             entries = self._read(rows, columns)
@@ -119,7 +122,8 @@ def require_finite(
 ) -> None:
     """Raise `InputError` for the first entry of a block that is not finite in `dtype`.
 
-    `rows` and `columns` are the block's global indices, for the message.
+    For the message, `what` is a noun such as "matrix", and `rows` and `columns` are the block's
+    global indices.
     """
     largest = float(np.finfo(dtype).max)
     if not block.size or -largest <= block.min() <= block.max() <= largest:

@@ -171,7 +171,10 @@ def _round_for_exact_sum(high: Doubles, low: Doubles, comm: Comm) -> None:
 
 
 def _read_rhs(system: System, comm: Comm) -> tuple[Doubles, Doubles | None]:
-    """Return b and None, or zeros and the known solution if the system defines b through that."""
+    """Return b and None, or zeros and the known solution if the system defines b through that.
+
+    Collective. Every rank gets all rows.
+    """
     b = np.zeros((system.size, system.nrhs))
 
     def read_own_rows() -> Doubles | None:
@@ -215,9 +218,10 @@ def row_errors(residuals: Residuals, guard: float) -> Doubles:
 def row_error_limit(size: int, roundoff: float, is_benchmark: bool) -> float:
     """Return the limit that the backward error by rows must stay below for x to pass.
 
-    The limit is √ε, but in single precision that would pass a generated system's x with a wrong
-    entry. The rounding errors of those systems are known to stay far below n·ε/4, with single
-    precision's ε and an n of at least 1000. So a benchmark gets the lower of the two limits.
+    The limit is √ε, where ε is `roundoff`, but in single precision that would pass a generated
+    system's x with a wrong entry. The rounding errors of those systems are known to stay far below
+    n·ε/4, with single precision's ε and an n of at least 1000. So a benchmark gets the lower of the
+    two limits.
     """
     limit: float = roundoff**0.5
     if is_benchmark:

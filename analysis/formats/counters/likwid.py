@@ -52,7 +52,7 @@ class _Group:
 
 
 def recognises(line: str) -> bool:
-    """Return whether the line begins one of LIKWID's tables."""
+    """Return whether the line begins a TABLE or STRUCT section of LIKWID's output."""
     return bool(_TITLE.match(line))
 
 
@@ -75,9 +75,10 @@ def read(path: Path, context: ImportContext, application: str) -> Iterator[pl.Da
 
 
 def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield the number and fields of each line of a LIKWID file, from its first table on.
+    """Yield the number and fields of each line of a LIKWID file, from its first section on.
 
-    Empty lines, and empty fields at the end of a line, are left out.
+    A section begins with TABLE or STRUCT. Empty lines, and empty fields at the end of a line, are
+    left out.
     """
     separator = ""
     for number, line in numbered_lines(path):

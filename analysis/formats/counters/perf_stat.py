@@ -133,9 +133,9 @@ def _rows(path: Path, context: ImportContext) -> Iterator[CounterRow]:
 def _read_counts(path: Path, context: ImportContext) -> Iterator[_Count]:
     """Yield the parsed counts of a `perf stat -x` file, dropping derived metrics and summaries.
 
-    Lines before a run's first count are assumed to be the output of the measured program. Any other
-    line that cannot be parsed raises `InputError`, or is skipped if `context.skip_malformed` is
-    set.
+    Lines before a run's first count are assumed to be the output of the measured program, unless
+    they end as a count does. Any other line that cannot be parsed raises `InputError`, or is
+    skipped if `context.skip_malformed` is set.
     """
     run, separator, first = 0, "", None
     for number, quoted in numbered_lines(path):

@@ -104,7 +104,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
 
 
 def _number_ranks(ranks: pl.DataFrame) -> pl.DataFrame:
-    """Add Paraver's `task`, `node_number` and `cpu` numbers to a table of ranks.
+    """Return each `rank` and its `node`, with Paraver's `task`, `node_number` and `cpu` numbers.
 
     All three count from 1, and the CPUs of a node have consecutive numbers.
     """
@@ -159,7 +159,7 @@ def _pcf_lines(codes: PrvCodes) -> Iterator[str]:
 
 
 def lines_in_order(windows: Iterable[pl.DataFrame], codes: PrvCodes) -> Iterator[pl.DataFrame]:
-    """Yield the lines of a Paraver .prv file for the given bursts, in time order.
+    """Yield the record lines of a Paraver .prv file for the given bursts, in time order.
 
     `windows` are frames of the bursts that start in consecutive time windows, and need Paraver's
     `task` and `cpu` numbers as columns. Each yielded frame has the single column `text`.

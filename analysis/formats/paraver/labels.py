@@ -134,7 +134,10 @@ def companion_file(trace: Path, suffix: str) -> Path:
 
 
 def trace_files(trace: Path) -> list[Path]:
-    """Return the paths of the .prv, .pcf and .row files that make up the named Paraver trace."""
+    """Return the paths of the .prv, .pcf and .row files that make up the named Paraver trace.
+
+    The paths have no compression suffix, even if `trace` has one, and need not exist.
+    """
     return [companion_file(trace, suffix) for suffix in (".prv", ".pcf", ".row")]
 
 

@@ -15,7 +15,8 @@ _ERROR_CALLBACK = CFUNCTYPE(c_int, c_void_p, c_char_p, c_uint64, c_char_p, c_int
 def run_in_child_process(write: Callable[[], None]) -> None:
     """Call `write` in a child process, which is terminated at the OTF2 library's first error.
 
-    Re-raises any exception from `write`. An error in the library, or a crash, raises `OSError`.
+    The child is spawned, so `write` must be picklable. Re-raises any exception from `write`. An
+    error in the library, or a crash, raises `OSError`.
     """
     context = get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)

@@ -80,9 +80,9 @@ class Layout:
     def ranks_lost(self, solver: str, tolerance: int) -> int:
         """Return the most ranks that one failure kills in a protected group.
 
-        LU protects all ranks as one group, and IMe each process row. `solvemeter run` distributes a
-        group's ranks over the nodes round-robin, which minimises that number. The tolerance must be
-        positive.
+        A failure kills a node if `node_fails`, and otherwise one process. LU protects all ranks as
+        one group, and IMe each process row. `solvemeter run` distributes a group's ranks over the
+        nodes round-robin, which minimises that number. The tolerance must be positive.
         """
         if not self.node_fails:
             return 1
@@ -92,14 +92,21 @@ class Layout:
         return -(-group_ranks // self.nodes(solver, tolerance))
 
     def failures_survived(self, solver: str, tolerance: int) -> int:
-        """Return how many simultaneous failures the tolerance covers, wherever they occur."""
+        """Return how many simultaneous failures the tolerance covers, wherever they occur.
+
+        They are failures of nodes if `node_fails`, and otherwise of processes. The result is 0 if
+        the solver cannot protect that many ranks.
+        """
         ranks = self.compute_ranks + self.spare_ranks(solver, tolerance)
         if not tolerance or not self.planner.can_protect(solver, ranks):
             return 0
         return tolerance // self.ranks_lost(solver, tolerance)
 
     def least_tolerance(self, solver: str) -> int | None:
-        """Return the least tolerance that survives a failure, or None if no allowed one does."""
+        """Return the least tolerance that survives a failure, or None if no allowed one does.
+
+        The failure is that of a node if `node_fails`, and otherwise of one process.
+        """
         tolerances = range(1, self.planner.max_tolerance + 1)
         return next((each for each in tolerances if self.failures_survived(solver, each)), None)
 

@@ -46,7 +46,11 @@ class IpcModel:
     def train(
         cls, bursts: pl.DataFrame, features: Sequence[str], kind: str, seed: int
     ) -> "IpcModel":
-        """Fit and calibrate a model. Every burst must have all of the features."""
+        """Fit and calibrate a model. Every burst must have all of the features.
+
+        `kind` is "default" for a CPI stack with trees, "stack" for the stack alone, or "xgboost"
+        for trees alone.
+        """
         timed = bursts.drop_nulls("seconds")
         clock = timed.select((pl.col(CYCLES) * pl.col("stands_for")).sum() / TIME.sum()).item()
         applications = sorted(bursts["application"].unique())

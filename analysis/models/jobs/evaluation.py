@@ -41,7 +41,7 @@ class Evaluation:
         return 100 * (self.predicted / self.actual - 1)
 
     def scores(self) -> dict[str, float | None]:
-        """Return the RMSE, MAE and MAPE, the number of test jobs, and the `details`."""
+        """Return the RMSE, MAE and MAPE (in per cent), the number of test jobs, and `details`."""
         errors = self.predicted - self.actual
         return {
             "rmse": float(np.sqrt(np.mean(errors**2))),

@@ -214,8 +214,8 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
 def _ratio_lines(rows: Sequence[CompetitorResult], names: Mapping[str, str]) -> Iterator[list[str]]:
     """Yield a table row for each solvemeter solver's rate divided by that of each baseline.
 
-    A row has a label, the ratio by wall time, and the ratio by CPU time. `names` has the programs'
-    titles.
+    The baselines are those of GEMM, solvemeter's LU, ScaLAPACK and HPL that ran. A row has a label,
+    the ratio by wall time, and the ratio by CPU time. `names` has the programs' titles.
     """
     for row in (row for row in rows if row.name not in (GEMM, "scalapack", "hpl")):
         for other in (other for other in row.wall_ratios if other != row.name):
