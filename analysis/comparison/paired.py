@@ -51,7 +51,7 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
     """Yield the comparisons of solvers, of tolerances and of faults that the jobs allow.
 
     Each solver is compared with a baseline (LU, or else ScaLAPACK, or else the first by name), each
-    tolerance with no protection, and each number of faults with none.
+    tolerance with tolerance 0 among the fault-free jobs, and each number of faults with none.
     """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     solvers = sorted(solves["solver"].unique(), key=lambda name: (name not in _BASELINES, name))
@@ -116,8 +116,9 @@ def slowdowns_over_unprotected(
 ) -> list[Estimate | None]:
     """Return each configuration's solve time divided by that with no protection and no faults.
 
-    `numbers` selects the configurations. A ratio is None where no unprotected, fault-free
-    configuration with otherwise equal settings was run.
+    `numbers` selects the configurations. The denominator has otherwise equal settings, except that
+    the nearest node count is accepted and an unknown block size matches any. A ratio is None where
+    no such configuration was run, or where either has no solve time.
     """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     unprotected = solves.filter(
@@ -134,7 +135,8 @@ def note_on_checkpoint_faults(configurations: Configurations) -> str | None:
     """Return a warning if faults in LU jobs occurred at a checkpoint, or None if none did.
 
     Such a fault loses almost no work, so recovery looks too cheap. By default LU takes a checkpoint
-    after each quarter of its steps, so a fault halfway coincides with the second.
+    after each quarter of its steps, so a fault halfway coincides with the second. Jobs whose fault
+    moments were spread over the solve are ignored.
     """
     moment, has_quarters = (
         pl.col("fault_moment"),

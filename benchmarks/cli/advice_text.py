@@ -198,7 +198,7 @@ def _either(protections: list[str]) -> str:
 
 
 def _metric(unit: str, typical: Estimate | None) -> Metric:
-    """Choose the display unit for seconds or joules that suits a typical value."""
+    """Return a metric whose display unit suits a typical value in `unit`, "seconds" or "joules"."""
     return Metric.for_typical_value(unit, typical.value if typical else None, False)
 
 

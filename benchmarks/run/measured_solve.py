@@ -247,7 +247,10 @@ class MeasuredSolve:
         return comm
 
     def _create_ulfm_group(self, comm: MPI.Intracomm, spawned: bool) -> UlfmProcessGroup:
-        """Create the process group for kill mode, which replaces ranks that die."""
+        """Create the process group for kill mode, which replaces ranks that die.
+
+        `spawned` says that this process was itself started to replace a dead one.
+        """
 
         def on_change(everyone: MPI.Intracomm) -> None:
             self.watchdog.watch_processes(everyone)
@@ -291,7 +294,8 @@ class MeasuredSolve:
         """Complete the verification of x, and update the repetitions' outcomes.
 
         Collective. The verification may take a second solve, so the caller stops the measurements
-        first.
+        first. A second solve decides the outcome of every repetition; otherwise only the last
+        outcome is updated. Nothing is done if there is no solution.
         """
         if (solution := self.solution) is None:
             return
@@ -333,7 +337,10 @@ class MeasuredSolve:
         return comm.bcast(saved)
 
     def _record_matrix_hash(self, comm: MPI.Intracomm) -> None:
-        """Hash a stored matrix, which takes one more pass over its entries. Collective."""
+        """Record a stored matrix's hash in the spool, or a note if the matrix cannot be read again.
+
+        Collective. This takes one more pass over the entries. A generated matrix is not hashed.
+        """
         if not isinstance(system := self.problem.system, StoredSystem):
             return
         event: events.Event
@@ -347,7 +354,8 @@ class MeasuredSolve:
     def _save_solution(self) -> SavedResult:
         """Write x to its file, if the user asked for one and the solve passed.
 
-        Return where it was saved, or an empty result if it was not. A second call writes nothing.
+        Return where it was saved, or an empty result if it was not. A second call writes nothing,
+        and returns the same result.
         """
         output, solution = self.settings.solution, self.solution
         if not (output and solution and self.outcomes[-1].status == "passed"):

@@ -48,7 +48,11 @@ def reserving_outputs(config: RunConfig) -> Iterator[RunOutputs]:
 
 
 def require_inputs_kept(config: RunConfig) -> None:
-    """Raise `InputError` if the run would replace or delete a file that it reads."""
+    """Raise `InputError` if the run would replace or delete a file that it reads.
+
+    The same applies if the result and the solution would share a file, or if either lies inside a
+    checkpoint.
+    """
     inputs = [split_file_name(name)[0] for name in (config.matrix, config.rhs) if name is not None]
     launcher = os.environ.get("SOLVEMETER_MPIEXEC", "")
     named = paths_named_in([config.meter_command or "", launcher, *config.launcher_options])

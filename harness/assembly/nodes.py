@@ -55,8 +55,8 @@ class Nodes:
     def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
         """Return the frequency and power limits that were in effect, and notes on any deviation.
 
-        Only requested limits are included. Each value is that of the node that was furthest from
-        the requested one, or None if a node had no reading.
+        Only requested limits are included. Each node is represented by its reading nearest to the
+        request. The value is the furthest of these, or None if a node had no reading.
         """
         values, notes = {}, []
         for name, by_node in self._limits_read.items():

@@ -54,8 +54,10 @@ def make_curve(
     """Convert a sensor's energy or power readings into cumulative energy over the time `span`.
 
     `epochs` has a value per reading that changes wherever the meter restarted. `unsampled_at` holds
-    the end time of each period in which the node had no sampler. Raise `UnusableSensor` if there
-    are fewer than two valid readings or the energy never increases.
+    the end time of each period in which the node had no sampler. Such a period gets no energy
+    unless the readings around it are reliable, and other gaps are filled at the nearby power. The
+    curve also covers any readings outside `span`. Raise `UnusableSensor` if there are fewer than
+    two valid readings or the energy never increases.
     """
     valid = np.isfinite(values) & (values >= 0)
     if sensor.quantity == "power":

@@ -50,7 +50,7 @@ def avoid_fragile_collectives() -> None:
 
 
 def require_ulfm_options() -> None:
-    """Raise `InputError` if the user's own mpirun started this rank without turning ULFM on."""
+    """Raise `InputError` unless this rank's environment shows that mpirun turned ULFM on."""
     if os.environ.get("OMPI_MCA_mpi_ft_enable") not in ("1", "true"):  # noqa: SIM112
         words = " ".join(_ULFM_OPTIONS)
         raise InputError(f"--fault-mode kill needs ULFM turned on; give mpirun {words}")

@@ -33,13 +33,19 @@ def sensor_lines(meter: str, sensors: Sequence[Sensor]) -> Iterator[str]:
 
 
 def sample_line(meter: str, time_ns: int, values: Sequence[float]) -> str:
-    """Encode one reading of all of a meter's sensors as a line of the sample log."""
+    """Encode one reading of all of a meter's sensors as a line of the sample log.
+
+    `time_ns` is on the node's clock. A value that is not finite is written as null.
+    """
     readings = [value if math.isfinite(value) else None for value in values]
     return log_line("sample", meter, time_ns, readings)
 
 
 def log_line(*fields: object) -> str:
-    """Encode a record of the sample log as one line of JSON. The first field is its type."""
+    """Encode a record of the sample log as a JSON array on one line, without a line ending.
+
+    The first field is the record's type.
+    """
     return json.dumps(fields, separators=(",", ":"))
 
 

@@ -321,7 +321,10 @@ class Session(Observer):
             print(f"solvemeter: {problem}", file=sys.stderr, flush=True)
 
     def _end_job(self, error: BaseException) -> None:
-        """Print the error, save the measurements and abort the MPI job, if it has several ranks."""
+        """Print the error, save the measurements and abort the MPI job.
+
+        If the session has only one rank, none of this is done.
+        """
         if self._own_comm.size > 1:
             traceback.print_exception(error)
             sys.stderr.flush()

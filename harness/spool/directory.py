@@ -65,7 +65,10 @@ class Header(Struct, frozen=True):
 
     @classmethod
     def starting_now(cls, output: Output, ranks_parent: str | None = None) -> "Header":
-        """Return the header of a new spool that this process owns, with the job's clock at 0."""
+        """Return the header of a new spool that this process owns, with the job's clock at 0.
+
+        `ranks_parent` is a directory below which a trace's ranks write, instead of into the spool.
+        """
         owner = locks.name_of_this_process(), machine.node_name()
         clocks = time.monotonic_ns(), time.time_ns()
         return cls(FORMAT_VERSION, output, *owner, *clocks, ranks_parent)
@@ -104,7 +107,7 @@ class Spool:
         """Return a handle on a spool that another process created, for use by a rank.
 
         The rank writes to its node's journal. `is_guest` says that an enclosing `measure` owns the
-        spool.
+        spool. `divert` is called with a journal's file name and each line that cannot be written.
         """
         spool = cls(header, machine.node_name(), divert=divert)
         spool.is_guest = is_guest
@@ -159,7 +162,10 @@ class Spool:
         return (time.monotonic_ns() - self.origin_ns) / 1e9
 
     def find_origin(self) -> None:
-        """Set `origin_ns` to this node's clock reading at the job's time zero."""
+        """Set `origin_ns` to this node's clock reading at the job's time zero.
+
+        On the node that created the spool, it is left unchanged.
+        """
         header, node = self.header, machine.node_name()
         if node != header.node:
             self.origin_ns = time.monotonic_ns() - (time.time_ns() - header.origin_unix_ns)

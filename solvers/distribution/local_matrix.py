@@ -59,7 +59,10 @@ class FactorisationState:
         return state
 
     def record_step(self, first_row: int, pivot_rows: Indices, pivots: Reals) -> None:
-        """Record a finished step's row interchanges and pivot sizes, and advance `step`."""
+        """Record a finished step's row interchanges and pivot sizes, and advance `step`.
+
+        Row `first_row + i` was swapped with the global row `pivot_rows[i]`, in order of i.
+        """
         self.pivot_rows[first_row : first_row + len(pivot_rows)] = pivot_rows
         order = self.row_order
         for row, pivot_row in enumerate(pivot_rows.tolist(), first_row):

@@ -110,7 +110,7 @@ class Pipeline:
     ) -> None:
         """Subtract L₂₁·`pivot_rows` from the local `columns` of the rows below the panel.
 
-        The next panel is updated and factored first, so that its broadcast overlaps the rest of the
+        Any next panel is updated and factored first, so that its broadcast overlaps the rest of the
         update. `ends_in_triangle` says that the last block of `pivot_rows` is lower triangular.
         """
         self.begin("update")

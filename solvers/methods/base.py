@@ -55,7 +55,10 @@ class Method(ABC):
         return tolerance
 
     def spare_position(self, plan: Plan, spare: int) -> tuple[int, int] | None:
-        """Return a spare's process row and column, or None if spares stay outside the grid."""
+        """Return a spare's process row and column, or None if spares stay outside the grid.
+
+        `spare` counts from 0 among the spares, and is not a rank.
+        """
         return None
 
     def protected_groups(self, plan: Plan) -> list[list[int]]:

@@ -205,7 +205,8 @@ def _load_mkl(path: Path, flavour: str) -> ctypes.CDLL:
     """Load MKL's ScaLAPACK with the MKL libraries that it needs, and return a handle to them all.
 
     The libraries do not declare their dependencies on each other, so they are bound lazily in one
-    global namespace.
+    global namespace. `flavour` names the MPI library in use, "openmpi" or "mpich", and selects the
+    BLACS.
     """
     integers = "ilp64" if "ilp64" in path.name else "lp64"
     blacs = f"blacs_{'openmpi' if flavour == 'openmpi' else 'intelmpi'}_{integers}"

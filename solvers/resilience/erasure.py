@@ -26,11 +26,17 @@ class Segment:
     parity: Bytes | None = None
 
     def encode(self, comm: Comm, spares: int) -> None:
-        """Compute the parity of the blocks on the spares, which are the last ranks of `comm`."""
+        """Compute the parity of the blocks on the spares, which are the last ranks of `comm`.
+
+        Collective. `spares` is their number.
+        """
         self.restore(comm, spares, range(comm.size - spares, comm.size))
 
     def restore(self, comm: Comm, spares: int, lost: Sequence[int]) -> None:
-        """Rebuild the block or the parity of each lost rank from the other ranks. Collective."""
+        """Rebuild the block or the parity of each lost rank from the other ranks. Collective.
+
+        The last `spares` ranks of `comm` hold the parity, and `lost` lists ranks of `comm`.
+        """
         cuts = strips(*self.shape)
         if not (lost and cuts and self.shape[1]):
             return
@@ -57,7 +63,7 @@ class Segment:
             poison(self.parity)
 
     def _packed_bytes(self, strip: slice) -> int:
-        """Return the size of a strip of the largest block, rounded up to whole parity stripes."""
+        """Return the bytes in the largest block's rows `strip`, rounded up to whole stripes."""
         entries = (strip.stop - strip.start) * self.shape[1]
         return -(-entries * self.block.itemsize // STRIPE_BYTES) * STRIPE_BYTES
 
@@ -65,8 +71,8 @@ class Segment:
 def _combine(comm: Comm, combinations: dict[int, list[int]], own: Bytes, term: Bytes) -> None:
     """Overwrite `own` on each target rank with a linear combination of all ranks' `own` bytes.
 
-    `combinations` maps each target to its coefficients in GF(2¹⁶), one per rank. `term` is scratch
-    space.
+    Collective. `combinations` maps each target to its coefficients in GF(2¹⁶), one per rank. A
+    target's own bytes count as zero. `term` is scratch space.
     """
     for target, coefficients in combinations.items():
         if comm.rank == target:

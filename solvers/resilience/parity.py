@@ -100,7 +100,10 @@ class Parity(Protection):
         self._committed = self._pending = None
 
     def _to_be_restored(self, state: FactorisationState, boundaries: list[int]) -> _Checkpoint:
-        """Return a checkpoint with the given layout and no valid data, for a lost rank to fill."""
+        """Return a checkpoint with the given layout and no valid data, for a lost rank to fill.
+
+        `boundaries` has the first column of each finished range, and then of the trailing matrix.
+        """
         finished = [each for bounds in pairwise(boundaries) for each in self._finished(*bounds)]
         trailing = self._trailing(boundaries[-1])
         trailing.block = self._snapshot_like(trailing.block)
@@ -112,7 +115,11 @@ class Parity(Protection):
         return self._snapshot[: block.size].reshape(block.shape)
 
     def _finished(self, start: int, stop: int) -> list[Segment]:
-        """Return the segments of U, and of L if it is kept, from columns `start` up to `stop`."""
+        """Return the segments of U, and of L if it is kept, from eliminating `start` up to `stop`.
+
+        U's segment is those rows from column `start` on, with the whole diagonal block. L's is
+        those columns, below that block.
+        """
         u, lower = self._segment((start, stop), (start, None)), ((stop, None), (start, stop))
         return [u, self._segment(*lower)] if self.matrix.plan.keeps_factors else [u]
 

@@ -213,7 +213,11 @@ def _listed(names: list[str]) -> str:
 
 
 def _runs(indices: Indices) -> Iterator[tuple[int, int]]:
-    """Yield the start and stop of each run of consecutive indices."""
+    """Yield the start and stop of each run of consecutive indices.
+
+    These are values, not positions: [4, 5, 9] gives (4, 6) and (9, 10). `indices` must not be
+    empty.
+    """
     for run in np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1):
         yield int(run[0]), int(run[-1]) + 1
 

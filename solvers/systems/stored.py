@@ -126,13 +126,19 @@ class StoredSystem(System):
         return None if self._rhs else seeded_solution(self.size, self.nrhs, self._seed)
 
     def divide(self, comm: Comm) -> list[Block]:
-        """Return the blocks of consecutive rows or columns that this rank reads. Collective."""
+        """Return the blocks of consecutive rows or columns that this rank reads. Collective.
+
+        Each block is a pair of global row indices and global column indices.
+        """
         self._matrix.hold_own_rows(comm)
         blocks = super().divide(comm)
         return [block[::-1] for block in blocks] if self._matrix.is_by_columns else blocks
 
     def identity(self) -> str:
-        """Return a hash of the matrix and the right-hand sides, computed by this rank alone."""
+        """Return a hash of the matrix and the right-hand sides, computed by this rank alone.
+
+        It differs from the hash that `fingerprint` returns.
+        """
         everything = np.arange(self.size)
         blocks = (self.entries(everything[s], everything) for s in strips(self.size, self.size))
         return f"sha256 {_sha256(chain(blocks, [self._vectors()])).hex()}"

@@ -42,7 +42,10 @@ class _FillerLimit:
         self._excess_lines = self._excess_characters = 0
 
     def checked(self, block: str) -> str:
-        """Count a block of lines and return it, or raise `InputError` if a limit is exceeded."""
+        """Add a block's comments and blank lines to the count, and return the block unchanged.
+
+        Raise `InputError` if they now exceed the data by too many lines or characters.
+        """
         filler = "".join(_FILLER.findall(f"\n{block}"))
         filler_lines = filler.count("\n")
         self._excess_lines += filler_lines - (block.count("\n") - filler_lines)
@@ -65,8 +68,8 @@ def text_blocks(
     """Yield a file's text in large blocks that end at line boundaries.
 
     The file may be compressed. Every kind of line ending becomes a line feed, and `errors` says how
-    to decode invalid bytes. Raise `InputError` if the file is unreadable or binary, or exceeds the
-    limits on line length or on comments.
+    to decode invalid bytes. Raise `InputError` if the file is unreadable or binary, has an overlong
+    line, or has far more comments and blank lines than data.
     """
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     filler_limit = _FillerLimit(path)

@@ -137,7 +137,7 @@ def _requested_processors(attributes: Attributes) -> float | None:
     """Return the number of processors that a PBS job requested, or None if it is unknown.
 
     A queue's default of one CPU may appear together with a request for nodes, so the larger of the
-    two is used.
+    two is used. With a `select` request, `ncpus` is used if it is given.
     """
     requests = {
         name: text_or_none(attributes.get(f"resource_list.{name}"))

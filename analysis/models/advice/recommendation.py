@@ -137,7 +137,8 @@ def advise(evidence: Evidence, question: Question) -> Advice:
 def may_beat(rival_seconds: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
     """Return whether the rival is quicker than the best in more than 2.5% of the draws.
 
-    That is the fraction which a 95% interval leaves out on one side.
+    The draws lie along the first axis, and the result has the other axes. 2.5% is the fraction
+    which a 95% interval leaves out on one side.
     """
     return np.mean(rival_seconds < best_seconds, axis=0) > MISS_CHANCE / 2
 
@@ -165,9 +166,10 @@ class _Adviser:
     def option(self, protection: str) -> Option:
         """Return a protection's option, from the quickest of its strategies that can be offered.
 
-        If none can be, the option has a reason and no costs. The protections "none" and "disk" are
-        also not offered if another solver may be quicker but was measured too far from the
-        question. The reason for rejecting each other strategy is recorded.
+        Of the in-memory strategies, only the one with the smallest tolerance that can be offered is
+        considered. If none can be, the option has a reason and no costs. The protections "none" and
+        "disk" are also not offered if another solver may be quicker but was measured too far from
+        the question. The reason for rejecting each other strategy is recorded.
         """
         known = {*self._measured, *self._evidence.outcomes}
         strategies = sorted(each for each in known if each.protection == protection)
@@ -364,7 +366,8 @@ def _require_useful_interval(best: CostEstimator, question: Question) -> None:
 def _estimate(drawn: np.ndarray) -> Estimate | None:
     """Return an uncertain value's best estimate and 95% interval, or None if it is infinite.
 
-    `drawn` has the best estimate, followed by the random draws.
+    `drawn` has the best estimate, followed by the random draws. Only an infinite best estimate
+    gives None; the interval's high end may be infinite.
     """
     if np.isinf(drawn[0]):
         return None

@@ -102,7 +102,8 @@ class StrategyOutcomes:
 
         Failed jobs rule it out if they are the nearest that were tried, or if they had no larger
         size and no fewer ranks than the solve. The second rule ignores a failure if a system at
-        least as large was solved on no more ranks.
+        least as large was solved on no more ranks. The message covers only the nearest size and
+        rank count that failed.
         """
         failed = self.points.remove("solved")
         if failed.is_empty():

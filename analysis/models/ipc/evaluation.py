@@ -63,9 +63,10 @@ def errors_percent(bursts: pl.DataFrame, column: str = "predicted_ipc") -> Row:
     """Return the errors of the predicted IPC in `column` against the measured IPC, in per cent.
 
     `per_burst` is the mean absolute relative error, and `time_weighted` is that mean weighted by
-    time. `total_time` is the error of the total useful time that the predictions imply. `coverage`
-    is the part of the time whose measured IPC is inside its interval, and is None for any other
-    column than `predicted_ipc`. `bursts` is the number of bursts that have a measured IPC.
+    time. `total_time` is the absolute relative error of the total useful time that the predictions
+    imply. `coverage` is the part of the time whose measured IPC is inside its interval, and is None
+    for any other column than `predicted_ipc`. `bursts` is the number of bursts that have a measured
+    IPC.
     """
 
     def mean(value: pl.Expr, weight: pl.Expr = TIME) -> pl.Expr:

@@ -46,8 +46,8 @@ def wall_seconds(prediction: Row) -> int | None:
     """Propose a job's wall-time limit in seconds, rounded up to whole minutes.
 
     One job in twenty exceeds the high end of its interval and would be killed there, so the limit
-    multiplies the high end by the interval's factor once more, and adds time to start. Return None
-    if the job has no interval or is expected to fail.
+    multiplies the high end by its ratio to the predicted runtime, and adds time to start. Return
+    None if the job has no interval or is expected to fail.
     """
     runtime = prediction[_RUNTIME]
     if runtime["high"] is None or prediction[EXPECTED_TO_SOLVE] is False:
@@ -86,7 +86,11 @@ def why_none_meets_deadline(predictions: list[Row], deadline_seconds: float) -> 
 
 
 def _is_in_time(prediction: Row, deadline_seconds: float) -> bool:
-    """Return whether a job has a predicted energy and is expected to solve within the deadline."""
+    """Return whether a job has a predicted energy and is expected to solve within the deadline.
+
+    The high end of its runtime interval must meet the deadline, or its predicted runtime if it has
+    no interval.
+    """
     seconds = prediction[_RUNTIME]["high"] or prediction[_RUNTIME]["predicted"]
     if (
         not prediction[EXPECTED_TO_SOLVE]

@@ -55,7 +55,7 @@ def command() -> None:
     """Train and evaluate a model of job costs, or of the IPC of bursts.
 
     Each subcommand prints the model's errors on data that was held out from training. With -o, it
-    also saves the model for `solvemeter predict`.
+    also saves a model for `solvemeter predict`, which is trained with nothing held out.
     """
     click.get_current_context().with_resource(one_native_thread())
 
@@ -147,7 +147,10 @@ def jobs(
 
 
 def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
-    """Print the test errors of job models, with a row for each model and predicted quantity."""
+    """Print the test errors of job models, with a row for each model and predicted quantity.
+
+    `scores` is keyed by the model's name, and then by the quantity.
+    """
     columns = {"rmse": "RMSE", "mae": "MAE", "mape": "MAPE %", "coverage": "In the 90% interval, %"}
     if any(name in STUDY_MODELS for name in scores):
         columns["depth"] = "Tree depth"
