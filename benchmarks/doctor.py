@@ -68,7 +68,11 @@ def _check_mpi() -> str:
 
 
 def _check_launcher(ulfm: bool = False) -> str:
-    """Start a job of two ranks to test the MPI launcher, and return the launcher's path."""
+    """Start a job of two ranks to test the MPI launcher, and return the launcher's path.
+
+    With `ulfm`, the job is launched with fault tolerance on. Raise `Unavailable` if the two ranks
+    do not start as one job.
+    """
     launch = Launcher.find().plan(Placement(2, ulfm=ulfm))
     command = [*launch.command, *processes.PYTHON, "-c", _COUNT_RANKS]
     output = processes.output_of(command, launch.environment, _LAUNCH_SECONDS)

@@ -124,14 +124,14 @@ class Matched:
         return cls(jobs.select("side", "job", "outcome", "number"), settings, labels)
 
     def numbers_on(self, side: int) -> pl.DataFrame:
-        """Return the configuration's `number` for each `job` of one side."""
+        """Return the configuration's `number` for each `job` of a side: 0 before, 1 after."""
         return self.jobs.filter(side=side).select("job", "number")
 
 
 def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
     """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status.
 
-    The settings are also normalised, and superseded jobs are dropped.
+    The settings are also normalised, and jobs with the status "superseded" are dropped.
     """
     jobs = with_normalised_settings(with_columns_present(jobs, "name"))
     jobs = jobs.remove(pl.col("status") == "superseded")
@@ -147,7 +147,8 @@ def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
 def _shared_settings(jobs: pl.DataFrame) -> list[str]:
     """Return the names of the settings by which the jobs of the two sides are matched.
 
-    The nodes, grid and block size are left out if one side's files do not record them.
+    The nodes, grid and block size are each left out if a side has finished jobs, but none of them
+    records that setting.
     """
     finished = jobs.filter(outcome=FINISHED).partition_by("side")
     unrecorded = [
@@ -192,6 +193,9 @@ def _completed_by_other_settings(jobs: pl.DataFrame, keys: list[str]) -> pl.Data
 
 
 def _updated(jobs: pl.DataFrame, settings: pl.DataFrame) -> pl.DataFrame:
-    """Replace the settings of those jobs that `settings` has a row for."""
+    """Replace the settings of those jobs that `settings` has a row for.
+
+    Rows are matched by `side` and `job`. The changed jobs move to the end of the table.
+    """
     changed = jobs.drop(set(settings.columns) - {"side", "job"}).join(settings, ["side", "job"])
     return pl.concat([jobs.join(settings, ["side", "job"], "anti"), changed[jobs.columns]])

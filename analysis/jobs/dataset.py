@@ -118,7 +118,7 @@ def read_jobs(paths: Sequence[Path], columns: Collection[str] | None = None) -> 
 
 
 def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
-    """Read the work and energy of each node of each job, where the files record them.
+    """Read the ranks, CPU time and energy of each node of each job, where the files record them.
 
     The column `job` is a row number of the table that `read_jobs` returns for the same paths.
     """
@@ -138,7 +138,8 @@ def read_nodes(paths: Sequence[Path]) -> pl.DataFrame:
 def read_phases(paths: Sequence[Path]) -> pl.DataFrame:
     """Return the start and end of each `phase` of each `job`, where its phases are known.
 
-    `job` is a row of the table that `read_jobs` gives for the same paths.
+    Each time that a job entered a phase has a row, with `start_seconds` and `end_seconds` on that
+    job's own clock. `job` is a row number of the table that `read_jobs` gives for the same paths.
     """
     times = {"start_seconds": pl.Float64, "end_seconds": pl.Float64}
     frames, jobs_before = [pl.DataFrame(schema={"job": pl.Int64, "phase": pl.String, **times})], 0
@@ -156,7 +157,10 @@ def read_phases(paths: Sequence[Path]) -> pl.DataFrame:
 
 
 def read_phase_times(paths: Sequence[Path]) -> pl.DataFrame:
-    """Return the `seconds` that each `job` spent in each `phase`, where its phases are known."""
+    """Return the `seconds` that each `job` spent in each `phase`, where its phases are known.
+
+    A phase's intervals are summed, over all repetitions. `job` is as in `read_phases`.
+    """
     seconds = (pl.col("end_seconds") - pl.col("start_seconds")).sum()
     return read_phases(paths).group_by("job", "phase", maintain_order=True).agg(seconds=seconds)
 
@@ -191,7 +195,10 @@ def _jobs_of(path: Path, columns: Collection[str] | None) -> pl.DataFrame:
 
 
 def _read_frame(group: h5py.Group, columns: Collection[str] | None = None) -> pl.DataFrame:
-    """Read an HDF5 group as a data frame, with all its columns or only those named."""
+    """Read an HDF5 group as a data frame, with all its columns or only those named.
+
+    Names that the group lacks are ignored.
+    """
     names = (name for name in group if columns is None or name in columns)
     return pl.DataFrame({name: _read_series(group[name]) for name in names})
 
@@ -255,7 +262,10 @@ def _kind_of(dtype: pl.DataType) -> str:
 
 
 def _stored_type(column: pl.Series, kind: str) -> np.dtype[np.generic]:
-    """Choose a column's type on disk. Counts and flags with nulls are stored as floats, for NaN."""
+    """Choose a column's type on disk. Counts and flags with nulls are stored as floats, for NaN.
+
+    `kind` is "text", "real", "count" or "flag", as `_kind_of` gives it.
+    """
     if kind == "text":
         names = column.unique() if _is_categorical(column) else column
         longest = names.cast(pl.String).str.len_bytes().clip(1).to_frame().max().item()

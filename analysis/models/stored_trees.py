@@ -44,7 +44,8 @@ def trees_from_fields(fields: Fields) -> xgboost.Booster:
 def _require_tree(tree: Fields, features: int) -> None:
     """Raise `ValueError` unless the stored arrays form a binary tree with valid numeric splits.
 
-    Each node except the root must be the child of an earlier node.
+    Each node except the root must be the child of an earlier node. `features` is the number of the
+    model's inputs.
     """
     names = "left_children", "right_children", "parents", "split_indices"
     left, right, parents, splits = indices = np.array([tree[name] for name in names])

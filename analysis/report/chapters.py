@@ -56,8 +56,9 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     """Build the chapters of a report on the given runs and datasets.
 
     Each dataset gets chapters of statistics, and a scheduler's log also one on its workload. The
-    first 12 runs get a chapter each. Several runs also get chapters on their statistics and their
-    scaling, and bursts with hardware counters get one on IPC.
+    first 12 runs get a chapter each. Four or more runs also get chapters on their statistics, each
+    scaling series among the runs gets a chapter, and bursts with hardware counters get chapters on
+    IPC.
     """
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
@@ -91,7 +92,7 @@ def write_report(
     """Write the report as an HTML file and, if `folder` is given, each figure as a file there.
 
     `suffix` and `width_inches` set the format and width of the figure files. No figure may
-    overwrite one of the `inputs`.
+    overwrite one of the `inputs`, or any other file unless `output.force` is set.
     """
     if folder:
         make_folder(folder)
@@ -109,9 +110,9 @@ def write_report(
 def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
     """Build an IPC chapter for each group of runs that counted the same events on the same CPU.
 
-    The chapters use the saved `model` if one is given, and otherwise train their own. Runs whose
-    counters cannot explain IPC are skipped. Raises `InputError` if that leaves none for a given
-    `model`.
+    At most 12 groups get one. The chapters use the saved `model` if one is given, and otherwise
+    train their own. Runs whose counters cannot explain IPC are skipped. Raises `InputError` if that
+    leaves none for a given `model`.
     """
     groups = defaultdict(list)
     for path, run in runs:
@@ -134,7 +135,11 @@ def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> l
 def _jobs_chapters(
     title: str, paths: Sequence[Path], notes: Sequence[str], request: Request
 ) -> list[Chapter]:
-    """Build a chapter of statistics for each group of the files' jobs that can be pooled."""
+    """Build a chapter of statistics for each group of the files' jobs that can be pooled.
+
+    The jobs of a group ran under the same conditions, such as CPU and MPI. Only the 12 largest
+    groups get a chapter.
+    """
     splits = resolve_columns(request.splits, paths)
     jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
     # A campaign sweeps settings in order to compare them, so they do not separate its jobs.

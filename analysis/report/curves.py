@@ -74,7 +74,11 @@ _X_AXES = (
 
 
 def curves(configurations: Configurations) -> Iterator[Block]:
-    """Yield a section of curves of time, Gflop/s and energy for each swept numeric setting."""
+    """Yield a section of curves of time, Gflop/s and energy for each swept numeric setting.
+
+    A setting must be in `_X_AXES` or be a user's parameter. It is skipped unless two configurations
+    with a measured time differ in that setting alone.
+    """
     parameters = (name for name in configurations.swept if name.startswith(PARAMETER_PREFIX))
     own = [
         _XAxis(name, plain_name(name), plain_name(name), plain_name(name)) for name in parameters
@@ -191,8 +195,8 @@ def _draw(
 def _fastest_at_largest_size(configurations: Configurations) -> str:
     """Return a sentence that names the fastest configuration at the largest matrix size.
 
-    It need not be on a drawn curve. Those that never recovered from a fault are ignored, and the
-    result is "" if none is left.
+    It need not be on a drawn curve. Configurations with the caveat "never recovered" are ignored,
+    and the result is "" if none is left.
     """
     time = configurations.time
     medians = configurations.medians(time.column)

@@ -67,7 +67,11 @@ def node_view(configurations: Configurations, nodes: pl.DataFrame) -> Iterator[B
 
 
 def _finding(ratios: NodeRatios) -> str:
-    """Name the nodes that were clearly slower or drew clearly more power, or say that none did."""
+    """Return sentences that name the outlying nodes, or that say that there are none.
+
+    The nodes are those of `ratios.outliers()`, which were clearly slower or drew clearly more
+    power, depending on `ratios.quantity`.
+    """
     excess = _EXCESSES[ratios.quantity]
     if not (nodes := ratios.outliers()):
         return f"No node {excess} than the others."

@@ -69,7 +69,7 @@ def render(chapters: Sequence[Chapter]) -> str:
 
 
 def _cell(value: Any) -> str:
-    """Format a value for a cell of an HTML table."""
+    """Format a value as the unescaped text of a table's cell, with "n/a" for None and NaN."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "n/a"
     if isinstance(value, bool):

@@ -104,7 +104,10 @@ class _BusyTime:
             self._added_seconds += sign * np.bincount(gaps, self._moments[gaps] - times, count)
 
     def mean_during(self, queried: pl.DataFrame) -> np.ndarray:
-        """Return the mean number of bursts in progress during each of the `queried` bursts."""
+        """Return the mean number of bursts in progress during each of the `queried` bursts.
+
+        They must be among those given to the constructor. A burst of zero length gets NaN.
+        """
         by_open = np.cumsum(self._changes)[:-1] * np.diff(self._moments)
         busy_seconds = np.append(0, np.cumsum(by_open + self._added_seconds[1:]))
         starts, ends = queried["start_seconds", "end_seconds"].to_numpy().T

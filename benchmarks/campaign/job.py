@@ -111,7 +111,8 @@ def lost_ranks_of(point: Point) -> int:
 def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
     """Return a point's settings with None for each that has no effect on the job.
 
-    Points that differ only in such settings then become the same job.
+    Points that differ only in such settings then become the same job. A `fault_moment` equal to the
+    default, `implied_moment`, also becomes None, and `faults = "tolerance"` becomes a number.
     """
     settings = point | {"faults": lost_ranks_of(point)}
     keeps_snapshots = METHODS[point["solver"]].keeps_snapshots and point["tolerance"]
@@ -171,8 +172,9 @@ def _spread_fraction(repetition: int) -> float:
 def _moment_after_work(fraction: float, plan: Plan) -> str:
     """Return the WHEN of `--fault` for the step boundary nearest to a fraction of the solve's work.
 
-    Failures are spread evenly in time, and steps differ in length, so a fraction of the work is not
-    the same fraction of the steps.
+    The result is a fraction of the steps, such as "0.25", or "checkpoint:N" if rounding up would
+    pass a checkpoint. Failures are spread evenly in time, and steps differ in length, so a fraction
+    of the work is not the same fraction of the steps.
     """
     done = [1 - plan.work_left_after(step) for step in range(plan.steps + 1)]
     step = sum(fraction > (before + after) / 2 for before, after in pairwise(done))
@@ -189,7 +191,7 @@ def _with_faults(run: RunConfig, settings: Point, moment: str) -> RunConfig:
     """Return the run's configuration with the job's fault, and the seed of its random faults.
 
     The fault loses `settings["faults"]` ranks at `moment`, and is left out if that is 0. The seed
-    is the repetition's number.
+    is the repetition's number, and is set only if the run has random faults.
     """
     lost_ranks, repetition = settings["faults"], settings["repetition"]
     if lost_ranks:

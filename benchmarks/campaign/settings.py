@@ -110,7 +110,10 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
 
 
 def _campaign_folder(path: Path, name: str) -> Path:
-    """Return the path of the campaign's directory `name`, relative to its TOML file at `path`."""
+    """Return the absolute path of the campaign's directory `name`, without creating it.
+
+    A relative `name` starts from the directory of the TOML file at `path`, and ~ is expanded.
+    """
     try:
         folder = path.resolve().parent / Path(name).expanduser()
         folder.exists()  # This raises for a name that is too long.
@@ -201,7 +204,10 @@ def _site(given: Any) -> Site:
 
 
 def _wall_seconds(value: Any) -> int:
-    """Convert a wall time of the form [DAYS-]HH:MM:SS to seconds."""
+    """Convert a wall time of the form [DAYS-]HH:MM:SS to seconds.
+
+    Raise `HarnessError` if it has another form or is zero.
+    """
     match = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", str(value))
     parts = zip(match.groups() if match else (), (86400, 3600, 60, 1), strict=False)
     if not (seconds := sum(int(part or 0) * unit for part, unit in parts)):

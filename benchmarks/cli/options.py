@@ -288,7 +288,10 @@ def flags_of(
 
 
 def _with_node_choice(command: Command) -> Command:
-    """Wrap a command so that it receives its node options and power limits as one `NodeChoice`."""
+    """Wrap a command so that it receives its node options and power limits as one `NodeChoice`.
+
+    It arrives in the parameter `nodes`.
+    """
 
     @wraps(command)
     def gathered(nodes: int | None, node_launcher: list[str] | None, **values: Any) -> Any:

@@ -20,8 +20,9 @@ from .measuring import run_once
 def measure(solver: str, size: int, block: int, side: int) -> list[object]:
     """Solve once on a `side` × `side` grid, and return a row of the table that `main` prints.
 
-    The row has the solver, the ranks, the most MPI calls and bytes of any rank, rank 0's CPU time
-    relative to the mean, and peak memory.
+    The row has the solver, the ranks, the most MPI calls of any rank, the most MPI bytes of any
+    rank (in MB, and relative to 8·size²/side), rank 0's CPU time relative to the mean, and the peak
+    memory in MB of rank 0 and of the largest rank.
     """
     run = run_once(solver=solver, size=size, block=block, grid=(side, side))
     ranks = [row for row in run.rows(RankPhaseRow) if row.phase == "solve"]

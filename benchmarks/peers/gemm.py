@@ -21,7 +21,8 @@ _LARGEST_ORDER = 3840  # The rate levels off well below this order.
 def _measure_rates(size: int, precision: str, comm: MPI.Intracomm) -> dict[str, float]:
     """Time one GEMM on each rank, and return the sum of their Gflop/s by wall and by CPU time.
 
-    Collective. The matrices are square, of order `size` but at most `_LARGEST_ORDER`.
+    Collective. The keys are "gflops" and "cpu_gflops". The matrices are square, of order `size` but
+    at most `_LARGEST_ORDER`.
     """
     order = min(size, _LARGEST_ORDER)
     a, b, c = (allocate_matrix(order, order, PRECISIONS[precision]) for _ in range(3))

@@ -75,7 +75,8 @@ def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
 def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
     """Return the default process grid, which has one compute rank for every `threads` cores.
 
-    Spare ranks are added to these, so that a tolerance does not change the size of a local matrix.
+    It is the squarest grid over all of the job's nodes. Spare ranks are added to its ranks, so that
+    a tolerance does not change the size of a local matrix.
     """
     cores = Placement.from_options(options, 1).cores_by_host.values()
     return choose_grid(sum(max(1, host_cores // threads) for host_cores in cores))
@@ -84,7 +85,8 @@ def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
 def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOptions) -> int:
     """Return the order n of a matrix that fills this fraction of the memory of the job's nodes.
 
-    The other nodes are assumed to have as much memory as this one.
+    The other nodes are assumed to have as much memory as this one. From 768 on, n is rounded down
+    to a multiple of 768.
     """
     nodes = len(Placement.from_options(options, 1).cores_by_host)
     return size_for_memory(fraction, machine.total_memory_bytes() * nodes, precision)
@@ -93,8 +95,9 @@ def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOpt
 def prepare_problem(config: RunConfig) -> Problem:
     """Fill in a configuration's size, grid and block size, check it, and return the problem.
 
-    Raises `InputError` if the settings are invalid, this node has too little memory, or kill mode
-    is requested of an MPI without ULFM. No rank is started.
+    The completed copy is `problem.config`. Raises `InputError` if the settings are invalid, this
+    node has too little memory, or kill mode is requested of an MPI without ULFM. No rank is
+    started.
     """
     library.load_library()
     if config.memory_share is not None:

@@ -36,13 +36,20 @@ def timeline_of(history: History, ranks: Mapping[int, Process]) -> Timeline:
 
 
 def _leaders(history: History) -> list[tuple[int, Process]]:
-    """Return each process whose phases defined the job's, as (since_ns, process), in time order."""
+    """Return each process whose phases defined the job's, as (since_ns, process), in time order.
+
+    Such a process was rank 0 from `since_ns` on, by its own clock. There are several after a
+    restart or the death of rank 0.
+    """
     terms = [(lead.time_ns, each) for each in history.processes for lead in each.all(events.Leads)]
     return sorted(terms, key=lambda term: term[1].seconds(term[0]))
 
 
 def _changes(history: History, ranks: Mapping[int, Process]) -> Iterator[_Change]:
-    """Yield the job's changes of phase, for any kind of run."""
+    """Yield the job's changes of phase, for any kind of run.
+
+    `ranks` maps each rank's number to its process. A trace follows the first of them.
+    """
     launched = history.last(events.Launched)
     if history.kind == "monitor":
         yield _Change(launched.seconds if launched else 0, "monitor")
@@ -85,7 +92,10 @@ def _changes_of_attempts(history: History) -> Iterator[_Change]:
 
 
 def _ranks_end_seconds(history: History) -> float | None:
-    """Return when the first rank of the last attempt finished recording, or None if it did not."""
+    """Return when rank 0 of the last attempt finished recording, or None if it did not.
+
+    The time is on the job's clock.
+    """
     for _, process in _leaders(history)[-1:]:
         if process.left and process.joined.attempt == history.attempt:
             return process.seconds(process.left.time_ns)
@@ -93,7 +103,7 @@ def _ranks_end_seconds(history: History) -> float | None:
 
 
 def _end_seconds(history: History) -> float | None:
-    """Return the recorded end time of the run, or None if it was killed before recording one."""
+    """Return the run's recorded end time on the job's clock, or None if it was killed first."""
     if history.wraps_command:
         exited = history.last(events.Exited)
         return exited.seconds if exited else None

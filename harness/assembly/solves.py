@@ -125,7 +125,11 @@ def _time_and_energy(
 
 
 def _solving_intervals(account: RunAccount) -> dict[int, list[int]]:
-    """Return the indices of the timeline's intervals that count as solving, by repetition."""
+    """Return the indices of the timeline's intervals that count as solving, by repetition.
+
+    These are the intervals in `SOLVING_PHASES`. A repetition that generates its system again loses
+    its earlier intervals, unless that directly follows a restart.
+    """
     phases, intervals = account.timeline.phases, dict[int, list[int]]()
     for interval, repetition in enumerate(account.timeline.repetitions):
         if phases[interval] == "generate" and phases[interval - 1] != RESTART:
@@ -185,12 +189,12 @@ def _fault_row(repetition: int, loss: Loss) -> FaultRow:
 
 
 def _median(values: list[float | None]) -> float | None:
-    """Return the median of the values, or None if any of them is None."""
+    """Return the median of one or more values, or None if any of them is None."""
     known = [value for value in values if value is not None]
     return median(known) if known == values else None
 
 
 def _worst(values: list[float | None]) -> float | None:
-    """Return the largest value, or None if any value is None, NaN or infinite."""
+    """Return the largest of one or more values, or None if any is None, NaN or +infinity."""
     known = [value for value in values if value is not None and value < math.inf]
     return max(known) if known == values else None

@@ -98,7 +98,7 @@ class NodeEnergy:
 
     @property
     def missing_seconds(self) -> float:
-        """The longest time for which any component of the node's total was not sampled."""
+        """The total unsampled time of the worst component among those in the node's total."""
         parts = (self.components[name] for name in self.parts_of_total)
         return max((float(part.missing_seconds.sum()) for part in parts), default=0)
 
@@ -116,7 +116,8 @@ def is_memory_or_gpu(component: str) -> bool:
 def power_grid(boundaries: Floats) -> Floats:
     """Return the evenly spaced times, common to all nodes, that are used to find peak power.
 
-    They run from the first of `boundaries` to the last, about 20 ms apart or more in a long run.
+    They run from the first of `boundaries` to the last, about 20 ms apart, or further in a long
+    run.
     """
     count = np.clip((boundaries[-1] - boundaries[0]) / 0.02, 1, _MAX_GRID_POINTS)
     return np.linspace(boundaries[0], boundaries[-1], int(count) + 1)

@@ -75,8 +75,8 @@ def _parse_readings(output: str) -> dict[tuple[str, str], float]:
 def _component(name: str, quantity: str, keys: list[tuple[str, str]]) -> str:
     """Return the component that a named reading measures, or "" if it must not be counted.
 
-    A reading is not counted if its name is unknown, or if another reading in `keys` covers the same
-    energy.
+    `keys` has the (name, quantity) of every reading. A reading is not counted if its name is
+    unknown, or if another reading in `keys` covers the same energy.
 
     >>> [_component("gpu", "power", [("gpu0", other)]) for other in ("power", "temperature")]
     ['', 'gpu0']

@@ -59,7 +59,7 @@ def files_read_through(path: Path) -> Iterator[Path]:
     """Yield an input path, and every file that reading it may involve.
 
     For a directory that is all of its content. For an HDF5 file it is all the files that it links
-    to.
+    to. A path that does not exist yields nothing.
     """
     is_folder = os.path.isdir(path)  # noqa: PTH112, as Path.is_dir may raise.
     waiting, seen = [path], set[Identity]()

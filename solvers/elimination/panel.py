@@ -63,7 +63,11 @@ class Panels:
         self._pivot_candidates = matrix.rows.owned()[matrix.rows.span(0, plan.size)]
 
     def launch(self, grid: Grid, step: int) -> None:
-        """Factor a step's panel in the process column that owns it, and start its broadcast."""
+        """Factor a step's panel in the process column that owns it, and start its broadcast.
+
+        Every rank calls this, and the broadcast runs along each process row. It first waits for the
+        last broadcast from the same buffer, which steps two apart share.
+        """
         messages.complete(self._requests[step % 2])
         panel, columns = self._panel(step), self._matrix.columns
         if columns.owns(panel.start) and not grid.is_spare:
@@ -75,7 +79,8 @@ class Panels:
     def receive(self, grid: Grid, step: int) -> Panel:
         """Return a step's factored panel, waiting for its broadcast if necessary.
 
-        Raises `MPI.Exception` if the pivot indices are impossible, as after the death of a process.
+        Raises `MPI.Exception` if a pivot index points above the panel, as after the death of a
+        process.
         """
         panel = self._panel(step)
         # The root of the broadcast may read the panel while the broadcast is in progress.

@@ -38,8 +38,9 @@ class DerivedSystem(System):
 def shared_rhs(given: ArrayLike | None, size: int, comm: Comm, dtype: DTypeLike = float) -> Doubles:
     """Validate right-hand sides that every rank passes, and return rank 0's copy. Collective.
 
-    The result has one column for each right-hand side. Raises `InputError` if the ranks' arrays
-    differ by more than rounding, do not have `size` rows, or are not finite in `dtype`.
+    The result is float64 whatever `dtype` is, and has one column for each right-hand side. Raises
+    `InputError` if the ranks' arrays differ by more than rounding, do not have `size` rows, or are
+    not finite in `dtype`.
     """
 
     def read() -> Doubles:
@@ -82,7 +83,10 @@ def require_one_system(system: System, comm: Comm, with_rhs: bool) -> None:
 
 @np.errstate(invalid="ignore", over="ignore")
 def _require_same(own: Doubles, what: str, comm: Comm) -> Doubles:
-    """Return rank 0's array, or raise `InputError` if a rank's differs by more than rounding."""
+    """Return rank 0's array, or raise `InputError` if a rank's differs by more than rounding.
+
+    Collective. `what` names the arrays in the message.
+    """
     first = own.copy()
     messages.broadcast(comm, first, 0)
     is_single = (first == first.astype(np.float32)).all() and (first != np.rint(first)).any()

@@ -29,8 +29,9 @@ _START_TO_END = pl.col("runtime_seconds") + pl.col("suspended_seconds").fill_nul
 def to_frames(rows: Iterable[Row], path: Path, context: ImportContext) -> list[pl.DataFrame]:
     """Collect parsed job records into frames, converting their times from text to Unix seconds.
 
-    Each row needs the key `line`, its line number in `path`, for error messages. A row with an
-    unreadable time raises `InputError`, or is skipped if `context.skip_malformed` is set.
+    Each frame holds one batch of rows. Each row needs the key `line`, its line number in `path`,
+    for error messages. A row with an unreadable time raises `InputError`, or is skipped if
+    `context.skip_malformed` is set.
     """
     frames, rows = [], iter(rows)
     while batch := list(islice(rows, _BATCH_ROWS)):
@@ -43,7 +44,8 @@ def to_frames(rows: Iterable[Row], path: Path, context: ImportContext) -> list[p
 def build_job_table(records: pl.DataFrame, context: ImportContext) -> pl.DataFrame:
     """Merge a scheduler's records into one row per run of a job, and complete each row's times.
 
-    A record without a `stage` gets the stage that its status implies.
+    A record's `stage`, from `QUEUED` to `ENDED`, says how far its job had got. A record without one
+    gets the stage that its status implies.
     """
     records = schema.with_columns_present(
         records, *TIMES, *_NEEDED_COLUMNS.split(), "node_shared", "stage"

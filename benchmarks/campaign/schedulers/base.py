@@ -62,7 +62,10 @@ class Scheduler(Protocol):
     def cancel(self, attempts: Sequence[Attempt]) -> None: ...
 
     def energy_joules(self, attempts: Sequence[Attempt]) -> dict[str, float | None]:
-        """Return the energy that the scheduler recorded for each finished job, by job id."""
+        """Return the energy that the scheduler recorded for each finished job, by job id.
+
+        A job for which it recorded none has None, or is missing from the result.
+        """
 
 
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
@@ -97,7 +100,10 @@ def id_in(answer: str, pattern: str) -> str:
 
 
 def id_batches(attempts: Sequence[Attempt]) -> Iterator[list[str]]:
-    """Yield the attempts' job ids in lists that are short enough for one command line."""
+    """Yield the attempts' job ids in lists that are short enough for one command line.
+
+    An attempt without an id is skipped.
+    """
     ids = [attempt.scheduler_id for attempt in attempts if attempt.scheduler_id]
     return (ids[start : start + _IDS_PER_CALL] for start in range(0, len(ids), _IDS_PER_CALL))
 
