@@ -28,9 +28,9 @@ class NodeRatios:
     by_node: dict[str, Estimate]
 
     def outliers(self) -> list[str]:
-        """Return the nodes whose ratio is clearly more than 5% too high, the highest first.
+        """Return the nodes whose ratio exceeds 1.05, with an interval above 1, the highest first.
 
-        A ratio from a single job has no interval, so it must be more than 10% too high.
+        A ratio from a single job has no interval, so it must exceed 1.1 instead.
         """
 
         def is_outlier(ratio: Estimate) -> bool:
@@ -77,7 +77,8 @@ def compare_nodes(configurations: Configurations, nodes: pl.DataFrame) -> list[N
 def _unless_too_short(column: str, time: str) -> pl.Expr:
     """Select `column`, but null where `time` is in whole seconds and is too short to compare.
 
-    Under 20 s, rounding alone could make a node seem 5% slower.
+    A time is too short if its median over the jobs of the same `work` is under 20 s, where rounding
+    alone could make a node seem 5% slower.
     """
     is_too_short = (pl.col(reading_column(time)).median() < 1 / _MIN_EXCESS).over("work")
     return pl.when(~is_too_short.fill_null(False)).then(column)
@@ -87,7 +88,8 @@ def _ratios_to_other_nodes(readings: pl.DataFrame, column: str) -> dict[str, Est
     """Return each node's mean ratio of `column` to the same work on other nodes, with its interval.
 
     Each reading has a `work` key and a list `node`. For each of its nodes, it is compared with the
-    readings of the same `work` that do not involve that node.
+    readings of the same `work` that do not involve that node. The mean is geometric, and ignores
+    values that are not positive. A node with nothing to be compared with is left out.
     """
     value = pl.col("value")
     readings = readings.filter(pl.col(column) > 0).select(

@@ -46,7 +46,7 @@ def job_power(tables: Tables, max_points: int) -> list[PowerCurve]:
 
 
 def estimated_power(tables: Tables) -> Iterator[PowerCurve]:
-    """Yield one curve of each phase's mean power, if any of the run's energy is estimated.
+    """Yield a single curve of the job's mean power in each phase, if any energy is estimated.
 
     A run that was measured throughout, or that has no energy, yields nothing.
     """
@@ -62,7 +62,7 @@ def node_power(tables: Tables, max_points: int) -> Iterator[PowerCurve]:
     """Yield the measured power of each node and component, in at most `max_points` intervals.
 
     Each curve is scaled to match its recorded energy, in which sensors that mirror each other count
-    once.
+    once. The power is NaN where a node's samples were lost.
     """
     if tables["samples"].is_empty() or tables["energy"].is_empty():
         return

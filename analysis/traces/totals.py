@@ -55,7 +55,7 @@ class CallTotal(Struct):
 def phase_totals(run: RunFile) -> list[PhaseTotal]:
     """Return the total time and energy of each phase, in order of first appearance.
 
-    `run` must have been read with its table of phases.
+    A phase that occurs several times is summed. `run` must have been read with its table of phases.
     """
     intervals, totals = defaultdict(list), []
     for row in run.rows(PhaseRow):
@@ -73,7 +73,7 @@ def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
     """Return the time and the counts of `events` for each labelled part of a run's bursts.
 
     A part is a named piece of a program's work, such as one stage of a solver step. Bursts without
-    one are left out.
+    one are left out. The totals are sums over all ranks.
     """
     columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")

@@ -25,7 +25,10 @@ class CounterPlan:
     refused: dict[str, str]
 
     def start(self, repetition: int) -> ActiveCounters:
-        """Start counting the event set of a repetition, or count nothing if that fails."""
+        """Start counting the event set of a repetition, or count nothing if that fails.
+
+        Repetitions take the sets in rotation, and repetition 0 takes the first.
+        """
         if not self.sets:
             return ActiveCounters()
         try:

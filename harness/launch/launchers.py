@@ -68,7 +68,8 @@ class Launcher:
         """Locate the MPI launcher, and detect its vendor unless that is given.
 
         `program` defaults to SOLVEMETER_MPIEXEC, or else the mpiexec next to Python or on the PATH.
-        Raise `InputError` if it does not exist.
+        The vendor "srun" replaces any other program by srun, and a program named srun overrides
+        the vendor. Raise `InputError` if the program does not exist.
         """
         program = program or user_launcher_command()
         if program and Path(program[0]).name == "srun":
@@ -140,7 +141,7 @@ def _default_program() -> str:
 
     An MPI wheel installs its mpiexec next to Python. That place is skipped for the system's Python,
     where it would hide the mpiexec of a loaded module. On the PATH, mpirun is the second choice,
-    and in a Slurm job srun is the third.
+    and in a Slurm job srun is the third. If none is found, the result is still "mpiexec".
     """
     next_to_python = Path(sys.executable).with_name("mpiexec")
     if sys.prefix != "/usr" and next_to_python.exists():

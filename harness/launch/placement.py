@@ -85,7 +85,9 @@ class Placement:
     def ranks_by_host(self) -> dict[str, int]:
         """The number of ranks on each host that gets any.
 
-        If `fill` would leave a host empty or overfill one, the ranks are spread evenly instead.
+        The policy `fill` fills the hosts in order, unless that would leave one empty or overfill
+        one. Otherwise the hosts get a rank each in turn, and a full host is skipped until all are
+        full.
         """
         capacity = {
             host: max(1, cores // self.threads) for host, cores in self.cores_by_host.items()

@@ -105,7 +105,7 @@ def is_adopting_orphans() -> bool:
 
 
 def collect_if_own(pid: int) -> bool:
-    """Reap an exited child if `running` started it, and return whether that is the case."""
+    """Return whether `running` started this child, and if so, reap it if it has exited."""
     with _starting:
         process = _started.get(pid)
     if process:

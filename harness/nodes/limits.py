@@ -38,7 +38,7 @@ def limits_applied(limits: PowerLimits) -> Iterator[None]:
 
     Values that a dead job left behind are restored first, even if no limit is requested. A guard
     process restores the values if this process is killed. Raise `InputError` if the limits cannot
-    be set, or another job has set limits on this node.
+    be set, or if any is requested while another job has set limits on this node.
     """
     if limits == NO_LIMITS:
         restore_abandoned()
@@ -63,8 +63,8 @@ def limits_applied(limits: PowerLimits) -> Iterator[None]:
 def restore_abandoned(patience_seconds: float = 0) -> list[str]:
     """Restore the CPU frequencies and power caps that a dead job of this user left on this node.
 
-    Return the sysfs files that could not be restored. Nothing is done if a running job keeps the
-    node locked for longer than `patience_seconds`.
+    Return the sysfs files that could not be restored. Nothing is done, and the result is empty, if
+    a running job keeps the node locked for longer than `patience_seconds`.
     """
     if not (_records() and (lock := _lock_node(patience_seconds))):
         return []
@@ -99,7 +99,7 @@ def _frequency_writes(megahertz: float | None) -> _Writes:
 
 
 def _cap_writes(watts: float | None) -> _Writes:
-    """Return the sysfs writes that set and enable a power cap on every CPU package.
+    """Return the sysfs writes that set and enable a cap of `watts` on each CPU package.
 
     There are none if `watts` is None. Raise `InputError` if no package supports a cap.
     """

@@ -202,7 +202,7 @@ class Measurement:
         return exit_code
 
     def _forward_signal(self, number: signal.Signals, tree: ProcessTree) -> None:
-        """Forward a signal to the command, and schedule an early save if it terminates the job."""
+        """Forward a signal to the command, and schedule a save at the first terminating signal."""
         if number in TERMINATING_SIGNALS and not self._is_ending:
             self._is_ending = True
             self._spool.record(events.Signalled(number.name), at_once=False)
@@ -210,7 +210,10 @@ class Measurement:
         tree.forward_signal(number)
 
     def _await_last_samples(self) -> None:
-        """Wait for the agents' last samples, and record the hosts that were lost."""
+        """Wait for the agents' last samples, and record the hosts that were lost.
+
+        After a terminating signal, a host that sends no last samples does not count as lost.
+        """
         if self._agents:
             silent = self._agents.await_last_samples(self._is_ending)
             for node in self._agents.hosts_lost_at_start() + ([] if self._is_ending else silent):
@@ -220,9 +223,10 @@ class Measurement:
 def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
     """Decide which nodes to sample for a command. `nodes` is the value of --nodes, if given.
 
-    Without --nodes, all nodes of a batch allocation are sampled, because the job occupies them
-    whether or not the command uses them. Otherwise an mpiexec command's hosts are sampled if they
-    can be determined, or else only this node.
+    With --nodes, that many are sampled, and this node is preferred. Without it, all nodes of a
+    batch allocation of several are sampled, because the job occupies them whether or not the
+    command uses them. In any other case, an mpiexec command's hosts are sampled if they can be
+    determined, or else only this node.
     """
     launcher_words = _launcher_words(command)
     if nodes or count_batch_nodes() > 1:
@@ -249,7 +253,11 @@ def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
 
 
 def _launcher_words(command: Sequence[str]) -> list[str]:
-    """Return an mpiexec command's words before the program, or [] for any other command."""
+    """Return an mpiexec command's words before the program, or [] for any other command.
+
+    The program is the first executable that is not an option's value. If there is none, all the
+    words are returned.
+    """
     if not _MPIEXEC.fullmatch(Path(command[0]).name):
         return []
     for index, word in enumerate(command[1:], 1):

@@ -66,7 +66,8 @@ def stop_monitor(path: Path) -> SavedResult:
     """Stop the monitor that writes `path`, or complete the file of a monitor that was killed.
 
     Return where the result was saved. Raise `InputError` if the monitor runs on another host or
-    does not stop within a minute.
+    does not stop within a minute. If there is no monitor, return the existing file, or raise
+    `HarnessError` if there is none.
     """
     spools = _monitor_spools(path)
     for owner in (spool.header.owner for spool in spools):

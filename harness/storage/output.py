@@ -213,7 +213,7 @@ def naming_failure(path: Path | str) -> Iterator[None]:
 
 @contextmanager
 def through_memory(path: Path) -> Iterator[BytesIO]:
-    """Yield an in-memory buffer, and write its content to `path` when the block ends.
+    """Yield an in-memory buffer, and write its content to `path` if the block succeeds.
 
     Use this with a library that hides the cause of a failed write, as the writers of NumPy, Parquet
     and PDF files do.
@@ -298,8 +298,8 @@ def make_folder(path: Path) -> None:
 def _require_space(probe: Path, min_bytes: int) -> None:
     """Raise `OSError` unless a file of that many bytes can be written at `probe`.
 
-    The file is really written, since a quota does not show in the free space. Its content is
-    random, since zeros might take no space.
+    The file is really written, and then removed, since a quota does not show in the free space. Its
+    content is random, since zeros might take no space.
     """
     try:
         probe.write_bytes(os.urandom(min_bytes))

@@ -44,7 +44,9 @@ class CatchUp:
     def negated_product(self, grid: Grid, retired: int) -> Reals:
         """Return this rank's part of -E·T[retired, G], where `retired` counts the finished rows.
 
-        The result is always a whole block wide, and is zero on a spare. Collective.
+        T is IMe's table, E its finished columns, and G its next panels, one per process column. The
+        result has this rank's unfinished rows, is always a whole block wide, and is zero on a
+        spare. The next call overwrites it. Collective.
         """
         self.drain()
         self._retired = retired
@@ -83,15 +85,15 @@ class CatchUp:
 
         That column arrives first, since each of the others has just factored a panel. It spends
         about a panel's time on its own term, and so finishes early enough to factor the group's
-        first panel before any rank waits for it.
+        first panel before any rank waits for it. The count may exceed the rows that are left.
         """
         plan = self._matrix.plan
         return 2 * self._rows_left() * plan.block * plan.grid[1] // self._retired
 
     def _send_retired_rows(self, grid: Grid) -> None:
-        """Start sending this rank's retired rows of its panel in G along the process row.
+        """Start sending this rank's retired rows of its next panel along the process row.
 
-        Each row goes to the process column that holds the matching column of E.
+        Row i goes to the process column that holds column i of E, the finished columns.
         """
         matrix = self._matrix
         rows = matrix.rows.span(0, self._retired)
@@ -148,7 +150,8 @@ class CatchUp:
     def _exchange_terms(self, grid: Grid, shift: int) -> None:
         """Compute and send the term for the process column `shift` places to the right.
 
-        Also start to receive this rank's term from as many places to the left.
+        A term is what one rank's columns of E contribute to a panel's product. Also start to
+        receive a term for this rank's panel from as many places to the left.
         """
         comm, columns = grid.along_row, self._matrix.columns
         target = (columns.process + shift) % columns.processes
@@ -165,7 +168,10 @@ class CatchUp:
         self._in_use(self._sum)[:] += self._in_use(self._arriving_term)
 
     def _panel(self, column: int) -> tuple[int, int]:
-        """Return the start and stop column of the panel in G that a process column owns."""
+        """Return the global start and stop column of the panel in G that a process column owns.
+
+        G is the group of panels that is being caught up. Beyond the matrix, the range is empty.
+        """
         plan = self._matrix.plan
         return plan.panel_columns(self._retired // plan.block + column)
 

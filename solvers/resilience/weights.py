@@ -44,7 +44,7 @@ def _square_submatrices(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return index arrays that select all `size` × `size` submatrices of the weights.
 
-    If there are too many, the arrays select a random sample.
+    `weights[result]` is a stack of these submatrices. If there are too many, it is a random sample.
     """
     if math.comb(spares, size) * math.comb(width, size) <= _LOSSES_TRIED_PER_SIZE:
         choices = (itertools.combinations(range(count), size) for count in (spares, width))
@@ -60,8 +60,9 @@ def _square_submatrices(
 def checksum_combinations(weights: Doubles, lost: Sequence[int]) -> dict[int, Doubles]:
     """Return the coefficients that rebuild each lost compute rank from its process row.
 
-    The members of the row are numbered with the compute ranks first, and then the spares. Every
-    surviving checksum is used.
+    The members of the row are numbered with the compute ranks first, and then the spares. `lost`
+    and the result's keys are such numbers. Each value has a coefficient for every member, which is
+    0 for a lost one. Every surviving checksum is used.
     """
     spares, width = weights.shape
     unknown = [member for member in lost if member < width]
@@ -90,7 +91,8 @@ def parity_combinations(
 ) -> dict[int, list[int]]:
     """Return the coefficients in GF(2¹⁶) that rebuild each lost rank from the survivors.
 
-    The lost ranks may be compute ranks or spares.
+    The lost ranks may be compute ranks or spares, which are numbered after the compute ranks. Each
+    list has a coefficient for every rank, which is 0 for a lost one.
     """
     # Each spare gives one equation: Σ w·(compute ranks) + spare = 0.
     equations = [

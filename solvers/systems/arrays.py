@@ -201,7 +201,10 @@ def _describe_npy_error(error: Exception) -> str:
 
 
 def _require_short_npy_header(file: IO[bytes], name: str) -> None:
-    """Raise `InputError` if a .npy header is too long, before NumPy reads it all into memory."""
+    """Raise `InputError` if a .npy header is too long, before NumPy reads it all into memory.
+
+    `file` must be at its start, and is not rewound.
+    """
     start = file.read(12)  # The signature, two bytes of version, and the header's length.
     length = int.from_bytes(start[8:10] if start[6:7] == b"\x01" else start[8:12], "little")
     if length > _MAX_NPY_HEADER_BYTES:

@@ -30,7 +30,10 @@ class Descriptor:
     source: tuple[int, int]
 
     def position(self, rank: int, grid: tuple[int, int], order: str) -> tuple[int, int]:
-        """Return a rank's process row and column, relative to the owner of the first entry."""
+        """Return a rank's process row and column, relative to the owner of the first entry.
+
+        `order` is "row" if the ranks fill the grid row by row, and "column" otherwise.
+        """
         place = divmod(rank, grid[1]) if order == "row" else divmod(rank, grid[0])[::-1]
         return (place[0] - self.source[0]) % grid[0], (place[1] - self.source[1]) % grid[1]
 
@@ -128,7 +131,10 @@ class DistributedSystem(System):
         self.nrhs = 1 if self._rhs is None else self._rhs.shape[1]
 
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
-        """Return the block of A at global `rows` and `columns`, all of which this rank must own."""
+        """Return the block of A at global `rows` and `columns`, all of which this rank must own.
+
+        The indices must be ascending. The result may be a view of the local array.
+        """
         part = self._matrix
         block = part.array[:, as_slice_if_run(part.columns.locate(columns)[1])]
         if len(rows) < len(block):
@@ -142,7 +148,7 @@ class DistributedSystem(System):
         return self._rhs[rows]
 
     def divide(self, comm: Comm) -> list[Block]:
-        """Return the rows and columns of this rank's own part of the matrix, in small blocks."""
+        """Return this rank's own part of the matrix as strips, each as global rows and columns."""
         if comm.size != self.comm.size:
             raise InputError("a distributed system must be used on the ranks that made it")
         part = self._matrix

@@ -50,7 +50,7 @@ class SingularMatrixError(ArithmeticError):
         Returns
         -------
         SingularMatrixError
-            The error, with the bound in its message.
+            The error, with the bound in its message if the bound is finite.
         """
         evidence = f"after scaling, its condition number is at least {condition:.1e}"
         if not condition < math.inf:

@@ -121,6 +121,7 @@ class Trace:
 
         `pairs` alternates event types and values. A counter's value is its increment since the
         thread's previous reading, so a burst loses its counts if that reading precedes the burst.
+        It also loses them if a value is implausible, or if the counter set changes within it.
         """
         pending = self._open_bursts[thread]
         burst = pending[0] if pending and pending[0].begin < time else None

@@ -136,8 +136,9 @@ def parse(
     """Yield a job-table row for each job record in numbered lines of `sacct` output.
 
     Job steps are dropped: they overlap each other and their job, so adding them up would be wrong.
-    Times stay as text. Pass the same `ids` for all files of one import. A malformed record raises
-    `InputError`, or is skipped if `context.skip_malformed` is set.
+    Revoked copies of jobs that another cluster ran are dropped too. Timestamps stay as text. Pass
+    the same `ids` for all files of one import. A malformed record raises `InputError`, or is
+    skipped if `context.skip_malformed` is set.
     """
     columns: dict[str, str] = {}
     ids, this_file = ids or _JobIdResolver(), object()  # A file given twice counts as two dumps.
@@ -174,7 +175,7 @@ def parse(
 
 
 def _state_of(fields: Fields) -> str:
-    """Return a record's Slurm state in lower case, completing a state that sacct truncated."""
+    """Return the first word of a record's state in lower case, completed if sacct truncated it."""
     word = fields.get("state", "").lower().partition(" ")[0]
     completions = (
         state for state in STATUSES if word.endswith("+") and state.startswith(word[:-1])
@@ -199,7 +200,7 @@ def _without_truncated_values(fields: Fields, truncated: Iterable[str]) -> Field
 
 
 def _job_row(job_id: str, state: str, fields: Fields) -> Row:
-    """Convert the fields of one sacct record to a row of the job table, with times as text.
+    """Convert the fields of one sacct record to a row of the job table, with timestamps as text.
 
     Raises `ValueError` if a field cannot be read.
     """

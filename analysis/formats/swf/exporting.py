@@ -149,7 +149,11 @@ class _Conversion:
     def header(
         self, fields: pl.DataFrame, source: str, zone: str, notes: list[str]
     ) -> Iterator[str]:
-        """Yield the lines of the SWF header, without their leading semicolons."""
+        """Yield the lines of the SWF header, without their leading semicolons.
+
+        `source` names the kind of data, such as "sacct", and `zone` is the name of its time zone.
+        The machine's `MaxProcs` and `MaxNodes` are not among the lines.
+        """
         yield from ("Version: 2.2", f"Conversion: solvemeter, from {source}")
         yield from (f"MaxJobs: {len(fields)}", f"MaxRecords: {len(fields)}", "Preemption: No")
         if isinstance(self._origin, int):
@@ -190,7 +194,7 @@ class _Conversion:
         return names.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
 
     def _dependencies(self) -> dict[str, pl.Series]:
-        """Return SWF's `preceding_job` and `think_time` fields for jobs that follow another job.
+        """Return SWF's `preceding_job` and `think_time` fields, null for a job that follows none.
 
         The think time runs from the end of the preceding job to the submission, and is at least 0.
         A dependency on a job that was submitted later is dropped, with a note.

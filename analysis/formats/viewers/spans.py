@@ -105,7 +105,7 @@ class RunTimeline:
         self.notes = list(run.result.notes)
 
     def power(self) -> list[PowerCurve]:
-        """Return the run's curves of measured and estimated power over time."""
+        """Return the measured power of each node and component, and any estimate for the job."""
         tables = load(self.path, POWER_TABLES).tables
         return [*node_power(tables, _MAX_POWER_POINTS), *estimated_power(tables)]
 

@@ -205,7 +205,8 @@ def _with_start_up_times(jobs: pl.DataFrame, paths: Sequence[Path]) -> pl.DataFr
 def _tick_seconds(jobs: pl.DataFrame) -> float:
     """Return the solve times' resolution: 1 s if all imported times are whole seconds, else 0.
 
-    Another program may record whole seconds. solvemeter's own times are exact for this purpose.
+    Another program may record whole seconds. solvemeter's own times are exact for this purpose, so
+    the result is 0 if no job was imported.
     """
     imported = jobs.filter(~pl.col("source").is_in(["run", "campaign"]))["solve_seconds"]
     return 1.0 if len(imported) and (imported % 1 == 0).all() else 0.0
@@ -275,7 +276,8 @@ def _matching_failures(
     """Return the failed jobs whose settings match the solved jobs', as far as they are recorded.
 
     `read` has the jobs of every status, and `names` are the settings to compare. A job that lost
-    more ranks than its tolerance had to fail, so it is left out.
+    more ranks than its tolerance had to fail, so it is left out. So is a job with one of the
+    `INCONCLUSIVE_STATUSES`.
     """
     failed = with_normalised_settings(
         read.filter(~pl.col("status").is_in([*SUCCEEDED, *INCONCLUSIVE_STATUSES]))
@@ -295,7 +297,8 @@ def _outcomes_by_strategy(
 ) -> dict[Strategy, StrategyOutcomes]:
     """Return, for each strategy, the sizes and rank counts at which it solved or failed.
 
-    Where a protection was not tried, the failures of its unprotected solver count against it.
+    A protection also counts as failed where it was not tried and most jobs of its unprotected
+    solver failed.
     """
     columns = ("job", "status", "disk_checkpoints", "solver", "tolerance", "faults", *POINT)
     both = pl.concat([solved.select(columns), failed.select(columns)], how="vertical_relaxed")
@@ -321,9 +324,9 @@ def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
 def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -> pl.DataFrame:
     """Return the jobs of one strategy that can be averaged at each size and rank count.
 
-    They have one fault mode, preferably real kills. At each point they have the commonest block
-    size, grid and node count, and last long enough for their clock. The other jobs are counted in
-    `unused`.
+    They have one fault mode, which is real kills if any job recovered from one. At each size and
+    rank count they have the commonest block size, grid and node count, and a mean solve time of at
+    least three times `tick_seconds`. The other jobs are counted in `unused`.
     """
     is_killed = pl.col("fault_mode") == "kill"
     prefers_kills = (is_killed & (pl.col("recoveries") > 0)).any() | is_killed.all()

@@ -30,7 +30,8 @@ def command() -> None:
     """Plan, submit, follow and collect a sweep of jobs.
 
     A campaign is described by a TOML file, which each subcommand takes as FILE. Every combination
-    of the file's dimensions is one job. The usual order is plan, submit, status and collect.
+    of the file's dimensions is one job, unless the file excludes it. The usual order is plan,
+    submit, status and collect.
     """
 
 
@@ -138,8 +139,8 @@ def submit(file: Path, retry: tuple[str, ...], no_wait: bool, as_json: bool) -> 
 def status(file: Path, as_json: bool) -> None:
     """Show a campaign's progress and its unsuccessful jobs.
 
-    FILE is the campaign's TOML file. Each unsuccessful job is listed with its directory, which
-    holds its log.
+    FILE is the campaign's TOML file. The first 20 unsuccessful jobs are listed with their
+    directories, which hold their logs. --json lists every job.
     """
     campaign = Campaign(file)
     with _refusals_as_errors():
