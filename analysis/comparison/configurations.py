@@ -89,9 +89,9 @@ class Configurations:
     def of(cls, selected: Selection, tariff: Tariff) -> "Configurations | None":
         """Group the selected jobs that ran to completion by their settings.
 
-        The derived metrics are added, with CO₂ and cost at `tariff`. Jobs that shared a node are
-        dropped, unless their configuration has no others. Return None if no completed job names a
-        solver, kernel or command, as in a scheduler's log.
+        The derived metrics are added, with CO₂ and cost at `tariff`, and times and energies of 0
+        become null. Jobs that shared a node are dropped, unless their configuration has no others.
+        Return None if no completed job names a solver, kernel or command, as in a scheduler's log.
         """
         jobs = with_normalised_settings(
             selected.jobs.filter(pl.col("status").is_in(RAN_TO_THE_END))
@@ -112,7 +112,10 @@ class Configurations:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """A table with each configuration's settings, its number of `jobs` and any `caveat`."""
+        """A table with each configuration's settings, its number of `jobs` and any `caveat`.
+
+        There is one row for each configuration, whose number is in the column `configuration`.
+        """
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
         caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")
@@ -139,12 +142,19 @@ class Configurations:
 
     @property
     def time(self) -> Metric:
-        """The time to compare: the solve time if all jobs are solves, otherwise the runtime."""
+        """The time to compare: the solve time if all jobs are solves, otherwise the runtime.
+
+        The runtime is also used if no job has a solve time.
+        """
         return self.metric("solve_seconds" if _are_solves(self.jobs) else "runtime_seconds")
 
     @property
     def energy(self) -> Metric:
-        """The energy to compare: that of the solves if it is known, otherwise of whole jobs."""
+        """The energy to compare: either that of the solves or that of the whole jobs.
+
+        The solves' energy is used if `time` is the solve time and at least one job has a solve
+        energy.
+        """
         return self.metric(_energy_column(self.jobs))
 
     def metric(self, column: str) -> Metric:
@@ -171,8 +181,8 @@ class Configurations:
     def counted_medians(self, column: str) -> dict[int, tuple[Estimate, int]]:
         """Return a column's median and the number of jobs behind it, by configuration number.
 
-        The median's interval allows for times in whole seconds. A configuration with no value is
-        left out.
+        The median's interval allows for times in whole seconds. A configuration is left out if it
+        has no value, or if most of its times were read as 0 s.
         """
         as_read, shortest, longest = (
             _values_by_configuration(j, column) for j in self._with_clock_error
@@ -307,6 +317,8 @@ def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> lis
 
 def describe(settings: Mapping[str, Any], names: Collection[str]) -> str:
     """Return a short label for a configuration, made of those of its settings that are in `names`.
+
+    Unknown values and fault counts of 0 are not mentioned, so the label may be "".
 
     >>> describe({"solver": "lu", "size": 90, "block": 8}, ["solver", "size"])
     'lu, n = 90'

@@ -52,9 +52,10 @@ class Summary:
 
     @classmethod
     def of(cls, configurations: Configurations, columns: Sequence[str] = ()) -> "Summary":
-        """Build the table for the given columns, or by default for the times and energies.
+        """Build the table for the given columns, or by default for time, flop rate and energy.
 
-        A column in which no job has a value is left out.
+        The default includes the metrics that derive from energy, such as CO₂ and cost. A column in
+        which no job has a value is left out.
         """
         return cls(
             configurations,
@@ -140,7 +141,7 @@ def _default_columns(jobs: pl.DataFrame) -> list[str]:
 
 
 def _energy_scope(configurations: Configurations) -> str | None:
-    """Return the scope that these jobs' measured energy has, or None if none was measured."""
+    """Return what the jobs' measured energy covers, "node" or "components", or None without any."""
     scopes = configurations.jobs.filter("energy_measured")["energy_scope"].drop_nulls()
     return scopes[0] if len(scopes) else None
 

@@ -13,8 +13,9 @@ def fit_costs(
 ) -> np.ndarray:
     """Return the non-negative costs that minimise the absolute relative error of `terms @ costs`.
 
-    `terms` has a row for each of the `values`. The method is iteratively reweighted least squares:
-    the first round is plain least squares, and each later round divides a row's weight by its
+    `terms` has a column for each cost, and a row for each of the `values`, which must be positive.
+    `weights` weights the rows. The method is iteratively reweighted least squares: the first round
+    is least squares of the relative errors, and each later round divides a row's weight by its
     error.
     """
     weights = np.ones(len(values)) if weights is None else weights
@@ -32,8 +33,8 @@ def covering_quantile(errors: np.ndarray, cases: int, weights: np.ndarray | None
     """Return the bound that the error of a new case should stay below with 90% probability.
 
     The bound is the conformal quantile of the observed `errors`, which come from `cases`
-    independent cases. The fewer cases there are, the higher the quantile; with fewer than nine, the
-    bound is the largest error.
+    independent cases and may have a weight each. The fewer cases there are, the higher the
+    quantile; with fewer than nine, the bound is the largest error.
 
     >>> covering_quantile(np.arange(1.0, 20), 19), covering_quantile(np.arange(1.0, 6), 5)
     (18.0, 5.0)

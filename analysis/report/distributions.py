@@ -45,7 +45,8 @@ def distribution_blocks(
     """Yield the sections on the distribution of energy, runtime and power over all jobs.
 
     The distributions are also split by each column in `splits`, or by default by the main settings
-    that vary.
+    that vary. A last section plots energy against runtime, if jobs have both. Nothing is yielded if
+    no job has any of the three metrics.
     """
     columns = [target.column for target in TARGETS.values() if jobs[target.column].count()]
     if not (metrics := [Metric.of(jobs[column], energy_is_estimate) for column in columns]):
@@ -63,7 +64,10 @@ def _values(jobs: pl.DataFrame, metric: Metric) -> pl.Series:
 
 
 def _statistics(jobs: pl.DataFrame, metrics: list[Metric], tariff: Tariff) -> Block:
-    """Build the table of means, standard deviations and quartiles of the metrics and settings."""
+    """Build the table of means, standard deviations and quartiles of the metrics and settings.
+
+    The rows for settings, such as the matrix size, cover only the jobs that are solves.
+    """
     series = {metric.label: _values(jobs, metric) for metric in metrics}
     text = "These statistics cover all jobs, regardless of their settings."
     solves, settings = jobs.drop_nulls("solver"), _SETTINGS
@@ -135,7 +139,10 @@ def _histograms(title: str, groups: dict[str, pl.DataFrame], metrics: list[Metri
 def _draw_density(
     axes: Axes, values: np.ndarray, bins: np.ndarray, is_logarithmic: bool, shade: str
 ) -> None:
-    """Draw a Gaussian kernel density (Scott's bandwidth), scaled to a histogram's counts."""
+    """Draw a Gaussian kernel density (Scott's bandwidth), scaled to a histogram's counts.
+
+    Nothing is drawn for fewer than `_MIN_FOR_A_DENSITY` values, or if all are equal.
+    """
     if is_logarithmic:
         values, bins = np.log(values[values > 0]), np.log(bins)
     if len(values) < _MIN_FOR_A_DENSITY or not values.std():
@@ -150,8 +157,9 @@ def _draw_density(
 def _split_by(name: str, jobs: pl.DataFrame, metrics: list[Metric]) -> Iterator[Block]:
     """Yield sections that show the metrics' distributions for each value of the column `name`.
 
-    Two or three groups with enough jobs get overlaid histograms. Box plots are drawn unless those
-    histograms cover every group.
+    Only the `_MAX_GROUPS` most frequent values get a group. Of the groups with enough jobs,
+    `_to_overlay` chooses up to three, which get overlaid histograms if there are at least two. Box
+    plots are drawn unless those histograms cover every group.
     """
     jobs = jobs.select(*(metric.column for metric in metrics), group=name).drop_nulls("group")
     text = "The boxes show the quartiles, and the whiskers show the minimum and maximum."
@@ -187,7 +195,11 @@ def _to_overlay(values: list[Any]) -> list[Any]:
 
 
 def _boxes(name: str, text: str, groups: dict[str, pl.DataFrame], metrics: list[Metric]) -> Block:
-    """Build a section with a box plot of each metric for each group of jobs."""
+    """Build a section with a box plot of each metric for each group of jobs.
+
+    `name` is the setting by which the jobs were grouped, and the keys of `groups` label the boxes.
+    `text` is the section's explanation.
+    """
     is_crowded = sum(map(len, groups)) > 50
     figure, panels = new_figure(len(metrics), row_inches=3.4 if is_crowded else 2.8)
     for axes, metric in zip(panels, metrics, strict=True):

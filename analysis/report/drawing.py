@@ -99,7 +99,11 @@ def short_labels(values: Sequence[Any]) -> list[str]:
 
 
 def error_bar_lengths(estimates: Sequence[Estimate]) -> np.ndarray:
-    """Return each interval's extent below and above its value, for matplotlib's `errorbar`."""
+    """Return each interval's extent below and above its value, for matplotlib's `errorbar`.
+
+    The shape is (2, len(estimates)). A missing end has length 0, and an infinite upper end is drawn
+    at ten times the highest finite value or end.
+    """
     values, lows, highs = np.array([astuple(each) for each in estimates], float).T
     # An interval with no upper end is drawn to well above all the others.
     highs[np.isinf(highs)] = 10 * np.nanmax(
@@ -131,7 +135,10 @@ def histogram_bins(values: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def label_histogram(axes: Axes, values: np.ndarray, label: str, is_logarithmic: bool) -> None:
-    """Label a histogram of jobs. A logarithmic one also says how many zero values it omits."""
+    """Label a histogram of jobs, and make its x axis logarithmic if `is_logarithmic`.
+
+    The label of a logarithmic axis also says how many of the `values` are 0, and so not shown.
+    """
     if is_logarithmic:
         logarithmic(axes, "x")
         if hidden := np.sum(values <= 0):

@@ -54,7 +54,10 @@ def _cycles(jobs: pl.DataFrame, zone: str) -> Block:
 
 
 def _periods(first: float, last: float) -> tuple[str, np.ndarray]:
-    """Choose a bin width, such as "hour", for a span of time, and return it with the bin edges."""
+    """Choose a bin width, such as "hour", for a span of time, and return it with the bin edges.
+
+    The times are in seconds. The edges start at `first`, and end after `last`.
+    """
     fitting = (name for name, seconds in _PERIODS.items() if last - first < _MAX_PERIODS * seconds)
     name = next(fitting, "year")
     return name, first + _PERIODS[name] * np.arange((last - first) // _PERIODS[name] + 2)

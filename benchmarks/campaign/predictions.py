@@ -50,9 +50,11 @@ def predict_campaign(
 ) -> list[Row]:
     """Predict the energy, runtime and power of each job of a campaign.
 
-    Return a row for each job. Raise `InputError` if the model was not trained on the campaign's
-    implementation and machine, unless `stand_in` names the model's source. Kernels, and jobs that
-    cannot recover from their faults, are always refused. Warnings are passed to `note`.
+    Return a row for each job. Raise `InputError` if the model was trained on another implementation
+    or CPU, or if the campaign's CPU is not known yet, unless `stand_in` names the model's source
+    (its CPU, or "c6enpls" for that study). Kernels are always refused, as are solvers or commands
+    that the model lacks, and jobs that cannot recover from their faults. Warnings are passed to
+    `note`.
     """
     jobs, seen = campaign.jobs, predictor.features.seen
     if jobs[0].kernel:
@@ -127,10 +129,12 @@ def predict_settings(
 def _predict(
     predictor: JobPredictor, rows: list[Row], mismatch: str | None, stand_in: str | None, note: Note
 ) -> list[Row]:
-    """Return a prediction for each job in `rows`, and pass the first distinct warnings to `note`.
+    """Return a prediction for each job in `rows`, and pass the warnings to `note`.
 
     `mismatch` says why the model does not apply to these jobs, or is None if it does. A mismatch
-    raises `InputError` unless `stand_in` names the model's source.
+    raises `InputError` unless `stand_in` names the model's source, `predictor.origin.name`. Any
+    other `stand_in` is refused even without a mismatch. Each prediction lists all its `warnings`,
+    but `note` gets only the first `_MAX_WARNINGS_NOTED` distinct ones.
     """
     source = predictor.origin.name
     require_stand_in_name(source, stand_in)
@@ -169,8 +173,9 @@ def _describe_mismatch(campaign: Campaign, predictor: JobPredictor) -> str | Non
 def _cpus_of(campaign: Campaign) -> set[str]:
     """Return the names of the CPUs that a campaign runs on, as far as they are known.
 
-    A cluster's compute nodes need not have the login node's CPU, so only the jobs' results can name
-    theirs.
+    A local campaign has this host's CPU. A cluster's compute nodes need not have the login node's
+    CPU, so theirs are read from the latest jobs' results, and the set is empty until there are
+    some.
     """
     site, journal = campaign.settings.site, campaign.journal
     if site.is_local:
@@ -192,7 +197,11 @@ def _chosen_block(size: int, compute_ranks: int, grid: str | None) -> int:
 
 
 def _require_recoverable(row: Row) -> None:
-    """Raise `InputError` if a job's faults exceed its tolerance. A random fault loses one rank."""
+    """Raise `InputError` if a job loses more ranks at a time than its tolerance allows.
+
+    `faults` counts ranks that are lost together. Random faults lose one rank each, so a tolerance
+    of 1 suffices for any number of them.
+    """
     faults, tolerance = row["faults"] or 0, row["tolerance"] or 0
     if faults > tolerance:
         asked = f"--faults {faults}"
@@ -205,7 +214,11 @@ def _require_recoverable(row: Row) -> None:
 
 
 def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
-    """Fill in a job's total rank count, with the spares, and its node count if that is unset."""
+    """Fill in a job's total rank count, with the spares, and its node count if that is unset.
+
+    The node count is the fewest that hold the ranks, but 1 for a single-node model. If all training
+    jobs of the program had the same node count, it is at least that.
+    """
     row["ranks"] = row["compute_ranks"]
     if row["solver"]:
         grid = choose_grid(row["compute_ranks"])
@@ -235,8 +248,8 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
     """Return the values to predict for one setting: those given, or else defaults from training.
 
     `seen` has the setting's values in the training jobs, with the commonest first. By default the
-    ranks, placement, threads and power limits take all of those, and any other setting takes a
-    single value.
+    ranks, placement, threads and power limits take all of those, and `nodes` is left as None. Any
+    other setting takes its declared default if that was seen, or else the commonest value.
     """
     if name not in DIMENSIONS:
         return [_parse_user_value(name, text, seen) for text in given] or seen[:1]

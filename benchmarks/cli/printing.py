@@ -68,7 +68,8 @@ def print_table(
 ) -> None:
     """Print a table with rounded numbers, wrapping its cells to fit the terminal.
 
-    The first `text_columns` columns are aligned left, and the others right.
+    A cell is text, a number or None. The first `text_columns` columns are aligned left, and the
+    others right.
     """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
@@ -90,7 +91,10 @@ def print_section(
 
 
 def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """Print a table with one line for each row, however wide. This is fast for long listings."""
+    """Print a table with one line for each row, however wide. This is fast for long listings.
+
+    The headings are taken as a job table's column names, so that settings are not rounded.
+    """
     lines = [[printable(heading) for heading in headings]]
     lines += [list(map(cell_of_column, headings, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

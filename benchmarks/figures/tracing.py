@@ -50,7 +50,7 @@ class Bench:
         self.folder, self._suffix, self.trace = folder, suffix, folder / "trace.h5"
 
     def build(self, source: str) -> str:
-        """Compile a C or Fortran file from `programs`, and return the executable's path."""
+        """Compile a C or Fortran file in programs/, and return the executable's path."""
         compiler = ("mpicc" if source.endswith(".c") else "mpifort") + self._suffix
         program = self.folder / source.replace(".", "-")
         output = processes.output_of([compiler, "-O2", str(_PROGRAMS / source), "-o", str(program)])
@@ -62,7 +62,8 @@ class Bench:
         """Run a command on this many ranks, and return its output.
 
         The command is traced into `self.trace` with `options`, unless that is None. A Python
-        command gets the launcher of the MPI that Python loads, whatever the suffix.
+        command gets the launcher of the MPI that Python loads, instead of the mpiexec that the
+        bench's `suffix` selects.
         """
         mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
         plan = Launcher.find(program=mpiexec).plan(Placement(ranks))

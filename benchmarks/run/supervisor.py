@@ -197,10 +197,11 @@ class Supervisor:
         _follow_output(*stream, attempt, self._spool, self._reporter, keep_waiting)
 
     def _read_outcome(self, attempt: Attempt) -> str | None:
-        """Return the final status that the ranks recorded in the spool, or None if there is none.
+        """Return the status that the ranks recorded for a finished solve, or None if there is none.
 
-        If there is one, `attempt` gains the error and whether a loss was not an injected fault. The
-        spool is read because the ranks may have died before they could report the status.
+        If there is one, `attempt` gains the error and whether the solve was unrecoverable after a
+        loss that was not injected. The spool is read because the ranks may have died before they
+        could report the status.
         """
         history = History(self._spool)
         if not (history.ended and history.ended.is_verdict):

@@ -126,7 +126,11 @@ class Watchdog:
             self._end_job(f"{caller.host} was silent for {limit_seconds:g} s")
 
     def _check_for_stall(self) -> None:
-        """Terminate the job if a `deadline` block or an unhandled death outlasts the time-out."""
+        """Terminate the job if a `deadline` block or an unhandled death outlasts the time-out.
+
+        A death is unhandled until `watch_processes` has formed a new ring. It counts only if dead
+        processes are replaced, and not for a standby process.
+        """
         standby = self.standby_processes()
         needed = (process for i, process in self._neighbours.items() if i not in standby)
         is_missing_here = not status_of(next(needed, psutil.Process()))
@@ -138,7 +142,7 @@ class Watchdog:
 
 
 def _pid_namespace() -> tuple[str, str]:
-    """Return a name for the scope within which this process's id is unique.
+    """Return the host name and the PID namespace, within which this process's id is unique.
 
     The host name is not enough, since containers may share one.
     """

@@ -93,7 +93,11 @@ class Ranks:
         return provenance
 
     def notes(self) -> Iterator[str]:
-        """Yield the result's notes about processes that were not traced or left no record."""
+        """Yield the result's notes about processes that were not traced or left no record.
+
+        There is also a note if a traced command made no MPI call, or ran several MPI jobs. A solve
+        gets no note about missing records.
+        """
         processes = self._history.processes
         failures = dict.fromkeys(
             why.text for each in processes for why in each.all(events.Untraced)

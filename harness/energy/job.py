@@ -117,7 +117,10 @@ class JobEnergy:
 
     @property
     def is_measured(self) -> bool:
-        """Whether all of the energy comes from meters, with no node estimated."""
+        """Whether all of the energy comes from meters, with no node estimated.
+
+        This is False until a node has been added. It does not say whether the energy is complete.
+        """
         return bool(self._sources) and ESTIMATE not in self._sources
 
     def summary(self) -> Energy:
@@ -171,9 +174,11 @@ class JobEnergy:
         }
 
     def _peak_watts(self, seconds: float) -> float | None:
-        """Return the job's highest mean power in any short window of a run that lasts `seconds`.
+        """Return the job's highest mean power among equal windows of a run that lasts `seconds`.
 
-        Return None if the run is shorter than one window.
+        The windows do not overlap. Each lasts at least `_MIN_WINDOW_SECONDS`, and at least
+        `UPDATES_PER_PHASE` updates of the slowest sensor in the total. Return None if the run is
+        shorter than one window.
         """
         windows = int(min(seconds / self._window_seconds, len(self._joules_on_grid)))
         if windows < 1:
@@ -201,7 +206,7 @@ class JobEnergy:
         """Build columns of the energy table, with a row per interval, from values for `_COLUMNS`.
 
         Each value is an array with one entry per interval, or a scalar that applies to all
-        intervals.
+        intervals. The columns `interval` and `measured` are added.
         """
         columns = dict(zip(_COLUMNS.split(), np.broadcast_arrays(*values), strict=True))
         intervals = np.arange(len(columns["node"]))

@@ -151,8 +151,9 @@ class FaultInjector(Observer):
     def _count_restart(self, earlier_seconds: float) -> None:
         """Add up the time lost to a restart, and mark the outstanding losses as recovered.
 
-        The lost time is the time since the checkpoint from which the solve resumes, or that of all
-        earlier attempts if there is no checkpoint.
+        The lost time is the time since the checkpoint from which the solve resumes, and is added to
+        `log.restart_lost_seconds`. Without a checkpoint, that total becomes `earlier_seconds`, the
+        duration of all earlier attempts.
         """
         log, step = self.log, self.log.resumed_from_step or 0
         saved_times = [

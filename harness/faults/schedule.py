@@ -37,6 +37,8 @@ class Fault:
 def parse_fault(text: str) -> Fault:
     """Parse a --fault value of the form RANKS@WHEN, or raise `HarnessError`.
 
+    WHEN is a fraction or a percentage of the solve, or step:N, checkpoint:N or catch-up:N.
+
     >>> parse_fault("3,0@0.5")
     Fault(ranks=(0, 3), unit='fraction', when=0.5)
     """
@@ -60,9 +62,10 @@ def schedule_faults(
 ) -> list[Fault]:
     """Build a run's fault schedule from the --fault values and `random_count` random faults.
 
-    Values for the same moment are merged into one fault. Each random fault affects one of the
-    `ranks` ranks at a random fraction of the solve. Raise `HarnessError` for a malformed value, a
-    rank that does not exist, or too many faults.
+    Values with the same `unit` and `when` are merged into one fault, and the faults are sorted by
+    `when` alone. Each random fault affects one of the `ranks` ranks at a random fraction of the
+    solve. Raise `HarnessError` for a malformed value, a rank that does not exist, or too many
+    faults.
     """
     if not 0 <= random_count <= _MAX_FAULTS - len(texts):
         raise HarnessError(f"the number of faults must be between 0 and {_MAX_FAULTS:,}")

@@ -226,6 +226,7 @@ def _leave_out_duplicates(members: list[_Channel]) -> None:
     """Leave out the channels of one component that would count the same energy twice.
 
     Only one driver is kept, preferably one with energy counters, and only one channel per socket.
+    The component `node` keeps only one channel in all.
     """
     first = min(members, key=lambda channel: not channel.path.name.startswith("energy"))
     by_socket: dict[str, _Channel] = {}

@@ -62,7 +62,10 @@ class Sampler:
         )
 
     def sample_now(self) -> None:
-        """Request an extra reading, as at a phase change, from each meter that can afford one."""
+        """Request an extra reading of the meters, as at a phase change, and do not wait.
+
+        A meter with a minimum interval is skipped, unless its `can_read_early` allows the reading.
+        """
         for poller in self._pollers:
             if poller.can_sample_now():
                 poller.wake.set()
@@ -148,7 +151,11 @@ class _Poller(Thread):
 
 
 def _select_meters(search: DiscoverySettings) -> dict[str, Discovery]:
-    """Return the discovery function of each meter that is to be sampled, by name."""
+    """Return the discovery function of each meter that is to be sampled, by name.
+
+    The user's options select among the energy meters, all by default. "climate" and "load" are
+    always included, and the meters of power limits and job CPU time if `search` has those.
+    """
     names = list(ENERGY_METERS if search.options.meters is None else search.options.meters)
     if search.options.meter_command:
         names.append("site")

@@ -102,7 +102,11 @@ class RunFile:
 
     @classmethod
     def of(cls, kind: str, stored: dict[str, Any], tables: dict[str, hdf5.Table]) -> "RunFile":
-        """Build a `RunFile` from its records, given as the dictionaries that are stored."""
+        """Build a `RunFile` from its records, given as the dictionaries that are stored.
+
+        `stored` has the keys "configuration", "provenance" and "result". `kind` is a key of
+        `KINDS`.
+        """
         configuration = msgspec.convert(stored["configuration"], KINDS[kind][0])
         provenance = msgspec.convert(stored["provenance"], results.Provenance)
         result = msgspec.convert(stored["result"], KINDS[kind][1])
@@ -116,7 +120,8 @@ class RunFile:
     def rows(self, kind: type[AnyRow]) -> list[AnyRow]:
         """Return the table for the row class `kind` as a list of such rows.
 
-        NaN becomes None, and so do the values of a column that the file lacks.
+        That table must have been read. NaN becomes None, and so do the values of a column that the
+        file lacks.
         """
         table, names = self.tables[kind.table], kind.__struct_fields__
         count = len(next(iter(table.values()), ()))

@@ -31,7 +31,8 @@ class PackedRows:
     def by_owner(cls, axis: Axis, indices: Indices, buffer: Reals, length: int) -> "PackedRows":
         """Lay out `buffer` as one row of `length` entries for each index, grouped by owner.
 
-        The owners are those of `axis`. The rows are not filled.
+        `indices` are global, and `axis` gives their owners. The rows are a view of the start of the
+        flat `buffer`, and are not filled.
         """
         owners, local_rows = axis.locate(indices)
         order = np.argsort(owners, kind="stable")

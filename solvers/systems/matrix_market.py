@@ -115,7 +115,7 @@ class MatrixMarketSource(Source):
             raise InputError(f"{self.name} is truncated: it has {count} of its {declared} entries")
 
     def _sparse(self, received: list[tuple[bool, Entries]], shape: tuple[int, int]) -> Any:
-        """Build a sparse matrix from the received entries.
+        """Build this rank's rows as a SciPy CSR array, from the batches that `_receive` yielded.
 
         Repeated entries add up, as in other readers of the format. Raises `InputError` if a
         symmetric file lists both an entry and its mirror image.

@@ -109,7 +109,10 @@ def lock_for_children(descriptor: int) -> None:
 
 
 def is_locked(path: Path) -> bool:
-    """Return whether a process holds `flock`'s exclusive lock on a file, as HDF5's writers do."""
+    """Return whether a process holds `flock`'s exclusive lock on a file, as HDF5's writers do.
+
+    A file that is missing or cannot be opened counts as not locked.
+    """
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -138,8 +141,9 @@ def bind_on_this_host(name: str) -> socket.socket | None:
 def _lock_without_flock(path: Path, own_name: str) -> bool:
     """Append this process's name to a lock file, and return whether it now holds the lock.
 
-    The lock belongs to the first process named in the file that is still alive. If that is another
-    one, the call waits briefly for it to exit, and on failure takes `own_name` out again.
+    The lock belongs to the first process named in the file that is still alive. A process on
+    another host counts as alive while the file has a heartbeat. The call waits briefly for an
+    earlier holder to exit, and on failure takes `own_name` out again.
     """
     own_line = f"{own_name}\n"
     with path.open("a") as file:

@@ -100,7 +100,7 @@ def predict_file(
 
 
 def output_files(output: Path) -> list[Path]:
-    """Return every file that an IPC prediction writes for this output name: a CSV or a trace."""
+    """Return an IPC prediction's output paths: one CSV file, or a trace's .prv, .pcf and .row."""
     return [output] if _is_table(output) else trace_files(output)
 
 
@@ -132,7 +132,8 @@ def describe_other_cpu(model: IpcModel, bursts: pl.DataFrame) -> str | None:
 def _require_same_cpu(model: IpcModel, bursts: pl.DataFrame, stand_in: str | None) -> list[str]:
     """Raise `InputError` for bursts from another CPU, unless `stand_in` names the model's CPU.
 
-    Return the stand-in warning in a list, which is empty if there is no mismatch.
+    Return the stand-in warning in a list, which is empty if there is no mismatch. A `stand_in` that
+    names another CPU than the model's is refused even without a mismatch.
     """
     source = model.cpu or UNKNOWN_MACHINE
     if mismatch := describe_other_cpu(model, bursts):
@@ -170,8 +171,8 @@ def _is_table(output: Path) -> bool:
 def _write_annotated_trace(trace: Path, predicted: pl.DataFrame, files: Sequence[Path]) -> None:
     """Write a copy of a Paraver trace with the predictions added as events.
 
-    `files` are the .prv, .pcf and .row files to write. `predicted` must have the `line` of each
-    burst in the trace.
+    `files` are the .prv, .pcf and .row files to write; the .row is skipped if `trace` has none.
+    `predicted` must have the `line` of each burst in the trace.
     """
     prv, pcf, row = files
     _copy_with_events(trace, prv, predicted)
