@@ -25,8 +25,8 @@ class Estimate(Struct, frozen=True):
     ) -> "Estimate":
         """Build an estimate from its natural logarithm and the standard error of that logarithm.
 
-        The interval is Student's t with `freedom` degrees of freedom. If that is not positive,
-        there is no interval.
+        The interval is Student's t with `freedom` degrees of freedom, at a confidence of 1 -
+        `miss_chance`. If `freedom` is not positive, there is no interval.
         """
         if not freedom > 0:
             return cls(math.exp(logarithm))
@@ -35,7 +35,10 @@ class Estimate(Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        """Whether a ratio's whole interval is "higher" or "lower" than 1, or is "unresolved"."""
+        """Whether a ratio's whole interval is "higher" or "lower" than 1.
+
+        The verdict is "unresolved" if the interval contains 1, or if there is no interval.
+        """
         if self.low is None or self.high is None or self.low <= 1 <= self.high:
             return "unresolved"
         return "higher" if self.low > 1 else "lower"

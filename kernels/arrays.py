@@ -31,7 +31,10 @@ def allocate(count: int, dtype: DTypeLike) -> Reals:
 
 
 def _leading_dimension(length: int, dtype: DTypeLike) -> int:
-    """Round a row length up to an odd number of cache lines, so that rows share no cache sets."""
+    """Return a row length in entries, rounded up to fill an odd number of cache lines.
+
+    The odd stride spreads the entries of a column over all cache sets.
+    """
     per_line = CACHE_LINE_BYTES // np.dtype(dtype).itemsize
     return (-(-length // per_line) | 1) * per_line
 

@@ -111,7 +111,7 @@ class Factors:
 
     @np.errstate(all="ignore")
     def _require_usable(self) -> None:
-        """Raise an error if the matrix is singular, or if the factors have a zero pivot.
+        """Raise `SingularMatrixError` if A is singular, or `VerificationError` for a zero pivot.
 
         Nothing is tested unless a pivot is tiny. The test may then solve the system again.
         Collective.
@@ -162,10 +162,11 @@ class Factors:
         return self._with_cause(solution)
 
     def _test_factors(self, projections: Projections) -> tuple[Doubles | None, float | None]:
-        """Return the error that the factors make in each unknown, and their pivot growth.
+        """Return the largest error of the factors in each scaled unknown, and their pivot growth.
 
-        The errors come from right-hand sides with known solutions. Both results are None for a
-        benchmark system.
+        The errors come from solving for known solutions whose entries are at most 1 in magnitude.
+        Both results are cached for each factorisation, and are None for a benchmark system.
+        Collective.
         """
         driver = self._driver
         if projections.is_benchmark:
@@ -196,8 +197,9 @@ class Factors:
     def _require_finite_condition(self) -> None:
         """Raise `SingularMatrixError` if in-place factors show that the matrix is singular.
 
-        The test is an estimate of the condition number, and is skipped in single precision. A mixed
-        solve may first fall back on double precision to get that estimate.
+        The test is an estimate of the condition number. It never fails in single precision, or if
+        the pivot growth is too large to trust the factors. A mixed solve may first fall back on
+        double precision to get that estimate. Collective.
         """
         driver = self._driver
         if driver.plan.precision == "single":

@@ -58,7 +58,11 @@ class Metric:
     def for_typical_value(
         cls, column: str, typical: float | None, energy_is_estimate: bool
     ) -> "Metric":
-        """Return the metric for a column, in a unit that suits the value `typical`."""
+        """Return the metric for a column, in a unit that suits the magnitude `typical`.
+
+        `typical` is in the column's own unit, and must not be negative or NaN. None or 0 counts as
+        1.
+        """
         units = next((u for end, u in _UNITS.items() if column.endswith(end)), (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
         is_estimate = energy_is_estimate and any(word in column for word in _ENERGY_NAME_PARTS)
@@ -127,15 +131,19 @@ class Tariff:
 
 
 def seconds_covered_by(energy: str) -> pl.Expr:
-    """Select the time that an energy column covers: the whole job's runtime, or the solve time."""
+    """Select the seconds that the energy column named `energy` covers.
+
+    This is the whole job's runtime for `energy_joules`, and the solve time for any other column.
+    """
     return pl.col("runtime_seconds" if energy == "energy_joules" else "solve_seconds")
 
 
 def with_derived_metrics(jobs: pl.DataFrame, tariff: Tariff) -> pl.DataFrame:
     """Add Gflop/s, Gflop/s per watt, energy × delay, and the tariff's CO₂ and cost to each job.
 
-    Each is computed from the job's own row, so it means the same in every table. A metric of the
-    solve is null where the solve's energy is unknown. The tariff applies to the whole job's energy.
+    The columns that start with `job_`, the CO₂ and the cost use the whole job's energy and runtime.
+    The others use the solve's. Each is computed from the job's own row, so it means the same in
+    every table, and is null where a value that it needs is unknown.
     """
     gigaflop = pl.when(pl.col("solver").is_not_null()).then(GIGAFLOP_OF_A_SOLVE)
     solve_joules, job_joules = pl.col("solve_energy_joules"), pl.col("energy_joules")

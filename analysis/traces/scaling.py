@@ -80,8 +80,9 @@ class Series:
     def metrics(self) -> dict[str, np.ndarray]:
         """Return POP's efficiencies and scalabilities by name, each with a value for each layout.
 
-        The elapsed `seconds` are included. The scalabilities and the speedup are 1 for the fewest
-        ranks. They and the global efficiency are left out unless all runs solved the same problem.
+        The elapsed `seconds` are included, as the mean useful time per rank divided by the parallel
+        efficiency. The scalabilities and the speedup are 1 for the fewest ranks, and higher is
+        better. They and the global efficiency are left out unless all runs solved the same problem.
         """
         efficiencies = ("parallel_efficiency", "load_balance", "communication_efficiency")
         metrics = {name: self.medians(name) for name in efficiencies}
@@ -179,10 +180,11 @@ def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[_Point]]:
 
 
 def _point(path: Path, run: RunFile) -> _Point:
-    """Return a run's efficiencies, with its useful time and counters summed for one repetition.
+    """Return a run's efficiencies, with its useful time and counters averaged over repetitions.
 
-    The sums cover the same bursts as the efficiencies do. The values that need counters are NaN if
-    the counters covered less than `_MIN_COUNTED_FRACTION` of the useful time.
+    The time and counters are summed over the same bursts as the efficiencies cover. Instructions
+    are extrapolated to the bursts without counters. The values that need counters are NaN if the
+    counters covered less than `_MIN_COUNTED_FRACTION` of the useful time.
     """
     columns = "rank", "thread", "phase", "start_seconds", "end_seconds", INSTRUCTIONS, CYCLES
     sums = np.zeros(4)

@@ -63,7 +63,11 @@ class _JobFiles:
 
 
 def collect(campaign: Campaign, output: Path) -> None:
-    """Write a dataset of all of a campaign's jobs, including those that failed or have not run."""
+    """Write a dataset of all of a campaign's jobs, including those that failed or have not run.
+
+    This queries the scheduler, and recovers the result files of killed jobs in their directories.
+    Raises `HarnessError` if no job has been submitted.
+    """
     settings, attempts = campaign.settings, campaign.journal.attempts
     if not attempts:
         raise HarnessError(
@@ -156,9 +160,9 @@ def read_job_files(folder: Path | None) -> _JobFiles:
 def _use_whole_job_totals(row: Row, run: RunFile | None, sampled: RunFile) -> None:
     """Overwrite the time and energy in a job's row with the values for the whole job.
 
-    `run` is the program's own file, and `sampled` is the file that covers the whole job. The
-    program's energy by component is removed from the row, and so is its solve energy if only that
-    is incomplete.
+    `run` is the program's own file, and `sampled` is the file that covers the whole job. An
+    estimated energy is recomputed from the row's CPU time. The program's energy by component is
+    removed, and so is its solve energy if the program's energy is incomplete but the job's is not.
     """
     # The program's energy by component covers less time than the whole job's total.
     for part in run.result.component_joules if run else ():
@@ -177,7 +181,11 @@ def _use_whole_job_totals(row: Row, run: RunFile | None, sampled: RunFile) -> No
 
 
 def _use_whole_job_node_totals(nodes: dict[str, Row], sampled: RunFile) -> None:
-    """Overwrite the energy and power in each node's row with the values for the whole job."""
+    """Overwrite the energy and power in each node's row with the values for the whole job.
+
+    A node that only `sampled` has is added. An energy that was not measured is estimated from the
+    row's CPU time.
+    """
     for name, whole_job in nodes_of_run(sampled).items():
         node = nodes.setdefault(name, whole_job)
         node |= {column: whole_job.get(column) for column in WHOLE_JOB_COLUMNS}
@@ -195,7 +203,7 @@ def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
 
 
 def _faults_of(run: RunFile) -> Table:
-    """Return a run's table of faults, adding the column `during_catch_up` if the file lacks it."""
+    """Return a run's table of faults, with `during_catch_up` all false if the file lacks it."""
     faults = run.tables["faults"]
     return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
 
@@ -214,7 +222,10 @@ def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:
 
 
 def _submission_facts(attempt: Attempt, row_of_job: dict[str, int]) -> Row:
-    """Return an attempt's job id, submission time, predecessor and exit code as job columns."""
+    """Return an attempt's job id, submission time, predecessor and exit code as job columns.
+
+    The predecessor is given as its row number in the job table, or None.
+    """
     return {
         "job_id": attempt.scheduler_id,
         "submit_unix_seconds": attempt.submit_unix_seconds,

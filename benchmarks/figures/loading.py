@@ -25,7 +25,7 @@ _GRIDS = ((1, 1), (1, 2), (2, 2), (2, 4))
 
 
 def save_formats(a: np.ndarray, folder: Path) -> list[Path]:
-    """Write a matrix into `folder` in each of the measured formats, and return the files."""
+    """Write a matrix into `folder` as NumPy, HDF5 and Matrix Market files, and list the folder."""
     np.save(folder / "rows.npy", a)
     np.save(folder / "columns.npy", np.asfortranarray(a))
     with h5py.File(folder / "gzip.h5", "w") as file:

@@ -25,9 +25,10 @@ class RankAssignment(NamedTuple):
 def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
     """Choose each process's rank, and return the indices of the processes in rank order.
 
-    `hosts` has the host of each process. Processes beyond the plan's ranks come last, and stand by.
-    The others keep their order, unless the solve can survive the loss of any one host only when
-    each protected group of ranks is spread round-robin over the hosts.
+    `hosts` has the host of each process. The plan's ranks are taken round-robin from the hosts, and
+    the other processes come last and stand by. The chosen processes keep their order, unless the
+    solve can survive the loss of any one host only when each protected group of ranks is spread
+    round-robin over the hosts.
     """
     by_host = defaultdict(list)
     for process, host in enumerate(hosts):
@@ -99,7 +100,10 @@ def placement_notes(
 
 
 def _crowded_hosts(assignments: Sequence[RankAssignment], threads: int) -> Iterator[str]:
-    """Yield a description of each host on which the threads outnumber their cores."""
+    """Yield a description of each host with too few cores for all its threads, or for one rank's.
+
+    `threads` is the number of threads per rank.
+    """
     by_host = defaultdict(list)
     for each in assignments:
         by_host[each.host].append(each.cores)

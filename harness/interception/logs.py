@@ -52,9 +52,10 @@ class ThreadLog:
         self.rows = self.rows[first:last]
 
     def end_at_call(self, call: int, after_ns: int) -> None:
-        """Make this reader stop at the first burst that the call `call` ends after `after_ns`.
+        """Make this reader stop at the first burst that ends in the MPI `call` after `after_ns`.
 
-        `call` is an index into `CALL_NAMES`. That burst is kept, and the file is not changed.
+        `call` is an index into `CALL_NAMES`, and `after_ns` is a monotonic clock reading. That
+        burst is kept. If there is none, nothing is dropped. The file is not changed.
         """
         for number, block in enumerate(self.blocks()):
             for place in np.flatnonzero((block["call"] == call) & (block["end_ns"] > after_ns)):

@@ -29,16 +29,20 @@ _SLOTS = re.compile(r"(?::|\s(?:slots|count|cpu)\s*=\s*)(\d+)")
 def available_hosts(launcher: Sequence[str] = ()) -> Hosts:
     """Return the hosts on which a launcher command can start ranks, with their slots.
 
-    The hosts come from the command's own options, or else the batch allocation, or else MPI's
-    default host file. The command defaults to SOLVEMETER_MPIEXEC. An empty result means only the
-    local machine.
+    The hosts come from the command's own options, or else the batch allocation, or else a host file
+    that one of MPI's environment variables names. The command defaults to SOLVEMETER_MPIEXEC. An
+    empty result means only the local machine.
     """
     named = split_off_hosts(launcher or user_launcher_command())[1]
     return named or batch_hosts() or _hosts_in_file_of(_MPI_HOST_FILE_VARIABLES)
 
 
 def batch_hosts() -> Hosts:
-    """Return the hosts and slots of the Slurm, PBS or LSF allocation, or {} outside a batch job."""
+    """Return the hosts and slots of the Slurm, PBS or LSF allocation, or {} outside a batch job.
+
+    Under Slurm, a host's slots are its allocated CPUs. Raises `InputError` if Slurm's node list
+    cannot be parsed.
+    """
     if not (node_list := os.environ.get("SLURM_JOB_NODELIST")):
         return _hosts_in_file_of(_BATCH_HOST_FILE_VARIABLES)
     try:
@@ -66,8 +70,8 @@ def user_launcher_command() -> list[str]:
 def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
     """Split an mpiexec command into the words that do not name hosts, and the hosts that it names.
 
-    A host file is read, and `InputError` is raised if it names no host. An srun command is returned
-    unchanged, with no hosts.
+    A host file is read, and `InputError` is raised if it names no host. A list of hosts takes
+    precedence over a host file. An srun command is returned unchanged, with no hosts.
 
     >>> split_off_hosts(["mpiexec", "--host", "a:2,b", "-v"])
     (['mpiexec', '-v'], {'a': 2, 'b': 1})

@@ -72,10 +72,10 @@ class Bursts:
         self.announce_logs()
 
     def count(self, repetition: int) -> None:
-        """Switch to the counter events of a repetition, and record in the spool which they are.
+        """Switch to the hardware events that a repetition counts, and name them in the spool.
 
-        Call this only inside `paused`. Under `trace`, the trace's own counters keep running
-        instead.
+        Call this only inside `paused`. Under `solvemeter trace`, the trace's own counters keep
+        running instead.
         """
         columns = self._trace_events
         if not self._trace_file:

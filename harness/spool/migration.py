@@ -16,10 +16,10 @@ from solvemeter.locks import is_locked
 
 
 def migrate_monitor_journal(output: Path) -> None:
-    """Convert a monitor's journal `OUTPUT.samples`, if it exists, into a spool and delete it.
+    """Replace a monitor's journal `OUTPUT.samples`, if it exists, with a spool of its samples.
 
-    Only format version 1 wrote such a journal. Raise `HarnessError` if it is damaged or still being
-    written, or if the disk is full.
+    Only format version 1 wrote such a journal. Raise `HarnessError` if it is damaged, too new or
+    still being written, or if the disk is full.
     """
     path = output.with_name(f"{output.name}{SAMPLES}")
     if not path.is_file():

@@ -34,7 +34,8 @@ class Overflow:
     def places_for(self, name: str) -> Iterator[Path]:
         """Yield a path for the file `name` in each overflow directory, creating the directory.
 
-        A directory that cannot be created, or that another user owns, is skipped.
+        A directory that cannot be created, or that another user owns, is skipped. Nothing is
+        yielded once `is_closed` is set.
         """
         for folder in self._candidates:
             if self.is_closed:
@@ -45,7 +46,7 @@ class Overflow:
                 yield folder / name
 
     def folders(self) -> list[Path]:
-        """Return the run's overflow directories that exist and are visible from this host."""
+        """Return the run's overflow directories that this host can see and that this user owns."""
         return list(filter(_is_own, self._candidates))
 
 

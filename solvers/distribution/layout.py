@@ -57,7 +57,10 @@ class Axis:
 
 
 def as_slice_if_run(indices: Indices) -> Indices | slice:
-    """Return ascending indices as a slice if they have no gaps, so that NumPy makes no copy."""
+    """Return ascending indices as a slice if they have no gaps, and otherwise unchanged.
+
+    Indexing with the slice gives a view, whereas indexing with the array gives a copy.
+    """
     if len(indices) and indices[-1] - indices[0] < len(indices):
         return slice(indices[0], indices[-1] + 1)
     return indices

@@ -67,7 +67,10 @@ def largest_entry(matrix: LocalMatrix, grid: Grid) -> float:
 
 
 def power_of_two_scales(largest: Reals) -> Reals:
-    """Return the powers of two that scale each of the given magnitudes to between 1/2 and 1."""
+    """Return the powers of two that scale each of the given magnitudes to between 1/2 and 1.
+
+    A magnitude of zero gets the scale 1. The scales are limited to the normal range of the dtype.
+    """
     limits = np.finfo(largest.dtype)
     exponents = np.clip(-np.frexp(largest)[1], limits.minexp, limits.maxexp - 1)
     scales: Reals = np.ldexp(np.ones_like(largest), exponents)
@@ -75,7 +78,10 @@ def power_of_two_scales(largest: Reals) -> Reals:
 
 
 def unknown_scales_for(largest: Reals) -> Doubles:
-    """Return the power-of-two scale of each column, given its largest entry after row scaling."""
+    """Return the power-of-two scale of each column, given its largest entry after row scaling.
+
+    Unlike in `power_of_two_scales`, a zero gets the largest scale, and the result is always double.
+    """
     # A column that underflowed to zero in the row scaling gets the largest scale.
     return np.asarray(power_of_two_scales(np.maximum(largest, math.ulp(0), dtype=np.float64)))
 
@@ -87,7 +93,10 @@ def scaled_column_maxima(block: Reals, row_scales: Doubles) -> Doubles:
 
 
 def _largest_entries(matrix: LocalMatrix, grid: Grid) -> tuple[Reals, Reals]:
-    """Return the largest magnitude of each equation and of each unknown, on every rank."""
+    """Return the largest magnitude in each row and in each column of A, on every rank.
+
+    The rows are the equations, even if the matrix is stored transposed. Collective.
+    """
     plan, square = matrix.plan, matrix.square
     per_row, per_column = largest = np.zeros((2, plan.size), plan.dtype)
     if not grid.is_spare:
@@ -103,7 +112,10 @@ def _largest_entries(matrix: LocalMatrix, grid: Grid) -> tuple[Reals, Reals]:
 
 
 def _largest_scaled_entries(matrix: LocalMatrix, grid: Grid, equation_scales: Doubles) -> Doubles:
-    """Return the largest magnitude that each unknown would have in the scaled equations."""
+    """Return the largest magnitude that each column of A would have after scaling the equations.
+
+    The matrix is not changed, and every rank gets the whole result. Collective.
+    """
     largest = np.zeros(matrix.plan.size)
     if not grid.is_spare:
         unknowns, scales = matrix.own_unknowns(), equation_scales[matrix.equations.owned(), None]

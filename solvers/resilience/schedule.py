@@ -20,7 +20,11 @@ def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
 
 
 def first_checkpoint_step(plan: Plan, step: int) -> int:
-    """Return the step of the first checkpoint of a solve that starts or resumes at `step`."""
+    """Return the step of the first checkpoint of a solve that starts or resumes at `step`.
+
+    This is one checkpoint interval later, or the next step if the plan has a mean time between
+    failures.
+    """
     if plan.checkpointing.mtbf_seconds:
         # An early checkpoint measures both the rate of work and the cost of a checkpoint.
         return step + 1

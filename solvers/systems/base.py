@@ -193,7 +193,7 @@ def uniform(rows: Indices, columns: Indices, seed: int, stream: int) -> Doubles:
 
 
 def probe_vectors(size: int, count: int) -> Doubles:
-    """Return `count` random vectors as columns, the same on every rank and in every run."""
+    """Return `count` random columns with entries in (-1, 1), the same on every rank and run."""
     # The sine fills every bit, so that no product with a matrix of integers is exact.
     return np.sin(1.5 * uniform(np.arange(size), np.arange(count), 0, _PROBE_STREAM))
 

@@ -98,7 +98,11 @@ def _group_by_run(records: list[Row]) -> list[list[Row]]:
 
 
 def _is_same_run(first: Row, second: Row) -> bool:
-    """Return whether two end records of a job describe the same run. `first` starts no later."""
+    """Return whether two end records of a job describe the same run. `first` must start no later.
+
+    They do if they start together or overlap, or, lacking a start time, if their user, status, end
+    and run time do not conflict. A requeued or resized record matches only another such record.
+    """
     if (first["status"] in _CONTINUED) != (second["status"] in _CONTINUED):
         return False
     if first[START] and second[START]:
@@ -108,9 +112,10 @@ def _is_same_run(first: Row, second: Row) -> bool:
 
 
 def _belongs_to_run(record: Row, end_record: Row) -> bool:
-    """Return whether a record of a job's earlier stage can describe the same run as `end_record`.
+    """Return whether a queued, running or deleted record can describe the run of `end_record`.
 
-    The earlier stages are queued, running and deleted.
+    The users must not differ, and `record` must start no later. If a start time is missing, any run
+    matches that was not requeued or resized.
     """
     if len({record["user"], end_record["user"]} - {None}) > 1:
         return False
@@ -172,8 +177,8 @@ def _add_earlier_slice(job: Row, earlier: Row) -> None:
 def _fill_gaps(job: Row, record: Row) -> None:
     """Copy values that `job` lacks from another record of the same run, in place.
 
-    Usage and end times are copied only from a record of a job that has ended. A flagged energy,
-    such as a rounded one, is also replaced by that record's energy.
+    Usage and end times are copied only from a record of a job that has ended. Such a record also
+    replaces an unknown status, and an energy that is zero or flagged, such as a rounded one.
     """
     has_ended = record["status"] not in NOT_ENDED
     if job["status"] == "unknown" and has_ended:

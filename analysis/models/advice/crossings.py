@@ -50,7 +50,10 @@ class ProtectionMap:
     asked_draws: np.ndarray
 
     def mtbf_ranges(self, size: int) -> list[MtbfRange]:
-        """Divide the MTBF axis at one matrix size into ranges by the quickest protection."""
+        """Divide the MTBF axis into ascending ranges by the quickest protection at one matrix size.
+
+        `size` must be one of `sizes`.
+        """
         row, stretches = self.sizes.index(size), []
         seconds = self.seconds[:, row]
         quickest = np.where(np.isfinite(seconds.min(axis=0)), seconds.argmin(axis=0), -1)
@@ -105,7 +108,10 @@ def _is_supported(estimator: CostEstimator, size: int) -> bool:
 
 
 def _option_draws(option: Option, size: int, mtbfs: np.ndarray) -> np.ndarray:
-    """Return the draws of a protection's expected time, with its quickest solver at each MTBF."""
+    """Return a protection's expected seconds by draw and MTBF, with the quickest solver at each.
+
+    The solver is chosen for each MTBF by its best estimate, and supplies all draws at that MTBF.
+    """
     supported = (each for each in option.estimators if _is_supported(each, size))
     return _quickest(np.array([_draws(each, size, mtbfs) for each in supported]))
 
@@ -113,13 +119,18 @@ def _option_draws(option: Option, size: int, mtbfs: np.ndarray) -> np.ndarray:
 def _quickest(drawn: np.ndarray) -> np.ndarray:
     """Return, at each MTBF, the draws of the candidate with the lowest best estimate.
 
-    `drawn` is indexed by candidate, draw and MTBF.
+    `drawn` is indexed by candidate, draw and MTBF, and the result by draw and MTBF. Draw 0 is the
+    best estimate.
     """
     return np.take_along_axis(drawn, drawn[:, :1].argmin(axis=0)[None], axis=0)[0]
 
 
 def _draws(estimator: CostEstimator, size: int, mtbfs: np.ndarray) -> np.ndarray:
-    """Return a strategy's expected seconds, with a row for each draw and a column for each MTBF."""
+    """Return a strategy's expected seconds, with a row for each draw and a column for each MTBF.
+
+    Row 0 is the best estimate. The other rows are samples of its uncertainty, and are interpolated
+    from a coarser grid of MTBFs.
+    """
     costs = estimator.costs(size)
     best, _ = estimator.expected(size, costs.each(lambda seconds: seconds[:1]), mtbfs)
     columns = costs.each(lambda seconds: seconds[:, None])

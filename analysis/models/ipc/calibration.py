@@ -117,7 +117,10 @@ class _Choice:
 
 
 def calibrate(bursts: pl.DataFrame, recipes: Sequence[Recipe]) -> _Choice:
-    """Choose the IPC model's recipe, weights and interval widths by errors on held-out bursts."""
+    """Choose the IPC model's recipe, weights and interval widths by errors on held-out bursts.
+
+    The `recipes` compete only if the bursts are of one application. Otherwise the last is used.
+    """
     unseen = None
     # Within one application, a phase that slows with more ranks can pass for contention in all
     # phases, so held-out bursts must show that contention helps. With several it is always fitted.
@@ -213,8 +216,9 @@ def _best_stack_with_trees(
     """Return the recipe and tree weight with the least mean error, and their logarithmic errors.
 
     The tree weight is the fraction of the trees' correction that is applied to the CPI stack. The
-    errors are signed, one for each test burst of `splits`. `is_known` is whether the test bursts'
-    applications were trained on. On a tie, the simpler recipe and the smaller weight win.
+    errors are ln(measured IPC / predicted IPC), one for each test burst of `splits`. `is_known` is
+    whether the test bursts' applications were trained on. On a tie, the earlier recipe and the
+    smaller weight win.
     """
     shares = (_KNOWN_TREE_WEIGHTS if is_known else _UNSEEN_TREE_WEIGHTS)[recipes[0].kind]
     tested = pl.concat([test for _, test in splits])
@@ -236,9 +240,10 @@ def _errors_of_plain_trees(train: pl.DataFrame, test: pl.DataFrame, recipe: Reci
 
 
 def _interval_factor(bursts: pl.DataFrame, errors: np.ndarray, cases: int) -> float:
-    """Return the factor around a predicted IPC that covers 90% of the bursts and of their time.
+    """Return the factor f for which IPC / f to IPC · f covers 90% of the bursts and of their time.
 
-    `errors` has each burst's logarithmic error, and `cases` is how many of them are independent.
+    IPC is the predicted value, and every application weighs the same. `errors` has each burst's
+    logarithmic error, and `cases` is how many of them are independent.
     """
     weightings = balanced_weights(bursts), balanced_weights(bursts, pl.col("stands_for"))
     widths = (covering_quantile(abs(errors), cases, w) for w in weightings)

@@ -61,7 +61,10 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _describe(ids: Sequence[str], *options: str) -> Iterator[dict[str, Any]]:
-    """Run `qstat -f` for these job ids, and yield each job as a row of the job table."""
+    """Run `qstat -f` for these job ids, and yield each job as a row of the job table.
+
+    A job that `qstat` calls unknown or finished is left out, without an error.
+    """
     from solvemeter.analysis.formats.schedulers import pbs, pbs_attributes
 
     listing = call("qstat", "-f", *options, *ids, harmless=_GONE) if ids else ""
