@@ -35,8 +35,9 @@ class PanelFactorer:
     ) -> None:
         """Overwrite the given columns of `panel` with their LU factors. A zero pivot stays in U₁₁.
 
-        `pivoting_of` returns the `Pivoting` for a strip of the columns. Row interchanges are
-        applied to all columns of `panel`.
+        Only the rows from `columns.start` down are factored, and they must already have the updates
+        from earlier columns. `pivoting_of` returns the `Pivoting` for a strip of the columns. Row
+        interchanges are applied to all columns of `panel`.
         """
         start, stop = columns.start, columns.stop
         if stop - start <= STRIP_WIDTH:

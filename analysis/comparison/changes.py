@@ -126,7 +126,7 @@ def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
 
 
 def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.DataFrame:
-    """Return the statistics of a metric's logarithm for each configuration of `group`.
+    """Return the mean, variance and other `LOG_MOMENTS` of log(metric) for each configuration.
 
     `numbers` maps jobs to the configuration numbers of `Matched`. The column `energy_kind` says how
     an energy was obtained, because only energies of the same kind are compared.
@@ -261,6 +261,9 @@ def _phase_moments(
     The rows are keyed by `side`, `number`, `conditions` and `phase`. `is_in_every_job` says whether
     every job of the configuration had the phase. Very short phases are left out. So are a solve's
     phases, because its time is compared as `solve_seconds`.
+
+    The extra phase `_OWN_PHASES` is the sum of a program's phases other than startup and shutdown,
+    if it has several.
     """
     times = pl.concat(
         _phase_times(side, own, matched.numbers_on(index)).with_columns(side=index)

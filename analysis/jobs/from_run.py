@@ -100,9 +100,9 @@ def time_and_energy(run: RunFile) -> Row:
 def _protection_costs(run: RunFile) -> Row:
     """Return the time that a run's solve spent on encoding, checkpoints, recovery and redone work.
 
-    These times are parts of `solve_seconds`. The row also has the time of the first checkpoint, and
-    the numbers of recoveries and redone steps. Each value is the median over the run's repetitions.
-    The row is empty if the run has no solve time or no phases.
+    These times are parts of `solve_seconds`. The row also has the duration of the first checkpoint,
+    and the numbers of recoveries and redone steps. Each value is the median over the run's
+    repetitions. The row is empty if the run has no solve time or no phases.
     """
     phases, faults = run.rows(PhaseRow), run.rows(FaultRow)
     if run.solve.solve_seconds is None or not phases:
@@ -121,8 +121,9 @@ def _protection_costs(run: RunFile) -> Row:
 def _costs_of_solve(phases: list[PhaseRow], faults: list[FaultRow]) -> Row:
     """Add up one repetition's time in encoding, checkpoints, recovery and redone work.
 
-    The row also has the time of the first checkpoint, and the numbers of recoveries and redone
-    steps. A value that is unknown is None.
+    The row also has the duration of the first checkpoint, and the numbers of recoveries and redone
+    steps. A checkpoint that a fault cut short counts as redone work. A value that is unknown is
+    None.
     """
     seconds = defaultdict(list)
     for row, following in pairwise(phases):
@@ -165,7 +166,12 @@ def _rows_on(node: str, table: Table) -> Table:
 
 
 def _node_work(run: RunFile, ranks: Table) -> Row:
-    """Return a node's rank counts, CPU time and mean computing time, from the rows of its ranks."""
+    """Return a node's rank counts, CPU time and mean computing time, from the rows of its ranks.
+
+    `cpu_seconds` is the sum over the ranks. `computing_seconds` is the mean over the compute ranks
+    of their time outside MPI. For a solve it covers only the solving phases, of all repetitions
+    together. It is left out if the run has no parallel efficiency.
+    """
     if "role" not in ranks:
         return {}
     computing = ranks["rank"][~np.isin(ranks["role"], ("spare", "standby"))]

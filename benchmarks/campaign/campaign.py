@@ -57,14 +57,19 @@ class Campaign:
         return attempt.status or self._live.get(job.name, "queued") if attempt else "planned"
 
     def due_jobs(self, retried: Collection[str]) -> list[Job]:
-        """Return the jobs to submit: planned or interrupted, or with a status in `retried`."""
+        """Return the jobs to submit: those planned, vanished or cancelled, and those to retry.
+
+        `retried` has the statuses of the jobs to retry.
+        """
         due = "planned", *INTERRUPTED, *retried
         return [job for job in self.jobs if self.status_of(job) in due]
 
     def refresh(self, record: bool) -> None:
         """Poll the scheduler, and update the status of every attempt that was still open.
 
-        With `record`, attempts that have ended are written to the journal, which must be locked.
+        With `record`, attempts that have ended are written to the journal, which must be locked,
+        and the checkpoints of jobs that passed are removed. Raise `InputError` if the campaign's
+        scheduler has changed while attempts are open.
         """
         attempts = self.open_attempts()
         if attempts and self.journal.scheduler != self.settings.site.scheduler:
@@ -109,6 +114,7 @@ class Campaign:
 
         The job's script is written into a new attempt's directory, and the attempt is recorded in
         the journal, which must be locked. Raise `Refused` if the scheduler does not accept the job.
+        The attempt then stays open until the next `refresh` records its end.
         """
         awaited = next(reversed(self.open_attempts()), None)
         script, attempt = self.script(job), self.journal.next_attempt(job.name)

@@ -58,7 +58,10 @@ def print_with_cautions(titles: Sequence[str], lines: list[list[Any]], rows: lis
 
 
 def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False) -> None:
-    """Print the summed energy, runtime and node-hours of predicted jobs, with their intervals."""
+    """Print the summed energy, runtime and node-hours of predicted jobs, with summed intervals.
+
+    There are no totals if any job lacks a prediction.
+    """
     totals = total(rows)
     title = f"Predicted totals of {counted(totals['jobs'], 'job')}, with summed 90% intervals"
     printing.console(stderr).print(title)
@@ -77,9 +80,10 @@ def print_plan(
 ) -> None:
     """Print a campaign's jobs with their predicted costs and proposed wall times, and the totals.
 
-    `model` is the file of a job model, and `stand_in` is the value of `--stand-in`. `keys` are the
-    settings to show as columns. With `as_json`, the jobs are printed as JSON, and the totals go to
-    standard error.
+    `model` is the file of a job model. `stand_in` is the value of `--stand-in`, which names the
+    model's source to allow its use for another machine or implementation. `keys` are the settings
+    to show as columns. With `as_json`, the jobs are printed as JSON, and the totals go to standard
+    error.
     """
     with one_native_thread():
         predictor = JobPredictor.load(model)

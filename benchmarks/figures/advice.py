@@ -135,9 +135,9 @@ def _measure_costs(shape: dict[str, Any], job: _Job, repetition: int, folder: Pa
 def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.ndarray) -> float:
     """Return the seconds that a solve with the protection `name` takes under random failures.
 
-    Collective. `shape` has the size and the grid, and `gaps` the times between failures as
-    multiples of `mtbf`. A solve that cannot recover starts again, and all of its attempts are
-    counted.
+    Collective. The result is valid only on the lowest ranks, which run the solve. `shape` has the
+    size and the grid, and `gaps` the times between failures as multiples of `mtbf`, which is in
+    seconds. A solve that cannot recover starts again, and all of its attempts are counted.
     """
     options: dict[str, Any] = {"solver": _SOLVERS[name], "tolerance": int(name != "none")}
     with _first_ranks(RunConfig(**shape, **options)) as comm, threadpool_limits(1):

@@ -71,7 +71,8 @@ def recording(
     `force` is set. Raise `HarnessError` if the output cannot be reserved; `force_option` is how
     that message spells `force`. A trace's ranks write below `ranks_parent`, if it is given.
 
-    The caller must `save` the spool before the block ends. A solve or a session that runs under a
+    The caller must `save` the spool before the block ends. An input error in the block removes the
+    spool, and any other exception leaves it for `recover`. A solve or a session that runs under a
     `measure` with the same output gets the spool of that `measure` instead.
     """
     if joined := _enclosing_spool(path, config):
@@ -120,7 +121,10 @@ def save(spool: Spool, output: Output | None = None) -> SavedResult:
 
 
 def write_file(spool: Spool, output: Output | None = None) -> SavedResult:
-    """Write a run's file from its spool and return where it is, without removing the spool."""
+    """Write a run's file from its spool and return where it is, without removing the spool.
+
+    The file may end up in a fallback directory. An I/O error is reported in the return value.
+    """
     return (output or _own_output(spool)).save(lambda temporary: _assemble_own(spool, temporary))
 
 
@@ -206,6 +210,7 @@ def is_recoverable(path: Path) -> bool:
     """Return whether `recover` could write `path` without replacing an unrelated file.
 
     That is so if the file does not exist, or is a provisional save of a run that has since died.
+    For a missing file, this checks neither that a spool exists nor that its run has died.
     """
     own = (spool for spool in read_spools(path) if _has_own_file(spool, path))
     return not path.exists() or any(not spool.is_alive() for spool in own)
@@ -265,8 +270,9 @@ def _with_metering_of(joined: Spool, config: MeasurementOptions) -> MeasurementO
 def _clear_earlier_runs(path: Path, force: bool, moves_aside: bool) -> list[str]:
     """Deal with the spools that killed runs have left for `path`, so that a new run can use it.
 
-    Each is saved as NAME-interrupted-N, or discarded if `force` is set. `moves_aside` renames an
-    existing file at `path` in the same way. Return notes that give the new names. Raise
+    Each is saved as NAME-interrupted-N, or discarded if `force` is set. A spool that was already
+    saved provisionally at `path` is saved there instead. `moves_aside` then renames the file at
+    `path` to NAME-interrupted-N, unless `force` is set. Return notes that give the new names. Raise
     `HarnessError` if a spool's run is still alive, or if `path` remains taken.
     """
     names = []

@@ -72,7 +72,8 @@ def statements(call: Any, original: str) -> Iterator[str]:
 def wrapper(call: Any, symbol: str) -> str:
     """Return the C source of the wrapper for one symbol of an MPI function.
 
-    A poll gets two functions: a fast one for polls within a batch, and one that reads the clock.
+    A poll, such as MPI_Test or MPI_Iprobe, gets two functions. One reads the clock. The other is a
+    fast path that does not, for a batch of consecutive unsuccessful polls.
     """
     names = call.parameters.split()
     parameters = ", ".join(declared(name, symbol.endswith("_c")) for name in names) or "void"

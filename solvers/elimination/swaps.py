@@ -72,7 +72,10 @@ class DistributedSwaps:
         self._pivot_rows = allocate_matrix(block, length, dtype)
 
     def fetch(self, comm: Comm, panel: Panel, columns: slice) -> None:
-        """Exchange the rows that the panel's interchanges move, without changing the matrix."""
+        """Exchange the rows that the panel's interchanges move, without changing the matrix.
+
+        Collective over `comm`, the process column. The rows stay in buffers until `apply`.
+        """
         axis, local = self._matrix.rows, self._matrix.local[:, columns]
         rising_rows, sinking_rows, vacated_rows = net_moves(panel.start, panel.pivot_rows)
         self._rising = rising = PackedRows.by_owner(
@@ -99,10 +102,10 @@ class DistributedSwaps:
                 comm.Scatterv(None, [own, len(own), row], root)
 
     def apply(self, panel: Panel, columns: slice) -> Reals:
-        """Write the fetched rows into the local `columns`, and return the pivot rows.
+        """Write the fetched rows into the local `columns`, and return the pivot rows' data.
 
-        The result is a view of the matrix in the process row that owns those rows, and a copy
-        elsewhere.
+        The result is a view of the matrix in the process row that owns those rows, and elsewhere of
+        a buffer that later calls overwrite.
         """
         axis, local = self._matrix.rows, self._matrix.local[:, columns]
         rising, sinking = self._rising, self._sinking

@@ -85,8 +85,9 @@ def _store(matrix: LocalMatrix, panel: Panel) -> None:
 def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
     """Return this rank's part of y = L⁻¹·P·b, by forward substitution.
 
-    The next block is updated first, so that its owner can continue during the rest of the update.
-    The parts have full length, and add up over the ranks.
+    Collective. `b` is the whole right-hand side, and only the values of rank (0, 0) count. The
+    parts have full length, and add up over the ranks. The next block is updated first, so that its
+    owner can continue during the rest of the update.
     """
     rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     rest, y = b * (grid.position == (0, 0)), np.zeros_like(b)
@@ -113,10 +114,11 @@ def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
 
 
 def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
-    """Return this rank's part of x = U⁻¹·y, by back substitution.
+    """Return this rank's part of x = U⁻¹·y by back substitution, which overwrites `y`.
 
-    Each row of `y` must be in the process row that has the same row of U. The parts have full
-    length, and add up over the ranks.
+    Collective. `y` is this rank's part of y, and each of its rows must be zero outside the process
+    row that has the same row of U. The parts of both x and y have full length, and add up over the
+    ranks.
     """
     rows, columns, size = matrix.rows, matrix.columns, matrix.plan.size
     x, x_by_column = np.zeros_like(y), np.zeros((columns.before(size), y.shape[1]), y.dtype)
@@ -137,7 +139,8 @@ def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
 def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
     """Return this rank's part of z = U⁻ᵀ·b, by forward substitution.
 
-    The parts have full length, and add up over the ranks.
+    Collective. `b` is the whole right-hand side, and only the values of process row 0 count. The
+    parts have full length, and add up over the ranks.
     """
     rows, columns = matrix.rows, matrix.columns
     rest, z = b[columns.owned()] * (rows.process == 0), np.zeros_like(b)
@@ -158,10 +161,10 @@ def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
 
 
 def _solve_l_transposed(matrix: LocalMatrix, grid: Grid, z: Reals) -> Reals:
-    """Return this rank's part of x = Pᵀ·L⁻ᵀ·z, by back substitution.
+    """Return this rank's part of x = Pᵀ·L⁻ᵀ·z by back substitution, which overwrites `z`.
 
-    Each block of `z` must be on the rank that has the matching diagonal block. The parts have full
-    length, and add up over the ranks.
+    Collective. `z` has full length, and each of its blocks must be zero except on the rank that has
+    the matching diagonal block. Rank (0, 0) returns all of x, and the other ranks return zeros.
     """
     rows, columns, own_rows = matrix.rows, matrix.columns, matrix.rows.owned()
     x = np.zeros_like(z)

@@ -63,7 +63,7 @@ class Protection:
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
         """Refresh the redundant data after a recovery that all ranks have agreed on.
 
-        `confirm` returns only if every rank is alive.
+        `confirm` is collective. It returns if every rank is alive, and otherwise raises on all.
         """
 
     def wipe(self) -> None:

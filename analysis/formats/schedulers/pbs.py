@@ -75,7 +75,10 @@ _QHIST_ENERGY = re.compile(r"(?:e-)?(node|cpu|ram|gpu\d+) *(?:eng)? *\(j\)")
 
 
 def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
-    """Read PBS or Torque listings and accounting logs into a dataset of jobs."""
+    """Read PBS or Torque listings and accounting logs into a dataset of jobs.
+
+    The parent records of job arrays are left out, and counted in `context.dropped`.
+    """
     frames = []
     for path in paths:
         frames += records.to_frames(_parse_file(path, context), path, context)
@@ -226,8 +229,10 @@ def _parse_accounting(path: Path, context: ImportContext) -> Iterator[Record]:
 def _stage_and_log_time(attributes: Attributes, context: ImportContext) -> Row:
     """Return the columns `stage`, `was_deleted` and `logged` for a PBS accounting record.
 
-    `logged` is the record's timestamp in Unix seconds, and is left out if it cannot be parsed. PBS
-    writes the month first, which is assumed unless the context's `date_order` is "dmy".
+    `stage` is QUEUED, RUNNING, DELETED or ENDED. `logged` is the record's timestamp in Unix
+    seconds, and is left out if it cannot be parsed. If a clock change makes it ambiguous, the later
+    reading is in a column with `LATER_SUFFIX`. PBS writes the month first, which is assumed unless
+    the context's `date_order` is "dmy".
     """
     row: Row = {"stage": _STAGE_OF_RECORD_TYPE[attributes["record"]]}
     row["was_deleted"] = 1.0 if attributes["record"] == "D" else None

@@ -50,9 +50,10 @@ class CostEstimator:
         return abs(math.log(asked / measured))
 
     def costs(self, size: int) -> Costs:
-        """Return the uncertain seconds of each part of a solve of this matrix size.
+        """Return the seconds of each part of a solve of this matrix size, as Monte Carlo draws.
 
-        The draws spread further if the ranks per node differ from those of the measured jobs.
+        Each array has the central estimate first, and then the draws. They spread further if the
+        ranks per node differ from those of the measured jobs.
         """
         strategy = self.measured.strategy
         ranks_lost = self.layout.ranks_lost(*strategy[1:]) if strategy.is_in_memory else 1
@@ -68,8 +69,9 @@ class CostEstimator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a solve's expected seconds under failures, and its chance of losing all work.
 
-        The time is infinite for a solve that would practically never end. A solve of more than
-        `max_steps` steps is modelled with a larger block size.
+        Both arrays have a value for each draw of `costs` and `mtbf_seconds`. The time is infinite
+        for a solve that would practically never end. A solve of more than `max_steps` steps is
+        modelled with a larger block size.
         """
         protection, solver, tolerance = self.measured.strategy
         schedule = self.measured.schedule(
@@ -91,11 +93,12 @@ class CostEstimator:
         return self.expected(size, costs, np.array(mtbf_seconds))[0]
 
     def watts(self, size: int, energy: Metric) -> np.ndarray | None:
-        """Return the uncertain mean power of the job, or None if no job's power was measured.
+        """Return the job's mean power as a central estimate followed by Monte Carlo draws.
 
-        `energy` is the metric that the measured power came from. A meter also counts what a node
-        draws when idle. So on another number of nodes than was measured, the power lies between
-        scaling by the ranks alone and scaling by the nodes as well.
+        Return None if the measured jobs have no power. `energy` is the metric that their power came
+        from. A meter also counts what a node draws when idle. So on another number of nodes than
+        was measured, a metered power lies between scaling by the ranks alone and scaling by the
+        nodes as well.
         """
         if not self.measured.watts:
             return None

@@ -95,9 +95,10 @@ def bursts_of(
 ) -> pl.DataFrame:
     """Read a file's bursts, and add their `application`, `seconds`, `cpu` and `trace` columns.
 
-    If the file has more than `max_bursts`, a weighted sample is read. `application` overrides the
-    recorded name. `name` replaces the path in messages and in `trace`, for a temporary file. Raise
-    `InputError` if the file needs importing or has no instruction counts.
+    If the file has more than `max_bursts`, a weighted sample is read. The column `stands_for` is
+    the number of bursts that each row represents. `application` overrides the recorded name. `name`
+    replaces the path in messages and in `trace`, for a temporary file. Raise `InputError` if the
+    file needs importing or has no instruction counts.
     """
     name = name or path
     require_imported(path)
@@ -121,7 +122,10 @@ def bursts_of(
 
 
 def run_files(paths: Sequence[Path]) -> list[Path]:
-    """Return the paths, with each directory replaced by the run.h5 files below it."""
+    """Return the paths, with each directory replaced by the run.h5 files below it.
+
+    A directory that has no such file stays in the list.
+    """
     return [file for path in paths for file in sorted(path.rglob("run.h5")) or [path]]
 
 
@@ -142,7 +146,9 @@ def choose_features(bursts: pl.DataFrame, notes: list[str]) -> list[str]:
     """Return the IPC model's features: counter names, and the node concurrency if that varies.
 
     Bursts may have different sets of counters. The chosen set maximises its size multiplied by the
-    time of the bursts that have all of it. The other counters are reported by appending to `notes`.
+    time of the bursts that have all of it, with every application weighted equally. The other
+    counters are reported by appending to `notes`. The concurrency, which is the number of ranks
+    that compute on a node at once, must vary by a factor of at least 1.5.
     """
     events, weights = _events_of(bursts), balanced_weights(bursts)
     is_counted = bursts.select(CYCLES, *events).select(pl.all().is_not_null()).to_numpy()[:, 1:]
@@ -236,7 +242,7 @@ def _sample(bursts: pl.DataFrame, count: int) -> pl.DataFrame:
     """Return a weighted random sample of about `count` bursts, or all if there are no more.
 
     Half is drawn in proportion to time, so that the few long bursts that dominate a run are not
-    missed. `stands_for` is scaled up to compensate.
+    missed. `stands_for`, the number of bursts that a row represents, is scaled up to compensate.
     """
     if len(bursts) <= count:
         return bursts

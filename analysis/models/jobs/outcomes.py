@@ -48,9 +48,10 @@ class Outcomes:
     def by_program(cls, jobs: pl.DataFrame, has_swept_blocks: bool) -> dict[str, "Outcomes"]:
         """Return the outcomes of each program that has at least one failed configuration.
 
-        A configuration failed if more of its jobs failed than succeeded. Configurations that differ
-        only in condition number count separately, since a precision may suffice for only one of
-        them.
+        A configuration failed if more of its jobs failed than succeeded. Jobs with an inconclusive
+        status, such as cancelled, are ignored. Configurations that differ only in condition number
+        count separately, since a precision may suffice for only one of them. Those that differ only
+        in block size count separately only with `has_swept_blocks`.
         """
         jobs = jobs.filter(~pl.col("status").is_in(INCONCLUSIVE_STATUSES))
         # A job that left no result does not record which block size its run chose.

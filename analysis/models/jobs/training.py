@@ -95,7 +95,8 @@ def _own_programs(jobs: pl.DataFrame) -> pl.DataFrame:
     """Return the jobs of the user's own programs: campaign commands, and runs with parameters.
 
     A campaign job keeps only the parameters that appear in its command, since only those are known
-    before it runs. Any other run is identified by the first word of its command.
+    before it runs. For any other run, `command` is cut to its first word. Runs of solvemeter's
+    kernels are left out, as are jobs with no command, rank count or node count.
     """
     command, columns = (
         pl.col("command"),
