@@ -83,7 +83,7 @@ def _tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]])
     """Return the environment variables that make a command's processes load the interposer.
 
     The ranks record into `folder`. `encodings` has the perf type and config of each event that they
-    are to count.
+    are to count. Raise `InputError` if the interposer's path has a space, colon or comma.
     """
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(

@@ -23,7 +23,7 @@ class CheckedCounters:
 
     @property
     def names(self) -> Collection[str]:
-        """The names of the hardware events that have been given a column so far."""
+        """The hardware events seen so far, named as in the input and not as their columns."""
         return self._counted.keys()
 
     def columns(self, counts: Mapping[str, np.ndarray], bursts: int) -> Table:

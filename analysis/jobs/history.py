@@ -106,7 +106,7 @@ def totals(jobs: pl.DataFrame) -> Row:
     """Add up the jobs' time and energy, and count the jobs whose energy is missing or has a caveat.
 
     Time is totalled only over the jobs that have ended. Measured and estimated energy are totalled
-    separately.
+    separately. A total is None if no job has a value for it.
     """
 
     def total(amounts: pl.Series) -> float | None:
@@ -133,8 +133,8 @@ def totals(jobs: pl.DataFrame) -> Row:
 def _in_period(period: str, zone: str) -> pl.Expr:
     """Return a filter for the jobs that ended within a period, which is a day or a range of days.
 
-    A job that has not ended is placed by its start, or else by its submission. Raises `InputError`
-    if `period` is not like 20240420 or 20240401-20240430.
+    A range includes its last day. A job that has not ended is placed by its start, or else by its
+    submission. Raises `InputError` if `period` is not like 20240420 or 20240401-20240430.
     """
     day = r"(\d{4})-?(\d\d)-?(\d\d)"
     match = re.fullmatch(rf"{day}(?:\s*(?:-|\.\.|/|:)\s*{day})?", period.strip())

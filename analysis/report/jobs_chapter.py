@@ -82,7 +82,10 @@ def _configuration_table(configurations: Configurations) -> Block:
 
 
 def _paired_costs(configurations: Configurations) -> Iterator[Block]:
-    """Yield the section with the ratios between configurations that differ in one setting."""
+    """Yield the section with the ratios between configurations that differ in one setting.
+
+    Nothing is yielded if there is no such pair, or if neither time nor energy is known.
+    """
     among = list(pairings(configurations))
     metrics = configurations.known(configurations.time.column, configurations.energy.column)
     if not among or not metrics:
@@ -128,7 +131,10 @@ def _finding(
 
 
 def _range_of(pairs: pl.DataFrame) -> str:
-    """Return a sentence on the range of several pairs' ratios, which may be far from their mean."""
+    """Return a sentence, with a leading space, on the range of the ratios behind a geometric mean.
+
+    Return "" if there are fewer than two pairs.
+    """
     if len(pairs) < 2:
         return ""
     each = np.exp(pairs["log_ratio"].to_numpy())

@@ -84,9 +84,9 @@ def has_stack(predicted: pl.DataFrame) -> bool:
 
 
 def errors_by_application(measured: pl.DataFrame) -> pl.DataFrame:
-    """Return a table of each application's IPC prediction errors, in per cent.
+    """Return a table of each application's unsigned IPC prediction errors, in per cent.
 
-    The application with the largest time-weighted error comes first.
+    `errors_percent` defines the columns. The largest time-weighted error comes first.
     """
     groups = measured.partition_by("application", as_dict=True).items()
     rows = [{"application": name} | errors_percent(own) for (name,), own in groups]
@@ -162,7 +162,8 @@ def _draw_errors(axes: Axes, errors: pl.DataFrame) -> None:
 def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
     """Draw the CPI stack of bursts, with equal width for each application.
 
-    Within an application, each burst's width is proportional to its duration.
+    Only the first `_MAX_APPLICATIONS` are drawn. Within an application, the bursts are sorted by
+    decreasing IPC, and each one's width is proportional to its duration.
     """
     names = predicted["application"].unique(maintain_order=True).head(_MAX_APPLICATIONS)
     in_order = predicted.filter(pl.col("application").is_in(names.implode()))
@@ -202,9 +203,10 @@ def _label_of_part(column: str) -> str:
 
 
 def _evenly_in_time(bursts: pl.DataFrame, count: int) -> pl.DataFrame:
-    """Sample about `count` bursts, equally many from each application, evenly spaced in its time.
+    """Sample about `count` bursts, equally many from each application, in proportion to duration.
 
-    A long burst may be picked several times.
+    The picks are evenly spaced over the bursts laid end to end in the given order. A long burst may
+    be picked several times.
     """
     groups = bursts.partition_by("application")
     steps = max(1, count // len(groups))

@@ -59,7 +59,10 @@ def timeline_frames(path: Path, further: Collection[str]) -> Iterator[pl.DataFra
 
 
 def window_edges_seconds(path: Path) -> np.ndarray:
-    """Return the times that divide a run into windows of about `WINDOW_BURSTS` bursts each."""
+    """Return the times that divide a run into windows of about `WINDOW_BURSTS` bursts each.
+
+    The run's start and end are not among them, so the array is empty for a short run.
+    """
     step = max(WINDOW_BURSTS // _PROBES_PER_WINDOW, 1)
     random = np.random.default_rng(0)  # A fixed stride could alias with the ranks' steps.
     starts = (frame["start_seconds"].to_numpy() for frame in burst_frames(path, ["start_seconds"]))
@@ -72,8 +75,8 @@ def in_windows(
 ) -> Iterator[pl.DataFrame]:
     """Regroup blocks of bursts by start time, and yield one frame for each window, in time order.
 
-    `edges_seconds` separates the windows, and empty ones are skipped. The bursts are buffered in an
-    unnamed temporary file in `folder`.
+    The rows within a frame are not sorted. `edges_seconds` separates the windows, and empty ones
+    are skipped. All bursts are first buffered in an unnamed temporary file in `folder`.
     """
     places: list[list[tuple[int, int]]] = [[] for _ in range(len(edges_seconds) + 1)]
     with tempfile.TemporaryFile(dir=folder) as spill:

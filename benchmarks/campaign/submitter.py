@@ -29,9 +29,10 @@ class Submitter:
     def run(self, retried: Collection[str], wait: bool) -> None:
         """Submit once each job that is planned or interrupted, or whose status is in `retried`.
 
-        With `wait`, return when all jobs have ended, and otherwise as soon as the queue has been
-        filled. Raise `Refused` if the scheduler keeps refusing while none of the jobs is queued.
-        Ctrl-C cancels a local job, but leaves the jobs on a cluster running.
+        With `wait`, return when all jobs have ended. Otherwise return as soon as the queue has been
+        filled, leaving unsubmitted the jobs that do not fit. Raise `Refused` if the scheduler keeps
+        refusing while none of the jobs is queued. Ctrl-C cancels a local job, but leaves the jobs
+        on a cluster running.
         """
         campaign = self.campaign
         with campaign.journal.locked():

@@ -61,10 +61,11 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
 
 
 def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
-    """Return the job at one point of the sweep, with `spread` as the default fault moment.
+    """Return the job at one point of the sweep.
 
-    A stored campaign may have submitted the point with another default moment. That job is then
-    returned, so that it keeps its results and is not repeated.
+    If the point does not say when its fault strikes, `fault_moment` is `spread`, which varies the
+    moment between repetitions. But if the journal has already submitted the point with another
+    default, that job is returned, so that it keeps its results and is not repeated.
     """
     job = job_at(point, settings.site, journal.implied_moment)
     if point["fault_moment"] or journal.implied_moment == SPREAD or job.name in journal.attempts:

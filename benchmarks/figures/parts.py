@@ -30,9 +30,10 @@ _TITLES = {
 
 
 def seconds_by_part(path: Path) -> dict[str, float]:
-    """Return the seconds in each part of a recorded run's `solve` phase, summed over the ranks.
+    """Return a recorded run's seconds outside MPI in each part of a step, summed over the ranks.
 
-    The keys are the parts' titles, followed by "In MPI", "The rest" and the total, "All".
+    The keys are the parts' titles, then "In MPI", "The rest" and the total, "All". The last three
+    cover the `solve` phase, while a part's time is summed over all phases.
     """
     seconds = dict.fromkeys(_TITLES.values(), 0.0)
     seconds |= {_TITLES[part.part]: part.seconds for part in part_totals(path, ())}

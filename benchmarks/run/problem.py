@@ -60,7 +60,11 @@ class Problem:
         return cls(config, method, system, plan, _schedule(config, plan))
 
     def role_of(self, rank: int) -> str:
-        """Return the role of a rank: "compute", "spare" or "standby"."""
+        """Return the role of a rank: "compute", "spare" or "standby".
+
+        A spare is one of the extra ranks that fault tolerance needs. A standby is a process that
+        was launched beyond the plan's ranks.
+        """
         if rank >= self.plan.ranks:
             return "standby"
         return "compute" if rank < self.plan.compute_ranks else "spare"
@@ -74,7 +78,10 @@ class Problem:
 
 
 def count_ranks(config: RunConfig) -> int:
-    """Return the number of ranks that a run needs: those of its grid, plus its spares."""
+    """Return the number of ranks that a run needs: those of its grid, plus its spares.
+
+    A configuration without a grid is counted as 1x1.
+    """
     grid = config.grid or (1, 1)
     return grid[0] * grid[1] + method_named(config.solver).spare_ranks(grid, config.tolerance)
 
@@ -121,7 +128,8 @@ def _refuse_conflicts(config: RunConfig, method: Method) -> None:
 def size_for_memory(fraction: float, memory_bytes: int, precision: str) -> int:
     """Return the order n of the largest matrix that fits into a fraction of the given memory.
 
-    From 768 on, n is rounded down to a multiple of 768, which the common block sizes divide.
+    From 768 on, n is rounded down to a multiple of 768, which the common block sizes divide. Raise
+    `InputError` unless 0 < `fraction` < 1.
 
     >>> size_for_memory(0.5, 16 * 10**9, "double")
     31488

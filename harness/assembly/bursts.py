@@ -112,9 +112,10 @@ class _ProcessBursts:
             yield table | self._counters(block["counts"], table["repetition"])
 
     def summary(self, rank: int) -> _Summary:
-        """Sum by phase the first thread's times, and the calls and bytes of all threads.
+        """Sum by phase the times of thread 0, and the MPI calls and bytes of all threads.
 
-        The summary also says why the process's time outside MPI may be unknown or inexact.
+        `MPI_Finalize` counts towards the shutdown phase. The summary also says why the process's
+        time outside MPI may be unknown or inexact.
         """
         marked = list(dict.fromkeys(mark.phase for mark in self.marks))
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
@@ -157,7 +158,10 @@ class _ProcessBursts:
                 yield thread, block, np.searchsorted(later_marks_ns, block["start_ns"], "right")
 
     def _counters(self, counts: NDArray[np.int64], repetitions: NDArray[Any]) -> Table:
-        """Return the counter columns for a block of bursts, with NaN where one was not counted."""
+        """Return the counter columns for a block of bursts, with NaN where one was not counted.
+
+        An event that none of the block's repetitions counted has no column.
+        """
         columns: Table = defaultdict(lambda: np.full(len(counts), np.nan))
         for repetition in range(repetitions[0], min(repetitions[-1] + 1, len(self.events))):
             rows = repetitions == repetition
@@ -332,7 +336,7 @@ def _column(event: str) -> str:
 
 
 def _calls(block: NDArray[Any]) -> NDArray[Any]:
-    """Return the number of MPI calls in each row, which is 0 at the end of a phase or a part."""
+    """Return the number of MPI calls in each row, or 0 where a phase or part ended the burst."""
     return np.where(block["call"] <= max(_BOUNDARY_CODES), 0, block["calls"])
 
 

@@ -51,7 +51,11 @@ class NodeSampling:
         threading.Thread(target=_serve, args=arguments, daemon=True).start()
 
     def sample_now(self) -> bool:
-        """Ask the node's sampler for an extra reading. Return False if rate-limited."""
+        """Ask the node's sampler for an extra reading, without waiting for it.
+
+        Return False if the request was dropped to limit the rate. True does not mean that it
+        arrived.
+        """
         # Each sample slows the program, which may have thousands of phases, so limit the rate.
         now = time.monotonic()
         earliest = now - _MAX_REQUESTS_IN_A_ROW * _MIN_GAP_SECONDS

@@ -65,9 +65,10 @@ class SessionAgent:
         self._journal = Journal(Path(os.devnull))
 
     def start(self, settings: SessionAgentSettings, journal: Journal) -> bool:
-        """Start the sampling agent and wait for its first samples. Return whether it started.
+        """Start the sampling agent, wait for its first samples, and return whether it is sampling.
 
-        The lines that the agent cannot write to the spool are queued in `journal` when it stops.
+        The result is False if the agent fails, or if another process already samples the node. The
+        lines that the agent cannot write to the spool are queued in `journal` when it stops.
         """
         text = json.dumps(msgspec.to_builtins(settings))
         command = [*processes.PYTHON, "-c", _MAIN, text, *map(str, sys.path)]

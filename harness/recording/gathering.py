@@ -73,7 +73,8 @@ def _gather_lines(spool: Spool, comm: MPI.Intracomm, keeps_own: bool) -> dict[st
 def _gather_bursts(recorder: Recorder, comm: MPI.Intracomm) -> list[HandedIn]:
     """Send to rank 0 each file of bursts that it cannot see. Collective.
 
-    Rank 0 returns events that say where it stored each file.
+    Rank 0 returns events that say where it stored each file, and other ranks return none. A sender
+    deletes its file if that is an overflow file, kept outside the spool.
     """
     spool, file, name = recorder.spool, recorder.bursts.file, recorder.bursts.file_name
     in_doubt = []

@@ -65,7 +65,10 @@ def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
 
 
 def has_fallback(plan: Plan, grid: Grid) -> bool:
-    """Return whether a mixed solve has checkpoints of its fallback on double. Collective."""
+    """Return whether a mixed-precision solve has checkpoints from starting over in double.
+
+    Collective.
+    """
     directory = Path(plan.checkpointing.directory or "") / _FALLBACK
     return bool(grid.comm.bcast(None if grid.comm.rank else checkpoints_in(directory)))
 
@@ -91,9 +94,10 @@ class DiskCheckpoints:
     def open(self, system: System, matrix: LocalMatrix, grid: Grid, observer: Observer) -> bool:
         """Check the existing checkpoints, and load the newest intact one if the plan resumes.
 
-        Returns whether `matrix` was loaded. Raises `InputError` if a checkpoint belongs to another
-        problem, unless `force` without `resume` is to discard it. The system's fingerprint is
-        stored in `matrix.state` in either case. Collective.
+        Returns whether `matrix` was loaded. If not, a damaged checkpoint may have overwritten some
+        of its entries. The system's fingerprint is stored in `matrix.state` in either case. Raises
+        `InputError` if a checkpoint belongs to another problem, unless the plan has `force` without
+        `resume`. Collective.
         """
         comm, options = grid.comm, self._plan.checkpointing
         matrix.state.system_fingerprint = fingerprint = system.fingerprint(comm)
@@ -113,7 +117,10 @@ class DiskCheckpoints:
         return False
 
     def clear(self, grid: Grid) -> None:
-        """Delete all completed checkpoints, including those of a mixed solve's fallback."""
+        """Delete all completed checkpoints, including those of a mixed solve's fallback.
+
+        Only rank 0 deletes, and the other ranks do not wait for it.
+        """
         for directory in (self._directory / _FALLBACK, self._directory):
             for path in checkpoints_in(directory) if grid.comm.rank == 0 else ():
                 shutil.rmtree(path)
@@ -189,7 +196,10 @@ class DiskCheckpoints:
         return found
 
     def _read(self, path: Path, manifest: dict[str, Any], matrix: LocalMatrix, grid: Grid) -> bool:
-        """Load this rank's part of a checkpoint, and return whether its checksums match."""
+        """Load this rank's part of a checkpoint, and return whether its checksums match.
+
+        `matrix` and its state may be overwritten even if they do not.
+        """
         saved, version, rank = manifest["checkpoint"], manifest["format_version"], grid.comm.rank
         # In versions 1 and 2, all of IMe's columns are up to date and its retired rows are absent.
         if version < 3:

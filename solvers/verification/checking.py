@@ -103,7 +103,10 @@ def check_backward_errors(system: System, x: Reals, scales: Scales, comm: Comm) 
 
 
 def has_accurate_factors(solution: Solution) -> bool:
-    """Return whether a verified solution's factors solved random right-hand sides accurately."""
+    """Return whether a solution's factors solved random right-hand sides to an error below 25%.
+
+    The result is False if the factors were not tested, as for a generated system.
+    """
     return _is_trusted(solution.inverse_error)
 
 
@@ -189,8 +192,9 @@ class _Checker:
     def _slowest_convergence(self, residual: Doubles, correction: Doubles) -> float:
         """Refine the probes' solutions, and return the largest ratio of successive corrections.
 
-        If those solutions are huge, they can hide a direction that the factors get wrong. That
-        direction shows once the rest has converged.
+        The ratio is of the later to the earlier, so 1 or more means no convergence. If those
+        solutions are huge, they can hide a direction that the factors get wrong. That direction
+        shows once the rest has converged.
         """
         slowest = 0.0
         for _ in range(_TRIAL_STEPS):
@@ -311,5 +315,8 @@ class _Candidate:
         return max(self._relative_size(solve(roundings * each[:, None])) for each in signs.T)
 
     def _relative_size(self, change: Doubles) -> float:
-        """Return the norm of a change to the scaled x relative to x, in the original unknowns."""
+        """Return ‖change‖∞ / ‖x‖∞ in the original unknowns, for the worst right-hand side.
+
+        `change` is given in the scaled unknowns.
+        """
         return float(ratios(norms(change * self._unknown_scales), self._x_norms).max())

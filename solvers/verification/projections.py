@@ -68,9 +68,10 @@ class Projections:
         return comm.bcast(bool((differences <= 1e-14 * self.row_norms[:, None]).all()))
 
     def unknown_errors(self, inverse: Inverse) -> Doubles:
-        """Return the largest error of each scaled unknown when the factors solve A·X = A·V.
+        """Solve A·X = A·V with the factors, and return the largest |X - V| in each of the n rows.
 
-        The entries of the random vectors V are at most 1 in magnitude. Collective.
+        The errors are those of the scaled unknowns. The entries of the random vectors V are at most
+        1 in magnitude. Collective.
         """
         vectors = self.vectors
         # The right-hand sides are perturbed in their last bit, as rounding perturbs a user's.

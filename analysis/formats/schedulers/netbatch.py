@@ -90,7 +90,8 @@ def _read_blocks(path: Path, context: ImportContext) -> Iterator[pl.DataFrame]:
 def _find_start(lines: pl.Series, path: Path) -> tuple[str, int]:
     """Return a Netbatch log's separator, and the number of title and header lines at its start.
 
-    Raises `InputError` if a header shows that the columns are in an unexpected order.
+    If no line looks like a job, the separator is a comma. Raises `InputError` if a header shows
+    that the columns are in an unexpected order.
     """
     for index, line in enumerate(lines):
         separator = delimited.guess_separator(line)

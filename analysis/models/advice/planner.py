@@ -38,12 +38,16 @@ class Planner(Protocol):
         """Return the block size that a solve uses when the user gives none."""
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
-        """Return how many spare ranks the solver needs for the given tolerance."""
+        """Return how many spare ranks the solver needs to survive losing `tolerance` ranks."""
 
     def can_protect(self, solver: str, ranks: int) -> bool:
-        """Return whether the solver can protect a job of `ranks` ranks, spares included."""
+        """Return whether the solver offers fault tolerance on `ranks` ranks, spares included."""
 
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
     ) -> Schedule:
-        """Return a solve's steps and checkpoint rules. `every_steps` is the user's interval."""
+        """Return a solve's number of steps and the rules by which it takes checkpoints.
+
+        `is_on_disk` says whether the checkpoints go to disk. `every_steps` is the number of steps
+        between them, or None for the solver's default.
+        """

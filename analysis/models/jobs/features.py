@@ -39,7 +39,10 @@ class Features:
 
     @classmethod
     def of(cls, jobs: pl.DataFrame) -> "Features":
-        """Return the features of a model that is trained on these jobs."""
+        """Choose the settings that a model of these jobs uses, and record the values of each.
+
+        `block` and `checkpoint_every` are used only if they vary while all other settings agree.
+        """
         others = [name for name in settings_of(jobs) if name not in _ONLY_IF_SWEPT]
         distinct = jobs.n_unique(others)
         swept = [name for name in _ONLY_IF_SWEPT if jobs.n_unique([*others, name]) > distinct]
@@ -72,7 +75,8 @@ class Features:
     def matrix(self, jobs: pl.DataFrame) -> np.ndarray:
         """Return the jobs' features as a numeric matrix for tree models, with a row for each job.
 
-        Text features are one-hot encoded. An unset number becomes a value beyond every real one.
+        Text features are one-hot encoded. An unset number becomes -1, or `_NO_LIMIT` for an extra
+        setting such as a power cap. A feature that no training job set has no column.
         """
         columns = []
         for name, values in self.seen.items():
@@ -113,9 +117,9 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
     """Return a mask of the jobs to test on, for one of the `SPLITS`.
 
     `random` holds out 30% of the jobs, and `config` 30% of the configurations. `size` and `ranks`
-    hold out the largest value. `beyond` trains on the lower half of the sizes and of the rank
-    counts, and holds out the rest. Raise `InputError` if that leaves no job to test on, or fewer
-    than two to train on.
+    hold out the jobs with the largest value. `beyond` holds out each job whose size or rank count
+    is above the median of the distinct values. Raise `InputError` if that leaves no job to test on,
+    or fewer than two to train on.
     """
     if split in ("size", "ranks"):
         values = jobs["size" if split == "size" else "compute_ranks"]

@@ -50,7 +50,10 @@ def cancel(attempts: Sequence[Attempt]) -> None:
 
 
 def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
-    """Return each job's energy by job id, from the report that LSF writes into the job's log."""
+    """Return each job's energy by job id, from the report that LSF writes into the job's log.
+
+    A job without a report is left out. The energy is None if the report gives none, or gives 0.
+    """
     from solvemeter.analysis.formats.schedulers import lsf
     from solvemeter.analysis.formats.text import reading as text
 

@@ -94,7 +94,10 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 
 
 def _as_literal_pattern(path: Path) -> str:
-    """Escape a path for `--output`. Slurm expands no % in a name that has a backslash."""
+    """Escape a path so that Slurm's `--output` takes it literally, by doubling each %.
+
+    Slurm expands no % in a name that has a backslash, so there the backslashes are doubled instead.
+    """
     name = str(path)
     return name.replace("\\", "\\\\") if "\\" in name else name.replace("%", "%%")
 
@@ -115,7 +118,10 @@ def _clusters_of(attempt: Attempt) -> list[str]:
 
 
 def _numbers_by_cluster(attempts: Sequence[Attempt]) -> Iterator[tuple[str, list[str]]]:
-    """Yield each cluster's name with a batch of the attempts' job numbers on that cluster."""
+    """Yield a cluster's name with each batch of the attempts' job numbers on that cluster.
+
+    A cluster may be yielded several times. An attempt that may be on several counts for the first.
+    """
     for cluster, members in groupby(attempts, lambda attempt: _clusters_of(attempt)[0]):
         for ids in id_batches(list(members)):
             yield cluster, [job_id.partition(";")[0] for job_id in ids]
