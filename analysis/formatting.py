@@ -6,7 +6,10 @@ from solvemeter.harness.records.configuration import DIMENSIONS, PARAMETER_PREFI
 
 
 def is_setting(column: str) -> bool:
-    """Return whether a column of the job table is one that the user sets."""
+    """Return whether a column of the job table is a campaign dimension or a user's parameter.
+
+    The column of an environment variable does not count.
+    """
     return column in DIMENSIONS or column.startswith(PARAMETER_PREFIX)
 
 

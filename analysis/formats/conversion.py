@@ -122,7 +122,10 @@ def export_file(
 
 
 def _expand_directories(sources: Sequence[Path]) -> list[Path]:
-    """Return the sources, with each directory replaced by the non-hidden files directly in it."""
+    """Return the sources, with each directory replaced by the non-hidden files directly in it.
+
+    A directory that has no such files stays in the list.
+    """
     files = []
     for source in sources:
         files += sorted(path for path in source.glob("[!.]*") if path.is_file()) or [source]

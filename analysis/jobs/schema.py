@@ -78,7 +78,10 @@ def job_frame(
 
 
 def _type_for(values: Sequence[Any]) -> type[pl.DataType]:
-    """Choose the type of a user's parameter from its values. Mixed types give text."""
+    """Choose the Polars type of a user's parameter from its values, ignoring None.
+
+    Integers mixed with floats give Float64, and any other mixture gives text.
+    """
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {int} or kinds == {bool}:
         return pl.Int64 if int in kinds else pl.Boolean
@@ -110,7 +113,10 @@ def count_values(column: pl.Series) -> str:
 
 
 def with_corrected_rates(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Correct Gflop/s rates where they counted only the first of several right-hand sides."""
+    """Correct Gflop/s and Gflop/s per watt where they counted only the first right-hand side.
+
+    A table that lacks any of the columns in `RATE_INPUTS` is returned unchanged.
+    """
     if not set(RATE_INPUTS) <= set(jobs.columns):
         return jobs
     factor = rate_correction(pl.col("gflops"), pl.col("solve_seconds"), _SIZE, _NRHS).fill_null(1)

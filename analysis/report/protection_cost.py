@@ -121,7 +121,8 @@ def _finding(label: str, slowdown: Estimate | None, time_in_parts: str, largest_
 def _costliest_of_each_solver(groups: list[pl.DataFrame], costs: list[float]) -> list[int]:
     """Return the index of each solver's most expensive configuration at its largest size.
 
-    `groups` has the jobs of each configuration, and `costs` has the cost of each.
+    `groups` has the jobs of each configuration, and `costs` has the time that protection and faults
+    add to each, in percent.
     """
     order = sorted(range(len(groups)), key=lambda i: (groups[i]["size"][0], costs[i]))
     return sorted({groups[i]["solver"][0]: i for i in order}.values())

@@ -145,7 +145,10 @@ def _finding(known: dict[str, Any], result: Result, is_partial: bool) -> str:
 
 
 def _charges(result: Result, tariff: Tariff) -> Iterator[tuple[str, float]]:
-    """Yield the label and value of the run's CO₂ emission and cost, if the tariff gives them."""
+    """Yield the label and value of the run's CO₂ emission and cost, if the tariff gives them.
+
+    Each value is in the unit that its label names. A run with no known energy yields nothing.
+    """
     if joules := result.energy_joules:
         for column, rate in tariff.per_joule().items():
             metric = Metric.for_typical_value(column, joules * rate, not result.energy_measured)

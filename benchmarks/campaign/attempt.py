@@ -53,6 +53,9 @@ class Attempt:
     def final_status(self) -> str:
         """Work out the status of an attempt that has left the queue, from the files that it wrote.
 
+        The result is the status in the result file, or `requeued`, `timeout`, `failed` or
+        `vanished`. The last means that the job was stopped from outside, and not by its time limit.
+
         Only the result file can show that the attempt succeeded. A command may react to the
         scheduler's signal by exiting with 0, so `completed` counts only if nothing terminated the
         job.

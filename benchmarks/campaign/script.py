@@ -36,7 +36,11 @@ from solvemeter.harness.records.settings import declarations
 
 
 def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
-    """Return the bash script that runs one attempt of a job, with the scheduler's directives."""
+    """Return the bash script that runs one attempt of a job, with the scheduler's directives.
+
+    The script writes the attempt's marker files, and refuses to run a second time. If the job
+    succeeds, the script deletes its checkpoints.
+    """
     label, folder = attempt.label, attempt.folder
     site, scheduler = settings.site, SCHEDULERS[settings.site.scheduler]
     directives = scheduler.directives(label, job.nodes, site)

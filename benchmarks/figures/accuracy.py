@@ -33,9 +33,10 @@ _STEP_OF_CATCH_UP = _CATCH_UP * _GRID[1]
 
 
 def fault_schedules(solver: str) -> Iterator[list[Fault]]:
-    """Yield an empty list of faults, and then one that loses each rank at each of three moments.
+    """Yield the faults of each solve: first none, then one loss for each rank and moment.
 
-    The moments are before, in and after one of IMe's catch-ups, or one of LU's checkpoints.
+    The three moments are before, in and after one of IMe's catch-ups (its deferred updates), or one
+    of LU's checkpoints.
     """
     yield []
     middle = ("catch-up", _CATCH_UP) if solver == "ime" else ("checkpoint", _CATCH_UP)

@@ -67,7 +67,8 @@ def run_rank(
 
     Collective. `settings` is None under the user's own launcher, where rank 0 reserves the outputs
     itself. Bad input is passed to `reporter` and returns an exit code, whereas an unexpected error
-    aborts the whole MPI job.
+    aborts the whole MPI job. If a process died during the solve, the survivors exit without
+    returning, because MPI_Finalize could hang.
     """
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     is_supervised = settings is not None and settings.is_supervised

@@ -49,7 +49,10 @@ def _stencil(size: int) -> Iterator[object]:
 
 
 def _random(size: int) -> Iterator[object]:
-    """Chase pointers around a random cycle, which is bound by the latency of memory."""
+    """Chase pointers in a random cycle of `size` elements, which is bound by memory latency.
+
+    The generator yields once after its set-up, and then after each burst.
+    """
     tour, successors = np.random.default_rng(0).permutation(size), np.empty(size, np.int64)
     place = 0
     successors[tour] = np.roll(tour, -1)
@@ -60,7 +63,10 @@ def _random(size: int) -> Iterator[object]:
 
 
 def _branch(size: int) -> Iterator[object]:
-    """Branch on random values, with a probability that rises from burst to burst."""
+    """Branch on `size` random values, with a probability that rises from 0 to 1 over the bursts.
+
+    The generator yields once after its set-up, and then after each burst.
+    """
     values = np.random.default_rng(0).random(size)
     yield None
     for threshold in np.linspace(0, 1, BURSTS):
@@ -86,7 +92,8 @@ def run_kernel(
 ) -> bool:
     """Run and record one training kernel, and return whether this process is rank 0.
 
-    The call works alone or under a launcher. Rank 0 is the process that writes `output`.
+    `size` is about the number of 8-byte elements that each rank works on. The call initialises and
+    finalises MPI, and works alone or under a launcher. Rank 0 writes `output`.
     """
     with started_mpi() as world, threadpool_limits(1, "blas"):
         from solvemeter.harness.recording.session import Session

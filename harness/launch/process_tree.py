@@ -69,10 +69,11 @@ class ProcessTree:
         processes.kill_all(self._live_processes())
 
     def _reap(self, options: int) -> bool:
-        """Reap one child that has exited, and report its CPU time. Return False if none has.
+        """Reap one child that has exited, and pass its CPU seconds to `on_reaped`.
 
-        This blocks until a child exits, unless `options` is `os.WNOHANG`. The time of a helper
-        process, such as a meter's command, is not reported.
+        This blocks until a child exits, unless `options` is `os.WNOHANG`, and returns whether one
+        had exited. The time of a helper process, such as a meter's command, is not passed on.
+        Raises `ChildProcessError` if there are no children.
         """
         if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
             return False

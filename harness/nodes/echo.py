@@ -57,7 +57,10 @@ class EchoClient:
 
     @property
     def process(self) -> int:
-        """The number of the process that is currently being pinged."""
+        """The key in `address_by_process` of the process that is currently being pinged.
+
+        Raises `StopIteration` if no live process is left.
+        """
         return next(iter(self._addresses))
 
     @property
@@ -73,10 +76,11 @@ class EchoClient:
             time.sleep(_FIRST_ANSWER_SECONDS / 250)
 
     def ping(self) -> None:
-        """Collect any replies and send one ping, without blocking.
+        """Collect any replies and send one ping, without waiting for its reply.
 
-        Unanswered pings count only after a first reply, because a firewall may be dropping all of
-        them.
+        A refusal adds the process to `dead_processes`, and the next call pings the next process.
+        `unanswered_pings` counts the pings since the last reply. It stays 0 until a first reply,
+        because a firewall may be dropping all pings.
         """
         if not self._addresses:
             return

@@ -281,7 +281,7 @@ def columns_of(group: h5py.Group) -> dict[str, h5py.Dataset]:
 def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iterator[Table]:
     """Yield a table's rows in blocks, to save memory, with all columns or only those in `names`.
 
-    Enumerations stay integer codes.
+    Unlike in `read_table`, enumerations stay integer codes and text stays `bytes`.
     """
     columns = {n: each for n, each in columns_of(group).items() if names is None or n in names}
     for first in range(0, len(next(iter(columns.values()), ())), _BLOCK_ROWS):

@@ -191,7 +191,10 @@ class Plan:
         return self.checkpointing.every_steps or max(1, self.steps // 4)
 
     def in_single(self) -> "Plan":
-        """Return the plan of the single-precision factorisation that a mixed solve tries first."""
+        """Return the plan of the single-precision factorisation that a mixed solve tries first.
+
+        The plan has no right-hand sides, so A is factored alone and its factors are kept.
+        """
         return replace(self, precision="single", nrhs=0)
 
     def in_double(self) -> "Plan":

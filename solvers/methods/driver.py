@@ -76,8 +76,9 @@ class Driver:
     def solve(self, rhs: Doubles | None = None, verified: bool = False) -> Solution:
         """Solve for `rhs`, or by default for the right-hand sides loaded with the matrix.
 
-        A later call reuses the factors of the first. The process group must be assembled before
-        each call. Collective.
+        With `verified`, x is also checked and refined if necessary, provided that the whole factors
+        are kept. A later call reuses the factors of the first. Raises `UnrecoverableError` if lost
+        ranks cannot be recovered. The process group must be assembled before each call. Collective.
         """
         self._unchecked = None
         # An overflow shows as a failed residual; a warning from every rank would add nothing.
@@ -89,7 +90,11 @@ class Driver:
 
     @contextmanager
     def inverse(self) -> Iterator[Inverse]:
-        """Provide the finished factors as an `Inverse`, whose solves the observer does not see."""
+        """Yield an `Inverse`, which solves the scaled system with the finished factors.
+
+        The observer does not see these solves. The process group is assembled before the block and
+        concluded after it. Collective.
+        """
         self.group.assemble()
         yield self.final_solver.inverse(self.factorisation, self.double_copy, self.system)
         self.group.conclude(None)
@@ -185,7 +190,11 @@ class Driver:
         return self.final_solver.check(self.factorisation, self.double_copy, system, solution)
 
     def _allocate(self, has_fallen_back: bool) -> None:
-        """Allocate the matrices and buffers that this rank lacks, before or after a fallback."""
+        """Allocate the matrices and buffers that this rank lacks, and mark the factors unfinished.
+
+        `has_fallen_back` says whether a mixed solve has switched to double precision. If that
+        differs from what this rank holds, its matrices are replaced.
+        """
         plan, grid = self.plan, self.group.grid
         if self._has_fallen_back is not has_fallen_back:
             self.double_copy = None
@@ -255,10 +264,11 @@ class Driver:
         return resumed
 
     def _prepare(self, resumed: bool) -> None:
-        """Scale the loaded matrix where that is needed, and round it for a mixed solve.
+        """Equilibrate the loaded matrix, and round it to single precision for a mixed solve.
 
-        A matrix that was `resumed` from a checkpoint is already scaled, so only a mixed solve's
-        double-precision copy is scaled then.
+        A benchmark's matrix is equilibrated only for a mixed solve, or for a method that recovers
+        inexactly. A matrix that was `resumed` from a checkpoint is already prepared, so only a
+        mixed solve's double-precision copy is scaled then.
         """
         matrix, grid = self.factorisation.matrix, self.group.grid
         if self.double_copy:

@@ -65,7 +65,8 @@ class Checksums(Protection):
         Those are the rows that lost a compute rank, but fewer ranks than they have spares. Their
         surviving checksums disagree with the rebuilt ranks by an amplified rounding error, which
         the next recovery would amplify again. The checksums stay usable throughout, since each part
-        of a new sum waits in a buffer until all ranks have confirmed it.
+        of a new sum waits in a buffer until `confirm` has returned, which means that all ranks have
+        finished that part. Collective.
         """
         stale_rows = self._rows_with_stale_sums(lost)
         if not stale_rows:
@@ -95,9 +96,10 @@ class Checksums(Protection):
 
 
 def encode_onto_spares(plan: Plan, grid: Grid, block: Reals) -> None:
-    """Overwrite each spare's `block` with the checksum of its process row's blocks. Collective.
+    """Overwrite each spare's `block` with a weighted sum of its process row's compute blocks.
 
-    The blocks must have the same shape on all ranks of the process row.
+    Each spare has its own checksum weights. The blocks must have the same shape on all ranks of the
+    process row. Collective.
     """
     for spare, weights in enumerate(checksum_weights(plan.tolerance, plan.grid[1])):
         coefficients = np.pad(weights, (0, plan.tolerance))

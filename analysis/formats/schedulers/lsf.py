@@ -146,7 +146,8 @@ def _job_row(report: str) -> Row:
 def _joules(text: str | None) -> float | None:
     """Parse an energy with its unit, such as "1.5 kWh", into joules.
 
-    None gives None. Raises `ValueError` if the number or the unit cannot be read.
+    None gives None, and a placeholder before a unit, as in "- kWh", gives 0. Raises `ValueError` if
+    the number or the unit cannot be read.
     """
     if text is None:
         return None

@@ -251,7 +251,10 @@ def _field_pattern(name: str) -> str:
 
 
 def _decode_field(value: bytes) -> str:
-    """Decode a fixed-width field as UTF-8, dropping a character that truncation cut in two."""
+    """Decode a fixed-width field as UTF-8, with backslash escapes for invalid bytes.
+
+    sacct ends a truncated field with "+". A character that the truncation cut in two is dropped.
+    """
     if not value.endswith(b"+"):
         return value.decode(errors="backslashreplace")
     # An incremental decoder omits the incomplete character at the end.

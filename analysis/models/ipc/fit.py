@@ -127,9 +127,9 @@ class Fit:
     def corrections(self, bursts: pl.DataFrame, is_known: np.ndarray | bool) -> np.ndarray:
         """Return the logarithm of the factor by which the trees correct each burst's IPC.
 
-        `is_known` marks the bursts of applications that were trained on. Any other burst with a
-        rate outside the training range gets no correction, provided that there is a stack to
-        predict it.
+        `is_known` marks the bursts of applications that were trained on. Any other burst with an
+        event rate outside the training range gets 0 (no correction), provided that there is a stack
+        to predict it. The node concurrency may be outside its range.
         """
         if self.trees is None:
             return np.zeros(len(bursts))
@@ -199,7 +199,11 @@ def apply_trees(
 
 
 def _term(name: str) -> pl.Expr:
-    """Return an expression for the value that one of the CPI stack's costs is multiplied by."""
+    """Return an expression for the value that one of the CPI stack's costs is multiplied by.
+
+    The value is 1 for the base cost, and an event's count per instruction otherwise. For a
+    contention term, that rate is multiplied by log₂ of the node concurrency.
+    """
     if name == BASE:
         return pl.repeat(1.0, pl.len()).alias(name)
     # Contention saturates with the memory's bandwidth, so it grows more slowly than the ranks.

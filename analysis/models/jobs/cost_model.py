@@ -140,7 +140,11 @@ class _TrainedRange:
     growth_above: float | None = None
 
     def widening(self, amounts: np.ndarray) -> np.ndarray:
-        """Return the multiplier of the interval for each value: 1 in the range, NaN if unknown."""
+        """Return how much the interval's factor is multiplied by at each value of the setting.
+
+        The multiplier is 1 inside the range and for a missing value. Outside the range it is above
+        1, or NaN if training had only one value.
+        """
         below, above = np.array([self.growth_below, self.growth_above], float)
         sides = [amounts < self.least, amounts > self.most]
         return np.select(
@@ -195,7 +199,11 @@ class Intervals:
         return cls(fields["factor"], ranges)
 
     def factors(self, jobs: pl.DataFrame) -> np.ndarray:
-        """Return the factor of each job's interval, or NaN for a job that has no interval."""
+        """Return each job's factor f, whose 90% interval is prediction / f to prediction · f.
+
+        The factor is NaN if there were too few training jobs or configurations, or if the job
+        changes a setting in `reaches` that had only one value in training.
+        """
         factors = np.full(len(jobs), self.factor, float)
         for name, trained_range in self.reaches.items():
             factors *= trained_range.widening(_amounts(jobs, name))
@@ -251,7 +259,10 @@ def _apply_formulas(formulas: dict[str, _Formula], groups: Sequence[_Group]) -> 
 def _with_powers(
     terms: np.ndarray, logarithms: _Logarithms, exponents: Mapping[str, float]
 ) -> np.ndarray:
-    """Append a copy of the terms that is scaled by the features raised to their `exponents`."""
+    """Append a scaled copy of the terms as further columns, unless `exponents` is empty.
+
+    Each job's row is multiplied by the product of its features raised to their `exponents`.
+    """
     if not exponents:
         return terms
     powers = np.exp(np.sum([power * logarithms[name] for name, power in exponents.items()], axis=0))

@@ -49,7 +49,7 @@ class Scope:
 
     @classmethod
     def by_program(cls, jobs: pl.DataFrame, features: Features) -> dict[str, "Scope"]:
-        """Return the scope of each solver or command among the training jobs."""
+        """Return the settings that each program had in the training jobs, by the program's name."""
         names = list(dict.fromkeys([*_SETTINGS, *features.seen]))
         jobs = with_columns_present(jobs, *names).with_columns(
             checkpoint_dir=pl.when(pl.col("checkpoint_dir").is_not_null()).then(pl.lit(_ON_DISK))
@@ -106,7 +106,11 @@ class ScopeCheck:
         return found
 
     def _value_of(self, name: str, job: Row) -> Any:
-        """Return a job's value for a setting, in the form in which `Scope.seen` records it."""
+        """Return a job's value for a setting, in the form that `_check_value` compares.
+
+        The default block size becomes None if all training jobs had their default, and is filled in
+        otherwise. Any checkpoint directory becomes `_ON_DISK`.
+        """
         value = job.get(name)
         if name == "block" and job["solver"]:
             chosen = self._block_rule(job["size"], job["compute_ranks"], job.get("grid"))
@@ -152,7 +156,7 @@ def _has_no_effect(name: str, job: Row) -> bool:
 def _or_default(name: str, value: Any) -> Any:
     """Return a setting's value in a form for comparison, with its default in place of None.
 
-    Faults at the halfway point count as faults that are spread over the solve.
+    A `fault_moment` that is unset or `HALFWAY` becomes `SPREAD`.
     """
     if name == "fault_moment" and value in (None, HALFWAY):
         return SPREAD  # Both lose half of the work on average.
