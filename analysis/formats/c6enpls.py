@@ -228,7 +228,8 @@ def _read_result_files(report: Path, context: ImportContext) -> list[Row]:
     """Return a row per job of an LSF report, with its resource usage and the solver's error.
 
     The relative error comes from the CSV file of the same name, which is in a directory `csv` where
-    the report is in `txt`.
+    the report is in `txt`. Every job gets that file's first error, or None if the file is missing
+    or the error is not positive.
     """
     before, txt, after = report.as_posix().rpartition("/txt/")
     table, error = Path(before + (txt and "/csv/") + after).with_suffix(".csv"), None

@@ -27,10 +27,11 @@ def export_tables(
     """Export the tables of `source` as CSV or Parquet, and return the files written.
 
     `suffix` is ".csv" or ".parquet". If `output` has that suffix, one table is written to it:
-    `table`, or by default the bursts if there are any and otherwise the jobs. Any other `output` is
-    a directory that gets a file for each table, or only for `table` if that is given. With `table`,
-    an `output` that is not an existing directory is the file itself. `force` allows existing files
-    to be replaced.
+    `table`, or by default the bursts if there are any and otherwise the jobs. With `table`, any
+    `output` that is not an existing directory is also the file itself. In all other cases `output`
+    is a directory that gets a file for each table, or only for `table`.
+
+    `force` allows existing files to be replaced. Raises `InputError` if there is nothing to export.
     """
     is_one_file = output.suffix.lower() == suffix or (table is not None and not output.is_dir())
     if is_one_file and table is None:

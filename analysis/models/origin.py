@@ -57,10 +57,10 @@ def require_stand_in_name(source: str, stand_in: str | None) -> None:
 
 
 def require_stand_in(mismatch: str, source: str, stand_in: str | None) -> str:
-    """Raise `InputError` unless `--stand-in` names the source of a model that does not match.
+    """Return the warning for using a mismatched model, or raise `InputError` if not permitted.
 
-    `mismatch` describes how the model's training data differs from what is to be predicted. The
-    result is the warning that the predictions must then carry.
+    The user permits it with a `--stand-in` that names the model's `source`. `mismatch` describes
+    how the model's training data differs from what is to be predicted.
     """
     require_stand_in_name(source, stand_in)
     if stand_in is None:

@@ -38,8 +38,9 @@ _HEADINGS = {
 def held_out_chapter(paths: Sequence[Path]) -> Chapter:
     """Build the chapter on IPC prediction for these files, by cross-validation on their bursts.
 
-    Each burst is predicted by a model that was trained without it. If the files are unfit for
-    training, the chapter has only a note that says why.
+    Each burst is predicted by a model that was trained without its application or, if there is only
+    one, without its trace or its section of the only trace. If the files are unfit for training,
+    the chapter has only a note that says why.
     """
     title, notes = f"IPC of {_named(paths)}", list[str]()
     try:

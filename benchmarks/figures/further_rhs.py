@@ -33,7 +33,8 @@ class _Stopwatch(Observer):
 def one_round(solver: str, precision: str, size: int, comm: MPI.Intracomm) -> tuple[float, float]:
     """Return the seconds of one factorisation, and of one solve with its factors.
 
-    The time to generate the matrix is left out.
+    The time to generate the matrix is left out. The solve's time includes the check of x, and the
+    factorisation's includes the random projections of the matrix that this check needs.
     """
     watch, b = _Stopwatch(), np.random.default_rng(0).uniform(-1, 1, size)
     factors = factor(

@@ -32,7 +32,8 @@ def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
 def measure_command(*words: object) -> tuple[float, float]:
     """Run `solvemeter` with these arguments, and return its seconds and peak memory in gigabytes.
 
-    If the command fails, this process exits with the same code.
+    The memory is the peak resident size of the largest single process, not a sum over ranks. If the
+    command fails, this process exits with the same code.
     """
     began = time.perf_counter()
     process = subprocess.Popen([*SOLVEMETER, *map(str, words)], stdout=subprocess.DEVNULL)

@@ -52,7 +52,7 @@ class Ratio(Struct, frozen=True):
     high: float | None
 
     def resolves(self, fraction: float) -> bool:
-        """Return whether the whole interval is within a relative `fraction` of the median."""
+        """Return whether an interval exists and is within a relative `fraction` of the median."""
         if self.low is None or self.high is None:
             return False
         return max(self.high - self.median, self.median - self.low) <= fraction * self.median
@@ -63,6 +63,8 @@ class Ratio(Struct, frozen=True):
 
 def paired_ratio(values: Sequence[float], baselines: Sequence[float]) -> Ratio:
     """Divide each value by its own baseline, and return the median ratio with its interval.
+
+    The confidence interval is at least 95%. With fewer than six values there is none.
 
     >>> str(paired_ratio([2, 4, 6, 8, 10, 12, 14, 16, 18], [2] * 9))
     '5 (2 to 8)'
@@ -127,9 +129,11 @@ def available_competitors(
     """Yield the competitors that are installed and not in `skip`, by name.
 
     `hpl` is the path of HPL if the user gave one, and `hpl_mpiexec` its launcher. `note` receives a
-    message for each competitor that is missing. A case that cannot run raises `InputError` before
-    anything is timed. After the block, the file of each competitor's last run is copied into the
-    directory `keep`, if that is given.
+    message for each competitor that is missing. After the block, the file of each competitor's last
+    run is copied into the directory `keep`, if that is given.
+
+    Raises `InputError` before anything is timed if this process is under a launcher, a case cannot
+    run, the given `hpl` is missing, no competitor is left, or a file in `keep` would be replaced.
     """
     if is_under_launcher():
         raise InputError("compare starts mpiexec itself; run it without a launcher")

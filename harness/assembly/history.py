@@ -243,7 +243,7 @@ class History(Events):
         return list(dict.fromkeys([*used, *sorted(sampled)]))
 
     def samples(self, node: str, last_only: bool = False) -> NodeSamples | None:
-        """Read a node's meter samples, or return None if the spool has none for it.
+        """Read a node's meter samples, or return None if it has none or its clock is unknown.
 
         `last_only` skips the early samples, for a caller that needs only the end of the record.
         """
@@ -255,7 +255,11 @@ class History(Events):
         return samples
 
     def fault_logs(self) -> dict[int, FaultLog]:
-        """Return the latest fault log of each repetition, with the step times of all its events."""
+        """Return the latest fault log of each repetition, by the repetition's number.
+
+        Each `Faulted` event holds only some of the step times, so those of a repetition's events
+        are merged. The merge changes the events' logs in place.
+        """
         logs: dict[int, FaultLog] = {}
         for event in sorted(self.all(events.Faulted), key=attrgetter("attempt", "seconds")):
             times = logs.get(event.repetition, event.log).step_times_seconds
@@ -264,7 +268,7 @@ class History(Events):
         return logs
 
     def _find_origins(self) -> dict[str, int]:
-        """Return each node's monotonic clock reading at the job's time zero.
+        """Return each node's monotonic clock reading at the job's time zero, in nanoseconds.
 
         The best source is synchronisation over MPI, then the node's agent, then the time of day.
         """

@@ -24,7 +24,11 @@ def launched_rank() -> int:
 
 
 def is_under_launcher() -> bool:
-    """Return whether mpiexec or srun started this process as a rank."""
+    """Return whether mpiexec or srun started this process as a rank.
+
+    A lone task of srun counts only if it has a PMI or PMIx rank. The commands of an interactive
+    `srun --pty` shell do not count.
+    """
     has_rank = any(name in os.environ for name in RANK_VARIABLES) and not _is_in_slurm_shell()
     return has_rank or (launched_ranks() or 1) > 1
 

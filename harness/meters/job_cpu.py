@@ -137,7 +137,11 @@ class JobCpu:
             self._is_watching = False
 
     def _read_for_session(self) -> tuple[float, float, float]:
-        """Read the CPU times, and delay the next extra reading in proportion to the cost."""
+        """Return the totals of `read`, and set when a phase change may next trigger a reading.
+
+        The wait grows with this reading's CPU time, so that such readings use only a set fraction
+        of a core.
+        """
         with self._lock:
             self._find_members()
         began_seconds, readings = time.thread_time(), self.read()

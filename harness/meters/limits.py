@@ -38,9 +38,9 @@ def package_zones() -> list[Path]:
 def discover(search: DiscoverySettings) -> Meter:
     """Return a meter that reads back whichever of the frequency and the power cap was requested.
 
-    It reports the lowest frequency limit of any CPU and the highest cap of any package. The limits
-    are polled and not read just once, because Slurm sets a frequency only for the CPUs of a job
-    step and only while that step runs.
+    It reports the lowest frequency limit of any CPU in MHz, and the highest cap of any package in
+    watts, which is infinite if a cap is disabled. The limits are polled and not read just once,
+    because Slurm sets a frequency only for the CPUs of a job step and only while that step runs.
     """
     asked, policies, zones = search.limits, frequency_policies(), package_zones()
 

@@ -16,9 +16,10 @@ _AGREEMENT_SECONDS = 10
 def collectively(comm: Comm, action: Callable[[], Result]) -> Result:
     """Run a local action on every rank, and raise an error on all ranks if it fails on any.
 
-    Returns the action's result on this rank. The action must not communicate. The ranks raise
-    `InputError` with the message of the first rank that failed, unless all of them failed with the
-    same type of error and it is not an input error. Then each rank raises its own.
+    Returns the action's result on this rank. The action must not communicate, since a rank that
+    fails would leave the others waiting for it. The ranks raise `InputError` with the message of
+    the lowest rank that failed, unless all of them failed with the same type of error and it is not
+    an input error. Then each rank raises its own.
     """
     failure: Exception | None = None
     message = None

@@ -115,9 +115,10 @@ class FinalSolver:
     def inverse(
         self, factors: Factorisation, double_copy: DoublePrecisionCopy | None, system: System
     ) -> Inverse:
-        """Return the factors as an `Inverse`, whose solves include refinement in a mixed solve.
+        """Return an `Inverse` that solves the scaled system with these factors.
 
-        Such a solve returns NaN if its refinement stalls.
+        In a mixed solve, which has a `double_copy`, it also refines x, and returns NaN if the
+        refinement stalls.
         """
         state, grid = factors.matrix.state, self.group.grid
         scales = Scales(state.equation_scales, state.unknown_scales)

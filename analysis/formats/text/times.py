@@ -44,10 +44,12 @@ def parse_times(
     """Convert text columns of dates or Unix times to Unix seconds, rejecting unreadable rows.
 
     A rejected row raises `InputError`, or is skipped if `context.skip_malformed` is set. The values
-    0 and -1 mean unknown. Local times are in the context's time zone. A time in the hour that
+    0 and -1 become null. Local times are in the context's time zone. A time in the hour that
     repeats when clocks go back gets its earlier meaning, and the later meaning goes into an extra
-    column whose name ends in `LATER_SUFFIX`. An unset `context.date_order` is set if the dates
-    reveal the order.
+    column whose name ends in `LATER_SUFFIX`.
+
+    An unset `context.date_order` is set if the dates reveal whether day or month comes first. If
+    they leave that ambiguous, `InputError` is raised even with `skip_malformed`.
     """
     for name in columns:
         _infer_date_order(frame[name], context)

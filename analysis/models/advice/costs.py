@@ -93,9 +93,10 @@ class _RestartCosts:
         return f"with an assumed launch of {low:g} to {high:g} s, since only a campaign times that"
 
     def at(self, size: int, ranks: int, given_seconds: float | None = None) -> np.ndarray:
-        """Return the uncertain seconds of a restart at this matrix size and rank count.
+        """Return the seconds of a restart: the best estimate, followed by its random draws.
 
-        `given_seconds` is the user's value, which replaces the time to launch and load.
+        `ranks` counts only compute ranks. `given_seconds` is the user's value, which replaces the
+        time to launch and load. The time to read a checkpoint is still added to it.
         """
         if given_seconds is not None:
             seconds = np.full(1 + DRAWS, float(given_seconds))
@@ -143,10 +144,11 @@ class MeasuredCosts:
     def costs(
         self, size: int, ranks: int, restart_seconds: float | None, ranks_lost: int = 1
     ) -> Costs:
-        """Return the uncertain seconds of each part of a solve at this size and rank count.
+        """Return the seconds of each part of a solve, each as a best estimate and its draws.
 
-        `ranks_lost` is the number of ranks that a failure kills in a protected group.
-        `restart_seconds`, if given, replaces the measured time to launch and load.
+        `ranks` counts only compute ranks. `ranks_lost` is the number of ranks that a failure kills
+        in a protected group. `restart_seconds`, if given, replaces the measured time to launch and
+        load.
         """
 
         def cost(law: ScalingLaw | None) -> np.ndarray:
@@ -261,8 +263,9 @@ def _matrices_saved(
 ) -> pl.Expr:
     """Return an expression for the data that each job's checkpoints saved, in full matrices.
 
-    `checkpoints` selects which of a job's checkpoints are added up. The amount is null for a job
-    that was given an MTBF, since Daly's interval depends on a job's timing.
+    `checkpoints` selects which of a job's checkpoints are added up. The amount is null if those
+    saved nothing, or if the job's block size is unknown. It is also null for a job that was given
+    an MTBF, since Daly's interval depends on a job's timing.
     """
 
     def saved(size: int, block: int | None, every: int | None, mtbf: float | None) -> float | None:
@@ -296,9 +299,10 @@ def _disk_checkpoint_seconds(planner: Planner, strategy: Strategy, jobs: pl.Data
 
 
 def _largest_recoveries(strategy: Strategy, jobs: pl.DataFrame) -> tuple[pl.Expr, int]:
-    """Return the time of one recovery, and the number of ranks that it rebuilt.
+    """Return the seconds per recovery in the jobs that rebuilt the most ranks, and that count.
 
-    The time is an expression that is null except in the jobs that rebuilt the most ranks together.
+    The seconds are an expression that is null in all other jobs, and include redone work only for
+    checksums. The count is of ranks per recovery, and is None if no job recovered.
     """
     has_recovered = (pl.col("recoveries") > 0) & (pl.col("recover_seconds") > 0)
     lost = pl.max_horizontal(pl.col("faults") // pl.col("recoveries"), 1)

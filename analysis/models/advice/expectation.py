@@ -55,9 +55,10 @@ def expected_time(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a solve's expected seconds, restarts included, and its chance of a total loss.
 
-    A total loss is a failure after which the solve starts from the beginning. The seconds are
-    infinite if it would never end. `failures_survived` is how many simultaneous failures a
-    protection in memory can repair.
+    A total loss is a failure after which the solve starts from the beginning, and its chance is
+    that of one attempt. The seconds are infinite if the solve would never end. `protection` is
+    "none", "disk", "checksums" or "checkpoints". The last two are in memory, and can repair
+    `failures_survived` simultaneous failures.
     """
     with np.errstate(all="ignore"):
         if protection == "none":

@@ -146,7 +146,8 @@ class ScalingLaw:
     def at(self, size: int, ranks: int) -> np.ndarray:
         """Return the cost at this size and rank count: the best estimate, followed by its draws.
 
-        The draws spread further with the distance from the measured points.
+        `ranks` counts only compute ranks. The draws spread further with the distance from the
+        measured points.
         """
         point = np.array([size, ranks], float)
         # The residuals are interpolated by inverse distance (Shepard's method). Outside the
@@ -177,10 +178,10 @@ class ScalingLaw:
 
 
 def _residual_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Return the residuals' typical slope against log size, and that against log rank count.
+    """Return the typical magnitude of the residuals' slope against log size and log rank count.
 
-    Each is found between neighbouring `points` that differ only on that axis, and is 0 if there are
-    none.
+    Each of the two is a root mean square over neighbouring `points` that differ only on that axis,
+    and is 0 if there are none.
     """
     slopes = np.zeros(2)
     for axis, other in ((0, 1), (1, 0)):
@@ -196,8 +197,9 @@ def _residual_slopes(points: np.ndarray, residuals: np.ndarray) -> np.ndarray:
 def _fit_coefficients(design: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Fit non-negative coefficients of the `design` columns to the costs, by relative error.
 
-    Only the first column, the leading term, is used if there are no more rows than columns, or if
-    it explains no more than half of the cost in the row where it is largest.
+    The first column is the leading term. It alone is fitted, exactly through the row where it is
+    largest, if it would explain no more than half of that row's cost, or if there are no more rows
+    than columns. The other coefficients are then 0.
     """
     relative = design / costs[:, None]
     scales = relative.max(axis=0)
