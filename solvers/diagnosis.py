@@ -73,7 +73,7 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
     Raises
     ------
     InputError
-        If x is not real or has the wrong size, or if the system cannot be read.
+        If x is not real or has the wrong shape, or if the system cannot be read.
 
     Examples
     --------
@@ -239,9 +239,10 @@ def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
 
 
 def _as_columns(x: ArrayLike, system: System) -> Reals:
-    array = np.asarray(x)
-    real_matrix_shape("x", array.shape, array.dtype)
-    if array.size != system.size * system.nrhs:
+    array, shapes = np.asarray(x), [(system.size, system.nrhs)]
+    if system.nrhs == 1:
+        shapes.append((1, system.size))  # A single row can mean nothing else.
+    if real_matrix_shape("x", array.shape, array.dtype) not in shapes:
         expected = f"{system.size} rows, and a column for each of {system.nrhs} right-hand sides"
         raise InputError(f"x has the shape {array.shape}, but the system needs {expected}")
     columns = array.reshape(system.size, system.nrhs)

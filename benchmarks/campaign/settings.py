@@ -211,5 +211,5 @@ def _wall_seconds(value: Any) -> int:
     match = re.fullmatch(r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", str(value))
     parts = zip(match.groups() if match else (), (86400, 3600, 60, 1), strict=False)
     if not (seconds := sum(int(part or 0) * unit for part, unit in parts)):
-        raise HarnessError(f'site.wall_time must be a time such as "01:30:00", not {value!r}')
+        raise HarnessError(f'site.wall_time must be a positive time like "01:30:00", not {value!r}')
     return seconds

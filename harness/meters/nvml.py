@@ -41,6 +41,8 @@ def discover(search: DiscoverySettings) -> Meter:
             gpu = f"gpu{index}"
             sensors.append(Sensor(f"{gpu}/{quantity}", quantity, gpu, _UPDATE_SECONDS))
             readers.append(partial(_read, quantity, gpus[index]))
+    if own and not sensors:
+        raise Unreadable("the job's GPUs report neither energy nor power", "check their driver")
     if not sensors:
         kind = Unreadable if gpus else Unavailable
         raise kind("the job has no whole GPU", "check CUDA_VISIBLE_DEVICES")

@@ -181,13 +181,16 @@ def _records() -> list[Path]:
 def _write_record(values: dict[str, str]) -> None:
     """Save the previous sysfs values to a new file in the first directory where that succeeds.
 
-    An earlier record is not overwritten, so it may remain in addition to the new one. Raise
-    `InputError` if no directory works.
+    Earlier records are deleted once the new one is complete, so `values` must include what they
+    could not restore. Raise `InputError` if no directory works.
     """
+    earlier = _records()
     for path in _record_paths():
         with suppress(OSError):
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
                 json.dump(values, file)
+            for record in earlier:
+                record.unlink(missing_ok=True)
             return
     folders = ", ".join(_RECORD_FOLDERS)
     raise InputError(f"cannot record the settings of {node_name()} in any of {folders}")

@@ -79,8 +79,8 @@ class Panels:
     def receive(self, grid: Grid, step: int) -> Panel:
         """Return a step's factored panel, waiting for its broadcast if necessary.
 
-        Raises `MPI.Exception` if a pivot index points above the panel, as after the death of a
-        process.
+        Raises `MPI.Exception` if a pivot index points above the panel or past the last row, as
+        after the death of a process.
         """
         panel = self._panel(step)
         # The root of the broadcast may read the panel while the broadcast is in progress.
@@ -88,7 +88,7 @@ class Panels:
             messages.complete(self._requests[step % 2])
         # A death can leave garbage in the message. A swap with a finished row would then damage
         # data that no checkpoint restores.
-        if panel.pivot_rows.min() < panel.start:
+        if panel.pivot_rows.min() < panel.start or panel.pivot_rows.max() >= self._matrix.plan.size:
             raise MPI.Exception(MPI.ERR_TRUNCATE)
         return panel
 

@@ -115,10 +115,10 @@ class Parity(Protection):
         return self._snapshot[: block.size].reshape(block.shape)
 
     def _finished(self, start: int, stop: int) -> list[Segment]:
-        """Return the segments of U, and of L if it is kept, from eliminating `start` up to `stop`.
+        """Return the parts of the matrix that are final once columns `start:stop` are eliminated.
 
-        U's segment is those rows from column `start` on, with the whole diagonal block. L's is
-        those columns, below that block.
+        The first segment is of U: the global rows `start:stop`, from column `start` on, with the
+        whole diagonal block. If L is kept, a second has the columns `start:stop` below that block.
         """
         u, lower = self._segment((start, stop), (start, None)), ((stop, None), (start, stop))
         return [u, self._segment(*lower)] if self.matrix.plan.keeps_factors else [u]

@@ -146,7 +146,7 @@ def _job_row(report: str) -> Row:
 def _joules(text: str | None) -> float | None:
     """Parse an energy with its unit, such as "1.5 kWh", into joules.
 
-    None gives None, and a placeholder before a unit, as in "- kWh", gives 0. Raises `ValueError` if
+    None gives None, and so does a placeholder before a unit, as in "- kWh". Raises `ValueError` if
     the number or the unit cannot be read.
     """
     if text is None:
@@ -154,4 +154,5 @@ def _joules(text: str | None) -> float | None:
     amount, unit, *_ = *text.lower().split(), ""
     if unit not in _JOULES_PER_UNIT:
         raise ValueError(f"the energy {text!r} has no unit such as Joule or kWh")
-    return (number(amount) or 0) * _JOULES_PER_UNIT[unit]
+    value = number(amount)
+    return None if value is None else value * _JOULES_PER_UNIT[unit]

@@ -139,14 +139,12 @@ def _from_epoch(number: pl.Series) -> pl.Series:
 
 
 def _infer_date_order(text: pl.Series, context: ImportContext) -> None:
-    """Set the context's `date_order`, if it is unset and a day above 12 in the dates reveals it."""
+    """Set the context's `date_order`, if it is unset and the days above 12 all show one order."""
     if context.date_order is None and text.drop_nulls().head(1).str.contains(r"^\d\d?[/-]\d").any():
-        for order, pattern in (
-            ("dmy", r"^(1[3-9]|[23]\d)[/-]"),
-            ("mdy", r"^\d\d?[/-](1[3-9]|[23]\d)"),
-        ):
-            if text.str.contains(pattern).any():
-                context.date_order = order
+        patterns = {"dmy": r"^(1[3-9]|[23]\d)[/-]", "mdy": r"^\d\d?[/-](1[3-9]|[23]\d)"}
+        orders = [order for order, pattern in patterns.items() if text.str.contains(pattern).any()]
+        if len(orders) == 1:
+            context.date_order = orders[0]
 
 
 def _is_near_clock_change(seconds: pl.Series, zone: str) -> bool:

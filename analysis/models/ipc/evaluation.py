@@ -1,5 +1,6 @@
 """Evaluating the IPC model against simpler models, on held-out traces and applications."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -160,10 +161,10 @@ class Trial:
         for name, features in sets.items():
             yield from _rows("feature set", name, predicted_from(*features))
         order = np.random.default_rng(self.seed).permutation(len(train))
-        for fraction in _TRAINING_FRACTIONS:
-            part = train.filter(order < max(10, fraction * len(train)))
-            predicted = self._predict([(part, test)], self.features)
-            yield from _rows("training size", f"{len(part):,} bursts", predicted)
+        sizes = {max(10, math.ceil(fraction * len(train))) for fraction in _TRAINING_FRACTIONS}
+        for size in sorted(size for size in sizes if size < len(train)):
+            predicted = self._predict([(train.filter(order < size), test)], self.features)
+            yield from _rows("training size", f"{size:,} bursts", predicted)
         yield from _rows("training size", f"{len(train):,} bursts", predicted_from(*self.features))
 
     def _predict(self, splits: Iterable[Split], features: Sequence[str]) -> pl.DataFrame:

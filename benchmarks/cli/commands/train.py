@@ -237,12 +237,12 @@ def _print_ipc_errors(rows: Sequence[Row]) -> None:
     """Print a table of the IPC models' test errors, with a row for each case of each evaluation.
 
     An evaluation is a kind of test, such as holding out an application, and a case is one instance
-    of it. Each model has a column for its time-weighted error, and the default model has three
+    of it. Each model has a column for its time-weighted error, and the trained model has three
     more. `rows` has an entry for each case and model, as `Trial.evaluate` returns them.
     """
     print("Each model's error in IPC is weighted by time, and given in per cent.")
-    print("The last three columns are for the default model: its error per burst, its error")
-    print("in the total useful time, and the percentage of time inside its 90% interval.")
+    print("The column default is the model that you trained. After it come that model's error per")
+    print("burst, its error in the total useful time, and the time inside its 90% interval.")
     lines = []
     for labels, group in groupby(rows, itemgetter("evaluation", "case", "bursts")):
         *_, default = models = list(group)

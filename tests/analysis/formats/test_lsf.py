@@ -33,6 +33,12 @@ def test_a_report_without_an_ending_or_usage(subject, expected):
     assert rows_of(jobs, columns) == [(*expected, 43, 1800, None)]
 
 
+@pytest.mark.parametrize(("energy", "joules"), [("0.5 kWh", 1.8e6), ("- kWh", None)])
+def test_a_placeholder_for_the_energy_is_not_zero(energy, joules):
+    jobs, _ = imported("lsf", report("Done", f"    Energy Consumption : {energy}"))
+    assert rows_of(jobs, "energy_joules") == [(joules,)]
+
+
 @pytest.mark.parametrize(
     ("status", "reasons"),
     [

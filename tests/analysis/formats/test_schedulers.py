@@ -72,6 +72,12 @@ def test_ambiguous_dates_are_asked_about():
     assert imported("sacct", log, date_order="dmy")[0]["start_unix_seconds"][0] == 1712102400
 
 
+def test_dates_in_both_orders_are_asked_about():
+    log = "JobID|Start\n1|13/04/2024 00:00:00\n2|04/14/2024 00:00:00\n3|03/04/2024 00:00:00\n"
+    with pytest.raises(InputError, match="--date-order"):
+        imported("sacct", log, skip_malformed=True)
+
+
 def test_a_malformed_line_is_named_or_on_request_counted():
     Path("log.txt").write_text(SACCT.replace("|10:00|", "|soon|"))
     assert "log.txt, line 4: 'soon' is not a duration" in refusal("import sacct log.txt -o a.h5")

@@ -188,6 +188,13 @@ def test_a_saved_model_predicts_what_it_did(version, first):
     assert "bursts lack" in refusal("predict ipc", model, table(stacked_rows(1)), "-o", "no.csv")
 
 
+def test_a_small_table_has_each_training_size_once():
+    trial = trial_of(table(stacked_rows(1, rows=60)))
+    rows, *_ = trial.evaluate(trial.train(), None)
+    cases = [r["case"] for r in rows if (r["evaluation"], r["model"]) == ("training size", "stack")]
+    assert cases == ["10 bursts", "45 bursts"]
+
+
 def test_plain_trees_are_saved_as_the_default_if_they_are_chosen():
     trace(branchy_trace())
     rows = result_of("train ipc trace.h5 --model xgboost -o model.json")

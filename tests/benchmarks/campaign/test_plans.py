@@ -58,6 +58,7 @@ def test_the_other_shipped_campaigns():
         ("size = 9", "sheduler = 'pbs'", r"site.sheduler; did you mean scheduler\?"),
         ("size = 9", "scheduler = 'pbs'", "cores_per_node is missing"),
         ("size = 9", "wall_time = 30", "site.wall_time"),
+        ("size = 9", "wall_time = '00:00:00'", "must be a positive time"),
         ("size = 9", 'queue = "a\\nrm x"', "one line"),
         ("size = [9, true]", "", "dimensions.size must be a whole number"),
         ("size = []", "", "is empty"),

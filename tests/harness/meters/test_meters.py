@@ -126,6 +126,10 @@ def test_nvml_reads_only_the_jobs_gpus_and_integrates_power_before_volta(monkeyp
     joules, _ = account("nvml", nvml.discover, lambda t: now.update(t=t), search)
     assert joules == {"gpu1": 3000, "gpu2": 1500}
 
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetPowerUsage", unsupported)
+    with pytest.raises(Unavailable, match="neither energy nor power"):
+        nvml.discover(DiscoverySettings(MeasurementOptions(), gpus="2"))
+
 
 def test_nvml_takes_the_deprecated_temperature_only_from_a_driver_without_the_new(monkeypatch):
     def absent(*_):

@@ -62,6 +62,9 @@ def test_old_values_that_cannot_be_written_back_stay_on_record(sysfs):
     with limits_applied(PowerLimits(1200, 60)):
         cap.rename("cap")
         cap.mkdir()
+    for _ in range(5):  # That is more jobs than there are folders for their records.
+        with limits_applied(PowerLimits(1200)):
+            pass
     assert restore_abandoned() == [str(cap)]
     cap.rmdir()
     Path("cap").rename(cap)

@@ -82,6 +82,8 @@ def test_verify_takes_any_real_x_of_the_right_size(comm):
     for x, cause in (([1, 2], "needs 3 rows"), ([1, 2, 3 + 1j], "complex")):
         with pytest.raises(InputError, match=cause):
             verify(system, x, comm)
+    with pytest.raises(InputError, match=r"shape \(2, 3\)"):
+        verify(StoredSystem(np.identity(3), np.ones((3, 2))), np.ones((2, 3)), comm)
 
 
 def test_a_generated_system_is_judged_by_its_backward_errors(comm):
