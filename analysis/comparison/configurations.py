@@ -255,10 +255,12 @@ def configurations_in(
 
 
 def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> list["Configurations"]:
-    """Group jobs by configuration, separately for each set of conditions such as CPU and MPI.
+    """Group the usable jobs by configuration, separately for each set of conditions such as CPU.
 
-    The set with the most jobs comes first. Raises `InputError` if no job ran to completion.
-    `origin` names the jobs' files in that message.
+    Jobs that did not finish, were restarted or resumed, or missed checkpoints are left out. So are
+    jobs that shared a node, unless their configuration has no others. The set with the most jobs
+    comes first. `tariff` converts energy to cost and CO₂. Raises `InputError`, naming the files as
+    `origin`, if no solve or command remains.
     """
     selections = select_jobs(jobs, RAN_TO_THE_END, ())
     if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):

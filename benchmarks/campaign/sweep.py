@@ -64,8 +64,8 @@ def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
     """Return the job at one point of the sweep.
 
     If the point does not say when its fault strikes, `fault_moment` is `spread`, which varies the
-    moment between repetitions. But if the journal has already submitted the point with another
-    default, that job is returned, so that it keeps its results and is not repeated.
+    moment between repetitions. But if the journal records another default, and the point was
+    already submitted with it, return that job, so that it keeps its results and is not repeated.
     """
     job = job_at(point, settings.site, journal.implied_moment)
     if point["fault_moment"] or journal.implied_moment == SPREAD or job.name in journal.attempts:

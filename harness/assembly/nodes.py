@@ -70,9 +70,10 @@ class Nodes:
         return values, notes
 
     def _add(self, name: str, samples: NodeSamples, processes: list[Process]) -> None:
-        """Add one node's samples and energy to the account, noting if the energy is partial.
+        """Add one node's samples and energy to the job's totals.
 
-        Also collect the node's CPU time and its frequency and power limits for the result.
+        Mark the energy as incomplete if part of it is missing, or the node as unmetered if its
+        samples end too early. Also collect the node's CPU time and its frequency and power limits.
         """
         account, history, timeline = self._account, self._history, self._account.timeline
         account.add_samples(name, samples)

@@ -29,7 +29,8 @@ def mpich_options(job: Placement) -> list[list[str]]:
 def intel_options(job: Placement) -> list[list[str]]:
     """Return the options of Intel MPI's mpiexec for a placement.
 
-    That launcher ignores Hydra's binding options, and rank counts in `-hosts`.
+    Intel's mpiexec ignores both Hydra's binding options and rank counts in `-hosts`, so the
+    placement is given through the `I_MPI_PIN` variables and `-ppn`.
     """
     words = [["-n", str(job.ranks)]]
     settings = {"I_MPI_PIN": "on" if job.is_bound else "off"}

@@ -124,8 +124,8 @@ def _write(path: Path, value: int) -> None:
 def _restore() -> dict[str, str]:
     """Write the saved frequencies and power caps back to sysfs, and return those that failed.
 
-    The result maps each sysfs file to its saved value. A record file is deleted once all of its
-    values are restored.
+    The result maps each sysfs file to its saved value. A file of saved limits is deleted once all
+    of its values are restored.
     """
     failed: dict[str, str] = {}
     for record in _records():

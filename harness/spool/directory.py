@@ -174,7 +174,7 @@ class Spool:
                 self.origin_ns = origin.origin_ns if origin.node == node else self.origin_ns
 
     def recorded(self, kind: type[AnyEvent]) -> list[AnyEvent]:
-        """Return the events of one class that the spool's owner has recorded."""
+        """Return the events of one class, as recorded by the process that created the spool."""
         start = f'["{kind.__name__}"'
         lines = (line for line in self.journal(OWNER, EVENTS).lines() if line.startswith(start))
         return [event for event in map(parse_event, lines) if isinstance(event, kind)]

@@ -271,7 +271,10 @@ def read_table(group: h5py.Group) -> Table:
 
 
 def columns_of(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """Return a table's HDF5 datasets by column name, including those in subgroups."""
+    """Return a table's HDF5 datasets by column name.
+
+    A dataset in a subgroup is included under its own name, without the subgroup's.
+    """
     columns: dict[str, h5py.Dataset] = {}
     for name, item in group.items():
         columns |= {name: item} if isinstance(item, h5py.Dataset) else columns_of(item)

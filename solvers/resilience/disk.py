@@ -155,8 +155,8 @@ class DiskCheckpoints:
     def _complete(self, partial: Path, matrix: LocalMatrix, checksums: list[int]) -> None:
         """Add the state and the manifest to a partial checkpoint, rename it, and prune old ones.
 
-        `checksums` has the CRC-32 of each rank's file. Checkpoints of this step or a later one are
-        deleted too.
+        `checksums` has the CRC-32 of each rank's file. Any existing checkpoint of this step or a
+        later one is deleted first.
         """
         state = matrix.state
         final = self._directory / f"step-{state.step:09d}"

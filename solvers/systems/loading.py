@@ -67,7 +67,7 @@ class _Loader:
         return None, known
 
     def _read(self, rows: Indices, columns: Indices) -> Doubles:
-        """Return a checked block of A, and add its term to b if b comes from the known solution.
+        """Read a block of A. If b is computed from a known x, add block·x[columns] to b[rows].
 
         Raises `InputError` if an entry is not finite in the precision of the solve.
         """

@@ -171,7 +171,7 @@ class StoredSystem(System):
         return f"sha256 by {'columns' if is_by_columns else 'rows'} {digest.hex()}"
 
     def _vectors(self) -> Doubles:
-        """Return the right-hand sides, or the known solution if they are made from that."""
+        """Return b, or the known solution x if b is computed as A·x."""
         return np.asarray(self.known_solution() if self._rhs is None else self._whole_rhs)
 
     @cached_property

@@ -265,7 +265,7 @@ def _require_unmixed_totals(runs: Sequence[Sequence[_Count]], path: Path) -> Non
     """Raise `InputError` if repeated events in perf's totals may come from different ranks.
 
     A repeated event is accepted as intentional if every run lists the same events, and some event
-    occurs only once in that list.
+    occurs only once in that list. The mixed output of several ranks would repeat every event.
     """
     are_alike = all(_keys(run) == _keys(runs[0]) for run in runs)
     for run in runs:

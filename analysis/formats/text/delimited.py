@@ -82,7 +82,8 @@ def split_lines(
 
     `names` has an entry for every field, and a field with an empty name is left out. Blank fields
     and placeholders such as "NA" become null. A line with the wrong number of fields raises
-    `InputError`, or is skipped if `context.skip_malformed` is set.
+    `InputError`, or is skipped if `context.skip_malformed` is set. Fields may be quoted, a line may
+    end with a separator, and lines with no content are dropped.
     """
     text, escaped, count = pl.col("text"), re.escape(separator), len(names)
     field = f'(?: *{_QUOTED} *|[^"{escaped}]*)'

@@ -126,10 +126,10 @@ class Trial:
         """Evaluate the model and the baselines on held-out bursts, and on any `tests` bursts.
 
         Return the rows of errors, labelled by `evaluation`, `case` and `model`; the name of the
-        hardest evaluation; and the predicted bursts of that evaluation. The hardest is the first
-        that was possible of `tests`, held-out applications and cross-validation. `model` predicts
-        only `tests`; the other rows come from models that are trained here, some with fewer
-        features or bursts.
+        hardest evaluation; and the predicted bursts of that evaluation. The hardest is `tests` if
+        any could be predicted, else held-out applications if there are several, else
+        cross-validation. `model` predicts only `tests`. The other rows come from models that are
+        trained here, some with fewer features or bursts.
         """
         hardest, predicted = _CROSS_VALIDATION, self.held_out(None)
         rows = _rows(_CROSS_VALIDATION, "traces or stretches", predicted)

@@ -85,7 +85,10 @@ class CpiStack:
         return cls(dict(zip(names[is_common].tolist(), costs.tolist(), strict=True)))
 
     def parts(self, bursts: pl.DataFrame) -> pl.DataFrame:
-        """Return each burst's cycles per instruction, with a column for each non-zero term."""
+        """Return what each term adds to each burst's predicted cycles per instruction.
+
+        A term that costs nothing has no column.
+        """
         return bursts.select(_term(name) * cost for name, cost in self.costs.items() if cost)
 
     def ipc(self, bursts: pl.DataFrame) -> np.ndarray:
