@@ -7,6 +7,8 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 CODE := src kernels solvers harness analysis benchmarks
 SOURCES := pyproject.toml meson.build $(shell find $(CODE) -type f -not -name '*.pyc' -not -path '*.campaign/*')
+# The version names the commit, so a new commit needs a new install.
+SOURCES += $(wildcard $(shell git rev-parse --git-path logs/HEAD 2>/dev/null))
 
 .PHONY: demo install test test-slow test-crowded test-fits lint docs
 

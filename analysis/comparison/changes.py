@@ -18,13 +18,15 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.comparison.ratio_intervals import Moments, table_ratios
 from solvemeter.analysis.jobs.dataset import read_phase_times
 from solvemeter.analysis.jobs.schema import Row
+from solvemeter.analysis.jobs.selection import ESTIMATE_METHOD
 from solvemeter.analysis.uncertainty import Estimate
 from solvemeter.errors import InputError
 from solvemeter.harness.records.result import Provenance
 
 _NOT_PROVENANCE = ("clock_origin", "user", "blas_threads")
-#: The columns that describe the machine and software, whose differences a `diff` lists.
+#: The columns that describe the machine, software and matrix, whose differences a `diff` lists.
 PROVENANCE = ["gemm", *(n for n in Provenance.__struct_fields__ if n not in _NOT_PROVENANCE)]
+PROVENANCE += ["matrix_hash"]
 _LISTED_VALUES = 3
 
 #: The name for the sum of a program's own phases. The sum reveals work that moved to a new phase.
@@ -104,7 +106,7 @@ def compare(sides: Sequence[Side], matched: Matched) -> Comparison:
     whole_jobs = _side_by_side(moments, "metric")
     is_unlike = pl.col("energy_kind") != pl.col("energy_kind_after")
     if unlike_energy := whole_jobs.filter(is_unlike)["number"].n_unique():
-        cause = "configurations whose energy is not compared, because its meter or scope changed"
+        cause = "configurations whose energy is not compared, because its source or scope changed"
         notes.append(f"{cause}: {unlike_energy:,}")
     if (whole_jobs := whole_jobs.remove(is_unlike)).is_empty():
         mismatch = _describe_mismatch(matched, before, after)
@@ -135,7 +137,9 @@ def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.Da
     is_energy = metric.endswith("joules")
     # Energy with no recorded scope may be of either, so it counts as a kind of its own.
     sources = f"{group.energy_is_estimate} {sorted(kind.drop_nulls().unique())}"
-    numbered = group.jobs["job", "configuration"].unique("configuration").join(numbers, "job")
+    energy_kind = pl.concat_str(pl.lit(sources), "method", ignore_nulls=True)
+    numbered = group.jobs.select("job", "configuration", method=ESTIMATE_METHOD)
+    numbered = numbered.unique("configuration").join(numbers, "job")
     table = group.logarithms(metric).join(numbered, "configuration", maintain_order="left")
     return table.select(
         "number",
@@ -143,7 +147,7 @@ def _moments(group: Configurations, metric: str, numbers: pl.DataFrame) -> pl.Da
         *LOG_MOMENTS,
         metric=pl.lit(metric),
         conditions=pl.lit(group.label),
-        energy_kind=pl.lit(sources if is_energy else ""),
+        energy_kind=energy_kind if is_energy else pl.lit(""),
         is_estimate=group.energy_is_estimate and is_energy,
     )
 

@@ -23,7 +23,7 @@ from solvemeter.analysis.comparison.whole_seconds import (
 from solvemeter.analysis.formatting import setting_text
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, present_columns, read_matching
-from solvemeter.analysis.jobs.schema import with_columns_present
+from solvemeter.analysis.jobs.schema import OVERSUBSCRIBED, with_columns_present
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, Selection, select_jobs
 from solvemeter.analysis.uncertainty import Estimate, median_of_repetitions
 from solvemeter.errors import InputError
@@ -59,7 +59,7 @@ _NEEDED_COLUMNS = (
     *PARTS_OF_A_SOLVE,
     *("first_checkpoint_seconds", "redone_steps"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
-    *("recoveries", "solve_energy_too_short", "estimate_watts_per_core", "flags"),
+    *("recoveries", "solve_energy_too_short"),
     *WHOLE_SECOND_COLUMNS,
     *("mean_power_watts", "command_without_output"),
 )
@@ -98,11 +98,14 @@ class Configurations:
         )
         if jobs.is_empty():
             return None
+        unnamed = len(selected.jobs) - len(jobs)
         settings = settings_among(jobs)
         jobs = jobs.sort(settings, maintain_order=True)
         jobs = jobs.with_columns(configuration=pl.struct(settings).rle_id())
         jobs, notes = _without_disturbed(jobs)
         notes = [*selected.notes[1:], *notes]  # The first note only counts the jobs used.
+        if unnamed:
+            notes.append(f"jobs that name no solver, kernel or command, left out: {unnamed:,}")
         jobs = jobs.with_columns(
             *map(whole_readings, WHOLE_SECOND_COLUMNS),
             *(pl.when(pl.col(name) > 0).then(name) for name in TIMES_AND_ENERGIES),
@@ -118,6 +121,7 @@ class Configurations:
         """
         caveats = {"never recovered": pl.col("status") == "unrecovered"}
         caveats["shared node"] = pl.col("node_shared")
+        caveats["oversubscribed"] = pl.col("flags").str.contains(OVERSUBSCRIBED)
         caveats["energy inflated"] = pl.col("flags").str.contains("energy-inflated")
         caveats["under the clock's 1 s"] = pl.col(reading_column("solve_seconds")) == 0
         words = (pl.when(holds.any()).then(pl.lit(text)) for text, holds in caveats.items())
@@ -265,6 +269,8 @@ def configurations_among(jobs: pl.DataFrame, tariff: Tariff, origin: str) -> lis
     selections = select_jobs(jobs, RAN_TO_THE_END, ())
     if not (found := [each for s in selections if (each := Configurations.of(s, tariff))]):
         cause = "; ".join(selections[0].notes)
+        if len(selections[0].jobs):
+            cause = "the jobs name no solver, kernel or command, as in an imported trace or log"
         raise InputError(f"{origin}: no solve or command ran to completion ({cause})")
     return found
 

@@ -17,7 +17,8 @@ _UNITS = {
     "watts": (("W", 1, 0), ("kW", 1e3, 1e4)),
     "grams": (("mg", 1e-3, 0), ("g", 1, 0.1), ("kg", 1e3, 1e3)),
 }
-_TITLES = {
+#: The title under which each column is displayed.
+TITLES = {
     **{"solve_seconds": "Solve time", "runtime_seconds": "Runtime", "gflops": "Gflop/s"},
     **{"solve_energy_joules": "Solve energy", "energy_joules": "Energy"},
     **{"mean_power_watts": "Mean power", "peak_power_watts": "Peak power"},
@@ -25,6 +26,8 @@ _TITLES = {
     "job_gflops_per_watt": "Whole job's Gflop/s per watt",
     "job_energy_delay_joule_seconds": "Whole job's energy × delay",
     **{"carbon_grams": "CO₂", "cost": "Cost"},
+    **{"encode_seconds": "Encoding", "checkpoint_seconds": "Checkpoints"},
+    **{"recover_seconds": "Recovery", "redone_seconds": "Redone work"},
 }
 #: The metrics that are derived from a solve's energy, from a whole job's energy, and from a tariff.
 FROM_SOLVE_ENERGY = ("gflops_per_watt", "energy_delay_joule_seconds")
@@ -63,10 +66,13 @@ class Metric:
         `typical` is in the column's own unit, and must not be negative or NaN. None or 0 counts as
         1.
         """
-        units = next((u for end, u in _UNITS.items() if column.endswith(end)), (("", 1, 0),))
+        suffix = next(filter(column.endswith, _UNITS), "")
+        units = _UNITS.get(suffix, (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
         is_estimate = energy_is_estimate and any(word in column for word in _ENERGY_NAME_PARTS)
-        return cls(column, _TITLES.get(column, column), unit, size, is_estimate)
+        # A name's own unit would contradict a scaled one, as in "mpi_seconds (ms)".
+        name = column.removesuffix(f"_{suffix}") if size != 1 else column
+        return cls(column, TITLES.get(column, name), unit, size, is_estimate)
 
     @property
     def label(self) -> str:

@@ -18,9 +18,15 @@ import numpy as np
 import polars as pl
 from msgspec.structs import asdict
 
-from solvemeter.analysis.jobs.schema import END, FIELDS, START, Row
+from solvemeter.analysis.jobs.schema import END, FIELDS, OVERSUBSCRIBED, START, Row
 from solvemeter.harness.records.configuration import PARAMETER_PREFIX, PowerLimits
-from solvemeter.harness.records.result import SOLVING_PHASES, Energy, FaultRow, PhaseRow
+from solvemeter.harness.records.result import (
+    SOLVING_PHASES,
+    TOO_FEW_CORES,
+    Energy,
+    FaultRow,
+    PhaseRow,
+)
 from solvemeter.harness.storage.hdf5 import Table, storable
 from solvemeter.harness.storage.run_file import RunFile
 
@@ -67,6 +73,8 @@ def job_of_run(run: RunFile, path: Path) -> Row:
     del row["component_joules"], row["seconds"]
     row["fault_schedule"], row["faults"] = row["faults"], row["faults_injected"]
     row["processors"] = row["ranks"]
+    is_oversubscribed = any(note.startswith(TOO_FEW_CORES) for note in run.result.notes)
+    row["flags"] = OVERSUBSCRIBED if is_oversubscribed else None
     if "binding" in (ranks := run.tables["ranks"]):
         row["binding"] = " ".join(ranks["binding"][ranks["rank"].argsort()])
         for key in ("mean_memory_bytes", "peak_memory_bytes"):

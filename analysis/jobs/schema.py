@@ -44,6 +44,8 @@ _TYPES |= dict.fromkeys(_OTHER_COUNTS.split(), pl.Int64)
 JOULES_PER_KWH = 3.6e6
 #: The flag of a campaign's job that succeeded, and whose file has since been damaged or removed.
 FILE_LOST = "file-lost"
+#: The flag of a solve that ran more threads on a node than the node has cores.
+OVERSUBSCRIBED = "oversubscribed"
 
 #: The columns that `with_corrected_rates` needs.
 RATE_INPUTS = ("size", "nrhs", "solve_seconds", "gflops")

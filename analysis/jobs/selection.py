@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from solvemeter.analysis.formatting import setting_text
-from solvemeter.analysis.jobs.schema import count_values, with_columns_present
+from solvemeter.analysis.jobs.schema import OVERSUBSCRIBED, count_values, with_columns_present
 from solvemeter.harness.records.result import SUCCEEDED
 
 #: The statuses of jobs that ran to completion. The unrecovered jobs of the C6EnPLS study did, so
@@ -37,9 +37,21 @@ _COUNTS = ("nrhs", "repetitions", "threads", "blas_threads")
 COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
     *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
-    *("estimate_watts_per_core", "solve_energy_joules"),
+    *("estimate_watts_per_core", "solve_energy_joules", "solvemeter_version", "flags"),
+    *("matrix", "matrix_hash"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
+#: How the energy of a job that is not a solve was estimated, or null for any other job. Version
+#: 0.1.0 counted a different set of processes, so its estimates are not pooled with later ones.
+ESTIMATE_METHOD = pl.when(
+    pl.col("solver").is_null(), pl.col("estimate_watts_per_core").is_not_null()
+).then(
+    pl.when(pl.col("solvemeter_version").fill_null("0.1.0") == "0.1.0")
+    .then(pl.lit("of 0.1.0"))
+    .otherwise(pl.lit("current"))
+)
+#: A label shows this much of a matrix's hash: the method, and at least eight hexadecimal digits.
+_HASH_CHARACTERS = 26
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,8 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     assumed_watts = pl.when(pl.col("energy_measured").ne_missing(True)).then(
         "estimate_watts_per_core"
     )
+    matrix_hash = pl.col("matrix_hash").str.head(_HASH_CHARACTERS)
+    is_name_reused = matrix_hash.n_unique().over("matrix") > 1
     derived = {
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
@@ -128,6 +142,8 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
         gemm=if_unusual(pl.col("gemm").fill_null("unknown"), "solver"),
         energy_scope=pl.when("energy_measured").then(scope).otherwise(commonest(scope)),
         estimate_watts_per_core=assumed_watts.fill_null(commonest(assumed_watts)),
+        estimate_method=ESTIMATE_METHOD.fill_null(commonest(ESTIMATE_METHOD)),
+        matrix_hash=pl.when(is_name_reused).then(matrix_hash).otherwise(pl.lit("as usual")),
     )
 
 
@@ -142,6 +158,11 @@ def _selection(used: pl.DataFrame, label: str, omissions: list[str]) -> Selectio
     `omissions` are notes on the jobs that were already left out.
     """
     notes = [f"jobs used: {count_values(used['status']) or 'none'}", *omissions]
+    if used["solvemeter_version"].n_unique() > 1:
+        versions = count_values(used["solvemeter_version"].fill_null("unknown"))
+        notes.append(f"jobs were recorded by different versions of solvemeter: {versions}")
+    if crowded := used["flags"].str.contains(OVERSUBSCRIBED).sum():
+        notes.append(f"jobs that were slowed by having more threads than cores: {crowded:,}")
     is_partial = pl.col("energy_complete").eq_missing(False)
     if partial := used.filter(is_partial)["energy_joules"].count():
         notes.append(f"jobs whose energy is partly missing, left out of energy: {partial:,}")

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from solvemeter.analysis.models.advice.crossings import ProtectionMap
 from solvemeter.analysis.models.advice.recommendation import Advice, interval_ends
-from solvemeter.analysis.report.drawing import colour, legend_above, logarithmic, new_figure
+from solvemeter.analysis.report.drawing import colour, logarithmic, new_figure, outside_legend
 
 _LABELS_AND_COLOURS = {
     "none": ("No protection", colour(7)),
@@ -27,7 +27,7 @@ def draw_advice(advice: Advice, chart: ProtectionMap) -> Figure:
     _draw_fastest(fastest, advice, chart)
     titles, colours = zip(*(_LABELS_AND_COLOURS[name] for name in chart.protections), strict=True)
     keys = [*(Patch(color=each) for each in colours), Line2D([], [], color="black", linestyle=":")]
-    legend_above(figure, keys, [*titles, "Range of measured sizes"])
+    outside_legend(figure, keys, [*titles, "Range of measured sizes"])
     for axes in (times, fastest):
         axes.set_xlabel(f"Mean time between {advice.question.failure} failures (s)")
         logarithmic(axes, "x")
@@ -40,8 +40,8 @@ def _draw_times(axes: Axes, advice: Advice, chart: ProtectionMap) -> None:
     asked, mtbfs = advice.question, chart.mtbfs_seconds
     curves = chart.asked_draws[:, 0]
     shortest = float(curves.min()) if np.isfinite(curves.min()) else asked.mtbf_seconds
-    best = advice.options[advice.best].seconds if advice.best else None
-    top = max(5 * shortest, 2 * min(best.value, 1000 * shortest) if best else 0)
+    answers = [option.seconds.value for option in advice.options.values() if option.seconds]
+    top = max(5 * shortest, 2 * min(max(answers, default=0), 1000 * shortest))
     for name, drawn in zip(chart.protections, chart.asked_draws, strict=True):
         shade = _LABELS_AND_COLOURS[name][1]
         axes.plot(mtbfs, drawn[0], color=shade)

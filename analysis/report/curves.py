@@ -24,9 +24,9 @@ from solvemeter.analysis.report.drawing import (
     COLOURS,
     colour,
     error_bar_lengths,
-    legend_above,
     logarithmic,
     new_figure,
+    outside_legend,
     setting_ticks,
 )
 from solvemeter.analysis.report.page import Block
@@ -140,7 +140,7 @@ def _block(
     figure, panels = new_figure(len(metrics), columns=3, row_inches=3.3)
     for axes, metric in zip(panels, metrics, strict=True):
         _draw(axes, configurations, metric, x_axis, lines, labels, powers.get(metric.column))
-    legend_above(figure, *panels[0].get_legend_handles_labels())
+    outside_legend(figure, *panels[0].get_legend_handles_labels())
 
     text = "The points are medians, with 95% confidence intervals where jobs were repeated."
     if any(power is not None for power in powers.values()):

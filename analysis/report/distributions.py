@@ -16,9 +16,9 @@ from solvemeter.analysis.report.drawing import (
     colour,
     histogram_bins,
     label_histogram,
-    legend_above,
     logarithmic,
     new_figure,
+    outside_legend,
     short_labels,
 )
 from solvemeter.analysis.report.page import Block
@@ -132,7 +132,7 @@ def _histograms(title: str, groups: dict[str, pl.DataFrame], metrics: list[Metri
             _draw_density(axes, values, bins, is_logarithmic, colour(index))
         label_histogram(axes, every, metric.label, is_logarithmic)
     if len(groups) > 1:
-        legend_above(figure, *panels[0].get_legend_handles_labels())
+        outside_legend(figure, *panels[0].get_legend_handles_labels())
     return Block(title, figure=figure)
 
 

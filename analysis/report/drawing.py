@@ -3,7 +3,9 @@
 Importing this module sets matplotlib's defaults.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from os.path import commonprefix
 from typing import Any
 
 import matplotlib
@@ -30,7 +32,7 @@ matplotlib.rcParams.update(
         "axes.titlesize": 10,
         "axes.formatter.useoffset": False,
         "font.size": 9,
-        "legend.frameon": False,
+        "legend.edgecolor": "#cccccc",
         "savefig.dpi": 140,
         "text.parse_math": False,  # A $ in a user's name must not start a formula.
     }
@@ -52,12 +54,16 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def legend_above(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Add a legend above a figure in as many columns as fit, and heighten the figure to hold it."""
+def outside_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Add a legend outside the panels in as many columns as fit, and heighten the figure for it.
+
+    The legend stands above the panels, or below them if the figure has a title.
+    """
     entry_inches = 0.6 + 0.07 * max(map(len, labels), default=0)
     columns = int(np.clip(figure.get_figwidth() // entry_inches, 1, max(1, len(labels))))
     figure.set_figheight(figure.get_figheight() + 0.18 * ((len(labels) - 1) // columns))
-    figure.legend(handles, labels, loc="outside upper center", ncols=columns)
+    place: Any = "outside lower center" if figure.get_suptitle() else "outside upper center"
+    figure.legend(handles, labels, loc=place, ncols=columns, frameon=False)
 
 
 def logarithmic(axes: Axes, which: str) -> None:
@@ -91,11 +97,26 @@ def _short_number(value: float) -> str:
 def short_labels(values: Sequence[Any]) -> list[str]:
     """Return a label for each value, with long ones shortened in the middle.
 
-    If that would make two different labels equal, none is shortened.
+    Values that would get the same label lose the start that they share instead. If they are still
+    alike, they are numbered.
+
+    >>> short_labels([f"./simulate --mesh large --steps {n} --output results.h5" for n in (1, 2)])
+    ['…1 --output results.h5', '…2 --output results.h5']
     """
+
+    def shortened(text: str) -> str:
+        return text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}"
+
     texts = [setting_text(value) for value in values]
-    cut = [text if len(text) <= 24 else f"{text[:13]}…{text[-10:]}" for text in texts]
-    return cut if len(set(cut)) == len(set(texts)) else texts
+    labels = {text: shortened(text) for text in texts}
+    for label in [label for label, count in Counter(labels.values()).items() if count > 1]:
+        alike = [text for text in labels if labels[text] == label]
+        start = len(commonprefix(alike))  # noqa: RUF071 - These are texts, not paths.
+        rests = [shortened(f"…{text[start:]}") for text in alike]
+        if len(set(rests)) < len(rests) or set(rests) & set(labels.values()):
+            rests = [f"{label} ({number})" for number in range(1, len(alike) + 1)]
+        labels.update(zip(alike, rests, strict=True))
+    return [labels[text] for text in texts]
 
 
 def error_bar_lengths(estimates: Sequence[Estimate]) -> np.ndarray:

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from solvemeter.analysis.report.drawing import legend_above
+from solvemeter.analysis.report.drawing import outside_legend
 from solvemeter.analysis.report.fonts import with_drawable_text
 from solvemeter.harness.storage.output import Output, through_memory
 
@@ -71,5 +71,5 @@ def _with_width(original: Figure, width_inches: float) -> Figure:
     if figure.legends:
         legend = figure.legends.pop()
         labels = [text.get_text() for text in legend.get_texts()]
-        legend_above(figure, [each for each in legend.legend_handles if each], labels)
+        outside_legend(figure, [each for each in legend.legend_handles if each], labels)
     return figure

@@ -22,9 +22,9 @@ from solvemeter.analysis.report.drawing import (
     COLOURS,
     WIDTH_INCHES,
     colour,
-    legend_above,
     logarithmic,
     new_figure,
+    outside_legend,
     short_labels,
 )
 
@@ -41,17 +41,17 @@ def overview_figure(predicted: pl.DataFrame, title: str) -> Figure:
     """
     measured = predicted.filter(pl.col("ipc") > 0)
     sheet = [["agreement", "errors"]] * bool(len(measured)) + [["stack"] * 2] * has_stack(predicted)
-    figure = Figure((WIDTH_INCHES, 4.6 * max(1, len(sheet))), layout="constrained")
+    figure = Figure((WIDTH_INCHES, 4 * max(1, len(sheet))), layout="constrained")
     if not sheet:
         title = "Nothing to plot: no cycles were counted, and the model has no CPI stack"
-    figure.suptitle(title)
+    figure.suptitle(title, wrap=True, fontsize="medium")
     panels = figure.subplot_mosaic(sheet) if sheet else {}  # type: ignore[arg-type]
     if len(measured):
         _draw_agreement(panels["agreement"], measured)
         _draw_errors(panels["errors"], errors_by_application(measured))
     if "stack" in panels:
         _draw_stack(panels["stack"], predicted)
-        panels["stack"].legend(loc="upper left", bbox_to_anchor=(0, 1), ncols=3, fontsize=8)
+        outside_legend(figure, *panels["stack"].get_legend_handles_labels())
     return figure
 
 
@@ -74,7 +74,7 @@ def stack_figure(predicted: pl.DataFrame) -> Figure:
     """Plot the CPI stack: the cycles per instruction that the model attributes to each event."""
     figure, (axes,) = new_figure(row_inches=4.6)
     _draw_stack(axes, predicted)
-    legend_above(figure, *axes.get_legend_handles_labels())
+    outside_legend(figure, *axes.get_legend_handles_labels())
     return figure
 
 
@@ -113,7 +113,7 @@ def error_histograms(
         title = TARGETS[target].title + (" (estimate)" if is_estimate else "")
         xlabel = "Prediction error (%); the end bins include outliers"
         axes.set(title=title, xlabel=xlabel, ylabel="Test jobs")
-        axes.legend(fontsize=8)
+        axes.legend()
     return figure
 
 
@@ -139,17 +139,18 @@ def _draw_agreement(axes: Axes, measured: pl.DataFrame) -> None:
     axes.axline((1, 1), (2, 2), color="black", linewidth=0.7, zorder=4)
     logarithmic(axes, "x")
     logarithmic(axes, "y")
-    intervals = " (grey: sample of 90% intervals)" if shown["low_ipc"].count() else ""
+    intervals = "\n(grey: sample of 90% intervals)" if shown["low_ipc"].count() else ""
     axes.set(xlabel="Measured IPC", ylabel=f"Predicted IPC{intervals}")
     if shown["outside_range"].count():
-        axes.legend(loc="upper left", fontsize=8, markerscale=2)
+        axes.legend(loc="upper left", markerscale=2)
 
 
 def _draw_errors(axes: Axes, errors: pl.DataFrame) -> None:
     shown, median = errors.head(_MAX_APPLICATIONS).reverse(), np.median(errors["time_weighted"])
     bars = axes.barh(range(len(shown)), shown["time_weighted"], 0.7)
-    axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
-    axes.set_yticks(range(len(shown)), short_labels(shown["application"].to_list()), fontsize=7)
+    labels, size = short_labels(shown["application"].to_list()), _font_size(len(shown))
+    axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=size)
+    axes.set_yticks(range(len(shown)), labels, fontsize=size)
     label = "Time-weighted error of IPC (%)"
     if len(errors) > 1:
         label += f"; median {median:.1f}"
@@ -189,13 +190,19 @@ def _draw_stack(axes: Axes, predicted: pl.DataFrame) -> None:
     if shown["ipc"].count():
         axes.plot(places, 1 / shown["ipc"], label="Measured", **line)
     labels = short_labels(shown["application"].unique(maintain_order=True).to_list())
-    axes.set_xticks(np.arange(len(names)) + 0.5, labels, fontsize=7, rotation=90 * (len(names) > 4))
+    size, rotation = _font_size(len(names)), 90 * (len(names) > 4)
+    axes.set_xticks(np.arange(len(names)) + 0.5, labels, fontsize=size, rotation=rotation)
     axes.set_xticks(range(len(names) + 1), minor=True)
     axes.tick_params(axis="x", which="major", length=0)
     axes.grid(axis="x", which="minor", color="white", linewidth=0.8)
     xlabel = "Bursts by decreasing IPC (width shows duration)"
     axes.set(xlim=(0, len(names)), xlabel=xlabel, ylabel="Cycles per instruction")
     axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+
+
+def _font_size(applications: int) -> float:
+    """Return the size in points at which the names of this many applications do not overlap."""
+    return 9 if applications <= _MAX_APPLICATIONS // 2 else 7
 
 
 def _label_of_part(column: str) -> str:

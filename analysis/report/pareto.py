@@ -126,4 +126,4 @@ def _draw(axes: Axes, points: list[_Point], solvers: list[str | None]) -> None:
     axes.margins(0.12)
     logarithmic(axes, "x")
     logarithmic(axes, "y")
-    axes.legend(fontsize=8)
+    axes.legend()

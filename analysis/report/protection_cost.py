@@ -11,13 +11,13 @@ from solvemeter.analysis.comparison.configurations import (
     Configurations,
     describe,
 )
-from solvemeter.analysis.comparison.metrics import Metric
+from solvemeter.analysis.comparison.metrics import TITLES, Metric
 from solvemeter.analysis.comparison.paired import slowdowns_over_unprotected
-from solvemeter.analysis.report.drawing import colour, error_bar_lengths, legend_above, new_figure
+from solvemeter.analysis.report.drawing import colour, error_bar_lengths, new_figure, outside_legend
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.uncertainty import Estimate, mean_with_interval
 
-_TITLES = ("Encoding", "Checkpoints", "Recovery", "Redone work")
+_TITLES = [TITLES[part] for part in PARTS_OF_A_SOLVE]
 _MAX_BARS = 24
 
 
@@ -68,7 +68,7 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
         xlim=min([0, *(cost - 5 for cost in known.values() if cost < 0)]),
         ylim=(len(groups) - 0.5, -0.5),
     )
-    legend_above(figure, *axes.get_legend_handles_labels())
+    outside_legend(figure, *axes.get_legend_handles_labels())
 
     unit = Metric.of(jobs["added"].alias("seconds"), False)
     rows = [
@@ -122,7 +122,9 @@ def _costliest_of_each_solver(groups: list[pl.DataFrame], costs: list[float]) ->
     """Return the index of each solver's most expensive configuration at its largest size.
 
     `groups` has the jobs of each configuration, and `costs` has the time that protection and faults
-    add to each, in percent.
+    add to each, in percent. Configurations with faults are preferred, so that noise cannot set one
+    solver's cost with a fault beside another's cost without one.
     """
-    order = sorted(range(len(groups)), key=lambda i: (groups[i]["size"][0], costs[i]))
+    keys = [(own["size"][0], bool(own["faults"][0])) for own in groups]
+    order = sorted(range(len(groups)), key=lambda i: (*keys[i], costs[i]))
     return sorted({groups[i]["solver"][0]: i for i in order}.values())

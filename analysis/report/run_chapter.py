@@ -15,7 +15,7 @@ from solvemeter.analysis.comparison.metrics import Metric, Tariff, format_amount
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
-from solvemeter.analysis.report.drawing import colour, legend_above, new_figure, short_labels
+from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend, short_labels
 from solvemeter.analysis.report.node_view import node_view
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.timeline import draw_power, draw_timeline, lanes_of, timeline_data
@@ -209,7 +209,7 @@ def _energy_by_phase(tables: _Tables, joules_title: str) -> Block:
         axes.barh(places, joules, width, label=component, color=colour(index))
     axes.set_yticks(range(len(parts)), short_labels(parts["phase"].to_list()))
     axes.set(xlabel=joules_title, ylim=(len(parts) - 0.5, -0.5))
-    legend_above(figure, *axes.get_legend_handles_labels())
+    outside_legend(figure, *axes.get_legend_handles_labels())
     headings = ["Phase", "Time (s)", joules_title, "Too short for the meter"]
     headings += [f"{component} (J)" for component in components]
     rows = phases.join(parts, "phase", maintain_order="left").rows()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solvemeter.analysis.report.drawing import legend_above, new_figure
+from solvemeter.analysis.report.drawing import new_figure, outside_legend
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.traces.scaling import Series
 
@@ -45,7 +45,7 @@ def scaling_chapter(series: Series) -> Chapter:
     axes.set(
         xlabel="Ranks", ylabel="Efficiency or scalability (%)", ylim=(0, 1.05 * axes.get_ylim()[1])
     )
-    legend_above(figure, *axes.get_legend_handles_labels())
+    outside_legend(figure, *axes.get_legend_handles_labels())
 
     text = "Each metric is the product of those indented under it."
     notes = []

@@ -19,7 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from solvemeter.analysis.report.drawing import WIDTH_INCHES, colour, legend_above
+from solvemeter.analysis.report.drawing import WIDTH_INCHES, colour, outside_legend
 from solvemeter.analysis.traces.power import PowerCurve
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import ESTIMATE
@@ -215,7 +215,7 @@ def draw_timeline(lanes: _Lanes, faults: pl.DataFrame, power: Sequence[PowerCurv
     for seconds, place in _fault_places(lanes, faults):
         axes.add_line(Line2D([seconds], [place], **_FAULT_MARK))
         key["fault"] = Line2D([], [], **_FAULT_MARK)
-    legend_above(figure, list(key.values()), list(key))
+    outside_legend(figure, list(key.values()), list(key))
     for each in below:
         draw_power(each, power)
     axes.set(xlim=(first, last), ylabel="Rank", xlabel=None if below else "Time (s)")
@@ -229,7 +229,7 @@ def draw_power(axes: Axes, power: Sequence[PowerCurve]) -> None:
         edges = curve.edges_seconds
         axes.stairs(curve.watts, edges, baseline=None, label=curve.component, ls=style, lw=1.5)
     axes.set(xlabel="Time (s)", ylabel="Power (W)", ylim=(0, 1.1 * axes.get_ylim()[1]))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, frameon=False)
 
 
 def timeline_data(

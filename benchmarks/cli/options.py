@@ -90,21 +90,31 @@ def _is_measurement(path: Path) -> bool:
     return False
 
 
-def number_between(low: float, high: float) -> Callable[[str], float]:
+def number_between(low: float, high: float, unit: str = "") -> Callable[[str], float]:
     """Return a parser for a number from `low` to `high`. Unlike Click's range, it rejects NaN."""
 
     def number(text: str) -> float:
-        if not low <= (value := float(text)) <= high:
-            raise ValueError(f"{text} is not a number from {low:g} to {high:g}")
-        return value
+        with suppress(ValueError):
+            if low <= (value := float(text)) <= high:
+                return value
+        raise ValueError(f"{text} is not a number{unit and f' of {unit}'} from {low:g} to {high:g}")
 
     return number
+
+
+def _require_a_figure(context: click.Context, _: click.Parameter, inches: float | None) -> Any:
+    """Refuse `--figure-width` if no figure is saved. `--plot` and `--figures` are parsed first."""
+    name, flag = ("folder", "--figures") if context.command.name == "report" else ("plot", "--plot")
+    if inches and not isinstance(context.params.get(name), Path):
+        raise InputError(f"--figure-width applies to saved figures, so it needs {flag}")
+    return inches
 
 
 figure_width_option = click.option(
     "--figure-width",
     "width_inches",
-    type=number_between(3, 20),
+    type=number_between(3, 20, "inches"),
+    callback=_require_a_figure,
     metavar="INCHES",
     help="Lay out saved figures for print at this width, with 7 pt text. By default PDF and SVG "
     "fill a journal's column of 3.5 inches, and PNG is laid out for a screen.",
@@ -114,7 +124,7 @@ figure_width_option = click.option(
 def plot_options(subject: str) -> Decorator:
     """Return the options `--plot` and `--figure-width`, for a command that can plot `subject`."""
     help_text = f"Plot {subject} in this PNG, PDF or SVG file. By default nothing is plotted."
-    plot_option = click.option("--plot", type=PATH, metavar="FILE", help=help_text)
+    plot_option = click.option("--plot", type=PATH, metavar="FILE", is_eager=True, help=help_text)
     return lambda command: plot_option(figure_width_option(command))
 
 

@@ -87,7 +87,7 @@ def print_section(
     console(stderr).print()
     print_table(headings, rows, stderr=stderr)
     if footnote:
-        console(stderr).print(printable(footnote))
+        console(stderr).print(printable(footnote, keep="\n"))
 
 
 def print_plain_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

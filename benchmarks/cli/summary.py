@@ -40,6 +40,7 @@ _FULLY_COUNTED = 0.995
 #: The lines of a summary, each as a label and a text.
 Facts = Iterator[tuple[str, str]]
 _TABLES = ("phases", "events", "faults")
+_STANDARD_PHASES = ("startup", "main", "shutdown")
 _LISTED_FAULTS, _LISTED_HOSTS = 8, 4
 
 
@@ -294,10 +295,16 @@ def _print_phases(run: RunFile, stderr: bool) -> None:
     joules = [("*" if row.too_short else "") + number(row.energy_joules) for row in phases]
     caveats = ["estimate"] * (not run.result.energy_measured)
     caveats += ["partial"] * (run.result.energy_complete is False)
+    footnotes = ["* too short for the meter's resolution"] * any(row.too_short for row in phases)
+    if run.kind == "solve" and (repetitions := run.solve.repetitions or 1) > 1:
+        footnotes.append(f"The phases and the energy are totals of all {repetitions} repetitions.")
+    has_own_phases = any(row.phase not in _STANDARD_PHASES for row in phases)
+    if run.kind != "solve" and has_own_phases and (getattr(run.result, "ranks", 0) or 0) > 1:
+        footnotes.append("The phases are timed on rank 0. The table rank_phases has every rank.")
     printing.print_section(
         ["Phase", "Seconds", f"Joules ({', '.join(caveats)})" if caveats else "Joules"],
         ([row.phase, number(row.seconds), cell] for row, cell in zip(phases, joules, strict=True)),
-        "* too short for the meter's resolution" if any(row.too_short for row in phases) else "",
+        "\n".join(footnotes),
         stderr,
     )
 

@@ -11,6 +11,7 @@ from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.allocation import short_name
 from solvemeter.harness.launch.placement import round_robin
+from solvemeter.harness.records.result import TOO_FEW_CORES
 
 _MAX_NAMED_HOSTS = 4
 
@@ -89,7 +90,7 @@ def placement_notes(
 
     active = assignments[: problem.plan.ranks]
     if crowded := list(_crowded_hosts(active, config.threads)):
-        yield f"more threads than cores, which slows the solve: {_listed(crowded)}"
+        yield f"{TOO_FEW_CORES}, which slows the solve: {_listed(crowded)}"
     if config.tolerance and max(len(got), len(settings.allocated_hosts)) > 1:
         exposed = exposed_hosts(problem, [each.host for each in active])
         if exposed:

@@ -15,9 +15,9 @@ from solvemeter.harness.spool import events
 from solvemeter.harness.storage.run_file import RunWriter
 
 _NOTHING_SEEN = (
-    "no MPI call was seen, so the file has only time and energy: the program never started MPI, is "
-    "linked to it statically, was started without LD_PRELOAD, or ran on hosts that do not share "
-    "this installation and --spool-dir"
+    "no MPI call was seen, so the file has only time and energy: the launch failed, or the "
+    "program never started MPI, is linked to it statically, was started without LD_PRELOAD, or ran "
+    "on hosts that do not share this installation and --spool-dir"
 )
 
 

@@ -19,14 +19,15 @@ class ProcessTree:
     """A running command together with all of its descendants.
 
     Orphaned descendants are recognised by the environment variable `variable`. A separate process
-    group is not used, because it would cut the processes off from the terminal. `on_reaped` is
-    called with the CPU seconds of the command, and of each orphan that this process has adopted.
+    group is not used, because it would cut the processes off from the terminal. `reap` takes a
+    process id, waits for that process and returns its wait status. It is called for the command,
+    and for each orphan that this process has adopted.
     """
 
     def __init__(
-        self, command: "subprocess.Popen[str]", variable: str, on_reaped: Callable[[float], None]
+        self, command: "subprocess.Popen[str]", variable: str, reap: Callable[[int], int]
     ) -> None:
-        self._command, self._variable, self._on_reaped = command, variable, on_reaped
+        self._command, self._variable, self._reap_member = command, variable, reap
         self._members: dict[psutil.Process, None] = {}
 
     def forward_signal(self, number: signal.Signals) -> None:
@@ -69,11 +70,10 @@ class ProcessTree:
         processes.kill_all(self._live_processes())
 
     def _reap(self, options: int) -> bool:
-        """Reap one child that has exited, and pass its CPU seconds to `on_reaped`.
+        """Reap one child that has exited, and return whether there was one.
 
-        This blocks until a child exits, unless `options` is `os.WNOHANG`, and returns whether one
-        had exited. The time of a helper process, such as a meter's command, is not passed on.
-        Raises `ChildProcessError` if there are no children.
+        This blocks until a child exits, unless `options` is `os.WNOHANG`. Raises
+        `ChildProcessError` if there are no children.
         """
         if not (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | options)):
             return False
@@ -81,8 +81,7 @@ class ProcessTree:
         # A meter's command or the agents' launcher does not count towards the job's CPU time.
         if is_command or not processes.collect_if_own(child.si_pid):
             with suppress(ChildProcessError):
-                _, status, usage = os.wait4(child.si_pid, 0)
-                self._on_reaped(usage.ru_utime + usage.ru_stime)
+                status = self._reap_member(child.si_pid)
                 if is_command:
                     self._command.returncode = os.waitstatus_to_exitcode(status)
         return True

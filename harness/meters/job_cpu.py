@@ -53,13 +53,15 @@ def mark_descendants(first_rank: int) -> None:
 class _Member:
     """The last CPU times read from one of the job's processes.
 
-    `children_seconds` covers the children that the process has waited for.
+    `children_seconds` covers the children that the process has waited for. `is_reaped_here` says
+    that the measuring process waited for it, whichever `parent` it had when it was last read.
     """
 
     parent: int
     parent_ignores_sigchld: bool
     own_seconds: float = 0
     children_seconds: float = 0
+    is_reaped_here: bool = False
 
 
 class JobCpu:
@@ -79,9 +81,16 @@ class JobCpu:
         self._exits, self._watched = select.epoll(), set[int]()
         self._lock, self._is_watching, self._has_children = threading.RLock(), False, False
 
-    def add_reaped(self, seconds: float) -> None:
-        """Add the CPU time of a process of the job that this process has reaped itself."""
-        self._reaped_seconds += seconds
+    def reap(self, pid: int) -> int:
+        """Reap a child of this process, add its CPU time to the job's, and return its wait status.
+
+        The child may be an orphan that this process adopted after the last reading.
+        """
+        with suppress(psutil.Error, KeyError):
+            self._members[psutil.Process(pid)].is_reaped_here = True
+        _, status, usage = os.wait4(pid, 0)
+        self._reaped_seconds += usage.ru_utime + usage.ru_stime
+        return status
 
     def meter(self) -> Meter:
         """Return a `Meter` through which the sampler reads the job's CPU time."""
@@ -113,7 +122,9 @@ class JobCpu:
             # Parents are read first, so that a child that exits meanwhile is not counted twice.
             gone = [process for process in self._members if not self._read_member(process)]
             for process in reversed(gone):
-                exited[self._members[process].parent] += self._seconds_of(process)
+                member = self._members[process]
+                reaper = os.getpid() if member.is_reaped_here else member.parent
+                exited[reaper] += self._seconds_of(process)
                 del self._members[process], exited[process.pid]
                 self._unseen_seconds += _WATCH_SECONDS * (process in unaccounted)
             pids = {process.pid for process in self._members}
@@ -205,7 +216,12 @@ class JobCpu:
         """Update the stored CPU times of one process. Return False if the process is gone."""
         member = self._members[process]
         with suppress(psutil.Error), process.oneshot():
-            times, member.parent = process.cpu_times(), process.ppid()
+            times, parent = process.cpu_times(), process.ppid()
+            # Linux shows a parent of 0 while a process is being reaped. Taking that for an orphan
+            # would count its time twice, since the real parent inherits that time.
+            if member.parent and not parent:
+                return False
+            member.parent = parent
             member.own_seconds = times.user + times.system
             member.children_seconds = times.children_user + times.children_system
             if process.pid in self._seconds_of_ranks:

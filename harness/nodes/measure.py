@@ -188,7 +188,7 @@ class Measurement:
         processes.adopt_orphans()
         spool.record(events.Launched(spool.now_seconds()))
         with processes.running(command, marked, stdout=stdout) as process:
-            tree = ProcessTree(process, job_cpu.variable, job_cpu.add_reaped)
+            tree = ProcessTree(process, job_cpu.variable, job_cpu.reap)
             signals.listener = lambda number: self._forward_signal(number, tree)
             for number in signals.received[:]:
                 self._forward_signal(number, tree)

@@ -15,6 +15,8 @@ SUCCEEDED = ("passed", "completed")
 INTERRUPTED = "interrupted"
 #: The statuses of a job that has not finished yet.
 NOT_ENDED = ("planned", "queued", "running")
+#: The start of the note on a solve that had too few cores, by which such runs are recognised.
+TOO_FEW_CORES = "more threads than cores"
 #: The value in the `part` column for a burst that has no label.
 NO_PART = "other"
 #: The phases that make up a solve's time, energy and efficiencies.

@@ -13,7 +13,7 @@ from solvemeter.errors import HarnessError
 
 Settings = TypeVar("Settings", bound=Struct)
 # A name this similar to a mistyped one is suggested. Two swapped letters in four still qualify.
-_MIN_LIKENESS = 0.75
+_MIN_LIKENESS, _MIN_WORD_LIKENESS = 0.75, 0.6
 
 
 def between(low: float, high: float) -> Meta:
@@ -137,10 +137,16 @@ def suggestion(word: str, valid: Collection[str]) -> str:
 
     >>> suggestion("sizes", ["size", "solver"]), suggestion("colour", ["size", "solver"])
     ('did you mean size?', 'choose from size, solver')
+    >>> suggestion("sockets_per_node", ["cores_per_node", "queue"])
+    'choose from cores_per_node, queue'
     """
     by_lower_case = {each.lower(): each for each in valid}
     for nearest in difflib.get_close_matches(word.lower(), by_lower_case, 1, _MIN_LIKENESS):
-        return f"did you mean {by_lower_case[nearest]}?"
+        # Names that differ in a whole word, like ranks_per_node and cores_per_node, are no typos.
+        given, known = word.lower().split("_"), nearest.split("_")
+        pairs = zip(given, known, strict=True) if len(given) == len(known) else ()
+        if all(difflib.SequenceMatcher(None, *pair).ratio() > _MIN_WORD_LIKENESS for pair in pairs):
+            return f"did you mean {by_lower_case[nearest]}?"
     return f"choose from {', '.join(valid)}"
 
 

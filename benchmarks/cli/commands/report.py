@@ -28,6 +28,7 @@ from solvemeter.benchmarks.cli import options, printing
     "folder",
     type=options.PATH,
     metavar="DIR",
+    is_eager=True,
     help="Also save each figure as a file in this directory. By default, the figures are only in "
     "the page.",
 )
@@ -65,6 +66,8 @@ def command(
     FILES are runs or datasets in HDF5, including imported traces and scheduler logs. The report is
     one file, and needs no network to be viewed.
     """
+    if figure_format != "png" and not folder:
+        printing.note("no figure is saved, because --figure-format needs --figures")
     output = output or Path("report.html")
     inputs = [*files, *filter(None, [model])]
     reserved = options.reserve_output(output, force, inputs)

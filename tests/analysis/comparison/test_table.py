@@ -1,6 +1,7 @@
 import csv
 import io
 import math
+import os
 import re
 import shutil
 from pathlib import Path
@@ -11,7 +12,7 @@ from scipy import stats
 
 from solvemeter.analysis.uncertainty import median_of_repetitions
 
-from support.commands import FIXTURES, execute, refusal, result_of, solvemeter
+from support.commands import FIXTURES, execute, refusal, result_of, solvemeter, strict_json
 from support.jobs import dataset, sweep
 
 
@@ -99,7 +100,8 @@ def test_a_name_that_is_near_to_none_gets_no_suggestion():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_the_latex_table_compiles_with_its_decimal_points_aligned():
-    seconds = {"=a|b_c": 0.125, "[x]<i>&%": 12.5, "*~^\\{}$#": 1.25}
+    command = """--tol '"q"' `x` λΩ éþ漢"""
+    seconds = {"=a|b_c": 0.125, "[x]<i>&%": 12.5, "*~^\\{}$#": 1.25, command: 0.5}
     rows = sweep(lambda job: seconds[job["parameter_kind"]], 2, parameter_kind=list(seconds))
     dataset(rows)
     tables = (
@@ -112,13 +114,64 @@ def test_the_latex_table_compiles_with_its_decimal_points_aligned():
     )
     done = execute("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex")
     assert done.returncode == 0, done.stdout
+    printed = execute("pdftotext", "-layout", "paper.pdf", "-").stdout
+    assert ("--tol" in printed, '"q"' in printed, "λ" in printed) == (True, True, True)
 
     # Computer Modern's digits are all 4.98 pt wide, which locates the point within each word.
     words = execute("pdftotext", "-bbox", "-l", "1", "paper.pdf", "-").stdout
     medians = re.findall(r'xMin="([\d.]+)".*>(\d+)\.\d+</word>', words)
-    assert sorted(whole for _, whole in medians) == ["0", "1", "12"]
+    assert sorted(whole for _, whole in medians) == ["0", "0", "1", "12"]
     points = [float(left) + 4.98 * len(whole) for left, whole in medians]
     assert max(points) - min(points) < 0.1
+
+
+def test_latex_sets_an_exponent_as_a_power_of_ten():
+    rows = sweep(lambda job: {"solve_seconds": 1.0, "backward_error": 2.5e-7}, size=[1000, 2000])
+    latex = solvemeter("table --format latex --metric backward_error", dataset(rows)).stdout
+    assert r"2&.5$\times10^{-7}$&" in latex
+
+
+def test_a_heading_does_not_name_two_units():
+    rows = sweep(lambda job: {"solve_seconds": 1.0, "cpu_seconds": 0.002, "recover_seconds": 0.002})
+    printed = solvemeter("table --metric cpu_seconds --metric recover", dataset(rows)).stdout
+    assert re.search(r"cpu \(ms\) +Recovery \(ms\)", printed)
+
+
+def test_different_matrices_of_one_name_are_not_pooled():
+    for name, diagonal in (("first", 2.0), ("again", 2.0), ("other", 3.0)):
+        np.save("A.npy", diagonal * np.eye(40))
+        solvemeter(f"run --grid 1x1 --matrix A.npy -o {name}.h5")
+    rows = result_of("table first.h5 again.h5 other.h5")
+    assert len(rows) == len({row["conditions"] for row in rows}) == 2
+    assert "matrix_hash" in solvemeter("diff first.h5 other.h5").stdout
+
+
+def test_a_commands_energy_estimate_of_the_first_release_is_neither_pooled_nor_compared():
+    def jobs(versions, **settings):
+        settings |= {"energy_measured": [False], "estimate_watts_per_core": [10.0]}
+        return sweep(lambda job: 1.0, 2, solvemeter_version=versions, **settings)
+
+    old, new, command = ["0.1.0"], ["0.2.0+g1"], {"solver": [None], "command": ["app"]}
+    commands = dataset(jobs(old + new, **command), "commands.h5")
+    assert [row["n"] for row in result_of("table", commands)] == [2, 2]
+    sides = dataset(jobs(old, **command), "old.h5"), dataset(jobs(new, **command), "new.h5")
+    compared = solvemeter("diff", *sides).stdout
+    assert "runtime_seconds" in compared and "joules" not in compared
+
+    # A solve's estimate means the same in both releases.
+    solves = solvemeter("table --json", dataset(jobs(old + new)))
+    assert [row["n"] for row in strict_json(solves.stdout)] == [4]
+    assert "different versions of solvemeter: 2 0.1.0, 2 0.2.0+g1" in solves.stderr
+
+
+def test_a_solve_with_more_threads_than_cores_is_marked():
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "solvemeter", "run"]
+    for grid in ("1x1", "1x2"):
+        execute(*one_core, "--size", "40", "--grid", grid, "-o", f"{grid}.h5")
+    done = solvemeter("table --json 1x1.h5 1x2.h5")
+    marked = ["oversubscribed" in (row["caveat"] or "") for row in strict_json(done.stdout)]
+    assert marked == [False, True]
+    assert "more threads than cores: 1" in done.stderr
 
 
 def test_the_printed_table_counts_jobs_and_says_how_many_a_median_rests_on():

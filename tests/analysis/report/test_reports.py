@@ -44,6 +44,14 @@ def test_an_svg_figure_has_the_width_that_was_asked_for():
     assert widths == {"504pt"}
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("--figure-width 7", "needs --figures"), ("--figures f --figure-width 7in", "of inches")],
+)
+def test_a_figure_width_that_cannot_apply_is_refused(options, cause):
+    assert cause in refusal(f"report {options}", FIXTURES / "run-v1.h5")
+
+
 def test_a_report_names_the_machine_and_software_of_a_run_and_of_a_dataset():
     solvemeter("run --size 50 --grid 1x1 -o run.h5")
     provenance = load("run.h5").attributes["provenance"]

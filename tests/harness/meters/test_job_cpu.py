@@ -4,13 +4,14 @@ import shlex
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from solvemeter.harness.launch import processes
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.storage.run_file import read_run
 
-from support.commands import execute, solvemeter, strict_json
+from support.commands import execute, solvemeter, strict_json, wait_until
 
 SPIN = "import time\nwhile time.process_time() < 0.4: pass\nopen('spun', 'a').write('x')"
 WORKER = shlex.join([sys.executable, "-S", "-c", SPIN])
@@ -37,6 +38,36 @@ def test_ranks_that_a_daemon_waits_for_count_to_their_end_however_rare_the_sampl
     with job.watching(), processes.running(["sh", "-c", "while :; do :; done"]):
         execute("sh", "-c", f"IN_JOB=1 {WORKER}; IN_JOB=1 {WORKER}; sleep 0.1")
         assert 0.77 <= job.read()[0] < 1
+
+
+def test_a_process_that_is_read_while_it_is_being_reaped_counts_once(monkeypatch):
+    job = JobCpu("IN_JOB")
+    job.read()
+    stopping = shlex.join([sys.executable, "-S", "-c", SPIN + "\ntime.sleep(60)"])
+    with processes.running(["sh", "-c", f"{stopping}; sleep 60"], {"IN_JOB": "1"}) as shell:
+        wait_until(Path("spun").exists)
+        (worker,), reader = psutil.Process(shell.pid).children(), psutil._pslinux.Process
+        job.read()
+        with monkeypatch.context() as patch:
+            # This is what /proc shows for some microseconds, once the parent has the child's time.
+            ppid = reader.ppid
+            patch.setattr(reader, "ppid", lambda each: 0 if each.pid == worker.pid else ppid(each))
+            job.read()
+        worker.kill()
+        wait_until(lambda: not worker.is_running())
+        seconds, unseen_seconds, _ = job.read()
+    assert (0.35 < seconds < 0.6, unseen_seconds) == (True, 0)
+
+
+def test_a_worker_whose_launcher_exits_without_waiting_for_it_counts_once():
+    launcher = f"""import os, time
+worker = os.posix_spawn({sys.executable!r}, {shlex.split(WORKER)}, os.environ)
+os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
+time.sleep(0.3)
+os._exit(0)"""
+    script = shlex.join([sys.executable, "-S", "-c", launcher]) + "; sleep 0.3"
+    result = strict_json(solvemeter("measure --json -- sh -c", script).stdout)
+    assert 0.39 <= result["cpu_seconds"] < 0.6
 
 
 def test_children_whose_time_linux_discards_are_counted_as_unseen():
