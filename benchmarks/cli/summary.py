@@ -296,8 +296,8 @@ def _print_phases(run: RunFile, stderr: bool) -> None:
     caveats = ["estimate"] * (not run.result.energy_measured)
     caveats += ["partial"] * (run.result.energy_complete is False)
     footnotes = ["* too short for the meter's resolution"] * any(row.too_short for row in phases)
-    if run.kind == "solve" and (repetitions := run.solve.repetitions or 1) > 1:
-        footnotes.append(f"The phases and the energy are totals of all {repetitions} repetitions.")
+    if run.kind == "solve" and (run.solve.repetitions or 1) > 1:
+        footnotes.append("The phases and the energy are totals over all repetitions.")
     has_own_phases = any(row.phase not in _STANDARD_PHASES for row in phases)
     if run.kind != "solve" and has_own_phases and (getattr(run.result, "ranks", 0) or 0) > 1:
         footnotes.append("The phases are timed on rank 0. The table rank_phases has every rank.")
