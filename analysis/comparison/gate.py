@@ -121,7 +121,7 @@ def undecided_reasons(
     for number, (before, after) in _outcomes_by_configuration(matched).items():
         if before.finished and after.finished and number not in with_interval:
             if number in compared:
-                cause = "one usable job gives no estimate of the noise, so repeat the jobs"
+                cause = "one usable job gives no estimate of the noise, so it must be repeated"
             else:
                 cause = "it has no time, since its jobs restarted, resumed or missed checkpoints"
             yield f"{matched.labels[number]}: {cause}"
