@@ -48,7 +48,7 @@ def test_precision_frequency_and_cap_are_learnt_and_none_is_not_the_lowest():
     path = write_campaign("size = 4000\ncompute_ranks = 1\ncpu_frequency_mhz = [1000, 'default']")
     planned = solvemeter("campaign plan --model model.json", path)
     assert "training had cpu_frequency_mhz from 1200 to 2400" in planned.stderr
-    assert "does not allow for" not in planned.stderr
+    assert "no prediction" not in planned.stderr
 
 
 @pytest.mark.slow

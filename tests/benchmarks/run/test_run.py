@@ -90,6 +90,7 @@ def test_repetitions_give_the_median_and_spread():
     assert result["solve_seconds"] == seconds[1]
     assert result["solve_seconds_spread"] == pytest.approx((seconds[2] - seconds[0]) / seconds[1])
     assert result["faults_recovered"] == 3
+    assert "are totals over all repetitions" in solvemeter("show run.h5").stdout
 
 
 @pytest.mark.parametrize(

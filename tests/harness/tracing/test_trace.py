@@ -104,6 +104,11 @@ def test_phases_come_from_pcontrol_and_share_the_energy(scenes):
     assert result["energy_joules"] == pytest.approx(10 * result["cpu_seconds"])
 
 
+def test_the_summary_says_that_the_phases_of_several_ranks_are_timed_on_rank_0(scenes):
+    OWN_MPI.trace(2, scenes, "levels", 3)
+    assert "timed on rank 0" in solvemeter("show t.h5").stdout
+
+
 def test_phases_past_the_limit_are_taken_together(scenes):
     result = OWN_MPI.trace(1, scenes, "levels", 1200)
     assert len(set(stored().tables["bursts"]["phase"])) == 1001
