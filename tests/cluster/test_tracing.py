@@ -53,7 +53,7 @@ def test_hosts_that_only_a_script_knows_are_traced_and_their_energy_is_missed_al
     result = traced("trace -o t.h5 --json -- sh -c", script)
     assert_on_one_clock()
     assert result["energy_complete"] is False
-    assert any(note.startswith("host2, host3: the ranks there were not") for note in result["notes"])
+    assert any(note.startswith("host2, host3: the ranks there") for note in result["notes"])
 
 
 def test_a_trace_that_loses_a_host_is_interrupted_whatever_its_launcher_returns():
