@@ -127,11 +127,7 @@ class JobCpu:
                 exited[reaper] += self._seconds_of(process)
                 del self._members[process], exited[process.pid]
                 self._unseen_seconds += _WATCH_SECONDS * (process in unaccounted)
-            pids = {process.pid for process in self._members}
-            total = sum(map(self._seconds_of, self._members))
-            total += sum(seconds for parent, seconds in exited.items() if parent not in pids)
-            total += max(reaped_seconds - exited[os.getpid()], 0)
-            self._seconds = max(self._seconds, total)
+            self._seconds = max(self._seconds, self._total_seconds(reaped_seconds))
             return self._seconds, self._unseen_seconds, sum(self._seconds_of_ranks.values())
 
     @contextmanager
@@ -146,6 +142,23 @@ class JobCpu:
             yield
         finally:
             self._is_watching = False
+
+    def _total_seconds(self, reaped_seconds: float) -> float:
+        """Return the CPU time of the live members and of all exited ones, counting each once.
+
+        `reaped_seconds` is the time of the children that this process has waited for. An exited
+        child's time that its last known parent did not inherit is looked for in the ancestors,
+        because a subreaper among them may have adopted that child.
+        """
+        exited, total = self._seconds_of_exited_children.copy(), 0.0
+        for process, member in reversed(self._members.items()):
+            total += member.own_seconds + member.children_seconds
+            not_inherited = max(exited.pop(process.pid, 0) - member.children_seconds, 0)
+            if not_inherited and _ignores_sigchld(process.pid):
+                total += not_inherited
+            else:
+                exited[member.parent] += not_inherited
+        return total + max(reaped_seconds, exited.pop(os.getpid(), 0)) + sum(exited.values())
 
     def _read_for_session(self) -> tuple[float, float, float]:
         """Return the totals of `read`, and set when a phase change may next trigger a reading.

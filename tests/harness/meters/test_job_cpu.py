@@ -59,14 +59,21 @@ def test_a_process_that_is_read_while_it_is_being_reaped_counts_once(monkeypatch
     assert (0.35 < seconds < 0.6, unseen_seconds) == (True, 0)
 
 
-def test_a_worker_whose_launcher_exits_without_waiting_for_it_counts_once():
+@pytest.mark.parametrize("has_own_init", [False, True], ids=["alone", "below an init"])
+def test_a_worker_whose_launcher_exits_without_waiting_for_it_counts_once(has_own_init):
     launcher = f"""import os, time
 worker = os.posix_spawn({sys.executable!r}, {shlex.split(WORKER)}, os.environ)
 os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
 time.sleep(0.3)
 os._exit(0)"""
     script = shlex.join([sys.executable, "-S", "-c", launcher]) + "; sleep 0.3"
-    result = strict_json(solvemeter("measure --json -- sh -c", script).stdout)
+    # Like a container's init, this process adopts the job's orphans and waits for them.
+    init = f"""{ADOPTING}
+import os, sys
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ)
+while os.wait()[0] != child: pass"""
+    prefix = [sys.executable, "-S", "-c", init] if has_own_init else []
+    result = strict_json(solvemeter("measure --json --", *prefix, "sh", "-c", script).stdout)
     assert 0.39 <= result["cpu_seconds"] < 0.6
 
 
