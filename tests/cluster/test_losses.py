@@ -36,6 +36,13 @@ def await_solve():
     wait_until(lambda: has_recorded('"solve",0]'))
 
 
+def await_energy_of(host):
+    """Wait for two more samples of a host, since one that is lost before them has no energy."""
+    (journal,) = Path().glob(f"*.spool-*/{host}.samples")
+    known = len(journal.read_text())
+    wait_until(lambda: journal.read_text()[known:].count('"sample","rapl"') >= 2)
+
+
 def await_checkpoint():
     wait_until(lambda: len(checkpoints_in(Path("saved"))) > 1)
 
@@ -128,6 +135,7 @@ def test_a_run_that_loses_a_host_goes_on_from_its_checkpoint(options, loss):
 def test_without_checkpoints_a_lost_host_is_recorded_in_time(loss, cause):
     with in_background(f"run {SLOW} --grid 1x3 --recovery-timeout 5") as run:
         await_solve()
+        await_energy_of("host2")
         execute("kill-host", *loss, "host2")
         lost_at = time.time()
         result, exit_code = outcome_of(run)
