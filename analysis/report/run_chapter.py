@@ -212,7 +212,7 @@ def _energy_by_phase(tables: _Tables, joules_title: str) -> Block:
     outside_legend(figure, *axes.get_legend_handles_labels())
     headings = ["Phase", "Time (s)", joules_title, "Too short for the meter"]
     headings += [f"{component} (J)" for component in components]
-    rows = phases.join(parts, "phase", maintain_order="left").rows()
+    rows = phases.join(parts, "phase", "left", maintain_order="left").rows()
     return Block("Energy by phase", "", headings, rows, figure)
 
 

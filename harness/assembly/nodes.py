@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.harness.assembly.history import History, Process
+from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
 from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import RunAccount
@@ -98,7 +98,10 @@ class Nodes:
             account.add_unmetered_node(name, "the samples end before the energy could be measured")
             return
         is_own = has_all_cpu_time and history.kind != "monitor"
-        account.add_energy(name, energy, cpu_seconds, launchers_seconds if is_own else None)
+        # A solve's estimate is of its ranks, which stop recording before the shutdown.
+        unrecorded = SHUTDOWN if history.kind == "solve" and processes else None
+        uncounted_seconds = launchers_seconds if is_own else None
+        account.add_energy(name, energy, cpu_seconds, uncounted_seconds, unrecorded)
 
         if name in history.lost_hosts and not energy.missing_seconds:
             account.energy.mark_incomplete(name, "contact was lost before the end of the run")

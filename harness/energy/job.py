@@ -224,6 +224,7 @@ class RunAccount:
         self.energy = JobEnergy(timeline.boundaries, config.watts_per_core)
         self._hosts: list[str] = []
         self._absences: dict[str, None] = {}
+        self._lacks_energy = np.zeros(len(timeline.phases), bool)
 
     def add_samples(self, node: str, samples: NodeSamples) -> None:
         """Write a node's sensors, raw samples and unavailable meters to the run file.
@@ -257,15 +258,20 @@ class RunAccount:
         energy: NodeEnergy,
         cpu_seconds: Floats | None,
         uncounted_seconds: float | None,
+        phase_without_cpu_time: str | None = None,
     ) -> None:
         """Add a node's energy to the job's totals, and write its rows of the energy table.
 
-        See `JobEnergy.add_node` for the two CPU times.
+        See `JobEnergy.add_node` for the two CPU times. `phase_without_cpu_time` names a phase that
+        `cpu_seconds` does not cover. If the node has no meter, that phase's energy is unknown.
         """
         self._hosts.append(node)
         rows = self.energy.add_node(node, energy, cpu_seconds, uncounted_seconds)
         phases = np.array(self.timeline.phases, object)[rows["interval"]]
-        self.writer.tables["energy"].append({"phase": phases} | rows)
+        is_known = rows["measured"] | (phases != phase_without_cpu_time)
+        self._lacks_energy[rows["interval"][~is_known]] = True
+        columns = {"phase": phases} | rows
+        self.writer.tables["energy"].append({name: of[is_known] for name, of in columns.items()})
 
     def add_unmetered_node(self, node: str, reason: str) -> None:
         """Record a node whose energy is unknown, which makes the job's energy partial."""
@@ -282,7 +288,7 @@ class RunAccount:
                     "repetition": timeline.repetitions,
                     "start_seconds": timeline.boundaries[:-1],
                     "end_seconds": timeline.boundaries[1:],
-                    "energy_joules": energy.interval_joules,
+                    "energy_joules": np.where(self._lacks_energy, np.nan, energy.interval_joules),
                     "measured": np.full(len(timeline.phases), energy.is_measured),
                     "too_short": energy.too_short,
                 }

@@ -1,5 +1,6 @@
 """From spools to files, as tables. The meters of these spools draw a known, steady power."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -195,6 +196,7 @@ def test_a_solve_inside_measure_has_the_whole_jobs_energy_and_its_own_too():
     run = assembled(spool)
     assert phases_of(run) == [("startup", 1), ("generate", 3), ("solve", 4), ("shutdown", 6)]
     assert [run.solve.energy_joules, run.solve.solve_energy_joules] == pytest.approx([600, 200])
+    assert run.tables["phases"]["energy_joules"][-1] == pytest.approx(100)
 
 
 def test_a_solves_estimate_inside_measure_leaves_out_its_launchers():
@@ -202,9 +204,12 @@ def test_a_solves_estimate_inside_measure_leaves_out_its_launchers():
     verdict = e.Ended(6, "passed", is_verdict=True)
     spool = dead_spool(SOLVE, e.Launched(1), PLAN, *ranks, passed(6), verdict, e.Exited(7, 0, True))
     sample(spool, "a", 8, metered=False, job_cpu_share=3.9)
-    result = assembled(spool).result
+    result = (run := assembled(spool)).result
     assert result.energy_joules == pytest.approx(10 * result.cpu_seconds) == 30
     assert (result.energy_complete, result.node_shared) == (True, False)
+    *counted, shutdown = run.tables["phases"]["energy_joules"]
+    assert sum(counted) == pytest.approx(30) and math.isnan(shutdown)
+    assert list(run.tables["energy"]["phase"]) == ["startup", "generate", "solve"]
 
 
 @pytest.mark.parametrize(
