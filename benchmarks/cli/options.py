@@ -102,30 +102,34 @@ def number_between(low: float, high: float, unit: str = "") -> Callable[[str], f
     return number
 
 
-def _require_a_figure(context: click.Context, _: click.Parameter, inches: float | None) -> Any:
-    """Refuse `--figure-width` if no figure is saved. `--plot` and `--figures` are parsed first."""
-    name, flag = ("folder", "--figures") if context.command.name == "report" else ("plot", "--plot")
-    if inches and not isinstance(context.params.get(name), Path):
-        raise InputError(f"--figure-width applies to saved figures, so it needs {flag}")
-    return inches
+def figure_width_option(flag: str, parameter: str) -> Decorator:
+    """Return the option `--figure-width`, which is refused unless the option `flag` is given too.
 
+    `flag` says where figures are saved, and `parameter` is its name in the command's function. It
+    must be eager, so that it is parsed first.
+    """
 
-figure_width_option = click.option(
-    "--figure-width",
-    "width_inches",
-    type=number_between(3, 20, "inches"),
-    callback=_require_a_figure,
-    metavar="INCHES",
-    help="Lay out saved figures for print at this width, with 7 pt text. By default PDF and SVG "
-    "fill a journal's column of 3.5 inches, and PNG is laid out for a screen.",
-)
+    def require_a_figure(context: click.Context, _: click.Parameter, inches: float | None) -> Any:
+        if inches and not isinstance(context.params.get(parameter), Path):
+            raise InputError(f"--figure-width applies to saved figures, so it needs {flag}")
+        return inches
+
+    return click.option(
+        "--figure-width",
+        "width_inches",
+        type=number_between(3, 20, "inches"),
+        callback=require_a_figure,
+        metavar="INCHES",
+        help="Lay out saved figures for print at this width, with 7 pt text. By default PDF and "
+        "SVG fill a journal's column of 3.5 inches, and PNG is laid out for a screen.",
+    )
 
 
 def plot_options(subject: str) -> Decorator:
     """Return the options `--plot` and `--figure-width`, for a command that can plot `subject`."""
     help_text = f"Plot {subject} in this PNG, PDF or SVG file. By default nothing is plotted."
     plot_option = click.option("--plot", type=PATH, metavar="FILE", is_eager=True, help=help_text)
-    return lambda command: plot_option(figure_width_option(command))
+    return lambda command: plot_option(figure_width_option("--plot", "plot")(command))
 
 
 def reserve_plot(plot: Path | None, force: bool, inputs: Iterable[Path]) -> Output | None:

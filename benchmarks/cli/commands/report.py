@@ -39,7 +39,7 @@ from solvemeter.benchmarks.cli import options, printing
     show_default=True,
     help="The format of the files that --figures saves.",
 )
-@options.figure_width_option
+@options.figure_width_option("--figures", "folder")
 @click.option(
     "--model",
     type=options.PATH,
