@@ -16,8 +16,9 @@ _MIN_EXCESS = 0.05
 
 @dataclass(frozen=True)
 class NodeRatios:
-    """Each node's time or power, divided by that of the other nodes for the same work.
+    """A comparison of a cluster's nodes, which shows those that are slow or draw more power.
 
+    `by_node` has each node's time or power, divided by that of the other nodes for the same work.
     `quantity` is "time" or "power". If `is_of_whole_jobs`, the values are those of the jobs that
     ran on the node, and not the node's own. The 95% intervals hold for all nodes together.
     """
