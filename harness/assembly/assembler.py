@@ -31,7 +31,7 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         fields |= _command_fields(history, nodes)
         totals = Totals()
         if ranks.processes:
-            totals = write_bursts(writer, history, ranks.processes, timeline.end_seconds or 0)
+            totals = write_bursts(writer, history, ranks.processes)
             fields |= ranks.describe(writer, totals)
         if history.kind == "solve":
             of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)

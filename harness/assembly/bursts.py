@@ -1,5 +1,6 @@
 """Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -219,13 +220,10 @@ def limit_phases(processes: Collection[Process]) -> None:
             mark.phase = FURTHER_PHASES
 
 
-def write_bursts(
-    writer: RunWriter, history: History, ranks: Mapping[int, Process], end_seconds: float
-) -> Totals:
+def write_bursts(writer: RunWriter, history: History, ranks: Mapping[int, Process]) -> Totals:
     """Write a run's table of bursts, a block at a time, and return the totals by rank and phase.
 
-    `ranks` maps each rank to its process. Unless the run is a trace, the bursts of a process that
-    was killed are cut off at `end_seconds`, the end of the run.
+    `ranks` maps each rank to its process.
     """
     asked, processes = history.last(events.EventsAsked), ranks.values()
     counted = (e for each in processes for names in each.columns(asked) for e in names if e)
@@ -249,7 +247,7 @@ def write_bursts(
         waiting.clear()
 
     for rank, process in ranks.items():
-        with _opened(history, process, end_seconds) as bursts:
+        with _opened(history, process) as bursts:
             totals.add(rank, bursts.summary(rank))
             for table in bursts.tables(rank, process.origin_ns, labels):
                 waiting.append(table)
@@ -262,11 +260,11 @@ def write_bursts(
 
 
 @contextmanager
-def _opened(history: History, process: Process, end_seconds: float) -> Iterator[_ProcessBursts]:
+def _opened(history: History, process: Process) -> Iterator[_ProcessBursts]:
     """Open a process's burst logs, restricted to the bursts that belong to the run.
 
-    A missing or damaged log is not an error, but is noted in `gaps`. `end_seconds` is the end of
-    the run, which applies to a process that did not record its own end.
+    A missing or damaged log is not an error, but is noted in `gaps`. A process that was killed
+    keeps its bursts even beyond the end of the run, which is the last sample of the meters.
     """
     spool, is_traced, marks = history.spool, history.kind == "traced", process.marks
     gaps, logs = [each.text for each in process.all(events.Gap)], {}
@@ -282,9 +280,9 @@ def _opened(history: History, process: Process, end_seconds: float) -> Iterator[
                 logs[opened.thread] = ThreadLog(file, opened.offset, base)
             except OSError:
                 gaps.append("the bursts in the spool are missing or damaged")
-        end_ns = process.left.time_ns if process.left else process.origin_ns + end_seconds * 1e9
+        end_ns = process.left.time_ns if process.left else math.inf
         for log in () if is_traced else logs.values():
-            log.keep_between(marks[0].time_ns, int(end_ns))
+            log.keep_between(marks[0].time_ns, end_ns)
             if not process.left:  # Its last changes of phase may not have been written.
                 log.end_at_call(_BOUNDARY_CODES[0], marks[-1].time_ns)
         columns = process.columns(history.last(events.EventsAsked))

@@ -45,7 +45,7 @@ class ThreadLog:
         self.rows = range(self.head.rows)
         self._read(self.rows[-1:])
 
-    def keep_between(self, first_ns: int, last_ns: int) -> None:
+    def keep_between(self, first_ns: int, last_ns: float) -> None:
         """Restrict this reader to the bursts that lie between two monotonic clock readings."""
         first = bisect_left(self.rows, first_ns, key=lambda row: self.row(row)["start_ns"])
         last = bisect_right(self.rows, last_ns, key=lambda row: self.row(row)["end_ns"])

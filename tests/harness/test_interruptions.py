@@ -84,6 +84,26 @@ def test_a_session_whose_first_rank_waits_in_mpi(number):
     assert (bursts["call"] == "MPI_Barrier").sum() == 2 * 6000
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_bursts_after_the_last_sample_of_a_slow_meter_are_kept(number):
+    program = f"""
+import signal, time, solvemeter
+meter = "sh -c 'test -e stalled && exec sleep 1.5; echo node 100 W'"
+with solvemeter.Session("job.h5", meter_command=meter) as session:
+    time.sleep(0.5)
+    open("stalled", "w").close()
+    time.sleep(0.3)
+    for _ in range(100):
+        session.comm.Barrier()
+    signal.raise_signal({number})
+    time.sleep(99)
+"""
+    assert execute(sys.executable, "-c", program).returncode == -number
+    assert result_of("recover job.h5")["status"] == "interrupted"
+    assert result_of("show job.h5")["mpi_calls"]["MPI_Barrier"]["calls"] == 100
+
+
 def test_a_session_whose_program_answers_sigterm_by_exiting_with_0():
     with job(sys.executable, "-c", SESSION, "graceful") as process:
         wait_until(lambda: has_recorded('"ready"'))
