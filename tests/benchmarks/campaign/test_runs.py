@@ -11,6 +11,7 @@ from solvemeter.benchmarks.campaign.attempt import Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.schedulers import slurm
 from solvemeter.harness.launch import processes
+from solvemeter.locks import is_locked
 
 from support.campaigns import (
     AWKWARD,
@@ -53,6 +54,13 @@ def await_second_job():
     return wait_until(
         lambda: next(Path().glob("sweep.campaign/jobs/*-n22-*/1/started"), None)
     ).parent
+
+
+def kill_job(folder):
+    job = psutil.Process(int((folder / "lock").read_text()))
+    processes.kill_all([job, *job.children(recursive=True)])
+    # A process keeps the job's lock while it dies, and so does a child that it has just forked.
+    wait_until(lambda: not is_locked(folder / "lock"))
 
 
 @pytest.mark.slow
@@ -103,8 +111,7 @@ def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
             submitter.send_signal(signal.SIGINT if mishap == "ctrl-c" else signal.SIGKILL)
         submitter.wait(60)
     if mishap == "reboot":
-        job = psutil.Process(int((folder / "lock").read_text()))
-        processes.kill_all([job, *job.children(recursive=True)])
+        kill_job(folder)
     second = {"submitter killed": "running", "reboot": "vanished"}.get(mishap, "cancelled")
     assert statuses("status", path) == ["passed", second]
 
@@ -135,9 +142,8 @@ def test_a_killed_job_is_collected_from_its_spool_and_its_retry_resumes():
     path = write_campaign(f"{dimensions}\ncheckpoint_dir = 'saved'")
     solvemeter("campaign submit --no-wait", path)
     wait_until(lambda: has_recorded('"checkpoint",0]', 3))
-    job = psutil.Process(int(next(Path().glob("sweep.campaign/jobs/*/1/lock")).read_text()))
-    processes.kill_all([job, *job.children(recursive=True)])
-    wait_until(lambda: statuses("status", path) == ["vanished"])
+    kill_job(next(Path().glob("sweep.campaign/jobs/*/1")))
+    assert statuses("status", path) == ["vanished"]
     jobs = collected(path)["jobs"]
     assert (jobs["status"][0], jobs["energy_joules"][0] > 0) == ("vanished", True)
     assert statuses("submit", path) == ["passed"]
