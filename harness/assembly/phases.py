@@ -120,14 +120,16 @@ def _cut_off_seconds(history: History, start_seconds: float) -> float:
     """
     ended = None if history.wraps_command else history.ended
     signs_of_life = [process.seconds(process.clocked()[-1][0]) for process in history.processes]
-    # The time of each node's last reading, and the time up to which its meters cover the run.
+    # The time of each node's last reading in the run, and the time up to which its meters cover it.
     readings: list[tuple[float, float]] = []
     of_nodes = (history.samples(node, last_only=True) for node in history.nodes())
     for samples in filter(None, of_nodes):
         metered = [series for series in samples.series.values() if series.sensor.component]
         if last := samples.last_seconds_of(metered):
             covered = min(covered_until(samples, each, last - start_seconds) for each in metered)
-            readings.append((last, covered))
+            # A session's sampler stops when its rank dies, and a slow meter answers later.
+            stopped = (samples.stop_ns - samples.origin_ns) / 1e9
+            readings.append((min(last, stopped), covered))
         signs_of_life.append(samples.last_seconds)
     lasts = [last for last, _ in readings]
     latest = ended.seconds if ended else max(lasts or signs_of_life, default=0)

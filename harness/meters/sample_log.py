@@ -68,8 +68,9 @@ class NodeSamples:
     """The parsed sample log of one node: each sensor's time series and the meters' problems.
 
     If a sampler died and another took over, their samples form one series, and `starts_ns` holds
-    the start time of each sampler. `origin_ns` is the node's clock at time zero of the job's clock.
-    `cpus` is the number of the node's CPUs.
+    the start time of each sampler. `stop_ns` is when the last of them was told to stop, or infinity
+    if it never was. `origin_ns` is the node's clock at time zero of the job's clock. `cpus` is the
+    number of the node's CPUs.
     """
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
@@ -78,6 +79,7 @@ class NodeSamples:
         self.problems: dict[str, str] = {}
         self.left_out: dict[str, dict[str, str]] = {}
         self.starts_ns: list[int] = []
+        self.stop_ns = math.inf
         self.origin_ns = self.unreadable_lines = 0
         self.cpus = 1
         self._columns: dict[str, list[Series]] = {}
@@ -119,7 +121,9 @@ class NodeSamples:
                 ]
             case ["start", int(time_ns), int(cpus)]:
                 self.starts_ns.append(time_ns)
-                self.cpus = cpus
+                self.stop_ns, self.cpus = math.inf, cpus
+            case ["stop", int(time_ns)]:
+                self.stop_ns = time_ns
             case ["absent", meter, reason]:
                 self.absent[meter] = reason
             case ["left out", meter, reasons]:

@@ -72,6 +72,7 @@ class Sampler:
 
     def stop(self) -> None:
         """Stop sampling, after a last reading of every meter that answers in time."""
+        self._emit(log_line("stop", time.monotonic_ns()))
         for poller in self._pollers:
             poller.is_stopping = True
             poller.wake.set()

@@ -104,6 +104,22 @@ with solvemeter.Session("job.h5", meter_command=meter) as session:
     assert result_of("show job.h5")["mpi_calls"]["MPI_Barrier"]["calls"] == 100
 
 
+@pytest.mark.slow
+def test_a_killed_session_ends_at_its_death_and_not_at_the_last_reading_of_a_slow_meter():
+    program = """
+import signal, time, solvemeter
+with solvemeter.Session("job.h5", meter_command="sh -c 'sleep 1.2; echo node 100 W'"):
+    began = time.monotonic()
+    time.sleep(1.5)
+    print(time.monotonic() - began, flush=True)
+    signal.raise_signal(signal.SIGKILL)
+"""
+    lived_seconds = float(execute(sys.executable, "-c", program).stdout)
+    wait_until(lambda: has_recorded('"sample","site"', 3))
+    result = assert_interrupted(signal.SIGKILL).result
+    assert result.seconds == pytest.approx(lived_seconds, abs=0.5)
+
+
 def test_a_session_whose_program_answers_sigterm_by_exiting_with_0():
     with job(sys.executable, "-c", SESSION, "graceful") as process:
         wait_until(lambda: has_recorded('"ready"'))
