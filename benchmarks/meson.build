@@ -1,5 +1,5 @@
 py.install_sources(
-  '__init__.py', 'doctor.py', 'planner.py',
+  '__init__.py', 'collector.py', 'doctor.py', 'planner.py',
   'campaign/__init__.py', 'campaign/attempt.py', 'campaign/campaign.py', 'campaign/collect.py',
   'campaign/job.py', 'campaign/journal.py', 'campaign/predictions.py', 'campaign/script.py',
   'campaign/settings.py', 'campaign/site.py', 'campaign/submitter.py', 'campaign/sweep.py',
@@ -8,7 +8,8 @@ py.install_sources(
   'campaign/schedulers/lsf.py', 'campaign/schedulers/pbs.py', 'campaign/schedulers/slurm.py',
   'cli/__init__.py', 'cli/advice_text.py', 'cli/main.py', 'cli/options.py',
   'cli/prediction_text.py', 'cli/printing.py', 'cli/summary.py',
-  'cli/commands/__init__.py', 'cli/commands/advise.py', 'cli/commands/agent.py',
+  'cli/commands/__init__.py', 'cli/commands/accounting.py',
+  'cli/commands/advise.py', 'cli/commands/agent.py',
   'cli/commands/campaign.py', 'cli/commands/compare.py', 'cli/commands/diff.py',
   'cli/commands/doctor.py', 'cli/commands/export.py', 'cli/commands/history.py',
   'cli/commands/import_.py', 'cli/commands/kernel.py', 'cli/commands/launch.py',

@@ -2,6 +2,10 @@ subdir('interception')
 
 py.install_sources(
   '__init__.py', 'efficiency.py', 'machine.py', 'tracing.py',
+  'accounting/__init__.py', 'accounting/directory.py', 'accounting/hook.sh.in',
+  'accounting/hooks.py', 'accounting/pbs_hook.py.in', 'accounting/publisher.py',
+  'accounting/schedulers.py', 'accounting/service.py', 'accounting/shares.py',
+  'accounting/sharing.py',
   'assembly/__init__.py', 'assembly/assembler.py', 'assembly/bursts.py', 'assembly/history.py',
   'assembly/nodes.py', 'assembly/phases.py', 'assembly/ranks.py', 'assembly/saving.py',
   'assembly/solves.py',

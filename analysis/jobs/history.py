@@ -4,25 +4,30 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from solvemeter.analysis.jobs.columns import present_columns, resolve_column
-from solvemeter.analysis.jobs.dataset import read_jobs
+from solvemeter.analysis.jobs.accounting import AccountingDirectory
+from solvemeter.analysis.jobs.columns import resolve_column
+from solvemeter.analysis.jobs.dataset import job_columns, read_jobs
 from solvemeter.analysis.jobs.schema import END, START, SUBMIT, TIMES, Row
 from solvemeter.analysis.jobs.zones import local_time
 from solvemeter.errors import InputError
+from solvemeter.harness.machine import user_name
 from solvemeter.harness.records.result import NOT_ENDED
 from solvemeter.harness.storage.hdf5 import storable
 
 _LABELS = ("job_id", "user", "queue", "solver", "size", "status", "nodes", "processors", END)
 #: These columns qualify a job's energy, so they are listed whenever the energy is.
-_CAVEATS = ("energy_measured", "energy_complete", "energy_scope", "node_shared")
+_CAVEATS = ("energy_measured", "energy_complete", "energy_scope", "node_shared", "energy_share")
 _IS_PARTIAL = ~pl.col("energy_complete") & pl.col("energy_joules").is_not_null()
+_IS_SHARE = pl.col("energy_share").is_not_null()
 _TOTALLED = ("runtime_seconds", "energy_joules")
-_ALWAYS_READ = (*TIMES, *_CAVEATS, "job_id", "name", "user", "status", "processors", *_TOTALLED)
+_IDS = ("job_id", "array_task", "name")
+_ALWAYS_READ = (*TIMES, *_CAVEATS, *_IDS, "user", "status", "processors", *_TOTALLED)
 _COMPONENT = re.compile(r"(cpu|memory|gpu\d+)_energy_joules")
 #: The column of the estimated facility overhead, which `--overhead` adds.
 FACILITY = "facility_overhead_estimate_joules"
@@ -41,6 +46,7 @@ class Query:
     limit: int | None
     columns: Sequence[str] | None
     overhead: float | None
+    last: bool = False
 
 
 def list_jobs(
@@ -50,9 +56,12 @@ def list_jobs(
 
     The totals include the jobs beyond `query.limit`. `zone` is the time zone of `query.period`.
     `every_column` lists all columns instead of the usual few, unless `query.columns` names some.
-    Raises `InputError` if `query.ids` matches no job.
+    `files` may include accounting directories. Raises `InputError` if `query.ids` or `query.last`
+    matches no job.
     """
-    present = present_columns(files)
+    directories = {path: AccountingDirectory(path) for path in files if path.is_dir()}
+    listed = (directories[p].job_columns() if p in directories else job_columns(p) for p in files)
+    present = list(dict.fromkeys(chain(*listed)))
     known, components = [*present, *_ALWAYS_READ], list(filter(_COMPONENT.fullmatch, present))
     if query.columns:
         shown = [resolve_column(name, known) for name in query.columns]
@@ -62,8 +71,11 @@ def list_jobs(
         shown = [name for name in (*_LABELS, "runtime_seconds") if name in present]
         shown += ["energy_joules", *components]
     sort = query.sort and resolve_column(query.sort, known)
-    needed = [*_ALWAYS_READ, *components, *shown, sort or "job_id"]
-    jobs = read_jobs(files, list(dict.fromkeys(needed)))
+    needed = list(dict.fromkeys([*_ALWAYS_READ, *components, *shown, sort or "job_id"]))
+    frames = [directory.read_jobs(needed) for directory in directories.values()]
+    if others := [path for path in files if path not in directories]:
+        frames.insert(0, read_jobs(others, needed))
+    jobs = pl.concat(frames, how="diagonal_relaxed")
 
     if query.ids and (jobs := jobs.filter(_has_id(query.ids))).is_empty():
         raise InputError(f"there is no job {', '.join(query.ids)} in these files")
@@ -74,6 +86,8 @@ def list_jobs(
     if query.statuses:
         statuses = [storable(status.lower()) for status in query.statuses]
         jobs = jobs.filter(pl.col("status").is_in(statuses))
+    if query.last:
+        jobs = _last_ended(jobs, query.users)
     order, descending = sort or pl.coalesce(TIMES[::-1]), bool(sort) != query.reverse
     jobs = jobs.sort(order, descending=descending, nulls_last=True, maintain_order=True)
     if query.overhead:
@@ -95,7 +109,10 @@ def for_display(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
         pl.when(~pl.col("energy_measured")).then(pl.lit("estimate")),
         pl.when(_IS_PARTIAL).then(pl.lit("partial")),
         pl.when(energy_scope="components").then(pl.lit("components only")),
-        pl.when("node_shared").then(pl.lit("shared node")),
+        pl.when(_IS_SHARE)
+        .then(pl.format("share of a node ({})", "energy_share"))
+        .when("node_shared")
+        .then(pl.lit("shared node")),
     )
     note = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
     jobs = jobs.with_columns(energy_note=note).drop(_CAVEATS)
@@ -114,6 +131,7 @@ def totals(jobs: pl.DataFrame) -> Row:
 
     measured, estimated = jobs.filter("energy_measured"), jobs.filter(~pl.col("energy_measured"))
     ended = jobs.filter(~pl.col("status").is_in(NOT_ENDED))
+    on_shared_nodes = measured.filter("node_shared", ~_IS_SHARE)
     parts = [name for name in jobs.columns if _COMPONENT.fullmatch(name)]
     return {
         "jobs": len(jobs),
@@ -126,8 +144,19 @@ def totals(jobs: pl.DataFrame) -> Row:
         "jobs_without_energy": jobs["energy_joules"].null_count(),
         "jobs_with_partial_energy": len(jobs.filter(_IS_PARTIAL)),
         "jobs_with_energy_of_components_only": len(measured.filter(energy_scope="components")),
-        "jobs_with_energy_of_shared_nodes": measured.filter("node_shared")["energy_joules"].count(),
+        "jobs_with_energy_of_shared_nodes": on_shared_nodes["energy_joules"].count(),
+        "jobs_with_energy_shares": measured.filter(_IS_SHARE)["energy_joules"].count(),
     }
+
+
+def _last_ended(jobs: pl.DataFrame, users: Sequence[str] | None) -> pl.DataFrame:
+    """Return the job that ended last, among this user's own unless `users` has chosen already."""
+    ended = jobs.filter(pl.col(END).is_not_null(), ~pl.col("status").is_in(NOT_ENDED))
+    if (ended := ended if users else ended.filter(user=user_name())).is_empty():
+        raise InputError(
+            f"no job of {' or '.join(users or [user_name()])} has ended in these files"
+        )
+    return ended.top_k(1, by=END)
 
 
 def _in_period(period: str, zone: str) -> pl.Expr:
@@ -154,9 +183,9 @@ def _in_period(period: str, zone: str) -> pl.Expr:
 def _has_id(ids: Sequence[str]) -> pl.Expr:
     """Return a filter for the jobs that have one of the given ids or names.
 
-    A PBS job's id may be given without its server.
+    A PBS job's id may be given without its server, and a Slurm array's id finds all of its tasks.
     """
-    job_id, ids = pl.col("job_id"), list(map(storable, ids))
-    return (
-        job_id.is_in(ids) | job_id.str.replace(r"\..*", "").is_in(ids) | pl.col("name").is_in(ids)
-    )
+    without_server = pl.col("job_id").str.replace(r"\..*", "")
+    array = pl.col("array_task").str.replace(r"_.*", "")
+    known_as = (*map(pl.col, _IDS), without_server, array)
+    return pl.any_horizontal(each.is_in(list(map(storable, ids))) for each in known_as)

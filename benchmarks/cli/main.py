@@ -26,6 +26,7 @@ _COMMANDS = {
     "measure": "Measure the time and energy of any command.",
     "trace": "Record the bursts, MPI calls and energy of an MPI program.",
     "monitor": "Sample this node's sensors until stopped.",
+    "accounting": "Record the energy of every job of a cluster.",
     "restore": "Undo the frequency and power limits that a killed job left.",
     "compare": "Time solvemeter's solvers against ScaLAPACK, HPL and DGEMM.",
     "campaign": "Plan, submit, follow and collect a sweep of jobs.",

@@ -178,14 +178,17 @@ def _fill_gaps(job: Row, record: Row) -> None:
     """Copy values that `job` lacks from another record of the same run, in place.
 
     Usage and end times are copied only from a record of a job that has ended. Such a record also
-    replaces an unknown status, and an energy that is zero or flagged, such as a rounded one.
+    replaces an unknown status, and a worse energy. An energy's components and labels stay with it.
     """
     has_ended = record["status"] not in NOT_ENDED
     if job["status"] == "unknown" and has_ended:
         job["status"] = record["status"]
-    if has_ended and record["energy_joules"] and (job["flags"] or not job["energy_joules"]):
-        job.update(energy_joules=record["energy_joules"], flags=record["flags"])
+    of_energy = [name for name in job if "energy" in name or name == "flags"]
+    if has_ended and _energy_quality(record) > _energy_quality(job):
+        job.update({name: record[name] for name in of_energy})
     gaps = [name for name, value in job.items() if value is None and record[name] is not None]
+    if job["energy_joules"] and job["energy_joules"] != record["energy_joules"]:
+        gaps = [name for name in gaps if name not in of_energy]
     for name in gaps:
         # The later meaning of an ambiguous time is copied only together with that time. Usage that
         # was recorded before the job ended is partial, so it is not copied.
@@ -196,3 +199,13 @@ def _fill_gaps(job: Row, record: Row) -> None:
             and (has_ended or not base_name.endswith(_FINAL_ONLY))
         ):
             job[name] = record[name]
+
+
+def _energy_quality(record: Row) -> tuple[bool, bool, bool]:
+    """Return a sort key that is greatest for the energy to prefer among the records of one run.
+
+    An energy that is flagged, such as a rounded one, is worse than one that is not. The complete
+    energy from solvemeter's accounting is better than the scheduler's own.
+    """
+    has_energy = bool(record["energy_joules"])
+    return has_energy, has_energy and not record["flags"], bool(record.get("energy_complete"))

@@ -20,17 +20,18 @@ from solvemeter.analysis.jobs.schema import (
     Row,
     with_columns_present,
 )
+from solvemeter.harness.accounting.schedulers import PBS_STATUSES
 
 Attributes = dict[str, str]
 #: A parsed record: its line number, the job's id, and its attributes keyed by lower-case name.
 Record = tuple[int, str, Attributes]
 
 _STATUS_OF_STATE = {**dict.fromkeys("QHWTM", "queued"), **dict.fromkeys("REBSU", "running")}
-_STATUS_OF_EXIT_CODE = {None: "cancelled", 0: "completed", -29: "timeout", 271: "cancelled"}
 # Torque's exit status for a job that reached its wall time limit. In PBS Professional the same
 # value means a rerun.
 _TORQUE_TIMEOUT = -11
 _NCAR_ENERGY = re.compile(r"resources_used\.x-ncar-(?:(cpu|memory|gpu\d+)-)?energy")
+_HOOK_PREFIX = "resources_used.solvemeter_"
 
 
 def pbs_job_row(job_id: str, attributes: Attributes) -> Row:
@@ -81,7 +82,38 @@ def pbs_job_row(job_id: str, attributes: Attributes) -> Row:
     for name, value in attributes.items():
         if (match := _NCAR_ENERGY.fullmatch(name)) and (joules := number(value)):
             row[f"{match[1]}_energy_joules" if match[1] else "energy_joules"] = joules
+    if from_hook := _energy_from_hook(attributes, row["nodes"]):
+        return {name: value for name, value in row.items() if "_joules" not in name} | from_hook
     return row
+
+
+def _energy_from_hook(attributes: Attributes, nodes: object) -> Row:
+    """Return the energy columns for the resources that solvemeter's hook sets, if a job has them.
+
+    PBS has summed each resource over the job's `nodes`. A component that some nodes lack is left
+    out, since its sum would be mistaken for the job's. If `nodes` is None, all are trusted.
+    """
+    used = {
+        name.removeprefix(_HOOK_PREFIX): number(value) or 0
+        for name, value in attributes.items()
+        if name.startswith(_HOOK_PREFIX)
+    }
+    if not used.get("energy"):
+        return {}
+    nodes = nodes or used.get("complete_nodes")
+    parts = (name.removesuffix("_energy") for name in used if name.endswith("_energy"))
+    return {
+        **{
+            f"{part}_energy_joules": used[f"{part}_energy"]
+            for part in parts
+            if part.startswith("gpu") or used.get(f"{part}_nodes") == nodes
+        },
+        "energy_joules": used["energy"],
+        "energy_complete": bool(nodes) and used.get("complete_nodes") == nodes,
+        "energy_scope": "components" if used.get("component_only_nodes") else "node",
+        "energy_share": "by the hook" if used.get("shared_nodes") else None,
+        "node_shared": bool(used.get("shared_nodes")),
+    }
 
 
 def refine_statuses(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -118,7 +150,7 @@ def _status_of(attributes: Attributes) -> str:
     has_limit = {"resource_list.walltime", "resource_list.select"} & attributes.keys()
     if exit_code == _TORQUE_TIMEOUT and not has_limit:
         return "timeout"
-    return _STATUS_OF_EXIT_CODE.get(None if exit_code is None else int(exit_code), "failed")
+    return "cancelled" if exit_code is None else PBS_STATUSES.get(int(exit_code), "failed")
 
 
 def _count_slots(exec_host: str) -> int:

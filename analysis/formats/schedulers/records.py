@@ -48,7 +48,7 @@ def build_job_table(records: pl.DataFrame, context: ImportContext) -> pl.DataFra
     gets the stage that its status implies.
     """
     records = schema.with_columns_present(
-        records, *TIMES, *_NEEDED_COLUMNS.split(), "node_shared", "stage"
+        records, *TIMES, *_NEEDED_COLUMNS.split(), "node_shared", "energy_complete", "stage"
     )
     stage = pl.col("status").replace_strict({"queued": QUEUED, "running": RUNNING}, default=ENDED)
     records = records.with_columns(pl.col("stage").fill_null(stage))
@@ -73,11 +73,12 @@ def scheduler_dataset(source: str, jobs: pl.DataFrame, context: ImportContext) -
         node_shared=pl.when(_overlaps_another(jobs)).then(True).otherwise("node_shared"),
     )
     has_energy, runtime = pl.col("energy_joules").is_not_null(), pl.col("runtime_seconds")
+    is_whole = pl.col("energy_complete").fill_null(True)
     jobs = jobs.with_columns(
         source=pl.lit(source),
         energy_source=pl.when(has_energy).then(pl.lit(source)),
         energy_measured=pl.when(has_energy).then(True),
-        mean_power_watts=pl.when(runtime > 0).then(pl.col("energy_joules") / runtime),
+        mean_power_watts=pl.when(runtime > 0, is_whole).then(pl.col("energy_joules") / runtime),
     )
     jobs = with_flag(jobs, "shared-node", pl.col("node_shared"))
     return Dataset(source, context.time_zone, {"jobs": jobs}, context.notes)

@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetError
 
-from solvemeter.analysis.formats.schedulers import records
+from solvemeter.analysis.formats.schedulers import records, slurm_comments
 from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES, Fields, read_records
 from solvemeter.analysis.formats.text.quantities import (
     first_nonblank,
@@ -167,9 +167,12 @@ def parse(
             context.note_names(
                 f"jobs in the state {state.upper()}, which solvemeter does not know", [job_id]
             )
+        if slurm_comments.is_cut_short(fields):
+            context.note_names(f"jobs whose energy in a comment is cut short; {_REMEDY}", [job_id])
         for name in (name for name in truncated if name != "state"):
             context.note_names(f"jobs whose {name} ends in +, so may be truncated", [job_id])
-    unused = ", ".join(name for name in columns if name and name not in _USED_COLUMNS)
+    used = {"", *_USED_COLUMNS, *slurm_comments.COLUMNS}
+    unused = ", ".join(name for name in columns if name not in used)
     if unused and (note := f"columns that are not used: {unused}") not in context.notes:
         context.notes.append(note)
 
@@ -227,7 +230,7 @@ def _job_row(job_id: str, state: str, fields: Fields) -> Row:
         **{name: first(name) for name in ("account", "partition", "cluster")},
         "queue": first("partition"),
         "status": status,
-        "exit_code": _exit_code(first("exitcode") or ""),
+        "exit_code": exit_code_of(first("exitcode") or ""),
         SUBMIT: first("submit"),
         # The start time of a queued job is only a forecast.
         START: None if status == "queued" else first("start"),
@@ -242,7 +245,7 @@ def _job_row(job_id: str, state: str, fields: Fields) -> Row:
         "requested_memory_bytes": _memory_bytes(first("reqtres mem", "reqmem") or "", multipliers),
         "cpu_seconds": seconds(first("totalcpu")) or cpu_seconds or None,
         "node_shared": {"no": True, "node": False}.get((first("exclusive") or "").lower()),
-        **_energy(fields),
+        **(slurm_comments.read_energy(fields) or _energy(fields)),
     }
 
 
@@ -256,13 +259,13 @@ def _split_tres(fields: Fields, column: str) -> Fields:
     return {f"{column} {name.strip()}": value for name, _, value in pairs if value[-1:] not in "+"}
 
 
-def _exit_code(text: str) -> float | None:
+def exit_code_of(text: str) -> float | None:
     """Convert sacct's `code:signal` to a shell's exit code, which is 128 + N for signal N.
 
     A code other than 0 takes precedence over the signal. A blank gives None, and unreadable text
     raises `ValueError`.
 
-    >>> _exit_code("9:0"), _exit_code("0:9")
+    >>> exit_code_of("9:0"), exit_code_of("0:9")
     (9.0, 137.0)
     """
     code, signal, *_ = *map(number, text.split(":")), None

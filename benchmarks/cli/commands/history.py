@@ -1,5 +1,6 @@
 """`solvemeter history`: listing the jobs of datasets and runs."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from solvemeter.analysis.formats.tables import as_safe_csv
 from solvemeter.analysis.jobs import history
 from solvemeter.analysis.jobs.zones import choose_zone
 from solvemeter.benchmarks.cli import options, printing
+from solvemeter.errors import InputError
+from solvemeter.harness.accounting.directory import DIRECTORY_VARIABLE
 
 _TOTAL_LABELS = {
     "jobs": "Jobs",
@@ -24,11 +27,12 @@ _TOTAL_LABELS = {
     "jobs_with_partial_energy": "Jobs with partial energy",
     "jobs_with_energy_of_components_only": "Jobs metered by component only",
     "jobs_with_energy_of_shared_nodes": "Jobs metered on shared nodes",
+    "jobs_with_energy_shares": "Jobs with a share of a node's energy",
 }
 
 
 @click.command("history")
-@click.argument("files", type=options.PATH, nargs=-1, required=True)
+@click.argument("files", type=options.PATH, nargs=-1)
 @click.option(
     "-j",
     "--job",
@@ -36,6 +40,11 @@ _TOTAL_LABELS = {
     type=options.name_list,
     metavar="ID,...",
     help="List only the jobs with these ids or names. By default, all jobs are listed.",
+)
+@click.option(
+    "--last",
+    is_flag=True,
+    help="List only your job that ended last. With --user, list the last job of those users.",
 )
 @click.option(
     "-p",
@@ -132,9 +141,13 @@ def command(
 ) -> None:
     """List, filter and sort jobs, with their energy by component.
 
-    FILES are datasets or runs, such as imported scheduler logs and collected campaigns. Their jobs
-    are listed together.
+    FILES are datasets or runs, such as imported scheduler logs and collected campaigns. They may
+    also be accounting directories. Their jobs are listed together. Without FILES, the accounting
+    directory that SOLVEMETER_ACCOUNTING names is read.
     """
+    if not files and not os.environ.get(DIRECTORY_VARIABLE):
+        raise InputError(f"name the files to list, or set {DIRECTORY_VARIABLE} to a directory")
+    files = files or [Path(os.environ[DIRECTORY_VARIABLE])]
     form, zone = "json" if as_json else form, choose_zone(timezone)
     every_column = is_long or form != "table"
     jobs, totals = history.list_jobs(files, history.Query(**query), zone, every_column)

@@ -1,0 +1,160 @@
+"""The rows of the job table for the shares that a cluster's nodes have recorded.
+
+A share is one job's energy on one node; harness/accounting/shares.py declares its fields.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+from msgspec.structs import asdict
+
+from solvemeter.analysis.jobs.schema import END, START, job_frame, type_of
+from solvemeter.harness.accounting.shares import Share
+from solvemeter.harness.storage.hdf5 import storable
+
+BEGAN = "began_unix_seconds"
+#: The columns that `nodes_of_shares` needs.
+NODE_INPUTS = (
+    "node",
+    "job_id",
+    START,
+    END,
+    "energy_joules",
+    "node_energy_joules",
+    "energy_scope",
+    "has_gaps",
+)
+# These columns tell one share from another. The idle rest of a node has no `job_id`.
+_IDENTITY = ("node", "job_id", START)
+
+_TYPES: dict[str, type[pl.DataType]] = {
+    **{name: type_of(name) for name in Share.__struct_fields__},
+    **dict.fromkeys(("scheduler", "node", "state"), pl.String),
+    "has_gaps": pl.Boolean,
+}
+del _TYPES["gpus"], _TYPES["component_joules"]
+_DESCRIPTION = ("array_task", "name", "user", "account", "queue", "cluster")
+_COMPONENTS = r"^(cpu|memory|socket|module|gpu\d+)_energy_joules$"
+# The shares of one id belong to separate runs if none overlaps or comes this close to another.
+_CLOCK_ERROR_SECONDS = 5
+
+
+def share_frame(shares: Sequence[Share]) -> pl.DataFrame:
+    """Return a table of shares, with a column for each component's energy."""
+    rows = [
+        {name: storable(v) if isinstance(v, str) else v for name, v in asdict(share).items()}
+        | {f"{name}_energy_joules": joules for name, joules in share.component_joules.items()}
+        for share in shares
+    ]
+    for row in rows:
+        del row["gpus"], row["component_joules"]
+    return combine_shares([job_frame(rows, _TYPES)])
+
+
+def combine_shares(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Join tables of shares, and keep only the latest version of each share.
+
+    Of two equal versions, that of the earlier table is kept.
+    """
+    shares = pl.concat([pl.DataFrame(schema=_TYPES), *frames], how="diagonal_relaxed")
+    progress = pl.col("state").replace_strict({"running": 0, "cut": 1, "ended": 2})
+    latest_first = shares.sort(END, progress, descending=True, maintain_order=True)
+    return latest_first.unique(_IDENTITY, keep="first").sort(BEGAN, "node", START)
+
+
+def jobs_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
+    """Add up shares into one row of the job table for each run of a job, in order of start.
+
+    A job's energy is complete only if each of its nodes has sampled it from beginning to end.
+    """
+    shares = shares.filter(pl.col("job_id").is_not_null()).sort("job_id", BEGAN)
+    last_seen = pl.col(END).cum_max().shift().over("job_id")
+    is_first = (pl.col(BEGAN) > last_seen + _CLOCK_ERROR_SECONDS).fill_null(True)
+    runs = shares.with_columns(run=is_first.cum_sum()).group_by("run", maintain_order=True)
+
+    state, joules, seen_nodes = pl.col("state"), pl.col("energy_joules"), pl.n_unique("node")
+    is_whole = (state == "ended") & ~pl.col("has_gaps") & joules.is_not_null()
+    components = shares.select(_COMPONENTS).columns
+    jobs = runs.agg(
+        pl.first("job_id"),
+        pl.col(*_DESCRIPTION, "status", "exit_code").drop_nulls().first(),
+        pl.min(BEGAN).alias(START),
+        pl.max(END),
+        pl.min("energy_scope"),  # "components" comes before "node".
+        pl.col("node", "energy_source", "energy_share").drop_nulls(),
+        *map(_sum_if_on_every_node, [*components, "cpu_seconds"]),
+        source=pl.first("scheduler"),
+        nodes=pl.max("nodes"),
+        cores=_sum_if_on_every_node("cores"),
+        energy_joules=pl.when(joules.count() > 0).then(joules.sum()),
+        is_whole=is_whole.all(),
+        has_one_share_per_node=(pl.len() == seen_nodes) & (seen_nodes >= pl.max("nodes")),
+        has_ended=(state == "ended").any(),
+        is_running=(state == "running").any(),
+    )
+    has_energy, is_spread = joules.is_not_null(), pl.col("has_one_share_per_node").fill_null(False)
+    status = (
+        pl.when(pl.col("job_id") == pl.col("job_id").shift(-1))
+        .then(pl.lit("requeued"))
+        .when("has_ended")
+        .then(pl.lit("ended"))
+        .when("is_running")
+        .then(pl.lit("running"))
+    )
+    jobs = jobs.with_columns(
+        pl.col("status").fill_null(status.otherwise(pl.lit("interrupted"))),
+        _distinct("energy_source", "+"),
+        _distinct("energy_share", "+"),
+        hosts=_distinct("node", ","),
+        processors=pl.when(is_spread).then(pl.col("cores").round().cast(pl.Int64)),
+        runtime_seconds=pl.col(END) - pl.col(START),
+        energy_measured=pl.when(has_energy).then(True),
+        energy_complete=pl.when(has_energy).then(pl.col("is_whole") & is_spread),
+        node_shared=pl.col("energy_share").list.len() > 0,
+    )
+    has_power = pl.col("energy_complete") & (pl.col("runtime_seconds") > 0)
+    jobs = jobs.with_columns(
+        pl.when(pl.col("status") != "running").then(END),
+        mean_power_watts=pl.when(has_power).then(joules / pl.col("runtime_seconds")),
+    )
+    return jobs.sort(START, maintain_order=True).select(
+        *("job_id", *_DESCRIPTION, "source", "status", "exit_code", START, END, "runtime_seconds"),
+        *("nodes", "hosts", "processors", "cpu_seconds", "energy_joules", *sorted(components)),
+        *("energy_source", "energy_measured", "energy_complete", "energy_scope", "energy_share"),
+        *("node_shared", "mean_power_watts"),
+    )
+
+
+def nodes_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
+    """Return each node's sampled time and energy, with its jobs' part and its idle rest."""
+    is_idle, joules = pl.col("job_id").is_null(), pl.col("energy_joules")
+
+    def if_measured(total: pl.Expr) -> pl.Expr:
+        return pl.when(joules.count() > 0).then(total)
+
+    return (
+        shares.group_by("node")
+        .agg(
+            jobs=pl.col("job_id").drop_nulls().n_unique(),
+            sampled_seconds=(pl.col(END) - pl.col(START)).filter(is_idle).sum(),
+            energy_joules=if_measured(pl.col("node_energy_joules").filter(is_idle).sum()),
+            jobs_energy_joules=if_measured(joules.filter(~is_idle).sum()),
+            idle_energy_joules=if_measured(joules.filter(is_idle).sum()),
+            energy_scope=pl.min("energy_scope"),
+            energy_complete=if_measured(~pl.col("has_gaps").filter(is_idle).any()),
+        )
+        .sort("node")
+    )
+
+
+def _sum_if_on_every_node(column: str) -> pl.Expr:
+    """Sum a column over a job's shares, unless some lack it. Not every node needs to have a GPU."""
+    values = pl.col(column)
+    is_known = values.count() > 0 if column.startswith("gpu") else values.null_count() == 0
+    return pl.when(is_known).then(values.sum()).alias(column)
+
+
+def _distinct(column: str, separator: str) -> pl.Expr:
+    """Join the distinct words of a column of lists, whose texts may be joined in the same way."""
+    words = pl.col(column).list.join(separator).replace("", None).str.split(separator)
+    return words.list.unique().list.sort().list.join(separator)

@@ -1,0 +1,177 @@
+"""The collector of energy accounting, which archives the nodes' shares and updates Slurm.
+
+PBS needs no update from here, since its hook sets `resources_used` on each node.
+"""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import TimeoutExpired
+
+from solvemeter.analysis.formats.schedulers import slurm_comments
+from solvemeter.analysis.formats.schedulers.sacct import exit_code_of
+from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES
+from solvemeter.analysis.jobs.accounting import AccountingDirectory
+from solvemeter.analysis.jobs.schema import Row
+from solvemeter.errors import InputError
+from solvemeter.harness.accounting.directory import writing_into
+from solvemeter.harness.launch import processes
+from solvemeter.locks import holding_lock
+
+_TIMEOUT_SECONDS, _IDS_PER_CALL = 60, 1000
+# While Slurm cannot be updated, a job's published files are kept this long for further attempts.
+_RETRY_SECONDS = 86400
+_COMMENTS = "AdminComment", "Comment"
+
+
+class _SlurmFailed(Exception):
+    """The error for one of Slurm's commands that is missing, hangs or fails."""
+
+
+@dataclass
+class Collection:
+    """The outcome of one pass of the collector.
+
+    `jobs` counts the jobs that had new shares, and `commented` those whose comments were written.
+    """
+
+    jobs: int = 0
+    commented: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _SlurmJob:
+    """A job as Slurm has it. `shown_id` is its id, or its array's id and its index, as in 7_3.
+
+    `comments` has a text for each of `_COMMENTS`, or is None if Slurm has no database. Without one,
+    nothing can be written about a job that has ended.
+    """
+
+    shown_id: str
+    status: str
+    exit_code: float | None
+    comments: Sequence[str] | None
+
+
+def collect(path: Path, with_comments: bool) -> Collection:
+    """Archive what the nodes have published in an accounting directory, and update Slurm.
+
+    Each Slurm job that has ended gets its status from Slurm. `with_comments` also writes its energy
+    into its comments. Raise `InputError` if the directory is unsafe or another collector has it.
+    """
+    busy = InputError(f"another collector is working on {path}")
+    with writing_into(path), holding_lock(path / ".collector.lock", busy):
+        directory = AccountingDirectory(path)
+        jobs = directory.changed_jobs()
+        outcome, last_runs = Collection(len(jobs)), {job["job_id"]: job for job in jobs}
+        waiting = {
+            job_id: job
+            for job_id, job in last_runs.items()
+            if job["source"] == "slurm" and job["status"] != "running"
+        }
+        try:
+            _update_slurm(directory, waiting, with_comments, outcome)
+        except _SlurmFailed as error:
+            outcome.problems.append(str(error))
+        directory.archive()
+        for file, job_ids in directory.finished_files.items():
+            with suppress(FileNotFoundError):
+                is_old = file.stat().st_mtime < time.time() - _RETRY_SECONDS
+                if is_old or job_ids.isdisjoint(waiting):
+                    file.unlink()
+    return outcome
+
+
+def _update_slurm(
+    directory: AccountingDirectory,
+    waiting: dict[str, Row],
+    with_comments: bool,
+    outcome: Collection,
+) -> None:
+    """Take the status of the `waiting` jobs from Slurm, and write their energy into its database.
+
+    Each job that needs no further attempt is removed from `waiting`.
+    """
+    try:
+        records = dict(_jobs_in_database(list(waiting)))
+    except _SlurmFailed as error:
+        if "accounting storage is disabled" not in str(error):
+            raise
+        records = dict(_jobs_in_controller())
+        for forgotten in waiting.keys() - records.keys():
+            del waiting[forgotten]
+    # Slurm may not yet have finished with a job whose nodes have.
+    over = {i: job for i, job in records.items() if i in waiting and job.status != "running"}
+    directory.set_outcomes(
+        {
+            job_id: ("requeued", None) if job.status == "queued" else (job.status, job.exit_code)
+            for job_id, job in over.items()
+        }
+    )
+    for job_id, job in over.items():
+        has_energy = waiting[job_id]["energy_joules"] is not None
+        if with_comments and has_energy and job.status != "queued":
+            outcome.commented += _write_comments(job, slurm_comments.comment_for(waiting[job_id]))
+        del waiting[job_id]
+
+
+def _write_comments(job: _SlurmJob, text: str) -> bool:
+    """Put `text` into each comment of a job that has no other text, and return whether any changed.
+
+    A comment of the user's or the site's is left as it is. sacctmgr would change its case and its
+    quotes, and it is not text that root should pass to a command.
+    """
+    settings = [
+        f"{name}={text}"
+        for name, old in zip(_COMMENTS, job.comments or (), strict=False)
+        if old != text and (not old or old.lower().startswith(slurm_comments.PREFIX))
+    ]
+    if settings:
+        _run(
+            ["sacctmgr", "-i", "modify", "job", "where", f"JobID={job.shown_id}", "set", *settings]
+        )
+    return bool(settings)
+
+
+def _jobs_in_database(job_ids: Sequence[str]) -> Iterator[tuple[str, _SlurmJob]]:
+    """Yield the id and the last run of each of these jobs that Slurm's database has."""
+    names = "JobIDRaw", "JobID", "State", "ExitCode", *_COMMENTS
+    end = f"|{secrets.token_hex(8)}|"  # No user can have put this delimiter into a comment.
+    command = ["sacct", "-a", "-n", "-X", "-p", f"--delimiter={end}", "-o", ",".join(names), "-j"]
+    for first in range(0, len(job_ids), _IDS_PER_CALL):
+        listing = _run([*command, ",".join(job_ids[first : first + _IDS_PER_CALL])])
+        values = (value.strip() for value in listing.split(end)[:-1])
+        for job_id, shown_id, state, code, *comments in zip(*[values] * len(names), strict=True):
+            yield job_id, _SlurmJob(shown_id, _status(state), exit_code_of(code), comments)
+
+
+def _jobs_in_controller() -> Iterator[tuple[str, _SlurmJob]]:
+    """Yield the id and record of each job that the controller still has in memory."""
+    command = ["squeue", "-h", "-a", "-t", "all", "-O", "JobID:|,JobArrayID:|,State:|,exit_code:"]
+    for line in _run(command).splitlines():
+        job_id, shown_id, state, code = line.split("|")
+        exit_code = exit_code_of(f"{int(code) >> 8 & 0xFF}:{int(code) & 0x7F}")  # See wait(2).
+        yield job_id, _SlurmJob(shown_id, _status(state), exit_code, None)
+
+
+def _status(state: str) -> str:
+    return STATUSES.get(state.lower().partition(" ")[0], "unknown")
+
+
+def _run(command: Sequence[str]) -> str:
+    """Return the output of one of Slurm's commands, or raise `_SlurmFailed`."""
+    try:
+        done = processes.run(command, timeout_seconds=_TIMEOUT_SECONDS, dies_with_parent=False)
+    except InputError as error:
+        raise _SlurmFailed(str(error)) from None
+    except TimeoutExpired:
+        raise _SlurmFailed(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from None
+    if done.returncode:
+        raise _SlurmFailed(
+            f"{command[0]} failed: {processes.output_tail(done.stderr + done.stdout)}"
+        )
+    return done.stdout
