@@ -13,6 +13,8 @@ Flags = NDArray[np.bool_]
 
 _MAX_PLAUSIBLE_WATTS = 100_000.0
 _STALL_SECONDS = 1.0
+#: The reason for discarding a counter whose steps are too large for the length of a run.
+TOO_COARSE = "advanced too rarely to measure this run"
 
 
 class UnusableSensor(Exception):
@@ -26,7 +28,8 @@ class Curve:
     `filled_seconds` counts the gaps in the readings that are filled with the power around them.
     `missing_seconds` counts the time in which the node had no sampler. It may have been doing
     anything then, so no energy is filled in. `stalled_seconds` counts the long periods in which the
-    energy did not increase.
+    energy did not increase. `step_seconds` is the usual time between the steps of a coarse counter,
+    and 0 for any other sensor.
     """
 
     seconds: Floats
@@ -34,6 +37,7 @@ class Curve:
     filled_seconds: Floats
     missing_seconds: Floats
     stalled_seconds: Floats
+    step_seconds: float = 0.0
 
     def between(self, totals: Floats, boundaries: Floats) -> Floats:
         """Return how much `totals` grows between each two consecutive times in `boundaries`.
@@ -58,12 +62,22 @@ def make_curve(
     unless the readings around it are reliable, and other gaps are filled at the nearby power. The
     curve also covers any readings outside `span`. Raise `UnusableSensor` if there are fewer than
     two valid readings or the energy never increases.
+
+    A coarse counter is exact only when it steps, so its other readings are not used.
     """
     valid = np.isfinite(values) & (values >= 0)
     if sensor.quantity == "power":
         valid &= (values > 0) & (values < _MAX_PLAUSIBLE_WATTS)
     if valid.sum() < 2:
         raise UnusableSensor("gave no usable readings")
+    step_seconds = 0.0
+    if sensor.may_be_coarse:
+        steps = np.flatnonzero(valid)[1:][np.diff(values[valid]) > 0]
+        if 2 * len(steps) <= valid.sum() - 1:
+            if len(steps) < 2:
+                raise UnusableSensor(TOO_COARSE)
+            valid = np.isin(np.arange(len(values)), steps)
+            step_seconds = float(np.median(np.diff(seconds[steps])))
     typical_seconds = max(float(np.median(np.diff(seconds))), sensor.update_seconds)
     seconds, values = seconds[valid], values[valid]
     lengths = np.maximum(np.diff(seconds), 1e-9)
@@ -87,8 +101,12 @@ def make_curve(
     joules += filled * lengths * _nearby_watts(seconds, joules, known, 4 * typical_seconds)
     min_stall_seconds = max(_STALL_SECONDS, 10 * sensor.update_seconds)
     stalled = _long_runs((joules == 0) & ~missing, lengths, min_stall_seconds)
-    times = (_cumulative(lengths * flags) for flags in (filled, missing, stalled))
-    return Curve(seconds, _cumulative(joules), *times)
+    filled_seconds, missing_seconds, stalled_seconds = (
+        _cumulative(lengths * flags) for flags in (filled, missing, stalled)
+    )
+    return Curve(
+        seconds, _cumulative(joules), filled_seconds, missing_seconds, stalled_seconds, step_seconds
+    )
 
 
 def _counter_increments(

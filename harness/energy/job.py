@@ -237,7 +237,7 @@ class RunAccount:
             readings = {"time_seconds": seconds_of(series, origin_ns), "value": series.values}
             tables["samples"].append({"sensor": numbers} | readings)
             description = {"node": node, "meter": series.meter, **vars(series.sensor)}
-            del description["may_mirror"]
+            del description["may_mirror"], description["may_be_coarse"]
             sensors.append(description | {"unit": UNITS[series.sensor.quantity]})
         tables["sensors"].append_rows(sensors)
         tables["absent_meters"].append_rows(

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from solvemeter.harness.energy.curve import Curve, Flags, Floats, UnusableSensor, make_curve
+from solvemeter.harness.energy.curve import (
+    TOO_COARSE,
+    Curve,
+    Flags,
+    Floats,
+    UnusableSensor,
+    make_curve,
+)
 from solvemeter.harness.meters.base import describe_left_out, measured_by
 from solvemeter.harness.meters.load import CPU_SENSOR
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
@@ -153,6 +160,7 @@ def account_node(
             node.lost_components.add(name)
             continue
         update_seconds = max(series.sensor.update_seconds for series in members)
+        update_seconds = max(update_seconds, *(curve.step_seconds for curve in curves))
         node.components[name] = _component(meter, curves, update_seconds, boundaries, idle_span)
         node.notes += _caveats(f"{meter}'s {name} energy", curves, boundaries)
     for meter in sorted(left_out, key=METERS.index):
@@ -224,7 +232,8 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
         fraction = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
         if fraction > MAX_FILLED_FRACTION:
-            raise UnusableSensor(f"could not be read for {fraction:.0%} of the time")
+            gaps = f"could not be read for {fraction:.0%} of the time"
+            raise UnusableSensor(TOO_COARSE if curve.step_seconds else gaps)
     except UnusableSensor as problem:
         raise UnusableSensor(f"{series.meter}'s sensor {series.sensor.name} {problem}") from None
     return curve
@@ -265,7 +274,9 @@ def _caveats(subject: str, curves: list[Curve], boundaries: Floats) -> list[str]
     caveats = []
     if filled > 0:
         duration = format_rounded_seconds(filled)
-        caveats.append(f"{subject} is estimated over {duration} of resets or failed readings")
+        is_coarse = any(curve.step_seconds for curve in curves)
+        gaps = "between the steps of its counter" if is_coarse else "of resets or failed readings"
+        caveats.append(f"{subject} is estimated over {duration} {gaps}")
     if stalled > 0:
         duration = format_rounded_seconds(stalled)
         caveats.append(f"{subject} did not increase for {duration}, and may be too low")

@@ -49,6 +49,8 @@ class Sensor:
     wrap_joules: float | None = None
     #: Sensors that have the same non-empty key here may be duplicates of one hardware counter.
     may_mirror: str = ""
+    #: An energy counter may advance in steps so large that most readings repeat the one before.
+    may_be_coarse: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from solvemeter.harness.meters import (
     nvml,
     rapl,
     rapl_perf,
+    redfish,
     site,
 )
 from solvemeter.harness.meters.base import DiscoverySettings, Meter, Unreadable
@@ -38,6 +39,7 @@ ENERGY_METERS: dict[str, Discovery] = {
     "rapl-perf": rapl_perf.discover,
     "hwmon": hwmon.discover,
     "ipmi": ipmi.discover,
+    "redfish": redfish.discover,
 }
 OTHER_METERS: dict[str, Discovery] = {"climate": hwmon.discover_climate, "load": load.discover}
 _TIMEOUT_SECONDS = 3.0

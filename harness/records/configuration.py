@@ -18,7 +18,7 @@ DEFAULT_SIZE = 4000
 _PRESETS = ("TOT_INS", "TOT_CYC", "LD_INS", "SR_INS", "L1_DCM", "L3_TCM", "BR_INS")
 DEFAULT_EVENTS = tuple(f"PAPI_{name}" for name in _PRESETS)
 #: The energy meters, by priority. If two measure the same component, the earlier meter is used.
-METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi")
+METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi", "redfish")
 #: Two values of `fault_moment`. `SPREAD` moves the fault from one repetition to the next. `HALFWAY`
 #: applies to a campaign whose journal names no moment.
 SPREAD, HALFWAY = "spread", "0.5"
