@@ -1,4 +1,4 @@
-foreach name : ['_dense', '_generate', '_panel', '_parity', '_rows', '_synthetic']
+foreach name : ['_dense', '_generate', '_known', '_panel', '_parity', '_rows', '_synthetic']
   py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
 endforeach
 
@@ -10,8 +10,8 @@ py.extension_module(
 )
 
 py.install_sources(
-  '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_panel.pyi', '_parity.pyi',
-  '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'panels.py', 'products.py',
+  '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_known.pyi', '_panel.pyi',
+  '_parity.pyi', '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'panels.py', 'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

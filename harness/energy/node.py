@@ -4,6 +4,7 @@ The phases are given by the job's `Timeline`.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -97,11 +98,7 @@ class NodeEnergy:
     @property
     def parts_of_total(self) -> list[str]:
         """The components that are summed for the node's total, chosen so that none overlap."""
-        for enclosing in ("node", "module"):
-            if enclosing in self.components:
-                return [enclosing]
-        host = ["socket"] if "socket" in self.components else ["cpu", "memory"]
-        return [name for name in self.components if name in host or name.startswith("gpu")]
+        return parts_of_total(self.components)
 
     @property
     def missing_seconds(self) -> float:
@@ -113,6 +110,15 @@ class NodeEnergy:
     def is_measured(self) -> bool:
         """Whether a meter covers the node's CPUs. If not, the node's energy has to be estimated."""
         return bool({"node", "module", "socket", "cpu"} & set(self.components))
+
+
+def parts_of_total(components: Collection[str]) -> list[str]:
+    """Return those of a node's components that cover the most of it without overlapping."""
+    for enclosing in ("node", "module"):
+        if enclosing in components:
+            return [enclosing]
+    host = ["socket"] if "socket" in components else ["cpu", "memory"]
+    return [name for name in components if name in host or name.startswith("gpu")]
 
 
 def is_memory_or_gpu(component: str) -> bool:

@@ -49,6 +49,20 @@ def discover(search: DiscoverySettings) -> Meter:
     return Meter(sensors, lambda: [read() for read in readers], _UPDATE_SECONDS, left_out)
 
 
+def discover_power(search: DiscoverySettings) -> Meter:
+    """Return a meter for the power of the GPUs that `discover` reads by their energy counters.
+
+    It serves to check those counters. Raise `Unavailable` if there are none.
+    """
+    counted = [each.component for each in discover(search).sensors if each.quantity == "energy"]
+    gpus = {name: pynvml.nvmlDeviceGetHandleByIndex(int(name[3:])) for name in counted}
+    gpus = {name: gpu for name, gpu in gpus.items() if not math.isnan(_read("power", gpu))}
+    if not gpus:
+        raise Unavailable("no GPU reports both its energy and its power")
+    sensors = [Sensor(f"{name}/power", "power", name, _UPDATE_SECONDS) for name in gpus]
+    return Meter(sensors, lambda: [_read("power", gpu) for gpu in gpus.values()], _UPDATE_SECONDS)
+
+
 def _job_gpus(visible: str | None, uuids: list[str]) -> list[int]:
     """Return the indices of the GPUs that `visible`, the value of CUDA_VISIBLE_DEVICES, selects.
 

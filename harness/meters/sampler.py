@@ -51,13 +51,18 @@ class Sampler:
     """A sampler that polls the node's meters in the background from construction until `stop`.
 
     Each line of the sample log is passed to `write`. The constructor waits for every meter's first
-    reading, up to a time-out.
+    reading, up to a time-out. `extra_meters` are sampled beside those that `search` selects.
     """
 
-    def __init__(self, search: DiscoverySettings, write: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        search: DiscoverySettings,
+        write: Callable[[str], object],
+        extra_meters: dict[str, Discovery] | None = None,
+    ) -> None:
         self._write, self._lock, self._is_closed = write, Lock(), False
         self._emit(log_line("start", time.monotonic_ns(), os.cpu_count() or 1))
-        meters = _select_meters(search).items()
+        meters = (_select_meters(search) | (extra_meters or {})).items()
         self._pollers = [_Poller(name, discover, search, self._emit) for name, discover in meters]
         self._wait_for_pollers(
             lambda poller: poller.has_first_sample, "its first reading was delayed"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from solvemeter.benchmarks.doctor import _check_meter
+from solvemeter.benchmarks.doctor.availability import _check_meter
 from solvemeter.errors import Unavailable
 from solvemeter.harness.meters import hwmon
 

@@ -145,9 +145,9 @@ def test_a_journal_with_damaged_lines_is_saved_and_says_so():
 
 
 def test_doctor_gives_a_remedy_for_all_that_is_missing(sysfs):
-    sysfs.zone(0, "package-0")
+    sysfs.write("class/hwmon/hwmon0", name="power_meter", power1_average=300 * 10**6)
     findings = {finding["name"]: finding for finding in result_of("doctor")}
-    assert all(findings[name]["available"] for name in ("MPI", "mpiexec", "BLAS", "meter: rapl"))
+    assert all(findings[name]["available"] for name in ("MPI", "mpiexec", "BLAS", "meter: hwmon"))
     assert findings["ULFM"]["available"] == (library.vendor() == library.OPEN_MPI)
     assert not findings["meter: cray"]["available"]
     assert all(finding["available"] or finding["remedy"] for finding in findings.values())

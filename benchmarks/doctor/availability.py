@@ -5,7 +5,8 @@ Each check returns a description of what it found, or raises an error with the c
 
 import math
 import os
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,12 +17,21 @@ from solvemeter.harness.counters.selection import SOURCES, counting_error
 from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
-from solvemeter.harness.meters.base import DiscoverySettings, describe_left_out, measured_by
+from solvemeter.harness.meters.base import (
+    DiscoverySettings,
+    Meter,
+    Sensor,
+    describe_left_out,
+    measured_by,
+)
 from solvemeter.harness.meters.sampler import ENERGY_METERS, OTHER_METERS, Discovery
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.solvers.methods.scalapack import load_scalapack
 
 _LAUNCH_SECONDS = 60
+# A counter that is updated this often must advance within `_ADVANCE_SECONDS`. A slower one, such as
+# a BMC's, may take minutes.
+_QUICK_UPDATE_SECONDS, _ADVANCE_SECONDS, _POLL_SECONDS = 0.1, 1.0, 0.02
 _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"
 
 
@@ -122,20 +132,25 @@ def _check_counters(source: str, options: MeasurementOptions) -> str:
 def _check_meter(
     name: str, discover: Discovery, search: DiscoverySettings, meter_of: dict[str, str]
 ) -> str:
-    """Read a meter once, and describe the components that it measures and the sensors left out.
+    """Read a meter, and describe the components that it measures and the sensors left out.
 
     `meter_of` maps each component to the first meter that offered it, which takes priority. This
     function adds the meter's new components to that mapping. It raises `Unavailable` if the meter
     offers nothing.
     """
     meter = discover(search)
-    left_out, offered = dict(meter.left_out), []
-    for sensor, value in zip(meter.sensors, meter.read(), strict=True):
+    left_out, offered, values = dict(meter.left_out), [], meter.read()
+    stuck = _stuck_counters(meter, values)
+    for sensor, value in zip(meter.sensors, values, strict=True):
         is_energy = sensor.quantity in ("energy", "power")
         if not math.isfinite(value):
             left_out |= {sensor.name: "it cannot be read"} if is_energy else {}
         elif not is_energy:
             offered.append(sensor.component or sensor.quantity)
+        elif sensor.component in (each.component for each in stuck):
+            # A run takes a component's energy only if all of its counters advance.
+            subject = "it" if sensor in stuck else f"another counter of {sensor.component}"
+            left_out[sensor.name] = f"{subject} did not advance in {_ADVANCE_SECONDS:g} s"
         elif sensor.component:
             offered.append(sensor.component)
             if (preferred := meter_of.setdefault(sensor.component, name)) != name:
@@ -143,5 +158,24 @@ def _check_meter(
     lines = describe_left_out(left_out)
     if not offered:
         remedy = "" if meter.left_out else "check the permissions of the sensors' files"
+        remedy = "use bare metal, as a VM may show counters that never advance" if stuck else remedy
         raise Unavailable("; ".join(lines) or "its sensors cannot be read", remedy)
     return "; ".join([", ".join(dict.fromkeys(offered)), *lines])
+
+
+def _stuck_counters(meter: Meter, first_values: Sequence[float]) -> list[Sensor]:
+    """Return the meter's quick energy counters that stay at `first_values` for a second."""
+    stuck = {
+        index: sensor
+        for index, sensor in enumerate(meter.sensors)
+        if sensor.quantity == "energy"
+        and sensor.component
+        and sensor.update_seconds <= _QUICK_UPDATE_SECONDS
+        and math.isfinite(first_values[index])
+    }
+    deadline = time.monotonic() + _ADVANCE_SECONDS
+    while stuck and time.monotonic() < deadline:
+        time.sleep(max(_POLL_SECONDS, meter.min_interval_seconds))
+        values = meter.read()
+        stuck = {i: s for i, s in stuck.items() if not abs(values[i] - first_values[i]) > 0}
+    return list(stuck.values())
