@@ -13,6 +13,8 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.energy.node import account_node
+from solvemeter.harness.launch import openmpi
+from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.meters import redfish, redfish_client, sample_log
 from solvemeter.harness.meters.base import DiscoverySettings, Unreadable
 from solvemeter.harness.meters.sampler import Sampler
@@ -361,6 +363,10 @@ def test_a_sampler_logs_why_the_meter_is_missing(bmc, monkeypatch):
     (note,) = account_node(sample_log.NodeSamples(lines), np.array([0.0, 1])).notes
     assert "refused the user or the password" in note
     assert SECRET not in "".join(lines)
+
+
+def test_open_mpi_passes_the_name_of_the_settings_file_to_other_hosts(bmc):
+    assert ["-x", redfish.SETTINGS_VARIABLE] in openmpi.options(Placement(2, "agents"))
 
 
 # This command saves the spool, and the command lines and environments of the run's processes.
