@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -49,7 +50,6 @@ def _spin(nanoseconds: int) -> None:
 
 
 def _mix(events_per_iteration: int) -> Kernel:
-    # Some CPUs count loads and stores before it is known that they retire.
     return Kernel(_known.mix, 10**6, events_per_iteration, 0.02)
 
 
@@ -59,6 +59,9 @@ KERNELS = {
     "PAPI_LD_INS": _mix(_known.LOADS_PER_MIX),
     "PAPI_SR_INS": _mix(_known.STORES_PER_MIX),
     "PAPI_BR_INS": _mix(_known.BRANCHES_PER_MIX),
+    # These count speculative accesses too, of which a predictable loop makes almost none.
+    **dict.fromkeys(("ZEN::LOADS_DISPATCHED", "ARM::LD_SPEC"), _mix(_known.LOADS_PER_MIX)),
+    **dict.fromkeys(("ZEN::STORES_DISPATCHED", "ARM::ST_SPEC"), _mix(_known.STORES_PER_MIX)),
     "PAPI_TOT_CYC": Kernel(_known.chain, 20_000, _known.CYCLES_PER_CHAIN, 0.05),
     "PERF::PAGE-FAULTS": Kernel(_touch_pages, 200, 1, 0.02),
     "PERF::TASK-CLOCK": Kernel(_spin, 10**6, 1, 0.1),
@@ -74,7 +77,8 @@ def check_counters(source: str, events: Sequence[str]) -> Iterator[Check]:
     software = [event for event in SOFTWARE_EVENTS if event.upper() not in map(str.upper, events)]
     for group in (events, software):
         plan = plan_counters(group, source)
-        for event in group:
+        # A set may hold a similar event in place of one that the CPU lacks.
+        for event in dict.fromkeys(chain(group, *plan.sets)):
             try:
                 yield _check_event(source, plan, event)
             except Unavailable as error:

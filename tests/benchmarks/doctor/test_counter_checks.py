@@ -4,6 +4,8 @@ import ctypes
 import math
 from collections import Counter
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import pytest
 
@@ -11,7 +13,7 @@ from solvemeter.benchmarks.doctor import clock, counters
 from solvemeter.errors import Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters.base import ActiveCounters
-from solvemeter.harness.counters.selection import SOURCES, counting_error
+from solvemeter.harness.counters.selection import SOURCES, CounterPlan, counting_error
 from solvemeter.harness.records.configuration import DEFAULT_EVENTS
 from solvemeter.kernels import _known
 
@@ -39,22 +41,22 @@ def test_software_events_have_their_known_counts(source, monkeypatch):
 class Pmu:
     """Three counters, on which each reading costs events, and every fifth meets an interrupt."""
 
-    def __init__(self, monkeypatch, miscount):
+    def __init__(self, monkeypatch, miscount, events=DEFAULT_EVENTS):
         self.totals, self.readings, self.is_taken = Counter(), 0, False
-        self.miscount = miscount
+        self.miscount, self.events = miscount, events
         mix = {"PAPI_TOT_INS": 13, "PAPI_LD_INS": 5, "PAPI_SR_INS": 3, "PAPI_BR_INS": 2}
         effects = {_known.mix: mix, _known.chain: {"PAPI_TOT_INS": 102, "PAPI_TOT_CYC": 100}}
-        for event in KNOWN:
-            kernel = counters.KERNELS[event]
-            run = lambda n, each=effects[kernel.run]: self.add(each, n)  # noqa: E731
-            monkeypatch.setitem(counters.KERNELS, event, replace(kernel, run=run))
+        for event, kernel in list(counters.KERNELS.items()):
+            if kernel.run in effects:
+                run = partial(self.add, effects[kernel.run])
+                monkeypatch.setitem(counters.KERNELS, event, replace(kernel, run=run))
         monkeypatch.setitem(SOURCES, "perf", self)
 
     def add(self, counts, times):
         self.totals.update({event: count * times for event, count in counts.items()})
 
     def start(self, events):
-        if len(events) > 3 or not set(events) <= set(DEFAULT_EVENTS):
+        if len(events) > 3 or not set(events) <= set(self.events):
             raise Unavailable("no such counter")
 
         @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_longlong))
@@ -89,6 +91,15 @@ def test_only_a_miscounted_event_fails(monkeypatch, miscount, wrong):
     statuses = {name: check.status for name, check in checked("perf", DEFAULT_EVENTS).items()}
     expected = dict.fromkeys([*DEFAULT_EVENTS, *counters.SOFTWARE_EVENTS], "not checked")
     assert statuses == expected | dict.fromkeys(KNOWN, "passed") | dict.fromkeys(wrong, "failed")
+
+
+def test_an_event_that_stands_in_for_a_preset_is_checked_under_its_own_name(monkeypatch):
+    similar = "zen::LOADS_DISPATCHED"
+    Pmu(monkeypatch, lambda totals: {similar: totals["PAPI_LD_INS"]}, [similar])
+    plan = CounterPlan("perf", [[similar]], {"PAPI_LD_INS": "perf: this CPU has no such event"})
+    monkeypatch.setattr(counters, "plan_counters", lambda events, source: plan)
+    checks = islice(counters.check_counters("perf", ["PAPI_LD_INS"]), 2)
+    assert {c.name: c.status for c in checks} == {"PAPI_LD_INS": "not checked", similar: "passed"}
 
 
 def test_counters_that_another_program_takes_are_not_checked(monkeypatch):
