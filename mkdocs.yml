@@ -22,6 +22,7 @@ nav:
       - Trace my program: how-to/trace-a-program.md
       - Measure a job's energy: how-to/measure-energy.md
       - Run on my cluster: how-to/run-on-a-cluster.md
+      - Check a machine: how-to/check-a-machine.md
       - Run a campaign: how-to/run-a-campaign.md
       - Recover a killed job: how-to/recover-a-killed-job.md
       - Gate my CI: how-to/gate-ci.md

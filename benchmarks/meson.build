@@ -1,5 +1,5 @@
 py.install_sources(
-  '__init__.py', 'collector.py', 'doctor.py', 'planner.py',
+  '__init__.py', 'collector.py', 'planner.py',
   'campaign/__init__.py', 'campaign/attempt.py', 'campaign/campaign.py', 'campaign/collect.py',
   'campaign/job.py', 'campaign/journal.py', 'campaign/predictions.py', 'campaign/script.py',
   'campaign/settings.py', 'campaign/site.py', 'campaign/submitter.py', 'campaign/sweep.py',
@@ -17,6 +17,8 @@ py.install_sources(
   'cli/commands/rank.py', 'cli/commands/recover.py', 'cli/commands/report.py',
   'cli/commands/restore.py', 'cli/commands/run.py', 'cli/commands/show.py', 'cli/commands/table.py',
   'cli/commands/trace.py', 'cli/commands/train.py',
+  'doctor/__init__.py', 'doctor/availability.py', 'doctor/checks.py', 'doctor/clock.py',
+  'doctor/counters.py', 'doctor/meters.py', 'doctor/validation.py',
   'peers/__init__.py', 'peers/compare.py', 'peers/competitors.py', 'peers/gemm.py',
   'run/__init__.py', 'run/hosts.py', 'run/hpl_dat.py', 'run/hpl_series.py', 'run/launch.py',
   'run/launch_settings.py', 'run/measured_solve.py', 'run/outputs.py', 'run/problem.py',

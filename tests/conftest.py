@@ -35,6 +35,7 @@ def pytest_configure(config):
 def _own_folder_and_no_real_meters(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SOLVEMETER_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.delenv("SOLVEMETER_REDFISH", raising=False)
     for name in [name for name in os.environ if name.startswith(("SLURM_", "PBS_", "LSB_"))]:
         monkeypatch.delenv(name)
 

@@ -33,9 +33,8 @@ def options(job: Placement) -> list[list[str]]:
     if job.threads_per_core > 1:
         words.append(["--mca", "mpi_yield_when_idle", "1"])
     # Unlike the other launchers, Open MPI does not pass the environment on to remote hosts.
-    words += (
-        ["-x", name] for name in os.environ.get(EXPORT_VARIABLE, "").split() if name in os.environ
-    )
+    exported = *os.environ.get(EXPORT_VARIABLE, "").split(), "SOLVEMETER_REDFISH"
+    words += (["-x", name] for name in exported if name in os.environ)
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
 

@@ -58,8 +58,8 @@ class Session(Observer):
         of the events. `"clocks"` records only wall time and CPU time.
     meters : sequence of str, optional
         The energy meters to read, out of `"site"`, `"cray"`, `"nvml"`, `"rapl"`, `"rapl-perf"`,
-        `"hwmon"` and `"ipmi"`. The default is every meter that is found. An empty sequence reads
-        none, so the energy is estimated.
+        `"hwmon"`, `"ipmi"` and `"redfish"`. The default is every meter that is found. An empty
+        sequence reads none, so the energy is estimated.
     meter_command : str, optional
         A command that prints readings such as `node 412 W`. It is the meter `"site"`.
     sample_seconds : float, default 0.05
