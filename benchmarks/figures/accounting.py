@@ -14,6 +14,7 @@ from random import Random
 from statistics import median
 
 import click
+from msgspec.structs import replace
 
 from solvemeter.analysis.jobs.accounting import SHARES_PER_DATASET
 from solvemeter.benchmarks.collector import collect
@@ -32,18 +33,30 @@ def generate(numbers: range, jobs: int) -> Iterator[Share]:
         nodes = 32 if number % 100 == 0 else draw.choice([1, 1, 1, 1, 1, 1, 2, 4])
         start, seconds = now - _YEAR_SECONDS * (1 - number / jobs), draw.uniform(10, 4000)
         user, first_node = draw.randrange(2000), draw.randrange(968)
-        for node in range(first_node, first_node + nodes):
-            yield Share(
-                **{"scheduler": "pbs", "job_id": f"{number}.server", "name": f"case-{number}"},
-                **{"user": f"u{user}", "account": f"p{user // 10}", "queue": "main"},
-                **{"nodes": nodes, "cores": 128, "node": f"nid{node:06}", "state": "ended"},
-                **{"began_unix_seconds": start, "start_unix_seconds": start},
-                **{"end_unix_seconds": start + seconds, "status": "completed", "exit_code": 0},
-                **{"energy_joules": 600 * seconds, "node_energy_joules": 600 * seconds},
-                **{"energy_source": "cray", "energy_scope": "node"},
-                component_joules={"cpu": 400 * seconds, "memory": 80 * seconds},
-                energy_share="cpu-time" if nodes == 1 and number % 2 else None,
-            )
+        share = Share(
+            scheduler="pbs",
+            job_id=f"{number}.server",
+            name=f"case-{number}",
+            user=f"u{user}",
+            account=f"p{user // 10}",
+            queue="main",
+            nodes=nodes,
+            cores=128,
+            status="completed",
+            exit_code=0,
+            node="",
+            began_unix_seconds=start,
+            start_unix_seconds=start,
+            end_unix_seconds=start + seconds,
+            state="ended",
+            energy_joules=600 * seconds,
+            node_energy_joules=600 * seconds,
+            component_joules={"cpu": 400 * seconds, "memory": 80 * seconds},
+            energy_source="cray",
+            energy_scope="node",
+            energy_share="cpu-time" if nodes == 1 and number % 2 else None,
+        )
+        yield from (replace(share, node=f"nid{first_node + n:06}") for n in range(nodes))
 
 
 def fill(folder: Path, jobs: int) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from solvemeter.harness.accounting.schedulers import VARIABLES
 from solvemeter.harness.accounting.service import ServiceSettings
 from solvemeter.harness.launch.processes import PYTHON
+from solvemeter.harness.meters import redfish
 
 STATE_DIRECTORY = Path("/run/solvemeter")
 #: The PBS hook sets these resources, each with the prefix `solvemeter_`.
@@ -25,7 +26,7 @@ PBS_RESOURCES = (
 _PATIENCE_SECONDS = 4
 _SYSTEM_PATH = "/usr/sbin", "/usr/bin", "/sbin", "/bin"
 # The service gets these variables as they are when the hook is printed, and no others.
-_KEPT_VARIABLES = "SOLVEMETER_SYSFS", "SOLVEMETER_REDFISH"
+_KEPT_VARIABLES = "SOLVEMETER_SYSFS", redfish.SETTINGS_VARIABLE
 
 _INSTRUCTIONS = {
     "slurm": """\

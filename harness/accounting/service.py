@@ -30,7 +30,7 @@ from solvemeter.harness.accounting.sharing import Tally, settle
 from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching_signals
 from solvemeter.harness.machine import read_text
 from solvemeter.harness.meters.base import DiscoverySettings
-from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.meters.sample_log import NodeSamples, Series
 from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.locks import living_process, name_of_this_process
@@ -119,7 +119,7 @@ class _Service:
             tallies = [job.tally for job in self._jobs]
             settle(self._samples, tallies, self._idle, since, (self._settled, until))
             self._settled = until
-            self._forget_before(until - _HISTORY_SECONDS)
+            self._forget_before(until - 2 * _HISTORY_SECONDS)
         if is_due:
             self._publish(is_last)
 
@@ -183,7 +183,7 @@ class _Service:
     def _sampled_until(self, now: float) -> float:
         """Return the time up to which the cgroups and the meters, unless overdue, are read."""
         last_readings = (
-            series.times_ns[-1] / 1e9
+            _last_exact_reading(series)
             for series in self._samples.series.values()
             if series.times_ns and series.sensor.quantity in ("energy", "power")
         )
@@ -272,6 +272,14 @@ def stop_service(states: Path) -> bool:
             raise InputError(f"the service (process {process.pid}) does not stop; kill it")
         time.sleep(_URGENT_POLL_SECONDS)
     return True
+
+
+def _last_exact_reading(series: Series) -> float:
+    """Return the time of a sensor's last reading, or of the last step of a coarse counter."""
+    last = len(series.values) - 1
+    while series.sensor.may_be_coarse and last and series.values[last] == series.values[last - 1]:
+        last -= 1
+    return series.times_ns[last] / 1e9
 
 
 def _suspended_seconds() -> float:
