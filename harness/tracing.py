@@ -7,13 +7,13 @@ interception/native/launchers.c.
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from solvemeter.errors import InputError, Unavailable
+from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording
-from solvemeter.harness.counters import perf
+from solvemeter.harness.counters import for_trace, perf
 from solvemeter.harness.interception import library
+from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.nodes.measure import Measurement
 from solvemeter.harness.records.configuration import (
@@ -21,7 +21,6 @@ from solvemeter.harness.records.configuration import (
     NodeChoice,
     TracedCommandConfig,
 )
-from solvemeter.harness.spool.events import EventsAsked
 from solvemeter.harness.storage.output import SavedResult
 
 # Open MPI 5 forwards to its ranks only the environment variables that this variable lists.
@@ -44,46 +43,20 @@ def trace_command(
     command's stdout to stderr. The ranks write their records below `ranks_parent` if it is given,
     and otherwise into the spool beside `output`.
     """
-    encodings, refused = _encode_events(config)
     with (
         catching_signals() as signals,
         perf.warmed_up(),
         recording(output, force, config, ranks_parent=ranks_parent) as spool,
     ):
-        spool.record(EventsAsked(list(encodings), refused))
-        environment = _tracing_environment(spool.ranks_folder, encodings)
+        environment = _tracing_environment(spool.ranks_folder, config)
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
 
 
-def _encode_events(
-    options: MeasurementOptions,
-) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
-    """Return the perf type and config of each requested counter, and why any was refused.
-
-    No counter is opened here. Each rank does that itself, since its CPU may differ from this
-    node's. Raise `InputError` if the options ask for PAPI as the source.
-    """
-    if options.counter_source == "papi":
-        raise InputError(
-            "trace counts only through perf, which accepts PAPI's event names; leave out "
-            "--counter-source papi"
-        )
-    if options.counter_source == "clocks":
-        return {}, dict.fromkeys(options.events, "counters are turned off")
-    encodings, refused = {}, {}
-    for event in options.events:
-        try:
-            encodings[event] = perf.encode(event)
-        except Unavailable as error:
-            refused[event] = f"perf: {error}"
-    return encodings, refused
-
-
-def _tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+def _tracing_environment(folder: Path, options: MeasurementOptions) -> dict[str, str]:
     """Return the environment variables that make a command's processes load the interposer.
 
-    The ranks record into `folder`. `encodings` has the perf type and config of each event that they
-    are to count. Raise `InputError` if the interposer's path has a space, colon or comma.
+    The ranks record into `folder`. Each chooses its own counters, since its CPU may differ from
+    this node's. Raise `InputError` if the interposer's path has a space, colon or comma.
     """
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(
@@ -91,9 +64,13 @@ def _tracing_environment(folder: Path, encodings: Mapping[str, tuple[int, int]])
             "colons or commas"
         )
     passed_on = os.environ.get(_OPEN_MPI_5_NAMES, "OMPI_*,OPAL_*"), "OMPI_SOLVEMETER_*"
+    wanted = options.events, options.counter_source
+    has_choice = options.events and options.counter_source != "clocks"
     return {
         library.FOLDER_VARIABLE: str(folder),
-        library.EVENTS_VARIABLE: "".join(f"{k},{c},{name}," for name, (k, c) in encodings.items()),
+        library.PYTHON_VARIABLE: processes.PYTHON[0] if has_choice else "",
+        library.REQUEST_VARIABLE: for_trace.request_for(*wanted),
+        library.FALLBACK_VARIABLE: for_trace.fallback_choice(*wanted),
         "LD_PRELOAD": _joined(":", os.environ.get("LD_PRELOAD"), str(library.PATH)),
         _SANITIZER: _joined(":", os.environ.get(_SANITIZER), _ANY_ORDER),
         _OPEN_MPI_5_NAMES: _joined(",", *passed_on, "LD_PRELOAD", _SANITIZER),

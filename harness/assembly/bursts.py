@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
 from solvemeter.harness.interception.calls import CALL_NAMES, ENDING_CALLS, PART_END, PHASE_END
 from solvemeter.harness.interception.logs import ThreadLog
-from solvemeter.harness.records.result import NO_PART, RankPhaseRow, counter_column
+from solvemeter.harness.records.result import COUNTED_CPU, NO_PART, RankPhaseRow, counter_column
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Mark
 from solvemeter.harness.storage.hdf5 import Table, named_codes
@@ -37,11 +37,15 @@ _ROWS_PER_WRITE = 2**16
 
 @dataclass(frozen=True)
 class _Labels:
-    """The names of the phases, parts and counter events that occur in a run's table of bursts."""
+    """The names of the phases, parts and counter events that occur in a run's table of bursts.
+
+    `covers_threads` is false for a spool in which each burst has only its own thread's counts.
+    """
 
     phases: list[str]
     parts: list[str]
     events: list[str]
+    covers_threads: bool
 
     def column_types(self) -> dict[str, np.dtype[Any]]:
         """Return the name and the type of each column of the table of bursts."""
@@ -56,6 +60,8 @@ class _Labels:
         types |= dict.fromkeys(("start_seconds", "end_seconds", "cpu_seconds"), "f8")
         types |= {"call": codes(CALL_NAMES), "calls": "i4"}
         types |= dict.fromkeys(("call_seconds", "call_bytes", *map(_column, self.events)), "f8")
+        if self.events and self.covers_threads:
+            types[COUNTED_CPU] = "f8"
         return {name: np.dtype(kind) for name, kind in types.items()}
 
 
@@ -161,7 +167,8 @@ class _ProcessBursts:
     def _counters(self, counts: NDArray[np.int64], repetitions: NDArray[Any]) -> Table:
         """Return the counter columns for a block of bursts, with NaN where one was not counted.
 
-        An event that none of the block's repetitions counted has no column.
+        An event that none of the block's repetitions counted has no column. In a log, the CPU time
+        of the counted threads follows the counts.
         """
         columns: Table = defaultdict(lambda: np.full(len(counts), np.nan))
         for repetition in range(repetitions[0], min(repetitions[-1] + 1, len(self.events))):
@@ -169,6 +176,8 @@ class _ProcessBursts:
             for place, event in enumerate(self.events[repetition]):
                 if event:
                     columns[_column(event)][rows] = _or_missing(counts[rows, place])
+            if 0 < (place := len(self.events[repetition])) < counts.shape[1]:
+                columns[COUNTED_CPU][rows] = _or_missing(counts[rows, place]) / 1e9
         return columns
 
 
@@ -231,6 +240,7 @@ def write_bursts(writer: RunWriter, history: History, ranks: Mapping[int, Proces
         _fitting((mark.phase for each in processes for mark in each.marks), FURTHER_PHASES),
         _fitting([NO_PART, *(part for each in processes for part in _parts(each))], FURTHER_PARTS),
         list(dict.fromkeys(counted)),
+        asked is None and any(row.scope for each in processes for row in each.counters(None).rows),
     )
     types, waiting = labels.column_types(), list[Table]()
     totals = Totals(0, FURTHER_PHASES in labels.phases or FURTHER_PARTS in labels.parts)

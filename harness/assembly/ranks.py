@@ -1,16 +1,17 @@
 """Choosing the process that represents each rank of a run, and summarising the ranks."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import Totals, name_ranks
-from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.history import History, Process
+from solvemeter.harness.counters.perf import error_from_errno
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.records.result import Provenance
+from solvemeter.harness.records.result import EventRow, Provenance
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.run_file import RunWriter
 
@@ -60,7 +61,7 @@ class Ranks:
         memory.
         """
         asked = self._history.last(events.EventsAsked)
-        counters = {rank: each.counters(asked) for rank, each in self.processes.items()}
+        counters = {rank: _counters_of(each, asked) for rank, each in self.processes.items()}
         rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]
         event_rows = dict.fromkeys(row for each in counters.values() for row in each.rows)
         for table in (rows, totals.rank_phases, list(event_rows)):
@@ -70,6 +71,8 @@ class Ranks:
         fields: dict[str, Any] = {
             "bursts": totals.bursts,
             "counter_source": "+".join(sorted({row.counter_source for row in rows})),
+            "counter_version": _distinct(row.version for row in event_rows),
+            "counter_scope": max((row.scope for row in event_rows), default="") or None,
             "peak_rank_memory_bytes": max(peaks) if has_peaks else None,
         }
         if self._is_traced:
@@ -126,3 +129,18 @@ class Ranks:
             if each.left
         )
         return max(spans_ns) / 1e9
+
+
+def _counters_of(process: Process, asked: events.EventsAsked | None) -> events.Counted:
+    """Return what a process counted. A traced one may have failed to open the counters it chose."""
+    counters, failure = process.counters(asked), process.last(events.EventOpened)
+    if asked or not failure:
+        return counters
+    cause = f"{counters.source}: {error_from_errno(failure.error)}"
+    rows = [EventRow(row.event, "clocks", False, row.reason or cause) for row in counters.rows]
+    return events.Counted("", rows, "clocks")
+
+
+def _distinct(texts: Iterable[str]) -> str | None:
+    """Join the different texts that are not empty, or return None if there are none."""
+    return ", ".join(sorted(set(filter(None, texts)))) or None

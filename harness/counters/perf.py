@@ -1,6 +1,6 @@
-"""Hardware counters through Linux's perf events, which also work on CPUs that PAPI does not know.
+"""Hardware counters through Linux's perf events, named by the table in cpus.py.
 
-The system calls are in interception/native/instruments.c, which traced commands use too.
+The events that PAPI defines are started here too. The system calls are in the interposer library.
 """
 
 import ctypes
@@ -8,71 +8,92 @@ import errno
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from weakref import WeakSet
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters.base import ActiveCounters
-from solvemeter.harness.interception.library import interposer, perf_group_reader
-from solvemeter.harness.machine import cpu_description
+from solvemeter.harness.counters.base import ActiveCounters, Definition, OnlySimilar, PerfEvent
+from solvemeter.harness.counters.cpus import CACHE, HARDWARE, RAW, SOFTWARE, Cpu, this_cpu
+from solvemeter.harness.interception.library import counter_reader, interposer
 
-_HARDWARE, _SOFTWARE, _CACHE, _RAW = 0, 1, 3, 4
-_WRITES, _MISSES = 1 << 8, 1 << 16
-
-# The kernel's closest generic event for each name. docs/explanation/counters.md has the details.
-_EVENTS = {
-    "PAPI_TOT_CYC": (_HARDWARE, 0),
-    "PAPI_TOT_INS": (_HARDWARE, 1),
-    "PAPI_L3_TCM": (_HARDWARE, 3),
-    "PAPI_BR_INS": (_HARDWARE, 4),
-    "PAPI_BR_MSP": (_HARDWARE, 5),
-    "PAPI_REF_CYC": (_HARDWARE, 9),
-    "PAPI_LD_INS": (_CACHE, 0),
-    "PAPI_SR_INS": (_CACHE, _WRITES),
-    "PAPI_L1_DCM": (_CACHE, _MISSES),
-    "PERF::CPU-CLOCK": (_SOFTWARE, 0),
-    "PERF::TASK-CLOCK": (_SOFTWARE, 1),
-    "PERF::PAGE-FAULTS": (_SOFTWARE, 2),
-    "PERF::MINOR-FAULTS": (_SOFTWARE, 5),
-    "PERF::MAJOR-FAULTS": (_SOFTWARE, 6),
+_TYPE_NAMES = {HARDWARE: "generic", SOFTWARE: "software", CACHE: "generic cache", RAW: "raw"}
+_CAUSES = {
+    errno.ENOSPC: "the CPU has too few counters free",
+    errno.EINVAL: "the kernel does not accept this event's code",
+    errno.EMFILE: "the process has too few file descriptors free for the counters of its threads",
+    errno.ESRCH: "/proc does not list the threads of the process",
+    errno.EAGAIN: "the process kept creating threads while its counters were opened",
 }
-# Names that are refused on a CPU family, with what the kernel's generic event counts there instead.
-_MISLEADING = {
-    "AMD": {"PAPI_L3_TCM": "L2 misses", "PAPI_LD_INS": "all L1 accesses"},
-    "Arm": {
-        "PAPI_L3_TCM": "L1 misses",
-        "PAPI_LD_INS": "all L1 accesses",
-        "PAPI_SR_INS": "all L1 accesses",
-        "PAPI_BR_INS": "only taken branches, in some kernels",
-    },
-    "POWER": {"PAPI_L3_TCM": "L1 misses"},
-}
-
-
-class _Event(ctypes.Structure):
-    _fields_ = (("type", ctypes.c_uint32), ("config", ctypes.c_uint64))
+_uncounted_threads = WeakSet[threading.Thread]()
 
 
 def start(events: Sequence[str]) -> ActiveCounters:
-    """Start counting `events` on this thread through perf, or raise `Unavailable`."""
-    return _open_group(events, list(map(encode, events)))
+    """Start counting `events` on all threads of this process, or raise `Unavailable`."""
+    return start_defined(events, map(define, events))
 
 
-def encode(event: str) -> tuple[int, int]:
-    """Return perf_event_open's `type` and `config` for an event name, or raise `Unavailable`.
+def define(event: str, cpu: Cpu | None = None) -> Definition:
+    """Return what an event is on `cpu`, which by default is this node's, or raise `Unavailable`.
 
-    A name such as `r01c2` is a raw event in hexadecimal. A name is also refused if the kernel's
-    event counts something else on this CPU family.
+    A name such as `r01c2` is a raw event in hexadecimal.
     """
-    event = event.upper()
-    if re.fullmatch("R[0-9A-F]{1,16}", event):
-        return _RAW, int(event[1:], 16)
-    if event not in _EVENTS:
-        raise Unavailable("the kernel has no generic event of this name")
-    if instead := _MISLEADING.get(family := _cpu_family(), {}).get(event):
-        raise Unavailable(f"on {family} the kernel's generic event counts {instead}")
-    return _EVENTS[event]
+    cpu, name = cpu or this_cpu(), event.upper()
+    if re.fullmatch("R[0-9A-F]{1,16}", name):
+        found = PerfEvent(RAW, int(name[1:], 16))
+    elif name in cpu.similar:
+        raise OnlySimilar(cpu.similar[name])
+    elif matches := [each for known, each in cpu.events.items() if known.upper() == name]:
+        found = matches[0]
+    else:
+        raise Unavailable(f"no such event is known for {cpu.name}", "load a module of PAPI")
+    return Definition({found: 1}, f"{_TYPE_NAMES[found.type]} event {found.config:#x}")
+
+
+def version() -> str:
+    """Return the version of the kernel."""
+    return f"Linux {platform.release()}"
+
+
+def start_defined(events: Sequence[str], definitions: Iterable[Definition]) -> ActiveCounters:
+    """Start counting events, given the definition of each, or raise `Unavailable`."""
+    library = interposer()
+    left_out = [each.native_id for each in _uncounted_threads if each.is_alive()]
+    threads = (ctypes.c_int * (len(left_out) + 1))(*left_out)
+    handle = library.solvemeter_open_counters(terms_text(definitions).encode(), threads)
+    if handle < 0:
+        raise error_from_errno(-handle)
+    closing = ExitStack()  # This makes a second call of `close` harmless.
+    closing.callback(library.solvemeter_close_counters, handle)
+    return ActiveCounters(tuple(events), counter_reader(), handle, closing.close)
+
+
+def terms_text(definitions: Iterable[Definition]) -> str:
+    """Return definitions in the form that the interposer's `solvemeter_open_counters` takes."""
+    return "".join(
+        ",".join(map(str, (place, weight, *event))) + ";"
+        for place, definition in enumerate(definitions)
+        for event, weight in definition.weights.items()
+    )
+
+
+def scope() -> str:
+    """Return what the counts cover on this kernel, as a result's `counter_scope` says it."""
+    return "threads and child processes" if interposer().solvemeter_counts_children() else "threads"
+
+
+@contextmanager
+def uncounted_threads() -> Iterator[None]:
+    """Leave the threads that start in this block out of all counters that are started later.
+
+    solvemeter starts its own threads in such a block, since their work is not the program's.
+    """
+    earlier = set(threading.enumerate())
+    try:
+        yield
+    finally:
+        _uncounted_threads.update(set(threading.enumerate()) - earlier)
 
 
 def open_for_cpu(kind: int, config: int, cpu: int) -> int:
@@ -101,7 +122,7 @@ def warmed_up() -> Iterator[None]:
 def error_from_errno(code: int, paranoid_level: int = 2) -> Unavailable:
     """Convert an errno of perf_event_open into an `Unavailable` error with a cause and a remedy.
 
-    ENOSPC stands for a group with more events than the CPU has free counters. `paranoid_level` is
+    The interposer gives ENOSPC for more events than the CPU has free counters. `paranoid_level` is
     the highest value of kernel.perf_event_paranoid that permits the event.
     """
     if code in (errno.EACCES, errno.EPERM):
@@ -110,25 +131,4 @@ def error_from_errno(code: int, paranoid_level: int = 2) -> Unavailable:
     if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
         remedy = "use bare metal, or a VM with a virtual PMU"
         return Unavailable("the kernel offers no such event here", remedy)
-    if code == errno.ENOSPC:
-        return Unavailable("the CPU has too few counters free")
-    return Unavailable(os.strerror(code))
-
-
-def _open_group(names: Sequence[str], encodings: Sequence[tuple[int, int]]) -> ActiveCounters:
-    """Open perf events as one group that counts on this thread, in user mode, unmultiplexed."""
-    count, library = len(encodings), interposer()
-    descriptors = (ctypes.c_int * count)()
-    events = (_Event * count)(*(_Event(*encoding) for encoding in encodings))
-    group = library.solvemeter_open_perf_group(events, count, descriptors)
-    close = partial(library.solvemeter_close_perf_group, descriptors, count)
-    if min(descriptors) < 0:
-        close()
-        raise error_from_errno(-min(descriptors))
-    return ActiveCounters(tuple(names), perf_group_reader(), group, close)
-
-
-def _cpu_family() -> str:
-    if "AuthenticAMD" in cpu_description("vendor_id"):
-        return "AMD"
-    return {"aarch64": "Arm", "ppc64le": "POWER"}.get(platform.machine(), "")
+    return Unavailable(_CAUSES.get(code) or os.strerror(code))

@@ -1,11 +1,12 @@
 """Selection of the counter source, and grouping of events into sets that fit the CPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import papi, perf
-from solvemeter.harness.counters.base import ActiveCounters, CounterSource
+from solvemeter.harness.counters.base import ActiveCounters, CounterSource, OnlySimilar
+from solvemeter.harness.records.result import EventRow
 
 SOURCES: Mapping[str, CounterSource] = {"papi": papi, "perf": perf}
 # These events are added to every set that has room, so that each burst has its IPC and ratios.
@@ -17,7 +18,8 @@ class CounterPlan:
     """The counter source to use, and the sets of events that repetitions count in rotation.
 
     `source` is "clocks" if no event can be counted. `refused` maps each event that cannot be
-    counted to the reason.
+    counted to the reason. Where the CPU has only a similar event, the sets have that event under
+    its own name.
     """
 
     source: str
@@ -36,26 +38,38 @@ class CounterPlan:
         except Unavailable:  # Another program has taken the counters since they were tried.
             return ActiveCounters()
 
+    def rows(self, counted: Collection[str | None], left_out: str) -> list[EventRow]:
+        """Return a row for each event, which says what it counts or why it was not counted.
+
+        `left_out` is the reason for the events of the sets that are not among `counted`.
+        """
+        rows = []
+        for event in dict.fromkeys(event for members in self.sets for event in members):
+            if event in counted:
+                source = SOURCES[self.source]
+                facts = source.define(event).text, source.version(), perf.scope()
+                rows.append(EventRow(event, self.source, True, "", *facts))
+            else:
+                rows.append(EventRow(event, self.source, False, left_out))
+        return rows + [EventRow(e, self.source, False, why) for e, why in self.refused.items()]
+
 
 def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
-    """Choose the first counter source that can count any of the events, and group them into sets.
+    """Choose the counter source that counts the most of the events, and group them into sets.
 
-    `wanted_source` restricts the choice to one source, unless it is "auto". Each event is tried on
-    this thread. If none can be counted, the plan has the source "clocks" and no sets.
+    `wanted_source` restricts the choice to one source, unless it is "auto". Of sources that count
+    equally many, the one that needs fewer similar events wins, and then the first. Each event is
+    tried in this process. If none can be counted, the plan has the source "clocks" and no sets.
     """
-    reasons: dict[str, list[str]] = {event: [] for event in events}
-    for name, source in SOURCES.items():
-        if wanted_source not in ("auto", name):
-            continue
-        refused = {event: why for event in reasons if (why := counting_error(source, [event]))}
-        accepted = [event for event in reasons if event not in refused]
-        if accepted:
-            reasons_here = {event: f"{name}: {why}" for event, why in refused.items()}
-            return CounterPlan(name, _pack(source, accepted), reasons_here)
-        for event, why in refused.items():
-            reasons[event].append(f"{name}: {why}")
-    refusals = {e: "; ".join(why) or "counters are turned off" for e, why in reasons.items()}
-    return CounterPlan("clocks", [], refusals)
+    trials = {name: _try_each(name, events) for name in SOURCES if wanted_source in ("auto", name)}
+    if usable := {name: trial for name, trial in trials.items() if trial[0]}:
+        best = max(usable, key=lambda name: (len(usable[name][0]), -len(usable[name][1])))
+        accepted, refused = usable[best]
+        return CounterPlan(best, _pack(SOURCES[best], accepted), refused)
+    reasons = {e: "; ".join(refused[e] for _, refused in trials.values()) for e in events}
+    return CounterPlan(
+        "clocks", [], {e: why or "counters are turned off" for e, why in reasons.items()}
+    )
 
 
 def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
@@ -65,6 +79,21 @@ def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable 
     except Unavailable as error:
         return error
     return None
+
+
+def _try_each(name: str, events: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the events that a source can count, with similar ones, and why it refuses others."""
+    accepted, refused = [], {}
+    for event in events:
+        counted, error = event, counting_error(SOURCES[name], [event])
+        if isinstance(error, OnlySimilar):
+            refused[event] = f"{name}: this CPU has no such event, so {error.similar} is recorded"
+            counted, error = error.similar, counting_error(SOURCES[name], [error.similar])
+        if error:
+            refused[event] = f"{name}: {error}"
+        else:
+            accepted.append(counted)
+    return list(dict.fromkeys(accepted)), refused
 
 
 def _pack(source: CounterSource, events: list[str]) -> list[list[str]]:

@@ -13,7 +13,9 @@ from typing import Any
 
 PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
 #: The environment variables that `solvemeter trace` sets for the library, as in native/preload.h.
-FOLDER_VARIABLE, EVENTS_VARIABLE = "OMPI_SOLVEMETER_TRACE_FOLDER", "OMPI_SOLVEMETER_TRACE_EVENTS"
+FOLDER_VARIABLE, PYTHON_VARIABLE, REQUEST_VARIABLE, FALLBACK_VARIABLE = (
+    f"OMPI_SOLVEMETER_TRACE_{name}" for name in ("FOLDER", "PYTHON", "REQUEST", "FALLBACK")
+)
 
 # The result type and then the parameter types of each function `solvemeter_NAME`.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -23,13 +25,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "stop": (None,),
     "log": (c_int64, c_int),
     "unlogged_threads": (c_int,),
-    "counts": (c_bool, c_int),
+    "traced_counters": (c_char_p,),
     "count": (None, c_void_p, c_int, c_int),
     "pause": (c_int64, c_int),
     "resume": (None, c_int, c_int),
     "mark_phase": (None, c_int64, c_char_p),
-    "open_perf_group": (c_int, c_void_p, c_int, c_void_p),
-    "close_perf_group": (None, c_void_p, c_int),
+    "open_counters": (c_int, c_char_p, c_void_p),
+    "close_counters": (None, c_int),
+    "counts_children": (c_bool,),
     "open_cpu_event": (c_int, c_uint32, c_uint64, c_int),
     "watch_termination": (c_int,),
     "journal_exit": (None,),
@@ -66,6 +69,6 @@ def run_hidden(command: Sequence[str], input_descriptor: int) -> None:
     ctypes.CDLL(str(PATH)).solvemeter_run_hidden(words, input_descriptor)
 
 
-def perf_group_reader() -> int:
-    """Return the address of a C function that reads a perf group, with PAPI_read's signature."""
-    return ctypes.cast(interposer().solvemeter_read_perf_group, c_void_p).value or 0
+def counter_reader() -> int:
+    """Return the address of the C function that reads the counters which the library opened."""
+    return ctypes.cast(interposer().solvemeter_read_counters, c_void_p).value or 0

@@ -7,10 +7,11 @@ wrappers = custom_target(
 
 shared_module(
   'solvemeter_interposer',
-  'native/bursts.c', 'native/control.c', 'native/descriptors.c', 'native/hidden_child.c',
-  'native/instruments.c', 'native/journal.c', 'native/launchers.c', 'native/log.c',
-  'native/mpi_library.c', 'native/polls.c', 'native/preload.c', 'native/redirect.c',
-  'native/requests.c', 'native/sizes.c', 'native/termination.c', 'native/threads.c',
+  'native/bursts.c', 'native/control.c', 'native/counters.c', 'native/descriptors.c',
+  'native/hidden_child.c', 'native/instruments.c', 'native/journal.c', 'native/launchers.c',
+  'native/log.c', 'native/mpi_library.c', 'native/polls.c', 'native/preload.c',
+  'native/redirect.c', 'native/requests.c', 'native/sizes.c', 'native/termination.c',
+  'native/threads.c', 'native/traced_counters.c',
   wrappers,
   include_directories: 'native',
   c_args: '-D_GNU_SOURCE',

@@ -15,9 +15,10 @@ from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.bursts import MAX_NAMES
 from solvemeter.harness.assembly.history import MAIN
 from solvemeter.harness.counters.base import ActiveCounters
+from solvemeter.harness.counters.for_trace import parse_choice
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
-from solvemeter.harness.interception.library import EVENTS_VARIABLE, interposer
+from solvemeter.harness.interception.library import interposer
 from solvemeter.harness.interception.logs import ThreadLog
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.records.configuration import MeasurementOptions
@@ -44,13 +45,13 @@ class Bursts:
         self._library = interposer()
         self._trace_file: bytes | None = self._library.solvemeter_traced_into()
         self._redirect_failure: bytes | None = self._library.solvemeter_redirect()
-        self._trace_events: list[str | None] = []
+        self._trace_rows: list[EventRow] = []
         if self._trace_file:
             self.counters = self._counters_of_trace(options)
         else:
             self.counters = plan_counters(options.events, options.counter_source)
         self._counting = ActiveCounters()
-        self._counted: set[str | None] = set()
+        self._counted: set[str] = set()
         self._part_codes = {NO_PART: 0}
         self._thread: int | None = None  # The thread that started the recording, until it stops.
         self._announced_logs = 0
@@ -77,14 +78,15 @@ class Bursts:
         Call this only inside `paused`. Under `solvemeter trace`, the trace's own counters keep
         running instead.
         """
-        columns = self._trace_events
-        if not self._trace_file:
+        if self._trace_file:
+            columns = [event for members in self.counters.sets for event in members]
+        else:
             self._counting.close()
             self._counting = self.counters.start(repetition) if self._thread else ActiveCounters()
             reader, handle = self._counting.reader, self._counting.handle
             columns = list(self._counting.events)
             self._library.solvemeter_count(reader, handle, len(columns))
-        self._spool.record(events.Counting(self._process, columns), at_once=False)
+        self._spool.record(events.Counting(self._process, [*columns]), at_once=False)
         if repetition == 0 or not self._counted.issuperset(columns):
             self._counted.update(columns)
             counted = events.Counted(self._process, self._event_rows(), self.counters.source)
@@ -177,21 +179,17 @@ class Bursts:
 
     def _event_rows(self) -> list[EventRow]:
         """Return a row for each requested event, saying whether it was counted or why not."""
-        sets = self.counters.sets
-        crowded_out = f"it does not fit with the other events; {len(sets)} repetitions count all"
-        reasons = {
-            e: "" if e in self._counted else crowded_out for members in sets for e in members
-        }
-        reasons |= self.counters.refused
-        return [EventRow(e, self.counters.source, not why, why) for e, why in reasons.items()]
+        if self._trace_file:
+            return self._trace_rows
+        count = len(self.counters.sets)
+        crowded_out = f"it does not fit with the other events; {count} repetitions count all"
+        return self.counters.rows(self._counted, crowded_out)
 
     def _counters_of_trace(self, options: MeasurementOptions) -> CounterPlan:
         """Return a plan with the counters that the enclosing trace has opened in this process."""
-        asked, counts = (
-            os.environ.get(EVENTS_VARIABLE, "").split(",")[2::3],
-            self._library.solvemeter_counts,
-        )
-        self._trace_events = [e if counts(place) else None for place, e in enumerate(asked)]
-        counted = list(filter(None, self._trace_events))
+        choice = self._library.solvemeter_traced_counters()
+        counted, rows, source = parse_choice(choice) if choice else ([], [], "clocks")
         refused = {e: "the trace does not count it" for e in options.events if e not in counted}
-        return CounterPlan("perf" if counted else "clocks", [counted] if counted else [], refused)
+        self._trace_rows = [row for row in rows if row.counted]
+        self._trace_rows += [EventRow(e, source, False, why) for e, why in refused.items()]
+        return CounterPlan(source, [counted] if counted else [], refused)

@@ -14,6 +14,7 @@ from mpi4py import MPI
 from solvemeter.errors import HarnessError
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import MAX_NAMES
+from solvemeter.harness.counters.perf import uncounted_threads
 from solvemeter.harness.interception.library import await_termination, interposer
 from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
@@ -54,7 +55,7 @@ class Recorder:
         attempt: int = 0,
     ) -> None:
         self.spool, self._options, self._on_termination = spool, options, on_termination
-        self.name, self._pid, self._threads = secrets.token_hex(6), os.getpid(), blas.blas_threads
+        self.name, self._pid = secrets.token_hex(6), os.getpid()
         self.is_first = self.is_first_of_node = self.was_signalled = self._has_stopped = False
         self.repetition = self._counted_repetitions = self._phase_began_ns = 0
         self.phase: str | None = None
@@ -73,9 +74,10 @@ class Recorder:
         spool.record(events.Software(self.name, MPI.Get_library_version()[:200], blas), False)
         self._is_closed = False
         interposer().solvemeter_watch_termination()
-        spool.start_ticking(self._tick)
         self._watcher = threading.Thread(target=self._await_termination, daemon=True)
-        self._watcher.start()
+        with uncounted_threads():
+            spool.start_ticking(self._tick)
+            self._watcher.start()
 
     @property
     def is_forked_child(self) -> bool:
@@ -104,7 +106,8 @@ class Recorder:
         if self._is_session:
             mark_descendants(pids[0])
         if self.is_first_of_node and not self._has_stopped and self._sampling.take_node():
-            self._sample_node(None if None in visible else ",".join(visible), list(pids))
+            with uncounted_threads():
+                self._sample_node(None if None in visible else ",".join(visible), list(pids))
         comm.Barrier()
 
     def record_rank(self, rank: int, ranks: int, role: str = "compute") -> None:
@@ -179,9 +182,6 @@ class Recorder:
             mean_bytes = self._byte_nanoseconds / (self._memory_at_ns - self._began_ns)
             memory = machine.peak_memory_bytes(), mean_bytes
             self.spool.record(events.Left(*clocks, *memory))
-            if self.is_first and self._threads not in (None, 1) and self.bursts.counters.sets:
-                note = "the counters see only the thread that calls MPI"
-                self.spool.record(events.Noted(f"BLAS has {self._threads} threads, and {note}"))
         comm.Barrier()  # So that every node's last sample is later than the first rank's end.
         self._stop_sampling()
 

@@ -54,8 +54,9 @@ class Session(Observer):
         `PAPI_TOT_INS`, `PAPI_TOT_CYC`, `PAPI_LD_INS`, `PAPI_SR_INS`, `PAPI_L1_DCM`, `PAPI_L3_TCM`
         and `PAPI_BR_INS`. An event that cannot be counted is left out, and the file says why.
     counter_source : {"auto", "papi", "perf", "clocks"}, default "auto"
-        How to read the counters. `"auto"` uses the first of PAPI and Linux perf that can count any
-        of the events. `"clocks"` records only wall time and CPU time.
+        Where the events' definitions come from: PAPI, or solvemeter's own table for Linux's perf.
+        `"auto"` uses the one that counts the most of the events. `"clocks"` records only wall time
+        and CPU time.
     meters : sequence of str, optional
         The energy meters to read, out of `"site"`, `"cray"`, `"nvml"`, `"rapl"`, `"rapl-perf"`,
         `"hwmon"`, `"ipmi"` and `"redfish"`. The default is every meter that is found. An empty

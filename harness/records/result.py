@@ -19,6 +19,9 @@ NOT_ENDED = ("planned", "queued", "running")
 TOO_FEW_CORES = "more threads than cores"
 #: The value in the `part` column for a burst that has no label.
 NO_PART = "other"
+#: The column of the bursts with the CPU time of all the threads that the counts cover. In a file
+#: without it, a burst's counts are those of its own thread.
+COUNTED_CPU = "counted_cpu_seconds"
 #: The phases that make up a solve's time, energy and efficiencies.
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
@@ -98,6 +101,8 @@ class ParallelResult(Result, frozen=True, kw_only=True):
     ranks_by_host: dict[str, int] | None = None
     bursts: int | None = None
     counter_source: str | None = None
+    counter_version: str | None = None
+    counter_scope: str | None = None
     peak_rank_memory_bytes: int | None = None
     load_balance: float | None = None
     communication_efficiency: float | None = None
@@ -231,13 +236,20 @@ class RankPhaseRow(Row, frozen=True):
 
 
 class EventRow(Row, frozen=True):
-    """A requested counter event, and whether a source counted it. If not, `reason` says why."""
+    """A counter event, and whether a source counted it. If not, `reason` says why.
+
+    For a counted event, `definition` has the CPU's events behind the name, `version` the software
+    that defined it, and `scope` what the counts cover.
+    """
 
     table = "events"
     event: str
     source: str
     counted: bool
     reason: str
+    definition: str = ""
+    version: str = ""
+    scope: str = ""
 
 
 class FaultRow(Row, frozen=True):

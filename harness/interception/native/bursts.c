@@ -23,20 +23,17 @@ static int64_t cpu_ns_of_burst(Thread *thread, int64_t *now_ns) {
     return cpu_ns < 0 ? 0 : cpu_ns;
 }
 
-// Stores the counters' increments in the row. A thread that opened its own perf events has values
-// only for those that opened successfully.
+// Stores the counters' increments in the row, and after them the CPU time of the counted threads.
 static void store_counts(const Thread *thread, const Counted *end, Row *row) {
     const Counted *start = &thread->start_counts;
-    int events = thread->counters.events, value = 0;
-    bool is_known = events && start->is_known && end->is_known &&
-                    end->values[events] == start->values[events];
-    for (int column = 0; column < thread->log.head->events; column++) {
-        bool is_counted =
-            thread->opened_events ? thread->descriptors[column] >= 0 : column < events;
-        row->counts[column] =
-            is_known && is_counted ? end->values[value] - start->values[value] : UNKNOWN;
-        value += is_counted;
+    int events = thread->counters.events, column = 0;
+    bool is_known = events && start->is_known && end->is_known;
+    if (is_known && end->values[events] == start->values[events]) {
+        for (; column < events; column++)
+            row->counts[column] = end->values[column] - start->values[column];
+        if (end->cpu_ns != UNKNOWN) row->counts[column++] = end->cpu_ns - start->cpu_ns;
     }
+    while (column < thread->log.head->events) row->counts[column++] = UNKNOWN;
 }
 
 void end_burst(Thread *thread, int call, int64_t now_ns) {
@@ -53,7 +50,7 @@ void end_burst(Thread *thread, int call, int64_t now_ns) {
     };
     store_counts(thread, &end, row);
     keep_row(&thread->log);
-    thread->start_counts.is_known = end.is_known;
+    thread->start_counts.is_known = end.is_known, thread->start_counts.cpu_ns = end.cpu_ns;
     for (int value = 0; value <= thread->counters.events; value++)
         thread->start_counts.values[value] = end.values[value];
 }

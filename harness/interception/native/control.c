@@ -14,7 +14,7 @@ EXPORTED const char *solvemeter_traced_into(void) {
 // Starts recording into the file at `path`. Returns 0, or an errno.
 EXPORTED int solvemeter_start(const char *path, int events, bool of_whole_process) {
     forget_all();
-    return start_recording(path, (Settings){of_whole_process, events, NULL}) ? 0 : errno;
+    return start_recording(path, (Settings){of_whole_process, events}) ? 0 : errno;
 }
 
 // Writes all logs to the file. Then stops recording, unless the recording belongs to a trace.
@@ -28,16 +28,10 @@ EXPORTED int64_t solvemeter_log(int number) { return offset_of_log(number); }
 
 EXPORTED int solvemeter_unlogged_threads(void) { return unlogged_threads(); }
 
-// Returns whether the calling thread counts the trace's event with that index.
-EXPORTED bool solvemeter_counts(int event) {
-    const Thread *thread = this_thread;
-    return thread && event < thread->opened_events && thread->descriptors[event] >= 0;
-}
-
 // Sets the counters that the calling thread reads. The thread must be paused.
 EXPORTED void solvemeter_count(Reader read, int handle, int events) {
     if (!this_thread) return;
-    this_thread->counters = counters_of(read, handle, events);
+    this_thread->counters = (Counters){read, handle, events};
     this_thread->counted_at_ns = 0;
 }
 

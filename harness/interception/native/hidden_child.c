@@ -1,9 +1,9 @@
-// Running a command as a descendant that the program's own calls of wait do not see.
-//
 // A double fork is not enough, since the program may be a container's first process, which adopts
 // every orphan. But wait ignores a child that has no exit signal. Calling exec would give that
 // child one, so it never does: it stays a "keeper" process that shares the program's memory, and
 // the command runs as the keeper's child.
+#include "hidden_child.h"
+
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -18,7 +18,7 @@
 enum { KEEPER_STACK_BYTES = 1 << 16 };
 
 typedef struct {
-    char **words;
+    char **words, **variables;
     int input;
     posix_spawn_file_actions_t streams;
     posix_spawnattr_t attributes;
@@ -32,16 +32,14 @@ static int keep(void *argument) {
     pid_t child;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     int failure = posix_spawn(&child, command->words[0], &command->streams, &command->attributes,
-                              command->words, environ);
+                              command->words, command->variables);
     close(command->input);
     if (!failure) await_child(child);
     return 0;
 }
 
-// Runs a command to its end, in a session of its own. The command reads `input`, which is closed
-// here, and its output is discarded. Call this on a dedicated thread, whose signals stay blocked.
-EXPORTED void solvemeter_run_hidden(char **words, int input) {
-    Command command = {.words = words, .input = input};
+void run_hidden(char **words, char **variables, int input) {
+    Command command = {.words = words, .variables = variables, .input = input};
     sigset_t all, none;
     sigfillset(&all), sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &all, NULL);  // No handler of the program may run in the keeper.
@@ -59,3 +57,6 @@ EXPORTED void solvemeter_run_hidden(char **words, int input) {
     else await_child(keeper);
     posix_spawn_file_actions_destroy(&command.streams);
 }
+
+// Runs a hidden command in this process's environment. Call this on a dedicated thread.
+EXPORTED void solvemeter_run_hidden(char **words, int input) { run_hidden(words, environ, input); }

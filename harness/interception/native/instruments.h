@@ -1,4 +1,4 @@
-// A thread's clocks and counters. Every perf event of solvemeter is opened here.
+// A thread's clocks, and the system calls by which every perf event of solvemeter is opened.
 #pragma once
 #include <linux/perf_event.h>
 #include <time.h>
@@ -6,22 +6,13 @@
 #include "log.h"
 #include "mpi_library.h"
 
-// A function that reads counters. It has the signature of PAPI_read, and returns 0 on success.
-// After the values it may store the time for which they were not counted, since on a hybrid CPU a
-// group counts only on one kind of core.
-typedef int (*Reader)(int handle, long long *values);
+// The first page of a ring buffer to which perf appends records.
+typedef struct perf_event_mmap_page Ring;
 
-typedef struct {
-    Reader read;
-    int handle, events;
-    bool is_perf_group;
-    int64_t checked_at_ns;  // when the handle was last confirmed to be a perf event
-} Counters;
-
-typedef struct {
-    bool is_known;
-    long long values[MAX_EVENTS + 1];
-} Counted;
+// The attributes of a perf event that counts nothing, and only makes records.
+#define DUMMY_EVENT(...)                                                                 \
+    ((struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, \
+                              .exclude_kernel = true, .exclude_hv = true, __VA_ARGS__})
 
 // A clock for a thread's CPU time that avoids asking the kernel.
 //
@@ -31,7 +22,7 @@ typedef struct {
 // asked only after a context switch.
 typedef struct {
     clockid_t clock;
-    const volatile struct perf_event_mmap_page *page;
+    const volatile Ring *page;
     int64_t switches;            // a count that changes at each context switch, as last seen
     int64_t checked_at_ns;       // when that count was last checked
     int64_t off_core_ns;         // the wall clock minus the CPU clock
@@ -51,18 +42,11 @@ void close_cpu_clock(CpuClock *cpu);
 // since then, `*now_ns` is read again, so that the lost time falls in the interval that is ending.
 int64_t cpu_ns_at(CpuClock *cpu, int64_t *now_ns);
 
-Counters counters_of(Reader read, int handle, int events);
-void read_counters(Counters *counters, Counted *counted, int64_t now_ns);
-EXPORTED int solvemeter_read_perf_group(int descriptor, long long *values);
-
-typedef struct {
-    uint32_t type;
-    uint64_t config;
-} Event;
-
-// Opens as many of the events as fit together, as one pinned group that counts user mode. Stores
-// each event's descriptor, or a negated errno. Returns the descriptor of the group, or -1.
-EXPORTED int solvemeter_open_perf_group(const Event *events, int count, int *descriptors);
-EXPORTED void solvemeter_close_perf_group(const int *descriptors, int count);
+// Calls perf_event_open. Returns the descriptor, or a negated errno.
+int open_event(struct perf_event_attr attributes, pid_t thread, int cpu, int leader);
+// Opens an event on a thread, or on the calling one for 0, and returns its ring buffer or NULL. New
+// records overwrite old ones.
+const volatile Ring *open_ring(struct perf_event_attr attributes, pid_t thread);
+void close_ring(const volatile Ring *ring);
 // Opens an event of a whole CPU, such as its energy. Returns the descriptor, or a negated errno.
 EXPORTED int solvemeter_open_cpu_event(uint32_t type, uint64_t config, int cpu);

@@ -10,22 +10,11 @@
 #include "journal.h"
 #include "preload.h"
 #include "redirect.h"
+#include "traced_counters.h"
 
 typedef int (*Starter)(Word, Word, Word, Word);
 
 static bool watches_libraries;
-
-// Parses the perf events to count, and returns their number. The environment variable has the type,
-// the config and the name of each event, separated by commas.
-static int read_events(Event *events) {
-    const char *text = getenv(EVENTS_VARIABLE) ?: "";
-    int count = 0, length;
-    for (; count < MAX_EVENTS; count++, text += length) {
-        Event *event = &events[count];
-        if (sscanf(text, "%u,%lu,%*[^,],%n", &event->type, &event->config, &length) != 2) break;
-    }
-    return count;
-}
 
 // Records this process's rank. A program that starts only an MPI 4 session has no MPI_COMM_WORLD,
 // so its rank comes from the session.
@@ -47,7 +36,6 @@ static void journal_rank(Word session) {
 }
 
 static void start_tracing(const char *folder, int call, int64_t called_ns, Word session) {
-    static Event events[MAX_EVENTS];
     if (!open_journal(folder)) {
         fprintf(stderr, "solvemeter: a rank cannot write in %s: %s\n", folder, strerror(errno));
         return;
@@ -57,13 +45,10 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
     journal_text("Software", mpi.version);
     journal_rank(session);
 
-    int count = read_events(events);
-    Thread *thread = start_recording(path_of_bursts(), (Settings){false, count, events});
+    Counters counters = open_chosen_counters();
+    Thread *thread = start_recording(path_of_bursts(), (Settings){false, counters.events});
     if (!thread) return journal("Untraced", "\"its bursts cannot be written: %m\"");
-    for (int event = 0; event < count; event++) {
-        int descriptor = thread->descriptors[event];
-        journal("EventOpened", "%d", descriptor < 0 ? -descriptor : 0);
-    }
+    thread->counters = counters;
     // Nothing was recorded before MPI was initialised, so that call's row has an empty burst.
     thread->start_counts.is_known = false;
     end_burst(thread, call, wall_ns());
@@ -139,12 +124,13 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     Thread *thread = recording_thread();
     if (thread) enter_call(thread, call);
     int64_t called_ns = wall_ns();
+    const char *folder = getenv(FOLDER_VARIABLE);
+    if (!has_started && folder) choose_counters();
     is_starting = true;
     int error = start(first, second, third, fourth);
     is_starting = false;
     if (thread) leave_call(thread, 0);
 
-    const char *folder = getenv(FOLDER_VARIABLE);
     int earlier_errno = errno;
     if (!error && !has_started && folder)
         start_tracing(folder, call, called_ns, call == CODE_MPI_Session_init ? third : 0);

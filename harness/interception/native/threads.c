@@ -18,23 +18,12 @@ static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t leaves_at_exit;
 static Settings settings;
 static int logs, failures;
+static Counters orphaned;  // The thread that read these has ended, and the next to join takes over.
 static __thread int failed_recording;
 
 static void close_instruments(Thread *thread) {
     close_cpu_clock(&thread->cpu);
-    solvemeter_close_perf_group(thread->descriptors, thread->opened_events);
-    thread->opened_events = 0;
     thread->counters = (Counters){0};
-}
-
-static void open_instruments(Thread *thread) {
-    open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
-    if (!settings.perf_events) return;
-    thread->opened_events = settings.events;
-    int *descriptors = thread->descriptors, counted = 0;
-    int group = solvemeter_open_perf_group(settings.perf_events, settings.events, descriptors);
-    for (int event = 0; event < settings.events; event++) counted += descriptors[event] >= 0;
-    thread->counters = counters_of(solvemeter_read_perf_group, group, counted);
 }
 
 // Runs when a thread exits. A later thread continues in its log, so that short-lived threads do not
@@ -43,6 +32,7 @@ static void leave_recording(void *leaving) {
     Thread *thread = leaving;
     pthread_mutex_lock(&joining);
     if (thread->recording == recording) close_wait(thread, wall_ns()), save_log(&thread->log);
+    if (thread->recording == recording && thread->counters.events) orphaned = thread->counters;
     close_instruments(thread);
     thread->is_alive = false, this_thread = NULL;
     pthread_mutex_unlock(&joining);
@@ -58,8 +48,8 @@ static Thread *vacant_thread(void) {
 
 static bool open_next_log(Thread *thread) {
     close_log(&thread->log);
-    if (!open_log(&thread->log, logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES, settings.events))
-        return false;
+    int columns = settings.events ? settings.events + 1 : 0;  // One is for the counted CPU time.
+    if (!open_log(&thread->log, logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES, columns)) return false;
     thread->recording = recording, thread->number = logs++;
     journal_log(thread);
     return true;
@@ -69,7 +59,8 @@ static Thread *join(void) {
     Thread *thread = this_thread ?: vacant_thread();
     if (!thread || (thread->recording != recording && !open_next_log(thread))) return NULL;
     close_instruments(thread);
-    open_instruments(thread);
+    open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
+    thread->counters = orphaned, orphaned = (Counters){0};
     thread->is_alive = true, this_thread = thread;
     pthread_setspecific(leaves_at_exit, thread);
     thread->wait = (Wait){0}, thread->part = 0, thread->step = UNKNOWN;
@@ -107,7 +98,7 @@ Thread *start_recording(const char *path, Settings wanted) {
         atexit(save_logs);
     }
     pthread_mutex_lock(&joining);
-    settings = wanted, logs = failures = 0, recording = ++recordings;
+    settings = wanted, logs = failures = 0, recording = ++recordings, orphaned = (Counters){0};
     use_log_file(path);
     Thread *thread = join();
     if (!thread) recording = 0;

@@ -1,6 +1,7 @@
 // Starting and stopping the recording of this process, and each thread's state in it.
 #pragma once
 #include "codes.h"
+#include "counters.h"
 #include "instruments.h"
 
 // The state of a wait, which is a series of polls that find nothing; see polls.h.
@@ -32,11 +33,11 @@ typedef struct Thread {
     Row *row;  // the row that was logged last
     Log log;
     CpuClock cpu;
-    Counters counters;
+    Counters counters;  // Only one thread reads counters, since they cover all threads.
     Counted start_counts;
     int64_t counted_at_ns;
 
-    int number, descriptors[MAX_EVENTS], opened_events;
+    int number;
     int64_t joined_ns;
     bool is_alive;
     struct Thread *next;
@@ -44,8 +45,7 @@ typedef struct Thread {
 
 typedef struct {
     bool of_whole_process;
-    int events;
-    const Event *perf_events;  // If NULL, Python supplies the counters.
+    int events;  // the most events that are counted at a time
 } Settings;
 
 INTERNAL int recording;  // the serial number of the current recording, or 0 if there is none

@@ -2,17 +2,19 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import selection
-from solvemeter.harness.counters.base import ActiveCounters
+from solvemeter.harness.counters.base import ActiveCounters, OnlySimilar
 from solvemeter.harness.records.configuration import DEFAULT_EVENTS
 
 
 class Pmu:
-    def __init__(self, counters, unknown=()):
-        self.counters, self.unknown = counters, set(unknown)
+    def __init__(self, counters, unknown=(), similar=()):
+        self.counters, self.unknown, self.similar = counters, set(unknown), set(similar)
 
     def start(self, events):
         if self.unknown & set(events):
             raise Unavailable("no such event")
+        for event in self.similar & set(events):
+            raise OnlySimilar(f"own::{event}")
         if len(events) > self.counters:
             raise Unavailable("conflict")
         return ActiveCounters(tuple(events))
@@ -24,7 +26,7 @@ def plan(monkeypatch, papi, perf):
 
 
 def test_events_that_do_not_fit_together_rotate_and_every_set_has_its_ipc(monkeypatch):
-    counters = plan(monkeypatch, Pmu(4, ["PAPI_L3_TCM"]), Pmu(9))
+    counters = plan(monkeypatch, Pmu(4, ["PAPI_L3_TCM"]), Pmu(0))
     sets = [set(counters.start(repetition).events) for repetition in range(3)]
     assert sets[0] == sets[2]
     assert sets[0] & sets[1] == {"PAPI_TOT_INS", "PAPI_TOT_CYC"}
@@ -33,7 +35,23 @@ def test_events_that_do_not_fit_together_rotate_and_every_set_has_its_ipc(monkey
 
 
 @pytest.mark.parametrize(
-    ("papi", "perf", "source"), [(9, 9, "papi"), (0, 9, "perf"), (0, 0, "clocks")]
+    ("papi", "perf", "source"),
+    [
+        (Pmu(9), Pmu(9), "papi"),
+        (Pmu(0), Pmu(9), "perf"),
+        (Pmu(0), Pmu(0), "clocks"),
+        (Pmu(9, ["PAPI_LD_INS"]), Pmu(9), "perf"),
+        (Pmu(9, ["PAPI_LD_INS"]), Pmu(9, similar=["PAPI_LD_INS", "PAPI_SR_INS"]), "perf"),
+        (Pmu(9, similar=["PAPI_BR_INS"]), Pmu(9), "perf"),
+        (Pmu(9, ["PAPI_LD_INS"]), Pmu(9, ["PAPI_LD_INS", "PAPI_SR_INS"]), "papi"),
+    ],
 )
-def test_papi_then_perf_then_clocks(monkeypatch, papi, perf, source):
-    assert plan(monkeypatch, Pmu(papi), Pmu(perf)).source == source
+def test_the_source_that_counts_the_most_events_is_chosen(monkeypatch, papi, perf, source):
+    assert plan(monkeypatch, papi, perf).source == source
+
+
+def test_a_similar_event_is_counted_under_its_own_name(monkeypatch):
+    counters = plan(monkeypatch, Pmu(0), Pmu(9, similar=["PAPI_LD_INS"]))
+    (counted,) = counters.sets
+    assert set(counted) ^ set(DEFAULT_EVENTS) == {"PAPI_LD_INS", "own::PAPI_LD_INS"}
+    assert list(counters.refused) == ["PAPI_LD_INS"]

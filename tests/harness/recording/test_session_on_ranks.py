@@ -4,6 +4,7 @@ import errno
 import mmap
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -84,12 +85,21 @@ def test_nodes_whose_clocks_are_hours_apart_find_one_origin(comm, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["papi", "perf"])
-def test_counters_see_the_pages_that_a_burst_touches(comm, shared_folder, source):
+def test_counters_see_the_pages_that_all_threads_touch_in_a_burst(comm, shared_folder, source):
     events = ["perf::PAGE-FAULTS", "NO_SUCH_EVENT"]
-    with Session(shared_folder / "run.h5", comm, events=events, counter_source=source) as session:
-        pages = mmap.mmap(-1, 1000 * mmap.PAGESIZE)
-        with session.phase("touch"):
-            pages[:: mmap.PAGESIZE] = bytes(1000)
+    pages = [mmap.mmap(-1, 1000 * mmap.PAGESIZE) for _ in range(3)]
+
+    def touch():
+        pages.pop()[:: mmap.PAGESIZE] = bytes(1000)
+
+    with ThreadPoolExecutor(1) as older, ThreadPoolExecutor(1) as younger:
+        older.submit(int).result()
+        options = {"events": events, "counter_source": source}
+        with Session(shared_folder / "run.h5", comm, **options) as session, session.phase("touch"):
+            touch()
+            older.submit(touch).result()
+            younger.submit(touch).result()
+            younger.shutdown()
 
     run = recorded(comm, shared_folder / "run.h5")
     reasons = {row.event: row.reason for row in run.rows(EventRow)}
@@ -100,7 +110,7 @@ def test_counters_see_the_pages_that_a_burst_touches(comm, shared_folder, source
     bursts = run.tables["bursts"]
     assert "NO_SUCH_EVENT" not in bursts
     assert bursts["perf::PAGE-FAULTS"][bursts["phase"] == "touch"] == pytest.approx(
-        [1000] * comm.size, abs=30
+        [3000] * comm.size, abs=100
     )
 
 

@@ -124,7 +124,7 @@ def test_counters_and_cpu_time_belong_to_their_bursts(scenes):
     naps = slice(3, 24)
     lengths = (bursts["end_seconds"] - bursts["start_seconds"])[naps]
     assert np.median(bursts["cpu_seconds"][naps] / lengths) < 0.5
-    assert "no generic event" in reasons["NO_SUCH"]
+    assert reasons["NO_SUCH"] and "NO_SUCH" not in bursts
     if reasons["perf::PAGE-FAULTS"]:
         pytest.skip(reasons["perf::PAGE-FAULTS"])
     assert bursts["perf::PAGE-FAULTS"][2] == pytest.approx(1000, abs=5)
@@ -195,10 +195,6 @@ def test_a_static_program_gets_a_message_and_its_energy():
     assert "no bursts" in refusal("export perfetto t.h5 -o p")
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [("--spool-dir absent", "cannot write in"), ("--counter-source papi", "through perf")],
-)
-def test_bad_options_are_refused_before_the_command_runs(options, cause):
-    assert cause in refusal(f"trace -o t.h5 {options} -- touch ran")
+def test_a_bad_option_is_refused_before_the_command_runs():
+    assert "cannot write in" in refusal("trace -o t.h5 --spool-dir absent -- touch ran")
     assert not list(Path().iterdir())

@@ -1,0 +1,15 @@
+// The counters of a traced process, which chooses them by its own CPU and its own PAPI.
+//
+// A short-lived Python process makes the choice; see counters/for_trace.py. PAPI is never loaded
+// into the traced program, which may use a PAPI of its own.
+#pragma once
+#include "counters.h"
+
+// Chooses the counters. Call this before MPI is initialised, so that the time is part of the
+// start-up on all ranks.
+void choose_counters(void);
+// Opens the chosen counters, and records them in the journal. The result counts nothing if none
+// were chosen, or if they cannot be opened.
+Counters open_chosen_counters(void);
+// Returns the choice if its counters are running, or else NULL.
+EXPORTED const char *solvemeter_traced_counters(void);
