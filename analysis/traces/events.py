@@ -5,9 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from solvemeter.harness.records.result import COUNTED_CPU
+
 INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 #: No CPU completes more instructions per cycle than this.
 MAX_IPC = 16
+#: The counter that carries the column `counted_cpu_seconds` in a Paraver trace, in nanoseconds.
+THREADS_CPU_NS = "THREADS_CPU_TIME_NS"
+#: The columns in which a burst may have the CPU time of the threads that its counts cover.
+CPU_COLUMNS = (COUNTED_CPU, THREADS_CPU_NS)
+#: If more threads than this are busy on average, their counts are not those of a single thread.
+SEVERAL_THREADS = 1.05
+# The counted CPU time of a burst includes up to this much for reading the counters.
+_READING_SECONDS = 5e-6
 
 _MEASURES_TIME = re.compile(
     r"CYC|CLK|CLOCK|TIME|STAL|SLOTS|TOPDOWN|ENERGY|MSR_(TSC|[AMP]PERF)|^PAPI_.*_(.CY|STL|IDL)$",
@@ -33,6 +43,19 @@ def describes_work(event: str) -> bool:
 
 def is_cache_miss(event: str) -> bool:
     return bool(_CACHE_MISS.search(event))
+
+
+def busy_threads(columns: Mapping[str, np.ndarray], seconds: np.ndarray) -> np.ndarray:
+    """Return the mean number of threads that added to each burst's counts, which is at least 1.
+
+    `seconds` has the bursts' durations. The result is 1 where `columns` has no counted CPU time,
+    since the counts are then those of the burst's own thread.
+
+    >>> busy_threads({COUNTED_CPU: np.array([8, 1, np.nan])}, np.full(3, 2.0)).round(3).tolist()
+    [4.0, 1.0, 1.0]
+    """
+    cpu_seconds = columns.get(COUNTED_CPU, columns.get(THREADS_CPU_NS, np.nan) / 1e9)
+    return np.fmax(1, (cpu_seconds - _READING_SECONDS) / np.where(seconds > 0, seconds, np.nan))
 
 
 def are_impossible(counts: Mapping[str, np.ndarray], bursts: int) -> np.ndarray:

@@ -15,7 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS
+from solvemeter.analysis.traces.events import (
+    CPU_COLUMNS,
+    CYCLES,
+    INSTRUCTIONS,
+    SEVERAL_THREADS,
+    busy_threads,
+)
 from solvemeter.harness.records import configuration as configs
 from solvemeter.harness.records.result import (
     SOLVING_PHASES,
@@ -50,6 +56,8 @@ class _Point:
     """The efficiencies and computation totals of one run in a scaling study.
 
     `useful_seconds` and `instructions` are sums over the run's ranks, for one repetition.
+    `busy_threads` is the mean number of a rank's threads that the counts come from, or NaN if they
+    cover only the thread that calls MPI.
     """
 
     parallel_efficiency: float
@@ -59,6 +67,7 @@ class _Point:
     instructions: float
     ipc: float
     cycles_per_second: float
+    busy_threads: float
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,7 @@ class Series:
         The elapsed `seconds` are included, as the mean useful time per rank divided by the parallel
         efficiency. The scalabilities and the speedup are 1 for the fewest ranks, and higher is
         better. They and the global efficiency are left out unless all runs solved the same problem.
+        Counts of several threads are not compared with counts that cover only one.
         """
         efficiencies = ("parallel_efficiency", "load_balance", "communication_efficiency")
         metrics = {name: self.medians(name) for name in efficiencies}
@@ -92,6 +102,11 @@ class Series:
         if not self.same_problem:
             return metrics
         work, ipc, clock = map(self.medians, ("instructions", "ipc", "cycles_per_second"))
+        threads = np.array(
+            [run.busy_threads for runs in self.runs_by_layout.values() for run in runs]
+        )
+        if np.isnan(threads).any() and (threads > SEVERAL_THREADS).any():
+            work = ipc = clock = np.full(len(ranks), np.nan)
         return metrics | {
             "speedup": metrics["seconds"][0] / metrics["seconds"],
             "computation_scalability": useful[0] / useful,
@@ -184,11 +199,13 @@ def _point(path: Path, run: RunFile) -> _Point:
 
     The time and counters are summed over the same bursts as the efficiencies cover. Instructions
     are extrapolated to the bursts without counters. The values that need counters are NaN if the
-    counters covered less than `_MIN_COUNTED_FRACTION` of the useful time.
+    counters covered less than `_MIN_COUNTED_FRACTION` of the useful time. The clock rate is that of
+    one busy thread.
     """
     columns = "rank", "thread", "phase", "start_seconds", "end_seconds", INSTRUCTIONS, CYCLES
-    sums = np.zeros(4)
-    for block in read_bursts_in_blocks(path, columns):
+    sums, covers_threads = np.zeros(5), False
+    for block in read_bursts_in_blocks(path, (*columns, *CPU_COLUMNS)):
+        covers_threads = not block.keys().isdisjoint(CPU_COLUMNS)
         seconds = block["end_seconds"] - block["start_seconds"]
         seconds *= block.get("thread", 0) == 0
         if run.kind == "solve":
@@ -196,13 +213,16 @@ def _point(path: Path, run: RunFile) -> _Point:
             seconds *= np.isin(names, SOLVING_PHASES)[codes] & (block["rank"] < _ranks(run))
         counts = np.array([block.get(event, seconds * np.nan) for event in (INSTRUCTIONS, CYCLES)])
         is_counted = np.isfinite(counts).all(axis=0) & (seconds > 0)
-        sums += [seconds.sum(), seconds[is_counted].sum(), *counts[:, is_counted].sum(axis=1)]
-    useful, counted, instructions, cycles = sums / (getattr(run.result, "repetitions", None) or 1)
+        terms = np.array([seconds, seconds * busy_threads(block, seconds), *counts])
+        sums += [seconds.sum(), *terms[:, is_counted].sum(axis=1)]
+    sums /= getattr(run.result, "repetitions", None) or 1
+    useful, counted, busy, instructions, cycles = sums
     if counted < _MIN_COUNTED_FRACTION * useful or not cycles:
-        counted = instructions = cycles = np.nan
+        counted = busy = instructions = cycles = np.nan
     result = run.result
     assert isinstance(result, ParallelResult)
     efficiencies = result.parallel_efficiency, result.load_balance, result.communication_efficiency
     parallel, balance, communication = np.array(efficiencies, float)
-    rates = instructions * useful / counted, instructions / cycles, cycles / counted
-    return _Point(parallel, balance, communication, useful, *rates)
+    rates = instructions * useful / counted, instructions / cycles, cycles / busy
+    threads = busy / counted if covers_threads else np.nan
+    return _Point(parallel, balance, communication, useful, *rates, threads)

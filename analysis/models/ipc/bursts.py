@@ -13,11 +13,19 @@ from solvemeter.analysis.formats.counters import likwid, perf_stat, table
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.traces.bursts import RATIOS, has_timeline
-from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, are_impossible, describes_work
+from solvemeter.analysis.traces.events import (
+    CPU_COLUMNS,
+    CYCLES,
+    INSTRUCTIONS,
+    SEVERAL_THREADS,
+    are_impossible,
+    busy_threads,
+    describes_work,
+)
 from solvemeter.analysis.traces.reading import sample_bursts
 from solvemeter.analysis.traces.scaling import program_and_problem
 from solvemeter.errors import InputError
-from solvemeter.harness.records.result import counter_column
+from solvemeter.harness.records.result import RankRow, counter_column
 from solvemeter.harness.storage.hdf5 import is_dataset
 from solvemeter.harness.storage.run_file import RunFile, burst_columns, count_bursts, read_run
 from solvemeter.text import numbered_lines
@@ -26,8 +34,11 @@ from solvemeter.text import numbered_lines
 _LINES_TRIED = 1000
 _IMPORTABLE_FILES = {"paraver": "a Paraver trace", "counters": "a text file of counters"}
 
-#: The column with the number of ranks that compute on a burst's node at the same time.
+#: The column with the number of cores that compute on a burst's node at the same time. That is the
+#: number of ranks, times the burst's busy threads.
 CONCURRENCY = "node_concurrency"
+#: The column with the mean number of threads that a burst's counts come from.
+THREADS = "busy_threads"
 #: The seconds that a row represents. `stands_for` is 1, or for a sampled burst the number of bursts
 #: that it represents. A burst without a duration is taken to have run at 1 GHz.
 TIME = pl.coalesce("seconds", pl.col(CYCLES) / 1e9) * pl.col("stands_for")
@@ -39,6 +50,7 @@ MAX_HELD_BURSTS = 300_000
 #: The columns of a training burst that are not counters.
 _METADATA = (
     *("application", "trace", "cpu", "start_seconds", "seconds", "stands_for", CONCURRENCY, "ipc"),
+    THREADS,
 )
 
 
@@ -49,16 +61,21 @@ def training_bursts(
 
     Above `max_bursts`, a weighted sample is taken. The order of the result does not depend on the
     order of the rows or files. What was left out is reported by appending to `notes`. Raise
-    `InputError` if a file has no cycle counts, the files are from several CPUs, or there are fewer
-    than 20 bursts.
+    `InputError` if a file has no cycle counts, the files are from several CPUs, counts of several
+    threads would be pooled with those that cover only one, or there are fewer than 20 bursts.
     """
     files = run_files(paths)
     frames, left_out = [], set[str]()
+    threaded, of_one_thread = list[Path](), list[Path]()
     for file in files:
         bursts = bursts_of(file, max_bursts=max(max_bursts, MAX_HELD_BURSTS))
         run = read_run(file, ["events"])
         if not bursts[CYCLES].count():
             raise InputError(f"{file} has no {CYCLES}, and so no IPC to learn from or to test on")
+        if bursts.select((pl.col(THREADS) * TIME).sum() > SEVERAL_THREADS * TIME.sum()).item():
+            threaded.append(file)
+        elif has_timeline(bursts) and set(bursts.columns).isdisjoint(CPU_COLUMNS):
+            of_one_thread.append(file)
         counted = {counter_column(event) for event in run.counted_events()} & set(bursts.columns)
         counters = sorted(counted | {INSTRUCTIONS, CYCLES})
         times = {event for event in counters if not describes_work(event)} - {INSTRUCTIONS, CYCLES}
@@ -75,6 +92,11 @@ def training_bursts(
             notes.append(f"{file}: a weighted sample of {len(frames[-1]):,} bursts is used")
         notes += multiplexing_notes(bursts)
         left_out |= times
+    if threaded and of_one_thread:
+        raise InputError(
+            f"the counts in {threaded[0]} cover several threads, but those in {of_one_thread[0]} "
+            "cover only one; record the latter again, or leave it out"
+        )
     if left_out:
         notes.append(f"counters left out, as they measure time: {', '.join(sorted(left_out))}")
     bursts = pl.concat(frames, how="diagonal_relaxed")
@@ -95,6 +117,8 @@ def bursts_of(
 ) -> pl.DataFrame:
     """Read a file's bursts, and add their `application`, `seconds`, `cpu` and `trace` columns.
 
+    The column `busy_threads` is added too, and the node concurrency is multiplied by it.
+
     If the file has more than `max_bursts`, a weighted sample is read. The column `stands_for` is
     the number of bursts that each row represents. `application` overrides the recorded name. `name`
     replaces the path in messages and in `trace`, for a temporary file. Raise `InputError` if the
@@ -111,11 +135,14 @@ def bursts_of(
         bursts = sample_bursts(path, max_bursts)
     else:
         bursts = load(path, ["bursts"]).tables["bursts"].with_columns(stands_for=1.0)
-    run = read_run(path)
-    bursts = bursts.with_columns(cpu=pl.lit(run.provenance.cpu, pl.String))
+    run = read_run(path, ["ranks"])
+    bursts = bursts.with_columns(cpu=_cpu_of_bursts(run)).with_columns(pl.lit(1.0).alias(THREADS))
     if has_timeline(bursts):
         application = application or _application_of_run(run, path)
         bursts = bursts.with_columns(seconds=pl.col("end_seconds") - pl.col("start_seconds"))
+        times = {name: bursts[name].to_numpy() for name in CPU_COLUMNS if name in bursts.columns}
+        threads = pl.Series(THREADS, busy_threads(times, bursts["seconds"].to_numpy()))
+        bursts = bursts.with_columns(threads, pl.col(CONCURRENCY) * threads)
     if application:
         bursts = bursts.with_columns(application=pl.lit(application))
     return with_columns_present(bursts, CYCLES).with_columns(trace=pl.lit(str(name)))
@@ -223,6 +250,14 @@ def _importer_of(path: Path) -> str | None:
             if any(reader.recognises(line) for reader in (likwid, perf_stat, table)):
                 return "counters"
     return None
+
+
+def _cpu_of_bursts(run: RunFile) -> pl.Expr:
+    """Return an expression for the CPU that a burst ran on. A job's nodes may differ in it."""
+    of_run = pl.lit(run.provenance.cpu, pl.String)
+    ranks = run.rows(RankRow) if RankRow.table in run.tables else []
+    by_rank = {row.rank: row.cpu for row in ranks if row.cpu}
+    return pl.col("rank").replace_strict(by_rank, default=of_run) if by_rank else of_run
 
 
 def _events_of(bursts: pl.DataFrame) -> list[str]:

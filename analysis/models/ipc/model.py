@@ -12,7 +12,7 @@ import xgboost
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models import store
 from solvemeter.analysis.models.ipc import fit
-from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, TIME, cpus_of, has_all
+from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, THREADS, TIME, cpus_of, has_all
 from solvemeter.analysis.models.ipc.calibration import Calibration, ConcurrencyRanges, calibrate
 from solvemeter.analysis.models.ipc.fit import CpiStack, Fit, apply_trees, recipes_for
 from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
@@ -52,7 +52,8 @@ class IpcModel:
         for trees alone.
         """
         timed = bursts.drop_nulls("seconds")
-        clock = timed.select((pl.col(CYCLES) * pl.col("stands_for")).sum() / TIME.sum()).item()
+        cycles = (pl.col(CYCLES) * pl.col("stands_for")).sum()
+        clock = timed.select(cycles / (TIME * pl.col(THREADS)).sum()).item()
         applications = sorted(bursts["application"].unique())
         choice = calibrate(bursts, recipes_for(kind, features, seed))
         return cls(
@@ -87,7 +88,10 @@ class IpcModel:
         is_outside = self.fit.outside(bursts, self.fit.ranges)
         ipc, factors = self._ipc(bursts, is_known), self._factors(bursts, is_known)
         own_clock = pl.when(pl.col(CYCLES) > 0).then(pl.col(CYCLES) / pl.col("seconds"))
-        clock = pl.coalesce(own_clock, pl.lit(self.cycles_per_second, pl.Float64))
+        # All of a burst's busy threads add to its cycles, each at the model's clock rate.
+        threads = pl.col(THREADS) if THREADS in bursts.columns else 1
+        model_clock = pl.lit(self.cycles_per_second, pl.Float64) * threads
+        clock = pl.coalesce(own_clock, model_clock)
         parts = self.fit.stack.parts(bursts) if self.fit.stack else ()
         return bursts.with_columns(
             predicted_ipc=ipc,
