@@ -216,7 +216,7 @@ def _point(path: Path, run: RunFile) -> _Point:
         terms = np.array([seconds, seconds * busy_threads(block, seconds), *counts])
         sums += [seconds.sum(), *terms[:, is_counted].sum(axis=1)]
     sums /= getattr(run.result, "repetitions", None) or 1
-    useful, counted, busy, instructions, cycles = sums
+    useful, counted, busy, instructions, cycles = sums.tolist()
     if counted < _MIN_COUNTED_FRACTION * useful or not cycles:
         counted = busy = instructions = cycles = np.nan
     result = run.result

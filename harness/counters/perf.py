@@ -59,7 +59,7 @@ def version() -> str:
 def start_defined(events: Sequence[str], definitions: Iterable[Definition]) -> ActiveCounters:
     """Start counting events, given the definition of each, or raise `Unavailable`."""
     library = interposer()
-    left_out = [each.native_id for each in _uncounted_threads if each.is_alive()]
+    left_out = [each.native_id for each in _uncounted_threads if each.is_alive() and each.native_id]
     threads = (ctypes.c_int * (len(left_out) + 1))(*left_out)
     handle = library.solvemeter_open_counters(terms_text(definitions).encode(), threads)
     if handle < 0:

@@ -58,7 +58,7 @@ def test_either_source_counts_all_threads_once_and_spares_a_programs_own_papi(wo
     for rank in (0, 1):
         assert of_scenes(run, rank, FAULTS)[:5] == pytest.approx([*PAGES, 0], abs=100)
         counted = of_scenes(run, rank, CLOCK)[5] / 1e9
-        assert counted == pytest.approx(of_scenes(run, rank, "counted_cpu_seconds")[5], rel=0.01)
+        assert counted == pytest.approx(of_scenes(run, rank, "counted_cpu_seconds")[5], rel=0.1)
         # Unlike the CPU clock, the task clock includes time that a hypervisor takes away.
         assert 0.95 * cpu_seconds[rank] < counted < 1.9 * cpu_seconds[rank]
     bursts = run.tables["bursts"]

@@ -122,10 +122,13 @@ mpi.MPI_Finalize()
 
 
 def test_mpi_that_one_thread_starts_and_another_ends_has_a_whole_record(hazards):
-    result = OWN_MPI.trace(1, hazards(), "started-by-thread")
+    result = OWN_MPI.trace(1, hazards(), "started-by-thread", options=COUNTERS)
     assert (result["cpu_seconds"] > 0, result["parallel_efficiency"]) == (True, None)
     assert "another finalised it" in result["notes"][0]
     assert not any("ends before" in note for note in result["notes"])
+    if result["counter_source"] != "clocks":  # The second thread takes over the counters.
+        bursts = read_run(Path("t.h5"), TABLES).tables["bursts"]
+        assert bursts["perf::TASK-CLOCK"][bursts["thread"] == 1].sum() > 0
 
 
 def test_a_forked_worker_may_enter_a_sessions_phase_and_be_terminated():
