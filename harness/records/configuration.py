@@ -65,7 +65,7 @@ class MeasurementOptions(Struct, frozen=True, kw_only=True):
         Literal["auto", "papi", "perf", "clocks"],
         Flag(
             "How counters are read: through PAPI, through Linux's perf, or not at all (clocks "
-            "records only wall and CPU time). With auto, the first source that can count any of "
+            "records only wall and CPU time). With auto, the source that counts the most of "
             "the events is used."
         ),
     ] = "auto"

@@ -11,8 +11,10 @@ import polars as pl
 from solvemeter.analysis.formats.paraver import labels as paraver
 from solvemeter.analysis.formats.paraver.labels import PRESETS
 from solvemeter.analysis.loading import load
+from solvemeter.analysis.traces.events import THREADS_CPU_NS
 from solvemeter.analysis.traces.reading import in_windows, timeline_frames, window_edges_seconds
 from solvemeter.errors import InputError
+from solvemeter.harness.records.result import COUNTED_CPU
 from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
 
 #: The event type under which an exported trace records solvemeter's phases.
@@ -82,14 +84,18 @@ def write(source: Path, files: Sequence[Path]) -> None:
     recorded = dict.fromkeys(tables["events"].get_column("event", default=pl.Series()))
     columns, calls = burst_columns(source), sorted(survey.calls)
     events = [name for name in recorded if name in columns]
+    counters = events + [THREADS_CPU_NS] * (COUNTED_CPU in columns)
     codes = PrvCodes(
-        {event: PRESETS.get(event, _FIRST_NATIVE_TYPE + i) for i, event in enumerate(events)},
+        {event: PRESETS.get(event, _FIRST_NATIVE_TYPE + i) for i, event in enumerate(counters)},
         {call: paraver.CALLS.get(call, _FIRST_CUSTOM_CALL + i) for i, call in enumerate(calls)},
         {phase: number for number, phase in enumerate(survey.phases, 1)},
     )
     ranks = _number_ranks(tables["ranks"])
     created = datetime.fromisoformat(read_run(source).provenance.clock_origin or "1970-01-01")
-    frames = timeline_frames(source, ["phase", *events])
+    frames = timeline_frames(source, ["phase", COUNTED_CPU, *events])
+    if COUNTED_CPU in columns:
+        cpu_ns = (pl.col(COUNTED_CPU) * 1e9).round().alias(THREADS_CPU_NS)
+        frames = (frame.with_columns(cpu_ns) for frame in frames)
     windows = (
         window.join(ranks["rank", "task", "cpu"], "rank", maintain_order="left")
         for window in in_windows(frames, window_edges_seconds(source), prv.parent)
@@ -143,7 +149,8 @@ def _pcf_lines(codes: PrvCodes) -> Iterator[str]:
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
     yield from (f"{number} {name}" for number, name in STATES.items())
     if counters := codes.counters:
-        yield from ("", "EVENT_TYPE", *(f"7 {number} {name}" for name, number in counters.items()))
+        scope = " [all threads of the rank]" * (THREADS_CPU_NS in counters)
+        yield from ("", "EVENT_TYPE", *(f"7 {n} {name}{scope}" for name, n in counters.items()))
     kinds = {
         paraver.POINT_TO_POINT: "Point-to-point",
         paraver.COLLECTIVE: "Collective Comm",

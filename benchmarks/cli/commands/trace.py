@@ -15,15 +15,10 @@ from solvemeter.harness.records.configuration import (
 from solvemeter.harness.storage.output import require_not_input
 from solvemeter.harness.tracing import trace_command
 
-_HELP_TEXTS = {
-    "counter_source": "How counters are read: auto and perf use Linux's perf, and clocks records "
-    "only wall and CPU time. trace always refuses papi, but perf accepts PAPI's event names."
-}
-
 
 @click.command("trace", context_settings={"allow_interspersed_args": False})
 @options.output_option("The HDF5 file to write.  [default: trace-DATE-TIME.h5]")
-@options.flags_of(MeasurementOptions, help_texts=_HELP_TEXTS)
+@options.flags_of(MeasurementOptions)
 @click.option(
     "--spool-dir",
     "spool",
