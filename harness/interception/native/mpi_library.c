@@ -46,7 +46,7 @@ static bool has_standard_abi(void) {
 }
 
 static bool descends_from_mpich(void) {
-    const char *makes[] = {"MPICH", "Intel(R) MPI", "ParaStation"};
+    const char *makes[] = {"MPICH", "MVAPICH", "Intel(R) MPI", "ParaStation"};
     for (size_t make = 0; make < sizeof makes / sizeof *makes; make++)
         if (strstr(mpi.version, makes[make])) return true;
     return false;
