@@ -90,6 +90,16 @@ static bool is_mpi_library(const Object *object) {
     return object->dlpi_addr == ((struct link_map *)mpi.library)->l_addr;
 }
 
+// Makes a symbol of a library stand for a function that is outside that library.
+static void point_at(const Object *object, Elf64_Sym *symbol, void *function) {
+    symbol->st_value = (uintptr_t)function - object->dlpi_addr;
+#ifdef __powerpc64__
+    // For the library's calls to its own functions, the dynamic linker adds this offset to skip the
+    // code that sets the table of contents (TOC) register. A function elsewhere needs that code.
+    symbol->st_other &= ~STO_PPC64_LOCAL_MASK;
+#endif
+}
+
 static int redirect_definitions(Object *object, size_t size, void *unused) {
     if (!is_mpi_library(object)) return 0;
     Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
@@ -98,7 +108,7 @@ static int redirect_definitions(Object *object, size_t size, void *unused) {
     if (!allow_writing(object, symbols, bytes, true)) return 1;
     for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
         void *wrapper = wrapper_for(names + symbol->st_name, object->dlpi_addr + symbol->st_value);
-        if (wrapper) symbol->st_value = (uintptr_t)wrapper - object->dlpi_addr;
+        if (wrapper) point_at(object, symbol, wrapper);
     }
     allow_writing(object, symbols, bytes, false);
     return 1;
@@ -138,7 +148,7 @@ static int redefine_symbol(Object *object, size_t size, void *wanted) {
     for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
         if (!symbol->st_value || strcmp(names + symbol->st_name, change->name)) continue;
         if (!allow_writing(object, symbol, sizeof *symbol, true)) break;
-        symbol->st_value = (uintptr_t)change->replacement - object->dlpi_addr;
+        point_at(object, symbol, change->replacement);
         allow_writing(object, symbol, sizeof *symbol, false);
     }
     return 1;
