@@ -26,7 +26,8 @@ from solvemeter.locks import bind_on_this_host
 RESTORE_COMMAND = (*SOLVEMETER, "restore")
 # A batch system may give each job its own TMPDIR, and even its own /tmp and /dev/shm.
 _RECORD_FOLDERS = ("/run/lock", "/var/tmp", "/dev/shm", "/tmp")
-_LOCK_WAIT_SECONDS, _POLL_SECONDS = 1.0, 0.05
+_LOCK_WAIT_SECONDS, _SETTLING_SECONDS, _POLL_SECONDS = 1.0, 1.0, 0.05
+_CEILING_FILE = "scaling_max_freq"
 
 # Sysfs files with the values to write to them, in order.
 _Writes = list[tuple[Path, int]]
@@ -55,6 +56,7 @@ def limits_applied(limits: PowerLimits) -> Iterator[None]:
                 _write_record({str(path): read_text(path) for path, _ in writes} | unrestored)
                 for path, value in writes:
                     _write(path, value)
+                _require_frequencies(writes)
                 yield
             finally:
                 _restore()
@@ -73,29 +75,70 @@ def restore_abandoned(patience_seconds: float = 0) -> list[str]:
 
 
 def _frequency_writes(megahertz: float | None) -> _Writes:
-    """Return the sysfs writes that fix every CPU at a frequency.
+    """Return the sysfs writes that fix every CPU at a frequency, with boost off if it matters.
 
-    There are none if `megahertz` is None, or if the files are not writable and Slurm has been asked
-    to set this frequency. Raise `InputError` if the CPUs cannot be set to it.
+    There are none if `megahertz` is None. The frequency itself is left to Slurm if its files are
+    not writable and Slurm has been asked to set it. Raise `InputError` if the CPUs cannot be held
+    at it.
     """
     if megahertz is None:
         return []
     if not (policies := meter.frequency_policies()):
         raise InputError(f"{node_name()} has no cpufreq, so its frequency cannot be set")
-    kilohertz, writes = round(megahertz * 1000), _Writes()
-    for policy in policies:
-        lowest, highest = (read_number(policy / f"cpuinfo_{end}_freq") for end in ("min", "max"))
-        if kilohertz < lowest or kilohertz > highest:
-            span = f"{lowest / 1000:g} to {highest / 1000:g} MHz"
-            raise InputError(f"the CPUs of {node_name()} support {span}, not {megahertz:g} MHz")
+    steps, writes = {policy: _step_for(policy, megahertz) for policy in policies}, _Writes()
+    for policy, kilohertz in steps.items():
         # Older kernels refuse a minimum above the maximum, even briefly, so the order matters.
-        floor, ceiling = policy / "scaling_min_freq", policy / "scaling_max_freq"
+        floor, ceiling = policy / "scaling_min_freq", policy / _CEILING_FILE
         order = (floor, ceiling) if kilohertz < read_number(floor) else (ceiling, floor)
         writes += [(path, kilohertz) for path in order if path.exists()]
-    is_left_to_slurm = str(kilohertz) in map(
+    is_left_to_slurm = str(round(megahertz * 1000)) in map(
         os.environ.get, (SLURM_FREQUENCY_VARIABLE, AGENT_FREQUENCY_VARIABLE)
     )
-    return [] if is_left_to_slurm and not os.access(writes[0][0], os.W_OK) else writes
+    if is_left_to_slurm and not os.access(writes[0][0], os.W_OK):
+        writes = []
+    if meter.is_boost_on() and any(steps[each] >= meter.boosting_kilohertz(each) for each in steps):
+        if not os.access(switch := meter.boost_switch(), os.W_OK):
+            raise InputError(
+                f"the CPUs of {node_name()} would boost beyond {megahertz:g} MHz; choose a lower "
+                f"frequency, or ask for permission to write {switch}"
+            )
+        writes.append((switch, 0))
+    return writes
+
+
+def _step_for(policy: Path, megahertz: float) -> int:
+    """Return the frequency in kHz to give a policy, which is within 1% of the requested one.
+
+    Raise `InputError` if its CPUs have no such frequency, or reach it only by boosting.
+    """
+    lowest, base = read_number(policy / "cpuinfo_min_freq"), meter.base_kilohertz(policy)
+    asked, steps = megahertz * 1000, meter.steps_kilohertz(policy)
+    within = min(max(asked, lowest), base)
+    nearest = sorted(steps or [round(within)], key=lambda step: abs(step - asked))
+    if meter.matches_requested_limit(nearest[0], asked):
+        return nearest[0]
+    if within == asked:
+        neighbours = " or ".join(f"{step / 1000:g}" for step in sorted(nearest[:2]))
+        cause = f"the CPUs of {node_name()} have no step at {megahertz:g} MHz"
+        raise InputError(f"{cause}; choose {neighbours}")
+    span = f"{lowest / 1000:g} to {base / 1000:g} MHz"
+    raise InputError(f"the CPUs of {node_name()} can be held at {span}, not {megahertz:g} MHz")
+
+
+def _require_frequencies(writes: _Writes) -> None:
+    """Raise `InputError` unless the kernel has adopted each frequency in `writes`.
+
+    Linux accepts any frequency, and a moment later applies the nearest that other limits allow.
+    """
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    for path, kilohertz in (write for write in writes if write[0].name == _CEILING_FILE):
+        while not meter.matches_requested_limit(read := read_number(path), kilohertz):
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{node_name()} holds {path.parent.name} at {read / 1000:g} MHz, not "
+                    f"{kilohertz / 1000:g} MHz; its firmware or its administrator has set a limit"
+                )
+            time.sleep(_POLL_SECONDS)
 
 
 def _cap_writes(watts: float | None) -> _Writes:

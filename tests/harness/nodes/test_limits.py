@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 from pathlib import Path
@@ -5,17 +6,31 @@ from pathlib import Path
 import psutil
 import pytest
 
+from solvemeter import InputError
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.meters import limits as meter
+from solvemeter.harness.meters.base import DiscoverySettings
+from solvemeter.harness.nodes import limits
 from solvemeter.harness.nodes.limits import limits_applied, restore_abandoned
-from solvemeter.harness.records.configuration import PowerLimits
+from solvemeter.harness.records.configuration import MeasurementOptions, PowerLimits
 
 from support.commands import in_background, refusal, result_of, solvemeter, wait_until
 from support.sysfs import UNLIMITED
 
 LIMITED = "measure --cpu-frequency 1200 --power-cap 60 -o m.h5 --force"
 WAITING = "--", "sh", "-c", "touch begun; sleep 60"
+CPUFREQ = "devices/system/cpu/cpufreq"
+# Each driver's files for a CPU whose base frequency is 2250 or 2200 MHz, and which boosts to 3000.
+EPYC = {
+    "scaling_driver": "acpi-cpufreq",
+    "scaling_available_frequencies": "2250000 2000000 1500000 ",
+}
+EPYC |= {"cpuinfo_min_freq": 1_500_000}
+XEON = {"scaling_driver": "intel_pstate", "base_frequency": 2_200_000}
+CPPC = {"scaling_driver": "amd-pstate-epp", "affected_cpus": "0 1"}
+UNKNOWN = {"cpuinfo_max_freq": 2_250_000}
 
 
 @pytest.fixture(autouse=True)
@@ -118,3 +133,83 @@ def test_a_frequency_that_only_slurm_may_set_is_left_to_it_also_by_an_agent(sysf
     assert "SLURM_CPU_FREQ_REQ" not in os.environ
     with limits_applied(PowerLimits(cpu_frequency_mhz=1200)):
         assert sysfs.limits() == UNLIMITED
+
+
+def boosting(sysfs, files):
+    """Give the node's CPUs these files, turn boost on, and return the file of its switch."""
+    for cpu in (0, 1):
+        sysfs.write(f"{CPUFREQ}/policy{cpu}", **files)
+    sysfs.write("devices/system/cpu/cpu0/acpi_cppc", nominal_freq=2250 * (files is CPPC))
+    sysfs.write(CPUFREQ, boost=1)
+    return sysfs.root / CPUFREQ / "boost"
+
+
+def megahertz_read():
+    search = DiscoverySettings.of_this_process(MeasurementOptions(), PowerLimits(1000))
+    return meter.discover(search).read()[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "asked", "held", "boost"),
+    [
+        (EPYC, 2250, 2250, 0),
+        (EPYC, 2260, 2250, 0),
+        (EPYC, 2000, 2000, 1),
+        (UNKNOWN, 2250, 2250, 0),
+        (XEON, 2200, 2200, 1),
+        (XEON, 1195, 1200, 1),
+        (CPPC, 2250, 2250, 1),
+        (CPPC, 1234, 1234, 1),
+    ],
+)
+def test_boost_is_off_while_it_would_exceed_the_frequency(sysfs, files, asked, held, boost):
+    switch = boosting(sysfs, files)
+    with limits_applied(PowerLimits(asked)):
+        assert (sysfs.limits()[0], int(switch.read_text())) == ({held}, boost)
+        assert megahertz_read() == held
+    assert (sysfs.limits(), switch.read_text()) == (UNLIMITED, "1\n")
+
+
+@pytest.mark.parametrize(
+    ("files", "asked", "message"),
+    [
+        (EPYC, 2800, "1500 to 2250 MHz, not 2800"),
+        (EPYC, 2100, "choose 2000 or 2250"),
+        (XEON, 2600, "800 to 2200 MHz, not 2600"),
+        (XEON, 1250, "choose 1200 or 1300"),
+        (CPPC, 2600, "800 to 2250 MHz, not 2600"),
+    ],
+)
+def test_a_frequency_that_the_cpus_would_not_keep_is_refused(sysfs, files, asked, message):
+    switch = boosting(sysfs, files)
+    with pytest.raises(InputError, match=message), limits_applied(PowerLimits(asked)):
+        pass
+    assert (sysfs.limits(), switch.read_text()) == (UNLIMITED, "1\n")
+
+
+def test_slurms_highest_frequency_is_refused_if_boost_cannot_be_turned_off(sysfs, monkeypatch):
+    boosting(sysfs, EPYC | {"scaling_max_freq": 2_250_000})
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    monkeypatch.setenv("SLURM_CPU_FREQ_REQ", "2250000")
+    with pytest.raises(InputError, match="boost beyond 2250"), limits_applied(PowerLimits(2250)):
+        pass
+    assert megahertz_read() == math.inf
+
+
+def test_a_frequency_that_the_kernel_lowers_is_refused(sysfs, monkeypatch):
+    monkeypatch.setattr(limits, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(limits, "_write", lambda path, value: path.write_text("1000000"))
+    with pytest.raises(InputError, match="1000 MHz, not 1200"), limits_applied(PowerLimits(1200)):
+        pass
+    assert sysfs.limits() == UNLIMITED
+
+
+def test_boost_is_turned_on_again_after_a_kill(sysfs):
+    switch = boosting(sysfs, EPYC)
+    with in_background("measure --cpu-frequency 2250 -o m.h5", *WAITING) as measure:
+        wait_until(Path("begun").exists)
+        tree = psutil.Process(measure.pid).children(recursive=True)
+        assert switch.read_text() == "0\n"
+        measure.kill()
+        wait_until(lambda: (switch.read_text(), sysfs.limits()) == ("1\n", UNLIMITED))
+        processes.kill_all(tree)
