@@ -10,10 +10,12 @@ from typing import Any
 
 import psutil
 
-from solvemeter.benchmarks.campaign.attempt import LOCAL_TIMEOUT_MARK, LOG, SCRIPT, Attempt
+from solvemeter.benchmarks.campaign.attempt import LOCAL_TIMEOUT_MARK, LOG, RESULT, SCRIPT, Attempt
 from solvemeter.benchmarks.campaign.site import Site
+from solvemeter.errors import HarnessError
 from solvemeter.harness.launch import processes
-from solvemeter.locks import is_locked, lock_for_children
+from solvemeter.harness.spool.directory import read_spools
+from solvemeter.locks import is_locked, is_on_this_host, lock_for_children
 
 PREFIX, ID_VARIABLE, MAX_QUEUED, LONGEST_POLL_SECONDS = "#", "$PPID", 1, 0.1
 SURVIVE_LOST_NODE: tuple[str, ...] = ()
@@ -70,10 +72,15 @@ def energy_joules(attempts: Sequence[Attempt]) -> dict[str, float | None]:
 def _is_alive(attempt: Attempt) -> bool:
     """Return whether an attempt's local job is still running.
 
-    The job's lock is visible from other hosts too. Its process is checked as well, for file systems
-    that have no locks.
+    The job's lock is visible from other hosts too. For file systems that have no locks, its process
+    is checked as well, and so is the heartbeat of a measurement on another host.
     """
-    return is_locked(attempt.folder / _LOCK) or _supervisor_of(attempt) is not None
+    if is_locked(attempt.folder / _LOCK) or _supervisor_of(attempt):
+        return True
+    with suppress(HarnessError):
+        spools = read_spools(attempt.folder / RESULT)
+        return any(not is_on_this_host(each.header.owner) and each.is_alive() for each in spools)
+    return False
 
 
 def _supervisor_of(attempt: Attempt) -> psutil.Process | None:

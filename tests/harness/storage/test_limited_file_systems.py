@@ -5,11 +5,16 @@ import fcntl
 import os
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from solvemeter import HarnessError, locks
+from solvemeter.benchmarks.campaign.attempt import RESULT, Attempt
+from solvemeter.benchmarks.campaign.schedulers import local
+from solvemeter.harness.spool.directory import Header, Spool
 from solvemeter.harness.storage.output import lock_of, reserving
 
 from support.campaigns import write_campaign
@@ -40,27 +45,46 @@ def test_a_living_holder_keeps_others_out_and_a_dead_one_does_not():
     assert not list(Path().iterdir())
 
 
+@contextmanager
+def touched_from_afar(path):
+    """Touch a file during the block, and then leave it as a process that died long ago does."""
+    has_died = threading.Event()
+
+    def touch():
+        while not has_died.wait(0.05):
+            os.utime(path)
+
+    (holder := threading.Thread(target=touch)).start()
+    try:
+        yield
+    finally:
+        has_died.set()
+        holder.join()
+    os.utime(path, (0, time.time() - 60))
+
+
 @pytest.mark.parametrize("_no_locks", [524], indirect=True)
 @pytest.mark.usefixtures("_no_locks")
 def test_a_holder_on_another_host_counts_while_it_touches_the_file(monkeypatch):
     monkeypatch.setattr(locks, "_LONGEST_WATCH_SECONDS", 0.1)
     (lock := lock_of(Path("a.h5"))).write_text("1 1 far-away\n")
-    has_died = threading.Event()
-
-    def touch():
-        while not has_died.wait(0.05):
-            os.utime(lock)
-
-    (holder := threading.Thread(target=touch)).start()
-    try:
-        with pytest.raises(HarnessError, match="another run"), reserving(Path("a.h5"), False):
-            pass
-    finally:
-        has_died.set()
-        holder.join()
-    os.utime(lock, (0, time.time() - 60))
+    refused = pytest.raises(HarnessError, match="another run")
+    with touched_from_afar(lock), refused, reserving(Path("a.h5"), False):
+        pass
     with reserving(Path("a.h5"), force=False) as output:
         assert output.name == "a.h5"
+
+
+@pytest.mark.usefixtures("_no_locks")
+def test_a_local_job_on_another_host_is_running_while_it_records(monkeypatch):
+    monkeypatch.setattr(locks, "_LONGEST_WATCH_SECONDS", 0.1)
+    attempt = Attempt("job", 1, "job-1", Path.cwd(), 0)
+    Path("lock").write_text("4242\n")
+    with reserving(Path(RESULT), force=False) as output:
+        (spool := Spool(replace(Header.starting_now(output), owner="1 1 far-away"))).create()
+    with touched_from_afar(spool.header_path):
+        assert local.poll([attempt]) == {"job-1": ("4242", "running")}
+    assert local.poll([attempt]) == {}
 
 
 @pytest.mark.slow
