@@ -1,5 +1,6 @@
 """The entry points of a run, and the defaults and checks that come before any rank starts."""
 
+import re
 import sys
 
 from msgspec.structs import replace
@@ -8,10 +9,11 @@ from solvemeter.benchmarks.run.outputs import reserving_outputs
 from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.supervisor import FinishedRun, Supervisor
-from solvemeter.errors import JOB_FAILED, SUCCESS
+from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
 from solvemeter.harness import machine
-from solvemeter.harness.launch import library
+from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launched import is_under_launcher
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.records.configuration import LaunchOptions, RunConfig
@@ -21,6 +23,8 @@ from solvemeter.solvers.distribution.plan import choose_grid
 
 _MAX_STANDBY_RANKS = 8
 _SLOW_THREADS_PER_CORE = 4
+_PRINT_MEMORY = "import solvemeter.harness.machine as m; print('memory', m.total_memory_bytes())"
+_PROBE_SECONDS = 120
 
 
 def run(config: RunConfig, reporter: Reporter) -> int:
@@ -85,19 +89,34 @@ def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
 def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOptions) -> int:
     """Return the order n of a matrix that fills this fraction of the memory of the job's nodes.
 
-    The other nodes are assumed to have as much memory as this one. From 768 on, n is rounded down
-    to a multiple of 768.
+    All nodes are assumed to have as much memory as this one, or as the first if this is not one of
+    them. From 768 on, n is rounded down to a multiple of 768.
     """
-    nodes = len(Placement.from_options(options, 1).cores_by_host)
-    return size_for_memory(fraction, machine.total_memory_bytes() * nodes, precision)
+    job = Placement.from_options(options, 1)
+    node_bytes = (
+        machine.total_memory_bytes() if job.includes_this_host else _remote_memory(job, options)
+    )
+    return size_for_memory(fraction, node_bytes * len(job.cores_by_host), precision)
+
+
+def _remote_memory(job: Placement, options: LaunchOptions) -> int:
+    """Return the bytes of memory that a job has on its first host, by starting a process there."""
+    host = next(iter(job.hosts))
+    start = Launcher.from_options(options).plan(Placement(1, "agents", {host: 1}))
+    command = [*start.command, *processes.PYTHON, "-c", _PRINT_MEMORY]
+    output = processes.output_of(command, start.environment, _PROBE_SECONDS)
+    if not (found := re.search(r"memory (\d+)", output)):
+        cause = f"cannot find out how much memory {host} has: {processes.output_tail(output)}"
+        raise InputError(f"{cause}; give the size as a number")
+    return int(found[1])
 
 
 def prepare_problem(config: RunConfig) -> Problem:
     """Fill in a configuration's size, grid and block size, check it, and return the problem.
 
     The completed copy is `problem.config`. Raises `InputError` if the settings are invalid, this
-    node has too little memory, or kill mode is requested of an MPI without ULFM. No rank is
-    started.
+    node has too little memory for its ranks, or kill mode is requested of an MPI without ULFM. No
+    rank is started.
     """
     library.load_library()
     if config.memory_share is not None:
@@ -105,7 +124,9 @@ def prepare_problem(config: RunConfig) -> Problem:
             config, size=size_for_memory_fraction(config.memory_share, config.precision, config)
         )
     problem = Problem.of(replace(config, grid=config.grid or default_grid(config, config.threads)))
-    require_memory(problem, Placement.from_options(config, problem.plan.ranks).ranks_per_node)
+    job = Placement.from_options(config, problem.plan.ranks)
+    if job.includes_this_host:  # The ranks check the memory of their own nodes in any case.
+        require_memory(problem, job.ranks_per_node)
     if config.kills:
         library.require_ulfm()
     return problem

@@ -6,11 +6,15 @@ import shlex
 import socket
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 
 from solvemeter.errors import InputError
+from solvemeter.harness.launch import processes
 from solvemeter.text import read_text
 
 #: The number of slots of each host, in the order given. Empty means only the local machine.
@@ -24,6 +28,14 @@ _MPI_HOST_FILE_VARIABLES = (
 _FILE_OPTION = re.compile(r"--?(?:hostfile|machinefile|default-hostfile)|-f")
 _LIST_OPTION = re.compile(r"--?hosts?|-H")
 _SLOTS = re.compile(r"(?::|\s(?:slots|count|cpu)\s*=\s*)(\d+)")
+_SCONTROL_SECONDS = 20
+
+
+class SlurmCores(NamedTuple):
+    """The physical cores that a Slurm job has on a node, and how many CPUs Slurm sees in each."""
+
+    cores: int
+    cpus_each: int
 
 
 def available_hosts(launcher: Sequence[str] = ()) -> Hosts:
@@ -54,6 +66,27 @@ def batch_hosts() -> Hosts:
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     cpus = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
     return dict.fromkeys(names, 1) | dict(zip(names, cpus, strict=False))
+
+
+def slurm_cores() -> dict[str, SlurmCores]:
+    """Return the physical cores that the Slurm job has on each of its nodes.
+
+    Slurm's CPUs may be hardware threads, and only its controller knows whether they are. The result
+    is empty outside a Slurm job, or if the controller does not tell.
+    """
+    if not ("SLURM_JOB_ID" in os.environ and (node_list := os.environ.get("SLURM_JOB_NODELIST"))):
+        return {}
+    # If the job was limited to some of each core's threads, its CPUs are only those.
+    limit = os.environ.get("SLURM_THREADS_PER_CORE", "")
+    cpus, cores = batch_hosts(), {}
+    for line in _describe_slurm_nodes(node_list).splitlines():
+        with suppress(KeyError, ValueError, ZeroDivisionError):
+            node = dict(re.findall(r"(\w+)=(\S+)", line))
+            name, in_node = node["NodeName"], int(node["Sockets"]) * int(node["CoresPerSocket"])
+            cpus_each = int(node["CPUTot"]) // in_node
+            allocated_each = min(cpus_each, int(limit) if limit.isdecimal() else cpus_each)
+            cores[name] = SlurmCores(min(max(1, cpus[name] // allocated_each), in_node), cpus_each)
+    return cores
 
 
 def count_batch_nodes() -> int:
@@ -104,6 +137,16 @@ def short_name(host: str) -> str:
 def is_this_host(host: str) -> bool:
     names = socket.gethostname(), os.environ.get("SLURMD_NODENAME", "")
     return short_name(host) in map(short_name, names)
+
+
+@cache
+def _describe_slurm_nodes(node_list: str) -> str:
+    """Return scontrol's description of some nodes, with a line for each, or else its error."""
+    command = ["scontrol", "--all", "--oneliner", "show", "node", node_list]
+    try:
+        return processes.output_of(command, None, _SCONTROL_SECONDS, dies_with_parent=False)
+    except InputError as error:
+        return str(error)
 
 
 def _hosts_in_file_of(variables: Iterable[str]) -> Hosts:

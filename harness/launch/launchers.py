@@ -166,4 +166,5 @@ def _detect_vendor(path: str) -> str:
 
 
 def _option_name(word: str) -> str:
-    return word.partition("=")[0].lstrip("-") if word.startswith("-") else ""
+    """Return an option's name, which `--transfer` and `--no-transfer` have in common."""
+    return word.partition("=")[0].lstrip("-").removeprefix("no-") if word.startswith("-") else ""

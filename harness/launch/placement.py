@@ -13,6 +13,7 @@ from solvemeter.harness.launch.allocation import (
     Hosts,
     available_hosts,
     is_this_host,
+    slurm_cores,
     user_launcher_command,
 )
 from solvemeter.harness.machine import usable_cores
@@ -66,20 +67,33 @@ class Placement:
     def cores_by_host(self) -> dict[str, int]:
         """The number of cores that the job can use on each host.
 
-        `cores_per_node` applies if it is set. Otherwise each host has its slots, limited to this
-        machine's physical cores if it is one of the hosts, as slots may count hardware threads. If
-        no host has more than one slot, each is assumed to have as many cores as this process may
-        use.
+        `cores_per_node` applies if it is set. Otherwise each host has its slots. These may count
+        hardware threads, so they are limited to the physical cores that Slurm has allocated there,
+        and to this machine's if it is one of the hosts. Outside Slurm, if no host has more than one
+        slot, each is assumed to have as many cores as this process may use.
         """
         if self.is_on_unnamed_nodes:
             return dict.fromkeys(map(str, range(self.ranks)), 1)
-        if self.cores_per_node or set(self.hosts.values()) <= {1}:
+        if self.cores_per_node or not self.hosts:
             return dict.fromkeys(
                 self.hosts or [_THIS_MACHINE], self.cores_per_node or usable_cores()
             )
-        if any(map(is_this_host, self.hosts)) and (cores := psutil.cpu_count(logical=False)):
-            return {host: min(slots, cores) for host, slots in self.hosts.items()}
-        return self.hosts
+        allocated = {} if self.policy == "agents" else slurm_cores()
+        counts = {host: allocated[host].cores for host in self.hosts if host in allocated}
+        if set(self.hosts.values()) == {1}:
+            cores = dict.fromkeys(self.hosts, usable_cores()) | counts
+        else:
+            cores = {
+                host: min(slots, counts.get(host, slots)) for host, slots in self.hosts.items()
+            }
+        if self.includes_this_host and (own := psutil.cpu_count(logical=False)):
+            return {host: min(count, own) for host, count in cores.items()}
+        return cores
+
+    @property
+    def includes_this_host(self) -> bool:
+        """Whether this machine is one of the hosts, which the login node of a cluster is not."""
+        return not self.hosts or any(map(is_this_host, self.hosts))
 
     @cached_property
     def ranks_by_host(self) -> dict[str, int]:
@@ -114,6 +128,15 @@ class Placement:
     def is_bound(self) -> bool:
         """Whether processes are bound to cores. Agents and oversubscribed ranks are not."""
         return self.threads_per_core <= 1 and self.policy != "agents"
+
+    @property
+    def fits_cores_with_hardware_threads(self) -> bool:
+        """Whether Slurm's CPUs are hardware threads, and each thread can have a core to itself."""
+        allocated = slurm_cores()
+        return any(node.cpus_each > 1 for node in allocated.values()) and all(
+            host in allocated and ranks * self.threads <= allocated[host].cores
+            for host, ranks in self.ranks_by_host.items()
+        )
 
     @property
     def is_filled_in_order(self) -> bool:

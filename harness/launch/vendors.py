@@ -51,7 +51,8 @@ def intel_options(job: Placement) -> list[list[str]]:
 
 def pals_options(job: Placement) -> list[list[str]]:
     """Return the mpiexec options of Cray's Parallel Application Launch Service for a placement."""
-    words = [["-n", str(job.ranks)]]
+    # By default PALS runs a copy of the program, and a copy of Python has no virtual environment.
+    words = [["--no-transfer"], ["-n", str(job.ranks)]]
     if job.hosts:
         words.append(["--hosts", ",".join(job.ranks_by_host)])
     # Without --ppn, PALS places the ranks round-robin.
@@ -85,6 +86,9 @@ def srun_options(job: Placement) -> list[list[str]]:
         words += ["--mpi=none", "--no-kill", "--kill-on-bad-exit=0"]
     elif job.is_bound:
         words += ["--kill-on-bad-exit=1", f"--cpus-per-task={job.threads}", "--cpu-bind=cores"]
+        # Where Slurm's CPUs are hardware threads, it would otherwise pack them onto fewer cores.
+        if job.fits_cores_with_hardware_threads:
+            words.append("--threads-per-core=1")
     else:
         words += ["--kill-on-bad-exit=1", "--overcommit"]
     return [[word] for word in words]

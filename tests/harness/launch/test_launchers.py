@@ -1,5 +1,7 @@
+import sys
 from collections import Counter
 from itertools import cycle, islice, pairwise
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +9,7 @@ from solvemeter import InputError
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 
-from support.commands import write_program
+from support.commands import execute, refusal, result_of, write_program
 
 HOSTS = {"a": 4, "b": 4, "c": 4}
 EVEN, UNEVEN, CROWDED = (Placement(ranks, "span", HOSTS) for ranks in (6, 4, 15))
@@ -82,6 +84,52 @@ def test_a_launcher_that_is_missing_gets_the_remedy(monkeypatch):
     monkeypatch.setenv("SOLVEMETER_MPIEXEC", "no-such-mpiexec")
     with pytest.raises(InputError, match="MPI module"):
         Launcher.find()
+
+
+# Like Cray's PALS, this runs a copy of the program unless it is told not to.
+PALS = """#!/bin/bash
+while [[ $1 = -* ]]; do
+    case $1 in --no-transfer) in_place=1 ;; -*) shift ;; esac
+    shift
+done
+[ "$in_place" ] || { cp "$(command -v "$1")" copy; set -- ./copy "${@:2}"; }
+exec "$@"
+"""
+
+
+@pytest.mark.slow
+def test_ranks_under_pals_keep_their_virtual_environment(tmp_path):
+    mpiexec = write_program(tmp_path / "pals/mpiexec", PALS)
+    result = result_of("run --size 50 --grid 1x1", env={"SOLVEMETER_MPIEXEC": str(mpiexec)})
+    assert result["status"] == "passed"
+    if sys.prefix != sys.base_prefix:
+        assert execute(mpiexec, sys.executable, "-P", "-c", "import solvemeter").returncode
+
+
+def test_a_user_may_ask_pals_to_copy_the_program():
+    assert words_of("pals", EVEN).startswith("--no-transfer -n")
+    assert words_of("pals", EVEN, "--transfer").startswith("--transfer -n")
+
+
+def test_the_loaders_reason_for_refusing_mpi_is_given(tmp_path):
+    Path("empty.c").write_text("")
+    build = "cc", "-shared", "empty.c", "-Wl,--no-as-needed", "-L.", "-o"
+    assert execute(*build, "libnetwork.so").returncode == 0
+    assert execute(*build, "libmpi.so.12", "-lnetwork").returncode == 0
+    Path("libnetwork.so").unlink()
+    message = refusal("run --size 9", env={"MPI4PY_LIBMPI": str(tmp_path)})
+    assert "cannot be loaded: libnetwork.so: cannot open shared object file" in message
+    assert "pip install" not in message
+
+    Path("libmpi.so.12").unlink()
+    message = refusal("run --size 9", env={"MPI4PY_LIBMPI": str(tmp_path)})
+    assert "no MPI library was found" in message
+
+    # mpi4py's compiled module finds none of its symbols in this library.
+    Path("empty.c").write_text("void MPI_Get_version(void) {}")
+    assert execute(*build, "libmpi.so", "-Wl,-soname,libmpi.so.12").returncode == 0
+    message = refusal("run --size 9", env={"MPI4PY_LIBMPI": str(tmp_path)})
+    assert "undefined symbol" in message and "--no-binary mpi4py" in message
 
 
 def test_a_host_is_lost_only_if_it_is_silent_twice(tmp_path):

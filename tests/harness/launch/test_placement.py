@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,9 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter import InputError
+from solvemeter.harness.launch import allocation
 from solvemeter.harness.launch.allocation import available_hosts
 from solvemeter.harness.launch.launched import is_under_launcher
+from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
+
+from support.commands import write_program
 
 
 def hosts_of(nodes, cores):
@@ -66,6 +71,38 @@ def test_slurms_counts_follow_the_order_of_its_list(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_NODELIST", "z[08-09,11],a1")
     monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "48(x3),8")
     assert list(available_hosts().items()) == [("z08", 48), ("z09", 48), ("z11", 48), ("a1", 8)]
+
+
+# Both nodes have 8 cores of 2 hardware threads, but on the second a CPU is a whole core.
+THREADS, CORES = (f"NodeName=far CoresPerSocket=4 CPUTot={n} Sockets=2 Boards=1" for n in (16, 8))
+
+
+@pytest.mark.parametrize(
+    ("node", "cpus", "limit", "asked_cores", "cores", "is_one_to_a_core"),
+    [
+        (THREADS, 16, "", None, 8, True),
+        (THREADS, 6, "", None, 3, True),
+        (THREADS, 1, "", None, 1, True),
+        (THREADS, 4, "1", None, 4, True),
+        (THREADS, 16, "", 16, 16, False),
+        (CORES, 8, "", None, 8, False),
+        (CORES, 1, "", None, 1, False),
+        ("slurm_load_node error: Access/permission denied", 16, "", None, 16, False),
+    ],
+)
+def test_slurms_cpus_may_be_hardware_threads(
+    monkeypatch, tmp_path, node, cpus, limit, asked_cores, cores, is_one_to_a_core
+):
+    write_program(tmp_path / "scontrol", f"#!/bin/sh\necho '{node}'")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    job = {"JOB_ID": 1, "JOB_NODELIST": "far", "JOB_CPUS_PER_NODE": cpus, "THREADS_PER_CORE": limit}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    allocation._describe_slurm_nodes.cache_clear()
+    placement = Placement(cores, cores_per_node=asked_cores)
+    assert placement.cores_by_host == {"far": cores}
+    command = Launcher("srun", ("srun",)).plan(placement).command
+    assert ("--threads-per-core=1" in command) == is_one_to_a_core
 
 
 def test_a_shell_under_srun_is_no_rank_but_what_mpiexec_starts_there_is(monkeypatch):
