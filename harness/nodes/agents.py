@@ -23,7 +23,7 @@ from solvemeter.harness.launch.launched import RANK_VARIABLES
 from solvemeter.harness.launch.launchers import Launch, Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import Signals
-from solvemeter.harness.machine import node_name
+from solvemeter.harness.machine import cpu_description, node_name
 from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, limits_applied
@@ -34,6 +34,11 @@ from solvemeter.harness.spool.events import Origin
 
 #: The prefixes of an agent's output lines: its messages, and the error that keeps it from starting.
 _PREFIX, ERROR_PREFIX = "@agent ", "@refusal "
+# An agent's first message is of this kind, and describes its node's CPU.
+_CPU = "cpu"
+# This prefix removes the launcher's rank variables, so that a command does not take itself for a
+# rank. It also keeps a launcher that copies its program to the nodes from copying Python.
+_NOT_A_RANK = ("env", *(f"-u{name}" for name in RANK_VARIABLES))
 _HEARTBEAT_SECONDS = 0.05
 _START_SECONDS, _LAST_SAMPLE_SECONDS, _PROBE_SECONDS, _RESTORE_SECONDS = 120, 4, 10, 30
 _AFTER_SIGNAL_SECONDS = 0.3
@@ -90,6 +95,7 @@ def run_agent(settings: AgentSettings) -> None:
     def emit(line: str | None) -> None:
         os.write(1, f"{_PREFIX}{json.dumps([node_name(), time.monotonic_ns(), line])}\n".encode())
 
+    emit(json.dumps([_CPU, cpu_description()]))
     job_cpu = JobCpu(settings.job_variable) if settings.job_variable else None
     with sampling_this_node(settings, emit, job_cpu):
         while True:
@@ -109,6 +115,8 @@ class Agents:
         self._error = ""
         self.is_listening = self.is_wanted = True
         self.lost_hosts: list[str] = []
+        #: The description of the CPU of each node whose agent has started.
+        self.cpus: dict[str, str] = {}
 
     def hosts_lost_at_start(self) -> list[str]:
         """Return the hosts that were lost before their agents had sent a first heartbeat."""
@@ -172,6 +180,9 @@ class Agents:
                 self._other_output += filter(None, [text.strip()])
                 self._error = self._error or text.partition(ERROR_PREFIX)[2].strip()
                 continue
+            if record and record[0] == _CPU:
+                self.cpus[node] = record[1]
+                continue
             # The message with the least delay gives the best estimate of the clock offset.
             if (lag_ns := received_ns - sent_ns) < self._lags_ns.get(node, lag_ns + 1):
                 self._lags_ns[node] = lag_ns
@@ -219,8 +230,7 @@ def sampling_by_agents(
     `settings`, which are restored afterwards. Their samples go to `spool`. Call `await_nodes` on
     the yielded object to wait until sampling has begun.
     """
-    # Remove the launcher's rank variables, so that an agent does not take itself for a rank.
-    agent = ["env", *(f"-u{name}" for name in RANK_VARIABLES), *processes.SOLVEMETER, "agent"]
+    agent = [*_NOT_A_RANK, *processes.SOLVEMETER, "agent"]
     agent.append(json.dumps(msgspec.to_builtins(settings)))
     agents, starting = Agents(spool), threading.Lock()
     with ExitStack() as running:
@@ -230,7 +240,7 @@ def sampling_by_agents(
             command, environment = [*launch.command, *agent], launch.environment
             if settings.limits != NO_LIMITS:
                 # srun kills its tasks before they can restore the limits, so do that separately.
-                restore = [*launch.command, *RESTORE_COMMAND]
+                restore = [*launch.command, *_NOT_A_RANK, *RESTORE_COMMAND]
                 running.callback(processes.output_of, restore, environment, _RESTORE_SECONDS)
             stream = processes.streaming(command, environment, start_new_session=True)
             return running.enter_context(stream)[1]

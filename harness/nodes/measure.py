@@ -14,6 +14,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording, save, save_so_far
 from solvemeter.harness.launch import processes
@@ -23,6 +25,7 @@ from solvemeter.harness.launch.allocation import (
     batch_hosts,
     count_batch_nodes,
     is_this_host,
+    split_off_hosts,
 )
 from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.launch.launchers import Launcher
@@ -38,6 +41,8 @@ from solvemeter.harness.spool.directory import JOB_VARIABLE, SAMPLES, Spool
 from solvemeter.harness.storage.output import SavedResult
 
 _MPIEXEC = re.compile(r"(?:mpiexec|mpirun|prterun|orterun)(?:\.\w+)?")
+# Outside an allocation, each of these commands makes one, on nodes that cannot be known beforehand.
+_ALLOCATING_COMMANDS = ("srun", "salloc", "sbatch")
 # Options of mpiexec that place ranks through a file that solvemeter does not parse.
 _UNSUPPORTED_PLACEMENT_OPTION = re.compile(r"rankfile|configfile|^--app$|^--?rf$", re.IGNORECASE)
 # A command that still runs this long after a signal may use up the scheduler's grace period and get
@@ -91,8 +96,8 @@ class Measurement:
     """An execution of a command, during which its nodes' meters are sampled into a spool.
 
     A terminating signal is forwarded to the command, and the measurements are still saved. The
-    constructor raises `InputError` if the command is not found or this process is one of several
-    ranks.
+    constructor raises `InputError` if the command is not found, if it would run on nodes that
+    Slurm has yet to choose, or if this process is one of several ranks.
     """
 
     def __init__(self, spool: Spool, config: CommandConfig, nodes: NodeChoice) -> None:
@@ -101,6 +106,12 @@ class Measurement:
             raise InputError(f"{cause}; put the launcher after the --")
         if not shutil.which(program := config.command[0]):
             raise InputError(f"cannot run {program}: it is not found, or not executable")
+        name = Path(program).name
+        if name in _ALLOCATING_COMMANDS and not ("SLURM_JOB_ID" in os.environ or nodes.launcher):
+            raise InputError(
+                f"{name} would run on nodes that Slurm has not chosen yet, so they cannot be "
+                "metered; run solvemeter itself under salloc or sbatch"
+            )
         self._spool, self._config, self._nodes = spool, config, nodes
         self._coverage = _plan_coverage(config.command, nodes.count)
         self._job_cpu = JobCpu(JOB_VARIABLE + spool.header.output.token)
@@ -167,17 +178,29 @@ class Measurement:
                 started.await_nodes(coverage.count, signals)
                 self._agents = started
             except InputError as error:
-                if nodes.launcher or not coverage.mpiexec or nodes.limits != NO_LIMITS:
+                others = [host for host in coverage.hosts or () if not is_this_host(host)]
+                can_fall_back = coverage.mpiexec and len(others) < coverage.count
+                if nodes.launcher or not can_fall_back or nodes.limits != NO_LIMITS:
                     raise
                 # The command's hosts may lack this Python, so fall back on sampling only this node.
                 by_agents.close()
                 spool.discard_samples()
+                spool.record(events.Spread(others))
                 coverage = _Coverage(notes=(f"only {node_name()} was metered, since {error}",))
         if not self._agents:
             write = spool.journal(node_name(), SAMPLES).write
             here.enter_context(agents.sampling_this_node(settings, write, self._job_cpu))
         for note in coverage.notes:
             spool.record(events.Noted(note))
+        if cpus := self._cpus_elsewhere():
+            described = spool.recorded(events.Described)[-1]
+            provenance = replace(described.provenance, cpu=cpus[min(cpus)])
+            spool.record(replace(described, seconds=spool.now_seconds(), provenance=provenance))
+
+    def _cpus_elsewhere(self) -> dict[str, str]:
+        """Return each metered node's CPU if this node is not metered, and otherwise nothing."""
+        cpus = dict(self._agents.cpus) if self._agents else {}
+        return {} if node_name() in cpus else cpus
 
     def _run_command(
         self, signals: Signals, keep_stdout_clear: bool, environment: processes.Environment
@@ -199,6 +222,9 @@ class Measurement:
         if signals.received:
             tree.terminate()
         tree.reap_orphans()
+        is_launcher = Path(command[0]).name == "srun" or _launcher_words(command)
+        if self._cpus_elsewhere() and not (is_launcher or self._nodes.launcher):
+            spool.record(events.RanOutside(node_name(), job_cpu.read()[0]))
         return exit_code
 
     def _forward_signal(self, number: signal.Signals, tree: ProcessTree) -> None:
@@ -224,16 +250,23 @@ def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
     """Decide which nodes to sample for a command. `nodes` is the value of --nodes, if given.
 
     With --nodes, that many are sampled, and this node is preferred. Without it, all nodes of a
-    batch allocation of several are sampled, because the job occupies them whether or not the
-    command uses them. In any other case, an mpiexec command's hosts are sampled if they can be
-    determined, or else only this node.
+    batch allocation are sampled, because the job occupies them whether or not the command uses
+    them. This node need not be one of them, since salloc runs its shell where it was typed. Outside
+    an allocation, an mpiexec command's hosts are sampled if they can be determined, or else only
+    this node. Hosts that the command names also take precedence over an allocation of one node.
     """
     launcher_words = _launcher_words(command)
-    if nodes or count_batch_nodes() > 1:
+    is_elsewhere = not all(map(is_this_host, batch_hosts()))
+    if (
+        nodes
+        or count_batch_nodes() > 1
+        or (is_elsewhere and not split_off_hosts(launcher_words)[1])
+    ):
         count = nodes or count_batch_nodes()
         hosts = batch_hosts() or available_hosts(launcher_words)
         nearest = sorted(hosts, key=lambda host: not is_this_host(host))[:count]
-        return _Coverage(count, {host: hosts[host] for host in nearest} if count > 1 else None)
+        is_local = count == 1 and all(map(is_this_host, nearest))
+        return _Coverage(count, None if is_local else {host: hosts[host] for host in nearest})
     hosts = available_hosts(launcher_words)
     only_local = f"only {node_name()} was metered"
     if any(map(_UNSUPPORTED_PLACEMENT_OPTION.search, launcher_words)) or (

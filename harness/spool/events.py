@@ -116,6 +116,13 @@ class HostLost(Event):
     host: str
 
 
+class RanOutside(Event):
+    """An event with the CPU time that a command used on its own node, which was not metered."""
+
+    node: str
+    cpu_seconds: float
+
+
 class AttemptBegan(Event):
     """The event that the supervisor launched the ranks for an attempt at a solve."""
 

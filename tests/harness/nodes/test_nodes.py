@@ -102,8 +102,27 @@ def test_an_agent_that_samples_rarely_is_no_lost_host():
 
 def test_measure_says_so_when_it_cannot_meter_the_hosts_of_its_command(tmp_path):
     launcher = write_program(tmp_path / "mpiexec", '#!/bin/sh\ncase "$*" in *agent*) exit 1; esac')
-    result = measure("--", launcher, "--host", "a,b", "true")
-    assert "was metered, since only 0 of 2 nodes could be sampled" in result["notes"][0]
+    result = measure("--", launcher, "--host", "localhost,b", "true")
+    assert "was metered, since only 0 of 2 nodes could be sampled" in " ".join(result["notes"])
+    assert result["energy_complete"] is False
+    # This host's energy would say nothing about a command that runs only on others.
+    assert "0 of 2 nodes" in refusal("measure --", launcher, "--host", "a,b", "true")
+
+
+def test_a_measurement_from_another_host_records_the_cpu_of_the_metered_node(tmp_path):
+    agent = "from solvemeter.harness import machine; machine.cpu_description = lambda: 'Far CPU'\n"
+    agent += "from solvemeter.benchmarks.cli.main import main; main()"
+    on_far = f'SOLVEMETER_NODE=far exec {sys.executable} -c "{agent}" "${{@: -2}}"'
+    launcher = write_program(tmp_path / "on-far", f"#!/bin/bash\n{on_far}")
+    measure("-o", "job.h5", "--node-launcher", launcher, "--", "true")
+    provenance = read_run(Path("job.h5")).provenance
+    assert (provenance.hosts, provenance.cpu) == (("far",), "Far CPU")
+
+
+def test_measure_refuses_an_srun_that_would_make_its_own_allocation(tmp_path):
+    srun = write_program(tmp_path / "srun", "#!/bin/sh\ntouch ran")
+    assert "under salloc or sbatch" in refusal("measure --", srun, "true")
+    assert not Path("ran").exists()
 
 
 def test_a_prologue_starts_the_monitor_and_an_epilogue_stops_it():
