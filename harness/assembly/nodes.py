@@ -51,6 +51,10 @@ class Nodes:
                 account.add_unmetered_node(name, why)
             else:
                 account.add_unmetered_node(name, "the samples were lost, so the energy is missing")
+        for outside in history.all(events.RanOutside):
+            if outside.cpu_seconds > max(_NEGLIGIBLE_SECONDS, self.job_cpu_seconds):
+                why = "most of the command ran there, outside the job's nodes, and was not metered"
+                account.add_unmetered_node(outside.node, f"{why}; start it with srun or mpiexec")
 
     def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
         """Return the frequency and power limits that were in effect, and notes on any deviation.
