@@ -21,6 +21,7 @@ nav:
       - Compare protections: how-to/compare-protections.md
       - Trace my program: how-to/trace-a-program.md
       - Measure a job's energy: how-to/measure-energy.md
+      - Account for every job: how-to/account-for-every-job.md
       - Run on my cluster: how-to/run-on-a-cluster.md
       - Check a machine: how-to/check-a-machine.md
       - Run a campaign: how-to/run-a-campaign.md
@@ -41,6 +42,7 @@ nav:
       - explanation/fault-tolerance.md
       - How advise estimates: explanation/advice.md
       - explanation/energy.md
+      - explanation/accounting.md
       - explanation/tracing.md
       - explanation/counters.md
       - explanation/interruptions.md

@@ -14,10 +14,11 @@ from typing import Any
 import msgspec
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters import papi, perf
+from solvemeter.harness.counters import perf
 from solvemeter.harness.counters.base import Definition
 from solvemeter.harness.counters.cpus import ANY_CPU
 from solvemeter.harness.counters.selection import SOURCES, plan_counters
+from solvemeter.harness.records.configuration import PAPI_VARIABLES
 from solvemeter.harness.records.result import EventRow
 
 _TIME_LIMIT_SECONDS = 20
@@ -26,7 +27,7 @@ _NOT_CHOSEN = "the rank could not run solvemeter's Python, which finds the event
 
 def request_for(events: Sequence[str], source: str) -> str:
     """Return the text that asks each rank to choose its counters."""
-    variables = {name: os.environ[name] for name in papi.VARIABLES if name in os.environ}
+    variables = {name: os.environ[name] for name in PAPI_VARIABLES if name in os.environ}
     path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
     return json.dumps({"path": path, "variables": variables, "events": events, "source": source})
 

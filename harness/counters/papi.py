@@ -21,11 +21,9 @@ from pathlib import Path
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf
 from solvemeter.harness.counters.base import ActiveCounters, Definition, OnlySimilar, PerfEvent
+from solvemeter.harness.records.configuration import PAPI_VARIABLES
 
-_LIBPAPI, _LIBPFM = "SOLVEMETER_LIBPAPI", "SOLVEMETER_LIBPFM"
-_PREFIX_VARIABLES = ("PAPI_DIR", "PAPI_ROOT", "PAPI_HOME", "EBROOTPAPI")
-#: The environment variables that only say which PAPI to load.
-VARIABLES = (_LIBPAPI, _LIBPFM, *_PREFIX_VARIABLES)
+_LIBPAPI, _LIBPFM, *_PREFIX_VARIABLES = PAPI_VARIABLES
 _REMEDY = f"load a module of a recent PAPI, or set {_LIBPAPI} to its libpapi.so"
 
 # PAPI starts only if it is told its own major and minor version. The structures below are the same

@@ -8,9 +8,12 @@ import re
 
 from solvemeter.errors import InputError
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.records.configuration import PAPI_VARIABLES
 
 #: The environment variable that lists the variables to export to the ranks on every host.
 EXPORT_VARIABLE = "SOLVEMETER_EXPORT"
+# These variables tell every rank and agent where to find its meter and its PAPI.
+_OWN_VARIABLES = ("SOLVEMETER_REDFISH", *PAPI_VARIABLES)
 # Without the second option, MPI_Finalize sometimes hangs after a death.
 _ULFM_OPTIONS = ("--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1")
 #: Under ULFM, mpiexec reports a rank's death only in its state log. This environment turns that log
@@ -33,7 +36,7 @@ def options(job: Placement) -> list[list[str]]:
     if job.threads_per_core > 1:
         words.append(["--mca", "mpi_yield_when_idle", "1"])
     # Unlike the other launchers, Open MPI does not pass the environment on to remote hosts.
-    exported = *os.environ.get(EXPORT_VARIABLE, "").split(), "SOLVEMETER_REDFISH"
+    exported = *os.environ.get(EXPORT_VARIABLE, "").split(), *_OWN_VARIABLES
     words += (["-x", name] for name in exported if name in os.environ)
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]

@@ -1,4 +1,4 @@
-"""The `monitor` command, which samples one node until it is stopped, as by a job's epilogue."""
+"""The `monitor` command, which samples one node until it is stopped."""
 
 import os
 import sys

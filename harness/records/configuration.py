@@ -17,6 +17,15 @@ from solvemeter.harness.records.settings import Dimension, Flag, between, declar
 DEFAULT_SIZE = 4000
 _PRESETS = ("TOT_INS", "TOT_CYC", "LD_INS", "SR_INS", "L1_DCM", "L3_TCM", "BR_INS")
 DEFAULT_EVENTS = tuple(f"PAPI_{name}" for name in _PRESETS)
+#: The environment variables that name a PAPI's library, its libpfm, and the prefix that has both.
+PAPI_VARIABLES = (
+    "SOLVEMETER_LIBPAPI",
+    "SOLVEMETER_LIBPFM",
+    "PAPI_DIR",
+    "PAPI_ROOT",
+    "PAPI_HOME",
+    "EBROOTPAPI",
+)
 #: The energy meters, by priority. If two measure the same component, the earlier meter is used.
 METERS = ("site", "cray", "nvml", "rapl", "rapl-perf", "hwmon", "ipmi", "redfish")
 #: Two values of `fault_moment`. `SPREAD` moves the fault from one repetition to the next. `HALFWAY`

@@ -111,7 +111,7 @@ def _energy_from_hook(attributes: Attributes, nodes: object) -> Row:
         "energy_joules": used["energy"],
         "energy_complete": bool(nodes) and used.get("complete_nodes") == nodes,
         "energy_scope": "components" if used.get("component_only_nodes") else "node",
-        "energy_share": "by the hook" if used.get("shared_nodes") else None,
+        "energy_share": "unspecified" if used.get("shared_nodes") else None,
         "node_shared": bool(used.get("shared_nodes")),
     }
 

@@ -50,8 +50,8 @@ def command(
 ) -> None:
     """Sample this node's sensors until stopped by --stop, SIGTERM or Ctrl-C.
 
-    To measure every job of a node, run this command with --detach in the scheduler's prologue, and
-    with --stop in its epilogue.
+    The file covers the whole node, whatever runs there. To give every job of a cluster its own
+    energy, use solvemeter accounting.
     """
     if stop and output is None:
         raise InputError("--stop needs the -o that the monitor was given")

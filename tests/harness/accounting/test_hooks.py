@@ -186,7 +186,7 @@ def test_pbs_gets_the_sum_over_the_nodes_and_import_reads_it_back(make_hook):
     assert (shares["name"], shares["account"], shares["status"]) == (AWKWARD, "p", "cancelled")
     assert imported["energy_joules"] == pytest.approx(shares["energy_joules"], abs=1)
     assert imported["memory_energy_joules"] == pytest.approx(shares["energy_joules"] / 8, abs=1)
-    assert (imported["energy_scope"], imported["energy_share"]) == ("node", "by the hook")
+    assert (imported["energy_scope"], imported["energy_share"]) == ("node", "unspecified")
     assert [mom.log for mom in moms] == [[], []]
 
 
