@@ -114,9 +114,14 @@ def _update_slurm(
     )
     for job_id, job in over.items():
         has_energy = waiting[job_id]["energy_joules"] is not None
-        if with_comments and has_energy and job.status != "queued":
-            outcome.commented += _write_comments(job, slurm_comments.comment_for(waiting[job_id]))
-        del waiting[job_id]
+        try:
+            if with_comments and has_energy and job.status != "queued":
+                text = slurm_comments.comment_for(waiting[job_id])
+                outcome.commented += _write_comments(job, text)
+            del waiting[job_id]
+        except _SlurmFailed as error:
+            if str(error) not in outcome.problems:
+                outcome.problems.append(str(error))
 
 
 def _write_comments(job: _SlurmJob, text: str) -> bool:
