@@ -27,6 +27,7 @@ from support.commands import (
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ACCOUNTING"), reason="it needs ACCOUNTING=yes")
 
+JOB_SECONDS = int(os.environ.get("JOB_SECONDS", "3"))
 USERS = ["daemon", "bin", "nobody"]
 STATE = "/run/cluster/tmp/solvemeter"  # Each host has a /run/cluster/tmp of its own.
 AWKWARD = 'a b";$(touch /run/cluster/ran)`\n  Nodes=host1 CPU_IDs=0-2 Mem=0 ü'
@@ -57,7 +58,7 @@ def site():
 
 
 def as_user(user):
-    return "setpriv", "--reuid", user, "--regid", "nogroup", "--clear-groups"
+    return "env", "-C", "/", "setpriv", "--reuid", user, "--regid", "nogroup", "--clear-groups"
 
 
 def submit(user, script, *options):
@@ -115,24 +116,29 @@ def bounds_on_energy(times):
 
 
 def test_fifty_jobs_of_several_users_get_their_true_energy(site):
+    # The services start first, so that each timed call of the hook is brief.
+    assert execute("srun", "-N", 3, "true").returncode == 0
+    (first,) = settled_jobs(site, 1)
     draw, asked = random.Random(1), {}
     for number in range(46):
         nodes, user = draw.choice([1, 1, 1, 1, 2, 3]), draw.choice(USERS)
         options = ["-N", nodes, "-n", nodes + draw.choice([0, 0, 1]), "-A", f"project{number % 2}"]
         options += ["--exclusive"] * (number % 8 == 0) + ["--comment", "Mine"] * (number == 5)
         status = {3: "cancelled", 4: "failed"}.get(number % 9, "completed")
-        script = "sleep 60" if status == "cancelled" else f"sleep 3; exit {int(status == 'failed')}"
+        script = "sleep 600" if status == "cancelled" else f"sleep {JOB_SECONDS}"
+        script += "; false" * (status == "failed")
         name = AWKWARD if nodes == 2 else f"job{number}"
         asked[submit(user, script, *options, "-J", name)] = {
             **{"user": user, "account": f"project{number % 2}", "queue": "p", "name": name},
             **{"nodes": nodes, "status": status, "energy_complete": True},
         }
-    array = submit("bin", "sleep 3", "--array", "1-4")
+    array = submit("bin", f"sleep {JOB_SECONDS}", "--array", "1-4")
     for job_id in (job_id for job_id, job in asked.items() if job["status"] == "cancelled"):
-        wait_until(lambda i=job_id: has_run_for_three_seconds(i), 120)
+        wait_until(lambda i=job_id: has_run_long_enough(i), 40 * JOB_SECONDS)
         execute("scancel", job_id)
-    wait_until(lambda: not in_queue(), 120)
-    jobs = settled_jobs(site, 50)
+    wait_until(lambda: not in_queue(), 40 * JOB_SECONDS)
+    jobs = settled_jobs(site, 51)
+    del jobs[first]
 
     assert {i: {key: jobs[i][key] for key in asked[i]} for i in asked} == asked
     assert not Path("/run/cluster/ran").exists()
@@ -162,9 +168,9 @@ def test_fifty_jobs_of_several_users_get_their_true_energy(site):
     assert execute("sinfo", "-h", "-p", "p", "-o", "%T").stdout == "idle\n"
 
 
-def has_run_for_three_seconds(job_id):
+def has_run_long_enough(job_id):
     elapsed = execute("squeue", "-h", "-j", job_id, "-t", "R", "-o", "%M").stdout.strip()
-    return elapsed > "0:03"
+    return elapsed > f"0:{JOB_SECONDS:02}"
 
 
 def assert_slurm_has_the_energy(jobs, commented):
