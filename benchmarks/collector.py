@@ -19,6 +19,7 @@ from solvemeter.analysis.jobs.schema import Row
 from solvemeter.errors import InputError
 from solvemeter.harness.accounting.directory import writing_into
 from solvemeter.harness.launch import processes
+from solvemeter.harness.storage.hdf5 import storable
 from solvemeter.locks import holding_lock
 
 _TIMEOUT_SECONDS, _IDS_PER_CALL = 60, 1000
@@ -47,13 +48,12 @@ class Collection:
 class _SlurmJob:
     """A job as Slurm has it. `shown_id` is its id, or its array's id and its index, as in 7_3.
 
-    `comments` has a text for each of `_COMMENTS`, or is None if Slurm has no database. Without one,
-    nothing can be written about a job that has ended.
+    `row` has columns of the job table. `comments` has a text for each of `_COMMENTS`, or is None if
+    Slurm has no database. Without one, nothing can be written about a job that has ended.
     """
 
     shown_id: str
-    status: str
-    exit_code: float | None
+    row: Row
     comments: Sequence[str] | None
 
 
@@ -105,19 +105,14 @@ def _update_slurm(
         for forgotten in waiting.keys() - records.keys():
             del waiting[forgotten]
     # Slurm may not yet have finished with a job whose nodes have.
-    over = {i: job for i, job in records.items() if i in waiting and job.status != "running"}
-    directory.set_outcomes(
-        {
-            job_id: ("requeued", None) if job.status == "queued" else (job.status, job.exit_code)
-            for job_id, job in over.items()
-        }
-    )
+    over = {i: job for i, job in records.items() if i in waiting and job.row["status"] != "running"}
+    directory.amend_last_runs([job.row for job in over.values()])
+    amended = {job["job_id"]: job for job in directory.changed_jobs()}
     for job_id, job in over.items():
-        has_energy = waiting[job_id]["energy_joules"] is not None
+        recorded = amended[job_id]
         try:
-            if with_comments and has_energy and job.status != "queued":
-                text = slurm_comments.comment_for(waiting[job_id])
-                outcome.commented += _write_comments(job, text)
+            if with_comments and recorded["energy_joules"] and recorded["status"] != "requeued":
+                outcome.commented += _write_comments(job, slurm_comments.comment_for(recorded))
             del waiting[job_id]
         except _SlurmFailed as error:
             if str(error) not in outcome.problems:
@@ -144,27 +139,35 @@ def _write_comments(job: _SlurmJob, text: str) -> bool:
 
 def _jobs_in_database(job_ids: Sequence[str]) -> Iterator[tuple[str, _SlurmJob]]:
     """Yield the id and the last run of each of these jobs that Slurm's database has."""
-    names = "JobIDRaw", "JobID", "State", "ExitCode", *_COMMENTS
+    names = "JobIDRaw", "JobID", "State", "ExitCode", "NNodes", "JobName", *_COMMENTS
     end = f"|{secrets.token_hex(8)}|"  # No user can have put this delimiter into a comment.
     command = ["sacct", "-a", "-n", "-X", "-p", f"--delimiter={end}", "-o", ",".join(names), "-j"]
     for first in range(0, len(job_ids), _IDS_PER_CALL):
         listing = _run([*command, ",".join(job_ids[first : first + _IDS_PER_CALL])])
         values = (value.strip() for value in listing.split(end)[:-1])
-        for job_id, shown_id, state, code, *comments in zip(*[values] * len(names), strict=True):
-            yield job_id, _SlurmJob(shown_id, _status(state), exit_code_of(code), comments)
+        for job_id, shown_id, *fields in zip(*[values] * len(names), strict=True):
+            yield job_id, _SlurmJob(shown_id, _row(job_id, *fields[:4]), fields[4:])
 
 
 def _jobs_in_controller() -> Iterator[tuple[str, _SlurmJob]]:
     """Yield the id and record of each job that the controller still has in memory."""
-    command = ["squeue", "-h", "-a", "-t", "all", "-O", "JobID:|,JobArrayID:|,State:|,exit_code:"]
-    for line in _run(command).splitlines():
-        job_id, shown_id, state, code = line.split("|")
-        exit_code = exit_code_of(f"{int(code) >> 8 & 0xFF}:{int(code) & 0x7F}")  # See wait(2).
-        yield job_id, _SlurmJob(shown_id, _status(state), exit_code, None)
+    columns = "JobID:|,JobArrayID:|,State:|,exit_code:|,NumNodes:"
+    for line in _run(["squeue", "-h", "-a", "-t", "all", "-O", columns]).splitlines():
+        job_id, shown_id, state, code, nodes = line.split("|")
+        exit_code = f"{int(code) >> 8 & 0xFF}:{int(code) & 0x7F}"  # See wait(2).
+        yield job_id, _SlurmJob(shown_id, _row(job_id, state, exit_code, nodes, ""), None)
 
 
-def _status(state: str) -> str:
-    return STATUSES.get(state.lower().partition(" ")[0], "unknown")
+def _row(job_id: str, state: str, exit_code: str, nodes: str, name: str) -> Row:
+    """Convert what Slurm prints of a job that has run. If it is queued, it was requeued."""
+    status = STATUSES.get(state.lower().partition(" ")[0], "unknown")
+    if status == "queued":
+        return {"job_id": job_id, "status": "requeued"}
+    row = {"job_id": job_id, "status": status, "exit_code": exit_code_of(exit_code)}
+    return row | {
+        "nodes": int(nodes) if nodes.isdecimal() else None,
+        "name": storable(name) or None,
+    }
 
 
 def _run(command: Sequence[str]) -> str:

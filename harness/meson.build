@@ -2,7 +2,8 @@ subdir('interception')
 
 py.install_sources(
   '__init__.py', 'efficiency.py', 'machine.py', 'tracing.py',
-  'accounting/__init__.py', 'accounting/directory.py', 'accounting/hook.sh.in',
+  'accounting/__init__.py', 'accounting/directory.py', 'accounting/following.py',
+  'accounting/hook.sh.in', 'accounting/metering.py',
   'accounting/hooks.py', 'accounting/pbs_hook.py.in', 'accounting/publisher.py',
   'accounting/schedulers.py', 'accounting/service.py', 'accounting/shares.py',
   'accounting/sharing.py',

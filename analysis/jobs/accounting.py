@@ -6,7 +6,7 @@ whether or not the collector has run.
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -28,7 +28,7 @@ from solvemeter.analysis.jobs.from_shares import (
     nodes_of_shares,
     share_frame,
 )
-from solvemeter.analysis.jobs.schema import START, Row, with_columns_present
+from solvemeter.analysis.jobs.schema import START, Row, job_frame, with_columns_present
 from solvemeter.errors import InputError
 from solvemeter.harness.accounting import directory as files
 from solvemeter.harness.accounting.shares import Share
@@ -88,18 +88,23 @@ class AccountingDirectory:
         """Return the jobs that have shares outside the archive, with each id's runs in order."""
         return [job for each in self._changes.values() for job in jobs_of_shares(each).to_dicts()]
 
-    def set_outcomes(self, outcomes: Mapping[str, tuple[str, float | None]]) -> None:
-        """Give the last run of each changed job the status and exit code that its id maps to."""
-        rows = [(job_id, *outcome) for job_id, outcome in outcomes.items()]
-        types = {"job_id": pl.String, "status": pl.String, "exit_code": pl.Int64}
-        table = pl.DataFrame(rows, types, orient="row", strict=False)
+    def amend_last_runs(self, rows: Sequence[Row]) -> None:
+        """Give the last run of changed jobs what their scheduler says of them after their end.
+
+        Each row has a `job_id`, and its `status`, `exit_code`, `name` and number of `nodes`.
+        """
+        names = "status", "exit_code", "name", "nodes"
+        table = with_columns_present(job_frame(rows), "job_id", *names)
         for path, shares in self._changes.items():
             last_runs = jobs_of_shares(shares).group_by("job_id").agg(since=pl.max(START))
             told = shares.join(last_runs.join(table, "job_id"), "job_id", "left", suffix="_told")
+            values = {name: pl.coalesce(f"{name}_told", name) for name in names}
+            values["name"] = pl.coalesce("name", "name_told")
+            values["nodes"] = pl.max_horizontal("nodes_told", "nodes")  # A job may have shrunk.
             is_told = pl.col(BEGAN) >= pl.col("since")
             self._changes[path] = told.with_columns(
-                pl.when(is_told).then(f"{name}_told").otherwise(name).alias(name)
-                for name in ("status", "exit_code")
+                pl.when(is_told).then(value).otherwise(name).alias(name)
+                for name, value in values.items()
             ).select(shares.columns)
 
     def archive(self) -> None:

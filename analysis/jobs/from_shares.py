@@ -3,8 +3,10 @@
 A share is one job's energy on one node; harness/accounting/shares.py declares its fields.
 """
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 from msgspec.structs import asdict
 
@@ -29,14 +31,14 @@ _IDENTITY = ("node", "job_id", START)
 
 _TYPES: dict[str, type[pl.DataType]] = {
     **{name: type_of(name) for name in Share.__struct_fields__},
-    **dict.fromkeys(("scheduler", "node", "state"), pl.String),
+    **dict.fromkeys(("scheduler", "node", "state", "hook_call"), pl.String),
     "has_gaps": pl.Boolean,
 }
 del _TYPES["gpus"], _TYPES["component_joules"]
 _DESCRIPTION = ("array_task", "name", "user", "account", "queue", "cluster")
 _COMPONENTS = r"^(cpu|memory|socket|module|gpu\d+)_energy_joules$"
-# The shares of one id belong to separate runs if none overlaps or comes this close to another.
-_CLOCK_ERROR_SECONDS = 5
+# A share that begins this long after all others of its id belongs to a new run, not a slow prolog.
+_LONGEST_PROLOG_SECONDS = 1800
 
 
 def share_frame(shares: Sequence[Share]) -> pl.DataFrame:
@@ -54,11 +56,13 @@ def share_frame(shares: Sequence[Share]) -> pl.DataFrame:
 def combine_shares(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Join tables of shares, and keep only the latest version of each share.
 
-    Of two equal versions, that of the earlier table is kept.
+    Of two equal versions, that of the earlier table is kept. A share that its node has closed
+    replaces all others, since that of a lost job may have shrunk.
     """
     shares = pl.concat([pl.DataFrame(schema=_TYPES), *frames], how="diagonal_relaxed")
-    progress = pl.col("state").replace_strict({"running": 0, "cut": 1, "ended": 2})
-    latest_first = shares.sort(END, progress, descending=True, maintain_order=True)
+    is_closed, is_cut = pl.col("state").is_in(["ended", "lost"]), pl.col("state") == "cut"
+    order = is_closed.alias("is_closed"), END, is_cut
+    latest_first = shares.sort(order, descending=True, maintain_order=True)
     return latest_first.unique(_IDENTITY, keep="first").sort(BEGAN, "node", START)
 
 
@@ -68,15 +72,14 @@ def jobs_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
     A job's energy is complete only if each of its nodes has sampled it from beginning to end.
     """
     shares = shares.filter(pl.col("job_id").is_not_null()).sort("job_id", BEGAN)
-    last_seen = pl.col(END).cum_max().shift().over("job_id")
-    is_first = (pl.col(BEGAN) > last_seen + _CLOCK_ERROR_SECONDS).fill_null(True)
-    runs = shares.with_columns(run=is_first.cum_sum()).group_by("run", maintain_order=True)
+    runs = shares.with_columns(run=_run_numbers(shares)).group_by(
+        "job_id", "run", maintain_order=True
+    )
 
     state, joules, seen_nodes = pl.col("state"), pl.col("energy_joules"), pl.n_unique("node")
     is_whole = (state == "ended") & ~pl.col("has_gaps") & joules.is_not_null()
     components = shares.select(_COMPONENTS).columns
     jobs = runs.agg(
-        pl.first("job_id"),
         pl.col(*_DESCRIPTION, "status", "exit_code").drop_nulls().first(),
         pl.min(BEGAN).alias(START),
         pl.max(END),
@@ -90,16 +93,18 @@ def jobs_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
         is_whole=is_whole.all(),
         has_one_share_per_node=(pl.len() == seen_nodes) & (seen_nodes >= pl.max("nodes")),
         has_ended=(state == "ended").any(),
-        is_running=(state == "running").any(),
+        # A job that gives up a node has ended there, and is seen later on its others.
+        is_running=pl.col(END).filter(state == "running").max()
+        > pl.col(END).filter(state == "ended").max().fill_null(0),
     )
     has_energy, is_spread = joules.is_not_null(), pl.col("has_one_share_per_node").fill_null(False)
     status = (
         pl.when(pl.col("job_id") == pl.col("job_id").shift(-1))
         .then(pl.lit("requeued"))
-        .when("has_ended")
-        .then(pl.lit("ended"))
         .when("is_running")
         .then(pl.lit("running"))
+        .when("has_ended")
+        .then(pl.lit("ended"))
     )
     jobs = jobs.with_columns(
         pl.col("status").fill_null(status.otherwise(pl.lit("interrupted"))),
@@ -145,6 +150,33 @@ def nodes_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("node")
     )
+
+
+def _run_numbers(shares: pl.DataFrame) -> pl.Series:
+    """Number the runs of each job id. The shares must be sorted by id, and then by their beginning.
+
+    The nodes' clocks and prologs differ too much to tell runs apart by time alone. A new run begins
+    when the job begins again on one of its nodes, or on one more node than it has.
+    """
+    span = pl.max(BEGAN) - pl.min(BEGAN)
+    is_plain = (pl.len() == pl.n_unique("node")) & (span < _LONGEST_PROLOG_SECONDS)
+    is_plain &= pl.len() <= pl.max("nodes").fill_null(pl.len())
+    doubtful = shares.with_row_index().filter(~is_plain.over("job_id"))
+    numbers = np.zeros(len(shares), np.int64)
+    for (_,), of_one_id in doubtful.group_by("job_id"):
+        run, size, last_seen = 0, 0, math.inf
+        nodes, run_of_call = set[str](), dict[object, int]()
+        columns = of_one_id.select("index", "node", "hook_call", "nodes", BEGAN, END)
+        for index, node, hook_call, job_nodes, began, end in columns.iter_rows():
+            if (call := (node, hook_call or index)) not in run_of_call:
+                is_late = began > last_seen + _LONGEST_PROLOG_SECONDS
+                if node in nodes or len(nodes) == size > 0 or is_late:
+                    run, size, nodes = run + 1, 0, set()
+                nodes.add(node)
+                run_of_call[call], size = run, max(size, job_nodes or 0)
+            numbers[index] = run_of_call[call]
+            last_seen = end if last_seen == math.inf else max(last_seen, end)
+    return pl.Series(numbers)
 
 
 def _sum_if_on_every_node(column: str) -> pl.Expr:

@@ -73,7 +73,11 @@ def list_jobs(
     sort = query.sort and resolve_column(query.sort, known)
     needed = list(dict.fromkeys([*_ALWAYS_READ, *components, *shown, sort or "job_id"]))
     frames = [directory.read_jobs(needed) for directory in directories.values()]
-    if others := [path for path in files if path not in directories]:
+    covered = {path.resolve() for path in directories}
+    is_covered = {
+        path: path.match("jobs-*.h5") and path.resolve().parent in covered for path in files
+    }
+    if others := [path for path in files if path not in directories and not is_covered[path]]:
         frames.insert(0, read_jobs(others, needed))
     jobs = pl.concat(frames, how="diagonal_relaxed")
 
@@ -183,9 +187,10 @@ def _in_period(period: str, zone: str) -> pl.Expr:
 def _has_id(ids: Sequence[str]) -> pl.Expr:
     """Return a filter for the jobs that have one of the given ids or names.
 
-    A PBS job's id may be given without its server, and a Slurm array's id finds all of its tasks.
+    A PBS job's id may be given without its server, and an array's id finds all of its tasks.
     """
     without_server = pl.col("job_id").str.replace(r"\..*", "")
-    array = pl.col("array_task").str.replace(r"_.*", "")
+    array = pl.coalesce("array_task", "job_id").str.extract(r"^(\d+)[_+\[]")
     known_as = (*map(pl.col, _IDS), without_server, array)
+    ids = [re.sub(r"\[\].*", "", job_id) for job_id in ids]
     return pl.any_horizontal(each.is_in(list(map(storable, ids))) for each in known_as)

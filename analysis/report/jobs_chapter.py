@@ -30,7 +30,7 @@ _BASE_PHRASES = {"tolerance": "without protection", "faults": "without faults"}
 
 _PROVENANCE = {"cpu": "CPU", "mpi": "MPI", "blas": "BLAS", "solvemeter_version": "solvemeter"}
 #: The columns of the job table that this chapter needs in addition to those for comparisons.
-COLUMNS = ("flags", *_PROVENANCE, *distributions.COLUMNS)
+COLUMNS = ("flags", "energy_share", *_PROVENANCE, *distributions.COLUMNS)
 
 
 def jobs_chapter(
@@ -49,6 +49,8 @@ def jobs_chapter(
     jobs, blocks = with_columns_present(selection.jobs, *COLUMNS), list[Block]()
     if flags := count_values(jobs["flags"].str.split(" ").explode()):
         notes = [f"flags on the jobs used: {flags}", *notes]
+    if shares := jobs["energy_share"].count():
+        notes = [f"the energy of {shares:,} of these jobs is a share of a node's", *notes]
     if configurations := Configurations.of(selection, tariff):
         warning = note_on_checkpoint_faults(configurations)
         if configurations.table["jobs"].median() == 1:

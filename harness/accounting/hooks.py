@@ -12,6 +12,7 @@ from string import Template
 
 import msgspec
 
+from solvemeter.errors import InputError
 from solvemeter.harness.accounting.schedulers import VARIABLES
 from solvemeter.harness.accounting.service import ServiceSettings
 from solvemeter.harness.launch.processes import PYTHON
@@ -25,8 +26,8 @@ PBS_RESOURCES = (
 )
 _PATIENCE_SECONDS = 4
 _SYSTEM_PATH = "/usr/sbin", "/usr/bin", "/sbin", "/bin"
-# The service gets these variables as they are when the hook is printed, and no others.
-_KEPT_VARIABLES = "SOLVEMETER_SYSFS", redfish.SETTINGS_VARIABLE
+# The service gets these paths as they are when the hook is printed, and no others.
+_KEPT_VARIABLES = "SOLVEMETER_SYSFS", redfish.SETTINGS_VARIABLE, "LSF_ENVDIR"
 
 _INSTRUCTIONS = {
     "slurm": """\
@@ -42,7 +43,7 @@ _INSTRUCTIONS = {
 #
 #     HOST_PRE_EXEC = THIS_FILE begin
 #     HOST_POST_EXEC = THIS_FILE end""",
-    "pbs": "# The arguments are begin or end, and whether to print the job's share.",
+    "pbs": "# The arguments are begin, end or list, and whether to print the job's share.",
 }
 
 
@@ -54,13 +55,18 @@ def hook_text(settings: ServiceSettings, state: Path) -> str:
     """Return the hook for a scheduler, which keeps each node's state below `state`."""
     scheduler = settings.scheduler
     is_slurm, is_pbs = scheduler == "slurm", scheduler == "pbs"
-    kept = (f"{name}={os.environ[name]}" for name in _KEPT_VARIABLES if name in os.environ)
+    kept = (f"{n}={Path(os.environ[n]).absolute()}" for n in _KEPT_VARIABLES if os.environ.get(n))
     # With -I, Python ignores the packages of a user's home directory.
     command = [*kept, PYTHON[0], "-I", "-m", "solvemeter", "accounting", "serve"]
-    squeue = shutil.which("squeue") if is_slurm else None
-    path = dict.fromkeys(
-        [*_SYSTEM_PATH, *([str(Path(squeue).absolute().parent)] if squeue else [])]
-    )
+    path = list(_SYSTEM_PATH)
+    if found := shutil.which("squeue" if is_slurm else "bjobs"):
+        path += {str(Path(found).absolute().parent)} - set(path)
+    for program in shlex.split(settings.options.meter_command or "")[:1]:
+        if not (
+            Path(program).is_absolute()
+            or ("/" not in program and shutil.which(program, path=":".join(path)))
+        ):
+            raise InputError(f"the hook would not find the meter {program}; give its absolute path")
     script = _fill(
         "hook.sh.in",
         instructions=_INSTRUCTIONS[scheduler],

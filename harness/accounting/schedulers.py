@@ -23,12 +23,13 @@ VARIABLES = {
     "slurm": "SLURM_JOB_ID SLURM_JOB_USER SLURM_JOB_ACCOUNT SLURM_JOB_PARTITION SLURM_JOB_GPUS "
     "SLURM_CLUSTER_NAME SLURM_CONF SLURM_SCRIPT_CONTEXT SLURMD_NODENAME",
     "pbs": "NODE JOB_ID JOB_NAME JOB_USER JOB_ACCOUNT JOB_QUEUE JOB_NODES JOB_CORES "
-    "JOB_EXIT_STATUS",
+    "JOB_EXIT_STATUS JOBS_ON_NODE",
     "lsf": "LSB_JOBID LSB_JOBINDEX LSB_JOBNAME LSFUSER LSB_PROJECT_NAME LSB_QUEUE LSB_MCPU_HOSTS "
     "LSB_JOBEXIT_STAT LSB_JOBPEND",
 }
 #: The status of a PBS job for each exit status that does not mean "failed".
 PBS_STATUSES = {0: "completed", -29: "timeout", 271: "cancelled"}
+_PBS_RERUNS = -3, -11  # These are JOB_EXEC_RETRY and JOB_EXEC_RERUN.
 
 # A job's cgroup in the hierarchies of version 1 (cpuacct) and of version 2.
 _CGROUPS = {
@@ -40,7 +41,7 @@ _CGROUPS = {
     ),
     "lsf": ("cpuacct/lsf/*/job.{id}.*", "lsf/*/job.{id}.*"),
 }
-_SLURM_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def job_id_of(scheduler: str, variables: Variables) -> str | None:
@@ -59,21 +60,30 @@ def describe(scheduler: str, variables: Variables, node: str) -> Job:
     return job
 
 
-def has_left(scheduler: str, variables: Variables, node: str) -> bool:
-    """Return whether the scheduler says that a job no longer has `node`. Only Slurm is asked."""
-    if scheduler != "slurm":
-        return False
-    job_id = variables["SLURM_JOB_ID"]
-    done = _run_slurm(["squeue", "-h", "-a", "-j", job_id, "-w", node, "-o", "%A"], variables)
-    if done.returncode:
-        return "Invalid job id" in done.stderr
-    return job_id not in done.stdout.split()
+def is_on_node(scheduler: str, variables: Variables, node: str) -> bool | None:
+    """Ask Slurm or LSF whether a job still has `node`. Return None if there is no answer.
+
+    PBS is not asked, because its hook reports the node's jobs from time to time.
+    """
+    job_id = job_id_of(scheduler, variables) or ""
+    if scheduler == "slurm":
+        done = _ask(["squeue", "-h", "-a", "-j", job_id, "-w", node, "-o", "%A"], variables)
+        if done.returncode:
+            return False if "Invalid job id" in done.stderr else None
+        return job_id in done.stdout.split()
+    if scheduler == "lsf" and job_id[0].isdigit():
+        done = _ask(["bjobs", "-noheader", "-o", "stat", job_id], variables)
+        state = done.stdout.strip()
+        if state in ("DONE", "EXIT", "PEND", "PSUSP") or "is not found" in done.stderr:
+            return False
+        return True if state in ("RUN", "USUSP", "SSUSP") else None
+    return None
 
 
 def outcome(variables: Variables) -> tuple[str | None, int | None]:
     """Return the status and exit code of a job that has ended, where its hook was told them."""
     if (code := _integer(variables.get("JOB_EXIT_STATUS"))) is not None:
-        return PBS_STATUSES.get(code, "failed"), code
+        return "requeued" if code in _PBS_RERUNS else PBS_STATUSES.get(code, "failed"), code
     if variables.get("LSB_JOBPEND"):
         return "requeued", None
     if (status := _integer(variables.get("LSB_JOBEXIT_STAT"))) is not None:
@@ -141,17 +151,17 @@ def _slurm_job(given: Variables, node: str) -> Job:
     # The name is the user's text. It may imitate a line, but cannot know the marker.
     marker = os.urandom(8).hex()
     form = f"{marker}%A %i %D %C %h %j"
-    listing = _run_slurm(["squeue", "-h", "-a", "-t", "all", "-j", job_id, "-o", form], given)
+    listing = _ask(["squeue", "-h", "-a", "-t", "all", "-j", job_id, "-o", form], given)
     line = rf"{re.escape(job_id)} (\S+) (\d+) (\d+) (\S+) (.*)\n"
     for entry in listing.stdout.split(marker):
         if match := re.fullmatch(line, entry, re.DOTALL):
-            job.array_task = match[1] if "_" in match[1] else None
+            job.array_task = match[1] if match[1] != job_id else None
             job.nodes, job.name = int(match[2]), match[5]
             job.cores = int(match[3]) / job.nodes
             # A job that has whole nodes needs no exact count, which spares the controller a call.
             if job.nodes > 1 and match[4] != "NO":
                 command = ["scontrol", "-a", "-d", "show", "job", job.array_task or job_id]
-                details = _run_slurm(command, given).stdout.replace(f"JobName={job.name}", "", 1)
+                details = _ask(command, given).stdout.replace(f"JobName={job.name}", "", 1)
                 job.cores = _slurm_cores(details, node) or job.cores
     return job
 
@@ -174,11 +184,11 @@ def _slurm_cores(details: str, node: str) -> int | None:
     return counts[0] if len(counts) == 1 else None
 
 
-def _run_slurm(command: Sequence[str], given: Variables) -> "CompletedProcess[str]":
-    """Run one of Slurm's commands. A command that is missing or hangs fails without output."""
+def _ask(command: Sequence[str], given: Variables) -> "CompletedProcess[str]":
+    """Run one of the scheduler's commands, which fails without output if it is missing or hangs."""
     with suppress(InputError, TimeoutExpired):
         environment = {"SLURM_CONF": given.get("SLURM_CONF") or None}
-        return processes.run(command, environment, _SLURM_TIMEOUT_SECONDS, dies_with_parent=False)
+        return processes.run(command, environment, _TIMEOUT_SECONDS, dies_with_parent=False)
     return CompletedProcess(command, 1, "", "")
 
 

@@ -13,9 +13,7 @@ import signal
 import syslog
 import time
 from bisect import bisect
-from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -24,14 +22,13 @@ from msgspec import Struct
 from solvemeter.errors import InputError
 from solvemeter.harness.accounting import schedulers
 from solvemeter.harness.accounting.directory import LONGEST_PUBLISHING_SECONDS
+from solvemeter.harness.accounting.following import FollowedJob
+from solvemeter.harness.accounting.metering import Metering
 from solvemeter.harness.accounting.publisher import Publisher
 from solvemeter.harness.accounting.shares import Job, Share
 from solvemeter.harness.accounting.sharing import Tally, settle
 from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching_signals
 from solvemeter.harness.machine import read_text
-from solvemeter.harness.meters.base import DiscoverySettings
-from solvemeter.harness.meters.sample_log import NodeSamples, Series
-from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.locks import living_process, name_of_this_process
 
@@ -40,7 +37,9 @@ _SETTLE_SECONDS = 5
 # The split waits this long for a slow meter's next reading, and then assumes its recent power. It
 # is less patient while a hook waits for a job's share.
 _METER_PATIENCE_SECONDS, _HOOK_PATIENCE_SECONDS = 30, 2
-_HISTORY_SECONDS, _URGENT_POLL_SECONDS, _STOP_SECONDS, _DAY_SECONDS = 60, 0.05, 20, 86400
+# A job that began this shortly before a list of the node's jobs may be missing from it.
+_LISTING_SECONDS = 60
+_URGENT_POLL_SECONDS, _STOP_SECONDS, _DAY_SECONDS = 0.05, 20, 86400
 
 
 class ServiceSettings(Struct, frozen=True):
@@ -51,46 +50,16 @@ class ServiceSettings(Struct, frozen=True):
     options: MeasurementOptions
 
 
-@dataclass
-class _FollowedJob:
-    """A job on this node, with the files of its events and the last reading of its cgroup."""
-
-    tally: Tally
-    begin_file: Path
-    reply_file: Path | None = None
-    cgroup: Path | None = None
-    cgroup_seconds: float = 0
-
-    def read_cgroup(self, now: float, is_first: bool = False) -> None:
-        """Add a reading of the job's CPU time, if it has a cgroup now.
-
-        A scheduler may create the cgroup after the first hook, and again for each step. Such a
-        cgroup counts from 0, whereas one that exists at the `is_first` reading counts from then.
-        """
-        self.cgroup = self.cgroup or schedulers.find_cgroup(self.tally.job)
-        seconds = schedulers.read_cpu_seconds(self.cgroup) if self.cgroup else None
-        readings = self.tally.cpu_readings
-        if seconds is None:
-            self.cgroup, self.cgroup_seconds = None, 0
-            readings += [(now, readings[-1][1])] if readings else []
-            return
-        used = seconds - self.cgroup_seconds if seconds >= self.cgroup_seconds else seconds
-        readings += [] if readings or is_first else [(self.tally.start, 0.0)]
-        readings.append((now, 0.0 if is_first else readings[-1][1] + used))
-        self.cgroup_seconds = seconds
-
-
 class _Service:
     """The state of a node's service, whose `step` is called after each event and each interval."""
 
     def __init__(self, settings: ServiceSettings, state: Path, node: str) -> None:
         self._settings, self._state, self._node = settings, state, node
-        self._lines, self._samples = deque[str](), NodeSamples()
-        self.sampler = Sampler(DiscoverySettings(settings.options), self._lines.append)
+        self.metering = Metering(settings.options)
         self.publisher = Publisher(Path(settings.directory), node)
-        self._started = self._settled = self._published = self._last_event = time.monotonic()
-        self._cgroups_read = self._started
-        self._jobs: list[_FollowedJob] = []
+        self._started = self._settled = self._published = time.monotonic()
+        self._cgroups_read = self._last_event = self._started
+        self._jobs: list[FollowedJob] = []
         self._idle = self._new_tally(Job(scheduler=settings.scheduler), self._started)
         self._seen_events: set[Path] = set()
         self._has_news = True
@@ -102,25 +71,21 @@ class _Service:
 
     def step(self, is_last: bool = False) -> None:
         """Take in the new events and readings, and split and publish the energy if that is due."""
-        now = time.monotonic()
-        is_hook_writing = self._is_hook_writing()
+        now, is_hook_writing = time.monotonic(), self._is_hook_writing()
         self._read_events()
         is_old = now - self._cgroups_read >= self._settings.options.sample_seconds / 2
         if is_old or is_last or self._last_event > self._cgroups_read:
             self._cgroups_read = now
             for job in self._jobs:
-                job.read_cgroup(time.monotonic())
-        while self._lines:
-            self._samples.add(self._lines.popleft())
-        until = self._sampled_until(now)
-        is_due = is_last or self.is_waiting_for_meters or until > self._settled + _SETTLE_SECONDS
-        if is_due and until > self._settled and not is_hook_writing:
-            since = max(self._started, until - _HISTORY_SECONDS)
-            tallies = [job.tally for job in self._jobs]
-            settle(self._samples, tallies, self._idle, since, (self._settled, until))
-            self._settled = until
-            self._forget_before(until - 2 * _HISTORY_SECONDS)
-        if is_due:
+                job.read_cgroup()
+        has_waiting_hook = any(job.reply_file for job in self._jobs)
+        patience = (
+            _HOOK_PATIENCE_SECONDS if has_waiting_hook or is_last else _METER_PATIENCE_SECONDS
+        )
+        until = min(self._cgroups_read, self.metering.read_until(now, patience))
+        if is_last or self.is_waiting_for_meters or until > self._settled + _SETTLE_SECONDS:
+            if until > self._settled and not is_hook_writing:
+                self._settle(until)
             self._publish(is_last)
 
     def _is_hook_writing(self) -> bool:
@@ -131,73 +96,89 @@ class _Service:
         return False
 
     def _read_events(self) -> None:
-        """Begin and end the jobs for which hooks have written events, in order of time."""
+        """Apply the events that hooks have written, in order of time, and drop any lost job.
+
+        A job counts as lost only after the events are read again, since its last hook may have
+        run just before the scheduler was asked.
+        """
+        has_begun = False
+        while events := self._new_events():
+            self._last_event, self._has_news = time.monotonic(), True
+            self.metering.sampler.sample_now()
+            for moment, path, variables in events:
+                self._apply(moment, path, variables)
+            # A job that has left unnoticed must not take a part of a new job's energy.
+            newest = max((at for at, _, each in events if each["event"] == "begin"), default=None)
+            if newest is not None and not has_begun:
+                has_begun = True
+                self._check_presence(max(newest, self._started) - _HOOK_PATIENCE_SECONDS)
+        for job in self._jobs:
+            if job.is_running and job.lost_at <= time.monotonic():
+                self._end(job, self._settled)
+
+    def _new_events(self) -> list[tuple[float, Path, schedulers.Variables]]:
+        """Return the time, file and variables of each event that is new, the earliest first."""
         files, events = set(self._state.glob("*.event")), []
         for path in files - self._seen_events:
             pairs = (pair.partition("=") for pair in read_text(path).split("\0"))
             variables = {name: value for name, _, value in pairs}
             # A hook reads /proc/uptime, which also counts the time that the machine was suspended.
-            moment = float(variables["uptime"]) - _suspended_seconds()
-            events.append((moment, variables["event"] == "end", path, variables))
-        self._seen_events = files
-        if events:
-            self._last_event = time.monotonic()
-            self.sampler.sample_now()
-        for moment, is_end, path, variables in sorted(events, key=lambda event: event[:3]):
-            job_id = schedulers.job_id_of(self._settings.scheduler, variables)
-            # A job that begins again was requeued, and its earlier run's last hook did not run.
-            for job in self._jobs:
-                if job.tally.job.job_id == job_id and job.tally.ended == math.inf:
-                    self._end(job, moment, variables if is_end else None, path)
-            if job_id and not is_end:
-                self._begin(moment, variables, path)
-            else:
-                path.unlink()
-            self._has_news = True
+            order = float(variables["uptime"]), path.stat().st_mtime_ns, variables["event"]
+            events.append((order, path, variables))
+        self._seen_events, suspended_seconds = files, _suspended_seconds()
+        events.sort(key=lambda event: event[0])
+        return [
+            (order[0] - suspended_seconds, path, variables) for order, path, variables in events
+        ]
 
-    def _begin(self, moment: float, variables: schedulers.Variables, path: Path) -> None:
-        scheduler = self._settings.scheduler
-        # A job of an earlier service may have ended without a hook, as when its node went down.
-        is_old = moment < self._started - _HOOK_PATIENCE_SECONDS
-        if is_old and schedulers.has_left(scheduler, variables, self._node):
+    def _apply(self, moment: float, path: Path, variables: schedulers.Variables) -> None:
+        """Apply one event, which is a job's `begin` or `end`, or a `list` of the node's jobs."""
+        scheduler, event = self._settings.scheduler, variables["event"]
+        job_id = schedulers.job_id_of(scheduler, variables)
+        for job in (job for job in self._jobs if job.is_running):
+            if event == "list" and job.tally.began < moment - _LISTING_SECONDS:
+                job.note_presence(job.tally.job.job_id in variables["JOBS_ON_NODE"].split())
+            elif job.tally.job.job_id == job_id and event == "end":
+                job.lost_at = math.inf
+                job.tally.job.status, job.tally.job.exit_code = schedulers.outcome(variables)
+                job.reply_file = path.with_suffix(".reply") if variables["wants_reply"] else None
+                self._end(job, moment)
+            elif job.tally.job.job_id == job_id:  # The earlier run's last hook did not run.
+                job.lost_at = moment
+                self._end(job, moment)
+        if job_id and event == "begin":
+            tally = self._new_tally(schedulers.describe(scheduler, variables, self._node), moment)
+            tally.hook_call = path.stem[:8]
+            self._jobs.append(FollowedJob(tally, self._node, variables, path))
+            self._jobs[-1].read_cgroup(is_first=True)
+        else:
             path.unlink()
-            return
-        description = schedulers.describe(scheduler, variables, self._node)
-        self._jobs.append(job := _FollowedJob(self._new_tally(description, moment), path))
-        job.read_cgroup(time.monotonic(), is_first=True)
 
-    def _end(
-        self, job: _FollowedJob, moment: float, variables: schedulers.Variables | None, path: Path
-    ) -> None:
-        tally = job.tally
-        tally.ended = max(moment, tally.start, self._settled)
+    def _end(self, job: FollowedJob, moment: float) -> None:
+        job.tally.ended = max(moment, job.tally.start, self._settled)
         job.begin_file.unlink(missing_ok=True)
-        if variables:
-            tally.job.status, tally.job.exit_code = schedulers.outcome(variables)
-            job.reply_file = path.with_suffix(".reply") if variables["wants_reply"] else None
+
+    def _check_presence(self, urgent_before: float = -math.inf) -> None:
+        """Check that the jobs are still here, and at once for those that began before a time."""
+        deadline = time.monotonic() + _HOOK_PATIENCE_SECONDS  # The scheduler may be hanging.
+        for job in self._jobs:
+            if job.is_running and time.monotonic() < deadline:
+                job.check_presence(is_urgent=job.tally.began < urgent_before)
 
     def _new_tally(self, job: Job, began: float) -> Tally:
         began_unix_seconds = time.time() - (time.monotonic() - began)
         return Tally(job, began, max(began, self._settled), began_unix_seconds)
 
-    def _sampled_until(self, now: float) -> float:
-        """Return the time up to which the cgroups and the meters, unless overdue, are read."""
-        last_readings = (
-            _last_exact_reading(series)
-            for series in self._samples.series.values()
-            if series.times_ns and series.sensor.quantity in ("energy", "power")
-        )
-        has_waiting_hook = any(job.reply_file for job in self._jobs)
-        patience = _HOOK_PATIENCE_SECONDS if has_waiting_hook else _METER_PATIENCE_SECONDS
-        return min(self._cgroups_read, max(min(last_readings, default=now), now - patience))
-
-    def _forget_before(self, moment: float) -> None:
-        """Drop the older readings, except the last few, which bridge the gap to the newer ones."""
-        for series in self._samples.series.values():
-            old = max(bisect(series.times_ns, moment * 1e9) - 3, 0)
-            del series.times_ns[:old], series.values[:old]
-        for readings in (job.tally.cpu_readings for job in self._jobs):
-            del readings[: max(bisect(readings, (self._settled, 0.0)) - 1, 0)]
+    def _settle(self, until: float) -> None:
+        """Split the energy up to a time among the jobs, and forget the readings before it."""
+        tallies = [job.tally for job in self._jobs]
+        node = settle(self.metering.samples, tallies, self._idle, (self._settled, until))
+        self._settled = until
+        self.metering.report_problems(node)
+        self.metering.forget_before(until)
+        for readings in (tally.cpu_readings for tally in tallies):
+            del readings[: max(bisect(readings, (until, 0.0)) - 1, 0)]
+        self._check_presence()
 
     def _publish(self, is_last: bool) -> None:
         """Publish the shares if a job has begun or ended, or if the last ones have grown old."""
@@ -217,9 +198,19 @@ class _Service:
         self.publisher.publish(*((final + running, []) if is_last else (final, running)))
         self._published, self._has_news = self._settled, False
 
-    def _finish(self, job: _FollowedJob) -> Share:
-        """Return the share of a job that has ended, and give it to the hook if that waits."""
-        share = job.tally.share(self._node, "ended")
+    def _finish(self, job: FollowedJob) -> Share:
+        """Return the final share of a job, and give it to the hook if that is waiting for it.
+
+        What the job was charged but does not keep goes to the idle rest.
+        """
+        tally = job.tally
+        share = tally.share(self._node, "ended")
+        if job.lost_at < math.inf:
+            empty = Tally(
+                tally.job, tally.began, tally.start, tally.began_unix_seconds, tally.hook_call
+            )
+            share = job.last_confirmed or empty.share(self._node, "lost")
+        self._idle.joules += tally.joules - (share.energy_joules or 0)
         if job.reply_file:
             (draft := job.reply_file.with_suffix(".draft")).write_bytes(msgspec.json.encode(share))
             draft.replace(job.reply_file)
@@ -245,7 +236,7 @@ def serve(settings: ServiceSettings, state: Path, node: str) -> None:
                 seconds = _URGENT_POLL_SECONDS if is_urgent else settings.options.sample_seconds
                 if select.select([wake], [], [], seconds)[0]:
                     os.read(wake, 65536)
-            service.sampler.stop()
+            service.metering.sampler.stop()
             service.step(is_last=True)
             if not service.publisher.wait(_STOP_SECONDS):
                 syslog.syslog(syslog.LOG_ERR, "the service stops with shares that are unpublished")
@@ -272,14 +263,6 @@ def stop_service(states: Path) -> bool:
             raise InputError(f"the service (process {process.pid}) does not stop; kill it")
         time.sleep(_URGENT_POLL_SECONDS)
     return True
-
-
-def _last_exact_reading(series: Series) -> float:
-    """Return the time of a sensor's last reading, or of the last step of a coarse counter."""
-    last = len(series.values) - 1
-    while series.sensor.may_be_coarse and last and series.values[last] == series.values[last - 1]:
-        last -= 1
-    return series.times_ns[last] / 1e9
 
 
 def _suspended_seconds() -> float:

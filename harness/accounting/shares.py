@@ -7,7 +7,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     """A job as its scheduler describes it to one node. What the scheduler did not say is None.
 
     `nodes` counts all of the job's nodes, whereas `cores` and `gpus` are those on this node.
-    `array_task` is the id under which Slurm shows a task of an array, such as 7_3.
+    `array_task` is the id under which Slurm shows a task of an array or a part of a heterogeneous
+    job, such as 7_3 or 7+1.
     """
 
     scheduler: str
@@ -32,9 +33,10 @@ class Share(Job, kw_only=True):
     job. `node_energy_joules` is all that the node used between the share's start and end.
 
     `began_unix_seconds` is when the job began on the node, which is before `start_unix_seconds` if
-    the service started late. `state` is "running", "ended", or "cut" if the sampling stopped before
-    the job did. `energy_share` names the rules by which the energy was split with other jobs, and
-    is None if the job had the node to itself.
+    the service started late. `hook_call` identifies that beginning, in every service that samples
+    the job. `state` is "running", "ended", "cut" if the sampling stopped before the job did, or
+    "lost" if the job left without its last hook. `energy_share` names the rules by which the energy
+    was split with other jobs, and is None if the job had the node to itself.
     """
 
     node: str
@@ -42,6 +44,7 @@ class Share(Job, kw_only=True):
     start_unix_seconds: float
     end_unix_seconds: float
     state: str
+    hook_call: str | None = None
     has_gaps: bool = False
     energy_joules: float | None = None
     node_energy_joules: float | None = None

@@ -14,7 +14,12 @@ from msgspec.structs import asdict
 
 from solvemeter.harness.accounting.shares import Job, Share
 from solvemeter.harness.energy.curve import Flags, Floats
-from solvemeter.harness.energy.node import NodeEnergy, account_node, is_memory_or_gpu
+from solvemeter.harness.energy.node import (
+    MAX_FILLED_FRACTION,
+    NodeEnergy,
+    account_node,
+    is_memory_or_gpu,
+)
 from solvemeter.harness.meters.sample_log import NodeSamples
 
 # Jobs that together use less than this much of one core are asleep. Their CPU times are then noise.
@@ -30,17 +35,21 @@ class Tally:
 
     The job `began` and `ended` at the times that its hooks noted, and is sampled from `start`.
     `cpu_readings` holds recent pairs of a time and the CPU time that its cgroup had used by then.
+    The filled seconds and joules are those of gaps in the readings, bridged at the nearby power.
     """
 
     job: Job
     began: float
     start: float
     began_unix_seconds: float
+    hook_call: str | None = None
     ended: float = math.inf
     cpu_readings: list[tuple[float, float]] = field(default_factory=list)
     seconds: float = 0
     unmeasured_seconds: float = 0
+    filled_seconds: float = 0
     joules: float = 0
+    filled_joules: float = 0
     node_joules: float = 0
     component_joules: dict[str, float] = field(default_factory=dict)
     component_seconds: dict[str, float] = field(default_factory=dict)
@@ -49,9 +58,15 @@ class Tally:
     rules: set[str] = field(default_factory=set)
 
     def share(self, node: str, state: str) -> Share:
-        """Return the tally as a record, with only the components that were measured throughout."""
+        """Return the tally as a record, with only the components that were measured throughout.
+
+        As in any run, bridged gaps count only while they are a small part of the time.
+        """
         start = self.began_unix_seconds + (self.start - self.began)
-        lacking_seconds = self.start - self.began + self.unmeasured_seconds
+        is_bridged = self.filled_seconds <= MAX_FILLED_FRACTION * self.seconds
+        lacking_seconds = self.unmeasured_seconds + (0 if is_bridged else self.filled_seconds)
+        joules = self.joules - (0 if is_bridged else self.filled_joules)
+        has_energy = bool(self.meters) and (joules > 1e-6 or not lacking_seconds)
         least_seconds = self.seconds - self.unmeasured_seconds - _TOLERATED_GAP_SECONDS
         return Share(
             **asdict(self.job),
@@ -60,13 +75,16 @@ class Tally:
             start_unix_seconds=start,
             end_unix_seconds=start + self.seconds,
             state=state,
-            has_gaps=lacking_seconds > _TOLERATED_GAP_SECONDS or len(self.scopes) > 1,
-            energy_joules=self.joules if self.meters else None,
-            node_energy_joules=self.node_joules if self.meters else None,
+            hook_call=self.hook_call,
+            has_gaps=self.start - self.began + lacking_seconds > _TOLERATED_GAP_SECONDS
+            or len(self.scopes) > 1,
+            energy_joules=joules if has_energy else None,
+            node_energy_joules=self.node_joules if has_energy else None,
             component_joules={
-                name: joules
-                for name, joules in self.component_joules.items()
-                if self.component_seconds[name] >= least_seconds and name != "node"
+                name: total
+                for name, total in self.component_joules.items()
+                if has_energy and is_bridged and name != "node"
+                if self.component_seconds[name] >= least_seconds
             },
             energy_source="+".join(sorted(self.meters)) or None,
             energy_scope=min(self.scopes, default=None),  # "components" comes before "node".
@@ -76,28 +94,20 @@ class Tally:
 
 
 def settle(
-    samples: NodeSamples,
-    jobs: Sequence[Tally],
-    idle: Tally,
-    since: float,
-    span: tuple[float, float],
-) -> None:
-    """Add the node's energy within `span` to the tallies of its jobs and of its idle rest.
-
-    The samples from the earlier time `since` on are used to judge the meters, so that one failed
-    reading does not disqualify a meter for a short span.
-    """
+    samples: NodeSamples, jobs: Sequence[Tally], idle: Tally, span: tuple[float, float]
+) -> NodeEnergy:
+    """Add the node's energy within `span` to the tallies, and return that energy."""
     moments = {t for job in jobs for t in (job.start, job.ended, *dict(job.cpu_readings))}
     boundaries = np.array([span[0], *sorted(t for t in moments if span[0] < t < span[1]), span[1]])
     lengths = np.diff(boundaries)
-    node = account_node(samples, np.concatenate([[min(since, span[0])], boundaries]))
+    node = account_node(samples, boundaries, max_filled_fraction=math.inf)
     is_present = np.array(
         [(job.start <= boundaries[:-1]) & (boundaries[1:] <= job.ended) for job in jobs], bool
     ).reshape(len(jobs), len(lengths))
     fractions, rules = _fractions(jobs, is_present, boundaries)
     is_shared = is_present.sum(axis=0) > 1
 
-    joules = {name: component.joules[1:] for name, component in node.components.items()}
+    joules = {name: component.joules for name, component in node.components.items()}
     total = sum((joules[name] for name in node.parts_of_total), np.zeros(len(lengths)))
     job_totals, job_joules = fractions * total, {name: fractions * joules[name] for name in joules}
     for gpu in joules:
@@ -114,6 +124,7 @@ def settle(
     is_idle = ~is_present.any(axis=0)
     parts = {name: joules[name] * is_idle for name in joules}
     _add(idle, node, lengths, np.ones_like(is_idle), total * is_idle, total, parts)
+    return node
 
 
 def _fractions(
@@ -156,13 +167,18 @@ def _add(
     if not node.is_measured:
         tally.unmeasured_seconds += seconds
         return
-    missing = (float(node.components[name].missing_seconds[1:] @ is_present) for name in parts)
+    measured = [node.components[name] for name in parts]
+    missing = max(float((c.missing_seconds + c.stalled_seconds) @ is_present) for c in measured)
     lacks_a_part = parts != ["node"] and any(map(is_memory_or_gpu, node.lost_components))
-    tally.unmeasured_seconds += seconds if lacks_a_part else max(missing)
+    tally.unmeasured_seconds += seconds if lacks_a_part else missing
+    filled_seconds = np.max([each.filled_seconds for each in measured], axis=0) * is_present
+    tally.filled_seconds += float(filled_seconds.sum())
+    tally.filled_joules += float(joules @ (filled_seconds / lengths))
     tally.joules += float(joules.sum())
     tally.node_joules += float(node_joules @ is_present)
     tally.meters |= {node.components[name].meter for name in parts}
     tally.scopes.add("node" if parts == ["node"] else "components")
     for name, values in component_joules.items():
+        stalled = float(node.components[name].stalled_seconds @ is_present)
         tally.component_joules[name] = tally.component_joules.get(name, 0) + float(values.sum())
-        tally.component_seconds[name] = tally.component_seconds.get(name, 0) + seconds
+        tally.component_seconds[name] = tally.component_seconds.get(name, 0) + seconds - stalled

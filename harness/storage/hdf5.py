@@ -83,6 +83,8 @@ def open_file(path: Path, *file_formats: str) -> Iterator[h5py.File]:
     Raise `HarnessError` if the file is missing, damaged or in none of `file_formats`, and also for
     damage that is found within the block.
     """
+    if path.is_dir():
+        raise HarnessError(f"{path} is a directory; name the files in it")
     if not path.is_file():
         remedy = f"; a job has left its spool, so run: solvemeter recover {shlex.quote(str(path))}"
         raise HarnessError(f"there is no file {path}{remedy if spools_of(path) else ''}")

@@ -11,7 +11,7 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
-BEGIN, EPILOGUE, END = 0x40, 0x100, 0x200
+BEGIN, EPILOGUE, END, ABORT, PERIODIC = range(5)
 
 
 class _Resources(dict):
@@ -32,13 +32,16 @@ class Mom:
         names = re.search(r"for name in (.*); do", hook_text)[1].split()
         self.defined = {f"solvemeter_{name}" for name in names}
 
-    def run_hook(self, kind, **attributes):
+    def run_hook(self, kind, job_list=(), **attributes):
         """Run the hook, and return what it has put into resources_used."""
         unset = dict.fromkeys(["Account_Name", "project", "Exit_status", "Job_Name", "queue"])
         job = SimpleNamespace(**unset | attributes, resources_used=_Resources(self.defined))
-        job.in_ms_mom = lambda: re.match(rf"\({self.node}\b", job.exec_vnode) is not None
+        job.in_ms_mom = lambda: job.exec_host2.startswith(f"{self.node}.")
         event = SimpleNamespace(type=kind, job=job, accept=lambda: sys.exit("accepted"))
-        pbs = SimpleNamespace(EXECJOB_BEGIN=BEGIN, EXECJOB_EPILOGUE=EPILOGUE, EXECJOB_END=END)
+        event.job_list = dict.fromkeys(job_list)
+        pbs = SimpleNamespace(
+            EXECJOB_BEGIN=BEGIN, EXECJOB_EPILOGUE=EPILOGUE, EXECHOST_PERIODIC=PERIODIC
+        )
         pbs.event, pbs.get_local_nodename, pbs.LOG_WARNING = lambda: event, lambda: self.node, 2
         pbs.logmsg = lambda _, text: self.log.append(text)
         try:

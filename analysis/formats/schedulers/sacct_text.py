@@ -121,6 +121,8 @@ class _DelimitedLayout:
             return dict(zip(self.names, map(str.strip, values), strict=True))
         if not self._is_complete(text):
             found = text.partition("\n")[0].count(_SEP) + 1
+            if found == len(self.names):
+                raise ValueError("the next line is neither a record nor the rest of this one")
             raise ValueError(f"expected {len(self.names)} fields, but found {found}")
         # Every possible split lies between the greedy one and the lazy one.
         one, other = (self._split(text, pattern) for pattern in (self._greedy, self._lazy))

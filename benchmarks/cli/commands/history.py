@@ -26,7 +26,7 @@ _TOTAL_LABELS = {
     "jobs_without_energy": "Jobs without energy",
     "jobs_with_partial_energy": "Jobs with partial energy",
     "jobs_with_energy_of_components_only": "Jobs metered by component only",
-    "jobs_with_energy_of_shared_nodes": "Jobs metered on shared nodes",
+    "jobs_with_energy_of_shared_nodes": "Jobs with a shared node's whole energy",
     "jobs_with_energy_shares": "Jobs with a share of a node's energy",
 }
 
@@ -157,6 +157,8 @@ def command(
         return
     if form == "csv":
         printing.print_csv(as_safe_csv(jobs).write_csv())
+    elif not totals["jobs"]:
+        printing.note("there is no job to list")
     else:
         _print_jobs(history.for_display(jobs, zone), is_long)
     if with_totals:

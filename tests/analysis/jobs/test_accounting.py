@@ -47,6 +47,8 @@ CPU, GPU = {"cpu": 5.0}, {"cpu": 5.0, "gpu0": 7.0}
         ([share(nodes=1, energy_joules=None)], {"energy_joules": None, "energy_measured": None}),
         ([share(nodes=1, state="cut")], {"status": "interrupted", "energy_complete": False}),
         ([share(state="running")], {"status": "running", "end_unix_seconds": None}),
+        ([share(end=4), share(node="b", state="running")], {"status": "running"}),
+        ([share(end=4, state="lost"), share(state="running")], {"energy_joules": 400}),
         ([share(end=4, state="running"), share()], {"energy_joules": 1000, "status": "ended"}),
         (
             [share(component_joules=CPU), share(node="b", component_joules=GPU)],
@@ -65,10 +67,28 @@ def test_a_job_is_one_record_that_says_what_it_lacks(shares, expected):
     assert {name: job[name] for name in expected} == pytest.approx(expected)
 
 
-def test_a_job_that_runs_again_gets_another_record():
-    shares = [share(), share(node="b"), share(start=60, end=65), share("1", "c", 61, 65)]
-    jobs = jobs_of_shares(share_frame(shares)).select("status", "hosts", "energy_joules")
-    assert jobs.rows() == [("requeued", "a,b", 2000), ("ended", "a,c", 900)]
+@pytest.mark.parametrize(
+    ("shares", "runs"),
+    [
+        # The job runs again at once, on some other nodes or on all others.
+        ([("a", 0, 10), ("b", 0, 10), ("c", 11, 15), ("a", 11, 15)], ["a,b", "a,c"]),
+        ([("a", 0, 10), ("b", 0, 10), ("c", 11, 15), ("d", 11, 15)], ["a,b", "c,d"]),
+        # One node's prolog is so slow that the job is over before it.
+        ([("a", 0, 3), ("b", 60, 61)], ["a,b"]),
+        # A node of the first run has published nothing.
+        ([("a", 0, 3), ("a", 9, 15), ("b", 9, 15)], ["a", "a,b"]),
+        ([("a", 0, 3), ("b", 9000, 9001)], ["a", "b"]),
+    ],
+)
+def test_each_run_of_a_job_gets_a_record(shares, runs):
+    jobs = jobs_of_shares(share_frame([share("1", *each) for each in shares]))
+    statuses = ["requeued"] * (len(runs) - 1) + ["ended"]
+    assert jobs.select("hosts", "status").rows() == list(zip(runs, statuses, strict=True))
+
+
+def test_a_job_stays_one_record_if_its_service_restarts_after_a_step_of_the_clock():
+    shares = [share(state="cut", hook_call="x"), share(start=5000, end=5001, hook_call="x")]
+    assert jobs_of_shares(share_frame(shares))["energy_joules"].to_list() == [1100]
 
 
 @settings(max_examples=8)
@@ -131,6 +151,14 @@ def test_last_finds_the_users_own_job(tmp_path, monkeypatch):
     assert [job["job_id"] for job in result_of("history --last -u bob")] == ["3"]
 
 
+def test_the_id_of_an_array_or_a_heterogeneous_job_finds_its_parts(tmp_path):
+    parts = [share("3", array_task="2+1"), share("2", array_task="2+0"), share("8[1].s")]
+    publish_final(tmp_path, "a", [*parts, share("9", array_task="7_1", energy_share="cores")])
+    solvemeter("accounting collect .")
+    for asked, found in {"2": 2, "2+1": 1, "8": 1, "8[].s": 1, "7": 1, "9": 1}.items():
+        assert len(result_of("history . jobs-000001.h5 -j", asked)) == found
+
+
 def test_other_directories_and_damaged_files_are_refused():
     write_program(Path("other/notes.txt"), "")
     assert "not an accounting directory" in refusal("history other")
@@ -142,7 +170,7 @@ def test_other_directories_and_damaged_files_are_refused():
 
 def test_slurm_is_asked_again_until_it_answers(tmp_path, monkeypatch):
     (records := tmp_path / "records").mkdir(0o755)
-    publish_final(records, "a", [share(scheduler="slurm", nodes=1)])
+    publish_final(records, "a", [share(scheduler="slurm", nodes=None)])
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert "cannot run sacct" in solvemeter("accounting collect records", exit_code=1).stderr
     assert result_of("history records")[0]["status"] == "ended"
@@ -151,10 +179,15 @@ def test_slurm_is_asked_again_until_it_answers(tmp_path, monkeypatch):
     write_program(tmp_path / "bin/sacct", disabled)
     for state, status in {"COMPLETING": "ended", "TIMEOUT": "timeout"}.items():
         assert any(records.glob("incoming/*"))
-        write_program(tmp_path / "bin/squeue", f"#!/bin/sh\necho '1|1|{state}|15'")
+        write_program(tmp_path / "bin/squeue", f"#!/bin/sh\necho '1|1|{state}|15|1'")
         solvemeter("accounting collect records")
         assert result_of("history records")[0]["status"] == status
-    assert (result_of("history records")[0]["exit_code"], any(records.glob("*/*"))) == (143, False)
+    (job,) = result_of("history records")
+    assert (job["exit_code"], job["energy_complete"], any(records.glob("*/*"))) == (
+        143,
+        True,
+        False,
+    )
 
 
 def test_import_sacct_prefers_the_comment_that_users_cannot_change():

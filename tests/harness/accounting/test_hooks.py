@@ -150,6 +150,11 @@ def test_a_hook_uses_no_state_directory_that_others_can_write(make_hook):
     assert not any(path.is_file() for path in Path("it's state 0").rglob("*"))
 
 
+def test_a_meter_that_the_service_would_not_find_is_refused():
+    Path("records").mkdir(0o755)
+    assert "absolute path" in refusal("accounting hook lsf records --meter-command ./meter")
+
+
 @pytest.mark.parametrize(
     ("folder", "mode", "cause"),
     [("a/b", 0o775, "b can be written by"), ("a", 0o777, "a can be written by")],
@@ -166,8 +171,8 @@ def test_a_directory_that_users_could_change_is_refused(folder, mode, cause):
 def test_pbs_gets_the_sum_over_the_nodes_and_import_reads_it_back(make_hook):
     moms = [pbs.Mom("n1", make_hook("pbs")), pbs.Mom("n2", make_hook("pbs"))]
     job = {"id": "5.server", "euser": "ada", "Job_Name": AWKWARD, "queue": "workq", "project": "p"}
-    job["exec_vnode"] = "(n1[0]:ncpus=2+n1[1]:ncpus=2)+(n2:mem=1gb:ncpus=8)"
-    other = job | {"id": "6.server", "exec_vnode": "(n2:ncpus=24)"}
+    job["exec_host2"] = "n1.test:15002/0*2+n1.test:15002/1*2+n2.test:15002/0*8"
+    other = job | {"id": "6.server", "exec_host2": "n2.test:15002/1*24"}
     for mom in moms:
         mom.run_hook(pbs.END, **other)
     wait_for_services(2)
@@ -187,10 +192,13 @@ def test_pbs_gets_the_sum_over_the_nodes_and_import_reads_it_back(make_hook):
     assert imported["energy_joules"] == pytest.approx(shares["energy_joules"], abs=1)
     assert imported["memory_energy_joules"] == pytest.approx(shares["energy_joules"] / 8, abs=1)
     assert (imported["energy_scope"], imported["energy_share"]) == ("node", "unspecified")
+    moms[1].run_hook(pbs.PERIODIC, job_list=["6.server"])
+    moms[1].run_hook(pbs.ABORT, **other)
+    assert jobs_once(have_ended("6.server"))["6.server"]["processors"] == 24
     assert [mom.log for mom in moms] == [[], []]
 
 
 def test_the_pbs_hook_accepts_the_job_whatever_goes_wrong(make_hook):
     mom = pbs.Mom("n1", make_hook("pbs"))
-    mom.run_hook(pbs.BEGIN, id="1.server", exec_vnode="(n1:ncpus=1)")  # This job has no owner.
+    mom.run_hook(pbs.BEGIN, id="1.server", exec_host2="n1.test:15002/0")  # This job has no owner.
     assert "could not record" in mom.log[0]

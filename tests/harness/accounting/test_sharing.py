@@ -15,11 +15,12 @@ from solvemeter.harness.meters.sample_log import NodeSamples, sample_line, senso
 WATTS = {"node": 1000, "cpu": 200, "gpu0": 300, "gpu1": 100}
 
 
-def node_samples(watts=WATTS, fails=lambda seconds: False):
+def node_samples(watts=WATTS, fails=lambda seconds: False, quantity="energy", frozen_at=100):
     """A node of constant power, whose counters are read every second for 100 s."""
-    lines = list(sensor_lines("cray", [Sensor(name, "energy", name) for name in watts]))
+    lines = list(sensor_lines("cray", [Sensor(name, quantity, name) for name in watts]))
     for second in range(101):
-        joules = [math.nan if fails(second) else each * second for each in watts.values()]
+        factor = min(second, frozen_at) if quantity == "energy" else 1
+        joules = [math.nan if fails(second) else each * factor for each in watts.values()]
         lines.append(sample_line("cray", second * 10**9, joules))
     return NodeSamples(lines)
 
@@ -35,7 +36,7 @@ def shares_of(jobs, samples=None, cuts=(0, 100)):
     """The jobs' shares, followed by the idle rest."""
     idle = Tally(Job(scheduler="slurm"), 0, 0, 0)
     for span in pairwise(cuts):
-        settle(samples or node_samples(), jobs, idle, max(span[1] - 60, 0), span)
+        settle(samples or node_samples(), jobs, idle, span)
     return [tally.share("n", "ended") for tally in (*jobs, idle)]
 
 
@@ -86,12 +87,25 @@ def test_shares_add_up_however_the_time_is_cut(jobs, cuts):
         assert sum(s.component_joules[part] for s in whole) == pytest.approx(100 * WATTS[part])
 
 
-def test_one_failed_reading_loses_nothing_and_a_long_failure_makes_the_share_partial():
-    cuts = range(0, 101, 5)
-    share, _ = shares_of([job(0, 100)], node_samples(fails=lambda t: t == 42), cuts)
-    assert (share.energy_joules, share.has_gaps) == (pytest.approx(100_000), False)
-    share, _ = shares_of([job(0, 100)], node_samples(fails=lambda t: t > 50), cuts)
-    assert (50_000 <= share.energy_joules <= 55_000, share.has_gaps) == (True, True)
+@pytest.mark.parametrize(
+    ("meter", "span", "kilojoules", "has_gaps"),
+    [
+        ({"fails": lambda t: 40 < t < 70}, (45, 50), 5, False),  # A counter has counted on.
+        ({"fails": lambda t: 40 < t < 48, "quantity": "power"}, (0, 100), 100, False),
+        ({"fails": lambda t: 40 < t < 48, "quantity": "power"}, (50, 55), 5, False),
+        ({"fails": lambda t: 40 < t < 48, "quantity": "power"}, (30, 50), 12, True),
+        ({"fails": lambda t: 40 < t < 48, "quantity": "power"}, (42, 44), None, True),
+        ({"fails": lambda t: t > 50}, (0, 100), 50, True),
+        ({"frozen_at": 50}, (40, 60), 10, True),
+        ({"frozen_at": 50}, (60, 70), None, True),
+    ],
+)
+def test_a_gap_in_the_readings_is_bridged_only_if_short_for_the_job(
+    meter, span, kilojoules, has_gaps
+):
+    share, _ = shares_of([job(*span)], node_samples(**meter), range(0, 101, 5))
+    assert share.energy_joules == (kilojoules and pytest.approx(1000 * kilojoules))
+    assert share.has_gaps == has_gaps
 
 
 def test_a_node_whose_cpus_have_no_meter_has_no_energy():
