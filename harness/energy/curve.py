@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.meters.base import Sensor
+from solvemeter.harness.meters.base import Sensor, is_whole_watt_hours
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 _MAX_PLAUSIBLE_WATTS = 100_000.0
 _STALL_SECONDS = 1.0
+# A counter that is refreshed once a second repeats its readings without being coarse.
+_MIN_COARSE_STEP_SECONDS = 1.5
 #: The reason for discarding a counter whose steps are too large for the length of a run.
 TOO_COARSE = "advanced too rarely to measure this run"
 
@@ -63,17 +65,20 @@ def make_curve(
     curve also covers any readings outside `span`. Raise `UnusableSensor` if there are fewer than
     two valid readings or the energy never increases.
 
-    A coarse counter is exact only when it steps, so its other readings are not used.
+    A reading that is impossible for the sensor's component counts as failed. A coarse counter is
+    exact only when it steps, so its other readings are not used.
     """
     valid = np.isfinite(values) & (values >= 0)
     if sensor.quantity == "power":
-        valid &= (values > 0) & (values < _MAX_PLAUSIBLE_WATTS)
+        valid &= (values > 0) & (values < sensor.max_watts)
+        if valid.sum() < 2 and (impossible := values[values >= sensor.max_watts]).size:
+            raise UnusableSensor(f"gave impossible readings, such as {impossible[0]:,.0f} W")
     if valid.sum() < 2:
         raise UnusableSensor("gave no usable readings")
     step_seconds = 0.0
     if sensor.may_be_coarse:
         steps = np.flatnonzero(valid)[1:][np.diff(values[valid]) > 0]
-        if 2 * len(steps) <= valid.sum() - 1:
+        if _is_coarse(seconds[steps], values[valid]):
             if len(steps) < 2:
                 raise UnusableSensor(TOO_COARSE)
             valid = np.isin(np.arange(len(values)), steps)
@@ -109,6 +114,20 @@ def make_curve(
     )
 
 
+def _is_coarse(step_seconds: Floats, values: Floats) -> bool:
+    """Return whether a counter's steps are so large that its readings between them mislead.
+
+    `values` holds the valid readings, and `step_seconds` the times of those at which it advanced.
+    """
+    mostly_repeats = 2 * len(step_seconds) <= len(values) - 1
+    has_few_steps = len(step_seconds) < 2
+    if all(map(is_whole_watt_hours, values)):
+        return mostly_repeats or has_few_steps
+    return mostly_repeats and (
+        has_few_steps or bool(np.median(np.diff(step_seconds)) >= _MIN_COARSE_STEP_SECONDS)
+    )
+
+
 def _counter_increments(
     sensor: Sensor, lengths: Floats, steps: Floats, typical_seconds: float
 ) -> tuple[Floats, Flags]:
@@ -121,7 +140,11 @@ def _counter_increments(
     fell = steps < 0
     joules = np.where(fell, steps + (sensor.wrap_joules or 0), steps)
     watts = joules / np.maximum(lengths, typical_seconds)
+    # A step holds the energy of all the time since the last change, which may precede the readings.
+    changes, standing_seconds = np.flatnonzero(steps), lengths.copy()
+    standing_seconds[changes] = np.diff(np.cumsum(lengths)[changes], prepend=-_STALL_SECONDS)
     known = (joules >= 0) & (watts < _MAX_PLAUSIBLE_WATTS)
+    known &= joules < sensor.max_watts * np.maximum(standing_seconds, typical_seconds)
 
     # One bad reading appears as a drop next to a jump, so a drop's neighbours are suspect too.
     suspect = np.convolve(fell, [1, 1, 1])[1:-1] > 0

@@ -29,6 +29,10 @@ UNITS = {
 }
 _COMMAND_TIMEOUT_SECONDS = 10
 _MAX_NAMED = 8
+# No component draws this much. The limits leave room for a site's reading of all of a node's CPUs
+# or GPUs, and lie below 32,767 and 65,535 W, which a BMC reports when it has no value.
+_MAX_WATTS, _MAX_OTHER_WATTS = {"node": 30_000.0, "platform": 30_000.0, "gpu": 20_000.0}, 10_000.0
+_JOULES_PER_WH = 3600
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class Sensor:
     may_mirror: str = ""
     #: An energy counter may advance in steps so large that most readings repeat the one before.
     may_be_coarse: bool = False
+
+    @property
+    def max_watts(self) -> float:
+        """The power from which a reading is impossible for the component, and counts as failed."""
+        return _MAX_WATTS.get(self.component.rstrip("0123456789"), _MAX_OTHER_WATTS)
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,15 @@ class DiscoverySettings:
 
 class Unreadable(Unavailable):
     """The error for a meter that exists but cannot be read. The run's notes report such a meter."""
+
+
+def is_whole_watt_hours(joules: float) -> bool:
+    """Return whether an energy is a whole number of Wh, as that of a coarse counter usually is.
+
+    >>> is_whole_watt_hours(1234.567 * 3.6e6), is_whole_watt_hours(88_310)
+    (True, False)
+    """
+    return abs(math.remainder(joules, _JOULES_PER_WH)) < 1e-3
 
 
 def measured_by(other: str) -> str:

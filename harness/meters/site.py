@@ -5,7 +5,13 @@ import re
 import shlex
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor, run_command
+from solvemeter.harness.meters.base import (
+    DiscoverySettings,
+    Meter,
+    Sensor,
+    is_whole_watt_hours,
+    run_command,
+)
 
 _UPDATE_SECONDS = 0.25
 _FORMAT_REMEDY = "print one reading a line, such as: node 412.5 W"
@@ -31,7 +37,8 @@ def discover(search: DiscoverySettings) -> Meter:
     if not command:
         raise Unavailable("no meter command was given", "pass --meter-command")
     output = run_command(command)
-    keys = list(_parse_readings(output))
+    first_readings = _parse_readings(output)
+    keys = list(first_readings)
     for line in output.splitlines():
         if _COMPONENT.match(line.lower().strip(' "')) and not _parse_readings(line):
             raise Unavailable(f"cannot read the line {line.strip()!r}", _FORMAT_REMEDY)
@@ -42,8 +49,21 @@ def discover(search: DiscoverySettings) -> Meter:
         readings = _parse_readings(run_command(command))
         return [readings.get(key, math.nan) for key in keys]
 
+    # A power reading follows a run better than a counter of whole Wh, but worse than a fine one.
+    outdone = [
+        (name, "energy")
+        for name in _names_in_watt_hours(output)
+        if (name, "power") in keys and is_whole_watt_hours(first_readings[name, "energy"])
+    ]
+    counted = [key for key in keys if key not in outdone]
     sensors = [
-        Sensor(f"{name}/{quantity}", quantity, _component(name, quantity, keys), _UPDATE_SECONDS)
+        Sensor(
+            f"{name}/{quantity}",
+            quantity,
+            _component(name, quantity, counted) if (name, quantity) in counted else "",
+            _UPDATE_SECONDS,
+            may_be_coarse=quantity == "energy",
+        )
         for name, quantity in keys
     ]
     left_out = {
@@ -70,6 +90,12 @@ def _parse_readings(output: str) -> dict[tuple[str, str], float]:
             quantity, scale = _UNITS[match[3]]
             readings[match[1], quantity] = float(match[2]) * scale
     return readings
+
+
+def _names_in_watt_hours(output: str) -> list[str]:
+    """Return the names of the readings that a meter command prints in Wh or kWh."""
+    matches = map(_READING.fullmatch, output.lower().splitlines())
+    return [match[1] for match in matches if match and match[3] in ("wh", "kwh")]
 
 
 def _component(name: str, quantity: str, keys: list[tuple[str, str]]) -> str:

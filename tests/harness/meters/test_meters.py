@@ -151,6 +151,15 @@ def test_a_site_command(tmp_path, line):
     )
 
 
+@pytest.mark.parametrize(
+    ("counter", "counted"), [("1234 kWh", "power"), ("1.2345 kWh", "energy"), ("7200 J", "energy")]
+)
+def test_a_sites_power_is_preferred_only_to_a_counter_of_whole_watt_hours(counter, counted):
+    command = f"printf 'node 400 W\\nnode {counter}'"
+    meter = site.discover(DiscoverySettings(MeasurementOptions(meter_command=command)))
+    assert [sensor.quantity for sensor in meter.sensors if sensor.component] == [counted]
+
+
 def test_a_site_reading_that_cannot_be_read_is_named():
     with pytest.raises(Unavailable, match="node 412,5 W"):
         site.discover(DiscoverySettings(MeasurementOptions(meter_command="echo node 412,5 W")))
