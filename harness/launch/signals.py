@@ -34,6 +34,15 @@ class Signals:
         return bool(self.received)
 
 
+# The records of all `catching_signals` blocks that are open in this process.
+_open_records: list[Signals] = []
+
+
+def is_terminating() -> bool:
+    """Return whether an open `catching_signals` block has received a terminating signal."""
+    return any(number in TERMINATING_SIGNALS for each in _open_records for number in each.received)
+
+
 @contextmanager
 def catching_signals(
     numbers: Sequence[signal.Signals] = (*TERMINATING_SIGNALS, *_WARNING_SIGNALS),
@@ -45,8 +54,10 @@ def catching_signals(
     signals = Signals()
     handled = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, signals.handle) for number in handled}
+    _open_records.append(signals)
     try:
         yield signals
     finally:
+        _open_records.remove(signals)
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from threading import Event, Lock, Thread
 
 from solvemeter.errors import Unavailable
+from solvemeter.harness.launch.signals import is_terminating
 from solvemeter.harness.meters import (
     cray,
     hwmon,
@@ -26,7 +27,7 @@ from solvemeter.harness.meters import (
 )
 from solvemeter.harness.meters.base import DiscoverySettings, Meter, Unreadable
 from solvemeter.harness.meters.sample_log import log_line, sample_line, sensor_lines
-from solvemeter.harness.records.configuration import NO_LIMITS
+from solvemeter.harness.records.configuration import NO_LIMITS, MeasurementOptions
 
 #: A function that finds one kind of meter on this node, or raises `Unavailable`.
 Discovery = Callable[[DiscoverySettings], Meter]
@@ -42,7 +43,9 @@ ENERGY_METERS: dict[str, Discovery] = {
     "redfish": redfish.discover,
 }
 OTHER_METERS: dict[str, Discovery] = {"climate": hwmon.discover_climate, "load": load.discover}
-_TIMEOUT_SECONDS = 3.0
+_TIMEOUT_SECONDS, _POLL_SECONDS = 3.0, 0.02
+#: How long a patient sampler waits for a requested meter to be found, and for any one reading.
+DISCOVERY_SECONDS, READING_SECONDS = 45.0, 10.0
 # The sampling interval grows with the elapsed time up to this limit, in which no counter wraps.
 _MAX_GROWN_INTERVAL_SECONDS = 1.0
 
@@ -52,6 +55,9 @@ class Sampler:
 
     Each line of the sample log is passed to `write`. The constructor waits for every meter's first
     reading, up to a time-out. `extra_meters` are sampled beside those that `search` selects.
+
+    The time-out is 3 s, here and in `stop`. With `is_patient`, a slow meter gets longer, unless its
+    last reading failed or this process is being terminated.
     """
 
     def __init__(
@@ -59,7 +65,9 @@ class Sampler:
         search: DiscoverySettings,
         write: Callable[[str], object],
         extra_meters: dict[str, Discovery] | None = None,
+        is_patient: bool = False,
     ) -> None:
+        self._is_patient = is_patient
         self._write, self._lock, self._is_closed = write, Lock(), False
         self._emit(log_line("start", time.monotonic_ns(), os.cpu_count() or 1))
         meters = (_select_meters(search) | (extra_meters or {})).items()
@@ -91,8 +99,11 @@ class Sampler:
         """Wait for an event of each polling thread, and log `problem` for any that times out."""
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         for poller in self._pollers:
-            if not event_of(poller).wait(max(0, deadline - time.monotonic())):
-                self._emit(log_line("problem", poller.name, problem))
+            while not event_of(poller).wait(_POLL_SECONDS):
+                is_patient = self._is_patient and not is_terminating()
+                if time.monotonic() > max(deadline, poller.due_at if is_patient else 0):
+                    self._emit(log_line("problem", poller.name, problem))
+                    break
 
     def _emit(self, line: str) -> None:
         # An agent's pipe may close; that must not stop the job.
@@ -115,6 +126,10 @@ class _Poller(Thread):
         self.has_first_sample, self.has_stopped, self.wake = Event(), Event(), Event()
         self.is_stopping = self._has_failed = False
         self.can_sample_now: Callable[[], bool] = lambda: False
+        #: The monotonic time until which the discovery or reading in progress is worth waiting for.
+        is_requested = name in requested_meters(search.options)
+        self.due_at = time.monotonic() + DISCOVERY_SECONDS * is_requested
+        self._is_answering = True
         self.start()
 
     def run(self) -> None:
@@ -147,15 +162,23 @@ class _Poller(Thread):
             self.wake.wait(max(interval_seconds, min(by_age_seconds, _MAX_GROWN_INTERVAL_SECONDS)))
 
     def _sample(self, meter: Meter) -> None:
+        self.due_at = time.monotonic() + READING_SECONDS * self._is_answering
         before_ns = time.monotonic_ns()
         try:
-            values = meter.read()
+            values, self._is_answering = meter.read(), True
         except Exception as error:
-            values = [math.nan] * len(meter.sensors)
+            values, self._is_answering = [math.nan] * len(meter.sensors), False
             if not self._has_failed:
                 self._emit(log_line("problem", self.name, f"a read failed: {error}"))
             self._has_failed = True
         self._emit(sample_line(self.name, (before_ns + time.monotonic_ns()) // 2, values))
+
+
+def requested_meters(options: MeasurementOptions) -> set[str]:
+    """Return the energy meters that the user has named or configured, and so expects to work."""
+    is_redfish_configured = options.meters is None and os.environ.get(redfish.SETTINGS_VARIABLE)
+    configured = {"site": options.meter_command, "redfish": is_redfish_configured}
+    return {*(options.meters or ()), *filter(configured.get, configured)}
 
 
 def _select_meters(search: DiscoverySettings) -> dict[str, Discovery]:

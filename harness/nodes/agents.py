@@ -26,6 +26,7 @@ from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import cpu_description, node_name
 from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu
+from solvemeter.harness.meters.sampler import DISCOVERY_SECONDS, READING_SECONDS
 from solvemeter.harness.nodes.limits import RESTORE_COMMAND, limits_applied
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.records.configuration import NO_LIMITS, MeasurementOptions, PowerLimits
@@ -77,9 +78,8 @@ def sampling_this_node(
         time.sleep(_HEARTBEAT_SECONDS)
     with limits_applied(settings.limits), job_cpu.watching() if job_cpu else nullcontext():
         meter = job_cpu.meter() if job_cpu else None
-        sampling.start(
-            DiscoverySettings.of_this_process(settings.options, settings.limits, meter), write
-        )
+        search = DiscoverySettings.of_this_process(settings.options, settings.limits, meter)
+        sampling.start(search, write, is_patient=True)
         try:
             yield
         finally:
@@ -111,6 +111,8 @@ class Agents:
         self._lags_ns: dict[str, int] = {}
         self._last_samples_ns: dict[str, dict[str, int]] = defaultdict(dict)
         self._heartbeat_ns: dict[str, int] = {}
+        # How long the last reading of each node's meters took, or 0 if it failed.
+        self._reading_seconds: dict[tuple[str, str], float] = {}
         self._other_output: deque[str] = deque(maxlen=5)
         self._error = ""
         self.is_listening = self.is_wanted = True
@@ -126,7 +128,8 @@ class Agents:
     def await_nodes(self, count: int, signals: Signals, seconds: float = _START_SECONDS) -> None:
         """Wait until `count` nodes are being sampled or are known to be lost, or a signal arrives.
 
-        Raise `InputError` if an agent reports an error, the agents exit, or `seconds` pass.
+        Raise `InputError` if an agent reports an error, the agents exit, or `seconds` pass. Once
+        all agents have started, the time that they may wait for a slow meter is added to `seconds`.
         """
         deadline = time.monotonic() + seconds
         while len(self._heartbeat_ns) + len(self.hosts_lost_at_start()) < count:
@@ -134,7 +137,9 @@ class Agents:
                 return
             if self._error:
                 raise InputError(self._error)
-            if time.monotonic() > deadline or not self.is_listening:
+            have_started = len(self.cpus) >= count
+            for_meters = (DISCOVERY_SECONDS + READING_SECONDS) * have_started
+            if time.monotonic() > deadline + for_meters or not self.is_listening:
                 output_end = f" ({' '.join(self._other_output)})" if self._other_output else ""
                 raise InputError(
                     f"only {len(self._heartbeat_ns)} of {count} nodes could be sampled"
@@ -144,12 +149,13 @@ class Agents:
     def await_last_samples(self, is_hurried: bool = False) -> list[str]:
         """Wait for one more sample of every meter, and return the nodes that stopped responding.
 
-        The wait lasts at most 4 s. `is_hurried` shortens it, for a job that has received a
-        terminating signal.
+        The wait lasts at most 4 s plus two readings of the slowest meter. `is_hurried` shortens it,
+        for a job that has received a terminating signal.
         """
         ended_ns = time.monotonic_ns()
+        slowest = min(max(self._reading_seconds.copy().values(), default=0), READING_SECONDS)
         # A signal may have terminated the agents too, and the next signal may be SIGKILL.
-        seconds = _AFTER_SIGNAL_SECONDS if is_hurried else _LAST_SAMPLE_SECONDS
+        seconds = _AFTER_SIGNAL_SECONDS if is_hurried else _LAST_SAMPLE_SECONDS + 2 * slowest
 
         def is_sampled(node: str) -> bool:
             times_ns = list(self._last_samples_ns[node].values())
@@ -192,7 +198,11 @@ class Agents:
             elif self.is_wanted:
                 self._spool.take_lines({file_name(node, SAMPLES): [line]})
                 if record[0] == "sample":
-                    self._last_samples_ns[node][record[1]] = record[2]
+                    _, meter, time_ns, values = record
+                    self._last_samples_ns[node][meter] = time_ns
+                    # A sample has the time of the middle of its reading, and is sent at the end.
+                    seconds = 2 * (sent_ns - time_ns) / 1e9
+                    self._reading_seconds[node, meter] = seconds if any(values) else 0
             has_messages = True
         return has_messages
 

@@ -44,9 +44,14 @@ class NodeSampling:
         self._listener = bind_on_this_host(self._name)
         return self._listener is not None
 
-    def start(self, search: DiscoverySettings, write: Callable[[str], object]) -> None:
-        """Start polling the meters and serving requests for extra readings, after `take_node`."""
-        self._sampler = Sampler(search, write)
+    def start(
+        self, search: DiscoverySettings, write: Callable[[str], object], is_patient: bool = False
+    ) -> None:
+        """Start polling the meters and serving requests for extra readings, after `take_node`.
+
+        This waits for the meters' first readings, for up to a minute if `is_patient`.
+        """
+        self._sampler = Sampler(search, write, is_patient=is_patient)
         arguments = self._listener, self._sampler
         threading.Thread(target=_serve, args=arguments, daemon=True).start()
 

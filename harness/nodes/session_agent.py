@@ -25,6 +25,7 @@ from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.job_cpu import JobCpu, mark_descendants
+from solvemeter.harness.meters.sampler import DISCOVERY_SECONDS, READING_SECONDS
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool.journal import Journal
@@ -37,7 +38,7 @@ os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 sys.path += sys.argv[2:]
 from {__name__} import main
 main(sys.argv[1])"""
-_ANSWER_SECONDS = 30
+_ANSWER_SECONDS = 30 + DISCOVERY_SECONDS + READING_SECONDS
 _STOP = b"!"
 
 
@@ -150,6 +151,7 @@ def _run_session_agent(settings: SessionAgentSettings, connection: socket.socket
         sampling.start(
             DiscoverySettings(settings.options, settings.gpus, job_cpu=job_cpu.meter()),
             journal.write,
+            is_patient=True,
         )
         answer([])
         rank_is_waiting = _await_stop(settings, connection)

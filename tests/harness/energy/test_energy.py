@@ -1,8 +1,11 @@
 """From samples to joules, through wraps and failing sensors."""
 
 import math
+import signal
 import sys
 import threading
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,8 @@ from hypothesis import strategies as st
 from solvemeter.analysis.traces.totals import phase_totals
 from solvemeter.harness.energy.job import JobEnergy
 from solvemeter.harness.energy.node import NodeEnergy, account_node
-from solvemeter.harness.meters import sample_log, sampler
+from solvemeter.harness.launch.signals import catching_signals
+from solvemeter.harness.meters import sample_log, sampler, site
 from solvemeter.harness.meters.base import DiscoverySettings, Meter, Sensor
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.storage.run_file import read_run
@@ -78,6 +82,78 @@ def test_a_sensor_that_vanishes_or_stands_still_gives_way_to_a_labelled_estimate
     assert cause in job.notes()[0]
 
 
+def node_of(sensor, seconds, values, boundaries):
+    lines = [*sample_log.sensor_lines("site", [sensor])]
+    for second, value in zip(seconds, values, strict=True):
+        lines.append(sample_log.sample_line("site", int(second * 1e9), [float(value)]))
+    return account_node(sample_log.NodeSamples(lines), np.array(boundaries, float))
+
+
+@pytest.mark.parametrize(
+    ("component", "watts", "is_possible"),
+    [
+        ("node", 65535, False),
+        ("node", 32767, False),
+        ("node", 15_000, True),
+        ("gpu3", 25_000, False),
+        ("cpu", 15_000, False),
+    ],
+)
+def test_an_impossible_power_is_a_failed_reading(component, watts, is_possible):
+    seconds, gauge = np.arange(21), Sensor("s", "power", component, 1.0)
+    node = node_of(gauge, seconds, np.full(21, watts), [0, 20])
+    assert node.is_measured == is_possible
+    assert is_possible or f"impossible readings, such as {watts:,} W" in node.notes[0]
+    spike = np.where(seconds == 9, watts, 300)
+    for sensor, values in [(gauge, spike), (replace(gauge, quantity="energy"), spike.cumsum())]:
+        (joules,) = node_of(sensor, seconds, values, [0, 20]).components[component].joules
+        assert joules == pytest.approx(6000 + is_possible * (watts - 300))
+
+
+def test_a_counter_that_is_refreshed_rarely_is_not_taken_for_impossible():
+    node = node_with(900 * np.floor(SECONDS + 0.9), boundaries=np.array([0, 20.0]))
+    assert (node.components["cpu"].joules.sum(), node.notes) == (pytest.approx(18_000), [])
+
+
+def site_counter(unit):
+    options = MeasurementOptions(meter_command=f"echo node 7 {unit}")
+    return site.discover(DiscoverySettings(options)).sensors[0]
+
+
+@pytest.mark.parametrize(
+    ("watts", "step_joules", "seconds", "is_measured"),
+    [
+        (400, 3600, 400, True),
+        (3000, 3600, 400, True),
+        (400, 1000, 400, True),
+        (400, 3.6e6, 400, False),
+        (400, 3600, 12, False),
+        (400, 3600, 0.25, False),
+    ],
+)
+def test_a_sites_coarse_counter_is_right_in_every_phase_or_set_aside(
+    watts, step_joules, seconds, is_measured
+):
+    times, boundaries = np.arange(0, seconds + 0.1, 0.25), np.array([0, 0.11, 0.12, 1]) * seconds
+    values = np.floor(watts * times / step_joules + 7.99) * step_joules
+    node = node_of(site_counter("Wh"), times, values, boundaries)
+    assert node.is_measured == is_measured
+    if is_measured:
+        joules = node.components["node"].joules
+        np.testing.assert_allclose(joules, watts * np.diff(boundaries), rtol=0.06)
+    else:
+        assert "advanced too rarely" in node.notes[0]
+
+
+@pytest.mark.parametrize("refresh_seconds", [0.001, 1])
+def test_a_sites_fine_counter_gives_the_difference_of_its_readings(refresh_seconds):
+    times = np.arange(0, 5.1, 0.25)
+    values = np.round(true_joules(times // refresh_seconds * refresh_seconds))
+    node = node_of(site_counter("J"), times, values, [0, 2, 5])
+    np.testing.assert_allclose(node.components["node"].joules, np.diff(values[[0, 8, 20]]))
+    assert node.notes == []
+
+
 def test_peak_power_is_that_of_the_nodes_together_on_one_clock():
     job = JobEnergy(BOUNDARIES, watts_per_core=10)
     job.add_node("n1", node_with(true_joules(SECONDS)), None)
@@ -125,6 +201,49 @@ def test_a_meter_that_hangs_or_raises_holds_up_no_other(monkeypatch):
     release.set()
     assert samples.problems == {"rapl": "a reading hung", "cray": "a read failed: division by zero"}
     assert len(samples.series["ipmi", "s"].values) > 1
+
+
+def sample_briefly(monkeypatch, discover, meters=("ipmi",), meanwhile=lambda: None):
+    """Return a patient sampler's samples, and the times at which its work began and ended."""
+    monkeypatch.setitem(sampler.ENERGY_METERS, "ipmi", discover)
+    monkeypatch.setattr(sampler, "_TIMEOUT_SECONDS", 0.1)
+    samples, search = sample_log.NodeSamples(), DiscoverySettings(MeasurementOptions(meters=meters))
+    sampling = sampler.Sampler(search, samples.add, is_patient=True)
+    began_ns = time.monotonic_ns()
+    meanwhile()
+    ended_ns = time.monotonic_ns()
+    sampling.stop()
+    return samples, began_ns, ended_ns
+
+
+def test_a_slow_meter_is_read_before_the_work_and_after_it(monkeypatch):
+    meter = Meter([Sensor("s", "power", "node")], lambda: time.sleep(0.3) or [9.0])
+    samples, began_ns, ended_ns = sample_briefly(monkeypatch, lambda _: time.sleep(0.3) or meter)
+    first_ns, *_, last_ns = samples.series["ipmi", "s"].times_ns
+    assert (first_ns < began_ns, last_ns > ended_ns) == (True, True)
+    assert "ipmi" not in samples.problems
+
+
+@pytest.mark.parametrize("case", ["not requested", "failing", "terminated"])
+def test_no_long_wait_is_spent_on_a_meter_that_is_not_worth_it(monkeypatch, case):
+    release, outcomes = threading.Event(), [lambda: 1 / (case != "failing")]
+
+    def read():
+        return [outcomes.pop()() if outcomes else release.wait(5)]
+
+    def discover(_):
+        release.wait(5 * (case == "not requested"))
+        return Meter([Sensor("s", "power", "node")], read)
+
+    def meanwhile():
+        if case == "terminated":
+            signal.raise_signal(signal.SIGTERM)
+
+    with catching_signals():
+        meters = None if case == "not requested" else ("ipmi",)
+        samples, *_ = sample_briefly(monkeypatch, discover, meters, meanwhile)
+    release.set()
+    assert samples.problems["ipmi"] == "a reading hung"
 
 
 # The meter's thread moves the clock and the counter together, so no load can part them.
