@@ -6,8 +6,10 @@ The classes hold the properties that are used from DMTF's schemas of the same na
 
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -106,18 +108,56 @@ def discover(search: DiscoverySettings) -> Meter:
         remedy = "set it to a file with the BMC's address, user and password"
         raise Unavailable(f"{SETTINGS_VARIABLE} is not set", remedy)
     # Every rank imports this module, and few need the libraries for HTTP and TLS.
-    from solvemeter.harness.meters.redfish_client import Bmc, NotFound
+    from solvemeter.harness.meters.redfish_client import RETRY_SECONDS, Bmc, MayPass
 
     bmc = Bmc(Path(settings_path))
-    chassis = _find_chassis(bmc)
+    try:
+        sensor, get_value = _find_reading(bmc)
+    except MayPass:
+        time.sleep(RETRY_SECONDS[0])
+        sensor, get_value = _find_reading(bmc)
+
+    def read() -> list[float]:
+        """Read the sensor, or else switch to the settings file's new version and return NaN."""
+        nonlocal bmc, get_value
+        if not bmc.is_outdated:
+            return [get_value()]
+        new_sensor, get_new_value = _find_reading(new_bmc := Bmc(Path(settings_path)))
+        # One power can continue another, but the step from one counter to another is no energy.
+        if new_sensor.name != sensor.name and "energy" in (sensor.quantity, new_sensor.quantity):
+            reason = f"the settings now lead to {new_sensor.name} instead of {sensor.name}"
+            raise Unreadable(reason, "restart the measurement")
+        bmc, get_value = new_bmc, get_new_value
+        return [math.nan]
+
+    return Meter([sensor], read, _INTERVAL_SECONDS)
+
+
+def _find_reading(bmc: "Bmc") -> tuple[Sensor, Callable[[], float]]:
+    """Return the best sensor that has a value, and a function that reads it in watts or joules."""
+    from solvemeter.harness.meters.redfish_client import BadResource
+
+    chassis, failures, impossible = _find_chassis(bmc), [], ""
     for name, reading_type, get in _sources(bmc, chassis):
-        with suppress(NotFound):
-            # A BMC that lacks a sensor reports null or 0.
-            if _value(first := get()) > 0:
-                update_seconds = _update_seconds(bmc, first)
-                return _meter(f"{chassis.id}/{name}", reading_type, get, update_seconds)
-    reason = f"{bmc.name} reports neither the power nor the energy of the chassis {chassis.id}"
-    raise Unreadable(reason, "if one of its Sensors does, name it as sensor in the settings file")
+        quantity, scale = _READING_TYPES[reading_type]
+        is_counter = quantity == "energy"
+        sensor = Sensor(f"{chassis.id}/{name}", quantity, "node", may_be_coarse=is_counter)
+        try:
+            value = _value(first := get())
+        except BadResource as failure:
+            failures.append(failure)
+            continue
+        # A BMC that lacks a sensor reports null, 0, or the largest number that its field holds.
+        if not is_counter and value >= sensor.max_watts:
+            impossible = f", as its reading of {value:,.0f} W is impossible"
+        elif value > 0:
+            break
+    else:
+        reason = f"{bmc.name} reports neither the power nor the energy of the chassis {chassis.id}"
+        remedy = "if one of its Sensors does, name it as sensor in the settings file"
+        raise failures[0] if failures else Unreadable(reason + impossible, remedy)
+    sensor = replace(sensor, update_seconds=_update_seconds(bmc, first))
+    return sensor, lambda: _value(get()) * scale
 
 
 def _find_chassis(bmc: "Bmc") -> _Chassis:
@@ -192,11 +232,3 @@ def _update_seconds(bmc: "Bmc", sensor: _Sensor) -> float:
         declared = msgspec.convert(sensor.sensing_interval, timedelta).total_seconds()
         return max(declared, _INTERVAL_SECONDS)
     return _INTERVAL_SECONDS
-
-
-def _meter(
-    name: str, reading_type: str, get: Callable[[], _Sensor], update_seconds: float
-) -> Meter:
-    quantity, scale = _READING_TYPES[reading_type]
-    sensor = Sensor(name, quantity, "node", update_seconds, may_be_coarse=quantity == "energy")
-    return Meter([sensor], lambda: [_value(get()) * scale], _INTERVAL_SECONDS)

@@ -8,6 +8,7 @@ cannot reach another host.
 import base64
 import hashlib
 import http.client
+import math
 import os
 import re
 import socket
@@ -20,7 +21,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import msgspec
@@ -41,6 +42,9 @@ _FILE_REMEDY = "see Redfish in docs/reference/meters.md"
 _LOGIN_REMEDY = "correct the account or the settings file, and touch that file to try again"
 _MAX_RESPONSE_BYTES, _MAX_REDIRECTS = 2**20, 2
 _POLL_SECONDS = 0.02
+#: The pause before each new attempt at a login that had worked, after which there are no more. A
+#: BMC usually locks an account after three or five failures within some minutes.
+RETRY_SECONDS = (1.0, 15 * 60.0, 6 * 3600.0)
 # A refused login is recorded beside the settings file, or else in one of these. A batch system may
 # give each job its own /tmp.
 _REFUSAL_FOLDERS = (Path("/run/lock"), Path("/var/tmp"))
@@ -64,8 +68,16 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         return "Settings(...)"
 
 
-class NotFound(Unreadable):
-    """The error for a resource that the BMC does not have."""
+class BadResource(Unreadable):
+    """The error for one resource that the BMC does not deliver, although others may work."""
+
+
+class MayPass(Unreadable):
+    """The error for a fault that may be over after the first of `RETRY_SECONDS`."""
+
+
+class _ServerError(BadResource, MayPass):
+    """The error for a response with a status of 500 or above."""
 
 
 def read_settings(path: Path) -> Settings:
@@ -109,10 +121,12 @@ class Bmc:
     """A client that gets resources from the one BMC that a settings file names.
 
     Every failure raises `Unreadable`. Once the BMC has refused the login, no process on this node
-    sends that password again until the settings file is modified, so the account is not locked.
+    sends that password again until the settings file is modified, so the account is not locked. If
+    that login had worked before, it is tried again after each of `RETRY_SECONDS`.
     """
 
     def __init__(self, settings_path: Path) -> None:
+        self._settings_path, self._modified_ns = settings_path, _modified_ns(settings_path)
         self.settings = settings = read_settings(settings_path)
         address = _ADDRESS.fullmatch(settings.address)
         if not address or not 0 < int(address[2] or 443) < 2**16:
@@ -124,8 +138,13 @@ class Bmc:
         login = base64.b64encode(f"{settings.user}:{settings.password}".encode()).decode()
         self._headers = {"Authorization": f"Basic {login}", "Accept": "application/json"}
         self._connection: http.client.HTTPSConnection | None = None
-        self._refusal = _RefusalRecord(settings_path)
-        self._is_accepted = self._is_refused = False
+        self._refusal = _RefusalRecord(settings_path, self._modified_ns)
+        self._is_accepted, self._delivered_paths = False, set[str]()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the settings file was modified after it was read. Its removal does not count."""
+        return _modified_ns(self._settings_path) not in (None, self._modified_ns)
 
     def get(self, link: str, kind: type[_Resource]) -> _Resource:
         """Get the resource at a path or URL on this BMC, and decode it as `kind`."""
@@ -136,13 +155,13 @@ class Bmc:
                 break
             path = self._path_of(location, path)
         if status != 200:
-            error = NotFound if status in (404, 405, 501) else Unreadable
+            error = _ServerError if status >= 500 else BadResource
             raise error(f"{self.name} answered {path} with status {status}", "check the BMC")
         try:
             return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             reason = f"{self.name} answered {path} with something that is not that Redfish resource"
-            raise Unreadable(reason, "check the address") from None
+            raise BadResource(reason, "check the address") from None
 
     def _path_of(self, link: str, base_path: str) -> str:
         """Return the path that a link or a redirect leads to, unless it leaves this BMC."""
@@ -157,16 +176,24 @@ class Bmc:
         """Send a request, unless the login is known to be refused, and record a new refusal."""
         turn = self._refusal.taking_turn(self.settings.timeout_seconds)
         with nullcontext() if self._is_accepted else turn:
-            if self._is_refused or (not self._is_accepted and self._refusal.exists()):
-                reason = f"{self.name} refused the user or the password, so they are not sent again"
-                raise Unreadable(reason, _LOGIN_REMEDY)
+            refusal, refused = self._refusal.read(), f"{self.name} refused the user or the password"
+            if refusal and not self._is_accepted and (seconds := refusal.seconds_to_wait()) > 0:
+                until = f" for {seconds:.0f} s" if refusal.retries else ""
+                raise Unreadable(f"{refused}, so they are not sent again{until}", _LOGIN_REMEDY)
             status, location, body = self._get_in_time(path)
-            if status in (401, 403):
-                self._is_refused = True
-                self._refusal.create()
-                reason = f"{self.name} refused the user or the password (status {status})"
-                raise Unreadable(reason, _LOGIN_REMEDY)
-        self._is_accepted |= status == 200
+            # An account that has logged in gets 403 for a resource that its role may not read.
+            is_forbidden = self._is_accepted and path not in self._delivered_paths
+            if status == 401 or (status == 403 and not is_forbidden):
+                retries = len(RETRY_SECONDS) if self._is_accepted else 0
+                self._refusal.write(max(refusal.retries - 1, 0) if refusal else retries)
+                error = MayPass if self._is_accepted and not refusal else Unreadable
+                self._is_accepted = False
+                raise error(f"{refused} (status {status})", _LOGIN_REMEDY)
+            if status == 200:
+                self._is_accepted = True
+                self._delivered_paths.add(path)
+                if refusal:
+                    self._refusal.remove()
         return status, location, body
 
     def _get_in_time(self, path: str) -> tuple[int, str, bytes]:
@@ -213,32 +240,62 @@ class Bmc:
         return answer.result()
 
 
-class _RefusalRecord:
-    """An empty file which records that a BMC refused the login of one version of a settings file.
+class _Refusal(NamedTuple):
+    """The time at which a BMC last refused a login, and how many more attempts are allowed."""
 
-    Each job samples in a new process, so a refusal has to be remembered outside the process.
+    unix_seconds: float
+    retries: int
+
+    def seconds_to_wait(self) -> float:
+        """Return the time until the next attempt, which is infinite if none is left."""
+        if not 0 < self.retries <= len(RETRY_SECONDS):
+            return math.inf
+        return self.unix_seconds + RETRY_SECONDS[-self.retries] - time.time()
+
+
+class _RefusalRecord:
+    """A file which records that a BMC refused the login of one version of a settings file.
+
+    Each job samples in a new process, so a refusal has to be remembered outside the process. The
+    file's size is the number of attempts that are left, so it never needs to be opened for reading.
     """
 
-    def __init__(self, settings_path: Path) -> None:
-        version = settings_path.resolve(), settings_path.stat().st_mtime_ns, node_name()
+    def __init__(self, settings_path: Path, modified_ns: int | None) -> None:
+        version = settings_path.resolve(), modified_ns, node_name()
         self._name = f"solvemeter-refused-{hashlib.sha256(repr(version).encode()).hexdigest()[:16]}"
         folders = settings_path.parent, *_REFUSAL_FOLDERS
         self._paths = [folder / f".{self._name}" for folder in folders]
+        self._unwritten: _Refusal | None = None
 
-    def exists(self) -> bool:
-        """Return whether this user has recorded the refusal. Another user's file is ignored."""
+    def read(self) -> _Refusal | None:
+        """Return the refusal that this user has recorded. Another user's file is ignored."""
+        for path in self._paths:
+            with suppress(OSError):
+                if (status := path.lstat()).st_uid == os.geteuid():
+                    return _Refusal(status.st_mtime, status.st_size)
+        return self._unwritten
+
+    def write(self, retries: int) -> None:
+        """Record a refusal in the first folder that can be written, without following a link."""
+        self.remove()
+        refusal = _Refusal(time.time(), retries)
+        for path in self._paths:
+            with suppress(OSError):
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                with os.fdopen(descriptor, "wb") as file:
+                    file.truncate(retries)
+                    # A file server would stamp the file by its own clock.
+                    os.utime(descriptor, (refusal.unix_seconds,) * 2)
+                return
+        self._unwritten = refusal
+
+    def remove(self) -> None:
+        """Forget the refusal, and leave any other user's file alone."""
+        self._unwritten = None
         for path in self._paths:
             with suppress(OSError):
                 if path.lstat().st_uid == os.geteuid():
-                    return True
-        return False
-
-    def create(self) -> None:
-        """Record the refusal in the first folder that can be written, without following a link."""
-        for path in self._paths:
-            with suppress(OSError):
-                path.touch(0o600, exist_ok=False)
-                return
+                    path.unlink()
 
     @contextmanager
     def taking_turn(self, seconds: float) -> Iterator[None]:
@@ -248,6 +305,12 @@ class _RefusalRecord:
             time.sleep(_POLL_SECONDS)
         with lock or nullcontext():
             yield
+
+
+def _modified_ns(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:

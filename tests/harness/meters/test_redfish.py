@@ -4,9 +4,11 @@ import math
 import os
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,6 +46,7 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture
 def bmc(certificate, monkeypatch):
+    monkeypatch.setattr(redfish_client, "RETRY_SECONDS", (0, *redfish_client.RETRY_SECONDS[1:]))
     with running_bmc(certificate) as bmc:
         monkeypatch.setenv("SOLVEMETER_REDFISH", str(bmc.write_settings()))
         yield bmc
@@ -80,6 +83,8 @@ def control(watts, context=None, state="Enabled"):
         ({"metrics": drawing(None), "controls": [control(344)]}, 344),
         ({"metrics": {"PowerWatts": None}, "controls": [control(344)]}, 344),
         ({"metrics": drawing(0), "controls": [control(344)]}, 344),
+        ({"metrics": drawing(65535), "controls": [control(344)]}, 344),
+        ({"metrics": drawing(65535)}, None),
         ({"controls": [control(120, "CPUSubsystem"), control(344)]}, 344),
         ({"controls": [control(120), control(344, "Chassis")]}, 344),
         ({"controls": [control(120), control(344)]}, None),
@@ -97,10 +102,19 @@ def test_the_power_of_the_whole_chassis_is_read_or_none(bmc, resources, expected
         assert "neither the power nor the energy of the chassis 1U" in reason()
 
 
-def test_a_link_that_leads_nowhere_gives_way_to_the_older_resource(bmc):
-    bmc.resources = service(chassis("1U", metrics={}, controls=[control(344)]))
-    del bmc.resources["Chassis/1U/EnvironmentMetrics"]
-    assert watts() == 344
+@pytest.mark.parametrize("status", [200, 403, 404, 500])
+def test_a_resource_that_fails_gives_way_to_the_older_one(bmc, status):
+    bmc.resources = service(chassis("1U", metrics=drawing(1), controls=[control(344)]))
+    bmc.misbehave = lambda request: "Metrics" in request.path and request.answer(status, "<html>")
+    assert [watts(), watts()] == [344, 344]
+    del bmc.resources["Chassis/1U"]["Power"]
+    assert "answered /redfish/v1/Chassis/1U/EnvironmentMetrics with" in reason()
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_one_failure_while_the_reading_is_sought_does_not_lose_the_meter(bmc, status):
+    bmc.misbehave = lambda request: len(bmc.requests) == 2 and request.answer(status)
+    assert watts() == 374
 
 
 NODE = chassis("node1", "Blade", metrics=drawing(300))
@@ -301,26 +315,60 @@ def test_a_wrong_password_is_sent_once_until_the_file_is_modified(bmc):
     assert bmc.failed_logins == 2
 
 
-def test_a_password_that_is_withdrawn_during_a_run_is_sent_once(bmc):
-    meter = redfish.discover(SEARCH)
-    bmc.requests.clear()
-    bmc.misbehave = lambda request: request.answer(401)
-    for _ in range(3):
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_login_that_is_withdrawn_is_tried_four_times_by_all_jobs(bmc, monkeypatch, status):
+    meter, began, minutes_of_attempts = redfish.discover(SEARCH), time.time(), []
+    clock = SimpleNamespace(time=lambda: began + 60 * minute, monotonic=time.monotonic)
+    monkeypatch.setattr(redfish_client, "time", clock)
+    bmc.misbehave = lambda request: minutes_of_attempts.append(minute) or request.answer(status)
+    for minute in (0, 0.1, 1, 14, 16, 17, 370, 380, 381, 10**6):
         with pytest.raises(Unreadable, match="refused"):
             meter.read()
-    assert ("not sent again" in reason(), len(bmc.requests)) == (True, 1)
+        if minute:
+            assert "not sent again" in reason()
+    assert minutes_of_attempts == [0, 0.1, 16, 380]
+
+
+def test_single_refusals_stop_neither_a_meter_nor_the_next_job(bmc):
+    meter = redfish.discover(SEARCH)
+    for recover in [meter.read] * 5 + [lambda: [watts()]]:
+        bmc.misbehave = lambda request: request.answer(401)
+        with pytest.raises(Unreadable, match="401"):
+            meter.read()
+        bmc.misbehave = lambda request: False
+        assert recover() == [374]
+    assert list(Path().glob(".solvemeter-refused-*")) == []
+
+
+def test_a_running_meter_follows_its_settings_file(bmc):
+    def modify(**changes):
+        earlier_ns = Path("redfish.toml").stat().st_mtime_ns
+        os.utime(bmc.write_settings(**changes), ns=(0, earlier_ns + 10**9))
+
+    counter = {"Total": {"Reading": 5, "ReadingType": "EnergykWh"}}
+    bmc.resources = service(chassis("1U", metrics=drawing(374), sensors=counter), GPU)
+    meter = redfish.discover(SEARCH)
+    for changes, cause in [({"password": "no"}, "refused"), ({"sensor": "Total"}, "now lead to")]:
+        modify(**changes)
+        for _ in range(3):
+            with pytest.raises(Unreadable, match=cause):
+                meter.read()
+    modify(chassis="gpu")
+    assert math.isnan(meter.read()[0])
+    Path("redfish.toml").unlink()
+    assert (meter.read(), bmc.failed_logins) == ([70], 1)
 
 
 def test_a_refusal_is_remembered_though_the_settings_folder_is_read_only(bmc, monkeypatch):
-    def touch(path, *arguments, touch=Path.touch, **options):
-        if path.parent == Path.cwd():
+    def create(path, flags, *arguments, create=os.open, **options):
+        if flags & os.O_CREAT and Path(path).parent == Path.cwd():
             raise PermissionError
-        touch(path, *arguments, **options)
+        return create(path, flags, *arguments, **options)
 
     bmc.write_settings(password="wrong")
     Path("lock").mkdir()
     monkeypatch.setattr(redfish_client, "_REFUSAL_FOLDERS", [Path("lock")])
-    monkeypatch.setattr(Path, "touch", touch)  # Root could write there whatever its mode.
+    monkeypatch.setattr(os, "open", create)  # Root could write there whatever its mode.
     assert ("401" in reason(), "not sent again" in reason(), bmc.failed_logins) == (True, True, 1)
 
 
@@ -363,6 +411,15 @@ def test_a_sampler_logs_why_the_meter_is_missing(bmc, monkeypatch):
     (note,) = account_node(sample_log.NodeSamples(lines), np.array([0.0, 1])).notes
     assert "refused the user or the password" in note
     assert SECRET not in "".join(lines)
+
+
+@pytest.mark.slow
+def test_a_slow_bmc_measures_all_of_a_short_job(bmc):
+    bmc.misbehave = lambda request: bmc.has_ended.wait(0.7)
+    result = strict_json(solvemeter("measure --json -- sleep 0.2").stdout)
+    assert (result["energy_source"], result["energy_complete"]) == ("redfish", True)
+    assert result["mean_power_watts"] == pytest.approx(374)
+    assert not any("redfish" in note for note in result["notes"])
 
 
 def test_open_mpi_passes_the_name_of_the_settings_file_to_other_hosts(bmc):
