@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -25,9 +25,9 @@ from solvemeter.harness.energy.node import (
     seconds_of,
 )
 from solvemeter.harness.meters import load, nvml
-from solvemeter.harness.meters.base import DiscoverySettings, describe_left_out
+from solvemeter.harness.meters.base import DiscoverySettings, describe_left_out, is_whole_watt_hours
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
-from solvemeter.harness.meters.sampler import ENERGY_METERS, Sampler
+from solvemeter.harness.meters.sampler import ENERGY_METERS, Discovery, Sampler, requested_meters
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.kernels import _synthetic
 
@@ -55,12 +55,14 @@ class Observation:
 
     `boundaries` has the start and the end of the idle period, and then of the loaded one, in
     seconds on the samples' clock. The percentages are the utilisation of all of the node's CPUs.
+    `requested` holds the meters that the user named or configured.
     """
 
     samples: NodeSamples
     boundaries: Floats
     idle_percent: float
     loaded_percent: float
+    requested: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def observe(options: MeasurementOptions, seconds: float) -> Observation:
     """Sample the meters as a run does, for about `seconds`, or not at all if there are none."""
     samples, search = NodeSamples(), DiscoverySettings.of_this_process(options)
     has_gpus = options.meters is None or "nvml" in options.meters
-    sampler = Sampler(search, samples.add, {GPU_POWER: nvml.discover_power} if has_gpus else {})
+    extra_meters: dict[str, Discovery] = {GPU_POWER: nvml.discover_power} if has_gpus else {}
+    sampler = Sampler(search, samples.add, extra_meters, is_patient=True)
     utilisation, times, percents = load.discover(search), [], []
 
     def wait() -> None:
@@ -90,13 +93,15 @@ def observe(options: MeasurementOptions, seconds: float) -> Observation:
 
     try:
         if all(meter in samples.absent for meter in _meters_asked_for(options)):
-            return Observation(samples, np.zeros(4), math.nan, math.nan)
+            return Observation(samples, np.zeros(4), math.nan, math.nan, requested_meters(options))
         wait()
         with _loading_all_cpus():
             wait()
     finally:
         sampler.stop()
-    return Observation(samples, np.array(times), *percents)
+    return Observation(
+        samples, np.array(times), percents[0], percents[1], requested_meters(options)
+    )
 
 
 def judge(seen: Observation) -> Iterator[Check]:
@@ -113,7 +118,7 @@ def judge(seen: Observation) -> Iterator[Check]:
             ):
                 by_component[sensor.component].append(series)
         if meter != GPU_POWER:
-            yield from _omissions(meter, seen.samples, bool(by_component))
+            yield from _omissions(meter, seen, bool(by_component))
         for component, members in by_component.items():
             checks = [_check_sensor(series, seen) for series in members]
             yield from checks
@@ -122,7 +127,12 @@ def judge(seen: Observation) -> Iterator[Check]:
             power = _power_of(members, seen)
             powers += [power] if power else []
             if meter != GPU_POWER:
-                yield _check_rise(meter, component, power, seen)
+                yield _check_rise(members, component, power, seen)
+            # A sum rises even if one of its sockets' meters does not.
+            if len(members) > 1 and component in _DRIVEN_BY_CPUS:
+                for series in members:
+                    power = _power_of([series], seen)
+                    yield _check_rise([series], series.sensor.name, power, seen, len(members))
     yield from _check_agreement(powers)
     yield from _check_parts(powers)
 
@@ -159,13 +169,17 @@ def _loading_all_cpus() -> Iterator[None]:
         thread.join()
 
 
-def _omissions(meter: str, samples: NodeSamples, has_sensors: bool) -> Iterator[Check]:
+def _omissions(meter: str, seen: Observation, has_sensors: bool) -> Iterator[Check]:
     """Yield a row for a meter that is absent or hangs, and for the sensors that it leaves out."""
+    samples = seen.samples
     if meter in samples.absent:
-        yield Check(meter, "readings", "not checked", samples.absent[meter])
+        status: Status = "failed" if meter in seen.requested else "not checked"
+        yield Check(meter, "readings", status, samples.absent[meter])
     elif meter in samples.problems and not has_sensors:
         yield Check(meter, "readings", "failed", samples.problems[meter])
     else:
+        if meter in seen.requested and not has_sensors:
+            yield Check(meter, "readings", "failed", "it gives the energy of no component")
         for line in describe_left_out(samples.left_out.get(meter, {})):
             yield Check(meter, "other sensors", "not checked", line)
 
@@ -179,6 +193,9 @@ def _check_sensor(series: Series, seen: Observation) -> Check:
 
     seconds, values = seconds_of(series, seen.samples.origin_ns), np.asarray(series.values)
     is_valid = values > 0 if sensor.quantity == "power" else values >= 0
+    # If all readings are impossible, they are kept, so that their size can point to a wrong unit.
+    if sensor.quantity == "power" and (is_possible := is_valid & (values < sensor.max_watts)).any():
+        is_valid = is_possible
     problem = seen.samples.problems.get(series.meter, "")
     if (~is_valid).sum() > max(1, MAX_FILLED_FRACTION * len(values)):
         failures = f"{(~is_valid).sum()} of its {len(values)} readings gave no value"
@@ -200,6 +217,8 @@ def _check_sensor(series: Series, seen: Observation) -> Check:
             return outcome(
                 "failed", f"its counter fell by {-steps[fell][0]:.4g} J without wrapping"
             )
+        if sensor.may_be_coarse and not joules.any() and is_whole_watt_hours(values[0]):
+            return outcome("not checked", "its counter of whole Wh or kWh took no step meanwhile")
         if stall := _describe_stall(seconds, joules > 0, sensor.update_seconds):
             if sensor.component == "uncore":
                 return outcome("not checked", f"{stall}, as is usual while no integrated GPU works")
@@ -246,9 +265,16 @@ def _power_of(members: list[Series], seen: Observation) -> _Power | None:
     return _Power(meter, component, *(part.joules / lengths)[::2].tolist())
 
 
-def _check_rise(meter: str, component: str, power: _Power | None, seen: Observation) -> Check:
-    """Check that a component draws more under load, where the load must have that effect."""
-    name = f"{component} rises under load"
+def _check_rise(
+    members: list[Series], subject: str, power: _Power | None, seen: Observation, sockets: int = 1
+) -> Check:
+    """Check that some sensors show more power under load, where the load must have that effect.
+
+    If they cover only one of several `sockets`, the load must be too large to fit on the others.
+    """
+    meter, component = members[0].meter, members[0].sensor.component
+    name = f"{subject} rises under load"
+    min_added_percent = 100 - (100 - _MIN_ADDED_PERCENT) / sockets
     if not power:
         return Check(meter, name, "not checked", "it has too few readings or steps in each period")
     status: Status = "not checked"
@@ -258,7 +284,7 @@ def _check_rise(meter: str, component: str, power: _Power | None, seen: Observat
         status, detail = "passed", f"more than {_MIN_RISE:.0%} above its idle power"
     elif component not in _DRIVEN_BY_CPUS:
         detail = "it did not rise, but the load may not drive this component"
-    elif not seen.loaded_percent - seen.idle_percent >= _MIN_ADDED_PERCENT:
+    elif not seen.loaded_percent - seen.idle_percent >= min_added_percent:
         change = f"from {seen.idle_percent:.0f}% to {seen.loaded_percent:.0f}%"
         detail = (
             f"it did not rise, but the node's CPU use went only {change}; use a whole idle node"

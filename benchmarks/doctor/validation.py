@@ -41,6 +41,7 @@ def describe_machine() -> dict[str, str | None]:
     scaling = (machine.read_text(policy / f"scaling_{name}") for name in ("driver", "governor"))
     provenance = asdict(machine.provenance())
     facts = {
+        "host": machine.node_name(),
         "cpu": machine.cpu_description(),
         "cpu_id": ", ".join(f"{name} {value}" for name, value in fields.items() if value),
         "usable_cpus": f"{len(machine.allowed_cpus())} of {os.cpu_count()}",

@@ -126,6 +126,47 @@ def test_what_cannot_be_known_neither_passes_nor_fails(sensor, percents, reason)
     assert not any("rises" in text or "parts" in text for text in having("passed", checks))
 
 
+@pytest.mark.parametrize(
+    ("stuck_at", "status"), [(1234 * 3.6e6, "not checked"), (88_310, "failed")]
+)
+def test_a_counter_of_whole_kwh_need_not_advance_but_a_fine_one_must(stuck_at, status):
+    checks = judged({"redfish": [counter("node", SECONDS * 0 + stuck_at, may_be_coarse=True)]})
+    assert (checks[0].name, checks[0].status) == ("readings of node", status)
+
+
+@pytest.mark.parametrize(("loaded_percent", "status"), [(100, "failed"), (50, "not checked")])
+def test_each_socket_must_rise_if_the_load_reaches_it(loaded_percent, status):
+    sockets = [counter("cpu", CPU[1], "package-0"), counter("cpu", joules(60, 60), "package-1")]
+    statuses = {c.name: c.status for c in judged({"rapl": sockets}, (2, loaded_percent))}
+    rises = [statuses[f"{name} rises under load"] for name in ("cpu", "package-0", "package-1")]
+    assert rises == ["passed", "passed", status]
+
+
+def test_a_rare_impossible_reading_is_left_out_and_frequent_ones_fail():
+    def check(every):
+        values = np.where(np.arange(len(SECONDS)) % every == 1, 65535, watts(300, 300))
+        return judged({"ipmi": [gauge("node", values)]})[0]
+
+    assert (check(100).status, check(100).measured) == ("passed", pytest.approx(300, rel=0.01))
+    assert (check(5).status, "gave no value" in check(5).detail) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    ("options", "settings_file", "failed"),
+    [
+        ({"meters": ("cray",)}, "absent.toml", ["cray"]),
+        ({"meter_command": "false"}, "", ["site"]),
+        ({"meter_command": "echo inlet 20 C"}, "", ["site"]),
+        ({}, "absent.toml", ["redfish"]),
+        ({}, "", []),
+    ],
+)
+def test_only_a_meter_that_was_asked_for_must_work(monkeypatch, options, settings_file, failed):
+    monkeypatch.setenv("SOLVEMETER_REDFISH", settings_file)
+    checks = meters.judge(meters.observe(MeasurementOptions(**options), 0.01))
+    assert [check.source for check in checks if check.status == "failed"] == failed
+
+
 def test_dies_that_mirror_one_counter_are_not_taken_for_more_than_the_node():
     dies = [counter("cpu", CPU[1], f"die-{n}", may_mirror="package-0") for n in (0, 1)]
     assert having("failed", judged(HEALTHY | {"rapl": dies})) == []
@@ -178,7 +219,7 @@ def test_a_stuck_meter_fails_the_command(sysfs):
     sysfs.zone(0, "package-0", 7)
     line = "doctor --check --check-seconds 0.5 --meters rapl,cray --counter-source clocks"
     report = result_of(line, exit_code=1)
-    assert (report["passed"], report["failed"], report["not_checked"]) == (0, 1, 3)
+    assert (report["passed"], report["failed"], report["not_checked"]) == (0, 2, 2)
     assert report["checks"][2] == {
         "source": "rapl",
         "name": "readings of package-0",
@@ -189,14 +230,14 @@ def test_a_stuck_meter_fails_the_command(sysfs):
         "unit": "W",
     }
     assert os.uname().release in report["machine"]["kernel"]
-    assert report["machine"]["cpufreq"] is None
+    assert (report["machine"]["host"], report["machine"]["cpufreq"]) == (os.uname().nodename, None)
 
 
 def test_the_table_of_a_node_without_meters_comes_at_once():
     line = "doctor --check --meters cray --events PAPI_NO_SUCH --check-seconds 0.1"
-    lines = [" ".join(line.split()) for line in solvemeter(line).stdout.splitlines()]
-    assert any(line.startswith("cray readings not checked - - no ") for line in lines)
-    assert ", 0 failed, " in lines[-1]
+    lines = [" ".join(line.split()) for line in solvemeter(line, exit_code=1).stdout.splitlines()]
+    assert any(line.startswith("cray readings FAILED - - no ") for line in lines)
+    assert ", 1 failed, " in lines[-1]
     began = time.monotonic()
     meters.observe(MeasurementOptions(meters=("cray",)), 200)
     assert time.monotonic() - began < 100
