@@ -22,6 +22,7 @@ _IDLE_CORES = 0.25
 # An energy estimate counts as complete if no more than the larger of these was missed.
 _NEGLIGIBLE_SECONDS, _NEGLIGIBLE_FRACTION = 0.5, 0.05
 _CLOCK_ERROR_SECONDS = 0.05
+_MAX_NAMED_HOSTS = 3
 
 
 class Nodes:
@@ -55,6 +56,10 @@ class Nodes:
             if outside.cpu_seconds > max(_NEGLIGIBLE_SECONDS, self.job_cpu_seconds):
                 why = "most of the command ran there, outside the job's nodes, and was not metered"
                 account.add_unmetered_node(outside.node, f"{why}; start it with srun or mpiexec")
+        for reach in history.all(events.ReachedOutside) if account.timeline.phases else ():
+            # Ranks that record show which of the launcher's hosts were really used.
+            if not (reach.hosts and history.processes):
+                account.energy.mark_incomplete(history.spool.header.node, _describe_reach(reach))
 
     def limits_as_read(self) -> tuple[dict[str, Any], list[str]]:
         """Return the frequency and power limits that were in effect, and notes on any deviation.
@@ -144,6 +149,16 @@ class Nodes:
         silent_seconds = (self._account.timeline.end_seconds or 0) - samples.last_seconds
         limit_seconds = SAME_END_SECONDS + self._history.config.sample_seconds
         return name in self._history.lost_hosts or silent_seconds > limit_seconds
+
+
+def _describe_reach(reach: events.ReachedOutside) -> str:
+    """Return the note on a launcher that may have run work on hosts that were not metered."""
+    started = f"the command started {reach.launcher}"
+    if not reach.hosts:
+        return f"{started}, whose nodes were not metered; run solvemeter itself inside that job"
+    more = len(reach.hosts[_MAX_NAMED_HOSTS:])
+    hosts = ", ".join(reach.hosts[:_MAX_NAMED_HOSTS]) + (f" and {more} more" if more else "")
+    return f"{started}, which may have used hosts that were not metered: {hosts}"
 
 
 def _readings(samples: NodeSamples, meter: str, sensor: str) -> list[float]:

@@ -5,7 +5,7 @@ import re
 import shlex
 import socket
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -38,32 +38,35 @@ class SlurmCores(NamedTuple):
     cpus_each: int
 
 
-def available_hosts(launcher: Sequence[str] = ()) -> Hosts:
+def available_hosts(
+    launcher: Sequence[str] = (), variables: Mapping[str, str] = os.environ, folder: Path = Path()
+) -> Hosts:
     """Return the hosts on which a launcher command can start ranks, with their slots.
 
     The hosts come from the command's own options, or else the batch allocation, or else a host file
     that one of MPI's environment variables names. The command defaults to SOLVEMETER_MPIEXEC. An
-    empty result means only the local machine.
+    empty result means only the local machine. `variables` and `folder` are the launcher's
+    environment and working directory.
     """
-    named = split_off_hosts(launcher or user_launcher_command())[1]
-    return named or batch_hosts() or _hosts_in_file_of(_MPI_HOST_FILE_VARIABLES)
+    named = split_off_hosts(launcher or user_launcher_command(), folder)[1]
+    return named or batch_hosts(variables) or _hosts_in_file_of(_MPI_HOST_FILE_VARIABLES, variables)
 
 
-def batch_hosts() -> Hosts:
+def batch_hosts(variables: Mapping[str, str] = os.environ) -> Hosts:
     """Return the hosts and slots of the Slurm, PBS or LSF allocation, or {} outside a batch job.
 
     Under Slurm, a host's slots are its allocated CPUs. Raises `InputError` if Slurm's node list
     cannot be parsed.
     """
-    if not (node_list := os.environ.get("SLURM_JOB_NODELIST")):
-        return _hosts_in_file_of(_BATCH_HOST_FILE_VARIABLES)
+    if not (node_list := variables.get("SLURM_JOB_NODELIST")):
+        return _hosts_in_file_of(_BATCH_HOST_FILE_VARIABLES, variables)
     try:
         # Expand each range separately: a NodeSet sorts, but the CPU counts are in Slurm's order.
         ranges = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", node_list)
         names = [name for part in ranges for name in NodeSet(part, resolver=None)]
     except NodeSetException as error:
         raise InputError(f"cannot read SLURM_JOB_NODELIST: {error}") from None
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables.get("SLURM_JOB_CPUS_PER_NODE", ""))
     cpus = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
     return dict.fromkeys(names, 1) | dict(zip(names, cpus, strict=False))
 
@@ -100,11 +103,12 @@ def user_launcher_command() -> list[str]:
     return shlex.split(os.environ.get("SOLVEMETER_MPIEXEC", ""))
 
 
-def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
+def split_off_hosts(launcher: Sequence[str], folder: Path = Path()) -> tuple[list[str], Hosts]:
     """Split an mpiexec command into the words that do not name hosts, and the hosts that it names.
 
-    A host file is read, and `InputError` is raised if it names no host. A list of hosts takes
-    precedence over a host file. An srun command is returned unchanged, with no hosts.
+    A host file is read, relative to `folder`, and `InputError` is raised if it names no host. A
+    list of hosts takes precedence over a file. An srun command is returned unchanged, with no
+    hosts.
 
     >>> split_off_hosts(["mpiexec", "--host", "a:2,b", "-v"])
     (['mpiexec', '-v'], {'a': 2, 'b': 1})
@@ -115,7 +119,7 @@ def split_off_hosts(launcher: Sequence[str]) -> tuple[list[str], Hosts]:
     for word in words:
         option, _, value = word.partition("=")
         if _FILE_OPTION.fullmatch(option):
-            path = Path(value or next(words, ""))
+            path = folder / (value or next(words, ""))
             if not (from_file := _parse_hosts(read_text(path).splitlines())):
                 raise InputError(f"the host file {path} names no host")
         elif _LIST_OPTION.fullmatch(option):
@@ -149,9 +153,9 @@ def _describe_slurm_nodes(node_list: str) -> str:
         return str(error)
 
 
-def _hosts_in_file_of(variables: Iterable[str]) -> Hosts:
-    """Read the hosts from the first existing file that one of the environment `variables` names."""
-    paths = (Path(os.environ.get(variable, "")) for variable in variables)
+def _hosts_in_file_of(names: Iterable[str], variables: Mapping[str, str]) -> Hosts:
+    """Read the hosts from the first existing file that one of the variables in `names` gives."""
+    paths = (Path(variables.get(name, "")) for name in names)
     return next((_parse_hosts(read_text(p).splitlines()) for p in paths if p.is_file()), {})
 
 

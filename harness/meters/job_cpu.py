@@ -73,7 +73,7 @@ class JobCpu:
     """
 
     def __init__(self, variable: str = "", ranks: Sequence[int] = ()) -> None:
-        self.variable, self._finder = variable, _ProcessFinder(variable, ranks)
+        self.variable, self._finder = variable, ProcessFinder(variable, ranks)
         self._seconds_of_ranks = dict.fromkeys(ranks, 0.0)
         self._reaped_seconds = self._seconds = self._unseen_seconds = self._next_early_at = 0.0
         self._members: dict[psutil.Process, _Member] = {}
@@ -243,7 +243,7 @@ class JobCpu:
         return False
 
 
-class _ProcessFinder:
+class ProcessFinder:
     """A scanner that finds the processes of one job, and their descendants, on this node.
 
     A measured command's processes are recognised by the environment variable `variable`. A

@@ -1,6 +1,7 @@
 """The `measure` command, which runs any command and measures the energy of its nodes meanwhile.
 
 The nodes are determined beforehand, from the batch allocation or the command's own mpiexec options.
+If the command then starts a launcher that can use other hosts, the energy is marked as partial.
 """
 
 import os
@@ -25,22 +26,24 @@ from solvemeter.harness.launch.allocation import (
     batch_hosts,
     count_batch_nodes,
     is_this_host,
+    short_name,
     split_off_hosts,
 )
 from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.process_tree import ProcessTree
+from solvemeter.harness.launch.reach import mpiexec_words
 from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, Signals, catching_signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.meters.job_cpu import JobCpu
 from solvemeter.harness.nodes import agents
+from solvemeter.harness.nodes.launcher_watch import watching_launchers
 from solvemeter.harness.records.configuration import NO_LIMITS, CommandConfig, NodeChoice
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import JOB_VARIABLE, SAMPLES, Spool
 from solvemeter.harness.storage.output import SavedResult
 
-_MPIEXEC = re.compile(r"(?:mpiexec|mpirun|prterun|orterun)(?:\.\w+)?")
 # Outside an allocation, each of these commands makes one, on nodes that cannot be known beforehand.
 _ALLOCATING_COMMANDS = ("srun", "salloc", "sbatch")
 # Options of mpiexec that place ranks through a file that solvemeter does not parse.
@@ -202,6 +205,17 @@ class Measurement:
         cpus = dict(self._agents.cpus) if self._agents else {}
         return {} if node_name() in cpus else cpus
 
+    def _is_metered(self, host: str) -> bool:
+        """Return whether a host is sampled, under the name that a launcher has for it."""
+        if not self._agents:
+            return is_this_host(host)
+        names = list(self._agents.cpus)
+        # A --node-launcher need not choose the hosts that were planned for --nodes.
+        if not (self._nodes.launcher and self._nodes.count):
+            names += self._coverage.hosts or ()
+        is_here = is_this_host(host) and node_name() in names
+        return is_here or short_name(host) in map(short_name, names)
+
     def _run_command(
         self, signals: Signals, keep_stdout_clear: bool, environment: processes.Environment
     ) -> int:
@@ -209,20 +223,21 @@ class Measurement:
         marked = {**environment, job_cpu.variable: str(spool.folder)}
         stdout = sys.stderr if keep_stdout_clear else None
         processes.adopt_orphans()
-        spool.record(events.Launched(spool.now_seconds()))
-        with processes.running(command, marked, stdout=stdout) as process:
-            tree = ProcessTree(process, job_cpu.variable, job_cpu.reap)
-            signals.listener = lambda number: self._forward_signal(number, tree)
-            for number in signals.received[:]:
-                self._forward_signal(number, tree)
-            exit_code = tree.wait()
-        # The tasks of srun are children of its daemon, so their CPU time can only be sampled.
-        has_all_cpu_time = not self._agents and Path(command[0]).name != "srun"
-        spool.record(events.Exited(spool.now_seconds(), exit_code, has_all_cpu_time))
+        with watching_launchers(command, job_cpu.variable, self._is_metered, spool.record):
+            spool.record(events.Launched(spool.now_seconds()))
+            with processes.running(command, marked, stdout=stdout) as process:
+                tree = ProcessTree(process, job_cpu.variable, job_cpu.reap)
+                signals.listener = lambda number: self._forward_signal(number, tree)
+                for number in signals.received[:]:
+                    self._forward_signal(number, tree)
+                exit_code = tree.wait()
+            # The tasks of srun are children of its daemon, so their CPU time can only be sampled.
+            has_all_cpu_time = not self._agents and Path(command[0]).name != "srun"
+            spool.record(events.Exited(spool.now_seconds(), exit_code, has_all_cpu_time))
         if signals.received:
             tree.terminate()
         tree.reap_orphans()
-        is_launcher = Path(command[0]).name == "srun" or _launcher_words(command)
+        is_launcher = Path(command[0]).name == "srun" or mpiexec_words(command)
         if self._cpus_elsewhere() and not (is_launcher or self._nodes.launcher):
             spool.record(events.RanOutside(node_name(), job_cpu.read()[0]))
         return exit_code
@@ -255,7 +270,7 @@ def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
     an allocation, an mpiexec command's hosts are sampled if they can be determined, or else only
     this node. Hosts that the command names also take precedence over an allocation of one node.
     """
-    launcher_words = _launcher_words(command)
+    launcher_words = mpiexec_words(command)
     is_elsewhere = not all(map(is_this_host, batch_hosts()))
     if (
         nodes
@@ -283,20 +298,3 @@ def _plan_coverage(command: Sequence[str], nodes: int | None) -> _Coverage:
         )
     note = f"every host named to MPI was metered, whether or not it got ranks: {', '.join(hosts)}"
     return _Coverage(len(hosts), hosts, command[0], (note,))
-
-
-def _launcher_words(command: Sequence[str]) -> list[str]:
-    """Return an mpiexec command's words before the program, or [] for any other command.
-
-    The program is the first executable that is not an option's value. If there is none, all the
-    words are returned.
-    """
-    if not _MPIEXEC.fullmatch(Path(command[0]).name):
-        return []
-    for index, word in enumerate(command[1:], 1):
-        # An option's value may also name a program, as in `--map-by node` or `--mca plm ssh`.
-        is_value = re.search(r"-(?:by|to|\w*file|launcher\S*|bootstrap\S*)$", command[index - 1])
-        is_value = is_value or re.fullmatch(r"-\S*(?:mca|env)", command[max(0, index - 2)])
-        if shutil.which(word) and not is_value:
-            return list(command[:index])
-    return list(command)

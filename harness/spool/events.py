@@ -123,6 +123,16 @@ class RanOutside(Event):
     cpu_seconds: float
 
 
+class ReachedOutside(Event):
+    """The event that a command started a launcher which can use hosts that are not metered.
+
+    `hosts` names those hosts, and is empty if they are unknown.
+    """
+
+    launcher: str
+    hosts: list[str]
+
+
 class AttemptBegan(Event):
     """The event that the supervisor launched the ranks for an attempt at a solve."""
 

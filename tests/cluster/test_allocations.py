@@ -70,6 +70,22 @@ def test_a_command_that_stays_on_the_login_node_has_partial_energy():
     assert any(note.startswith("host1: most of the command ran") for note in result["notes"])
 
 
+def test_an_srun_inside_the_command_makes_the_login_nodes_energy_partial(monkeypatch):
+    monkeypatch.delenv("PRTE_MCA_prte_default_hostfile")
+    words = "measure", "--json", "--", "env", "OMP_NUM_THREADS=1", "srun", "-whost3", "sleep", "1"
+    result = strict_json(execute(*SOLVEMETER, *words).stdout)
+    assert result["energy_complete"] is False
+    assert any(note.startswith("host1: the command started srun") for note in result["notes"])
+
+
+@pytest.mark.parametrize(("host", "is_complete"), [("host2", True), ("host3", False)])
+def test_a_step_outside_the_metered_nodes_makes_the_energy_partial(host, is_complete):
+    words = "measure", "--json", "--nodes=1", "--", "srun", "-N1", "-w", host, "sleep", "0.5"
+    done = execute("salloc", "--nodelist=host2,host3", "--exclusive", *SOLVEMETER, *words)
+    result = strict_json(done.stdout)
+    assert (result["energy_measured"], result["energy_complete"]) == (True, is_complete)
+
+
 def test_a_size_in_percent_is_of_the_allocated_nodes_memory():
     percent = 100 * 8 * 800**2 / machine.total_memory_bytes()
     # The hosts share one memory, so the login node's process is made to see almost none of it.

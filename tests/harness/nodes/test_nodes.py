@@ -1,18 +1,25 @@
 """measure, monitor, doctor, and a user's own program."""
 
+import json
 import shlex
 import shutil
 import signal
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
 import pytest
 
 from solvemeter.harness.launch import library
+from solvemeter.harness.launch.signals import Signals
+from solvemeter.harness.nodes import agents
 from solvemeter.harness.nodes.monitor import stop_monitor
 from solvemeter.harness.storage.run_file import TABLES, read_run, read_saved_run
 
@@ -123,6 +130,50 @@ def test_measure_refuses_an_srun_that_would_make_its_own_allocation(tmp_path):
     srun = write_program(tmp_path / "srun", "#!/bin/sh\ntouch ran")
     assert "under salloc or sbatch" in refusal("measure --", srun, "true")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("start", ["./srun -w far true", "sleep 0.3; exec env A=1 ./srun true"])
+def test_an_srun_inside_the_command_makes_the_energy_partial(tmp_path, start):
+    # The stand-in runs until it has been seen.
+    seen = "grep -qs ReachedOutside job.h5.spool-*/*"
+    write_program(tmp_path / "srun", f"#!/bin/sh\nuntil {seen}; do sleep 0.05; done")
+    result = measure("-o", "job.h5", "--", "sh", "-c", start)
+    assert result["energy_complete"] is False
+    assert any("started srun, whose nodes were not metered" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize(("nodes", "is_complete"), [("localhost", True), ("localhost\nb", False)])
+def test_a_launcher_must_stay_on_the_metered_part_of_an_allocation(tmp_path, nodes, is_complete):
+    mpiexec = write_program(tmp_path / "mpiexec", "#!/bin/sh")
+    Path("nodes").write_text(nodes)
+    result = measure("--nodes", 1, "--", mpiexec, "true", env={"PBS_NODEFILE": "nodes"})
+    assert result["energy_complete"] == is_complete
+    assert any(note.endswith("not metered: b") for note in result["notes"]) != is_complete
+
+
+def test_an_agents_slow_meter_is_awaited_before_the_work_and_after_it(monkeypatch):
+    monkeypatch.setattr(agents, "_LAST_SAMPLE_SECONDS", 0)
+    lines, receiver = SimpleQueue(), agents.Agents(Mock(origin_ns=0))
+
+    def send(record):
+        message = "n1", time.monotonic_ns(), record and json.dumps(record)
+        lines.put(f"@agent {json.dumps(message)}")
+
+    def send_sample(seconds_ago):
+        send(["sample", "redfish", time.monotonic_ns() - seconds_ago * 10**9, [300]])
+
+    threading.Thread(target=receiver.listen, args=[lines], daemon=True).start()
+    send(["cpu", ""])
+    wait_until(lambda: receiver.cpus)
+    send_sample(5)
+    threading.Timer(0.2, send, [None]).start()
+    receiver.await_nodes(1, Signals(), seconds=0)
+    with ThreadPoolExecutor() as pool:
+        silent = pool.submit(receiver.await_last_samples)
+        while not wait([silent], 0.2).done:
+            send_sample(0)
+    assert silent.result() == []
+    lines.put(None)
 
 
 def test_a_prologue_starts_the_monitor_and_an_epilogue_stops_it():
