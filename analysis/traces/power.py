@@ -78,7 +78,8 @@ def node_power(tables: Tables, max_points: int) -> Iterator[PowerCurve]:
         shape = np.zeros(len(edges) - 1)
         for row in sensors.filter(node=node, meter=meter, component=component).to_dicts():
             pace = row["update_seconds"], row["wrap_joules"]
-            sensor = Sensor(row["name"], row["quantity"], component, *pace)
+            coarse = row["quantity"] == "energy" and meter in ("site", "redfish")
+            sensor = Sensor(row["name"], row["quantity"], component, *pace, may_be_coarse=coarse)
             times, values = samples[row["sensor"],]["time_seconds", "value"].to_numpy().T
             with suppress(UnusableSensor):
                 curve = make_curve(sensor, times, values, None, (start, end))

@@ -145,6 +145,8 @@ def _check_meter(
         is_energy = sensor.quantity in ("energy", "power")
         if not math.isfinite(value):
             left_out |= {sensor.name: "it cannot be read"} if is_energy else {}
+        elif sensor.quantity == "power" and value >= sensor.max_watts:
+            left_out[sensor.name] = f"its reading of {value:,.0f} W is impossible"
         elif not is_energy:
             offered.append(sensor.component or sensor.quantity)
         elif sensor.component in (each.component for each in stuck):

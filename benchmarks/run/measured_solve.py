@@ -254,7 +254,7 @@ class MeasuredSolve:
 
         def on_change(everyone: MPI.Intracomm) -> None:
             self.watchdog.watch_processes(everyone)
-            self.recorder.attach(everyone)
+            self.recorder.attach(everyone, has_deadline=True)
             self.observer.log = everyone.bcast(self.observer.log)
 
         command = rank_command(self.reporter, self.config, self.settings)

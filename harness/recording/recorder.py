@@ -83,11 +83,12 @@ class Recorder:
     def is_forked_child(self) -> bool:
         return os.getpid() != self._pid
 
-    def attach(self, comm: MPI.Intracomm) -> None:
+    def attach(self, comm: MPI.Intracomm, has_deadline: bool = False) -> None:
         """Synchronise with rank 0's clock, and start sampling each node from its first rank.
 
         Collective. From now on, the phases of rank 0 of `comm` are the job's phases. Call this
-        again whenever the set of processes changes.
+        again whenever the set of processes changes. With `has_deadline`, as in a recovery, a slow
+        meter's first reading is not awaited.
         """
         spool, node = self.spool, machine.node_name()
         places = comm.allgather((node, os.environ.get("CUDA_VISIBLE_DEVICES"), self._pid))
@@ -107,7 +108,8 @@ class Recorder:
             mark_descendants(pids[0])
         if self.is_first_of_node and not self._has_stopped and self._sampling.take_node():
             with uncounted_threads():
-                self._sample_node(None if None in visible else ",".join(visible), list(pids))
+                gpus = None if None in visible else ",".join(visible)
+                self._sample_node(gpus, list(pids), is_patient=not has_deadline)
         comm.Barrier()
 
     def record_rank(self, rank: int, ranks: int, role: str = "compute") -> None:
@@ -223,7 +225,7 @@ class Recorder:
         """
         return self.name, time.monotonic_ns(), time.process_time_ns()
 
-    def _sample_node(self, gpus: str | None, ranks: list[int]) -> None:
+    def _sample_node(self, gpus: str | None, ranks: list[int], is_patient: bool) -> None:
         """Start sampling this rank's node. A session uses a separate agent process if it can.
 
         `gpus` is the joined CUDA_VISIBLE_DEVICES of the node's ranks, or None for all GPUs, and
@@ -244,7 +246,8 @@ class Recorder:
             job_cpu = JobCpu(ranks=ranks)
             self._watching.enter_context(job_cpu.watching())
             meter = job_cpu.meter()
-        self._sampling.start(DiscoverySettings(options, gpus, job_cpu=meter), journal.write)
+        search = DiscoverySettings(options, gpus, job_cpu=meter)
+        self._sampling.start(search, journal.write, is_patient)
 
     def _stop_sampling(self) -> None:
         self._sampling.stop()
