@@ -10,7 +10,7 @@ from collections import deque
 from solvemeter.harness.energy.node import NodeEnergy
 from solvemeter.harness.meters.base import DiscoverySettings
 from solvemeter.harness.meters.sample_log import NodeSamples, Series
-from solvemeter.harness.meters.sampler import Sampler
+from solvemeter.harness.meters.sampler import Sampler, requested_meters
 from solvemeter.harness.records.configuration import MeasurementOptions
 
 # Readings are kept this long, so that counter wraps and gaps can be judged by those before them.
@@ -37,6 +37,7 @@ class Metering:
             self.samples.add(self._lines.popleft())
         if now > self._searched_at + _SEARCH_SECONDS:
             self._searched_at = now
+            self.samples.left_out.clear()  # A meter that is still unreadable says so again.
             self.sampler.look_again()
         series = self.samples.series.values()
         last_readings = (_last_exact_reading(each) for each in series if _is_in_use(each))
@@ -50,12 +51,11 @@ class Metering:
 
     def report_problems(self, node: NodeEnergy) -> None:
         """Write what is wrong with the meters to syslog, each problem at most once an hour."""
-        wanted = {*(self._options.meters or ()), *["site"] * bool(self._options.meter_command)}
         found = {series.meter for series in self.samples.series.values()}
         problems = [
             f"the meter {meter} is not available: {reason}"
             for meter, reason in self.samples.absent.items()
-            if meter in wanted - found
+            if meter in requested_meters(self._options) - found
         ]
         problems += [] if node.is_measured else ["no meter covers the CPUs, so jobs get no energy"]
         self.samples.problems.clear()

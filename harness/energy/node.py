@@ -76,6 +76,7 @@ class _Component:
     joules: Floats
     filled_seconds: Floats
     missing_seconds: Floats
+    stalled_seconds: Floats
     too_short: Flags
     update_seconds: float
     joules_on_grid: Floats
@@ -137,13 +138,17 @@ def power_grid(boundaries: Floats) -> Floats:
 
 
 def account_node(
-    samples: NodeSamples, boundaries: Floats, idle_span: tuple[float, float] | None = None
+    samples: NodeSamples,
+    boundaries: Floats,
+    idle_span: tuple[float, float] | None = None,
+    max_filled_fraction: float = MAX_FILLED_FRACTION,
 ) -> NodeEnergy:
     """Compute a node's energy per component between consecutive `boundaries` from its samples.
 
     Times are in seconds on the job's clock. If several meters measure one component, the first
     usable one in `METERS` is taken. The idle power is measured over `idle_span`. A component
-    without a usable meter raises no error, but is noted and listed in `lost_components`.
+    without a usable meter raises no error, but is noted and listed in `lost_components`. A meter
+    is unusable if its gaps cover more than `max_filled_fraction` of the time.
     """
     node = NodeEnergy(notes=[f"{meter}: {text}" for meter, text in samples.problems.items()])
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
@@ -160,7 +165,9 @@ def account_node(
             continue
         members = _without_mirrors(groups[meter, name])
         try:
-            curves = [_curve(samples, series, boundaries) for series in members]
+            curves = [
+                _curve(samples, series, boundaries, max_filled_fraction) for series in members
+            ]
         except UnusableSensor as problem:
             node.notes.append(f"{problem}, so it gives no {name} energy")
             node.lost_components.add(name)
@@ -220,10 +227,12 @@ def _without_mirrors(members: list[Series]) -> list[Series]:
     return [s for i, s in enumerate(members) if not any(is_mirror(s, o) for o in members[:i])]
 
 
-def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
+def _curve(
+    samples: NodeSamples, series: Series, boundaries: Floats, max_filled_fraction: float
+) -> Curve:
     """Build a sensor's energy curve, or raise `UnusableSensor` if its readings are too poor.
 
-    That includes gaps that cover more than `MAX_FILLED_FRACTION` of the run.
+    That includes gaps that cover more than `max_filled_fraction` of the run.
     """
     epochs = None
     for other in samples.series.values():
@@ -237,7 +246,7 @@ def _curve(samples: NodeSamples, series: Series, boundaries: Floats) -> Curve:
     try:
         curve = make_curve(series.sensor, seconds, values, epochs, span, unsampled_at)
         fraction = curve.between(curve.filled_seconds, boundaries).sum() / (span[1] - span[0])
-        if fraction > MAX_FILLED_FRACTION:
+        if fraction > max_filled_fraction:
             gaps = f"could not be read for {fraction:.0%} of the time"
             raise UnusableSensor(TOO_COARSE if curve.step_seconds else gaps)
     except UnusableSensor as problem:
@@ -266,6 +275,7 @@ def _component(
         joules,
         np.max([curve.between(curve.filled_seconds, boundaries) for curve in curves], axis=0),
         missing,
+        np.max([curve.between(curve.stalled_seconds, boundaries) for curve in curves], axis=0),
         (np.diff(boundaries) < UPDATES_PER_PHASE * update_seconds) | is_stalled,
         update_seconds,
         joules_between(power_grid(boundaries)),

@@ -85,6 +85,12 @@ class Sampler:
             if poller.can_sample_now():
                 poller.wake.set()
 
+    def look_again(self) -> None:
+        """Search again for the meters that were absent, in the background."""
+        self._pollers = [
+            each.anew() if each.has_stopped.is_set() else each for each in self._pollers
+        ]
+
     def stop(self) -> None:
         """Stop sampling, after a last reading of every meter that answers in time."""
         self._emit(log_line("stop", time.monotonic_ns()))
@@ -131,6 +137,10 @@ class _Poller(Thread):
         self.due_at = time.monotonic() + DISCOVERY_SECONDS * is_requested
         self._is_answering = True
         self.start()
+
+    def anew(self) -> "_Poller":
+        """Start another thread for this meter, which begins with its discovery."""
+        return _Poller(self.name, self._discover, self._search, self._emit)
 
     def run(self) -> None:
         try:

@@ -86,7 +86,7 @@ def test_lsf_jobs_are_recorded_and_their_environment_stays_text(make_hook, tmp_p
     assert {name: job[name] for name in expected} == expected
     assert job["cpu_energy_joules"] == pytest.approx(0.75 * job["energy_joules"])
     assert not Path("ran").exists()
-    assert set(service().environ()) <= {"PATH", "SOLVEMETER_SYSFS"}
+    assert set(service().environ()) <= {"PATH", "SOLVEMETER_SYSFS", "LSF_ENVDIR"}
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def job(start, end, cores=None, busy=None, gpus=()):
     """A job that keeps `busy` cores busy, if it has a cgroup."""
     readings = [] if busy is None else [(start, 0), (end, busy * (end - start))]
     described = Job(scheduler="slurm", job_id="1", cores=cores, gpus=gpus)
-    return Tally(described, start, start, start, end, readings)
+    return Tally(described, start, start, start, ended=end, cpu_readings=readings)
 
 
 def shares_of(jobs, samples=None, cuts=(0, 100)):

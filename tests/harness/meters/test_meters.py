@@ -10,9 +10,11 @@ from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf
 from solvemeter.harness.meters import cray, ipmi, nvml, rapl, rapl_perf, site
 from solvemeter.harness.meters.base import DiscoverySettings
+from solvemeter.harness.meters.sample_log import NodeSamples
+from solvemeter.harness.meters.sampler import Sampler
 from solvemeter.harness.records.configuration import MeasurementOptions
 
-from support.commands import shared_data, write_program
+from support.commands import shared_data, wait_until, write_program
 from support.meters import SEARCH, account
 
 
@@ -163,3 +165,12 @@ def test_a_sites_power_is_preferred_only_to_a_counter_of_whole_watt_hours(counte
 def test_a_site_reading_that_cannot_be_read_is_named():
     with pytest.raises(Unavailable, match="node 412,5 W"):
         site.discover(DiscoverySettings(MeasurementOptions(meter_command="echo node 412,5 W")))
+
+
+def test_a_meter_that_appears_later_is_found_when_the_sampler_looks_again(sysfs):
+    samples = NodeSamples()
+    sampler = Sampler(DiscoverySettings(MeasurementOptions(meters=("rapl",))), samples.add)
+    wait_until(lambda: "rapl" in samples.absent)
+    sysfs.zone(0, "package-0")
+    wait_until(lambda: sampler.look_again() or ("rapl", "package-0") in samples.series)
+    sampler.stop()
