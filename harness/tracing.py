@@ -49,14 +49,15 @@ def trace_command(
         recording(output, force, config, ranks_parent=ranks_parent) as spool,
     ):
         environment = _tracing_environment(spool.ranks_folder, config)
+        library.choose_counters_ahead(environment)
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
 
 
 def _tracing_environment(folder: Path, options: MeasurementOptions) -> dict[str, str]:
     """Return the environment variables that make a command's processes load the interposer.
 
-    The ranks record into `folder`. Each chooses its own counters, since its CPU may differ from
-    this node's. Raise `InputError` if the interposer's path has a space, colon or comma.
+    The ranks record into `folder`. Each host chooses its own counters, since its CPU may differ
+    from this one's. Raise `InputError` if the interposer's path has a space, colon or comma.
     """
     if re.search("[ :,]", str(library.PATH)):
         raise InputError(
@@ -65,11 +66,13 @@ def _tracing_environment(folder: Path, options: MeasurementOptions) -> dict[str,
         )
     passed_on = os.environ.get(_OPEN_MPI_5_NAMES, "OMPI_*,OPAL_*"), "OMPI_SOLVEMETER_*"
     wanted = options.events, options.counter_source
+    needs_pmu = all(event.upper().startswith("PAPI_") for event in options.events)
     has_choice = options.events and options.counter_source != "clocks"
     return {
         library.FOLDER_VARIABLE: str(folder),
         library.PYTHON_VARIABLE: processes.PYTHON[0] if has_choice else "",
         library.REQUEST_VARIABLE: for_trace.request_for(*wanted),
+        library.NEEDS_PMU_VARIABLE: "yes" * needs_pmu,
         library.FALLBACK_VARIABLE: for_trace.fallback_choice(*wanted),
         "LD_PRELOAD": _joined(":", os.environ.get("LD_PRELOAD"), str(library.PATH)),
         _SANITIZER: _joined(":", os.environ.get(_SANITIZER), _ANY_ORDER),

@@ -12,8 +12,6 @@ INSTRUCTIONS, CYCLES = "PAPI_TOT_INS", "PAPI_TOT_CYC"
 MAX_IPC = 16
 #: The counter that carries the column `counted_cpu_seconds` in a Paraver trace, in nanoseconds.
 THREADS_CPU_NS = "THREADS_CPU_TIME_NS"
-#: The columns in which a burst may have the CPU time of the threads that its counts cover.
-CPU_COLUMNS = (COUNTED_CPU, THREADS_CPU_NS)
 #: If more threads than this are busy on average, their counts are not those of a single thread.
 SEVERAL_THREADS = 1.05
 # The counted CPU time of a burst includes up to this much for reading the counters.
@@ -54,7 +52,7 @@ def busy_threads(columns: Mapping[str, np.ndarray], seconds: np.ndarray) -> np.n
     >>> busy_threads({COUNTED_CPU: np.array([8, 1, np.nan])}, np.full(3, 2.0)).round(3).tolist()
     [4.0, 1.0, 1.0]
     """
-    cpu_seconds = columns.get(COUNTED_CPU, columns.get(THREADS_CPU_NS, np.nan) / 1e9)
+    cpu_seconds = columns.get(COUNTED_CPU, np.nan)
     return np.fmax(1, (cpu_seconds - _READING_SECONDS) / np.where(seconds > 0, seconds, np.nan))
 
 

@@ -15,15 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.analysis.traces.events import (
-    CPU_COLUMNS,
-    CYCLES,
-    INSTRUCTIONS,
-    SEVERAL_THREADS,
-    busy_threads,
-)
+from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, SEVERAL_THREADS, busy_threads
 from solvemeter.harness.records import configuration as configs
 from solvemeter.harness.records.result import (
+    COUNTED_CPU,
     SOLVING_PHASES,
     SUCCEEDED,
     ParallelResult,
@@ -197,24 +192,24 @@ def _points(runs: Sequence[tuple[Path, RunFile]]) -> dict[Layout, list[_Point]]:
 def _point(path: Path, run: RunFile) -> _Point:
     """Return a run's efficiencies, with its useful time and counters averaged over repetitions.
 
-    The time and counters are summed over the same bursts as the efficiencies cover. Instructions
-    are extrapolated to the bursts without counters. The values that need counters are NaN if the
-    counters covered less than `_MIN_COUNTED_FRACTION` of the useful time. The clock rate is that of
-    one busy thread.
+    The time is summed over the same bursts as the efficiencies cover, and the counters also over
+    what other threads computed during MPI calls. Instructions are extrapolated to the bursts
+    without counters. The values that need counters are NaN if the counters covered less than
+    `_MIN_COUNTED_FRACTION` of the useful time. The clock rate is that of one busy thread.
     """
     columns = "rank", "thread", "phase", "start_seconds", "end_seconds", INSTRUCTIONS, CYCLES
     sums, covers_threads = np.zeros(5), False
-    for block in read_bursts_in_blocks(path, (*columns, *CPU_COLUMNS)):
-        covers_threads = not block.keys().isdisjoint(CPU_COLUMNS)
+    for block in read_bursts_in_blocks(path, (*columns, COUNTED_CPU)):
+        covers_threads = COUNTED_CPU in block
         seconds = block["end_seconds"] - block["start_seconds"]
-        seconds *= block.get("thread", 0) == 0
         if run.kind == "solve":
             codes, names = block["phase"], enum_names(block["phase"])
             seconds *= np.isin(names, SOLVING_PHASES)[codes] & (block["rank"] < _ranks(run))
         counts = np.array([block.get(event, seconds * np.nan) for event in (INSTRUCTIONS, CYCLES)])
         is_counted = np.isfinite(counts).all(axis=0) & (seconds > 0)
-        terms = np.array([seconds, seconds * busy_threads(block, seconds), *counts])
-        sums += [seconds.sum(), *terms[:, is_counted].sum(axis=1)]
+        useful_seconds = seconds * (block.get("thread", 0) == 0)
+        terms = np.array([useful_seconds, seconds * busy_threads(block, seconds), *counts])
+        sums += [useful_seconds.sum(), *terms[:, is_counted].sum(axis=1)]
     sums /= getattr(run.result, "repetitions", None) or 1
     useful, counted, busy, instructions, cycles = sums.tolist()
     if counted < _MIN_COUNTED_FRACTION * useful or not cycles:

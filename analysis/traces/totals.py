@@ -73,16 +73,19 @@ def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
     """Return the time and the counts of `events` for each labelled part of a run's bursts.
 
     A part is a named piece of a program's work, such as one stage of a solver step. Bursts without
-    one are left out. The totals are sums over all ranks.
+    one are left out. The totals are sums over all ranks. The counts include what other threads
+    computed during the part's MPI calls, but the times do not.
     """
     columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")
     sums = _Sums()
-    for block in read_bursts_in_blocks(path, ("part", *times, *columns.values())):
+    for block in read_bursts_in_blocks(path, ("part", "thread", *times, *columns.values())):
         if "part" not in block:
             return []
-        seconds = block["end_seconds"] - block["start_seconds"]
-        terms = {"seconds": seconds, "cpu": block["cpu_seconds"], "mpi": block["call_seconds"]}
+        is_first = block.get("thread", 0) == 0
+        seconds = (block["end_seconds"] - block["start_seconds"]) * is_first
+        cpu_seconds = block["cpu_seconds"] * is_first
+        terms = {"seconds": seconds, "cpu": cpu_seconds, "mpi": block["call_seconds"]}
         for event, column in columns.items():
             terms |= {f"{event} sum": block[column]}
             terms |= {f"{event} seconds": seconds * np.isfinite(block[column])}

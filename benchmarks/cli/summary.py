@@ -23,6 +23,7 @@ from solvemeter.benchmarks.cli.printing import MISSING, counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.harness.records.configuration import CommandConfig, ImportedCountersConfig
 from solvemeter.harness.records.result import (
+    COUNTERS_OF,
     EventRow,
     FaultRow,
     ImportCounts,
@@ -271,10 +272,15 @@ def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
     if not isinstance(result, ParallelResult) or not result.bursts:
         return
     counted_events = run.counted_events()
-    absent = dict.fromkeys(row.event for row in events if row.event not in counted_events)
-    counters = "wall and CPU time only" + (" (see: solvemeter doctor)" if absent else "")
+    presets = {row.similar: row.event for row in events if row.similar}
+    covered = {*counted_events, *presets, *(presets.get(event) for event in counted_events)}
+    absent = dict.fromkeys(row.event for row in events if row.event not in covered)
+    is_explained = any(note.startswith(COUNTERS_OF) for note in result.notes)
+    hint = " (see: solvemeter doctor)" if absent and not is_explained else ""
+    counters = f"wall and CPU time only{hint}"
     if counted_events:
-        counters = f"{', '.join(counted_events)} from {result.counter_source}"
+        names = (f"{e} (for {presets[e]})" if e in presets else e for e in counted_events)
+        counters = f"{', '.join(names)} from {result.counter_source}"
         counters += f"; not counted: {', '.join(absent)}" if absent else ""
     if is_saved:
         yield "Bursts", f"{result.bursts:,} with {counters}"

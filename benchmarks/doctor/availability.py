@@ -13,6 +13,7 @@ from functools import partial
 from solvemeter.benchmarks.peers.competitors import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
+from solvemeter.harness.counters import papi
 from solvemeter.harness.counters.selection import SOURCES, counting_error
 from solvemeter.harness.launch import library, processes
 from solvemeter.harness.launch.launchers import Launcher
@@ -32,6 +33,7 @@ _LAUNCH_SECONDS = 60
 # A counter that is updated this often must advance within `_ADVANCE_SECONDS`. A slower one, such as
 # a BMC's, may take minutes.
 _QUICK_UPDATE_SECONDS, _ADVANCE_SECONDS, _POLL_SECONDS = 0.1, 1.0, 0.02
+_OTHER_PAPI = "load another module of PAPI"
 _COUNT_RANKS = "from mpi4py import MPI; print('ranks', MPI.COMM_WORLD.size)"
 
 
@@ -61,15 +63,22 @@ def examine(options: MeasurementOptions) -> Iterator[Finding]:
         checks[f"meter: {name}"] = partial(_check_meter, name, discover, search, meter_of)
 
     for name, check in checks.items():
-        try:
-            yield Finding(name, True, check())
-        except Unavailable as error:
-            yield Finding(name, False, str(error), error.remedy or None)
-        except InputError as error:
-            cause, _, remedy = str(error).partition("; ")
-            yield Finding(name, False, cause, remedy or None)
-        except (OSError, ValueError) as error:
-            yield Finding(name, False, str(error))
+        yield (finding := _finding(name, check))
+        if name == "counters: papi":  # The PAPI of python-papi may have replaced a broken one.
+            unnamed = (why for why in papi.problems if why not in finding.detail)
+            yield from (Finding("the site's PAPI", False, why, _OTHER_PAPI) for why in unnamed)
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except Unavailable as error:
+        return Finding(name, False, str(error), error.remedy or None)
+    except InputError as error:
+        cause, _, remedy = str(error).partition("; ")
+        return Finding(name, False, cause, remedy or None)
+    except (OSError, ValueError) as error:
+        return Finding(name, False, str(error))
 
 
 def _check_mpi() -> str:

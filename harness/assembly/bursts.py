@@ -12,7 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
-from solvemeter.harness.interception.calls import CALL_NAMES, ENDING_CALLS, PART_END, PHASE_END
+from solvemeter.harness.interception.calls import (
+    ALL_THREADS,
+    CALL_NAMES,
+    ENDING_CALLS,
+    PART_END,
+    PHASE_END,
+)
 from solvemeter.harness.interception.logs import ThreadLog
 from solvemeter.harness.records.result import COUNTED_CPU, NO_PART, RankPhaseRow, counter_column
 from solvemeter.harness.spool import events
@@ -29,6 +35,11 @@ _MAX_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
 # The codes of the pseudo-calls that end a burst where the phase or the part changes.
 _BOUNDARY_CODES = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
 _FINALISING_CODES = [CALL_NAMES.index(name) for name in ENDING_CALLS]
+_MIXED_CODE = CALL_NAMES.index(ALL_THREADS)
+_MIXED_COUNTS = (
+    f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
+    "itself counted; a higher hard limit on file descriptors (ulimit -Hn) may help"
+)
 # Less than this fraction of a process's time changes no efficiency by over a percentage point.
 _NEGLIGIBLE_FRACTION = 0.01
 _NAMED_RANKS = 4
@@ -128,7 +139,9 @@ class _ProcessBursts:
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
         phases = _codes([mark.phase for mark in self.marks], names)
         sums, other_threads_ns, polling_ns = np.zeros((5, len(names))), 0, 0
+        has_mixed_counts = False
         for thread, block, marks in self._blocks():
+            has_mixed_counts |= bool(thread) and _MIXED_CODE in block["call"]
             call_ns = np.maximum(block["call_ns"], 0)
             times_ns = np.array([block["end_ns"] - block["start_ns"], block["cpu_ns"], call_ns])
             size = np.nan_to_num(_call_bytes(block))
@@ -146,7 +159,7 @@ class _ProcessBursts:
             if phase in marked or calls
         ]
         negligible_ns = _NEGLIGIBLE_FRACTION * sums[[0, 2]].sum() * 1e9
-        gaps, remarks = list(self.gaps), []
+        gaps, remarks = list(self.gaps), [_MIXED_COUNTS] * has_mixed_counts
         if any(log.head.is_cut_short for log in self.logs.values()):
             gaps.append("writing to the disk failed, so the later bursts are missing")
         if other_threads_ns > negligible_ns:

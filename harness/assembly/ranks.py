@@ -1,6 +1,6 @@
 """Choosing the process that represents each rank of a run, and summarising the ranks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import Totals, name_ranks
 from solvemeter.harness.assembly.history import History, Process
-from solvemeter.harness.counters.perf import error_from_errno
+from solvemeter.harness.counters.perf import NOT_OFFERED, error_from_errno
 from solvemeter.harness.efficiency import pop_efficiencies
-from solvemeter.harness.records.result import EventRow, Provenance
+from solvemeter.harness.records.result import COUNTERS_OF, EventRow, Provenance
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.run_file import RunWriter
 
@@ -49,6 +49,8 @@ class Ranks:
         self._is_one_job = len(sizes) <= 1 and len(self.processes) == len(pairs)
         if self._is_traced and not self._is_one_job:
             self.processes, self.count = dict(enumerate(each for _, each in pairs)), len(pairs)
+        asked = history.last(events.EventsAsked)
+        self._counters = {rank: _counters_of(each, asked) for rank, each in self.processes.items()}
         self._missing = [rank for rank in range(self.count) if rank not in self.processes]
         #: Whether the run had one attempt, and all of its processes left a complete record.
         self.is_complete = not (self._missing or history.attempt)
@@ -60,8 +62,7 @@ class Ranks:
         These are the fields that come from the ranks, such as the number of bursts and the peak
         memory.
         """
-        asked = self._history.last(events.EventsAsked)
-        counters = {rank: _counters_of(each, asked) for rank, each in self.processes.items()}
+        counters = self._counters
         rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]
         event_rows = dict.fromkeys(row for each in counters.values() for row in each.rows)
         for table in (rows, totals.rank_phases, list(event_rows)):
@@ -96,7 +97,7 @@ class Ranks:
         return provenance
 
     def notes(self) -> Iterator[str]:
-        """Yield the result's notes about processes that were not traced or left no record.
+        """Yield the notes about processes that were not traced, or lack a record or counters.
 
         There is also a note if a traced command made no MPI call, or ran several MPI jobs. A solve
         gets no note about missing records.
@@ -119,6 +120,18 @@ class Ranks:
                 f"{name_ranks(self._missing)} left no record, so the totals are partial and no "
                 f"efficiency is given{remedy}"
             )
+        yield from self._counter_notes()
+
+    def _counter_notes(self) -> Iterator[str]:
+        """Yield a note for each problem with counters, and for ranks that alone count nothing."""
+        ranks_by_problem = defaultdict(list)
+        has_counts = any(each.source != "clocks" for each in self._counters.values())
+        for rank, counters in self._counters.items():
+            is_odd = has_counts and counters.source == "clocks"
+            for problem in counters.problems or [row.reason for row in counters.rows[:is_odd]]:
+                ranks_by_problem[problem].append(rank)
+        for problem, ranks in ranks_by_problem.items():
+            yield f"{COUNTERS_OF} {name_ranks(ranks)}: {problem}"
 
     def _seconds(self) -> float:
         """Return the longest time that any rank recorded, from MPI's or the session's start."""
@@ -136,9 +149,16 @@ def _counters_of(process: Process, asked: events.EventsAsked | None) -> events.C
     counters, failure = process.counters(asked), process.last(events.EventOpened)
     if asked or not failure:
         return counters
-    cause = f"{counters.source}: {error_from_errno(failure.error)}"
-    rows = [EventRow(row.event, "clocks", False, row.reason or cause) for row in counters.rows]
-    return events.Counted("", rows, "clocks")
+    error = str(error_from_errno(failure.error))
+    cause = f"{'perf' if counters.source == 'clocks' else counters.source}: {error}"
+    if failure.error in NOT_OFFERED:  # That is no failure of this rank, and `doctor` explains it.
+        reasons, problems = [cause] * len(counters.rows), tuple[str, ...]()
+    else:
+        reasons = [cause if row.counted or row.similar else row.reason for row in counters.rows]
+        problems = *counters.problems, error
+    pairs = zip(counters.rows, reasons, strict=True)
+    rows = [EventRow(row.event, "clocks", False, reason) for row, reason in pairs]
+    return events.Counted("", rows, "clocks", problems)
 
 
 def _distinct(texts: Iterable[str]) -> str | None:

@@ -35,18 +35,24 @@ class OnlySimilar(Unavailable):
         self.similar = similar
 
 
+class Malfunction(Unavailable):
+    """Counters that the machine may well have cannot be used, which the result says in a note."""
+
+
 @dataclass(frozen=True)
 class ActiveCounters:
     """A set of hardware counters that is running for all threads of this process.
 
     `reader` is the address of a C function, which the interposer calls as `reader(handle, values)`.
-    It stores one value more than there are events. The default instance counts nothing.
+    It stores one value more than there are events. The default instance counts nothing. `failure`
+    says why the counters could not be started.
     """
 
     events: tuple[str, ...] = ()
     reader: int = 0
     handle: int = 0
     close: Callable[[], None] = lambda: None
+    failure: str = ""
 
 
 class CounterSource(Protocol):

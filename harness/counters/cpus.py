@@ -54,9 +54,24 @@ _GENERIC = {
 }
 
 
-def _with_generic(name: str, presets: str) -> Cpu:
-    chosen = {f"PAPI_{preset}": _GENERIC[f"PAPI_{preset}"] for preset in presets.split()}
-    return Cpu(name, {**ANY_CPU.events, **chosen})
+# The names that those events have where they only resemble the preset.
+_GENERIC_NAMES = {
+    "PAPI_BR_MSP": "perf::BRANCH-MISSES",
+    "PAPI_LD_INS": "perf::L1-DCACHE-LOADS",
+    "PAPI_L1_DCM": "perf::L1-DCACHE-LOAD-MISSES",
+}
+
+
+def _with_generic(name: str, presets: str, similar: str = "", **codes: int) -> Cpu:
+    """Return a CPU with generic events for `presets`, and with raw `codes` for other presets.
+
+    For the presets in `similar`, the generic event is only the closest one.
+    """
+    events = {f"PAPI_{preset}": _GENERIC[f"PAPI_{preset}"] for preset in presets.split()}
+    names = {f"PAPI_{preset}": _GENERIC_NAMES[f"PAPI_{preset}"] for preset in similar.split()}
+    events |= {event: _GENERIC[preset] for preset, event in names.items()}
+    events |= {preset: PerfEvent(RAW, code) for preset, code in codes.items()}
+    return Cpu(name, {**ANY_CPU.events, **events}, names)
 
 
 def _with_raw(name: str, codes: Mapping[str, int], **similar: tuple[str, int]) -> Cpu:
@@ -76,17 +91,13 @@ def _zen(name: str, l1_misses: int) -> Cpu:
     )
 
 
-_SKYLAKE = _with_raw(
-    "Intel Skylake to Granite Rapids",
-    {
-        "PAPI_LD_INS": 0x81D0,
-        "PAPI_SR_INS": 0x82D0,
-        "PAPI_BR_INS": 0xC4,
-        "PAPI_BR_MSP": 0xC5,
-        "PAPI_L1_DCM": 0x0151,
-        "PAPI_L3_TCM": 0x412E,
-    },
-)
+def _intel(name: str, mispredicted_conditionals: int) -> Cpu:
+    codes = {"PAPI_LD_INS": 0x81D0, "PAPI_SR_INS": 0x82D0, "PAPI_BR_INS": 0xC4}
+    codes |= {"PAPI_L1_DCM": 0x0151, "PAPI_L3_TCM": 0x412E}
+    return _with_raw(name, {**codes, "PAPI_BR_MSP": mispredicted_conditionals})
+
+
+_ICE_LAKE = _intel("Intel Ice Lake to Granite Rapids", 0x11C5)
 _NEOVERSE = _with_raw(
     "Arm Neoverse",
     {"PAPI_BR_INS": 0x21, "PAPI_BR_MSP": 0x22, "PAPI_L1_DCM": 0x03},
@@ -96,18 +107,22 @@ _NEOVERSE = _with_raw(
 )
 # A CPU has the events of the first pattern that matches what `_identity` returns.
 _CPUS = {
-    # Skylake to Comet Lake; Ice Lake to Rocket Lake; Sapphire, Emerald and Granite Rapids.
-    "intel-6-(4E|5E|55|8E|9E|A5|A6|6A|6C|7D|7E|8C|8D|A7|8F|CF|AD|AE)": _SKYLAKE,
+    "intel-6-(4E|5E|55|8E|9E|A5|A6)": _intel("Intel Skylake to Comet Lake", 0x01C5),
+    # Ice Lake to Rocket Lake; Sapphire, Emerald and Granite Rapids.
+    "intel-6-(6A|6C|7D|7E|8C|8D|A7|8F|CF|AD|AE)": _ICE_LAKE,
     # Alder, Raptor and Meteor Lake are hybrid. The kernel counts raw events on their P-cores only.
-    "intel-6-(97|9A|B7|BA|BF|AA|AC|B5)": _SKYLAKE,
-    "intel-6-(2A|2D|3A|3E|3C|3F|45|46|3D|47|4F|56)": _with_generic(
-        "Intel Sandy Bridge to Broadwell", "LD_INS SR_INS BR_INS BR_MSP L1_DCM L3_TCM"
+    "intel-6-(97|9A|B7|BA|BF|AA|AC|B5)": _ICE_LAKE,
+    "intel-6-(2A|2D|3A|3E)": _with_generic(
+        "Intel Sandy and Ivy Bridge", "LD_INS SR_INS BR_INS BR_MSP L1_DCM L3_TCM"
+    ),
+    "intel-6-(3C|3F|45|46|3D|47|4F|56)": _with_generic(
+        "Intel Haswell and Broadwell", "LD_INS SR_INS BR_INS L1_DCM L3_TCM", PAPI_BR_MSP=0x01C5
     ),
     # Sierra and Clearwater Forest, and Arrow, Lunar and Panther Lake.
     "intel-6-(AF|DD|C5|C6|BD|CC)": _with_generic(
-        "this Intel CPU", "LD_INS SR_INS BR_INS BR_MSP L3_TCM"
+        "this Intel CPU", "LD_INS SR_INS BR_INS L3_TCM", similar="BR_MSP"
     ),
-    "intel-.*": _with_generic("this Intel CPU", "LD_INS SR_INS BR_INS BR_MSP"),
+    "intel-.*": _with_generic("this Intel CPU", "LD_INS SR_INS BR_INS", similar="BR_MSP"),
     "amd-17-[12]?.": _with_generic("AMD Zen 1", "BR_INS BR_MSP L1_DCM"),
     "amd-1[79]-.*": _zen("AMD Zen 2 to 4", l1_misses=0xE860),
     "amd-1A-[12467]?.": _zen("AMD Zen 5", l1_misses=0xE060),
@@ -115,7 +130,7 @@ _CPUS = {
     # N1, V1, N2, V2, V3AE, V3 and N3, and Microsoft's Cobalt 100, which is an N2.
     "arm-(41-(D0C|D40|D49|D4F|D83|D84|D8E)|6D-D49)": _NEOVERSE,
     "arm-.*|aarch64": _with_generic("this Arm CPU", "L1_DCM"),
-    "ppc64le": _with_generic("POWER", "LD_INS SR_INS BR_INS BR_MSP L1_DCM"),
+    "ppc64le": _with_generic("POWER", "BR_INS BR_MSP", similar="LD_INS L1_DCM"),
 }
 _X86_VENDORS = {0: "intel", 2: "amd"}
 
@@ -131,7 +146,7 @@ def _identity() -> str:
 
     The numbers are hexadecimal: the family and model on x86, and the implementer and part on Arm.
     """
-    # Every traced rank imports this module, so it avoids the slow import of `machine.sysfs`.
+    # A trace imports this module on each host, so it avoids the slow import of `machine.sysfs`.
     folder = Path(os.environ.get("SOLVEMETER_SYSFS") or "/sys", "devices/system/cpu")
     with suppress(OSError, ValueError):
         midr = int((folder / "cpu0/regs/identification/midr_el1").read_text(), 16)

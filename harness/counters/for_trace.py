@@ -1,4 +1,4 @@
-"""Choosing the counters of a traced rank, in a short-lived process beside that rank.
+"""Choosing the counters of a host's traced ranks, in a short-lived process on that host.
 
 interception/native/traced_counters.c starts this process, and reads the choice that it writes.
 """
@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters import perf
+from solvemeter.harness.counters import papi, perf
 from solvemeter.harness.counters.base import Definition
 from solvemeter.harness.counters.cpus import ANY_CPU
 from solvemeter.harness.counters.selection import SOURCES, plan_counters
@@ -26,8 +26,9 @@ _NOT_CHOSEN = "the rank could not run solvemeter's Python, which finds the event
 
 
 def request_for(events: Sequence[str], source: str) -> str:
-    """Return the text that asks each rank to choose its counters."""
+    """Return the text that asks each host to choose its counters."""
     variables = {name: os.environ[name] for name in PAPI_VARIABLES if name in os.environ}
+    variables |= papi.hint_for_other_hosts()
     path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
     return json.dumps({"path": path, "variables": variables, "events": events, "source": source})
 
@@ -42,7 +43,7 @@ def answer(request: dict[str, Any]) -> None:
     counted = plan.sets[0] if plan.sets else []
     rows = plan.rows(counted, "the CPU has too few counters for it and the other events")
     define = SOURCES[plan.source].define if counted else perf.define
-    os.write(0, _choice(counted, define, rows, plan.source).encode())
+    os.write(0, _choice(counted, define, rows, plan.source, plan.problems).encode())
 
 
 def fallback_choice(events: Sequence[str], source: str) -> str:
@@ -59,19 +60,25 @@ def fallback_choice(events: Sequence[str], source: str) -> str:
                 text = perf.define(event, ANY_CPU).text
                 rows[-1] = EventRow(event, "perf", True, "", text, scope=perf.scope())
     counted = [row.event for row in rows if row.counted]
+    problems = [_NOT_CHOSEN] if events and source != "clocks" else []
     used = "perf" if counted else "clocks"
-    return _choice(counted, lambda event: perf.define(event, ANY_CPU), rows, used)
+    return _choice(counted, lambda event: perf.define(event, ANY_CPU), rows, used, problems)
 
 
 def parse_choice(choice: bytes) -> tuple[list[str], list[EventRow], str]:
     """Return a choice's counted events, its rows for the table `events`, and its source."""
     fields = b",".join(choice.split(b"\t")[1:3])
-    return msgspec.json.decode(b"[%s]" % fields, type=tuple[list[str], list[EventRow], str])
+    kinds = tuple[list[str], list[EventRow], str, list[str]]
+    return msgspec.json.decode(b"[%s]" % fields, type=kinds)[:3]
 
 
 def _choice(
-    counted: list[str], define: Callable[[str], Definition], rows: list[EventRow], source: str
+    counted: list[str],
+    define: Callable[[str], Definition],
+    rows: list[EventRow],
+    source: str,
+    problems: list[str],
 ) -> str:
     """Return the terms to count, and the fields of the events `Counting` and `Counted`."""
-    outcome = json.dumps([msgspec.to_builtins(rows), source])[1:-1]
+    outcome = json.dumps([msgspec.to_builtins(rows), source, problems])[1:-1]
     return f"{perf.terms_text(map(define, counted))}\t{json.dumps(counted)}\t{outcome}\t"

@@ -9,22 +9,47 @@ import ctypes
 import os
 import re
 import shutil
+import signal
 import struct
+import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from ctypes import byref, c_char, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import perf
-from solvemeter.harness.counters.base import ActiveCounters, Definition, OnlySimilar, PerfEvent
+from solvemeter.harness.counters.base import (
+    ActiveCounters,
+    Definition,
+    Malfunction,
+    OnlySimilar,
+    PerfEvent,
+)
 from solvemeter.harness.records.configuration import PAPI_VARIABLES
 
 _LIBPAPI, _LIBPFM, *_PREFIX_VARIABLES = PAPI_VARIABLES
 _REMEDY = f"load a module of a recent PAPI, or set {_LIBPAPI} to its libpapi.so"
+# This variable has the directory of the PAPI that was found on the host that started the job.
+_HINT = "SOLVEMETER_PAPI_HINT"
+_TRIAL_SECONDS = 10
+# A child process runs this, since a PAPI that crashes or hangs would take the rank with it.
+_TRIAL = """
+import ctypes, sys
+print("began", flush=True)
+try:
+    *_, papi = [ctypes.CDLL(path, ctypes.RTLD_GLOBAL) for path in sys.argv[2:]]
+    any(papi.PAPI_library_init(int(version)) != -1 for version in sys.argv[1].split())
+finally:
+    print("returned")
+"""
+#: The reasons why libraries of PAPI that this process found were broken.
+problems: list[str] = []
 
 # PAPI starts only if it is told its own major and minor version. The structures below are the same
 # in all of these.
@@ -99,6 +124,15 @@ def version() -> str:
     return f"PAPI {'.'.join(map(str, _library().version))}"
 
 
+def hint_for_other_hosts() -> dict[str, str]:
+    """Return an environment variable that leads other hosts to the PAPI on this one's search paths.
+
+    Some launchers do not pass those paths on. A host that lacks the directory ignores the hint.
+    """
+    found = _first_library(_module_folders())
+    return {_HINT: str(found.absolute().parent)} if found else {}
+
+
 def weights_of(postfix: str, count: int) -> list[int]:
     """Return the weight of each of `count` native events in a formula of PAPI's.
 
@@ -132,17 +166,25 @@ def weights_of(postfix: str, count: int) -> list[int]:
 class _Library:
     """A PAPI library that is loaded and knows this CPU. The constructor raises `Unavailable`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: Path, is_bundled: bool) -> None:
+        # A libpfm that is loaded first overrides the one that PAPI comes with.
+        named = os.environ.get(_LIBPFM)
+        # The loader finds PAPI's own libpfm only if its directory is on the search path.
+        own = [] if named else [str(each) for each in path.parent.glob("libpfm.so.4")]
+        if not is_bundled:
+            _require_sound([*filter(None, [named]), *own, str(path)])
         try:
-            # A libpfm that is loaded first overrides the one that PAPI comes with.
-            if libpfm := os.environ.get(_LIBPFM):
-                ctypes.CDLL(libpfm, ctypes.RTLD_GLOBAL)
-            self._papi, program = ctypes.CDLL(path), ctypes.CDLL(None)
+            if named:
+                ctypes.CDLL(named, ctypes.RTLD_GLOBAL)
+            for libpfm in own:
+                with suppress(OSError):
+                    ctypes.CDLL(libpfm)
+            self._papi, program = ctypes.CDLL(str(path)), ctypes.CDLL(None)
             self._pfm = program if hasattr(program, "pfm_get_os_event_encoding") else self._papi
             self._papi.PAPI_strerror.restype = self._pfm.pfm_strerror.restype = c_char_p
             self._papi.PAPI_get_component_info.restype = c_void_p
         except (OSError, AttributeError) as error:
-            raise Unavailable(f"PAPI cannot be loaded: {error}", _REMEDY) from None
+            raise Malfunction(f"PAPI cannot be loaded: {error}", _REMEDY) from None
         self._initialise()
         number = self._papi.PAPI_get_opt(_PAPI_LIB_VERSION, None)
         self.version = tuple(number.to_bytes(4)[:3])
@@ -185,13 +227,30 @@ class _Library:
     def _initialise(self) -> None:
         results = map(self._papi.PAPI_library_init, _VERSIONS)
         if (result := next((each for each in results if each != _PAPI_EINVAL), None)) is None:
-            raise Unavailable("PAPI cannot be loaded: its version is not 5, 6 or 7", _REMEDY)
+            raise Malfunction("PAPI cannot be loaded: its version is not 5, 6 or 7", _REMEDY)
         self._check(result)
 
     def _check(self, code: int) -> None:
         if code < 0:
             text = self._papi.PAPI_strerror(code) or b"PAPI's error %d" % code
             raise Unavailable(text.decode(errors="replace"), _REMEDY)
+
+
+def _require_sound(libraries: Sequence[str]) -> None:
+    """Raise `Malfunction` if PAPI crashes or hangs as it starts. It is the last of `libraries`."""
+    versions = " ".join(map(str, _VERSIONS))
+    words = sys.executable or "", "-I", "-S", "-c", _TRIAL, versions, *libraries
+    try:
+        done = subprocess.run(
+            words, input=b"", capture_output=True, timeout=_TRIAL_SECONDS, check=False
+        )
+    except OSError:
+        return
+    except subprocess.TimeoutExpired:
+        raise Malfunction(f"PAPI did not start in {_TRIAL_SECONDS} s: {libraries[-1]}") from None
+    if b"began" in done.stdout and b"returned" not in done.stdout:
+        cause = f" ({signal.strsignal(-done.returncode)})" if done.returncode < 0 else ""
+        raise Malfunction(f"PAPI crashed as it started{cause}: {libraries[-1]}")
 
 
 def _library() -> _Library:
@@ -205,11 +264,13 @@ def _library() -> _Library:
 def _load_once() -> _Library | Unavailable:
     """Load the site's PAPI, or that of python-papi if the site's is missing, unusable or older."""
     older, reasons = None, []
-    for path in [named] if (named := os.environ.get(_LIBPAPI)) else _installed_libraries():
+    for path, is_bundled in _installed_libraries():
         try:
-            library = _Library(str(path))
+            library = _Library(path, is_bundled)
         except Unavailable as error:
             reasons.append(str(error))
+            if isinstance(error, Malfunction) and not is_bundled:
+                problems.append(str(error))
             continue
         if library.version >= _BUNDLED_VERSION:
             return library
@@ -217,21 +278,33 @@ def _load_once() -> _Library | Unavailable:
     return older or Unavailable("; ".join(reasons) or "no PAPI was found", _REMEDY)
 
 
-def _installed_libraries() -> Iterator[Path]:
-    """Yield the path of the site's PAPI and then that of python-papi's, where each exists."""
-    found = (path for folder in _site_folders() for path in sorted(folder.glob("libpapi.so*")))
-    if site := next(found, None):
-        yield site
+def _installed_libraries() -> Iterator[tuple[Path, bool]]:
+    """Yield the path of each PAPI to try, and whether it is that of python-papi."""
+    if named := os.environ.get(_LIBPAPI):
+        yield Path(named), False
+        return
+    system = _library_folders([sys.base_prefix, "/usr/local", "/usr"])
+    if site := _first_library(chain(_module_folders(), system)):
+        yield site, False
     if (bundled := find_spec("pypapi")) and bundled.origin:
-        yield from Path(bundled.origin).parent.glob("_papi*.so")
+        yield from ((path, True) for path in Path(bundled.origin).parent.glob("_papi*.so"))
 
 
-def _site_folders() -> Iterator[Path]:
-    """Yield the directories in which a module, and after that the system, would keep PAPI."""
+def _first_library(folders: Iterable[Path]) -> Path | None:
+    readable = filter(os.path.isdir, folders)
+    return next((path for each in readable for path in sorted(each.glob("libpapi.so*"))), None)
+
+
+def _module_folders() -> Iterator[Path]:
+    """Yield the directories in which the environment, as a module sets it, would have PAPI."""
     for variable in ("LD_LIBRARY_PATH", "CRAY_LD_LIBRARY_PATH"):
-        yield from map(Path, filter(os.path.isdir, os.environ.get(variable, "").split(":")))
-    tool = shutil.which("papi_avail")
-    prefixes = [*map(os.environ.get, _PREFIX_VARIABLES), tool and Path(tool).resolve().parents[1]]
-    for prefix in filter(None, [*prefixes, sys.base_prefix, "/usr/local", "/usr"]):
-        names = "lib64", "lib", f"lib/{getattr(sys.implementation, '_multiarch', '')}"
-        yield from filter(os.path.isdir, (Path(prefix, name) for name in names))
+        yield from map(Path, filter(None, os.environ.get(variable, "").split(":")))
+    yield from _library_folders(filter(None, map(os.environ.get, _PREFIX_VARIABLES)))
+    yield from map(Path, filter(None, [os.environ.get(_HINT)]))
+    if tool := shutil.which("papi_avail"):
+        yield from _library_folders([Path(tool).resolve().parents[1]])
+
+
+def _library_folders(prefixes: Iterable[str | Path]) -> Iterator[Path]:
+    names = "lib64", "lib", f"lib/{getattr(sys.implementation, '_multiarch', '')}"
+    return (Path(prefix, name) for prefix in prefixes for name in names)

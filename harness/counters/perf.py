@@ -14,17 +14,30 @@ from contextlib import ExitStack, contextmanager, suppress
 from weakref import WeakSet
 
 from solvemeter.errors import Unavailable
-from solvemeter.harness.counters.base import ActiveCounters, Definition, OnlySimilar, PerfEvent
+from solvemeter.harness.counters.base import (
+    ActiveCounters,
+    Definition,
+    Malfunction,
+    OnlySimilar,
+    PerfEvent,
+)
 from solvemeter.harness.counters.cpus import CACHE, HARDWARE, RAW, SOFTWARE, Cpu, this_cpu
 from solvemeter.harness.interception.library import counter_reader, interposer
 
 _TYPE_NAMES = {HARDWARE: "generic", SOFTWARE: "software", CACHE: "generic cache", RAW: "raw"}
+_FORBIDDEN, _ABSENT = (errno.EACCES, errno.EPERM), (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV)
+#: The errors by which the kernel says that it offers an event to none of the user's processes.
+NOT_OFFERED = (*_FORBIDDEN, *_ABSENT, errno.ENOSYS)
 _CAUSES = {
     errno.ENOSPC: "the CPU has too few counters free",
     errno.EINVAL: "the kernel does not accept this event's code",
-    errno.EMFILE: "the process has too few file descriptors free for the counters of its threads",
+}
+_MALFUNCTIONS = {
+    errno.EMFILE: "the process has too few file descriptors for one per event and thread; raise "
+    "their hard limit (ulimit -Hn), or count fewer events",
     errno.ESRCH: "/proc does not list the threads of the process",
     errno.EAGAIN: "the process kept creating threads while its counters were opened",
+    errno.ENOMEM: "there was no memory for the counters",
 }
 _uncounted_threads = WeakSet[threading.Thread]()
 
@@ -125,10 +138,12 @@ def error_from_errno(code: int, paranoid_level: int = 2) -> Unavailable:
     The interposer gives ENOSPC for more events than the CPU has free counters. `paranoid_level` is
     the highest value of kernel.perf_event_paranoid that permits the event.
     """
-    if code in (errno.EACCES, errno.EPERM):
+    if code in _FORBIDDEN:
         remedy = f"set kernel.perf_event_paranoid to {paranoid_level} or less"
         return Unavailable("permission denied", remedy)
-    if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV):
+    if code in _ABSENT:
         remedy = "use bare metal, or a VM with a virtual PMU"
         return Unavailable("the kernel offers no such event here", remedy)
+    if code in _MALFUNCTIONS:
+        return Malfunction(_MALFUNCTIONS[code])
     return Unavailable(_CAUSES.get(code) or os.strerror(code))

@@ -1,11 +1,11 @@
 """Selection of the counter source, and grouping of events into sets that fit the CPU."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import papi, perf
-from solvemeter.harness.counters.base import ActiveCounters, CounterSource, OnlySimilar
+from solvemeter.harness.counters.base import ActiveCounters, CounterSource, Malfunction, OnlySimilar
 from solvemeter.harness.records.result import EventRow
 
 SOURCES: Mapping[str, CounterSource] = {"papi": papi, "perf": perf}
@@ -19,12 +19,14 @@ class CounterPlan:
 
     `source` is "clocks" if no event can be counted. `refused` maps each event that cannot be
     counted to the reason. Where the CPU has only a similar event, the sets have that event under
-    its own name.
+    its own name, which `similar` gives. `problems` are the failures that deserve a note.
     """
 
     source: str
     sets: list[list[str]]
     refused: dict[str, str]
+    similar: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
 
     def start(self, repetition: int) -> ActiveCounters:
         """Start counting the event set of a repetition, or count nothing if that fails.
@@ -35,8 +37,8 @@ class CounterPlan:
             return ActiveCounters()
         try:
             return SOURCES[self.source].start(self.sets[repetition % len(self.sets)])
-        except Unavailable:  # Another program has taken the counters since they were tried.
-            return ActiveCounters()
+        except Unavailable as error:  # Another program may have taken the counters by now.
+            return ActiveCounters(failure=str(error))
 
     def rows(self, counted: Collection[str | None], left_out: str) -> list[EventRow]:
         """Return a row for each event, which says what it counts or why it was not counted.
@@ -51,7 +53,12 @@ class CounterPlan:
                 rows.append(EventRow(event, self.source, True, "", *facts))
             else:
                 rows.append(EventRow(event, self.source, False, left_out))
-        return rows + [EventRow(e, self.source, False, why) for e, why in self.refused.items()]
+        for event, why in self.refused.items():
+            similar, fate = self.similar.get(event, ""), ""
+            if similar:
+                fate = ", which is recorded" if similar in counted else ", which was not counted"
+            rows.append(EventRow(event, self.source, False, why + fate, similar=similar))
+        return rows
 
 
 def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
@@ -61,15 +68,19 @@ def plan_counters(events: Sequence[str], wanted_source: str) -> CounterPlan:
     equally many, the one that needs fewer similar events wins, and then the first. Each event is
     tried in this process. If none can be counted, the plan has the source "clocks" and no sets.
     """
-    trials = {name: _try_each(name, events) for name in SOURCES if wanted_source in ("auto", name)}
-    if usable := {name: trial for name, trial in trials.items() if trial[0]}:
-        best = max(usable, key=lambda name: (len(usable[name][0]), -len(usable[name][1])))
-        accepted, refused = usable[best]
-        return CounterPlan(best, _pack(SOURCES[best], accepted), refused)
-    reasons = {e: "; ".join(refused[e] for _, refused in trials.values()) for e in events}
-    return CounterPlan(
-        "clocks", [], {e: why or "counters are turned off" for e, why in reasons.items()}
-    )
+    trials = [_Trial(name, events) for name in SOURCES if wanted_source in ("auto", name)]
+    problems = list(papi.problems) if wanted_source in ("auto", "papi") else []
+    if usable := [trial for trial in trials if trial.accepted]:
+        best = max(usable, key=lambda trial: (len(trial.accepted), -len(trial.refused)))
+        sets = best.packed()
+        problems += dict.fromkeys(best.problems)
+        return CounterPlan(best.name, sets, best.refused, best.similar, problems)
+    problems += (problem for trial in trials for problem in trial.problems)
+    if wanted_source in SOURCES and not problems:
+        problems += list(trials[0].refused.values())[:1]
+    reasons = {e: "; ".join(trial.refused[e] for trial in trials) for e in events}
+    refused = {e: why or "counters are turned off" for e, why in reasons.items()}
+    return CounterPlan("clocks", [], refused, problems=list(dict.fromkeys(problems)))
 
 
 def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable | None:
@@ -81,38 +92,47 @@ def counting_error(source: CounterSource, events: Sequence[str]) -> Unavailable 
     return None
 
 
-def _try_each(name: str, events: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Return the events that a source can count, with similar ones, and why it refuses others."""
-    accepted, refused = [], {}
-    for event in events:
-        counted, error = event, counting_error(SOURCES[name], [event])
-        if isinstance(error, OnlySimilar):
-            refused[event] = f"{name}: this CPU has no such event, so {error.similar} is recorded"
-            counted, error = error.similar, counting_error(SOURCES[name], [error.similar])
-        if error:
-            refused[event] = f"{name}: {error}"
-        else:
-            accepted.append(counted)
-    return list(dict.fromkeys(accepted)), refused
+class _Trial:
+    """The outcome of trying each event with one source.
 
-
-def _pack(source: CounterSource, events: list[str]) -> list[list[str]]:
-    """Group events by first fit into sets that the source can count without multiplexing.
-
-    Instructions and cycles, if they are among `events`, are repeated in each set that has room.
+    `accepted` has the events that it can count, and after them the similar events that stand in for
+    others. The remaining attributes are those of a `CounterPlan`.
     """
-    common = [event for event in _COMMON_EVENTS if event in events]
-    if common and counting_error(source, common):
-        common = []
-    sets: list[list[str]] = []
-    for event in (event for event in events if event not in common):
-        event_set = next(
-            (members for members in sets if not counting_error(source, [*members, event])), None
-        )
-        if event_set is None:
-            event_set = [] if common and counting_error(source, [*common, event]) else [*common]
-            sets.append(event_set)
-        event_set.append(event)
-    if common and not any(common[0] in members for members in sets):
-        sets.insert(0, common)
-    return sets
+
+    def __init__(self, name: str, events: Sequence[str]) -> None:
+        self.name, self.problems = name, list[str]()
+        self.refused, self.similar, exact = dict[str, str](), dict[str, str](), list[str]()
+        for event in events:
+            if not (error := self._error([event])):
+                exact.append(event)
+                continue
+            if isinstance(error, OnlySimilar):
+                if not (of_similar := self._error([error.similar])):
+                    self.similar[event] = error.similar
+                error = of_similar or error
+            self.refused[event] = f"{name}: {error}"
+        self.accepted = list(dict.fromkeys([*exact, *self.similar.values()]))
+
+    def packed(self) -> list[list[str]]:
+        """Group the accepted events by first fit into sets that need no multiplexing.
+
+        Instructions and cycles, if they are accepted, are repeated in each set that has room.
+        """
+        common = [event for event in _COMMON_EVENTS if event in self.accepted]
+        if common and self._error(common):
+            common = []
+        sets: list[list[str]] = []
+        for event in (event for event in self.accepted if event not in common):
+            members = next((each for each in sets if not self._error([*each, event])), None)
+            if members is None:
+                members = [] if common and self._error([*common, event]) else [*common]
+                sets.append(members)
+            members.append(event)
+        if common and not any(common[0] in members for members in sets):
+            sets.insert(0, common)
+        return sets
+
+    def _error(self, events: Sequence[str]) -> Unavailable | None:
+        if isinstance(error := counting_error(SOURCES[self.name], events), Malfunction):
+            self.problems.append(str(error))
+        return error

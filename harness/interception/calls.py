@@ -201,8 +201,12 @@ _GROUPS = _requests, _point_to_point, _collectives_in_every_form, _one_sided, _i
 CALLS = tuple(_prefixed(call) for group in (_polls, *_GROUPS, _others) for call in group())
 #: The pseudo-calls that end a burst where the phase or the part changes.
 PHASE_END, PART_END = "(phase end)", "(part end)"
+#: The pseudo-calls of the bursts that have the counts of other threads during an MPI call. The
+#: second marks counts from which those of the calling thread could not be separated.
+OTHER_THREADS, ALL_THREADS = "(other threads)", "(all threads)"
 #: The functions that initialise MPI have no generated wrappers; native/preload.c defines them.
 STARTING_CALLS = ("MPI_Init", "MPI_Init_thread", "MPI_Session_init")
 ENDING_CALLS = ("MPI_Finalize", "MPI_Session_finalize")
 #: A call's code in the logs is its index in this tuple.
 CALL_NAMES = (PHASE_END, PART_END, *STARTING_CALLS, *(call.name for call in CALLS))
+CALL_NAMES += (OTHER_THREADS, ALL_THREADS)

@@ -5,7 +5,7 @@ The headers in native/, and control.c and termination.c there, document its func
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -13,8 +13,9 @@ from typing import Any
 
 PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
 #: The environment variables that `solvemeter trace` sets for the library, as in native/preload.h.
-FOLDER_VARIABLE, PYTHON_VARIABLE, REQUEST_VARIABLE, FALLBACK_VARIABLE = (
-    f"OMPI_SOLVEMETER_TRACE_{name}" for name in ("FOLDER", "PYTHON", "REQUEST", "FALLBACK")
+FOLDER_VARIABLE, PYTHON_VARIABLE, REQUEST_VARIABLE, NEEDS_PMU_VARIABLE, FALLBACK_VARIABLE = (
+    f"OMPI_SOLVEMETER_TRACE_{name}"
+    for name in ("FOLDER", "PYTHON", "REQUEST", "NEEDS_PMU", "FALLBACK")
 )
 
 # The result type and then the parameter types of each function `solvemeter_NAME`.
@@ -67,6 +68,14 @@ def run_hidden(command: Sequence[str], input_descriptor: int) -> None:
     """
     words = (c_char_p * (len(command) + 1))(*map(os.fsencode, command))
     ctypes.CDLL(str(PATH)).solvemeter_run_hidden(words, input_descriptor)
+
+
+def choose_counters_ahead(variables: Mapping[str, str]) -> None:
+    """Choose the counters of this host's ranks, given the environment variables of a trace."""
+    if variables[PYTHON_VARIABLE]:
+        names = FOLDER_VARIABLE, PYTHON_VARIABLE, REQUEST_VARIABLE
+        texts = (os.fsencode(variables[name]) for name in names)
+        ctypes.CDLL(str(PATH)).solvemeter_choose_ahead(*texts, bool(variables[NEEDS_PMU_VARIABLE]))
 
 
 def counter_reader() -> int:

@@ -113,6 +113,7 @@ def main(source: Path, header: Path) -> None:
     codes = {name: code for code, name in enumerate(table["CALL_NAMES"])}
     last_poll = max(codes[call.name] for call in table["CALLS"] if call.found)
     members = [f"CODE_{name} = {code}," for name, code in codes.items() if name.isidentifier()]
+    members += (f"CODE_{each} = {codes[table[each]]}," for each in ("OTHER_THREADS", "ALL_THREADS"))
     members.append(f"POLL_CODES = {last_poll + 1}")
     header.write_text("\n".join(["#pragma once", "enum {", *members, "};", ""]))
 

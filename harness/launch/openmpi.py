@@ -7,6 +7,7 @@ import os
 import re
 
 from solvemeter.errors import InputError
+from solvemeter.harness.counters.papi import hint_for_other_hosts
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.configuration import PAPI_VARIABLES
 
@@ -38,6 +39,7 @@ def options(job: Placement) -> list[list[str]]:
     # Unlike the other launchers, Open MPI does not pass the environment on to remote hosts.
     exported = *os.environ.get(EXPORT_VARIABLE, "").split(), *_OWN_VARIABLES
     words += (["-x", name] for name in exported if name in os.environ)
+    words += (["-x", f"{name}={value}"] for name, value in hint_for_other_hosts().items())
     binding = "core:overload-allowed" if job.is_bound else "none"
     return [*words, ["--map-by", _mapping(job)], ["--bind-to", binding]]
 

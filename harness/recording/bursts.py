@@ -52,6 +52,7 @@ class Bursts:
             self.counters = plan_counters(options.events, options.counter_source)
         self._counting = ActiveCounters()
         self._counted: set[str] = set()
+        self._failures: list[str] = []
         self._part_codes = {NO_PART: 0}
         self._thread: int | None = None  # The thread that started the recording, until it stops.
         self._announced_logs = 0
@@ -86,10 +87,13 @@ class Bursts:
             reader, handle = self._counting.reader, self._counting.handle
             columns = list(self._counting.events)
             self._library.solvemeter_count(reader, handle, len(columns))
+            self._failures += filter(None, [self._counting.failure])
         self._spool.record(events.Counting(self._process, [*columns]), at_once=False)
-        if repetition == 0 or not self._counted.issuperset(columns):
+        if repetition == 0 or self._failures or not self._counted.issuperset(columns):
             self._counted.update(columns)
-            counted = events.Counted(self._process, self._event_rows(), self.counters.source)
+            source = "clocks" if self._failures and not self._counted else self.counters.source
+            problems = tuple(dict.fromkeys([*self.counters.problems, *self._failures]))
+            counted = events.Counted(self._process, self._event_rows(), source, problems)
             self._spool.record(counted, at_once=False)
 
     def enter_part(self, part: str, step: int | None) -> None:
@@ -183,7 +187,7 @@ class Bursts:
             return self._trace_rows
         count = len(self.counters.sets)
         crowded_out = f"it does not fit with the other events; {count} repetitions count all"
-        return self.counters.rows(self._counted, crowded_out)
+        return self.counters.rows(self._counted, [crowded_out, *self._failures][-1])
 
     def _counters_of_trace(self, options: MeasurementOptions) -> CounterPlan:
         """Return a plan with the counters that the enclosing trace has opened in this process."""

@@ -17,6 +17,8 @@ INTERRUPTED = "interrupted"
 NOT_ENDED = ("planned", "queued", "running")
 #: The start of the note on a solve that had too few cores, by which such runs are recognised.
 TOO_FEW_CORES = "more threads than cores"
+#: The start of a note on why ranks lack counters.
+COUNTERS_OF = "counters of"
 #: The value in the `part` column for a burst that has no label.
 NO_PART = "other"
 #: The column of the bursts with the CPU time of all the threads that the counts cover. In a file
@@ -239,7 +241,8 @@ class EventRow(Row, frozen=True):
     """A counter event, and whether a source counted it. If not, `reason` says why.
 
     For a counted event, `definition` has the CPU's events behind the name, `version` the software
-    that defined it, and `scope` what the counts cover.
+    that defined it, and `scope` what the counts cover. For an event that the CPU lacks, `similar`
+    names the closest one.
     """
 
     table = "events"
@@ -250,6 +253,7 @@ class EventRow(Row, frozen=True):
     definition: str = ""
     version: str = ""
     scope: str = ""
+    similar: str = ""
 
 
 class FaultRow(Row, frozen=True):

@@ -11,10 +11,11 @@ import numpy as np
 from solvemeter.analysis.formats.counter_checks import CheckedCounters
 from solvemeter.analysis.formats.paraver.trace import Trace
 from solvemeter.analysis.formats.text.reading import ImportContext
+from solvemeter.analysis.traces.events import THREADS_CPU_NS
 from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.records.configuration import ImportedTraceConfig
-from solvemeter.harness.records.result import ParallelResult, Provenance
+from solvemeter.harness.records.result import COUNTED_CPU, ParallelResult, Provenance
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
@@ -43,7 +44,8 @@ def import_trace(
         for table in _burst_batches(trace, counters):
             tables["bursts"].append(table)
             writer.sink.raise_if_failed()
-            np.add.at(useful_seconds, table["rank"], table["end_seconds"] - table["start_seconds"])
+            seconds = table["end_seconds"] - table["start_seconds"]
+            np.add.at(useful_seconds, table["rank"], seconds * (table.get("thread", 0) == 0))
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")
         for rank, (thread, node) in enumerate(trace.nodes.items()):
@@ -62,6 +64,7 @@ def import_trace(
             seconds=trace.seconds,
             bursts=tables["bursts"].rows,
             counter_source="extrae",
+            counter_scope="threads" if _covers_threads(trace) else None,
             notes=tuple(context.notes),
             **pop_efficiencies(active_seconds, trace.seconds),
         )
@@ -74,7 +77,8 @@ def _burst_batches(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str
     """Yield the bursts of a Paraver trace in batches, as columns of the run file's `bursts` table.
 
     Each thread of the trace becomes a `rank`, numbered in the order of the header. `line` is the
-    number of the burst's line in the .prv file.
+    number of the burst's line in the .prv file. A trace that solvemeter exported with the counts of
+    all threads also gets the columns `thread` and `counted_cpu_seconds`.
     """
     ranks = {thread: rank for rank, thread in enumerate(trace.nodes)}
     calls = {**trace.labels.calls, 0: _NO_CALL}
@@ -97,7 +101,15 @@ def _burst_batches(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str
             )
             for event in sorted(set[int]().union(*counts))
         }
+        if _covers_threads(trace):
+            table["thread"] = np.array([burst.thread[2] - 1 for burst in bursts], np.int16)
+            table[COUNTED_CPU] = by_event.pop(THREADS_CPU_NS, np.full(len(bursts), np.nan)) / 1e9
         yield table | counters.columns(by_event, len(bursts))
+
+
+def _covers_threads(trace: Trace) -> bool:
+    """Return whether a trace's labels say that its counts cover all threads of a rank."""
+    return trace.labels.counters.has_name(THREADS_CPU_NS)
 
 
 def _default_application(trace: Path) -> str:
@@ -115,5 +127,5 @@ def _note_unused_counters(trace: Trace, counters: CheckedCounters, context: Impo
     Extrae reads uncore counters in extra threads that are never in the Running state.
     """
     names = map(trace.labels.counters.name_of, sorted(trace.counter_types))
-    unused = (name for name in names if name not in counters.names)
+    unused = (name for name in names if name not in (*counters.names, THREADS_CPU_NS))
     context.note_names("counters that were not read in any burst, left out", unused)

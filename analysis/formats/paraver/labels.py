@@ -83,6 +83,9 @@ class CounterNames:
             self._add(event_type, "")
         return self._names[event_type]
 
+    def has_name(self, name: str) -> bool:
+        return name in self._names.values()
+
     def counts_on_a_core(self, event_type: int) -> bool:
         """Return whether a counter belongs to a CPU core, unlike uncore and `rapl:::` counters.
 

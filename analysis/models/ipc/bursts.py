@@ -14,7 +14,6 @@ from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.traces.bursts import RATIOS, has_timeline
 from solvemeter.analysis.traces.events import (
-    CPU_COLUMNS,
     CYCLES,
     INSTRUCTIONS,
     SEVERAL_THREADS,
@@ -25,7 +24,7 @@ from solvemeter.analysis.traces.events import (
 from solvemeter.analysis.traces.reading import sample_bursts
 from solvemeter.analysis.traces.scaling import program_and_problem
 from solvemeter.errors import InputError
-from solvemeter.harness.records.result import RankRow, counter_column
+from solvemeter.harness.records.result import COUNTED_CPU, RankRow, counter_column
 from solvemeter.harness.storage.hdf5 import is_dataset
 from solvemeter.harness.storage.run_file import RunFile, burst_columns, count_bursts, read_run
 from solvemeter.text import numbered_lines
@@ -74,7 +73,7 @@ def training_bursts(
             raise InputError(f"{file} has no {CYCLES}, and so no IPC to learn from or to test on")
         if bursts.select((pl.col(THREADS) * TIME).sum() > SEVERAL_THREADS * TIME.sum()).item():
             threaded.append(file)
-        elif has_timeline(bursts) and set(bursts.columns).isdisjoint(CPU_COLUMNS):
+        elif has_timeline(bursts) and COUNTED_CPU not in bursts.columns:
             of_one_thread.append(file)
         counted = {counter_column(event) for event in run.counted_events()} & set(bursts.columns)
         counters = sorted(counted | {INSTRUCTIONS, CYCLES})
@@ -140,7 +139,7 @@ def bursts_of(
     if has_timeline(bursts):
         application = application or _application_of_run(run, path)
         bursts = bursts.with_columns(seconds=pl.col("end_seconds") - pl.col("start_seconds"))
-        times = {name: bursts[name].to_numpy() for name in CPU_COLUMNS if name in bursts.columns}
+        times = {name: bursts[name].to_numpy() for name in {COUNTED_CPU} & {*bursts.columns}}
         threads = pl.Series(THREADS, busy_threads(times, bursts["seconds"].to_numpy()))
         bursts = bursts.with_columns(threads, pl.col(CONCURRENCY) * threads)
     if application:

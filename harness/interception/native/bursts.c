@@ -5,6 +5,9 @@
 // After a call shorter than this, the counters are not read a second time, since that would take
 // several times as long as the call. The call's counts then go to the next burst.
 enum { SHORT_CALL_NS = 250 };
+// Until the other threads have run this long during calls, those counts go to the next burst. So
+// the helper threads of MPI, which rarely wake, get no log.
+enum { NEGLIGIBLE_OVERLAP_NS = 1000000 };
 
 void begin_burst(Thread *thread) {
     int64_t now_ns = wall_ns();
@@ -24,16 +27,62 @@ static int64_t cpu_ns_of_burst(Thread *thread, int64_t *now_ns) {
 }
 
 // Stores the counters' increments in the row, and after them the CPU time of the counted threads.
-static void store_counts(const Thread *thread, const Counted *end, Row *row) {
-    const Counted *start = &thread->start_counts;
+// Returns whether they are known. They are not if `start` is NULL.
+static bool store_counts(const Thread *thread, const Sums *start, const Sums *end, Row *row) {
     int events = thread->counters.events, column = 0;
-    bool is_known = events && start->is_known && end->is_known;
-    if (is_known && end->values[events] == start->values[events]) {
+    bool is_known = events && start && end->values[events] == start->values[events];
+    if (is_known) {
         for (; column < events; column++)
             row->counts[column] = end->values[column] - start->values[column];
         if (end->cpu_ns != UNKNOWN) row->counts[column++] = end->cpu_ns - start->cpu_ns;
     }
     while (column < thread->log.head->events) row->counts[column++] = UNKNOWN;
+    return is_known;
+}
+
+// Records what the other threads counted from the end of the thread's previous burst to the reading
+// `until`, at `until_ns`. `next` is the row of the burst that begins there, or NULL if it has no
+// counts.
+static void record_overlap(Thread *thread, const Counted *until, int64_t until_ns, Row *next) {
+    Overlap *overlap = &thread->overlap;
+    int64_t cpu_ns = until->others.cpu_ns - overlap->counts.cpu_ns;
+    if (!overlap->is_known || !cpu_ns) return;
+    overlap->total_ns += cpu_ns;
+    int events = thread->counters.events;
+    if (next && overlap->total_ns < NEGLIGIBLE_OVERLAP_NS) {
+        for (int column = 0; column < events; column++)
+            next->counts[column] += until->others.values[column] - overlap->counts.values[column];
+        next->counts[events] += cpu_ns;
+        return;
+    }
+    Log *log = log_of_other_threads();
+    if (!log) return;
+    int64_t interval_ns = until_ns - overlap->since_ns;
+    Row *row = next_row(log);
+    *row = (Row){
+        .start_ns = overlap->since_ns, .cpu_ns = cpu_ns,
+        .end_ns = overlap->since_ns + (cpu_ns < interval_ns ? cpu_ns : interval_ns),
+        .step = overlap->step, .part = overlap->part,
+        .call = until->is_mixed ? CODE_ALL_THREADS : CODE_OTHER_THREADS,
+    };
+    store_counts(thread, &overlap->counts, &until->others, row);
+    keep_row(log);
+}
+
+// Gives the burst in `row` its counts, up to the reading `end`, and starts the next from there.
+static void count_burst(Thread *thread, const Counted *end, Row *row) {
+    Counted *start = &thread->start_counts;
+    const Sums *first = start->is_known && end->is_known ? &start->all : NULL;
+    bool is_counted = store_counts(thread, first, &end->all, row);
+    int events = thread->counters.events;
+    if (is_counted) record_overlap(thread, start, row->start_ns, row);
+    else if (end->is_known) record_overlap(thread, end, row->end_ns, NULL);
+
+    Overlap *overlap = &thread->overlap;
+    if (!(overlap->is_known = start->is_known = end->is_known)) return;
+    overlap->since_ns = row->end_ns, overlap->step = row->step, overlap->part = row->part;
+    copy_sums(&overlap->counts, &end->others, events);
+    copy_sums(&start->others, &end->others, events), copy_sums(&start->all, &end->all, events);
 }
 
 void end_burst(Thread *thread, int call, int64_t now_ns) {
@@ -48,11 +97,8 @@ void end_burst(Thread *thread, int call, int64_t now_ns) {
         .step = thread->step, .part = thread->part,
         .call = call, .calls = 1, .call_ns = UNKNOWN, .call_bytes = UNKNOWN,
     };
-    store_counts(thread, &end, row);
+    count_burst(thread, &end, row);
     keep_row(&thread->log);
-    thread->start_counts.is_known = end.is_known, thread->start_counts.cpu_ns = end.cpu_ns;
-    for (int value = 0; value <= thread->counters.events; value++)
-        thread->start_counts.values[value] = end.values[value];
 }
 
 void enter_call(Thread *thread, int call) {

@@ -2,6 +2,9 @@
 //
 // The clocks and counters are read at the start and at the end of each burst. The cost of reading
 // them counts as time in the MPI call, and not in the burst.
+//
+// A burst's counts cover all threads. What the other threads count between two bursts becomes a
+// burst of its own, in a log that no real thread has.
 #pragma once
 #include "threads.h"
 

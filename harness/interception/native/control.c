@@ -32,7 +32,7 @@ EXPORTED int solvemeter_unlogged_threads(void) { return unlogged_threads(); }
 EXPORTED void solvemeter_count(Reader read, int handle, int events) {
     if (!this_thread) return;
     this_thread->counters = (Counters){read, handle, events};
-    this_thread->counted_at_ns = 0;
+    this_thread->counted_at_ns = 0, this_thread->overlap.is_known = false;
 }
 
 // Ends the calling thread's burst, and returns its end time. The thread's MPI calls are not

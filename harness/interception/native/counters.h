@@ -3,6 +3,10 @@
 // Each thread that exists at the start gets a group of perf events. The kernel copies that group to
 // each thread that is created later, and adds the copies' counts to it, also after they have ended.
 //
+// What the reading thread counts inside MPI must be told from what the other threads compute
+// meanwhile. A second group on that thread would not fit the PMU. So once it has created threads,
+// they get groups of their own in place of the copies, and its group again counts only itself.
+//
 // Unless the PMU is contested from the start, the groups are not pinned, so a program that uses it
 // itself takes precedence. The counts of a burst are unknown if a group gave way during it.
 #pragma once
@@ -21,10 +25,20 @@ typedef struct {
 } Counters;
 
 typedef struct {
-    bool is_known;
     int64_t cpu_ns;  // the CPU time of the counted threads, or UNKNOWN
     long long values[MAX_EVENTS];
+} Sums;
+
+typedef struct {
+    bool is_known;
+    bool is_mixed;     // `others` includes the reading thread, since they could not be separated.
+    Sums all, others;  // `others` is the part of `all` that is not the reading thread's
 } Counted;
+
+static inline void copy_sums(Sums *to, const Sums *from, int events) {
+    to->cpu_ns = from->cpu_ns;
+    for (int value = 0; value <= events; value++) to->values[value] = from->values[value];
+}
 
 // Starts counting. Returns a handle, or a negated errno, which is ENOSPC if the events do not fit
 // the CPU's counters together.

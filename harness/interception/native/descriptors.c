@@ -30,6 +30,7 @@ int move_aside(int descriptor) {
     pthread_mutex_unlock(&changing_limit);
     int end = limit.rlim_cur <= HIGHEST_START ? limit.rlim_cur : HIGHEST_START;
     if (moved < 0) moved = fcntl(descriptor, F_DUPFD_CLOEXEC, end - end / OWN_PART_IN);
+    if (moved < 0) moved = fcntl(descriptor, F_DUPFD_CLOEXEC, end / 2);
     if (moved >= 0) close(descriptor);
     return moved;
 }

@@ -8,8 +8,9 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-// Moves a descriptor above the program's limit, or else into the last sixteenth of its range.
-// Returns the new number. If there is no room, it returns -1 and leaves the descriptor open.
+// Moves a descriptor above the program's limit, or else into the last sixteenth of its range, or
+// else into the upper half. Returns the new number. If there is no room, it returns -1 and leaves
+// the descriptor open.
 int move_aside(int descriptor);
 
 // A file to which all processes of a host append.

@@ -125,7 +125,7 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     if (thread) enter_call(thread, call);
     int64_t called_ns = wall_ns();
     const char *folder = getenv(FOLDER_VARIABLE);
-    if (!has_started && folder) choose_counters();
+    if (!has_started && folder) choose_counters(folder);
     is_starting = true;
     int error = start(first, second, third, fourth);
     is_starting = false;

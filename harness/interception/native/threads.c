@@ -19,11 +19,13 @@ static pthread_key_t leaves_at_exit;
 static Settings settings;
 static int logs, failures;
 static Counters orphaned;  // The thread that read these has ended, and the next to join takes over.
+static Thread *others;     // This stands for the threads that compute during another's MPI calls.
 static __thread int failed_recording;
 
 static void close_instruments(Thread *thread) {
     close_cpu_clock(&thread->cpu);
-    thread->counters = (Counters){0};
+    thread->counters = (Counters){0}, thread->overlap.is_known = false;
+    thread->overlap.total_ns = 0;
 }
 
 // Runs when a thread exits. A later thread continues in its log, so that short-lived threads do not
@@ -38,9 +40,12 @@ static void leave_recording(void *leaving) {
     pthread_mutex_unlock(&joining);
 }
 
-static Thread *vacant_thread(void) {
-    for (Thread *thread = threads; thread; thread = thread->next)
-        if (!thread->is_alive && (thread->number || thread->recording != recording)) return thread;
+// Returns an unused state. With `may_continue`, it may have the log of a thread that has ended.
+static Thread *vacant_thread(bool may_continue) {
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        bool is_usable = thread->recording != recording || (may_continue && thread->number);
+        if (!thread->is_alive && is_usable) return thread;
+    }
     Thread *thread = calloc(1, sizeof *thread);
     if (thread) thread->next = threads, thread->recording = -1, threads = thread;
     return thread;
@@ -56,7 +61,7 @@ static bool open_next_log(Thread *thread) {
 }
 
 static Thread *join(void) {
-    Thread *thread = this_thread ?: vacant_thread();
+    Thread *thread = this_thread ?: vacant_thread(true);
     if (!thread || (thread->recording != recording && !open_next_log(thread))) return NULL;
     close_instruments(thread);
     open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
@@ -69,15 +74,29 @@ static Thread *join(void) {
     return thread;
 }
 
+static void note_unlogged_thread(void) {
+    if (!failures++) journal_text("Gap", "the bursts of a thread could not be written");
+}
+
+Log *log_of_other_threads(void) {
+    if (!others && !failures) {
+        int earlier_errno = errno;
+        pthread_mutex_lock(&joining);
+        Thread *thread = recording ? vacant_thread(false) : NULL;
+        if (thread && open_next_log(thread)) thread->is_alive = true, others = thread;
+        else if (recording) note_unlogged_thread();
+        pthread_mutex_unlock(&joining);
+        errno = earlier_errno;
+    }
+    return others ? &others->log : NULL;
+}
+
 Thread *join_recording(void) {
     if (!recording || failed_recording == recording) return NULL;
     int earlier_errno = errno;
     pthread_mutex_lock(&joining);
     Thread *thread = recording ? join() : NULL;
-    if (recording && !thread) {
-        failed_recording = recording;
-        if (!failures++) journal_text("Gap", "the bursts of a thread could not be written");
-    }
+    if (recording && !thread) failed_recording = recording, note_unlogged_thread();
     pthread_mutex_unlock(&joining);
     errno = earlier_errno;
     return thread;
@@ -99,6 +118,7 @@ Thread *start_recording(const char *path, Settings wanted) {
     }
     pthread_mutex_lock(&joining);
     settings = wanted, logs = failures = 0, recording = ++recordings, orphaned = (Counters){0};
+    if (others) others->is_alive = false, others = NULL;
     use_log_file(path);
     Thread *thread = join();
     if (!thread) recording = 0;

@@ -21,6 +21,15 @@ typedef struct {
     Status *own_statuses;
 } Watch;
 
+// The counts of the other threads at the end of a thread's last burst, and that burst's labels.
+typedef struct {
+    bool is_known;
+    int16_t part;
+    int32_t step;
+    int64_t since_ns, total_ns;  // `total_ns` is their CPU time during all calls so far
+    Sums counts;
+} Overlap;
+
 typedef struct Thread {
     int recording;
     bool is_in_call;
@@ -36,6 +45,7 @@ typedef struct Thread {
     Counters counters;  // Only one thread reads counters, since they cover all threads.
     Counted start_counts;
     int64_t counted_at_ns;
+    Overlap overlap;
 
     int number;
     int64_t joined_ns;
@@ -60,6 +70,9 @@ Thread *join_recording(void);
 // Stops recording, and closes the calling thread's log. Other threads may be inside MPI calls, so
 // their logs stay mapped until they join the next recording.
 void stop_recording(void);
+// Returns the log for what the other threads compute while the thread that reads the counters is in
+// MPI. It is opened at the first call, with the next thread number. Returns NULL if that fails.
+Log *log_of_other_threads(void);
 void save_logs(void);
 // Returns where a thread's log is in the file, or -1 if this recording has no such thread.
 int64_t offset_of_log(int number);

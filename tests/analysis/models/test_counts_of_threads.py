@@ -10,32 +10,43 @@ from solvemeter.analysis.formats.paraver import exporting
 from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, bursts_of, training_bursts
 from solvemeter.analysis.models.ipc.model import IpcModel
 from solvemeter.analysis.traces.scaling import scaling_series
+from solvemeter.analysis.traces.totals import part_totals
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import ProgramConfig
 from solvemeter.harness.records.result import EventRow, ParallelResult, Provenance
 from solvemeter.harness.storage.hdf5 import named_codes
-from solvemeter.harness.storage.run_file import create_run_file
+from solvemeter.harness.storage.run_file import create_run_file, read_run
 
 from support.bursts import trace
 
 HERTZ, BURSTS, SECONDS = 2e9, 40, 0.01
 
 
-def run(name, threads, cpus=("x",)):
-    """Write a run with a rank on each CPU. With None for `threads`, only one thread is counted."""
+def run(name, threads, cpus=("x",), overlaps=False):
+    """Write a run with a rank on each CPU. With None for `threads`, only one thread is counted.
+
+    With `overlaps`, the other threads compute as much again during the MPI calls.
+    """
     starts, cycles = (
         2 * SECONDS * np.arange(BURSTS),
         np.full(BURSTS, HERTZ * SECONDS * (threads or 1)),
     )
     counts = {"PAPI_TOT_CYC": cycles, "PAPI_TOT_INS": 2 * cycles, "PAPI_BR_INS": cycles / 10}
     table = {"start_seconds": starts, "end_seconds": starts + SECONDS}
-    table |= {"call": named_codes(np.zeros(BURSTS, int), ["MPI_Barrier"])}
+    calls = ["MPI_Barrier", "(other threads)"]
+    table |= {"call": named_codes(np.zeros(BURSTS, int), calls), "thread": np.zeros(BURSTS, int)}
+    table |= {"part": named_codes(np.zeros(BURSTS, int), ["update"])}
+    table |= dict.fromkeys(("cpu_seconds", "call_seconds"), np.full(BURSTS, SECONDS))
     table |= {f"counters/{event}": values for event, values in counts.items()}
     if threads:
         table["counted_cpu_seconds"] = np.full(BURSTS, SECONDS * threads)
+    others = {name: table[name] + SECONDS for name in ("start_seconds", "end_seconds")}
+    others |= {"call": named_codes(np.ones(BURSTS, int), calls), "thread": np.ones(BURSTS, int)}
+    others |= {"call_seconds": np.zeros(BURSTS)}
     with create_run_file(Path(name)) as writer:
         for rank, cpu in enumerate(cpus):
-            writer.tables["bursts"].append({"rank": np.full(BURSTS, rank)} | table)
+            for rows in [table, table | others][: 1 + overlaps]:
+                writer.tables["bursts"].append({"rank": np.full(BURSTS, rank)} | rows)
             writer.tables["ranks"].append_rows([{"rank": rank, "node": f"n{rank}", "cpu": cpu}])
         writer.add_rows([EventRow(event, "perf", True, "") for event in counts])
         efficiencies = {
@@ -79,8 +90,23 @@ def test_more_threads_are_no_faster_clock(first, second, expected):
         assert metrics[name][1] == pytest.approx(expected, rel=1e-3, nan_ok=True)
 
 
+def test_what_other_threads_compute_during_calls_is_in_the_totals_of_counts_but_not_of_times():
+    (series,) = scaling_series([run("a.h5", 2, overlaps=True), run("b.h5", 2, ["x", "x"])])
+    for name in ("instruction_scalability", "frequency_scalability"):
+        assert series.metrics()[name][1] == pytest.approx(1, rel=1e-3)
+    assert series.metrics()["computation_scalability"][1] == pytest.approx(0.5)
+    (part,) = part_totals(Path("a.h5"), ["PAPI_TOT_CYC"])
+    assert (part.seconds, part.cpu_seconds) == pytest.approx([BURSTS * SECONDS] * 2)
+    assert part.counters["PAPI_TOT_CYC"] == pytest.approx(4 * HERTZ * BURSTS * SECONDS)
+
+
 def test_a_paraver_trace_says_that_its_counts_cover_all_threads_and_keeps_their_time():
-    exporting.write(run("four.h5", 4), [Path(f"out.{end}") for end in ("prv", "pcf", "row")])
+    source = run("four.h5", 4, overlaps=True)
+    exporting.write(source, [Path(f"out.{end}") for end in ("prv", "pcf", "row")])
     assert "42000059 PAPI_TOT_CYC [all threads of the rank]" in Path("out.pcf").read_text()
     trace(Path("out.prv"))
-    assert bursts_of(Path("trace.h5"))["busy_threads"].to_numpy() == pytest.approx(4, rel=1e-3)
+    bursts, imported = bursts_of(Path("trace.h5")), read_run(Path("trace.h5"), ["events"])
+    assert bursts["counted_cpu_seconds"].to_numpy() == pytest.approx(4 * SECONDS)
+    assert bursts["PAPI_TOT_CYC"].sum() == pytest.approx(8 * HERTZ * BURSTS * SECONDS)
+    assert set(imported.counted_events()) == {"PAPI_TOT_CYC", "PAPI_TOT_INS", "PAPI_BR_INS"}
+    assert (imported.result.ranks, imported.result.counter_scope) == (1, "threads")

@@ -3,6 +3,7 @@
 import ctypes.util
 import json
 import os
+import platform
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ from solvemeter.harness.counters import cpus, perf
 from solvemeter.harness.counters.base import OnlySimilar
 
 from support.commands import execute
-from support.counters import describe_cpu
+from support.counters import describe_cpu, site_papi
 
 ENCODE = """
 import ctypes, json, struct, sys
@@ -45,7 +46,7 @@ INTEL = {
     "PAPI_LD_INS": "MEM_INST_RETIRED:ALL_LOADS",
     "PAPI_SR_INS": "MEM_INST_RETIRED:ALL_STORES",
     "PAPI_BR_INS": "BR_INST_RETIRED:ALL_BRANCHES",
-    "PAPI_BR_MSP": "BR_MISP_RETIRED:ALL_BRANCHES",
+    "PAPI_BR_MSP": "BR_MISP_RETIRED:COND",
     "PAPI_L1_DCM": "L1D:REPLACEMENT",
     "PAPI_L3_TCM": "LONGEST_LAT_CACHE:MISS",
 }
@@ -61,7 +62,8 @@ NATIVE_NAMES = {
     "zen3": ("amd64_fam19h_zen3", zen(f"{FILLS}:MEM_IO_LCL:MEM_IO_RMT")),
     "zen4": ("amd64_fam19h_zen4", zen(f"{FILLS}:DRAM_IO_NEAR:DRAM_IO_FAR")),
     "zen5": ("amd64_fam1ah_zen5", zen(f"{FILLS}:DRAM_IO_NEAR:DRAM_IO_FAR", changes="")),
-    **{name: (name, INTEL) for name in ("skx", "icx", "spr", "gnr")},
+    "skx": ("skx", INTEL | {"PAPI_BR_MSP": "BR_MISP_RETIRED:CONDITIONAL"}),
+    **{name: (name, INTEL) for name in ("icx", "spr", "gnr")},
     "adl": ("adl_glc", INTEL),
     **{name: (f"arm_{name}", NEOVERSE) for name in ("n1", "n2", "n3", "v1", "v2", "v3")},
 }
@@ -81,6 +83,36 @@ def test_each_raw_code_is_libpfms_for_the_vendors_event(sysfs, cpu):
     assert {name: each.config for name, each in events.items() if each.type == cpus.RAW} == {
         name: config & ~CONTROL_BITS for name, (_, config) in zip(natives, encodings, strict=True)
     }
+
+
+COMPARE = """
+from solvemeter.errors import Unavailable
+from solvemeter.harness.counters import cpus, papi
+for name, own in cpus.this_cpu().events.items():
+    try:
+        if own.type == cpus.RAW and name.startswith("PAPI_"):
+            print(name, own.config, *(each.config for each in papi.define(name).weights))
+    except Unavailable:
+        pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("cpu", "pmu"),
+    [
+        *(("bdw", "bdw_ep"), ("skx", "skx"), ("icx", "icx"), ("spr", "spr")),
+        *((name, NATIVE_NAMES[name][0]) for name in ("zen2", "zen3", "zen4", "zen5")),
+    ],
+)
+def test_each_raw_code_is_what_papi_defines_the_preset_by(sysfs, cpu, pmu):
+    if platform.machine() != "x86_64":
+        pytest.skip("libpfm has the tables of its own architecture only")
+    variables = {"PAPI_DIR": str(site_papi()), "LIBPFM_FORCE_PMU": pmu}
+    describe_cpu(sysfs.root, cpu)
+    lines = execute(sys.executable, "-c", COMPARE, env=variables).stdout.splitlines()
+    codes = {name: (int(own), int(its) & ~CONTROL_BITS) for name, own, its in map(str.split, lines)}
+    assert "PAPI_BR_MSP" in codes
+    assert {name: pair for name, pair in codes.items() if pair[0] != pair[1]} == {}
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ import json
 import os
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import papi
 
-from support.commands import execute
+from support.commands import execute, result_of
 from support.counters import site_papi
 
 DEFINE = """
@@ -37,7 +38,12 @@ def asked(*events, **variables):
 
 @pytest.mark.parametrize(
     ("variable", "below_prefix"),
-    [("LD_LIBRARY_PATH", "lib"), ("PATH", "bin"), ("SOLVEMETER_LIBPAPI", "lib/libpapi.so")],
+    [
+        ("LD_LIBRARY_PATH", "lib"),
+        ("PATH", "bin"),
+        ("SOLVEMETER_LIBPAPI", "lib/libpapi.so"),
+        ("SOLVEMETER_PAPI_HINT", "lib"),
+    ],
 )
 def test_a_sites_papi_is_found_as_a_module_offers_it(monkeypatch, variable, below_prefix):
     value = str(site_papi() / below_prefix)
@@ -52,6 +58,27 @@ def test_python_papi_serves_where_the_sites_papi_cannot_be_loaded(tmp_path):
     assert asked("perf::PAGE-FAULTS", LD_LIBRARY_PATH=str(tmp_path)) == ["PAPI 6.0.0", {"0x2": 1}]
     (reason,) = asked(SOLVEMETER_LIBPAPI=str(tmp_path / "libpapi.so"))
     assert reason.startswith(f"PAPI cannot be loaded: {tmp_path}/libpapi.so")
+
+
+def broken_papi(statement):
+    """Build a library that runs a statement of C as it is loaded, and return its path."""
+    Path("papi.c").write_text(f"__attribute__((constructor)) void start(void) {{ {statement}; }}")
+    assert execute("cc", "-shared", "-fPIC", "papi.c", "-o", "libpapi.so").returncode == 0
+    return Path("libpapi.so").absolute()
+
+
+def test_a_papi_that_crashes_is_named_and_does_not_end_the_run():
+    path = broken_papi("*(volatile int *)0 = 0")
+    variables = {"LD_LIBRARY_PATH": str(path.parent)}
+    result = result_of("run --size 50 --grid 1x1 -o r.h5", env=variables)
+    cause = f"PAPI crashed as it started (Segmentation fault): {path}"
+    assert f"counters of rank 0: {cause}" in result["notes"]
+
+
+def test_a_papi_that_hangs_is_given_up(monkeypatch):
+    monkeypatch.setattr(papi, "_TRIAL_SECONDS", 0.2)
+    with pytest.raises(Unavailable, match=r"PAPI did not start in 0\.2 s: .*libpapi\.so"):
+        papi._Library(broken_papi("for (;;) continue"), is_bundled=False)
 
 
 def test_a_derived_preset_is_the_weighted_sum_that_the_vendor_documents():

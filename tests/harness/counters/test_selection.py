@@ -2,7 +2,7 @@ import pytest
 
 from solvemeter.errors import Unavailable
 from solvemeter.harness.counters import selection
-from solvemeter.harness.counters.base import ActiveCounters, OnlySimilar
+from solvemeter.harness.counters.base import ActiveCounters, Malfunction, OnlySimilar
 from solvemeter.harness.records.configuration import DEFAULT_EVENTS
 
 
@@ -48,6 +48,31 @@ def test_events_that_do_not_fit_together_rotate_and_every_set_has_its_ipc(monkey
 )
 def test_the_source_that_counts_the_most_events_is_chosen(monkeypatch, papi, perf, source):
     assert plan(monkeypatch, papi, perf).source == source
+
+
+def test_exact_events_are_packed_before_similar_ones(monkeypatch):
+    similar = ["PAPI_LD_INS", "PAPI_SR_INS", "PAPI_L3_TCM"]
+    counters = plan(monkeypatch, Pmu(0), Pmu(5, similar=similar))
+    assert set(counters.sets[0]) == set(DEFAULT_EVENTS) - set(similar) | {"own::PAPI_LD_INS"}
+
+
+@pytest.mark.parametrize(
+    ("error", "source", "problems"),
+    [
+        (Unavailable("no PMU"), "auto", []),
+        (Unavailable("no PMU"), "perf", ["perf: no PMU"]),
+        (Malfunction("no descriptors"), "auto", ["no descriptors"]),
+        (Malfunction("no descriptors"), "clocks", []),
+    ],
+)
+def test_only_an_unexpected_lack_of_counters_is_a_problem(monkeypatch, error, source, problems):
+    class Failing:
+        def start(self, events):
+            raise error
+
+    monkeypatch.setattr(selection, "SOURCES", {"perf": Failing()})
+    monkeypatch.setattr(selection.papi, "problems", [])
+    assert selection.plan_counters(DEFAULT_EVENTS, source).problems == problems
 
 
 def test_a_similar_event_is_counted_under_its_own_name(monkeypatch):
