@@ -6,14 +6,24 @@ from pathlib import Path
 import pytest
 
 from solvemeter import InputError
+from solvemeter.harness.launch import openmpi
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.records.configuration import PAPI_VARIABLES
 
 from support.commands import execute, refusal, result_of, write_program
 
 HOSTS = {"a": 4, "b": 4, "c": 4}
 EVEN, UNEVEN, CROWDED = (Placement(ranks, "span", HOSTS) for ranks in (6, 4, 15))
 FILLED, AGENTS = Placement(9, "fill", HOSTS), Placement(3, "agents", {})
+
+
+@pytest.fixture(autouse=True)
+def without_papi(monkeypatch):
+    """Keep this machine's PAPI out of the options, which would pass it on to the ranks."""
+    for name in PAPI_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(openmpi, "hint_for_other_hosts", dict)
 
 
 def words_of(vendor, job, *given):
