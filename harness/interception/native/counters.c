@@ -134,8 +134,8 @@ static int add_event(Group *group, struct perf_event_attr attributes, pid_t thre
     return 0;
 }
 
-// Opens a set's events on a thread, with the flags of `attributes`, but does not start them. Returns
-// 0, or a negated errno.
+// Opens a set's events on a thread, with the flags of `attributes`, but does not start them.
+// Returns 0, or a negated errno.
 static int open_group(Group *group, const Set *set, struct perf_event_attr attributes,
                       pid_t thread) {
     attributes.read_format =
