@@ -346,10 +346,14 @@ class Counting(ProcessEvent):
 
 
 class Counted(ProcessEvent):
-    """An event that says of each requested counter whether a process counted it, or why not."""
+    """An event that says of each requested counter whether a process counted it, or why not.
+
+    `problems` are the failures of the counters that the result reports in notes.
+    """
 
     rows: list[EventRow]
     source: str
+    problems: tuple[str, ...] = ()
 
 
 class Gap(ProcessEvent):
