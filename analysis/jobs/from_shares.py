@@ -98,16 +98,20 @@ def jobs_of_shares(shares: pl.DataFrame) -> pl.DataFrame:
         > pl.col(END).filter(state == "ended").max().fill_null(0),
     )
     has_energy, is_spread = joules.is_not_null(), pl.col("has_one_share_per_node").fill_null(False)
+    is_run_again = pl.col("job_id") == pl.col("job_id").shift(-1)
     status = (
-        pl.when(pl.col("job_id") == pl.col("job_id").shift(-1))
-        .then(pl.lit("requeued"))
-        .when("is_running")
+        pl.when(pl.col("is_running") & ~is_run_again.fill_null(False))
         .then(pl.lit("running"))
+        .when(pl.col("status").is_not_null())
+        .then("status")
+        .when(is_run_again)
+        .then(pl.lit("requeued"))
         .when("has_ended")
         .then(pl.lit("ended"))
+        .otherwise(pl.lit("interrupted"))
     )
     jobs = jobs.with_columns(
-        pl.col("status").fill_null(status.otherwise(pl.lit("interrupted"))),
+        status.alias("status"),
         _distinct("energy_source", "+"),
         _distinct("energy_share", "+"),
         hosts=_distinct("node", ","),

@@ -229,6 +229,20 @@ def test_a_job_keeps_what_was_measured_on_a_node_that_goes_down(site):
     assert jobs[later].get("mean_power_watts") == pytest.approx(300, rel=0.05), jobs[later]
 
 
+def test_a_job_whose_epilog_never_runs_takes_nothing_from_the_next(site):
+    hook = Path("/run/cluster/hook")
+    installed = hook.read_text()
+    write_program(
+        hook, installed.replace("\n", "\n[[ $SLURM_SCRIPT_CONTEXT = epilog* ]] && exit\n", 1)
+    )
+    submit("bin", "sleep 3", "-w", "host2")
+    wait_until(lambda: not in_queue())
+    write_program(hook, installed)
+    later = submit("bin", "sleep 1", "-w", "host2")
+    job = settled_jobs(site, 2)[later]
+    assert (job["node_shared"], job["mean_power_watts"]) == (False, pytest.approx(200, rel=0.05))
+
+
 def test_a_service_that_hangs_or_cannot_start_drains_no_node(site):
     submit("bin", "true", "-w", "host2")
     settled_jobs(site, 1)

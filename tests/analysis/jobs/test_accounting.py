@@ -46,7 +46,10 @@ CPU, GPU = {"cpu": 5.0}, {"cpu": 5.0, "gpu0": 7.0}
         ([share(), share(node="b", has_gaps=True)], {"energy_complete": False}),
         ([share(nodes=1, energy_joules=None)], {"energy_joules": None, "energy_measured": None}),
         ([share(nodes=1, state="cut")], {"status": "interrupted", "energy_complete": False}),
-        ([share(state="running")], {"status": "running", "end_unix_seconds": None}),
+        (
+            [share(state="running", status="failed")],
+            {"status": "running", "end_unix_seconds": None},
+        ),
         ([share(end=4), share(node="b", state="running")], {"status": "running"}),
         ([share(end=4, state="lost"), share(state="running")], {"energy_joules": 400}),
         ([share(end=4, state="running"), share()], {"energy_joules": 1000, "status": "ended"}),
