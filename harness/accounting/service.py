@@ -34,6 +34,8 @@ from solvemeter.locks import living_process, name_of_this_process
 
 # The energy is split this often, and also whenever a job begins or ends.
 _SETTLE_SECONDS = 5
+# A counter that is read for less time than this may not have advanced yet.
+_WARM_UP_SECONDS = 0.5
 # The split waits this long for a slow meter's next reading, and then assumes its recent power. It
 # is less patient while a hook waits for a job's share.
 _METER_PATIENCE_SECONDS, _HOOK_PATIENCE_SECONDS = 30, 2
@@ -84,7 +86,8 @@ class _Service:
         )
         until = min(self._cgroups_read, self.metering.read_until(now, patience))
         if is_last or self.is_waiting_for_meters or until > self._settled + _SETTLE_SECONDS:
-            if until > self._settled and not is_hook_writing:
+            is_warm = is_last or until > self._started + _WARM_UP_SECONDS
+            if until > self._settled and is_warm and not is_hook_writing:
                 self._settle(until)
             self._publish(is_last)
 

@@ -51,6 +51,7 @@ class Tally:
     joules: float = 0
     filled_joules: float = 0
     node_joules: float = 0
+    node_filled_joules: float = 0
     component_joules: dict[str, float] = field(default_factory=dict)
     component_seconds: dict[str, float] = field(default_factory=dict)
     meters: set[str] = field(default_factory=set)
@@ -65,8 +66,11 @@ class Tally:
         start = self.began_unix_seconds + (self.start - self.began)
         is_bridged = self.filled_seconds <= MAX_FILLED_FRACTION * self.seconds
         lacking_seconds = self.unmeasured_seconds + (0 if is_bridged else self.filled_seconds)
-        joules = self.joules - (0 if is_bridged else self.filled_joules)
-        has_energy = bool(self.meters) and (joules > 1e-6 or not lacking_seconds)
+        # The idle rest also holds the bridged energy that jobs have not kept.
+        filled_joules = self.filled_joules if self.job.job_id else self.node_filled_joules
+        joules = max(self.joules - (0 if is_bridged else filled_joules), 0)
+        node_joules = self.node_joules - (0 if is_bridged else self.node_filled_joules)
+        has_energy = bool(self.meters) and (node_joules > 1e-6 or not lacking_seconds)
         least_seconds = self.seconds - self.unmeasured_seconds - _TOLERATED_GAP_SECONDS
         return Share(
             **asdict(self.job),
@@ -79,7 +83,7 @@ class Tally:
             has_gaps=self.start - self.began + lacking_seconds > _TOLERATED_GAP_SECONDS
             or len(self.scopes) > 1,
             energy_joules=joules if has_energy else None,
-            node_energy_joules=self.node_joules if has_energy else None,
+            node_energy_joules=node_joules if has_energy else None,
             component_joules={
                 name: total
                 for name, total in self.component_joules.items()
@@ -174,6 +178,7 @@ def _add(
     filled_seconds = np.max([each.filled_seconds for each in measured], axis=0) * is_present
     tally.filled_seconds += float(filled_seconds.sum())
     tally.filled_joules += float(joules @ (filled_seconds / lengths))
+    tally.node_filled_joules += float(node_joules @ (filled_seconds / lengths))
     tally.joules += float(joules.sum())
     tally.node_joules += float(node_joules @ is_present)
     tally.meters |= {node.components[name].meter for name in parts}

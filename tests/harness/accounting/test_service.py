@@ -109,6 +109,15 @@ def test_lsf_has_some_time_for_the_last_hook_of_a_job_that_is_done(node, delay, 
     assert node.jobs()["1"][0] == status
 
 
+def test_a_node_that_is_never_idle_has_a_total_despite_a_gap(node):
+    node.start("pbs")
+    node.hook("begin", JOB_ID="1.s", JOB_NODES=1)
+    node.wait(10)
+    node.is_frozen = True
+    node.wait(10)
+    assert node.jobs()["1.s"][1:3] == (10 * WATTS, False)
+
+
 def test_a_frozen_counter_gives_no_energy_and_is_reported_once(node):
     node.start("pbs")
     node.wait(10)
