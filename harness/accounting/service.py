@@ -1,7 +1,7 @@
 """The accounting service of one node, which samples its meters and follows the hooks' events.
 
-The first hook starts the service, and it then keeps running. A hook never waits for Python or for
-a shared file system: it writes an event into the node's state directory, and wakes the service
+The first hook starts the service, and it then keeps running. A hook does not wait for the
+shared file system: it writes an event into the node's state directory, and wakes the service
 through a named pipe there. A running job's first event stays in that directory, so that a service
 that replaces a dead one continues with the job.
 """
