@@ -9,16 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from subprocess import TimeoutExpired
 
 from solvemeter.analysis.formats.schedulers import slurm_comments
 from solvemeter.analysis.formats.schedulers.sacct import exit_code_of
 from solvemeter.analysis.formats.schedulers.sacct_text import STATUSES
 from solvemeter.analysis.jobs.accounting import AccountingDirectory
 from solvemeter.analysis.jobs.schema import Row
+from solvemeter.benchmarks.campaign.schedulers.base import Refused, run_command
 from solvemeter.errors import InputError
 from solvemeter.harness.accounting.directory import writing_into
-from solvemeter.harness.launch import processes
 from solvemeter.harness.storage.hdf5 import storable
 from solvemeter.locks import holding_lock
 
@@ -26,10 +25,6 @@ _TIMEOUT_SECONDS, _IDS_PER_CALL = 60, 1000
 # While Slurm cannot be updated, a job's published files are kept this long for further attempts.
 _RETRY_SECONDS = 86400
 _COMMENTS = "AdminComment", "Comment"
-
-
-class _SlurmFailed(Exception):
-    """The error for one of Slurm's commands that is missing, hangs or fails."""
 
 
 @dataclass
@@ -68,14 +63,11 @@ def collect(path: Path, with_comments: bool) -> Collection:
         directory = AccountingDirectory(path)
         jobs = directory.changed_jobs()
         outcome, last_runs = Collection(len(jobs)), {job["job_id"]: job for job in jobs}
-        waiting = {
-            job_id: job
-            for job_id, job in last_runs.items()
-            if job["source"] == "slurm" and job["status"] != "running"
-        }
+        of_slurm = (job for job in last_runs.values() if job["source"] == "slurm")
+        waiting = {job["job_id"] for job in of_slurm if job["status"] != "running"}
         try:
             _update_slurm(directory, waiting, with_comments, outcome)
-        except _SlurmFailed as error:
+        except (Refused, InputError) as error:
             outcome.problems.append(str(error))
         directory.archive()
         for file, job_ids in directory.finished_files.items():
@@ -87,23 +79,21 @@ def collect(path: Path, with_comments: bool) -> Collection:
 
 
 def _update_slurm(
-    directory: AccountingDirectory,
-    waiting: dict[str, Row],
-    with_comments: bool,
-    outcome: Collection,
+    directory: AccountingDirectory, waiting: set[str], with_comments: bool, outcome: Collection
 ) -> None:
     """Take the status of the `waiting` jobs from Slurm, and write their energy into its database.
 
     Each job that needs no further attempt is removed from `waiting`.
     """
+    if not waiting:
+        return
     try:
-        records = dict(_jobs_in_database(list(waiting)))
-    except _SlurmFailed as error:
+        records = dict(_jobs_in_database(sorted(waiting)))
+    except Refused as error:
         if "accounting storage is disabled" not in str(error):
             raise
         records = dict(_jobs_in_controller())
-        for forgotten in waiting.keys() - records.keys():
-            del waiting[forgotten]
+        waiting.intersection_update(records)  # The controller has forgotten the others.
     # Slurm may not yet have finished with a job whose nodes have.
     over = {i: job for i, job in records.items() if i in waiting and job.row["status"] != "running"}
     directory.amend_last_runs([job.row for job in over.values()])
@@ -113,8 +103,8 @@ def _update_slurm(
         try:
             if with_comments and recorded["energy_joules"] and recorded["status"] != "requeued":
                 outcome.commented += _write_comments(job, slurm_comments.comment_for(recorded))
-            del waiting[job_id]
-        except _SlurmFailed as error:
+            waiting.remove(job_id)
+        except (Refused, InputError) as error:
             if str(error) not in outcome.problems:
                 outcome.problems.append(str(error))
 
@@ -131,9 +121,8 @@ def _write_comments(job: _SlurmJob, text: str) -> bool:
         if old != text and (not old or old.lower().startswith(slurm_comments.PREFIX))
     ]
     if settings:
-        _run(
-            ["sacctmgr", "-i", "modify", "job", "where", f"JobID={job.shown_id}", "set", *settings]
-        )
+        command = ["sacctmgr", "-i", "modify", "job", "where", f"JobID={job.shown_id}", "set"]
+        run_command([*command, *settings], _TIMEOUT_SECONDS)
     return bool(settings)
 
 
@@ -143,7 +132,8 @@ def _jobs_in_database(job_ids: Sequence[str]) -> Iterator[tuple[str, _SlurmJob]]
     end = f"|{secrets.token_hex(8)}|"  # No user can have put this delimiter into a comment.
     command = ["sacct", "-a", "-n", "-X", "-p", f"--delimiter={end}", "-o", ",".join(names), "-j"]
     for first in range(0, len(job_ids), _IDS_PER_CALL):
-        listing = _run([*command, ",".join(job_ids[first : first + _IDS_PER_CALL])])
+        ids = ",".join(job_ids[first : first + _IDS_PER_CALL])
+        listing = run_command([*command, ids], _TIMEOUT_SECONDS)
         values = (value.strip() for value in listing.split(end)[:-1])
         for job_id, shown_id, *fields in zip(*[values] * len(names), strict=True):
             yield job_id, _SlurmJob(shown_id, _row(job_id, *fields[:4]), fields[4:])
@@ -152,7 +142,8 @@ def _jobs_in_database(job_ids: Sequence[str]) -> Iterator[tuple[str, _SlurmJob]]
 def _jobs_in_controller() -> Iterator[tuple[str, _SlurmJob]]:
     """Yield the id and record of each job that the controller still has in memory."""
     columns = "JobID:|,JobArrayID:|,State:|,exit_code:|,NumNodes:"
-    for line in _run(["squeue", "-h", "-a", "-t", "all", "-O", columns]).splitlines():
+    listing = run_command(["squeue", "-h", "-a", "-t", "all", "-O", columns], _TIMEOUT_SECONDS)
+    for line in listing.splitlines():
         job_id, shown_id, state, code, nodes = line.split("|")
         exit_code = f"{int(code) >> 8 & 0xFF}:{int(code) & 0x7F}"  # See wait(2).
         yield job_id, _SlurmJob(shown_id, _row(job_id, state, exit_code, nodes, ""), None)
@@ -168,18 +159,3 @@ def _row(job_id: str, state: str, exit_code: str, nodes: str, name: str) -> Row:
         "nodes": int(nodes) if nodes.isdecimal() else None,
         "name": storable(name) or None,
     }
-
-
-def _run(command: Sequence[str]) -> str:
-    """Return the output of one of Slurm's commands, or raise `_SlurmFailed`."""
-    try:
-        done = processes.run(command, timeout_seconds=_TIMEOUT_SECONDS, dies_with_parent=False)
-    except InputError as error:
-        raise _SlurmFailed(str(error)) from None
-    except TimeoutExpired:
-        raise _SlurmFailed(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from None
-    if done.returncode:
-        raise _SlurmFailed(
-            f"{command[0]} failed: {processes.output_tail(done.stderr + done.stdout)}"
-        )
-    return done.stdout

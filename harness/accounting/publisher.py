@@ -42,9 +42,9 @@ class Publisher(Thread):
         reported = ""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._running is not None)
-                final, running = self._final[:], self._running or []
-                queued = self._running
+                while (running := self._running) is None:
+                    self._changed.wait()
+                final = self._final[:]
             try:
                 self._write(final, running)
             except (OSError, InputError) as error:
@@ -55,7 +55,7 @@ class Publisher(Thread):
                     self._changed.wait(_RETRY_SECONDS)
                 continue
             with self._changed:
-                self._running = None if self._running is queued else self._running
+                self._running = None if self._running is running else self._running
                 self._changed.notify_all()
 
     def _write(self, final: Sequence[Share], running: Sequence[Share]) -> None:

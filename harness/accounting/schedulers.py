@@ -14,6 +14,7 @@ from ClusterShell.RangeSet import RangeSet, RangeSetException
 from solvemeter.errors import InputError
 from solvemeter.harness.accounting.shares import Job
 from solvemeter.harness.launch import processes
+from solvemeter.harness.launch.allocation import short_name
 from solvemeter.harness.machine import read_text, sysfs
 
 Variables = Mapping[str, str]
@@ -123,8 +124,8 @@ def _pbs_job(given: Variables, node: str) -> Job:
 
 def _lsf_job(given: Variables, node: str) -> Job:
     words = given.get("LSB_MCPU_HOSTS", "").split()  # Each host is followed by its slots.
-    slots = list(zip((host.partition(".")[0] for host in words[::2]), words[1::2], strict=False))
-    here = (_integer(count) or 0 for host, count in slots if host == node.partition(".")[0])
+    slots = list(zip(map(short_name, words[::2]), words[1::2], strict=False))
+    here = (_integer(count) or 0 for host, count in slots if host == short_name(node))
     return Job(
         scheduler="lsf",
         name=given.get("LSB_JOBNAME"),

@@ -9,7 +9,6 @@ that replaces a dead one continues with the job.
 import math
 import os
 import select
-import signal
 import syslog
 import time
 from bisect import bisect
@@ -30,7 +29,7 @@ from solvemeter.harness.accounting.sharing import Tally, settle
 from solvemeter.harness.launch.signals import TERMINATING_SIGNALS, catching_signals
 from solvemeter.harness.machine import read_text
 from solvemeter.harness.records.configuration import MeasurementOptions
-from solvemeter.locks import living_process, name_of_this_process
+from solvemeter.locks import living_process, name_of_this_process, terminate
 
 # The energy is split this often, and also whenever a job begins or ends.
 _SETTLE_SECONDS = 5
@@ -259,12 +258,8 @@ def stop_service(states: Path) -> bool:
     name = next(filter(living_process, map(read_text, states.glob("*/ready"))), "")
     if not (process := living_process(name)):
         return False
-    process.send_signal(signal.SIGTERM)
-    deadline = time.monotonic() + 2 * _STOP_SECONDS
-    while living_process(name):
-        if time.monotonic() > deadline:
-            raise InputError(f"the service (process {process.pid}) does not stop; kill it")
-        time.sleep(_URGENT_POLL_SECONDS)
+    if not terminate(name, 2 * _STOP_SECONDS):
+        raise InputError(f"the service (process {process.pid}) does not stop; kill it")
     return True
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
 from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.energy.job import RunAccount
+from solvemeter.harness.energy.job import RunAccount, name_nodes
 from solvemeter.harness.energy.node import account_node, seconds_of
 from solvemeter.harness.meters import job_cpu, limits
 from solvemeter.harness.meters.sample_log import NodeSamples
@@ -22,7 +22,6 @@ _IDLE_CORES = 0.25
 # An energy estimate counts as complete if no more than the larger of these was missed.
 _NEGLIGIBLE_SECONDS, _NEGLIGIBLE_FRACTION = 0.5, 0.05
 _CLOCK_ERROR_SECONDS = 0.05
-_MAX_NAMED_HOSTS = 3
 
 
 class Nodes:
@@ -156,8 +155,7 @@ def _describe_reach(reach: events.ReachedOutside) -> str:
     started = f"the command started {reach.launcher}"
     if not reach.hosts:
         return f"{started}, whose nodes were not metered; run solvemeter itself inside that job"
-    more = len(reach.hosts[_MAX_NAMED_HOSTS:])
-    hosts = ", ".join(reach.hosts[:_MAX_NAMED_HOSTS]) + (f" and {more} more" if more else "")
+    hosts = name_nodes(reach.hosts)
     return f"{started}, which may have used hosts that were not metered: {hosts}"
 
 

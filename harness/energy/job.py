@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,6 +30,16 @@ ESTIMATE = "estimate"
 _MIN_WINDOW_SECONDS = 0.1
 _MAX_NAMED_NODES = 3
 _COLUMNS = "node component source energy_joules in_total too_short filled_seconds missing_seconds"
+
+
+def name_nodes(nodes: Sequence[str]) -> str:
+    """Name the first few of some nodes for a note, and count the others.
+
+    >>> name_nodes(["a", "b", "c", "d", "e"])
+    'a, b, c and 2 more'
+    """
+    more = f" and {len(nodes) - _MAX_NAMED_NODES} more" if nodes[_MAX_NAMED_NODES:] else ""
+    return ", ".join(nodes[:_MAX_NAMED_NODES]) + more
 
 
 class JobEnergy:
@@ -153,11 +164,7 @@ class JobEnergy:
 
     def notes(self) -> list[str]:
         """Return the notes on the job's energy, each prefixed with the nodes that it applies to."""
-        notes = []
-        for note, nodes in self._nodes_by_note.items():
-            more = f" and {len(nodes) - _MAX_NAMED_NODES} more" if nodes[_MAX_NAMED_NODES:] else ""
-            notes.append(f"{', '.join(nodes[:_MAX_NAMED_NODES])}{more}: {note}")
-        return notes
+        return [f"{name_nodes(nodes)}: {note}" for note, nodes in self._nodes_by_note.items()]
 
     def _components_on_every_node(self) -> dict[str, float | None]:
         """Return each component's energy summed over the nodes, or None if a node lacks it.

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, Spool, read_spools
 from solvemeter.harness.storage.output import SavedResult
-from solvemeter.locks import is_on_this_host, living_process
+from solvemeter.locks import is_on_this_host, living_process, terminate
 
 _STOP_SECONDS = 60
 
@@ -71,14 +70,9 @@ def stop_monitor(path: Path) -> SavedResult:
     """
     spools = _monitor_spools(path)
     for owner in (spool.header.owner for spool in spools):
-        if process := living_process(owner):
-            process.terminate()
-            deadline = time.monotonic() + _STOP_SECONDS
-            while living_process(owner):
-                if time.monotonic() > deadline:
-                    cause = f"the monitor (process {process.pid}) did not stop in {_STOP_SECONDS} s"
-                    raise InputError(f"{cause}; kill it, and run --stop again")
-                time.sleep(0.02)
+        if (process := living_process(owner)) and not terminate(owner, _STOP_SECONDS):
+            cause = f"the monitor (process {process.pid}) did not stop in {_STOP_SECONDS} s"
+            raise InputError(f"{cause}; kill it, and run --stop again")
     for spool in spools:
         if not is_on_this_host(spool.header.owner) and spool.is_alive():
             raise InputError(f"that monitor runs on {spool.header.node}; stop it there")

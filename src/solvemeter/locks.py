@@ -50,6 +50,21 @@ def living_process(process_name: str) -> psutil.Process | None:
     return None
 
 
+def terminate(process_name: str, seconds: float) -> bool:
+    """Send SIGTERM to a process named by `name_of_this_process`, if it still runs on this host.
+
+    Return whether it is gone within `seconds`.
+    """
+    if process := living_process(process_name):
+        process.terminate()
+    deadline = time.monotonic() + seconds
+    while living_process(process_name):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
 def has_heartbeat(path: Path) -> bool:
     """Return whether some process keeps updating a file's modification time.
 

@@ -71,17 +71,31 @@ class Scheduler(Protocol):
 def call(*command: str, cwd: Path | None = None, script: str = "", harmless: str = "") -> str:
     """Run a scheduler command with `script` as its standard input, and return its output.
 
-    Raise `Refused` if the command times out or fails. A failure is ignored if every line of its
-    error message matches the regular expression `harmless`. Raise `InputError` if the command is
-    not installed.
+    Raise `InputError` if the command is not installed, and otherwise fail as `run_command` does.
     """
-    filters = dict.fromkeys(name for name in os.environ if name.startswith(_FILTER_VARIABLES))
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} was not found; run this on a login node")
+    return run_command(command, _COMMAND_SECONDS, cwd, script, harmless)
+
+
+def run_command(
+    command: Sequence[str],
+    seconds: float,
+    cwd: Path | None = None,
+    script: str = "",
+    harmless: str = "",
+) -> str:
+    """Return the output of a scheduler command, run without the user's default filters.
+
+    Raise `Refused` if the command takes over `seconds` or fails, and `InputError` if it cannot be
+    started. A failure is ignored if every line of its error message matches the regular expression
+    `harmless`.
+    """
+    filters = dict.fromkeys(name for name in os.environ if name.startswith(_FILTER_VARIABLES))
     try:
-        done = run(command, filters, _COMMAND_SECONDS, script, cwd=cwd, dies_with_parent=False)
+        done = run(command, filters, seconds, script, cwd=cwd, dies_with_parent=False)
     except subprocess.TimeoutExpired:
-        raise Refused(f"{command[0]} did not respond in {_COMMAND_SECONDS} s") from None
+        raise Refused(f"{command[0]} did not respond in {seconds} s") from None
     error_lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
     is_harmless = harmless and error_lines and all(re.search(harmless, e) for e in error_lines)
     if done.returncode and not is_harmless:
