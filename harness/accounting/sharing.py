@@ -36,6 +36,7 @@ class Tally:
     The job `began` and `ended` at the times that its hooks noted, and is sampled from `start`.
     `cpu_readings` holds recent pairs of a time and the CPU time that its cgroup had used by then.
     The filled seconds and joules are those of gaps in the readings, bridged at the nearby power.
+    `parts_of_totals` has each set of components that the node's total has been made of.
     """
 
     job: Job
@@ -55,7 +56,7 @@ class Tally:
     component_joules: dict[str, float] = field(default_factory=dict)
     component_seconds: dict[str, float] = field(default_factory=dict)
     meters: set[str] = field(default_factory=set)
-    scopes: set[str] = field(default_factory=set)
+    parts_of_totals: set[frozenset[str]] = field(default_factory=set)
     rules: set[str] = field(default_factory=set)
 
     def share(self, node: str, state: str) -> Share:
@@ -72,6 +73,7 @@ class Tally:
         node_joules = self.node_joules - (0 if is_bridged else self.node_filled_joules)
         has_energy = bool(self.meters) and (node_joules > 1e-6 or not lacking_seconds)
         least_seconds = self.seconds - self.unmeasured_seconds - _TOLERATED_GAP_SECONDS
+        scope = "node" if self.parts_of_totals == {frozenset(["node"])} else "components"
         return Share(
             **asdict(self.job),
             node=node,
@@ -81,7 +83,7 @@ class Tally:
             state=state,
             hook_call=self.hook_call,
             has_gaps=self.start - self.began + lacking_seconds > _TOLERATED_GAP_SECONDS
-            or len(self.scopes) > 1,
+            or len(self.parts_of_totals) > 1,
             energy_joules=joules if has_energy else None,
             node_energy_joules=node_joules if has_energy else None,
             component_joules={
@@ -91,7 +93,7 @@ class Tally:
                 if self.component_seconds[name] >= least_seconds
             },
             energy_source="+".join(sorted(self.meters)) or None,
-            energy_scope=min(self.scopes, default=None),  # "components" comes before "node".
+            energy_scope=scope if self.parts_of_totals else None,
             energy_share="+".join(rule for rule in _RULES if rule in self.rules) or None,
             cpu_seconds=self.cpu_readings[-1][1] if self.cpu_readings else None,
         )
@@ -182,7 +184,7 @@ def _add(
     tally.joules += float(joules.sum())
     tally.node_joules += float(node_joules @ is_present)
     tally.meters |= {node.components[name].meter for name in parts}
-    tally.scopes.add("node" if parts == ["node"] else "components")
+    tally.parts_of_totals.add(frozenset(parts))
     for name, values in component_joules.items():
         stalled = float(node.components[name].stalled_seconds @ is_present)
         tally.component_joules[name] = tally.component_joules.get(name, 0) + float(values.sum())

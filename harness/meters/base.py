@@ -79,6 +79,8 @@ class Meter:
     samples_per_age: int = 2000
     #: Returns whether a phase change may trigger a reading despite the minimum interval.
     can_read_early: Callable[[], bool] = lambda: False
+    #: Returns whether the last reading had further sensors, which a new discovery would add.
+    has_grown: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)

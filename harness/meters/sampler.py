@@ -86,7 +86,9 @@ class Sampler:
                 poller.wake.set()
 
     def look_again(self) -> None:
-        """Search again for the meters that were absent, in the background."""
+        """Search again, in the background, for meters that were absent or have gained sensors."""
+        for poller in self._pollers:
+            poller.may_grow = True
         self._pollers = [
             each.anew() if each.has_stopped.is_set() else each for each in self._pollers
         ]
@@ -130,7 +132,7 @@ class _Poller(Thread):
         super().__init__(name=name, daemon=True)
         self._discover, self._search, self._emit = discover, search, emit
         self.has_first_sample, self.has_stopped, self.wake = Event(), Event(), Event()
-        self.is_stopping = self._has_failed = False
+        self.is_stopping = self.may_grow = self._has_failed = False
         self.can_sample_now: Callable[[], bool] = lambda: False
         #: The monotonic time until which the discovery or reading in progress is worth waiting for.
         is_requested = name in requested_meters(search.options)
@@ -144,7 +146,8 @@ class _Poller(Thread):
 
     def run(self) -> None:
         try:
-            self._poll(self._discover(self._search))
+            while self._poll(self._discover(self._search)):
+                self.may_grow = False
         except Exception as error:
             reason = str(error) if isinstance(error, Unavailable) else repr(error)
             self._emit(log_line("absent", self.name, reason))
@@ -153,7 +156,8 @@ class _Poller(Thread):
         self.has_first_sample.set()
         self.has_stopped.set()
 
-    def _poll(self, meter: Meter) -> None:
+    def _poll(self, meter: Meter) -> bool:
+        """Sample a meter until it is stopped, or return True if it should be discovered again."""
         for line in sensor_lines(self.name, meter.sensors):
             self._emit(line)
         if meter.left_out:
@@ -166,8 +170,8 @@ class _Poller(Thread):
             is_last = self.is_stopping
             self._sample(meter)
             self.has_first_sample.set()
-            if is_last:
-                return
+            if is_last or (self.may_grow and meter.has_grown()):
+                return not is_last
             by_age_seconds = (time.monotonic() - began) / meter.samples_per_age
             self.wake.wait(max(interval_seconds, min(by_age_seconds, _MAX_GROWN_INTERVAL_SECONDS)))
 

@@ -45,9 +45,18 @@ def discover(search: DiscoverySettings) -> Meter:
     if not keys:
         raise Unavailable(f"{command[0]} printed no readings", _FORMAT_REMEDY)
 
+    readings = first_readings
+
     def read() -> list[float]:
+        nonlocal readings
         readings = _parse_readings(run_command(command))
         return [readings.get(key, math.nan) for key in keys]
+
+    def has_grown() -> bool:
+        """Return whether there are new readings, of which none covers an earlier one's energy."""
+        latest = list(readings)
+        is_kept = (_component(*key, keys) == _component(*key, latest) for key in keys)
+        return set(latest) > set(keys) and all(is_kept)
 
     # A power reading follows a run better than a counter of whole Wh, but worse than a fine one.
     outdone = [
@@ -73,7 +82,7 @@ def discover(search: DiscoverySettings) -> Meter:
         for sensor, (name, quantity) in zip(sensors, keys, strict=True)
         if quantity in ("energy", "power") and not sensor.component
     }
-    return Meter(sensors, read, _UPDATE_SECONDS, left_out)
+    return Meter(sensors, read, _UPDATE_SECONDS, left_out, has_grown=has_grown)
 
 
 def _parse_readings(output: str) -> dict[tuple[str, str], float]:

@@ -108,6 +108,14 @@ def test_a_gap_in_the_readings_is_bridged_only_if_short_for_the_job(
     assert share.has_gaps == has_gaps
 
 
+def test_a_job_is_partial_if_its_gpu_is_metered_only_from_half_way():
+    tally, idle = job(0, 100), Tally(Job(scheduler="slurm"), 0, 0, 0)
+    settle(node_samples({"cpu": 200}), [tally], idle, (0, 50))
+    settle(node_samples({"cpu": 200, "gpu0": 300}), [tally], idle, (50, 100))
+    share = tally.share("n", "ended")
+    assert (share.energy_joules, share.has_gaps) == (pytest.approx(35_000), True)
+
+
 def test_a_node_whose_cpus_have_no_meter_has_no_energy():
     share, idle = shares_of([job(0, 50)], node_samples({"gpu0": 300}))
     assert (share.energy_joules, idle.energy_joules, share.component_joules) == (None, None, {})

@@ -174,3 +174,23 @@ def test_a_meter_that_appears_later_is_found_when_the_sampler_looks_again(sysfs)
     sysfs.zone(0, "package-0")
     wait_until(lambda: sampler.look_again() or ("rapl", "package-0") in samples.series)
     sampler.stop()
+
+
+def test_a_reading_that_a_sites_meter_gains_is_adopted_unless_it_covers_another(tmp_path):
+    (lines := tmp_path / "lines").write_text("cpu 100 W\n")
+    search = DiscoverySettings(MeasurementOptions(meters=(), meter_command=f"cat {lines}"))
+    meter, samples = site.discover(search), NodeSamples()
+    lines.write_text("cpu 100 W\ncpu 5000 J\n")
+    meter.read()
+    assert not meter.has_grown()
+
+    lines.write_text("cpu 100 W\n")
+    sampler = Sampler(search, samples.add)
+    wait_until(lambda: ("site", "cpu/power") in samples.series)
+    with lines.open("a") as file:
+        file.write("gpu0 300 W\n")
+    sampler.look_again()
+    gpu = wait_until(lambda: samples.series.get(("site", "gpu0/power")))
+    wait_until(lambda: gpu.values)
+    sampler.stop()
+    assert (set(gpu.values), set(samples.series["site", "cpu/power"].values)) == ({300}, {100})
