@@ -5,9 +5,11 @@ from typing import Any
 
 from solvemeter.harness.assembly.bursts import Totals, limit_phases, write_bursts
 from solvemeter.harness.assembly.history import History
+from solvemeter.harness.assembly.logs import open_logs
 from solvemeter.harness.assembly.nodes import Nodes
 from solvemeter.harness.assembly.phases import timeline_of
 from solvemeter.harness.assembly.ranks import Ranks
+from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.solves import describe_solve
 from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.spool import events
@@ -31,7 +33,10 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         fields |= _command_fields(history, nodes)
         totals = Totals()
         if ranks.processes:
-            totals = write_bursts(writer, history, ranks.processes)
+            with open_logs(history, ranks.processes) as logs:
+                sites = Sites()
+                totals = write_bursts(writer, history, logs, sites)
+                sites.write(writer)
             fields |= ranks.describe(writer, totals)
         if history.kind == "solve":
             of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)

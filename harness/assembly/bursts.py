@@ -1,9 +1,7 @@
 """Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -11,16 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
+from solvemeter.harness.assembly.history import History, Process
+from solvemeter.harness.assembly.logs import ProcessLogs
+from solvemeter.harness.assembly.sites import Sites
+from solvemeter.harness.efficiency import Efficiencies, pop_efficiencies
 from solvemeter.harness.interception.calls import (
     ALL_THREADS,
     CALL_NAMES,
     ENDING_CALLS,
+    FILE_CALLS,
     PART_END,
     PHASE_END,
 )
-from solvemeter.harness.interception.logs import ThreadLog
-from solvemeter.harness.records.result import COUNTED_CPU, NO_PART, RankPhaseRow, counter_column
+from solvemeter.harness.interception.logs import BURSTS, ThreadLog
+from solvemeter.harness.records.result import (
+    COUNTED_CPU,
+    NO_PART,
+    SHUTDOWN,
+    RankPhaseRow,
+    counter_column,
+)
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Mark
 from solvemeter.harness.storage.hdf5 import Table, named_codes
@@ -35,6 +43,7 @@ _MAX_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
 # The codes of the pseudo-calls that end a burst where the phase or the part changes.
 _BOUNDARY_CODES = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
 _FINALISING_CODES = [CALL_NAMES.index(name) for name in ENDING_CALLS]
+_FILE_CODES = [code for code, name in enumerate(CALL_NAMES) if name.startswith(FILE_CALLS)]
 _MIXED_CODE = CALL_NAMES.index(ALL_THREADS)
 _MIXED_COUNTS = (
     f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
@@ -57,6 +66,7 @@ class _Labels:
     parts: list[str]
     events: list[str]
     covers_threads: bool
+    has_sites: bool
 
     def column_types(self) -> dict[str, np.dtype[Any]]:
         """Return the name and the type of each column of the table of bursts."""
@@ -73,6 +83,8 @@ class _Labels:
         types |= dict.fromkeys(("call_seconds", "call_bytes", *map(_column, self.events)), "f8")
         if self.events and self.covers_threads:
             types[COUNTED_CPU] = "f8"
+        if self.has_sites:
+            types["site"] = "i4"
         return {name: np.dtype(kind) for name, kind in types.items()}
 
 
@@ -94,7 +106,7 @@ class _ProcessBursts:
     """The burst logs of one process's threads, with the phases and names that label the bursts.
 
     `events` names the logs' counter columns in each repetition. None marks an event that was not
-    counted.
+    counted. `sites` has the row of the table of sites for each of the process's site numbers.
     """
 
     logs: Mapping[int, ThreadLog]
@@ -102,6 +114,7 @@ class _ProcessBursts:
     events: Sequence[Sequence[str | None]]
     parts: Sequence[str]
     gaps: Sequence[str]
+    sites: NDArray[np.int32]
 
     def tables(self, rank: int, origin_ns: int, labels: _Labels) -> Iterator[Table]:
         """Yield the process's rows of the table of bursts in blocks, coded by `labels`."""
@@ -122,6 +135,8 @@ class _ProcessBursts:
                 "call_seconds": _or_missing(block["call_ns"]) / 1e9,
                 "call_bytes": _call_bytes(block),
             }
+            if labels.has_sites:
+                table["site"] = self.sites.take(block["site"], mode="clip")
             if labels.parts[1:]:
                 table |= {
                     "step": _or_missing(block["step"]),
@@ -138,24 +153,25 @@ class _ProcessBursts:
         marked = list(dict.fromkeys(mark.phase for mark in self.marks))
         names = list(dict.fromkeys([*marked, SHUTDOWN]))
         phases = _codes([mark.phase for mark in self.marks], names)
-        sums, other_threads_ns, polling_ns = np.zeros((5, len(names))), 0, 0
+        sums, other_threads_ns, polling_ns = np.zeros((6, len(names))), 0, 0
         has_mixed_counts = False
         for thread, block, marks in self._blocks():
             has_mixed_counts |= bool(thread) and _MIXED_CODE in block["call"]
             call_ns = np.maximum(block["call_ns"], 0)
             times_ns = np.array([block["end_ns"] - block["start_ns"], block["cpu_ns"], call_ns])
             size = np.nan_to_num(_call_bytes(block))
-            terms = *times_ns * (thread == 0) / 1e9, _calls(block), size
+            io_ns = call_ns * np.isin(block["call"], _FILE_CODES) * (thread == 0)
+            terms = *times_ns * (thread == 0) / 1e9, _calls(block), size, io_ns / 1e9
             # MPI_Finalize ends the last burst of its phase, but is itself part of the shutdown.
             of_calls = phases[marks]
             of_calls[np.isin(block["call"], _FINALISING_CODES)] = names.index(SHUTDOWN)
-            bins = [phases[marks]] * 2 + [of_calls] * 3
+            bins = [phases[marks]] * 2 + [of_calls] * 4
             sums += [np.bincount(*pair, len(names)) for pair in zip(bins, terms, strict=True)]
             other_threads_ns += call_ns.sum() if thread else 0
             polling_ns += call_ns[block["calls"] > 1].sum()
         rows = [
-            RankPhaseRow(rank, phase, useful, cpu, mpi, int(calls), int(size))
-            for phase, (useful, cpu, mpi, calls, size) in zip(names, sums.T, strict=True)
+            RankPhaseRow(rank, phase, useful, cpu, mpi, int(calls), int(size), io)
+            for phase, (useful, cpu, mpi, calls, size, io) in zip(names, sums.T, strict=True)
             if phase in marked or calls
         ]
         negligible_ns = _NEGLIGIBLE_FRACTION * sums[[0, 2]].sum() * 1e9
@@ -211,16 +227,20 @@ class Totals:
         for remark in summary.remarks:
             self._ranks_by_remark[remark].append(rank)
 
-    def useful_seconds(self, ranks: int, phases: Collection[str] | None = None) -> list[float]:
-        """Return the time outside MPI of ranks 0 to `ranks` - 1, in all phases or only those given.
+    def efficiencies(
+        self, ranks: int, seconds: float, phases: Collection[str] | None = None
+    ) -> Efficiencies:
+        """Return the efficiencies of ranks 0 to `ranks` - 1, in all phases or only those given.
 
-        Return an empty list if that time is not known for some rank of the run.
+        `seconds` is the elapsed time. The result is empty if the time outside MPI is not known for
+        some rank of the run.
         """
-        totals = [0.0] * ranks
+        useful, io = [0.0] * ranks, [0.0] * ranks
         for row in self.rank_phases:
             if row.rank < ranks and (phases is None or row.phase in phases):
-                totals[row.rank] += row.useful_seconds
-        return [] if self._ranks_by_gap else totals
+                useful[row.rank] += row.useful_seconds
+                io[row.rank] += row.file_io_seconds or 0
+        return {} if self._ranks_by_gap else pop_efficiencies(useful, seconds, io)
 
     def notes(self) -> Iterator[str]:
         if self.has_further_names:
@@ -242,18 +262,21 @@ def limit_phases(processes: Collection[Process]) -> None:
             mark.phase = FURTHER_PHASES
 
 
-def write_bursts(writer: RunWriter, history: History, ranks: Mapping[int, Process]) -> Totals:
+def write_bursts(
+    writer: RunWriter, history: History, ranks: Mapping[int, ProcessLogs], sites: Sites
+) -> Totals:
     """Write a run's table of bursts, a block at a time, and return the totals by rank and phase.
 
-    `ranks` maps each rank to its process.
+    `ranks` maps each rank to its logs. The sites of the calls are added to `sites`.
     """
-    asked, processes = history.last(events.EventsAsked), ranks.values()
+    asked, processes = history.last(events.EventsAsked), [logs.process for logs in ranks.values()]
     counted = (e for each in processes for names in each.columns(asked) for e in names if e)
     labels = _Labels(
         _fitting((mark.phase for each in processes for mark in each.marks), FURTHER_PHASES),
         _fitting([NO_PART, *(part for each in processes for part in _parts(each))], FURTHER_PARTS),
         list(dict.fromkeys(counted)),
         asked is None and any(row.scope for each in processes for row in each.counters(None).rows),
+        any(log.content == BURSTS for each in processes for log in each.all(events.LogOpened)),
     )
     types, waiting = labels.column_types(), list[Table]()
     totals = Totals(0, FURTHER_PHASES in labels.phases or FURTHER_PARTS in labels.parts)
@@ -264,54 +287,22 @@ def write_bursts(writer: RunWriter, history: History, ranks: Mapping[int, Proces
             name: _joined([_values(table, name) for table in waiting], kind)
             for name, kind in types.items()
         }
-        # After a write error the rows would pile up in memory, and only the totals are needed.
-        if not writer.sink.failure:
-            writer.tables["bursts"].append(columns)
+        writer.append("bursts", columns)
         waiting.clear()
 
-    for rank, process in ranks.items():
-        with _opened(history, process) as bursts:
-            totals.add(rank, bursts.summary(rank))
-            for table in bursts.tables(rank, process.origin_ns, labels):
-                waiting.append(table)
-                totals.bursts += len(table["rank"])
-                if totals.bursts - written >= _ROWS_PER_WRITE:
-                    written = totals.bursts
-                    write_waiting()
+    for rank, logs in ranks.items():
+        process, gaps = logs.process, [*dict.fromkeys(logs.gaps)]
+        names = process.columns(asked), [NO_PART, *_parts(process)]
+        bursts = _ProcessBursts(logs.bursts, process.marks, *names, gaps, sites.rows_of(logs))
+        totals.add(rank, bursts.summary(rank))
+        for table in bursts.tables(rank, process.origin_ns, labels):
+            waiting.append(table)
+            totals.bursts += len(table["rank"])
+            if totals.bursts - written >= _ROWS_PER_WRITE:
+                written = totals.bursts
+                write_waiting()
     write_waiting()
     return totals
-
-
-@contextmanager
-def _opened(history: History, process: Process) -> Iterator[_ProcessBursts]:
-    """Open a process's burst logs, restricted to the bursts that belong to the run.
-
-    A missing or damaged log is not an error, but is noted in `gaps`. A process that was killed
-    keeps its bursts even beyond the end of the run, which is the last sample of the meters.
-    """
-    spool, is_traced, marks = history.spool, history.kind == "traced", process.marks
-    gaps, logs = [each.text for each in process.all(events.Gap)], {}
-    if not process.left:
-        cut = "ends before MPI_Finalize" if is_traced else "was cut off"
-        gaps.append(f"the record {cut}, so it is partial")
-    moves = {each.file: (each.into, each.offset) for each in history.all(events.HandedIn)}
-    with ExitStack() as files:
-        for opened in process.all(events.LogOpened) if marks else ():
-            name, base = moves.get(opened.file, (opened.file, 0))
-            try:
-                file = files.enter_context(spool.open_bursts(name))
-                logs[opened.thread] = ThreadLog(file, opened.offset, base)
-            except OSError:
-                gaps.append("the bursts in the spool are missing or damaged")
-        end_ns = process.left.time_ns if process.left else math.inf
-        for log in () if is_traced else logs.values():
-            log.keep_between(marks[0].time_ns, end_ns)
-            if not process.left:  # Its last changes of phase may not have been written.
-                log.end_at_call(_BOUNDARY_CODES[0], marks[-1].time_ns)
-        columns = process.columns(history.last(events.EventsAsked))
-        yield _ProcessBursts(
-            logs, marks, columns, [NO_PART, *_parts(process)], [*dict.fromkeys(gaps)]
-        )
 
 
 def _parts(process: Process) -> list[str]:

@@ -18,7 +18,7 @@ from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.faults.injection import FaultLog
 from solvemeter.harness.meters.sample_log import NodeSamples, without_early_samples
 from solvemeter.harness.records.configuration import MeasurementOptions
-from solvemeter.harness.records.result import INTERRUPTED, EventRow, RankRow
+from solvemeter.harness.records.result import INTERRUPTED, MAIN, STARTUP, EventRow, RankRow
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import EVENTS, SAMPLES, Spool
 from solvemeter.harness.spool.events import (
@@ -33,8 +33,6 @@ from solvemeter.harness.spool.events import (
     parse_event,
 )
 from solvemeter.harness.storage.run_file import KINDS
-
-STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
 
 
 class Events:

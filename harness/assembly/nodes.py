@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from solvemeter.harness.assembly.history import SHUTDOWN, History, Process
+from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.energy.job import RunAccount, name_nodes
@@ -15,6 +15,7 @@ from solvemeter.harness.energy.node import account_node, seconds_of
 from solvemeter.harness.meters import job_cpu, limits
 from solvemeter.harness.meters.sample_log import NodeSamples
 from solvemeter.harness.records.configuration import NO_LIMITS
+from solvemeter.harness.records.result import SHUTDOWN
 from solvemeter.harness.spool import events
 
 # A node that kept more cores than this busy, on average, did more than run its daemons.

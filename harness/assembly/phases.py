@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from solvemeter.harness.assembly.history import SHUTDOWN, STARTUP, History, Process
+from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.energy.node import MAX_FILLED_FRACTION, Timeline, covered_until
+from solvemeter.harness.records.result import SHUTDOWN, STARTUP
 from solvemeter.harness.spool import events
 
 RESTART = "restart"

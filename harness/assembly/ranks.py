@@ -10,7 +10,6 @@ from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import Totals, name_ranks
 from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.counters.perf import NOT_OFFERED, error_from_errno
-from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.records.result import COUNTERS_OF, EventRow, Provenance
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.run_file import RunWriter
@@ -84,7 +83,7 @@ class Ranks:
         if self._history.kind != "solve":
             fields |= {"ranks": self.count, "ranks_by_host": dict(Counter(r.node for r in rows))}
             if self.is_complete and self._is_one_job:
-                fields |= pop_efficiencies(totals.useful_seconds(self.count), self._seconds())
+                fields |= totals.efficiencies(self.count, self._seconds())
         return fields
 
     def provenance(self) -> Provenance:

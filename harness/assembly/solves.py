@@ -13,7 +13,6 @@ from solvemeter.flops import nominal_flops
 from solvemeter.harness.assembly.bursts import Totals
 from solvemeter.harness.assembly.history import History
 from solvemeter.harness.assembly.phases import RESTART
-from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.faults.injection import FaultLog, Loss
 from solvemeter.harness.records.configuration import RunConfig
@@ -86,8 +85,8 @@ def describe_solve(
     if is_complete:
         timeline = account.timeline
         solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
-        useful_seconds = totals.useful_seconds(fields["compute_ranks"], SOLVING_PHASES)
-        fields |= pop_efficiencies(useful_seconds, float(solving.sum()))
+        ranks = fields["compute_ranks"]
+        fields |= totals.efficiencies(ranks, float(solving.sum()), SOLVING_PHASES)
     elif has_finished:
         whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
         whose = f"{whose if killed else 'a process outside the solve'} before dying"

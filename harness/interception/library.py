@@ -4,12 +4,15 @@ The headers in native/, and control.c and termination.c there, document its func
 """
 
 import ctypes
+import itertools
 import os
-from collections.abc import Mapping, Sequence
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from solvemeter.harness.interception.logs import BURST_FIELDS, BURSTS, OpenFile, ThreadLog
 
 PATH = Path(__file__).absolute().with_name("libsolvemeter_interposer.so")
 #: The environment variables that `solvemeter trace` sets for the library, as in native/preload.h.
@@ -24,7 +27,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "traced_into": (c_char_p,),
     "start": (c_int, c_char_p, c_int, c_bool),
     "stop": (None,),
-    "log": (c_int64, c_int),
+    "log": (c_bool, c_int, c_void_p),
     "unlogged_threads": (c_int,),
     "traced_counters": (c_char_p,),
     "count": (None, c_void_p, c_int, c_int),
@@ -42,6 +45,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+class LogLabel(ctypes.Structure):
+    """What a log holds and where it is in its file, with the fields of `Label` in native/log.h."""
+
+    _fields_ = (
+        *(("content", c_char_p), ("thread", c_int), ("row_bytes", c_size_t)),
+        *(("events", c_int), ("offset", c_int64)),
+    )
+
+
 @cache
 def interposer() -> ctypes.PyDLL:
     """Load the interposer library once, and return it with its functions' signatures declared.
@@ -53,6 +65,20 @@ def interposer() -> ctypes.PyDLL:
         function = getattr(library, f"solvemeter_{name}")
         function.restype, function.argtypes = result, parameters
     return library
+
+
+def log_labels(first: int = 0) -> Iterator[LogLabel]:
+    """Yield the labels of this process's logs in the order of their opening, from the `first`."""
+    for number in itertools.count(first):
+        if not interposer().solvemeter_log(number, ctypes.byref(label := LogLabel())):
+            return
+        yield label
+
+
+def first_log_of_bursts(file: OpenFile) -> ThreadLog:
+    """Return a reader of the bursts of the thread that started this process's recording."""
+    offset = next(label.offset for label in log_labels() if label.content == BURSTS.encode())
+    return ThreadLog(file, offset, BURST_FIELDS[BURSTS])
 
 
 def await_termination() -> None:

@@ -1,24 +1,37 @@
-"""Reading one thread's log of bursts from its host's file. native/log.h defines the layout."""
+"""Reading one log of a process, such as a thread's bursts, from its host's file.
+
+native/log.h defines the layout.
+"""
 
 import os
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+#: The fields of a log's rows, as NumPy describes them, without the counts that may follow.
+Fields = Sequence[tuple[str, str]]
+
 _BLOCK_ROWS = 65536
 _HEAD, _CHUNK = struct.Struct("=7q"), struct.Struct("=3q")
-_FIELDS = [
+_BURST = [
     *((name, "i8") for name in ("start_ns", "end_ns", "cpu_ns", "call_ns", "call_bytes")),
     *(("calls", "i4"), ("pending_receives", "i4"), ("step", "i4"), ("call", "i2"), ("part", "i2")),
 ]
+BURSTS = "bursts with sites"
+#: The fields of a log of bursts, by the name of its content. Stored spools may have either.
+BURST_FIELDS = {"bursts": _BURST, BURSTS: [*_BURST, ("site", "i4"), ("padding", "i4")]}
+
+
+class OpenFile(Protocol):
+    def fileno(self) -> int: ...
 
 
 class Head(NamedTuple):
-    """The header of a thread's log of bursts, with the fields of `Head` in native/log.h."""
+    """The header of a log, with the fields of `Head` in native/log.h."""
 
     offset: int
     events: int
@@ -30,18 +43,18 @@ class Head(NamedTuple):
 
 
 class ThreadLog:
-    """A reader of the bursts that one thread had logged when the reader was created.
+    """A reader of the rows that a log had when the reader was created.
 
     The log starts at `offset` in a host's file of bursts. That file starts at `base` in `file`,
     which is not 0 if several were joined into one. In a row, -1 means unknown. The constructor
     raises `OSError` if the log is incomplete, as after the crash of a host.
     """
 
-    def __init__(self, file: BinaryIO, offset: int, base: int = 0) -> None:
+    def __init__(self, file: OpenFile, offset: int, fields: Fields, base: int = 0) -> None:
         self._file, self._offset, self._base = file, offset, base
         self._chunks: list[int] = []
         self.head = self._follow_chunks()
-        self.row_type = np.dtype([*_FIELDS, ("counts", "i8", (self.head.events,))])
+        self.row_type = np.dtype([*fields, ("counts", "i8", (self.head.events,))])
         self.rows = range(self.head.rows)
         self._read(self.rows[-1:])
 
@@ -69,6 +82,10 @@ class ThreadLog:
         """Yield the rows in blocks, as structured arrays."""
         for first in range(0, len(self.rows), _BLOCK_ROWS):
             yield self._read(self.rows[first : first + _BLOCK_ROWS])
+
+    def read_all(self) -> NDArray[Any]:
+        """Return all rows as one structured array."""
+        return self._read(self.rows)
 
     def _bytes_at(self, offset: int, count: int) -> bytes:
         content = os.pread(self._file.fileno(), count, self._base + offset)

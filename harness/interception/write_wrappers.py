@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-_INTEGERS = ("length", "level", "partitions", "peer", "root", "source")
+_INTEGERS = ("length", "level", "partitions", "peer", "recvtag", "root", "source", "tag")
 _RESULTS = ("done", "flag", "index", "indices")
-_HEADERS = ("journal", "polls", "redirect", "requests", "sizes")
+_HEADERS = ("journal", "polls", "redirect", "requests")
 
 
 def symbols(call: Any) -> Iterator[str]:
@@ -52,20 +52,23 @@ def statements(call: Any, original: str) -> Iterator[str]:
         status = "statuses" if "statuses" in names else "status"
         requests = "length, requests" if "requests" in names else "1, request"
         yield f"{status} = watch_requests(thread, {requests}, {status});"
-    elif "received(" in call.moved_bytes:
+    elif "status" in call.moved_bytes:
         yield "Status own = {0};"
         yield "if (status == mpi.status_ignore) status = (Word)&own;"
     yield f"int error = {original};"
     if call.found:
         yield f"if (is_batched && LIKELY(!error) && LIKELY(!{call.found}))"
         yield f"    return leave_batch(thread, {code}), 0;"
+    if call.found:
+        # A poll's transfers are logged after it, since only then is its row known.
+        yield f"leave_poll(thread, {code}, error || {call.found});"
     if call.completes:
         yield "if (error) forget_freed(thread);"
         yield f"else if ({call.found or 'true'}) complete(thread, {call.completes});"
-    if call.found:
-        yield f"leave_poll(thread, {code}, error || {call.found});"
-    else:
+    if not call.found:
         yield f"leave_call(thread, error ? UNKNOWN : {call.moved_bytes});"
+    elif call.moved_bytes != "0":
+        yield f"if (!error && {call.found}) {call.moved_bytes};"
     yield "return error;"
 
 
@@ -81,20 +84,24 @@ def wrapper(call: Any, symbol: str) -> str:
     arguments = ", ".join(names)
     original = f"original_{symbol}({arguments})"
 
-    def function(name: str, *entry: str) -> str:
+    def function(name: str, further: str, *entry: str) -> str:
         body = "\n    ".join([*entry, *statements(call, original)])
-        return f"static __attribute__((noinline)) int {name}({parameters}) {{\n    {body}\n}}\n"
+        head = f"static __attribute__((noinline)) int {name}({parameters}{further})"
+        return f"{head} {{\n    {body}\n}}\n"
 
     text = f"static int (*original_{symbol})({prototype});\n"
-    entry = "Thread *thread = recording_thread();", f"if (!thread) return {original};"
+    entry = [f"{call.always};"] * bool(call.always)
+    entry += "Thread *thread = recording_thread();", f"if (!thread) return {original};"
     if not call.found:
-        return text + function(f"wrap_{symbol}", *entry, f"enter_call(thread, CODE_{call.name});")
-    entry_of_poll = "const bool is_batched = false;", f"enter_poll(thread, CODE_{call.name});"
-    text += function(f"clocked_{symbol}", *entry, *entry_of_poll)
+        entry.append(f"enter_call(thread, CODE_{call.name}, CALLER);")
+        return text + function(f"wrap_{symbol}", "", *entry)
+    entry += "const bool is_batched = false;", f"enter_poll(thread, CODE_{call.name}, caller);"
+    text += function(f"clocked_{symbol}", ", Caller caller", *entry)
     return text + function(
         f"wrap_{symbol}",
+        "",
         "Thread *thread = this_thread;",
-        f"if (!enters_batch(thread)) return clocked_{symbol}({arguments});",
+        f"if (!enters_batch(thread)) return clocked_{symbol}({arguments}, CALLER);",
         "const bool is_batched = true;",
     )
 

@@ -1,6 +1,5 @@
 """Recording this process's bursts with the interposer, the library that `trace` also preloads."""
 
-import itertools
 import json
 import os
 import threading
@@ -13,16 +12,14 @@ from mpi4py import MPI
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness.assembly.bursts import MAX_NAMES
-from solvemeter.harness.assembly.history import MAIN
 from solvemeter.harness.counters.base import ActiveCounters
 from solvemeter.harness.counters.for_trace import parse_choice
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
-from solvemeter.harness.interception.library import interposer
-from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.interception.library import first_log_of_bursts, interposer, log_labels
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.records.configuration import MeasurementOptions
-from solvemeter.harness.records.result import NO_PART, EventRow
+from solvemeter.harness.records.result import MAIN, NO_PART, EventRow
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import BURSTS, Spool, file_name
 
@@ -135,12 +132,11 @@ class Bursts:
             self._library.solvemeter_mark_phase(time_ns, name.encode())
 
     def announce_logs(self) -> None:
-        """Record in the spool the file offset of each thread's log that is new since last time."""
-        for thread in itertools.count(self._announced_logs) if self._thread else ():
-            if (offset := self._library.solvemeter_log(thread)) < 0:
-                return
-            self._spool.record(events.LogOpened(self._process, thread, self.file_name, offset))
-            self._announced_logs = thread + 1
+        """Record in the spool where each log is that was opened since the last time."""
+        for log in log_labels(self._announced_logs) if self._thread else ():
+            place = self.file_name, log.offset, log.content.decode()
+            self._spool.record(events.LogOpened(self._process, log.thread, *place))
+            self._announced_logs += 1
 
     def stop(self) -> None:
         """Stop recording bursts. The time since the last use of `paused` is not recorded."""
@@ -169,7 +165,7 @@ class Bursts:
         self._thread, self.file_name = threading.get_ident(), self._spool.name_of(path)
         # Make one MPI call, to check that the interposer sees mpi4py's calls.
         MPI.COMM_SELF.Barrier()
-        if not ThreadLog(self.file, self._library.solvemeter_log(0)).rows:
+        if not first_log_of_bursts(self.file).rows:
             self._note_gap("mpi4py's calls were not seen, since they reach MPI another way")
 
     def _start_log_in(self, path: Path) -> BinaryIO:

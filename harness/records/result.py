@@ -24,6 +24,8 @@ NO_PART = "other"
 #: The column of the bursts with the CPU time of all the threads that the counts cover. In a file
 #: without it, a burst's counts are those of its own thread.
 COUNTED_CPU = "counted_cpu_seconds"
+#: The phases that every trace has.
+STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
 #: The phases that make up a solve's time, energy and efficiencies.
 SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
 
@@ -109,6 +111,9 @@ class ParallelResult(Result, frozen=True, kw_only=True):
     load_balance: float | None = None
     communication_efficiency: float | None = None
     parallel_efficiency: float | None = None
+    mpi_parallel_efficiency: float | None = None
+    file_io_efficiency: float | None = None
+    threads: int | None = None
 
 
 class TracedResult(ParallelResult, frozen=True, kw_only=True):
@@ -225,7 +230,10 @@ class RankRow(Row, frozen=True):
 
 
 class RankPhaseRow(Row, frozen=True):
-    """The time that one rank spent computing and in MPI during one phase."""
+    """The time that one rank spent computing and in MPI during one phase.
+
+    `file_io_seconds` is the part of `mpi_seconds` in which the rank accessed files.
+    """
 
     table = "rank_phases"
     rank: int
@@ -235,6 +243,22 @@ class RankPhaseRow(Row, frozen=True):
     mpi_seconds: float
     mpi_calls: int
     mpi_buffer_bytes: int
+    file_io_seconds: float | None = None
+
+
+class SiteRow(Row, frozen=True):
+    """A place in a program's code, such as one that calls MPI.
+
+    `offset` is the address within `library`, which may be the executable. Text is empty if it is
+    unknown, as the function, file and line of a stripped program are.
+    """
+
+    table = "sites"
+    function: str = ""
+    file: str = ""
+    line: int | None = None
+    library: str = ""
+    offset: int | None = None
 
 
 class EventRow(Row, frozen=True):

@@ -311,14 +311,16 @@ class Software(ProcessEvent):
 
 
 class LogOpened(ProcessEvent):
-    """The event that a thread opened its log of bursts, at `offset` in `file`.
+    """The event that a thread opened a log, at `offset` in `file`.
 
-    The file is in this spool, or in that of an enclosing trace.
+    The file is in this spool, or in that of an enclosing trace. `content` says what the log holds,
+    and so determines the layout of its rows.
     """
 
     thread: int
     file: str
     offset: int
+    content: str = "bursts"
 
 
 class PartNamed(ProcessEvent):

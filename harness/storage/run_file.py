@@ -1,11 +1,12 @@
 """Writing and reading the HDF5 file of one run. docs/reference/formats.md has the layout."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import h5py
 import msgspec
 from msgspec.structs import asdict
 
@@ -31,10 +32,16 @@ KINDS: dict[str, tuple[type[Configuration], type[results.Result]]] = {
     "trace": (configs.ImportedTraceConfig, results.ParallelResult),
     "counters": (configs.ImportedCountersConfig, results.ParallelResult),
 }
-TABLES = (
+_ALWAYS_STORED = (
     *("phases", "ranks", "rank_phases", "bursts", "events", "energy", "sensors", "samples"),
     *("absent_meters", "faults", "repetitions"),
 )
+#: The tables that a file has only if they have rows. A file without one reads as if it were empty.
+OPTIONAL_TABLES = (
+    *("sites", "communicators", "messages", "collectives"),
+    *("code_samples", "parallel_regions", "thread_work"),
+)
+TABLES = (*_ALWAYS_STORED, *OPTIONAL_TABLES)
 _RECORDS = ("configuration", "provenance", "result")
 
 
@@ -49,12 +56,23 @@ class RunWriter:
     def __init__(self, file: hdf5.NewFile) -> None:
         self._file, self.sink = file, file.sink
         self.records: dict[str, Any] = {}
-        self.tables = {name: hdf5.TableWriter(file, name) for name in TABLES}
+        self.tables = {name: hdf5.TableWriter(file, name) for name in _ALWAYS_STORED}
+
+    def append(self, table: str, columns: Mapping[str, Any]) -> None:
+        """Append rows to a table, given as its columns. An optional table is created if need be.
+
+        Nothing is appended after a write error, since the rows would pile up in memory.
+        """
+        if table not in self.tables and len(next(iter(columns.values()))):
+            self.tables[table] = hdf5.TableWriter(self._file, table)
+        if table in self.tables and not self.sink.failure:
+            self.tables[table].append(columns)
 
     def add_rows(self, rows: Sequence[Row]) -> None:
         """Append rows, all of one class, to the table that their class names."""
         if rows:
-            self.tables[rows[0].table].append_rows(list(map(asdict, rows)))
+            names = rows[0].__struct_fields__
+            self.append(rows[0].table, {n: [getattr(row, n) for row in rows] for n in names})
 
     def add_account(self, account: results.ImportCounts) -> None:
         """Store how many input records an import read, kept, merged and dropped."""
@@ -144,9 +162,18 @@ def read_run(path: Path, tables: Collection[str] = ()) -> RunFile:
     """
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
         stored = {name: hdf5.read_attributes(file[name]) for name in _RECORDS}
-        read = {name: hdf5.read_table(file[name]) for name in TABLES if name in tables}
+        read = {name: _read_table(file, name) for name in TABLES if name in tables}
         _correct_rates(stored["result"], read.get("repetitions", {}))
         return RunFile.of(file.attrs["kind"], stored, read)
+
+
+def _read_table(file: h5py.File, name: str) -> hdf5.Table:
+    return {} if _lacks(file, name) else hdf5.read_table(file[name])
+
+
+def _lacks(file: h5py.File, table: str) -> bool:
+    """Return whether a file lacks an optional table. If it lacks any other, it is damaged."""
+    return table in OPTIONAL_TABLES and table not in file
 
 
 def _correct_rates(result: dict[str, Any], repetitions: hdf5.Table) -> None:
@@ -176,9 +203,14 @@ def read_saved_run(saved: SavedResult, tables: Collection[str] = ()) -> RunFile:
     return read_run(Path(saved.path or ""), tables)
 
 
-def count_bursts(path: Path) -> int:
+def count_rows(path: Path, table: str) -> int:
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
-        return len(next(iter(hdf5.columns_of(file["bursts"]).values()), ()))
+        columns = {} if _lacks(file, table) else hdf5.columns_of(file[table])
+        return len(next(iter(columns.values()), ()))
+
+
+def count_bursts(path: Path) -> int:
+    return count_rows(path, "bursts")
 
 
 def burst_columns(path: Path) -> list[str]:
@@ -194,5 +226,12 @@ def read_bursts_in_blocks(
     A named column that the file lacks is left out. Phases, parts and calls stay integer codes,
     whose names `hdf5.enum_names` gives.
     """
+    return read_in_blocks(path, "bursts", columns)
+
+
+def read_in_blocks(
+    path: Path, table: str, columns: Collection[str] | None = None
+) -> Iterator[hdf5.Table]:
+    """Yield any table of a run in blocks of rows, as `read_bursts_in_blocks` does the bursts."""
     with hdf5.open_file(path, hdf5.RUN_FORMAT) as file:
-        yield from hdf5.read_blocks(file["bursts"], columns)
+        yield from () if _lacks(file, table) else hdf5.read_blocks(file[table], columns)

@@ -23,9 +23,8 @@ import click
 import numpy as np
 
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.harness.assembly.history import STARTUP
 from solvemeter.harness.assembly.phases import RESTART
-from solvemeter.harness.records.result import FaultRow
+from solvemeter.harness.records.result import STARTUP, FaultRow
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.systems.generated import GeneratedSystem

@@ -62,11 +62,11 @@ static void record_overlap(Thread *thread, const Counted *until, int64_t until_n
     *row = (Row){
         .start_ns = overlap->since_ns, .cpu_ns = cpu_ns,
         .end_ns = overlap->since_ns + (cpu_ns < interval_ns ? cpu_ns : interval_ns),
-        .step = overlap->step, .part = overlap->part,
+        .step = overlap->step, .part = overlap->part, .site = NO_SITE,
         .call = until->is_mixed ? CODE_ALL_THREADS : CODE_OTHER_THREADS,
     };
     store_counts(thread, &overlap->counts, &until->others, row);
-    keep_row(log);
+    keep_row(log, row->end_ns);
 }
 
 // Gives the burst in `row` its counts, up to the reading `end`, and starts the next from there.
@@ -94,15 +94,15 @@ void end_burst(Thread *thread, int call, int64_t now_ns) {
     Row *row = thread->row = next_row(&thread->log);
     *row = (Row){
         .start_ns = thread->start_ns, .end_ns = now_ns, .cpu_ns = cpu_ns,
-        .step = thread->step, .part = thread->part,
+        .step = thread->step, .part = thread->part, .site = site_of(thread->caller),
         .call = call, .calls = 1, .call_ns = UNKNOWN, .call_bytes = UNKNOWN,
     };
     count_burst(thread, &end, row);
-    keep_row(&thread->log);
+    keep_row(&thread->log, now_ns);
 }
 
-void enter_call(Thread *thread, int call) {
-    thread->is_in_call = true;
+void enter_call(Thread *thread, int call, Caller caller) {
+    thread->is_in_call = true, thread->caller = caller;
     end_burst(thread, call, wall_ns());
 }
 

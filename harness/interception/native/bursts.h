@@ -14,5 +14,5 @@ void begin_burst(Thread *thread);
 void end_burst(Thread *thread, int call, int64_t now_ns);
 
 // A wrapper calls these before and after the real MPI function.
-void enter_call(Thread *thread, int call);
+void enter_call(Thread *thread, int call, Caller caller);
 void leave_call(Thread *thread, int64_t bytes);

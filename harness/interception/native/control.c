@@ -23,8 +23,8 @@ EXPORTED void solvemeter_stop(void) {
     if (!has_journal() || !recording) stop_recording();
 }
 
-// Returns the offset of a thread's log in the file, or -1 if this recording has no such thread.
-EXPORTED int64_t solvemeter_log(int number) { return offset_of_log(number); }
+// Copies the label of this recording's nth log. Returns false if it has fewer logs.
+EXPORTED bool solvemeter_log(int number, Label *label) { return label_of_log(number, label); }
 
 EXPORTED int solvemeter_unlogged_threads(void) { return unlogged_threads(); }
 
@@ -40,7 +40,7 @@ EXPORTED void solvemeter_count(Reader read, int handle, int events) {
 EXPORTED int64_t solvemeter_pause(int call) {
     Thread *thread = recording_thread();
     if (!thread) return wall_ns();
-    enter_call(thread, call);
+    enter_call(thread, call, NO_CALLER);
     return thread->row->end_ns;
 }
 

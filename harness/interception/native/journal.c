@@ -44,8 +44,7 @@ void journal(const char *kind, const char *format, ...) {
     errno = earlier_errno;
 }
 
-// Returns the text as a JSON string, which the caller frees. Inner NULs separate several strings.
-static char *quoted(const char *text, size_t length) {
+char *quoted(const char *text, size_t length) {
     char *json = malloc(6 * length + 3), *end = json;
     if (!json) return NULL;
     *end++ = '"';
@@ -111,8 +110,9 @@ bool open_journal(const char *folder) {
     return true;
 }
 
-void journal_log(const Thread *thread) {
-    journal("LogOpened", "%d,\"%s.bursts\",%ld", thread->number, host, thread->log.head->offset);
+void journal_log(const Label *label) {
+    journal("LogOpened", "%d,\"%s.bursts\",%ld,\"%s\"", label->thread, host, label->offset,
+            label->content);
 }
 
 // Returns whether another change of phase may be recorded. The first change past the limit is

@@ -9,17 +9,21 @@
 #include <unistd.h>
 
 #include "descriptors.h"
+#include "journal.h"
 
 enum { SAVED_EVERY_NS = 100000000 };
 
 static SharedFile file;
+static Log *open_logs;  // those of the current file
+static Label *labels;
+static int label_count;
 // Held while the file is in use, and while a row that is being edited must not move to the file.
 static pthread_mutex_t using_file = PTHREAD_MUTEX_INITIALIZER;
 
 void use_log_file(const char *path) {
     pthread_mutex_lock(&using_file);
     close_file(&file);
-    file.inode = 0;
+    file.inode = 0, open_logs = NULL, label_count = 0;
     snprintf(file.path, sizeof file.path, "%s", path ?: "");
     pthread_mutex_unlock(&using_file);
 }
@@ -34,49 +38,82 @@ static off_t reserve(size_t bytes) {
     return offset < 0 ? -1 : (off_t)((offset / page + 1) * page);
 }
 
-bool open_log(Log *log, size_t bytes, int events) {
+// Maps the head and the buffer of a new log, and returns whether that worked.
+static bool map_log(Log *log, Label *label, size_t bytes) {
     int access = PROT_READ | PROT_WRITE;
-    pthread_mutex_lock(&using_file);
-    off_t offset = reserve(bytes);
-    Head *head = MAP_FAILED;
-    if (offset >= 0) head = mmap(NULL, bytes, access, MAP_SHARED, file.descriptor, offset);
-    pthread_mutex_unlock(&using_file);
+    if ((label->offset = reserve(bytes)) < 0) return false;
+    Head *head = mmap(NULL, bytes, access, MAP_SHARED, file.descriptor, label->offset);
     bool is_mapped = head != MAP_FAILED;
-    if (offset >= 0 && !is_mapped)
-        head = mmap(NULL, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!is_mapped) head = mmap(NULL, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (head == MAP_FAILED) return false;
 
-    size_t row_bytes = sizeof(Row) + events * sizeof(int64_t);
-    *head = (Head){offset, events, (bytes - sizeof *head) / row_bytes, .last_chunk = UNKNOWN};
+    size_t row_bytes = label->row_bytes + label->events * sizeof(int64_t);
+    int64_t buffer_rows = (bytes - sizeof *head) / row_bytes;
+    *head = (Head){label->offset, label->events, buffer_rows, .last_chunk = UNKNOWN};
     *log = (Log){head, bytes, row_bytes, .save_after_ns = is_mapped ? INT64_MAX : 0};
     return true;
 }
 
+bool open_log(Log *log, Label label, size_t bytes) {
+    close_log(log);
+    pthread_mutex_lock(&using_file);
+    Label *grown = realloc(labels, (label_count + 1) * sizeof *labels);
+    if (grown) labels = grown;
+    bool is_open = grown && map_log(log, &label, bytes);
+    if (is_open) labels[label_count++] = label, log->next = open_logs, open_logs = log;
+    pthread_mutex_unlock(&using_file);
+    if (is_open) save_log(log), journal_log(&label);
+    return is_open;
+}
+
 void close_log(Log *log) {
     pthread_mutex_lock(&using_file);
+    Log **link = &open_logs;
+    while (*link && *link != log) link = &(*link)->next;
+    if (*link) *link = log->next;
     if (log->head) munmap(log->head, log->bytes), free(log->chunks);
     log->head = NULL, log->chunks = NULL;
     pthread_mutex_unlock(&using_file);
+}
+
+bool label_of_log(int number, Label *label) {
+    pthread_mutex_lock(&using_file);
+    bool exists = number < label_count;
+    if (exists) *label = labels[number];
+    pthread_mutex_unlock(&using_file);
+    return exists;
 }
 
 static Row *buffered_row(const Log *log, int64_t row) {
     return (Row *)(log->head->buffer + (row - log->appended_rows) * log->row_bytes);
 }
 
-void save_log(Log *log) {
-    if (log->save_after_ns == INT64_MAX) return;
+static void copy_to_file(const Log *log) {
+    if (!log->head || log->save_after_ns == INT64_MAX) return;
     int earlier_errno = errno;
-    pthread_mutex_lock(&using_file);
-    if (log->head) {
-        // The head goes last, so that it never counts a row that the file lacks.
-        Head head = *log->head;
-        size_t bytes = (head.rows - log->appended_rows) * log->row_bytes;
-        overwrite(&file, log->head->buffer, bytes, head.offset + sizeof head);
-        overwrite(&file, &head, sizeof head, head.offset);
-    }
-    pthread_mutex_unlock(&using_file);
+    // The head goes last, so that it never counts a row that the file lacks.
+    Head head = *log->head;
+    size_t bytes = (head.rows - log->appended_rows) * log->row_bytes;
+    overwrite(&file, log->head->buffer, bytes, head.offset + sizeof head);
+    overwrite(&file, &head, sizeof head, head.offset);
     errno = earlier_errno;
 }
+
+void save_log(Log *log) {
+    if (log->save_after_ns == INT64_MAX) return;
+    pthread_mutex_lock(&using_file);
+    copy_to_file(log);
+    pthread_mutex_unlock(&using_file);
+}
+
+void save_logs(void) {
+    if (!open_logs) return;  // In a forked child, the lock may be held by a thread that is gone.
+    pthread_mutex_lock(&using_file);
+    for (Log *log = open_logs; log; log = log->next) copy_to_file(log);
+    pthread_mutex_unlock(&using_file);
+}
+
+void forget_logs(void) { open_logs = NULL; }
 
 static void append_buffer(Log *log) {
     int earlier_errno = errno;
@@ -97,19 +134,19 @@ static void append_buffer(Log *log) {
     errno = earlier_errno;
 }
 
-Row *next_row(Log *log) {
+void *next_row(Log *log) {
     Head *head = log->head;
     if (!head->is_cut_short && head->rows - log->appended_rows == head->buffer_rows)
         append_buffer(log);
     return head->is_cut_short ? (Row *)log->discarded : buffered_row(log, head->rows);
 }
 
-void keep_row(Log *log) {
+void keep_row(Log *log, int64_t now_ns) {
     // The row must be filled before it is counted, in case the process is killed in between.
     atomic_signal_fence(memory_order_release);
     Head *head = log->head;
     if (head->is_cut_short) return;
-    int64_t now_ns = buffered_row(log, head->rows++)->end_ns;
+    head->rows++;
     if (now_ns > log->save_after_ns) save_log(log), log->save_after_ns = now_ns + SAVED_EVERY_NS;
 }
 

@@ -57,14 +57,15 @@ static bool choose_family(void) {
     if (has_standard_abi()) {
         mpi.world = 0x101, mpi.byte = 0x247, mpi.in_place = 1, mpi.status_ignore = 0;
         mpi.proc_null = -3, mpi.root = -4, mpi.status_bytes = 32;
-        mpi.cartesian = 211, mpi.graph = 212;
+        mpi.cartesian = 211, mpi.graph = 212, mpi.comm_null = 0x100;
     } else if (function("ompi_mpi_comm_world")) {
         mpi.world = variable("ompi_mpi_comm_world"), mpi.byte = variable("ompi_mpi_byte");
-        mpi.in_place = 1, mpi.status_ignore = 0;
+        mpi.comm_null = variable("ompi_mpi_comm_null"), mpi.in_place = 1, mpi.status_ignore = 0;
         mpi.proc_null = -2, mpi.root = -4, mpi.status_bytes = 24;
     } else if (descends_from_mpich()) {
         mpi.world = 0x44000000, mpi.byte = 0x4c00010d, mpi.in_place = -1, mpi.status_ignore = 1;
         mpi.proc_null = -1, mpi.root = -3, mpi.status_bytes = 20;
+        mpi.comm_null = 0x04000000, mpi.source_in_status = 2;
         mpi.cartesian = 2, mpi.graph = 1, mpi.handle_bytes = sizeof(int);
     } else {
         return false;
@@ -81,6 +82,13 @@ bool identify_mpi(void) {
     mpi.comm_size = function("PMPI_Comm_size");
     mpi.comm_remote_size = function("PMPI_Comm_remote_size");
     mpi.comm_test_inter = function("PMPI_Comm_test_inter");
+    mpi.comm_group = function("PMPI_Comm_group");
+    mpi.comm_remote_group = function("PMPI_Comm_remote_group");
+    mpi.group_rank = function("PMPI_Group_rank");
+    mpi.group_size = function("PMPI_Group_size");
+    mpi.group_translate_ranks = function("PMPI_Group_translate_ranks");
+    mpi.group_free = function("PMPI_Group_free");
+    mpi.type_extent = function("PMPI_Type_get_extent");
     mpi.type_size = function("PMPI_Type_size_c") ?: function("PMPI_Type_size_x");
     mpi.get_elements = function("PMPI_Get_elements_c") ?: function("PMPI_Get_elements_x");
     mpi.test_cancelled = function("PMPI_Test_cancelled");

@@ -21,13 +21,14 @@ static void log_polls(Thread *thread, int call, int64_t polls, int64_t polling_n
         return;
     }
     int64_t start_ns = row->end_ns + row->call_ns;
+    int32_t site = row->site;
     row = thread->row = next_row(&thread->log);
     *row = (Row){
         .start_ns = start_ns, .end_ns = start_ns, .step = thread->step, .part = thread->part,
-        .call = call, .calls = polls, .call_ns = polling_ns,
+        .call = call, .calls = polls, .call_ns = polling_ns, .site = site,
     };
     for (int column = 0; column < thread->log.head->events; column++) row->counts[column] = UNKNOWN;
-    keep_row(&thread->log);
+    keep_row(&thread->log, start_ns);
 }
 
 // Logs the polls that are not logged yet. If the thread polled with several functions, the time is
@@ -82,8 +83,8 @@ void close_wait(Thread *thread, int64_t now_ns) {
     thread->wait.is_open = false;
 }
 
-void enter_poll(Thread *thread, int call) {
-    thread->is_in_call = true;
+void enter_poll(Thread *thread, int call, Caller caller) {
+    thread->is_in_call = true, thread->caller = caller;
     if (thread->wait.unclocked_left) return;
     int64_t now_ns = wall_ns();
     thread->wait.continues = thread->wait.is_open && now_ns - thread->start_ns < CLOSE_NS;

@@ -9,7 +9,7 @@
 #pragma once
 #include "bursts.h"
 
-void enter_poll(Thread *thread, int call);
+void enter_poll(Thread *thread, int call, Caller caller);
 void leave_poll(Thread *thread, int call, bool has_found);
 // Ends the thread's wait, if it is in one, and logs its remaining polls. The next burst may already
 // have begun before `now_ns`.

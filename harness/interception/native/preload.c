@@ -23,12 +23,8 @@ static void journal_rank(Word session) {
     if (session) {
         int (*group_of)(Word, const char *, Word *) =
             dlsym(mpi.library, "PMPI_Group_from_session_pset");
-        int (*rank_in)(Word, int *) = dlsym(mpi.library, "PMPI_Group_rank");
-        int (*size_of)(Word, int *) = dlsym(mpi.library, "PMPI_Group_size");
-        int (*free_group)(Word *) = dlsym(mpi.library, "PMPI_Group_free");
-        Word world = 0;
-        if (!group_of(handle_at(session, 0), "mpi://WORLD", &world))
-            rank_in(world, &rank), size_of(world, &ranks), free_group(&world);
+        if (!group_of(handle_at(session, 0), "mpi://WORLD", &mpi.session_world))
+            mpi.group_rank(mpi.session_world, &rank), mpi.group_size(mpi.session_world, &ranks);
     } else {
         mpi.comm_rank(mpi.world, &rank), mpi.comm_size(mpi.world, &ranks);
     }
@@ -122,7 +118,7 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     if (is_starting) return start(first, second, third, fourth);
 
     Thread *thread = recording_thread();
-    if (thread) enter_call(thread, call);
+    if (thread) enter_call(thread, call, NO_CALLER);
     int64_t called_ns = wall_ns();
     const char *folder = getenv(FOLDER_VARIABLE);
     if (!has_started && folder) choose_counters(folder);

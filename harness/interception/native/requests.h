@@ -1,29 +1,37 @@
-// Tracking the requests whose bytes are not known when they are created.
+// Following nonblocking transfers from the call that starts them to the call that completes them.
 //
-// A receive may get less than its buffer holds, so its row is corrected when it completes. The
-// bytes of a persistent request count each time that it is started.
+// A receive may get less than its buffer holds, so the row of its burst is corrected when it
+// completes. The bytes of a persistent request count each time that it is started.
 #pragma once
 #include <string.h>
 
-#include "threads.h"
+#include "transfers.h"
 
 // Each of these returns the bytes to log for the call that is ending; calls.py shows which call
 // uses which. `request` points to a handle.
-int64_t posted(Thread *thread, Word request, int source);
-int64_t exchanged(int64_t sent_bytes, int64_t room_bytes);
-int64_t posted_read(Thread *thread, Word request);
-int64_t persistent(Word request, int64_t bytes);
-int64_t persistent_receive(Word request);
+int64_t nonblocking(Thread *thread, Word request, Transfer transfer);
+int64_t exchanged(Thread *thread, Word request, Transfer send, Transfer receive, int64_t room);
+int64_t persistent(Word request, Transfer transfer);
 int64_t started(Thread *thread, int length, Word requests);
+
+// Starts the receive of a message that MPI_Mprobe or MPI_Improbe has matched, and returns 0.
+// `matched` points to the message's handle.
+int64_t probed(Thread *thread, Word matched, Word comm, Word status);
+// Returns that receive, before MPI_Mrecv or MPI_Imrecv invalidates the handle.
+Transfer take_probed(Word matched);
+// These continue the receive for MPI_Mrecv and for MPI_Imrecv, and return the bytes to log.
+int64_t finish_probed(Thread *thread, Transfer receive, Word status);
+int64_t post_probed(Thread *thread, Word request, Transfer receive);
 
 void forget(Word request);
 void forget_all(void);
-// Adds the bytes of the receives that a wait or a test has completed to their rows. `indices` is
-// NULL if the first `done` of its requests are meant.
+// Finishes the transfers that a wait or a test has completed. `indices` is NULL if the first `done`
+// of its requests are meant.
 void complete(Thread *thread, int done, const int *indices);
 // Forgets the requests that a failed wait or test has freed. Their bytes stay unknown.
 void forget_freed(Thread *thread);
 
+INTERNAL bool has_cancelled;  // whether the program has ever called MPI_Cancel
 INTERNAL int64_t latest_serial;
 Word watch_any_number(Watch *watch, Word statuses);
 

@@ -1,6 +1,8 @@
 #include "sizes.h"
 
-static bool is_inter(Word comm) {
+enum { LEAST_PACKED_BYTES = 1024 };  // Packing less than this takes no time that matters.
+
+bool is_inter(Word comm) {
     int flag = 0;
     mpi.comm_test_inter(comm, &flag);
     return flag;
@@ -48,6 +50,12 @@ int64_t data(int64_t count, Word type) {
     int64_t bytes_each = 0;
     if (count) mpi.type_size(type, &bytes_each);  // With a count of 0, the type may be invalid.
     return count * bytes_each;
+}
+
+bool needs_packing(int64_t count, Word type) {
+    int64_t bytes = data(count, type), lower_bound, extent;
+    if (bytes < LEAST_PACKED_BYTES || mpi.type_extent(type, &lower_bound, &extent)) return false;
+    return count * extent != bytes;
 }
 
 int64_t received(Word status) {

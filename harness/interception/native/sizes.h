@@ -21,10 +21,13 @@ Peers own_group(Word comm);
 Peers group(Word comm);  // the remote group, if `comm` is an intercommunicator
 Peers sources(Word comm);
 Peers destinations(Word comm);
+bool is_inter(Word comm);
 bool is_root(int root, Word comm);
 
 int64_t data(int64_t count, Word type);
 int64_t received(Word status);
+// Returns whether MPI has to pack or unpack this much data, since its type has gaps.
+bool needs_packing(int64_t count, Word type);
 int64_t each(Peers peers, int64_t count, Word type);
 int64_t sum_varying(Peers peers, Counts counts, Word type);
 int64_t sum_typed(Peers peers, Counts counts, Word types);

@@ -4,8 +4,11 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "contexts.h"
+#include "definitions.h"
 #include "journal.h"
 #include "polls.h"
+#include "transfers.h"
 
 // Later threads get small buffers, since they rarely make many calls and there may be thousands.
 enum { FIRST_LOG_BYTES = 256 * 1024, LATER_LOG_BYTES = 32 * 1024 };
@@ -33,7 +36,7 @@ static void close_instruments(Thread *thread) {
 static void leave_recording(void *leaving) {
     Thread *thread = leaving;
     pthread_mutex_lock(&joining);
-    if (thread->recording == recording) close_wait(thread, wall_ns()), save_log(&thread->log);
+    if (thread->recording == recording) close_wait(thread, wall_ns()), save_logs();
     if (thread->recording == recording && thread->counters.events) orphaned = thread->counters;
     close_instruments(thread);
     thread->is_alive = false, this_thread = NULL;
@@ -52,17 +55,23 @@ static Thread *vacant_thread(bool may_continue) {
 }
 
 static bool open_next_log(Thread *thread) {
-    close_log(&thread->log);
     int columns = settings.events ? settings.events + 1 : 0;  // One is for the counted CPU time.
-    if (!open_log(&thread->log, logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES, columns)) return false;
+    size_t bytes = logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES;
+    if (!open_log(&thread->log, (Label){"bursts with sites", logs, sizeof(Row), columns}, bytes))
+        return false;
     thread->recording = recording, thread->number = logs++;
-    journal_log(thread);
     return true;
+}
+
+static bool open_logs_of(Thread *thread) {
+    Label label = {"transfers", logs, sizeof(Transfer)};
+    size_t bytes = (logs ? LATER_LOG_BYTES : FIRST_LOG_BYTES) / 2;
+    return open_log(&thread->transfers, label, bytes) && open_next_log(thread);
 }
 
 static Thread *join(void) {
     Thread *thread = this_thread ?: vacant_thread(true);
-    if (!thread || (thread->recording != recording && !open_next_log(thread))) return NULL;
+    if (!thread || (thread->recording != recording && !open_logs_of(thread))) return NULL;
     close_instruments(thread);
     open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
     thread->counters = orphaned, orphaned = (Counters){0};
@@ -106,7 +115,7 @@ Thread *join_recording(void) {
 static void record_nothing_in_child(void) {
     recording = 0, this_thread = NULL, threads = NULL;
     pthread_setspecific(leaves_at_exit, NULL);
-    forget_journal();
+    forget_journal(), forget_logs();
 }
 
 Thread *start_recording(const char *path, Settings wanted) {
@@ -120,7 +129,7 @@ Thread *start_recording(const char *path, Settings wanted) {
     settings = wanted, logs = failures = 0, recording = ++recordings, orphaned = (Counters){0};
     if (others) others->is_alive = false, others = NULL;
     use_log_file(path);
-    Thread *thread = join();
+    Thread *thread = open_definitions() ? (forget_sites(), forget_contexts(), join()) : NULL;
     if (!thread) recording = 0;
     pthread_mutex_unlock(&joining);
     return thread;
@@ -128,20 +137,10 @@ Thread *start_recording(const char *path, Settings wanted) {
 
 void stop_recording(void) {
     recording = 0;
-    if (this_thread) close_instruments(this_thread), close_log(&this_thread->log);
+    close_definitions();
+    Thread *thread = this_thread;
+    if (thread) close_instruments(thread), close_log(&thread->log), close_log(&thread->transfers);
     use_log_file(NULL);
-}
-
-void save_logs(void) {
-    for (Thread *thread = threads; thread; thread = thread->next)
-        if (thread->recording == recording) save_log(&thread->log);
-}
-
-int64_t offset_of_log(int number) {
-    for (Thread *thread = threads; thread; thread = thread->next)
-        if (thread->recording == recording && thread->number == number)
-            return thread->log.head->offset;
-    return -1;
 }
 
 int unlogged_threads(void) { return failures; }

@@ -3,6 +3,7 @@
 #include "codes.h"
 #include "counters.h"
 #include "instruments.h"
+#include "sites.h"
 
 // The state of a wait, which is a series of polls that find nothing; see polls.h.
 typedef struct {
@@ -39,8 +40,10 @@ typedef struct Thread {
     int64_t start_ns, start_cpu_ns;  // when the current burst began
     int32_t step;
     int16_t part;
-    Row *row;  // the row that was logged last
+    Caller caller;  // what made the MPI call that is in progress, or the last one
+    Row *row;       // the row that was logged last
     Log log;
+    Log transfers;  // see transfers.h
     CpuClock cpu;
     Counters counters;  // Only one thread reads counters, since they cover all threads.
     Counted start_counts;
@@ -73,9 +76,6 @@ void stop_recording(void);
 // Returns the log for what the other threads compute while the thread that reads the counters is in
 // MPI. It is opened at the first call, with the next thread number. Returns NULL if that fails.
 Log *log_of_other_threads(void);
-void save_logs(void);
-// Returns where a thread's log is in the file, or -1 if this recording has no such thread.
-int64_t offset_of_log(int number);
 // Returns the number of threads that have made MPI calls but could not get a log.
 int unlogged_threads(void);
 

@@ -9,8 +9,7 @@ import pytest
 
 from solvemeter.harness.counters import perf, selection
 from solvemeter.harness.counters.base import Definition
-from solvemeter.harness.interception.library import interposer
-from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.interception.library import first_log_of_bursts, interposer
 from solvemeter.harness.machine import field_of
 
 READER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_longlong))
@@ -82,7 +81,7 @@ def test_a_burst_that_ran_partly_on_another_kind_of_core_has_no_count():
         library.solvemeter_pause(0)
         Path("log").stat()  # A call shorter than 0.25 µs would not be followed by a reading.
     with Path("log").open("rb") as file:
-        (rows,) = ThreadLog(file, library.solvemeter_log(0)).blocks()
+        (rows,) = first_log_of_bursts(file).blocks()
     library.solvemeter_count(None, 0, 0)
     library.solvemeter_resume(0, 0)
     library.solvemeter_stop()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from solvemeter.harness.interception.calls import CALLS, STARTING_CALLS
+from solvemeter.harness.interception.calls import CALL_NAMES, CALLS, STARTING_CALLS
 from solvemeter.harness.interception.write_wrappers import declared, symbols
 
 from support.commands import execute
@@ -29,6 +29,11 @@ LOCAL = re.compile(
     re.VERBOSE,
 )
 mpis = pytest.mark.parametrize("mpi", [OWN_MPI, *DEBIAN_MPIS], ids=str)
+
+
+def test_every_call_has_one_code():
+    real = [name for name in CALL_NAMES if not name.startswith("(")]
+    assert sorted(real) == sorted([*STARTING_CALLS, *(call.name for call in CALLS)])
 
 
 @mpis

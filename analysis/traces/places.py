@@ -1,0 +1,44 @@
+"""The places in a program's code that a run's tables refer to by their column `site`."""
+
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from solvemeter.harness.records.result import SiteRow
+from solvemeter.harness.storage.run_file import read_run
+
+
+class Place(Struct, frozen=True):
+    """A place in a program's code. What is unknown of it is None.
+
+    Where a program has no symbols, `function` names the library and the offset in it, as in
+    `libapp.so+0x11c9`.
+    """
+
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    library: str | None = None
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        """Name the place for a reader, as in "exchange (halo.c:42)"."""
+        source = PurePosixPath(self.file).name if self.file else ""
+        source += f":{self.line}" if source and self.line else ""
+        if self.function and source:
+            return f"{self.function} ({source})"
+        return self.function or source or "an unknown place"
+
+
+def read_places(path: Path) -> list[Place]:
+    """Return the place for each row of a run's table of sites. It is empty if the run has none."""
+    return list(map(_place_of, read_run(path, ["sites"]).rows(SiteRow)))
+
+
+def _place_of(site: SiteRow) -> Place:
+    offset = None if site.offset is None else int(site.offset)
+    library = PurePosixPath(site.library).name
+    address = f"{library}+{offset:#x}" if library and offset is not None else library
+    line = int(site.line) if site.line else None
+    function = site.function or address or None
+    return Place(function, site.file or None, line, site.library or None, offset)

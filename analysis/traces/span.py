@@ -1,0 +1,181 @@
+"""The part of a run that an analysis covers: which ranks, and which stretches of their time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvemeter.errors import InputError
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.interception.calls import ENDING_CALLS
+from solvemeter.harness.records.result import SOLVING_PHASES, STARTUP, SUCCEEDED, PhaseRow
+from solvemeter.harness.storage.hdf5 import Table, enum_names
+from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
+
+_COLUMNS = "rank", "thread", "phase", "start_seconds", "end_seconds", "call", "call_seconds"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A phase, a window of time, or both, to which the user restricts an analysis.
+
+    The times are on the run's clock, as in its table of phases. A selection of nothing is false,
+    and stands for the span that the run's efficiencies cover.
+    """
+
+    phase: str | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+    def __bool__(self) -> bool:
+        return (self.phase, self.start_seconds, self.end_seconds) != (None, None, None)
+
+    def __str__(self) -> str:
+        """Describe the selection, as in "the phase halo from 2 s to 3.5 s"."""
+        bounds = {"from": self.start_seconds, "to": self.end_seconds}
+        times = [f"{word} {seconds:g} s" for word, seconds in bounds.items() if seconds is not None]
+        return " ".join(["the run" if self.phase is None else f"the phase {self.phase}", *times])
+
+
+#: The selection of the whole span that a run's efficiencies cover.
+EVERYTHING = Selection()
+
+
+@dataclass(frozen=True)
+class Span:
+    """The stretches of time that an analysis covers on each of its ranks.
+
+    `edges` maps each rank to the starts and ends of its stretches, alternating and in order.
+    `is_cut_off` says that the span stops where the first rank's record was cut off.
+    """
+
+    edges: dict[int, Floats]
+    is_cut_off: bool = False
+
+    @property
+    def seconds_by_rank(self) -> dict[int, float]:
+        return {rank: float(np.diff(edges)[::2].sum()) for rank, edges in self.edges.items()}
+
+    @property
+    def seconds(self) -> float:
+        """The elapsed time, which is the longest time that any rank spent in the span."""
+        return max(self.seconds_by_rank.values(), default=0)
+
+    def overlap(self, ranks: NDArray[np.integer], starts: Floats, ends: Floats) -> Floats:
+        """Return how many seconds of each interval on a rank lie in the span.
+
+        This is quick only if the intervals of one rank follow each other.
+        """
+        seconds = np.zeros(len(ranks))
+        for rank, rows in runs_of(ranks):
+            edges = self.edges.get(rank, np.empty(0))
+            if len(edges) == 2:
+                seconds[rows] = np.clip(ends[rows], *edges) - np.clip(starts[rows], *edges)
+            elif len(edges):
+                covered = np.append(0, np.cumsum(np.diff(edges) * (np.arange(1, len(edges)) % 2)))
+                seconds[rows] = np.interp(ends[rows], edges, covered)
+                seconds[rows] -= np.interp(starts[rows], edges, covered)
+        return seconds
+
+    def contains(self, ranks: NDArray[np.integer], times: Floats) -> NDArray[np.bool_]:
+        """Return whether each moment on a rank lies in the span. The end of a stretch does not.
+
+        This is quick only if the moments of one rank follow each other.
+        """
+        is_inside = np.zeros(len(ranks), bool)
+        for rank, rows in runs_of(ranks):
+            is_inside[rows] = np.searchsorted(self.edges.get(rank, ()), times[rows], "right") % 2
+        return is_inside
+
+
+def runs_of(values: NDArray[np.integer]) -> Iterator[tuple[int, slice]]:
+    """Yield each run of equal values in an array, as the value and the slice that has it."""
+    firsts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()][: len(values)]
+    for first, end in zip(firsts, [*firsts[1:], len(values)], strict=False):
+        yield int(values[first]), slice(first, end)
+
+
+def find_span(path: Path, selection: Selection = EVERYTHING) -> Span:
+    """Return the stretches of time on each rank that a selection covers in a run with bursts.
+
+    Without a phase, that is the span of the run's efficiencies, or its part within the window: for
+    a trace, from the return of MPI_Init to the call of MPI_Finalize, and for a solve, the compute
+    ranks' solving phases. Raise `InputError` if the selection covers nothing.
+    """
+    run = read_run(path, ["phases"])
+    last_seconds = max((row.end_seconds for row in run.rows(PhaseRow)), default=0)
+    stretches: dict[int, list[Floats]] = defaultdict(list)
+    record_ends: dict[int, float] = {}
+    phases: dict[str, None] = {}
+    for block in read_bursts_in_blocks(path, _COLUMNS):
+        if "start_seconds" not in block:
+            break
+        if "phase" not in block:  # An imported trace covers the same time on all its ranks.
+            whole = np.array([0, run.result.seconds])
+            stretches |= {rank: [whole] for rank in np.unique(block["rank"]).tolist()}
+            continue
+        if "thread" in block and block["thread"].any():
+            block = {name: column[block["thread"] == 0] for name, column in block.items()}
+        names = enum_names(block["phase"])
+        phases |= dict.fromkeys(names[code] for code in np.flatnonzero(np.bincount(block["phase"])))
+        is_covered = _covers(run, selection, names)[block["phase"]]
+        leaves, is_final = _leaves(block, last_seconds)
+        for rank, rows in runs_of(block["rank"]):
+            changes = np.diff(is_covered[rows], prepend=False, append=False).nonzero()[0]
+            edges = np.empty(len(changes))
+            edges[::2] = block["start_seconds"][rows][changes[::2]]
+            edges[1::2] = leaves[rows][changes[1::2] - 1]
+            stretches[rank].append(edges)
+            record_ends[rank] = math.inf if is_final[rows][-1] else leaves[rows][-1]
+
+    ranks = getattr(run.result, "compute_ranks", None) or math.inf
+    has_ended = run.result.status in SUCCEEDED or getattr(run.result, "parallel_efficiency", None)
+    cut_seconds = math.inf if has_ended else min(record_ends.values(), default=0)
+    start = -math.inf if selection.start_seconds is None else selection.start_seconds
+    end = math.inf if selection.end_seconds is None else selection.end_seconds
+    window = start, max(start, min(end, cut_seconds))
+    joined = {rank: np.concatenate(each) for rank, each in stretches.items() if rank < ranks}
+    span = Span({rank: edges.clip(*window) for rank, edges in joined.items()}, cut_seconds < end)
+    if selection and not span.seconds:
+        raise InputError(_why_empty(path, selection, list(phases), stretches))
+    return span
+
+
+def _covers(run: RunFile, selection: Selection, phases: list[str]) -> NDArray[np.bool_]:
+    """Return for each of a run's phases whether a selection covers it."""
+    if selection.phase is not None:
+        return np.array([phase == selection.phase for phase in phases])
+    if run.kind == "solve":
+        return np.isin(phases, SOLVING_PHASES)
+    return np.array([run.kind != "traced" or phase != STARTUP for phase in phases])
+
+
+def _leaves(bursts: Table, last_seconds: float) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return when each burst's call returned, and whether that call was MPI_Finalize.
+
+    MPI_Finalize is given no time, and a call that never returned lasts until `last_seconds`.
+    """
+    is_final = np.isin(enum_names(bursts["call"]), ENDING_CALLS)[bursts["call"]]
+    leaves = bursts["end_seconds"] + np.where(is_final, 0, bursts["call_seconds"])
+    is_unknown = np.isnan(leaves)
+    leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], last_seconds)
+    return leaves, is_final
+
+
+def _why_empty(
+    path: Path, selection: Selection, phases: list[str], stretches: dict[int, list[Floats]]
+) -> str:
+    if not stretches:
+        return f"{path} has no timeline of bursts, so no phase or window can be selected"
+    if selection.phase is not None and selection.phase not in phases:
+        known = f"its bursts are in {', '.join(phases)}" if phases else "it has no phases"
+        return f"{path} has no burst in the phase {selection.phase}; {known}"
+    times = np.concatenate([edges for each in stretches.values() for edges in each])
+    if not len(times):
+        return f"{path} has no bursts in {selection}"
+    extent = f"{Selection(selection.phase)} lasts from {times.min():g} s to {times.max():g} s"
+    return f"{path} has no bursts in {selection}; {extent}"
