@@ -9,6 +9,8 @@ py.install_sources(
   'accounting/sharing.py',
   'assembly/__init__.py', 'assembly/assembler.py', 'assembly/bursts.py', 'assembly/history.py',
   'assembly/nodes.py', 'assembly/phases.py', 'assembly/ranks.py', 'assembly/saving.py',
+  'assembly/clocks.py', 'assembly/communicators.py', 'assembly/matching.py', 'assembly/messages.py',
+  'assembly/transfers.py',
   'assembly/logs.py', 'assembly/sites.py', 'assembly/solves.py',
   'counters/__init__.py', 'counters/base.py', 'counters/cpus.py', 'counters/for_trace.py',
   'counters/papi.py', 'counters/perf.py', 'counters/selection.py',

@@ -12,6 +12,7 @@ from typing import Any
 import click
 from msgspec import Struct, inspect
 
+from solvemeter.analysis.traces.span import Selection
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.launch.launched import launched_rank
 from solvemeter.harness.records.configuration import (
@@ -224,6 +225,40 @@ def stacked(*decorators: Decorator) -> Decorator:
 
 
 #: The options `--carbon-intensity` and `--price`, which arrive as the fields of a `Tariff`.
+def _with_selection(command: Command) -> Command:
+    """Wrap a command so that it gets --phase, --from and --to as one `Selection`."""
+
+    @wraps(command)
+    def with_selection(
+        phase: str | None, start: float | None, end: float | None, **given: Any
+    ) -> Any:
+        if start is not None and end is not None and end <= start:
+            raise InputError(f"--to {end:g} must be later than --from {start:g}")
+        return command(selection=Selection(phase, start, end), **given)
+
+    return with_selection
+
+
+_moment = number_between(0, 1e9, "seconds")
+selection_options = stacked(
+    click.option(
+        "--phase",
+        metavar="NAME",
+        help="Analyse only this phase. By default, the span of the run's efficiencies is analysed.",
+    ),
+    click.option(
+        "--from",
+        "start",
+        type=_moment,
+        metavar="SECONDS",
+        help="Analyse only the time after this, counted from the start of the run.",
+    ),
+    click.option(
+        "--to", "end", type=_moment, metavar="SECONDS", help="Analyse only the time before this."
+    ),
+    _with_selection,
+)
+
 tariff_options = stacked(
     click.option(
         "--carbon-intensity",

@@ -1,11 +1,15 @@
 """Writing a measured run's HDF5 file from its spool, for every kind of run and every ending."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from solvemeter.harness.assembly.bursts import Totals, limit_phases, write_bursts
+from solvemeter.harness.assembly.clocks import correct_clocks
 from solvemeter.harness.assembly.history import History
-from solvemeter.harness.assembly.logs import open_logs
+from solvemeter.harness.assembly.logs import ProcessLogs, open_logs
+from solvemeter.harness.assembly.matching import Matching
+from solvemeter.harness.assembly.messages import write_messages
 from solvemeter.harness.assembly.nodes import Nodes
 from solvemeter.harness.assembly.phases import timeline_of
 from solvemeter.harness.assembly.ranks import Ranks
@@ -14,7 +18,7 @@ from solvemeter.harness.assembly.solves import describe_solve
 from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import Spool
-from solvemeter.harness.storage.run_file import KINDS, create_run_file
+from solvemeter.harness.storage.run_file import KINDS, RunWriter, create_run_file
 
 
 def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
@@ -34,9 +38,7 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         totals = Totals()
         if ranks.processes:
             with open_logs(history, ranks.processes) as logs:
-                sites = Sites()
-                totals = write_bursts(writer, history, logs, sites)
-                sites.write(writer)
+                totals = _write_logs(writer, history, logs)
             fields |= ranks.describe(writer, totals)
         if history.kind == "solve":
             of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)
@@ -48,6 +50,19 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
             notes.append(f"the spool is damaged, and {unreadable:,} of its lines were skipped")
         fields["status"], fields["error"] = (status, None) if status else history.outcome()
         account.finish(KINDS[history.kind][1](**fields, notes=tuple(notes)), ranks.provenance())
+
+
+def _write_logs(writer: RunWriter, history: History, logs: Mapping[int, ProcessLogs]) -> Totals:
+    """Write the tables that come from the ranks' binary logs, and return the bursts' totals."""
+    processes = {rank: each.process for rank, each in logs.items()}
+    matching, sites = Matching(logs), Sites()
+    if matching.is_possible:
+        correct_clocks(matching, processes)
+    totals = write_bursts(writer, history, logs, sites)
+    if matching.is_possible:
+        totals.leave_out_of_file_io(processes, write_messages(writer, matching))
+    sites.write(writer)
+    return totals
 
 
 def _command_fields(history: History, nodes: Nodes) -> dict[str, Any]:

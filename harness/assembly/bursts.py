@@ -1,5 +1,6 @@
 """Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +8,19 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.assembly.logs import ProcessLogs
+from solvemeter.harness.assembly.messages import FileWaits
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.efficiency import Efficiencies, pop_efficiencies
 from solvemeter.harness.interception.calls import (
     ALL_THREADS,
     CALL_NAMES,
     ENDING_CALLS,
-    FILE_CALLS,
+    FILE_CODES,
     PART_END,
     PHASE_END,
 )
@@ -43,7 +46,6 @@ _MAX_NAME_BYTES, _OVERHEAD_BYTES_PER_NAME = 60_000, 10
 # The codes of the pseudo-calls that end a burst where the phase or the part changes.
 _BOUNDARY_CODES = [CALL_NAMES.index(name) for name in (PHASE_END, PART_END)]
 _FINALISING_CODES = [CALL_NAMES.index(name) for name in ENDING_CALLS]
-_FILE_CODES = [code for code, name in enumerate(CALL_NAMES) if name.startswith(FILE_CALLS)]
 _MIXED_CODE = CALL_NAMES.index(ALL_THREADS)
 _MIXED_COUNTS = (
     f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
@@ -116,7 +118,7 @@ class _ProcessBursts:
     gaps: Sequence[str]
     sites: NDArray[np.int32]
 
-    def tables(self, rank: int, origin_ns: int, labels: _Labels) -> Iterator[Table]:
+    def tables(self, rank: int, process: Process, labels: _Labels) -> Iterator[Table]:
         """Yield the process's rows of the table of bursts in blocks, coded by `labels`."""
         repetitions = np.array([mark.repetition for mark in self.marks])
         phases = _codes([mark.phase for mark in self.marks], labels.phases)
@@ -127,14 +129,17 @@ class _ProcessBursts:
                 "thread": np.full(len(block), thread),
                 "repetition": repetitions[marks],
                 "phase": phases[marks],
-                "start_seconds": (block["start_ns"] - origin_ns) / 1e9,
-                "end_seconds": (block["end_ns"] - origin_ns) / 1e9,
+                "start_seconds": process.seconds(block["start_ns"]),
+                "end_seconds": process.seconds(block["end_ns"]),
                 "cpu_seconds": block["cpu_ns"] / 1e9,
                 "call": block["call"],
                 "calls": _calls(block),
                 "call_seconds": _or_missing(block["call_ns"]) / 1e9,
                 "call_bytes": _call_bytes(block),
             }
+            if process.clock_leads:  # A call must still end where the next burst starts.
+                lasts = process.seconds(block["end_ns"] + block["call_ns"]) - table["end_seconds"]
+                table["call_seconds"] = np.where(block["call_ns"] < 0, np.nan, lasts)
             if labels.has_sites:
                 table["site"] = self.sites.take(block["site"], mode="clip")
             if labels.parts[1:]:
@@ -160,7 +165,7 @@ class _ProcessBursts:
             call_ns = np.maximum(block["call_ns"], 0)
             times_ns = np.array([block["end_ns"] - block["start_ns"], block["cpu_ns"], call_ns])
             size = np.nan_to_num(_call_bytes(block))
-            io_ns = call_ns * np.isin(block["call"], _FILE_CODES) * (thread == 0)
+            io_ns = call_ns * np.isin(block["call"], FILE_CODES) * (thread == 0)
             terms = *times_ns * (thread == 0) / 1e9, _calls(block), size, io_ns / 1e9
             # MPI_Finalize ends the last burst of its phase, but is itself part of the shutdown.
             of_calls = phases[marks]
@@ -226,6 +231,18 @@ class Totals:
             self._ranks_by_gap[gap].append(rank)
         for remark in summary.remarks:
             self._ranks_by_remark[remark].append(rank)
+
+    def leave_out_of_file_io(self, ranks: Mapping[int, Process], waits: FileWaits) -> None:
+        """Take the ranks' waits for each other out of their time in file I/O."""
+        seconds = defaultdict[tuple[int, str], float](float)
+        for rank, of_rank in waits.items():
+            marks = ranks[rank].marks
+            later_marks = [ranks[rank].seconds(mark.time_ns) for mark in marks[1:]]
+            for start, length in of_rank:
+                seconds[rank, marks[bisect_right(later_marks, start)].phase] += length
+        for place, row in enumerate(self.rank_phases):
+            io_seconds = max((row.file_io_seconds or 0) - seconds[row.rank, row.phase], 0)
+            self.rank_phases[place] = replace(row, file_io_seconds=io_seconds)
 
     def efficiencies(
         self, ranks: int, seconds: float, phases: Collection[str] | None = None
@@ -295,7 +312,7 @@ def write_bursts(
         names = process.columns(asked), [NO_PART, *_parts(process)]
         bursts = _ProcessBursts(logs.bursts, process.marks, *names, gaps, sites.rows_of(logs))
         totals.add(rank, bursts.summary(rank))
-        for table in bursts.tables(rank, process.origin_ns, labels):
+        for table in bursts.tables(rank, process, labels):
             waiting.append(table)
             totals.bursts += len(table["rank"])
             if totals.bursts - written >= _ROWS_PER_WRITE:

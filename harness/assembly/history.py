@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from solvemeter.errors import HarnessError
 from solvemeter.harness.counters.perf import error_from_errno
@@ -56,6 +57,8 @@ class Process(Events):
 
     #: The reading of the monotonic clock of the process's node at the job's time zero.
     origin_ns = 0
+    #: Some times, and how far the node's clock was ahead of the job's at each; see clocks.py.
+    clock_leads: tuple[Floats, Floats] | None = None
     #: The phase names that any process of the run has closed with MPI_Pcontrol(-1, name).
     closed_names: Collection[str] = ()
 
@@ -73,9 +76,14 @@ class Process(Events):
         """The process's latest rank assignment, or None if it never got a rank."""
         return self.last(events.Seated)
 
-    def seconds(self, time_ns: int) -> float:
-        """Convert a reading of the process's monotonic clock into seconds on the job's clock."""
-        return (time_ns - self.origin_ns) / 1e9
+    @overload
+    def seconds(self, time_ns: int) -> float: ...
+    @overload
+    def seconds(self, time_ns: NDArray[np.int64]) -> Floats: ...
+    def seconds(self, time_ns: Any) -> Any:
+        """Convert readings of the process's monotonic clock into seconds on the job's clock."""
+        seconds = (time_ns - self.origin_ns) / 1e9
+        return seconds - np.interp(seconds, *self.clock_leads) if self.clock_leads else seconds
 
     @cached_property
     def marks(self) -> list[Mark]:

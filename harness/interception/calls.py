@@ -305,8 +305,9 @@ OTHER_THREADS, ALL_THREADS = "(other threads)", "(all threads)"
 #: The functions that initialise MPI have no generated wrappers; native/preload.c defines them.
 STARTING_CALLS = ("MPI_Init", "MPI_Init_thread", "MPI_Session_init")
 ENDING_CALLS = ("MPI_Finalize", "MPI_Session_finalize")
-#: The start of the name of every function of MPI's file I/O.
-FILE_CALLS = "MPI_File_"
 #: A call's code in the logs is its index in this tuple. Stored spools have these codes, so a new
 #: call goes at the end of codes.txt.
 CALL_NAMES = tuple(Path(__file__).with_name("codes.txt").read_text().splitlines())
+#: The start of the name of every function of MPI's file I/O, and the codes of those functions.
+FILE_CALLS = "MPI_File_"
+FILE_CODES = [code for code, name in enumerate(CALL_NAMES) if name.startswith(FILE_CALLS)]

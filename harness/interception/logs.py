@@ -56,7 +56,7 @@ class ThreadLog:
         self.head = self._follow_chunks()
         self.row_type = np.dtype([*fields, ("counts", "i8", (self.head.events,))])
         self.rows = range(self.head.rows)
-        self._read(self.rows[-1:])
+        self.read(self.rows[-1:])
 
     def keep_between(self, first_ns: int, last_ns: float) -> None:
         """Restrict this reader to the bursts that lie between two monotonic clock readings."""
@@ -76,16 +76,25 @@ class ThreadLog:
                 return
 
     def row(self, number: int) -> np.void:
-        return self._read(range(number, number + 1))[0]
+        return self.read(range(number, number + 1))[0]
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in blocks, as structured arrays."""
         for first in range(0, len(self.rows), _BLOCK_ROWS):
-            yield self._read(self.rows[first : first + _BLOCK_ROWS])
+            yield self.read(self.rows[first : first + _BLOCK_ROWS])
 
     def read_all(self) -> NDArray[Any]:
         """Return all rows as one structured array."""
-        return self._read(self.rows)
+        return self.read(self.rows)
+
+    def take(self, numbers: NDArray[np.int64], fields: Sequence[str]) -> NDArray[np.int64]:
+        """Return some integer fields of the rows with the given numbers, a field at a time."""
+        taken, blocks = np.empty((len(fields), len(numbers)), np.int64), numbers // _BLOCK_ROWS
+        for block in np.unique(blocks):
+            wanted = numbers[blocks == block]
+            rows = self.read(range(wanted.min(), wanted.max() + 1))
+            taken[:, blocks == block] = [rows[field][wanted - wanted.min()] for field in fields]
+        return taken
 
     def _bytes_at(self, offset: int, count: int) -> bytes:
         content = os.pread(self._file.fileno(), count, self._base + offset)
@@ -112,7 +121,8 @@ class ThreadLog:
             raise OSError("the file of bursts is damaged")
         return head
 
-    def _read(self, rows: range) -> NDArray[Any]:
+    def read(self, rows: range) -> NDArray[Any]:
+        """Return a range of the log's rows as a structured array."""
         pieces, size, row = [], self.row_type.itemsize, rows.start
         while row < rows.stop:
             number, first = divmod(row, self.head.buffer_rows)

@@ -293,6 +293,16 @@ def read_blocks(group: h5py.Group, names: Collection[str] | None = None) -> Iter
         yield {name: column[first : first + _BLOCK_ROWS] for name, column in columns.items()}
 
 
+def rows_of(table: Table, rows: NDArray[Any] | slice) -> Table:
+    """Return some rows of a table, given by their numbers, by a mask or as a slice."""
+    return {name: column[rows] for name, column in table.items()}
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Return the rows of one or more tables with the same columns as one table."""
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
 def enum_names(codes: NDArray[Any]) -> list[str]:
     """Return the names of an HDF5 enumeration array's type, in the order of their codes."""
     members = h5py.check_enum_dtype(codes.dtype)

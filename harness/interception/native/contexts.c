@@ -104,7 +104,9 @@ void forget_contexts(void) {
             for (Entry *entry = buckets[kind][bucket]; entry; entry = entry->next)
                 entry->context = NO_CONTEXT;
     int rank = -1;
-    if (mpi.group_rank && !mpi.group_rank(world_group(), &rank)) define("world rank", "%d", rank);
+    if (!mpi.group_rank || mpi.group_rank(world_group(), &rank)) return;
+    define("world rank", "%d", rank);
+    if (!mpi.session_world) context_of_communicator(mpi.world);
 }
 
 void forget_communicator(Word pointer) {

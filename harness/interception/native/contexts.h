@@ -8,7 +8,7 @@
 
 enum { NO_CONTEXT = -1 };
 
-// Forgets all contexts, and defines this process's rank in the world, for a new recording.
+// Forgets all contexts for a new recording, and defines the world and this process's rank in it.
 void forget_contexts(void);
 // Forgets the communicator to which `pointer` points, since MPI is about to free it.
 void forget_communicator(Word pointer);
