@@ -42,6 +42,8 @@ py.install_sources(
   'report/protection_cost.py', 'report/run_chapter.py', 'report/scaling_chapter.py',
   'report/timeline.js', 'report/timeline.py', 'report/workload_chapter.py',
   'traces/__init__.py', 'traces/bursts.py', 'traces/events.py', 'traces/power.py',
+  'traces/breakdown.py', 'traces/calls.py', 'traces/dependencies.py', 'traces/losses.py',
+  'traces/replay.py', 'traces/traffic.py', 'traces/waits.py', 'traces/what_if.py',
   'traces/loss.py', 'traces/places.py', 'traces/span.py',
   'traces/reading.py', 'traces/scaling.py', 'traces/totals.py',
   subdir: 'solvemeter/analysis',

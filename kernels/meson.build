@@ -1,4 +1,7 @@
-foreach name : ['_dense', '_generate', '_known', '_panel', '_parity', '_rows', '_synthetic']
+foreach name : [
+  '_causes', '_dense', '_dependencies', '_generate', '_known', '_panel', '_parity', '_replay',
+  '_rows', '_synthetic',
+]
   py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
 endforeach
 
@@ -11,6 +14,7 @@ py.extension_module(
 
 py.install_sources(
   '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_known.pyi', '_panel.pyi',
+  '_causes.pyi', '_dependencies.pyi', '_replay.pyi',
   '_parity.pyi', '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'panels.py', 'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import ENDING_CALLS
-from solvemeter.harness.records.result import SOLVING_PHASES, STARTUP, SUCCEEDED, PhaseRow
+from solvemeter.harness.records.result import SOLVING_PHASES, STARTUP, SUCCEEDED
 from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
 
-_COLUMNS = "rank", "thread", "phase", "start_seconds", "end_seconds", "call", "call_seconds"
+#: The resolution of the clock. Less time than this in a span is an error of rounding.
+TICK_SECONDS = 1e-9
+SPAN_COLUMNS = "rank", "thread", "phase", "start_seconds", "end_seconds", "call", "call_seconds"
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,9 @@ class Span:
         return max(self.seconds_by_rank.values(), default=0)
 
     def overlap(self, ranks: NDArray[np.integer], starts: Floats, ends: Floats) -> Floats:
-        """Return how many seconds of each interval on a rank lie in the span.
-
-        This is quick only if the intervals of one rank follow each other.
-        """
+        """Return how many seconds of each interval on a rank lie in the span."""
         seconds = np.zeros(len(ranks))
-        for rank, rows in runs_of(ranks):
+        for rank, rows in _by_rank(ranks):
             edges = self.edges.get(rank, np.empty(0))
             if len(edges) == 2:
                 seconds[rows] = np.clip(ends[rows], *edges) - np.clip(starts[rows], *edges)
@@ -82,12 +81,9 @@ class Span:
         return seconds
 
     def contains(self, ranks: NDArray[np.integer], times: Floats) -> NDArray[np.bool_]:
-        """Return whether each moment on a rank lies in the span. The end of a stretch does not.
-
-        This is quick only if the moments of one rank follow each other.
-        """
+        """Return whether each moment on a rank lies in the span. The end of a stretch does not."""
         is_inside = np.zeros(len(ranks), bool)
-        for rank, rows in runs_of(ranks):
+        for rank, rows in _by_rank(ranks):
             is_inside[rows] = np.searchsorted(self.edges.get(rank, ()), times[rows], "right") % 2
         return is_inside
 
@@ -99,19 +95,30 @@ def runs_of(values: NDArray[np.integer]) -> Iterator[tuple[int, slice]]:
         yield int(values[first]), slice(first, end)
 
 
-def find_span(path: Path, selection: Selection = EVERYTHING) -> Span:
+def _by_rank(ranks: NDArray[np.integer]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]:
+    """Yield each rank in an array, with the rows that have it."""
+    if (ranks[1:] >= ranks[:-1]).all():
+        yield from runs_of(ranks)
+    else:
+        order = np.argsort(ranks, kind="stable")
+        yield from ((rank, order[rows]) for rank, rows in runs_of(ranks[order]))
+
+
+def find_span(
+    path: Path, selection: Selection = EVERYTHING, blocks: Iterable[Table] | None = None
+) -> Span:
     """Return the stretches of time on each rank that a selection covers in a run with bursts.
 
     Without a phase, that is the span of the run's efficiencies, or its part within the window: for
     a trace, from the return of MPI_Init to the call of MPI_Finalize, and for a solve, the compute
-    ranks' solving phases. Raise `InputError` if the selection covers nothing.
+    ranks' solving phases. A caller that reads the bursts anyway can pass their `blocks`, with the
+    `SPAN_COLUMNS`. Raise `InputError` if the selection covers nothing.
     """
     run = read_run(path, ["phases"])
-    last_seconds = max((row.end_seconds for row in run.rows(PhaseRow)), default=0)
     stretches: dict[int, list[Floats]] = defaultdict(list)
     record_ends: dict[int, float] = {}
     phases: dict[str, None] = {}
-    for block in read_bursts_in_blocks(path, _COLUMNS):
+    for block in blocks or read_bursts_in_blocks(path, SPAN_COLUMNS):
         if "start_seconds" not in block:
             break
         if "phase" not in block:  # An imported trace covers the same time on all its ranks.
@@ -123,7 +130,7 @@ def find_span(path: Path, selection: Selection = EVERYTHING) -> Span:
         names = enum_names(block["phase"])
         phases |= dict.fromkeys(names[code] for code in np.flatnonzero(np.bincount(block["phase"])))
         is_covered = _covers(run, selection, names)[block["phase"]]
-        leaves, is_final = _leaves(block, last_seconds)
+        leaves, is_final = return_times(block, run)
         for rank, rows in runs_of(block["rank"]):
             changes = np.diff(is_covered[rows], prepend=False, append=False).nonzero()[0]
             edges = np.empty(len(changes))
@@ -154,14 +161,17 @@ def _covers(run: RunFile, selection: Selection, phases: list[str]) -> NDArray[np
     return np.array([run.kind != "traced" or phase != STARTUP for phase in phases])
 
 
-def _leaves(bursts: Table, last_seconds: float) -> tuple[Floats, NDArray[np.bool_]]:
+def return_times(bursts: Table, run: RunFile) -> tuple[Floats, NDArray[np.bool_]]:
     """Return when each burst's call returned, and whether that call was MPI_Finalize.
 
-    MPI_Finalize is given no time, and a call that never returned lasts until `last_seconds`.
+    MPI_Finalize is given no time, and a call that never returned lasts until the end of the run.
+    `run` must have been read with its table of phases.
     """
     is_final = np.isin(enum_names(bursts["call"]), ENDING_CALLS)[bursts["call"]]
-    leaves = bursts["end_seconds"] + np.where(is_final, 0, bursts["call_seconds"])
+    leaves = bursts["end_seconds"] + bursts["call_seconds"]
+    leaves[is_final] = bursts["end_seconds"][is_final]
     is_unknown = np.isnan(leaves)
+    last_seconds = np.max(run.tables["phases"].get("end_seconds", 0))
     leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], last_seconds)
     return leaves, is_final
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
+from solvemeter.analysis.traces.span import TICK_SECONDS, Span
 from solvemeter.harness.records.result import NO_PART, PhaseRow, counter_column
-from solvemeter.harness.storage.hdf5 import Table, enum_names
+from solvemeter.harness.storage.hdf5 import Table, enum_names, rows_of
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks
 
 
@@ -69,19 +70,22 @@ def phase_totals(run: RunFile) -> list[PhaseTotal]:
     return totals
 
 
-def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
+def part_totals(path: Path, events: Iterable[str], span: Span | None = None) -> list[PartTotal]:
     """Return the time and the counts of `events` for each labelled part of a run's bursts.
 
     A part is a named piece of a program's work, such as one stage of a solver step. Bursts without
     one are left out. The totals are sums over all ranks. The counts include what other threads
-    computed during the part's MPI calls, but the times do not.
+    computed during the part's MPI calls, but the times do not. With a `span`, only the bursts that
+    began in it count.
     """
     columns = {event: counter_column(event) for event in events}
     times = ("start_seconds", "end_seconds", "cpu_seconds", "call_seconds")
     sums = _Sums()
-    for block in read_bursts_in_blocks(path, ("part", "thread", *times, *columns.values())):
+    for block in read_bursts_in_blocks(path, ("part", "rank", "thread", *times, *columns.values())):
         if "part" not in block:
             return []
+        if span:
+            block = rows_of(block, span.contains(block["rank"], block["start_seconds"]))
         is_first = block.get("thread", 0) == 0
         seconds = (block["end_seconds"] - block["start_seconds"]) * is_first
         cpu_seconds = block["cpu_seconds"] * is_first
@@ -102,16 +106,29 @@ def part_totals(path: Path, events: Iterable[str]) -> list[PartTotal]:
     ]
 
 
-def call_totals(path: Path) -> dict[str, CallTotal] | None:
+def call_totals(path: Path, span: Span | None = None) -> dict[str, CallTotal] | None:
     """Return a run's totals for each MPI function, in descending order of total time.
 
-    The result is None if the run has no bursts.
+    With a `span`, the totals have the calls that began in it, and the time that lies in it. The
+    result is None if the run has no bursts.
     """
     sums = _Sums()
-    for block in read_bursts_in_blocks(path, ("call", "calls", "call_seconds", "call_bytes")):
+    columns = (
+        "call",
+        "calls",
+        "call_seconds",
+        "call_bytes",
+        *(("rank", "end_seconds") if span else ()),
+    )
+    for block in read_bursts_in_blocks(path, columns):
         unknown = np.full(len(block["call"]), np.nan)
         calls = block.get("calls", np.ones_like(unknown))
         seconds, size = (block.get(name, unknown) for name in ("call_seconds", "call_bytes"))
+        if span:
+            ranks, began = block["rank"], block["end_seconds"]
+            seconds = span.overlap(ranks, began, began + np.nan_to_num(seconds)) + 0 * seconds
+            is_inside = span.contains(ranks, began)
+            calls, size = calls * is_inside, size * is_inside
         terms = {"calls": calls, "seconds": seconds, "bytes": size}
         terms |= {"timed": np.isfinite(seconds), "sized": np.isfinite(size)}
         sums.add(block["call"], terms | {"unmeasured": calls * np.isnan(seconds + size)})
@@ -123,7 +140,7 @@ def call_totals(path: Path) -> dict[str, CallTotal] | None:
             int(each["unmeasured"]),
         )
         for name, each in sorted(sums.by_name.items(), key=lambda item: -item[1]["seconds"])
-        if name.startswith("MPI")
+        if name.startswith("MPI") and (each["calls"] or each["seconds"] > TICK_SECONDS)
     }
     return totals if sums.by_name else None
 

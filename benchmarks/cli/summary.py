@@ -11,6 +11,9 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from solvemeter.analysis.formatting import printable
+from solvemeter.analysis.traces.breakdown import break_down
+from solvemeter.analysis.traces.span import EVERYTHING, Selection, find_span
 from solvemeter.analysis.traces.totals import (
     CallTotal,
     PartTotal,
@@ -19,8 +22,10 @@ from solvemeter.analysis.traces.totals import (
     phase_totals,
 )
 from solvemeter.benchmarks.cli import printing
+from solvemeter.benchmarks.cli.breakdown_text import efficiency_facts, print_breakdown
 from solvemeter.benchmarks.cli.printing import MISSING, counted, number, percent
 from solvemeter.benchmarks.run.reporting import Reporter
+from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import CommandConfig, ImportedCountersConfig
 from solvemeter.harness.records.result import (
     COUNTERS_OF,
@@ -77,21 +82,19 @@ class TerminalReporter(Reporter):
             self._bar.stop()
 
 
-def print_file(path: Path, as_json: bool) -> None:
-    """Print the summary of a run's or a dataset's file, as `solvemeter show` does."""
+def print_file(path: Path, as_json: bool, selection: Selection = EVERYTHING) -> None:
+    """Print the summary of a run's or a dataset's file, as `solvemeter show` does.
+
+    The figures from a run's bursts are restricted to the `selection`.
+    """
     account = read_account(path)
     imported = {"input": account} if account else {}
     if is_dataset(path):
+        if selection:
+            raise InputError(f"{path} holds many jobs; a phase or a window needs one run's file")
         _print_dataset(path, as_json, imported)
-    elif as_json:
-        run = read_run(path, _TABLES)
-        tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
-        context = {"configuration": run.configuration, "provenance": run.provenance}
-        totals = {"phases": phase_totals(run), "parts": part_totals(path, run.counted_events())}
-        calls = {"mpi_calls": call_totals(path)}
-        printing.print_json(asdict(run.result) | totals | calls | tables | context | imported)
     else:
-        print_result(SavedResult(str(path)), as_json, with_bursts=True)
+        _print_run(path, as_json, selection, imported)
     if account and not as_json:
         print()
         printing.print_facts(_import_facts(account, "job" if is_dataset(path) else "burst"))
@@ -115,16 +118,59 @@ def print_result(
         totals = {"mpi_calls": summed and call_totals(summed)} if with_bursts else {}
         printing.print_json(asdict(run.result) | totals | {"output": saved.path})
         return run.result
-    subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
-    notes = (("Note", text) for text in run.result.notes)
-    facts = [*subject, *_energy_facts(run.result), *_burst_facts(run, bool(saved.path)), *notes]
-    printing.print_facts([*facts, ("File", saved.path or "none")], summary_to_stderr)
-    _print_phases(run, summary_to_stderr)
-    if summed and (parts := part_totals(summed, run.counted_events())):
-        _print_parts(parts, summary_to_stderr)
-    if summed and (calls := call_totals(summed)):
-        _print_calls(calls, summary_to_stderr)
+    parts = part_totals(summed, run.counted_events()) if summed else []
+    _print_summary(
+        run, saved.path, parts, call_totals(summed) if summed else None, summary_to_stderr
+    )
     return run.result
+
+
+def _print_run(
+    path: Path, as_json: bool, selection: Selection, imported: dict[str, ImportCounts]
+) -> None:
+    """Print a run's summary, and the analysis of its bursts if it has any."""
+    run = read_run(path, _TABLES)
+    has_bursts = bool(selection or getattr(run.result, "bursts", None))
+    breakdown = break_down(path, selection) if has_bursts else None
+    span = find_span(path, selection) if selection else None
+    parts, calls = part_totals(path, run.counted_events(), span), call_totals(path, span)
+    if as_json:
+        figures = asdict(breakdown) if breakdown else {}
+        figures |= figures.pop("efficiencies", {})
+        totals = {"phases": phase_totals(run), "parts": parts, "mpi_calls": calls}
+        tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
+        context = {"configuration": run.configuration, "provenance": run.provenance}
+        printing.print_json(asdict(run.result) | figures | totals | tables | context | imported)
+        return
+    _print_summary(run, str(path), parts, calls, stderr=False, selection=selection)
+    if breakdown and (breakdown.span or run.kind != "counters"):
+        print_breakdown(breakdown, selection)
+
+
+def _print_summary(
+    run: RunFile,
+    path: str | None,
+    parts: Sequence[PartTotal],
+    calls: Mapping[str, CallTotal] | None,
+    stderr: bool,
+    selection: Selection = EVERYTHING,
+) -> None:
+    """Print a run's results, and the tables of its phases, parts and MPI functions.
+
+    With a `selection`, the last two tables cover only that, and the run's efficiency is left out.
+    """
+    subject = _solve_facts(run, run.solve) if run.kind == "solve" else _other_facts(run)
+    facts = [*subject, *_energy_facts(run.result), *(_burst_facts(run) if path else ())]
+    facts += () if selection else efficiency_facts(asdict(run.result))
+    facts += (("Note", text) for text in run.result.notes)
+    printing.print_facts([*facts, ("File", path or "none")], stderr)
+    _print_phases(run, stderr)
+    if selection:
+        print(f"\nWhat follows covers only {printable(str(selection))}.")
+    if parts:
+        _print_parts(parts, stderr)
+    if calls:
+        _print_calls(calls, stderr)
 
 
 def _print_dataset(path: Path, as_json: bool, imported: dict[str, ImportCounts]) -> None:
@@ -262,12 +308,8 @@ def _energy_facts(result: Result) -> Facts:
         yield "Measured", ", ".join(f"{name} {number(value, 'J')}" for name, value in parts.items())
 
 
-def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
-    """Yield the summary lines for a run's bursts, counters and parallel efficiency.
-
-    There are none for a run without bursts. The line on bursts and counters needs `is_saved`, which
-    means that the run has a file.
-    """
+def _burst_facts(run: RunFile) -> Facts:
+    """Yield the summary line for a run's bursts and counters, if it has any."""
     result, events = run.result, run.rows(EventRow)
     if not isinstance(result, ParallelResult) or not result.bursts:
         return
@@ -282,16 +324,7 @@ def _burst_facts(run: RunFile, is_saved: bool) -> Facts:
         names = (f"{e} (for {presets[e]})" if e in presets else e for e in counted_events)
         counters = f"{', '.join(names)} from {result.counter_source}"
         counters += f"; not counted: {', '.join(absent)}" if absent else ""
-    if is_saved:
-        yield "Bursts", f"{result.bursts:,} with {counters}"
-    if result.parallel_efficiency is not None:
-        efficiencies = (
-            result.parallel_efficiency,
-            result.load_balance,
-            result.communication_efficiency,
-        )
-        form = "{} parallel = {} load balance x {} communication"
-        yield "Efficiency", form.format(*map(percent, efficiencies))
+    yield "Bursts", f"{result.bursts:,} with {counters}"
 
 
 def _print_phases(run: RunFile, stderr: bool) -> None:

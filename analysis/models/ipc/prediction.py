@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import h5py
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from solvemeter.analysis.formats.paraver import exporting as paraver_export
 from solvemeter.analysis.formats.paraver.importing import import_trace
@@ -97,6 +99,34 @@ def predict_file(
         else:
             _write_annotated_trace(trace, predicted, temporary_files)
     return predicted, len(bursts) - len(predicted), files[0], notes
+
+
+def predict_lengths(
+    model: IpcModel,
+    path: Path,
+    own_cores: bool,
+    application: str | None,
+    stand_in: str | None,
+    notes: list[str],
+) -> NDArray[np.float64]:
+    """Return the predicted seconds of each burst of a run, or NaN where there is no prediction.
+
+    With `own_cores`, a burst's clock rate is taken from its CPU time and not its wall time. The
+    other parameters are those of `predict_file`, and warnings are appended to `notes`.
+    """
+    bursts = bursts_of(path, application).with_row_index("row")
+    if own_cores:
+        bursts = bursts.with_columns(seconds=pl.min_horizontal("seconds", "cpu_seconds"))
+    notes += multiplexing_notes(bursts) + _require_same_cpu(model, bursts, stand_in)
+    predicted = predict_or_refuse(model, bursts, notes).filter(
+        pl.col("predicted_seconds").is_finite()
+    )
+    if (kept := bursts["seconds"].to_numpy().sum() - predicted["seconds"].to_numpy().sum()) > 1e-9:
+        share = kept / bursts["seconds"].to_numpy().sum()
+        notes.append(f"bursts without a prediction keep their length: {share:.1%} of the time")
+    seconds = np.full(len(bursts), np.nan)
+    seconds[predicted["row"].to_numpy()] = predicted["predicted_seconds"].to_numpy()
+    return seconds
 
 
 def output_files(output: Path) -> list[Path]:

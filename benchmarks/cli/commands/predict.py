@@ -17,6 +17,7 @@ from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.predictions import SETTINGS
 from solvemeter.benchmarks.cli import options, prediction_text, printing
+from solvemeter.benchmarks.cli.commands import predict_time
 from solvemeter.benchmarks.cli.options import stand_in_option
 from solvemeter.benchmarks.cli.printing import note, number
 from solvemeter.errors import SUCCESS, InputError
@@ -90,13 +91,17 @@ def _setting_option(name: str) -> options.Decorator:
 
 @click.group("predict")
 def command() -> None:
-    """Make predictions with a model that `solvemeter train` saved.
+    """Make predictions with a model that `solvemeter train` saved, or by replaying a trace.
 
     \b
     solvemeter predict jobs model.json --size 30000 --deadline 120
     solvemeter predict ipc ipc.json trace.prv -o predicted.prv
+    solvemeter predict time app.h5 --latency 20e-6
     """
     click.get_current_context().with_resource(one_native_thread())
+
+
+command.add_command(predict_time.command)
 
 
 @command.command(short_help="Predict the energy, runtime and power of jobs.")

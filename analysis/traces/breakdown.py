@@ -1,0 +1,300 @@
+"""Where and why a run lost its time: the figures that `show` and `report` give for its bursts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import astuple, replace
+
+from solvemeter.analysis.traces.calls import Calls, TooManyBursts
+from solvemeter.analysis.traces.dependencies import Dependencies
+from solvemeter.analysis.traces.loss import Loss
+from solvemeter.analysis.traces.losses import MAX_LOSSES, MpiLosses
+from solvemeter.analysis.traces.places import Place, read_places
+from solvemeter.analysis.traces.replay import ideal_seconds
+from solvemeter.analysis.traces.span import EVERYTHING, TICK_SECONDS, Selection, Span, find_span
+from solvemeter.analysis.traces.traffic import Route, SizeClass, find_traffic
+from solvemeter.analysis.traces.waits import WAIT_KINDS, Causes, CriticalPath, Totals
+from solvemeter.errors import InputError
+from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.records.result import INTERRUPTED, ParallelResult, PhaseRow
+from solvemeter.harness.storage.run_file import RunFile, burst_columns, count_rows, read_run
+
+_FACTORS = "serialisation_efficiency", "transfer_efficiency"
+_EFFICIENCIES = [
+    name for name in ParallelResult.__struct_fields__ if name.endswith(("efficiency", "balance"))
+]
+_OF_WAITS = "waits", "mpi_time"
+_OF_CAUSES = "losses", "critical_path", *_FACTORS
+_OF_TRAFFIC = "messages", "message_sizes"
+# A thread that spends less than this fraction of the time in MPI changes no figure noticeably.
+_NEGLIGIBLE_FRACTION = 0.01
+
+
+class CallSite(Struct, frozen=True):
+    """The calls of one MPI function from one place, summed over all ranks.
+
+    `wait_seconds` is the part of `seconds` in which the calls waited for other ranks.
+    `caused_wait_seconds` are the waits of all ranks that were charged to the computation before
+    the calls, or to the calls themselves. `critical_path_seconds` is the time of those two on the
+    critical path.
+    """
+
+    call: str
+    function: str | None
+    file: str | None
+    line: int | None
+    library: str | None
+    offset: int | None
+    calls: int
+    seconds: float
+    wait_seconds: float | None
+    caused_wait_seconds: float | None
+    critical_path_seconds: float | None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.function, self.file, self.line, self.library, self.offset)
+
+
+class RankTotal(Struct, frozen=True):
+    """One rank's time and traffic. The times are those of the thread that started MPI."""
+
+    rank: int
+    node: str
+    useful_seconds: float
+    mpi_seconds: float
+    wait_seconds: float | None
+    caused_wait_seconds: float | None
+    critical_path_seconds: float | None
+    messages_sent: int | None
+    bytes_sent: int | None
+    bytes_received: int | None
+
+
+class Extent(Struct, frozen=True):
+    """The part of a run that a `Breakdown` covers, with its elapsed time and its energy.
+
+    Energy is recorded by phase, so that of a window is its share of the phases' time.
+    `is_partial` says that the record stops early, or lacks earlier attempts.
+    """
+
+    phase: str | None
+    start_seconds: float
+    end_seconds: float
+    seconds: float
+    energy_joules: float | None
+    is_partial: bool
+
+
+class Breakdown(Struct):
+    """The analysis of a run's bursts. The fields are keys of `show --json`.
+
+    A figure that the file cannot give is None, and `unanswered` has the reason by the figure's
+    name. `efficiencies` has all of POP's by name, and `threads`.
+    """
+
+    efficiencies: dict[str, Any]
+    span: Extent | None = None
+    losses: list[Loss] | None = None
+    waits: dict[str, float] | None = None
+    mpi_time: dict[str, float] | None = None
+    call_sites: list[CallSite] | None = None
+    hotspots: list[Any] | None = None
+    critical_path: dict[str, float] | None = None
+    by_rank: list[RankTotal] | None = None
+    messages: list[Route] | None = None
+    message_sizes: list[SizeClass] | None = None
+    unanswered: dict[str, str] = field(default_factory=dict)
+
+    def withhold(self, reason: str, *figures: str) -> None:
+        """Record why some figures are not given, unless they already have a reason."""
+        self.unanswered = dict.fromkeys(figures, reason) | self.unanswered
+
+
+def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
+    """Analyse a run's bursts, within the span of its efficiencies or within a selection.
+
+    Raise `InputError` if the selection covers nothing.
+    """
+    run = read_run(path, ["phases", "ranks"])
+    stored = {name: getattr(run.result, name, None) for name in (*_EFFICIENCIES, "threads")}
+    result = Breakdown((dict.fromkeys(stored) if selection else stored) | dict.fromkeys(_FACTORS))
+    everything = "call_sites", "hotspots", "by_rank", *_OF_WAITS, *_OF_CAUSES, *_OF_TRAFFIC
+    if "start_seconds" not in burst_columns(path) or not count_rows(path, "bursts"):
+        if selection:
+            raise InputError(f"{path} has no timeline of bursts, in which to select {selection}")
+        result.withhold("the file has no timeline of bursts", *everything)
+        return result
+    _check_tables(path, run, result)
+
+    try:
+        calls = Calls(path, selection)
+    except TooManyBursts as error:
+        result.withhold(str(error), "call_sites", "by_rank", *_OF_WAITS, *_OF_CAUSES)
+        calls = None
+    span = calls.span if calls else find_span(path, selection)
+    if not span.seconds:
+        result.withhold("the record ends before the span that the efficiencies cover", *everything)
+        return result
+    result.span = _extent(run, selection, span)
+    if "messages" not in result.unanswered:
+        result.messages, result.message_sizes = find_traffic(path, span)
+    if calls:
+        _analyse_calls(calls, selection, result)
+    return result
+
+
+def why_no_waits(path: Path, run: RunFile) -> str | None:
+    """Return why a run's waits cannot be found, or None. Its table of ranks must have been read."""
+    if not count_rows(path, "communicators"):
+        if run.kind == "trace":
+            return "the imported trace does not identify its collective operations"
+        return (
+            "the file has no record of messages, since it is from an earlier solvemeter, its "
+            "ranks were not of one MPI job, or writing the record failed"
+        )
+    if len(run.tables["ranks"]["rank"]) < (getattr(run.result, "ranks", None) or 0):
+        return "some ranks left no record"
+    if getattr(run.result, "ranks_with_lost_measurements", ()) and run.result.status != INTERRUPTED:
+        return "some ranks were replaced during the run"
+    return None
+
+
+def has_several_mpi_threads(calls: Calls, totals: Totals) -> bool:
+    """Return whether threads other than those that started MPI spent much time in it."""
+    seconds = np.bincount(calls.ranks, totals.by_lane["call"] * (calls.threads > 0))
+    return bool(seconds.max() > _NEGLIGIBLE_FRACTION * calls.span.seconds)
+
+
+def _check_tables(path: Path, run: RunFile, result: Breakdown) -> None:
+    """Withhold the figures for which a run's file lacks the tables."""
+    if reason := why_no_waits(path, run):
+        result.withhold(reason, *_OF_WAITS, *_OF_CAUSES)
+        if not (count_rows(path, "communicators") or count_rows(path, "messages")):
+            result.withhold(reason, *_OF_TRAFFIC)
+    if not count_rows(path, "sites"):
+        origin = "an imported trace" if run.kind == "trace" else "from an earlier solvemeter"
+        result.withhold(f"the file has no call sites, since it is {origin}", "call_sites")
+
+
+def _extent(run: RunFile, selection: Selection, span: Span) -> Extent:
+    """Return the bounds, the time and the energy of a span."""
+    edges, phases = np.concatenate(list(span.edges.values())), run.rows(PhaseRow)
+    joules = None
+    if phases:
+        starts, ends = (run.tables["phases"][name] for name in ("start_seconds", "end_seconds"))
+        # The phases of the run are those of its first rank.
+        inside = span.overlap(np.full(len(starts), min(span.edges)), starts, ends)
+        is_used = inside > 0
+        watts = run.tables["phases"]["energy_joules"][is_used] / (ends - starts)[is_used]
+        if is_used.any() and np.isfinite(watts).all():
+            joules = float(np.average(watts, weights=inside[is_used])) * span.seconds
+    is_partial = span.is_cut_off or bool(getattr(run.result, "restarts", 0))
+    bounds = float(edges.min()), float(edges.max())
+    return Extent(selection.phase, *bounds, span.seconds, joules, is_partial)
+
+
+def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> None:
+    """Fill in the figures that come from a run's calls."""
+    dependencies = None if "waits" in result.unanswered else Dependencies(calls)
+    totals = Totals(calls)
+    if has_several_mpi_threads(calls, totals):
+        result.withhold("several threads of a rank spent time in MPI", *_OF_CAUSES)
+    elif selection and _has_every_rank(calls.run):
+        useful, io = (
+            totals.by_lane[name][calls.main_lanes].tolist() for name in ("work", "file_io")
+        )
+        result.efficiencies |= pop_efficiencies(useful, calls.span.seconds, io)
+    communication = result.efficiencies["communication_efficiency"]
+    if communication is None:
+        result.withhold("the record is incomplete; select a phase or a window of it", *_FACTORS)
+
+    if dependencies:
+        result.waits = {kind: float(totals.by_site[kind].sum()) for kind in WAIT_KINDS}
+        own = totals.by_site["own"]
+        result.mpi_time = result.waits | {
+            "transfer": float(own[totals.is_mpi & ~totals.is_file_io].sum()),
+            "file_io": float(own[totals.is_file_io].sum()),
+            "unfinished": float(totals.by_site["unfinished"][totals.is_mpi].sum()),
+        }
+    if dependencies and _FACTORS[0] not in result.unanswered:
+        transfer = float(
+            np.clip(ideal_seconds(dependencies) / calls.span.seconds, communication, 1)
+        )
+        result.efficiencies |= dict(
+            zip(_FACTORS, (communication / transfer, transfer), strict=True)
+        )
+    del dependencies  # Their memory is needed for the causes.
+
+    if "losses" not in result.unanswered:
+        causes, path = Causes(calls), CriticalPath(calls)
+        computing, in_mpi = float(path.by_burst.sum()), float(path.by_call.sum())
+        result.critical_path = {"useful_seconds": computing, "mpi_seconds": in_mpi}
+        losses = MpiLosses(calls, totals, causes, None, read_places(calls.path))
+        result.losses = _largest_with_energy([*losses], result.span)
+        caused = (causes.by_burst + causes.by_call).sum(axis=1)
+        totals.by_site |= {"caused": caused, "critical": path.by_burst + path.by_call}
+        totals.by_lane |= {"caused": causes.by_lane, "critical": path.by_lane}
+    if result.waits is None:
+        del totals.by_site["waits"], totals.by_lane["waits"]
+    if "call_sites" not in result.unanswered:
+        result.call_sites = _call_sites(calls, totals)
+    result.by_rank = _rank_totals(calls, totals, result.messages)
+
+
+def _has_every_rank(run: RunFile) -> bool:
+    """Return whether all ranks of one MPI job have a record, though it may have been cut off."""
+    if getattr(run.result, "parallel_efficiency", None) is not None:
+        return True
+    is_one_job = run.tables["ranks"]["rank"].size == getattr(run.result, "ranks", None)
+    return is_one_job and run.result.status in (INTERRUPTED, "failed")
+
+
+def _largest_with_energy(losses: list[Loss], span: Extent | None) -> list[Loss]:
+    """Return the largest losses, each with its share of the span's energy."""
+    losses = sorted(losses, key=lambda loss: -loss.seconds)[:MAX_LOSSES]
+    if not span or span.energy_joules is None:
+        return losses
+    watts = span.energy_joules / span.seconds
+    return [replace(loss, energy_joules=loss.seconds * watts) for loss in losses]
+
+
+def _values(columns: Mapping[str, Floats], row: int, *names: str) -> list[Any]:
+    """Return one row's values in some columns, with None for a column that is missing."""
+    return [float(columns[name][row]) if name in columns else None for name in names]
+
+
+def _call_sites(calls: Calls, totals: Totals) -> list[CallSite]:
+    """Return the call sites that have calls or time in the span, the longest first."""
+    sums = totals.by_site
+    is_used = totals.is_mpi & ((sums["calls"] > 0) | (sums["call"] > TICK_SECONDS))
+    sites = (
+        CallSite(
+            calls.names[site],
+            *astuple(calls.places[site]),
+            int(sums["calls"][site]),
+            *_values(sums, site, "call", "waits", "caused", "critical"),
+        )
+        for site in np.flatnonzero(is_used).tolist()
+    )
+    return sorted(sites, key=lambda site: -site.seconds)
+
+
+def _rank_totals(calls: Calls, totals: Totals, routes: list[Route] | None) -> list[RankTotal]:
+    ranks = calls.run.tables["ranks"]
+    nodes = dict(zip(ranks["rank"].tolist(), ranks["node"], strict=True))
+    traffic: dict[int, list[Any]] = {rank: [None if routes is None else 0] * 3 for rank in nodes}
+    for route in routes or ():
+        traffic[route.source][0] += route.messages
+        traffic[route.source][1] += route.bytes
+        traffic[route.target][2] += route.bytes
+    columns = "work", "call", "waits", "caused", "critical"
+    lanes = zip(calls.main_lanes.tolist(), calls.ranks[calls.main_lanes].tolist(), strict=True)
+    return [
+        RankTotal(rank, nodes[rank], *_values(totals.by_lane, lane, *columns), *traffic[rank])
+        for lane, rank in lanes
+    ]

@@ -1,0 +1,169 @@
+"""Turning a run's time in MPI into losses, each with its place in the program and a description."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.loss import Loss
+from solvemeter.analysis.traces.places import Place
+from solvemeter.analysis.traces.span import runs_of
+from solvemeter.analysis.traces.waits import Causes, Totals
+from solvemeter.harness.assembly.bursts import name_ranks
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.storage.hdf5 import Table, rows_of
+
+#: The number of losses that are described for each cause, from the largest.
+MAX_LOSSES = 10
+_KINDS = "late_sender", "late_receiver", "imbalance"
+_WAITS = "for the messages", "to hand over their messages", "for the last rank"
+# Code is named from samples only if at least this many of them fell into it.
+_LEAST_SAMPLES = 5
+# The ranks that are named have together caused this fraction of a loss.
+_NAMED_FRACTION = 0.8
+
+
+class MpiLosses:
+    """The losses of a run that show as time in MPI, or as ranks that finish early.
+
+    `samples` are the samples of the computation, or None, and `places` has their places.
+    """
+
+    def __init__(
+        self,
+        calls: Calls,
+        totals: Totals,
+        causes: Causes,
+        samples: Table | None,
+        places: list[Place],
+    ) -> None:
+        self._calls, self._totals, self._causes, self._places = calls, totals, causes, places
+        self._samples = samples and rows_of(samples, samples["thread"] == 0)
+        self._ranks = len(calls.main_lanes)
+
+    def __iter__(self) -> Iterator[Loss]:
+        yield from self._of_computation()
+        yield from self._of_calls()
+        yield from self._of_finishing_early()
+
+    def _of_computation(self) -> Iterator[Loss]:
+        """Yield a loss for each piece of computation that made other ranks wait."""
+        calls, causes = self._calls, self._causes
+        guilty_sites = calls.records["site"][causes.guilty]
+        for site in _largest(causes.by_burst.sum(axis=1)):
+            kind, is_example = int(causes.by_burst[site].argmax()), guilty_sites == site
+            guilty, waiting = causes.guilty[is_example], causes.waiting[is_example]
+            ranks = _most_common(calls.ranks[calls.lanes_of(guilty)])
+            twins = np.where(causes.twins[is_example] < 0, waiting, causes.twins[is_example])
+            in_guilty = self._profile(guilty)
+            place = self._hottest(in_guilty - self._profile(twins), in_guilty > 0)
+            where = f" in {place}," if place else ""
+            who = name_ranks(ranks).capitalize() if ranks else "Some ranks"
+            text = (
+                f"{who} compute{'s' * (len(ranks) == 1)} longer{where} before {self._name(site)}."
+            )
+            waiting = waiting[calls.records["wait_kind"][waiting] == kind]
+            for other in _most_common(calls.records["site"][waiting])[:1]:
+                there = "there" if other == site else f"in {self._name(other)}"
+                text += f" Other ranks wait {there} {_WAITS[kind]}."
+            yield Loss(
+                kind=_KINDS[kind],
+                description=text,
+                seconds=float(causes.by_burst[site].sum()) / self._ranks,
+                place=place or calls.places[site],
+                ranks=ranks,
+            )
+
+    def _of_calls(self) -> Iterator[Loss]:
+        """Yield a loss for each call site's transfers or file I/O, with the waits they cause."""
+        own, caused = self._totals.by_site["own"], self._causes.by_call.sum(axis=1)
+        for site in _largest((own + caused) * self._totals.is_mpi):
+            is_file_io = self._totals.is_file_io[site]
+            doing = "accessing files" if is_file_io else "transferring data, or inside MPI itself,"
+            further = " Other ranks wait for that." * bool(caused[site] > own[site] / 10)
+            yield Loss(
+                kind="file_io" if is_file_io else "transfer",
+                description=f"The ranks spend time {doing} in {self._name(site)}.{further}",
+                seconds=float(own[site] + caused[site]) / self._ranks,
+                place=self._calls.places[site],
+            )
+
+    def _of_finishing_early(self) -> Iterator[Loss]:
+        """Yield the loss from ranks that spend less time in the span than the longest one."""
+        seconds = self._calls.span.seconds_by_rank
+        longest = max(seconds, key=seconds.__getitem__)
+        lost = seconds[longest] - float(np.mean(list(seconds.values())))
+        if lost <= 0:
+            return
+        place = None
+        if self._samples:
+            is_own = self._samples["rank"] == longest
+            weights = np.where(is_own, 1, -1 / (self._ranks - 1))
+            place = self._hottest(weights, is_own)
+        where = f", and computes longer in {place}" if place else ""
+        text = f"Rank {longest} finishes last{where}. The other ranks have nothing left to do."
+        place = place or Place()
+        yield Loss(kind="imbalance", description=text, seconds=lost, place=place, ranks=(longest,))
+
+    def _name(self, site: int) -> str:
+        name, place = self._calls.names[site], self._calls.places[site]
+        if not name.startswith("MPI"):
+            return "the end of a phase or a part"
+        return name if place == Place() else f"{name} at {place}"
+
+    def _profile(self, bursts: NDArray[Any]) -> Floats:
+        """Return for each sample how many of the given bursts it lies in."""
+        if not self._samples:
+            return np.zeros(0)
+        counts, records = np.zeros(len(self._samples["rank"])), self._calls.records[bursts]
+        ranks = self._calls.ranks[self._calls.lanes_of(bursts)]
+        order = np.argsort(ranks, kind="stable")
+        of_rank = {rank: records[order[rows]] for rank, rows in runs_of(ranks[order])}
+        for rank, rows in runs_of(self._samples["rank"]):
+            if (own := of_rank.get(rank)) is not None:
+                times = self._samples["time_seconds"][rows]
+                counts[rows] = np.searchsorted(np.sort(own["entered"] - own["work"]), times)
+                counts[rows] -= np.searchsorted(np.sort(own["entered"]), times)
+        return counts
+
+    def _hottest(self, weights: Floats, is_guilty: NDArray[np.bool_]) -> Place | None:
+        """Return the line with the most weighted time, in the function that has the most.
+
+        The result is None if too few of the samples that `is_guilty` marks lie in that function.
+        """
+        if not self._samples:
+            return None
+        sites = self._samples["site"]
+        by_site = np.bincount(sites, weights * self._samples["seconds"], len(self._places))
+        functions = np.unique(
+            [place.function or "" for place in self._places], return_inverse=True
+        )[1]
+        is_in_function = functions == np.bincount(functions, by_site).argmax()
+        if (
+            by_site[is_in_function].sum() <= 0
+            or is_in_function[sites[is_guilty]].sum() < _LEAST_SAMPLES
+        ):
+            return None
+        by_line = Counter[tuple[str | None, int | None]]()
+        for site in np.flatnonzero(is_in_function * by_site):
+            by_line[self._places[site].file, self._places[site].line] += by_site[site]
+        line = by_line.most_common(1)[0][0]
+        is_on_line = [(place.file, place.line) == line for place in self._places]
+        place = self._places[np.argmax(np.where(is_in_function & is_on_line, by_site, -np.inf))]
+        return place if place.function else None
+
+
+def _largest(seconds: Floats) -> list[int]:
+    """Return the indices of the `MAX_LOSSES` largest values that are positive."""
+    return [index for index in np.argsort(-seconds)[:MAX_LOSSES].tolist() if seconds[index] > 0]
+
+
+def _most_common(values: NDArray[Any]) -> tuple[int, ...]:
+    """Return the fewest values that make up most of an array, the commonest first."""
+    distinct, counts = np.unique(values, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    needed = np.searchsorted(counts[order].cumsum(), _NAMED_FRACTION * len(values)) + 1
+    return tuple(distinct[order[:needed]].tolist())

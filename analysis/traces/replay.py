@@ -1,0 +1,130 @@
+"""Replaying a run on another network, or with other lengths of its bursts.
+
+docs/explanation/waits-and-replay.md describes the model, and kernels/_replay.pyx carries it out.
+"""
+
+import math
+from bisect import bisect_left
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvemeter.analysis.traces.calls import Role
+from solvemeter.analysis.traces.dependencies import ON_NETWORK, Dependencies
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.kernels._replay import Replay
+
+# The latency is fitted to transfers of at most the first size, and the bandwidth to those of at
+# least the second.
+_SMALL_BYTES, _LARGE_BYTES = 1024, 8192
+# The network is taken to be as fast as this fraction of its quickest transfers.
+_QUICKEST = 0.1
+_FITTED_TRANSFERS = 200_000
+
+
+class Network(NamedTuple):
+    """The latency of a network in seconds and its bandwidth in bytes per second, if known."""
+
+    latency: float | None = None
+    bandwidth: float | None = None
+
+    def completed_by(self, other: "Network") -> "Network":
+        """Return this network, with what is unknown of it taken from another."""
+        return Network(
+            *(theirs if own is None else own for own, theirs in zip(self, other, strict=True))
+        )
+
+    def costs(self) -> tuple[float, float]:
+        """Return the seconds for each message and for each byte. What is unknown costs nothing."""
+        return self.latency or 0, 1 / (self.bandwidth or math.inf)
+
+
+class Overhead(IntEnum):
+    """What becomes of the time in MPI that the network does not explain; see _replay.pyx."""
+
+    KEEP = 0
+    DROP = 1
+    DROP_PREEMPTION = 2
+
+
+def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> Network:
+    """Estimate a run's own network from its quickest transfers.
+
+    A transfer shows its time only if it is the only one of its call, and that call was in progress
+    from its start. Where ranks shared cores, such a call has lost its core, so those that found
+    their data waiting are used too.
+    """
+    calls, every = dependencies.calls.records, dependencies.records
+    drawn = np.random.default_rng(0).integers(len(every), size=_FITTED_TRANSFERS * bool(len(every)))
+    links = np.unique(drawn)
+    transfers, own = every[links], calls[every["row"][links]]
+    last_members = dependencies.members[dependencies.first_members[1:] - 1]
+    origins = transfers["origin"].copy()
+    origins[origins < 0] = last_members[~origins[origins < 0]]
+    starts = np.maximum(calls["entered"][origins], calls["entered"][transfers["posted"]])
+    seconds = own["left"] - np.maximum(starts, own["entered"])
+    is_usable = (own["first_dependency"] == links) & (transfers["next"] < 0) & (seconds > 0)
+    is_usable &= (transfers["flags"] == ON_NETWORK) & (transfers["steps"] > 0)
+    is_usable &= own["role"] != Role.POLL
+
+    is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
+    is_small &= is_oversubscribed | (own["entered"] <= starts)
+    latencies = seconds[is_small] / transfers["steps"][is_small]
+    latency = float(np.quantile(latencies, _QUICKEST)) if len(latencies) else None
+
+    is_large = is_usable & (transfers["size"] >= _LARGE_BYTES) & (own["entered"] <= starts)
+    if not is_large.any():
+        return Network(latency)
+    sizes, seconds = transfers["size"][is_large].astype(float), seconds[is_large]
+    seconds = np.maximum(seconds - (latency or 0) * transfers["steps"][is_large], seconds / 2)
+    rate = np.quantile(sizes / seconds, 1 - _QUICKEST, weights=sizes, method="inverted_cdf")
+    return Network(latency, float(rate))
+
+
+def replay(
+    dependencies: Dependencies,
+    recorded: Network,
+    network: Network,
+    overhead: Overhead = Overhead.KEEP,
+    work: NDArray[np.float32] | None = None,
+) -> float:
+    """Return the seconds that a run's span would take on another network.
+
+    `recorded` is the run's own network. `work` has another length for each burst. The whole run is
+    replayed, and the result is the longest time that any rank then spends in its part of the span.
+    """
+    calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
+    kernel = Replay(calls.records, calls.lanes, dependencies.records, *members, work)
+    entered, ends = kernel.run(recorded.costs(), network.costs(), overhead)
+    work = calls.records["work"] if work is None else work
+    longest = 0.0
+    for lane in calls.main_lanes:
+        rows = slice(*calls.lanes[lane : lane + 2])
+        edges = calls.span.edges[calls.ranks[lane]]
+        moved = _replayed_times(edges, calls.records[rows], entered[rows], work[rows], ends[lane])
+        longest = max(longest, float(np.diff(moved)[::2].sum()))
+    return longest
+
+
+def ideal_seconds(dependencies: Dependencies) -> float:
+    """Return the seconds of a run's span on POP's ideal network, where MPI only ever waits."""
+    return replay(dependencies, Network(), Network(), Overhead.DROP)
+
+
+def _replayed_times(
+    times: Floats, calls: NDArray[np.void], entered: Floats, work: NDArray[np.float32], end: float
+) -> Floats:
+    """Return when a lane's replay reaches the points at which the recorded lane was at `times`.
+
+    `entered` and `work` describe the replayed calls, and `end` is when the last of them returned.
+    """
+    rows = np.array([bisect_left(calls["left"], time, hi=len(calls) - 1) for time in times], int)
+    own, next_rows = calls[rows], np.minimum(rows + 1, len(calls) - 1)
+    left = np.where(rows + 1 < len(calls), entered[next_rows] - work[next_rows], end)
+    with np.errstate(all="ignore"):
+        of_call = np.nan_to_num((times - own["entered"]) / (own["left"] - own["entered"]))
+        of_burst = np.nan_to_num((own["entered"] - times) / own["work"])
+    in_call = entered[rows] + of_call.clip(0, 1) * (left - entered[rows])
+    return in_call - of_burst.clip(0, 1) * work[rows]

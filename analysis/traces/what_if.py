@@ -1,0 +1,115 @@
+"""Predicting how long a recorded run would take on another network, other cores or another CPU."""
+
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from solvemeter.analysis.traces.breakdown import has_several_mpi_threads, why_no_waits
+from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.dependencies import Dependencies
+from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
+from solvemeter.analysis.traces.span import EVERYTHING, Selection
+from solvemeter.analysis.traces.waits import Totals
+from solvemeter.errors import InputError
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.storage.run_file import burst_columns, read_bursts_in_blocks, read_run
+
+
+class TimePrediction(Struct, frozen=True):
+    """The result of a replay. The fields are the keys of `predict time --json`.
+
+    `seconds` is predicted, and `recorded_seconds` is what the same span took. The recorded latency
+    and bandwidth are estimated from the run, and are None if it had no suitable transfers.
+    `network` says between what the latency and the bandwidth apply: "ranks" or "nodes".
+    """
+
+    seconds: float
+    recorded_seconds: float
+    latency_seconds: float | None
+    bandwidth_bytes_per_second: float | None
+    recorded_latency_seconds: float | None
+    recorded_bandwidth_bytes_per_second: float | None
+    network: str
+    own_cores: bool
+    is_partial: bool
+    notes: list[str]
+
+
+def require_replayable(path: Path, own_cores: bool) -> None:
+    """Raise `InputError` if a run's file lacks what a replay needs."""
+    run, columns = read_run(path, ["ranks"]), burst_columns(path)
+    if "start_seconds" not in columns:
+        raise InputError(f"{path} has no timeline of bursts to replay; use solvemeter trace")
+    if reason := why_no_waits(path, run):
+        raise InputError(f"{path} cannot be replayed: {reason}")
+    if own_cores and "cpu_seconds" not in columns:
+        raise InputError(f"--own-cores needs the CPU time of each burst, which {path} lacks")
+    if own_cores and (getattr(run.result, "threads", None) or 1) > 1:
+        raise InputError(f"--own-cores needs ranks of one thread, but those of {path} had several")
+
+
+def predict_time(
+    path: Path,
+    network: Network,
+    selection: Selection = EVERYTHING,
+    own_cores: bool = False,
+    burst_seconds: Floats | None = None,
+) -> TimePrediction:
+    """Replay a run, and return the time of its span.
+
+    What is unknown of `network` is taken from the run's own. With `own_cores`, each burst lasts
+    only as long as it had a core. `burst_seconds` has another length for each of the file's bursts,
+    or NaN to leave it. Raise `InputError` if the run cannot be replayed.
+    """
+    require_replayable(path, own_cores)
+    calls = Calls(path, selection)
+    if not calls.span.seconds:
+        raise InputError(f"the record of {path} ends before there is anything to replay")
+    dependencies = Dependencies(calls, all_on_network=own_cores)
+    totals = Totals(calls)
+    if has_several_mpi_threads(calls, totals):
+        raise InputError(f"{path} cannot be replayed: several threads of a rank spent time in MPI")
+
+    work, notes = None, []
+    if own_cores:
+        work = np.minimum(calls.records["work"], _in_order(calls, _cpu_seconds(path)))
+        notes.append(_OWN_CORES)
+    if burst_seconds is not None:
+        lengths = _in_order(calls, burst_seconds)
+        work = np.where(np.isnan(lengths), calls.records["work"] if work is None else work, lengths)
+
+    recorded = fit_network(dependencies, own_cores)
+    wanted = network.completed_by(recorded)
+    for name, asked, known in zip(Network._fields, network, recorded, strict=True):
+        if asked is not None and known is None:
+            notes.append(_UNKNOWN_NETWORK.format(name))
+    overhead = Overhead.DROP_PREEMPTION if own_cores else Overhead.KEEP
+    seconds = replay(dependencies, recorded.completed_by(wanted), wanted, overhead, work)
+    if calls.span.is_cut_off:
+        notes.append("the record was cut off, so the times cover only its part of the run")
+    between = "nodes" if dependencies.between_nodes else "ranks"
+    times, is_partial = (seconds, calls.span.seconds), calls.span.is_cut_off
+    return TimePrediction(*times, *wanted, *recorded, between, own_cores, is_partial, notes)
+
+
+_OWN_CORES = (
+    "each burst lasts its CPU time, so time asleep or in system calls that block is left out too"
+)
+_UNKNOWN_NETWORK = (
+    "no transfer of the run shows its own {0}, so a better {0} gives no gain, and a worse one "
+    "counts only where it exceeds the recorded time"
+)
+
+
+def _cpu_seconds(path: Path) -> NDArray[np.float32]:
+    blocks = read_bursts_in_blocks(path, ["cpu_seconds"])
+    return np.concatenate([block["cpu_seconds"].astype(np.float32) for block in blocks])
+
+
+def _in_order(calls: Calls, values: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Return a value for each of the file's bursts in the order of the calls' records."""
+    ordered = np.empty(len(values), np.float32)
+    ordered[calls.rows_of_bursts(np.arange(len(values)))] = values
+    return ordered

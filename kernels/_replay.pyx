@@ -1,0 +1,257 @@
+"""Replaying a run's MPI calls on another network.
+
+Each lane runs through its bursts and calls, and stops at a call that depends on one whose time is
+not yet known. The lane that has that call runs next. A call returns when its transfers have ended,
+plus the part of its recorded time that the recorded network does not explain.
+"""
+
+from ._calls cimport (
+    DROPPED, FILE_IO, LATE_RECEIVER, NO_CALL, ON_NETWORK, PACKED, POLL, WAIT, WATCH, Call,
+    Dependency, lane_of,
+)
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+import numpy as np
+
+# What becomes of the time in a call that is neither waiting nor explained by the network.
+cdef enum:
+    KEEP_OVERHEAD
+    DROP_OVERHEAD  # POP's ideal network has none.
+    DROP_PREEMPTION  # It is kept only if it is too short to have been a loss of the core.
+
+# A call that takes this much longer than its transfers, plus so many times their time, is taken to
+# have lost its core.
+cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
+
+
+cdef struct Network:
+    double latency, seconds_per_byte
+
+
+# A lane's incoming and outgoing link, which each carry one byte at a time.
+cdef struct Links:
+    double free[2]
+
+
+cdef struct Lane:
+    int64_t row  # the call that the lane has entered, or the end of its rows
+    double owed  # when the transfers end that polls have completed, if the lane has not yet waited
+    Links recorded, replayed
+    bint is_running
+
+
+cdef struct Transfers:
+    double end  # when a call's transfers end, and not before the call's entry
+    double cost  # the time of all of them together on the network
+
+
+cdef class Replay:
+    """A replay of a run's calls, which `run` carries out.
+
+    `members` has the calls that start each collective operation in the order of their arrival,
+    from the place in `first_members` on. `work` has the bursts' lengths, or is None for the
+    recorded ones.
+    """
+
+    cdef const Call[::1] calls
+    cdef const Dependency[::1] dependencies
+    cdef const int64_t[::1] first_rows
+    cdef const int32_t[::1] first_members, members
+    cdef const float[::1] work
+    cdef double[::1] entered, assembled
+    cdef int32_t[::1] arrived
+    cdef Lane *lanes
+    cdef Network recorded, network
+    cdef int overhead
+
+    def __init__(self, calls, lanes, dependencies, first_members, members, work):
+        self.calls, self.first_rows, self.dependencies = calls, lanes, dependencies
+        self.first_members, self.members, self.work = first_members, members, work
+
+    def run(self, recorded, network, overhead):
+        """Return the time at which each call is entered in the replay, and at which each lane ends.
+
+        `recorded` and `network` are the run's own network and the new one, each as its latency and
+        its seconds per byte.
+        """
+        cdef Py_ssize_t count = self.first_rows.shape[0] - 1, lane
+        cdef uint8_t[::1] room = np.zeros(count * sizeof(Lane), np.uint8)
+        cdef int64_t[:, ::1] stack = np.empty((count, 2), np.int64)
+        cdef double[::1] ends = np.empty(count)
+        self.recorded = Network(recorded[0], recorded[1])
+        self.network, self.overhead = Network(network[0], network[1]), overhead
+        self.lanes = <Lane *> &room[0]
+        self.entered = np.full(self.calls.shape[0], np.nan)
+        self.assembled = np.zeros(self.first_members.shape[0])
+        self.arrived = np.array(self.first_members)
+        with nogil:
+            for lane in range(count):
+                self.lanes[lane].row = self.first_rows[lane]
+                self.enter(self.first_rows[lane], self.start_of(self.first_rows[lane]))
+            for lane in range(count):
+                self.finish(lane, stack, &ends[0])
+        return np.asarray(self.entered), np.asarray(ends)
+
+    cdef inline double start_of(self, int64_t row) noexcept nogil:
+        return self.calls[row].entered - self.calls[row].work
+
+    cdef inline void enter(self, int64_t row, double start) noexcept nogil:
+        self.entered[row] = start + (self.calls[row].work if self.work is None else self.work[row])
+
+    cdef void finish(self, Py_ssize_t first_lane, int64_t[:, ::1] stack,
+                     double *ends) noexcept nogil:
+        """Run a lane to its end, and each other lane as far as that needs.
+
+        The stack has the lanes that are waiting, each with the row that it must reach.
+        """
+        cdef Py_ssize_t depth = 1, lane, other
+        cdef int64_t awaited
+        cdef bint is_forced = False
+        stack[0, 0], stack[0, 1] = first_lane, self.first_rows[first_lane + 1]
+        while depth:
+            lane = stack[depth - 1, 0]
+            self.lanes[lane].is_running = True
+            awaited = self.advance(lane, is_forced, ends)
+            is_forced = False
+            if self.lanes[lane].row >= stack[depth - 1, 1]:
+                self.lanes[lane].is_running = False
+                depth -= 1
+                continue
+            other = lane_of(&self.first_rows[0], self.first_rows.shape[0] - 1, awaited)
+            if self.lanes[other].is_running:
+                is_forced = True  # Only an error in the clocks or the matching can make a cycle.
+            else:
+                stack[depth, 0], stack[depth, 1] = other, awaited
+                depth += 1
+
+    cdef int64_t advance(self, Py_ssize_t number, bint is_forced, double *ends) noexcept nogil:
+        """Run a lane until it ends, or until it needs a call that has not been entered.
+
+        Return that call's row. With `is_forced`, the first call does without such calls.
+        """
+        cdef Lane *lane = &self.lanes[number]
+        cdef int64_t end = self.first_rows[number + 1], awaited
+        cdef double left
+        while lane.row < end:
+            awaited = self.first_unknown(lane.row)
+            if awaited >= 0 and not is_forced:
+                return awaited
+            is_forced = False
+            left = self.leave(lane, lane.row + 1 == end)
+            lane.row += 1
+            if lane.row < end:
+                self.enter(lane.row, left)
+            else:
+                ends[number] = left
+        return -1
+
+    cdef inline bint is_known(self, int64_t row) noexcept nogil:
+        return self.entered[row] == self.entered[row]
+
+    cdef inline bint ends_watch(self, const Call *call) noexcept nogil:
+        """Return whether a probe or a series of polls ended because its cause arrived."""
+        return (call.role == WATCH and call.first_dependency < 0 and call.waited > 0
+                and self.calls[call.cause].entered <= call.left)
+
+    cdef inline int64_t first_unknown(self, int64_t row) noexcept nogil:
+        """Return a call on which a call depends, and which has not been entered, or else -1."""
+        cdef const Call *call = &self.calls[row]
+        cdef int32_t link = call.first_dependency, operation, member
+        cdef const Dependency *dependency
+        if self.ends_watch(call) and not self.is_known(call.cause):
+            return call.cause
+        while link >= 0:
+            dependency = &self.dependencies[link]
+            link = dependency.next
+            if dependency.flags & DROPPED:
+                continue
+            if not self.is_known(dependency.posted):
+                return dependency.posted
+            if dependency.origin >= 0:
+                if not self.is_known(dependency.origin):
+                    return dependency.origin
+                continue
+            operation = ~dependency.origin
+            while self.arrived[operation] < self.first_members[operation + 1]:
+                member = self.members[self.arrived[operation]]
+                if not self.is_known(member):
+                    return member
+                self.assembled[operation] = max(self.assembled[operation], self.entered[member])
+                self.arrived[operation] += 1
+        return -1
+
+    cdef inline double entry(self, int64_t origin, bint as_recorded) noexcept nogil:
+        """Return when a call or all members of an operation were entered, or NaN if not yet."""
+        if origin < 0 and as_recorded:
+            return self.calls[self.members[self.first_members[~origin + 1] - 1]].entered
+        if origin < 0:
+            return self.assembled[~origin]
+        return self.calls[origin].entered if as_recorded else self.entered[origin]
+
+    cdef inline Transfers transfer(self, Lane *lane, bint as_recorded) noexcept nogil:
+        """Carry out the transfers of a lane's call, in the recorded run or in the replay."""
+        cdef Network network = self.recorded if as_recorded else self.network
+        cdef Links *links = &lane.recorded if as_recorded else &lane.replayed
+        cdef Transfers result = Transfers(self.entry(lane.row, as_recorded), 0)
+        cdef int32_t link = self.calls[lane.row].first_dependency
+        cdef double start, other, cost
+        cdef double[2] first_start = [INFINITY, INFINITY], busy = [0, 0]
+        cdef const Dependency *dependency
+        cdef int side
+        while link >= 0:
+            dependency = &self.dependencies[link]
+            link = dependency.next
+            start = self.entry(dependency.posted, as_recorded)
+            other = self.entry(dependency.origin, as_recorded)
+            if dependency.flags & DROPPED or start != start or other != other:
+                continue
+            start, cost = max(start, other), 0
+            if dependency.flags & ON_NETWORK:
+                cost = dependency.steps * network.latency
+                cost += dependency.size * network.seconds_per_byte
+                if dependency.wait_kind <= LATE_RECEIVER:
+                    side = dependency.wait_kind
+                    first_start[side] = min(first_start[side], start)
+                    busy[side] += dependency.size * network.seconds_per_byte
+            result.end, result.cost = max(result.end, start + cost), result.cost + cost
+        for side in range(2):
+            if busy[side]:
+                links.free[side] = max(links.free[side], first_start[side]) + busy[side]
+                result.end = max(result.end, links.free[side] + network.latency)
+        return result
+
+    cdef inline bint is_packed(self, const Call *call) noexcept nogil:
+        cdef int32_t link = call.first_dependency
+        while link >= 0 and not self.dependencies[link].flags & PACKED:
+            link = self.dependencies[link].next
+        return link >= 0
+
+    cdef inline double leave(self, Lane *lane, bint is_last) noexcept nogil:
+        """Return when a lane's call returns in the replay."""
+        cdef const Call *call = &self.calls[lane.row]
+        cdef double ready = self.entered[lane.row]
+        cdef double overhead = max(call.left - call.entered - call.waited, 0.0)
+        cdef Transfers before = Transfers(0, 0), after = Transfers(ready, 0)
+        if call.first_dependency >= 0:
+            after = self.transfer(lane, False)
+            if self.overhead != DROP_OVERHEAD:
+                before = self.transfer(lane, True)
+                overhead = max(call.left - before.end, 0.0)
+        elif self.ends_watch(call) and self.is_known(call.cause):
+            after.end = max(ready, self.entered[call.cause])
+
+        if call.role != FILE_IO:
+            if self.overhead == DROP_OVERHEAD or self.overhead == DROP_PREEMPTION and (
+                    overhead > PREEMPTED_SECONDS + PREEMPTED_FACTOR * before.cost):
+                overhead = 0
+            elif after.cost < before.cost and not self.is_packed(call):
+                overhead *= after.cost / before.cost  # A faster network also varies less.
+
+        # Whether a poll succeeds depends on the timing. So a program that polls between pieces of
+        # work blocks only at its last poll, or at the MPI_Wait that follows.
+        lane.owed = max(lane.owed, after.end)
+        if is_last or call.role not in (POLL, NO_CALL) or (
+                call[1].role not in (POLL, WATCH, NO_CALL, WAIT)):
+            ready = max(ready, lane.owed)
+        return ready + overhead
