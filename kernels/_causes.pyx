@@ -62,7 +62,7 @@ def critical_path(const Call[::1] calls, const int64_t[::1] lanes, span_arrays, 
     to the lane that ended the wait.
     """
     cdef Span span = span_of(span_arrays[0], span_arrays[1], span_arrays[2])
-    cdef int64_t row = lanes[lane + 1] - 1
+    cdef int64_t row = lanes[lane + 1] - 1, jumps = 0
     cdef double now = INFINITY, seconds
     cdef bint is_blocked
     cdef const Call *call
@@ -74,8 +74,8 @@ def critical_path(const Call[::1] calls, const int64_t[::1] lanes, span_arrays, 
             by_activity[2 * call.site + 1] += seconds
             by_lane[lane] += seconds
             is_blocked = call.waited > 0 and (call.role != POLL or call.first_dependency >= 0)
-            if is_blocked and calls[call.cause].entered < now:
-                row = call.cause
+            if is_blocked and calls[call.cause].entered <= now and jumps < calls.shape[0]:
+                row, jumps = call.cause, jumps + 1  # The limit ends a cycle among equal times.
                 lane, call = lane_of(&lanes[0], lanes.shape[0] - 1, row), &calls[row]
             now = min(call.entered, now)
             seconds = in_span(&span, lane, min(call.entered - call.work, now), now)

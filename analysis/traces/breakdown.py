@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from solvemeter.analysis.traces.calls import Calls, TooManyBursts
 from solvemeter.analysis.traces.dependencies import Dependencies
@@ -275,11 +275,12 @@ def _call_sites(calls: Calls, totals: Totals) -> list[CallSite]:
     sites = (
         CallSite(
             calls.names[site],
-            *astuple(calls.places[site]),
+            *(place.function, place.file, place.line, place.library, place.offset),
             int(sums["calls"][site]),
             *_values(sums, site, "call", "waits", "caused", "critical"),
         )
-        for site in np.flatnonzero(is_used).tolist()
+        for site, place in enumerate(calls.places)
+        if is_used[site]
     )
     return sorted(sites, key=lambda site: -site.seconds)
 

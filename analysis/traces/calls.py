@@ -22,7 +22,7 @@ from solvemeter.analysis.traces.span import (
     runs_of,
 )
 from solvemeter.errors import HarnessError
-from solvemeter.harness.interception.calls import CALLS, FILE_CALLS
+from solvemeter.harness.interception.calls import CALLS, FILE_CALLS, PART_END
 from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import count_rows, read_bursts_in_blocks, read_run
 
@@ -103,7 +103,7 @@ class Calls:
     def _read(self) -> Iterator[Table]:
         """Fill in the records, and yield each block of the file's bursts on the way."""
         first = 0
-        for block in read_bursts_in_blocks(self.path, (*SPAN_COLUMNS, "calls", "site")):
+        for block in read_bursts_in_blocks(self.path, (*SPAN_COLUMNS, "calls", "site", "part")):
             records = self.records[first : first + len(block["rank"])]
             records[:] = np.array((0, 0, 0, 0, -1, -1, 0, 0, 0, 0, 0), CALL)
             records["entered"], records["site"] = block["end_seconds"], self._sites_of(block)
@@ -125,18 +125,25 @@ class Calls:
             yield block
 
     def _sites_of(self, block: Table) -> NDArray[np.int32]:
-        """Return the call site of each burst of a block, and add the new ones to the lists."""
-        names = enum_names(block["call"])
+        """Return the call site of each burst of a block, and add the new ones to the lists.
+
+        A burst that ends with its part, and not in a call, has that part as its site.
+        """
+        names, places = enum_names(block["call"]), self._all_places
+        parts = enum_names(block["part"]) if "part" in block else []
         if not len(self._site_numbers):
-            self._site_numbers = np.full(len(self._all_places) * len(names), -1, np.int32)
-        keys = block.get("site", 0) * np.int64(len(names)) + block["call"]
+            self._site_numbers = np.full(len(places) * len(names) + len(parts), -1, np.int32)
+        keys = len(parts) + block.get("site", 0) * np.int64(len(names)) + block["call"]
+        if parts and PART_END in names:
+            keys = np.where(block["call"] == names.index(PART_END), block["part"], keys)
         sites = self._site_numbers[keys]
         if sites.min() >= 0:
             return sites
         for key in np.unique(keys[sites < 0]).tolist():
             self._site_numbers[key] = len(self.names)
-            self.places.append(self._all_places[key // len(names)])
-            self.names.append(names[key % len(names)])
+            place, call = divmod(key - len(parts), len(names))
+            self.places.append(places[place] if place >= 0 else Place())
+            self.names.append(names[call] if place >= 0 else f"the end of the part {parts[key]}")
         return self._site_numbers[keys]
 
     def _find_lanes(self) -> None:

@@ -14,6 +14,7 @@ from solvemeter.analysis.traces.span import runs_of
 from solvemeter.analysis.traces.waits import Causes, Totals
 from solvemeter.harness.assembly.bursts import name_ranks
 from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.interception.calls import PHASE_END
 from solvemeter.harness.storage.hdf5 import Table, rows_of
 
 #: The number of losses that are described for each cause, from the largest.
@@ -110,8 +111,8 @@ class MpiLosses:
 
     def _name(self, site: int) -> str:
         name, place = self._calls.names[site], self._calls.places[site]
-        if not name.startswith("MPI"):
-            return "the end of a phase or a part"
+        if name.startswith("("):
+            return "the end of a phase" if name == PHASE_END else "a change of state"
         return name if place == Place() else f"{name} at {place}"
 
     def _profile(self, bursts: NDArray[Any]) -> Floats:

@@ -4,7 +4,7 @@ docs/explanation/waits-and-replay.md describes the model, and kernels/_replay.py
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -120,11 +120,12 @@ def _replayed_times(
 
     `entered` and `work` describe the replayed calls, and `end` is when the last of them returned.
     """
-    rows = np.array([bisect_left(calls["left"], time, hi=len(calls) - 1) for time in times], int)
+    rows = np.array([bisect_right(calls["left"], time, hi=len(calls) - 1) for time in times], int)
     own, next_rows = calls[rows], np.minimum(rows + 1, len(calls) - 1)
     left = np.where(rows + 1 < len(calls), entered[next_rows] - work[next_rows], end)
     with np.errstate(all="ignore"):
         of_call = np.nan_to_num((times - own["entered"]) / (own["left"] - own["entered"]))
         of_burst = np.nan_to_num((own["entered"] - times) / own["work"])
+    of_call[times >= own["left"]] = 1
     in_call = entered[rows] + of_call.clip(0, 1) * (left - entered[rows])
     return in_call - of_burst.clip(0, 1) * work[rows]

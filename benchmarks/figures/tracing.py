@@ -11,7 +11,6 @@ import shutil
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
 from typing import cast
@@ -22,15 +21,12 @@ from solvemeter.analysis.traces.totals import call_totals
 from solvemeter.analysis.uncertainty import median_with_interval
 from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.benchmarks.run.hpl_dat import HplVariant, format_hpl_dat
-from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.launchers import Launcher
-from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.result import ParallelResult
 from solvemeter.harness.storage.run_file import read_run
 
+from .bench import PROGRAMS, Bench
 from .measuring import median_with_range
 
-_PROGRAMS = Path(__file__).with_name("programs")
 # These software events need no PMU, and take one system call to read, as hardware counters do.
 _EVENTS = "perf::TASK-CLOCK,perf::PAGE-FAULTS,perf::MINOR-FAULTS,perf::MAJOR-FAULTS"
 _TRACE_OPTIONS = {
@@ -38,38 +34,6 @@ _TRACE_OPTIONS = {
     "clocks": ["--counter-source", "clocks"],
     "counters": ["--events", _EVENTS],
 }
-
-
-class Bench:
-    """A scratch directory in which MPI programs are built and run.
-
-    `suffix` selects an MPI by the ending of its commands, such as ".mpich" for mpicc.mpich.
-    """
-
-    def __init__(self, folder: Path, suffix: str) -> None:
-        self.folder, self._suffix, self.trace = folder, suffix, folder / "trace.h5"
-
-    def build(self, source: str) -> str:
-        """Compile a C or Fortran file in programs/, and return the executable's path."""
-        compiler = ("mpicc" if source.endswith(".c") else "mpifort") + self._suffix
-        program = self.folder / source.replace(".", "-")
-        output = processes.output_of([compiler, "-O2", str(_PROGRAMS / source), "-o", str(program)])
-        if not program.exists():
-            raise click.ClickException(f"{compiler} failed: {processes.output_tail(output)}")
-        return str(program)
-
-    def run(self, ranks: int, command: Sequence[str], options: Sequence[str] | None) -> str:
-        """Run a command on this many ranks, and return its output.
-
-        The command is traced into `self.trace` with `options`, unless that is None. A Python
-        command gets the launcher of the MPI that Python loads, instead of the mpiexec that the
-        bench's `suffix` selects.
-        """
-        mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
-        plan = Launcher.find(program=mpiexec).plan(Placement(ranks))
-        trace = [*processes.SOLVEMETER, "trace", "--force", "-o", str(self.trace), *(options or ())]
-        words = [*([] if options is None else [*trace, "--"]), *plan.command, *command]
-        return processes.output_of(words, plan.environment, cwd=self.folder)
 
 
 @click.group(help=__doc__)
@@ -133,7 +97,7 @@ def imbalance(bench: Bench, rounds: int) -> None:
     The errors are in percentage points, against the times that the test programs measure
     themselves.
     """
-    c, python = [bench.build("imbalance.c")], [sys.executable, str(_PROGRAMS / "imbalance.py")]
+    c, python = [bench.build("imbalance.c")], [sys.executable, str(PROGRAMS / "imbalance.py")]
     programs = {"C": c, "Fortran": [bench.build("imbalance.f90")], "Python": python}
     commands = {name: [*program, "0.05"] for name, program in programs.items()}
     commands |= {f"{name}, polling": [*commands[name], "poll"] for name in ("C", "Python")}

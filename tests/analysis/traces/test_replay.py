@@ -1,0 +1,94 @@
+"""The replay, against a naive simulation of the same program on the other network."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from solvemeter.analysis.traces.replay import Network
+from solvemeter.analysis.traces.span import Selection
+from solvemeter.analysis.traces.what_if import predict_time
+
+from support.commands import refusal, result_of, solvemeter
+from support.simulation import seconds_of, write_run
+
+approx = pytest.approx
+RECORDED = 2e-6, 1e10
+LARGE = 10**6
+
+
+def ping_pong(size, times=1, work=0):
+    there, back = [(work, 1, "Send", 1, size), (0, 2, "Recv", 1)], [(0, 2, "Recv", 0)]
+    return [there * times, [*back, (work, 1, "Send", 0, size)] * times]
+
+
+@st.composite
+def programs(draw):
+    """All ranks take their steps in one common order, so none can deadlock."""
+    ranks = draw(st.integers(2, 5))
+    program = [[] for _ in range(ranks)]
+    # These exchanges show the recorded network.
+    for size in (0, LARGE):
+        for steps, more in zip(program, ping_pong(size, 4), strict=False):
+            steps += more
+    work = st.integers(0, 50).map(lambda units: units * 1e-4)
+    for kind in draw(st.lists(st.sampled_from([0, LARGE, "Allreduce", "Bcast"]), max_size=20)):
+        one, other, *_ = draw(st.permutations(range(ranks)))
+        if isinstance(kind, int):
+            program[one].append((draw(work), 3, "Send", other, kind))
+            program[other].append((draw(work), 4, "Recv", one))
+        else:
+            for steps in program:
+                steps.append((draw(work), 5, kind, *[one] * (kind == "Bcast")))
+    return program
+
+
+@settings(max_examples=25)
+@given(programs(), st.sampled_from([0, 1e-6, 3e-3]), st.sampled_from([1e8, 1e11, math.inf]))
+def test_a_replay_gives_the_time_of_a_run_on_that_network(program, latency, bandwidth):
+    prediction = predict_time(write_run(program, *RECORDED), Network(latency, bandwidth))
+    assert prediction.seconds == approx(seconds_of(program, latency, bandwidth), 1e-5, 1e-9)
+    assert prediction.recorded_seconds == approx(seconds_of(program, *RECORDED))
+    own = prediction.recorded_latency_seconds, prediction.recorded_bandwidth_bytes_per_second
+    assert own == approx(RECORDED, rel=1e-4)
+
+
+def test_the_command_keeps_what_is_not_given_and_says_what_the_run_cannot_show():
+    write_run(ping_pong(8, 10, work=1e-3), *RECORDED)
+    result = result_of("predict time t.h5 --latency 1e-3")
+    assert result["seconds"] == approx(20 * 2e-3)
+    assert result["bandwidth_bytes_per_second"] is None
+    done = solvemeter("predict time t.h5 --bandwidth 8e3")
+    assert "0.04 s by a replay" in done.stdout
+    assert "no transfer of the run shows its own bandwidth" in done.stderr
+    for options in ("--latency -1", "--latency nan", "--bandwidth 0", "--stand-in x"):
+        assert options.split()[0] in refusal(f"predict time t.h5 {options}")
+
+
+def test_on_several_nodes_only_the_messages_between_them_use_the_network():
+    program = [
+        [(0, 1, "Send", 1, 8)],
+        [(0, 2, "Recv", 0), (0, 1, "Send", 2, 8)],
+        [(0, 2, "Recv", 1)],
+    ]
+    for nodes, hops in (("aaa", 2), ("aab", 1), ("aba", 2)):
+        path = write_run([[(1, 3, "Start"), *steps] for steps in program], *RECORDED, nodes=nodes)
+        assert predict_time(path, Network(latency=1)).seconds == approx(1 + hops, abs=1e-4)
+
+
+def test_with_their_own_cores_the_bursts_last_their_cpu_time():
+    path = write_run(ping_pong(8, 5, work=1), cpu_share=0.25)
+    assert predict_time(path, Network(0, math.inf), own_cores=True).seconds == approx(2.5)
+
+
+def test_time_inside_mpi_that_the_network_does_not_explain_stays():
+    program = [[(1, 3, "Startall", 0.5), *steps] for steps in ping_pong(8)]
+    assert predict_time(write_run(program, *RECORDED), Network(0)).seconds == approx(1.5)
+
+
+def test_a_phase_is_replayed_within_the_whole_run():
+    program = [[(1, 3, "Allreduce"), *steps] for steps in ping_pong(8, 3)]
+    path = write_run(program, *RECORDED, phase_of={3: "sum"})
+    assert predict_time(path, Network(0.25), Selection("sum")).seconds == approx(1.25)
+    assert predict_time(path, Network(0.25), Selection("main")).seconds == approx(1.5)
