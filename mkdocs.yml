@@ -20,6 +20,8 @@ nav:
       - Solve my own matrix: how-to/solve-your-own-matrix.md
       - Compare protections: how-to/compare-protections.md
       - Trace my program: how-to/trace-a-program.md
+      - Find lost time: how-to/find-lost-time.md
+      - Study scaling: how-to/study-scaling.md
       - Measure a job's energy: how-to/measure-energy.md
       - Account for every job: how-to/account-for-every-job.md
       - Run on my cluster: how-to/run-on-a-cluster.md
@@ -44,6 +46,9 @@ nav:
       - explanation/energy.md
       - explanation/accounting.md
       - explanation/tracing.md
+      - explanation/call-sites.md
+      - explanation/waits-and-replay.md
+      - explanation/threads.md
       - explanation/counters.md
       - explanation/interruptions.md
       - explanation/statistics.md

@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
 
+def fill_calls(calls: _Array, *columns: _Array) -> None: ...
 def add_messages(
     calls: _Array, lanes: _Array, dependencies: _Array, count: int, *messages: _Array
 ) -> int: ...

@@ -32,6 +32,16 @@ cdef struct Arrival:
     int32_t row
 
 
+def fill_calls(Call[::1] calls, const double[::1] starts, const double[::1] entries,
+               const double[::1] returns, const int32_t[::1] sites, const uint8_t[::1] roles):
+    """Fill in some calls, each with the start of its burst, and with no dependency yet."""
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(calls.shape[0]):
+            calls[row] = Call(entries[row], returns[row], entries[row] - starts[row], 0, -1, -1,
+                              sites[row], roles[row], 0, False, 0)
+
+
 cdef inline void add(Dependency *dependencies, int64_t *count, Call *calls,
                      Dependency dependency) noexcept nogil:
     dependency.next = calls[dependency.row].first_dependency

@@ -25,6 +25,7 @@ from solvemeter.errors import HarnessError
 from solvemeter.harness.interception.calls import CALLS, FILE_CALLS, PART_END
 from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import count_rows, read_bursts_in_blocks, read_run
+from solvemeter.kernels import _dependencies
 
 #: The layout of `Call` in kernels/_calls.pxd.
 CALL = np.dtype(
@@ -105,20 +106,17 @@ class Calls:
         first = 0
         for block in read_bursts_in_blocks(self.path, (*SPAN_COLUMNS, "calls", "site", "part")):
             records = self.records[first : first + len(block["rank"])]
-            records[:] = np.array((0, 0, 0, 0, -1, -1, 0, 0, 0, 0, 0), CALL)
-            records["entered"], records["site"] = block["end_seconds"], self._sites_of(block)
-            records["work"] = block["end_seconds"] - block["start_seconds"]
-            roles = np.array(list(map(_role_of, enum_names(block["call"]))), np.uint8)[
-                block["call"]
-            ]
+            roles = np.array([*map(_role_of, enum_names(block["call"]))], np.uint8)[block["call"]]
+            left = block["end_seconds"]
             if "phase" in block:
-                records["left"], is_final = return_times(block, self.run)
+                left, is_final = return_times(block, self.run)
                 roles[np.isnan(block["call_seconds"]) & ~is_final] = Role.UNFINISHED
             if "calls" in block:
                 series = np.flatnonzero(block["calls"] > 1)
                 roles[series] = Role.WATCH
                 self._series.append(np.array([first + series, block["calls"][series]]))
-            records["role"] = roles
+            times = block["start_seconds"], block["end_seconds"], left
+            _dependencies.fill_calls(records, *times, self._sites_of(block), roles)
             lanes = block["rank"].astype(np.int64) << 16 | block.get("thread", 0)
             self._runs += ((lane, rows.stop - rows.start) for lane, rows in runs_of(lanes))
             first += len(records)

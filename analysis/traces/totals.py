@@ -152,9 +152,10 @@ class _Sums:
         self.by_name: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add(self, codes: np.ndarray, terms: Table) -> None:
-        names = enum_names(codes)
+        names, codes = enum_names(codes), codes.astype(np.intp)
         present = np.flatnonzero(np.bincount(codes))
         for term, values in terms.items():
-            totals = np.bincount(codes, np.nan_to_num(values))
+            if np.isnan(totals := np.bincount(codes, values)).any():
+                totals = np.bincount(codes, np.nan_to_num(values))
             for code in present:
                 self.by_name[names[code]][term] += float(totals[code])

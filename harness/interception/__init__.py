@@ -2,6 +2,6 @@
 
 A burst is the computation between two MPI calls. Start at `calls.py`, the table of intercepted
 functions, from which `write_wrappers.py` generates C wrappers during the build. The rest of the
-library is in native/; there, start at threads.h and bursts.c. `library.py` loads the library into
-Python, and `logs.py` reads what it wrote.
+library is in native/; there, start at threads.h, bursts.c and transfers.h. `library.py` loads the
+library into Python, and `logs.py` reads what it wrote.
 """
