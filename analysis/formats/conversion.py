@@ -13,6 +13,7 @@ from solvemeter.analysis.formats.swf import exporting as swf_export
 from solvemeter.analysis.formats.swf import importing as swf
 from solvemeter.analysis.formats.tables import export_tables
 from solvemeter.analysis.formats.text.reading import ImportContext
+from solvemeter.analysis.formats.transfers import notes_on_messages
 from solvemeter.analysis.formats.viewers import otf2
 from solvemeter.analysis.formats.viewers.spans import RunTimeline
 from solvemeter.analysis.jobs.dataset import save_dataset
@@ -105,7 +106,7 @@ def export_file(
             require_not_input(path, [source])
         with creating(files, force) as temporaries:
             paraver_export.write(source, temporaries)
-        return files, []
+        return files, notes_on_messages(source)
     if file_format == "otf2":
         run = RunTimeline(source)
         return otf2.write(run, output, force, source), run.notes

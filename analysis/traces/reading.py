@@ -16,13 +16,14 @@ from solvemeter.analysis.jobs.dataset import frame_of, series_of
 from solvemeter.analysis.traces.bursts import has_timeline, node_concurrency, with_ratios
 from solvemeter.analysis.traces.events import CYCLES
 from solvemeter.harness.storage.hdf5 import enum_names
-from solvemeter.harness.storage.run_file import read_bursts_in_blocks, read_run
+from solvemeter.harness.storage.run_file import read_in_blocks, read_run
 
 _TIMELINE_COLUMNS = ("rank", "thread", "start_seconds", "end_seconds", "call", "call_seconds")
 
-#: The approximate number of bursts that are put in time order together.
+#: The approximate number of bursts and other rows that are put in time order together.
 WINDOW_BURSTS = 100_000
 _PROBES_PER_WINDOW = 100
+_STARTS = {"bursts": "start_seconds", "messages": "send_seconds", "thread_work": "start_seconds"}
 
 _WEIGHT_COLUMNS = ("application", "start_seconds", "end_seconds", "seconds", CYCLES)
 
@@ -32,7 +33,14 @@ def burst_frames(path: Path, columns: Collection[str] | None = None) -> Iterator
 
     A named column that the file lacks is left out. HDF5 enumerations become Polars enums.
     """
-    for block in read_bursts_in_blocks(path, columns):
+    return table_frames(path, "bursts", columns)
+
+
+def table_frames(
+    path: Path, table: str, columns: Collection[str] | None = None
+) -> Iterator[pl.DataFrame]:
+    """Yield any table of a run as data frames, as `burst_frames` does the bursts."""
+    for block in read_in_blocks(path, table, columns):
         yield pl.DataFrame({name: _series(values) for name, values in block.items()})
 
 
@@ -40,7 +48,7 @@ def timeline_frames(path: Path, further: Collection[str]) -> Iterator[pl.DataFra
     """Yield a run's bursts in blocks, with the columns of a timeline and those in `further`.
 
     The columns `thread` and `call_seconds` are filled in if the file lacks them, as an imported
-    trace does. A call is then taken to last until its rank's next burst. Each thread's bursts stay
+    trace may. A call is then taken to last until its rank's next burst. Each thread's bursts stay
     in order.
     """
     last_bursts = None
@@ -58,30 +66,38 @@ def timeline_frames(path: Path, further: Collection[str]) -> Iterator[pl.DataFra
         yield last_bursts.with_columns(call_seconds=0.0)
 
 
-def window_edges_seconds(path: Path) -> np.ndarray:
-    """Return the times that divide a run into windows of about `WINDOW_BURSTS` bursts each.
+def in_nanoseconds(seconds: pl.Expr) -> pl.Expr:
+    """Convert times on a run's clock to whole nanoseconds. One before the clock's origin is 0."""
+    return (seconds * 1e9).round().cast(pl.Int64).clip(0)
 
-    The run's start and end are not among them, so the array is empty for a short run.
+
+def window_edges_seconds(path: Path) -> np.ndarray:
+    """Return the times that divide a run into windows of about `WINDOW_BURSTS` rows each.
+
+    The rows are bursts, messages and intervals of threads' work. The run's start and end are not
+    among the times, so the array is empty for a short run.
     """
     step = max(WINDOW_BURSTS // _PROBES_PER_WINDOW, 1)
     random = np.random.default_rng(0)  # A fixed stride could alias with the ranks' steps.
-    starts = (frame["start_seconds"].to_numpy() for frame in burst_frames(path, ["start_seconds"]))
+    blocks = ((name, read_in_blocks(path, table, [name])) for table, name in _STARTS.items())
+    starts = (block[name] for name, of_table in blocks for block in of_table)
     probes = np.concatenate([random.choice(each, -(-len(each) // step)) for each in starts])
+    probes = probes[np.isfinite(probes)]
     return np.unique(np.sort(probes)[_PROBES_PER_WINDOW::_PROBES_PER_WINDOW])
 
 
 def in_windows(
-    frames: Iterable[pl.DataFrame], edges_seconds: np.ndarray, folder: Path
-) -> Iterator[pl.DataFrame]:
-    """Regroup blocks of bursts by start time, and yield one frame for each window, in time order.
+    frames: Iterable[pl.DataFrame], column: str, edges: np.ndarray, folder: Path
+) -> Iterator[pl.DataFrame | None]:
+    """Regroup frames by a column, and yield each window's rows in turn, or None if it has none.
 
-    The rows within a frame are not sorted. `edges_seconds` separates the windows, and empty ones
-    are skipped. All bursts are first buffered in an unnamed temporary file in `folder`.
+    `edges` separates the windows, and a value at an edge belongs to the later one. Within a window
+    the rows keep their order. All rows are first buffered in an unnamed temporary file in `folder`.
     """
-    places: list[list[tuple[int, int]]] = [[] for _ in range(len(edges_seconds) + 1)]
+    places: list[list[tuple[int, int]]] = [[] for _ in range(len(edges) + 1)]
     with tempfile.TemporaryFile(dir=folder) as spill:
         for frame in frames:
-            windows = np.searchsorted(edges_seconds, frame["start_seconds"].to_numpy(), "right")
+            windows = np.searchsorted(edges, frame[column].to_numpy(), "right")
             parts = frame.with_columns(window=windows).partition_by("window", as_dict=True)
             for (window,), part in parts.items():
                 part.drop("window").write_ipc_stream(content := io.BytesIO(), compression="lz4")
@@ -91,8 +107,8 @@ def in_windows(
             spill.seek(offset)
             return pl.read_ipc_stream(spill.read(size))
 
-        for of_window in filter(None, places):
-            yield pl.concat(read(*place) for place in of_window)
+        for of_window in places:
+            yield pl.concat(read(*place) for place in of_window) if of_window else None
 
 
 def sample_bursts(path: Path, max_bursts: int) -> pl.DataFrame:

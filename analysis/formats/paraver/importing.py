@@ -1,6 +1,7 @@
 """The `import paraver` command, which turns a Paraver trace into a run file of bursts."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,18 +10,21 @@ from typing import Any
 import numpy as np
 
 from solvemeter.analysis.formats.counter_checks import CheckedCounters
-from solvemeter.analysis.formats.paraver.trace import Trace
+from solvemeter.analysis.formats.paraver.labels import UNNAMED_CALL
+from solvemeter.analysis.formats.paraver.sites import site_of
+from solvemeter.analysis.formats.paraver.trace import Burst, Trace
+from solvemeter.analysis.formats.paraver.transfers import Transfers
 from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import THREADS_CPU_NS
 from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.records.configuration import ImportedTraceConfig
-from solvemeter.harness.records.result import COUNTED_CPU, ParallelResult, Provenance
+from solvemeter.harness.records.result import COUNTED_CPU, ParallelResult, Provenance, SiteRow
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
-_NO_CALL, _UNNAMED_CALL = "(no MPI call)", "(unnamed MPI call)"
+_NO_CALL = "(no MPI call)"
 
 
 def import_trace(
@@ -34,26 +38,31 @@ def import_trace(
 
     `application` names the program, and defaults to the start of the trace's file name.
     `label_files` are a .pcf and a .row to use instead of those beside the trace. Each interval in
-    the Running state becomes a burst, and each thread becomes a rank. A trace with no such interval
-    raises `InputError`.
+    the Running state becomes a burst, and each communication a message. A trace with no such
+    interval raises `InputError`.
     """
     trace = Trace(path, context, label_files)
-    useful_seconds, counters, threads = np.zeros(len(trace.nodes)), CheckedCounters(), []
-    with create_run_file(output) as writer:
-        tables = writer.tables
-        for table in _burst_batches(trace, counters):
+    useful_seconds, counters, sites = np.zeros(len(trace.nodes)), CheckedCounters(), _Sites(trace)
+    with (
+        create_run_file(output) as writer,
+        tempfile.TemporaryFile(dir=output.parent) as of_messages,
+        tempfile.TemporaryFile(dir=output.parent) as of_collectives,
+    ):
+        tables, transfers = writer.tables, Transfers(trace, context, (of_messages, of_collectives))
+        for table in _burst_batches(trace, counters, sites, transfers):
             tables["bursts"].append(table)
             writer.sink.raise_if_failed()
             seconds = table["end_seconds"] - table["start_seconds"]
             np.add.at(useful_seconds, table["rank"], seconds * (table.get("thread", 0) == 0))
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")
-        for rank, (thread, node) in enumerate(trace.nodes.items()):
-            threads.append({"rank": rank, "node": node, "thread": ".".join(map(str, thread))})
-        tables["ranks"].append_rows(threads)
+        tables["ranks"].append_rows(_rank_rows(trace))
+        transfer_notes = transfers.write(writer)
+        writer.add_rows(list(sites.rows) if sites.are_named else [])
         writer.add_rows(counters.events("extrae"))
         for what, count in trace.tally.items():
             context.note_count(count, what)
+        context.notes += transfer_notes
         _note_unused_counters(trace, counters, context)
         counters.add_notes(context)
         writer.add_account(context.finish(tables["bursts"].rows))
@@ -64,7 +73,7 @@ def import_trace(
             seconds=trace.seconds,
             bursts=tables["bursts"].rows,
             counter_source="extrae",
-            counter_scope="threads" if _covers_threads(trace) else None,
+            counter_scope="threads" if trace.covers_threads else None,
             notes=tuple(context.notes),
             **pop_efficiencies(active_seconds, trace.seconds),
         )
@@ -73,27 +82,50 @@ def import_trace(
         writer.add_records(config, provenance, result)
 
 
-def _burst_batches(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str, Any]]:
+class _Sites:
+    """The distinct sites of a trace's MPI calls, with their `rows` in the table of sites."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._labels, self.rows = trace.labels, {SiteRow(): 0}
+        self.are_named = bool(trace.labels.callers or trace.labels.caller_lines)
+        self._by_values: dict[tuple[int, int], int] = {}
+
+    def row_of(self, burst: Burst) -> int:
+        if (values := (burst.caller, burst.caller_line)) not in self._by_values:
+            function = self._labels.callers.get(burst.caller, "")
+            site = site_of(function, self._labels.caller_lines.get(burst.caller_line, ""))
+            self._by_values[values] = self.rows.setdefault(site, len(self.rows))
+        return self._by_values[values]
+
+
+def _burst_batches(
+    trace: Trace, counters: CheckedCounters, sites: _Sites, transfers: Transfers
+) -> Iterator[dict[str, Any]]:
     """Yield the bursts of a Paraver trace in batches, as columns of the run file's `bursts` table.
 
-    Each thread of the trace becomes a `rank`, numbered in the order of the header. `line` is the
-    number of the burst's line in the .prv file. A trace that solvemeter exported with the counts of
-    all threads also gets the columns `thread` and `counted_cpu_seconds`.
+    The ranks are interleaved, and the calls and messages go to `transfers`. `line` is the number of
+    the burst's line in the .prv file. A trace that solvemeter exported gets back its columns
+    `thread` and `counted_cpu_seconds`.
     """
-    ranks = {thread: rank for rank, thread in enumerate(trace.nodes)}
     calls = {**trace.labels.calls, 0: _NO_CALL}
-    names = list(dict.fromkeys([_UNNAMED_CALL, *calls.values()]))
-    stream = trace.bursts()
+    names = list(dict.fromkeys([UNNAMED_CALL, *calls.values()]))
+    stream, first_row = trace.bursts(transfers.add_message), 0
     while bursts := list(islice(stream, _BATCH_BURSTS)):
+        for row, burst in enumerate(bursts, first_row):
+            if burst.call:
+                transfers.add_call(burst, row)
+        first_row += len(bursts)
         counts = [burst.counts or {} for burst in bursts]
-        ticks = np.array([(burst.begin, burst.end) for burst in bursts], float)
-        called = [names.index(calls.get(burst.call, _UNNAMED_CALL)) for burst in bursts]
+        # A call that never returned has None, which becomes NaN.
+        ticks = np.array([(b.begin, b.end, b.returned if b.call else b.end) for b in bursts], float)
+        called = [names.index(calls.get(burst.call, UNNAMED_CALL)) for burst in bursts]
         table = {
-            "rank": np.array([ranks[burst.thread] for burst in bursts], np.int32),
+            "rank": np.array([trace.ranks[burst.thread] for burst in bursts], np.int32),
             "line": np.array([burst.line for burst in bursts]),
             "start_seconds": ticks[:, 0] * trace.tick_seconds,
             "end_seconds": ticks[:, 1] * trace.tick_seconds,
             "call": named_codes(np.array(called), names),
+            "call_seconds": (ticks[:, 2] - ticks[:, 1]) * trace.tick_seconds,
         }
         by_event = {
             trace.labels.counters.name_of(event): np.array(
@@ -101,15 +133,22 @@ def _burst_batches(trace: Trace, counters: CheckedCounters) -> Iterator[dict[str
             )
             for event in sorted(set[int]().union(*counts))
         }
-        if _covers_threads(trace):
+        if sites.are_named:
+            table["site"] = np.array(list(map(sites.row_of, bursts)), np.int32)
+        if trace.covers_threads or len(trace.process_of_rank) < len(trace.nodes):
             table["thread"] = np.array([burst.thread[2] - 1 for burst in bursts], np.int16)
+        if trace.covers_threads:
             table[COUNTED_CPU] = by_event.pop(THREADS_CPU_NS, np.full(len(bursts), np.nan)) / 1e9
         yield table | counters.columns(by_event, len(bursts))
 
 
-def _covers_threads(trace: Trace) -> bool:
-    """Return whether a trace's labels say that its counts cover all threads of a rank."""
-    return trace.labels.counters.has_name(THREADS_CPU_NS)
+def _rank_rows(trace: Trace) -> list[dict[str, Any]]:
+    """Return the rows of the table of ranks, each with the rank's first thread in the trace."""
+    rows: dict[int, dict[str, Any]] = {}
+    for thread, rank in trace.ranks.items():
+        name = ".".join(map(str, thread))
+        rows.setdefault(rank, {"rank": rank, "node": trace.nodes[thread], "thread": name})
+    return list(rows.values())
 
 
 def _default_application(trace: Path) -> str:

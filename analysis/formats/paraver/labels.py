@@ -1,9 +1,10 @@
 """Extrae's event types, and the reading of a Paraver trace's label files.
 
-The .pcf file names the hardware counters and MPI calls, and the .row file names the nodes.
+The .pcf file names the hardware counters, MPI calls and callers, and the .row file the nodes.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -52,10 +53,36 @@ CALLS = {
     **{"MPI_Waitall": 6, "MPI_Bcast": 7, "MPI_Barrier": 8, "MPI_Reduce": 9, "MPI_Allreduce": 10},
     **{"MPI_Init": 31, "MPI_Finalize": 32, "MPI_Sendrecv": 41},
 }
+UNNAMED_CALL = "(unnamed MPI call)"
+#: Extrae's event types at the beginning of a collective call, and their labels.
+SENT_BYTES, RECEIVED_BYTES, IS_ROOT, COMMUNICATOR = range(50100001, 50100005)
+COLLECTIVE_LABELS = {
+    SENT_BYTES: "Send Size in MPI Global OP",
+    RECEIVED_BYTES: "Recv Size in MPI Global OP",
+    IS_ROOT: "Root in MPI Global OP",
+    COMMUNICATOR: "Communicator in MPI Global OP",
+}
+#: Extrae's event types for the function and the line that call MPI, and for those of the parallel
+#: region that a thread works in.
+CALLER, CALLER_LINE, PARALLEL_FUNCTION, PARALLEL_LINE = 70000001, 80000001, 60000018, 60000118
+#: The event types with which solvemeter's traces add what Extrae does not record of a transfer. A
+#: trace whose .pcf declares them is solvemeter's.
+OPERATION, FUNCTION, MESSAGE_COMMUNICATOR, FLAGS, COMPLETING_CALL, RECEIVING_CALL = range(
+    92000101, 92000107
+)
+OWN_LABELS = {
+    OPERATION: "Number of the collective operation",
+    FUNCTION: "Blocking function of the collective operation",
+    MESSAGE_COMMUNICATOR: "Communicator of the next message",
+    FLAGS: "Flags of the transfer (1 synchronous, 2 packed)",
+    COMPLETING_CALL: "Begin of the call that completes the send or the operation, plus 1 ns",
+    RECEIVING_CALL: "Begin of the call that completes the receive, plus 1 ns",
+}
+IS_SYNCHRONOUS, IS_PACKED = 1, 2
 MAX_THREADS = 10**6
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _TYPE_LINE = re.compile(r"\S+\s+(\d{1,18})\s+(.+)")
-_VALUE_LINE = re.compile(r"(\d{1,18})\s+(\S+)")
+_VALUE_LINE = re.compile(r"(\d{1,18})\s+(.+)")
 
 
 def is_counter(event_type: int) -> bool:
@@ -106,10 +133,17 @@ class CounterNames:
 
 @dataclass
 class Labels:
-    """The names of a Paraver trace's counters, its MPI calls by number, and its nodes in order."""
+    """The names of a Paraver trace's counters, its MPI calls by number, and its nodes in order.
 
+    `types` has the label of every event type. `callers` and `caller_lines` have those of the values
+    of the events for an MPI call's site.
+    """
+
+    types: dict[int, str]
     counters: CounterNames
     calls: dict[int, str]
+    callers: dict[int, str]
+    caller_lines: dict[int, str]
     nodes: list[str]
 
 
@@ -125,10 +159,13 @@ def read_labels(trace: Path, given_files: Sequence[Path] = ()) -> Labels:
         lines = numbered_lines(paths[0]) if paths else ()
         return filter(None, (line.strip() for _, line in lines))
 
-    counters, calls = _read_pcf(lines_of(".pcf"))
-    return Labels(
-        CounterNames(counters), calls, [*islice(_node_names(lines_of(".row")), MAX_THREADS)]
-    )
+    types, values = _read_pcf(lines_of(".pcf"))
+    counters = CounterNames({number: text for number, text in types.items() if is_counter(number)})
+    # The common calls have their names even if the file does not list them.
+    calls = {number: name for name, number in CALLS.items()}
+    calls |= {n: text.split()[0] for each in MPI_TYPES for n, text in values[each].items()}
+    nodes = [*islice(_node_names(lines_of(".row")), MAX_THREADS)]
+    return Labels(types, counters, calls, values[CALLER], values[CALLER_LINE], nodes)
 
 
 def companion_file(trace: Path, suffix: str) -> Path:
@@ -159,25 +196,26 @@ def label_files(trace: Path, suffix: str) -> list[Path]:
     return [companion_file(trace, suffix + compression) for compression in ("", *_COMPRESSIONS)]
 
 
-def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, str]]:
-    """Parse a .pcf file into counter labels by event type, and MPI call names by number.
+def _read_pcf(lines: Iterable[str]) -> tuple[dict[int, str], dict[int, dict[int, str]]]:
+    """Parse a .pcf file into the labels of its event types, and of the values of calls and callers.
 
-    The calls include the common ones in `CALLS`, even if the file does not list them.
+    A list of values applies to all the event types of its section.
     """
-    counters, calls = {}, {number: name for name, number in CALLS.items()}
-    event_type, is_in_values = 0, False
+    types: dict[int, str] = {}
+    values: dict[int, dict[int, str]] = defaultdict(dict)
+    section, is_in_values = set[int](), False
     for line in lines:
         if line[0].isalpha():  # A keyword begins a section.
             is_in_values = line.upper().startswith("VALUES")
-            event_type = event_type if is_in_values else 0
+            section = section & {*MPI_TYPES, CALLER, CALLER_LINE} if is_in_values else set()
         elif is_in_values:
-            if event_type in MPI_TYPES and (value := _VALUE_LINE.match(line)):
-                calls[int(value[1])] = value[2]
+            for event_type in section:
+                if value := _VALUE_LINE.match(line):
+                    values[event_type][int(value[1])] = value[2]
         elif declared := _TYPE_LINE.match(line):
-            event_type = int(declared[1])
-            if is_counter(event_type):
-                counters[event_type] = " ".join(declared[2].split())
-    return counters, calls
+            section.add(int(declared[1]))
+            types[int(declared[1])] = " ".join(declared[2].split())
+    return types, values
 
 
 def _node_names(row_lines: Iterable[str]) -> Iterator[str]:

@@ -1,17 +1,25 @@
-"""Reading the bursts of a Paraver .prv file, as a stream.
+"""Reading the bursts and the communications of a Paraver .prv file, as a stream.
 
-A burst is one record of the Running state. The two kinds of record that matter here are:
+A burst is one record of the Running state. The kinds of record that matter here are:
 
+    c:application:communicator:size:task[:task...]
     1:cpu:application:task:thread:begin:end:state
     2:cpu:application:task:thread:time:type:value[:type:value...]
+    3:SENDER:logical send:physical send:RECEIVER:logical receive:physical receive:bytes:tag
+
+The sender and the receiver each have the fields from `cpu` to `thread`.
 """
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from solvemeter.analysis.formats.paraver import labels as paraver
 from solvemeter.analysis.formats.paraver.labels import (
     MAX_THREADS,
     MPI_TYPES,
@@ -21,6 +29,7 @@ from solvemeter.analysis.formats.paraver.labels import (
     read_labels,
 )
 from solvemeter.analysis.formats.text.reading import ImportContext
+from solvemeter.analysis.traces.events import THREADS_CPU_NS
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
 
@@ -33,7 +42,10 @@ _TICK_SECONDS = {"_ns": 1e-9, "_us": 1e-6, "": 1e-6, "_ms": 1e-3, "_s": 1.0}
 _MAX_EVENTS_PER_SECOND, _SLACK_EVENTS = 1e11, 10**7
 _ASSUMED_GAP_SECONDS = 100
 _MAX_COUNT, _MAX_COUNTERS = 2**63, 1000
-_UNUSED_RECORDS = {"3:": "communications", "4:": "global operations"}
+_TRANSFER_TYPES = {*paraver.COLLECTIVE_LABELS, *paraver.OWN_LABELS}
+_CALL_DETAILS = {*_TRANSFER_TYPES, paraver.CALLER, paraver.CALLER_LINE}
+_EVENTS = "events, read for the bursts' counters and calls"
+_BAD_RECORD = "the record is truncated, is not all integers, or has an unknown thread"
 _IMPLAUSIBLE_NOTE = "implausible counter values, dropped with the rest of their reading"
 
 
@@ -43,7 +55,9 @@ class Burst:
 
     Times are in the trace's ticks. `counts` is keyed by event type, and is None if the counts
     cannot be trusted. `read_until` is the time of the last counter reading that was added. `call`
-    is the number of the MPI call that ends the burst, or 0.
+    is the number of the MPI call that ends the burst, or 0. That call has its event type, the time
+    at which it `returned`, the values of the events for its site, and the events of each of its
+    `shares` in collective operations.
     """
 
     thread: _Thread
@@ -53,14 +67,37 @@ class Burst:
     counts: dict[int, int] | None = field(default_factory=dict)
     read_until: int = -1
     call: int = 0
+    call_type: int = 0
+    returned: int | None = None
+    caller: int = 0
+    caller_line: int = 0
+    shares: tuple[dict[int, int], ...] = ()
+
+
+class Communication(NamedTuple):
+    """A communication record, with the events that solvemeter's own traces put before it.
+
+    `sent` and `posted` are its logical times, and `received` is that of its physical receive.
+    """
+
+    sender: _Thread
+    receiver: _Thread
+    sent: int
+    posted: int
+    received: int
+    size: int
+    tag: int
+    events: dict[int, int]
 
 
 class Trace:
     """A streaming reader of a Paraver .prv file.
 
-    The constructor reads only the header and the label files. `nodes` maps each thread to its node.
-    While `bursts` runs, `counter_types` collects the counters' event types, and `tally` counts the
-    problems for the import's notes.
+    The constructor reads only the header and the label files. `nodes` maps each thread to its node,
+    and `ranks` to its rank. Each thread is a rank, unless the trace `is_own`, which means that
+    solvemeter exported it. While `bursts` runs, `counter_types` collects the counters' event types,
+    `communicators` the ranks of each by application and number, and `tally` counts the problems for
+    the import's notes.
     """
 
     def __init__(
@@ -79,20 +116,32 @@ class Trace:
                     raise InputError(f"{path} has more than {MAX_THREADS:,} threads")
                 names = self.labels.nodes[int(node) - 1 : int(node)] or [f"node{node}"]
                 self.nodes |= {(application, task, i + 1): names[0] for i in range(int(threads))}
+        self.covers_threads = self.labels.counters.has_name(THREADS_CPU_NS)
+        self.is_own = self.covers_threads or paraver.OPERATION in self.labels.types
+        processes = {key: n for n, key in enumerate(dict.fromkeys(t[:2] for t in self.nodes))}
+        self.ranks = {t: processes[t[:2]] if self.is_own else n for n, t in enumerate(self.nodes)}
+        by_rank = {rank: processes[thread[:2]] for thread, rank in self.ranks.items()}
+        self.process_of_rank = np.array([*by_rank.values()])
+        self.communicators: dict[tuple[int, int], list[int]] = {}
+        self._latest_calls: dict[_Thread, Burst] = {}
+        self._message_events: dict[_Thread, dict[int, int]] = {}
         self.tally = Counter[str]()
         self._open_bursts: dict[_Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
         self.counter_types = set[int]()
         self._last_two_readings: dict[_Thread, tuple[int | None, int]] = {}
 
-    def bursts(self) -> Iterator[Burst]:
-        """Yield each burst of the trace, once all event records up to its end have been read."""
+    def bursts(self, add_message: Callable[[Communication], None]) -> Iterator[Burst]:
+        """Yield each burst of the trace, once all records up to its call's return have been read.
+
+        The bursts of one thread are in time order. `add_message` gets each communication record.
+        """
         for number, line in numbered_lines(self.path):
             kind = line.lstrip()[:2]
             if kind not in ("1:", "2:"):
-                if kind in _UNUSED_RECORDS:
-                    self._context.dropped[_UNUSED_RECORDS[kind]] += 1
-                elif kind and kind[0] != "#" and kind.lower() not in ("c:", "i:"):
-                    self._context.reject_line(self.path, number, "the line is not a Paraver record")
+                try:
+                    self._read_other(kind.lower(), number, line, add_message)
+                except (ValueError, KeyError):
+                    self._context.reject_line(self.path, number, _BAD_RECORD)
                 continue
             try:
                 _, _, application, task, thread_number, time, *rest = map(int, line.split(":"))
@@ -101,22 +150,87 @@ class Trace:
                 if len(rest) % 2 or not rest or (kind == "1:" and (rest[2:] or rest[0] < time)):
                     raise ValueError
             except (ValueError, KeyError):
-                cause = "the record is truncated, is not all integers, or has an unknown thread"
-                self._context.reject_line(self.path, number, cause)
+                self._context.reject_line(self.path, number, _BAD_RECORD)
                 continue
-            while pending and pending[0].end < time:
+            is_running = kind == "1:" and rest[1] == RUNNING
+            if is_running:
+                self._leave_call(thread, time)
+            while pending and pending[0].end < time and not _is_in_call(pending[0]):
                 yield self._finish_burst(pending.popleft())
             if kind == "2:":
-                self._context.merged["events, read for the bursts' counters and calls"] += 1
-                self._apply_events(thread, time, rest)
-            elif rest[1] == RUNNING and rest[0] > time:
+                self._context.merged[_EVENTS] += 1
+                self._apply_events(thread, number, time, rest)
+            elif is_running and rest[0] > time:
                 pending.append(Burst(thread, number, time, rest[0]))
             else:
                 self._context.dropped["states other than running, or of zero length"] += 1
         for pending in self._open_bursts.values():
             yield from map(self._finish_burst, pending)
 
-    def _apply_events(self, thread: _Thread, time: int, pairs: list[int]) -> None:
+    def _read_other(
+        self, kind: str, number: int, line: str, add_message: Callable[[Communication], None]
+    ) -> None:
+        """Read a line that is no state or event. Raise `ValueError` or `KeyError` if it is bad."""
+        if kind == "3:":
+            fields = list(map(int, line.split(":")))
+            _, _, *sender, sent, _ = fields[:7]
+            _, *receiver, posted, received, size, tag = fields[7:]
+            threads = [self._thread_of(sender), self._thread_of(receiver)]
+            if size < 0 or max(map(abs, fields)) >= _MAX_COUNT:
+                raise ValueError
+            events = self._message_events.pop(threads[0], {})
+            add_message(
+                Communication(threads[0], threads[1], sent, posted, received, size, tag, events)
+            )
+        elif kind == "c:":
+            application, communicator, _, *tasks = map(int, line.split(":")[1:])
+            # Extrae lists the communicators of every application as those of the first.
+            ranks = [self.ranks.get((application, task, 1), -1) for task in tasks]
+            if -1 not in ranks:
+                self.communicators[application, communicator] = ranks
+        elif kind == "4:":
+            self._context.dropped["global operations"] += 1
+        elif kind and kind[0] != "#" and kind != "i:":
+            self._context.reject_line(self.path, number, "the line is not a Paraver record")
+
+    def _thread_of(self, fields: list[int]) -> _Thread:
+        application, task, number = fields
+        if (thread := (application, task, number)) not in self.nodes:
+            raise KeyError(thread)
+        return thread
+
+    def _enter_call(self, thread: _Thread, line: int, time: int, event: int, call: int) -> None:
+        """Begin an MPI call, after the burst that ends now or else after a new one of no length."""
+        self._leave_call(thread, time)
+        pending = self._open_bursts[thread]
+        burst = next((each for each in pending if each.end == time and not each.call), None)
+        if burst is None:
+            if pending and pending[-1].end > time:  # The thread counts as running during the call.
+                return
+            pending.append(burst := Burst(thread, line, time, time))
+            self._context.merged[_EVENTS] -= 1
+        burst.call, burst.call_type = call, event
+        self._latest_calls[thread] = burst
+
+    def _leave_call(self, thread: _Thread, time: int) -> None:
+        if (burst := self._latest_calls.get(thread)) and burst.returned is None:
+            burst.returned = max(time, burst.end)
+
+    def _describe_call(self, thread: _Thread, time: int, events: dict[int, int]) -> None:
+        """Add the events of one record for a site or a transfer to the call that begins now."""
+        burst = self._latest_calls.get(thread)
+        transfer = {e: v for e, v in events.items() if e in _TRANSFER_TYPES and 0 <= v < _MAX_COUNT}
+        if paraver.MESSAGE_COMMUNICATOR in transfer:
+            self._message_events[thread] = transfer
+        elif burst and burst.end == time:
+            burst.caller = events.get(paraver.CALLER, burst.caller)
+            burst.caller_line = events.get(paraver.CALLER_LINE, burst.caller_line)
+            if transfer and burst.shares and paraver.OPERATION not in transfer:
+                burst.shares[-1].update(transfer)  # Old traces have a record for each event.
+            elif transfer and (burst.call_type == paraver.COLLECTIVE or self.is_own):
+                burst.shares += (transfer,)
+
+    def _apply_events(self, thread: _Thread, line: int, time: int, pairs: list[int]) -> None:
         """Add the counts and MPI call of one event record to the thread's current burst.
 
         `pairs` alternates event types and values. A counter's value is its increment since the
@@ -124,15 +238,26 @@ class Trace:
         It also loses them if a value is implausible, or if the counter set changes within it.
         """
         pending = self._open_bursts[thread]
-        burst = pending[0] if pending and pending[0].begin < time else None
-        counts = {}
+        burst = pending[0] if pending and pending[0].begin < time <= pending[0].end else None
+        counts, of_call = {}, {}
         for event, value in zip(pairs[::2], pairs[1::2], strict=True):
-            if event in self.counter_types or self._register_counter(event):
+            if event in self.counter_types:
                 counts[event] = value
-            elif event in MPI_TYPES and value and burst and burst.end == time:
-                burst.call = value
+            elif event in MPI_TYPES:
+                if value:
+                    self._enter_call(thread, line, time, event, value)
+                elif (call := self._latest_calls.get(thread)) and call.call_type == event:
+                    self._leave_call(thread, time)
+            elif event in _CALL_DETAILS:
+                of_call[event] = value
+            elif self._register_counter(event):
+                counts[event] = value
             elif event in SET_CHANGE_TYPES and burst and time < burst.end:
                 burst.counts = None  # Each set has counted only a part of the burst.
+            elif event == paraver.PARALLEL_FUNCTION and value and self.is_own and thread[2] > 1:
+                self._drop_thread_work(pending, time)
+        if of_call:
+            self._describe_call(thread, time, of_call)
         if not counts:
             return
         previous = self._advance_reading(thread, time)
@@ -155,6 +280,12 @@ class Trace:
         burst.read_until = time
         for event, value in counts.items():
             burst.counts[event] = burst.counts.get(event, 0) + value
+
+    def _drop_thread_work(self, pending: deque[Burst], time: int) -> None:
+        """Forget the running state that begins now, which was no burst in the exported run."""
+        if pending and pending[-1].begin == time:
+            pending.pop()
+            self._context.dropped["states of OpenMP threads"] += 1
 
     def _register_counter(self, event_type: int) -> bool:
         """Return whether an event type is a hardware counter, adding it to `counter_types`.
@@ -187,6 +318,10 @@ class Trace:
         """
         if burst.read_until != burst.end:
             burst.counts = None
-        if burst.counts is None:
+        if burst.counts is None and burst.end > burst.begin:
             self.tally["bursts without valid readings at both ends, stored without counters"] += 1
         return burst
+
+
+def _is_in_call(burst: Burst) -> bool:
+    return burst.call != 0 and burst.returned is None

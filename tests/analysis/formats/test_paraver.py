@@ -99,5 +99,5 @@ def test_labels_may_be_compressed_or_have_another_name(labels, is_named):
 
 def test_a_real_trace_of_extrae_4():
     data = trace(next(shared_data("paraver/lulesh").glob("*.prv")))
-    assert data.tables["bursts"]["LONGEST_LAT_CACHE:MISS"][0] == 3560
+    assert data.tables["bursts"]["LONGEST_LAT_CACHE:MISS"].drop_nulls()[0] == 3560
     assert any("left out: 24 (skx_unc_imc" in note for note in data.attributes["result"]["notes"])

@@ -1,20 +1,19 @@
 """Each export, as its format's own reader sees it."""
 
 import re
-import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from solvemeter import load
 from solvemeter.analysis.formats.conversion import export_file
 from solvemeter.errors import INPUT_ERRORS
 
-from support.commands import FIXTURES, execute, result_of, solvemeter
+from support.commands import FIXTURES, result_of, solvemeter
+from support.viewers import otf2_print, read_perfetto
 
 EVENT = "perf::TASK-CLOCK"
 
@@ -25,39 +24,6 @@ def faulted(tmp_path_factory):
     solve = "run --solver ime --size 300 --block 30 --grid 1x2 --tolerance 1 --fault 1@0.5"
     solvemeter(f"{solve} --events {EVENT} --meters none -o", path)
     return path
-
-
-def read_perfetto(path):
-    """The slices of each track, which must nest; the instants; and the counters."""
-    names, open_slices = {}, defaultdict(list)
-    slices, instants, counters = [], [], defaultdict(list)
-    for packet in Trace.FromString(Path(path).read_bytes()).packet:
-        event, track = packet.track_event, packet.track_descriptor
-        if packet.HasField("track_descriptor"):
-            names[track.uuid] = track.name or track.thread.pid - 1
-            continue
-        assert packet.trusted_packet_sequence_id
-        where = names[event.track_uuid]
-        details = {each.name: each.int_value for each in event.debug_annotations}
-        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
-            begun = {"rank": where, "name": event.name, "kind": event.categories[0]}
-            open_slices[where].append(begun | details | {"start": packet.timestamp})
-        elif event.type == TrackEvent.TYPE_SLICE_END:
-            slices.append(open_slices[where].pop() | details | {"end": packet.timestamp})
-        elif event.type == TrackEvent.TYPE_INSTANT:
-            instants.append((where, event.name, packet.timestamp))
-        else:
-            counters[where].append((packet.timestamp / 1e9, event.double_counter_value))
-    assert not any(open_slices.values())
-    return pl.DataFrame(slices, infer_schema_length=None), instants, counters
-
-
-def otf2_print(*arguments):
-    if not shutil.which("otf2-print"):
-        pytest.skip("otf2-print is not installed")
-    done = execute("otf2-print", "--warnings-as-errors", *arguments)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def test_show_gives_each_part_of_the_steps_its_time_and_counters(faulted):
@@ -88,7 +54,8 @@ def test_perfetto_has_the_ranks_phases_calls_and_faults(faulted):
     stored = tables["rank_phases"].group_by("rank").agg(pl.sum("useful_seconds"))
     assert dict(useful.rows()) == pytest.approx(dict(stored.rows()), abs=1e-5)
     assert set(slices.filter(kind="phase")["name"]) == set(tables["phases"]["phase"])
-    assert instants == [(1, "fault", pytest.approx(tables["faults"]["time_seconds"][0] * 1e9))]
+    faults = instants.filter(kind="fault").select("rank", "start", "injected").rows()
+    assert faults == [(1, pytest.approx(tables["faults"]["time_seconds"][0] * 1e9), 1)]
     assert list(counters) == ["Power: estimate"]
 
 
