@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.traces.reading import table_frames
+from solvemeter.harness.records.members import ranks_in
 from solvemeter.harness.storage.run_file import read_run
 
 #: The collective operations in which only the root sends, and those in which only it receives.
@@ -52,18 +53,8 @@ def read_members(path: Path) -> list[list[int]]:
     An intercommunicator has the ranks of both its groups. Equal lists are one and the same object.
     """
     texts = read_run(path, ["communicators"]).tables["communicators"].get("members", ())
-    members = {text: _ranks_in(text) for text in set(texts)}
+    members = {text: ranks_in(text) for text in set(texts)}
     return [members[text] for text in texts]
-
-
-def _ranks_in(text: str) -> list[int]:
-    """Return the known ranks in a communicator's list of members.
-
-    >>> _ranks_in("4-6,0|?,2")
-    [4, 5, 6, 0, 2]
-    """
-    runs = (piece.split("-") for piece in text.replace("|", ",").split(",") if piece.strip("?"))
-    return [rank for run in runs for rank in range(int(run[0]), int(run[-1]) + 1)]
 
 
 def _numbered(path: Path, table: str) -> Iterator[pl.DataFrame]:

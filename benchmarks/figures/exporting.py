@@ -48,7 +48,7 @@ def write_ring(path: Path, bursts: int, ranks: int, has_messages: bool) -> None:
 def _bursts_of(rank: int, count: int, random: np.random.Generator) -> Table:
     """Return a rank's bursts, each of which shares a slot of fixed length with its call."""
     slots, seconds = np.arange(count), random.uniform(0.1, 0.9, count) * _SLOT_SECONDS
-    return {
+    bursts: Table = {
         "rank": np.full(count, rank, np.int32),
         "thread": np.zeros(count, np.int16),
         "phase": named_codes(slots >= count // 10, ("set-up", "sweep")),
@@ -58,7 +58,10 @@ def _bursts_of(rank: int, count: int, random: np.random.Generator) -> Table:
         "call_seconds": _SLOT_SECONDS - seconds,
         "call_bytes": np.full(count, 4096.0),
         "site": (slots % 2 + 1).astype(np.int32),
-    } | {f"counters/{event}": random.lognormal(11, 1, count).round() for event in _EVENTS}
+    }
+    return bursts | {
+        f"counters/{event}": random.lognormal(11, 1, count).round() for event in _EVENTS
+    }
 
 
 def _messages_of(source: int, target: int, bursts: Table) -> Table:
@@ -66,7 +69,8 @@ def _messages_of(source: int, target: int, bursts: Table) -> Table:
     slots = np.arange(0, count, 2)
     alike = {"source": source, "target": target, "tag": 7, "communicator": 0, "bytes": 4096}
     alike |= {"synchronous": False, "packed": False}
-    return {name: np.full(len(slots), value) for name, value in alike.items()} | {
+    return {
+        **{name: np.full(len(slots), value) for name, value in alike.items()},
         "send_seconds": bursts["end_seconds"][slots],
         "receive_seconds": (slots + 2) * _SLOT_SECONDS,
         "send_burst": source * count + slots,

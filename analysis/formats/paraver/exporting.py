@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -45,7 +46,7 @@ _POINT_TO_POINT = re.compile("(?i)send|recv|wait|test|probe")
 # Other records have higher numbers than any burst, so that they follow the call that they describe.
 _ORDER = ("time", "task", "thread", "number")
 _FIRST_OTHER_NUMBER = 2**62
-_COLUMNS = {**dict.fromkeys(_ORDER, pl.Int64), "text": pl.String}
+_COLUMNS: dict[Any, Any] = {**dict.fromkeys(_ORDER, pl.Int64), "text": pl.String}
 _OF_CALLER = {paraver.CALLER: "Caller at level 1", paraver.CALLER_LINE: "Caller line at level 1"}
 _OF_PARALLEL_REGION = {
     paraver.PARALLEL_FUNCTION: "Executed OpenMP parallel function",
@@ -256,7 +257,7 @@ def _lines_in_order(
 
 
 def _as_records(lines: pl.DataFrame, first_number: int) -> pl.DataFrame:
-    records = lines.select(*_COLUMNS).cast({**_COLUMNS})
+    records = lines.select(*_COLUMNS).cast(_COLUMNS)
     return records.with_columns(pl.col("number") + first_number)
 
 

@@ -124,6 +124,7 @@ class Trace:
         self.process_of_rank = np.array([*by_rank.values()])
         self.communicators: dict[tuple[int, int], list[int]] = {}
         self._latest_calls: dict[_Thread, Burst] = {}
+        self._state_ends: dict[_Thread, int] = {}
         self._message_events: dict[_Thread, dict[int, int]] = {}
         self.tally = Counter[str]()
         self._open_bursts: dict[_Thread, deque[Burst]] = {thread: deque() for thread in self.nodes}
@@ -155,6 +156,8 @@ class Trace:
             is_running = kind == "1:" and rest[1] == RUNNING
             if is_running:
                 self._leave_call(thread, time)
+            if kind == "1:":
+                self._state_ends[thread] = rest[0]
             while pending and pending[0].end < time and not _is_in_call(pending[0]):
                 yield self._finish_burst(pending.popleft())
             if kind == "2:":
@@ -247,7 +250,9 @@ class Trace:
                 if value:
                     self._enter_call(thread, line, time, event, value)
                 elif (call := self._latest_calls.get(thread)) and call.call_type == event:
-                    self._leave_call(thread, time)
+                    # A trace that was cut ends the last calls at its own end, after their states.
+                    state_end = self._state_ends.get(thread, 0)
+                    self._leave_call(thread, state_end if call.end < state_end < time else time)
             elif event in _CALL_DETAILS:
                 of_call[event] = value
             elif self._register_counter(event):

@@ -17,7 +17,7 @@ from solvemeter.analysis.formats.paraver.trace import Burst, Communication, Trac
 from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.transfers import FROM_ROOT, TO_ROOT
 from solvemeter.analysis.traces.span import runs_of
-from solvemeter.harness.assembly.communicators import describe_ranks
+from solvemeter.harness.records.members import describe_ranks
 from solvemeter.harness.storage.hdf5 import Table, named_codes, rows_of
 from solvemeter.harness.storage.run_file import RunWriter
 
@@ -39,7 +39,8 @@ _ADDED = {
 _MESSAGE = ("source", "target", "sent", "posted", "received", "bytes", "tag", "is_own", *_ADDED)
 _SHARE = ("operation", "communicator", "call", "root", "rank", "bytes", "burst", "done", "flags")
 _UNFINISHED = (
-    "nonblocking sends, for which the trace does not say how long they waited for a late receiver"
+    "nonblocking sends whose completion is not in the trace, so that their waits for a late "
+    "receiver count as transfer"
 )
 _CALL = ("begin", "returned", "row", "function")
 
@@ -228,7 +229,7 @@ class Transfers:
         rows = send["row"], send_done, posted["row"], received["row"]
         columns = ("send_burst", "send_done_burst", "receive_burst", "receive_done_burst")
         communicators = block["communicator"].clip(0, len(self._trace.communicators))
-        messages = {
+        messages: dict[str, Any] = {
             **{"source": source, "target": target},
             "tag": block["tag"].clip(-(2**31), 2**31 - 1).astype(np.int32),
             "communicator": communicators.astype(np.int32) - 1,

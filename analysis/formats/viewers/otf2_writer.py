@@ -40,7 +40,8 @@ _PARADIGMS = {"call": otf2.Paradigm.MPI, "openmp": otf2.Paradigm.OPENMP}
 def write_archive(run: RunTimeline, folder: str, name: str) -> None:
     """Write the archive `name` in `folder`. This is meant to run in a process of its own."""
     # If the ranks' bursts are interleaved, each rank has a file open until the end.
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     chunks = _SingleChunks()
     options = {"timer_resolution": 10**9, "memory_callbacks": chunks.callbacks}
     with otf2.writer.open(folder, name, **options) as archive:
@@ -96,7 +97,8 @@ class _Communicators:
         define.group("MPI ranks", group_type=otf2.GroupType.COMM_LOCATIONS, members=every, **mpi)
         self._stride = max(locations) + 1
         numbers: dict[tuple[int, ...], int] = {}
-        groups, keys, places, group_numbers, references = [], [], [], [], []
+        groups: list[Any] = []
+        keys, places, group_numbers, references = [], [], [], []
         names = [*(f"communicator {row}" for row in range(len(members))), "all ranks"]
         for name, ranks in zip(names, [*members, list(locations)], strict=True):
             number = numbers.setdefault(tuple(ranks), len(numbers))

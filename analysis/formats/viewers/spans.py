@@ -289,6 +289,7 @@ class RunTimeline:
 
     def _of_work(self, lane: Lane, work: Table) -> Stretch:
         """Return the stretch for some of a thread's intervals of work in parallel regions."""
+        work = rows_of(work, np.argsort(work["start_seconds"], kind="stable"))
         state, edges, sites = self._states[lane], _Edges(), work["site"].clip(0)
         state.starts_seconds.popleft()
         rows, regions = np.arange(len(sites)), self._regions_of["site"][sites]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ AT_CALL_BEGIN = (
     *(Kind.SEND, Kind.NONBLOCKING_SEND, Kind.RECEIVE_POSTED),
     *(Kind.COLLECTIVE_BEGIN, Kind.COLLECTIVE_POSTED),
 )
-_SCHEMA = {
+_SCHEMA: dict[Any, Any] = {
     **{"burst": pl.Int64, "kind": pl.Int8, "number": pl.Int64, "send_ns": pl.Int64},
     **{"sent_bytes": pl.Int64, "received_bytes": pl.Int64, "peer": pl.Int32},
     **{"communicator": pl.Int32, "tag": pl.Int64},
@@ -77,7 +78,7 @@ def _steps(transfers: pl.DataFrame, is_chosen: pl.Expr, **kinds: Kind) -> pl.Dat
     """Return steps for the chosen transfers. `kinds` has the step for each column of bursts."""
     chosen = transfers.filter(is_chosen)
     steps = (
-        chosen.with_columns(burst=column, kind=int(kind)).select(*_SCHEMA).cast({**_SCHEMA})
+        chosen.with_columns(burst=column, kind=int(kind)).select(*_SCHEMA).cast(_SCHEMA)
         for column, kind in kinds.items()
     )
     return pl.concat(steps).filter(pl.col("burst") >= 0)

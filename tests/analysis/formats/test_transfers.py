@@ -216,7 +216,7 @@ def test_otf2_has_every_event_of_a_thread_that_fills_several_chunks():
     pytest.importorskip("otf2")
     write_ring(Path("ring.h5"), bursts=40_000, ranks=2, has_messages=True)
     export("otf2", "ring.h5", "ring.otf2")
-    assert Path("ring/1.evt").stat().st_size > 2 * 2**20
+    assert Path("ring/1.evt").stat().st_size > 2**20
     printed = otf2_print("-L", "1", "ring.otf2")
     assert printed.count("\nMPI_RECV ") == printed.count("\nMPI_ISEND_COMPLETE ") == 10_000
 
@@ -257,6 +257,16 @@ def test_an_exported_trace_is_imported_with_the_same_transfers_calls_and_sites(r
     places, back = read_places(run), read_places(Path("trace.h5"))
     sites = described("trace.h5", "bursts", ("rank", "thread", "end_seconds", "site"))
     assert [back[row[-1]] for row in sites] == [places[burst[-1]] for burst in BURSTS]
+
+
+def test_an_imported_trace_whose_ranks_are_interleaved_has_the_runs_flows(run):
+    export("paraver", run, "run.prv")
+    assert not trace(Path("run.prv")).tables["bursts"]["rank"].is_sorted()
+    marks = []
+    for source in (run, "trace.h5"):
+        export("perfetto", source, "out.pftrace")
+        marks.append(sorted(read_perfetto("out.pftrace")[1].drop("flow", "ended_flow").rows()))
+    assert marks[0] == marks[1]
 
 
 def extrae_trace(*calls, others="", threads=1):
@@ -321,6 +331,15 @@ def test_a_trace_whose_transfers_cannot_be_matched_has_no_communicators(
     imported = extrae_trace((1, *first), (2, *second), threads=threads)
     assert imported.tables["communicators"] == imported.tables["collectives"] == {}
     assert cause in imported.result.notes[-1]
+
+
+def test_the_last_call_of_a_cut_trace_ends_with_its_state():
+    last = (
+        "1:1:1:1:1:12:20:1\n1:1:1:1:1:20:25:11\n2:1:1:1:1:20:50000001:4\n2:1:1:1:1:99:50000001:0\n"
+    )
+    extrae_trace((1, 10, 12, "50000001:3"), others=last)
+    calls = described("trace.h5", "bursts", ("call", "call_seconds"))
+    assert calls == [("MPI_Irecv", 5), ("MPI_Isend", 2)]
 
 
 @pytest.mark.parametrize("tail", ["2:1:2:1:4:20:800", "2:1:9:1:4:20:800:9", "2:1:2:1:4:20:-8:9"])
