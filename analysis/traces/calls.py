@@ -107,10 +107,11 @@ class Calls:
         for block in read_bursts_in_blocks(self.path, (*SPAN_COLUMNS, "calls", "site", "part")):
             records = self.records[first : first + len(block["rank"])]
             roles = np.array([*map(_role_of, enum_names(block["call"]))], np.uint8)[block["call"]]
-            left = block["end_seconds"]
             if "phase" in block:
                 left, is_final = return_times(block, self.run)
                 roles[np.isnan(block["call_seconds"]) & ~is_final] = Role.UNFINISHED
+            else:
+                left = block["end_seconds"] + np.nan_to_num(block.get("call_seconds", 0))
             if "calls" in block:
                 series = np.flatnonzero(block["calls"] > 1)
                 roles[series] = Role.WATCH
@@ -155,12 +156,10 @@ class Calls:
         self.lanes = np.append(0, np.bincount(lane, lengths).cumsum()).astype(np.int64)
         self.ranks, self.threads = distinct >> 16, distinct & 0xFFFF
         if self.run.kind == "trace":  # In an imported trace, a call lasts until the next burst.
-            records, lasts = self.records, self.lanes[1:] - 1
+            records, lasts = self.records, self.lanes[1:-1] - 1
             starts = records["entered"][1:] - records["work"][1:]
+            starts[lasts] = records["left"][lasts]
             records["left"][:-1] = np.maximum(starts, records["entered"][:-1])
-            records["left"][lasts] = np.maximum(
-                records["entered"][lasts], self.run.result.seconds or 0
-            )
 
 
 def _role_of(name: str) -> Role:

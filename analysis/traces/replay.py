@@ -128,4 +128,5 @@ def _replayed_times(
         of_burst = np.nan_to_num((own["entered"] - times) / own["work"])
     of_call[times >= own["left"]] = 1
     in_call = entered[rows] + of_call.clip(0, 1) * (left - entered[rows])
-    return in_call - of_burst.clip(0, 1) * work[rows]
+    before_first_burst = np.maximum(calls[0]["entered"] - calls[0]["work"] - times, 0)
+    return in_call - of_burst.clip(0, 1) * work[rows] - before_first_burst

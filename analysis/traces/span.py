@@ -121,9 +121,13 @@ def find_span(
     for block in blocks or read_bursts_in_blocks(path, SPAN_COLUMNS):
         if "start_seconds" not in block:
             break
-        if "phase" not in block:  # An imported trace covers the same time on all its ranks.
-            whole = np.array([0, run.result.seconds])
-            stretches |= {rank: [whole] for rank in np.unique(block["rank"]).tolist()}
+        if "phase" not in block:  # On each rank, an imported trace lasts until its last call ends.
+            leaves = block["end_seconds"] + np.nan_to_num(
+                block.get("call_seconds", math.inf), posinf=math.inf
+            )
+            for rank, rows in _by_rank(block["rank"]):
+                last = max(leaves[rows].max(), *(each[1] for each in stretches[rank]), 0)
+                stretches[rank] = [np.array([0, min(last, run.result.seconds or last)])]
             continue
         if "thread" in block and block["thread"].any():
             block = {name: column[block["thread"] == 0] for name, column in block.items()}

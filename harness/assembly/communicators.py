@@ -4,14 +4,14 @@ Each process numbers its own contexts; see interception/native/contexts.h.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.harness.assembly.logs import ProcessLogs
+from solvemeter.harness.records.members import describe_ranks
 
 #: A group of processes, as runs of ranks in the world. Each run is (first, stride, count).
 Group = tuple[tuple[int, int, int], ...]
@@ -119,18 +119,3 @@ class Contexts:
 
     def _ranks_in(self, group: Group) -> list[int]:
         return self._members[self._groups[group].start : self._groups[group].stop]
-
-
-def describe_ranks(ranks: list[int]) -> str:
-    """List ranks in their order, with ranges for consecutive ones and "?" for unknown ones.
-
-    >>> describe_ranks([4, 5, 6, 0, -1])
-    '4-6,0,?'
-    """
-
-    def pieces() -> Iterator[str]:
-        for _, pairs in groupby(enumerate(ranks), lambda pair: (pair[1] - pair[0], pair[1] < 0)):
-            first, *others = (rank for _, rank in pairs)
-            yield "?" if first < 0 else f"{first}-{others[-1]}" if others else str(first)
-
-    return ",".join(pieces())

@@ -195,7 +195,7 @@ def test_a_terminated_session_whose_disk_is_full_keeps_every_ranks_phases_and_sa
 
 def test_a_run_whose_disk_fills_keeps_every_repetition():
     line = "run --size 200 --block 2 --grid 1x1 --repeat 40 --json -o small/r.h5"
-    result = strict_json(on_small_disk(300, f"solvemeter {line}")[0].stdout)
+    result = strict_json(on_small_disk(460, f"solvemeter {line}")[0].stdout)
     assert (result["status"], result["repetitions"]) == ("passed", 40)
     assert any("writing to the disk failed" in note for note in result["notes"])
 
