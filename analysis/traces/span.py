@@ -122,8 +122,8 @@ def find_span(
         if "start_seconds" not in block:
             break
         if "phase" not in block:  # On each rank, an imported trace lasts until its last call ends.
-            leaves = block["end_seconds"] + np.nan_to_num(
-                block.get("call_seconds", math.inf), posinf=math.inf
+            leaves = np.fmax(
+                block["end_seconds"] + block.get("call_seconds", math.inf), block["end_seconds"]
             )
             for rank, rows in _by_rank(block["rank"]):
                 last = max(leaves[rows].max(), *(each[1] for each in stretches[rank]), 0)

@@ -52,6 +52,7 @@ _TABLE_COLUMNS = (
     *("ipc", "predicted_ipc", "low_ipc", "high_ipc", "predicted_seconds", "outside_range"),
 )
 _LISTED_APPLICATIONS = 5
+_NOTABLE_FRACTION = 0.001
 
 
 def predict_file(
@@ -118,12 +119,11 @@ def predict_lengths(
     if own_cores:
         bursts = bursts.with_columns(seconds=pl.min_horizontal("seconds", "cpu_seconds"))
     notes += multiplexing_notes(bursts) + _require_same_cpu(model, bursts, stand_in)
-    predicted = predict_or_refuse(model, bursts, notes).filter(
-        pl.col("predicted_seconds").is_finite()
-    )
-    if (kept := bursts["seconds"].to_numpy().sum() - predicted["seconds"].to_numpy().sum()) > 1e-9:
-        share = kept / bursts["seconds"].to_numpy().sum()
-        notes.append(f"bursts without a prediction keep their length: {share:.1%} of the time")
+    predicted = predict_or_refuse(model, bursts, notes)
+    predicted = predicted.filter(pl.col("predicted_seconds").is_finite())
+    kept = 1 - predicted["seconds"].to_numpy().sum() / bursts["seconds"].to_numpy().sum()
+    if kept >= _NOTABLE_FRACTION:
+        notes.append(f"bursts without a prediction keep their length: {kept:.1%} of the time")
     seconds = np.full(len(bursts), np.nan)
     seconds[predicted["row"].to_numpy()] = predicted["predicted_seconds"].to_numpy()
     return seconds
