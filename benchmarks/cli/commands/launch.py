@@ -2,9 +2,9 @@
 
 import click
 
-from solvemeter.benchmarks.cli import options
+from solvemeter.benchmarks.cli import options, printing
 from solvemeter.harness.launch import processes
-from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.linkage import launcher_for
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.configuration import LaunchOptions, MeasurementOptions
 
@@ -25,8 +25,12 @@ from solvemeter.harness.records.configuration import LaunchOptions, MeasurementO
 def command(ranks: int, threads: int, settings: LaunchOptions, words: tuple[str, ...]) -> int:
     """Start a program on MPI ranks that are placed as `run` would place them.
 
-    WORDS are the program and its arguments. The scripts of a campaign use this internal command.
+    WORDS are the program and its arguments. A program that is linked to another MPI is started with
+    that MPI's launcher. The scripts of a campaign use this internal command.
     """
-    start = Launcher.from_options(settings).plan(Placement.from_options(settings, ranks, threads))
-    with processes.running([*start.command, *words], start.environment) as launcher:
-        return launcher.wait()
+    launcher, notes = launcher_for(words, settings)
+    for note in notes:
+        printing.note(note)
+    start = launcher.plan(Placement.from_options(settings, ranks, threads))
+    with processes.running([*start.command, *words], start.environment) as process:
+        return process.wait()
