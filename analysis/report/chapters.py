@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from solvemeter.analysis.comparison.configurations import read_for_comparison
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.formats.conversion import LOG_READERS
 from solvemeter.analysis.jobs import selection
-from solvemeter.analysis.jobs.columns import Where, read_matching, resolve_columns
+from solvemeter.analysis.jobs.columns import Where, resolve_columns
 from solvemeter.analysis.jobs.dataset import read_nodes
 from solvemeter.analysis.report.export import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
@@ -21,7 +21,16 @@ from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, describes_work
-from solvemeter.analysis.traces.scaling import scaling_series
+from solvemeter.analysis.traces.identity import run_titles
+from solvemeter.analysis.traces.span import EVERYTHING, Selection
+from solvemeter.analysis.traces.studies import (
+    group_runs,
+    matching_runs,
+    notes_on_left_out,
+    read_runs,
+    why_no_study,
+    with_job_settings,
+)
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.hdf5 import is_dataset, read_about
 from solvemeter.harness.storage.output import (
@@ -43,13 +52,16 @@ _STATUSES = (*selection.RAN_TO_THE_END, "superseded", "unknown")
 class Request:
     """The options of `solvemeter report` that affect its content.
 
-    `splits` names the columns by which to split the distributions.
+    `splits` names the columns by which to split the distributions. `scaling` is the kind of scaling
+    that the user chose, and `selection` restricts the chapters on runs and on their scaling.
     """
 
     splits: Sequence[str] = ()
     where: Where = ()
     tariff: Tariff = field(default_factory=Tariff)
     ipc_model: Path | None = None
+    scaling: str | None = None
+    selection: Selection = EVERYTHING
 
 
 def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
@@ -57,16 +69,16 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
 
     Each dataset gets chapters of statistics, and a scheduler's log also one on its workload. The
     first 12 runs get a chapter each. Four or more runs also get chapters on their statistics, each
-    scaling series among the runs gets a chapter, and bursts with hardware counters get chapters on
-    IPC.
+    scaling series among the runs or in a traced campaign's dataset gets a chapter, and bursts with
+    hardware counters get chapters on IPC.
     """
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
-    if runs and request.where:
-        runs = [runs[number] for number in read_matching(runs, ["status"], request.where)["job"]]
+    runs = matching_runs(runs, request.where)
     records = [(path, read_run(path, ["events"])) for path in runs]
     chapters, ipc_chapters = [], _ipc_chapters(records, request.ipc_model)
-    runs = [path for path, run in records if run.kind != "counters"]
+    records = [(path, run) for path, run in records if run.kind != "counters"]
+    runs = [path for path, _ in records]
     for path in datasets:
         about, _ = read_about(path)
         chapters += _jobs_chapters(f"{path.name}: {about.source}", [path], about.notes, request)
@@ -76,9 +88,12 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
         cut_short = f"only the first {_MAX_CHAPTERS} runs have their own chapters"
         notes = [cut_short] if runs[_MAX_CHAPTERS:] else []
         chapters += _jobs_chapters(f"{len(runs)} runs", runs, notes, request)
-    chapters += map(scaling_chapter, islice(scaling_series(runs), _MAX_CHAPTERS))
+    chapters += _scaling_chapters([*datasets, *runs], request)
     chapters += ipc_chapters
-    return chapters + [run_chapter(path, request.tariff) for path in runs[:_MAX_CHAPTERS]]
+    for path, title in zip(runs[:_MAX_CHAPTERS], run_titles(records), strict=False):
+        chapter = run_chapter(path, request.tariff, selection=request.selection)
+        chapters.append(replace(chapter, title=title))
+    return chapters
 
 
 def write_report(
@@ -105,6 +120,21 @@ def write_report(
                 save_figure(figure, picture, width_inches)
     with output.writing() as temporary:
         temporary.write_text(render(chapters), "utf-8", "backslashreplace")
+
+
+def _scaling_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
+    """Build a chapter for each of the first 12 scaling studies, with notes on the runs left out.
+
+    If the user chose a kind of scaling and there is no study, one chapter says why.
+    """
+    runs, reasons = read_runs(paths, request.selection, request.where)
+    studies = group_runs(runs, request.scaling, request.selection)
+    if request.scaling and not studies:
+        return [Chapter("Scaling", [why_no_study(runs, reasons)])]
+    notes = notes_on_left_out(reasons)
+    if studies[_MAX_CHAPTERS:]:
+        notes.append(f"only {_MAX_CHAPTERS} of the {len(studies)} scaling studies have chapters")
+    return [scaling_chapter(series, notes) for series in studies[:_MAX_CHAPTERS]]
 
 
 def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
@@ -140,8 +170,12 @@ def _jobs_chapters(
     The jobs of a group ran under the same conditions, such as CPU and MPI. Only the 12 largest
     groups get a chapter.
     """
-    splits = resolve_columns(request.splits, paths)
-    jobs = read_for_comparison(paths, request.where, [*COLUMNS, *splits])
+    splits, are_runs = resolve_columns(request.splits, paths), not is_dataset(paths[0])
+    jobs = read_for_comparison(paths, () if are_runs else request.where, [*COLUMNS, *splits])
+    if are_runs:  # These were matched already, also by the settings that only a campaign knows.
+        jobs = with_job_settings(jobs, paths)
+    if request.selection:
+        notes = [f"this chapter covers whole jobs, and not only {request.selection}", *notes]
     # A campaign sweeps settings in order to compare them, so they do not separate its jobs.
     is_campaign = "campaign" in jobs.get_column("source", default=pl.Series(dtype=pl.String))
     groups = selection.select_jobs(

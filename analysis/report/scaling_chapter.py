@@ -1,83 +1,70 @@
-"""The report's chapter on how one program scales with the number of ranks."""
+"""The report's chapter on how one program scales with the number of cores."""
+
+from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from solvemeter.analysis.report.drawing import new_figure, outside_legend
+from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend
 from solvemeter.analysis.report.page import Block, Chapter
+from solvemeter.analysis.traces import scaling_table
 from solvemeter.analysis.traces.scaling import Series
+from solvemeter.analysis.traces.scaling_table import SHARED_MARK, Row
 
 _INDENT = "\N{EM SPACE}"
-# Each metric is the product of those indented under it.
-_HIERARCHY = {
-    "global_efficiency": "Global efficiency",
-    "parallel_efficiency": f"{_INDENT}Parallel efficiency",
-    "load_balance": f"{2 * _INDENT}Load balance",
-    "communication_efficiency": f"{2 * _INDENT}Communication efficiency",
-    "computation_scalability": f"{_INDENT}Computation scalability",
-    "instruction_scalability": f"{2 * _INDENT}Instruction scalability",
-    "ipc_scalability": f"{2 * _INDENT}IPC scalability",
-    "frequency_scalability": f"{2 * _INDENT}Frequency scalability",
-}
-_PLOTTED_METRICS = 5
+_PLOTTED = (
+    *("global_efficiency", "parallel_efficiency", "load_balance", "communication_efficiency"),
+    *("computation_scalability", "openmp_parallel_efficiency"),
+)
 
 
-def scaling_chapter(series: Series) -> Chapter:
-    """Build the chapter with the table and plot of a program's POP efficiencies by rank count."""
-    metrics, layouts = series.metrics(), list(series.runs_by_layout)
-    counts = [layout.ranks for layout in layouts]
-    percentages = {
-        title: 100 * metrics[name] for name, title in _HIERARCHY.items() if name in metrics
-    }
-    rows = [[f"{title} (%)", *values.tolist()] for title, values in percentages.items()]
-    others = {"seconds": "Time (s)", "speedup": "Speed-up"}
-    rows += [[title, *metrics[name].tolist()] for name, title in others.items() if name in metrics]
-    if layouts[0].grid:
-        rows.append(["Grid", *(layout.grid for layout in layouts)])
-    rows.append(["Nodes", *(layout.nodes for layout in layouts)])
-    rows.append(["Runs", *map(len, series.runs_by_layout.values())])
-
-    figure, (axes,) = new_figure()
-    for title, values in list(percentages.items())[:_PLOTTED_METRICS]:
-        axes.plot(counts, values, marker="o", label=title.strip())
-    axes.set_xscale("log")
-    axes.set_xticks(counts, map(str, counts))
-    axes.minorticks_off()
-    axes.set(
-        xlabel="Ranks", ylabel="Efficiency or scalability (%)", ylim=(0, 1.05 * axes.get_ylim()[1])
-    )
-    outside_legend(figure, *axes.get_legend_handles_labels())
-
-    text = "Each metric is the product of those indented under it."
-    notes = []
-    if not series.same_problem:
-        notes.append("the runs had different arguments, so their computation is not compared")
-    else:
-        text += f" Scalabilities are relative to the same problem on {_ranks(counts[0])}."
-        if np.isnan(metrics["ipc_scalability"]).any():
-            text += " The metrics marked n/a need counts of instructions and cycles."
-    if any(runs[1:] for runs in series.runs_by_layout.values()):
-        text += " Repeated runs give medians, whose products need not match exactly."
-    headings, finding = ["", *map(_ranks, counts)], _finding(percentages, counts[-1])
-    block = Block("POP scaling table", text, headings, rows, figure, finding=finding)
-    return Chapter(f"Scaling of {series.title}", notes, [block])
+def scaling_chapter(series: Series, notes: Sequence[str] = ()) -> Chapter:
+    """Build the chapter with the table and plot of a program's POP efficiencies by its cores."""
+    rows, headings = scaling_table.rows(series), ["", *scaling_table.headings(series)]
+    cells = [
+        [f"{_INDENT * row.depth}{row.title} (%)", *(100 * value for value in row.values)]
+        if row.is_fraction
+        else [_INDENT * row.depth + row.title, *(row.values or [""] * len(series.columns))]
+        for row in rows
+    ]
+    caption, finding = scaling_table.caption(series), scaling_table.finding(series)
+    figure = _figure(series, rows)
+    block = Block("POP scaling table", caption, headings, cells, figure, finding=finding)
+    return Chapter(f"Scaling of {series.title}", [*scaling_table.notes(series), *notes], [block])
 
 
-def _finding(percentages: dict[str, np.ndarray], ranks: int) -> str:
-    """Describe the overall efficiency on the most ranks, and name its weakest factor.
+def _figure(series: Series, rows: list[Row]) -> Figure:
+    """Plot the main metrics, with a panel of its own for each kind of scaling that may apply."""
+    plotted = [row for row in rows if row.name in _PLOTTED and np.isfinite(row.values[1:]).any()]
+    kinds = list(dict.fromkeys(row.kind for row in plotted)) or [None]
+    figure, panels = new_figure(len(kinds), columns=4)
+    lines = {}
+    for axes, kind in zip(panels, kinds, strict=True):
+        for row in (row for row in plotted if row.kind == kind):
+            shade, percentages = colour(_PLOTTED.index(row.name)), 100 * np.array(row.values)
+            (lines[row.title],) = axes.plot(percentages, marker="o", color=shade)
+        if kinds[1:]:
+            axes.set_title(f"If the scaling is {kind}" if kind else "Each run by itself")
+        _label_axes(axes, series)
+    panels[0].set_ylabel("Efficiency or scalability (%)")
+    if lines:
+        outside_legend(figure, list(lines.values()), list(lines))
+    return figure
 
-    `percentages` has each metric's values by rank count, and `ranks` is the last count. Return ""
-    if no factor is known.
-    """
-    last = {title.strip().lower(): v[-1] for title, v in percentages.items() if np.isfinite(v[-1])}
-    causes = ("load balance", "communication efficiency", "computation scalability")
-    if not (weakest := min((c for c in causes if c in last), key=last.__getitem__, default="")):
-        return ""
-    whole = next(iter(last))
-    return (
-        f"On {_ranks(ranks)}, {whole} is {last[whole]:.0f}%. "
-        f"Its weakest factor is {weakest}, at {last[weakest]:.0f}%."
-    )
 
-
-def _ranks(count: int) -> str:
-    return f"{count} {'rank' if count == 1 else 'ranks'}"
+def _label_axes(axes: Axes, series: Series) -> None:
+    """Give each of the table's columns a tick, since two of them may have the same cores."""
+    with_threads = scaling_table.has_threads(series)
+    ticks = [
+        f"{each.identity.ranks}"
+        + f"x{each.identity.threads or '?'}" * with_threads
+        + SHARED_MARK * each.shares_cores
+        for each in series.columns
+    ]
+    axes.set_xticks(range(len(ticks)), ticks)
+    label = "Ranks x threads" if with_threads else "Ranks"
+    if any(each.shares_cores for each in series.columns):
+        label += f" ({SHARED_MARK} on shared cores)"
+    axes.set(xlabel=label, ylim=(0, 1.05 * max(100, axes.get_ylim()[1])))
+    axes.set_xlim(-0.3, len(ticks) - 0.7)

@@ -1,9 +1,12 @@
 """An attempt to run a job, and how its status is read from the files in its directory."""
 
+import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from solvemeter.analysis.traces.identity import JOB_SETTINGS
 from solvemeter.errors import HarnessError
 from solvemeter.harness.storage.run_file import read_run
 
@@ -91,6 +94,10 @@ class Attempt:
         """
         first_label = f"{self.label.rpartition('-')[0]}-1"
         return self.folder.with_name("1") / directory / first_label
+
+    def write_settings(self, specification: Mapping[str, object]) -> None:
+        """Store the job's settings beside its result, so that unlike jobs are never pooled."""
+        (self.folder / JOB_SETTINGS).write_text(json.dumps(specification, indent=1) + "\n")
 
     def has_begun(self) -> bool:
         """Return whether the scheduler has started the attempt's script."""

@@ -122,6 +122,7 @@ class Campaign:
         with naming_failure(attempt.folder / SCRIPT):
             attempt.folder.mkdir(parents=True, exist_ok=True)
             (attempt.folder / SCRIPT).write_text(script, errors="surrogateescape")
+            attempt.write_settings(job.specification)
         after_id = awaited.scheduler_id if awaited else None
         with naming_failure(attempt.folder):
             scheduler_id = self.scheduler.submit(attempt, after_id, self.settings.site)

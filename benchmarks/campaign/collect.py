@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.dataset import Dataset, creating_dataset
 from solvemeter.analysis.jobs.from_run import (
@@ -21,8 +22,13 @@ from solvemeter.analysis.jobs.from_run import (
 )
 from solvemeter.analysis.jobs.schema import FILE_LOST, Row, job_frame, with_columns_present
 from solvemeter.analysis.jobs.zones import choose_zone
+from solvemeter.analysis.traces.identity import identify
+from solvemeter.analysis.traces.scaling_figures import measure_run
+from solvemeter.analysis.traces.span import EVERYTHING
+from solvemeter.analysis.traces.studies import TRACES_TABLE, why_unusable
 from solvemeter.benchmarks.campaign.attempt import RESULT, SAMPLES, SESSION, Attempt
 from solvemeter.benchmarks.campaign.campaign import Campaign
+from solvemeter.benchmarks.campaign.results import store_missing_settings
 from solvemeter.benchmarks.campaign.schedulers.base import Refused
 from solvemeter.errors import INPUT_ERRORS, HarnessError
 from solvemeter.harness.assembly.saving import recover
@@ -53,13 +59,14 @@ class _JobFiles:
 
     `row` is the job's row of the job table, and `nodes` has a row for each node. `tables` has the
     phases, faults, sensors and samples. `problems` has a message for each file that could not be
-    read or recovered.
+    read or recovered. `trace` is what a scaling study needs of a traced job.
     """
 
     row: Row = field(default_factory=dict)
     nodes: list[Row] = field(default_factory=list)
     tables: dict[str, Table] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    trace: Row = field(default_factory=dict)
 
 
 def collect(campaign: Campaign, output: Path) -> None:
@@ -82,6 +89,7 @@ def collect(campaign: Campaign, output: Path) -> None:
     if dropped := len(attempts.keys() - row_of_job.keys()):
         dataset.notes.append(f"jobs that are no longer in the sweep, left out: {dropped:,}")
 
+    store_missing_settings(campaign)
     site, statuses = settings.site, [campaign.status_of(job) for job in campaign.jobs]
     facts = {"queue": site.queue, "account": site.account, "requested_seconds": site.wall_time}
     folders = [
@@ -91,7 +99,7 @@ def collect(campaign: Campaign, output: Path) -> None:
     readers = min(usable_cores(), _MAX_READERS, 1 + len(folders) // _BATCH_FILES)
     with creating_dataset(output, dataset) as file, get_context("spawn").Pool(readers) as pool:
         streams, rows, nodes = _TableStreams(file), list[Row](), list[Row]()
-        unread: list[str] = []
+        unread, traces = list[str](), list[Row]()
         contents = pool.imap(read_job_files, folders, chunksize=10)
         for job, status, files in zip(campaign.jobs, statuses, contents, strict=True):
             row = files.row
@@ -102,6 +110,8 @@ def collect(campaign: Campaign, output: Path) -> None:
             streams.add(len(rows), files.tables)
             file.sink.raise_if_failed()
             nodes += ({"job": len(rows)} | node for node in files.nodes)
+            if files.trace and status in SUCCEEDED:
+                traces.append({"job": len(rows)} | files.trace)
             if status != "planned":
                 row |= _submission_facts(attempts[job.name], row_of_job)
             row |= {"source": "campaign", "status": status, **facts}
@@ -115,6 +125,8 @@ def collect(campaign: Campaign, output: Path) -> None:
             dataset.notes.append(f"files whose results are missing: {len(unread):,}; {unread[0]}")
         dataset.tables = _tables(job_frame(rows), campaign, dataset.notes)
         dataset.tables["nodes"] = node_frame(nodes)
+        if traces:
+            dataset.tables[TRACES_TABLE] = pl.from_dicts(traces, infer_schema_length=None)
         dataset.notes += _notes_on_limits(rows, campaign)
 
 
@@ -143,6 +155,12 @@ def read_job_files(folder: Path | None) -> _JobFiles:
             except (HarnessError, OSError) as error:
                 files.problems.append(str(error))
     run, sampled = read(RESULT), read(SAMPLES)
+    if run and run.kind == "traced" and not why_unusable(run):
+        try:
+            own = identify(folder / RESULT, run)
+            files.trace = asdict(own) | measure_run(folder / RESULT, own, EVERYTHING)
+        except HarnessError as error:
+            files.problems.append(str(error))
     if run and run.kind in ("command", "traced"):  # The user's command may have a Session.
         run, sampled = read(SESSION) or run, run
     if run:

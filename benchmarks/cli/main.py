@@ -35,6 +35,7 @@ _COMMANDS = {
     "export": "Write CSV, Parquet, Paraver, Perfetto, OTF2 or SWF files.",
     "history": "List, filter and sort jobs, with their energy.",
     "report": "Write a self-contained HTML report.",
+    "scaling": "Print the strong or weak scaling of traces or a campaign.",
     "table": "Tabulate each configuration's medians and their intervals.",
     "diff": "Compare time and energy before and after a change.",
     "advise": "Find the cheapest protection for a given failure rate.",
