@@ -7,12 +7,13 @@ import numpy as np
 from ClusterShell.RangeSet import RangeSet
 from msgspec.structs import asdict
 
+from solvemeter.analysis.traces.breakdown import break_down
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, busy_threads
 from solvemeter.analysis.traces.identity import Identity
 from solvemeter.analysis.traces.span import Selection, Span, find_span
 from solvemeter.harness.records.result import COUNTED_CPU, SOLVING_PHASES, PhaseRow
 from solvemeter.harness.storage.hdf5 import enum_names
-from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
+from solvemeter.harness.storage.run_file import RunFile, count_rows, read_bursts_in_blocks, read_run
 
 #: A run's figures by name, with NaN for one that is unknown.
 Figures = dict[str, float]
@@ -54,7 +55,10 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
 
 
 def _efficiencies(path: Path, run: RunFile, selection: Selection) -> Figures:
+    """Return those of a run's efficiencies that are known, by their JSON keys."""
     known = asdict(run.result)
+    if selection or count_rows(path, "communicators"):  # Otherwise the result has all there are.
+        known = break_down(path, selection).efficiencies
     names = (name for name in known if name.endswith(("_efficiency", "load_balance")))
     return {name: known[name] for name in names if known[name] is not None}
 
