@@ -21,7 +21,7 @@ from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
 from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, describes_work
-from solvemeter.analysis.traces.identity import run_titles
+from solvemeter.analysis.traces.identity import identify, run_titles
 from solvemeter.analysis.traces.span import EVERYTHING, Selection
 from solvemeter.analysis.traces.studies import (
     group_runs,
@@ -87,7 +87,9 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     if len(runs) >= _MIN_RUNS_FOR_STATISTICS:
         cut_short = f"only the first {_MAX_CHAPTERS} runs have their own chapters"
         notes = [cut_short] if runs[_MAX_CHAPTERS:] else []
-        chapters += _jobs_chapters(f"{len(runs)} runs", runs, notes, request)
+        programs = {identify(*record).program for record in records}
+        of_program = f" of {min(programs)}" if len(programs) == 1 and all(programs) else ""
+        chapters += _jobs_chapters(f"{len(runs)} runs{of_program}", runs, notes, request)
     chapters += _scaling_chapters([*datasets, *runs], request)
     chapters += ipc_chapters
     for path, title in zip(runs[:_MAX_CHAPTERS], run_titles(records), strict=False):

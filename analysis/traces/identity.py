@@ -140,8 +140,8 @@ def program_and_arguments(run: RunFile) -> tuple[str, str]:
         return config.application, ""
     if isinstance(config, configs.RunConfig):
         return config.solver, ""
-    words = result.program if isinstance(result, TracedResult) else ()
-    words = words or asdict(config).get("command_without_output") or asdict(config).get("command")
+    of_rank, given = result.program if isinstance(result, TracedResult) else (), asdict(config)
+    words = of_rank or given.get("command_without_output") or given.get("command")
     return _name_and_arguments(words) if words else ("", "")
 
 

@@ -48,6 +48,11 @@ class Column:
     names: list[str]
     figures: list[Figures]
 
+    @property
+    def is_estimate(self) -> bool:
+        """Whether a run's threads and their useful time were estimated from samples."""
+        return any(run.get("threads_estimated") for run in self.figures)
+
 
 @dataclass(frozen=True)
 class Series:

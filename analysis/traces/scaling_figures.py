@@ -20,6 +20,10 @@ Figures = dict[str, float]
 
 # The factors that need counters are given only if they covered this fraction of the computation.
 _MIN_COUNTED_FRACTION = 0.95
+_OPENMP_FACTORS = (
+    *("openmp_parallel_efficiency", "openmp_serial_efficiency"),
+    *("openmp_load_balance", "openmp_scheduling_efficiency"),
+)
 _COLUMNS = (
     *("rank", "thread", "phase", "start_seconds", "end_seconds", "cpu_seconds"),
     *(INSTRUCTIONS, CYCLES, COUNTED_CPU),
@@ -38,10 +42,13 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
     - `ranks_per_cpu` is the highest ratio of ranks to the CPUs that they were confined to.
     - `visits` is how often the selected phase was entered, or NaN if the record ends inside it.
     - `is_cut_off` is 1 if the record ends before the selection does.
+    - `covers_threads` is 1 if the parallel efficiency covers all threads, and `threads_estimated`
+      if it does so by an estimate.
     """
     run = read_run(path, ["ranks", "phases"])
     span = find_span(path, selection) if selection or run.kind == "traced" else None
-    figures = _efficiencies(path, run, selection) | _computation(path, run, identity.ranks, span)
+    figures = _efficiencies(path, run, identity, selection)
+    figures |= _computation(path, run, identity.ranks, span)
     useful_seconds = figures.pop("useful_seconds")
     of_ranks = figures.get("mpi_parallel_efficiency") or figures.get("parallel_efficiency", np.nan)
     figures["seconds"] = span.seconds if span else useful_seconds / identity.ranks / of_ranks
@@ -54,13 +61,23 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
     return figures | {"ranks_per_cpu": _ranks_per_cpu(run), "is_cut_off": float(is_cut_off)}
 
 
-def _efficiencies(path: Path, run: RunFile, selection: Selection) -> Figures:
-    """Return those of a run's efficiencies that are known, by their JSON keys."""
-    known = asdict(run.result)
+def _efficiencies(path: Path, run: RunFile, identity: Identity, selection: Selection) -> Figures:
+    """Return those of a run's efficiencies that are known, by their JSON keys.
+
+    Threads that a campaign gave to the program, and that never computed, count as idle.
+    """
+    known = stored = asdict(run.result)
     if selection or count_rows(path, "communicators"):  # Otherwise the result has all there are.
         known = break_down(path, selection).efficiencies
     names = (name for name in known if name.endswith(("_efficiency", "load_balance")))
-    return {name: known[name] for name in names if known[name] is not None}
+    figures = {name: known[name] for name in names if known[name] is not None}
+    if used := stored.get("threads"):
+        if used == 1 and "parallel_efficiency" in figures:
+            figures = dict.fromkeys(_OPENMP_FACTORS, 1.0) | figures
+        for name in figures.keys() & {"parallel_efficiency", *_OPENMP_FACTORS[:2]}:
+            figures[name] *= used / (identity.threads or used)
+    flags = {"covers_threads": used, "threads_estimated": stored.get("threads_estimated")}
+    return figures | {name: float(bool(value)) for name, value in flags.items()}
 
 
 def _computation(path: Path, run: RunFile, ranks: int, span: Span | None) -> Figures:

@@ -24,7 +24,12 @@ _OF_RANKS = {
     "transfer_efficiency": (2, "Transfer efficiency"),
     "file_io_efficiency": (1, "File I/O efficiency"),
 }
-_OF_THREADS = {"openmp_parallel_efficiency": (1, "OpenMP parallel efficiency")}
+_OF_THREADS = {
+    "openmp_parallel_efficiency": (1, "OpenMP parallel efficiency"),
+    "openmp_serial_efficiency": (2, "Serial region efficiency"),
+    "openmp_load_balance": (2, "OpenMP load balance"),
+    "openmp_scheduling_efficiency": (2, "Scheduling efficiency"),
+}
 _EFFICIENCIES = {"parallel_efficiency": (0, "Parallel efficiency"), **_OF_RANKS}
 _HYBRID_EFFICIENCIES = {
     "parallel_efficiency": (0, "Parallel efficiency"),
@@ -74,6 +79,7 @@ def headings(series: Series) -> list[str]:
     return [
         each.identity.resources(with_threads)
         + SHARED_MARK * each.shares_cores
+        + " (estimate)" * each.is_estimate
         + " (interrupted)" * each.is_partial
         for each in series.columns
     ]
@@ -120,6 +126,9 @@ def finding(series: Series) -> str:
         return ""
     whole, following = certain[0], [*(row.depth for row in certain[1:]), 0]
     sentence = f"{where}, {_in_prose(whole)} is {whole.values[last]:.0%}."
+    if series.on_cpu[last] < ALWAYS_ON_CPU:
+        lost = f"{1 - series.on_cpu[last]:.0%} of their time outside MPI"
+        return f"{sentence} The ranks were descheduled or blocked for {lost}."
     leaves = [row for row, depth in zip(certain, following, strict=True) if depth <= row.depth]
     if (weakest := min(leaves, key=lambda row: row.values[last])) is whole:
         return sentence
@@ -176,6 +185,17 @@ def notes(series: Series) -> Iterator[str]:
         yield "an interrupted run's figures end where its record does, and it is not compared"
     if not series.is_of_solves and any(each.identity.threads is None for each in columns):
         yield "some files do not record their threads, and each of their ranks counts as one core"
+    if any(each.is_estimate for each in columns):
+        yield (
+            "in the runs marked as estimates, threads computed outside OpenMP; their number and "
+            "their useful time come from samples"
+        )
+    of_threads = zip(columns, series.medians("covers_threads"), strict=True)
+    if any((each.identity.threads or 1) > 1 and covers != 1 for each, covers in of_threads):
+        yield (
+            "some runs' efficiencies cover only their ranks, so what their threads lose shows in "
+            "the computation scalability"
+        )
     if np.isnan(series.medians("transfer_efficiency")).any():
         yield "serialisation and transfer efficiency need a complete record of a run's messages"
 
@@ -191,7 +211,7 @@ def document(series: Series) -> dict[str, Any]:
             **{"grid": each.identity.grid or None, "problem": each.identity.problem},
             **{"runs": each.names, "shares_cores": each.shares_cores, "partial": each.is_partial},
             **{name: values[n] for name, values in own.items()},
-            "on_cpu": series.on_cpu[n],
+            **{"on_cpu": series.on_cpu[n], "threads_estimated": each.is_estimate},
             **{name: certain[name][n] if certain else None for name in _COMPARISONS},
             "if": {kind: {k: v[n] for k, v in of.items()} for kind, of in possible.items()},
         }

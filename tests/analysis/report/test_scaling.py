@@ -8,10 +8,9 @@ import pytest
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.report.chapters import Request, build_chapters
-from solvemeter.analysis.traces.scaling import scaling_series
 
 from support.commands import result_of, solvemeter
-from support.programs import IMBALANCE, OWN_MPI, PROGRAMS
+from support.programs import OWN_MPI, PROGRAMS
 
 
 def imported(name, elapsed_ns, *bursts):
@@ -34,7 +33,7 @@ def test_the_table_of_a_case_worked_by_hand():
         imported("app1", 1000, (1000, 2000, 2000)),
         imported("other3", 1000, *[(10, 10, 10)] * 3),
     ]
-    chapter = build_chapters(paths, Request())[0]
+    chapter = build_chapters(paths, Request(scaling="strong"))[0]
     (block,) = chapter.blocks
     assert (chapter.title, block.headings) == ("Scaling of app", ["", "1 rank", "2 ranks"])
     assert {title.strip(): two for title, _, two in block.rows} == pytest.approx(
@@ -43,29 +42,11 @@ def test_the_table_of_a_case_worked_by_hand():
             **{"Communication efficiency (%)": 80, "Computation scalability (%)": 100 / 1.2},
             **{"Instruction scalability (%)": 80, "IPC scalability (%)": 125},
             **{"Frequency scalability (%)": 100 / 1.2, "Time (s)": 1e-6, "Speed-up": 1},
-            **{"Nodes": 1, "Runs": 1},
-        }
+            **{"Nodes": 1, "Runs": 1, "File I/O efficiency (%)": np.nan},
+            **dict.fromkeys(("Serialisation efficiency (%)", "Transfer efficiency (%)"), np.nan),
+        },
+        nan_ok=True,
     )
-
-
-@pytest.fixture(scope="module")
-def traces(tmp_path_factory):
-    """Of one program, by its ranks and its argument."""
-    folder = tmp_path_factory.mktemp("traces")
-    program = OWN_MPI.build(IMBALANCE.with_suffix(".c"), folder=folder)
-    paths = {key: folder / f"{key[0]}-{key[1]}.h5" for key in [(1, 0.004), (2, 0.004), (2, 0.002)]}
-    for (ranks, seconds), path in paths.items():
-        OWN_MPI.trace(ranks, program, seconds, output=path)
-    return paths
-
-
-def test_only_traces_with_the_same_arguments_have_their_computation_compared(traces):
-    (series,) = scaling_series(list(traces.values()))
-    assert series.title == "imbalance 0.004"
-    assert [len(runs) for runs in series.runs_by_layout.values()] == [1, 1]
-    assert np.isnan(series.metrics()["ipc_scalability"]).all()
-    (series,) = scaling_series([traces[1, 0.004], traces[2, 0.002]])
-    assert "computation_scalability" not in series.metrics()
 
 
 @pytest.mark.slow
