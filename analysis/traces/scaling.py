@@ -152,7 +152,7 @@ class Series:
         """
         cores = np.array([each.identity.cores for each in self.columns], float)
         is_shared = np.array([each.shares_cores for each in self.columns])
-        growth = np.where([each.is_partial for each in self.columns], np.nan, self._growth(kind))
+        is_whole, growth = np.array([not c.is_partial for c in self.columns]), self._growth(kind)
         seconds, parallel = self.medians("seconds"), self.medians("parallel_efficiency")
         wall_seconds = parallel * cores * seconds / growth
         on_cpu = np.ones_like(cores)
@@ -176,7 +176,7 @@ class Series:
             }
         if not self.uses_cpu_time:
             metrics["on_cpu_scalability"] = np.full(len(cores), np.nan)
-        return {name: np.where(np.isfinite(v), v, np.nan) for name, v in metrics.items()}
+        return {name: np.where(np.isfinite(v) & is_whole, v, np.nan) for name, v in metrics.items()}
 
     def _growth(self, kind: str) -> Floats:
         """Return the size of each column's problem, in any unit, under a kind of scaling."""
