@@ -21,7 +21,7 @@ _PLOTTED = (
 
 def scaling_chapter(series: Series, notes: Sequence[str] = ()) -> Chapter:
     """Build the chapter with the table and plot of a program's POP efficiencies by its cores."""
-    rows, headings = scaling_table.rows(series), ["", *scaling_table.headings(series)]
+    rows, headings = scaling_table.rows(series), scaling_table.headings(series)
     cells = [
         [f"{_INDENT * row.depth}{row.title} (%)", *(100 * value for value in row.values)]
         if row.is_fraction
@@ -65,6 +65,6 @@ def _label_axes(axes: Axes, series: Series) -> None:
     axes.set_xticks(range(len(ticks)), ticks)
     label = "Ranks x threads" if with_threads else "Ranks"
     if any(each.shares_cores for each in series.columns):
-        label += f" ({SHARED_MARK} on shared cores)"
+        label += f"\n({SHARED_MARK} on shared cores)"
     axes.set(xlabel=label, ylim=(0, 1.05 * max(100, axes.get_ylim()[1])))
     axes.set_xlim(-0.3, len(ticks) - 0.7)

@@ -132,10 +132,12 @@ class Series:
     def on_cpu(self) -> Floats:
         """The fraction of each column's computation that ran on a CPU, or NaN if it is unknown.
 
-        It is unknown for several threads, since only the first thread's CPU time is recorded.
+        Only the first thread's CPU time is recorded. If that thread left its CPU in a run with
+        several, it may just have slept while the others worked, so the fraction is unknown.
         """
-        has_threads = [(each.identity.threads or 1) > 1 for each in self.columns]
-        return np.where(has_threads, np.nan, self.medians("on_cpu"))
+        has_threads = np.array([(each.identity.threads or 1) > 1 for each in self.columns])
+        of_first = self.medians("on_cpu")
+        return np.where(has_threads & (of_first < ALWAYS_ON_CPU), np.nan, of_first)
 
     @property
     def uses_cpu_time(self) -> bool:
@@ -155,9 +157,7 @@ class Series:
         is_whole, growth = np.array([not c.is_partial for c in self.columns]), self._growth(kind)
         seconds, parallel = self.medians("seconds"), self.medians("parallel_efficiency")
         wall_seconds = parallel * cores * seconds / growth
-        on_cpu = np.ones_like(cores)
-        if self.uses_cpu_time:
-            on_cpu = np.where(np.isnan(self.on_cpu) & ~is_shared, 1, self.on_cpu)
+        on_cpu = self.on_cpu if self.uses_cpu_time else np.ones_like(cores)
         own_cores = np.where(is_shared, np.nan, 1)
 
         instructions, ipc, clock = map(self.medians, ("instructions", "ipc", "cycles_per_second"))

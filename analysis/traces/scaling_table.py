@@ -74,15 +74,16 @@ def has_threads(series: Series) -> bool:
 
 
 def headings(series: Series) -> list[str]:
-    """Return the heading of each column, such as "4 ranks" or "4 ranks x 2 threads*"."""
+    """Return the table's headings, such as "4 ranks", or "4 x 2*" after "Ranks x threads"."""
     with_threads = has_threads(series)
-    return [
-        each.identity.resources(with_threads)
+    labels = (
+        (f"{own.ranks} x {own.threads or '?'}" if with_threads else own.resources(False))
         + SHARED_MARK * each.shares_cores
         + " (estimate)" * each.is_estimate
         + " (interrupted)" * each.is_partial
-        for each in series.columns
-    ]
+        for each, own in ((column, column.identity) for column in series.columns)
+    )
+    return ["Ranks x threads" if with_threads else "", *labels]
 
 
 def rows(series: Series) -> list[Row]:
@@ -113,7 +114,8 @@ def finding(series: Series) -> str:
     """Describe the efficiency on the most cores and name its weakest factor, or return ""."""
     last = max(range(len(series.columns)), key=lambda n: (not series.columns[n].is_partial, n))
     known = [row for row in rows(series) if row.is_fraction and np.isfinite(row.values[last])]
-    where = f"On {headings(series)[last].replace(SHARED_MARK, '')}"
+    where = f"On {series.columns[last].identity.resources(has_threads(series))}"
+    where += ", by an estimate" * series.columns[last].is_estimate
     if series.columns[last].shares_cores:
         amounts = (
             f"{row.values[last]:.0%}" + (f" if the scaling is {row.kind}" if row.kind else "")
@@ -141,7 +143,8 @@ def caption(series: Series) -> str:
     if series.kinds and not series.kind:
         text = text.replace("it.", "it, and global efficiency also includes parallel efficiency.")
     if series.kinds:
-        text += f" Scalabilities and the speed-up are relative to {headings(series)[0]}."
+        reference = series.columns[0].identity.resources(has_threads(series))
+        text += f" Scalabilities and the speed-up are relative to {reference}."
     if series.is_of_solves and series.kind == WEAK and series.kinds:
         text += " This is weak scaling, in which each solve's work is its nominal operations."
     elif series.kind and series.kinds:
@@ -258,10 +261,11 @@ def _facts(series: Series) -> Iterator[Row]:
 def _notes_on_computation(series: Series) -> Iterator[str]:
     """Yield notes on the clock and the counters from which the computation is compared."""
     threaded = [each for each in series.columns if (each.identity.threads or 1) > 1]
-    if threaded and series.uses_cpu_time:
+    if (np.isnan(series.on_cpu) & np.isfinite(series.medians("on_cpu"))).any():
+        outcome = "is not compared" if series.uses_cpu_time else "may include descheduled time"
         yield (
-            "the CPU time of a rank's other threads is not known, so a run with threads is "
-            "compared by wall time, and not at all if it shared cores"
+            "in some runs with threads, the first thread left its CPU, and the others' CPU time is "
+            f"not known; the computation of those runs {outcome}"
         )
     if np.isnan(series.metrics(series.kinds[0])["ipc_scalability"]).any():
         yield "instruction, IPC and frequency scalability need counts of instructions and cycles"

@@ -77,8 +77,7 @@ def _print_table(series: Series) -> None:
         ]
         for row in scaling_table.rows(series)
     ]
-    headings = ["", *scaling_table.headings(series)]
-    printing.print_section(headings, cells, "", stderr=False)
+    printing.print_section(scaling_table.headings(series), cells, "", stderr=False)
     console.print()
     remarks = [("Finding", scaling_table.finding(series)), ("Key", scaling_table.caption(series))]
     remarks += [("Note", note) for note in scaling_table.notes(series)]
