@@ -20,6 +20,7 @@ py.install_sources(
   'interception/codes.txt', 'interception/logs.py', 'interception/write_wrappers.py',
   'launch/__init__.py', 'launch/allocation.py', 'launch/launched.py', 'launch/launchers.py',
   'launch/library.py', 'launch/openmpi.py', 'launch/placement.py', 'launch/process_tree.py',
+  'launch/linkage.py',
   'launch/processes.py', 'launch/reach.py', 'launch/signals.py', 'launch/vendors.py',
   'meters/__init__.py', 'meters/base.py', 'meters/cray.py', 'meters/hwmon.py', 'meters/ipmi.py',
   'meters/job_cpu.py', 'meters/limits.py', 'meters/load.py', 'meters/nvml.py', 'meters/rapl.py',

@@ -22,6 +22,7 @@ from solvemeter.analysis.report.timeline import draw_power, draw_timeline, lanes
 from solvemeter.analysis.traces.bursts import RATIOS
 from solvemeter.analysis.traces.power import PowerCurve, job_power
 from solvemeter.analysis.traces.reading import burst_frames, timeline_frames
+from solvemeter.analysis.traces.span import EVERYTHING, Selection
 from solvemeter.analysis.traces.totals import call_totals, part_totals
 from solvemeter.analysis.uncertainty import digits
 from solvemeter.harness.records.result import ParallelResult, Result
@@ -55,7 +56,7 @@ _POWER_POINTS = 2000
 _Tables = dict[str, pl.DataFrame]
 
 
-def run_chapter(path: Path, tariff: Tariff) -> Chapter:
+def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -> Chapter:
     """Build the chapter on one run: its summary, timeline, faults, energy, counters and calls."""
     run, tables = read_run(path), load(path, set(TABLES) - {"bursts"}).tables
     has_bursts = count_bursts(path) > 0
@@ -70,6 +71,7 @@ def run_chapter(path: Path, tariff: Tariff) -> Chapter:
     is_partial = result.energy_complete is False and result.energy_joules is not None
     joules = "not shown, because it is partly missing" if is_partial else result.energy_joules
     facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
+    facts.append(("File", str(path)))
     blocks = [Block("Summary", rows=facts, finding=_finding(known, result, is_partial))]
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
     if has_bursts:

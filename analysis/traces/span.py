@@ -159,7 +159,8 @@ def find_span(
 def _covers(run: RunFile, selection: Selection, phases: list[str]) -> NDArray[np.bool_]:
     """Return for each of a run's phases whether a selection covers it."""
     if selection.phase is not None:
-        return np.array([phase == selection.phase for phase in phases])
+        # A phase of MPI_Pcontrol that an interrupted job never closed has the second name.
+        return np.isin(phases, [selection.phase, f"phase 1 ({selection.phase})"])
     if run.kind == "solve":
         return np.isin(phases, SOLVING_PHASES)
     return np.array([run.kind != "traced" or phase != STARTUP for phase in phases])

@@ -31,6 +31,7 @@ from solvemeter.harness.launch.allocation import (
 )
 from solvemeter.harness.launch.launched import launched_ranks
 from solvemeter.harness.launch.launchers import Launcher
+from solvemeter.harness.launch.linkage import notes_on_command
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.process_tree import ProcessTree
 from solvemeter.harness.launch.reach import mpiexec_words
@@ -136,6 +137,8 @@ class Measurement:
         """
         spool = self._spool
         spool.record(events.LimitsAsked(self._nodes.limits))
+        for note in notes_on_command(self._config.command):
+            spool.record(events.Noted(note))
         spool.start_ticking()
         with ExitStack() as agents_running:
             with ExitStack() as sampling_here:

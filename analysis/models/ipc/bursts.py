@@ -21,8 +21,8 @@ from solvemeter.analysis.traces.events import (
     busy_threads,
     describes_work,
 )
+from solvemeter.analysis.traces.identity import program_and_arguments
 from solvemeter.analysis.traces.reading import sample_bursts
-from solvemeter.analysis.traces.scaling import program_and_problem
 from solvemeter.errors import InputError
 from solvemeter.harness.records.result import COUNTED_CPU, RankRow, counter_column
 from solvemeter.harness.storage.hdf5 import is_dataset
@@ -268,7 +268,7 @@ def _application_of_run(run: RunFile, path: Path) -> str:
     """Return a run's application name: the given one, else its solver, program or file name."""
     settings = run.attributes["configuration"]
     named = settings | settings.get("parameters", {})
-    program = program_and_problem(run)[0] if run.kind == "traced" else path.stem
+    program = program_and_arguments(run)[0] if run.kind == "traced" else path.stem
     return str(named.get("application") or named.get("solver") or program)
 
 

@@ -9,7 +9,7 @@ import pytest
 from solvemeter.analysis.formats.paraver import exporting
 from solvemeter.analysis.models.ipc.bursts import CONCURRENCY, bursts_of, training_bursts
 from solvemeter.analysis.models.ipc.model import IpcModel
-from solvemeter.analysis.traces.scaling import scaling_series
+from solvemeter.analysis.traces.studies import scaling_series
 from solvemeter.analysis.traces.totals import part_totals
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import ProgramConfig
