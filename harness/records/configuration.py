@@ -462,6 +462,22 @@ class NodeChoice(Struct, frozen=True):
     limits: PowerLimits = NO_LIMITS
 
 
+class CodeSampling(Struct, frozen=True):
+    """The option of `trace` that says how often to sample the code that each thread runs."""
+
+    # The default is a prime, so that the samples do not fall in step with a periodic program.
+    code_sample_hertz: Annotated[
+        int,
+        between(0, 10_000),
+        Flag(
+            "How many times in each second of a thread's CPU time to sample which function it "
+            "runs. Give 0 to take no samples.",
+            "HERTZ",
+            "--code-sample-rate",
+        ),
+    ] = 499
+
+
 class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
     """The configuration of a user's command that ran under `solvemeter measure`."""
 
@@ -469,7 +485,12 @@ class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):
 
 
 class TracedCommandConfig(CommandConfig, frozen=True, kw_only=True):
-    """The configuration of a user's command that ran under `solvemeter trace`."""
+    """The configuration of a user's command that ran under `solvemeter trace`.
+
+    `code_sample_hertz` is 0 if the code was not sampled, as in a file that lacks the setting.
+    """
+
+    code_sample_hertz: int = 0
 
 
 class ProgramConfig(CommandConfig, frozen=True, kw_only=True):
