@@ -16,11 +16,7 @@ from solvemeter.harness.interception import library
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.nodes.measure import Measurement
-from solvemeter.harness.records.configuration import (
-    MeasurementOptions,
-    NodeChoice,
-    TracedCommandConfig,
-)
+from solvemeter.harness.records.configuration import NodeChoice, TracedCommandConfig
 from solvemeter.harness.storage.output import SavedResult
 
 # Open MPI 5 forwards to its ranks only the environment variables that this variable lists.
@@ -53,7 +49,7 @@ def trace_command(
         return Measurement(spool, config, nodes).run(signals, keep_stdout_clear, environment)
 
 
-def _tracing_environment(folder: Path, options: MeasurementOptions) -> dict[str, str]:
+def _tracing_environment(folder: Path, options: TracedCommandConfig) -> dict[str, str]:
     """Return the environment variables that make a command's processes load the interposer.
 
     The ranks record into `folder`. Each host chooses its own counters, since its CPU may differ
@@ -74,6 +70,7 @@ def _tracing_environment(folder: Path, options: MeasurementOptions) -> dict[str,
         library.REQUEST_VARIABLE: for_trace.request_for(*wanted),
         library.NEEDS_PMU_VARIABLE: "yes" * needs_pmu,
         library.FALLBACK_VARIABLE: for_trace.fallback_choice(*wanted),
+        library.SAMPLING_VARIABLE: str(options.code_sample_hertz),
         "LD_PRELOAD": _joined(":", os.environ.get("LD_PRELOAD"), str(library.PATH)),
         _SANITIZER: _joined(":", os.environ.get(_SANITIZER), _ANY_ORDER),
         _OPEN_MPI_5_NAMES: _joined(",", *passed_on, "LD_PRELOAD", _SANITIZER),

@@ -67,11 +67,15 @@ def find_hotspots(path: Path, span: Span) -> list[Hotspot] | None:
     seconds = np.zeros(len(places))
     for block in _computation_in_blocks(path, span, places):
         seconds += np.bincount(block["site"], block["seconds"], len(places))
+    # Two files may each have a private function of the same name. A few addresses of a function
+    # have no file, and those go with the rest of it.
+    files = {(place.function, place.library): place.file for place in places if place.file}
     sites_by_function = defaultdict(list)
     for site in np.flatnonzero(seconds):
-        sites_by_function[places[site].function, places[site].library].append(site)
+        key = places[site].function, places[site].library
+        sites_by_function[*key, places[site].file or files.get(key)].append(site)
     hotspots = []
-    for (function, library), sites in sites_by_function.items():
+    for (function, library, _), sites in sites_by_function.items():
         hottest = places[max(sites, key=lambda site: (bool(places[site].line), seconds[site]))]
         total = float(seconds[sites].sum())
         name = function or "(unknown code)"

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from solvemeter.benchmarks.cli import options
 from solvemeter.benchmarks.cli.summary import print_result
 from solvemeter.harness.records.configuration import (
+    CodeSampling,
     MeasurementOptions,
     NodeChoice,
     TracedCommandConfig,
@@ -19,6 +20,7 @@ from solvemeter.harness.tracing import trace_command
 @click.command("trace", context_settings={"allow_interspersed_args": False})
 @options.output_option("The HDF5 file to write.  [default: trace-DATE-TIME.h5]")
 @options.flags_of(MeasurementOptions)
+@options.flags_of(CodeSampling, argument="sampling")
 @click.option(
     "--spool-dir",
     "spool",
@@ -31,6 +33,7 @@ from solvemeter.harness.tracing import trace_command
 def command(
     output: Path | None,
     settings: MeasurementOptions,
+    sampling: CodeSampling,
     spool: Path | None,
     nodes: NodeChoice,
     force: bool,
@@ -51,7 +54,7 @@ def command(
     output = output or options.fresh_name("trace")
     inputs = options.inputs_of_measurement(output, settings, [*words, *nodes.launcher])
     require_not_input(output, inputs)
-    config = TracedCommandConfig(command=words, **asdict(settings))
+    config = TracedCommandConfig(command=words, **asdict(settings), **asdict(sampling))
     exit_code, saved = trace_command(config, output, force, nodes, as_json, spool)
     print_result(saved, as_json, summary_to_stderr=True, with_bursts=True)
     saved.require_in_place()
