@@ -13,7 +13,7 @@ from solvemeter.analysis.traces.places import Place, read_places
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.records.configuration import TracedCommandConfig
-from solvemeter.harness.records.samples import IN_KERNEL, NO_SAMPLES_OF
+from solvemeter.harness.records.samples import BLAS_THREAD_POOL, IN_KERNEL, NO_SAMPLES_OF
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import count_rows, read_in_blocks, read_run
 
@@ -23,10 +23,13 @@ _MPI_LIBRARY = re.compile(
     r"lib(solvemeter_interposer|mpi|mpich|mpi_abi|open-pal|open-rte|pmix|fabric|uc[mpst]"
     r"|event_core)[-.]|mca_"
 )
-# These are the functions in which the threads of OpenBLAS and BLIS wait for work or for each other.
-_WAITING_FUNCTION = re.compile(
-    r"_*sched_yield|blas_thread_server|exec_blas_async_wait|bli_thrcomm_barrier\w*"
+_BLAS_LIBRARY = re.compile(r"lib\w*(blas|blis)")
+# The threads of OpenBLAS and BLIS wait in these functions, for work or for each other.
+_BLAS_WAITING = re.compile(
+    r"blas_thread_server|exec_blas|inner_(advanced_)?thread|bli_thrcomm_\w*barrier|"
+    + re.escape(BLAS_THREAD_POOL)
 )
+_YIELDING = re.compile(r"\w*sched_yield$")
 _CALL_COLUMNS = "rank", "thread", "end_seconds", "call_seconds", "calls", "site"
 
 
@@ -99,18 +102,17 @@ def _computation_in_blocks(path: Path, span: Span, places: Sequence[Place]) -> I
     libraries = [PurePosixPath(place.library or "").name for place in places]
     functions = [place.function or "" for place in places]
     in_mpi = _matching(_MPI_LIBRARY, libraries)
-    is_idle = _matching(_OPENMP_LIBRARY, libraries) | _matching(_WAITING_FUNCTION, functions)
+    is_idle = _matching(_OPENMP_LIBRARY, libraries) | _matching(_YIELDING, functions)
+    is_idle |= _matching(_BLAS_LIBRARY, libraries) & _matching(_BLAS_WAITING, functions)
     in_kernel = np.array([function == IN_KERNEL for function in functions])
     library_codes = np.unique(libraries, return_inverse=True)[1]
     calls = _Calls(path)
     for block in read_in_blocks(path, "code_samples"):
         sites, threads, times = block["site"], block["thread"], block["time_seconds"]
-        # Time in the kernel is stored just before the sample that revealed it. That sample tells
-        # whether the thread was waiting, or is one of MPI's own.
-        own_rows = np.where(in_kernel[sites], len(sites) - 1, np.arange(len(sites)))
-        revealing = sites[np.minimum.accumulate(own_rows[::-1])[::-1]]
-        is_kept = ~is_idle[revealing] & ~in_mpi[np.where(threads == 0, sites, revealing)]
-        is_kept &= span.contains(block["rank"], times)
+        is_kept = span.contains(block["rank"], times) & ~in_mpi[sites]
+        # The samples around time in the kernel tell if the thread was waiting, or is MPI's own.
+        for nearest in _nearest_rows(block, ~in_kernel[sites]):
+            is_kept &= ~is_idle[sites[nearest]] & ~(in_mpi[sites[nearest]] & (threads != 0))
         for rank, rows in runs_of(block["rank"]):
             for thread, of_thread in calls.of_rank(rank).items():
                 own = rows.start + np.flatnonzero(threads[rows] == thread)
@@ -127,6 +129,20 @@ def _computation_in_blocks(path: Path, span: Span, places: Sequence[Place]) -> I
 
 def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> NDArray[np.bool_]:
     return np.array([bool(pattern.match(name)) for name in names], bool)
+
+
+def _nearest_rows(samples: Table, is_wanted: NDArray[np.bool_]) -> Iterator[NDArray[np.intp]]:
+    """Yield for each row its thread's last wanted row up to it, and then its first from it on.
+
+    A row that has no such row in the block stands for itself.
+    """
+    in_order = np.lexsort((samples["thread"], samples["rank"]))
+    rows = np.arange(len(in_order))
+    for order in in_order, in_order[::-1]:
+        nearest = np.empty_like(rows)
+        nearest[order] = order[np.maximum.accumulate(np.where(is_wanted[order], rows, 0))]
+        is_own = [samples[name][nearest] == samples[name] for name in ("rank", "thread")]
+        yield np.where(np.all(is_own, axis=0), nearest, rows)
 
 
 def _returns(calls: Table, rows: NDArray[np.intp]) -> Floats:

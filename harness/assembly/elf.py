@@ -79,6 +79,12 @@ class ElfFile:
         # Of several names for one function, the shortest is usually the public one.
         return (min(texts, key=lambda text: (len(text), text)), start) if texts else None
 
+    def function_after(self, address: int) -> str:
+        """Return the symbol of the first function that starts after an address, or ""."""
+        starts, symbols, names = self._functions
+        following = symbols[np.searchsorted(starts, address, "right") :]
+        return _text_at(names, following[0]["name"]) if len(following) else ""
+
     def start_of_function(self, address: int) -> int:
         """Return where the function at an address starts, by the tables for exceptions.
 

@@ -7,15 +7,21 @@ from contextlib import suppress
 from functools import cached_property, partial, reduce
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from solvemeter.harness.assembly.demangling import demangled
 from solvemeter.harness.assembly.elf import ElfFile
 from solvemeter.harness.assembly.source_lines import Line, LineFinder, open_lines
 from solvemeter.harness.records.result import SiteRow
+from solvemeter.harness.records.samples import BLAS_THREAD_POOL
 
 #: The directory in which distributions install separate files of debugging information.
 DEBUG_DIRECTORY = Path("/usr/lib/debug")
 # Code that was inlined from these headers, such as that of std::vector, counts as its caller's.
 _SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/lib(64)?/(gcc|clang)/")
+# OpenBLAS's threads wait in private functions, which have no symbols in a stripped library. These
+# are the public functions that follow them in the same source files.
+_AFTER_BLAS_WAITING = re.compile(r"openblas_setaffinity|blas_thread_init|[sdcz]\w+_thread_\w{1,3}")
 # A library's lines are read for its samples only if it ran for a second for each this many bytes of
 # DWARF. Reading them then takes less time than the library ran.
 _DWARF_BYTES_PER_SAMPLED_SECOND = 10**7
@@ -48,7 +54,15 @@ class Library:
         lines = self._lines(addresses) if has_lines else [[] for _ in addresses]
         pairs = zip(addresses, lines, strict=True)
         places = [at if own and own[0].line else self._start_of_function(at) for at, own in pairs]
-        return self._sites(places, lines)
+        return list(map(self._with_pool_marked, self._sites(places, lines)))
+
+    def _with_pool_marked(self, site: SiteRow) -> SiteRow:
+        if site.function or "libopenblas" not in self.path or not self._loaded:
+            return site
+        with suppress(OSError, ValueError):
+            if _AFTER_BLAS_WAITING.fullmatch(self._loaded.function_after(site.offset or 0)):
+                return replace(site, function=BLAS_THREAD_POOL)
+        return site
 
     def _sites(self, addresses: Sequence[int], lines: Sequence[list[Line]]) -> list[SiteRow]:
         sites = []
@@ -56,8 +70,8 @@ class Library:
             symbol = (self._function_at(address) or ("",))[0]
             while inlined[1:] and _SYSTEM_HEADER.search(inlined[0].file):
                 inlined = inlined[1:]
-            # Without a file, a reader of DWARF has only guessed from the nearest symbol.
-            source = inlined[0] if inlined and inlined[0].file else Line("", "", 0)
+            # Without any line, a reader of DWARF has only guessed from the nearest symbol.
+            source = inlined[0] if any(each.line for each in inlined) else Line("", "", 0)
             if source.file and (inlined[1:] or symbol in ("", "MAIN__")):
                 symbol = source.symbol
             function = demangled(symbol, source.file)

@@ -56,8 +56,8 @@ void find_python(void) {
     // A pre-release has letters after its version. It may have other layouts, as do the builds
     // without a GIL and those for debugging.
     if (offsets || !version || sscanf(version(), "3.%d.%d%c", &minor, &micro, &after) != 3) return;
-    if (!strchr(" +", after) || symbol("_Py_MergeZeroLocalRefcount") ||
-        symbol("_Py_NegativeRefcount") || symbol("_Py_ForgetReference") || sizeof(void *) != 8)
+    if (after != ' ' || symbol("_Py_MergeZeroLocalRefcount") || symbol("_Py_NegativeRefcount") ||
+        symbol("PyModule_Create2TraceRefs"))
         return;
     if (!(python.is_initialized = symbol("Py_IsInitialized")) ||
         !(python.thread_state = symbol("PyGILState_GetThisThreadState")) ||
@@ -137,7 +137,8 @@ static char *escaped(PythonFrame frame, int offset) {
 bool is_python_library(PythonFrame frame) {
     char *file = escaped(frame, offsets->file);
     // A user's own programs may well be in a directory named mpi4py, too.
-    bool is_found = file && (strstr(file, "-packages/mpi4py/") || !strcmp(file, "<shim>"));
+    bool is_found = file && (strstr(file, "-packages/mpi4py/") || strstr(file, "<frozen import") ||
+                             !strcmp(file, "<shim>"));
     free(file);
     return is_found;
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "definitions.h"
 #include "frames.h"
@@ -77,6 +78,8 @@ static Role role_of(const Library *library) {
     static __thread Role last_role;
     if (!library || !*library->name) return PROGRAM;
     if (contains(library, role_of) || contains(library, mpi.comm_rank)) return GO_BETWEEN;
+    // mpi4py's exit handler may jump to MPI_Finalize, which then returns to the interpreter.
+    if (strstr(library->name, "/libpython3")) return find_python(), MPI4PY;
     if (library == last) return last_role;
     void *handle = dlopen(library->name, RTLD_LAZY | RTLD_NOLOAD);
     last = library, last_role = handle ? role_by_symbols(library, handle) : PROGRAM;
@@ -112,13 +115,12 @@ static int32_t native_site(Place *place) {
     library_at(place->key - 1);  // A new recording needs the library's definition too.
     define("site", "%d,%d,%lu", place->site, place->library->number,
            place->key - 1 - place->library->base);
-    place->defined_in = current_recording, errno = earlier_errno;
+    errno = earlier_errno, place->defined_in = current_recording;
     return place->site;
 }
 
-// Returns the site of the innermost line of Python that is the program's. Without one, it is that
-// of the place in mpi4py.
-static int32_t python_site(Place *in_mpi4py) {
+// Returns the site of the innermost line of Python that is the program's.
+static int32_t python_site(void) {
     for (PythonFrame frame = python_frame(); frame; frame = python_caller(frame)) {
         uint64_t key = python_instruction(frame) | (uint64_t)1 << 63;  // No address has this bit.
         Place *place = find_place(key);
@@ -129,7 +131,7 @@ static int32_t python_site(Place *in_mpi4py) {
             define_python_site(place->site, frame), place->defined_in = current_recording;
         return place->site;
     }
-    return native_site(in_mpi4py);
+    return NO_SITE;
 }
 
 // Returns the innermost place on the stack that is not a go-between, or else `otherwise`.
@@ -146,7 +148,7 @@ static Place *step_over_go_betweens(Place *otherwise) {
 int32_t site_of(Caller caller) {
     Place *place = caller.address ? place_at((uintptr_t)caller.address) : NULL;
     if (place && place->role == GO_BETWEEN) place = step_over_go_betweens(place);
-    return place && place->role == MPI4PY ? python_site(place) : native_site(place);
+    return place && place->role == MPI4PY ? python_site() : native_site(place);
 }
 
 int32_t site_at(void *return_address) {

@@ -60,9 +60,14 @@ def test_a_killed_rank_keeps_its_samples(hot):
     assert sampled["major"] == pytest.approx(true["major"], rel=0.25)
 
 
-def test_without_samples_there_are_no_hotspots_and_a_reason():
-    program = OWN_MPI.build(IMBALANCE.with_suffix(".c"))
-    OWN_MPI.trace(1, program, 0.005, options="--code-sample-rate 0")
+@pytest.mark.parametrize("is_forbidden", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_without_samples_there_are_no_hotspots_and_a_reason(is_forbidden):
+    command = OWN_MPI.build(IMBALANCE.with_suffix(".c")), 0.005
+    if is_forbidden:
+        OWN_MPI.trace(1, OWN_MPI.build(PROGRAMS / "no_perf.c"), *command)
+    else:
+        OWN_MPI.trace(1, *command, options="--code-sample-rate 0")
     assert find_hotspots(TRACE, find_span(TRACE)) is None
     assert computation_samples(TRACE, find_span(TRACE)) is None
-    assert why_no_hotspots(TRACE) == "the program's code was not sampled"
+    reason = "rank 0: perf: permission denied" if is_forbidden else "code was not sampled"
+    assert reason in why_no_hotspots(TRACE)

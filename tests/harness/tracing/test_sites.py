@@ -21,10 +21,10 @@ def marked(*sources):
     }
 
 
-def call_sites(path="t.h5", call=None):
+def call_sites(path="t.h5", without=""):
     """The function, file and line of each distinct site that some call of MPI has."""
     bursts, places = read_run(Path(path), ["bursts"]).tables["bursts"], read_places(Path(path))
-    rows = bursts["call"] == call if call else bursts["calls"] > 0
+    rows = (bursts["call"] != without) & (bursts["calls"] > 0)
     found = [places[site] for site in set(bursts["site"][rows].tolist())]
     named = {(place.function, place.file, place.line) for place in found}
     assert len(named) == len(found)
@@ -53,7 +53,8 @@ def test_each_binding_of_fortran_is_stepped_over(mpi):
 def test_a_python_program_has_its_own_lines():
     OWN_MPI.trace(2, sys.executable, PROGRAMS / "sites.py")
     generated = {("<module>", "generated", line) for line in range(1, 21)}
-    found = call_sites(call="MPI_Barrier") | call_sites(call="MPI_Bcast")
+    # MPI is initialised by the import, and finalised when no Python runs any more.
+    found = call_sites(without="MPI_Finalize")
     assert found == marked(PROGRAMS / "sites.py") | generated
 
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from mpi4py import MPI
+from mpi4py import MPI  # site: <module>
 from mpi4py.util import pkl5
 
 WORLD, done = MPI.COMM_WORLD, threading.Event()
@@ -20,7 +20,8 @@ def échange():
 
 
 threading.Thread(target=spin).start()
-for _ in map(lambda _: échange(), range(3)):
+for _ in range(3):
+    échange()
     WORLD.Barrier()  # site: <module>
 done.set()
 # Each of these pieces of code is freed before the next, which then gets its memory.
