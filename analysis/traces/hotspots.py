@@ -46,6 +46,10 @@ class Hotspot(Struct, frozen=True):
     line: int | None = None
     library: str | None = None
 
+    @property
+    def place(self) -> Place:
+        return Place(self.function, self.file, self.line, self.library)
+
 
 def computation_samples(path: Path, span: Span) -> Table | None:
     """Return the rows of a run's table `code_samples` that are computation within a span.
@@ -111,8 +115,10 @@ def _computation_in_blocks(path: Path, span: Span, places: Sequence[Place]) -> I
         sites, threads, times = block["site"], block["thread"], block["time_seconds"]
         is_kept = span.contains(block["rank"], times) & ~in_mpi[sites]
         # The samples around time in the kernel tell if the thread was waiting, or is MPI's own.
-        for nearest in _nearest_rows(block, ~in_kernel[sites]):
-            is_kept &= ~is_idle[sites[nearest]] & ~(in_mpi[sites[nearest]] & (threads != 0))
+        # Thread 0 often goes from a barrier straight to I/O, so there both must show waiting.
+        around = sites[np.array(list(_nearest_rows(block, ~in_kernel[sites])))]
+        is_helping = (is_idle | in_mpi)[around].any(axis=0)
+        is_kept &= ~np.where(threads == 0, is_idle[around].all(axis=0), is_helping)
         for rank, rows in runs_of(block["rank"]):
             for thread, of_thread in calls.of_rank(rank).items():
                 own = rows.start + np.flatnonzero(threads[rows] == thread)

@@ -7,7 +7,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from solvemeter.harness.assembly.elf import ElfFile
 
@@ -36,7 +36,7 @@ def open_lines(elf: ElfFile) -> LineFinder:
         return lambda addresses: ask_addr2line(elf, addresses)
 
     try:
-        index = next(Archive.open(os.fsencode(elf.path)).iter_objects()).make_symcache()
+        index: Any = next(Archive.open(os.fsencode(elf.path)).iter_objects()).make_symcache()
     except SymbolicError:
         return lambda addresses: ask_addr2line(elf, addresses)
 
@@ -61,11 +61,18 @@ def ask_addr2line(elf: ElfFile, addresses: Sequence[int]) -> list[list[Line]]:
     except (OSError, subprocess.SubprocessError) as error:
         raise ValueError("neither the package symbolic nor addr2line could read them") from error
     answers = re.split(r"(?m)^0x[0-9a-f]+$", os.fsdecode(printed))[1:]
-    frames = (re.findall(r"\n(.*)\n(.*):(\d+|\?)", answer) for answer in answers)
-    return [
-        [Line(_known(name), _known(file), int(_known(line) or 0)) for name, file, line in each]
-        for each in frames
+    return list(map(_lines_in, answers))
+
+
+def _lines_in(answer: str) -> list[Line]:
+    frames = re.findall(r"\n(.*)\n(.*):(\d+|\?)", answer)
+    lines = [
+        Line(_known(name), _known(file), int(_known(line) or 0)) for name, file, line in frames
     ]
+    # addr2line gives a static function of C++ the name of the function into which it was inlined.
+    if lines[1:] and lines[0].symbol == lines[-1].symbol:
+        lines[0] = lines[0]._replace(symbol="")
+    return lines
 
 
 def _known(text: str) -> str:

@@ -34,6 +34,7 @@ static const Offsets versions[] = {
     {12, 56, 0, 8, 0, 56, 192, 68, 112, 128, 136},
     {13, 72, NONE, 8, 0, 56, 200, 68, 112, 128, 136},
     {14, 72, NONE, 8, 0, 56, 208, 68, 112, 128, 136},
+    {15, 72, NONE, 8, 0, 56, 208, 68, 112, 128, 136},
 };
 
 // These functions of Python only read, so they need no GIL.

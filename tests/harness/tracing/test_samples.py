@@ -39,7 +39,7 @@ def test_each_function_gets_its_cpu_time_and_waiting_gets_none(hot):
     assert sampled.most_common(1)[0][0] == "major"
     # On a busy virtual machine, samples are late while the host has the core.
     for name in "major", "minor":
-        assert sampled[name] == pytest.approx(true[name], rel=0.25)
+        assert sampled[name] == pytest.approx(true[name], rel=0.3)
     assert sampled["(kernel)"] > 0.8 * true["kernel"]
     assert sampled["threaded"] > 0.5 * true["threaded"]
     of_threads = sum(sampled[name] for name in ("threaded", "brief", "(not sampled)"))

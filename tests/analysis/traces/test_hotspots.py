@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from solvemeter.analysis.traces.hotspots import Hotspot, computation_samples, find_hotspots
+from solvemeter.analysis.traces.span import Span
+from solvemeter.harness.records.configuration import TracedCommandConfig
+from solvemeter.harness.records.result import Provenance, SiteRow, TracedResult
+from solvemeter.harness.storage.run_file import create_run_file
+
+RUN, SPAN = Path("t.h5"), Span({0: np.array([0, 10]), 1: np.array([0, 10])})
+SITES = {
+    "unknown": SiteRow(),
+    "force": SiteRow("force", "a.c", 5, "/app"),
+    "force's loop": SiteRow("force", "a.c", 7, "/app"),
+    "another force": SiteRow("force", "b.c", 5, "/app"),
+    "memcpy": SiteRow("memcpy", library="/lib/libc.so.6"),
+    "kernel": SiteRow("(kernel)"),
+    "openmp": SiteRow(library="/numpy.libs/libgomp-6a29c32d.so.1"),
+    "blas pool": SiteRow("blas_thread_server", library="/lib/libopenblas.so.0"),
+    "blas": SiteRow("dgemm_kernel", library="/lib/libopenblas.so.0"),
+    "mpi": SiteRow(library="/lib/libopen-pal.so.80"),
+    "interposer": SiteRow(library="/libsolvemeter_interposer.so"),
+}
+
+
+def write_run(samples):
+    """Each sample is a thread, a time and a site on rank 1, and stands for a second.
+
+    There, thread 0 is in a call from 2 s to 3 s, polls from 4 s to 5 s, and enters a call that
+    never returns at 8 s. Thread 1 is in a call from 6 s to 7 s. Rank 0 is always in a call.
+    """
+    threads, times, sites = zip(*samples, strict=True)
+    with create_run_file(RUN) as writer:
+        calls = {"rank": [0, 1, 1, 1, 1], "thread": [0, 0, 0, 0, 1], "calls": [1, 1, 99, 1, 1]}
+        calls |= {"end_seconds": [0.0, 2, 4, 8, 6], "call_seconds": [10, 1, 1, np.nan, 1]}
+        writer.append("bursts", calls | {"site": [1] * 5})
+        rows = {"rank": [1] * len(times), "thread": threads, "time_seconds": np.array(times, float)}
+        rows |= {"seconds": np.ones(len(times)), "site": [list(SITES).index(s) for s in sites]}
+        writer.append("code_samples", rows)
+        writer.add_rows(list(SITES.values()))
+        result = TracedResult(status="completed", exit_code=0)
+        writer.add_records(TracedCommandConfig(command=("app",)), Provenance(), result)
+
+
+@pytest.mark.parametrize(
+    ("samples", "kept_times"),
+    [
+        ([(0, 1, "force"), (0, 2.5, "memcpy"), (0, 3.5, "memcpy"), (0, 9, "force")], [1, 3.5]),
+        ([(1, 2.5, "force"), (1, 6.5, "memcpy"), (2, 6.6, "force"), (2, 11, "force")], [2.5, 6.6]),
+        ([(0, 4.1, "force"), (0, 4.2, "memcpy"), (0, 4.3, "kernel")], [4.1]),
+        ([(0, 1, "interposer"), (2, 2, "openmp"), (2, 3, "blas pool"), (2, 4, "blas")], [4]),
+        ([(2, 1, "openmp"), (0, 1.5, "force"), (2, 2, "kernel"), (2, 3, "force")], [1.5, 3]),
+        ([(0, 1, "kernel"), (0, 2.5, "mpi"), (2, 3, "kernel"), (2, 4, "mpi")], [1]),
+        ([(0, 1, "openmp"), (0, 1.2, "kernel"), (0, 1.4, "force")], [1.2, 1.4]),
+    ],
+    ids=["calls", "threads and span", "polls", "pools", "idle kernel", "MPI's kernel", "I/O"],
+)
+def test_only_computation_is_kept(samples, kept_times):
+    write_run(samples)
+    assert computation_samples(RUN, SPAN)["time_seconds"].tolist() == kept_times
+
+
+def test_a_hotspot_sums_its_function_and_names_its_hottest_line():
+    sites = ["force", "force's loop", "force's loop", "another force", "another force", "unknown"]
+    write_run([(2, time, site) for time, site in enumerate(sites)])
+    assert find_hotspots(RUN, SPAN) == [
+        Hotspot("force", 3, "a.c", 7, "/app"),
+        Hotspot("force", 2, "b.c", 5, "/app"),
+        Hotspot("(unknown code)", 1),
+    ]
