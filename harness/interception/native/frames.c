@@ -10,7 +10,8 @@ __attribute__((noinline)) Frame calling_frame(void) {
     return (Frame){(uintptr_t)__builtin_return_address(0), (uintptr_t)__builtin_dwarf_cfa(),
                    *(uintptr_t *)__builtin_frame_address(0)};
 #elif defined(__powerpc64__)
-    return (Frame){(uintptr_t)__builtin_return_address(0), *(uintptr_t *)__builtin_frame_address(0)};
+    return (Frame){(uintptr_t)__builtin_return_address(0),
+                   *(uintptr_t *)__builtin_frame_address(0)};
 #else
     return (Frame){0};
 #endif

@@ -175,7 +175,7 @@ static void collect(void) {
     uint64_t earlier_unloads = unloads;
     unloads = notice_unloading();
     find_threads();
-    // The process's clock is read before those of its threads, so no time is unexplained by mistake.
+    // The process's clock is read before its threads', so no time is unexplained by mistake.
     int64_t now_ns = wall_ns(), program_ns = cpu_ns_of_program();
     int64_t unexplained_ns = program_ns - short_lived.clock_ns;
     for (Sampled **link = &sampled, *thread; (thread = *link);) {

@@ -124,7 +124,8 @@ static int32_t python_site(void) {
     for (PythonFrame frame = python_frame(); frame; frame = python_caller(frame)) {
         uint64_t key = python_instruction(frame) | (uint64_t)1 << 63;  // No address has this bit.
         Place *place = find_place(key);
-        place = place ?: add_place((Place){key, .role = is_python_library(frame) ? MPI4PY : PROGRAM});
+        if (!place)
+            place = add_place((Place){key, .role = is_python_library(frame) ? MPI4PY : PROGRAM});
         if (!place) return NO_SITE;
         if (place->role != PROGRAM) continue;
         if (place->defined_in != current_recording)
