@@ -46,7 +46,7 @@ py.install_sources(
   'traces/__init__.py', 'traces/bursts.py', 'traces/events.py', 'traces/power.py',
   'traces/breakdown.py', 'traces/calls.py', 'traces/dependencies.py', 'traces/losses.py',
   'traces/replay.py', 'traces/traffic.py', 'traces/waits.py', 'traces/what_if.py',
-  'traces/loss.py', 'traces/places.py', 'traces/span.py',
+  'traces/hotspots.py', 'traces/loss.py', 'traces/places.py', 'traces/span.py',
   'traces/identity.py', 'traces/scaling_figures.py', 'traces/scaling_table.py', 'traces/studies.py',
   'traces/reading.py', 'traces/scaling.py', 'traces/totals.py',
   subdir: 'solvemeter/analysis',

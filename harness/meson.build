@@ -11,6 +11,8 @@ py.install_sources(
   'assembly/nodes.py', 'assembly/phases.py', 'assembly/ranks.py', 'assembly/saving.py',
   'assembly/clocks.py', 'assembly/communicators.py', 'assembly/matching.py', 'assembly/messages.py',
   'assembly/transfers.py',
+  'assembly/demangling.py', 'assembly/elf.py', 'assembly/libraries.py', 'assembly/samples.py',
+  'assembly/source_lines.py', 'records/samples.py',
   'assembly/logs.py', 'assembly/sites.py', 'assembly/solves.py',
   'counters/__init__.py', 'counters/base.py', 'counters/cpus.py', 'counters/for_trace.py',
   'counters/papi.py', 'counters/perf.py', 'counters/selection.py',

@@ -13,6 +13,7 @@ from solvemeter.harness.assembly.messages import write_messages
 from solvemeter.harness.assembly.nodes import Nodes
 from solvemeter.harness.assembly.phases import timeline_of
 from solvemeter.harness.assembly.ranks import Ranks
+from solvemeter.harness.assembly.samples import write_samples
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.solves import describe_solve
 from solvemeter.harness.energy.job import RunAccount
@@ -38,7 +39,7 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         totals = Totals()
         if ranks.processes:
             with open_logs(history, ranks.processes) as logs:
-                totals = _write_logs(writer, history, logs)
+                totals = _write_logs(writer, history, logs, notes)
             fields |= ranks.describe(writer, totals)
         if history.kind == "solve":
             of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)
@@ -52,8 +53,13 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         account.finish(KINDS[history.kind][1](**fields, notes=tuple(notes)), ranks.provenance())
 
 
-def _write_logs(writer: RunWriter, history: History, logs: Mapping[int, ProcessLogs]) -> Totals:
-    """Write the tables that come from the ranks' binary logs, and return the bursts' totals."""
+def _write_logs(
+    writer: RunWriter, history: History, logs: Mapping[int, ProcessLogs], notes: list[str]
+) -> Totals:
+    """Write the tables that come from the ranks' binary logs, and return the bursts' totals.
+
+    What there is to say about the sites and the samples is added to `notes`.
+    """
     processes = {rank: each.process for rank, each in logs.items()}
     matching, sites = Matching(logs), Sites()
     if matching.is_possible:
@@ -61,7 +67,10 @@ def _write_logs(writer: RunWriter, history: History, logs: Mapping[int, ProcessL
     totals = write_bursts(writer, history, logs, sites)
     if matching.is_possible:
         totals.leave_out_of_file_io(processes, write_messages(writer, matching))
+    if history.kind == "traced":  # A Session under a trace sees the trace's samples too.
+        notes += write_samples(writer, logs, sites)
     sites.write(writer)
+    notes += sites.notes()
     return totals
 
 

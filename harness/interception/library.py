@@ -20,6 +20,7 @@ FOLDER_VARIABLE, PYTHON_VARIABLE, REQUEST_VARIABLE, NEEDS_PMU_VARIABLE, FALLBACK
     f"OMPI_SOLVEMETER_TRACE_{name}"
     for name in ("FOLDER", "PYTHON", "REQUEST", "NEEDS_PMU", "FALLBACK")
 )
+SAMPLING_VARIABLE = "OMPI_SOLVEMETER_TRACE_SAMPLE_HERTZ"
 
 # The result type and then the parameter types of each function `solvemeter_NAME`.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {

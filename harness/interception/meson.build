@@ -13,6 +13,7 @@ shared_module(
   'native/log.c', 'native/mpi_library.c', 'native/polls.c', 'native/preload.c',
   'native/redirect.c', 'native/requests.c', 'native/sites.c', 'native/sizes.c',
   'native/termination.c', 'native/threads.c', 'native/traced_counters.c', 'native/transfers.c',
+  'native/frames.c', 'native/libraries.c', 'native/python_frames.c', 'native/sampler.c',
   wrappers,
   include_directories: 'native',
   c_args: '-D_GNU_SOURCE',

@@ -59,6 +59,7 @@ def statements(call: Any, original: str) -> Iterator[str]:
     if call.found:
         yield f"if (is_batched && LIKELY(!error) && LIKELY(!{call.found}))"
         yield f"    return leave_batch(thread, {code}), 0;"
+        yield "if (is_batched) thread->caller = CALLER;"
     if call.found:
         # A poll's transfers are logged after it, since only then is its row known.
         yield f"leave_poll(thread, {code}, error || {call.found});"

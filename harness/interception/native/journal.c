@@ -11,6 +11,7 @@
 
 #include "descriptors.h"
 #include "polls.h"
+#include "sampler.h"
 
 enum { MAX_MARKS = 100000, LONGEST_NAME = 127, LONGEST_TEXT = 4096 };
 
@@ -154,7 +155,7 @@ void journal_end(const Thread *thread, bool finalises) {
     // MPI allows no call on another thread from here on, so those threads' waits can be closed.
     for (Thread *other = threads; other; other = other->next)
         if (!other->is_in_call) close_wait(other, wall_ns());
-    save_logs();
+    save_samples(thread->row->call == CODE_MPI_Finalize), save_logs();
     if (finalises && thread->number)
         journal_text("Gap", "one thread started MPI, and another finalised it");
     char *peak_kilobytes = quoted_field("/proc/self/status", "VmHWM");

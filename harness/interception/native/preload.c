@@ -10,6 +10,7 @@
 #include "journal.h"
 #include "preload.h"
 #include "redirect.h"
+#include "sampler.h"
 #include "traced_counters.h"
 
 typedef int (*Starter)(Word, Word, Word, Word);
@@ -41,10 +42,12 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
     journal_text("Software", mpi.version);
     journal_rank(session);
 
-    Counters counters = open_chosen_counters();
+    Counters counters = open_chosen_counters(create_collector());
     Thread *thread = start_recording(path_of_bursts(), (Settings){false, counters.events});
-    if (!thread) return journal("Untraced", "\"its bursts cannot be written: %m\"");
-    thread->counters = counters;
+    if (!thread)
+        return journal("Untraced", "\"its bursts cannot be written: %m\""), save_samples(true);
+    thread->counters = counters, thread->caller = CALLER;
+    start_sampling();
     // Nothing was recorded before MPI was initialised, so that call's row has an empty burst.
     thread->start_counts.is_known = false;
     end_burst(thread, call, wall_ns());
@@ -118,7 +121,7 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     if (is_starting) return start(first, second, third, fourth);
 
     Thread *thread = recording_thread();
-    if (thread) enter_call(thread, call, NO_CALLER);
+    if (thread) enter_call(thread, call, CALLER);
     int64_t called_ns = wall_ns();
     const char *folder = getenv(FOLDER_VARIABLE);
     if (!has_started && folder) choose_counters(folder);

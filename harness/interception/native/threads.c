@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "contexts.h"
 #include "definitions.h"
@@ -72,6 +74,7 @@ static bool open_logs_of(Thread *thread) {
 static Thread *join(void) {
     Thread *thread = this_thread ?: vacant_thread(true);
     if (!thread || (thread->recording != recording && !open_logs_of(thread))) return NULL;
+    define("thread", "%d,%ld", thread->number, syscall(SYS_gettid));
     close_instruments(thread);
     open_cpu_clock(&thread->cpu, settings.of_whole_process && thread->number == 0);
     thread->counters = orphaned, orphaned = (Counters){0};

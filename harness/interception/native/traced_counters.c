@@ -162,14 +162,14 @@ void choose_counters(const char *folder) {
     errno = earlier_errno;
 }
 
-Counters open_chosen_counters(void) {
+Counters open_chosen_counters(pid_t left_out) {
     char *copy = choice ? strdup(choice) : NULL, *rest = copy;
     char *terms = strsep(&rest, "\t"), *counting = strsep(&rest, "\t");
     char *counted = strsep(&rest, "\t");
     Counters counters = {0};
     if (counted) journal("Counted", "%s", counted);
     if (counted && (*terms || obstacle)) {
-        int handle = -obstacle ?: solvemeter_open_counters(terms, (pid_t[]){0});
+        int handle = -obstacle ?: solvemeter_open_counters(terms, (pid_t[]){left_out, 0});
         if ((is_counting = handle >= 0))
             journal("Counting", "%s", counting), counters = counters_of(handle);
         else

@@ -13,7 +13,7 @@ void choose_counters(const char *folder);
 EXPORTED void solvemeter_choose_ahead(const char *folder, char *python, char *request,
                                       bool needs_pmu);
 // Opens the chosen counters, and records them in the journal. The result counts nothing if none
-// were chosen, or if they cannot be opened.
-Counters open_chosen_counters(void);
+// were chosen, or if they cannot be opened. The thread `left_out` is not counted, unless it is 0.
+Counters open_chosen_counters(pid_t left_out);
 // Returns the choice if its counters are running, or else NULL.
 EXPORTED const char *solvemeter_traced_counters(void);
