@@ -33,7 +33,7 @@ py.install_sources(
   'recording/__init__.py', 'recording/bursts.py', 'recording/gathering.py', 'recording/recorder.py',
   'recording/session.py',
   'records/__init__.py', 'records/configuration.py', 'records/result.py', 'records/settings.py',
-  'records/members.py',
+  'records/rank_lists.py',
   'spool/__init__.py', 'spool/directory.py', 'spool/events.py', 'spool/journal.py',
   'spool/migration.py', 'spool/overflow.py',
   'storage/__init__.py', 'storage/checksums.py', 'storage/hdf5.py', 'storage/input_files.py',

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from solvemeter.analysis.traces.reading import table_frames
-from solvemeter.harness.records.members import ranks_in
+from solvemeter.harness.records.rank_lists import ranks_in
 from solvemeter.harness.storage.run_file import read_run
 
 #: The collective operations in which only the root sends, and those in which only it receives.

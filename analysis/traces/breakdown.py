@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from solvemeter.analysis.traces.calls import Calls, TooManyBursts
 from solvemeter.analysis.traces.dependencies import Dependencies
+from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.losses import MAX_LOSSES, MpiLosses
 from solvemeter.analysis.traces.places import Place, read_places
@@ -103,7 +104,7 @@ class Breakdown(Struct):
     waits: dict[str, float] | None = None
     mpi_time: dict[str, float] | None = None
     call_sites: list[CallSite] | None = None
-    hotspots: list[Any] | None = None
+    hotspots: list[Hotspot] | None = None
     critical_path: dict[str, float] | None = None
     by_rank: list[RankTotal] | None = None
     messages: list[Route] | None = None

@@ -8,19 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.span import runs_of
 from solvemeter.analysis.traces.waits import Causes, Totals
-from solvemeter.harness.assembly.bursts import name_ranks
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import PHASE_END
+from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.storage.hdf5 import Table, rows_of
 
 #: The number of losses that are described for each cause, from the largest.
 MAX_LOSSES = 10
 _KINDS = "late_sender", "late_receiver", "imbalance"
 _WAITS = "for the messages", "to hand over their messages", "for the last rank"
+_SHARED_CORES = (
+    "Up to {:.3g} ranks shared a core, so their transfers include waiting for one. `solvemeter "
+    "predict time --own-cores` estimates the time with a core for each rank."
+)
 # Code is named from samples only if at least this many of them fell into it.
 _LEAST_SAMPLES = 5
 # The ranks that are named have together caused this fraction of a loss.
@@ -81,14 +86,20 @@ class MpiLosses:
     def _of_calls(self) -> Iterator[Loss]:
         """Yield a loss for each call site's transfers or file I/O, with the waits they cause."""
         own, caused = self._totals.by_site["own"], self._causes.by_call.sum(axis=1)
-        for site in _largest((own + caused) * self._totals.is_mpi):
+        seconds = (own + caused) * self._totals.is_mpi / self._ranks
+        if (load := ranks_per_cpu(self._calls.run)) > 1:
+            text = _SHARED_CORES.format(load)
+            lost = float(seconds[~self._totals.is_file_io].sum())
+            yield Loss(kind="shared_cores", description=text, seconds=lost)
+            seconds *= self._totals.is_file_io
+        for site in _largest(seconds):
             is_file_io = self._totals.is_file_io[site]
             doing = "accessing files" if is_file_io else "transferring data, or inside MPI itself,"
             further = " Other ranks wait for that." * bool(caused[site] > own[site] / 10)
             yield Loss(
                 kind="file_io" if is_file_io else "transfer",
                 description=f"The ranks spend time {doing} in {self._name(site)}.{further}",
-                seconds=float(own[site] + caused[site]) / self._ranks,
+                seconds=float(seconds[site]),
                 place=self._calls.places[site],
             )
 

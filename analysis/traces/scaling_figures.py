@@ -1,13 +1,12 @@
 """Measuring one run for a scaling study: its time, its efficiencies and its computation."""
 
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from ClusterShell.RangeSet import RangeSet
 from msgspec.structs import asdict
 
 from solvemeter.analysis.traces.breakdown import break_down
+from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, busy_threads
 from solvemeter.analysis.traces.identity import Identity
 from solvemeter.analysis.traces.span import Selection, Span, find_span
@@ -58,7 +57,7 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
     figures["visits"] = sum(row.phase == selection.phase for row in run.rows(PhaseRow))
     if span and is_cut_off and _end_of(span) >= _end_of(find_span(path)):
         figures["visits"] = np.nan
-    return figures | {"ranks_per_cpu": _ranks_per_cpu(run), "is_cut_off": float(is_cut_off)}
+    return figures | {"ranks_per_cpu": ranks_per_cpu(run), "is_cut_off": float(is_cut_off)}
 
 
 def _efficiencies(path: Path, run: RunFile, identity: Identity, selection: Selection) -> Figures:
@@ -118,17 +117,3 @@ def _computation(path: Path, run: RunFile, ranks: int, span: Span | None) -> Fig
 
 def _end_of(span: Span) -> float:
     return max((edges[-1] for edges in span.edges.values() if len(edges)), default=0)
-
-
-def _ranks_per_cpu(run: RunFile) -> float:
-    """Return the highest ratio of ranks to the CPUs that they were confined to, or NaN."""
-    table, by_node = run.tables["ranks"], defaultdict(list)
-    for node, binding, role in zip(*(table.get(n, ()) for n in ("node", "binding", "role"))):  # noqa: B905
-        if binding and role != "standby":
-            by_node[node].append(frozenset(RangeSet(binding).intiter()))
-    ratios = (
-        sum(own <= cpus for own in bindings) / len(cpus)
-        for bindings in by_node.values()
-        for cpus in {*bindings, frozenset().union(*bindings)}
-    )
-    return max(ratios, default=np.nan)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.breakdown import has_several_mpi_threads, why_no_waits
 from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.dependencies import Dependencies
 from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
 from solvemeter.analysis.traces.span import EVERYTHING, Selection
@@ -76,6 +77,8 @@ def predict_time(
     if own_cores:
         work = np.minimum(calls.records["work"], _in_order(calls, _cpu_seconds(path)))
         notes.append(_OWN_CORES)
+    elif ranks_per_cpu(calls.run) > 1:
+        notes.append(_SHARED_CORES)
     if burst_seconds is not None:
         lengths = _in_order(calls, burst_seconds)
         work = np.where(np.isnan(lengths), calls.records["work"] if work is None else work, lengths)
@@ -96,6 +99,9 @@ def predict_time(
 
 _OWN_CORES = (
     "each burst lasts its CPU time, so time asleep or in system calls that block is left out too"
+)
+_SHARED_CORES = (
+    "the ranks shared cores, and do so in the replay too; --own-cores gives each rank its own"
 )
 _UNKNOWN_NETWORK = (
     "no transfer of the run shows its own {0}, so a better {0} gives no gain, and a worse one "

@@ -25,6 +25,7 @@ from solvemeter.harness.interception.calls import (
     PHASE_END,
 )
 from solvemeter.harness.interception.logs import BURSTS, ThreadLog
+from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import (
     COUNTED_CPU,
     NO_PART,
@@ -53,7 +54,6 @@ _MIXED_COUNTS = (
 )
 # Less than this fraction of a process's time changes no efficiency by over a percentage point.
 _NEGLIGIBLE_FRACTION = 0.01
-_NAMED_RANKS = 4
 _ROWS_PER_WRITE = 2**16
 
 
@@ -342,16 +342,6 @@ def _joined(pieces: list[NDArray[Any]], kind: np.dtype[Any]) -> NDArray[Any]:
 def _values(table: Table, name: str) -> NDArray[Any]:
     """Return a column of a block. A counter that its process did not count is NaN."""
     return table[name] if name in table else np.full(len(table["rank"]), np.nan)
-
-
-def name_ranks(ranks: Sequence[int]) -> str:
-    """Format a list of ranks for a message, abbreviating a long one.
-
-    >>> name_ranks([3]), name_ranks(range(10))
-    ('rank 3', 'ranks 0, 1, 2, 3 and 6 more')
-    """
-    more = f" and {len(ranks) - _NAMED_RANKS} more" if ranks[_NAMED_RANKS:] else ""
-    return f"{'ranks' if ranks[1:] else 'rank'} {', '.join(map(str, ranks[:_NAMED_RANKS]))}{more}"
 
 
 def _codes(names: Sequence[str], known: Sequence[str]) -> NDArray[np.intp]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.harness.assembly.logs import ProcessLogs
-from solvemeter.harness.records.members import describe_ranks
+from solvemeter.harness.records.rank_lists import describe_ranks
 
 #: A group of processes, as runs of ranks in the world. Each run is (first, stride, count).
 Group = tuple[tuple[int, int, int], ...]

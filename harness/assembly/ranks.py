@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from solvemeter.harness import machine
-from solvemeter.harness.assembly.bursts import Totals, name_ranks
+from solvemeter.harness.assembly.bursts import Totals
 from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.counters.perf import NOT_OFFERED, error_from_errno
+from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import COUNTERS_OF, EventRow, Provenance
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.run_file import RunWriter

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.assembly.bursts import name_ranks
 from solvemeter.harness.assembly.libraries import Library
 from solvemeter.harness.assembly.logs import ProcessLogs
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.counters.perf import error_from_errno
 from solvemeter.harness.interception.logs import ThreadLog
+from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import SiteRow
 from solvemeter.harness.records.samples import IN_KERNEL, NO_SAMPLES_OF, NOT_SAMPLED
 from solvemeter.harness.storage.hdf5 import Table

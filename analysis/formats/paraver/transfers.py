@@ -17,7 +17,7 @@ from solvemeter.analysis.formats.paraver.trace import Burst, Communication, Trac
 from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.formats.transfers import FROM_ROOT, TO_ROOT
 from solvemeter.analysis.traces.span import runs_of
-from solvemeter.harness.records.members import describe_ranks
+from solvemeter.harness.records.rank_lists import describe_ranks
 from solvemeter.harness.storage.hdf5 import Table, named_codes, rows_of
 from solvemeter.harness.storage.run_file import RunWriter
 

@@ -1,7 +1,19 @@
-"""The text in which the table of communicators lists their members."""
+"""Lists of ranks as text, for messages and for the table of communicators."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+
+_NAMED_RANKS = 4
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    """Format a list of ranks for a message, abbreviating a long one.
+
+    >>> name_ranks([3]), name_ranks(range(10))
+    ('rank 3', 'ranks 0, 1, 2, 3 and 6 more')
+    """
+    more = f" and {len(ranks) - _NAMED_RANKS} more" if ranks[_NAMED_RANKS:] else ""
+    return f"{'ranks' if ranks[1:] else 'rank'} {', '.join(map(str, ranks[:_NAMED_RANKS]))}{more}"
 
 
 def describe_ranks(ranks: list[int]) -> str:
