@@ -3,11 +3,14 @@
 Let u be the time that a rank spends outside MPI, f its time in MPI's file I/O, and T the elapsed
 time. Load balance is mean(u + f)/max(u + f), communication efficiency is max(u + f)/T, and file I/O
 efficiency is mean(u)/mean(u + f). Parallel efficiency is their product, mean(u)/T.
+
+With threads, that product is the MPI parallel efficiency, and parallel efficiency is the useful
+time over the time of all threads. OpenMP's three factors make up the difference between the two.
 """
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 
 class Efficiencies(TypedDict, total=False):
@@ -45,3 +48,49 @@ def pop_efficiencies(
     if len(io_seconds):
         efficiencies["file_io_efficiency"] = useful / busy
     return efficiencies
+
+
+class ThreadSeconds(NamedTuple):
+    """How one rank's threads spent their time.
+
+    `outside_mpi` is the time of thread 0 alone, and the other times are sums over the threads.
+    `serial` is the time for which threads were in no team, and `imbalance` that by which they
+    worked less than their team's busiest. `is_estimate` says that `useful` comes from samples.
+    """
+
+    threads: int
+    outside_mpi: float
+    useful: float
+    serial: float = 0
+    imbalance: float = 0
+    is_estimate: bool = False
+
+
+def hybrid_efficiencies(ranks: Sequence[ThreadSeconds], seconds: float) -> dict[str, float]:
+    """Compute the parallel efficiency of ranks with threads, and OpenMP's factors of it.
+
+    `seconds` is the elapsed time. The result is empty if nothing was computed. It lacks the factors
+    if some threads computed outside OpenMP.
+
+    >>> rank = ThreadSeconds(threads=4, outside_mpi=0.5, useful=0.8, serial=1.2)
+    >>> [round(value, 2) for value in hybrid_efficiencies([rank], 1).values()]
+    [0.2, 0.4, 0.4, 1.0, 1.0]
+    """
+    useful, outside_mpi = sum(rank.useful for rank in ranks), [rank.outside_mpi for rank in ranks]
+    if not useful:
+        return {}
+    seconds = max(seconds, *outside_mpi)
+    hybrid = min(useful / sum(rank.threads for rank in ranks) / seconds, 1)
+    if any(rank.is_estimate for rank in ranks) or not any(outside_mpi):
+        return {"parallel_efficiency": hybrid}
+    openmp = hybrid / (fmean(outside_mpi) / seconds)
+    available = sum(rank.threads * rank.outside_mpi for rank in ranks)
+    serial = 1 - sum(rank.serial for rank in ranks) / available
+    balance = useful / (useful + sum(rank.imbalance for rank in ranks))
+    return {
+        "parallel_efficiency": hybrid,
+        "openmp_parallel_efficiency": openmp,
+        "openmp_serial_efficiency": serial,
+        "openmp_load_balance": balance,
+        "openmp_scheduling_efficiency": openmp / serial / balance,
+    }

@@ -226,6 +226,10 @@ def _describe_mismatch(matched: Matched, before: set[int], after: set[int]) -> s
     old, new = ([matched.settings[number] for number in side] for side in (before, after))
     names = old[0] if old and new else ()
     apart = [n for n in names if {row[n] for row in old}.isdisjoint(row[n] for row in new)]
+    if "threads" in apart:  # A trace finds these out itself, so the user may not know them.
+        counts = (sorted({row["threads"] for row in side}) for side in (old, new))
+        earlier, later = (" or ".join(map(str, each)) for each in counts)
+        apart[apart.index("threads")] = f"threads ({earlier} before, {later} after)"
     return f": they differ in {', '.join(apart)}" if apart else ""
 
 

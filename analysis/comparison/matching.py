@@ -28,7 +28,7 @@ from solvemeter.harness.storage.output import spools_in
 #: The outcomes of a job that succeeded. Any other job's outcome is its status.
 FINISHED, _NO_METRICS = "finished", "with a damaged or missing file"
 #: A run chooses these settings itself, or reads them from its input, so only its result has them.
-_KNOWN_ONLY_FROM_RESULT = (*DEPENDENT_SETTINGS, "size", "compute_ranks", "matrix", "rhs")
+_KNOWN_ONLY_FROM_RESULT = (*DEPENDENT_SETTINGS, "size", "compute_ranks", "threads", "matrix", "rhs")
 #: The settings that label a configuration if there is no other to distinguish it from.
 _FALLBACK_LABEL_SETTINGS = ("size", "compute_ranks")
 
@@ -132,8 +132,14 @@ def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
     """Add each job's `side` and `outcome`: `FINISHED`, `_NO_METRICS`, or else its status.
 
     The settings are also normalised, and jobs with the status "superseded" are dropped.
+    `has_threads` is false for a trace whose threads were not counted, and for a command that may
+    have failed before it started them.
     """
-    jobs = with_normalised_settings(with_columns_present(jobs, "name"))
+    jobs = with_columns_present(jobs, "name", "source", "solver", "status", "program", "threads")
+    is_command = (pl.col("source") == "run") & pl.col("solver").is_null()
+    is_uncounted = pl.col("program").is_not_null() & pl.col("threads").is_null()
+    is_unknown = is_command & (is_uncounted | ~pl.col("status").is_in(SUCCEEDED))
+    jobs = with_normalised_settings(jobs.with_columns(has_threads=~is_unknown.fill_null(False)))
     jobs = jobs.remove(pl.col("status") == "superseded")
     time = pl.when(pl.col("solver").is_null()).then("runtime_seconds").otherwise("solve_seconds")
     # A campaign's journal still says that a job passed after its file has been lost.
@@ -141,19 +147,23 @@ def _with_outcomes(jobs: pl.DataFrame, side: int) -> pl.DataFrame:
     has_metrics = ~is_lost & (time.is_not_null() | pl.col("resumed_from_step").is_not_null())
     success = pl.when(has_metrics).then(pl.lit(FINISHED)).otherwise(pl.lit(_NO_METRICS))
     outcome = pl.when(pl.col("status").is_in(SUCCEEDED)).then(success).otherwise("status")
-    return jobs.with_columns(side=side, outcome=outcome.fill_null("unknown"))
+    jobs = jobs.with_columns(side=side, outcome=outcome.fill_null("unknown"))
+    may_have_more = ~pl.col("has_threads") & (pl.col("outcome") != FINISHED)
+    return jobs.with_columns(pl.when(~may_have_more | (pl.col("threads") > 1)).then("threads"))
 
 
 def _shared_settings(jobs: pl.DataFrame) -> list[str]:
     """Return the names of the settings by which the jobs of the two sides are matched.
 
     The nodes, grid and block size are each left out if a side has finished jobs, but none of them
-    records that setting.
+    records that setting. So are the threads, unless a side has jobs with different numbers of them.
     """
     finished = jobs.filter(outcome=FINISHED).partition_by("side")
     unrecorded = [
         name for name in DEPENDENT_SETTINGS if any(not side[name].count() for side in finished)
     ]
+    if all(side["threads"].n_unique() == 1 for side in finished):
+        unrecorded += ["threads"] * any(not side["has_threads"].any() for side in finished)
     return [name for name in settings_among(jobs) if name not in unrecorded]
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from solvemeter.harness import machine
 from solvemeter.harness.assembly.bursts import Totals
 from solvemeter.harness.assembly.history import History, Process
+from solvemeter.harness.assembly.threads import Threads
 from solvemeter.harness.counters.perf import NOT_OFFERED, error_from_errno
 from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import COUNTERS_OF, EventRow, Provenance
@@ -56,7 +57,7 @@ class Ranks:
         self.is_complete = not (self._missing or history.attempt)
         self.is_complete &= all(each.left for each in history.processes)
 
-    def describe(self, writer: RunWriter, totals: Totals) -> dict[str, Any]:
+    def describe(self, writer: RunWriter, totals: Totals, threads: Threads) -> dict[str, Any]:
         """Write the tables `ranks`, `rank_phases` and `events`, and return the result's fields.
 
         These are the fields that come from the ranks, such as the number of bursts and the peak
@@ -64,6 +65,7 @@ class Ranks:
         """
         counters = self._counters
         rows = [each.rank_row(rank, counters[rank].source) for rank, each in self.processes.items()]
+        rows = [replace(row, **threads.count_of(row.rank)) for row in rows]
         event_rows = dict.fromkeys(row for each in counters.values() for row in each.rows)
         for table in (rows, totals.rank_phases, list(event_rows)):
             writer.add_rows(table)
@@ -85,7 +87,9 @@ class Ranks:
             fields |= {"ranks": self.count, "ranks_by_host": dict(Counter(r.node for r in rows))}
             if self.is_complete and self._is_one_job:
                 fields |= totals.efficiencies(self.count, self._seconds())
-        return fields
+            if "parallel_efficiency" in fields:
+                fields |= threads.efficiencies(self._seconds())
+        return fields | threads.count_of(*self.processes)
 
     def provenance(self) -> Provenance:
         """Return the run's provenance, with the software and the CPU of its first rank."""

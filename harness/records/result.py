@@ -99,7 +99,11 @@ class CommandResult(Result, frozen=True, kw_only=True):
 
 
 class ParallelResult(Result, frozen=True, kw_only=True):
-    """The result fields of a run with MPI ranks, such as the rank count and the efficiencies."""
+    """The result fields of a run with MPI ranks, such as the rank count and the efficiencies.
+
+    Only a trace has `threads`, the most threads that computed in one rank. Its
+    `parallel_efficiency` covers all threads, and both are estimates if `threads_estimated` is true.
+    """
 
     ranks: int | None = None
     ranks_by_host: dict[str, int] | None = None
@@ -114,6 +118,11 @@ class ParallelResult(Result, frozen=True, kw_only=True):
     mpi_parallel_efficiency: float | None = None
     file_io_efficiency: float | None = None
     threads: int | None = None
+    threads_estimated: bool | None = None
+    openmp_parallel_efficiency: float | None = None
+    openmp_serial_efficiency: float | None = None
+    openmp_load_balance: float | None = None
+    openmp_scheduling_efficiency: float | None = None
 
 
 class TracedResult(ParallelResult, frozen=True, kw_only=True):
@@ -213,7 +222,10 @@ class PhaseRow(Row, frozen=True):
 
 
 class RankRow(Row, frozen=True):
-    """The role, location and resource use of one MPI process."""
+    """The role, location and resource use of one MPI process.
+
+    `threads` and `threads_estimated` are as in the result of a trace, but for this process alone.
+    """
 
     table = "ranks"
     rank: int
@@ -227,6 +239,8 @@ class RankRow(Row, frozen=True):
     cpu_seconds: float | None
     mean_memory_bytes: float | None
     peak_memory_bytes: int | None
+    threads: int | None = None
+    threads_estimated: bool = False
 
 
 class RankPhaseRow(Row, frozen=True):

@@ -1,0 +1,178 @@
+"""The efficiencies of a trace's threads within a span, and the places where they lost time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from solvemeter.analysis.traces.hotspots import computation_samples
+from solvemeter.analysis.traces.loss import Loss
+from solvemeter.analysis.traces.places import Place, read_places
+from solvemeter.analysis.traces.span import Span, runs_of
+from solvemeter.harness.efficiency import hybrid_efficiencies
+from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.records.result import RankRow
+from solvemeter.harness.storage.hdf5 import Table
+from solvemeter.harness.storage.run_file import read_in_blocks, read_run
+from solvemeter.harness.thread_times import Intervals, RankThreads, Regions, are_accompanied
+
+# The descriptions of the losses, with a field for the place, and the kind of each.
+_SERIAL = "The other threads were idle while one computed in {}, by an estimate from samples."
+_BEFORE = "The other threads were idle in the serial section before the parallel region in {}."
+_AFTER = "The other threads were idle in the serial section after the parallel region in {}."
+_SMALL_TEAM = "Some threads were left out of the team of the parallel region in {}."
+_IMBALANCE = "The threads had unequal work in the parallel region in {}."
+_LOCK = "Threads waited for a lock, or for a critical or ordered section, in {}."
+_SCHEDULING = "Threads were started or waited for each other in the parallel region in {}."
+_KINDS = dict.fromkeys((_SERIAL, _BEFORE, _AFTER), "serial_section")
+_KINDS |= {_SMALL_TEAM: "small_team", _IMBALANCE: "thread_imbalance", _LOCK: "lock_wait"}
+_KINDS |= {_SCHEDULING: "thread_scheduling"}
+_NAMED_RANKS = 4
+# Samples say little about a serial section in which thread 0 had a core for less of the time.
+_LEAST_SAMPLED_FRACTION = 0.1
+_BURST_COLUMNS = "rank", "thread", "start_seconds", "end_seconds"
+
+#: A loss's description, some sites, and the threads' time that was lost at each of them.
+_Charge = tuple[str, NDArray[np.int32], Floats]
+
+
+def thread_efficiencies(path: Path, span: Span) -> dict[str, float | int]:
+    """Return `threads`, `parallel_efficiency` and OpenMP's factors within a span of a run.
+
+    The keys are those of the run's result. A rank has the threads that it had in the whole run, so
+    a serial phase has a low efficiency. If threads computed outside OpenMP, `threads_estimated` is
+    true and there are no factors. The result is empty for a run without threads.
+    """
+    ranks = [threads.totals() for _, threads in _ranks_in(path, span, needs_samples=False)]
+    if not ranks:
+        return {}
+    most, is_estimate = max(rank.threads for rank in ranks), any(r.is_estimate for r in ranks)
+    counts = {"threads": most, "threads_estimated": is_estimate}
+    return {**counts, **hybrid_efficiencies(ranks, span.seconds)}
+
+
+def thread_losses(path: Path, span: Span) -> list[Loss]:
+    """Return the time that a run's threads lost within a span, by kind and place, longest first.
+
+    The kinds are "serial_section", "small_team", "thread_imbalance", "lock_wait" and
+    "thread_scheduling". A serial section is charged to the functions that were sampled in it, each
+    at its hottest line. Without samples, it is charged to the parallel region that follows.
+    """
+    places = read_places(path) or [Place()]
+    lost = defaultdict[tuple[str, Place], Counter[int]](Counter)
+    by_site = defaultdict[tuple[str, Place], Counter[int]](Counter)
+    all_threads = 0
+    for rank, threads in _ranks_in(path, span, needs_samples=True):
+        all_threads += threads.threads
+        for description, sites, seconds in _charges(threads):
+            sums = np.bincount(sites, seconds)
+            for site in np.flatnonzero(sums > 0).tolist():
+                place = places[site]
+                if description == _SERIAL:
+                    place = replace(place, file=None, line=None)
+                key = description, replace(place, offset=None)
+                lost[key][rank] += sums[site]
+                by_site[key][site] += sums[site]
+    losses = []
+    for key, by_rank in lost.items():
+        place = places[max(by_site[key], key=lambda s: (bool(places[s].line), by_site[key][s]))]
+        loss = Loss(
+            kind=_KINDS[key[0]],
+            description=key[0].format(place),
+            seconds=float(by_rank.total()) / all_threads,
+            place=place,
+            ranks=tuple(rank for rank, _ in by_rank.most_common(_NAMED_RANKS)),
+        )
+        losses.append(loss)
+    return sorted(losses, key=lambda loss: -loss.seconds)
+
+
+def _charges(threads: RankThreads) -> Iterator[_Charge]:
+    """Yield the time that one rank's threads lost, by description and site."""
+    if threads.threads > 1:
+        yield from _serial_charges(threads)
+    if not threads.work:
+        return
+    work, sites = threads.work, threads.regions.sites
+    starts = work["end_seconds"]
+    locks = threads.span.overlap(starts, starts + work["lock_seconds"])
+    in_region = np.bincount(threads.region_of_work, locks, len(sites))
+    # Threads that get a lock early wait for the others at the next barrier, for up to as long as
+    # those wait for the lock. That is charged to the lock too.
+    scheduling = threads.scheduling_seconds
+    of_locks = np.clip(scheduling, in_region, 2 * in_region)
+    factors = np.divide(of_locks, in_region, np.ones(len(sites)), where=in_region > 0)
+    yield _LOCK, work["lock_site"], locks * factors[threads.region_of_work]
+    yield _SCHEDULING, sites, np.maximum(scheduling - of_locks, 0)
+    # Waits for locks that did not lengthen the region made its threads' work unequal.
+    imbalance = threads.imbalance_seconds - np.maximum(of_locks - scheduling, 0)
+    yield _IMBALANCE, sites, np.maximum(imbalance, 0)
+    yield _SMALL_TEAM, sites, threads.left_out_seconds
+
+
+def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
+    """Yield the time that a rank's threads lost outside parallel regions."""
+    regions, samples, idle_threads = threads.regions, threads.samples, threads.threads - 1
+    # The sections before regions of one site are taken together, since each may be too short to
+    # have a sample. The section after the last region comes last.
+    sites, groups = np.unique(regions.sites, return_inverse=True)
+    groups = np.append(groups, len(sites))
+    seconds = np.bincount(groups, threads.serial_seconds)
+    if samples:
+        times = samples["time_seconds"]
+        is_alone = (samples["thread"] == 0) & ~regions.contain(times)
+        if threads.is_estimate:
+            is_alone &= ~are_accompanied(samples, samples["thread"] > 0, threads.threads)
+            yield _SERIAL, samples["site"][is_alone], idle_threads * samples["seconds"][is_alone]
+            return
+        of_sample = groups[np.searchsorted(regions.starts, times[is_alone])]
+        sampled = np.bincount(of_sample, samples["seconds"][is_alone], len(seconds))
+        is_sampled = sampled > _LEAST_SAMPLED_FRACTION * seconds
+        factors = np.divide(seconds, sampled, np.zeros(len(seconds)), where=is_sampled)
+        weights = samples["seconds"][is_alone] * factors[of_sample]
+        yield _SERIAL, samples["site"][is_alone], idle_threads * weights
+        seconds = np.where(is_sampled, 0, seconds)
+    if len(sites):
+        yield _BEFORE, sites, idle_threads * seconds[:-1]
+        yield _AFTER, regions.sites[-1:], idle_threads * seconds[-1:]
+
+
+def _ranks_in(path: Path, span: Span, needs_samples: bool) -> Iterator[tuple[int, RankThreads]]:
+    """Yield each rank of a span with what its threads did, unless the run has no threads."""
+    rows = read_run(path, ["ranks"]).rows(RankRow)
+    if not any((row.threads or 1) > 1 for row in rows):
+        return
+    needs_samples |= any(row.threads_estimated for row in rows)
+    sampled = computation_samples(path, span) if needs_samples else None
+    readers = [_ByRank(read_in_blocks(path, name)) for name in ("parallel_regions", "thread_work")]
+    readers += _ByRank(read_in_blocks(path, "bursts", _BURST_COLUMNS)), _ByRank([sampled or {}])
+    for row in sorted((row for row in rows if row.rank in span.edges), key=lambda row: row.rank):
+        regions, work, bursts, samples = (reader.take(row.rank) for reader in readers)
+        edges, is_first = span.edges[row.rank], bursts["thread"] == 0
+        outside_mpi = Intervals(bursts["start_seconds"][is_first], bursts["end_seconds"][is_first])
+        count = int(row.threads or 1), bool(row.threads_estimated)
+        intervals = Intervals(edges[::2], edges[1::2]), outside_mpi, Regions.of(regions)
+        yield row.rank, RankThreads(*intervals, work, samples, *count)
+
+
+class _ByRank:
+    """A reader of a table that is stored rank by rank. Ranks must be taken in order."""
+
+    def __init__(self, blocks: Iterable[Table]) -> None:
+        self._pieces = (
+            (rank, {name: column[rows] for name, column in block.items()})
+            for block in filter(None, blocks)
+            for rank, rows in runs_of(block["rank"])
+        )
+        self._next = next(self._pieces, None)
+
+    def take(self, rank: int) -> Table:
+        """Return a rank's rows. The table has no columns if there are none."""
+        own = []
+        while self._next and self._next[0] <= rank:
+            own += [self._next[1]] * (self._next[0] == rank)
+            self._next = next(self._pieces, None)
+        return {name: np.concatenate([piece[name] for piece in own]) for name in [*own, {}][0]}
