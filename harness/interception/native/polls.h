@@ -1,7 +1,7 @@
 // Recording polls, such as MPI_Test, cheaply.
 //
-// Polls that find nothing and follow each other closely are recorded as one wait: they share a row,
-// and the time between them does not count as computation.
+// Polls that find nothing and follow each other closely are recorded as one wait: they share a row.
+// The time between them counts as computation only as far as gaps.h estimates it to be work.
 //
 // Reading the clock twice takes longer than such a poll. So a thread that spins reads it only once
 // for a batch of polls. If a batch then turns out slow, its time counts as computation, though a
@@ -24,6 +24,7 @@ static inline bool enters_batch(Thread *thread) {
 
 // Leaves a poll that `enters_batch` entered, and that found nothing.
 static inline void leave_batch(Thread *thread, int call) {
-    thread->wait.unclocked_left--, thread->wait.unlogged[call]++;
-    thread->is_in_call = false;
+    thread->wait.unlogged[call]++, thread->is_in_call = false;
+    // The gap before the batch's last poll is timed.
+    if (!LIKELY(--thread->wait.unclocked_left > 1)) thread->wait.gaps.began_ns = wall_ns();
 }
