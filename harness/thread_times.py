@@ -14,13 +14,6 @@ from solvemeter.harness.efficiency import ThreadSeconds
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.storage.hdf5 import Table
 
-# Threads outside OpenMP are ignored below this much CPU time, or this share of the elapsed time.
-_LEAST_SECONDS, _LEAST_FRACTION = 0.02, 0.02
-# Such a thread is not counted if it computed less than this share of what the busiest one did.
-_LEAST_FRACTION_OF_BUSIEST = 0.05
-# Thread 0 is counted beside them if it computed during this share of their work.
-_LEAST_TOGETHER = 0.25
-
 
 @dataclass(frozen=True)
 class Intervals:
@@ -86,9 +79,9 @@ class RankThreads:
     """What one rank's threads did, to be summed within the intervals `span`.
 
     `bursts` are the intervals in which thread 0 was outside MPI. `work` has the rank's rows of the
-    table `thread_work`, and `samples` those of `code_samples` that are computation. Either may have
-    no columns. `threads` is the rank's number of threads in the whole run. `is_estimate` says that
-    some of them computed outside OpenMP, so that the samples stand for the work there.
+    table `thread_work`, and `samples` those of `code_samples` that are computation outside regions.
+    Either may have no columns. `threads` is the rank's number of threads in the whole run.
+    `is_estimate` says that some computed outside OpenMP, so the samples stand for the work there.
 
     The properties that are arrays have a value for each of the `regions`.
     """
@@ -134,14 +127,16 @@ class RankThreads:
         starts = self.work["start_seconds"]
         return np.maximum(np.searchsorted(self.regions.starts, starts, "right") - 1, 0)
 
+    @cached_property
+    def samples_in_span(self) -> Table:
+        is_inside = self.span.contain(self.samples.get("time_seconds", np.empty(0)))
+        return {name: column[is_inside] for name, column in self.samples.items() if is_inside.any()}
+
     def totals(self) -> ThreadSeconds:
         serial = useful = float(self.serial_seconds.sum())
-        if self.is_estimate and not self.samples:
-            useful = 0
-        elif self.is_estimate:
-            times = self.samples["time_seconds"]
-            is_outside = self.span.contain(times) & ~self.regions.contain(times)
-            useful = float(self.samples["seconds"][is_outside].sum())
+        if self.is_estimate:
+            sampled = self.samples_in_span
+            useful = float(sampled["seconds"].sum()) if sampled else 0
         return ThreadSeconds(
             threads=self.threads,
             outside_mpi=self._bursts_in_span.seconds,
@@ -166,46 +161,13 @@ class RankThreads:
         total, longest = np.zeros((2, len(self.regions.starts)))
         if self.work:
             seconds = self.span.overlap(self.work["start_seconds"], self.work["end_seconds"])
-            for rows in _rows_by_thread(self.work):
+            for rows in rows_by_thread(self.work):
                 own = np.bincount(self.region_of_work[rows], seconds[rows], len(total))
                 total, longest = total + own, np.maximum(longest, own)
         return total, longest
 
 
-def count_other_threads(samples: Table, regions: Regions, seconds: float) -> int:
-    """Return the most threads that computed at once outside OpenMP, or 0 if only thread 0 did.
-
-    `samples` has a rank's rows of `code_samples` that are computation, in `seconds` of time.
-    """
-    if not samples:
-        return 0
-    is_outside = ~regions.contain(samples["time_seconds"])
-    is_first, is_other = is_outside & (samples["thread"] == 0), is_outside & (samples["thread"] > 0)
-    if samples["seconds"][is_other].sum() < max(_LEAST_SECONDS, _LEAST_FRACTION * seconds):
-        return 0
-    others = {name: column[is_other] for name, column in samples.items()}
-    threads = _rows_by_thread(others)
-    busy = np.array([others["seconds"][rows].sum() for rows in threads])
-    lives = [others["time_seconds"][rows] for rows in threads]
-    lives = [lives[n] for n in np.flatnonzero(busy >= _LEAST_FRACTION_OF_BUSIEST * busy.max())]
-    starts, ends = np.sort([(life.min(), life.max()) for life in lives], axis=0).T
-    at_once = int((np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts)).max())
-    is_together = are_accompanied(samples, is_first, at_once + 1)[is_other]
-    return at_once + int(np.average(is_together, weights=others["seconds"]) >= _LEAST_TOGETHER)
-
-
-def are_accompanied(
-    samples: Table, is_company: NDArray[np.bool_], threads: int
-) -> NDArray[np.bool_]:
-    """Return whether each of a rank's samples was taken at about the time of one of certain others.
-
-    Threads that share a core take turns, so this allows for one sample of each of the `threads`.
-    """
-    times, reach = samples["time_seconds"], threads * float(np.median(samples["seconds"]))
-    company = np.sort(times[is_company])
-    return np.searchsorted(company, times + reach) > np.searchsorted(company, times - reach)
-
-
-def _rows_by_thread(table: Table) -> list[NDArray[np.intp]]:
+def rows_by_thread(table: Table) -> list[NDArray[np.intp]]:
+    """Return the numbers of each thread's rows of a table, in order."""
     order = np.argsort(table["thread"], kind="stable")
     return np.split(order, np.flatnonzero(np.diff(table["thread"][order])) + 1)

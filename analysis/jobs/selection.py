@@ -131,11 +131,13 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
         "grid": if_unusual(pl.col("grid"), "compute_ranks"),
     }
+    # The threads of a traced program need not be those of a BLAS.
+    titles = {} if jobs["solver"].count() else {"blas_threads": "threads"}
     return with_columns_present(jobs, "grid", "compute_ranks").select(
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",
-        *(derived[name].alias(name) for name in separate_by),
+        *(derived[name].alias(titles.get(name, name)) for name in separate_by),
         # Another library's solver has its own BLAS, so only a difference within a solver counts.
         blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),
         # Files with no `gemm` come from slower solvers: IMe with 50% more operations, or slower LU.

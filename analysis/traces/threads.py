@@ -8,16 +8,16 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from solvemeter.analysis.traces.hotspots import computation_samples
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place, read_places
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.efficiency import hybrid_efficiencies
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.records.result import RankRow
+from solvemeter.harness.other_threads import are_accompanied, computation_outside, kinds_of
+from solvemeter.harness.records.result import RankRow, SiteRow
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import read_in_blocks, read_run
-from solvemeter.harness.thread_times import Intervals, RankThreads, Regions, are_accompanied
+from solvemeter.harness.thread_times import Intervals, RankThreads, Regions
 
 # The descriptions of the losses, with a field for the place, and the kind of each.
 _SERIAL = "The other threads were idle while one computed in {}, by an estimate from samples."
@@ -33,6 +33,7 @@ _KINDS |= {_SCHEDULING: "thread_scheduling"}
 _NAMED_RANKS = 4
 # Samples say little about a serial section in which thread 0 had a core for less of the time.
 _LEAST_SAMPLED_FRACTION = 0.1
+_TABLES = "parallel_regions", "thread_work", "code_samples"
 _BURST_COLUMNS = "rank", "thread", "start_seconds", "end_seconds"
 
 #: A loss's description, some sites, and the threads' time that was lost at each of them.
@@ -46,7 +47,7 @@ def thread_efficiencies(path: Path, span: Span) -> dict[str, float | int]:
     a serial phase has a low efficiency. If threads computed outside OpenMP, `threads_estimated` is
     true and there are no factors. The result is empty for a run without threads.
     """
-    ranks = [threads.totals() for _, threads in _ranks_in(path, span, needs_samples=False)]
+    ranks = [threads.totals() for _, threads in _ranks_in(path, span)]
     if not ranks:
         return {}
     most, is_estimate = max(rank.threads for rank in ranks), any(r.is_estimate for r in ranks)
@@ -65,7 +66,7 @@ def thread_losses(path: Path, span: Span) -> list[Loss]:
     lost = defaultdict[tuple[str, Place], Counter[int]](Counter)
     by_site = defaultdict[tuple[str, Place], Counter[int]](Counter)
     all_threads = 0
-    for rank, threads in _ranks_in(path, span, needs_samples=True):
+    for rank, threads in _ranks_in(path, span):
         all_threads += threads.threads
         for description, sites, seconds in _charges(threads):
             sums = np.bincount(sites, seconds)
@@ -115,17 +116,16 @@ def _charges(threads: RankThreads) -> Iterator[_Charge]:
 
 def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
     """Yield the time that a rank's threads lost outside parallel regions."""
-    regions, samples, idle_threads = threads.regions, threads.samples, threads.threads - 1
+    regions, samples, idle_threads = threads.regions, threads.samples_in_span, threads.threads - 1
     # The sections before regions of one site are taken together, since each may be too short to
     # have a sample. The section after the last region comes last.
     sites, groups = np.unique(regions.sites, return_inverse=True)
     groups = np.append(groups, len(sites))
     seconds = np.bincount(groups, threads.serial_seconds)
     if samples:
-        times = samples["time_seconds"]
-        is_alone = (samples["thread"] == 0) & ~regions.contain(times)
+        times, is_alone = samples["time_seconds"], samples["thread"] == 0
         if threads.is_estimate:
-            is_alone &= ~are_accompanied(samples, samples["thread"] > 0, threads.threads)
+            is_alone &= ~are_accompanied(samples, ~is_alone, threads.threads)
             yield _SERIAL, samples["site"][is_alone], idle_threads * samples["seconds"][is_alone]
             return
         of_sample = groups[np.searchsorted(regions.starts, times[is_alone])]
@@ -140,22 +140,27 @@ def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
         yield _AFTER, regions.sites[-1:], idle_threads * seconds[-1:]
 
 
-def _ranks_in(path: Path, span: Span, needs_samples: bool) -> Iterator[tuple[int, RankThreads]]:
+def _ranks_in(path: Path, span: Span) -> Iterator[tuple[int, RankThreads]]:
     """Yield each rank of a span with what its threads did, unless the run has no threads."""
-    rows = read_run(path, ["ranks"]).rows(RankRow)
+    run = read_run(path, ["ranks", "sites"])
+    rows = sorted(run.rows(RankRow), key=lambda row: row.rank)
     if not any((row.threads or 1) > 1 for row in rows):
         return
-    needs_samples |= any(row.threads_estimated for row in rows)
-    sampled = computation_samples(path, span) if needs_samples else None
-    readers = [_ByRank(read_in_blocks(path, name)) for name in ("parallel_regions", "thread_work")]
-    readers += _ByRank(read_in_blocks(path, "bursts", _BURST_COLUMNS)), _ByRank([sampled or {}])
-    for row in sorted((row for row in rows if row.rank in span.edges), key=lambda row: row.rank):
-        regions, work, bursts, samples = (reader.take(row.rank) for reader in readers)
-        edges, is_first = span.edges[row.rank], bursts["thread"] == 0
+    kinds = kinds_of(run.rows(SiteRow))
+    readers = [_ByRank(read_in_blocks(path, name)) for name in _TABLES]
+    readers.append(_ByRank(read_in_blocks(path, "bursts", _BURST_COLUMNS)))
+    for row in (row for row in rows if row.rank in span.edges):
+        all_regions, work, samples, bursts = (reader.take(row.rank) for reader in readers)
+        regions, edges, is_first = (
+            Regions.of(all_regions),
+            span.edges[row.rank],
+            bursts["thread"] == 0,
+        )
         outside_mpi = Intervals(bursts["start_seconds"][is_first], bursts["end_seconds"][is_first])
+        samples = computation_outside(regions, outside_mpi, samples, kinds)
         count = int(row.threads or 1), bool(row.threads_estimated)
-        intervals = Intervals(edges[::2], edges[1::2]), outside_mpi, Regions.of(regions)
-        yield row.rank, RankThreads(*intervals, work, samples, *count)
+        covered = Intervals(edges[::2], edges[1::2])
+        yield row.rank, RankThreads(covered, outside_mpi, regions, work, samples, *count)
 
 
 class _ByRank:
@@ -164,7 +169,7 @@ class _ByRank:
     def __init__(self, blocks: Iterable[Table]) -> None:
         self._pieces = (
             (rank, {name: column[rows] for name, column in block.items()})
-            for block in filter(None, blocks)
+            for block in blocks
             for rank, rows in runs_of(block["rank"])
         )
         self._next = next(self._pieces, None)

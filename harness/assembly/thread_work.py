@@ -10,6 +10,7 @@ from solvemeter.harness.assembly.logs import ProcessLogs
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.logs import Fields
 from solvemeter.harness.storage.hdf5 import Table
+from solvemeter.harness.thread_times import Intervals
 
 # The rows of the logs, as native/teams.c declares them.
 _TIMES = ("start_ns", "i8"), ("end_ns", "i8")
@@ -38,11 +39,11 @@ class OpenMpLogs:
         return int(max(times, default=0))
 
     def tables(
-        self, rank: int, sites: NDArray[np.int32], calls: tuple[Floats, Floats], end_seconds: float
+        self, rank: int, sites: NDArray[np.int32], calls: Intervals, end_seconds: float
     ) -> tuple[Table, Table]:
         """Return the process's rows of the tables `parallel_regions` and `thread_work`.
 
-        `calls` has the starts and the ends of thread 0's MPI calls, which are not work. Whatever
+        `calls` are thread 0's MPI calls, which are not work. Whatever
         was in progress when the record ended lasts until `end_seconds`.
         """
         rows = np.concatenate(list(self._regions.values()))
@@ -56,7 +57,7 @@ class OpenMpLogs:
             work |= {"thread": np.full(len(rows), thread, "i2")}
             work |= {name: sites.take(rows[name], mode="clip") for name in ("site", "lock_site")}
             work["lock_seconds"] = rows["lock_ns"] / 1e9
-            pieces.append(work if thread else _without(work, *calls))
+            pieces.append(work if thread else _without(work, calls.starts, calls.ends))
         return regions, {name: np.concatenate([each[name] for each in pieces]) for name in work}
 
     def _read(self, content: str, fields: Fields) -> dict[int, NDArray[Any]]:

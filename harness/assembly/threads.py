@@ -1,7 +1,7 @@
 """Counting the threads of a trace's ranks, and computing the efficiencies that cover them all."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,27 @@ from numpy.typing import NDArray
 
 from solvemeter.harness.assembly.bursts import name_ranks
 from solvemeter.harness.assembly.logs import ProcessLogs
+from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.thread_work import OpenMpLogs
 from solvemeter.harness.efficiency import ThreadSeconds, hybrid_efficiencies
+from solvemeter.harness.other_threads import computation_outside, count_other_threads, kinds_of
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import RunWriter
-from solvemeter.harness.thread_times import Intervals, RankThreads, Regions, count_other_threads
+from solvemeter.harness.thread_times import Intervals, RankThreads, Regions
 
 _ESTIMATED = (
     "threads computed outside OpenMP, so their number and the parallel efficiency are estimates "
     "from samples of CPU time"
 )
 _LOST = "the record of the OpenMP threads is incomplete, so no parallel efficiency is given"
+_UNCOUNTED = (
+    "several threads used CPU time outside OpenMP; without samples of their code they cannot be "
+    "counted, so the efficiencies leave them out"
+)
+# A process has such threads if they used this share of a core, beyond the CPU time for which a
+# BLAS's idle pool may spin.
+_BUSY_FRACTION, _SPINNING_SECONDS = 0.05, 0.3
 
 
 class Threads:
@@ -29,52 +38,50 @@ class Threads:
     def __init__(self) -> None:
         self._ranks: dict[int, ThreadSeconds] = {}
         self._ranks_by_note: dict[str, list[int]] = defaultdict(list)
+        self._kinds = kinds_of([])
 
     def add(
         self,
         writer: RunWriter,
+        ranks: Mapping[int, ProcessLogs],
+        sites: Sites,
         rank: int,
-        logs: ProcessLogs,
-        sites: NDArray[np.int32],
-        samples: Table,
+        blocks: Sequence[Table],
     ) -> None:
         """Write a rank's rows of `parallel_regions` and `thread_work`, and sum its threads' time.
 
-        `sites` has the row of the table of sites for each of the process's site numbers. `samples`
-        has the rank's rows of `code_samples` that are computation, or no columns.
+        `blocks` has the rank's rows of `code_samples`, and is empty if it was not sampled.
         """
-        process, openmp = logs.process, OpenMpLogs(logs)
-        if not (started := process.last(events.Started)) or 0 not in logs.bursts:
+        logs, openmp = ranks[rank], OpenMpLogs(ranks[rank])
+        started = logs.process.last(events.Started)
+        if not (started and 0 in logs.bursts and logs.bursts[0].rows):
             return
-        bursts = _bursts_of(logs)
-        last_ns = (
-            process.left.time_ns if process.left else max(process.clocked()[-1][0], openmp.last_ns)
-        )
-        start, end = process.seconds(started.time_ns), process.seconds(last_ns)
-        if not process.left and len(bursts.ends):
-            end = max(end, bursts.ends[-1])
-        regions: Table = {}
+        bursts, calls = _bursts_and_calls(logs)
+        start, end = logs.process.seconds(started.time_ns), _end_of(logs, openmp, bursts)
+        all_regions: Table = {}
         work: Table = {}
         if openmp:
-            calls = bursts.ends, np.append(bursts.starts[1:], _last_return(logs))
-            regions, work = openmp.tables(rank, sites, calls, end)
-            writer.append("parallel_regions", regions)
+            all_regions, work = openmp.tables(rank, sites.rows_of(logs), calls, end)
+            writer.append("parallel_regions", all_regions)
             writer.append("thread_work", work)
-        outermost = Regions.of(regions)
-        others = count_other_threads(samples, outermost, end - start)
-        count = max(int(outermost.threads.max(initial=1)), others)
-        span = Intervals(np.array([start]), np.array([end]))
-        is_estimate = bool(others) and count > 1
-        threads = RankThreads(span, bursts, outermost, work, samples, count, is_estimate)
+        regions, samples = Regions.of(all_regions), {}
+        if any(block["thread"].any() for block in blocks):
+            samples = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
+            samples = computation_outside(regions, bursts, samples, self._kinds_of(sites))
+        others = count_other_threads(samples, end - start)
+        count = max(int(regions.threads.max(initial=1)), others)
+        span, is_estimate = Intervals(np.array([start]), np.array([end])), others > 0 and count > 1
+        threads = RankThreads(span, bursts, regions, work, samples, count, is_estimate)
         self._ranks[rank] = threads.totals()
-        for note, applies in {_ESTIMATED: is_estimate, _LOST: not openmp.is_whole}.items():
-            if applies:
-                self._ranks_by_note[note].append(rank)
+        notes = {_ESTIMATED: is_estimate, _LOST: not openmp.is_whole}
+        notes[_UNCOUNTED] = not (blocks or openmp) and _has_busy_threads(logs, started, bursts)
+        for note in filter(notes.get, notes):
+            self._ranks_by_note[note].append(rank)
 
     def count_of(self, *ranks: int) -> dict[str, Any]:
         """Return the fields `threads` and `threads_estimated` for some ranks, if they are known."""
         known = [self._ranks[rank] for rank in ranks if rank in self._ranks]
-        if not known:
+        if not known or not set(ranks).isdisjoint(self._ranks_by_note.get(_UNCOUNTED, ())):
             return {}
         most, is_estimate = max(r.threads for r in known), any(r.is_estimate for r in known)
         return {"threads": most, "threads_estimated": is_estimate}
@@ -89,17 +96,39 @@ class Threads:
     def notes(self) -> Iterator[str]:
         return (f"{name_ranks(ranks)}: {note}" for note, ranks in self._ranks_by_note.items())
 
+    def _kinds_of(self, sites: Sites) -> NDArray[np.int8]:
+        """Return the kind of each site. The table of sites grows from one rank to the next."""
+        self._kinds = np.append(self._kinds, kinds_of(sites.rows[len(self._kinds) :]))
+        return self._kinds
 
-def _bursts_of(logs: ProcessLogs) -> Intervals:
-    """Return the intervals in which a process's thread 0 was outside MPI."""
-    blocks = [np.stack([b["start_ns"], b["end_ns"]]) for b in logs.bursts[0].blocks()]
-    return Intervals(*logs.process.seconds(np.hstack([np.empty((2, 0), np.int64), *blocks])))
+
+def _bursts_and_calls(logs: ProcessLogs) -> tuple[Intervals, Intervals]:
+    """Return the intervals in which a process's thread 0 was outside MPI, and those in MPI."""
+    log, process = logs.bursts[0], logs.process
+    times_ns = np.hstack([np.stack([block["start_ns"], block["end_ns"]]) for block in log.blocks()])
+    starts, ends = process.seconds(times_ns)
+    last = log.row(log.rows[-1])
+    has_returned = last["call_ns"] >= 0
+    returned = process.seconds(int(last["end_ns"] + last["call_ns"])) if has_returned else np.inf
+    return Intervals(starts, ends), Intervals(ends, np.append(starts[1:], returned))
 
 
-def _last_return(logs: ProcessLogs) -> float:
-    """Return when the last MPI call of thread 0 returned. That is infinity if it never did."""
-    log = logs.bursts[0]
-    last = log.row(log.rows[-1]) if log.rows else None
-    if last is None or last["call_ns"] < 0:
-        return np.inf
-    return logs.process.seconds(int(last["end_ns"] + last["call_ns"]))
+def _end_of(logs: ProcessLogs, openmp: OpenMpLogs, bursts: Intervals) -> float:
+    """Return when a process called MPI_Finalize, or else the last time that it was seen alive."""
+    process = logs.process
+    if process.left:
+        return process.seconds(process.left.time_ns)
+    return max(
+        process.seconds(max(process.clocked()[-1][0], openmp.last_ns)), float(bursts.ends[-1])
+    )
+
+
+def _has_busy_threads(logs: ProcessLogs, started: events.Started, bursts: Intervals) -> bool:
+    """Return whether a process's other threads used more CPU time than an idle pool could."""
+    time_ns, cpu_ns = logs.process.clocked()[-1]
+    seconds = (time_ns - started.time_ns) / 1e9
+    off_core = (
+        bursts.seconds - sum(block["cpu_ns"].sum() for block in logs.bursts[0].blocks()) / 1e9
+    )
+    of_others = (cpu_ns - started.cpu_ns) / 1e9 - (seconds - off_core)
+    return bool(of_others > _BUSY_FRACTION * seconds + _SPINNING_SECONDS)

@@ -66,3 +66,11 @@ def test_a_dataset_of_format_1_is_compared():
 def test_false_alarms_are_rare_and_a_tenth_is_found_under_3_per_cent_of_noise():
     alarms, found = np.mean([simulate(10, "normal", seed) for seed in range(1000)], axis=0)
     assert (alarms <= 0.05, found >= 0.9) == (True, True), (alarms, found)
+
+
+def test_a_trace_whose_threads_were_not_counted_is_compared_with_one_whose_threads_were():
+    traced = {"source": "run", "solver": None, "command": "app", "program": "app"}
+    files = measured("a.h5", **traced), measured("b.h5", threads=4, **traced)
+    assert {row["metric"] for row in result_of("diff", *files)} >= {"runtime_seconds"}
+    counted = measured("c.h5", threads=1, **traced)
+    assert "threads (1 before, 4 after)" in refusal("diff", counted, files[1])
