@@ -107,7 +107,7 @@ class RankThreads:
     @property
     def left_out_seconds(self) -> Floats:
         """The time of the threads that were not in the region's team."""
-        return (self.threads - self.regions.threads) * self._region_seconds
+        return (self.threads - self.regions.threads).astype(float) * self._region_seconds
 
     @property
     def imbalance_seconds(self) -> Floats:

@@ -14,7 +14,7 @@ from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.efficiency import hybrid_efficiencies
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.other_threads import are_accompanied, computation_outside, kinds_of
-from solvemeter.harness.records.result import RankRow, SiteRow
+from solvemeter.harness.records.result import THREADS_LOST, RankRow, SiteRow
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import read_in_blocks, read_run
 from solvemeter.harness.thread_times import Intervals, RankThreads, Regions
@@ -40,13 +40,16 @@ _BURST_COLUMNS = "rank", "thread", "start_seconds", "end_seconds"
 _Charge = tuple[str, NDArray[np.int32], Floats]
 
 
-def thread_efficiencies(path: Path, span: Span) -> dict[str, float | int]:
+def thread_efficiencies(path: Path, span: Span) -> dict[str, float | int | None]:
     """Return `threads`, `parallel_efficiency` and OpenMP's factors within a span of a run.
 
     The keys are those of the run's result. A rank has the threads that it had in the whole run, so
     a serial phase has a low efficiency. If threads computed outside OpenMP, `threads_estimated` is
-    true and there are no factors. The result is empty for a run without threads.
+    true and there are no factors. The result is empty for a run without threads. If their
+    record is incomplete, it has only None for `parallel_efficiency`.
     """
+    if _is_incomplete(path):
+        return {"parallel_efficiency": None}
     ranks = [threads.totals() for _, threads in _ranks_in(path, span)]
     if not ranks:
         return {}
@@ -62,6 +65,8 @@ def thread_losses(path: Path, span: Span) -> list[Loss]:
     "thread_scheduling". A serial section is charged to the functions that were sampled in it, each
     at its hottest line. Without samples, it is charged to the parallel region that follows.
     """
+    if _is_incomplete(path):
+        return []
     places = read_places(path) or [Place()]
     lost = defaultdict[tuple[str, Place], Counter[int]](Counter)
     by_site = defaultdict[tuple[str, Place], Counter[int]](Counter)
@@ -89,6 +94,10 @@ def thread_losses(path: Path, span: Span) -> list[Loss]:
         )
         losses.append(loss)
     return sorted(losses, key=lambda loss: -loss.seconds)
+
+
+def _is_incomplete(path: Path) -> bool:
+    return any(note.endswith(THREADS_LOST) for note in read_run(path).result.notes)
 
 
 def _charges(threads: RankThreads) -> Iterator[_Charge]:
@@ -121,7 +130,7 @@ def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
     # have a sample. The section after the last region comes last.
     sites, groups = np.unique(regions.sites, return_inverse=True)
     groups = np.append(groups, len(sites))
-    seconds = np.bincount(groups, threads.serial_seconds)
+    seconds = np.bincount(groups, threads.serial_seconds).astype(float)
     if samples:
         times, is_alone = samples["time_seconds"], samples["thread"] == 0
         if threads.is_estimate:

@@ -21,11 +21,12 @@ _REGION = *_TIMES, ("site", "i4"), ("threads", "i2"), ("level", "i2")
 class OpenMpLogs:
     """One process's logs of parallel regions and of work, up to its call of MPI_Finalize.
 
-    `is_whole` is false if a log is missing, damaged or was cut short by a failed write.
+    `is_whole` is false if a log is missing, damaged or cut short, or if the process could not
+    record some of its threads.
     """
 
     def __init__(self, logs: ProcessLogs) -> None:
-        self._logs, self.is_whole = logs, True
+        self._logs, self.is_whole = logs, not logs.definitions("lost threads")
         self._regions = self._read("parallel regions", _REGION)
         self._work = self._read("thread work", _WORK)
 

@@ -13,6 +13,7 @@ from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.thread_work import OpenMpLogs
 from solvemeter.harness.efficiency import ThreadSeconds, hybrid_efficiencies
 from solvemeter.harness.other_threads import computation_outside, count_other_threads, kinds_of
+from solvemeter.harness.records.result import THREADS_LOST
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import RunWriter
@@ -22,7 +23,6 @@ _ESTIMATED = (
     "threads computed outside OpenMP, so their number and the parallel efficiency are estimates "
     "from samples of CPU time"
 )
-_LOST = "the record of the OpenMP threads is incomplete, so no parallel efficiency is given"
 _UNCOUNTED = (
     "several threads used CPU time outside OpenMP; without samples of their code they cannot be "
     "counted, so the efficiencies leave them out"
@@ -73,7 +73,7 @@ class Threads:
         span, is_estimate = Intervals(np.array([start]), np.array([end])), others > 0 and count > 1
         threads = RankThreads(span, bursts, regions, work, samples, count, is_estimate)
         self._ranks[rank] = threads.totals()
-        notes = {_ESTIMATED: is_estimate, _LOST: not openmp.is_whole}
+        notes = {_ESTIMATED: is_estimate, THREADS_LOST: not openmp.is_whole}
         notes[_UNCOUNTED] = not (blocks or openmp) and _has_busy_threads(logs, started, bursts)
         for note in filter(notes.get, notes):
             self._ranks_by_note[note].append(rank)
@@ -88,7 +88,7 @@ class Threads:
 
     def efficiencies(self, seconds: float) -> dict[str, Any]:
         """Return the result's fields that the threads change, given the run's elapsed time."""
-        if _LOST in self._ranks_by_note:
+        if THREADS_LOST in self._ranks_by_note:
             return {"parallel_efficiency": None}
         ranks = list(self._ranks.values())
         return hybrid_efficiencies(ranks, seconds) if any(r.threads > 1 for r in ranks) else {}

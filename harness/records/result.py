@@ -19,6 +19,8 @@ NOT_ENDED = ("planned", "queued", "running")
 TOO_FEW_CORES = "more threads than cores"
 #: The start of a note on why ranks lack counters.
 COUNTERS_OF = "counters of"
+#: The end of the note on ranks whose threads were not all recorded.
+THREADS_LOST = "the record of the OpenMP threads is incomplete, so no parallel efficiency is given"
 #: The value in the `part` column for a burst that has no label.
 NO_PART = "other"
 #: The column of the bursts with the CPU time of all the threads that the counts cover. In a file

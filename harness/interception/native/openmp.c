@@ -15,7 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "journal.h"
 #include "redirect.h"
 #include "teams.h"
 
@@ -66,12 +65,6 @@ static int runtime_count, hook_count;
 static bool is_tracing;
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
 
-static void note_overflow(void) {
-    static bool is_noted;
-    if (!is_noted) journal_text("Gap", "it has too many OpenMP runtimes or task constructs");
-    is_noted = true;
-}
-
 static bool is_within(const Runtime *runtime, uintptr_t address) {
     return runtime->start <= address && address < runtime->end;
 }
@@ -117,7 +110,7 @@ static Word task_for(Word body) {
         if (!task_bodies[slot]) atomic_compare_exchange_strong(&task_bodies[slot], &vacant, body);
         if (task_bodies[slot] == body) return (Word)tasks[slot];
     }
-    if (body) note_overflow();
+    if (body) abandon_teams();
     return body;
 }
 
@@ -298,7 +291,7 @@ static void *stand_in_for(const char *name, uintptr_t address) {
     if (runtime->invoke && (handle == gcc_start || handle == gcc_end)) return NULL;
     for (int each = 0; each < hook_count; each++)
         if ((uintptr_t)hooks[each].original == address) return stand_ins[each];
-    if (hook_count == HOOKS) return note_overflow(), NULL;
+    if (hook_count == HOOKS) return abandon_teams();
     hooks[hook_count] = (Hook){handle, (Function)address, runtime};
     return stand_ins[hook_count++];
 }
@@ -316,7 +309,7 @@ static void add_runtime(const char *path) {
     bool is_new = runtime.num_threads && is_within(&runtime, (uintptr_t)runtime.thread_num);
     pthread_mutex_lock(&adding);
     for (int each = 0; each < runtime_count; each++) is_new &= runtimes[each].library != library;
-    if (is_new && runtime_count == RUNTIMES) note_overflow(), is_new = false;
+    if (is_new && runtime_count == RUNTIMES) abandon_teams(), is_new = false;
     if (is_new) runtimes[runtime_count++] = runtime;
     if (is_new) redirect_library((Redirection){library, stand_in_for});
     pthread_mutex_unlock(&adding);

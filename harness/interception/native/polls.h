@@ -3,8 +3,8 @@
 // Polls that find nothing and follow each other closely are recorded as one wait: they share a row.
 // The time between them counts as computation only as far as gaps.h estimates it to be work.
 //
-// Reading the clock twice takes longer than such a poll. So a thread that spins reads it only once
-// for a batch of polls. If a batch then turns out slow, its time counts as computation, though a
+// Reading the clock twice takes longer than such a poll. So a thread that spins reads it only at
+// the end of a batch. If a batch then turns out slow, its time counts as computation, though a
 // poll may have taken it. This "doubtful" time is added up, and batching pauses while it is high.
 #pragma once
 #include "bursts.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "journal.h"
+#include "definitions.h"
 
 enum {
     SHORT_WAIT_NS = 5000,    // A shorter wait does not end an interval of work,
@@ -63,8 +63,8 @@ static Lane *lane_in_team(void) {
     return me.team && me.serial == me.team->serial && is_recording() ? me.lane : NULL;
 }
 
-static void *fail(void) {
-    if (!has_failed) journal_text("Gap", "the work of its OpenMP threads could not be written");
+void *abandon_teams(void) {
+    if (!has_failed) define("lost threads", "%ld", wall_ns());
     has_failed = true;
     return NULL;
 }
@@ -73,13 +73,13 @@ static void *fail(void) {
 static void *allocate(size_t bytes) {
     bytes += CACHE_LINE_BYTES - bytes % CACHE_LINE_BYTES;
     void *memory = aligned_alloc(CACHE_LINE_BYTES, bytes);
-    return memory ? memset(memory, 0, bytes) : fail();
+    return memory ? memset(memory, 0, bytes) : abandon_teams();
 }
 
 static bool has_log(Log *log, const char *content, int number, size_t row_bytes) {
     if (LIKELY(log->head)) return true;
     int earlier_errno = errno;
-    if (!open_log(log, (Label){content, number, row_bytes}, LOG_BYTES)) fail();
+    if (!open_log(log, (Label){content, number, row_bytes}, LOG_BYTES)) abandon_teams();
     errno = earlier_errno;
     return log->head;
 }

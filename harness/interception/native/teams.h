@@ -29,6 +29,8 @@ typedef struct {
 
 // Starts recording regions, with the calling thread in lane 0.
 void start_teams(void);
+// Stops recording regions, and notes that the record is incomplete. Returns NULL.
+void *abandon_teams(void);
 // Prepares a region before the runtime starts its team. Returns false if it is not to be recorded.
 bool open_region(Region *region, void *address);
 // Each thread of the team calls these around the region's body. A team of one is not recorded.
