@@ -107,7 +107,7 @@ class RankThreads:
     @property
     def left_out_seconds(self) -> Floats:
         """The time of the threads that were not in the region's team."""
-        return (self.threads - self.regions.threads).astype(float) * self._region_seconds
+        return (self.threads - self.regions.threads) * self._region_seconds
 
     @property
     def imbalance_seconds(self) -> Floats:
@@ -119,7 +119,8 @@ class RankThreads:
     @property
     def scheduling_seconds(self) -> Floats:
         """The team's time for as long as the region outlasted its busiest thread's work."""
-        return self.regions.threads * np.maximum(self._region_seconds - self._work_seconds[1], 0)
+        beyond = np.maximum(self._region_seconds - self._work_seconds[1], 0)
+        return np.asarray(self.regions.threads * beyond, float)
 
     @cached_property
     def region_of_work(self) -> NDArray[np.intp]:

@@ -137,7 +137,9 @@ bool resume_work(void *lock) {
     if (!lane || lane->is_working) return false;
     int64_t now_ns = wall_ns(), waited_ns = now_ns - lane->paused_ns;
     WorkRow *row = lane->row;
-    if (lock) row->lock_ns += waited_ns, row->lock_site = site_at(lock);
+    if (lock) row->lock_ns += waited_ns;
+    // Looking up a site may take a lock itself, so most of a row's short waits go without.
+    if (lock && (waited_ns >= SHORT_WAIT_NS || !row->lock_site)) row->lock_site = site_at(lock);
     lane->owed_ns += waited_ns;
     if (waited_ns < SHORT_WAIT_NS && lane->owed_ns < MOST_OWED_NS && row->site == me.site)
         row->end_ns = UNKNOWN, lane->is_working = true;

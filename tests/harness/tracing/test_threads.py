@@ -112,26 +112,32 @@ def test_a_region_in_progress_survives_a_kill(teams):
 
 
 def test_a_private_copy_of_the_runtime_that_is_loaded_late():
-    # A wheel renames its copy. This one starts its team in the way of GCC 4.8.
+    # A wheel renames its copy. The team starts in the way of GCC 4.8, and while the dynamic
+    # linker holds its lock.
     original = Path(execute("cc", "-print-file-name=libgomp.so.1").stdout.strip()).read_bytes()
     Path("libgomp-a.so").write_bytes(original.replace(b"libgomp.so.1\0", b"libgomp-a.so\0"))
     Path("old.c").write_text("""
 #include <unistd.h>
 void GOMP_parallel_start(void *, void *, int), GOMP_parallel_end(void);
-static void body(void *data) { usleep(20000); }
-void run(void) { GOMP_parallel_start(body, 0, 3), body(0), GOMP_parallel_end(); }
+void GOMP_critical_start(void), GOMP_critical_end(void);
+static void body(void *data) {
+    if (data) GOMP_critical_start(), GOMP_critical_end();
+    usleep(20000);
+}
+__attribute__((constructor))
+static void run(void) { GOMP_parallel_start(body, body, 3), body(0), GOMP_parallel_end(); }
 """)
     words = "-shared -fPIC old.c libgomp-a.so -Wl,-z,now,-rpath,$ORIGIN -o old.so"
     assert execute("cc", *words.split()).returncode == 0
     program = """
 import ctypes
 from mpi4py import MPI
-ctypes.CDLL("libgomp.so.1"), ctypes.CDLL("./old.so").run()
+ctypes.CDLL("libgomp.so.1"), ctypes.CDLL("./old.so")
 """
     run, _ = trace(sys.executable, "-c", program)
     work = run.tables["thread_work"]
-    assert (run.result.threads, work["thread"].tolist()) == (3, [0, 1, 2])
-    assert (work["end_seconds"] - work["start_seconds"] >= 0.02).all()
+    assert (run.result.threads, set(work["thread"])) == (3, {0, 1, 2})
+    assert (np.bincount(work["thread"], work["end_seconds"] - work["start_seconds"]) > 0.019).all()
 
 
 @pytest.mark.slow
