@@ -47,7 +47,7 @@ py.install_sources(
   'traces/breakdown.py', 'traces/calls.py',
   'traces/cores.py', 'traces/dependencies.py', 'traces/losses.py',
   'traces/replay.py', 'traces/traffic.py', 'traces/waits.py', 'traces/what_if.py',
-  'traces/hotspots.py', 'traces/loss.py', 'traces/places.py', 'traces/span.py',
+  'traces/hotspots.py', 'traces/loss.py', 'traces/places.py', 'traces/span.py', 'traces/threads.py',
   'traces/identity.py', 'traces/scaling_figures.py', 'traces/scaling_table.py', 'traces/studies.py',
   'traces/reading.py', 'traces/scaling.py', 'traces/totals.py',
   subdir: 'solvemeter/analysis',

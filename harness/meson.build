@@ -1,7 +1,8 @@
 subdir('interception')
 
 py.install_sources(
-  '__init__.py', 'efficiency.py', 'machine.py', 'tracing.py',
+  '__init__.py', 'efficiency.py', 'machine.py', 'other_threads.py', 'thread_times.py', 'tracing.py',
+  'assembly/thread_work.py', 'assembly/threads.py',
   'accounting/__init__.py', 'accounting/directory.py', 'accounting/following.py',
   'accounting/hook.sh.in', 'accounting/metering.py',
   'accounting/hooks.py', 'accounting/pbs_hook.py.in', 'accounting/publisher.py',

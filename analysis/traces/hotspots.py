@@ -13,23 +13,18 @@ from solvemeter.analysis.traces.places import Place, read_places
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.records.configuration import TracedCommandConfig
-from solvemeter.harness.records.samples import BLAS_THREAD_POOL, IN_KERNEL, NO_SAMPLES_OF
+from solvemeter.harness.records.samples import (
+    BLAS_LIBRARY,
+    BLAS_WAITING,
+    IN_KERNEL,
+    MPI_LIBRARY,
+    NO_SAMPLES_OF,
+    OPENMP_LIBRARY,
+    YIELDING,
+)
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import count_rows, read_in_blocks, read_run
 
-# A wheel's copy of a library has a hash in its name, as in libgomp-6a29c32d.so.1.
-_OPENMP_LIBRARY = re.compile(r"lib(gomp|omp|iomp5)[-.]")
-_MPI_LIBRARY = re.compile(
-    r"lib(solvemeter_interposer|mpi|mpich|mpi_abi|open-pal|open-rte|pmix|fabric|uc[mpst]"
-    r"|event_core)[-.]|mca_"
-)
-_BLAS_LIBRARY = re.compile(r"lib\w*(blas|blis)")
-# The threads of OpenBLAS and BLIS wait in these functions, for work or for each other.
-_BLAS_WAITING = re.compile(
-    r"blas_thread_server|exec_blas|inner_(advanced_)?thread|bli_thrcomm_\w*barrier|"
-    + re.escape(BLAS_THREAD_POOL)
-)
-_YIELDING = re.compile(r"\w*sched_yield$")
 _CALL_COLUMNS = "rank", "thread", "end_seconds", "call_seconds", "calls", "site"
 
 
@@ -105,9 +100,9 @@ def _computation_in_blocks(path: Path, span: Span, places: Sequence[Place]) -> I
     """Yield the samples of computation. Each block of the stored table gives one, even if empty."""
     libraries = [PurePosixPath(place.library or "").name for place in places]
     functions = [place.function or "" for place in places]
-    in_mpi = _matching(_MPI_LIBRARY, libraries)
-    is_idle = _matching(_OPENMP_LIBRARY, libraries) | _matching(_YIELDING, functions)
-    is_idle |= _matching(_BLAS_LIBRARY, libraries) & _matching(_BLAS_WAITING, functions)
+    in_mpi = _matching(MPI_LIBRARY, libraries)
+    is_idle = _matching(OPENMP_LIBRARY, libraries) | _matching(YIELDING, functions)
+    is_idle |= _matching(BLAS_LIBRARY, libraries) & _matching(BLAS_WAITING, functions)
     in_kernel = np.array([function == IN_KERNEL for function in functions])
     library_codes = np.unique(libraries, return_inverse=True)[1]
     calls = _Calls(path)

@@ -1,6 +1,7 @@
 """Writing a measured run's HDF5 file from its spool, for every kind of run and every ending."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from solvemeter.harness.assembly.ranks import Ranks
 from solvemeter.harness.assembly.samples import write_samples
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.solves import describe_solve
+from solvemeter.harness.assembly.threads import Threads
 from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import Spool
@@ -36,17 +38,17 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         nodes = Nodes(account, history)
         fields, notes = nodes.limits_as_read()
         fields |= _command_fields(history, nodes)
-        totals = Totals()
+        totals, threads = Totals(), Threads()
         if ranks.processes:
             with open_logs(history, ranks.processes) as logs:
-                totals = _write_logs(writer, history, logs, notes)
-            fields |= ranks.describe(writer, totals)
+                totals = _write_logs(writer, history, logs, threads, notes)
+            fields |= ranks.describe(writer, totals, threads)
         if history.kind == "solve":
             of_solve, first_notes = describe_solve(account, history, totals, ranks.is_complete)
             fields, notes = of_solve | fields, first_notes + notes
 
         notes += [*dict.fromkeys(each.text for each in history.all(events.Noted))]
-        notes += [*ranks.notes(), *totals.notes()]
+        notes += [*ranks.notes(), *totals.notes(), *threads.notes()]
         if unreadable := history.unreadable_lines + nodes.unreadable_lines:
             notes.append(f"the spool is damaged, and {unreadable:,} of its lines were skipped")
         fields["status"], fields["error"] = (status, None) if status else history.outcome()
@@ -54,7 +56,11 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
 
 
 def _write_logs(
-    writer: RunWriter, history: History, logs: Mapping[int, ProcessLogs], notes: list[str]
+    writer: RunWriter,
+    history: History,
+    logs: Mapping[int, ProcessLogs],
+    threads: Threads,
+    notes: list[str],
 ) -> Totals:
     """Write the tables that come from the ranks' binary logs, and return the bursts' totals.
 
@@ -68,7 +74,7 @@ def _write_logs(
     if matching.is_possible:
         totals.leave_out_of_file_io(processes, write_messages(writer, matching))
     if history.kind == "traced":  # A Session under a trace sees the trace's samples too.
-        notes += write_samples(writer, logs, sites)
+        notes += write_samples(writer, logs, sites, partial(threads.add, writer, logs, sites))
     sites.write(writer)
     notes += sites.notes()
     return totals

@@ -52,6 +52,10 @@ _MIXED_COUNTS = (
     f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
     "itself counted; a higher hard limit on file descriptors (ulimit -Hn) may help"
 )
+_CLOSE_POLLS = (
+    "the work between polls under 0.5 µs apart is an estimate, in which gaps of under about 50 ns, "
+    "and all such gaps in Python, count as waiting"
+)
 # Less than this fraction of a process's time changes no efficiency by over a percentage point.
 _NEGLIGIBLE_FRACTION = 0.01
 _ROWS_PER_WRITE = 2**16
@@ -186,7 +190,7 @@ class _ProcessBursts:
         if other_threads_ns > negligible_ns:
             gaps.append("several threads spent time in MPI")
         if polling_ns > negligible_ns:
-            remarks.append("polls under 0.5 µs apart, and any work between them, count as waiting")
+            remarks.append(_CLOSE_POLLS)
         if 0 in self.logs and self.logs[0].head.doubtful_ns > negligible_ns:
             remarks.append("some time that counts as computation may have been spent in slow polls")
         return _Summary(rows, gaps, remarks)

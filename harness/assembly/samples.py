@@ -1,7 +1,7 @@
 """Writing the table of code samples from the ranks' logs. native/sampler.h describes those."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,15 @@ _NOT_SAMPLED, _SHORT_LIVED = -1, 0
 _SitesByAddress = dict[Library, tuple[NDArray[np.int64], NDArray[np.int32]]]
 
 
-def write_samples(writer: RunWriter, ranks: Mapping[int, ProcessLogs], sites: Sites) -> list[str]:
+def write_samples(
+    writer: RunWriter,
+    ranks: Mapping[int, ProcessLogs],
+    sites: Sites,
+    use: Callable[[int, list[Table]], None],
+) -> list[str]:
     """Write a run's table of code samples, and return the notes on ranks whose samples are missing.
 
-    The sampled places are added to `sites`.
+    The sampled places are added to `sites`. `use` is given each rank and its blocks of rows.
     """
     sampled: dict[int, _RankSamples] = {}
     ranks_by_note = defaultdict(list)
@@ -43,9 +48,11 @@ def write_samples(writer: RunWriter, ranks: Mapping[int, ProcessLogs], sites: Si
             if cause := _why_missing(log, failure):
                 ranks_by_note[cause].append(rank)
     by_address = _name_addresses(list(sampled.values()), sites)
-    for rank, samples in sampled.items():
-        for table in samples.tables(by_address):
+    for rank in ranks:
+        tables = list(sampled[rank].tables(by_address)) if rank in sampled else []
+        for table in tables:
             writer.append("code_samples", {"rank": np.full(len(table["site"]), rank, "i4")} | table)
+        use(rank, tables)
     return [f"{NO_SAMPLES_OF} {name_ranks(own)}{cause}" for cause, own in ranks_by_note.items()]
 
 

@@ -20,7 +20,7 @@ class Sites:
     """
 
     def __init__(self) -> None:
-        self._sites = [SiteRow()]
+        self.rows = [SiteRow()]
         self._rows: dict[Hashable, int] = {}
         self._libraries: dict[Hashable, Library] = {}
         self._rows_of_calls: dict[tuple[Library, int], int] = {}
@@ -63,13 +63,13 @@ class Sites:
         """Return the row of a site, which is added if it is new."""
         key = site.function, site.file, site.line or (library, site.offset)
         if key not in self._rows:
-            self._rows[key] = len(self._sites)
-            self._sites.append(site)
+            self._rows[key] = len(self.rows)
+            self.rows.append(site)
         return self._rows[key]
 
     def write(self, writer: RunWriter) -> None:
-        if len(self._sites) > 1:
-            writer.add_rows(self._sites)
+        if len(self.rows) > 1:
+            writer.add_rows(self.rows)
 
     def notes(self) -> Iterator[str]:
         """Yield a note for each library whose names or lines could not be read."""

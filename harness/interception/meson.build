@@ -14,6 +14,7 @@ shared_module(
   'native/redirect.c', 'native/requests.c', 'native/sites.c', 'native/sizes.c',
   'native/termination.c', 'native/threads.c', 'native/traced_counters.c', 'native/transfers.c',
   'native/frames.c', 'native/libraries.c', 'native/python_frames.c', 'native/sampler.c',
+  'native/gaps.c', 'native/openmp.c', 'native/teams.c',
   wrappers,
   include_directories: 'native',
   c_args: '-D_GNU_SOURCE',

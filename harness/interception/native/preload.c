@@ -8,6 +8,7 @@
 
 #include "bursts.h"
 #include "journal.h"
+#include "openmp.h"
 #include "preload.h"
 #include "redirect.h"
 #include "sampler.h"
@@ -47,7 +48,7 @@ static void start_tracing(const char *folder, int call, int64_t called_ns, Word 
     if (!thread)
         return journal("Untraced", "\"its bursts cannot be written: %m\""), save_samples(true);
     thread->counters = counters, thread->caller = CALLER;
-    start_sampling();
+    start_sampling(), trace_openmp();
     // Nothing was recorded before MPI was initialised, so that call's row has an empty burst.
     thread->start_counts.is_known = false;
     end_burst(thread, call, wall_ns());
@@ -92,6 +93,7 @@ static struct {
 // returns, so MPI's symbols are redirected here. Wrapping dlopen itself would change where it
 // searches.
 EXPORTED void __gmon_start__(void) {
+    notice_library(__builtin_return_address(0));
     Dl_info caller;
     if (!watches_libraries || mpi.library || !dladdr(__builtin_return_address(0), &caller)) return;
     if (strncmp(basename(caller.dli_fname), "libmpi", 6)) return;

@@ -100,21 +100,24 @@ static void point_at(const Object *object, Elf64_Sym *symbol, void *function) {
 #endif
 }
 
-static int redirect_definitions(Object *object, size_t size, void *unused) {
-    if (!is_mpi_library(object)) return 0;
+static int redirect_definitions(Object *object, size_t size, void *wanted) {
+    const Redirection *change = wanted;
+    if (object->dlpi_addr != ((struct link_map *)change->library)->l_addr) return 0;
     Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB), *end = symbols + count_symbols(object);
     const char *names = dynamic_table(object, DT_STRTAB);
     size_t bytes = (end - symbols) * sizeof *symbols;
     if (!allow_writing(object, symbols, bytes, true)) return 1;
     for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
-        void *wrapper = wrapper_for(names + symbol->st_name, object->dlpi_addr + symbol->st_value);
+        uintptr_t address = object->dlpi_addr + symbol->st_value;
+        void *wrapper = change->wrapper_for(names + symbol->st_name, address);
         if (wrapper) point_at(object, symbol, wrapper);
     }
     allow_writing(object, symbols, bytes, false);
     return 1;
 }
 
-static void redirect_relocations(const Object *object, int table_tag, int size_tag) {
+static void redirect_relocations(const Object *object, const Redirection *change, int table_tag,
+                                 int size_tag) {
     const Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
     const char *names = dynamic_table(object, DT_STRTAB);
     const Elf64_Rela *uses = dynamic_table(object, table_tag);
@@ -122,17 +125,22 @@ static void redirect_relocations(const Object *object, int table_tag, int size_t
     for (size_t use = 0; use < count; use++) {
         const char *name = names + symbols[ELF64_R_SYM(uses[use].r_info)].st_name;
         uintptr_t *word = (uintptr_t *)(object->dlpi_addr + uses[use].r_offset);
-        void *wrapper = strstr(name, "MPI") ? wrapper_for(name, *word) : NULL;
+        void *wrapper = strcasestr(name, "mp") ? change->wrapper_for(name, *word) : NULL;
         if (!wrapper || !allow_writing(object, word, sizeof *word, true)) continue;
         *word = (uintptr_t)wrapper;
         allow_writing(object, word, sizeof *word, false);
     }
 }
 
-static int redirect_uses(Object *object, size_t size, void *unused) {
-    redirect_relocations(object, DT_RELA, DT_RELASZ);
-    redirect_relocations(object, DT_JMPREL, DT_PLTRELSZ);
+static int redirect_uses(Object *object, size_t size, void *change) {
+    redirect_relocations(object, change, DT_RELA, DT_RELASZ);
+    redirect_relocations(object, change, DT_JMPREL, DT_PLTRELSZ);
     return 0;
+}
+
+void redirect_library(Redirection change) {
+    dl_iterate_phdr(redirect_definitions, &change);
+    dl_iterate_phdr(redirect_uses, &change);
 }
 
 typedef struct {
@@ -168,8 +176,7 @@ void redirect_calls(void) {
         entry->alias = dlsym(mpi.library, entry->profiling_name + 1);
         *entry->original = dlsym(mpi.library, entry->profiling_name) ?: entry->alias;
     }
-    dl_iterate_phdr(redirect_definitions, NULL);
-    dl_iterate_phdr(redirect_uses, NULL);
+    redirect_library((Redirection){mpi.library, wrapper_for});
 }
 
 const char *solvemeter_redirect(void) {

@@ -13,6 +13,15 @@ typedef struct {
 extern Wrapped wrapped[];
 extern const size_t wrapped_count;
 
+// A dlopen handle on a library, and a function that is given the name and address of a symbol of
+// MPI or OpenMP. It returns the wrapper, or NULL unless the address is the library's own function.
+typedef struct {
+    void *library;
+    void *(*wrapper_for)(const char *name, uintptr_t address);
+} Redirection;
+
+// Redirects all calls of a library's functions, also those from libraries that are loaded later.
+void redirect_library(Redirection change);
 // Redirects the functions of `mpi.library` to the wrappers, which record nothing until a recording
 // starts.
 void redirect_calls(void);

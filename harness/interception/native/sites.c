@@ -88,12 +88,14 @@ static Role role_of(const Library *library) {
     return last_role;
 }
 
-static __attribute__((noinline)) Place *add_address(uintptr_t address) {
+// Finding a role takes the dynamic linker's lock, so it is done only for an address that calls MPI.
+// OpenMP's threads may run inside a dlopen, which holds that lock while it waits for them.
+static __attribute__((noinline)) Place *add_address(uintptr_t address, bool calls_mpi) {
     int earlier_errno = errno;
     notice_unloading();
     // A call that never returns may be the last instruction of its library.
     Place place = {address, .library = library_at(address - 1)};
-    place.role = role_of(place.library);
+    place.role = calls_mpi ? role_of(place.library) : PROGRAM;
     if (place.role == GO_BETWEEN) place.layout = layout_at(address, place.library->frame_index);
     place.may_be_unloaded = place.role == PROGRAM && place.library && *place.library->name;
     Place *added = add_place(place);
@@ -101,11 +103,11 @@ static __attribute__((noinline)) Place *add_address(uintptr_t address) {
     return added;
 }
 
-static inline Place *place_at(uintptr_t address) {
+static inline Place *place_at(uintptr_t address, bool calls_mpi) {
     Place *place = find_place(address);
     if (place && place->may_be_unloaded) notice_unloading();
     bool is_valid = place && !(place->library && place->library->is_unloaded);
-    return LIKELY(is_valid) ? place : add_address(address);
+    return LIKELY(is_valid) ? place : add_address(address, calls_mpi);
 }
 
 static int32_t native_site(Place *place) {
@@ -139,7 +141,7 @@ static int32_t python_site(void) {
 static Place *step_over_go_betweens(Place *otherwise) {
     Frame frame = calling_frame();
     for (int depth = 0; frame.address && depth < MAX_FRAMES; depth++) {
-        Place *place = place_at(frame.address);
+        Place *place = place_at(frame.address, true);
         if (!place || place->role != GO_BETWEEN) return place;
         if (!step_out(&frame, &place->layout)) break;
     }
@@ -147,13 +149,13 @@ static Place *step_over_go_betweens(Place *otherwise) {
 }
 
 int32_t site_of(Caller caller) {
-    Place *place = caller.address ? place_at((uintptr_t)caller.address) : NULL;
+    Place *place = caller.address ? place_at((uintptr_t)caller.address, true) : NULL;
     if (place && place->role == GO_BETWEEN) place = step_over_go_betweens(place);
     return place && place->role == MPI4PY ? python_site() : native_site(place);
 }
 
 int32_t site_at(void *return_address) {
-    return return_address ? native_site(place_at((uintptr_t)return_address)) : NO_SITE;
+    return return_address ? native_site(place_at((uintptr_t)return_address, false)) : NO_SITE;
 }
 
 void forget_sites(void) { current_recording++, forget_libraries(); }

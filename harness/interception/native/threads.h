@@ -2,6 +2,7 @@
 #pragma once
 #include "codes.h"
 #include "counters.h"
+#include "gaps.h"
 #include "instruments.h"
 #include "sites.h"
 
@@ -10,6 +11,7 @@ typedef struct {
     int unclocked_left;
     int64_t unlogged[POLL_CODES];  // the polls not yet logged, by MPI function
     int64_t unlogged_since_ns, clocked, sleeps;
+    Gaps gaps;
     bool is_open, continues, has_spun;
 } Wait;
 
