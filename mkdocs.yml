@@ -50,7 +50,6 @@ nav:
       - explanation/waits-and-replay.md
       - explanation/threads.md
       - explanation/counters.md
-      - explanation/threads.md
       - explanation/interruptions.md
       - explanation/statistics.md
       - explanation/predictions.md

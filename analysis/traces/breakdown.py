@@ -10,12 +10,18 @@ from msgspec.structs import replace
 
 from solvemeter.analysis.traces.calls import Calls, TooManyBursts
 from solvemeter.analysis.traces.dependencies import Dependencies
-from solvemeter.analysis.traces.hotspots import Hotspot
+from solvemeter.analysis.traces.hotspots import (
+    Hotspot,
+    computation_samples,
+    find_hotspots,
+    why_no_hotspots,
+)
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.losses import MAX_LOSSES, MpiLosses
 from solvemeter.analysis.traces.places import Place, read_places
 from solvemeter.analysis.traces.replay import ideal_seconds
 from solvemeter.analysis.traces.span import EVERYTHING, TICK_SECONDS, Selection, Span, find_span
+from solvemeter.analysis.traces.threads import thread_efficiencies, thread_losses
 from solvemeter.analysis.traces.traffic import Route, SizeClass, find_traffic
 from solvemeter.analysis.traces.waits import WAIT_KINDS, Causes, CriticalPath, Totals
 from solvemeter.errors import InputError
@@ -122,8 +128,9 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
     Raise `InputError` if the selection covers nothing.
     """
     run = read_run(path, ["phases", "ranks"])
-    stored = {name: getattr(run.result, name, None) for name in (*_EFFICIENCIES, "threads")}
-    result = Breakdown((dict.fromkeys(stored) if selection else stored) | dict.fromkeys(_FACTORS))
+    result = Breakdown(dict.fromkeys((*_EFFICIENCIES, *_FACTORS)))
+    stored = "threads", "threads_estimated", *(() if selection else _EFFICIENCIES)
+    result.efficiencies |= {name: getattr(run.result, name, None) for name in stored}
     everything = "call_sites", "hotspots", "by_rank", *_OF_WAITS, *_OF_CAUSES, *_OF_TRAFFIC
     if "start_seconds" not in burst_columns(path) or not count_rows(path, "bursts"):
         if selection:
@@ -144,6 +151,9 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
     result.span = _extent(run, selection, span)
     if "messages" not in result.unanswered:
         result.messages, result.message_sizes = find_traffic(path, span)
+    result.hotspots = find_hotspots(path, span)
+    if result.hotspots is None:
+        result.withhold(why_no_hotspots(path), "hotspots")
     if calls:
         _analyse_calls(calls, selection, result)
     return result
@@ -206,45 +216,53 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
     if has_several_mpi_threads(calls, totals):
         result.withhold("several threads of a rank spent time in MPI", *_OF_CAUSES)
     elif selection and _has_every_rank(calls.run):
-        useful, io = (
-            totals.by_lane[name][calls.main_lanes].tolist() for name in ("work", "file_io")
-        )
-        result.efficiencies |= pop_efficiencies(useful, calls.span.seconds, io)
-    communication = result.efficiencies["communication_efficiency"]
-    if communication is None:
-        result.withhold("the record is incomplete; select a phase or a window of it", *_FACTORS)
+        sums = {name: column[calls.main_lanes].tolist() for name, column in totals.by_lane.items()}
+        result.efficiencies |= pop_efficiencies(sums["work"], calls.span.seconds, sums["file_io"])
+        result.efficiencies |= thread_efficiencies(calls.path, calls.span)
 
     if dependencies:
-        result.waits = {kind: float(totals.by_site[kind].sum()) for kind in WAIT_KINDS}
-        own = totals.by_site["own"]
-        result.mpi_time = result.waits | {
-            "transfer": float(own[totals.is_mpi & ~totals.is_file_io].sum()),
-            "file_io": float(own[totals.is_file_io].sum()),
-            "unfinished": float(totals.by_site["unfinished"][totals.is_mpi].sum()),
-        }
-    if dependencies and _FACTORS[0] not in result.unanswered:
-        transfer = float(
-            np.clip(ideal_seconds(dependencies) / calls.span.seconds, communication, 1)
-        )
-        result.efficiencies |= dict(
-            zip(_FACTORS, (communication / transfer, transfer), strict=True)
-        )
-    del dependencies  # Their memory is needed for the causes.
-
-    if "losses" not in result.unanswered:
-        causes, path = Causes(calls), CriticalPath(calls)
-        computing, in_mpi = float(path.by_burst.sum()), float(path.by_call.sum())
-        result.critical_path = {"useful_seconds": computing, "mpi_seconds": in_mpi}
-        losses = MpiLosses(calls, totals, causes, None, read_places(calls.path))
-        result.losses = _largest_with_energy([*losses], result.span)
-        caused = (causes.by_burst + causes.by_call).sum(axis=1)
-        totals.by_site |= {"caused": caused, "critical": path.by_burst + path.by_call}
-        totals.by_lane |= {"caused": causes.by_lane, "critical": path.by_lane}
-    if result.waits is None:
+        _divide_mpi_time(dependencies, totals, result)
+    else:
         del totals.by_site["waits"], totals.by_lane["waits"]
+    del dependencies  # Their memory is needed for the causes.
+    if "losses" not in result.unanswered:
+        _find_causes(calls, totals, result)
     if "call_sites" not in result.unanswered:
         result.call_sites = _call_sites(calls, totals)
     result.by_rank = _rank_totals(calls, totals, result.messages)
+
+
+def _divide_mpi_time(dependencies: Dependencies, totals: Totals, result: Breakdown) -> None:
+    """Fill in the parts of the time in MPI, and the factors of the communication efficiency."""
+    result.waits = {kind: float(totals.by_site[kind].sum()) for kind in WAIT_KINDS}
+    result.mpi_time = result.waits | {
+        "transfer": float(totals.by_site["own"][totals.is_mpi & ~totals.is_file_io].sum()),
+        "file_io": float(totals.by_site["own"][totals.is_file_io].sum()),
+        "unfinished": float(totals.by_site["unfinished"][totals.is_mpi].sum()),
+    }
+    if (communication := result.efficiencies["communication_efficiency"]) is None:
+        advice = "; select a phase or a window of it" * _has_every_rank(dependencies.calls.run)
+        result.withhold(f"the record does not cover the whole run{advice}", *_FACTORS)
+        return
+    transfer = ideal_seconds(dependencies) / dependencies.calls.span.seconds
+    transfer = min(max(transfer, communication), 1)
+    result.efficiencies["serialisation_efficiency"] = communication / transfer
+    result.efficiencies["transfer_efficiency"] = transfer
+
+
+def _find_causes(calls: Calls, totals: Totals, result: Breakdown) -> None:
+    """Fill in the losses and the critical path, and add their columns to the totals."""
+    causes, path = Causes(calls), CriticalPath(calls)
+    computing, in_mpi = float(path.by_burst.sum()), float(path.by_call.sum())
+    result.critical_path = {"useful_seconds": computing, "mpi_seconds": in_mpi}
+    samples, places = computation_samples(calls.path, calls.span), read_places(calls.path)
+    losses = [*MpiLosses(calls, totals, causes, samples, places)]
+    result.losses = _largest_with_energy(
+        losses + thread_losses(calls.path, calls.span), result.span
+    )
+    caused = (causes.by_burst + causes.by_call).sum(axis=1)
+    totals.by_site |= {"caused": caused, "critical": path.by_burst + path.by_call}
+    totals.by_lane |= {"caused": causes.by_lane, "critical": path.by_lane}
 
 
 def _has_every_rank(run: RunFile) -> bool:

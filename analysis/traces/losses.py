@@ -79,7 +79,7 @@ class MpiLosses:
                 kind=_KINDS[kind],
                 description=text,
                 seconds=float(causes.by_burst[site].sum()) / self._ranks,
-                place=place or calls.places[site],
+                place=_more_exact(place, calls.places[site]),
                 ranks=ranks,
             )
 
@@ -166,6 +166,11 @@ class MpiLosses:
         is_on_line = [(place.file, place.line) == line for place in self._places]
         place = self._places[np.argmax(np.where(is_in_function & is_on_line, by_site, -np.inf))]
         return place if place.function else None
+
+
+def _more_exact(sampled: Place | None, of_call: Place) -> Place:
+    """Return the place that samples gave, unless it is unknown or only the call has a line."""
+    return of_call if sampled is None or (of_call.line and not sampled.line) else sampled
 
 
 def _largest(seconds: Floats) -> list[int]:

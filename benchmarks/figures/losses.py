@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,16 @@ def truth(bench: Bench, rounds: int) -> None:
             worst.append(max(map(abs, errors_in_points(result, truths).values())))
             named += result["losses"][0]["place"]["line"] == truths[0]["guilty_line"]
         rows.append([pattern, median_with_range(worst), f"{named} of {rounds}"])
+    program, worst, named = bench.build("serial_section.c", "-g", "-fopenmp"), [], 0
+    for _ in range(rounds):
+        output = bench.run(1, ["env", "OMP_NUM_THREADS=4", program], _NO_COUNTERS)
+        true, result = json.loads(re.findall("{.*}", output)[0]), shown(bench.trace)
+        loss, seconds = result["losses"][0], result["span"]["seconds"]
+        of_efficiency = result["parallel_efficiency"] - true["parallel_efficiency"]
+        of_loss = (loss["seconds"] - true["lost_seconds"]) / seconds
+        worst.append(100 * max(abs(of_efficiency), abs(of_loss)))
+        named += loss["place"]["line"] == true["line"]
+    rows.append(["serial section", median_with_range(worst), f"{named} of {rounds}"])
     print_table(["Program", "Largest error (points)", "Guilty line first"], rows)
 
 
@@ -89,7 +100,7 @@ def truth(bench: Bench, rounds: int) -> None:
 @click.pass_obj
 def lammps(bench: Bench, rounds: int) -> None:
     """Measure how much longer LAMMPS's own loop takes when it is traced and sampled."""
-    command, seconds = lammps_command(bench, 14, 500), defaultdict(list)
+    command, seconds = lammps_command(bench, 14, 500), defaultdict[bool, list[float]](list)
     for number in range(rounds):
         for is_traced in sorted((False, True), reverse=number % 2 == 1):
             output = bench.run(2, command, _NO_COUNTERS if is_traced else None)
@@ -104,8 +115,7 @@ def _programs(bench: Bench, size: int) -> dict[str, Callable[[Sequence[str]], ob
     """Return functions that record a program on two ranks, given words to put before its launch."""
     command = lammps_command(bench, 14, 500)
     programs: dict[str, Callable[[Sequence[str]], object]] = {
-        name: lambda prefix, name=name: solve(bench, name, size, prefix)
-        for name in ("lu", "ime", "scalapack")
+        name: partial(solve, bench, name, size) for name in ("lu", "ime", "scalapack")
     }
     return programs | {"LAMMPS": lambda prefix: bench.run(2, [*prefix, *command], _NO_COUNTERS)}
 

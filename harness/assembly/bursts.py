@@ -1,5 +1,6 @@
 """Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from solvemeter.harness.records.result import (
     COUNTED_CPU,
     NO_PART,
     SHUTDOWN,
+    STARTUP,
     RankPhaseRow,
     counter_column,
 )
@@ -52,10 +54,7 @@ _MIXED_COUNTS = (
     f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
     "itself counted; a higher hard limit on file descriptors (ulimit -Hn) may help"
 )
-_CLOSE_POLLS = (
-    "the work between polls under 0.5 µs apart is an estimate, in which gaps of under about 50 ns, "
-    "and all such gaps in Python, count as waiting"
-)
+_CLOSE_POLLS = "the work between polls under 0.5 µs apart is an estimate"
 # Less than this fraction of a process's time changes no efficiency by over a percentage point.
 _NEGLIGIBLE_FRACTION = 0.01
 _ROWS_PER_WRITE = 2**16
@@ -225,6 +224,8 @@ class Totals:
 
     bursts: int = 0
     has_further_names: bool = False
+    #: The ranks' time between polls that counts as waiting, but may have been work.
+    possible_work_seconds: float = 0
     rank_phases: list[RankPhaseRow] = field(default_factory=list)
     _ranks_by_gap: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     _ranks_by_remark: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -273,6 +274,14 @@ class Totals:
             yield f"{name_ranks(ranks)}: {gap}; no efficiency is given"
         for remark, ranks in self._ranks_by_remark.items():
             yield f"{name_ranks(ranks)}: {remark}"
+        rows = (row for row in self.rank_phases if row.phase not in (STARTUP, SHUTDOWN))
+        seconds = sum(row.useful_seconds + row.mpi_seconds for row in rows)
+        if self.possible_work_seconds > _NEGLIGIBLE_FRACTION * seconds > 0:
+            yield (
+                "gaps between polls that are too short to tell work from a spin count as waiting; "
+                "if they were work, the ranks' parallel efficiency is up to "
+                f"{math.ceil(100 * self.possible_work_seconds / seconds)} points higher"
+            )
 
 
 def limit_phases(processes: Collection[Process]) -> None:
@@ -316,6 +325,8 @@ def write_bursts(
         names = process.columns(asked), [NO_PART, *_parts(process)]
         bursts = _ProcessBursts(logs.bursts, process.marks, *names, gaps, sites.rows_of(logs))
         totals.add(rank, bursts.summary(rank))
+        if polled := process.last(events.Polled):
+            totals.possible_work_seconds += polled.possible_work_ns / 1e9
         for table in bursts.tables(rank, process, labels):
             waiting.append(table)
             totals.bursts += len(table["rank"])

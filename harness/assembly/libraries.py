@@ -13,10 +13,11 @@ from solvemeter.harness.assembly.demangling import demangled
 from solvemeter.harness.assembly.elf import ElfFile
 from solvemeter.harness.assembly.source_lines import Line, LineFinder, open_lines
 from solvemeter.harness.records.result import SiteRow
-from solvemeter.harness.records.samples import BLAS_THREAD_POOL
+from solvemeter.harness.records.samples import BLAS_THREAD_POOL, READING_CLOCK
 
 #: The directory in which distributions install separate files of debugging information.
 DEBUG_DIRECTORY = Path("/usr/lib/debug")
+_VDSO = "[vdso]"
 # Code that was inlined from these headers, such as that of std::vector, counts as its caller's.
 _SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/lib(64)?/(gcc|clang)/")
 # OpenBLAS's threads wait in private functions, which have no symbols in a stripped library. These
@@ -49,6 +50,8 @@ class Library:
 
         An address without a line gets the site of the start of its function.
         """
+        if self.path == _VDSO:
+            return [SiteRow(READING_CLOCK)] * len(addresses)
         dwarf_bytes = self._named.dwarf_bytes if self._named else 0
         has_lines = self._find_lines or dwarf_bytes <= seconds * _DWARF_BYTES_PER_SAMPLED_SECOND
         lines = self._lines(addresses) if has_lines else [[] for _ in addresses]

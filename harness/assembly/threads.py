@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.harness.assembly.bursts import name_ranks
 from solvemeter.harness.assembly.logs import ProcessLogs
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.thread_work import OpenMpLogs
 from solvemeter.harness.efficiency import ThreadSeconds, hybrid_efficiencies
 from solvemeter.harness.other_threads import computation_outside, count_other_threads, kinds_of
+from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import THREADS_LOST
 from solvemeter.harness.spool import events
 from solvemeter.harness.storage.hdf5 import Table

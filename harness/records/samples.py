@@ -6,6 +6,8 @@ import re
 IN_KERNEL = "(kernel)"
 #: The function of the site that stands for CPU time of which no samples were taken or kept.
 NOT_SAMPLED = "(not sampled)"
+#: The function of the site that stands for the kernel's library of clock functions, the vDSO.
+READING_CLOCK = "(reading the clock)"
 #: The function of the sites in a stripped OpenBLAS at which its threads wait.
 BLAS_THREAD_POOL = "(OpenBLAS's thread pool)"
 #: The start of the note that says why some ranks have no samples.

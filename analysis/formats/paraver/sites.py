@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from solvemeter.analysis.traces.places import Place
+from solvemeter.harness.assembly.demangling import demangled
 from solvemeter.harness.records.result import SiteRow
 
 _UNRESOLVED = "Unresolved"
@@ -52,7 +53,7 @@ def site_of(function_label: str, line_label: str) -> SiteRow:
 
     >>> site = site_of("__a_MO..halo [__a_MOD_halo]", "71 (balance.F90, epoch2d)")
     >>> site.function, site.file, site.line, site.library
-    ('__a_MOD_halo', 'balance.F90', 71, 'epoch2d')
+    ('a::halo', 'balance.F90', 71, 'epoch2d')
     """
     function, line_label = (
         whole[1] if (whole := _SHORTENED.fullmatch(label)) else label
@@ -60,4 +61,4 @@ def site_of(function_label: str, line_label: str) -> SiteRow:
     )
     line, file, library = m.groups("") if (m := _LINE.fullmatch(line_label)) else ("0", "", "")
     function, file = ("" if name in _NO_NAMES else name for name in (function, file))
-    return SiteRow(function, file, int(line) or None, library)
+    return SiteRow(demangled(function, file), file, int(line) or None, library)

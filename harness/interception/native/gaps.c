@@ -45,16 +45,17 @@ void time_gap(Gaps *gaps, int64_t gap_ns, void *caller, size_t requests) {
     // The CPU overlaps about half of the time of reading the clock with the work beside it.
     int64_t empty_ns = gaps->clock_ns / 2;
     if (kind == FORTRAN_BINDINGS) empty_ns += FORTRAN_NS * (1 + requests);
-    // In Python, the interpreter and mpi4py alone fill a gap that is short enough for a wait.
-    gaps->last_work_ns = kind == MPI4PY ? 0 : gap_ns - empty_ns;
+    gaps->last_work_ns = gap_ns - empty_ns, gaps->is_of_python = kind == MPI4PY;
 }
 
 Work take_work(Gaps *gaps, int64_t waited_ns) {
     int64_t on_core_ns = waited_ns - gaps->off_core_ns;
     double spinning_ns = gaps->count * (2 * gaps->clock_ns + LOOP_NS);
-    bool has_work = gaps->work_ns > spinning_ns && on_core_ns > 0;
+    bool has_work = gaps->work_ns > spinning_ns && !gaps->is_of_python;
     int64_t cpu_ns = gaps->work_ns < on_core_ns ? gaps->work_ns : on_core_ns;
     gaps->work_ns = gaps->count = gaps->off_core_ns = 0;
+    if (cpu_ns <= 0) return (Work){0};
     // A preempted thread would have gone on as before, so the work gets its share of that time.
-    return has_work ? (Work){(double)cpu_ns / on_core_ns * waited_ns, cpu_ns} : (Work){0};
+    int64_t ns = (double)cpu_ns / on_core_ns * waited_ns;
+    return has_work ? (Work){ns, cpu_ns} : (Work){.possible_ns = ns};
 }
