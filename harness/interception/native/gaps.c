@@ -7,7 +7,8 @@
 
 enum {
     FORTRAN_NS = 5,  // Fortran's bindings take this long, and as long again for each request.
-    LOOP_NS = 10,    // A spin may take this long, and read a clock for a deadline, without working.
+    ERROR_NS = 5,    // The work in a gap may be this much longer than it is timed.
+    LOOP_NS = 15,    // A spin may take this long, and read a clock for a deadline, without working.
     LONGEST_GAP_NS = 10000,  // A longer gap was probably interrupted.
     REMEMBERED_CALLERS = 61,
 };
@@ -32,7 +33,8 @@ static float time_clock(void) {
     int64_t least_ns = INT64_MAX;
     for (int round = 0; round < 3; round++) {
         int64_t start_ns = wall_ns(), end_ns = start_ns;
-        for (int reading = 0; reading < 8; reading++) end_ns = wall_ns();
+        for (int reading = 0; reading < 8; reading++)
+            finish_instructions(), finish_instructions(), end_ns = wall_ns();
         if (end_ns - start_ns < least_ns) least_ns = end_ns - start_ns;
     }
     return least_ns / 8.f;
@@ -42,17 +44,17 @@ void time_gap(Gaps *gaps, int64_t gap_ns, void *caller, size_t requests) {
     if (gap_ns > LONGEST_GAP_NS) return;
     if (!gaps->clock_ns) gaps->clock_ns = time_clock();
     Kind kind = kind_of(caller);
-    // The CPU overlaps about half of the time of reading the clock with the work beside it.
-    int64_t empty_ns = gaps->clock_ns / 2;
+    int64_t empty_ns = gaps->clock_ns;
     if (kind == FORTRAN_BINDINGS) empty_ns += FORTRAN_NS * (1 + requests);
     gaps->last_work_ns = gap_ns - empty_ns, gaps->is_of_python = kind == MPI4PY;
 }
 
 Work take_work(Gaps *gaps, int64_t waited_ns) {
     int64_t on_core_ns = waited_ns - gaps->off_core_ns;
-    double spinning_ns = gaps->count * (2 * gaps->clock_ns + LOOP_NS);
+    double spinning_ns = gaps->count * (gaps->clock_ns + LOOP_NS);
     bool has_work = gaps->work_ns > spinning_ns && !gaps->is_of_python;
-    int64_t cpu_ns = gaps->work_ns < on_core_ns ? gaps->work_ns : on_core_ns;
+    int64_t work_ns = gaps->work_ns + (has_work ? 0 : gaps->count * ERROR_NS);
+    int64_t cpu_ns = work_ns < on_core_ns ? work_ns : on_core_ns;
     gaps->work_ns = gaps->count = gaps->off_core_ns = 0;
     if (cpu_ns <= 0) return (Work){0};
     // A preempted thread would have gone on as before, so the work gets its share of that time.

@@ -22,6 +22,18 @@ typedef struct {
     int64_t possible_ns;  // the time in gaps that were too short to tell work from a spin
 } Work;
 
+// Keeps the CPU from starting later instructions before the earlier ones have finished. Without
+// this at both ends of a timed gap, its work would overlap with the readings of the clock.
+static inline void finish_instructions(void) {
+#if defined(__x86_64__)
+    __asm__ volatile("lfence" ::: "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("isb" ::: "memory");
+#elif defined(__powerpc64__)
+    __asm__ volatile("isync" ::: "memory");
+#endif
+}
+
 // Records the length of a gap. The poll that ends it came from `caller`, with `requests` requests.
 void time_gap(Gaps *gaps, int64_t gap_ns, void *caller, size_t requests);
 

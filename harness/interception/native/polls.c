@@ -104,6 +104,7 @@ static void end_gap(Thread *thread, int64_t gap_ns) {
 }
 
 void enter_poll(Thread *thread, int call, Caller caller) {
+    finish_instructions();
     int64_t now_ns = wall_ns();
     Wait *wait = &thread->wait;
     thread->is_in_call = true, thread->caller = caller;
@@ -142,5 +143,5 @@ void leave_poll(Thread *thread, int call, bool has_found) {
     if (has_found || thread->start_ns - wait->unlogged_since_ns > LOGGED_EVERY_NS) log_wait(thread);
     wait->is_open = !has_found;
     if (!has_found && may_begin_batch(thread)) wait->unclocked_left = BATCH_POLLS;
-    thread->is_in_call = false;
+    thread->is_in_call = false, finish_instructions();
 }

@@ -26,5 +26,6 @@ static inline bool enters_batch(Thread *thread) {
 static inline void leave_batch(Thread *thread, int call) {
     thread->wait.unlogged[call]++, thread->is_in_call = false;
     // The gap before the batch's last poll is timed.
-    if (!LIKELY(--thread->wait.unclocked_left > 1)) thread->wait.gaps.began_ns = wall_ns();
+    if (LIKELY(--thread->wait.unclocked_left > 1)) return;
+    thread->wait.gaps.began_ns = wall_ns(), finish_instructions();
 }

@@ -187,7 +187,9 @@ def test_work_between_polls_is_computation_and_a_spin_is_not():
     run, printed = trace(program, 120)
     assert share_of_work(run, "polling") == pytest.approx(float(printed[0]), abs=0.25)
     assert run.tables["rank_phases"]["mpi_calls"].max() >= 1_000_000
-    assert share_of_work(trace(program, 0, output="spin.h5")[0], "polling") < 0.25
+    spin = trace(program, 0, output="spin.h5")[0]
+    assert share_of_work(spin, "polling") < 0.25
+    assert any("points higher" in note for note in spin.result.notes)
 
 
 @pytest.mark.slow
