@@ -82,8 +82,9 @@ def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] depe
             receive, received = receives[message], receives_done[message]
             if send < 0 or receive < 0:
                 continue
-            holds_sender = sent >= 0 and calls[receive].entered <= calls[sent].left
             is_rendezvous = are_synchronous[message] or sizes[message] > EAGER_BYTES
+            holds_sender = sent >= 0 and (calls[receive].entered < calls[sent].left or (
+                is_rendezvous and calls[receive].entered == calls[sent].left))
             incoming = Dependency(received, -1, send, send, sizes[message], 1, LATE_SENDER,
                                   flags[message], 0)
             if holds_sender and is_rendezvous:
@@ -97,7 +98,7 @@ def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] depe
             lane, taker = lane_of(&lanes[0], lanes.shape[0] - 1, receive), receive
             if receive < received < lanes[lane + 1]:
                 taker = first_call_after(&calls[0], receive, received, calls[send].entered)
-            if not calls[sent].entered < calls[taker].entered <= calls[sent].left:
+            if not calls[sent].entered < calls[taker].entered < calls[sent].left:
                 taker = receive
             outgoing = Dependency(sent, -1, taker, send, sizes[message], 1, LATE_RECEIVER,
                                   flags[message] | (0 if is_rendezvous else DOUBTFUL), 0)

@@ -85,7 +85,8 @@ class RankTotal(Struct, frozen=True):
 class Extent(Struct, frozen=True):
     """The part of a run that a `Breakdown` covers, with its elapsed time and its energy.
 
-    Energy is recorded by phase, so that of a window is its share of the phases' time.
+    Energy is recorded by phase, so that of a window is its share of the phases' time. It is None
+    if the run's energy is partial.
     `is_partial` says that the record stops early, or lacks earlier attempts.
     """
 
@@ -196,7 +197,7 @@ def _extent(run: RunFile, selection: Selection, span: Span) -> Extent:
     """Return the bounds, the time and the energy of a span."""
     edges, phases = np.concatenate(list(span.edges.values())), run.rows(PhaseRow)
     joules = None
-    if phases:
+    if phases and run.result.energy_complete is not False:
         starts, ends = (run.tables["phases"][name] for name in ("start_seconds", "end_seconds"))
         # The phases of the run are those of its first rank.
         inside = span.overlap(np.full(len(starts), min(span.edges)), starts, ends)

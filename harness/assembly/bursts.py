@@ -1,6 +1,5 @@
 """Writing the table of bursts from the processes' logs, and summing them by rank and phase."""
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -54,7 +53,6 @@ _MIXED_COUNTS = (
     f"the threads could not each get counters, so the bursts marked {ALL_THREADS} include what MPI "
     "itself counted; a higher hard limit on file descriptors (ulimit -Hn) may help"
 )
-_CLOSE_POLLS = "the work between polls under 0.5 µs apart is an estimate"
 # Less than this fraction of a process's time changes no efficiency by over a percentage point.
 _NEGLIGIBLE_FRACTION = 0.01
 _ROWS_PER_WRITE = 2**16
@@ -98,12 +96,14 @@ class _Summary:
     """The totals of one process's bursts in each phase, with any reservations about them.
 
     `gaps` are reasons why the process's time outside MPI is not known, so the run gets no
-    efficiencies. `remarks` are caveats that do not prevent efficiencies.
+    efficiencies. `remarks` are caveats that do not prevent efficiencies. `polling_seconds` is the
+    time in series of close polls.
     """
 
     phases: list[RankPhaseRow]
     gaps: list[str]
     remarks: list[str]
+    polling_seconds: float
 
 
 @dataclass
@@ -188,11 +188,9 @@ class _ProcessBursts:
             gaps.append("writing to the disk failed, so the later bursts are missing")
         if other_threads_ns > negligible_ns:
             gaps.append("several threads spent time in MPI")
-        if polling_ns > negligible_ns:
-            remarks.append(_CLOSE_POLLS)
         if 0 in self.logs and self.logs[0].head.doubtful_ns > negligible_ns:
             remarks.append("some time that counts as computation may have been spent in slow polls")
-        return _Summary(rows, gaps, remarks)
+        return _Summary(rows, gaps, remarks, polling_ns / 1e9)
 
     def _blocks(self) -> Iterator[tuple[int, NDArray[Any], NDArray[np.intp]]]:
         """Yield a thread's number, a block of its rows, and each row's index into `marks`."""
@@ -224,14 +222,14 @@ class Totals:
 
     bursts: int = 0
     has_further_names: bool = False
-    #: The ranks' time between polls that counts as waiting, but may have been work.
-    possible_work_seconds: float = 0
+    polling_seconds: float = 0
     rank_phases: list[RankPhaseRow] = field(default_factory=list)
     _ranks_by_gap: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     _ranks_by_remark: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, rank: int, summary: _Summary) -> None:
         self.rank_phases += summary.phases
+        self.polling_seconds += summary.polling_seconds
         for gap in summary.gaps:
             self._ranks_by_gap[gap].append(rank)
         for remark in summary.remarks:
@@ -276,11 +274,11 @@ class Totals:
             yield f"{name_ranks(ranks)}: {remark}"
         rows = (row for row in self.rank_phases if row.phase not in (STARTUP, SHUTDOWN))
         seconds = sum(row.useful_seconds + row.mpi_seconds for row in rows)
-        if self.possible_work_seconds > _NEGLIGIBLE_FRACTION * seconds > 0:
+        if self.polling_seconds > _NEGLIGIBLE_FRACTION * seconds > 0:
             yield (
-                "gaps between polls that are too short to tell work from a spin count as waiting; "
-                "if they were work, the ranks' parallel efficiency is up to "
-                f"{math.ceil(100 * self.possible_work_seconds / seconds)} points higher"
+                f"close polls took {min(self.polling_seconds / seconds, 1):.0%} of the ranks' time, "
+                "and the parallel efficiency is too low by at most that; work between polls is "
+                "estimated, and counts as waiting if it takes under 40 ns, or 0.5 µs in Python"
             )
 
 
@@ -325,8 +323,6 @@ def write_bursts(
         names = process.columns(asked), [NO_PART, *_parts(process)]
         bursts = _ProcessBursts(logs.bursts, process.marks, *names, gaps, sites.rows_of(logs))
         totals.add(rank, bursts.summary(rank))
-        if polled := process.last(events.Polled):
-            totals.possible_work_seconds += polled.possible_work_ns / 1e9
         for table in bursts.tables(rank, process, labels):
             waiting.append(table)
             totals.bursts += len(table["rank"])

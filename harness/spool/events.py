@@ -358,15 +358,6 @@ class Counted(ProcessEvent):
     problems: tuple[str, ...] = ()
 
 
-class Polled(ProcessEvent):
-    """An event with a traced process's time between polls that counts as waiting.
-
-    Each gap was too short to tell whether the process worked in it.
-    """
-
-    possible_work_ns: int
-
-
 class Gap(ProcessEvent):
     """An event with the reason why a process's time outside MPI is not fully known."""
 

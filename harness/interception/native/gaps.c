@@ -7,7 +7,6 @@
 
 enum {
     FORTRAN_NS = 5,  // Fortran's bindings take this long, and as long again for each request.
-    ERROR_NS = 5,    // The work in a gap may be this much longer than it is timed.
     LOOP_NS = 15,    // A spin may take this long, and read a clock for a deadline, without working.
     LONGEST_GAP_NS = 10000,  // A longer gap was probably interrupted.
     REMEMBERED_CALLERS = 61,
@@ -46,18 +45,16 @@ void time_gap(Gaps *gaps, int64_t gap_ns, void *caller, size_t requests) {
     Kind kind = kind_of(caller);
     int64_t empty_ns = gaps->clock_ns;
     if (kind == FORTRAN_BINDINGS) empty_ns += FORTRAN_NS * (1 + requests);
-    gaps->last_work_ns = gap_ns - empty_ns, gaps->is_of_python = kind == MPI4PY;
+    // In Python, the interpreter and mpi4py alone fill a gap that is short enough for a wait.
+    gaps->last_work_ns = kind == MPI4PY ? 0 : gap_ns - empty_ns;
 }
 
 Work take_work(Gaps *gaps, int64_t waited_ns) {
     int64_t on_core_ns = waited_ns - gaps->off_core_ns;
     double spinning_ns = gaps->count * (gaps->clock_ns + LOOP_NS);
-    bool has_work = gaps->work_ns > spinning_ns && !gaps->is_of_python;
-    int64_t work_ns = gaps->work_ns + (has_work ? 0 : gaps->count * ERROR_NS);
-    int64_t cpu_ns = work_ns < on_core_ns ? work_ns : on_core_ns;
+    bool has_work = gaps->work_ns > spinning_ns && on_core_ns > 0;
+    int64_t cpu_ns = gaps->work_ns < on_core_ns ? gaps->work_ns : on_core_ns;
     gaps->work_ns = gaps->count = gaps->off_core_ns = 0;
-    if (cpu_ns <= 0) return (Work){0};
     // A preempted thread would have gone on as before, so the work gets its share of that time.
-    int64_t ns = (double)cpu_ns / on_core_ns * waited_ns;
-    return has_work ? (Work){ns, cpu_ns} : (Work){.possible_ns = ns};
+    return has_work ? (Work){(double)cpu_ns / on_core_ns * waited_ns, cpu_ns} : (Work){0};
 }

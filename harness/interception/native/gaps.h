@@ -14,12 +14,10 @@ typedef struct {
     int64_t last_work_ns;    // the work in the last gap that was timed
     int64_t work_ns, count;  // the work in all gaps, and their number
     int64_t off_core_ns;     // the time that the thread was preempted meanwhile
-    bool is_of_python;       // There, the interpreter and mpi4py alone fill such a short gap.
 } Gaps;
 
 typedef struct {
     int64_t ns, cpu_ns;
-    int64_t possible_ns;  // the time in gaps that were too short to tell work from a spin
 } Work;
 
 // Keeps the CPU from starting later instructions before the earlier ones have finished. Without

@@ -156,7 +156,6 @@ void journal_end(const Thread *thread, bool finalises) {
     for (Thread *other = threads; other; other = other->next)
         if (!other->is_in_call) close_wait(other, wall_ns());
     save_samples(thread->row->call == CODE_MPI_Finalize), save_logs();
-    if (thread->wait.possible_work_ns) journal("Polled", "%ld", thread->wait.possible_work_ns);
     if (finalises && thread->number)
         journal_text("Gap", "one thread started MPI, and another finalised it");
     char *peak_kilobytes = quoted_field("/proc/self/status", "VmHWM");

@@ -40,7 +40,7 @@ static void log_wait(Thread *thread) {
     int64_t polls = 0, waited_ns = thread->start_ns - wait->unlogged_since_ns;
     for (int call = 0; call < POLL_CODES; call++) polls += wait->unlogged[call];
     Work work = take_work(&wait->gaps, waited_ns);
-    waited_ns -= work.ns, wait->possible_work_ns += work.possible_ns;
+    waited_ns -= work.ns;
     for (int call = thread->row->call; polls; call = (call + 1) % POLL_CODES) {
         if (!wait->unlogged[call]) continue;
         int64_t share_ns = waited_ns * wait->unlogged[call] / polls;

@@ -12,7 +12,6 @@ typedef struct {
     int64_t unlogged[POLL_CODES];  // the polls not yet logged, by MPI function
     int64_t unlogged_since_ns, clocked, sleeps;
     Gaps gaps;
-    int64_t possible_work_ns;  // This is a sum over all of the thread's waits; see gaps.h.
     bool is_open, continues, has_spun;
 } Wait;
 

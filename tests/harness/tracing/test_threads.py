@@ -189,7 +189,7 @@ def test_work_between_polls_is_computation_and_a_spin_is_not():
     assert run.tables["rank_phases"]["mpi_calls"].max() >= 1_000_000
     spin = trace(program, 0, output="spin.h5")[0]
     assert share_of_work(spin, "polling") < 0.25
-    assert any("points higher" in note for note in spin.result.notes)
+    assert any("too low by at most" in note for note in spin.result.notes)
 
 
 @pytest.mark.slow
