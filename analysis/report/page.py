@@ -25,7 +25,8 @@ class Block:
     """A section of a report: a title, with an optional caption (`text`), table and figure.
 
     `timeline` is the data of a zoomable timeline, which replaces the figure in a browser that runs
-    scripts. Each line of `finding` becomes a paragraph at the top of the chapter.
+    scripts. Each line of `finding` becomes a paragraph at the top of the chapter. The sections
+    with `is_opening` must be the chapter's first, and stand above its list of contents.
     """
 
     title: str
@@ -35,6 +36,35 @@ class Block:
     figure: Figure | None = None
     timeline: dict[str, Any] | None = None
     finding: str = ""
+    is_opening: bool = False
+
+
+@dataclass(frozen=True)
+class Share:
+    """A fraction in a table, which is shown as a percentage with a bar."""
+
+    fraction: float
+
+    def __str__(self) -> str:
+        return f"{self.fraction:.1%}"
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A number in a table, which is shown with as many decimals as its neighbours."""
+
+    value: float
+    decimals: int
+
+    def __str__(self) -> str:
+        return f"{self.value:,.{self.decimals}f}"
+
+
+def aligned(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Give all floats in a table the decimals that show four digits of the largest."""
+    largest = max((each for row in rows for each in row if isinstance(each, float)), default=0)
+    decimals = max(0, 3 - math.floor(math.log10(largest))) if largest > 0 else 0
+    return [[Rounded(v, decimals) if isinstance(v, float) else v for v in row] for row in rows]
 
 
 @dataclass(frozen=True)
@@ -58,6 +88,7 @@ def render(chapters: Sequence[Chapter]) -> str:
     """Return the chapters as one self-contained HTML page."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(cell=_cell, image=_image, for_a_phone=for_a_phone)
+    environment.tests["share"] = lambda value: isinstance(value, Share)
     template, script = (
         Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "timeline.js")
     )
@@ -74,6 +105,8 @@ def _cell(value: Any) -> str:
         return "n/a"
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, int) and value >= 10_000:
+        return f"{value:,}"
     if isinstance(value, float):
         return f"{value:.2f}" if 0.1 <= abs(value) < 1e9 else f"{value:.3g}"
     return printable(str(value))

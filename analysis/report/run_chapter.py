@@ -17,16 +17,20 @@ from solvemeter.analysis.jobs.selection import RAN_TO_THE_END, select_jobs
 from solvemeter.analysis.loading import load
 from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend, short_labels
 from solvemeter.analysis.report.node_view import node_view
+from solvemeter.analysis.report.opening import efficiency_block, losses_block
 from solvemeter.analysis.report.page import Block, Chapter
-from solvemeter.analysis.report.timeline import draw_power, draw_timeline, lanes_of, timeline_data
+from solvemeter.analysis.report.time_sections import place_blocks, ranks_block, unanswered_block
+from solvemeter.analysis.report.timeline import draw_power, timeline_block
+from solvemeter.analysis.report.traffic_sections import traffic_blocks
+from solvemeter.analysis.traces.breakdown import Breakdown, break_down
 from solvemeter.analysis.traces.bursts import RATIOS
-from solvemeter.analysis.traces.power import PowerCurve, job_power
-from solvemeter.analysis.traces.reading import burst_frames, timeline_frames
-from solvemeter.analysis.traces.span import EVERYTHING, Selection
+from solvemeter.analysis.traces.power import POWER_TABLES, PowerCurve, job_power
+from solvemeter.analysis.traces.reading import burst_frames
+from solvemeter.analysis.traces.span import EVERYTHING, Selection, Span, find_span
 from solvemeter.analysis.traces.totals import call_totals, part_totals
 from solvemeter.analysis.uncertainty import digits
-from solvemeter.harness.records.result import ParallelResult, Result
-from solvemeter.harness.storage.run_file import TABLES, burst_columns, count_bursts, read_run
+from solvemeter.harness.records.result import Result
+from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
 
 _SUMMARY_TITLES = {
     **{"program": "Program", "ranks": "Ranks"},
@@ -47,19 +51,20 @@ _SUMMARY_TITLES = {
     **{"blas_kernel": "BLAS kernel", "gemm": "GEMM", "solvemeter_version": "solvemeter"},
     **{"matrix_hash": "Hash of the matrix"},
 }
-_EFFICIENCIES = {
-    "parallel_efficiency": "Parallel",
-    "load_balance": "Load balance",
-    "communication_efficiency": "Communication",
-}
+_OF_THE_WHOLE_RUN = "but its summary, faults, power, energy by phase and nodes cover the whole run"
 _POWER_POINTS = 2000
 _Tables = dict[str, pl.DataFrame]
 
 
 def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -> Chapter:
-    """Build the chapter on one run: its summary, timeline, faults, energy, counters and calls."""
-    run, tables = read_run(path), load(path, set(TABLES) - {"bursts"}).tables
-    has_bursts = count_bursts(path) > 0
+    """Build the chapter on one run. If it has bursts, this opens with its efficiency and losses.
+
+    Every figure that comes from the bursts covers only the `selection`. Raise `InputError` if that
+    covers nothing.
+    """
+    run, tables = read_run(path), load(path, [*POWER_TABLES, "faults", "events"]).tables
+    breakdown = break_down(path, selection) if selection or count_bursts(path) else None
+    span = find_span(path, selection) if selection else None
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
     is_estimate = result.energy_joules and not result.energy_measured
@@ -71,11 +76,13 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
     is_partial = result.energy_complete is False and result.energy_joules is not None
     joules = "not shown, because it is partly missing" if is_partial else result.energy_joules
     facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
-    facts.append(("File", str(path)))
-    blocks = [Block("Summary", rows=facts, finding=_finding(known, result, is_partial))]
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
-    if has_bursts:
-        blocks.append(_timeline(path, tables, power, bool(known.get("restarts"))))
+    blocks = []
+    if breakdown:
+        blocks += [efficiency_block(breakdown), losses_block(breakdown, result)]
+        blocks += timeline_block(path, tables, power, span, bool(known.get("restarts")))
+        blocks += _where_time_went(breakdown, known.get("ranks") or 0)
+    blocks.append(Block("Summary", rows=facts, finding=_finding(known, result, is_partial)))
     if not tables["faults"].is_empty():
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
         columns = ["ranks", "step", "recovered", "recovery_seconds", "redone_seconds"]
@@ -86,19 +93,27 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
         blocks.append(_energy_by_phase(tables, joules_title))
     if len(run.provenance.hosts) > 1:
         blocks += _nodes(path)
-    if has_bursts:
+    if breakdown:
         events = tables["events"].get_column("event", default=pl.Series())
-        blocks += [
-            counters_block(path, events),
-            _efficiencies(result),
-            *_parts(path),
-            *_calls(path),
-        ]
-    return Chapter(path.name, result.notes, blocks)
+        blocks += [counters_block(path, events, span), *_parts(path, span), *_calls(path, span)]
+    notes = [f"this chapter covers only {selection}, {_OF_THE_WHOLE_RUN}"] * bool(selection)
+    return Chapter(path.name, [*notes, *result.notes], blocks)
 
 
-def counters_block(path: Path, events: Iterable[str]) -> Block:
-    """Build the table of a run's counter sums and their ratios by phase, for the given events."""
+def _where_time_went(breakdown: Breakdown, ranks: int) -> Iterator[Block]:
+    yield from place_blocks(breakdown)
+    yield from traffic_blocks(breakdown, ranks)
+    if breakdown.by_rank:
+        yield ranks_block(breakdown.by_rank)
+    if breakdown.unanswered:
+        yield unanswered_block(breakdown.unanswered)
+
+
+def counters_block(path: Path, events: Iterable[str], span: Span | None = None) -> Block:
+    """Build the table of a run's counter sums and their ratios by phase, for the given events.
+
+    With a `span`, only the bursts that began in it count.
+    """
     columns = burst_columns(path)
     if not (counted := [event for event in dict.fromkeys(events) if event in columns]):
         return Block("Counters", "No hardware events were counted in this run.")
@@ -112,7 +127,12 @@ def counters_block(path: Path, events: Iterable[str]) -> Block:
             ratios[name] = pl.col(f"{name} over") / pl.col(f"{name} under")
 
     phase = pl.col("phase") if "phase" in columns else pl.lit("all").alias("phase")
-    blocks = burst_frames(path, ["phase", *counted])
+    blocks = burst_frames(path, ["phase", *counted, *(("rank", "start_seconds") if span else ())])
+    if span:
+        blocks = (
+            each.filter(span.contains(each["rank"].to_numpy(), each["start_seconds"].to_numpy()))
+            for each in blocks
+        )
     sums = _by_phase(pl.concat(_by_phase(each.select(phase, **terms)) for each in blocks))
     known = {name: ratio for name, ratio in ratios.items() if sums[f"{name} under"].sum()}
     table = sums.select(*(pl.col(event).cast(pl.Int64, strict=False) for event in counted), **known)
@@ -172,19 +192,6 @@ def _nodes(path: Path) -> Iterator[Block]:
     )
 
 
-def _timeline(path: Path, tables: _Tables, power: list[PowerCurve], is_restarted: bool) -> Block:
-    phases = tables["phases"].get_column("phase", default=pl.Series()).to_list()
-    lanes = lanes_of(partial(timeline_frames, path, ("phase", "part")), phases)
-    text = "Each burst of computation has the colour of its phase. White time was not recorded."
-    text += " Only the last attempt is shown." if is_restarted else ""
-    text += f" One rank in {lanes.stride} is shown." if lanes.stride > 1 else ""
-    if lanes.finest_seconds:
-        text += f" Bursts and calls shorter than {lanes.finest_seconds:.2g} s are merged."
-        text += " To see all of them, use solvemeter export perfetto."
-    drawn = lanes, tables["faults"], power
-    return Block("Timeline", text, figure=draw_timeline(*drawn), timeline=timeline_data(*drawn))
-
-
 def _power(power: list[PowerCurve], is_measured: bool) -> Block:
     figure, (axes,) = new_figure()
     draw_power(axes, power)
@@ -218,27 +225,17 @@ def _energy_by_phase(tables: _Tables, joules_title: str) -> Block:
     return Block("Energy by phase", "", headings, rows, figure)
 
 
-def _efficiencies(result: Result) -> Block:
-    if not isinstance(result, ParallelResult) or result.parallel_efficiency is None:
-        text = "The efficiencies are unknown, because part of the ranks' time was not recorded."
-        return Block("POP efficiencies", text)
-    percentages = [100.0 * getattr(result, key) for key in _EFFICIENCIES]
-    text = "Parallel efficiency is load balance times communication efficiency."
-    return Block(
-        "POP efficiencies", text, [f"{t} (%)" for t in _EFFICIENCIES.values()], [percentages]
-    )
-
-
-def _parts(path: Path) -> Iterator[Block]:
-    if parts := part_totals(path, ()):
+def _parts(path: Path, span: Span | None) -> Iterator[Block]:
+    if parts := part_totals(path, (), span):
         rows = [[part.part, part.seconds, part.cpu_seconds, part.mpi_seconds] for part in parts]
         headings = ["Part", "Computing (s)", "CPU (s)", "In MPI (s)"]
         yield Block("Parts", "The times are summed over all ranks.", headings, rows)
 
 
-def _calls(path: Path) -> Iterator[Block]:
-    if calls := call_totals(path):
-        text = "The values are summed over all ranks. Time and bytes exclude unmeasured calls."
+def _calls(path: Path, span: Span | None) -> Iterator[Block]:
+    if calls := call_totals(path, span):
+        text = f"The values are summed over all ranks{'' if span else ' and the whole run'}."
+        text += " Time and bytes exclude unmeasured calls."
         rows = [[name, *astuple(total)] for name, total in calls.items()]
         yield Block(
             "MPI calls", text, ["Function", "Calls", "Time (s)", "Bytes", "Unmeasured"], rows

@@ -1,0 +1,127 @@
+"""The chapter on a run with bursts, checked against a made-up ring whose truth is known."""
+
+import html
+import re
+
+import numpy as np
+import pytest
+
+from solvemeter import InputError
+from solvemeter.analysis.comparison.metrics import Tariff
+from solvemeter.analysis.report.drawing import brief_names
+from solvemeter.analysis.report.opening import efficiency_block
+from solvemeter.analysis.report.page import render
+from solvemeter.analysis.report.run_chapter import run_chapter
+from solvemeter.analysis.traces.breakdown import Breakdown
+from solvemeter.analysis.traces.span import Selection
+
+from support.commands import FIXTURES
+from support.jobs import blocks_of
+from support.ring import SENDER, write_ring
+
+
+def column(block, heading):
+    place = block.headings.index(heading)
+    return [getattr(row[place], "value", row[place]) for row in block.rows]
+
+
+def test_the_page_opens_with_the_efficiency_and_three_losses_whose_names_stay_text():
+    chapter = run_chapter(write_ring("ring.h5"), Tariff())
+    efficiencies, losses = chapter.blocks[:2]
+    # In each of four steps, ranks 0 and 1 together wait 0.5 s for rank 2. The ring draws 50 W.
+    assert "Rank 2 computes longer" in losses.rows[1][0]
+    assert losses.rows[1][1:] == [f"{SENDER} (ring.cpp:10)", "0.667 s (16.7%)", "33.3 J"]
+    assert len(losses.rows) == 3
+    assert all("(estimate)" in heading for heading in losses.headings[2:])
+    assert [str(row[1]) for row in efficiencies.rows[:3]] == ["50.0%", "71.4%", "70.0%"]
+
+    page = render([chapter])
+    opening = html.unescape(page[page.index("<h1>") : page.index("<nav>")])
+    assert all(text in opening for text in ("efficiency is 50%", SENDER, "33.3 J"))
+    assert "<img src=x" not in page
+    assert page.count("</script>") == len(re.findall("<script ", page)) == 2
+
+
+def test_no_saving_of_energy_is_given_if_some_energy_is_missing():
+    losses = run_chapter(write_ring("ring.h5", energy_complete=False), Tariff()).blocks[1]
+    assert column(losses, "Energy saved (estimate)") == ["n/a"] * 3
+    assert " J" not in losses.finding
+
+
+_OF_MPI = {"load_balance": 0.8, "communication_efficiency": 0.5, "mpi_parallel_efficiency": 0.4}
+_OF_OPENMP = ("parallel_efficiency", "serial_efficiency", "load_balance", "scheduling_efficiency")
+
+
+@pytest.mark.parametrize(
+    ("further", "tree"),
+    [
+        ({"threads": 1, "file_io_efficiency": 1.0}, "Parallel|>Load balance|>Communication"),
+        ({"file_io_efficiency": 0.9}, "Parallel|>Load balance|>Communication|>File I/O"),
+        (
+            {"threads": 4} | {f"openmp_{name}": 0.5 for name in _OF_OPENMP},
+            "Parallel|>MPI|>>Load balance|>>Communication"
+            "|>OpenMP|>>Serial|>>Load balance|>>Scheduling",
+        ),
+        (
+            {"threads": 4, "threads_estimated": True},
+            "Parallel (estimate)|>MPI|>>Load balance|>>Communication",
+        ),
+        ({"parallel_efficiency": None}, "MPI|>Load balance|>Communication"),
+    ],
+)
+def test_the_tree_has_the_factors_that_apply(further, tree):
+    block = efficiency_block(Breakdown(_OF_MPI | {"parallel_efficiency": 0.2} | further))
+    assert "|".join(row[0] for row in block.rows).replace("\u2003\u2002", ">") == tree
+
+
+@pytest.mark.parametrize(
+    ("selection", "steps"),
+    [(Selection(), 4), (Selection("second half"), 2), (Selection(None, 1, 2), 1)],
+)
+def test_every_figure_from_bursts_covers_the_selection(selection, steps):
+    chapter = run_chapter(write_ring("ring.h5"), Tariff(), selection=selection)
+    blocks = blocks_of(chapter)
+    # Rank 0 waits 0.2 s for its sender, and rank 1 waits 0.3 s in the reduction.
+    in_mpi = column(blocks["Time in MPI"], "Time (s)")
+    assert in_mpi == pytest.approx(steps * np.array([0.2, 0, 0.3, 1, 0]), abs=1e-6)
+    assert column(blocks["Call sites"], "Calls") == [3 * steps] * 3
+    assert column(blocks["MPI calls"], "Calls") == [3 * steps] * 3
+    assert sum(column(blocks["Critical path"], "Time (s)")) == pytest.approx(steps)
+    computing = column(blocks["Ranks"], "Computing (s)")
+    assert computing == pytest.approx(steps * np.array([0.4, 0.4, 0.7]))
+    matrix = blocks["Communication matrix"].figure.axes[0].images[0].get_array().filled(0)
+    assert np.array_equal(matrix, steps * np.array([[0, 1000, 0], [0, 0, 2000], [3000, 0, 0]]))
+    sizes = blocks["Message sizes"].figure.axes[1]
+    assert [bar.get_height() for bar in sizes.patches] == [steps * n for n in (1000, 2000, 3000)]
+    assert [label.get_text() for label in sizes.get_xticklabels()] == ["1 KiB", "2 KiB", "4 KiB"]
+    assert np.diff(blocks["Timeline"].timeline["span"]) == pytest.approx(steps)
+    assert any(str(selection) in note for note in chapter.notes) == bool(selection)
+
+
+def test_a_selection_of_nothing_is_refused():
+    with pytest.raises(InputError, match="no burst in the phase halo"):
+        run_chapter(write_ring("ring.h5"), Tariff(), selection=Selection("halo"))
+
+
+def test_hundreds_of_ranks_give_short_tables_and_a_matrix_with_all_bytes():
+    blocks = blocks_of(run_chapter(write_ring("ring.h5", ranks=200, steps=2), Tariff()))
+    assert max(len(block.rows) for block in blocks.values()) == 16
+    assert blocks["Ranks"].rows[0][0] == 199
+    assert "16 of the 200 ranks" in blocks["Ranks"].text
+    matrix = blocks["Communication matrix"].figure.axes[0].images[0].get_array()
+    assert (matrix.shape, matrix.sum()) == ((100, 100), 2 * 1000 * sum(range(201)))
+
+
+def test_a_file_without_messages_says_what_it_cannot_answer():
+    blocks = blocks_of(run_chapter(FIXTURES / "traced-v1.h5", Tariff()))
+    assert "no record of messages" in blocks["Largest losses"].text
+    missing = blocks["What the file cannot answer"].text.lower()
+    assert all(name in missing for name in ("call sites", "critical path", "message sizes"))
+    assert not {"Call sites", "Time in MPI", "Communication matrix"} & set(blocks)
+    assert blocks["Ranks"].headings == ["Rank", "Node", "Computing (s)", "In MPI (s)"]
+
+
+@pytest.mark.parametrize("name", ["f<" * 300 + "int" + ">" * 300, "operator<" * 100, "x" * 1000])
+def test_a_long_name_is_shortened_and_keeps_its_line(name):
+    brief = brief_names(f"{name} (a.cpp:7)")
+    assert (len(brief) <= 140, brief[:2], brief[-9:]) == (True, name[:2], "(a.cpp:7)")
