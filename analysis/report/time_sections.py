@@ -143,8 +143,8 @@ def _ranks_figure(ranks: Sequence[RankTotal]) -> Figure:
     stack.set(ylabel="Time (s)")
     for axes in further:
         # The outline keeps one rank among a thousand visible.
-        style = {"facecolor": colour(5), "edgecolor": colour(5), "linewidth": 1}
-        axes.stairs(seconds("caused_wait_seconds"), edges, fill=True, **style)
+        caused = seconds("caused_wait_seconds")
+        axes.stairs(caused, edges, fill=True, facecolor=colour(5), edgecolor=colour(5), linewidth=1)
         axes.set(ylabel="Waits caused (s)")
     for axes in (stack, *further):
         axes.set(xlabel="Rank", ylim=(0, None))
