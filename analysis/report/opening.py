@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from solvemeter.analysis.comparison.metrics import format_amount
 from solvemeter.analysis.report.drawing import brief_names
-from solvemeter.analysis.report.page import Block, Share
+from solvemeter.analysis.report.page import Block, Share, Wrapping
 from solvemeter.analysis.traces.breakdown import Breakdown, Extent
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place
@@ -18,7 +18,7 @@ from solvemeter.analysis.traces.presenting import (
 from solvemeter.harness.records.result import Result
 
 _EFFICIENCY, _LOSSES = "POP efficiencies", "Largest losses"
-_INDENT = "\N{EM SPACE}\N{EN SPACE}"
+_INDENT = 4 * "\N{NO-BREAK SPACE}"
 _LONGEST_DESCRIPTION = 450
 
 
@@ -90,8 +90,11 @@ def _loss_row(loss: Loss, span: Extent, has_energy: bool) -> list[str]:
 
 
 def place_text(place: Place) -> str:
-    """Name a place in the program for a table's cell."""
-    return "unknown" if place == Place() else brief_names(str(place))
+    """Name a place for a table's cell. Without a line, its offset tells it from its neighbours."""
+    text = "unknown" if place == Place() else brief_names(str(place))
+    if not place.line and place.offset is not None and f"{place.offset:#x}" not in text:
+        text += f" at {place.offset:#x}"
+    return Wrapping(text)
 
 
 def amount(unit: str, value: float) -> str:

@@ -49,6 +49,10 @@ class Share:
         return f"{self.fraction:.1%}"
 
 
+class Wrapping(str):
+    """A text in a table that may break anywhere, however short it is, such as a function's name."""
+
+
 @dataclass(frozen=True)
 class Rounded:
     """A number in a table, which is shown with as many decimals as its neighbours."""
@@ -61,10 +65,14 @@ class Rounded:
 
 
 def aligned(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
-    """Give all floats in a table the decimals that show four digits of the largest."""
-    largest = max((each for row in rows for each in row if isinstance(each, float)), default=0)
-    decimals = max(0, 3 - math.floor(math.log10(largest))) if largest > 0 else 0
-    return [[Rounded(v, decimals) if isinstance(v, float) else v for v in row] for row in rows]
+    """Round the floats in each column of a table alike, to four digits of the largest."""
+
+    def rounded(column: Sequence[Any]) -> list[Any]:
+        largest = max((value for value in column if isinstance(value, float)), default=0)
+        decimals = min(max(3 - math.floor(math.log10(largest)), 0), 6) if largest > 0 else 0
+        return [Rounded(each, decimals) if isinstance(each, float) else each for each in column]
+
+    return list(map(list, zip(*map(rounded, zip(*rows, strict=True)), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,7 @@ def render(chapters: Sequence[Chapter]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(cell=_cell, image=_image, for_a_phone=for_a_phone)
     environment.tests["share"] = lambda value: isinstance(value, Share)
+    environment.tests["wrapping"] = lambda text: isinstance(text, Wrapping) or len(text) >= 45
     template, script = (
         Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "timeline.js")
     )

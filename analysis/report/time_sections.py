@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend
 from solvemeter.analysis.report.opening import amount, capitalised, place_text
-from solvemeter.analysis.report.page import Block, Share, aligned
+from solvemeter.analysis.report.page import Block, Share, Wrapping, aligned
 from solvemeter.analysis.traces.breakdown import Breakdown, CallSite, RankTotal
 from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.presenting import (
@@ -73,13 +73,13 @@ def _hotspots(hotspots: Sequence[Any]) -> Block:
     rows = [
         [
             place_text(Place(hotspot.function, hotspot.file, hotspot.line)),
-            (hotspot.library or "unknown").rpartition("/")[2],
+            Wrapping((hotspot.library or "").rpartition("/")[2]),
             *(hotspot.seconds, Share(hotspot.seconds / total)),
         ]
         for hotspot in hotspots[:_LISTED_PLACES]
     ]
-    text = "These are the functions in which all ranks and threads computed, each with its hottest"
-    text += f" line. The times are estimates from samples.{_left_out(hotspots, rows, 'functions')}"
+    text = "The times are estimates from samples of all ranks and threads. A line, where it is"
+    text += f" known, is the function's hottest.{_left_out(hotspots, rows, 'functions')}"
     return Block(
         "Hotspots", text, ["Function", "Library", "CPU time (s, estimate)", "Share"], aligned(rows)
     )

@@ -1,7 +1,8 @@
 """A made-up trace of ranks in a ring, whose times and messages are known exactly.
 
-In each step a rank computes, sends to the next rank, receives from the one before, and joins an
-MPI_Allreduce. The last rank computes for `SLOW` seconds, and the others for `FAST`.
+In each step a rank computes, sends to the next rank, computes for `BRIEF` seconds, receives from the
+rank before it, and joins an MPI_Allreduce. The last rank sends after `SLOW` seconds, and the others
+after `FAST`. A send takes `BRIEF` seconds too.
 """
 
 from pathlib import Path
@@ -13,7 +14,7 @@ from solvemeter.harness.records.result import PhaseRow, Provenance, SiteRow, Tra
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
-FAST, SLOW, CALL, STEP = 0.4, 0.7, 0.1, 1.0
+FAST, SLOW, BRIEF, STEP = 0.4, 0.7, 0.05, 1.0
 WATTS = 50
 CALLS = "MPI_Send", "MPI_Recv", "MPI_Allreduce"
 PHASES = "first half", "second half"
@@ -34,8 +35,8 @@ def write_ring(path, ranks=3, steps=4, threads=0, **result):
         half = steps // 2 * STEP
         bounds = zip(PHASES, (0.0, half), (half, steps * STEP), strict=True)
         writer.add_rows([PhaseRow(p, 0, a, b, WATTS * (b - a), True, False) for p, a, b in bounds])
-        mean = (FAST * (ranks - 1) + SLOW) / ranks
-        known = {"load_balance": mean / SLOW, "communication_efficiency": SLOW / STEP}
+        mean, most = (FAST * (ranks - 1) + SLOW) / ranks + BRIEF, SLOW + BRIEF
+        known = {"load_balance": mean / most, "communication_efficiency": most / STEP}
         known |= dict.fromkeys(("parallel_efficiency", "mpi_parallel_efficiency"), mean / STEP)
         known |= {"seconds": steps * STEP, "energy_joules": WATTS * steps * STEP}
         known |= {"status": "completed", "exit_code": 0, "ranks": ranks, "energy_measured": True}
@@ -52,9 +53,9 @@ def _write_rank(writer, rank, ranks, steps, threads):
         return {name: np.full(count, value) for name, value in values.items()}
 
     step, source = np.arange(steps), (rank - 1) % ranks
-    received = max(sent(rank) + CALL, sent(source) + CALL)
-    entries = np.array([sent(rank), sent(rank) + CALL, received])
-    returns = np.array([sent(rank) + CALL, received, STEP])
+    received = max(sent(rank), sent(source)) + 2 * BRIEF
+    entries = np.array([sent(rank), sent(rank) + 2 * BRIEF, received])
+    returns = np.array([sent(rank) + BRIEF, received, STEP])
     offsets = STEP * step.repeat(3)
     bursts = constant(3 * steps, rank=np.int32(rank), thread=np.int16(0), call_bytes=0.0)
     bursts |= {

@@ -2,19 +2,24 @@
 
 import html
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 
-from solvemeter import InputError
+from solvemeter import InputError, load
 from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.report.drawing import brief_names
 from solvemeter.analysis.report.opening import efficiency_block
 from solvemeter.analysis.report.page import render
 from solvemeter.analysis.report.run_chapter import run_chapter
+from solvemeter.analysis.report.time_sections import place_blocks
 from solvemeter.analysis.traces.breakdown import Breakdown
 from solvemeter.analysis.traces.span import Selection
 
+from benchmarks.figures.streaming import write_synthetic_run
 from support.commands import FIXTURES
 from support.jobs import blocks_of
 from support.ring import SENDER, write_ring
@@ -33,11 +38,11 @@ def test_the_page_opens_with_the_efficiency_and_three_losses_whose_names_stay_te
     assert losses.rows[1][1:] == [f"{SENDER} (ring.cpp:10)", "0.667 s (16.7%)", "33.3 J"]
     assert len(losses.rows) == 3
     assert all("(estimate)" in heading for heading in losses.headings[2:])
-    assert [str(row[1]) for row in efficiencies.rows[:3]] == ["50.0%", "71.4%", "70.0%"]
+    assert [str(row[1]) for row in efficiencies.rows[:3]] == ["55.0%", "73.3%", "75.0%"]
 
     page = render([chapter])
     opening = html.unescape(page[page.index("<h1>") : page.index("<nav>")])
-    assert all(text in opening for text in ("efficiency is 50%", SENDER, "33.3 J"))
+    assert all(text in opening for text in ("efficiency is 55%", SENDER, "33.3 J"))
     assert "<img src=x" not in page
     assert page.count("</script>") == len(re.findall("<script ", page)) == 2
 
@@ -71,7 +76,7 @@ _OF_OPENMP = ("parallel_efficiency", "serial_efficiency", "load_balance", "sched
 )
 def test_the_tree_has_the_factors_that_apply(further, tree):
     block = efficiency_block(Breakdown(_OF_MPI | {"parallel_efficiency": 0.2} | further))
-    assert "|".join(row[0] for row in block.rows).replace("\u2003\u2002", ">") == tree
+    assert "|".join(row[0] for row in block.rows).replace(4 * "\xa0", ">") == tree
 
 
 @pytest.mark.parametrize(
@@ -83,12 +88,12 @@ def test_every_figure_from_bursts_covers_the_selection(selection, steps):
     blocks = blocks_of(chapter)
     # Rank 0 waits 0.2 s for its sender, and rank 1 waits 0.3 s in the reduction.
     in_mpi = column(blocks["Time in MPI"], "Time (s)")
-    assert in_mpi == pytest.approx(steps * np.array([0.2, 0, 0.3, 1, 0]), abs=1e-6)
+    assert in_mpi == pytest.approx(steps * np.array([0.2, 0, 0.3, 0.85, 0]), abs=1e-6)
     assert column(blocks["Call sites"], "Calls") == [3 * steps] * 3
     assert column(blocks["MPI calls"], "Calls") == [3 * steps] * 3
     assert sum(column(blocks["Critical path"], "Time (s)")) == pytest.approx(steps)
     computing = column(blocks["Ranks"], "Computing (s)")
-    assert computing == pytest.approx(steps * np.array([0.4, 0.4, 0.7]))
+    assert computing == pytest.approx(steps * np.array([0.45, 0.45, 0.75]))
     matrix = blocks["Communication matrix"].figure.axes[0].images[0].get_array().filled(0)
     assert np.array_equal(matrix, steps * np.array([[0, 1000, 0], [0, 0, 2000], [3000, 0, 0]]))
     sizes = blocks["Message sizes"].figure.axes[1]
@@ -96,6 +101,13 @@ def test_every_figure_from_bursts_covers_the_selection(selection, steps):
     assert [label.get_text() for label in sizes.get_xticklabels()] == ["1 KiB", "2 KiB", "4 KiB"]
     assert np.diff(blocks["Timeline"].timeline["span"]) == pytest.approx(steps)
     assert any(str(selection) in note for note in chapter.notes) == bool(selection)
+
+
+def test_the_counters_are_those_of_the_bursts_that_began_in_a_window():
+    write_synthetic_run(path := Path("run.h5"), bursts=200, ranks=2)
+    bursts = load(path).tables["bursts"].filter(pl.col("start_seconds").is_between(0.001, 0.002))
+    chapter = run_chapter(path, Tariff(), selection=Selection(None, 0.001, 0.002))
+    assert blocks_of(chapter)["Counters"].rows[0] == ["PAPI_TOT_INS", bursts["PAPI_TOT_INS"].sum()]
 
 
 def test_a_selection_of_nothing_is_refused():
@@ -110,6 +122,14 @@ def test_hundreds_of_ranks_give_short_tables_and_a_matrix_with_all_bytes():
     assert "16 of the 200 ranks" in blocks["Ranks"].text
     matrix = blocks["Communication matrix"].figure.axes[0].images[0].get_array()
     assert (matrix.shape, matrix.sum()) == ((100, 100), 2 * 1000 * sum(range(201)))
+
+
+def test_a_hotspots_share_is_of_all_functions_and_not_only_of_those_listed():
+    known = {"seconds": 2.0, "file": "/src/a.c", "line": 7, "library": "/lib/libapp.so"}
+    hotspots = [SimpleNamespace(function=f"f{number}", **known) for number in range(40)]
+    (block,) = place_blocks(Breakdown({}, hotspots=hotspots))
+    assert list(map(str, block.rows[0])) == ["f0 (a.c:7)", "libapp.so", "2.000", "2.5%"]
+    assert "15 longest of 40" in block.text
 
 
 def test_a_file_without_messages_says_what_it_cannot_answer():

@@ -72,8 +72,8 @@ def test_a_selection_cuts_the_lanes_of_ranks_and_of_their_openmp_threads():
     assert cut.span_seconds == pytest.approx((2, 3.1))
     seconds = {lane.title: seconds_by_activity(lane) for lane in cut.lanes}
     assert list(seconds) == [f"{rank}{of}" for rank in range(3) for of in ("", " t0", " t1")]
-    in_mpi = {"MPI point-to-point": 0.1, "MPI collective": 0.2}
-    assert seconds["2"] == pytest.approx({"computing": 0.8} | in_mpi)
+    in_mpi = {"MPI point-to-point": 0.05, "MPI collective": 0.2}
+    assert seconds["2"] == pytest.approx({"computing": 0.85} | in_mpi)
     assert seconds["2 t1"] == pytest.approx({"computing": 0.3})
 
 
@@ -166,9 +166,9 @@ def test_in_a_browser_calls_have_colours_and_sites_and_zooming_in_shows_messages
         for kind, seconds in (("MPI point-to-point", 50.6), ("MPI collective", 50.9)):
             key = page.locator(".key", has_text=kind).locator("i")
             expect(key).to_have_css("background-color", f"rgb{tuple(pixel(point(seconds, 0)))}")
-        canvas.hover(position=point(50.47, 0))
+        canvas.hover(position=point(50.425, 0))
         expect(reading).to_have_text(
-            f"rank 0 · second half · MPI_Send at {SENDER} (ring.cpp:10): 100 ms"
+            f"rank 0 · second half · MPI_Send at {SENDER} (ring.cpp:10): 50 ms"
         )
         canvas.hover(position=point(50.1, 5))
         expect(reading).to_contain_text("rank 1, OpenMP thread 1")
