@@ -76,6 +76,7 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
     is_partial = result.energy_complete is False and result.energy_joules is not None
     joules = "not shown, because it is partly missing" if is_partial else result.energy_joules
     facts += [(joules_title, joules), *([] if is_partial else _charges(result, tariff))]
+    facts.append(("File", str(path)))
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
     blocks = []
     if breakdown:

@@ -4,7 +4,6 @@ Each table has a bounded number of rows, and says what it leaves out.
 """
 
 from collections.abc import Iterator, Sequence, Sized
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,7 +13,7 @@ from solvemeter.analysis.report.drawing import colour, new_figure, outside_legen
 from solvemeter.analysis.report.opening import amount, capitalised, place_text
 from solvemeter.analysis.report.page import Block, Share, Wrapping, aligned
 from solvemeter.analysis.traces.breakdown import Breakdown, CallSite, RankTotal
-from solvemeter.analysis.traces.places import Place
+from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.presenting import (
     MPI_TIME,
     RANK_TIMES,
@@ -68,11 +67,11 @@ def _call_sites(sites: Sequence[CallSite]) -> Block:
     return Block("Call sites", text, headings, aligned(rows))
 
 
-def _hotspots(hotspots: Sequence[Any]) -> Block:
+def _hotspots(hotspots: Sequence[Hotspot]) -> Block:
     total = sum(hotspot.seconds for hotspot in hotspots) or 1
     rows = [
         [
-            place_text(Place(hotspot.function, hotspot.file, hotspot.line)),
+            place_text(hotspot.place),
             Wrapping((hotspot.library or "").rpartition("/")[2]),
             *(hotspot.seconds, Share(hotspot.seconds / total)),
         ]

@@ -3,7 +3,6 @@
 import html
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,7 @@ from solvemeter.analysis.report.page import render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.time_sections import place_blocks
 from solvemeter.analysis.traces.breakdown import Breakdown
+from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.span import Selection
 
 from benchmarks.figures.streaming import write_synthetic_run
@@ -126,7 +126,7 @@ def test_hundreds_of_ranks_give_short_tables_and_a_matrix_with_all_bytes():
 
 def test_a_hotspots_share_is_of_all_functions_and_not_only_of_those_listed():
     known = {"seconds": 2.0, "file": "/src/a.c", "line": 7, "library": "/lib/libapp.so"}
-    hotspots = [SimpleNamespace(function=f"f{number}", **known) for number in range(40)]
+    hotspots = [Hotspot(function=f"f{number}", **known) for number in range(40)]
     (block,) = place_blocks(Breakdown({}, hotspots=hotspots))
     assert list(map(str, block.rows[0])) == ["f0 (a.c:7)", "libapp.so", "2.000", "2.5%"]
     assert "15 longest of 40" in block.text
