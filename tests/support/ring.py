@@ -1,8 +1,8 @@
 """A made-up trace of ranks in a ring, whose times and messages are known exactly.
 
-In each step a rank computes, sends to the next rank, computes for `BRIEF` seconds, receives from the
-rank before it, and joins an MPI_Allreduce. The last rank sends after `SLOW` seconds, and the others
-after `FAST`. A send takes `BRIEF` seconds too.
+In each step a rank computes, sends to the next rank, computes for `BRIEF` seconds, receives from
+the rank before it, and joins an MPI_Allreduce. The last rank sends after `SLOW` seconds, and the
+others after `FAST`. A send takes `BRIEF` seconds too.
 """
 
 from pathlib import Path
