@@ -22,6 +22,8 @@ from solvemeter.analysis.traces.presenting import (
 )
 
 _LISTED_PLACES, _LISTED_ON_PATH, _LISTED_RANKS = 15, 8, 16
+# A smaller share would be shown as 0.0%.
+_LEAST_SHARE = 0.0005
 _RANK_TRAFFIC = {
     "messages_sent": "Messages sent",
     "bytes_sent": "Bytes sent",
@@ -94,13 +96,15 @@ def _critical_path(seconds: dict[str, float], breakdown: Breakdown) -> Block:
         share = (rank.critical_path_seconds or 0) / total
         text += f" Rank {rank.rank} has the most of it, {share:.0%}."
     on_path = [(s, own) for s in breakdown.call_sites or () if (own := s.critical_path_seconds)]
-    rows = [
-        [site.call, place_text(site.place), own, Share(own / total)]
-        for site, own in sorted(on_path, key=lambda pair: -pair[1])[:_LISTED_ON_PATH]
-    ]
+    steps = [(site.call, place_text(site.place), own) for site, own in on_path]
+    rest = total - sum(own for _, own in on_path)
+    if steps and rest > _LEAST_SHARE * total:
+        steps.append(("none", "computation up to the end of a phase or a part", rest))
+    longest = sorted(steps, key=lambda step: -step[2])[:_LISTED_ON_PATH]
+    rows = [[*step, Share(step[2] / total)] for step in longest]
     if rows:
         text += " Each row has a call together with the computation before it."
-        text += _left_out(on_path, rows, "call sites")
+        text += _left_out(steps, rows, "rows")
     return Block("Critical path", text, ["Call", "From", "Time (s)", "Share"], aligned(rows))
 
 
@@ -109,6 +113,7 @@ def ranks_block(ranks: list[RankTotal]) -> Block:
     titles = {name: f"{title} (s)" for name, title in RANK_TIMES.items()} | _RANK_TRAFFIC
     known = {name: title for name, title in titles.items() if getattr(ranks[0], name) is not None}
     text, listed = "The times are those of the thread that started MPI.", ranks
+    text += " The traffic is point-to-point only." * ("bytes_sent" in known)
     if len(ranks) > _LISTED_RANKS:
         listed = by_guilt(ranks)[:_LISTED_RANKS]
         most = "caused the most waiting" if "caused_wait_seconds" in known else "computed longest"

@@ -15,7 +15,7 @@ from solvemeter.analysis.report.opening import efficiency_block
 from solvemeter.analysis.report.page import render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.time_sections import place_blocks
-from solvemeter.analysis.traces.breakdown import Breakdown
+from solvemeter.analysis.traces.breakdown import Breakdown, CallSite
 from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.span import Selection
 
@@ -130,6 +130,13 @@ def test_a_hotspots_share_is_of_all_functions_and_not_only_of_those_listed():
     (block,) = place_blocks(Breakdown({}, hotspots=hotspots))
     assert list(map(str, block.rows[0])) == ["f0 (a.c:7)", "libapp.so", "2.000", "2.5%"]
     assert "15 longest of 40" in block.text
+
+
+def test_the_critical_paths_rows_include_the_computation_that_ends_in_no_call():
+    site = CallSite("MPI_Wait", "f", None, None, None, None, 1, 0.5, 0.0, 0.0, 1.0)
+    path = {"useful_seconds": 3.5, "mpi_seconds": 0.5}
+    *_, block = place_blocks(Breakdown({}, call_sites=[site], critical_path=path))
+    assert (column(block, "Call"), column(block, "Time (s)")) == (["none", "MPI_Wait"], [3, 1])
 
 
 def test_a_file_without_messages_says_what_it_cannot_answer():
