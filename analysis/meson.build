@@ -43,6 +43,8 @@ py.install_sources(
   'report/node_view.py', 'report/page.html', 'report/page.py', 'report/pareto.py',
   'report/protection_cost.py', 'report/run_chapter.py', 'report/scaling_chapter.py',
   'report/timeline.js', 'report/timeline.py', 'report/workload_chapter.py',
+  'report/arrows.py', 'report/lanes.py', 'report/opening.py', 'report/time_sections.py',
+  'report/traffic_sections.py', 'traces/presenting.py',
   'traces/__init__.py', 'traces/bursts.py', 'traces/events.py', 'traces/power.py',
   'traces/breakdown.py', 'traces/calls.py',
   'traces/cores.py', 'traces/dependencies.py', 'traces/losses.py',

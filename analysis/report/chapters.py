@@ -91,11 +91,13 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
         of_program = f" of {min(programs)}" if len(programs) == 1 and all(programs) else ""
         chapters += _jobs_chapters(f"{len(runs)} runs{of_program}", runs, notes, request)
     chapters += _scaling_chapters([*datasets, *runs], request)
-    chapters += ipc_chapters
+    run_chapters = []
     for path, title in zip(runs[:_MAX_CHAPTERS], run_titles(records), strict=False):
         chapter = run_chapter(path, request.tariff, selection=request.selection)
-        chapters.append(replace(chapter, title=title))
-    return chapters
+        run_chapters.append(replace(chapter, title=title))
+    if len(runs) == 1:  # The report of one run opens with its efficiency and its losses.
+        return chapters + run_chapters + ipc_chapters
+    return chapters + ipc_chapters + run_chapters
 
 
 def write_report(

@@ -144,7 +144,7 @@ def _print_run(
         return
     _print_summary(run, str(path), parts, calls, stderr=False, selection=selection)
     if breakdown and (breakdown.span or run.kind != "counters"):
-        print_breakdown(breakdown, selection)
+        print_breakdown(breakdown)
 
 
 def _print_summary(
