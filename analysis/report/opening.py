@@ -63,7 +63,7 @@ def losses_block(breakdown: Breakdown, result: Result) -> Block:
         return Block(_LOSSES, text, is_opening=True)
     text = "The savings are estimates. Each assumes that the work then spreads evenly, and they may"
     text += " not add up."
-    has_energy = span.energy_joules is not None and result.energy_complete is not False
+    has_energy = span.energy_joules is not None
     if not has_energy:
         text += " The energy of this time is not known."
     elif result.energy_measured:

@@ -30,6 +30,8 @@ _SHARED_CORES = (
 _LEAST_SAMPLES = 5
 # The ranks that are named have together caused this fraction of a loss.
 _NAMED_FRACTION = 0.8
+# If that takes more than this fraction of all ranks, none of them stands out.
+_MOST_RANKS = 0.6
 
 
 class MpiLosses:
@@ -67,14 +69,11 @@ class MpiLosses:
             in_guilty = self._profile(guilty)
             place = self._hottest(in_guilty - self._profile(twins), in_guilty > 0)
             where = f" in {place}," if place else ""
-            who = name_ranks(ranks).capitalize() if ranks else "Some ranks"
-            text = (
-                f"{who} compute{'s' * (len(ranks) == 1)} longer{where} before {self._name(site)}."
-            )
+            text = f"{self._who_computes(ranks)} longer{where} before {self._name(site)}."
             waiting = waiting[calls.records["wait_kind"][waiting] == kind]
             for other in _most_common(calls.records["site"][waiting])[:1]:
                 there = "there" if other == site else f"in {self._name(other)}"
-                text += f" Other ranks wait {there} {_WAITS[kind]}."
+                text += f" The others wait {there} {_WAITS[kind]}."
             yield Loss(
                 kind=_KINDS[kind],
                 description=text,
@@ -119,6 +118,12 @@ class MpiLosses:
         text = f"Rank {longest} finishes last{where}. The other ranks have nothing left to do."
         place = place or Place()
         yield Loss(kind="imbalance", description=text, seconds=lost, place=place, ranks=(longest,))
+
+    def _who_computes(self, ranks: tuple[int, ...]) -> str:
+        """Return the start of a sentence about the guilty ranks, as in "Rank 3 computes"."""
+        if not ranks or len(ranks) > _MOST_RANKS * self._ranks:
+            return "Now one rank and now another computes"
+        return f"{name_ranks(ranks).capitalize()} compute{'s' * (len(ranks) == 1)}"
 
     def _name(self, site: int) -> str:
         name, place = self._calls.names[site], self._calls.places[site]

@@ -275,10 +275,11 @@ class Totals:
         rows = (row for row in self.rank_phases if row.phase not in (STARTUP, SHUTDOWN))
         seconds = sum(row.useful_seconds + row.mpi_seconds for row in rows)
         if self.polling_seconds > _NEGLIGIBLE_FRACTION * seconds > 0:
+            share = min(self.polling_seconds / seconds, 1)
             yield (
-                f"close polls took {min(self.polling_seconds / seconds, 1):.0%} of the ranks' time, "
-                "and the parallel efficiency is too low by at most that; work between polls is "
-                "estimated, and counts as waiting if it takes under 40 ns, or 0.5 µs in Python"
+                f"close polls took {share:.0%} of the ranks' time, and the parallel efficiency is "
+                "too low by at most that; work between polls is estimated, and counts as waiting "
+                "if it takes under 40 ns, or 0.5 µs in Python"
             )
 
 
