@@ -80,7 +80,7 @@ def truth(bench: Bench, rounds: int) -> None:
             output = bench.run(2, [program, pattern, "0.05"], _NO_COUNTERS)
             truths, result = list(map(json.loads, re.findall("{.*}", output))), shown(bench.trace)
             worst.append(max(map(abs, errors_in_points(result, truths).values())))
-            named += result["losses"][0]["place"]["line"] == truths[0]["guilty_line"]
+            named += result["losses"][0]["place"]["line"] == max(t["guilty_line"] for t in truths)
         rows.append([pattern, median_with_range(worst), f"{named} of {rounds}"])
     program, worst, named = bench.build("serial_section.c", "-g", "-fopenmp"), [], 0
     for _ in range(rounds):
