@@ -38,7 +38,9 @@ def watching_launchers(
     descendants. Each kind of launcher is recorded once.
     """
     watch, has_ended = _Watch(variable, is_metered, record), threading.Event()
-    if is_launcher(Path(command[0]).name):
+    # A launcher's own tasks rarely start another, and they may need every core.
+    least_seconds = _MAX_POLL_SECONDS if is_launcher(Path(command[0]).name) else 0
+    if least_seconds:
         watch.judge(command, os.environ, Path())
     is_login_node = not batch_hosts() and any(map(shutil.which, SUBMITTERS))
 
@@ -46,7 +48,8 @@ def watching_launchers(
         began, seconds = time.monotonic(), 0.0
         while not has_ended.wait(min(seconds, _MAX_POLL_SECONDS)):
             by_age = (time.monotonic() - began) / _POLLS_PER_AGE if is_login_node else _POLL_SECONDS
-            seconds = max(min(by_age, _POLL_SECONDS), _SECONDS_PER_PROCESS * max(watch.look(), 1))
+            by_cost = _SECONDS_PER_PROCESS * max(watch.look(), 1)
+            seconds = max(min(by_age, _POLL_SECONDS), by_cost, least_seconds)
 
     watch.look()
     (thread := threading.Thread(target=poll, daemon=True)).start()
