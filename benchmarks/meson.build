@@ -14,6 +14,7 @@ py.install_sources(
   'cli/commands/doctor.py', 'cli/commands/export.py', 'cli/commands/history.py',
   'cli/commands/import_.py', 'cli/commands/kernel.py', 'cli/commands/launch.py',
   'cli/commands/measure.py', 'cli/commands/monitor.py', 'cli/commands/predict.py',
+  'cli/commands/predict_ipc.py', 'cli/commands/predict_jobs.py',
   'cli/commands/predict_time.py', 'cli/breakdown_text.py',
   'cli/commands/rank.py', 'cli/commands/recover.py', 'cli/commands/report.py',
   'cli/commands/restore.py', 'cli/commands/run.py', 'cli/commands/show.py', 'cli/commands/table.py',

@@ -89,16 +89,23 @@ def computation_outside(
     return {name: column[is_kept] for name, column in samples.items()} if is_kept.any() else {}
 
 
+def may_have_other_threads(blocks: Sequence[Table], seconds: float) -> bool:
+    """Return whether other threads than 0 ran long enough to count, in a rank's blocks of samples.
+
+    The rank ran for `seconds`.
+    """
+    of_others = sum(block["seconds"][block["thread"] != 0].sum() for block in blocks)
+    return bool(of_others >= max(_LEAST_SECONDS, _LEAST_FRACTION * seconds))
+
+
 def count_other_threads(samples: Table, seconds: float) -> int:
     """Return the most threads that computed at once outside OpenMP, or 0 if only thread 0 did.
 
     `samples` comes from `computation_outside`, for a rank that ran for `seconds`.
     """
-    if not samples:
+    if not (samples and may_have_other_threads([samples], seconds)):
         return 0
     is_other, weights = samples["thread"] != 0, samples["seconds"]
-    if weights[is_other].sum() < max(_LEAST_SECONDS, _LEAST_FRACTION * seconds):
-        return 0
     at_once = _most_alive({name: column[samples["thread"] > 0] for name, column in samples.items()})
     is_together = are_accompanied(samples, ~is_other, at_once + 1)[is_other]
     at_once += int(np.average(is_together, weights=weights[is_other]) >= _LEAST_TOGETHER)

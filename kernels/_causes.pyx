@@ -33,25 +33,28 @@ def add_up(const Call[::1] calls, const int64_t[::1] lanes, span_arrays, double[
     cdef Py_ssize_t lane, row, column
     cdef const Call *call
     cdef double seconds, waited, work
+    cdef double *of_site
+    cdef double *of_lane
     with nogil:
         for lane in range(lanes.shape[0] - 1):
+            of_lane = &by_lane[lane, 0]
             for row in range(lanes[lane], lanes[lane + 1]):
                 call = &calls[row]
+                of_site = &by_site[call.site, 0]
                 work = in_span(&span, lane, call.entered - call.work, call.entered)
-                seconds, waited = in_span(&span, lane, call.entered, call.left), 0
-                if call.waited > 0:
-                    waited = min(in_span(&span, lane, call.entered, call.entered + call.waited),
-                                 seconds)
-                    by_site[call.site, call.wait_kind] += waited
-                    by_lane[lane, call.wait_kind] += waited
+                seconds = in_span(&span, lane, call.entered, call.left)
+                waited = in_span(&span, lane, call.entered, call.entered + call.waited)
+                waited = min(waited, seconds)
                 column = UNFINISHED_TIME if call.role == UNFINISHED else OWN_TIME
-                by_site[call.site, column] += seconds - waited
-                by_lane[lane, column] += seconds - waited
-                by_site[call.site, WORK] += work
-                by_lane[lane, WORK] += work
-                by_site[call.site, CALLS] += (
-                    in_span(&span, lane, call.entered, call.entered + TICK) > TICK / 2)
-                file_io[lane] += (seconds - waited) * is_file_io[call.site]
+                of_site[call.wait_kind] += waited
+                of_lane[call.wait_kind] += waited
+                of_site[column] += seconds - waited
+                of_lane[column] += seconds - waited
+                of_site[WORK] += work
+                of_lane[WORK] += work
+                of_site[CALLS] += in_span(&span, lane, call.entered, call.entered + TICK) > TICK / 2
+                if is_file_io[call.site]:
+                    file_io[lane] += seconds - waited
 
 
 def critical_path(const Call[::1] calls, const int64_t[::1] lanes, span_arrays, Py_ssize_t lane,

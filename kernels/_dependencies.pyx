@@ -63,6 +63,22 @@ cdef inline int64_t first_call_after(const Call *calls, int64_t low, int64_t hig
     return low
 
 
+def calls_in_progress(const Call[::1] calls, const int64_t[::1] lanes, const int64_t[::1] wanted,
+                      const double[::1] times):
+    """Return the call that each wanted lane was in at a time, or -1. A lane of -1 is in none."""
+    cdef int64_t[::1] rows = np.full(times.shape[0], -1)
+    cdef int64_t place, lane, row
+    with nogil:
+        for place in range(times.shape[0]):
+            lane = wanted[place]
+            if lane < 0:
+                continue
+            row = first_call_after(&calls[0], lanes[lane], lanes[lane + 1] - 1, times[place])
+            if calls[row].entered <= times[place] < calls[row].left:
+                rows[place] = row
+    return np.asarray(rows)
+
+
 def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] dependencies,
                  int64_t count, const int64_t[::1] sends, const int64_t[::1] sends_done,
                  const int64_t[::1] receives, const int64_t[::1] receives_done,

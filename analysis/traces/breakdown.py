@@ -18,7 +18,7 @@ from solvemeter.analysis.traces.hotspots import (
 )
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.losses import MAX_LOSSES, MpiLosses
-from solvemeter.analysis.traces.places import Place, read_places
+from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.replay import ideal_seconds
 from solvemeter.analysis.traces.span import EVERYTHING, TICK_SECONDS, Selection, Span, find_span
 from solvemeter.analysis.traces.threads import thread_efficiencies, thread_losses
@@ -28,6 +28,7 @@ from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.records.result import INTERRUPTED, ParallelResult, PhaseRow
+from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import RunFile, burst_columns, count_rows, read_run
 
 _FACTORS = "serialisation_efficiency", "transfer_efficiency"
@@ -143,7 +144,7 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
     try:
         calls = Calls(path, selection)
     except TooManyBursts as error:
-        result.withhold(str(error), "call_sites", "by_rank", *_OF_WAITS, *_OF_CAUSES)
+        result.withhold(str(error), "call_sites", "hotspots", "by_rank", *_OF_WAITS, *_OF_CAUSES)
         calls = None
     span = calls.span if calls else find_span(path, selection)
     if not span.seconds:
@@ -152,9 +153,6 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
     result.span = _extent(run, selection, span)
     if "messages" not in result.unanswered:
         result.messages, result.message_sizes = find_traffic(path, span)
-    result.hotspots = find_hotspots(path, span)
-    if result.hotspots is None:
-        result.withhold(why_no_hotspots(path), "hotspots")
     if calls:
         _analyse_calls(calls, selection, result)
     return result
@@ -176,9 +174,14 @@ def why_no_waits(path: Path, run: RunFile) -> str | None:
     return None
 
 
-def has_several_mpi_threads(calls: Calls, totals: Totals) -> bool:
+def has_several_mpi_threads(calls: Calls) -> bool:
     """Return whether threads other than those that started MPI spent much time in it."""
-    seconds = np.bincount(calls.ranks, totals.by_lane["call"] * (calls.threads > 0))
+    seconds = np.zeros(calls.ranks.max() + 1)
+    for lane in np.flatnonzero(calls.threads):
+        own, rank = calls.records[slice(*calls.lanes[lane : lane + 2])], calls.ranks[lane]
+        seconds[rank] += calls.span.overlap(
+            np.full(len(own), rank), own["entered"], own["left"]
+        ).sum()
     return bool(seconds.max() > _NEGLIGIBLE_FRACTION * calls.span.seconds)
 
 
@@ -214,7 +217,7 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
     """Fill in the figures that come from a run's calls."""
     dependencies = None if "waits" in result.unanswered else Dependencies(calls)
     totals = Totals(calls)
-    if has_several_mpi_threads(calls, totals):
+    if has_several_mpi_threads(calls):
         result.withhold("several threads of a rank spent time in MPI", *_OF_CAUSES)
     elif selection and _has_every_rank(calls.run):
         sums = {name: column[calls.main_lanes].tolist() for name, column in totals.by_lane.items()}
@@ -226,8 +229,12 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
     else:
         del totals.by_site["waits"], totals.by_lane["waits"]
     del dependencies  # Their memory is needed for the causes.
+    if samples := computation_samples(calls):
+        result.hotspots = find_hotspots(samples, calls.all_places)
+    else:
+        result.withhold(why_no_hotspots(calls.path), "hotspots")
     if "losses" not in result.unanswered:
-        _find_causes(calls, totals, result)
+        _find_causes(calls, totals, samples, result)
     if "call_sites" not in result.unanswered:
         result.call_sites = _call_sites(calls, totals)
     result.by_rank = _rank_totals(calls, totals, result.messages)
@@ -251,13 +258,12 @@ def _divide_mpi_time(dependencies: Dependencies, totals: Totals, result: Breakdo
     result.efficiencies["transfer_efficiency"] = transfer
 
 
-def _find_causes(calls: Calls, totals: Totals, result: Breakdown) -> None:
+def _find_causes(calls: Calls, totals: Totals, samples: Table | None, result: Breakdown) -> None:
     """Fill in the losses and the critical path, and add their columns to the totals."""
     causes, path = Causes(calls), CriticalPath(calls)
     computing, in_mpi = float(path.by_burst.sum()), float(path.by_call.sum())
     result.critical_path = {"useful_seconds": computing, "mpi_seconds": in_mpi}
-    samples, places = computation_samples(calls.path, calls.span), read_places(calls.path)
-    losses = [*MpiLosses(calls, totals, causes, samples, places)]
+    losses = [*MpiLosses(calls, totals, causes, samples)]
     result.losses = _largest_with_energy(
         losses + thread_losses(calls.path, calls.span), result.span
     )

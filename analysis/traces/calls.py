@@ -22,6 +22,7 @@ from solvemeter.analysis.traces.span import (
     runs_of,
 )
 from solvemeter.errors import HarnessError
+from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import CALLS, FILE_CALLS, PART_END
 from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import count_rows, read_bursts_in_blocks, read_run
@@ -60,7 +61,8 @@ class Calls:
 
     `records` has them lane by lane, and `lanes` has each lane's first row and then the row count.
     `ranks` and `threads` describe the lanes. `names` and `places` describe the call sites, to which
-    the field `site` refers. `series` has the rows that stand for several polls, and their numbers.
+    the field `site` refers, and `all_places` is the file's table of sites. `series` has the
+    rows that stand for several polls, and their numbers.
     """
 
     def __init__(self, path: Path, selection: Selection) -> None:
@@ -68,7 +70,7 @@ class Calls:
         count = count_rows(path, "bursts")
         _require_memory(path, count)
         self.records: NDArray[Any] = np.empty(count, CALL)
-        self._all_places = read_places(path) or [Place()]
+        self.all_places = read_places(path) or [Place()]
         self.names: list[str] = []
         self.places: list[Place] = []
         self._site_numbers = np.empty(0, np.int32)
@@ -87,6 +89,15 @@ class Calls:
 
     def lanes_of(self, rows: NDArray[Any]) -> NDArray[np.intp]:
         return np.searchsorted(self.lanes, rows, "right") - 1
+
+    def rows_in_progress(
+        self, ranks: NDArray[Any], threads: NDArray[Any], times: Floats
+    ) -> NDArray[np.int64]:
+        """Return the call that each of some threads was in at a given time, or else -1."""
+        keys, own_keys = ranks.astype(np.int64) << 16 | threads, self.ranks << 16 | self.threads
+        lanes = np.searchsorted(own_keys, keys).clip(max=len(own_keys) - 1)
+        lanes[own_keys[lanes] != keys] = -1
+        return _dependencies.calls_in_progress(self.records, self.lanes, lanes, times)
 
     @cached_property
     def main_lanes(self) -> NDArray[np.intp]:
@@ -128,7 +139,7 @@ class Calls:
 
         A burst that ends with its part, and not in a call, has that part as its site.
         """
-        names, places = enum_names(block["call"]), self._all_places
+        names, places = enum_names(block["call"]), self.all_places
         parts = enum_names(block["part"]) if "part" in block else []
         if not len(self._site_numbers):
             self._site_numbers = np.full(len(places) * len(names) + len(parts), -1, np.int32)

@@ -37,18 +37,12 @@ _MOST_RANKS = 0.6
 class MpiLosses:
     """The losses of a run that show as time in MPI, or as ranks that finish early.
 
-    `samples` are the samples of the computation, or None, and `places` has their places.
+    `samples` are the samples of the computation, or None.
     """
 
-    def __init__(
-        self,
-        calls: Calls,
-        totals: Totals,
-        causes: Causes,
-        samples: Table | None,
-        places: list[Place],
-    ) -> None:
-        self._calls, self._totals, self._causes, self._places = calls, totals, causes, places
+    def __init__(self, calls: Calls, totals: Totals, causes: Causes, samples: Table | None) -> None:
+        self._calls, self._totals, self._causes = calls, totals, causes
+        self._places = calls.all_places
         self._samples = samples and rows_of(samples, samples["thread"] == 0)
         self._ranks = len(calls.main_lanes)
 

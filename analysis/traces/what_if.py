@@ -12,7 +12,6 @@ from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.dependencies import Dependencies
 from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
 from solvemeter.analysis.traces.span import EVERYTHING, Selection
-from solvemeter.analysis.traces.waits import Totals
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.storage.run_file import burst_columns, read_bursts_in_blocks, read_run
@@ -69,8 +68,7 @@ def predict_time(
     if not calls.span.seconds:
         raise InputError(f"the record of {path} ends before there is anything to replay")
     dependencies = Dependencies(calls, all_on_network=own_cores)
-    totals = Totals(calls)
-    if has_several_mpi_threads(calls, totals):
+    if has_several_mpi_threads(calls):
         raise InputError(f"{path} cannot be replayed: several threads of a rank spent time in MPI")
 
     work, notes = None, []

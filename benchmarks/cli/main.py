@@ -20,7 +20,7 @@ from solvemeter.version import exact_version
 #: The subcommands, with their summaries for `solvemeter --help`.
 _COMMANDS = {
     "run": "Solve a dense linear system, and measure the solve.",
-    "show": "Print a summary of a run or a dataset.",
+    "show": "Summarise a run or a dataset, and say where time was lost.",
     "recover": "Write the result file of a job that was killed.",
     "doctor": "Check which libraries, counters and meters are available.",
     "measure": "Measure the time and energy of any command.",
@@ -40,7 +40,7 @@ _COMMANDS = {
     "diff": "Compare time and energy before and after a change.",
     "advise": "Find the cheapest protection for a given failure rate.",
     "train": "Train and evaluate a model of job costs or of burst IPC.",
-    "predict": "Predict job costs or burst IPC with a saved model.",
+    "predict": "Predict job costs, burst IPC, or a trace's time elsewhere.",
 }
 #: solvemeter starts these subcommands itself, and the help does not list them.
 _INTERNAL_COMMANDS = ("rank", "agent", "launch")

@@ -11,7 +11,12 @@ from solvemeter.harness.assembly.logs import ProcessLogs
 from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.thread_work import OpenMpLogs
 from solvemeter.harness.efficiency import ThreadSeconds, hybrid_efficiencies
-from solvemeter.harness.other_threads import computation_outside, count_other_threads, kinds_of
+from solvemeter.harness.other_threads import (
+    computation_outside,
+    count_other_threads,
+    kinds_of,
+    may_have_other_threads,
+)
 from solvemeter.harness.records.rank_lists import name_ranks
 from solvemeter.harness.records.result import THREADS_LOST
 from solvemeter.harness.spool import events
@@ -56,6 +61,9 @@ class Threads:
         started = logs.process.last(events.Started)
         if not (started and 0 in logs.bursts and logs.bursts[0].rows):
             return
+        if not (openmp or may_have_other_threads(blocks, _lifetime_seconds(logs, started))):
+            self._add_single(logs, rank, started, is_sampled=bool(blocks))
+            return
         bursts, calls = _bursts_and_calls(logs)
         start, end = logs.process.seconds(started.time_ns), _end_of(logs, openmp, bursts)
         all_regions: Table = {}
@@ -74,9 +82,20 @@ class Threads:
         threads = RankThreads(span, bursts, regions, work, samples, count, is_estimate)
         self._ranks[rank] = threads.totals()
         notes = {_ESTIMATED: is_estimate, THREADS_LOST: not openmp.is_whole}
-        notes[_UNCOUNTED] = not (blocks or openmp) and _has_busy_threads(logs, started, bursts)
         for note in filter(notes.get, notes):
             self._ranks_by_note[note].append(rank)
+
+    def _add_single(
+        self, logs: ProcessLogs, rank: int, started: events.Started, is_sampled: bool
+    ) -> None:
+        """Add a rank of which only thread 0 is known to compute. Its bursts are not kept."""
+        useful_ns = cpu_ns = 0
+        for block in logs.bursts[0].blocks():
+            useful_ns += (block["end_ns"] - block["start_ns"]).sum()
+            cpu_ns += block["cpu_ns"].sum()
+        self._ranks[rank] = ThreadSeconds(1, useful_ns / 1e9, useful_ns / 1e9)
+        if not is_sampled and _has_busy_threads(logs, started, (useful_ns - cpu_ns) / 1e9):
+            self._ranks_by_note[_UNCOUNTED].append(rank)
 
     def count_of(self, *ranks: int) -> dict[str, Any]:
         """Return the fields `threads` and `threads_estimated` for some ranks, if they are known."""
@@ -123,12 +142,16 @@ def _end_of(logs: ProcessLogs, openmp: OpenMpLogs, bursts: Intervals) -> float:
     )
 
 
-def _has_busy_threads(logs: ProcessLogs, started: events.Started, bursts: Intervals) -> bool:
-    """Return whether a process's other threads used more CPU time than an idle pool could."""
-    time_ns, cpu_ns = logs.process.clocked()[-1]
-    seconds = (time_ns - started.time_ns) / 1e9
-    off_core = (
-        bursts.seconds - sum(block["cpu_ns"].sum() for block in logs.bursts[0].blocks()) / 1e9
-    )
-    of_others = (cpu_ns - started.cpu_ns) / 1e9 - (seconds - off_core)
+def _lifetime_seconds(logs: ProcessLogs, started: events.Started) -> float:
+    """Return the time from a process's start of MPI to its last reading of its clocks."""
+    return (logs.process.clocked()[-1][0] - started.time_ns) / 1e9
+
+
+def _has_busy_threads(logs: ProcessLogs, started: events.Started, off_core_seconds: float) -> bool:
+    """Return whether a process's other threads used more CPU time than an idle pool could.
+
+    `off_core_seconds` is the time for which thread 0 had no core during its bursts.
+    """
+    seconds, cpu_ns = _lifetime_seconds(logs, started), logs.process.clocked()[-1][1]
+    of_others = (cpu_ns - started.cpu_ns) / 1e9 - (seconds - off_core_seconds)
     return bool(of_others > _BUSY_FRACTION * seconds + _SPINNING_SECONDS)

@@ -3,13 +3,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.hotspots import Hotspot, computation_samples, find_hotspots
-from solvemeter.analysis.traces.span import Span
+from solvemeter.analysis.traces.span import EVERYTHING
 from solvemeter.harness.records.configuration import TracedCommandConfig
-from solvemeter.harness.records.result import Provenance, SiteRow, TracedResult
+from solvemeter.harness.records.result import PhaseRow, Provenance, SiteRow, TracedResult
+from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
-RUN, SPAN = Path("t.h5"), Span({0: np.array([0, 10]), 1: np.array([0, 10])})
+RUN = Path("t.h5")
 SITES = {
     "unknown": SiteRow(),
     "force": SiteRow("force", "a.c", 5, "/app"),
@@ -35,13 +37,17 @@ def write_run(samples):
     with create_run_file(RUN) as writer:
         calls = {"rank": [0, 1, 1, 1, 1], "thread": [0, 0, 0, 0, 1], "calls": [1, 1, 99, 1, 1]}
         calls |= {"end_seconds": [0.0, 2, 4, 8, 6], "call_seconds": [10, 1, 1, np.nan, 1]}
-        writer.append("bursts", calls | {"site": [1] * 5})
+        calls |= {"start_seconds": [0.0, 0, 3, 5, 0], "phase": named_codes(np.zeros(5), ["main"])}
+        calls |= {"call": named_codes(np.zeros(5), ["MPI_Test"]), "site": [1] * 5}
+        writer.append("bursts", calls)
+        writer.add_rows([PhaseRow("main", 0, 0, 10, None, False, False)])
         rows = {"rank": [1] * len(times), "thread": threads, "time_seconds": np.array(times, float)}
         rows |= {"seconds": np.ones(len(times)), "site": [list(SITES).index(s) for s in sites]}
         writer.append("code_samples", rows)
         writer.add_rows(list(SITES.values()))
         result = TracedResult(status="completed", exit_code=0)
         writer.add_records(TracedCommandConfig(command=("app",)), Provenance(), result)
+    return Calls(RUN, EVERYTHING)
 
 
 @pytest.mark.parametrize(
@@ -58,14 +64,13 @@ def write_run(samples):
     ids=["calls", "threads and span", "polls", "pools", "idle kernel", "MPI's kernel", "I/O"],
 )
 def test_only_computation_is_kept(samples, kept_times):
-    write_run(samples)
-    assert computation_samples(RUN, SPAN)["time_seconds"].tolist() == kept_times
+    assert computation_samples(write_run(samples))["time_seconds"].tolist() == kept_times
 
 
 def test_a_hotspot_sums_its_function_and_names_its_hottest_line():
     sites = ["force", "force's loop", "force's loop", "another force", "another force", "unknown"]
-    write_run([(2, time, site) for time, site in enumerate(sites)])
-    assert find_hotspots(RUN, SPAN) == [
+    calls = write_run([(2, time, site) for time, site in enumerate(sites)])
+    assert find_hotspots(computation_samples(calls), calls.all_places) == [
         Hotspot("force", 3, "a.c", 7, "/app"),
         Hotspot("force", 2, "b.c", 5, "/app"),
         Hotspot("(unknown code)", 1),

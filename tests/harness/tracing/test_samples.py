@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from solvemeter.analysis.traces.hotspots import computation_samples, find_hotspots, why_no_hotspots
-from solvemeter.analysis.traces.span import find_span
+from solvemeter.analysis.traces.breakdown import break_down
+from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.hotspots import computation_samples
+from solvemeter.analysis.traces.span import EVERYTHING
 from solvemeter.harness.counters import perf
 from solvemeter.harness.counters.base import Unavailable
 
@@ -31,7 +33,7 @@ def sampled_and_true_seconds(ranks, *command, **options):
     true = Counter()
     for name, seconds in map(str.split, printed.splitlines()):
         true[name] += float(seconds)
-    return Counter({h.function: h.seconds for h in find_hotspots(TRACE, find_span(TRACE))}), true
+    return Counter({h.function: h.seconds for h in break_down(TRACE).hotspots}), true
 
 
 def test_each_function_gets_its_cpu_time_and_waiting_gets_none(hot):
@@ -45,11 +47,11 @@ def test_each_function_gets_its_cpu_time_and_waiting_gets_none(hot):
     of_threads = sum(sampled[name] for name in ("threaded", "brief", "(not sampled)"))
     assert of_threads > 0.85 * (true["threaded"] + true["brief"])
 
-    samples = computation_samples(TRACE, find_span(TRACE))
+    samples = computation_samples(Calls(TRACE, EVERYTHING))
     assert samples["seconds"].sum() == pytest.approx(sampled.total())
     assert sampled.total() == pytest.approx(true.total(), rel=0.15)
     assert samples["seconds"][samples["rank"] == 1].sum() < 0.02
-    hottest, lines = find_hotspots(TRACE, find_span(TRACE))[0], (PROGRAMS / "hot.c").read_text()
+    hottest, lines = break_down(TRACE).hotspots[0], (PROGRAMS / "hot.c").read_text()
     assert (hottest.file, hottest.library) == (str(PROGRAMS / "hot.c"), str(hot))
     assert lines.splitlines()[hottest.line - 1].startswith("BUSY(major")
 
@@ -67,7 +69,6 @@ def test_without_samples_there_are_no_hotspots_and_a_reason(is_forbidden):
         OWN_MPI.trace(1, OWN_MPI.build(PROGRAMS / "no_perf.c"), *command)
     else:
         OWN_MPI.trace(1, *command, options="--code-sample-rate 0")
-    assert find_hotspots(TRACE, find_span(TRACE)) is None
-    assert computation_samples(TRACE, find_span(TRACE)) is None
+    assert break_down(TRACE).hotspots is None
     reason = "rank 0: perf: permission denied" if is_forbidden else "code was not sampled"
-    assert reason in why_no_hotspots(TRACE)
+    assert reason in break_down(TRACE).unanswered["hotspots"]
