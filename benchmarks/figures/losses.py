@@ -100,7 +100,7 @@ def truth(bench: Bench, rounds: int) -> None:
 @click.pass_obj
 def lammps(bench: Bench, rounds: int) -> None:
     """Measure how much longer LAMMPS's own loop takes when it is traced and sampled."""
-    command, seconds = lammps_command(bench, 14, 500), defaultdict[bool, list[float]](list)
+    command, seconds = lammps_command(bench, 14, 1500), defaultdict[bool, list[float]](list)
     for number in range(rounds):
         for is_traced in sorted((False, True), reverse=number % 2 == 1):
             output = bench.run(2, command, _NO_COUNTERS if is_traced else None)
