@@ -74,9 +74,9 @@ class Meter:
     read: Callable[[], Sequence[float]]
     min_interval_seconds: float = 0.0
     left_out: Mapping[str, str] = field(default_factory=dict)
-    #: The sampling interval grows to the elapsed time divided by this number, so that a long run
-    #: does not produce too many samples.
-    samples_per_age: int = 2000
+    #: Returns the sampling interval after some seconds. It grows, so that a long run does not
+    #: produce too many samples.
+    interval_at_age: Callable[[float], float] = lambda seconds: seconds / 2000
     #: Returns whether a phase change may trigger a reading despite the minimum interval.
     can_read_early: Callable[[], bool] = lambda: False
     #: Returns whether the last reading had further sensors, which a new discovery would add.

@@ -24,7 +24,9 @@ NAME = "job"
 #: The three sensors: the job's total CPU time, the time that processes may have used between their
 #: last reading and their exit, and the time of a session's ranks without their children.
 SENSOR, UNSEEN_SENSOR, RANKS_SENSOR = "cpu", "unseen", "ranks"
-_MIN_INTERVAL_SECONDS, _SAMPLES_PER_AGE = 0.1, 100
+# A reading takes about 0.2 ms for each process, during which a rank may lose its core. So the
+# interval is this long for each process, within these fractions of the job's age.
+_MIN_INTERVAL_SECONDS, _AGE_FRACTIONS = 0.1, (0.01, 0.1)
 # A session is read less often: its ranks record their own CPU time, and each reading slows them.
 _SESSION_INTERVAL_SECONDS = 1.0
 # The fraction of a core that the extra readings at a session's phase changes may use.
@@ -100,7 +102,7 @@ class JobCpu:
                 sensors[:2],
                 lambda: self.read()[:2],
                 _MIN_INTERVAL_SECONDS,
-                samples_per_age=_SAMPLES_PER_AGE,
+                interval_at_age=self._interval_at_age,
             )
         return Meter(
             sensors,
@@ -142,6 +144,10 @@ class JobCpu:
             yield
         finally:
             self._is_watching = False
+
+    def _interval_at_age(self, seconds: float) -> float:
+        least, most = (seconds * fraction for fraction in _AGE_FRACTIONS)
+        return max(min(_MIN_INTERVAL_SECONDS * len(self._members), most), least)
 
     def _total_seconds(self, reaped_seconds: float) -> float:
         """Return the CPU time of the live members and of all exited ones, counting each once.

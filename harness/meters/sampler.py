@@ -172,7 +172,7 @@ class _Poller(Thread):
             self.has_first_sample.set()
             if is_last or (self.may_grow and meter.has_grown()):
                 return not is_last
-            by_age_seconds = (time.monotonic() - began) / meter.samples_per_age
+            by_age_seconds = meter.interval_at_age(time.monotonic() - began)
             self.wake.wait(max(interval_seconds, min(by_age_seconds, _MAX_GROWN_INTERVAL_SECONDS)))
 
     def _sample(self, meter: Meter) -> None:

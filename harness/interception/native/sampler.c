@@ -17,7 +17,9 @@
 #include "preload.h"
 
 enum {
-    COLLECTED_EVERY_NS = 20000000,
+    // Each collection takes a rank's core for a moment. So they are frequent only for a while after
+    // threads have come or gone.
+    UNSETTLED_PAUSE_NS = 20000000, SETTLED_PAUSE_NS = 100000000, SETTLING_NS = 500000000,
     RING_NS = 250000000,  // A ring has room for the samples of this much CPU time.
     // Rings count towards perf's limit on locked memory. So beyond this many threads, only those
     // that compute get one, and not those of an idle pool.
@@ -62,7 +64,7 @@ static Log samples;
 static Sampled *sampled;
 static Sampled short_lived;  // This stands for the threads that ended before they were found.
 static int thread_count;
-static int64_t collected_at_ns;
+static int64_t collected_at_ns, unsettled_at_ns;
 static uint64_t unloads;
 static int32_t known_libraries;  // how many libraries were known after the last collection
 
@@ -130,7 +132,7 @@ static void empty_ring(Sampled *thread, bool may_be_stale) {
 // amounts to a sample.
 static bool add_unsampled(Sampled *thread, int64_t cpu_ns, int64_t now_ns) {
     if ((thread->unsampled_ns += cpu_ns) < period_ns) return false;
-    thread->logged_at_ns = collected_at_ns;
+    thread->logged_at_ns = collected_at_ns, unsettled_at_ns = now_ns;
     log_row(thread, now_ns, thread->unsampled_ns, NOT_SAMPLED, 0);
     thread->unsampled_ns = 0;
     return true;
@@ -140,7 +142,7 @@ static Sampled *add_thread(pid_t id) {
     Sampled *thread = sampled;
     while (thread && thread->id != id) thread = thread->next;
     if (thread || !(thread = calloc(1, sizeof *thread))) return NULL;
-    thread->id = id, thread->next = sampled, thread_count++;
+    thread->id = id, thread->next = sampled, thread_count++, unsettled_at_ns = wall_ns();
     return sampled = thread;
 }
 
@@ -203,11 +205,13 @@ static void release_collector(void) { pthread_mutex_unlock(&collecting); }
 static void *run_collector(void *unused) {
     pthread_setname_np(pthread_self(), "solvemeter");
     collector_id = syscall(SYS_gettid), sem_post(&has_id);
-    for (bool is_needed = true; is_needed; release_collector()) {
-        nanosleep(&(struct timespec){.tv_nsec = COLLECTED_EVERY_NS}, NULL);
+    for (bool is_needed = true, is_settled = false; is_needed; release_collector()) {
+        int pause_ns = is_settled ? SETTLED_PAUSE_NS : UNSETTLED_PAUSE_NS;
+        nanosleep(&(struct timespec){.tv_nsec = pause_ns}, NULL);
         hold_collector();
         if (state == SAMPLING) collect();
         is_needed = state != STOPPED;
+        is_settled = state == SAMPLING && collected_at_ns - unsettled_at_ns > SETTLING_NS;
     }
     return NULL;
 }

@@ -2,7 +2,7 @@
 //
 // perf's cpu-clock event needs no PMU and sends no signal. An event that threads inherit cannot
 // have a ring buffer, so each thread gets an event of its own. A thread of this library, the
-// collector, wakes 50 times a second to find new threads and to move the samples into a log.
+// collector, wakes 10 to 50 times a second to find new threads and to move samples into a log.
 //
 // Only the program's own code is sampled, which needs no privilege. Each sample has the thread's
 // CPU time since the one before, from which assembly/samples.py works out its time in the kernel.
