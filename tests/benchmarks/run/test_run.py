@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from solvemeter import load
 from solvemeter.harness.launch import processes
-from solvemeter.harness.storage.run_file import TABLES, read_run
+from solvemeter.harness.storage.run_file import OPTIONAL_TABLES, TABLES, read_run
 
 from support.commands import (
     FIXTURES,
@@ -237,5 +237,5 @@ def test_a_run_of_format_1_opens_whole():
     records = {name: asdict(getattr(run, name)) for name in run.attributes}
     assert all(set(records[name]) >= set(stored) for name, stored in run.attributes.items())
     assert len(run.tables["bursts"]["rank"]) == run.result.bursts
-    assert all(run.tables.values())
+    assert {name for name, table in run.tables.items() if not table} == set(OPTIONAL_TABLES)
     assert "rank 0 lost" in solvemeter("show", FIXTURES / "run-v1.h5").stdout
