@@ -1,11 +1,17 @@
 """The places in a program's code that a run's tables refer to by their column `site`."""
 
+import re
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
 from solvemeter.harness.records.result import SiteRow
+from solvemeter.harness.records.samples import SYSTEM_HEADER
 from solvemeter.harness.storage.run_file import read_run
+
+_RUNTIME = re.compile(
+    r"^(lib(c|m|mvec|stdc\+\+|c\+\+|gcc_s|gfortran)[-.]|ld-|(lib)?python)|\.cpython-"
+)
 
 
 class Place(Struct, frozen=True):
@@ -20,6 +26,13 @@ class Place(Struct, frozen=True):
     line: int | None = None
     library: str | None = None
     offset: int | None = None
+
+    @property
+    def is_of_system(self) -> bool:
+        """Whether the place is in the kernel or in a language's runtime, and so not the user's."""
+        is_in_runtime = _RUNTIME.search(PurePosixPath(self.library or "").name)
+        is_in_header = SYSTEM_HEADER.search(self.file or "")
+        return bool(is_in_runtime or is_in_header or (self.function or "(").startswith("("))
 
     def __str__(self) -> str:
         """Name the place for a reader, as in "exchange (halo.c:42)"."""

@@ -150,7 +150,9 @@ def find_span(
     end = math.inf if selection.end_seconds is None else selection.end_seconds
     window = start, max(start, min(end, cut_seconds))
     joined = {rank: np.concatenate(each) for rank, each in stretches.items() if rank < ranks}
-    span = Span({rank: edges.clip(*window) for rank, edges in joined.items()}, cut_seconds < end)
+    span = Span(
+        {rank: edges.clip(*window) for rank, edges in joined.items()}, bool(cut_seconds < end)
+    )
     if selection and not span.seconds:
         raise InputError(_why_empty(path, selection, list(phases), stretches))
     return span

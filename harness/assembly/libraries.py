@@ -13,13 +13,11 @@ from solvemeter.harness.assembly.demangling import demangled
 from solvemeter.harness.assembly.elf import ElfFile
 from solvemeter.harness.assembly.source_lines import Line, LineFinder, open_lines
 from solvemeter.harness.records.result import SiteRow
-from solvemeter.harness.records.samples import BLAS_THREAD_POOL, READING_CLOCK
+from solvemeter.harness.records.samples import BLAS_THREAD_POOL, READING_CLOCK, SYSTEM_HEADER
 
 #: The directory in which distributions install separate files of debugging information.
 DEBUG_DIRECTORY = Path("/usr/lib/debug")
 _VDSO = "[vdso]"
-# Code that was inlined from these headers, such as that of std::vector, counts as its caller's.
-_SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/lib(64)?/(gcc|clang)/")
 # OpenBLAS's threads wait in private functions, which have no symbols in a stripped library. These
 # are the public functions that follow them in the same source files.
 _AFTER_BLAS_WAITING = re.compile(r"openblas_setaffinity|blas_thread_init|[sdcz]\w+_thread_\w{1,3}")
@@ -71,7 +69,7 @@ class Library:
         sites = []
         for address, inlined in zip(addresses, lines, strict=True):
             symbol = (self._function_at(address) or ("",))[0]
-            while inlined[1:] and _SYSTEM_HEADER.search(inlined[0].file):
+            while inlined[1:] and SYSTEM_HEADER.search(inlined[0].file):
                 inlined = inlined[1:]
             # Without any line, a reader of DWARF has only guessed from the nearest symbol.
             source = inlined[0] if any(each.line for each in inlined) else Line("", "", 0)

@@ -13,6 +13,8 @@ BLAS_THREAD_POOL = "(OpenBLAS's thread pool)"
 #: The start of the note that says why some ranks have no samples.
 NO_SAMPLES_OF = "no code was sampled on"
 
+#: Code that was inlined from these headers, such as that of std::vector, counts as its caller's.
+SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/lib(64)?/(gcc|clang)/")
 # A wheel's copy of a library has a hash in its name, as in libgomp-6a29c32d.so.1.
 OPENMP_LIBRARY = re.compile(r"lib(gomp|omp|iomp5)[-.]")
 MPI_LIBRARY = re.compile(

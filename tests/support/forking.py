@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-_COMMANDS = "advise campaign diff export history import_ predict predict_ipc predict_jobs report run table trace train"
+_COMMANDS = """advise campaign diff export history import_ predict predict_ipc predict_jobs report
+    run show table trace train"""
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
