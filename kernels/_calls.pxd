@@ -27,6 +27,7 @@ cdef enum:  # These are the roles of a call.
     FILE_IO
     NO_CALL  # A change of phase or of state ended the burst.
     UNFINISHED  # The rank was killed in the call.
+    STARTING  # MPI_Init and its variants
 
 
 cdef enum:  # These are the kinds of wait.

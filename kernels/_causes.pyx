@@ -19,8 +19,9 @@ cdef enum:
     CALLS
 
 cdef double TICK = 1e-9  # the resolution of the clock, in seconds
-# The cause of a wait is sought among at most this many earlier calls of each of the two lanes.
-cdef Py_ssize_t LOOK_BACK = 256
+# The cause of a wait is sought among at most this many earlier calls of the waiting lane, and of
+# the lane that ends the wait.
+cdef Py_ssize_t OWN_LOOK_BACK = 256, LOOK_BACK = 65536
 
 
 def add_up(const Call[::1] calls, const int64_t[::1] lanes, span_arrays, double[:, ::1] by_site,
@@ -118,9 +119,9 @@ def collect_waits(const Call[::1] calls, const int64_t[::1] lanes, span_arrays):
 cdef class Blame:
     """The causes of a run's waits, which `trace` finds.
 
-    A wait arises because the lane that ends it has done more since the two lanes last met. Its cost
-    is divided among that lane's activities that took longer than on the waiting lane, and its own
-    waits. These pass their shares on in turn.
+    A wait arises because the lane that ends it has done more since the two lanes last met. As far
+    as that lane was busier, the cost goes to its activities that took longer than on the waiting
+    lane. The rest goes to its own latest waits, which pass it on in turn.
 
     `by_activity` has the seconds by activity and kind of wait, and `by_lane` by guilty lane.
     `examples` has a row for each `step` seconds that were charged to a burst: the rows of that
@@ -173,13 +174,18 @@ cdef class Blame:
         cdef int64_t cause = calls[wait].cause, row, first_own = wait, first = cause, owner
         cdef Py_ssize_t lane = lane_of(&self.lanes[0], count, cause)
         cdef int64_t own_limit = max(self.lanes[lane_of(&self.lanes[0], count, wait)],
-                                     wait - LOOK_BACK)
-        cdef int64_t limit = max(self.lanes[lane], cause - LOOK_BACK)
-        cdef double since, seconds, explained = 0, rate
+                                     wait - OWN_LOOK_BACK)
+        cdef int64_t limit = max(self.lanes[lane], cause - LOOK_BACK), longest = wait
+        cdef double since, seconds, length = calls[cause].entered - calls[wait].entered
+        cdef double busier = 0, excess = 0, waited = 0, passed_on, rate, cost = self.costs[wait]
 
-        # Find the rows of both lanes since they last met.
+        # Find the rows of both lanes since they last met, and the polls that began this wait.
         while first_own > own_limit and not self.meets(first_own - 1, lane):
             first_own -= 1
+            if calls[first_own].cause == cause and calls[first_own].waited > 0:
+                length = max(length, 0.0) + calls[first_own].waited
+                if calls[first_own].waited > calls[longest].waited:
+                    longest = first_own
         since = calls[first_own].entered - calls[first_own].work
         while first > limit and calls[first - 1].left > since:
             first -= 1
@@ -188,35 +194,36 @@ cdef class Blame:
         # Compare their activities.
         owner = -1
         for row in range(cause, first - 1, -1):
-            self.totals[2 * calls[row].site] += self.work_since(row, since)
-            if row < cause:
-                self.totals[2 * calls[row].site + 1] += self.own_time_since(row, since)
-                owner = row if calls[row].first_dependency >= 0 else owner
-                if owner >= 0 and self.costs[owner] >= 0:
-                    explained += self.wait_since(row, since)
+            busier += self.add_activities(&self.totals[0], row, row < cause, since, 1)
+            owner = row if row < cause and calls[row].first_dependency >= 0 else owner
+            if owner >= 0 and self.costs[owner] >= 0:
+                waited += self.wait_since(row, since)
         for row in range(first_own, wait + 1):
-            self.longer[2 * calls[row].site] -= self.work_since(row, since)
+            busier -= self.add_activities(&self.longer[0], row, row < wait, since, -1)
             self.twins[calls[row].site] = row
-            if row < wait:
-                self.longer[2 * calls[row].site + 1] -= self.own_time_since(row, since)
         for row in range(first, cause + 1):
-            explained += self.excess(2 * calls[row].site, self.work_since(row, since))
+            excess += self.excess(2 * calls[row].site, self.work_since(row, since))
             if row < cause:
-                explained += self.excess(2 * calls[row].site + 1, self.own_time_since(row, since))
+                excess += self.excess(2 * calls[row].site + 1, self.own_time_since(row, since))
 
-        # Divide the cost.
-        if explained <= 0:
-            self.charge(wait, lane, cause, 0, self.costs[wait])
-        rate, owner = self.costs[wait] / explained if explained > 0 else 0, -1
+        # What the other lane's extra activity leaves unexplained is due to its latest waits.
+        passed_on = min(waited, max(length - max(busier, 0.0), 0.0))
+        seconds = cost * (1 - passed_on / length) if passed_on > 0 else cost
+        if excess <= 0:
+            self.charge(longest, lane, cause, 0, seconds)
+        rate, owner = seconds / excess if excess > 0 else 0, -1
         for row in range(cause, first - 1, -1):
             seconds = self.excess(2 * calls[row].site, self.work_since(row, since))
-            self.charge(wait, lane, row, 0, rate * seconds)
-            if row < cause:
-                seconds = self.excess(2 * calls[row].site + 1, self.own_time_since(row, since))
-                self.charge(wait, lane, row, 1, rate * seconds)
-                owner = row if calls[row].first_dependency >= 0 else owner
-                if owner >= 0 and self.costs[owner] >= 0:
-                    self.costs[owner] += rate * self.wait_since(row, since)
+            self.charge(longest, lane, row, 0, rate * seconds)
+            if row == cause:
+                continue
+            seconds = self.excess(2 * calls[row].site + 1, self.own_time_since(row, since))
+            self.charge(longest, lane, row, 1, rate * seconds)
+            owner = row if calls[row].first_dependency >= 0 else owner
+            if passed_on > 0 and owner >= 0 and self.costs[owner] >= 0:
+                seconds = min(self.wait_since(row, since), passed_on)
+                self.costs[owner] += cost * seconds / length
+                passed_on -= seconds
 
         for row in range(first, cause + 1):
             activity = 2 * calls[row].site
@@ -225,6 +232,15 @@ cdef class Blame:
             activity = 2 * calls[row].site
             self.longer[activity] = self.longer[activity + 1] = 0
             self.twins[calls[row].site] = -1
+
+    cdef inline double add_activities(self, double *sums, int64_t row, bint with_call,
+                                      double since, double sign) noexcept nogil:
+        """Add a burst, and perhaps its call, to some sums by activity, and return their time."""
+        cdef double work = self.work_since(row, since)
+        cdef double own = self.own_time_since(row, since) if with_call else 0
+        sums[2 * self.calls[row].site] += sign * work
+        sums[2 * self.calls[row].site + 1] += sign * own
+        return work + own
 
     cdef inline bint meets(self, int64_t row, Py_ssize_t lane) noexcept nogil:
         """Return whether a call depended on a lane, or on all members of a collective operation."""

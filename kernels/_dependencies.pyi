@@ -17,6 +17,7 @@ def add_collectives(
     count: int,
     first_members: _Array,
     members: _Array,
+    finishers: _Array,
     roots: _Array,
     *shares: _Array,
 ) -> int: ...

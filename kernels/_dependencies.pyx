@@ -5,7 +5,7 @@ before the dependent one returned. So the dependencies of a run form no cycle.
 """
 
 from ._calls cimport (
-    COLLECTIVE, DOUBTFUL, DROPPED, LATE_RECEIVER, LATE_SENDER, POLL, WATCH, Call, Dependency,
+    COLLECTIVE, DOUBTFUL, DROPPED, LATE_RECEIVER, LATE_SENDER, POLL, WAIT, WATCH, Call, Dependency,
     lane_of,
 )
 from libc.math cimport INFINITY
@@ -18,6 +18,8 @@ import numpy as np
 cdef double EAGER_BYTES = 32768
 #: A call that returns this long after another began may have waited for it, and not just for MPI.
 cdef double CLEAR_WAIT_SECONDS = 10e-6
+#: No network has a latency and a bandwidth worse than these. A slower transfer has stalled.
+cdef double STALLED_SECONDS = 1e-3, SLOWEST_BYTES_PER_SECOND = 1e8
 
 # The patterns of collective operations, as in analysis/traces/dependencies.py.
 cdef enum:
@@ -88,9 +90,9 @@ def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] depe
 
     Four arrays give the calls that started and completed each message's two ends, or -1.
     """
-    cdef Py_ssize_t message, lane
-    cdef int64_t send, sent, receive, received, taker
-    cdef bint holds_sender, is_rendezvous
+    cdef Py_ssize_t message, count_of_lanes = lanes.shape[0] - 1
+    cdef int64_t send, sent, receive, received, taker, pusher, end_of_sender
+    cdef bint is_rendezvous, is_guessed
     cdef Dependency incoming, outgoing
     with nogil:
         for message in range(sends.shape[0]):
@@ -99,28 +101,54 @@ def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] depe
             if send < 0 or receive < 0:
                 continue
             is_rendezvous = are_synchronous[message] or sizes[message] > EAGER_BYTES
-            holds_sender = sent >= 0 and (calls[receive].entered < calls[sent].left or (
-                is_rendezvous and calls[receive].entered == calls[sent].left))
+            end_of_sender = send + 1
+            if sent != send:
+                end_of_sender = lanes[lane_of(&lanes[0], count_of_lanes, send) + 1]
+
+            # Most MPI libraries move a message only while its two ranks are inside MPI.
+            taker = receive
+            if receive < received < lanes[lane_of(&lanes[0], count_of_lanes, receive) + 1]:
+                taker = first_call_after(&calls[0], receive, received, calls[send].entered)
+            is_guessed = sent < 0
+            if is_guessed:  # Extrae does not record it, so take a wait that the receiver ended.
+                sent = first_call_after(&calls[0], send, end_of_sender - 1, calls[taker].entered)
+                sent = sent if calls[sent].role == WAIT else -1
+
             incoming = Dependency(received, -1, send, send, sizes[message], 1, LATE_SENDER,
                                   flags[message], 0)
-            if holds_sender and is_rendezvous:
-                incoming.posted = receive
-            if received >= 0:
-                add(&dependencies[0], &count, &calls[0], incoming)
-            if not holds_sender:
-                continue
+            if sent >= 0 and (calls[receive].entered < calls[sent].left or (
+                    is_rendezvous and calls[receive].entered == calls[sent].left)):
+                if is_rendezvous:
+                    incoming.posted = receive
+                if not calls[sent].entered < calls[taker].entered < calls[sent].left:
+                    taker = receive
+                outgoing = Dependency(sent, -1, taker, send, sizes[message], 1, LATE_RECEIVER,
+                                      flags[message], 0)
+                if is_guessed or not is_rendezvous:
+                    outgoing.flags |= DOUBTFUL
+                if not outgoing.flags & DOUBTFUL or (
+                        calls[taker].entered > calls[sent].entered + CLEAR_WAIT_SECONDS):
+                    add(&dependencies[0], &count, &calls[0], outgoing)
 
-            # Most MPI libraries take a message only while the receiving rank is inside MPI.
-            lane, taker = lane_of(&lanes[0], lanes.shape[0] - 1, receive), receive
-            if receive < received < lanes[lane + 1]:
-                taker = first_call_after(&calls[0], receive, received, calls[send].entered)
-            if not calls[sent].entered < calls[taker].entered < calls[sent].left:
-                taker = receive
-            outgoing = Dependency(sent, -1, taker, send, sizes[message], 1, LATE_RECEIVER,
-                                  flags[message] | (0 if is_rendezvous else DOUBTFUL), 0)
-            if is_rendezvous or calls[taker].entered > calls[sent].entered + CLEAR_WAIT_SECONDS:
-                add(&dependencies[0], &count, &calls[0], outgoing)
+            if received < 0:
+                continue
+            if send < sent < end_of_sender:
+                pusher = first_call_after(&calls[0], send, sent, calls[received].left)
+                pusher -= pusher > send and calls[pusher].entered > calls[received].left
+                if has_stalled(&calls[0], incoming, pusher):
+                    incoming.origin = pusher
+            add(&dependencies[0], &count, &calls[0], incoming)
     return count
+
+
+cdef inline bint has_stalled(const Call *calls, Dependency transfer, int64_t row) noexcept nogil:
+    """Return whether a transfer was still under way when a call began, though it could have ended.
+
+    It then needed that call of the other rank to make progress.
+    """
+    cdef double start = max(calls[transfer.row].entered, calls[transfer.origin].entered)
+    cdef double longest = STALLED_SECONDS + transfer.size / SLOWEST_BYTES_PER_SECOND
+    return start + longest < calls[row].entered <= calls[transfer.row].left
 
 
 def group_members(const int32_t[::1] operations, const int32_t[::1] rows, int32_t[::1] places,
@@ -173,18 +201,20 @@ cdef inline int32_t last_arrival(const Call *calls, const int32_t *members, Py_s
 
 def add_collectives(Call[::1] calls, Dependency[::1] dependencies, int64_t count,
                     const int32_t[::1] first_members, const int32_t[::1] members,
-                    const int32_t[::1] roots, const int64_t[::1] operations,
+                    const int32_t[::1] finishers, const int32_t[::1] roots,
+                    const int64_t[::1] operations,
                     const int64_t[::1] starts, const int64_t[::1] ends,
                     const uint8_t[::1] patterns, const float[::1] sizes, const uint8_t[::1] steps,
                     const uint8_t[::1] flags):
     """Append the dependencies of some shares in collective operations, and return the new count.
 
     `members` has the calls that started each operation, sorted by `sort_members`, and `roots` has
-    the root's call or -1. The other arrays describe the shares.
+    the root's call or -1. `finishers` is like `members`, for the calls that completed each
+    operation. The other arrays describe the shares.
     """
     cdef Py_ssize_t share, size
-    cdef int32_t operation, start, end, root, last, holder
-    cdef Dependency needed
+    cdef int32_t operation, start, end, root, last, holder, pusher
+    cdef Dependency needed, stalled
     with nogil:
         for share in range(starts.shape[0]):
             operation, start, end = operations[share], starts[share], ends[share]
@@ -207,8 +237,17 @@ def add_collectives(Call[::1] calls, Dependency[::1] dependencies, int64_t count
                 needed.origin, needed.steps = start, 0
             add(&dependencies[0], &count, &calls[0], needed)
 
+            # A nonblocking operation makes progress only while its members are inside MPI.
+            if start != end:
+                pusher = last_arrival(&calls[0], &finishers[first_members[operation]], size,
+                                      calls[end].left)
+                stalled = needed
+                stalled.origin = holder
+                if has_stalled(&calls[0], stalled, pusher):
+                    holder = pusher
+
             # A tree of messages, or a large one, can make a rank wait for any other member.
-            if needed.origin >= 0 and needed.origin != holder and (
+            if holder != (needed.origin if needed.origin >= 0 else last) and (
                     calls[holder].entered > calls[end].entered + CLEAR_WAIT_SECONDS):
                 needed.origin, needed.posted, needed.flags = holder, start, flags[share] | DOUBTFUL
                 add(&dependencies[0], &count, &calls[0], needed)

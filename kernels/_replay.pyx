@@ -6,7 +6,7 @@ plus the part of its recorded time that the recorded network does not explain.
 """
 
 from ._calls cimport (
-    DROPPED, FILE_IO, LATE_RECEIVER, NO_CALL, ON_NETWORK, PACKED, POLL, WAIT, WATCH, Call,
+    DROPPED, FILE_IO, LATE_RECEIVER, NO_CALL, ON_NETWORK, PACKED, POLL, STARTING, WAIT, WATCH, Call,
     Dependency, lane_of,
 )
 from libc.math cimport INFINITY
@@ -64,6 +64,7 @@ cdef class Replay:
     cdef Lane *lanes
     cdef Network recorded, network
     cdef int overhead
+    cdef double common_start
 
     def __init__(self, calls, lanes, dependencies, first_members, members, work):
         self.calls, self.first_rows, self.dependencies = calls, lanes, dependencies
@@ -79,6 +80,7 @@ cdef class Replay:
         cdef uint8_t[::1] room = np.zeros(count * sizeof(Lane), np.uint8)
         cdef int64_t[:, ::1] stack = np.empty((count, 2), np.int64)
         cdef double[::1] ends = np.empty(count)
+        cdef double left
         self.recorded = Network(recorded[0], recorded[1])
         self.network, self.overhead = Network(network[0], network[1]), overhead
         self.lanes = <Lane *> &room[0]
@@ -86,6 +88,11 @@ cdef class Replay:
         self.assembled = np.zeros(self.first_members.shape[0])
         self.arrived = np.array(self.first_members)
         with nogil:
+            self.common_start = 0
+            for lane in range(count if self.overhead == DROP_PREEMPTION else 0):
+                if self.calls[self.first_rows[lane]].role == STARTING:  # It too waits for a core.
+                    left = self.calls[self.first_rows[lane]].left
+                    self.common_start = max(self.common_start, left)
             for lane in range(count):
                 self.lanes[lane].row = self.first_rows[lane]
                 self.enter(self.first_rows[lane], self.start_of(self.first_rows[lane]))
@@ -233,6 +240,8 @@ cdef class Replay:
         cdef double ready = self.entered[lane.row]
         cdef double overhead = max(call.left - call.entered - call.waited, 0.0)
         cdef Transfers before = Transfers(0, 0), after = Transfers(ready, 0)
+        if call.role == STARTING:  # The launch is no part of the replay.
+            return max(ready, call.left, self.common_start)
         if call.first_dependency >= 0:
             after = self.transfer(lane, False)
             if self.overhead != DROP_OVERHEAD:

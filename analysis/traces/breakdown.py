@@ -69,7 +69,7 @@ class CallSite(Struct, frozen=True):
 
 
 class RankTotal(Struct, frozen=True):
-    """One rank's time and traffic. The times are those of the thread that started MPI."""
+    """One rank's time and traffic. Only the time in MPI and its waits cover all of its threads."""
 
     rank: int
     node: str
@@ -219,7 +219,7 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
     totals = Totals(calls)
     if has_several_mpi_threads(calls):
         result.withhold("several threads of a rank spent time in MPI", *_OF_CAUSES)
-    elif selection and _has_every_rank(calls.run):
+    elif selection and _has_every_rank(calls.run) and not calls.span.goes_past_cut:
         sums = {name: column[calls.main_lanes].tolist() for name, column in totals.by_lane.items()}
         result.efficiencies |= pop_efficiencies(sums["work"], calls.span.seconds, sums["file_io"])
         result.efficiencies |= thread_efficiencies(calls.path, calls.span)
@@ -230,7 +230,7 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
         del totals.by_site["waits"], totals.by_lane["waits"]
     del dependencies  # Their memory is needed for the causes.
     if samples := computation_samples(calls):
-        result.hotspots = find_hotspots(samples, calls.all_places)
+        result.hotspots = find_hotspots(calls, samples)
     else:
         result.withhold(why_no_hotspots(calls.path), "hotspots")
     if "losses" not in result.unanswered:
@@ -249,8 +249,10 @@ def _divide_mpi_time(dependencies: Dependencies, totals: Totals, result: Breakdo
         "unfinished": float(totals.by_site["unfinished"][totals.is_mpi].sum()),
     }
     if (communication := result.efficiencies["communication_efficiency"]) is None:
-        advice = "; select a phase or a window of it" * _has_every_rank(dependencies.calls.run)
-        result.withhold(f"the record does not cover the whole run{advice}", *_FACTORS)
+        advice = "; select a phase, or a window that begins in it" * _has_every_rank(
+            dependencies.calls.run
+        )
+        result.withhold(f"the record is partial{advice}", *_FACTORS)
         return
     transfer = ideal_seconds(dependencies) / dependencies.calls.span.seconds
     transfer = min(max(transfer, communication), 1)
@@ -319,9 +321,12 @@ def _rank_totals(calls: Calls, totals: Totals, routes: list[Route] | None) -> li
         traffic[route.source][0] += route.messages
         traffic[route.source][1] += route.bytes
         traffic[route.target][2] += route.bytes
+    sums = dict(totals.by_lane)
+    for name in sums.keys() & {"call", "waits"}:
+        sums[name] = np.bincount(calls.ranks, sums[name])[calls.ranks]
     columns = "work", "call", "waits", "caused", "critical"
     lanes = zip(calls.main_lanes.tolist(), calls.ranks[calls.main_lanes].tolist(), strict=True)
     return [
-        RankTotal(rank, nodes[rank], *_values(totals.by_lane, lane, *columns), *traffic[rank])
+        RankTotal(rank, nodes[rank], *_values(sums, lane, *columns), *traffic[rank])
         for lane, rank in lanes
     ]

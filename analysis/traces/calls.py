@@ -23,7 +23,7 @@ from solvemeter.analysis.traces.span import (
 )
 from solvemeter.errors import HarnessError
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.interception.calls import CALLS, FILE_CALLS, PART_END
+from solvemeter.harness.interception.calls import CALLS, FILE_CALLS, PART_END, STARTING_CALLS
 from solvemeter.harness.storage.hdf5 import Table, enum_names
 from solvemeter.harness.storage.run_file import count_rows, read_bursts_in_blocks, read_run
 from solvemeter.kernels import _dependencies
@@ -50,6 +50,7 @@ class Role(IntEnum):
     FILE_IO = 4
     NO_CALL = 5
     UNFINISHED = 6
+    STARTING = 7
 
 
 class TooManyBursts(HarnessError):
@@ -65,7 +66,8 @@ class Calls:
     rows that stand for several polls, and their numbers.
     """
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, selection: Selection, until_cut: bool = False) -> None:
+        self.selection = selection
         self.path, self.run = path, read_run(path, ["phases", "ranks"])
         count = count_rows(path, "bursts")
         _require_memory(path, count)
@@ -77,7 +79,7 @@ class Calls:
         self._runs: list[tuple[int, int]] = []
         self._series = [np.empty((2, 0), np.int64)]
         self._new_rows: NDArray[np.intp] | None = None
-        self.span = find_span(path, selection, self._read())
+        self.span = find_span(path, selection, self._read(), until_cut)
         self.series = np.concatenate(self._series, axis=1)
         self._find_lanes()
 
@@ -176,6 +178,8 @@ class Calls:
 def _role_of(name: str) -> Role:
     if not name.startswith("MPI"):
         return Role.NO_CALL
+    if name in STARTING_CALLS:
+        return Role.STARTING
     if name.startswith(FILE_CALLS):
         return Role.FILE_IO
     if name in ("MPI_Probe", "MPI_Mprobe"):

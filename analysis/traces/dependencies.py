@@ -75,7 +75,7 @@ class Dependencies:
     def _add_collectives(self) -> None:
         roots, parties = self._find_members()
         columns = "operation", "communicator", "call", "bytes", "packed", "burst", "done_burst"
-        for block in self._shares(columns):
+        for block in self._shares((*columns, "own_bytes")):
             names, stations = enum_names(block["call"]), parties[block["communicator"]]
             patterns = np.array(list(map(_pattern_of, names)), np.uint8)[block["call"]]
             passes = np.where(np.isin(names, _TWO_PASSES), 2, 1)[block["call"]]
@@ -85,10 +85,18 @@ class Dependencies:
             is_near = patterns == _Pattern.AMONG_NEIGHBOURS
             steps = np.where(is_near, 1, np.ceil(np.log2(parties))[block["communicator"]])
             sizes = block["bytes"] * np.where(is_near, 1, passes * (stations - 1) / stations)
+            if "own_bytes" in block:  # Otherwise the ranks' parts are taken to be equal.
+                sizes = np.where(np.isnan(own := block["own_bytes"]), sizes, block["bytes"] - own)
             self._count = _dependencies.add_collectives(
                 *(self.calls.records, self._room, self._count),
-                *(self.first_members, self.members, roots, block["operation"].astype(np.int64)),
-                *(block["burst"], self.calls.rows_of_bursts(block["done_burst"])),
+                *(
+                    self.first_members,
+                    self.members,
+                    self._finishers,
+                    roots,
+                    block["operation"].astype(np.int64),
+                ),
+                *(block["burst"], block["done_burst"]),
                 *(patterns, sizes.astype(np.float32), steps.astype(np.uint8)),
                 (ON_NETWORK * is_remote | PACKED * block["packed"]).astype(np.uint8),
             )
@@ -98,27 +106,37 @@ class Dependencies:
 
         Return each operation's call on its root or -1, and each communicator's number of stations.
         """
-        operations, rows = np.empty((2, count_rows(self.calls.path, "collectives")), np.int32)
+        operations, rows, ends = np.empty((3, count_rows(self.calls.path, "collectives")), np.int32)
         is_root, users, count = np.empty(len(rows), bool), set[int](), 0
-        for block in self._shares(("operation", "communicator", "rank", "root", "burst")):
+        for block in self._shares(
+            ("operation", "communicator", "rank", "root", "burst", "done_burst")
+        ):
             taken = slice(count, count := count + len(block["rank"]))
             operations[taken], rows[taken] = block["operation"], block["burst"]
+            ends[taken] = np.where(block["done_burst"] < 0, block["burst"], block["done_burst"])
             is_root[taken] = block["rank"] == block["root"]
             pairs = block["communicator"].astype(np.int64) << 32 | self._stations[block["rank"]]
             users.update(np.unique(pairs[np.diff(pairs, prepend=-1) != 0]).tolist())
         operations, rows, is_root = operations[:count], rows[:count], is_root[:count]
         self.first_members = np.append(0, np.bincount(operations).cumsum()).astype(np.int32)
-        self.members = np.zeros(count + 1, np.int32)
-        _dependencies.group_members(operations, rows, self.first_members.copy(), self.members)
-        _dependencies.sort_members(self.calls.records, self.first_members, self.members)
+        self.members = self._finishers = self._grouped(operations, rows)
+        if (ends[:count] != rows).any():
+            self._finishers = self._grouped(operations, ends[:count])
         roots = np.full(len(self.first_members), -1, np.int32)
         roots[operations[is_root]] = rows[is_root]
         return roots, np.bincount(np.array(list(users), np.int64) >> 32).clip(1)
 
+    def _grouped(self, operations: NDArray[np.int32], rows: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Return some calls sorted by their operations, and then by the time of their entry."""
+        grouped = np.zeros(len(rows) + 1, np.int32)
+        _dependencies.group_members(operations, rows, self.first_members.copy(), grouped)
+        _dependencies.sort_members(self.calls.records, self.first_members, grouped)
+        return grouped
+
     def _shares(self, columns: tuple[str, ...]) -> Iterator[Table]:
         """Yield blocks of the ranks' shares in collective operations whose start was recorded."""
         for block in read_in_blocks(self.calls.path, "collectives", columns):
-            block["burst"] = self.calls.rows_of_bursts(block["burst"])
+            block |= {end: self.calls.rows_of_bursts(block[end]) for end in ("burst", "done_burst")}
             yield block if block["burst"].min() >= 0 else rows_of(block, block["burst"] >= 0)
 
 

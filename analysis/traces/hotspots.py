@@ -47,7 +47,7 @@ class Hotspot(Struct, frozen=True):
 
 
 def computation_samples(calls: Calls) -> Table | None:
-    """Return the rows of a run's table `code_samples` that are computation within its span.
+    """Return the rows of a run's table `code_samples` that are computation.
 
     Left out are the samples inside an MPI call of their thread, in the interposer, in an OpenMP
     runtime, and in a BLAS thread that waits. If there are very many, each row that is kept has the
@@ -62,9 +62,13 @@ def computation_samples(calls: Calls) -> Table | None:
     return joined(blocks)
 
 
-def find_hotspots(samples: Table, places: Sequence[Place]) -> list[Hotspot]:
-    """Return the functions in which some samples of computation lie, the longest first."""
-    seconds = np.bincount(samples["site"], samples["seconds"], len(places))
+def find_hotspots(calls: Calls, samples: Table) -> list[Hotspot]:
+    """Return the functions in which a run computed within its span, the longest first."""
+    places, is_inside = (
+        calls.all_places,
+        calls.span.contains(samples["rank"], samples["time_seconds"]),
+    )
+    seconds = np.bincount(samples["site"], samples["seconds"] * is_inside, len(places))
     # Two files may each have a private function of the same name. A few addresses of a function
     # have no file, and those go with the rest of it.
     files = {(place.function, place.library): place.file for place in places if place.file}
@@ -106,7 +110,7 @@ def _computation_in_blocks(calls: Calls) -> Iterator[Table]:
     is_known = np.array([place.library is not None for place in calls.places])
     for block in read_in_blocks(calls.path, "code_samples"):
         sites, threads, times = block["site"], block["thread"], block["time_seconds"]
-        is_kept = calls.span.contains(block["rank"], times) & ~in_mpi[sites]
+        is_kept = ~in_mpi[sites]
         # The samples around time in the kernel tell if the thread was waiting, or is MPI's own.
         # Thread 0 often goes from a barrier straight to I/O, so there both must show waiting.
         around = sites[np.array(list(_nearest_rows(block, ~in_kernel[sites])))]

@@ -11,7 +11,7 @@ from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place
-from solvemeter.analysis.traces.span import runs_of
+from solvemeter.analysis.traces.span import TICK_SECONDS, runs_of
 from solvemeter.analysis.traces.waits import Causes, Totals
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import PHASE_END
@@ -23,8 +23,8 @@ MAX_LOSSES = 10
 _KINDS = "late_sender", "late_receiver", "imbalance"
 _WAITS = "for the messages", "to hand over their messages", "for the last rank"
 _SHARED_CORES = (
-    "Up to {:.3g} ranks shared a core, so their transfers include waiting for one. `solvemeter "
-    "predict time --own-cores` estimates the time with a core for each rank."
+    "The ranks outnumbered the cores, so their transfers include waiting for one. The command "
+    "predict time --own-cores estimates the time with a core for each rank."
 )
 # Code is named from samples only if at least this many of them fell into it.
 _LEAST_SAMPLES = 5
@@ -49,7 +49,9 @@ class MpiLosses:
     def __iter__(self) -> Iterator[Loss]:
         yield from self._of_computation()
         yield from self._of_calls()
-        yield from self._of_finishing_early()
+        yield from self._of_stuck_calls()
+        if not (self._causes.has_end or self._calls.span.goes_past_cut):
+            yield from self._of_uneven_span()
 
     def _of_computation(self) -> Iterator[Loss]:
         """Yield a loss for each piece of computation that made other ranks wait."""
@@ -79,11 +81,11 @@ class MpiLosses:
     def _of_calls(self) -> Iterator[Loss]:
         """Yield a loss for each call site's transfers or file I/O, with the waits they cause."""
         own, caused = self._totals.by_site["own"], self._causes.by_call.sum(axis=1)
-        seconds = (own + caused) * self._totals.is_mpi / self._ranks
-        if (load := ranks_per_cpu(self._calls.run)) > 1:
-            text = _SHARED_CORES.format(load)
+        is_counted = self._totals.is_mpi & (own > TICK_SECONDS)  # MPI_Init lies before the span.
+        seconds = (own + caused) * is_counted / self._ranks
+        if ranks_per_cpu(self._calls.run) > 1:
             lost = float(seconds[~self._totals.is_file_io].sum())
-            yield Loss(kind="shared_cores", description=text, seconds=lost)
+            yield Loss(kind="shared_cores", description=_SHARED_CORES, seconds=lost)
             seconds *= self._totals.is_file_io
         for site in _largest(seconds):
             is_file_io = self._totals.is_file_io[site]
@@ -96,22 +98,32 @@ class MpiLosses:
                 place=self._calls.places[site],
             )
 
-    def _of_finishing_early(self) -> Iterator[Loss]:
-        """Yield the loss from ranks that spend less time in the span than the longest one."""
-        seconds = self._calls.span.seconds_by_rank
-        longest = max(seconds, key=seconds.__getitem__)
-        lost = seconds[longest] - float(np.mean(list(seconds.values())))
-        if lost <= 0:
+    def _of_stuck_calls(self) -> Iterator[Loss]:
+        """Yield a loss for each call site in which ranks were when the job was terminated."""
+        seconds = self._totals.by_site["unfinished"] * self._totals.is_mpi / self._ranks
+        for site in _largest(seconds):
+            text = f"Ranks stayed in {self._name(site)} until the job was terminated."
+            place = self._calls.places[site]
+            yield Loss(
+                kind="unfinished", description=text, seconds=float(seconds[site]), place=place
+            )
+
+    def _of_uneven_span(self) -> Iterator[Loss]:
+        """Yield the loss from ranks that leave a phase early, since they have less to compute."""
+        calls, spent = self._calls, list(self._calls.span.seconds_by_rank.values())
+        work = self._totals.by_lane["work"][calls.main_lanes]
+        lost = float(min(max(spent) - np.mean(spent), work.max() - work.mean()))
+        if lost <= TICK_SECONDS:
             return
-        place = None
-        if self._samples:
-            is_own = self._samples["rank"] == longest
-            weights = np.where(is_own, 1, -1 / (self._ranks - 1))
-            place = self._hottest(weights, is_own)
-        where = f", and computes longer in {place}" if place else ""
-        text = f"Rank {longest} finishes last{where}. The other ranks have nothing left to do."
+        busiest, place = int(calls.ranks[calls.main_lanes[work.argmax()]]), None
+        if samples := self._samples:
+            is_inside = calls.span.contains(samples["rank"], samples["time_seconds"])
+            weights = np.where(samples["rank"] == busiest, 1, -1 / (self._ranks - 1)) * is_inside
+            place = self._hottest(weights, weights > 0)
+        where = f" in {place}" if place else ""
+        text = f"Rank {busiest} computes longer{where}. The others move on earlier."
         place = place or Place()
-        yield Loss(kind="imbalance", description=text, seconds=lost, place=place, ranks=(longest,))
+        yield Loss(kind="imbalance", description=text, seconds=lost, place=place, ranks=(busiest,))
 
     def _who_computes(self, ranks: tuple[int, ...]) -> str:
         """Return the start of a sentence about the guilty ranks, as in "Rank 3 computes"."""
@@ -164,12 +176,13 @@ class MpiLosses:
         line = by_line.most_common(1)[0][0]
         is_on_line = [(place.file, place.line) == line for place in self._places]
         place = self._places[np.argmax(np.where(is_in_function & is_on_line, by_site, -np.inf))]
-        return place if place.function else None
+        return None if (place.function or "(").startswith("(") else place
 
 
 def _more_exact(sampled: Place | None, of_call: Place) -> Place:
-    """Return the place that samples gave, unless it is unknown or only the call has a line."""
-    return of_call if sampled is None or (of_call.line and not sampled.line) else sampled
+    """Return the place that samples gave, if it is the user's and as exact as the call's."""
+    is_useful = sampled and not sampled.is_of_system and (sampled.line or not of_call.line)
+    return sampled if sampled and is_useful else of_call
 
 
 def _largest(seconds: Floats) -> list[int]:

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.calls import Role
 from solvemeter.analysis.traces.dependencies import ON_NETWORK, Dependencies
+from solvemeter.analysis.traces.span import TICK_SECONDS
+from solvemeter.analysis.traces.waits import WAIT_KINDS
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.kernels._replay import Replay
 
@@ -68,6 +70,8 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     is_usable = (own["first_dependency"] == links) & (transfers["next"] < 0) & (seconds > 0)
     is_usable &= (transfers["flags"] == ON_NETWORK) & (transfers["steps"] > 0)
     is_usable &= own["role"] != Role.POLL
+    if is_oversubscribed:  # A collective operation then always waits for a core.
+        is_usable &= transfers["wait_kind"] != WAIT_KINDS.index("collective")
 
     is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
     is_small &= is_oversubscribed | (own["entered"] <= starts)
@@ -77,10 +81,18 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     is_large = is_usable & (transfers["size"] >= _LARGE_BYTES) & (own["entered"] <= starts)
     if not is_large.any():
         return Network(latency)
-    sizes, seconds = transfers["size"][is_large].astype(float), seconds[is_large]
-    seconds = np.maximum(seconds - (latency or 0) * transfers["steps"][is_large], seconds / 2)
-    rate = np.quantile(sizes / seconds, 1 - _QUICKEST, weights=sizes, method="inverted_cdf")
-    return Network(latency, float(rate))
+    sizes, delays = transfers["size"].astype(float), (latency or 0) * transfers["steps"]
+    rates = sizes / np.maximum(seconds - delays, seconds / 2 + TICK_SECONDS)
+    # Any other transfer was at least as fast as its end shows, if its call came late.
+    is_bound = (transfers["flags"] == ON_NETWORK) & (sizes >= _LARGE_BYTES) & (own["left"] > starts)
+    least_rates = sizes[is_bound] / (own["left"] - starts)[is_bound]
+    fitted = _quickest(rates[is_large], sizes[is_large]), _quickest(least_rates, sizes[is_bound])
+    return Network(latency, max(fitted))
+
+
+def _quickest(rates: Floats, sizes: Floats) -> float:
+    """Return the rate that the quickest of some transfers' bytes reached."""
+    return float(np.quantile(rates, 1 - _QUICKEST, weights=sizes, method="inverted_cdf"))
 
 
 def replay(

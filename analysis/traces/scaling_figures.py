@@ -55,7 +55,7 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
         figures[name] /= getattr(run.result, "repetitions", None) or 1
     is_cut_off = bool(span and span.is_cut_off)
     figures["visits"] = sum(row.phase == selection.phase for row in run.rows(PhaseRow))
-    if span and is_cut_off and _end_of(span) >= _end_of(find_span(path)):
+    if span and is_cut_off and _end_of(span) >= _end_of(find_span(path, until_cut=True)):
         figures["visits"] = np.nan
     return figures | {"ranks_per_cpu": ranks_per_cpu(run), "is_cut_off": float(is_cut_off)}
 

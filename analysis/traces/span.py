@@ -52,11 +52,13 @@ class Span:
     """The stretches of time that an analysis covers on each of its ranks.
 
     `edges` maps each rank to the starts and ends of its stretches, alternating and in order.
-    `is_cut_off` says that the span stops where the first rank's record was cut off.
+    `is_cut_off` says that a rank's record ends before the selection does. The span stops there,
+    unless it `goes_past_cut`.
     """
 
     edges: dict[int, Floats]
     is_cut_off: bool = False
+    goes_past_cut: bool = False
 
     @property
     def seconds_by_rank(self) -> dict[int, float]:
@@ -105,7 +107,10 @@ def _by_rank(ranks: NDArray[np.integer]) -> Iterator[tuple[int, slice | NDArray[
 
 
 def find_span(
-    path: Path, selection: Selection = EVERYTHING, blocks: Iterable[Table] | None = None
+    path: Path,
+    selection: Selection = EVERYTHING,
+    blocks: Iterable[Table] | None = None,
+    until_cut: bool = False,
 ) -> Span:
     """Return the stretches of time on each rank that a selection covers in a run with bursts.
 
@@ -113,6 +118,10 @@ def find_span(
     a trace, from the return of MPI_Init to the call of MPI_Finalize, and for a solve, the compute
     ranks' solving phases. A caller that reads the bursts anyway can pass their `blocks`, with the
     `SPAN_COLUMNS`. Raise `InputError` if the selection covers nothing.
+
+    If a rank's record was cut off, a selection that begins before that moment ends there, and so
+    does any span with `until_cut`. Any other span goes on to the end of the run, so that it has the
+    calls and the computation in which the ranks were stuck.
     """
     run = read_run(path, ["phases"])
     stretches: dict[int, list[Floats]] = defaultdict(list)
@@ -148,11 +157,14 @@ def find_span(
     cut_seconds = math.inf if has_ended else min(record_ends.values(), default=0)
     start = -math.inf if selection.start_seconds is None else selection.start_seconds
     end = math.inf if selection.end_seconds is None else selection.end_seconds
-    window = start, max(start, min(end, cut_seconds))
     joined = {rank: np.concatenate(each) for rank, each in stretches.items() if rank < ranks}
-    span = Span(
-        {rank: edges.clip(*window) for rank, edges in joined.items()}, bool(cut_seconds < end)
-    )
+    goes_on = cut_seconds < end and not until_cut and (not selection or start >= cut_seconds)
+    for rank, edges in joined.items() if goes_on and run.kind == "traced" else ():
+        if len(edges) and edges[-1] == record_ends[rank]:
+            edges[-1] = max(edges[-1], _end_of(run))
+    window = start, max(start, end if goes_on else min(end, cut_seconds))
+    clipped = {rank: edges.clip(*window) for rank, edges in joined.items()}
+    span = Span(clipped, bool(cut_seconds < end), bool(goes_on))
     if selection and not span.seconds:
         raise InputError(_why_empty(path, selection, list(phases), stretches))
     return span
@@ -178,9 +190,12 @@ def return_times(bursts: Table, run: RunFile) -> tuple[Floats, NDArray[np.bool_]
     leaves = bursts["end_seconds"] + bursts["call_seconds"]
     leaves[is_final] = bursts["end_seconds"][is_final]
     is_unknown = np.isnan(leaves)
-    last_seconds = np.max(run.tables["phases"].get("end_seconds", 0))
-    leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], last_seconds)
+    leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], _end_of(run))
     return leaves, is_final
+
+
+def _end_of(run: RunFile) -> float:
+    return float(np.max(run.tables["phases"].get("end_seconds", 0)))
 
 
 def _why_empty(

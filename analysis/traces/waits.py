@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.span import TICK_SECONDS
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import FILE_CALLS
 from solvemeter.kernels import _causes
@@ -59,18 +60,40 @@ class Causes:
     computation before a call, and the second for the call itself. `by_lane` has them by guilty
     lane. `guilty` is a sample of the bursts that were blamed, in which each stands for the same
     seconds. For each, `waiting` has the call that waited, and `twins` has the burst at the same
-    site on the waiting lane, or else -1.
+    site on the waiting lane, or else -1. If the span covers the end of the run, `has_end` is
+    true, and a rank that finishes early counts as waiting for the last one.
     """
 
     def __init__(self, calls: Calls) -> None:
         costs, waits, times = _causes.collect_waits(calls.records, calls.lanes, calls.span_arrays)
+        finished = _wait_for_the_end(calls, costs)
+        self.has_end = finished is not None
         blame = _causes.Blame(calls.records, calls.lanes, costs, len(calls.names), _EXAMPLES)
+        if finished is not None:
+            blame.trace(finished)
         blame.trace(waits[np.argsort(times)][::-1])
         by_activity = np.asarray(blame.by_activity)
         self.by_burst, self.by_call = by_activity[0::2], by_activity[1::2]
         self.by_lane = np.asarray(blame.by_lane)
         examples: NDArray[Any] = np.asarray(blame.examples)[: blame.example_count]
         self.guilty, self.waiting, self.twins = examples.T
+
+
+def _wait_for_the_end(calls: Calls, costs: NDArray[np.float32]) -> NDArray[np.int32] | None:
+    """Make each rank's last call wait for the rank that finished last, and return those calls.
+
+    Their `costs` are filled in. Return None unless the span covers the end of every rank.
+    """
+    lasts = (calls.lanes[calls.main_lanes + 1] - 1).astype(np.int32)
+    ranks, entered = calls.ranks[calls.main_lanes], calls.records["entered"][lasts]
+    is_covered = calls.span.contains(ranks, entered - TICK_SECONDS)
+    if calls.span.is_cut_off or calls.selection.phase is not None or not is_covered.all():
+        return None
+    early = lasts[entered < entered.max()]
+    costs[early] = entered.max() - calls.records["entered"][early]
+    calls.records["cause"][early] = lasts[entered.argmax()]
+    calls.records["wait_kind"][early] = WAIT_KINDS.index("collective")
+    return early
 
 
 class CriticalPath:

@@ -1,5 +1,6 @@
 """Predicting how long a recorded run would take on another network, other cores or another CPU."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def predict_time(
     or NaN to leave it. Raise `InputError` if the run cannot be replayed.
     """
     require_replayable(path, own_cores)
-    calls = Calls(path, selection)
+    calls = Calls(path, selection, until_cut=True)
     if not calls.span.seconds:
         raise InputError(f"the record of {path} ends before there is anything to replay")
     dependencies = Dependencies(calls, all_on_network=own_cores)
@@ -88,6 +89,8 @@ def predict_time(
             notes.append(_UNKNOWN_NETWORK.format(name))
     overhead = Overhead.DROP_PREEMPTION if own_cores else Overhead.KEEP
     seconds = replay(dependencies, recorded.completed_by(wanted), wanted, overhead, work)
+    if network != Network() and any(map(_ONE_SIDED.match, calls.names)):
+        notes.append("one-sided transfers, such as MPI_Put, keep their time on any network")
     if calls.span.is_cut_off:
         notes.append("the record was cut off, so the times cover only its part of the run")
     between = "nodes" if dependencies.between_nodes else "ranks"
@@ -95,6 +98,7 @@ def predict_time(
     return TimePrediction(*times, *wanted, *recorded, between, own_cores, is_partial, notes)
 
 
+_ONE_SIDED = re.compile("MPI_(R?(put|get|accumulate)|Fetch_and_op|Compare_and_swap)", re.IGNORECASE)
 _OWN_CORES = (
     "each burst lasts its CPU time, so time asleep or in system calls that block is left out too"
 )

@@ -29,7 +29,7 @@ def write_messages(writer: RunWriter, matching: Matching) -> FileWaits:
         collectives = {name: shares[name] for name in ("operation", "rank", "communicator")}
         collectives |= {"call": named_codes(shares["tag"], CALL_NAMES), "root": shares["peer"]}
         collectives |= {name: shares[name] for name in ("bytes", "burst", "done_burst", "packed")}
-        writer.append("collectives", collectives)
+        writer.append("collectives", collectives | {"own_bytes": shares["own_bytes"]})
         is_timed = np.isfinite(shares["done_seconds"] - shares["start_seconds"])
         of_files.append(rows_of(shares, np.isin(shares["tag"], FILE_CODES) & is_timed))
     return _waits_for_last(joined(of_files)) if of_files else {}

@@ -17,7 +17,7 @@ SEND, RECEIVE, COLLECTIVE = 2, 3, 4
 _STARTS, _FINISHES, _SYNCHRONOUS, _PACKED, _CANCELLED = 1, 2, 4, 8, 16
 _OWN_ROOT = -2
 _FIELDS = [
-    *(("serial", "i8"), ("burst", "i8"), ("bytes", "i8")),
+    *(("serial", "i8"), ("burst", "i8"), ("bytes", "i8"), ("own_bytes", "i8")),
     *(("context", "i4"), ("peer", "i4"), ("tag", "i4"), ("kind", "i2"), ("flags", "i2")),
 ]
 
@@ -52,7 +52,8 @@ class RankTransfers:
         """Yield the transfers in the order in which they started, in at most `pieces` tables.
 
         The columns are `rank`, `kind`, `context`, `communicator`, `peer` (a rank of the run, or
-        -1), `tag`, `bytes`, `synchronous` and `packed`. `burst` and `done_burst` are the rows of
+        -1), `tag`, `bytes`, `own_bytes`, `synchronous` and `packed`.
+        `burst` and `done_burst` are the rows of
         the calls that started and finished a transfer, or -1 if those are not in the run.
         `start_seconds` is when the first began, and `done_seconds` when the second returned.
         Cancelled transfers are left out, and so are the collective operations of a single rank.
@@ -102,6 +103,7 @@ class RankTransfers:
             "peer": np.where(is_collective & (ends["peer"] == _OWN_ROOT), self._rank, peers),
             "tag": ends["tag"],
             "bytes": ends["bytes"],
+            "own_bytes": np.where(ends["own_bytes"] < 0, np.nan, ends["own_bytes"]),
             "synchronous": starts["flags"] & _SYNCHRONOUS > 0,
             "packed": starts["flags"] & _PACKED > 0,
             "burst": burst,

@@ -73,6 +73,15 @@ _JOINING = {
     6: "Intercomm_create",
     8: "Intercomm_create_from_groups",
 }
+_OWN_BLOCK = "data(recvcounts[rank_in(comm)], recvtype)"
+# The bytes that stay on the rank, in the collective operations whose ranks may have unequal parts.
+_OWN_BYTES = {
+    "Gatherv": f"is_root(root, comm) ? {_OWN_BLOCK} : 0",
+    "Scatterv": "is_root(root, comm) ? data(sendcounts[root], sendtype) : 0",
+    "Allgatherv": _OWN_BLOCK,
+    "Alltoallv": _OWN_BLOCK,
+    "Alltoallw": "data(recvcounts[rank_in(comm)], handle_at(recvtypes, rank_in(comm)))",
+}
 
 
 def _unnamed(count: int) -> str:
@@ -208,6 +217,8 @@ def _collectives_in_every_form() -> Iterator[Call]:
         has_type = "root != mpi.proc_null" if call.name == "Bcast" else ""
         flags = f"{has_type} ? packing(count, type) : 0" if has_type else "0"
         share = _collective(call.name, _OF_COMM, call.moved_bytes, root, flags)
+        if own := _OWN_BYTES.get(call.name):
+            share = f"keeping({share}, is_inter(comm) ? 0 : {own})"
         yield Call(call.name, call.parameters, f"blocking(thread, {share})")
         size = f"nonblocking(thread, request, {share})"
         yield Call(f"I{call.name.lower()}", f"{call.parameters} request", size)

@@ -68,7 +68,11 @@ def seconds_of(program, *network):
 
 
 def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_share=1, **result):
-    """Simulates a program, and writes its run. `phase_of` maps some lines to their phases."""
+    """Simulates a program, and writes its run. `phase_of` maps some lines to their phases.
+
+    `ends` has the rows that start and complete the send and the receive of further messages.
+    """
+    ends = result.pop("ends", [])
     program = [[*steps, (0, 0, "Finalize")] for steps in program]
     times, partners = simulate(program, *network), _partners(program)
     firsts = np.cumsum([0, *map(len, program)])
@@ -91,7 +95,7 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
         writer.append("ranks", {"rank": range(len(program)), "node": list(hosts)})
         writer.append("communicators", {"size": [len(program)], "members": ["all"]})
         groups = {tuple(firsts[r] + n for r, n in group) for group in partners.values()}
-        _write_transfers(writer, sorted(groups), steps, ranks, calls, entered, left)
+        _write_transfers(writer, sorted(groups), steps, ranks, calls, entered, left, ends)
         io = np.bincount(ranks, (left - entered) * ["File" in step[2] for step in steps])
         if result.setdefault("status", "completed") == "completed":
             result |= pop_efficiencies(np.bincount(ranks, work).tolist(), end - START, io.tolist())
@@ -100,15 +104,17 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
     return Path(path)
 
 
-def _write_transfers(writer, groups, steps, ranks, calls, entered, left):
+def _write_transfers(writer, groups, steps, ranks, calls, entered, left, ends):
     pairs = [g for g in groups if steps[g[0]][2] in ("Send", "Recv")]
     pairs = [sorted(pair, key=lambda row: steps[row][2] != "Send") for pair in pairs]
-    sends, receives = np.array(pairs, int).reshape(-1, 2).T
+    rows = [(send, send, receive, receive) for send, receive in pairs] + ends
+    sends, sent, receives, received = np.array(rows, int).reshape(-1, 4).T
+    sizes = [steps[send][4] for send, _ in pairs] + [10**6] * len(ends)
     messages = {"source": ranks[sends], "target": ranks[receives], "tag": 0 * sends}
-    messages |= {"communicator": 0 * sends, "bytes": np.array([steps[row][4] for row in sends])}
-    messages |= {"send_seconds": entered[sends], "receive_seconds": left[receives]}
-    messages |= {"send_burst": sends, "send_done_burst": sends, "synchronous": sends < 0}
-    messages |= {"receive_burst": receives, "receive_done_burst": receives, "packed": sends < 0}
+    messages |= {"communicator": 0 * sends, "bytes": np.array(sizes, int)}
+    messages |= {"send_seconds": entered[sends], "receive_seconds": left[received]}
+    messages |= {"send_burst": sends, "send_done_burst": sent, "synchronous": sends < 0}
+    messages |= {"receive_burst": receives, "receive_done_burst": received, "packed": sends < 0}
     writer.append("messages", messages)
 
     operations = [g for g in groups if steps[g[0]][2] in ("Allreduce", "Bcast")]

@@ -8,7 +8,7 @@ bool is_inter(Word comm) {
     return flag;
 }
 
-static int rank_in(Word comm) {
+int rank_in(Word comm) {
     int rank = 0;
     mpi.comm_rank(comm, &rank);
     return rank;

@@ -22,6 +22,7 @@ Peers group(Word comm);  // the remote group, if `comm` is an intercommunicator
 Peers sources(Word comm);
 Peers destinations(Word comm);
 bool is_inter(Word comm);
+int rank_in(Word comm);
 bool is_root(int root, Word comm);
 
 int64_t data(int64_t count, Word type);

@@ -19,7 +19,7 @@ Transfer receiving(Word comm, int peer, int tag, int64_t count, Word type) {
 Transfer collective(int context, int call, int root, int64_t bytes, int flags) {
     return (Transfer){
         .kind = context == NO_CONTEXT ? NO_TRANSFER : COLLECTIVE, .context = context, .peer = root,
-        .tag = call, .bytes = bytes, .flags = flags,
+        .tag = call, .bytes = bytes, .own_bytes = UNKNOWN, .flags = flags,
     };
 }
 

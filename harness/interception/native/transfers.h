@@ -22,6 +22,7 @@ typedef struct {
     int64_t serial;  // This numbers the process's transfers in the order in which they started.
     int64_t burst;   // the row of the call in the thread's log of bursts
     int64_t bytes;
+    int64_t own_bytes;  // the part that a collective operation leaves on this rank, or UNKNOWN
     int32_t context;
     int32_t peer;  // a rank in the context, which for a collective operation is its root
     int32_t tag;   // For a collective operation, this is the code of its MPI function.
@@ -35,6 +36,10 @@ enum { NO_ROOT = -1, OWN_ROOT = -2 };
 Transfer sending(Word comm, int peer, int tag, int64_t count, Word type, int flags);
 Transfer receiving(Word comm, int peer, int tag, int64_t count, Word type);
 Transfer collective(int context, int call, int root, int64_t bytes, int flags);
+
+static inline Transfer keeping(Transfer share, int64_t own_bytes) {
+    return share.own_bytes = own_bytes, share;
+}
 
 // Returns a receive with the source, tag and size of the message that it got.
 Transfer arrived(Transfer receive, Word status);

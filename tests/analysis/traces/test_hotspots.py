@@ -54,14 +54,14 @@ def write_run(samples):
     ("samples", "kept_times"),
     [
         ([(0, 1, "force"), (0, 2.5, "memcpy"), (0, 3.5, "memcpy"), (0, 9, "force")], [1, 3.5]),
-        ([(1, 2.5, "force"), (1, 6.5, "memcpy"), (2, 6.6, "force"), (2, 11, "force")], [2.5, 6.6]),
+        ([(1, 2.5, "force"), (1, 6.5, "memcpy"), (2, 6.6, "force")], [2.5, 6.6]),
         ([(0, 4.1, "force"), (0, 4.2, "memcpy"), (0, 4.3, "kernel")], [4.1]),
         ([(0, 1, "interposer"), (2, 2, "openmp"), (2, 3, "blas pool"), (2, 4, "blas")], [4]),
         ([(2, 1, "openmp"), (0, 1.5, "force"), (2, 2, "kernel"), (2, 3, "force")], [1.5, 3]),
         ([(0, 1, "kernel"), (0, 2.5, "mpi"), (2, 3, "kernel"), (2, 4, "mpi")], [1]),
         ([(0, 1, "openmp"), (0, 1.2, "kernel"), (0, 1.4, "force")], [1.2, 1.4]),
     ],
-    ids=["calls", "threads and span", "polls", "pools", "idle kernel", "MPI's kernel", "I/O"],
+    ids=["calls", "threads", "polls", "pools", "idle kernel", "MPI's kernel", "I/O"],
 )
 def test_only_computation_is_kept(samples, kept_times):
     assert computation_samples(write_run(samples))["time_seconds"].tolist() == kept_times
@@ -69,8 +69,8 @@ def test_only_computation_is_kept(samples, kept_times):
 
 def test_a_hotspot_sums_its_function_and_names_its_hottest_line():
     sites = ["force", "force's loop", "force's loop", "another force", "another force", "unknown"]
-    calls = write_run([(2, time, site) for time, site in enumerate(sites)])
-    assert find_hotspots(computation_samples(calls), calls.all_places) == [
+    calls = write_run([(2, time, site) for time, site in enumerate(sites)] + [(2, 11, "memcpy")])
+    assert find_hotspots(calls, computation_samples(calls)) == [
         Hotspot("force", 3, "a.c", 7, "/app"),
         Hotspot("force", 2, "b.c", 5, "/app"),
         Hotspot("(unknown code)", 1),

@@ -82,6 +82,14 @@ def test_with_their_own_cores_the_bursts_last_their_cpu_time():
     assert predict_time(path, Network(0, math.inf), own_cores=True).seconds == approx(2.5)
 
 
+def test_the_launch_is_not_replayed():
+    steps = (1, 2, "Allreduce")
+    program = [[(late, 1, "Init", 3 - late), steps] for late in (0, 2)]
+    path = write_run(program, phase_of={1: "startup"})
+    for own_cores in (False, True):
+        assert predict_time(path, Network(0), own_cores=own_cores).seconds == approx(1)
+
+
 def test_time_inside_mpi_that_the_network_does_not_explain_stays():
     program = [[(1, 3, "Startall", 0.5), *steps] for steps in ping_pong(8)]
     assert predict_time(write_run(program, *RECORDED), Network(0)).seconds == approx(1.5)

@@ -73,6 +73,56 @@ def test_the_work_that_differs_is_blamed_and_not_the_longest_or_the_last():
     assert caused(result) == approx([3, 2])
 
 
+def test_ranks_that_finish_early_wait_for_the_first_cause_too():
+    program = [[(0, 2, "Recv", 1), (0.5, 3, "Start")], [(4, 1, "Send", 0, 8)], [(0.1, 3, "Start")]]
+    first = break_down(write_run(program)).losses[0]
+    assert (first.ranks, first.place.line) == ((1,), 1)
+    assert first.seconds == approx(8 / 3, abs=0.2)
+
+
+def test_the_cause_is_found_behind_many_cheap_calls():
+    cheap = [(1e-6, 2, "Start", 1e-6)] * 600 + [(0, 3, "Allreduce")]
+    first = break_down(write_run([[(work, 1, "Start"), *cheap] for work in (1, 3)])).losses[0]
+    assert (first.place.line, first.seconds) == (1, approx(1, abs=1e-3))
+
+
+def test_the_slowest_worker_causes_the_most_waiting():
+    master = [*((0, 2, "Recv", worker) for worker in (1, 2, 3)), (0, 3, "Allreduce")]
+    workers = [[(work, 1, "Send", 0, 8), (0, 3, "Allreduce")] for work in (1, 2, 3)]
+    assert caused(break_down(write_run([master, *workers], 1e-9))) == approx([0, 1, 2, 3], abs=1e-6)
+
+
+@pytest.mark.parametrize(("work", "waited"), [(2, 2), (0.005, 0)])
+def test_a_message_that_stalls_until_its_sender_next_calls_mpi_has_a_late_sender(work, waited):
+    sender, receiver = [(0, 1, "Isend"), (work, 2, "Wait", 1e-3)], [(0, 3, "Wait", work + 1e-3)]
+    result = break_down(write_run([sender, receiver], ends=[(0, 1, 3, 3)]))
+    assert result.waits["late_sender"] == approx(waited)
+
+
+def test_a_send_whose_completion_is_unknown_waits_where_its_receiver_was_late():
+    sender, receiver = [(0, 1, "Isend"), (1, 2, "Wait", 2.001)], [(3, 3, "Wait", 1e-3)]
+    result = break_down(write_run([sender, receiver], ends=[(0, -1, 3, 3)]))
+    assert result.waits["late_receiver"] == approx(2)
+
+
+def test_a_job_that_hung_shows_the_call_in_which_it_was_stuck():
+    program = [[(1, 1, "Allreduce"), (0, 2, "Wait", 9)], [(2, 1, "Allreduce"), (1, 3, "Start")]]
+    with h5py.File(write_run(program, status="interrupted"), "r+") as file:
+        for column in file["bursts"].values():  # Neither rank reaches MPI_Finalize.
+            column[:4] = column[:][[0, 1, 3, 4]]
+            column.resize((4,))
+        file["bursts/call_seconds"][1] = float("nan")
+        for end in ("burst", "done_burst"):
+            file["collectives"][end][:] = [0, 2]
+    result = result_of("show t.h5")
+    assert (result["span"]["is_partial"], result["parallel_efficiency"]) == (True, None)
+    assert (result["call_sites"][0]["line"], result["losses"][0]["kind"]) == (2, "unfinished")
+    assert "partial" in solvemeter("show t.h5").stdout
+    assert result_of("show t.h5 --phase main")["parallel_efficiency"] == approx(4 / 6)
+    late = result_of("show t.h5 --from 8 --to 9")
+    assert (late["mpi_time"]["unfinished"], late["parallel_efficiency"]) == (approx(1), None)
+
+
 def test_file_io_is_a_factor_of_its_own_and_keeps_the_waits_that_it_causes():
     program = [[(1, 1, "File_write", seconds), (0, 2, "Allreduce")] for seconds in (2, 0)]
     result = break_down(write_run(program))
@@ -104,6 +154,15 @@ def test_a_window_or_a_phase_has_its_own_figures():
     assert "its bursts are in main, sum" in refusal("show t.h5 --phase halo")
     assert "lasts from 1 s to 15 s" in refusal("show t.h5 --from 20")
     assert "must be later" in refusal("show t.h5 --from 2 --to 1")
+
+
+def test_a_phase_blames_the_rank_that_computes_and_not_the_one_that_stays_longest():
+    program = [[(work, 1, "Pcontrol", 1e-8), (0, 2, "Allreduce")] for work in (1, 3)]
+    path = write_run(program, 1e-8, phase_of={1: "work", 2: "sum"})
+    for phase in ("work", "sum"):
+        first, *others = break_down(path, Selection(phase)).losses
+        assert (first.ranks, first.seconds) == ((1,), approx(1))
+        assert sum(loss.seconds for loss in others) < 1e-6
 
 
 def test_the_order_of_the_ranks_in_the_file_does_not_matter():

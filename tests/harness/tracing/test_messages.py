@@ -61,7 +61,11 @@ def test_each_receive_is_matched_with_its_own_send(mpi, messages):
 @pytest.mark.parametrize("mpi", [OWN_MPI, DEBIAN_MPIS[1]], ids=str)
 def test_every_family_of_calls_is_matched(mpi):
     printed_by(mpi, 3, mpi.build(PROGRAMS / "every_call.c"))
-    assert_all_matched()
+    shares = assert_all_matched()["collectives"]
+    is_root = (shares["call"] == "MPI_Gatherv") & (shares["rank"] == shares["root"])
+    # Rank r contributes r + 1 integers.
+    assert (shares["own_bytes"][is_root] == 4 * (shares["rank"][is_root] + 1)).all()
+    assert is_root.any()
 
 
 @pytest.fixture(scope="module")
