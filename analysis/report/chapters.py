@@ -70,7 +70,7 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
     Each dataset gets chapters of statistics, and a scheduler's log also one on its workload. The
     first 12 runs get a chapter each. Four or more runs also get chapters on their statistics, each
     scaling series among the runs or in a traced campaign's dataset gets a chapter, and bursts with
-    hardware counters get chapters on IPC.
+    hardware counters get chapters on IPC. The scaling of traces comes first.
     """
     datasets = [path for path in paths if is_dataset(path)]
     runs = [path for path in paths if path not in datasets]
@@ -89,8 +89,9 @@ def build_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
         notes = [cut_short] if runs[_MAX_CHAPTERS:] else []
         programs = {identify(*record).program for record in records}
         of_program = f" of {min(programs)}" if len(programs) == 1 and all(programs) else ""
-        chapters += _jobs_chapters(f"{len(runs)} runs{of_program}", runs, notes, request)
-    chapters += _scaling_chapters([*datasets, *runs], request)
+        chapters += _jobs_chapters(of_program, runs, notes, request)
+    of_traces, of_solves = _scaling_chapters([*datasets, *runs], request)
+    chapters = of_traces + chapters + of_solves
     run_chapters = []
     for path, title in zip(runs[:_MAX_CHAPTERS], run_titles(records), strict=False):
         chapter = run_chapter(path, request.tariff, selection=request.selection)
@@ -126,19 +127,25 @@ def write_report(
         temporary.write_text(render(chapters), "utf-8", "backslashreplace")
 
 
-def _scaling_chapters(paths: Sequence[Path], request: Request) -> list[Chapter]:
+def _scaling_chapters(
+    paths: Sequence[Path], request: Request
+) -> tuple[list[Chapter], list[Chapter]]:
     """Build a chapter for each of the first 12 scaling studies, with notes on the runs left out.
 
-    If the user chose a kind of scaling and there is no study, one chapter says why.
+    Return those on traces, and then the others. If the user chose a kind of scaling and there is
+    no study, one chapter says why.
     """
     runs, reasons = read_runs(paths, request.selection, request.where)
     studies = group_runs(runs, request.scaling, request.selection)
     if request.scaling and not studies:
-        return [Chapter("Scaling", [why_no_study(runs, reasons)])]
+        return [], [Chapter("Scaling", [why_no_study(runs, reasons)])]
     notes = notes_on_left_out(reasons)
     if studies[_MAX_CHAPTERS:]:
         notes.append(f"only {_MAX_CHAPTERS} of the {len(studies)} scaling studies have chapters")
-    return [scaling_chapter(series, notes) for series in studies[:_MAX_CHAPTERS]]
+    of_traces, of_solves = list[Chapter](), list[Chapter]()
+    for series in studies[:_MAX_CHAPTERS]:
+        (of_solves if series.is_of_solves else of_traces).append(scaling_chapter(series, notes))
+    return of_traces, of_solves
 
 
 def _ipc_chapters(runs: Sequence[tuple[Path, RunFile]], model: Path | None) -> list[Chapter]:
@@ -172,7 +179,7 @@ def _jobs_chapters(
     """Build a chapter of statistics for each group of the files' jobs that can be pooled.
 
     The jobs of a group ran under the same conditions, such as CPU and MPI. Only the 12 largest
-    groups get a chapter.
+    groups get a chapter. For runs, `title` is what follows their number, as in " of app".
     """
     splits, are_runs = resolve_columns(request.splits, paths), not is_dataset(paths[0])
     jobs = read_for_comparison(paths, () if are_runs else request.where, [*COLUMNS, *splits])
@@ -193,7 +200,9 @@ def _jobs_chapters(
             shown = f"only the {_MAX_CHAPTERS} largest have chapters"
         notes = [f"the jobs fall into {len(groups)} groups that cannot be pooled; {shown}", *notes]
     shared = notes, splits, read_nodes(paths), request.tariff
-    return [
-        jobs_chapter(f"{title}, {group.label}".removesuffix(", "), group, *shared)
-        for group in groups[:_MAX_CHAPTERS]
-    ]
+    chapters = []
+    for group in groups[:_MAX_CHAPTERS]:
+        count = len(group.jobs) if groups[1:] else len(paths)
+        name = f"{count} run{'s' * (count != 1)}{title}" if are_runs else title
+        chapters.append(jobs_chapter(f"{name}, {group.label}".removesuffix(", "), group, *shared))
+    return chapters

@@ -3,7 +3,6 @@
 Importing this module sets matplotlib's defaults.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from os.path import commonprefix
@@ -118,21 +117,6 @@ def short_labels(values: Sequence[Any]) -> list[str]:
             rests = [f"{label} ({number})" for number in range(1, len(alike) + 1)]
         labels.update(zip(alike, rests, strict=True))
     return [labels[text] for text in texts]
-
-
-def brief_names(text: str, longest: int = 120) -> str:
-    """Shorten a long text with C++ names: first their template arguments, and then its middle.
-
-    >>> brief_names("solve<std::vector<std::complex<double>>, 3> (cg.cpp:7)", 40)
-    'solve<std::vector<…>, 3> (cg.cpp:7)'
-    """
-    # Until the end, a null character stands for a list of arguments that has been left out.
-    brief, count = text.replace("\0", ""), 1
-    while len(brief) > longest and count:
-        brief, count = re.subn("<[^<>]*>", "\0", brief)
-    brief = brief.replace("\0", "<…>")
-    half = longest // 2
-    return brief if len(brief) <= longest + 20 else f"{brief[:half]}…{brief[-half:]}"
 
 
 def error_bar_lengths(estimates: Sequence[Estimate]) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from solvemeter.analysis.comparison.metrics import format_amount
-from solvemeter.analysis.report.drawing import brief_names
 from solvemeter.analysis.report.page import Block, Share, Wrapping
 from solvemeter.analysis.traces.breakdown import Breakdown, Extent
 from solvemeter.analysis.traces.loss import Loss
@@ -19,15 +18,18 @@ from solvemeter.harness.records.result import Result
 
 _EFFICIENCY, _LOSSES = "POP efficiencies", "Largest losses"
 _INDENT = 4 * "\N{NO-BREAK SPACE}"
-_LONGEST_DESCRIPTION = 450
 
 
-def efficiency_block(breakdown: Breakdown) -> Block:
-    """Build the section with POP's tree of efficiencies."""
+def efficiency_block(breakdown: Breakdown, shared_cores: str | None = None) -> Block:
+    """Build the section with POP's tree of efficiencies. `shared_cores` is a sentence to add."""
     values, span = breakdown.efficiencies, breakdown.span
+    caveats = [shared_cores] if shared_cores else []
+    if span and span.is_partial:
+        covered = f"{amount('seconds', span.seconds)} of {covered_text(span)}"
+        caveats.insert(0, f"The record is partial, so the analysis covers only {covered}.")
     if not (tree := efficiency_factors(values)):
         text = "The efficiencies are unknown, because part of the ranks' time was not recorded."
-        return Block(_EFFICIENCY, text, is_opening=True)
+        return Block(_EFFICIENCY, text, finding="\n".join(caveats), is_opening=True)
     root = next(iter(tree))
     is_estimate = root == "parallel_efficiency" and bool(values.get("threads_estimated"))
 
@@ -44,13 +46,10 @@ def efficiency_block(breakdown: Breakdown) -> Block:
     threads = values.get("threads") or 1
     finding = f"The {EFFICIENCIES[root].name} efficiency is {'an estimated ' * is_estimate}"
     finding += f"{values[root]:.0%}" + f" with up to {threads} threads in a rank" * (threads > 1)
-    if span:
+    if span and not span.is_partial:
         finding += f", over {amount('seconds', span.seconds)} of {covered_text(span)}"
-        finding += ", of which the record is incomplete" * span.is_partial
-    headings = ["Efficiency", "", "Meaning"]
-    return Block(
-        _EFFICIENCY, text, headings, [*rows(root, 0)], finding=f"{finding}.", is_opening=True
-    )
+    headings, finding = ["Efficiency", "", "Meaning"], "\n".join([f"{finding}.", *caveats])
+    return Block(_EFFICIENCY, text, headings, [*rows(root, 0)], finding=finding, is_opening=True)
 
 
 def losses_block(breakdown: Breakdown, result: Result) -> Block:
@@ -72,8 +71,8 @@ def losses_block(breakdown: Breakdown, result: Result) -> Block:
         text += " Energy is the time saved times the mean power, which is itself an estimate."
     rows = [_loss_row(loss, span, has_energy) for loss in losses]
     first = losses[0]
-    finding = "Removing the largest loss"
-    finding += f", in {brief_names(str(first.place))}," * (first.place != Place())
+    finding = "Removing the largest loss" + " of the recorded part" * span.is_partial
+    finding += f", in {first.place}," * (first.place != Place())
     finding += f" would save an estimated {rows[0][2]}" + f" and {rows[0][3]}" * has_energy
     headings = ["Loss", "Place in the source", "Time saved (estimate)", "Energy saved (estimate)"]
     return Block(_LOSSES, text, headings, rows, finding=f"{finding}.", is_opening=True)
@@ -82,7 +81,7 @@ def losses_block(breakdown: Breakdown, result: Result) -> Block:
 def _loss_row(loss: Loss, span: Extent, has_energy: bool) -> list[str]:
     joules = loss.energy_joules if has_energy else None
     return [
-        brief_names(loss.description, _LONGEST_DESCRIPTION),
+        loss.description,
         place_text(loss.place),
         f"{amount('seconds', loss.seconds)} ({loss.seconds / span.seconds:.1%})",
         "n/a" if joules is None else amount("joules", joules),
@@ -91,7 +90,7 @@ def _loss_row(loss: Loss, span: Extent, has_energy: bool) -> list[str]:
 
 def place_text(place: Place) -> str:
     """Name a place for a table's cell. Without a line, its offset tells it from its neighbours."""
-    text = "unknown" if place == Place() else brief_names(str(place))
+    text = "unknown" if place == Place() else str(place)
     if not place.line and place.offset is not None and f"{place.offset:#x}" not in text:
         text += f" at {place.offset:#x}"
     return Wrapping(text)

@@ -24,6 +24,7 @@ from solvemeter.analysis.report.timeline import draw_power, timeline_block
 from solvemeter.analysis.report.traffic_sections import traffic_blocks
 from solvemeter.analysis.traces.breakdown import Breakdown, break_down
 from solvemeter.analysis.traces.bursts import RATIOS
+from solvemeter.analysis.traces.cores import note_on_shared_cores
 from solvemeter.analysis.traces.power import POWER_TABLES, PowerCurve, job_power
 from solvemeter.analysis.traces.reading import burst_frames
 from solvemeter.analysis.traces.span import EVERYTHING, Selection, Span, find_span
@@ -80,7 +81,8 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
     power = [] if is_partial else job_power(tables, _POWER_POINTS)
     blocks = []
     if breakdown:
-        blocks += [efficiency_block(breakdown), losses_block(breakdown, result)]
+        shared_cores = note_on_shared_cores(path) if breakdown.span else None
+        blocks += [efficiency_block(breakdown, shared_cores), losses_block(breakdown, result)]
         blocks += timeline_block(path, tables, power, span, bool(known.get("restarts")))
         blocks += _where_time_went(breakdown, known.get("ranks") or 0)
     blocks.append(Block("Summary", rows=facts, finding=_finding(known, result, is_partial)))

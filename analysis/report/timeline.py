@@ -23,7 +23,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from solvemeter.analysis.formatting import printable
 from solvemeter.analysis.report.arrows import Arrows, choose_arrows
-from solvemeter.analysis.report.drawing import WIDTH_INCHES, brief_names, colour, outside_legend
+from solvemeter.analysis.report.drawing import WIDTH_INCHES, colour, outside_legend
 from solvemeter.analysis.report.lanes import ACTIVITIES, Lane, Lanes, lane_frames, lanes_of
 from solvemeter.analysis.report.page import Block
 from solvemeter.analysis.traces.places import Place, read_places
@@ -229,7 +229,7 @@ def _phase_colour(index: int) -> str:
 
 
 def _label_text(name: str, place: Place) -> str:
-    return printable(name if place == Place() else f"{name} at {brief_names(str(place))}")
+    return printable(name if place == Place() else f"{name} at {place}")
 
 
 def _packed(values: np.ndarray | list[int], dtype: str) -> str:

@@ -12,6 +12,17 @@ from solvemeter.harness.storage.run_file import read_run
 _RUNTIME = re.compile(
     r"^(lib(c|m|mvec|stdc\+\+|c\+\+|gcc_s|gfortran)[-.]|ld-|(lib)?python)|\.cpython-"
 )
+# A name such as "(kernel)" stands for code that has no function of its own.
+_STAND_IN = re.compile(r"\([^()]*\)")
+_ADDRESS = re.compile(r".*\+0x[0-9a-f]+")
+# The pieces of a demangled C++ name. An operator's brackets and spaces are part of its piece.
+_PIECE = re.compile(
+    r"""\boperator(?: \(\) | \[\] | <=> | <<=?(?!\w) | >>=? | [<>]=? | ->\*? | \ [\w :*&]+(?:\[\])?)
+    | \{unnamed\ type | \)(?:\ const\b | \ volatile\b | \ &&?)* | \ ?[<\[] | -> | .""",
+    re.VERBOSE,
+)
+_CLOSERS = {"(": ")", "<": ">", "[": "]"}
+_LONGEST_NAME = 80
 
 
 class Place(Struct, frozen=True):
@@ -32,15 +43,47 @@ class Place(Struct, frozen=True):
         """Whether the place is in the kernel or in a language's runtime, and so not the user's."""
         is_in_runtime = _RUNTIME.search(PurePosixPath(self.library or "").name)
         is_in_header = SYSTEM_HEADER.search(self.file or "")
-        return bool(is_in_runtime or is_in_header or (self.function or "(").startswith("("))
+        is_nameless = not self.function or _STAND_IN.fullmatch(self.function)
+        return bool(is_in_runtime or is_in_header or is_nameless)
 
     def __str__(self) -> str:
         """Name the place for a reader, as in "exchange (halo.c:42)"."""
         source = PurePosixPath(self.file).name if self.file else ""
         source += f":{self.line}" if source and self.line else ""
-        if self.function and source:
-            return f"{self.function} ({source})"
-        return self.function or source or "an unknown place"
+        function = short_name(self.function or "")
+        if function and source:
+            return f"{function} ({source})"
+        return function or source or "an unknown place"
+
+
+def short_name(function: str) -> str:
+    """Return a function's name without its return type, template arguments and parameters.
+
+    A name that is still very long loses its middle.
+
+    >>> short_name("void app::Halo<std::pair<int, int> >::order<3>(int) const")
+    'app::Halo::order'
+    """
+    name = function if _ADDRESS.fullmatch(function) else _without_brackets(function) or function
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _without_brackets(function: str) -> str:
+    """Return a name's last word outside brackets, or "" if it has none or they do not match."""
+    word, closers, has_brackets = "", list[str](), False
+    for piece in _PIECE.findall(function.replace("(anonymous namespace)::", "")):
+        # Within parentheses, an angle bracket may be a comparison.
+        if (opener := piece.lstrip()) in _CLOSERS and (opener != "<" or ")" not in closers):
+            closers.append(_CLOSERS[opener])
+            has_brackets = True
+        elif not closers:
+            word = "" if piece == " " else word + piece
+        elif piece[0] == closers[-1]:
+            closers.pop()
+    if not has_brackets and "(anonymous namespace)::" not in function:
+        return ""
+    return "" if closers else word.removeprefix("::")
 
 
 def read_places(path: Path) -> list[Place]:

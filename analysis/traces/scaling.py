@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from solvemeter.analysis.traces.cores import ALWAYS_ON_CPU, shares_cores
 from solvemeter.analysis.traces.events import SEVERAL_THREADS
 from solvemeter.analysis.traces.identity import Identity
 from solvemeter.analysis.traces.scaling_figures import Figures
@@ -19,8 +20,6 @@ from solvemeter.harness.energy.curve import Floats
 
 #: The kinds of scaling: the problem is fixed, grows with the cores, or grows with the ranks alone.
 KINDS = STRONG, WEAK, WEAK_PER_RANK = "strong", "weak", "weak-per-rank"
-#: Ranks that were on a CPU for this fraction of their computation count as never having left it.
-ALWAYS_ON_CPU = 0.95
 # A program that uses less than this fraction of its CPUs sleeps, or computes on another device.
 _HARDLY_ON_CPU = 0.05
 
@@ -116,9 +115,11 @@ class Series:
         for run, figures in measured:
             own = run.identity
             is_partial = bool(figures["is_cut_off"]) and figures["visits"] not in finished
-            shares_cores = not is_idle and _shares_cores(own, figures)
-            key = is_partial, own.layout, shares_cores, own.problem
-            column = columns.setdefault(key, Column(own, shares_cores, is_partial, [], []))
+            threads = figures.get("confined_threads", own.threads or 1)
+            load, on_cpu = figures["ranks_per_cpu"], figures["on_cpu"]
+            is_shared = not is_idle and shares_cores(load, threads, on_cpu)
+            key = is_partial, own.layout, is_shared, own.problem
+            column = columns.setdefault(key, Column(own, is_shared, is_partial, [], []))
             column.names.append(run.name)
             column.figures.append(figures | {"on_cpu": np.nan} if is_idle else figures)
         return [columns[key] for key in sorted(columns)]
@@ -189,13 +190,3 @@ class Series:
 
 def _relative(values: Floats) -> Floats:
     return values / values[0]
-
-
-def _shares_cores(identity: Identity, figures: Figures) -> bool:
-    """Return whether a run had more ranks or threads than the CPUs that it was confined to.
-
-    An OpenMP runtime may bind a rank's first thread alone to one CPU. So too many threads count
-    only if that thread also lost its CPU.
-    """
-    load = figures["ranks_per_cpu"]
-    return load > 1 or (load * (identity.threads or 1) > 1 and figures["on_cpu"] < ALWAYS_ON_CPU)

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from solvemeter.analysis.traces.breakdown import break_down
-from solvemeter.analysis.traces.cores import ranks_per_cpu
+from solvemeter.analysis.traces.cores import confined_threads, ranks_per_cpu
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, busy_threads
 from solvemeter.analysis.traces.identity import Identity
 from solvemeter.analysis.traces.span import Selection, Span, find_span
@@ -39,6 +39,7 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
     - `busy_threads` is the mean number of a rank's threads that the counts come from, or NaN if
       they cover only the thread that calls MPI.
     - `ranks_per_cpu` is the highest ratio of ranks to the CPUs that they were confined to.
+    - `confined_threads` is the number of a rank's threads that those CPUs had to run.
     - `visits` is how often the selected phase was entered, or NaN if the record ends inside it.
     - `is_cut_off` is 1 if the record ends before the selection does.
     - `covers_threads` is 1 if the parallel efficiency covers all threads, and `threads_estimated`
@@ -57,6 +58,7 @@ def measure_run(path: Path, identity: Identity, selection: Selection) -> Figures
     figures["visits"] = sum(row.phase == selection.phase for row in run.rows(PhaseRow))
     if span and is_cut_off and _end_of(span) >= _end_of(find_span(path, until_cut=True)):
         figures["visits"] = np.nan
+    figures["confined_threads"] = confined_threads(run, identity.threads)
     return figures | {"ranks_per_cpu": ranks_per_cpu(run), "is_cut_off": float(is_cut_off)}
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from solvemeter.analysis.traces.scaling import ALWAYS_ON_CPU, STRONG, WEAK, WEAK_PER_RANK, Series
+from solvemeter.analysis.traces.cores import ALWAYS_ON_CPU
+from solvemeter.analysis.traces.scaling import STRONG, WEAK, WEAK_PER_RANK, Series
 
 #: The mark on the heading of a column whose runs shared cores.
 SHARED_MARK = "*"

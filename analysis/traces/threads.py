@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.loss import Loss
-from solvemeter.analysis.traces.places import Place, read_places
+from solvemeter.analysis.traces.places import Place, read_places, short_name
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.efficiency import hybrid_efficiencies
 from solvemeter.harness.energy.curve import Floats
@@ -20,7 +21,7 @@ from solvemeter.harness.storage.run_file import read_in_blocks, read_run
 from solvemeter.harness.thread_times import Intervals, RankThreads, Regions
 
 # The descriptions of the losses, with a field for the place, and the kind of each.
-_SERIAL = "The other threads were idle while one computed in {}, by an estimate from samples."
+_SERIAL = "The other threads were idle while one computed, by an estimate from samples."
 _BEFORE = "The other threads were idle in the serial section before the parallel region in {}."
 _AFTER = "The other threads were idle in the serial section after the parallel region in {}."
 _SMALL_TEAM = "Some threads were left out of the team of the parallel region in {}."
@@ -36,8 +37,20 @@ _LEAST_SAMPLED_FRACTION = 0.1
 _TABLES = "parallel_regions", "thread_work", "code_samples"
 _BURST_COLUMNS = "rank", "thread", "start_seconds", "end_seconds"
 
-#: A loss's description, some sites, and the threads' time that was lost at each of them.
-_Charge = tuple[str, NDArray[np.int32], Floats]
+# Code with a smaller share of a serial section is not named, unless it is the user's hottest.
+_LEAST_NAMED_FRACTION = 0.2
+
+
+class _Charge(NamedTuple):
+    """A loss's description, some sites, and the threads' time that was lost at each of them.
+
+    For serial sections, `sampled` may have the site of the code that ran in each piece of time.
+    """
+
+    description: str
+    sites: NDArray[np.int32]
+    seconds: Floats
+    sampled: NDArray[np.int32] | None = None
 
 
 def thread_efficiencies(path: Path, span: Span) -> dict[str, float | int | None]:
@@ -62,38 +75,66 @@ def thread_losses(path: Path, span: Span) -> list[Loss]:
     """Return the time that a run's threads lost within a span, by kind and place, longest first.
 
     The kinds are "serial_section", "small_team", "thread_imbalance", "lock_wait" and
-    "thread_scheduling". A serial section is charged to the functions that were sampled in it, each
-    at its hottest line. Without samples, it is charged to the parallel region that follows.
+    "thread_scheduling". A serial section is all that runs before the regions of one site. It is
+    placed at the hottest line of the user's hottest function in it, or else at the region.
     """
     if _is_incomplete(path):
         return []
     places = read_places(path) or [Place()]
     lost = defaultdict[tuple[str, Place], Counter[int]](Counter)
     by_site = defaultdict[tuple[str, Place], Counter[int]](Counter)
+    profiles = defaultdict[tuple[str, Place], Counter[Place]](Counter)
     all_threads = 0
     for rank, threads in _ranks_in(path, span):
         all_threads += threads.threads
-        for description, sites, seconds in _charges(threads):
+        for description, sites, seconds, sampled in _charges(threads):
             sums = np.bincount(sites, seconds)
             for site in np.flatnonzero(sums > 0).tolist():
-                place = places[site]
-                if description == _SERIAL:
-                    place = replace(place, file=None, line=None)
-                key = description, replace(place, offset=None)
+                key = description, replace(places[site], offset=None)
                 lost[key][rank] += sums[site]
                 by_site[key][site] += sums[site]
+                if sampled is not None:
+                    own = np.bincount(sampled[sites == site], seconds[sites == site])
+                    for code in np.flatnonzero(own).tolist():
+                        profiles[key][places[code]] += own[code]
     losses = []
     for key, by_rank in lost.items():
-        place = places[max(by_site[key], key=lambda s: (bool(places[s].line), by_site[key][s]))]
+        region = places[max(by_site[key], key=lambda s: (bool(places[s].line), by_site[key][s]))]
+        place, contents = _contents_of_section(profiles[key])
         loss = Loss(
             kind=_KINDS[key[0]],
-            description=key[0].format(place),
+            description=key[0].format(region) + contents,
             seconds=float(by_rank.total()) / all_threads,
-            place=place,
+            place=place or region,
             ranks=tuple(rank for rank, _ in by_rank.most_common(_NAMED_RANKS)),
         )
         losses.append(loss)
     return sorted(losses, key=lambda loss: -loss.seconds)
+
+
+def _contents_of_section(profile: Counter[Place]) -> tuple[Place | None, str]:
+    """Return the user's hottest place in a serial section, and a sentence on where its time went.
+
+    `profile` has the section's time by sampled place. The sentence starts with a space, or is "".
+    """
+    of_user, of_system = Counter[str | None](), Counter[str | None]()
+    for place, seconds in profile.items():
+        (of_system if place.is_of_system else of_user)[place.function] += seconds
+    least, named, shares = _LEAST_NAMED_FRACTION * profile.total(), list[Place](), []
+    for function, seconds in of_user.most_common():
+        if named and seconds < least:
+            break
+        lines = Counter[Place]()
+        for place in (p for p in profile if p.function == function and not p.is_of_system):
+            lines[replace(place, offset=None) if place.line else place] += profile[place]
+        named.append(max(lines, key=lambda place: (bool(place.line), lines[place])))
+        shares.append(f"{seconds / profile.total():.0%} in {named[-1]}")
+    if of_system.total() > least:
+        share = f"{of_system.total() / profile.total():.0%} in the system's code"
+        function = of_system.most_common(1)[0][0]
+        shares.append(share + f", such as {short_name(function or '')}" * bool(function))
+    sentence = f" The samples show {' and '.join(shares)}." * bool(shares)
+    return next(iter(named), None), sentence
 
 
 def _is_incomplete(path: Path) -> bool:
@@ -115,12 +156,12 @@ def _charges(threads: RankThreads) -> Iterator[_Charge]:
     scheduling = threads.scheduling_seconds
     of_locks = np.clip(scheduling, in_region, 2 * in_region)
     factors = np.divide(of_locks, in_region, np.ones(len(sites)), where=in_region > 0)
-    yield _LOCK, work["lock_site"], locks * factors[threads.region_of_work]
-    yield _SCHEDULING, sites, np.maximum(scheduling - of_locks, 0)
+    yield _Charge(_LOCK, work["lock_site"], locks * factors[threads.region_of_work])
+    yield _Charge(_SCHEDULING, sites, np.maximum(scheduling - of_locks, 0))
     # Waits for locks that did not lengthen the region made its threads' work unequal.
     imbalance = threads.imbalance_seconds - np.maximum(of_locks - scheduling, 0)
-    yield _IMBALANCE, sites, np.maximum(imbalance, 0)
-    yield _SMALL_TEAM, sites, threads.left_out_seconds
+    yield _Charge(_IMBALANCE, sites, np.maximum(imbalance, 0))
+    yield _Charge(_SMALL_TEAM, sites, threads.left_out_seconds)
 
 
 def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
@@ -135,18 +176,23 @@ def _serial_charges(threads: RankThreads) -> Iterator[_Charge]:
         times, is_alone = samples["time_seconds"], samples["thread"] == 0
         if threads.is_estimate:
             is_alone &= ~are_accompanied(samples, ~is_alone, threads.threads)
-            yield _SERIAL, samples["site"][is_alone], idle_threads * samples["seconds"][is_alone]
+        code, weights = samples["site"][is_alone], samples["seconds"][is_alone]
+        if threads.is_estimate or not len(sites):
+            scale = 1 if threads.is_estimate else seconds.sum() / (weights.sum() or np.inf)
+            yield _Charge(_SERIAL, np.zeros_like(code), idle_threads * scale * weights, code)
             return
         of_sample = groups[np.searchsorted(regions.starts, times[is_alone])]
-        sampled = np.bincount(of_sample, samples["seconds"][is_alone], len(seconds))
+        sampled = np.bincount(of_sample, weights, len(seconds))
         is_sampled = sampled > _LEAST_SAMPLED_FRACTION * seconds
         factors = np.divide(seconds, sampled, np.zeros(len(seconds)), where=is_sampled)
-        weights = samples["seconds"][is_alone] * factors[of_sample]
-        yield _SERIAL, samples["site"][is_alone], idle_threads * weights
+        weights = idle_threads * weights * factors[of_sample]
+        region, is_last = np.append(sites, regions.sites[-1])[of_sample], of_sample == len(sites)
+        for description, rows in (_BEFORE, ~is_last), (_AFTER, is_last):
+            yield _Charge(description, region[rows], weights[rows], code[rows])
         seconds = np.where(is_sampled, 0, seconds)
     if len(sites):
-        yield _BEFORE, sites, idle_threads * seconds[:-1]
-        yield _AFTER, regions.sites[-1:], idle_threads * seconds[-1:]
+        yield _Charge(_BEFORE, sites, idle_threads * seconds[:-1])
+        yield _Charge(_AFTER, regions.sites[-1:], idle_threads * seconds[-1:])
 
 
 def _ranks_in(path: Path, span: Span) -> Iterator[tuple[int, RankThreads]]:

@@ -33,11 +33,14 @@ def efficiency_facts(efficiencies: Mapping[str, Any]) -> Iterator[tuple[str, str
         yield "" if place else "Efficiency", term(key) + " (estimate)" * bool(is_estimate) + product
 
 
-def print_breakdown(breakdown: Breakdown) -> None:
-    """Print a run's efficiencies and losses, and the longest of its call sites and functions."""
+def print_breakdown(breakdown: Breakdown, shared_cores: str | None = None) -> None:
+    """Print a run's efficiencies and losses, and the longest of its call sites and functions.
+
+    `shared_cores` is a sentence to print below the efficiencies.
+    """
     if breakdown.span:
         print()
-        printing.print_facts(_facts(breakdown, breakdown.span))
+        printing.print_facts(_facts(breakdown, breakdown.span, shared_cores))
     if sites := breakdown.call_sites:
         rows = [[s.call, str(s.place), f"{s.calls:,}", s.seconds, s.wait_seconds] for s in sites]
         _print_longest(["Call", "From", "Calls", "Seconds", "Waiting"], rows, text_columns=2)
@@ -53,10 +56,14 @@ def print_breakdown(breakdown: Breakdown) -> None:
         printing.print_facts(("Not known", f"{names}: {why}") for why, names in figures.items())
 
 
-def _facts(breakdown: Breakdown, span: Extent) -> Iterator[tuple[str, str]]:
+def _facts(
+    breakdown: Breakdown, span: Extent, shared_cores: str | None
+) -> Iterator[tuple[str, str]]:
     partial = "; partial, since the record is incomplete" * span.is_partial
     yield "Analysed", f"{number(span.seconds, 's')} of {covered_text(span)}{partial}"
     yield from efficiency_facts(breakdown.efficiencies)
+    if shared_cores:
+        yield "Shared cores", shared_cores
     if times := breakdown.mpi_time:
         parts = [
             f"{number(times[key], 's')} {name}" for key, (name, _) in MPI_TIME.items() if times[key]

@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.formatting import printable
 from solvemeter.analysis.traces.breakdown import break_down
+from solvemeter.analysis.traces.cores import note_on_shared_cores
 from solvemeter.analysis.traces.span import EVERYTHING, Selection, find_span
 from solvemeter.analysis.traces.totals import (
     CallTotal,
@@ -144,7 +145,7 @@ def _print_run(
         return
     _print_summary(run, str(path), parts, calls, stderr=False, selection=selection)
     if breakdown and (breakdown.span or run.kind != "counters"):
-        print_breakdown(breakdown)
+        print_breakdown(breakdown, note_on_shared_cores(path) if breakdown.span else None)
 
 
 def _print_summary(

@@ -19,7 +19,8 @@ WATTS = 50
 CALLS = "MPI_Send", "MPI_Recv", "MPI_Allreduce"
 PHASES = "first half", "second half"
 #: The function that sends, with a name that HTML, JavaScript and matplotlib could each misread.
-SENDER = "halo<std::pair<T, $x$>>::send</script><img src=x>"
+#: Its brackets do not match, so it is never shortened.
+SENDER = "halo<std::pair<T, $x$>>::send</script><img src=x><!--"
 
 
 def write_ring(path, ranks=3, steps=4, threads=0, **result):

@@ -10,13 +10,13 @@ import pytest
 
 from solvemeter import InputError, load
 from solvemeter.analysis.comparison.metrics import Tariff
-from solvemeter.analysis.report.drawing import brief_names
-from solvemeter.analysis.report.opening import efficiency_block
+from solvemeter.analysis.report.opening import efficiency_block, losses_block
 from solvemeter.analysis.report.page import render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.time_sections import place_blocks
-from solvemeter.analysis.traces.breakdown import Breakdown, CallSite
+from solvemeter.analysis.traces.breakdown import Breakdown, CallSite, Extent
 from solvemeter.analysis.traces.hotspots import Hotspot
+from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.span import Selection
 
 from benchmarks.figures.streaming import write_synthetic_run
@@ -148,7 +148,10 @@ def test_a_file_without_messages_says_what_it_cannot_answer():
     assert blocks["Ranks"].headings == ["Rank", "Node", "Computing (s)", "In MPI (s)"]
 
 
-@pytest.mark.parametrize("name", ["f<" * 300 + "int" + ">" * 300, "operator<" * 100, "x" * 1000])
-def test_a_long_name_is_shortened_and_keeps_its_line(name):
-    brief = brief_names(f"{name} (a.cpp:7)")
-    assert (len(brief) <= 140, brief[:2], brief[-9:]) == (True, name[:2], "(a.cpp:7)")
+@pytest.mark.parametrize("efficiencies", [{}, _OF_MPI])
+def test_the_opening_says_what_a_partial_record_covers(efficiencies):
+    loss = Loss(kind="imbalance", description="", seconds=1)
+    breakdown = Breakdown(efficiencies, Extent(None, 1, 3, 2, None, is_partial=True), [loss])
+    finding = efficiency_block(breakdown).finding
+    assert re.search("partial.* only 2.* s of the run from 1 s to 3 s", finding)
+    assert "of the recorded part" in losses_block(breakdown, None).finding

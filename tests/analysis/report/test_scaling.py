@@ -7,10 +7,13 @@ import pytest
 
 from solvemeter.analysis.formats.paraver.importing import import_trace
 from solvemeter.analysis.formats.text.reading import ImportContext
+from solvemeter.analysis.report import chapters
 from solvemeter.analysis.report.chapters import Request, build_chapters
+from solvemeter.analysis.report.page import Chapter
 
 from support.commands import result_of, solvemeter
 from support.programs import OWN_MPI, PROGRAMS
+from support.ring import write_ring
 
 
 def imported(name, elapsed_ns, *bursts):
@@ -47,6 +50,19 @@ def test_the_table_of_a_case_worked_by_hand():
         },
         nan_ok=True,
     )
+
+
+def test_the_scaling_of_traces_comes_first_and_each_group_of_runs_has_its_own_count(monkeypatch):
+    for name in ("jobs_chapter", "run_chapter"):  # Their figures take seconds.
+        monkeypatch.setattr(chapters, name, lambda title, *_, **__: Chapter(title))
+    monkeypatch.setattr(chapters, "scaling_chapter", lambda *_: Chapter("Scaling"))
+    layouts = (1, 1), (2, 1), (3, 1), (2, 2)
+    paths = [write_ring(f"{ranks}x{threads}.h5", ranks, steps=2) for ranks, threads in layouts]
+    for path, (_, threads) in zip(paths, layouts, strict=True):
+        with h5py.File(path, "r+") as file:
+            file["result"].attrs["threads"] = threads
+    titles = [chapter.title for chapter in build_chapters(paths, Request())]
+    assert titles[:3] == ["Scaling", "3 runs of ring, threads 1", "1 run of ring, threads 2"]
 
 
 @pytest.mark.slow
