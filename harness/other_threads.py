@@ -26,6 +26,9 @@ from solvemeter.harness.thread_times import Intervals, Regions, rows_by_thread
 
 Mask = NDArray[np.bool_]
 
+#: The end of the note on ranks for which `are_too_brief` is true.
+THREADS_TOO_BRIEF = "threads ended too soon to be counted, so no parallel efficiency is given"
+
 _PROGRAM, _RUNTIME, _WAITING, _KERNEL, _UNSAMPLED = range(5)
 # A thread belongs to MPI or to OpenMP if this share of its samples outside regions is in those.
 _HELPER_FRACTION = 0.1
@@ -111,6 +114,15 @@ def count_other_threads(samples: Table, seconds: float) -> int:
     at_once += int(np.average(is_together, weights=weights[is_other]) >= _LEAST_TOGETHER)
     # Thread -1 stands for any number of threads that ended before they were noticed.
     return max(at_once, math.ceil(weights.sum() / seconds - _LEAST_FRACTION))
+
+
+def are_too_brief(samples: Table) -> bool:
+    """Return whether most of the other threads' computation was by threads that were never seen.
+
+    Their CPU time is known, but not how many of them shared it.
+    """
+    threads, seconds = samples["thread"], samples["seconds"]
+    return bool(seconds[threads < 0].sum() > seconds[threads > 0].sum())
 
 
 def are_accompanied(samples: Table, is_company: Mask, threads: int) -> Mask:

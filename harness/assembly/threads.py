@@ -12,6 +12,8 @@ from solvemeter.harness.assembly.sites import Sites
 from solvemeter.harness.assembly.thread_work import OpenMpLogs
 from solvemeter.harness.efficiency import ThreadSeconds, hybrid_efficiencies
 from solvemeter.harness.other_threads import (
+    THREADS_TOO_BRIEF,
+    are_too_brief,
     computation_outside,
     count_other_threads,
     kinds_of,
@@ -81,7 +83,9 @@ class Threads:
         span, is_estimate = Intervals(np.array([start]), np.array([end])), others > 0 and count > 1
         threads = RankThreads(span, bursts, regions, work, samples, count, is_estimate)
         self._ranks[rank] = threads.totals()
-        notes = {_ESTIMATED: is_estimate, THREADS_LOST: not openmp.is_whole}
+        is_too_brief = others > 0 and are_too_brief(samples)
+        notes = {_ESTIMATED: is_estimate and not is_too_brief, THREADS_TOO_BRIEF: is_too_brief}
+        notes[THREADS_LOST] = not openmp.is_whole
         for note in filter(notes.get, notes):
             self._ranks_by_note[note].append(rank)
 
@@ -100,14 +104,15 @@ class Threads:
     def count_of(self, *ranks: int) -> dict[str, Any]:
         """Return the fields `threads` and `threads_estimated` for some ranks, if they are known."""
         known = [self._ranks[rank] for rank in ranks if rank in self._ranks]
-        if not known or not set(ranks).isdisjoint(self._ranks_by_note.get(_UNCOUNTED, ())):
+        uncounted = (self._ranks_by_note.get(note, ()) for note in (_UNCOUNTED, THREADS_TOO_BRIEF))
+        if not known or not all(map(set(ranks).isdisjoint, uncounted)):
             return {}
         most, is_estimate = max(r.threads for r in known), any(r.is_estimate for r in known)
         return {"threads": most, "threads_estimated": is_estimate}
 
     def efficiencies(self, seconds: float) -> dict[str, Any]:
         """Return the result's fields that the threads change, given the run's elapsed time."""
-        if THREADS_LOST in self._ranks_by_note:
+        if self._ranks_by_note.keys() & {THREADS_LOST, THREADS_TOO_BRIEF}:
             return {"parallel_efficiency": None}
         ranks = list(self._ranks.values())
         return hybrid_efficiencies(ranks, seconds) if any(r.threads > 1 for r in ranks) else {}
