@@ -27,7 +27,7 @@ from solvemeter.analysis.traces.reading import (
     window_edges_seconds,
 )
 from solvemeter.errors import InputError
-from solvemeter.harness.records.result import COUNTED_CPU
+from solvemeter.harness.records.result import COUNTED_CPU, SUCCEEDED, Result
 from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
 
 #: The event type under which an exported trace records solvemeter's phases.
@@ -132,7 +132,8 @@ def write(source: Path, files: Sequence[Path]) -> None:
         SiteValues(read_places(source)),
     )
     ranks = _number_ranks(tables["ranks"])
-    created = datetime.fromisoformat(read_run(source).provenance.clock_origin or "1970-01-01")
+    run = read_run(source)
+    created = datetime.fromisoformat(run.provenance.clock_origin or "1970-01-01")
     frames = timeline_frames(source, ["phase", "site", COUNTED_CPU, *events])
     if COUNTED_CPU in columns:
         cpu_ns = (pl.col(COUNTED_CPU) * 1e9).round().alias(THREADS_CPU_NS)
@@ -155,7 +156,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
             frames, others, codes, window_edges_seconds(source), prv.parent
         ):
             lines.write_csv(file, include_header=False, quote_style="never")
-    pcf_lines = _pcf_lines(codes, "site" in columns, bool(survey.workers))
+    pcf_lines = _pcf_lines(codes, "site" in columns, bool(survey.workers), run.result)
     for path, texts in ((pcf, pcf_lines), (row, _row_lines(ranks, survey))):
         path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts))
 
@@ -195,7 +196,7 @@ def _row_lines(ranks: pl.DataFrame, survey: _Survey) -> Iterator[str]:
         yield from (f"LEVEL {level} SIZE {len(items)}", *items, "")
 
 
-def _pcf_lines(codes: PrvCodes, has_sites: bool, has_work: bool) -> Iterator[str]:
+def _pcf_lines(codes: PrvCodes, has_sites: bool, has_work: bool, result: Result) -> Iterator[str]:
     """Yield the lines of a Paraver .pcf file, which names the states and the events."""
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
     yield from (f"{number} {name}" for number, name in STATES.items())
@@ -216,6 +217,8 @@ def _pcf_lines(codes: PrvCodes, has_sites: bool, has_work: bool) -> Iterator[str
     yield from (f"{number} {phase}" for phase, number in codes.phases.items())
     for labels in (paraver.COLLECTIVE_LABELS, paraver.OWN_LABELS):
         yield from ("", "EVENT_TYPE", *(f"1 {number} {text}" for number, text in labels.items()))
+    if result.status not in SUCCEEDED or getattr(result, "parallel_efficiency", None) is None:
+        yield f"1 {paraver.INCOMPLETE} {paraver.INCOMPLETE_LABEL}{result.status}"
     yield from codes.sites.pcf_lines(_OF_CALLER) if has_sites else ()
     yield from codes.sites.pcf_lines(_OF_PARALLEL_REGION) if has_work else ()
 

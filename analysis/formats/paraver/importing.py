@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from solvemeter.analysis.formats.counter_checks import CheckedCounters
-from solvemeter.analysis.formats.paraver.labels import UNNAMED_CALL
+from solvemeter.analysis.formats.paraver.labels import INCOMPLETE, UNNAMED_CALL
 from solvemeter.analysis.formats.paraver.sites import site_of
 from solvemeter.analysis.formats.paraver.trace import Burst, Trace
 from solvemeter.analysis.formats.paraver.transfers import Transfers
@@ -25,6 +25,11 @@ from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
 _NO_CALL = "(no MPI call)"
+_INCOMPLETE_NOTE = "the record of the exported run may be partial, so no efficiency is given"
+_WHOLE_TRACE_NOTE = (
+    "the efficiencies and losses include MPI's start and end, and cover only thread 0 of each "
+    "rank, so they may differ from those of the exported run"
+)
 
 
 def import_trace(
@@ -60,6 +65,9 @@ def import_trace(
         transfer_notes = transfers.write(writer)
         writer.add_rows(list(sites.rows) if sites.are_named else [])
         writer.add_rows(counters.events("extrae"))
+        incomplete = trace.labels.types.get(INCOMPLETE)
+        if trace.is_own:
+            context.notes.append(_INCOMPLETE_NOTE if incomplete else _WHOLE_TRACE_NOTE)
         for what, count in trace.tally.items():
             context.note_count(count, what)
         context.notes += transfer_notes
@@ -68,14 +76,14 @@ def import_trace(
         writer.add_account(context.finish(tables["bursts"].rows))
         active_seconds = useful_seconds[useful_seconds > 0].tolist()
         result = ParallelResult(
-            status="completed",
+            status=incomplete.split()[-1] if incomplete else "completed",
             ranks=len(active_seconds),
             seconds=trace.seconds,
             bursts=tables["bursts"].rows,
             counter_source="extrae",
             counter_scope="threads" if trace.covers_threads else None,
             notes=tuple(context.notes),
-            **pop_efficiencies(active_seconds, trace.seconds),
+            **pop_efficiencies([] if incomplete else active_seconds, trace.seconds),
         )
         provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
         config = ImportedTraceConfig(path.name, application or _default_application(path))

@@ -78,6 +78,9 @@ OWN_LABELS = {
     COMPLETING_CALL: "Begin of the call that completes the send or the operation, plus 1 ns",
     RECEIVING_CALL: "Begin of the call that completes the receive, plus 1 ns",
 }
+#: The .pcf declares this event type if the exported run failed or has no parallel efficiency. Its
+#: label ends in the run's status. No record has it.
+INCOMPLETE, INCOMPLETE_LABEL = 92000107, "The record may be partial. The status of the run is "
 IS_SYNCHRONOUS, IS_PACKED = 1, 2
 MAX_THREADS = 10**6
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")

@@ -259,6 +259,28 @@ def test_an_exported_trace_is_imported_with_the_same_transfers_calls_and_sites(r
     assert [back[row[-1]] for row in sites] == [places[burst[-1]] for burst in BURSTS]
 
 
+@pytest.mark.parametrize(
+    ("status", "efficiency", "words"),
+    [
+        ("completed", 0.5, "include MPI's start and end"),
+        ("completed", None, "may be partial"),
+        ("interrupted", None, "may be partial"),
+    ],
+)
+def test_an_import_says_how_it_differs_from_the_exported_run(status, efficiency, words):
+    with create_run_file(Path("run.h5")) as writer:
+        names = "rank", "start_seconds", "end_seconds", "call", "call_seconds"
+        writer.append("bursts", columns(names, [(0, 0.0, 1.0, "MPI_Barrier", 1.0)]))
+        writer.tables["ranks"].append_rows([{"rank": 0, "node": "n"}])
+        result = ParallelResult(status=status, ranks=1, bursts=1, parallel_efficiency=efficiency)
+        writer.add_records(ProgramConfig(command=(), parameters={}), Provenance(), result)
+    export("paraver", "run.h5", "run.prv")
+    trace(Path("run.prv"))
+    back = read_run(Path("trace.h5")).result
+    assert (back.status, back.parallel_efficiency) == (status, efficiency)
+    assert words in back.notes[0]
+
+
 def test_an_imported_trace_whose_ranks_are_interleaved_has_the_runs_flows(run):
     export("paraver", run, "run.prv")
     assert not trace(Path("run.prv")).tables["bursts"]["rank"].is_sorted()
