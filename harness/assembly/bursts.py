@@ -112,6 +112,7 @@ class _ProcessBursts:
 
     `events` names the logs' counter columns in each repetition. None marks an event that was not
     counted. `sites` has the row of the table of sites for each of the process's site numbers.
+    `abandoned_ns` is the time from each call that an exception or a longjmp left to the next call.
     """
 
     logs: Mapping[int, ThreadLog]
@@ -120,6 +121,7 @@ class _ProcessBursts:
     parts: Sequence[str]
     gaps: Sequence[str]
     sites: NDArray[np.int32]
+    abandoned_ns: int
 
     def tables(self, rank: int, process: Process, labels: _Labels) -> Iterator[Table]:
         """Yield the process's rows of the table of bursts in blocks, coded by `labels`."""
@@ -188,6 +190,8 @@ class _ProcessBursts:
             gaps.append("writing to the disk failed, so the later bursts are missing")
         if other_threads_ns > negligible_ns:
             gaps.append("several threads spent time in MPI")
+        if self.abandoned_ns > negligible_ns:
+            gaps.append("an exception or a longjmp left an MPI call, whose time is thus overstated")
         if 0 in self.logs and self.logs[0].head.doubtful_ns > negligible_ns:
             remarks.append("some time that counts as computation may have been spent in slow polls")
         return _Summary(rows, gaps, remarks, polling_ns / 1e9)
@@ -322,7 +326,10 @@ def write_bursts(
     for rank, logs in ranks.items():
         process, gaps = logs.process, [*dict.fromkeys(logs.gaps)]
         names = process.columns(asked), [NO_PART, *_parts(process)]
-        bursts = _ProcessBursts(logs.bursts, process.marks, *names, gaps, sites.rows_of(logs))
+        abandoned_ns = sum(each for (each,) in logs.definitions("abandoned"))
+        bursts = _ProcessBursts(
+            logs.bursts, process.marks, *names, gaps, sites.rows_of(logs), abandoned_ns
+        )
         totals.add(rank, bursts.summary(rank))
         for table in bursts.tables(rank, process, labels):
             waiting.append(table)

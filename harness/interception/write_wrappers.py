@@ -92,7 +92,7 @@ def wrapper(call: Any, symbol: str) -> str:
 
     text = f"static int (*original_{symbol})({prototype});\n"
     entry = [f"{call.always};"] * bool(call.always)
-    entry += "Thread *thread = recording_thread();", f"if (!thread) return {original};"
+    entry += "Thread *thread = recording_thread(OWN_FRAME);", f"if (!thread) return {original};"
     if not call.found:
         entry.append(f"enter_call(thread, CODE_{call.name}, CALLER);")
         return text + function(f"wrap_{symbol}", "", *entry)
@@ -102,7 +102,7 @@ def wrapper(call: Any, symbol: str) -> str:
         f"wrap_{symbol}",
         "",
         "Thread *thread = this_thread;",
-        f"if (!enters_batch(thread)) return clocked_{symbol}({arguments}, CALLER);",
+        f"if (!enters_batch(thread, OWN_FRAME)) return clocked_{symbol}({arguments}, CALLER);",
         "const bool is_batched = true;",
     )
 

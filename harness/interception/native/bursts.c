@@ -1,5 +1,9 @@
 #include "bursts.h"
 
+#include <errno.h>
+#include <pthread.h>
+
+#include "definitions.h"
 #include "polls.h"
 
 // After a call shorter than this, the counters are not read a second time, since that would take
@@ -112,4 +116,42 @@ void leave_call(Thread *thread, int64_t bytes) {
     begin_burst(thread);
     row->call_ns = thread->start_ns - row->end_ns;
     thread->is_in_call = false;
+}
+
+static void find_stack(Thread *thread) {
+    int earlier_errno = errno;
+    pthread_attr_t attributes;
+    void *start = NULL;
+    size_t bytes = 1;  // If the stack is unknown, no frame lies in it.
+    if (!pthread_getattr_np(pthread_self(), &attributes))
+        pthread_attr_getstack(&attributes, &start, &bytes), pthread_attr_destroy(&attributes);
+    thread->stack_start = (uintptr_t)start, thread->stack_end = thread->stack_start + bytes;
+    errno = earlier_errno;
+}
+
+static bool is_on_stack(Thread *thread, void *const *frame) {
+    if (!thread->stack_end) find_stack(thread);
+    return thread->stack_start <= (uintptr_t)frame && (uintptr_t)frame < thread->stack_end;
+}
+
+// A call is still in progress only if the new one is deeper in the stack, and its own return
+// address is intact. A frame on another stack, such as a coroutine's, says nothing about that.
+static bool is_abandoned(Thread *thread, void *const *frame) {
+    void *const *earlier = thread->frame;
+    if (!earlier || !is_on_stack(thread, earlier) || !is_on_stack(thread, frame)) return false;
+#if defined(__x86_64__) || defined(__aarch64__)
+    if (earlier[1] != thread->return_word) return true;
+#endif
+    return frame >= earlier;
+}
+
+bool end_abandoned_call(Thread *thread, void *const *frame) {
+    if (!is_abandoned(thread, frame)) return false;
+    thread->is_in_call = false;
+    if (thread->recording != recording) return true;
+    // Nothing says when the call was left, so the time since it began is defined as being in doubt.
+    bool has_row = !thread->wait.is_open;
+    define("abandoned", "%ld", wall_ns() - (has_row ? thread->row->end_ns : thread->start_ns));
+    if (has_row) leave_call(thread, UNKNOWN);
+    return true;
 }

@@ -38,8 +38,9 @@ EXPORTED void solvemeter_count(Reader read, int handle, int events) {
 // Ends the calling thread's burst, and returns its end time. The thread's MPI calls are not
 // recorded until it resumes.
 EXPORTED int64_t solvemeter_pause(int call) {
-    Thread *thread = recording_thread();
+    Thread *thread = recording_thread(OWN_FRAME);
     if (!thread) return wall_ns();
+    thread->frame = NULL;  // The pause outlasts this function.
     enter_call(thread, call, NO_CALLER);
     return thread->row->end_ns;
 }

@@ -17,8 +17,9 @@ void close_wait(Thread *thread, int64_t now_ns);
 
 // Enters a poll without reading the clock, and returns true. Returns false instead if the thread is
 // not in a batch, or if this poll could be the batch's last.
-static inline bool enters_batch(Thread *thread) {
+static inline bool enters_batch(Thread *thread, void *const *frame) {
     if (!LIKELY(thread && thread->wait.unclocked_left > 1 && !thread->is_in_call)) return false;
+    remember_frame(thread, frame);
     return thread->is_in_call = true;
 }
 

@@ -122,7 +122,7 @@ static int start_mpi(const char *name, int call, Word first, Word second, Word t
     // Another tool's MPI_Init, or Fortran's, calls PMPI_Init and so enters this function again.
     if (is_starting) return start(first, second, third, fourth);
 
-    Thread *thread = recording_thread();
+    Thread *thread = recording_thread(OWN_FRAME);
     if (thread) enter_call(thread, call, CALLER);
     int64_t called_ns = wall_ns();
     const char *folder = getenv(FOLDER_VARIABLE);

@@ -101,12 +101,13 @@ static void log_row(Sampled *thread, int64_t time_ns, int64_t cpu_ns, int librar
     keep_row(&samples, thread->logged_at_ns = time_ns);
 }
 
-// `may_be_stale` says that a library was unloaded since the last collection. A library that is new
-// since then may have replaced the one in which the sample was taken.
+// `may_be_stale` says that a library was unloaded since the last collection. The sample may have
+// been taken in that one, even if a library that is new since then has its address.
 static void log_sample(Sampled *thread, const Record *record, bool may_be_stale) {
     const Library *library = library_at(record->address);
     if (library && may_be_stale && library->number > known_libraries) library = NULL;
-    int number = thread->has_lost_samples ? NOT_SAMPLED : library ? library->number : UNKNOWN_CODE;
+    bool is_lost = thread->has_lost_samples || (may_be_stale && !library);
+    int number = is_lost ? NOT_SAMPLED : library ? library->number : UNKNOWN_CODE;
     log_row(thread, record->time_ns, record->count_ns - thread->count_ns, number,
             number > 0 ? record->address - library->base : 0);
     thread->count_ns = record->count_ns, thread->has_lost_samples = false;

@@ -81,6 +81,7 @@ static Thread *join(void) {
     thread->is_alive = true, this_thread = thread;
     pthread_setspecific(leaves_at_exit, thread);
     thread->wait = (Wait){0}, thread->part = 0, thread->step = UNKNOWN;
+    thread->stack_end = 0;  // The state may have been that of a thread that has ended.
     begin_burst(thread);
     thread->joined_ns = thread->start_ns;
     return thread;

@@ -33,9 +33,14 @@ typedef struct {
     Sums counts;
 } Overlap;
 
+// The frame of the function that uses this. On x86 and Arm, its second word is the return address.
+#define OWN_FRAME ((void *const *)__builtin_frame_address(0))
+
 typedef struct Thread {
     int recording;
     bool is_in_call;
+    void *const *frame;  // that of the wrapper of the call in progress, or NULL if it has none
+    void *return_word;   // the second word of that frame when the call began
     Wait wait;
     Watch watch;
 
@@ -52,6 +57,7 @@ typedef struct Thread {
     int64_t counted_at_ns;
     Overlap overlap;
 
+    uintptr_t stack_start, stack_end;  // Both are 0 until they are needed.
     int number;
     int64_t joined_ns;
     bool is_alive;
@@ -81,10 +87,19 @@ Log *log_of_other_threads(void);
 // Returns the number of threads that have made MPI calls but could not get a log.
 int unlogged_threads(void);
 
-// Returns the calling thread's state, or NULL if its MPI call is not to be recorded. A call made
-// inside another MPI call counts as part of that one.
-static inline Thread *recording_thread(void) {
+// Ends the thread's call in progress, and returns true, if an exception or a longjmp has left it.
+// `frame` is that of the wrapper of a new call.
+bool end_abandoned_call(Thread *thread, void *const *frame);
+
+static inline void remember_frame(Thread *thread, void *const *frame) {
+    thread->frame = frame, thread->return_word = frame[1];
+}
+
+// Returns the calling thread's state, or NULL if the MPI call whose wrapper has that frame is not
+// to be recorded. A call made inside another MPI call counts as part of that one.
+static inline Thread *recording_thread(void *const *frame) {
     Thread *thread = this_thread;
-    if (thread && thread->is_in_call) return NULL;
-    return thread && thread->recording == recording ? thread : join_recording();
+    if (thread && thread->is_in_call && !end_abandoned_call(thread, frame)) return NULL;
+    if (!(thread && thread->recording == recording) && !(thread = join_recording())) return NULL;
+    return remember_frame(thread, frame), thread;
 }
