@@ -106,6 +106,7 @@ static void log_row(Sampled *thread, int64_t time_ns, int64_t cpu_ns, int librar
 static void log_sample(Sampled *thread, const Record *record, bool may_be_stale) {
     const Library *library = library_at(record->address);
     if (library && may_be_stale && library->number > known_libraries) library = NULL;
+    if (!library) may_be_stale |= notice_unloading() != unloads;  // It may have gone just now.
     bool is_lost = thread->has_lost_samples || (may_be_stale && !library);
     int number = is_lost ? NOT_SAMPLED : library ? library->number : UNKNOWN_CODE;
     log_row(thread, record->time_ns, record->count_ns - thread->count_ns, number,
