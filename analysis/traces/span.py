@@ -137,6 +137,7 @@ def find_span(
             for rank, rows in _by_rank(block["rank"]):
                 last = max(leaves[rows].max(), *(each[1] for each in stretches[rank]), 0)
                 stretches[rank] = [np.array([0, min(last, run.result.seconds or last)])]
+                record_ends[rank] = stretches[rank][0][1]
             continue
         if "thread" in block and block["thread"].any():
             block = {name: column[block["thread"] == 0] for name, column in block.items()}

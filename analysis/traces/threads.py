@@ -14,7 +14,12 @@ from solvemeter.analysis.traces.places import Place, read_places, short_name
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.efficiency import hybrid_efficiencies
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.harness.other_threads import are_accompanied, computation_outside, kinds_of
+from solvemeter.harness.other_threads import (
+    THREADS_TOO_BRIEF,
+    are_accompanied,
+    computation_outside,
+    kinds_of,
+)
 from solvemeter.harness.records.result import THREADS_LOST, RankRow, SiteRow
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import read_in_blocks, read_run
@@ -138,7 +143,8 @@ def _contents_of_section(profile: Counter[Place]) -> tuple[Place | None, str]:
 
 
 def _is_incomplete(path: Path) -> bool:
-    return any(note.endswith(THREADS_LOST) for note in read_run(path).result.notes)
+    notes = read_run(path).result.notes
+    return any(note.endswith((THREADS_LOST, THREADS_TOO_BRIEF)) for note in notes)
 
 
 def _charges(threads: RankThreads) -> Iterator[_Charge]:

@@ -322,6 +322,17 @@ def test_a_spool_of_format_1_is_recovered(kind):
     assert kind == "traced" or run.solve.repetitions >= 2
 
 
+def test_a_stored_spool_keeps_its_messages_and_samples():
+    """It has the ten steps of a chain of two ranks, from benchmarks/figures/programs/waits.c."""
+    shutil.copytree(FIXTURES / "spool-v1-messages", "run.h5.spool-0123abcd")
+    tables = read_saved_run(recover(Path("run.h5"), has_ended=True), TABLES).tables
+    calls, messages = tables["bursts"]["call"], tables["messages"]
+    assert calls[messages["send_burst"]].tolist() == ["MPI_Send"] * 10
+    assert calls[messages["receive_burst"]].tolist() == ["MPI_Recv"] * 10
+    assert tables["collectives"]["call"].tolist() == ["MPI_Allreduce"] * 20
+    assert "/tmp/job/app" in tables["sites"]["library"][tables["code_samples"]["site"]]
+
+
 @pytest.mark.parametrize(
     ("header", "cause"), [('{"format_version": 2}', "from a newer"), ("{]", "is damaged")]
 )
