@@ -176,7 +176,8 @@ class MpiLosses:
         line = by_line.most_common(1)[0][0]
         is_on_line = [(place.file, place.line) == line for place in self._places]
         place = self._places[np.argmax(np.where(is_in_function & is_on_line, by_site, -np.inf))]
-        return None if (place.function or "(").startswith("(") else place
+        is_interpreter = place.is_of_system and "python" in (place.library or "")
+        return None if is_interpreter or not place.library else place
 
 
 def _more_exact(sampled: Place | None, of_call: Place) -> Place:

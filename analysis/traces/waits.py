@@ -82,11 +82,13 @@ class Causes:
 def _wait_for_the_end(calls: Calls, costs: NDArray[np.float32]) -> NDArray[np.int32] | None:
     """Make each rank's last call wait for the rank that finished last, and return those calls.
 
-    Their `costs` are filled in. Return None unless the span covers the end of every rank.
+    Their `costs` are filled in. Return None unless the span covers the end of every rank, and no
+    last call has a wait of its own.
     """
     lasts = (calls.lanes[calls.main_lanes + 1] - 1).astype(np.int32)
     ranks, entered = calls.ranks[calls.main_lanes], calls.records["entered"][lasts]
     is_covered = calls.span.contains(ranks, entered - TICK_SECONDS)
+    is_covered &= calls.records["cause"][lasts] < 0
     if calls.span.is_cut_off or calls.selection.phase is not None or not is_covered.all():
         return None
     early = lasts[entered < entered.max()]

@@ -51,7 +51,11 @@ def test_perfetto_has_the_ranks_phases_calls_and_faults(faulted):
     assert set(calls.rows()) == {(name, t["calls"], t["bytes"]) for name, t in totals.items()}
     lengths = slices.with_columns(seconds=(pl.col("end") - pl.col("start")) / 1e9)
     useful = lengths.filter(kind="burst").group_by("rank").agg(pl.sum("seconds"))
-    stored = tables["rank_phases"].group_by("rank").agg(pl.sum("useful_seconds"))
+    stored = (
+        tables["bursts"]
+        .group_by("rank")
+        .agg((pl.col("end_seconds") - pl.col("start_seconds")).sum())
+    )
     assert dict(useful.rows()) == pytest.approx(dict(stored.rows()), abs=1e-5)
     assert set(slices.filter(kind="phase")["name"]) == set(tables["phases"]["phase"])
     faults = instants.filter(kind="fault").select("rank", "start", "injected").rows()
@@ -73,10 +77,15 @@ def test_perfettos_power_adds_up_to_the_measured_energy():
 def test_otf2_print_reads_the_same_calls_and_counts(faulted):
     solvemeter("export otf2 -o run.otf2", faulted)
     printed, bursts = otf2_print("run.otf2"), load(faulted).tables["bursts"]
-    entered, left = (
-        Counter(re.findall(rf'(?m)^{edge} +(\d+) +\d+ +Region: "([^"]*)"', printed))
+    # A rank has a second location if its other threads ran during its calls.
+    ranks = dict(
+        re.findall(r'(?m)^LOCATION +(\d+) .*"MPI Rank (\d+)"', otf2_print("-G", "run.otf2"))
+    )
+    events = (
+        re.findall(rf'(?m)^{edge} +(\d+) +\d+ +Region: "([^"]*)"', printed)
         for edge in ("ENTER", "LEAVE")
     )
+    entered, left = (Counter((ranks[place], name) for place, name in each) for each in events)
     assert entered == left
     calls = bursts.filter(pl.col("calls") > 0).select(pl.col("rank").cast(str), "call")
     assert {key: n for key, n in entered.items() if "MPI" in key[1]} == Counter(calls.rows())
@@ -84,8 +93,7 @@ def test_otf2_print_reads_the_same_calls_and_counts(faulted):
     assert "Power: estimate" in printed
     if EVENT in bursts.columns:
         last = re.findall(rf'(?m)^METRIC +0 .*"{EVENT}" <\d+>; INT64; (\d+)', printed)[-1]
-        assert int(last) == bursts.filter(rank=0)[EVENT].sum()
-    assert 'Name: "MPI Rank 2"' in otf2_print("-G", "run.otf2")
+        assert int(last) == bursts.filter(rank=0, thread=0)[EVENT].sum()
 
 
 def test_otf2_takes_a_folder_and_replaces_only_its_own_files():
