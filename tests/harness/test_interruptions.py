@@ -48,12 +48,19 @@ def signal_all(process, number):
     wait_until(lambda: not any(map(processes.status_of, family)))
 
 
-def assert_interrupted(number):
+def leftovers():
+    return [*Path().glob("*spool*"), *Path().glob(".solvemeter-*")]
+
+
+def assert_interrupted(number, ranks=None):
+    if ranks and number == signal.SIGTERM:
+        # Open MPI may kill the rank that writes the file. A detached process then finishes it.
+        wait_until(lambda: not leftovers())
     assert Path("job.h5").exists() == (number == signal.SIGTERM)
     result = result_of("recover job.h5")
     assert (result["status"], result["energy_measured"]) == ("interrupted", True)
     assert result["energy_joules"] == pytest.approx(100 * result["seconds"], rel=0.01)
-    assert not list(Path().glob("*spool*")) + list(Path().glob(".solvemeter-*"))
+    assert not leftovers()
     return read_run(Path("job.h5"), TABLES)
 
 
@@ -66,7 +73,7 @@ def test_a_run_keeps_its_finished_repetitions(number, ranks):
         samples = sum(path.read_text().count('"site"') for path in Path().glob("*/*.samples"))
         wait_until(lambda: has_recorded('"site"', samples + 2))
         signal_all(process, number)
-    run = assert_interrupted(number)
+    run = assert_interrupted(number, ranks)
     assert set(run.tables["repetitions"]["status"]) == {"passed"}
     assert run.solve.repetitions >= 12 and run.solve.gflops > 0
     assert set(run.tables["bursts"]["rank"]) == {0, 1}
@@ -80,7 +87,7 @@ def test_a_session_whose_first_rank_waits_in_mpi(number):
     with job(sys.executable, "-c", SESSION, ranks=2) as process:
         wait_until(lambda: has_recorded('"ready"', 2))
         signal_all(process, number)
-    bursts = assert_interrupted(number).tables["bursts"]
+    bursts = assert_interrupted(number, ranks=2).tables["bursts"]
     assert (bursts["call"] == "MPI_Barrier").sum() == 2 * 6000
 
 
