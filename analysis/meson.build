@@ -46,7 +46,7 @@ py.install_sources(
   'report/arrows.py', 'report/lanes.py', 'report/opening.py', 'report/time_sections.py',
   'report/traffic_sections.py', 'traces/presenting.py',
   'traces/__init__.py', 'traces/bursts.py', 'traces/events.py', 'traces/power.py',
-  'traces/breakdown.py', 'traces/calls.py',
+  'traces/breakdown.py', 'traces/calls.py', 'traces/findings.py',
   'traces/cores.py', 'traces/dependencies.py', 'traces/losses.py',
   'traces/replay.py', 'traces/traffic.py', 'traces/waits.py', 'traces/what_if.py',
   'traces/hotspots.py', 'traces/loss.py', 'traces/places.py', 'traces/span.py', 'traces/threads.py',

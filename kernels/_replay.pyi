@@ -4,6 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
+_Network: TypeAlias = tuple[float, float, float]
+
+def handshake_seconds(
+    dependencies: _Array, origins: _Array, posts: _Array, network: _Network
+) -> NDArray[np.float64]: ...
 
 class Replay:
     def __init__(
@@ -16,5 +21,5 @@ class Replay:
         work: NDArray[np.float32] | None,
     ) -> None: ...
     def run(
-        self, recorded: tuple[float, float], network: tuple[float, float], overhead: int
+        self, recorded: _Network, network: _Network, overhead: int
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...

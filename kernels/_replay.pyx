@@ -6,8 +6,8 @@ plus the part of its recorded time that the recorded network does not explain.
 """
 
 from ._calls cimport (
-    DROPPED, FILE_IO, LATE_RECEIVER, NO_CALL, ON_NETWORK, PACKED, POLL, STARTING, WAIT, WATCH, Call,
-    Dependency, lane_of,
+    DROPPED, FILE_IO, LATE_RECEIVER, LATE_SENDER, NO_CALL, ON_NETWORK, PACKED, POLL, STARTING, WAIT,
+    WATCH, Call, Dependency, lane_of,
 )
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -27,6 +27,7 @@ cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
 
 cdef struct Network:
     double latency, seconds_per_byte
+    double eager_bytes  # A larger message starts with a handshake.
 
 
 # A lane's incoming and outgoing link, which each carry one byte at a time.
@@ -44,6 +45,32 @@ cdef struct Lane:
 cdef struct Transfers:
     double end  # when a call's transfers end, and not before the call's entry
     double cost  # the time of all of them together on the network
+
+
+cdef inline double data_start(const Dependency *dependency, double origin, double posted,
+                              Network network) noexcept nogil:
+    """Return when a transfer's data starts to move, given when its two calls were entered.
+
+    Before a large message, the sender's request and the receiver's answer each take a latency.
+    """
+    if not dependency.flags & ON_NETWORK or dependency.size <= network.eager_bytes:
+        return max(origin, posted)
+    if dependency.wait_kind == LATE_SENDER:
+        return max(origin + network.latency, posted) + network.latency
+    if dependency.wait_kind == LATE_RECEIVER:  # The sender is free one latency before the receiver.
+        return max(origin, posted + network.latency)
+    return max(origin, posted) + 2 * dependency.steps * network.latency
+
+
+def handshake_seconds(const Dependency[::1] dependencies, const double[::1] origins,
+                      const double[::1] posts, network):
+    """Return by how much its handshake delays each transfer, given when its calls were entered."""
+    cdef Network costs = Network(network[0], network[1], network[2])
+    cdef double[::1] starts = np.empty(dependencies.shape[0])
+    cdef Py_ssize_t row
+    for row in range(starts.shape[0]):
+        starts[row] = data_start(&dependencies[row], origins[row], posts[row], costs)
+    return starts - np.maximum(origins, posts)
 
 
 cdef class Replay:
@@ -73,16 +100,16 @@ cdef class Replay:
     def run(self, recorded, network, overhead):
         """Return the time at which each call is entered in the replay, and at which each lane ends.
 
-        `recorded` and `network` are the run's own network and the new one, each as its latency and
-        its seconds per byte.
+        `recorded` and `network` are the run's own network and the new one, each as its latency,
+        its seconds per byte and its eager limit.
         """
         cdef Py_ssize_t count = self.first_rows.shape[0] - 1, lane
         cdef uint8_t[::1] room = np.zeros(count * sizeof(Lane), np.uint8)
         cdef int64_t[:, ::1] stack = np.empty((count, 2), np.int64)
         cdef double[::1] ends = np.empty(count)
         cdef double left
-        self.recorded = Network(recorded[0], recorded[1])
-        self.network, self.overhead = Network(network[0], network[1]), overhead
+        self.recorded = Network(recorded[0], recorded[1], recorded[2])
+        self.network, self.overhead = Network(network[0], network[1], network[2]), overhead
         self.lanes = <Lane *> &room[0]
         self.entered = np.full(self.calls.shape[0], np.nan)
         self.assembled = np.zeros(self.first_members.shape[0])
@@ -213,7 +240,7 @@ cdef class Replay:
             other = self.entry(dependency.origin, as_recorded)
             if dependency.flags & DROPPED or start != start or other != other:
                 continue
-            start, cost = max(start, other), 0
+            start, cost = data_start(dependency, other, start, network), 0
             if dependency.flags & ON_NETWORK:
                 cost = dependency.steps * network.latency
                 cost += dependency.size * network.seconds_per_byte

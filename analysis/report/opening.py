@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from solvemeter.analysis.comparison.metrics import format_amount
 from solvemeter.analysis.report.page import Block, Share, Wrapping
-from solvemeter.analysis.traces.breakdown import Breakdown, Extent
+from solvemeter.analysis.traces.findings import Breakdown, Extent
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.presenting import (

@@ -22,9 +22,10 @@ from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.report.time_sections import place_blocks, ranks_block, unanswered_block
 from solvemeter.analysis.report.timeline import draw_power, timeline_block
 from solvemeter.analysis.report.traffic_sections import traffic_blocks
-from solvemeter.analysis.traces.breakdown import Breakdown, break_down
+from solvemeter.analysis.traces.breakdown import break_down
 from solvemeter.analysis.traces.bursts import RATIOS
 from solvemeter.analysis.traces.cores import note_on_shared_cores
+from solvemeter.analysis.traces.findings import Breakdown
 from solvemeter.analysis.traces.power import POWER_TABLES, PowerCurve, job_power
 from solvemeter.analysis.traces.reading import burst_frames
 from solvemeter.analysis.traces.span import EVERYTHING, Selection, Span, find_span

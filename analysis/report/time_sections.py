@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend
 from solvemeter.analysis.report.opening import amount, capitalised, place_text
 from solvemeter.analysis.report.page import Block, Share, Wrapping, aligned
-from solvemeter.analysis.traces.breakdown import Breakdown, CallSite, RankTotal
+from solvemeter.analysis.traces.findings import Breakdown, CallSite, RankTotal
 from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.presenting import (
     MPI_TIME,

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from solvemeter.analysis.report.drawing import new_figure
 from solvemeter.analysis.report.page import Block, Share
-from solvemeter.analysis.traces.breakdown import Breakdown
+from solvemeter.analysis.traces.findings import Breakdown
 from solvemeter.analysis.traces.traffic import Route, SizeClass
 
 _MATRIX = "Communication matrix"

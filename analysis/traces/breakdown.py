@@ -5,24 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from solvemeter.analysis.traces.calls import Calls, TooManyBursts
-from solvemeter.analysis.traces.dependencies import Dependencies
-from solvemeter.analysis.traces.hotspots import (
-    Hotspot,
-    computation_samples,
-    find_hotspots,
-    why_no_hotspots,
-)
+from solvemeter.analysis.traces.dependencies import Dependencies, why_no_waits
+from solvemeter.analysis.traces.findings import Breakdown, CallSite, Extent, RankTotal
+from solvemeter.analysis.traces.hotspots import computation_samples, find_hotspots, why_no_hotspots
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.losses import MAX_LOSSES, MpiLosses
-from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.replay import ideal_seconds
 from solvemeter.analysis.traces.span import EVERYTHING, TICK_SECONDS, Selection, Span, find_span
 from solvemeter.analysis.traces.threads import thread_efficiencies, thread_losses
-from solvemeter.analysis.traces.traffic import Route, SizeClass, find_traffic
+from solvemeter.analysis.traces.traffic import Route, find_traffic
 from solvemeter.analysis.traces.waits import WAIT_KINDS, Causes, CriticalPath, Totals
 from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import pop_efficiencies
@@ -38,90 +32,6 @@ _EFFICIENCIES = [
 _OF_WAITS = "waits", "mpi_time"
 _OF_CAUSES = "losses", "critical_path", *_FACTORS
 _OF_TRAFFIC = "messages", "message_sizes"
-# A thread that spends less than this fraction of the time in MPI changes no figure noticeably.
-_NEGLIGIBLE_FRACTION = 0.01
-
-
-class CallSite(Struct, frozen=True):
-    """The calls of one MPI function from one place, summed over all ranks.
-
-    `wait_seconds` is the part of `seconds` in which the calls waited for other ranks.
-    `caused_wait_seconds` are the waits of all ranks that were charged to the computation before
-    the calls, or to the calls themselves. `critical_path_seconds` is the time of those two on the
-    critical path.
-    """
-
-    call: str
-    function: str | None
-    file: str | None
-    line: int | None
-    library: str | None
-    offset: int | None
-    calls: int
-    seconds: float
-    wait_seconds: float | None
-    caused_wait_seconds: float | None
-    critical_path_seconds: float | None
-
-    @property
-    def place(self) -> Place:
-        return Place(self.function, self.file, self.line, self.library, self.offset)
-
-
-class RankTotal(Struct, frozen=True):
-    """One rank's time and traffic. Only the time in MPI and its waits cover all of its threads."""
-
-    rank: int
-    node: str
-    useful_seconds: float
-    mpi_seconds: float
-    wait_seconds: float | None
-    caused_wait_seconds: float | None
-    critical_path_seconds: float | None
-    messages_sent: int | None
-    bytes_sent: int | None
-    bytes_received: int | None
-
-
-class Extent(Struct, frozen=True):
-    """The part of a run that a `Breakdown` covers, with its elapsed time and its energy.
-
-    Energy is recorded by phase, so that of a window is its share of the phases' time. It is None
-    if the run's energy is partial.
-    `is_partial` says that the record stops early, or lacks earlier attempts.
-    """
-
-    phase: str | None
-    start_seconds: float
-    end_seconds: float
-    seconds: float
-    energy_joules: float | None
-    is_partial: bool
-
-
-class Breakdown(Struct):
-    """The analysis of a run's bursts. The fields are keys of `show --json`.
-
-    A figure that the file cannot give is None, and `unanswered` has the reason by the figure's
-    name. `efficiencies` has all of POP's by name, and `threads`.
-    """
-
-    efficiencies: dict[str, Any]
-    span: Extent | None = None
-    losses: list[Loss] | None = None
-    waits: dict[str, float] | None = None
-    mpi_time: dict[str, float] | None = None
-    call_sites: list[CallSite] | None = None
-    hotspots: list[Hotspot] | None = None
-    critical_path: dict[str, float] | None = None
-    by_rank: list[RankTotal] | None = None
-    messages: list[Route] | None = None
-    message_sizes: list[SizeClass] | None = None
-    unanswered: dict[str, str] = field(default_factory=dict)
-
-    def withhold(self, reason: str, *figures: str) -> None:
-        """Record why some figures are not given, unless they already have a reason."""
-        self.unanswered = dict.fromkeys(figures, reason) | self.unanswered
 
 
 def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
@@ -158,33 +68,6 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
     return result
 
 
-def why_no_waits(path: Path, run: RunFile) -> str | None:
-    """Return why a run's waits cannot be found, or None. Its table of ranks must have been read."""
-    if not count_rows(path, "communicators"):
-        if run.kind == "trace":
-            return "the imported trace does not identify its collective operations"
-        return (
-            "the file has no record of messages, since it is from an earlier solvemeter, its "
-            "ranks were not of one MPI job, or writing the record failed"
-        )
-    if len(run.tables["ranks"]["rank"]) < (getattr(run.result, "ranks", None) or 0):
-        return "some ranks left no record"
-    if getattr(run.result, "ranks_with_lost_measurements", ()) and run.result.status != INTERRUPTED:
-        return "some ranks were replaced during the run"
-    return None
-
-
-def has_several_mpi_threads(calls: Calls) -> bool:
-    """Return whether threads other than those that started MPI spent much time in it."""
-    seconds = np.zeros(calls.ranks.max() + 1)
-    for lane in np.flatnonzero(calls.threads):
-        own, rank = calls.records[slice(*calls.lanes[lane : lane + 2])], calls.ranks[lane]
-        seconds[rank] += calls.span.overlap(
-            np.full(len(own), rank), own["entered"], own["left"]
-        ).sum()
-    return bool(seconds.max() > _NEGLIGIBLE_FRACTION * calls.span.seconds)
-
-
 def _check_tables(path: Path, run: RunFile, result: Breakdown) -> None:
     """Withhold the figures for which a run's file lacks the tables."""
     if reason := why_no_waits(path, run):
@@ -217,7 +100,7 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
     """Fill in the figures that come from a run's calls."""
     dependencies = None if "waits" in result.unanswered else Dependencies(calls)
     totals = Totals(calls)
-    if has_several_mpi_threads(calls):
+    if calls.has_several_mpi_threads():
         result.withhold("several threads of a rank spent time in MPI", *_OF_CAUSES)
     elif selection and _has_every_rank(calls.run) and not calls.span.goes_past_cut:
         sums = {name: column[calls.main_lanes].tolist() for name, column in totals.by_lane.items()}

@@ -37,6 +37,8 @@ CALL = np.dtype(
     ]
 )
 _MAX_BURSTS, _BYTES_PER_BURST = 500_000_000, 90
+# A thread that spends less than this fraction of the time in MPI changes no figure noticeably.
+_NEGLIGIBLE_FRACTION = 0.01
 _POLLS = {call.name for call in CALLS if call.found}
 
 
@@ -100,6 +102,15 @@ class Calls:
         lanes = np.searchsorted(own_keys, keys).clip(max=len(own_keys) - 1)
         lanes[own_keys[lanes] != keys] = -1
         return _dependencies.calls_in_progress(self.records, self.lanes, lanes, times)
+
+    def has_several_mpi_threads(self) -> bool:
+        """Return whether threads other than those that started MPI spent much time in it."""
+        seconds = np.zeros(self.ranks.max() + 1)
+        for lane in np.flatnonzero(self.threads):
+            own, rank = self.records[slice(*self.lanes[lane : lane + 2])], self.ranks[lane]
+            in_span = self.span.overlap(np.full(len(own), rank), own["entered"], own["left"])
+            seconds[rank] += in_span.sum()
+        return bool(seconds.max() > _NEGLIGIBLE_FRACTION * self.span.seconds)
 
     @cached_property
     def main_lanes(self) -> NDArray[np.intp]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.calls import Calls
 from solvemeter.harness.interception.calls import FILE_CALLS
+from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.storage.hdf5 import Table, enum_names, rows_of
-from solvemeter.harness.storage.run_file import count_rows, read_in_blocks
+from solvemeter.harness.storage.run_file import RunFile, count_rows, read_in_blocks
 from solvemeter.kernels import _dependencies
 
 #: The layout of `Dependency` in kernels/_calls.pxd, and its flags.
@@ -138,6 +140,22 @@ class Dependencies:
         for block in read_in_blocks(self.calls.path, "collectives", columns):
             block |= {end: self.calls.rows_of_bursts(block[end]) for end in ("burst", "done_burst")}
             yield block if block["burst"].min() >= 0 else rows_of(block, block["burst"] >= 0)
+
+
+def why_no_waits(path: Path, run: RunFile) -> str | None:
+    """Return why a run's waits cannot be found, or None. Its table of ranks must have been read."""
+    if not count_rows(path, "communicators"):
+        if run.kind == "trace":
+            return "the imported trace does not identify its collective operations"
+        return (
+            "the file has no record of messages, since it is from an earlier solvemeter, its "
+            "ranks were not of one MPI job, or writing the record failed"
+        )
+    if len(run.tables["ranks"]["rank"]) < (getattr(run.result, "ranks", None) or 0):
+        return "some ranks left no record"
+    if getattr(run.result, "ranks_with_lost_measurements", ()) and run.result.status != INTERRUPTED:
+        return "some ranks were replaced during the run"
+    return None
 
 
 def _pattern_of(name: str) -> _Pattern:

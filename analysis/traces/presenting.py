@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from solvemeter.analysis.traces.breakdown import Breakdown, Extent, RankTotal
+from solvemeter.analysis.traces.findings import Breakdown, Extent, RankTotal
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.span import Selection
 

@@ -16,8 +16,10 @@ from solvemeter.analysis.traces.dependencies import ON_NETWORK, Dependencies
 from solvemeter.analysis.traces.span import TICK_SECONDS
 from solvemeter.analysis.traces.waits import WAIT_KINDS
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.kernels._replay import Replay
+from solvemeter.kernels._replay import Replay, handshake_seconds
 
+#: Above this size, Open MPI over TCP uses its rendezvous protocol. Faster networks start lower.
+EAGER_BYTES = 65536
 # The latency is fitted to transfers of at most the first size, and the bandwidth to those of at
 # least the second.
 _SMALL_BYTES, _LARGE_BYTES = 1024, 8192
@@ -27,20 +29,28 @@ _FITTED_TRANSFERS = 200_000
 
 
 class Network(NamedTuple):
-    """The latency of a network in seconds and its bandwidth in bytes per second, if known."""
+    """The latency of a network in seconds and its bandwidth in bytes per second, if known.
+
+    A message of more than `eager_bytes` starts with a handshake.
+    """
 
     latency: float | None = None
     bandwidth: float | None = None
+    eager_bytes: float = EAGER_BYTES
 
     def completed_by(self, other: "Network") -> "Network":
         """Return this network, with what is unknown of it taken from another."""
-        return Network(
-            *(theirs if own is None else own for own, theirs in zip(self, other, strict=True))
+        return self._replace(
+            latency=other.latency if self.latency is None else self.latency,
+            bandwidth=self.bandwidth or other.bandwidth,
         )
 
-    def costs(self) -> tuple[float, float]:
-        """Return the seconds for each message and for each byte. What is unknown costs nothing."""
-        return self.latency or 0, 1 / (self.bandwidth or math.inf)
+    def costs(self) -> tuple[float, float, float]:
+        """Return the seconds for each message and for each byte, and the eager limit.
+
+        What is unknown costs nothing.
+        """
+        return self.latency or 0, 1 / (self.bandwidth or math.inf), self.eager_bytes
 
 
 class Overhead(IntEnum):
@@ -65,7 +75,8 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     last_members = dependencies.members[dependencies.first_members[1:] - 1]
     origins = transfers["origin"].copy()
     origins[origins < 0] = last_members[~origins[origins < 0]]
-    starts = np.maximum(calls["entered"][origins], calls["entered"][transfers["posted"]])
+    entries = calls["entered"][origins], calls["entered"][transfers["posted"]]
+    starts = np.maximum(*entries)
     seconds = own["left"] - np.maximum(starts, own["entered"])
     is_usable = (own["first_dependency"] == links) & (transfers["next"] < 0) & (seconds > 0)
     is_usable &= (transfers["flags"] == ON_NETWORK) & (transfers["steps"] > 0)
@@ -81,7 +92,9 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     is_large = is_usable & (transfers["size"] >= _LARGE_BYTES) & (own["entered"] <= starts)
     if not is_large.any():
         return Network(latency)
-    sizes, delays = transfers["size"].astype(float), (latency or 0) * transfers["steps"]
+    sizes = transfers["size"].astype(float)
+    delays = (latency or 0) * transfers["steps"]
+    delays = delays + handshake_seconds(transfers, *entries, Network(latency).costs())
     rates = sizes / np.maximum(seconds - delays, seconds / 2 + TICK_SECONDS)
     # Any other transfer was at least as fast as its end shows, if its call came late.
     is_bound = (transfers["flags"] == ON_NETWORK) & (sizes >= _LARGE_BYTES) & (own["left"] > starts)

@@ -1,21 +1,39 @@
 """Predicting how long a recorded run would take on another network, other cores or another CPU."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from solvemeter.analysis.traces.breakdown import has_several_mpi_threads, why_no_waits
 from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.cores import ranks_per_cpu
-from solvemeter.analysis.traces.dependencies import Dependencies
+from solvemeter.analysis.traces.dependencies import Dependencies, why_no_waits
 from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
 from solvemeter.analysis.traces.span import EVERYTHING, Selection
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
+from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.run_file import burst_columns, read_bursts_in_blocks, read_run
+
+# One-sided transfers keep their time, if that changes the result by less than this fraction.
+_NEGLIGIBLE_FRACTION = 0.02
+# A burst waits for a core for at most a container's period of throttling. To that, each rank on its
+# node adds one time slice, and this many times the burst's CPU time.
+_THROTTLED_SECONDS, _SLICE_SECONDS, _UNFAIRNESS = 0.1, 0.01, 4
+_ONE_SIDED = re.compile("MPI_(R?(put|get|accumulate)|Fetch_and_op|Compare_and_swap)", re.IGNORECASE)
+_OWN_CORES = (
+    "each burst lasts its CPU time, so brief sleeps and system calls that block are left out too"
+)
+_SHARED_CORES = (
+    "the ranks shared cores, and do so in the replay too; --own-cores gives each rank its own"
+)
+_UNKNOWN_NETWORK = (
+    "no transfer of the run shows its own {0}, so a better {0} gives no gain, and a worse one "
+    "counts only where it exceeds the recorded time"
+)
 
 
 class TimePrediction(Struct, frozen=True):
@@ -69,12 +87,12 @@ def predict_time(
     if not calls.span.seconds:
         raise InputError(f"the record of {path} ends before there is anything to replay")
     dependencies = Dependencies(calls, all_on_network=own_cores)
-    if has_several_mpi_threads(calls):
+    if calls.has_several_mpi_threads():
         raise InputError(f"{path} cannot be replayed: several threads of a rank spent time in MPI")
 
     work, notes = None, []
     if own_cores:
-        work = np.minimum(calls.records["work"], _in_order(calls, _cpu_seconds(path)))
+        work = _work_on_own_cores(calls)
         notes.append(_OWN_CORES)
     elif ranks_per_cpu(calls.run) > 1:
         notes.append(_SHARED_CORES)
@@ -84,36 +102,56 @@ def predict_time(
 
     recorded = fit_network(dependencies, own_cores)
     wanted = network.completed_by(recorded)
-    for name, asked, known in zip(Network._fields, network, recorded, strict=True):
-        if asked is not None and known is None:
+    for name in "latency", "bandwidth":
+        if getattr(network, name) is not None and getattr(recorded, name) is None:
             notes.append(_UNKNOWN_NETWORK.format(name))
     overhead = Overhead.DROP_PREEMPTION if own_cores else Overhead.KEEP
     seconds = replay(dependencies, recorded.completed_by(wanted), wanted, overhead, work)
-    if network != Network() and any(map(_ONE_SIDED.match, calls.names)):
-        notes.append("one-sided transfers, such as MPI_Put, keep their time on any network")
+    if _one_sided_change(calls, recorded, wanted) > _NEGLIGIBLE_FRACTION * seconds:
+        raise InputError(
+            f"{path} cannot be replayed on that network: the time of its one-sided transfers, such "
+            "as MPI_Put, would change, and their targets are not recorded"
+        )
     if calls.span.is_cut_off:
         notes.append("the record was cut off, so the times cover only its part of the run")
     between = "nodes" if dependencies.between_nodes else "ranks"
     times, is_partial = (seconds, calls.span.seconds), calls.span.is_cut_off
-    return TimePrediction(*times, *wanted, *recorded, between, own_cores, is_partial, notes)
+    networks = wanted.latency, wanted.bandwidth, recorded.latency, recorded.bandwidth
+    return TimePrediction(*times, *networks, between, own_cores, is_partial, notes)
 
 
-_ONE_SIDED = re.compile("MPI_(R?(put|get|accumulate)|Fetch_and_op|Compare_and_swap)", re.IGNORECASE)
-_OWN_CORES = (
-    "each burst lasts its CPU time, so time asleep or in system calls that block is left out too"
-)
-_SHARED_CORES = (
-    "the ranks shared cores, and do so in the replay too; --own-cores gives each rank its own"
-)
-_UNKNOWN_NETWORK = (
-    "no transfer of the run shows its own {0}, so a better {0} gives no gain, and a worse one "
-    "counts only where it exceeds the recorded time"
-)
+def _work_on_own_cores(calls: Calls) -> NDArray[np.float32]:
+    """Return how long each burst would last if its rank had a core to itself.
+
+    That is its CPU time, unless it was off the CPU for longer than waiting for a core can explain.
+    It then slept or blocked, as in file I/O, and loses only the other ranks' turns.
+    """
+    blocks = read_bursts_in_blocks(calls.path, ["cpu_seconds"])
+    on_cpu = np.concatenate([block["cpu_seconds"].astype(np.float32) for block in blocks])
+    elapsed = calls.records["work"]
+    on_cpu = np.minimum(elapsed, _in_order(calls, on_cpu))
+    ranks_on_node = max(Counter(calls.run.tables["ranks"]["node"]).values())
+    longest = _THROTTLED_SECONDS + ranks_on_node * (_SLICE_SECONDS + _UNFAIRNESS * on_cpu)
+    rivals = float(np.fmax(ranks_per_cpu(calls.run) - 1, 0))
+    return np.where(elapsed > longest, elapsed - rivals * on_cpu, on_cpu)
 
 
-def _cpu_seconds(path: Path) -> NDArray[np.float32]:
-    blocks = read_bursts_in_blocks(path, ["cpu_seconds"])
-    return np.concatenate([block["cpu_seconds"].astype(np.float32) for block in blocks])
+def _one_sided_change(calls: Calls, recorded: Network, wanted: Network) -> float:
+    """Return the most seconds by which another network could change a rank's one-sided transfers.
+
+    Each is taken to need a round trip, and the time for its bytes.
+    """
+    per_message, per_byte = np.abs(np.subtract(wanted.costs()[:2], recorded.costs()[:2]))
+    if not ((per_message or per_byte) and any(map(_ONE_SIDED.match, calls.names))):
+        return 0
+    by_rank = np.zeros(calls.ranks.max() + 1)
+    for block in read_bursts_in_blocks(calls.path, ("rank", "end_seconds", "call", "call_bytes")):
+        is_one_sided = np.array([bool(_ONE_SIDED.match(n)) for n in enum_names(block["call"])])
+        is_counted = is_one_sided[block["call"]]
+        is_counted &= calls.span.contains(block["rank"], block["end_seconds"])
+        seconds = 2 * per_message + per_byte * np.nan_to_num(block.get("call_bytes", 0))
+        by_rank += np.bincount(block["rank"], seconds * is_counted, len(by_rank))
+    return float(by_rank.max())
 
 
 def _in_order(calls: Calls, values: NDArray[np.floating]) -> NDArray[np.float32]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from solvemeter.analysis.traces.breakdown import Breakdown, Extent
+from solvemeter.analysis.traces.findings import Breakdown, Extent
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.presenting import (
     EFFICIENCIES,

@@ -32,15 +32,21 @@ class Bench:
             raise click.ClickException(f"{compiler} failed: {processes.output_tail(output)}")
         return str(program)
 
-    def run(self, ranks: int, command: Sequence[str], options: Sequence[str] | None) -> str:
+    def run(
+        self,
+        ranks: int,
+        command: Sequence[str],
+        options: Sequence[str] | None,
+        prefix: Sequence[str] = (),
+    ) -> str:
         """Run a command on this many ranks, and return its output.
 
         The command is traced into `self.trace` with `options`, unless that is None. A Python
         command gets the launcher of the MPI that Python loads, instead of the mpiexec that the
-        bench's `suffix` selects.
+        bench's `suffix` selects. `prefix` is put before all of that.
         """
         mpiexec = [] if command[0] == sys.executable else [f"mpiexec{self._suffix}"]
         plan = Launcher.find(program=mpiexec).plan(Placement(ranks))
         trace = [*processes.SOLVEMETER, "trace", "--force", "-o", str(self.trace), *(options or ())]
         words = [*([] if options is None else [*trace, "--"]), *plan.command, *command]
-        return processes.output_of(words, plan.environment, cwd=self.folder)
+        return processes.output_of([*prefix, *words], plan.environment, cwd=self.folder)

@@ -29,7 +29,7 @@ from solvemeter.benchmarks.cli.printing import print_table
 from solvemeter.harness.launch import processes
 from solvemeter.harness.storage.run_file import count_bursts, count_rows
 
-from .bench import Bench
+from .bench import PROGRAMS, Bench
 from .measuring import measure_command, median_with_range
 from .truth import errors_in_points
 
@@ -117,7 +117,7 @@ def _programs(bench: Bench, size: int) -> dict[str, Callable[[Sequence[str]], ob
     programs: dict[str, Callable[[Sequence[str]], object]] = {
         name: partial(solve, bench, name, size) for name in ("lu", "ime", "scalapack")
     }
-    return programs | {"LAMMPS": lambda prefix: bench.run(2, [*prefix, *command], _NO_COUNTERS)}
+    return programs | {"LAMMPS": partial(bench.run, 2, command, _NO_COUNTERS)}
 
 
 @main.command("replay")
@@ -141,21 +141,25 @@ def replay_command(bench: Bench, size: int, rounds: int) -> None:
 @_rounds
 @click.pass_obj
 def latency(bench: Bench, size: int, rounds: int) -> None:
-    """Replay runs with more latency, and compare with runs whose messages are really delayed."""
-    library, times = bench.build("delay.c", "-shared", "-fPIC"), bench.folder / "times"
+    """Replay runs with more latency, and compare with runs over a link that really has it.
+
+    The ranks talk over TCP, in a network namespace of their own. That needs root.
+    """
+    link = ["unshare", "--net", str(PROGRAMS / "slow_link.sh"), bench.build("slow_link.c")]
     errors, slowdowns = defaultdict(list), defaultdict(list)
-    for name, record in list(_programs(bench, size).items())[2:]:
-        for delay in (1e-4, 1e-3) * rounds:
-            record([])
+    for name, record in _programs(bench, size).items():
+        for _ in range(rounds):
+            record([*link, "0"])
             own = predict_time(bench.trace, Network())
-            predicted = predict_time(bench.trace, Network((own.latency_seconds or 0) + delay))
-            times.unlink(missing_ok=True)
-            record(
-                ["env", f"LD_PRELOAD={library}", f"DELAY_SECONDS={delay}", f"DELAY_FILE={times}"]
-            )
-            real = predict_time(bench.trace, Network()).recorded_seconds
-            errors[name, f"{delay:g}"].append(100 * (predicted.seconds / real - 1))
-            slowdowns[name, f"{delay:g}"].append(real / own.recorded_seconds)
+            predicted = {
+                delay: predict_time(bench.trace, Network((own.latency_seconds or 0) + delay))
+                for delay in (1e-4, 1e-3)
+            }
+            for delay, prediction in predicted.items():
+                record([*link, str(delay)])
+                real = predict_time(bench.trace, Network()).recorded_seconds
+                errors[name, f"{delay:g}"].append(100 * (prediction.seconds / real - 1))
+                slowdowns[name, f"{delay:g}"].append(real / own.recorded_seconds)
     rows = [[*key, *map(median_with_range, (slowdowns[key], errors[key]))] for key in errors]
     print_table(["Program", "Delay (s)", "Real slowdown", "Error (%)"], rows)
 

@@ -17,7 +17,7 @@ from solvemeter.harness.records.result import PhaseRow, Provenance, SiteRow, Tra
 from solvemeter.harness.storage.hdf5 import named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
-START, WATTS, RENDEZVOUS_BYTES = 1.0, 100, 32768
+START, WATTS, EAGER_BYTES = 1.0, 100, 65536
 
 
 def _partners(program):
@@ -48,8 +48,9 @@ def simulate(program, latency=0.0, bandwidth=math.inf):
                 if call in ("Send", "Recv"):
                     sender = rank if call == "Send" else arguments[0]
                     size = program[sender][dict(partners[rank, number])[sender]][4]
-                    if size > RENDEZVOUS_BYTES:
-                        now = max(entered.values()) + latency + size / bandwidth
+                    if size > EAGER_BYTES:  # A request and its answer go before the data.
+                        answered = max(entered[sender] + latency, *entered.values()) + latency
+                        now = answered + size / bandwidth + latency * (call == "Recv")
                     elif call == "Recv":
                         now = max(now, entered[sender] + latency + size / bandwidth)
                 elif call == "Allreduce":
@@ -71,8 +72,9 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
     """Simulates a program, and writes its run. `phase_of` maps some lines to their phases.
 
     `ends` has the rows that start and complete the send and the receive of further messages.
+    `counts` has the events of each counter in a second of computation.
     """
-    ends = result.pop("ends", [])
+    ends, counts = result.pop("ends", []), result.pop("counts", {})
     program = [[*steps, (0, 0, "Finalize")] for steps in program]
     times, partners = simulate(program, *network), _partners(program)
     firsts = np.cumsum([0, *map(len, program)])
@@ -87,7 +89,7 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
         bursts |= {"phase": named_codes(np.searchsorted(names, phases), names)}
         bursts |= {"start_seconds": entered - work, "end_seconds": entered}
         bursts |= {"cpu_seconds": cpu_share * work, "site": np.array([s[1] for s in steps])}
-        writer.append("bursts", bursts)
+        writer.append("bursts", bursts | {name: rate * work for name, rate in counts.items()})
         lines = range(1, bursts["site"].max() + 1)
         writer.add_rows([SiteRow(), *(SiteRow("main", "app.c", line) for line in lines)])
         writer.add_rows([PhaseRow("main", 0, START, end, WATTS * (end - START), True, False)])

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from solvemeter.analysis.traces.replay import Network
+from solvemeter.analysis.traces.replay import EAGER_BYTES, Network
 from solvemeter.analysis.traces.span import Selection
 from solvemeter.analysis.traces.what_if import TimePrediction, predict_time, require_replayable
 from solvemeter.benchmarks.cli import options, printing
@@ -29,6 +29,15 @@ from solvemeter.errors import InputError
     help="The bandwidth of each rank's link, or inf. By default, that of the recorded run is used.",
 )
 @click.option(
+    "--eager-limit",
+    type=options.number_between(0, math.inf, "bytes"),
+    default=EAGER_BYTES,
+    show_default=True,
+    metavar="BYTES",
+    help="A larger message starts with a handshake, which takes two more latencies. Give inf for a "
+    "network that needs none.",
+)
+@click.option(
     "--own-cores",
     is_flag=True,
     help="Give each rank a core, for a run whose ranks shared cores. Each burst then lasts its "
@@ -49,6 +58,7 @@ def command(
     file: Path,
     latency: float | None,
     bandwidth: float | None,
+    eager_limit: float,
     own_cores: bool,
     model: Path | None,
     application: str | None,
@@ -75,7 +85,8 @@ def command(
         lengths = predict_lengths(fitted, file, own_cores, application, stand_in, notes)
     elif application or stand_in:
         raise InputError("--application and --stand-in apply to a model, so they need --model")
-    prediction = predict_time(file, Network(latency, bandwidth), selection, own_cores, lengths)
+    network = Network(latency, bandwidth, eager_limit)
+    prediction = predict_time(file, network, selection, own_cores, lengths)
     prediction = replace(prediction, notes=notes + prediction.notes)
     for text in prediction.notes:
         printing.note(text)

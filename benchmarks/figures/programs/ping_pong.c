@@ -4,7 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LARGE = 1 << 20, TRIPS = 200 };
+#ifndef TRIPS
+#define TRIPS 200
+#endif
+
+enum { LARGE = 1 << 20 };
 
 static char buffer[LARGE];
 

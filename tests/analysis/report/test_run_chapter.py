@@ -14,7 +14,7 @@ from solvemeter.analysis.report.opening import efficiency_block, losses_block
 from solvemeter.analysis.report.page import render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.time_sections import place_blocks
-from solvemeter.analysis.traces.breakdown import Breakdown, CallSite, Extent
+from solvemeter.analysis.traces.findings import Breakdown, CallSite, Extent
 from solvemeter.analysis.traces.hotspots import Hotspot
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.span import Selection

@@ -10,6 +10,7 @@ from solvemeter.analysis.traces.replay import Network
 from solvemeter.analysis.traces.span import Selection
 from solvemeter.analysis.traces.what_if import predict_time
 
+from support.bursts import COSTS, stacked_rows, table
 from support.commands import refusal, result_of, solvemeter
 from support.simulation import seconds_of, write_run
 
@@ -75,6 +76,36 @@ def test_on_several_nodes_only_the_messages_between_them_use_the_network():
     for nodes, hops in (("aaa", 2), ("aab", 1), ("aba", 2)):
         path = write_run([[(1, 3, "Start"), *steps] for steps in program], *RECORDED, nodes=nodes)
         assert predict_time(path, Network(latency=1)).seconds == approx(1 + hops, abs=1e-4)
+
+
+def test_only_a_message_above_the_eager_limit_starts_with_a_handshake():
+    write_run(ping_pong(LARGE, 5), *RECORDED)
+    for option, latencies in (("", 3), (f"--eager-limit {LARGE}", 1), ("--eager-limit inf", 1)):
+        result = result_of(f"predict time t.h5 --latency 1 --bandwidth inf {option}")
+        assert result["seconds"] == approx(10 * latencies, rel=1e-3)
+
+
+def test_one_sided_transfers_are_refused_if_the_network_would_change_their_time():
+    program = [[*steps, *[(0.01, 3, "Put", 1e-6)] * 100] for steps in ping_pong(8)]
+    write_run(program, *RECORDED)
+    assert result_of("predict time t.h5 --latency 1e-5")["seconds"] == approx(1, rel=1e-3)
+    assert "one-sided transfers" in refusal("predict time t.h5 --latency 1e-3")
+
+
+@pytest.mark.slow
+def test_a_model_of_ipc_gives_the_bursts_their_lengths():
+    result_of("train ipc --model stack -o m.json", table(stacked_rows()))
+    counts = {"PAPI_TOT_INS": 1e9, "PAPI_TOT_CYC": 2e9, "PAPI_BR_MSP": 1e7, "PAPI_L3_TCM": 2e6}
+    write_run(ping_pong(8, 5, work=1), counts=counts)
+    cycles = COSTS["base"] * 1e9 + COSTS["PAPI_BR_MSP"] * 1e7
+    cycles += COSTS["PAPI_L3_TCM"] * 2e6  # The ranks take turns, so they do not contend.
+    seconds = result_of("predict time t.h5 --model m.json")["seconds"]
+    assert seconds == approx(10 * cycles / 2e9, rel=0.03)
+
+
+def test_with_their_own_cores_ranks_still_sleep():
+    path = write_run(ping_pong(8, 5, work=1), cpu_share=0.001)
+    assert predict_time(path, Network(0, math.inf), own_cores=True).seconds == approx(10)
 
 
 def test_with_their_own_cores_the_bursts_last_their_cpu_time():

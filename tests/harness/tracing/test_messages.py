@@ -10,7 +10,7 @@ import pytest
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from benchmarks.figures.truth import errors_in_points
-from support.commands import ROOT, result_of, solvemeter
+from support.commands import ROOT, SOLVEMETER, execute, result_of, solvemeter
 from support.programs import AS_ROOT, DEBIAN_MPIS, OWN_MPI, PROGRAMS
 
 MELT = Path("/usr/share/lammps/examples/melt/in.melt")
@@ -79,6 +79,22 @@ def test_waits_and_efficiencies_are_those_that_the_program_measures(waits, patte
     truths = list(map(json.loads, printed_by(OWN_MPI, ranks, waits, pattern, 0.03).splitlines()))
     errors = errors_in_points(result_of("show t.h5"), truths)
     assert errors == pytest.approx(dict.fromkeys(errors, 0), abs=3)
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+def test_a_replay_gives_the_time_of_large_messages_over_a_real_link():
+    folder, mpi = ROOT / "benchmarks/figures/programs", DEBIAN_MPIS[0]
+    link = "unshare", "--net", folder / "slow_link.sh", mpi.build(folder / "slow_link.c")
+    if execute(*link, 0, "true").returncode:
+        pytest.skip("this user may not make a network device")
+    trace = *SOLVEMETER, "trace", "--force", "-o", "t.h5", "--", *mpi.launcher(2)
+    program, results = mpi.build(folder / "ping_pong.c", "-DTRIPS=10"), []
+    for delay in (0, 0.01):
+        assert execute(*link, delay, *trace, program, env=AS_ROOT).returncode == 0
+        results.append(result_of("predict time t.h5 --latency 0.01"))
+    # Without their handshakes, the messages would take 40% less.
+    assert results[0]["seconds"] == pytest.approx(results[1]["recorded_seconds"], rel=0.2)
 
 
 @pytest.mark.slow
