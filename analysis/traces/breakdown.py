@@ -1,6 +1,7 @@
 """Where and why a run lost its time: the figures that `show` and `report` give for its bursts."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +62,13 @@ def break_down(path: Path, selection: Selection = EVERYTHING) -> Breakdown:
         result.withhold("the record ends before the span that the efficiencies cover", *everything)
         return result
     result.span = _extent(run, selection, span)
-    if "messages" not in result.unanswered:
-        result.messages, result.message_sizes = find_traffic(path, span)
-    if calls:
-        _analyse_calls(calls, selection, result)
+    with ThreadPoolExecutor(1) as pool:  # The kernels that analyse the calls release the GIL.
+        traffic = None if "messages" in result.unanswered else pool.submit(find_traffic, path, span)
+        totals = calls and _analyse_calls(calls, selection, result)
+    if traffic:
+        result.messages, result.message_sizes = traffic.result()
+    if calls and totals:
+        result.by_rank = _rank_totals(calls, totals, result.messages)
     return result
 
 
@@ -96,8 +100,8 @@ def _extent(run: RunFile, selection: Selection, span: Span) -> Extent:
     return Extent(selection.phase, *bounds, span.seconds, joules, is_partial)
 
 
-def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> None:
-    """Fill in the figures that come from a run's calls."""
+def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Totals:
+    """Fill in the figures that come from a run's calls alone, and return the calls' totals."""
     dependencies = None if "waits" in result.unanswered else Dependencies(calls)
     totals = Totals(calls)
     if calls.has_several_mpi_threads():
@@ -120,7 +124,7 @@ def _analyse_calls(calls: Calls, selection: Selection, result: Breakdown) -> Non
         _find_causes(calls, totals, samples, result)
     if "call_sites" not in result.unanswered:
         result.call_sites = _call_sites(calls, totals)
-    result.by_rank = _rank_totals(calls, totals, result.messages)
+    return totals
 
 
 def _divide_mpi_time(dependencies: Dependencies, totals: Totals, result: Breakdown) -> None:

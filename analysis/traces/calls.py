@@ -130,7 +130,8 @@ class Calls:
         first = 0
         for block in read_bursts_in_blocks(self.path, (*SPAN_COLUMNS, "calls", "site", "part")):
             records = self.records[first : first + len(block["rank"])]
-            roles = np.array([*map(_role_of, enum_names(block["call"]))], np.uint8)[block["call"]]
+            roles = np.array([*map(_role_of, enum_names(block["call"]))], np.uint8)
+            roles = roles.take(block["call"])
             if "phase" in block:
                 left, is_final = return_times(block, self.run)
                 roles[np.isnan(block["call_seconds"]) & ~is_final] = Role.UNFINISHED
@@ -159,7 +160,7 @@ class Calls:
         keys = len(parts) + block.get("site", 0) * np.int64(len(names)) + block["call"]
         if parts and PART_END in names:
             keys = np.where(block["call"] == names.index(PART_END), block["part"], keys)
-        sites = self._site_numbers[keys]
+        sites = self._site_numbers.take(keys)
         if sites.min() >= 0:
             return sites
         for key in np.unique(keys[sites < 0]).tolist():

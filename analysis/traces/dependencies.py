@@ -66,7 +66,7 @@ class Dependencies:
     def _add_messages(self) -> None:
         columns = "source", "target", "bytes", "synchronous", "packed", *_ENDS
         for block in read_in_blocks(self.calls.path, "messages", columns):
-            is_remote = self._stations[block["source"]] != self._stations[block["target"]]
+            is_remote = self._stations.take(block["source"]) != self._stations.take(block["target"])
             flags = (ON_NETWORK * is_remote | PACKED * block["packed"]).astype(np.uint8)
             self._count = _dependencies.add_messages(
                 *(self.calls.records, self.calls.lanes, self._room, self._count),

@@ -127,6 +127,7 @@ def find_span(
     stretches: dict[int, list[Floats]] = defaultdict(list)
     record_ends: dict[int, float] = {}
     phases: dict[str, None] = {}
+    is_open: dict[int, bool] = {}
     for block in blocks or read_bursts_in_blocks(path, SPAN_COLUMNS):
         if "start_seconds" not in block:
             break
@@ -142,15 +143,18 @@ def find_span(
         if "thread" in block and block["thread"].any():
             block = {name: column[block["thread"] == 0] for name, column in block.items()}
         names = enum_names(block["phase"])
-        phases |= dict.fromkeys(names[code] for code in np.flatnonzero(np.bincount(block["phase"])))
-        is_covered = _covers(run, selection, names)[block["phase"]]
+        phases |= dict.fromkeys(names[code] for code in _distinct(block["phase"]))
+        is_covered = _covers(run, selection, names).take(block["phase"])
         leaves, is_final = return_times(block, run)
         for rank, rows in runs_of(block["rank"]):
             changes = np.diff(is_covered[rows], prepend=False, append=False).nonzero()[0]
             edges = np.empty(len(changes))
             edges[::2] = block["start_seconds"][rows][changes[::2]]
             edges[1::2] = leaves[rows][changes[1::2] - 1]
+            if is_open.get(rank) and is_covered[rows][0]:  # The last block's stretch goes on.
+                edges[0], stretches[rank][-1] = stretches[rank][-1][-2], stretches[rank][-1][:-2]
             stretches[rank].append(edges)
+            is_open[rank] = is_covered[rows][-1]
             record_ends[rank] = math.inf if is_final[rows][-1] else leaves[rows][-1]
 
     ranks = getattr(run.result, "compute_ranks", None) or math.inf
@@ -171,6 +175,11 @@ def find_span(
     return span
 
 
+def _distinct(codes: NDArray[np.integer]) -> list[int]:
+    """Return the distinct values of an array in which equal ones mostly follow each other."""
+    return np.union1d(codes[:1], codes[1:][codes[1:] != codes[:-1]]).tolist()
+
+
 def _covers(run: RunFile, selection: Selection, phases: list[str]) -> NDArray[np.bool_]:
     """Return for each of a run's phases whether a selection covers it."""
     if selection.phase is not None:
@@ -187,7 +196,7 @@ def return_times(bursts: Table, run: RunFile) -> tuple[Floats, NDArray[np.bool_]
     MPI_Finalize is given no time, and a call that never returned lasts until the end of the run.
     `run` must have been read with its table of phases.
     """
-    is_final = np.isin(enum_names(bursts["call"]), ENDING_CALLS)[bursts["call"]]
+    is_final = np.isin(enum_names(bursts["call"]), ENDING_CALLS).take(bursts["call"])
     leaves = bursts["end_seconds"] + bursts["call_seconds"]
     leaves[is_final] = bursts["end_seconds"][is_final]
     is_unknown = np.isnan(leaves)

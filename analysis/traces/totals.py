@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from solvemeter.analysis.traces.span import TICK_SECONDS, Span
+from solvemeter.analysis.traces.span import TICK_SECONDS, Selection, Span, find_span
 from solvemeter.harness.records.result import NO_PART, PhaseRow, counter_column
 from solvemeter.harness.storage.hdf5 import Table, enum_names, rows_of
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks
@@ -68,6 +68,14 @@ def phase_totals(run: RunFile) -> list[PhaseTotal]:
         caveats = all(row.measured for row in rows), all(row.too_short for row in rows)
         totals.append(PhaseTotal(phase, seconds, joules, *caveats))
     return totals
+
+
+def selected_totals(
+    path: Path, events: Iterable[str], selection: Selection
+) -> tuple[list[PartTotal], dict[str, CallTotal] | None]:
+    """Return a run's totals by part and by MPI function, within a selection if there is one."""
+    span = find_span(path, selection) if selection else None
+    return part_totals(path, events, span), call_totals(path, span)
 
 
 def part_totals(path: Path, events: Iterable[str], span: Span | None = None) -> list[PartTotal]:

@@ -7,6 +7,7 @@ part of a solver's step, and in each MPI function.
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -14,13 +15,14 @@ from msgspec.structs import asdict
 from solvemeter.analysis.formatting import printable
 from solvemeter.analysis.traces.breakdown import break_down
 from solvemeter.analysis.traces.cores import note_on_shared_cores
-from solvemeter.analysis.traces.span import EVERYTHING, Selection, find_span
+from solvemeter.analysis.traces.span import EVERYTHING, Selection
 from solvemeter.analysis.traces.totals import (
     CallTotal,
     PartTotal,
     call_totals,
     part_totals,
     phase_totals,
+    selected_totals,
 )
 from solvemeter.benchmarks.cli import printing
 from solvemeter.benchmarks.cli.breakdown_text import efficiency_facts, print_breakdown
@@ -132,9 +134,10 @@ def _print_run(
     """Print a run's summary, and the analysis of its bursts if it has any."""
     run = read_run(path, _TABLES)
     has_bursts = bool(selection or getattr(run.result, "bursts", None))
-    breakdown = break_down(path, selection) if has_bursts else None
-    span = find_span(path, selection) if selection else None
-    parts, calls = part_totals(path, run.counted_events(), span), call_totals(path, span)
+    with ThreadPoolExecutor(1) as pool:  # The analysis spends most of its time outside the GIL.
+        summing = pool.submit(selected_totals, path, run.counted_events(), selection)
+        breakdown = break_down(path, selection) if has_bursts else None
+        parts, calls = summing.result()
     if as_json:
         figures = asdict(breakdown) if breakdown else {}
         figures |= figures.pop("efficiencies", {})

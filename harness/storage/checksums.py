@@ -11,18 +11,22 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 _MARK = b"solvemeter crc32"
-# The end offset and the CRC-32 of one stretch of the file.
+# The end offset and the CRC-32 of one segment of the file.
 _ENTRY = struct.Struct("<QI")
 # How a superblock of version 2 with 8-byte addresses starts, and where it has the end-of-file
 # address.
 _SUPERBLOCK_START, _END_ADDRESS = b"\x89HDF\r\n\x1a\n\x02\x08", struct.Struct("<28xQ")
 _READ_BYTES = 2**20
+# A large file has several segments, so that threads can check them side by side.
+_SEGMENT_BYTES, _MAX_THREADS = 2**26, 4
 
 
 def is_broken(path: Path) -> bool:
@@ -41,23 +45,28 @@ def _is_broken(path: Path, size: int, version: tuple[int, int]) -> bool:
         head = file.read(_END_ADDRESS.size)
         if len(head) < _END_ADDRESS.size or not head.startswith(_SUPERBLOCK_START):
             return False
-        (end,), start = _END_ADDRESS.unpack(head), 0
+        (end,) = _END_ADDRESS.unpack(head)
         if end >= size:
             return end > size
         file.seek(end)
         if file.read(len(_MARK)) != _MARK or (size - file.tell()) % _ENTRY.size:
             return True
-        for stop, crc32 in _ENTRY.iter_unpack(file.read()):
-            if not start < stop <= end or _crc32(file.fileno(), start, stop) != crc32:
-                return True
-            start = stop
-    return start != end
+        entries = list(_ENTRY.iter_unpack(file.read()))
+        edges = [0, *(stop for stop, _ in entries)]
+        if edges[-1] != end or any(start >= stop for start, stop in pairwise(edges)):
+            return True
+        with ThreadPoolExecutor(_MAX_THREADS) as pool:
+            compute = pool.map if len(entries) > 1 else map
+            found = compute(partial(_crc32, file.fileno()), edges, edges[1:])
+            return list(found) != [crc32 for _, crc32 in entries]
 
 
 def _checksum_trailer(descriptor: int) -> bytes:
     """Return the checksum trailer to append to a file that HDF5 has closed."""
     size = os.fstat(descriptor).st_size
-    return _MARK + _ENTRY.pack(size, _crc32(descriptor, 0, size))
+    segments = pairwise([*range(0, size, _SEGMENT_BYTES), size])
+    entries = (_ENTRY.pack(stop, _crc32(descriptor, start, stop)) for start, stop in segments)
+    return _MARK + b"".join(entries)
 
 
 def _crc32(descriptor: int, start: int, stop: int) -> int:

@@ -4,7 +4,8 @@ import h5py
 import pytest
 
 from solvemeter.analysis.traces.breakdown import break_down
-from solvemeter.analysis.traces.span import Selection
+from solvemeter.analysis.traces.span import Selection, find_span
+from solvemeter.harness.storage import hdf5
 
 from support.commands import FIXTURES, refusal, result_of, solvemeter
 from support.simulation import START, WATTS, write_run
@@ -17,6 +18,16 @@ CHAIN = [
     [(0, 2, "Recv", 0), (1, 1, "Send", 2, 8), (0, 3, "Allreduce")] * 2,
     [(0, 2, "Recv", 1), (1, 3, "Allreduce")] * 2,
 ]
+
+
+@pytest.mark.parametrize("phase", [None, "sum"])
+def test_the_span_does_not_depend_on_the_blocks_in_which_it_is_read(phase, monkeypatch):
+    path = write_run(CHAIN, phase_of={1: "sum", 3: "sum"})
+    whole = find_span(path, Selection(phase)).edges
+    for rows in (1, 2, 5):
+        monkeypatch.setattr(hdf5, "_BLOCK_ROWS", rows)
+        edges = find_span(path, Selection(phase)).edges
+        assert all(edges[rank].tolist() == whole[rank].tolist() for rank in range(3))
 
 
 def caused(result):

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -11,10 +12,16 @@ import pytest
 
 from solvemeter import HarnessError, load
 from solvemeter.analysis.jobs.dataset import Dataset, read_jobs, save_dataset
+from solvemeter.harness.storage import checksums
 
 from support.commands import FIXTURES, execute, refusal
 
 SEALED = FIXTURES / "run-v1-sealed.h5"
+
+
+def in_segments():
+    with mock.patch.object(checksums, "_SEGMENT_BYTES", 5000):
+        return dataset()
 
 
 def dataset():
@@ -22,9 +29,11 @@ def dataset():
     return Path("jobs.h5")
 
 
-@pytest.mark.parametrize("make", [lambda: SEALED, dataset], ids=["run", "dataset"])
+@pytest.mark.parametrize("make", [lambda: SEALED, dataset, in_segments], ids=["run", "one", "many"])
 def test_any_64_bytes_overwritten_and_any_cut_are_called_damage(make):
-    whole, random = make().read_bytes(), np.random.default_rng(0)
+    path = make()
+    assert load(path).tables
+    whole, random = path.read_bytes(), np.random.default_rng(0)
     places = [*range(0, 48, 4), *random.integers(len(whole), size=60), *range(-100, -1, 7)]
     for number, place in enumerate(places):
         content, place = bytearray(whole), place % len(whole)
