@@ -82,6 +82,7 @@ class JobCpu:
         self._seconds_of_exited_children = defaultdict[int, float](float)
         self._exits, self._watched = select.epoll(), set[int]()
         self._lock, self._is_watching, self._has_children = threading.RLock(), False, False
+        self._needs_watching = True
 
     def reap(self, pid: int) -> int:
         """Reap a child of this process, add its CPU time to the job's, and return its wait status.
@@ -129,6 +130,7 @@ class JobCpu:
                 exited[reaper] += self._seconds_of(process)
                 del self._members[process], exited[process.pid]
                 self._unseen_seconds += _WATCH_SECONDS * (process in unaccounted)
+            self._needs_watching |= bool(gone or unaccounted)
             self._seconds = max(self._seconds, self._total_seconds(reaped_seconds))
             return self._seconds, self._unseen_seconds, sum(self._seconds_of_ranks.values())
 
@@ -182,14 +184,18 @@ class JobCpu:
     def _watch(self) -> None:
         while self._is_watching:
             exits = self._exits.poll(_WATCH_SECONDS)
+            # Each check takes a rank's core, so it ends here if there is nothing to do.
+            if not (exits or self._needs_watching or self._finder.may_find_more()):
+                continue
             with self._lock:
                 # A second reading accounts for a process that was reaped during the first.
                 for _ in range(2 if exits else 0):
                     self.read()
                 self._stop_watching([descriptor for descriptor, _ in exits])
                 self._find_members()
-                for process in self._unaccounted_members():
+                for process in (unaccounted := self._unaccounted_members()):
                     self._read_member(process)
+                self._needs_watching = bool(unaccounted)
         with self._lock:
             self._stop_watching(list(self._watched))
 
@@ -263,15 +269,18 @@ class ProcessFinder:
         self._newest_pid, self._is_settled = b"", False
         self.daemons: set[psutil.Process] = set()
 
+    def may_find_more(self) -> bool:
+        """Return whether any process has started since the last search, or is still in doubt."""
+        return not self._is_settled or _newest_pid() != self._newest_pid
+
     def new_members(self, known: set[int]) -> Iterator[psutil.Process]:
         """Yield the job's processes that have not been found before, parents first.
 
         `known` holds the process ids found so far, and the new ones are added to it.
         """
-        newest_pid = Path("/proc/loadavg").read_bytes().split()[-1]
-        if newest_pid == self._newest_pid and self._is_settled:
+        if not self.may_find_more():
             return
-        now, earlier = time.monotonic(), self._first_seen
+        newest_pid, now, earlier = _newest_pid(), time.monotonic(), self._first_seen
         # Processes that exist at the first search count as old, and are checked only once.
         seen = now if earlier else -math.inf
         # Process ids wrap around, and parents must be listed before their children.
@@ -315,6 +324,15 @@ class ProcessFinder:
         if node := os.environ.get("SOLVEMETER_NODE"):
             return variables.get("SOLVEMETER_NODE", node) == node
         return Path(f"/proc/{process.pid}/ns/uts").samefile("/proc/self/ns/uts")
+
+
+def _newest_pid() -> bytes:
+    """Return the id that the kernel gave out last. This is called often, so it uses no buffer."""
+    descriptor = os.open("/proc/loadavg", os.O_RDONLY)
+    try:
+        return os.read(descriptor, 256).split()[-1]
+    finally:
+        os.close(descriptor)
 
 
 def _mark(first_rank: int, hard_limit: int) -> int:
