@@ -6,7 +6,7 @@ py.install_sources(
   'campaign/results.py', 'campaign/toml_file.py', 'campaign/user_command.py',
   'campaign/schedulers/__init__.py', 'campaign/schedulers/base.py', 'campaign/schedulers/local.py',
   'campaign/schedulers/lsf.py', 'campaign/schedulers/pbs.py', 'campaign/schedulers/slurm.py',
-  'cli/__init__.py', 'cli/advice_text.py', 'cli/main.py', 'cli/options.py',
+  'cli/__init__.py', 'cli/advice_text.py', 'cli/lazy_group.py', 'cli/main.py', 'cli/options.py',
   'cli/prediction_text.py', 'cli/printing.py', 'cli/summary.py',
   'cli/commands/__init__.py', 'cli/commands/accounting.py',
   'cli/commands/advise.py', 'cli/commands/agent.py',

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.places import Place
 from solvemeter.analysis.traces.reading import timeline_frames
-from solvemeter.analysis.traces.span import TICK_SECONDS, Span
+from solvemeter.analysis.traces.span import TICK_SECONDS, Span, end_of_run
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import ALL_THREADS, FILE_CALLS, OTHER_THREADS
 from solvemeter.harness.records.result import NO_PART
-from solvemeter.harness.storage.run_file import count_rows, read_in_blocks
+from solvemeter.harness.storage.run_file import count_rows, read_in_blocks, read_run
 
 #: The kinds of call, each with a pattern for its functions' names. The first that matches counts.
 CALL_KINDS = {
@@ -112,7 +112,8 @@ def lane_frames(path: Path, span: Span | None) -> Iterator[pl.DataFrame]:
 
     An interval of work has the columns of a burst whose call takes no time.
     """
-    frames: Iterable[pl.DataFrame] = timeline_frames(path, ("phase", "part", "site"))
+    end_seconds = end_of_run(read_run(path, ["phases"]))
+    frames: Iterable[pl.DataFrame] = timeline_frames(path, ("phase", "part", "site"), end_seconds)
     if count_rows(path, "thread_work"):  # These bursts would show the same work again.
         is_shown = ~pl.col("call").cast(pl.String).is_in([OTHER_THREADS, ALL_THREADS])
         frames = (frame.filter(is_shown) for frame in frames)

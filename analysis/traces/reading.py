@@ -44,18 +44,22 @@ def table_frames(
         yield pl.DataFrame({name: _series(values) for name, values in block.items()})
 
 
-def timeline_frames(path: Path, further: Collection[str]) -> Iterator[pl.DataFrame]:
+def timeline_frames(
+    path: Path, further: Collection[str], end_seconds: float = 0
+) -> Iterator[pl.DataFrame]:
     """Yield a run's bursts in blocks, with the columns of a timeline and those in `further`.
 
     The columns `thread` and `call_seconds` are filled in if the file lacks them, as an imported
     trace may. A call is then taken to last until its rank's next burst. Each thread's bursts stay
-    in order.
+    in order. A thread's last call lasts until `end_seconds` if it never returned.
     """
     last_bursts = None
     for frame in burst_frames(path, {*_TIMELINE_COLUMNS, *further}):
         frame = frame if "thread" in frame.columns else frame.with_columns(thread=0)
         if "call_seconds" in frame.columns:
-            yield frame.with_columns(pl.col("call_seconds").fill_null(0))
+            is_last = pl.struct("rank", "thread").is_last_distinct()
+            rest = (end_seconds - pl.col("end_seconds")).clip(0) * is_last if end_seconds else 0
+            yield frame.with_columns(pl.col("call_seconds").fill_null(rest))
             continue
         frame = frame if last_bursts is None else pl.concat([last_bursts, frame])
         following = pl.col("start_seconds").shift(-1).over("rank", order_by="start_seconds")

@@ -13,12 +13,15 @@ from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import ENDING_CALLS
 from solvemeter.harness.records.result import SOLVING_PHASES, STARTUP, SUCCEEDED
-from solvemeter.harness.storage.hdf5 import Table, enum_names
+from solvemeter.harness.storage.hdf5 import Table, enum_names, rows_of
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
 
 #: The resolution of the clock. Less time than this in a span is an error of rounding.
 TICK_SECONDS = 1e-9
-SPAN_COLUMNS = "rank", "thread", "phase", "start_seconds", "end_seconds", "call", "call_seconds"
+SPAN_COLUMNS = (
+    *("rank", "thread", "phase", "in_span"),
+    *("start_seconds", "end_seconds", "call", "call_seconds"),
+)
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,8 @@ def find_span(
     for block in blocks or read_bursts_in_blocks(path, SPAN_COLUMNS):
         if "start_seconds" not in block:
             break
-        if "phase" not in block:  # On each rank, an imported trace lasts until its last call ends.
+        if not block.keys() & {"phase", "in_span"}:
+            # On each rank, a trace from another tool lasts until its last call ends.
             leaves = np.fmax(
                 block["end_seconds"] + block.get("call_seconds", math.inf), block["end_seconds"]
             )
@@ -142,9 +146,13 @@ def find_span(
             continue
         if "thread" in block and block["thread"].any():
             block = {name: column[block["thread"] == 0] for name, column in block.items()}
-        names = enum_names(block["phase"])
-        phases |= dict.fromkeys(names[code] for code in _distinct(block["phase"]))
-        is_covered = _covers(run, selection, names).take(block["phase"])
+        if "phase" in block:
+            names = enum_names(block["phase"])
+            phases |= dict.fromkeys(names[code] for code in _distinct(block["phase"]))
+            is_covered = _covers(run, selection, names).take(block["phase"])
+        else:  # The ranks of an import are interleaved.
+            block = rows_of(block, np.argsort(block["rank"], kind="stable"))
+            is_covered = block["in_span"] & (selection.phase is None)
         leaves, is_final = return_times(block, run)
         for rank, rows in runs_of(block["rank"]):
             changes = np.diff(is_covered[rows], prepend=False, append=False).nonzero()[0]
@@ -163,10 +171,12 @@ def find_span(
     start = -math.inf if selection.start_seconds is None else selection.start_seconds
     end = math.inf if selection.end_seconds is None else selection.end_seconds
     joined = {rank: np.concatenate(each) for rank, each in stretches.items() if rank < ranks}
+    if run.kind == "trace":  # The spare ranks of an exported solve have no part in its span.
+        joined = {rank: edges for rank, edges in joined.items() if len(edges)}
     goes_on = cut_seconds < end and not until_cut and (not selection or start >= cut_seconds)
     for rank, edges in joined.items() if goes_on and run.kind == "traced" else ():
         if len(edges) and edges[-1] == record_ends[rank]:
-            edges[-1] = max(edges[-1], _end_of(run))
+            edges[-1] = max(edges[-1], end_of_run(run))
     window = start, max(start, end if goes_on else min(end, cut_seconds))
     clipped = {rank: edges.clip(*window) for rank, edges in joined.items()}
     span = Span(clipped, bool(cut_seconds < end), bool(goes_on))
@@ -200,11 +210,12 @@ def return_times(bursts: Table, run: RunFile) -> tuple[Floats, NDArray[np.bool_]
     leaves = bursts["end_seconds"] + bursts["call_seconds"]
     leaves[is_final] = bursts["end_seconds"][is_final]
     is_unknown = np.isnan(leaves)
-    leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], _end_of(run))
+    leaves[is_unknown] = np.maximum(bursts["end_seconds"][is_unknown], end_of_run(run))
     return leaves, is_final
 
 
-def _end_of(run: RunFile) -> float:
+def end_of_run(run: RunFile) -> float:
+    """Return when a run ended, or 0 if it has no phases. That table must have been read."""
     return float(np.max(run.tables["phases"].get("end_seconds", 0)))
 
 

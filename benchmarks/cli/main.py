@@ -7,12 +7,12 @@ import os
 import signal
 import sys
 import time
-from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from solvemeter.analysis.formatting import printable
+from solvemeter.benchmarks.cli.lazy_group import LazyGroup
 from solvemeter.errors import BAD_INPUT, INPUT_ERRORS, JOB_FAILED
 from solvemeter.harness.launch.launched import launched_rank
 from solvemeter.version import exact_version
@@ -50,27 +50,12 @@ _FIRST_RANK_SECONDS = 5
 _ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn tabulate xgboost"
 
 
-class _LazyGroup(click.Group):
-    """A Click group that imports each subcommand only when it is used.
-
-    An MPI rank therefore never loads the analysis libraries.
-    """
-
-    def list_commands(self, context: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        if name not in (*_COMMANDS, *_INTERNAL_COMMANDS):
-            return None
-        module = "import_" if name == "import" else name
-        return import_module(f"{__package__}.commands.{module}").command
-
-    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
-
-
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    summaries=_COMMANDS,
+    hidden=_INTERNAL_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(exact_version())
 def solvemeter() -> None:
     """Measure what a dense MPI solve costs in time, hardware counters and energy.

@@ -95,7 +95,9 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
         writer.add_rows([PhaseRow("main", 0, START, end, WATTS * (end - START), True, False)])
         hosts = nodes or ["a"] * len(program)
         writer.append("ranks", {"rank": range(len(program)), "node": list(hosts)})
-        writer.append("communicators", {"size": [len(program)], "members": ["all"]})
+        writer.append(
+            "communicators", {"size": [len(program)], "members": [f"0-{len(program) - 1}"]}
+        )
         groups = {tuple(firsts[r] + n for r, n in group) for group in partners.values()}
         _write_transfers(writer, sorted(groups), steps, ranks, calls, entered, left, ends)
         io = np.bincount(ranks, (left - entered) * ["File" in step[2] for step in steps])

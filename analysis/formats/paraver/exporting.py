@@ -1,9 +1,10 @@
 """Export of a run as a Paraver trace, which consists of a .prv, a .pcf and a .row file."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from solvemeter.analysis.traces.reading import (
     timeline_frames,
     window_edges_seconds,
 )
+from solvemeter.analysis.traces.span import Span, find_span
 from solvemeter.errors import InputError
 from solvemeter.harness.records.result import COUNTED_CPU, SUCCEEDED, Result
 from solvemeter.harness.storage.run_file import burst_columns, count_bursts, read_run
@@ -135,6 +137,7 @@ def write(source: Path, files: Sequence[Path]) -> None:
     run = read_run(source)
     created = datetime.fromisoformat(run.provenance.clock_origin or "1970-01-01")
     frames = timeline_frames(source, ["phase", "site", COUNTED_CPU, *events])
+    frames = map(partial(_with_span, find_span(source)), frames)
     if COUNTED_CPU in columns:
         cpu_ns = (pl.col(COUNTED_CPU) * 1e9).round().alias(THREADS_CPU_NS)
         frames = (frame.with_columns(cpu_ns) for frame in frames)
@@ -156,9 +159,17 @@ def write(source: Path, files: Sequence[Path]) -> None:
             frames, others, codes, window_edges_seconds(source), prv.parent
         ):
             lines.write_csv(file, include_header=False, quote_style="never")
-    pcf_lines = _pcf_lines(codes, "site" in columns, bool(survey.workers), run.result)
+    pcf_lines = _pcf_lines(codes, columns, bool(survey.workers), run.result)
     for path, texts in ((pcf, pcf_lines), (row, _row_lines(ranks, survey))):
         path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts))
+
+
+def _with_span(span: Span, bursts: pl.DataFrame) -> pl.DataFrame:
+    """Add the column `in_span`, which says whether the run's efficiencies cover a burst."""
+    starts, ends, calls = bursts["start_seconds", "end_seconds", "call_seconds"].to_numpy().T
+    # The call counts only for a burst of no length, since MPI_Finalize lies outside the span.
+    middles = np.where(ends > starts, (starts + ends) / 2, ends + calls / 2)
+    return bursts.with_columns(in_span=span.contains(bursts["rank"].to_numpy(), middles))
 
 
 def _number_ranks(ranks: pl.DataFrame) -> pl.DataFrame:
@@ -196,8 +207,10 @@ def _row_lines(ranks: pl.DataFrame, survey: _Survey) -> Iterator[str]:
         yield from (f"LEVEL {level} SIZE {len(items)}", *items, "")
 
 
-def _pcf_lines(codes: PrvCodes, has_sites: bool, has_work: bool, result: Result) -> Iterator[str]:
-    """Yield the lines of a Paraver .pcf file, which names the states and the events."""
+def _pcf_lines(
+    codes: PrvCodes, columns: Collection[str], has_work: bool, result: Result
+) -> Iterator[str]:
+    """Yield the lines of a Paraver .pcf file for bursts with these `columns`."""
     yield from ("DEFAULT_OPTIONS", "", "LEVEL THREAD", "UNITS NANOSEC", "", "STATES")
     yield from (f"{number} {name}" for number, name in STATES.items())
     if counters := codes.counters:
@@ -217,9 +230,13 @@ def _pcf_lines(codes: PrvCodes, has_sites: bool, has_work: bool, result: Result)
     yield from (f"{number} {phase}" for phase, number in codes.phases.items())
     for labels in (paraver.COLLECTIVE_LABELS, paraver.OWN_LABELS):
         yield from ("", "EVENT_TYPE", *(f"1 {number} {text}" for number, text in labels.items()))
+    if "phase" in columns or "in_span" in columns:
+        yield f"1 {paraver.OUTSIDE_SPAN} {paraver.OUTSIDE_SPAN_LABEL}"
+    if (getattr(result, "threads", None) or 1) > 1:
+        yield f"1 {paraver.THREADED} {paraver.THREADED_LABEL}"
     if result.status not in SUCCEEDED or getattr(result, "parallel_efficiency", None) is None:
         yield f"1 {paraver.INCOMPLETE} {paraver.INCOMPLETE_LABEL}{result.status}"
-    yield from codes.sites.pcf_lines(_OF_CALLER) if has_sites else ()
+    yield from codes.sites.pcf_lines(_OF_CALLER) if "site" in columns else ()
     yield from codes.sites.pcf_lines(_OF_PARALLEL_REGION) if has_work else ()
 
 
@@ -346,11 +363,13 @@ def _format_records(bursts: pl.DataFrame, codes: PrvCodes) -> pl.DataFrame:
     ]
     site = codes.sites.events((paraver.CALLER, paraver.CALLER_LINE))
     callers = [pl.when(pl.col("call").is_not_null()).then(site)] * ("site" in bursts.columns)
+    is_written = (pl.col("end") > pl.col("start")) | pl.col("call").is_not_null()
+    outside = pl.when(is_written & ~pl.col("in_span")).then(pl.lit(f"{paraver.OUTSIDE_SPAN}:1"))
     return pl.concat(
         [
             lines(1, "start", pl.format(f"{{}}:{paraver.RUNNING}", "end")),
             lines(2, "start", pl.format(f"{PHASE_TYPE}:{{}}", "phase"), *zero_readings),
-            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts, *callers),
+            lines(2, "end", pl.format("{}:{}", "type", "call"), *counts, *callers, outside),
             lines(1, "end", pl.format("{}:{}", "returned", "state")),
             lines(2, "returned", pl.format("{}:0", "type")),
         ]

@@ -10,25 +10,30 @@ from typing import Any
 import numpy as np
 
 from solvemeter.analysis.formats.counter_checks import CheckedCounters
-from solvemeter.analysis.formats.paraver.labels import INCOMPLETE, UNNAMED_CALL
+from solvemeter.analysis.formats.paraver.labels import (
+    INCOMPLETE,
+    OUTSIDE_SPAN,
+    THREADED,
+    UNNAMED_CALL,
+)
 from solvemeter.analysis.formats.paraver.sites import site_of
 from solvemeter.analysis.formats.paraver.trace import Burst, Trace
 from solvemeter.analysis.formats.paraver.transfers import Transfers
 from solvemeter.analysis.formats.text.reading import ImportContext
 from solvemeter.analysis.traces.events import THREADS_CPU_NS
 from solvemeter.errors import InputError
-from solvemeter.harness.efficiency import pop_efficiencies
+from solvemeter.harness.efficiency import Efficiencies, pop_efficiencies
+from solvemeter.harness.interception.calls import ENDING_CALLS, FILE_CALLS
 from solvemeter.harness.records.configuration import ImportedTraceConfig
 from solvemeter.harness.records.result import COUNTED_CPU, ParallelResult, Provenance, SiteRow
-from solvemeter.harness.storage.hdf5 import named_codes
+from solvemeter.harness.storage.hdf5 import Table, enum_names, named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
 _NO_CALL = "(no MPI call)"
 _INCOMPLETE_NOTE = "the record of the exported run may be partial, so no efficiency is given"
-_WHOLE_TRACE_NOTE = (
-    "the efficiencies and losses include MPI's start and end, and cover only thread 0 of each "
-    "rank, so they may differ from those of the exported run"
+_THREADED_NOTE = (
+    "the exported run had threads, so only the efficiencies of MPI are given, from thread 0"
 )
 
 
@@ -47,7 +52,7 @@ def import_trace(
     interval raises `InputError`.
     """
     trace = Trace(path, context, label_files)
-    useful_seconds, counters, sites = np.zeros(len(trace.nodes)), CheckedCounters(), _Sites(trace)
+    times, counters, sites = _RankTimes(trace), CheckedCounters(), _Sites(trace)
     with (
         create_run_file(output) as writer,
         tempfile.TemporaryFile(dir=output.parent) as of_messages,
@@ -57,8 +62,7 @@ def import_trace(
         for table in _burst_batches(trace, counters, sites, transfers):
             tables["bursts"].append(table)
             writer.sink.raise_if_failed()
-            seconds = table["end_seconds"] - table["start_seconds"]
-            np.add.at(useful_seconds, table["rank"], seconds * (table.get("thread", 0) == 0))
+            times.add(table)
         if not tables["bursts"].rows:
             raise InputError(f"{path} has no record of the running state, and so no bursts")
         tables["ranks"].append_rows(_rank_rows(trace))
@@ -66,28 +70,64 @@ def import_trace(
         writer.add_rows(list(sites.rows) if sites.are_named else [])
         writer.add_rows(counters.events("extrae"))
         incomplete = trace.labels.types.get(INCOMPLETE)
-        if trace.is_own:
-            context.notes.append(_INCOMPLETE_NOTE if incomplete else _WHOLE_TRACE_NOTE)
+        if incomplete or THREADED in trace.labels.types:
+            context.notes.append(_INCOMPLETE_NOTE if incomplete else _THREADED_NOTE)
         for what, count in trace.tally.items():
             context.note_count(count, what)
         context.notes += transfer_notes
         _note_unused_counters(trace, counters, context)
         counters.add_notes(context)
         writer.add_account(context.finish(tables["bursts"].rows))
-        active_seconds = useful_seconds[useful_seconds > 0].tolist()
         result = ParallelResult(
             status=incomplete.split()[-1] if incomplete else "completed",
-            ranks=len(active_seconds),
+            ranks=times.active_ranks,
             seconds=trace.seconds,
             bursts=tables["bursts"].rows,
             counter_source="extrae",
             counter_scope="threads" if trace.covers_threads else None,
             notes=tuple(context.notes),
-            **pop_efficiencies([] if incomplete else active_seconds, trace.seconds),
+            **(Efficiencies() if incomplete else times.efficiencies()),
         )
         provenance = Provenance(hosts=tuple(dict.fromkeys(trace.nodes.values())))
         config = ImportedTraceConfig(path.name, application or _default_application(path))
         writer.add_records(config, provenance, result)
+
+
+class _RankTimes:
+    """The sums of each rank's time from which a trace's efficiencies follow.
+
+    They cover the whole trace, or the span of the run that solvemeter exported.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._running, self._useful, self._file_io, self._elapsed = np.zeros((4, len(trace.nodes)))
+
+    @property
+    def active_ranks(self) -> int:
+        return int(np.count_nonzero(self._running))
+
+    def add(self, bursts: Table) -> None:
+        names, is_first = enum_names(bursts["call"]), bursts.get("thread", 0) == 0
+        seconds, ranks = bursts["end_seconds"] - bursts["start_seconds"], bursts["rank"]
+        is_counted = is_first & bursts.get("in_span", True)
+        in_call = np.nan_to_num(bursts["call_seconds"]) * is_counted
+        in_call *= ~np.isin(names, ENDING_CALLS)[bursts["call"]]
+        is_of_file = np.array([name.startswith(FILE_CALLS) for name in names])[bursts["call"]]
+        np.add.at(self._running, ranks, seconds * is_first)
+        np.add.at(self._useful, ranks, seconds * is_counted)
+        np.add.at(self._file_io, ranks, in_call * is_of_file)
+        np.add.at(self._elapsed, ranks, seconds * is_counted + in_call)
+
+    def efficiencies(self) -> Efficiencies:
+        is_active, types = self._useful > 0, self._trace.labels.types
+        useful, file_io = self._useful[is_active].tolist(), self._file_io[is_active].tolist()
+        if OUTSIDE_SPAN not in types:
+            return pop_efficiencies(useful, self._trace.seconds)
+        efficiencies = pop_efficiencies(useful, float(self._elapsed.max()), file_io)
+        if THREADED in types:
+            efficiencies.pop("parallel_efficiency", None)
+        return efficiencies
 
 
 class _Sites:
@@ -113,7 +153,7 @@ def _burst_batches(
 
     The ranks are interleaved, and the calls and messages go to `transfers`. `line` is the number of
     the burst's line in the .prv file. A trace that solvemeter exported gets back its columns
-    `thread` and `counted_cpu_seconds`.
+    `thread` and `counted_cpu_seconds`, and has the column `in_span`.
     """
     calls = {**trace.labels.calls, 0: _NO_CALL}
     names = list(dict.fromkeys([UNNAMED_CALL, *calls.values()]))
@@ -141,6 +181,8 @@ def _burst_batches(
             )
             for event in sorted(set[int]().union(*counts))
         }
+        if OUTSIDE_SPAN in trace.labels.types:
+            table["in_span"] = np.array([burst.in_span for burst in bursts])
         if sites.are_named:
             table["site"] = np.array(list(map(sites.row_of, bursts)), np.int32)
         if trace.covers_threads or len(trace.process_of_rank) < len(trace.nodes):

@@ -81,6 +81,10 @@ OWN_LABELS = {
 #: The .pcf declares this event type if the exported run failed or has no parallel efficiency. Its
 #: label ends in the run's status. No record has it.
 INCOMPLETE, INCOMPLETE_LABEL = 92000107, "The record may be partial. The status of the run is "
+#: An event of this type ends each burst that the exported run's efficiencies do not cover.
+OUTSIDE_SPAN, OUTSIDE_SPAN_LABEL = 92000108, "The efficiencies leave out this burst and its call"
+#: The .pcf declares this event type if the exported run's ranks had threads. No record has it.
+THREADED, THREADED_LABEL = 92000109, "The ranks computed with several threads"
 IS_SYNCHRONOUS, IS_PACKED = 1, 2
 MAX_THREADS = 10**6
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")

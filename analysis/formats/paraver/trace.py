@@ -14,6 +14,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class Burst:
     cannot be trusted. `read_until` is the time of the last counter reading that was added. `call`
     is the number of the MPI call that ends the burst, or 0. That call has its event type, the time
     at which it `returned`, the values of the events for its site, and the events of each of its
-    `shares` in collective operations.
+    `shares` in collective operations. Only solvemeter's own traces have bursts not `in_span`.
     """
 
     thread: _Thread
@@ -72,6 +73,7 @@ class Burst:
     caller: int = 0
     caller_line: int = 0
     shares: tuple[dict[int, int], ...] = ()
+    in_span: bool = True
 
 
 class Communication(NamedTuple):
@@ -259,6 +261,10 @@ class Trace:
                 counts[event] = value
             elif event in SET_CHANGE_TYPES and burst and time < burst.end:
                 burst.counts = None  # Each set has counted only a part of the burst.
+            elif event == paraver.OUTSIDE_SPAN:
+                ending = (each for each in reversed(pending) if each.end == time)
+                for last in islice(ending, 1):
+                    last.in_span = False
             elif event == paraver.PARALLEL_FUNCTION and value and self.is_own and thread[2] > 1:
                 self._drop_thread_work(pending, time)
         if of_call:

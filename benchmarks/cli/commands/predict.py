@@ -1,25 +1,18 @@
 """`solvemeter predict`: the group of the commands that make predictions."""
 
-from importlib import import_module
-
 import click
 
 from solvemeter.analysis.models.threads import one_native_thread
+from solvemeter.benchmarks.cli.lazy_group import LazyGroup
 
-_NAMES = ("ipc", "jobs", "time")
-
-
-class _Subcommands(click.Group):
-    """A group that imports only the subcommand in use, since the models are slow to import."""
-
-    def list_commands(self, context: click.Context) -> list[str]:
-        return list(_NAMES)
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return import_module(f"{__name__}_{name}").command if name in _NAMES else None
+_COMMANDS = {
+    "ipc": "Predict the IPC and duration of each burst of a trace.",
+    "jobs": "Predict the energy, runtime and power of jobs.",
+    "time": "Predict a traced program's time on another machine.",
+}
 
 
-@click.group("predict", cls=_Subcommands)
+@click.group("predict", cls=LazyGroup, summaries=_COMMANDS, prefix="predict_")
 def command() -> None:
     """Make predictions with a model that `solvemeter train` saved, or by replaying a trace.
 

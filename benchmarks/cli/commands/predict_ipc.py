@@ -15,7 +15,7 @@ from solvemeter.benchmarks.cli.printing import note, number
 from solvemeter.harness.storage.output import require_not_input
 
 
-@click.command("ipc", short_help="Predict the IPC and duration of each burst of a trace.")
+@click.command("ipc")
 @click.argument("model", type=options.PATH)
 @click.argument("trace", type=options.PATH)
 @options.output_option(

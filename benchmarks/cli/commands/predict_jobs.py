@@ -85,7 +85,7 @@ def _setting_option(name: str) -> options.Decorator:
     )
 
 
-@click.command("jobs", short_help="Predict the energy, runtime and power of jobs.")
+@click.command("jobs")
 @click.argument("model", type=options.PATH)
 @options.stacked(*map(_setting_option, SETTINGS))
 @click.option(

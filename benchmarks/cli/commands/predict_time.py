@@ -14,7 +14,7 @@ from solvemeter.benchmarks.cli.printing import number
 from solvemeter.errors import InputError
 
 
-@click.command("time", short_help="Predict a traced program's time on another machine.")
+@click.command("time")
 @click.argument("file", type=options.PATH)
 @click.option(
     "--latency",

@@ -20,7 +20,8 @@ from solvemeter.harness.storage.run_file import TABLES, create_run_file, read_ru
 
 from benchmarks.figures.exporting import write_ring
 from support.bursts import trace
-from support.commands import shared_data
+from support.commands import result_of, shared_data
+from support.simulation import write_run
 from support.viewers import otf2_print, read_perfetto
 
 SITES = [SiteRow(), SiteRow("halo(int, int)", "/src/a b.c", 42, "app"), SiteRow("main", "m.c", 7)]
@@ -259,26 +260,35 @@ def test_an_exported_trace_is_imported_with_the_same_transfers_calls_and_sites(r
     assert [back[row[-1]] for row in sites] == [places[burst[-1]] for burst in BURSTS]
 
 
-@pytest.mark.parametrize(
-    ("status", "efficiency", "words"),
-    [
-        ("completed", 0.5, "include MPI's start and end"),
-        ("completed", None, "may be partial"),
-        ("interrupted", None, "may be partial"),
-    ],
-)
-def test_an_import_says_how_it_differs_from_the_exported_run(status, efficiency, words):
+@pytest.mark.parametrize("threads", [None, 4])
+def test_an_import_has_the_efficiencies_and_the_losses_of_the_exported_run(threads):
+    program = [
+        [(1, 1, "Init", 2), (work, 2, "Allreduce"), (0, 3, "File_write", 0.5), (1, 2, "Allreduce")]
+        for work in (1, 3)
+    ]
+    export("paraver", write_run(program, phase_of={1: "startup"}, threads=threads), "run.prv")
+    trace(Path("run.prv"))
+    back = result_of("show trace.h5")
+    assert back["span"]["seconds"] == pytest.approx(4.5)
+    assert back["mpi_parallel_efficiency"] == pytest.approx(3 / 4.5)
+    assert back["file_io_efficiency"] == pytest.approx(3 / 3.5)
+    assert back["parallel_efficiency"] == (None if threads else back["mpi_parallel_efficiency"])
+    assert [loss["seconds"] for loss in back["losses"]][:2] == pytest.approx([1, 0.5])
+
+
+@pytest.mark.parametrize("status", ["completed", "interrupted"])
+def test_the_import_of_a_partial_run_has_no_efficiency(status):
     with create_run_file(Path("run.h5")) as writer:
         names = "rank", "start_seconds", "end_seconds", "call", "call_seconds"
         writer.append("bursts", columns(names, [(0, 0.0, 1.0, "MPI_Barrier", 1.0)]))
         writer.tables["ranks"].append_rows([{"rank": 0, "node": "n"}])
-        result = ParallelResult(status=status, ranks=1, bursts=1, parallel_efficiency=efficiency)
+        result = ParallelResult(status=status, ranks=1, bursts=1)
         writer.add_records(ProgramConfig(command=(), parameters={}), Provenance(), result)
     export("paraver", "run.h5", "run.prv")
     trace(Path("run.prv"))
     back = read_run(Path("trace.h5")).result
-    assert (back.status, back.parallel_efficiency) == (status, efficiency)
-    assert words in back.notes[0]
+    assert (back.status, back.parallel_efficiency) == (status, None)
+    assert "may be partial" in back.notes[0]
 
 
 def test_an_imported_trace_whose_ranks_are_interleaved_has_the_runs_flows(run):

@@ -1,8 +1,13 @@
 """Wait states, their causes and the critical path, on simulated programs."""
 
+from functools import partial
+from pathlib import Path
+
 import h5py
+import numpy as np
 import pytest
 
+from solvemeter.analysis.report.lanes import lane_frames, lanes_of
 from solvemeter.analysis.traces.breakdown import break_down
 from solvemeter.analysis.traces.span import Selection, find_span
 from solvemeter.harness.storage import hdf5
@@ -132,6 +137,8 @@ def test_a_job_that_hung_shows_the_call_in_which_it_was_stuck():
     assert result_of("show t.h5 --phase main")["parallel_efficiency"] == approx(4 / 6)
     late = result_of("show t.h5 --from 8 --to 9")
     assert (late["mpi_time"]["unfinished"], late["parallel_efficiency"]) == (approx(1), None)
+    stuck = lanes_of(partial(lane_frames, Path("t.h5"), None), []).lanes[0]
+    assert np.diff(stuck.edges_seconds)[-1] == approx(9)
 
 
 def test_file_io_is_a_factor_of_its_own_and_keeps_the_waits_that_it_causes():
