@@ -2,8 +2,9 @@
 
 Three kinds of evidence relate two nodes' clocks. The quickest messages in the two directions took
 equally long. The ranks leave a barrier or a small all-reduce at nearly the same time. And no
-message arrives before it was sent. Each node gets the piecewise linear correction that fits these
-best, by least squares. The node of the first rank keeps its clock.
+message arrives before it was sent, nor does a rank leave such an operation before all have come.
+Each node gets the piecewise linear correction that fits these best, by least squares. The node of
+the first rank keeps its clock.
 """
 
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from solvemeter.harness.storage.hdf5 import Table, joined, rows_of
 
 Nodes = NDArray[np.intp]
 
-_MEETING_CODES = [CALL_NAMES.index(name) for name in ("MPI_Barrier", "MPI_Allreduce")]
+_BARRIER, _ALLREDUCE = map(CALL_NAMES.index, ("MPI_Barrier", "MPI_Allreduce"))
 _SMALL_BYTES, _SAMPLED_OPERATIONS = 1024, 1000
 # The quickest message between two nodes is kept for each of this many windows of the run.
 _WINDOWS = 256
@@ -28,7 +29,9 @@ _PIECE_SECONDS, _MAX_PIECES = 30, 16
 # The likely errors of: the first alignment, a constant rate over one piece, the moments at which
 # ranks leave a collective operation, and anything at all.
 _ALIGNMENT_SECONDS, _BEND_SECONDS, _LEAVING_SECONDS, _LEAST_SECONDS = 1e-2, 1e-4, 2e-5, 1e-6
-_FITS = 12
+# The likely difference between two clocks' rates. A short run cannot show it by itself.
+_DRIFT = 5e-5
+_FITS = 24
 
 
 def correct_clocks(matching: Matching, ranks: Mapping[int, Process]) -> None:
@@ -47,7 +50,8 @@ def correct_clocks(matching: Matching, ranks: Mapping[int, Process]) -> None:
         last = np.nanmax(messages["send_seconds"], initial=last)
         quickest = [_quickest(joined([*quickest, _delays(messages, node_of)]), first, last)]
         is_sampled = shares["operation"] % (1 + matching.operations // _SAMPLED_OPERATIONS) == 0
-        is_brief = np.isin(shares["tag"], _MEETING_CODES) & (shares["bytes"] <= _SMALL_BYTES)
+        is_small = (shares["bytes"] > 0) & (shares["bytes"] <= _SMALL_BYTES)
+        is_brief = (shares["tag"] == _BARRIER) | (shares["tag"] == _ALLREDUCE) & is_small
         is_blocking = (shares["burst"] == shares["done_burst"]) & (shares["done_seconds"] > 0)
         meetings.append(rows_of(shares, is_sampled & is_brief & is_blocking))
     if not quickest:
@@ -55,10 +59,9 @@ def correct_clocks(matching: Matching, ranks: Mapping[int, Process]) -> None:
     last = np.max(joined(meetings)["done_seconds"], initial=last)
     pieces = int(np.clip((last - first) / _PIECE_SECONDS, 1, _MAX_PIECES))
     knots = np.linspace(first, last, pieces + 1)
-    evidence = joined(
-        [_round_trips(quickest[0], first, last), _leaving_together(joined(meetings), node_of)]
-    )
-    leads = _fit(evidence, quickest[0], knots, len(names))
+    together, releases = _leaving_together(joined(meetings), node_of)
+    evidence = joined([_round_trips(quickest[0], first, last), together])
+    leads = _fit(evidence, joined([quickest[0], releases]), knots, len(names))
     for rank, process in ranks.items():
         if node_of[rank]:
             process.clock_leads = knots, leads[node_of[rank]]
@@ -105,8 +108,12 @@ def _round_trips(delays: Table, first: float, last: float) -> Table:
     return _evidence(out["target"], out["source"], time, lead, error)
 
 
-def _leaving_together(shares: Table, node_of: Nodes) -> Table:
-    """Return the evidence of the times at which each node first left some collective operations."""
+def _leaving_together(shares: Table, node_of: Nodes) -> tuple[Table, Table]:
+    """Return the evidence of the times at which each node first left some collective operations.
+
+    The second table has the delays from each operation's last entry to those times, as if they were
+    those of messages.
+    """
     nodes, left = node_of[shares["rank"]], shares["done_seconds"]
     operations = np.unique(shares["operation"], return_inverse=True)[1]
     # The rank that came last spent the least time in the operation, which is about what it costs.
@@ -114,17 +121,24 @@ def _leaving_together(shares: Table, node_of: Nodes) -> Table:
     np.minimum.at(cost, operations, left - shares["start_seconds"])
     order = np.lexsort((left, nodes, operations))
     order = order[np.diff(operations[order] << 24 | nodes[order], prepend=-1) != 0]
+    by_entry = np.lexsort((-shares["start_seconds"], operations))
+    latest = by_entry[np.searchsorted(operations[by_entry], operations[order])]
+    releases = {"source": shares["rank"][latest], "send_seconds": shares["start_seconds"][latest]}
+    releases |= {"target": shares["rank"][order], "receive_seconds": left[order]}
+
     reference = order[np.searchsorted(operations[order], operations[order])]
     order, reference = order[order != reference], reference[order != reference]
     lead, error = left[order] - left[reference], _LEAVING_SECONDS + cost[operations[order]]
-    return _evidence(nodes[order], nodes[reference], left[order], lead, error)
+    evidence = _evidence(nodes[order], nodes[reference], left[order], lead, error)
+    return evidence, _delays(releases, node_of)
 
 
 def _fit(evidence: Table, delays: Table, knots: Floats, nodes: int) -> Floats:
     """Return how far each node's clock is ahead of the first node's, at each of the `knots`.
 
     The fit is repeated. Each time, evidence that disagrees with it loses weight, and a message that
-    would still arrive before it was sent becomes evidence that it took no time.
+    would still arrive before it was sent becomes evidence that it took no time, until the fit no
+    longer needs it.
     """
     from scipy import sparse  # It is slow to import, and a run on one node does not need it.
     from scipy.sparse.linalg import spsolve
@@ -143,9 +157,9 @@ def _fit(evidence: Table, delays: Table, knots: Floats, nodes: int) -> Floats:
     sent = lead_of(delays["target"], delays["time"]) - lead_of(delays["source"], delays["time"])
     identity = np.eye(len(knots))
     bends = np.diff(identity, 2, axis=0) / _BEND_SECONDS
-    prior = sparse.kron(
-        sparse.eye_array(nodes - 1), identity / _ALIGNMENT_SECONDS**2 + bends.T @ bends
-    )
+    rates = np.diff(identity, axis=0) / (_DRIFT * np.diff(knots)[:, None])
+    of_node = identity / _ALIGNMENT_SECONDS**2 + bends.T @ bends + rates.T @ rates
+    prior = sparse.kron(sparse.eye_array(nodes - 1), of_node)
 
     misfit, is_too_early = np.zeros(len(time)), np.zeros(len(delays["delay"]), bool)
     for _ in range(_FITS):
@@ -155,7 +169,8 @@ def _fit(evidence: Table, delays: Table, knots: Floats, nodes: int) -> Floats:
         weighted = matrix.T * (errors + _LEAST_SECONDS) ** -2
         leads = spsolve((prior + weighted @ matrix).tocsc(), weighted @ wanted)
         misfit = observed @ leads - evidence["lead"]
-        is_too_early |= _worst(delays["delay"] - sent @ leads, delays)
+        corrected = delays["delay"] - sent @ leads
+        is_too_early = is_too_early & (corrected <= _LEAST_SECONDS) | _worst(corrected, delays)
     return np.append(np.zeros(len(knots)), leads).reshape(nodes, -1)
 
 

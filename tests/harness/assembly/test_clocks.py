@@ -47,12 +47,12 @@ def barriers(count, random):
     return shares | {"tag": np.full(len(rank), CALL_NAMES.index("MPI_Barrier"))}
 
 
-def corrected(messages, shares):
+def corrected(messages, shares, seconds=SECONDS):
     """Returns a function that reads a node's clock as corrected."""
     ranks = {node: Process() for node in range(NODES)}
     for node, process in ranks.items():
         process.add(events.Joined("", 0, 0, 0, 1, f"node{node}", [], "", ""))
-        process.add(events.Left("", SECONDS * 10**9, 0))
+        process.add(events.Left("", seconds * 10**9, 0))
     operations = len(shares["rank"]) // NODES
     correct_clocks(
         SimpleNamespace(operations=operations, rounds=lambda: [(messages, shares)]), ranks
@@ -70,6 +70,19 @@ def test_offset_and_drift_are_removed(messages, operations, limit):
     clock = corrected(messages_between(sources, targets, random), barriers(operations, random))
     nodes, times = np.arange(400) % NODES, np.linspace(5, SECONDS - 5, 400)
     assert abs(clock(nodes, read_on(nodes, times)) - times).max() < limit
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranks_that_lose_their_cores_in_a_short_run_do_not_bend_true_clocks(seed):
+    random, shares = np.random.default_rng(seed), barriers(10, np.random.default_rng(0))
+    last, rank = 0.2 * (shares["operation"] + 1), shares["rank"]
+    entered = last - (rank != 2) * random.uniform(0.05, 0.1, len(rank))
+    left = last + 5e-5 + random.exponential(4e-3, len(rank)) * (random.random(len(rank)) < 0.6)
+    shares |= {"start_seconds": entered, "done_seconds": left}
+    clock = corrected(messages_between(rank[:0], rank[:0], random), shares, seconds=2)
+    entries, returns = (clock(rank, times).reshape(-1, NODES) for times in (entered, left))
+    assert (returns.min(axis=1) - entries.max(axis=1)).min() > -1e-4
+    assert abs(np.diff(entries - entered.reshape(-1, NODES), axis=0)).max() < 0.2 * 5e-4
 
 
 def test_messages_in_one_direction_arrive_after_they_were_sent():
