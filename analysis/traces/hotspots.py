@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.calls import Calls, Role
-from solvemeter.analysis.traces.places import Place
+from solvemeter.analysis.traces.places import Place, hottest_line
 from solvemeter.harness.records.configuration import TracedCommandConfig
 from solvemeter.harness.records.samples import (
     BLAS_LIBRARY,
@@ -78,7 +78,7 @@ def find_hotspots(calls: Calls, samples: Table) -> list[Hotspot]:
         sites_by_function[*key, places[site].file or files.get(key)].append(site)
     hotspots = []
     for (function, library, _), sites in sites_by_function.items():
-        hottest = places[max(sites, key=lambda site: (bool(places[site].line), seconds[site]))]
+        hottest = hottest_line({places[site]: seconds[site] for site in sites})
         total = float(seconds[sites].sum())
         name = function or "(unknown code)"
         hotspots.append(Hotspot(name, total, hottest.file, hottest.line, library))

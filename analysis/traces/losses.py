@@ -1,6 +1,5 @@
 """Turning a run's time in MPI into losses, each with its place in the program and a description."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.loss import Loss
-from solvemeter.analysis.traces.places import Place
+from solvemeter.analysis.traces.places import Place, hottest_line
 from solvemeter.analysis.traces.span import TICK_SECONDS, runs_of
 from solvemeter.analysis.traces.waits import Causes, Totals
 from solvemeter.harness.energy.curve import Floats
@@ -170,12 +169,8 @@ class MpiLosses:
             or is_in_function[sites[is_guilty]].sum() < _LEAST_SAMPLES
         ):
             return None
-        by_line = Counter[tuple[str | None, int | None]]()
-        for site in np.flatnonzero(is_in_function * by_site):
-            by_line[self._places[site].file, self._places[site].line] += by_site[site]
-        line = by_line.most_common(1)[0][0]
-        is_on_line = [(place.file, place.line) == line for place in self._places]
-        place = self._places[np.argmax(np.where(is_in_function & is_on_line, by_site, -np.inf))]
+        sampled = np.flatnonzero(is_in_function * by_site)
+        place = hottest_line({self._places[site]: by_site[site] for site in sampled})
         is_interpreter = place.is_of_system and "python" in (place.library or "")
         return None if is_interpreter or not place.library else place
 

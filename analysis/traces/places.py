@@ -1,6 +1,8 @@
 """The places in a program's code that a run's tables refer to by their column `site`."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
@@ -54,6 +56,18 @@ class Place(Struct, frozen=True):
         if function and source:
             return f"{function} ({source})"
         return function or source or "an unknown place"
+
+
+def hottest_line(seconds: Mapping[Place, float]) -> Place:
+    """Return the hottest place on the line with the most time, given a function's time by place.
+
+    Places without a line are chosen only if no line has any time.
+    """
+    by_line = defaultdict[tuple[str | None, int | None], float](float)
+    for place, own in seconds.items():
+        by_line[place.file, place.line] += own
+    line = max(by_line, key=lambda key: (bool(key[1]) and by_line[key] > 0, by_line[key]))
+    return max((p for p in seconds if (p.file, p.line) == line), key=seconds.__getitem__)
 
 
 def short_name(function: str) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from solvemeter.analysis.traces.loss import Loss
-from solvemeter.analysis.traces.places import Place, read_places, short_name
+from solvemeter.analysis.traces.places import Place, hottest_line, read_places, short_name
 from solvemeter.analysis.traces.span import Span, runs_of
 from solvemeter.harness.efficiency import hybrid_efficiencies
 from solvemeter.harness.energy.curve import Floats
@@ -129,10 +129,8 @@ def _contents_of_section(profile: Counter[Place]) -> tuple[Place | None, str]:
     for function, seconds in of_user.most_common():
         if named and seconds < least:
             break
-        lines = Counter[Place]()
-        for place in (p for p in profile if p.function == function and not p.is_of_system):
-            lines[replace(place, offset=None) if place.line else place] += profile[place]
-        named.append(max(lines, key=lambda place: (bool(place.line), lines[place])))
+        own = {p: s for p, s in profile.items() if p.function == function and not p.is_of_system}
+        named.append(hottest_line(own))
         shares.append(f"{seconds / profile.total():.0%} in {named[-1]}")
     if of_system.total() > least:
         share = f"{of_system.total() / profile.total():.0%} in the system's code"
