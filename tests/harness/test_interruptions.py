@@ -67,6 +67,7 @@ def assert_interrupted(number, ranks=None):
 @pytest.mark.parametrize(
     ("number", "ranks"), [(signal.SIGTERM, None), (signal.SIGKILL, None), (signal.SIGTERM, 2)]
 )
+@pytest.mark.slow
 def test_a_run_keeps_its_finished_repetitions(number, ranks):
     with job(*SOLVEMETER, *REPEATED, ranks=ranks) as process:
         wait_until(lambda: has_recorded('"solve",12]'))
@@ -190,6 +191,7 @@ def test_a_killed_trace_is_recovered_by_show():
         assert least <= result["mpi_calls"]["MPI_Barrier"]["calls"] < 12020
 
 
+@pytest.mark.slow
 def test_a_command_that_uses_all_of_its_grace_has_its_file_before_it_is_killed():
     words = "measure", "-o", "job.h5", *METER, "sh", "-c", "trap '' TERM; touch begun; sleep 99"
     with job(*SOLVEMETER, *words) as process:

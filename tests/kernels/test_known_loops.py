@@ -65,6 +65,7 @@ def test_the_mix_under_valgrind():
         ("powerpc64le", "ppc64le", (r"ld", r"std", r"b")),
     ],
 )
+@pytest.mark.slow
 def test_each_architectures_loops_under_qemu(triplet, qemu, kinds):
     tools = f"{triplet}-linux-gnu-", f"qemu-{qemu}"
     build(f"{tools[0]}gcc", tools[1], options=["-static"])

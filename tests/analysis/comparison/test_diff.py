@@ -28,6 +28,7 @@ def test_a_change_is_found_where_it_is_with_what_differs_in_provenance():
     assert solvemeter("diff", *files).stdout.splitlines()[-1].split() == ["blas", "old", "new"]
 
 
+@pytest.mark.slow
 def test_the_gate_fails_only_for_a_resolved_change_past_its_limit():
     before, after = measured("a.h5"), measured("b.h5", (1.2, 0.5))
     done = solvemeter("diff --fail-if-slower 5", before, after, exit_code=1)

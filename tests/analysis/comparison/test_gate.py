@@ -127,6 +127,7 @@ def test_a_slowdown_on_the_rarer_of_two_machines_is_found(gate):
     assert (exit_code, "cpu Grace" in message) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_campaigns_failures_and_lost_files_are_put_down_to_their_configuration(gate):
     Path("app.sh").write_text('[ "$1" = a ]\n')
     sweep = 'command = "sh app.sh {mesh}"\ncompute_ranks = 1\nparameters.mesh = ["a", "b"]'

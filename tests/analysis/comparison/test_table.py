@@ -137,6 +137,7 @@ def test_a_heading_does_not_name_two_units():
     assert re.search(r"cpu \(ms\) +Recovery \(ms\)", printed)
 
 
+@pytest.mark.slow
 def test_different_matrices_of_one_name_are_not_pooled():
     for name, diagonal in (("first", 2.0), ("again", 2.0), ("other", 3.0)):
         np.save("A.npy", diagonal * np.eye(40))
@@ -164,6 +165,7 @@ def test_a_commands_energy_estimate_of_the_first_release_is_neither_pooled_nor_c
     assert "different versions of solvemeter: 2 0.1.0, 2 0.2.0+g1" in solves.stderr
 
 
+@pytest.mark.slow
 def test_a_solve_with_more_threads_than_cores_is_marked():
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "solvemeter", "run"]
     for grid in ("1x1", "1x2"):

@@ -25,6 +25,7 @@ def dump(*jobs):
     return HEADER + "".join(f"{line}\n" for line in lines)
 
 
+@pytest.mark.slow
 def test_a_job_in_several_dumps_is_there_once_in_any_order():
     dumps = [
         dump(("1", "PENDING", 0)),
@@ -133,6 +134,7 @@ words = st.lists(st.sampled_from(["a", "b c", "|", "\n", "7", '"', "é"]), max_s
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(words, st.integers(0, 3), st.sampled_from(["", "|"]))
+@pytest.mark.slow
 def test_a_name_may_hold_anything(middle, place, ending):
     columns = ["JobID", "State", "AllocCPUS"]
     jobs = [["1", "FAILED", "4"], ["2", "COMPLETED", "8"]]

@@ -103,6 +103,7 @@ fields = st.one_of(
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(st.lists(st.lists(fields, min_size=18, max_size=18), min_size=1, max_size=4))
+@pytest.mark.slow
 def test_any_fields_survive(rows):
     rows.sort(key=lambda row: row[1])
     imported("swf", "".join(" ".join(map(str, row)) + "\n" for row in rows))

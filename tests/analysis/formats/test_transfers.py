@@ -144,6 +144,7 @@ def test_perfetto_joins_each_send_to_its_receive_by_a_flow(run):
     ]
 
 
+@pytest.mark.slow
 def test_perfetto_takes_events_of_any_length():
     counts = {f"E{number}": -(2.0**50) * number for number in range(1200)}
     with create_run_file(Path("run.h5")) as writer:

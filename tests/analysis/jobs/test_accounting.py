@@ -98,6 +98,7 @@ def test_a_job_stays_one_record_if_its_service_restarts_after_a_step_of_the_cloc
 @given(
     st.lists(st.tuples(st.sampled_from("1234"), st.sampled_from("ab"), st.booleans()), max_size=8)
 )
+@pytest.mark.slow
 def test_jobs_are_the_same_whenever_the_collector_runs(tmp_path_factory, steps):
     folder, published = tmp_path_factory.mktemp("records"), {}
     with pytest.MonkeyPatch.context() as patch:

@@ -107,6 +107,7 @@ def test_a_burst_cannot_have_more_branches_than_instructions_or_misses_than_cycl
     assert any("no CPU" in note for note in data.attributes["result"]["notes"]) != is_kept
 
 
+@pytest.mark.slow
 def test_the_training_kernels():
     assert {len(list(kernel(size))) for kernel in KERNELS.values() for size in (1, 5000)} == {
         BURSTS + 1

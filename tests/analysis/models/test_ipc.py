@@ -70,6 +70,7 @@ def test_each_application_is_left_out_and_only_the_stack_reaches_the_furthest():
     assert Path("ipc.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_intervals_hold_nine_in_ten_and_trees_that_only_learn_noise_are_dropped():
     model = trial_of(table(stacked_rows(rows=100, noise=0.1))).train()
     fresh = training_bursts([table(stacked_rows(rows=500, noise=0.1, seed=1))], [])
@@ -110,6 +111,7 @@ def test_a_sample_keeps_the_long_bursts_and_the_total_time():
     assert sample.select(TIME.sum()).item() == pytest.approx(7997, rel=0.1)
 
 
+@pytest.mark.slow
 def test_bursts_without_the_counters_are_refused_and_those_out_of_range_are_marked():
     rows = stacked_rows(3)
     trial_of(table(rows.filter(pl.col("application") != "app2"))).train().save(Path("m.json"))
@@ -188,6 +190,7 @@ def test_a_saved_model_predicts_what_it_did(version, first):
     assert "bursts lack" in refusal("predict ipc", model, table(stacked_rows(1)), "-o", "no.csv")
 
 
+@pytest.mark.slow
 def test_a_small_table_has_each_training_size_once():
     trial = trial_of(table(stacked_rows(1, rows=60)))
     rows, *_ = trial.evaluate(trial.train(), None)
@@ -195,6 +198,7 @@ def test_a_small_table_has_each_training_size_once():
     assert cases == ["10 bursts", "45 bursts"]
 
 
+@pytest.mark.slow
 def test_plain_trees_are_saved_as_the_default_if_they_are_chosen():
     trace(branchy_trace())
     rows = result_of("train ipc trace.h5 --model xgboost -o model.json")

@@ -68,6 +68,7 @@ def test_the_intervals_of_a_stored_model_widen_too(version):
     assert far == pytest.approx(4 * near)
 
 
+@pytest.mark.slow
 def test_held_out_traces_choose_between_the_stack_and_trees_alone():
     additive = 3e5 + 15 * pl.col("PAPI_BR_MSP") + 600 * pl.col("PAPI_L3_TCM")
     assert trained_on(bursts_on([1, 2, 3], additive)).known.plain_share == 0

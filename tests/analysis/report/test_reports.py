@@ -27,6 +27,7 @@ def test_a_page_is_self_contained_and_users_text_stays_text():
     assert "--force" in refusal("report", name)
 
 
+@pytest.mark.slow
 def test_a_pdf_figure_has_truetype_fonts_and_the_width_of_a_column():
     solvemeter("report --figures figures --figure-format pdf", FIXTURES / "run-v1.h5")
     figures = [path.read_bytes() for path in Path("figures").iterdir()]

@@ -30,6 +30,7 @@ def column(block, heading):
     return [getattr(row[place], "value", row[place]) for row in block.rows]
 
 
+@pytest.mark.slow
 def test_the_page_opens_with_the_efficiency_and_three_losses_whose_names_stay_text():
     chapter = run_chapter(write_ring("ring.h5"), Tariff())
     efficiencies, losses = chapter.blocks[:2]

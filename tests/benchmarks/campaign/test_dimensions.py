@@ -53,6 +53,7 @@ def test_a_stored_campaign_keeps_its_jobs_at_their_moment_and_can_add_fair_ones(
     ]
 
 
+@pytest.mark.slow
 def test_a_stored_campaign_runs_new_jobs_at_the_spread_moment():
     shutil.copytree(FIXTURES / "campaign-v1", "old")
     Path("old/state").rename("old/sweep.campaign")

@@ -99,6 +99,7 @@ def test_a_local_campaign_with_a_failure_becomes_a_dataset_in_an_awkward_folder(
 
 
 @pytest.mark.parametrize("mishap", ["ctrl-c", "submitter killed", "reboot", "cancel"])
+@pytest.mark.slow
 def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
     path = write_campaign("size = [11, 22]\ncompute_ranks = 1", f"setup = ['{HOLD}', '{PASS}']")
     Path("hold").touch()
@@ -120,6 +121,7 @@ def test_a_campaign_resumes_with_no_job_repeated_and_none_lost(mishap):
     assert attempts() == ["n11/1", "n22/1", *["n22/2"] * (second != "running")]
 
 
+@pytest.mark.slow
 def test_a_job_past_its_wall_time_has_its_own_status_and_can_be_retried():
     path = write_campaign(
         "size = 22\ncompute_ranks = 1", f"setup = '{HOLD}'\nwall_time = '00:00:01'"

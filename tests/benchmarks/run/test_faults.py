@@ -72,6 +72,7 @@ def test_a_fault_in_a_catch_up_that_never_comes_is_refused(solver, count):
     assert f"this run has {count}," in refusal(line)
 
 
+@pytest.mark.slow
 def test_random_faults_and_dalys_interval():
     result = result_of("run --size 200 --grid 1x2 --tolerance 1 --random-faults 5 --mtbf 0.01")
     assert (result["status"], result["faults_recovered"]) == ("passed", 5)

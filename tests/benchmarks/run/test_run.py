@@ -55,6 +55,7 @@ def test_a_run_keeps_the_contract_and_its_file_reads_with_plain_h5py():
         assert "MPI_Ibcast" in execute("h5dump", "-d", "/bursts/call", "run.h5").stdout
 
 
+@pytest.mark.slow
 def test_without_a_meter_energy_is_called_an_estimate_and_counters_are_absent():
     summary = solvemeter(
         "run --size 200 --meters none --counter-source clocks --watts-per-core 7 -o a.h5"
@@ -69,6 +70,7 @@ def test_without_a_meter_energy_is_called_an_estimate_and_counters_are_absent():
     assert not run.tables["events"]["counted"].any()
 
 
+@pytest.mark.slow
 def test_a_users_system_under_a_launcher():
     a, b = np.random.default_rng(0).normal(size=(2, 30, 30))
     np.save("a.npy", a)
@@ -101,6 +103,7 @@ def test_repetitions_give_the_median_and_spread():
         ("fortran.npy", "--grid 2x1", "columns"),
     ],
 )
+@pytest.mark.slow
 def test_a_stored_matrix_is_recorded_with_the_hash_that_the_manual_defines(name, options, lines):
     matrix = np.random.default_rng(5).integers(-9, 9, (23, 23)).astype(float)
     np.save("a.npy", matrix)
@@ -114,6 +117,7 @@ def test_a_stored_matrix_is_recorded_with_the_hash_that_the_manual_defines(name,
     assert load("run.h5").tables["jobs"]["matrix_hash"].to_list() == [expected]
 
 
+@pytest.mark.slow
 def test_a_singular_matrix_is_recorded_and_leaves_no_solution():
     np.save("a.npy", np.ones((9, 9)))
     result = result_of("run --matrix a.npy --grid 2x2 --solution x.npy -o run.h5", exit_code=1)

@@ -295,6 +295,7 @@ def test_a_shared_node_is_blamed_on_its_meters_only_if_it_has_some(has_meter):
     assert ("shared the node" in note, "meters" in note) == (True, has_meter)
 
 
+@pytest.mark.slow
 def test_two_nodes_of_two_ranks_count_once_each():
     as_node = 'SOLVEMETER_NODE=node$((${PMIX_RANK:-$PMI_RANK} / 2)) exec "$@"'
     options = ["run", "--size", "300", "--json", "--meter-command", "echo node 100 W"]

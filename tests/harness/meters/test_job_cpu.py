@@ -20,6 +20,7 @@ ADOPTING = "import ctypes; ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREA
 
 
 @pytest.mark.parametrize("sampler", ["", "--node-launcher env --nodes 1"], ids=["here", "agent"])
+@pytest.mark.slow
 def test_workers_that_nobody_waits_for_count_once_and_a_stranger_does_not(sampler):
     Path("spun").touch()
     script = f"({WORKER} &); env -i {WORKER}; sh -c {shlex.quote(WORKER + '; true')}"
@@ -97,6 +98,7 @@ subprocess.run({shlex.split(WORKER)})"""
     ],
     ids=["agent", "own threads", "hidden agent"],
 )
+@pytest.mark.slow
 def test_a_sessions_estimate_has_its_children_and_their_orphans(prelude):
     program = f"""
 import os, subprocess, sys, time

@@ -440,6 +440,7 @@ pathlib.Path("seen").write_bytes(seen)
 """
 
 
+@pytest.mark.slow
 def test_an_agent_measures_the_node_and_the_password_is_nowhere(bmc):
     line = "measure -o m.h5 --json --meters redfish --nodes 1 --node-launcher env --"
     done = solvemeter(line, sys.executable, "-c", WITNESS)

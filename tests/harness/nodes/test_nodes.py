@@ -88,6 +88,7 @@ def test_a_signalled_measure_leaves_none_of_its_commands_children(number):
     assert read_run(Path("job.h5")).result.exit_code == 128 + number
 
 
+@pytest.mark.slow
 def test_measure_covers_every_node_of_an_allocation_once(tmp_path):
     launcher = write_program(
         tmp_path / "three agents",
@@ -234,6 +235,7 @@ def test_the_example_program_is_measured():
     assert run.result.load_balance == pytest.approx(useful.mean() / useful.max())
 
 
+@pytest.mark.slow
 def test_a_rank_that_works_a_third_as_long_leaves_an_efficiency_of_two_thirds():
     program = "import solvemeter, time\nwith solvemeter.Session('a.h5') as s:"
     python_on_ranks(2, "-c", f"{program} time.sleep(0.5 + s.comm.rank); s.comm.Barrier()")

@@ -179,6 +179,7 @@ with Session("small/s.h5", meter_command="printf 'node 100 W'") as session:
 """
 
 
+@pytest.mark.slow
 def test_a_terminated_session_whose_disk_is_full_keeps_every_ranks_phases_and_samples():
     Path("program.py").write_text(FILLED_THEN_TERMINATED)
     launch = Launcher.find().plan(Placement(2))
@@ -193,6 +194,7 @@ def test_a_terminated_session_whose_disk_is_full_keeps_every_ranks_phases_and_sa
     wait_until(lambda: not list(Path().glob(".solvemeter-*")))
 
 
+@pytest.mark.slow
 def test_a_run_whose_disk_fills_keeps_every_repetition():
     line = "run --size 200 --block 2 --grid 1x1 --repeat 40 --json -o small/r.h5"
     result = strict_json(on_small_disk(460, f"solvemeter {line}")[0].stdout)
@@ -212,6 +214,7 @@ def test_a_full_disk_for_checkpoints_and_x_costs_neither_the_solve_nor_its_measu
     assert "jobs that could not write all their checkpoints, left out: 1" in selection.notes
 
 
+@pytest.mark.slow
 def test_a_detached_monitor_says_on_stop_where_it_had_to_save():
     solvemeter("monitor --detach -o m.h5")
     wait_until(Path("m.h5").exists)

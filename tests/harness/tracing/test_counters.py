@@ -159,6 +159,7 @@ def test_ranks_on_different_cpus_and_kernels_each_count_their_own_events(workers
     assert "not counted: zen" not in summary
 
 
+@pytest.mark.slow
 def test_a_rank_without_python_counts_only_what_is_the_same_on_every_cpu(workers, tmp_path):
     describe_cpu(tmp_path / "sys", "spr")
     # Another PAPI_DIR keeps the rank from taking the choice that `trace` has made for this host.

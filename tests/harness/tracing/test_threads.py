@@ -74,6 +74,7 @@ def test_each_construct_of_gccs_runtime_without_samples(teams):
     assert lost / find_span(RUN).seconds == pytest.approx(share, abs=0.02)
 
 
+@pytest.mark.slow
 def test_llvms_runtime_beside_the_programs_own_ompt_tool():
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")
@@ -147,6 +148,7 @@ def test_fortran():
     assert_useful_time(printed, Selection())
 
 
+@pytest.mark.slow
 def test_threads_outside_openmp_are_estimated_or_else_mentioned():
     program = MPICH.build(PROGRAMS / "pthreads.c", "-pthread")
     run, printed = trace(program, 1, 150)
@@ -182,6 +184,7 @@ def share_of_work(run, phase):
     return totals["useful_seconds"][row] / (totals["useful_seconds"] + totals["mpi_seconds"])[row]
 
 
+@pytest.mark.slow
 def test_work_between_polls_is_computation_and_a_spin_is_not():
     program = MPICH.build(PROGRAMS / "polling.c", "-O2")
     run, printed = trace(program, 120)

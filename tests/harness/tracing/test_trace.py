@@ -74,6 +74,7 @@ def test_however_a_program_is_linked_its_waiting_is_not_computation(linking):
     )
 
 
+@pytest.mark.slow
 def test_a_session_gives_its_phases_to_the_trace_and_keeps_its_own_file():
     Path("app.py").write_text(
         "from mpi4py import MPI\n"
@@ -160,6 +161,7 @@ def test_a_crash_leaves_every_call_up_to_the_one_that_hung(scenes, number):
         solvemeter(line, "t.h5")
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_calls(scenes):
     few, many = (OWN_MPI.trace(1, scenes, "calls", n, options="--force") for n in (10, 10**6))
     assert many["mpi_calls"]["MPI_Barrier"]["calls"] == 10**6

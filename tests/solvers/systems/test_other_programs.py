@@ -196,6 +196,7 @@ def test_an_npy_header_of_4_gb_is_refused_unread():
             StoredSystem(name)
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_columns_of_a_sparse_file():
     x = np.arange(1.0, 9).reshape(4, 2)
     save_octave_sparse("s.h5", A=A)

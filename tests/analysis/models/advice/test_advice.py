@@ -162,6 +162,7 @@ def test_a_restart_is_a_launch_and_a_load_unless_a_restarted_job_shows_otherwise
     assert advice.jobs_used + advice.unused.total() == len(rows) + 2
 
 
+@pytest.mark.slow
 def test_each_protection_is_the_best_somewhere_and_the_map_says_where():
     rows = study()
     stretches = map_crossings(ask(rows)).mtbf_ranges(1000)[-3:]
@@ -328,6 +329,7 @@ def test_double_precision_is_preferred_to_a_commoner_one():
     assert ask(single + study(size=[1000])).settings["precision"] == "double"
 
 
+@pytest.mark.slow
 def test_the_settings_that_were_taken_are_in_the_heading_the_flags_and_the_json():
     dataset([row | {"precision": "single", "threads": 8} for row in study()])
     question = "advise jobs.h5 --ranks 4 --size 1000 --mtbf 3"
