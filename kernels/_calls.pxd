@@ -52,6 +52,7 @@ cdef enum:  # These are the flags of a dependency.
     PACKED = 2  # MPI spent time packing or unpacking the data.
     DOUBTFUL = 4  # MPI may or may not block here, so only a clear wait proves the dependency.
     DROPPED = 8
+    ACKNOWLEDGED = 16  # The sender waits for the receiver's answer, as in MPI_Ssend.
 
 
 # The stretches of each lane's time that an analysis covers. `edges` has the starts and ends of all

@@ -5,8 +5,8 @@ before the dependent one returned. So the dependencies of a run form no cycle.
 """
 
 from ._calls cimport (
-    COLLECTIVE, DOUBTFUL, DROPPED, LATE_RECEIVER, LATE_SENDER, POLL, WAIT, WATCH, Call, Dependency,
-    lane_of,
+    ACKNOWLEDGED, COLLECTIVE, DOUBTFUL, DROPPED, LATE_RECEIVER, LATE_SENDER, POLL, WAIT, WATCH,
+    Call, Dependency, lane_of,
 )
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -65,9 +65,9 @@ cdef inline int64_t first_call_after(const Call *calls, int64_t low, int64_t hig
     return low
 
 
-def calls_in_progress(const Call[::1] calls, const int64_t[::1] lanes, const int64_t[::1] wanted,
-                      const double[::1] times):
-    """Return the call that each wanted lane was in at a time, or -1. A lane of -1 is in none."""
+def next_returns(const Call[::1] calls, const int64_t[::1] lanes, const int64_t[::1] wanted,
+                 const double[::1] times):
+    """Return each wanted lane's first call to return after a time, or -1. A lane of -1 has none."""
     cdef int64_t[::1] rows = np.full(times.shape[0], -1)
     cdef int64_t place, lane, row
     with nogil:
@@ -76,7 +76,7 @@ def calls_in_progress(const Call[::1] calls, const int64_t[::1] lanes, const int
             if lane < 0:
                 continue
             row = first_call_after(&calls[0], lanes[lane], lanes[lane + 1] - 1, times[place])
-            if calls[row].entered <= times[place] < calls[row].left:
+            if times[place] < calls[row].left:
                 rows[place] = row
     return np.asarray(rows)
 
@@ -124,6 +124,8 @@ def add_messages(Call[::1] calls, const int64_t[::1] lanes, Dependency[::1] depe
                     taker = receive
                 outgoing = Dependency(sent, -1, taker, send, sizes[message], 1, LATE_RECEIVER,
                                       flags[message], 0)
+                if are_synchronous[message]:
+                    outgoing.flags |= ACKNOWLEDGED
                 if is_guessed or not is_rendezvous:
                     outgoing.flags |= DOUBTFUL
                 if not outgoing.flags & DOUBTFUL or (

@@ -21,5 +21,5 @@ class Replay:
         work: NDArray[np.float32] | None,
     ) -> None: ...
     def run(
-        self, recorded: _Network, network: _Network, overhead: int
+        self, recorded: _Network, network: _Network, overhead: int, is_fitted: bool
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...

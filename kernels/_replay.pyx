@@ -6,8 +6,8 @@ plus the part of its recorded time that the recorded network does not explain.
 """
 
 from ._calls cimport (
-    DROPPED, FILE_IO, LATE_RECEIVER, LATE_SENDER, NO_CALL, ON_NETWORK, PACKED, POLL, STARTING, WAIT,
-    WATCH, Call, Dependency, lane_of,
+    ACKNOWLEDGED, DROPPED, FILE_IO, LATE_RECEIVER, LATE_SENDER, NO_CALL, ON_NETWORK, PACKED, POLL,
+    STARTING, WAIT, WATCH, Call, Dependency, lane_of,
 )
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -23,6 +23,8 @@ cdef enum:
 # A call that takes this much longer than its transfers, plus so many times their time, is taken to
 # have lost its core.
 cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
+# In a call with more bytes than this, the bandwidth matters.
+cdef double LARGE_BYTES = 8192
 
 
 cdef struct Network:
@@ -45,6 +47,7 @@ cdef struct Lane:
 cdef struct Transfers:
     double end  # when a call's transfers end, and not before the call's entry
     double cost  # the time of all of them together on the network
+    double size
 
 
 cdef inline double data_start(const Dependency *dependency, double origin, double posted,
@@ -53,7 +56,8 @@ cdef inline double data_start(const Dependency *dependency, double origin, doubl
 
     Before a large message, the sender's request and the receiver's answer each take a latency.
     """
-    if not dependency.flags & ON_NETWORK or dependency.size <= network.eager_bytes:
+    cdef bint is_eager = dependency.size <= network.eager_bytes
+    if not dependency.flags & ON_NETWORK or is_eager and not dependency.flags & ACKNOWLEDGED:
         return max(origin, posted)
     if dependency.wait_kind == LATE_SENDER:
         return max(origin + network.latency, posted) + network.latency
@@ -91,17 +95,19 @@ cdef class Replay:
     cdef Lane *lanes
     cdef Network recorded, network
     cdef int overhead
+    cdef bint is_fitted
     cdef double common_start
 
     def __init__(self, calls, lanes, dependencies, first_members, members, work):
         self.calls, self.first_rows, self.dependencies = calls, lanes, dependencies
         self.first_members, self.members, self.work = first_members, members, work
 
-    def run(self, recorded, network, overhead):
+    def run(self, recorded, network, overhead, is_fitted):
         """Return the time at which each call is entered in the replay, and at which each lane ends.
 
         `recorded` and `network` are the run's own network and the new one, each as its latency,
-        its seconds per byte and its eager limit.
+        its seconds per byte and its eager limit. `is_fitted` says that no part of `recorded` is a
+        guess, so that a call that was quicker than that network stays so.
         """
         cdef Py_ssize_t count = self.first_rows.shape[0] - 1, lane
         cdef uint8_t[::1] room = np.zeros(count * sizeof(Lane), np.uint8)
@@ -110,7 +116,7 @@ cdef class Replay:
         cdef double left
         self.recorded = Network(recorded[0], recorded[1], recorded[2])
         self.network, self.overhead = Network(network[0], network[1], network[2]), overhead
-        self.lanes = <Lane *> &room[0]
+        self.lanes, self.is_fitted = <Lane *> &room[0], is_fitted
         self.entered = np.full(self.calls.shape[0], np.nan)
         self.assembled = np.zeros(self.first_members.shape[0])
         self.arrived = np.array(self.first_members)
@@ -227,9 +233,9 @@ cdef class Replay:
         """Carry out the transfers of a lane's call, in the recorded run or in the replay."""
         cdef Network network = self.recorded if as_recorded else self.network
         cdef Links *links = &lane.recorded if as_recorded else &lane.replayed
-        cdef Transfers result = Transfers(self.entry(lane.row, as_recorded), 0)
+        cdef Transfers result = Transfers(self.entry(lane.row, as_recorded), 0, 0)
         cdef int32_t link = self.calls[lane.row].first_dependency
-        cdef double start, other, cost
+        cdef double ready, start, other, cost
         cdef double[2] first_start = [INFINITY, INFINITY], busy = [0, 0]
         cdef const Dependency *dependency
         cdef int side
@@ -240,6 +246,7 @@ cdef class Replay:
             other = self.entry(dependency.origin, as_recorded)
             if dependency.flags & DROPPED or start != start or other != other:
                 continue
+            ready = max(start, other)
             start, cost = data_start(dependency, other, start, network), 0
             if dependency.flags & ON_NETWORK:
                 cost = dependency.steps * network.latency
@@ -248,32 +255,37 @@ cdef class Replay:
                     side = dependency.wait_kind
                     first_start[side] = min(first_start[side], start)
                     busy[side] += dependency.size * network.seconds_per_byte
-            result.end, result.cost = max(result.end, start + cost), result.cost + cost
+            result.end = max(result.end, start + cost)
+            result.cost += start - ready + cost
+            result.size += dependency.size
         for side in range(2):
             if busy[side]:
                 links.free[side] = max(links.free[side], first_start[side]) + busy[side]
                 result.end = max(result.end, links.free[side] + network.latency)
         return result
 
-    cdef inline bint is_packed(self, const Call *call) noexcept nogil:
+    cdef inline bint is_explained(self, const Call *call, Transfers recorded) noexcept nogil:
+        """Return whether a call neither packed data, nor moved much at an unknown bandwidth."""
         cdef int32_t link = call.first_dependency
+        if recorded.size > LARGE_BYTES and not self.recorded.seconds_per_byte:
+            return False
         while link >= 0 and not self.dependencies[link].flags & PACKED:
             link = self.dependencies[link].next
-        return link >= 0
+        return link < 0
 
     cdef inline double leave(self, Lane *lane, bint is_last) noexcept nogil:
         """Return when a lane's call returns in the replay."""
         cdef const Call *call = &self.calls[lane.row]
         cdef double ready = self.entered[lane.row]
         cdef double overhead = max(call.left - call.entered - call.waited, 0.0)
-        cdef Transfers before = Transfers(0, 0), after = Transfers(ready, 0)
+        cdef Transfers before = Transfers(0, 0, 0), after = Transfers(ready, 0, 0)
         if call.role == STARTING:  # The launch is no part of the replay.
             return max(ready, call.left, self.common_start)
         if call.first_dependency >= 0:
             after = self.transfer(lane, False)
             if self.overhead != DROP_OVERHEAD:
                 before = self.transfer(lane, True)
-                overhead = max(call.left - before.end, 0.0)
+                overhead = max(call.left - before.end, -before.cost if self.is_fitted else 0.0)
         elif self.ends_watch(call) and self.is_known(call.cause):
             after.end = max(ready, self.entered[call.cause])
 
@@ -281,8 +293,10 @@ cdef class Replay:
             if self.overhead == DROP_OVERHEAD or self.overhead == DROP_PREEMPTION and (
                     overhead > PREEMPTED_SECONDS + PREEMPTED_FACTOR * before.cost):
                 overhead = 0
-            elif after.cost < before.cost and not self.is_packed(call):
+            elif after.cost < before.cost and (overhead < 0 or self.is_explained(call, before)):
                 overhead *= after.cost / before.cost  # A faster network also varies less.
+        if overhead < 0:
+            after.end, overhead = after.end + overhead, 0
 
         # Whether a poll succeeds depends on the timing. So a program that polls between pieces of
         # work blocks only at its last poll, or at the MPI_Wait that follows.

@@ -163,7 +163,7 @@ def _find_causes(calls: Calls, totals: Totals, samples: Table | None, result: Br
 
 def _has_every_rank(run: RunFile) -> bool:
     """Return whether all ranks of one MPI job have a record, though it may have been cut off."""
-    if getattr(run.result, "parallel_efficiency", None) is not None:
+    if getattr(run.result, "load_balance", None) is not None:
         return True
     is_one_job = run.tables["ranks"]["rank"].size == getattr(run.result, "ranks", None)
     return is_one_job and run.result.status in (INTERRUPTED, "failed")

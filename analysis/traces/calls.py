@@ -94,14 +94,14 @@ class Calls:
     def lanes_of(self, rows: NDArray[Any]) -> NDArray[np.intp]:
         return np.searchsorted(self.lanes, rows, "right") - 1
 
-    def rows_in_progress(
+    def rows_at(
         self, ranks: NDArray[Any], threads: NDArray[Any], times: Floats
     ) -> NDArray[np.int64]:
-        """Return the call that each of some threads was in at a given time, or else -1."""
+        """Return the row of the burst or the call that some threads were in at a time, or -1."""
         keys, own_keys = ranks.astype(np.int64) << 16 | threads, self.ranks << 16 | self.threads
         lanes = np.searchsorted(own_keys, keys).clip(max=len(own_keys) - 1)
         lanes[own_keys[lanes] != keys] = -1
-        return _dependencies.calls_in_progress(self.records, self.lanes, lanes, times)
+        return _dependencies.next_returns(self.records, self.lanes, lanes, times)
 
     def has_several_mpi_threads(self) -> bool:
         """Return whether threads other than those that started MPI spent much time in it."""

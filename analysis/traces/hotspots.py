@@ -52,6 +52,7 @@ def computation_samples(calls: Calls) -> Table | None:
     Left out are the samples inside an MPI call of their thread, in the interposer, in an OpenMP
     runtime, and in a BLAS thread that waits. If there are very many, each row that is kept has the
     `seconds` of several. Return None if the run has no samples; `why_no_hotspots` has the reason.
+    The added column `call_site` has the site of the call that ends a sample's burst, or -1.
     """
     if not (count := count_rows(calls.path, "code_samples")):
         return None
@@ -116,12 +117,14 @@ def _computation_in_blocks(calls: Calls) -> Iterator[Table]:
         around = sites[np.array(list(_nearest_rows(block, ~in_kernel[sites])))]
         is_helping = (is_idle | in_mpi)[around].any(axis=0)
         is_kept &= ~np.where(threads == 0, is_idle[around].all(axis=0), is_helping)
-        rows = calls.rows_in_progress(block["rank"], threads, times)
+        rows = calls.rows_at(block["rank"], threads, times)
         call = calls.records[rows]
+        is_in_call = (rows >= 0) & (call["entered"] <= times)
+        block["call_site"] = np.where(rows < 0, -1, call["site"])
         # One row stands for a series of polls, between which the program's own code runs.
         is_between_polls = (call["role"] == Role.WATCH) & is_known[call["site"]] & ~in_kernel[sites]
         is_between_polls &= of_sites[sites] == of_calls[call["site"]]
-        yield rows_of(block, is_kept & ((rows < 0) | is_between_polls))
+        yield rows_of(block, is_kept & (~is_in_call | is_between_polls))
 
 
 def _matching(pattern: re.Pattern[str], names: Sequence[str]) -> NDArray[np.bool_]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.calls import Calls, Role
 from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.loss import Loss
 from solvemeter.analysis.traces.places import Place, hottest_line
@@ -25,8 +25,10 @@ _SHARED_CORES = (
     "The ranks outnumbered the cores, so their transfers include waiting for one. The command "
     "predict time --own-cores estimates the time with a core for each rank."
 )
-# Code is named from samples only if at least this many of them fell into it.
-_LEAST_SAMPLES = 5
+# Code is named only if its excess of samples is more than this many standard deviations.
+_SIGMAS = 2
+# A sample costs about 10 µs, which is negligible in a longer burst than this.
+_SHORT_BURST_SECONDS = 2e-3
 # The ranks that are named have together caused this fraction of a loss.
 _NAMED_FRACTION = 0.8
 # If that takes more than this fraction of all ranks, none of them stands out.
@@ -61,8 +63,7 @@ class MpiLosses:
             guilty, waiting = causes.guilty[is_example], causes.waiting[is_example]
             ranks = _most_common(calls.ranks[calls.lanes_of(guilty)])
             twins = np.where(causes.twins[is_example] < 0, waiting, causes.twins[is_example])
-            in_guilty = self._profile(guilty)
-            place = self._hottest(in_guilty - self._profile(twins), in_guilty > 0)
+            place = self._hottest(self._excess(guilty, twins))
             where = f" in {place}," if place else ""
             text = f"{self._who_computes(ranks)} longer{where} before {self._name(site)}."
             waiting = waiting[calls.records["wait_kind"][waiting] == kind]
@@ -99,12 +100,21 @@ class MpiLosses:
 
     def _of_stuck_calls(self) -> Iterator[Loss]:
         """Yield a loss for each call site in which ranks were when the job was terminated."""
+        calls = self._calls
         seconds = self._totals.by_site["unfinished"] * self._totals.is_mpi / self._ranks
+        if not seconds.any():
+            return
+        rows = np.flatnonzero(calls.records["role"] == Role.UNFINISHED)
         for site in _largest(seconds):
-            text = f"Ranks stayed in {self._name(site)} until the job was terminated."
-            place = self._calls.places[site]
+            lanes = calls.lanes_of(rows[calls.records["site"][rows] == site])
+            ranks = tuple(np.unique(calls.ranks[lanes]).tolist())
+            who = name_ranks(ranks).capitalize()
             yield Loss(
-                kind="unfinished", description=text, seconds=float(seconds[site]), place=place
+                kind="unfinished",
+                description=f"{who} stayed in {self._name(site)} until the job was terminated.",
+                seconds=float(seconds[site]),
+                place=calls.places[site],
+                ranks=ranks,
             )
 
     def _of_uneven_span(self) -> Iterator[Loss]:
@@ -118,7 +128,7 @@ class MpiLosses:
         if samples := self._samples:
             is_inside = calls.span.contains(samples["rank"], samples["time_seconds"])
             weights = np.where(samples["rank"] == busiest, 1, -1 / (self._ranks - 1)) * is_inside
-            place = self._hottest(weights, weights > 0)
+            place = self._hottest(weights)
         where = f" in {place}" if place else ""
         text = f"Rank {busiest} computes longer{where}. The others move on earlier."
         place = place or Place()
@@ -136,10 +146,27 @@ class MpiLosses:
             return "the end of a phase" if name == PHASE_END else "a change of state"
         return name if place == Place() else f"{name} at {place}"
 
+    def _excess(self, guilty: NDArray[Any], twins: NDArray[Any]) -> Floats:
+        """Return weights for the samples, whose sum is what some bursts did beyond their twins.
+
+        Taking a sample lengthens a burst, and can make a short one guilty. So short bursts are
+        replaced by all those of their site on their ranks.
+        """
+        calls, samples = self._calls, self._samples
+        if not (samples and len(guilty)):
+            return np.zeros(0)
+        if np.median(calls.records["work"][guilty]) > _SHORT_BURST_SECONDS:
+            return self._profile(guilty) - self._profile(twins)
+        weights = np.zeros(len(samples["rank"]))
+        for bursts, sign in (guilty, 1), (twins, -1):
+            ranks = _most_common(calls.ranks[calls.lanes_of(bursts)])
+            is_of_site = samples["call_site"] == _most_common(calls.records["site"][bursts])[0]
+            weights += sign / len(ranks) * (is_of_site & np.isin(samples["rank"], ranks))
+        return weights * calls.span.contains(samples["rank"], samples["time_seconds"])
+
     def _profile(self, bursts: NDArray[Any]) -> Floats:
         """Return for each sample how many of the given bursts it lies in."""
-        if not self._samples:
-            return np.zeros(0)
+        assert self._samples
         counts, records = np.zeros(len(self._samples["rank"])), self._calls.records[bursts]
         ranks = self._calls.ranks[self._calls.lanes_of(bursts)]
         order = np.argsort(ranks, kind="stable")
@@ -151,25 +178,28 @@ class MpiLosses:
                 counts[rows] -= np.searchsorted(np.sort(own["entered"]), times)
         return counts
 
-    def _hottest(self, weights: Floats, is_guilty: NDArray[np.bool_]) -> Place | None:
+    def _hottest(self, weights: Floats) -> Place | None:
         """Return the line with the most weighted time, in the function that has the most.
 
-        The result is None if too few of the samples that `is_guilty` marks lie in that function.
+        Only the time counts that chance cannot explain, and the result is None if there is none.
         """
-        if not self._samples:
+        if not self._samples or not len(weights):
             return None
-        sites = self._samples["site"]
-        by_site = np.bincount(sites, weights * self._samples["seconds"], len(self._places))
-        functions = np.unique(
-            [place.function or "" for place in self._places], return_inverse=True
-        )[1]
-        is_in_function = functions == np.bincount(functions, by_site).argmax()
-        if (
-            by_site[is_in_function].sum() <= 0
-            or is_in_function[sites[is_guilty]].sum() < _LEAST_SAMPLES
-        ):
+        sites, seconds = self._samples["site"], weights * self._samples["seconds"]
+
+        def is_in_best(names: list[str], is_candidate: NDArray[np.bool_]) -> NDArray[np.bool_]:
+            groups = np.unique(names, return_inverse=True)[1]
+            own, of_sample = seconds * is_candidate[sites], groups[sites]
+            sure = np.bincount(of_sample, own) - _SIGMAS * np.sqrt(np.bincount(of_sample, own**2))
+            return is_candidate & (groups == sure.argmax()) & (sure.max(initial=0) > 0)
+
+        functions = [place.function or "" for place in self._places]
+        is_chosen = is_in_best(functions, np.ones(len(functions), bool))
+        if not is_chosen.any():
             return None
-        sampled = np.flatnonzero(is_in_function * by_site)
+        is_on_line = is_in_best([f"{place.file}:{place.line}" for place in self._places], is_chosen)
+        by_site = np.bincount(sites, seconds, len(self._places))
+        sampled = np.flatnonzero((is_on_line if is_on_line.any() else is_chosen) * by_site)
         place = hottest_line({self._places[site]: by_site[site] for site in sampled})
         is_interpreter = place.is_of_system and "python" in (place.library or "")
         return None if is_interpreter or not place.library else place

@@ -77,8 +77,11 @@ def short_name(function: str) -> str:
 
     >>> short_name("void app::Halo<std::pair<int, int> >::order<3>(int) const")
     'app::Halo::order'
+    >>> short_name("solve.<locals>.<lambda>")
+    'solve.<locals>.<lambda>'
     """
-    name = function if _ADDRESS.fullmatch(function) else _without_brackets(function) or function
+    is_plain = _ADDRESS.fullmatch(function) or ".<" in function  # Python has `f.<locals>.g`.
+    name = function if is_plain else _without_brackets(function) or function
     half = _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 

@@ -1,5 +1,6 @@
 """The names and choices that `show` and `report` share when they present a run's breakdown."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -92,7 +93,9 @@ def by_guilt(ranks: list[RankTotal]) -> list[RankTotal]:
 
 def covered_text(span: Extent) -> str:
     """Describe a span, as in "the phase halo from 2.013 s to 3.5 s"."""
-    return str(Selection(span.phase, round(span.start_seconds, 3), round(span.end_seconds, 3)))
+    digits = max(3, 1 - math.floor(math.log10(span.seconds)))
+    bounds = (round(seconds, digits) for seconds in (span.start_seconds, span.end_seconds))
+    return str(Selection(span.phase, *bounds))
 
 
 def unanswered_by_reason(unanswered: Mapping[str, str]) -> dict[str, str]:

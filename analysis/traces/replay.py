@@ -26,6 +26,8 @@ _SMALL_BYTES, _LARGE_BYTES = 1024, 8192
 # The network is taken to be as fast as this fraction of its quickest transfers.
 _QUICKEST = 0.1
 _FITTED_TRANSFERS = 200_000
+# A few small transfers among many others are those of the program's start, and are slow.
+_LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION = 8, 0.1
 
 
 class Network(NamedTuple):
@@ -64,9 +66,9 @@ class Overhead(IntEnum):
 def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> Network:
     """Estimate a run's own network from its quickest transfers.
 
-    A transfer shows its time only if it is the only one of its call, and that call was in progress
-    from its start. Where ranks shared cores, such a call has lost its core, so those that found
-    their data waiting are used too.
+    A transfer shows the latency only if it is the only one of its call, and that call was in
+    progress from its start. Where ranks shared cores, such a call has lost its core, so those that
+    found their data waiting are used too.
     """
     calls, every = dependencies.calls.records, dependencies.records
     drawn = np.random.default_rng(0).integers(len(every), size=_FITTED_TRANSFERS * bool(len(every)))
@@ -87,18 +89,21 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
     is_small &= is_oversubscribed | (own["entered"] <= starts)
     latencies = seconds[is_small] / transfers["steps"][is_small]
-    latency = float(np.quantile(latencies, _QUICKEST)) if len(latencies) else None
+    has_enough = len(latencies) > min(_LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION * len(links))
+    latency = float(np.quantile(latencies, _QUICKEST)) if has_enough else None
 
-    is_large = is_usable & (transfers["size"] >= _LARGE_BYTES) & (own["entered"] <= starts)
+    # Any large transfer was at least as fast as its end shows. That is close to its true rate only
+    # if its call was in progress for most of that time.
+    sizes, since_start = transfers["size"].astype(float), own["left"] - starts
+    is_bound = (transfers["flags"] == ON_NETWORK) & (sizes >= _LARGE_BYTES) & (since_start > 0)
+    is_large = is_bound & (transfers["steps"] > 0) & (own["role"] != Role.POLL)
+    is_large &= (seconds > since_start / 2) & (is_usable | (not is_oversubscribed))
     if not is_large.any():
         return Network(latency)
-    sizes = transfers["size"].astype(float)
     delays = (latency or 0) * transfers["steps"]
     delays = delays + handshake_seconds(transfers, *entries, Network(latency).costs())
-    rates = sizes / np.maximum(seconds - delays, seconds / 2 + TICK_SECONDS)
-    # Any other transfer was at least as fast as its end shows, if its call came late.
-    is_bound = (transfers["flags"] == ON_NETWORK) & (sizes >= _LARGE_BYTES) & (own["left"] > starts)
-    least_rates = sizes[is_bound] / (own["left"] - starts)[is_bound]
+    rates = sizes / np.maximum(since_start - delays, abs(since_start) / 2 + TICK_SECONDS)
+    least_rates = sizes[is_bound] / since_start[is_bound]
     fitted = _quickest(rates[is_large], sizes[is_large]), _quickest(least_rates, sizes[is_bound])
     return Network(latency, max(fitted))
 
@@ -117,12 +122,14 @@ def replay(
 ) -> float:
     """Return the seconds that a run's span would take on another network.
 
-    `recorded` is the run's own network. `work` has another length for each burst. The whole run is
-    replayed, and the result is the longest time that any rank then spends in its part of the span.
+    `recorded` is the run's own network, and what is unknown of it is taken from the new one. `work`
+    has another length for each burst. The whole run is replayed, and the result is the longest time
+    that any rank then spends in its part of the span.
     """
     calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
     kernel = Replay(calls.records, calls.lanes, dependencies.records, *members, work)
-    entered, ends = kernel.run(recorded.costs(), network.costs(), overhead)
+    assumed = recorded.completed_by(network)
+    entered, ends = kernel.run(assumed.costs(), network.costs(), overhead, assumed == recorded)
     work = calls.records["work"] if work is None else work
     longest = 0.0
     for lane in calls.main_lanes:

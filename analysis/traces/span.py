@@ -42,7 +42,7 @@ class Selection:
     def __str__(self) -> str:
         """Describe the selection, as in "the phase halo from 2 s to 3.5 s"."""
         bounds = {"from": self.start_seconds, "to": self.end_seconds}
-        times = [f"{word} {seconds:g} s" for word, seconds in bounds.items() if seconds is not None]
+        times = [f"{word} {time:.10g} s" for word, time in bounds.items() if time is not None]
         return " ".join(["the run" if self.phase is None else f"the phase {self.phase}", *times])
 
 

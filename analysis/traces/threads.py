@@ -20,7 +20,7 @@ from solvemeter.harness.other_threads import (
     computation_outside,
     kinds_of,
 )
-from solvemeter.harness.records.result import THREADS_LOST, RankRow, SiteRow
+from solvemeter.harness.records.result import THREADS_LOST, THREADS_NOT_IMPORTED, RankRow, SiteRow
 from solvemeter.harness.storage.hdf5 import Table
 from solvemeter.harness.storage.run_file import read_in_blocks, read_run
 from solvemeter.harness.thread_times import Intervals, RankThreads, Regions
@@ -141,8 +141,8 @@ def _contents_of_section(profile: Counter[Place]) -> tuple[Place | None, str]:
 
 
 def _is_incomplete(path: Path) -> bool:
-    notes = read_run(path).result.notes
-    return any(note.endswith((THREADS_LOST, THREADS_TOO_BRIEF)) for note in notes)
+    endings = THREADS_LOST, THREADS_TOO_BRIEF, THREADS_NOT_IMPORTED
+    return any(note.endswith(endings) for note in read_run(path).result.notes)
 
 
 def _charges(threads: RankThreads) -> Iterator[_Charge]:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from solvemeter.analysis.traces.calls import Calls
+from solvemeter.analysis.traces.calls import Calls, Role
 from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.dependencies import Dependencies, why_no_waits
 from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
@@ -23,6 +23,8 @@ _NEGLIGIBLE_FRACTION = 0.02
 # A burst waits for a core for at most a container's period of throttling. To that, each rank on its
 # node adds one time slice, and this many times the burst's CPU time.
 _THROTTLED_SECONDS, _SLICE_SECONDS, _UNFAIRNESS = 0.1, 0.01, 4
+# If the ranks can have used less than this fraction of their cores, brief sleeps decide the time.
+_LEAST_BUSY_FRACTION = 0.4
 _ONE_SIDED = re.compile("MPI_(R?(put|get|accumulate)|Fetch_and_op|Compare_and_swap)", re.IGNORECASE)
 _OWN_CORES = (
     "each burst lasts its CPU time, so brief sleeps and system calls that block are left out too"
@@ -106,7 +108,7 @@ def predict_time(
         if getattr(network, name) is not None and getattr(recorded, name) is None:
             notes.append(_UNKNOWN_NETWORK.format(name))
     overhead = Overhead.DROP_PREEMPTION if own_cores else Overhead.KEEP
-    seconds = replay(dependencies, recorded.completed_by(wanted), wanted, overhead, work)
+    seconds = replay(dependencies, recorded, wanted, overhead, work)
     if _one_sided_change(calls, recorded, wanted) > _NEGLIGIBLE_FRACTION * seconds:
         raise InputError(
             f"{path} cannot be replayed on that network: the time of its one-sided transfers, such "
@@ -124,7 +126,8 @@ def _work_on_own_cores(calls: Calls) -> NDArray[np.float32]:
     """Return how long each burst would last if its rank had a core to itself.
 
     That is its CPU time, unless it was off the CPU for longer than waiting for a core can explain.
-    It then slept or blocked, as in file I/O, and loses only the other ranks' turns.
+    It then slept or blocked, as in file I/O, and loses only the other ranks' turns. Raise
+    `InputError` if briefer sleeps, which cannot be told from waits for a core, fill the run.
     """
     blocks = read_bursts_in_blocks(calls.path, ["cpu_seconds"])
     on_cpu = np.concatenate([block["cpu_seconds"].astype(np.float32) for block in blocks])
@@ -132,8 +135,18 @@ def _work_on_own_cores(calls: Calls) -> NDArray[np.float32]:
     on_cpu = np.minimum(elapsed, _in_order(calls, on_cpu))
     ranks_on_node = max(Counter(calls.run.tables["ranks"]["node"]).values())
     longest = _THROTTLED_SECONDS + ranks_on_node * (_SLICE_SECONDS + _UNFAIRNESS * on_cpu)
-    rivals = float(np.fmax(ranks_per_cpu(calls.run) - 1, 0))
-    return np.where(elapsed > longest, elapsed - rivals * on_cpu, on_cpu)
+    load = float(np.maximum(ranks_per_cpu(calls.run), 1))
+    work = np.where(elapsed > longest, elapsed - float(np.nan_to_num(load - 1)) * on_cpu, on_cpu)
+
+    is_counted = calls.records["role"] != Role.STARTING
+    in_mpi = (calls.records["left"] - calls.records["entered"]).sum(where=is_counted)
+    kept, recorded = (each.sum(dtype=float, where=is_counted) + in_mpi for each in (work, elapsed))
+    if load * kept < _LEAST_BUSY_FRACTION * recorded:
+        raise InputError(
+            f"--own-cores cannot be applied to {calls.path}: its ranks left their cores idle for "
+            "most of the time, as they do when they sleep or wait for files"
+        )
+    return work
 
 
 def _one_sided_change(calls: Calls, recorded: Network, wanted: Network) -> float:

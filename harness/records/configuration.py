@@ -475,7 +475,7 @@ class CodeSampling(Struct, frozen=True):
             "HERTZ",
             "--code-sample-rate",
         ),
-    ] = 99
+    ] = 97
 
 
 class CommandConfig(MeasurementOptions, frozen=True, kw_only=True):

@@ -21,6 +21,8 @@ TOO_FEW_CORES = "more threads than cores"
 COUNTERS_OF = "counters of"
 #: The end of the note on ranks whose threads were not all recorded.
 THREADS_LOST = "the record of the OpenMP threads is incomplete, so no parallel efficiency is given"
+#: The note on an imported trace of a run that had threads.
+THREADS_NOT_IMPORTED = "the exported run had threads, so only the efficiencies of MPI are given"
 #: The value in the `part` column for a burst that has no label.
 NO_PART = "other"
 #: The column of the bursts with the CPU time of all the threads that the counts cover. In a file

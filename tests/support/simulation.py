@@ -72,9 +72,11 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
     """Simulates a program, and writes its run. `phase_of` maps some lines to their phases.
 
     `ends` has the rows that start and complete the send and the receive of further messages.
-    `counts` has the events of each counter in a second of computation.
+    `counts` has the events of each counter in a second of computation. `samples` has the row of
+    the burst and the line of each sample of the code, which stands for 10 ms.
     """
     ends, counts = result.pop("ends", []), result.pop("counts", {})
+    sampled, sampled_lines = np.array(result.pop("samples", []), int).reshape(-1, 2).T
     program = [[*steps, (0, 0, "Finalize")] for steps in program]
     times, partners = simulate(program, *network), _partners(program)
     firsts = np.cumsum([0, *map(len, program)])
@@ -90,8 +92,12 @@ def write_run(program, *network, path="t.h5", nodes=None, phase_of=None, cpu_sha
         bursts |= {"start_seconds": entered - work, "end_seconds": entered}
         bursts |= {"cpu_seconds": cpu_share * work, "site": np.array([s[1] for s in steps])}
         writer.append("bursts", bursts | {name: rate * work for name, rate in counts.items()})
-        lines = range(1, bursts["site"].max() + 1)
-        writer.add_rows([SiteRow(), *(SiteRow("main", "app.c", line) for line in lines)])
+        lines = range(1, max(*bursts["site"], *sampled_lines, 0) + 1)
+        writer.add_rows([SiteRow(), *(SiteRow("main", "app.c", line, "/app") for line in lines)])
+        if len(sampled):
+            samples = {"rank": ranks[sampled], "thread": 0 * sampled, "site": sampled_lines}
+            samples |= {"time_seconds": (entered - work / 2)[sampled]}
+            writer.append("code_samples", samples | {"seconds": np.full(len(sampled), 0.01)})
         writer.add_rows([PhaseRow("main", 0, START, end, WATTS * (end - START), True, False)])
         hosts = nodes or ["a"] * len(program)
         writer.append("ranks", {"rank": range(len(program)), "node": list(hosts)})

@@ -232,9 +232,10 @@ def _pcf_lines(
         yield from ("", "EVENT_TYPE", *(f"1 {number} {text}" for number, text in labels.items()))
     if "phase" in columns or "in_span" in columns:
         yield f"1 {paraver.OUTSIDE_SPAN} {paraver.OUTSIDE_SPAN_LABEL}"
-    if (getattr(result, "threads", None) or 1) > 1:
+    of_mpi, of_all = (getattr(result, f"{of}parallel_efficiency", None) for of in ("mpi_", ""))
+    if (getattr(result, "threads", None) or 1) > 1 or (of_mpi and of_all is None):
         yield f"1 {paraver.THREADED} {paraver.THREADED_LABEL}"
-    if result.status not in SUCCEEDED or getattr(result, "parallel_efficiency", None) is None:
+    if result.status not in SUCCEEDED or not (of_mpi or of_all):
         yield f"1 {paraver.INCOMPLETE} {paraver.INCOMPLETE_LABEL}{result.status}"
     yield from codes.sites.pcf_lines(_OF_CALLER) if "site" in columns else ()
     yield from codes.sites.pcf_lines(_OF_PARALLEL_REGION) if has_work else ()

@@ -25,16 +25,19 @@ from solvemeter.errors import InputError
 from solvemeter.harness.efficiency import Efficiencies, pop_efficiencies
 from solvemeter.harness.interception.calls import ENDING_CALLS, FILE_CALLS
 from solvemeter.harness.records.configuration import ImportedTraceConfig
-from solvemeter.harness.records.result import COUNTED_CPU, ParallelResult, Provenance, SiteRow
+from solvemeter.harness.records.result import (
+    COUNTED_CPU,
+    THREADS_NOT_IMPORTED,
+    ParallelResult,
+    Provenance,
+    SiteRow,
+)
 from solvemeter.harness.storage.hdf5 import Table, enum_names, named_codes
 from solvemeter.harness.storage.run_file import create_run_file
 
 _BATCH_BURSTS = 50_000
 _NO_CALL = "(no MPI call)"
 _INCOMPLETE_NOTE = "the record of the exported run may be partial, so no efficiency is given"
-_THREADED_NOTE = (
-    "the exported run had threads, so only the efficiencies of MPI are given, from thread 0"
-)
 
 
 def import_trace(
@@ -71,7 +74,7 @@ def import_trace(
         writer.add_rows(counters.events("extrae"))
         incomplete = trace.labels.types.get(INCOMPLETE)
         if incomplete or THREADED in trace.labels.types:
-            context.notes.append(_INCOMPLETE_NOTE if incomplete else _THREADED_NOTE)
+            context.notes.append(_INCOMPLETE_NOTE if incomplete else THREADS_NOT_IMPORTED)
         for what, count in trace.tally.items():
             context.note_count(count, what)
         context.notes += transfer_notes

@@ -268,7 +268,11 @@ def test_an_import_has_the_efficiencies_and_the_losses_of_the_exported_run(threa
         for work in (1, 3)
     ]
     export("paraver", write_run(program, phase_of={1: "startup"}, threads=threads), "run.prv")
-    trace(Path("run.prv"))
+    trace(Path("run.prv"), "first.h5")
+    export("paraver", "first.h5", "again.prv")
+    trace(Path("again.prv"))
+    window = result_of("show trace.h5 --to 6")
+    assert (window["parallel_efficiency"] is None) == bool(threads) and window["load_balance"]
     back = result_of("show trace.h5")
     assert back["span"]["seconds"] == pytest.approx(4.5)
     assert back["mpi_parallel_efficiency"] == pytest.approx(3 / 4.5)

@@ -1,7 +1,9 @@
 """The replay, against a naive simulation of the same program on the other network."""
 
 import math
+from pathlib import Path
 
+import h5py
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,6 +103,27 @@ def test_a_model_of_ipc_gives_the_bursts_their_lengths():
     cycles += COSTS["PAPI_L3_TCM"] * 2e6  # The ranks take turns, so they do not contend.
     seconds = result_of("predict time t.h5 --model m.json")["seconds"]
     assert seconds == approx(10 * cycles / 2e9, rel=0.03)
+
+
+def test_ranks_that_sleep_briefly_but_mostly_cannot_be_given_their_own_cores():
+    with h5py.File(write_run([[(0.01, 1, "Allreduce")] * 9] * 2, cpu_share=0.05), "r+") as file:
+        file["ranks/binding"], file["ranks/role"] = ["0", "1"], ["compute"] * 2
+    assert "left their cores idle" in refusal("predict time t.h5 --own-cores")
+
+
+def test_a_synchronous_send_takes_a_round_trip():
+    with h5py.File(
+        write_run([steps[::2] for steps in ping_pong(LARGE, 5)], *RECORDED), "r+"
+    ) as file:
+        file["messages/synchronous"][:], file["messages/bytes"][:] = True, 8
+    assert predict_time(Path("t.h5"), Network(1)).seconds == approx(10, rel=1e-3)
+
+
+def test_calls_that_were_quicker_than_the_fitted_network_keep_their_time():
+    with h5py.File(write_run(ping_pong(8, 50), 1e-3), "r+") as file:
+        file["messages/bytes"][::10] = LARGE  # These had no handshake.
+    prediction = predict_time(Path("t.h5"), Network())
+    assert prediction.seconds == approx(prediction.recorded_seconds, rel=0.01)
 
 
 def test_with_their_own_cores_ranks_still_sleep():

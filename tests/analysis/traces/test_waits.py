@@ -53,6 +53,17 @@ def test_a_late_sender_is_charged_with_the_wait_and_its_energy():
     assert [rank.critical_path_seconds for rank in result.by_rank] == approx([12, 0])
 
 
+def test_a_sample_that_makes_a_short_burst_late_does_not_make_its_line_guilty():
+    # Both ranks run line 1 for 100 µs, and rank 1 then runs line 2 for 10 µs. A sample takes 20 µs.
+    steps, work = 600, np.repeat([[100e-6], [110e-6]], 601, axis=1)
+    samples = [(step, 1) for step in range(0, steps, 3)]
+    samples += [(steps + 1 + step, 1) for step in range(1, steps, 3)]
+    samples += [(steps + 1 + step, 2) for step in range(2, steps, 9)]
+    work.flat[[row for row, _ in samples]] += 20e-6
+    program = [[(seconds, 3, "Allreduce") for seconds in rank[:steps]] for rank in work]
+    assert break_down(write_run(program, samples=sorted(samples))).losses[0].place.line == 2
+
+
 @pytest.mark.parametrize(("size", "waited"), [(8, 0), (10**6, 2)])
 def test_only_a_send_that_blocks_has_a_late_receiver(size, waited):
     result = break_down(write_run([[(1, 1, "Send", 1, size)], [(3, 2, "Recv", 0)]]))
@@ -133,6 +144,7 @@ def test_a_job_that_hung_shows_the_call_in_which_it_was_stuck():
     result = result_of("show t.h5")
     assert (result["span"]["is_partial"], result["parallel_efficiency"]) == (True, None)
     assert (result["call_sites"][0]["line"], result["losses"][0]["kind"]) == (2, "unfinished")
+    assert result["losses"][0]["description"].startswith("Rank 0 stayed in MPI_Wait")
     assert "partial" in solvemeter("show t.h5").stdout
     assert result_of("show t.h5 --phase main")["parallel_efficiency"] == approx(4 / 6)
     late = result_of("show t.h5 --from 8 --to 9")

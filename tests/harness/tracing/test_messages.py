@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,21 @@ def test_waits_and_efficiencies_are_those_that_the_program_measures(waits, patte
     truths = list(map(json.loads, printed_by(OWN_MPI, ranks, waits, pattern, 0.03).splitlines()))
     errors = errors_in_points(result_of("show t.h5"), truths)
     assert errors == pytest.approx(dict.fromkeys(errors, 0), abs=3)
+
+
+@pytest.mark.slow
+def test_a_lower_latency_does_not_speed_up_large_nonblocking_exchanges():
+    program = """
+from mpi4py import MPI
+comm, out, into = MPI.COMM_WORLD, bytearray(10**7), bytearray(10**7)
+for _ in range(20): comm.Barrier()
+for _ in range(40):
+    MPI.Request.Waitall([comm.Irecv(into, 1 - comm.rank), comm.Isend(out, 1 - comm.rank)])
+"""
+    printed_by(OWN_MPI, 2, sys.executable, "-c", program)
+    same, quicker = (result_of(f"predict time t.h5 {words}") for words in ("", "--latency 0"))
+    assert same["recorded_bandwidth_bytes_per_second"]
+    assert quicker["seconds"] > 0.6 * same["seconds"]
 
 
 @pytest.mark.slow
