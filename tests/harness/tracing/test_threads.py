@@ -14,7 +14,7 @@ from solvemeter.analysis.traces.threads import thread_efficiencies, thread_losse
 from solvemeter.harness.storage.run_file import TABLES, read_run
 
 from support.commands import ROOT, execute, refusal, result_of, solvemeter
-from support.programs import DEBIAN_MPIS, OWN_MPI, PROGRAMS
+from support.programs import AS_ROOT, DEBIAN_MPIS, OWN_MPI, PROGRAMS
 
 MPICH = DEBIAN_MPIS[1]
 RUN = Path("t.h5")
@@ -28,7 +28,7 @@ SCENES |= dict.fromkeys(("loops", "critical", "ordered", "tasks", "reduction", "
 def trace(*command, options="", output=RUN, exit_code=0, **variables):
     """Returns the run, and the lines that the program printed."""
     command = "sh", "-c", '"$@" > printed', "sh", *command
-    variables = {"OMP_WAIT_POLICY": "passive"} | variables
+    variables = AS_ROOT | {"OMP_WAIT_POLICY": "passive"} | variables
     solvemeter(f"trace {options} -o {output} --", *command, env=variables, exit_code=exit_code)
     return read_run(Path(output), TABLES), Path("printed").read_text().splitlines()
 
