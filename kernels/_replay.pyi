@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _Network: TypeAlias = tuple[float, float, float]
 
-def handshake_seconds(
+def start_delays(
     dependencies: _Array, origins: _Array, posts: _Array, network: _Network
 ) -> NDArray[np.float64]: ...
 

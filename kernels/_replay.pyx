@@ -54,9 +54,12 @@ cdef inline double data_start(const Dependency *dependency, double origin, doubl
                               Network network) noexcept nogil:
     """Return when a transfer's data starts to move, given when its two calls were entered.
 
-    Before a large message, the sender's request and the receiver's answer each take a latency.
+    Before a large message, the sender's request and the receiver's answer each take a latency. In a
+    small collective operation, the others' data is already on its way when a late member enters.
     """
     cdef bint is_eager = dependency.size <= network.eager_bytes
+    if dependency.origin < 0 and is_eager and dependency.flags & ON_NETWORK:
+        return max(origin, posted - dependency.steps * network.latency)
     if not dependency.flags & ON_NETWORK or is_eager and not dependency.flags & ACKNOWLEDGED:
         return max(origin, posted)
     if dependency.wait_kind == LATE_SENDER:
@@ -66,9 +69,9 @@ cdef inline double data_start(const Dependency *dependency, double origin, doubl
     return max(origin, posted) + 2 * dependency.steps * network.latency
 
 
-def handshake_seconds(const Dependency[::1] dependencies, const double[::1] origins,
-                      const double[::1] posts, network):
-    """Return by how much its handshake delays each transfer, given when its calls were entered."""
+def start_delays(const Dependency[::1] dependencies, const double[::1] origins,
+                 const double[::1] posts, network):
+    """Return how long after both its calls were entered each transfer's data starts to move."""
     cdef Network costs = Network(network[0], network[1], network[2])
     cdef double[::1] starts = np.empty(dependencies.shape[0])
     cdef Py_ssize_t row
@@ -90,7 +93,8 @@ cdef class Replay:
     cdef const int64_t[::1] first_rows
     cdef const int32_t[::1] first_members, members
     cdef const float[::1] work
-    cdef double[::1] entered, assembled
+    cdef double[::1] entered
+    cdef double[:, ::1] latest  # the last and the second-last entry into each collective operation
     cdef int32_t[::1] arrived
     cdef Lane *lanes
     cdef Network recorded, network
@@ -118,7 +122,7 @@ cdef class Replay:
         self.network, self.overhead = Network(network[0], network[1], network[2]), overhead
         self.lanes, self.is_fitted = <Lane *> &room[0], is_fitted
         self.entered = np.full(self.calls.shape[0], np.nan)
-        self.assembled = np.zeros(self.first_members.shape[0])
+        self.latest = np.zeros((self.first_members.shape[0], 2))
         self.arrived = np.array(self.first_members)
         with nogil:
             self.common_start = 0
@@ -199,6 +203,7 @@ cdef class Replay:
         cdef const Call *call = &self.calls[row]
         cdef int32_t link = call.first_dependency, operation, member
         cdef const Dependency *dependency
+        cdef double *latest
         if self.ends_watch(call) and not self.is_known(call.cause):
             return call.cause
         while link >= 0:
@@ -213,21 +218,33 @@ cdef class Replay:
                     return dependency.origin
                 continue
             operation = ~dependency.origin
+            latest = &self.latest[operation, 0]
             while self.arrived[operation] < self.first_members[operation + 1]:
                 member = self.members[self.arrived[operation]]
                 if not self.is_known(member):
                     return member
-                self.assembled[operation] = max(self.assembled[operation], self.entered[member])
+                latest[1] = max(latest[1], min(latest[0], self.entered[member]))
+                latest[0] = max(latest[0], self.entered[member])
                 self.arrived[operation] += 1
         return -1
 
-    cdef inline double entry(self, int64_t origin, bint as_recorded) noexcept nogil:
-        """Return when a call or all members of an operation were entered, or NaN if not yet."""
-        if origin < 0 and as_recorded:
-            return self.calls[self.members[self.first_members[~origin + 1] - 1]].entered
-        if origin < 0:
-            return self.assembled[~origin]
-        return self.calls[origin].entered if as_recorded else self.entered[origin]
+    cdef inline double entry(self, int64_t row, bint as_recorded) noexcept nogil:
+        """Return when a call was entered, or NaN if it has not been yet."""
+        return self.calls[row].entered if as_recorded else self.entered[row]
+
+    cdef inline double origin_entry(self, const Dependency *dependency,
+                                    bint as_recorded) noexcept nogil:
+        """Return when a transfer's origin was entered, or all other members of its operation."""
+        cdef int32_t operation = ~dependency.origin, last
+        cdef const double *latest
+        if dependency.origin >= 0:
+            return self.entry(dependency.origin, as_recorded)
+        if as_recorded:
+            last = self.first_members[operation + 1] - 1
+            last -= self.members[last] == dependency.posted and last > self.first_members[operation]
+            return self.calls[self.members[last]].entered
+        latest = &self.latest[operation, 0]
+        return latest[1] if self.entered[dependency.posted] == latest[0] else latest[0]
 
     cdef inline Transfers transfer(self, Lane *lane, bint as_recorded) noexcept nogil:
         """Carry out the transfers of a lane's call, in the recorded run or in the replay."""
@@ -243,7 +260,7 @@ cdef class Replay:
             dependency = &self.dependencies[link]
             link = dependency.next
             start = self.entry(dependency.posted, as_recorded)
-            other = self.entry(dependency.origin, as_recorded)
+            other = self.origin_entry(dependency, as_recorded)
             if dependency.flags & DROPPED or start != start or other != other:
                 continue
             ready = max(start, other)
@@ -256,7 +273,7 @@ cdef class Replay:
                     first_start[side] = min(first_start[side], start)
                     busy[side] += dependency.size * network.seconds_per_byte
             result.end = max(result.end, start + cost)
-            result.cost += start - ready + cost
+            result.cost += max(start - ready, 0.0) + cost
             result.size += dependency.size
         for side in range(2):
             if busy[side]:

@@ -16,7 +16,7 @@ from solvemeter.analysis.traces.dependencies import ON_NETWORK, Dependencies
 from solvemeter.analysis.traces.span import TICK_SECONDS
 from solvemeter.analysis.traces.waits import WAIT_KINDS
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.kernels._replay import Replay, handshake_seconds
+from solvemeter.kernels._replay import Replay, start_delays
 
 #: Above this size, Open MPI over TCP uses its rendezvous protocol. Faster networks start lower.
 EAGER_BYTES = 65536
@@ -68,15 +68,13 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
 
     A transfer shows the latency only if it is the only one of its call, and that call was in
     progress from its start. Where ranks shared cores, such a call has lost its core, so those that
-    found their data waiting are used too.
+    found their data waiting are used too. The last member of a collective operation never is.
     """
     calls, every = dependencies.calls.records, dependencies.records
     drawn = np.random.default_rng(0).integers(len(every), size=_FITTED_TRANSFERS * bool(len(every)))
     links = np.unique(drawn)
     transfers, own = every[links], calls[every["row"][links]]
-    last_members = dependencies.members[dependencies.first_members[1:] - 1]
-    origins = transfers["origin"].copy()
-    origins[origins < 0] = last_members[~origins[origins < 0]]
+    origins = _origin_calls(dependencies, transfers)
     entries = calls["entered"][origins], calls["entered"][transfers["posted"]]
     starts = np.maximum(*entries)
     seconds = own["left"] - np.maximum(starts, own["entered"])
@@ -88,6 +86,7 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
 
     is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
     is_small &= is_oversubscribed | (own["entered"] <= starts)
+    is_small &= (transfers["origin"] >= 0) | (entries[0] >= entries[1])
     latencies = seconds[is_small] / transfers["steps"][is_small]
     has_enough = len(latencies) > min(_LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION * len(links))
     latency = float(np.quantile(latencies, _QUICKEST)) if has_enough else None
@@ -101,11 +100,22 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     if not is_large.any():
         return Network(latency)
     delays = (latency or 0) * transfers["steps"]
-    delays = delays + handshake_seconds(transfers, *entries, Network(latency).costs())
+    delays = delays + start_delays(transfers, *entries, Network(latency).costs())
     rates = sizes / np.maximum(since_start - delays, abs(since_start) / 2 + TICK_SECONDS)
     least_rates = sizes[is_bound] / since_start[is_bound]
     fitted = _quickest(rates[is_large], sizes[is_large]), _quickest(least_rates, sizes[is_bound])
     return Network(latency, max(fitted))
+
+
+def _origin_calls(dependencies: Dependencies, transfers: NDArray[np.void]) -> NDArray[np.int32]:
+    """Return each transfer's origin. For a collective operation, that is its last other member."""
+    origins: NDArray[np.int32] = transfers["origin"].copy()
+    is_shared = origins < 0
+    operations, members = ~origins[is_shared], dependencies.members
+    last = dependencies.first_members[operations + 1] - 1
+    last -= members[last] == transfers["posted"][is_shared]
+    origins[is_shared] = members[np.maximum(last, dependencies.first_members[operations])]
+    return origins
 
 
 def _quickest(rates: Floats, sizes: Floats) -> float:

@@ -54,7 +54,8 @@ def simulate(program, latency=0.0, bandwidth=math.inf):
                     elif call == "Recv":
                         now = max(now, entered[sender] + latency + size / bandwidth)
                 elif call == "Allreduce":
-                    now = max(entered.values()) + steps * latency
+                    others = [time for other, time in entered.items() if other != rank]
+                    now = max(now, max(others, default=0) + steps * latency)
                 elif call == "Bcast" and rank != arguments[0]:
                     now = max(now, entered[arguments[0]] + steps * latency)
                 elif call != "Bcast":

@@ -87,6 +87,13 @@ def test_only_a_message_above_the_eager_limit_starts_with_a_handshake():
         assert result["seconds"] == approx(10 * latencies, rel=1e-3)
 
 
+def test_the_last_rank_in_a_small_collective_operation_finds_the_others_data_there():
+    program = [[(work, 1, "Allreduce")] * 10 for work in (0, 1)]
+    prediction = predict_time(write_run(program, 0.01), Network(0.25))
+    assert prediction.seconds == approx(10.25)
+    assert prediction.recorded_latency_seconds == approx(0.01)
+
+
 def test_one_sided_transfers_are_refused_if_the_network_would_change_their_time():
     program = [[*steps, *[(0.01, 3, "Put", 1e-6)] * 100] for steps in ping_pong(8)]
     write_run(program, *RECORDED)

@@ -106,10 +106,10 @@ def test_a_replay_gives_the_time_of_large_messages_over_a_real_link():
         pytest.skip("this user may not make a network device")
     trace = *SOLVEMETER, "trace", "--force", "-o", "t.h5", "--", *mpi.launcher(2)
     program, results = mpi.build(folder / "ping_pong.c", "-DTRIPS=10"), []
-    for delay in (0, 0.01):
+    for delay in (0, 0.02):
         assert execute(*link, delay, *trace, program, env=AS_ROOT).returncode == 0
-        results.append(result_of("predict time t.h5 --latency 0.01"))
-    # Without their handshakes, the messages would take 40% less.
+        results.append(result_of("predict time t.h5 --latency 0.02"))
+    # Without their handshakes, the messages would take half as long.
     assert results[0]["seconds"] == pytest.approx(results[1]["recorded_seconds"], rel=0.2)
 
 
