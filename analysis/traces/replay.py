@@ -68,7 +68,7 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
 
     A transfer shows the latency only if it is the only one of its call, and that call was in
     progress from its start. Where ranks shared cores, such a call has lost its core, so those that
-    found their data waiting are used too. The last member of a collective operation never is.
+    found their data waiting are used too.
     """
     calls, every = dependencies.calls.records, dependencies.records
     drawn = np.random.default_rng(0).integers(len(every), size=_FITTED_TRANSFERS * bool(len(every)))
@@ -86,8 +86,7 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
 
     is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
     is_small &= is_oversubscribed | (own["entered"] <= starts)
-    is_small &= (transfers["origin"] >= 0) | (entries[0] >= entries[1])
-    latencies = seconds[is_small] / transfers["steps"][is_small]
+    latencies = _seconds_per_step(dependencies, transfers[is_small], seconds[is_small])
     has_enough = len(latencies) > min(_LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION * len(links))
     latency = float(np.quantile(latencies, _QUICKEST)) if has_enough else None
 
@@ -116,6 +115,26 @@ def _origin_calls(dependencies: Dependencies, transfers: NDArray[np.void]) -> ND
     last -= members[last] == transfers["posted"][is_shared]
     origins[is_shared] = members[np.maximum(last, dependencies.first_members[operations])]
     return origins
+
+
+def _seconds_per_step(
+    dependencies: Dependencies, transfers: NDArray[np.void], seconds: Floats
+) -> Floats:
+    """Return the latencies that some small transfers show, given their times.
+
+    In a collective operation, only the member that returns last has waited for every step. That
+    member is known if the operation is blocking, and has a call that needs all the others.
+    """
+    is_shared, left = transfers["origin"] < 0, dependencies.calls.records["left"]
+    is_whole = is_shared & (transfers["row"] == transfers["posted"])
+    whole = transfers[is_whole]
+    last_returns = np.maximum.reduceat(
+        left[dependencies.members[:-1]], dependencies.first_members[:-1]
+    )
+    of_operations = seconds[is_whole] + last_returns[~whole["origin"]] - left[whole["row"]]
+    return np.append(
+        seconds[~is_shared & (transfers["steps"] == 1)], of_operations / whole["steps"]
+    )
 
 
 def _quickest(rates: Floats, sizes: Floats) -> float:

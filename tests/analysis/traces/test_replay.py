@@ -94,6 +94,13 @@ def test_the_last_rank_in_a_small_collective_operation_finds_the_others_data_the
     assert prediction.recorded_latency_seconds == approx(0.01)
 
 
+def test_the_latency_is_not_fitted_to_the_nearest_member_of_a_tree():
+    program = [[(work, 1, "Allreduce")] * 10 for work in (0, 0, 0, 1)]
+    with h5py.File(write_run(program, 0.01), "r+") as file:
+        file["bursts/call_seconds"][:10] -= 0.01  # Rank 0 is one step from the late rank.
+    assert predict_time(Path("t.h5"), Network()).recorded_latency_seconds == approx(0.01)
+
+
 def test_one_sided_transfers_are_refused_if_the_network_would_change_their_time():
     program = [[*steps, *[(0.01, 3, "Put", 1e-6)] * 100] for steps in ping_pong(8)]
     write_run(program, *RECORDED)
