@@ -98,7 +98,9 @@ def test_another_preloaded_library_is_kept_and_the_program_is_traced(hazards, mp
 
 def test_the_programs_own_arguments_stay_as_they_are():
     words = ["--option=LD_PRELOAD=x.so", "LD_PRELOAD=y.so"]
-    done = solvemeter("trace -o t.h5 --", *MPICH.launcher(1), "env", "echo", *words)
+    # MPICH's launcher can die of SIGPIPE if a program ends before its input has been closed.
+    echo = "env", "sh", "-c", 'sleep 0.3; echo "$@"', "sh"
+    done = solvemeter("trace -o t.h5 --", *MPICH.launcher(1), *echo, *words)
     assert done.stdout.split() == words
 
 
