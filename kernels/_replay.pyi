@@ -6,10 +6,6 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _Network: TypeAlias = tuple[float, float, float]
 
-def start_delays(
-    dependencies: _Array, origins: _Array, posts: _Array, network: _Network
-) -> NDArray[np.float64]: ...
-
 class Replay:
     def __init__(
         self,
@@ -23,3 +19,4 @@ class Replay:
     def run(
         self, recorded: _Network, network: _Network, overhead: int, is_fitted: bool
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]: ...
+    def recorded_starts(self, dependencies: _Array, network: _Network) -> NDArray[np.float64]: ...

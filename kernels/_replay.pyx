@@ -69,17 +69,6 @@ cdef inline double data_start(const Dependency *dependency, double origin, doubl
     return max(origin, posted) + 2 * dependency.steps * network.latency
 
 
-def start_delays(const Dependency[::1] dependencies, const double[::1] origins,
-                 const double[::1] posts, network):
-    """Return how long after both its calls were entered each transfer's data starts to move."""
-    cdef Network costs = Network(network[0], network[1], network[2])
-    cdef double[::1] starts = np.empty(dependencies.shape[0])
-    cdef Py_ssize_t row
-    for row in range(starts.shape[0]):
-        starts[row] = data_start(&dependencies[row], origins[row], posts[row], costs)
-    return starts - np.maximum(origins, posts)
-
-
 cdef class Replay:
     """A replay of a run's calls, which `run` carries out.
 
@@ -136,6 +125,18 @@ cdef class Replay:
             for lane in range(count):
                 self.finish(lane, stack, &ends[0])
         return np.asarray(self.entered), np.asarray(ends)
+
+    def recorded_starts(self, const Dependency[::1] dependencies, network):
+        """Return when some transfers' data started to move in the run, if it had this network."""
+        cdef Network costs = Network(network[0], network[1], network[2])
+        cdef double[::1] starts = np.empty(dependencies.shape[0])
+        cdef const Dependency *dependency
+        cdef Py_ssize_t row
+        for row in range(starts.shape[0]):
+            dependency = &dependencies[row]
+            starts[row] = data_start(dependency, self.origin_entry(dependency, True),
+                                     self.entry(dependency.posted, True), costs)
+        return np.asarray(starts)
 
     cdef inline double start_of(self, int64_t row) noexcept nogil:
         return self.calls[row].entered - self.calls[row].work

@@ -16,7 +16,7 @@ from solvemeter.analysis.traces.dependencies import ON_NETWORK, Dependencies
 from solvemeter.analysis.traces.span import TICK_SECONDS
 from solvemeter.analysis.traces.waits import WAIT_KINDS
 from solvemeter.harness.energy.curve import Floats
-from solvemeter.kernels._replay import Replay, start_delays
+from solvemeter.kernels._replay import Replay
 
 #: Above this size, Open MPI over TCP uses its rendezvous protocol. Faster networks start lower.
 EAGER_BYTES = 65536
@@ -74,9 +74,9 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     drawn = np.random.default_rng(0).integers(len(every), size=_FITTED_TRANSFERS * bool(len(every)))
     links = np.unique(drawn)
     transfers, own = every[links], calls[every["row"][links]]
-    origins = _origin_calls(dependencies, transfers)
-    entries = calls["entered"][origins], calls["entered"][transfers["posted"]]
-    starts = np.maximum(*entries)
+    kernel = _kernel(dependencies)
+    # Without a latency, data starts to move as soon as its calls have been entered.
+    starts = kernel.recorded_starts(transfers, Network().costs())
     seconds = own["left"] - np.maximum(starts, own["entered"])
     is_usable = (own["first_dependency"] == links) & (transfers["next"] < 0) & (seconds > 0)
     is_usable &= (transfers["flags"] == ON_NETWORK) & (transfers["steps"] > 0)
@@ -98,23 +98,12 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
     is_large &= (seconds > since_start / 2) & (is_usable | (not is_oversubscribed))
     if not is_large.any():
         return Network(latency)
-    delays = (latency or 0) * transfers["steps"]
-    delays = delays + start_delays(transfers, *entries, Network(latency).costs())
+    delays = kernel.recorded_starts(transfers, Network(latency).costs()) - starts
+    delays += (latency or 0) * transfers["steps"]
     rates = sizes / np.maximum(since_start - delays, abs(since_start) / 2 + TICK_SECONDS)
     least_rates = sizes[is_bound] / since_start[is_bound]
     fitted = _quickest(rates[is_large], sizes[is_large]), _quickest(least_rates, sizes[is_bound])
     return Network(latency, max(fitted))
-
-
-def _origin_calls(dependencies: Dependencies, transfers: NDArray[np.void]) -> NDArray[np.int32]:
-    """Return each transfer's origin. For a collective operation, that is its last other member."""
-    origins: NDArray[np.int32] = transfers["origin"].copy()
-    is_shared = origins < 0
-    operations, members = ~origins[is_shared], dependencies.members
-    last = dependencies.first_members[operations + 1] - 1
-    last -= members[last] == transfers["posted"][is_shared]
-    origins[is_shared] = members[np.maximum(last, dependencies.first_members[operations])]
-    return origins
 
 
 def _seconds_per_step(
@@ -155,8 +144,7 @@ def replay(
     has another length for each burst. The whole run is replayed, and the result is the longest time
     that any rank then spends in its part of the span.
     """
-    calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
-    kernel = Replay(calls.records, calls.lanes, dependencies.records, *members, work)
+    calls, kernel = dependencies.calls, _kernel(dependencies, work)
     assumed = recorded.completed_by(network)
     entered, ends = kernel.run(assumed.costs(), network.costs(), overhead, assumed == recorded)
     work = calls.records["work"] if work is None else work
@@ -172,6 +160,11 @@ def replay(
 def ideal_seconds(dependencies: Dependencies) -> float:
     """Return the seconds of a run's span on POP's ideal network, where MPI only ever waits."""
     return replay(dependencies, Network(), Network(), Overhead.DROP)
+
+
+def _kernel(dependencies: Dependencies, work: NDArray[np.float32] | None = None) -> Replay:
+    calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
+    return Replay(calls.records, calls.lanes, dependencies.records, *members, work)
 
 
 def _replayed_times(
