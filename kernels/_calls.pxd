@@ -41,7 +41,7 @@ cdef enum:  # These are the kinds of wait.
 cdef struct Dependency:
     int32_t row  # the call that completes the transfer
     int32_t next  # that call's next dependency, or -1
-    int32_t origin  # a row, or ~n for all other members of collective operation n
+    int32_t origin  # a row, or ~n for all members of collective operation n
     int32_t posted
     float size
     uint8_t steps, wait_kind, flags, padding

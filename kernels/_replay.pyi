@@ -14,6 +14,7 @@ class Replay:
         dependencies: _Array,
         first_members: _Array,
         members: _Array,
+        stations: _Array,
         work: NDArray[np.float32] | None,
     ) -> None: ...
     def run(

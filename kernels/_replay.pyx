@@ -14,6 +14,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 import numpy as np
 
+
+cdef extern from *:
+    int __builtin_popcount(unsigned int bits) noexcept nogil
+
 # What becomes of the time in a call that is neither waiting nor explained by the network.
 cdef enum:
     KEEP_OVERHEAD
@@ -50,6 +54,12 @@ cdef struct Transfers:
     double size
 
 
+cdef inline bint is_butterfly(const Dependency *dependency, Network network) noexcept nogil:
+    """Return whether a transfer needs the data of all members, which they send without waiting."""
+    return (dependency.origin < 0 and dependency.flags & ON_NETWORK
+            and dependency.size <= network.eager_bytes)
+
+
 cdef inline double data_start(const Dependency *dependency, double origin, double posted,
                               Network network) noexcept nogil:
     """Return when a transfer's data starts to move, given when its two calls were entered.
@@ -58,8 +68,8 @@ cdef inline double data_start(const Dependency *dependency, double origin, doubl
     small collective operation, the others' data is already on its way when a late member enters.
     """
     cdef bint is_eager = dependency.size <= network.eager_bytes
-    if dependency.origin < 0 and is_eager and dependency.flags & ON_NETWORK:
-        return max(origin, posted - dependency.steps * network.latency)
+    if is_butterfly(dependency, network):
+        return origin
     if not dependency.flags & ON_NETWORK or is_eager and not dependency.flags & ACKNOWLEDGED:
         return max(origin, posted)
     if dependency.wait_kind == LATE_SENDER:
@@ -73,17 +83,17 @@ cdef class Replay:
     """A replay of a run's calls, which `run` carries out.
 
     `members` has the calls that start each collective operation in the order of their arrival,
-    from the place in `first_members` on. `work` has the bursts' lengths, or is None for the
-    recorded ones.
+    from the place in `first_members` on. `stations` has the number of each lane's place on the
+    network. `work` has the bursts' lengths, or is None for the recorded ones.
     """
 
     cdef const Call[::1] calls
     cdef const Dependency[::1] dependencies
     cdef const int64_t[::1] first_rows
-    cdef const int32_t[::1] first_members, members
+    cdef const int32_t[::1] first_members, members, stations
     cdef const float[::1] work
     cdef double[::1] entered
-    cdef double[:, ::1] latest  # the last and the second-last entry into each collective operation
+    cdef int32_t[:, ::1] latest  # the last two members to have entered each operation, or -1
     cdef int32_t[::1] arrived
     cdef Lane *lanes
     cdef Network recorded, network
@@ -91,9 +101,10 @@ cdef class Replay:
     cdef bint is_fitted
     cdef double common_start
 
-    def __init__(self, calls, lanes, dependencies, first_members, members, work):
+    def __init__(self, calls, lanes, dependencies, first_members, members, stations, work):
         self.calls, self.first_rows, self.dependencies = calls, lanes, dependencies
-        self.first_members, self.members, self.work = first_members, members, work
+        self.first_members, self.members = first_members, members
+        self.stations, self.work = stations, work
 
     def run(self, recorded, network, overhead, is_fitted):
         """Return the time at which each call is entered in the replay, and at which each lane ends.
@@ -111,7 +122,7 @@ cdef class Replay:
         self.network, self.overhead = Network(network[0], network[1], network[2]), overhead
         self.lanes, self.is_fitted = <Lane *> &room[0], is_fitted
         self.entered = np.full(self.calls.shape[0], np.nan)
-        self.latest = np.zeros((self.first_members.shape[0], 2))
+        self.latest = np.full((self.first_members.shape[0], 2), -1, np.int32)
         self.arrived = np.array(self.first_members)
         with nogil:
             self.common_start = 0
@@ -134,7 +145,7 @@ cdef class Replay:
         cdef Py_ssize_t row
         for row in range(starts.shape[0]):
             dependency = &dependencies[row]
-            starts[row] = data_start(dependency, self.origin_entry(dependency, True),
+            starts[row] = data_start(dependency, self.origin_entry(dependency, True, costs),
                                      self.entry(dependency.posted, True), costs)
         return np.asarray(starts)
 
@@ -204,7 +215,7 @@ cdef class Replay:
         cdef const Call *call = &self.calls[row]
         cdef int32_t link = call.first_dependency, operation, member
         cdef const Dependency *dependency
-        cdef double *latest
+        cdef int32_t *latest
         if self.ends_watch(call) and not self.is_known(call.cause):
             return call.cause
         while link >= 0:
@@ -224,28 +235,44 @@ cdef class Replay:
                 member = self.members[self.arrived[operation]]
                 if not self.is_known(member):
                     return member
-                latest[1] = max(latest[1], min(latest[0], self.entered[member]))
-                latest[0] = max(latest[0], self.entered[member])
+                if self.entered[member] > self.entry(latest[0], False):
+                    latest[0], latest[1] = member, latest[0]
+                elif self.entered[member] > self.entry(latest[1], False):
+                    latest[1] = member
                 self.arrived[operation] += 1
         return -1
 
     cdef inline double entry(self, int64_t row, bint as_recorded) noexcept nogil:
-        """Return when a call was entered, or NaN if it has not been yet."""
+        """Return when a call was entered, or NaN if not yet. The row -1 precedes all others."""
+        if row < 0:
+            return -INFINITY
         return self.calls[row].entered if as_recorded else self.entered[row]
 
-    cdef inline double origin_entry(self, const Dependency *dependency,
-                                    bint as_recorded) noexcept nogil:
-        """Return when a transfer's origin was entered, or all other members of its operation."""
-        cdef int32_t operation = ~dependency.origin, last
-        cdef const double *latest
+    cdef inline int32_t station_of(self, int64_t row) noexcept nogil:
+        return self.stations[lane_of(&self.first_rows[0], self.stations.shape[0], row)]
+
+    cdef inline double origin_entry(self, const Dependency *dependency, bint as_recorded,
+                                    Network network) noexcept nogil:
+        """Return when a transfer's origin was entered, or the last member of its operation.
+
+        In recursive doubling, data takes one step for each bit in which two stations differ. So
+        the last member counts as earlier by the steps that it saves. The others take every step.
+        """
+        cdef int32_t operation = ~dependency.origin, end, last, previous, steps
+        cdef double saved
         if dependency.origin >= 0:
             return self.entry(dependency.origin, as_recorded)
         if as_recorded:
-            last = self.first_members[operation + 1] - 1
-            last -= self.members[last] == dependency.posted and last > self.first_members[operation]
-            return self.calls[self.members[last]].entered
-        latest = &self.latest[operation, 0]
-        return latest[1] if self.entered[dependency.posted] == latest[0] else latest[0]
+            end = self.first_members[operation + 1]
+            last = self.members[end - 1]
+            previous = self.members[end - 2] if end - 2 >= self.first_members[operation] else -1
+        else:
+            last, previous = self.latest[operation, 0], self.latest[operation, 1]
+        if not is_butterfly(dependency, network):
+            return self.entry(last, as_recorded)
+        steps = __builtin_popcount(self.station_of(last) ^ self.station_of(dependency.posted))
+        saved = max(dependency.steps - steps, 0) * network.latency
+        return max(self.entry(last, as_recorded) - saved, self.entry(previous, as_recorded))
 
     cdef inline Transfers transfer(self, Lane *lane, bint as_recorded) noexcept nogil:
         """Carry out the transfers of a lane's call, in the recorded run or in the replay."""
@@ -261,7 +288,7 @@ cdef class Replay:
             dependency = &self.dependencies[link]
             link = dependency.next
             start = self.entry(dependency.posted, as_recorded)
-            other = self.origin_entry(dependency, as_recorded)
+            other = self.origin_entry(dependency, as_recorded, network)
             if dependency.flags & DROPPED or start != start or other != other:
                 continue
             ready = max(start, other)

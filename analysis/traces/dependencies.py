@@ -52,8 +52,8 @@ class Dependencies:
         nodes = np.unique(ranks["node"], return_inverse=True)[1]
         self.between_nodes = bool(nodes.any()) and not all_on_network
         # Two ranks use the network exactly if they are on different stations.
-        self._stations = np.zeros(ranks["rank"].max() + 1, np.int32)
-        self._stations[ranks["rank"]] = nodes if self.between_nodes else ranks["rank"]
+        self.stations = np.zeros(ranks["rank"].max() + 1, np.int32)
+        self.stations[ranks["rank"]] = nodes if self.between_nodes else ranks["rank"]
         room = 2 * (count_rows(calls.path, "messages") + count_rows(calls.path, "collectives"))
         self._room: NDArray[Any] = np.empty(room, DEPENDENCY)
         self._count = 0
@@ -66,7 +66,7 @@ class Dependencies:
     def _add_messages(self) -> None:
         columns = "source", "target", "bytes", "synchronous", "packed", *_ENDS
         for block in read_in_blocks(self.calls.path, "messages", columns):
-            is_remote = self._stations.take(block["source"]) != self._stations.take(block["target"])
+            is_remote = self.stations.take(block["source"]) != self.stations.take(block["target"])
             flags = (ON_NETWORK * is_remote | PACKED * block["packed"]).astype(np.uint8)
             self._count = _dependencies.add_messages(
                 *(self.calls.records, self.calls.lanes, self._room, self._count),
@@ -117,7 +117,7 @@ class Dependencies:
             operations[taken], rows[taken] = block["operation"], block["burst"]
             ends[taken] = np.where(block["done_burst"] < 0, block["burst"], block["done_burst"])
             is_root[taken] = block["rank"] == block["root"]
-            pairs = block["communicator"].astype(np.int64) << 32 | self._stations[block["rank"]]
+            pairs = block["communicator"].astype(np.int64) << 32 | self.stations[block["rank"]]
             users.update(np.unique(pairs[np.diff(pairs, prepend=-1) != 0]).tolist())
         operations, rows, is_root = operations[:count], rows[:count], is_root[:count]
         self.first_members = np.append(0, np.bincount(operations).cumsum()).astype(np.int32)

@@ -86,6 +86,8 @@ def fit_network(dependencies: Dependencies, is_oversubscribed: bool = False) -> 
 
     is_small = is_usable & (transfers["size"] <= _SMALL_BYTES)
     is_small &= is_oversubscribed | (own["entered"] <= starts)
+    # A collective operation takes all its steps only if a member is that far from the last one.
+    is_small &= kernel.recorded_starts(transfers, Network(latency=1).costs()) >= starts
     latencies = _seconds_per_step(dependencies, transfers[is_small], seconds[is_small])
     has_enough = len(latencies) > min(_LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION * len(links))
     latency = float(np.quantile(latencies, _QUICKEST)) if has_enough else None
@@ -164,7 +166,8 @@ def ideal_seconds(dependencies: Dependencies) -> float:
 
 def _kernel(dependencies: Dependencies, work: NDArray[np.float32] | None = None) -> Replay:
     calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
-    return Replay(calls.records, calls.lanes, dependencies.records, *members, work)
+    stations = dependencies.stations[calls.ranks]
+    return Replay(calls.records, calls.lanes, dependencies.records, *members, stations, work)
 
 
 def _replayed_times(

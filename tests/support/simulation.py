@@ -54,8 +54,9 @@ def simulate(program, latency=0.0, bandwidth=math.inf):
                     elif call == "Recv":
                         now = max(now, entered[sender] + latency + size / bandwidth)
                 elif call == "Allreduce":
-                    others = [time for other, time in entered.items() if other != rank]
-                    now = max(now, max(others, default=0) + steps * latency)
+                    *others, last = sorted(entered, key=entered.get)
+                    arrivals = [entered[other] + steps * latency for other in others]
+                    now = max([entered[last] + (rank ^ last).bit_count() * latency, *arrivals])
                 elif call == "Bcast" and rank != arguments[0]:
                     now = max(now, entered[arguments[0]] + steps * latency)
                 elif call != "Bcast":

@@ -95,10 +95,25 @@ def test_the_last_rank_in_a_small_collective_operation_finds_the_others_data_the
 
 
 def test_the_latency_is_not_fitted_to_the_nearest_member_of_a_tree():
-    program = [[(work, 1, "Allreduce")] * 10 for work in (0, 0, 0, 1)]
+    program = [[(work, 1, "Allreduce")] * 10 for work in (0.1, 0.1, 0.1, 1)]
     with h5py.File(write_run(program, 0.01), "r+") as file:
-        file["bursts/call_seconds"][:10] -= 0.01  # Rank 0 is one step from the late rank.
+        # In this tree, rank 0 is one step from the late rank, and rank 1 is two.
+        file["bursts/call_seconds"][:10] -= 0.01
+        file["bursts/call_seconds"][11:21] += 0.01
     assert predict_time(Path("t.h5"), Network()).recorded_latency_seconds == approx(0.01)
+
+
+def test_the_latency_is_not_fitted_to_steps_that_no_member_took():
+    program = [[(work, 1, "Allreduce")] * 10 for work in (1, 0, 0)]
+    assert predict_time(write_run(program, 0.01), Network()).recorded_latency_seconds is None
+
+
+def test_a_late_ranks_data_reaches_each_other_rank_by_recursive_doubling():
+    program = [[(float(rank == late), 1, "Allreduce") for late in range(8)] for rank in range(8)]
+    # Each late rank's data must reach the next late rank, and the last one's must reach all.
+    steps = 1 + 2 + 1 + 3 + 1 + 2 + 1 + 3
+    prediction = predict_time(write_run(program, *RECORDED), Network(0.1))
+    assert prediction.seconds == approx(8 + 0.1 * steps)
 
 
 def test_one_sided_transfers_are_refused_if_the_network_would_change_their_time():
