@@ -8,8 +8,12 @@ py = import('python').find_installation(pure: false)
 
 add_project_arguments(
   '-X', 'language_level=3,boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  '-X', 'auto_pickle=False',
   language: 'cython',
 )
+
+# Compiled modules that use each other's declarations find them by their full names, under src.
+cython_path = '-I' + meson.project_source_root() / 'src'
 
 py.install_sources(
   'src/solvemeter/__init__.py',

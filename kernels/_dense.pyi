@@ -1,9 +1,3 @@
 from solvemeter.kernels.arrays import Reals
 
-PACKED_BYTES: int
-
 def subtract_product(c: Reals, a: Reals, b: Reals) -> None: ...
-def subtract_streamed(
-    c: Reals, a: Reals, b: Reals, ends_in_triangle: bool, packed: Reals, with_avx512: bool
-) -> None: ...
-def solve_unit_lower(lower: Reals, b: Reals) -> None: ...

@@ -1,18 +1,11 @@
-from collections.abc import Callable
+from numpy.typing import DTypeLike
 
-from solvemeter.kernels.arrays import Doubles, Indices, Reals
+from solvemeter.kernels._products import Multiplier
+from solvemeter.kernels.arrays import Indices, Reals
 
-OFFER_HEADER: int
+STRIP_WIDTH: int
 
-class Pivoting:
-    def __init__(
-        self,
-        row_numbers: Indices,
-        pivots: Indices,
-        exchange: Callable[[], None] | None = None,
-        offers: Doubles | None = None,
-        rank: int = 0,
-        offers_top: bool = True,
-    ) -> None: ...
-
-def factor_strip(strip: Reals, panel: Reals, first: int, pivoting: Pivoting) -> None: ...
+class PanelFactorer:
+    scratch: Reals
+    def __init__(self, max_rows: int, dtype: DTypeLike, multiplier: Multiplier) -> None: ...
+    def factor_array(self, panel: Reals) -> Indices: ...

@@ -1,202 +1,150 @@
-"""Recursive LU with partial pivoting of a few columns of a panel, on a copy stored by columns.
+"""Recursive LU of a tall panel with partial pivoting, on one rank.
 
-The interchanges are applied to the panel's whole rows too. `panels.py` explains how several ranks
-share a panel.
+The panel is stored by rows, which suits the update. The pivot search needs columns, so it works on
+transposed copies of narrow strips, which fit in the cache. Subclasses in solvers/elimination share
+a panel among the ranks of a process column.
 """
 
-from cython cimport floating
-from libc.float cimport DBL_MIN, FLT_MIN
-from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
-from ._blas cimport index_of_largest, scal, subtract_gemm, subtract_gemv, trsm
+import numpy as np
+
+from solvemeter.kernels.arrays import allocate_matrix
+
+from ._matrix cimport (
+    Matrix, address_of, columns_from, columns_of, entry, matrix_of, rounded_up, rows_from, rows_of,
+    set_entry, square_of,
+)
+from ._products cimport Multiplier
+from ._rows cimport copy_transposed, swap_two_rows
+from ._small cimport eliminate_transposed, index_of_largest, subtract_small
 
 cdef enum:
     LEAF_WIDTH = 4
-    # An offer is one rank's pivot candidate: [its magnitude, its global row, that row's entries].
-    OFFER_SIZE = 0
-    OFFER_ROW = 1
-    OFFER_ENTRIES = 2
 
-OFFER_HEADER = OFFER_ENTRIES
+STRIP_WIDTH = 32
 
 
-cdef class Pivoting:
-    """The inputs and results of the pivot search for one strip of a panel.
+cdef class PanelFactorer:
+    """The LU of panels with up to `max_rows` rows, with its scratch space."""
 
-    `row_numbers` has the global index of each row that may become a pivot, and those rows come
-    first in the strip. `pivots` receives the global indices of the chosen rows.
+    def __init__(self, Py_ssize_t max_rows, dtype, Multiplier multiplier):
+        self.multiplier, self.strip_width = multiplier, STRIP_WIDTH
+        self.scratch = allocate_matrix(self.strip_width, max_rows, dtype)
+        self.room = matrix_of(self.scratch)
 
-    With several ranks, each writes its best candidate into its own row of `offers`, and
-    `exchange()` must gather those rows on every rank. Exactly one rank has `offers_top`, and also
-    searches the top block that all ranks share.
-    """
+    cdef int factor(
+        self, Matrix panel, Py_ssize_t candidates, Py_ssize_t first_row, int64_t *pivots
+    ) except -1 nogil:
+        """Overwrite a panel with its LU factors. A zero pivot stays in U₁₁, as in LAPACK.
 
-    cdef int64_t[::1] row_numbers, pivots
-    cdef double[:, ::1] offers
-    cdef object exchange
-    cdef Py_ssize_t rank
-    cdef bint shared, offers_top
+        Only the first `candidates` rows may become pivots. Row i is swapped with the row whose
+        global index is `pivots[i]`, where row 0 has the index `first_row`.
+        """
+        self.select(panel, candidates, first_row, pivots)
+        return self.factor_columns(0, panel.columns)
 
-    def __init__(self, row_numbers, pivots, exchange=None, offers=None, rank=0, offers_top=True):
-        self.row_numbers, self.pivots = row_numbers, pivots
-        self.exchange, self.offers, self.rank = exchange, offers, rank
-        self.shared, self.offers_top = exchange is not None, offers_top
+    cdef void select(
+        self, Matrix panel, Py_ssize_t candidates, Py_ssize_t first_row, int64_t *pivots
+    ) noexcept nogil:
+        self.panel, self.candidates = panel, candidates
+        self.first_row, self.pivots = first_row, pivots
 
+    def factor_array(self, panel):
+        """Overwrite a NumPy array with its LU factors, and return its pivot rows."""
+        if not panel.shape[1] <= len(panel) <= self.room.columns:
+            raise ValueError("the panel has too few or too many rows")
+        pivots = np.zeros(panel.shape[1], np.int64)
+        self.factor(matrix_of(panel), len(panel), 0, <int64_t *> address_of(pivots))
+        return pivots
 
-cdef struct Shape:
-    # The shape of a strip, which starts at the panel's `first_column` and includes `top_rows` rows
-    # of the shared top block.
-    Py_ssize_t rows, width, leading, first_column, top_rows
-    char *panel
-    Py_ssize_t panel_width, panel_row_bytes
+    cdef int factor_columns(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Factor some of the panel's columns, which have the updates from the earlier ones."""
+        if stop - start <= self.strip_width:
+            return self.factor_strip(start, stop)
+        cdef Py_ssize_t middle = start + rounded_up((stop - start + 1) // 2, self.strip_width)
+        cdef Matrix below = rows_from(self.panel, middle)
+        cdef Matrix a12 = columns_of(rows_of(self.panel, start, middle), middle, stop)
+        self.factor_columns(start, middle)
+        self.multiplier.solve_unit_lower(square_of(self.panel, start, middle), a12)
+        self.multiplier.subtract(
+            columns_of(below, middle, stop), columns_of(below, start, middle), a12
+        )
+        return self.factor_columns(middle, stop)
 
-
-cdef inline void swap_rows(floating *a, Shape shape, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    cdef floating *upper = <floating *> (shape.panel + i * shape.panel_row_bytes)
-    cdef floating *lower = <floating *> (shape.panel + j * shape.panel_row_bytes)
-    cdef Py_ssize_t column
-    for column in range(shape.panel_width):
-        upper[column], lower[column] = lower[column], upper[column]
-    for _ in range(shape.width):
-        a[i], a[j] = a[j], a[i]
-        a += shape.leading
-
-
-cdef inline void read_row(floating *a, Shape shape, Py_ssize_t i, double *entries) noexcept nogil:
-    cdef floating *row = <floating *> (shape.panel + i * shape.panel_row_bytes)
-    cdef Py_ssize_t column
-    for column in range(shape.panel_width):
-        entries[column] = row[column]
-    for column in range(shape.width):
-        entries[shape.first_column + column] = a[i + column * shape.leading]
-
-
-cdef inline void write_row(floating *a, Shape shape, Py_ssize_t i, double *entries) noexcept nogil:
-    cdef floating *row = <floating *> (shape.panel + i * shape.panel_row_bytes)
-    cdef Py_ssize_t column
-    for column in range(shape.panel_width):
-        row[column] = <floating> entries[column]
-    for column in range(shape.width):
-        a[i + column * shape.leading] = row[shape.first_column + column]
-
-
-cdef Py_ssize_t best_offer(Pivoting pivoting) noexcept nogil:
-    """Return the rank with the largest pivot candidate. As in LAPACK, the first row wins a tie."""
-    cdef Py_ssize_t rank, best = 0
-    cdef double size, best_size
-    for rank in range(1, pivoting.offers.shape[0]):
-        size, best_size = pivoting.offers[rank, OFFER_SIZE], pivoting.offers[best, OFFER_SIZE]
-        if best_size < 0 or size > best_size or (
-            size == best_size
-            and pivoting.offers[rank, OFFER_ROW] < pivoting.offers[best, OFFER_ROW]
-        ):
-            best = rank
-    return best
-
-
-cdef int choose_pivot(floating *a, Shape shape, Pivoting pivoting, Py_ssize_t j) except -1 nogil:
-    """Bring the largest entry of column j, on any rank, to row j."""
-    cdef Py_ssize_t first = j if pivoting.offers_top else shape.top_rows
-    cdef Py_ssize_t candidates = pivoting.row_numbers.shape[0] - first
-    cdef Py_ssize_t own = -1, winner, row_in_top
-    cdef double *offer
-    if candidates > 0:
-        own = first + index_of_largest(candidates, a + first + j * shape.leading)
-    if not pivoting.shared:
-        pivoting.pivots[j] = pivoting.row_numbers[own]
-        swap_rows(a, shape, j, own)
+    cdef int factor_strip(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Factor a strip of columns, and apply its interchanges to the panel's whole rows."""
+        cdef Matrix columns = columns_of(rows_from(self.panel, start), start, stop)
+        self.first = start
+        copy_transposed(self.empty_strip(stop - start, columns.rows), columns)
+        self.eliminate(0, stop - start)
+        copy_transposed(columns, self.strip)
         return 0
 
-    offer = &pivoting.offers[pivoting.rank, 0]
-    offer[OFFER_SIZE] = -1
-    if own >= 0:
-        offer[OFFER_SIZE] = fabs(a[own + j * shape.leading])
-        offer[OFFER_ROW] = pivoting.row_numbers[own]
-        read_row(a, shape, own, offer + OFFER_ENTRIES)
-    with gil:
-        pivoting.exchange()
+    cdef Matrix empty_strip(self, Py_ssize_t width, Py_ssize_t rows) noexcept nogil:
+        """Make `strip` the room for the transpose of a strip of this shape, and return it."""
+        self.strip = columns_of(rows_of(self.room, 0, width), 0, rows)
+        return self.strip
 
-    winner = best_offer(pivoting)
-    offer = &pivoting.offers[winner, 0]
-    pivoting.pivots[j] = <int64_t> offer[OFFER_ROW]
-    row_in_top = pivoting.pivots[j] - pivoting.row_numbers[0]
-    # `own` and `row_in_top` pass these tests against 0 unless a rank died during the exchange.
-    if winner == pivoting.rank and own >= 0:
-        swap_rows(a, shape, j, own)
+    cdef int eliminate(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Factor some of the strip's columns, which have the updates from the earlier ones.
+
+        The strip is transposed, so that its column j is the row j of `strip`.
+        """
+        cdef Matrix strip = self.strip
+        cdef Py_ssize_t j, middle = start + rounded_up((stop - start) // 2, LEAF_WIDTH)
+        if stop - start <= LEAF_WIDTH:
+            for j in range(start, stop):
+                self.choose_pivot(j)
+                eliminate_transposed(columns_from(rows_of(strip, j, stop), j))
+            return 0
+        cdef Matrix left = rows_of(strip, start, middle), right = rows_of(strip, middle, stop)
+        self.eliminate(start, middle)
+        divide_by_unit_upper(columns_of(right, start, middle), columns_of(left, start, middle))
+        subtract_small(
+            columns_from(right, middle), columns_of(right, start, middle),
+            columns_from(left, middle),
+        )
+        return self.eliminate(middle, stop)
+
+    cdef int choose_pivot(self, Py_ssize_t j) except -1 nogil:
+        """Bring the largest entry of the strip's column j to its row j."""
+        cdef Py_ssize_t row = self.largest_in_column(j, j, self.candidates - self.first)
+        self.pivots[self.first + j] = self.first_row + self.first + row
+        self.swap_rows(j, row)
         return 0
-    if 0 <= row_in_top < shape.top_rows:
-        swap_rows(a, shape, j, row_in_top)
-    write_row(a, shape, j, offer + OFFER_ENTRIES)
-    return 0
+
+    cdef Py_ssize_t largest_in_column(
+        self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        """Return which of the strip's rows from `start` to `stop` is the largest in column j."""
+        return start + index_of_largest(columns_of(rows_from(self.strip, j), start, stop))
+
+    cdef void swap_in_strip(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        cdef Py_ssize_t column
+        cdef double held
+        for column in range(self.strip.rows):
+            held = entry(self.strip, column, i)
+            set_entry(self.strip, column, i, entry(self.strip, column, j))
+            set_entry(self.strip, column, j, held)
+
+    cdef void swap_rows(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        """Swap two rows of the strip, and the same rows of the panel."""
+        self.swap_in_strip(i, j)
+        swap_two_rows(self.panel, self.first + i, self.first + j)
 
 
-cdef inline void divide(Py_ssize_t count, floating *x, floating pivot) noexcept nogil:
-    cdef Py_ssize_t i
-    if fabs(pivot) >= (FLT_MIN if sizeof(floating) == sizeof(float) else DBL_MIN):
-        scal(count, <floating> (1 / pivot), x)
-    elif pivot != 0:  # Its reciprocal would overflow.
-        for i in range(count):
-            x[i] /= pivot
-
-
-cdef int factor_leaf(
-    floating *a, Shape shape, Pivoting pivoting, Py_ssize_t start, Py_ssize_t stop
-) except -1 nogil:
-    """Factor a few columns with the left-looking algorithm, which writes each column once."""
-    cdef Py_ssize_t i, j, k
-    cdef floating *column
-    for j in range(start, stop):
-        column = a + j * shape.leading
-        for k in range(start, j):
-            for i in range(k + 1, j):
-                column[i] -= a[i + k * shape.leading] * column[k]
-        if j > start:
-            subtract_gemv(
-                "N", shape.rows - j, j - start, a + j + start * shape.leading, shape.leading,
-                column + start, 1, column + j, 1,
+cdef void divide_by_unit_upper(Matrix b, Matrix upper) noexcept nogil:
+    """Overwrite b with b·U⁻¹, for the unit upper triangle U of `upper`, of whole leaves."""
+    cdef Py_ssize_t leaf, start, j
+    for leaf in range(b.columns // LEAF_WIDTH):
+        start = leaf * LEAF_WIDTH
+        subtract_small(
+            columns_of(b, start, start + LEAF_WIDTH), columns_of(b, 0, start),
+            columns_of(rows_of(upper, 0, start), start, start + LEAF_WIDTH),
+        )
+        for j in range(start + 1, start + LEAF_WIDTH):
+            subtract_small(
+                columns_of(b, j, j + 1), columns_of(b, start, j),
+                columns_of(rows_of(upper, start, j), j, j + 1),
             )
-        choose_pivot(a, shape, pivoting, j)
-        divide(shape.rows - j - 1, column + j + 1, column[j])
-    return 0
-
-
-cdef int factor_columns(
-    floating *a, Shape shape, Pivoting pivoting, Py_ssize_t start, Py_ssize_t stop
-) except -1 nogil:
-    if stop - start <= LEAF_WIDTH:
-        return factor_leaf(a, shape, pivoting, start, stop)
-    cdef Py_ssize_t left = ((stop - start) // 2 + LEAF_WIDTH - 1) // LEAF_WIDTH * LEAF_WIDTH
-    cdef Py_ssize_t middle = start + left, right = stop - middle, leading = shape.leading
-    cdef floating *a11 = a + start + start * leading
-    cdef floating *a12 = a + start + middle * leading
-    factor_columns(a, shape, pivoting, start, middle)
-    trsm("L", "L", "N", "U", left, right, a11, leading, a12, leading)
-    subtract_gemm(
-        "N", "N", shape.rows - middle, right, left,
-        a11 + left, leading, a12, leading, a12 + left, leading,
-    )
-    return factor_columns(a, shape, pivoting, middle, stop)
-
-
-def factor_strip(floating[:, :] strip, floating[:, :] panel, Py_ssize_t first, Pivoting pivoting):
-    """Overwrite `strip` with its LU factors, and apply its row interchanges to `panel` too.
-
-    `strip` is a copy of `panel[first:, first:first + width]` that is stored by columns.
-    """
-    cdef Py_ssize_t rows = strip.shape[0], width = strip.shape[1], panel_width = panel.shape[1]
-    if rows > 1 and strip.strides[0] != sizeof(floating):
-        raise ValueError("the strip must be stored by columns")
-    if panel_width > 1 and panel.strides[1] != sizeof(floating):
-        raise ValueError("the panel must be stored by rows")
-    if not 0 <= first <= panel_width - width or panel.shape[0] - first != rows:
-        raise ValueError("the strip does not match the panel")
-    if not width == pivoting.pivots.shape[0] <= pivoting.row_numbers.shape[0] <= rows:
-        raise ValueError("the pivots and row numbers do not match the strip")
-    cdef Py_ssize_t leading = strip.strides[1] // sizeof(floating) if width > 1 else rows
-    cdef Shape shape = Shape(
-        rows, width, leading, first, panel_width - first,
-        <char *> &panel[first, 0], panel_width, panel.strides[0],
-    )
-    with nogil:
-        factor_columns(&strip[0, 0], shape, pivoting, 0, width)

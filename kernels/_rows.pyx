@@ -5,129 +5,142 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from ._matrix cimport CACHE_LINE_BYTES, Matrix, columns_of, matrix_of, quotient_up, row_at, rows_of
+
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void *address, int for_writing, int level) nogil
 
 cdef enum:
     TILE = 16
-    CACHE_LINE_BYTES = 64
     ROWS_AHEAD = 4
     ENTRIES_AHEAD = 512
     # The processor's own prefetcher needs about this many bytes to notice a new row.
     PREFETCHED_BYTES = 2048
 
 
-cdef inline void prefetch_row(floating *row, Py_ssize_t columns) noexcept nogil:
-    cdef Py_ssize_t line, row_bytes = columns * sizeof(floating)
-    for line in range(min(row_bytes, PREFETCHED_BYTES) // CACHE_LINE_BYTES):
-        prefetch(<char *> row + line * CACHE_LINE_BYTES, 0, 2)
+cdef inline void prefetch_bytes(void *start, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(quotient_up(min(count, PREFETCHED_BYTES), CACHE_LINE_BYTES)):
+        prefetch(<char *> start + line * CACHE_LINE_BYTES, 0, 2)
 
 
-cdef int require_rows(floating[:, :] view) except -1:
-    if view.shape[0] and view.shape[1] > 1 and view.strides[1] != sizeof(floating):
-        raise ValueError("the matrix must be stored by rows")
-    return 0
+cdef inline void prefetch_row(Matrix a, Py_ssize_t i) noexcept nogil:
+    prefetch_bytes(row_at(a, min(i, a.rows - 1)), a.columns * a.entry_bytes)
 
 
-cdef int require_within(const int64_t[::1] rows, Py_ssize_t count) except -1:
+cdef inline void swap_entries(floating *first, floating *second, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        first[j], second[j] = second[j], first[j]
+
+
+cdef void swap_two_rows(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    if a.entry_bytes == sizeof(float):
+        swap_entries(<float *> row_at(a, i), <float *> row_at(a, j), a.columns)
+    else:
+        swap_entries(<double *> row_at(a, i), <double *> row_at(a, j), a.columns)
+
+
+cdef void swap_in_turn(
+    Matrix a, Py_ssize_t first_row, const int64_t *partners, Py_ssize_t count
+) noexcept nogil:
+    """Swap `first_row` with row partners[0], then the next row with row partners[1], and so on."""
     cdef Py_ssize_t i
-    for i in range(rows.shape[0]):
-        if not 0 <= rows[i] < count:
-            raise IndexError(f"row {rows[i]} is outside a matrix of {count} rows")
-    return 0
+    for i in range(count if a.columns else 0):
+        prefetch_row(a, partners[min(i + 1, count - 1)])
+        swap_two_rows(a, first_row + i, partners[i])
 
 
-def swap_rows(floating[:, :] a, const int64_t[::1] partners):
-    """Swap row 0 with row partners[0], then row 1 with row partners[1], and so on."""
-    cdef Py_ssize_t i, j, columns = a.shape[1]
-    cdef floating *upper
-    cdef floating *lower
-    require_rows(a)
-    require_within(partners, a.shape[0])
-    with nogil:
-        for i in range(partners.shape[0] if columns else 0):
-            upper, lower = &a[i, 0], &a[partners[i], 0]
-            if i + 1 < partners.shape[0]:
-                prefetch_row(&a[partners[i + 1], 0], columns)
-            for j in range(columns):
-                upper[j], lower[j] = lower[j], upper[j]
+def swap_rows(a, const int64_t[::1] partners, bint backwards=False):
+    """Swap row 0 of `a` with row partners[0], then row 1 with row partners[1], and so on.
+
+    `backwards` takes the swaps in the opposite order, which undoes them.
+    """
+    cdef Matrix matrix = matrix_of(a)
+    cdef Py_ssize_t i
+    for i in range(partners.shape[0]):
+        if not 0 <= partners[i] < matrix.rows:
+            raise IndexError(f"row {partners[i]} is outside a matrix of {matrix.rows} rows")
+    for i in reversed(range(partners.shape[0])) if backwards else range(partners.shape[0]):
+        swap_two_rows(matrix, i, partners[i])
 
 
-def copy_rows(
-    floating[:, :] target, const int64_t[::1] to_rows,
-    floating[:, :] source, const int64_t[::1] from_rows,
-):
-    """Copy `source[from_rows]` into `target[to_rows]`, without a temporary array."""
-    cdef Py_ssize_t i, row_bytes = target.shape[1] * sizeof(floating)
-    if to_rows.shape[0] != from_rows.shape[0] or target.shape[1] != source.shape[1]:
-        raise ValueError("the shapes do not match")
-    require_rows(target)
-    require_rows(source)
-    require_within(to_rows, target.shape[0])
-    require_within(from_rows, source.shape[0])
-    with nogil:
-        for i in range(to_rows.shape[0] if row_bytes else 0):
-            if i + ROWS_AHEAD < to_rows.shape[0]:
-                prefetch_row(&source[from_rows[i + ROWS_AHEAD], 0], source.shape[1])
-            memcpy(&target[to_rows[i], 0], &source[from_rows[i], 0], row_bytes)
+cdef void copy_rows(
+    Matrix target, const int64_t *to_rows, Matrix source, const int64_t *from_rows, Py_ssize_t count
+) noexcept nogil:
+    """Copy `source[from_rows]` into `target[to_rows]`. NULL stands for the rows 0, 1, 2, …"""
+    cdef Py_ssize_t i, ahead, row_bytes = target.columns * target.entry_bytes
+    for i in range(count if row_bytes else 0):
+        ahead = min(i + ROWS_AHEAD, count - 1)
+        prefetch_row(source, from_rows[ahead] if from_rows else ahead)
+        prefetch_row(target, to_rows[ahead] if to_rows else ahead)
+        memcpy(
+            row_at(target, to_rows[i] if to_rows else i),
+            row_at(source, from_rows[i] if from_rows else i),
+            row_bytes,
+        )
 
 
-def copy_block(floating[:, :] target, floating[:, :] source):
-    """Copy `source` into `target`, efficiently even if one is a narrow part of a wide matrix."""
-    cdef Py_ssize_t i, ahead, rows = target.shape[0], columns = target.shape[1]
-    if source.shape[0] != rows or source.shape[1] != columns:
-        raise ValueError("the shapes do not match")
-    require_rows(target)
-    require_rows(source)
-    with nogil:
-        for i in range(rows if columns else 0):
-            ahead = min(i + ROWS_AHEAD, rows - 1)
-            prefetch_row(&source[ahead, 0], columns)
-            prefetch_row(&target[ahead, 0], columns)
-            memcpy(&target[i, 0], &source[i, 0], columns * sizeof(floating))
+cdef void copy_block(Matrix target, Matrix source) noexcept nogil:
+    copy_rows(target, NULL, source, NULL, target.rows)
 
 
-def subtract_rows(floating[:, :] target, floating[:, :] source):
-    """Subtract `source` from `target`, efficiently for a narrow `target` in a wide matrix."""
-    cdef Py_ssize_t i, j, rows = target.shape[0], columns = target.shape[1]
-    cdef floating *minuend
-    cdef floating *subtrahend
-    if source.shape[0] != rows or source.shape[1] != columns:
-        raise ValueError("the shapes do not match")
-    require_rows(target)
-    require_rows(source)
-    with nogil:
-        for i in range(rows if columns else 0):
-            prefetch_row(&target[min(i + ROWS_AHEAD, rows - 1), 0], columns)
-            minuend, subtrahend = &target[i, 0], &source[i, 0]
-            for j in range(columns):
-                minuend[j] -= subtrahend[j]
+cdef void zero_block(Matrix target) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(target.rows):
+        prefetch_row(target, i + ROWS_AHEAD)
+        memset(row_at(target, i), 0, target.columns * target.entry_bytes)
 
 
-def zero_rows(floating[:, :] target):
-    """Set `target` to zero, efficiently for a narrow `target` in a wide matrix."""
-    cdef Py_ssize_t i, rows = target.shape[0], columns = target.shape[1]
-    require_rows(target)
-    with nogil:
-        for i in range(rows if columns else 0):
-            prefetch_row(&target[min(i + ROWS_AHEAD, rows - 1), 0], columns)
-            memset(&target[i, 0], 0, columns * sizeof(floating))
+cdef inline void add_entries(
+    floating *target, floating weight, floating *source, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        target[j] += weight * source[j]
 
 
-def copy_in_tiles(floating[:, :] target, floating[:, :] source):
-    """Copy `source` into `target`, where one is stored by rows and the other by columns."""
-    cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], tile, i, j
-    if target.shape[0] != rows or target.shape[1] != columns:
-        raise ValueError("the shapes do not match")
-    with nogil:
-        for tile in range((rows + TILE - 1) // TILE):
-            for j in range(columns):
-                # Diagonal prefetches reach each cache line of the next tile in either layout.
-                for i in range((tile + 1) * TILE + j % 8, min((tile + 2) * TILE, rows), 8):
-                    prefetch(&source[i, j], 0, 2)
-                    prefetch(&target[i, j], 1, 2)
-                for i in range(tile * TILE, min((tile + 1) * TILE, rows)):
-                    target[i, j] = source[i, j]
+cdef void add_block(Matrix target, double weight, Matrix source) noexcept nogil:
+    """Add `weight` times the first columns of `source` to `target`."""
+    cdef Py_ssize_t i, count = target.columns
+    for i in range(target.rows):
+        prefetch_row(target, i + ROWS_AHEAD)
+        if target.entry_bytes == sizeof(float):
+            add_entries[float](
+                <float *> row_at(target, i), <float> weight, <float *> row_at(source, i), count
+            )
+        else:
+            add_entries[double](
+                <double *> row_at(target, i), weight, <double *> row_at(source, i), count
+            )
+
+
+cdef inline void transpose_tile(Matrix target, Matrix source, floating *_precision) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef floating *row
+    for i in range(target.rows):
+        row = <floating *> row_at(target, i)
+        for j in range(target.columns):
+            row[j] = (<floating *> row_at(source, j))[i]
+
+
+cdef void copy_transposed(Matrix target, Matrix source) noexcept nogil:
+    """Copy the transpose of `source` into `target`. One of them should have only short rows."""
+    cdef Py_ssize_t length = max(source.rows, source.columns), tile, start, stop, i
+    cdef bint is_tall = source.rows >= source.columns
+    cdef Matrix tall = source if is_tall else target, wide = target if is_tall else source
+    cdef Matrix rows, columns
+    for tile in range(quotient_up(length, TILE)):
+        start, stop = tile * TILE, min((tile + 1) * TILE, length)
+        for i in range(stop, min(stop + TILE, length)):
+            prefetch_row(tall, i)
+        rows, columns = rows_of(tall, start, stop), columns_of(wide, start, stop)
+        target = columns if is_tall else rows
+        source = rows if is_tall else columns
+        if tall.entry_bytes == sizeof(float):
+            transpose_tile(target, source, <float *> NULL)
+        else:
+            transpose_tile(target, source, <double *> NULL)
 
 
 def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):
@@ -138,7 +151,8 @@ def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column
     cdef floating *row
     if in_row.shape[0] != a.shape[0] or in_column.shape[0] != columns:
         raise ValueError("the shapes do not match")
-    require_rows(a)
+    if a.shape[0] and columns > 1 and a.strides[1] != sizeof(floating):
+        raise ValueError("the matrix must be stored by rows")
     in_row[:] = 0
     in_column[:] = 0
     with nogil:
@@ -148,7 +162,7 @@ def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column
                 lanes[lane] = 0
             # Separate lanes let the compiler vectorise a maximum.
             for tile in range(whole // TILE):
-                prefetch_row(row + tile * TILE + ENTRIES_AHEAD, TILE)
+                prefetch_bytes(row + tile * TILE + ENTRIES_AHEAD, TILE * sizeof(floating))
                 for lane in range(TILE):
                     j = tile * TILE + lane
                     size = <floating> fabs(row[j])

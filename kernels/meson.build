@@ -1,8 +1,15 @@
+threads = dependency('threads')
 foreach name : [
-  '_causes', '_dense', '_dependencies', '_generate', '_known', '_panel', '_parity', '_replay',
-  '_otf2', '_perfetto', '_rows', '_synthetic',
+  '_causes', '_dense', '_dependencies', '_generate', '_known', '_otf2', '_panel', '_parity',
+  '_perfetto', '_products', '_replay', '_rows', '_synthetic', '_team',
 ]
-  py.extension_module(name, name + '.pyx', install: true, subdir: 'solvemeter/kernels')
+  py.extension_module(
+    name, name + '.pyx',
+    cython_args: [cython_path, '--module-name=solvemeter.kernels.' + name],
+    dependencies: threads,
+    install: true,
+    subdir: 'solvemeter/kernels',
+  )
 endforeach
 
 py.extension_module(
@@ -13,9 +20,10 @@ py.extension_module(
 )
 
 py.install_sources(
-  '__init__.py', '_compensated.pyi', '_dense.pyi', '_generate.pyi', '_known.pyi', '_panel.pyi',
-  '_causes.pyi', '_dependencies.pyi', '_replay.pyi', '_otf2.pyi', '_perfetto.pyi', 'edges.py',
-  '_parity.pyi', '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'panels.py', 'products.py',
+  '__init__.py', '_causes.pyi', '_compensated.pyi', '_dense.pyi', '_dependencies.pyi',
+  '_generate.pyi', '_known.pyi', '_otf2.pyi', '_panel.pyi', '_parity.pyi', '_perfetto.pyi',
+  '_products.pyi', '_replay.pyi', '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'edges.py',
+  'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

@@ -5,13 +5,15 @@
  * parts that fit the L2 cache. It streams a and c past each part, and prefetches them during the
  * arithmetic.
  *
- * streamed_gemms.h includes this file once for each instruction set and precision.
+ * streamed_gemms.h includes this file once for each instruction set and precision. _products.pyx
+ * cuts a product into those parts.
  */
 
 #define LANES (VECTOR_BYTES / (ptrdiff_t)sizeof(REAL))
 #define LINE (CACHE_LINE_BYTES / (ptrdiff_t)sizeof(REAL))
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROOM_ROW (MAX_DEPTH + LINE)
+#define LEADING(matrix) ((matrix).stride / (ptrdiff_t)sizeof(REAL))
 #define VECTOR NAME(vector)
 #define SLIVER NAME(sliver)
 
@@ -25,12 +27,13 @@ typedef struct {
 } SLIVER;
 
 /* Copy b into `packed` as consecutive panels of TILE_COLUMNS columns, padded with zeros. */
-TARGETED static void NAME(pack)(
-    REAL *packed, const REAL *b, ptrdiff_t ldb, ptrdiff_t depth, ptrdiff_t columns)
+TARGETED static void NAME(pack)(char *packed, Matrix part)
 {
+    const ptrdiff_t ldb = LEADING(part), depth = part.rows, columns = part.columns;
+    const REAL *b = (const REAL *)part.data;
     for (ptrdiff_t k = 0; k < depth; k++, b += ldb)
         for (ptrdiff_t j = 0; j < columns; j += TILE_COLUMNS) {
-            REAL *row = packed + j * depth + k * TILE_COLUMNS;
+            REAL *row = (REAL *)packed + j * depth + k * TILE_COLUMNS;
             for (int column = 0; column < TILE_COLUMNS; column += LINE)
                 __builtin_prefetch(b + 2 * ldb + j + column, 0, 2);
             if (columns - j >= TILE_COLUMNS) {
@@ -77,34 +80,23 @@ TARGETED static void NAME(subtract_sliver)(
     }
 }
 
-/* Subtract a·b from c. `packed` is scratch space of PACKED_BYTES. */
-TARGETED static void NAME(subtract_streamed)(
-    ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t inner, const REAL *a, ptrdiff_t lda,
-    const REAL *b, ptrdiff_t ldb, ptrdiff_t diagonal, REAL *c, ptrdiff_t ldc, REAL *packed)
+/* Subtract a·b from c, where b is packed and has at most MAX_DEPTH rows. */
+TARGETED static void NAME(subtract_packed)(
+    Matrix c, Matrix a, const char *packed, ptrdiff_t diagonal)
 {
-    /* A narrow b is packed at its whole width, so that a is read only once. */
-    const ptrdiff_t capacity = PACKED_BYTES / sizeof(REAL) / TILE_COLUMNS;
-    const ptrdiff_t panels = QUOTIENT_UP(columns, TILE_COLUMNS);
-    const ptrdiff_t most_depth = inner > MAX_DEPTH && capacity / panels >= MAX_DEPTH / 2
-        ? SMALLER(capacity / panels, MAX_DEPTH) : MAX_DEPTH;
-    const ptrdiff_t passes = QUOTIENT_UP(inner, most_depth);
-    for (ptrdiff_t pass = 0; pass < passes; pass++) {
-        const ptrdiff_t k = inner * pass / passes, depth = inner * (pass + 1) / passes - k;
-        const ptrdiff_t lines = (depth / LINE + 1) * TILE_ROWS;
-        const ptrdiff_t parts = QUOTIENT_UP(panels, capacity / depth);
-        for (ptrdiff_t part = 0; part < parts; part++) {
-            ptrdiff_t left = panels * part / parts * TILE_COLUMNS;
-            ptrdiff_t width = SMALLER(panels * (part + 1) / parts * TILE_COLUMNS, columns) - left;
-            ptrdiff_t at_a_time = QUOTIENT_UP(lines, TILE_ROWS * QUOTIENT_UP(width, TILE_COLUMNS));
-            NAME(pack)(packed, b + k * ldb + left, ldb, depth, width);
-            for (ptrdiff_t i = 0; i < rows; i += TILE_ROWS)
-                NAME(subtract_sliver)(
-                    c + i * ldc + left, ldc, SMALLER(rows - i, TILE_ROWS), width,
-                    (SLIVER){a + i * lda + k, lda, lines, at_a_time, 0, NULL},
-                    packed, depth, diagonal + k - left);
-        }
-    }
+    const ptrdiff_t lda = LEADING(a), ldc = LEADING(c), depth = a.columns;
+    const ptrdiff_t lines = (depth / LINE + 1) * TILE_ROWS;
+    const ptrdiff_t tiles = QUOTIENT_UP(c.columns, TILE_COLUMNS);
+    const ptrdiff_t at_a_time = QUOTIENT_UP(lines, TILE_ROWS * tiles);
+    for (ptrdiff_t i = 0; i < c.rows; i += TILE_ROWS)
+        NAME(subtract_sliver)(
+            (REAL *)c.data + i * ldc, ldc, SMALLER(c.rows - i, TILE_ROWS), c.columns,
+            (SLIVER){(const REAL *)a.data + i * lda, lda, lines, at_a_time, 0, NULL},
+            (const REAL *)packed, depth, diagonal);
 }
+
+static const StreamedKernel NAME(kernel) = {
+    NAME(pack), NAME(subtract_packed), TILE_COLUMNS, MAX_DEPTH, PACKED_BYTES};
 
 #undef REAL
 #undef LETTER
@@ -113,5 +105,6 @@ TARGETED static void NAME(subtract_streamed)(
 #undef LINE
 #undef TILE_COLUMNS
 #undef ROOM_ROW
+#undef LEADING
 #undef VECTOR
 #undef SLIVER

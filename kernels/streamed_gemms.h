@@ -1,16 +1,14 @@
 /* This file instantiates the kernel of streamed_gemm.h for both precisions and instruction sets. */
 
-#include <stddef.h>
-#include <string.h>
+#pragma once
 
-#define CACHE_LINE_BYTES 64
+#include <string.h>
+#include <unistd.h>
+
+#include "matrix.h"
+
 #define TILE_ROWS 6
 #define MAX_PACKED_BYTES (512 * 1024)
-#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
-#define UNROLLED _Pragma("GCC unroll 8")
-#define INLINED static inline __attribute__((always_inline))
 
 #if defined(__x86_64__)
 #define TARGETED __attribute__((target(INSTRUCTIONS)))
@@ -21,6 +19,13 @@
 #define TARGETED
 #define MULTIPLY_ADD(sum, x, y) ((sum) += (x) * (y))
 #endif
+
+/* The functions of one instance, and the sizes to which its caller cuts a product. */
+typedef struct {
+    void (*pack)(char *packed, Matrix b);
+    void (*subtract)(Matrix c, Matrix a, const char *packed, ptrdiff_t diagonal);
+    ptrdiff_t tile_columns, max_depth, packed_bytes;
+} StreamedKernel;
 
 /* A tile of c takes 24 of the 32 registers, and the packed part of b half of a 1 MiB L2 cache. */
 #define INSTRUCTIONS "avx512f"
@@ -67,7 +72,19 @@
 #define NAME(name) name##_avx2_double
 #include "streamed_gemm.h"
 
-#define subtract_streamed_float(with_avx512, ...) \
-    (with_avx512 ? subtract_streamed_avx512_float : subtract_streamed_avx2_float)(__VA_ARGS__)
-#define subtract_streamed_double(with_avx512, ...) \
-    (with_avx512 ? subtract_streamed_avx512_double : subtract_streamed_avx2_double)(__VA_ARGS__)
+/* Return the size of a core's L2 cache, or 0 if it is not known. */
+static inline ptrdiff_t level_2_cache_bytes(void)
+{
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    return sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+    return 0;
+#endif
+}
+
+static inline StreamedKernel streamed_kernel(int with_avx512, ptrdiff_t entry_bytes)
+{
+    if (entry_bytes == sizeof(float))
+        return with_avx512 ? kernel_avx512_float : kernel_avx2_float;
+    return with_avx512 ? kernel_avx512_double : kernel_avx2_double;
+}

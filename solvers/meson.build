@@ -1,10 +1,26 @@
+foreach package, names : {
+  'distribution': ['layout', 'transfers'],
+  'elimination': ['catch_up', 'panel', 'pipeline', 'pivoting', 'swaps', 'table', 'tournament'],
+}
+  foreach name : names
+    py.extension_module(
+      name, package / name + '.pyx',
+      cython_args: [cython_path, '--module-name=solvemeter.solvers.@0@.@1@'.format(package, name)],
+      include_directories: '../kernels',
+      install: true,
+      subdir: 'solvemeter/solvers' / package,
+    )
+  endforeach
+endforeach
+
 py.install_sources(
   '__init__.py', 'diagnosis.py', 'factors.py', 'observer.py', 'solution.py', 'solving.py',
   'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/grid.py',
-  'distribution/layout.py', 'distribution/local_matrix.py', 'distribution/messages.py',
-  'distribution/mpi.py', 'distribution/packed_rows.py', 'distribution/plan.py',
-  'elimination/__init__.py', 'elimination/catch_up.py', 'elimination/equilibration.py',
-  'elimination/panel.py', 'elimination/pipeline.py', 'elimination/swaps.py',
+  'distribution/layout.pyi', 'distribution/local_matrix.py', 'distribution/messages.py',
+  'distribution/mpi.py', 'distribution/plan.py',
+  'elimination/__init__.py', 'elimination/catch_up.pyi', 'elimination/equilibration.py',
+  'elimination/panel.pyi', 'elimination/pipeline.pyi', 'elimination/table.pyi',
+  'elimination/tournament.pyi',
   'methods/__init__.py', 'methods/base.py', 'methods/driver.py', 'methods/factorisation.py',
   'methods/final_solve.py', 'methods/ime.py', 'methods/lu.py', 'methods/refinement.py',
   'methods/scalapack.py',

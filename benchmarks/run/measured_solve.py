@@ -239,7 +239,7 @@ class MeasuredSolve:
         if comm.rank == 0:
             planned = structs.replace(
                 problem.planned_result(),
-                gemm=None if problem.method.is_external else choose_gemm(),
+                gemm=None if problem.method.is_external else choose_gemm()[0],
                 ranks_by_host=hosts.ranks_by_host(problem, assignments),
                 notes=tuple(hosts.placement_notes(problem, assignments, self.settings)),
             )

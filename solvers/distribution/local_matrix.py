@@ -58,19 +58,6 @@ class FactorisationState:
         state.equation_norms[:] = self.equation_norms
         return state
 
-    def record_step(self, first_row: int, pivot_rows: Indices, pivots: Reals) -> None:
-        """Record a finished step's row interchanges and pivot sizes, and advance `step`.
-
-        Row `first_row + i` was swapped with the global row `pivot_rows[i]`, in order of i.
-        """
-        self.pivot_rows[first_row : first_row + len(pivot_rows)] = pivot_rows
-        order = self.row_order
-        for row, pivot_row in enumerate(pivot_rows.tolist(), first_row):
-            order[row], order[pivot_row] = order[pivot_row], order[row]
-        self.smallest_pivot = min(self.smallest_pivot, float(abs(pivots).min()))
-        self.largest_pivot = max(self.largest_pivot, float(abs(pivots).max()))
-        self.step += 1
-
     def wipe(self) -> None:
         """Overwrite the state with invalid values, to simulate the loss of this rank."""
         poison(self.row_order, self.pivot_rows)

@@ -117,6 +117,7 @@ class Plan:
     checkpointing: Checkpointing = Checkpointing()
     positions: tuple[tuple[int, int], ...] | None = None
     is_benchmark: bool = True
+    pivoting: str = "tournament"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -159,6 +160,11 @@ class Plan:
     def group_width(self) -> int:
         """The number of columns in a group of panels, which has one panel per process column."""
         return self.grid[1] * self.block
+
+    @property
+    def panel_buffers(self) -> int:
+        """The number of panels that a rank holds. A third lets a long row post its broadcasts early."""
+        return 3 if self.grid[1] > 2 else 2
 
     @property
     def compute_ranks(self) -> int:

@@ -1,4 +1,4 @@
 """The building blocks of LU and IMe: scaling, panel factorisation, row swaps and updates.
 
-Start with `pipeline.py`, whose methods are the steps that the loops in `methods/` call.
+Start with `pipeline.pyx`, whose methods are the steps that the loops in `methods/` call.
 """

@@ -48,6 +48,10 @@ class Elimination(Method):
         ranks.
         """
 
+    def workspace(self, matrix: LocalMatrix, is_spare: bool) -> Workspace:
+        """Allocate the buffers with which a rank eliminates its local matrix."""
+        return Workspace(matrix, is_spare)
+
     def keeps_factors(self, plan: Plan) -> bool:
         """Return whether an elimination with this plan keeps the factors for `solve_further`."""
         return plan.keeps_factors
@@ -91,8 +95,7 @@ class Factorisation:
     def allocate(self) -> None:
         """Allocate any missing buffers. Where possible, call this before a timed phase starts."""
         if self.workspace is None and self._group.grid.position:
-            has_catch_ups = self._method.catch_ups(self.matrix.plan) > 0
-            self.workspace = Workspace(self.matrix, self._group.grid.is_spare, has_catch_ups)
+            self.workspace = self._method.workspace(self.matrix, self._group.grid.is_spare)
         self.protection.allocate()
 
     def keep_only_factors(self) -> None:
@@ -111,9 +114,9 @@ class Factorisation:
         self._checkpoint_due = schedule.first_checkpoint_step(matrix.plan, state.step)
         self._worked_since = state.step, time.perf_counter()
         if self.workspace:
-            confirm = group.confirm if self.protection.needs_lockstep else lambda: None
+            confirm = group.confirm if self.protection.needs_lockstep else None
             hooks = self._observer, self._between_steps, confirm
-            self._method.eliminate(matrix, Pipeline(matrix, group.grid, self.workspace, *hooks))
+            self._method.eliminate(matrix, Pipeline(group.grid, self.workspace, *hooks))
             self.workspace.drain()
         while state.step < matrix.plan.steps:  # A spare outside the grid joins the checkpoints.
             self._between_steps()

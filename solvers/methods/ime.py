@@ -15,16 +15,16 @@ retired rows, in O(n²). docs/explanation/solvers.md describes the method.
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from solvemeter.kernels._rows import subtract_rows, zero_rows
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.elimination.panel import Panel
-from solvemeter.solvers.elimination.pipeline import Pipeline
+from solvemeter.solvers.elimination.catch_up import TERMS_IN_FLIGHT
+from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
+from solvemeter.solvers.elimination.table import Table
 from solvemeter.solvers.methods.driver import PanelMethod
-from solvemeter.solvers.resilience.checksums import Checksums, encode_onto_spares
+from solvemeter.solvers.resilience.checksums import Checksums
 from solvemeter.solvers.resilience.weights import checksum_weights
 
 
@@ -57,32 +57,39 @@ class Ime(PanelMethod):
 
     def buffer_entries(self, plan: Plan) -> int:
         height, width = (axis.count for axis in plan.axes(0, 0))
-        return super().buffer_entries(plan) + (4 * height + 2 * width) * plan.block
+        terms = 2 * min(plan.grid[1] - 1, TERMS_IN_FLIGHT) + 2 + bool(plan.tolerance)
+        catch_up = terms * height + (plan.grid[1] + 1) * width
+        return super().buffer_entries(plan) + catch_up * plan.block
+
+    def workspace(self, matrix: LocalMatrix, is_spare: bool) -> Workspace:
+        weights = checksum_weights(matrix.plan.tolerance, matrix.plan.grid[1])
+        return Workspace(matrix, is_spare, weights)
 
     def eliminate(self, matrix: LocalMatrix, pipeline: Pipeline) -> None:
-        plan, state, every_column = matrix.plan, matrix.state, matrix.columns.span(0)
+        plan, state, table = matrix.plan, matrix.state, Table(pipeline)
         while state.step < plan.steps:
             # T[I, G] ← T[I, G] + E·T[retired, G], for the rows I that are left and the next group G
             if state.window == state.step * plan.block:
-                _catch_up(matrix, pipeline)
+                table.catch_up()
             window = matrix.columns.span(0, state.window)
 
             # P·[T[J, J]; T[I, J]] = [L₁₁; L₂₁]·U₁₁, for the panel's columns J and the rows I below
             for panel in pipeline.panels(state.window):
                 # T ← P·T
-                pivot_rows = pipeline.swap(panel, every_column)[:, window]
+                pivot_rows = pipeline.swap(panel, window, to_last_column=True)
+                table.look_ahead(panel)
 
                 # T[J, J] ← identity, T[I, J] ← 0
-                _pass_to_e(matrix, pipeline.grid, panel, pivot_rows)
+                table.pass_to_e(panel, pivot_rows)
 
                 # T[J, window] ← L₁₁⁻¹·T[J, window]
                 pipeline.solve_triangular(panel, pivot_rows)
 
                 # T[I, window] ← T[I, window] - L₂₁·T[J, window]
-                pipeline.update(panel, pivot_rows, window, _ends_with(matrix, pipeline.grid, panel))
+                pipeline.update(panel, pivot_rows, window, table.ends_with(panel))
 
                 # T[J, J] is L₁₁⁻¹, which leaves room for U₁₁
-                _keep_u11(matrix, pipeline.grid, panel, pivot_rows)
+                table.keep_u11(panel, pivot_rows)
 
     def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
         return _solution_from(matrix, matrix.own_part_of_rhs())
@@ -97,79 +104,6 @@ class Ime(PanelMethod):
         if matrix.state.has_whole_factors:
             return [matrix.local]
         return [matrix.local[matrix.rows.span(matrix.plan.panel_columns(matrix.state.step)[0])]]
-
-
-def _catch_up(matrix: LocalMatrix, pipeline: Pipeline) -> None:
-    """Bring the next group of panels up to date, and extend the window to include it.
-
-    A group has one panel for each process column, and the window is the leading columns that the
-    steps update. The first group needs no product.
-    """
-    plan, grid, retired = matrix.plan, pipeline.grid, matrix.state.window
-    window = min(plan.size, retired + plan.group_width)
-    if retired:
-        assert pipeline.workspace.catch_up
-        pipeline.observer.begin_catch_up(matrix.state.step)
-        pipeline.begin("catch-up")
-        negated_product = pipeline.workspace.catch_up.negated_product(grid, retired)
-        encode_onto_spares(plan, grid, negated_product)
-        pipeline.observer.reach_middle_of_catch_up(retired // plan.group_width)
-        pipeline.before_changes()
-        group = matrix.local[matrix.rows.span(retired), matrix.columns.span(retired, window)]
-        subtract_rows(group, negated_product[:, : group.shape[1]])
-    matrix.state.window = window
-
-
-def _pass_to_e(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
-    """Turn the panel's columns into columns of E: the identity on top, and zeros below.
-
-    E is the part of IMe's table that accumulates the solution. The identity goes into `pivot_rows`,
-    the panel's rows of the window, and the zeros into `matrix`. A spare adjusts its checksum to
-    match.
-    """
-    if grid.is_spare:
-        # The old panel may stay in the checksum: the update cancels it, and leaves U₁₁ at its top.
-        _add_weighted_identity(matrix, grid, panel, pivot_rows, 1)
-    elif matrix.columns.owns(panel.start):
-        columns = matrix.columns.span(panel.start, panel.stop)
-        pivot_rows[:, columns] = np.identity(panel.width)
-        zero_rows(matrix.local[matrix.rows.span(panel.stop), columns])
-
-
-def _ends_with(matrix: LocalMatrix, grid: Grid, panel: Panel) -> bool:
-    """Return whether this rank's part of the window ends with the panel's columns.
-
-    The pivot rows then end in the lower triangle L₁₁⁻¹, whose zeros the update can skip. The result
-    is False on a spare.
-    """
-    is_last = matrix.columns.before(panel.stop) == matrix.columns.before(matrix.state.window)
-    return is_last and matrix.columns.owns(panel.start) and not grid.is_spare
-
-
-def _keep_u11(matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals) -> None:
-    """Store U₁₁ in the upper triangle of the panel's diagonal block, for later right-hand sides.
-
-    Only the block's owner stores it. A spare instead takes the identity that `_pass_to_e` added out
-    of its checksum.
-    """
-    if grid.is_spare:
-        _add_weighted_identity(matrix, grid, panel, pivot_rows, -1)
-    elif (diagonal := matrix.diagonal_block(panel.start, panel.stop)) is not None:
-        np.copyto(diagonal, panel.lu11, where=np.tri(panel.width, dtype=bool).T)
-
-
-def _add_weighted_identity(
-    matrix: LocalMatrix, grid: Grid, panel: Panel, pivot_rows: Reals, sign: int
-) -> None:
-    """Add `sign` times the weighted identity to a spare's checksum of the panel's diagonal block.
-
-    The checksum is changed in `pivot_rows`. The weight is that of the panel's process column in
-    this spare's checksum.
-    """
-    (owner, *_), columns = matrix.columns.locate(np.arange(panel.start, panel.stop))
-    width = matrix.plan.grid[1]
-    weight = checksum_weights(matrix.plan.tolerance, width)[grid.along_row.rank - width, owner]
-    pivot_rows[np.arange(panel.width), columns] += sign * weight
 
 
 def _solution_from(matrix: LocalMatrix, eliminated_rhs: Reals) -> Reals:

@@ -12,14 +12,12 @@ parts add up over the ranks.
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from solvemeter.kernels._rows import copy_block, swap_rows
+from solvemeter.kernels._rows import swap_rows
 from solvemeter.kernels.arrays import Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
-from solvemeter.solvers.elimination.panel import Panel
 from solvemeter.solvers.elimination.pipeline import Pipeline
-from solvemeter.solvers.elimination.swaps import net_moves
 from solvemeter.solvers.methods.driver import PanelMethod
 from solvemeter.solvers.resilience.parity import Parity
 
@@ -45,7 +43,7 @@ class Lu(PanelMethod):
             pipeline.update(panel, a12, right)
 
             # [A₁₁; A₂₁] ← their factors
-            _store(matrix, panel)
+            pipeline.store(panel)
 
     def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
         return _solve_u(matrix, grid, matrix.own_part_of_rhs())
@@ -71,15 +69,6 @@ class Lu(PanelMethod):
             matrix.local[matrix.rows.span(start, stop), matrix.columns.span(start)]
             for start, stop in [*finished, trailing]
         ]
-
-
-def _store(matrix: LocalMatrix, panel: Panel) -> None:
-    """Copy a factored panel into the matrix: its diagonal block, and L₂₁ if L is kept."""
-    if (diagonal := matrix.diagonal_block(panel.start, panel.stop)) is not None:
-        copy_block(diagonal, panel.lu11)
-    if matrix.plan.keeps_factors and matrix.columns.owns(panel.start):
-        columns = matrix.columns.span(panel.start, panel.stop)
-        copy_block(matrix.local[matrix.rows.span(panel.stop), columns], panel.l21)
 
 
 def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
@@ -181,8 +170,7 @@ def _solve_l_transposed(matrix: LocalMatrix, grid: Grid, z: Reals) -> Reals:
         messages.broadcast(grid.along_row, x1, columns.owner(start))
         x[start:stop] = x1
 
-        rising, sinking, vacated = net_moves(start, matrix.state.pivot_rows[start:stop])
-        x[np.r_[rising, sinking]] = x[np.r_[start:stop, vacated]]
+        swap_rows(x[start:], matrix.state.pivot_rows[start:stop] - start, backwards=True)
     return x * (grid.position == (0, 0))
 
 

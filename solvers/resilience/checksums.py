@@ -14,7 +14,6 @@ from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix, strips
 from solvemeter.solvers.distribution.mpi import Comm
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
 from solvemeter.solvers.resilience.weights import checksum_combinations, checksum_weights
 
@@ -93,17 +92,6 @@ class Checksums(Protection):
             coefficients = np.pad(self._weights[spare], (0, self._spares))
             target = self._width + spare
             _combine(grid.along_row, target, coefficients, rows, result, self._full_length)
-
-
-def encode_onto_spares(plan: Plan, grid: Grid, block: Reals) -> None:
-    """Overwrite each spare's `block` with a weighted sum of its process row's compute blocks.
-
-    Each spare has its own checksum weights. The blocks must have the same shape on all ranks of the
-    process row. Collective.
-    """
-    for spare, weights in enumerate(checksum_weights(plan.tolerance, plan.grid[1])):
-        coefficients = np.pad(weights, (0, plan.tolerance))
-        _combine(grid.along_row, plan.grid[1] + spare, coefficients, block, block, block.shape[1])
 
 
 def _combine(

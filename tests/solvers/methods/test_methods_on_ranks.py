@@ -1,5 +1,4 @@
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,7 +42,8 @@ def test_ime_has_the_textbook_methods_x_after_every_step(comm):
                 x = comm.allreduce(self.solve_carried(matrix, pipeline.grid))
                 after_steps.append(x * matrix.state.unknown_scales[:, None])
 
-            super().eliminate(matrix, replace(pipeline, before_step=keep_x))
+            pipeline.before_step = keep_x
+            super().eliminate(matrix, pipeline)
             keep_x()
 
     Watched().solve_unprotected(StoredSystem(a, b), comm, "double")

@@ -1,0 +1,89 @@
+"""The messages of the compiled elimination steps, which go through mpi4py like all others.
+
+A message is a range of rows of a buffer, with any gaps between them. Empty ones are not sent, and
+long ones travel in pieces, as in `messages.py`. A buffer must outlive the transfers that use it.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+
+from solvemeter.kernels._matrix cimport Matrix, rows_of
+
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.mpi import MPI
+
+
+@cython.final
+cdef class Transfers:
+    """Nonblocking transfers that are completed together."""
+
+    def __cinit__(self):
+        self.requests = []
+
+    cdef int send(self, object comm, Matrix rows, int target, Tag tag) except -1:
+        for piece in pieces(rows):
+            self.requests.append(comm.Isend(piece, target, <int> tag))
+        return 0
+
+    cdef int receive(self, object comm, Matrix rows, int source, Tag tag) except -1:
+        for piece in pieces(rows):
+            self.requests.append(comm.Irecv(piece, source, <int> tag))
+        return 0
+
+    cdef int broadcast(self, object comm, Matrix rows, int root) except -1:
+        for piece in pieces(rows):
+            self.requests.append(comm.Ibcast(piece, root))
+        return 0
+
+    cdef int add_up(self, object comm, Matrix rows, int root) except -1:
+        """Start to overwrite the root's rows with the sum of all ranks' rows."""
+        for piece in pieces(rows):
+            entries = piece.cast("f" if rows.entry_bytes == sizeof(float) else "d")
+            buffers = (MPI.IN_PLACE, entries) if comm.rank == root else (entries, None)
+            self.requests.append(comm.Ireduce(*buffers, MPI.SUM, root))
+        return 0
+
+    cdef int progress(self) except -1:
+        """Let MPI advance the transfers, which it need not do unless it is called."""
+        while self.requests and self.requests[len(self.requests) - 1].Test():
+            self.requests.pop()
+        return 0
+
+    cdef int complete(self) except -1:
+        while self.requests:
+            self.requests.pop().Wait()
+        return 0
+
+
+cdef int broadcast(object comm, Matrix rows, int root) except -1:
+    for piece in pieces(rows):
+        comm.Bcast(piece, root)
+    return 0
+
+
+cdef int gather_to_all(object comm, Matrix rows, const Py_ssize_t *firsts) except -1:
+    """Give every rank all rows, of which rank i has those from `firsts[i]` to `firsts[i + 1]`."""
+    cdef int rank, ranks = comm.size
+    if ranks == 1 or not rows.rows * rows.stride:
+        return 0
+    counts = [(firsts[rank + 1] - firsts[rank]) * rows.stride for rank in range(ranks)]
+    # An Allgatherv would pass a single rank's rows around a ring, one hop after the other.
+    if counts.count(0) < ranks - 1 and rows.rows * rows.stride <= messages.largest_piece_bytes:
+        comm.Allgatherv(MPI.IN_PLACE, (whole_buffer(rows), counts))
+        return 0
+    for rank in range(ranks):
+        broadcast(comm, rows_of(rows, firsts[rank], firsts[rank + 1]), rank)
+    return 0
+
+
+cdef object whole_buffer(Matrix rows):
+    return PyMemoryView_FromMemory(rows.data, rows.rows * rows.stride, PyBUF_WRITE)
+
+
+cdef list pieces(Matrix rows):
+    cdef Py_ssize_t start, total = rows.rows * rows.stride, length = messages.largest_piece_bytes
+    return [
+        PyMemoryView_FromMemory(rows.data + start, min(length, total - start), PyBUF_WRITE)
+        for start in range(0, total, length)
+    ]

@@ -1,0 +1,1 @@
+TERMS_IN_FLIGHT: int

@@ -1,0 +1,3 @@
+class Panel:
+    start: int
+    stop: int
