@@ -37,7 +37,7 @@ test-fits: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(shell find kernels solvers -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/cython-lint $(shell find kernels solvers harness -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 

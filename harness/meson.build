@@ -1,5 +1,9 @@
 subdir('interception')
 
+py.extension_module(
+  '_parts', 'recording/_parts.pyx', install: true, subdir: 'solvemeter/harness/recording',
+)
+
 py.install_sources(
   '__init__.py', 'efficiency.py', 'machine.py', 'other_threads.py', 'thread_times.py', 'tracing.py',
   'assembly/thread_work.py', 'assembly/threads.py',
@@ -31,7 +35,8 @@ py.install_sources(
   'meters/sampler.py', 'meters/site.py',
   'nodes/__init__.py', 'nodes/agents.py', 'nodes/echo.py', 'nodes/limits.py', 'nodes/measure.py',
   'nodes/launcher_watch.py', 'nodes/monitor.py', 'nodes/sampling.py', 'nodes/session_agent.py',
-  'recording/__init__.py', 'recording/bursts.py', 'recording/gathering.py', 'recording/recorder.py',
+  'recording/__init__.py', 'recording/_parts.pyi',
+  'recording/bursts.py', 'recording/gathering.py', 'recording/recorder.py',
   'recording/session.py',
   'records/__init__.py', 'records/configuration.py', 'records/result.py', 'records/settings.py',
   'records/rank_lists.py',

@@ -23,3 +23,14 @@ cdef inline void subtract_gemv(
         blas.sgemv(trans, &m, &n, &minus_one, a, &lda, x, &incx, &one, y, &incy)
     else:
         blas.dgemv(trans, &m, &n, &minus_one, a, &lda, x, &incx, &one, y, &incy)
+
+
+cdef inline void trsm(
+    char *side, char *uplo, char *trans, char *diag,
+    int m, int n, floating *a, int lda, floating *b, int ldb,
+) noexcept nogil:
+    cdef floating one = 1
+    if floating is float:
+        blas.strsm(side, uplo, trans, diag, &m, &n, &one, a, &lda, b, &ldb)
+    else:
+        blas.dtrsm(side, uplo, trans, diag, &m, &n, &one, a, &lda, b, &ldb)

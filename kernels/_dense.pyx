@@ -1,48 +1,91 @@
-"""Products with BLAS on strided views of NumPy arrays, without copies."""
+"""Products and triangular solves with BLAS on strided views of NumPy arrays, without copies."""
 
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 
-from ._blas cimport subtract_gemm, subtract_gemv
+from ._blas cimport subtract_gemm, subtract_gemv, trsm
 
 
-cdef struct Layout:
+cdef struct View:
+    void *data
+    int rows, columns, leading, entry_bytes
     bint by_rows
-    int leading
 
 
-cdef Layout layout_of(floating[:, :] view) except *:
-    cdef Py_ssize_t rows = view.shape[0], columns = view.shape[1]
-    cdef Py_ssize_t row_step = view.strides[0] // <Py_ssize_t> sizeof(floating)
-    cdef Py_ssize_t column_step = view.strides[1] // <Py_ssize_t> sizeof(floating)
-    if (columns == 1 or column_step == 1) and (rows == 1 or row_step >= columns):
-        return Layout(True, row_step if rows > 1 else columns)
-    if (rows == 1 or row_step == 1) and column_step >= rows:
-        return Layout(False, column_step)
-    raise ValueError("a matrix must be contiguous along its rows or its columns")
+cdef View view_of(object array) except *:
+    """Describe a matrix as BLAS needs it. This takes a tenth of the time of a typed memoryview."""
+    cdef Py_buffer buffer
+    cdef Py_ssize_t rows, columns, row_step, column_step
+    PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)
+    try:
+        if buffer.ndim != 2 or buffer.format[0] not in b"fd":
+            raise ValueError("the array must be a matrix of floats or doubles")
+        rows, row_step = buffer.shape[0], buffer.strides[0] // buffer.itemsize
+        columns, column_step = buffer.shape[1], buffer.strides[1] // buffer.itemsize
+        if not (rows and columns) or (
+            (columns == 1 or column_step == 1) and (rows == 1 or row_step >= columns)
+        ):
+            row_step = row_step if rows > 1 else columns
+            return View(buffer.buf, rows, columns, row_step, buffer.itemsize, True)
+        if (rows == 1 or row_step == 1) and column_step >= rows:
+            return View(buffer.buf, rows, columns, column_step, buffer.itemsize, False)
+        raise ValueError("a matrix must be contiguous along its rows or its columns")
+    finally:
+        PyBuffer_Release(&buffer)
 
 
-def subtract_product(floating[:, :] c, floating[:, :] a, floating[:, :] b):
-    """Subtract a @ b from c in place, with BLAS. c must be stored by rows."""
-    cdef int m = c.shape[0], n = c.shape[1], k = a.shape[1]
-    if a.shape[0] != m or b.shape[0] != k or b.shape[1] != n:
+def subtract_product(c, a, b):
+    """Subtract `a @ b` from `c` in place. `c` must be stored by rows."""
+    cdef View in_c = view_of(c), in_a = view_of(a), in_b = view_of(b)
+    if in_a.rows != in_c.rows or in_b.rows != in_a.columns or in_b.columns != in_c.columns:
         raise ValueError("the shapes do not match")
-    if m == 0 or n == 0 or k == 0:
+    if not (in_c.by_rows and in_a.entry_bytes == in_b.entry_bytes == in_c.entry_bytes):
+        raise ValueError("c must be stored by rows, and have the precision of a and b")
+    if not (in_c.rows and in_c.columns and in_a.columns):
         return
-    cdef Layout in_a = layout_of(a), in_b = layout_of(b), in_c = layout_of(c)
-    if not in_c.by_rows:
-        raise ValueError("c must be stored by rows")
     with nogil:
-        if n == 1 and in_a.by_rows:
-            subtract_gemv(
-                "T", k, m, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading, &c[0, 0], in_c.leading
-            )
-        elif n == 1:
-            subtract_gemv(
-                "N", m, k, &a[0, 0], in_a.leading, &b[0, 0], in_b.leading, &c[0, 0], in_c.leading
+        if in_c.entry_bytes == sizeof(float):
+            subtract_views(in_c, in_a, in_b, <float *> in_c.data)
+        else:
+            subtract_views(in_c, in_a, in_b, <double *> in_c.data)
+
+
+cdef void subtract_views(View c, View a, View b, floating *in_c) noexcept nogil:
+    cdef floating *in_a = <floating *> a.data
+    cdef floating *in_b = <floating *> b.data
+    if c.columns == 1 and a.by_rows:
+        subtract_gemv("T", a.columns, a.rows, in_a, a.leading, in_b, b.leading, in_c, c.leading)
+    elif c.columns == 1:
+        subtract_gemv("N", a.rows, a.columns, in_a, a.leading, in_b, b.leading, in_c, c.leading)
+    else:  # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ·aᵀ.
+        subtract_gemm(
+            "N" if b.by_rows else "T", "N" if a.by_rows else "T", c.columns, c.rows, a.columns,
+            in_b, b.leading, in_a, a.leading, in_c, c.leading,
+        )
+
+
+def solve_triangle(triangle, b, bint is_lower, bint is_unit):
+    """Overwrite `b`, which is stored by rows, with T⁻¹·b for the lower or upper `triangle` T.
+
+    With `is_unit`, the diagonal is taken to be 1. A zero on it gives a result that is not finite.
+    """
+    cdef View t = view_of(triangle), in_b = view_of(b)
+    if not (t.rows == t.columns == in_b.rows and in_b.by_rows and t.entry_bytes == in_b.entry_bytes):
+        raise ValueError("b must be stored by rows, and match the triangle")
+    if not (in_b.rows and in_b.columns):
+        return
+    # BLAS solves xᵀ·Tᵀ = bᵀ, and sees Tᵀ itself if T is stored by rows.
+    cdef char *half = "L" if is_lower != t.by_rows else "U"
+    cdef char *transposing = "N" if t.by_rows else "T"
+    cdef char *diagonal = "U" if is_unit else "N"
+    with nogil:
+        if t.entry_bytes == sizeof(float):
+            trsm(
+                "R", half, transposing, diagonal, in_b.columns, in_b.rows,
+                <float *> t.data, t.leading, <float *> in_b.data, in_b.leading,
             )
         else:
-            # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ aᵀ.
-            subtract_gemm(
-                "N" if in_b.by_rows else "T", "N" if in_a.by_rows else "T", n, m, k,
-                &b[0, 0], in_b.leading, &a[0, 0], in_a.leading, &c[0, 0], in_c.leading,
+            trsm(
+                "R", half, transposing, diagonal, in_b.columns, in_b.rows,
+                <double *> t.data, t.leading, <double *> in_b.data, in_b.leading,
             )

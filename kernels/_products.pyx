@@ -5,11 +5,13 @@ and each pass into pieces of c, so that the threads can share it and MPI can be 
 The rounding errors do not depend on the timing, nor with the streamed kernel on the threads.
 """
 
+from cython cimport floating
+
 import numpy as np
 
 from solvemeter.kernels.arrays import allocate_bytes
 
-from ._blas cimport subtract_gemm
+from ._blas cimport subtract_gemm, subtract_gemv
 from ._matrix cimport (
     Matrix, address_of, columns_of, matrix_of, quotient_up, rounded_up, rows_from, rows_of,
     square_of,
@@ -27,10 +29,11 @@ cdef extern from "streamed_gemms.h" nogil:
 cdef enum:
     # A piece takes about 0.1 ms, which is long beside handing it to a thread or polling MPI.
     PIECE_FLOPS = 4_000_000
-    # Each pause is a recorded burst, so a long product has only this many.
-    MAX_PAUSES = 8
+    # Each pause is a recorded burst, so even a long product has only a few.
+    PIECES_BETWEEN_PAUSES = 2
+    MAX_STRETCHES = 8
     # BLAS packs b again for each strip, so its strips are few and tall.
-    MAX_BLAS_STRIPS = 4
+    MAX_BLAS_STRIPS = 6
     BLAS_STRIP_ROWS = 1536
     SOLVED_COLUMNS = 128
 
@@ -82,7 +85,7 @@ cdef class Multiplier:
         If `pause` raises an exception, the product is left incomplete.
         """
         cdef Py_ssize_t passes = count_passes(&self.engine, self.product), number, piece, pieces
-        cdef Py_ssize_t pauses = 0, due
+        cdef Py_ssize_t pauses = 0, stretches, due
         cdef bint may_pause = pause is not None
         try:
             with nogil:
@@ -91,9 +94,10 @@ cdef class Multiplier:
                         self.team.stop()
                         self.start_pass(number)
                     pieces = self.current.parts * self.current.strips
+                    stretches = min(quotient_up(passes * pieces, PIECES_BETWEEN_PAUSES), MAX_STRETCHES)
                     while (piece := self.team.take_piece()) >= 0:
-                        due = MAX_PAUSES * (number * pieces + piece + 1) // (passes * pieces)
-                        if may_pause and pauses < due < MAX_PAUSES:
+                        due = stretches * (number * pieces + piece + 1) // (passes * pieces)
+                        if may_pause and pauses < due < stretches:
                             pauses = due
                             with gil:
                                 pause()
@@ -226,16 +230,22 @@ cdef void subtract_alone(Engine *engine, Product product, int thread) noexcept n
 
 
 cdef void subtract_with_blas(Matrix c, Matrix a, Matrix b) noexcept nogil:
-    # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ·aᵀ.
     if c.entry_bytes == sizeof(float):
-        subtract_gemm(
-            "N", "N", c.columns, c.rows, b.rows,
-            <float *> b.data, leading(b), <float *> a.data, leading(a), <float *> c.data, leading(c),
-        )
+        subtract_rows_with_blas(c, a, b, <float *> c.data)
+    else:
+        subtract_rows_with_blas(c, a, b, <double *> c.data)
+
+
+cdef void subtract_rows_with_blas(Matrix c, Matrix a, Matrix b, floating *in_c) noexcept nogil:
+    # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ·aᵀ.
+    cdef floating *in_a = <floating *> a.data
+    cdef floating *in_b = <floating *> b.data
+    if c.columns == 1:
+        subtract_gemv("T", b.rows, c.rows, in_a, leading(a), in_b, leading(b), in_c, leading(c))
     else:
         subtract_gemm(
-            "N", "N", c.columns, c.rows, b.rows, <double *> b.data, leading(b),
-            <double *> a.data, leading(a), <double *> c.data, leading(c),
+            "N", "N", c.columns, c.rows, b.rows,
+            in_b, leading(b), in_a, leading(a), in_c, leading(c),
         )
 
 

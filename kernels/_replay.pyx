@@ -24,8 +24,8 @@ cdef enum:
     DROP_OVERHEAD  # POP's ideal network has none.
     DROP_PREEMPTION  # It is kept only if it is too short to have been a loss of the core.
 
-# A call that takes this much longer than its transfers, plus so many times their time, is taken to
-# have lost its core.
+# A call that takes this much longer than its transfers is taken to have lost its core. One that only
+# receives messages that were waiting needs no other rank, and may take so many times their time too.
 cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
 # In a call with more bytes than this, the bandwidth matters.
 cdef double LARGE_BYTES = 8192
@@ -52,6 +52,7 @@ cdef struct Transfers:
     double end  # when a call's transfers end, and not before the call's entry
     double cost  # the time of all of them together on the network
     double size
+    bint needs_others  # whether another rank had to run during the call
 
 
 cdef inline bint is_butterfly(const Dependency *dependency, Network network) noexcept nogil:
@@ -278,7 +279,7 @@ cdef class Replay:
         """Carry out the transfers of a lane's call, in the recorded run or in the replay."""
         cdef Network network = self.recorded if as_recorded else self.network
         cdef Links *links = &lane.recorded if as_recorded else &lane.replayed
-        cdef Transfers result = Transfers(self.entry(lane.row, as_recorded), 0, 0)
+        cdef Transfers result = Transfers(self.entry(lane.row, as_recorded), 0, 0, False)
         cdef int32_t link = self.calls[lane.row].first_dependency
         cdef double ready, start, other, cost
         cdef double[2] first_start = [INFINITY, INFINITY], busy = [0, 0]
@@ -303,6 +304,8 @@ cdef class Replay:
             result.end = max(result.end, start + cost)
             result.cost += max(start - ready, 0.0) + cost
             result.size += dependency.size
+            result.needs_others |= dependency.wait_kind != LATE_SENDER
+            result.needs_others |= other > self.entry(lane.row, as_recorded)
         for side in range(2):
             if busy[side]:
                 links.free[side] = max(links.free[side], first_start[side]) + busy[side]
@@ -323,7 +326,7 @@ cdef class Replay:
         cdef const Call *call = &self.calls[lane.row]
         cdef double ready = self.entered[lane.row]
         cdef double overhead = max(call.left - call.entered - call.waited, 0.0)
-        cdef Transfers before = Transfers(0, 0, 0), after = Transfers(ready, 0, 0)
+        cdef Transfers before = Transfers(0, 0, 0, False), after = Transfers(ready, 0, 0, False)
         if call.role == STARTING:  # The launch is no part of the replay.
             return max(ready, call.left, self.common_start)
         if call.first_dependency >= 0:
@@ -334,9 +337,10 @@ cdef class Replay:
         elif self.ends_watch(call) and self.is_known(call.cause):
             after.end = max(ready, self.entered[call.cause])
 
+        cdef double copying = 0 if before.needs_others else PREEMPTED_FACTOR * before.cost
         if call.role != FILE_IO:
             if self.overhead == DROP_OVERHEAD or self.overhead == DROP_PREEMPTION and (
-                    overhead > PREEMPTED_SECONDS + PREEMPTED_FACTOR * before.cost):
+                    overhead > PREEMPTED_SECONDS + copying):
                 overhead = 0
             elif after.cost < before.cost and (overhead < 0 or self.is_explained(call, before)):
                 overhead *= after.cost / before.cost  # A faster network also varies less.

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from ._matrix cimport CACHE_LINE_BYTES, Matrix, columns_of, matrix_of, quotient_up, row_at, rows_of
+from ._small cimport transpose_small
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void *address, int for_writing, int level) nogil
@@ -49,6 +50,16 @@ cdef void swap_in_turn(
     for i in range(count if a.columns else 0):
         prefetch_row(a, partners[min(i + 1, count - 1)])
         swap_two_rows(a, first_row + i, partners[i])
+
+
+cdef void put_in_order(Matrix a, int64_t *places) noexcept nogil:
+    """Move each row i to the row `places[i]`, in place. `places` ends as 0, 1, 2, …"""
+    cdef Py_ssize_t i, place
+    for i in range(a.rows):
+        while (place := places[i]) != i:
+            prefetch_row(a, places[place])
+            swap_two_rows(a, i, place)
+            places[i], places[place] = places[place], place
 
 
 def swap_rows(a, const int64_t[::1] partners, bint backwards=False):
@@ -115,32 +126,19 @@ cdef void add_block(Matrix target, double weight, Matrix source) noexcept nogil:
             )
 
 
-cdef inline void transpose_tile(Matrix target, Matrix source, floating *_precision) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef floating *row
-    for i in range(target.rows):
-        row = <floating *> row_at(target, i)
-        for j in range(target.columns):
-            row[j] = (<floating *> row_at(source, j))[i]
-
-
 cdef void copy_transposed(Matrix target, Matrix source) noexcept nogil:
     """Copy the transpose of `source` into `target`. One of them should have only short rows."""
     cdef Py_ssize_t length = max(source.rows, source.columns), tile, start, stop, i
     cdef bint is_tall = source.rows >= source.columns
-    cdef Matrix tall = source if is_tall else target, wide = target if is_tall else source
-    cdef Matrix rows, columns
+    cdef Matrix tall = source if is_tall else target
     for tile in range(quotient_up(length, TILE)):
         start, stop = tile * TILE, min((tile + 1) * TILE, length)
         for i in range(stop, min(stop + TILE, length)):
             prefetch_row(tall, i)
-        rows, columns = rows_of(tall, start, stop), columns_of(wide, start, stop)
-        target = columns if is_tall else rows
-        source = rows if is_tall else columns
-        if tall.entry_bytes == sizeof(float):
-            transpose_tile(target, source, <float *> NULL)
+        if is_tall:
+            transpose_small(columns_of(target, start, stop), rows_of(source, start, stop))
         else:
-            transpose_tile(target, source, <double *> NULL)
+            transpose_small(rows_of(target, start, stop), columns_of(source, start, stop))
 
 
 def find_largest(floating[:, :] a, floating[::1] in_row, floating[::1] in_column):

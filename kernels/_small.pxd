@@ -10,3 +10,4 @@ cdef extern from "small_kernels.h" nogil:
     Py_ssize_t index_of_largest(Matrix a)
     bint is_within(Matrix a, double limit)
     void eliminate_transposed(Matrix a)
+    void transpose_small(Matrix target, Matrix source)

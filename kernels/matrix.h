@@ -8,7 +8,7 @@
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define QUOTIENT_UP(a, b) (((a) + (b) - 1) / (b))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #define INLINED static inline __attribute__((always_inline))
 
 /* The entries are floats or doubles. _matrix.pxd has the functions that make such views. */

@@ -144,6 +144,24 @@ SMALL_TARGET static inline void NAME(eliminate_transposed)(Matrix a)
     }
 }
 
+/* Copy the transpose of `source` into `target`. */
+SMALL_TARGET static inline void NAME(transpose_small)(Matrix target, Matrix source)
+{
+    /* A compiler turns the copy of a constant square into shuffles of vectors. */
+    const ptrdiff_t rows = target.rows / 4 * 4, columns = target.columns / 4 * 4;
+    for (ptrdiff_t i = 0; i < rows; i += 4)
+        for (ptrdiff_t j = 0; j < columns; j += 4) {
+            REAL square[4][4];
+            UNROLLED for (int k = 0; k < 16; k++)
+                square[k % 4][k / 4] = ROW(source, j + k / 4)[i + k % 4];
+            UNROLLED for (int k = 0; k < 16; k++)
+                ROW(target, i + k / 4)[j + k % 4] = square[k / 4][k % 4];
+        }
+    for (ptrdiff_t i = columns < target.columns ? 0 : rows; i < target.rows; i++)
+        for (ptrdiff_t j = i < rows ? columns : 0; j < target.columns; j++)
+            ROW(target, i)[j] = ROW(source, j)[i];
+}
+
 #undef REAL
 #undef BITS
 #undef MAGNITUDE_MASK

@@ -64,3 +64,4 @@ typedef int64_t double_bits __attribute__((may_alias));
 #define index_of_largest(a) CHOSEN(index_of_largest, a)(a)
 #define is_within(a, limit) CHOSEN(is_within, a)(a, limit)
 #define eliminate_transposed(a) CHOSEN(eliminate_transposed, a)(a)
+#define transpose_small(target, source) CHOSEN(transpose_small, target)(target, source)

@@ -1,6 +1,9 @@
 foreach package, names : {
   'distribution': ['layout', 'transfers'],
-  'elimination': ['catch_up', 'panel', 'pipeline', 'pivoting', 'swaps', 'table', 'tournament'],
+  'elimination': [
+    'back_substitution', 'catch_up', 'panel', 'pipeline', 'pivoting', 'swaps', 'table',
+    'tournament',
+  ],
 }
   foreach name : names
     py.extension_module(
@@ -18,7 +21,8 @@ py.install_sources(
   'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/grid.py',
   'distribution/layout.pyi', 'distribution/local_matrix.py', 'distribution/messages.py',
   'distribution/mpi.py', 'distribution/plan.py',
-  'elimination/__init__.py', 'elimination/catch_up.pyi', 'elimination/equilibration.py',
+  'elimination/__init__.py', 'elimination/back_substitution.pyi', 'elimination/catch_up.pyi',
+  'elimination/equilibration.py',
   'elimination/panel.pyi', 'elimination/pipeline.pyi', 'elimination/table.pyi',
   'elimination/tournament.pyi',
   'methods/__init__.py', 'methods/base.py', 'methods/driver.py', 'methods/factorisation.py',

@@ -59,8 +59,11 @@ class _RunObserver(FaultInjector):
         super().__init__(problem.faults, group.synchronise, recorder.spool.now_seconds, is_victim)
         self._group, self._recorder, self._reporter = group, recorder, reporter
         self._problem, self._attempt = problem, attempt
-        self._fraction_done = self._reported_at = 0.0
+        self._steps_done = self._reported_at = 0.0
         self._unrecorded_steps: list[int] = []
+        self._can_restart = can_restart(problem.config)
+        # A method in between would take longer than the recording itself.
+        self.enter_part = recorder.bursts.enter_part  # type: ignore[method-assign]
 
     def enter_phase(self, name: str) -> None:
         super().enter_phase(name)
@@ -69,7 +72,7 @@ class _RunObserver(FaultInjector):
             self.note("the run's time, energy and memory do not include the second solve")
         if (rank := getattr(self._group, "rank", None)) is not None:
             self._recorder.record_rank(rank, self._group.plan.ranks, self._problem.role_of(rank))
-        if self._recorder.is_first and (self.log.losses or can_restart(self._problem.config)):
+        if self._recorder.is_first and (self.log.losses or self._can_restart):
             self.record_faults()
         self._report()
 
@@ -83,14 +86,11 @@ class _RunObserver(FaultInjector):
         log, self._unrecorded_steps = replace(self.log, step_times_seconds=new_times), []
         spool.record(Faulted(self._attempt, spool.now_seconds(), self._recorder.repetition, log))
 
-    def enter_part(self, name: str, step: int | None = None) -> None:
-        self._recorder.enter_part(name, step)
-
     def reach_step(self, step: int, steps: int) -> None:
-        self._fraction_done = 1 - self._group.plan.method.work_left(1 - step / steps)
+        self._steps_done = step / steps
         if step == steps or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
             self._report()
-        if can_restart(self._problem.config):
+        if self._can_restart:
             self._unrecorded_steps.append(step)
         super().reach_step(step, steps)
 
@@ -106,7 +106,8 @@ class _RunObserver(FaultInjector):
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         if self._group.everyone.rank == 0:
-            self._reporter.progress(self.log.phase, self._fraction_done)
+            work_left = self._group.plan.method.work_left(1 - self._steps_done)
+            self._reporter.progress(self.log.phase, 1 - work_left)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from solvemeter.harness.counters.base import (
     PerfEvent,
 )
 from solvemeter.harness.counters.cpus import CACHE, HARDWARE, RAW, SOFTWARE, Cpu, this_cpu
-from solvemeter.harness.interception.library import counter_reader, interposer
+from solvemeter.harness.interception.library import address_of, interposer
 
 _TYPE_NAMES = {HARDWARE: "generic", SOFTWARE: "software", CACHE: "generic cache", RAW: "raw"}
 _FORBIDDEN, _ABSENT = (errno.EACCES, errno.EPERM), (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV)
@@ -79,7 +79,7 @@ def start_defined(events: Sequence[str], definitions: Iterable[Definition]) -> A
         raise error_from_errno(-handle)
     closing = ExitStack()  # This makes a second call of `close` harmless.
     closing.callback(library.solvemeter_close_counters, handle)
-    return ActiveCounters(tuple(events), counter_reader(), handle, closing.close)
+    return ActiveCounters(tuple(events), address_of("read_counters"), handle, closing.close)
 
 
 def terms_text(definitions: Iterable[Definition]) -> str:

@@ -100,7 +100,8 @@ class FaultInjector(Observer):
 
     def reach_step(self, step: int, steps: int) -> None:
         self._reach(step, is_catching_up=False)
-        self._inject_first(lambda fault: fault.step(steps) == step, step, False)
+        if self.log.pending:
+            self._inject_first(lambda fault: fault.step(steps) == step, step, False)
 
     def begin_catch_up(self, step: int) -> None:
         self._reach(step, is_catching_up=True)

@@ -105,6 +105,6 @@ def choose_counters_ahead(variables: Mapping[str, str]) -> None:
         ctypes.CDLL(str(PATH)).solvemeter_choose_ahead(*texts, bool(variables[NEEDS_PMU_VARIABLE]))
 
 
-def counter_reader() -> int:
-    """Return the address of the C function that reads the counters which the library opened."""
-    return ctypes.cast(interposer().solvemeter_read_counters, c_void_p).value or 0
+def address_of(name: str) -> int:
+    """Return the address of the library's function `solvemeter_NAME`."""
+    return ctypes.cast(getattr(interposer(), f"solvemeter_{name}"), c_void_p).value or 0

@@ -16,8 +16,14 @@ from solvemeter.harness.counters.base import ActiveCounters
 from solvemeter.harness.counters.for_trace import parse_choice
 from solvemeter.harness.counters.selection import CounterPlan, plan_counters
 from solvemeter.harness.interception.calls import CALL_NAMES, PART_END, PHASE_END
-from solvemeter.harness.interception.library import first_log_of_bursts, interposer, log_labels
+from solvemeter.harness.interception.library import (
+    address_of,
+    first_log_of_bursts,
+    interposer,
+    log_labels,
+)
 from solvemeter.harness.machine import node_name
+from solvemeter.harness.recording._parts import PartMarker
 from solvemeter.harness.records.configuration import MeasurementOptions
 from solvemeter.harness.records.result import MAIN, NO_PART, EventRow
 from solvemeter.harness.spool import events
@@ -51,16 +57,23 @@ class Bursts:
         self._counted: set[str] = set()
         self._failures: list[str] = []
         self._part_codes = {NO_PART: 0}
-        self._thread: int | None = None  # The thread that started the recording, until it stops.
+        #: The function that labels the following bursts with a part and a step. Its `thread` is the
+        #: one that started the recording, until that stops, and is otherwise 0.
+        self.enter_part = PartMarker(address_of("enter_part"), _PART_END, self._code_of_part)
         self._announced_logs = 0
         #: The file of the bursts, and the name by which the spool knows it.
         self.file: BinaryIO | None = None
         self.file_name = ""
 
+    @property
+    def _thread(self) -> int:
+        return self.enter_part.thread
+
     def start(self) -> None:
         """Start recording bursts. If that is not possible, record the reason in the spool."""
         if self._trace_file:
-            self.file_name, self._thread = os.fsdecode(self._trace_file), threading.get_ident()
+            self.file_name = os.fsdecode(self._trace_file)
+            self.enter_part.thread = threading.get_ident()
             self._spool.borrow_bursts(Path(self.file_name).parent)
             with suppress(OSError):
                 self.file = Path(self.file_name).open("r+b", 0)  # noqa: SIM115
@@ -93,21 +106,14 @@ class Bursts:
             counted = events.Counted(self._process, self._event_rows(), source, problems)
             self._spool.record(counted, at_once=False)
 
-    def enter_part(self, part: str, step: int | None) -> None:
-        """End the current burst, and label the bursts that follow with this part and step.
-
-        Only a call from the thread that started the recording affects the bursts. Raise
-        `HarnessError` if there are too many part names.
-        """
+    def _code_of_part(self, part: str) -> int:
+        """Return a part's code, or raise `HarnessError` if there are too many part names."""
         if part not in self._part_codes:
             if len(self._part_codes) == MAX_NAMES:
                 raise HarnessError(f"a run can have at most {MAX_NAMES} part names; reuse them")
             self._part_codes[part] = len(self._part_codes)
             self._spool.record(events.PartNamed(self._process, part))
-        if threading.get_ident() == self._thread:
-            self._library.solvemeter_pause(_PART_END)
-            label = self._part_codes[part], _NO_STEP if step is None else int(step)
-            self._library.solvemeter_resume(*label)
+        return self._part_codes[part]
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -140,11 +146,11 @@ class Bursts:
 
     def stop(self) -> None:
         """Stop recording bursts. The time since the last use of `paused` is not recorded."""
-        if self._thread is not None:
+        if self._thread:
             self.announce_logs()
             if self._library.solvemeter_unlogged_threads():
                 self._note_gap("the bursts of a thread could not be written")
-            self._thread = None
+            self.enter_part.thread = 0
             self._library.solvemeter_stop()
             self._counting.close()
 
@@ -162,7 +168,7 @@ class Bursts:
         else:
             self._note_gap(f"the bursts could not be written: {cause}")
             return
-        self._thread, self.file_name = threading.get_ident(), self._spool.name_of(path)
+        self.enter_part.thread, self.file_name = threading.get_ident(), self._spool.name_of(path)
         # Make one MPI call, to check that the interposer sees mpi4py's calls.
         MPI.COMM_SELF.Barrier()
         if not first_log_of_bursts(self.file).rows:

@@ -1,6 +1,6 @@
 """The data that one rank holds during an elimination: its local matrix, pivots and scaling.
 
-The module also has two helpers that work through a large matrix in strips.
+The module also has the helpers that apply the factors to vectors, and that cut a matrix in strips.
 """
 
 import math
@@ -147,3 +147,12 @@ def subtract_product(c: Reals, factors: Reals, b: Reals) -> None:
     else:
         for columns in strips(*factors.T.shape):
             _dense.subtract_product(c, factors[:, columns].astype(c.dtype), b[columns])
+
+
+def solve_triangle(factors: Reals, b: Reals, is_lower: bool, is_unit: bool) -> None:
+    """Overwrite `b` with T⁻¹·b for a triangle T of `factors`, computing in the precision of `b`.
+
+    A recovery can round a tiny pivot to zero. The result is then not finite, which every rank comes
+    to see, whereas an exception would reach this rank alone.
+    """
+    _dense.solve_triangle(factors.astype(b.dtype, copy=False), b, is_lower, is_unit)

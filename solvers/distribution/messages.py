@@ -1,6 +1,5 @@
 """Collective operations on NumPy arrays. MPI's counts are 32-bit, so long ones travel in pieces."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,11 +10,13 @@ from solvemeter.solvers.distribution.mpi import MPI, Comm
 largest_piece_bytes = 2**30
 
 
-def pieces(buffer: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Split a contiguous buffer into flat views that are each small enough for one MPI call."""
+def pieces(buffer: NDArray[Any]) -> list[NDArray[Any]]:
+    """Split a contiguous buffer into views that are each small enough for one MPI call."""
+    if 0 < buffer.nbytes <= largest_piece_bytes and buffer.flags.c_contiguous:
+        return [buffer]
     flat = buffer.reshape(-1, copy=False)
     length = max(1, largest_piece_bytes // flat.itemsize)
-    return (flat[start : start + length] for start in range(0, flat.size, length))
+    return [flat[start : start + length] for start in range(0, flat.size, length)]
 
 
 def broadcast(comm: Comm, buffer: NDArray[Any], root: int) -> None:

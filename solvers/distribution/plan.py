@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -152,7 +153,7 @@ class Plan:
         """
         return self.method.is_transposed or self.is_in_place
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return -(-self.size // self.block)
 
@@ -188,7 +189,7 @@ class Plan:
         """Whether each checkpoint copies the local matrix in memory, as in protected LU."""
         return self.method.keeps_snapshots and self.tolerance > 0
 
-    @property
+    @cached_property
     def takes_checkpoints(self) -> bool:
         return self.keeps_snapshots or self.checkpointing.directory is not None
 

@@ -14,6 +14,8 @@ cdef enum Tag:
 @cython.final
 cdef class Transfers:
     cdef list requests
+    # Polls have found this many of the first requests finished.
+    cdef Py_ssize_t finished
 
     cdef int send(self, object comm, Matrix rows, int target, Tag tag) except -1
     cdef int receive(self, object comm, Matrix rows, int source, Tag tag) except -1
@@ -24,5 +26,6 @@ cdef class Transfers:
 
 
 cdef int broadcast(object comm, Matrix rows, int root) except -1
+cdef int add_up(object comm, Matrix rows, int root) except -1
 cdef int gather_to_all(object comm, Matrix rows, const Py_ssize_t *firsts) except -1
 cdef object whole_buffer(Matrix rows)

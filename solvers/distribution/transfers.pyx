@@ -39,27 +39,45 @@ cdef class Transfers:
     cdef int add_up(self, object comm, Matrix rows, int root) except -1:
         """Start to overwrite the root's rows with the sum of all ranks' rows."""
         for piece in pieces(rows):
-            entries = piece.cast("f" if rows.entry_bytes == sizeof(float) else "d")
-            buffers = (MPI.IN_PLACE, entries) if comm.rank == root else (entries, None)
-            self.requests.append(comm.Ireduce(*buffers, MPI.SUM, root))
+            self.requests.append(comm.Ireduce(*summands(comm, piece, rows, root), MPI.SUM, root))
         return 0
 
     cdef int progress(self) except -1:
-        """Let MPI advance the transfers, which it need not do unless it is called."""
-        while self.requests and self.requests[len(self.requests) - 1].Test():
-            self.requests.pop()
-        return 0
+        """Let MPI advance all transfers if one of these is unfinished, and return whether it is.
+
+        MPI need not move a message unless it is called. Only `complete` ends the requests, so that
+        a trace shows the wait for each where its data is needed.
+        """
+        while self.finished < len(self.requests):
+            if not self.requests[self.finished].Get_status():
+                return True
+            self.finished += 1
+        return False
 
     cdef int complete(self) except -1:
+        self.finished = 0
         while self.requests:
             self.requests.pop().Wait()
         return 0
 
 
 cdef int broadcast(object comm, Matrix rows, int root) except -1:
-    for piece in pieces(rows):
+    for piece in pieces(rows) if comm.size > 1 else ():
         comm.Bcast(piece, root)
     return 0
+
+
+cdef int add_up(object comm, Matrix rows, int root) except -1:
+    """Overwrite the root's rows with the sum of all ranks' rows."""
+    for piece in pieces(rows) if comm.size > 1 else ():
+        comm.Reduce(*summands(comm, piece, rows, root), MPI.SUM, root)
+    return 0
+
+
+cdef tuple summands(object comm, object piece, Matrix rows, int root):
+    """Return the two buffers of a reduction in place, for a piece of `rows`."""
+    entries = piece.cast("f" if rows.entry_bytes == sizeof(float) else "d")
+    return (MPI.IN_PLACE, entries) if comm.rank == root else (entries, None)
 
 
 cdef int gather_to_all(object comm, Matrix rows, const Py_ssize_t *firsts) except -1:

@@ -222,7 +222,8 @@ cdef class CatchUp:
     cpdef progress(self):
         cdef Slot slot
         for slot in self.slots:
-            slot.transfers.progress()
+            if slot.transfers.progress():
+                return
 
     def drain(self):
         cdef Slot slot

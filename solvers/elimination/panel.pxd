@@ -39,4 +39,4 @@ cdef class Panels:
     cdef int post_next(self, bint with_factors) except -1
     cdef int factor(self, Panel panel) except -1
     cdef void load(self, Panel panel) noexcept nogil
-    cdef int progress(self) except -1
+    cdef int progress(self, Py_ssize_t step) except -1

@@ -133,11 +133,11 @@ cdef class Panels:
             copy_block(panel.lu11, rows_from(unfactored, self.rows.before(panel.start)))
         copy_block(panel.l21, rows_from(unfactored, self.rows.before(panel.stop)))
 
-    cdef int progress(self) except -1:
-        cdef Panel panel
-        for panel in self.buffers:
-            panel.broadcast.progress()
-        return 0
+    cdef int progress(self, Py_ssize_t step) except -1:
+        """Advance the broadcasts of a step's panel and the next, and return whether one is pending."""
+        return self.buffer_of(step).broadcast.progress() or (
+            self.buffer_of(step + 1).broadcast.progress()
+        )
 
     def drain(self):
         """Complete all broadcasts, including any that other ranks have posted ahead. Collective."""

@@ -177,8 +177,7 @@ cdef class Pipeline:
         if self.failure:
             return
         try:
-            self.workspace.panels.progress()
-            if self.workspace.catch_up:
+            if not self.workspace.panels.progress(self.step) and self.workspace.catch_up:
                 self.workspace.catch_up.progress()
         except MPI.Exception as failure:
             self.failure = failure

@@ -36,7 +36,7 @@ cdef class DistributedSwaps(Swaps):
     cdef int64_t *scratch
     cdef char *rising_data
     cdef char *sinking_data
-    cdef Matrix pivot_rows, rising_shared, rising_others, sinking_rows
+    cdef Matrix rising_shared, rising_others, sinking_rows
 
     cdef void *allocate_indices(self, Py_ssize_t count) except NULL
     cdef Moves allocate_moves(self) except *

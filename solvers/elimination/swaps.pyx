@@ -10,17 +10,17 @@ that they displace sink to the vacated places.
 from libc.stdint cimport int64_t
 
 from solvemeter.kernels._matrix cimport (
-    Matrix, address_of, columns_from, columns_of, dense_matrix, matrix_of, quotient_up, row_at,
-    rows_of,
+    CACHE_LINE_BYTES, Matrix, address_of, columns_from, columns_of, dense_matrix, quotient_up,
+    row_at, rows_of,
 )
-from solvemeter.kernels._rows cimport copy_rows, swap_in_turn
+from solvemeter.kernels._rows cimport copy_rows, put_in_order, swap_in_turn
 from solvemeter.kernels._team cimport Team
 from solvemeter.solvers.distribution.transfers cimport Tag, Transfers, gather_to_all
 from solvemeter.solvers.elimination.panel cimport Panel
 
 import numpy as np
 
-from solvemeter.kernels.arrays import allocate, allocate_matrix, poison
+from solvemeter.kernels.arrays import allocate_bytes, poison
 
 cdef enum:
     # Threads share local swaps in pieces of about this many entries of the top block.
@@ -81,10 +81,10 @@ cdef class DistributedSwaps(Swaps):
     def __init__(self, matrix, Team team):
         super().__init__(matrix, team)
         block, length, dtype = matrix.plan.block, matrix.columns.count, matrix.plan.dtype
-        self.arrays = [allocate(block * length, dtype) for _ in range(2)]
-        self.arrays.append(allocate_matrix(block, length, dtype))
+        row_bytes = length * dtype.itemsize + 2 * CACHE_LINE_BYTES
+        self.arrays = [allocate_bytes(block * row_bytes) for _ in range(2)]
         self.rising_data, self.sinking_data = address_of(self.arrays[0]), address_of(self.arrays[1])
-        self.pivot_rows, self.transfers = matrix_of(self.arrays[2]), Transfers()
+        self.transfers = Transfers()
         self.index_arrays = []
         self.rising, self.sinking = self.allocate_moves(), self.allocate_moves()
         self.scratch = <int64_t *> self.allocate_indices(4 * block)
@@ -100,12 +100,15 @@ cdef class DistributedSwaps(Swaps):
 
     cdef int fetch(self, object comm, Panel panel, Matrix swapped, Py_ssize_t shared) except -1:
         cdef Py_ssize_t own = self.rows.process, root = self.rows.owner(panel.start), other
-        cdef Py_ssize_t count = panel.stop - panel.start, entry_bytes = swapped.entry_bytes
+        cdef Py_ssize_t count = panel.stop - panel.start, entry_bytes = swapped.entry_bytes, lines
         cdef Moves *rising = &self.rising
         cdef Moves *sinking = &self.sinking
         self.swapped, self.shared = swapped, shared
         self.plan_moves(panel)
         self.rising_shared = dense_matrix(self.rising_data, count, shared, entry_bytes)
+        if shared:  # An odd number of cache lines suits the triangular solve.
+            lines = quotient_up(self.rising_shared.stride, CACHE_LINE_BYTES) | 1
+            self.rising_shared.stride = lines * CACHE_LINE_BYTES
         self.rising_others = dense_matrix(
             row_at(self.rising_shared, count), count, swapped.columns - shared, entry_bytes
         )
@@ -139,15 +142,14 @@ cdef class DistributedSwaps(Swaps):
     cdef Matrix apply(self, Panel panel) noexcept nogil:
         cdef Py_ssize_t own = self.rows.process, count = self.rising.count
         cdef Matrix sunk = share_of(self.sinking_rows, &self.sinking, own)
-        cdef Matrix top = rows_of(self.pivot_rows, 0, count)
+        cdef Matrix top = self.top_of(panel)
         copy_rows(
             self.swapped, self.sinking.elsewhere + self.sinking.firsts[own], sunk, NULL, sunk.rows
         )
-        if self.rows.owns(panel.start):
-            top = self.top_of(panel)
-            copy_rows(
-                columns_from(top, self.shared), self.rising.in_top, self.rising_others, NULL, count
-            )
+        if not self.rows.owns(panel.start):
+            put_in_order(self.rising_shared, self.rising.in_top)
+            return self.rising_shared
+        copy_rows(columns_from(top, self.shared), self.rising.in_top, self.rising_others, NULL, count)
         top = columns_of(top, 0, self.shared)
         copy_rows(top, self.rising.in_top, self.rising_shared, NULL, count)
         return top

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 
 from solvemeter.errors import InputError
-from solvemeter.kernels.arrays import Reals
 from solvemeter.kernels._panel import STRIP_WIDTH
+from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import plan as plans
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
@@ -77,7 +77,7 @@ class Method(ABC):
         """Return how many entries the work buffers have on the rank with the largest matrix."""
         height, width = (axis.count for axis in plan.axes(0, 0))
         panels = plan.panel_buffers * plan.block + 2 * STRIP_WIDTH
-        swaps = 3 * width if plan.grid[0] > 1 else 0
+        swaps = 2 * width if plan.grid[0] > 1 else 0
         return panels * (height + plan.block) + swaps * plan.block
 
     def rank_bytes(self, plan: Plan) -> int:

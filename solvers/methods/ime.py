@@ -13,12 +13,15 @@ retired rows, in O(n²). docs/explanation/solvers.md describes the method.
 """
 
 import numpy as np
-from scipy.linalg import get_blas_funcs
 
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
+from solvemeter.solvers.distribution.local_matrix import (
+    LocalMatrix,
+    solve_triangle,
+    subtract_product,
+)
 from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.catch_up import TERMS_IN_FLIGHT
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
@@ -172,7 +175,7 @@ def _replay_step(
     if not rows.owns(start):
         return
     if diagonal is not None:
-        multipliers[:] = _divide_by_u11(multipliers, diagonal)
+        solve_triangle(diagonal.T, multipliers, is_lower=True, is_unit=False)
     messages.broadcast(grid.along_row, multipliers, columns.owner(start))
     if grid.is_spare:
         return
@@ -181,13 +184,3 @@ def _replay_step(
     if diagonal is not None:  # In the diagonal block, use L₁₁⁻¹ and skip the U₁₁ above it.
         row[panel] = -multipliers
         subtract_product(row[panel], np.tril(diagonal, -1).T, multipliers)
-
-
-def _divide_by_u11(row: Reals, diagonal: Reals) -> Reals:
-    """Return U₁₁⁻ᵀ·`row`, where U₁₁ is the upper triangle of `diagonal`.
-
-    A recovery can round a tiny pivot to zero. BLAS's solve then gives an x that is not finite,
-    which every rank sees. LAPACK's solve would raise an error on this rank alone.
-    """
-    quotient: Reals = get_blas_funcs("trsm", (diagonal, row))(1, diagonal, row, trans_a=True)
-    return quotient

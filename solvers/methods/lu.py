@@ -10,13 +10,17 @@ parts add up over the ranks.
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from solvemeter.kernels._rows import swap_rows
 from solvemeter.kernels.arrays import Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import LocalMatrix, subtract_product
+from solvemeter.solvers.distribution.local_matrix import (
+    LocalMatrix,
+    solve_triangle,
+    subtract_product,
+)
+from solvemeter.solvers.elimination.back_substitution import solve_u
 from solvemeter.solvers.elimination.pipeline import Pipeline
 from solvemeter.solvers.methods.driver import PanelMethod
 from solvemeter.solvers.resilience.parity import Parity
@@ -46,13 +50,13 @@ class Lu(PanelMethod):
             pipeline.store(panel)
 
     def solve_carried(self, matrix: LocalMatrix, grid: Grid) -> Reals:
-        return _solve_u(matrix, grid, matrix.own_part_of_rhs())
+        return solve_u(matrix, grid, matrix.own_part_of_rhs())
 
     def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         if matrix.plan.is_transposed:  # P·Aᵀ = L·U
             z = _solve_u_transposed(matrix, grid, b)
             return _solve_l_transposed(matrix, grid, z)
-        return _solve_u(matrix, grid, _solve_l(matrix, grid, b))
+        return solve_u(matrix, grid, _solve_l(matrix, grid, b))
 
     def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
         """Return views of the local blocks that the rest of the solve reads.
@@ -91,7 +95,8 @@ def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         # y₁ = L₁₁⁻¹·b₁
         messages.reduce_to(grid.along_column, y1, rows.owner(start))
         if (l11 := matrix.diagonal_block(start, stop)) is not None:
-            y[start:stop] = y1[:] = _solve_l11(l11, y1, "N")
+            solve_triangle(l11, y1, is_lower=True, is_unit=True)
+            y[start:stop] = y1
         messages.broadcast(grid.along_column, y1, rows.owner(start))
         # b₂ ← b₂ - L₂₁·y₁
         l_panel, (owners, places) = matrix.local[:, columns.span(start, stop)], rows.locate(rising)
@@ -100,29 +105,6 @@ def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         messages.reduce_to(grid.along_row, next_block, columns.owner(stop))
         _subtract_at(rest, own_rows[rows.span(stop)], l_panel[rows.span(stop)], y1)
     return y
-
-
-def _solve_u(matrix: LocalMatrix, grid: Grid, y: Reals) -> Reals:
-    """Return this rank's part of x = U⁻¹·y by back substitution, which overwrites `y`.
-
-    Collective. `y` is this rank's part of y, and each of its rows must be zero outside the process
-    row that has the same row of U. The parts of both x and y have full length, and add up over the
-    ranks.
-    """
-    rows, columns, size = matrix.rows, matrix.columns, matrix.plan.size
-    x, x_by_column = np.zeros_like(y), np.zeros((columns.before(size), y.shape[1]), y.dtype)
-    for start, stop in reversed(matrix.plan.panels()):
-        # x₁ = U₁₁⁻¹·(y₁ - U₁₂·x₂)
-        x1, right = y[start:stop], columns.span(stop, size)
-        if rows.owns(start):
-            subtract_product(x1, matrix.local[rows.span(start, stop), right], x_by_column[right])
-            messages.reduce_to(grid.along_row, x1, columns.owner(start))
-        if (u11 := matrix.diagonal_block(start, stop)) is not None:
-            x[start:stop] = x1[:] = solve_triangular(u11, x1, check_finite=False)
-        if columns.owns(start):
-            messages.broadcast(grid.along_column, x1, rows.owner(start))
-            x_by_column[columns.span(start, stop)] = x1
-    return x
 
 
 def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
@@ -140,7 +122,8 @@ def _solve_u_transposed(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
             z1[:] = rest[columns.span(start, stop)]
             messages.reduce_to(grid.along_column, z1, rows.owner(start))
         if (u11 := matrix.diagonal_block(start, stop)) is not None:
-            z[start:stop] = z1[:] = solve_triangular(u11, z1, trans="T", check_finite=False)
+            solve_triangle(u11.T, z1, is_lower=True, is_unit=False)
+            z[start:stop] = z1
         # b₂ ← b₂ - U₁₂ᵀ·z₁
         if rows.owns(start):
             messages.broadcast(grid.along_row, z1, columns.owner(start))
@@ -165,7 +148,7 @@ def _solve_l_transposed(matrix: LocalMatrix, grid: Grid, z: Reals) -> Reals:
             subtract_product(x1, l21.T, x[own_rows[rows.span(stop)]])
             messages.reduce_to(grid.along_column, x1, rows.owner(start))
             if (l11 := matrix.diagonal_block(start, stop)) is not None:
-                x1[:] = _solve_l11(l11, x1, "T")
+                solve_triangle(l11.T, x1, is_lower=False, is_unit=True)
             messages.broadcast(grid.along_column, x1, rows.owner(start))
         messages.broadcast(grid.along_row, x1, columns.owner(start))
         x[start:stop] = x1
@@ -187,7 +170,3 @@ def _subtract_at(vectors: Reals, rows: Indices, factors: Reals, b: Reals) -> Non
     part = vectors[rows]
     subtract_product(part, factors, b)
     vectors[rows] = part
-
-
-def _solve_l11(l11: Reals, b: Reals, trans: str) -> Reals:
-    return solve_triangular(l11, b, trans, lower=True, unit_diagonal=True, check_finite=False)

@@ -53,6 +53,12 @@ EXPORTED void solvemeter_resume(int part, int step) {
     leave_call(thread, 0);
 }
 
+// Ends the calling thread's burst with `call`, and begins the next with this part and step.
+EXPORTED void solvemeter_enter_part(int call, int part, int step) {
+    solvemeter_pause(call);
+    solvemeter_resume(part, step);
+}
+
 // Records a Session's change of phase in the trace. `name` is a JSON string.
 EXPORTED void solvemeter_mark_phase(int64_t time_ns, const char *name) {
     journal_phase(time_ns, name);

@@ -1,0 +1,6 @@
+from collections.abc import Callable
+
+class PartMarker:
+    thread: int
+    def __init__(self, enter_part: int, call: int, code_of: Callable[[str], int]) -> None: ...
+    def __call__(self, name: str, step: int | None = None) -> None: ...
