@@ -148,7 +148,9 @@ def replay(
     """
     calls, kernel = dependencies.calls, _kernel(dependencies, work)
     assumed = recorded.completed_by(network)
-    entered, ends = kernel.run(assumed.costs(), network.costs(), overhead, assumed == recorded)
+    # Where ranks shared cores, a transfer that beat the fit shows only that the fit is too slow.
+    is_fitted = assumed == recorded and (overhead != Overhead.DROP_PREEMPTION or network == recorded)
+    entered, ends = kernel.run(assumed.costs(), network.costs(), overhead, is_fitted)
     work = calls.records["work"] if work is None else work
     longest = 0.0
     for lane in calls.main_lanes:
