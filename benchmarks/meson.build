@@ -21,7 +21,7 @@ py.install_sources(
   'cli/commands/scaling.py', 'cli/commands/trace.py', 'cli/commands/train.py',
   'doctor/__init__.py', 'doctor/availability.py', 'doctor/checks.py', 'doctor/clock.py',
   'doctor/counters.py', 'doctor/meters.py', 'doctor/validation.py',
-  'peers/__init__.py', 'peers/compare.py', 'peers/competitors.py', 'peers/gemm.py',
+  'peers/__init__.py', 'peers/compare.py', 'peers/competitors.py', 'peers/gemm.py', 'peers/hpl.py',
   'run/__init__.py', 'run/hosts.py', 'run/hpl_dat.py', 'run/hpl_series.py', 'run/launch.py',
   'run/launch_settings.py', 'run/measured_solve.py', 'run/outputs.py', 'run/problem.py',
   'run/rank.py', 'run/reporting.py', 'run/restarts.py', 'run/supervisor.py',

@@ -1,13 +1,8 @@
 """The solvers' planning rules, in the form that the advice model needs."""
 
 from solvemeter.analysis.models.advice.planner import Schedule
-from solvemeter.solvers.distribution.plan import (
-    MAX_TOLERANCE,
-    Checkpointing,
-    Plan,
-    choose_block,
-    choose_grid,
-)
+from solvemeter.solvers.distribution.plan import MAX_TOLERANCE, Checkpointing, Plan
+from solvemeter.solvers.distribution.shapes import choose_block, squarest_grid
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 
@@ -18,10 +13,10 @@ class SolverPlanner:
     max_tolerance = MAX_TOLERANCE
 
     def default_block(self, size: int, compute_ranks: int) -> int:
-        return choose_block(size, choose_grid(compute_ranks))
+        return choose_block(size, squarest_grid(compute_ranks))
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
-        return METHODS[solver].spare_ranks(choose_grid(compute_ranks), tolerance)
+        return METHODS[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)
 
     def can_protect(self, solver: str, ranks: int) -> bool:
         protection = METHODS[solver].protection

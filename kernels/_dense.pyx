@@ -70,8 +70,10 @@ def solve_triangle(triangle, b, bint is_lower, bint is_unit):
     With `is_unit`, the diagonal is taken to be 1. A zero on it gives a result that is not finite.
     """
     cdef View t = view_of(triangle), in_b = view_of(b)
-    if not (t.rows == t.columns == in_b.rows and in_b.by_rows and t.entry_bytes == in_b.entry_bytes):
-        raise ValueError("b must be stored by rows, and match the triangle")
+    if not t.rows == t.columns == in_b.rows:
+        raise ValueError("the shapes do not match")
+    if not (in_b.by_rows and t.entry_bytes == in_b.entry_bytes):
+        raise ValueError("b must be stored by rows, and have the triangle's precision")
     if not (in_b.rows and in_b.columns):
         return
     # BLAS solves xᵀ·Tᵀ = bᵀ, and sees Tᵀ itself if T is stored by rows.

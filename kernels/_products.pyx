@@ -94,7 +94,8 @@ cdef class Multiplier:
                         self.team.stop()
                         self.start_pass(number)
                     pieces = self.current.parts * self.current.strips
-                    stretches = min(quotient_up(passes * pieces, PIECES_BETWEEN_PAUSES), MAX_STRETCHES)
+                    stretches = quotient_up(passes * pieces, PIECES_BETWEEN_PAUSES)
+                    stretches = min(stretches, MAX_STRETCHES)
                     while (piece := self.team.take_piece()) >= 0:
                         due = stretches * (number * pieces + piece + 1) // (passes * pieces)
                         if may_pause and pauses < due < stretches:

@@ -24,8 +24,8 @@ cdef enum:
     DROP_OVERHEAD  # POP's ideal network has none.
     DROP_PREEMPTION  # It is kept only if it is too short to have been a loss of the core.
 
-# A call that takes this much longer than its transfers is taken to have lost its core. One that only
-# receives messages that were waiting needs no other rank, and may take so many times their time too.
+# A call that takes this much longer than its transfers is taken to have lost its core. One that
+# only receives waiting messages needs no other rank, and may also take so many times their time.
 cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
 # In a call with more bytes than this, the bandwidth matters.
 cdef double LARGE_BYTES = 8192

@@ -18,9 +18,10 @@ endforeach
 
 py.install_sources(
   '__init__.py', 'diagnosis.py', 'factors.py', 'observer.py', 'solution.py', 'solving.py',
-  'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/grid.py',
+  'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/cost_model.py',
+  'distribution/grid.py',
   'distribution/layout.pyi', 'distribution/local_matrix.py', 'distribution/messages.py',
-  'distribution/mpi.py', 'distribution/plan.py',
+  'distribution/mpi.py', 'distribution/plan.py', 'distribution/shapes.py',
   'elimination/__init__.py', 'elimination/back_substitution.pyi', 'elimination/catch_up.pyi',
   'elimination/equilibration.py',
   'elimination/panel.pyi', 'elimination/pipeline.pyi', 'elimination/table.pyi',

@@ -14,12 +14,13 @@ from solvemeter.solvers.diagnosis import diagnose, has_tiny_pivot
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error, collectively
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.factors import Factors
 from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Elimination
 from solvemeter.solvers.observer import Observer
-from solvemeter.solvers.resilience.disk import locking_checkpoints
+from solvemeter.solvers.resilience.disk import locking_checkpoints, saved_shape
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, VerificationError
 from solvemeter.solvers.systems.base import System
@@ -44,6 +45,7 @@ def solve(
     observer: Observer | None = None,
     verified: bool = True,
     in_place: bool = False,
+    pivoting: str | None = None,
 ) -> Solution:
     """Solve a dense linear system A·x = b on the ranks of a communicator.
 
@@ -58,15 +60,15 @@ def solve(
     comm : mpi4py.MPI.Intracomm
         Any communicator. Its size must equal the ranks of the grid plus the spare ranks.
     solver : {"lu", "ime", "scalapack"}, default "lu"
-        LU with partial pivoting, the inhibition method (IMe), or ScaLAPACK's PDGESV or PSGESV.
+        LU, the inhibition method (IMe), or ScaLAPACK's PDGESV or PSGESV.
         ScaLAPACK must be installed separately, and offers no fault tolerance, checkpoints, mixed
         precision or solves in place.
     precision : {"double", "single", "mixed"}, default "double"
         The precision of the solve. A mixed solve factors in single precision and refines x to
         double precision. If that fails, it factors the matrix again in double precision.
     grid : tuple of int, optional
-        The numbers of process rows and process columns. The default is the squarest grid that uses
-        every rank and has no more rows than columns.
+        The numbers of process rows and process columns. By default, a model of the solve's time
+        chooses among the grids that use every rank and have no more rows than columns.
     block : int, optional
         The block size of the block-cyclic layout, which is also the width of a panel. By default it
         is chosen from the size and the grid, and is at most 384.
@@ -78,7 +80,7 @@ def solve(
         When to take checkpoints, and where to write them. By default none goes to disk, and LU with
         a tolerance takes one in memory after each quarter of the steps.
     blas_threads : int, default 1
-        The number of BLAS threads on each rank.
+        The number of threads on each rank.
     observer : Observer, optional
         Callbacks that follow the solve's progress and can simulate the loss of ranks. Pass a
         `Session` to record the solver's phases.
@@ -88,6 +90,10 @@ def solve(
     in_place : bool, default False
         Whether to work in the local arrays of a `DistributedSystem` and overwrite them, instead of
         copying the matrix. `DistributedSystem` lists the conditions.
+    pivoting : {"tournament", "partial"}, optional
+        How the ranks of a process column search for pivots. A tournament, the default of LU and
+        IMe, needs one exchange for 32 columns. Partial pivoting needs one for each column, and
+        chooses LAPACK's pivots. With one process row, the two are the same.
 
     Returns
     -------
@@ -136,12 +142,14 @@ def solve(
             observer=observer,
             verified=verified,
             in_place=True,
+            pivoting=pivoting,
         )
         factors.solve(b)
         return factors.solution
 
     require_one_system(system, comm, with_rhs=True)
-    plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
+    settings = precision, grid, block, tolerance, checkpointing, pivoting
+    plan = method.plan(system, comm.size, *settings, shape_saved_for(comm, checkpointing))
     collectively(comm, method.require_library)
     with _solving(comm, plan.checkpointing, blas_threads):
         solution = solve_on(ProcessGroup(comm, plan), system, observer, verified)
@@ -171,6 +179,7 @@ def factor(
     observer: Observer | None = None,
     verified: bool = True,
     in_place: bool = False,
+    pivoting: str | None = None,
 ) -> Factors:
     """Factor the matrix of a system, so that each later right-hand side costs only O(n²).
 
@@ -184,12 +193,12 @@ def factor(
     comm : mpi4py.MPI.Intracomm
         Any communicator. Keep it for as long as you use the factors.
     solver : {"lu", "ime"}, default "lu"
-        LU with partial pivoting, or the inhibition method (IMe). ScaLAPACK is not available here.
+        LU, or the inhibition method (IMe). ScaLAPACK is not available here.
     precision : {"double", "single", "mixed"}, default "double"
         The precision of the solves, as in `solve`.
     grid : tuple of int, optional
-        The numbers of process rows and process columns. The default is the squarest grid that uses
-        every rank and has no more rows than columns.
+        The numbers of process rows and process columns. By default, a model of the solve's time
+        chooses among the grids that use every rank and have no more rows than columns.
     block : int, optional
         The block size. By default it is chosen from the size and the grid.
     tolerance : int, default 0
@@ -198,7 +207,7 @@ def factor(
     checkpointing : Checkpointing, optional
         When to take checkpoints, and where to write them, as in `solve`.
     blas_threads : int, default 1
-        The number of BLAS threads on each rank, also for the later solves.
+        The number of threads on each rank, also for the later solves.
     observer : Observer, optional
         Callbacks that follow the factorisation and the later solves.
     verified : bool, default True
@@ -206,6 +215,8 @@ def factor(
     in_place : bool, default False
         Whether to store the factors in the local arrays of a `DistributedSystem`, instead of
         copying the matrix. `DistributedSystem` lists the conditions.
+    pivoting : {"tournament", "partial"}, optional
+        How the ranks of a process column search for pivots, as in `solve`.
 
     Returns
     -------
@@ -241,7 +252,8 @@ def factor(
         system = _require_fit_in_place(system, comm, grid, block, checkpointing)
         grid, block = system.grid[::-1], system.descriptor.blocks[0]
         positions = system.transposed_positions()
-    plan = method.plan(system, comm.size, precision, grid, block, tolerance, checkpointing)
+    settings = precision, grid, block, tolerance, checkpointing, pivoting
+    plan = method.plan(system, comm.size, *settings, shape_saved_for(comm, checkpointing))
     group = ProcessGroup(comm, replace(plan, nrhs=0, positions=positions))
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
@@ -275,6 +287,14 @@ def solve_on(group: ProcessGroup, system: System, observer: Observer, verified: 
     return group.run_collective(check)
 
 
+def shape_saved_for(comm: Comm, checkpointing: Checkpointing | None) -> Shape | None:
+    """Return the `saved_shape` that rank 0 finds, on every rank. Collective."""
+    if not checkpointing or checkpointing.directory is None:
+        return None
+    found = collectively(comm, lambda: None if comm.rank else saved_shape(checkpointing))
+    return comm.bcast(found)
+
+
 def _check_without_factors(
     plan: Plan, system: System, solution: Solution, observer: Observer, comm: Comm
 ) -> Solution:
@@ -285,7 +305,9 @@ def _check_without_factors(
 
     def solve_anew(scaled_b: Doubles) -> Doubles:
         derived = DerivedSystem(system, scaled_b / scales.equations[:, None])
-        x = METHODS[plan.method.name].solve_unprotected(derived, comm, plan.precision)
+        x = METHODS[plan.method.name].solve_unprotected(
+            derived, comm, plan.precision, plan.pivoting
+        )
         return x / scales.unknowns[:, None]
 
     return check_and_refine(system, solution, Inverse(scales, solve_anew), comm, observer)

@@ -14,7 +14,7 @@ from solvemeter.harness.records.result import SUCCEEDED
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")
 
 #: By default, jobs that differ in these settings are not pooled.
-SEPARATING_SETTINGS = ("disk_checkpoints", "blas_threads")
+SEPARATING_SETTINGS = ("disk_checkpoints", "blas_threads", "pivoting")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def select_jobs(
     missing, or is estimated where other jobs' is measured, becomes null.
 
     `separate_by` names settings that also count as conditions, because the caller does not allow
-    for them. It may have "disk_checkpoints", "blas_threads" and "grid".
+    for them. It may have "disk_checkpoints", "blas_threads", "grid" and "pivoting".
     """
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
@@ -129,11 +129,12 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     derived = {
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
+        "pivoting": pl.col("pivoting").fill_null("as usual"),
         "grid": if_unusual(pl.col("grid"), "compute_ranks"),
     }
     # The threads of a traced program need not be those of a BLAS.
     titles = {} if jobs["solver"].count() else {"blas_threads": "threads"}
-    return with_columns_present(jobs, "grid", "compute_ranks").select(
+    return with_columns_present(jobs, "grid", "compute_ranks", "pivoting").select(
         pl.col("nrhs", "repetitions").fill_null(1),
         "cpu",
         "mpi",

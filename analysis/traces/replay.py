@@ -149,7 +149,8 @@ def replay(
     calls, kernel = dependencies.calls, _kernel(dependencies, work)
     assumed = recorded.completed_by(network)
     # Where ranks shared cores, a transfer that beat the fit shows only that the fit is too slow.
-    is_fitted = assumed == recorded and (overhead != Overhead.DROP_PREEMPTION or network == recorded)
+    trusts_fit = overhead != Overhead.DROP_PREEMPTION or network == recorded
+    is_fitted = assumed == recorded and trusts_fit
     entered, ends = kernel.run(assumed.costs(), network.costs(), overhead, is_fitted)
     work = calls.records["work"] if work is None else work
     longest = 0.0

@@ -12,7 +12,7 @@ from solvemeter.analysis.traces.calls import Calls, Role
 from solvemeter.analysis.traces.cores import ranks_per_cpu
 from solvemeter.analysis.traces.dependencies import Dependencies, why_no_waits
 from solvemeter.analysis.traces.replay import Network, Overhead, fit_network, replay
-from solvemeter.analysis.traces.span import EVERYTHING, Selection
+from solvemeter.analysis.traces.span import EVERYTHING, Selection, Span
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.storage.hdf5 import enum_names
@@ -77,15 +77,18 @@ def predict_time(
     selection: Selection = EVERYTHING,
     own_cores: bool = False,
     burst_seconds: Floats | None = None,
+    span: Span | None = None,
 ) -> TimePrediction:
     """Replay a run, and return the time of its span.
 
     What is unknown of `network` is taken from the run's own. With `own_cores`, each burst lasts
     only as long as it had a core. `burst_seconds` has another length for each of the file's bursts,
-    or NaN to leave it. Raise `InputError` if the run cannot be replayed.
+    or NaN to leave it. `span` replaces the selection by stretches that differ among the ranks.
+    Raise `InputError` if the run cannot be replayed.
     """
     require_replayable(path, own_cores)
     calls = Calls(path, selection, until_cut=True)
+    calls.span = span or calls.span
     if not calls.span.seconds:
         raise InputError(f"the record of {path} ends before there is anything to replay")
     dependencies = Dependencies(calls, all_on_network=own_cores)

@@ -23,7 +23,8 @@ from solvemeter.harness.records.configuration import (
     PlacementPolicy,
     RunConfig,
 )
-from solvemeter.solvers.distribution.plan import Plan, choose_grid
+from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.shapes import choose_grid, grids_of, squarest_grid
 from solvemeter.solvers.methods import METHODS
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -42,7 +43,7 @@ _RUN_DIMENSIONS = [name for name in DIMENSIONS if name not in JobSettings.__stru
 #: A combination of the sweep, with a value for each dimension.
 Point = dict[str, Any]
 
-_problem, _squarest_grid = cache(Problem.of), cache(choose_grid)
+_problem = cache(Problem.of)
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,9 @@ def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
     keeps_snapshots = METHODS[point["solver"]].keeps_snapshots and point["tolerance"]
     if not (point["checkpoint_dir"] or keeps_snapshots):
         settings["checkpoint_every"] = settings["mtbf_seconds"] = None
+    method = METHODS[point["solver"]]
+    if method.is_external or point["pivoting"] == method.default_pivoting:
+        settings["pivoting"] = None
     if not settings["faults"] or point["fault_moment"] == implied_moment:
         settings["fault_moment"] = None
     if point["command"]:
@@ -138,7 +142,9 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
     compute_ranks = settings["compute_ranks"]
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
         raise InputError(f"a node's {site.cores_per_node} cores are too few for a rank's threads")
-    grid = settings["grid"] or _squarest_grid(compute_ranks)
+    grid = settings["grid"] or squarest_grid(compute_ranks)
+    if grid == "auto":
+        grid = choose_grid(settings["size"] or 1, grids_of(compute_ranks))
     spare_ranks = METHODS[settings["solver"]].spare_ranks(grid, settings["tolerance"])
     ranks = compute_ranks + spare_ranks
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // ranks_per_node)
@@ -147,7 +153,7 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
         available = f"{nodes} nodes of {site.cores_per_node} cores"
         raise InputError(f"{ranks} ranks cannot be placed on {available} here")
     settings.update(spare_ranks=spare_ranks, nodes=nodes)
-    settings["grid"] = None if grid == _squarest_grid(compute_ranks) else grid
+    settings["grid"] = None if grid == squarest_grid(compute_ranks) else grid
     return grid
 
 

@@ -32,7 +32,7 @@ from solvemeter.harness.records.configuration import (
     parse_grid,
 )
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.solvers.distribution.plan import choose_block, choose_grid
+from solvemeter.solvers.distribution.shapes import choose_block, squarest_grid
 from solvemeter.solvers.methods import method_named
 
 #: The dimensions that a job model can use, which are the options of `predict jobs`.
@@ -193,7 +193,7 @@ def _cpus_of(campaign: Campaign) -> set[str]:
 @cache
 def _chosen_block(size: int, compute_ranks: int, grid: str | None) -> int:
     """Return the block size that `run` chooses by default for this size and process grid."""
-    return choose_block(size, parse_grid(grid) if grid else choose_grid(compute_ranks))
+    return choose_block(size, parse_grid(grid) if grid else squarest_grid(compute_ranks))
 
 
 def _require_recoverable(row: Row) -> None:
@@ -221,7 +221,7 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     """
     row["ranks"] = row["compute_ranks"]
     if row["solver"]:
-        grid = choose_grid(row["compute_ranks"])
+        grid = squarest_grid(row["compute_ranks"])
         row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
     ranks_per_node = max(1, predictor.max_cores_per_node // (row.get("threads") or 1))
     fewest = 1 if predictor.is_single_node else math.ceil(row["ranks"] / ranks_per_node)

@@ -33,6 +33,7 @@ from solvemeter.harness.records.settings import (
     validate,
     validate_choice,
 )
+from solvemeter.solvers.distribution.plan import PIVOTINGS
 from solvemeter.solvers.methods import METHODS
 
 #: The values of each dimension that a table names. None represents a word such as "auto".
@@ -99,8 +100,13 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
         return validate_choice(key, value, _REGISTRIES[name])
     if name == "fault_moment":
         return _moment(key, value)
+    if name == "grid" and str(value).lower() == "auto":
+        return "auto"
     if name == "grid":
         return None if str(value).lower() == "squarest" else parse_grid(str(value))
+    if name == "pivoting":
+        word = validate_choice(key, value, ["auto", *PIVOTINGS])
+        return None if word == "auto" else word
     if isinstance(declared.kind, StrType) and declared.dimension:
         return None if value == declared.dimension.unset else validate(key, value, Line)
     if isinstance(value, str) and declared.dimension and declared.dimension.unset:

@@ -188,9 +188,9 @@ def _with_ranks(points: list[Point], cores_per_node: int) -> list[Point]:
     node. Raise `InputError` if a grid or a number of ranks is left with no point.
     """
     for point in points:
-        filling = math.prod(point["grid"] or [max(1, cores_per_node // point["threads"])])
+        filling = _ranks_of(point["grid"]) or max(1, cores_per_node // point["threads"])
         point["compute_ranks"] = point["compute_ranks"] or filling
-    fitting = [p for p in points if not p["grid"] or math.prod(p["grid"]) == p["compute_ranks"]]
+    fitting = [p for p in points if _ranks_of(p["grid"]) in (None, p["compute_ranks"])]
     for key in ("grid", "compute_ranks"):
         for value in {point[key] for point in points} - {point[key] for point in fitting}:
             remedy = "make the grids and compute_ranks agree, or leave compute_ranks out"
@@ -204,3 +204,8 @@ def _as_written(key: str, value: Any) -> str:
         return "{}x{}".format(*value)
     dimension = DIMENSIONS[key].dimension if key in DIMENSIONS else None
     return dimension.unset if value is None and dimension else str(value)
+
+
+def _ranks_of(grid: tuple[int, int] | str | None) -> int | None:
+    """Return the compute ranks of a point's grid, or None if its shape is left to be chosen."""
+    return math.prod(grid) if isinstance(grid, tuple) else None

@@ -13,7 +13,7 @@ from solvemeter.benchmarks.cli import printing
 
 _PRINTED_SIZES = 6
 #: The measured jobs' settings that are options of `run`, whichever system it solves.
-_RUN_SETTINGS = ("precision", "threads", "nrhs", "placement")
+_RUN_SETTINGS = ("precision", "pivoting", "threads", "nrhs", "placement")
 #: What the output calls each protection. None means that no protection lets the solve finish.
 _PROTECTION_NAMES = {
     None: "no solve finishes",

@@ -209,6 +209,8 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
         spares = f" + {counted(result.spare_ranks, 'spare')}" if result.spare_ranks else ""
         problem += [f"n = {result.size}", f"{result.precision} precision"]
         problem += [f"grid {result.grid}{spares}", f"block {result.block}"]
+        if result.pivot_search and not result.grid.startswith("1x"):
+            problem.append(f"{result.pivot_search} pivoting")
     yield "Solve", ", ".join(filter(None, problem))
     if len(by_host := result.ranks_by_host or {}) > 1:
         yield "Hosts", _describe_hosts(by_host)

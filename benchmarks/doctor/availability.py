@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from solvemeter.benchmarks.peers.competitors import find_hpl
+from solvemeter.benchmarks.peers.hpl import find_hpl
 from solvemeter.errors import InputError, Unavailable
 from solvemeter.harness import machine
 from solvemeter.harness.counters import papi

@@ -36,7 +36,8 @@ from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.errors import UnrecoverableError
 from solvemeter.harness.records.configuration import SPREAD, RunConfig
 from solvemeter.harness.records.result import SOLVING_PHASES
-from solvemeter.solvers.distribution.plan import Checkpointing, choose_grid
+from solvemeter.solvers.distribution.plan import Checkpointing
+from solvemeter.solvers.distribution.shapes import squarest_grid
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -159,7 +160,7 @@ def _time_with_failures(shape: dict[str, Any], mtbf: float, name: str, gaps: np.
     "--rounds", default=128, show_default=True, help="The number of rounds, a power of two."
 )
 def main(size: int, ranks: int, mtbfs: tuple[float, ...], rounds: int) -> None:
-    shape, world = {"size": size, "grid": choose_grid(ranks)}, MPI.COMM_WORLD
+    shape, world = {"size": size, "grid": squarest_grid(ranks)}, MPI.COMM_WORLD
     # Sobol points cover the exponential distribution more evenly than independent samples would.
     gaps = -np.log1p(-qmc.Sobol(_MAX_FAILURES, seed=0).random(rounds))
     observed = {case: list[float]() for case in product(mtbfs, _SOLVERS)}

@@ -18,8 +18,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from solvemeter.analysis.uncertainty import Estimate, median_with_interval
-from solvemeter.benchmarks.peers import competitors as programs
-from solvemeter.benchmarks.peers.competitors import Case, Competitor, MeasuredSolver, Timing
+from solvemeter.benchmarks.peers.competitors import Case, Competitor, Gemm, MeasuredSolver, Timing
+from solvemeter.benchmarks.peers.hpl import Hpl, find_hpl
 from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import prepare_problem
 from solvemeter.errors import InputError
@@ -27,6 +27,7 @@ from solvemeter.flops import nominal_flops
 from solvemeter.harness.launch.launched import is_under_launcher
 from solvemeter.harness.launch.library import load_library
 from solvemeter.harness.storage.output import make_folder, reserving
+from solvemeter.solvers.distribution.shapes import choose_block
 from solvemeter.solvers.methods import METHODS
 
 GEMM = "gemm"
@@ -37,7 +38,7 @@ _BASELINES = (GEMM, "lu", "scalapack", "hpl")
 # The order within a round. The machine's speed drifts least between consecutive timings, so LU,
 # the main baseline, is in the middle.
 _ORDER = ("hpl", "lu-mixed", GEMM, "lu", "ime", "scalapack", "ime-mixed")
-_BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512)
+_BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _FINALISTS, _FINAL_ROUNDS = 3, 2
 
 
@@ -79,6 +80,8 @@ class CompetitorResult(Struct):
     `wall_ratios` and `cpu_ratios` have its rate divided by each baseline's, by wall time and by CPU
     time outside MPI. `ratios` has only the medians of `wall_ratios`, and None for a baseline that
     did not run. `spread` is the range of the rounds' rates, divided by their median.
+
+    If `simulated`, all but the CPU times and the memory come from replays on the given network.
     """
 
     name: str
@@ -102,19 +105,19 @@ class CompetitorResult(Struct):
     bursts: int | None
     load_balance: float | None
     parallel_efficiency: float | None
+    simulated: bool
+    latency_seconds: float | None
+    bandwidth_bytes_per_second: float | None
 
     def resolves(self, fraction: float) -> bool:
         """Return whether every wall-time ratio is known to within a relative `fraction`."""
         return all(ratio.resolves(fraction) for ratio in self.wall_ratios.values())
 
 
-def candidate_blocks(size: int) -> list[int]:
-    """Return up to six block sizes that are worth trying for a matrix of this size.
-
-    >>> candidate_blocks(7680), candidate_blocks(40)
-    ([64, 96, 128, 192, 256, 384], [10])
-    """
-    return [block for block in _BLOCKS if block <= size / 16][-6:] or [-(-size // 4)]
+def candidate_blocks(case: Case) -> list[int]:
+    """Return up to six block sizes that are worth trying: from the default's double downwards."""
+    default = choose_block(case.size, case.grid)
+    return [block for block in _BLOCKS if block <= 2 * default][-6:] or [default]
 
 
 @contextmanager
@@ -137,13 +140,15 @@ def available_competitors(
     """
     if is_under_launcher():
         raise InputError("compare starts mpiexec itself; run it without a launcher")
+    if any(case.network and case.ranks == 1 for case in cases):
+        raise InputError("one rank has no messages to replay; give --replay a larger --grid")
     load_library()
     with (
         tempfile.TemporaryDirectory(prefix=".solvemeter-", dir=".") as folder,
         ExitStack() as reservations,
     ):
         scratch = Path(folder).absolute()
-        found: dict[str, Competitor] = {GEMM: programs.Gemm()}
+        found: dict[str, Competitor] = {} if cases[0].network else {GEMM: Gemm()}
         for name, method in METHODS.items():
             try:
                 method.require_library()
@@ -156,7 +161,7 @@ def available_competitors(
             if isinstance(solver, MeasuredSolver) and name not in skip:
                 prepare_problem(solver.config(case, None))
         try:
-            found["hpl"] = programs.Hpl(programs.find_hpl(hpl), hpl_mpiexec, scratch)
+            found["hpl"] = Hpl(find_hpl(hpl), hpl_mpiexec, scratch)
         except InputError as absence:
             if hpl:
                 raise
@@ -223,11 +228,12 @@ def compare(
 def _tune(case: Case, competitor: Competitor, blocks: Sequence[int]) -> Timing:
     """Find a competitor's fastest setting, and return a timing that was taken with it.
 
-    The fastest few settings are timed again, so that one lucky timing cannot decide.
+    The fastest few settings are timed again, so that one lucky timing cannot decide. Replays go by
+    CPU times, which vary less, and take long to record, so they are not repeated.
     """
     timings = sorted(competitor.explore(case, blocks), key=lambda timing: -timing.gflops)
     rounds = [timings[:_FINALISTS]]
-    for _ in range(_FINAL_ROUNDS if timings[1:] else 0):
+    for _ in range(_FINAL_ROUNDS if timings[1:] and not case.network else 0):
         rounds.append(competitor.repeat(case, rounds[0]))
     return max(zip(*rounds, strict=True), key=lambda each: median(t.gflops for t in each))[0]
 
@@ -262,4 +268,7 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> Co
         bursts=median_of("bursts"),
         load_balance=median_of("load_balance"),
         parallel_efficiency=median_of("parallel_efficiency"),
+        simulated=case.network is not None,
+        latency_seconds=case.network.latency if case.network else None,
+        bandwidth_bytes_per_second=case.network.bandwidth if case.network else None,
     )

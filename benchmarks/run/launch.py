@@ -6,7 +6,12 @@ import sys
 from msgspec.structs import replace
 
 from solvemeter.benchmarks.run.outputs import reserving_outputs
-from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
+from solvemeter.benchmarks.run.problem import (
+    Problem,
+    checkpointing_of,
+    require_memory,
+    size_for_memory,
+)
 from solvemeter.benchmarks.run.reporting import Reporter
 from solvemeter.benchmarks.run.supervisor import FinishedRun, Supervisor
 from solvemeter.errors import JOB_FAILED, SUCCESS, InputError
@@ -19,7 +24,7 @@ from solvemeter.harness.launch.signals import catching_signals
 from solvemeter.harness.records.configuration import LaunchOptions, RunConfig
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.harness.storage.run_file import read_saved_run
-from solvemeter.solvers.distribution.plan import choose_grid
+from solvemeter.solvers.resilience.disk import saved_shape
 
 _MAX_STANDBY_RANKS = 8
 _SLOW_THREADS_PER_CORE = 4
@@ -76,14 +81,13 @@ def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
     return finished
 
 
-def default_grid(options: LaunchOptions, threads: int = 1) -> tuple[int, int]:
-    """Return the default process grid, which has one compute rank for every `threads` cores.
+def default_compute_ranks(options: LaunchOptions, threads: int = 1) -> int:
+    """Return the default number of compute ranks: one for every `threads` cores of the job's nodes.
 
-    It is the squarest grid over all of the job's nodes. Spare ranks are added to its ranks, so that
-    a tolerance does not change the size of a local matrix.
+    Spare ranks are added to these, so that a tolerance does not change the size of a local matrix.
     """
     cores = Placement.from_options(options, 1).cores_by_host.values()
-    return choose_grid(sum(max(1, host_cores // threads) for host_cores in cores))
+    return sum(max(1, host_cores // threads) for host_cores in cores)
 
 
 def size_for_memory_fraction(fraction: float, precision: str, options: LaunchOptions) -> int:
@@ -123,7 +127,8 @@ def prepare_problem(config: RunConfig) -> Problem:
         config = replace(
             config, size=size_for_memory_fraction(config.memory_share, config.precision, config)
         )
-    problem = Problem.of(replace(config, grid=config.grid or default_grid(config, config.threads)))
+    cores = 1 if config.grid else default_compute_ranks(config, config.threads)
+    problem = Problem.of(config, None, saved_shape(checkpointing_of(config)), cores)
     job = Placement.from_options(config, problem.plan.ranks)
     if job.includes_this_host:  # The ranks check the memory of their own nodes in any case.
         require_memory(problem, job.ranks_per_node)

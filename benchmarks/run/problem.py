@@ -15,6 +15,7 @@ from solvemeter.harness.records.configuration import DEFAULT_SIZE, RunConfig
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.shapes import Shape, choose_grid, grids_of
 from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -40,23 +41,29 @@ class Problem:
     faults: list[Fault]
 
     @classmethod
-    def of(cls, config: RunConfig, ranks: int | None = None) -> "Problem":
+    def of(
+        cls, config: RunConfig, ranks: int | None = None, saved: Shape | None = None, cores: int = 1
+    ) -> "Problem":
         """Build the problem that a configuration describes, or raise `InputError` if it is invalid.
 
         `ranks` is the number of launched processes, by default as many as the grid and its spares
         need. In kill mode with a given grid, further processes stand by and are not in the plan.
+        With neither `ranks` nor a grid, the grid has `cores` compute ranks. `saved` is the shape of
+        any checkpoints that the run will find.
         """
         method = method_named(config.solver)
         _refuse_conflicts(config, method)
+        system = _open_system(config)
+        if ranks is None and config.grid is None:
+            config = replace(config, grid=choose_grid(system.size, grids_of(cores), saved))
         needed = count_ranks(config)
         if ranks is None or (config.kills and config.grid and ranks > needed):
             ranks = needed
-        system = _open_system(config)
-        when = config.checkpoint_every, config.mtbf_seconds
-        checkpointing = Checkpointing(*when, config.checkpoint_dir, config.resume, config.force)
         shape = config.precision, config.grid, config.block, config.tolerance
-        plan = method.plan(system, ranks, *shape, checkpointing)
-        config = replace(config, grid=plan.grid, block=plan.block)
+        plan = method.plan(system, ranks, *shape, checkpointing_of(config), config.pivoting, saved)
+        # Naming the solver's own pivoting must not make the run look like another configuration.
+        pivoting = None if plan.pivoting == method.default_pivoting else config.pivoting
+        config = replace(config, grid=plan.grid, block=plan.block, pivoting=pivoting)
         return cls(config, method, system, plan, _schedule(config, plan))
 
     def role_of(self, rank: int) -> str:
@@ -73,8 +80,13 @@ class Problem:
         """Return a result that has only the fields which are known before the solve begins."""
         shared = "size nrhs precision block steps tolerance ranks compute_ranks spare_ranks"
         facts = {name: getattr(self.plan, name) for name in shared.split()}
-        grid = "{}x{}".format(*self.plan.grid)
-        return SolveResult(solver=self.method.name, grid=grid, status="planned", **facts)
+        facts |= {"grid": "{}x{}".format(*self.plan.grid), "pivot_search": self.plan.pivoting}
+        return SolveResult(solver=self.method.name, status="planned", **facts)
+
+
+def checkpointing_of(config: RunConfig) -> Checkpointing:
+    when = config.checkpoint_every, config.mtbf_seconds
+    return Checkpointing(*when, config.checkpoint_dir, config.resume, config.force)
 
 
 def count_ranks(config: RunConfig) -> int:

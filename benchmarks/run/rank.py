@@ -22,7 +22,12 @@ from threadpoolctl import threadpool_limits
 from solvemeter.benchmarks.run.launch_settings import LaunchSettings
 from solvemeter.benchmarks.run.measured_solve import MeasuredSolve
 from solvemeter.benchmarks.run.outputs import RunOutputs, reserving_outputs
-from solvemeter.benchmarks.run.problem import Problem, require_memory, size_for_memory
+from solvemeter.benchmarks.run.problem import (
+    Problem,
+    checkpointing_of,
+    require_memory,
+    size_for_memory,
+)
 from solvemeter.benchmarks.run.reporting import Reporter, tell_supervisor
 from solvemeter.benchmarks.run.restarts import start_timeout_seconds
 from solvemeter.benchmarks.run.watchdog import LAUNCHER_ENDED, Watchdog
@@ -41,6 +46,7 @@ from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.spool.events import Ended, Planned
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.resilience.ulfm import is_process_failure, join_parents
+from solvemeter.solvers.solving import shape_saved_for
 
 _ABORT_SECONDS = 5
 
@@ -230,12 +236,14 @@ def _prepare(
         job_bytes = comm.size * comm.allreduce(machine.total_memory_bytes() // ranks_here, MPI.MIN)
         size = size_for_memory(config.memory_share, job_bytes, config.precision)
         config = replace(config, size=size)
+    has_shape = config.grid and config.block
+    saved = None if has_shape else shape_saved_for(comm, checkpointing_of(config))
 
     def check_here() -> tuple[Problem, LaunchSettings | None]:
         if config.kills:
             library.require_ulfm()
             openmpi.require_ulfm_options()
-        problem = Problem.of(config, comm.size)
+        problem = Problem.of(config, comm.size, saved)
         problem.method.require_library()
         require_memory(problem, ranks_here)
         if comm.rank > 0 or settings:

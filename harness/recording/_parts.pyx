@@ -9,7 +9,7 @@ cdef enum:
 
 
 cdef class PartMarker:
-    """A function of a part's name and a step, which ends the current burst and labels the next ones.
+    """A function of a part's name and a step, which ends the burst and labels the next ones.
 
     `enter_part` is the address of the interposer's `solvemeter_enter_part`, and `call` the code
     with which the burst ends. `code_of` is called once for each name, and returns its code. Only a

@@ -266,7 +266,7 @@ class Session(Observer):
         """
         if not isinstance(name, str) or not name:
             raise HarnessError(f"a part needs a name, not {name!r}")
-        if step is not None and not (isinstance(step, Integral) and 0 <= step < 2**31):
+        if step is not None and not (isinstance(step, (int, Integral)) and 0 <= step < 2**31):
             raise HarnessError(f"a step is a whole number from 0 to 2³¹ - 1, not {step!r}")
         self._recorder.enter_part(name, step)
 

@@ -193,8 +193,8 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     solver: Annotated[
         str,
         Flag(
-            "The solver: LU with partial pivoting, the inhibition method (IMe), or ScaLAPACK's LU "
-            "if that library is installed."
+            "The solver: LU, the inhibition method (IMe), or ScaLAPACK's LU if that library is "
+            "installed."
         ),
         Dimension(),
     ] = "lu"
@@ -210,8 +210,8 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         tuple[int, int] | None,
         Flag(
             "The grid of compute ranks, with P rows and Q columns. Spare ranks are additional. "
-            "The default is the squarest grid of one rank per core or, under your own launcher, "
-            "of its ranks less the spares.",
+            "By default there is one compute rank per core or, under your own launcher, as many as "
+            "the spares leave, and a model of the solve's time chooses the grid's shape.",
             "PxQ",
         ),
         Dimension("squarest"),
@@ -219,17 +219,23 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     block: Annotated[
         Count | None,
         Flag(
-            "The block size of the block-cyclic distribution. By default it grows with the size "
-            "of a rank's local matrix, up to 384.",
+            "The block size of the block-cyclic distribution. By default, a model of the solve's "
+            "time chooses one from 32 to 384.",
             "NB",
         ),
         Dimension("auto"),
     ] = None
+    pivoting: Annotated[
+        Literal["tournament", "partial"] | None,
+        Flag(
+            "How the ranks of a process column search for pivots. A tournament needs one exchange "
+            "for 32 columns, and partial pivoting one for each column. The default is tournament, "
+            "but ScaLAPACK has only partial."
+        ),
+        Dimension("auto"),
+    ] = None
     threads: Annotated[
-        int,
-        between(1, 1024),
-        Flag("The number of BLAS threads on each rank.", "COUNT"),
-        Dimension(),
+        int, between(1, 1024), Flag("The number of threads on each rank.", "COUNT"), Dimension()
     ] = 1
 
     size: Annotated[

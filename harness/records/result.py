@@ -152,6 +152,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     tolerance: int | None = None
     compute_ranks: int | None = None
     spare_ranks: int | None = None
+    pivot_search: str | None = None
     gemm: str | None = None
     matrix_hash: str | None = None
 

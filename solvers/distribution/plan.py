@@ -1,7 +1,6 @@
 """The plan of one solve: its sizes, process grid and protection. The module needs no MPI."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ from solvemeter.solvers.distribution.layout import Axis
 
 #: The type of x in each precision.
 PRECISIONS = {"single": np.float32, "double": np.float64, "mixed": np.float64}
+PIVOTINGS = ("tournament", "partial")
 MAX_TOLERANCE = 64
 _LIMITS = {
     "tolerance": (0, MAX_TOLERANCE),
@@ -124,6 +124,9 @@ class Plan:
         if self.precision not in PRECISIONS:
             choices = ", ".join(PRECISIONS)
             raise InputError(f"the precision must be one of {choices}, not {self.precision!r}")
+        if self.pivoting not in PIVOTINGS:
+            choices = " or ".join(PIVOTINGS)
+            raise InputError(f"the pivoting must be {choices}, not {self.pivoting!r}")
         require_count("size", self.size)
         require_count("block size", self.block)
         timing = self.checkpointing.every_steps or self.checkpointing.mtbf_seconds
@@ -164,7 +167,7 @@ class Plan:
 
     @property
     def panel_buffers(self) -> int:
-        """The number of panels that a rank holds. A third lets a long row post its broadcasts early."""
+        """The number of panels that a rank holds. With three, it can post a broadcast early."""
         return 3 if self.grid[1] > 2 else 2
 
     @property
@@ -238,33 +241,6 @@ class Plan:
         column = column if column < self.grid[1] else 0
         rows = Axis(height, self.block, self.grid[0], row)
         return rows, Axis(width, self.block, self.grid[1], column)
-
-
-def choose_grid(ranks: int, spares_of: Callable[[int], int] = lambda rows: 0) -> tuple[int, int]:
-    """Return the rows and columns of the squarest process grid that uses every rank.
-
-    `spares_of` gives the spare ranks that a grid with that many rows needs. The grid never has more
-    rows than columns, because the pivot search down a process column is expensive. Raises
-    `InputError` if the spares leave no compute rank.
-    """
-    for rows in range(math.isqrt(ranks), 0, -1):
-        columns, rest = divmod(ranks - spares_of(rows), rows)
-        if rest == 0 and columns >= rows:
-            return rows, columns
-    raise InputError(f"this tolerance needs at least {spares_of(1) + 1} ranks; the job has {ranks}")
-
-
-def choose_block(size: int, grid: tuple[int, int]) -> int:
-    """Return the default block size for a matrix size and a process grid.
-
-    The block is wide enough for GEMM's best rate, and narrow enough to give every rank several
-    panels.
-    """
-    per_rank = size // max(*grid, 2)
-    for block, min_per_rank in ((384, 7000), (256, 2500), (192, 1500), (128, 700), (64, 256)):
-        if per_rank >= min_per_rank:
-            return block
-    return max(1, min(32, -(-size // 4)))
 
 
 def require_count(what: str, value: int) -> None:

@@ -1,4 +1,4 @@
-"""LU's back substitution, which has as many steps as the elimination but hardly any work in them."""
+"""LU's back substitution, which has as many steps as the elimination, but little work in each."""
 
 from solvemeter.kernels._matrix cimport (
     Matrix, columns_from, columns_of, entry, matrix_of, quotient_up, rows_from, rows_of, set_entry,
@@ -28,7 +28,8 @@ def solve_u(matrix, grid, y):
     x_array, own_array = np.zeros_like(y), np.zeros((width, y.shape[1]), y.dtype)
     room_array = np.empty((rows.block * (y.dtype != matrix.plan.dtype), width), y.dtype)
     cdef Matrix x = matrix_of(x_array), own_x = matrix_of(own_array), rest = matrix_of(y), x1
-    cdef Matrix local = columns_of(matrix_of(matrix.local), 0, width), room = matrix_of(room_array), u
+    cdef Matrix local = columns_of(matrix_of(matrix.local), 0, width), u
+    cdef Matrix room = matrix_of(room_array)
     along_row, along_column = grid.along_row, grid.along_column
     # Of this rank's columns, the latest block of x has those from `latest` up to `earlier`.
     cdef Py_ssize_t left, latest = width, earlier = width
@@ -52,7 +53,7 @@ def solve_u(matrix, grid, y):
 
 
 cdef Matrix in_precision_of(Matrix room, Matrix rows, Py_ssize_t left) noexcept:
-    """Return `rows`, or if its precision differs, a copy in `room` of its columns from `left` on."""
+    """Return `rows` in the precision of `room`, which takes a copy from column `left` on."""
     cdef Py_ssize_t i, j
     if room.entry_bytes == rows.entry_bytes:
         return rows
@@ -75,7 +76,9 @@ cdef void subtract(Matrix c, Matrix a, Matrix b) noexcept:
 cdef void divide_by_upper(Matrix upper, Matrix b) noexcept:
     """Overwrite b with U⁻¹·b, for the upper triangle U of `upper`."""
     cdef Py_ssize_t i, j
+    cdef Matrix row
     for i in reversed(range(b.rows)):
-        subtract(rows_from(b, i), columns_from(rows_of(upper, i, i + 1), i + 1), rows_from(b, i + 1))
+        row = columns_from(rows_of(upper, i, i + 1), i + 1)
+        subtract(rows_from(b, i), row, rows_from(b, i + 1))
         for j in range(b.columns):
             set_entry(b, i, j, entry(b, i, j) / entry(upper, i, i))

@@ -176,7 +176,7 @@ cdef class CatchUp:
         return self.multiplier.finish(self.progress)
 
     cdef int encode_onto_spares(self, object along_row) except -1:
-        """Give each spare its weighted sum of the totals. The compute ranks need not wait for it."""
+        """Give each spare its weighted sum of the totals. The compute ranks do not wait."""
         cdef Py_ssize_t spare, root
         cdef Slot slot = self.checksum_term
         cdef Matrix total = self.in_use(self.total), term = self.in_use(slot)

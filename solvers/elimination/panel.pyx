@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from solvemeter.kernels._matrix cimport (
-    CACHE_LINE_BYTES, Matrix, columns_of, dense_matrix, address_of, matrix_of, rounded_up,
+    CACHE_LINE_BYTES, Matrix, address_of, columns_of, dense_matrix, matrix_of, rounded_up,
     rows_from, rows_of,
 )
 from solvemeter.kernels._panel cimport PanelFactorer
@@ -95,7 +95,10 @@ cdef class Panels:
         return self.buffers[step % len(self.buffers)]
 
     cdef int post_next(self, bint with_factors) except -1:
-        """Start the next broadcast, once its buffer is free. The root may first factor its panel."""
+        """Start the next broadcast, once its buffer is free.
+
+        With `with_factors`, the root first factors the panel. Otherwise it sends stale data.
+        """
         cdef Panel panel = self.buffer_of(self.posted)
         cdef Py_ssize_t start = self.posted * self.rows.block
         panel.broadcast.complete()
@@ -112,7 +115,8 @@ cdef class Panels:
         """Factor a panel with the first kind of pivoting whose factors can be used."""
         cdef SharedFactorer shared
         # The right-hand sides of a transposed matrix are its last rows, and are no pivots.
-        cdef Py_ssize_t candidates = panel.factors.rows - self.rows.count + self.rows.before(self.size)
+        cdef Py_ssize_t carried = self.rows.count - self.rows.before(self.size)
+        cdef Py_ssize_t candidates = panel.factors.rows - carried
         for shared in self.shared_factorers:
             with nogil:
                 self.load(panel)
@@ -134,7 +138,7 @@ cdef class Panels:
         copy_block(panel.l21, rows_from(unfactored, self.rows.before(panel.stop)))
 
     cdef int progress(self, Py_ssize_t step) except -1:
-        """Advance the broadcasts of a step's panel and the next, and return whether one is pending."""
+        """Advance the broadcasts of this step and the next, and return whether one is pending."""
         return self.buffer_of(step).broadcast.progress() or (
             self.buffer_of(step + 1).broadcast.progress()
         )

@@ -215,7 +215,8 @@ cdef class Pipeline:
 
     cdef Matrix diagonal_block(self, Panel panel) noexcept nogil:
         """Return the matrix's block at the top of a panel, which is empty on all ranks but one."""
-        return self.own_columns_of(panel, self.rows.before(panel.start), self.rows.before(panel.stop))
+        cdef Py_ssize_t top = self.rows.before(panel.start)
+        return self.own_columns_of(panel, top, self.rows.before(panel.stop))
 
     cdef Matrix below_diagonal_block(self, Panel panel) noexcept nogil:
         """Return this rank's part of a panel's columns below their diagonal block."""

@@ -103,6 +103,7 @@ cdef class DistributedSwaps(Swaps):
         cdef Py_ssize_t count = panel.stop - panel.start, entry_bytes = swapped.entry_bytes, lines
         cdef Moves *rising = &self.rising
         cdef Moves *sinking = &self.sinking
+        cdef Matrix top
         self.swapped, self.shared = swapped, shared
         self.plan_moves(panel)
         self.rising_shared = dense_matrix(self.rising_data, count, shared, entry_bytes)
@@ -119,7 +120,8 @@ cdef class DistributedSwaps(Swaps):
             pack_own(self.rising_shared, rising, own, columns_of(swapped, 0, shared))
             pack_own(self.rising_others, rising, own, columns_from(swapped, shared))
             if own == root:
-                copy_rows(self.sinking_rows, NULL, self.top_of(panel), sinking.in_top, sinking.count)
+                top = self.top_of(panel)
+                copy_rows(self.sinking_rows, NULL, top, sinking.in_top, sinking.count)
 
         for other in range(self.rows.processes):
             if own == root != other:
@@ -149,13 +151,14 @@ cdef class DistributedSwaps(Swaps):
         if not self.rows.owns(panel.start):
             put_in_order(self.rising_shared, self.rising.in_top)
             return self.rising_shared
-        copy_rows(columns_from(top, self.shared), self.rising.in_top, self.rising_others, NULL, count)
-        top = columns_of(top, 0, self.shared)
-        copy_rows(top, self.rising.in_top, self.rising_shared, NULL, count)
-        return top
+        cdef Matrix shared = columns_of(top, 0, self.shared)
+        cdef Matrix others = columns_from(top, self.shared)
+        copy_rows(shared, self.rising.in_top, self.rising_shared, NULL, count)
+        copy_rows(others, self.rising.in_top, self.rising_others, NULL, count)
+        return shared
 
     cdef void plan_moves(self, Panel panel) noexcept nogil:
-        """Work out the net effect of a panel's interchanges, as the moves `rising` and `sinking`."""
+        """Find the net effect of a panel's interchanges, as the moves `rising` and `sinking`."""
         cdef Py_ssize_t count = panel.stop - panel.start, vacancies = 0, i, k
         # Each row of the top block, and each vacated row, has the row whose entries are now in it.
         cdef int64_t *in_top = self.scratch

@@ -51,7 +51,7 @@ cdef class Table:
         pipeline.state.window = window
 
     def look_ahead(self, Panel panel):
-        """Start the next catch-up's messages if the panel, now swapped, is the last of its group."""
+        """Start the next catch-up's messages if the swapped panel is the last of its group."""
         cdef Pipeline pipeline = self.pipeline
         if panel.stop == pipeline.limit < pipeline.size:
             try:
@@ -83,18 +83,17 @@ cdef class Table:
         return is_last and self.columns.owns(panel.start) and not self.pipeline.is_spare
 
     def keep_u11(self, Panel panel, PivotRows pivot_rows):
-        """Store U₁₁ in the upper triangle of the panel's diagonal block, for later right-hand sides.
+        """Store U₁₁ in the upper triangle of the diagonal block, for later right-hand sides.
 
         A spare instead takes the identity that `pass_to_e` added out of its checksum.
         """
-        cdef Matrix diagonal = self.pipeline.diagonal_block(panel)
+        cdef Matrix diagonal = self.pipeline.diagonal_block(panel), row
         cdef Py_ssize_t i
         if self.pipeline.is_spare:
             self.add_identity(panel, pivot_rows, -self.weight_of(panel))
         for i in range(diagonal.rows):
-            copy_block(
-                columns_from(rows_of(diagonal, i, i + 1), i), columns_from(rows_from(panel.lu11, i), i)
-            )
+            row = columns_from(rows_of(diagonal, i, i + 1), i)
+            copy_block(row, columns_from(rows_from(panel.lu11, i), i))
 
     cdef Matrix place_of(self, Panel panel, PivotRows pivot_rows) noexcept:
         """Return the columns of the pivot rows in which the panel's owner has the panel."""

@@ -35,21 +35,21 @@ cdef enum:
     MAX_MULTIPLIER = 8
 
 
-def fan_in(Py_ssize_t ranks):
-    """Return how many offers meet in a contest: as few as will do for the lowest tree."""
-    cdef Py_ssize_t rounds = 1, offers = 2
-    while MAX_FAN_IN ** rounds < ranks:
-        rounds += 1
-    while offers ** rounds < ranks:
-        offers += 1
-    return offers
+def count_rounds(Py_ssize_t ranks):
+    """Return the height of the tree of contests among this many ranks."""
+    cdef Py_ssize_t rounds = 1, reached = MAX_FAN_IN
+    while reached < ranks:
+        rounds, reached = rounds + 1, reached * MAX_FAN_IN
+    return rounds
 
 
 cdef class Tournament(SharedFactorer):
     """The LU of a process column's panels with tournament pivoting."""
 
     def __init__(self, Axis rows, dtype, Multiplier multiplier):
-        self.fan_in, self.transfers = fan_in(rows.processes), Transfers()
+        # A contest has the offers of as few ranks as will do for the tree's height.
+        rounds, self.transfers = count_rounds(rows.processes), Transfers()
+        self.fan_in = min([k for k in range(2, MAX_FAN_IN + 1) if k**rounds >= rows.processes])
         # The buffer holds the offers of one contest, the winners, and the top block.
         offers = (self.fan_in + 1) * STRIP_WIDTH + rows.block
         super().__init__(rows, dtype, multiplier, offers)
@@ -69,8 +69,8 @@ cdef class Tournament(SharedFactorer):
         # The top block travels with the first strip's winners.
         cdef Matrix top = rows_of(self.panel, 0, 0 if start else self.panel.columns)
         cdef Matrix buffer = self.offers(contestants + width + top.rows)
-        cdef Matrix offers = rows_of(buffer, 0, contestants), result = rows_from(buffer, contestants)
-        cdef Matrix winners = rows_of(result, 0, width)
+        cdef Matrix offers = rows_of(buffer, 0, contestants)
+        cdef Matrix result = rows_from(buffer, contestants), winners = rows_of(result, 0, width)
 
         self.offer_own_rows(rows_of(offers, 0, width), start, stop)
         if self.has_top:
@@ -85,7 +85,7 @@ cdef class Tournament(SharedFactorer):
         return 0
 
     cdef int hold_contest(self, Matrix rows, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
-        """Factor a copy of some columns of `rows` in `strip`, and list the pivot rows in `order`."""
+        """Factor some columns of `rows` in `strip`, and list the pivot rows first in `order`."""
         cdef Py_ssize_t i
         for i in range(rows.rows):
             self.order[i] = i
@@ -106,8 +106,10 @@ cdef class Tournament(SharedFactorer):
         self.hold_contest(own, start, stop)
         copy_rows(offers, NULL, own, self.order, count)
         memset(row_at(offers, count), 0, (offers.rows - count) * offers.stride)
-        for i in range(offers.rows):
-            index_of_offer(offers, i)[0] = self.global_row(first + self.order[i]) if i < count else -1
+        for i in range(count):
+            index_of_offer(offers, i)[0] = self.global_row(first + self.order[i])
+        for i in range(count, offers.rows):
+            index_of_offer(offers, i)[0] = -1
         return 0
 
     cdef int play_rounds(

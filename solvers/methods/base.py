@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from solvemeter.errors import InputError
 from solvemeter.kernels._panel import STRIP_WIDTH
 from solvemeter.kernels.arrays import Reals
-from solvemeter.solvers.distribution import plan as plans
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
+from solvemeter.solvers.distribution.shapes import Shape, choose_block, choose_grid, grids_of
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.protection import Protection
@@ -36,6 +36,7 @@ class Method(ABC):
     is_transposed = False
     #: Whether another library does the work, with its own BLAS and its own MPI calls.
     is_external = False
+    default_pivoting = "tournament"
 
     @abstractmethod
     def solve(
@@ -98,10 +99,13 @@ class Method(ABC):
         block: int | None = None,
         tolerance: int = 0,
         checkpointing: Checkpointing | None = None,
+        pivoting: str | None = None,
+        saved: Shape | None = None,
     ) -> Plan:
         """Plan a solve for exactly `ranks` ranks, spares included, or raise `InputError`.
 
-        The grid and the block size are chosen if they are not given.
+        The grid and the block size are chosen if they are not given. The choice is the `saved`
+        shape of any existing checkpoints, if that fits the ranks.
         """
         size, checkpointing = system.size, checkpointing or Checkpointing()
         require_count("number of right-hand sides", system.nrhs)
@@ -110,15 +114,21 @@ class Method(ABC):
             self.require_factors("mixed precision")
         if tolerance or checkpointing.directory is not None:
             self.require_protection()
-        rows, columns = grid or plans.choose_grid(
-            ranks, lambda p: self.spare_ranks((p, 1), tolerance)
-        )
+        require_count("size", size)
+        if self.is_external and pivoting not in (None, self.default_pivoting):
+            raise InputError(f"{self.title} has only partial pivoting; use lu or ime")
+        if grid is None:
+            grids = grids_of(ranks, lambda rows: self.spare_ranks((rows, 1), tolerance))
+            grid = choose_grid(size, grids, saved)
+        rows, columns = grid
         require_count("grid's height", rows)
         require_count("grid's width", columns)
         grid = rows, columns
-        block = plans.choose_block(size, grid) if block is None else min(block, size)
-        shape = size, system.nrhs, precision, grid, block, tolerance, checkpointing
-        plan = Plan(self, *shape, is_benchmark=system.is_benchmark)
+        if block is None:
+            block = saved.block if saved else choose_block(size, grid)
+        shape = size, system.nrhs, precision, grid, min(block, size), tolerance, checkpointing
+        pivoting = self.default_pivoting if pivoting is None else pivoting
+        plan = Plan(self, *shape, is_benchmark=system.is_benchmark, pivoting=pivoting)
         if plan.ranks != ranks:
             spares = f" and {plan.spare_ranks} spare" if plan.spare_ranks else ""
             raise InputError(
@@ -129,9 +139,11 @@ class Method(ABC):
             raise InputError(f"{self.title} protects at most {self.protection.max_ranks:,} ranks")
         return plan
 
-    def solve_unprotected(self, system: System, comm: Comm, precision: str) -> Reals:
+    def solve_unprotected(
+        self, system: System, comm: Comm, precision: str, pivoting: str | None = None
+    ) -> Reals:
         """Solve on all of `comm` and return x, with no protection, observer or verification."""
-        group = ProcessGroup(comm, self.plan(system, comm.size, precision))
+        group = ProcessGroup(comm, self.plan(system, comm.size, precision, pivoting=pivoting))
         group.assemble()
         return self.solve(system, group, Observer(), verified=False).x
 

@@ -1,4 +1,4 @@
-"""Right-looking LU with partial pivoting on [A | b], and the triangular solves with its factors.
+"""Right-looking LU with row pivoting on [A | b], and the triangular solves with its factors.
 
 Finished columns are never swapped, and L is stored only if the factors are kept. Each panel of L
 therefore has its rows as its own step left them, and the solves apply the interchanges to the
@@ -27,7 +27,7 @@ from solvemeter.solvers.resilience.parity import Parity
 
 
 class Lu(PanelMethod):
-    """LU with partial pivoting, protected by in-memory checkpoints with parity on spare ranks."""
+    """LU with row pivoting, protected by in-memory checkpoints with parity on spare ranks."""
 
     name, title = "lu", "LU"
     protection, keeps_snapshots = Parity, True

@@ -40,7 +40,7 @@ class Scalapack(Method):
     """ScaLAPACK's LU solver, as a reference without fault tolerance or kept factors."""
 
     name, title = "scalapack", "ScaLAPACK"
-    is_external = True
+    is_external, default_pivoting = True, "partial"
 
     def require_library(self) -> None:
         load_scalapack()

@@ -21,7 +21,8 @@ from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix, strips
-from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
 
@@ -62,6 +63,23 @@ def locking_checkpoints(directory: str | Path | None) -> Iterator[None]:
             except OSError as error:
                 raise InputError(f"cannot write in {directory}: {error.strerror}") from None
         yield
+
+
+def saved_shape(checkpointing: Checkpointing | None) -> Shape | None:
+    """Return the grid and block size of the checkpoints that a solve will find, if it keeps any.
+
+    They resume only with that shape, whatever the default of this release is.
+    """
+    if not checkpointing or checkpointing.directory is None:
+        return None
+    if checkpointing.force and not checkpointing.resume:
+        return None
+    for path in every_checkpoint_in(Path(checkpointing.directory)):
+        if (manifest := _read_manifest(path)) and manifest["format_version"] <= FORMAT_VERSION:
+            problem = manifest["checkpoint"]["problem"]
+            rows, columns = map(int, problem["grid"].split("x"))
+            return Shape((rows, columns), problem["block"])
+    return None
 
 
 def has_fallback(plan: Plan, grid: Grid) -> bool:

@@ -4,21 +4,14 @@ import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
-from solvemeter.kernels._dense import solve_unit_lower, subtract_product
-from solvemeter.kernels._panel import Pivoting
+from solvemeter.kernels._dense import solve_triangle, subtract_product
+from solvemeter.kernels._panel import PanelFactorer
 from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
-from solvemeter.kernels._rows import (
-    copy_block,
-    copy_rows,
-    find_largest,
-    subtract_rows,
-    swap_rows,
-    zero_rows,
-)
-from solvemeter.kernels.panels import PanelFactorer
-from solvemeter.kernels.products import Multiplier
+from solvemeter.kernels._products import Multiplier
+from solvemeter.kernels._rows import find_largest, swap_rows
+from solvemeter.kernels.arrays import allocate_bytes
+from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.distribution.layout import Axis
-from solvemeter.solvers.elimination.swaps import net_moves
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 from solvemeter.solvers.resilience.weights import parity_combinations
 
@@ -43,36 +36,53 @@ def test_a_product_changes_only_its_view(dtype, m, n, k, order):
     np.testing.assert_allclose(whole, expected, atol=100 * np.finfo(dtype).eps)
 
 
+@given(dtypes, lengths, st.integers(1, 5), st.booleans(), st.booleans(), st.sampled_from("CF"))
+def test_a_triangular_solve_reads_only_its_triangle(dtype, size, nrhs, is_lower, is_unit, order):
+    entries = (uniform(dtype, size, size) / size + np.identity(size, dtype) * 2).copy(order)
+    b = uniform(dtype, size, nrhs)
+    expected = scipy.linalg.solve_triangular(entries, b, lower=is_lower, unit_diagonal=is_unit)
+    solve_triangle(entries, b, is_lower, is_unit)
+    np.testing.assert_allclose(b, expected, atol=100 * np.finfo(dtype).eps)
+
+
 @given(dtypes, lengths, lengths)
-def test_operations_on_rows_change_only_their_view(dtype, rows, columns):
-    whole, other = uniform(dtype, rows + 2, columns + 3), uniform(dtype, rows, columns)
-    view, expected = whole[1:-1, 2:-1], whole.copy()
+def test_the_largest_entries_of_a_view_are_found(dtype, rows, columns):
+    view = uniform(dtype, rows + 2, columns + 3)[1:-1, 2:-1]
     in_row, in_column = np.empty(rows, dtype), np.empty(columns, dtype)
     find_largest(view, in_row, in_column)
     assert [*in_row, *in_column] == [*abs(view).max(axis=1), *abs(view).max(axis=0)]
-    subtract_rows(view, other)
-    expected[1:-1, 2:-1] -= other
-    np.testing.assert_array_equal(whole, expected)
-    copy_block(view, other)
-    expected[1:-1, 2:-1] = other
-    np.testing.assert_array_equal(whole, expected)
-    zero_rows(view)
-    expected[1:-1, 2:-1] = 0
-    np.testing.assert_array_equal(whole, expected)
 
 
-@given(lengths, lengths)
+@given(st.lists(st.integers(0, 3 * 2**20), max_size=8))
+def test_buffers_are_zeroed_aligned_and_apart(counts):
+    buffers = [allocate_bytes(count) for count in counts]
+    for number, buffer in enumerate(buffers, 1):
+        assert not buffer.any()
+        assert buffer.ctypes.data % 64 == 0 or not buffer.size
+        buffer[:] = number
+    assert list(map(len, buffers)) == counts
+    assert all((buffer == number).all() for number, buffer in enumerate(buffers, 1))
+
+
+def factor_panel(panel):
+    multiplier = Multiplier(panel.dtype, *choose_gemm())
+    return PanelFactorer(len(panel), panel.dtype, multiplier).factor_array(panel)
+
+
+@given(lengths, st.integers(0, 400))
 def test_a_panel_has_lapacks_pivots_and_factors(width, more_rows):
     panel = uniform(np.float64, width + more_rows, width)
     factors, expected_pivots, _ = scipy.linalg.lapack.dgetrf(panel)
-    pivots = np.zeros(width, np.int64)
-    PanelFactorer(len(panel), panel.dtype, Multiplier(panel.dtype)).factor(
-        panel,
-        slice(0, width),
-        lambda strip: Pivoting(np.arange(strip.start, len(panel)), pivots[strip]),
-    )
-    np.testing.assert_array_equal(pivots, expected_pivots)
+    np.testing.assert_array_equal(factor_panel(panel), expected_pivots)
     np.testing.assert_allclose(panel, factors, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_panel_keeps_a_zero_pivot_divides_by_a_tiny_one_and_takes_the_first_of_a_tie(dtype):
+    panel, tiny = np.zeros((300, 3), dtype), np.finfo(dtype).smallest_subnormal
+    panel[[7, 200], 1], panel[[140, 290], 2] = (2 * tiny, 4 * tiny), (-3, 3)
+    assert factor_panel(panel).tolist() == [0, 200, 140]
+    assert (panel[0, 0], panel[7, 1], panel[290, 2]) == (0, 0.5, -1)
 
 
 @given(st.integers(2, 150), lengths, st.booleans())
@@ -83,7 +93,7 @@ def test_forward_substitution_is_backward_stable(width, columns, has_huge_invers
     lower = np.tril(entries, -1) + np.identity(width)
     b = lower @ uniform(np.float64, width, columns)
     x = np.ascontiguousarray(b).copy()
-    solve_unit_lower(lower, x)
+    Multiplier(float, *choose_gemm()).solve_arrays(lower, x)
     assert abs(lower @ x - b).max() < 1e-13 * width * abs(x).max()
 
 
@@ -94,7 +104,7 @@ def test_offsets_pass_two_to_the_31_elements(tmp_path):
     a[last] = 7
     swap_rows(a, np.array([last]))
     assert (a[0, 0], a[last, 0]) == (7, 0)
-    copy_rows(a, np.array([last]), a, np.array([0]))
+    a[last] = 7
     subtract_product(a[-2:], np.ones((2, 1), np.float32), a[:1])
     assert a[-2:, 0].tolist() == [-7, 0]
 
@@ -115,13 +125,15 @@ def test_every_index_has_one_owner(length, block, processes):
 
 
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=10))
-def test_net_moves_equal_the_swaps_in_turn(distances):
-    pivots, swapped, moved = np.arange(len(distances)) + distances, np.arange(30), np.arange(30)
+def test_swaps_are_taken_in_turn_and_undone_backwards(distances):
+    pivots, expected = np.arange(len(distances)) + distances, np.arange(30.0)[:, None]
+    rows = expected.copy()
     for row, pivot in enumerate(pivots):
-        swapped[[row, pivot]] = swapped[[pivot, row]]
-    rising, sinking, vacated = net_moves(0, pivots)
-    moved[: len(pivots)], moved[vacated] = rising, sinking
-    np.testing.assert_array_equal(moved, swapped)
+        expected[[row, pivot]] = expected[[pivot, row]]
+    swap_rows(rows, pivots)
+    np.testing.assert_array_equal(rows, expected)
+    swap_rows(rows, pivots, backwards=True)
+    assert rows[:, 0].tolist() == list(range(30))
 
 
 @given(st.integers(1, 40), st.integers(1, 8), st.randoms())

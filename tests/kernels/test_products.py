@@ -1,4 +1,5 @@
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from solvemeter.kernels import _dense
-from solvemeter.kernels.products import Multiplier
+from solvemeter.kernels._products import Multiplier
 
 from support.commands import execute, result_of
 
@@ -22,13 +22,13 @@ def require_instructions(flag):
         pytest.skip(f"this CPU has no {flag}")
 
 
-@pytest.mark.parametrize("flag", ["avx512f", "avx2"])
+@with_each_gemm
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @given(st.integers(0, 30), st.integers(0, 120), st.integers(0, 60), st.booleans())
 @example(17, 1500, 200, True)  # Several packed parts.
 @example(17, 200, 1000, False)  # Several passes.
 @example(9, 900, 800, True)
-def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, m, n, k, triangle):
+def test_a_product_is_exact_and_stays_in_its_view(gemm, flag, dtype, m, n, k, triangle):
     require_instructions(flag)
     draw = np.random.default_rng([m, n, k])
     whole, a, b = (
@@ -38,22 +38,50 @@ def test_the_streamed_product_is_exact_and_stays_in_its_view(flag, dtype, m, n, 
         b[:, n - k :] = np.tril(b[:, n - k :])
     expected = whole.copy()
     expected[1:-1, 2:-1] -= a @ b
-    scratch = np.full(_dense.PACKED_BYTES // a.itemsize + 64, np.nan, dtype)
-    _dense.subtract_streamed(whole[1:-1, 2:-1], a, b, triangle, scratch[:-64], flag == "avx512f")
+    Multiplier(dtype, gemm).subtract_arrays(whole[1:-1, 2:-1], a, b, triangle)
     np.testing.assert_array_equal(whole, expected)
-    assert np.isnan(scratch[-64:]).all()
 
 
-@with_each_gemm
-@pytest.mark.parametrize("columns", [20, 21, 75])
-def test_blas_and_our_kernel_share_a_product_that_ends_in_a_triangle(gemm, flag, columns):
+@pytest.mark.parametrize(("gemm", "flag"), [("avx512", "avx512f"), ("avx2", "avx2")])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(700, 70, 900), (500, 900, 40), (5, 99, 999)])
+def test_any_number_of_threads_gives_the_same_bits(gemm, flag, rows, depth, width):
     require_instructions(flag)
-    a, b = np.arange(260.0).reshape(13, 20), np.arange(20.0 * columns).reshape(20, columns)
-    b[:, -20:] = np.tril(b[:, -20:])
-    c, multiplier = np.ones((13, columns)), Multiplier(float)
-    multiplier.gemm = gemm
-    multiplier.subtract(c, a, b, ends_in_triangle=True)
-    np.testing.assert_array_equal(c, 1 - a @ b)
+    draw = np.random.default_rng(0)
+    a, b = draw.normal(size=(rows, depth)), draw.normal(size=(depth, width))
+    lower, results = draw.normal(size=(depth, depth)) / depth, []
+    for threads in (1, 2, 5):
+        c, x, multiplier = np.ones((rows, width)), b.copy(), Multiplier(float, gemm, threads)
+        multiplier.subtract_arrays(c, a, b)
+        multiplier.solve_arrays(lower, x)
+        results.append((c.tobytes(), x.tobytes()))
+    assert len(set(results)) == 1
+    np.testing.assert_allclose(c, 1 - a @ b, atol=1e-11)
+    np.testing.assert_allclose(x + np.tril(lower, -1) @ x, b, atol=1e-12)
+
+
+def test_the_other_threads_finish_a_product_while_the_first_pauses():
+    require_instructions("avx2")
+    multiplier = Multiplier(float, "avx2", threads=3)
+    c, (a, b) = np.zeros((600, 600)), np.ones((2, 600, 600))
+
+    def wait_for_the_others():
+        deadline = time.monotonic() + 30
+        while not c.all():
+            assert time.monotonic() < deadline
+
+    multiplier.subtract_arrays(c, a[:, :100], b[:100], pause=wait_for_the_others)
+    assert (c == -100).all()
+
+
+def test_a_product_that_a_pause_interrupts_leaves_the_threads_ready_for_the_next():
+    require_instructions("avx2")
+    c, (a, b) = np.zeros((600, 600)), np.ones((2, 600, 600))
+    multiplier = Multiplier(float, "avx2", threads=2)
+    with pytest.raises(ZeroDivisionError):
+        multiplier.subtract_arrays(c, a, b, pause=lambda: 1 / 0)
+    c[:] = 0
+    multiplier.subtract_arrays(c, a, b)
+    assert (c == -600).all()
 
 
 @pytest.mark.slow
@@ -68,25 +96,20 @@ def test_a_run_follows_the_kernel_of_openblas_and_says_so(kernel, flag, gemm):
     assert (result["gemm"], result["relative_error"] < 1e-9) == (gemm, True)
 
 
-def test_several_threads_are_left_to_blas():
-    program = "from solvemeter.kernels.products import choose_gemm; import threadpoolctl"
-    program += "; threadpoolctl.threadpool_limits(2); print(choose_gemm())"
-    assert execute(sys.executable, "-c", program).stdout == "blas\n"
+def test_our_kernel_has_as_many_threads_as_blas_may_use():
+    require_instructions("avx2")
+    program = "from solvemeter.kernels.products import choose_gemm; import scipy.linalg"
+    program += "; import threadpoolctl; threadpoolctl.threadpool_limits(2); print(*choose_gemm())"
+    done = execute(sys.executable, "-c", program, env={"OPENBLAS_CORETYPE": "Haswell"})
+    assert done.stdout == "avx2 2\n"
 
 
 @with_each_gemm
-@given(st.integers(100, 300), st.integers(1, 1100), st.integers(1, 300), st.booleans())
-@example(5000, 30, 20, False)  # Strips for the cache.
-@example(100, 300, 280, False)  # A cut through the triangle.
-def test_a_product_of_any_shape_pauses_on_its_way(gemm, flag, rows, long, short, is_deep):
+@pytest.mark.parametrize(("m", "k", "n"), [(5000, 64, 64), (300, 2000, 50), (99, 256, 999)])
+def test_a_long_product_of_any_shape_pauses_a_few_times_on_its_way(gemm, flag, m, k, n):
     require_instructions(flag)
-    depth, width = (long, short) if is_deep else (short, long)
-    draw = np.random.default_rng([rows, long, short])
-    a, b = draw.integers(1, 9, (rows, depth)) * 1.0, draw.integers(1, 9, (depth, width)) * 1.0
-    if triangle := depth <= width:
-        b[:, -depth:] = np.tril(b[:, -depth:])
-    c, multiplier, sums_at_pauses = np.zeros((rows, width)), Multiplier(float), set()
-    multiplier.gemm = gemm
-    multiplier.subtract(c, a, b, triangle, lambda: sums_at_pauses.add(c.sum()))
-    np.testing.assert_array_equal(c, -a @ b)
-    assert len(sums_at_pauses) >= 3
+    a, b = np.ones((m, k)), np.ones((k, n))
+    c, sums_at_pauses = np.zeros((m, n)), []
+    Multiplier(float, gemm).subtract_arrays(c, a, b, pause=lambda: sums_at_pauses.append(c.sum()))
+    assert (c == -k).all()
+    assert 2 <= len(set(sums_at_pauses)) == len(sums_at_pauses) <= 7

@@ -5,6 +5,8 @@ import decimal
 import numpy as np
 import scipy.linalg
 
+from solvemeter import SingularMatrixError, StoredSystem, VerificationError, solve
+
 
 def wilkinson(size):
     """Partial pivoting doubles the last column at every step."""
@@ -45,6 +47,26 @@ def graded(size, row_decades, column_decades, draw, density=1):
     a += 2 * np.sqrt(density * size) * np.identity(size)
     rows, columns = (10 ** draw.uniform(-d, d, size) for d in (row_decades, column_decades))
     return rows[:, None] * a * columns
+
+
+_DRAW = np.random.default_rng(0)
+CLASSICS = {
+    "Wilkinson 30": wilkinson(30),
+    "Wilkinson 110": wilkinson(110),
+    "Wilkinson 110, transposed": wilkinson(110).T,
+    "Wilkinson beside 1e16": scipy.linalg.block_diag(wilkinson(70), 1e16),
+    "Foster": foster(120),
+    "Wright": wright(400),
+    "Kahan 50": kahan(50),
+    "Kahan 120": kahan(120),
+    "Hilbert 6": scipy.linalg.hilbert(6),
+    "Hilbert 11": scipy.linalg.hilbert(11),
+    "Vandermonde": np.vander(np.linspace(0, 1, 12)),
+    "Vandermonde 24": np.vander(np.linspace(0, 1, 24)),
+    "Pascal": scipy.linalg.pascal(16).astype(float),
+    "graded rows": graded(40, 25, 0, _DRAW),
+    "graded columns": graded(40, 0, 25, _DRAW),
+}
 
 
 def draw_matrix(draw):
@@ -101,3 +123,22 @@ def lapack_error(a, b, exact, dtype):
         a, b = a.astype(dtype), b.astype(dtype)
     *_, x, _, _, _, info = scipy.linalg.get_lapack_funcs("gesvx", (a, b))(a, b[:, None])
     return np.inf if 0 < info <= len(a) else relative_error(x, exact)
+
+
+def errors_by_pivoting(a, comm, solver, block):
+    """Return the normwise backward errors of unrefined solves on one process column.
+
+    The first is with a tournament, and the second with partial pivoting. Each is the largest over
+    eight right-hand sides, and is infinite if the solve gave no x.
+    """
+    b, errors = a @ np.random.default_rng(0).uniform(-1, 1, (len(a), 8)), []
+    options = {"solver": solver, "grid": (comm.size, 1), "block": block, "verified": False}
+    for pivoting in ("tournament", "partial"):
+        try:
+            x = solve(StoredSystem(a, b), comm, pivoting=pivoting, **options).x
+        except (SingularMatrixError, VerificationError):
+            errors.append(np.inf)
+            continue
+        sizes = abs(a).sum(axis=1).max() * abs(x).max(axis=0) + abs(b).max(axis=0)
+        errors.append((abs(a @ x - b).max(axis=0) / sizes).max())
+    return errors

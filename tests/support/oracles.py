@@ -35,3 +35,14 @@ def assert_solves(a, b, x):
     allowed = 20 * np.linalg.cond(a) * np.finfo(x.dtype).eps * abs(expected).max()
     assert x.shape == expected.shape
     np.testing.assert_allclose(x, expected, rtol=0, atol=allowed)
+
+
+def tournament_winners(panel, ranks):
+    """The pivot rows of a matrix's first panel, by LAPACK, in a tournament of one round."""
+    width = panel.shape[1]
+
+    def winners(rows):
+        return rows[np.argsort(scipy.linalg.lu(panel[rows], p_indices=True)[0])[:width]]
+
+    owners = np.arange(len(panel)) // width % ranks
+    return winners(np.concatenate([winners(np.flatnonzero(owners == r)) for r in range(ranks)]))

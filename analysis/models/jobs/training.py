@@ -140,7 +140,7 @@ def _largest_selection(
     # The model should learn the settings that a campaign sweeps, so those jobs are pooled. Single
     # runs may differ in more than they record, so they are kept apart by more settings.
     is_swept = usable.select(_IS_FROM_CAMPAIGN.all()).item()
-    separate_by = ["disk_checkpoints"] if is_swept else SEPARATING_SETTINGS
+    separate_by = ["disk_checkpoints", "pivoting"] if is_swept else SEPARATING_SETTINGS
     selection, *others = select_jobs(usable, statuses, [*separate_by, "grid"])
     notes, is_wanted = selection.notes, pl.col("status").is_in(statuses)
     if lacking := len(jobs.filter(is_wanted)) - len(usable.filter(is_wanted)):

@@ -1,5 +1,6 @@
 """`solvemeter compare`: timing solvemeter's solvers against ScaLAPACK, HPL and DGEMM."""
 
+import math
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from solvemeter.analysis.traces.replay import Network
 from solvemeter.benchmarks.cli import options, printing
 from solvemeter.benchmarks.cli.printing import number, percent
 from solvemeter.benchmarks.peers import compare
@@ -19,7 +21,7 @@ from solvemeter.benchmarks.peers.compare import (
 )
 from solvemeter.benchmarks.peers.competitors import Case, CompetitorFailed
 from solvemeter.benchmarks.run.hpl_dat import UNUSED_SETTINGS, read_hpl_dat
-from solvemeter.benchmarks.run.launch import default_grid, size_for_memory_fraction
+from solvemeter.benchmarks.run.launch import default_compute_ranks, size_for_memory_fraction
 from solvemeter.errors import SUCCESS, InputError
 from solvemeter.harness.records.configuration import (
     DEFAULT_SIZE,
@@ -27,6 +29,8 @@ from solvemeter.harness.records.configuration import (
     Precision,
     parse_grid,
 )
+from solvemeter.solvers.distribution.cost_model import BANDWIDTH, LATENCY
+from solvemeter.solvers.distribution.shapes import squarest_grid
 
 _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
 
@@ -80,6 +84,24 @@ _ROUNDS, _ROUNDS_TO_RESOLVE = 7, 200
     "of its median. By default, the number of rounds is fixed.",
 )
 @click.option(
+    "--replay",
+    is_flag=True,
+    help="Simulate a core for each rank, for a grid with more ranks than there are cores. Every "
+    "program is recorded, and replayed as by predict time --own-cores. DGEMM is left out.",
+)
+@click.option(
+    "--latency",
+    type=options.number_between(0, 1000, "seconds"),
+    metavar="SECONDS",
+    help=f"The one-way time of a small message in a replay.  [default: {LATENCY:g}]",
+)
+@click.option(
+    "--bandwidth",
+    type=options.number_between(1, math.inf, "bytes per second"),
+    metavar="BYTES_PER_SECOND",
+    help=f"The bandwidth of each rank's link in a replay, or inf.  [default: {BANDWIDTH:g}]",
+)
+@click.option(
     "--skip",
     type=options.choice(*TITLES),
     multiple=True,
@@ -125,6 +147,9 @@ def command(
     precision: Precision,
     repeat: int | None,
     resolve: float | None,
+    replay: bool,
+    latency: float | None,
+    bandwidth: float | None,
     skip: Sequence[str],
     hpl: str | None,
     hpl_mpiexec: list[str] | None,
@@ -141,6 +166,9 @@ def command(
 
     This command starts mpiexec itself, so run it without a launcher.
     """
+    if not replay and (latency, bandwidth) != (None, None):
+        raise InputError("--latency and --bandwidth describe the network of a replay; add --replay")
+    network = Network(LATENCY if latency is None else latency, bandwidth or BANDWIDTH)
     placing = LaunchOptions()
     sizes = [
         size_for_memory_fraction(size, precision, placing) if isinstance(size, float) else size
@@ -153,8 +181,14 @@ def command(
         printing.note(UNUSED_SETTINGS)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if native_kernel else ():
         os.environ.pop(name, None)
-    shapes = product(sizes, grids or [default_grid(placing)])
-    cases = [Case(DEFAULT_SIZE if n is None else n, grid, precision) for n, grid in shapes]
+    shapes = product(sizes, grids or [squarest_grid(default_compute_ranks(placing))])
+    cases = [
+        Case(DEFAULT_SIZE if n is None else n, grid, precision, network if replay else None)
+        for n, grid in shapes
+    ]
+    cores = default_compute_ranks(placing)
+    if not replay and any(case.ranks > cores for case in cases):
+        printing.note(f"the ranks will share {cores} cores; --replay simulates a core for each")
 
     repeat = repeat or (_ROUNDS_TO_RESOLVE if resolve else _ROUNDS)
     resolution = resolve and resolve / 100
@@ -168,7 +202,7 @@ def command(
 
         try:
             for case in cases:
-                tried = blocks or compare.candidate_blocks(case.size)
+                tried = blocks or compare.candidate_blocks(case)
                 standings.append(compare.compare(case, found, tried, repeat, resolution, announce))
         except CompetitorFailed as failure:
             return printing.fail(f"{failure}; leave it out with --skip")
@@ -187,6 +221,9 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
     names = TITLES | ({GEMM: "SGEMM"} if case.precision == "single" else {})
     medians = f"medians of {printing.counted(rounds, 'round')}"
     print(f"n = {case.size}, grid {case.grid}, {case.precision} precision; {medians}")
+    if case.simulated:
+        network = f"{case.latency_seconds:g} s and {case.bandwidth_bytes_per_second:g} bytes/s"
+        print(f"Simulated by replays, with a core for each rank, on a network of {network}")
     lines, users = [], dict[str, list[str]]()
     for row in rows:
         megabytes = row.peak_rank_memory_bytes and row.peak_rank_memory_bytes / 1e6
@@ -199,10 +236,13 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
             blas += f", and solvemeter's {row.gemm} GEMM"
         users.setdefault(blas, []).append(names[row.name])
     headings = ["", "Block", "Gflop/s", "Spread", "Seconds", "CPU s/rank", "MB/rank"]
+    if case.simulated:
+        headings[2], headings[4] = "Simulated Gflop/s", "Simulated s"
     printing.print_table([*headings, "Balance", "Parallel"], lines)
     if ratios := list(_ratio_lines(rows, names)):
         print("Ratios are paired by round. From six rounds on, they have 95% intervals.")
-        printing.print_table(["Rate of", "By wall time", "By CPU time outside MPI"], ratios)
+        by_time = "By simulated time" if case.simulated else "By wall time"
+        printing.print_table(["Rate of", by_time, "By CPU time outside MPI"], ratios)
     print(*(f"{', '.join(who)}: {blas}" for blas, who in users.items()), sep="\n")
     for variant in filter(None, (row.hpl_variant for row in rows)):
         print(f"HPL: DEPTH {variant.depth}, BCAST {variant.broadcast}, RFACT {variant.panel}")

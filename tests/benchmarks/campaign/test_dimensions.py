@@ -10,6 +10,7 @@ import pytest
 from solvemeter import InputError, load
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.harness.records.configuration import RunConfig
 
 from support.campaigns import AWKWARD, collected, write_campaign
 from support.commands import FIXTURES, needs_ulfm, refusal, result_of, solvemeter
@@ -34,6 +35,21 @@ def test_lu_redoes_over_the_repetitions_what_it_would_at_random_moments(repetiti
     jobs = Campaign(write_campaign(f"{FAULTED}repetitions = {repetitions}")).jobs
     at_random = sum(share**2 / 2 for share in quarters)
     assert fmean(map(share_redone, jobs)) == pytest.approx(at_random, abs=error)
+
+
+def test_naming_a_solvers_own_pivoting_makes_no_other_job():
+    sweep = "size = 90\ncompute_ranks = 2\nsolver = ['lu', 'scalapack']\n"
+    usual = Campaign(write_campaign(sweep)).jobs
+    jobs = Campaign(write_campaign(f"{sweep}pivoting = ['tournament', 'partial']")).jobs
+    assert [job for job in jobs if not job.run.pivoting] == usual
+    assert [(job.run.solver, job.run.pivoting) for job in jobs if job not in usual] == [
+        ("lu", "partial")
+    ]
+
+
+def test_an_automatic_grid_is_the_one_that_run_chooses():
+    (job,) = Campaign(write_campaign("size = 300\ncompute_ranks = 4\ngrid = 'auto'")).jobs
+    assert job.run.grid == Problem.of(RunConfig(size=300), cores=4).plan.grid
 
 
 def test_a_stored_campaign_keeps_its_jobs_at_their_moment_and_can_add_fair_ones():

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from solvemeter import InputError
-from solvemeter.benchmarks.peers.competitors import CompetitorFailed, find_hpl, parse_hpl_output
+from solvemeter.benchmarks.peers.competitors import CompetitorFailed
+from solvemeter.benchmarks.peers.hpl import find_hpl, parse_hpl_output
 from solvemeter.benchmarks.run.hpl_dat import HplCases, HplVariant, format_hpl_dat, read_hpl_dat
 from solvemeter.solvers.methods.scalapack import load_scalapack
 
@@ -92,6 +93,26 @@ def test_compare_runs_every_contender():
     assert rows[2]["wall_ratios"]["lu"]["low"] is None
     assert rows[1]["ratios"]["hpl"] == pytest.approx(rows[1]["gflops"] / rows[4]["gflops"])
     assert list(Path().iterdir()) == [Path("runs")]
+
+
+@pytest.mark.crowded
+def test_a_replayed_comparison_treats_all_alike_and_says_that_it_is_simulated():
+    require(load_scalapack)
+    require(find_hpl)
+    line = "compare --size 200 --block 50 --grid 2x2 --repeat 1 --replay --latency 1"
+    rows = result_of(f"{line} --skip lu-mixed --skip ime-mixed --skip ime", timeout=300)
+    seconds = {row["name"]: row["seconds"] for row in rows}
+    assert list(seconds) == ["lu", "scalapack", "hpl"]
+    assert all((row["simulated"], row["latency_seconds"]) == (True, 1) for row in rows)
+    # The time counts the latencies in a row. Partial pivoting has one or more for each column.
+    assert 4 < seconds["lu"] < 100
+    assert 150 < seconds["hpl"] < 400
+    assert 150 < seconds["scalapack"] < 2000
+
+
+def test_a_network_needs_a_replay_and_a_replay_several_ranks():
+    assert "add --replay" in refusal("compare --latency 1e-6")
+    assert "larger --grid" in refusal("compare --replay --grid 1x1")
 
 
 @pytest.mark.parametrize(

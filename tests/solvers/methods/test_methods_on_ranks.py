@@ -85,6 +85,17 @@ def test_messages_past_the_count_limit_travel_in_pieces(comm, grids, solver, mon
 
 
 @both_solvers
+def test_threads_share_a_solve(comm, solver):
+    if comm.size > 2:
+        pytest.skip("it would only crowd the cores")
+    system = GeneratedSystem(900, nrhs=2)
+    options = {"solver": solver, "grid": (1, comm.size), "block": 160, "verified": False}
+    alone, shared = (solve(system, comm, blas_threads=count, **options).x for count in (1, 3))
+    np.testing.assert_allclose(shared, alone, atol=1e-10)
+    np.testing.assert_allclose(shared, system.known_solution(), atol=1e-9)
+
+
+@both_solvers
 def test_two_communicators_solve_different_systems_at_once(comm, solver):
     half = comm.Split(comm.rank % 2, -comm.rank)
     system = GeneratedSystem(40 + comm.rank % 2)

@@ -240,6 +240,14 @@ def test_a_checkpoint_of_every_format_resumes(first_ranks, shared_folder, name):
             resume(comm, "lu", shared_folder / "saved", StoredSystem(a))
 
 
+def test_a_checkpoint_resumes_with_its_own_block_size_if_none_is_given(comm, shared_folder):
+    whole, _ = resume(comm, "lu", shared_folder)
+    observer, saved = Resumption(), Checkpointing(directory=shared_folder, resume=True)
+    x = solve(GeneratedSystem(24), comm, checkpointing=saved, observer=observer).x
+    assert observer.step == 4
+    np.testing.assert_array_equal(x, whole)
+
+
 @pytest.mark.parametrize("name", ["v1-ime", "v3-ime"])
 def test_a_resumed_ime_recovers_and_refines(first_ranks, shared_folder, monkeypatch, name):
     """Version 1 lacks the retired rows, and so the factors."""

@@ -21,29 +21,11 @@ from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solving import solve_on
 
 from support import hard_matrices as hard
-from support.hard_matrices import exact_solution, lapack_error, relative_error
+from support.hard_matrices import CLASSICS, exact_solution, lapack_error, relative_error
 from support.observers import RecordingObserver
 
 SOLVERS = [(solver, "mixed") for solver in ("lu", "ime")]
 SOLVERS += [(solver, precision) for solver in METHODS for precision in ("single", "double")]
-_DRAW = np.random.default_rng(0)
-CLASSICS = {
-    "Wilkinson 30": hard.wilkinson(30),
-    "Wilkinson 110": hard.wilkinson(110),
-    "Wilkinson 110, transposed": hard.wilkinson(110).T,
-    "Wilkinson beside 1e16": scipy.linalg.block_diag(hard.wilkinson(70), 1e16),
-    "Foster": hard.foster(120),
-    "Wright": hard.wright(400),
-    "Kahan 50": hard.kahan(50),
-    "Kahan 120": hard.kahan(120),
-    "Hilbert 6": scipy.linalg.hilbert(6),
-    "Hilbert 11": scipy.linalg.hilbert(11),
-    "Vandermonde": np.vander(np.linspace(0, 1, 12)),
-    "Vandermonde 24": np.vander(np.linspace(0, 1, 24)),
-    "Pascal": scipy.linalg.pascal(16).astype(float),
-    "graded rows": hard.graded(40, 25, 0, _DRAW),
-    "graded columns": hard.graded(40, 0, 25, _DRAW),
-}
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from solvemeter.analysis.models.advice.question import Question
 from solvemeter.analysis.models.advice.recommendation import advise
 from solvemeter.benchmarks.planner import SolverPlanner
 from solvemeter.errors import InputError
-from solvemeter.solvers.distribution.plan import choose_grid
+from solvemeter.solvers.distribution.shapes import squarest_grid
 
 from benchmarks.figures.advice_extrapolation import SPLITS, held_out
 from support.commands import FIXTURES, refusal, result_of, shared_data, solvemeter
@@ -35,7 +35,7 @@ def figures(job):
         parts["checkpoint_seconds"] = 2 * share
     parts["redone_seconds"] = scale * bool(faults) * is_lu
     seconds = (10 if is_lu else 13) * scale * 4 / job["compute_ranks"] + sum(parts.values())
-    rows = choose_grid(job["compute_ranks"])[0]
+    rows = squarest_grid(job["compute_ranks"])[0]
     ranks = job["compute_ranks"] + tolerance * (1 if is_lu else rows)
     parts["first_checkpoint_seconds"] = 0.1 * share if parts["checkpoint_seconds"] else None
     whole = {"solve_seconds": seconds, "solve_energy_joules": 50 * ranks * seconds}

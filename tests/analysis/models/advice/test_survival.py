@@ -9,14 +9,14 @@ from solvemeter.benchmarks.run import hosts
 from solvemeter.benchmarks.run.problem import Problem
 from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.records.configuration import RunConfig
-from solvemeter.solvers.distribution.plan import choose_grid
+from solvemeter.solvers.distribution.shapes import squarest_grid
 
 
 @pytest.mark.parametrize("solver", ["lu", "ime"])
 def test_a_tolerance_survives_a_node_exactly_where_run_exposes_no_host(solver):
     outcomes = set()
     for ranks, per_node, tolerance in product((1, 4, 6, 7, 36), (1, 2, 3, 8, 48), (1, 2, 3, 8)):
-        config = RunConfig(solver=solver, size=500, grid=choose_grid(ranks), tolerance=tolerance)
+        config = RunConfig(solver=solver, size=500, grid=squarest_grid(ranks), tolerance=tolerance)
         problem, layout = Problem.of(config), Layout(SolverPlanner(), ranks, per_node)
         nodes = {f"node{number}": per_node for number in range(layout.nodes(solver, tolerance))}
         job = Placement(problem.plan.ranks, hosts=nodes, cores_per_node=per_node)
