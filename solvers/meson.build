@@ -17,7 +17,8 @@ foreach package, names : {
 endforeach
 
 py.install_sources(
-  '__init__.py', 'diagnosis.py', 'factors.py', 'observer.py', 'solution.py', 'solving.py',
+  '__init__.py', 'diagnosis.py', 'factors.py', 'garbage.py', 'observer.py', 'solution.py',
+  'solving.py',
   'distribution/__init__.py', 'distribution/collective_errors.py', 'distribution/cost_model.py',
   'distribution/grid.py',
   'distribution/layout.pyi', 'distribution/local_matrix.py', 'distribution/messages.py',
@@ -25,7 +26,6 @@ py.install_sources(
   'elimination/__init__.py', 'elimination/back_substitution.pyi', 'elimination/catch_up.pyi',
   'elimination/equilibration.py',
   'elimination/panel.pyi', 'elimination/pipeline.pyi', 'elimination/table.pyi',
-  'elimination/tournament.pyi',
   'methods/__init__.py', 'methods/base.py', 'methods/driver.py', 'methods/factorisation.py',
   'methods/final_solve.py', 'methods/ime.py', 'methods/lu.py', 'methods/refinement.py',
   'methods/scalapack.py',

@@ -4,7 +4,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,16 +18,22 @@ from solvemeter.harness.storage.run_file import RunFile, read_run
 from solvemeter.solvers.distribution.mpi import Comm
 
 
-def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
-    """Launch one run with the given fields of `RunConfig`, and return its file's contents.
+@contextmanager
+def recorded_run(reporter: Reporter | None = None, **fields: Any) -> Iterator[Path]:
+    """Launch one run with the given fields of `RunConfig`, and yield the path of its file.
 
     The temporary file lies below the working directory, so that every host of a cluster sees it.
-    Bursts and samples are not read.
     """
     with tempfile.TemporaryDirectory(dir=".") as folder:
         output = Path(folder, "run.h5").absolute()
         launch(RunConfig(output=str(output), **fields), reporter or Reporter())
-        return read_run(output, ("ranks", "rank_phases", "phases", "faults"))
+        yield output
+
+
+def run_once(reporter: Reporter | None = None, **fields: Any) -> RunFile:
+    """Launch a `recorded_run`, and return its file's contents without the bursts and samples."""
+    with recorded_run(reporter, **fields) as path:
+        return read_run(path, ("ranks", "rank_phases", "phases", "faults"))
 
 
 def measure_command(*words: object) -> tuple[float, float]:

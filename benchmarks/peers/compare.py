@@ -228,14 +228,15 @@ def compare(
 def _tune(case: Case, competitor: Competitor, blocks: Sequence[int]) -> Timing:
     """Find a competitor's fastest setting, and return a timing that was taken with it.
 
-    The fastest few settings are timed again, so that one lucky timing cannot decide. Replays go by
-    CPU times, which vary less, and take long to record, so they are not repeated.
+    The fastest few settings are timed again, so that one lucky timing cannot decide. A replay is
+    never lucky, but one stall of the recording can lengthen it. So the better of two decides there.
     """
     timings = sorted(competitor.explore(case, blocks), key=lambda timing: -timing.gflops)
     rounds = [timings[:_FINALISTS]]
-    for _ in range(_FINAL_ROUNDS if timings[1:] and not case.network else 0):
+    final_rounds, summary = (1, max) if case.network else (_FINAL_ROUNDS, median)
+    for _ in range(final_rounds if timings[1:] else 0):
         rounds.append(competitor.repeat(case, rounds[0]))
-    return max(zip(*rounds, strict=True), key=lambda each: median(t.gflops for t in each))[0]
+    return max(zip(*rounds, strict=True), key=lambda each: summary([t.gflops for t in each]))[0]
 
 
 def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> CompetitorResult:

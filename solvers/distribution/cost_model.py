@@ -12,7 +12,6 @@ import numpy as np
 
 from solvemeter.kernels._panel import STRIP_WIDTH
 from solvemeter.kernels.arrays import Doubles
-from solvemeter.solvers.elimination.tournament import count_rounds
 
 #: The network on which the costs were fitted, in seconds and in bytes per second.
 LATENCY, BANDWIDTH = 1.5e-6, 5e9
@@ -29,16 +28,16 @@ class Costs:
     """
 
     #: One operation of a large product.
-    flop: float = 2.1e-11
+    flop: float = 2.0e-11
     #: Reading and writing one entry of the matrix in an update.
-    updated_entry: float = 2e-10
+    updated_entry: float = 4.9e-10
     #: One entry of a panel, apart from its share of the products.
-    panel_entry: float = 5e-9
+    panel_entry: float = 6.3e-9
     #: One entry of a pivot row that comes from another process row.
-    swapped_entry: float = 5e-9
-    #: The fixed cost of a step, and of one exchange in the search for pivots.
-    step: float = 1e-4
-    exchange: float = 1e-4
+    swapped_entry: float = 6.2e-9
+    #: One of the log₂ stages of a swap or a broadcast, and of a search for pivots.
+    exchange: float = 4.3e-5
+    search: float = 5.0e-5
 
 
 @dataclass(frozen=True)
@@ -66,13 +65,14 @@ def elimination_seconds(
     def product(height: Doubles | int, width: Doubles | int, depth: Doubles | int) -> Doubles:
         return np.multiply(height, width) * (2 * depth * costs.flop + costs.updated_entry)
 
-    pivot_rows = costs.step + block**2 * columns * costs.flop
+    height, width = math.log2(process_rows), math.log2(process_columns)
+    pivot_rows = block**2 * columns * costs.flop + height * costs.exchange
+    pivot_rows += block * swapped * (costs.swapped_entry + _ENTRY_SECONDS) * (1 - 1 / process_rows)
     panel = (rows + block) * block * (block * costs.flop + costs.panel_entry)
-    if process_rows > 1:
-        pivot_rows += block * swapped * (costs.swapped_entry + _ENTRY_SECONDS)
-        panel += _count_exchanges(block, process_rows, algorithm) * (costs.exchange + LATENCY)
+    searches = -(-block // STRIP_WIDTH) if algorithm.has_tournaments else block
+    panel += searches * height * costs.search
     broadcast = 2 * (rows + block) * block * _ENTRY_SECONDS * (1 - 1 / process_columns)
-    broadcast += 3 * math.log2(process_columns) * LATENCY
+    broadcast += width * costs.exchange
     update = product(rows, columns, block)
 
     chain = pivot_rows + product(rows, block, block) + panel + broadcast
@@ -84,7 +84,7 @@ def elimination_seconds(
         rows = _largest_share(size - retired * process_columns, block, process_rows)
         moved = retired * block * (2 * (process_rows > 1) + (process_columns > 1))
         seconds += product(rows, block, retired) + moved * _ENTRY_SECONDS
-        seconds += (costs.step + chain) / process_columns * (retired > 0)
+        seconds += (panel + broadcast) / process_columns * (process_columns > 1)
     return float(seconds.mean() * steps)
 
 
@@ -92,10 +92,3 @@ def _largest_share(length: Doubles, block: int, processes: int) -> Doubles:
     """Return the most indices that a process owns, of some that are dealt out in blocks."""
     cycles, rest = np.divmod(length, block * processes)
     return cycles * block + np.minimum(rest, block)
-
-
-def _count_exchanges(block: int, process_rows: int, algorithm: Algorithm) -> float:
-    """Return the number of exchanges that follow each other in a panel's search for pivots."""
-    if algorithm.has_tournaments:
-        return -(-block // STRIP_WIDTH) * (count_rounds(process_rows) + 1)
-    return block * math.log2(process_rows)

@@ -35,7 +35,7 @@ cdef enum:
     MAX_MULTIPLIER = 8
 
 
-def count_rounds(Py_ssize_t ranks):
+cdef Py_ssize_t count_rounds(Py_ssize_t ranks) noexcept:
     """Return the height of the tree of contests among this many ranks."""
     cdef Py_ssize_t rounds = 1, reached = MAX_FAN_IN
     while reached < ranks:

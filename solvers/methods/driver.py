@@ -3,6 +3,7 @@
 After a loss of ranks, the driver recovers and continues, as often as necessary.
 """
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -14,6 +15,7 @@ from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate
 from solvemeter.solvers.elimination.pipeline import Workspace
+from solvemeter.solvers.garbage import collecting_garbage
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
 from solvemeter.solvers.methods.final_solve import FinalSolver, SinglePrecisionFailed
 from solvemeter.solvers.methods.refinement import DoublePrecisionCopy
@@ -72,6 +74,8 @@ class Driver:
         self._has_fallen_back: bool | None = None  # Unknown until the matrices are allocated.
         self._abandoned_workspaces: list[Workspace | None] = []
         self._unchecked: Solution | None = None
+        # The collector runs only while the system, which may be the user's own code, is read.
+        self._collects_garbage = gc.isenabled()
 
     def solve(self, rhs: Doubles | None = None, verified: bool = False) -> Solution:
         """Solve for `rhs`, or by default for the right-hand sides loaded with the matrix.
@@ -82,7 +86,7 @@ class Driver:
         """
         self._unchecked = None
         # An overflow shows as a failed residual; a warning from every rank would add nothing.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), collecting_garbage(False):
             outcome = self.group.conclude(self._attempt_until_done(rhs, verified))
         if isinstance(outcome, Solution):
             return outcome
@@ -187,7 +191,8 @@ class Driver:
         self._unchecked = solution
         self.observer.enter_phase("verify")
         system = self.system if rhs is None else DerivedSystem(self.system, rhs)
-        return self.final_solver.check(self.factorisation, self.double_copy, system, solution)
+        with collecting_garbage(self._collects_garbage):
+            return self.final_solver.check(self.factorisation, self.double_copy, system, solution)
 
     def _allocate(self, has_fallen_back: bool) -> None:
         """Allocate the matrices and buffers that this rank lacks, and mark the factors unfinished.
@@ -221,7 +226,8 @@ class Driver:
         This is the only place where the elimination reads its input.
         """
         self.observer.enter_phase("generate")
-        resumed = self._load()
+        with collecting_garbage(self._collects_garbage):
+            resumed = self._load()
         self.group.synchronise()
 
         self.observer.enter_phase("encode" if self.plan.tolerance else "solve")

@@ -24,6 +24,7 @@ from solvemeter.solvers.elimination.equilibration import (
     largest_entry,
     power_of_two_scales,
 )
+from solvemeter.solvers.garbage import collecting_garbage
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
@@ -58,13 +59,14 @@ class Scalapack(Method):
         load_system(system, plan, grid, matrix.local)
 
         factors = _Factors(matrix, grid)
-        group.synchronise()
-        observer.enter_phase("solve")
-        if not system.is_benchmark:
-            equilibrate(matrix, grid)
-        has_zero_pivot = factors.factor_and_solve()
-        group.synchronise()
-        observer.enter_phase("verify")
+        with collecting_garbage(False):
+            group.synchronise()
+            observer.enter_phase("solve")
+            if not system.is_benchmark:
+                equilibrate(matrix, grid)
+            has_zero_pivot = factors.factor_and_solve()
+            group.synchronise()
+            observer.enter_phase("verify")
 
         scales = Scales(matrix.state.equation_scales, matrix.state.unknown_scales)
         x = np.full((plan.size, plan.nrhs), np.nan) if has_zero_pivot else factors.carried_x()

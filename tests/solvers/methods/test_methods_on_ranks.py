@@ -1,10 +1,19 @@
+import gc
 import random
 
 import numpy as np
 import pytest
 import scipy.io
 
-from solvemeter import GeneratedSystem, InputError, SingularMatrixError, StoredSystem, solve, verify
+from solvemeter import (
+    GeneratedSystem,
+    InputError,
+    Observer,
+    SingularMatrixError,
+    StoredSystem,
+    solve,
+    verify,
+)
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.methods.ime import Ime
@@ -93,6 +102,18 @@ def test_threads_share_a_solve(comm, solver):
     alone, shared = (solve(system, comm, blas_threads=count, **options).x for count in (1, 3))
     np.testing.assert_allclose(shared, alone, atol=1e-10)
     np.testing.assert_allclose(shared, system.known_solution(), atol=1e-9)
+
+
+@both_solvers
+def test_no_garbage_is_collected_during_the_steps(comm, solver):
+    states = []
+
+    class Watching(Observer):
+        def reach_step(self, step, steps):
+            states.append(gc.isenabled())
+
+    solve(GeneratedSystem(20), comm, solver=solver, observer=Watching())
+    assert (set(states), gc.isenabled()) == ({False}, True)
 
 
 @both_solvers
