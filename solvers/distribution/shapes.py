@@ -1,7 +1,7 @@
 """The choice of a process grid and a block size for a solve that names none. It needs no MPI.
 
 The choice depends only on the size and the number of compute ranks. Solves that differ in their
-solver, precision or protection therefore have the same shape, and can be compared.
+solver or precision therefore have the same shape, and can be compared.
 """
 
 import math
@@ -15,7 +15,9 @@ from solvemeter.solvers.distribution.cost_model import Algorithm, Costs, elimina
 #: The block sizes that are tried. They divide 768, and hold whole tiles of the kernels.
 BLOCKS = (32, 48, 64, 96, 128, 192, 256, 384)
 # The model is not accurate enough to tell apart grids whose times differ by less than this factor.
-_CLEAR_GAIN = 1.03
+_CLEAR_GAIN = 1.05
+# The model was checked only on grids with up to this many times as many columns as rows.
+_MAX_ASPECT = 16
 _FEWEST_STEPS = 4
 
 
@@ -51,15 +53,9 @@ def squarest_grid(ranks: int) -> tuple[int, int]:
     return grids_of(ranks)[0]
 
 
-def choose_grid(
-    size: int, grids: list[tuple[int, int]], saved: Shape | None = None
-) -> tuple[int, int]:
-    """Return the first of some grids, unless the model finds another clearly quicker.
-
-    If checkpoints were `saved` on one of the grids, that one is returned.
-    """
-    if saved and saved.grid in grids:
-        return saved.grid
+def choose_grid(size: int, grids: list[tuple[int, int]]) -> tuple[int, int]:
+    """Return the first of some grids, unless the model finds another clearly quicker."""
+    grids = [grids[0], *(grid for grid in grids[1:] if grid[1] <= _MAX_ASPECT * grid[0])]
     seconds = {grid: modelled_seconds(size, grid, choose_block(size, grid)) for grid in grids}
     quickest = min(grids, key=seconds.__getitem__)
     return quickest if seconds[grids[0]] > _CLEAR_GAIN * seconds[quickest] else grids[0]

@@ -119,7 +119,7 @@ class Method(ABC):
             raise InputError(f"{self.title} has only partial pivoting; use lu or ime")
         if grid is None:
             grids = grids_of(ranks, lambda rows: self.spare_ranks((rows, 1), tolerance))
-            grid = choose_grid(size, grids, saved)
+            grid = self.default_grid(size, grids, tolerance, saved)
         rows, columns = grid
         require_count("grid's height", rows)
         require_count("grid's width", columns)
@@ -138,6 +138,19 @@ class Method(ABC):
         if self.protection and tolerance and ranks > self.protection.max_ranks:
             raise InputError(f"{self.title} protects at most {self.protection.max_ranks:,} ranks")
         return plan
+
+    def default_grid(
+        self, size: int, grids: list[tuple[int, int]], tolerance: int, saved: Shape | None = None
+    ) -> tuple[int, int]:
+        """Return one of some grids, of which the first is the squarest.
+
+        It is the grid of any `saved` checkpoints, or else the model's choice. If each process row
+        has its own spares, it is the squarest, since a flatter grid would survive fewer losses.
+        """
+        if saved and saved.grid in grids:
+            return saved.grid
+        has_spares_by_row = self.spare_ranks((2, 1), tolerance) > tolerance
+        return grids[0] if has_spares_by_row else choose_grid(size, grids)
 
     def solve_unprotected(
         self, system: System, comm: Comm, precision: str, pivoting: str | None = None

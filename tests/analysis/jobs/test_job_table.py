@@ -26,7 +26,7 @@ def filled(record):
     """With a value in every field, whatever fields it has."""
     special = {"clock_origin": "2024-04-20T10:00:00+00:00", "meters": ("rapl",)}
     special |= {"ranks_with_lost_measurements": (1, 2), "ranks_by_host": {"a": 2}}
-    special |= {"placement": "span", "launcher": "srun", "nodes": 2}
+    special |= {"placement": "span", "launcher": "srun", "nodes": 2, "pivoting": "partial"}
     by_kind = {inspect.BoolType: True, inspect.IntType: 7, inspect.FloatType: 0.5}
     by_kind |= {
         inspect.StrType: "text",

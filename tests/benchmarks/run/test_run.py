@@ -81,7 +81,7 @@ def test_a_users_system_under_a_launcher():
         *["run", "--matrix", "a.npy", "--rhs", "b.npy", "--solution", "x.npy", "--json"],
     )
     result = strict_json(done.stdout)
-    assert (done.returncode, result["grid"], result["relative_error"]) == (0, "2x2", None)
+    assert (done.returncode, result["grid"], result["relative_error"]) == (0, "1x4", None)
     np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(a, b[0]), rtol=1e-9)
     assert 0 < result["row_backward_error"] < result["error_estimate"] < 1e-11
 

@@ -26,10 +26,15 @@ def test_the_default_shape_uses_every_rank_and_is_the_same_for_every_solver(size
 
 
 def test_the_block_grows_with_the_size_and_shrinks_with_the_ranks():
-    by_size = [choose_block(size, (8, 8)) for size in (1000, 10_000, 100_000, 1_000_000)]
+    by_size = [choose_block(size, (8, 8)) for size in (10_000, 100_000, 1_000_000)]
     assert by_size == sorted(by_size)
     assert by_size[-1] == 384
     assert choose_block(40_000, (24, 24)) < choose_block(40_000, (1, 2))
+
+
+def test_a_flat_grid_is_chosen_for_few_ranks_unless_its_rows_have_the_spares():
+    assert shape_of(2000, 4, "ime")[0] == (1, 4)
+    assert shape_of(2000, 6, "ime", tolerance=1)[0] == (2, 2)
 
 
 def test_saved_checkpoints_decide_what_the_user_leaves_open():

@@ -99,7 +99,7 @@ def test_it_reads_the_arrays_that_scalapack_itself_solves(comm, grids, solver):
 def test_in_place_takes_no_second_copy(comm, solver):
     if comm.size != 2:
         pytest.skip("once is enough")
-    local, descriptor = distribute(random_system(1500)[0], comm.rank, (1, 2), (16, 16))
+    local, descriptor = distribute(random_system(2400)[0], comm.rank, (1, 2), (16, 16))
     system, peaks = DistributedSystem(local, descriptor, comm, grid=(1, 2)), []
     for in_place in (False, True):
         tracemalloc.start()
