@@ -1,10 +1,36 @@
-"""The solvers' planning rules, in the form that the advice model needs."""
+"""The solvers' planning rules, in the form that advice and predictions need."""
 
-from solvemeter.analysis.models.advice.planner import Schedule
+from collections.abc import Iterable
+
+from solvemeter.analysis.models.advice.planner import MeasuredGrid, Schedule
+from solvemeter.harness.records.configuration import parse_grid
 from solvemeter.solvers.distribution.plan import MAX_TOLERANCE, Checkpointing, Plan
-from solvemeter.solvers.distribution.shapes import choose_block, squarest_grid
+from solvemeter.solvers.distribution.shapes import choose_block, grids_of, squarest_grid
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
+
+
+def default_block(size: int, compute_ranks: int, grid: str | None) -> int:
+    """Return the block size that `run` chooses on a grid, or without one on the squarest."""
+    return choose_block(size, parse_grid(grid) if grid else squarest_grid(compute_ranks))
+
+
+def default_grid(solver: str, size: int, compute_ranks: int, tolerance: int) -> str:
+    """Return the grid that `run` chooses, as text."""
+    method = METHODS.get(solver, METHODS["lu"])
+    return "{}x{}".format(*method.default_grid(size, grids_of(compute_ranks), tolerance))
+
+
+def grid_to_give(
+    solver: str, size: int, compute_ranks: int, tolerance: int, measured: Iterable[MeasuredGrid]
+) -> str | None:
+    """Return the `--grid` that makes a run like some measured jobs, or None if it needs none.
+
+    That is the grid of the job on as many ranks that is nearest in size, or else the squarest.
+    """
+    alike = [(abs(n - size), grid) for n, ranks, grid in measured if ranks == compute_ranks]
+    grid = min(alike)[1] if alike else "{}x{}".format(*squarest_grid(compute_ranks))
+    return None if grid == default_grid(solver, size, compute_ranks, tolerance) else grid
 
 
 class SolverPlanner:
@@ -12,8 +38,8 @@ class SolverPlanner:
 
     max_tolerance = MAX_TOLERANCE
 
-    def default_block(self, size: int, compute_ranks: int) -> int:
-        return choose_block(size, squarest_grid(compute_ranks))
+    def default_block(self, size: int, compute_ranks: int, grid: str | None = None) -> int:
+        return default_block(size, compute_ranks, grid)
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
         return METHODS[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)

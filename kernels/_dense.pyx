@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuff
 from cython cimport floating
 
 from ._blas cimport subtract_gemm, subtract_gemv, trsm
+from ._matrix cimport is_real
 
 
 cdef struct View:
@@ -18,7 +19,7 @@ cdef View view_of(object array) except *:
     cdef Py_ssize_t rows, columns, row_step, column_step
     PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)
     try:
-        if buffer.ndim != 2 or buffer.format[0] not in b"fd":
+        if buffer.ndim != 2 or not is_real(buffer.format):
             raise ValueError("the array must be a matrix of floats or doubles")
         rows, row_step = buffer.shape[0], buffer.strides[0] // buffer.itemsize
         columns, column_step = buffer.shape[1], buffer.strides[1] // buffer.itemsize

@@ -3,6 +3,9 @@
 
 from cpython.buffer cimport PyBUF_RECORDS, PyBuffer_Release, PyObject_GetBuffer
 
+cdef extern from "Python.h":
+    bint PY_LITTLE_ENDIAN
+
 cdef extern from "matrix.h" nogil:
     enum:
         CACHE_LINE_BYTES
@@ -12,12 +15,19 @@ cdef extern from "matrix.h" nogil:
         Py_ssize_t rows, columns, stride, entry_bytes
 
 
+cdef inline bint is_real(const char *format) noexcept:
+    """Return whether a buffer's format is that of this machine's floats or doubles."""
+    if format[0] in b"@=" or format[0] == (c"<" if PY_LITTLE_ENDIAN else c">"):
+        format += 1
+    return format[0] in b"fd"
+
+
 cdef inline Matrix matrix_of(object array) except *:
     """Return a view of a two-dimensional NumPy array."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_RECORDS)
     try:
-        if view.ndim != 2 or view.format[0] not in b"fd":
+        if view.ndim != 2 or not is_real(view.format):
             raise ValueError("the array must be a matrix of floats or doubles")
         if view.shape[0] and view.shape[1] > 1 and view.strides[1] != view.itemsize:
             raise ValueError("the matrix must be stored by rows")

@@ -1,6 +1,6 @@
 """The entry points `solve` and `factor`, and `solve_on`, which `solvemeter run` also calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.diagnosis import diagnose, has_tiny_pivot
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error, collectively
 from solvemeter.solvers.distribution.mpi import MPI, Comm
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
 from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.factors import Factors
 from solvemeter.solvers.methods import METHODS, method_named
@@ -127,6 +127,7 @@ def solve(
     ((200, 1), True)
     """
     method, observer = method_named(solver), observer or Observer()
+    require_count("number of threads", blas_threads)
     if in_place:
         b = system.rhs(np.arange(system.size)) if isinstance(system, DistributedSystem) else ()
         factors = factor(
@@ -149,7 +150,7 @@ def solve(
 
     require_one_system(system, comm, with_rhs=True)
     settings = precision, grid, block, tolerance, checkpointing, pivoting
-    plan = method.plan(system, comm.size, *settings, shape_saved_for(comm, checkpointing))
+    plan = _agreed_plan(comm, partial(method.plan, system, comm.size, *settings), checkpointing)
     collectively(comm, method.require_library)
     with _solving(comm, plan.checkpointing, blas_threads):
         solution = solve_on(ProcessGroup(comm, plan), system, observer, verified)
@@ -244,6 +245,7 @@ def factor(
     (200,)
     """
     method, observer = method_named(solver), observer or Observer()
+    require_count("number of threads", blas_threads)
     method.require_factors("factors or a solve in place")
     assert isinstance(method, Elimination)
     require_one_system(system, comm, with_rhs=False)
@@ -253,7 +255,7 @@ def factor(
         grid, block = system.grid[::-1], system.descriptor.blocks[0]
         positions = system.transposed_positions()
     settings = precision, grid, block, tolerance, checkpointing, pivoting
-    plan = method.plan(system, comm.size, *settings, shape_saved_for(comm, checkpointing))
+    plan = _agreed_plan(comm, partial(method.plan, system, comm.size, *settings), checkpointing)
     group = ProcessGroup(comm, replace(plan, nrhs=0, positions=positions))
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
@@ -285,6 +287,20 @@ def solve_on(group: ProcessGroup, system: System, observer: Observer, verified: 
     observer.enter_phase("verify")
     check = partial(_check_without_factors, group.plan, system, solution, observer)
     return group.run_collective(check)
+
+
+def _agreed_plan(
+    comm: Comm, plan_with: Callable[[Shape | None], Plan], checkpointing: Checkpointing | None
+) -> Plan:
+    """Plan a solve on every rank, and raise `InputError` unless the plans agree. Collective."""
+    plan = collectively(comm, partial(plan_with, shape_saved_for(comm, checkpointing)))
+    names = "precision", "grid", "block", "tolerance", "pivoting"
+    settings = {"solver": plan.method.name} | {name: getattr(plan, name) for name in names}
+    of_ranks = comm.allgather(settings)
+    for name in settings:
+        if len({each[name] for each in of_ranks}) > 1:
+            raise InputError(f"the ranks differ in their {name}; every rank needs the same one")
+    return plan
 
 
 def shape_saved_for(comm: Comm, checkpointing: Checkpointing | None) -> Shape | None:

@@ -129,7 +129,7 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     derived = {
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
-        "pivoting": pl.col("pivoting").fill_null("as usual"),
+        "pivoting": pl.col("pivoting").fill_null("unset"),
         "grid": if_unusual(pl.col("grid"), "compute_ranks"),
     }
     # The threads of a traced program need not be those of a BLAS.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import islice, product
 from typing import Any
 
@@ -22,6 +21,7 @@ from solvemeter.benchmarks.campaign.attempt import RESULT
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.settings import dimension_value
 from solvemeter.benchmarks.campaign.sweep import MAX_COMBINATIONS, describe_unrecoverable
+from solvemeter.benchmarks.planner import default_block, grid_to_give
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.machine import cpu_description
 from solvemeter.harness.records.configuration import (
@@ -29,10 +29,9 @@ from solvemeter.harness.records.configuration import (
     ENVIRONMENT_PREFIX,
     PARAMETER_PREFIX,
     PowerLimits,
-    parse_grid,
 )
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.solvers.distribution.shapes import choose_block, squarest_grid
+from solvemeter.solvers.distribution.shapes import squarest_grid
 from solvemeter.solvers.methods import method_named
 
 #: The dimensions that a job model can use, which are the options of `predict jobs`.
@@ -67,7 +66,7 @@ def predict_campaign(
     rows = [dict(job.specification) for job in jobs]
     if None not in seen.get("block", [None]):
         for row in filter(lambda row: row["solver"] and not row["block"], rows):
-            row["block"] = _chosen_block(row["size"], row["compute_ranks"], row["grid"])
+            row["block"] = default_block(row["size"], row["compute_ranks"], row["grid"])
     predictions = _predict(predictor, rows, mismatch, stand_in, note)
     for name in ("fault_moment", "recording"):
         if len(campaign.settings.dimensions.get(name, ())) > 1:
@@ -123,7 +122,11 @@ def predict_settings(
         _add_ranks_and_nodes(row, predictor)
     needs_stand_in = origin.implementation == STUDY and "lu" in programs
     mismatch = f"the model was trained on {origin.describe()}, and the jobs use solvemeter's lu"
-    return _predict(predictor, rows, mismatch if needs_stand_in else None, stand_in, note)
+    predictions = _predict(predictor, rows, mismatch if needs_stand_in else None, stand_in, note)
+    needed = {(row["compute_ranks"], _options_of_training(row, predictor)) for row in rows}
+    for ranks, options in sorted(pair for pair in needed if pair[1])[:_MAX_WARNINGS_NOTED]:
+        note(f"on {ranks:,} ranks, the predictions assume {options}, as in training")
+    return predictions
 
 
 def _predict(
@@ -139,7 +142,7 @@ def _predict(
     source = predictor.origin.name
     require_stand_in_name(source, stand_in)
     stand_in_warnings = [require_stand_in(mismatch, source, stand_in)] if mismatch else []
-    predictions = predictor.predict(rows, _chosen_block)
+    predictions = predictor.predict(rows, default_block)
     for row in predictions:
         row["warnings"] = [*stand_in_warnings, *row["warnings"]]
     for text in predictor.notes:
@@ -190,10 +193,16 @@ def _cpus_of(campaign: Campaign) -> set[str]:
     return set(filter(None, cpus))
 
 
-@cache
-def _chosen_block(size: int, compute_ranks: int, grid: str | None) -> int:
-    """Return the block size that `run` chooses by default for this size and process grid."""
-    return choose_block(size, parse_grid(grid) if grid else squarest_grid(compute_ranks))
+def _options_of_training(row: Row, predictor: JobPredictor) -> str:
+    """Return the options without which a run would differ from the jobs that predict it, or ""."""
+    if not row["solver"] or predictor.origin.implementation == STUDY:
+        return ""
+    scope = predictor.scopes[predictor.program_for(row["solver"])]
+    measured = [(size, ranks, grid) for size, ranks, _, grid in scope.shapes if size and grid]
+    problem = row["solver"], row["size"], row["compute_ranks"], row["tolerance"] or 0
+    options = {"grid": grid_to_give(*problem, measured)}
+    options["pivoting"] = next(iter(scope.seen.get("pivoting") or ()), None)
+    return " ".join(f"--{name} {value}" for name, value in options.items() if value)
 
 
 def _require_recoverable(row: Row) -> None:
@@ -239,7 +248,7 @@ def _axes(
     """
     scope = predictor.scopes[predictor.program_for(program)]
     seen = dict(scope.seen)
-    if "block" not in predictor.features.seen and scope.has_chosen_blocks(_chosen_block):
+    if "block" not in predictor.features.seen and scope.has_chosen_blocks(default_block):
         seen["block"] = [None]
     return {name: _axis(name, given.get(name, ()), seen.get(name) or [None]) for name in names}
 

@@ -10,6 +10,7 @@ from solvemeter.analysis.models.advice.question import Strategy
 from solvemeter.analysis.models.advice.recommendation import Advice, Option
 from solvemeter.analysis.uncertainty import Estimate, as_columns, digits
 from solvemeter.benchmarks.cli import printing
+from solvemeter.benchmarks.planner import grid_to_give
 
 _PRINTED_SIZES = 6
 #: The measured jobs' settings that are options of `run`, whichever system it solves.
@@ -150,8 +151,12 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     settings = {name: advice.settings[name] for name in _RUN_SETTINGS if name in advice.settings}
     if needs_spread_ranks:
         settings.pop("placement", None)
-    if block := advice.options[protection].estimators[0].measured.block:
-        settings["block"] = block
+    measured = advice.options[protection].estimators[0].measured
+    problem = solver, advice.question.size, advice.layout.compute_ranks, tolerance
+    if grid := grid_to_give(*problem, measured.grids):
+        settings["grid"] = grid
+    if measured.block:
+        settings["block"] = measured.block
     flags = [f"--solver {solver}", *(f"--{name} {value}" for name, value in settings.items())]
     flags += [f"--tolerance {tolerance}"] if tolerance else []
     flags += ["--fault-mode kill"] if strategy.is_in_memory else []

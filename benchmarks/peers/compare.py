@@ -20,7 +20,6 @@ from msgspec.structs import astuple
 from solvemeter.analysis.uncertainty import Estimate, median_with_interval
 from solvemeter.benchmarks.peers.competitors import Case, Competitor, Gemm, MeasuredSolver, Timing
 from solvemeter.benchmarks.peers.hpl import Hpl, find_hpl
-from solvemeter.benchmarks.run.hpl_dat import HplVariant
 from solvemeter.benchmarks.run.launch import prepare_problem
 from solvemeter.errors import InputError
 from solvemeter.flops import nominal_flops
@@ -92,7 +91,7 @@ class CompetitorResult(Struct):
     blas: str | None
     blas_kernel: str | None
     gemm: str | None
-    hpl_variant: HplVariant | None
+    hpl_variant: dict[str, int | str] | None
     gflops: float
     gflops_by_round: list[float]
     spread: float | None
@@ -256,7 +255,8 @@ def _summarise(case: Case, name: str, timings: Mapping[str, list[Timing]]) -> Co
         case.size,
         "{}x{}".format(*case.grid),
         "mixed" if name in _MIXED else case.precision,
-        *(first.block, first.blas, first.blas_kernel, first.gemm, first.variant),
+        *(first.block, first.blas, first.blas_kernel, first.gemm),
+        hpl_variant=vars(first.variant) if first.variant else None,
         gflops=median(rates),
         gflops_by_round=rates,
         spread=(max(rates) - min(rates)) / median(rates) if rates[1:] else None,

@@ -48,15 +48,15 @@ class Problem:
 
         `ranks` is the number of launched processes, by default as many as the grid and its spares
         need. In kill mode with a given grid, further processes stand by and are not in the plan.
-        With neither `ranks` nor a grid, the grid has `cores` compute ranks. `saved` is the shape of
-        any checkpoints that the run will find.
+        With neither `ranks` nor a grid, the grid has `cores` compute ranks, unless the run will
+        find checkpoints that were `saved` on another.
         """
         method = method_named(config.solver)
         _refuse_conflicts(config, method)
         system = _open_system(config)
         if ranks is None and config.grid is None:
-            grid = method.default_grid(system.size, grids_of(cores), config.tolerance, saved)
-            config = replace(config, grid=grid)
+            grid = method.default_grid(system.size, grids_of(cores), config.tolerance)
+            config = replace(config, grid=saved.grid if saved else grid)
         needed = count_ranks(config)
         if ranks is None or (config.kills and config.grid and ranks > needed):
             ranks = needed
@@ -95,8 +95,7 @@ def count_ranks(config: RunConfig) -> int:
 
     A configuration without a grid is counted as 1x1.
     """
-    grid = config.grid or (1, 1)
-    return grid[0] * grid[1] + method_named(config.solver).spare_ranks(grid, config.tolerance)
+    return method_named(config.solver).count_ranks(config.grid or (1, 1), config.tolerance)
 
 
 def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:

@@ -18,6 +18,7 @@ MAX_TOLERANCE = 64
 _LIMITS = {
     "tolerance": (0, MAX_TOLERANCE),
     "number of right-hand sides": (1, 100_000),
+    "number of threads": (1, 1024),
     "seed": (0, 2**63 - 1),
 }
 

@@ -14,6 +14,7 @@ cdef enum Tag:
 @cython.final
 cdef class Transfers:
     cdef list requests
+    cdef object buffers
     # Polls have found this many of the first requests finished.
     cdef Py_ssize_t finished
 

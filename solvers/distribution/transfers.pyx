@@ -1,7 +1,7 @@
 """The messages of the compiled elimination steps, which go through mpi4py like all others.
 
 A message is a range of rows of a buffer, with any gaps between them. Empty ones are not sent, and
-long ones travel in pieces, as in `messages.py`. A buffer must outlive the transfers that use it.
+long ones travel in pieces, as in `messages.py`.
 """
 
 cimport cython
@@ -13,13 +13,21 @@ from solvemeter.kernels._matrix cimport Matrix, rows_of
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import MPI
 
+# An exception or a death can leave transfers under way, whose memory MPI may then use at any time.
+cdef list abandoned_buffers = []
+
 
 @cython.final
+@cython.no_gc_clear
 cdef class Transfers:
-    """Nonblocking transfers that are completed together."""
+    """Nonblocking transfers that are completed together, from and to the memory of `buffers`."""
 
-    def __cinit__(self):
-        self.requests = []
+    def __cinit__(self, buffers):
+        self.requests, self.buffers = [], buffers
+
+    def __dealloc__(self):
+        if self.requests:
+            abandoned_buffers.append(self.buffers)
 
     cdef int send(self, object comm, Matrix rows, int target, Tag tag) except -1:
         for piece in pieces(rows):
@@ -57,7 +65,8 @@ cdef class Transfers:
     cdef int complete(self) except -1:
         self.finished = 0
         while self.requests:
-            self.requests.pop().Wait()
+            self.requests[len(self.requests) - 1].Wait()
+            self.requests.pop()
         return 0
 
 

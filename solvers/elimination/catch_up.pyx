@@ -34,7 +34,7 @@ cdef class Slot:
 
     def __init__(self, Py_ssize_t rows, plan):
         self.array = allocate(rows * plan.block, plan.dtype).reshape(rows, plan.block)
-        self.room, self.transfers = matrix_of(self.array), Transfers()
+        self.room, self.transfers = matrix_of(self.array), Transfers(self.array)
         self.room.stride = plan.block * plan.dtype.itemsize
 
 

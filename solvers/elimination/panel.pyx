@@ -23,7 +23,8 @@ cdef class Panel:
     """A factored copy of the matrix columns from `start` up to `stop`, with their pivot rows."""
 
     def __init__(self, Py_ssize_t capacity_bytes):
-        self.buffer, self.broadcast = allocate_bytes(capacity_bytes), Transfers()
+        self.buffer = allocate_bytes(capacity_bytes)
+        self.broadcast = Transfers(self.buffer)
         self.message.data = address_of(self.buffer)
 
 

@@ -84,7 +84,7 @@ cdef class DistributedSwaps(Swaps):
         row_bytes = length * dtype.itemsize + 2 * CACHE_LINE_BYTES
         self.arrays = [allocate_bytes(block * row_bytes) for _ in range(2)]
         self.rising_data, self.sinking_data = address_of(self.arrays[0]), address_of(self.arrays[1])
-        self.transfers = Transfers()
+        self.transfers = Transfers(self.arrays)
         self.index_arrays = []
         self.rising, self.sinking = self.allocate_moves(), self.allocate_moves()
         self.scratch = <int64_t *> self.allocate_indices(4 * block)

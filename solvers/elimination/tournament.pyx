@@ -48,11 +48,12 @@ cdef class Tournament(SharedFactorer):
 
     def __init__(self, Axis rows, dtype, Multiplier multiplier):
         # A contest has the offers of as few ranks as will do for the tree's height.
-        rounds, self.transfers = count_rounds(rows.processes), Transfers()
+        rounds = count_rounds(rows.processes)
         self.fan_in = min([k for k in range(2, MAX_FAN_IN + 1) if k**rounds >= rows.processes])
         # The buffer holds the offers of one contest, the winners, and the top block.
         offers = (self.fan_in + 1) * STRIP_WIDTH + rows.block
         super().__init__(rows, dtype, multiplier, offers)
+        self.transfers = Transfers(self.buffer)
         self.order_array = np.zeros(self.room.columns, np.int64)
         self.order = <int64_t *> address_of(self.order_array)
 

@@ -55,6 +55,9 @@ class Method(ABC):
         """Return the number of spare ranks that a tolerance needs on a grid."""
         return tolerance
 
+    def count_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
+        return grid[0] * grid[1] + self.spare_ranks(grid, tolerance)
+
     def spare_position(self, plan: Plan, spare: int) -> tuple[int, int] | None:
         """Return a spare's process row and column, or None if spares stay outside the grid.
 
@@ -117,9 +120,11 @@ class Method(ABC):
         require_count("size", size)
         if self.is_external and pivoting not in (None, self.default_pivoting):
             raise InputError(f"{self.title} has only partial pivoting; use lu or ime")
+        if grid is None and saved and self.count_ranks(saved.grid, tolerance) == ranks:
+            grid = saved.grid
         if grid is None:
             grids = grids_of(ranks, lambda rows: self.spare_ranks((rows, 1), tolerance))
-            grid = self.default_grid(size, grids, tolerance, saved)
+            grid = self.default_grid(size, grids, tolerance)
         rows, columns = grid
         require_count("grid's height", rows)
         require_count("grid's width", columns)
@@ -140,15 +145,13 @@ class Method(ABC):
         return plan
 
     def default_grid(
-        self, size: int, grids: list[tuple[int, int]], tolerance: int, saved: Shape | None = None
+        self, size: int, grids: list[tuple[int, int]], tolerance: int
     ) -> tuple[int, int]:
         """Return one of some grids, of which the first is the squarest.
 
-        It is the grid of any `saved` checkpoints, or else the model's choice. If each process row
-        has its own spares, it is the squarest, since a flatter grid would survive fewer losses.
+        The model chooses, unless each process row has its own spares. The result is then the
+        squarest, since a flatter grid would survive fewer losses.
         """
-        if saved and saved.grid in grids:
-            return saved.grid
         has_spares_by_row = self.spare_ranks((2, 1), tolerance) > tolerance
         return grids[0] if has_spares_by_row else choose_grid(size, grids)
 

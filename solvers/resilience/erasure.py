@@ -40,7 +40,7 @@ class Segment:
         cuts = strips(*self.shape)
         if not (lost and cuts and self.shape[1]):
             return
-        combinations = parity_combinations(comm.size - spares, spares, lost)
+        combinations = parity_combinations(comm.size - spares, spares, tuple(lost))
         is_spare, is_lost = comm.rank >= comm.size - spares, comm.rank in lost
         strip_bytes = self._packed_bytes(cuts[0])
         packed, term = np.zeros((2, strip_bytes), np.uint8)

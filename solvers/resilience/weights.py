@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -86,8 +86,9 @@ def _parity_weights(spare: int, compute_ranks: int) -> list[int]:
     ]
 
 
+@lru_cache(maxsize=16)
 def parity_combinations(
-    compute_ranks: int, spares: int, lost: Sequence[int]
+    compute_ranks: int, spares: int, lost: tuple[int, ...]
 ) -> dict[int, list[int]]:
     """Return the coefficients in GF(2¹⁶) that rebuild each lost rank from the survivors.
 

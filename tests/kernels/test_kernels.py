@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -109,6 +111,18 @@ def test_offsets_pass_two_to_the_31_elements(tmp_path):
     assert a[-2:, 0].tolist() == [-7, 0]
 
 
+def test_an_array_may_name_its_byte_order_as_those_of_h5py_do():
+    own, foreign = (np.dtype(float).newbyteorder(order) for order in "<>")
+    if sys.byteorder == "big":
+        own, foreign = foreign, own
+    a = np.arange(4).reshape(2, 2).astype(own)
+    swap_rows(a, np.array([1]))
+    subtract_product(a, np.ones((2, 1), own), np.ones((1, 2), own))
+    assert a.tolist() == [[1, 2], [-1, 0]]
+    with pytest.raises(ValueError, match="floats or doubles"):
+        swap_rows(a.astype(foreign), np.array([1]))
+
+
 def test_a_row_outside_the_matrix_is_refused():
     with pytest.raises(IndexError):
         swap_rows(np.zeros((3, 3)), np.array([3]))
@@ -147,10 +161,10 @@ def test_parity_restores_any_losses_up_to_the_tolerance(compute_ranks, spares, r
 
     ranks = compute_ranks + spares
     shares = np.random.default_rng(ranks).integers(256, size=(ranks, STRIPE_BYTES), dtype=np.uint8)
-    combine(shares, parity_combinations(compute_ranks, spares, range(compute_ranks, ranks)))
+    combine(shares, parity_combinations(compute_ranks, spares, (*range(compute_ranks, ranks),)))
     damaged, lost = shares.copy(), sorted(random.sample(range(ranks), random.randint(1, spares)))
     damaged[lost] = 255
-    combine(damaged, parity_combinations(compute_ranks, spares, lost))
+    combine(damaged, parity_combinations(compute_ranks, spares, tuple(lost)))
     np.testing.assert_array_equal(damaged, shares)
 
 

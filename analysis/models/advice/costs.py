@@ -4,6 +4,7 @@ Costs that are called uncertain are arrays of a best estimate and random draws, 
 `scaling_laws.py`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import polars as pl
 from solvemeter.analysis.comparison.metrics import seconds_covered_by
 from solvemeter.analysis.models.advice.evidence import WORK_SECONDS, Evidence
 from solvemeter.analysis.models.advice.expectation import Costs, saved_fraction
-from solvemeter.analysis.models.advice.planner import Planner, Schedule
+from solvemeter.analysis.models.advice.planner import MeasuredGrid, Planner, Schedule
 from solvemeter.analysis.models.advice.question import Strategy
 from solvemeter.analysis.models.advice.scaling_laws import (
     DRAWS,
@@ -133,6 +134,7 @@ class MeasuredCosts:
     checkpoint: ScalingLaw | None = None
     recovery: ScalingLaw | None = None
     ranks_recovered: int = 1
+    grids: Sequence[MeasuredGrid] = ()
     is_stand_in: bool = False
 
     def schedule(self, planner: Planner, size: int, ranks: int, max_steps: int) -> Schedule:
@@ -220,6 +222,8 @@ def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> Measu
     measured = MeasuredCosts(
         strategy, _fixed_block(planner, jobs), work, watts, restart, evidence.outcomes[strategy]
     )
+    grids = jobs["size", "compute_ranks", "grid"].drop_nulls().unique().rows()
+    measured = replace(measured, grids=grids)
     if strategy.tolerance:
         measured = replace(
             measured, encoding=law("encoding", pl.col("encode_seconds"), local_part_terms)
@@ -315,6 +319,6 @@ def _largest_recoveries(strategy: Strategy, jobs: pl.DataFrame) -> tuple[pl.Expr
 
 def _fixed_block(planner: Planner, jobs: pl.DataFrame) -> int | None:
     """Return the jobs' largest non-default block size, or None if all had the default."""
-    shapes = jobs["size", "compute_ranks", "block"].drop_nulls().unique().rows()
-    fixed = (block for size, p, block in shapes if block != planner.default_block(size, p))
+    shapes = jobs["block", "size", "compute_ranks", "grid"].drop_nulls("block").unique().rows()
+    fixed = (block for block, *shape in shapes if block != planner.default_block(*shape))
     return max(fixed, default=None)

@@ -10,6 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
+#: The size, the number of compute ranks and the grid of a measured job.
+MeasuredGrid = tuple[int, int, str]
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -34,8 +37,8 @@ class Planner(Protocol):
     #: The largest tolerance that any solver accepts.
     max_tolerance: int
 
-    def default_block(self, size: int, compute_ranks: int) -> int:
-        """Return the block size that a solve uses when the user gives none."""
+    def default_block(self, size: int, compute_ranks: int, grid: str | None = None) -> int:
+        """Return the block size that a solve chooses on a grid, by default the squarest."""
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
         """Return how many spare ranks the solver needs to survive losing `tolerance` ranks."""

@@ -1,7 +1,7 @@
 """Selecting the jobs that a job model is trained on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, ST
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 
+#: Returns the default grid for a solver, a size, a number of compute ranks and a tolerance.
+GridRule = Callable[[str, int, int, int], str]
 _MIN_JOBS = 6
 _COLUMNS = (
     *REQUIRED,
@@ -47,19 +49,21 @@ class TrainingJobs:
     notes: list[str]
 
 
-def training_jobs(paths: Sequence[Path], statuses: Sequence[str], where: Where) -> TrainingJobs:
+def training_jobs(
+    paths: Sequence[Path], statuses: Sequence[str], where: Where, grid_rule: GridRule | None = None
+) -> TrainingJobs:
     """Read the files and select the jobs to train a job model on.
 
     Of the jobs that match `where` and `statuses`, the selection has the solves or, if there are
     none, the jobs of the user's own programs. Only the largest group with the same conditions, such
-    as CPU and MPI, is kept. Raise `InputError` if there are too few, or if the C6EnPLS study's jobs
-    are mixed with others.
+    as CPU and MPI, is kept. Grids may differ if they are all the default that `grid_rule` gives.
+    Raise `InputError` if there are too few, or if the C6EnPLS study's jobs are mixed with others.
     """
     every_job = with_columns_present(read_jobs(paths), *_COLUMNS)
     jobs = matching(every_job, where)
     has_solves = len(jobs.drop_nulls(REQUIRED)) > 0
     usable_among = _solves if has_solves else _own_programs
-    selection = _largest_selection(jobs, usable_among(jobs), statuses)
+    selection = _largest_selection(jobs, usable_among(jobs), statuses, grid_rule)
     origin = _origin_of(selection.jobs, has_solves)
 
     # Failed jobs count whichever statuses were chosen. A job that left no result names no CPU.
@@ -122,8 +126,15 @@ def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
     return Origin(SOLVEMETER if has_solves else OWN_PROGRAM, jobs["cpu"][0])
 
 
+def _has_default_grids(jobs: pl.DataFrame, grid_rule: GridRule) -> bool:
+    """Return whether every job is a solve on the grid that `run` would choose for it."""
+    names = "grid", "solver", "size", "compute_ranks", "tolerance"
+    shapes = with_columns_present(jobs, *names).select(names).unique().rows()
+    return all(None not in shape and shape[0] == grid_rule(*shape[1:]) for shape in shapes)
+
+
 def _largest_selection(
-    jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str]
+    jobs: pl.DataFrame, usable: pl.DataFrame, statuses: Sequence[str], grid_rule: GridRule | None
 ) -> Selection:
     """Return the `usable` jobs' group with the most jobs under the same conditions, such as CPU.
 
@@ -141,7 +152,9 @@ def _largest_selection(
     # runs may differ in more than they record, so they are kept apart by more settings.
     is_swept = usable.select(_IS_FROM_CAMPAIGN.all()).item()
     separate_by = ["disk_checkpoints", "pivoting"] if is_swept else SEPARATING_SETTINGS
-    selection, *others = select_jobs(usable, statuses, [*separate_by, "grid"])
+    if not (grid_rule and _has_default_grids(usable, grid_rule)):
+        separate_by = [*separate_by, "grid"]
+    selection, *others = select_jobs(usable, statuses, separate_by)
     notes, is_wanted = selection.notes, pl.col("status").is_in(statuses)
     if lacking := len(jobs.filter(is_wanted)) - len(usable.filter(is_wanted)):
         notes.append(f"jobs without a solver's settings, left out: {lacking:,}")

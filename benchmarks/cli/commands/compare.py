@@ -245,7 +245,7 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
         printing.print_table(["Rate of", by_time, "By CPU time outside MPI"], ratios)
     print(*(f"{', '.join(who)}: {blas}" for blas, who in users.items()), sep="\n")
     for variant in filter(None, (row.hpl_variant for row in rows)):
-        print(f"HPL: DEPTH {variant.depth}, BCAST {variant.broadcast}, RFACT {variant.panel}")
+        print("HPL: DEPTH {depth}, BCAST {broadcast}, RFACT {panel}".format_map(variant))
     print()
     if len({row.blas_kernel for row in rows}) > 1:
         printing.note("the BLAS kernels are not known to be the same, so the ratios may mislead")

@@ -26,6 +26,7 @@ from solvemeter.analysis.models.jobs.predictor import JobPredictor
 from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.cli import options, printing
+from solvemeter.benchmarks.planner import default_grid
 from solvemeter.errors import InputError
 from solvemeter.harness.storage.output import SavedResult
 
@@ -113,7 +114,7 @@ def jobs(
         raise InputError("the study's models are for comparison; only the default one can be saved")
     plot_output = options.reserve_plot(plot, force, [*files, *filter(None, [output])])
     reserved = options.reserve_output(output, force, files) if output else None
-    selection = training_jobs(files, statuses, where)
+    selection = training_jobs(files, statuses, where, default_grid)
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
         printing.note(text)

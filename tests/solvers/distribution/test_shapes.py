@@ -38,7 +38,7 @@ def test_a_flat_grid_is_chosen_for_few_ranks_unless_its_rows_have_the_spares():
 
 
 def test_saved_checkpoints_decide_what_the_user_leaves_open():
-    saved = Shape((1, 64), 7)
+    saved = Shape((64, 1), 7)
     assert shape_of(5000, 64, saved=saved) == saved
     assert shape_of(5000, 64, saved=saved, grid=(8, 8), block=9) == ((8, 8), 9)
     assert math.prod(shape_of(5000, 16, saved=saved)[0]) == 16

@@ -90,6 +90,11 @@ def test_a_tournament_is_as_stable_as_partial_pivoting_on_the_hard_matrices(firs
             assert tournament <= max(4 * partial, 1e-15), name
 
 
+def test_ranks_that_differ_in_their_pivoting_are_refused(first_ranks):
+    with first_ranks(2) as comm, pytest.raises(InputError, match="differ in their pivoting"):
+        solve(GeneratedSystem(9), comm, pivoting="partial" if comm.rank else None)
+
+
 def test_an_unknown_pivoting_is_refused(comm):
     with pytest.raises(InputError, match="tournament or partial, not 'rook'"):
         solve(GeneratedSystem(9), comm, pivoting="rook")

@@ -104,6 +104,12 @@ def test_threads_share_a_solve(comm, solver):
     np.testing.assert_allclose(shared, system.known_solution(), atol=1e-9)
 
 
+@pytest.mark.parametrize("threads", [0, 2.5, 2**31])
+def test_a_bad_number_of_threads_is_refused(comm, threads):
+    with pytest.raises(InputError, match="number of threads"):
+        solve(GeneratedSystem(9), comm, blas_threads=threads)
+
+
 @both_solvers
 def test_no_garbage_is_collected_during_the_steps(comm, solver):
     states = []

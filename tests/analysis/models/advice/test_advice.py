@@ -336,7 +336,7 @@ def test_the_settings_that_were_taken_are_in_the_heading_the_flags_and_the_json(
     text = solvemeter(question).stdout
     assert "on 4 ranks in single precision" in text
     assert "settings: threads 8" in text
-    assert "--solver lu --precision single --threads 8 --block 20 --tolerance 1" in text
+    assert "--solver lu --precision single --threads 8 --grid 2x2 --block 20 --tolerance 1" in text
     assert "an unprotected solve from" in text
     advice = result_of(question)
     assert (advice["precision"], advice["settings"]["threads"]) == ("single", 8)
