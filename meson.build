@@ -12,8 +12,15 @@ add_project_arguments(
   language: 'cython',
 )
 
-# Compiled modules that use each other's declarations find them by their full names, under src.
-cython_path = '-I' + meson.project_source_root() / 'src'
+# Compiled modules find each other's declarations by their full names. An sdist lacks the links
+# under src, so the build has one of its own.
+packages = meson.project_build_root() / 'packages'
+run_command('mkdir', '-p', packages / 'solvemeter', check: true)
+foreach layer : ['kernels', 'solvers']
+  source = meson.project_source_root() / layer
+  run_command('ln', '-sfn', source, packages / 'solvemeter' / layer, check: true)
+endforeach
+cython_path = '-I' + packages
 
 py.install_sources(
   'src/solvemeter/__init__.py',
