@@ -148,9 +148,13 @@ def _counter_increments(
 
     # One bad reading appears as a drop next to a jump, so a drop's neighbours are suspect too.
     suspect = np.convolve(fell, [1, 1, 1])[1:-1] > 0
-    ordinary = watts[known & ~suspect & (joules > 0)]
+    is_ordinary = known & ~suspect & (joules > 0)
+    ordinary = watts[is_ordinary]
     if ordinary.size:
-        known &= ~suspect | (watts <= 4 * ordinary.max())
+        # `watts` understates a short interval's power, and all ordinary intervals may be short.
+        longest_seconds = lengths + sensor.update_seconds
+        mean_watts = joules[is_ordinary].sum() / longest_seconds[is_ordinary].sum()
+        known &= ~suspect | (watts <= 4 * max(ordinary.max(), mean_watts))
     if ordinary.size and sensor.wrap_joules:
         may_hide_a_wrap = lengths * np.percentile(ordinary, 90) >= sensor.wrap_joules
         known &= ~(may_hide_a_wrap & (lengths > 1.5 * typical_seconds))

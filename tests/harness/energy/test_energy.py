@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from solvemeter.analysis.traces.totals import phase_totals
@@ -47,6 +47,16 @@ def test_any_number_of_wraps_is_undone(wrap_joules, offset):
     np.testing.assert_allclose(
         node.components["cpu"].joules, np.diff(true_joules(BOUNDARIES)), rtol=1e-3
     )
+    assert node.notes == []
+
+
+@given(st.lists(st.sampled_from([0.002, 0.007, 0.4, 1]), min_size=1, max_size=6), st.floats(0, 1))
+@example([0.007, 0.4, 1], 0.6)
+def test_a_wrap_among_a_few_uneven_readings_is_undone(lengths, fraction):
+    seconds = np.cumsum([0, *lengths])
+    values = 300 * (seconds - fraction * seconds[-1]) % 3000
+    node = node_with(values, 3000, seconds[[0, -1]] + [1e-7, -1e-7], seconds)
+    assert node.components["cpu"].joules == pytest.approx([300 * seconds[-1]], rel=1e-3)
     assert node.notes == []
 
 
