@@ -5,41 +5,41 @@ from collections.abc import Iterable
 from solvemeter.analysis.models.advice.planner import MeasuredGrid, Schedule
 from solvemeter.harness.records.configuration import parse_grid
 from solvemeter.solvers.distribution.plan import MAX_TOLERANCE, Checkpointing, Plan
-from solvemeter.solvers.distribution.shapes import choose_block, grids_of, squarest_grid
+from solvemeter.solvers.distribution.shapes import (
+    choose_block,
+    choose_grid,
+    grids_of,
+    squarest_grid,
+)
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 
 
-def default_block(size: int, compute_ranks: int, grid: str | None) -> int:
+def default_block(size: int, compute_ranks: int, grid: str | None = None) -> int:
     """Return the block size that `run` chooses on a grid, or without one on the squarest."""
     return choose_block(size, parse_grid(grid) if grid else squarest_grid(compute_ranks))
 
 
-def default_grid(solver: str, size: int, compute_ranks: int, tolerance: int) -> str:
+def default_grid(size: int, compute_ranks: int) -> str:
     """Return the grid that `run` chooses, as text."""
-    method = METHODS.get(solver, METHODS["lu"])
-    return "{}x{}".format(*method.default_grid(size, grids_of(compute_ranks), tolerance))
+    return "{}x{}".format(*choose_grid(size, grids_of(compute_ranks)))
 
 
-def grid_to_give(
-    solver: str, size: int, compute_ranks: int, tolerance: int, measured: Iterable[MeasuredGrid]
-) -> str | None:
+def grid_to_give(size: int, compute_ranks: int, measured: Iterable[MeasuredGrid]) -> str | None:
     """Return the `--grid` that makes a run like some measured jobs, or None if it needs none.
 
     That is the grid of the job on as many ranks that is nearest in size, or else the squarest.
     """
     alike = [(abs(n - size), grid) for n, ranks, grid in measured if ranks == compute_ranks]
     grid = min(alike)[1] if alike else "{}x{}".format(*squarest_grid(compute_ranks))
-    return None if grid == default_grid(solver, size, compute_ranks, tolerance) else grid
+    return None if grid == default_grid(size, compute_ranks) else grid
 
 
 class SolverPlanner:
     """The advice model's `Planner`, implemented with the code that plans a real solve."""
 
     max_tolerance = MAX_TOLERANCE
-
-    def default_block(self, size: int, compute_ranks: int, grid: str | None = None) -> int:
-        return default_block(size, compute_ranks, grid)
+    default_block = staticmethod(default_block)
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
         return METHODS[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)

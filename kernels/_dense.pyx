@@ -1,10 +1,10 @@
-"""Products and triangular solves with BLAS on strided views of NumPy arrays, without copies."""
+"""Products and triangular solves with BLAS on strided views, without copies."""
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 
 from ._blas cimport subtract_gemm, subtract_gemv, trsm
-from ._matrix cimport is_real
+from ._matrix cimport Matrix, is_real
 
 
 cdef struct View:
@@ -14,7 +14,7 @@ cdef struct View:
 
 
 cdef View view_of(object array) except *:
-    """Describe a matrix as BLAS needs it. This takes a tenth of the time of a typed memoryview."""
+    """Describe a NumPy matrix, which is stored by rows or by columns, as BLAS needs it."""
     cdef Py_buffer buffer
     cdef Py_ssize_t rows, columns, row_step, column_step
     PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)
@@ -45,13 +45,27 @@ def subtract_product(c, a, b):
     if not (in_c.rows and in_c.columns and in_a.columns):
         return
     with nogil:
-        if in_c.entry_bytes == sizeof(float):
-            subtract_views(in_c, in_a, in_b, <float *> in_c.data)
-        else:
-            subtract_views(in_c, in_a, in_b, <double *> in_c.data)
+        subtract_views(in_c, in_a, in_b)
 
 
-cdef void subtract_views(View c, View a, View b, floating *in_c) noexcept nogil:
+cdef void subtract_with_blas(Matrix c, Matrix a, Matrix b) noexcept nogil:
+    """Subtract a·b from c."""
+    subtract_views(view_by_rows(c), view_by_rows(a), view_by_rows(b))
+
+
+cdef inline View view_by_rows(Matrix a) noexcept nogil:
+    cdef int leading = max(a.stride // a.entry_bytes, a.columns)
+    return View(a.data, a.rows, a.columns, leading, a.entry_bytes, True)
+
+
+cdef void subtract_views(View c, View a, View b) noexcept nogil:
+    if c.entry_bytes == sizeof(float):
+        subtract_typed(c, a, b, <float *> c.data)
+    else:
+        subtract_typed(c, a, b, <double *> c.data)
+
+
+cdef void subtract_typed(View c, View a, View b, floating *in_c) noexcept nogil:
     cdef floating *in_a = <floating *> a.data
     cdef floating *in_b = <floating *> b.data
     if c.columns == 1 and a.by_rows:

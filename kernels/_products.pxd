@@ -48,6 +48,3 @@ cdef class Multiplier:
     cdef void subtract(self, Matrix c, Matrix a, Matrix b) noexcept nogil
     cdef void solve_unit_lower(self, Matrix lower, Matrix b) noexcept nogil
     cdef void start_pass(self, Py_ssize_t number) noexcept nogil
-
-
-cdef void subtract_with_blas(Matrix c, Matrix a, Matrix b) noexcept nogil

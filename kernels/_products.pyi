@@ -4,8 +4,6 @@ from numpy.typing import DTypeLike
 
 from solvemeter.kernels.arrays import Bytes, Reals
 
-PACKED_BYTES: int
-
 class Multiplier:
     scratch: Bytes
     def __init__(self, dtype: DTypeLike, gemm: str, threads: int = 1) -> None: ...

@@ -5,13 +5,11 @@ and each pass into pieces of c, so that the threads can share it and MPI can be 
 The rounding errors do not depend on the timing, nor with the streamed kernel on the threads.
 """
 
-from cython cimport floating
-
 import numpy as np
 
 from solvemeter.kernels.arrays import allocate_bytes
 
-from ._blas cimport subtract_gemm, subtract_gemv
+from ._dense cimport subtract_with_blas
 from ._matrix cimport (
     Matrix, address_of, columns_of, matrix_of, quotient_up, rounded_up, rows_from, rows_of,
     square_of,
@@ -36,8 +34,6 @@ cdef enum:
     MAX_BLAS_STRIPS = 6
     BLAS_STRIP_ROWS = 1536
     SOLVED_COLUMNS = 128
-
-PACKED_BYTES = MAX_PACKED_BYTES
 
 
 cdef struct Substitution:
@@ -118,9 +114,7 @@ cdef class Multiplier:
         self.product = product
         for number in range(count_passes(&self.engine, product)):
             self.start_pass(number)
-            while self.team.take_piece() >= 0:
-                pass
-            self.team.stop()
+            self.team.finish()
 
     cdef void solve_unit_lower(self, Matrix lower, Matrix b) noexcept nogil:
         """Overwrite b with L⁻¹·b, for the unit lower triangle L of `lower`.
@@ -228,30 +222,6 @@ cdef void subtract_alone(Engine *engine, Product product, int thread) noexcept n
         for piece in range(cut.parts * cut.strips):
             subtract_piece(&cut, piece, thread)
     engine.packings[thread].part = -1
-
-
-cdef void subtract_with_blas(Matrix c, Matrix a, Matrix b) noexcept nogil:
-    if c.entry_bytes == sizeof(float):
-        subtract_rows_with_blas(c, a, b, <float *> c.data)
-    else:
-        subtract_rows_with_blas(c, a, b, <double *> c.data)
-
-
-cdef void subtract_rows_with_blas(Matrix c, Matrix a, Matrix b, floating *in_c) noexcept nogil:
-    # BLAS sees a matrix stored by rows as its transpose: cᵀ -= bᵀ·aᵀ.
-    cdef floating *in_a = <floating *> a.data
-    cdef floating *in_b = <floating *> b.data
-    if c.columns == 1:
-        subtract_gemv("T", b.rows, c.rows, in_a, leading(a), in_b, leading(b), in_c, leading(c))
-    else:
-        subtract_gemm(
-            "N", "N", c.columns, c.rows, b.rows,
-            in_b, leading(b), in_a, leading(a), in_c, leading(c),
-        )
-
-
-cdef inline int leading(Matrix a) noexcept nogil:
-    return max(a.stride // a.entry_bytes, a.columns)
 
 
 cdef void solve_piece(void *job, Py_ssize_t piece, int thread) noexcept nogil:

@@ -29,4 +29,5 @@ cdef class Team:
     cdef void start(self, Task task, void *job, Py_ssize_t pieces) noexcept nogil
     cdef Py_ssize_t take_piece(self) noexcept nogil
     cdef void stop(self) noexcept nogil
+    cdef void finish(self) noexcept nogil
     cdef void run(self, Task task, void *job, Py_ssize_t pieces) noexcept nogil

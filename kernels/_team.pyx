@@ -70,12 +70,16 @@ cdef class Team:
             pthread_cond_wait(&board.is_done, &board.lock)
         pthread_mutex_unlock(&board.lock)
 
-    cdef void run(self, Task task, void *job, Py_ssize_t pieces) noexcept nogil:
-        """Carry out a whole job with all threads."""
-        self.start(task, job, pieces)
+    cdef void finish(self) noexcept nogil:
+        """Help with the job that was started, until all of its pieces are done."""
         while self.take_piece() >= 0:
             pass
         self.stop()
+
+    cdef void run(self, Task task, void *job, Py_ssize_t pieces) noexcept nogil:
+        """Carry out a whole job with all threads."""
+        self.start(task, job, pieces)
+        self.finish()
 
 
 cdef Py_ssize_t carry_out_piece(Board *board, int thread) noexcept nogil:

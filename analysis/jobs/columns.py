@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import starmap
 from pathlib import Path
 
 import polars as pl
@@ -67,7 +68,7 @@ def read_matching(paths: Sequence[Path], columns: Collection[str], where: Where)
     The added column `job` is each job's row number among all jobs of the files, before filtering.
     The columns that `where` names are included too. Raises `InputError` if no job matches.
     """
-    named = resolve_columns([name for name, _ in where], paths)
+    named = resolve_columns(list(starmap(_tested_column, where)), paths)
     jobs = read_jobs(paths, list(dict.fromkeys([*columns, *named])))
     return matching(jobs.with_row_index("job").cast({"job": pl.Int64}), where)
 
@@ -80,7 +81,8 @@ def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
     """
     wanted: dict[str, list[str]] = {}
     for name, text in where:
-        wanted.setdefault(resolve_column(name, jobs.columns), []).append(storable(text))
+        column = resolve_column(_tested_column(name, text), jobs.columns)
+        wanted.setdefault(column, []).append(storable(text))
     for name, texts in wanted.items():
         kept = jobs.filter(pl.any_horizontal(_equals(jobs[name], text) for text in texts))
         if kept.is_empty():
@@ -92,6 +94,15 @@ def matching(jobs: pl.DataFrame, where: Where) -> pl.DataFrame:
             )
         jobs = kept
     return jobs
+
+
+def _tested_column(name: str, text: str) -> str:
+    """Return the name of the column that a condition tests.
+
+    The setting `pivoting` is null for a solver's default, so a named kind is sought in the result.
+    """
+    is_named_pivoting = name.lower() == "pivoting" and text.lower() not in _NULL_WORDS
+    return "pivot_search" if is_named_pivoting else name
 
 
 def _equals(column: pl.Series, text: str) -> pl.Series:

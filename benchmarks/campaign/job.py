@@ -24,7 +24,7 @@ from solvemeter.harness.records.configuration import (
     RunConfig,
 )
 from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.shapes import grids_of, squarest_grid
+from solvemeter.solvers.distribution.shapes import choose_grid, grids_of, squarest_grid
 from solvemeter.solvers.methods import METHODS
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -142,11 +142,10 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
     compute_ranks = settings["compute_ranks"]
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
         raise InputError(f"a node's {site.cores_per_node} cores are too few for a rank's threads")
-    method, tolerance = METHODS[settings["solver"]], settings["tolerance"]
     grid = settings["grid"] or squarest_grid(compute_ranks)
     if grid == "auto":
-        grid = method.default_grid(settings["size"] or 1, grids_of(compute_ranks), tolerance)
-    spare_ranks = method.spare_ranks(grid, tolerance)
+        grid = choose_grid(settings["size"] or 1, grids_of(compute_ranks))
+    spare_ranks = METHODS[settings["solver"]].spare_ranks(grid, settings["tolerance"])
     ranks = compute_ranks + spare_ranks
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // ranks_per_node)
     nodes = settings["nodes"] or fewest_nodes

@@ -199,8 +199,7 @@ def _options_of_training(row: Row, predictor: JobPredictor) -> str:
         return ""
     scope = predictor.scopes[predictor.program_for(row["solver"])]
     measured = [(size, ranks, grid) for size, ranks, _, grid in scope.shapes if size and grid]
-    problem = row["solver"], row["size"], row["compute_ranks"], row["tolerance"] or 0
-    options = {"grid": grid_to_give(*problem, measured)}
+    options = {"grid": grid_to_give(row["size"], row["compute_ranks"], measured)}
     options["pivoting"] = next(iter(scope.seen.get("pivoting") or ()), None)
     return " ".join(f"--{name} {value}" for name, value in options.items() if value)
 

@@ -152,8 +152,7 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     if needs_spread_ranks:
         settings.pop("placement", None)
     measured = advice.options[protection].estimators[0].measured
-    problem = solver, advice.question.size, advice.layout.compute_ranks, tolerance
-    if grid := grid_to_give(*problem, measured.grids):
+    if grid := grid_to_give(advice.question.size, advice.layout.compute_ranks, measured.grids):
         settings["grid"] = grid
     if measured.block:
         settings["block"] = measured.block

@@ -154,16 +154,9 @@ def name_and_value(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _condition(text: str) -> tuple[str, str]:
-    column, value = name_and_value(text, "COLUMN=VALUE")
-    # The setting `pivoting` is null for a solver's default, so a named kind is that of the result.
-    is_named_pivoting = column.lower() == "pivoting" and value.lower() in ("tournament", "partial")
-    return "pivot_search" if is_named_pivoting else column, value
-
-
 where_option = click.option(
     "--where",
-    type=_condition,
+    type=lambda text: name_and_value(text, "COLUMN=VALUE"),
     multiple=True,
     metavar="COLUMN=VALUE",
     help="Use only the jobs that have this value in this column of the job table. Repeat the "

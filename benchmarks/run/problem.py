@@ -15,7 +15,7 @@ from solvemeter.harness.records.configuration import DEFAULT_SIZE, RunConfig
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.distribution.shapes import Shape, grids_of
+from solvemeter.solvers.distribution.shapes import Shape, choose_grid, grids_of
 from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.base import Method
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -55,7 +55,7 @@ class Problem:
         _refuse_conflicts(config, method)
         system = _open_system(config)
         if ranks is None and config.grid is None:
-            grid = method.default_grid(system.size, grids_of(cores), config.tolerance)
+            grid = choose_grid(system.size, grids_of(cores))
             config = replace(config, grid=saved.grid if saved else grid)
         needed = count_ranks(config)
         if ranks is None or (config.kills and config.grid and ranks > needed):

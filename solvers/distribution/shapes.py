@@ -1,7 +1,7 @@
 """The choice of a process grid and a block size for a solve that names none. It needs no MPI.
 
 The choice depends only on the size and the number of compute ranks. Solves that differ in their
-solver or precision therefore have the same shape, and can be compared.
+solver, precision or tolerance therefore have the same shape, and can be compared.
 """
 
 import math
@@ -54,8 +54,12 @@ def squarest_grid(ranks: int) -> tuple[int, int]:
 
 
 def choose_grid(size: int, grids: list[tuple[int, int]]) -> tuple[int, int]:
-    """Return the first of some grids, unless the model finds another clearly quicker."""
-    grids = [grids[0], *(grid for grid in grids[1:] if grid[1] <= _MAX_ASPECT * grid[0])]
+    """Return the first of some grids, unless the model finds one of as many ranks clearly quicker.
+
+    A grid that turns some spares into compute ranks would give less protection, and is passed over.
+    """
+    alike = (grid for grid in grids[1:] if math.prod(grid) == math.prod(grids[0]))
+    grids = [grids[0], *(grid for grid in alike if grid[1] <= _MAX_ASPECT * grid[0])]
     seconds = {grid: modelled_seconds(size, grid, choose_block(size, grid)) for grid in grids}
     quickest = min(grids, key=seconds.__getitem__)
     return quickest if seconds[grids[0]] > _CLEAR_GAIN * seconds[quickest] else grids[0]

@@ -1,9 +1,9 @@
 """LU's back substitution, which has as many steps as the elimination, but little work in each."""
 
+from solvemeter.kernels._dense cimport subtract_with_blas
 from solvemeter.kernels._matrix cimport (
     Matrix, columns_from, columns_of, entry, matrix_of, quotient_up, rows_from, rows_of, set_entry,
 )
-from solvemeter.kernels._products cimport subtract_with_blas
 from solvemeter.kernels._rows cimport copy_block
 from solvemeter.kernels._small cimport subtract_small
 from solvemeter.solvers.distribution.layout cimport Axis

@@ -66,7 +66,7 @@ cdef class Panels:
         Every rank calls this, and the broadcast runs along each process row.
         """
         self.horizon = min(step + len(self.buffers) - 1, self.last_step)
-        while self.posted <= step:
+        if self.posted == step:
             self.post_next(True)
         while self.posted < self.horizon and not self.is_root(self.posted):
             self.post_next(False)
@@ -113,7 +113,10 @@ cdef class Panels:
         return 0
 
     cdef int factor(self, Panel panel) except -1:
-        """Factor a panel with the first kind of pivoting whose factors can be used."""
+        """Factor a panel with the first kind of pivoting whose factors can be used.
+
+        On a grid with one process row, the panel is not shared, and this rank factors it alone.
+        """
         cdef SharedFactorer shared
         # The right-hand sides of a transposed matrix are its last rows, and are no pivots.
         cdef Py_ssize_t carried = self.rows.count - self.rows.before(self.size)

@@ -21,10 +21,12 @@ cdef class Table:
     cdef Pipeline pipeline
     cdef CatchUp product
     cdef Axis columns
+    cdef Py_ssize_t group_width
 
     def __init__(self, Pipeline pipeline):
         self.pipeline, self.product = pipeline, pipeline.workspace.catch_up
         self.columns = pipeline.columns
+        self.group_width = pipeline.workspace.matrix.plan.group_width
 
     def catch_up(self):
         """Bring the next group of panels up to date, and extend the window to include it.
@@ -34,14 +36,13 @@ cdef class Table:
         """
         cdef Pipeline pipeline = self.pipeline
         cdef Py_ssize_t retired = pipeline.state.window
-        cdef Py_ssize_t group_width = self.columns.processes * self.columns.block
-        cdef Py_ssize_t window = min(pipeline.size, retired + group_width)
+        cdef Py_ssize_t window = min(pipeline.size, retired + self.group_width)
         cdef Matrix negated_product, group
         if retired:
             pipeline.observer.begin_catch_up(pipeline.step)
             pipeline.begin("catch-up")
             negated_product = self.product.negated_product(pipeline.grid, retired)
-            pipeline.observer.reach_middle_of_catch_up(retired // group_width)
+            pipeline.observer.reach_middle_of_catch_up(retired // self.group_width)
             if pipeline.before_changes:
                 pipeline.before_changes()
             group = rows_from(pipeline.local, pipeline.rows.before(retired))
@@ -97,8 +98,7 @@ cdef class Table:
 
     cdef Matrix place_of(self, Panel panel, PivotRows pivot_rows) noexcept:
         """Return the columns of the pivot rows in which the panel's owner has the panel."""
-        cdef Py_ssize_t block = self.columns.block
-        cdef Py_ssize_t left = panel.start // (block * self.columns.processes) * block
+        cdef Py_ssize_t left = panel.start // self.group_width * self.columns.block
         return columns_of(pivot_rows.entries, left, left + panel.stop - panel.start)
 
     cdef void add_identity(self, Panel panel, PivotRows pivot_rows, double weight) noexcept:

@@ -124,7 +124,7 @@ class Method(ABC):
             grid = saved.grid
         if grid is None:
             grids = grids_of(ranks, lambda rows: self.spare_ranks((rows, 1), tolerance))
-            grid = self.default_grid(size, grids, tolerance)
+            grid = choose_grid(size, grids)
         rows, columns = grid
         require_count("grid's height", rows)
         require_count("grid's width", columns)
@@ -143,17 +143,6 @@ class Method(ABC):
         if self.protection and tolerance and ranks > self.protection.max_ranks:
             raise InputError(f"{self.title} protects at most {self.protection.max_ranks:,} ranks")
         return plan
-
-    def default_grid(
-        self, size: int, grids: list[tuple[int, int]], tolerance: int
-    ) -> tuple[int, int]:
-        """Return one of some grids, of which the first is the squarest.
-
-        The model chooses, unless each process row has its own spares. The result is then the
-        squarest, since a flatter grid would survive fewer losses.
-        """
-        has_spares_by_row = self.spare_ranks((2, 1), tolerance) > tolerance
-        return grids[0] if has_spares_by_row else choose_grid(size, grids)
 
     def solve_unprotected(
         self, system: System, comm: Comm, precision: str, pivoting: str | None = None

@@ -272,9 +272,9 @@ class Driver:
     def _prepare(self, resumed: bool) -> None:
         """Equilibrate the loaded matrix, and round it to single precision for a mixed solve.
 
-        A benchmark's matrix is equilibrated only for a mixed solve, or for a method that recovers
-        inexactly. A matrix that was `resumed` from a checkpoint is already prepared, so only a
-        mixed solve's double-precision copy is scaled then.
+        A benchmark's matrix is equilibrated only for a mixed solve, or for a protection that
+        recovers inexactly. A matrix that was `resumed` from a checkpoint is already prepared, so
+        only a mixed solve's double-precision copy is scaled then.
         """
         matrix, grid = self.factorisation.matrix, self.group.grid
         if self.double_copy:
@@ -283,7 +283,7 @@ class Driver:
             return
         if self.double_copy:
             self.double_copy.round_into(matrix, grid)
-        elif self.method.recovers_inexactly or not self.plan.is_benchmark:
+        elif not self.plan.is_benchmark or (self.plan.tolerance and self.method.recovers_inexactly):
             equilibrate(matrix, grid)
         if self.double_copy or self.plan.is_in_place:
             weights = 1 / matrix.state.unknown_scales

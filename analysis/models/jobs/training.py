@@ -17,8 +17,8 @@ from solvemeter.analysis.models.origin import OWN_PROGRAM, SOLVEMETER, STUDY, ST
 from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import PARAMETER_PREFIX
 
-#: Returns the default grid for a solver, a size, a number of compute ranks and a tolerance.
-GridRule = Callable[[str, int, int, int], str]
+#: Returns the default grid for a size and a number of compute ranks.
+GridRule = Callable[[int, int], str]
 _MIN_JOBS = 6
 _COLUMNS = (
     *REQUIRED,
@@ -128,7 +128,7 @@ def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
 
 def _has_default_grids(jobs: pl.DataFrame, grid_rule: GridRule) -> bool:
     """Return whether every job is a solve on the grid that `run` would choose for it."""
-    names = "grid", "solver", "size", "compute_ranks", "tolerance"
+    names = "grid", "size", "compute_ranks"
     shapes = with_columns_present(jobs, *names).select(names).unique().rows()
     return all(None not in shape and shape[0] == grid_rule(*shape[1:]) for shape in shapes)
 

@@ -19,7 +19,7 @@ def jobs_with(grid_of, **settings):
 
 
 def test_jobs_on_the_default_grid_of_each_size_train_one_model():
-    rows = jobs_with(lambda size: default_grid("lu", size, 4, 0))
+    rows = jobs_with(lambda size: default_grid(size, 4))
     assert {row["grid"] for row in rows} == {"1x4", "2x2"}
     assert len(training_jobs([dataset(rows)], ["passed"], (), default_grid).jobs) == len(rows)
     mixed = dataset([*rows, rows[0] | {"grid": "4x1"}], "mixed.h5")
@@ -27,9 +27,9 @@ def test_jobs_on_the_default_grid_of_each_size_train_one_model():
 
 
 def test_a_grid_must_be_given_only_if_run_would_choose_another():
-    assert grid_to_give("lu", 1000, 4, 0, []) == "2x2"
-    assert grid_to_give("ime", 1000, 4, 1, []) is None
-    assert grid_to_give("lu", 1000, 4, 0, [(900, 4, "1x4"), (50_000, 4, "2x2")]) is None
+    assert grid_to_give(1000, 4, []) == "2x2"
+    assert grid_to_give(50_000, 4, []) is None
+    assert grid_to_give(1000, 4, [(900, 4, "1x4"), (50_000, 4, "2x2")]) is None
 
 
 @pytest.mark.slow

@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from solvemeter import GeneratedSystem, InputError
+from solvemeter.benchmarks.run.problem import Problem
+from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.solvers.distribution.cost_model import Algorithm, Costs, elimination_seconds
 from solvemeter.solvers.distribution.shapes import Shape, choose_block
 from solvemeter.solvers.methods import METHODS
@@ -32,8 +34,17 @@ def test_the_block_grows_with_the_size_and_shrinks_with_the_ranks():
     assert choose_block(40_000, (24, 24)) < choose_block(40_000, (1, 2))
 
 
-def test_a_flat_grid_is_chosen_for_few_ranks_unless_its_rows_have_the_spares():
-    assert shape_of(2000, 4, "ime")[0] == (1, 4)
+@given(st.sampled_from(["lu", "ime"]), st.integers(1, 10**5), st.integers(1, 64), st.integers(1, 2))
+def test_a_tolerance_does_not_change_the_shape_of_a_run(solver, size, cores, tolerance):
+    plain, protected = (
+        Problem.of(RunConfig(solver=solver, size=size, tolerance=each), cores=cores).plan
+        for each in (0, tolerance)
+    )
+    assert (protected.grid, protected.block) == (plain.grid, plain.block)
+
+
+def test_a_flat_grid_is_chosen_for_few_ranks_but_takes_no_spares_away():
+    assert shape_of(2000, 4, "ime")[0] == shape_of(2000, 5, "ime", tolerance=1)[0] == (1, 4)
     assert shape_of(2000, 6, "ime", tolerance=1)[0] == (2, 2)
 
 
