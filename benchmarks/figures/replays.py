@@ -53,8 +53,9 @@ class Point(NamedTuple):
         return cost_model.elimination_seconds(*shape, ALGORITHMS[self.solver], costs)
 
 
-def read_points(text: str) -> list[Point]:
-    return [Point(name, size, (p, q), *rest) for name, size, (p, q), *rest in json.loads(text)]
+def as_points(rows: list[list[Any]]) -> list[Point]:
+    """Return the points that were saved as rows of JSON."""
+    return [Point(name, size, (p, q), *rest) for name, size, (p, q), *rest in rows]
 
 
 def fit_costs(points: Sequence[Point]) -> Costs:
@@ -77,8 +78,8 @@ def replayed_seconds(path: Path, selection: Selection) -> float:
     return predict_time(path, NETWORK, selection, own_cores=True).seconds
 
 
-def record_and_replay(points: Sequence[Point]) -> list[Point]:
-    """Return some solves on the same number of ranks, each with its replayed time.
+def time_solves(points: Sequence[Point], is_replayed: bool = True) -> list[Point]:
+    """Return some solves on the same number of ranks, each with its replayed or its real time.
 
     They share one MPI job, since starting many ranks takes longer than a solve.
     """
@@ -88,10 +89,13 @@ def record_and_replay(points: Sequence[Point]) -> list[Point]:
         program = [sys.executable, "-m", "mpi4py", "-m", __spec__.name]
         words = [*plan.command, *program, folder, json.dumps([warming_up, *points])]
         print(processes.output_of(words, plan.environment | _KEEPING_MEMORY), end="")
-        return [
-            point._replace(seconds=replayed_seconds(Path(folder, f"{n}.h5"), Selection("solve")))
-            for n, point in enumerate(points, 1)
-        ]
+        timed = []
+        for number, point in enumerate(points, 1):
+            path = Path(folder, f"{number}.h5")
+            replay = predict_time(path, NETWORK, Selection("solve"), own_cores=True)
+            seconds = replay.seconds if is_replayed else replay.recorded_seconds
+            timed.append(point._replace(seconds=seconds))
+        return timed
 
 
 def _record_each(folder: Path, points: list[Point]) -> None:
@@ -107,4 +111,4 @@ def _record_each(folder: Path, points: list[Point]) -> None:
 
 
 if __name__ == "__main__":
-    _record_each(Path(sys.argv[1]), read_points(sys.argv[2]))
+    _record_each(Path(sys.argv[1]), as_points(json.loads(sys.argv[2])))

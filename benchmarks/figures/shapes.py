@@ -20,7 +20,7 @@ from solvemeter.solvers.distribution.cost_model import Costs
 from solvemeter.solvers.distribution.shapes import modelled_seconds
 
 from .measuring import median_with_range
-from .replays import Point, fit_costs, percent_errors, read_points, record_and_replay
+from .replays import Point, as_points, fit_costs, percent_errors, time_solves
 
 _PROCESS_ROWS = {2: (1, 2), 4: (1, 2), 8: (1, 2), 16: (1, 2, 4), 32: (1, 2, 4), 64: (2, 4, 8)}
 _BLOCKS = {1000: (24, 48, 96), 2640: (32, 64, 128), 5280: (48, 96, 192)}
@@ -42,7 +42,7 @@ def record(output: Path) -> None:
             for size, rows, solver in product(_BLOCKS, heights, ("lu", "ime"))
             for block in _BLOCKS[size]
         ]
-        replayed += record_and_replay(points)
+        replayed += time_solves(points)
         output.write_text(json.dumps(replayed))
 
 
@@ -50,7 +50,7 @@ def record(output: Path) -> None:
 @click.argument("recorded", type=Path)
 def check(recorded: Path) -> None:
     """Compare the model, and its choice among the recorded settings, with the replays."""
-    points = read_points(recorded.read_text())
+    points = as_points(json.loads(recorded.read_text()))
     few, many = ([p for p in points if (p.ranks > 16) == is_many] for is_many in (False, True))
     print(f"Fitted to all {len(points)} replays: {fit_costs(points)}")
     for title, errors in (

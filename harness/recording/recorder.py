@@ -62,6 +62,7 @@ class Recorder:
         self._phases: set[str] = set()
         self._assignment: tuple[int, int, str] | None = None
         self._began_ns = self._usage_at_ns = self._memory_at_ns = time.monotonic_ns()
+        self._process = psutil.Process()
         self._byte_nanoseconds, self._is_session = 0, isinstance(options, ProgramConfig)
         #: The lock that a thread holds while it finishes the record, so that no other thread does.
         self.ending_lock = threading.RLock()
@@ -265,7 +266,7 @@ class Recorder:
     def _sample_memory(self) -> None:
         """Add the resident memory, weighted by the time since the last call, to a running sum."""
         earlier_ns, self._memory_at_ns = self._memory_at_ns, time.monotonic_ns()
-        resident_bytes = psutil.Process().memory_info().rss
+        resident_bytes = self._process.memory_info().rss
         self._byte_nanoseconds += resident_bytes * (self._memory_at_ns - earlier_ns)
 
     def _tick(self) -> None:

@@ -122,7 +122,9 @@ class Factorisation:
             self._between_steps()
             state.step += 1
         self._between_steps()
-        pivots = group.grid.comm.bcast((state.smallest_pivot, state.largest_pivot))
+        pivots = state.smallest_pivot, state.largest_pivot
+        if matrix.plan.spare_ranks:  # A spare outside the grid has seen no pivots.
+            pivots = group.grid.comm.bcast(pivots)
         self.smallest_pivot, self.largest_pivot = pivots
         self.is_finished = True
 
