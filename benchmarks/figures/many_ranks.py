@@ -7,6 +7,7 @@ root:
 
     python -m benchmarks.figures.many_ranks record --hpl xhpl many-ranks.json
     python -m benchmarks.figures.many_ranks plot many-ranks.json docs/images/many-ranks.png
+    python -m benchmarks.figures.many_ranks speed-up
 """
 
 import json
@@ -26,11 +27,12 @@ from matplotlib.lines import Line2D
 
 from solvemeter.analysis.report import drawing
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.peers.compare import TITLES
+from solvemeter.benchmarks.peers.compare import TITLES, paired_ratio
 from solvemeter.benchmarks.peers.competitors import Case
 from solvemeter.benchmarks.peers.hpl import Hpl, find_hpl
 from solvemeter.flops import nominal_flops
 from solvemeter.harness import machine
+from solvemeter.solvers.distribution.shapes import choose_block
 
 from .measuring import median_with_range
 from .replays import NETWORK, Point, as_points, fit_costs, percent_errors, time_solves
@@ -97,6 +99,19 @@ def _time_programs(hpl: Hpl, grid: tuple[int, int], is_replayed: bool) -> list[P
 
 def _quickest(points: Iterable[Point]) -> Point:
     return min(points, key=lambda point: point.seconds)
+
+
+@main.command(name="speed-up")
+@click.option("--rounds", default=6, show_default=True)
+def speed_up(rounds: int) -> None:
+    """Replay LU on 16 and on 64 ranks in turn, each with its default block size."""
+    size, grids = _SIZES[-1], ((4, 4), (8, 8))
+    seconds: dict[tuple[int, int], list[float]] = {grid: [] for grid in grids}
+    for number in range(rounds):
+        for grid in reversed(grids) if number % 2 else grids:
+            (point,) = time_solves([Point("lu", size, grid, choose_block(size, grid))])
+            seconds[grid].append(point.seconds)
+    print(f"Simulated speed-up from 16 to 64 ranks: {paired_ratio(*seconds.values())}")
 
 
 @main.command()
