@@ -22,10 +22,11 @@ cdef extern from *:
 cdef enum:
     KEEP_OVERHEAD
     DROP_OVERHEAD  # POP's ideal network has none.
-    DROP_PREEMPTION  # It is kept only if it is too short to have been a loss of the core.
+    DROP_PREEMPTION  # It is kept only if the call cannot have lost its core.
 
-# A call that takes this much longer than its transfers is taken to have lost its core. One that
-# only receives waiting messages needs no other rank, and may also take so many times their time.
+# A call has lost its core if it waited, or if it took this much longer than its transfers. One that
+# only receives waiting, contiguous messages needs no other rank, and may also take so many times
+# their time.
 cdef double PREEMPTED_SECONDS = 10e-6, PREEMPTED_FACTOR = 4
 # In a call with more bytes than this, the bandwidth matters.
 cdef double LARGE_BYTES = 8192
@@ -305,6 +306,7 @@ cdef class Replay:
             result.cost += max(start - ready, 0.0) + cost
             result.size += dependency.size
             result.needs_others |= dependency.wait_kind != LATE_SENDER
+            result.needs_others |= dependency.flags & PACKED != 0  # The sender packs it in pieces.
             result.needs_others |= other > self.entry(lane.row, as_recorded)
         for side in range(2):
             if busy[side]:
@@ -340,7 +342,7 @@ cdef class Replay:
         cdef double copying = 0 if before.needs_others else PREEMPTED_FACTOR * before.cost
         if call.role != FILE_IO:
             if self.overhead == DROP_OVERHEAD or self.overhead == DROP_PREEMPTION and (
-                    overhead > PREEMPTED_SECONDS + copying):
+                    call.waited > 0 or overhead > PREEMPTED_SECONDS + copying):
                 overhead = 0
             elif after.cost < before.cost and (overhead < 0 or self.is_explained(call, before)):
                 overhead *= after.cost / before.cost  # A faster network also varies less.

@@ -165,6 +165,37 @@ def test_with_their_own_cores_the_bursts_last_their_cpu_time():
     assert predict_time(path, Network(0, math.inf), own_cores=True).seconds == approx(2.5)
 
 
+def lengthen_receives(path, seconds, count):
+    """Makes the last receives return that much later, and the bursts after them shorter."""
+    with h5py.File(path, "r+") as file:
+        receives = sorted(file["messages/receive_burst"])[-count:]
+        file["bursts/call_seconds"][receives] += seconds
+        file["bursts/start_seconds"][[row + 1 for row in receives]] += seconds
+
+
+def test_with_their_own_cores_ranks_that_waited_pay_for_no_context_switch():
+    work, switch = 20e-6, 5e-6
+    program = [[*steps, (work, 3, "Startall", 0)] for steps in ping_pong(8, 50, work)]
+    lengthen_receives(path := write_run(program, 1e-6), switch, 70)
+    seconds = predict_time(path, Network(1e-6, math.inf), own_cores=True).seconds
+    assert seconds == approx(100 * (work + 1e-6) - 70 * switch, rel=0.02)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_with_their_own_cores_only_contiguous_messages_keep_the_time_of_their_copy(is_packed):
+    work, size, bandwidth, copying = 100e-6, 20_000, 1e9, 50e-6
+    receives = [(work, 2, "Recv", 0)] * 20 + [(work, 3, "Startall", 0)]
+    exchange = ping_pong(size, 4, work)
+    program = [exchange[0] + [(0, 1, "Send", 1, size)] * 20, exchange[1] + receives]
+    path = write_run(program, 0, bandwidth)
+    with h5py.File(path, "r+") as file:
+        file["messages/packed"][:] = is_packed
+    before = predict_time(path, Network(0, bandwidth), own_cores=True).seconds
+    lengthen_receives(path, copying, 20)
+    after = predict_time(path, Network(0, bandwidth), own_cores=True).seconds
+    assert before - after == approx(20 * copying * is_packed, abs=copying)
+
+
 def test_the_launch_is_not_replayed():
     steps = (1, 2, "Allreduce")
     program = [[(late, 1, "Init", 3 - late), steps] for late in (0, 2)]
