@@ -56,6 +56,9 @@ def main() -> None:
 @click.argument("output", type=Path)
 def record(hpl_program: str | None, output: Path) -> None:
     """Run and replay the solves, and save their times in OUTPUT."""
+    # ScaLAPACK and HPL link their own OpenBLAS, which may pick another kernel for this CPU.
+    if kernel := machine.blas().blas_kernel:
+        os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
     points: dict[str, list[Point]] = {"run": [], "replayed": []}
     with tempfile.TemporaryDirectory(dir=".") as folder:
         hpl = Hpl(find_hpl(hpl_program), (), Path(folder).absolute())
@@ -166,7 +169,7 @@ def _draw_program(
 
 
 def _best_rates(points: list[Point]) -> dict[int, list[float]]:
-    """Return, by the number of ranks, the rates of the rounds at the best block size."""
+    """Return, by the number of ranks, the rates at the best block size, which has most rounds."""
     rates: dict[int, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         if point.size == _SIZES[-1]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.replay import Network
 from solvemeter.analysis.traces.span import Selection
 from solvemeter.analysis.traces.what_if import predict_time
@@ -78,6 +79,10 @@ def replayed_seconds(path: Path, selection: Selection) -> float:
     return predict_time(path, NETWORK, selection, own_cores=True).seconds
 
 
+def _recorded_seconds(path: Path, selection: Selection) -> float:
+    return Calls(path, selection).span.seconds
+
+
 def time_solves(points: Sequence[Point], is_replayed: bool = True) -> list[Point]:
     """Return some solves on the same number of ranks, each with its replayed or its real time.
 
@@ -89,13 +94,11 @@ def time_solves(points: Sequence[Point], is_replayed: bool = True) -> list[Point
         program = [sys.executable, "-m", "mpi4py", "-m", __spec__.name]
         words = [*plan.command, *program, folder, json.dumps([warming_up, *points])]
         print(processes.output_of(words, plan.environment | _KEEPING_MEMORY), end="")
-        timed = []
-        for number, point in enumerate(points, 1):
-            path = Path(folder, f"{number}.h5")
-            replay = predict_time(path, NETWORK, Selection("solve"), own_cores=True)
-            seconds = replay.seconds if is_replayed else replay.recorded_seconds
-            timed.append(point._replace(seconds=seconds))
-        return timed
+        seconds_of = replayed_seconds if is_replayed else _recorded_seconds
+        return [
+            point._replace(seconds=seconds_of(Path(folder, f"{number}.h5"), Selection("solve")))
+            for number, point in enumerate(points, 1)
+        ]
 
 
 def _record_each(folder: Path, points: list[Point]) -> None:
