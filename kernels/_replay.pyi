@@ -16,6 +16,7 @@ class Replay:
         members: _Array,
         stations: _Array,
         work: NDArray[np.float32] | None,
+        are_probes: NDArray[np.uint8] | None,
     ) -> None: ...
     def run(
         self, recorded: _Network, network: _Network, overhead: int, is_fitted: bool

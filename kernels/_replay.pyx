@@ -86,14 +86,17 @@ cdef class Replay:
 
     `members` has the calls that start each collective operation in the order of their arrival,
     from the place in `first_members` on. `stations` has the number of each lane's place on the
-    network. `work` has the bursts' lengths, or is None for the recorded ones.
+    network. `work` has the bursts' lengths, or is None for the recorded ones. `are_probes` marks
+    the call sites at which the replay may find a message earlier than the run did, or is None.
+    The replay then moves time between the bursts in `work`.
     """
 
     cdef const Call[::1] calls
     cdef const Dependency[::1] dependencies
     cdef const int64_t[::1] first_rows
     cdef const int32_t[::1] first_members, members, stations
-    cdef const float[::1] work
+    cdef float[::1] work
+    cdef const uint8_t[::1] are_probes
     cdef double[::1] entered
     cdef int32_t[:, ::1] latest  # the last two members to have entered each operation, or -1
     cdef int32_t[::1] arrived
@@ -103,10 +106,11 @@ cdef class Replay:
     cdef bint is_fitted
     cdef double common_start
 
-    def __init__(self, calls, lanes, dependencies, first_members, members, stations, work):
+    def __init__(self, calls, lanes, dependencies, first_members, members, stations, work,
+                 are_probes):
         self.calls, self.first_rows, self.dependencies = calls, lanes, dependencies
         self.first_members, self.members = first_members, members
-        self.stations, self.work = stations, work
+        self.stations, self.work, self.are_probes = stations, work, are_probes
 
     def run(self, recorded, network, overhead, is_fitted):
         """Return the time at which each call is entered in the replay, and at which each lane ends.
@@ -196,6 +200,8 @@ cdef class Replay:
             if awaited >= 0 and not is_forced:
                 return awaited
             is_forced = False
+            if self.finds_message_early(lane.row):
+                self.defer_work(lane.row, end - 1)
             left = self.leave(lane, lane.row + 1 == end)
             lane.row += 1
             if lane.row < end:
@@ -212,13 +218,54 @@ cdef class Replay:
         return (call.role == WATCH and call.first_dependency < 0 and call.waited > 0
                 and self.calls[call.cause].entered <= call.left)
 
+    cdef inline bint is_probe(self, int64_t row) noexcept nogil:
+        """Return whether a call is a probe that leads up to the receive of a message."""
+        cdef const Call *call = &self.calls[row]
+        return (self.are_probes is not None and self.are_probes[call.site] and call.cause >= 0
+                and call.wait_kind == LATE_SENDER and call.first_dependency < 0)
+
+    cdef inline bint is_failed_probe(self, int64_t row) noexcept nogil:
+        """Return whether a probe came before its message, so that work and a probe followed."""
+        cdef const Call *call = &self.calls[row]
+        return (self.is_probe(row) and call.entered < self.calls[call.cause].entered
+                and self.is_probe(row + 1) and self.work[row + 1] > 0)
+
+    cdef inline bint finds_message_early(self, int64_t row) noexcept nogil:
+        """Return whether a probe that failed in the run succeeds in the replay."""
+        return self.is_failed_probe(row) and (
+            self.entered[self.calls[row].cause] + self.network.latency <= self.entered[row])
+
+    cdef inline void defer_work(self, int64_t row, int64_t last) noexcept nogil:
+        """Put off the work after a probe, and after the failed ones that follow it.
+
+        It is done once the message has been received and passed on. `last` is the lane's last row.
+        """
+        cdef float deferred = 0
+        while self.is_probe(row):
+            if self.is_failed_probe(row):
+                deferred += self.work[row + 1]
+                self.work[row + 1] = 0
+            row += 1
+        cdef int64_t receive = row
+        row = min(row + 1, last)
+        while row < last and self.passes_on(row, receive):
+            row += 1
+        self.work[row] += deferred
+
+    cdef inline bint passes_on(self, int64_t row, int64_t receive) noexcept nogil:
+        """Return whether a call sends a message of the size that a receive got."""
+        cdef int32_t sent = self.calls[row].first_dependency
+        cdef int32_t received = self.calls[receive].first_dependency
+        return (sent >= 0 and received >= 0 and self.dependencies[sent].wait_kind == LATE_RECEIVER
+                and self.dependencies[sent].size == self.dependencies[received].size)
+
     cdef inline int64_t first_unknown(self, int64_t row) noexcept nogil:
         """Return a call on which a call depends, and which has not been entered, or else -1."""
         cdef const Call *call = &self.calls[row]
         cdef int32_t link = call.first_dependency, operation, member
         cdef const Dependency *dependency
         cdef int32_t *latest
-        if self.ends_watch(call) and not self.is_known(call.cause):
+        if (self.ends_watch(call) or self.is_failed_probe(row)) and not self.is_known(call.cause):
             return call.cause
         while link >= 0:
             dependency = &self.dependencies[link]

@@ -28,6 +28,7 @@ _QUICKEST = 0.1
 _FITTED_TRANSFERS = 200_000
 # A few small transfers among many others are those of the program's start, and are slow.
 _LEAST_SMALL_TRANSFERS, _LEAST_SMALL_FRACTION = 8, 0.1
+_PROBES = "MPI_Iprobe", "MPI_Improbe"
 
 
 class Network(NamedTuple):
@@ -146,7 +147,11 @@ def replay(
     has another length for each burst. The whole run is replayed, and the result is the longest time
     that any rank then spends in its part of the span.
     """
-    calls, kernel = dependencies.calls, _kernel(dependencies, work)
+    calls, are_probes = dependencies.calls, None
+    # On a shared core, scheduling decides which probe succeeds, so the replay decides it anew.
+    if overhead == Overhead.DROP_PREEMPTION and work is not None:
+        work, are_probes = work.copy(), np.isin(calls.names, _PROBES).astype(np.uint8)
+    kernel = _kernel(dependencies, work, are_probes)
     assumed = recorded.completed_by(network)
     # Where ranks shared cores, a transfer that beat the fit shows only that the fit is too slow.
     trusts_fit = overhead != Overhead.DROP_PREEMPTION or network == recorded
@@ -167,10 +172,15 @@ def ideal_seconds(dependencies: Dependencies) -> float:
     return replay(dependencies, Network(), Network(), Overhead.DROP)
 
 
-def _kernel(dependencies: Dependencies, work: NDArray[np.float32] | None = None) -> Replay:
+def _kernel(
+    dependencies: Dependencies,
+    work: NDArray[np.float32] | None = None,
+    are_probes: NDArray[np.uint8] | None = None,
+) -> Replay:
     calls, members = dependencies.calls, (dependencies.first_members, dependencies.members)
     stations = dependencies.stations[calls.ranks]
-    return Replay(calls.records, calls.lanes, dependencies.records, *members, stations, work)
+    records = calls.records, calls.lanes, dependencies.records
+    return Replay(*records, *members, stations, work, are_probes)
 
 
 def _replayed_times(

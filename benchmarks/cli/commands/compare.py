@@ -249,8 +249,6 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
     print()
     if len({row.blas_kernel for row in rows}) > 1:
         printing.note("the BLAS kernels are not known to be the same, so the ratios may mislead")
-    if case.simulated and any(row.hpl_variant for row in rows):
-        printing.note("a replay understates HPL, which goes on updating while a panel is late")
 
 
 def _ratio_lines(rows: Sequence[CompetitorResult], names: Mapping[str, str]) -> Iterator[list[str]]:

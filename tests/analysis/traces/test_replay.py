@@ -196,6 +196,38 @@ def test_with_their_own_cores_only_contiguous_messages_keep_the_time_of_their_co
     assert before - after == approx(20 * copying * is_packed, abs=copying)
 
 
+def ring_with_probes(late, probes, pieces=10, piece=1e-3):
+    """Rank 1 works in pieces, and passes a message on after so many probes, as HPL does."""
+    relay = [(0, 2, "Iprobe", 0), *[(piece, 2, "Iprobe", 0)] * probes, (0, 3, "Recv", 0)]
+    relay += [(0, 4, "Send", 2, LARGE), ((pieces - probes) * piece, 5, "Startall", 0)]
+    return [[(late, 1, "Send", 1, LARGE)], relay, [(0, 6, "Recv", 1), (0.02, 5, "Startall", 0)]]
+
+
+def record_with_late_sender(program, on_cpu):
+    """Writes a run in which rank 0 had its core for only so long before it sent."""
+    with h5py.File(path := write_run(program, *RECORDED), "r+") as file:
+        file["bursts/cpu_seconds"][0] = on_cpu
+    return path
+
+
+@pytest.mark.parametrize(("late", "probes"), [(0.5e-3, 1), (3.5e-3, 4), (9.5e-3, 10), (0.02, 10)])
+def test_with_their_own_cores_ranks_receive_a_message_at_the_first_probe_after_it(late, probes):
+    path = record_with_late_sender(ring_with_probes(0.03, 10), late)
+    seconds = predict_time(path, Network(*RECORDED), own_cores=True).seconds
+    assert seconds == approx(seconds_of(ring_with_probes(late, probes), *RECORDED), rel=1e-3)
+
+
+def test_work_that_a_probe_puts_off_is_still_done():
+    path = record_with_late_sender(ring_with_probes(0.06, 50, pieces=50), 0)
+    assert predict_time(path, Network(0, math.inf), own_cores=True).seconds == approx(0.05)
+
+
+def test_probes_that_ignored_a_waiting_message_put_off_no_work():
+    program = ring_with_probes(0, 10)
+    prediction = predict_time(write_run(program, *RECORDED), Network(*RECORDED), own_cores=True)
+    assert prediction.seconds == approx(seconds_of(program, *RECORDED), rel=1e-3)
+
+
 def test_the_launch_is_not_replayed():
     steps = (1, 2, "Allreduce")
     program = [[(late, 1, "Init", 3 - late), steps] for late in (0, 2)]
