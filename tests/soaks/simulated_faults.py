@@ -25,7 +25,7 @@ from solvemeter.harness.faults.schedule import Fault
 from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
 from solvemeter.solvers.methods import METHODS
-from solvemeter.solvers.solution import RESIDUAL_LIMIT
+from solvemeter.solvers.solution import RESIDUAL_LIMIT, VerificationError
 from solvemeter.solvers.solving import solve
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -108,6 +108,8 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
         fault_free = solve(system, comm, **options).x
     except SingularMatrixError:
         return _SINGULAR, 0
+    except VerificationError:  # Even without verification, a pivot that is rounded to zero fails.
+        return _SINGULAR if plan.precision == "single" else "failed without faults", 0
     if not verify(system, fault_free, comm).residual < RESIDUAL_LIMIT:
         return "failed without faults", 0
     injector = FaultInjector(schedule.faults, comm.Barrier)
@@ -135,7 +137,7 @@ def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
             outcomes[outcome] += 1
             kind = f"{plan.method.name} {plan.precision}"
             worst[kind] = max(residual, worst.get(kind, 0))
-            if outcome not in ("passed", _SINGULAR) and world.rank == 0:
+            if outcome != "passed" and world.rank == 0:
                 print(f"seed {seed}: {outcome}, {residual:.3g}: {schedule.name}", kind, flush=True)
         comm.Free()
         sleeping_barrier(world)
