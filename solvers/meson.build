@@ -1,8 +1,8 @@
 foreach package, names : {
   'distribution': ['layout', 'transfers'],
   'elimination': [
-    'back_substitution', 'catch_up', 'panel', 'pipeline', 'pivoting', 'swaps', 'table',
-    'tournament',
+    'back_substitution', 'catch_up', 'panel', 'pipeline', 'pivoting', 'sliced_swaps', 'swaps',
+    'table', 'tournament',
   ],
 }
   foreach name : names

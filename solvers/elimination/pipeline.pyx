@@ -15,6 +15,7 @@ from solvemeter.kernels._products cimport Multiplier
 from solvemeter.kernels._rows cimport copy_block
 from solvemeter.solvers.elimination.catch_up cimport CatchUp
 from solvemeter.solvers.elimination.panel cimport Panel, Panels
+from solvemeter.solvers.elimination.sliced_swaps cimport SlicedSwaps
 from solvemeter.solvers.elimination.swaps cimport DistributedSwaps, Swaps
 
 from solvemeter.kernels.arrays import poison
@@ -33,7 +34,9 @@ cdef class Workspace:
         self.matrix = matrix  # The views of its entries do not keep it alive.
         self.multiplier = Multiplier(matrix.plan.dtype, *choose_gemm())
         self.panels = Panels(matrix, is_spare, self.multiplier)
-        kind_of_swaps = Swaps if matrix.plan.grid[0] == 1 else DistributedSwaps
+        kind_of_swaps = SlicedSwaps if checksum_weights is None else DistributedSwaps
+        if matrix.plan.grid[0] == 1:
+            kind_of_swaps = Swaps
         self.swaps = kind_of_swaps(matrix, self.multiplier.team)
         self.checksum_weights = checksum_weights
         if checksum_weights is not None and matrix.plan.size > matrix.plan.group_width:
@@ -56,7 +59,10 @@ cdef class Workspace:
 
 @cython.final
 cdef class PivotRows:
-    """Some local columns of a step's pivot rows, which every process row has."""
+    """Some local columns of a step's pivot rows, which every process row has.
+
+    Until their triangular solve, a rank of LU may have only a slice of them.
+    """
 
 
 @cython.final
@@ -120,10 +126,13 @@ cdef class Pipeline:
         return self.pivot_rows
 
     def solve_triangular(self, Panel panel, PivotRows pivot_rows):
-        """Overwrite `pivot_rows` with L₁₁⁻¹·`pivot_rows`, using the panel's L₁₁."""
+        """Overwrite `pivot_rows` with L₁₁⁻¹·`pivot_rows`, using the panel's L₁₁. Collective."""
         self.begin("triangular solve")
         with nogil:
             self.workspace.multiplier.solve_unit_lower(panel.lu11, pivot_rows.entries)
+        if self.workspace.swaps.is_sliced():
+            self.begin("swap")
+            pivot_rows.entries = self.workspace.swaps.join_slices(self.grid.along_column, panel)
 
     def update(self, Panel panel, PivotRows pivot_rows, slice columns, bint ends_in_triangle=False):
         """Subtract L₂₁·`pivot_rows` from the local `columns` of the rows below the panel.

@@ -16,6 +16,8 @@ cdef class Swaps:
 
     cdef int fetch(self, object comm, Panel panel, Matrix swapped, Py_ssize_t shared) except -1
     cdef Matrix apply(self, Panel panel) noexcept nogil
+    cdef bint is_sliced(self) noexcept
+    cdef Matrix join_slices(self, object comm, Panel panel) except *
 
 
 cdef struct Moves:
@@ -40,8 +42,16 @@ cdef class DistributedSwaps(Swaps):
 
     cdef void *allocate_indices(self, Py_ssize_t count) except NULL
     cdef Moves allocate_moves(self) except *
+    cdef int fetch_shared(self, object comm) except -1
+    cdef Matrix place_shared(self, Panel panel) noexcept nogil
     cdef void plan_moves(self, Panel panel) noexcept nogil
     cdef void group_by_owner(
         self, Moves *moves, Py_ssize_t count, const int64_t *in_top, const int64_t *elsewhere
     ) noexcept nogil
     cdef Matrix top_of(self, Panel panel) noexcept nogil
+
+
+cdef void pack_own(Matrix target, Moves *moves, Py_ssize_t own, Matrix local) noexcept nogil
+cdef Matrix padded_rows(
+    char *data, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t entry_bytes
+) noexcept nogil

@@ -60,6 +60,14 @@ cdef class Swaps:
         self.team.run(swap_piece, &job, quotient_up(columns, job.piece_columns) if columns else 0)
         return columns_of(rows_of(self.swapped, panel.start, panel.stop), 0, self.shared)
 
+    cdef bint is_sliced(self) noexcept:
+        """Return whether `apply` gave this rank only a slice of the pivot rows."""
+        return False
+
+    cdef Matrix join_slices(self, object comm, Panel panel) except *:
+        """Return all slices of the pivot rows side by side. Collective over the process column."""
+        raise NotImplementedError
+
     def wipe(self):
         pass
 
@@ -81,7 +89,7 @@ cdef class DistributedSwaps(Swaps):
     def __init__(self, matrix, Team team):
         super().__init__(matrix, team)
         block, length, dtype = matrix.plan.block, matrix.columns.count, matrix.plan.dtype
-        row_bytes = length * dtype.itemsize + 2 * CACHE_LINE_BYTES
+        row_bytes = length * dtype.itemsize + 3 * CACHE_LINE_BYTES * self.rows.processes
         self.arrays = [allocate_bytes(block * row_bytes) for _ in range(2)]
         self.rising_data, self.sinking_data = address_of(self.arrays[0]), address_of(self.arrays[1])
         self.transfers = Transfers(self.arrays)
@@ -100,16 +108,13 @@ cdef class DistributedSwaps(Swaps):
 
     cdef int fetch(self, object comm, Panel panel, Matrix swapped, Py_ssize_t shared) except -1:
         cdef Py_ssize_t own = self.rows.process, root = self.rows.owner(panel.start), other
-        cdef Py_ssize_t count = panel.stop - panel.start, entry_bytes = swapped.entry_bytes, lines
+        cdef Py_ssize_t count = panel.stop - panel.start, entry_bytes = swapped.entry_bytes
         cdef Moves *rising = &self.rising
         cdef Moves *sinking = &self.sinking
-        cdef Matrix top
+        cdef Matrix top, others
         self.swapped, self.shared = swapped, shared
         self.plan_moves(panel)
-        self.rising_shared = dense_matrix(self.rising_data, count, shared, entry_bytes)
-        if shared:  # An odd number of cache lines suits the triangular solve.
-            lines = quotient_up(self.rising_shared.stride, CACHE_LINE_BYTES) | 1
-            self.rising_shared.stride = lines * CACHE_LINE_BYTES
+        self.rising_shared = padded_rows(self.rising_data, count, shared, entry_bytes)
         self.rising_others = dense_matrix(
             row_at(self.rising_shared, count), count, swapped.columns - shared, entry_bytes
         )
@@ -117,8 +122,8 @@ cdef class DistributedSwaps(Swaps):
             self.sinking_data, sinking.count, swapped.columns, entry_bytes
         )
         with nogil:
-            pack_own(self.rising_shared, rising, own, columns_of(swapped, 0, shared))
-            pack_own(self.rising_others, rising, own, columns_from(swapped, shared))
+            others = share_of(self.rising_others, rising, own)
+            pack_own(others, rising, own, columns_from(swapped, shared))
             if own == root:
                 top = self.top_of(panel)
                 copy_rows(self.sinking_rows, NULL, top, sinking.in_top, sinking.count)
@@ -138,23 +143,34 @@ cdef class DistributedSwaps(Swaps):
             self.transfers.send(
                 comm, share_of(self.rising_others, rising, own), root, Tag.RISING_ROWS
             )
-        gather_to_all(comm, self.rising_shared, rising.firsts)
+        self.fetch_shared(comm)
         return self.transfers.complete()
+
+    cdef int fetch_shared(self, object comm) except -1:
+        """Exchange the shared columns of the pivot rows."""
+        cdef Matrix own = share_of(self.rising_shared, &self.rising, self.rows.process)
+        with nogil:
+            pack_own(own, &self.rising, self.rows.process, self.swapped)
+        return gather_to_all(comm, self.rising_shared, self.rising.firsts)
 
     cdef Matrix apply(self, Panel panel) noexcept nogil:
         cdef Py_ssize_t own = self.rows.process, count = self.rising.count
         cdef Matrix sunk = share_of(self.sinking_rows, &self.sinking, own)
-        cdef Matrix top = self.top_of(panel)
+        cdef Matrix others = columns_from(self.top_of(panel), self.shared)
         copy_rows(
             self.swapped, self.sinking.elsewhere + self.sinking.firsts[own], sunk, NULL, sunk.rows
         )
+        if self.rows.owns(panel.start):
+            copy_rows(others, self.rising.in_top, self.rising_others, NULL, count)
+        return self.place_shared(panel)
+
+    cdef Matrix place_shared(self, Panel panel) noexcept nogil:
+        """Put the shared columns of the pivot rows in the order of the top block."""
+        cdef Matrix shared = columns_of(self.top_of(panel), 0, self.shared)
         if not self.rows.owns(panel.start):
             put_in_order(self.rising_shared, self.rising.in_top)
             return self.rising_shared
-        cdef Matrix shared = columns_of(top, 0, self.shared)
-        cdef Matrix others = columns_from(top, self.shared)
-        copy_rows(shared, self.rising.in_top, self.rising_shared, NULL, count)
-        copy_rows(others, self.rising.in_top, self.rising_others, NULL, count)
+        copy_rows(shared, self.rising.in_top, self.rising_shared, NULL, self.rising.count)
         return shared
 
     cdef void plan_moves(self, Panel panel) noexcept nogil:
@@ -214,6 +230,16 @@ cdef inline Matrix share_of(Matrix buffer, Moves *moves, Py_ssize_t process) noe
     return rows_of(buffer, moves.firsts[process], moves.firsts[process + 1])
 
 
-cdef void pack_own(Matrix buffer, Moves *moves, Py_ssize_t own, Matrix local) noexcept nogil:
-    cdef Matrix share = share_of(buffer, moves, own)
-    copy_rows(share, NULL, local, moves.elsewhere + moves.firsts[own], share.rows)
+cdef void pack_own(Matrix target, Moves *moves, Py_ssize_t own, Matrix local) noexcept nogil:
+    """Fill `target` with the leading columns of the local rows that are to move."""
+    copy_rows(target, NULL, local, moves.elsewhere + moves.firsts[own], target.rows)
+
+
+cdef Matrix padded_rows(
+    char *data, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t entry_bytes
+) noexcept nogil:
+    """View a buffer as rows of an odd number of cache lines, which suits the triangular solve."""
+    cdef Matrix view = dense_matrix(data, rows, columns, entry_bytes)
+    if columns:
+        view.stride = (quotient_up(view.stride, CACHE_LINE_BYTES) | 1) * CACHE_LINE_BYTES
+    return view
