@@ -32,7 +32,8 @@ from solvemeter.solvers.systems.generated import GeneratedSystem
 from benchmarks.figures.measuring import median_with_range, run_once
 from tests.soaks.killer import Killer
 
-_SIZE, _BLOCK = 1200, 48
+# With the wider block, LU divides its triangular solves among two process rows.
+_SIZE, _BLOCKS = 1200, (48, 144)
 _WITHIN_SOLVE = ("encode", "solve", "checkpoint", "substitution", "refine")
 _MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
 _PRECISIONS = ("double", "mixed")
@@ -89,7 +90,8 @@ class OutsideKills:
         delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
         grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
         options: dict[str, Any] = {"solver": draw.choice(["lu", "ime"]), "grid": draw.choice(grids)}
-        options |= {"size": _SIZE, "block": _BLOCK, "tolerance": 1 + is_twice, "fault_mode": "kill"}
+        options |= {"size": _SIZE, "tolerance": 1 + is_twice, "fault_mode": "kill"}
+        options["block"] = draw.choice(_BLOCKS)
         options["precision"] = "mixed" if moment == "refine" else draw.choice(_PRECISIONS)
         with tempfile.TemporaryDirectory(dir=".") as folder:
             options["solution"] = solution = str(Path(folder, "x.npy").absolute())
