@@ -27,7 +27,7 @@ from matplotlib.lines import Line2D
 
 from solvemeter.analysis.report import drawing
 from solvemeter.benchmarks.cli.printing import print_table
-from solvemeter.benchmarks.peers.compare import TITLES, paired_ratio
+from solvemeter.benchmarks.peers.compare import TITLES, paired_ratio, share_blas_kernel
 from solvemeter.benchmarks.peers.competitors import Case
 from solvemeter.benchmarks.peers.hpl import Hpl, find_hpl
 from solvemeter.flops import nominal_flops
@@ -56,9 +56,7 @@ def main() -> None:
 @click.argument("output", type=Path)
 def record(hpl_program: str | None, output: Path) -> None:
     """Run and replay the solves, and save their times in OUTPUT."""
-    # ScaLAPACK and HPL link their own OpenBLAS, which may pick another kernel for this CPU.
-    if kernel := machine.blas().blas_kernel:
-        os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
+    share_blas_kernel(machine.blas().blas_kernel)
     points: dict[str, list[Point]] = {"run": [], "replayed": []}
     with tempfile.TemporaryDirectory(dir=".") as folder:
         hpl = Hpl(find_hpl(hpl_program), (), Path(folder).absolute())

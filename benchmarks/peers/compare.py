@@ -209,9 +209,7 @@ def compare(
     for name, competitor in competitors.items():
         announce(f"tuning {name}")
         best[name] = _tune(case, competitor, blocks)
-        # ScaLAPACK and HPL link their own OpenBLAS, which may pick another kernel for this CPU.
-        if kernel := best[name].blas_kernel:
-            os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
+        share_blas_kernel(best[name].blas_kernel)
 
     timings: dict[str, list[Timing]] = {name: [] for name in competitors}
     for number in range(rounds):
@@ -222,6 +220,15 @@ def compare(
         if resolution and all(result.resolves(resolution) for result in results):
             break
     return results
+
+
+def share_blas_kernel(kernel: str | None) -> None:
+    """Make the programs that this process starts use a kernel of OpenBLAS, unless one is forced.
+
+    ScaLAPACK and HPL link their own OpenBLAS, which may pick another kernel for this CPU.
+    """
+    if kernel:
+        os.environ.setdefault("OPENBLAS_CORETYPE", kernel)
 
 
 def _tune(case: Case, competitor: Competitor, blocks: Sequence[int]) -> Timing:
