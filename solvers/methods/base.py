@@ -81,7 +81,7 @@ class Method(ABC):
         """Return how many entries the work buffers have on the rank with the largest matrix."""
         height, width = (axis.count for axis in plan.axes(0, 0))
         panels = plan.panel_buffers * plan.block + 2 * STRIP_WIDTH
-        swaps = 3 * width if plan.grid[0] > 1 else 0
+        swaps = 2 * width if plan.grid[0] > 1 else 0
         return panels * (height + plan.block) + swaps * plan.block
 
     def rank_bytes(self, plan: Plan) -> int:

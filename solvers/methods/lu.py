@@ -20,6 +20,7 @@ from solvemeter.solvers.distribution.local_matrix import (
     solve_triangle,
     subtract_product,
 )
+from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.back_substitution import solve_u
 from solvemeter.solvers.elimination.pipeline import Pipeline
 from solvemeter.solvers.methods.driver import PanelMethod
@@ -31,6 +32,10 @@ class Lu(PanelMethod):
 
     name, title = "lu", "LU"
     protection, keeps_snapshots = Parity, True
+
+    def buffer_entries(self, plan: Plan) -> int:
+        slices = plan.axes(0, 0)[1].count if plan.grid[0] > 1 else 0
+        return super().buffer_entries(plan) + slices * plan.block
 
     def eliminate(self, matrix: LocalMatrix, pipeline: Pipeline) -> None:
         # P·[A₁₁; A₂₁] = [L₁₁; L₂₁]·U₁₁
