@@ -202,7 +202,9 @@ def kill_all(victims: Iterable[psutil.Process]) -> None:
 @atexit.register
 def _kill_remaining() -> None:
     """Kill the children that still run at exit, such as a hung meter command of a daemon thread."""
-    for process in list(_started.values()):
+    with _starting:  # A child that another thread is starting runs before it is registered.
+        started = list(_started.values())
+    for process in started:
         if process.poll() is None:
             tree = descendants(process)
             process.kill()

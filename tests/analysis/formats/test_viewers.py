@@ -32,7 +32,8 @@ def test_show_gives_each_part_of_the_steps_its_time_and_counters(faulted):
     assert set(parts) == {"panel", "swap", "triangular solve", "update", "catch-up"}
     swaps = bursts.filter(part="swap")
     assert set(swaps["step"]) == set(range(10))
-    seconds = (swaps["end_seconds"] - swaps["start_seconds"]).sum()
+    own = swaps.filter(thread=0)  # The bursts of other threads add counts, but no time.
+    seconds = (own["end_seconds"] - own["start_seconds"]).sum()
     assert parts["swap"]["seconds"] == pytest.approx(seconds)
     if EVENT in bursts.columns:
         assert parts["swap"]["counters"] == {EVENT: swaps[EVENT].sum()}

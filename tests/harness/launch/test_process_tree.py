@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from solvemeter.harness.machine import read_text
 
@@ -52,10 +53,13 @@ def test_a_hangup_under_nohup_ends_nothing():
     assert status != psutil.STATUS_ZOMBIE
 
 
-def test_a_command_for_which_a_daemon_thread_waits_ends_with_the_program():
-    program = """
-import os, threading, time
+@pytest.mark.parametrize("starting_seconds", [0, 0.5])
+def test_a_command_for_which_a_daemon_thread_waits_ends_with_the_program(starting_seconds):
+    program = f"""
+import os, subprocess, threading, time
 from solvemeter.harness.launch import processes
+start = subprocess.Popen
+subprocess.Popen = lambda *a, **k: (start(*a, **k), time.sleep({starting_seconds}))[0]
 command = ["sh", "-c", "sleep 60 & echo $! >new; mv new pid; wait"]
 threading.Thread(target=lambda: processes.run(command, dies_with_parent=False), daemon=True).start()
 while not os.path.exists("pid"):
