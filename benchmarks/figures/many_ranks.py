@@ -12,11 +12,9 @@ root:
 
 import json
 import math
-import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
@@ -35,7 +33,7 @@ from solvemeter.harness import machine
 from solvemeter.solvers.distribution.shapes import choose_block
 
 from .measuring import median_with_range
-from .replays import NETWORK, Point, as_points, fit_costs, percent_errors, time_solves
+from .replays import NETWORK, Point, as_points, confined_to, fit_costs, percent_errors, time_solves
 
 _BLOCKS = {"lu": (48, 96), "ime": (48, 96), "scalapack": (24, 48, 96), "hpl": (32, 64, 96)}
 #: The figure shows the last size, and the first only helps the fit.
@@ -64,20 +62,9 @@ def record(hpl_program: str | None, output: Path) -> None:
             if (ranks := math.prod(grid)) <= machine.usable_cores():
                 points["run"] += _time_programs(hpl, grid, is_replayed=False)
             if ranks > 2:
-                with _confined_to(max(2, ranks // _RECORDED_RANKS_PER_CORE)):
+                with confined_to(max(2, ranks // _RECORDED_RANKS_PER_CORE)):
                     points["replayed"] += _time_programs(hpl, grid, is_replayed=True)
             output.write_text(json.dumps(points))
-
-
-@contextmanager
-def _confined_to(cores: int) -> Iterator[None]:
-    """Let this process, and the jobs that it starts, use at most this many cores."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(machine.allowed_cores())[:cores])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def _time_programs(hpl: Hpl, grid: tuple[int, int], is_replayed: bool) -> list[Point]:

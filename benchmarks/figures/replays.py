@@ -4,9 +4,11 @@ As a program, this module is the MPI job that records the solves.
 """
 
 import json
+import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from solvemeter.analysis.traces.calls import Calls
 from solvemeter.analysis.traces.replay import Network
 from solvemeter.analysis.traces.span import Selection
 from solvemeter.analysis.traces.what_if import predict_time
+from solvemeter.harness import machine
 from solvemeter.harness.launch import processes
 from solvemeter.harness.launch.launchers import Launcher
 from solvemeter.harness.launch.placement import Placement
@@ -81,6 +84,17 @@ def replayed_seconds(path: Path, selection: Selection) -> float:
 
 def _recorded_seconds(path: Path, selection: Selection) -> float:
     return Calls(path, selection).span.seconds
+
+
+@contextmanager
+def confined_to(cores: int) -> Iterator[None]:
+    """Let this process, and the jobs that it starts, use at most this many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(machine.allowed_cores())[:cores])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def time_solves(points: Sequence[Point], is_replayed: bool = True) -> list[Point]:
