@@ -39,6 +39,7 @@ _MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
 _PRECISIONS = ("double", "mixed")
 _SECOND_KILL_FRACTION = 0.1
 _HANG_SECONDS = 120
+_SUCCESSES = {"passed", "recovered", "needed no recovery", "restarted"}
 
 
 class _Hang(Exception):
@@ -196,6 +197,8 @@ def main(scheduled: int, kills: int, seed: int) -> None:
     print(f"losses that were found in one of IMe's catch-ups: {outside.losses_in_catch_ups}")
     if outside.ending_seconds:
         print(f"from a kill to the end: {median_with_range(outside.ending_seconds)} s")
+    if failures := {*outcomes, *(result.status for result in results)} - _SUCCESSES:
+        raise click.ClickException(f"Some runs ended as: {', '.join(sorted(failures))}.")
 
 
 if __name__ == "__main__":
