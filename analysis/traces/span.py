@@ -230,5 +230,6 @@ def _why_empty(
     times = np.concatenate([edges for each in stretches.values() for edges in each])
     if not len(times):
         return f"{path} has no bursts in {selection}"
-    extent = f"{Selection(selection.phase)} lasts from {times.min():g} s to {times.max():g} s"
+    whole = Selection(selection.phase) or "the span that can be analysed"
+    extent = f"{whole} lasts from {times.min():g} s to {times.max():g} s"
     return f"{path} has no bursts in {selection}; {extent}"

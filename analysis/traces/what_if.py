@@ -67,7 +67,9 @@ def require_replayable(path: Path, own_cores: bool) -> None:
         raise InputError(f"{path} cannot be replayed: {reason}")
     if own_cores and "cpu_seconds" not in columns:
         raise InputError(f"--own-cores needs the CPU time of each burst, which {path} lacks")
-    if own_cores and (getattr(run.result, "threads", None) or 1) > 1:
+    is_solve = run.kind == "solve"
+    threads = run.provenance.blas_threads if is_solve else getattr(run.result, "threads", None)
+    if own_cores and (threads or 1) > 1:
         raise InputError(f"--own-cores needs ranks of one thread, but those of {path} had several")
 
 

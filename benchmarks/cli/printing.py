@@ -155,6 +155,17 @@ def number(value: float | None, unit: str = "") -> str:
     return f"{value:{',.0f' if 999 < abs(value) < 1e15 else '.3g'}} {unit}".rstrip()
 
 
+def describe_network(latency: float | None, bandwidth: float | None) -> str:
+    """Describe a network by its latency in seconds and its bandwidth in bytes per second.
+
+    >>> describe_network(1.5e-6, None)
+    'latency 1.5 µs, bandwidth unknown'
+    """
+    latency_text = "unknown" if latency is None else number(latency * 1e6, "µs")
+    bandwidth_text = "unknown" if bandwidth is None else number(bandwidth / 1e9, "GB/s")
+    return f"latency {latency_text}, bandwidth {bandwidth_text}"
+
+
 def percent(fraction: float | None) -> str:
     """Format a fraction as a whole percentage, or as "-" if it is None."""
     return MISSING if fraction is None else f"{fraction:.0%}"

@@ -27,6 +27,7 @@ _HPL_RESULT = re.compile(
     r"(?ms)^W[RC](\d)(\d)([LCR])\w+ +\d+ +(\d+) +\d+ +\d+ +[\d.]+ +([\d.]+e[-+]\d+)"
     r".*?\.{6} (PASSED|FAILED)"
 )
+_BLAS_KERNEL = re.compile(r"(?m)^Core: (\w+)")
 _HPL_BROADCASTS = (1, 3, 5)  # HPL's modified ring, modified two-ring and modified long broadcast.
 _HPL_PANELS = "CR"
 _INTEGER_BYTES, _REAL_BYTES = 4, 8
@@ -80,7 +81,8 @@ class Hpl:
         report = self.scratch / "hpccoutf.txt"
         report.write_text("")
         # A packaged HPL is built for the packaged MPI, which need not be the one that Python loads.
-        own_mpiexec = shutil.which("mpiexec", path=Path(self.program).parent)
+        # Open MPI takes its prefix from the launcher's path, and refuses the empty one of /bin.
+        own_mpiexec = shutil.which("mpiexec", path=Path(self.program).parent.resolve())
         mpiexec = self.mpiexec or ([own_mpiexec] if own_mpiexec else [])
         plan = Launcher.find(program=mpiexec).plan(Placement(case.ranks))
         environment = plan.environment | {"OPENBLAS_VERBOSE": "2"}
@@ -134,10 +136,11 @@ def parse_hpl_output(output: str) -> list[Timing]:
     """
     results = _HPL_RESULT.findall(output)
     if not results:
-        raise CompetitorFailed(f"HPL gave no result: {processes.output_tail(output)}")
+        complaint = processes.output_tail(_BLAS_KERNEL.sub("", output))
+        raise CompetitorFailed(f"HPL gave no result: {complaint}")
     if any(check != "PASSED" for *_, check in results):
         raise CompetitorFailed("HPL's residual check failed")
-    kernel = re.search(r"^Core: (\w+)", output, re.MULTILINE)
+    kernel = _BLAS_KERNEL.search(output)
     blas, name = ("openblas", kernel[1]) if kernel else (None, None)
     return [
         Timing(float(rate), int(nb), blas, name, HplVariant(int(depth), int(broadcast), panel))

@@ -71,7 +71,8 @@ def _supervise(config: RunConfig, reporter: Reporter) -> FinishedRun:
     job = Placement.from_options(config, ranks, config.threads, config.kills)
     if job.threads_per_core >= _SLOW_THREADS_PER_CORE:
         cores = sum(job.cores_by_host.values())
-        load = f"{ranks} rank{'s' * (ranks != 1)} on {cores} core{'s' * (cores != 1)}"
+        threads = f" of {config.threads} threads" if config.threads > 1 else ""
+        load = f"{ranks} rank{'s' * (ranks != 1)}{threads} on {cores} core{'s' * (cores != 1)}"
         reporter.note(f"starting {load}, which will be slow; use fewer ranks or threads")
     with catching_signals() as signals, reserving_outputs(config) as outputs:
         finished = Supervisor(problem, job, outputs, reporter, signals).run()

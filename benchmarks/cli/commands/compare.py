@@ -199,6 +199,8 @@ def command(
 
         def announce(activity: str) -> None:
             bar.update(task, description=activity, advance=1, refresh=True)
+            if replay and bar.disable:  # Replays take so long that a silent log would look hung.
+                printing.note(activity)
 
         try:
             for case in cases:
@@ -222,8 +224,9 @@ def _print_case(rows: Sequence[CompetitorResult]) -> None:
     medians = f"medians of {printing.counted(rounds, 'round')}"
     print(f"n = {case.size}, grid {case.grid}, {case.precision} precision; {medians}")
     if case.simulated:
-        network = f"{case.latency_seconds:g} s and {case.bandwidth_bytes_per_second:g} bytes/s"
-        print(f"Simulated by replays, with a core for each rank, on a network of {network}")
+        network = printing.describe_network(case.latency_seconds, case.bandwidth_bytes_per_second)
+        print("All but the CPU times and the memory are simulated by replays.")
+        print(f"Each rank has its own core. The network is: {network}.")
     lines, users = [], dict[str, list[str]]()
     for row in rows:
         megabytes = row.peak_rank_memory_bytes and row.peak_rank_memory_bytes / 1e6

@@ -10,7 +10,7 @@ from solvemeter.analysis.traces.replay import EAGER_BYTES, Network
 from solvemeter.analysis.traces.span import Selection
 from solvemeter.analysis.traces.what_if import TimePrediction, predict_time, require_replayable
 from solvemeter.benchmarks.cli import options, printing
-from solvemeter.benchmarks.cli.printing import number
+from solvemeter.benchmarks.cli.printing import describe_network, number
 from solvemeter.errors import InputError
 
 
@@ -97,23 +97,19 @@ def command(
 
 
 def _print_prediction(prediction: TimePrediction, model: Path | None, selection: Selection) -> None:
-    def network(latency: float | None, bandwidth: float | None) -> str:
-        latency_text = "unknown" if latency is None else number(latency * 1e6, "µs")
-        bandwidth_text = "unknown" if bandwidth is None else number(bandwidth / 1e9, "GB/s")
-        return f"latency {latency_text}, bandwidth {bandwidth_text}"
-
-    new = network(prediction.latency_seconds, prediction.bandwidth_bytes_per_second)
-    old = network(
+    new = describe_network(prediction.latency_seconds, prediction.bandwidth_bytes_per_second)
+    old = describe_network(
         prediction.recorded_latency_seconds, prediction.recorded_bandwidth_bytes_per_second
     )
     ratio = number(prediction.seconds / prediction.recorded_seconds)
     bursts = "their CPU time" if prediction.own_cores else "as recorded"
+    span = selection or "the span that the efficiencies cover"
     printing.print_facts(
         [
             ("Predicted", f"{number(prediction.seconds, 's')} by a replay, {ratio} times as long"),
-            ("Recorded", f"{number(prediction.recorded_seconds, 's')} for {selection}"),
+            ("Recorded", f"{number(prediction.recorded_seconds, 's')} for {span}"),
             ("Network", f"{new}, between {prediction.network}"),
-            ("Its own", f"{old}, estimated from the run"),
+            ("Run's network", f"{old}, as far as its messages show"),
             ("Bursts", f"predicted by {model}" if model else bursts),
         ]
     )

@@ -134,6 +134,11 @@ def test_a_model_of_ipc_gives_the_bursts_their_lengths():
     assert seconds == approx(10 * cycles / 2e9, rel=0.03)
 
 
+def test_a_solve_with_several_threads_to_a_rank_cannot_be_given_its_own_cores():
+    solvemeter("run --size 200 --grid 1x2 --threads 2 --meters none -o t.h5")
+    assert "needs ranks of one thread" in refusal("predict time t.h5 --own-cores")
+
+
 def test_ranks_that_sleep_briefly_but_mostly_cannot_be_given_their_own_cores():
     with h5py.File(write_run([[(0.01, 1, "Allreduce")] * 9] * 2, cpu_share=0.05), "r+") as file:
         file["ranks/binding"], file["ranks/role"] = ["0", "1"], ["compute"] * 2

@@ -148,6 +148,8 @@ def test_hpls_output():
     assert (timing.gflops, timing.block, timing.variant.depth) == (832.95, 192, 1)
     with pytest.raises(CompetitorFailed):
         parse_hpl_output(output.replace("PASSED", "FAILED"))
+    with pytest.raises(CompetitorFailed, match=r"result: no output$"):
+        parse_hpl_output("Core: Haswell\n")
 
 
 @pytest.mark.slow
