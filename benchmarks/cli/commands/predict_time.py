@@ -109,7 +109,7 @@ def _print_prediction(prediction: TimePrediction, model: Path | None, selection:
             ("Predicted", f"{number(prediction.seconds, 's')} by a replay, {ratio} times as long"),
             ("Recorded", f"{number(prediction.recorded_seconds, 's')} for {span}"),
             ("Network", f"{new}, between {prediction.network}"),
-            ("Run's network", f"{old}, as far as its messages show"),
+            ("Run's network", f"{old}, estimated from its messages"),
             ("Bursts", f"predicted by {model}" if model else bursts),
         ]
     )
