@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from solvemeter.analysis.models.advice.planner import MeasuredGrid, Schedule
 from solvemeter.harness.records.configuration import parse_grid
-from solvemeter.solvers.distribution.plan import MAX_TOLERANCE, Checkpointing, Plan
+from solvemeter.solvers.distribution.dense_plan import DensePlan
+from solvemeter.solvers.distribution.plan import MAX_TOLERANCE, Checkpointing
 from solvemeter.solvers.distribution.shapes import (
     choose_block,
     choose_grid,
@@ -45,8 +46,7 @@ class SolverPlanner:
         return METHODS[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)
 
     def can_protect(self, solver: str, ranks: int) -> bool:
-        protection = METHODS[solver].protection
-        return protection is not None and ranks <= protection.max_ranks
+        return ranks <= METHODS[solver].max_protected_ranks
 
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
@@ -55,7 +55,7 @@ class SolverPlanner:
         method = METHODS.get(solver, METHODS["lu"])
         # The steps do not depend on the grid, the precision or where the checkpoints go.
         checkpointing = Checkpointing(every_steps, directory=".")
-        plan = Plan(method, size, 1, "double", (1, 1), block, checkpointing=checkpointing)
+        plan = DensePlan(method, size, 1, "double", (1, 1), block, checkpointing=checkpointing)
         return Schedule(
             solver=method.name,
             size=size,

@@ -8,7 +8,7 @@ the phase "diagnose".
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from solvemeter.errors import InputError, SingularMatrixError
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.mpi import Comm
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
@@ -32,6 +32,7 @@ from solvemeter.solvers.verification.checking import (
     max_trusted_condition,
 )
 from solvemeter.solvers.verification.residuals import Scales, norms, ratios
+from solvemeter.solvers.workload import Request, Workload
 
 SINGULAR_CONDITION = 1 / float(np.finfo(np.float64).eps)
 #: A known solution is taken to be wrong if it differs from x by this many times x's error estimate.
@@ -108,29 +109,29 @@ def needs_second_solve(system: System, solution: Solution) -> bool:
 def diagnose(
     system: System,
     solution: Solution,
-    solver: str,
+    workload: Workload[Any],
     observer: Observer,
     comm: Comm,
-    fits_in_memory: Callable[[Plan], bool] = lambda plan: True,
+    fits_in_memory: Callable[[DensePlan], bool] = lambda plan: True,
 ) -> Solution:
     """Complete the verification of a solution, and add the cause if it failed. Collective.
 
-    `solver` names the method that computed x. A benchmark system gets a cause only for a zero
+    `workload` is the solver that computed x. A benchmark system gets a cause only for a zero
     pivot. If x failed or its error estimate is unreliable, a system that is not a benchmark is
     solved again in double precision. Such a solve is skipped if `fits_in_memory` rejects its plan.
     Raises `SingularMatrixError` if the matrix is singular to double precision and no solver finds a
     correct x despite that.
     """
-    check = solution.verification
+    check, solver = solution.verification, workload.name
     assert check
     if system.is_benchmark:
-        cause = explain_failure(solution, solver) if solution.has_zero_pivot else None
+        cause = workload.explain_failure(solution) if solution.has_zero_pivot else None
         return replace(solution, verification=replace(check, cause=cause))
     if check.passed and not needs_second_solve(system, solution):
         return solution
 
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
-    plans.sort(key=lambda plan: plan.method.name != solver)
+    plans.sort(key=lambda plan: plan.workload.name != solver)
     if fitting := [plan for plan in plans if fits_in_memory(plan)]:
         observer.note("the factors could not confirm x, so a second solve tested the system")
         observer.enter_phase("diagnose")
@@ -152,33 +153,11 @@ def diagnose(
             check = replace(check, error_estimate=np.inf)
         remedy = _NO_REMEDY if fitting == plans else "there was no memory to try double precision"
     if not check.passed:
-        cause = f"{explain_failure(solution, solver)}; {remedy}"
+        cause = f"{workload.explain_failure(solution)}; {remedy}"
         if (check.relative_error or 0) > _INCONSISTENCY * (check.error_estimate or 0) > 0:
             cause = "x solves the system, so the system's known_solution must be wrong"
         check = replace(check, cause=cause)
     return replace(solution, verification=check)
-
-
-def explain_failure(solution: Solution, solver: str) -> str:
-    """Return the likely cause of a failed solve as text, using only what its own factors show."""
-    precision = "single" if solution.has_single_factors else "double"
-    if is_large_growth(growth := solution.pivot_growth, len(solution.x)):
-        title = METHODS[solver].title
-        if growth == np.inf:
-            return f"pivot growth made {title}'s factors overflow"
-        return f"pivot growth made {title}'s factors about {growth:.0e} times as large as A"
-    if solution.has_zero_pivot:
-        return f"rounding to {precision} precision left a pivot of zero"
-    if not np.isfinite(solution.x).all():
-        return f"x or A·x overflows in {precision} precision, unless the system is scaled"
-    if growth is None:
-        return (
-            "the factors were incomplete after a resumed checkpoint or a process's death, "
-            "so they could not refine x, and a solve from the start may pass"
-        )
-    if solution.was_recovered and METHODS[solver].recovers_inexactly:
-        return f"the system is too ill-conditioned for a recovery in {precision} precision"
-    return f"the system is too ill-conditioned or too badly scaled for {precision} precision"
 
 
 def evidence_of_singularity(solution: Solution) -> SingularMatrixError | None:
@@ -204,15 +183,15 @@ def has_tiny_pivot(solution: Solution) -> bool:
     return not solution.pivot_ratio > min(1000 * len(solution.x) * epsilon, epsilon**0.5)
 
 
-def _candidates(system: System, comm: Comm) -> list[Plan]:
+def _candidates(system: System, comm: Comm) -> list[DensePlan]:
     """Return the plans of the possible second solves: LU and IMe in double precision."""
-    return [METHODS[name].plan(system, comm.size) for name in ("lu", "ime")]
+    return [METHODS[name].plan(system, comm.size, Request()) for name in ("lu", "ime")]
 
 
-def _repeats(plan: Plan, solution: Solution, solver: str) -> bool:
+def _repeats(plan: DensePlan, solution: Solution, solver: str) -> bool:
     """Return whether a plan would only repeat the solve that is being diagnosed."""
     was_measured = solution.pivot_growth is not None
-    return plan.method.name == solver and was_measured and _has_plain_double_factors(solution)
+    return plan.workload.name == solver and was_measured and _has_plain_double_factors(solution)
 
 
 def _has_plain_double_factors(solution: Solution) -> bool:
@@ -220,7 +199,7 @@ def _has_plain_double_factors(solution: Solution) -> bool:
     return not (solution.has_single_factors or solution.was_recovered)
 
 
-def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
+def _solve_again(system: System, comm: Comm, plans: list[DensePlan]) -> _SecondSolve:
     """Solve the system with each plan in turn, until a solve passes with accurate factors.
 
     If none does, the result has no solution, but has the first evidence of singularity, if any.
@@ -230,10 +209,10 @@ def _solve_again(system: System, comm: Comm, plans: list[Plan]) -> _SecondSolve:
     for plan in plans:
         group = ProcessGroup(comm, plan)
         group.assemble()
-        second = METHODS[plan.method.name].solve(system, group, Observer(), verified=True)
+        second = METHODS[plan.workload.name].solve(system, plan, group, Observer(), verified=True)
         assert second.verification
         if second.verification.passed and has_accurate_factors(second):
-            return _SecondSolve(plan.method.name, second)
+            return _SecondSolve(plan.workload.name, second)
         singularity = singularity or evidence_of_singularity(second)
     return _SecondSolve(singularity=singularity)
 

@@ -12,7 +12,6 @@ from solvemeter.solvers.diagnosis import (
     SINGULAR_CONDITION,
     diagnose,
     evidence_of_singularity,
-    explain_failure,
     has_tiny_pivot,
 )
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error
@@ -57,7 +56,7 @@ class Factors:
     ) -> None:
         self._driver, self.solution, self._projections = driver, solution, projections
         self._threads, self._blas_threads = ThreadpoolController(), blas_threads
-        self._comm, self._solver = driver.group.everyone, driver.plan.method.name
+        self._comm, self._solver = driver.group.everyone, driver.method
         #: The factorisation that was last tested, its error in each unknown, and its pivot growth.
         self._tested: tuple[Factorisation, Doubles, float | None] | None = None
         self._require_usable()
@@ -156,8 +155,7 @@ class Factors:
             system = DerivedSystem(driver.system, rhs)
             solution = self._solve(rhs, verified=True)
             return diagnose(system, solution, self._solver, driver.observer, self._comm)
-        if driver.double_copy:
-            driver.final_solver.must_fall_back = True
+        if driver.request_fallback():
             return self._check(projections, rhs, self._solve(rhs))
         return self._with_cause(solution)
 
@@ -191,7 +189,7 @@ class Factors:
             remedy = "leave out in_place, so that x can be refined and a second solve can be tried"
         if solution.has_single_factors:
             remedy = f"use double precision, or {remedy}"
-        cause = f"{explain_failure(solution, self._solver)}; {remedy}"
+        cause = f"{self._solver.explain_failure(solution)}; {remedy}"
         return replace(solution, verification=replace(check, cause=cause))
 
     def _require_finite_condition(self) -> None:
@@ -205,8 +203,7 @@ class Factors:
         if driver.plan.precision == "single":
             return
         condition = self._estimate_condition()
-        if driver.double_copy and not condition < MAX_REFINED_CONDITION:
-            driver.final_solver.must_fall_back = True
+        if not condition < MAX_REFINED_CONDITION and driver.request_fallback():
             condition = self._estimate_condition()
         is_stable = not is_large_growth(self._inverse_growth(), driver.plan.size)
         if is_stable and not condition < SINGULAR_CONDITION:

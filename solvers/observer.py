@@ -8,7 +8,7 @@ class Observer:
 
     Subclass it, override the methods that you need, and pass an instance as the `observer` of
     `solve` or `factor`. The solver calls the methods on every rank. By default they do nothing,
-    except that `miss_checkpoint` calls `note`.
+    unless their description says otherwise.
 
     To simulate the loss of some ranks, raise `SimulatedLoss` on every rank from a method whose name
     starts with `reach_`. Any other exception that only some ranks raise aborts the job after 10 s.
@@ -83,25 +83,36 @@ class Observer:
         """
         self.note(f"the checkpoint after step {step} was not written: {cause}")
 
-    def begin_catch_up(self, step: int) -> None:
-        """Handle the start of a catch-up, IMe's deferred update of the columns that it needs next.
+    def begin_operation(self, name: str, step: int) -> None:
+        """Handle the start of an operation between two steps, in which a fault can be injected.
+
+        Each solver names its own operations. IMe has `"catch-up"`, its deferred update of the
+        columns that it needs next. By default, this method calls a method that is named after the
+        operation, such as `begin_catch_up(step)`, if your subclass has one.
 
         Parameters
         ----------
+        name : str
+            The name of the operation.
         step : int
             The number of steps that are complete.
         """
+        self._call_if_defined(f"begin_{name}", step)
 
-    def reach_middle_of_catch_up(self, number: int) -> None:
-        """Handle the point at which one of IMe's catch-ups is computed but not yet applied.
+    def reach_middle_of_operation(self, name: str, number: int) -> None:
+        """Handle the point at which the operation that began last is partly done.
 
-        This method may raise `SimulatedLoss`.
+        This method may raise `SimulatedLoss`. By default, it calls a method that is named after the
+        operation, such as `reach_middle_of_catch_up(number)`, if your subclass has one.
 
         Parameters
         ----------
+        name : str
+            The name of the operation.
         number : int
-            The number of the catch-up, counted from 1.
+            The number of the operation among those of its name, counted from 1.
         """
+        self._call_if_defined(f"reach_middle_of_{name}", number)
 
     def lose_ranks(self, ranks: Sequence[int]) -> None:
         """Handle the discovery that some ranks have lost their state. Recovery comes next.
@@ -138,6 +149,10 @@ class Observer:
         text : str
             The message, in one line.
         """
+
+    def _call_if_defined(self, name: str, argument: int) -> None:
+        if method := getattr(self, name.replace("-", "_"), None):
+            method(argument)
 
 
 class SimulatedLoss(Exception):

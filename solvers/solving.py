@@ -1,34 +1,36 @@
 """The entry points `solve` and `factor`, and `solve_on`, which `solvemeter run` also calls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from solvemeter.errors import InputError
-from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.diagnosis import diagnose, has_tiny_pivot
 from solvemeter.solvers.distribution.collective_errors import aborting_on_lone_error, collectively
 from solvemeter.solvers.distribution.mpi import MPI, Comm
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
+from solvemeter.solvers.distribution.plan import Checkpointing, require_count
 from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.factors import Factors
-from solvemeter.solvers.methods import METHODS, method_named
 from solvemeter.solvers.methods.driver import Driver
 from solvemeter.solvers.methods.factorisation import Elimination
+from solvemeter.solvers.methods.one_precision import DenseSolve
 from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.registry import workload_named
 from solvemeter.solvers.resilience.disk import locking_checkpoints, saved_shape
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solution import Solution, VerificationError
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.distributed import DistributedSystem
-from solvemeter.solvers.systems.rhs import DerivedSystem, require_one_system
-from solvemeter.solvers.verification.checking import Inverse, check_and_refine, check_without_x
+from solvemeter.solvers.systems.rhs import require_one_system
+from solvemeter.solvers.verification.checking import check_without_x
 from solvemeter.solvers.verification.projections import Projections
 from solvemeter.solvers.verification.residuals import Scales
+from solvemeter.solvers.workload import OwnPlan, Request, Workload
 
 
 def solve(
@@ -126,7 +128,7 @@ def solve(
     >>> solution.x.shape, solution.verification.passed
     ((200, 1), True)
     """
-    method, observer = method_named(solver), observer or Observer()
+    workload, observer = workload_named(solver), observer or Observer()
     require_count("number of threads", blas_threads)
     if in_place:
         b = system.rhs(np.arange(system.size)) if isinstance(system, DistributedSystem) else ()
@@ -149,17 +151,17 @@ def solve(
         return factors.solution
 
     require_one_system(system, comm, with_rhs=True)
-    settings = precision, grid, block, tolerance, checkpointing, pivoting
-    plan = _agreed_plan(comm, partial(method.plan, system, comm.size, *settings), checkpointing)
-    collectively(comm, method.require_library)
+    request = Request(precision, grid, tolerance, checkpointing or Checkpointing(), block, pivoting)
+    plan = _agreed_plan(workload, system, request, comm)
+    collectively(comm, workload.require_library)
     with _solving(comm, plan.checkpointing, blas_threads):
-        solution = solve_on(ProcessGroup(comm, plan), system, observer, verified)
+        solution = solve_on(workload, ProcessGroup(comm, plan), system, observer, verified)
         if verified:
-            solution = diagnose(system, solution, solver, observer, comm)
+            solution = diagnose(system, solution, workload, observer, comm)
         elif has_tiny_pivot(solution):
             # Even an unverified solve reports a singular matrix, and never returns NaN as x.
             unchecked = check_without_x(system, solution, None)
-            diagnosed = diagnose(system, unchecked, solver, observer, comm)
+            diagnosed = diagnose(system, unchecked, workload, observer, comm)
             solution = diagnosed if solution.has_zero_pivot else solution
     if solution.verification and not solution.verification.passed:
         raise VerificationError(solution)
@@ -244,26 +246,28 @@ def factor(
     >>> factors.solve(np.ones(200)).shape
     (200,)
     """
-    method, observer = method_named(solver), observer or Observer()
+    method, observer = workload_named(solver), observer or Observer()
     require_count("number of threads", blas_threads)
-    method.require_factors("factors or a solve in place")
-    assert isinstance(method, Elimination)
+    if not isinstance(method, Elimination):
+        raise InputError(
+            f"{method.title} does not offer factors or a solve in place here; use lu or ime"
+        )
     require_one_system(system, comm, with_rhs=False)
     positions = own_array = projections = None
     if in_place:
         system = _require_fit_in_place(system, comm, grid, block, checkpointing)
         grid, block = system.grid[::-1], system.descriptor.blocks[0]
         positions = system.transposed_positions()
-    settings = precision, grid, block, tolerance, checkpointing, pivoting
-    plan = _agreed_plan(comm, partial(method.plan, system, comm.size, *settings), checkpointing)
-    group = ProcessGroup(comm, replace(plan, nrhs=0, positions=positions))
+    request = Request(precision, grid, tolerance, checkpointing or Checkpointing(), block, pivoting)
+    plan = replace(_agreed_plan(method, system, request, comm), nrhs=0, positions=positions)
+    group = ProcessGroup(comm, plan)
     if in_place and isinstance(system, DistributedSystem):
         own_array = collectively(comm, partial(system.transposed_share, plan.dtype))
 
     with _solving(comm, plan.checkpointing, blas_threads):
         if verified and in_place:
             projections = Projections.of(system, Scales.of(system, comm), comm)
-        driver = Driver(method, system, group, observer, own_array)
+        driver = Driver(DenseSolve(method, system, plan, group, observer, own_array))
         group.assemble()
         solution = driver.solve()
         driver.factorisation.keep_only_factors()
@@ -274,28 +278,26 @@ def factor(
         return Factors(driver, solution, projections, blas_threads)
 
 
-def solve_on(group: ProcessGroup, system: System, observer: Observer, verified: bool) -> Solution:
+def solve_on(
+    workload: Workload[Any], group: ProcessGroup, system: System, observer: Observer, verified: bool
+) -> Solution:
     """Solve a system on a process group, following the group's plan. Collective.
 
     The processes of a `UlfmProcessGroup` may die during the call. The verification of a `verified`
     solve is final only after `diagnose`.
     """
     group.assemble()
-    solution = METHODS[group.plan.method.name].solve(system, group, observer, verified)
-    if not verified or solution.verification:
-        return solution
-    observer.enter_phase("verify")
-    check = partial(_check_without_factors, group.plan, system, solution, observer)
-    return group.run_collective(check)
+    return workload.solve(system, group.plan, group, observer, verified)
 
 
 def _agreed_plan(
-    comm: Comm, plan_with: Callable[[Shape | None], Plan], checkpointing: Checkpointing | None
-) -> Plan:
+    workload: Workload[OwnPlan], system: System, request: Request, comm: Comm
+) -> OwnPlan:
     """Plan a solve on every rank, and raise `InputError` unless the plans agree. Collective."""
-    plan = collectively(comm, partial(plan_with, shape_saved_for(comm, checkpointing)))
-    names = "precision", "grid", "block", "tolerance", "pivoting"
-    settings = {"solver": plan.method.name} | {name: getattr(plan, name) for name in names}
+    saved = shape_saved_for(comm, request.checkpointing)
+    plan = collectively(comm, partial(workload.plan, system, comm.size, request, saved))
+    settings = {"solver": workload.name, "precision": plan.precision, "tolerance": plan.tolerance}
+    settings |= plan.choices()
     of_ranks = comm.allgather(settings)
     for name in settings:
         if len({each[name] for each in of_ranks}) > 1:
@@ -309,24 +311,6 @@ def shape_saved_for(comm: Comm, checkpointing: Checkpointing | None) -> Shape | 
         return None
     found = collectively(comm, lambda: None if comm.rank else saved_shape(checkpointing))
     return comm.bcast(found)
-
-
-def _check_without_factors(
-    plan: Plan, system: System, solution: Solution, observer: Observer, comm: Comm
-) -> Solution:
-    """Verify x when no complete factors were kept, so that each refinement step is a new solve."""
-    if solution.has_zero_pivot:
-        return check_without_x(system, solution, None)
-    scales = Scales.for_check(system, comm)
-
-    def solve_anew(scaled_b: Doubles) -> Doubles:
-        derived = DerivedSystem(system, scaled_b / scales.equations[:, None])
-        x = METHODS[plan.method.name].solve_unprotected(
-            derived, comm, plan.precision, plan.pivoting
-        )
-        return x / scales.unknowns[:, None]
-
-    return check_and_refine(system, solution, Inverse(scales, solve_anew), comm, observer)
 
 
 @contextmanager

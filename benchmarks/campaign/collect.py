@@ -221,9 +221,11 @@ def _estimate_from_ranks(row: Row, sampled: RunFile) -> float | None:
 
 
 def _faults_of(run: RunFile) -> Table:
-    """Return a run's table of faults, with `during_catch_up` all false if the file lacks it."""
-    faults = run.tables["faults"]
-    return faults and {"during_catch_up": np.zeros(len(faults["step"]), bool)} | faults
+    """Return a run's table of faults, with the columns that an older file lacks left empty."""
+    if not (faults := run.tables["faults"]):
+        return faults
+    count = len(faults["step"])
+    return {"during_catch_up": np.zeros(count, bool), "operation": np.full(count, "")} | faults
 
 
 def _notes_on_limits(rows: list[Row], campaign: Campaign) -> Iterator[str]:

@@ -23,9 +23,11 @@ from solvemeter.harness.records.configuration import (
     PlacementPolicy,
     RunConfig,
 )
-from solvemeter.solvers.distribution.plan import Plan
-from solvemeter.solvers.distribution.shapes import choose_grid, grids_of, squarest_grid
-from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.distribution.dense_plan import DensePlan
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.shapes import grids_of, squarest_grid
+from solvemeter.solvers.registry import workload_named
+from solvemeter.solvers.workload import OPTIONAL_SETTINGS, Request
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # With this start, even the first one or two repetitions make LU redo about its average amount.
@@ -116,12 +118,11 @@ def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
     default, `implied_moment`, also becomes None, and `faults = "tolerance"` becomes a number.
     """
     settings = point | {"faults": lost_ranks_of(point)}
-    keeps_snapshots = METHODS[point["solver"]].keeps_snapshots and point["tolerance"]
-    if not (point["checkpoint_dir"] or keeps_snapshots):
-        settings["checkpoint_every"] = settings["mtbf_seconds"] = None
-    method = METHODS[point["solver"]]
-    if method.is_external or point["pivoting"] == method.default_pivoting:
-        settings["pivoting"] = None
+    saving = Checkpointing(directory=point["checkpoint_dir"])
+    optional = {name: point[name] for name in OPTIONAL_SETTINGS}
+    request = Request(tolerance=point["tolerance"], checkpointing=saving, **optional)
+    workload = workload_named(point["solver"])
+    settings |= dict.fromkeys(workload.idle_settings(request))
     if not settings["faults"] or point["fault_moment"] == implied_moment:
         settings["fault_moment"] = None
     if point["command"]:
@@ -143,9 +144,10 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
         raise InputError(f"a node's {site.cores_per_node} cores are too few for a rank's threads")
     grid = settings["grid"] or squarest_grid(compute_ranks)
+    workload = workload_named(settings["solver"])
     if grid == "auto":
-        grid = choose_grid(settings["size"] or 1, grids_of(compute_ranks))
-    spare_ranks = METHODS[settings["solver"]].spare_ranks(grid, settings["tolerance"])
+        grid = workload.choose_grid(settings["size"] or 1, grids_of(compute_ranks))
+    spare_ranks = workload.spare_ranks(grid, settings["tolerance"])
     ranks = compute_ranks + spare_ranks
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // ranks_per_node)
     nodes = settings["nodes"] or fewest_nodes
@@ -182,6 +184,8 @@ def _moment_after_work(fraction: float, plan: Plan) -> str:
     pass a checkpoint. Failures are spread evenly in time, and steps differ in length, so a fraction
     of the work is not the same fraction of the steps.
     """
+    if not isinstance(plan, DensePlan):  # Other workloads' steps have equal lengths.
+        return str(round(fraction, 3))
     done = [1 - plan.work_left_after(step) for step in range(plan.steps + 1)]
     step = sum(fraction > (before + after) / 2 for before, after in pairwise(done))
     number, steps_past = divmod(step, plan.checkpoint_interval_steps)
@@ -234,6 +238,6 @@ def _can_recover(run: RunConfig) -> bool:
     """
     problem = _problem(run)
     plan = problem.plan
-    groups = problem.method.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]
+    groups = problem.workload.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]
     losses = (set(fault.ranks).intersection(group) for fault in problem.faults for group in groups)
     return all(len(lost) <= plan.tolerance for lost in losses)

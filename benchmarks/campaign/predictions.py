@@ -32,7 +32,7 @@ from solvemeter.harness.records.configuration import (
 )
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.distribution.shapes import squarest_grid
-from solvemeter.solvers.methods import method_named
+from solvemeter.solvers.registry import workload_named
 
 #: The dimensions that a job model can use, which are the options of `predict jobs`.
 SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *EXTRA_SETTINGS)]
@@ -230,7 +230,7 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     row["ranks"] = row["compute_ranks"]
     if row["solver"]:
         grid = squarest_grid(row["compute_ranks"])
-        row["ranks"] += method_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
+        row["ranks"] += workload_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
     ranks_per_node = max(1, predictor.max_cores_per_node // (row.get("threads") or 1))
     fewest = 1 if predictor.is_single_node else math.ceil(row["ranks"] / ranks_per_node)
     # If training had only one node count, no other can be predicted, so use it if the job fits.

@@ -33,14 +33,14 @@ from solvemeter.harness.records.settings import (
     validate,
     validate_choice,
 )
-from solvemeter.solvers.distribution.plan import PIVOTINGS
-from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.distribution.dense_plan import PIVOTINGS
+from solvemeter.solvers.registry import BUILT_IN
 
 #: The values of each dimension that a table names. None represents a word such as "auto".
 Axes = dict[str, list[Any]]
 
 _KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
-_REGISTRIES: dict[str, Any] = {"solver": METHODS, "kernel": KERNELS}
+_REGISTRIES: dict[str, Any] = {"solver": BUILT_IN, "kernel": KERNELS}
 #: The TOML tables of user-defined dimensions, each with the prefix that its names get.
 _USER_TABLES = {"parameters": PARAMETER_PREFIX, "environment": ENVIRONMENT_PREFIX}
 _ALIASES = {"mtbf": "mtbf_seconds"}

@@ -202,9 +202,9 @@ def _import_facts(account: ImportCounts, row: str) -> Facts:
 
 def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     """Yield the summary lines for a solve: its problem, verification, time, restarts and faults."""
-    from solvemeter.solvers.methods import METHODS  # It loads BLAS, which only a solve needs.
+    from solvemeter.solvers.registry import BUILT_IN  # It loads BLAS, which only a solve needs.
 
-    problem = [METHODS[result.solver].title, getattr(run.configuration, "matrix", None)]
+    problem = [BUILT_IN[result.solver].title, getattr(run.configuration, "matrix", None)]
     if result.grid:
         spares = f" + {counted(result.spare_ranks, 'spare')}" if result.spare_ranks else ""
         problem += [f"n = {result.size}", f"{result.precision} precision"]
@@ -264,8 +264,9 @@ def _describe_hosts(ranks_by_host: dict[str, int]) -> str:
 
 def _describe_fault(fault: FaultRow, steps: int | None) -> str:
     who = "ranks" if "," in fault.ranks else "rank"
-    when = "in the checkpoint after" if fault.during_checkpoint else "after"
-    when = "in the catch-up after" if fault.during_catch_up else when
+    during = {"checkpoint": fault.during_checkpoint, "catch-up": fault.during_catch_up}
+    operation = next(filter(during.get, during), fault.operation)
+    when = f"in the {operation} after" if operation else "after"
     text = f"{who} {fault.ranks} lost {when} step {fault.step} of {steps}"
     if fault.redone_steps is None:
         return f"{text}; not recovered"

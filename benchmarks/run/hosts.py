@@ -37,7 +37,7 @@ def order_processes(problem: Problem, hosts: Sequence[str]) -> list[int]:
     interleaved = [by_host[host].pop(0) for host in round_robin(Counter(hosts))]
     active, standby = interleaved[: problem.plan.ranks], interleaved[problem.plan.ranks :]
 
-    grouped = (rank for group in problem.method.protected_groups(problem.plan) for rank in group)
+    grouped = (rank for group in problem.workload.protected_groups(problem.plan) for rank in group)
     spread = [process for _, process in sorted(zip(grouped, active, strict=True))]
     for order in (sorted(active), spread):
         if not exposed_hosts(problem, [hosts[process] for process in order]):
@@ -51,7 +51,7 @@ def exposed_hosts(problem: Problem, host_of_rank: Sequence[str]) -> list[str]:
     The solve could not recover from the loss of such a host. A protected group is a row of the grid
     with its spares for IMe, and all ranks otherwise.
     """
-    groups = problem.method.protected_groups(problem.plan)
+    groups = problem.workload.protected_groups(problem.plan)
     counts = (Counter(host_of_rank[rank] for rank in group) for group in groups)
     exposed = {host for each in counts for host in each if each[host] > problem.plan.tolerance}
     return [host for host in dict.fromkeys(host_of_rank) if host in exposed]

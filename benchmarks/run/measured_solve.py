@@ -101,12 +101,12 @@ class _RunObserver(FaultInjector):
         plan, loss = self._group.plan, self.log.losses[-1]
         for fault in self.log.pending if len(loss.ranks) == plan.ranks else ():
             if fault.ranks == loss.ranks and not loss.injected:
-                loss.injected, loss.step = True, fault.step(plan.steps) or 0
+                loss.injected, loss.step = True, fault.step(plan.steps or 0) or 0
 
     def _report(self) -> None:
         self._reported_at = time.monotonic()
         if self._group.everyone.rank == 0:
-            work_left = self._group.plan.method.work_left(1 - self._steps_done)
+            work_left = self._group.plan.workload.work_left(1 - self._steps_done)
             self._reporter.progress(self.log.phase, 1 - work_left)
 
 
@@ -240,7 +240,7 @@ class MeasuredSolve:
         if comm.rank == 0:
             planned = structs.replace(
                 problem.planned_result(),
-                gemm=None if problem.method.is_external else choose_gemm()[0],
+                gemm=None if problem.workload.is_external else choose_gemm()[0],
                 ranks_by_host=hosts.ranks_by_host(problem, assignments),
                 notes=tuple(hosts.placement_notes(problem, assignments, self.settings)),
             )
@@ -271,7 +271,9 @@ class MeasuredSolve:
             self.observer.restart_after(self.earlier_faults, self.settings.earlier_seconds)
         self.recorder.enter_phase("standby" if group.is_replacement else "generate")
         try:
-            self.solution = solve_on(group, self.problem.system, self.observer, verified=True)
+            self.solution = solve_on(
+                self.problem.workload, group, self.problem.system, self.observer, verified=True
+            )
         except UnrecoverableError as error:
             return _Outcome.of_error(error)
         return _Outcome.of_solution(self.solution)
@@ -304,7 +306,9 @@ class MeasuredSolve:
         def diagnose_on(comm: MPI.Intracomm) -> Solution:
             system = self.problem.system
             has_memory = partial(has_memory_for_second_solve, comm=comm)
-            return diagnose(system, solution, self.config.solver, self.observer, comm, has_memory)
+            return diagnose(
+                system, solution, self.problem.workload, self.observer, comm, has_memory
+            )
 
         try:
             self.solution = self.group.run_collective(diagnose_on)

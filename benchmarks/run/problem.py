@@ -5,6 +5,7 @@ Nothing here starts MPI.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,11 +16,11 @@ from solvemeter.harness.records.configuration import DEFAULT_SIZE, RunConfig
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.distribution.shapes import Shape, choose_grid, grids_of
-from solvemeter.solvers.methods import METHODS, method_named
-from solvemeter.solvers.methods.base import Method
+from solvemeter.solvers.distribution.shapes import Shape, grids_of
+from solvemeter.solvers.registry import workload_named
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
+from solvemeter.solvers.workload import OPTIONAL_SETTINGS, Request, Workload
 
 # Mixed precision holds the matrix in both single and double precision.
 _ENTRY_BYTES = {"single": 4, "double": 8, "mixed": 4 + 8}
@@ -28,14 +29,14 @@ _INTERPRETER_BYTES = 60 * 10**6
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a run is to solve: its method, linear system, plan and scheduled faults.
+    """Everything that a run is to solve: its workload, linear system, plan and scheduled faults.
 
     `config` includes the chosen grid and block size, so that any process can rebuild the same
     problem from it.
     """
 
     config: RunConfig
-    method: Method
+    workload: Workload[Any]
     system: GeneratedSystem | StoredSystem
     plan: Plan
     faults: list[Fault]
@@ -51,21 +52,18 @@ class Problem:
         With neither `ranks` nor a grid, the grid has `cores` compute ranks, unless the run will
         find checkpoints that were `saved` on another.
         """
-        method = method_named(config.solver)
-        _refuse_conflicts(config, method)
+        workload = workload_named(config.solver)
+        _refuse_conflicts(config, workload)
         system = _open_system(config)
         if ranks is None and config.grid is None:
-            grid = choose_grid(system.size, grids_of(cores))
+            grid = workload.choose_grid(system.size, grids_of(cores))
             config = replace(config, grid=saved.grid if saved else grid)
         needed = count_ranks(config)
         if ranks is None or (config.kills and config.grid and ranks > needed):
             ranks = needed
-        shape = config.precision, config.grid, config.block, config.tolerance
-        plan = method.plan(system, ranks, *shape, checkpointing_of(config), config.pivoting, saved)
-        # Naming the solver's own pivoting must not make the run look like another configuration.
-        pivoting = None if plan.pivoting == method.default_pivoting else config.pivoting
-        config = replace(config, grid=plan.grid, block=plan.block, pivoting=pivoting)
-        return cls(config, method, system, plan, _schedule(config, plan))
+        plan = workload.plan(system, ranks, request_of(config), saved)
+        config = replace(config, **plan.choices())
+        return cls(config, workload, system, plan, _schedule(config, workload, plan))
 
     def role_of(self, rank: int) -> str:
         """Return the role of a rank: "compute", "spare" or "standby".
@@ -79,10 +77,15 @@ class Problem:
 
     def planned_result(self) -> SolveResult:
         """Return a result that has only the fields which are known before the solve begins."""
-        shared = "size nrhs precision block steps tolerance ranks compute_ranks spare_ranks"
-        facts = {name: getattr(self.plan, name) for name in shared.split()}
-        facts |= {"grid": "{}x{}".format(*self.plan.grid), "pivot_search": self.plan.pivoting}
-        return SolveResult(solver=self.method.name, status="planned", **facts)
+        return SolveResult(solver=self.workload.name, status="planned", **self.plan.facts())
+
+
+def request_of(config: RunConfig) -> Request:
+    """Return the part of a run's configuration that a workload plans from."""
+    optional = {name: getattr(config, name) for name in OPTIONAL_SETTINGS}
+    return Request(
+        config.precision, config.grid, config.tolerance, checkpointing_of(config), **optional
+    )
 
 
 def checkpointing_of(config: RunConfig) -> Checkpointing:
@@ -95,7 +98,7 @@ def count_ranks(config: RunConfig) -> int:
 
     A configuration without a grid is counted as 1x1.
     """
-    return method_named(config.solver).count_ranks(config.grid or (1, 1), config.tolerance)
+    return workload_named(config.solver).count_ranks(config.grid or (1, 1), config.tolerance)
 
 
 def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:
@@ -105,28 +108,37 @@ def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:
     return GeneratedSystem(size, seed=config.seed, condition=config.condition, nrhs=config.nrhs)
 
 
-def _schedule(config: RunConfig, plan: Plan) -> list[Fault]:
+def _schedule(config: RunConfig, workload: Workload[Any], plan: Plan) -> list[Fault]:
     """Return the run's given and random faults, or raise `InputError` if one could never occur."""
     faults = schedule_faults(config.faults, config.random_faults, config.fault_seed, plan.ranks)
-    interval = 1 if config.mtbf_seconds else plan.checkpoint_interval_steps
-    checkpoints = (plan.steps - 1) // interval if plan.takes_checkpoints else 0
-    catch_ups = method_named(config.solver).catch_ups(plan)
+    counts = workload.fault_points(plan)
     for fault in faults:
-        if fault.unit == "step" and fault.when > plan.steps:
+        if fault.unit == "step" and plan.steps is not None and fault.when > plan.steps:
             count = f"this run has {plan.steps} steps"
             raise InputError(f"a fault is due at step {fault.when}, but {count}")
-        if fault.unit == "checkpoint" and not 1 <= fault.when <= checkpoints:
-            count = f"this run takes {checkpoints}, counted from 1"
-            raise InputError(f"a fault is due in checkpoint {fault.when}, but {count}")
-        if fault.unit == "catch-up" and not 1 <= fault.when <= catch_ups:
-            count = f"this run has {catch_ups}, counted from 1"
-            raise InputError(f"a fault is due in catch-up {fault.when}, but {count}")
+        if fault.unit not in ("fraction", "step"):
+            _require_operation(fault, counts, workload.title)
     return faults
 
 
-def _refuse_conflicts(config: RunConfig, method: Method) -> None:
+def _require_operation(fault: Fault, counts: dict[str, int | None], title: str) -> None:
+    """Raise `InputError` unless a solve has the operation in which a fault is due.
+
+    `counts` has the solver's fault points, and `title` names the solver.
+    """
+    due = f"a fault is due in {fault.unit} {fault.when}"
+    if fault.unit not in counts:
+        moments = ", ".join(f"{name}:N" for name in ("step", *counts))
+        raise InputError(f"{due}, but {title} has none; give a fraction or one of {moments}")
+    if (count := counts[fault.unit]) is not None and not 1 <= fault.when <= count:
+        raise InputError(f"{due}, but this run has {count}, counted from 1")
+    if fault.when < 1:
+        raise InputError(f"{due}, but they are counted from 1")
+
+
+def _refuse_conflicts(config: RunConfig, workload: Workload[Any]) -> None:
     if config.faults or config.random_faults or config.kills:
-        method.require_protection()
+        workload.require_protection()
     if config.matrix is not None and (config.size or config.condition is not None):
         raise InputError("--matrix already defines the system; leave out --size and --condition")
     if config.rhs is not None and config.matrix is None:
@@ -158,7 +170,9 @@ def require_memory(problem: Problem, ranks_here: int) -> None:
     input_bytes = 0
     if isinstance(system, StoredSystem):
         input_bytes = system.held_bytes // plan.ranks + system.replicated_bytes
-    needed_bytes = ranks_here * (problem.method.rank_bytes(plan) + input_bytes + _INTERPRETER_BYTES)
+    needed_bytes = ranks_here * (
+        problem.workload.rank_bytes(plan) + input_bytes + _INTERPRETER_BYTES
+    )
     available_bytes = machine.available_memory_bytes()
     if needed_bytes > available_bytes:
         raise InputError(
@@ -171,5 +185,5 @@ def require_memory(problem: Problem, ranks_here: int) -> None:
 def has_memory_for_second_solve(plan: Plan, comm: Comm) -> bool:
     """Return whether every node has free memory for one more solve with this plan. Collective."""
     ranks_here = comm.allgather(machine.node_name()).count(machine.node_name())
-    needed_bytes = ranks_here * METHODS[plan.method.name].rank_bytes(plan)
+    needed_bytes = ranks_here * workload_named(plan.workload.name).rank_bytes(plan)
     return all(comm.allgather(needed_bytes < machine.available_memory_bytes()))

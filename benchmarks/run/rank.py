@@ -96,7 +96,7 @@ def run_rank(
             settings.spool, settings.is_guest, divert
         )
         with threadpool_limits(config.threads, "blas"):
-            blas = machine.blas(problem.method.is_external)
+            blas = machine.blas(problem.workload.is_external)
             recorder = Recorder(spool, problem.config, blas, abort.terminate, settings.attempt)
             reservations.callback(recorder.close)
             helpers = reporter, watchdog, settings, recorder
@@ -244,7 +244,7 @@ def _prepare(
             library.require_ulfm()
             openmpi.require_ulfm_options()
         problem = Problem.of(config, comm.size, saved)
-        problem.method.require_library()
+        problem.workload.require_library()
         require_memory(problem, ranks_here)
         if comm.rank > 0 or settings:
             return problem, settings

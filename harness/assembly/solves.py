@@ -184,7 +184,7 @@ def _fault_row(repetition: int, loss: Loss) -> FaultRow:
     redone = None if loss.resumed_step is None else float(max(0, loss.step - loss.resumed_step))
     when = loss.step, loss.time_seconds, loss.injected, loss.during_checkpoint, loss.during_catch_up
     recovery = loss.is_recovered, loss.recovery_seconds, redone, loss.redone_seconds
-    return FaultRow(repetition, ",".join(map(str, loss.ranks)), *when, *recovery)
+    return FaultRow(repetition, ",".join(map(str, loss.ranks)), *when, *recovery, loss.operation)
 
 
 def _median(values: list[float | None]) -> float | None:

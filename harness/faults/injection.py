@@ -15,7 +15,9 @@ class Loss:
     """The record of one loss of ranks, injected or real, and of the time that it cost.
 
     `time_seconds` is the clock time of the loss, and `redone_seconds` the duration of the work that
-    has to be repeated. The fields that default to None are set when the solve resumes.
+    has to be repeated. The fields that default to None are set when the solve resumes. `operation`
+    names the solver's own operation that the loss interrupted, if any. The table of faults has a
+    column of its own for one of them, `during_catch_up`.
     """
 
     ranks: tuple[int, ...]
@@ -27,6 +29,7 @@ class Loss:
     recovery_seconds: float | None = None
     redone_seconds: float | None = None
     during_catch_up: bool = False
+    operation: str = ""
 
     @property
     def is_recovered(self) -> bool:
@@ -52,7 +55,7 @@ class FaultLog:
     resumed_from_step: int | None = None
     restart_lost_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
-    is_catching_up: bool = False
+    operation: str = ""
     missed_checkpoints: dict[int, str] = field(default_factory=dict)
 
 
@@ -92,22 +95,22 @@ class FaultInjector(Observer):
         if name == "checkpoint":
             log.checkpoints_begun += 1
             # A checkpoint precedes `reach_step`, so `log.step` should still be the previous step.
-            # A catch-up has already advanced it, which is undone here.
-            log.step, log.is_catching_up = log.step - log.is_catching_up, False
+            # An operation has already advanced it, which is undone here.
+            log.step, log.operation = log.step - bool(log.operation), ""
         if name == "solve" and self._earlier_seconds is not None:
             self._count_restart(self._earlier_seconds)
         log.phase = name
 
     def reach_step(self, step: int, steps: int) -> None:
-        self._reach(step, is_catching_up=False)
+        self._reach(step, "")
         if self.log.pending:
             self._inject_first(lambda fault: fault.step(steps) == step, step, False)
 
-    def begin_catch_up(self, step: int) -> None:
-        self._reach(step, is_catching_up=True)
+    def begin_operation(self, name: str, step: int) -> None:
+        self._reach(step, name)
 
-    def reach_middle_of_catch_up(self, number: int) -> None:
-        moment = ("catch-up", number)
+    def reach_middle_of_operation(self, name: str, number: int) -> None:
+        moment = (name, number)
         self._inject_first(lambda fault: (fault.unit, fault.when) == moment, self.log.step, False)
 
     def reach_middle_of_checkpoint(self) -> None:
@@ -131,7 +134,7 @@ class FaultInjector(Observer):
         for loss in self._unrecovered_losses():
             loss.resumed_step = step
             loss.recovery_seconds = self._clock_seconds() - log.recovery_began_seconds
-            redoes_work = step < loss.step or loss.during_catch_up
+            redoes_work = step < loss.step or loss.operation
             lost_work_began = log.step_times_seconds.get(step) if redoes_work else None
             loss.redone_seconds = loss.time_seconds - (lost_work_began or loss.time_seconds)
 
@@ -141,12 +144,13 @@ class FaultInjector(Observer):
     def note(self, text: str) -> None:
         self.log.notes.append(text)
 
-    def _reach(self, step: int, is_catching_up: bool) -> None:
-        self.log.step, self.log.is_catching_up = step, is_catching_up
+    def _reach(self, step: int, operation: str) -> None:
+        self.log.step, self.log.operation = step, operation
         self.log.step_times_seconds[step] = self._clock_seconds()
 
     def _add_loss(self, loss: Loss) -> None:
-        loss.during_catch_up = self.log.is_catching_up
+        loss.operation = self.log.operation
+        loss.during_catch_up = loss.operation == "catch-up"
         self.log.losses.append(loss)
 
     def _count_restart(self, earlier_seconds: float) -> None:

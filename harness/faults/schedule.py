@@ -9,15 +9,15 @@ from solvemeter.errors import HarnessError
 
 _MAX_FAULTS = 10_000
 
-_FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:(step|checkpoint|catch-up):(\d+)|([\d.e+-]+)(%?))")
+_FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:([a-z][a-z_-]*):(\d+)|([\d.e+-]+)(%?))")
 
 
 @dataclass(frozen=True)
 class Fault:
     """A scheduled fault, in which `ranks` are lost together.
 
-    `unit` says how to read `when`: as a "fraction" of all steps, or as the number of a "step", a
-    "checkpoint" or a "catch-up".
+    `unit` says how to read `when`: as a "fraction" of all steps, as the number of a "step", or as
+    the number of an operation that the solver names, such as a "checkpoint".
     """
 
     ranks: tuple[int, ...]
@@ -27,9 +27,9 @@ class Fault:
     def step(self, steps: int) -> int | None:
         """Return how many of the solve's `steps` are complete when the fault occurs.
 
-        Return None for a fault that occurs during a checkpoint or a catch-up.
+        Return None for a fault that occurs during an operation.
         """
-        if self.unit in ("checkpoint", "catch-up"):
+        if self.unit not in ("fraction", "step"):
             return None
         return math.floor(self.when * steps + 1e-9) if self.unit == "fraction" else int(self.when)
 
@@ -37,14 +37,14 @@ class Fault:
 def parse_fault(text: str) -> Fault:
     """Parse a --fault value of the form RANKS@WHEN, or raise `HarnessError`.
 
-    WHEN is a fraction or a percentage of the solve, or step:N, checkpoint:N or catch-up:N.
+    WHEN is a fraction or a percentage of the solve, step:N, or an operation such as checkpoint:N.
 
     >>> parse_fault("3,0@0.5")
     Fault(ranks=(0, 3), unit='fraction', when=0.5)
     """
     match = _FAULT.fullmatch("".join(text.lower().split()))
     try:
-        if not match:
+        if not match or match[2] == "fraction":
             raise ValueError
         ranks, unit, count, fraction, percent = match.groups()
         when = int(count) if unit else float(fraction) / (100 if percent else 1)

@@ -314,6 +314,7 @@ class FaultRow(Row, frozen=True):
     recovery_seconds: float | None
     redone_steps: float | None
     redone_seconds: float | None
+    operation: str | None = None
 
 
 class RepetitionRow(Row, frozen=True):

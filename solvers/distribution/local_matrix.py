@@ -10,7 +10,7 @@ import numpy as np
 
 from solvemeter.kernels import _dense
 from solvemeter.kernels.arrays import Doubles, Indices, Reals, allocate_matrix, poison
-from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 
 _STRIP_ELEMENTS = 2**18
 
@@ -77,7 +77,7 @@ class LocalMatrix:
     """
 
     def __init__(
-        self, plan: Plan, position: tuple[int, int] | None, local: Reals | None = None
+        self, plan: DensePlan, position: tuple[int, int] | None, local: Reals | None = None
     ) -> None:
         self.plan = plan
         self.rows, self.columns = plan.axes(*position or (0, 0))

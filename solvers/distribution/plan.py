@@ -1,7 +1,7 @@
-"""The plan of one solve: its sizes, process grid and protection. The module needs no MPI."""
+"""The plan of one solve with any workload: its sizes, ranks and protection. It needs no MPI."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,11 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from solvemeter.errors import InputError
-from solvemeter.solvers.distribution.layout import Axis
 
 #: The type of x in each precision.
 PRECISIONS = {"single": np.float32, "double": np.float64, "mixed": np.float64}
-PIVOTINGS = ("tournament", "partial")
 MAX_TOLERANCE = 64
 _LIMITS = {
     "tolerance": (0, MAX_TOLERANCE),
@@ -88,48 +86,36 @@ class Checkpointing:
             raise InputError("there is nothing to resume from; give the checkpoint directory")
 
 
-class MethodShape(Protocol):
-    """The part of a solver's interface that a plan needs. `methods.base.Method` documents it."""
+class Workload(Protocol):
+    """The part of a workload's interface that a plan needs. `solvers/workload.py` documents it."""
 
     name: str
-    is_transposed: bool
-    keeps_snapshots: bool
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int: ...
-    def spare_position(self, plan: "Plan", spare: int) -> tuple[int, int] | None: ...
     def work_left(self, fraction: float) -> float: ...
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The method, sizes, process grid and protection of one solve.
+    """The workload, sizes, ranks and protection of one solve.
 
-    `nrhs` is the number of right-hand sides that are carried through the elimination, and is 0 for
-    a factorisation alone. `positions` gives each compute rank's process row and column for a solve
-    in place, and is None otherwise. `is_benchmark` is copied from the system.
+    A workload that has more to decide, such as a block size, uses a subclass.
     """
 
-    method: MethodShape
+    workload: Workload
     size: int
     nrhs: int
     precision: str
     grid: tuple[int, int]
-    block: int
+    _: KW_ONLY
     tolerance: int = 0
     checkpointing: Checkpointing = Checkpointing()
-    positions: tuple[tuple[int, int], ...] | None = None
-    is_benchmark: bool = True
-    pivoting: str = "tournament"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             choices = ", ".join(PRECISIONS)
             raise InputError(f"the precision must be one of {choices}, not {self.precision!r}")
-        if self.pivoting not in PIVOTINGS:
-            choices = " or ".join(PIVOTINGS)
-            raise InputError(f"the pivoting must be {choices}, not {self.pivoting!r}")
         require_count("size", self.size)
-        require_count("block size", self.block)
         timing = self.checkpointing.every_steps or self.checkpointing.mtbf_seconds
         if timing and not self.takes_checkpoints:
             raise InputError(
@@ -142,34 +128,9 @@ class Plan:
         return np.dtype(PRECISIONS[self.precision])
 
     @property
-    def is_mixed(self) -> bool:
-        return self.precision == "mixed"
-
-    @property
-    def is_in_place(self) -> bool:
-        return self.positions is not None
-
-    @property
-    def is_transposed(self) -> bool:
-        """Whether the ranks store the transpose [Aᵀ; bᵀ] instead of [A | b].
-
-        That holds for a solve in place too, since A stored by columns is Aᵀ stored by rows.
-        """
-        return self.method.is_transposed or self.is_in_place
-
-    @cached_property
-    def steps(self) -> int:
-        return -(-self.size // self.block)
-
-    @property
-    def group_width(self) -> int:
-        """The number of columns in a group of panels, which has one panel per process column."""
-        return self.grid[1] * self.block
-
-    @property
-    def panel_buffers(self) -> int:
-        """The number of panels that a rank holds. With three, it can post a broadcast early."""
-        return 3 if self.grid[1] > 2 else 2
+    def steps(self) -> int | None:
+        """The number of steps, or None if it is not known before the solve has ended."""
+        return None
 
     @property
     def compute_ranks(self) -> int:
@@ -177,71 +138,38 @@ class Plan:
 
     @property
     def spare_ranks(self) -> int:
-        return self.method.spare_ranks(self.grid, self.tolerance)
+        return self.workload.spare_ranks(self.grid, self.tolerance)
 
     @property
     def ranks(self) -> int:
         return self.compute_ranks + self.spare_ranks
 
     @property
-    def keeps_factors(self) -> bool:
-        """Whether LU stores L, for later right-hand sides or to estimate the error of x."""
-        return self.nrhs == 0 or not self.is_benchmark
-
-    @property
     def keeps_snapshots(self) -> bool:
-        """Whether each checkpoint copies the local matrix in memory, as in protected LU."""
-        return self.method.keeps_snapshots and self.tolerance > 0
+        """Whether each checkpoint copies the solver's state in memory, as in protected LU."""
+        return False
 
     @cached_property
     def takes_checkpoints(self) -> bool:
         return self.keeps_snapshots or self.checkpointing.directory is not None
 
-    @property
-    def checkpoint_interval_steps(self) -> int:
-        return self.checkpointing.every_steps or max(1, self.steps // 4)
-
-    def in_single(self) -> "Plan":
-        """Return the plan of the single-precision factorisation that a mixed solve tries first.
-
-        The plan has no right-hand sides, so A is factored alone and its factors are kept.
-        """
-        return replace(self, precision="single", nrhs=0)
-
-    def in_double(self) -> "Plan":
-        """Return the plan of the double-precision elimination that a mixed solve falls back on."""
-        return replace(self, precision="double")
-
-    def panel_columns(self, step: int) -> tuple[int, int]:
-        """Return the first global column of a step's panel, and the column after its last."""
-        return min(step * self.block, self.size), min((step + 1) * self.block, self.size)
-
-    def work_left_after(self, steps: int) -> float:
-        """Return the fraction of the elimination's operations that remains after `steps` steps."""
-        return self.method.work_left(1 - self.panel_columns(steps)[0] / self.size)
-
-    def panels(self) -> list[tuple[int, int]]:
-        """Return the start and stop column of every panel, in order."""
-        return [self.panel_columns(step) for step in range(self.steps)]
-
     def position(self, rank: int) -> tuple[int, int] | None:
         """Return a rank's process row and column, or None for a spare outside the grid."""
-        if rank < self.compute_ranks:
-            return self.positions[rank] if self.positions else divmod(rank, self.grid[1])
-        return self.method.spare_position(self, rank - self.compute_ranks)
+        return divmod(rank, self.grid[1]) if rank < self.compute_ranks else None
 
-    def axes(self, row: int, column: int) -> tuple[Axis, Axis]:
-        """Return the row axis and the column axis of the local matrix at a grid position.
+    def choices(self) -> dict[str, Any]:
+        """Return the settings that the workload chose or completed, by their names in a run.
 
-        The matrix is [A | b], or its transpose if the plan `is_transposed`.
+        A setting that is at the workload's default is None, so that naming a default does not make
+        a run look like another configuration.
         """
-        height, width = self.size, self.size + self.nrhs
-        if self.is_transposed:
-            height, width = width, height
-        # A spare's checksum is as wide as the widest local matrix, that of process column 0.
-        column = column if column < self.grid[1] else 0
-        rows = Axis(height, self.block, self.grid[0], row)
-        return rows, Axis(width, self.block, self.grid[1], column)
+        return {"grid": self.grid}
+
+    def facts(self) -> dict[str, Any]:
+        """Return the fields of a run's result that are known before the solve begins."""
+        names = "size nrhs precision steps tolerance ranks compute_ranks spare_ranks"
+        grid = "{}x{}".format(*self.grid)
+        return {name: getattr(self, name) for name in names.split()} | {"grid": grid}
 
 
 def require_count(what: str, value: int) -> None:

@@ -39,10 +39,10 @@ cdef class Table:
         cdef Py_ssize_t window = min(pipeline.size, retired + self.group_width)
         cdef Matrix negated_product, group
         if retired:
-            pipeline.observer.begin_catch_up(pipeline.step)
+            pipeline.observer.begin_operation("catch-up", pipeline.step)
             pipeline.begin("catch-up")
             negated_product = self.product.negated_product(pipeline.grid, retired)
-            pipeline.observer.reach_middle_of_catch_up(retired // self.group_width)
+            pipeline.observer.reach_middle_of_operation("catch-up", retired // self.group_width)
             if pipeline.before_changes:
                 pipeline.before_changes()
             group = rows_from(pipeline.local, pipeline.rows.before(retired))

@@ -7,9 +7,9 @@ import numpy as np
 
 from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
 from solvemeter.solvers.methods.base import Method
@@ -52,7 +52,7 @@ class Elimination(Method):
         """Allocate the buffers with which a rank eliminates its local matrix."""
         return Workspace(matrix, is_spare)
 
-    def keeps_factors(self, plan: Plan) -> bool:
+    def keeps_factors(self, plan: DensePlan) -> bool:
         """Return whether an elimination with this plan keeps the factors for `solve_further`."""
         return plan.keeps_factors
 
@@ -67,14 +67,15 @@ class Elimination(Method):
 class Factorisation:
     """The factorisation of one distributed matrix, with its buffers, protection and checkpoints.
 
-    The methods that eliminate or solve are collective over the process group's grid, spares
-    included.
+    `plan` is that of the whole solve, which in mixed precision differs from the matrix's. The
+    methods that eliminate or solve are collective over the process group's grid, spares included.
     """
 
     def __init__(
         self,
         method: Elimination,
         matrix: LocalMatrix,
+        plan: DensePlan,
         group: ProcessGroup,
         observer: Observer,
         is_fallback: bool,
@@ -84,8 +85,8 @@ class Factorisation:
         self.workspace: Workspace | None = None
         self.is_finished = False
         self.disk = None
-        if group.plan.checkpointing.directory is not None:
-            self.disk = DiskCheckpoints(group.plan, method.live_blocks, is_fallback)
+        if plan.checkpointing.directory is not None:
+            self.disk = DiskCheckpoints(plan, method.live_blocks, is_fallback)
 
     @property
     def has_whole_factors(self) -> bool:

@@ -16,13 +16,13 @@ import numpy as np
 
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import (
     LocalMatrix,
     solve_triangle,
     subtract_product,
 )
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.catch_up import TERMS_IN_FLIGHT
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
 from solvemeter.solvers.elimination.table import Table
@@ -36,29 +36,30 @@ class Ime(PanelMethod):
 
     name, title = "ime", "IMe"
     protection, recovers_inexactly = Checksums, True
+    max_protected_ranks = 2**31 - 1
     is_transposed = True
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
         return tolerance * grid[0]
 
-    def spare_position(self, plan: Plan, spare: int) -> tuple[int, int]:
+    def spare_position(self, plan: DensePlan, spare: int) -> tuple[int, int]:
         """Return a spare's process row and column. Spares extend each process row to the right."""
         row, place = divmod(spare, plan.tolerance)
         return row, plan.grid[1] + place
 
-    def protected_groups(self, plan: Plan) -> list[list[int]]:
+    def protected_groups(self, plan: DensePlan) -> list[list[int]]:
         rows: list[list[int]] = [[] for _ in range(plan.grid[0])]
         for rank in range(plan.ranks):
             rows[(plan.position(rank) or (0, 0))[0]].append(rank)
         return rows
 
-    def catch_ups(self, plan: Plan) -> int:
-        return (plan.steps - 1) // plan.grid[1]
+    def fault_points(self, plan: DensePlan) -> dict[str, int | None]:
+        return super().fault_points(plan) | {"catch-up": (plan.steps - 1) // plan.grid[1]}
 
     def work_left(self, fraction: float) -> float:
         return fraction**2 * (3 - 2 * fraction)
 
-    def buffer_entries(self, plan: Plan) -> int:
+    def buffer_entries(self, plan: DensePlan) -> int:
         height, width = (axis.count for axis in plan.axes(0, 0))
         terms = 2 * min(plan.grid[1] - 1, TERMS_IN_FLIGHT) + 2 + bool(plan.tolerance)
         catch_up = terms * height + (plan.grid[1] + 1) * width
@@ -100,7 +101,7 @@ class Ime(PanelMethod):
     def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         return _solution_from(matrix, _replay(matrix, grid, b))
 
-    def keeps_factors(self, plan: Plan) -> bool:
+    def keeps_factors(self, plan: DensePlan) -> bool:
         return True
 
     def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:

@@ -14,16 +14,17 @@ import numpy as np
 from solvemeter.kernels._rows import swap_rows
 from solvemeter.kernels.arrays import Indices, Reals
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import (
     LocalMatrix,
     solve_triangle,
     subtract_product,
 )
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.elimination.back_substitution import solve_u
 from solvemeter.solvers.elimination.pipeline import Pipeline
 from solvemeter.solvers.methods.driver import PanelMethod
+from solvemeter.solvers.resilience.erasure import MAX_CODED_RANKS
 from solvemeter.solvers.resilience.parity import Parity
 
 
@@ -32,8 +33,9 @@ class Lu(PanelMethod):
 
     name, title = "lu", "LU"
     protection, keeps_snapshots = Parity, True
+    max_protected_ranks = MAX_CODED_RANKS
 
-    def buffer_entries(self, plan: Plan) -> int:
+    def buffer_entries(self, plan: DensePlan) -> int:
         slices = plan.axes(0, 0)[1].count if plan.grid[0] > 1 else 0
         return super().buffer_entries(plan) + slices * plan.block
 

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Reals, allocate_matrix
 from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix
@@ -48,9 +49,14 @@ class Scalapack(Method):
 
     @np.errstate(all="ignore")
     def solve(
-        self, system: System, group: ProcessGroup, observer: Observer, verified: bool
+        self,
+        system: System,
+        plan: DensePlan,
+        group: ProcessGroup,
+        observer: Observer,
+        verified: bool,
     ) -> Solution:
-        plan, grid = group.plan, group.grid
+        grid = group.grid
         if _is_mkl():
             observer.note("MKL's ScaLAPACK ran with its sequential BLAS: one thread on each rank")
         observer.enter_phase("generate")

@@ -19,9 +19,10 @@ from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Reals
 from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix, strips
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.plan import Checkpointing
 from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
@@ -82,7 +83,7 @@ def saved_shape(checkpointing: Checkpointing | None) -> Shape | None:
     return None
 
 
-def has_fallback(plan: Plan, grid: Grid) -> bool:
+def has_fallback(plan: DensePlan, grid: Grid) -> bool:
     """Return whether a mixed-precision solve has checkpoints from starting over in double.
 
     Collective.
@@ -100,7 +101,7 @@ class DiskCheckpoints:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: DensePlan,
         live_blocks: Callable[[LocalMatrix], list[Reals]],
         is_fallback: bool = False,
     ) -> None:
@@ -225,7 +226,7 @@ class DiskCheckpoints:
             saved["has_retired_rows"] = False
         # In versions 1 to 3, LU's checkpoints have no L if the solve carries right-hand sides.
         if version < 4:
-            lacks_l = matrix.plan.nrhs > 0 and matrix.plan.method.name == "lu"
+            lacks_l = matrix.plan.nrhs > 0 and matrix.plan.workload.name == "lu"
             saved = {"has_whole_factors": saved["has_retired_rows"] and not lacks_l, **saved}
         matrix.state = state = FactorisationState.initial(
             self._plan.size, matrix.state.system_fingerprint
@@ -240,9 +241,9 @@ class DiskCheckpoints:
         )
 
 
-def _describe_problem(plan: Plan, system: str) -> dict[str, Any]:
+def _describe_problem(plan: DensePlan, system: str) -> dict[str, Any]:
     return {
-        "solver": plan.method.name,
+        "solver": plan.workload.name,
         "size": plan.size,
         "nrhs": plan.nrhs,
         "precision": plan.precision,

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solvemeter.kernels._parity import STRIPE_BYTES, scale_stripes
+from solvemeter.kernels._parity import FIELD_SIZE, STRIPE_BYTES, scale_stripes
 from solvemeter.kernels.arrays import Bytes, Reals, poison
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.resilience.weights import parity_combinations
+
+#: The largest number of ranks, spares included, that the code can protect.
+MAX_CODED_RANKS = FIELD_SIZE
 
 
 @dataclass

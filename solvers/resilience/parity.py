@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from solvemeter.errors import UnrecoverableError
-from solvemeter.kernels._parity import FIELD_SIZE
 from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
@@ -38,8 +37,6 @@ class _Checkpoint:
 
 class Parity(Protection):
     """LU's protection by in-memory checkpoints, with Reed-Solomon parity on the spare ranks."""
-
-    max_ranks = FIELD_SIZE
 
     def __init__(self, matrix: LocalMatrix) -> None:
         super().__init__(matrix)

@@ -17,8 +17,6 @@ class Protection:
 
     #: Whether recovery needs all ranks at the same step.
     needs_lockstep = False
-    #: The largest number of ranks, spares included, that can be protected.
-    max_ranks = 2**31 - 1
 
     def __init__(self, matrix: LocalMatrix) -> None:
         self.matrix = matrix

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from solvemeter.solvers.distribution.plan import Plan
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 
 
 def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
@@ -19,7 +19,7 @@ def daly_interval_seconds(checkpoint_seconds: Any, mtbf_seconds: Any) -> Any:
     return np.where(ratio < 1, daly, mtbf_seconds)[()]
 
 
-def first_checkpoint_step(plan: Plan, step: int) -> int:
+def first_checkpoint_step(plan: DensePlan, step: int) -> int:
     """Return the step of the first checkpoint of a solve that starts or resumes at `step`.
 
     This is one checkpoint interval later, or the next step if the plan has a mean time between
@@ -32,7 +32,7 @@ def first_checkpoint_step(plan: Plan, step: int) -> int:
 
 
 def next_checkpoint_step(
-    plan: Plan, previous_step: int, step: int, work_seconds: float, checkpoint_seconds: float
+    plan: DensePlan, previous_step: int, step: int, work_seconds: float, checkpoint_seconds: float
 ) -> int:
     """Return the step at which the next checkpoint is due, after the one taken at `step`.
 

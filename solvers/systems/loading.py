@@ -9,17 +9,17 @@ from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices, Reals
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import MPI
-from solvemeter.solvers.distribution.plan import Plan
 from solvemeter.solvers.systems.base import System
 
 #: A part of A for one rank: that rank's local row and column indices, and the entries.
 _Piece = tuple[Indices, Indices, Doubles]
 
 
-def load_system(system: System, plan: Plan, grid: Grid, local: Reals) -> None:
+def load_system(system: System, plan: DensePlan, grid: Grid, local: Reals) -> None:
     """Fill `local` with this rank's part of [A | b], or of its transpose if the plan says so.
 
     The call is collective, spares included, but a spare's `local` is not filled. Raises
@@ -29,7 +29,7 @@ def load_system(system: System, plan: Plan, grid: Grid, local: Reals) -> None:
 
 
 class _Loader:
-    def __init__(self, system: System, plan: Plan, grid: Grid, local: Reals) -> None:
+    def __init__(self, system: System, plan: DensePlan, grid: Grid, local: Reals) -> None:
         self._system, self._plan, self._grid = system, plan, grid
         self._augmented, axes = local, plan.axes(*grid.position or (0, 0))
         if plan.is_transposed:

@@ -23,7 +23,8 @@ from solvemeter.errors import SingularMatrixError
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import Fault
 from solvemeter.solvers.diagnosis import verify
-from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing, Plan
+from solvemeter.solvers.distribution.dense_plan import DensePlan
+from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.solution import RESIDUAL_LIMIT, VerificationError
 from solvemeter.solvers.solving import solve
@@ -44,7 +45,7 @@ class Schedule:
 
     system: System
     name: str
-    plan: Plan
+    plan: DensePlan
     faults: list[Fault]
 
 
@@ -63,14 +64,15 @@ def draw_schedule(seed: int, matrices: list[Path], max_ranks: int) -> Schedule:
     while True:
         block = draw.randint(-(-system.size // 24), -(-system.size // 2))
         every = draw.choice([None, 1, 3]) if METHODS[solver].keeps_snapshots else None
-        shape = draw.choice(_GRIDS), block, draw.choice([1, 2, 4, 8]), Checkpointing(every)
-        plan = Plan(METHODS[solver], system.size, system.nrhs, precision, *shape)
+        shape = system.size, system.nrhs, precision, draw.choice(_GRIDS), block
+        tolerance, saving = draw.choice([1, 2, 4, 8]), Checkpointing(every)
+        plan = DensePlan(METHODS[solver], *shape, tolerance=tolerance, checkpointing=saving)
         if plan.ranks <= max_ranks:
             faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
             return Schedule(system, name, plan, faults)
 
 
-def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
+def _draw_fault(draw: random.Random, plan: DensePlan, number: int) -> Fault:
     """Draw a fault that the plan can survive. Most take as many ranks as the tolerance covers."""
     groups: dict[int, list[int]] = {}
     for rank in range(plan.ranks):
@@ -81,7 +83,9 @@ def _draw_fault(draw: random.Random, plan: Plan, number: int) -> Fault:
     has_checkpoint = plan.keeps_snapshots and plan.checkpoint_interval_steps < plan.steps
     if has_checkpoint and number == 0 and draw.random() < 0.3:
         return Fault(victims, "checkpoint", 1)
-    if (catch_ups := METHODS[plan.method.name].catch_ups(plan)) and draw.random() < 0.6:
+    if (
+        catch_ups := METHODS[plan.workload.name].fault_points(plan).get("catch-up")
+    ) and draw.random() < 0.6:
         catch_up = draw.randint(1, catch_ups)
         step = catch_up * plan.grid[1]
         moment = draw.choice([("step", step - 1), ("catch-up", catch_up), ("step", step)])
@@ -103,7 +107,7 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
     system, plan = schedule.system, schedule.plan
     shared = ("precision", "grid", "block", "tolerance", "checkpointing")
     options: dict[str, Any] = {name: getattr(plan, name) for name in shared}
-    options |= {"solver": plan.method.name, "verified": False}
+    options |= {"solver": plan.workload.name, "verified": False}
     try:
         fault_free = solve(system, comm, **options).x
     except SingularMatrixError:
@@ -135,7 +139,7 @@ def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
         if world.rank < plan.ranks:
             outcome, residual = run_schedule(schedule, comm)
             outcomes[outcome] += 1
-            kind = f"{plan.method.name} {plan.precision}"
+            kind = f"{plan.workload.name} {plan.precision}"
             worst[kind] = max(residual, worst.get(kind, 0))
             if outcome != "passed" and world.rank == 0:
                 print(f"seed {seed}: {outcome}, {residual:.3g}: {schedule.name}", kind, flush=True)

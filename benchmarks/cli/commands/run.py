@@ -16,11 +16,11 @@ from solvemeter.benchmarks.run.outputs import require_inputs_kept
 from solvemeter.errors import JOB_FAILED, SUCCESS
 from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.registry import BUILT_IN
 
 
 @click.command("run")
-@options.flags_of(RunConfig, solver=options.choice(*METHODS), size=options.size_or_fraction)
+@options.flags_of(RunConfig, solver=options.choice(*BUILT_IN), size=options.size_or_fraction)
 @click.option(
     "--hpl-dat",
     type=options.PATH,

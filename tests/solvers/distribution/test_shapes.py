@@ -10,10 +10,11 @@ from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.solvers.distribution.cost_model import Algorithm, Costs, elimination_seconds
 from solvemeter.solvers.distribution.shapes import Shape, choose_block
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.workload import Request
 
 
-def shape_of(size, ranks, solver="lu", **options):
-    plan = METHODS[solver].plan(GeneratedSystem(size), ranks, **options)
+def shape_of(size, ranks, solver="lu", saved=None, **options):
+    plan = METHODS[solver].plan(GeneratedSystem(size), ranks, Request(**options), saved)
     return plan.grid, plan.block
 
 

@@ -15,6 +15,7 @@ from solvemeter import (
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import parse_fault
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.workload import Request
 
 from support.hard_matrices import exact_solution, wilkinson
 from support.observers import RecordingObserver, spoil_recoveries
@@ -140,4 +141,4 @@ def test_scalapack_keeps_no_factors_and_has_no_mixed_precision(comm):
     with pytest.raises(InputError, match="use lu or ime"):
         factor(GeneratedSystem(8), comm, solver="scalapack")
     with pytest.raises(InputError, match="mixed precision"):
-        METHODS["scalapack"].plan(GeneratedSystem(8), comm.size, "mixed")
+        METHODS["scalapack"].plan(GeneratedSystem(8), comm.size, Request("mixed"))

@@ -19,6 +19,7 @@ from solvemeter.solvers.diagnosis import diagnose
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.solving import solve_on
+from solvemeter.solvers.workload import Request
 
 from support import hard_matrices as hard
 from support.hard_matrices import CLASSICS, exact_solution, lapack_error, relative_error
@@ -217,7 +218,7 @@ def test_an_exact_x_passes_however_large_the_condition_number_is(comm):
 def test_without_memory_for_a_second_solve_the_failure_says_so(comm):
     a = hard.conditioned(20, 1e10, np.random.default_rng(6))
     system, observer = StoredSystem(a, np.ones(20)), RecordingObserver()
-    group = ProcessGroup(comm, METHODS["lu"].plan(system, comm.size, "single"))
-    solution = solve_on(group, system, observer, verified=True)
+    group = ProcessGroup(comm, METHODS["lu"].plan(system, comm.size, Request("single")))
+    solution = solve_on(METHODS["lu"], group, system, observer, verified=True)
     check = diagnose(system, solution, "lu", observer, comm, lambda plan: False).verification
     assert "no memory to try double precision" in check.failure

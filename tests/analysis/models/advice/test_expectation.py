@@ -9,7 +9,8 @@ import pytest
 
 from solvemeter.analysis.models.advice.expectation import Costs, expected_time
 from solvemeter.benchmarks.planner import SolverPlanner
-from solvemeter.solvers.distribution.plan import Checkpointing, Plan
+from solvemeter.solvers.distribution.dense_plan import DensePlan
+from solvemeter.solvers.distribution.plan import Checkpointing
 from solvemeter.solvers.methods import METHODS
 from solvemeter.solvers.resilience import schedule
 
@@ -88,7 +89,16 @@ class Solve:
 def expectation(protection, mtbf, failures_survived):
     is_on_disk = protection == "disk"
     saving = Checkpointing(mtbf_seconds=mtbf, directory="." if is_on_disk else None)
-    plan = Plan(METHODS["lu"], 10 * STEPS, 1, "double", (1, 1), 10, int(not is_on_disk), saving)
+    plan = DensePlan(
+        METHODS["lu"],
+        10 * STEPS,
+        1,
+        "double",
+        (1, 1),
+        10,
+        tolerance=int(not is_on_disk),
+        checkpointing=saving,
+    )
     parts = WORK, RESTART, ENCODING * (not is_on_disk), FIRST_CHECKPOINT, CHECKPOINT, RECOVERY
     costs = Costs(*np.array(parts, float)[:, None])
     steps = SolverPlanner().schedule("lu", plan.size, plan.block, is_on_disk)

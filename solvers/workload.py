@@ -1,0 +1,163 @@
+"""The interface of a workload, which is all that runs and campaigns know of a solver.
+
+A workload says what it needs, plans a solve, runs it, checks its answer and counts its operations.
+The dense eliminations in `methods/` are one family of workloads.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from typing import Generic, TypeVar
+
+from solvemeter.errors import InputError
+from solvemeter.flops import nominal_flops
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan, require_count
+from solvemeter.solvers.distribution.shapes import Shape, grids_of
+from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.resilience.process_group import ProcessGroup
+from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.systems.base import System
+
+OwnPlan = TypeVar("OwnPlan", bound=Plan)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The settings that a user asks for. A setting that is None is left to the workload."""
+
+    precision: str = "double"
+    grid: tuple[int, int] | None = None
+    tolerance: int = 0
+    checkpointing: Checkpointing = field(default_factory=Checkpointing)
+    block: int | None = None
+    pivoting: str | None = None
+
+
+#: The settings of a `Request` that only some workloads have.
+OPTIONAL_SETTINGS = tuple(each.name for each in fields(Request))[4:]
+
+
+class Workload(ABC, Generic[OwnPlan]):
+    """The base class of a solver. Its defaults describe one without fault tolerance."""
+
+    name: str
+    title: str
+    #: Those of the `OPTIONAL_SETTINGS` that this workload has.
+    settings: tuple[str, ...] = ()
+    #: The largest number of ranks that a tolerance can protect, or 0 without fault tolerance.
+    max_protected_ranks = 0
+    #: Whether another library does the work, with its own BLAS and its own MPI calls.
+    is_external = False
+
+    def plan(
+        self, system: System, ranks: int, request: Request, saved: Shape | None = None
+    ) -> OwnPlan:
+        """Plan a solve for exactly `ranks` ranks, spares included, or raise `InputError`.
+
+        A grid that is not requested is chosen. The choice is the `saved` shape of any existing
+        checkpoints, if that fits the ranks.
+        """
+        tolerance, grid = request.tolerance, request.grid
+        require_count("number of right-hand sides", system.nrhs)
+        require_count("tolerance", tolerance)
+        if tolerance or request.checkpointing.directory is not None:
+            self.require_protection()
+        require_count("size", system.size)
+        for name in OPTIONAL_SETTINGS:
+            if getattr(request, name) is not None and name not in self.settings:
+                raise InputError(f"{self.title} has no setting {name}; leave it out")
+        if grid is None and saved and self.count_ranks(saved.grid, tolerance) == ranks:
+            grid = saved.grid
+        if grid is None:
+            grids = grids_of(ranks, lambda rows: self.spare_ranks((rows, 1), tolerance))
+            grid = self.choose_grid(system.size, grids)
+        rows, columns = grid
+        require_count("grid's height", rows)
+        require_count("grid's width", columns)
+        plan = self.plan_on((rows, columns), system, request, saved)
+        if plan.ranks != ranks:
+            spares = f" and {plan.spare_ranks} spare" if plan.spare_ranks else ""
+            raise InputError(
+                f"the grid {rows}x{columns} needs {plan.ranks} ranks ({plan.compute_ranks} compute"
+                f"{spares}), but the job has {ranks}; change the grid or the number of ranks"
+            )
+        if tolerance and ranks > self.max_protected_ranks:
+            raise InputError(f"{self.title} protects at most {self.max_protected_ranks:,} ranks")
+        return plan
+
+    @abstractmethod
+    def plan_on(
+        self, grid: tuple[int, int], system: System, request: Request, saved: Shape | None
+    ) -> OwnPlan:
+        """Complete the plan of a solve whose grid is chosen, or raise `InputError`."""
+
+    @abstractmethod
+    def solve(
+        self, system: System, plan: OwnPlan, group: ProcessGroup, observer: Observer, verified: bool
+    ) -> Solution:
+        """Solve the system on an assembled process group, and conclude the group. Collective.
+
+        The solve ends in the phase "verify". With `verified`, the solution has a verification,
+        which `diagnosis.diagnose` makes final.
+        """
+
+    @abstractmethod
+    def rank_bytes(self, plan: OwnPlan) -> int:
+        """Estimate the bytes that a solve allocates on the rank with the largest share."""
+
+    @abstractmethod
+    def explain_failure(self, solution: Solution) -> str:
+        """Return the likely cause of a solution that failed its verification, as text."""
+
+    def count_operations(self, plan: OwnPlan, solution: Solution) -> float | None:
+        """Return the floating-point operations that define a solve's rate, or None if unknown."""
+        return nominal_flops(plan.size, plan.nrhs)
+
+    def choose_grid(self, size: int, grids: list[tuple[int, int]]) -> tuple[int, int]:
+        """Return the best of some grids for a system of this size. The first is the squarest."""
+        return grids[0]
+
+    def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
+        """Return the number of spare ranks that a tolerance needs on a grid."""
+        return tolerance
+
+    def count_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
+        return grid[0] * grid[1] + self.spare_ranks(grid, tolerance)
+
+    def protected_groups(self, plan: OwnPlan) -> list[list[int]]:
+        """Return the groups of ranks that can each lose as many ranks as the tolerance."""
+        return [list(range(plan.ranks))]
+
+    def fault_points(self, plan: OwnPlan) -> dict[str, int | None]:
+        """Map each operation in whose middle a fault can be injected to how often it occurs.
+
+        A count of None means that it is not known before the solve.
+        """
+        return {}
+
+    def work_left(self, fraction: float) -> float:
+        """Return the fraction of the operations that remains when `fraction` of the steps do."""
+        return fraction
+
+    def idle_settings(self, request: Request) -> list[str]:
+        """Return the names of a run's settings that would have no effect with this request.
+
+        A campaign leaves them out, so that jobs which differ only in them become one job.
+        """
+        idle = [name for name in OPTIONAL_SETTINGS if name not in self.settings]
+        if request.checkpointing.directory is None and not self.takes_snapshots(request):
+            idle += ["checkpoint_every", "mtbf_seconds"]
+        return idle
+
+    def takes_snapshots(self, request: Request) -> bool:
+        """Return whether the requested protection takes checkpoints in memory."""
+        return False
+
+    def require_library(self) -> None:
+        """Raise `InputError` if a library that this solver needs cannot be loaded."""
+
+    def require_protection(self) -> None:
+        """Raise `InputError` if this solver has no fault tolerance and no checkpoints."""
+        if not self.max_protected_ranks:
+            raise InputError(
+                f"{self.title} has no fault tolerance or checkpoints; use another solver"
+            )
