@@ -19,11 +19,20 @@ py.extension_module(
   subdir: 'solvemeter/kernels',
 )
 
+py.extension_module(
+  '_sparse', '_sparse.pyx',
+  cython_args: [cython_path, '--module-name=solvemeter.kernels._sparse'],
+  c_args: '-fopenmp-simd',
+  dependencies: threads,
+  install: true,
+  subdir: 'solvemeter/kernels',
+)
+
 py.install_sources(
   '__init__.py', '_causes.pyi', '_compensated.pyi', '_dense.pyi', '_dependencies.pyi',
   '_generate.pyi', '_known.pyi', '_otf2.pyi', '_panel.pyi', '_parity.pyi', '_perfetto.pyi',
   '_products.pyi', '_replay.pyi', '_rows.pyi', '_synthetic.pyi', 'arrays.py', 'edges.py',
-  'products.py',
+  '_sparse.pyi', 'products.py',
   subdir: 'solvemeter/kernels',
   preserve_path: true,
 )

@@ -100,8 +100,11 @@ def verify(system: System, x: ArrayLike, comm: Comm) -> Verification:
 def needs_second_solve(system: System, solution: Solution) -> bool:
     """Return whether only a second solve can confirm how many digits of a verified x are right.
 
-    A benchmark system never needs one, since only its backward errors count.
+    A benchmark system never needs one, since only its backward errors count. Neither does an x that
+    is judged by its relative residual, since its matrix may be far too large for a dense solve.
     """
+    if (check := solution.verification) and (check.rtol is not None or check.problem):
+        return False
     max_condition = max_trusted_condition(solution.x.dtype)
     return not (system.is_benchmark or has_reliable_estimate(solution, max_condition))
 
@@ -124,6 +127,8 @@ def diagnose(
     """
     check, solver = solution.verification, workload.name
     assert check
+    if check.rtol is not None or check.problem:
+        return solution
     if system.is_benchmark:
         cause = workload.explain_failure(solution) if solution.has_zero_pivot else None
         return replace(solution, verification=replace(check, cause=cause))
@@ -178,6 +183,8 @@ def has_tiny_pivot(solution: Solution) -> bool:
 
     The smallest pivot is measured against the largest. An exact zero counts too.
     """
+    if solution.pivot_ratio is None:
+        return False
     epsilon = float(np.finfo(np.float32 if solution.has_single_factors else np.float64).eps)
     # Without the cap, every pivot of a large single-precision matrix would count as tiny.
     return not solution.pivot_ratio > min(1000 * len(solution.x) * epsilon, epsilon**0.5)
@@ -195,8 +202,8 @@ def _repeats(plan: DensePlan, solution: Solution, solver: str) -> bool:
 
 
 def _has_plain_double_factors(solution: Solution) -> bool:
-    """Return whether the factors were computed in double precision, and without a recovery."""
-    return not (solution.has_single_factors or solution.was_recovered)
+    """Return whether the factors were computed in double precision, and without any fault."""
+    return not (solution.has_single_factors or solution.was_recovered or solution.was_repaired)
 
 
 def _solve_again(system: System, comm: Comm, plans: list[DensePlan]) -> _SecondSolve:

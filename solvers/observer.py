@@ -1,6 +1,15 @@
 """The callbacks through which a solver reports its progress and faults are injected."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+#: The two ways in which a solver deals with a silent error.
+REPAIRED, ROLLED_BACK = "repaired", "rolled back"
+#: A function that returns views of the floating-point arrays which a rank still needs.
+NeededData = Callable[[], Sequence["NDArray[Any]"]]
 
 
 class Observer:
@@ -34,33 +43,65 @@ class Observer:
         name : str
             One of `"generate"` (generating or loading the system), `"encode"` (setting up the fault
             tolerance), `"solve"`, `"checkpoint"`, `"inject"` (wiping ranks for a `SimulatedLoss`),
-            `"recover"`, `"refine"`, `"verify"` and `"diagnose"` (a second solve that tests the
-            system). A phase may be entered several times.
+            `"recover"`, `"refine"`, `"repair"` (of a silent error), `"verify"` and `"diagnose"` (a
+            second solve that tests the system). A phase may be entered several times.
         """
 
     def enter_part(self, name: str, step: int | None = None) -> None:
-        """Handle the start of one part of an elimination step, within the current phase.
+        """Handle the start of one part of a step, within the current phase.
 
         Parameters
         ----------
         name : str
-            One of `"panel"`, `"swap"`, `"triangular solve"`, `"update"` and `"catch-up"`, or
-            `"other"` for the work that follows a run of steps.
+            For LU and IMe, one of `"panel"`, `"swap"`, `"triangular solve"`, `"update"` and
+            `"catch-up"`. For CG, `"product"` or `"vectors"`. The search for silent
+            errors is `"check"`, and the work that follows a run of steps is `"other"`.
         step : int, optional
             The step that the part belongs to, counted from 0. It is None for `"other"`.
         """
 
     def reach_step(self, step: int, steps: int) -> None:
-        """Handle the point between two elimination steps. This method may raise `SimulatedLoss`.
+        """Handle the point between two steps. This method may raise `SimulatedLoss`.
 
         It is also called before the first step and after the last.
 
         Parameters
         ----------
         step : int
-            The number of steps that are complete. Each step eliminates one panel.
+            The number of steps that are complete. A step eliminates one panel, or is one iteration.
         steps : int
-            The total number of steps.
+            The total number of steps. An iterative solver estimates it from its convergence.
+        """
+
+    def expose_data(self, needed: NeededData) -> None:
+        """Handle the chance to flip a bit of the solver's data, which follows each `reach_step`.
+
+        Parameters
+        ----------
+        needed : callable
+            A function that returns views of the floating-point arrays which this rank still needs.
+            Writing to them simulates a silent error.
+        """
+
+    def suspect_error(self, step: int) -> None:
+        """Handle a failed check for silent errors. A repair or a rollback comes next.
+
+        The method may be called again before `settle_error`, if that does not help.
+
+        Parameters
+        ----------
+        step : int
+            The number of steps that were complete at the check.
+        """
+
+    def settle_error(self, outcome: str | None) -> None:
+        """Handle the end of a suspicion that `suspect_error` reported.
+
+        Parameters
+        ----------
+        outcome : {"repaired", "rolled back"} or None
+            How the error was removed. None means that the check failed again after a new start, so
+            that its cause is rounding and not a silent error.
         """
 
     def reach_middle_of_checkpoint(self) -> None:

@@ -56,6 +56,13 @@ class Verification:
         reading A again. `Factors.solve` and solves in place check x in this way.
     cause : str or None
         Why x failed and what would solve the system, where that is known.
+    relative_residual : float or None
+        For an iterative solver, ‖b - Ax‖₂ / ‖b‖₂, computed from the system's own entries.
+    rtol : float or None
+        The value that `relative_residual` must not exceed. It replaces the limits on the scaled
+        residual and on the backward errors.
+    problem : str or None
+        What is wrong with the value that a user's solver returned, if it is not a usable x.
 
     Examples
     --------
@@ -76,6 +83,9 @@ class Verification:
     is_benchmark: bool = False
     is_projected: bool = False
     cause: str | None = None
+    relative_residual: float | None = None
+    rtol: float | None = None
+    problem: str | None = None
 
     @property
     def passed(self) -> bool:
@@ -107,8 +117,13 @@ class Verification:
     @property
     def backward_failure(self) -> str | None:
         """A message that names the backward error that is past its limit, or None if none is."""
+        if self.problem:
+            return self.problem
         if self.residual == math.inf:
             return "x or its residual is not finite"
+        if self.rtol is not None and self.relative_residual is not None:
+            failure = f"the relative residual is {self.relative_residual:.3g}, above {self.rtol:g}"
+            return None if self.relative_residual <= self.rtol else failure
         for name, value, limit in (
             ("scaled residual", self.residual, RESIDUAL_LIMIT),
             ("backward error", self.backward_error, self.backward_error_limit),
@@ -146,8 +161,9 @@ class Solution:
     x : numpy.ndarray
         The solution, with shape `(size, nrhs)`. Its type is `float32` in single precision, and
         `float64` in double and mixed precision.
-    pivot_ratio : float
-        The magnitude of the smallest pivot divided by that of the largest.
+    pivot_ratio : float or None
+        The magnitude of the smallest pivot divided by that of the largest. It is None for a solver
+        that reports no pivots.
     was_recovered : bool
         Whether the solve recovered from a loss of ranks.
     verification : Verification or None
@@ -164,6 +180,14 @@ class Solution:
         The relative error with which the factors solve for random right-hand sides.
     least_condition : float or None
         A proven lower bound on the condition number of the scaled matrix.
+    was_repaired : bool
+        Whether x was repaired after a silent error in its factors.
+    iterations : int or None
+        The number of iterations of an iterative solver, without any that a rollback discarded.
+    nonzeros : int or None
+        The number of stored entries of a matrix that was kept sparse.
+    operations : float or None
+        The floating-point operations that a user's solver has counted for itself.
 
     Examples
     --------
@@ -175,7 +199,7 @@ class Solution:
     """
 
     x: Reals
-    pivot_ratio: float
+    pivot_ratio: float | None = None
     was_recovered: bool = False
     verification: Verification | None = None
     refinement_steps: int = 0
@@ -183,6 +207,10 @@ class Solution:
     pivot_growth: float | None = None
     inverse_error: float | None = None
     least_condition: float | None = None
+    was_repaired: bool = False
+    iterations: int | None = None
+    nonzeros: int | None = None
+    operations: float | None = None
 
     @property
     def has_zero_pivot(self) -> bool:

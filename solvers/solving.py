@@ -30,7 +30,7 @@ from solvemeter.solvers.systems.rhs import require_one_system
 from solvemeter.solvers.verification.checking import check_without_x
 from solvemeter.solvers.verification.projections import Projections
 from solvemeter.solvers.verification.residuals import Scales
-from solvemeter.solvers.workload import OwnPlan, Request, Workload
+from solvemeter.solvers.workload import AnyPlan, Request, Workload
 
 
 def solve(
@@ -48,8 +48,11 @@ def solve(
     verified: bool = True,
     in_place: bool = False,
     pivoting: str | None = None,
+    rtol: float | None = None,
+    protection: str | None = None,
+    max_iterations: int | None = None,
 ) -> Solution:
-    """Solve a dense linear system A·x = b on the ranks of a communicator.
+    """Solve a linear system A·x = b on the ranks of a communicator.
 
     The call is collective: every rank passes the same arguments, and gets all of x. This is the
     same solve that `solvemeter run` measures.
@@ -57,14 +60,15 @@ def solve(
     Parameters
     ----------
     system : System
-        The system to solve: a `GeneratedSystem`, a `StoredSystem`, a `DistributedSystem` or your
-        own subclass of `System`.
+        The system to solve: a `GeneratedSystem`, a `PoissonSystem`, a `StoredSystem`, a
+        `DistributedSystem` or your own subclass of `System`.
     comm : mpi4py.MPI.Intracomm
         Any communicator. Its size must equal the ranks of the grid plus the spare ranks.
-    solver : {"lu", "ime", "scalapack"}, default "lu"
-        LU, the inhibition method (IMe), or ScaLAPACK's PDGESV or PSGESV.
-        ScaLAPACK must be installed separately, and offers no fault tolerance, checkpoints, mixed
-        precision or solves in place.
+    solver : str, default "lu"
+        `"lu"`, `"ime"` (the inhibition method), `"scalapack"` (its PDGESV or PSGESV), `"cg"`
+        (conjugate gradients), or your own solver as `run --solver` names it. ScaLAPACK must be
+        installed separately, and offers no fault tolerance, checkpoints, mixed precision or solves
+        in place. CG needs a symmetric positive definite matrix and one right-hand side.
     precision : {"double", "single", "mixed"}, default "double"
         The precision of the solve. A mixed solve factors in single precision and refines x to
         double precision. If that fails, it factors the matrix again in double precision.
@@ -75,9 +79,9 @@ def solve(
         The block size of the block-cyclic layout, which is also the width of a panel. By default it
         is chosen from the size and the grid, and is at most 384.
     tolerance : int, default 0
-        The number of ranks, up to 64, that may be lost at the same time: in total with LU, and in
-        each process row with IMe. The last ranks of `comm` become spare ranks. LU needs `tolerance`
-        of them, and IMe needs `tolerance` for each process row.
+        The number of ranks, up to 64, that may be lost at the same time: in total with LU and CG,
+        and in each process row with IMe. The last ranks of `comm` become spare ranks. LU and CG
+        need `tolerance` of them, and IMe needs `tolerance` for each process row.
     checkpointing : Checkpointing, optional
         When to take checkpoints, and where to write them. By default none goes to disk, and LU with
         a tolerance takes one in memory after each quarter of the steps.
@@ -96,6 +100,13 @@ def solve(
         How the ranks of a process column search for pivots. A tournament, the default of LU and
         IMe, needs one exchange for 32 columns. Partial pivoting needs one for each column, and
         chooses LAPACK's pivots. With one process row, the two are the same.
+    rtol : float, optional
+        The relative residual ‖b - A·x‖₂ / ‖b‖₂ that CG must reach. The default is 1e-8.
+    protection : {"checkpoints", "reconstruction"}, optional
+        How CG with a `tolerance` recovers. The default is checkpoints.
+    max_iterations : int, optional
+        The number of iterations after which CG gives up. The default is 10·n, but from 1,000 to
+        100,000.
 
     Returns
     -------
@@ -151,7 +162,8 @@ def solve(
         return factors.solution
 
     require_one_system(system, comm, with_rhs=True)
-    request = Request(precision, grid, tolerance, checkpointing or Checkpointing(), block, pivoting)
+    optional = block, pivoting, rtol, protection, max_iterations
+    request = Request(precision, grid, tolerance, checkpointing or Checkpointing(), *optional)
     plan = _agreed_plan(workload, system, request, comm)
     collectively(comm, workload.require_library)
     with _solving(comm, plan.checkpointing, blas_threads):
@@ -291,8 +303,8 @@ def solve_on(
 
 
 def _agreed_plan(
-    workload: Workload[OwnPlan], system: System, request: Request, comm: Comm
-) -> OwnPlan:
+    workload: Workload[AnyPlan], system: System, request: Request, comm: Comm
+) -> AnyPlan:
     """Plan a solve on every rank, and raise `InputError` unless the plans agree. Collective."""
     saved = shape_saved_for(comm, request.checkpointing)
     plan = collectively(comm, partial(workload.plan, system, comm.size, request, saved))

@@ -35,7 +35,7 @@ from solvemeter.harness.records.configuration import (
 )
 
 _LEADING_SETTINGS = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
-_NOT_SWEPT = ("matrix", "rhs", "faults_from_outside", "disk_checkpoints", "nrhs", "repetitions")
+_NOT_SWEPT = ("rhs", "faults_from_outside", "disk_checkpoints", "repetitions")
 #: The settings that identify a configuration, in the order in which they are shown. The user's
 #: parameters and environment variables come after them.
 SETTINGS = [
@@ -57,7 +57,7 @@ _NEEDED_COLUMNS = (
     *SETTINGS,
     *TIMES_AND_ENERGIES,
     *PARTS_OF_A_SOLVE,
-    *("first_checkpoint_seconds", "redone_steps"),
+    *("first_checkpoint_seconds", "redone_steps", "gigaflop", "iterations"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
     *("recoveries", "solve_energy_too_short"),
     *WHOLE_SECOND_COLUMNS,
@@ -312,11 +312,11 @@ def settings_among(jobs: pl.DataFrame) -> list[str]:
 def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
     """Return the names of the settings that are needed to distinguish the rows of a table.
 
-    These are the `settings` that vary. The nodes, grid, block size and fault moment are left out
-    where the others distinguish the rows without them.
+    These are the `settings` that vary. The nodes, grid, block size, fault moment, Poisson side and
+    rtol are left out where the others distinguish the rows without them.
     """
     varied = [name for name in settings if table[name].n_unique() > 1]
-    for name in (*DEPENDENT_SETTINGS, "fault_moment"):
+    for name in (*DEPENDENT_SETTINGS, "fault_moment", "poisson", "rtol"):
         others = [other for other in varied if other != name]
         if others and table.n_unique(others) == len(table):
             varied = others
@@ -383,6 +383,9 @@ def _phrase(name: str, value: Any) -> str:
     forms |= {"faults": "1 fault" if value == 1 else "{} faults"}
     forms |= {"compute_ranks": "1 rank" if value == 1 else "{} ranks"}
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
+    forms |= {"poisson": "Poisson {}³", "protection": "{}"}
+    if name == "flips":
+        return {"1": "1 flip"}.get(text, f"{text} flips" if text.isdecimal() else f"flip {text}")
     forms |= {"cpu_frequency_mhz": "{} MHz", "power_cap_watts": "capped at {} W"}
     forms |= dict.fromkeys(("solver", "kernel", "command", "precision"), "{}")
     if name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX)):

@@ -12,11 +12,15 @@ from solvemeter.analysis.uncertainty import Estimate, geometric_mean
 from solvemeter.harness.records.configuration import HALFWAY, SPREAD
 
 _CHECKPOINT_INTERVALS = ("checkpoint_every", "mtbf_seconds")
+#: The settings that only a protected solve has.
+_OF_A_PROTECTION = (*_CHECKPOINT_INTERVALS, "protection", "copy_every")
+#: The settings that solvers of different kinds cannot share.
+_OF_A_SOLVER = (*_OF_A_PROTECTION, "rtol", "max_iterations")
 _FAULT_SETTINGS = ("faults", "random_faults", "faults_from_outside", "fault_moment")
 #: The settings that say how a solve was protected, and from what.
 PROTECTION = (
-    *("solver", "tolerance", *_FAULT_SETTINGS, "fault_mode"),
-    *(*_CHECKPOINT_INTERVALS, "disk_checkpoints"),
+    *("solver", "tolerance", *_FAULT_SETTINGS, "fault_mode", "flips"),
+    *(*_OF_A_PROTECTION, "disk_checkpoints"),
 )
 #: The other solvers are compared with the first of these that the jobs include.
 _BASELINES = ("lu", "scalapack")
@@ -59,10 +63,10 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
         return
     is_baseline, is_unprotected = pl.col("solver") == solvers[0], pl.col("tolerance") == 0
     for changed, free, variant, base in (
-        ("solver", _CHECKPOINT_INTERVALS, ~is_baseline, is_baseline),
+        ("solver", _OF_A_SOLVER, ~is_baseline, is_baseline),
         (
             "tolerance",
-            _CHECKPOINT_INTERVALS,
+            _OF_A_PROTECTION,
             ~is_unprotected & IS_FAULT_FREE,
             is_unprotected & IS_FAULT_FREE,
         ),
@@ -71,7 +75,9 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
         keys = [name for name in configurations.settings if name not in (changed, *free)]
         pairs = _nearest_pairs(solves.filter(variant), solves.filter(base), keys)
         named = ["solver", *(name for name in PROTECTION[1:] if name in configurations.swept)]
-        of_base = [name for name in _CHECKPOINT_INTERVALS if name in named and changed == "solver"]
+        if changed == "solver":
+            named += (name for name in ("rtol", "max_iterations") if name in configurations.swept)
+        of_base = [name for name in _OF_A_SOLVER if name in named and changed == "solver"]
         groups = [*named, *(f"{name}_base" for name in of_base)]
         for _, own in pairs.sort(groups).group_by(groups, maintain_order=True):
             first = own.row(0, named=True)
@@ -124,7 +130,7 @@ def slowdowns_over_unprotected(
     unprotected = solves.filter(
         pl.col("tolerance") == 0, IS_FAULT_FREE, ~pl.col("disk_checkpoints")
     )
-    free = ("tolerance", *_FAULT_SETTINGS, *_CHECKPOINT_INTERVALS, "disk_checkpoints")
+    free = ("tolerance", *_FAULT_SETTINGS, *_OF_A_PROTECTION, "disk_checkpoints")
     keys = [name for name in configurations.settings if name not in free]
     pairs = _nearest_pairs(solves.filter(pl.col("configuration").is_in(numbers)), unprotected, keys)
     among = [Pairing("tolerance", "", "", pairs.filter(configuration=n)) for n in numbers]

@@ -20,13 +20,7 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, OVERSUBSCRIBED, START, Row
 from solvemeter.harness.records.configuration import PARAMETER_PREFIX, PowerLimits
-from solvemeter.harness.records.result import (
-    SOLVING_PHASES,
-    TOO_FEW_CORES,
-    Energy,
-    FaultRow,
-    PhaseRow,
-)
+from solvemeter.harness.records.result import TOO_FEW_CORES, Energy, FaultRow, PhaseRow
 from solvemeter.harness.storage.hdf5 import Table, storable
 from solvemeter.harness.storage.run_file import RunFile
 
@@ -50,6 +44,7 @@ _FORMATTERS: dict[str, Callable[[Any], str]] = {
     "command_without_output": shlex.join,
     "program": shlex.join,
     "faults": " ".join,
+    "flips": " ".join,
     "meters": lambda meters: ",".join(meters) or "none",
     "notes": "; ".join,
     "launcher_options": shlex.join,
@@ -216,4 +211,6 @@ def _node_energy(run: RunFile, node: str) -> Row:
 
 def _is_solving(run: RunFile, table: Table) -> np.ndarray:
     """Return a mask of the table's rows in solving phases, or of all if the run is no solve."""
-    return np.isin(table["phase"], SOLVING_PHASES) | (run.kind != "solve")
+    return np.isin(
+        table["phase"], run.solve.solving_phases if run.kind == "solve" else table["phase"]
+    )

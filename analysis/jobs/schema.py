@@ -50,8 +50,11 @@ OVERSUBSCRIBED = "oversubscribed"
 #: The columns that `with_corrected_rates` needs.
 RATE_INPUTS = ("size", "nrhs", "solve_seconds", "gflops")
 _SIZE, _NRHS = pl.col("size").cast(pl.Float64), pl.col("nrhs").fill_null(1)
-#: The nominal work of one solve, from which every Gflop/s rate of the job table is computed.
-GIGAFLOP_OF_A_SOLVE = nominal_flops(_SIZE, _NRHS) / 1e9
+#: The work of one solve, from which every Gflop/s rate of the job table is computed. A direct solve
+#: that does not record it has the nominal count.
+GIGAFLOP_OF_A_SOLVE = pl.coalesce(
+    "gigaflop", pl.when(pl.col("rtol").is_null()).then(nominal_flops(_SIZE, _NRHS) / 1e9)
+)
 
 
 def type_of(column: str) -> type[pl.DataType]:

@@ -14,7 +14,7 @@ from solvemeter.harness.records.result import SUCCEEDED
 RAN_TO_THE_END = (*SUCCEEDED, "unrecovered")
 
 #: By default, jobs that differ in these settings are not pooled.
-SEPARATING_SETTINGS = ("disk_checkpoints", "blas_threads", "pivoting")
+SEPARATING_SETTINGS = ("nrhs", "disk_checkpoints", "blas_threads", "pivoting")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
     *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
     *("estimate_watts_per_core", "solve_energy_joules", "solvemeter_version", "flags"),
-    *("matrix", "matrix_hash"),
+    *("matrix", "matrix_hash", "solver_hash"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 #: How the energy of a job that is not a solve was estimated, or null for any other job. Version
@@ -82,7 +82,7 @@ def select_jobs(
     missing, or is estimated where other jobs' is measured, becomes null.
 
     `separate_by` names settings that also count as conditions, because the caller does not allow
-    for them. It may have "disk_checkpoints", "blas_threads", "grid" and "pivoting".
+    for them. It may have "nrhs", "disk_checkpoints", "blas_threads", "grid" and "pivoting".
     """
     jobs = with_columns_present(jobs, *COLUMNS)
     is_wanted = pl.col("status").is_in(list(statuses))
@@ -125,8 +125,11 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
         "estimate_watts_per_core"
     )
     matrix_hash = pl.col("matrix_hash").str.head(_HASH_CHARACTERS)
-    is_name_reused = matrix_hash.n_unique().over("matrix") > 1
+    # Direct and iterative solves hash a matrix differently.
+    is_name_reused = matrix_hash.n_unique().over("matrix", matrix_hash.str.head(3)) > 1
+    is_edited = pl.col("solver_hash").n_unique().over("solver") > 1
     derived = {
+        "nrhs": pl.col("nrhs").fill_null(1),
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
         "pivoting": pl.col("pivoting").fill_null("unset"),
@@ -135,7 +138,7 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     # The threads of a traced program need not be those of a BLAS.
     titles = {} if jobs["solver"].count() else {"blas_threads": "threads"}
     return with_columns_present(jobs, "grid", "compute_ranks", "pivoting").select(
-        pl.col("nrhs", "repetitions").fill_null(1),
+        pl.col("repetitions").fill_null(1),
         "cpu",
         "mpi",
         *(derived[name].alias(titles.get(name, name)) for name in separate_by),
@@ -147,6 +150,7 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
         estimate_watts_per_core=assumed_watts.fill_null(commonest(assumed_watts)),
         estimate_method=ESTIMATE_METHOD.fill_null(commonest(ESTIMATE_METHOD)),
         matrix_hash=pl.when(is_name_reused).then(matrix_hash).otherwise(pl.lit("as usual")),
+        solver_hash=pl.when(is_edited).then("solver_hash").otherwise(pl.lit("as usual")),
     )
 
 

@@ -24,10 +24,10 @@ from solvemeter.harness.storage.run_file import RunFile
 JOB_SETTINGS = "job.json"
 _JOB_RESULTS = ("run.h5", "session.h5")
 _SOLVE_SETTINGS = [
-    *("matrix", "rhs", "faults"),
+    *("matrix", "rhs", "faults", "flips"),
     *(name for name, d in declarations(configs.RunConfig).items() if d.dimension),
 ]
-_SOLVE_FACTS = "nrhs precision tolerance gemm restarts resumed_from_step"
+_SOLVE_FACTS = "nrhs precision tolerance gemm solver_hash restarts resumed_from_step"
 _MAX_SHOWN_CHARACTERS = 40
 
 
@@ -37,7 +37,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     `problem` is a solve's size, or another program's arguments and parameters. `settings` has a
     solve's other settings. `conditions` has one line for each fact such as the CPU, the MPI or a
     variable that a campaign set. `ranks` leaves out a solve's spares, and `threads` is None if the
-    file does not record it. Only a solve has `flops`, its nominal work.
+    file does not record it. Only a solve has `flops`, the operations that define its rate.
     """
 
     program: str = ""
@@ -85,7 +85,9 @@ def identify(path: Path, run: RunFile) -> Identity:
     if isinstance(config := run.configuration, configs.RunConfig):
         size, threads = run.solve.size or 0, max(config.threads, threads or 1)
         problem, settings = f"size {size}", _solve_settings(config, run)
-        flops = nominal_flops(size, run.solve.nrhs or 1)
+        flops = 1e9 * (run.solve.gigaflop or 0) or None
+        if not flops and run.solve.rtol is None:
+            flops = nominal_flops(size, run.solve.nrhs or 1)
     elif job.get("command"):
         words = [word for word in job["command"].split() if word != "{launch}"] or [""]
         if not getattr(result, "ranks", None):  # The file then names only solvemeter's launcher.
@@ -207,7 +209,8 @@ def _solve_settings(config: configs.RunConfig, run: RunFile) -> str:
     del settings["solver"], settings["size"], settings["grid"], settings["threads"]
     settings["checkpoint_dir"] = config.checkpoint_dir and "given"  # Each run has its own.
     settings |= {name: getattr(run.result, name) for name in _SOLVE_FACTS.split()}
-    settings["faults"] = " ".join(config.faults)
+    settings |= {"faults": " ".join(config.faults), "flips": " ".join(config.flips)}
+    settings["poisson"] = config.poisson and "given"  # The size tells the side.
     return ", ".join(f"{name} {value}" for name, value in settings.items() if value)
 
 

@@ -10,7 +10,7 @@ from solvemeter.analysis.traces.cores import confined_threads, ranks_per_cpu
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, busy_threads
 from solvemeter.analysis.traces.identity import Identity
 from solvemeter.analysis.traces.span import Selection, Span, find_span
-from solvemeter.harness.records.result import COUNTED_CPU, SOLVING_PHASES, PhaseRow
+from solvemeter.harness.records.result import COUNTED_CPU, PhaseRow
 from solvemeter.harness.storage.hdf5 import enum_names
 from solvemeter.harness.storage.run_file import RunFile, count_rows, read_bursts_in_blocks, read_run
 
@@ -95,7 +95,8 @@ def _computation(path: Path, run: RunFile, ranks: int, span: Span | None) -> Fig
         whole = times[1] - times[0]
         seconds = span.overlap(block["rank"], *times) if span else whole
         if run.kind == "solve" and not span:
-            is_solving = np.isin(enum_names(block["phase"]), SOLVING_PHASES)[block["phase"]]
+            names = enum_names(block["phase"])
+            is_solving = np.isin(names, run.solve.solving_phases)[block["phase"]]
             seconds = whole * (is_solving & (block["rank"] < ranks))
         share = seconds / np.where(whole > 0, whole, np.inf)
         is_first = block.get("thread", 0) == 0

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from solvemeter.errors import InputError
 from solvemeter.harness.energy.curve import Floats
 from solvemeter.harness.interception.calls import ENDING_CALLS
-from solvemeter.harness.records.result import SOLVING_PHASES, STARTUP, SUCCEEDED
+from solvemeter.harness.records.result import STARTUP, SUCCEEDED
 from solvemeter.harness.storage.hdf5 import Table, enum_names, rows_of
 from solvemeter.harness.storage.run_file import RunFile, read_bursts_in_blocks, read_run
 
@@ -196,7 +196,7 @@ def _covers(run: RunFile, selection: Selection, phases: list[str]) -> NDArray[np
         # A phase of MPI_Pcontrol that an interrupted job never closed has the second name.
         return np.isin(phases, [selection.phase, f"phase 1 ({selection.phase})"])
     if run.kind == "solve":
-        return np.isin(phases, SOLVING_PHASES)
+        return np.isin(phases, run.solve.solving_phases)
     return np.array([run.kind != "traced" or phase != STARTUP for phase in phases])
 
 

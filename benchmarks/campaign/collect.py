@@ -50,7 +50,7 @@ _SUBTABLES = {
 _MAX_READERS = 4
 _BATCH_FILES = 200
 _BATCH_SAMPLES = 10**6
-_TABLES = (*JOB_TABLES, *NODE_TABLES, "sensors", "samples")
+_TABLES = (*JOB_TABLES, *NODE_TABLES, "flips", "sensors", "samples")
 
 
 @dataclass
@@ -58,8 +58,8 @@ class _JobFiles:
     """The data that was read from the files of one job. Any part may be empty.
 
     `row` is the job's row of the job table, and `nodes` has a row for each node. `tables` has the
-    phases, faults, sensors and samples. `problems` has a message for each file that could not be
-    read or recovered. `trace` is what a scaling study needs of a traced job.
+    phases, faults, flips, sensors and samples. `problems` has a message for each file that could
+    not be read or recovered. `trace` is what a scaling study needs of a traced job.
     """
 
     row: Row = field(default_factory=dict)
@@ -166,6 +166,7 @@ def read_job_files(folder: Path | None) -> _JobFiles:
     if run:
         files.row, nodes = job_of_run(run, folder), nodes_of_run(run)
         files.tables = {"phases": run.tables["phases"], "faults": _faults_of(run)}
+        files.tables["flips"] = run.tables["flips"]
     if sampled and sampled is not run:
         _use_whole_job_totals(files.row, run, sampled)
         _use_whole_job_node_totals(nodes, sampled)
@@ -291,20 +292,20 @@ def _tables(jobs: pl.DataFrame, campaign: Campaign, notes: list[str]) -> dict[st
 
 
 class _TableStreams:
-    """A writer that appends the jobs' phases, faults, sensors and samples to a dataset in batches.
+    """A writer that appends the jobs' phases, faults, flips and samples to a dataset in batches.
 
     The added column `job` is the number of the job's row in the job table. A sample belongs to its
     job through its sensor.
     """
 
     def __init__(self, file: NewFile) -> None:
-        names = ("phases", "faults", "sensors", "samples")
+        names = ("phases", "faults", "flips", "sensors", "samples")
         self._writers = {name: TableWriter(file, name) for name in names}
         self._waiting: dict[str, list[Table]] = {name: [] for name in self._writers}
         self._sensor_count = self._waiting_samples = 0
 
     def add(self, job_row: int, tables: dict[str, Table]) -> None:
-        for name in ("phases", "faults", "sensors"):
+        for name in ("phases", "faults", "flips", "sensors"):
             if table := tables.get(name):
                 jobs = np.full(len(next(iter(table.values()))), job_row)
                 self._waiting[name].append({"job": jobs} | table)

@@ -3,10 +3,14 @@
 import hashlib
 import json
 import math
+import os
+import random
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,13 +29,15 @@ from solvemeter.harness.records.configuration import (
 )
 from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
-from solvemeter.solvers.distribution.shapes import grids_of, squarest_grid
+from solvemeter.solvers.distribution.shapes import grids_of
+from solvemeter.solvers.own.finding import with_absolute_file
 from solvemeter.solvers.registry import workload_named
-from solvemeter.solvers.workload import OPTIONAL_SETTINGS, Request
+from solvemeter.solvers.workload import OPTIONAL_SETTINGS, Request, Workload
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # With this start, even the first one or two repetitions make LU redo about its average amount.
 _FIRST_FRACTION = 0.2
+_MAX_PROGRAM_CHARACTERS = 24
 
 #: The dimensions that enter a job's name even at their default value. Changing the set would rename
 #: stored jobs. They are in sweep order: repetitions are outermost, so that a drift in the machine's
@@ -52,8 +58,8 @@ _problem = cache(Problem.of)
 class Job:
     """A planned job of a campaign: a solve, or else a training kernel or the user's command.
 
-    `specification` has the job's settings as a row of the job table. `can_recover` is false if the
-    job's faults exceed its tolerance.
+    `specification` has the job's settings as a row of the job table. It has the paths of a matrix
+    and a solver as the user wrote them, whereas `run` has absolute ones.
     """
 
     name: str
@@ -64,7 +70,27 @@ class Job:
     ranks: int
     nodes: int
     placement: PlacementPolicy
-    can_recover: bool
+
+    @property
+    def problem(self) -> Problem | None:
+        """The job's solve, or None for another job. It opens the matrix, and imports the solver."""
+        return None if self.kernel or self.command else _problem(self.run)
+
+    @property
+    def can_recover(self) -> bool:
+        """Whether every scheduled fault stays within the solve's tolerance.
+
+        Each fault is checked alone. The tolerance applies to each protected group of ranks, which
+        is a row of the grid for IMe and all ranks otherwise.
+        """
+        if not ((self.run.faults or self.run.random_faults) and (problem := self.problem)):
+            return True
+        plan = problem.plan
+        groups = problem.workload.protected_groups(plan) if plan.tolerance else [range(plan.ranks)]
+        losses = (
+            set(fault.ranks).intersection(each) for fault in problem.faults for each in groups
+        )
+        return all(len(lost) <= plan.tolerance for lost in losses)
 
     def settings_named(self, prefix: str) -> dict[str, Any]:
         """Return the job's settings whose names start with `prefix`, with the prefix removed.
@@ -75,32 +101,34 @@ class Job:
         return {name.removeprefix(prefix): self.specification[name] for name in own}
 
 
-def job_at(point: Point, site: Site, implied_moment: str) -> Job:
+def job_at(point: Point, site: Site, home: Path, implied_moment: str) -> Job:
     """Build the job for one point of a campaign's sweep.
 
-    `implied_moment` is the fault moment that applies if the point has none, and that job names
-    omit.
+    Relative paths start from the directory `home`. `implied_moment` is the fault moment that
+    applies if the point has none, and that job names omit.
     """
-    settings = _without_irrelevant_settings(point, implied_moment)
-    grid = _shape_job(settings, site)
-    run = RunConfig(
-        grid=grid, **{name: settings[name] for name in _RUN_DIMENSIONS if name != "grid"}
-    )
-    moment, is_recoverable = settings["fault_moment"] or implied_moment, True
+    solver, matrix = with_absolute_file(point["solver"], home), point["matrix"]
+    workload = workload_named(solver)
+    settings = _without_irrelevant_settings(point, workload, implied_moment)
+    grid = _shape_job(settings, workload, site)
+    matrix = matrix and str(home / os.path.expanduser(matrix))  # noqa: PTH111
+    given = {name: settings[name] for name in _RUN_DIMENSIONS}
+    run = replace(RunConfig(**given), grid=grid, solver=solver, matrix=matrix)
+    ranks = settings["compute_ranks"] + settings["spare_ranks"]
+    moment = settings["fault_moment"] or implied_moment
     if point["kernel"] or point["command"]:
         settings["solver"] = None
     else:
-        run = _with_faults(run, settings, moment)
-        is_recoverable = _can_recover(run)
+        run = _with_flips(_with_faults(run, settings, moment), settings)
 
-    name, ranks = _name_of(settings), settings["compute_ranks"] + settings["spare_ranks"]
+    name = _name_of(settings)
     specification = {"name": name, "solver": settings["solver"], **settings, "ranks": ranks}
+    specification["size"] = run.poisson**3 if run.poisson else run.size
     specification["grid"] = settings["solver"] and "{}x{}".format(*grid)
     specification["fault_moment"] = moment if run.faults else None
     specification["fault_schedule"] = " ".join(run.faults) or None
     program = point["kernel"], point["command"]
-    place = ranks, settings["nodes"], point["placement"]
-    return Job(name, specification, run, *program, *place, is_recoverable)
+    return Job(name, specification, run, *program, ranks, settings["nodes"], point["placement"])
 
 
 def lost_ranks_of(point: Point) -> int:
@@ -111,7 +139,9 @@ def lost_ranks_of(point: Point) -> int:
     return point["tolerance"] if point["faults"] is None else point["faults"]
 
 
-def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
+def _without_irrelevant_settings(
+    point: Point, workload: Workload[Any], implied_moment: str
+) -> Point:
     """Return a point's settings with None for each that has no effect on the job.
 
     Points that differ only in such settings then become the same job. A `fault_moment` equal to the
@@ -121,32 +151,33 @@ def _without_irrelevant_settings(point: Point, implied_moment: str) -> Point:
     saving = Checkpointing(directory=point["checkpoint_dir"])
     optional = {name: point[name] for name in OPTIONAL_SETTINGS}
     request = Request(tolerance=point["tolerance"], checkpointing=saving, **optional)
-    workload = workload_named(point["solver"])
     settings |= dict.fromkeys(workload.idle_settings(request))
+    if point["matrix"] or point["poisson"]:
+        settings["condition"] = None
+    if point["poisson"]:
+        settings["nrhs"] = 1
     if not settings["faults"] or point["fault_moment"] == implied_moment:
         settings["fault_moment"] = None
-    if point["command"]:
-        used = {PARAMETER_PREFIX + name for name in user_command.fields_of(point["command"])}
-        settings |= {
-            name: None for name in point.keys() - used if name.startswith(PARAMETER_PREFIX)
-        }
-    return settings
+    fields = user_command.fields_of(point["command"]) if point["command"] else ()
+    unused = point.keys() - {PARAMETER_PREFIX + name for name in fields}
+    return settings | {name: None for name in unused if name.startswith(PARAMETER_PREFIX)}
 
 
-def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
+def _shape_job(settings: Point, workload: Workload[Any], site: Site) -> tuple[int, int]:
     """Choose a job's process grid and return it, and store its spares and nodes in `settings`.
 
-    `settings["grid"]` becomes None if the grid is the default, squarest one. Raise `InputError` if
+    `settings["grid"]` becomes None if the grid is the solver's usual one. Raise `InputError` if
     the ranks or threads do not fit on the site's nodes.
     """
     ranks_per_node = max(1, site.cores_per_node // settings["threads"])
     compute_ranks = settings["compute_ranks"]
     if settings["threads"] > site.cores_per_node and not site.oversubscribe:
         raise InputError(f"a node's {site.cores_per_node} cores are too few for a rank's threads")
-    grid = settings["grid"] or squarest_grid(compute_ranks)
-    workload = workload_named(settings["solver"])
+    usual = workload.usual_grid(compute_ranks)
+    grid = settings["grid"] or usual
     if grid == "auto":
-        grid = workload.choose_grid(settings["size"] or 1, grids_of(compute_ranks))
+        size = settings["size"] or (settings["poisson"] or 1) ** 3
+        grid = workload.choose_grid(size, grids_of(compute_ranks))
     spare_ranks = workload.spare_ranks(grid, settings["tolerance"])
     ranks = compute_ranks + spare_ranks
     fewest_nodes = 1 if site.oversubscribe else -(-ranks // ranks_per_node)
@@ -155,7 +186,7 @@ def _shape_job(settings: Point, site: Site) -> tuple[int, int]:
         available = f"{nodes} nodes of {site.cores_per_node} cores"
         raise InputError(f"{ranks} ranks cannot be placed on {available} here")
     settings.update(spare_ranks=spare_ranks, nodes=nodes)
-    settings["grid"] = None if grid == squarest_grid(compute_ranks) else grid
+    settings["grid"] = None if grid == usual else grid
     return grid
 
 
@@ -210,6 +241,20 @@ def _with_faults(run: RunConfig, settings: Point, moment: str) -> RunConfig:
     return replace(run, fault_seed=repetition) if run.random_faults else run
 
 
+def _with_flips(run: RunConfig, settings: Point) -> RunConfig:
+    """Return the run's configuration with the job's flips, seeded by the repetition's number.
+
+    A number of flips becomes that many at random moments, on random compute ranks.
+    """
+    flips, repetition = settings["flips"], settings["repetition"]
+    if not flips:
+        return run
+    if flips.isdecimal():
+        draw, ranks = random.Random(repetition).random, settings["compute_ranks"]
+        flips = " ".join(f"{int(draw() * ranks)}@{draw():.3f}" for _ in range(int(flips)))
+    return replace(run, flips=tuple(flips.split()), fault_seed=repetition)
+
+
 def _name_of(settings: Mapping[str, Any]) -> str:
     """Return a job's name, which ends in a hash of its settings.
 
@@ -225,19 +270,8 @@ def _name_of(settings: Mapping[str, Any]) -> str:
     }
     digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:10]
     program = settings["solver"] or settings["kernel"] or "command"
+    program = re.sub(r"\W", "_", program.rpartition(":")[2], flags=re.ASCII)[
+        :_MAX_PROGRAM_CHARACTERS
+    ]
     size = f"-n{settings['size']}" if settings["size"] else ""
     return f"{program}{size}-p{settings['compute_ranks']}-{digest}"
-
-
-@cache
-def _can_recover(run: RunConfig) -> bool:
-    """Return whether every scheduled fault of a run stays within the solve's tolerance.
-
-    Each fault is checked alone. The tolerance applies to each protected group of ranks, which is a
-    row of the grid for IMe and all ranks otherwise.
-    """
-    problem = _problem(run)
-    plan = problem.plan
-    groups = problem.workload.protected_groups(plan) if plan.tolerance else [[*range(plan.ranks)]]
-    losses = (set(fault.ranks).intersection(group) for fault in problem.faults for group in groups)
-    return all(len(lost) <= plan.tolerance for lost in losses)

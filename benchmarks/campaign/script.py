@@ -49,8 +49,7 @@ def job_script(job: Job, settings: Settings, attempt: Attempt) -> str:
     directives += site.directives
     directives += scheduler.SURVIVE_LOST_NODE if job.run.checkpoint_dir else ()
     launcher = os.environ.get("SOLVEMETER_MPIEXEC")
-    # Relative paths in the user's command start from the directory of the campaign file.
-    campaign_folder = shlex.quote(str(settings.path.resolve().parent))
+    campaign_folder = shlex.quote(str(settings.home))
     commands = [*_env_prefix(job), *_job_commands(job, settings, attempt)]
     lines = [
         "#!/bin/bash",
@@ -151,7 +150,7 @@ def _as_flags(values: dict[str, Any]) -> list[str]:
     """
     flags = []
     for name, value in values.items():
-        declared = declarations(RunConfig).get(name) or declarations(PowerLimits)[name]
+        declared = declarations(RunConfig)[name]
         if value is None or (value == declared.default and not declared.dimension):
             continue
         if declared.flag and declared.flag.is_repeated:

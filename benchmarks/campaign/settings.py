@@ -4,18 +4,19 @@ An error message names the faulty key and, for a misspelling, the closest valid 
 """
 
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.inspect import StrType
+from msgspec.inspect import LiteralType, StrType
 
 from solvemeter.benchmarks.campaign.schedulers import SCHEDULERS
 from solvemeter.benchmarks.campaign.site import Site
 from solvemeter.benchmarks.campaign.toml_file import read_toml
 from solvemeter.benchmarks.run.training_kernels import KERNELS
 from solvemeter.errors import HarnessError, InputError
-from solvemeter.harness.faults.schedule import parse_fault
+from solvemeter.harness.faults.schedule import parse_fault, schedule_flips
 from solvemeter.harness.launch.launchers import LAUNCHERS, THREAD_VARIABLES
 from solvemeter.harness.records.configuration import (
     DIMENSIONS,
@@ -30,20 +31,21 @@ from solvemeter.harness.records.configuration import (
 from solvemeter.harness.records.settings import (
     require_known,
     settings_from,
+    suggestion,
     validate,
     validate_choice,
 )
-from solvemeter.solvers.distribution.dense_plan import PIVOTINGS
-from solvemeter.solvers.registry import BUILT_IN
+from solvemeter.solvers.own.finding import FORMS, installed_names
+from solvemeter.solvers.registry import BUILT_IN, solver_name
 
 #: The values of each dimension that a table names. None represents a word such as "auto".
 Axes = dict[str, list[Any]]
 
 _KEYS = ("name", "directory", "dimensions", "exclude", "site", "measurement")
-_REGISTRIES: dict[str, Any] = {"solver": BUILT_IN, "kernel": KERNELS}
+_MAX_SEEDED_FLIPS = 1000
 #: The TOML tables of user-defined dimensions, each with the prefix that its names get.
 _USER_TABLES = {"parameters": PARAMETER_PREFIX, "environment": ENVIRONMENT_PREFIX}
-_ALIASES = {"mtbf": "mtbf_seconds"}
+_ALIASES = {"mtbf": "mtbf_seconds", "flip": "flips"}
 _AXIS_KEYS = (*DIMENSIONS, *_ALIASES, *_USER_TABLES)
 
 
@@ -62,6 +64,11 @@ class Settings:
     exclusions: list[Axes]
     site: Site
     measurement: MeasurementOptions
+
+    @property
+    def home(self) -> Path:
+        """The directory of the TOML file, from which the relative paths in it start."""
+        return self.path.resolve().parent
 
 
 def read_settings(path: Path) -> Settings:
@@ -96,16 +103,20 @@ def dimension_value(key: str, name: str, value: Any) -> Any:
     error, whose message calls the dimension `key`.
     """
     declared = DIMENSIONS[name]
-    if name in _REGISTRIES:
-        return validate_choice(key, value, _REGISTRIES[name])
+    if name == "solver":
+        return _solver(key, value)
+    if name == "kernel":
+        return validate_choice(key, value, KERNELS)
+    if name == "flips":
+        return _flips(key, value)
     if name == "fault_moment":
         return _moment(key, value)
     if name == "grid" and str(value).lower() == "auto":
         return "auto"
     if name == "grid":
         return None if str(value).lower() == "squarest" else parse_grid(str(value))
-    if name == "pivoting":
-        word = validate_choice(key, value, ["auto", *PIVOTINGS])
+    if isinstance(declared.kind, LiteralType) and declared.default is None:
+        word = validate_choice(key, value, ["auto", *map(str, declared.kind.values)])
         return None if word == "auto" else word
     if isinstance(declared.kind, StrType) and declared.dimension:
         return None if value == declared.dimension.unset else validate(key, value, Line)
@@ -171,6 +182,31 @@ def _user_value(key: str, prefix: str, value: Any) -> Any:
     if not isinstance(value, int | float):
         return value if value == "" else validate(key, value, Line)
     return value if prefix == PARAMETER_PREFIX else None if value is False else str(value).lower()
+
+
+def _solver(key: str, value: Any) -> str:
+    """Validate a value of `solver`, without importing a user's own."""
+    try:
+        return solver_name(validate(key, value, Line))
+    except InputError:
+        hint = suggestion(value, [*BUILT_IN, *installed_names()])
+        own = "" if hint.endswith("?") else f", or give your own as {FORMS}"
+        raise HarnessError(f"{key} cannot be {value!r}; {hint}{own}") from None
+
+
+def _flips(key: str, value: Any) -> str | None:
+    """Validate a value of `flips`, and return it as text, or None if it asks for no flip."""
+    words = str(value).lower().split()
+    if words in (["0"], ["none"]):
+        return None
+    if type(value) is int and 0 < value <= _MAX_SEEDED_FLIPS:
+        return str(value)
+    try:
+        schedule_flips(tuple(words or [""]), 0, sys.maxsize, 64)
+    except HarnessError as error:
+        forms = f'a number of flips up to {_MAX_SEEDED_FLIPS:,}, or a flip such as "0@0.5:52"'
+        raise HarnessError(f"{key} must be {forms}: {error}") from None
+    return " ".join(words)
 
 
 def _moment(key: str, value: Any) -> str:

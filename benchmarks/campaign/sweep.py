@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 from solvemeter.benchmarks.campaign import user_command
@@ -18,6 +19,7 @@ from solvemeter.harness.records.configuration import (
     SPREAD,
     PowerLimits,
 )
+from solvemeter.solvers.registry import BUILT_IN
 
 MAX_COMBINATIONS = 100_000
 MAX_DIMENSIONS = 200
@@ -27,8 +29,10 @@ _COMMON_DIMENSIONS = {"size", "compute_ranks", "nodes", "placement", *PowerLimit
 _APPLICABLE = {
     "kernel": {"kernel", *_COMMON_DIMENSIONS},
     "command": {"command", "recording", "threads", *_COMMON_DIMENSIONS},
-    "solver": DIMENSIONS.keys() - {"recording"},
+    "solver": DIMENSIONS.keys() - {"recording", "kernel", "command"},
 }
+#: The dimensions that each give a job its system. A job has only one of them.
+_SYSTEMS = ("size", "matrix", "poisson")
 
 
 def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
@@ -50,8 +54,12 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
     for point in points:
         try:
             job = _job_of(point, settings, journal)
+            # A submitted job can be collected even if its matrix or its solver has gone since.
+            if job.name not in journal.attempts:
+                _ = job.problem
         except INPUT_ERRORS as error:
-            varied = (f"{key} = {_as_written(key, point[key])}" for key in given if given[key][1:])
+            shown = (key for key in _varied(given) if point[key] is not None or key not in _SYSTEMS)
+            varied = (f"{key} = {_as_written(key, point[key])}" for key in shown)
             place = ", ".join(varied) or "these dimensions"
             raise InputError(f"{path}: with {place}: {error}; change or exclude it") from None
         jobs.setdefault(job.name, job)
@@ -67,10 +75,25 @@ def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
     moment between repetitions. But if the journal records another default, and the point was
     already submitted with it, return that job, so that it keeps its results and is not repeated.
     """
-    job = job_at(point, settings.site, journal.implied_moment)
+    job = job_at(point, settings.site, settings.home, journal.implied_moment)
     if point["fault_moment"] or journal.implied_moment == SPREAD or job.name in journal.attempts:
         return job
-    return job_at(point | {"fault_moment": SPREAD}, settings.site, journal.implied_moment)
+    return job_at(
+        point | {"fault_moment": SPREAD}, settings.site, settings.home, journal.implied_moment
+    )
+
+
+def _varied(given: Axes) -> list[str]:
+    """Return the dimensions in which a campaign's jobs differ."""
+    has_several_systems = len(given.keys() & _SYSTEMS) > 1
+    return [key for key in given if given[key][1:] or (has_several_systems and key in _SYSTEMS)]
+
+
+def _kinds(given: Axes) -> list[str]:
+    """Return the kinds of job that a campaign has: kernels alone, or else solvers and commands."""
+    if "kernel" in given:
+        return ["kernel"]
+    return [kind for kind in ("solver", "command") if kind in given] or ["solver"]
 
 
 def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
@@ -87,20 +110,21 @@ def describe_unrecoverable(jobs: Sequence[Job]) -> str | None:
 
 
 def _require_applicable(given: Axes) -> None:
-    """Raise `InputError` if a dimension is missing, or would have no effect on this kind of job.
+    """Raise `InputError` if a dimension is missing, or would have no effect on any job.
 
-    The kind is a solver, a kernel or a command. The commands' placeholders are checked too: each
-    must have a value, and each parameter must be used.
+    The commands' placeholders are checked too: each must have a value, and each parameter must be
+    used.
     """
-    kind = next((kind for kind in ("kernel", "command") if kind in given), "solver")
+    kinds = _kinds(given)
     parameters = [
         name.removeprefix(PARAMETER_PREFIX) for name in given if name.startswith(PARAMETER_PREFIX)
     ]
-    for name in sorted(given.keys() - _APPLICABLE[kind]):
+    for name in sorted(given.keys() - {name for kind in kinds for name in _APPLICABLE[kind]}):
         if not name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX)):
-            raise InputError(f"dimensions.{name} does not apply to a {kind}")
-    if "size" not in given and kind != "command":
-        raise InputError("dimensions.size is missing")
+            raise InputError(f"dimensions.{name} does not apply to a {kinds[0]}")
+    if given.keys().isdisjoint(_SYSTEMS) and kinds != ["command"]:
+        others = "; give size, matrix or poisson" if "solver" in kinds else ""
+        raise InputError(f"dimensions.size is missing{others}")
     known = [name for name in user_command.SETTINGS if name != "size" or name in given]
     used: set[str] = set()
     for command in given.get("command", ()):
@@ -116,19 +140,48 @@ def _require_applicable(given: Axes) -> None:
 def _points(settings: Settings) -> list[Point]:
     """Return each combination of a campaign's dimensions that is not excluded, in running order."""
     given = settings.dimensions
-    combinations = settings.repetitions * math.prod(map(len, given.values()))
+    sweeps = [each for kind in _kinds(given) for each in _sweeps(kind, given)]
+    combinations = settings.repetitions * sum(math.prod(map(len, each.values())) for each in sweeps)
     if combinations > MAX_COMBINATIONS:
         raise InputError(
             f"it sweeps {combinations:,} combinations, and the limit is "
             f"{MAX_COMBINATIONS:,} jobs; split it into several campaigns"
         )
-    axes: Axes = {name: [] for name in ALWAYS_IN_NAMES}
-    axes |= {name: [declared.default] for name, declared in DIMENSIONS.items()} | given
-    axes["repetition"] = list(range(1, settings.repetitions + 1))
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    defaults: Axes = {name: [] for name in ALWAYS_IN_NAMES}
+    defaults |= {name: [declared.default] for name, declared in DIMENSIONS.items()}
+    defaults |= {name: [None] for name in given if name not in DIMENSIONS}
+    defaults["repetition"] = list(range(1, settings.repetitions + 1))
+    points = [
+        dict(zip(defaults, values, strict=True))
+        for sweep in sweeps
+        for values in product(*(defaults | sweep).values())
+    ]
+    points.sort(key=itemgetter("repetition"))
     points = _with_ranks(points, settings.site.cores_per_node)
     _require_swept_values(points, settings.exclusions)
-    return without_excluded(points, settings.exclusions)
+    return without_excluded(_without_unsolvable(points), settings.exclusions)
+
+
+def _sweeps(kind: str, given: Axes) -> list[Axes]:
+    """Return the given dimensions that apply to a kind of job, once for each kind of system."""
+    own = {name: given[name] for name in given if _applies(name, kind) and name not in _SYSTEMS}
+    if kind == "command" and "grid" in given and "compute_ranks" not in given:
+        own["compute_ranks"] = list(dict.fromkeys(map(_ranks_of, given["grid"])))
+    systems = [name for name in _SYSTEMS if name in given and _applies(name, kind)]
+    return [own | {name: given[name]} for name in systems] or [own]
+
+
+def _applies(dimension: str, kind: str) -> bool:
+    if dimension.startswith(PARAMETER_PREFIX):
+        return kind == "command"
+    return dimension in _APPLICABLE[kind] or dimension not in DIMENSIONS
+
+
+def _without_unsolvable(points: list[Point]) -> list[Point]:
+    """Drop the generated dense systems of a solver that needs another kind, if it has one."""
+    has_other = {point["solver"] for point in points if point["size"] is None}
+    sparse_only = {name for name in has_other if name in BUILT_IN and BUILT_IN[name].needs_definite}
+    return [point for point in points if not (point["size"] and point["solver"] in sparse_only)]
 
 
 def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Point]:
@@ -162,8 +215,11 @@ def without_excluded(points: Sequence[Point], rules: Sequence[Axes]) -> list[Poi
 def _values_to_match(point: Point, key: str) -> tuple[Any, ...]:
     """Return the values that match a point's setting `key` when an exclusion rule lists them.
 
-    A point with `faults = "tolerance"` matches both that word and its number of faults.
+    A point with `faults = "tolerance"` matches both that word and its number of faults. A command
+    matches no value of a dimension that only solvers have.
     """
+    if point.get("command") and not _applies(key, "command"):
+        return ()
     if key == "faults":
         return point[key], lost_ranks_of(point)
     return (point[key],) if key in point else ()

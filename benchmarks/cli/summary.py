@@ -32,8 +32,10 @@ from solvemeter.errors import InputError
 from solvemeter.harness.records.configuration import CommandConfig, ImportedCountersConfig
 from solvemeter.harness.records.result import (
     COUNTERS_OF,
+    FAILED,
     EventRow,
     FaultRow,
+    FlipRow,
     ImportCounts,
     ParallelResult,
     Result,
@@ -48,7 +50,9 @@ from solvemeter.solvers.solution import right_digits
 _FULLY_COUNTED = 0.995
 #: The lines of a summary, each as a label and a text.
 Facts = Iterator[tuple[str, str]]
-_TABLES = ("phases", "events", "faults")
+_TABLES = ("phases", "events", "faults", "flips")
+#: The titles of the solvers of a file that does not record one.
+_TITLES = {"lu": "LU", "ime": "IMe", "scalapack": "ScaLAPACK"}
 _STANDARD_PHASES = ("startup", "main", "shutdown")
 _LISTED_FAULTS, _LISTED_HOSTS = 8, 4
 
@@ -142,7 +146,7 @@ def _print_run(
         figures = asdict(breakdown) if breakdown else {}
         figures |= figures.pop("efficiencies", {})
         totals = {"phases": phase_totals(run), "parts": parts, "mpi_calls": calls}
-        tables = {row.table: run.rows(row) for row in (FaultRow, EventRow)}
+        tables = {row.table: run.rows(row) for row in (FaultRow, FlipRow, EventRow)}
         context = {"configuration": run.configuration, "provenance": run.provenance}
         printing.print_json(asdict(run.result) | figures | totals | tables | context | imported)
         return
@@ -202,19 +206,12 @@ def _import_facts(account: ImportCounts, row: str) -> Facts:
 
 def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
     """Yield the summary lines for a solve: its problem, verification, time, restarts and faults."""
-    from solvemeter.solvers.registry import BUILT_IN  # It loads BLAS, which only a solve needs.
-
-    problem = [BUILT_IN[result.solver].title, getattr(run.configuration, "matrix", None)]
-    if result.grid:
-        spares = f" + {counted(result.spare_ranks, 'spare')}" if result.spare_ranks else ""
-        problem += [f"n = {result.size}", f"{result.precision} precision"]
-        problem += [f"grid {result.grid}{spares}", f"block {result.block}"]
-        if result.pivot_search and not result.grid.startswith("1x"):
-            problem.append(f"{result.pivot_search} pivoting")
-    yield "Solve", ", ".join(filter(None, problem))
+    yield "Solve", _describe_problem(run, result)
     if len(by_host := result.ranks_by_host or {}) > 1:
         yield "Hosts", _describe_hosts(by_host)
     yield from _verification_facts(result)
+    if result.iterations is not None:
+        yield "Iterations", f"{result.iterations:,}"
     if result.refinement_steps or (result.precision == "mixed" and result.factor_precision):
         steps = counted(result.refinement_steps or 0, "step")
         yield "Refinement", f"{steps}; x is from factors in {result.factor_precision} precision"
@@ -230,14 +227,36 @@ def _solve_facts(run: RunFile, result: SolveResult) -> Facts:
         lost = f", which lost {number(result.restart_lost_seconds, 's')}"
         yield "Restarts", f"{result.restarts}{lost if result.restart_lost_seconds else ''}"
     faults = run.rows(FaultRow)
-    yield from (("Fault", _describe_fault(f, result.steps)) for f in faults[:_LISTED_FAULTS])
-    if faults[_LISTED_FAULTS:]:
-        yield "", f"and {len(faults) - _LISTED_FAULTS} more"
+    yield from _first_few("Fault", [_describe_fault(fault, result.steps) for fault in faults])
+    yield from _first_few("Flip", list(map(_describe_flip, run.rows(FlipRow))))
+
+
+def _first_few(label: str, texts: Sequence[str]) -> Facts:
+    yield from ((label, text) for text in texts[:_LISTED_FAULTS])
+    if rest := texts[_LISTED_FAULTS:]:
+        yield "", f"and {len(rest)} more"
+
+
+def _describe_problem(run: RunFile, result: SolveResult) -> str:
+    """Describe a solve's solver, system and layout, from its file alone."""
+    side = getattr(run.configuration, "poisson", None)
+    title = result.solver_title or _TITLES.get(result.solver, result.solver)
+    parts = [title, getattr(run.configuration, "matrix", None), side and f"Poisson {side}³"]
+    if result.grid:
+        spares = f" + {counted(result.spare_ranks, 'spare')}" if result.spare_ranks else ""
+        parts += [f"n = {result.size}", result.nonzeros and counted(result.nonzeros, "non-zero")]
+        parts += [f"{result.precision} precision", f"grid {result.grid}{spares}"]
+        parts += [result.block and f"block {result.block}", result.protection]
+        if result.pivot_search and not result.grid.startswith("1x"):
+            parts.append(f"{result.pivot_search} pivoting")
+    return ", ".join(filter(None, parts))
 
 
 def _verification_facts(result: SolveResult) -> Facts:
     """Yield the summary line "Status" for a solve, and "Accuracy" if x's error has a value."""
     detail = result.error or f"residual {number(result.residual)} (limit 16)"
+    if not result.error and result.rtol is not None:
+        detail = f"relative residual {number(result.relative_residual)} (limit {result.rtol:g})"
     if not result.error and result.backward_error is not None:
         detail += f", backward error {number(result.backward_error)}"
     if not result.error and result.row_backward_error is not None:
@@ -267,11 +286,24 @@ def _describe_fault(fault: FaultRow, steps: int | None) -> str:
     during = {"checkpoint": fault.during_checkpoint, "catch-up": fault.during_catch_up}
     operation = next(filter(during.get, during), fault.operation)
     when = f"in the {operation} after" if operation else "after"
-    text = f"{who} {fault.ranks} lost {when} step {fault.step} of {steps}"
+    text = f"{who} {fault.ranks} lost {when} step {fault.step}{f' of {steps}' if steps else ''}"
     if fault.redone_steps is None:
         return f"{text}; not recovered"
     redone = counted(int(fault.redone_steps), "step")
     return f"{text}; recovered in {number(fault.recovery_seconds, 's')}, {redone} redone"
+
+
+def _describe_flip(flip: FlipRow) -> str:
+    text = f"an error that was not injected, after step {flip.step}"
+    if flip.injected:
+        text = (
+            f"bit {flip.bit:.0f} of {flip.value:.3g} on rank {flip.rank:.0f} after step {flip.step}"
+        )
+    if flip.injected and flip.detected:
+        text += f"; detected after step {flip.detected_step:.0f}"
+    cost = f" in {number(flip.cost_seconds, 's')}" if flip.detected and flip.cost_seconds else ""
+    outcomes = {FAILED: "the solve failed", "": "the solve did not end"}
+    return f"{text}; {outcomes.get(flip.outcome, flip.outcome + cost)}"
 
 
 def _other_facts(run: RunFile) -> Facts:

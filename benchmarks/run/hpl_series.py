@@ -47,7 +47,7 @@ def run_hpl_dat(
     cases to show progress. Under a launcher the call is collective, and every rank but 0 returns an
     empty list.
     """
-    if any((base.size, base.memory_share, base.matrix, base.grid, base.block)):
+    if any((base.size, base.memory_share, base.matrix, base.poisson, base.grid, base.block)):
         raise InputError("--hpl-dat gives the sizes, block sizes and grids; leave those out")
     if base.kills or base.checkpoint_dir or base.solution:
         options = "--fault-mode kill, --checkpoint-dir or --solution"

@@ -29,19 +29,22 @@ from solvemeter.harness.assembly.solves import ERROR_METRICS
 from solvemeter.harness.faults.injection import FaultInjector, FaultLog
 from solvemeter.harness.recording.gathering import gather_missing_records
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.records.result import INTERRUPTED
+from solvemeter.harness.records.result import INTERRUPTED, SOLVING_PHASES
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Faulted
 from solvemeter.harness.storage.output import SavedResult, through_memory
 from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.diagnosis import diagnose, needs_second_solve
+from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.ulfm import UlfmProcessGroup
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.solving import solve_on
+from solvemeter.solvers.systems.sparse_rows import hash_of_rows
 from solvemeter.solvers.systems.stored import StoredSystem
 
 _PROGRESS_GAP_SECONDS = 0.1
+_STANDARD_PHASES = (*SOLVING_PHASES, "generate", "inject", "verify", "diagnose")
 
 
 class _RunObserver(FaultInjector):
@@ -56,7 +59,9 @@ class _RunObserver(FaultInjector):
         attempt: int,
     ) -> None:
         is_victim = (lambda ranks: group.rank in ranks) if problem.config.kills else None
-        super().__init__(problem.faults, group.synchronise, recorder.spool.now_seconds, is_victim)
+        clock, is_estimate = recorder.spool.now_seconds, problem.plan.steps is None
+        super().__init__(problem.faults, group.synchronise, clock, is_victim, is_estimate)
+        self.schedule_flips(problem.flips, lambda: group.grid.comm)
         self._group, self._recorder, self._reporter = group, recorder, reporter
         self._problem, self._attempt = problem, attempt
         self._steps_done = self._reported_at = 0.0
@@ -66,15 +71,34 @@ class _RunObserver(FaultInjector):
         self.enter_part = recorder.bursts.enter_part  # type: ignore[method-assign]
 
     def enter_phase(self, name: str) -> None:
+        is_new = self._problem.workload.names_own_phases and self._adopt_phase(name)
         super().enter_phase(name)
         self._recorder.enter_phase(name)
         if name == "diagnose":
             self.note("the run's time, energy and memory do not include the second solve")
         if (rank := getattr(self._group, "rank", None)) is not None:
             self._recorder.record_rank(rank, self._group.plan.ranks, self._problem.role_of(rank))
-        if self._recorder.is_first and (self.log.losses or self._can_restart):
+        has_news = is_new or self.log.losses or self.log.flips or self.log.alarms
+        if self._recorder.is_first and (has_news or self._can_restart):
             self.record_faults()
-        self._report()
+        if name in _STANDARD_PHASES or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
+            self._report()
+
+    def _adopt_phase(self, name: str) -> bool:
+        """Count a phase of a user's solver as solving, and return whether it is the first time.
+
+        That applies to a name of the solver's own, and to "generate" if the solver never left it.
+        """
+        if not (isinstance(name, str) and name):
+            raise TypeError(f"a phase needs a name, not {name!r}")
+        if name == "verify" and self.log.phase == "generate":
+            self.note('the solver ended in the phase "generate", so that phase counts as solving')
+            name = "generate"
+        elif name in _STANDARD_PHASES:
+            return False
+        if is_new := name not in self.log.own_phases:
+            self.log.own_phases.append(name)
+        return is_new
 
     def record_faults(self) -> None:
         """Append the fault log to the spool, for the result and for a restart to read.
@@ -87,7 +111,7 @@ class _RunObserver(FaultInjector):
         spool.record(Faulted(self._attempt, spool.now_seconds(), self._recorder.repetition, log))
 
     def reach_step(self, step: int, steps: int) -> None:
-        self._steps_done = step / steps
+        self._steps_done = step / max(1, step, steps)
         if step == steps or time.monotonic() - self._reported_at > _PROGRESS_GAP_SECONDS:
             self._report()
         if self._can_restart:
@@ -128,14 +152,17 @@ class _Outcome:
         return cls(status, str(error))
 
     @classmethod
-    def of_solution(cls, solution: Solution) -> Self:
+    def of_solution(cls, solution: Solution, problem: Problem) -> Self:
         check = solution.verification
         assert check
-        metrics = {name: getattr(check, name) for name in ERROR_METRICS} | {
-            "refinement_steps": solution.refinement_steps,
-            "factor_precision": "single" if solution.has_single_factors else "double",
-            "pivot_growth": solution.pivot_growth,
-        }
+        operations = problem.workload.count_operations(problem.plan, solution)
+        metrics = {name: getattr(check, name) for name in (*ERROR_METRICS, "relative_residual")}
+        metrics |= {name: getattr(solution, name) for name in ("iterations", "nonzeros")}
+        metrics["gigaflop"] = None if operations is None else operations / 1e9
+        if isinstance(problem.plan, DensePlan):
+            metrics["refinement_steps"] = solution.refinement_steps
+            metrics["factor_precision"] = "single" if solution.has_single_factors else "double"
+            metrics["pivot_growth"] = solution.pivot_growth
         return cls("passed" if check.passed else "failed", check.failure, metrics, check.caveat)
 
 
@@ -240,7 +267,7 @@ class MeasuredSolve:
         if comm.rank == 0:
             planned = structs.replace(
                 problem.planned_result(),
-                gemm=None if problem.workload.is_external else choose_gemm()[0],
+                gemm=choose_gemm()[0] if problem.workload.uses_own_gemm else None,
                 ranks_by_host=hosts.ranks_by_host(problem, assignments),
                 notes=tuple(hosts.placement_notes(problem, assignments, self.settings)),
             )
@@ -276,7 +303,7 @@ class MeasuredSolve:
             )
         except UnrecoverableError as error:
             return _Outcome.of_error(error)
-        return _Outcome.of_solution(self.solution)
+        return _Outcome.of_solution(self.solution, self.problem)
 
     def _record(self, repetition: int, outcome: _Outcome) -> None:
         if self.recorder.is_first:
@@ -312,7 +339,7 @@ class MeasuredSolve:
 
         try:
             self.solution = self.group.run_collective(diagnose_on)
-            final = _Outcome.of_solution(self.solution)
+            final = _Outcome.of_solution(self.solution, self.problem)
         except SingularMatrixError as error:
             final = _Outcome.of_error(error)
         # All repetitions solve the same system in the same way, so one second solve decides all.
@@ -344,13 +371,17 @@ class MeasuredSolve:
     def _record_matrix_hash(self, comm: MPI.Intracomm) -> None:
         """Record a stored matrix's hash in the spool, or a note if the matrix cannot be read again.
 
-        Collective. This takes one more pass over the entries. A generated matrix is not hashed.
+        Collective. This takes one more pass over the entries, or over the non-zeros after an
+        iterative solve. A generated matrix is not hashed.
         """
         if not isinstance(system := self.problem.system, StoredSystem):
             return
         event: events.Event
         try:
-            event = events.MatrixHashed(system.matrix_hash(comm))
+            if system.is_sparse and self.config.rtol is not None:
+                event = events.MatrixHashed(hash_of_rows(system.sparse_rows(comm), comm))
+            else:
+                event = events.MatrixHashed(system.matrix_hash(comm))
         except InputError as error:  # The solve's result stands, even if the file has since gone.
             event = events.Noted(f"the matrix has no hash, as it could not be read again: {error}")
         if comm.rank == 0:

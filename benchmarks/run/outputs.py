@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from solvemeter.errors import InputError
 from solvemeter.harness.assembly.saving import recording
-from solvemeter.harness.records.configuration import RunConfig
+from solvemeter.harness.records.configuration import NO_LIMITS, RunConfig
 from solvemeter.harness.spool.directory import Spool
+from solvemeter.harness.spool.events import LimitsAsked
 from solvemeter.harness.storage.input_files import files_read_through, is_inside, paths_named_in
 from solvemeter.harness.storage.output import Output, require_not_input, reserving
+from solvemeter.solvers.own.finding import file_of
 from solvemeter.solvers.resilience.disk import checkpoints_in, locking_checkpoints
 from solvemeter.solvers.systems.stored import split_file_name
 
@@ -37,6 +39,12 @@ def reserving_outputs(config: RunConfig) -> Iterator[RunOutputs]:
     require_inputs_kept(config)
     with ExitStack() as reservations:
         spool = reservations.enter_context(recording(Path(config.output), config.force, config))
+        if config.limits != NO_LIMITS:
+            if spool.is_guest:
+                raise InputError(
+                    "give the frequency and the power cap to the measure around this run"
+                )
+            spool.record(LimitsAsked(config.limits))
         if config.solution is not None:
             # No free space is required for x, since the measurements are useful without it.
             solution = reservations.enter_context(reserving(Path(config.solution), config.force, 0))
@@ -54,6 +62,7 @@ def require_inputs_kept(config: RunConfig) -> None:
     checkpoint.
     """
     inputs = [split_file_name(name)[0] for name in (config.matrix, config.rhs) if name is not None]
+    inputs += filter(None, [file_of(config.solver)])
     launcher = os.environ.get("SOLVEMETER_MPIEXEC", "")
     named = paths_named_in([config.meter_command or "", launcher, *config.launcher_options])
     inputs += [path for path in named if path.is_file()]

@@ -11,14 +11,16 @@ from msgspec.structs import replace
 
 from solvemeter.errors import InputError
 from solvemeter.harness import machine
-from solvemeter.harness.faults.schedule import Fault, schedule_faults
+from solvemeter.harness.faults.schedule import Fault, Flip, schedule_faults, schedule_flips
 from solvemeter.harness.records.configuration import DEFAULT_SIZE, RunConfig
 from solvemeter.harness.records.result import SolveResult
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.distribution.plan import Checkpointing, Plan
 from solvemeter.solvers.distribution.shapes import Shape, grids_of
 from solvemeter.solvers.registry import workload_named
+from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
+from solvemeter.solvers.systems.poisson import PoissonSystem
 from solvemeter.solvers.systems.stored import StoredSystem
 from solvemeter.solvers.workload import OPTIONAL_SETTINGS, Request, Workload
 
@@ -37,9 +39,10 @@ class Problem:
 
     config: RunConfig
     workload: Workload[Any]
-    system: GeneratedSystem | StoredSystem
+    system: System
     plan: Plan
     faults: list[Fault]
+    flips: list[Flip]
 
     @classmethod
     def of(
@@ -63,7 +66,8 @@ class Problem:
             ranks = needed
         plan = workload.plan(system, ranks, request_of(config), saved)
         config = replace(config, **plan.choices())
-        return cls(config, workload, system, plan, _schedule(config, workload, plan))
+        faults, flips = _faults(config, workload, plan), _flips(config, workload, plan)
+        return cls(config, workload, system, plan, faults, flips)
 
     def role_of(self, rank: int) -> str:
         """Return the role of a rank: "compute", "spare" or "standby".
@@ -77,15 +81,20 @@ class Problem:
 
     def planned_result(self) -> SolveResult:
         """Return a result that has only the fields which are known before the solve begins."""
-        return SolveResult(solver=self.workload.name, status="planned", **self.plan.facts())
+        return SolveResult(
+            solver=self.workload.name,
+            solver_title=self.workload.title,
+            solver_hash=self.workload.source_hash,
+            status="planned",
+            **self.plan.facts(),
+        )
 
 
 def request_of(config: RunConfig) -> Request:
     """Return the part of a run's configuration that a workload plans from."""
     optional = {name: getattr(config, name) for name in OPTIONAL_SETTINGS}
-    return Request(
-        config.precision, config.grid, config.tolerance, checkpointing_of(config), **optional
-    )
+    common = config.precision, config.grid, config.tolerance, checkpointing_of(config)
+    return Request(*common, gathers_x=config.solution is not None, **optional)
 
 
 def checkpointing_of(config: RunConfig) -> Checkpointing:
@@ -101,24 +110,42 @@ def count_ranks(config: RunConfig) -> int:
     return workload_named(config.solver).count_ranks(config.grid or (1, 1), config.tolerance)
 
 
-def _open_system(config: RunConfig) -> GeneratedSystem | StoredSystem:
+def _open_system(config: RunConfig) -> System:
     if config.matrix is not None:
         return StoredSystem(config.matrix, config.rhs, nrhs=config.nrhs, seed=config.seed)
+    if config.poisson is not None:
+        return PoissonSystem(config.poisson)
     size = config.size or DEFAULT_SIZE
     return GeneratedSystem(size, seed=config.seed, condition=config.condition, nrhs=config.nrhs)
 
 
-def _schedule(config: RunConfig, workload: Workload[Any], plan: Plan) -> list[Fault]:
+def _faults(config: RunConfig, workload: Workload[Any], plan: Plan) -> list[Fault]:
     """Return the run's given and random faults, or raise `InputError` if one could never occur."""
     faults = schedule_faults(config.faults, config.random_faults, config.fault_seed, plan.ranks)
     counts = workload.fault_points(plan)
     for fault in faults:
-        if fault.unit == "step" and plan.steps is not None and fault.when > plan.steps:
-            count = f"this run has {plan.steps} steps"
-            raise InputError(f"a fault is due at step {fault.when}, but {count}")
+        _require_step(fault, plan, "fault")
         if fault.unit not in ("fraction", "step"):
             _require_operation(fault, counts, workload.title)
     return faults
+
+
+def _flips(config: RunConfig, workload: Workload[Any], plan: Plan) -> list[Flip]:
+    """Return the run's bit flips, or raise `InputError` if one could never occur."""
+    if config.flips and not workload.exposes_data:
+        raise InputError(
+            f"bits cannot be flipped in the data of {workload.title}; use another solver"
+        )
+    flips = schedule_flips(config.flips, config.fault_seed, plan.ranks, 8 * plan.dtype.itemsize)
+    for flip in flips:
+        _require_step(flip.moment, plan, "flip")
+    return flips
+
+
+def _require_step(moment: Fault, plan: Plan, noun: str) -> None:
+    if moment.unit == "step" and plan.steps is not None and moment.when > plan.steps:
+        count = f"this run has {plan.steps} steps"
+        raise InputError(f"a {noun} is due at step {moment.when}, but {count}")
 
 
 def _require_operation(fault: Fault, counts: dict[str, int | None], title: str) -> None:
@@ -128,10 +155,11 @@ def _require_operation(fault: Fault, counts: dict[str, int | None], title: str) 
     """
     due = f"a fault is due in {fault.unit} {fault.when}"
     if fault.unit not in counts:
-        moments = ", ".join(f"{name}:N" for name in ("step", *counts))
-        raise InputError(f"{due}, but {title} has none; give a fraction or one of {moments}")
+        moments = " or ".join(f"{name}:N" for name in ("step", *counts))
+        raise InputError(f"{due}, but this run has 0; with {title}, give a fraction or {moments}")
     if (count := counts[fault.unit]) is not None and not 1 <= fault.when <= count:
-        raise InputError(f"{due}, but this run has {count}, counted from 1")
+        verb = "takes" if fault.unit == "checkpoint" else "has"
+        raise InputError(f"{due}, but this run {verb} {count}, counted from 1")
     if fault.when < 1:
         raise InputError(f"{due}, but they are counted from 1")
 
@@ -141,6 +169,10 @@ def _refuse_conflicts(config: RunConfig, workload: Workload[Any]) -> None:
         workload.require_protection()
     if config.matrix is not None and (config.size or config.condition is not None):
         raise InputError("--matrix already defines the system; leave out --size and --condition")
+    others = config.matrix, config.size, config.memory_share, config.condition
+    if config.poisson and (config.nrhs != 1 or any(each is not None for each in others)):
+        options = "--matrix, --size, --condition and --nrhs"
+        raise InputError(f"--poisson already defines the system; leave out {options}")
     if config.rhs is not None and config.matrix is None:
         raise InputError("--rhs needs --matrix")
     if config.rhs and config.nrhs != 1:

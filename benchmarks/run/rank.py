@@ -39,12 +39,14 @@ from solvemeter.harness.launch import library, openmpi
 from solvemeter.harness.launch.allocation import available_hosts
 from solvemeter.harness.launch.launched import launched_rank, launched_ranks
 from solvemeter.harness.launch.placement import Placement
+from solvemeter.harness.nodes.limits import limits_applied
 from solvemeter.harness.recording.recorder import Recorder
-from solvemeter.harness.records.configuration import RunConfig
+from solvemeter.harness.records.configuration import NO_LIMITS, RunConfig
 from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.spool.directory import Spool
 from solvemeter.harness.spool.events import Ended, Planned
 from solvemeter.solvers.distribution.collective_errors import collectively
+from solvemeter.solvers.own.finding import describe_error
 from solvemeter.solvers.resilience.ulfm import is_process_failure, join_parents
 from solvemeter.solvers.solving import shape_saved_for
 
@@ -150,7 +152,7 @@ class _Abort:
             or (is_starting and is_process_failure(error, self._comm))
         ):
             self.end("unrecoverable", f"a process died outside the protected solve ({error})")
-        self.end("failed", f"rank {self._rank} stopped: {type(error).__name__}: {error}")
+        self.end("failed", f"rank {self._rank} stopped: {describe_error(error)}")
 
     def give_up(self, cause: str) -> NoReturn:
         """Terminate the run for a cause that the watchdog found.
@@ -221,8 +223,8 @@ def _prepare(
 ) -> tuple[Problem, LaunchSettings]:
     """Complete and check the configuration, and return the problem and the launch settings.
 
-    Collective. Without `settings`, rank 0 reserves the outputs. Bad input raises the same
-    `InputError` on every rank.
+    Collective. Without `settings`, rank 0 reserves the outputs, and the first rank of each node
+    applies any power limits. Bad input raises the same `InputError` on every rank.
     """
     if MPI.COMM_WORLD.size == 1 < (launched := launched_ranks() or 1):
         raise InputError(
@@ -253,7 +255,19 @@ def _prepare(
         outputs.spool.record(Planned(-1, problem.planned_result()))
         return problem, _unsupervised_settings(config, nodes, outputs)
 
+    def limit_this_node() -> None:
+        if config.kills:
+            raise InputError(
+                "a killed rank would lift its node's frequency or power cap; start run without a "
+                "launcher, or give those options to solvemeter measure around the launcher"
+            )
+        if nodes.index(machine.node_name()) == comm.rank:
+            reservations.enter_context(limits_applied(config.limits))
+
+    has_supervisor = settings is not None
     problem, settings = collectively(comm, check_here)
+    if config.limits != NO_LIMITS and not has_supervisor:
+        collectively(comm, limit_this_node)
     return problem, comm.bcast(settings)
 
 

@@ -39,6 +39,7 @@ from solvemeter.harness.launch.placement import Placement
 from solvemeter.harness.launch.signals import Signals
 from solvemeter.harness.machine import node_name
 from solvemeter.harness.nodes import agents
+from solvemeter.harness.records.configuration import NO_LIMITS
 from solvemeter.harness.records.result import INTERRUPTED
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, SETTLING_SECONDS, Spool
@@ -109,20 +110,24 @@ class Supervisor:
 
         This covers the times at which no rank can sample: before MPI has started, and between
         attempts. A run on this host alone is sampled by this process. A run on other hosts gets
-        agents only if it can be restarted. This process's sampling stops when `here` closes, and
-        the agents stop when `launchers` closes.
+        agents only if it can be restarted or has power limits, which the sampler of each node
+        applies. This process's sampling stops when `here` closes, and the agents stop when
+        `launchers` closes.
         """
-        spool, job = self._spool, self._job
-        orders = agents.AgentSettings(spool.header.output.token, self._config.measurement_options())
+        spool, job, limits = self._spool, self._job, self._config.limits
+        options = self._config.measurement_options()
+        orders = agents.AgentSettings(spool.header.output.token, options, limits)
         if all(map(is_this_host, job.hosts)):
             write = spool.journal(node_name(), SAMPLES).write
             here.enter_context(agents.sampling_this_node(orders, write))
-        elif restarts.can_restart(self._config):
+        elif restarts.can_restart(self._config) or limits != NO_LIMITS:
             hosts = {host: job.hosts[host] for host in job.ranks_by_host}
             starts = agents.launches_on_hosts(
                 self._launcher, Placement(len(hosts), "agents", hosts)
             )
             sampling = launchers.enter_context(agents.sampling_by_agents(spool, orders, starts))
+            if limits != NO_LIMITS:
+                sampling.await_nodes(len(hosts), self._signals)
             with suppress(InputError):
                 sampling.await_nodes(len(hosts), self._signals, _AGENTS_START_SECONDS)
             return sampling

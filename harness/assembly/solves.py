@@ -12,11 +12,11 @@ from msgspec.structs import asdict
 from solvemeter.flops import nominal_flops
 from solvemeter.harness.assembly.bursts import Totals
 from solvemeter.harness.assembly.history import History
-from solvemeter.harness.assembly.phases import RESTART
+from solvemeter.harness.assembly.silent_errors import flip_rows, notes_on_flips
 from solvemeter.harness.energy.job import RunAccount
 from solvemeter.harness.faults.injection import FaultLog, Loss
 from solvemeter.harness.records.configuration import RunConfig
-from solvemeter.harness.records.result import SOLVING_PHASES, FaultRow, RepetitionRow
+from solvemeter.harness.records.result import SOLVING_PHASES, FaultRow, FlipRow, RepetitionRow
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.events import Solved
 
@@ -28,6 +28,8 @@ ERROR_METRICS = (
     "relative_error",
     "error_estimate",
 )
+#: The result fields that the last repetition supplies.
+_FIGURES_OF_THE_LAST = ("refinement_steps", "factor_precision", "iterations", "nonzeros")
 
 
 def describe_solve(
@@ -62,31 +64,42 @@ def describe_solve(
         if each.attempt == history.attempt and each.seconds <= end_seconds
     )
     solves = {each.repetition: each for each in sorted(attempts, key=attrgetter("seconds"))}
+    own_phases = (name for log in logs.values() for name in log.own_phases)
+    fields["own_phases"] = tuple(dict.fromkeys(own_phases))
+    solving_phases = (*SOLVING_PHASES, *fields["own_phases"])
+    intervals, flips = _solving_intervals(account, solving_phases), []
+    for number, log in logs.items() if account.timeline.phases and history.processes else ():
+        status = solves[number].status if number in solves else None
+        flips += flip_rows(account, number, log, status, intervals.get(number, []))
+    account.writer.add_rows(flips)
     if not solves:
-        return fields, notes
+        return fields | (_count_flips(flips) if flips else {}), notes
 
     last, log = solves[max(solves)], logs.get(max(solves), FaultLog([]))
-    gigaflop = nominal_flops(fields["size"], fields["nrhs"]) / 1e9
+    fields |= _count_flips(flips) | {name: last.figures.get(name) for name in _FIGURES_OF_THE_LAST}
+    if fields["iterations"] is not None:
+        fields["steps"] = fields["iterations"]
+    nominal = nominal_flops(fields["size"], fields["nrhs"]) / 1e9
+    fields["gigaflop"] = last.figures.get("gigaflop", nominal if last.figures else None)
     # A resumed solve has done only part of the work, so it gets no flop rate.
-    fields |= _time_and_energy(
-        account, list(solves.values()), gigaflop * (log.resumed_from_step is None)
-    )
-    fields |= {name: last.figures.get(name) for name in ("refinement_steps", "factor_precision")}
+    gigaflop = (fields["gigaflop"] or 0) * (log.resumed_from_step is None)
+    fields |= _time_and_energy(account, list(solves.values()), intervals, gigaflop)
     killed = sorted({rank for loss in log.losses for rank in loss.ranks}) if config.kills else []
     missed = [cause for each in logs.values() for cause in each.missed_checkpoints.values()]
     fields |= {
         "pivot_growth": _worst([last.figures.get("pivot_growth")]),
+        "relative_residual": _worst([s.figures.get("relative_residual") for s in solves.values()]),
         "checkpoints_missed": len(missed),
         "resumed_from_step": log.resumed_from_step,
         "restart_lost_seconds": log.restart_lost_seconds,
         "ranks_with_lost_measurements": tuple(killed),
     }
-    notes += _notes(last, log, missed)
+    notes += (*_notes(last, log, missed), *notes_on_flips(log, flips))
     if is_complete:
         timeline = account.timeline
-        solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, SOLVING_PHASES)]
+        solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, solving_phases)]
         ranks = fields["compute_ranks"]
-        fields |= totals.efficiencies(ranks, float(solving.sum()), SOLVING_PHASES)
+        fields |= totals.efficiencies(ranks, float(solving.sum()), solving_phases)
     elif has_finished:
         whose = f"{'ranks' if killed[1:] else 'rank'} {', '.join(map(str, killed))}"
         whose = f"{whose if killed else 'a process outside the solve'} before dying"
@@ -97,14 +110,13 @@ def describe_solve(
 
 
 def _time_and_energy(
-    account: RunAccount, solves: Sequence[Solved], gigaflop: float
+    account: RunAccount, solves: Sequence[Solved], intervals: dict[int, list[int]], gigaflop: float
 ) -> dict[str, Any]:
     """Write the table of repetitions, and return the result fields that summarise it.
 
     Time and energy are medians over the repetitions, and errors are maxima. `gigaflop` is the work
-    of one solve, or 0 to give no flop rates.
+    of one solve, or 0 to give no flop rates. `intervals` are those of `_solving_intervals`.
     """
-    intervals = _solving_intervals(account)
     rows = [_repetition_row(account, s, intervals.get(s.repetition, []), gigaflop) for s in solves]
     account.writer.add_rows(rows)
     times = [row.solve_seconds for row in rows]
@@ -123,18 +135,18 @@ def _time_and_energy(
     }
 
 
-def _solving_intervals(account: RunAccount) -> dict[int, list[int]]:
+def _solving_intervals(account: RunAccount, solving: Sequence[str]) -> dict[int, list[int]]:
     """Return the indices of the timeline's intervals that count as solving, by repetition.
 
-    These are the intervals in `SOLVING_PHASES`. A repetition that generates its system again loses
-    its earlier intervals, unless that directly follows a restart.
+    These are the intervals in the `solving` phases. A repetition that generates its system again
+    after a recovery loses its earlier intervals.
     """
     phases, intervals = account.timeline.phases, dict[int, list[int]]()
     for interval, repetition in enumerate(account.timeline.repetitions):
-        if phases[interval] == "generate" and phases[interval - 1] != RESTART:
+        if phases[interval] == "generate" and phases[interval - 1] == "recover":
             # A rank that is lost before the protection is set up makes the solve start again.
             intervals[repetition] = []
-        elif phases[interval] in SOLVING_PHASES:
+        elif phases[interval] in solving:
             intervals.setdefault(repetition, []).append(interval)
     return intervals
 
@@ -177,6 +189,13 @@ def _count_faults(losses: Sequence[Loss]) -> dict[str, int]:
         "faults_injected": sum(len(loss.ranks) for loss in losses if loss.injected),
         "faults_from_outside": sum(len(loss.ranks) for loss in losses if not loss.injected),
         "faults_recovered": sum(len(loss.ranks) for loss in losses if loss.is_recovered),
+    }
+
+
+def _count_flips(rows: Sequence[FlipRow]) -> dict[str, int]:
+    return {
+        "flips_injected": sum(row.injected for row in rows),
+        "flips_detected": sum(row.detected for row in rows),
     }
 
 

@@ -5,9 +5,14 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from solvemeter.harness.faults.schedule import Fault
-from solvemeter.solvers.observer import Observer, SimulatedLoss
+from solvemeter.harness.faults.flips import Alarm, Flipped, flip_bit
+from solvemeter.harness.faults.schedule import Fault, Flip
+from solvemeter.solvers.observer import NeededData, Observer, SimulatedLoss
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 
 @dataclass
@@ -57,6 +62,13 @@ class FaultLog:
     notes: list[str] = field(default_factory=list)
     operation: str = ""
     missed_checkpoints: dict[int, str] = field(default_factory=dict)
+    pending_flips: list[Flip] = field(default_factory=list)
+    flips: list[Flipped] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+    #: The number of flips that had been injected when the last checkpoint passed its check.
+    flips_checked: int = 0
+    #: The phases that a user's solver named itself, which count as solving.
+    own_phases: list[str] = field(default_factory=list)
 
 
 class FaultInjector(Observer):
@@ -65,6 +77,7 @@ class FaultInjector(Observer):
     `barrier` must return when all ranks have called it, and raise if a rank is dead. If `is_victim`
     is given, it says whether this process is among a fault's ranks, and such a process kills itself
     with SIGKILL. Otherwise `SimulatedLoss` makes the solver wipe the state of those ranks.
+    `steps_are_estimated` says that the solver does not know its number of steps in advance.
     """
 
     def __init__(
@@ -73,10 +86,16 @@ class FaultInjector(Observer):
         barrier: Callable[[], None],
         clock_seconds: Callable[[], float] = time.monotonic,
         is_victim: Callable[[Sequence[int]], bool] | None = None,
+        steps_are_estimated: bool = False,
     ) -> None:
         self.log = FaultLog(list(faults))
         self._barrier, self._clock_seconds, self._is_victim = barrier, clock_seconds, is_victim
         self._earlier_seconds: float | None = None
+        self._steps, self._steps_are_estimated = 0, steps_are_estimated
+
+    def schedule_flips(self, flips: Sequence[Flip], comm: Callable[[], "MPI.Intracomm"]) -> None:
+        """Add bit flips to the faults. `comm` returns the communicator of the solve's ranks."""
+        self.log.pending_flips, self._comm = list(flips), comm
 
     def restart_after(self, earlier_log: FaultLog | None, earlier_seconds: float) -> None:
         """Adopt the fault log of the earlier attempts, if there is one, after the job restarted.
@@ -103,8 +122,39 @@ class FaultInjector(Observer):
 
     def reach_step(self, step: int, steps: int) -> None:
         self._reach(step, "")
+        self._steps = steps
+        if self.log.alarms and step >= self.log.alarms[-1].step:
+            self._catch_up()
         if self.log.pending:
-            self._inject_first(lambda fault: fault.step(steps) == step, step, False)
+            self._inject_first(self._is_due, step, False)
+
+    def expose_data(self, needed: NeededData) -> None:
+        log = self.log
+        for flip in [each for each in log.pending_flips if self._is_due(each.moment)]:
+            comm, (rank,) = self._comm(), flip.moment.ranks
+            own = flip_bit(needed(), flip) if comm.rank == rank else None
+            if flipped := comm.allgather(own)[rank]:
+                bit, value = flipped
+                log.pending_flips.remove(flip)
+                log.flips.append(Flipped(rank, log.step, self._clock_seconds(), bit, value.hex()))
+
+    def suspect_error(self, step: int) -> None:
+        log = self.log
+        if not log.alarms or log.alarms[-1].is_settled:
+            log.alarms.append(Alarm(step, self._clock_seconds()))
+        log.alarms[-1].step, log.alarms[-1].caught_up_seconds = step, None
+        # An older flip has passed a check, so it is blamed only if there is no newer one.
+        for flips in (log.flips[log.flips_checked :], log.flips):
+            if blamed := [flip for flip in flips if flip.alarm in (None, len(log.alarms) - 1)]:
+                break
+        for flip in blamed:
+            flip.alarm = len(log.alarms) - 1
+        log.checkpoints_begun -= log.phase == "checkpoint"  # That checkpoint is not taken.
+
+    def settle_error(self, outcome: str | None) -> None:
+        if self.log.alarms:
+            self._catch_up()
+            self.log.alarms[-1].is_settled, self.log.alarms[-1].outcome = True, outcome
 
     def begin_operation(self, name: str, step: int) -> None:
         self._reach(step, name)
@@ -114,6 +164,7 @@ class FaultInjector(Observer):
         self._inject_first(lambda fault: (fault.unit, fault.when) == moment, self.log.step, False)
 
     def reach_middle_of_checkpoint(self) -> None:
+        self.log.flips_checked = len(self.log.flips)
         moment = ("checkpoint", self.log.checkpoints_begun)
         step = self.log.step + 1
         self._inject_first(lambda fault: (fault.unit, fault.when) == moment, step, True)
@@ -143,6 +194,14 @@ class FaultInjector(Observer):
 
     def note(self, text: str) -> None:
         self.log.notes.append(text)
+
+    def _is_due(self, fault: Fault) -> bool:
+        return fault.is_due(self.log.step, self._steps, self._steps_are_estimated)
+
+    def _catch_up(self) -> None:
+        """Record that the solve has made up for its last alarm, unless that is already known."""
+        alarm = self.log.alarms[-1]
+        alarm.caught_up_seconds = alarm.caught_up_seconds or self._clock_seconds()
 
     def _reach(self, step: int, operation: str) -> None:
         self.log.step, self.log.operation = step, operation

@@ -1,4 +1,4 @@
-"""The fault schedule, which says which ranks are lost and when. This module does not need MPI."""
+"""The schedule of faults: which ranks are lost or have a bit flipped, and when. It needs no MPI."""
 
 import math
 import random
@@ -10,6 +10,7 @@ from solvemeter.errors import HarnessError
 _MAX_FAULTS = 10_000
 
 _FAULT = re.compile(r"(\d+(?:,\d+)*)@(?:([a-z][a-z_-]*):(\d+)|([\d.e+-]+)(%?))")
+_FLIP = re.compile(r"(\d{1,9}@(?:step:\d{1,9}|[\d.][\d.e+-]*%?))(?::(\d{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,28 @@ class Fault:
         if self.unit not in ("fraction", "step"):
             return None
         return math.floor(self.when * steps + 1e-9) if self.unit == "fraction" else int(self.when)
+
+    def is_due(self, step: int, steps: int, is_estimate: bool) -> bool:
+        """Return whether the fault occurs when `step` of the solve's `steps` are complete.
+
+        If `steps` is only an estimate, which changes as the solve goes on, a fraction is due as
+        soon as it has been reached.
+        """
+        if is_estimate and self.unit == "fraction":
+            return step >= self.when * steps
+        return self.step(steps) == step
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A scheduled flip of one bit, on the one rank of `moment`.
+
+    `seed` chooses the entry, and also the `bit` if that is None. Bit 0 is the lowest.
+    """
+
+    moment: Fault
+    bit: int | None
+    seed: str
 
 
 def parse_fault(text: str) -> Fault:
@@ -80,3 +103,35 @@ def schedule_faults(
     draw = random.Random(seed).random
     faults += [Fault((int(draw() * ranks),), "fraction", draw()) for _ in range(random_count)]
     return sorted(faults, key=lambda fault: fault.when)
+
+
+def schedule_flips(texts: tuple[str, ...], seed: int, ranks: int, bits: int) -> list[Flip]:
+    """Parse a run's --flip values of the form RANK@WHEN[:BIT], or raise `HarnessError`.
+
+    The run has `ranks` ranks, and its widest numbers have `bits` bits.
+
+    >>> [(flip.moment.when, flip.bit) for flip in schedule_flips(("0@0.5:7", "1@step:3"), 0, 2, 64)]
+    [(0.5, 7), (3, None)]
+    """
+    if len(texts) > _MAX_FAULTS:
+        raise HarnessError(f"the number of flips must be at most {_MAX_FAULTS:,}")
+    flips = []
+    for number, text in enumerate(texts):
+        if not (match := _FLIP.fullmatch("".join(text.lower().split()))):
+            remedy = "write RANK@WHEN or RANK@WHEN:BIT, such as 0@0.5 or 0@0.5:52 or 1@step:12:63"
+            raise HarnessError(f"cannot read the flip {text!r}; {remedy}")
+        try:
+            moment = parse_fault(match[1])
+        except HarnessError:
+            remedy = "for a step, write @step:N"
+            cause = f"the flip {text!r} is not at a fraction from 0 to 1; {remedy}"
+            raise HarnessError(cause) from None
+        bit = None if match[2] is None else int(match[2])
+        if moment.ranks[0] >= ranks:
+            named = f"the flip {text!r} names rank {moment.ranks[0]}"
+            raise HarnessError(f"{named}, but the ranks are 0 to {ranks - 1}")
+        if bit is not None and bit >= bits:
+            named = f"the flip {text!r} names bit {bit}"
+            raise HarnessError(f"{named}, but in this precision the bits are 0 to {bits - 1}")
+        flips.append(Flip(moment, bit, f"{seed} {number} {moment}"))
+    return flips

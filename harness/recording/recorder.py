@@ -22,7 +22,12 @@ from solvemeter.harness.nodes.limits import restore_abandoned
 from solvemeter.harness.nodes.sampling import NodeSampling
 from solvemeter.harness.nodes.session_agent import SessionAgent, SessionAgentSettings
 from solvemeter.harness.recording.bursts import Bursts
-from solvemeter.harness.records.configuration import MeasurementOptions, ProgramConfig
+from solvemeter.harness.records.configuration import (
+    NO_LIMITS,
+    MeasurementOptions,
+    ProgramConfig,
+    RunConfig,
+)
 from solvemeter.harness.records.result import Blas
 from solvemeter.harness.spool import events
 from solvemeter.harness.spool.directory import SAMPLES, Spool
@@ -247,7 +252,8 @@ class Recorder:
             job_cpu = JobCpu(ranks=ranks)
             self._watching.enter_context(job_cpu.watching())
             meter = job_cpu.meter()
-        search = DiscoverySettings(options, gpus, job_cpu=meter)
+        limits = self._options.limits if isinstance(self._options, RunConfig) else NO_LIMITS
+        search = DiscoverySettings(options, gpus, limits, meter)
         self._sampling.start(search, journal.write, is_patient)
 
     def _stop_sampling(self) -> None:

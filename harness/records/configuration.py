@@ -46,6 +46,24 @@ Events = Annotated[Names, Meta(max_length=64, description="at most 64 names of e
 Precision = Literal["single", "double", "mixed"]
 PlacementPolicy = Literal["fill", "span"]
 LauncherName = Literal["openmpi", "mpich", "intel", "pals", "srun"]
+CpuFrequency = Annotated[
+    Annotated[float, between(100.0, 20_000)] | None,
+    Flag(
+        "Hold every CPU at this frequency during the run. It needs write access to cpufreq. By "
+        "default the frequency is left unchanged.",
+        "MHZ",
+        "--cpu-frequency",
+    ),
+]
+PowerCap = Annotated[
+    Annotated[float, between(1.0, 10_000)] | None,
+    Flag(
+        "Limit each CPU package to this power during the run. It needs write access to RAPL's "
+        "powercap files. By default the cap is left unchanged.",
+        "WATTS",
+        "--power-cap",
+    ),
+]
 
 
 def parse_grid(text: str) -> tuple[int, int]:
@@ -193,8 +211,10 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
     solver: Annotated[
         str,
         Flag(
-            "The solver: LU, the inhibition method (IMe), or ScaLAPACK's LU if that library is "
-            "installed."
+            "The solver: lu, ime (the inhibition method), scalapack if that library is installed, "
+            "or cg (conjugate gradients). Give your own as FILE.py:NAME or MODULE:NAME, or by the "
+            "name under which its package offers it.",
+            "NAME",
         ),
         Dimension(),
     ] = "lu"
@@ -211,7 +231,8 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         Flag(
             "The grid of compute ranks, with P rows and Q columns. Spare ranks are additional. "
             "By default there is one compute rank per core or, under your own launcher, as many as "
-            "the spares leave, and a model of the solve's time chooses the grid's shape.",
+            "the spares leave, and a model of the solve's time chooses the grid's shape. CG uses "
+            "only the number of ranks.",
             "PxQ",
         ),
         Dimension("squarest"),
@@ -264,7 +285,18 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         ),
         Dimension("random"),
     ] = None
-    nrhs: Annotated[Count, Flag("The number of right-hand sides to generate.", "COUNT")] = 1
+    nrhs: Annotated[
+        Count, Flag("The number of right-hand sides to generate.", "COUNT"), Dimension()
+    ] = 1
+    poisson: Annotated[
+        Annotated[int, between(1, 10_000)] | None,
+        Flag(
+            "Solve HPCG's sparse 27-point Poisson problem on a cube with this many points along "
+            "each edge. By default a dense matrix is generated.",
+            "SIDE",
+        ),
+        Dimension(),
+    ] = None
     matrix: Annotated[
         str | None,
         Flag(
@@ -273,6 +305,7 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
             "Write FILE:NAME to choose a dataset or variable. By default a matrix is generated.",
             "FILE",
         ),
+        Dimension(),
     ] = None
     rhs: Annotated[
         str | None,
@@ -282,18 +315,53 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
             "FILE",
         ),
     ] = None
+    rtol: Annotated[
+        Annotated[float, Meta(ge=1e-16, lt=1, description="at least 1e-16 and below 1")] | None,
+        Flag(
+            "The relative residual ‖b - A·x‖₂ / ‖b‖₂ that an iterative solver must reach. The "
+            "default is 1e-8.",
+            "NUMBER",
+        ),
+        Dimension("auto"),
+    ] = None
+    max_iterations: Annotated[
+        Annotated[int, between(1, 10**7)] | None,
+        Flag(
+            "The number of iterations after which CG gives up. The default is ten times the "
+            "number of equations, but from 1,000 to 100,000.",
+            "COUNT",
+        ),
+        Dimension("auto"),
+    ] = None
 
     tolerance: Annotated[
         int,
         between(0, 64),
         Flag(
             "The number of ranks that the solve can lose at the same time and still finish. LU "
-            "needs that many spare ranks. IMe needs that many for each process row, and survives "
-            "that many losses in each.",
+            "and CG need that many spare ranks. IMe needs that many for each process row, and "
+            "survives that many losses in each.",
             "COUNT",
         ),
         Dimension(),
     ] = 0
+    protection: Annotated[
+        Literal["checkpoints", "reconstruction"] | None,
+        Flag(
+            "How CG with a tolerance recovers: from checkpoints in memory, which is the default, "
+            "or by exact state reconstruction, which repeats no iteration."
+        ),
+        Dimension("auto"),
+    ] = None
+    copy_every: Annotated[
+        Annotated[int, between(1, 10**4)] | None,
+        Flag(
+            "The number of iterations between the copies of CG's search directions that exact "
+            "state reconstruction starts from. The default is 32.",
+            "STEPS",
+        ),
+        Dimension("auto"),
+    ] = None
     faults: Annotated[
         Names,
         Flag(
@@ -313,7 +381,21 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         ),
         Dimension(),
     ] = 0
-    fault_seed: Annotated[int, Flag("The seed that chooses the random faults.")] = 0
+    flips: Annotated[
+        Names,
+        Flag(
+            "Inject a silent error, by flipping one bit of an entry that the rank still needs. "
+            "0@0.5 flips a random bit on rank 0 after half of the steps, and 1@step:12:63 flips "
+            "the sign bit on rank 1 after 12 steps. Bit 0 is the lowest. Repeat this option for "
+            "more flips. By default there are none.",
+            "RANK@WHEN[:BIT]",
+            "--flip",
+            is_repeated=True,
+        ),
+    ] = ()
+    fault_seed: Annotated[
+        int, Flag("The seed that chooses the random faults, and the entries and bits to flip.")
+    ] = 0
     fault_mode: Annotated[
         Literal["wipe", "kill"],
         Flag(
@@ -370,6 +452,8 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         ),
     ] = False
 
+    cpu_frequency_mhz: CpuFrequency = None
+    power_cap_watts: PowerCap = None
     repeat: Annotated[
         int,
         between(1, 1000),
@@ -399,6 +483,10 @@ class RunConfig(LaunchOptions, frozen=True, kw_only=True):
         """Whether the fault mode is `kill`, in which processes really die and ULFM is needed."""
         return self.fault_mode == "kill"
 
+    @property
+    def limits(self) -> "PowerLimits":
+        return PowerLimits(self.cpu_frequency_mhz, self.power_cap_watts)
+
 
 class PowerLimits(Struct, frozen=True):
     """The CPU frequency and the power cap to apply to every node of a job.
@@ -406,26 +494,8 @@ class PowerLimits(Struct, frozen=True):
     A value of None leaves that setting of the nodes unchanged.
     """
 
-    cpu_frequency_mhz: Annotated[
-        Annotated[float, between(100.0, 20_000)] | None,
-        Flag(
-            "Hold every CPU at this frequency while the command runs. It needs write access to "
-            "cpufreq. By default the frequency is left unchanged.",
-            "MHZ",
-            "--cpu-frequency",
-        ),
-        Dimension("default"),
-    ] = None
-    power_cap_watts: Annotated[
-        Annotated[float, between(1.0, 10_000)] | None,
-        Flag(
-            "Limit each CPU package to this power while the command runs. It needs write access "
-            "to RAPL's powercap files. By default the cap is left unchanged.",
-            "WATTS",
-            "--power-cap",
-        ),
-        Dimension("default"),
-    ] = None
+    cpu_frequency_mhz: Annotated[CpuFrequency, Dimension("default")] = None
+    power_cap_watts: Annotated[PowerCap, Dimension("default")] = None
 
 
 NO_LIMITS = PowerLimits()
@@ -435,6 +505,7 @@ class JobSettings(PowerLimits, frozen=True):
     """The dimensions that a campaign's job has in addition to those of `RunConfig`.
 
     Here `faults` is the number of ranks that are lost together, and not a schedule of faults.
+    `flips` is a number of seeded flips, or the values of `--flip` separated by spaces.
     """
 
     kernel: Annotated[str | None, Dimension()] = None
@@ -442,6 +513,7 @@ class JobSettings(PowerLimits, frozen=True):
     nodes: Annotated[Count | None, Dimension("fewest")] = None
     faults: Annotated[Annotated[int, between(0, 10**4)] | None, Dimension("tolerance")] = 0
     fault_moment: Annotated[str | None, Dimension()] = None
+    flips: Annotated[str | None, Dimension("none")] = None
     placement: Annotated[PlacementPolicy, Dimension()] = "fill"
     command: Annotated[str | None, Dimension()] = None
     recording: Annotated[Literal["measure", "trace"], Dimension()] = "measure"

@@ -31,7 +31,14 @@ COUNTED_CPU = "counted_cpu_seconds"
 #: The phases that every trace has.
 STARTUP, MAIN, SHUTDOWN = "startup", "main", "shutdown"
 #: The phases that make up a solve's time, energy and efficiencies.
-SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine")
+SOLVING_PHASES = ("encode", "solve", "checkpoint", "recover", "restart", "refine", "repair")
+#: The outcomes of a flipped bit. One that is harmless led to no alarm, and x passed.
+FLIP_OUTCOMES = HARMLESS, REPAIRED, ROLLED_BACK, FAILED = (
+    "harmless",
+    "repaired",
+    "rolled back",
+    "failed",
+)
 
 
 class Blas(Struct, frozen=True, kw_only=True):
@@ -140,9 +147,14 @@ class TracedResult(ParallelResult, frozen=True, kw_only=True):
 
 
 class SolveResult(ParallelResult, frozen=True, kw_only=True):
-    """The result of a measured solve: its shape, accuracy, speed, energy and faults."""
+    """The result of a measured solve: its shape, accuracy, speed, energy and faults.
+
+    The record names its solver in full, so that reading it never needs the solver's code.
+    """
 
     solver: str
+    solver_title: str | None = None
+    solver_hash: str | None = None
     size: int | None = None
     nrhs: int | None = None
     precision: str | None = None
@@ -155,7 +167,12 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     pivot_search: str | None = None
     gemm: str | None = None
     matrix_hash: str | None = None
+    nonzeros: int | None = None
+    rtol: float | None = None
+    protection: str | None = None
 
+    iterations: int | None = None
+    relative_residual: float | None = None
     residual: float | None = None
     backward_error: float | None = None
     row_backward_error: float | None = None
@@ -167,6 +184,7 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     repetitions: int | None = None
     solve_seconds: float | None = None
     solve_seconds_spread: float | None = None
+    gigaflop: float | None = None
     gflops: float | None = None
     solve_energy_joules: float | None = None
     solve_energy_too_short: bool | None = None
@@ -175,11 +193,20 @@ class SolveResult(ParallelResult, frozen=True, kw_only=True):
     faults_injected: int | None = None
     faults_from_outside: int | None = None
     faults_recovered: int | None = None
+    flips_injected: int | None = None
+    flips_detected: int | None = None
     checkpoints_missed: int | None = None
     resumed_from_step: int | None = None
     restarts: int | None = None
     restart_lost_seconds: float | None = None
     ranks_with_lost_measurements: tuple[int, ...] | None = None
+    #: The phases that a user's solver named itself.
+    own_phases: tuple[str, ...] = ()
+
+    @property
+    def solving_phases(self) -> tuple[str, ...]:
+        """The phases that make up this solve's time, energy and efficiencies."""
+        return (*SOLVING_PHASES, *self.own_phases)
 
 
 class ImportCounts(Struct, frozen=True):
@@ -315,6 +342,28 @@ class FaultRow(Row, frozen=True):
     redone_steps: float | None
     redone_seconds: float | None
     operation: str | None = None
+
+
+class FlipRow(Row, frozen=True):
+    """A flipped bit, what became of it, and the time and energy that its removal took.
+
+    `value` is the entry before the flip. A silent error that was found, but not `injected`, has the
+    step and the time of its detection. `outcome` is empty if the solve did not end.
+    """
+
+    table = "flips"
+    repetition: int
+    injected: bool
+    rank: float | None
+    step: int
+    time_seconds: float
+    bit: float | None
+    value: float | None
+    detected: bool
+    detected_step: float | None
+    outcome: str
+    cost_seconds: float | None
+    cost_joules: float | None
 
 
 class RepetitionRow(Row, frozen=True):

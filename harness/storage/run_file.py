@@ -39,7 +39,7 @@ _ALWAYS_STORED = (
 #: The tables that a file has only if they have rows. A file without one reads as if it were empty.
 OPTIONAL_TABLES = (
     *("sites", "communicators", "messages", "collectives"),
-    *("code_samples", "parallel_regions", "thread_work"),
+    *("code_samples", "parallel_regions", "thread_work", "flips"),
 )
 TABLES = (*_ALWAYS_STORED, *OPTIONAL_TABLES)
 _RECORDS = ("configuration", "provenance", "result")

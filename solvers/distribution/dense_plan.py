@@ -42,6 +42,7 @@ class DensePlan(Plan):
             choices = " or ".join(PIVOTINGS)
             raise InputError(f"the pivoting must be {choices}, not {self.pivoting!r}")
         super().__post_init__()
+        require_count("size", self.size)
         require_count("block size", self.block)
 
     @property
@@ -76,7 +77,7 @@ class DensePlan(Plan):
 
     @property
     def keeps_factors(self) -> bool:
-        """Whether LU stores L, for later right-hand sides or to estimate the error of x."""
+        """Whether L is protected and saved, for later right-hand sides or x's error estimate."""
         return self.nrhs == 0 or not self.is_benchmark
 
     @property

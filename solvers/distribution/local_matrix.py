@@ -38,7 +38,7 @@ class FactorisationState:
     largest_pivot: float = 0.0
     #: The refinement steps that a mixed solve spent before it fell back on this factorisation.
     refinement_steps: int = 0
-    #: False if the solve resumed from a checkpoint that lacks some of the finished factors.
+    #: False if the solve returned to a checkpoint that lacks some of the finished factors.
     has_whole_factors: bool = True
     #: The text that identifies the system. It is empty unless checkpoints go to disk.
     system_fingerprint: str = ""

@@ -17,6 +17,9 @@ _LIMITS = {
     "tolerance": (0, MAX_TOLERANCE),
     "number of right-hand sides": (1, 100_000),
     "number of threads": (1, 1024),
+    "side of the Poisson problem": (1, 10_000),
+    "size of a sparse system": (1, 10**12),
+    "number of iterations": (1, 10**7),
     "seed": (0, 2**63 - 1),
 }
 
@@ -26,12 +29,13 @@ class Checkpointing:
     """Settings for when a solve takes checkpoints, and whether it writes them to disk.
 
     With neither `every_steps` nor `mtbf_seconds`, a checkpoint is taken after each quarter of the
-    steps. Checkpoints need a `directory`, or LU with a `tolerance`, which keeps them in memory.
+    steps. Checkpoints need a `directory`, or LU or CG with a `tolerance`, which keeps them in
+    memory. For CG, the quarters are those of the way to convergence.
 
     Parameters
     ----------
     every_steps : int, optional
-        The number of elimination steps between checkpoints.
+        The number of steps or iterations between checkpoints.
     mtbf_seconds : float, optional
         The mean time between failures. The interval then follows Daly's formula, from the measured
         cost of a checkpoint and the measured rate of work.
@@ -115,12 +119,11 @@ class Plan:
         if self.precision not in PRECISIONS:
             choices = ", ".join(PRECISIONS)
             raise InputError(f"the precision must be one of {choices}, not {self.precision!r}")
-        require_count("size", self.size)
         timing = self.checkpointing.every_steps or self.checkpointing.mtbf_seconds
         if timing and not self.takes_checkpoints:
             raise InputError(
                 "a checkpoint interval has no effect here; "
-                "give a checkpoint directory, or use LU with a tolerance"
+                "give a checkpoint directory, or use LU with a tolerance, or CG with checkpoints"
             )
 
     @property

@@ -22,10 +22,10 @@ _FEWEST_STEPS = 4
 
 
 class Shape(NamedTuple):
-    """A process grid and a block size."""
+    """A process grid, and a block size if the solver has one."""
 
     grid: tuple[int, int]
-    block: int
+    block: int | None
 
 
 def grids_of(ranks: int, spares_of: Callable[[int], int] = lambda rows: 0) -> list[tuple[int, int]]:

@@ -32,7 +32,7 @@ cdef class Pipeline:
     cdef Matrix local
     cdef Axis rows, columns
     cdef Py_ssize_t size, step, limit
-    cdef bint is_spare, keeps_l
+    cdef bint is_spare
     cdef int64_t *row_order
     cdef int64_t *all_pivot_rows
     cdef PivotRows pivot_rows

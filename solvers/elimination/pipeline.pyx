@@ -81,7 +81,7 @@ cdef class Pipeline:
         self.enter_part, self.state = observer.enter_part, matrix.state
         self.local, self.rows, self.columns = matrix_of(matrix.local), matrix.rows, matrix.columns
         self.size, self.step = matrix.plan.size, matrix.state.step
-        self.is_spare, self.keeps_l = grid.is_spare, matrix.plan.keeps_factors
+        self.is_spare = grid.is_spare
         self.row_order = <int64_t *> address_of(self.state.row_order)
         self.all_pivot_rows = <int64_t *> address_of(self.state.pivot_rows)
         self.pivot_rows = PivotRows()
@@ -172,11 +172,10 @@ cdef class Pipeline:
                 multiplier.subtract(columns_of(a22, 0, left), l21, columns_of(a12, 0, left))
 
     def store(self, Panel panel):
-        """Copy a factored panel into the matrix: its diagonal block, and L₂₁ if L is kept."""
+        """Copy a factored panel into the matrix: its diagonal block, and L₂₁."""
         with nogil:
             copy_block(self.diagonal_block(panel), panel.lu11)
-            if self.keeps_l:
-                copy_block(self.below_diagonal_block(panel), panel.l21)
+            copy_block(self.below_diagonal_block(panel), panel.l21)
 
     def progress(self):
         """Let MPI advance the pending messages. A failure is kept until the step ends.

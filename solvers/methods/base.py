@@ -7,6 +7,7 @@ from solvemeter.kernels._panel import STRIP_WIDTH
 from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.distribution.plan import require_count
 from solvemeter.solvers.distribution.shapes import Shape, choose_block, choose_grid
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
@@ -36,6 +37,7 @@ class Method(Workload[DensePlan]):
     def plan_on(
         self, grid: tuple[int, int], system: System, request: Request, saved: Shape | None
     ) -> DensePlan:
+        require_count("size", system.size)
         block, pivoting = request.block, request.pivoting
         if self.is_external and request.precision == "mixed":
             raise InputError(f"{self.title} does not offer mixed precision here; use lu or ime")

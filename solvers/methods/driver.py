@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from solvemeter.kernels.arrays import Doubles
@@ -10,12 +11,13 @@ from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
 from solvemeter.solvers.methods.mixed import MixedPrecision, RefinedSingle
 from solvemeter.solvers.methods.one_precision import DenseSolve, OnePrecision
-from solvemeter.solvers.observer import Observer
+from solvemeter.solvers.observer import ROLLED_BACK, Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.recovery import RecoveryLoop
 from solvemeter.solvers.solution import Solution
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.rhs import DerivedSystem
+from solvemeter.solvers.verification.anomalies import Anomaly
 from solvemeter.solvers.verification.checking import Inverse, check_and_refine, check_without_x
 from solvemeter.solvers.verification.residuals import Scales
 
@@ -31,17 +33,19 @@ class PanelMethod(Elimination):
         observer: Observer,
         verified: bool,
     ) -> Solution:
-        solution = Driver(DenseSolve(self, system, plan, group, observer)).solve(verified=verified)
+        solve = DenseSolve(self, system, plan, group, observer)
+        solution = Driver(solve).solve(verified=verified)
         if not verified or solution.verification:
             return solution
         observer.enter_phase("verify")
-        check = partial(self._check_without_factors, plan, system, solution, observer)
-        return group.run_collective(check)
+        return group.run_collective(partial(self._check_without_factors, solve, solution))
 
-    def _check_without_factors(
-        self, plan: DensePlan, system: System, solution: Solution, observer: Observer, comm: Comm
-    ) -> Solution:
-        """Verify x when no complete factors were kept, so each refinement step is a new solve."""
+    def _check_without_factors(self, solve: DenseSolve, solution: Solution, comm: Comm) -> Solution:
+        """Verify x when no complete factors were kept, so each refinement step is a new solve.
+
+        A silent error is removed by a new solve too.
+        """
+        system, plan, observer = solve.system, solve.plan, solve.observer
         if solution.has_zero_pivot:
             return check_without_x(system, solution, None)
         scales = Scales.for_check(system, comm)
@@ -51,7 +55,17 @@ class PanelMethod(Elimination):
             x = self.solve_unprotected(derived, comm, plan.precision, plan.pivoting)
             return x / scales.unknowns[:, None]
 
-        return check_and_refine(system, solution, Inverse(scales, solve_anew), comm, observer)
+        inverse = Inverse(scales, solve_anew)
+        expectation = comm.bcast(solve.expectation(plan.dtype, solution.was_recovered))
+        try:
+            return check_and_refine(system, solution, inverse, comm, observer, expectation)
+        except Anomaly:
+            observer.suspect_error(plan.steps)
+        observer.enter_phase("recover")
+        x = self.solve_unprotected(system, comm, plan.precision, plan.pivoting)
+        observer.enter_phase("verify")
+        observer.settle_error(ROLLED_BACK)
+        return check_and_refine(system, replace(solution, x=x), inverse, comm, observer)
 
 
 class Driver:
@@ -62,7 +76,7 @@ class Driver:
         self.group, self.observer, self._solve = solve.group, solve.observer, solve
         is_mixed = solve.plan.is_mixed
         self._state = MixedPrecision(solve) if is_mixed else OnePrecision(solve, solve.plan)
-        self._loop = RecoveryLoop(self._state, solve.group, solve.observer)
+        self._loop = RecoveryLoop(self._state, solve.group, solve.observer, solve.watch)
 
     @property
     def factorisation(self) -> Factorisation:

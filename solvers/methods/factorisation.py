@@ -13,11 +13,14 @@ from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
 from solvemeter.solvers.methods.base import Method
+from solvemeter.solvers.methods.row_sums import Mismatch, RowSums
+from solvemeter.solvers.methods.saved_matrix import SavedMatrix
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience import schedule
 from solvemeter.solvers.resilience.disk import DiskCheckpoints
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.protection import Protection
+from solvemeter.solvers.resilience.silent_errors import ErrorWatch, RollBack
 
 
 class Elimination(Method):
@@ -27,7 +30,11 @@ class Elimination(Method):
     sum of these over the ranks.
     """
 
+    uses_own_gemm = True
+
     protection: type[Protection]
+    #: Whether the solver needs its finished factors to go on, so that every checkpoint has them.
+    needs_factors = False
 
     @abstractmethod
     def eliminate(self, matrix: LocalMatrix, pipeline: Pipeline) -> None:
@@ -52,16 +59,29 @@ class Elimination(Method):
         """Allocate the buffers with which a rank eliminates its local matrix."""
         return Workspace(matrix, is_spare)
 
-    def keeps_factors(self, plan: DensePlan) -> bool:
-        """Return whether an elimination with this plan keeps the factors for `solve_further`."""
-        return plan.keeps_factors
-
     @abstractmethod
     def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
         """Return views of the local blocks that the rest of the solve reads.
 
         These blocks are what a checkpoint on disk holds.
         """
+
+    @abstractmethod
+    def needed_blocks(self, matrix: LocalMatrix) -> list[Reals]:
+        """Return views of the local blocks in which a bit can be flipped between two steps.
+
+        They leave out the next panel, which the look-ahead has already copied and factored.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def take_row_sums(matrix: LocalMatrix, grid: Grid) -> RowSums:
+        """Return the weighted row sums from which the later steps are checked. Collective."""
+
+    @staticmethod
+    @abstractmethod
+    def find_mismatch(matrix: LocalMatrix, grid: Grid, earlier: RowSums) -> Mismatch:
+        """Compare the matrix with what the `earlier` row sums predict. Collective."""
 
 
 class Factorisation:
@@ -78,20 +98,19 @@ class Factorisation:
         plan: DensePlan,
         group: ProcessGroup,
         observer: Observer,
+        watch: ErrorWatch,
         is_fallback: bool,
     ) -> None:
         self.matrix, self._method, self._group, self._observer = matrix, method, group, observer
         self.protection = (method.protection if matrix.plan.tolerance else Protection)(matrix)
         self.workspace: Workspace | None = None
-        self.is_finished = False
+        self.is_finished, self._watch = False, watch
+        #: Further arrays in which a bit can be flipped, such as a mixed solve's second matrix.
+        self.also_needed: list[Reals] = []
         self.disk = None
         if plan.checkpointing.directory is not None:
-            self.disk = DiskCheckpoints(plan, method.live_blocks, is_fallback)
-
-    @property
-    def has_whole_factors(self) -> bool:
-        """Whether the complete factors are kept, so that `solve_further` can be used."""
-        return self._method.keeps_factors(self.matrix.plan) and self.matrix.state.has_whole_factors
+            content = SavedMatrix(matrix, method.live_blocks, method.needs_factors)
+            self.disk = DiskCheckpoints(plan, content, is_fallback)
 
     def allocate(self) -> None:
         """Allocate any missing buffers. Where possible, call this before a timed phase starts."""
@@ -113,6 +132,10 @@ class Factorisation:
         """Run the remaining elimination steps, with checkpoints where they are due."""
         matrix, group, state = self.matrix, self._group, self.matrix.state
         self._checkpoint_due = schedule.first_checkpoint_step(matrix.plan, state.step)
+        if matrix.plan.takes_checkpoints:
+            self._observer.enter_part("check", state.step)
+            self._row_sums = self._method.take_row_sums(matrix, group.grid)
+            self._observer.enter_part("other")
         self._worked_since = state.step, time.perf_counter()
         if self.workspace:
             confirm = group.confirm if self.protection.needs_lockstep else None
@@ -163,15 +186,35 @@ class Factorisation:
         if plan.takes_checkpoints and self._checkpoint_due <= step < plan.steps:
             self._checkpoint(step)
         self._observer.reach_step(step, plan.steps)
+        self._observer.expose_data(self._needed_data)
+
+    def _needed_data(self) -> list[Reals]:
+        if self._group.grid.is_spare:
+            return self.protection.needed_data()
+        return self._method.needed_blocks(self.matrix) + self.also_needed
+
+    def _require_no_silent_error(self, step: int) -> None:
+        """Raise `RollBack` if the matrix has strayed from its row sums. Collective."""
+        matrix, grid = self.matrix, self._group.grid
+        self._observer.enter_part("check", step)
+        mismatch = self._method.find_mismatch(matrix, grid, self._row_sums)
+        has_failed, self._row_sums = mismatch.exceeds_rounding(matrix, grid), mismatch.sums
+        self._observer.enter_part("other")
+        if not has_failed:
+            self._watch.pass_check(step)
+        elif self._watch.suspects(step, mismatch.difference):
+            raise RollBack
 
     def _checkpoint(self, step: int) -> None:
         group, halfway = self._group, self._observer.reach_middle_of_checkpoint
         group.synchronise()
         self._observer.enter_phase("checkpoint")
         began = time.perf_counter()
+        if self._watch.is_active:
+            self._require_no_silent_error(step)
         if self.disk:
             self.protection.checkpoint(group.grid, lambda: None)
-            if cause := self.disk.write(self.matrix, group.grid, halfway):
+            if cause := self.disk.write(self.matrix.state.system_fingerprint, group.grid, halfway):
                 self._observer.miss_checkpoint(step, cause)
         else:
             self.protection.checkpoint(group.grid, halfway)

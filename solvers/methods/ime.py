@@ -26,6 +26,7 @@ from solvemeter.solvers.distribution.local_matrix import (
 from solvemeter.solvers.elimination.catch_up import TERMS_IN_FLIGHT
 from solvemeter.solvers.elimination.pipeline import Pipeline, Workspace
 from solvemeter.solvers.elimination.table import Table
+from solvemeter.solvers.methods import ime_check
 from solvemeter.solvers.methods.driver import PanelMethod
 from solvemeter.solvers.resilience.checksums import Checksums
 from solvemeter.solvers.resilience.weights import checksum_weights
@@ -37,7 +38,9 @@ class Ime(PanelMethod):
     name, title = "ime", "IMe"
     protection, recovers_inexactly = Checksums, True
     max_protected_ranks = 2**31 - 1
-    is_transposed = True
+    is_transposed = needs_factors = True
+    take_row_sums = staticmethod(ime_check.take_row_sums)
+    find_mismatch = staticmethod(ime_check.find_mismatch)
 
     def spare_ranks(self, grid: tuple[int, int], tolerance: int) -> int:
         return tolerance * grid[0]
@@ -101,13 +104,20 @@ class Ime(PanelMethod):
     def solve_further(self, matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:
         return _solution_from(matrix, _replay(matrix, grid, b))
 
-    def keeps_factors(self, plan: DensePlan) -> bool:
-        return True
-
     def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
         if matrix.state.has_whole_factors:
             return [matrix.local]
         return [matrix.local[matrix.rows.span(matrix.plan.panel_columns(matrix.state.step)[0])]]
+
+    def needed_blocks(self, matrix: LocalMatrix) -> list[Reals]:
+        rows, columns = matrix.rows, matrix.columns
+        start, stop = matrix.plan.panel_columns(matrix.state.step)
+        first_of_retired = 0 if matrix.plan.keeps_factors else matrix.state.window
+        return [
+            matrix.local[rows.span(0, start), columns.span(first_of_retired)],
+            matrix.local[rows.span(start), columns.span(0, start)],
+            matrix.local[rows.span(start), columns.span(stop)],
+        ]
 
 
 def _solution_from(matrix: LocalMatrix, eliminated_rhs: Reals) -> Reals:

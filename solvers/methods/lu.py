@@ -1,8 +1,7 @@
 """Right-looking LU with row pivoting on [A | b], and the triangular solves with its factors.
 
-Finished columns are never swapped, and L is stored only if the factors are kept. Each panel of L
-therefore has its rows as its own step left them, and the solves apply the interchanges to the
-vector, one step at a time.
+Finished columns are never swapped. Each panel of L therefore has its rows as its own step left
+them, and the solves apply the interchanges to the vector, one step at a time.
 
 The triangular solves take O(n²), and are collective over the compute ranks. Vectors have their full
 length on every rank. `b` is the same on all ranks; every other input and result is a part, and the
@@ -23,6 +22,7 @@ from solvemeter.solvers.distribution.local_matrix import (
 )
 from solvemeter.solvers.elimination.back_substitution import solve_u
 from solvemeter.solvers.elimination.pipeline import Pipeline
+from solvemeter.solvers.methods import lu_check
 from solvemeter.solvers.methods.driver import PanelMethod
 from solvemeter.solvers.resilience.erasure import MAX_CODED_RANKS
 from solvemeter.solvers.resilience.parity import Parity
@@ -34,6 +34,8 @@ class Lu(PanelMethod):
     name, title = "lu", "LU"
     protection, keeps_snapshots = Parity, True
     max_protected_ranks = MAX_CODED_RANKS
+    take_row_sums = staticmethod(lu_check.take_row_sums)
+    find_mismatch = staticmethod(lu_check.find_mismatch)
 
     def buffer_entries(self, plan: DensePlan) -> int:
         slices = plan.axes(0, 0)[1].count if plan.grid[0] > 1 else 0
@@ -68,8 +70,8 @@ class Lu(PanelMethod):
     def live_blocks(self, matrix: LocalMatrix) -> list[Reals]:
         """Return views of the local blocks that the rest of the solve reads.
 
-        That is the whole local matrix if L is kept, and otherwise the finished rows of U and the
-        trailing matrix.
+        That is the whole local matrix if the plan keeps L, and otherwise the finished rows of U and
+        the trailing matrix.
         """
         plan, step = matrix.plan, matrix.state.step
         if plan.keeps_factors and matrix.state.has_whole_factors:
@@ -80,6 +82,16 @@ class Lu(PanelMethod):
             matrix.local[matrix.rows.span(start, stop), matrix.columns.span(start)]
             for start, stop in [*finished, trailing]
         ]
+
+    def needed_blocks(self, matrix: LocalMatrix) -> list[Reals]:
+        plan, rows, columns = matrix.plan, matrix.rows, matrix.columns
+        finished = plan.panels()[: matrix.state.step]
+        start, stop = plan.panel_columns(matrix.state.step)
+        blocks = [matrix.local[rows.span(start), columns.span(stop)]]
+        blocks += (matrix.local[rows.span(*panel), columns.span(panel[0])] for panel in finished)
+        for panel in finished if plan.keeps_factors else ():
+            blocks.append(matrix.local[rows.span(panel[1]), columns.span(*panel)])
+        return blocks
 
 
 def _solve_l(matrix: LocalMatrix, grid: Grid, b: Reals) -> Reals:

@@ -12,15 +12,16 @@ import numpy as np
 
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
-from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate
+from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate, largest_entry
 from solvemeter.solvers.methods.double_copy import DoublePrecisionCopy
 from solvemeter.solvers.methods.one_precision import DenseSolve, OnePrecision
 from solvemeter.solvers.methods.refinement import MAX_REFINED_CONDITION, Refinement
 from solvemeter.solvers.resilience.disk import has_fallback
 from solvemeter.solvers.resilience.recovery import ProtectedState
-from solvemeter.solvers.solution import Solution
+from solvemeter.solvers.solution import Solution, is_large_growth
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
+from solvemeter.solvers.verification.anomalies import Expectation
 from solvemeter.solvers.verification.checking import (
     Inverse,
     check_and_refine,
@@ -55,8 +56,14 @@ class MixedPrecision(ProtectedState):
     def step(self) -> int:
         return self.current.step
 
+    @property
+    def can_reload(self) -> bool:
+        return self.current.can_reload
+
     def load(self, resumes: bool) -> bool:
-        self._select(resumes and has_fallback(self._solve.plan, self._group.grid))
+        plan = self._solve.plan
+        is_on_disk = plan.checkpointing.directory is not None
+        self._select(resumes and is_on_disk and has_fallback(plan, self._group.grid))
         is_resumed = self.current.load(resumes)
         if self.has_fallen_back:
             self._observer.note("the resumed solve had already fallen back on double precision")
@@ -70,6 +77,7 @@ class MixedPrecision(ProtectedState):
             return self.current.advance()
         except _SinglePrecisionFailed as failure:
             cause, refinement_steps = failure.args
+        self._solve.unchecked = None
         self._fall_back(refinement_steps)
         self._observer.note(f"{cause}, so the matrix was factored again in double precision")
         return self.current.advance()
@@ -77,6 +85,9 @@ class MixedPrecision(ProtectedState):
     def rebuild(self, lost: Sequence[int]) -> None:
         self._select(any(self._group.grid.comm.allgather(self.has_fallen_back)))
         self.current.rebuild(lost)
+
+    def roll_back(self) -> bool:
+        return self.current.roll_back()
 
     def renew(self, lost: Sequence[int]) -> None:
         self.current.renew(lost)
@@ -136,6 +147,10 @@ class RefinedSingle(OnePrecision):
         super().__init__(solve, solve.plan.in_single())
         self.must_fall_back = False
 
+    def allocate(self) -> None:
+        super().allocate()
+        self.factorisation.also_needed = [self.double_copy.matrix.local]
+
     def rebuild(self, lost: Sequence[int]) -> None:
         super().rebuild(lost)
         self.double_copy.recover(self.group.grid, self.factorisation.protection, lost)
@@ -180,6 +195,7 @@ class RefinedSingle(OnePrecision):
 
     def _scaled_x(self, b: Doubles | None) -> tuple[Doubles, int]:
         if self.factorisation.smallest_pivot == 0:
+            self._replay_if_spoilt()
             raise _SinglePrecisionFailed("a pivot vanished in single precision", 0)
         if self.must_fall_back:
             raise _SinglePrecisionFailed(_UNCONFIRMED, 0)
@@ -187,19 +203,41 @@ class RefinedSingle(OnePrecision):
         if not b.size:
             return b, 0
         self.observer.enter_phase("refine")
-        refinement = self._refinement()
-        if (x := refinement.run(b)) is None:
+        refinement, self._is_suspected = self._refinement(), False
+        if (x := refinement.run(b, self._inspect_first_error)) is None:
+            if self._is_suspected:
+                self._give_up()
+            self._replay_if_spoilt()
             cause = f"refinement stalled after {refinement.steps} steps"
             raise _SinglePrecisionFailed(cause, refinement.steps)
         return x, refinement.steps
 
-    def _check(self, system: System, solution: Solution) -> Solution:
+    def _inspect_first_error(self, error: float) -> None:
+        """Raise an alarm if the factors give a larger backward error than single precision can.
+
+        The refinement that follows is then the repair.
+        """
+        expectation = self.solve.expectation(self.plan.dtype, self.solve.was_recovered)
+        if self.plan.is_in_place or not (expectation and expectation.rules_out(error, 1)):
+            return
+        if expectation.rules_out(error, super().inverse().pivot_growth):
+            self._is_suspected = self.watch.suspects(self.step, error)
+        if self._is_suspected:
+            self.observer.enter_phase("repair")
+
+    def _replay_if_spoilt(self) -> None:
+        """Before a fallback, factor again if a flip may have made an entry huge."""
+        growth = largest_entry(self.factorisation.matrix, self.group.grid)
+        if is_large_growth(growth, self.plan.size) and self._may_be_spoilt(growth):
+            self._replay_if_suspected(growth)
+
+    def _check(self, system: System, solution: Solution, expected: Expectation | None) -> Solution:
         comm, refining = self.group.grid.comm, self.inverse()
         plain = replace(refining, solve=self.factorisation.solve_further)
         # Single-precision factors mostly suffice for the check, at a fifth of the cost.
         attempts = (plain, max_trusted_condition(np.float32)), (refining, MAX_REFINED_CONDITION)
         for inverse, max_condition in attempts:
-            solution = check_and_refine(system, solution, inverse, comm, self.observer)
+            solution = check_and_refine(system, solution, inverse, comm, self.observer, expected)
             assert solution.verification
             is_trusted = system.is_benchmark or has_reliable_estimate(solution, max_condition)
             if solution.verification.passed and is_trusted:
@@ -212,4 +250,5 @@ class RefinedSingle(OnePrecision):
         if state.unknown_scales.max() > _SIMILAR_SCALES * state.unknown_scales.min():
             scaled_norms = equation_norms(matrix, grid, np.ones(self.plan.size))
         multiply = partial(self.double_copy.multiply, grid)
-        return Refinement(multiply, factors.solve_further, state, scaled_norms, grid.comm)
+        norms = state.equation_norms, scaled_norms
+        return Refinement(multiply, factors.solve_further, state.unknown_scales, *norms, grid.comm)

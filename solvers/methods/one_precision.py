@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -10,18 +11,20 @@ from solvemeter.kernels.arrays import Doubles, Reals
 from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.elimination.equilibration import equation_norms, equilibrate, largest_entry
-from solvemeter.solvers.elimination.pipeline import Workspace
 from solvemeter.solvers.garbage import collecting_garbage
 from solvemeter.solvers.methods.factorisation import Elimination, Factorisation
+from solvemeter.solvers.methods.repair import repair
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.recovery import ProtectedState
-from solvemeter.solvers.solution import Solution, pivot_ratio
+from solvemeter.solvers.resilience.silent_errors import ErrorWatch, RollBack
+from solvemeter.solvers.solution import Solution, is_large_growth, pivot_ratio
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.loading import load_system
 from solvemeter.solvers.systems.rhs import DerivedSystem
+from solvemeter.solvers.verification.anomalies import Anomaly, Expectation
 from solvemeter.solvers.verification.checking import Inverse, check_and_refine, check_without_x
-from solvemeter.solvers.verification.residuals import Scales
+from solvemeter.solvers.verification.residuals import Scales, unit_roundoff
 
 
 @dataclass
@@ -46,8 +49,15 @@ class DenseSolve:
     unchecked: Solution | None = None
     #: The garbage collector runs only while the system, which may be the user's own code, is read.
     collects_garbage: bool = field(default_factory=gc.isenabled)
-    #: The buffers in which messages may still arrive, since a process died while they were posted.
-    abandoned_workspaces: list[Workspace | None] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.watch = ErrorWatch(self.group, self.observer)
+
+    def expectation(self, dtype: np.dtype[Any], was_recovered: bool) -> Expectation | None:
+        """Return what bounds the backward error in this precision, or None to suspect nothing."""
+        is_inexact = was_recovered and self.method.recovers_inexactly
+        facts = self.plan.size, unit_roundoff(dtype), self.plan.is_benchmark, is_inexact
+        return Expectation(*facts) if self.watch.is_active else None
 
 
 class OnePrecision(ProtectedState):
@@ -58,7 +68,7 @@ class OnePrecision(ProtectedState):
 
     def __init__(self, solve: DenseSolve, plan: DensePlan, is_fallback: bool = False) -> None:
         self.solve, self.plan, self._is_fallback = solve, plan, is_fallback
-        self.group, self.observer = solve.group, solve.observer
+        self.group, self.observer, self.watch = solve.group, solve.observer, solve.watch
         self._factorisation: Factorisation | None = None
         self._is_resumed = False
 
@@ -71,6 +81,10 @@ class OnePrecision(ProtectedState):
     def step(self) -> int:
         return self.factorisation.matrix.state.step
 
+    @property
+    def can_reload(self) -> bool:
+        return not self.plan.is_in_place
+
     def load(self, resumes: bool) -> bool:
         """Fill the local matrix, and return whether it was resumed from a checkpoint on disk.
 
@@ -79,9 +93,14 @@ class OnePrecision(ProtectedState):
         self.allocate()
         system, grid = self.solve.system, self.group.grid
         matrix, disk = self.factorisation.matrix, self.factorisation.disk
-        matrix.state = FactorisationState.initial(self.plan.size)
         with collecting_garbage(self.solve.collects_garbage):
-            self._is_resumed = bool(disk and disk.open(system, matrix, grid, self.observer))
+            fingerprint = system.fingerprint(grid.comm) if disk else ""
+            self._is_resumed = bool(
+                disk and disk.open(system, fingerprint, grid, self.observer, resumes)
+            )
+            if not self._is_resumed:
+                matrix.state = FactorisationState.initial(self.plan.size)
+            matrix.state.system_fingerprint = fingerprint
             self._read_input()
         if disk and self.plan.checkpointing.force and not self._is_resumed:
             disk.clear(grid)  # After loading, so that bad input destroys no checkpoint.
@@ -99,19 +118,29 @@ class OnePrecision(ProtectedState):
         if not self.factorisation.is_finished:
             self.factorisation.eliminate()
         solve, solution = self.solve, self._solution()
-        if not (solve.verified and self.factorisation.has_whole_factors):
+        if not (solve.verified and self.factorisation.matrix.state.has_whole_factors):
+            self.watch.pass_check()
             return solution
         self.group.synchronise()
         solve.unchecked = solution
         self.observer.enter_phase("verify")
         system = solve.system if solve.rhs is None else DerivedSystem(solve.system, solve.rhs)
         with collecting_garbage(solve.collects_garbage):
-            return self._check(system, solution)
+            solution = self._check_or_repair(system, solution)
+        self.watch.pass_check()
+        return solution
 
     def rebuild(self, lost: Sequence[int]) -> None:
         self.allocate()
         self.factorisation.protection.recover(self.group.grid, lost)
         self.solve.was_recovered = True
+
+    def roll_back(self) -> bool:
+        if not self.factorisation.protection.has_checkpoint:
+            return False
+        self.allocate()
+        self.factorisation.protection.recover(self.group.grid, [])
+        return True
 
     def renew(self, lost: Sequence[int]) -> None:
         self.factorisation.protection.renew(self.group.grid, lost, self.group.confirm)
@@ -125,7 +154,7 @@ class OnePrecision(ProtectedState):
 
     def abandon_messages(self) -> None:
         if self._factorisation:
-            self.solve.abandoned_workspaces.append(self._factorisation.workspace)
+            self.group.abandon(self._factorisation.workspace)
             self._factorisation.workspace = None
 
     def salvage(self) -> Solution | None:
@@ -142,7 +171,13 @@ class OnePrecision(ProtectedState):
         """Make an existing local matrix the one that this state factors."""
         solve = self.solve
         self._factorisation = Factorisation(
-            solve.method, matrix, solve.plan, self.group, self.observer, self._is_fallback
+            solve.method,
+            matrix,
+            solve.plan,
+            self.group,
+            self.observer,
+            self.watch,
+            self._is_fallback,
         )
 
     def inverse(self) -> Inverse:
@@ -204,9 +239,49 @@ class OnePrecision(ProtectedState):
             x = factors.solve_carried() if b is None else factors.solve_further(b)
         return x, factors.matrix.state.refinement_steps
 
-    def _check(self, system: System, solution: Solution) -> Solution:
+    def _check_or_repair(self, system: System, solution: Solution) -> Solution:
+        """Verify x, and repair it or raise `RollBack` if a silent error has spoilt it."""
+        comm = self.group.grid.comm
+        try:
+            expectation = self.solve.expectation(solution.x.dtype, solution.was_recovered)
+            checked = self._check(system, solution, expectation)
+        except Anomaly as anomaly:
+            if self.watch.suspects(self.step, anomaly.symptom):
+                self.observer.enter_phase("repair")
+                repaired = repair(system, solution, self.factorisation, anomaly.residuals, comm)
+                solution = repaired or self._give_up()
+                self.observer.enter_phase("verify")
+            checked = self._check(system, solution, None)
+        check = checked.verification
+        assert check
+        if checked.was_repaired and check.backward_failure:
+            self._give_up()
+        if not check.passed and self._may_be_spoilt(checked.pivot_growth):
+            self._replay_if_suspected(check.residual)
+        return checked
+
+    def _check(self, system: System, solution: Solution, expected: Expectation | None) -> Solution:
         """Return the solution with its verification, refining x if its accuracy is in doubt."""
-        inverse = self.inverse()
+        inverse, comm = self.inverse(), self.group.grid.comm
         if solution.has_zero_pivot:
             return check_without_x(system, solution, inverse.pivot_growth)
-        return check_and_refine(system, solution, inverse, self.group.grid.comm, self.observer)
+        return check_and_refine(system, solution, inverse, comm, self.observer, expected)
+
+    def _may_be_spoilt(self, pivot_growth: float | None) -> bool:
+        """Return whether a failed solve may owe its failure to a flip that made an entry huge.
+
+        A hard matrix can grow by itself, and only solving again tells the two apart. That would
+        also undo a recovery's rounding errors, which in single precision can make a solve fail.
+        """
+        is_inexact = self.solve.was_recovered and self.solve.method.recovers_inexactly
+        if self.plan.is_in_place or (is_inexact and self.plan.precision == "single"):
+            return False
+        return self.plan.is_benchmark or is_large_growth(pivot_growth, self.plan.size)
+
+    def _replay_if_suspected(self, symptom: float) -> None:
+        if self.watch.suspects(self.step, symptom):
+            self._give_up()
+
+    def _give_up(self) -> NoReturn:
+        self.solve.unchecked = None
+        raise RollBack

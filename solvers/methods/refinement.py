@@ -12,14 +12,12 @@ import numpy as np
 
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution import messages
-from solvemeter.solvers.distribution.local_matrix import FactorisationState
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.verification.residuals import DOUBLE_ROUNDOFF
 
 #: Above this condition number, refinement cannot tell a matrix from a singular one.
 MAX_REFINED_CONDITION = 1e12
 _MIN_GAIN = 10  # Refinement has stalled if a step reduces the error by a smaller factor.
-_MAX_STEPS = 60
 _GMRES_RESTART = 20
 _GMRES_MAX_RHS = 32  # Each right-hand side takes up to 40 vectors on every rank.
 
@@ -29,29 +27,38 @@ class Refinement:
     """Iterative refinement of the scaled system's x, with GMRES if plain refinement stalls.
 
     `multiply` returns A·x. `solve` approximates A⁻¹·b, and its second argument says whether to
-    compute in double precision. `state` has the system's scaling, and `steps` counts the calls of
-    `solve` after the first. `scaled_norms` are the equations' norms in the scaled unknowns, or None
-    if all unknowns have about the same scale.
+    compute in double precision. `steps` counts the calls of `solve` after the first.
+    `equation_norms` are the 1-norms of the scaled equations in the original unknowns, whose scales
+    are `unknown_scales`. `scaled_norms` are those in the scaled unknowns, or None if all unknowns
+    have about the same scale.
     """
 
     multiply: Callable[[Doubles], Doubles]
     solve: Callable[[Doubles, bool], Doubles]
-    state: FactorisationState
+    unknown_scales: Doubles
+    equation_norms: Doubles
     scaled_norms: Doubles | None
     comm: Comm
+    roundoff: float = DOUBLE_ROUNDOFF
+    max_steps: int = 60
     steps: int = 0
 
-    def run(self, b: Doubles) -> Doubles | None:
+    def run(
+        self, b: Doubles, inspect_first: Callable[[float], None] | None = None
+    ) -> Doubles | None:
         """Solve for `b` to a backward error of √n·ε, or return None if refinement cannot reach it.
 
-        LAPACK's DSGESV has the same goal, with ε the unit roundoff of a double. Here the goal is at
-        least 4ε, and an x within twice the goal is accepted. Collective.
+        LAPACK's DSGESV has the same goal, with ε the `roundoff`. Here the goal is at least 4ε, and
+        an x within twice the goal is accepted. `inspect_first` is called with the backward error of
+        the first x, before any refinement. Collective.
         """
-        goal = max(4, len(b) ** 0.5) * DOUBLE_ROUNDOFF
+        goal = max(4, len(b) ** 0.5) * self.roundoff
         x = self.solve(b, False)
         residual, error = self._residual(b, x)
+        if inspect_first:
+            inspect_first(error)
         uses_gmres = False
-        while goal < error < np.inf and self.steps < _MAX_STEPS:
+        while goal < error < np.inf and self.steps < self.max_steps:
             if uses_gmres:
                 new_x = x + self._gmres(residual, goal / error / 4)
             else:
@@ -79,8 +86,8 @@ class Refinement:
         normwise backward error that the verification reports. Collective.
         """
         residual = b - self.multiply(x)
-        x_norms = abs(x * self.state.unknown_scales[:, None]).max(axis=0)
-        sizes = np.outer(self.state.equation_norms, x_norms)
+        x_norms = abs(x * self.unknown_scales[:, None]).max(axis=0)
+        sizes = np.outer(self.equation_norms, x_norms)
         if self.scaled_norms is not None:
             # Otherwise one large unknown would excuse large errors in all the small ones.
             sizes = np.minimum(sizes, np.outer(self.scaled_norms, abs(x).max(axis=0)))
@@ -101,7 +108,7 @@ class Refinement:
         basis, directions = [vector], []
         hessenberg = np.zeros((columns, _GMRES_RESTART + 1, _GMRES_RESTART))
         correction = np.zeros(residual.shape)
-        for j in range(min(_GMRES_RESTART, _MAX_STEPS - self.steps)):
+        for j in range(min(_GMRES_RESTART, self.max_steps - self.steps)):
             directions.append(self._step(basis[j], in_double=True))
             vector = self.multiply(directions[j])
             for i, earlier in enumerate(basis):

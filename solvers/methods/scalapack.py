@@ -43,6 +43,7 @@ class Scalapack(Method):
 
     name, title = "scalapack", "ScaLAPACK"
     is_external, default_pivoting = True, "partial"
+    exposes_data = False
 
     def require_library(self) -> None:
         load_scalapack()

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,9 @@ from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Reals
 from solvemeter.locks import holding_lock
 from solvemeter.solvers.distribution.collective_errors import collectively
-from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.grid import Grid
-from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix, strips
-from solvemeter.solvers.distribution.plan import Checkpointing
+from solvemeter.solvers.distribution.local_matrix import strips
+from solvemeter.solvers.distribution.plan import Checkpointing, Plan
 from solvemeter.solvers.distribution.shapes import Shape
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.systems.base import System
@@ -34,8 +33,6 @@ _STATE_FILE = "ledger.bin"
 #: The subdirectory for the checkpoints of a mixed solve's fallback.
 _FALLBACK = "double"
 _LOCK = ".lock"
-#: The fields of `FactorisationState` that the manifest stores under the same names.
-_PROGRESS = ("step", "window", "refinement_steps", "has_whole_factors")
 
 
 def checkpoints_in(directory: Path) -> list[Path]:
@@ -83,7 +80,7 @@ def saved_shape(checkpointing: Checkpointing | None) -> Shape | None:
     return None
 
 
-def has_fallback(plan: DensePlan, grid: Grid) -> bool:
+def has_fallback(plan: Plan, grid: Grid) -> bool:
     """Return whether a mixed-precision solve has checkpoints from starting over in double.
 
     Collective.
@@ -92,47 +89,58 @@ def has_fallback(plan: DensePlan, grid: Grid) -> bool:
     return bool(grid.comm.bcast(None if grid.comm.rank else checkpoints_in(directory)))
 
 
+class Content(Protocol):
+    """The part of a solver's state that a checkpoint on disk holds."""
+
+    def progress(self) -> dict[str, Any]:
+        """Return the numbers for the manifest, of which `step` counts the finished steps."""
+
+    def adopt(self, progress: dict[str, Any], version: int) -> None:
+        """Take over the progress of a checkpoint in this format version, before it is read."""
+
+    def shared_blocks(self, version: int) -> list[NDArray[Any]]:
+        """Return views of the arrays that are the same on every rank, each with two dimensions."""
+
+    def own_blocks(self) -> list[Reals]:
+        """Return views of this rank's own arrays, each with two dimensions."""
+
+
 class DiskCheckpoints:
-    """The writer and reader of one factorisation's checkpoints on disk.
+    """The writer and reader of one solve's checkpoints on disk.
 
     Each compute rank writes its own file. Rank 0 then adds the manifest, and renames the directory
-    to complete the checkpoint.
+    to complete the checkpoint. A `fingerprint` is the text that identifies the system.
     """
 
-    def __init__(
-        self,
-        plan: DensePlan,
-        live_blocks: Callable[[LocalMatrix], list[Reals]],
-        is_fallback: bool = False,
-    ) -> None:
-        self._plan, self._live_blocks = plan, live_blocks
+    def __init__(self, plan: Plan, content: Content, is_fallback: bool = False) -> None:
+        self._plan, self._content = plan, content
         self._directory = Path(plan.checkpointing.directory or "")
         if is_fallback:
             self._directory /= _FALLBACK
 
-    def open(self, system: System, matrix: LocalMatrix, grid: Grid, observer: Observer) -> bool:
-        """Check the existing checkpoints, and load the newest intact one if the plan resumes.
+    def open(
+        self, system: System, fingerprint: str, grid: Grid, observer: Observer, resumes: bool
+    ) -> bool:
+        """Check the existing checkpoints, and with `resumes` load the newest intact one.
 
-        Returns whether `matrix` was loaded. If not, a damaged checkpoint may have overwritten some
-        of its entries. The system's fingerprint is stored in `matrix.state` in either case. Raises
-        `InputError` if a checkpoint belongs to another problem, unless the plan has `force` without
-        `resume`. Collective.
+        Returns whether one was loaded. If not, a damaged checkpoint may have overwritten some of
+        the content. Raises `InputError` if a checkpoint belongs to another problem, unless the plan
+        has `force` and the solve does not resume. Collective.
         """
         comm, options = grid.comm, self._plan.checkpointing
-        matrix.state.system_fingerprint = fingerprint = system.fingerprint(comm)
+        if options.force and not resumes:
+            return False
         found = comm.bcast(
             collectively(comm, lambda: None if comm.rank else self._manifests(system, fingerprint))
         )
-        if not options.resume:
-            return False
-        for path, manifest in found.items():
-            if manifest and comm.allreduce(not self._read(path, manifest, matrix, grid)) == 0:
+        for path, manifest in found.items() if resumes else ():
+            if manifest and comm.allreduce(not self._read(path, manifest, grid)) == 0:
                 return True
             observer.note(f"the checkpoint {path} is damaged, and was skipped")
-        observer.note(
-            f"an attempt found no usable checkpoint in {self._directory}, and began at step 0"
-        )
-        matrix.state = FactorisationState.initial(self._plan.size, fingerprint)
+        if resumes and options.resume:
+            observer.note(
+                f"an attempt found no usable checkpoint in {self._directory}, and began at step 0"
+            )
         return False
 
     def clear(self, grid: Grid) -> None:
@@ -144,8 +152,8 @@ class DiskCheckpoints:
             for path in checkpoints_in(directory) if grid.comm.rank == 0 else ():
                 shutil.rmtree(path)
 
-    def write(self, matrix: LocalMatrix, grid: Grid, halfway: Callable[[], None]) -> str | None:
-        """Write a checkpoint of the matrix, and return None or the reason why that failed.
+    def write(self, fingerprint: str, grid: Grid, halfway: Callable[[], None]) -> str | None:
+        """Write a checkpoint of the content, and return None or the reason why that failed.
 
         On success, only this checkpoint and the one before it are kept. A failure leaves the
         earlier checkpoints as they are. `halfway` is called once this rank has written its file.
@@ -156,7 +164,7 @@ class DiskCheckpoints:
         try:
             if not grid.is_spare:
                 partial.mkdir(parents=True, exist_ok=True)
-                outcome = _write(partial / _rank_file(comm.rank), self._live_blocks(matrix))
+                outcome = _write(partial / _rank_file(comm.rank), self._content.own_blocks())
         except OSError as error:
             outcome = error
         halfway()
@@ -165,26 +173,25 @@ class DiskCheckpoints:
             try:
                 if errors := [each for each in outcomes if isinstance(each, OSError)]:
                     raise errors[0]
-                self._complete(partial, matrix, outcomes)
+                self._complete(partial, fingerprint, outcomes)
             except OSError as error:
                 shutil.rmtree(partial, ignore_errors=True)
                 failure = f"cannot write in {self._directory}: {error.strerror}"
         return comm.bcast(failure)
 
-    def _complete(self, partial: Path, matrix: LocalMatrix, checksums: list[int]) -> None:
+    def _complete(self, partial: Path, fingerprint: str, checksums: list[int]) -> None:
         """Add the state and the manifest to a partial checkpoint, rename it, and prune old ones.
 
         `checksums` has the CRC-32 of each rank's file. Any existing checkpoint of this step or a
         later one is deleted first.
         """
-        state = matrix.state
-        final = self._directory / f"step-{state.step:09d}"
+        progress, shared = self._content.progress(), self._content.shared_blocks(FORMAT_VERSION)
+        final = self._directory / f"step-{progress['step']:09d}"
         body = {
-            "problem": _describe_problem(self._plan, state.system_fingerprint),
-            **{name: getattr(state, name) for name in _PROGRESS},
-            "pivots": [state.smallest_pivot.hex(), state.largest_pivot.hex()],
-            "ledger_crc32": _write(partial / _STATE_FILE, _arrays(state, FORMAT_VERSION)),
-            "rank_crc32": checksums[: matrix.plan.compute_ranks],
+            "problem": _describe_problem(self._plan, fingerprint),
+            **progress,
+            "ledger_crc32": _write(partial / _STATE_FILE, shared),
+            "rank_crc32": checksums[: self._plan.compute_ranks],
         }
         manifest = {"format_version": FORMAT_VERSION, "crc32": _checksum(body), "checkpoint": body}
         _write(partial / _MANIFEST, [np.frombuffer(json.dumps(manifest).encode(), np.uint8)[None]])
@@ -201,11 +208,8 @@ class DiskCheckpoints:
     def _manifests(self, system: System, fingerprint: str) -> dict[Path, dict[str, Any] | None]:
         """Return each checkpoint's manifest, newest first, with None for a damaged manifest.
 
-        Raises `InputError` if a checkpoint belongs to another problem. The result is empty if the
-        checkpoints are to be discarded.
+        Raises `InputError` if a checkpoint belongs to another problem.
         """
-        if self._plan.checkpointing.force and not self._plan.checkpointing.resume:
-            return {}
         found = {path: _read_manifest(path) for path in checkpoints_in(self._directory)}
         for path, manifest in found.items():
             if manifest:
@@ -214,43 +218,23 @@ class DiskCheckpoints:
                 _require_match(path, manifest, _describe_problem(self._plan, known_as))
         return found
 
-    def _read(self, path: Path, manifest: dict[str, Any], matrix: LocalMatrix, grid: Grid) -> bool:
+    def _read(self, path: Path, manifest: dict[str, Any], grid: Grid) -> bool:
         """Load this rank's part of a checkpoint, and return whether its checksums match.
 
-        `matrix` and its state may be overwritten even if they do not.
+        The content may be overwritten even if they do not.
         """
         saved, version, rank = manifest["checkpoint"], manifest["format_version"], grid.comm.rank
-        # In versions 1 and 2, all of IMe's columns are up to date and its retired rows are absent.
-        if version < 3:
-            saved = {"window": self._plan.size, "refinement_steps": 0, **saved}
-            saved["has_retired_rows"] = False
-        # In versions 1 to 3, LU's checkpoints have no L if the solve carries right-hand sides.
-        if version < 4:
-            lacks_l = matrix.plan.nrhs > 0 and matrix.plan.workload.name == "lu"
-            saved = {"has_whole_factors": saved["has_retired_rows"] and not lacks_l, **saved}
-        matrix.state = state = FactorisationState.initial(
-            self._plan.size, matrix.state.system_fingerprint
-        )
-        for name in _PROGRESS:
-            setattr(state, name, saved[name])
-        state.smallest_pivot, state.largest_pivot = map(float.fromhex, saved["pivots"])
-        return _read(path / _STATE_FILE, _arrays(state, version)) == saved["ledger_crc32"] and (
-            grid.is_spare
-            or _read(path / _rank_file(rank), self._live_blocks(matrix))
-            == saved["rank_crc32"][rank]
+        self._content.adopt(saved, version)
+        shared, own = self._content.shared_blocks(version), self._content.own_blocks()
+        return _read(path / _STATE_FILE, shared) == saved["ledger_crc32"] and (
+            grid.is_spare or _read(path / _rank_file(rank), own) == saved["rank_crc32"][rank]
         )
 
 
-def _describe_problem(plan: DensePlan, system: str) -> dict[str, Any]:
-    return {
-        "solver": plan.workload.name,
-        "size": plan.size,
-        "nrhs": plan.nrhs,
-        "precision": plan.precision,
-        "grid": "{}x{}".format(*plan.grid),
-        "block": plan.block,
-        "system": system,
-    }
+def _describe_problem(plan: Plan, system: str) -> dict[str, Any]:
+    facts, names = plan.facts(), ("size", "nrhs", "precision", "grid", "block")
+    shape = {name: facts.get(name) for name in names}
+    return {"solver": plan.workload.name, **shape, "system": system}
 
 
 def _require_match(path: Path, manifest: dict[str, Any], problem: dict[str, Any]) -> None:
@@ -267,13 +251,6 @@ def _require_match(path: Path, manifest: dict[str, Any], problem: dict[str, Any]
 
 def _rank_file(rank: int) -> str:
     return f"rank-{rank:06d}.bin"
-
-
-def _arrays(state: FactorisationState, version: int) -> list[NDArray[Any]]:
-    vectors: list[NDArray[Any]] = [state.row_order, state.unknown_scales]
-    if version >= 3:
-        vectors += [state.equation_scales, state.equation_norms, state.pivot_rows]
-    return [vector[None] for vector in vectors]
 
 
 def _checksum(body: dict[str, Any]) -> int:

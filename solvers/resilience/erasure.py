@@ -28,6 +28,15 @@ class Segment:
     block: Reals
     parity: Bytes | None = None
 
+    @property
+    def parity_bytes(self) -> int:
+        """The size of a spare's `parity`, which `restore` allocates unless the caller has."""
+        return sum(map(self._packed_bytes, strips(*self.shape)))
+
+    def parity_words(self) -> list[Reals]:
+        """Return a view of this rank's parity in the blocks' type, or nothing if it has none."""
+        return [] if self.parity is None else [self.parity.view(self.block.dtype)]
+
     def encode(self, comm: Comm, spares: int) -> None:
         """Compute the parity of the blocks on the spares, which are the last ranks of `comm`.
 
@@ -47,14 +56,16 @@ class Segment:
         is_spare, is_lost = comm.rank >= comm.size - spares, comm.rank in lost
         strip_bytes = self._packed_bytes(cuts[0])
         packed, term = np.zeros((2, strip_bytes), np.uint8)
-        if is_spare and is_lost:
-            self.parity = np.empty(len(cuts) * strip_bytes, np.uint8)
+        if is_spare and is_lost and self.parity is None:
+            self.parity = np.empty(self.parity_bytes, np.uint8)
 
         for number, strip in enumerate(cuts):
             length, rows = self._packed_bytes(strip), self.block[strip]
             store = packed if self.parity is None else self.parity[number * strip_bytes :]
             own = store[:length]
-            if not (is_spare or is_lost):
+            if not (is_spare or is_lost) and rows.nbytes == length and rows.flags.c_contiguous:
+                own = rows.reshape(-1).view(np.uint8)
+            elif not (is_spare or is_lost):
                 _as_matrix(own, rows)[:] = rows
                 own[rows.nbytes :] = 0
             _combine(comm, combinations, own, term[:length])

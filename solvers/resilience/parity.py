@@ -16,12 +16,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from solvemeter.errors import UnrecoverableError
 from solvemeter.kernels.arrays import Reals, allocate, poison
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import FactorisationState, LocalMatrix
 from solvemeter.solvers.resilience.erasure import Segment
-from solvemeter.solvers.resilience.protection import Protection, describe_ranks, first_survivor
+from solvemeter.solvers.resilience.protection import Protection, first_survivor, require_covered
 
 _Range = tuple[int, int | None]
 
@@ -44,6 +43,10 @@ class Parity(Protection):
         self._snapshot: Reals | None = None
         self._committed: _Checkpoint | None = None
         self._pending: _Checkpoint | None = None
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._committed is not None
 
     def allocate(self) -> None:
         if self._snapshot is None:
@@ -76,10 +79,7 @@ class Parity(Protection):
         trailing.block[:] = live
 
     def recover(self, grid: Grid, lost: Sequence[int]) -> None:
-        if len(lost) > self._spares:
-            raise UnrecoverableError(
-                f"{describe_ranks(lost)} lost together, but the tolerance is {self._spares}"
-            )
+        require_covered(lost, self._spares)
         saved, self._pending = self._committed, None
         outline = saved and (saved.state, saved.boundaries)
         outline = grid.comm.bcast(outline, first_survivor(grid, lost))
@@ -89,7 +89,12 @@ class Parity(Protection):
         for segment in (*saved.finished, saved.trailing):
             segment.restore(grid.comm, self._spares, lost)
         self._trailing(saved.boundaries[-1]).block[:] = saved.trailing.block
-        self.matrix.state = copy.deepcopy(saved.state)
+        self.matrix.state = state = copy.deepcopy(saved.state)
+        state.has_whole_factors &= self.matrix.plan.keeps_factors or state.step == 0
+
+    def needed_data(self) -> list[Reals]:
+        segments = (*self._committed.finished, self._committed.trailing) if self._committed else ()
+        return [words for segment in segments for words in segment.parity_words()]
 
     def wipe(self) -> None:
         if self._snapshot is not None:

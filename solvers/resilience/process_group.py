@@ -24,6 +24,7 @@ class ProcessGroup:
     def __init__(self, comm: Comm, plan: Plan) -> None:
         self.everyone, self.plan = comm, plan
         self.is_replacement = self.has_lost_process = False
+        self._abandoned: list[object] = []
 
     def assemble(self) -> None:
         """Assign the processes their ranks and build the grid's communicators. Collective."""
@@ -57,6 +58,11 @@ class ProcessGroup:
         The replacements are standby processes, or else newly spawned ones. If spawning fails, the
         solve ends and `await_rank` raises `UnrecoverableError`.
         """
+
+    def abandon(self, buffers: object) -> None:
+        """Keep buffers alive for good, since messages may arrive in them after a death."""
+        if buffers:
+            self._abandoned.append(buffers)
 
     def dissolve(self) -> None:
         """End the solve after a death, without replacing the dead processes."""

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from solvemeter.errors import UnrecoverableError
+from solvemeter.kernels.arrays import Reals
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.local_matrix import LocalMatrix
 from solvemeter.solvers.distribution.mpi import Comm
+
+_UNPROTECTED = "lost, and the solve has no protection; give it a tolerance"
 
 
 class Protection:
@@ -20,6 +23,11 @@ class Protection:
 
     def __init__(self, matrix: LocalMatrix) -> None:
         self.matrix = matrix
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether `recover` without lost ranks returns the matrix to an earlier step."""
+        return False
 
     def allocate(self) -> None:
         """Allocate the protection's memory in advance, so that no timed phase has to."""
@@ -54,15 +62,17 @@ class Protection:
         class is always. A second death may interrupt the recovery and leave garbage in its
         messages. So nothing that a survivor needs is taken from a message.
         """
-        raise UnrecoverableError(
-            f"{describe_ranks(lost)} lost, and the solve has no protection; give it a tolerance"
-        )
+        raise UnrecoverableError(f"{describe_ranks(lost)} {_UNPROTECTED}")
 
     def renew(self, grid: Grid, lost: Sequence[int], confirm: Callable[[], None]) -> None:
         """Refresh the redundant data after a recovery that all ranks have agreed on.
 
         `confirm` is collective. It returns if every rank is alive, and otherwise raises on all.
         """
+
+    def needed_data(self) -> list[Reals]:
+        """Return views of the redundant data that a spare holds."""
+        return [self.matrix.local]
 
     def wipe(self) -> None:
         """Destroy this rank's redundant data, to simulate the loss of the rank."""
@@ -76,6 +86,13 @@ def describe_ranks(ranks: Sequence[int]) -> str:
     """
     listed = ", ".join(map(str, ranks))
     return f"rank {listed} was" if len(ranks) == 1 else f"ranks {listed} were"
+
+
+def require_covered(lost: Sequence[int], tolerance: int) -> None:
+    """Raise `UnrecoverableError` if more ranks were lost together than a tolerance covers."""
+    if len(lost) > tolerance:
+        cause = f"lost together, but the tolerance is {tolerance}" if tolerance else _UNPROTECTED
+        raise UnrecoverableError(f"{describe_ranks(lost)} {cause}")
 
 
 def first_survivor(grid: Grid, lost: Sequence[int]) -> int:

@@ -1,4 +1,7 @@
-"""The recovery loop, which advances any protected state to its result while ranks are lost."""
+"""The recovery loop, which advances any protected state to its result despite faults.
+
+After a loss of ranks it rebuilds them, and after a silent error it rolls the state back.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,9 +13,17 @@ from solvemeter.errors import InputError, UnrecoverableError
 from solvemeter.solvers.garbage import collecting_garbage
 from solvemeter.solvers.observer import Observer, SimulatedLoss
 from solvemeter.solvers.resilience.process_group import ProcessGroup
+from solvemeter.solvers.resilience.silent_errors import ErrorWatch, RollBack
 from solvemeter.solvers.solution import Solution
 
 _Outcome = Solution | InputError | UnrecoverableError
+
+
+class StateLost(Exception):
+    """A signal from `rebuild`, on every rank, that the solve has to start again from its input.
+
+    A silent error has spoilt the redundancy, or the loss came while it was being replaced.
+    """
 
 
 class ProtectedState(ABC):
@@ -41,7 +52,7 @@ class ProtectedState(ABC):
 
     @abstractmethod
     def advance(self) -> Solution:
-        """Take the remaining steps, and return the solution."""
+        """Take the remaining steps and return the solution, or raise `RollBack` on every rank."""
 
     @abstractmethod
     def rebuild(self, lost: Sequence[int]) -> None:
@@ -54,6 +65,15 @@ class ProtectedState(ABC):
     @abstractmethod
     def wipe(self) -> None:
         """Overwrite all of this rank's data with invalid values, to simulate its loss."""
+
+    def roll_back(self) -> bool:
+        """Return to the checkpoint in memory, and return False if there is none. Collective."""
+        return False
+
+    @property
+    def can_reload(self) -> bool:
+        """Whether `load` may be called again, because the solve has not overwritten its input."""
+        return True
 
     def renew(self, lost: Sequence[int]) -> None:  # noqa: B027
         """Refresh the redundancy after a `rebuild` that all ranks have finished. Collective."""
@@ -80,8 +100,10 @@ class _Status(Enum):
 class RecoveryLoop:
     """The control flow of a protected solve: load, encode, advance, and rebuild after each loss."""
 
-    def __init__(self, state: ProtectedState, group: ProcessGroup, observer: Observer) -> None:
-        self._state, self._group, self._observer = state, group, observer
+    def __init__(
+        self, state: ProtectedState, group: ProcessGroup, observer: Observer, watch: ErrorWatch
+    ) -> None:
+        self._state, self._group, self._observer, self._watch = state, group, observer, watch
         self._status = _Status.LOST if group.is_replacement else _Status.NOT_LOADED
 
     def run(self) -> Solution:
@@ -126,7 +148,7 @@ class RecoveryLoop:
         try:
             try:
                 self._load_or_rebuild(was_interrupted)
-                outcome = self._state.advance()
+                outcome = self._advance()
             except (InputError, UnrecoverableError) as error:
                 outcome = error
             except SimulatedLoss as loss:
@@ -147,19 +169,65 @@ class RecoveryLoop:
 
     def _load_or_rebuild(self, was_interrupted: bool) -> None:
         """Give every rank valid data, by loading the input or by rebuilding the lost ranks."""
-        statuses = self._group.grid.comm.allgather(self._status)
+        watch = self._watch
+        own = self._status, (watch.alarm, watch.is_active)
+        statuses, alarms = zip(*self._group.grid.comm.allgather(own), strict=True)
+        if _Status.INTACT in statuses:
+            watch.alarm, watch.is_active = alarms[statuses.index(_Status.INTACT)]
         lost = [rank for rank, status in enumerate(statuses) if status is _Status.LOST]
         if lost:
             self._observer.lose_ranks(lost)
         if _Status.NOT_LOADED in statuses:
             self._start()
         elif lost or was_interrupted:
+            self._rebuild(lost)
+        if lost:
+            self._observer.recover_at(self._state.step)
+
+    def _rebuild(self, lost: list[int]) -> None:
+        try:
             self._state.rebuild(lost)
+        except StateLost:
+            self._observer.note("the redundant data was unusable, so the input was read again")
+        else:
             self._group.synchronise()
             self._status = _Status.INTACT
             self._state.renew(lost)
-        if lost:
-            self._observer.recover_at(self._state.step)
+            return
+        self._reload(resumes=True)
+
+    def _reload(self, resumes: bool) -> bool:
+        """Load and encode the state again, and return whether it came from a checkpoint on disk."""
+        self._status = _Status.NOT_LOADED
+        is_resumed = self._state.load(resumes)
+        self._group.synchronise()
+        self._state.encode()
+        self._status = _Status.INTACT
+        return is_resumed
+
+    def _advance(self) -> Solution:
+        """Advance the state to its solution, and roll it back after each silent error."""
+        while True:
+            try:
+                return self._state.advance()
+            except RollBack:
+                pass  # The traceback must be gone first, since it keeps old matrices alive.
+            self._observer.enter_phase("recover")
+            self._state.drain_messages()
+            self._roll_back()
+
+    def _roll_back(self) -> None:
+        """Return to the checkpoint in memory, or else to the one on disk, or else to the input."""
+        alarm = self._watch.alarm
+        assert alarm
+        alarm.was_rolled_back = True
+        if not alarm.has_recurred and self._state.roll_back():
+            return
+        if not self._state.can_reload:
+            self._watch.dismiss()
+            self._state.roll_back()
+            return
+        alarm.has_started_anew = not self._reload(resumes=not alarm.has_recurred)
 
     def _start(self) -> None:
         plan = self._group.plan

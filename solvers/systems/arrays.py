@@ -3,6 +3,8 @@
 Of a sparse matrix, only the block that is asked for is made dense.
 """
 
+import math
+import os
 import sys
 import zipfile
 import zlib
@@ -20,7 +22,9 @@ from numpy.typing import NDArray
 
 from solvemeter.errors import InputError
 from solvemeter.kernels.arrays import Doubles, Indices
+from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.systems.sparse_rows import Entries, own_range, rows_from_entries
 
 #: NumPy raises any of these for a damaged .npy file, whose header it parses as Python.
 _NPY_ERRORS = (
@@ -46,6 +50,8 @@ class Source(ABC):
     held_bytes = 0
     #: The memory that each rank needs for its own copy of the whole matrix.
     replicated_bytes = 0
+    #: The number of entries that a sparse format stores, or None for a dense one.
+    stored_entries: int | None = None
 
     @abstractmethod
     def block(self, rows: Indices, columns: Indices) -> Doubles: ...
@@ -55,6 +61,18 @@ class Source(ABC):
 
         The call is collective. By default it does nothing.
         """
+
+    def sparse_rows(self, comm: Comm) -> Any:
+        """Return this rank's range of a sparse square matrix's rows in CSR form. Collective."""
+        share = collectively(comm, lambda: self.sparse_share(comm.rank, comm.size))
+        return rows_from_entries([share], self.shape[0], comm)
+
+    def sparse_share(self, rank: int, ranks: int) -> Entries:
+        """Read the entries of a sparse matrix that fall to one of several readers.
+
+        The shares have every entry once, and may be any that are cheap to read.
+        """
+        raise NotImplementedError
 
 
 class ArraySource(Source):
@@ -73,7 +91,12 @@ class SparseSource(Source):
 
     def __init__(self, matrix: Any, name: str) -> None:
         self.name, self.shape = name, real_matrix_shape(name, matrix.shape, matrix.dtype)
-        self._matrix = matrix
+        self._matrix, self.stored_entries = matrix, matrix.nnz
+
+    def sparse_share(self, rank: int, ranks: int) -> Entries:
+        own = own_range(self.shape[0], rank, ranks)
+        share = self._by_rows[own.start : own.stop].tocoo()
+        return share.row.astype(np.int64) + own.start, share.col, share.data
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
         return np.asarray(self._by_rows[rows][:, columns].toarray(), np.float64)
@@ -116,7 +139,8 @@ class NpySource(Source):
 class NpzSource(Source):
     """A sparse matrix in a file from `scipy.sparse.save_npz`.
 
-    The format has no random access, so each rank loads the whole file.
+    The format has no random access, so for dense blocks each rank loads the whole file. For sparse
+    rows, a rank keeps only its share of the arrays that it decompresses.
     """
 
     def __init__(self, path: Path, role: str) -> None:
@@ -138,6 +162,36 @@ class NpzSource(Source):
         self.shape = real_matrix_shape(self.name, shape, np.dtype(float))
         # The conversion to rows needs a second copy.
         self.replicated_bytes = 2 * sum(member.file_size for member in members.values())
+        self.stored_entries = members["data.npy"].file_size // 8
+
+    def sparse_share(self, rank: int, ranks: int) -> Entries:
+        with self._reporting_damage(), zipfile.ZipFile(self._path) as archive:
+            layout = _read_npy_range(archive, "format", slice(None)).tobytes().decode()
+            if (layout := layout.replace("\0", "")) not in ("csr", "csc", "coo"):
+                return self._loaded.sparse_share(rank, ranks)
+            if layout == "coo" and "row.npy" in archive.namelist():
+                own = own_range(_npy_length(archive, "data"), rank, ranks)
+                names, entries = ("row", "col", "data"), slice(own.start, own.stop)
+                rows, columns, values = (_read_npy_range(archive, n, entries) for n in names)
+            elif layout == "coo":
+                return self._loaded.sparse_share(rank, ranks)
+            else:
+                own = own_range(self.shape[0], rank, ranks)
+                starts = _read_npy_range(archive, "indptr", slice(own.start, own.stop + 1))
+                if len(starts) != len(own) + 1 or (np.diff(starts) < 0).any():
+                    raise ValueError("its index pointers decrease, or are too few")
+                entries = slice(int(starts[0]), int(starts[-1]))
+                columns, values = (
+                    _read_npy_range(archive, n, entries) for n in ("indices", "data")
+                )
+                if not len(columns) == len(values) == starts[-1] - starts[0]:
+                    raise ValueError("its entries are missing")
+                rows = np.repeat(np.arange(own.start, own.stop), np.diff(starts))
+                rows, columns = (rows, columns) if layout == "csr" else (columns, rows)
+            real_matrix_shape(self.name, self.shape, values.dtype)
+            # SciPy refuses indices that are outside the matrix.
+            share = scipy.sparse.coo_array((values, (rows, columns)), self.shape)
+        return share.row, share.col, share.data
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
         return self._loaded.block(rows, columns)
@@ -193,6 +247,34 @@ def require_valid_indices(matrix: Any) -> None:
     if (np.diff(matrix.indptr) < 0).any():
         raise ValueError("its index pointers decrease")
     matrix.check_format(full_check=True)
+
+
+@contextmanager
+def _opening_npy(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[IO[bytes], int, Any]]:
+    """Open an array of an .npz archive at its first entry, and yield it with its size and type."""
+    with archive.open(f"{name}.npy") as file:
+        is_short = np.lib.format.read_magic(file) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read(file)
+        if dtype.hasobject:
+            raise ValueError("it needs allow_pickle")
+        yield file, math.prod(shape), dtype
+
+
+def _npy_length(archive: zipfile.ZipFile, name: str) -> int:
+    with _opening_npy(archive, name) as (_, length, _):
+        return length
+
+
+def _read_npy_range(archive: zipfile.ZipFile, name: str, wanted: slice) -> NDArray[Any]:
+    """Read a range of a flat array in an .npz archive, without holding the rest in memory."""
+    with _opening_npy(archive, name) as (file, length, dtype):
+        start, stop, _ = wanted.indices(length)
+        file.seek(start * dtype.itemsize, os.SEEK_CUR)
+        count = max(0, stop - start)
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
 
 def _describe_npy_error(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.layout import Axis
 from solvemeter.solvers.distribution.local_matrix import strips
 from solvemeter.solvers.distribution.mpi import Comm
+from solvemeter.solvers.systems.sparse_rows import rows_from_entries
 
 #: The global row indices and column indices of a block of the matrix.
 Block = tuple[Indices, Indices]
@@ -40,6 +42,9 @@ class System(ABC):
     is_benchmark : bool, default False
         Whether only the backward errors decide if x passes, as for a `GeneratedSystem`. Otherwise x
         must also have at least one correct digit.
+    is_sparse : bool, default False
+        Whether the matrix is stored by its non-zeros, so that `sparse_rows` is the cheap way to
+        read it.
 
     Examples
     --------
@@ -60,6 +65,7 @@ class System(ABC):
     nrhs: int = 1
     is_in_file = False
     is_benchmark = False
+    is_sparse = False
 
     @abstractmethod
     def entries(self, rows: Indices, columns: Indices) -> Doubles:
@@ -101,6 +107,65 @@ class System(ABC):
             The solution, with shape `(size, nrhs)`. The default is None.
         """
         return None
+
+    def own_rows(self, comm: Comm) -> Indices:
+        """Return the consecutive rows that this rank gets when the ranks split the matrix evenly.
+
+        Parameters
+        ----------
+        comm : mpi4py.MPI.Intracomm
+            The ranks that share the matrix. Each in turn takes ⌈size / ranks⌉ rows, so the last may
+            get fewer, or none.
+
+        Returns
+        -------
+        numpy.ndarray of int
+            Global row indices, counted from 0.
+        """
+        return own_lines(self.size, comm.rank, comm.size)
+
+    def sparse_rows(self, comm: Comm) -> Any:
+        """Return the matrix's `own_rows` in sparse form. The call is collective.
+
+        By default they are collected from `entries`, which takes O(n²). Override the method if your
+        matrix is sparse.
+
+        Parameters
+        ----------
+        comm : mpi4py.MPI.Intracomm
+            The ranks that share the matrix.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            The rows, with global column indices and values in `float64`. Do not change the array.
+        """
+        shares = []
+
+        def keep_nonzeros(rows: Indices, columns: Indices, a: Doubles) -> None:
+            i, j = np.nonzero(a)
+            shares.append((rows[i], columns[j], a[i, j]))
+
+        visit_blocks(self, comm, keep_nonzeros)
+        return rows_from_entries(shares, self.size, comm)
+
+    def known_rows(self, rows: Indices) -> Doubles | None:
+        """Return the given rows of `known_solution()`.
+
+        Override the method if a part of the solution is much cheaper than all of it.
+
+        Parameters
+        ----------
+        rows : numpy.ndarray of int
+            Global row indices, counted from 0.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            The entries, with shape `(len(rows), nrhs)`, or None if the solution is not known.
+        """
+        known = self.known_solution()
+        return None if known is None else known[rows]
 
     def identity(self) -> str:
         """Return text that identifies this system, so that another's checkpoint is refused.
@@ -198,10 +263,10 @@ def probe_vectors(size: int, count: int) -> Doubles:
     return np.sin(1.5 * uniform(np.arange(size), np.arange(count), 0, _PROBE_STREAM))
 
 
-def seeded_solution(size: int, nrhs: int, seed: int) -> Doubles:
-    """Return a seeded random solution x whose entries are odd multiples of 2⁻⁸.
+def seeded_solution(rows: Indices, nrhs: int, seed: int) -> Doubles:
+    """Return some rows of a seeded random solution x whose entries are odd multiples of 2⁻⁸.
 
     The entries have so few bits that A·x is exact, in any order of summation, for a generated A.
     """
-    draws = uniform(np.arange(size), np.arange(nrhs), seed, _SOLUTION_STREAM)
+    draws = uniform(rows, np.arange(nrhs), seed, _SOLUTION_STREAM)
     return (np.floor(draws * 128) + 0.5) / 128

@@ -83,7 +83,7 @@ class GeneratedSystem(System):
 
     def known_solution(self) -> Doubles:
         """Return the exact solution x, with shape `(size, nrhs)`."""
-        return seeded_solution(self.size, self.nrhs, self.seed)
+        return seeded_solution(np.arange(self.size), self.nrhs, self.seed)
 
     def identity(self) -> str:
         """Return the seed and the condition number as text, which identifies checkpoints."""

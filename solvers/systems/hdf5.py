@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -17,6 +18,7 @@ from solvemeter.errors import InputError
 from solvemeter.hdf5_files import open_for_reading
 from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.systems.arrays import Source, real_matrix_shape, require_valid_indices
+from solvemeter.solvers.systems.sparse_rows import Entries, own_range
 
 _CHUNK_CACHE_BYTES = 2**26
 _LISTED_NAMES = 10
@@ -92,26 +94,33 @@ class _SparseColumnsSource(Source):
         dtype = np.dtype(float) if values is None else values.dtype
         self.name, self.shape = name, real_matrix_shape(name, (rows, column_starts.size - 1), dtype)
         self._column_starts, self._row_numbers, self._values = column_starts, row_numbers, values
+        self.stored_entries = 0 if values is None else values.size
 
     def block(self, rows: Indices, columns: Indices) -> Doubles:
         with _reporting_damage(self.name):
-            return np.hstack([self._read_columns(rows, *run) for run in _runs(columns)])
+            return np.hstack([self._read_columns(*run)[rows].toarray() for run in _runs(columns)])
 
-    def _read_columns(self, rows: Indices, start: int, stop: int) -> Doubles:
+    def sparse_share(self, rank: int, ranks: int) -> Entries:
+        own = own_range(self.shape[1], rank, ranks)
+        with _reporting_damage(self.name):
+            share = self._read_columns(own.start, own.stop).tocoo()
+        return share.row, share.col.astype(np.int64) + own.start, share.data
+
+    def _read_columns(self, start: int, stop: int) -> Any:
         starts = self._column_starts[start : stop + 1].ravel().astype(np.int64)
+        shape = self.shape[0], stop - start
         if starts.min() < 0 or (start == 0 and starts[0] != 0):
             raise ValueError("its columns are not counted from 0")
         if not starts.any():
-            return np.zeros((len(rows), stop - start))
+            return scipy.sparse.csc_array(shape)
         if self._row_numbers is None or self._values is None:
             raise ValueError("its entries are missing")
         stretch = slice(starts[0], starts[-1])
         values = self._values[stretch].ravel().astype(np.float64)
         row_numbers = self._row_numbers[stretch].ravel().astype(np.int64)
-        shape = self.shape[0], stop - start
         matrix = scipy.sparse.csc_array((values, row_numbers, starts - starts[0]), shape)
         require_valid_indices(matrix)
-        return matrix[rows].toarray()
+        return matrix
 
 
 def _open_octave(variable: h5py.Group, name: str) -> Source:

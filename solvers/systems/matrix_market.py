@@ -22,11 +22,8 @@ from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.mpi import Comm
 from solvemeter.solvers.systems.arrays import Source
-from solvemeter.solvers.systems.base import own_lines
+from solvemeter.solvers.systems.sparse_rows import Entries, own_range, send_to_owners
 from solvemeter.text import NotText, blocks_for_reader, numbered_lines
-
-#: The row indices, column indices and values of some entries. Indices are counted from 0.
-Entries = tuple[Indices, Indices, Doubles]
 
 _LINES_BEFORE_BANNER = 50
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
@@ -44,6 +41,8 @@ class MatrixMarketSource(Source):
         self.name, self._path, self._text = str(path), path, MatrixMarketText(path)
         rows, columns = self.shape = self._text.shape
         self.held_bytes = 80 * self._text.count if self._text.is_sparse else 8 * rows * columns
+        if self._text.is_sparse:
+            self.stored_entries = self._text.count * (1 + abs(self._text.mirror_sign))
         self._held_rows = range(0)
         self._held: Any = None
 
@@ -53,13 +52,19 @@ class MatrixMarketSource(Source):
         block = self._held[rows - self._held_rows.start][:, columns]
         return block.toarray() if self._text.is_sparse else block
 
+    def sparse_rows(self, comm: Comm) -> Any:
+        self.hold_own_rows(comm)
+        own, held = own_range(self.shape[0], comm.rank, comm.size), self._held_rows
+        if own == held:
+            return self._held
+        return self._held[own.start - held.start : own.stop - held.start] if own else self._held[:0]
+
     def hold_own_rows(self, comm: Comm) -> None:
-        own = own_lines(self.shape[0], comm.rank, comm.size)
-        wanted = range(own[0], own[-1] + 1) if len(own) else range(0)
+        wanted = own_range(self.shape[0], comm.rank, comm.size)
         has_own = self._held is not None and wanted in (self._held_rows, range(0))
         if all(comm.allgather(has_own or len(self._held_rows) == self.shape[0])):
             return
-        self._held_rows, self._held, shape = range(0), None, (len(own), self.shape[1])
+        self._held_rows, self._held, shape = range(0), None, (len(wanted), self.shape[1])
         if self._text.is_sparse:
             received = list(self._receive(comm))
             held = collectively(comm, partial(self._sparse, received, shape))
@@ -75,13 +80,10 @@ class MatrixMarketSource(Source):
         Rows are counted from this rank's first. Each batch comes with a flag that says whether its
         entries are mirror images of listed ones.
         """
-        height, sign = -(-self.shape[0] // comm.size), self._text.mirror_sign
+        sign = self._text.mirror_sign
 
-        def exchange(rows: Indices, columns: Indices, values: Doubles) -> list[Entries]:
-            owners, own_rows = np.divmod(rows, height)
-            order = np.argsort(owners, kind="stable")
-            parts = np.split(order, np.searchsorted(owners[order], range(1, comm.size)))
-            return comm.alltoall([(own_rows[part], columns[part], values[part]) for part in parts])
+        def exchange(*entries: Any) -> list[Entries]:
+            return send_to_owners(entries, self.shape[0], comm)
 
         for rows, columns, values in self._parse_share(comm):
             yield from ((False, entries) for entries in exchange(rows, columns, values))

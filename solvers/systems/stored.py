@@ -99,6 +99,9 @@ class StoredSystem(System):
         self.size, self.nrhs, self._seed = rows, nrhs, seed
         self.is_in_file, self.held_bytes = isinstance(matrix, str | Path), self._matrix.held_bytes
         self.replicated_bytes = self._matrix.replicated_bytes
+        self.is_sparse = self._matrix.stored_entries is not None
+        #: The most non-zeros that the matrix can have, as far as its header shows.
+        self.max_nonzeros = self._matrix.stored_entries or (0 if self.is_sparse else rows * rows)
 
         self._rhs = None if rhs is None else _open(rhs, "the right-hand side", ("b", "rhs"))
         if self._rhs:
@@ -123,7 +126,18 @@ class StoredSystem(System):
 
     def known_solution(self) -> Doubles | None:
         """Return the seeded solution from which b is made, or None if `rhs` was given."""
-        return None if self._rhs else seeded_solution(self.size, self.nrhs, self._seed)
+        return self.known_rows(np.arange(self.size))
+
+    def known_rows(self, rows: Indices) -> Doubles | None:
+        """Return the given rows of the seeded solution, or None if `rhs` was given."""
+        return None if self._rhs else seeded_solution(rows, self.nrhs, self._seed)
+
+    def sparse_rows(self, comm: Comm) -> Any:
+        """Return the matrix's `own_rows` as a `scipy.sparse.csr_array`. The call is collective.
+
+        A sparse matrix is never made dense for this, and a rank reads only its share of a file.
+        """
+        return self._matrix.sparse_rows(comm) if self.is_sparse else super().sparse_rows(comm)
 
     def divide(self, comm: Comm) -> list[Block]:
         """Return the blocks of consecutive rows or columns that this rank reads. Collective.
@@ -153,7 +167,7 @@ class StoredSystem(System):
     def matrix_hash(self, comm: Comm) -> str:
         """Return the hash of the matrix's entries that `solvemeter run` records in its result.
 
-        The call is collective.
+        The call is collective. An iterative solve records a hash of the non-zeros instead.
         """
         return self._hash_with(comm)
 

@@ -28,6 +28,7 @@ from solvemeter.solvers.solution import (
     is_large_growth,
 )
 from solvemeter.solvers.systems.base import System, probe_vectors
+from solvemeter.solvers.verification.anomalies import Anomaly, Expectation
 from solvemeter.solvers.verification.residuals import (
     DOUBLE_ROUNDOFF,
     Residuals,
@@ -67,15 +68,23 @@ class Inverse:
 
 @np.errstate(all="ignore")
 def check_and_refine(
-    system: System, solution: Solution, inverse: Inverse, comm: Comm, observer: Observer
+    system: System,
+    solution: Solution,
+    inverse: Inverse,
+    comm: Comm,
+    observer: Observer,
+    expectation: Expectation | None = None,
 ) -> Solution:
     """Return the solution with its verification, refining x while it is in doubt. Collective.
 
     x is in doubt if a backward error or its estimated error is past a threshold. Refinement stops
-    if it stalls, or after `_MAX_STEPS`. The best x is returned, even if it fails.
+    if it stalls, or after `_MAX_STEPS`. The best x is returned, even if it fails. Raises `Anomaly`
+    instead if there is an `expectation`, and it rules out the residual of the first x.
     """
     checker = _Checker(system, inverse, comm)
     first = best = latest = checker.check_with_probes(solution.x)
+    if expectation and expectation.rules_out(first.scaled_error, inverse.pivot_growth):
+        raise Anomaly(first.scaled_error, first.residuals)
     steps = stalls = 0
     while best.doubt >= 1 and latest.is_finite and stalls < 2 and steps < _MAX_STEPS:
         observer.enter_phase("refine")
@@ -220,7 +229,7 @@ class _Candidate:
     """A candidate for x during refinement, with its errors. Construction is collective."""
 
     def __init__(self, checker: _Checker, x: Reals, residuals: Residuals) -> None:
-        self._checker, self.x, self._residuals = checker, x, residuals
+        self._checker, self.x, self.residuals = checker, x, residuals
         system, inverse = checker.system, checker.inverse
         self._roundoff = roundoff = unit_roundoff(x.dtype)
         self._unknown_scales = inverse.scales.unknowns[:, None]
@@ -232,8 +241,12 @@ class _Candidate:
             normwise_errors(residuals, inverse.scales).max(),
             row_errors(residuals, guard).max(),
             self._relative_size(self._correction) if checker.inverse_error is not None else 0,
+            normwise_errors(
+                replace(residuals, original_row_norms=residuals.row_norms), Scales.ones(system.size)
+            ).max(),
         )
-        self._normwise, self._by_rows, self._change = checker.comm.bcast(list(map(float, errors)))
+        agreed = checker.comm.bcast(list(map(float, errors)))
+        self._normwise, self._by_rows, self._change, self.scaled_error = agreed
         self._row_limit = row_error_limit(system.size, roundoff, system.is_benchmark)
 
     @property
@@ -252,7 +265,7 @@ class _Candidate:
         return f"its {name} was {doubts[name][0]:.2g}"
 
     def corrected_x(self) -> Reals:
-        return ((self._residuals.x + self._correction) * self._unknown_scales).astype(self.x.dtype)
+        return ((self.residuals.x + self._correction) * self._unknown_scales).astype(self.x.dtype)
 
     def verification(self, is_refined: bool = False) -> Verification:
         system, known = self._checker.system, self._checker.known_solution
@@ -285,7 +298,7 @@ class _Candidate:
 
     @cached_property
     def _correction(self) -> Doubles:
-        return self._checker.inverse.solve(self._residuals.residual)
+        return self._checker.inverse.solve(self.residuals.residual)
 
     def _estimate_error(self, is_refined: bool) -> float | None:
         inverse_error = self._checker.inverse_error
@@ -297,7 +310,7 @@ class _Candidate:
         if uncertainty >= NO_DIGIT and self._change < _LUCKY_ERROR and not is_refined:
             # Rounding should have left no digit, so A and b must be exact.
             uncertainty = self._uncertainty(0)
-        minimum = self._roundoff if self._residuals.residual.any() else 0
+        minimum = self._roundoff if self.residuals.residual.any() else 0
         return max(self._change / (1 - inverse_error), uncertainty, minimum)
 
     def _uncertainty(self, data_error: float) -> float:
@@ -307,7 +320,7 @@ class _Candidate:
         are meaningless. The solve for the correction has rounding errors too. An equation that x
         satisfies exactly, as in a system of integers, is taken to be exact.
         """
-        residuals, solve = self._residuals, self._checker.inverse.solve
+        residuals, solve = self.residuals, self._checker.inverse.solve
         of_data = data_error * residuals.terms
         of_correction = self._roundoff * (abs(residuals.residual) + self._change * residuals.terms)
         roundings = np.where(residuals.residual == 0, 0, of_data + of_correction)

@@ -10,6 +10,8 @@ from .solvers.distribution.plan import Checkpointing as Checkpointing
 from .solvers.factors import Factors as Factors
 from .solvers.observer import Observer as Observer
 from .solvers.observer import SimulatedLoss as SimulatedLoss
+from .solvers.own.interface import ProtectedSolver as ProtectedSolver
+from .solvers.own.interface import Solver as Solver
 from .solvers.solution import Solution as Solution
 from .solvers.solution import Verification as Verification
 from .solvers.solution import VerificationError as VerificationError
@@ -18,4 +20,5 @@ from .solvers.solving import solve as solve
 from .solvers.systems.base import System as System
 from .solvers.systems.distributed import DistributedSystem as DistributedSystem
 from .solvers.systems.generated import GeneratedSystem as GeneratedSystem
+from .solvers.systems.poisson import PoissonSystem as PoissonSystem
 from .solvers.systems.stored import StoredSystem as StoredSystem

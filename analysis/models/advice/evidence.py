@@ -225,7 +225,7 @@ def _commonest_conditions(jobs: pl.DataFrame, unused: Counter[str]) -> Configura
     """
     # `select_jobs` would leave out restarted jobs, but they alone show what a restart costs.
     jobs = jobs.with_columns(has_resumed=pl.col("resumed_from_step").is_not_null())
-    selections = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ())
+    selections = select_jobs(jobs.drop("restarts", "resumed_from_step"), SUCCEEDED, ["nrhs"])
     largest, *others = sorted(selections, key=lambda each: _preference(each.jobs), reverse=True)
     if not (configurations := Configurations.of(largest, Tariff())):
         raise _no_usable_job(unused)

@@ -16,11 +16,11 @@ from solvemeter.benchmarks.run.outputs import require_inputs_kept
 from solvemeter.errors import JOB_FAILED, SUCCESS
 from solvemeter.harness.records.configuration import RunConfig
 from solvemeter.harness.storage.run_file import read_run
-from solvemeter.solvers.registry import BUILT_IN
+from solvemeter.solvers.registry import solver_name
 
 
 @click.command("run")
-@options.flags_of(RunConfig, solver=options.choice(*BUILT_IN), size=options.size_or_fraction)
+@options.flags_of(RunConfig, solver=solver_name, size=options.size_or_fraction)
 @click.option(
     "--hpl-dat",
     type=options.PATH,
@@ -30,7 +30,7 @@ from solvemeter.solvers.registry import BUILT_IN
 @options.output_option("The HDF5 file to write.  [default: run-DATE-TIME.h5]")
 @options.json_option
 def command(settings: RunConfig, output: Path | None, hpl_dat: Path | None, as_json: bool) -> int:
-    """Solve a dense linear system, and measure its time, counters and energy.
+    """Solve a linear system, and measure its time, counters and energy.
 
     The system is generated, or read from --matrix. The solution is verified, a summary is printed,
     and the measurements are saved in an HDF5 file. The exit code is 1 if the solve did not pass.

@@ -220,5 +220,7 @@ def test_without_memory_for_a_second_solve_the_failure_says_so(comm):
     system, observer = StoredSystem(a, np.ones(20)), RecordingObserver()
     group = ProcessGroup(comm, METHODS["lu"].plan(system, comm.size, Request("single")))
     solution = solve_on(METHODS["lu"], group, system, observer, verified=True)
-    check = diagnose(system, solution, "lu", observer, comm, lambda plan: False).verification
+    check = diagnose(
+        system, solution, METHODS["lu"], observer, comm, lambda plan: False
+    ).verification
     assert "no memory to try double precision" in check.failure

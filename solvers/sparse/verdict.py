@@ -1,0 +1,77 @@
+"""The end of a CG solve: its x, the verification of that x, and the estimate of its error."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from solvemeter.solvers.distribution import messages
+from solvemeter.solvers.distribution.mpi import MPI
+from solvemeter.solvers.resilience.process_group import ProcessGroup
+from solvemeter.solvers.solution import Solution, Verification
+from solvemeter.solvers.sparse import cg
+from solvemeter.solvers.sparse.iterate import Iterate
+from solvemeter.solvers.sparse.loading import on_compute_ranks
+from solvemeter.solvers.sparse.plan import IterativePlan
+from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.verification.sparse import check_residual
+
+#: The solve for the error of x reduces its residual by this factor. Most of that residual belongs
+#: to large eigenvalues and most of the error to small ones, so a few digits would not do.
+_ESTIMATE_RTOL = 1e-6
+
+
+def conclude(
+    system: System, plan: IterativePlan, iterate: Iterate, group: ProcessGroup, verified: bool
+) -> Solution:
+    """Return the solution of a finished iteration, whose q holds b - A·x. Collective.
+
+    An x that has not converged is verified even without `verified`, so that it fails. Unless the
+    plan gathers x, the solution has none of its rows.
+    """
+    comm, outline, vectors = group.grid.comm, iterate.outline, iterate.vectors
+    own_x = (vectors.x / outline.scale)[:, None]
+    x = np.zeros((plan.size if plan.gathers_x else 0, 1))
+    if plan.gathers_x:
+        x[outline.first_rows[comm.rank] :][: len(own_x)] = own_x
+        messages.reduce_to_all(comm, x)
+    solution = Solution(x, iterations=iterate.current.step, nonzeros=outline.nonzeros)
+    true_norm = np.sqrt(cg.add_up(comm, vectors.q @ vectors.q)[0])
+    if not verified and true_norm <= plan.rtol * outline.b_norm:
+        return solution
+
+    check = comm.bcast(
+        on_compute_ranks(group.grid, lambda ranks: check_residual(system, own_x, plan.rtol, ranks))
+    )
+    if not (system.is_benchmark or check.backward_failure):
+        check = replace(check, error_estimate=_estimate_error(plan, iterate, true_norm))
+    if not check.passed:
+        check = replace(check, cause=_explain(check, plan, iterate))
+    return replace(solution, verification=check)
+
+
+def _estimate_error(plan: IterativePlan, iterate: Iterate, true_norm: float) -> float:
+    """Estimate ‖x - x*‖∞ / ‖x‖∞ by solving A·d = b - A·x. Collective."""
+    halo, error = iterate.halo, cg.Vectors(len(iterate.vectors.x))
+    error.r[:] = iterate.vectors.q
+    limit = max(plan.iteration_limit, 2 * iterate.current.step)
+    cg.solve_to(_ESTIMATE_RTOL * true_norm, limit, error, cg.Companion(halo))
+    largest = np.array([abs(each).max(initial=0) for each in (error.x, iterate.vectors.x)])
+    messages.reduce_to_all(halo.comm, largest, MPI.MAX)
+    return float(np.nan_to_num(largest[0] / largest[1], nan=np.inf)) if largest[0] else 0.0
+
+
+def _explain(check: Verification, plan: IterativePlan, iterate: Iterate) -> str:
+    """Return the cause of a failed verification, with its remedy."""
+    if not check.residual < np.inf:
+        return "the iteration overflowed; scale the system"
+    if not check.backward_failure:
+        return (
+            f"the matrix is singular, or too ill-conditioned for an rtol of {plan.rtol:g}; "
+            "give a smaller --rtol"
+        )
+    if iterate.current.step >= plan.iteration_limit:
+        return (
+            f"CG had not converged after {iterate.current.step:,} iterations; raise "
+            "--max-iterations or --rtol"
+        )
+    return "rounding errors keep the residual from falling further; give a larger --rtol"
