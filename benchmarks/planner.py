@@ -13,6 +13,7 @@ from solvemeter.solvers.distribution.shapes import (
     squarest_grid,
 )
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.registry import BUILT_IN
 from solvemeter.solvers.resilience.schedule import daly_interval_seconds
 
 
@@ -43,10 +44,10 @@ class SolverPlanner:
     default_block = staticmethod(default_block)
 
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
-        return METHODS[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)
+        return BUILT_IN[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)
 
     def can_protect(self, solver: str, ranks: int) -> bool:
-        return ranks <= METHODS[solver].max_protected_ranks
+        return ranks <= BUILT_IN[solver].max_protected_ranks
 
     def schedule(
         self, solver: str, size: int, block: int, is_on_disk: bool, every_steps: int | None = None
@@ -64,5 +65,17 @@ class SolverPlanner:
             is_on_disk=is_on_disk,
             interval_steps=plan.checkpoint_interval_steps,
             work_left_after=plan.work_left_after,
+            interval_seconds=daly_interval_seconds,
+        )
+
+    def iterative_schedule(self, solver: str, size: int, steps: int, is_on_disk: bool) -> Schedule:
+        return Schedule(
+            solver=solver,
+            size=size,
+            block=None,
+            steps=steps,
+            is_on_disk=is_on_disk,
+            interval_steps=-(-steps // 4),
+            work_left_after=lambda step: 1 - step / steps,
             interval_seconds=daly_interval_seconds,
         )

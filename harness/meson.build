@@ -15,7 +15,7 @@ py.install_sources(
   'assembly/__init__.py', 'assembly/assembler.py', 'assembly/bursts.py', 'assembly/history.py',
   'assembly/nodes.py', 'assembly/phases.py', 'assembly/ranks.py', 'assembly/saving.py',
   'assembly/clocks.py', 'assembly/communicators.py', 'assembly/matching.py', 'assembly/messages.py',
-  'assembly/transfers.py',
+  'assembly/climate.py', 'assembly/transfers.py',
   'assembly/demangling.py', 'assembly/elf.py', 'assembly/libraries.py', 'assembly/samples.py',
   'assembly/source_lines.py', 'records/samples.py',
   'assembly/logs.py', 'assembly/sites.py', 'assembly/silent_errors.py', 'assembly/solves.py',

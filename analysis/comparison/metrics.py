@@ -69,7 +69,7 @@ class Metric:
         suffix = next(filter(column.endswith, _UNITS), "")
         units = _UNITS.get(suffix, (("", 1, 0),))
         unit, size, _ = [each for each in units if each[2] <= (typical or 1)][-1]
-        is_estimate = energy_is_estimate and any(word in column for word in _ENERGY_NAME_PARTS)
+        is_estimate = energy_is_estimate and is_from_energy(column)
         # A name's own unit would contradict a scaled one, as in "mpi_seconds (ms)".
         name = column.removesuffix(f"_{suffix}") if size != 1 else column
         return cls(column, TITLES.get(column, name), unit, size, is_estimate)
@@ -98,6 +98,11 @@ class Metric:
         value, _, interval = str(self.scaled(estimate)).partition(" ")
         words = ["an estimated"] * self.is_estimate + [value, self.unit, interval]
         return " ".join(filter(None, words))
+
+
+def is_from_energy(column: str) -> bool:
+    """Return whether a column is an energy or is derived from one."""
+    return any(word in column for word in _ENERGY_NAME_PARTS)
 
 
 def bounds_of(column: str) -> tuple[float, float]:

@@ -52,10 +52,11 @@ class Pairing:
 
 
 def pairings(configurations: Configurations) -> Iterator[Pairing]:
-    """Yield the comparisons of solvers, of tolerances and of faults that the jobs allow.
+    """Yield the comparisons of solvers, tolerances, faults and flips that the jobs allow.
 
     Each solver is compared with a baseline (LU, or else ScaLAPACK, or else the first by name), each
-    tolerance with tolerance 0 among the fault-free jobs, and each number of faults with none.
+    tolerance with tolerance 0 among the fault-free jobs, and each number of faults or flips with
+    none.
     """
     solves = configurations.table.drop_nulls(["solver", "tolerance", "faults"])
     solvers = sorted(solves["solver"].unique(), key=lambda name: (name not in _BASELINES, name))
@@ -71,6 +72,7 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
             is_unprotected & IS_FAULT_FREE,
         ),
         ("faults", _FAULT_SETTINGS, ~IS_FAULT_FREE, IS_FAULT_FREE),
+        ("flips", (), pl.col("flips").is_not_null(), pl.col("flips").is_null()),
     ):
         keys = [name for name in configurations.settings if name not in (changed, *free)]
         pairs = _nearest_pairs(solves.filter(variant), solves.filter(base), keys)
@@ -83,6 +85,7 @@ def pairings(configurations: Configurations) -> Iterator[Pairing]:
             first = own.row(0, named=True)
             base_row = {"solver": solvers[0]} | {name: first[f"{name}_base"] for name in of_base}
             words = {"solver": describe(base_row, base_row), "tolerance": "unprotected"}
+            words["flips"] = "no flips"
             yield Pairing(changed, describe(first, named), words.get(changed, "no faults"), own)
 
 

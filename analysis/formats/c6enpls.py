@@ -1,17 +1,16 @@
 """Importer for the C6EnPLS dataset of solver runs and their energy (doi:10.3390/fi17050203).
 
 The two summary tables are required: jobs_data has the configurations, and jobs_info the published
-energy and power. The result files and the raw sensor samples are read if they are present. From the
-samples, the published energy is recomputed, and corrected values without its known biases are
-added. See docs/how-to/reproduce-c6enpls.md.
+energy and power. The result files and the raw sensor samples are read if they are present. See
+docs/how-to/reproduce-c6enpls.md.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
+from solvemeter.analysis.formats.c6enpls_sensors import read_samples, summarise_samples
 from solvemeter.analysis.formats.schedulers import lsf
 from solvemeter.analysis.formats.text.delimited import read_columns
 from solvemeter.analysis.formats.text.reading import ImportContext, concat_nonempty
@@ -20,23 +19,6 @@ from solvemeter.analysis.jobs.dataset import Dataset
 from solvemeter.analysis.jobs.schema import END, JOULES_PER_KWH, START, Row, job_frame, with_flag
 from solvemeter.errors import InputError
 from solvemeter.text import numbered_lines
-
-#: The columns of the sensor files, each with its name in solvemeter's table `samples`.
-_SAMPLE_COLUMNS = {
-    "timestamp_measure": "time_unix_seconds",
-    "delta_e": "energy_step_joules",
-    "sys_power": "power_watts",
-    "cpu_power": "cpu_power_watts",
-    "mem_power": "memory_power_watts",
-    "cpu_util": "cpu_percent",
-    "amb_temp": "inlet_celsius",
-    "cpu1_temp": "cpu1_celsius",
-    "cpu2_temp": "cpu2_celsius",
-    "fan1a": "fan_rpm",
-}
-_TIME = "time_unix_seconds"
-# Samples come every 1 to 3 s, so a wider gap at a job's start or end means that some are missing.
-_MAX_GAP_SECONDS = 3
 
 # The study repeated these runs. Its full dataset keeps them under results/**/recovered/.
 _SUPERSEDED_JOB_IDS = "887340 890920 891473 909614 920081 922185 924509 925453 928990 929723"
@@ -132,8 +114,8 @@ def read(paths: Sequence[Path], context: ImportContext) -> Dataset:
             job_frame(reports).unique("job_id"), "job_id", "left", maintain_order="left"
         )
     if sensor_files := sorted(folder.glob("sensors_data/*.csv*")):
-        tables["samples"] = samples = _read_samples(sensor_files, context)
-        energies = _energy_from_samples(samples, jobs)
+        tables["samples"] = samples = read_samples(sensor_files, context)
+        energies = summarise_samples(samples, jobs)
         context.note_count(len(energies), "jobs with raw samples, used to correct energy and power")
         tables["jobs"] = tables["jobs"].join(energies, "job_id", "left", maintain_order="left")
     return Dataset("c6enpls", context.time_zone, tables, context.notes)
@@ -242,70 +224,3 @@ def _read_result_files(report: Path, context: ImportContext) -> list[Row]:
         {key: job[key] for key in ("job_id", *_LSF_REPORT_COLUMNS.split())} | accuracy
         for job in jobs
     ]
-
-
-def _read_samples(paths: Sequence[Path], context: ImportContext) -> pl.DataFrame:
-    """Read the raw sensor files into one table of distinct samples, by job, node and time.
-
-    Energy steps are converted to joules, and the first step of each node in each job is set to 0.
-    """
-    blocks = [
-        block.select(pl.col("jobid", "nodename").cast(pl.Categorical), *_SAMPLE_COLUMNS)
-        for path in paths
-        for block in read_columns(path, ["jobid", "nodename"], list(_SAMPLE_COLUMNS), context)
-    ]
-    names = {"jobid": "job_id", "nodename": "node", **_SAMPLE_COLUMNS}
-    samples = concat_nonempty(blocks, paths, "samples").rename(names)
-    samples = samples.drop_nulls(["job_id", "node", _TIME]).unique(
-        ["job_id", "node", _TIME], keep="first", maintain_order=True
-    )
-    # The energy step of a node's first sample can be the meter's cumulative total, so ignore it.
-    step = pl.col("energy_step_joules")
-    is_first = pl.col(_TIME) == pl.col(_TIME).min().over("job_id", "node")
-    return samples.sort("job_id", "node", _TIME).with_columns(
-        energy_step_joules=pl.when(is_first).then(0.0).otherwise(step * JOULES_PER_KWH)
-    )
-
-
-def _energy_from_samples(samples: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
-    """Return a row per job with its energy summed from the raw samples, as the study did.
-
-    Where the samples cover the whole job, the row also has the corrected energy and power.
-    """
-    spans = {job_id: rest for job_id, *rest in jobs.select("job_id", START, END, "nodes").rows()}
-    rows = []
-    for (job_id,), job in samples.group_by("job_id", maintain_order=True):
-        row = {"job_id": job_id, "sampled_energy_joules": job["energy_step_joules"].sum()}
-        rows.append(row | (_corrected_energy(job, *spans[job_id]) if job_id in spans else {}))
-    return job_frame(rows)
-
-
-def _corrected_energy(
-    samples: pl.DataFrame, start: float | None, end: float | None, nodes: int | None
-) -> Row:
-    """Return a job's energy, mean power and peak power between exactly its start and its end.
-
-    The samples of all nodes are interpolated to one time grid. The result is empty if the job's
-    times are unknown or implausible, or if the samples do not cover every node from start to end.
-    """
-    samples = samples.drop_nulls(["energy_step_joules", "power_watts"])
-    if (
-        start is None
-        or end is None
-        or not 0 < end - start < 10**6
-        or samples["node"].n_unique() != nodes
-    ):
-        return {}
-    grid = np.arange(start, end + 1)
-    joules, watts = 0.0, np.zeros(len(grid))
-    for node in samples.partition_by("node"):
-        times = node[_TIME].to_numpy()
-        if max(times[0] - start, end - times[-1]) > _MAX_GAP_SECONDS:
-            return {}
-        joules += np.diff(np.interp([start, end], times, node["energy_step_joules"].cum_sum()))[0]
-        watts += np.interp(grid, times, node["power_watts"])
-    return {
-        "corrected_energy_joules": joules,
-        "corrected_mean_power_watts": joules / (end - start),
-        "corrected_peak_power_watts": watts.max(),
-    }

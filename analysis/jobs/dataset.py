@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -142,16 +143,32 @@ def read_phases(paths: Sequence[Path]) -> pl.DataFrame:
     job's own clock. `job` is a row number of the table that `read_jobs` gives for the same paths.
     """
     times = {"start_seconds": pl.Float64, "end_seconds": pl.Float64}
-    frames, jobs_before = [pl.DataFrame(schema={"job": pl.Int64, "phase": pl.String, **times})], 0
+    return _read_by_job(paths, "phases", {"phase": pl.String, **times})
+
+
+def read_flips(paths: Sequence[Path]) -> pl.DataFrame:
+    """Return the `outcome` and the cost of each bit that was flipped in a `job`.
+
+    `job` is as in `read_phases`.
+    """
+    costs = {"cost_seconds": pl.Float64, "cost_joules": pl.Float64}
+    flips = _read_by_job(paths, "flips", {"injected": pl.Boolean, "outcome": pl.String, **costs})
+    return flips.filter("injected")
+
+
+def _read_by_job(paths: Sequence[Path], table: str, schema: dict[str, Any]) -> pl.DataFrame:
+    """Read some columns of a table of runs and datasets, with the number of each row's `job`."""
+    frames, jobs_before = [pl.DataFrame(schema={"job": pl.Int64, **schema})], 0
     for path in paths:
         if is_dataset(path):
-            phases = read_dataset(path, ["phases"]).get("phases", pl.DataFrame())
+            rows = read_dataset(path, [table]).get(table, pl.DataFrame())
             job, job_count = pl.col("job").cast(pl.Int64), read_about(path)[0].jobs
         else:
-            phases = frame_of(read_run(path, ["phases"]).tables["phases"])
+            rows = frame_of(read_run(path, [table]).tables[table])
             job, job_count = pl.lit(0, pl.Int64), 1
-        if len(phases):
-            frames.append(phases.select((job + jobs_before).alias("job"), "phase", *times))
+        if len(rows):
+            columns = (pl.col(name).cast(dtype) for name, dtype in schema.items())
+            frames.append(rows.select((job + jobs_before).alias("job"), *columns))
         jobs_before += job_count
     return pl.concat(frames)
 

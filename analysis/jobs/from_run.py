@@ -20,7 +20,13 @@ from msgspec.structs import asdict
 
 from solvemeter.analysis.jobs.schema import END, FIELDS, OVERSUBSCRIBED, START, Row
 from solvemeter.harness.records.configuration import PARAMETER_PREFIX, PowerLimits
-from solvemeter.harness.records.result import TOO_FEW_CORES, Energy, FaultRow, PhaseRow
+from solvemeter.harness.records.result import (
+    CLIMATE_FIELDS,
+    TOO_FEW_CORES,
+    Energy,
+    FaultRow,
+    PhaseRow,
+)
 from solvemeter.harness.storage.hdf5 import Table, storable
 from solvemeter.harness.storage.run_file import RunFile
 
@@ -82,12 +88,12 @@ def job_of_run(run: RunFile, path: Path) -> Row:
 
 
 def time_and_energy(run: RunFile) -> Row:
-    """Return a run's columns for time and energy, with its hosts, user, dates and power limits.
+    """Return a run's columns for time and energy, with its hosts, dates, limits and climate.
 
     `run` must have been read with its table of phases.
     """
     result, origin, hosts = run.result, run.provenance.clock_origin, run.provenance.hosts
-    names = *Energy.__struct_fields__, *PowerLimits.__struct_fields__
+    names = *Energy.__struct_fields__, *PowerLimits.__struct_fields__, *CLIMATE_FIELDS
     row = {name: getattr(result, name) for name in names}
     row |= {f"{part}_energy_joules": joules for part, joules in row.pop("component_joules").items()}
     row |= {"runtime_seconds": result.seconds, "clock_origin": origin, "user": run.provenance.user}

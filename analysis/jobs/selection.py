@@ -116,8 +116,8 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     def commonest(column: pl.Expr) -> pl.Expr:
         return column.drop_nulls().mode().sort().first()
 
-    def if_unusual(column: pl.Expr, among: str) -> pl.Expr:
-        is_unusual = column != commonest(column).over(among)
+    def if_unusual(column: pl.Expr, *among: str | pl.Expr) -> pl.Expr:
+        is_unusual = column != commonest(column).over(*among)
         return pl.when(is_unusual).then(column).otherwise(pl.lit("as usual"))
 
     scope, has_no_disk = pl.col("energy_scope"), pl.col("checkpoint_dir").is_null()
@@ -133,11 +133,11 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
         "blas_threads": pl.coalesce("threads", "blas_threads", 1),
         "pivoting": pl.col("pivoting").fill_null("unset"),
-        "grid": if_unusual(pl.col("grid"), "compute_ranks"),
+        "grid": if_unusual(pl.col("grid"), "compute_ranks", pl.col("rtol").is_null()),
     }
     # The threads of a traced program need not be those of a BLAS.
     titles = {} if jobs["solver"].count() else {"blas_threads": "threads"}
-    return with_columns_present(jobs, "grid", "compute_ranks", "pivoting").select(
+    return with_columns_present(jobs, "grid", "compute_ranks", "pivoting", "rtol").select(
         pl.col("repetitions").fill_null(1),
         "cpu",
         "mpi",

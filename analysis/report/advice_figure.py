@@ -13,8 +13,9 @@ from solvemeter.analysis.report.drawing import colour, logarithmic, new_figure, 
 
 _LABELS_AND_COLOURS = {
     "none": ("No protection", colour(7)),
-    "checkpoints": ("LU with checkpoints in memory", colour(0)),
+    "checkpoints": ("Checkpoints in memory", colour(0)),
     "checksums": ("IMe with checksums", colour(1)),
+    "reconstruction": ("Exact state reconstruction", colour(1)),
     "disk": ("Checkpoints on disk", colour(2)),
 }
 _PALE_ALPHA = 0.3
@@ -70,7 +71,7 @@ def _draw_fastest(axes: Axes, advice: Advice, chart: ProtectionMap) -> None:
     for size in chart.measured_sizes:
         axes.axhline(size, color="black", linestyle=":", linewidth=1)
     axes.plot(advice.question.mtbf_seconds, advice.question.size, "o", color="black")
-    among = "protection" if len(chart.protections) == len(_LABELS_AND_COLOURS) else "of these"
+    among = "protection" if len(chart.protections) == len(advice.options) else "of these"
     axes.set(title=f"Fastest {among} (pale where uncertain)", ylabel="Matrix size")
 
 

@@ -13,12 +13,13 @@ from solvemeter.analysis.comparison.metrics import Tariff
 from solvemeter.analysis.formats.conversion import LOG_READERS
 from solvemeter.analysis.jobs import selection
 from solvemeter.analysis.jobs.columns import Where, resolve_columns
-from solvemeter.analysis.jobs.dataset import read_nodes
+from solvemeter.analysis.jobs.dataset import read_flips, read_nodes
 from solvemeter.analysis.report.export import save_figure
 from solvemeter.analysis.report.jobs_chapter import COLUMNS, jobs_chapter
 from solvemeter.analysis.report.page import Chapter, named_figures, render
 from solvemeter.analysis.report.run_chapter import run_chapter
 from solvemeter.analysis.report.scaling_chapter import scaling_chapter
+from solvemeter.analysis.report.silent_errors import silent_error_chapters
 from solvemeter.analysis.report.workload_chapter import workload_chapter
 from solvemeter.analysis.traces.events import CYCLES, INSTRUCTIONS, describes_work
 from solvemeter.analysis.traces.identity import identify, run_titles
@@ -205,4 +206,5 @@ def _jobs_chapters(
         count = len(group.jobs) if groups[1:] else len(paths)
         name = f"{count} run{'s' * (count != 1)}{title}" if are_runs else title
         chapters.append(jobs_chapter(f"{name}, {group.label}".removesuffix(", "), group, *shared))
-    return chapters
+    subject = f"the runs{title}" if are_runs else title
+    return chapters + silent_error_chapters(subject, jobs, read_flips(paths))[:_MAX_CHAPTERS]

@@ -27,6 +27,7 @@ from solvemeter.analysis.uncertainty import Estimate, digits
 
 _MAX_ROWS = 100
 _BASE_PHRASES = {"tolerance": "without protection", "faults": "without faults"}
+_BASE_PHRASES["flips"] = "without flips"
 
 _PROVENANCE = {"cpu": "CPU", "mpi": "MPI", "blas": "BLAS", "solvemeter_version": "solvemeter"}
 #: The columns of the job table that this chapter needs in addition to those for comparisons.

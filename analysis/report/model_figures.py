@@ -12,12 +12,12 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.ipc.bursts import TIME
 from solvemeter.analysis.models.ipc.evaluation import errors_percent
 from solvemeter.analysis.models.ipc.fit import BASE, CONTENDED
 from solvemeter.analysis.models.ipc.model import STACK_PART_PREFIX
 from solvemeter.analysis.models.jobs.evaluation import Evaluation
+from solvemeter.analysis.models.jobs.targets import is_estimate, target_named
 from solvemeter.analysis.report.drawing import (
     COLOURS,
     WIDTH_INCHES,
@@ -100,7 +100,8 @@ def error_histograms(
 
     `evaluations` is keyed by the name of the model, and then by the target.
     """
-    targets = [name for name in TARGETS if any(by[name] for by in evaluations.values())]
+    has_errors = (n for by in evaluations.values() for n, e in by.items() if e and e.actual.any())
+    targets = list(dict.fromkeys(has_errors))
     figure, panels = new_figure(max(1, len(targets)))
     for axes, target in zip(panels, targets, strict=False):
         errors = {model: e.errors_percent for model, by in evaluations.items() if (e := by[target])}
@@ -109,8 +110,7 @@ def error_histograms(
             bins = np.linspace(-limit, limit, int(np.clip(np.sqrt(len(values)), 8, 50)) + 1)
             label = f"{model}, MAPE {abs(values).mean():.1f}%"
             axes.stairs(*np.histogram(values.clip(-limit, limit), bins), label=label, linewidth=1.5)
-        is_estimate = target == "energy" and energy_is_estimate
-        title = TARGETS[target].title + (" (estimate)" if is_estimate else "")
+        title = target_named(target).title + " (estimate)" * is_estimate(target, energy_is_estimate)
         xlabel = "Prediction error (%); the end bins include outliers"
         axes.set(title=title, xlabel=xlabel, ylabel="Test jobs")
         axes.legend()

@@ -43,6 +43,8 @@ _SUMMARY_TITLES = {
         "restarts": "Restarts",
         "restart_lost_seconds": "Time lost to restarts (s)",
     },
+    **{"nonzeros": "Non-zeros", "protection": "Protection", "iterations": "Iterations"},
+    **{"relative_residual": "Relative residual", "rtol": "Limit of the relative residual"},
     **{"residual": "Scaled residual (limit 16)", "backward_error": "Backward error"},
     **{"row_backward_error": "Backward error by rows", "relative_error": "Relative error of x"},
     **{"error_estimate": "Estimated error of x"},
@@ -51,7 +53,8 @@ _SUMMARY_TITLES = {
     **{"mean_power_watts": "Mean power (W)", "peak_power_watts": "Peak power (W)"},
     **{"gflops_per_watt": "Gflop/s per watt", "cpu": "CPU", "mpi": "MPI", "blas": "BLAS"},
     **{"blas_kernel": "BLAS kernel", "gemm": "GEMM", "solvemeter_version": "solvemeter"},
-    **{"matrix_hash": "Hash of the matrix"},
+    **{"matrix_hash": "Hash of the matrix", "solver_hash": "Hash of the solver's file"},
+    **{"mean_cpu_celsius": "Mean CPU temperature (°C)", "mean_fan_rpm": "Mean fan speed (rpm)"},
 }
 _OF_THE_WHOLE_RUN = "but its summary, faults, power, energy by phase and nodes cover the whole run"
 _POWER_POINTS = 2000
@@ -64,11 +67,13 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
     Every figure that comes from the bursts covers only the `selection`. Raise `InputError` if that
     covers nothing.
     """
-    run, tables = read_run(path), load(path, [*POWER_TABLES, "faults", "events"]).tables
+    run, tables = read_run(path), load(path, [*POWER_TABLES, "faults", "flips", "events"]).tables
     breakdown = break_down(path, selection) if selection or count_bursts(path) else None
     span = find_span(path, selection) if selection else None
     result, known = run.result, asdict(run.provenance) | asdict(run.result)
     known["hosts"] = len(known.get("ranks_by_host") or ()) or None
+    if known.get("rtol"):  # The limit of the scaled residual does not apply.
+        known["residual"] = None
     is_estimate = result.energy_joules and not result.energy_measured
     joules_title = "Energy (J, estimate)" if is_estimate else "Energy (J)"
     known["program"] = shlex.join(known.get("program") or ()) or None
@@ -91,6 +96,8 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
         headings = ["Ranks", "After step", "Recovered", "Recovery (s)", "Work redone (s)"]
         columns = ["ranks", "step", "recovered", "recovery_seconds", "redone_seconds"]
         blocks.append(Block("Faults", "", headings, tables["faults"][columns].rows()))
+    if not tables["flips"].is_empty():
+        blocks.append(_flips(tables["flips"], result.energy_measured, is_partial))
     if power:
         blocks.append(_power(power, result.energy_measured))
     if not (tables["energy"].is_empty() or is_partial):
@@ -102,6 +109,16 @@ def run_chapter(path: Path, tariff: Tariff, selection: Selection = EVERYTHING) -
         blocks += [counters_block(path, events, span), *_parts(path, span), *_calls(path, span)]
     notes = [f"this chapter covers only {selection}, {_OF_THE_WHOLE_RUN}"] * bool(selection)
     return Chapter(path.name, [*notes, *result.notes], blocks)
+
+
+def _flips(flips: pl.DataFrame, is_measured: bool, is_partial: bool) -> Block:
+    headings = ["Rank", "Bit", "After step", "Detected after step", "Outcome", "Time (s)"]
+    headings.append("Energy (J)" if is_measured else "Energy (J, estimate)")
+    counts = pl.col("rank", "bit", "step", "detected_step").cast(pl.Int64)
+    joules = pl.when(not is_partial).then("cost_joules")
+    return Block(
+        "Flips", "", headings, flips.select(counts, "outcome", "cost_seconds", joules).rows()
+    )
 
 
 def _where_time_went(breakdown: Breakdown, ranks: int) -> Iterator[Block]:

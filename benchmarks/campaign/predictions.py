@@ -20,7 +20,7 @@ from solvemeter.analysis.models.origin import STUDY, require_stand_in, require_s
 from solvemeter.benchmarks.campaign.attempt import RESULT
 from solvemeter.benchmarks.campaign.campaign import Campaign
 from solvemeter.benchmarks.campaign.settings import dimension_value
-from solvemeter.benchmarks.campaign.sweep import MAX_COMBINATIONS, describe_unrecoverable
+from solvemeter.benchmarks.campaign.sweep import MAX_COMBINATIONS, SYSTEMS, describe_unrecoverable
 from solvemeter.benchmarks.planner import default_block, grid_to_give
 from solvemeter.errors import HarnessError, InputError
 from solvemeter.harness.machine import cpu_description
@@ -33,6 +33,7 @@ from solvemeter.harness.records.configuration import (
 from solvemeter.harness.storage.run_file import read_run
 from solvemeter.solvers.distribution.shapes import squarest_grid
 from solvemeter.solvers.registry import workload_named
+from solvemeter.solvers.sparse.plan import CHECKPOINTS
 
 #: The dimensions that a job model can use, which are the options of `predict jobs`.
 SETTINGS = [name for name in DIMENSIONS if name in (*REQUIRED, *OPTIONAL, *EXTRA_SETTINGS)]
@@ -64,6 +65,10 @@ def predict_campaign(
         )
     mismatch = _describe_mismatch(campaign, predictor)
     rows = [dict(job.specification) for job in jobs]
+    for job, row in zip(jobs, rows, strict=True):
+        if problem := job.problem:
+            row |= {"size": problem.plan.size, "rtol": problem.config.rtol}
+            row["protection"] = problem.config.protection
     if None not in seen.get("block", [None]):
         for row in filter(lambda row: row["solver"] and not row["block"], rows):
             row["block"] = default_block(row["size"], row["compute_ranks"], row["grid"])
@@ -89,7 +94,7 @@ def predict_settings(
     source. Warnings are passed to `note`.
     """
     features, origin = predictor.features, predictor.origin
-    if not given["size"] and features.known("size"):
+    if not any(given[name] for name in SYSTEMS) and features.known("size"):
         raise InputError("the model needs a problem size; give --size, or --campaign")
     user_settings = [
         name for name in features.seen if name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX))
@@ -109,7 +114,11 @@ def predict_settings(
             f"the model knows {' and '.join(predictor.scopes)}, not {given[other_kind][0]}"
         )
     programs = _axis(kind, given[kind], []) if given[kind] else sorted(predictor.scopes)
-    sweeps = [_axes(names, given, predictor, program) | {kind: [program]} for program in programs]
+    sweeps = [
+        _axes(names, given, predictor, program) | {kind: [program]} | system
+        for program in programs
+        for system in _systems(given, predictor)
+    ]
     if sum(math.prod(map(len, axes.values())) for axes in sweeps) > MAX_COMBINATIONS:
         raise InputError(f"these settings make more than {MAX_COMBINATIONS:,} configurations")
     rows = [
@@ -120,6 +129,8 @@ def predict_settings(
     for row in rows:
         _require_recoverable(row)
         _add_ranks_and_nodes(row, predictor)
+        if "protection" in row:
+            _choose_protection(row, predictor)
     needs_stand_in = origin.implementation == STUDY and "lu" in programs
     mismatch = f"the model was trained on {origin.describe()}, and the jobs use solvemeter's lu"
     predictions = _predict(predictor, rows, mismatch if needs_stand_in else None, stand_in, note)
@@ -193,9 +204,33 @@ def _cpus_of(campaign: Campaign) -> set[str]:
     return set(filter(None, cpus))
 
 
+def _systems(
+    given: Mapping[str, Sequence[Any]], predictor: JobPredictor
+) -> list[dict[str, list[Any]]]:
+    """Return the axes that define each kind of system to predict: dense, Poisson or stored."""
+    neither = {
+        name: [None] for name in SYSTEMS[1:] if name in predictor.features.seen or given[name]
+    }
+    systems = [neither] if given["size"] or not neither else []
+    systems += (neither | {"poisson": [side], "size": [side**3]} for side in given["poisson"])
+    for matrix in given["matrix"]:
+        if (size := predictor.matrix_sizes.get(matrix)) is None:
+            known = ", ".join(predictor.matrix_sizes) or "no stored matrix"
+            raise InputError(f"the model knows {known}, not {matrix}")
+        systems.append(neither | {"matrix": [matrix], "size": [size]})
+    return systems
+
+
+def _choose_protection(row: Row, predictor: JobPredictor) -> None:
+    """Give a job the protection that a run with its solver and tolerance would record."""
+    known = predictor.scopes[predictor.program_for(row["solver"])].seen.get("protection", ())
+    is_protected = row["tolerance"] and any(known)
+    row["protection"] = (row["protection"] or CHECKPOINTS) if is_protected else None
+
+
 def _options_of_training(row: Row, predictor: JobPredictor) -> str:
     """Return the options without which a run would differ from the jobs that predict it, or ""."""
-    if not row["solver"] or predictor.origin.implementation == STUDY:
+    if not row["solver"] or row.get("rtol") or predictor.origin.implementation == STUDY:
         return ""
     scope = predictor.scopes[predictor.program_for(row["solver"])]
     measured = [(size, ranks, grid) for size, ranks, _, grid in scope.shapes if size and grid]
@@ -228,7 +263,7 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     jobs of the program had the same node count, it is at least that.
     """
     row["ranks"] = row["compute_ranks"]
-    if row["solver"]:
+    if row["solver"] and row["tolerance"]:
         grid = squarest_grid(row["compute_ranks"])
         row["ranks"] += workload_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
     ranks_per_node = max(1, predictor.max_cores_per_node // (row.get("threads") or 1))
@@ -269,6 +304,8 @@ def _axis(name: str, given: Sequence[Any], seen: list[Any]) -> list[Any]:
     has_default = (
         declared.default is not None or is_extra_setting(name)
     ) and declared.default in seen
+    if name == "protection":
+        return [None]  # It depends on the tolerance, so `_choose_protection` fills it in.
     return [None if name == "nodes" else declared.default if has_default else seen[0]]
 
 

@@ -32,7 +32,7 @@ _APPLICABLE = {
     "solver": DIMENSIONS.keys() - {"recording", "kernel", "command"},
 }
 #: The dimensions that each give a job its system. A job has only one of them.
-_SYSTEMS = ("size", "matrix", "poisson")
+SYSTEMS = ("size", "matrix", "poisson")
 
 
 def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
@@ -58,7 +58,7 @@ def plan_jobs(settings: Settings, journal: Journal) -> list[Job]:
             if job.name not in journal.attempts:
                 _ = job.problem
         except INPUT_ERRORS as error:
-            shown = (key for key in _varied(given) if point[key] is not None or key not in _SYSTEMS)
+            shown = (key for key in _varied(given) if point[key] is not None or key not in SYSTEMS)
             varied = (f"{key} = {_as_written(key, point[key])}" for key in shown)
             place = ", ".join(varied) or "these dimensions"
             raise InputError(f"{path}: with {place}: {error}; change or exclude it") from None
@@ -85,8 +85,8 @@ def _job_of(point: Point, settings: Settings, journal: Journal) -> Job:
 
 def _varied(given: Axes) -> list[str]:
     """Return the dimensions in which a campaign's jobs differ."""
-    has_several_systems = len(given.keys() & _SYSTEMS) > 1
-    return [key for key in given if given[key][1:] or (has_several_systems and key in _SYSTEMS)]
+    has_several_systems = len(given.keys() & SYSTEMS) > 1
+    return [key for key in given if given[key][1:] or (has_several_systems and key in SYSTEMS)]
 
 
 def _kinds(given: Axes) -> list[str]:
@@ -122,7 +122,7 @@ def _require_applicable(given: Axes) -> None:
     for name in sorted(given.keys() - {name for kind in kinds for name in _APPLICABLE[kind]}):
         if not name.startswith((PARAMETER_PREFIX, ENVIRONMENT_PREFIX)):
             raise InputError(f"dimensions.{name} does not apply to a {kinds[0]}")
-    if given.keys().isdisjoint(_SYSTEMS) and kinds != ["command"]:
+    if given.keys().isdisjoint(SYSTEMS) and kinds != ["command"]:
         others = "; give size, matrix or poisson" if "solver" in kinds else ""
         raise InputError(f"dimensions.size is missing{others}")
     known = [name for name in user_command.SETTINGS if name != "size" or name in given]
@@ -164,10 +164,10 @@ def _points(settings: Settings) -> list[Point]:
 
 def _sweeps(kind: str, given: Axes) -> list[Axes]:
     """Return the given dimensions that apply to a kind of job, once for each kind of system."""
-    own = {name: given[name] for name in given if _applies(name, kind) and name not in _SYSTEMS}
+    own = {name: given[name] for name in given if _applies(name, kind) and name not in SYSTEMS}
     if kind == "command" and "grid" in given and "compute_ranks" not in given:
         own["compute_ranks"] = list(dict.fromkeys(map(_ranks_of, given["grid"])))
-    systems = [name for name in _SYSTEMS if name in given and _applies(name, kind)]
+    systems = [name for name in SYSTEMS if name in given and _applies(name, kind)]
     return [own | {name: given[name]} for name in systems] or [own]
 
 

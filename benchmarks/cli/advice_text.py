@@ -14,13 +14,14 @@ from solvemeter.benchmarks.planner import grid_to_give
 
 _PRINTED_SIZES = 6
 #: The measured jobs' settings that are options of `run`, whichever system it solves.
-_RUN_SETTINGS = ("precision", "pivoting", "threads", "nrhs", "placement")
+_RUN_SETTINGS = ("precision", "pivoting", "threads", "nrhs", "placement", "rtol")
 #: What the output calls each protection. None means that no protection lets the solve finish.
 _PROTECTION_NAMES = {
     None: "no solve finishes",
     "none": "an unprotected solve",
     "checkpoints": "checkpoints in memory",
     "checksums": "checksums",
+    "reconstruction": "exact state reconstruction",
     "disk": "checkpoints on disk",
 }
 
@@ -152,7 +153,10 @@ def _print_how_to_run(advice: Advice, strategy: Strategy) -> None:
     if needs_spread_ranks:
         settings.pop("placement", None)
     measured = advice.options[protection].estimators[0].measured
-    if grid := grid_to_give(advice.question.size, advice.layout.compute_ranks, measured.grids):
+    grid = grid_to_give(advice.question.size, advice.layout.compute_ranks, measured.grids)
+    if measured.iterations:
+        settings |= {"protection": protection} if strategy.is_in_memory else {}
+    elif grid:
         settings["grid"] = grid
     if measured.block:
         settings["block"] = measured.block

@@ -12,6 +12,7 @@ from solvemeter.analysis.models.jobs.predictor import (
     NODE_HOURS,
     JobPredictor,
 )
+from solvemeter.analysis.models.jobs.targets import is_estimate, target_named
 from solvemeter.analysis.models.jobs.totals import SUMMED, has_prediction, total, wall_seconds
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.campaign import predictions
@@ -24,14 +25,17 @@ from solvemeter.benchmarks.cli.printing import counted, note, number
 def interval(prediction: Row) -> str:
     """Format a predicted value, followed by its interval in brackets if it has one."""
     bounds = f" ({number(prediction['low'])} to {number(prediction['high'])})"
-    return number(prediction["predicted"]) + (bounds if prediction["low"] else "")
+    return number(prediction["predicted"]) + (bounds if prediction["low"] is not None else "")
 
 
-def headings(energy_is_estimate: bool) -> dict[str, str]:
+def headings(predictor: JobPredictor) -> dict[str, str]:
     """Return the table heading for each predicted quantity, by the name of its column."""
-    caveats = {"energy": ", from CPU time"} if energy_is_estimate else {}
-    titles = {t.column: f"{t.title} ({t.unit}{caveats.get(n, '')})" for n, t in TARGETS.items()}
-    return titles | {NODE_HOURS: "Node-hours"}
+    titles = {NODE_HOURS: "Node-hours"}
+    for name in (*TARGETS, *predictor.models):
+        target, caveat = target_named(name), is_estimate(name, predictor.energy_is_estimate)
+        unit = ", ".join(filter(None, [target.unit, "from CPU time" * caveat]))
+        titles[target.column] = f"{target.title} ({unit})" if unit else target.title
+    return titles
 
 
 def _caution(prediction: Row) -> str:
@@ -65,7 +69,7 @@ def print_totals(rows: list[Row], predictor: JobPredictor, stderr: bool = False)
     totals = total(rows)
     title = f"Predicted totals of {counted(totals['jobs'], 'job')}, with summed 90% intervals"
     printing.console(stderr).print(title)
-    titles = headings(predictor.energy_is_estimate)
+    titles = headings(predictor)
     facts = [("Trained on", predictor.origin.describe())]
     facts += [(titles[column], interval(totals[column])) for column in SUMMED]
     if lacking := totals["jobs_without_figure"]:
@@ -103,7 +107,7 @@ def print_plan(
         pairs = zip(rows, limits, strict=True)
         printing.print_json([row | label | {"wall_time_seconds": limit} for row, limit in pairs])
     else:
-        titles = headings(predictor.energy_is_estimate)
+        titles = headings(predictor)
         columns = TARGETS["runtime"].column, TARGETS["energy"].column
         lines = [
             [

@@ -37,7 +37,7 @@ def assemble(spool: Spool, path: Path, status: str | None = None) -> None:
         account = RunAccount(writer, timeline, history.config)
         nodes = Nodes(account, history)
         fields, notes = nodes.limits_as_read()
-        fields |= _command_fields(history, nodes)
+        fields |= nodes.climate.fields() | _command_fields(history, nodes)
         totals, threads = Totals(), Threads()
         if ranks.processes:
             with open_logs(history, ranks.processes) as logs:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from solvemeter.harness.assembly.climate import Climate
 from solvemeter.harness.assembly.history import History, Process
 from solvemeter.harness.assembly.phases import SAME_END_SECONDS
 from solvemeter.harness.energy.curve import Floats
@@ -28,8 +29,8 @@ _CLOCK_ERROR_SECONDS = 0.05
 class Nodes:
     """The step of assembly that adds each node's samples and energy to a run's `account`.
 
-    The constructor does the work, one node at a time. The object keeps the CPU time and the power
-    limits that the result needs.
+    The constructor does the work, one node at a time. The object keeps the CPU time, the
+    climate and the power limits that the result needs.
     """
 
     def __init__(self, account: RunAccount, history: History) -> None:
@@ -40,12 +41,14 @@ class Nodes:
         self.unreadable_lines = 0
         #: The sampled CPU time of a measured command, summed over the nodes.
         self.job_cpu_seconds = 0.0
+        self.climate = Climate(*np.asarray(account.timeline.boundaries)[[0, -1]])
         processes = defaultdict(list)
         for process in history.processes:
             processes[process.joined.node].append(process)
         lost_hosts = history.lost_hosts if history.kind in ("command", "traced") else []
         for name in dict.fromkeys(history.nodes() + lost_hosts) if account.timeline.phases else ():
-            if samples := history.samples(name):
+            self.climate.add_node(samples := history.samples(name))
+            if samples:
                 self._add(name, samples, processes[name])
             elif history.wraps_command and name not in lost_hosts:
                 why = "the ranks there were not metered; pass --nodes to meter more nodes"

@@ -100,7 +100,21 @@ class Result(Energy, frozen=True, kw_only=True):
     cpu_seconds: float | None = None
     cpu_frequency_mhz: float | None = None
     power_cap_watts: float | None = None
+    mean_cpu_celsius: float | None = None
+    peak_cpu_celsius: float | None = None
+    mean_gpu_celsius: float | None = None
+    peak_gpu_celsius: float | None = None
+    mean_inlet_celsius: float | None = None
+    mean_exhaust_celsius: float | None = None
+    mean_fan_rpm: float | None = None
+    mean_cpu_percent: float | None = None
+    mean_gpu_percent: float | None = None
+    mean_memory_percent: float | None = None
     notes: tuple[str, ...] = ()
+
+
+#: The result fields that summarise the nodes' temperatures, fan speeds and utilisation.
+CLIMATE_FIELDS = [n for n in Result.__struct_fields__ if n.endswith(("celsius", "rpm", "percent"))]
 
 
 class CommandResult(Result, frozen=True, kw_only=True):

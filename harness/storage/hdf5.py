@@ -33,6 +33,7 @@ MIN_DATASET_BYTES, MIN_MEASUREMENT_BYTES, MIN_SOLVE_BYTES = 24_000, 96_000, 192_
 Table = dict[str, NDArray[Any]]
 
 _UNITS = {"seconds": "s", "joules": "J", "watts": "W", "bytes": "B", "gflops": "Gflop/s"}
+_UNITS |= {"celsius": "degC", "rpm": "rpm", "cfm": "ft3/min"}
 _MIN_CHUNK_ROWS, _MAX_CHUNK_ROWS = 16, 16384
 _BLOCK_ROWS = 2**18
 # The size of each column's chunk cache. Rows are only appended, so one chunk would be enough.

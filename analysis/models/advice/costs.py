@@ -14,17 +14,14 @@ from solvemeter.analysis.comparison.metrics import seconds_covered_by
 from solvemeter.analysis.models.advice.evidence import WORK_SECONDS, Evidence
 from solvemeter.analysis.models.advice.expectation import Costs, saved_fraction
 from solvemeter.analysis.models.advice.planner import MeasuredGrid, Planner, Schedule
-from solvemeter.analysis.models.advice.question import Strategy
+from solvemeter.analysis.models.advice.question import WITHOUT_ROLLBACK, Strategy
 from solvemeter.analysis.models.advice.scaling_laws import (
     DRAWS,
     ScalingLaw,
     Terms,
     constant_terms,
-    disk_terms,
-    local_part_terms,
     log_uniform,
     uncertain_factor,
-    work_terms,
 )
 from solvemeter.analysis.models.advice.validity import StrategyOutcomes
 
@@ -66,7 +63,7 @@ class _RestartCosts:
         """Fit a solver's restart costs. Give `writing` for a restart from a checkpoint on disk."""
         jobs = pl.concat(own for each, own in evidence.jobs.items() if each.solver == solver)
         launch = ScalingLaw.fit("launch", jobs, pl.col("launch_seconds"), constant_terms)
-        load = ScalingLaw.fit("load", jobs, pl.col("load_seconds"), local_part_terms)
+        load = ScalingLaw.fit("load", jobs, pl.col("load_seconds"), evidence.growth.local_part)
         from_parts = cls(launch, load, writing)
 
         def terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
@@ -119,7 +116,8 @@ class MeasuredCosts:
     `work` is the time of the solver's own steps, and `watts` is the mean power per rank. A law is
     None if no job has measured it. `block` is None if the jobs had the default block size.
     `ranks_recovered` is the most ranks that one measured recovery rebuilt. `is_stand_in` marks an
-    unprotected strategy whose work is estimated from protected jobs.
+    unprotected strategy whose work is estimated from protected jobs. `iterations` is the number of
+    steps of an iterative solve.
     """
 
     strategy: Strategy
@@ -136,9 +134,14 @@ class MeasuredCosts:
     ranks_recovered: int = 1
     grids: Sequence[MeasuredGrid] = ()
     is_stand_in: bool = False
+    iterations: ScalingLaw | None = None
 
     def schedule(self, planner: Planner, size: int, ranks: int, max_steps: int) -> Schedule:
         """Return a solve's schedule, with a larger block if needed to stay within `max_steps`."""
+        if self.iterations:
+            steps = int(np.clip(self.iterations.at(size, ranks)[0], 1, max_steps))
+            solver, is_on_disk = self.strategy.solver, self.strategy.is_on_disk
+            return planner.iterative_schedule(solver, size, steps, is_on_disk)
         block = self.block or planner.default_block(size, ranks)
         block = max(block, -(-size // max_steps))
         return planner.schedule(self.strategy.solver, size, block, self.strategy.is_on_disk)
@@ -188,7 +191,9 @@ def measure_strategies(evidence: Evidence) -> dict[Strategy, MeasuredCosts]:
         groups = {each: jobs for each, jobs in evidence.jobs.items() if each.solver == solver}
         # A solver's strategies share one curve for their work. With a curve each, noise alone would
         # decide between them at sizes that were not measured.
-        common = ScalingLaw.fit(solver, pl.concat(groups.values()), WORK_SECONDS, work_terms)
+        common = ScalingLaw.fit(
+            solver, pl.concat(groups.values()), WORK_SECONDS, evidence.growth.work
+        )
         assert common, "every usable job has a work time"
         own = {each: _measure(each, evidence, common.shape) for each in groups}
         plain = own.get(Strategy("none", solver, 0))
@@ -209,7 +214,7 @@ def measure_strategies(evidence: Evidence) -> dict[Strategy, MeasuredCosts]:
 
 
 def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> MeasuredCosts:
-    jobs, planner = evidence.jobs[strategy], evidence.planner
+    jobs, planner, growth = evidence.jobs[strategy], evidence.planner, evidence.growth
 
     def law(part: str, cost: pl.Expr, terms: Terms) -> ScalingLaw | None:
         return ScalingLaw.fit(f"{part} of {strategy}", jobs, cost, terms)
@@ -223,28 +228,30 @@ def _measure(strategy: Strategy, evidence: Evidence, work_shape: Terms) -> Measu
         strategy, _fixed_block(planner, jobs), work, watts, restart, evidence.outcomes[strategy]
     )
     grids = jobs["size", "compute_ranks", "grid"].drop_nulls().unique().rows()
-    measured = replace(measured, grids=grids)
+    iterations = law("iterations", pl.col("iterations"), lambda n, p: [n ** (1 / 3)])
+    measured = replace(measured, grids=grids, iterations=iterations)
     if strategy.tolerance:
         measured = replace(
-            measured, encoding=law("encoding", pl.col("encode_seconds"), local_part_terms)
+            measured, encoding=law("encoding", pl.col("encode_seconds"), growth.local_part)
         )
     if strategy.is_on_disk:
         checkpoint = law(
-            "checkpoint", _disk_checkpoint_seconds(planner, strategy, jobs), disk_terms
+            "checkpoint", _disk_checkpoint_seconds(planner, strategy, jobs), growth.disk
         )
         restart = _RestartCosts.measure(evidence, strategy.solver, writing=checkpoint)
         return replace(measured, checkpoint=checkpoint, restart=restart)
     if strategy.protection == "checkpoints":
         measured = replace(
             measured,
-            first_checkpoint=law("first checkpoint", _FIRST_CHECKPOINT, local_part_terms),
+            first_checkpoint=law("first checkpoint", _FIRST_CHECKPOINT, growth.local_part),
             checkpoint=law(
-                "checkpoint", _later_checkpoint_seconds(planner, strategy, jobs), local_part_terms
+                "checkpoint", _later_checkpoint_seconds(planner, strategy, jobs), growth.local_part
             ),
         )
     if strategy.is_in_memory:
         seconds, ranks_recovered = _largest_recoveries(strategy, jobs)
-        recovery = law("recovery", seconds, local_part_terms)
+        terms = growth.rebuilding if strategy.protection in WITHOUT_ROLLBACK else growth.local_part
+        recovery = law("recovery", seconds, terms)
         measured = replace(measured, recovery=recovery, ranks_recovered=ranks_recovered)
     return measured
 
@@ -287,8 +294,11 @@ def _matrices_saved(
 def _later_checkpoint_seconds(planner: Planner, strategy: Strategy, jobs: pl.DataFrame) -> pl.Expr:
     """Return each job's time to save a full matrix in memory, from its later checkpoints.
 
-    The first checkpoint is left out, since it costs more.
+    The first checkpoint is left out, since it costs more. An iterative solve has allocated all that
+    it needs by then, so its first checkpoint is like the others.
     """
+    if jobs["iterations"].count():
+        return _FIRST_CHECKPOINT
     later = pl.col("checkpoint_seconds") - _FIRST_CHECKPOINT
     return later / _matrices_saved(planner, strategy, jobs, slice(1, None))
 
@@ -305,14 +315,14 @@ def _disk_checkpoint_seconds(planner: Planner, strategy: Strategy, jobs: pl.Data
 def _largest_recoveries(strategy: Strategy, jobs: pl.DataFrame) -> tuple[pl.Expr, int]:
     """Return the seconds per recovery in the jobs that rebuilt the most ranks, and that count.
 
-    The seconds are an expression that is null in all other jobs, and include redone work only for
-    checksums. The count is of ranks per recovery, and is None if no job recovered.
+    The seconds are an expression that is null in all other jobs, and include redone work only if
+    there is no rollback. The count is of ranks per recovery, and is None if no job recovered.
     """
     has_recovered = (pl.col("recoveries") > 0) & (pl.col("recover_seconds") > 0)
     lost = pl.max_horizontal(pl.col("faults") // pl.col("recoveries"), 1)
     max_lost = jobs.filter(has_recovered).select(lost.max()).item()
     # The work that LU redoes depends on its checkpoints, so `expected_time` accounts for it.
-    redone = pl.col("redone_seconds") if strategy.protection == "checksums" else 0
+    redone = pl.col("redone_seconds") if strategy.protection in WITHOUT_ROLLBACK else 0
     seconds = (pl.col("recover_seconds") + redone) / pl.col("recoveries")
     return pl.when(has_recovered, lost == max_lost).then(seconds), max_lost
 

@@ -27,7 +27,13 @@ from solvemeter.analysis.jobs.dataset import read_phases
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.models.advice.planner import Planner
-from solvemeter.analysis.models.advice.question import IN_MEMORY, Strategy
+from solvemeter.analysis.models.advice.question import (
+    DIRECT_PROTECTIONS,
+    IN_MEMORY,
+    ITERATIVE_PROTECTIONS,
+    Strategy,
+)
+from solvemeter.analysis.models.advice.scaling_laws import DIRECT, ITERATIVE, Growth
 from solvemeter.analysis.models.advice.validity import StrategyOutcomes
 from solvemeter.analysis.models.jobs.outcomes import INCONCLUSIVE_STATUSES
 from solvemeter.errors import InputError
@@ -39,7 +45,15 @@ _IS_PLAIN = (pl.col("tolerance") == 0) & IS_FAULT_FREE & ~pl.col("disk_checkpoin
 #: A solve's time in the solver's own steps, without the time that protection and faults added.
 WORK_SECONDS = pl.col("solve_seconds") - pl.when(_IS_PLAIN).then(0).otherwise(ADDED_SECONDS)
 _MORE_COLUMNS = ("cores_per_node", "ranks_by_host", "flags")
-_NEEDED_COLUMNS = (*_MORE_COLUMNS, "source", "size", "solve_seconds", "precision")
+_NEEDED_COLUMNS = (
+    *_MORE_COLUMNS,
+    "source",
+    "size",
+    "solve_seconds",
+    "precision",
+    "flips",
+    "poisson",
+)
 #: A solve that lasts fewer ticks of its clock shows nothing about how the time grows.
 _MIN_TICKS = 3
 #: Of several measured precisions, the default of `run` is taken.
@@ -71,21 +85,39 @@ class Evidence:
     outcomes: dict[Strategy, StrategyOutcomes]
     planner: Planner
 
+    @property
+    def is_iterative(self) -> bool:
+        return "rtol" in self.settings
 
-def read_evidence(paths: Sequence[Path], where: Where, planner: Planner) -> Evidence:
+    @property
+    def protections(self) -> tuple[str, ...]:
+        return ITERATIVE_PROTECTIONS if self.is_iterative else DIRECT_PROTECTIONS
+
+    @property
+    def growth(self) -> Growth:
+        return ITERATIVE if self.is_iterative else DIRECT
+
+
+def read_evidence(
+    paths: Sequence[Path], where: Where, planner: Planner, is_poisson: bool = False
+) -> Evidence:
     """Read the measured jobs from the files, and group the usable ones by protection strategy.
 
     Of the jobs that match `where`, only the largest group with the same machine and settings is
-    used, preferably one in double precision. Raise `InputError` if no job is usable.
+    used, preferably one in double precision. With `is_poisson`, only jobs that solved a Poisson
+    problem count. Raise `InputError` if no job is usable.
     """
     unused = Counter[str]()
     read = with_columns_present(read_for_comparison(paths, where, _MORE_COLUMNS), *_NEEDED_COLUMNS)
+    if is_poisson:
+        read = _keep(read, pl.col("poisson").is_not_null(), "they had no Poisson problem", unused)
     jobs = _with_start_up_times(_solved(read, unused), paths)
     tick_seconds = _tick_seconds(jobs)
     configurations = _commonest_conditions(jobs, unused)
 
-    free = (*POINT, *PROTECTION, *DEPENDENT_SETTINGS)
-    settings = [name for name in configurations.swept if name not in free]
+    free = (*POINT, "poisson", *PROTECTION, *DEPENDENT_SETTINGS)
+    varied = (name for name in configurations.settings if configurations.jobs[name].n_unique() > 1)
+    settings = [name for name in varied if name not in free]
     jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)
     restarted = _matching_restarts(
         configurations.jobs.filter("was_restarted"), jobs, settings, unused
@@ -157,6 +189,7 @@ def _solved(jobs: pl.DataFrame, unused: Counter[str]) -> pl.DataFrame:
 
     jobs = jobs.with_columns(was_restarted=pl.col("restarts").fill_null(0) > 0)
     conditions = {
+        "they had flipped bits": pl.col("flips").is_null(),
         "they have no solve time": pl.col("solve_seconds").is_not_null(),
         "they resumed from a checkpoint, so their time is partial": (
             pl.col("resumed_from_step").is_null() | pl.col("was_restarted")
@@ -285,6 +318,7 @@ def _matching_failures(
     losses = pl.sum_horizontal("faults", "random_faults", "faults_from_outside")
     return failed.drop_nulls(["solver", *POINT]).filter(
         losses <= pl.col("tolerance").fill_null(0),
+        pl.col("flips").is_null(),
         *(
             pl.col(name).is_null() | pl.col(name).is_in(solved[name].drop_nulls().implode())
             for name in names
@@ -300,7 +334,16 @@ def _outcomes_by_strategy(
     A protection also counts as failed where it was not tried and most jobs of its unprotected
     solver failed.
     """
-    columns = ("job", "status", "disk_checkpoints", "solver", "tolerance", "faults", *POINT)
+    columns = (
+        "job",
+        "status",
+        "disk_checkpoints",
+        "solver",
+        "tolerance",
+        "faults",
+        "protection",
+        *POINT,
+    )
     both = pl.concat([solved.select(columns), failed.select(columns)], how="vertical_relaxed")
     groups, outcomes = _by_strategy(both), {}
     for strategy, own in groups.items():
@@ -313,12 +356,15 @@ def _outcomes_by_strategy(
 
 def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
     jobs = jobs.with_columns(pl.col("tolerance", "faults").fill_null(0))
-    groups = jobs.partition_by("disk_checkpoints", "solver", "tolerance", as_dict=True)
-    strategies = {}
-    for (is_on_disk, solver, tolerance), own in sorted(groups.items(), key=lambda group: group[0]):
-        in_memory = IN_MEMORY.get(solver, "checkpoints") if tolerance else "none"
-        strategies[Strategy("disk" if is_on_disk else in_memory, solver, tolerance)] = own
-    return strategies
+    defaults = {solver: protections[0] for solver, protections in IN_MEMORY.items()}
+    default = pl.col("solver").replace_strict(defaults, default="checkpoints")
+    in_memory = pl.when(pl.col("tolerance") > 0).then(pl.coalesce("protection", default))
+    kind = pl.when("disk_checkpoints").then(pl.lit("disk")).otherwise(in_memory.fill_null("none"))
+    jobs = jobs.with_columns(kind=kind).sort(
+        "disk_checkpoints", "solver", "tolerance", "kind", maintain_order=True
+    )
+    groups = jobs.partition_by("kind", "solver", "tolerance", as_dict=True)
+    return {Strategy(*key): own for key, own in groups.items()}
 
 
 def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -> pl.DataFrame:
@@ -332,6 +378,10 @@ def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -
     prefers_kills = (is_killed & (pl.col("recoveries") > 0)).any() | is_killed.all()
     reason = "others of their protection have the other fault mode; --where chooses"
     jobs = _keep(jobs, is_killed == prefers_kills, reason, unused)
+
+    variant = pl.struct("protection", "copy_every")
+    reason = "others of their protection have another interval between copies; --where chooses"
+    jobs = _keep(jobs, variant.eq_missing(variant.mode().sort().first()), reason, unused)
 
     jobs = jobs.with_columns(alike=pl.len().over(*POINT, *DEPENDENT_SETTINGS))
     jobs = jobs.sort(-pl.col("alike").cast(pl.Int64), *DEPENDENT_SETTINGS, maintain_order=True)
@@ -349,6 +399,7 @@ def _comparable(jobs: pl.DataFrame, tick_seconds: float, unused: Counter[str]) -
 def _flags_to_measure(strategy: Strategy) -> str:
     flags = [f"--solver {strategy.solver}"]
     flags += [f"--tolerance {strategy.tolerance} --fault 0@0.5"] if strategy.tolerance else []
+    flags += ["--protection reconstruction"] if strategy.protection == "reconstruction" else []
     flags += ["--checkpoint-dir DIR"] if strategy.is_on_disk else []
     return " ".join(flags)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvemeter.analysis.models.advice.planner import Schedule
+from solvemeter.analysis.models.advice.question import WITHOUT_ROLLBACK
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def expected_time(
 
     A total loss is a failure after which the solve starts from the beginning, and its chance is
     that of one attempt. The seconds are infinite if the solve would never end. `protection` is
-    "none", "disk", "checksums" or "checkpoints". The last two are in memory, and can repair
-    `failures_survived` simultaneous failures.
+    "none", "disk", "checkpoints", "checksums" or "reconstruction". The last three are in memory,
+    and can repair `failures_survived` simultaneous failures.
     """
     with np.errstate(all="ignore"):
         if protection == "none":
@@ -67,8 +68,8 @@ def expected_time(
             attempt = _with_checkpoints_on_disk(schedule, costs, mtbf)
         else:
             recovery = _recovery(costs.recovery, mtbf, failures_survived)
-            if protection == "checksums":
-                steps = _with_checksums(costs.work, recovery, mtbf)
+            if protection in WITHOUT_ROLLBACK:
+                steps = _without_rollback(costs.work, recovery, mtbf)
             else:
                 steps = _with_checkpoints(schedule, costs, recovery, mtbf)
             attempt = _unprotected(costs.encoding, mtbf).then(steps)
@@ -83,11 +84,14 @@ def saved_fraction(
 ) -> np.ndarray:
     """Return the fraction of the matrix that the checkpoint after `step` steps saves.
 
-    `previous_step` is the step of the checkpoint before it.
+    `previous_step` is the step of the checkpoint before it. An iterative solve always saves all of
+    its vectors.
     """
+    if (block := schedule.block) is None:
+        return np.ones_like(step, float)
 
     def trailing_fraction(steps_done: np.ndarray | int) -> np.ndarray:
-        return (1 - np.minimum(1, steps_done * schedule.block / schedule.size)) ** 2
+        return (1 - np.minimum(1, steps_done * block / schedule.size)) ** 2
 
     if not schedule.is_on_disk:  # Only what the steps have changed is saved.
         return trailing_fraction(previous_step)
@@ -118,8 +122,8 @@ def _recovery(seconds: np.ndarray, mtbf: np.ndarray, failures_survived: int) -> 
     return _Segment(once.seconds * starts, once.chance * starts)
 
 
-def _with_checksums(work: np.ndarray, recovery: _Segment, mtbf: np.ndarray) -> _Segment:
-    """Return the segment for all steps of IMe with checksums.
+def _without_rollback(work: np.ndarray, recovery: _Segment, mtbf: np.ndarray) -> _Segment:
+    """Return the segment for all steps of IMe with checksums, or of CG with reconstruction.
 
     A failure costs a recovery and no repeated work, unless the recovery itself fails.
     """

@@ -20,7 +20,8 @@ class Schedule:
 
     solver: str
     size: int
-    block: int
+    #: The block size of a dense solve, or None for an iterative one.
+    block: int | None
     steps: int
     is_on_disk: bool
     #: The number of steps between checkpoints, for a solve that is given no MTBF.
@@ -54,3 +55,6 @@ class Planner(Protocol):
         `is_on_disk` says whether the checkpoints go to disk. `every_steps` is the number of steps
         between them, or None for the solver's default.
         """
+
+    def iterative_schedule(self, solver: str, size: int, steps: int, is_on_disk: bool) -> Schedule:
+        """Return the schedule of an iterative solve that takes this many equal steps."""

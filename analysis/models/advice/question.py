@@ -7,11 +7,14 @@ import polars as pl
 
 from solvemeter.analysis.models.advice.planner import Planner
 
-MAX_SIZE = 50_000_000
-#: `checkpoints` are LU's in memory, `checksums` are IMe's, and `disk` is `--checkpoint-dir`.
-PROTECTIONS = ("none", "checkpoints", "checksums", "disk")
-#: The protection that a tolerance gives each solver.
-IN_MEMORY = {"lu": "checkpoints", "ime": "checksums"}
+MAX_SIZE = 10**12
+#: The protections that a tolerance can give each solver, with its default first.
+IN_MEMORY = {"lu": ("checkpoints",), "ime": ("checksums",), "cg": ("checkpoints", "reconstruction")}
+#: The protections to compare for direct and for iterative solves. `disk` is `--checkpoint-dir`.
+DIRECT_PROTECTIONS = ("none", "checkpoints", "checksums", "disk")
+ITERATIVE_PROTECTIONS = ("none", "checkpoints", "reconstruction", "disk")
+#: The protections after which no step is repeated.
+WITHOUT_ROLLBACK = ("checksums", "reconstruction")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Strategy(NamedTuple):
 
     @property
     def is_in_memory(self) -> bool:
-        return self.protection in IN_MEMORY.values()
+        return self.protection not in ("none", "disk")
 
     @property
     def is_on_disk(self) -> bool:
@@ -49,6 +52,9 @@ class Strategy(NamedTuple):
     def __str__(self) -> str:
         words = [f"a tolerance of {self.tolerance}"] if self.tolerance else []
         words += ["checkpoints on disk"] if self.is_on_disk else []
+        words += (
+            [self.protection] if self.is_in_memory and IN_MEMORY.get(self.solver, ())[1:] else []
+        )
         return (
             f"{self.solver} with {' and '.join(words)}" if words else f"unprotected {self.solver}"
         )
@@ -80,9 +86,9 @@ class Layout:
     def ranks_lost(self, solver: str, tolerance: int) -> int:
         """Return the most ranks that one failure kills in a protected group.
 
-        A failure kills a node if `node_fails`, and otherwise one process. LU protects all ranks as
-        one group, and IMe each process row. `solvemeter run` distributes a group's ranks over the
-        nodes round-robin, which minimises that number. The tolerance must be positive.
+        A failure kills a node if `node_fails`, and otherwise one process. LU and CG protect all
+        ranks as one group, and IMe each process row. `solvemeter run` distributes a group's ranks
+        over the nodes round-robin, which minimises that number. The tolerance must be positive.
         """
         if not self.node_fails:
             return 1

@@ -12,7 +12,6 @@ from solvemeter.analysis.models.advice.evidence import Evidence, list_reasons
 from solvemeter.analysis.models.advice.expected_cost import WHOLE_JOB_ENERGY, CostEstimator
 from solvemeter.analysis.models.advice.question import (
     IN_MEMORY,
-    PROTECTIONS,
     Layout,
     Question,
     Strategy,
@@ -28,8 +27,9 @@ from solvemeter.errors import InputError
 _MAX_EXTRAPOLATED_RATIO = 100
 _RUNS_FOR = {
     "none": "a solver without a tolerance",
-    "checkpoints": "lu with a tolerance and a fault",
-    "checksums": "ime with a tolerance and a fault",
+    "checkpoints": "{} with a tolerance and a fault",
+    "checksums": "{} with a tolerance and a fault",
+    "reconstruction": "{} with a tolerance, the protection reconstruction and a fault",
     "disk": "a solver with --checkpoint-dir",
 }
 
@@ -96,7 +96,7 @@ def advise(evidence: Evidence, question: Question) -> Advice:
     """
     _require_tolerance(evidence, question.tolerance)
     adviser = _Adviser(evidence, question)
-    options = {protection: adviser.option(protection) for protection in PROTECTIONS}
+    options = {protection: adviser.option(protection) for protection in evidence.protections}
     if not (baseline := options["none"]).estimators:
         subject = f" for {baseline.strategy}" if baseline.strategy else ""
         raise InputError(f"these jobs cannot support an answer{subject}: {baseline.reason}")
@@ -186,7 +186,7 @@ class _Adviser:
             else:
                 offered.append(self._estimated_option(self._measured[strategy]))
 
-        solver = next((each for each, name in IN_MEMORY.items() if name == protection), None)
+        solver = self._solver_with(protection)
         least_tolerance = self.layout.least_tolerance(solver) if solver else None
         if not offered:
             return replace(
@@ -227,6 +227,11 @@ class _Adviser:
         reason = "they were started again, in a way that no figure here needs"
         unused[reason] += len(restarts) - used_restarts
         return count + used_restarts, +unused
+
+    def _solver_with(self, protection: str) -> str | None:
+        """Return the solver of the measured kind that has this protection in memory, if any."""
+        solvers = [solver for solver, own in IN_MEMORY.items() if protection in own]
+        return (solvers[-1] if self._evidence.is_iterative else solvers[0]) if solvers else None
 
     def _time_then_work(self, option: Option) -> tuple[float, float]:
         """Return an option's sort key: its expected time, then its work to break ties."""
@@ -307,7 +312,8 @@ class _Adviser:
         The reason is that of the strategy that came nearest to being offered.
         """
         if not known:
-            return Option(reason=f"no job has it; measure {_RUNS_FOR[protection]}")
+            runs = _RUNS_FOR[protection].format(self._solver_with(protection))
+            return Option(reason=f"no job has it; measure {runs}")
 
         def nearness(strategy: Strategy) -> tuple[bool, bool, bool, int, float]:
             is_asked = self._question.tolerance in (None, strategy.tolerance)

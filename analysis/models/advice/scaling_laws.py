@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,19 +30,33 @@ _ROUGH_DISTANCE = 0.7
 Terms = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
 
-def work_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of a solver's time: n³/p for updates, n²/√p for panels and broadcasts."""
-    return [size**3 / ranks, size**2 / np.sqrt(ranks)]
+class Growth(NamedTuple):
+    """The terms of the costs of one family of solvers, for n equations on p ranks."""
+
+    work: Terms
+    #: The terms of a cost that grows with a rank's data, and of its latency.
+    local_part: Terms
+    #: The terms of a checkpoint on disk, whose file system all ranks share.
+    disk: Terms
+    #: The terms of a recovery that repeats no step.
+    rebuilding: Terms
 
 
-def local_part_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of a cost that grows with a rank's local matrix: n²/p, and 1 for latency."""
-    return [size**2 / ranks, np.ones_like(size)]
-
-
-def disk_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
-    """Return the terms of a checkpoint on disk: n², as all ranks share a file system, and 1."""
-    return [size**2, np.ones_like(size)]
+#: A dense solve has n³/p for its updates, and n²/√p for its panels and broadcasts.
+DIRECT = Growth(
+    work=lambda n, p: [n**3 / p, n**2 / np.sqrt(p)],
+    local_part=lambda n, p: [n**2 / p, np.ones_like(n)],
+    disk=lambda n, p: [n**2, np.ones_like(n)],
+    rebuilding=lambda n, p: [n**2 / p, np.ones_like(n)],
+)
+#: On a cube of n points, CG needs iterations in proportion to ∛n. Each takes n/p, and a latency. A
+#: reconstruction is such a solve on one rank's points.
+ITERATIVE = Growth(
+    work=lambda n, p: [n ** (4 / 3) / p, n ** (1 / 3)],
+    local_part=lambda n, p: [n / p, np.ones_like(n)],
+    disk=lambda n, p: [n, np.ones_like(n)],
+    rebuilding=lambda n, p: [(n / p) ** (4 / 3), n / p],
+)
 
 
 def constant_terms(size: np.ndarray, ranks: np.ndarray) -> list[np.ndarray]:
@@ -93,6 +108,8 @@ class ScalingLaw:
     errors: np.ndarray
     degrees_of_freedom: int
     exponent_errors: np.ndarray
+    #: Whether the sizes are those of Poisson problems, which a user gives by their sides.
+    is_of_cubes: bool = False
 
     @classmethod
     def fit(
@@ -141,6 +158,7 @@ class ScalingLaw:
             errors,
             degrees_of_freedom,
             exponent_errors,
+            "poisson" in jobs and not jobs["poisson"].has_nulls(),
         )
 
     def at(self, size: int, ranks: int) -> np.ndarray:

@@ -70,6 +70,9 @@ def suggest_runs(work: ScalingLaw, size: int, ranks: int) -> str:
     max_size, max_ranks = work.points.max(axis=0)
     sizes = [-(-size // 4), -(-size // 2)] if size > 4 * max_size else [size]
     rank_counts = [-(-ranks // 4), -(-ranks // 2)] if ranks > 4 * max_ranks else [ranks]
+    if work.is_of_cubes:
+        sides = [round(each ** (1 / 3)) for each in sizes]
+        return f"measure poisson = {sides} with compute_ranks = {rank_counts}"
     return f"measure size = {sizes} with compute_ranks = {rank_counts}"
 
 

@@ -16,6 +16,7 @@ from sklearn.model_selection import GroupKFold
 from solvemeter.analysis.jobs.schema import with_columns_present
 from solvemeter.analysis.models.fitting import covering_quantile, fit_costs
 from solvemeter.analysis.models.jobs.features import PROGRAM, Features, configuration_numbers
+from solvemeter.analysis.models.jobs.targets import form_of
 from solvemeter.analysis.models.store import Fields
 from solvemeter.analysis.models.stored_trees import trees_as_fields, trees_from_fields
 from solvemeter.analysis.models.threads import ONE_THREAD
@@ -34,10 +35,13 @@ _N, _P = pl.col("size").fill_null(1).cast(float), pl.col("compute_ranks").cast(f
 _TIME_TERMS = {
     **{"1": _N**0, "p": _P, "log p": (1 + _P).log(2), "n": _N, "n²": _N**2},
     **{"n²/p": _N**2 / _P, "n²/√p": _N**2 / _P.sqrt(), "n³/p": _N**3 / _P},
+    **{"n/p": _N / _P, "∛n": _N ** (1 / 3), "n·∛n/p": _N ** (4 / 3) / _P},
 }
+#: The terms of an iterative solve, whose iterations on a cube of n points grow like ∛n.
+_ITERATIVE_TERMS = ("n/p", "∛n", "n·∛n/p")
 #: Only models of format 1 have the term p. It would extrapolate the overhead of a few ranks to far
 #: more than many ranks really have.
-_FITTED_TERMS = [name for name in _TIME_TERMS if name != "p"]
+_FITTED_TERMS = [name for name in _TIME_TERMS if name not in ("p", *_ITERATIVE_TERMS)]
 #: Further inputs of the trees. They are per node, so a larger job on more nodes has values that the
 #: trees saw in training.
 _LOADS = {"ranks/nodes": pl.col("ranks") / pl.col("nodes"), "n²/nodes": _N**2 / pl.col("nodes")}
@@ -98,7 +102,8 @@ class CostModel:
     def fit(
         cls, target: str, features: Features, jobs: pl.DataFrame, values: np.ndarray
     ) -> "CostModel":
-        groups = list(_groups(target, features, _FITTED_TERMS, jobs))
+        names = [*_FITTED_TERMS, *(_ITERATIVE_TERMS if features.known("rtol") else ())]
+        groups = list(_groups(target, features, names, jobs))
         formulas = {
             name: _Formula.fit(terms, logarithms, values[is_in])
             for name, is_in, terms, logarithms in groups
@@ -106,7 +111,7 @@ class CostModel:
         residuals = np.log(values / _apply_formulas(formulas, groups))
         data = xgboost.DMatrix(_tree_inputs(features, [*_LOADS], jobs), residuals, **ONE_THREAD)
         trees = xgboost.train(_BOOSTING | ONE_THREAD, data, _TREES)
-        return cls(target, features, _FITTED_TERMS, [*_LOADS], formulas, trees)
+        return cls(target, features, names, [*_LOADS], formulas, trees)
 
     def predict(self, jobs: pl.DataFrame) -> np.ndarray:
         groups = list(_groups(self.target, self.features, self.terms, jobs))
@@ -232,7 +237,8 @@ def _terms(target: str, features: Features, names: Sequence[str], jobs: pl.DataF
     """Return the terms of a target's formula, with a row for each job.
 
     Runtime has the named time terms, power has the node count (and the rank count, if training had
-    only one node count), and energy has the products of the two.
+    only one node count), and energy has the products of the two. A level, such as a temperature,
+    has only a constant.
     """
     # Power grows with the nodes or, where all jobs had the same number, also with the ranks.
     counts = jobs.select("nodes", *([] if features.seen["nodes"][1:] else ["ranks"])).cast(
@@ -240,7 +246,8 @@ def _terms(target: str, features: Features, names: Sequence[str], jobs: pl.DataF
     )
     times = jobs.select(**{name: _TIME_TERMS[name] for name in names})
     energies = [count * time for count in counts for time in times]
-    return np.column_stack({"runtime": [*times], "energy": energies}.get(target, [*counts]))
+    forms = {"time": [*times], "energy": energies, "power": [*counts], "level": [times["1"]]}
+    return np.column_stack(forms[form_of(target)])
 
 
 def _tree_inputs(features: Features, loads: Sequence[str], jobs: pl.DataFrame) -> np.ndarray:

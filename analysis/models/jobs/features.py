@@ -20,6 +20,7 @@ OPTIONAL = ("tolerance", "faults", "placement", "condition", "block", "checkpoin
 EXTRA_SETTINGS = (
     *("command", "threads", "random_faults", "fault_mode", "mtbf_seconds"),
     *("cpu_frequency_mhz", "power_cap_watts"),
+    *("nrhs", "matrix", "poisson", "rtol", "protection", "copy_every", "flips"),
 )
 #: A job's program: its solver, or its command if it has no solver.
 PROGRAM = pl.coalesce("solver", "command")
@@ -58,7 +59,7 @@ class Features:
 
         A cost formula may have a factor that is a power of each.
         """
-        names = filter(is_extra_setting, self.seen)
+        names = (name for name in self.seen if is_extra_setting(name) and name != "poisson")
         return [n for n in names if all(is_number(v) and v > 0 for v in self.known(n))]
 
     def logarithms(self, jobs: pl.DataFrame) -> dict[str, np.ndarray]:
@@ -140,4 +141,5 @@ def held_out(jobs: pl.DataFrame, split: str, seed: int) -> np.ndarray:
 def settings_of(jobs: pl.DataFrame) -> list[str]:
     """Return the names of the columns that hold these jobs' settings, as opposed to results."""
     further = (column.name for column in jobs if is_extra_setting(column.name) and column.count())
-    return [*REQUIRED, *OPTIONAL, *sorted(further)]
+    has_one_rhs = "nrhs" not in jobs or not (jobs["nrhs"] != 1).any()
+    return [*REQUIRED, *OPTIONAL, *sorted(n for n in further if n != "nrhs" or not has_one_rhs)]

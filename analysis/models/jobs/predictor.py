@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,8 @@ from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
 from solvemeter.analysis.models.jobs.features import Features, is_number
 from solvemeter.analysis.models.jobs.outcomes import Outcomes
 from solvemeter.analysis.models.jobs.scope import BlockRule, Scope, ScopeCheck
-from solvemeter.analysis.models.jobs.training import TrainingJobs, with_target
+from solvemeter.analysis.models.jobs.targets import offset_for, target_named, with_target
+from solvemeter.analysis.models.jobs.training import TrainingJobs
 from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
 from solvemeter.errors import InputError
@@ -48,18 +50,26 @@ class JobPredictor:
     cores_per_node: int | None
     energy_is_estimate: bool
     notes: list[str]
+    #: What was added to each target that had values of zero or below, before its model was fitted.
+    offsets: dict[str, float] = field(default_factory=dict)
+    #: The size of each stored matrix that a training job solved, by the matrix's name.
+    matrix_sizes: dict[str, int] = field(default_factory=dict)
+    #: The scopes of each further target that only some of the training jobs had.
+    target_scopes: dict[str, dict[str, Scope]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if any(self.features.seen.keys() - scope.seen.keys() for scope in self.scopes.values()):
             raise ValueError("a program's scope lacks one of the features")
 
     @classmethod
-    def fit(cls, training: TrainingJobs) -> "JobPredictor":
-        jobs, models, intervals = training.jobs, {}, {}
+    def fit(cls, training: TrainingJobs, further_targets: Sequence[str] = ()) -> "JobPredictor":
+        jobs, models, intervals, offsets = training.jobs, {}, {}, {}
         features = Features.of(jobs)
-        for name in TARGETS:
+        for name in dict.fromkeys([*TARGETS, *further_targets]):
             known, values = with_target(jobs, name)
             if len(known) >= 2:
+                if offset := offset_for(values):
+                    values, offsets[name] = values + offset, offset
                 models[name] = CostModel.fit(name, features, known, values)
                 intervals[name] = Intervals.fit(name, features, known, values)
         cores = (pl.col("ranks") / pl.col("nodes")).ceil() * pl.col("threads").fill_null(1)
@@ -73,6 +83,13 @@ class JobPredictor:
             cores_per_node=int(jobs.select(cores.max()).item()),
             energy_is_estimate=training.energy_is_estimate,
             notes=training.notes,
+            offsets=offsets,
+            matrix_sizes=dict(jobs["matrix", "size"].drop_nulls().rows()),
+            target_scopes={
+                name: Scope.by_program(known, features)
+                for name in further_targets
+                if name not in TARGETS and len(known := with_target(jobs, name)[0]) < len(jobs)
+            },
         )
 
     def save(self, path: Path) -> None:
@@ -95,7 +112,8 @@ class JobPredictor:
                 scopes=msgspec.convert(fields["scopes"], dict[str, Scope]),
                 outcomes=msgspec.convert(fields["outcomes"], dict[str, Outcomes] | None),
             )
-            return cls(**fields)
+            further = msgspec.convert(fields.pop("target_scopes", {}), dict[str, dict[str, Scope]])
+            return cls(**fields, target_scopes=further)
 
         return load_model(path, "jobs", build)
 
@@ -155,12 +173,15 @@ class JobPredictor:
                     row["warnings"].append(f"{shortage}; the prediction assumes a node has them")
                 if not row[EXPECTED_TO_SOLVE]:
                     row["warnings"].append(_failure_warning(program, row[EXPECTED_TO_SOLVE]))
-                for column in (*(target.column for target in TARGETS.values()), NODE_HOURS):
+                for column in (
+                    *(target_named(n).column for n in (*TARGETS, *self.models)),
+                    NODE_HOURS,
+                ):
                     row[column] = {"predicted": None, "low": None, "high": None}
                 if not objections:
                     in_scope.append(row)
             if in_scope:
-                self._add_predictions(program, in_scope)
+                self._add_predictions(program, in_scope, block_rule)
         return rows
 
     def _describe_core_shortage(self, job: Row) -> str | None:
@@ -177,7 +198,7 @@ class JobPredictor:
         for row, is_expected in zip(rows, expectations, strict=True):
             row[EXPECTED_TO_SOLVE] = is_expected
 
-    def _add_predictions(self, program: str, rows: list[Row]) -> None:
+    def _add_predictions(self, program: str, rows: list[Row], block_rule: BlockRule) -> None:
         settings = [{name: row.get(name) for name in self.features.seen} for row in rows]
         for each in settings:
             each["solver"] = each["solver"] and program
@@ -185,12 +206,27 @@ class JobPredictor:
         for name, model in self.models.items():
             values, factors = model.predict(jobs), self.intervals[name].factors(jobs)
             columns = {"predicted": values, "low": values / factors, "high": values * factors}
-            results = pl.DataFrame(columns, nan_to_null=True).to_dicts()
-            for row, each in zip(rows, results, strict=True):
-                row[TARGETS[name].column] = each
+            results = (
+                pl.DataFrame(columns, nan_to_null=True) - self.offsets.get(name, 0)
+            ).to_dicts()
+            objections = self._objections_to_target(name, program, rows, block_rule)
+            for row, each, reasons in zip(rows, results, objections, strict=True):
+                row["warnings"] += (f"no prediction of {name}: {reason}" for reason in reasons)
+                if not reasons:
+                    row[target_named(name).column] = each
         for row in rows:
             seconds = row[TARGETS["runtime"].column].items()
             row[NODE_HOURS] = {key: value and value * row["nodes"] / 3600 for key, value in seconds}
+
+    def _objections_to_target(
+        self, name: str, program: str, rows: list[Row], block_rule: BlockRule
+    ) -> list[list[str]]:
+        """Return, for each job, why the training jobs that had this target cannot predict it."""
+        if name not in self.target_scopes:
+            return [[]] * len(rows)
+        if scope := self.target_scopes[name].get(program):
+            return ScopeCheck(program, scope, self.features, block_rule).objections(rows)
+        return [[f"no training job of {program} had it"]] * len(rows)
 
     def _require_positive_scales(self, configurations: list[Row]) -> None:
         for name in self.features.scaling_features:

@@ -29,7 +29,7 @@ BlockRule = Callable[[int, int, str | None], int]
 
 _SETTINGS = [name for name in DIMENSIONS if name not in ("solver", "command", "kernel")]
 #: The settings that the cost formula always extrapolates.
-_IN_THE_FORMULA = ("size", "compute_ranks", "nodes")
+_IN_THE_FORMULA = ("size", "poisson", "compute_ranks", "nodes")
 #: Replaces any `checkpoint_dir`, since only the fact that checkpoints go to disk matters. Saved
 #: models contain this text.
 _ON_DISK = "a folder"
@@ -112,7 +112,7 @@ class ScopeCheck:
         otherwise. Any checkpoint directory becomes `_ON_DISK`.
         """
         value = job.get(name)
-        if name == "block" and job["solver"]:
+        if name == "block" and job["solver"] and any(self._scope.seen.get("block", [1])):
             chosen = self._block_rule(job["size"], job["compute_ranks"], job.get("grid"))
             return None if self._has_chosen_blocks and value in (None, chosen) else value or chosen
         return _ON_DISK if name == "checkpoint_dir" and value else value

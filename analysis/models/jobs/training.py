@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from solvemeter.analysis.jobs.columns import Where, matching, resolve_column
@@ -79,17 +78,12 @@ def training_jobs(
     )
 
 
-def with_target(jobs: pl.DataFrame, target: str) -> tuple[pl.DataFrame, np.ndarray]:
-    """Return the jobs that have a positive value for the target, and those values."""
-    known = jobs.filter(pl.col(TARGETS[target].column) > 0)
-    return known, known[TARGETS[target].column].to_numpy()
-
-
 def _solves(jobs: pl.DataFrame) -> pl.DataFrame:
     """Return the jobs that are solves, with defaults for settings that were not recorded."""
     return jobs.drop_nulls(REQUIRED).with_columns(
         pl.col("random_faults").fill_null(0),
         pl.col("fault_mode").fill_null("wipe"),
+        pl.col("nrhs").fill_null(1),
         threads=pl.coalesce("threads", "blas_threads", 1),
         command=pl.lit(None, pl.String),
     )
@@ -127,9 +121,10 @@ def _origin_of(jobs: pl.DataFrame, has_solves: bool) -> Origin:
 
 
 def _has_default_grids(jobs: pl.DataFrame, grid_rule: GridRule) -> bool:
-    """Return whether every job is a solve on the grid that `run` would choose for it."""
+    """Return whether every direct solve is on the grid that `run` would choose for it."""
     names = "grid", "size", "compute_ranks"
-    shapes = with_columns_present(jobs, *names).select(names).unique().rows()
+    direct = with_columns_present(jobs, *names).filter(pl.col("rtol").is_null())
+    shapes = direct.select(names).unique().rows()
     return all(None not in shape and shape[0] == grid_rule(*shape[1:]) for shape in shapes)
 
 

@@ -23,9 +23,15 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 @click.option(
     "--size",
     type=click.IntRange(1, MAX_SIZE),
-    required=True,
     metavar="N",
-    help="The number of equations of the solve that you plan.",
+    help="The number of equations of the solve that you plan. It is required, unless you give "
+    "--poisson.",
+)
+@click.option(
+    "--poisson",
+    type=click.IntRange(1, 10_000),
+    metavar="SIDE",
+    help="The side of the Poisson problem that you plan, in place of --size.",
 )
 @click.option(
     "--ranks",
@@ -77,6 +83,8 @@ _RANK_COUNTS = click.IntRange(1, 10**7)
 @options.json_option
 def command(
     files: Sequence[Path],
+    size: int | None,
+    poisson: int | None,
     where: Where,
     plot: Path | None,
     width_inches: float | None,
@@ -87,13 +95,17 @@ def command(
     """Find the cheapest protection for a solve whose nodes may fail.
 
     From measured solves, this estimates the expected time and energy of four choices: no
-    protection, LU's checkpoints in memory, IMe's checksums, and checkpoints on disk.
+    protection, LU's checkpoints in memory, IMe's checksums, and checkpoints on disk. For CG, the
+    two choices in memory are checkpoints and exact state reconstruction.
 
     FILES are datasets or runs that measured those choices. For a protection with a tolerance, they
     must include jobs that recovered from a fault.
     """
     plot_output = options.reserve_plot(plot, force, files)
-    advice = advise(read_evidence(files, where, SolverPlanner()), Question(**asked))
+    if (size is None) == (poisson is None):
+        raise click.UsageError("give either --size or --poisson")
+    evidence = read_evidence(files, where, SolverPlanner(), is_poisson=poisson is not None)
+    advice = advise(evidence, Question(size or (poisson or 0) ** 3, **asked))
     chart = map_crossings(advice)
     for text in advice.notes:
         printing.note(text)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from solvemeter.analysis.jobs.schema import Row
-from solvemeter.analysis.jobs.selection import TARGETS
 from solvemeter.analysis.models.jobs.features import EXTRA_SETTINGS, is_extra_setting
 from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.targets import target_named
 from solvemeter.analysis.models.jobs.totals import least_energy, total, why_none_meets_deadline
 from solvemeter.benchmarks.campaign import predictions
 from solvemeter.benchmarks.campaign.campaign import Campaign
@@ -40,9 +40,16 @@ _SETTING_HELP = {
     "size": (
         "N",
         "The problem size. It is required if the training jobs had a size, unless you give "
-        "--campaign.",
+        "--poisson, --matrix or --campaign.",
     ),
     "condition": ("NUMBER", f"The condition number of the matrix. {_COMMONEST}"),
+    "nrhs": ("COUNT", "The number of right-hand sides. " + _IF_TRAINED.format(1)),
+    "poisson": ("SIDE", "The side of the Poisson problem, in place of --size."),
+    "matrix": ("FILE", "A matrix as the training jobs named it, in place of --size."),
+    "rtol": ("NUMBER", f"The relative residual of an iterative solve. {_COMMONEST}"),
+    "protection": (None, "How CG with a tolerance recovers. The default is checkpoints."),
+    "copy_every": ("STEPS", "The interval between the copies of exact state reconstruction."),
+    "flips": ("COUNT", "The number of flipped bits, as the campaign gave it. The default is none."),
     "tolerance": (
         "COUNT",
         "The number of lost ranks that the solve survives. " + _IF_TRAINED.format(0),
@@ -184,8 +191,8 @@ def _print_answer(answer: Row, predictor: JobPredictor, deadline: float | None) 
         fixed = (f"{key} {printing.cell_of_column(key, rows[0][key])}" for key in known)
         print(f"Predictions with 90% intervals, for {', '.join(fixed)}")
         print(f"Trained on {predictor.origin.describe()}")
-        columns = [TARGETS[name].column for name in predictor.models]
-        titles = prediction_text.headings(answer["energy_is_estimate"])
+        columns = [target_named(name).column for name in predictor.models]
+        titles = prediction_text.headings(predictor)
         lines = [
             [*(row[k] for k in keys), *(prediction_text.interval(row[c]) for c in columns)]
             for row in rows

@@ -23,6 +23,7 @@ from solvemeter.analysis.models.ipc.prediction import describe_other_cpu
 from solvemeter.analysis.models.jobs.evaluation import STUDY_MODELS, evaluate, scores_of
 from solvemeter.analysis.models.jobs.features import SPLITS, held_out
 from solvemeter.analysis.models.jobs.predictor import JobPredictor
+from solvemeter.analysis.models.jobs.targets import choose_target, with_target
 from solvemeter.analysis.models.jobs.training import training_jobs
 from solvemeter.analysis.models.threads import one_native_thread
 from solvemeter.benchmarks.cli import options, printing
@@ -89,6 +90,14 @@ def command() -> None:
     metavar="STATUS,...",
     help="Learn costs only from the jobs with these statuses.",
 )
+@click.option(
+    "--target",
+    "columns",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also predict this numeric column of the job table, such as mean_cpu_celsius. Repeat the "
+    "option for several. By default only energy, runtime, mean power and peak power are predicted.",
+)
 @options.where_option
 @options.plot_options("histograms of the errors")
 @_shared_options
@@ -97,6 +106,7 @@ def jobs(
     split: str,
     model: str,
     statuses: Sequence[str],
+    columns: Sequence[str],
     where: Sequence[tuple[str, str]],
     plot: Path | None,
     width_inches: float | None,
@@ -108,7 +118,8 @@ def jobs(
     """Train a model that predicts a job's energy, runtime and power from its settings.
 
     FILES are datasets or runs, with at least six jobs in all. The errors on the held-out jobs are
-    printed as root mean square (RMSE), mean absolute (MAE) and mean absolute percentage (MAPE).
+    printed as root mean square (RMSE), mean absolute (MAE) and mean absolute percentage (MAPE),
+    followed by the importance of each setting for those jobs.
     """
     if output and model in STUDY_MODELS:
         raise InputError("the study's models are for comparison; only the default one can be saved")
@@ -118,15 +129,26 @@ def jobs(
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
         printing.note(text)
+    further = {text: choose_target(text, selection.jobs) for text in columns}
+    # A further target gets a split of its own, since only a few of the jobs may have it.
+    tests = dict.fromkeys(TARGETS, (selection.jobs, is_test))
+    for target in (name for name in further.values() if name not in TARGETS):
+        known = with_target(selection.jobs, target)[0]
+        tests[target] = known, held_out(known, split, seed)
+        if len(known) < len(selection.jobs):
+            printing.note(f"only {len(known):,} of the jobs have {target}")
     evaluations = {
-        name: {target: evaluate(name, target, selection.jobs, is_test, seed) for target in TARGETS}
+        name: {target: evaluate(name, target, *test, seed) for target, test in tests.items()}
         for name in (_MODELS if model == "all" else [model])
     }
-    kept = reserved.save(JobPredictor.fit(selection).save) if reserved else SavedResult(None)
+    kept = SavedResult(None)
+    if reserved:
+        kept = reserved.save(JobPredictor.fit(selection, list(further.values())).save)
+    keys = {name: name for name in TARGETS} | further
     scores = {
         name: {
-            target: scores_of(each, target, selection.energy_is_estimate)
-            for target, each in by_target.items()
+            key: scores_of(by_target[target], target, selection.energy_is_estimate)
+            for key, target in keys.items()
         }
         for name, by_target in evaluations.items()
     }
@@ -137,6 +159,7 @@ def jobs(
         print(f"Jobs of {selection.origin.describe()}")
         print(f"Split by {split}: {counts}")
         _print_job_errors(scores)
+        _print_importance(next(iter(scores.values())))
     kept.require_in_place()
     if plot_output:
         from solvemeter.analysis.report.export import save_figure
@@ -158,10 +181,21 @@ def _print_job_errors(scores: Mapping[str, Mapping[str, Row]]) -> None:
     lines = []
     for name, by_target in scores.items():
         for target, row in by_target.items():
-            unit = f"{row['unit']}, estimate" if row["of_estimates"] else row["unit"]
-            lines.append([name, f"{target} ({unit})", *map(row.get, columns)])
+            unit = ", ".join(filter(None, [row["unit"], "estimate" * row["of_estimates"]]))
+            lines.append([name, f"{target} ({unit})" if unit else target, *map(row.get, columns)])
     headings = ["Model", "Target", *columns.values()]
     printing.print_table(headings, lines, text_columns=2)
+
+
+def _print_importance(scores: Mapping[str, Row]) -> None:
+    """Print each setting's share of a model's accuracy, with a column for each target."""
+    shares = {target: row["importance"] for target, row in scores.items() if row["importance"]}
+    names = dict.fromkeys(name for own in shares.values() for name in own)
+    if lines := [
+        [name, *(printing.percent(own.get(name)) for own in shares.values())] for name in names
+    ]:
+        footnote = "A share is how much the held-out error grows if the setting is shuffled."
+        printing.print_section(["Importance", *shares], lines, footnote, False)
 
 
 @command.command(short_help="Train a model of the IPC of bursts.")
