@@ -8,13 +8,22 @@ from ._team cimport Team
 import numpy as np
 
 cdef extern from "sparse_loops.h" nogil:
+    enum:
+        GROUP_ROWS
+
+    ctypedef struct Grouped:
+        const int32_t *starts
+        const int32_t *group_starts
+        const int32_t *columns
+        const double *values
+
     ctypedef struct Csr:
         const int32_t *rows
         const int32_t *starts
         const int32_t *columns
         const double *values
 
-    double multiply_rows(Csr, const double *p, double *q, Py_ssize_t first, Py_ssize_t last)
+    double multiply_rows(Grouped, const double *p, double *q, Py_ssize_t first, Py_ssize_t last)
     double add_boundary_rows(
         Csr, const double *ghosts, const double *p, double *q, Py_ssize_t first, Py_ssize_t last
     )
@@ -42,7 +51,8 @@ cdef enum Kind:
 cdef struct Job:
     Kind kind
     Py_ssize_t first, last
-    Csr matrix
+    Grouped own
+    Csr boundary
     double alpha, beta
     const double *ghosts
     const double *inverse_diagonal
@@ -57,13 +67,14 @@ cdef struct Job:
 cdef class SparseKernels:
     """The kernels for one rank's rows of a matrix, with the threads that run them.
 
-    `own` has the starts, columns and values of the block in the rank's own columns. `boundary` has
-    the rows, starts, columns and values of the rest, whose columns number the ghost entries. The
-    caller keeps the indices valid, and passes vectors with an entry for each row.
+    `own` has the four arrays that `copy_own_block` fills. `boundary` has the rows, starts, columns
+    and values of the rest, whose columns number the ghost entries. The caller keeps the indices
+    valid, and passes vectors with an entry for each row.
     """
 
     cdef Team team
-    cdef Csr own, boundary
+    cdef Grouped own
+    cdef Csr boundary
     cdef const double *inverse_diagonal
     cdef Py_ssize_t rows, boundary_rows
     cdef double[::1] sums
@@ -72,23 +83,26 @@ cdef class SparseKernels:
     def __init__(self, own, boundary, const double[::1] inverse_diagonal, int threads):
         self.arrays = own, boundary, inverse_diagonal
         self.rows, self.boundary_rows = len(inverse_diagonal), len(boundary[0])
-        self.own, self.boundary = csr_of(None, own[0], own[1], own[2]), csr_of(
-            boundary[0], boundary[1], boundary[2], boundary[3]
+        cdef const double[::1] own_values = own[3], boundary_values = boundary[3]
+        self.own = Grouped(indices(own[0]), indices(own[1]), indices(own[2]), &own_values[0])
+        self.boundary = Csr(
+            indices(boundary[0]), indices(boundary[1]), indices(boundary[2]), &boundary_values[0]
         )
         self.inverse_diagonal = &inverse_diagonal[0]
         self.team = Team(min(threads, self.rows // PIECE_ROWS + 1))
         self.sums = np.zeros(2 * (self.rows // PIECE_ROWS + 1))
 
-    def multiply_own(self, double[::1] p, double[::1] q, Py_ssize_t first, Py_ssize_t last):
-        """Set rows `first:last` of q to the own block times p, and return their part of p·q."""
+    def multiply_own(self, double[::1] p, double[::1] q, Py_ssize_t part, Py_ssize_t parts):
+        """Set one of some equal parts of q to the own block times p, and return its share of p·q."""
         cdef Job job
-        job.kind, job.matrix, job.p, job.q = MULTIPLY, self.own, self.whole(p), self.whole(q)
-        return self.run(&job, max(0, first), min(last, self.rows))[0]
+        cdef Py_ssize_t height = (self.rows // (parts * GROUP_ROWS) + 1) * GROUP_ROWS
+        job.kind, job.own, job.p, job.q = MULTIPLY, self.own, self.whole(p), self.whole(q)
+        return self.run(&job, max(0, part) * height, min((part + 1) * height, self.rows))[0]
 
     def add_boundary(self, const double[::1] ghosts, double[::1] p, double[::1] q):
         """Add the boundary block times `ghosts` to q, and return what that adds to p·q."""
         cdef Job job
-        job.kind, job.matrix, job.ghosts = ADD_BOUNDARY, self.boundary, &ghosts[0]
+        job.kind, job.boundary, job.ghosts = ADD_BOUNDARY, self.boundary, &ghosts[0]
         job.p, job.q = self.whole(p), self.whole(q)
         return self.run(&job, 0, self.boundary_rows)[0]
 
@@ -126,14 +140,8 @@ cdef class SparseKernels:
         return first_sum, second_sum
 
 
-cdef Csr csr_of(
-    const int32_t[::1] rows, const int32_t[::1] starts, const int32_t[::1] columns,
-    const double[::1] values,
-):
-    cdef Csr matrix
-    matrix.rows = &rows[0] if rows is not None else <const int32_t *> NULL
-    matrix.starts, matrix.columns, matrix.values = &starts[0], &columns[0], &values[0]
-    return matrix
+cdef const int32_t *indices(const int32_t[::1] array) noexcept:
+    return &array[0]
 
 
 cdef void carry_out(void *address, Py_ssize_t piece, int thread) noexcept nogil:
@@ -142,9 +150,9 @@ cdef void carry_out(void *address, Py_ssize_t piece, int thread) noexcept nogil:
     cdef double *sums = job.sums + 2 * piece
     sums[0] = sums[1] = 0
     if job.kind == MULTIPLY:
-        sums[0] = multiply_rows(job.matrix, job.p, job.q, first, last)
+        sums[0] = multiply_rows(job.own, job.p, job.q, first, last)
     elif job.kind == ADD_BOUNDARY:
-        sums[0] = add_boundary_rows(job.matrix, job.ghosts, job.p, job.q, first, last)
+        sums[0] = add_boundary_rows(job.boundary, job.ghosts, job.p, job.q, first, last)
     elif job.kind == UPDATE_RESIDUAL:
         update_residual_rows(job.alpha, job.q, job.inverse_diagonal, job.r, sums, first, last)
     else:
@@ -153,26 +161,65 @@ cdef void carry_out(void *address, Py_ssize_t piece, int thread) noexcept nogil:
         )
 
 
+def count_groups(Py_ssize_t rows):
+    """Return the number of groups in which `copy_own_block` stores this many rows."""
+    return (rows + GROUP_ROWS - 1) // GROUP_ROWS
+
+
+cdef bint is_banded(
+    const index_t[::1] starts, const index_t[::1] columns, Py_ssize_t top, int64_t first_row
+) noexcept:
+    """Return whether each row of a group is the one above moved right, within the own columns."""
+    cdef Py_ssize_t row, k, length, rows = starts.shape[0] - 1
+    if top + GROUP_ROWS > rows:
+        return False
+    length = starts[top + 1] - starts[top]
+    for row in range(top + 1, top + GROUP_ROWS):
+        if starts[row + 1] - starts[row] != length:
+            return False
+        for k in range(starts[row], starts[row + 1]):
+            if columns[k] != columns[k - length] + 1 or columns[k] - first_row in (0, rows):
+                return False
+    return True
+
+
+def count_own_columns(const index_t[::1] starts, const index_t[::1] columns, int64_t first_row):
+    """Return the number of column indices that `copy_own_block` stores."""
+    cdef Py_ssize_t top, k, end, count = 0, rows = starts.shape[0] - 1
+    for top in range(0, rows, GROUP_ROWS):
+        end = top + 1 if is_banded(starts, columns, top, first_row) else min(top + GROUP_ROWS, rows)
+        for k in range(starts[top], starts[end]):
+            count += first_row <= columns[k] < first_row + rows
+    return count
+
+
+@cython.boundscheck(True)
 def copy_own_block(
     const index_t[::1] starts, const index_t[::1] columns, const double[::1] values,
-    int64_t first_row, int32_t[::1] own_starts, int32_t[::1] own_columns, double[::1] own_values,
+    int64_t first_row, int32_t[::1] own_starts, int32_t[::1] group_starts, int32_t[::1] own_columns,
+    double[::1] own_values,
 ):
-    """Copy the square diagonal block of some consecutive rows in CSR form, with local columns.
+    """Copy the square diagonal block of some consecutive CSR rows into the form `Grouped`.
 
-    `first_row` is the global index of the first row. The `own_` arrays must fit the block exactly.
+    `first_row` is the global index of the first row. The other arrays must fit the block exactly.
     """
-    cdef Py_ssize_t row, k, count = 0, rows = starts.shape[0] - 1
-    if own_starts.shape[0] != rows + 1 or own_columns.shape[0] != own_values.shape[0]:
-        raise ValueError("the shapes do not match")
-    own_starts[0] = 0
-    for row in range(rows):
-        for k in range(starts[row], starts[row + 1]):
-            if first_row <= columns[k] < first_row + rows:
-                if count == own_values.shape[0]:
-                    raise ValueError("the block has more entries than its arrays")
-                own_columns[count], own_values[count] = columns[k] - first_row, values[k]
-                count += 1
-        own_starts[row + 1] = count
+    cdef Py_ssize_t top, row, k, place, entries = 0, stored = 0, rows = starts.shape[0] - 1
+    cdef bint has_band
+    own_starts[0] = group_starts[0] = 0
+    for top in range(0, rows, GROUP_ROWS):
+        has_band = is_banded(starts, columns, top, first_row)
+        for row in range(top, min(top + GROUP_ROWS, rows)):
+            place = own_starts[top] + row - top if has_band else entries
+            for k in range(starts[row], starts[row + 1]):
+                if first_row <= columns[k] < first_row + rows:
+                    own_values[place] = values[k]
+                    place += GROUP_ROWS if has_band else 1
+                    entries += 1
+                    if row == top or not has_band:
+                        own_columns[stored] = columns[k] - first_row
+                        stored += 1
+            own_starts[row + 1] = entries
+        group_starts[top // GROUP_ROWS + 1] = stored
 
 
 def fill_poisson_rows(

@@ -7,34 +7,83 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A matrix in compressed sparse rows. If `rows` is not NULL, it names the rows that are stored. */
+enum { GROUP_ROWS = 4 };
+
+/* A matrix in compressed sparse rows, of which `rows` names those that are stored. */
 typedef struct {
     const int32_t *rows, *starts, *columns;
     const double *values;
 } Csr;
 
+/* A square matrix in groups of rows. `starts` indexes `values` by row, and `group_starts` indexes
+ * `columns` by group.
+ *
+ * A group is banded if each row's columns are those of the row above plus one, as on most rows of a
+ * structured mesh. It then stores only its first row's columns, and its values by diagonals, which
+ * saves a quarter of the memory traffic. Any other group is in compressed sparse rows.
+ */
+typedef struct {
+    const int32_t *starts, *group_starts, *columns;
+    const double *values;
+} Grouped;
+
+/* One core has too few loads in flight to reach its bandwidth without this. */
+static inline void prefetch_ahead(const void *address)
+{
+    __builtin_prefetch((const void *)((uintptr_t)address + 8192), 0, 2);
+}
+
 /* Two sums halve the chain of dependent additions, which would otherwise bound a short row. */
-static inline double row_times(Csr a, ptrdiff_t row, const double *restrict v)
+static inline double
+row_times(const double *values, const int32_t *columns, ptrdiff_t length, const double *restrict v)
 {
     double even = 0, odd = 0;
-    ptrdiff_t k = a.starts[row], end = a.starts[row + 1];
-    for (; k + 2 <= end; k += 2) {
-        even += a.values[k] * v[a.columns[k]];
-        odd += a.values[k + 1] * v[a.columns[k + 1]];
+    ptrdiff_t k = 0;
+    for (; k + 2 <= length; k += 2) {
+        prefetch_ahead(values + k);
+        even += values[k] * v[columns[k]];
+        odd += values[k + 1] * v[columns[k + 1]];
     }
-    if (k < end)
-        even += a.values[k] * v[a.columns[k]];
+    if (k < length)
+        even += values[k] * v[columns[k]];
     return even + odd;
 }
 
-/* Set q = A·p, and return p·q. */
-static double
-multiply_rows(Csr a, const double *restrict p, double *restrict q, ptrdiff_t first, ptrdiff_t last)
+typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+
+static inline void band_times(
+    const double *values, const int32_t *columns, ptrdiff_t length, const double *restrict v,
+    double *restrict product)
+{
+    Pair upper = {0, 0}, lower = {0, 0};
+    for (ptrdiff_t k = 0; k < length; k++) {
+        const Pair *diagonal = (const Pair *)(values + GROUP_ROWS * k);
+        const Pair *entries = (const Pair *)(v + columns[k]);
+        prefetch_ahead(diagonal);
+        upper += diagonal[0] * entries[0];
+        lower += diagonal[1] * entries[1];
+    }
+    ((Pair *)product)[0] = upper;
+    ((Pair *)product)[1] = lower;
+}
+
+/* Set q = A·p, and return p·q. `first` must begin a group, and `last` must end one or the matrix. */
+static double multiply_rows(
+    Grouped a, const double *restrict p, double *restrict q, ptrdiff_t first, ptrdiff_t last)
 {
     double pq = 0;
-    for (ptrdiff_t row = first; row < last; row++) {
-        q[row] = row_times(a, row, p);
-        pq += p[row] * q[row];
+    for (ptrdiff_t top = first; top < last; top += GROUP_ROWS) {
+        ptrdiff_t end = top + GROUP_ROWS < last ? top + GROUP_ROWS : last, start = a.starts[top];
+        const int32_t *group = a.group_starts + top / GROUP_ROWS, *columns = a.columns + group[0];
+        if (group[1] - group[0] < a.starts[end] - start)
+            band_times(a.values + start, columns, group[1] - group[0], p, q + top);
+        else
+            for (ptrdiff_t row = top; row < end; row++) {
+                ptrdiff_t own = a.starts[row], length = a.starts[row + 1] - own;
+                q[row] = row_times(a.values + own, columns + (own - start), length, p);
+            }
+        for (ptrdiff_t row = top; row < end; row++)
+            pq += p[row] * q[row];
     }
     return pq;
 }
@@ -45,7 +94,8 @@ static double add_boundary_rows(
 {
     double pq = 0;
     for (ptrdiff_t stored = first; stored < last; stored++) {
-        double term = row_times(a, stored, ghosts);
+        ptrdiff_t start = a.starts[stored], length = a.starts[stored + 1] - start;
+        double term = row_times(a.values + start, a.columns + start, length, ghosts);
         q[a.rows[stored]] += term;
         pq += p[a.rows[stored]] * term;
     }

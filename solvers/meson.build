@@ -42,7 +42,7 @@ py.install_sources(
   'sparse/__init__.py', 'sparse/cg.py', 'sparse/checkpoints.py', 'sparse/definiteness.py',
   'sparse/halo.py', 'sparse/iterate.py', 'sparse/loading.py', 'sparse/matrix.py', 'sparse/plan.py',
   'sparse/progress.py', 'sparse/reconstruction.py', 'sparse/state.py', 'sparse/verdict.py',
-  'sparse/workload.py',
+  'sparse/sums.py', 'sparse/workload.py',
   'verification/__init__.py', 'verification/checking.py', 'verification/projections.py',
   'verification/anomalies.py', 'verification/residuals.py', 'verification/sparse.py',
   subdir: 'solvemeter/solvers',

@@ -26,7 +26,7 @@ class Bench:
         """Compile a C or Fortran file in programs/, and return the executable's path."""
         compiler = ("mpicc" if source.endswith(".c") else "mpifort") + self._suffix
         program = self.folder / source.replace(".", "-")
-        words = compiler, "-O2", *options, str(PROGRAMS / source), "-o", str(program)
+        words = compiler, "-O2", str(PROGRAMS / source), *options, "-o", str(program)
         output = processes.output_of(words)
         if not program.exists():
             raise click.ClickException(f"{compiler} failed: {processes.output_tail(output)}")

@@ -20,6 +20,7 @@ class ProcessGroup:
 
     grid: Grid
     rank: int | None
+    processes_can_die = False
 
     def __init__(self, comm: Comm, plan: Plan) -> None:
         self.everyone, self.plan = comm, plan

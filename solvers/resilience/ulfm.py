@@ -47,6 +47,8 @@ class UlfmProcessGroup(ProcessGroup):
     builds its group on `join_parents()`, with `spawned` set.
     """
 
+    processes_can_die = True
+
     def __init__(
         self,
         comm: Comm,

@@ -4,12 +4,10 @@ With D the diagonal of A, the preconditioned residual is z = D⁻¹·r. It is ne
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from solvemeter.kernels.arrays import Doubles
-from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.sparse.halo import Halo
 from solvemeter.solvers.sparse.matrix import LINE, allocate_lines
 
@@ -56,17 +54,17 @@ class Companion:
 def iterate(vectors: Vectors, scalars: Scalars, companion: Companion) -> bool:
     """Take one iteration, or return False if p·A·p is not positive and finite. Collective."""
     x, r, p, q = vectors.x, vectors.r, vectors.p, vectors.q
-    comm, kernels, step = companion.halo.comm, companion.halo.matrix.kernels, scalars.step
+    add_up, kernels, step = companion.halo.add_up, companion.halo.matrix.kernels, scalars.step
 
     # q ← A·p, α = r·z / p·q
-    (pq,) = add_up(comm, companion.multiply(p, q, step))
+    (pq,) = add_up(companion.multiply(p, q, step))
     if not 0 < pq < np.inf:
         return False
     alpha = scalars.rz / pq
     companion.before_residual(alpha, step)
 
     # r ← r - α·q, β = r·z / the previous r·z
-    rz, rr = add_up(comm, *kernels.update_residual(alpha, q, r))
+    rz, rr = add_up(*kernels.update_residual(alpha, q, r))
     beta = rz / scalars.rz
     companion.before_direction(alpha, beta, step)
 
@@ -79,7 +77,7 @@ def iterate(vectors: Vectors, scalars: Scalars, companion: Companion) -> bool:
 def start_from_residual(vectors: Vectors, scalars: Scalars, halo: Halo) -> None:
     """Begin a new sequence of search directions with p = z, for the current r. Collective."""
     np.multiply(vectors.r, halo.matrix.inverse_diagonal, out=vectors.p)
-    scalars.rz, scalars.rr = add_up(halo.comm, vectors.r @ vectors.p, vectors.r @ vectors.r)
+    scalars.rz, scalars.rr = halo.add_up(vectors.r @ vectors.p, vectors.r @ vectors.r)
 
 
 def solve_to(goal: float, limit: int, vectors: Vectors, companion: Companion) -> bool:
@@ -92,11 +90,3 @@ def solve_to(goal: float, limit: int, vectors: Vectors, companion: Companion) ->
     while scalars.rr > goal**2 and scalars.step < limit and iterate(vectors, scalars, companion):
         pass
     return bool(scalars.rr <= goal**2)
-
-
-def add_up(comm: Comm, *own: Any) -> Doubles:
-    """Return the sum over the ranks of each of some numbers, on every rank. Collective."""
-    sums = np.array(own, np.float64)
-    if comm.size > 1:
-        comm.Allreduce(MPI.IN_PLACE, sums)
-    return sums

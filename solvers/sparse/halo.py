@@ -8,6 +8,7 @@ import numpy as np
 from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.sparse.matrix import SparseMatrix
+from solvemeter.solvers.sparse.sums import Sums
 
 _TAG = 1
 #: The own block is multiplied in up to this many stretches, between which MPI can make progress.
@@ -18,20 +19,21 @@ _MIN_STRETCH_ENTRIES = 2**18
 class Halo:
     """A rank's matrix with its neighbours: the ranks that it sends entries to or gets ghosts from.
 
-    `first_rows` has the first row of each rank of `comm`. Construction is collective.
+    `first_rows` has the first row of each rank of `comm`, and `add_up` gives sums over those ranks.
+    Construction is collective.
     """
 
-    def __init__(self, matrix: SparseMatrix, first_rows: list[int], comm: Comm) -> None:
-        self.matrix, self.comm = matrix, comm
+    def __init__(
+        self, matrix: SparseMatrix, first_rows: list[int], comm: Comm, add_up: Sums
+    ) -> None:
+        self.matrix, self.comm, self.add_up = matrix, comm, add_up
         bounds = [*matrix.ghosts.searchsorted(first_rows), len(matrix.ghosts)]
         asked = comm.alltoall([matrix.ghosts[start:stop] for start, stop in pairwise(bounds)])
         self._sent_rows = np.concatenate(asked) - first_rows[comm.rank]
         self._sources = _slices_by_rank(bounds)
         self._targets = _slices_by_rank([0, *np.cumsum(list(map(len, asked)))])
         self._ghosts, self._outbox = np.zeros(len(matrix.ghosts)), self.new_outbox()
-        stretches = min(_STRETCHES, 1 + matrix.counts.own_entries // _MIN_STRETCH_ENTRIES)
-        ends = np.linspace(0, matrix.counts.rows, stretches + 1).astype(int).tolist()
-        self._stretches = list(pairwise(ends))
+        self._stretches = min(_STRETCHES, 1 + matrix.counts.own_entries // _MIN_STRETCH_ENTRIES)
 
     @property
     def buffers(self) -> tuple[Doubles, Doubles]:
@@ -62,10 +64,10 @@ class Halo:
         requests += self._start_sending(outbox, among)
 
         pq = 0.0
-        for number, (first, last) in enumerate(self._stretches):
+        for number in range(self._stretches):
             if number and requests and MPI.Request.Testall(requests):
                 requests = []
-            pq += kernels.multiply_own(p, q, first, last)
+            pq += kernels.multiply_own(p, q, number, self._stretches)
         if requests:
             MPI.Request.Waitall(requests)
         return pq + kernels.add_boundary(self._ghosts, p, q)

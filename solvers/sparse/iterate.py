@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.kernels.arrays import Reals
-from solvemeter.solvers.sparse.cg import Vectors, add_up
+from solvemeter.solvers.sparse.cg import Vectors
 from solvemeter.solvers.sparse.halo import Halo
 from solvemeter.solvers.sparse.loading import Outline
 from solvemeter.solvers.sparse.progress import Progress
@@ -19,6 +19,8 @@ _MAX_SKEW = 1e-4
 _HARMLESS_GAP = 0.1
 #: The rounding errors of a short solve are taken to be those of this many more iterations.
 _EXTRA_STEPS = 32
+#: The check works on this many rows at a time, so that its temporary vectors stay in the cache.
+_STRIP_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Iterate:
 
     def is_skewed(self) -> bool:
         """Return whether r·p differs from r·z, which in exact arithmetic it equals. Collective."""
-        (rp,) = add_up(self.halo.comm, self.vectors.r @ self.vectors.p)
+        (rp,) = self.halo.add_up(self.vectors.r @ self.vectors.p)
         return not abs(rp - self.current.rz) <= _MAX_SKEW * self.current.rz
 
     def check(self, goal: float) -> Findings:
@@ -59,12 +61,14 @@ class Iterate:
         x, r, q, weights = self.vectors.x, self.vectors.r, self.vectors.q, matrix.inverse_diagonal
         is_spoilt = matrix.checksum() != self.outline.checksums[comm.rank]
         self.halo.multiply(x, q)
-        np.subtract(matrix.b, q, out=q)
-        gap = q - r
-        squares = q @ q, gap @ gap, np.einsum("i,i,i", gap, weights, gap), (x / weights) @ x
-        true_norm, plain_gap, scaled_gap, x_norm, spoilt = np.sqrt(
-            add_up(comm, *squares, is_spoilt)
-        )
+        squares = np.zeros(4)
+        for start in range(0, len(x), _STRIP_ROWS):
+            part = slice(start, start + _STRIP_ROWS)
+            true_r = np.subtract(matrix.b[part], q[part], out=q[part])
+            gap, own_x, scales = true_r - r[part], x[part], weights[part]
+            squares += true_r @ true_r, gap @ gap, (gap * scales) @ gap, (own_x / scales) @ own_x
+        norms = np.sqrt(self.halo.add_up(*squares, is_spoilt))
+        true_norm, plain_gap, scaled_gap, x_norm, spoilt = norms
 
         # The scaled matrix has a unit diagonal, so the length of a row bounds its norm.
         size = self.outline.longest_row * max(x_norm, progress.largest_x)

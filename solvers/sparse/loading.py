@@ -11,7 +11,6 @@ from solvemeter.solvers.distribution.collective_errors import collectively
 from solvemeter.solvers.distribution.grid import Grid
 from solvemeter.solvers.distribution.mpi import MPI, Comm
 from solvemeter.solvers.elimination.equilibration import power_of_two_scales
-from solvemeter.solvers.sparse.cg import add_up
 from solvemeter.solvers.sparse.definiteness import require_symmetric_with_positive_diagonal
 from solvemeter.solvers.sparse.matrix import Counts, SparseMatrix
 from solvemeter.solvers.systems.base import System
@@ -71,7 +70,7 @@ def load_matrix(system: System, grid: Grid, is_fingerprinted: bool) -> tuple[Spa
         comm.allgather(matrix.counts),
         comm.allgather(matrix.checksum()),
         scale,
-        float(np.sqrt(add_up(comm, matrix.b @ matrix.b)[0])),
+        float(np.sqrt(comm.allreduce(matrix.b @ matrix.b))),
         comm.allreduce(longest_row, MPI.MAX),
         comm.bcast(fingerprint),
     )

@@ -10,7 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvemeter.errors import InputError
-from solvemeter.kernels._sparse import SparseKernels, copy_own_block
+from solvemeter.kernels._sparse import (
+    SparseKernels,
+    copy_own_block,
+    count_groups,
+    count_own_columns,
+)
 from solvemeter.kernels.arrays import Doubles, allocate
 from solvemeter.kernels.products import choose_gemm
 from solvemeter.solvers.systems.sparse_rows import outside_entries
@@ -29,12 +34,20 @@ class Counts(NamedTuple):
     boundary_rows: int = 0
     boundary_entries: int = 0
     ghosts: int = 0
+    own_columns: int = 0
 
     def layout(self) -> list[tuple[type, int]]:
         """Return the type and the length of each array of `SparseMatrix`, in storage order."""
-        rows, own, boundary_rows, boundary, ghosts = self
+        rows, own, boundary_rows, boundary, ghosts, own_columns = self
         doubles = [(np.float64, length) for length in (own, boundary, rows, rows)]
-        lengths = rows + 1, own, boundary_rows, boundary_rows + 1, boundary
+        lengths = (
+            rows + 1,
+            count_groups(rows) + 1,
+            own_columns,
+            boundary_rows,
+            boundary_rows + 1,
+            boundary,
+        )
         return [*doubles, (np.int64, ghosts), *((np.int32, length) for length in lengths)]
 
     @property
@@ -60,7 +73,7 @@ class SparseMatrix:
             own, rest = np.split(rest, [np.dtype(dtype).itemsize * length])
             arrays.append(own.view(dtype))
         own_values, boundary_values, self.b, self.inverse_diagonal, self.ghosts = arrays[:5]
-        self._own, self._boundary = (*arrays[5:7], own_values), (*arrays[7:], boundary_values)
+        self._own, self._boundary = (*arrays[5:8], own_values), (*arrays[8:], boundary_values)
         threads = choose_gemm()[1]
         self.kernels = SparseKernels(self._own, self._boundary, self.inverse_diagonal, threads)
 
@@ -74,7 +87,7 @@ class SparseMatrix:
         rows, columns, values = outside_entries(a, own)
         boundary_rows, starts = np.unique(rows, return_index=True)
         lengths = a.nnz - len(rows), len(boundary_rows), len(rows), len(equations.ghosts)
-        matrix = cls(Counts(len(own), *lengths))
+        matrix = cls(Counts(len(own), *lengths, count_own_columns(a.indptr, a.indices, own.start)))
         copy_own_block(a.indptr, a.indices, np.asarray(a.data, np.float64), own.start, *matrix._own)
         boundary = (
             boundary_rows,

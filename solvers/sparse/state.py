@@ -28,6 +28,7 @@ from solvemeter.solvers.sparse.matrix import LINE, SparseMatrix
 from solvemeter.solvers.sparse.plan import CHECKPOINTS, RECONSTRUCTION, IterativePlan
 from solvemeter.solvers.sparse.progress import CheckpointSchedule, Progress
 from solvemeter.solvers.sparse.reconstruction import Reconstruction
+from solvemeter.solvers.sparse.sums import Sums
 from solvemeter.solvers.sparse.verdict import conclude
 from solvemeter.solvers.systems.base import System
 
@@ -124,7 +125,7 @@ class CgState(ProtectedState):
         if is_lost:
             self._adopt(matrix, outline, parity)
         else:
-            self._connect(matrix)
+            self._iterate.halo = self._protection.halo = self._new_halo(matrix, outline)
         self._protection.recover(lost)
 
     def roll_back(self) -> bool:
@@ -153,17 +154,19 @@ class CgState(ProtectedState):
 
     def _adopt(self, matrix: SparseMatrix, outline: Outline, parity: Segment | None = None) -> None:
         """Allocate all other data for a new matrix. Collective."""
-        halo = Halo(matrix, outline.first_rows, self._group.grid.comm)
+        halo = self._new_halo(matrix, outline)
         self._iterate = Iterate(halo, outline, cg.Vectors(matrix.counts.rows), Progress())
         self._matrix_parity = parity or self._parity_of(matrix, outline)
         protection = _PROTECTIONS[self._plan.protection]
         self._protection = protection(self._iterate, self._plan, self._group, self._observer)
         self._has_data = True
 
-    def _connect(self, matrix: SparseMatrix) -> None:
-        """Give the existing vectors a new halo, on the grid's current communicator. Collective."""
-        halo = Halo(matrix, self._iterate.outline.first_rows, self._group.grid.comm)
-        self._iterate.halo = self._protection.halo = halo
+    def _new_halo(self, matrix: SparseMatrix, outline: Outline) -> Halo:
+        """Connect a matrix to its neighbours on the grid's current communicators. Collective."""
+        grid, plan = self._group.grid, self._plan
+        is_in_lockstep = plan.protection == RECONSTRUCTION and self._group.processes_can_die
+        sums = Sums(grid, plan.compute_ranks, is_in_lockstep)
+        return Halo(matrix, outline.first_rows, grid.comm, sums)
 
     def _parity_of(self, matrix: SparseMatrix, outline: Outline) -> Segment:
         segment = Segment((max(counts.lines for counts in outline.counts), LINE), matrix.storage)
@@ -294,7 +297,7 @@ class CgState(ProtectedState):
         matrix is not definite.
         """
         vectors, halo = self._iterate.vectors, self._iterate.halo
-        (pq,) = cg.add_up(halo.comm, halo.multiply(vectors.p, vectors.q))
+        (pq,) = halo.add_up(halo.multiply(vectors.p, vectors.q))
         if self._check() is None:
             return True
         if np.isfinite(pq) and self._iterate.current.rz > 0:

@@ -35,7 +35,7 @@ def conclude(
         x[outline.first_rows[comm.rank] :][: len(own_x)] = own_x
         messages.reduce_to_all(comm, x)
     solution = Solution(x, iterations=iterate.current.step, nonzeros=outline.nonzeros)
-    true_norm = np.sqrt(cg.add_up(comm, vectors.q @ vectors.q)[0])
+    true_norm = np.sqrt(iterate.halo.add_up(vectors.q @ vectors.q)[0])
     if not verified and true_norm <= plan.rtol * outline.b_norm:
         return solution
 
