@@ -18,6 +18,8 @@ nav:
   - How-to guides:
       - Measure a solve: how-to/measure-a-solve.md
       - Solve my own matrix: how-to/solve-your-own-matrix.md
+      - Measure a sparse solve: how-to/solve-a-sparse-system.md
+      - Benchmark my own solver: how-to/benchmark-your-own-solver.md
       - Compare protections: how-to/compare-protections.md
       - Trace my program: how-to/trace-a-program.md
       - Find lost time: how-to/find-lost-time.md
@@ -40,8 +42,10 @@ nav:
       - Troubleshooting: how-to/troubleshooting.md
   - Explanations:
       - explanation/solvers.md
+      - explanation/conjugate-gradients.md
       - explanation/verification.md
       - explanation/fault-tolerance.md
+      - explanation/silent-errors.md
       - How advise estimates: explanation/advice.md
       - explanation/energy.md
       - explanation/accounting.md

@@ -82,3 +82,18 @@ def test_the_examples_in_docstrings():
         sys.executable, *PYTEST, "--doctest-modules", "--pyargs", "solvemeter", "-k", "not __main__"
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.crowded
+def test_a_slice_of_the_soak_of_flips(checkout):
+    soak = "-m", "mpi4py", "-m", "tests.soaks.flips", "--flips", 192, "--clean", 45
+    done = python_on_ranks(4, *soak, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert all(f"{solver} repaired" in done.stdout for solver in ("lu", "ime", "cg"))
+
+
+@pytest.mark.crowded
+def test_a_slice_of_the_soak_for_cg(checkout):
+    soak = "-m", "mpi4py", "-m", "tests.soaks.simulated_faults", "--cg", "--schedules", 20
+    done = python_on_ranks(7, *soak, timeout=300)
+    assert done.stdout.startswith("20 passed"), done.stdout + done.stderr

@@ -114,6 +114,17 @@ def test_the_frequency_is_set_on_the_allocated_node():
         shutil.rmtree(sysfs.root / "devices")
 
 
+def test_run_sets_the_frequency_on_the_allocated_node():
+    sysfs = Sysfs(Path("/run/cluster/host2/sys"))
+    sysfs.adjustable()
+    try:
+        result = strict_json(on_login_node("run", "--size=100", "--json", "--cpu-frequency=1200"))
+        assert (result["cpu_frequency_mhz"], result["status"]) == (1200, "passed")
+        assert sysfs.limits() == UNLIMITED
+    finally:
+        shutil.rmtree(sysfs.root / "devices")
+
+
 @pytest.fixture
 def _hardware_threads(monkeypatch, tmp_path):
     """Run a second Slurm, to which host2 has 2 sockets, each with 4 cores of 2 hardware threads.

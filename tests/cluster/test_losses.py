@@ -206,3 +206,26 @@ assert not list(pathlib.Path({home!r}).glob(".solvemeter-*"))
     assert run.result.energy_complete
     assert ((bursts["rank"] == 1) & (bursts["call"] == "MPI_Barrier")).sum() >= 100
     wait_until(lambda: not list(Path().glob(".solvemeter-*")), 10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        pytest.param(
+            "--tolerance 1 --protection reconstruction --fault-mode kill", marks=needs_ulfm
+        ),
+    ],
+)
+def test_cg_loses_a_host_and_goes_on_from_its_checkpoint(options):
+    saving = "--checkpoint-dir saved --checkpoint-every 2"
+    with in_background(f"run --solver cg --poisson 72 {saving} --grid 1x3 {options} --json") as run:
+        await_checkpoint()
+        execute("kill-host", "host3")
+        result, exit_code = outcome_of(run)
+    assert (exit_code, result["restarts"], set(result["ranks_by_host"])) == (
+        0,
+        1,
+        {"host1", "host2"},
+    )
+    assert (result["resumed_from_step"] >= 2, result["relative_error"] < 1e-6) == (True, True)

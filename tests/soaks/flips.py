@@ -4,7 +4,7 @@ The flips cover all bits, steps, ranks, precisions and protections of LU, IMe an
 each x from the original matrix. The solves without a flip include hard matrices, and count the
 false alarms. The results are in docs/explanation/performance.md. Run it from the checkout's root:
 
-    PYTHONPATH=tests mpiexec -n 4 python -m mpi4py -m tests.soaks.flips
+    mpiexec -n 4 python -m mpi4py -m tests.soaks.flips
 """
 
 import sys
@@ -32,8 +32,8 @@ from solvemeter.harness.faults.schedule import schedule_flips
 from solvemeter.solvers.registry import BUILT_IN
 
 from benchmarks.figures.measuring import sleeping_barrier
-from support import hard_matrices
-from support.definite_matrices import draw_definite
+from tests.support import hard_matrices
+from tests.support.definite_matrices import draw_definite
 
 WRONG = "WRONG X PASSED"
 RIGHT = ("harmless", "repaired", "rolled back")
@@ -135,7 +135,7 @@ def outcome_without_flip(case: Case, comm: MPI.Intracomm, seed: int) -> str:
     x, log = _solve(case, comm, (), seed)
     if any(alarm.outcome for alarm in log.alarms):
         return "FALSE ALARM"
-    return "dismissed after a replay" if log.alarms else "refused" if x is None else "passed"
+    return ("refused" if x is None else "passed") + ", after a replay" * bool(log.alarms)
 
 
 def soak(world: MPI.Intracomm, count: int, seed: int, has_flips: bool) -> Counter[tuple[str, str]]:

@@ -27,6 +27,7 @@ from solvemeter.harness.assembly.phases import RESTART
 from solvemeter.harness.records.result import STARTUP, FaultRow
 from solvemeter.harness.storage.run_file import RunFile
 from solvemeter.kernels.arrays import Doubles
+from solvemeter.solvers.sparse.plan import PROTECTIONS
 from solvemeter.solvers.systems.generated import GeneratedSystem
 
 from benchmarks.figures.measuring import median_with_range, run_once
@@ -34,6 +35,7 @@ from tests.soaks.killer import Killer
 
 # With the wider block, LU divides its triangular solves among two process rows.
 _SIZE, _BLOCKS = 1200, (48, 144)
+_SIDE = 48
 _WITHIN_SOLVE = ("encode", "solve", "checkpoint", "substitution", "refine")
 _MOMENTS = ("start", "generate", *_WITHIN_SOLVE, "verify", "write")
 _PRECISIONS = ("double", "mixed")
@@ -46,19 +48,30 @@ class _Hang(Exception):
     pass
 
 
-def kill_by_schedule(draw: random.Random) -> RunFile:
+def _as_cg(options: dict[str, Any], draw: random.Random) -> dict[str, Any]:
+    """Return a run's options with CG and one of its protections in place of the dense solver."""
+    dense = dict.fromkeys(("size", "block")) | {"precision": "double"}
+    return (
+        options
+        | dense
+        | {"solver": "cg", "poisson": _SIDE, "rtol": 1e-10, "protection": draw.choice(PROTECTIONS)}
+    )
+
+
+def kill_by_schedule(draw: random.Random, is_cg: bool) -> RunFile:
     """Run one random solve whose scheduled faults kill ranks, and return its file's contents."""
     tolerance = draw.choice([1, 2])
     grid = draw.choice([(1, 2), (2, 1), (1, 3), (2, 2)])
     victims = [draw.sample(range(grid[0] * grid[1] + tolerance), tolerance) for _ in range(2)]
     solver, size = draw.choice(["lu", "ime", "ime"]), draw.randint(200, 900)
     moments = [f"{draw.random():.3f}" for _ in victims]
-    if solver == "ime":  # Before, in or after the first catch-up.
+    if solver == "ime" and not is_cg:  # Before, in or after the first catch-up.
         moments[0] = draw.choice([f"step:{grid[1] - 1}", "catch-up:1", f"step:{grid[1]}"])
     faults = [f"{','.join(map(str, r))}@{m}" for r, m in zip(victims, moments, strict=True)]
     options = {"grid": grid, "tolerance": tolerance, "faults": tuple(faults[: draw.randint(1, 2)])}
     options["precision"] = draw.choice(_PRECISIONS)
-    return run_once(None, solver=solver, size=size, fault_mode="kill", **options)
+    options |= {"solver": solver, "size": size, "fault_mode": "kill"}
+    return run_once(None, **(_as_cg(options, draw) if is_cg else options))
 
 
 class OutsideKills:
@@ -68,8 +81,9 @@ class OutsideKills:
     its moment had in the earlier runs.
     """
 
-    def __init__(self, draw: random.Random) -> None:
-        self._draw = draw
+    def __init__(self, draw: random.Random, is_cg: bool) -> None:
+        self._draw, self._is_cg = draw, is_cg
+        self._moments = [m for m in _MOMENTS if not (is_cg and m in ("substitution", "refine"))]
         self._lengths_seconds: dict[str, list[float]] = defaultdict(list)
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self.ending_seconds: list[float] = []
@@ -86,7 +100,7 @@ class OutsideKills:
         run's tolerance always covers its losses.
         """
         draw = self._draw
-        moment = min(_MOMENTS, key=lambda each: self.count(each) + draw.random())
+        moment = min(self._moments, key=lambda each: self.count(each) + draw.random())
         is_twice &= moment in _WITHIN_SOLVE
         delays = [self._time_within(each) for each in [moment, "recover"][: 1 + is_twice]]
         grids = [(1, 2), (1, 3)] if is_twice else [(1, 2), (2, 1), (2, 2)]
@@ -94,6 +108,7 @@ class OutsideKills:
         options |= {"size": _SIZE, "tolerance": 1 + is_twice, "fault_mode": "kill"}
         options["block"] = draw.choice(_BLOCKS)
         options["precision"] = "mixed" if moment == "refine" else draw.choice(_PRECISIONS)
+        options = _as_cg(options, draw) if self._is_cg else options
         with tempfile.TemporaryDirectory(dir=".") as folder:
             options["solution"] = solution = str(Path(folder, "x.npy").absolute())
             if draw.random() < 0.25:
@@ -151,7 +166,7 @@ def _outcome(run: RunFile, solution: Path) -> str:
     result = run.solve
     if result.status != "passed":
         return result.status
-    expected = _lapacks_solution()
+    expected = np.ones(_SIDE**3) if result.iterations else _lapacks_solution()
     if not abs(np.load(solution) - expected).max() < 1e-7 * abs(expected).max():
         return "wrong answer"
     if result.restarts:
@@ -182,13 +197,14 @@ def _report_hang(*_: object) -> None:
 @click.option("--scheduled", default=50, show_default=True, help="Runs with a schedule of kills.")
 @click.option("--kills", default=1000, show_default=True, help="Runs with a kill from outside.")
 @click.option("--seed", default=0, show_default=True)
-def main(scheduled: int, kills: int, seed: int) -> None:
+@click.option("--cg", is_flag=True, help="Test CG, whose x is all ones, in place of LU and IMe.")
+def main(scheduled: int, kills: int, seed: int, cg: bool) -> None:
     draw = random.Random(seed)
     signal.signal(signal.SIGALRM, _report_hang)
-    results = [kill_by_schedule(draw).result for _ in range(scheduled)]
+    results = [kill_by_schedule(draw, cg).result for _ in range(scheduled)]
     print("by schedule:", dict(Counter(result.status for result in results)))
 
-    outside = OutsideKills(draw)
+    outside = OutsideKills(draw, cg)
     while (done := sum(outside.count(m) for m in outside.outcomes if "," not in m)) < kills:
         outside.kill(outside.count("recover, second kill") < _SECOND_KILL_FRACTION * done)
     outcomes = sorted(sum(outside.outcomes.values(), Counter()))

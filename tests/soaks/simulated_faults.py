@@ -1,8 +1,8 @@
 """A soak test of recovery from simulated faults, on seeded random systems, grids and schedules.
 
-Every solve must pass, and LU must give the same bits as without faults. Any given matrix files are
-among the systems. With 24 ranks, every tolerance is covered. The results are in
-docs/explanation/performance.md. Run it from the checkout's root:
+Every solve must pass, and one with checkpoints must give the same bits as without faults. Any given
+matrix files are among the dense systems. With 24 ranks, every tolerance is covered. The results
+are in docs/explanation/performance.md. Run it from the checkout's root:
 
     mpiexec -n 24 python -m mpi4py -m tests.soaks.simulated_faults [MATRIX ...]
 """
@@ -26,13 +26,17 @@ from solvemeter.solvers.diagnosis import verify
 from solvemeter.solvers.distribution.dense_plan import DensePlan
 from solvemeter.solvers.distribution.plan import PRECISIONS, Checkpointing
 from solvemeter.solvers.methods import METHODS
+from solvemeter.solvers.registry import BUILT_IN
 from solvemeter.solvers.solution import RESIDUAL_LIMIT, VerificationError
 from solvemeter.solvers.solving import solve
+from solvemeter.solvers.sparse.plan import PROTECTIONS, IterativePlan
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
 from solvemeter.solvers.systems.stored import StoredSystem
+from solvemeter.solvers.workload import Request
 
 from benchmarks.figures.measuring import sleeping_barrier
+from tests.support.definite_matrices import draw_definite
 
 _SINGULAR = "left out: singular in that precision, without faults"
 _CONDITIONS, _CONDITIONS_IN_SINGLE = (None, 1e4, 1e8, 1e13), (None, 10.0, 1e4)
@@ -45,7 +49,7 @@ class Schedule:
 
     system: System
     name: str
-    plan: DensePlan
+    plan: DensePlan | IterativePlan
     faults: list[Fault]
 
 
@@ -70,6 +74,40 @@ def draw_schedule(seed: int, matrices: list[Path], max_ranks: int) -> Schedule:
         if plan.ranks <= max_ranks:
             faults = [_draw_fault(draw, plan, number) for number in range(draw.randint(1, 3))]
             return Schedule(system, name, plan, faults)
+
+
+def draw_schedule_of_cg(seed: int, matrices: list[Path], max_ranks: int) -> Schedule:
+    """Draw a random test case for CG, whose faults occur at fractions of its convergence."""
+    draw = random.Random(seed)
+    name, a = draw_definite(np.random.default_rng(seed))
+    tolerance = draw.choice([each for each in (1, 2, 4, 8) if each < max_ranks])
+    ranks, protection = draw.randint(tolerance + 1, max_ranks), draw.choice(PROTECTIONS)
+    every = draw.choice([None, 1, 3]) if protection == "checkpoints" else None
+    request = Request(
+        tolerance=tolerance, checkpointing=Checkpointing(every), protection=protection
+    )
+    plan = BUILT_IN["cg"].plan(system := StoredSystem(a), ranks, request)
+    moments = draw.sample([0, 1, *(draw.random() for _ in range(4))], draw.randint(1, 3))
+    victims = (sorted(draw.sample(range(ranks), draw.randint(1, tolerance))) for _ in moments)
+    faults = [
+        Fault(tuple(each), "fraction", when) for each, when in zip(victims, moments, strict=True)
+    ]
+    return Schedule(system, name, plan, faults)
+
+
+def run_schedule_of_cg(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
+    """Solve with CG with and without faults, and return the outcome and the added iterations."""
+    plan = schedule.plan
+    options = {name: getattr(plan, name) for name in ("tolerance", "checkpointing", "protection")}
+    fault_free = solve(schedule.system, comm, solver="cg", **options)
+    injector = FaultInjector(schedule.faults, comm.Barrier, steps_are_estimated=True)
+    solution = solve(schedule.system, comm, solver="cg", observer=injector, **options)
+    added = (solution.iterations or 0) - (fault_free.iterations or 0)
+    if injector.log.pending or injector.log.alarms:
+        return "a fault was never injected, or raised an alarm", added
+    if plan.keeps_snapshots and not np.array_equal(solution.x, fault_free.x):
+        return "not bit-identical", added
+    return "passed", added
 
 
 def _draw_fault(draw: random.Random, plan: DensePlan, number: int) -> Fault:
@@ -129,17 +167,19 @@ def run_schedule(schedule: Schedule, comm: MPI.Intracomm) -> tuple[str, float]:
 @click.command(help=__doc__)
 @click.option("--schedules", default=1000, show_default=True)
 @click.option("--first-seed", default=0, show_default=True)
+@click.option("--cg", is_flag=True, help="Test CG in place of LU and IMe.")
 @click.argument("matrices", nargs=-1, type=Path)
-def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
+def main(schedules: int, first_seed: int, cg: bool, matrices: tuple[Path, ...]) -> None:
+    draw, run = (draw_schedule_of_cg, run_schedule_of_cg) if cg else (draw_schedule, run_schedule)
     world, outcomes, worst = MPI.COMM_WORLD, Counter[str](), dict[str, float]()
     for seed in range(first_seed, first_seed + schedules):
-        schedule = draw_schedule(seed, sorted(matrices), world.size)
+        schedule = draw(seed, sorted(matrices), world.size)
         plan = schedule.plan
         comm: Any = world.Split(world.rank < plan.ranks)
         if world.rank < plan.ranks:
-            outcome, residual = run_schedule(schedule, comm)
+            outcome, residual = run(schedule, comm)
             outcomes[outcome] += 1
-            kind = f"{plan.workload.name} {plan.precision}"
+            kind = schedule.name if cg else f"{plan.workload.name} {plan.precision}"
             worst[kind] = max(residual, worst.get(kind, 0))
             if outcome != "passed" and world.rank == 0:
                 print(f"seed {seed}: {outcome}, {residual:.3g}: {schedule.name}", kind, flush=True)
@@ -147,7 +187,10 @@ def main(schedules: int, first_seed: int, matrices: tuple[Path, ...]) -> None:
         sleeping_barrier(world)
     if world.rank == 0:
         print(*(f"{count} {outcome}" for outcome, count in outcomes.items()), sep=", ")
-        print("largest residuals:", ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())))
+        print(
+            "most added iterations:" if cg else "largest residuals:",
+            ", ".join(f"{k} {v:.3g}" for k, v in sorted(worst.items())),
+        )
         sys.exit(outcomes["passed"] + outcomes[_SINGULAR] < schedules)
 
 

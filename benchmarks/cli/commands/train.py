@@ -126,10 +126,10 @@ def jobs(
     plot_output = options.reserve_plot(plot, force, [*files, *filter(None, [output])])
     reserved = options.reserve_output(output, force, files) if output else None
     selection = training_jobs(files, statuses, where, default_grid)
+    further = {text: choose_target(text, selection.jobs) for text in columns}
     is_test = held_out(selection.jobs, split, seed)
     for text in selection.notes:
         printing.note(text)
-    further = {text: choose_target(text, selection.jobs) for text in columns}
     # A further target gets a split of its own, since only a few of the jobs may have it.
     tests = dict.fromkeys(TARGETS, (selection.jobs, is_test))
     for target in (name for name in further.values() if name not in TARGETS):

@@ -27,6 +27,7 @@ def filled(record):
     special = {"clock_origin": "2024-04-20T10:00:00+00:00", "meters": ("rapl",)}
     special |= {"ranks_with_lost_measurements": (1, 2), "ranks_by_host": {"a": 2}}
     special |= {"placement": "span", "launcher": "srun", "nodes": 2, "pivoting": "partial"}
+    special |= {"cpu_frequency_mhz": 800.0, "power_cap_watts": 90.0, "protection": "checkpoints"}
     by_kind = {inspect.BoolType: True, inspect.IntType: 7, inspect.FloatType: 0.5}
     by_kind |= {
         inspect.StrType: "text",

@@ -8,7 +8,7 @@ import scipy.io
 
 from solvemeter.analysis.traces.totals import phase_totals
 from solvemeter.harness.launch import library, processes
-from solvemeter.harness.records.result import FaultRow
+from solvemeter.harness.records.result import FaultRow, FlipRow
 from solvemeter.harness.storage.run_file import TABLES, read_run
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
@@ -25,10 +25,16 @@ from support.commands import (
     strict_json,
     wait_until,
 )
+from support.definite_matrices import poisson
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
-# Its disk checkpoints show from outside that it is under way, and make it last.
-SLOW_RUN = "--size 800 --block 8 --grid 1x2 --checkpoint-dir saved --checkpoint-every 1"
+CG, RECONSTRUCTING = "cg --poisson 12", "cg --poisson 12 --protection reconstruction"
+every_protection = pytest.mark.parametrize(
+    "solver", ["lu --size 300", "ime --size 300", CG, RECONSTRUCTING]
+)
+# Their disk checkpoints show from outside that they are under way, and make them last.
+SAVING = "--grid 1x2 --checkpoint-dir saved --checkpoint-every 1"
+SLOW_RUN, SLOW_CG = f"--size 800 --block 8 {SAVING}", f"--solver cg --poisson 60 {SAVING}"
 
 
 def await_checkpoints():
@@ -69,30 +75,46 @@ def test_a_loss_in_a_catch_up_redoes_no_step(mode, precision):
 @pytest.mark.parametrize(("solver", "count"), [("lu", 0), ("ime", 7)])
 def test_a_fault_in_a_catch_up_that_never_comes_is_refused(solver, count):
     line = f"run --solver {solver} --size 160 --block 10 --grid 1x2 --fault 0@catch-up:8"
-    assert f"this run has {count}," in refusal(line)
+    assert f"this run has {count}" in refusal(line)
+
+
+@pytest.mark.parametrize(
+    ("solver", "redone_steps"), [(f"{CG} --checkpoint-every 4", 3), (RECONSTRUCTING, 0)]
+)
+def test_a_fault_of_cg_is_stored_with_the_work_redone(solver, redone_steps):
+    options = "--grid 1x2 --tolerance 2 --fault 0,3@step:11 -o a.h5"
+    result = result_of(f"run --solver {solver} {options}")
+    assert (result["ranks"], result["faults_recovered"], result["iterations"]) == (4, 2, 18)
+    (fault,) = read_run(Path("a.h5"), TABLES).rows(FaultRow)
+    assert (fault.ranks, fault.step, fault.redone_steps) == ("0,3", 11, redone_steps)
 
 
 @pytest.mark.slow
-def test_random_faults_and_dalys_interval():
-    result = result_of("run --size 200 --grid 1x2 --tolerance 1 --random-faults 5 --mtbf 0.01")
+@pytest.mark.parametrize("solver", ["lu --size 200", CG])
+def test_random_faults_and_dalys_interval(solver):
+    options = "--grid 1x2 --tolerance 1 --random-faults 5 --mtbf 0.01"
+    result = result_of(f"run --solver {solver} {options}")
     assert (result["status"], result["faults_recovered"]) == ("passed", 5)
 
 
 @pytest.mark.parametrize("mode", ["wipe", pytest.param("kill", marks=needs_ulfm)])
-@pytest.mark.parametrize("tolerance", [0, 1])
+@pytest.mark.parametrize(
+    ("solver", "tolerance"),
+    [("lu --size 200", 0), ("lu --size 200", 1), (CG, 0), (RECONSTRUCTING, 1)],
+)
 @pytest.mark.slow
-def test_too_many_losses_are_recorded_as_unrecoverable(mode, tolerance):
+def test_too_many_losses_are_recorded_as_unrecoverable(mode, solver, tolerance):
     options = f"--tolerance {tolerance} --fault 0,1@0.5 --fault-mode {mode}"
-    result = result_of(f"run --size 200 --grid 1x2 {options}", exit_code=1)
+    result = result_of(f"run --solver {solver} --grid 1x2 {options}", exit_code=1)
     assert (result["status"], result["gflops"]) == ("unrecoverable", None)
     assert (result["faults_injected"], result["faults_recovered"]) == (2, 0)
 
 
 @needs_ulfm
-@both_solvers
+@every_protection
 @pytest.mark.slow
 def test_rank_0_really_dies_and_the_answer_is_that_of_a_simulated_loss(solver):
-    run = f"run --solver {solver} --size 300 --grid 2x1 --tolerance 1 --fault 0@0.4 --fault 2@0.8"
+    run = f"run --solver {solver} --grid 2x1 --tolerance 1 --fault 0@0.4 --fault 2@0.8"
     result_of(f"{run} --solution wiped.npy")
     result = result_of(f"{run} --solution killed.npy --fault-mode kill")
     assert (result["faults_recovered"], result["ranks_with_lost_measurements"]) == (2, [0, 2])
@@ -109,7 +131,7 @@ reduce_to = messages.reduce_to
 
 def reduce_or_die(*arguments):
     frame = sys._getframe()
-    while frame and frame.f_code.co_name != "recover":
+    while frame and frame.f_code.co_name != "rebuild":
         frame = frame.f_back
     if frame and os.environ["PMIX_RANK"] == "1":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -121,12 +143,10 @@ main()
 
 
 @needs_ulfm
-@both_solvers
+@every_protection
 @pytest.mark.slow
 def test_a_death_during_a_recovery_is_survived_too(solver):
-    options = (
-        f"--solver {solver} --size 200 --grid 1x2 --tolerance 2 --fault 0@0.6 --fault-mode kill"
-    )
+    options = f"--solver {solver} --grid 1x2 --tolerance 2 --fault 0@0.6 --fault-mode kill"
     done = python_on_ranks(6, "-c", DIES_IN_RECOVERY, "run", *options.split(), "--json", ulfm=True)
     expected = {"status": "passed", "faults_from_outside": 1, "faults_recovered": 2}
     assert strict_json(done.stdout).items() >= expected.items()
@@ -134,11 +154,12 @@ def test_a_death_during_a_recovery_is_survived_too(solver):
 
 @needs_ulfm
 @pytest.mark.slow
-def test_a_matrix_market_file_is_verified_although_a_reader_died():
-    scipy.io.mmwrite("a.mtx", np.random.default_rng(0).normal(size=(90, 90)))
-    result = result_of(
-        "run --matrix a.mtx --grid 1x2 --tolerance 1 --fault 1@0.5 --fault-mode kill"
-    )
+@pytest.mark.parametrize("solver", ["lu", "cg --rtol 1e-12"])
+def test_a_matrix_market_file_is_verified_although_a_reader_died(solver):
+    dense = np.random.default_rng(0).normal(size=(90, 90))
+    scipy.io.mmwrite("a.mtx", dense if solver == "lu" else poisson(5))
+    options = "--grid 1x2 --tolerance 1 --fault 1@0.5 --fault-mode kill"
+    result = result_of(f"run --solver {solver} --matrix a.mtx {options}")
     assert (result["faults_recovered"], result["relative_error"] < 1e-9) == (1, True)
 
 
@@ -168,10 +189,32 @@ def test_a_death_while_x_is_checked_needs_no_recovery(solver):
     assert "before dying" in " ".join(result["notes"])
 
 
+DIES_IN_THE_CHECK_OF_CG = """
+import os, signal
+from solvemeter.benchmarks.cli.main import main
+from solvemeter.solvers.verification import sparse
+
+if os.environ["PMIX_RANK"] == "1":
+    sparse._fetch = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+@needs_ulfm
+@pytest.mark.parametrize("solver", [CG, RECONSTRUCTING])
+@pytest.mark.slow
+def test_a_death_while_cgs_x_is_checked_is_recovered(solver):
+    options = f"--solver {solver} --grid 1x2 --tolerance 1 --fault-mode kill --json"
+    done = python_on_ranks(4, "-c", DIES_IN_THE_CHECK_OF_CG, "run", *options.split(), ulfm=True)
+    expected = {"status": "passed", "faults_recovered": 1, "iterations": 18}
+    assert strict_json(done.stdout).items() >= expected.items()
+
+
 @pytest.mark.slow
 @needs_ulfm
-def test_under_a_launcher_a_replacement_is_spawned():
-    options = "--size 200 --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
+@pytest.mark.parametrize("solver", ["lu --size 200", RECONSTRUCTING])
+def test_under_a_launcher_a_replacement_is_spawned(solver):
+    options = f"--solver {solver} --grid 1x2 --tolerance 1 --fault 0@0.5 --fault-mode kill --json"
     done = on_ranks(3, *SOLVEMETER, "run", *options.split(), ulfm=True)
     assert strict_json(done.stdout).items() >= {"status": "passed", "faults_recovered": 1}.items()
 
@@ -184,18 +227,19 @@ def test_kill_mode_without_ulfm_is_refused():
 
 @needs_ulfm
 @pytest.mark.slow
-def test_a_rank_killed_from_outside_is_replaced():
-    with in_background(
-        f"run --solver ime {SLOW_RUN} --tolerance 1 --fault-mode kill --json"
-    ) as run:
+@pytest.mark.parametrize(
+    "slow", [f"--solver ime {SLOW_RUN}", f"{SLOW_CG} --protection reconstruction"]
+)
+def test_a_rank_killed_from_outside_is_replaced(slow):
+    with in_background(f"run {slow} --tolerance 1 --fault-mode kill --json") as run:
         await_checkpoints()
         ranks_of(run)[1].kill()
         result = strict_json(run.communicate(timeout=60)[0])
     assert (run.returncode, result["faults_from_outside"], result["faults_recovered"]) == (0, 1, 1)
 
 
-def stop_a_process(number, options):
-    with in_background(f"run {SLOW_RUN} --recovery-timeout 3 --json {options}") as run:
+def stop_a_process(number, options, slow=SLOW_RUN):
+    with in_background(f"run {slow} --recovery-timeout 3 --json {options}") as run:
         await_checkpoints()
         ranks_of(run)[number].suspend()
         return strict_json(run.communicate(timeout=90)[0])
@@ -203,8 +247,9 @@ def stop_a_process(number, options):
 
 @needs_ulfm
 @pytest.mark.slow
-def test_a_stopped_rank_is_killed_and_replaced():
-    result = stop_a_process(1, "--tolerance 1 --fault-mode kill")
+@pytest.mark.parametrize("slow", [SLOW_RUN, SLOW_CG])
+def test_a_stopped_rank_is_killed_and_replaced(slow):
+    result = stop_a_process(1, "--tolerance 1 --fault-mode kill", slow)
     assert (result["status"], result["faults_recovered"], result["restarts"]) == ("passed", 1, 0)
     assert any("was stopped" in note for note in result["notes"])
 
@@ -218,8 +263,9 @@ def test_a_stopped_standby_costs_the_solve_neither_its_status_nor_its_bursts():
 
 
 @pytest.mark.slow
-def test_without_ulfm_a_stopped_rank_leads_to_a_restart():
-    result = stop_a_process(1, "")
+@pytest.mark.parametrize("slow", [SLOW_RUN, SLOW_CG])
+def test_without_ulfm_a_stopped_rank_leads_to_a_restart(slow):
+    result = stop_a_process(1, "", slow)
     assert (result["status"], result["restarts"]) == ("passed", 1)
     assert "was stopped" in result["notes"][0]
 
@@ -286,8 +332,9 @@ def test_an_error_after_a_death_at_the_start_is_not_the_programs_own(cause, stat
 
 @needs_ulfm
 @pytest.mark.slow
-def test_a_crash_of_the_survivors_leads_to_a_restart():
-    with in_background(f"run {SLOW_RUN} --tolerance 1 --fault-mode kill --json") as run:
+@pytest.mark.parametrize("slow", [SLOW_RUN, SLOW_CG])
+def test_a_crash_of_the_survivors_leads_to_a_restart(slow):
+    with in_background(f"run {slow} --tolerance 1 --fault-mode kill --json") as run:
         await_checkpoints()
         for rank in ranks_of(run):
             rank.send_signal(signal.SIGSEGV)
@@ -297,15 +344,44 @@ def test_a_crash_of_the_survivors_leads_to_a_restart():
 
 
 @pytest.mark.slow
-def test_a_job_killed_whole_resumes_from_disk():
-    with in_background(f"run --solver ime {SLOW_RUN} -o run.h5") as run:
+@pytest.mark.parametrize(
+    ("slow", "other"), [(f"--solver ime {SLOW_RUN}", "--seed 1"), (SLOW_CG, "--poisson 61")]
+)
+def test_a_job_killed_whole_resumes_from_disk(slow, other):
+    with in_background(f"run {slow} -o run.h5") as run:
         await_checkpoints()
         processes.kill_all([psutil.Process(run.pid), *processes.descendants(run)])
         assert run.wait(10) == -signal.SIGKILL
-    again = f"run --solver ime {SLOW_RUN} -o run.h5 --checkpoint-every 100"
+    again = f"run {slow} -o run.h5 --checkpoint-every 100"
     assert "--resume" in refusal(again)
-    assert "another problem" in refusal(f"{again} --resume --seed 1")
+    assert "another problem" in refusal(f"{again} --resume {other}")
     result = result_of(f"{again} --resume")
     assert (result["status"], result["gflops"]) == ("passed", None)
     assert result["resumed_from_step"] >= 2
     assert read_run(Path("run-interrupted-1.h5")).result.status == "interrupted"
+
+
+@pytest.mark.parametrize("solver", ["lu --size 300", "ime --size 300", CG])
+def test_a_flip_is_stored_with_its_outcome_and_its_cost(solver):
+    result = result_of(f"run --solver {solver} --grid 1x2 --flip 1@0.4:52 --flip 0@0.1:0 -o a.h5")
+    assert (result["status"], result["flips_injected"]) == ("passed", 2)
+    assert (result["flips_detected"] >= 1, result["relative_error"] < 1e-7) == (True, True)
+    flip = read_run(Path("a.h5"), TABLES).rows(FlipRow)[-1]
+    assert (flip.rank, flip.bit, flip.outcome) == (1, 52, "repaired")
+    assert 0 < flip.cost_seconds < result["solve_seconds"]
+    assert 0 < flip.cost_joules < result["solve_energy_joules"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--flip 0@0.5:64", "bits are 0 to 63"),
+        ("--flip 0@0.5:32 --precision single", "bits are 0 to 31"),
+        ("--flip 2@0.5", "ranks are 0 to 1"),
+        ("--flip 0@step:99", "this run has 10 steps"),
+        ("--flip 0,1@0.5", "write RANK@WHEN"),
+        ("--flip 0@0.5 --solver scalapack", "cannot be flipped"),
+    ],
+)
+def test_a_flip_that_cannot_occur_is_refused(options, message):
+    assert message in refusal(f"run --size 100 --block 10 --grid 1x2 {options}")

@@ -79,6 +79,7 @@ def test_a_pivot_that_a_recovery_rounded_to_zero_leads_to_the_fallback(comm, sol
     factors = factor(system, comm, solver=solver, precision="mixed", block=16)
     if (u11 := factors._driver.factorisation.matrix.diagonal_block(16, 32)) is not None:
         u11[2, 2] = 0
+    factors._driver._solve.was_recovered = True  # Otherwise the zero counts as a silent error.
     assert_solves(*dense(system), factors.solve(dense(system)[1]))
     assert not factors.solution.has_single_factors
 

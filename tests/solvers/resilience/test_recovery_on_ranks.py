@@ -22,9 +22,11 @@ from solvemeter.solvers.resilience import disk
 from solvemeter.solvers.resilience.disk import checkpoints_in
 
 from support.commands import FIXTURES
+from support.definite_matrices import laplacian
 from support.observers import RecordingObserver, spoil_recoveries
 
 both_solvers = pytest.mark.parametrize("solver", ["lu", "ime"])
+all_solvers = pytest.mark.parametrize("solver", ["lu", "ime", "cg"])
 
 
 class ReadOnce(GeneratedSystem):
@@ -136,17 +138,25 @@ class Resumption(Observer):
         self.step = step
 
 
+def in_six_steps(solver, seed=0):
+    """Return a system and the options with which a solver takes six steps for it."""
+    if solver == "cg":
+        return StoredSystem(laplacian(6), seed=seed), {"solver": solver}
+    return GeneratedSystem(24, seed=seed), {"solver": solver, "block": 4}
+
+
 def resume(comm, solver, folder, system=None):
     observer, saved = Resumption(), Checkpointing(2, directory=folder, resume=True)
-    system = system or GeneratedSystem(24)
-    solution = solve(system, comm, solver=solver, block=4, checkpointing=saved, observer=observer)
+    usual, options = in_six_steps(solver)
+    system = system or usual
+    solution = solve(system, comm, checkpointing=saved, observer=observer, **options)
     assert verify(system, solution.x, comm).passed
     assert system.is_benchmark or solution.verification.error_estimate < 1e-12
     assert solution.refinement_steps == 0
     return solution.x, observer.step
 
 
-@both_solvers
+@all_solvers
 @pytest.mark.parametrize("damage", ["flipped bit", "cut short", "missing", "manifest"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, solver, damage):
     whole, step = resume(comm, solver, shared_folder)
@@ -156,7 +166,11 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, s
         name = "manifest.json" if damage == "manifest" else "ledger.bin"
         newest = checkpoints_in(shared_folder)[0]
         largest = max(newest.glob("rank-*"), key=lambda path: path.stat().st_size)
-        path = largest if damage in ("flipped bit", "cut short") else newest / name
+        is_of_rank = damage in ("flipped bit", "cut short") or (solver, name) == (
+            "cg",
+            "ledger.bin",
+        )
+        path = largest if is_of_rank else newest / name
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= damage != "cut short"
         path.write_bytes(content[:-1] if damage == "cut short" else content)
@@ -168,7 +182,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(comm, shared_folder, s
     np.testing.assert_array_equal(x, whole)
 
 
-@both_solvers
+@all_solvers
 def test_a_checkpoint_that_one_rank_cannot_write_leaves_the_solve_and_the_one_before(
     comm, shared_folder, solver, monkeypatch
 ):
@@ -182,8 +196,8 @@ def test_a_checkpoint_that_one_rank_cannot_write_leaves_the_solve_and_the_one_be
 
     observer, saving = Filling(), Checkpointing(2, directory=shared_folder)
     with monkeypatch.context() as patch:
-        options = {"solver": solver, "block": 4, "checkpointing": saving, "observer": observer}
-        x = solve(GeneratedSystem(24), comm, **options).x
+        system, options = in_six_steps(solver)
+        x = solve(system, comm, checkpointing=saving, observer=observer, **options).x
     cause = f"cannot write in {shared_folder}: No space left on device"
     assert observer.notes == [f"the checkpoint after step 4 was not written: {cause}"]
     assert not (shared_folder / "step-partial").exists()
@@ -193,30 +207,33 @@ def test_a_checkpoint_that_one_rank_cannot_write_leaves_the_solve_and_the_one_be
     np.testing.assert_array_equal(resumed, x)
 
 
-def test_a_folder_that_another_solve_is_using_is_refused(comm, shared_folder, monkeypatch):
+@pytest.mark.parametrize("solver", ["lu", "cg"])
+def test_a_folder_that_another_solve_is_using_is_refused(comm, shared_folder, monkeypatch, solver):
     monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0)
     other = disk.locking_checkpoints(shared_folder if comm.rank == 0 else None)
     with other, pytest.raises(InputError, match="another run is using"):
-        resume(comm, "lu", shared_folder)
+        resume(comm, solver, shared_folder)
 
 
+@pytest.mark.parametrize("solver", ["lu", "cg"])
 @pytest.mark.parametrize("resumes", [False, True])
-def test_another_problems_checkpoints_are_refused_and_kept(comm, shared_folder, resumes):
-    resume(comm, "lu", shared_folder)
+def test_another_problems_checkpoints_are_refused_and_kept(comm, shared_folder, resumes, solver):
+    resume(comm, solver, shared_folder)
     saving = Checkpointing(1, directory=shared_folder, resume=resumes)
-    for system, solver in ((GeneratedSystem(24, seed=1), "lu"), (GeneratedSystem(24), "ime")):
+    for system, options in (in_six_steps(solver, seed=1), in_six_steps("ime")):
         with pytest.raises(InputError, match="another problem"):
-            solve(system, comm, solver=solver, block=4, checkpointing=saving)
-    assert resume(comm, "lu", shared_folder)[1] == 4
+            solve(system, comm, checkpointing=saving, **options)
+    assert resume(comm, solver, shared_folder)[1] == 4
 
 
-def test_force_discards_them_once_the_input_is_known_to_be_good(comm, shared_folder):
-    resume(comm, "lu", shared_folder)
+@pytest.mark.parametrize("solver", ["lu", "cg"])
+def test_force_discards_them_once_the_input_is_known_to_be_good(comm, shared_folder, solver):
+    resume(comm, solver, shared_folder)
     forced = Checkpointing(100, directory=shared_folder, force=True)
     with pytest.raises(InputError, match="finite"):
-        solve(StoredSystem([[np.nan]]), comm, checkpointing=forced)
+        solve(StoredSystem([[np.nan]]), comm, solver=solver, checkpointing=forced)
     assert len(checkpoints_in(shared_folder)) == 2
-    solve(GeneratedSystem(9), comm, checkpointing=forced)
+    solve(StoredSystem(laplacian(9)), comm, solver=solver, checkpointing=forced)
     assert checkpoints_in(shared_folder) == []
 
 
