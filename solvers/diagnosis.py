@@ -138,15 +138,15 @@ def diagnose(
     plans = [plan for plan in _candidates(system, comm) if not _repeats(plan, solution, solver)]
     plans.sort(key=lambda plan: plan.workload.name != solver)
     if fitting := [plan for plan in plans if fits_in_memory(plan)]:
-        observer.note("the factors could not confirm x, so a second solve tested the system")
+        cause = "" if workload.names_own_phases else "the factors could not confirm x, so "
+        observer.note(f"{cause}a second solve tested the system")
         observer.enter_phase("diagnose")
     second = _solve_again(system, comm, fitting)
     if second.solution:
         check = replace(
             check, error_estimate=_error_from_reference(solution.x, second.solution, comm)
         )
-        other = "" if second.solver == solver else f"the solver {second.solver} in "
-        remedy = f"use {other}double precision"
+        remedy = workload.suggest_remedy(second.solver or solver)
     else:
         is_double = not solution.has_single_factors
         is_reliable = is_double and check.passed and has_accurate_factors(solution)

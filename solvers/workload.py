@@ -126,6 +126,10 @@ class Workload(ABC, Generic[AnyPlan]):
     def explain_failure(self, solution: Solution) -> str:
         """Return the likely cause of a solution that failed its verification, as text."""
 
+    def suggest_remedy(self, solver: str) -> str:
+        """Return what to do about a failed solve, given that `solver` passes in double precision."""
+        return f"use {'' if solver == self.name else f'the solver {solver} in '}double precision"
+
     def count_operations(self, plan: AnyPlan, solution: Solution) -> float | None:
         """Return the floating-point operations that define a solve's rate, or None if unknown."""
         return nominal_flops(plan.size, plan.nrhs)

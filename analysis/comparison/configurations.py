@@ -35,13 +35,13 @@ from solvemeter.harness.records.configuration import (
 )
 
 _LEADING_SETTINGS = ("solver", "kernel", "command", "size", "compute_ranks", "tolerance", "faults")
-_NOT_SWEPT = ("rhs", "faults_from_outside", "disk_checkpoints", "repetitions")
+_NOT_SWEPT = ("system", "rhs", "faults_from_outside", "disk_checkpoints", "repetitions")
 #: The settings that identify a configuration, in the order in which they are shown. The user's
 #: parameters and environment variables come after them.
 SETTINGS = [
     n
     for n in dict.fromkeys([*_LEADING_SETTINGS, *DIMENSIONS, *_NOT_SWEPT])
-    if n != "checkpoint_dir"
+    if n not in ("checkpoint_dir", "poisson")
 ]
 #: Unless the user sets them, these settings are determined by the others.
 DEPENDENT_SETTINGS = ("nodes", "grid", "block")
@@ -57,7 +57,7 @@ _NEEDED_COLUMNS = (
     *SETTINGS,
     *TIMES_AND_ENERGIES,
     *PARTS_OF_A_SOLVE,
-    *("first_checkpoint_seconds", "redone_steps", "gigaflop", "iterations"),
+    *("first_checkpoint_seconds", "redone_steps", "gigaflop", "iterations", "poisson"),
     *("source", "program", "parameters", "ranks", "hosts", "fault_schedule", "node_shared"),
     *("recoveries", "solve_energy_too_short"),
     *WHOLE_SECOND_COLUMNS,
@@ -300,6 +300,8 @@ def with_normalised_settings(jobs: pl.DataFrame) -> pl.DataFrame:
         threads=pl.coalesce("threads", "blas_threads", 1),
         fault_moment=pl.coalesce("fault_moment", moment),
         disk_checkpoints=pl.col("checkpoint_dir").is_not_null(),
+        # The side follows from the size, so only the kind of system is a setting of its own.
+        system=pl.when(pl.col("poisson").is_not_null()).then(pl.lit("Poisson")),
     )
 
 
@@ -312,11 +314,11 @@ def settings_among(jobs: pl.DataFrame) -> list[str]:
 def distinguishing_settings(table: pl.DataFrame, settings: Sequence[str]) -> list[str]:
     """Return the names of the settings that are needed to distinguish the rows of a table.
 
-    These are the `settings` that vary. The nodes, grid, block size, fault moment, Poisson side and
-    rtol are left out where the others distinguish the rows without them.
+    These are the `settings` that vary. The nodes, grid, block size, fault moment and rtol are left
+    out where the others distinguish the rows without them.
     """
     varied = [name for name in settings if table[name].n_unique() > 1]
-    for name in (*DEPENDENT_SETTINGS, "fault_moment", "poisson", "rtol"):
+    for name in (*DEPENDENT_SETTINGS, "fault_moment", "rtol"):
         others = [other for other in varied if other != name]
         if others and table.n_unique(others) == len(table):
             varied = others
@@ -383,7 +385,7 @@ def _phrase(name: str, value: Any) -> str:
     forms |= {"faults": "1 fault" if value == 1 else "{} faults"}
     forms |= {"compute_ranks": "1 rank" if value == 1 else "{} ranks"}
     forms |= {"tolerance": "tolerance {}" if value else "unprotected"}
-    forms |= {"poisson": "Poisson {}³", "protection": "{}"}
+    forms |= {"system": "{}", "protection": "{}"}
     if name == "flips":
         return {"1": "1 flip"}.get(text, f"{text} flips" if text.isdecimal() else f"flip {text}")
     forms |= {"cpu_frequency_mhz": "{} MHz", "power_cap_watts": "capped at {} W"}

@@ -31,7 +31,7 @@ FIELDS = {
 }
 _OTHER_TEXT = (
     "source job_id name group account cluster queue partition executable flags binding "
-    "fault_schedule array_task energy_share"
+    "fault_schedule system array_task energy_share"
 )
 _OTHER_COUNTS = (
     "processors requested_processors iteration preceding_row repetition ranks_per_socket "

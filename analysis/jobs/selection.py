@@ -38,7 +38,8 @@ COLUMNS = (
     *("status", "solver", "resumed_from_step", "energy_measured", "energy_scope", *_COUNTS),
     *("restarts", "energy_complete", "checkpoint_dir", "checkpoints_missed", "gemm"),
     *("estimate_watts_per_core", "solve_energy_joules", "solvemeter_version", "flags"),
-    *("matrix", "matrix_hash", "solver_hash"),
+    *("matrix", "matrix_hash", "solver_hash", "source"),
+    *("faults", "faults_injected", "flips", "flips_injected"),
     *("cpu", "mpi", "blas", "blas_kernel", *(target.column for target in TARGETS.values())),
 )
 #: How the energy of a job that is not a solve was estimated, or null for any other job. Version
@@ -78,8 +79,8 @@ def select_jobs(
 
     The group with the most jobs comes first, and there is always at least one, which may be empty.
     The jobs of a group have the same conditions, such as CPU, MPI and energy scope. Jobs that were
-    restarted, resumed or missed checkpoints are left out, with a note. Energy that is partly
-    missing, or is estimated where other jobs' is measured, becomes null.
+    restarted or resumed, missed checkpoints, or did not get their faults are left out, with a note.
+    Energy that is partly missing, or is estimated where other jobs' is measured, becomes null.
 
     `separate_by` names settings that also count as conditions, because the caller does not allow
     for them. It may have "nrhs", "disk_checkpoints", "blas_threads", "grid" and "pivoting".
@@ -99,6 +100,11 @@ def select_jobs(
     used = complete.filter(pl.col("checkpoints_missed").fill_null(0) == 0)
     if missed := len(complete) - len(used):
         notes.append(f"jobs that could not write all their checkpoints, left out: {missed:,}")
+    lacks_flips = pl.col("flips").is_not_null() & (pl.col("flips_injected") == 0)
+    lacks_faults = (pl.col("faults") > 0) & (pl.col("faults_injected") == 0)
+    if spared := len(used.filter(lacks_flips | lacks_faults)):
+        notes.append(f"jobs whose faults or flips never occurred, left out: {spared:,}")
+        used = used.remove(lacks_flips | lacks_faults)
     conditions = _conditions(used, separate_by)
     if not (varied := [column for column in conditions if column.n_unique() > 1]):
         return [_selection(used, "", notes)]
@@ -128,6 +134,9 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     # Direct and iterative solves hash a matrix differently.
     is_name_reused = matrix_hash.n_unique().over("matrix", matrix_hash.str.head(3)) > 1
     is_edited = pl.col("solver_hash").n_unique().over("solver") > 1
+    # A measured command names no MPI, which must not keep it from its campaign's solvers.
+    is_campaigns_command = pl.col("solver").is_null() & (pl.col("source") == "campaign")
+    solvers_mpi = commonest(pl.col("mpi").filter(pl.col("solver").is_not_null()))
     derived = {
         "nrhs": pl.col("nrhs").fill_null(1),
         "disk_checkpoints": pl.when(has_no_disk).then(pl.lit("off")).otherwise(pl.lit("on")),
@@ -140,7 +149,7 @@ def _conditions(jobs: pl.DataFrame, separate_by: Collection[str]) -> pl.DataFram
     return with_columns_present(jobs, "grid", "compute_ranks", "pivoting", "rtol").select(
         pl.col("repetitions").fill_null(1),
         "cpu",
-        "mpi",
+        pl.col("mpi").fill_null(pl.when(is_campaigns_command).then(solvers_mpi)),
         *(derived[name].alias(titles.get(name, name)) for name in separate_by),
         # Another library's solver has its own BLAS, so only a difference within a solver counts.
         blas=if_unusual(pl.concat_str("blas", "blas_kernel", separator=" "), "solver"),

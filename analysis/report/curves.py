@@ -130,7 +130,8 @@ def _block(
     Each table in `lines` is one curve. `fixed` names the settings that were held at one value.
     """
     columns = configurations.time.column, "gflops", configurations.energy.column
-    has_ideal = lines[0]["solver"][0] or x_axis.column != "size"
+    is_direct = all(line["solver"][0] and line["rtol"][0] is None for line in lines)
+    has_ideal = is_direct or x_axis.column != "size"
     powers = dict(zip(columns, x_axis.ideal_powers, strict=True)) if has_ideal else {}
     is_drawn = pl.col("configuration").is_in(pl.concat(lines)["configuration"].implode())
     drawn_jobs = configurations.jobs.filter(is_drawn)

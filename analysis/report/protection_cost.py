@@ -25,7 +25,7 @@ def protection_cost(configurations: Configurations) -> Iterator[Block]:
     """Yield the section "Cost of protection", if any solve spent time on protection or faults."""
     steps = pl.col("solve_seconds") - ADDED_SECONDS
     jobs = configurations.jobs.with_columns(added=ADDED_SECONDS, steps=steps)
-    jobs = jobs.filter(pl.col("added") > 0, pl.col("steps") > 0)
+    jobs = jobs.filter(pl.col("added") > 0, pl.col("steps") > 0, pl.col("flips").is_null())
     groups = jobs.sort(-pl.col("size"), "configuration").partition_by("configuration")
     if not groups:
         return

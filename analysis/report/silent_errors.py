@@ -16,7 +16,7 @@ from solvemeter.analysis.comparison.configurations import (
 )
 from solvemeter.analysis.comparison.metrics import Metric
 from solvemeter.analysis.jobs.selection import Selection, select_jobs
-from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend, short_labels
+from solvemeter.analysis.report.drawing import colour, new_figure, outside_legend
 from solvemeter.analysis.report.page import Block, Chapter
 from solvemeter.analysis.uncertainty import MISS_CHANCE, Estimate, mean_with_interval
 from solvemeter.harness.records.result import FAILED, FLIP_OUTCOMES, HARMLESS
@@ -116,7 +116,7 @@ def _bars(labels: list[str], parts: list[pl.DataFrame]) -> Figure:
         widths = np.array([100 * len(own.filter(outcome=outcome)) / len(own) for own in parts])
         axes.barh(range(len(parts)), widths, left=left, color=colour(shade), label=outcome)
         left += widths
-    axes.set_yticks(range(len(parts)), short_labels(labels))
+    axes.set_yticks(range(len(parts)), labels)
     axes.set(xlabel="Share of the flips (%)", xlim=(0, 100), ylim=(len(parts) - 0.5, -0.5))
     outside_legend(figure, *axes.get_legend_handles_labels())
     return figure

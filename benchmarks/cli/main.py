@@ -19,7 +19,7 @@ from solvemeter.version import exact_version
 
 #: The subcommands, with their summaries for `solvemeter --help`.
 _COMMANDS = {
-    "run": "Solve a dense linear system, and measure the solve.",
+    "run": "Solve a linear system, and measure the solve.",
     "show": "Summarise a run or a dataset, and say where time was lost.",
     "recover": "Write the result file of a job that was killed.",
     "doctor": "Check which libraries, counters and meters are available.",
@@ -58,7 +58,7 @@ _ANALYSIS_LIBRARIES = "dateutil jinja2 matplotlib perfetto polars sklearn tabula
 )
 @click.version_option(exact_version())
 def solvemeter() -> None:
-    """Measure what a dense MPI solve costs in time, hardware counters and energy.
+    """Measure what an MPI solve costs in time, hardware counters and energy.
 
     Run `solvemeter COMMAND --help` for a command's options. The exit code is 0 for success, 1 if
     the job ran and failed, and 2 for bad input.

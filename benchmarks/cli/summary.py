@@ -301,6 +301,7 @@ def _describe_flip(flip: FlipRow) -> str:
         )
     if flip.injected and flip.detected:
         text += f"; detected after step {flip.detected_step:.0f}"
+    text = f"in repetition {flip.repetition + 1}, {text}" if flip.repetition else text
     cost = f" in {number(flip.cost_seconds, 's')}" if flip.detected and flip.cost_seconds else ""
     outcomes = {FAILED: "the solve failed", "": "the solve did not end"}
     return f"{text}; {outcomes.get(flip.outcome, flip.outcome + cost)}"

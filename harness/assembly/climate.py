@@ -27,8 +27,8 @@ _SENSORS = {
     "mean_memory_percent": ("utilisation", (r"^memory$",)),
 }
 _PEAKS = {"mean_cpu_celsius": "peak_cpu_celsius", "mean_gpu_celsius": "peak_gpu_celsius"}
-#: A sensor that is not connected reports a temperature outside this range, such as -128 or 255.
-_CELSIUS_RANGE = -50, 125
+#: A sensor that is not connected reads outside its range, such as -128 °C or 65,535 rpm.
+_RANGES = {"temperature": (-50, 125), "fan": (0, 50_000), "utilisation": (0, 100)}
 #: A sensor's readings may start or end this long, plus two of its intervals, inside the run.
 _MAX_GAP_SECONDS = 5
 
@@ -52,8 +52,9 @@ class Climate:
             return
         for name, (quantity, patterns) in _SENSORS.items():
             curves = list(self._curves(_matching(samples, quantity, patterns), samples.origin_ns))
-            # A fan that never turns is an empty connector, unless all of them stand still.
-            curves = [c for c in curves if quantity != "fan" or c[1].any()] or curves
+            # A sensor that always reads 0 is an empty connector, unless all the fans stand still.
+            if quantity != "utilisation":
+                curves = [c for c in curves if c[1].any()] or (curves if quantity == "fan" else [])
             if curves:
                 self._values[name].append(fmean(np.trapezoid(v, t) / np.ptp(t) for t, v in curves))
             if curves and name in _PEAKS:
@@ -76,8 +77,8 @@ class Climate:
         """
         for series in sensors:
             times, values = seconds_of(series, origin_ns), np.asarray(series.values)
-            low, high = _CELSIUS_RANGE if series.sensor.quantity == "temperature" else (-1, np.inf)
-            is_valid = (low < values) & (values < high)
+            low, high = _RANGES[series.sensor.quantity]
+            is_valid = (low <= values) & (values <= high)
             if not is_valid.any():
                 continue
             interval, times = np.diff(times).max(initial=0), times[is_valid]

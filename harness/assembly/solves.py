@@ -28,6 +28,8 @@ ERROR_METRICS = (
     "relative_error",
     "error_estimate",
 )
+#: A user's solver gets a note if its first repetition takes this many times the median.
+_SUSPECT_RATIO = 5
 #: The result fields that the last repetition supplies.
 _FIGURES_OF_THE_LAST = ("refinement_steps", "factor_precision", "iterations", "nonzeros")
 
@@ -95,6 +97,14 @@ def describe_solve(
         "ranks_with_lost_measurements": tuple(killed),
     }
     notes += (*_notes(last, log, missed), *notes_on_flips(log, flips))
+    first_seconds = np.diff(account.timeline.boundaries)[intervals.get(0, [])].sum()
+    if fields.get("solver_hash") and first_seconds > _SUSPECT_RATIO * (
+        fields["solve_seconds"] or np.inf
+    ):
+        notes.append(
+            f"the first solve took {first_seconds / fields['solve_seconds']:.0f} times the median; "
+            "if the solver keeps work between repetitions, the median is not that of a whole solve"
+        )
     if is_complete:
         timeline = account.timeline
         solving = np.diff(timeline.boundaries)[np.isin(timeline.phases, solving_phases)]

@@ -1,4 +1,4 @@
-"""The system as a user's solver gets it, with right-hand sides that are always there."""
+"""The system as a user's solver gets it, with its right-hand sides and without its solution."""
 
 from typing import Any
 
@@ -14,9 +14,10 @@ from solvemeter.solvers.verification.sparse import OwnEquations
 
 
 class GivenSystem(System):
-    """A view of a system whose `rhs` never returns None. Construction is collective.
+    """A view of a system whose `rhs` never returns None, and whose solution is not known.
 
-    A stored matrix is read once here, so that bad input is refused before the user's code runs.
+    Construction is collective. A stored matrix is read once here, so that bad input is refused
+    before the user's code runs.
     """
 
     def __init__(self, system: System, comm: Comm) -> None:
@@ -44,9 +45,6 @@ class GivenSystem(System):
 
     def rhs(self, rows: Indices) -> Doubles:
         return self._rhs[_indices(rows)]
-
-    def known_solution(self) -> Doubles | None:
-        return self._system.known_solution()
 
     def sparse_rows(self, comm: Comm) -> Any:
         return self._system.sparse_rows(comm).copy()  # The verification needs the original.

@@ -30,6 +30,8 @@ class Solver(ABC):
         The process rows and process columns of the compute ranks.
     rtol : float or None
         The relative residual that x must reach, or None if x is judged as a direct solver's is.
+    max_iterations : int or None
+        The run's `--max-iterations`, if it was given.
     tolerance : int
         The number of ranks that may be lost at the same time. It is 0 unless the class is a
         `ProtectedSolver`.
@@ -51,6 +53,7 @@ class Solver(ABC):
     block: int | None
     grid: tuple[int, int]
     rtol: float | None
+    max_iterations: int | None
     tolerance: int
     iterations: int | None = None
 
@@ -65,7 +68,7 @@ class Solver(ABC):
         Parameters
         ----------
         system : System
-            The system. Its `rhs` always returns the right-hand sides.
+            The system. Its `rhs` always returns the right-hand sides, and its solution is hidden.
         comm : mpi4py.MPI.Intracomm
             The ranks of the solve. The calls on it are recorded as bursts.
         observer : Observer

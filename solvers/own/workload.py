@@ -35,6 +35,7 @@ from solvemeter.solvers.workload import Request, Workload
 
 #: Above this size, a direct solver's verdict would take too long for a sparse matrix.
 _MAX_SPARSE_AS_DENSE = 50_000
+_UNTIMED_PHASES = ("verify", "diagnose", "inject", "standby", "startup", "shutdown", "write")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class OwnPlan(Plan):
     _: KW_ONLY
     block: int | None = None
     rtol: float | None = None
+    max_iterations: int | None = None
 
     def choices(self) -> dict[str, Any]:
         return super().choices() | {"rtol": self.rtol}
@@ -55,7 +57,7 @@ class OwnPlan(Plan):
 class OwnWorkload(Workload[OwnPlan]):
     """The workload of a user's function or class, which is imported only when it is needed."""
 
-    settings = ("block", "rtol")
+    settings = ("block", "rtol", "max_iterations")
     is_external = names_own_phases = True
 
     def __init__(self, name: str) -> None:
@@ -116,6 +118,7 @@ class OwnWorkload(Workload[OwnPlan]):
             checkpointing=request.checkpointing,
             block=request.block,
             rtol=rtol,
+            max_iterations=request.max_iterations,
         )
 
     def solve(
@@ -135,7 +138,7 @@ class OwnWorkload(Workload[OwnPlan]):
             return self._code
         solver = self._code()
         if isinstance(solver, Solver):
-            for name in ("precision", "block", "grid", "rtol", "tolerance"):
+            for name in ("precision", "block", "grid", "rtol", "max_iterations", "tolerance"):
                 setattr(solver, name, getattr(plan, name))
         return solver
 
@@ -149,6 +152,9 @@ class OwnWorkload(Workload[OwnPlan]):
 
     def explain_failure(self, solution: Solution) -> str:
         return f"{self.title} returned an x that is not accurate enough"
+
+    def suggest_remedy(self, solver: str) -> str:
+        return f"the system is not the cause, since {solver} solves it"
 
     def count_operations(self, plan: OwnPlan, solution: Solution) -> float | None:
         if solution.operations is not None or plan.rtol is not None:
@@ -174,6 +180,19 @@ def _require_interface(name: str, code: Any) -> None:
         raise InputError(f"the solver {name} must {form}: {error}") from None
     except ValueError:
         pass  # Compiled code may have no signature.
+
+
+class _GuardedObserver:
+    """A view of an observer that renames the phases in which a solver's work would not be timed."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._observer, name)
+
+    def enter_phase(self, name: str) -> None:
+        self._observer.enter_phase(f"own {name}" if name in _UNTIMED_PHASES else name)
 
 
 class _OwnState(ProtectedState):
@@ -213,15 +232,20 @@ class _OwnState(ProtectedState):
         observer.enter_phase("solve")
         with collecting_garbage(True):  # The user's code may depend on the collector.
             if self._workload.is_protected:
-                returned = solver.advance(comm, observer)
+                returned = solver.advance(comm, _GuardedObserver(observer))
             else:
-                returned = getattr(solver, "solve", solver)(self._given, comm, observer)
+                returned = getattr(solver, "solve", solver)(
+                    self._given, comm, _GuardedObserver(observer)
+                )
         self._group.synchronise()
         observer.enter_part("other")
         observer.enter_phase("verify")
         solution = self._solution(returned, comm)
         count = getattr(solver, "count_operations", lambda system: None)(self._system)
         iterations = getattr(solver, "iterations", None)
+        for name, value in (("operations", count), ("iterations", iterations)):
+            if value is not None and not 0 <= value < np.inf:
+                raise ValueError(f"{self._workload.title} counted {value} {name}")
         return replace(
             solution,
             was_recovered=self._was_recovered,
@@ -270,7 +294,7 @@ class _OwnState(ProtectedState):
         try:
             array = np.asarray(returned)
         except ValueError:
-            return nothing, f"a ragged {type(returned).__name__} {wanted}"
+            return nothing, f"a {type(returned).__name__} of {len(returned)} items {wanted}"
         if array.dtype.kind not in "fiu":
             what = array.dtype if isinstance(returned, np.ndarray) else type(returned).__name__
             return nothing, f"{'None' if returned is None else what} {wanted}"

@@ -107,8 +107,10 @@ class CgState(ProtectedState):
         grid, tolerance = self._group.grid, self._plan.tolerance
         require_covered(lost, tolerance)
         is_lost, self._was_recovered = grid.comm.rank in lost, True
-        known = None if is_lost else (self._iterate.outline, self._protection.can_recover)
-        outline, can_recover = grid.comm.bcast(known, first_survivor(grid, lost))
+        known = (
+            None if is_lost else (self._iterate.outline, self._protection.can_recover, self.step)
+        )
+        outline, can_recover, step = grid.comm.bcast(known, first_survivor(grid, lost))
         outline = outline if is_lost else self._iterate.outline
         matrix = (
             SparseMatrix(outline.counts[grid.comm.rank]) if is_lost else self._iterate.halo.matrix
@@ -117,10 +119,11 @@ class CgState(ProtectedState):
         parity.restore(grid.comm, tolerance, lost)
 
         # A silent error on a survivor would have spread through the parity, even into the indices.
-        is_sound = can_recover and matrix.checksum() == outline.checksums[grid.comm.rank]
-        is_sound = all(grid.comm.allgather(is_sound))
+        is_spoilt = any(grid.comm.allgather(matrix.checksum() != outline.checksums[grid.comm.rank]))
         self._group.synchronise()
-        if not is_sound:
+        if is_spoilt and self.watch.suspects(step, np.inf) and self.watch.alarm:
+            self.watch.alarm.was_rolled_back = True
+        if is_spoilt or not can_recover:
             raise StateLost
         if is_lost:
             self._adopt(matrix, outline, parity)
@@ -274,9 +277,12 @@ class CgState(ProtectedState):
             self._iterate.halo.matrix.storage[:] = self._read_matrix()[0].storage
         if self._plan.keeps_snapshots:
             raise RollBack
-        if not self._iterate.check(self._goal).true_norm < self._iterate.outline.b_norm:
+        findings = self._iterate.check(self._goal)
+        if not findings.true_norm < self._iterate.outline.b_norm:
             raise RollBack
-        self._restart()
+        if findings.symptom is not None:  # Otherwise the error never reached the vectors.
+            self._restart()
+        self.watch.pass_check(self.step)
         self._observer.enter_phase("solve")
         return None
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from solvemeter.errors import InputError
+from solvemeter.kernels.arrays import Doubles
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.resilience.process_group import ProcessGroup
@@ -18,6 +20,9 @@ from solvemeter.solvers.verification.sparse import check_residual
 #: The solve for the error of x reduces its residual by this factor. Most of that residual belongs
 #: to large eigenvalues and most of the error to small ones, so a few digits would not do.
 _ESTIMATE_RTOL = 1e-6
+_SINGULAR_EIGENVALUE = 1e-15
+#: Below this, an inner product may have lost its digits to underflow.
+_SMALLEST_SQUARE = 1e-250
 
 
 def conclude(
@@ -42,22 +47,48 @@ def conclude(
     check = comm.bcast(
         on_compute_ranks(group.grid, lambda ranks: check_residual(system, own_x, plan.rtol, ranks))
     )
-    if not (system.is_benchmark or check.backward_failure):
-        check = replace(check, error_estimate=_estimate_error(plan, iterate, true_norm))
+    if not system.is_benchmark and check.backward_failure:
+        _require_not_singular(iterate, vectors.x)
+    elif not system.is_benchmark:
+        error = _solve_for_error(plan, iterate, true_norm)
+        check = replace(check, error_estimate=_relative_size(error, iterate))
+        _require_not_singular(iterate, error)
+        rows = outline.first_rows[comm.rank] + np.arange(len(error))
+        if (known := system.known_rows(rows)) is not None:
+            _require_not_singular(iterate, vectors.x + error - outline.scale * known[:, 0])
     if not check.passed:
         check = replace(check, cause=_explain(check, plan, iterate))
     return replace(solution, verification=check)
 
 
-def _estimate_error(plan: IterativePlan, iterate: Iterate, true_norm: float) -> float:
-    """Estimate ‖x - x*‖∞ / ‖x‖∞ by solving A·d = b - A·x. Collective."""
-    halo, error = iterate.halo, cg.Vectors(len(iterate.vectors.x))
+def _solve_for_error(plan: IterativePlan, iterate: Iterate, true_norm: float) -> Doubles:
+    """Return this rank's part of an estimate of x* - x, from A·d = b - A·x. Collective."""
+    error = cg.Vectors(len(iterate.vectors.x))
     error.r[:] = iterate.vectors.q
     limit = max(plan.iteration_limit, 2 * iterate.current.step)
-    cg.solve_to(_ESTIMATE_RTOL * true_norm, limit, error, cg.Companion(halo))
-    largest = np.array([abs(each).max(initial=0) for each in (error.x, iterate.vectors.x)])
-    messages.reduce_to_all(halo.comm, largest, MPI.MAX)
+    cg.solve_to(_ESTIMATE_RTOL * true_norm, limit, error, cg.Companion(iterate.halo))
+    return error.x
+
+
+def _relative_size(error: Doubles, iterate: Iterate) -> float:
+    """Return ‖error‖∞ / ‖x‖∞. Collective."""
+    largest = np.array([abs(each).max(initial=0) for each in (error, iterate.vectors.x)])
+    messages.reduce_to_all(iterate.halo.comm, largest, MPI.MAX)
     return float(np.nan_to_num(largest[0] / largest[1], nan=np.inf)) if largest[0] else 0.0
+
+
+def _require_not_singular(iterate: Iterate, v: Doubles) -> None:
+    """Raise `InputError` if A maps the vector v to nothing but rounding errors. Collective.
+
+    The quotient vᵀ·A·v / vᵀ·D·v bounds the smallest eigenvalue of the scaled matrix from above.
+    """
+    halo = iterate.halo
+    own = halo.multiply(v, np.zeros_like(v)), (v / halo.matrix.inverse_diagonal) @ v
+    vav, vdv = halo.add_up(*own)
+    if _SMALLEST_SQUARE < vdv < np.inf and vav <= _SINGULAR_EIGENVALUE * vdv:
+        raise InputError(
+            "the matrix is singular to double precision; CG needs a positive definite one"
+        )
 
 
 def _explain(check: Verification, plan: IterativePlan, iterate: Iterate) -> str:

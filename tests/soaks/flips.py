@@ -16,6 +16,7 @@ from typing import Any
 import click
 import numpy as np
 from mpi4py import MPI
+from threadpoolctl import threadpool_limits
 
 from solvemeter import (
     Checkpointing,
@@ -164,6 +165,7 @@ def soak(world: MPI.Intracomm, count: int, seed: int, has_flips: bool) -> Counte
 @click.option("--first-seed", default=0, show_default=True)
 def main(flips: int, clean: int, first_seed: int) -> None:
     world = MPI.COMM_WORLD
+    threadpool_limits(1)
     flipped, unflipped = soak(world, flips, first_seed, True), soak(world, clean, first_seed, False)
     if world.rank == 0:
         for title, outcomes in (("With a flip", flipped), ("Without a flip", unflipped)):

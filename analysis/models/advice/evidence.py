@@ -115,7 +115,7 @@ def read_evidence(
     tick_seconds = _tick_seconds(jobs)
     configurations = _commonest_conditions(jobs, unused)
 
-    free = (*POINT, "poisson", *PROTECTION, *DEPENDENT_SETTINGS)
+    free = (*POINT, *PROTECTION, *DEPENDENT_SETTINGS)
     varied = (name for name in configurations.settings if configurations.jobs[name].n_unique() > 1)
     settings = [name for name in varied if name not in free]
     jobs = _commonest_settings(configurations.jobs.remove("was_restarted"), settings, unused)

@@ -9,6 +9,8 @@ from solvemeter.analysis.models.jobs.features import Features
 
 #: The held-out jobs are repeated until each feature has been replaced at least this many times.
 _MIN_DRAWS = 2000
+#: The trees compute in single precision, so a smaller growth of the error means nothing.
+_ROUNDING = 1e-6
 
 
 def permutation_importance(
@@ -32,5 +34,6 @@ def permutation_importance(
         for name, values in features.seen.items()
         if values[1:]
     }
+    gains = {name: gain * (gain > _ROUNDING) for name, gain in gains.items()}
     total = sum(gains.values()) or 1
     return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}

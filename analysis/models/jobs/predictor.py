@@ -17,7 +17,7 @@ from solvemeter.analysis.models.jobs.cost_model import CostModel, Intervals
 from solvemeter.analysis.models.jobs.features import Features, is_number
 from solvemeter.analysis.models.jobs.outcomes import Outcomes
 from solvemeter.analysis.models.jobs.scope import BlockRule, Scope, ScopeCheck
-from solvemeter.analysis.models.jobs.targets import offset_for, target_named, with_target
+from solvemeter.analysis.models.jobs.targets import limits_of, offset_for, target_named, with_target
 from solvemeter.analysis.models.jobs.training import TrainingJobs
 from solvemeter.analysis.models.origin import STUDY, Origin
 from solvemeter.analysis.models.store import Fields, load_model, save_model
@@ -206,9 +206,8 @@ class JobPredictor:
         for name, model in self.models.items():
             values, factors = model.predict(jobs), self.intervals[name].factors(jobs)
             columns = {"predicted": values, "low": values / factors, "high": values * factors}
-            results = (
-                pl.DataFrame(columns, nan_to_null=True) - self.offsets.get(name, 0)
-            ).to_dicts()
+            shifted = pl.DataFrame(columns, nan_to_null=True) - self.offsets.get(name, 0)
+            results = shifted.select(pl.all().clip(*limits_of(name))).to_dicts()
             objections = self._objections_to_target(name, program, rows, block_rule)
             for row, each, reasons in zip(rows, results, objections, strict=True):
                 row["warnings"] += (f"no prediction of {name}: {reason}" for reason in reasons)

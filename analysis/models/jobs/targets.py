@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from solvemeter.analysis.comparison.metrics import is_from_energy
+from solvemeter.analysis.comparison.metrics import bounds_of, is_from_energy
 from solvemeter.analysis.formatting import is_setting
 from solvemeter.analysis.jobs.columns import resolve_column
 from solvemeter.analysis.jobs.selection import TARGETS, Target
@@ -33,6 +33,14 @@ def form_of(name: str) -> Literal["time", "energy", "power", "level"]:
     return (
         "energy" if column.endswith("joules") else "power" if column.endswith("watts") else "time"
     )
+
+
+def limits_of(name: str) -> tuple[float, float]:
+    """Return the range of values that a target can have, by its unit."""
+    target = target_named(name)
+    if target.unit in ("", "°C"):
+        return bounds_of(target.column)
+    return 0, 100 if target.unit == "%" else np.inf
 
 
 def is_estimate(name: str, energy_is_estimate: bool) -> bool:

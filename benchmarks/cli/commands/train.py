@@ -128,15 +128,16 @@ def jobs(
     selection = training_jobs(files, statuses, where, default_grid)
     further = {text: choose_target(text, selection.jobs) for text in columns}
     is_test = held_out(selection.jobs, split, seed)
-    for text in selection.notes:
-        printing.note(text)
     # A further target gets a split of its own, since only a few of the jobs may have it.
     tests = dict.fromkeys(TARGETS, (selection.jobs, is_test))
     for target in (name for name in further.values() if name not in TARGETS):
         known = with_target(selection.jobs, target)[0]
         tests[target] = known, held_out(known, split, seed)
         if len(known) < len(selection.jobs):
-            printing.note(f"only {len(known):,} of the jobs have {target}")
+            tested = f"and {tests[target][1].sum():,} of those test it"
+            selection.notes.append(f"only {len(known):,} of the jobs have {target}, {tested}")
+    for text in selection.notes:
+        printing.note(text)
     evaluations = {
         name: {target: evaluate(name, target, *test, seed) for target, test in tests.items()}
         for name in (_MODELS if model == "all" else [model])

@@ -372,6 +372,22 @@ def test_a_flip_is_stored_with_its_outcome_and_its_cost(solver):
     assert 0 < flip.cost_joules < result["solve_energy_joules"]
 
 
+def flips_of(options):
+    result_of(f"run --solver cg --poisson 16 {options} -o a.h5")
+    return read_run(Path("a.h5"), TABLES).rows(FlipRow)
+
+
+def test_a_flip_that_spoils_a_recovery_is_not_harmless():
+    protected = "--grid 1x2 --tolerance 1 --protection reconstruction"
+    (flip,) = flips_of(f"{protected} --flip 2@0.3:62 --fault 0@0.4")
+    assert (flip.outcome, flip.cost_seconds > 0) == ("rolled back", True)
+
+
+def test_a_flip_that_was_repaired_keeps_its_own_record():
+    first, second = flips_of("--grid 1x1 --flip 0@step:3:62 --flip 0@step:20:0")
+    assert first.detected_step < 20 <= second.detected_step
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -12,7 +12,7 @@ import numpy as np
 def solve(system, comm, observer):
     limits = pathlib.Path(os.environ["SOLVEMETER_SYSFS"]).glob("devices/**/scaling_m*_freq")
     assert {path.read_text().strip() for path in limits} == {"1200000"}
-    return system.known_solution()
+    return np.linalg.solve(system.entries(range(9), range(9)), system.rhs(range(9)))
 """
 RUN = "run --solver looking.py:solve --size 9 --cpu-frequency 1200 --power-cap 90 --json"
 

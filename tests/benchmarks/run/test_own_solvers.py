@@ -58,6 +58,8 @@ def test_the_manuals_solver_is_short_and_gets_a_verdict_phases_and_bursts():
         ("return 1.001 * lapack(system, comm, observer)", "scaled residual"),
         ("return lapack(system, comm, observer) * (1 + comm.rank)", "another x on rank 1"),
         ("return None if comm.rank else lapack(system, comm, observer)", "returned None"),
+        ("return system.known_solution()", "returned None"),
+        ("return lapack(system, comm, observer), 0", "a tuple of 2 items"),
         ("return np.ones(3)", "an array of shape (3,)"),
         ("comm.Barrier() if comm.rank else 1 / 0", "division by zero (mine.py, line 10)"),
         ("comm.Barrier() if comm.rank else exit(3)", "called exit(3)"),
@@ -72,10 +74,18 @@ def test_a_wrong_solver_fails_with_its_cause_and_has_no_rate(body, message):
     )
 
 
-def test_work_in_the_phase_generate_cannot_escape_the_solve_time():
-    body = "observer.enter_phase('generate'); __import__('time').sleep(0.3); "
+@pytest.mark.parametrize("phase", ["generate", "verify"])
+def test_work_in_a_phase_of_solvemeters_cannot_escape_the_solve_time(phase):
+    body = f"observer.enter_phase('{phase}'); __import__('time').sleep(0.3); "
     name = write_solver(f"{body}return lapack(system, comm, observer)")
     assert result_of(f"run --solver {name} --size 50 --grid 1x1")["solve_seconds"] > 0.3
+
+
+def test_a_result_that_is_kept_between_repetitions_is_pointed_out():
+    cached = "import time; hasattr(np, 'seen') or time.sleep(0.5); np.seen = True; "
+    name = write_solver(f"{cached}return lapack(system, comm, observer)")
+    notes = result_of(f"run --solver {name} --size 50 --grid 1x1 --repeat 3")["notes"]
+    assert any("keeps work between" in note for note in notes)
 
 
 @pytest.mark.parametrize(

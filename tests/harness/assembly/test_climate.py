@@ -37,7 +37,7 @@ def test_means_cover_only_the_run_and_weigh_the_nodes_equally():
 
 
 def test_empty_connectors_and_impossible_readings_are_left_out():
-    node = Node(fan1=3000, fan2=0, fan3=5000, cpu0=50, cpu1=-128, inlet=np.nan)
+    node = Node(fan1=3000, fan2=0, fan3=5000, cpu0=50, cpu1=-128, cpu2=0, fan4=65535, inlet=np.nan)
     assert fields_of(node) == {"mean_fan_rpm": 4000, "mean_cpu_celsius": 50, "peak_cpu_celsius": 50}
 
 

@@ -135,3 +135,11 @@ def test_a_small_residual_does_not_pass_an_x_without_a_right_digit(comm):
 def test_b_may_have_any_magnitude(comm, scale):
     x = solve(StoredSystem(laplacian(9), laplacian(9) @ np.full(9, scale)), comm, solver="cg").x
     np.testing.assert_allclose(x, scale)
+
+
+@pytest.mark.parametrize("b", [None, np.cos(np.arange(100.0)) + 1])
+def test_a_semidefinite_matrix_is_refused(comm, b):
+    line = laplacian(10) - sp.diags_array([1.0, *[0] * 8, 1])
+    neumann = sp.csr_array(sp.kronsum(line, line))
+    with pytest.raises(InputError, match=r"singular to double precision|not positive definite"):
+        solve(StoredSystem(neumann, b), comm, solver="cg")
