@@ -127,7 +127,7 @@ class Workload(ABC, Generic[AnyPlan]):
         """Return the likely cause of a solution that failed its verification, as text."""
 
     def suggest_remedy(self, solver: str) -> str:
-        """Return what to do about a failed solve, given that `solver` passes in double precision."""
+        """Return what to do about a failed solve, if `solver` passes in double precision."""
         return f"use {'' if solver == self.name else f'the solver {solver} in '}double precision"
 
     def count_operations(self, plan: AnyPlan, solution: Solution) -> float | None:

@@ -273,18 +273,24 @@ class CgState(ProtectedState):
         if not self.watch.suspects(self.step, findings.symptom):
             return findings
         self._observer.enter_phase("recover" if self._plan.keeps_snapshots else "repair")
-        if findings.is_matrix_spoilt:
-            self._iterate.halo.matrix.storage[:] = self._read_matrix()[0].storage
+        had_other_preconditioner = findings.is_matrix_spoilt and self._restore_matrix()
         if self._plan.keeps_snapshots:
             raise RollBack
         findings = self._iterate.check(self._goal)
         if not findings.true_norm < self._iterate.outline.b_norm:
             raise RollBack
-        if findings.symptom is not None:  # Otherwise the error never reached the vectors.
+        if findings.symptom is not None or had_other_preconditioner:
             self._restart()
         self.watch.pass_check(self.step)
         self._observer.enter_phase("solve")
         return None
+
+    def _restore_matrix(self) -> bool:
+        """Read the matrix again, and return whether that changed the preconditioner. Collective."""
+        matrix, fresh = self._iterate.halo.matrix, self._read_matrix()[0]
+        has_changed = not np.array_equal(matrix.inverse_diagonal, fresh.inverse_diagonal)
+        matrix.storage[:] = fresh.storage
+        return any(self._group.grid.comm.allgather(has_changed))
 
     def _restart(self) -> None:
         """Replace r with b - A·x, which the last check left in q, and begin anew from there."""
